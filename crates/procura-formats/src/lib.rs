@@ -1,0 +1,1 @@
+//! The signed formats that Procura reads and writes.

@@ -1,0 +1,1 @@
+//! Money, the catalog, grants, operations, records, and the decision on a call.

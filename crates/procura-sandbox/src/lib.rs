@@ -1,0 +1,1 @@
+//! A small bank, and the agent and customer that use it.

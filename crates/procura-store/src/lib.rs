@@ -1,0 +1,1 @@
+//! Procura's state, on SQLite or PostgreSQL.
