@@ -1,0 +1,109 @@
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Algorithm, JoseError, KeySet, PublicKey};
+use crate::{base64url, json};
+
+const MAX_BYTES: usize = 16 * 1024;
+
+/// A well-formed compact JWS whose signature has not been checked.
+#[derive(Clone)]
+pub struct Jws {
+    header: Header,
+    payload: Vec<u8>,
+    signing_input: String,
+    signature: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub alg: Algorithm,
+    pub kid: Option<String>,
+    pub typ: Option<String>,
+    /// The sender's own word on its key. [`Jws::verify`] never uses it.
+    pub jwk: Option<PublicKey>,
+}
+
+impl Jws {
+    pub fn parse(compact: &str) -> Result<Self, JoseError> {
+        if compact.len() > MAX_BYTES {
+            return Err(JoseError::TooLarge);
+        }
+        let (signing_input, signature) = compact.rsplit_once('.').ok_or(JoseError::NotCompact)?;
+        let (header, payload) = signing_input.split_once('.').ok_or(JoseError::NotCompact)?;
+        let decode = |part: &str| base64url::decode(part).ok_or(JoseError::NotCompact);
+        let (header, payload, signature) = (decode(header)?, decode(payload)?, decode(signature)?);
+
+        let header = Header::read(&object(&header, "header")?)?;
+        object(&payload, "payload")?;
+        Ok(Self { header, payload, signing_input: signing_input.to_owned(), signature })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// For finding out whose keys to fetch, and nothing else.
+    pub fn unverified_claims<T: DeserializeOwned>(&self) -> Result<T, JoseError> {
+        // serde's own message would quote the claim's value.
+        serde_json::from_slice(&self.payload).map_err(|_| JoseError::Claims)
+    }
+
+    /// Verifies with the key that `kid` names or, without one, with each key that fits the algorithm.
+    pub fn verify<T: DeserializeOwned>(&self, keys: &KeySet) -> Result<T, JoseError> {
+        if !keys.candidates(&self.header)?.into_iter().any(|key| self.check(key).is_ok()) {
+            return Err(JoseError::BadSignature);
+        }
+        self.unverified_claims()
+    }
+
+    pub fn verify_with<T: DeserializeOwned>(&self, key: &PublicKey) -> Result<T, JoseError> {
+        self.check(key)?;
+        self.unverified_claims()
+    }
+
+    fn check(&self, key: &PublicKey) -> Result<(), JoseError> {
+        key.verify(self.header.alg, self.signing_input.as_bytes(), &self.signature)
+    }
+}
+
+/// A JWS is often a credential, so only its header is shown.
+impl fmt::Debug for Jws {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jws").field("header", &self.header).finish_non_exhaustive()
+    }
+}
+
+impl Header {
+    fn read(members: &Map<String, Value>) -> Result<Self, JoseError> {
+        // RFC 7515, section 4.1.11: an extension that is not understood makes the JWS invalid.
+        if members.contains_key("crit") {
+            return Err(JoseError::Critical);
+        }
+        let text = |name: &'static str| {
+            let member = members.get(name);
+            member.map(|value| value.as_str().map(str::to_owned).ok_or(JoseError::Header(name))).transpose()
+        };
+        let key = |jwk: &Value| {
+            PublicKey::from_jwk(jwk.as_object().ok_or(JoseError::Header("jwk"))?)
+                .map_err(JoseError::HeaderKey)
+        };
+        let alg = text("alg")?.ok_or(JoseError::Header("alg"))?;
+        Ok(Self {
+            alg: Algorithm::from_name(&alg).ok_or(JoseError::UnsupportedAlgorithm)?,
+            kid: text("kid")?,
+            typ: text("typ")?,
+            jwk: members.get("jwk").map(key).transpose()?,
+        })
+    }
+}
+
+/// RFC 7515, section 4 and RFC 7519, section 4: objects whose names are unique.
+fn object(bytes: &[u8], part: &'static str) -> Result<Map<String, Value>, JoseError> {
+    match json::strict(bytes) {
+        Ok(Value::Object(members)) => Ok(members),
+        _ => Err(JoseError::NotObject(part)),
+    }
+}

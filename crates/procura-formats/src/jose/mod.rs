@@ -1,0 +1,50 @@
+//! Signed JSON: compact JWS (RFC 7515) and its keys (RFC 7517). Callers check the claims.
+
+mod algorithm;
+mod claims;
+mod jws;
+mod key_set;
+mod public_key;
+mod signing_key;
+#[cfg(test)]
+pub(crate) mod test_key;
+#[cfg(test)]
+mod tests;
+
+pub use algorithm::Algorithm;
+pub use claims::{Audience, NumericDate};
+pub use jws::{Header, Jws};
+pub use key_set::KeySet;
+pub use public_key::PublicKey;
+pub use signing_key::SigningKey;
+
+pub use crate::KeyError;
+
+/// Why a JWS was refused or could not be made. No message quotes the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JoseError {
+    #[error("the JWS is longer than 16 KiB")]
+    TooLarge,
+    #[error("the JWS must be three base64url parts joined by dots")]
+    NotCompact,
+    #[error("the JWS {0} must be a JSON object that names each member once")]
+    NotObject(&'static str),
+    #[error("the JWS header's `{0}` is missing or has the wrong type")]
+    Header(&'static str),
+    #[error("the JWS must be signed with ECDSA, RSA or Ed25519, such as by ES256")]
+    UnsupportedAlgorithm,
+    #[error("the JWS header has `crit`, and no extension is supported")]
+    Critical,
+    #[error("the JWS header's `jwk` is unusable: {0}")]
+    HeaderKey(KeyError),
+    #[error("no published key matches the JWS header's `kid` and `alg`")]
+    UnknownKey,
+    #[error("the key is not for the algorithm that the JWS names")]
+    WrongAlgorithm,
+    #[error("the signature does not match the key")]
+    BadSignature,
+    #[error("a claim is missing or has the wrong type")]
+    Claims,
+    #[error("the cryptographic library failed to sign")]
+    Signing,
+}
