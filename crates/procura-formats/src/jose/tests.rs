@@ -76,6 +76,7 @@ fn the_thumbprint_is_that_of_rfc_8037_appendix_a_3() {
 fn unsound_keys_are_refused() {
     let (ec, rsa) = (TestKey::new(Algorithm::ES256).jwk, TestKey::new(Algorithm::RS256).jwk);
     let bytes = |value: &Value| decode(value.as_str().unwrap()).unwrap();
+    let ed25519_in_der = "MCowBQYDK2VwAyEA11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo";
     let point = [bytes(&ec["x"]), bytes(&ec["y"])].concat();
     for (jwk, error) in [
         (with(&ec, json!({ "d": "AA" })), KeyError::Private),
@@ -90,6 +91,7 @@ fn unsound_keys_are_refused() {
         (with(&rsa, json!({ "e": "AQ" })), KeyError::Invalid),
         (json!({ "kty": "OKP", "crv": "X25519", "x": ec["x"] }), KeyError::Unsupported),
         (json!({ "kty": "OKP", "crv": "Ed25519", "x": "AA" }), KeyError::Invalid),
+        (json!({ "kty": "OKP", "crv": "Ed25519", "x": ed25519_in_der }), KeyError::Invalid),
     ] {
         assert_eq!(key(&jwk), Err(error), "{jwk}");
     }
