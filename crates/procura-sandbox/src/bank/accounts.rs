@@ -1,0 +1,95 @@
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Bank, BankError, Books, CURRENCY, passes};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Account {
+    id: String,
+    owner_id: String,
+    name: String,
+    kind: String,
+    status: String,
+    /// In minor units.
+    pub(super) balance: i64,
+    currency: String,
+    risk_score: u8,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AccountChange {
+    pub owner_id: Option<String>,
+    /// Such as `open` or `closed`.
+    pub status: Option<String>,
+}
+
+pub(super) fn seed() -> Vec<Account> {
+    let rows = [
+        ("chk-1001", "cust-1001", "Everyday checking", "checking", 5_000_000, 12),
+        ("sav-1001", "cust-1001", "Savings", "savings", 1_000_000, 4),
+        ("chk-1002", "cust-1002", "Everyday checking", "checking", 300_000, 31),
+        ("chk-1003", "cust-1003", "Everyday checking", "checking", 400_000, 18),
+        ("jnt-1003", "joint-1003", "Joint checking", "checking", 800_000, 9),
+    ];
+    Vec::from(rows.map(|(id, owner_id, name, kind, balance, risk_score)| Account {
+        id: id.into(),
+        owner_id: owner_id.into(),
+        name: name.into(),
+        kind: kind.into(),
+        status: "open".into(),
+        balance,
+        currency: CURRENCY.into(),
+        risk_score,
+    }))
+}
+
+impl Books {
+    pub(super) fn account(&mut self, id: &str) -> Result<&mut Account, BankError> {
+        self.accounts.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("account"))
+    }
+}
+
+impl Bank {
+    pub fn change_account(&self, id: &str, change: AccountChange) -> Result<(), BankError> {
+        self.change(|books| {
+            let account = books.account(id)?;
+            if let Some(owner_id) = change.owner_id {
+                account.owner_id = owner_id;
+            }
+            if let Some(status) = change.status {
+                account.status = status;
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new().route("/v1/accounts", get(many)).route("/control/accounts/{id}", post(control))
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    owner_id: Option<String>,
+}
+
+async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+    let books = bank.books();
+    let rows: Vec<&Account> =
+        books.accounts.iter().filter(|row| passes(&filter.owner_id, &row.owner_id)).collect();
+    Json(json!({ "data": rows, "next_cursor": null }))
+}
+
+async fn control(
+    State(bank): State<Bank>,
+    Path(id): Path<String>,
+    Json(change): Json<AccountChange>,
+) -> Result<StatusCode, BankError> {
+    bank.change_account(&id, change).map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,105 @@
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::books::ensure_room;
+use super::idempotency::{Reply, Write};
+use super::{Bank, BankError, Books, list, passes};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Appointment {
+    id: String,
+    customer_id: String,
+    starts_at: Timestamp,
+    topic: String,
+    status: Status,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Booked,
+    Cancelled,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Booking {
+    customer_id: String,
+    starts_at: Timestamp,
+    topic: String,
+}
+
+pub(super) fn seed(now: Timestamp) -> Vec<Appointment> {
+    let mut rows = Vec::new();
+    for (customer, days_ahead, topic) in
+        [("cust-1001", 7, "Mortgage review"), ("cust-1002", 9, "Savings advice")]
+    {
+        let starts_at = now
+            .round(jiff::Unit::Hour)
+            .and_then(|hour| hour.checked_add(SignedDuration::from_hours(24 * days_ahead)))
+            .unwrap_or(now);
+        append(&mut rows, Booking { customer_id: customer.into(), starts_at, topic: topic.into() });
+    }
+    rows
+}
+
+fn append(rows: &mut Vec<Appointment>, booking: Booking) -> &Appointment {
+    let Booking { customer_id, starts_at, topic } = booking;
+    let id = format!("appt-{}", rows.len() + 1001);
+    rows.push_mut(Appointment { id, customer_id, starts_at, topic, status: Status::Booked })
+}
+
+impl Books {
+    fn appointment(&mut self, id: &str) -> Result<&mut Appointment, BankError> {
+        self.appointments
+            .iter_mut()
+            .find(|row| row.id == id)
+            .ok_or_else(|| BankError::not_found("appointment"))
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new()
+        .route("/v1/appointments", get(many).post(book))
+        .route("/v1/appointments/{id}", get(one))
+        .route("/v1/appointments/{id}/cancel", post(cancel))
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    customer_id: Option<String>,
+}
+
+async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+    list(bank.books().appointments.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+}
+
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Appointment>, BankError> {
+    Ok(Json(bank.books().appointment(&id)?.clone()))
+}
+
+async fn book(State(bank): State<Bank>, write: Write) -> Result<Reply, BankError> {
+    bank.once(&write, |books| {
+        let booking: Booking = write.json()?;
+        books.customer(&booking.customer_id)?;
+        ensure_room(books.appointments.len())?;
+        Ok(Reply::new(StatusCode::CREATED, json!(append(&mut books.appointments, booking))))
+    })
+}
+
+async fn cancel(State(bank): State<Bank>, Path(id): Path<String>, write: Write) -> Result<Reply, BankError> {
+    bank.once(&write, |books| {
+        let appointment = books.appointment(&id)?;
+        if appointment.status == Status::Cancelled {
+            let message = "The appointment was cancelled before.";
+            return Err(BankError::new(StatusCode::CONFLICT, "already_cancelled", message));
+        }
+        appointment.status = Status::Cancelled;
+        Ok(Reply::new(StatusCode::OK, json!(appointment)))
+    })
+}

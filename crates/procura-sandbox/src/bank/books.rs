@@ -1,0 +1,84 @@
+//! Everything that the bank remembers, and its file.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::Context as _;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    BankError, LedgerEntry, accounts, appointments, customers, idempotency, payees, payments, quotes,
+    transactions,
+};
+
+/// Of each kind of row that a caller can add.
+pub(super) const MAX_ROWS: usize = 200_000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Books {
+    pub(super) customers: Vec<customers::Customer>,
+    pub(super) flagged_customers: BTreeSet<String>,
+    pub(super) accounts: Vec<accounts::Account>,
+    /// Oldest first.
+    pub(super) transactions: Vec<transactions::Transaction>,
+    pub(super) payees: Vec<payees::Payee>,
+    pub(super) wire_fee: u32,
+    pub(super) payments: Vec<payments::Payment>,
+    pub(super) ledger: Vec<LedgerEntry>,
+    pub(super) appointments: Vec<appointments::Appointment>,
+    pub(super) notices: VecDeque<Value>,
+    /// By idempotency key.
+    pub(super) replies: BTreeMap<String, idempotency::Remembered>,
+}
+
+impl Books {
+    pub(super) fn seed(now: Timestamp) -> Self {
+        Self {
+            customers: customers::seed(),
+            flagged_customers: BTreeSet::new(),
+            accounts: accounts::seed(),
+            transactions: transactions::seed(now),
+            payees: payees::seed(),
+            wire_fee: quotes::WIRE_FEE,
+            payments: Vec::new(),
+            ledger: Vec::new(),
+            appointments: appointments::seed(now),
+            notices: VecDeque::new(),
+            replies: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn open(path: &Path, now: Timestamp) -> anyhow::Result<Self> {
+        let name = path.display();
+        match fs::read(path) {
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .with_context(|| format!("{name} is not the sandbox bank's file; remove it to start afresh")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let books = Self::seed(now);
+                books.save(path).with_context(|| format!("cannot write {name}"))?;
+                Ok(books)
+            }
+            Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
+        }
+    }
+
+    /// Renames into place, so that a stopped process leaves the old file or the new one.
+    pub(super) fn save(&self, path: &Path) -> io::Result<()> {
+        let draft = path.with_added_extension("new");
+        fs::write(&draft, serde_json::to_vec(self)?)?;
+        fs::rename(draft, path)
+    }
+}
+
+/// A full bank refuses more. Forgetting a payment or its key could pay twice.
+pub(super) fn ensure_room(rows: usize) -> Result<(), BankError> {
+    if rows >= MAX_ROWS {
+        let message = "The sandbox bank is full. Start it afresh, with a new data directory.";
+        return Err(BankError::new(StatusCode::INSUFFICIENT_STORAGE, "bank_full", message));
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use jiff::civil::{Date, date};
+use serde::{Deserialize, Serialize};
+
+use super::{Bank, BankError, Books};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Customer {
+    id: String,
+    name: String,
+    given_name: String,
+    family_name: String,
+    birth_date: Date,
+    status: CustomerStatus,
+    owner_ids: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CustomerStatus {
+    Active,
+    Frozen,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CustomerChange {
+    pub status: Option<CustomerStatus>,
+    /// Whether the fraud system refuses this customer's operations.
+    pub flagged: Option<bool>,
+}
+
+pub(super) fn seed() -> Vec<Customer> {
+    let customer = |id: &str, family_name: &str, birth_date: Date, joint: Option<&str>| Customer {
+        id: id.into(),
+        name: format!("Sandbox {family_name}"),
+        given_name: "Sandbox".into(),
+        family_name: family_name.into(),
+        birth_date,
+        status: CustomerStatus::Active,
+        owner_ids: [id].into_iter().chain(joint).map(String::from).collect(),
+    };
+    vec![
+        customer("cust-1001", "One", date(1990, 1, 1), None),
+        customer("cust-1002", "Two", date(1990, 2, 2), None),
+        customer("cust-1003", "Three", date(1990, 3, 3), Some("joint-1003")),
+    ]
+}
+
+impl Books {
+    pub(super) fn customer(&mut self, id: &str) -> Result<&mut Customer, BankError> {
+        self.customers.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("customer"))
+    }
+}
+
+impl Bank {
+    pub fn customer_ids(&self) -> Vec<String> {
+        self.books().customers.iter().map(|customer| customer.id.clone()).collect()
+    }
+
+    pub fn change_customer(&self, id: &str, change: CustomerChange) -> Result<(), BankError> {
+        self.change(|books| {
+            let customer = books.customer(id)?;
+            customer.status = change.status.unwrap_or(customer.status);
+            match change.flagged {
+                Some(true) => books.flagged_customers.insert(id.to_owned()),
+                Some(false) => books.flagged_customers.remove(id),
+                None => false,
+            };
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new().route("/v1/customers/{id}", get(one)).route("/control/customers/{id}", post(control))
+}
+
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Customer>, BankError> {
+    Ok(Json(bank.books().customer(&id)?.clone()))
+}
+
+async fn control(
+    State(bank): State<Bank>,
+    Path(id): Path<String>,
+    Json(change): Json<CustomerChange>,
+) -> Result<StatusCode, BankError> {
+    bank.change_customer(&id, change).map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,76 @@
+//! What every request under `/v1` passes first: the log, the outage switch and the key.
+
+use axum::extract::{Request, State};
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use procura_formats::Digest;
+
+use super::{Bank, BankError, MAX_BODY_BYTES, lock};
+
+const MAX_REQUESTS: usize = 10_000;
+
+/// A request as it arrived, whether or not it was served.
+#[derive(Clone, Debug)]
+pub struct ReceivedRequest {
+    pub method: Method,
+    /// Not decoded.
+    pub path_and_query: String,
+    pub headers: HeaderMap,
+    /// Empty if it was too large to read.
+    pub body: String,
+}
+
+impl Bank {
+    /// The last 10,000 requests under `/v1`, oldest first. They are not saved to the file.
+    pub fn requests(&self) -> Vec<ReceivedRequest> {
+        lock(&self.0.requests).iter().cloned().collect()
+    }
+
+    fn log(&self, request: ReceivedRequest) {
+        let mut requests = lock(&self.0.requests);
+        if requests.len() == MAX_REQUESTS {
+            requests.pop_front();
+        }
+        requests.push_back(request);
+    }
+}
+
+pub(super) async fn admit(
+    State(bank): State<Bank>,
+    request: Request,
+    next: Next,
+) -> Result<Response, BankError> {
+    if !request.uri().path().starts_with("/v1/") {
+        return Ok(next.run(request).await);
+    }
+    let (parts, body) = request.into_parts();
+    let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await;
+    bank.log(ReceivedRequest {
+        method: parts.method.clone(),
+        path_and_query: parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+        headers: parts.headers.clone(),
+        body: String::from_utf8_lossy(body.as_deref().unwrap_or_default()).into_owned(),
+    });
+
+    if bank.is_unavailable() {
+        return Err(BankError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "unavailable",
+            "The bank is down. Try later.",
+        ));
+    }
+    let key = parts.headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    if key.map(Digest::of) != Some(bank.0.api_key) {
+        return Err(BankError::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthorized",
+            "Send the API key as a bearer token.",
+        ));
+    }
+    let body = body.map_err(|_| {
+        BankError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", "Send a body of at most 16 KiB.")
+    })?;
+    Ok(next.run(Request::from_parts(parts, body.into())).await)
+}

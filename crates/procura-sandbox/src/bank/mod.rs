@@ -1,0 +1,137 @@
+//! A small bank with a real ledger, as trusting as many real bank APIs.
+//!
+//! One key sees every customer, a list without its filter holds everyone's rows, and a negative amount
+//! pulls funds. It checks neither who owns what nor whether a customer or an account is frozen, so a
+//! test that sees such a call refused has seen the gateway refuse it.
+
+mod accounts;
+mod appointments;
+mod books;
+mod customers;
+mod entrance;
+mod error;
+mod faults;
+mod idempotency;
+mod ledger;
+mod notices;
+mod payees;
+mod payments;
+mod products;
+mod quotes;
+mod screenings;
+#[cfg(test)]
+mod tests;
+mod transactions;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::extract::DefaultBodyLimit;
+use axum::routing::any;
+use axum::{Json, Router, middleware};
+use procura_formats::Digest;
+use serde_json::{Value, json};
+
+pub use self::accounts::AccountChange;
+use self::books::Books;
+pub use self::customers::{CustomerChange, CustomerStatus};
+pub use self::entrance::ReceivedRequest;
+pub use self::error::BankError;
+pub use self::faults::Fault;
+pub use self::ledger::LedgerEntry;
+pub use self::payees::PayeeChange;
+use crate::Clock;
+
+const CURRENCY: &str = "USD";
+const MAX_BODY_BYTES: usize = 16 * 1024;
+
+/// Clones are the same bank.
+#[derive(Clone)]
+pub struct Bank(Arc<Shared>);
+
+struct Shared {
+    api_key: Digest,
+    clock: Clock,
+    file: Option<PathBuf>,
+    books: Mutex<Books>,
+    faults: Mutex<faults::Faults>,
+    requests: Mutex<VecDeque<ReceivedRequest>>,
+}
+
+impl Bank {
+    /// A bank that lives in memory.
+    pub fn new(api_key: String, clock: Clock) -> Self {
+        let books = Books::seed(clock());
+        Self::with(books, None, &api_key, clock)
+    }
+
+    /// A bank that is saved to `path` after each change, and starts from that file if it exists.
+    pub fn open(path: impl Into<PathBuf>, api_key: String, clock: Clock) -> anyhow::Result<Self> {
+        let path = path.into();
+        let books = Books::open(&path, clock())?;
+        Ok(Self::with(books, Some(path), &api_key, clock))
+    }
+
+    fn with(books: Books, file: Option<PathBuf>, api_key: &str, clock: Clock) -> Self {
+        Self(Arc::new(Shared {
+            api_key: Digest::of(api_key),
+            clock,
+            file,
+            books: Mutex::new(books),
+            faults: Mutex::default(),
+            requests: Mutex::default(),
+        }))
+    }
+
+    /// Sets no fallback, so that it can be merged with the login's router.
+    pub fn router(&self) -> Router {
+        Router::new()
+            .merge(accounts::routes())
+            .merge(appointments::routes())
+            .merge(customers::routes())
+            .merge(faults::routes())
+            .merge(ledger::routes())
+            .merge(notices::routes())
+            .merge(payees::routes())
+            .merge(payments::routes())
+            .merge(products::routes())
+            .merge(quotes::routes())
+            .merge(screenings::routes())
+            .merge(transactions::routes())
+            .route("/v1/{*unknown}", any(async || BankError::not_found("endpoint")))
+            .route_layer(middleware::from_fn_with_state(self.clone(), entrance::admit))
+            .route_layer(middleware::map_response(error::in_our_form))
+            .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .with_state(self.clone())
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        lock(&self.0.books)
+    }
+
+    /// Applies `edit`, which must fail before it alters anything or not at all. What cannot be saved
+    /// does not happen. Nothing here awaits, so a caller that hangs up cannot leave half a change.
+    fn change<T>(&self, edit: impl FnOnce(&mut Books) -> Result<T, BankError>) -> Result<T, BankError> {
+        let mut books = self.books();
+        let Some(path) = &self.0.file else { return edit(&mut books) };
+        let mut draft = books.clone();
+        let result = edit(&mut draft)?;
+        draft.save(path).map_err(|error| BankError::not_saved(&error))?;
+        *books = draft;
+        Ok(result)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A filter that is left out lets every row through.
+fn passes(filter: &Option<String>, value: &str) -> bool {
+    filter.as_ref().is_none_or(|wanted| wanted == value)
+}
+
+fn list<T: serde::Serialize>(rows: impl Iterator<Item = T>) -> Json<Value> {
+    Json(json!({ "data": rows.collect::<Vec<T>>() }))
+}

@@ -1,0 +1,93 @@
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Bank, BankError, Books, list, passes};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Payee {
+    id: String,
+    customer_id: String,
+    pub(super) name: String,
+    pub(super) account_number: String,
+    routing_number: String,
+    website: String,
+    risk_score: u8,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PayeeChange {
+    pub name: Option<String>,
+    pub account_number: Option<String>,
+}
+
+pub(super) fn seed() -> Vec<Payee> {
+    let rows = [
+        ("grocer-9", "cust-1001", "Corner Grocer", "5500124821", "grocer", 7),
+        ("landlord-4", "cust-1001", "Maple Street Rentals", "7700563390", "rentals", 15),
+        ("dentist-2", "cust-1002", "Bright Dental", "3300987164", "dental", 11),
+    ];
+    Vec::from(rows.map(|(id, customer_id, name, account_number, site, risk_score)| Payee {
+        id: id.into(),
+        customer_id: customer_id.into(),
+        name: name.into(),
+        account_number: account_number.into(),
+        routing_number: "123456780".into(),
+        website: format!("https://{site}.example"),
+        risk_score,
+    }))
+}
+
+impl Books {
+    pub(super) fn payee(&mut self, id: &str) -> Result<&mut Payee, BankError> {
+        self.payees.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("payee"))
+    }
+}
+
+impl Bank {
+    pub fn change_payee(&self, id: &str, change: PayeeChange) -> Result<(), BankError> {
+        self.change(|books| {
+            let payee = books.payee(id)?;
+            if let Some(name) = change.name {
+                payee.name = name;
+            }
+            if let Some(account_number) = change.account_number {
+                payee.account_number = account_number;
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new()
+        .route("/v1/payees", get(many))
+        .route("/v1/payees/{id}", get(one))
+        .route("/control/payees/{id}", post(control))
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    customer_id: Option<String>,
+}
+
+async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+    list(bank.books().payees.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+}
+
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Payee>, BankError> {
+    Ok(Json(bank.books().payee(&id)?.clone()))
+}
+
+async fn control(
+    State(bank): State<Bank>,
+    Path(id): Path<String>,
+    Json(change): Json<PayeeChange>,
+) -> Result<StatusCode, BankError> {
+    bank.change_payee(&id, change).map(|()| StatusCode::NO_CONTENT)
+}

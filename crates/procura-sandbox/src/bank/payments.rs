@@ -1,0 +1,128 @@
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::books::ensure_room;
+use super::idempotency::{Reply, Write};
+use super::quotes::Rail;
+use super::{Bank, BankError, Books, CURRENCY, ledger, list, transactions};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Payment {
+    id: String,
+    account_id: String,
+    payee: String,
+    amount: i64,
+    fee: i64,
+    currency: String,
+    status: String,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Order {
+    account_id: String,
+    payee: String,
+    /// In minor units. A negative amount pulls funds from the payee.
+    amount: i64,
+    currency: String,
+    rail: Rail,
+    memo: Option<String>,
+}
+
+impl Books {
+    fn pay(&mut self, order: Order, key: Option<String>, now: Timestamp) -> Result<Payment, BankError> {
+        ensure_room(self.payments.len())?;
+        if order.currency != CURRENCY {
+            return Err(BankError::unprocessable("unsupported_currency", "Payments are in USD only."));
+        }
+        let fee = self.fee(order.rail);
+        let payee_name = self.payee(&order.payee)?.name.clone();
+        let account = self.account(&order.account_id)?;
+
+        let invalid = || BankError::unprocessable("invalid_amount", "The amount is zero or out of range.");
+        let movement = order.amount.checked_neg().filter(|movement| *movement != 0).ok_or_else(invalid)?;
+        let balance = account.balance.checked_add(movement).and_then(|left| left.checked_sub(fee));
+        let balance = balance.ok_or_else(invalid)?;
+        if balance < 0 {
+            let message = "The account holds less than the amount and its fee.";
+            return Err(BankError::unprocessable("insufficient_funds", message));
+        }
+
+        account.balance = balance;
+        ledger::append(&mut self.ledger, &order.account_id, &order.payee, order.amount);
+        let description = match order.memo {
+            Some(memo) => format!("{payee_name}: {memo}"),
+            None => payee_name,
+        };
+        transactions::append(&mut self.transactions, &order.account_id, movement, description, now);
+        if fee > 0 {
+            transactions::append(&mut self.transactions, &order.account_id, -fee, "Wire fee".into(), now);
+        }
+        let payment = Payment {
+            id: format!("pay-{}", self.payments.len() + 1),
+            account_id: order.account_id,
+            payee: order.payee,
+            amount: order.amount,
+            fee,
+            currency: order.currency,
+            status: "submitted".into(),
+            idempotency_key: key,
+        };
+        self.payments.push(payment.clone());
+        Ok(payment)
+    }
+}
+
+impl Bank {
+    /// Changes what a look-up reports, such as to `returned`. No money moves.
+    pub fn set_payment_status(&self, id: &str, status: &str) -> Result<(), BankError> {
+        self.change(|books| {
+            let payment = books.payments.iter_mut().find(|row| row.id == id);
+            payment.ok_or_else(|| BankError::not_found("payment"))?.status = status.to_owned();
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new().route("/v1/payments", get(many).post(create)).route("/control/payments/{id}", post(control))
+}
+
+async fn create(State(bank): State<Bank>, write: Write) -> Result<Reply, BankError> {
+    let now = (bank.0.clock)();
+    let pay = |books: &mut Books| {
+        let payment = books.pay(write.json()?, write.key.clone(), now)?;
+        Ok(Reply::new(StatusCode::CREATED, json!(payment)))
+    };
+    bank.with_next_fault(|| bank.once(&write, pay)).await
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    idempotency_key: Option<String>,
+}
+
+async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+    let key = filter.idempotency_key;
+    list(bank.books().payments.iter().filter(|row| key.is_none() || row.idempotency_key == key))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Change {
+    status: String,
+}
+
+async fn control(
+    State(bank): State<Bank>,
+    Path(id): Path<String>,
+    Json(change): Json<Change>,
+) -> Result<StatusCode, BankError> {
+    bank.set_payment_status(&id, &change.status).map(|()| StatusCode::NO_CONTENT)
+}

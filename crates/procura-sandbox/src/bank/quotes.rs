@@ -1,0 +1,68 @@
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Bank, BankError, Books, CURRENCY};
+
+/// In minor units, as are all fees.
+pub(super) const WIRE_FEE: u32 = 2500;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Rail {
+    Ach,
+    Wire,
+}
+
+impl Books {
+    pub(super) fn fee(&self, rail: Rail) -> i64 {
+        match rail {
+            Rail::Ach => 0,
+            Rail::Wire => self.wire_fee.into(),
+        }
+    }
+}
+
+impl Bank {
+    pub fn set_wire_fee(&self, minor_units: u32) -> Result<(), BankError> {
+        self.change(|books| {
+            books.wire_fee = minor_units;
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new().route("/v1/quotes", get(quote)).route("/control/fees", post(control))
+}
+
+#[derive(Deserialize)]
+struct Asked {
+    payee: String,
+    rail: Rail,
+}
+
+async fn quote(State(bank): State<Bank>, Query(asked): Query<Asked>) -> Result<Json<Value>, BankError> {
+    let mut books = bank.books();
+    let fee = books.fee(asked.rail);
+    let payee = books.payee(&asked.payee)?;
+    Ok(Json(json!({
+        "payee_name": payee.name,
+        "account_number": payee.account_number,
+        "fee": fee,
+        "currency": CURRENCY,
+    })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fees {
+    wire: u32,
+}
+
+async fn control(State(bank): State<Bank>, Json(fees): Json<Fees>) -> Result<StatusCode, BankError> {
+    bank.set_wire_fee(fees.wire).map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,155 @@
+//! The authorization endpoint and its page (OpenID Connect Core, section 3.1.2).
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Form;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use procura_formats::Digest;
+use serde::Deserialize;
+
+use super::codes::SignIn;
+use super::{ACR_MULTI_FACTOR, ACR_PASSWORD, AUTHORIZE_PATH, Provider};
+
+/// No `form-action`: browsers apply it to the redirects that follow the form, too.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'";
+
+/// The client's request. The form carries it back, where it is checked again.
+#[derive(Deserialize)]
+pub(super) struct Request {
+    client_id: Option<String>,
+    redirect_uri: Option<String>,
+    response_type: Option<String>,
+    scope: Option<String>,
+    state: Option<String>,
+    nonce: Option<String>,
+    code_challenge: Option<String>,
+    code_challenge_method: Option<String>,
+    prompt: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Submission {
+    #[serde(flatten)]
+    request: Request,
+    /// Absent when it is the client that sent its request by POST.
+    customer: Option<String>,
+    password_only: Option<String>,
+}
+
+enum Refusal {
+    /// Told to the person, on the page.
+    Here(&'static str),
+    /// Told to the client: an error code and its description.
+    ToClient(&'static str, &'static str),
+}
+
+#[derive(Template)]
+#[template(path = "login.html")]
+struct Page<'a> {
+    problem: Option<&'a str>,
+    hidden: Vec<(&'a str, &'a str)>,
+    customers: &'a [String],
+}
+
+pub(super) async fn open(State(provider): State<Arc<Provider>>, Query(request): Query<Request>) -> Response {
+    submit(State(provider), Form(Submission { request, customer: None, password_only: None })).await
+}
+
+pub(super) async fn submit(State(provider): State<Arc<Provider>>, Form(form): Form<Submission>) -> Response {
+    provider.authorize(&form).unwrap_or_else(|refusal| match refusal {
+        Refusal::Here(problem) => Page { problem: Some(problem), hidden: Vec::new(), customers: &[] }
+            .respond(StatusCode::BAD_REQUEST),
+        Refusal::ToClient(error, description) => {
+            provider.send_back(&form.request, &[("error", error), ("error_description", description)])
+        }
+    })
+}
+
+impl Provider {
+    fn authorize(&self, form: &Submission) -> Result<Response, Refusal> {
+        let (request, customers) = (&form.request, &self.config.customers);
+        let code_challenge = self.check(request)?;
+        let Some(customer) = &form.customer else {
+            return Ok(Page { problem: None, hidden: request.fields(), customers }.respond(StatusCode::OK));
+        };
+        if !customers.contains(customer) {
+            return Err(Refusal::Here("There is no such customer. Go back and choose one from the list."));
+        }
+        let code = self.codes.issue(SignIn {
+            customer: customer.clone(),
+            acr: if form.password_only.is_some() { ACR_PASSWORD } else { ACR_MULTI_FACTOR },
+            at: (self.clock)(),
+            nonce: request.nonce.clone(),
+            code_challenge,
+        });
+        let code = code.ok_or(Refusal::ToClient("temporarily_unavailable", "Try again in a minute."))?;
+        Ok(self.send_back(request, &[("code", &code)]))
+    }
+
+    /// Gives the PKCE challenge of a sound request.
+    fn check(&self, request: &Request) -> Result<Digest, Refusal> {
+        // RFC 6749, section 4.1.2.1: an unknown client or redirect URI gets no redirect.
+        if request.client_id.as_ref() != Some(&self.config.client_id)
+            || request.redirect_uri.as_ref() != Some(&self.config.redirect_uri)
+        {
+            return Err(Refusal::Here(
+                "This link is not from a site that the bank knows. Start again from there.",
+            ));
+        }
+        if request.response_type.as_deref() != Some("code") {
+            return Err(Refusal::ToClient("unsupported_response_type", "Use response_type=code."));
+        }
+        if !has_word(request.scope.as_deref(), "openid") {
+            return Err(Refusal::ToClient("invalid_scope", "Ask for the openid scope."));
+        }
+        if has_word(request.prompt.as_deref(), "none") {
+            return Err(Refusal::ToClient("login_required", "This login keeps no session."));
+        }
+        let challenge = request.code_challenge.as_ref().and_then(|challenge| challenge.parse().ok());
+        challenge
+            .filter(|_| request.code_challenge_method.as_deref() == Some("S256"))
+            .ok_or(Refusal::ToClient("invalid_request", "Send a code_challenge, with the method S256."))
+    }
+
+    /// A 303, with `iss` as RFC 9207 asks.
+    fn send_back(&self, request: &Request, answer: &[(&str, &str)]) -> Response {
+        let mut url = self.redirect_uri.clone();
+        url.query_pairs_mut()
+            .extend_pairs(answer)
+            .extend_pairs(request.state.as_ref().map(|state| ("state", state)))
+            .append_pair("iss", &self.config.issuer);
+        Redirect::to(url.as_str()).into_response()
+    }
+}
+
+impl Request {
+    fn fields(&self) -> Vec<(&str, &str)> {
+        let fields = [
+            ("client_id", &self.client_id),
+            ("redirect_uri", &self.redirect_uri),
+            ("response_type", &self.response_type),
+            ("scope", &self.scope),
+            ("state", &self.state),
+            ("nonce", &self.nonce),
+            ("code_challenge", &self.code_challenge),
+            ("code_challenge_method", &self.code_challenge_method),
+        ];
+        fields.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect()
+    }
+}
+
+impl Page<'_> {
+    fn respond(&self, status: StatusCode) -> Response {
+        let headers = [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")];
+        let page = self.render().map(|html| (status, headers, Html(html)));
+        page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+    }
+}
+
+fn has_word(list: Option<&str>, word: &str) -> bool {
+    list.is_some_and(|list| list.split(' ').any(|item| item == word))
+}

@@ -1,0 +1,101 @@
+//! The sandbox bank's login: an OpenID Connect provider for one client, with no passwords or sessions.
+
+mod authorize;
+mod codes;
+#[cfg(test)]
+mod tests;
+mod token;
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use procura_formats::jose::{KeySet, SigningKey};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::Clock;
+
+const AUTHORIZE_PATH: &str = "/login/authorize";
+const TOKEN_PATH: &str = "/login/token";
+const KEYS_PATH: &str = "/login/jwks";
+const MAX_BODY_BYTES: usize = 16 * 1024;
+
+const ACR_MULTI_FACTOR: &str = "mfa";
+const ACR_PASSWORD: &str = "password";
+
+#[derive(Clone)]
+pub struct LoginConfig {
+    /// The origin that the router is served at.
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: String,
+    pub redirect_uri: String,
+    /// The ids to offer, one button each.
+    pub customers: Vec<String>,
+}
+
+/// Clones are the same login.
+#[derive(Clone)]
+pub struct Login(Arc<Provider>);
+
+struct Provider {
+    config: LoginConfig,
+    redirect_uri: Url,
+    clock: Clock,
+    /// New at each start. A client fetches the keys again when it meets an unknown `kid`.
+    key: SigningKey,
+    codes: codes::Codes,
+}
+
+impl Login {
+    pub fn new(config: LoginConfig, clock: Clock) -> anyhow::Result<Self> {
+        let issuer = Url::parse(&config.issuer).context("the login's issuer is not a URL")?;
+        anyhow::ensure!(issuer.path() == "/", "the login's issuer must be an origin, with no path");
+        let redirect_uri =
+            Url::parse(&config.redirect_uri).context("the login's redirect URI is not a URL")?;
+        let key = SigningKey::generate()?;
+        Ok(Self(Arc::new(Provider { config, redirect_uri, clock, key, codes: codes::Codes::default() })))
+    }
+
+    /// Sets no fallback, so that it can be merged with the bank's router.
+    pub fn router(&self) -> Router {
+        Router::new()
+            .route("/.well-known/openid-configuration", get(discovery))
+            .route(KEYS_PATH, get(keys))
+            .route(AUTHORIZE_PATH, get(authorize::open).post(authorize::submit))
+            .route(TOKEN_PATH, post(token::exchange))
+            .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .with_state(Arc::clone(&self.0))
+    }
+}
+
+/// OpenID Connect Discovery, section 3.
+async fn discovery(State(provider): State<Arc<Provider>>) -> Json<Value> {
+    let issuer = &provider.config.issuer;
+    let at = |path: &str| format!("{}{path}", issuer.trim_end_matches('/'));
+    Json(json!({
+        "issuer": issuer,
+        "authorization_endpoint": at(AUTHORIZE_PATH),
+        "token_endpoint": at(TOKEN_PATH),
+        "jwks_uri": at(KEYS_PATH),
+        "scopes_supported": ["openid"],
+        "response_types_supported": ["code"],
+        "response_modes_supported": ["query"],
+        "grant_types_supported": ["authorization_code"],
+        "subject_types_supported": ["public"],
+        "id_token_signing_alg_values_supported": ["ES256"],
+        "token_endpoint_auth_methods_supported": ["client_secret_basic"],
+        "code_challenge_methods_supported": ["S256"],
+        "acr_values_supported": [ACR_MULTI_FACTOR, ACR_PASSWORD],
+        "claims_supported": ["sub", "auth_time", "acr"],
+        "request_uri_parameter_supported": false,
+        "authorization_response_iss_parameter_supported": true,
+    }))
+}
+
+async fn keys(State(provider): State<Arc<Provider>>) -> Json<KeySet> {
+    Json(KeySet::of(&[&provider.key]))
+}
