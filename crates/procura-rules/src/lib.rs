@@ -1,1 +1,49 @@
-//! Money, the catalog, grants, operations, records, and the decision on a call.
+//! Procura's rules, each stated once: money, the catalog, grants, operations, records, and the
+//! decision on a call.
+//!
+//! Nothing here does I/O or reads a clock. A check returns the value that the next step needs, and
+//! only this crate can make those values, so the gateway cannot skip one. Start at [`decide`].
+
+pub mod agent;
+pub mod bank;
+pub mod catalog;
+pub mod consent;
+mod decide;
+pub mod grant;
+mod ids;
+pub mod limits;
+pub mod money;
+pub mod operation;
+pub mod passkey;
+pub mod record;
+mod refusal;
+pub mod source;
+pub mod text;
+pub mod token;
+
+use jiff::SignedDuration;
+use procura_formats::seal::SealKey;
+use procura_formats::webauthn::RelyingParty;
+
+pub use crate::catalog::{Catalog, Changes, ScopeInfo, Tool};
+pub use crate::decide::{
+    Answer, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Lookups, Verdict, Write,
+    decide,
+};
+pub use crate::ids::{AccountId, ClientId, CustomerId, FamilyId, GrantId, Name, OperationId, Scope, Scopes};
+pub use crate::refusal::{ApprovalRequest, Code, Refusal};
+
+/// What the bank has laid down for every call.
+#[derive(Debug)]
+pub struct Rules {
+    pub catalog: Catalog,
+    pub agents: agent::Policy,
+    pub limits: limits::Policy,
+    /// The gateway's public origin, with no trailing slash.
+    pub origin: String,
+    pub relying_party: RelyingParty,
+    /// The longest that a request to the bank's API may take.
+    pub bank_timeout: SignedDuration,
+    /// Seals the bank's paging cursors, so that an agent can send back only those it was given.
+    pub cursor_key: SealKey,
+}

@@ -1,0 +1,170 @@
+//! The bank's own view of a customer.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Bank, BankReply, Fault, Work, fetch, gather, misfit};
+use crate::catalog::{CustomerLookups, Values, scalar};
+use crate::record::{Actors, Entry, Event};
+use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
+
+const MAX_OWNERS: usize = 32;
+
+/// An active customer, as the bank described them at `read_at`.
+#[derive(Clone, Debug)]
+pub struct Customer {
+    id: CustomerId,
+    name: String,
+    birth_date: Option<String>,
+    owners: Vec<String>,
+    accounts: BTreeMap<AccountId, String>,
+    read_at: Timestamp,
+}
+
+impl Customer {
+    /// How long a read may rely on this. A write never does.
+    pub const FRESH_FOR: SignedDuration = SignedDuration::from_mins(2);
+
+    pub fn id(&self) -> &CustomerId {
+        &self.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn birth_date(&self) -> Option<&str> {
+        self.birth_date.as_deref()
+    }
+
+    /// Each open account, with its name.
+    pub fn accounts(&self) -> &BTreeMap<AccountId, String> {
+        &self.accounts
+    }
+
+    pub(super) fn owners(&self) -> &[String] {
+        &self.owners
+    }
+
+    pub(super) fn is_known_as(&self, id: &str) -> bool {
+        self.id.as_str() == id || self.owners.iter().any(|owner| owner == id)
+    }
+
+    pub(crate) fn is_fresh(&self, now: Timestamp) -> bool {
+        now.duration_since(self.read_at) < Self::FRESH_FOR
+    }
+
+    pub(super) async fn read(
+        bank: &impl Bank,
+        lookups: &CustomerLookups,
+        id: &CustomerId,
+        now: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let inactive = || {
+            let text = "The bank has this customer on hold, or no longer knows them. Stop, and tell them to contact the bank.";
+            Refusal::new(Code::CustomerInactive, text)
+        };
+        let values = Values::default().with("customer.id", id.as_str());
+        let profile = match fetch(bank, &lookups.profile.request, &values).await {
+            Ok(profile) if lookups.profile.active.passes(&profile) => profile,
+            Ok(_) | Err(Fault::Missing) => return Err(inactive()),
+            Err(_) => return Err(Refusal::bank_unavailable()),
+        };
+        let owners: Vec<String> = match &lookups.profile.owners {
+            Some(field) => field.all(&profile).into_iter().filter_map(scalar).map(Into::into).collect(),
+            None => vec![id.to_string()],
+        };
+        // An empty filter is, to many APIs, no filter at all.
+        if owners.len() > MAX_OWNERS || owners.iter().any(String::is_empty) {
+            return Err(misfit(bank, "a customer has an empty owner id, or more than 32").into());
+        }
+        let mut customer = Self {
+            id: id.clone(),
+            name: text::line(&lookups.profile.name.text(&profile).unwrap_or_default(), 100),
+            birth_date: lookups
+                .profile
+                .birth_date
+                .as_ref()
+                .and_then(|field| field.text(&profile))
+                .map(Into::into),
+            owners,
+            accounts: BTreeMap::new(),
+            read_at: now,
+        };
+
+        let list = &lookups.accounts;
+        let pages = gather(bank, &list.request, &values, &customer.owners).await;
+        for row in pages.map_err(|_| Refusal::bank_unavailable())?.iter().flat_map(|page| list.rows.all(page))
+        {
+            let is_theirs = list.owner.as_ref().is_none_or(|field| {
+                field.all(row).into_iter().filter_map(scalar).any(|owner| customer.is_known_as(&owner))
+            });
+            if is_theirs && list.active.as_ref().is_none_or(|test| test.passes(row)) {
+                let id = list.id.text(row).and_then(|id| AccountId::parse(&id));
+                let id = id.ok_or_else(|| misfit(bank, "a row of customer.accounts has no id"))?;
+                let name = text::line(&list.name.text(row).unwrap_or(id.as_str().into()), 100);
+                customer.accounts.insert(id, name);
+            }
+        }
+        Ok(customer)
+    }
+}
+
+/// Reads a customer for their own pages.
+#[derive(Debug)]
+pub struct CustomerLookup<'r> {
+    rules: &'r Rules,
+    customer: CustomerId,
+    now: Timestamp,
+}
+
+impl<'r> CustomerLookup<'r> {
+    pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
+        let event = Event::Lookup { action: None, operation: None };
+        let entry = Entry::new(Actors::Customer(customer.clone()), event, now);
+        Cleared::new(entry, Self { rules, customer: customer.clone(), now })
+    }
+}
+
+impl Work for CustomerLookup<'_> {
+    type Output = Result<Customer, Refusal>;
+
+    async fn run(self, bank: &impl Bank) -> Self::Output {
+        Customer::read(bank, self.rules.catalog.customer(), &self.customer, self.now).await
+    }
+}
+
+/// Tells the bank that a passkey is being added. No key is stored unless the bank has heard.
+#[derive(Debug)]
+pub struct Notice<'r> {
+    rules: &'r Rules,
+    customer: CustomerId,
+}
+
+const PASSKEY_ADDED: &str = "passkey_added";
+
+impl<'r> Notice<'r> {
+    pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
+        let event = Event::Notice { event: PASSKEY_ADDED.to_owned() };
+        Cleared::new(
+            Entry::new(Actors::Customer(customer.clone()), event, now),
+            Self { rules, customer: customer.clone() },
+        )
+    }
+}
+
+impl Work for Notice<'_> {
+    type Output = Result<(), Refusal>;
+
+    async fn run(self, bank: &impl Bank) -> Self::Output {
+        let values =
+            Values::default().with("customer.id", self.customer.as_str()).with("event", PASSKEY_ADDED);
+        let request =
+            self.rules.catalog.customer().notice.as_ref().and_then(|notice| notice.request.fill(&values));
+        match bank.send(&request.ok_or_else(Refusal::bank_unavailable)?).await {
+            BankReply::Answered { status: 200..=299, .. } => Ok(()),
+            _ => Err(Refusal::bank_unavailable()),
+        }
+    }
+}

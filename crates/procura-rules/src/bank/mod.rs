@@ -1,0 +1,142 @@
+//! What the gateway asks of the bank's API, and what the replies mean.
+//!
+//! Each kind of [`Work`] is made by a decision, and reaches the gateway only inside a permit from the
+//! store. The gateway supplies the wire, as a [`Bank`].
+
+mod customer;
+mod facts;
+mod read;
+mod write;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::customer::{Customer, CustomerLookup, Notice};
+pub(crate) use self::facts::{Facts, Quoted, Subject};
+pub use self::read::Read;
+pub(crate) use self::write::Heard;
+pub use self::write::{Attempt, Enquiry, News};
+use crate::catalog::{Request, Values};
+use crate::{Code, Refusal};
+
+/// The most pages that the gateway follows for one owner, where it gathers a whole list.
+const MAX_PAGES: usize = 20;
+
+/// A request, down to its bytes. A second attempt sends the very same one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BankRequest {
+    pub service: String,
+    pub method: String,
+    /// The path and query, already encoded.
+    pub target: String,
+    pub headers: Vec<(String, String)>,
+    /// JSON.
+    pub body: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BankReply {
+    /// `body` is null where the reply was empty or not JSON.
+    Answered { status: u16, body: Value },
+    /// No connection was made, so the bank cannot have acted.
+    NotSent,
+    /// The request may have arrived, but no reply did.
+    Lost,
+}
+
+pub trait Bank: Sync {
+    fn send(&self, request: &BankRequest) -> impl Future<Output = BankReply> + Send;
+
+    /// Tells the operator that a reply was not as the catalog describes it. The agent never hears why.
+    fn misfit(&self, what: &str);
+}
+
+/// Something to do at the bank, once its record is committed.
+pub trait Work: Send {
+    type Output;
+
+    fn run(self, bank: &impl Bank) -> impl Future<Output = Self::Output> + Send;
+}
+
+/// Why a read from the bank gave nothing to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    /// The bank has no such thing, or will not show it for this customer.
+    Missing,
+    Rejected,
+    Unavailable,
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Missing => Self::new(
+                Code::NotFound,
+                "The customer has nothing with that id. List what they have, and choose from it.",
+            ),
+            Fault::Rejected => Self::new(
+                Code::BankRefused,
+                "The bank did not accept these arguments. Check them against the action's description.",
+            ),
+            Fault::Unavailable => Self::bank_unavailable(),
+        }
+    }
+}
+
+fn misfit(bank: &impl Bank, what: &str) -> Fault {
+    bank.misfit(what);
+    Fault::Unavailable
+}
+
+/// One read. A reply that is a bare list appears as `items`, since fields and results start at an object.
+async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<Value, Fault> {
+    let request = request.fill(values).ok_or(Fault::Missing)?;
+    match bank.send(&request).await {
+        BankReply::Answered { status: 200..=299, body } => {
+            rooted(body).ok_or_else(|| misfit(bank, "a reply is not a JSON object or list"))
+        }
+        BankReply::Answered { status: 403 | 404 | 410, .. } => Err(Fault::Missing),
+        BankReply::Answered { status: 400 | 409 | 422, .. } => Err(Fault::Rejected),
+        _ => Err(Fault::Unavailable),
+    }
+}
+
+fn rooted(body: Value) -> Option<Value> {
+    match body {
+        Value::Object(_) => Some(body),
+        Value::Array(_) => Some(Value::from_iter([("items", body)])),
+        _ => None,
+    }
+}
+
+fn next_page(request: &Request, page: &Value) -> Option<String> {
+    request.next_page.as_ref()?.text(page).filter(|cursor| !cursor.is_empty()).map(Into::into)
+}
+
+/// Every page of a read, for each of the customer's owner ids if it names one.
+async fn gather(
+    bank: &impl Bank,
+    request: &Request,
+    values: &Values,
+    owners: &[String],
+) -> Result<Vec<Value>, Fault> {
+    let variants = if request.is_for_each_owner() {
+        owners.iter().map(|owner| values.clone().with("owner.id", owner.as_str())).collect()
+    } else {
+        vec![values.clone()]
+    };
+    let mut pages = Vec::new();
+    for mut values in variants {
+        for number in 1.. {
+            let page = fetch(bank, request, &values).await?;
+            let cursor = next_page(request, &page);
+            pages.push(page);
+            match cursor {
+                None => break,
+                Some(_) if number >= MAX_PAGES => return Err(misfit(bank, "a list runs past 20 pages")),
+                Some(cursor) => values.set("cursor", cursor),
+            }
+        }
+    }
+    Ok(pages)
+}

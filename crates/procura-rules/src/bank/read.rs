@@ -1,0 +1,74 @@
+//! A read that an agent asked for, and the part of its reply that the agent may see.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::{Bank, Facts, Fault, Work, fetch, gather, misfit, next_page};
+use crate::catalog::Action;
+use crate::decide::Arguments;
+use crate::grant::Grant;
+use crate::{Name, Refusal, Rules};
+
+#[derive(Debug)]
+pub struct Read<'r> {
+    pub(crate) rules: &'r Rules,
+    pub(crate) name: &'r Name,
+    pub(crate) action: &'r Action,
+    pub(crate) arguments: Arguments,
+    /// `None` for a public action.
+    pub(crate) reader: Option<(Grant, Facts)>,
+}
+
+impl Work for Read<'_> {
+    type Output = Result<Map<String, Value>, Refusal>;
+
+    async fn run(self, bank: &impl Bank) -> Self::Output {
+        let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
+        let grant = self.reader.as_ref().map(|(grant, _)| grant);
+        let values = self.arguments.for_bank(amounts, grant);
+        let pages = match &self.reader {
+            Some((_, facts)) if request.is_for_each_owner() => {
+                gather(bank, request, &values, facts.customer.owners()).await?
+            }
+            _ => vec![fetch(bank, request, &values).await?],
+        };
+
+        let mut result = Map::new();
+        for mut page in pages {
+            if let (Some((grant, facts)), Some(ownership)) = (&self.reader, self.action.ownership())
+                && !facts.keep_own(grant, ownership, &mut page)
+            {
+                return Err(Fault::Missing.into());
+            }
+            let Some(Value::Object(shown)) = self.action.response.show(&page, amounts) else {
+                return Err(
+                    misfit(bank, &format!("the reply to {} does not fit its `response`", self.name)).into()
+                );
+            };
+            merge(&mut result, shown);
+            if self.action.is_paged() {
+                let sealed =
+                    next_page(request, &page).map(|cursor| self.arguments.seal_cursor(self.rules, &cursor));
+                result.insert("next_cursor".to_owned(), sealed.into());
+            }
+        }
+        Ok(result)
+    }
+}
+
+/// Joins the lists of several pages. A joint account may be listed under two owners.
+fn merge(into: &mut Map<String, Value>, page: Map<String, Value>) {
+    for (key, value) in page {
+        match (into.entry(key).or_insert(Value::Null), value) {
+            (Value::Array(rows), Value::Array(mut more)) => {
+                let seen: HashSet<&Value> = rows.iter().collect();
+                more.retain(|row| !seen.contains(row));
+                rows.append(&mut more);
+            }
+            (Value::Object(members), Value::Object(more)) => merge(members, more),
+            (slot @ Value::Null, value) => *slot = value,
+            _ => {}
+        }
+    }
+}

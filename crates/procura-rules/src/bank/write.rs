@@ -1,0 +1,131 @@
+//! Sending a write, and asking later what became of it.
+
+use serde_json::Value;
+
+use super::{Bank, BankReply, BankRequest, Work, fetch, rooted};
+use crate::catalog::{Action, Amounts, Outcome, Values};
+use crate::operation::{Reason, Receipt};
+use crate::{Code, OperationId, text};
+
+/// One sending of an operation's request.
+#[derive(Debug)]
+pub struct Attempt<'r> {
+    pub(crate) operation: OperationId,
+    pub(crate) action: &'r Action,
+    pub(crate) amounts: Amounts,
+    pub(crate) request: BankRequest,
+}
+
+/// A look-up of an operation that was sent.
+#[derive(Debug)]
+pub struct Enquiry<'r> {
+    pub(crate) operation: OperationId,
+    pub(crate) action: &'r Action,
+    pub(crate) amounts: Amounts,
+    pub(crate) reference: Option<String>,
+    pub(crate) values: Values,
+}
+
+/// What the bank said about an operation. [`crate::operation::Operation::learn`] takes it.
+#[derive(Clone, Debug)]
+pub struct News {
+    pub(crate) operation: OperationId,
+    pub(crate) heard: Heard,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Heard {
+    Accepted(Receipt),
+    /// The bank has the operation, and says that it did not carry it out.
+    Rejected(Receipt),
+    /// This attempt did nothing. That says nothing of an earlier one.
+    Refused(Reason),
+    /// This attempt may or may not have been carried out.
+    Unclear,
+    /// A look-up found nothing, which proves nothing: the request may still be on its way.
+    Nothing,
+}
+
+impl Work for Attempt<'_> {
+    type Output = News;
+
+    async fn run(self, bank: &impl Bank) -> News {
+        let refused = |code, text: &str| Heard::Refused(Reason { code, description: text.to_owned() });
+        let heard = match bank.send(&self.request).await {
+            BankReply::Answered { status: 200..=299, body } => {
+                receipt(self.action, self.amounts, &rooted(body).unwrap_or_default())
+            }
+            BankReply::Answered { status: status @ 400..=499, body } => {
+                match (self.action.outcome.as_ref().and_then(|outcome| known_refusal(outcome, &body)), status)
+                {
+                    (Some(reason), _) => refused(Code::BankRefused, reason),
+                    // A proxy gave up on a request that went on, or the key is in use (RFC 9110 section 15.5).
+                    (None, 408 | 409 | 425 | 460 | 499) => Heard::Unclear,
+                    (None, _) => refused(Code::BankRefused, "The bank did not accept it."),
+                }
+            }
+            BankReply::NotSent => refused(Code::BankUnavailable, "The bank's systems could not be reached."),
+            BankReply::Answered { .. } | BankReply::Lost => Heard::Unclear,
+        };
+        News { operation: self.operation, heard }
+    }
+}
+
+/// The bank's own error text may hold anything, so the agent hears only the catalog's words.
+fn known_refusal<'r>(outcome: &'r Outcome, body: &Value) -> Option<&'r str> {
+    let refusals = outcome.refusals.as_ref()?;
+    refusals.codes.get(refusals.field.text(body)?.as_ref()).map(String::as_str)
+}
+
+fn receipt(action: &Action, amounts: Amounts, body: &Value) -> Heard {
+    let outcome = action.outcome.as_ref();
+    let receipt = Receipt {
+        // The bank has acted, so a reply of the wrong shape costs the result and no more.
+        result: match action.response.show(body, amounts) {
+            Some(Value::Object(result)) => result,
+            _ => Default::default(),
+        },
+        reference: outcome
+            .and_then(|outcome| outcome.reference.as_ref()?.text(body))
+            .map(|id| text::line(&id, 255)),
+        bank_status: outcome
+            .and_then(|outcome| outcome.status.as_ref()?.text(body))
+            .map(|word| text::line(&word, 60)),
+    };
+    if outcome.and_then(|outcome| outcome.rejected.as_ref()).is_some_and(|test| test.passes(body)) {
+        Heard::Rejected(receipt)
+    } else {
+        Heard::Accepted(receipt)
+    }
+}
+
+impl Work for Enquiry<'_> {
+    type Output = News;
+
+    async fn run(self, bank: &impl Bank) -> News {
+        let heard = self.find(bank).await.unwrap_or(Heard::Nothing);
+        News { operation: self.operation, heard }
+    }
+}
+
+impl Enquiry<'_> {
+    async fn find(&self, bank: &impl Bank) -> Option<Heard> {
+        let outcome = self.action.outcome.as_ref()?;
+        let find = outcome.find.as_ref()?;
+        let reply = fetch(bank, &find.request, &self.values).await.ok()?;
+        let is_ours = |row: &&Value| {
+            let marks =
+                [(&find.key, Some(self.operation.as_str())), (&outcome.reference, self.reference.as_deref())];
+            marks.into_iter().any(|(field, ours)| {
+                ours.is_some() && field.as_ref().and_then(|field| field.text(row)).as_deref() == ours
+            })
+        };
+        let row = find
+            .rows
+            .as_ref()
+            .map_or_else(|| vec![&reply], |rows| rows.all(&reply))
+            .into_iter()
+            .find(is_ours)?;
+        Some(receipt(self.action, self.amounts, row))
+    }
+}

@@ -1,0 +1,143 @@
+//! An action, as the catalog declares it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Changes;
+use super::argument::Argument;
+use super::field::{Field, Shape, Shown, Test};
+use super::request::Request;
+use super::template::Template;
+use crate::money::AmountFormat;
+use crate::source::{At, Period};
+use crate::{Name, Scope};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Action {
+    pub(crate) title: String,
+    pub(crate) description: String,
+    /// Absent only where `ownership` is public.
+    pub(super) scope: Option<At<Scope>>,
+    pub(super) changes: Option<Changes>,
+    pub(super) approval: Option<At<Approval>>,
+    #[serde(default)]
+    pub(crate) input: BTreeMap<At<Name>, Argument>,
+    pub(crate) request: Request,
+    pub(crate) response: At<Shape>,
+    /// Optional here so that its absence gets a better message than "missing".
+    pub(super) ownership: Option<At<Ownership>>,
+    pub(crate) summary: Option<At<Template>>,
+    pub(super) amount_format: Option<AmountFormat>,
+    pub(crate) money: Option<MoneyRule>,
+    pub(crate) quote: Option<Quote>,
+    pub(crate) outcome: Option<Outcome>,
+}
+
+/// Who must agree to a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approval {
+    /// The grant is enough.
+    None,
+    /// The customer signs at the bank.
+    Customer,
+    /// The agent may pass on the customer's answer. One that cannot sends them to the bank's page.
+    Relayed,
+}
+
+/// Why a reply holds nothing but the customer's own.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ownership {
+    /// It is the same for everybody.
+    Public,
+    /// The request names the customer, or something already found to be theirs.
+    Request,
+    /// The bank's API checks, from the signed statement of who acts for whom.
+    Bank,
+    /// The gateway keeps only what has a granted account in this field.
+    Account(Field),
+    /// The gateway keeps only what has the customer, or one of their owner ids, in this field.
+    Owner(Field),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MoneyRule {
+    /// The argument that names the account to debit.
+    pub(crate) source: At<Name>,
+    /// The argument that names who is paid.
+    pub(crate) payee: At<Name>,
+}
+
+/// A read that supplies the terms which the bank knows and the agent does not.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Quote {
+    pub(crate) request: Request,
+    pub(crate) terms: BTreeMap<At<Name>, Shown>,
+    /// When the quote lapses, as an RFC 3339 time.
+    pub(crate) expires: Option<Field>,
+}
+
+/// How to tell what became of a write.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Outcome {
+    /// How long the bank remembers `{operation.key}`. Without it, a write is never sent twice.
+    pub(crate) remembers_key: Option<At<Period>>,
+    pub(crate) reference: Option<Field>,
+    pub(crate) status: Option<Field>,
+    /// Marks a successful reply that nonetheless says the bank did nothing.
+    pub(crate) rejected: Option<Test>,
+    pub(crate) refusals: Option<Refusals>,
+    pub(crate) find: Option<Find>,
+}
+
+/// The bank's error codes that an agent may hear of, in the catalog's words.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Refusals {
+    pub(crate) field: Field,
+    pub(crate) codes: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Find {
+    pub(crate) request: Request,
+    pub(crate) rows: Option<Field>,
+    /// Where a row repeats the idempotency key. A list without its filter holds everyone's rows.
+    pub(crate) key: Option<Field>,
+}
+
+impl Action {
+    pub(crate) fn scope(&self) -> Option<&Scope> {
+        self.scope.as_deref()
+    }
+
+    pub(crate) fn ownership(&self) -> Option<&Ownership> {
+        self.ownership.as_deref()
+    }
+
+    /// Anything but a GET is taken to be irreversible until the catalog says otherwise.
+    pub(crate) fn changes(&self) -> Changes {
+        self.changes.unwrap_or(if self.request.is_get() { Changes::None } else { Changes::Irreversible })
+    }
+
+    pub(crate) fn writes(&self) -> bool {
+        self.changes() != Changes::None
+    }
+
+    pub(crate) fn approval(&self) -> Approval {
+        let default = if self.writes() { Approval::Customer } else { Approval::None };
+        self.approval.as_deref().copied().unwrap_or(default)
+    }
+
+    /// Whether the agent turns the pages. Across several owners, the gateway gathers them all instead.
+    pub(crate) fn is_paged(&self) -> bool {
+        self.request.next_page.is_some() && !self.request.is_for_each_owner()
+    }
+}

@@ -1,0 +1,157 @@
+//! One argument of an action: its JSON Schema, and whose it must be.
+
+use jsonschema::Validator;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::Name;
+use crate::source::choose;
+
+const DEFAULT_MAX_LENGTH: u32 = 500;
+
+/// The JSON Schema keywords that an argument may use. A validator ignores a misspelt one, and the
+/// check that it was meant to make would silently not happen.
+const KEYWORDS: &[&str] = &[
+    "type",
+    "title",
+    "description",
+    "default",
+    "examples",
+    "enum",
+    "const",
+    "format",
+    "pattern",
+    "minLength",
+    "maxLength",
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "items",
+    "minItems",
+    "maxItems",
+    "uniqueItems",
+    "properties",
+    "required",
+    "additionalProperties",
+];
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "toml::Table")]
+pub(crate) struct Argument {
+    pub(crate) schema: Value,
+    pub(crate) optional: bool,
+    pub(crate) ownership: Option<Owned>,
+    validator: Validator,
+}
+
+/// What shows that an argument names nothing of another customer's.
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Owned {
+    /// It must be an account in the grant.
+    Account,
+    Lookup(Name),
+    /// The bank's API checks it.
+    Bank,
+    /// It is not an identifier.
+    None,
+}
+
+impl TryFrom<toml::Table> for Argument {
+    type Error = String;
+
+    fn try_from(mut table: toml::Table) -> Result<Self, String> {
+        let ownership = table.remove("ownership").map(Owned::deserialize).transpose().map_err(|_| {
+            "this `ownership` is not known. Use \"account\", { lookup = \"NAME\" }, \"bank\" or \"none\""
+                .to_owned()
+        })?;
+        let optional = table.remove("optional").map(|flag| flag.as_bool());
+        let optional =
+            optional.unwrap_or(Some(false)).ok_or("`optional` is not a boolean. Write true or false")?;
+        let Ok(Value::Object(mut schema)) = serde_json::to_value(table) else {
+            return Err("this is not a JSON Schema. Write a table like { type = \"string\" }".to_owned());
+        };
+        tighten(&mut schema)?;
+        let schema = Value::Object(schema);
+        let options = jsonschema::draft202012::options().should_validate_formats(true);
+        let options = options
+            .should_ignore_unknown_formats(false)
+            .with_pattern_options(jsonschema::PatternOptions::regex());
+        let validator =
+            options.build(&schema).map_err(|error| format!("{error}. Correct this JSON Schema"))?;
+        if schema.get("default").is_some_and(|default| !validator.is_valid(default)) {
+            return Err("`default` does not fit its own schema. Correct one or the other".to_owned());
+        }
+        Ok(Self { schema, optional, ownership, validator })
+    }
+}
+
+/// Refuses unknown keywords, bounds every string, and closes every object.
+fn tighten(schema: &mut Map<String, Value>) -> Result<(), String> {
+    if let Some(unknown) = schema.keys().find(|key| !KEYWORDS.contains(&key.as_str())) {
+        let known = KEYWORDS.iter().copied().chain(["optional", "ownership"]);
+        return Err(format!("unknown key `{unknown}`. {}", choose(unknown, known, "Remove it")));
+    }
+    match schema.get("type").and_then(Value::as_str) {
+        Some("string") if !schema.contains_key("enum") => {
+            schema.entry("maxLength").or_insert(DEFAULT_MAX_LENGTH.into());
+        }
+        Some("object") => {
+            schema.entry("additionalProperties").or_insert(false.into());
+        }
+        Some(_) => {}
+        None => {
+            return Err("this schema does not name one type. Add `type = \"string\"` or another".to_owned());
+        }
+    }
+    let nested = schema.iter_mut().flat_map(|(key, value)| match (key.as_str(), value) {
+        ("properties", Value::Object(properties)) => properties.values_mut().collect(),
+        ("items" | "additionalProperties", inner) => vec![inner],
+        _ => Vec::new(),
+    });
+    nested.filter_map(Value::as_object_mut).try_for_each(tighten)
+}
+
+impl Argument {
+    /// Fails with what is wrong, without quoting the value.
+    pub(crate) fn validate(&self, value: &Value) -> Result<(), String> {
+        self.validator.validate(value).map_err(|error| match error.kind() {
+            jsonschema::error::ValidationErrorKind::AdditionalProperties { .. } => {
+                "it has a member that its schema does not".to_owned()
+            }
+            _ => error.masked_with("it").to_string(),
+        })
+    }
+
+    pub(crate) fn default(&self) -> Option<&Value> {
+        self.schema.get("default")
+    }
+
+    pub(crate) fn is_required(&self) -> bool {
+        !self.optional && self.default().is_none()
+    }
+
+    pub(super) fn is_always_present(&self) -> bool {
+        !self.optional || self.default().is_some()
+    }
+
+    pub(crate) fn keyword(&self, keyword: &str) -> Option<&str> {
+        self.schema.get(keyword).and_then(Value::as_str)
+    }
+
+    /// Whether its schema leaves no room for an identifier, or for words of the agent's choosing.
+    pub(super) fn is_closed(&self) -> bool {
+        self.schema.get("enum").or(self.schema.get("const")).is_some()
+            || self.keyword("type") == Some("boolean")
+            || self.keyword("type") == Some("string")
+                && matches!(self.keyword("format"), Some("date" | "date-time"))
+    }
+
+    /// Whether the agent can put words of its own in it. Those never enter the bank's summary.
+    pub(crate) fn is_free_text(&self) -> bool {
+        let is_checked = matches!(self.ownership, Some(Owned::Account | Owned::Lookup(_)));
+        !(is_checked || self.is_closed() || matches!(self.keyword("type"), Some("integer" | "number")))
+    }
+}

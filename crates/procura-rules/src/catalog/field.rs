@@ -1,0 +1,330 @@
+//! Paths into the bank's replies, and the part of a reply that an agent may see.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::money::{AmountFormat, Currency, Money};
+
+const MAX_STEPS: usize = 16;
+
+/// A path such as `data[].source.category`. `[]` goes through each row of a list.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Field(Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Step {
+    Key(String),
+    Each,
+}
+
+impl TryFrom<String> for Field {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let mut steps = Vec::new();
+        for part in text.split('.') {
+            let key = part.strip_suffix("[]").unwrap_or(part);
+            if key.is_empty() || key.contains(['[', ']', ' ', '*', '/']) || steps.len() >= MAX_STEPS {
+                return Err(format!(
+                    "`{text}` is not a field. Write it like \"status\" or \"data[].source.name\""
+                ));
+            }
+            steps.push(Step::Key(key.to_owned()));
+            steps.extend((key != part).then_some(Step::Each));
+        }
+        Ok(Self(steps))
+    }
+}
+
+impl Field {
+    /// Every value at this path, with a list at its end taken apart too.
+    pub(crate) fn all<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
+        let items = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let found = self.0.iter().fold(vec![root], |values, step| match step {
+            Step::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
+            Step::Each => values.into_iter().filter_map(Value::as_array).flatten().collect(),
+        });
+        found.into_iter().flat_map(items).collect()
+    }
+
+    /// The value at a path that goes through no list.
+    pub(crate) fn get<'a>(&self, root: &'a Value) -> Option<&'a Value> {
+        self.0.iter().try_fold(root, |value, step| match step {
+            Step::Key(key) => value.get(key),
+            Step::Each => None,
+        })
+    }
+
+    pub(crate) fn text<'a>(&self, root: &'a Value) -> Option<Cow<'a, str>> {
+        scalar(self.get(root)?)
+    }
+
+    /// Drops each row whose value at this path fails `keep`. False if `root` itself fails.
+    pub(crate) fn retain(&self, root: &mut Value, keep: &impl Fn(&str) -> bool) -> bool {
+        fn walk(steps: &[Step], value: &mut Value, keep: &impl Fn(&str) -> bool) -> bool {
+            match (steps.split_first(), value) {
+                (None, Value::Array(ids)) => ids.iter().filter_map(scalar).any(|id| keep(&id)),
+                (None, value) => scalar(value).is_some_and(|id| keep(&id)),
+                (Some((Step::Key(key), rest)), value) => {
+                    value.get_mut(key).is_some_and(|next| walk(rest, next, keep))
+                }
+                (Some((Step::Each, rest)), Value::Array(rows)) => {
+                    rows.retain_mut(|row| walk(rest, row, keep));
+                    true
+                }
+                (Some((Step::Each, _)), value) => value.is_null(),
+            }
+        }
+        walk(&self.0, root, keep)
+    }
+
+    pub(super) fn lists(&self) -> usize {
+        self.0.iter().filter(|step| **step == Step::Each).count()
+    }
+
+    pub(super) fn ends_in_list(&self) -> bool {
+        self.0.last() == Some(&Step::Each)
+    }
+}
+
+/// A string, number or boolean as text. Some banks number their accounts.
+pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::String(text) => Some(text.into()),
+        Value::Number(number) => Some(number.as_str().into()),
+        Value::Bool(flag) => Some(flag.to_string().into()),
+        _ => None,
+    }
+}
+
+/// `{ field = "status", is = ["open"] }`
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Test {
+    field: Field,
+    is: Vec<String>,
+}
+
+impl Test {
+    pub(crate) fn passes(&self, root: &Value) -> bool {
+        self.field.text(root).is_some_and(|value| self.is.iter().any(|wanted| *wanted == value))
+    }
+}
+
+/// How to read the amounts in one action's replies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Amounts {
+    pub(crate) format: AmountFormat,
+    pub(crate) currency: Currency,
+}
+
+impl Amounts {
+    /// An amount is in the currency that stands beside it, if one does.
+    pub(crate) fn within(self, object: &Value) -> Self {
+        let stated = object.get("currency").and_then(Value::as_str).and_then(Currency::parse);
+        Self { currency: stated.unwrap_or(self.currency), ..self }
+    }
+
+    pub(crate) fn read(self, value: &Value) -> Option<Money> {
+        self.format.read(value, self.currency)
+    }
+}
+
+/// A field and how to show it: `balance as amount`, `account_number as last4`.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Shown {
+    pub(crate) field: Field,
+    pub(crate) style: Style,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    AsIs,
+    Amount,
+    Last4,
+}
+
+impl TryFrom<String> for Shown {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (path, style) = match text.split_once(" as ") {
+            None => (text.as_str(), Style::AsIs),
+            Some((path, "amount")) => (path, Style::Amount),
+            Some((path, "last4")) => (path, Style::Last4),
+            Some((_, other)) => {
+                return Err(format!("`as {other}` is not known. Use `as amount` or `as last4`"));
+            }
+        };
+        Ok(Self { field: path.to_owned().try_into()?, style })
+    }
+}
+
+impl Style {
+    /// `None` where the bank's value is not what the catalog says it is.
+    pub(crate) fn apply(self, value: &Value, amounts: Amounts) -> Option<Value> {
+        match self {
+            _ if value.is_null() => Some(Value::Null),
+            Self::AsIs => Some(value.clone()),
+            Self::Amount => amounts.read(value).map(|money| money.decimal().into()),
+            Self::Last4 => {
+                let text = scalar(value)?;
+                Some(text.chars().skip(text.chars().count().saturating_sub(4)).collect::<String>().into())
+            }
+        }
+    }
+}
+
+/// The fields that an agent may see, as a tree.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Vec<Shown>")]
+pub(crate) enum Shape {
+    Leaf(Style),
+    Object(BTreeMap<String, Shape>),
+    List(Box<Shape>),
+}
+
+impl TryFrom<Vec<Shown>> for Shape {
+    type Error = &'static str;
+
+    fn try_from(fields: Vec<Shown>) -> Result<Self, Self::Error> {
+        let mut shape = Self::Object(BTreeMap::new());
+        for Shown { field, style } in &fields {
+            let overlap = "two of these fields overlap. Name a field once, or only the fields inside it";
+            shape.insert(&field.0, *style).ok_or(overlap)?;
+        }
+        Ok(shape)
+    }
+}
+
+impl Shape {
+    fn insert(&mut self, steps: &[Step], style: Style) -> Option<()> {
+        let branch = |rest: &[Step]| {
+            rest.iter().rfold(Self::Leaf(style), |inner, step| match step {
+                Step::Key(key) => Self::Object(BTreeMap::from([(key.clone(), inner)])),
+                Step::Each => Self::List(Box::new(inner)),
+            })
+        };
+        match (self, steps.split_first()?) {
+            (Self::Object(members), (Step::Key(key), rest)) => match members.get_mut(key) {
+                Some(member) => member.insert(rest, style),
+                None => members.insert(key.clone(), branch(rest)).is_none().then_some(()),
+            },
+            (Self::List(row), (Step::Each, rest)) => row.insert(rest, style),
+            _ => None,
+        }
+    }
+
+    /// The part of `value` that may be seen. `None` where the reply has another shape.
+    pub(crate) fn show(&self, value: &Value, amounts: Amounts) -> Option<Value> {
+        match (self, value) {
+            (_, Value::Null) => Some(Value::Null),
+            (Self::Leaf(style), _) => style.apply(value, amounts),
+            (Self::List(row), Value::Array(rows)) => {
+                rows.iter().map(|each| row.show(each, amounts)).collect()
+            }
+            (Self::Object(members), Value::Object(object)) => {
+                let amounts = amounts.within(value);
+                let present = members.iter().filter_map(|(key, shape)| Some((key, shape, object.get(key)?)));
+                present
+                    .map(|(key, shape, member)| Some((key.clone(), shape.show(member, amounts)?)))
+                    .collect()
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether all that is shown lies in the rows that `filter` goes through.
+    pub(super) fn is_within_rows_of(&self, filter: &Field) -> bool {
+        let mut shape = self;
+        for step in filter.0.iter().take_while(|_| filter.lists() > 0) {
+            match (step, shape) {
+                (Step::Each, _) => return matches!(shape, Self::List(_)),
+                (Step::Key(key), Self::Object(members)) => match members.get(key) {
+                    Some(member) if members.len() == 1 => shape = member,
+                    _ => return false,
+                },
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    pub(super) fn has_list(&self) -> bool {
+        match self {
+            Self::Leaf(_) => false,
+            Self::List(_) => true,
+            Self::Object(members) => members.values().any(Self::has_list),
+        }
+    }
+
+    /// JSON Schemas for the members of an object.
+    pub(super) fn properties(&self) -> Map<String, Value> {
+        let Self::Object(members) = self else { return Map::new() };
+        members.iter().map(|(key, shape)| (key.clone(), shape.schema())).collect()
+    }
+
+    fn schema(&self) -> Value {
+        match self {
+            Self::Leaf(Style::AsIs) => json!({}),
+            Self::Leaf(Style::Amount) => {
+                json!({ "type": ["string", "null"], "description": "A decimal amount." })
+            }
+            Self::Leaf(Style::Last4) => {
+                json!({ "type": ["string", "null"], "description": "The last four digits." })
+            }
+            Self::List(row) => json!({ "type": ["array", "null"], "items": row.schema() }),
+            Self::Object(_) => json!({ "type": ["object", "null"], "properties": self.properties() }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field(path: &str) -> Field {
+        path.to_owned().try_into().unwrap()
+    }
+
+    fn shape(fields: &[&str]) -> Result<Shape, &'static str> {
+        fields.iter().map(|text| Shown::try_from((*text).to_owned()).unwrap()).collect::<Vec<_>>().try_into()
+    }
+
+    #[test]
+    fn only_the_named_fields_are_shown() {
+        let amounts = Amounts { format: AmountFormat::MinorUnits, currency: Currency::parse("USD").unwrap() };
+        let shape =
+            shape(&["data[].balance as amount", "data[].to.number as last4", "data[].absent"]).unwrap();
+        let reply = json!({ "secret": 1, "data": [
+            { "balance": 1250, "risk": 9, "to": { "number": "987654321", "routing": "1" } },
+            { "balance": 1250, "currency": "JPY", "to": null },
+        ] });
+        let shown = json!({ "data": [{ "balance": "12.50", "to": { "number": "4321" } }, { "balance": "1250", "to": null }] });
+        assert_eq!(shape.show(&reply, amounts), Some(shown));
+        assert_eq!(shape.show(&json!({ "data": [{ "balance": "12.50" }] }), amounts), None);
+        assert_eq!(shape.show(&json!({ "data": { "balance": 1 } }), amounts), None);
+    }
+
+    #[test]
+    fn overlapping_fields_are_refused() {
+        for fields in [["a", "a.b"], ["a.b", "a"], ["a[].b", "a.b"], ["a", "a"]] {
+            assert!(shape(&fields).is_err(), "{fields:?}");
+        }
+    }
+
+    #[test]
+    fn a_row_without_a_known_owner_is_dropped() {
+        let mine = |id: &str| id == "me" || id == "7";
+        let mut reply = json!({ "data": [{ "o": "me" }, { "o": "you" }, { "o": null }, {}, { "o": 7 }, { "o": ["you", "me"] }] });
+        assert!(field("data[].o").retain(&mut reply, &mine));
+        assert_eq!(reply, json!({ "data": [{ "o": "me" }, { "o": 7 }, { "o": ["you", "me"] }] }));
+        assert!(!field("o").retain(&mut json!({ "o": "you" }), &mine));
+        assert!(!field("data[].o").retain(&mut json!({ "data": { "o": "you" } }), &mine));
+    }
+}

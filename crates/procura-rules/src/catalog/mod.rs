@@ -1,0 +1,162 @@
+//! The catalog: the scopes and actions that the bank declares, and how each maps to its API.
+//!
+//! A [`Catalog`] exists only once [`review`] has found nothing wrong in it.
+
+mod action;
+mod argument;
+mod customer;
+mod field;
+mod request;
+mod review;
+mod template;
+mod tool;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::action::Approval;
+pub(crate) use self::action::{Action, Outcome, Ownership, Quote};
+pub(crate) use self::argument::Owned;
+pub(crate) use self::customer::{CustomerLookups, Lookup};
+pub(crate) use self::field::{Amounts, Style, scalar};
+pub(crate) use self::request::{Request, is_path_segment};
+pub(crate) use self::template::Values;
+pub use self::tool::Tool;
+use crate::money::{AmountFormat, Currency};
+use crate::source::{At, Mistakes, Review, Source};
+use crate::{Name, Scope};
+
+/// The one action that every catalog has.
+pub const GET_OPERATION: &str = "get_operation";
+
+/// Arguments that the gateway adds to an action, and reads itself.
+pub(crate) const AMOUNT: &str = "amount";
+pub(crate) const CURRENCY: &str = "currency";
+pub(crate) const CURSOR: &str = "cursor";
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency_key";
+
+/// Quote terms with a meaning of their own.
+pub(crate) const FEE: &str = "fee";
+pub(crate) const PAYEE_NAME: &str = "payee_name";
+
+#[derive(Debug)]
+pub struct Catalog {
+    file: File,
+    scopes: BTreeMap<Scope, ScopeInfo>,
+    tools: Vec<Tool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    currency: Currency,
+    amount_format: AmountFormat,
+    customer: CustomerLookups,
+    scopes: BTreeMap<At<Scope>, DeclaredScope>,
+    #[serde(default)]
+    lookups: BTreeMap<At<Name>, Lookup>,
+    actions: BTreeMap<At<Name>, Action>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeclaredScope {
+    description: String,
+    personal_data: Option<bool>,
+}
+
+/// A scope, with what its actions add up to.
+#[derive(Clone, Debug)]
+pub struct ScopeInfo {
+    pub description: String,
+    pub changes: Changes,
+    pub personal_data: bool,
+    pub moves_money: bool,
+    /// Whether the customer signs each of its changes.
+    pub signed: bool,
+}
+
+/// What an action does to the customer's affairs, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Changes {
+    None,
+    Reversible,
+    Irreversible,
+}
+
+impl Catalog {
+    /// `services` names the bank's services that the configuration declares.
+    pub fn load(source: Source<'_>, services: &[&str]) -> Result<Self, Mistakes> {
+        let file: File = source.parse()?;
+        let mut review = Review::of(source);
+        review::catalog(&file, services, &mut review);
+        review.finish()?;
+        let scopes =
+            file.scopes.iter().map(|(scope, declared)| (scope.get().clone(), file.sum_up(scope, declared)));
+        Ok(Self { scopes: scopes.collect(), tools: tool::all(&file), file })
+    }
+
+    pub fn currency(&self) -> Currency {
+        self.file.currency
+    }
+
+    pub fn scopes(&self) -> impl Iterator<Item = (&Scope, &ScopeInfo)> {
+        self.scopes.iter()
+    }
+
+    pub fn scope(&self, scope: &Scope) -> Option<&ScopeInfo> {
+        self.scopes.get(scope)
+    }
+
+    /// Every action as an agent sees it, in order of name.
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tools
+            .binary_search_by(|tool| tool.name.as_str().cmp(name))
+            .ok()
+            .and_then(|at| self.tools.get(at))
+    }
+
+    pub(crate) fn action(&self, name: &str) -> Option<(&Name, &Action)> {
+        self.file.actions.get_key_value(name).map(|(name, action)| (name.get(), action))
+    }
+
+    pub(crate) fn lookup(&self, name: &Name) -> Option<&Lookup> {
+        self.file.lookups.get(name.as_str())
+    }
+
+    pub(crate) fn customer(&self) -> &CustomerLookups {
+        &self.file.customer
+    }
+
+    pub(crate) fn amounts(&self, action: &Action) -> Amounts {
+        Amounts {
+            format: action.amount_format.unwrap_or(self.file.amount_format),
+            currency: self.file.currency,
+        }
+    }
+
+    pub(crate) fn default_amounts(&self) -> Amounts {
+        Amounts { format: self.file.amount_format, currency: self.file.currency }
+    }
+}
+
+impl File {
+    fn sum_up(&self, scope: &Scope, declared: &DeclaredScope) -> ScopeInfo {
+        let actions = || self.actions.values().filter(|action| action.scope() == Some(scope));
+        let changes = actions().map(Action::changes).max().unwrap_or(Changes::None);
+        ScopeInfo {
+            description: declared.description.clone(),
+            changes,
+            personal_data: declared.personal_data.unwrap_or(true),
+            moves_money: actions().any(|action| action.money.is_some()),
+            signed: changes != Changes::None
+                && actions().all(|action| !action.writes() || action.approval() == Approval::Customer),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The request to the bank's API that an action or look-up maps to.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::field::{Field, scalar};
+use super::template::{Template, Values};
+use crate::Name;
+use crate::bank::BankRequest;
+use crate::source::At;
+
+/// All but the unreserved characters of RFC 3986 section 2.3.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Request {
+    pub(super) service: Option<At<Name>>,
+    pub(super) route: At<Route>,
+    #[serde(default)]
+    query: BTreeMap<String, At<Tree>>,
+    #[serde(default)]
+    pub(super) headers: BTreeMap<At<String>, At<Tree>>,
+    pub(super) body: Option<At<Tree>>,
+    /// Where a reply has the bank's cursor for the next page.
+    pub(crate) next_page: Option<Field>,
+}
+
+/// `GET /accounts/{args.account}`
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Route {
+    method: String,
+    pub(super) path: Template,
+}
+
+/// A JSON value whose strings are templates.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(super) enum Tree {
+    Text(Template),
+    Constant(Value),
+    List(Vec<Tree>),
+    Object(Vec<(String, Tree)>),
+}
+
+impl TryFrom<String> for Route {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let form = "this is not a route. Write a method and a path, like \"GET /accounts/{args.account}\"";
+        let (method, path) = text.trim().split_once(' ').ok_or(form)?;
+        let method = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+            .into_iter()
+            .find(|known| *known == method)
+            .ok_or(form)?;
+        let path = path.trim_start();
+        if path.contains(['?', '#']) {
+            return Err("a route has no query. Put its parameters in `query = { name = \"value\" }`");
+        }
+        if !path.starts_with('/') || path.contains([' ', '\\']) || path.split('/').any(|part| part == "..") {
+            return Err(form);
+        }
+        Ok(Self { method: method.to_owned(), path: path.to_owned().try_into()? })
+    }
+}
+
+impl TryFrom<toml::Value> for Tree {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        Ok(match value {
+            toml::Value::String(text) => Self::Text(text.try_into()?),
+            toml::Value::Integer(number) => Self::Constant(number.into()),
+            toml::Value::Float(number) => Self::Constant(number.into()),
+            toml::Value::Boolean(flag) => Self::Constant(flag.into()),
+            toml::Value::Datetime(time) => Self::Constant(time.to_string().into()),
+            toml::Value::Array(items) => {
+                Self::List(items.into_iter().map(Self::try_from).collect::<Result<_, _>>()?)
+            }
+            toml::Value::Table(table) => {
+                let members = table.into_iter().map(|(key, value)| Ok((key, Self::try_from(value)?)));
+                Self::Object(members.collect::<Result<_, Self::Error>>()?)
+            }
+        })
+    }
+}
+
+impl Tree {
+    pub(super) fn slots(&self) -> Vec<&str> {
+        match self {
+            Self::Text(template) => template.slots().collect(),
+            Self::Constant(_) => Vec::new(),
+            Self::List(items) => items.iter().flat_map(Self::slots).collect(),
+            Self::Object(members) => members.iter().flat_map(|(_, tree)| tree.slots()).collect(),
+        }
+    }
+
+    /// Whatever needs an absent value is left out.
+    fn fill(&self, values: &Values) -> Option<Value> {
+        match self {
+            Self::Text(template) => template.value(values),
+            Self::Constant(value) => Some(value.clone()),
+            Self::List(items) => Some(items.iter().filter_map(|item| item.fill(values)).collect()),
+            Self::Object(members) => Some(
+                members.iter().filter_map(|(key, tree)| Some((key.clone(), tree.fill(values)?))).collect(),
+            ),
+        }
+    }
+}
+
+/// Whether a value stays one path segment, even behind a proxy that decodes it before routing.
+pub(crate) fn is_path_segment(value: &str) -> bool {
+    let breaks_out = |c: char| c.is_control() || c.is_whitespace() || "/\\%?#;".contains(c);
+    !value.is_empty() && !value.starts_with('.') && !value.contains(breaks_out)
+}
+
+impl Request {
+    pub(super) const DEFAULT_SERVICE: &str = "bank";
+
+    pub(super) fn is_get(&self) -> bool {
+        self.route.method == "GET"
+    }
+
+    pub(crate) fn is_for_each_owner(&self) -> bool {
+        self.uses("owner.id")
+    }
+
+    /// The query, headers and body.
+    pub(super) fn trees(&self) -> impl Iterator<Item = &At<Tree>> {
+        self.query.values().chain(self.headers.values()).chain(&self.body)
+    }
+
+    pub(crate) fn uses(&self, slot: &str) -> bool {
+        self.has_in_path(slot) || self.trees().any(|tree| tree.slots().contains(&slot))
+    }
+
+    pub(crate) fn has_in_path(&self, slot: &str) -> bool {
+        self.route.path.slots().any(|used| used == slot)
+    }
+
+    /// `None` where a value cannot go in its place without changing the request's meaning.
+    pub(crate) fn fill(&self, values: &Values) -> Option<BankRequest> {
+        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let mut target =
+            self.route.path.text(values, |value| is_path_segment(value).then(|| encode(value)))?;
+        let mut separator = '?';
+        for (name, value) in self.query.iter().filter_map(|(name, tree)| Some((name, tree.fill(values)?))) {
+            for item in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+                target.push(std::mem::replace(&mut separator, '&'));
+                target.push_str(&format!("{}={}", encode(name), encode(&scalar(item)?)));
+            }
+        }
+        let mut headers = Vec::new();
+        for (name, value) in self.headers.iter().filter_map(|(name, tree)| Some((name, tree.fill(values)?))) {
+            let text =
+                scalar(&value).filter(|text| text.bytes().all(|b| b == b' ' || b.is_ascii_graphic()))?;
+            headers.push((name.get().clone(), text.into_owned()));
+        }
+        Some(BankRequest {
+            service: self.service.as_ref().map_or(Self::DEFAULT_SERVICE, |name| name.as_str()).to_owned(),
+            method: self.route.method.clone(),
+            target,
+            headers,
+            body: self.body.as_ref().and_then(|body| body.fill(values)).map(|body| body.to_string()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(id: &str) -> Option<BankRequest> {
+        let request: Request = toml::from_str(
+            r#"route = "POST /payees/{args.id}/notes"
+               query = { q = "{args.text}", absent = "{args.absent}" }
+               body = { note = { text = "{args.text}", absent = "{args.absent}", n = 1 } }"#,
+        )
+        .unwrap();
+        request.fill(&Values::default().with("args.id", id).with("args.text", "a&b=\"{args.id}\"#"))
+    }
+
+    #[test]
+    fn a_value_stays_inside_its_place() {
+        let request = fill("auth0|é").unwrap();
+        assert_eq!(request.target, "/payees/auth0%7C%C3%A9/notes?q=a%26b%3D%22%7Bargs.id%7D%22%23");
+        let body: Value = serde_json::from_str(&request.body.unwrap()).unwrap();
+        assert_eq!(body, serde_json::json!({ "note": { "n": 1, "text": "a&b=\"{args.id}\"#" } }));
+    }
+
+    #[test]
+    fn a_value_that_could_change_the_endpoint_is_never_sent() {
+        for id in
+            ["", ".", "..", "../admin", "a/b", "a\\b", "%2e%2e", "a?x=1", "a#", "..;", "a;b", "a b", "a\n"]
+        {
+            assert_eq!(fill(id), None, "{id:?}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Actions as an agent sees them. MCP's tools and the OpenAPI document are both made from these.
+
+use serde_json::{Map, Value, json};
+
+use super::{AMOUNT, Action, Approval, CURRENCY, CURSOR, Changes, File, GET_OPERATION, IDEMPOTENCY_KEY};
+use crate::operation::Status;
+use crate::{ApprovalRequest, Name, Scope};
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: String,
+    pub title: String,
+    pub description: String,
+    pub scope: Option<Scope>,
+    /// False where the action needs no sign-in.
+    pub signed_in: bool,
+    pub changes: Changes,
+    pub approval: Approval,
+    pub input_schema: Value,
+    /// The schema of a success. [`crate::Refusal::schema`] has the rest.
+    pub result_schema: Value,
+}
+
+pub(super) fn all(file: &File) -> Vec<Tool> {
+    let declared = file.actions.iter().map(|(name, action)| tool(file, name, action));
+    let mut tools: Vec<Tool> = declared.chain([get_operation()]).collect();
+    tools.sort_by(|a, b| a.name.cmp(&b.name));
+    tools
+}
+
+fn tool(file: &File, name: &Name, action: &Action) -> Tool {
+    let mut description = action.description.trim().to_owned();
+    if action.approval() != Approval::None {
+        description.push_str(
+            " The customer must approve this at the bank: the first call answers customer_approval_required, \
+             with a link to give them.",
+        );
+    }
+    let mut shown = action.response.properties();
+    if action.is_paged() {
+        let text = "Send this as `cursor` for the next page. Null on the last page.";
+        shown.insert("next_cursor".to_owned(), json!({ "type": ["string", "null"], "description": text }));
+    }
+    let shown = json!({ "type": "object", "properties": shown });
+    Tool {
+        name: name.to_string(),
+        title: action.title.clone(),
+        description,
+        scope: action.scope().cloned(),
+        signed_in: action.scope().is_some(),
+        changes: action.changes(),
+        approval: action.approval(),
+        input_schema: input_schema(file, action),
+        result_schema: if action.writes() { operation_schema(&shown) } else { shown },
+    }
+}
+
+fn input_schema(file: &File, action: &Action) -> Value {
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut add = |name: &str, is_required: bool, schema: Value| {
+        properties.insert(name.to_owned(), schema);
+        required.extend(is_required.then(|| name.to_owned()));
+    };
+    for (name, argument) in &action.input {
+        add(name.as_str(), argument.is_required(), argument.schema.clone());
+    }
+    if action.money.is_some() {
+        let text = "The amount as a decimal string, such as \"1250.50\". Not a number, and not in cents.";
+        add(AMOUNT, true, json!({ "type": "string", "description": text }));
+        add(CURRENCY, true, json!({ "type": "string", "enum": [file.currency] }));
+    }
+    if action.writes() {
+        let text = "Your own name for this request. The same key never acts twice; a new key acts again. \
+                    Without one, the same arguments within 24 hours count as a repeat.";
+        add(
+            IDEMPOTENCY_KEY,
+            false,
+            json!({ "type": "string", "minLength": 1, "maxLength": 255, "description": text }),
+        );
+    }
+    if action.is_paged() {
+        let text = "The `next_cursor` of the page before. Leave the other arguments as they were.";
+        add(CURSOR, false, json!({ "type": "string", "description": text }));
+    }
+    json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+}
+
+fn operation_schema(result: &Value) -> Value {
+    let text = json!({ "type": "string" });
+    json!({
+        "type": "object",
+        "required": ["operation_id", "status"],
+        "properties": {
+            "operation_id": text,
+            "status": { "type": "string", "enum": Status::ALL.map(Status::as_str) },
+            "summary": text,
+            "result": result,
+            "bank_status": { "type": "string", "description": "The bank's latest word on a performed operation." },
+            "approval": ApprovalRequest::schema(),
+            "reason": { "type": "object", "properties": { "error": text, "error_description": text } },
+            "replayed": { "type": "boolean", "description": "True where this call repeated an earlier one." },
+            "note": { "type": "string", "description": "What the status means, and what to do next." },
+        },
+    })
+}
+
+fn get_operation() -> Tool {
+    let id = json!({ "type": "string", "description": "The operation_id from an earlier answer." });
+    Tool {
+        name: GET_OPERATION.to_owned(),
+        title: "Check on an operation".to_owned(),
+        description:
+            "Tells what became of a payment or other change: still waiting for the customer, performed, \
+                      or not. Call it once the customer has had time to approve."
+                .to_owned(),
+        scope: None,
+        signed_in: true,
+        changes: Changes::None,
+        approval: Approval::None,
+        input_schema: json!({
+            "type": "object",
+            "properties": { "operation_id": id },
+            "required": ["operation_id"],
+            "additionalProperties": false,
+        }),
+        result_schema: operation_schema(&json!({ "type": "object" })),
+    }
+}

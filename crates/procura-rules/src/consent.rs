@@ -1,0 +1,202 @@
+//! What the consent page may offer, and the grant that the customer's answer makes.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{Agent, Standing, Tier};
+use crate::bank::Customer;
+use crate::grant::Grant;
+use crate::limits::Limits;
+use crate::money::Money;
+use crate::{AccountId, Changes, CustomerId, GrantId, Rules, Scope, Scopes, text};
+
+pub const MAX_DAYS: u16 = 365;
+const DEFAULT_DAYS: u16 = 90;
+pub const MAX_PURPOSE_CHARS: usize = 200;
+
+/// All that the page puts to the customer. It is kept in the consent's record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub customer: CustomerId,
+    pub agent: Agent,
+    pub standing: Standing,
+    pub scopes: Vec<OfferedScope>,
+    pub accounts: BTreeMap<AccountId, String>,
+    /// The most that the customer may set. `None` where nothing on offer moves money.
+    pub ceiling: Option<Limits>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfferedScope {
+    pub scope: Scope,
+    pub description: String,
+    pub changes: Changes,
+    pub personal_data: bool,
+    /// Whether the customer signs each of its changes.
+    pub signed: bool,
+    /// Why the customer cannot grant it to this agent, if they cannot.
+    pub withheld: Option<String>,
+}
+
+/// The form, as it opens or as the customer filled it in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Choices {
+    pub purpose: String,
+    pub scopes: Vec<String>,
+    pub accounts: Vec<String>,
+    pub payment_limit: String,
+    pub day_limit: String,
+    pub month_limit: String,
+    pub days: String,
+}
+
+/// Choices that fit their offer.
+#[derive(Clone, Debug)]
+pub struct Consent {
+    offer: Offer,
+    purpose: String,
+    scopes: Scopes,
+    accounts: BTreeMap<AccountId, String>,
+    limits: Option<Limits>,
+    days: u16,
+}
+
+impl Offer {
+    /// A consent replaces the grant's terms, so it shows the scopes held already beside those asked for.
+    pub fn new(
+        rules: &Rules,
+        customer: &Customer,
+        agent: Agent,
+        asked: &Scopes,
+        held: Option<&Grant>,
+    ) -> Self {
+        let standing = rules.agents.standing(&agent);
+        let shown = held.map_or_else(|| asked.clone(), |grant| asked.or(&grant.scopes));
+        let mut moves_money = false;
+        let mut scopes = Vec::new();
+        for (scope, info) in rules.catalog.scopes().filter(|(scope, _)| shown.contains(scope)) {
+            let offered = rules.agents.offers(standing.tier, scope, &rules.catalog);
+            moves_money |= offered && info.moves_money;
+            scopes.push(OfferedScope {
+                scope: scope.clone(),
+                description: info.description.clone(),
+                changes: info.changes,
+                personal_data: info.personal_data,
+                signed: info.signed,
+                withheld: (!offered).then(|| why_withheld(standing.tier).to_owned()),
+            });
+        }
+        scopes.sort_by_key(|offered| offered.changes);
+        let ceiling = moves_money.then_some(rules.limits.customer);
+        Self {
+            customer: customer.id().clone(),
+            agent,
+            standing,
+            scopes,
+            accounts: customer.accounts().clone(),
+            ceiling,
+        }
+    }
+
+    pub fn grantable(&self) -> Scopes {
+        self.scopes
+            .iter()
+            .filter(|offered| offered.withheld.is_none())
+            .map(|offered| offered.scope.clone())
+            .collect()
+    }
+
+    /// The form as it opens. What the customer chose last time stays as they left it.
+    pub fn suggest(&self, rules: &Rules, purpose: &str, held: Option<&Grant>) -> Choices {
+        let limits = held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested);
+        Choices {
+            purpose: text::line(held.map_or(purpose, |grant| &grant.purpose), MAX_PURPOSE_CHARS),
+            scopes: self.grantable().iter().map(Scope::to_string).collect(),
+            accounts: held
+                .map_or(&self.accounts, |grant| &grant.accounts)
+                .keys()
+                .map(AccountId::to_string)
+                .collect(),
+            payment_limit: limits.payment.grouped(),
+            day_limit: limits.day.grouped(),
+            month_limit: limits.month.grouped(),
+            days: DEFAULT_DAYS.to_string(),
+        }
+    }
+
+    /// Fails with a sentence for the customer. Whatever was not on offer is left out.
+    pub fn accept(&self, rules: &Rules, choices: &Choices) -> Result<Consent, String> {
+        let ticked = |ticks: &[String], name: &str| ticks.iter().any(|tick| tick == name);
+        let scopes: Scopes =
+            self.grantable().iter().filter(|s| ticked(&choices.scopes, s.as_str())).cloned().collect();
+        if scopes.is_empty() {
+            return Err("Tick at least one thing that the agent may do, or choose Deny.".to_owned());
+        }
+        let mut accounts = self.accounts.clone();
+        accounts.retain(|id, _| ticked(&choices.accounts, id.as_str()));
+        let moves_money =
+            scopes.iter().any(|scope| rules.catalog.scope(scope).is_some_and(|info| info.moves_money));
+        let limits = match self.ceiling.filter(|_| moves_money) {
+            Some(ceiling) => Some(Limits {
+                payment: limit(&choices.payment_limit, ceiling.payment, "one payment")?,
+                day: limit(&choices.day_limit, ceiling.day, "24 hours")?,
+                month: limit(&choices.month_limit, ceiling.month, "30 days")?,
+            }),
+            None => None,
+        };
+        let days = choices.days.trim().parse().ok().filter(|days| (1..=MAX_DAYS).contains(days));
+        let days = days.ok_or("Choose when access ends: a year from now at most.")?;
+        let purpose = text::line(&choices.purpose, MAX_PURPOSE_CHARS);
+        if purpose.is_empty() {
+            return Err("Say in a few words what the agent is for.".to_owned());
+        }
+        Ok(Consent { offer: self.clone(), purpose, scopes, accounts, limits, days })
+    }
+}
+
+fn limit(typed: &str, ceiling: Money, period: &str) -> Result<Money, String> {
+    match Money::typed(typed, ceiling.currency()) {
+        Ok(limit) if limit.minor_units() <= ceiling.minor_units() => Ok(limit),
+        Ok(_) => Err(format!("The limit for {period} can be {ceiling} at most.")),
+        Err(error) => Err(format!("The limit for {period} {error}.")),
+    }
+}
+
+fn why_withheld(tier: Tier) -> &'static str {
+    match tier {
+        Tier::Anonymous => "We cannot tell who runs this agent, so we do not let it do this.",
+        Tier::Domain => "We have not verified the company behind this agent, so we do not let it do this.",
+        Tier::Verified => "We do not offer this to agents.",
+        Tier::Blocked => "We have blocked this agent.",
+    }
+}
+
+impl Consent {
+    pub fn offer(&self) -> &Offer {
+        &self.offer
+    }
+
+    pub fn scopes(&self) -> &Scopes {
+        &self.scopes
+    }
+
+    /// The next version of the agent's live grant, or the first of a new one.
+    pub fn grant(&self, live: Option<&Grant>, new_id: GrantId, now: Timestamp) -> Grant {
+        Grant {
+            id: live.map_or(new_id, |grant| grant.id.clone()),
+            version: live.map_or(1, |grant| grant.version.saturating_add(1)),
+            customer: self.offer.customer.clone(),
+            agent: self.offer.agent.clone(),
+            operator: self.offer.standing.operator.clone(),
+            purpose: self.purpose.clone(),
+            scopes: self.scopes.clone(),
+            accounts: self.accounts.clone(),
+            limits: self.limits,
+            connected_at: live.map_or(now, |grant| grant.connected_at),
+            expires_at: now + SignedDuration::from_hours(24 * i64::from(self.days)),
+            ended_at: None,
+        }
+    }
+}

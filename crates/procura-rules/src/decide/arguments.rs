@@ -1,0 +1,209 @@
+//! A call's arguments, once they fit their action.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use procura_formats::Digest;
+use serde_json::{Map, Value};
+
+use crate::catalog::{
+    AMOUNT, Action, Amounts, CURRENCY, CURSOR, IDEMPOTENCY_KEY, Owned, Values, is_path_segment, scalar,
+};
+use crate::grant::Grant;
+use crate::money::{Currency, Money};
+use crate::{AccountId, Code, Name, Refusal, Rules, text};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Arguments {
+    /// With defaults filled in and the amount in one spelling; without the key and the cursor.
+    pub(crate) values: Map<String, Value>,
+    pub(crate) amount: Option<Money>,
+    pub(crate) idempotency_key: Option<Digest>,
+    /// Equal for two calls that ask the same of the same action.
+    pub(crate) fingerprint: Digest,
+    /// The bank's own cursor, taken out of the one that the agent sent.
+    cursor: Option<String>,
+    /// What a cursor is good for: this grant, this action and these arguments.
+    cursor_context: String,
+}
+
+fn invalid(problem: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::InvalidArguments, format!("{problem}. Correct it and call again."))
+}
+
+impl Arguments {
+    pub(crate) fn check(
+        rules: &Rules,
+        name: &Name,
+        action: &Action,
+        grant: Option<&Grant>,
+        sent: &Value,
+    ) -> Result<Self, Refusal> {
+        let mut sent = object(sent)?;
+        let mut values = Map::new();
+        for (name, argument) in &action.input {
+            let value = match sent.remove(name.as_str()).or_else(|| argument.default().cloned()) {
+                Some(value) => value,
+                None if argument.optional => continue,
+                None => return Err(invalid(format!("`{name}` is required"))),
+            };
+            check_plain(&value)
+                .and_then(|()| argument.validate(&value))
+                .map_err(|why| invalid(format!("`{name}`: {why}")))?;
+            check_placement(action, name, &value)?;
+            values.insert(name.to_string(), value);
+        }
+        let amount =
+            action.money.as_ref().map(|_| take_amount(&mut sent, rules.catalog.currency())).transpose()?;
+        if let Some(amount) = amount {
+            values.insert(AMOUNT.to_owned(), amount.decimal().into());
+            values.insert(CURRENCY.to_owned(), amount.currency().code().into());
+        }
+        let idempotency_key = if action.writes() { take_key(&mut sent)? } else { None };
+        let sealed_cursor = if action.is_paged() { sent.remove(CURSOR) } else { None };
+        check_none_left(&sent)?;
+
+        let mut canonical = Value::Object(values.clone());
+        canonical.sort_all_objects();
+        let fingerprint = Digest::of_parts(&[name.as_str().as_bytes(), canonical.to_string().as_bytes()]);
+        let holder = grant.filter(|_| action.scope().is_some()).map_or("", |grant| grant.id.as_str());
+        let cursor_context = format!("{holder} {fingerprint}");
+        let open = |sealed: Value| {
+            let cursor =
+                sealed.as_str().and_then(|sealed| rules.cursor_key.open(&[CURSOR, &cursor_context], sealed));
+            cursor.ok_or_else(|| {
+                invalid("`cursor` is not the `next_cursor` of a call with these same arguments")
+            })
+        };
+        let cursor = sealed_cursor.map(open).transpose()?;
+        Ok(Self { values, amount, idempotency_key, fingerprint, cursor, cursor_context })
+    }
+
+    pub(crate) fn seal_cursor(&self, rules: &Rules, cursor: &String) -> String {
+        rules.cursor_key.seal(&[CURSOR, &self.cursor_context], cursor)
+    }
+
+    /// Each identifier that was sent, with what must show that it is the customer's.
+    pub(crate) fn owned<'a>(
+        &'a self,
+        action: &'a Action,
+    ) -> impl Iterator<Item = (&'a Name, &'a Owned, Cow<'a, str>)> {
+        action.input.iter().filter_map(|(name, argument)| {
+            Some((name.get(), argument.ownership.as_ref()?, scalar(self.values.get(name.as_str())?)?))
+        })
+    }
+
+    pub(crate) fn check_accounts(
+        &self,
+        action: &Action,
+        accounts: &BTreeMap<AccountId, String>,
+    ) -> Result<(), Refusal> {
+        match self
+            .owned(action)
+            .find(|(_, owned, id)| **owned == Owned::Account && !accounts.contains_key(id.as_ref()))
+        {
+            None => Ok(()),
+            Some((name, ..)) => Err(Refusal::new(
+                Code::AccountNotGranted,
+                format!(
+                    "`{name}` is not an open account that the customer has shared with this agent. \
+                     Choose one that they have, or ask them to connect again and share it."
+                ),
+            )),
+        }
+    }
+
+    /// The values for a request. The customer's id comes from the grant, never from an argument.
+    pub(crate) fn for_bank(&self, amounts: Amounts, grant: Option<&Grant>) -> Values {
+        let mut values = Values::default().with(CURSOR, self.cursor.clone());
+        for (name, value) in &self.values {
+            values.set(format!("args.{name}"), value.clone());
+        }
+        if let Some(amount) = self.amount {
+            values.set("args.amount", amounts.format.write(amount));
+        }
+        if let Some(grant) = grant {
+            values.set("customer.id", grant.customer.as_str());
+            values.set("agent.id", grant.agent.id.as_str());
+            values.set("grant.id", grant.id.as_str());
+        }
+        values
+    }
+}
+
+/// Models often send null for an argument that they mean to leave out.
+pub(super) fn object(sent: &Value) -> Result<Map<String, Value>, Refusal> {
+    let object = sent.as_object().ok_or_else(|| invalid("The arguments must be a JSON object"))?;
+    Ok(object
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect())
+}
+
+pub(super) fn check_none_left(sent: &Map<String, Value>) -> Result<(), Refusal> {
+    match sent.keys().next().map(|name| Name::parse(name)) {
+        None => Ok(()),
+        Some(Some(name)) => Err(invalid(format!("This action has no argument `{name}`"))),
+        Some(None) => Err(invalid("One of the arguments is not one that this action has")),
+    }
+}
+
+/// Keeps tokens out of records, hidden text off pages, and huge numbers away from the validator.
+fn check_plain(value: &Value) -> Result<(), String> {
+    let text = |text: &str| match text {
+        _ if text.contains(text::SECRET_PREFIX) => {
+            Err("it holds a token, which belongs only in the header".to_owned())
+        }
+        _ if text.contains(|c| c != '\n' && text::is_deceptive(c)) => {
+            Err("it holds a control or invisible character".to_owned())
+        }
+        _ => Ok(()),
+    };
+    match value {
+        Value::String(string) => text(string),
+        Value::Number(number) if number.as_str().len() > 32 || number.as_str().contains(['e', 'E']) => {
+            Err("a number has at most 32 digits and no exponent".to_owned())
+        }
+        Value::Array(items) => items.iter().try_for_each(check_plain),
+        Value::Object(members) => {
+            members.iter().try_for_each(|(key, member)| text(key).and_then(|()| check_plain(member)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An argument that goes into a path must not be able to choose another endpoint.
+fn check_placement(action: &Action, name: &Name, value: &Value) -> Result<(), Refusal> {
+    let slot = format!("args.{name}");
+    let in_path = action.request.has_in_path(&slot)
+        || action.quote.as_ref().is_some_and(|q| q.request.has_in_path(&slot));
+    if in_path && !scalar(value).is_some_and(|text| is_path_segment(&text)) {
+        return Err(invalid(format!(
+            "`{name}` is not an id: it is empty, starts with a dot, or has a space or one of /\\%?#;"
+        )));
+    }
+    Ok(())
+}
+
+fn take_amount(sent: &mut Map<String, Value>, currency: Currency) -> Result<Money, Refusal> {
+    let refuse =
+        |problem: String| Refusal::new(Code::InvalidAmount, format!("{problem}. Correct it and call again."));
+    if sent.remove(CURRENCY).as_ref().and_then(Value::as_str) != Some(currency.code()) {
+        return Err(refuse(format!("`currency` must be \"{}\"", currency.code())));
+    }
+    match sent.remove(AMOUNT) {
+        Some(Value::String(text)) => {
+            Money::positive(&text, currency).map_err(|error| refuse(format!("`amount` {error}")))
+        }
+        _ => Err(refuse("`amount` must be a decimal string, such as \"1250.50\"".to_owned())),
+    }
+}
+
+fn take_key(sent: &mut Map<String, Value>) -> Result<Option<Digest>, Refusal> {
+    match sent.remove(IDEMPOTENCY_KEY) {
+        None => Ok(None),
+        Some(Value::String(key)) if (1..=255).contains(&key.chars().count()) => Ok(Some(Digest::of(key))),
+        Some(_) => Err(invalid("`idempotency_key` must be a string of 1 to 255 characters")),
+    }
+}

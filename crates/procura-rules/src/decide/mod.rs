@@ -1,0 +1,338 @@
+//! The decision on a call.
+//!
+//! The order is: grant live, agent allowed, scope, arguments, ownership, repeat of an earlier call,
+//! limits, approval. Where the next check needs something from the bank or the store, the decision
+//! pauses, and hands back the only value from which it can go on.
+
+mod arguments;
+mod inspect;
+mod write;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub(crate) use self::arguments::Arguments;
+pub use self::inspect::Inspection;
+pub use self::write::{History, Verdict, Write};
+use crate::agent::Tier;
+use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
+use crate::catalog::{Action, GET_OPERATION};
+use crate::grant::{Epoch, Grant};
+use crate::record::{Actors, CallRecord, Entry, Event};
+use crate::token::{Access, Resource};
+use crate::{Code, Name, Refusal, Rules, Scope, Scopes, text};
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub channel: Channel,
+    pub action: String,
+    pub arguments: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Channel {
+    Mcp,
+    Rest,
+}
+
+impl Channel {
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::Mcp => Resource::Mcp,
+            Self::Rest => Resource::Gateway,
+        }
+    }
+}
+
+/// Who is calling, as far as their token says.
+#[derive(Clone, Debug)]
+pub enum Caller {
+    SignedOut,
+    /// They sent a token that the gateway does not know.
+    Unverified,
+    Agent(Arc<Access>),
+}
+
+#[derive(Debug)]
+#[must_use]
+pub enum Decision<'r> {
+    Refuse(Answer),
+    /// The bank must be asked first. Running this yields the next decision.
+    LookUp(Cleared<Lookups<'r>>),
+    Read(Cleared<Read<'r>>),
+    /// What remains depends on earlier operations.
+    Write(Box<Write<'r>>),
+    /// `get_operation`.
+    Inspect(Inspection<'r>),
+}
+
+/// Work for the bank, with the record that must be committed before it. The store turns it into a permit.
+#[derive(Debug)]
+#[must_use]
+pub struct Cleared<W> {
+    entry: Entry,
+    work: Box<W>,
+}
+
+impl<W> Cleared<W> {
+    pub(crate) fn new(entry: Entry, work: W) -> Self {
+        Self { entry, work: Box::new(work) }
+    }
+
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    pub fn into_parts(self) -> (Entry, W) {
+        (self.entry, *self.work)
+    }
+}
+
+/// What to tell the agent once `entry` is committed.
+#[derive(Debug)]
+#[must_use]
+pub struct Answer {
+    pub entry: Entry,
+    pub result: Result<Map<String, Value>, Refusal>,
+}
+
+/// `known` is the bank's latest view of the caller's customer, if the gateway has one.
+pub fn decide<'r>(
+    rules: &'r Rules,
+    caller: &Caller,
+    call: &Call,
+    known: Option<Arc<Customer>>,
+    now: Timestamp,
+) -> Decision<'r> {
+    let mut note = Note::begin(rules, caller, call, now);
+    check(rules, caller, call, known, &mut note)
+        .unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal))))
+}
+
+fn check<'r>(
+    rules: &'r Rules,
+    caller: &Caller,
+    call: &Call,
+    known: Option<Arc<Customer>>,
+    note: &mut Note,
+) -> Result<Decision<'r>, Refusal> {
+    let access = caller.check(rules, call.channel, note.now)?;
+    if call.action == GET_OPERATION {
+        return Inspection::begin(rules, signed_in(access)?, &call.arguments, note).map(Decision::Inspect);
+    }
+    let (name, action) =
+        rules.catalog.action(&call.action).ok_or_else(|| unknown_action(rules, &call.action))?;
+    let Some(scope) = action.scope() else {
+        let arguments = Arguments::check(rules, name, action, None, &call.arguments)?;
+        note.record.arguments = Some(arguments.values.clone());
+        return Ok(Decision::Read(Cleared::new(
+            note.entry(),
+            Read { rules, name, action, arguments, reader: None },
+        )));
+    };
+
+    let access = signed_in(access)?;
+    check_scope(rules, &access.grant, &access.scopes(), scope)?;
+    let arguments = Arguments::check(rules, name, action, Some(&access.grant), &call.arguments)?;
+    note.record.arguments = Some(arguments.values.clone());
+    let subject = Subject::new(rules, (name, action), arguments, &access.grant)?;
+
+    // Status and ownership are read again before each write, and within minutes for a read.
+    let known = known
+        .filter(|known| !action.writes() && *known.id() == access.grant.customer && known.is_fresh(note.now));
+    match known {
+        Some(customer) if !subject.needs_lookups() => {
+            let facts = subject.check_accounts(customer)?;
+            Ok(read(subject, facts, note))
+        }
+        known => {
+            let entry = note.entry_of(Event::Lookup { action: Some(name.clone()), operation: None });
+            Ok(Decision::LookUp(Cleared::new(entry, Lookups { subject, known, note: note.clone() })))
+        }
+    }
+}
+
+impl Caller {
+    /// Refuses a caller who may make no call at all. `None` is a caller who is signed out.
+    pub fn check(&self, rules: &Rules, channel: Channel, now: Timestamp) -> Result<Option<&Access>, Refusal> {
+        match self {
+            Self::SignedOut => Ok(None),
+            Self::Unverified => {
+                Err(Refusal::new(Code::InvalidToken, "The access token is not valid. Sign in again."))
+            }
+            Self::Agent(access) => {
+                access.check(channel.resource(), now)?;
+                if rules.agents.standing(&access.grant.agent).tier == Tier::Blocked {
+                    let text = "The bank has blocked this agent. Stop, and tell the customer.";
+                    return Err(Refusal::new(Code::AgentNotAllowed, text));
+                }
+                Ok(Some(access))
+            }
+        }
+    }
+}
+
+fn signed_in(access: Option<&Access>) -> Result<&Access, Refusal> {
+    access.ok_or_else(|| {
+        Refusal::new(Code::SignInRequired, "This needs the customer to sign in. Start the OAuth sign-in.")
+    })
+}
+
+fn unknown_action(rules: &Rules, asked: &str) -> Refusal {
+    let names = rules.catalog.tools().iter().map(|tool| tool.name.as_str());
+    let text = match Name::parse(asked).and_then(|_| text::nearest(asked, names)) {
+        Some(meant) => format!("There is no such action. Did you mean {meant}?"),
+        None => "There is no such action. List the tools, or read /openapi.json, to see which there are."
+            .to_owned(),
+    };
+    Refusal::new(Code::UnknownAction, text)
+}
+
+/// The tier is read on every call, so that a change to it binds grants that are already out.
+pub(crate) fn check_scope(rules: &Rules, grant: &Grant, held: &Scopes, scope: &Scope) -> Result<(), Refusal> {
+    let tier = rules.agents.standing(&grant.agent).tier;
+    if !rules.agents.offers(tier, scope, &rules.catalog) {
+        let text = format!(
+            "The bank does not offer {scope} to agents of the {tier} tier, and signing in again will not change that. \
+             The customer can do this at the bank themselves."
+        );
+        return Err(Refusal::new(Code::AgentNotAllowed, text));
+    }
+    if !held.contains(scope) {
+        let text = format!(
+            "The customer has not granted {scope}. If they want this, have them sign in again and allow it."
+        );
+        let wanted = held.iter().chain([scope]).cloned().collect();
+        return Err(Refusal::new(Code::InsufficientScope, text).wanting(wanted));
+    }
+    Ok(())
+}
+
+impl<'r> Subject<'r> {
+    /// Refuses an account outside the grant, before anything is asked of the bank.
+    pub(crate) fn new(
+        rules: &'r Rules,
+        (name, action): (&'r Name, &'r Action),
+        arguments: Arguments,
+        grant: &Grant,
+    ) -> Result<Self, Refusal> {
+        arguments.check_accounts(action, &grant.accounts)?;
+        Ok(Self { rules, name, action, arguments, grant: grant.clone() })
+    }
+}
+
+fn read<'r>(subject: Subject<'r>, facts: Facts, note: &Note) -> Decision<'r> {
+    let Subject { rules, name, action, arguments, grant } = subject;
+    Decision::Read(Cleared::new(
+        note.entry(),
+        Read { rules, name, action, arguments, reader: Some((grant, facts)) },
+    ))
+}
+
+/// The reads that a decision waits for. Their permit covers nothing else.
+#[derive(Debug)]
+pub struct Lookups<'r> {
+    subject: Subject<'r>,
+    known: Option<Arc<Customer>>,
+    note: Note,
+}
+
+/// What the look-ups found.
+#[derive(Debug)]
+pub struct Found<'r> {
+    subject: Subject<'r>,
+    facts: Result<(Facts, Result<Quoted, Refusal>), Refusal>,
+    note: Note,
+}
+
+impl<'r> Work for Lookups<'r> {
+    type Output = Found<'r>;
+
+    async fn run(self, bank: &impl Bank) -> Found<'r> {
+        let Self { subject, known, note } = self;
+        let facts = match subject.establish(bank, known, note.now).await {
+            Ok(facts) => {
+                let quoted = subject.quote(bank, &facts).await;
+                Ok((facts, quoted))
+            }
+            Err(refusal) => Err(refusal),
+        };
+        Found { subject, facts, note }
+    }
+}
+
+impl<'r> Found<'r> {
+    /// The view of the customer to keep for later reads. `None` means that any earlier one is void.
+    pub fn customer(&self) -> Option<Arc<Customer>> {
+        self.facts.as_ref().ok().map(|(facts, _)| Arc::clone(&facts.customer))
+    }
+
+    pub fn decide(self, now: Timestamp) -> Decision<'r> {
+        let Self { subject, facts, note } = self;
+        let note = Note { now, ..note };
+        match (subject.grant.check_live(now).and(facts), subject.action.writes()) {
+            (Ok((facts, _)), false) => read(subject, facts, &note),
+            (Ok((_, quoted)), true) => Decision::Write(Box::new(Write::new(subject, quoted, note))),
+            // While the bank is down, a repeat must still learn that its first call may have paid.
+            (Err(refusal), true) if refusal.code() == Code::BankUnavailable => {
+                Decision::Write(Box::new(Write::new(subject, Err(refusal), note)))
+            }
+            (Err(refusal), _) => Decision::Refuse(note.answer(Err(refusal))),
+        }
+    }
+}
+
+/// The record of a call, filled in as the decision goes.
+#[derive(Clone, Debug)]
+struct Note {
+    actors: Actors,
+    epoch: Option<Epoch>,
+    record: CallRecord,
+    now: Timestamp,
+}
+
+impl Note {
+    fn begin(rules: &Rules, caller: &Caller, call: &Call, now: Timestamp) -> Self {
+        let (actors, access) = match caller {
+            Caller::SignedOut => (Actors::SignedOut, None),
+            Caller::Unverified => (Actors::Unverified, None),
+            Caller::Agent(access) => (Actors::of(rules, &access.grant), Some(access)),
+        };
+        let record = CallRecord {
+            channel: call.channel,
+            family: access.map(|access| access.family.id.clone()),
+            action: rules.catalog.tool(&call.action).and_then(|tool| Name::parse(&tool.name)),
+            arguments: None,
+            operation: None,
+            repeat: false,
+            refused: None,
+        };
+        Self { actors, epoch: access.map(|access| access.epoch), record, now }
+    }
+
+    fn entry_of(&self, event: Event) -> Entry {
+        Entry::new(self.actors.clone(), event, self.now).relying_on(self.epoch)
+    }
+
+    fn entry(&self) -> Entry {
+        self.entry_of(Event::Call(self.record.clone()))
+    }
+
+    fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {
+        self.record.refused = result.as_ref().err().map(Refusal::code);
+        Answer { entry: self.entry(), result }
+    }
+}
+
+impl Answer {
+    /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
+    pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
+        let refusal = caller.check(rules, channel, now).err()?;
+        let call = Call { channel, action: String::new(), arguments: Value::Null };
+        Some(Note::begin(rules, caller, &call, now).answer(Err(refusal)))
+    }
+}

@@ -1,0 +1,53 @@
+//! Grants.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::agent::Agent;
+use crate::limits::Limits;
+use crate::{AccountId, Code, CustomerId, GrantId, Refusal, Scopes};
+
+/// What one customer lets one agent do. [`crate::consent`] makes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: GrantId,
+    /// Counts the customer's consents.
+    pub version: u32,
+    pub customer: CustomerId,
+    pub agent: Agent,
+    /// The operator that the consent page named.
+    pub operator: Option<String>,
+    pub purpose: String,
+    pub scopes: Scopes,
+    /// Each shared account, with the name that the consent page gave it.
+    pub accounts: BTreeMap<AccountId, String>,
+    /// `None` where no granted scope moves money.
+    pub limits: Option<Limits>,
+    pub connected_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+impl Grant {
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.ended_at.is_none() && now < self.expires_at
+    }
+
+    pub(crate) fn check_live(&self, now: Timestamp) -> Result<(), Refusal> {
+        let text = match self.ended_at {
+            _ if self.is_live(now) => return Ok(()),
+            Some(ended_at) if ended_at < self.expires_at => {
+                "The customer disconnected this agent. Stop, and sign in again only if they ask you to."
+            }
+            _ => "The customer's permission has expired. Ask them to connect this agent again.",
+        };
+        Err(Refusal::new(Code::InvalidToken, text))
+    }
+}
+
+/// Counts every change to the authority under a grant: a consent, a disconnect, a revoked token.
+/// A decision names the epoch that it saw, and its commit fails if that has moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch(pub i64);

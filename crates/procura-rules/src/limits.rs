@@ -1,0 +1,117 @@
+//! Spending limits: for one payment, a rolling day and a rolling 30 days, fees included.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::money::Money;
+use crate::{Code, Refusal};
+
+pub const DAY: SignedDuration = SignedDuration::from_hours(24);
+pub const MONTH: SignedDuration = SignedDuration::from_hours(24 * 30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub payment: Money,
+    pub day: Money,
+    pub month: Money,
+}
+
+/// The `[limits]` table of the configuration.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// What the consent page opens with.
+    pub suggested: Limits,
+    /// The bank's cap on one customer, across all their agents.
+    pub customer: Limits,
+    /// How many operations may wait on one grant, so that an agent cannot pester its customer.
+    pub waiting: u32,
+}
+
+/// Minor units taken by operations that were, or may have been, performed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spent {
+    pub day: i64,
+    pub month: i64,
+}
+
+/// What a customer has spent: through one agent, under all its grants, and through every agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub agent: Spent,
+    pub customer: Spent,
+}
+
+impl Policy {
+    pub(crate) fn check(
+        &self,
+        granted: Option<&Limits>,
+        totals: Totals,
+        debit: Money,
+    ) -> Result<(), Refusal> {
+        let Some(granted) = granted else {
+            let text =
+                "The customer has set no spending limits for this agent. Ask them to connect it again.";
+            return Err(Refusal::new(Code::OverLimit, text));
+        };
+        granted.check(totals.agent, debit).map_err(|excess| {
+            let next = "Do not split the payment. The customer can raise their limits by connecting this agent \
+                        again, or pay at the bank themselves.";
+            Refusal::new(Code::OverLimit, format!("{debit}, with fees, is over the customer's {excess}. {next}"))
+        })?;
+        // What is left under the bank's cap would tell this agent what the others have spent.
+        self.customer.check(totals.customer, debit).map_err(|_| {
+            let text = "is over the bank's limit for all of this customer's agents together. \
+                        The customer can pay at the bank themselves.";
+            Refusal::new(Code::OverLimit, format!("{debit}, with fees, {text}"))
+        })
+    }
+}
+
+impl Limits {
+    /// Fails with the limit that `debit` would pass, in words.
+    fn check(&self, spent: Spent, debit: Money) -> Result<(), String> {
+        for (limit, spent, period) in [
+            (self.payment, 0, "one payment"),
+            (self.day, spent.day, "24 hours"),
+            (self.month, spent.month, "30 days"),
+        ] {
+            let left = Money::new(limit.minor_units().saturating_sub(spent).max(0), limit.currency());
+            if debit.currency() != left.currency() || debit.minor_units() > left.minor_units() {
+                let rest = if spent > 0 { format!(", of which {left} is left") } else { String::new() };
+                return Err(format!("limit of {limit} for {period}{rest}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::money::Currency;
+
+    #[test]
+    fn a_payment_may_reach_a_limit_but_not_pass_it() {
+        let usd = |units| Money::new(units, Currency::parse("USD").unwrap());
+        let granted = Limits { payment: usd(200), day: usd(500), month: usd(900) };
+        let customer = Limits { payment: usd(1000), day: usd(1000), month: usd(2000) };
+        let policy = Policy { suggested: granted, customer, waiting: 5 };
+        let spent = |day, month| Spent { day, month };
+        for (agent, customer, debit, allowed) in [
+            (spent(0, 0), spent(0, 0), 200, true),
+            (spent(0, 0), spent(0, 0), 201, false),
+            (spent(400, 400), spent(400, 400), 100, true),
+            (spent(400, 400), spent(400, 400), 101, false),
+            (spent(0, 850), spent(0, 850), 51, false),
+            (spent(0, 0), spent(950, 950), 50, true),
+            (spent(0, 0), spent(950, 950), 51, false),
+            (spent(0, 0), spent(0, 2000), 1, false),
+        ] {
+            let verdict = policy.check(Some(&granted), Totals { agent, customer }, usd(debit));
+            assert_eq!(verdict.is_ok(), allowed, "{agent:?} {customer:?} {debit}");
+        }
+        assert!(policy.check(None, Totals::default(), usd(1)).is_err());
+        let euros = Money::new(1, Currency::parse("EUR").unwrap());
+        assert!(policy.check(Some(&granted), Totals::default(), euros).is_err());
+    }
+}

@@ -1,0 +1,253 @@
+//! Money: integer minor units with a currency, and the ways that it is written.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Keeps the sum of a month's payments far below the range of an `i64`.
+const MAX_DIGITS: usize = 14;
+
+/// An ISO 4217 currency that has minor units defined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "&'static str")]
+pub struct Currency {
+    iso: iso_currency::Currency,
+    decimals: u16,
+}
+
+impl Currency {
+    pub fn parse(code: &str) -> Option<Self> {
+        let iso = iso_currency::Currency::from_code(code)?;
+        Some(Self { iso, decimals: iso.exponent()? })
+    }
+
+    pub fn code(self) -> &'static str {
+        self.iso.code()
+    }
+}
+
+impl TryFrom<String> for Currency {
+    type Error = &'static str;
+
+    fn try_from(code: String) -> Result<Self, Self::Error> {
+        Self::parse(&code).ok_or("this is not a currency. Use an ISO 4217 code in capitals, such as \"USD\"")
+    }
+}
+
+impl From<Currency> for &'static str {
+    fn from(currency: Currency) -> Self {
+        currency.code()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AmountError {
+    #[error("is not a plain decimal number, such as 1250.50")]
+    Malformed,
+    #[error("must be more than zero")]
+    NotPositive,
+    #[error("has more than the {0} decimal places of its currency")]
+    TooPrecise(u16),
+    #[error("is too large")]
+    TooLarge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Money {
+    minor_units: i64,
+    currency: Currency,
+}
+
+impl Money {
+    pub fn new(minor_units: i64, currency: Currency) -> Self {
+        Self { minor_units, currency }
+    }
+
+    /// An amount to pay, as an agent sends it. Some APIs read a negative amount as "pull funds".
+    pub fn positive(text: &str, currency: Currency) -> Result<Self, AmountError> {
+        let money = Self::signed(text, currency)?;
+        if money.minor_units > 0 { Ok(money) } else { Err(AmountError::NotPositive) }
+    }
+
+    /// An amount as a person types it. Commas count only where they can mean nothing but thousands.
+    pub fn typed(text: &str, currency: Currency) -> Result<Self, AmountError> {
+        let text = text.trim();
+        let whole = text.split('.').next().unwrap_or_default();
+        let mut groups = whole.split(',');
+        let lead = groups.next().unwrap_or_default();
+        let grouped = (1..=3).contains(&lead.len()) && !lead.starts_with('0') && groups.all(|g| g.len() == 3);
+        let unambiguous = currency.decimals != 3 || whole != text;
+        let commas = if grouped && unambiguous { whole.matches(',').count() } else { 0 };
+        Self::positive(&text.replacen(',', "", commas), currency)
+    }
+
+    fn signed(text: &str, currency: Currency) -> Result<Self, AmountError> {
+        let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+        let (whole, fraction) = digits.split_once('.').map_or((digits, None), |(w, f)| (w, Some(f)));
+        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+        if !is_digits(whole) || fraction.is_some_and(|f| !is_digits(f)) {
+            return Err(AmountError::Malformed);
+        }
+        let (fraction, places) = (fraction.unwrap_or_default(), usize::from(currency.decimals));
+        if fraction.len() > places {
+            return Err(AmountError::TooPrecise(currency.decimals));
+        }
+        if whole.len() + places > MAX_DIGITS {
+            return Err(AmountError::TooLarge);
+        }
+        let units: i64 = format!("{whole}{fraction:0<places$}").parse().map_err(|_| AmountError::TooLarge)?;
+        Ok(Self::new(sign * units, currency))
+    }
+
+    pub fn minor_units(self) -> i64 {
+        self.minor_units
+    }
+
+    pub fn currency(self) -> Currency {
+        self.currency
+    }
+
+    /// `None` across currencies or past the range.
+    pub fn plus(self, other: Self) -> Option<Self> {
+        let sum = self.minor_units.checked_add(other.minor_units)?;
+        (self.currency == other.currency).then_some(Self::new(sum, self.currency))
+    }
+
+    /// `1250.50`, as agents read and write it.
+    pub fn decimal(self) -> String {
+        let (sign, whole, fraction) = self.parts();
+        format!("{sign}{whole}{fraction}")
+    }
+
+    /// `1,250.50`, as customers read it.
+    pub fn grouped(self) -> String {
+        let (sign, whole, fraction) = self.parts();
+        let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        format!("{sign}{}{fraction}", groups.join(","))
+    }
+
+    fn parts(self) -> (&'static str, String, String) {
+        let places = usize::from(self.currency.decimals);
+        let mut whole = format!("{:0>width$}", self.minor_units.unsigned_abs(), width = places + 1);
+        let fraction = whole.split_off(whole.len() - places);
+        let sign = if self.minor_units < 0 { "-" } else { "" };
+        (sign, whole, if places == 0 { fraction } else { format!(".{fraction}") })
+    }
+}
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.grouped(), self.currency.code())
+    }
+}
+
+/// How the bank's API writes amounts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AmountFormat {
+    /// `125050`
+    MinorUnits,
+    /// `"1250.50"`
+    DecimalString,
+    /// `1250.50`
+    Number,
+}
+
+impl AmountFormat {
+    pub(crate) fn write(self, money: Money) -> Value {
+        match self {
+            Self::MinorUnits => money.minor_units.into(),
+            Self::DecimalString => money.decimal().into(),
+            // The digits are kept as they are: serde_json is built with `arbitrary_precision`.
+            Self::Number => money.decimal().parse().map_or(Value::Null, Value::Number),
+        }
+    }
+
+    pub(crate) fn read(self, value: &Value, currency: Currency) -> Option<Money> {
+        let text = match (self, value) {
+            (Self::MinorUnits, _) => return value.as_i64().map(|units| Money::new(units, currency)),
+            (Self::DecimalString, Value::String(text)) => text.as_str(),
+            (Self::Number, Value::Number(number)) => number.as_str(),
+            _ => return None,
+        };
+        let exact = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+        Money::signed(exact, currency).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn currency(code: &str) -> Currency {
+        Currency::parse(code).unwrap()
+    }
+
+    #[test]
+    fn an_agents_amount_is_positive_and_exact() {
+        use AmountError::*;
+        for (text, code, expected) in [
+            ("800", "USD", Ok(80_000)),
+            ("800.5", "USD", Ok(80_050)),
+            ("0.01", "USD", Ok(1)),
+            ("500", "JPY", Ok(500)),
+            ("1.234", "KWD", Ok(1_234)),
+            ("0", "USD", Err(NotPositive)),
+            ("0.00", "USD", Err(NotPositive)),
+            ("-5.00", "USD", Err(NotPositive)),
+            ("1.234", "USD", Err(TooPrecise(2))),
+            ("1.000", "USD", Err(TooPrecise(2))),
+            ("5.0", "JPY", Err(TooPrecise(0))),
+            ("9999999999999", "USD", Err(TooLarge)),
+        ] {
+            assert_eq!(Money::positive(text, currency(code)).map(Money::minor_units), expected, "{text}");
+        }
+        for text in
+            ["", ".", "5.", ".5", "+5", "--5", "1e3", "1,000", " 5", "5 ", "0x10", "NaN", "٥", "1.2.3"]
+        {
+            assert_eq!(Money::positive(text, currency("USD")), Err(Malformed), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_person_may_type_thousands_but_nothing_ambiguous() {
+        let typed = |text, code| Money::typed(text, currency(code)).map(Money::minor_units).ok();
+        assert_eq!(typed(" 2,000.00 ", "USD"), Some(200_000));
+        assert_eq!(typed("1,234,567", "USD"), Some(123_456_700));
+        assert_eq!(typed("1,234.000", "KWD"), Some(1_234_000));
+        for text in ["2.000,00", "20,00", "0,500", "1.234", ",500", "1,000.0,0"] {
+            assert_eq!(typed(text, "USD"), None, "{text}");
+        }
+        assert_eq!(typed("1,234", "KWD"), None);
+    }
+
+    #[test]
+    fn amounts_are_written_as_the_bank_writes_them() {
+        let money = Money::new(125_050, currency("USD"));
+        assert_eq!(money.to_string(), "1,250.50 USD");
+        assert_eq!(Money::new(-5, currency("USD")).decimal(), "-0.05");
+        assert_eq!(AmountFormat::MinorUnits.write(money).to_string(), "125050");
+        assert_eq!(AmountFormat::DecimalString.write(money).to_string(), "\"1250.50\"");
+        assert_eq!(AmountFormat::Number.write(money).to_string(), "1250.50");
+        assert_eq!(AmountFormat::DecimalString.read(&json!("1250.5000"), currency("USD")), Some(money));
+        assert_eq!(AmountFormat::DecimalString.read(&json!("1250.505"), currency("USD")), None);
+        assert_eq!(AmountFormat::MinorUnits.read(&json!("125050"), currency("USD")), None);
+    }
+
+    proptest! {
+        #[test]
+        fn every_format_round_trips(units in -99_999_999_999_999_i64..=99_999_999_999_999, code in "USD|JPY|KWD") {
+            let money = Money::new(units, currency(&code));
+            for format in [AmountFormat::MinorUnits, AmountFormat::DecimalString, AmountFormat::Number] {
+                prop_assert_eq!(format.read(&format.write(money), money.currency()), Some(money));
+            }
+            if units > 0 {
+                prop_assert_eq!(Money::typed(&money.grouped(), money.currency()), Ok(money));
+            }
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! Operations: writes, from proposal to outcome.
+//!
+//! ```text
+//! proposed ─ approved ─ performing ─ performed | failed
+//!     │          │          └─ unknown ─ performed | failed
+//!     │          └─ proposed (the terms moved) | failed | expired | cancelled
+//!     └─ declined | expired | cancelled
+//! ```
+//!
+//! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
+
+mod perform;
+mod report;
+mod revision;
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::Digest;
+use procura_formats::webauthn::Assertion;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
+pub use self::revision::{Draft, Line, Payment, Revision, Terms};
+use crate::agent::Agent;
+use crate::bank::BankRequest;
+use crate::catalog::Action;
+use crate::decide::Arguments;
+use crate::limits::DAY;
+use crate::money::Money;
+use crate::passkey::Passkey;
+use crate::record::{Actors, Entry, Event, Step};
+use crate::{Code, CustomerId, GrantId, Name, OperationId, Refusal, Rules};
+
+/// How long whoever took an operation in hand has, before recovery takes it over.
+const HANDOVER: SignedDuration = SignedDuration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    id: OperationId,
+    grant: GrantId,
+    grant_version: u32,
+    customer: CustomerId,
+    agent: Agent,
+    action: Name,
+    arguments: Map<String, Value>,
+    fingerprint: Digest,
+    idempotency_key: Option<Digest>,
+    revision: Revision,
+    state: State,
+    sent: Option<Sent>,
+    created_at: Timestamp,
+    changed_at: Timestamp,
+    /// When recovery must next look at it.
+    due_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Proposed,
+    /// `signed` is false for a write that needs no approval.
+    Approved {
+        signed: bool,
+    },
+    Performing,
+    Unknown,
+    Performed(Receipt),
+    Failed(Reason),
+    Declined,
+    Expired,
+    Cancelled(Reason),
+}
+
+/// What the bank said when it accepted an operation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub result: Map<String, Value>,
+    pub reference: Option<String>,
+    /// The bank's latest word. A payment that it accepted may still be returned.
+    pub bank_status: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reason {
+    pub code: Code,
+    pub description: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Sent {
+    request: BankRequest,
+    first_at: Timestamp,
+    attempts: u32,
+    /// The last moment for another attempt. `None` where there may be none.
+    resend_until: Option<Timestamp>,
+}
+
+/// A [`State`] without its details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Proposed,
+    Approved,
+    Performing,
+    Unknown,
+    Performed,
+    Failed,
+    Declined,
+    Expired,
+    Cancelled,
+}
+
+impl Status {
+    pub const ALL: [Self; 9] = [
+        Self::Proposed,
+        Self::Approved,
+        Self::Performing,
+        Self::Unknown,
+        Self::Performed,
+        Self::Failed,
+        Self::Declined,
+        Self::Expired,
+        Self::Cancelled,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Proposed => "proposed",
+            Self::Approved => "approved",
+            Self::Performing => "performing",
+            Self::Unknown => "unknown",
+            Self::Performed => "performed",
+            Self::Failed => "failed",
+            Self::Declined => "declined",
+            Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl State {
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Proposed => Status::Proposed,
+            Self::Approved { .. } => Status::Approved,
+            Self::Performing => Status::Performing,
+            Self::Unknown => Status::Unknown,
+            Self::Performed(_) => Status::Performed,
+            Self::Failed(_) => Status::Failed,
+            Self::Declined => Status::Declined,
+            Self::Expired => Status::Expired,
+            Self::Cancelled(_) => Status::Cancelled,
+        }
+    }
+
+    fn is_waiting(&self) -> bool {
+        matches!(self, Self::Proposed | Self::Approved { .. })
+    }
+}
+
+/// Why the customer withdrew from everything that was still to happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withdrawal {
+    Disconnect,
+    LostPhone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApproveError {
+    #[error("This request is no longer waiting for you.")]
+    NotWaiting,
+    #[error("That passkey did not sign the terms below. Check them, and approve again.")]
+    NotSigned,
+}
+
+impl Operation {
+    pub fn id(&self) -> &OperationId {
+        &self.id
+    }
+
+    pub fn grant(&self) -> &GrantId {
+        &self.grant
+    }
+
+    pub fn customer(&self) -> &CustomerId {
+        &self.customer
+    }
+
+    pub fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    pub fn action(&self) -> &Name {
+        &self.action
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        self.fingerprint
+    }
+
+    pub fn idempotency_key(&self) -> Option<Digest> {
+        self.idempotency_key
+    }
+
+    pub fn revision(&self) -> &Revision {
+        &self.revision
+    }
+
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
+    }
+
+    pub fn due_at(&self) -> Option<Timestamp> {
+        self.due_at
+    }
+
+    /// An operation is expired from the moment that its revision is, whether or not that is stored yet.
+    pub fn state(&self, now: Timestamp) -> &State {
+        if self.state.is_waiting() && self.revision.expires_at <= now { &State::Expired } else { &self.state }
+    }
+
+    /// Until when it counts as waiting for the customer, if it does.
+    pub fn waits_until(&self) -> Option<Timestamp> {
+        (self.state == State::Proposed).then_some(self.revision.expires_at)
+    }
+
+    /// Until when a call with the same arguments and no key repeats it, if one does.
+    pub fn repeats_until(&self) -> Option<Timestamp> {
+        match self.state {
+            State::Proposed | State::Approved { .. } => Some(self.revision.expires_at),
+            State::Performing | State::Unknown => Some(Timestamp::MAX),
+            State::Performed(_) => Some(self.changed_at + DAY),
+            _ => None,
+        }
+    }
+
+    /// When it went to the bank, if it was or may have been performed.
+    pub fn sent_at(&self) -> Option<Timestamp> {
+        let counts = matches!(self.state, State::Performing | State::Unknown | State::Performed(_));
+        self.sent.as_ref().filter(|_| counts).map(|sent| sent.first_at)
+    }
+
+    /// What it takes from the limits, from [`Self::sent_at`].
+    pub fn debit(&self) -> Option<Money> {
+        self.revision.terms.payment.as_ref().map(|payment| payment.debit)
+    }
+
+    /// The customer signs the hash of the revision, so a signature fits these terms and no others.
+    pub fn approve(
+        mut self,
+        rules: &Rules,
+        keys: &[Passkey],
+        assertion: &Assertion,
+        now: Timestamp,
+    ) -> Result<Step, ApproveError> {
+        if *self.state(now) != State::Proposed {
+            return Err(ApproveError::NotWaiting);
+        }
+        let key = keys
+            .iter()
+            .find(|key| key.customer == self.customer && key.credential.id == assertion.credential_id);
+        let credential = &key.ok_or(ApproveError::NotSigned)?.credential;
+        let signed = rules.relying_party.verify_assertion(assertion, credential, &self.revision.hash);
+        let assertion = signed.map_err(|_| ApproveError::NotSigned)?.assertion().clone();
+
+        self.enter(State::Approved { signed: true }, now);
+        let event = Event::Approval { operation: self.id.clone(), revision: self.revision.hash, assertion };
+        Ok(self.step(rules, [event], now))
+    }
+
+    pub fn decline(self, rules: &Rules, now: Timestamp) -> Option<Step> {
+        (*self.state(now) == State::Proposed).then(|| self.conclude(rules, State::Declined, now))
+    }
+
+    /// Cancels it if it still waits. If it is already with the bank, it is never sent again.
+    pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> Step {
+        if self.state(now).is_waiting() {
+            let description = match why {
+                Withdrawal::Disconnect => "The customer disconnected the agent.",
+                Withdrawal::LostPhone => "The customer reported their passkey lost.",
+            };
+            let reason = Reason { code: Code::OperationCancelled, description: description.to_owned() };
+            return self.conclude(rules, State::Cancelled(reason), now);
+        }
+        if let Some(sent) = &mut self.sent {
+            sent.resend_until = None;
+        }
+        self.step(rules, [], now)
+    }
+
+    pub(crate) fn arguments(
+        &self,
+        rules: &Rules,
+        name: &Name,
+        action: &Action,
+    ) -> Result<Arguments, Refusal> {
+        Arguments::check(rules, name, action, None, &Value::Object(self.arguments.clone()))
+    }
+
+    fn enter(&mut self, state: State, now: Timestamp) {
+        self.due_at = match state {
+            State::Proposed => Some(self.revision.expires_at),
+            State::Approved { .. } => Some(now + HANDOVER),
+            State::Performing | State::Unknown => Some(now),
+            _ => None,
+        };
+        self.state = state;
+        self.changed_at = now;
+    }
+
+    fn conclude(mut self, rules: &Rules, state: State, now: Timestamp) -> Step {
+        self.enter(state.clone(), now);
+        let event = Event::Outcome { operation: self.id.clone(), state };
+        self.step(rules, [event], now)
+    }
+
+    fn step(self, rules: &Rules, events: impl IntoIterator<Item = Event>, now: Timestamp) -> Step {
+        let entries = events.into_iter().map(|event| Entry::new(self.actors(rules), event, now)).collect();
+        Step { operation: self, entries }
+    }
+
+    pub fn actors(&self, rules: &Rules) -> Actors {
+        Actors::Grant {
+            id: self.grant.clone(),
+            version: self.grant_version,
+            customer: self.customer.clone(),
+            agent: self.agent.clone(),
+            standing: rules.agents.standing(&self.agent),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What an agent is told about an operation.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::{Operation, Reason, State};
+use crate::{ApprovalRequest, Code, Refusal, Rules};
+
+const REPEAT: &str = "This repeats an earlier call, and nothing was done again. To do it a second time, such as a \
+                      second payment of the same amount, send a new idempotency_key.";
+
+impl Operation {
+    /// The link is no credential: the page makes the customer sign in.
+    pub fn path(&self) -> String {
+        format!("/approve/{}", self.id)
+    }
+
+    /// The answer to `get_operation`.
+    pub(crate) fn report(&self, rules: &Rules, now: Timestamp) -> Map<String, Value> {
+        let state = self.state(now);
+        let mut report = Map::new();
+        let mut put = |name: &str, value: Value| report.insert(name.to_owned(), value);
+        put("operation_id", self.id.as_str().into());
+        put("status", state.status().as_str().into());
+        put("summary", self.revision.terms.summary.as_str().into());
+        let note = match state {
+            State::Proposed => {
+                put("approval", json!(self.approval(rules)));
+                "The customer has not approved this yet. Give them the link, and ask again later."
+            }
+            State::Approved { .. } | State::Performing => {
+                "It is on its way to the bank. Call get_operation in a few seconds."
+            }
+            State::Unknown => {
+                "The bank has not confirmed it, and it may have been performed. Do not ask for it again under a new \
+                 key. Tell the customer, and call get_operation later."
+            }
+            State::Performed(receipt) => {
+                put("result", receipt.result.clone().into());
+                receipt.bank_status.as_deref().and_then(|status| put("bank_status", status.into()));
+                "The bank has accepted it."
+            }
+            State::Failed(_) | State::Declined | State::Expired | State::Cancelled(_) => {
+                let why = self
+                    .refusal(state)
+                    .map(|why| json!({ "error": why.code(), "error_description": why.description() }));
+                put("reason", why.into());
+                "It was not performed, and will not be."
+            }
+        };
+        put("note", note.into());
+        report
+    }
+
+    /// The answer to the call that made it. An unknown outcome is a status, never a refusal.
+    pub fn answer(&self, rules: &Rules, now: Timestamp) -> Result<Map<String, Value>, Refusal> {
+        match self.state(now) {
+            State::Proposed => Err(Refusal::approval_required(self.approval(rules))),
+            state => self.refusal(state).map_or_else(|| Ok(self.report(rules, now)), Err),
+        }
+    }
+
+    pub(crate) fn answer_again(&self, rules: &Rules, now: Timestamp) -> Result<Map<String, Value>, Refusal> {
+        let mut answer = self.answer(rules, now)?;
+        answer.insert("replayed".to_owned(), true.into());
+        if matches!(self.state, State::Performed(_)) {
+            answer.insert("note".to_owned(), REPEAT.into());
+        }
+        Ok(answer)
+    }
+
+    fn approval(&self, rules: &Rules) -> ApprovalRequest {
+        ApprovalRequest {
+            operation_id: self.id.clone(),
+            revision: self.revision.hash.to_string(),
+            summary: self.revision.terms.summary.clone(),
+            terms: self.revision.terms.values.clone(),
+            expires_at: self.revision.expires_at,
+            url: format!("{}{}", rules.origin, self.path()),
+        }
+    }
+
+    fn refusal(&self, state: &State) -> Option<Refusal> {
+        let (code, what) = match state {
+            // A 401 or a scope challenge is about the token of this call, not about an old operation.
+            State::Failed(Reason {
+                code: Code::InvalidToken | Code::InsufficientScope | Code::UnknownAction,
+                ..
+            }) => (Code::OperationCancelled, "It was no longer allowed when its turn came."),
+            State::Failed(reason) | State::Cancelled(reason) => (reason.code, reason.description.as_str()),
+            State::Declined => (Code::ApprovalDeclined, "The customer declined it."),
+            State::Expired => (Code::OperationExpired, "It expired before it could be performed."),
+            _ => return None,
+        };
+        let text = format!(
+            "{what} Nothing was done. Ask again, with a new idempotency_key, only if the customer wants it."
+        );
+        Some(Refusal::new(code, text).about(&self.id))
+    }
+}

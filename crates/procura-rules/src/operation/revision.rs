@@ -1,0 +1,200 @@
+//! A revision: the exact terms that the bank offers and the customer signs.
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::Digest;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{Operation, State};
+use crate::bank::{Quoted, Subject};
+use crate::catalog::{Approval, Owned, PAYEE_NAME, Values, scalar};
+use crate::money::Money;
+use crate::record::{Entry, Event, Step};
+use crate::{AccountId, Name, OperationId, Refusal, text};
+
+const OPEN_FOR: SignedDuration = SignedDuration::from_mins(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    /// Counts from 1.
+    pub number: u32,
+    pub terms: Terms,
+    pub expires_at: Timestamp,
+    /// SHA-256 of the bank's JWS: the passkey's challenge.
+    pub hash: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// The bank's words alone.
+    pub summary: String,
+    /// The arguments under their own names, and the quote's terms.
+    pub values: Map<String, Value>,
+    /// The same, as the approval page shows them.
+    pub lines: Vec<Line>,
+    pub payment: Option<Payment>,
+    /// Covers the quote as the bank wrote it, so that a change behind the last four digits counts.
+    quote_hash: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    pub label: String,
+    pub text: String,
+    /// Whether these are the agent's own words, which the bank has not checked.
+    pub by_agent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payment {
+    pub amount: Money,
+    /// The amount and the fee.
+    pub debit: Money,
+    pub account: AccountId,
+    pub payee: String,
+    /// As the bank knows them.
+    pub payee_name: Option<String>,
+}
+
+impl Terms {
+    pub(crate) fn new(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Result<Self, Refusal> {
+        Self::put_together(subject, quoted, id).ok_or_else(Refusal::bank_unavailable)
+    }
+
+    fn put_together(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Option<Self> {
+        let (mut values, mut lines, mut words) =
+            (subject.arguments.values.clone(), Vec::new(), Values::default());
+        for (name, argument) in &subject.action.input {
+            let Some(value) = values.get(name.as_str()) else { continue };
+            let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
+            if argument.ownership == Some(Owned::Account) {
+                text = format!("{} ({text})", subject.grant.accounts.get(text.as_str())?);
+            }
+            words.set(format!("args.{name}"), text.as_str());
+            let label = argument.keyword("title").map_or_else(|| text::label(name.as_str()), str::to_owned);
+            lines.push(Line { label, text, by_agent: argument.is_free_text() });
+        }
+        for (name, term) in &quoted.terms {
+            values.insert(name.to_string(), term.shown.clone());
+            words.set(format!("quote.{name}"), term.text.as_str());
+            lines.push(Line { label: text::label(name.as_str()), text: term.text.clone(), by_agent: false });
+        }
+
+        let mut payment = None;
+        if let (Some(money), Some(amount)) = (&subject.action.money, subject.arguments.amount) {
+            let argument = |name: &Name| scalar(subject.arguments.values.get(name.as_str())?);
+            let debit = quoted.fee.map_or(Some(amount), |fee| amount.plus(fee))?;
+            words.set("args.amount", amount.to_string());
+            words.set("args.currency", amount.currency().code());
+            lines.extend((debit != amount).then(|| Line {
+                label: "Total".to_owned(),
+                text: debit.to_string(),
+                by_agent: false,
+            }));
+            payment = Some(Payment {
+                amount,
+                debit,
+                account: AccountId::parse(&argument(&money.source)?)?,
+                payee: argument(&money.payee)?.into(),
+                payee_name: quoted.terms.get(PAYEE_NAME).map(|term| term.text.clone()),
+            });
+        }
+
+        let summary = subject.action.summary.as_ref()?.text(&words, |text| Some(text.to_owned()))?;
+        let raw: Value = quoted.terms.values().map(|term| term.raw.clone()).collect();
+        let quote_hash = Digest::of_parts(&[id.as_str().as_bytes(), raw.to_string().as_bytes()]);
+        Some(Self { summary, values, lines, payment, quote_hash })
+    }
+}
+
+/// A revision that lacks only the bank's signature.
+#[derive(Debug)]
+#[must_use]
+pub struct Draft {
+    operation: Operation,
+    claims: Value,
+    /// The record of the call or look-up that led to it.
+    cause: Entry,
+}
+
+impl Draft {
+    pub const TYPE: &str = "procura-revision+jwt";
+
+    pub(crate) fn first(
+        subject: &Subject<'_>,
+        id: OperationId,
+        terms: Terms,
+        quoted: &Quoted,
+        call: Entry,
+    ) -> Result<Self, Refusal> {
+        let Subject { grant, arguments, .. } = subject;
+        let operation = Operation {
+            id,
+            grant: grant.id.clone(),
+            grant_version: grant.version,
+            customer: grant.customer.clone(),
+            agent: grant.agent.clone(),
+            action: subject.name.clone(),
+            arguments: arguments.values.clone(),
+            fingerprint: arguments.fingerprint,
+            idempotency_key: arguments.idempotency_key,
+            revision: Revision { number: 0, terms: terms.clone(), expires_at: call.at, hash: Digest::ZERO },
+            state: State::Proposed,
+            sent: None,
+            created_at: call.at,
+            changed_at: call.at,
+            due_at: None,
+        };
+        Self::next(subject, operation, terms, quoted, call)
+    }
+
+    /// A new revision needs a new signature, so the operation waits for the customer again.
+    pub(super) fn next(
+        subject: &Subject<'_>,
+        mut operation: Operation,
+        terms: Terms,
+        quoted: &Quoted,
+        cause: Entry,
+    ) -> Result<Self, Refusal> {
+        let now = cause.at;
+        let until =
+            (now + OPEN_FOR).min(subject.grant.expires_at).min(quoted.expires_at.unwrap_or(Timestamp::MAX));
+        // A JWT counts whole seconds, and the page must not promise more than the bank signed.
+        let expires_at = Timestamp::from_second(until.as_second()).ok().filter(|at| *at > now);
+        let expires_at = expires_at.ok_or_else(Refusal::bank_unavailable)?;
+        let number = operation.revision.number.saturating_add(1);
+        let claims = json!({
+            "iss": subject.rules.origin,
+            "iat": now.as_second(),
+            "exp": expires_at.as_second(),
+            "operation_id": operation.id,
+            "revision": number,
+            "grant": operation.grant,
+            "customer": operation.customer,
+            "agent": operation.agent,
+            "action": operation.action,
+            "account": terms.payment.as_ref().map(|payment| &payment.account),
+            "summary": terms.summary,
+            "terms": terms.values,
+            "shown": terms.lines,
+        });
+        operation.revision = Revision { number, terms, expires_at, hash: Digest::ZERO };
+        let needs_approval = subject.action.approval() != Approval::None;
+        operation
+            .enter(if needs_approval { State::Proposed } else { State::Approved { signed: false } }, now);
+        Ok(Self { operation, claims, cause })
+    }
+
+    /// What the bank signs, as a JWS of [`Self::TYPE`].
+    pub fn claims(&self) -> &Value {
+        &self.claims
+    }
+
+    pub fn signed(self, jws: String) -> Step {
+        let Self { mut operation, cause, .. } = self;
+        operation.revision.hash = Digest::of(&jws);
+        let event = Event::Revision { operation: operation.id.clone(), jws };
+        let revision = Entry::new(cause.actors.clone(), event, cause.at);
+        Step { operation, entries: vec![cause, revision] }
+    }
+}

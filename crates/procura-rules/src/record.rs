@@ -1,0 +1,278 @@
+//! Records: what is written down, and how it is chained.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use procura_formats::webauthn::Assertion;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::agent::{Agent, Standing};
+use crate::consent::Offer;
+use crate::grant::{Epoch, Grant};
+use crate::operation::{Operation, State};
+use crate::passkey::{Login, Passkey};
+use crate::token::FamilyEnd;
+use crate::{Channel, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
+
+/// A numbered sequence of records.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Chain {
+    Grant(GrantId),
+    /// What concerns a customer but no one agent, such as their keys.
+    Customer(CustomerId),
+    /// Calls that are signed out or unverified.
+    Public,
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Grant(id) => id.fmt(f),
+            Self::Customer(id) => write!(f, "customer:{id}"),
+            Self::Public => f.write_str("public"),
+        }
+    }
+}
+
+/// Who acted, and for whom.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actors {
+    Grant {
+        id: GrantId,
+        version: u32,
+        customer: CustomerId,
+        agent: Agent,
+        standing: Standing,
+    },
+    Customer(CustomerId),
+    SignedOut,
+    /// The caller's token is not one that the gateway knows.
+    Unverified,
+}
+
+impl Actors {
+    pub fn of(rules: &Rules, grant: &Grant) -> Self {
+        Self::Grant {
+            id: grant.id.clone(),
+            version: grant.version,
+            customer: grant.customer.clone(),
+            agent: grant.agent.clone(),
+            standing: rules.agents.standing(&grant.agent),
+        }
+    }
+
+    pub fn chain(&self) -> Chain {
+        match self {
+            Self::Grant { id, .. } => Chain::Grant(id.clone()),
+            Self::Customer(id) => Chain::Customer(id.clone()),
+            Self::SignedOut | Self::Unverified => Chain::Public,
+        }
+    }
+
+    pub fn customer(&self) -> Option<&CustomerId> {
+        match self {
+            Self::Grant { customer, .. } | Self::Customer(customer) => Some(customer),
+            Self::SignedOut | Self::Unverified => None,
+        }
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        match self {
+            Self::Grant { agent, .. } => Some(agent),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Call(CallRecord),
+    /// The gateway read from the bank on its own account, to decide or to show something.
+    Lookup {
+        action: Option<Name>,
+        operation: Option<OperationId>,
+    },
+    /// Signed-out or unverified calls that came too fast to be recorded one by one.
+    Uncounted {
+        calls: u64,
+        since: Timestamp,
+    },
+    Consent {
+        grant: Box<Grant>,
+        offer: Box<Offer>,
+        login: Login,
+        family: FamilyId,
+        returns_to: String,
+    },
+    SignOut {
+        family: FamilyId,
+        reason: FamilyEnd,
+    },
+    Disconnect,
+    /// The bank's signed offer. The customer signs its SHA-256 hash.
+    Revision {
+        operation: OperationId,
+        jws: String,
+    },
+    Approval {
+        operation: OperationId,
+        revision: Digest,
+        assertion: Assertion,
+    },
+    /// A request is about to go to the bank's API. `request` is the hash of its bytes.
+    Attempt {
+        operation: OperationId,
+        number: u32,
+        request: Digest,
+    },
+    Outcome {
+        operation: OperationId,
+        state: State,
+    },
+    /// The bank is about to be told of something that concerns the customer's security.
+    Notice {
+        event: String,
+    },
+    KeyAdded(Box<Passkey>),
+    KeysRemoved {
+        credential_ids: Vec<String>,
+        login: Login,
+    },
+}
+
+/// One call, allowed or refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallRecord {
+    pub channel: Channel,
+    pub family: Option<FamilyId>,
+    /// `None` where the caller asked for no action that the catalog has.
+    pub action: Option<Name>,
+    /// Only arguments that passed their checks are kept.
+    pub arguments: Option<Map<String, Value>>,
+    pub operation: Option<OperationId>,
+    /// Whether the call repeated an earlier one, and so started nothing.
+    pub repeat: bool,
+    pub refused: Option<Code>,
+}
+
+impl Event {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Call(_) => "call",
+            Self::Lookup { .. } => "lookup",
+            Self::Uncounted { .. } => "uncounted",
+            Self::Consent { .. } => "consent",
+            Self::SignOut { .. } => "sign_out",
+            Self::Disconnect => "disconnect",
+            Self::Revision { .. } => "revision",
+            Self::Approval { .. } => "approval",
+            Self::Attempt { .. } => "attempt",
+            Self::Outcome { .. } => "outcome",
+            Self::Notice { .. } => "notice",
+            Self::KeyAdded(_) => "key_added",
+            Self::KeysRemoved { .. } => "keys_removed",
+        }
+    }
+}
+
+/// A record's body, before it has a place in its chain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    pub actors: Actors,
+    pub event: Event,
+    /// The epoch that the decision relied on. The store refuses the entry if it has moved.
+    #[serde(skip)]
+    epoch: Option<Epoch>,
+}
+
+impl Entry {
+    pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
+        Self { at, actors, event, epoch: None }
+    }
+
+    pub(crate) fn relying_on(self, epoch: Option<Epoch>) -> Self {
+        Self { epoch, ..self }
+    }
+
+    pub fn epoch(&self) -> Option<Epoch> {
+        self.epoch
+    }
+}
+
+/// A change to an operation with the records of it. The store keeps both or neither.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Step {
+    pub(crate) operation: Operation,
+    pub(crate) entries: Vec<Entry>,
+}
+
+impl Step {
+    pub fn operation(&self) -> &Operation {
+        &self.operation
+    }
+
+    pub fn into_parts(self) -> (Operation, Vec<Entry>) {
+        (self.operation, self.entries)
+    }
+}
+
+/// The end of a chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub length: i64,
+    pub hash: Digest,
+}
+
+impl Head {
+    pub const EMPTY: Self = Self { length: 0, hash: Digest::ZERO };
+
+    /// The head after one more record. The body enters by a salted hash alone, so that it can be
+    /// erased, with its salt, and leave the chain whole.
+    pub fn extend(self, chain: &str, kind: &str, body_hash: &Digest) -> Self {
+        let length = self.length.saturating_add(1);
+        let (previous, number) = (self.hash.as_bytes(), length.to_be_bytes());
+        let parts: [&[u8]; 6] =
+            [b"procura record 1", previous, chain.as_bytes(), &number, kind.as_bytes(), body_hash.as_bytes()];
+        Self { length, hash: Digest::of_parts(&parts) }
+    }
+}
+
+pub fn body_hash(salt: &str, body: &str) -> Digest {
+    Digest::of_parts(&[salt.as_bytes(), body.as_bytes()])
+}
+
+/// A record as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Counts from 1 in each chain.
+    pub number: i64,
+    pub kind: String,
+    pub salt: String,
+    /// An [`Entry`] as JSON: the very bytes that were hashed.
+    pub body: String,
+    pub body_hash: Digest,
+    pub hash: Digest,
+}
+
+impl Record {
+    pub fn entry(&self) -> serde_json::Result<Entry> {
+        serde_json::from_str(&self.body)
+    }
+}
+
+/// Follows a chain from its start. Fails with the number of the first record that does not belong.
+pub fn verify(chain: &Chain, records: &[Record]) -> Result<Head, i64> {
+    let chain = chain.to_string();
+    records.iter().try_fold(Head::EMPTY, |head, record| {
+        let next = head.extend(&chain, &record.kind, &record.body_hash);
+        let sound = next == Head { length: record.number, hash: record.hash }
+            && body_hash(&record.salt, &record.body) == record.body_hash;
+        if sound { Ok(next) } else { Err(next.length) }
+    })
+}

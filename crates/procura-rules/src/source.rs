@@ -1,0 +1,188 @@
+//! Reading a TOML file that a person wrote, and saying where it is wrong and how to fix it.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use crate::text;
+
+/// A file's name and text.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a> {
+    pub name: &'a str,
+    pub text: &'a str,
+}
+
+/// One thing wrong in a file. It never quotes the line, which may hold a secret by mistake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mistake {
+    pub file: String,
+    pub line: usize,
+    pub problem: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: {}\n  fix: {}", self.file, self.line, self.problem, self.fix)
+    }
+}
+
+/// Everything found wrong, in the order of the file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct Mistakes(pub Vec<Mistake>);
+
+impl Source<'_> {
+    pub fn parse<T: DeserializeOwned>(self) -> Result<T, Mistakes> {
+        toml::from_str(self.text).map_err(|error| {
+            let (problem, fix) = explain(error.message().trim());
+            Mistakes(vec![self.mistake(error.span().map_or(0, |span| span.start), problem, fix)])
+        })
+    }
+
+    fn mistake(self, offset: usize, problem: String, fix: String) -> Mistake {
+        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        Mistake { file: self.name.to_owned(), line, problem, fix }
+    }
+}
+
+/// Splits a message into a problem and a fix. Our own types write "problem. Fix"; serde's messages
+/// quote the names involved.
+fn explain(message: &str) -> (String, String) {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let subject = quoted.next().unwrap_or_default();
+    let known: Vec<&str> = quoted.collect();
+    if message.starts_with("unknown field") {
+        (format!("unknown key `{subject}`"), choose(subject, known, "Remove it"))
+    } else if message.starts_with("unknown variant") {
+        (format!("unknown value `{subject}`"), choose(subject, known, "Remove it"))
+    } else if message.starts_with("missing field") {
+        (format!("`{subject}` is missing"), format!("Add `{subject}` to this table"))
+    } else if message.starts_with("duplicate key") {
+        (message.to_owned(), "Keep one of the two".to_owned())
+    } else if let Some((problem, expected)) = message.split_once(", expected ") {
+        (problem.to_owned(), format!("Write {expected} here"))
+    } else if let Some((problem, fix)) = message.split_once(". ") {
+        (problem.to_owned(), fix.to_owned())
+    } else {
+        (message.to_owned(), "Correct this line; text goes in straight double quotes".to_owned())
+    }
+}
+
+/// The fix for a name that is not among `known`.
+pub fn choose<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    match text::nearest(typed, known.iter().copied()) {
+        Some(meant) => format!("Did you mean `{meant}`?"),
+        None if known.is_empty() => otherwise.to_owned(),
+        None => format!("{otherwise}, or use one of `{}`", known.join("`, `")),
+    }
+}
+
+/// Gathers the mistakes in one file, so that they are all reported at once.
+pub struct Review<'a> {
+    source: Source<'a>,
+    mistakes: Vec<Mistake>,
+}
+
+impl<'a> Review<'a> {
+    pub fn of(source: Source<'a>) -> Self {
+        Self { source, mistakes: Vec::new() }
+    }
+
+    pub fn report<T>(&mut self, at: &At<T>, problem: impl Into<String>, fix: impl Into<String>) {
+        self.mistakes.push(self.source.mistake(at.offset, problem.into(), fix.into()));
+    }
+
+    pub fn finish(mut self) -> Result<(), Mistakes> {
+        self.mistakes.sort_by_key(|mistake| mistake.line);
+        self.mistakes.dedup();
+        if self.mistakes.is_empty() { Ok(()) } else { Err(Mistakes(self.mistakes)) }
+    }
+}
+
+/// A value with its place in the file. It compares as the value does.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Spanned<T>")]
+pub struct At<T> {
+    offset: usize,
+    value: T,
+}
+
+impl<T> At<T> {
+    pub fn get(&self) -> &T {
+        &self.value
+    }
+
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+}
+
+impl<T> From<Spanned<T>> for At<T> {
+    fn from(spanned: Spanned<T>) -> Self {
+        Self { offset: spanned.span().start, value: spanned.into_inner() }
+    }
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Borrow<str>> Borrow<str> for At<T> {
+    fn borrow(&self) -> &str {
+        self.value.borrow()
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for At<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.value.fmt(f)
+    }
+}
+
+impl<T: PartialEq> PartialEq for At<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T: Eq> Eq for At<T> {}
+
+impl<T: Ord> PartialOrd for At<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T: Ord> Ord for At<T> {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.value.cmp(&other.value)
+    }
+}
+
+/// A length of time, written `"30s"`, `"5m"`, `"24h"` or `"90d"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Period(pub jiff::SignedDuration);
+
+impl TryFrom<String> for Period {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let span = text.parse::<jiff::Span>().ok();
+        span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok())
+            .filter(|length| length.is_positive() && length.as_hours() <= 24 * 366 * 100)
+            .map(Self)
+            .ok_or("this is not a length of time. Write it like \"30s\", \"5m\", \"24h\" or \"90d\"")
+    }
+}

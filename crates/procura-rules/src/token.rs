@@ -1,0 +1,195 @@
+//! The codes and tokens that hang from a grant, in one family for each sign-in.
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::Digest;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::consent::MAX_DAYS;
+use crate::grant::{Epoch, Grant};
+use crate::limits::DAY;
+use crate::{Code, FamilyId, GrantId, Refusal, Scopes};
+
+pub const CODE_LIFE: SignedDuration = SignedDuration::from_secs(60);
+pub const ACCESS_LIFE: SignedDuration = SignedDuration::from_hours(1);
+/// Clients refresh in parallel, so a rotated refresh token still answers for this long.
+pub const REFRESH_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+/// Where an access token works (RFC 8707).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resource {
+    /// The gateway as a whole: the token of a client that named no resource, or named the origin.
+    Gateway,
+    /// `/mcp` alone.
+    Mcp,
+}
+
+impl Resource {
+    pub fn covers(self, other: Self) -> bool {
+        self == Self::Gateway || self == other
+    }
+}
+
+/// The tokens that descend from one sign-in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Family {
+    pub id: FamilyId,
+    pub grant: GrantId,
+    pub scopes: Scopes,
+    pub resource: Resource,
+    /// Whether the agent signs for each request at the token endpoint. It cannot stop doing so later.
+    pub confidential: bool,
+    pub ended: Option<FamilyEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FamilyEnd {
+    Revoked,
+    CodeReused,
+    RefreshTokenReused,
+}
+
+/// What a bearer secret stands for. The secret itself is stored only as a hash.
+pub trait Token: Serialize + DeserializeOwned + Send + Sync {
+    const KIND: &'static str;
+
+    /// It is kept past its life, so that a late use is still laid at the right grant's door.
+    fn keep_until(&self) -> Timestamp;
+}
+
+/// A token with all that it hangs from, as read at one moment.
+#[derive(Clone, Debug)]
+pub struct Held<T> {
+    pub token: T,
+    pub family: Family,
+    pub grant: Grant,
+    pub epoch: Epoch,
+}
+
+pub type Access = Held<AccessToken>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccessToken {
+    pub scopes: Scopes,
+    pub resource: Resource,
+    pub expires_at: Timestamp,
+    pub revoked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuthorizationCode {
+    pub redirect_uri: String,
+    pub code_challenge: Digest,
+    pub expires_at: Timestamp,
+    pub used: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefreshToken {
+    pub issued_at: Timestamp,
+    pub rotated_at: Option<Timestamp>,
+}
+
+impl Token for AccessToken {
+    const KIND: &'static str = "access";
+
+    fn keep_until(&self) -> Timestamp {
+        self.expires_at + DAY
+    }
+}
+
+impl Token for AuthorizationCode {
+    const KIND: &'static str = "code";
+
+    fn keep_until(&self) -> Timestamp {
+        self.expires_at + DAY
+    }
+}
+
+impl Token for RefreshToken {
+    const KIND: &'static str = "refresh";
+
+    fn keep_until(&self) -> Timestamp {
+        self.issued_at + DAY * (i32::from(MAX_DAYS) + 1)
+    }
+}
+
+/// Why a code or refresh token buys nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spoiled {
+    Invalid(&'static str),
+    /// Two parties hold it and nobody can say which is the thief, so its family must end.
+    Reused(FamilyEnd),
+}
+
+impl<T> Held<T> {
+    fn check_family(&self, now: Timestamp) -> Result<(), Spoiled> {
+        if !self.grant.is_live(now) {
+            Err(Spoiled::Invalid("The customer disconnected this agent, or their permission expired."))
+        } else if self.family.ended.is_some() {
+            Err(Spoiled::Invalid("This sign-in has ended. Sign in again."))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Held<AuthorizationCode> {
+    /// The verifier is checked first, so that merely seeing a code lets nobody end its family.
+    pub fn redeem(&self, verifier: &str, redirect_uri: Option<&str>, now: Timestamp) -> Result<(), Spoiled> {
+        self.check_family(now)?;
+        let code = &self.token;
+        // RFC 7636 sections 4.1 and 4.6.
+        if !(43..=128).contains(&verifier.len()) || Digest::of(verifier) != code.code_challenge {
+            Err(Spoiled::Invalid("The code_verifier does not match the code_challenge."))
+        } else if code.used {
+            // RFC 6749 section 4.1.2.
+            Err(Spoiled::Reused(FamilyEnd::CodeReused))
+        } else if code.expires_at <= now {
+            Err(Spoiled::Invalid("The code has expired. Sign in again."))
+        } else if redirect_uri.is_some_and(|uri| uri != code.redirect_uri) {
+            // RFC 6749 section 4.1.3. With PKCE, OAuth 2.1 lets a client leave it out.
+            Err(Spoiled::Invalid("The redirect_uri is not the one that the code was sent to."))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Held<RefreshToken> {
+    /// RFC 9700 section 4.14.2.
+    pub fn redeem(&self, now: Timestamp) -> Result<(), Spoiled> {
+        self.check_family(now)?;
+        match self.token.rotated_at {
+            Some(rotated_at) if rotated_at + REFRESH_GRACE < now => {
+                Err(Spoiled::Reused(FamilyEnd::RefreshTokenReused))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Access {
+    /// Whether the token is good at `resource` now.
+    pub(crate) fn check(&self, resource: Resource, now: Timestamp) -> Result<(), Refusal> {
+        self.grant.check_live(now)?;
+        let text = match self.check_family(now) {
+            Err(Spoiled::Invalid(text)) => text,
+            _ if self.token.revoked || self.token.expires_at <= now => {
+                "The access token has expired or was revoked. Refresh it, then repeat the call."
+            }
+            _ if !self.token.resource.covers(resource) => {
+                "The access token was issued for another resource. Get one for this resource."
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::new(Code::InvalidToken, text))
+    }
+
+    /// A later consent can take a scope away from a token that is already out.
+    pub fn scopes(&self) -> Scopes {
+        self.token.scopes.and(&self.grant.scopes)
+    }
+}
