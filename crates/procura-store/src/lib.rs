@@ -1,1 +1,102 @@
 //! Procura's state, on SQLite or PostgreSQL.
+//!
+//! Reads go to a pool. Every write goes through [`commit`], where one transaction and one flush serve
+//! all who are waiting. A [`Permit`] comes only from there.
+
+mod chains;
+mod commit;
+mod connection;
+mod grants;
+mod open;
+mod operations;
+mod sign_in;
+
+use procura_rules::bank::Attempt;
+use procura_rules::operation::Launch;
+use procura_rules::record::Entry;
+use procura_rules::{Cleared, CustomerId};
+use sqlx::AnyPool;
+
+pub use crate::commit::Tx;
+use crate::commit::Writer;
+pub use crate::connection::Connection;
+pub use crate::open::Database;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// The grant changed after the decision read it. Nothing was written; read it again and decide anew.
+    #[error("the grant has changed")]
+    Stale,
+    /// A write that fails this way may yet have been committed.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+}
+
+impl StoreError {
+    fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// Leave to do one piece of work at the bank. Its record is on disk.
+#[derive(Debug)]
+#[must_use]
+pub struct Permit<W> {
+    entry: Entry,
+    work: W,
+}
+
+impl<W> Permit<W> {
+    /// The work, and the record that it was admitted under.
+    pub fn into_parts(self) -> (Entry, W) {
+        (self.entry, self.work)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    readers: AnyPool,
+    writer: Writer,
+}
+
+impl Store {
+    /// A connection to read from. Let it go before waiting on anything else.
+    pub async fn read(&self) -> Result<Connection> {
+        Connection::acquire(&self.readers).await
+    }
+
+    /// Commits a record, provided that its grant is still as the decision saw it.
+    pub async fn record(&self, entry: &Entry) -> Result<()> {
+        self.writer.record(entry).await
+    }
+
+    pub async fn admit<W>(&self, cleared: Cleared<W>) -> Result<Permit<W>> {
+        let (entry, work) = cleared.into_parts();
+        self.record(&entry).await?;
+        Ok(Permit { entry, work })
+    }
+
+    /// A transaction under the customer's lock, which covers their grants, operations and keys on every
+    /// node. All other writes wait while it is held, so wait on nothing but the transaction itself.
+    pub async fn begin(&self, customer: &CustomerId) -> Result<Tx> {
+        self.writer.begin(Some(customer.clone())).await
+    }
+
+    /// A transaction for what belongs to no customer.
+    pub async fn begin_unlocked(&self) -> Result<Tx> {
+        self.writer.begin(None).await
+    }
+}
+
+impl Tx {
+    /// Commits the start of an attempt.
+    pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<Attempt<'r>>> {
+        let (step, entry, work) = launch.into_parts();
+        self.apply(step).await?;
+        self.record(&entry).await?;
+        self.commit().await?;
+        Ok(Permit { entry, work })
+    }
+}

@@ -1,0 +1,103 @@
+-- One schema for SQLite and PostgreSQL. Times are milliseconds since 1970, hashes are base64url, and
+-- each `body` is JSON. The other columns are what a query needs to find a body.
+
+CREATE TABLE chains (
+    id     TEXT PRIMARY KEY,
+    length BIGINT NOT NULL,
+    hash   TEXT NOT NULL,
+    -- Counts changes to the authority under a grant. A decision made at another epoch is not admitted.
+    epoch  BIGINT NOT NULL DEFAULT 0
+);
+
+CREATE TABLE records (
+    chain     TEXT NOT NULL,
+    number    BIGINT NOT NULL,
+    kind      TEXT NOT NULL,
+    salt      TEXT NOT NULL,
+    body      TEXT NOT NULL,
+    body_hash TEXT NOT NULL,
+    hash      TEXT NOT NULL,
+    PRIMARY KEY (chain, number)
+);
+
+CREATE TABLE grants (
+    id           TEXT PRIMARY KEY,
+    customer     TEXT NOT NULL,
+    agent        TEXT NOT NULL,
+    connected_at BIGINT NOT NULL,
+    ended_at     BIGINT,
+    body         TEXT NOT NULL
+);
+CREATE UNIQUE INDEX grants_open ON grants (customer, agent) WHERE ended_at IS NULL;
+CREATE INDEX grants_ended ON grants (customer, ended_at) WHERE ended_at IS NOT NULL;
+
+CREATE TABLE families (
+    id       TEXT PRIMARY KEY,
+    grant_id TEXT NOT NULL REFERENCES grants (id),
+    body     TEXT NOT NULL
+);
+
+CREATE TABLE tokens (
+    hash       TEXT PRIMARY KEY,
+    kind       TEXT NOT NULL,
+    family     TEXT NOT NULL REFERENCES families (id),
+    keep_until BIGINT NOT NULL,
+    body       TEXT NOT NULL
+);
+CREATE INDEX tokens_keep_until ON tokens (keep_until);
+
+CREATE TABLE operations (
+    id              TEXT PRIMARY KEY,
+    customer        TEXT NOT NULL,
+    agent           TEXT NOT NULL,
+    grant_id        TEXT NOT NULL REFERENCES grants (id),
+    fingerprint     TEXT NOT NULL,
+    idempotency_key TEXT,
+    created_at      BIGINT NOT NULL,
+    waits_until     BIGINT,
+    repeats_until   BIGINT,
+    due_at          BIGINT,
+    sent_at         BIGINT,
+    debit           BIGINT NOT NULL,
+    body            TEXT NOT NULL
+);
+CREATE UNIQUE INDEX operations_key ON operations (customer, agent, idempotency_key) WHERE idempotency_key IS NOT NULL;
+CREATE INDEX operations_repeat ON operations (customer, fingerprint, repeats_until) WHERE repeats_until IS NOT NULL;
+CREATE INDEX operations_sent ON operations (customer, sent_at) WHERE sent_at IS NOT NULL;
+CREATE INDEX operations_open ON operations (customer) WHERE due_at IS NOT NULL;
+CREATE INDEX operations_due ON operations (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX operations_grant ON operations (grant_id, created_at);
+
+CREATE TABLE passkeys (
+    -- The hash of the credential id, which may be longer than an index entry.
+    hash     TEXT PRIMARY KEY,
+    customer TEXT NOT NULL,
+    body     TEXT NOT NULL
+);
+CREATE INDEX passkeys_customer ON passkeys (customer);
+
+-- Customers' browsers that are signed in.
+CREATE TABLE visits (
+    hash       TEXT PRIMARY KEY,
+    customer   TEXT NOT NULL,
+    keep_until BIGINT NOT NULL,
+    body       TEXT NOT NULL
+);
+CREATE INDEX visits_customer ON visits (customer);
+CREATE INDEX visits_keep_until ON visits (keep_until);
+
+-- Dynamic registrations. `used` is 1 once a customer has consented to one.
+CREATE TABLE clients (
+    hash       TEXT PRIMARY KEY,
+    used       BIGINT NOT NULL,
+    keep_until BIGINT NOT NULL,
+    body       TEXT NOT NULL
+);
+CREATE INDEX clients_keep_until ON clients (keep_until);
+
+-- Values that work once, such as the id of a client assertion.
+CREATE TABLE spent (
+    hash       TEXT PRIMARY KEY,
+    keep_until BIGINT NOT NULL
+);
+CREATE INDEX spent_keep_until ON spent (keep_until);

@@ -1,0 +1,155 @@
+//! Records: appending them to their chains, and reading them back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use procura_formats::{Digest, random};
+use procura_rules::grant::Epoch;
+use procura_rules::record::{Chain, Entry, Head, Record, body_hash};
+use procura_rules::{CustomerId, GrantId};
+use sqlx::AssertSqlSafe;
+use sqlx::any::AnyRow;
+
+use crate::connection::{json, number, placeholders, text};
+use crate::{Connection, Result, StoreError, Tx};
+
+/// An entry made ready by its caller, so that nothing about it can fail the batch.
+#[derive(Debug)]
+pub(crate) struct Sealed {
+    pub(crate) customer: Option<CustomerId>,
+    chain: String,
+    epoch: Option<Epoch>,
+    kind: &'static str,
+    salt: String,
+    body: String,
+    body_hash: Digest,
+}
+
+impl Sealed {
+    pub(crate) fn new(entry: &Entry) -> Result<Self> {
+        let (salt, body) = (random::text::<16>(), json(entry)?);
+        Ok(Self {
+            customer: entry.actors.customer().cloned(),
+            chain: entry.actors.chain().to_string(),
+            epoch: entry.epoch(),
+            kind: entry.event.kind(),
+            body_hash: body_hash(&salt, &body),
+            salt,
+            body,
+        })
+    }
+}
+
+impl Connection {
+    /// Appends each record whose grant is still at the epoch that its decision saw. The caller holds
+    /// the locks, so this one comparison is what makes a disconnect immediate on every node.
+    pub(crate) async fn append(&mut self, records: &[Sealed]) -> Result<Vec<Result<()>>> {
+        let mut chains = self.heads(records.iter().map(|record| record.chain.as_str()).collect()).await?;
+        let (mut admitted, mut moved) = (Vec::new(), BTreeMap::new());
+        let verdicts = records.iter().map(|record| {
+            let (head, epoch) = chains.entry(record.chain.clone()).or_insert((Head::EMPTY, Epoch(0)));
+            if record.epoch.is_some_and(|seen| seen != *epoch) {
+                return Err(StoreError::Stale);
+            }
+            *head = head.extend(&record.chain, record.kind, &record.body_hash);
+            moved.insert(record.chain.as_str(), *head);
+            admitted.push((record, *head));
+            Ok(())
+        });
+        let verdicts = verdicts.collect();
+        if admitted.is_empty() {
+            return Ok(verdicts);
+        }
+
+        let values = placeholders(admitted.len(), 7);
+        let sql =
+            format!("INSERT INTO records (chain, number, kind, salt, body, body_hash, hash) VALUES {values}");
+        let insert = admitted.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, (record, head)| {
+            let query = query.bind(&record.chain).bind(head.length).bind(record.kind).bind(&record.salt);
+            query.bind(&record.body).bind(record.body_hash.to_string()).bind(head.hash.to_string())
+        });
+        self.run(insert).await?;
+
+        let sql = format!(
+            "INSERT INTO chains (id, length, hash) VALUES {} \
+             ON CONFLICT (id) DO UPDATE SET length = excluded.length, hash = excluded.hash",
+            placeholders(moved.len(), 3)
+        );
+        let update = moved.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, (chain, head)| {
+            query.bind(*chain).bind(head.length).bind(head.hash.to_string())
+        });
+        self.run(update).await?;
+        Ok(verdicts)
+    }
+
+    async fn heads(&mut self, chains: BTreeSet<&str>) -> Result<BTreeMap<String, (Head, Epoch)>> {
+        if chains.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let sql = format!(
+            "SELECT id, length, hash, epoch FROM chains WHERE id IN {}",
+            placeholders(1, chains.len())
+        );
+        let rows = self
+            .rows(chains.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, id| query.bind(id)))
+            .await?;
+        let head = |row| {
+            Ok((
+                text(row, 0)?,
+                (Head { length: number(row, 1)?, hash: digest(row, 2)? }, Epoch(number(row, 3)?)),
+            ))
+        };
+        rows.iter().map(head).collect()
+    }
+
+    pub async fn head(&mut self, chain: &Chain) -> Result<Head> {
+        let heads = self.heads(BTreeSet::from([chain.to_string().as_str()])).await?;
+        Ok(heads.into_values().next().map_or(Head::EMPTY, |(head, _)| head))
+    }
+
+    /// Up to `limit` records that follow number `after`, oldest first.
+    pub async fn records(&mut self, chain: &Chain, after: i64, limit: u32) -> Result<Vec<Record>> {
+        let sql = "SELECT number, kind, salt, body, body_hash, hash FROM records \
+                   WHERE chain = $1 AND number > $2 ORDER BY number LIMIT $3";
+        let rows =
+            self.rows(sqlx::query(sql).bind(chain.to_string()).bind(after).bind(i64::from(limit))).await?;
+        rows.iter().map(record).collect()
+    }
+
+    /// Up to `limit` of a grant's calls that precede number `before`, newest first.
+    pub async fn calls(&mut self, grant: &GrantId, before: i64, limit: u32) -> Result<Vec<Record>> {
+        let sql = "SELECT number, kind, salt, body, body_hash, hash FROM records \
+                   WHERE chain = $1 AND number < $2 AND kind = 'call' ORDER BY number DESC LIMIT $3";
+        let rows =
+            self.rows(sqlx::query(sql).bind(grant.as_str()).bind(before).bind(i64::from(limit))).await?;
+        rows.iter().map(record).collect()
+    }
+}
+
+impl Tx {
+    /// Fails with [`StoreError::Stale`] if the entry's grant has changed.
+    pub async fn record(&mut self, entry: &Entry) -> Result<()> {
+        let sealed = [Sealed::new(entry)?];
+        self.holding(entry.actors.customer())?.append(&sealed).await?.into_iter().collect()
+    }
+
+    /// Voids every decision, on any node, that was made on the grant as it stood before.
+    pub(crate) async fn advance_epoch(&mut self, customer: &CustomerId, grant: &GrantId) -> Result<()> {
+        let query = sqlx::query("UPDATE chains SET epoch = epoch + 1 WHERE id = $1").bind(grant.as_str());
+        self.holding(Some(customer))?.run(query).await.map(drop)
+    }
+}
+
+fn record(row: &AnyRow) -> Result<Record> {
+    Ok(Record {
+        number: number(row, 0)?,
+        kind: text(row, 1)?,
+        salt: text(row, 2)?,
+        body: text(row, 3)?,
+        body_hash: digest(row, 4)?,
+        hash: digest(row, 5)?,
+    })
+}
+
+fn digest(row: &AnyRow, column: usize) -> Result<Digest> {
+    text(row, column)?.parse().map_err(|_| StoreError::unavailable("a stored hash is damaged"))
+}

@@ -1,0 +1,98 @@
+//! Grants, and the families and tokens under them.
+
+use procura_formats::Digest;
+use procura_rules::agent::Agent;
+use procura_rules::grant::{Epoch, Grant};
+use procura_rules::token::{Access, AccessToken, Family, FamilyEnd, Held, Token};
+use procura_rules::{CustomerId, FamilyId, GrantId};
+
+use crate::connection::{body, json, millis, number};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
+        let sql = "SELECT g.body, c.epoch FROM grants g JOIN chains c ON c.id = g.id WHERE g.id = $1";
+        let rows = self.rows(sqlx::query(sql).bind(id.as_str())).await?;
+        rows.first().map(|row| Ok((body(row, 0)?, Epoch(number(row, 1)?)))).transpose()
+    }
+
+    /// The agent's grant that has not been ended. It may have expired.
+    pub async fn open_grant(&mut self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>> {
+        let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NULL";
+        self.body(sqlx::query(sql).bind(customer.as_str()).bind(agent.key())).await
+    }
+
+    /// All that have not been ended, newest first. Only the customer can add to them.
+    pub async fn open_grants(&mut self, customer: &CustomerId) -> Result<Vec<Grant>> {
+        let sql =
+            "SELECT body FROM grants WHERE customer = $1 AND ended_at IS NULL ORDER BY connected_at DESC";
+        self.bodies(sqlx::query(sql).bind(customer.as_str())).await
+    }
+
+    pub async fn ended_grants(&mut self, customer: &CustomerId, limit: u32) -> Result<Vec<Grant>> {
+        let sql = "SELECT body FROM grants WHERE customer = $1 AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT $2";
+        self.bodies(sqlx::query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
+    }
+
+    /// One statement reads the token and its epoch, so that they are of the same moment.
+    pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<Held<T>>> {
+        let sql = "SELECT t.body, f.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
+                   JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id WHERE t.hash = $1 AND t.kind = $2";
+        let rows = self.rows(sqlx::query(sql).bind(hash.to_string()).bind(T::KIND)).await?;
+        let held = |row| {
+            Ok(Held {
+                token: body(row, 0)?,
+                family: body(row, 1)?,
+                grant: body(row, 2)?,
+                epoch: Epoch(number(row, 3)?),
+            })
+        };
+        rows.first().map(held).transpose()
+    }
+}
+
+impl Tx {
+    pub async fn put_grant(&mut self, grant: &Grant) -> Result<()> {
+        let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body) VALUES ($1, $2, $3, $4, $5, $6) \
+                   ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body";
+        let query =
+            sqlx::query(sql).bind(grant.id.as_str()).bind(grant.customer.as_str()).bind(grant.agent.key());
+        let query =
+            query.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
+        self.holding(Some(&grant.customer))?.run(query).await?;
+        self.advance_epoch(&grant.customer, &grant.id).await
+    }
+
+    pub async fn add_family(&mut self, family: &Family) -> Result<()> {
+        let query = sqlx::query("INSERT INTO families (id, grant_id, body) VALUES ($1, $2, $3)");
+        self.run(query.bind(family.id.as_str()).bind(family.grant.as_str()).bind(json(family)?))
+            .await
+            .map(drop)
+    }
+
+    /// Ends the family of `held`, and so every token in it.
+    pub async fn end_family<T: Sync>(&mut self, held: &Held<T>, reason: FamilyEnd) -> Result<()> {
+        let ended = json(&Family { ended: Some(reason), ..held.family.clone() })?;
+        self.run(
+            sqlx::query("UPDATE families SET body = $1 WHERE id = $2")
+                .bind(ended)
+                .bind(held.family.id.as_str()),
+        )
+        .await?;
+        self.advance_epoch(&held.grant.customer, &held.grant.id).await
+    }
+
+    /// Adds a token, or marks a code or refresh token as used.
+    pub async fn put_token<T: Token>(&mut self, hash: &Digest, family: &FamilyId, token: &T) -> Result<()> {
+        let sql = "INSERT INTO tokens (hash, kind, family, keep_until, body) VALUES ($1, $2, $3, $4, $5) \
+                   ON CONFLICT (hash) DO UPDATE SET body = excluded.body";
+        let query = sqlx::query(sql).bind(hash.to_string()).bind(T::KIND).bind(family.as_str());
+        self.run(query.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
+    }
+
+    pub async fn revoke_access(&mut self, hash: &Digest, access: &Access) -> Result<()> {
+        self.put_token(hash, &access.family.id, &AccessToken { revoked: true, ..access.token.clone() })
+            .await?;
+        self.advance_epoch(&access.grant.customer, &access.grant.id).await
+    }
+}

@@ -1,0 +1,117 @@
+//! Operations, and the totals that they add up to.
+
+use jiff::Timestamp;
+use procura_rules::agent::Agent;
+use procura_rules::limits::{DAY, MONTH, Spent, Totals};
+use procura_rules::money::Money;
+use procura_rules::operation::Operation;
+use procura_rules::record::Step;
+use procura_rules::{CustomerId, GrantId, History, OperationId, Write};
+
+use crate::connection::{json, millis, number, text};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
+        self.body(sqlx::query("SELECT body FROM operations WHERE id = $1").bind(id.as_str())).await
+    }
+
+    /// The customer's operations that may still change, oldest first.
+    pub async fn open_operations(&mut self, customer: &CustomerId) -> Result<Vec<Operation>> {
+        let sql =
+            "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL ORDER BY created_at";
+        self.bodies(sqlx::query(sql).bind(customer.as_str())).await
+    }
+
+    /// A grant's latest operations that went to the bank.
+    pub async fn sent_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
+        let sql = "SELECT body FROM operations WHERE grant_id = $1 AND sent_at IS NOT NULL ORDER BY created_at DESC LIMIT $2";
+        self.bodies(sqlx::query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+    }
+
+    /// Operations that recovery must look at, longest due first.
+    pub async fn due_operations(&mut self, now: Timestamp, limit: u32) -> Result<Vec<Operation>> {
+        let sql =
+            "SELECT body FROM operations WHERE due_at IS NOT NULL AND due_at <= $1 ORDER BY due_at LIMIT $2";
+        self.bodies(sqlx::query(sql).bind(millis(now)).bind(i64::from(limit))).await
+    }
+
+    /// Totals follow the agent and not the grant, so that connecting again resets nothing.
+    pub async fn totals(&mut self, customer: &CustomerId, agent: &Agent, now: Timestamp) -> Result<Totals> {
+        let sql = "SELECT agent, CAST(SUM(CASE WHEN sent_at > $2 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT) \
+                   FROM operations WHERE customer = $1 AND sent_at IS NOT NULL AND sent_at > $3 GROUP BY agent";
+        let query =
+            sqlx::query(sql).bind(customer.as_str()).bind(millis(now - DAY)).bind(millis(now - MONTH));
+        let mut totals = Totals::default();
+        for row in self.rows(query).await? {
+            let spent = Spent { day: number(&row, 1)?, month: number(&row, 2)? };
+            totals.customer.day = totals.customer.day.saturating_add(spent.day);
+            totals.customer.month = totals.customer.month.saturating_add(spent.month);
+            if text(&row, 0)? == agent.key() {
+                totals.agent = spent;
+            }
+        }
+        Ok(totals)
+    }
+}
+
+impl Tx {
+    pub async fn history(&mut self, write: &Write<'_>, now: Timestamp) -> Result<History> {
+        let grant = write.grant();
+        let (customer, agent) = (grant.customer.as_str(), grant.agent.key());
+        let earlier = match write.idempotency_key() {
+            Some(key) => sqlx::query(
+                "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND idempotency_key = $3",
+            )
+            .bind(customer)
+            .bind(agent)
+            .bind(key.to_string()),
+            None => sqlx::query(
+                "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
+                 AND repeats_until IS NOT NULL AND repeats_until > $4 ORDER BY created_at DESC LIMIT 1",
+            )
+            .bind(customer)
+            .bind(agent)
+            .bind(write.fingerprint().to_string())
+            .bind(millis(now)),
+        };
+        let earlier = self.holding(Some(&grant.customer))?.body(earlier).await?;
+
+        let sql = "SELECT COUNT(*) FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
+        let rows =
+            self.rows(sqlx::query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
+        let waiting = rows.first().map_or(Ok(0), |row| number(row, 0))?;
+        let totals = self.totals(&grant.customer, &grant.agent, now).await?;
+        Ok(History { earlier, totals, waiting: waiting.try_into().unwrap_or(u32::MAX) })
+    }
+
+    /// Stores a change to an operation with its records, and returns the operation as it now is.
+    pub async fn apply(&mut self, step: Step) -> Result<Operation> {
+        let (operation, entries) = step.into_parts();
+        for entry in &entries {
+            self.record(entry).await?;
+        }
+        let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
+                       waits_until, repeats_until, due_at, sent_at, debit, body) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) \
+                   ON CONFLICT (id) DO UPDATE SET waits_until = excluded.waits_until, \
+                       repeats_until = excluded.repeats_until, due_at = excluded.due_at, sent_at = excluded.sent_at, \
+                       debit = excluded.debit, body = excluded.body";
+        let query = sqlx::query(sql)
+            .bind(operation.id().as_str())
+            .bind(operation.customer().as_str())
+            .bind(operation.agent().key())
+            .bind(operation.grant().as_str())
+            .bind(operation.fingerprint().to_string())
+            .bind(operation.idempotency_key().map(|key| key.to_string()))
+            .bind(millis(operation.created_at()))
+            .bind(operation.waits_until().map(millis))
+            .bind(operation.repeats_until().map(millis))
+            .bind(operation.due_at().map(millis))
+            .bind(operation.sent_at().map(millis))
+            .bind(operation.debit().map_or(0, Money::minor_units))
+            .bind(json(&operation)?);
+        self.holding(Some(operation.customer()))?.run(query).await?;
+        Ok(operation)
+    }
+}
