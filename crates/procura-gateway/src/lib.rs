@@ -1,1 +1,160 @@
 //! The Procura service.
+//!
+//! [`mcp`] and [`rest`] translate a request into a call, and [`call`] takes every call down one path:
+//! authenticate, decide, admit, and only then [`bank`]. [`oauth`] and [`pages`] are where a grant is
+//! made, a payment is signed and an agent is turned off.
+
+mod bank;
+mod call;
+mod clock;
+pub mod config;
+mod disconnect;
+mod fetch;
+pub mod http;
+pub mod keys;
+mod login;
+mod mcp;
+mod oauth;
+mod pages;
+mod perform;
+mod recovery;
+mod rest;
+mod secret;
+mod strangers;
+mod urls;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use procura_formats::webauthn::RelyingParty;
+use procura_rules::{Catalog, Rules};
+use procura_store::{Store, StoreError};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use crate::clock::Clock;
+use crate::config::Config;
+use crate::keys::Keys;
+use crate::urls::Urls;
+
+/// Why the gateway cannot start. It never quotes a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Mistakes(#[from] procura_rules::source::Mistakes),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl StartError {
+    fn file(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
+        Self::Other(format!("{}: {cause}", path.display()))
+    }
+}
+
+/// One node. It keeps no state that matters: all of that is in the store.
+#[derive(Clone)]
+pub struct Gateway(Arc<Node>);
+
+#[doc(hidden)]
+pub struct Node {
+    rules: Rules,
+    store: Store,
+    clock: Clock,
+    keys: Keys,
+    urls: Urls,
+    brand: config::Brand,
+    browser_origins: Vec<config::BrowserOrigin>,
+    tls: Option<http::Tls>,
+    bank: bank::BankApi,
+    provider: login::Provider,
+    fetcher: fetch::Fetcher,
+    caches: call::Caches,
+    strangers: strangers::Strangers,
+    /// Work that must outlive the request that started it.
+    tasks: TaskTracker,
+}
+
+impl Deref for Gateway {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl Gateway {
+    /// Reads the secrets and keys, and opens the store.
+    pub async fn start(config: Config, clock: Clock) -> Result<Self, StartError> {
+        let keys = Keys::load(&config.path(&config.file.keys))?;
+        let urls = Urls::new(&config.file.public_url);
+        let bank = bank::BankApi::new(&config, keys.statement.clone())?;
+        let provider = login::Provider::new(&config)?;
+        let fetcher = fetch::Fetcher::new(&config)?;
+        let tls = config.file.tls.as_ref();
+        let tls = tls
+            .map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)))
+            .transpose()?;
+        let store = Store::open(&config.database()?).await?;
+
+        let Config { file, catalog, limits, .. } = config;
+        let rules = Rules {
+            catalog,
+            agents: file.agents,
+            limits,
+            origin: urls.origin().to_owned(),
+            relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
+            bank_timeout: bank.longest_timeout(),
+            cursor_key: keys.seal.clone(),
+        };
+        Ok(Self(Arc::new(Node {
+            strangers: strangers::Strangers::new(&file.rates),
+            caches: call::Caches::new(),
+            tasks: TaskTracker::new(),
+            brand: file.bank,
+            browser_origins: file.network.browser_origins,
+            rules,
+            store,
+            clock,
+            keys,
+            urls,
+            tls,
+            bank,
+            provider,
+            fetcher,
+        })))
+    }
+
+    /// Serves until `stop`, then lets whatever is with the bank finish.
+    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+        let serving = http::serve(listener, http::router(&self), self.tls.clone(), stop.clone());
+        tokio::join!(serving, self.recover(&stop), self.tidy(&stop));
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.record_tally().await;
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.rules.catalog
+    }
+
+    fn bank_name(&self) -> &str {
+        &self.brand.name
+    }
+
+    fn urls(&self) -> &Urls {
+        &self.urls
+    }
+
+    /// Whether a web page at `origin` may call `/mcp`.
+    fn allows_origin(&self, origin: &str) -> bool {
+        origin == self.urls.origin() || self.browser_origins.iter().any(|allowed| allowed.admits(origin))
+    }
+}

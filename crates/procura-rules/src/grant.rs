@@ -35,6 +35,11 @@ impl Grant {
         self.ended_at.is_none() && now < self.expires_at
     }
 
+    /// When access ended, or will.
+    pub fn ends_at(&self) -> Timestamp {
+        self.ended_at.map_or(self.expires_at, |ended_at| ended_at.min(self.expires_at))
+    }
+
     pub(crate) fn check_live(&self, now: Timestamp) -> Result<(), Refusal> {
         let text = match self.ended_at {
             _ if self.is_live(now) => return Ok(()),

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::agent::{Agent, Standing};
+use crate::catalog::{AMOUNT, CURRENCY};
 use crate::consent::Offer;
 use crate::grant::{Epoch, Grant};
+use crate::money::{Currency, Money};
 use crate::operation::{Operation, State};
 use crate::passkey::{Login, Passkey};
 use crate::token::FamilyEnd;
@@ -97,7 +99,7 @@ pub enum Event {
         operation: Option<OperationId>,
     },
     /// Signed-out or unverified calls that came too fast to be recorded one by one.
-    Uncounted {
+    Tally {
         calls: u64,
         since: Timestamp,
     },
@@ -113,6 +115,8 @@ pub enum Event {
         reason: FamilyEnd,
     },
     Disconnect,
+    /// A grant that had expired was put away.
+    Lapse,
     /// The bank's signed offer. The customer signs its SHA-256 hash.
     Revision {
         operation: OperationId,
@@ -159,15 +163,24 @@ pub struct CallRecord {
     pub refused: Option<Code>,
 }
 
+impl CallRecord {
+    /// The amount that the call named, if it named one.
+    pub fn amount(&self) -> Option<Money> {
+        let argument = |name: &str| self.arguments.as_ref()?.get(name)?.as_str();
+        Money::positive(argument(AMOUNT)?, Currency::parse(argument(CURRENCY)?)?).ok()
+    }
+}
+
 impl Event {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Call(_) => "call",
             Self::Lookup { .. } => "lookup",
-            Self::Uncounted { .. } => "uncounted",
+            Self::Tally { .. } => "tally",
             Self::Consent { .. } => "consent",
             Self::SignOut { .. } => "sign_out",
             Self::Disconnect => "disconnect",
+            Self::Lapse => "lapse",
             Self::Revision { .. } => "revision",
             Self::Approval { .. } => "approval",
             Self::Attempt { .. } => "attempt",

@@ -94,6 +94,10 @@ impl Refusal {
         Self::new(Code::InvalidRequest, description)
     }
 
+    pub fn sign_in_required() -> Self {
+        Self::new(Code::SignInRequired, "This needs the customer to sign in. Start the OAuth sign-in.")
+    }
+
     pub fn unavailable() -> Self {
         let text = "The gateway cannot take calls just now. Repeat the same call in a few seconds; \
                     a repeat never pays twice.";

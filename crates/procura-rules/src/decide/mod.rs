@@ -122,7 +122,13 @@ fn check<'r>(
 ) -> Result<Decision<'r>, Refusal> {
     let access = caller.check(rules, call.channel, note.now)?;
     if call.action == GET_OPERATION {
-        return Inspection::begin(rules, signed_in(access)?, &call.arguments, note).map(Decision::Inspect);
+        return Inspection::begin(
+            rules,
+            access.ok_or_else(Refusal::sign_in_required)?,
+            &call.arguments,
+            note,
+        )
+        .map(Decision::Inspect);
     }
     let (name, action) =
         rules.catalog.action(&call.action).ok_or_else(|| unknown_action(rules, &call.action))?;
@@ -135,7 +141,7 @@ fn check<'r>(
         )));
     };
 
-    let access = signed_in(access)?;
+    let access = access.ok_or_else(Refusal::sign_in_required)?;
     check_scope(rules, &access.grant, &access.scopes(), scope)?;
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), &call.arguments)?;
     note.record.arguments = Some(arguments.values.clone());
@@ -174,12 +180,6 @@ impl Caller {
             }
         }
     }
-}
-
-fn signed_in(access: Option<&Access>) -> Result<&Access, Refusal> {
-    access.ok_or_else(|| {
-        Refusal::new(Code::SignInRequired, "This needs the customer to sign in. Start the OAuth sign-in.")
-    })
 }
 
 fn unknown_action(rules: &Rules, asked: &str) -> Refusal {

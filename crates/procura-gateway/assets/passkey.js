@@ -1,0 +1,80 @@
+// Asks the browser for a new passkey or a signature, and posts the answer with the form that asked.
+
+/** @param {string} text base64url */
+const decode = (text) => Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
+
+/** @param {ArrayBuffer} bytes */
+const encode = (bytes) =>
+  btoa(String.fromCharCode(...new Uint8Array(bytes))).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+
+/**
+ * @param {DOMStringMap} data
+ * @returns {PublicKeyCredentialDescriptor[]}
+ */
+const known = (data) =>
+  (data.credentials ?? "").split(" ").filter(Boolean).map((id) => ({ type: "public-key", id: decode(id) }));
+
+/**
+ * @param {DOMStringMap} data
+ * @returns {Promise<Record<string, ArrayBuffer>>}
+ */
+async function create(data) {
+  const name = data.userName ?? "";
+  const credential = await navigator.credentials.create({
+    publicKey: {
+      challenge: decode(data.challenge ?? ""),
+      rp: { name: data.bank ?? "" },
+      user: { id: decode(data.userId ?? ""), name, displayName: name },
+      // ES256, EdDSA and RS256.
+      pubKeyCredParams: [-7, -8, -257].map((alg) => ({ type: "public-key", alg })),
+      authenticatorSelection: { residentKey: "preferred", userVerification: "required" },
+      excludeCredentials: known(data),
+    },
+  });
+  const { response } = /** @type {{ response: AuthenticatorAttestationResponse }} */ (/** @type {unknown} */ (credential));
+  return { client_data_json: response.clientDataJSON, attestation_object: response.attestationObject };
+}
+
+/**
+ * @param {DOMStringMap} data
+ * @returns {Promise<Record<string, ArrayBuffer>>}
+ */
+async function get(data) {
+  const credential = await navigator.credentials.get({
+    publicKey: { challenge: decode(data.challenge ?? ""), allowCredentials: known(data), userVerification: "required" },
+  });
+  const { rawId, response } = /** @type {{ rawId: ArrayBuffer, response: AuthenticatorAssertionResponse }} */ (
+    /** @type {unknown} */ (credential)
+  );
+  return {
+    credential_id: rawId,
+    client_data_json: response.clientDataJSON,
+    authenticator_data: response.authenticatorData,
+    signature: response.signature,
+  };
+}
+
+/** @param {unknown} error */
+function explain(error) {
+  if (!window.PublicKeyCredential) return "This browser has no passkeys. Open this page on your phone.";
+  if (error instanceof DOMException && error.name === "InvalidStateError") return "This device already has your passkey.";
+  return "Your passkey was not used, and nothing has changed. Please try again.";
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = /** @type {HTMLFormElement} */ (event.target);
+  const [button, alert] = [form.querySelector("button"), form.querySelector("p")];
+  if (!form.dataset.passkey || !button || !alert) return;
+  event.preventDefault();
+  button.disabled = true;
+  try {
+    const answer = await (form.dataset.passkey === "create" ? create : get)(form.dataset);
+    for (const [name, bytes] of Object.entries(answer)) {
+      form.append(Object.assign(document.createElement("input"), { type: "hidden", name, value: encode(bytes) }));
+    }
+    form.submit();
+  } catch (error) {
+    Object.assign(alert, { textContent: explain(error), hidden: false });
+    button.disabled = false;
+  }
+});

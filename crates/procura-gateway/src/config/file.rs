@@ -1,0 +1,154 @@
+//! The shape of `procura.toml`. docs/configuration.md describes each key.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use procura_rules::source::{At, Period};
+use procura_rules::{Name, agent};
+use serde::Deserialize;
+use url::Url;
+
+use super::secret::Secret;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct File {
+    pub(crate) public_url: At<Url>,
+    pub(crate) listen: SocketAddr,
+    pub(crate) catalog: At<PathBuf>,
+    pub(crate) keys: PathBuf,
+    pub(crate) store: StoreChoice,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) bank: Brand,
+    pub(crate) login: Login,
+    pub(crate) services: BTreeMap<Name, Service>,
+    pub(crate) limits: Limits,
+    #[serde(default)]
+    pub(crate) agents: agent::Policy,
+    #[serde(default)]
+    pub(crate) network: Network,
+    #[serde(default)]
+    pub(crate) rates: Rates,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StoreChoice {
+    Sqlite(PathBuf),
+    Postgres(Secret),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Brand {
+    pub(crate) name: String,
+    /// Where a visitor to the gateway's bare address is sent.
+    pub(crate) home_url: Option<Url>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Login {
+    /// Kept as written, because an ID token's `iss` must match it letter for letter.
+    pub(crate) issuer: At<String>,
+    pub(crate) client_id: String,
+    pub(crate) client_secret: Secret,
+    pub(crate) ca: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) scopes: Vec<String>,
+    pub(crate) customer_claim: Option<String>,
+    pub(crate) passkey_acr: At<Vec<String>>,
+    pub(crate) passkey_max_age: Option<Period>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Service {
+    pub(crate) url: At<Url>,
+    /// Sent as a bearer token.
+    pub(crate) token: Option<Secret>,
+    pub(crate) ca: Option<PathBuf>,
+    pub(crate) timeout: Option<At<Period>>,
+    #[serde(default)]
+    pub(crate) allow_http: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub(crate) suggested: Amounts,
+    pub(crate) customer: Amounts,
+    pub(crate) waiting: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Amounts {
+    pub(crate) payment: At<String>,
+    pub(crate) day: At<String>,
+    pub(crate) month: At<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Network {
+    /// Lets agents' documents be fetched from this machine. Other private addresses stay out of reach.
+    pub(crate) fetch_from_loopback: bool,
+    /// Further roots for agents' documents.
+    pub(crate) agent_ca: Vec<PathBuf>,
+    pub(crate) browser_origins: Vec<BrowserOrigin>,
+}
+
+/// A web origin whose pages may call `/mcp`.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) enum BrowserOrigin {
+    Loopback,
+    Exactly(String),
+}
+
+impl TryFrom<String> for BrowserOrigin {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match Url::parse(&text) {
+            _ if text == "loopback" => Ok(Self::Loopback),
+            Ok(url) if url.origin().is_tuple() && url.path() == "/" => {
+                Ok(Self::Exactly(url.origin().ascii_serialization()))
+            }
+            _ => Err("this is not an origin. Write one like \"https://agent.example\", or \"loopback\""),
+        }
+    }
+}
+
+impl BrowserOrigin {
+    pub(crate) fn admits(&self, origin: &str) -> bool {
+        match self {
+            Self::Loopback => Url::parse(origin).is_ok_and(|url| crate::urls::is_loopback(&url)),
+            Self::Exactly(allowed) => allowed == origin,
+        }
+    }
+}
+
+/// What callers who have not signed in may do on one node, each minute. Zero sets no limit.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Rates {
+    pub(crate) signed_out_calls: u32,
+    pub(crate) registrations: u32,
+}
+
+impl Default for Rates {
+    fn default() -> Self {
+        Self { signed_out_calls: 600, registrations: 120 }
+    }
+}

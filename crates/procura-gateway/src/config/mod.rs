@@ -1,0 +1,115 @@
+//! `procura.toml`. Loading it needs no secret and no network.
+
+mod file;
+mod review;
+mod secret;
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use procura_rules::source::{Review, Source};
+use procura_rules::{Catalog, limits};
+use procura_store::Database;
+use secrecy::{ExposeSecret, SecretString};
+
+pub(crate) use self::file::{Brand, BrowserOrigin, Rates};
+use self::file::{File, StoreChoice};
+use self::secret::Secret;
+use crate::StartError;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// A configuration and its catalog, with nothing wrong in either.
+#[derive(Debug)]
+pub struct Config {
+    /// Paths in the file are relative to this.
+    directory: PathBuf,
+    pub(crate) file: File,
+    pub(crate) catalog: Catalog,
+    pub(crate) limits: limits::Policy,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, StartError> {
+        let (name, text) =
+            (path.display().to_string(), read(path).map_err(|error| StartError::file(path, error))?);
+        let source = Source { name: &name, text: &text };
+        let file: File = source.parse()?;
+        let mut review = Review::of(source);
+        review::addresses(&file, &mut review);
+
+        let directory = path.parent().map(Path::to_owned).unwrap_or_default();
+        let catalog_path = directory.join(file.catalog.get());
+        let catalog_text = read(&catalog_path).unwrap_or_else(|error| {
+            let problem = format!("{} cannot be read: {error}", catalog_path.display());
+            review.report(
+                &file.catalog,
+                problem,
+                "Name the catalog's file, relative to this one, saved as UTF-8",
+            );
+            String::new()
+        });
+        review.finish()?;
+        let services: Vec<&str> = file.services.keys().map(|name| name.as_str()).collect();
+        let catalog = Catalog::load(
+            Source { name: &catalog_path.display().to_string(), text: &catalog_text },
+            &services,
+        )?;
+
+        let mut review = Review::of(source);
+        file.agents.review(&catalog, &mut review);
+        let limits = review::limits(&file.limits, catalog.currency(), &mut review);
+        review.finish()?;
+        Ok(Self { directory, file, catalog, limits })
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn public_url(&self) -> &url::Url {
+        &self.file.public_url
+    }
+
+    pub fn keys_directory(&self) -> PathBuf {
+        self.path(&self.file.keys)
+    }
+
+    /// The address to listen on: `chosen`, or else the file's.
+    pub fn listen(&self, chosen: Option<SocketAddr>) -> Result<SocketAddr, StartError> {
+        let address = chosen.unwrap_or(self.file.listen);
+        if self.file.public_url.scheme() == "http" && !address.ip().is_loopback() {
+            let text =
+                format!("an http public_url is for this machine alone, so it cannot be served on {address}");
+            return Err(StartError::Other(format!(
+                "{text}. Listen on 127.0.0.1, or use an https public_url"
+            )));
+        }
+        Ok(address)
+    }
+
+    pub fn database(&self) -> Result<Database, StartError> {
+        Ok(match &self.file.store {
+            StoreChoice::Sqlite(path) => Database::Sqlite(self.path(path)),
+            StoreChoice::Postgres(url) => Database::Postgres(self.secret(url)?.expose_secret().to_owned()),
+        })
+    }
+
+    pub(crate) fn path(&self, path: &Path) -> PathBuf {
+        self.directory.join(path)
+    }
+
+    pub(crate) fn secret(&self, secret: &Secret) -> Result<SecretString, StartError> {
+        secret.read(&self.directory)
+    }
+}
+
+fn read(path: &Path) -> std::io::Result<String> {
+    let text = std::io::read_to_string(std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1))?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        Err(std::io::Error::other("it is larger than 16 MiB"))
+    } else {
+        Ok(text)
+    }
+}

@@ -1,0 +1,95 @@
+//! What a configuration must get right beyond its syntax.
+
+use std::num::NonZeroU32;
+
+use procura_rules::limits::{self, Limits};
+use procura_rules::money::{Currency, Money};
+use procura_rules::source::{At, Review};
+use url::Url;
+
+use super::file::{self, Amounts, File};
+use crate::urls::{has_credentials, is_secure};
+
+const DEFAULT_WAITING: u32 = 10;
+const MAX_TIMEOUT_SECS: i64 = 120;
+
+pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
+    let public = &file.public_url;
+    if !is_secure(public) {
+        let fix = "Use https, with [tls] here or a proxy in front; or http://localhost to try it out";
+        review.report(public, "public_url is neither HTTPS nor loopback", fix);
+    } else if public.path() != "/" || !is_plain(public) {
+        review.report(
+            public,
+            "public_url has more than a host and port",
+            "Give the gateway a host of its own",
+        );
+    } else if public.domain().is_none() {
+        review.report(public, "passkeys do not work at an IP address", "Use a host name, such as localhost");
+    } else if file.tls.is_some() && public.scheme() == "http" {
+        review.report(public, "[tls] is set, but public_url is http", "Use https, or remove [tls]");
+    }
+
+    let login = &file.login;
+    if !Url::parse(&login.issuer).is_ok_and(|url| is_secure(&url) && is_plain(&url)) {
+        review.report(
+            &login.issuer,
+            "the issuer is not an HTTPS URL",
+            "Copy `issuer` from the provider's discovery document",
+        );
+    }
+    if login.passkey_acr.is_empty() {
+        let fix = "List the `acr` values that your provider gives a multi-factor login";
+        review.report(&login.passkey_acr, "no login could ever add a passkey", fix);
+    }
+
+    for service in file.services.values() {
+        if !is_plain(&service.url) {
+            let fix = "Write the base URL alone. A credential goes in `token`";
+            review.report(&service.url, "this URL has a query, a fragment or a password", fix);
+        } else if !(is_secure(&service.url) || service.allow_http && service.url.scheme() == "http") {
+            let fix = "Use https, or add `allow_http = true` if something else encrypts this link";
+            review.report(&service.url, "customers' data would cross the network in the clear", fix);
+        }
+        if let Some(timeout) =
+            service.timeout.as_ref().filter(|timeout| timeout.0.as_secs() > MAX_TIMEOUT_SECS)
+        {
+            review.report(timeout, "this time-out is too long for a caller to wait", "Use \"120s\" at most");
+        }
+    }
+}
+
+fn is_plain(url: &Url) -> bool {
+    url.query().is_none() && url.fragment().is_none() && !has_credentials(url)
+}
+
+pub(super) fn limits(limits: &file::Limits, currency: Currency, review: &mut Review<'_>) -> limits::Policy {
+    let customer = amounts(&limits.customer, None, currency, review);
+    limits::Policy {
+        suggested: amounts(&limits.suggested, Some(customer), currency, review),
+        customer,
+        waiting: limits.waiting.map_or(DEFAULT_WAITING, NonZeroU32::get),
+    }
+}
+
+fn amounts(amounts: &Amounts, cap: Option<Limits>, currency: Currency, review: &mut Review<'_>) -> Limits {
+    let mut read = |text: &At<String>, cap: Option<Money>| {
+        let money = Money::typed(text, currency).unwrap_or_else(|error| {
+            review.report(text, format!("this amount {error}"), "Write it like \"2000.00\"");
+            Money::new(0, currency)
+        });
+        if cap.is_some_and(|cap| (1..money.minor_units()).contains(&cap.minor_units())) {
+            review.report(
+                text,
+                "this suggestion is above the cap for a customer",
+                "Lower it, or raise `limits.customer`",
+            );
+        }
+        money
+    };
+    Limits {
+        payment: read(&amounts.payment, cap.map(|cap| cap.payment)),
+        day: read(&amounts.day, cap.map(|cap| cap.day)),
+        month: read(&amounts.month, cap.map(|cap| cap.month)),
+    }
+}

@@ -1,0 +1,148 @@
+//! Fetching the documents that agents host. Anybody can name a URL, so each fetch is bounded, cached,
+//! follows no redirect, and reaches no private address.
+
+mod address;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::http::{StatusCode, header};
+use jiff::{SignedDuration, Timestamp};
+use moka::future::Cache;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use url::{Host, Url};
+
+use crate::StartError;
+use crate::config::Config;
+use crate::http::client;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_BYTES: usize = 32 << 10;
+const MAX_CACHE_BYTES: u64 = 8 << 20;
+const MAX_IN_FLIGHT: usize = 64;
+
+/// How long a document is relied on, and so how long a key that its agent has withdrawn still works.
+pub(crate) const MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum FetchError {
+    #[error("is not an HTTPS URL")]
+    NotHttps,
+    #[error("is at a private address")]
+    Private,
+    #[error("answered {0} and not 200; redirects are not followed")]
+    Status(u16),
+    #[error("is larger than 32 KiB, or broke off")]
+    TooLarge,
+    #[error("is not the JSON document that it should be")]
+    Malformed,
+    /// Trying later may work.
+    #[error("could not be reached")]
+    Unreachable,
+}
+
+pub(crate) struct Fetcher {
+    client: reqwest::Client,
+    allow_loopback: bool,
+    cache: Cache<Url, (Bytes, Timestamp)>,
+    places: Semaphore,
+}
+
+impl Fetcher {
+    pub(crate) fn new(config: &Config) -> Result<Self, StartError> {
+        let network = &config.file.network;
+        let allow_loopback = network.fetch_from_loopback;
+        let guard = |builder: reqwest::ClientBuilder| {
+            builder.dns_resolver(Arc::new(PublicOnly { allow_loopback })).pool_max_idle_per_host(0)
+        };
+        let weight = |url: &Url, (body, _): &(Bytes, _)| {
+            (256 + url.as_str().len() + body.len()).try_into().unwrap_or(u32::MAX)
+        };
+        Ok(Self {
+            client: client::build(config, &network.agent_ca, TIMEOUT, guard)?,
+            allow_loopback,
+            cache: Cache::builder()
+                .max_capacity(MAX_CACHE_BYTES)
+                .weigher(weight)
+                .time_to_live(MAX_AGE.unsigned_abs())
+                .build(),
+            places: Semaphore::new(MAX_IN_FLIGHT),
+        })
+    }
+
+    /// The document as it was at most `max_age` ago. Callers who want the same one share one fetch.
+    pub(crate) async fn json<T: DeserializeOwned>(
+        &self,
+        url: &Url,
+        max_age: SignedDuration,
+        now: Timestamp,
+    ) -> Result<T, FetchError> {
+        if self.cache.get(url).await.is_some_and(|(_, at)| now.duration_since(at) > max_age) {
+            self.cache.invalidate(url).await;
+        }
+        let fetched = self
+            .cache
+            .try_get_with_by_ref(url, async { self.download(url).await.map(|body| (body, now)) })
+            .await;
+        let (body, _) = fetched.map_err(Arc::unwrap_or_clone)?;
+        let document = procura_formats::json::strict(&body).and_then(serde_json::from_value);
+        if document.is_err() {
+            // An agent's builder who mends the document should not have to wait.
+            self.cache.invalidate(url).await;
+        }
+        document.map_err(|_| FetchError::Malformed)
+    }
+
+    async fn download(&self, url: &Url) -> Result<Bytes, FetchError> {
+        // The resolver is never asked about an address that is written out.
+        let literal: Option<IpAddr> = match url.host() {
+            _ if url.scheme() != "https" || crate::urls::has_credentials(url) => {
+                return Err(FetchError::NotHttps);
+            }
+            Some(Host::Ipv4(address)) => Some(address.into()),
+            Some(Host::Ipv6(address)) => Some(address.into()),
+            _ => None,
+        };
+        if literal.is_some_and(|address| !address::is_allowed(address, self.allow_loopback)) {
+            return Err(FetchError::Private);
+        }
+        let _place = self.places.try_acquire().map_err(|_| FetchError::Unreachable)?;
+        let response = self.client.get(url.clone()).header(header::ACCEPT, "application/json").send().await;
+        let response = response.map_err(|error| {
+            let mut causes =
+                std::iter::successors(std::error::Error::source(&error), |error| (*error).source());
+            causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or(FetchError::Unreachable)
+        })?;
+        match response.status() {
+            StatusCode::OK => client::body(response, MAX_DOCUMENT_BYTES).await.ok_or(FetchError::TooLarge),
+            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                Err(FetchError::Unreachable)
+            }
+            status => Err(FetchError::Status(status.as_u16())),
+        }
+    }
+}
+
+/// The addresses that are checked are the ones that are connected to, so a name cannot change in between.
+struct PublicOnly {
+    allow_loopback: bool,
+}
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        let allow_loopback = self.allow_loopback;
+        Box::pin(async move {
+            let mut found: Vec<SocketAddr> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+            found.retain(|found| address::is_allowed(found.ip(), allow_loopback));
+            if found.is_empty() {
+                Err(FetchError::Private.into())
+            } else {
+                Ok(Box::new(found.into_iter()) as Addrs)
+            }
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! The headers that every response carries, and CORS for agents that run in a browser.
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::{Gateway, urls};
+
+/// There is no `form-action`: it would also block the redirect to the agent that follows the consent form.
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";
+
+pub(super) async fn guard(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+    // A web page can point a name of its own at 127.0.0.1, and so reach a gateway on this machine.
+    let mut response = if gateway.urls.is_loopback() && !is_for_loopback(&request) {
+        (StatusCode::FORBIDDEN, "This gateway answers only as localhost.\n").into_response()
+    } else {
+        next.run(request).await
+    };
+
+    let headers = response.headers_mut();
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if headers.get(header::CONTENT_TYPE).is_none_or(|media_type| media_type != "application/json") {
+        headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+        headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
+        // Under `no-referrer` a browser would send `Origin: null` with the gateway's own forms.
+        headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
+    }
+    if gateway.urls.is_https() && !gateway.urls.is_loopback() {
+        headers.insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
+    }
+    response
+}
+
+fn is_for_loopback(request: &Request) -> bool {
+    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+    host.and_then(|host| url::Url::parse(&format!("http://{host}")).ok())
+        .is_some_and(|url| urls::is_loopback(&url))
+}
+
+/// These endpoints take no cookies, so a page anywhere gains nothing by calling them.
+pub(super) async fn cors(request: Request, next: Next) -> Response {
+    let allow = |name: HeaderName, value: &'static str| (name, HeaderValue::from_static(value));
+    let is_preflight = request.method() == Method::OPTIONS
+        && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
+    let mut response = if is_preflight {
+        let asked = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        let fixed = [
+            allow(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
+            allow(header::ACCESS_CONTROL_MAX_AGE, "7200"),
+        ];
+        (
+            StatusCode::NO_CONTENT,
+            fixed,
+            asked.map(|asked| [(header::ACCESS_CONTROL_ALLOW_HEADERS, asked)]),
+            (),
+        )
+            .into_response()
+    } else {
+        next.run(request).await
+    };
+    response.headers_mut().extend([
+        allow(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        allow(header::ACCESS_CONTROL_EXPOSE_HEADERS, "WWW-Authenticate, Retry-After"),
+    ]);
+    response
+}

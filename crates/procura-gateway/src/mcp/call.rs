@@ -1,0 +1,111 @@
+//! `tools/call`: a call in, and its result or its refusal out.
+
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use procura_rules::{Call, Channel, Code, Refusal};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::message::{Error, Id, Params};
+use super::revision::{self, Revision, Stage};
+use crate::Gateway;
+use crate::rest::status_of;
+
+pub(super) async fn answer(
+    gateway: &Gateway,
+    headers: &HeaderMap,
+    revision: Revision,
+    id: &Id,
+    mut params: Params,
+) -> Result<Response, Error> {
+    let Some(Value::String(action)) = params.remove("name") else {
+        return Err(Error::invalid_params("`params.name` must name a tool from tools/list."));
+    };
+    if let Some(operation) = params.get("requestState")
+        && let Some(ended) = ended_unperformed(gateway, headers, operation).await
+    {
+        return Ok(revision.reply(id, ended));
+    }
+    let arguments = params.remove("arguments").filter(|sent| !sent.is_null()).unwrap_or_else(|| json!({}));
+    let refusal = match gateway.call(headers, Call { channel: Channel::Mcp, action, arguments }).await {
+        Ok(result) => return Ok(revision.reply(id, ToolResult::success(result))),
+        Err(refusal) => refusal,
+    };
+    if refusal.code() == Code::UnknownAction {
+        return Err(Error::invalid_params(refusal.text()).with_data(refusal.body().into()));
+    }
+    if let Some(approval) = refusal.approval()
+        && !revision.has_handshake()
+        && may_offer_link(&params)
+    {
+        let link = json!({ "mode": "url", "url": approval.url, "message": approval.summary });
+        let offer = json!({
+            "inputRequests": { "approval": { "method": "elicitation/create", "params": link } },
+            "requestState": approval.operation_id,
+        });
+        return Ok(revision.reply_with(id, Stage::InputRequired, None, offer));
+    }
+    Ok(refused(gateway, revision, id, &refusal))
+}
+
+/// The link is offered once. What the client answers is never read: only a signature approves, and until
+/// there is one the retry gets the usual refusal, which the model sees.
+fn may_offer_link(params: &Params) -> bool {
+    let declared = revision::capabilities(params).and_then(|all| all.pointer("/elicitation/url"));
+    declared.is_some_and(Value::is_object)
+        && !params.contains_key("requestState")
+        && !params.contains_key("inputResponses")
+}
+
+/// A client retries by itself after showing the link. If the customer has said no meanwhile, that retry must
+/// not ask them again. The state needs no seal: it is an operation's id, read under the caller's own token.
+async fn ended_unperformed(gateway: &Gateway, headers: &HeaderMap, operation: &Value) -> Option<Value> {
+    let arguments = json!({ "operation_id": operation });
+    let call = Call { channel: Channel::Mcp, action: "get_operation".to_owned(), arguments };
+    let operation = gateway.call(headers, call).await.ok()?;
+    let status = operation.get("status")?.as_str()?;
+    matches!(status, "declined" | "expired" | "cancelled" | "failed").then(|| {
+        let text = format!(
+            "This was not carried out: its status is `{status}`. Ask the customer before you try again. {}",
+            json!(operation)
+        );
+        json!({ "content": [Text { text }], "isError": true })
+    })
+}
+
+/// Some hosts start a sign-in on the HTTP status alone, and some on `_meta` alone, so a challenge is in both.
+fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) -> Response {
+    let challenge = gateway.challenge(refusal, Channel::Mcp);
+    let for_host = challenge.is_some() || refusal.code() == Code::Unavailable;
+    let status = if for_host { status_of(refusal) } else { StatusCode::OK };
+    let result = ToolResult::new(refusal.text(), refusal.body().into(), true);
+    let in_meta = challenge.as_ref().and_then(|challenge| challenge.to_str().ok());
+    let reply = revision.reply_with(id, Stage::Complete, in_meta, result);
+    (status, challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]), reply).into_response()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult {
+    content: [Text; 1],
+    structured_content: Value,
+    is_error: bool,
+}
+
+impl ToolResult {
+    fn new(text: String, structured_content: Value, is_error: bool) -> Self {
+        Self { content: [Text { text }], structured_content, is_error }
+    }
+
+    /// Tools, "Structured Content": the same JSON goes in the text, for hosts that show a model only that.
+    fn success(result: Map<String, Value>) -> Self {
+        let result = Value::Object(result);
+        Self::new(result.to_string(), result, false)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct Text {
+    text: String,
+}

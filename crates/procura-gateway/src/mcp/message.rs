@@ -1,0 +1,143 @@
+//! JSON-RPC 2.0, as MCP narrows it: one message a request, ids never null, parameters by name.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use procura_rules::{Channel, Refusal};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::Gateway;
+use crate::rest::status_of;
+
+pub(super) type Params = Map<String, Value>;
+
+/// A string or an integer, chosen by the client. It names a reply, never an operation.
+#[derive(Clone, Serialize)]
+pub(super) struct Id(Value);
+
+pub(super) struct Request {
+    /// Absent in a notification.
+    pub(super) id: Option<Id>,
+    pub(super) method: String,
+    pub(super) params: Params,
+}
+
+impl Request {
+    /// An error comes with the request's id, if that much could be read.
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, (Option<Id>, Error)> {
+        let invalid = |id, advice| Err((id, Error::invalid_request(advice)));
+        let mut message = match procura_formats::json::strict(bytes) {
+            Ok(Value::Object(message)) => message,
+            Ok(Value::Array(_)) => return invalid(None, "MCP has no batches. Send one message a request."),
+            Ok(_) => return invalid(None, "Send one JSON-RPC message, as a JSON object."),
+            Err(cause) => {
+                return Err((None, Error::new(-32700, format!("The body cannot be read: {cause}"))));
+            }
+        };
+        let id = match message.remove("id") {
+            None => None,
+            Some(id) if id.is_string() || id.is_i64() || id.is_u64() => Some(Id(id)),
+            Some(_) => return invalid(None, "`id` must be a string or an integer."),
+        };
+        if message.get("jsonrpc").and_then(Value::as_str) != Some("2.0") {
+            return invalid(id, "`jsonrpc` must be \"2.0\".");
+        }
+        let Some(Value::String(method)) = message.remove("method") else {
+            return invalid(
+                id,
+                "`method` must be a string. This server asks nothing, so it takes no responses.",
+            );
+        };
+        match message.remove("params") {
+            None => Ok(Self { id, method, params: Params::new() }),
+            Some(Value::Object(params)) => Ok(Self { id, method, params }),
+            Some(_) => invalid(id, "`params` must be an object."),
+        }
+    }
+}
+
+pub(super) fn result(id: &Id, result: impl Serialize) -> Response {
+    #[derive(Serialize)]
+    struct Reply<'a, T> {
+        jsonrpc: &'static str,
+        id: &'a Id,
+        result: T,
+    }
+    Json(Reply { jsonrpc: "2.0", id, result }).into_response()
+}
+
+/// A JSON-RPC error, with the HTTP status that carries it.
+#[derive(Serialize)]
+pub(super) struct Error {
+    code: i32,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Box<Value>>,
+    #[serde(skip)]
+    status: StatusCode,
+    #[serde(skip)]
+    challenge: Option<HeaderValue>,
+}
+
+impl Error {
+    fn new(code: i32, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None, status: StatusCode::BAD_REQUEST, challenge: None }
+    }
+
+    pub(super) fn invalid_request(advice: &str) -> Self {
+        Self::new(-32600, advice)
+    }
+
+    pub(super) fn method_not_found() -> Self {
+        let advice = "This server has no such method in this revision. It offers tools/list and tools/call.";
+        Self::new(-32601, advice).with_status(StatusCode::OK)
+    }
+
+    /// With status 200: at any other, clients show the status and drop the message.
+    pub(super) fn invalid_params(advice: impl Into<String>) -> Self {
+        Self::new(-32602, advice).with_status(StatusCode::OK)
+    }
+
+    pub(super) fn internal(cause: &serde_json::Error) -> Self {
+        Self::new(-32603, format!("The reply could not be written: {cause}"))
+            .with_status(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    pub(super) fn header_mismatch(name: &str, source: &str) -> Self {
+        Self::new(-32020, format!("Send one {name} header, with the same value as {source}."))
+    }
+
+    pub(super) fn unsupported_revision() -> Self {
+        Self::new(-32022, "Unsupported protocol version. Use one of those in `data.supported`.")
+    }
+
+    /// A refusal of something other than a tool call.
+    pub(super) fn refused(gateway: &Gateway, refusal: &Refusal) -> Self {
+        let status = status_of(refusal);
+        let code = if status.is_server_error() { -32603 } else { -32600 };
+        let challenge = gateway.challenge(refusal, Channel::Mcp);
+        Self { status, challenge, ..Self::new(code, refusal.text()) }.with_data(refusal.body().into())
+    }
+
+    pub(super) fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    pub(super) fn with_data(self, data: Value) -> Self {
+        Self { data: Some(Box::new(data)), ..self }
+    }
+
+    pub(super) fn reply(mut self, id: Option<Id>) -> Response {
+        #[derive(Serialize)]
+        struct Reply {
+            jsonrpc: &'static str,
+            // MCP's schema leaves out an id that could not be read, where plain JSON-RPC writes null.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            id: Option<Id>,
+            error: Error,
+        }
+        let challenge = self.challenge.take().map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
+        (self.status, challenge, Json(Reply { jsonrpc: "2.0", id, error: self })).into_response()
+    }
+}

@@ -1,0 +1,167 @@
+//! Clients: known by a metadata document that they host, or by dynamic registration.
+
+use procura_formats::jose::KeySet;
+use procura_rules::agent::{Agent, Tier};
+use procura_rules::{ClientId, text};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::error::OAuthError;
+use crate::fetch::{FetchError, MAX_AGE};
+use crate::{Gateway, urls};
+
+const MAX_NAME_CHARS: usize = 60;
+const MAX_REDIRECTS: usize = 16;
+const MAX_URL_BYTES: usize = 512;
+pub(super) const PRIVATE_KEY_JWT: &str = "private_key_jwt";
+
+/// Client metadata as it is sent (RFC 7591 section 2). Grants, methods and members that the gateway
+/// has no use for are ignored.
+#[derive(Debug, Deserialize)]
+pub(super) struct Metadata {
+    client_id: Option<String>,
+    client_name: Option<String>,
+    redirect_uris: Option<Vec<String>>,
+    token_endpoint_auth_method: Option<String>,
+    token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    jwks: Option<KeySet>,
+    jwks_uri: Option<Url>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Client {
+    pub(super) id: ClientId,
+    pub(super) name: String,
+    /// The host of its metadata URL.
+    domain: Option<String>,
+    pub(super) redirect_uris: Vec<String>,
+    pub(super) keys: Option<ClientKeys>,
+    /// Whether it must sign an assertion for each request at the token endpoint.
+    pub(super) confidential: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ClientKeys {
+    Jwks(KeySet),
+    JwksUri(Url),
+}
+
+impl Client {
+    /// Fails with the error code of RFC 7591 section 3.2.2, and the reason.
+    pub(super) fn new(id: ClientId, domain: Option<String>, metadata: Metadata) -> Result<Self, OAuthError> {
+        let invalid = |text: &str| OAuthError::new("invalid_client_metadata", text);
+        let mut redirect_uris = metadata.redirect_uris.unwrap_or_default();
+        redirect_uris.retain(|uri| parse_redirect(uri).is_some());
+        if !(1..=MAX_REDIRECTS).contains(&redirect_uris.len()) {
+            let text =
+                "redirect_uris must list 1 to 16 URLs that are HTTPS, or HTTP on loopback, with no fragment.";
+            return Err(OAuthError::new("invalid_redirect_uri", text));
+        }
+        let keys = match (metadata.jwks, metadata.jwks_uri) {
+            (Some(_), Some(_)) => return Err(invalid("Give jwks or jwks_uri, not both.")),
+            (_, Some(uri)) if uri.scheme() != "https" || uri.as_str().len() > MAX_URL_BYTES => {
+                return Err(invalid("jwks_uri must be an HTTPS URL of at most 512 characters."));
+            }
+            (_, Some(uri)) => Some(ClientKeys::JwksUri(uri)),
+            (keys, None) => keys.filter(|keys| !keys.is_empty()).map(ClientKeys::Jwks),
+        };
+        let may_be_public =
+            metadata.token_endpoint_auth_methods_supported.unwrap_or_default().iter().any(|m| m == "none");
+        let confidential =
+            metadata.token_endpoint_auth_method.as_deref() == Some(PRIVATE_KEY_JWT) && !may_be_public;
+        if confidential && keys.is_none() {
+            return Err(invalid("private_key_jwt needs a jwks_uri, or jwks with a public signing key."));
+        }
+        let name = Some(text::line(&metadata.client_name.unwrap_or_default(), MAX_NAME_CHARS))
+            .filter(|name| !name.is_empty());
+        Ok(Self {
+            id,
+            name: name.unwrap_or_else(|| "Unnamed agent".to_owned()),
+            domain,
+            redirect_uris,
+            keys,
+            confidential,
+        })
+    }
+
+    /// An exact match, but for the port on loopback (RFC 8252 section 7.3). Clients change it on
+    /// `localhost` as they do on `127.0.0.1`.
+    pub(super) fn redirect(&self, asked: &str) -> Option<Url> {
+        let url = parse_redirect(asked)?;
+        let portless =
+            |mut url: Url| url.set_port(None).ok().filter(|()| urls::is_loopback(&url)).map(|()| url);
+        let on_loopback = portless(url.clone());
+        let matches = |listed: &String| {
+            listed == asked
+                || on_loopback.is_some() && parse_redirect(listed).and_then(portless) == on_loopback
+        };
+        self.redirect_uris.iter().any(matches).then_some(url)
+    }
+
+    /// Any local program can listen on loopback, so a redirect there proves no domain.
+    pub(super) fn agent(&self, redirect: Option<&Url>) -> Agent {
+        let is_on_domain = |url: &Url| url.scheme() == "https" && domain_of(url) == self.domain;
+        let proven = self.domain.is_some() && (self.confidential || redirect.is_some_and(is_on_domain));
+        Agent { id: self.id.clone(), name: self.name.clone(), domain: self.domain.clone(), proven }
+    }
+}
+
+fn parse_redirect(uri: &str) -> Option<Url> {
+    let is_plain = uri.len() <= MAX_URL_BYTES && !uri.contains(|c: char| c.is_control() || c.is_whitespace());
+    Url::parse(uri).ok().filter(|url| {
+        is_plain && urls::is_secure(url) && url.fragment().is_none() && !urls::has_credentials(url)
+    })
+}
+
+fn domain_of(url: &Url) -> Option<String> {
+    url.host_str().map(|host| host.trim_end_matches('.').to_owned())
+}
+
+impl Gateway {
+    /// The client with this id, unless the bank has blocked it.
+    pub(super) async fn client(&self, id: &str) -> Result<Client, OAuthError> {
+        let unknown =
+            || OAuthError::invalid_client("This client_id is neither registered nor an HTTPS metadata URL.");
+        let id = ClientId::parse(id).ok_or_else(unknown)?;
+        let client = match Url::parse(id.as_str()) {
+            Ok(url) => self.hosted_client(id, &url).await?,
+            Err(_) => self.store.read().await?.client(&id).await?.ok_or_else(unknown)?,
+        };
+        if self.rules.agents.standing(&client.agent(None)).tier == Tier::Blocked {
+            return Err(OAuthError::invalid_client("The bank has blocked this agent."));
+        }
+        Ok(client)
+    }
+
+    /// OAuth Client ID Metadata Document, sections 3 and 4.
+    async fn hosted_client(&self, id: ClientId, url: &Url) -> Result<Client, OAuthError> {
+        // One spelling for each URL, so that an agent has one identity: no dot segments, no upper-case host.
+        if url.as_str() != id.as_str() || url.path() == "/" || url.fragment().is_some() {
+            return Err(OAuthError::invalid_client(
+                "A client_id URL must be in its normal form, with a path and no fragment.",
+            ));
+        }
+        let metadata: Metadata = self
+            .fetcher
+            .json(url, MAX_AGE, self.clock.now())
+            .await
+            .map_err(|error| unfetched("metadata", &error))?;
+        if metadata.client_id.as_deref() != Some(id.as_str()) {
+            return Err(OAuthError::invalid_client(
+                "The client_id in the metadata is not the URL that it is served at.",
+            ));
+        }
+        Client::new(id, domain_of(url), metadata)
+            .map_err(|error| OAuthError::invalid_client(error.description))
+    }
+}
+
+pub(super) fn unfetched(what: &str, error: &FetchError) -> OAuthError {
+    let text = format!("The client's {what} {error}.");
+    if *error == FetchError::Unreachable {
+        OAuthError::unavailable(text)
+    } else {
+        OAuthError::invalid_client(text)
+    }
+}

@@ -1,0 +1,67 @@
+//! The well-known documents.
+
+use axum::Json;
+use axum::extract::State;
+use procura_formats::jose::{Algorithm, KeySet};
+use procura_rules::Scope;
+use procura_rules::token::Resource;
+use serde_json::{Value, json};
+
+use super::{AUTHORIZE, JWKS, REGISTER, REVOKE, TOKEN};
+use crate::Gateway;
+use crate::urls::Urls;
+
+pub(super) const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
+
+/// RFC 8414 section 2. Some hosts use a client metadata URL only where `none` is among the methods.
+pub(super) async fn server(State(gateway): State<Gateway>) -> Json<Value> {
+    let urls = &gateway.urls;
+    let (methods, algorithms) = (["private_key_jwt", "none"], Algorithm::ALL.map(Algorithm::name));
+    Json(json!({
+        "issuer": urls.origin(),
+        "authorization_endpoint": urls.at(AUTHORIZE),
+        "token_endpoint": urls.at(TOKEN),
+        "revocation_endpoint": urls.at(REVOKE),
+        "registration_endpoint": urls.at(REGISTER),
+        "jwks_uri": urls.at(JWKS),
+        "scopes_supported": scopes(&gateway),
+        "response_types_supported": ["code"],
+        "response_modes_supported": ["query"],
+        "grant_types_supported": GRANT_TYPES,
+        "code_challenge_methods_supported": ["S256"],
+        "token_endpoint_auth_methods_supported": methods,
+        "token_endpoint_auth_signing_alg_values_supported": algorithms,
+        "revocation_endpoint_auth_methods_supported": methods,
+        "revocation_endpoint_auth_signing_alg_values_supported": algorithms,
+        "authorization_response_iss_parameter_supported": true,
+        "client_id_metadata_document_supported": true,
+        "protected_resources": [urls.origin(), urls.at(Urls::path_of(Resource::Mcp))],
+    }))
+}
+
+pub(super) async fn gateway(State(gateway): State<Gateway>) -> Json<Value> {
+    resource(&gateway, Resource::Gateway)
+}
+
+pub(super) async fn mcp(State(gateway): State<Gateway>) -> Json<Value> {
+    resource(&gateway, Resource::Mcp)
+}
+
+/// RFC 9728 section 2.
+fn resource(gateway: &Gateway, resource: Resource) -> Json<Value> {
+    Json(json!({
+        "resource": gateway.urls.at(Urls::path_of(resource)),
+        "resource_name": gateway.bank_name(),
+        "authorization_servers": [gateway.urls.origin()],
+        "scopes_supported": scopes(gateway),
+        "bearer_methods_supported": ["header"],
+    }))
+}
+
+pub(super) async fn keys(State(gateway): State<Gateway>) -> Json<KeySet> {
+    Json(gateway.keys.public())
+}
+
+fn scopes(gateway: &Gateway) -> Vec<&Scope> {
+    gateway.catalog().scopes().map(|(scope, _)| scope).collect()
+}

@@ -1,0 +1,69 @@
+//! Dynamic client registration (RFC 7591). It proves nothing, so such an agent is anonymous.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use procura_formats::{json, random};
+use procura_rules::ClientId;
+use procura_rules::limits::MONTH;
+use serde::Serialize;
+
+use super::client::{Client, ClientKeys, PRIVATE_KEY_JWT};
+use super::error::OAuthError;
+use super::metadata::GRANT_TYPES;
+use crate::{Gateway, http};
+
+/// What was registered, which may be less than was asked for (RFC 7591 section 3.2.1).
+#[derive(Serialize)]
+pub(super) struct Registered {
+    client_id: ClientId,
+    client_id_issued_at: i64,
+    client_name: String,
+    redirect_uris: Vec<String>,
+    token_endpoint_auth_method: &'static str,
+    grant_types: [&'static str; 2],
+    response_types: [&'static str; 1],
+    #[serde(flatten)]
+    keys: Option<ClientKeys>,
+}
+
+pub(super) async fn register(
+    State(gateway): State<Gateway>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<Registered>), OAuthError> {
+    let invalid = || {
+        OAuthError::new(
+            "invalid_client_metadata",
+            "Send the metadata of RFC 7591 as an application/json object.",
+        )
+    };
+    let bytes = http::body(body).await?;
+    let sent = json::strict(&bytes)
+        .ok()
+        .filter(|sent| sent.is_object() && http::has_type(&headers, "application/json"));
+    let metadata = sent.and_then(|sent| serde_json::from_value(sent).ok()).ok_or_else(invalid)?;
+    let id = ClientId::parse(&format!("client_{}", random::text::<16>())).ok_or_else(invalid)?;
+    let client = Client::new(id, None, metadata)?;
+    if !gateway.strangers.allow_registration() {
+        let error = OAuthError::unavailable("There are too many registrations. Try again in a few seconds.");
+        return Err(error.with_status(StatusCode::TOO_MANY_REQUESTS));
+    }
+
+    let now = gateway.clock.now();
+    let mut tx = gateway.store.begin_unlocked().await?;
+    tx.add_client(&client.id, &client, now + MONTH).await?;
+    tx.commit().await?;
+    let registered = Registered {
+        client_id: client.id,
+        client_id_issued_at: now.as_second(),
+        client_name: client.name,
+        redirect_uris: client.redirect_uris,
+        token_endpoint_auth_method: if client.confidential { PRIVATE_KEY_JWT } else { "none" },
+        grant_types: GRANT_TYPES,
+        response_types: ["code"],
+        keys: client.keys,
+    };
+    Ok((StatusCode::CREATED, Json(registered)))
+}

@@ -1,0 +1,31 @@
+//! Token revocation (RFC 7009). A refresh token takes its family with it; an access token goes alone.
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use procura_rules::token::{AccessToken, FamilyEnd, RefreshToken};
+
+use super::error::OAuthError;
+use super::{form, required};
+use crate::Gateway;
+use crate::secret::Bearer;
+
+/// An unknown token gets 200 too (section 2.2), and so does another client's, which stays as it is.
+pub(super) async fn revoke(
+    State(gateway): State<Gateway>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(), OAuthError> {
+    let params = form(&headers, body).await?;
+    let client = gateway.authenticate_client(&headers, &params).await?;
+    let secret = Bearer::presented(required(&params, "token")?);
+    if let Some((tx, held)) = gateway.hold::<RefreshToken>(&client, &secret).await? {
+        if held.family.ended.is_none() {
+            gateway.end_family(tx, &held, FamilyEnd::Revoked).await?;
+        }
+    } else if let Some((mut tx, held)) = gateway.hold::<AccessToken>(&client, &secret).await? {
+        tx.revoke_access(&secret.hash(), &held).await?;
+        tx.commit().await?;
+    }
+    Ok(())
+}

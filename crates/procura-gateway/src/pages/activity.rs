@@ -1,0 +1,171 @@
+//! One agent: what it may do, what it did, and what it was refused.
+
+use askama::Template;
+use axum::extract::{Path, RawQuery, State};
+use axum::response::Response;
+use jiff::Timestamp;
+use procura_rules::grant::Grant;
+use procura_rules::money::Money;
+use procura_rules::record::{CallRecord, Entry, Event};
+use procura_rules::{GrantId, Rules};
+use procura_store::{Connection, StoreError};
+
+use super::view::{AgentView, OperationView, day, moment, tone};
+use super::{Problem, page};
+use crate::Gateway;
+use crate::http::Params;
+use crate::login::Visit;
+
+const CALLS_A_PAGE: u32 = 50;
+
+#[derive(Template)]
+#[template(path = "activity.html")]
+struct ActivityPage<'a> {
+    bank: &'a str,
+    form_token: &'a str,
+    grant: GrantView,
+}
+
+pub(super) struct GrantView {
+    pub(super) id: GrantId,
+    pub(super) agent: AgentView,
+    pub(super) is_live: bool,
+    pub(super) purpose: String,
+    pub(super) scopes: Vec<String>,
+    pub(super) accounts: Vec<String>,
+    /// A label and a value for each limit.
+    pub(super) limits: Vec<(&'static str, String)>,
+    pub(super) ends: String,
+    pub(super) last_used: String,
+    pub(super) calls: Vec<CallView>,
+    /// The record number that the next page of calls starts below.
+    pub(super) older: Option<i64>,
+}
+
+pub(super) struct CallView {
+    pub(super) when: String,
+    pub(super) what: String,
+    pub(super) link: Option<String>,
+    pub(super) label: &'static str,
+    pub(super) tone: &'static str,
+    pub(super) detail: String,
+}
+
+pub(super) async fn show(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+    visit: Visit,
+) -> Result<Response, Problem> {
+    let before = Params::of_query(query.as_deref()).get("before").and_then(|number| number.parse().ok());
+    let mut store = gateway.store.read().await?;
+    let found = store.grant(&GrantId::parse(&id).ok_or_else(Problem::not_found)?).await?;
+    let (grant, _) =
+        found.filter(|(grant, _)| grant.customer == *visit.customer()).ok_or_else(Problem::not_found)?;
+    let calls = (before.unwrap_or(i64::MAX), CALLS_A_PAGE);
+    let grant = GrantView::read(&mut store, &gateway.rules, &grant, calls, gateway.clock.now()).await?;
+    page(&ActivityPage { bank: gateway.bank_name(), form_token: &visit.form_token, grant })
+}
+
+impl GrantView {
+    /// With up to `count` of its calls that precede record number `before`.
+    pub(super) async fn read(
+        store: &mut Connection,
+        rules: &Rules,
+        grant: &Grant,
+        (before, count): (i64, u32),
+        now: Timestamp,
+    ) -> Result<Self, StoreError> {
+        let records = store.calls(&grant.id, before, count).await?;
+        let mut calls = Vec::new();
+        for entry in records.iter().filter_map(|record| record.entry().ok()) {
+            if let Entry { event: Event::Call(call), at, .. } = entry {
+                calls.push(CallView::read(store, rules, &call, at, now).await?);
+            }
+        }
+        let latest = store.calls(&grant.id, i64::MAX, 1).await?.pop().and_then(|record| record.entry().ok());
+
+        let mut limits = Vec::new();
+        if let Some(granted) = grant.limits {
+            let spent = store.totals(&grant.customer, &grant.agent, now).await?.agent;
+            let used = |units, limit: Money| {
+                format!("{} used of {limit}", Money::new(units, limit.currency()).grouped())
+            };
+            limits.push(("One payment", format!("Up to {}", granted.payment)));
+            limits.push(("Last 24 hours", used(spent.day, granted.day)));
+            limits.push(("Last 30 days", used(spent.month, granted.month)));
+        }
+        let describe = |scope| rules.catalog.scope(scope).map(|info| info.description.clone());
+        Ok(Self {
+            id: grant.id.clone(),
+            agent: AgentView::of(rules, &grant.agent),
+            is_live: grant.is_live(now),
+            purpose: grant.purpose.clone(),
+            scopes: grant.scopes.iter().filter_map(describe).collect(),
+            accounts: grant.accounts.iter().map(|(id, name)| format!("{name} ({id})")).collect(),
+            limits,
+            ends: day(grant.ends_at()),
+            last_used: latest.map_or_else(|| "Not yet".to_owned(), |entry| moment(entry.at)),
+            older: records
+                .last()
+                .filter(|_| u32::try_from(records.len()) == Ok(count))
+                .map(|record| record.number),
+            calls,
+        })
+    }
+}
+
+impl CallView {
+    async fn read(
+        store: &mut Connection,
+        rules: &Rules,
+        call: &CallRecord,
+        at: Timestamp,
+        now: Timestamp,
+    ) -> Result<Self, StoreError> {
+        let tool = call.action.as_ref().and_then(|action| rules.catalog.tool(action.as_str()));
+        let (when, title) = (moment(at), tool.map_or("Another request", |tool| &tool.title));
+        let operation = match &call.operation {
+            Some(id) => store.operation(id).await?,
+            None => None,
+        };
+        Ok(match (operation, call.refused) {
+            (Some(operation), _) if !call.repeat && Some(operation.action()) == call.action.as_ref() => {
+                let OperationView { summary, path, label, tone, detail, .. } =
+                    OperationView::of(&operation, now);
+                Self { when, what: summary, link: Some(path), label, tone, detail }
+            }
+            (Some(operation), _) => {
+                let what = "Checked on an earlier request".to_owned();
+                Self {
+                    when,
+                    what,
+                    link: Some(operation.path()),
+                    label: "Nothing new",
+                    tone: "",
+                    detail: String::new(),
+                }
+            }
+            (None, Some(code)) => {
+                let what =
+                    call.amount().map_or_else(|| title.to_owned(), |amount| format!("{title}: {amount}"));
+                Self {
+                    when,
+                    what,
+                    link: None,
+                    label: "Refused",
+                    tone: tone::STOP,
+                    detail: code.plainly().to_owned(),
+                }
+            }
+            (None, None) => Self {
+                when,
+                what: title.to_owned(),
+                link: None,
+                label: "Allowed",
+                tone: tone::GOOD,
+                detail: String::new(),
+            },
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! The approval page, where the customer signs an operation, and later sees what became of it.
+
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use procura_rules::OperationId;
+use procura_rules::operation::{ApproveError, Operation, Revision, State as OperationState};
+
+use super::passkeys::{PasskeyForms, assertion};
+use super::view::{AgentView, OperationView};
+use super::{Problem, page};
+use crate::Gateway;
+use crate::login::{Posted, Visit};
+use crate::perform::reload;
+
+#[derive(Template)]
+#[template(path = "approve.html")]
+struct ApprovePage<'a> {
+    bank: &'a str,
+    form_token: &'a str,
+    agent: AgentView,
+    operation: OperationView,
+    revision: &'a Revision,
+    is_waiting: bool,
+    is_under_way: bool,
+    keys: PasskeyForms,
+    error: Option<ApproveError>,
+}
+
+/// The link is no credential. To anybody but its customer, an operation does not exist.
+async fn own_operation(gateway: &Gateway, visit: &Visit, id: &str) -> Result<Operation, Problem> {
+    let id = OperationId::parse(id).ok_or_else(Problem::not_found)?;
+    let operation = gateway.store.read().await?.operation(&id).await?;
+    operation.filter(|operation| operation.customer() == visit.customer()).ok_or_else(Problem::not_found)
+}
+
+pub(super) async fn show(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    visit: Visit,
+) -> Result<Response, Problem> {
+    let mut operation = own_operation(&gateway, &visit, &id).await?;
+    if let Some(enquiry) = operation.enquiry(&gateway.rules, gateway.clock.now()) {
+        operation = gateway.enquire(&operation, enquiry).await?;
+    }
+    render(&gateway, &visit, &operation, None).await
+}
+
+pub(super) async fn approve(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    Posted { visit, form }: Posted,
+) -> Result<Response, Problem> {
+    let (operation, assertion) = (own_operation(&gateway, &visit, &id).await?, assertion(&form)?);
+    // The keys are read under the lock that "I lost my phone" takes, so a removed key signs nothing.
+    let mut tx = gateway.store.begin(visit.customer()).await?;
+    let (latest, keys) = (reload(&mut tx, &operation).await?, tx.passkeys(visit.customer()).await?);
+    match latest.clone().approve(&gateway.rules, &keys, &assertion, gateway.clock.now()) {
+        Ok(step) => {
+            let approved = tx.apply(step).await?;
+            tx.commit().await?;
+            gateway.perform_and_wait(approved).await;
+        }
+        Err(ApproveError::NotWaiting) => {}
+        Err(error) => {
+            drop(tx);
+            return Ok((StatusCode::BAD_REQUEST, render(&gateway, &visit, &latest, Some(error)).await?)
+                .into_response());
+        }
+    }
+    Ok(Redirect::to(&operation.path()).into_response())
+}
+
+pub(super) async fn decline(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    Posted { visit, .. }: Posted,
+) -> Result<Redirect, Problem> {
+    let operation = own_operation(&gateway, &visit, &id).await?;
+    gateway.update(&operation, |latest, now| latest.decline(&gateway.rules, now)).await?;
+    Ok(Redirect::to(&operation.path()))
+}
+
+async fn render(
+    gateway: &Gateway,
+    visit: &Visit,
+    operation: &Operation,
+    error: Option<ApproveError>,
+) -> Result<Response, Problem> {
+    let now = gateway.clock.now();
+    let state = operation.state(now);
+    page(&ApprovePage {
+        bank: gateway.bank_name(),
+        form_token: &visit.form_token,
+        agent: AgentView::of(&gateway.rules, operation.agent()),
+        operation: OperationView::of(operation, now),
+        revision: operation.revision(),
+        is_waiting: *state == OperationState::Proposed,
+        is_under_way: matches!(
+            state,
+            OperationState::Approved { .. } | OperationState::Performing | OperationState::Unknown
+        ),
+        keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
+        error,
+    })
+}

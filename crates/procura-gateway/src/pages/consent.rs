@@ -1,0 +1,145 @@
+//! The consent page.
+
+use askama::Template;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use procura_rules::bank::CustomerLookup;
+use procura_rules::consent::{Choices, MAX_PURPOSE_CHARS, Offer};
+use procura_rules::{Changes, text};
+use serde::{Deserialize, Serialize};
+
+use super::view::AgentView;
+use super::{Problem, page};
+use crate::http::Params;
+use crate::login::{Freshness, Posted, Visit};
+use crate::oauth::authorize::{Rejection, Request};
+use crate::{Gateway, urls};
+
+const DEFAULT_PURPOSE: &str = "Help me with my banking";
+const DURATIONS: [(&str, &str); 5] =
+    [("1", "1 day"), ("7", "1 week"), ("30", "30 days"), ("90", "90 days"), ("365", "1 year")];
+
+/// What the page asks. The form carries it, sealed to the visit, so the answer is to these very words.
+#[derive(Serialize, Deserialize)]
+struct Question {
+    request: Request,
+    offer: Offer,
+    customer_name: String,
+    is_reconnection: bool,
+    /// The agent's own words for its purpose.
+    stated_purpose: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "consent.html")]
+struct ConsentPage<'a> {
+    bank: &'a str,
+    form_token: &'a str,
+    sealed: &'a str,
+    question: &'a Question,
+    agent: AgentView,
+    choices: &'a Choices,
+    destination: String,
+    error: Option<String>,
+}
+
+fn ticked(ticks: &[String], name: &str) -> bool {
+    ticks.iter().any(|tick| tick == name)
+}
+
+pub(super) async fn show(
+    State(gateway): State<Gateway>,
+    headers: HeaderMap,
+    uri: Uri,
+) -> Result<Response, Problem> {
+    let params = Params::of_query(uri.query());
+    let request = match gateway.authorization_request(&params).await {
+        Ok(request) => request,
+        Err(Rejection::Return(redirect)) => return Ok(redirect.into_response()),
+        Err(Rejection::Stay(error)) => {
+            let status = if error.status.is_server_error() { error.status } else { StatusCode::BAD_REQUEST };
+            let text = format!(
+                "Nothing has been shared. Its builder will want to know this: {} ({})",
+                error.description, error.code
+            );
+            return Err(Problem::new(status, "This agent cannot be connected", text));
+        }
+    };
+    let Some(visit) = gateway.visit(&headers).await? else {
+        return gateway
+            .log_in(uri.path_and_query().map_or("/", |here| here.as_str()), Freshness::Recent)
+            .await;
+    };
+
+    let now = gateway.clock.now();
+    let lookup = CustomerLookup::clear(&gateway.rules, visit.customer(), now);
+    let customer = gateway.at_bank(gateway.store.admit(lookup).await?).await?;
+    let held = gateway.store.read().await?.open_grant(visit.customer(), &request.agent).await?;
+    let held = held.filter(|grant| grant.is_live(now));
+    let offer = Offer::new(&gateway.rules, &customer, request.agent.clone(), &request.scopes, held.as_ref());
+    let choices = offer.suggest(&gateway.rules, DEFAULT_PURPOSE, held.as_ref());
+    let stated_purpose = params.get("purpose").map(|purpose| text::line(purpose, MAX_PURPOSE_CHARS));
+    let question = Question {
+        request,
+        offer,
+        customer_name: customer.name().to_owned(),
+        is_reconnection: held.is_some(),
+        stated_purpose,
+    };
+    ask(&gateway, &visit, &question, &choices, None)
+}
+
+pub(super) async fn answer(
+    State(gateway): State<Gateway>,
+    Posted { visit, form }: Posted,
+) -> Result<Response, Problem> {
+    let sealed = form.get("question").unwrap_or_default();
+    let question: Question =
+        gateway.keys.seal.open(&["consent", &visit.form_token], sealed).ok_or_else(Problem::bad_form)?;
+    if form.get("decision") != Some("allow") {
+        return Ok(question.request.back.denied(&gateway).into_response());
+    }
+    let field = |name: &str| form.get(name).unwrap_or_default().to_owned();
+    let choices = Choices {
+        purpose: field("purpose"),
+        scopes: form.all("scope").map(str::to_owned).collect(),
+        accounts: form.all("account").map(str::to_owned).collect(),
+        payment_limit: field("payment_limit"),
+        day_limit: field("day_limit"),
+        month_limit: field("month_limit"),
+        days: field("days"),
+    };
+    match question.offer.accept(&gateway.rules, &choices) {
+        Ok(consent) => {
+            Ok(gateway.grant_consent(&question.request, &consent, &visit.login).await?.into_response())
+        }
+        Err(error) => Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &question, &choices, Some(error))?)
+            .into_response()),
+    }
+}
+
+fn ask(
+    gateway: &Gateway,
+    visit: &Visit,
+    question: &Question,
+    choices: &Choices,
+    error: Option<String>,
+) -> Result<Response, Problem> {
+    let back = &question.request.back.url;
+    let host = back.host_str().unwrap_or_default();
+    page(&ConsentPage {
+        bank: gateway.bank_name(),
+        form_token: &visit.form_token,
+        sealed: &gateway.keys.seal.seal(&["consent", &visit.form_token], question),
+        question,
+        agent: AgentView::of(&gateway.rules, &question.offer.agent),
+        choices,
+        destination: if urls::is_loopback(back) {
+            format!("a program on this device ({host})")
+        } else {
+            host.to_owned()
+        },
+        error,
+    })
+}

@@ -1,0 +1,64 @@
+//! The customer's pages. They are for a worried person on a phone, and load nothing from elsewhere.
+
+mod account;
+mod activity;
+mod approve;
+mod consent;
+mod passkeys;
+mod problem;
+mod view;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+
+pub(crate) use self::problem::Problem;
+use crate::{Gateway, login, oauth};
+
+const ACCOUNT: &str = "/account";
+
+pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
+    Router::new()
+        .route("/", get(home))
+        .route(oauth::AUTHORIZE, get(consent::show))
+        .route("/oauth/consent", post(consent::answer))
+        .route(login::CALLBACK, get(login::callback))
+        .route("/approve/{operation}", get(approve::show).post(approve::approve))
+        .route("/approve/{operation}/decline", post(approve::decline))
+        .route(ACCOUNT, get(account::show))
+        .route("/account/agents/{grant}", get(activity::show))
+        .route("/account/disconnect", post(account::disconnect))
+        .route("/account/disconnected", get(account::disconnected))
+        .route("/account/sign-out", post(account::sign_out))
+        .route("/account/passkeys", post(passkeys::add))
+        .route("/account/passkeys/log-in", post(passkeys::log_in))
+        .route("/account/passkeys/confirm", post(passkeys::confirm))
+        .route("/account/lost-phone", post(passkeys::lose_phone))
+        .route("/assets/style.css", get(async || asset("text/css", include_str!("../../assets/style.css"))))
+        .route(
+            "/assets/passkey.js",
+            get(async || asset("text/javascript", include_str!("../../assets/passkey.js"))),
+        )
+        .fallback(async || Problem::not_found())
+        .layer(axum::middleware::map_response_with_state(gateway.clone(), problem::render))
+}
+
+async fn home(State(gateway): State<Gateway>) -> Redirect {
+    Redirect::to(gateway.brand.home_url.as_ref().map_or(ACCOUNT, |url| url.as_str()))
+}
+
+fn asset(media_type: &str, text: &'static str) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, format!("{media_type}; charset=utf-8")),
+        (header::CACHE_CONTROL, "max-age=300".to_owned()),
+    ];
+    (headers, text).into_response()
+}
+
+/// Templates escape every value, so text from an agent stays text.
+fn page(template: &impl Template) -> Result<Response, Problem> {
+    Ok(Html(template.render().map_err(|_| Problem::unavailable())?).into_response())
+}

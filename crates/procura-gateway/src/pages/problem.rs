@@ -1,0 +1,94 @@
+//! The page for whatever went wrong: what happened, and what to do.
+
+use askama::Template;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use procura_rules::{Code, Refusal};
+use procura_store::StoreError;
+
+use super::ACCOUNT;
+use crate::Gateway;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    status: StatusCode,
+    title: &'static str,
+    text: String,
+    /// A path to try again at.
+    retry: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "message.html")]
+pub(super) struct Message<'a> {
+    pub(super) bank: &'a str,
+    pub(super) title: &'a str,
+    pub(super) text: &'a str,
+    pub(super) link: (&'a str, &'a str),
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
+        Self { status, title, text: text.into(), retry: None }
+    }
+
+    pub(crate) fn retry_at(self, path: &str) -> Self {
+        Self { retry: Some(path.to_owned()), ..self }
+    }
+
+    /// Another customer's page gets the very same answer.
+    pub(super) fn not_found() -> Self {
+        let text = "Check the link. If an agent gave it to you, check too that you signed in as the customer it works for.";
+        Self::new(StatusCode::NOT_FOUND, "We cannot find that page", text)
+    }
+
+    pub(super) fn unavailable() -> Self {
+        let text = "Please try again in a moment, and then check on your agents page that it took effect.";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "We could not do that just now", text)
+    }
+
+    pub(super) fn bad_form() -> Self {
+        Self::new(
+            StatusCode::BAD_REQUEST,
+            "That form has expired or is damaged",
+            "Nothing has changed. Open the page again.",
+        )
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        tracing::error!(%error, "a page failed");
+        Self::unavailable()
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.code() {
+            Code::CustomerInactive => {
+                let text = "There is a hold on your profile, or we cannot find it. Please contact us.";
+                Self::new(StatusCode::FORBIDDEN, "You cannot connect an agent just now", text)
+            }
+            Code::InvalidRequest => Self::bad_form(),
+            Code::TooLarge => Self { status: StatusCode::PAYLOAD_TOO_LARGE, ..Self::bad_form() },
+            _ => Self::unavailable(),
+        }
+    }
+}
+
+/// [`render`] gives it its body, since only that knows the bank's name.
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, axum::Extension(self)).into_response()
+    }
+}
+
+pub(super) async fn render(State(gateway): State<Gateway>, mut response: Response) -> Response {
+    let Some(problem) = response.extensions_mut().remove::<Problem>() else { return response };
+    let retry = problem.retry.map(|path| gateway.urls.at(&path));
+    let link = retry.as_deref().map_or((ACCOUNT, "See your agents"), |url| (url, "Try again"));
+    let message = Message { bank: gateway.bank_name(), title: problem.title, text: &problem.text, link };
+    (problem.status, Html(message.render().unwrap_or_default())).into_response()
+}

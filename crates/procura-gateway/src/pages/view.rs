@@ -1,0 +1,100 @@
+//! Agents, operations and times in the customer's words, for more than one page.
+
+use jiff::Timestamp;
+use procura_rules::agent::Agent;
+use procura_rules::operation::{Operation, State};
+use procura_rules::{Code, Rules, text};
+
+pub(super) fn day(time: Timestamp) -> String {
+    time.strftime("%-d %b %Y").to_string()
+}
+
+pub(super) fn moment(time: Timestamp) -> String {
+    time.strftime("%-d %b %Y, %H:%M UTC").to_string()
+}
+
+/// What the bank knows of an agent, apart from what the agent says of itself.
+pub(super) struct AgentView {
+    /// The proven domain, or words to say that there is none.
+    pub(super) heading: String,
+    pub(super) name: String,
+    pub(super) operator: Option<String>,
+    /// A domain that it named but did not prove.
+    pub(super) claimed_domain: Option<String>,
+}
+
+impl AgentView {
+    pub(super) fn of(rules: &Rules, agent: &Agent) -> Self {
+        Self {
+            heading: agent.proven_domain().unwrap_or("An unidentified agent").to_owned(),
+            name: agent.name.clone(),
+            operator: rules.agents.standing(agent).operator,
+            claimed_domain: agent.domain.clone().filter(|_| !agent.proven),
+        }
+    }
+}
+
+/// The colour of a label. Its words say the same.
+pub(super) mod tone {
+    pub(in crate::pages) const GOOD: &str = "good";
+    pub(in crate::pages) const WAIT: &str = "wait";
+    pub(in crate::pages) const STOP: &str = "stop";
+}
+
+pub(super) struct OperationView {
+    pub(super) path: String,
+    pub(super) summary: String,
+    pub(super) asked: String,
+    pub(super) label: &'static str,
+    pub(super) tone: &'static str,
+    pub(super) detail: String,
+}
+
+impl OperationView {
+    pub(super) fn of(operation: &Operation, now: Timestamp) -> Self {
+        let revision = operation.revision();
+        let nothing =
+            if revision.terms.payment.is_some() { "No money has moved." } else { "Nothing was done." };
+        let (label, tone, detail) = match operation.state(now) {
+            State::Proposed => {
+                ("Waiting for you", tone::WAIT, format!("It expires on {}.", moment(revision.expires_at)))
+            }
+            State::Approved { .. } | State::Performing => {
+                ("On its way", tone::WAIT, "We are sending it now.".to_owned())
+            }
+            State::Unknown => {
+                let text = "It may have gone through. We are finding out, so please do not ask for it again.";
+                ("Not confirmed yet", tone::WAIT, text.to_owned())
+            }
+            // The bank may yet return a payment that it accepted, so it is never called "paid".
+            State::Performed(receipt) => {
+                let status = receipt
+                    .bank_status
+                    .as_deref()
+                    .map(|status| format!("Latest status: {}.", text::label(status)));
+                let reference =
+                    receipt.reference.as_deref().map(|reference| format!("Reference: {reference}."));
+                (
+                    "Submitted",
+                    tone::GOOD,
+                    [status, reference].into_iter().flatten().collect::<Vec<_>>().join(" "),
+                )
+            }
+            State::Failed(reason) if reason.code == Code::BankRefused => {
+                ("Not done", tone::STOP, format!("{} {nothing}", reason.description))
+            }
+            State::Failed(reason) => ("Not done", tone::STOP, format!("{} {nothing}", reason.code.plainly())),
+            State::Declined => ("Declined", tone::STOP, nothing.to_owned()),
+            State::Expired => ("Expired", tone::STOP, format!("{nothing} The agent can ask you again.")),
+            State::Cancelled(_) => ("Cancelled", tone::STOP, nothing.to_owned()),
+        };
+        Self {
+            path: operation.path(),
+            summary: revision.terms.summary.clone(),
+            asked: moment(operation.created_at()),
+            label,
+            tone,
+            detail,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Taking an approved operation to the bank. The rules decide each step; this carries them out.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use procura_rules::Cleared;
+use procura_rules::bank::Enquiry;
+use procura_rules::operation::{Draft, Operation, Prepared, Rechecked, Start, State};
+use procura_rules::record::Step;
+use procura_store::{Connection, Result, StoreError};
+
+use crate::Gateway;
+use crate::call::MAX_DECISIONS;
+
+/// How long a caller is kept waiting for the bank before being told that the operation is under way.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+impl Gateway {
+    /// Performs an approved operation in a task of its own, so that a caller who hangs up cannot cut
+    /// it short. Returns the latest that is known of it. Recovery takes over whatever is left.
+    pub(crate) async fn perform_and_wait(&self, operation: Operation) -> Operation {
+        if !matches!(operation.state(self.clock.now()), State::Approved { .. }) {
+            return operation;
+        }
+        let (gateway, approved) = (self.clone(), operation.clone());
+        let task = self.tasks.spawn(async move { gateway.perform(&approved).await });
+        match tokio::time::timeout(PATIENCE, task).await {
+            Ok(Ok(Ok(latest))) => latest,
+            _ => async { reload(&mut self.store.read().await?, &operation).await }.await.unwrap_or(operation),
+        }
+    }
+
+    /// Makes one attempt, if the operation may have one.
+    pub(crate) async fn perform(&self, operation: &Operation) -> Result<Operation> {
+        for _ in 0..MAX_DECISIONS {
+            match self.attempt(operation).await {
+                Err(StoreError::Stale) => {}
+                done => {
+                    return done.inspect_err(
+                        |error| tracing::error!(%error, operation = %operation.id(), "left to recovery"),
+                    );
+                }
+            }
+        }
+        Err(StoreError::Stale)
+    }
+
+    async fn attempt(&self, operation: &Operation) -> Result<Operation> {
+        let (grant, epoch) = self.store.read().await?.grant(operation.grant()).await?.ok_or_else(vanished)?;
+        match operation.prepare(&self.rules, &grant, epoch, self.clock.now()) {
+            Prepared::Idle => Ok(operation.clone()),
+            Prepared::Barred(refusal) => {
+                self.update(operation, |latest, now| latest.stop(&self.rules, &refusal, now)).await
+            }
+            Prepared::Recheck(recheck) => {
+                let rechecked = self.at_bank(self.store.admit(*recheck).await?).await;
+                self.send(operation, rechecked).await
+            }
+        }
+    }
+
+    /// Limits are taken here, under the customer's lock, in the commit that yields the permit.
+    async fn send(&self, operation: &Operation, rechecked: Rechecked<'_>) -> Result<Operation> {
+        let mut tx = self.store.begin(operation.customer()).await?;
+        let (latest, now) = (reload(&mut tx, operation).await?, self.clock.now());
+        let totals = tx.totals(latest.customer(), latest.agent(), now).await?;
+        let step = match rechecked.start(latest.clone(), totals, now) {
+            Start::Leave => return Ok(latest),
+            Start::Stop(step) => *step,
+            Start::Revise(draft) => self.sign(*draft)?,
+            Start::Send(launch) => {
+                let news = self.at_bank(tx.launch(*launch).await?).await;
+                return self.update(operation, |latest, now| latest.learn(&self.rules, news, now)).await;
+            }
+        };
+        let changed = tx.apply(step).await?;
+        tx.commit().await?;
+        Ok(changed)
+    }
+
+    /// Asks the bank what became of an operation.
+    pub(crate) async fn enquire(
+        &self,
+        operation: &Operation,
+        enquiry: Cleared<Enquiry<'_>>,
+    ) -> Result<Operation> {
+        let news = self.at_bank(self.store.admit(enquiry).await?).await;
+        self.update(operation, |latest, now| latest.learn(&self.rules, news, now)).await
+    }
+
+    /// Applies a transition to an operation as it stands under its customer's lock.
+    pub(crate) async fn update(
+        &self,
+        operation: &Operation,
+        transition: impl FnOnce(Operation, Timestamp) -> Option<Step>,
+    ) -> Result<Operation> {
+        let mut tx = self.store.begin(operation.customer()).await?;
+        let latest = reload(&mut tx, operation).await?;
+        let Some(step) = transition(latest.clone(), self.clock.now()) else { return Ok(latest) };
+        let changed = tx.apply(step).await?;
+        tx.commit().await?;
+        Ok(changed)
+    }
+
+    pub(crate) fn sign(&self, draft: Draft) -> Result<Step> {
+        let jws = self.keys.revision.sign(Draft::TYPE, draft.claims());
+        Ok(draft.signed(
+            jws.map_err(|error| StoreError::Unavailable(format!("the revision key failed: {error}")))?,
+        ))
+    }
+}
+
+pub(crate) async fn reload(connection: &mut Connection, operation: &Operation) -> Result<Operation> {
+    connection.operation(operation.id()).await?.ok_or_else(vanished)
+}
+
+fn vanished() -> StoreError {
+    StoreError::Unavailable("an operation or its grant is missing".to_owned())
+}

@@ -1,0 +1,92 @@
+//! The OpenAPI 3.1 document, derived from the catalog.
+
+use procura_rules::{Changes, Refusal, Tool};
+use serde_json::{Map, Value, json};
+
+use super::query::has_type;
+use crate::Gateway;
+
+const OVERVIEW: &str = "Acts for one customer, within what that customer granted. Amounts are decimal strings. \
+    A call that needs the customer's signature gets 403 `customer_approval_required`, with a link for them. \
+    The bank acts as soon as they sign; learn the outcome from `get_operation`, or by repeating the call.";
+
+pub(super) fn document(gateway: &Gateway) -> Value {
+    let (catalog, urls) = (gateway.catalog(), gateway.urls());
+    let paths: Value =
+        catalog.tools().iter().map(|tool| (format!("/api/{}", tool.name), path(tool))).collect();
+    let scopes: Value =
+        catalog.scopes().map(|(scope, info)| (scope.to_string(), info.description.as_str())).collect();
+    json!({
+        "openapi": "3.1.0",
+        "info": { "title": gateway.bank_name(), "version": env!("CARGO_PKG_VERSION"), "description": OVERVIEW },
+        "servers": [{ "url": urls.origin() }],
+        "paths": paths,
+        "components": {
+            "schemas": { "Refusal": Refusal::schema() },
+            "responses": {
+                "Refused": {
+                    "description": "Refused. `error` is a stable code, and the body says what to do next.",
+                    "content": json_content(&json!({ "$ref": "#/components/schemas/Refusal" })),
+                },
+            },
+            "securitySchemes": {
+                "oauth": {
+                    "type": "oauth2",
+                    "description": "PKCE with S256 is required.",
+                    "flows": {
+                        "authorizationCode": {
+                            "authorizationUrl": urls.at("/oauth/authorize"),
+                            "tokenUrl": urls.at("/oauth/token"),
+                            "refreshUrl": urls.at("/oauth/token"),
+                            "scopes": scopes,
+                        },
+                    },
+                },
+            },
+        },
+    })
+}
+
+fn path(tool: &Tool) -> Value {
+    let body = json!({ "required": true, "content": json_content(&tool.input_schema) });
+    let mut path = Map::from_iter([("post".to_owned(), operation(tool, &tool.name, "requestBody", body))]);
+    if tool.changes == Changes::None {
+        let id = format!("{}.query", tool.name);
+        path.insert("get".to_owned(), operation(tool, &id, "parameters", parameters(&tool.input_schema)));
+    }
+    path.into()
+}
+
+fn operation(tool: &Tool, id: &str, input_member: &str, input: Value) -> Value {
+    let scopes = Vec::from_iter(tool.scope.as_ref().map(ToString::to_string));
+    let refused = json!({ "$ref": "#/components/responses/Refused" });
+    json!({
+        "operationId": id,
+        "summary": tool.title,
+        "description": tool.description,
+        "security": if tool.signed_in { json!([{ "oauth": scopes }]) } else { json!([]) },
+        input_member: input,
+        "responses": {
+            "200": { "description": "Done.", "content": json_content(&tool.result_schema) },
+            "default": refused,
+        },
+    })
+}
+
+fn parameters(schema: &Value) -> Value {
+    let required = schema.get("required").and_then(Value::as_array);
+    let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let parameter = |(name, schema): (&String, &Value)| {
+        let required = required.is_some_and(|names| names.iter().any(|one| one == name));
+        if has_type(Some(schema), "object") {
+            json!({ "name": name, "in": "query", "required": required, "content": json_content(schema) })
+        } else {
+            json!({ "name": name, "in": "query", "required": required, "schema": schema })
+        }
+    };
+    properties.map(parameter).collect()
+}
+
+fn json_content(schema: &Value) -> Value {
+    json!({ "application/json": { "schema": schema } })
+}

@@ -1,0 +1,74 @@
+//! The gateway's public addresses.
+
+use procura_rules::token::Resource;
+use url::{Host, Url};
+
+#[derive(Debug)]
+pub(crate) struct Urls {
+    url: Url,
+    origin: String,
+}
+
+impl Urls {
+    pub(crate) fn new(public_url: &Url) -> Self {
+        Self { url: public_url.clone(), origin: public_url.origin().ascii_serialization() }
+    }
+
+    /// With no trailing slash. It is the OAuth issuer too.
+    pub(crate) fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    pub(crate) fn at(&self, path: &str) -> String {
+        format!("{}{path}", self.origin)
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
+    }
+
+    pub(crate) fn is_https(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        is_loopback(&self.url)
+    }
+
+    /// The path of a resource below the origin.
+    pub(crate) fn path_of(resource: Resource) -> &'static str {
+        match resource {
+            Resource::Gateway => "",
+            Resource::Mcp => "/mcp",
+        }
+    }
+
+    /// The resource that a client means. Clients vary the trailing slash and the case of the host.
+    pub(crate) fn resource(&self, named: &str) -> Option<Resource> {
+        let url = Url::parse(named).ok()?;
+        // RFC 8707 section 2.
+        if url.origin() != self.url.origin() || url.query().is_some() || url.fragment().is_some() {
+            return None;
+        }
+        let path = url.path().trim_end_matches('/');
+        [Resource::Gateway, Resource::Mcp].into_iter().find(|resource| Self::path_of(*resource) == path)
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// Whether what is sent to `url` is safe from the network.
+pub(crate) fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
+}
+
+pub(crate) fn has_credentials(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some()
+}
