@@ -1,10 +1,23 @@
 //! A small bank, and the agent and customer that use it.
+//!
+//! The gateway has no sandbox switch: [`Sandbox`] is a configuration file and a second server.
 
+pub mod agent;
 pub mod authenticator;
 pub mod bank;
+pub mod browser;
+pub mod demo;
+mod files;
 pub mod login;
+mod site;
+mod start_page;
 #[cfg(test)]
 mod test_server;
+
+pub use crate::site::{Options, Sandbox};
+
+/// The catalog of the sandbox bank, which `procura init` starts from too.
+pub const BANKING_CATALOG: &str = include_str!("../catalogs/banking.toml");
 
 /// Where the sandbox's servers read the time.
 pub type Clock = std::sync::Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;

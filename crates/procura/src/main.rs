@@ -1,1 +1,185 @@
-fn main() {}
+//! The `procura` command.
+
+mod init;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use procura_gateway::config::Config;
+use procura_gateway::keys::Keys;
+use procura_gateway::{Clock, Gateway};
+use procura_sandbox::{Options, Sandbox};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// A gateway that lets a bank's customers' AI agents act without a shared password.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Play an agent and a customer against a sandbox, narrating each step
+    Demo {
+        /// Leave the bank's public keys and the story's records here
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Serve a gateway and a make-believe bank on loopback, until stopped
+    Sandbox(SandboxArgs),
+    /// Write a commented configuration, its catalog, and new keys
+    Init {
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
+    /// Check the configuration and its catalog; needs no secrets and no network
+    Check(ConfigFile),
+    /// Run the gateway
+    Serve {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Listen here and not where the configuration says
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<SocketAddr>,
+    },
+    /// Manage the gateway's own keys
+    #[command(subcommand)]
+    Keys(KeysCommand),
+}
+
+#[derive(Subcommand)]
+enum KeysCommand {
+    /// Make the keys that are missing; never replaces one
+    Create(ConfigFile),
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The configuration
+    #[arg(long = "config", value_name = "FILE", default_value = "procura.toml")]
+    path: PathBuf,
+}
+
+#[derive(Args)]
+struct SandboxArgs {
+    /// The gateway's port; the bank takes the next one
+    #[arg(long, default_value_t = 8700)]
+    port: u16,
+    /// Keep everything here, so that it survives a restart [default: a temporary directory]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Use this PostgreSQL database and not SQLite
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Serve HTTPS, under a new CA written to DIR/ca.pem
+    #[arg(long)]
+    tls: bool,
+    /// Trust this root too for the documents that agents host
+    #[arg(long, value_name = "FILE")]
+    trust_ca: Option<PathBuf>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let command = Command::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::INFO)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+    match run(command).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Demo { out } => demo(out.as_deref()).await,
+        Command::Sandbox(args) => sandbox(args).await,
+        Command::Init { directory } => init::write(&directory),
+        Command::Check(config) => check(&config.path),
+        Command::Serve { config, listen } => serve(&config.path, listen).await,
+        Command::Keys(KeysCommand::Create(config)) => {
+            Ok(Keys::create(&Config::load(&config.path)?.keys_directory())?)
+        }
+    }
+}
+
+fn check(path: &Path) -> Result<()> {
+    let config = Config::load(path)?;
+    config.listen(None)?;
+    let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
+    println!(
+        "The configuration is sound: {actions} actions under {scopes} scopes, at {}",
+        config.public_url()
+    );
+    Ok(())
+}
+
+async fn serve(path: &Path, listen: Option<SocketAddr>) -> Result<()> {
+    let (config, stop) = (Config::load(path)?, on_signal()?);
+    let (address, url) = (config.listen(listen)?, config.public_url().to_string());
+    let gateway = Gateway::start(config, Clock::system()).await?;
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!(address = %listener.local_addr()?, url, "serving");
+    gateway.serve(listener, stop).await;
+    Ok(())
+}
+
+async fn sandbox(args: SandboxArgs) -> Result<()> {
+    let SandboxArgs { port, data, database, tls, trust_ca } = args;
+    let (scratch, stop) = (scratch()?, on_signal()?);
+    let data = data.unwrap_or_else(|| scratch.path().to_owned());
+    let mut sandbox =
+        Sandbox::start_bank(Options { port, data, database, tls, trust_ca, clock: Clock::system() }).await?;
+    sandbox.start_gateway().await?;
+    println!("Start here:     {}", sandbox.bank_url);
+    println!("MCP server:     {}/mcp", sandbox.url);
+    println!("Your agents:    {}/account", sandbox.url);
+    println!("Configuration:  {}", sandbox.config_path().display());
+    if let Some(path) = sandbox.ca_path() {
+        println!("Root to trust:  {}", path.display());
+    }
+    stop.cancelled().await;
+    sandbox.stop().await;
+    Ok(())
+}
+
+async fn demo(out: Option<&Path>) -> Result<()> {
+    let scratch = scratch()?;
+    let options = Options {
+        port: 0,
+        data: scratch.path().to_owned(),
+        database: None,
+        tls: true,
+        trust_ca: None,
+        clock: Clock::system(),
+    };
+    let mut sandbox = Sandbox::start_bank(options).await?;
+    let (gateway, _) = sandbox.start_gateway().await?;
+    let played = procura_sandbox::demo::play(&sandbox, &gateway, out, std::io::stdout()).await;
+    sandbox.stop().await;
+    played
+}
+
+fn scratch() -> Result<tempfile::TempDir> {
+    tempfile::TempDir::with_prefix("procura-").context("cannot create a temporary directory")
+}
+
+/// Is cancelled by Ctrl-C or SIGTERM.
+fn on_signal() -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

@@ -1,0 +1,132 @@
+//! A small agent: a public OAuth client that calls the gateway over MCP or REST.
+
+use anyhow::{Context, Result, ensure};
+use procura_formats::{Digest, random};
+use reqwest::{RequestBuilder, header};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::Sandbox;
+use crate::browser::Page;
+
+/// Nothing listens here. The sandbox's browser stops at the redirect and hands its address over.
+pub const REDIRECT_URI: &str = "http://127.0.0.1/callback";
+
+#[derive(Clone)]
+pub struct Agent {
+    /// The gateway's origin.
+    pub gateway: String,
+    pub client_id: String,
+    pub access_token: Option<String>,
+    pub refresh_token: Option<String>,
+    pub http: reqwest::Client,
+}
+
+/// A sign-in that has begun.
+pub struct SignIn {
+    pub url: Url,
+    pub verifier: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub body: Value,
+}
+
+impl Reply {
+    pub async fn of(request: RequestBuilder) -> Result<Self> {
+        let response = request.send().await?;
+        let status = response.status().as_u16();
+        Ok(Self { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() })
+    }
+
+    /// The string at a JSON pointer, or an empty one.
+    pub fn at(&self, pointer: &str) -> &str {
+        self.body.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn error(&self) -> &str {
+        self.at("/error")
+    }
+}
+
+impl Agent {
+    pub async fn register(sandbox: &Sandbox, name: &str) -> Result<Self> {
+        let http = sandbox.http()?.build()?;
+        let metadata = json!({ "client_name": name, "redirect_uris": [REDIRECT_URI], "token_endpoint_auth_method": "none" });
+        let reply = Reply::of(http.post(format!("{}/oauth/register", sandbox.url)).json(&metadata)).await?;
+        ensure!(reply.status == 201, "the registration was refused: {}", reply.body);
+        let client_id = reply.at("/client_id").to_owned();
+        Ok(Self { gateway: sandbox.url.clone(), client_id, access_token: None, refresh_token: None, http })
+    }
+
+    pub fn begin_sign_in(&self, scope: &str) -> Result<SignIn> {
+        let verifier = random::text::<32>();
+        let params = [
+            ("response_type", "code"),
+            ("client_id", &self.client_id),
+            ("redirect_uri", REDIRECT_URI),
+            ("scope", scope),
+            ("code_challenge", &Digest::of(&verifier).to_string()),
+            ("code_challenge_method", "S256"),
+        ];
+        Ok(SignIn {
+            url: Url::parse_with_params(&format!("{}/oauth/authorize", self.gateway), params)?,
+            verifier,
+        })
+    }
+
+    /// `returned` is where the customer's browser was sent back to.
+    pub async fn finish_sign_in(&mut self, sign_in: &SignIn, returned: &Page) -> Result<Reply> {
+        ensure!(
+            returned.param("iss").as_ref() == Some(&self.gateway),
+            "the sign-in did not come back: {}",
+            returned.text()
+        );
+        let code = returned.param("code").context("the customer did not allow the agent")?;
+        self.ask_for_tokens(&[
+            ("grant_type", "authorization_code"),
+            ("code", &code),
+            ("code_verifier", &sign_in.verifier),
+        ])
+        .await
+    }
+
+    pub async fn refresh(&mut self) -> Result<Reply> {
+        let token = self.refresh_token.clone().context("the agent has not signed in")?;
+        self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token)]).await
+    }
+
+    /// Keeps the tokens, if it gets any.
+    pub async fn ask_for_tokens(&mut self, params: &[(&str, &str)]) -> Result<Reply> {
+        let form = [params, &[("client_id", &self.client_id)]].concat();
+        let reply = Reply::of(self.http.post(format!("{}/oauth/token", self.gateway)).form(&form)).await?;
+        if reply.status == 200 {
+            self.access_token = Some(reply.at("/access_token").to_owned());
+            self.refresh_token = Some(reply.at("/refresh_token").to_owned());
+        }
+        Ok(reply)
+    }
+
+    /// A POST with the agent's token, if it has one.
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        let request = self.http.post(format!("{}{path}", self.gateway));
+        self.access_token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    pub async fn rest(&self, action: &str, arguments: &Value) -> Result<Reply> {
+        Reply::of(self.post(&format!("/api/{action}")).json(arguments)).await
+    }
+
+    /// The body of the reply is the tool's structured content.
+    pub async fn mcp(&self, tool: &str, arguments: &Value) -> Result<Reply> {
+        let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool, "arguments": arguments } });
+        let request = self.post("/mcp").header("mcp-protocol-version", "2025-11-25");
+        let reply =
+            Reply::of(request.header(header::ACCEPT, "application/json, text/event-stream").json(&message))
+                .await?;
+        let content = reply.body.pointer("/result/structuredContent").cloned();
+        Ok(Reply { status: reply.status, body: content.unwrap_or(reply.body) })
+    }
+}

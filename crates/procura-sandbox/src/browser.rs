@@ -1,0 +1,174 @@
+//! A customer at a browser, as far as the gateway's pages need one: cookies, forms and a passkey.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::{RequestBuilder, header};
+use scraper::{ElementRef, Html, Selector};
+use url::Url;
+
+use crate::Sandbox;
+use crate::authenticator::Authenticator;
+
+const MAX_REDIRECTS: usize = 10;
+
+#[derive(Clone)]
+pub struct Browser {
+    /// The customer that it picks at the bank's login.
+    pub customer: String,
+    pub passkey: Authenticator,
+    /// Whether it skips the second factor at the login.
+    pub password_only: bool,
+    pub http: reqwest::Client,
+    origins: [String; 2],
+}
+
+#[derive(Clone, Debug)]
+pub struct Page {
+    pub url: Url,
+    pub status: u16,
+    pub html: String,
+}
+
+/// A form as it would be sent if one of its buttons were pressed.
+#[derive(Clone, Debug)]
+pub struct Form {
+    pub action: Url,
+    pub fields: Vec<(String, String)>,
+    /// Its `data-` attributes, which the page's script would act on.
+    pub data: BTreeMap<String, String>,
+}
+
+impl Browser {
+    pub fn new(sandbox: &Sandbox, customer: &str) -> Result<Self> {
+        Ok(Self {
+            customer: customer.to_owned(),
+            passkey: Authenticator::new(&sandbox.url.parse()?)?,
+            password_only: false,
+            http: sandbox.http()?.cookie_store(true).build()?,
+            origins: [sandbox.url.clone(), sandbox.bank_url.clone()],
+        })
+    }
+
+    pub async fn open(&self, url: &str) -> Result<Page> {
+        self.go(self.http.get(url)).await
+    }
+
+    pub async fn press(&self, page: &Page, button: &str) -> Result<Page> {
+        self.submit(&self.use_passkey(page.form(button)?)?).await
+    }
+
+    /// Signs what waits at `url`, adding a passkey first if there is none.
+    pub async fn approve(&self, url: &str) -> Result<Page> {
+        let mut page = self.open(url).await?;
+        if page.form("Add a passkey").is_ok() {
+            page = self.press(&page, "Add a passkey").await?;
+        }
+        self.press(&page, "Approve").await
+    }
+
+    /// Does what the page's script does.
+    pub fn use_passkey(&self, mut form: Form) -> Result<Form> {
+        let challenge = form.data.get("challenge").map_or("", String::as_str);
+        let answer = match form.data.get("passkey").map(String::as_str) {
+            None => return Ok(form),
+            Some("create") => serde_json::to_value(self.passkey.register(challenge)?)?,
+            Some(_) => serde_json::to_value(self.passkey.assert(challenge)?)?,
+        };
+        form.fields.extend(serde_json::from_value::<BTreeMap<String, String>>(answer)?);
+        Ok(form)
+    }
+
+    pub async fn submit(&self, form: &Form) -> Result<Page> {
+        self.go(self.post(form)).await
+    }
+
+    fn post(&self, form: &Form) -> RequestBuilder {
+        self.http
+            .post(form.action.clone())
+            .header(header::ORIGIN, form.action.origin().ascii_serialization())
+            .form(&form.fields)
+    }
+
+    /// Follows redirects and logs in. It stops short of any other site, such as the agent's.
+    async fn go(&self, mut request: RequestBuilder) -> Result<Page> {
+        for _ in 0..MAX_REDIRECTS {
+            let response = request.send().await?;
+            let (url, status) = (response.url().clone(), response.status().as_u16());
+            if let Some(location) = response.headers().get(header::LOCATION) {
+                let url = url.join(location.to_str()?)?;
+                if !self.origins.contains(&url.origin().ascii_serialization()) {
+                    return Ok(Page { url, status, html: String::new() });
+                }
+                request = self.http.get(url);
+                continue;
+            }
+            let page = Page { url, status, html: response.text().await? };
+            let Ok(mut login) = page.form(&self.customer) else { return Ok(page) };
+            login.fields.extend(self.password_only.then(|| ("password_only".to_owned(), "on".to_owned())));
+            request = self.post(&login);
+        }
+        bail!("the browser was redirected too often")
+    }
+}
+
+fn select<'a>(within: ElementRef<'a>, css: &str) -> Result<Vec<ElementRef<'a>>> {
+    Ok(within.select(&Selector::parse(css).map_err(|error| anyhow!("{error}"))?).collect())
+}
+
+fn words(element: ElementRef<'_>) -> String {
+    element.text().flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
+}
+
+impl Page {
+    /// What the page says, on one line.
+    pub fn text(&self) -> String {
+        words(Html::parse_document(&self.html).root_element())
+    }
+
+    /// A parameter of the address that the browser ended at.
+    pub fn param(&self, name: &str) -> Option<String> {
+        self.url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    }
+
+    /// The first form with a button that reads `label`.
+    pub fn form(&self, label: &str) -> Result<Form> {
+        let document = Html::parse_document(&self.html);
+        for form in select(document.root_element(), "form")? {
+            let Some(button) = select(form, "button")?.into_iter().find(|button| words(*button) == label)
+            else {
+                continue;
+            };
+            let mut fields = Vec::new();
+            for control in select(form, "input:not([type=checkbox]), input[checked]:not([disabled]), select")?
+                .into_iter()
+                .chain([button])
+            {
+                let value = select(control, "option[selected]")?.pop().unwrap_or(control).attr("value");
+                fields.extend(
+                    control.attr("name").zip(value).map(|(name, value)| (name.to_owned(), value.to_owned())),
+                );
+            }
+            let data = form
+                .value()
+                .attrs()
+                .filter_map(|(name, value)| Some((name.strip_prefix("data-")?.to_owned(), value.to_owned())));
+            let action = self.url.join(form.attr("action").context("the form has no action")?)?;
+            return Ok(Form { action, fields, data: data.collect() });
+        }
+        bail!("there is no button {label:?} on the page: {}", self.text())
+    }
+}
+
+impl Form {
+    pub fn set(&mut self, name: &str, value: &str) -> &mut Self {
+        self.fields.retain(|(key, _)| key != name);
+        self.fields.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub fn untick(&mut self, value: &str) -> &mut Self {
+        self.fields.retain(|(_, ticked)| ticked != value);
+        self
+    }
+}

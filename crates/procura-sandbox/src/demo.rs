@@ -1,0 +1,204 @@
+//! `procura demo`: an agent and a customer play the whole story against a real gateway.
+//!
+//! Every line comes from a reply or a record, and the demo fails if one is not as the story says.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use procura_gateway::Gateway;
+use procura_rules::CustomerId;
+use procura_rules::record::{self, Chain, Event, Record};
+use serde_json::{Value, json};
+
+use crate::Sandbox;
+use crate::agent::{Agent, Reply};
+use crate::browser::Browser;
+
+const CUSTOMER: &str = "cust-1001";
+
+struct Story<'a, W> {
+    out: W,
+    sandbox: &'a Sandbox,
+    agent: Agent,
+    customer: Browser,
+    calls: u32,
+}
+
+/// Leaves the gateway's public keys and the story's records in `keep`.
+pub async fn play(sandbox: &Sandbox, gateway: &Gateway, keep: Option<&Path>, out: impl Write) -> Result<()> {
+    let (agent, customer) =
+        (Agent::register(sandbox, "Budget Agent").await?, Browser::new(sandbox, CUSTOMER)?);
+    let mut story = Story { out, sandbox, agent, customer, calls: 0 };
+    story.connect().await?;
+    story.seven_calls().await?;
+    let records = story.show_records(gateway).await?;
+    if let Some(directory) = keep {
+        let keys = story
+            .agent
+            .http
+            .get(format!("{}/.well-known/jwks.json", sandbox.url))
+            .send()
+            .await?
+            .text()
+            .await?;
+        let lines: String = records.iter().map(|record| format!("{}\n", record.body)).collect();
+        std::fs::create_dir_all(directory)
+            .with_context(|| format!("cannot create {}", directory.display()))?;
+        std::fs::write(directory.join("keys.json"), keys)?;
+        std::fs::write(directory.join("records.jsonl"), lines)?;
+        story.say(&format!("The bank's public keys and the records are in {}.", directory.display()))?;
+    }
+    Ok(())
+}
+
+fn payment(amount: &str) -> Value {
+    json!({ "from_account": "chk-1001", "payee": "grocer-9", "amount": amount, "currency": "USD" })
+}
+
+impl<W: Write> Story<'_, W> {
+    fn scene(&mut self, title: &str) -> Result<()> {
+        Ok(writeln!(self.out, "\n{title}")?)
+    }
+
+    fn say(&mut self, line: &str) -> Result<()> {
+        Ok(writeln!(self.out, "   {line}")?)
+    }
+
+    async fn connect(&mut self) -> Result<()> {
+        writeln!(
+            self.out,
+            "Procura is at {}, in front of Sandbox Bank at {}.",
+            self.sandbox.url, self.sandbox.bank_url
+        )?;
+        self.scene("The customer connects Budget Agent")?;
+        let sign_in = self.agent.begin_sign_in("accounts:read payments:write")?;
+        let consent = self.customer.open(sign_in.url.as_str()).await?;
+        let form = consent.form("Allow")?;
+        let chosen = |name: &str| {
+            form.fields
+                .iter()
+                .filter(|(key, _)| key == name)
+                .map(|(_, v)| v.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let (accounts, each, daily) = (chosen("account"), chosen("payment_limit"), chosen("day_limit"));
+        self.say(&format!("{CUSTOMER} signs in at the bank's own login, and shares {accounts}."))?;
+        self.say(&format!("The limits are {each} a payment and {daily} a day."))?;
+        let tokens = self.agent.finish_sign_in(&sign_in, &self.customer.submit(&form).await?).await?;
+        self.say(&format!("The agent gets a token for: {}. It never sees a password.", tokens.at("/scope")))
+    }
+
+    /// One call over MCP, which must be refused with `refusal`, or allowed if that is empty.
+    async fn call(&mut self, title: &str, tool: &str, arguments: &Value, refusal: &str) -> Result<Reply> {
+        self.calls += 1;
+        self.scene(&format!("{}. {title}", self.calls))?;
+        let reply = self.agent.mcp(tool, arguments).await?;
+        ensure!(
+            reply.status < 500 && reply.error() == refusal,
+            "{tool} answered {}: {}",
+            reply.status,
+            reply.body
+        );
+        let asked = arguments
+            .get("amount")
+            .and_then(Value::as_str)
+            .map_or(tool.to_owned(), |amount| format!("{tool} {amount}"));
+        self.say(&if refusal.is_empty() {
+            format!("{asked}: allowed")
+        } else {
+            format!("{asked}: refused, {}", reply.error())
+        })?;
+        if let Some(reason) = reply.at("/error_description").split_inclusive(". ").next() {
+            self.say(reason.trim_end())?;
+        }
+        Ok(reply)
+    }
+
+    fn ledger(&mut self, expected: usize) -> Result<()> {
+        let ledger = self.sandbox.bank.ledger();
+        ensure!(ledger.len() == expected, "the ledger has {} entries and not {expected}", ledger.len());
+        let entries: Vec<_> = ledger
+            .iter()
+            .map(|entry| format!("{} {} to {}", entry.amount, entry.currency, entry.to))
+            .collect();
+        self.say(&format!("The bank's ledger: [{}]", entries.join(", ")))
+    }
+
+    async fn seven_calls(&mut self) -> Result<()> {
+        let (none, approval) = (json!({}), "customer_approval_required");
+        let accounts = self.call("A read that is in scope", "list_accounts", &none, "").await?;
+        self.say(&format!(
+            "{} holds {} {}.",
+            accounts.at("/data/0/id"),
+            accounts.at("/data/0/balance"),
+            accounts.at("/data/0/currency")
+        ))?;
+
+        let asked =
+            self.call("A payment with no approval", "pay_payee", &payment("800.00"), approval).await?;
+        self.say(&format!(
+            "The agent passes on a link, and the bank's summary: {}",
+            asked.at("/approval/summary")
+        ))?;
+        self.ledger(0)?;
+
+        self.scene("The customer opens the link, adds a passkey, and signs the hash of those terms")?;
+        self.customer.approve(asked.at("/approval/url")).await?;
+        self.say(&format!("Signed: {}", asked.at("/approval/revision")))?;
+        let paid = self.call("The same payment, now approved", "pay_payee", &payment("800.00"), "").await?;
+        self.say(&format!(
+            "It is {}, as {}. Asking again does not pay again.",
+            paid.at("/status"),
+            paid.at("/result/id")
+        ))?;
+        self.ledger(1)?;
+
+        self.call("The amount changed after approval", "pay_payee", &payment("900.00"), approval).await?;
+        self.say("The signature was for 800.00, and fits nothing else.")?;
+        self.call("A payment over the limit", "pay_payee", &payment("5000.00"), "over_limit").await?;
+        self.call(
+            "A read that is out of scope",
+            "list_transactions",
+            &json!({ "account": "chk-1001" }),
+            "insufficient_scope",
+        )
+        .await?;
+
+        self.scene("The customer presses Disconnect")?;
+        let account = self.customer.open(&format!("{}/account", self.sandbox.url)).await?;
+        self.customer.press(&account, "Disconnect").await?;
+        self.call("The first read again, after revocation", "list_accounts", &none, "invalid_token").await?;
+        self.ledger(1)
+    }
+
+    async fn show_records(&mut self, gateway: &Gateway) -> Result<Vec<Record>> {
+        let mut store = gateway.store().read().await?;
+        let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
+        let chain = Chain::Grant(
+            store.ended_grants(&customer, 1).await?.pop().context("the grant has not ended")?.id,
+        );
+        let records = store.records(&chain, 0, 1000).await?;
+        self.scene("Each call left a record that names both actors")?;
+        for record in &records {
+            let entry = record.entry()?;
+            let Event::Call(call) = &entry.event else { continue };
+            let (agent, customer) =
+                entry.actors.agent().zip(entry.actors.customer()).context("a record lacks an actor")?;
+            let action = call.action.as_ref().map_or("", |action| action.as_str());
+            let verdict = call.refused.map_or("allowed", |code| code.as_str());
+            self.say(&format!(
+                "#{:<3} {} for {customer}  {action:<18} {verdict}",
+                record.number, agent.name
+            ))?;
+        }
+        let head = record::verify(&chain, &records).ok().context("the chain is broken")?;
+        ensure!(head == store.head(&chain).await?, "the chain is cut short");
+        self.say(&format!(
+            "With the consent, look-ups, signature and disconnect, they form an unbroken chain of {}.",
+            head.length
+        ))?;
+        Ok(records)
+    }
+}

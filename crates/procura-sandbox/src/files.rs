@@ -1,0 +1,151 @@
+//! The sandbox's directory: a configuration, its catalog, keys, secrets and certificates.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use procura_formats::random;
+use procura_gateway::keys::{Keys, write_private};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+
+use crate::{BANKING_CATALOG, Options};
+
+pub(crate) const CONFIG: &str = "procura.toml";
+pub(crate) const CA: &str = "ca.pem";
+pub(crate) const CERTIFICATE: &str = "tls/certificate.pem";
+pub(crate) const KEY: &str = "tls/key.pem";
+pub(crate) const CLIENT_ID: &str = "procura";
+const BANNER: &str =
+    "# `procura sandbox` writes this file anew at each start. Copy it before you change it.\n\n";
+
+pub(crate) struct Secrets {
+    pub(crate) api_key: String,
+    pub(crate) client_secret: String,
+}
+
+/// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
+pub(crate) fn write(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<Secrets> {
+    let dir = &options.data;
+    let files =
+        [(CONFIG, config(options, port, url, bank_url)?), ("catalog.toml", BANKING_CATALOG.to_owned())];
+    for path in files.iter().map(|(name, _)| dir.join(name)).filter(|path| path.exists()) {
+        let is_ours = std::fs::read(&path)?.starts_with(BANNER.as_bytes());
+        ensure!(
+            is_ours,
+            "{} is not the sandbox's, and would be overwritten. Give --data a directory of its own",
+            path.display()
+        );
+    }
+    for (name, text) in files {
+        save(dir.join(name), &format!("{BANNER}{text}"))?;
+    }
+    Keys::create(&dir.join("keys"))?;
+    if let Some(url) = &options.database {
+        save(dir.join("secrets/database-url"), url)?;
+    }
+    if options.tls && !dir.join(CA).exists() {
+        certificates(dir)?;
+    }
+    Ok(Secrets { api_key: secret(dir, "api-key")?, client_secret: secret(dir, "client-secret")? })
+}
+
+fn save(path: PathBuf, text: &str) -> Result<()> {
+    write_private(&path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn secret(dir: &Path, name: &str) -> Result<String> {
+    let path = dir.join("secrets").join(name);
+    if !path.exists() {
+        save(path.clone(), &random::text::<24>())?;
+    }
+    Ok(std::fs::read_to_string(path)?.trim().to_owned())
+}
+
+/// The CA's key is thrown away, so trusting it trusts this one certificate for localhost and no more.
+fn certificates(dir: &Path) -> Result<()> {
+    let mut root = CertificateParams::default();
+    root.distinguished_name.push(DnType::CommonName, format!("Procura sandbox CA {}", random::text::<6>()));
+    root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    root.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
+
+    let mut leaf = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
+    leaf.distinguished_name.push(DnType::CommonName, "localhost");
+    leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    leaf.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate()?;
+    save(dir.join(CERTIFICATE), &leaf.signed_by(&key, &root)?.pem())?;
+    save(dir.join(KEY), &key.serialize_pem())?;
+    save(dir.join(CA), &root.pem())
+}
+
+fn config(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<String> {
+    let store = match options.database {
+        Some(_) => r#"postgres = { file = "secrets/database-url" }"#,
+        None => r#"sqlite = "procura.db""#,
+    };
+    let (tls, ca) = match options.tls {
+        true => (
+            format!("\n[tls]\ncertificate = \"{CERTIFICATE}\"\nkey = \"{KEY}\"\n"),
+            format!("ca = \"{CA}\"\n"),
+        ),
+        false => Default::default(),
+    };
+    let mut roots: Vec<String> = options.tls.then(|| CA.to_owned()).into_iter().collect();
+    if let Some(path) = &options.trust_ca {
+        roots.push(
+            std::path::absolute(path)?
+                .to_str()
+                .context("the path given to --trust-ca is not UTF-8")?
+                .to_owned(),
+        );
+    }
+    let roots = toml::Value::from(roots);
+    Ok(format!(
+        r#"public_url = "{url}"
+listen = "127.0.0.1:{port}"
+catalog = "catalog.toml"
+keys = "keys"
+
+[store]
+{store}
+{tls}
+[bank]
+name = "Sandbox Bank"
+home_url = "{bank_url}"
+
+[login]
+issuer = "{bank_url}"
+client_id = "{CLIENT_ID}"
+client_secret = {{ file = "secrets/client-secret" }}
+passkey_acr = ["mfa"]
+passkey_max_age = "15m"
+{ca}
+[services.bank]
+url = "{bank_url}"
+token = {{ file = "secrets/api-key" }}
+timeout = "5s"
+{ca}
+[limits]
+suggested = {{ payment = "2000.00", day = "5000.00", month = "20000.00" }}
+customer = {{ payment = "100000.00", day = "100000.00", month = "250000.00" }}
+
+# Any client can try everything here. `procura init` starts with stricter tiers.
+[agents]
+anonymous = "everything"
+domain = "everything"
+verified = "everything"
+
+[network]
+fetch_from_loopback = true
+agent_ca = {roots}
+browser_origins = ["loopback"]
+
+[rates]
+signed_out_calls = 0
+registrations = 0
+"#
+    ))
+}

@@ -1,0 +1,151 @@
+//! Starting and stopping the sandbox: the bank on one port, and a gateway in front of it on another.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use procura_gateway::config::Config;
+use procura_gateway::http::{self, Tls};
+use procura_gateway::{Clock, Gateway};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::bank::Bank;
+use crate::login::{Login, LoginConfig};
+use crate::{files, start_page};
+
+#[derive(Clone)]
+pub struct Options {
+    /// The gateway's. The bank takes the next one. With 0, each takes any that is free.
+    pub port: u16,
+    pub data: PathBuf,
+    /// A PostgreSQL URL. Without it, the store is a SQLite file in `data`.
+    pub database: Option<String>,
+    pub tls: bool,
+    /// A further root for the documents that agents host.
+    pub trust_ca: Option<PathBuf>,
+    pub clock: Clock,
+}
+
+pub struct Sandbox {
+    /// The gateway's origin.
+    pub url: String,
+    pub bank_url: String,
+    pub bank: Bank,
+    options: Options,
+    /// The gateway's port, until a gateway takes it.
+    listener: Option<TcpListener>,
+    gateways: Servers,
+    bank_server: Servers,
+}
+
+#[derive(Default)]
+struct Servers {
+    stop: CancellationToken,
+    running: TaskTracker,
+}
+
+impl Servers {
+    async fn stop(&self) {
+        self.stop.cancel();
+        self.running.close();
+        self.running.wait().await;
+    }
+}
+
+async fn bind(port: u16) -> Result<TcpListener> {
+    let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    bound.with_context(|| format!("cannot listen on port {port}; choose another with --port"))
+}
+
+impl Sandbox {
+    /// Writes the directory and starts the bank. [`Self::start_gateway`] does the rest.
+    pub async fn start_bank(options: Options) -> Result<Self> {
+        let bank_port = if options.port == 0 {
+            0
+        } else {
+            options.port.checked_add(1).context("the bank needs the next port")?
+        };
+        let (listener, bank_listener) = (bind(options.port).await?, bind(bank_port).await?);
+        let port = listener.local_addr()?.port();
+        let origin = |port: u16| format!("{}://localhost:{port}", if options.tls { "https" } else { "http" });
+        let (url, bank_url) = (origin(port), origin(bank_listener.local_addr()?.port()));
+        let secrets = files::write(&options, port, &url, &bank_url)?;
+
+        let clock = options.clock.clone();
+        let clock: crate::Clock = Arc::new(move || clock.now());
+        let bank = Bank::open(options.data.join("bank.json"), secrets.api_key, Arc::clone(&clock))?;
+        let login = LoginConfig {
+            issuer: bank_url.clone(),
+            client_id: files::CLIENT_ID.to_owned(),
+            client_secret: secrets.client_secret,
+            redirect_uri: format!("{url}/login/callback"),
+            customers: bank.customer_ids(),
+        };
+        let router = bank
+            .router()
+            .merge(Login::new(login, clock)?.router())
+            .merge(start_page::router(&url, &bank_url)?);
+        let tls = || Tls::load(&options.data.join(files::CERTIFICATE), &options.data.join(files::KEY));
+        let tls = options.tls.then(tls).transpose()?;
+        let bank_server = Servers::default();
+        bank_server.running.spawn(http::serve(bank_listener, router, tls, bank_server.stop.clone()));
+        Ok(Self {
+            url,
+            bank_url,
+            bank,
+            options,
+            listener: Some(listener),
+            gateways: Servers::default(),
+            bank_server,
+        })
+    }
+
+    /// Starts a node from the configuration as it stands, and says where it listens. The first is at
+    /// [`Self::url`]; any further one takes a free port.
+    pub async fn start_gateway(&mut self) -> Result<(Gateway, u16)> {
+        let gateway = Gateway::start(Config::load(&self.config_path())?, self.options.clock.clone()).await?;
+        let listener = match self.listener.take() {
+            Some(listener) => listener,
+            None => bind(0).await?,
+        };
+        let port = listener.local_addr()?.port();
+        self.gateways.running.spawn(gateway.clone().serve(listener, self.gateways.stop.clone()));
+        Ok((gateway, port))
+    }
+
+    /// Frees the gateway's port, for a gateway in a process of its own.
+    pub fn release_port(&mut self) {
+        self.listener = None;
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.options.data.join(files::CONFIG)
+    }
+
+    /// The root that the sandbox's HTTPS is under.
+    pub fn ca_path(&self) -> Option<PathBuf> {
+        self.options.tls.then(|| self.options.data.join(files::CA))
+    }
+
+    /// An HTTP client that trusts the sandbox, and follows no redirect by itself.
+    pub fn http(&self) -> Result<reqwest::ClientBuilder> {
+        let roots = self
+            .ca_path()
+            .map(|path| anyhow::Ok(reqwest::Certificate::from_pem(&std::fs::read(path)?)?))
+            .transpose()?;
+        let builder = reqwest::Client::builder()
+            .tls_certs_only(roots)
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none());
+        Ok(builder.timeout(std::time::Duration::from_secs(30)))
+    }
+
+    /// The bank stops last, so that what is with it can finish.
+    pub async fn stop(self) {
+        self.gateways.stop().await;
+        self.bank_server.stop().await;
+    }
+}

@@ -1,0 +1,30 @@
+//! `procura init`: a directory to start from.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use procura_gateway::keys::Keys;
+
+const FILES: [(&str, &str); 2] =
+    [("procura.toml", include_str!("init.toml")), ("catalog.toml", procura_sandbox::BANKING_CATALOG)];
+
+pub(crate) fn write(directory: &Path) -> Result<()> {
+    for path in FILES.map(|(name, _)| directory.join(name)) {
+        ensure!(
+            !path.exists(),
+            "{} exists already, and nothing was written. Name a new directory",
+            path.display()
+        );
+    }
+    Keys::create(&directory.join("keys"))?;
+    let ignore = (!directory.join(".gitignore").exists()).then_some((".gitignore", "/keys/\n/procura.db*\n"));
+    for (name, text) in FILES.into_iter().chain(ignore) {
+        let path = directory.join(name);
+        std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    println!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display());
+    println!(
+        "Point the two files at your login and your API, then run `procura check` and `procura serve` there."
+    );
+    Ok(())
+}
