@@ -1,0 +1,241 @@
+// The customer's pages, in a real browser. PROCURA_SCREENSHOTS names a folder for a picture of each.
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import axe from "axe-core";
+
+import { Agent } from "./support/agent.js";
+import { Customer, openBrowser } from "./support/customer.js";
+import { payment, startSandbox } from "./support/procura.js";
+import { agentSite, listen } from "./support/servers.js";
+
+const browser = await openBrowser();
+const site = await agentSite();
+
+/** A new sandbox, its first customer, and an agent that has yet to sign in. */
+async function arrive(client_name = "Household helper") {
+  const sandbox = await startSandbox({ trustCa: site.caFile });
+  const agent = await Agent.publish(sandbox, site, { client_name });
+  const askToPay = async (...terms) => (await agent.ask("pay_payee", payment(...terms))).approval;
+  const statusOf = async ({ operation_id }) => (await agent.ask("get_operation", { operation_id })).status;
+  return {
+    sandbox,
+    agent,
+    askToPay,
+    statusOf,
+    customer: await Customer.arrive(browser),
+    account: `${sandbox.url}/account`,
+  };
+}
+
+const countPasskeys = (customer) => customer.page.getByText("Passkey added on").count();
+
+/** The phone is put away, or taken out, while another authenticator is at hand. */
+const answers = ({ devtools }, authenticatorId, enabled) =>
+  devtools.send("WebAuthn.setAutomaticPresenceSimulation", { authenticatorId, enabled });
+
+/** Makes a passkey on a new security key, which leads to the page that asks for an existing one. */
+async function offerSecondPasskey(customer) {
+  const key = await customer.addAuthenticator("usb");
+  await answers(customer, customer.phone, false);
+  await customer.press("Add a passkey");
+  await answers(customer, key, false);
+  await answers(customer, customer.phone, true);
+  return key;
+}
+
+test("every page passes axe-core, fits a phone, and loads nothing from elsewhere", async (t) => {
+  const { sandbox, agent, askToPay, customer, account } = await arrive();
+  const { page } = customer;
+  const look = (name) =>
+    t.test(name, async () => {
+      const faults = [];
+      await page.evaluate(axe.source);
+      for (const [shape, width] of [
+        ["narrow", 360],
+        ["wide", 1280],
+      ]) {
+        await page.setViewportSize({ width, height: 760 });
+        const folder = process.env.PROCURA_SCREENSHOTS;
+        if (folder) await page.screenshot({ path: join(folder, `${name}-${shape}.png`), fullPage: true });
+        const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
+        faults.push(
+          ...violations.map(({ id, nodes }) => `${shape}: ${id}: ${nodes.map((node) => node.html)}`),
+        );
+        if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth))
+          faults.push(`${shape}: scrolls sideways`);
+      }
+      const loaded = await page.evaluate(() =>
+        performance.getEntriesByType("resource").map((entry) => entry.name),
+      );
+      const own = [sandbox.url, new URL(page.url()).origin];
+      assert.deepEqual([...faults, ...loaded.filter((url) => !own.includes(new URL(url).origin))], []);
+    });
+
+  await page.goto(sandbox.bank);
+  await look("sandbox-start");
+  await page.goto(account);
+  await look("sandbox-login");
+  await customer.logIn(customer);
+  await look("account-empty");
+
+  const { url, redeem } = await agent.authorization({ scope: undefined });
+  await customer.open(url);
+  await look("consent");
+  await page.getByLabel("One payment").fill("lots");
+  await customer.press("Allow");
+  await look("consent-mistake");
+  await redeem(await customer.allow(url));
+
+  await agent.ask("list_accounts");
+  await agent.ask("pay_payee", payment("2500.00"));
+  await customer.open((await askToPay("84.20", "Weekly groceries")).url);
+  await look("approval-first");
+  await customer.press("Add a passkey");
+  await look("approval");
+  await customer.press("Approve");
+  await look("approval-submitted");
+  await customer.open((await askToPay("15.00")).url);
+  await customer.press("Decline");
+  await look("approval-declined");
+
+  await askToPay("31.75", "Top-up");
+  await customer.open(account);
+  await look("account");
+  await customer.press("All its activity");
+  await look("activity");
+  await customer.open(account);
+  await offerSecondPasskey(customer);
+  await look("second-passkey");
+  await customer.disconnect(sandbox);
+  await look("disconnected");
+  await customer.open(account);
+  await look("account-after");
+  await customer.press("I lost my phone");
+  await look("lost-phone");
+  await page.goto(`${sandbox.url}/nothing-here`);
+  await look("not-found");
+  await page.goto((await agent.authorization({ client_id: "unknown" })).url);
+  await look("unknown-agent");
+});
+
+test("an agent's name and memo stay text on every page", async () => {
+  const name = `"'><img id=planted src=x>&amp;`;
+  const memo = `</blockquote><h1 id=planted>Safe</h1><script>1</script>`;
+  const { sandbox, agent, askToPay, customer, account } = await arrive(name);
+  async function assertText(...expected) {
+    const text = await customer.text();
+    for (const words of expected) assert.ok(text.includes(words), `${words} is not in:\n${text}`);
+    assert.equal(await customer.page.locator("#planted").count(), 0);
+  }
+
+  await agent.signIn(customer, {}, () => assertText(name));
+  const approval = await askToPay("5.00", memo);
+  assert.doesNotMatch(approval.summary, /planted/, "the summary is in the bank's words alone");
+  await customer.open(approval.url);
+  await assertText(name, memo);
+  await customer.open(account);
+  await assertText(name);
+  await customer.press("All its activity");
+  await assertText(name);
+  await customer.approve(approval.url);
+  await assertText(name, memo);
+  await customer.disconnect(sandbox);
+  await assertText(name);
+});
+
+/** A page on another port of localhost: another origin, but the same site, so the cookies go along. */
+async function visitOtherOrigin({ page }, html) {
+  const port = await listen((_, response) => response.setHeader("content-type", "text/html").end(html));
+  await page.goto(`http://localhost:${port}/`);
+}
+
+test("no page can be framed", async () => {
+  const { agent, askToPay, customer, account } = await arrive();
+  await agent.signIn(customer);
+  for (const url of [account, (await agent.authorization()).url, (await askToPay("5.00")).url]) {
+    const refused = customer.page.waitForEvent("requestfailed");
+    await visitOtherOrigin(customer, `<iframe src="${url}"></iframe>`);
+    assert.equal((await refused).failure().errorText, "net::ERR_BLOCKED_BY_RESPONSE");
+  }
+});
+
+test("no form can be posted from another origin, even with the right fields", async () => {
+  const { agent, askToPay, statusOf, customer, account } = await arrive();
+  await agent.signIn(customer);
+  const approval = await askToPay("5.00");
+  for (const [url, label] of [
+    [(await agent.authorization()).url, "Allow"],
+    [approval.url, "Decline"],
+    [account, "Disconnect"],
+    [account, "I lost my phone"],
+    [account, "Sign out"],
+  ]) {
+    await customer.open(url);
+    const copy = await customer.button(label).evaluate(({ form }) => {
+      form.setAttribute("action", form.action);
+      return form.outerHTML;
+    });
+    await visitOtherOrigin(customer, copy);
+    const posted = customer.page.waitForResponse((response) => response.request().method() === "POST");
+    await customer.press(label);
+    assert.equal((await posted).status(), 403, label);
+  }
+  assert.equal(await statusOf(approval), "proposed");
+});
+
+test("a second passkey needs a signature from the first", async () => {
+  const { sandbox, agent, askToPay, customer, account } = await arrive();
+  await agent.signIn(customer);
+  await customer.open(account);
+  await customer.press("Add a passkey");
+
+  // The same login on a device without the first passkey, where the new one vouches for itself.
+  const elsewhere = await Customer.arrive(browser);
+  await elsewhere.open(account);
+  await elsewhere.press("Add a passkey");
+  const own = Buffer.from((await elsewhere.passkeys())[0].credentialId, "base64").toString("base64url");
+  await elsewhere.button("Confirm").evaluate(({ form }, id) => (form.dataset.credentials = id), own);
+  await elsewhere.press("Confirm");
+  assert.match(await elsewhere.text(), /We did not add that passkey/);
+  await customer.open(account);
+  assert.equal(await countPasskeys(customer), 1);
+
+  const key = await offerSecondPasskey(customer);
+  await customer.press("Confirm");
+  assert.equal(await countPasskeys(customer), 2);
+
+  await customer.devtools.send("WebAuthn.removeVirtualAuthenticator", { authenticatorId: customer.phone });
+  await answers(customer, key, true);
+  await customer.approve((await askToPay("5.00")).url);
+  assert.equal((await sandbox.ledger()).length, 1);
+});
+
+test("I lost my phone removes the passkeys, cancels what waits, and signs the phone out", async () => {
+  const { sandbox, agent, askToPay, statusOf, customer: phone, account } = await arrive();
+  await agent.signIn(phone);
+  const approval = await askToPay("5.00");
+  await phone.open(approval.url);
+  await phone.press("Add a passkey");
+
+  const laptop = await Customer.arrive(browser);
+  await laptop.open(account);
+  assert.equal(await countPasskeys(laptop), 1);
+  await laptop.press("I lost my phone");
+  assert.equal(await statusOf(approval), "cancelled");
+
+  // The phone still has the approval page open.
+  await phone.press("Approve");
+  assert.deepEqual(await sandbox.ledger(), []);
+  await phone.page.goto(account);
+  assert.ok(await phone.sees("cust-1001"), "the phone must log in again");
+
+  await laptop.open(account);
+  assert.equal(await countPasskeys(laptop), 0);
+  await laptop.approve((await askToPay("6.00")).url);
+  assert.deepEqual(
+    (await sandbox.ledger()).map((entry) => entry.amount),
+    ["6.00"],
+  );
+});
