@@ -56,8 +56,7 @@ pub struct Policy {
     domain: Offer,
     verified: Offer,
     operators: Vec<Operator>,
-    /// Domains, with their subdomains, or exact client ids.
-    blocked: Vec<String>,
+    blocked: Vec<Blocked>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -92,6 +91,29 @@ impl TryFrom<String> for Domain {
     }
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+enum Blocked {
+    /// With its subdomains.
+    Domain(Domain),
+    Client(ClientId),
+}
+
+impl TryFrom<String> for Blocked {
+    type Error = &'static str;
+
+    /// An entry that could match nothing is a mistake, or the bank would believe that it had blocked somebody.
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_metadata_url =
+            url::Url::parse(&text).is_ok_and(|url| url.as_str() == text && url.path() != "/");
+        if is_metadata_url || text.starts_with(ClientId::REGISTERED_PREFIX) {
+            text.try_into().map(Self::Client)
+        } else {
+            text.try_into().map(Self::Domain)
+        }
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {
@@ -118,12 +140,12 @@ impl Policy {
     }
 
     fn blocks(&self, agent: &Agent) -> bool {
-        let covers = |entry: &str, domain: &str| {
-            let under = |blocked: Domain| format!(".{domain}").ends_with(&format!(".{}", blocked.0));
-            Domain::try_from(entry.to_owned()).is_ok_and(under)
-        };
-        self.blocked.iter().any(|entry| {
-            entry == agent.id.as_str() || agent.domain.as_deref().is_some_and(|domain| covers(entry, domain))
+        self.blocked.iter().any(|blocked| match (blocked, &agent.domain) {
+            (Blocked::Client(id), _) => *id == agent.id,
+            (Blocked::Domain(Domain(blocked)), Some(domain)) => {
+                format!(".{domain}").ends_with(&format!(".{blocked}"))
+            }
+            (Blocked::Domain(_), None) => false,
         })
     }
 

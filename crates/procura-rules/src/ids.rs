@@ -104,6 +104,15 @@ identifier!(
     "this is not a scope. Use up to 64 letters, digits and `:._-/`, such as `accounts:read`"
 );
 
+impl ClientId {
+    pub(crate) const REGISTERED_PREFIX: &str = "client_";
+
+    /// The id of a client that registers itself.
+    pub fn random() -> Self {
+        Self(format!("{}{}", Self::REGISTERED_PREFIX, random::text::<16>()))
+    }
+}
+
 fn is_random(text: &str, prefix: &str) -> bool {
     text.strip_prefix(prefix)
         .is_some_and(|rest| rest.len() == 32 && rest.bytes().all(|b| b.is_ascii_hexdigit()))

@@ -20,7 +20,8 @@ pub struct Browser {
     /// Whether it skips the second factor at the login.
     pub password_only: bool,
     pub http: reqwest::Client,
-    origins: [String; 2],
+    /// The gateway and the bank. It goes nowhere else.
+    pub origins: [String; 2],
 }
 
 #[derive(Clone, Debug)]

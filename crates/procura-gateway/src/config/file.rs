@@ -34,10 +34,29 @@ pub(crate) struct File {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(try_from = "StoreTable")]
 pub(crate) enum StoreChoice {
     Sqlite(PathBuf),
     Postgres(Secret),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoreTable {
+    sqlite: Option<PathBuf>,
+    postgres: Option<Secret>,
+}
+
+impl TryFrom<StoreTable> for StoreChoice {
+    type Error = &'static str;
+
+    fn try_from(table: StoreTable) -> Result<Self, Self::Error> {
+        match (table.sqlite, table.postgres) {
+            (Some(path), None) => Ok(Self::Sqlite(path)),
+            (None, Some(url)) => Ok(Self::Postgres(url)),
+            _ => Err("there must be exactly one store. Keep either `sqlite` or `postgres`"),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use procura_formats::{json, random};
+use procura_formats::json;
 use procura_rules::ClientId;
 use procura_rules::limits::MONTH;
 use serde::Serialize;
@@ -44,8 +44,7 @@ pub(super) async fn register(
         .ok()
         .filter(|sent| sent.is_object() && http::has_type(&headers, "application/json"));
     let metadata = sent.and_then(|sent| serde_json::from_value(sent).ok()).ok_or_else(invalid)?;
-    let id = ClientId::parse(&format!("client_{}", random::text::<16>())).ok_or_else(invalid)?;
-    let client = Client::new(id, None, metadata)?;
+    let client = Client::new(ClientId::random(), None, metadata)?;
     if !gateway.strangers.allow_registration() {
         let error = OAuthError::unavailable("There are too many registrations. Try again in a few seconds.");
         return Err(error.with_status(StatusCode::TOO_MANY_REQUESTS));

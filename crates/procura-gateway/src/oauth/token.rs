@@ -32,7 +32,10 @@ pub(super) async fn token(
         "authorization_code" => false,
         "refresh_token" => true,
         _ => {
-            return Err(OAuthError::new("unsupported_grant_type", "Use authorization_code or refresh_token."));
+            return Err(OAuthError::new(
+                "unsupported_grant_type",
+                "Use authorization_code or refresh_token.",
+            ));
         }
     };
     let client = gateway.authenticate_client(&headers, &params).await?;

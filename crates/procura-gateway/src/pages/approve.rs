@@ -5,7 +5,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::OperationId;
-use procura_rules::operation::{ApproveError, Operation, Revision, State as OperationState};
+use procura_rules::operation::{ApproveError, Operation, Revision, Status};
 
 use super::passkeys::{PasskeyForms, assertion};
 use super::view::{AgentView, OperationView};
@@ -89,18 +89,15 @@ async fn render(
     error: Option<ApproveError>,
 ) -> Result<Response, Problem> {
     let now = gateway.clock.now();
-    let state = operation.state(now);
+    let status = operation.state(now).status();
     page(&ApprovePage {
         bank: gateway.bank_name(),
         form_token: &visit.form_token,
         agent: AgentView::of(&gateway.rules, operation.agent()),
         operation: OperationView::of(operation, now),
         revision: operation.revision(),
-        is_waiting: *state == OperationState::Proposed,
-        is_under_way: matches!(
-            state,
-            OperationState::Approved { .. } | OperationState::Performing | OperationState::Unknown
-        ),
+        is_waiting: status == Status::Proposed,
+        is_under_way: Status::UNDER_WAY.contains(&status),
         keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
         error,
     })

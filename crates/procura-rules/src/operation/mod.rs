@@ -122,6 +122,9 @@ impl Status {
         Self::Cancelled,
     ];
 
+    /// Those of an operation that needs nothing more of the customer, but has no outcome yet.
+    pub const UNDER_WAY: [Self; 3] = [Self::Approved, Self::Performing, Self::Unknown];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Proposed => "proposed",

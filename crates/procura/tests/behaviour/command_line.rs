@@ -1,0 +1,221 @@
+//! The built binary's commands, and what it says about mistakes in the files that people write.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::process::{procura, run};
+
+fn init() -> TempDir {
+    let dir = TempDir::with_prefix("procura é ").unwrap();
+    assert!(run(procura(dir.path(), &["init", "."])).0);
+    dir
+}
+
+/// Each case puts `to` in place of the first `from`. The report must name the last line that has `at`
+/// before or at the end of that change, and say `expected`.
+fn assert_mistakes(file: &str, cases: &[(&str, &str, &str, &str)]) {
+    let dir = init();
+    let sound = fs::read_to_string(dir.path().join(file)).unwrap();
+    for (from, to, at, expected) in cases {
+        let start = sound.find(from).unwrap_or_else(|| panic!("{file} has no {from:?}"));
+        let text = sound.replacen(from, to, 1);
+        fs::write(dir.path().join(file), &text).unwrap();
+        let end_of_line = start + to.len() + text[start + to.len()..].find('\n').unwrap();
+        let line = 1 + text[..text[..end_of_line].rfind(at).unwrap()].matches('\n').count();
+
+        let (is_sound, said) = run(procura(dir.path(), &["check"]));
+        let reports: Vec<_> = said
+            .split(&format!("{file}:"))
+            .filter(|report| report.starts_with(&format!("{line}: ")))
+            .collect();
+        assert!(
+            !is_sound
+                && reports.iter().any(|report| report.contains(expected) && report.contains("\n  fix: ")),
+            "{to} (line {line}): {said}"
+        );
+        assert!(!said.contains("hunter2"), "{said}");
+    }
+}
+
+#[test]
+fn the_demo_plays_the_whole_story() {
+    let dir = TempDir::new().unwrap();
+    let (succeeded, said) = run(procura(dir.path(), &["demo", "--out", "out"]));
+    assert!(succeeded && said.contains("https://localhost"), "{said}");
+    let verdicts: Vec<_> = said
+        .lines()
+        .filter(|line| line.contains("Budget Agent for cust-1001"))
+        .filter_map(|line| line.rsplit(' ').next())
+        .collect();
+    let approval = "customer_approval_required";
+    assert_eq!(
+        verdicts,
+        ["allowed", approval, "allowed", approval, "over_limit", "insufficient_scope", "invalid_token"]
+    );
+    assert!(fs::read_to_string(dir.path().join("out/keys.json")).unwrap().contains("\"keys\""));
+}
+
+#[test]
+fn init_writes_what_check_accepts_without_secrets_and_overwrites_nothing() {
+    let dir = init();
+    assert!(run(procura(dir.path(), &["check"])).0);
+    let key = dir.path().join("keys/revision.pem");
+    let before = fs::read(&key).unwrap();
+    assert_eq!(
+        std::os::unix::fs::PermissionsExt::mode(&fs::metadata(&key).unwrap().permissions()) & 0o077,
+        0
+    );
+
+    assert!(!run(procura(dir.path(), &["init", "."])).0);
+    assert!(run(procura(dir.path(), &["keys", "create"])).0);
+    let (started, said) = run(procura(dir.path(), &["sandbox", "--port", "0", "--data", "."]));
+    assert!(!started && said.contains("would be overwritten"), "{said}");
+    assert_eq!(fs::read(&key).unwrap(), before);
+}
+
+#[test]
+fn serve_says_which_secret_is_missing_and_keeps_plain_http_on_loopback() {
+    let dir = init();
+    let (served, said) = run(procura(dir.path(), &["serve"]));
+    assert!(!served && said.contains("PROCURA_BANK_TOKEN is not set"), "{said}");
+
+    let path = dir.path().join("procura.toml");
+    let sound = fs::read_to_string(&path).unwrap();
+    for (url, listen, expected) in [
+        ("http://agents.bank.example", "127.0.0.1:0", "neither HTTPS nor loopback"),
+        ("http://localhost:8700", "0.0.0.0:0", "for this machine alone"),
+    ] {
+        fs::write(&path, sound.replace("https://agents.bank.example", url)).unwrap();
+        let (served, said) = run(procura(dir.path(), &["serve", "--listen", listen]));
+        assert!(!served && said.contains(expected), "{said}");
+    }
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_result() {
+    let dir = init();
+    let clean = run(procura(dir.path(), &["check"]));
+    for path in ["procura.toml", "catalog.toml"].map(|name| dir.path().join(name)) {
+        fs::write(&path, format!("\u{FEFF}{}", fs::read_to_string(&path).unwrap().replace('\n', "\r\n")))
+            .unwrap();
+    }
+    assert_eq!(run(procura(dir.path(), &["check"])), clean);
+}
+
+#[test]
+fn the_increase_example_is_sound() {
+    let (is_sound, said) =
+        run(procura(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/increase").as_ref(), &["check"]));
+    assert!(is_sound, "{said}");
+}
+
+#[test]
+fn a_mistake_in_the_configuration_has_its_line_and_fix() {
+    assert_mistakes(
+        "procura.toml",
+        &[
+            ("listen =", "lisen =", "lisen", "Did you mean `listen`?"),
+            ("waiting = 10", "waiting = 10\nwhatever = 1", "whatever", "unknown key `whatever`"),
+            ("client_id = \"procura\"\n", "", "[login]", "`client_id` is missing"),
+            ("name = \"Example Bank\"", "name = Example Bank", "name =", "quote"),
+            (
+                "{ env = \"PROCURA_LOGIN_SECRET\" }",
+                "\"hunter2\"",
+                "client_secret",
+                "a secret cannot be written in this file",
+            ),
+            (
+                "sqlite = \"procura.db\"",
+                "postgres = \"postgres://me:hunter2@db/x\"",
+                "postgres =",
+                "a secret cannot be written",
+            ),
+            ("https://api.bank", "https://me:hunter2@api.bank", "url =", "password"),
+            ("https://api.bank", "http://api.bank", "url =", "in the clear"),
+            ("https://agents.bank.example", "https://bank.example/agents", "public_url", "more than a host"),
+            ("https://login.bank", "http://login.bank", "issuer", "not an HTTPS URL"),
+            ("[\"mfa\"]", "[]", "passkey_acr", "no login could ever"),
+            ("\"10s\"", "\"soon\"", "timeout", "not a length of time"),
+            ("\"500.00\"", "500.00", "suggested", "string"),
+            ("\"500.00\"", "\"500,00\"", "suggested", "not a plain decimal"),
+            ("\"500.00\"", "\"9000.00\"", "suggested", "above the cap"),
+            (
+                "anonymous = \"read-only\"",
+                "anonymous = \"readonly\"",
+                "anonymous =",
+                "Did you mean `read-only`?",
+            ),
+            (
+                "domain = \"read-only\"",
+                "domain = { scopes = [\"account:read\"] }",
+                "domain =",
+                "Did you mean `accounts:read`?",
+            ),
+            ("blocked = []", "blocked = [\"*.agent.example\"]", "blocked =", "not a domain"),
+            ("catalog.toml\"", "missing.toml\"", "catalog =", "cannot be read"),
+        ],
+    );
+}
+
+#[test]
+fn a_mistake_in_the_catalog_has_its_line_and_fix() {
+    let (accounts, pay) = ("[actions.list_accounts]", "[actions.pay_payee]");
+    assert_mistakes(
+        "catalog.toml",
+        &[
+            ("ownership = { account = \"data[].id\" }\n", "", accounts, "says nothing on ownership"),
+            (", ownership = { lookup = \"payee\" }", "", "payee =", "says nothing on ownership"),
+            (
+                "ownership = { account = \"data[].id\" }",
+                "ownership = \"request\"",
+                "ownership",
+                "accounts that the customer did not share",
+            ),
+            (
+                "ownership = { account = \"data[].id\" }",
+                "ownership = { account = \"rows[].id\" }",
+                "ownership",
+                "outside the rows",
+            ),
+            ("ownership = \"public\"", "ownership = \"bank\"", "ownership", "only a public action"),
+            ("lookup = \"payee\"", "lookup = \"payees\"", "payee =", "Did you mean `payee`?"),
+            (
+                "scope = \"accounts:read\"",
+                "scope = \"account:read\"",
+                "scope",
+                "Did you mean `accounts:read`?",
+            ),
+            ("title = \"List accounts\"", "titel = \"List accounts\"", "titel", "Did you mean `title`?"),
+            ("maxLength = 140", "maxlength = 140", "memo", "Did you mean `maxLength`?"),
+            ("{args.limit}", "{args.limt}", "request.query", "Did you mean `args.limit`?"),
+            ("GET /v1/products", "GET /v1/products?all=1", "request", "a route has no query"),
+            (
+                "route = \"GET /v1/products\"",
+                "service = \"core\", route = \"GET /v1/products\"",
+                "request",
+                "no service `core`",
+            ),
+            ("customers/{customer.id}", "customers/me", "request", "which customer"),
+            ("money = {", "approval = \"none\"\nmoney = {", pay, "only with the customer's signature"),
+            ("money = {", "approval = \"relayed\"\nmoney = {", pay, "only with the customer's signature"),
+            ("source = \"from_account\"", "source = \"memo\"", "money", "cannot be the source"),
+            (
+                "Pay {args.amount} to",
+                "Pay {args.amount} for {args.memo} to",
+                "summary",
+                "would pass for the bank's words",
+            ),
+            ("Pay {args.amount} to", "Pay", "summary", "leaves out the amount"),
+            ("fee = \"fee as amount\"", "fee = \"fee\"", "terms", "counts against the limits"),
+            ("remembers_key = \"24h\"\n", "", pay, "how long the bank remembers"),
+            (
+                "\"{operation.key}\" }",
+                "\"{operation.key}\", Note = \"{args.memo}\" }",
+                "request.headers",
+                "cannot go in a header",
+            ),
+            ("currency = \"USD\"", "currency = \"usd\"", "currency", "not a currency"),
+        ],
+    );
+}

@@ -1,0 +1,50 @@
+//! One behaviour suite, on SQLite and on PostgreSQL. Each test gets a whole gateway and bank, over
+//! real sockets. The first modules are named after the promises that they hold the gateway to.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    reason = "a test fails by panicking"
+)]
+
+/// Makes each named `async fn(Backend)` a test on both stores. One that is left out is dead code, and CI says so.
+macro_rules! on_both_stores {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn sqlite() {
+                super::$name(crate::world::Backend::Sqlite).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+            async fn postgres() {
+                super::$name(crate::world::Backend::Postgres).await;
+            }
+        }
+    )*};
+}
+
+mod at_most_once;
+mod checkable_by_a_stranger;
+mod closed_on_failure;
+mod inside_the_grant;
+mod no_secrets_astray;
+mod off_means_off;
+mod recorded_first;
+mod signed_by_the_customer;
+mod two_actors;
+
+mod agents;
+mod bad_input;
+mod command_line;
+mod consent;
+mod group_commit;
+mod login;
+mod tokens;
+
+mod host;
+mod process;
+mod world;

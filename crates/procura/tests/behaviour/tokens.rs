@@ -1,0 +1,159 @@
+//! Codes, access tokens and refresh tokens, through time.
+
+use futures_util::future::join_all;
+use procura_sandbox::agent::Reply;
+use serde_json::json;
+
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually};
+
+async fn code(pair: &Pair, extra: &[(&str, &str)]) -> (String, String) {
+    let mut sign_in = pair.agent.begin_sign_in(ALL_SCOPES).unwrap();
+    sign_in.url.query_pairs_mut().extend_pairs(extra);
+    let returned = pair.customer.press(&pair.open(sign_in.url.as_str()).await, "Allow").await.unwrap();
+    (returned.param("code").unwrap(), sign_in.verifier)
+}
+
+async fn redeem(pair: &mut Pair, (code, verifier): &(String, String), extra: &[(&str, &str)]) -> Reply {
+    let params = [("grant_type", "authorization_code"), ("code", code), ("code_verifier", verifier)];
+    pair.agent.ask_for_tokens(&[&params, extra].concat()).await.unwrap()
+}
+
+async fn refresh(pair: &mut Pair, extra: (&str, &str)) -> Reply {
+    let token = pair.agent.refresh_token.clone().unwrap();
+    pair.agent
+        .ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token), extra])
+        .await
+        .unwrap()
+}
+
+async fn revoke(pair: &Pair, token: &Option<String>) {
+    let form = [("client_id", &pair.agent.client_id), ("token", token.as_ref().unwrap())];
+    let request = pair.agent.http.post(format!("{}/oauth/revoke", pair.agent.gateway)).form(&form);
+    assert_eq!(Reply::of(request).await.unwrap().status, 200);
+}
+
+on_both_stores!(
+    a_code_needs_its_verifier_client_and_redirect_and_lasts_a_minute,
+    a_reused_code_ends_its_family_and_no_other,
+    parallel_refreshes_agree_and_a_late_reuse_ends_the_family,
+    an_access_token_lasts_an_hour_and_is_later_swept,
+    one_kind_of_secret_is_no_other,
+    a_refresh_can_narrow_a_token_but_not_widen_it,
+    a_token_for_mcp_works_there_alone,
+    revocation_is_immediate_on_every_node_and_only_the_holder_can_ask
+);
+
+async fn a_code_needs_its_verifier_client_and_redirect_and_lasts_a_minute(store: Backend) {
+    let world = World::start(store).await;
+    let (mut pair, mut other) = (world.pair("cust-1001").await, world.pair("cust-1001").await);
+    let (good, late) = (code(&pair, &[]).await, code(&pair, &[]).await);
+    assert_eq!(redeem(&mut pair, &(good.0.clone(), "x".repeat(43)), &[]).await.error(), "invalid_grant");
+    assert_eq!(redeem(&mut other, &good, &[]).await.error(), "invalid_grant");
+    assert_eq!(
+        redeem(&mut pair, &good, &[("redirect_uri", "http://127.0.0.1/other")]).await.error(),
+        "invalid_grant"
+    );
+    assert_eq!(
+        redeem(&mut pair, &good, &[("resource", "https://elsewhere.example")]).await.error(),
+        "invalid_target"
+    );
+    assert_eq!(redeem(&mut pair, &good, &[]).await.status, 200);
+    world.advance("61s");
+    assert_eq!(redeem(&mut pair, &late, &[]).await.error(), "invalid_grant");
+}
+
+async fn a_reused_code_ends_its_family_and_no_other(store: Backend) {
+    let world = World::start(store).await;
+    let other_family = world.connect("cust-1001").await;
+    let mut pair = other_family.clone();
+    let code = code(&pair, &[]).await;
+    redeem(&mut pair, &code, &[]).await;
+    assert_eq!(pair.accounts().await.status, 200);
+
+    assert_eq!(redeem(&mut pair, &code, &[]).await.error(), "invalid_grant");
+    assert_eq!((pair.accounts().await.status, other_family.accounts().await.status), (401, 200));
+    assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+}
+
+async fn parallel_refreshes_agree_and_a_late_reuse_ends_the_family(store: Backend) {
+    let mut world = World::start(store).await;
+    let mut first = world.connect("cust-1001").await;
+    let nodes = [world.url(""), world.start_node().await];
+    let mut burst: Vec<_> = (0..20).map(|number| first.via(&nodes[number % 2])).collect();
+    join_all(burst.iter_mut().map(|pair| pair.agent.refresh())).await;
+    assert!(burst.iter().all(|pair| pair.agent.refresh_token == burst[0].agent.refresh_token));
+    assert_ne!(burst[0].agent.refresh_token, first.agent.refresh_token);
+
+    let (mut latest, mut straggler) = (burst.remove(0), first.clone());
+    latest.agent.refresh().await.unwrap();
+    straggler.agent.refresh().await.unwrap();
+    assert_eq!(straggler.agent.refresh_token, latest.agent.refresh_token);
+    assert_eq!(latest.accounts().await.status, 200);
+
+    world.advance("31s");
+    assert_eq!(first.agent.refresh().await.unwrap().error(), "invalid_grant");
+    assert_eq!(latest.accounts().await.status, 401);
+    assert_eq!(latest.agent.refresh().await.unwrap().error(), "invalid_grant");
+}
+
+async fn an_access_token_lasts_an_hour_and_is_later_swept(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.connect("cust-1001").await;
+    world.advance("59m");
+    assert_eq!(pair.accounts().await.status, 200);
+    world.advance("1m");
+    assert_eq!(pair.accounts().await.status, 401);
+
+    world.advance("25h");
+    eventually("only the refresh token was left", async || {
+        world.count("tokens").await + world.count("visits").await == 1
+    })
+    .await;
+    pair.agent.refresh().await.unwrap();
+    assert_eq!(pair.accounts().await.status, 200);
+}
+
+async fn one_kind_of_secret_is_no_other(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.connect("cust-1001").await;
+    std::mem::swap(&mut pair.agent.access_token, &mut pair.agent.refresh_token);
+    assert_eq!(pair.accounts().await.status, 401);
+    assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+}
+
+async fn a_refresh_can_narrow_a_token_but_not_widen_it(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.connect("cust-1001").await;
+    assert_eq!(
+        pair.sign_in("accounts:read transactions:read", |_| {}).await.at("/scope"),
+        "accounts:read transactions:read"
+    );
+    assert_eq!(refresh(&mut pair, ("scope", "payments:write")).await.error(), "invalid_scope");
+    assert_eq!(refresh(&mut pair, ("scope", "transactions:read")).await.at("/scope"), "transactions:read");
+    assert_eq!(pair.accounts().await.error(), "insufficient_scope");
+}
+
+async fn a_token_for_mcp_works_there_alone(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.pair("cust-1001").await;
+    let code = code(&pair, &[("resource", &world.url("/mcp"))]).await;
+    redeem(&mut pair, &code, &[]).await;
+    assert_eq!(pair.agent.mcp("list_accounts", &json!({})).await.unwrap().status, 200);
+    assert_eq!(pair.accounts().await.error(), "invalid_token");
+    assert_eq!(refresh(&mut pair, ("resource", &world.url(""))).await.error(), "invalid_target");
+}
+
+async fn revocation_is_immediate_on_every_node_and_only_the_holder_can_ask(store: Backend) {
+    let mut world = World::start(store).await;
+    let (mut pair, node) = (world.connect("cust-1001").await, world.start_node().await);
+    revoke(&world.pair("cust-1001").await, &pair.agent.refresh_token).await;
+    assert_eq!(pair.via(&node).accounts().await.status, 200);
+
+    revoke(&pair, &pair.agent.access_token).await;
+    assert_eq!(pair.via(&node).accounts().await.status, 401);
+    pair.agent.refresh().await.unwrap();
+    assert_eq!(pair.via(&node).accounts().await.status, 200);
+    revoke(&pair, &pair.agent.refresh_token).await;
+    assert_eq!(pair.via(&node).accounts().await.status, 401);
+    assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+}

@@ -1,0 +1,303 @@
+//! A gateway and its bank, with a clock that a test can move.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::random;
+use procura_gateway::config::Config;
+use procura_gateway::{Clock, Gateway};
+use procura_rules::CustomerId;
+use procura_rules::record::{CallRecord, Chain, Entry, Event};
+use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::bank::Bank;
+use procura_sandbox::browser::{Browser, Form, Page};
+use procura_sandbox::{Options, Sandbox};
+use procura_store::{Connection, Database, Store};
+use serde_json::{Value, json};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
+use tempfile::TempDir;
+
+pub(crate) const ALL_SCOPES: &str =
+    "accounts:read transactions:read payments:write appointments:read appointments:write";
+pub(crate) const NEEDS_APPROVAL: &str = "customer_approval_required";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Backend {
+    Sqlite,
+    Postgres,
+}
+
+pub(crate) struct World {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) bank: Bank,
+    pub(crate) clock: Clock,
+    pub(crate) dir: TempDir,
+    store: Store,
+    ahead_secs: Arc<AtomicI64>,
+}
+
+/// An agent and its customer.
+#[derive(Clone)]
+pub(crate) struct Pair {
+    pub(crate) agent: Agent,
+    pub(crate) customer: Browser,
+}
+
+impl World {
+    pub(crate) async fn start(backend: Backend) -> Self {
+        Self::start_with(backend, |_| {}).await
+    }
+
+    pub(crate) async fn start_with(backend: Backend, edit: impl FnOnce(&Self)) -> Self {
+        let mut world = Self::without_gateway(backend, None).await;
+        edit(&world);
+        world.start_node().await;
+        world
+    }
+
+    pub(crate) async fn without_gateway(backend: Backend, trust_ca: Option<PathBuf>) -> Self {
+        let (dir, ahead_secs) =
+            (TempDir::with_prefix("procura test é ").unwrap(), Arc::new(AtomicI64::new(0)));
+        let (system, ahead) = (Clock::system(), Arc::clone(&ahead_secs));
+        let clock =
+            Clock::new(move || system.now() + SignedDuration::from_secs(ahead.load(Ordering::SeqCst)));
+        let database = match backend {
+            Backend::Sqlite => None,
+            Backend::Postgres => Some(new_database().await),
+        };
+        let options = Options {
+            port: 0,
+            data: dir.path().to_owned(),
+            database,
+            tls: false,
+            trust_ca,
+            clock: clock.clone(),
+        };
+        let sandbox = Sandbox::start_bank(options).await.unwrap();
+        let store =
+            Store::open(&Config::load(&sandbox.config_path()).unwrap().database().unwrap()).await.unwrap();
+        Self { bank: sandbox.bank.clone(), sandbox, clock, dir, store, ahead_secs }
+    }
+
+    /// Starts a node from the files as they now stand, and returns its own address.
+    pub(crate) async fn start_node(&mut self) -> String {
+        let (_, port): (Gateway, u16) = self.sandbox.start_gateway().await.unwrap();
+        format!("http://localhost:{port}")
+    }
+
+    pub(crate) fn edit(&self, file: &str, from: &str, to: &str) {
+        let path = self.dir.path().join(file);
+        let text = std::fs::read_to_string(&path).unwrap();
+        assert!(text.contains(from), "{file} has no {from:?}");
+        std::fs::write(path, text.replace(from, to)).unwrap();
+    }
+
+    pub(crate) fn advance(&self, period: &str) {
+        self.ahead_secs.fetch_add(period.parse::<SignedDuration>().unwrap().as_secs(), Ordering::SeqCst);
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub(crate) fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.sandbox.url)
+    }
+
+    pub(crate) fn browser(&self, customer: &str) -> Browser {
+        Browser::new(&self.sandbox, customer).unwrap()
+    }
+
+    /// A new agent and a customer who have not met.
+    pub(crate) async fn pair(&self, customer: &str) -> Pair {
+        Pair {
+            agent: Agent::register(&self.sandbox, "Budget Agent").await.unwrap(),
+            customer: self.browser(customer),
+        }
+    }
+
+    /// A new agent that the customer has allowed everything.
+    pub(crate) async fn connect(&self, customer: &str) -> Pair {
+        let mut pair = self.pair(customer).await;
+        pair.sign_in(ALL_SCOPES, |_| {}).await;
+        pair
+    }
+
+    pub(crate) fn paid(&self) -> Vec<String> {
+        self.bank.ledger().into_iter().map(|entry| entry.amount).collect()
+    }
+
+    /// How many requests that begin like `"POST /v1/payments"` the bank has had.
+    pub(crate) fn asked_bank(&self, start: &str) -> usize {
+        self.bank
+            .requests()
+            .iter()
+            .filter(|r| format!("{} {}", r.method, r.path_and_query).starts_with(start))
+            .count()
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) async fn read(&self) -> Connection {
+        self.store.read().await.unwrap()
+    }
+
+    /// The chain of the customer's latest grant.
+    pub(crate) async fn chain(&self, customer: &str) -> Chain {
+        let (mut store, customer) = (self.read().await, CustomerId::parse(customer).unwrap());
+        let mut grants = store.open_grants(&customer).await.unwrap();
+        grants.extend(store.ended_grants(&customer, 1).await.unwrap());
+        Chain::Grant(grants.remove(0).id)
+    }
+
+    pub(crate) async fn entries(&self, chain: &Chain) -> Vec<Entry> {
+        self.read()
+            .await
+            .records(chain, 0, 10_000)
+            .await
+            .unwrap()
+            .iter()
+            .map(|record| record.entry().unwrap())
+            .collect()
+    }
+
+    pub(crate) async fn calls(&self, chain: &Chain) -> Vec<(Entry, CallRecord)> {
+        let call = |entry: Entry| {
+            if let Event::Call(call) = entry.event.clone() { Some((entry, call)) } else { None }
+        };
+        self.entries(chain).await.into_iter().filter_map(call).collect()
+    }
+
+    pub(crate) fn database(&self) -> Database {
+        Config::load(&self.sandbox.config_path()).unwrap().database().unwrap()
+    }
+
+    /// A connection behind the gateway's back.
+    pub(crate) async fn sql(&self, statement: &str) -> Vec<sqlx::any::AnyRow> {
+        let url = match self.database() {
+            Database::Sqlite(path) => {
+                url::Url::from_file_path(path).unwrap().as_str().replacen("file", "sqlite", 1)
+            }
+            Database::Postgres(url) => url,
+        };
+        let mut connection = AnyConnection::connect(&url).await.unwrap();
+        let rows = sqlx::query(AssertSqlSafe(statement)).fetch_all(&mut connection).await.unwrap();
+        connection.close().await.unwrap();
+        rows
+    }
+
+    pub(crate) async fn count(&self, table: &str) -> i64 {
+        sqlx::Row::get(&self.sql(&format!("SELECT COUNT(*) FROM {table}")).await[0], 0)
+    }
+}
+
+async fn new_database() -> String {
+    sqlx::any::install_default_drivers();
+    let mut url: url::Url = std::env::var("PROCURA_TEST_POSTGRES").unwrap().parse().unwrap();
+    let name = format!("test_{:x}", u64::from_be_bytes(random::bytes()));
+    let mut server = AnyConnection::connect(url.as_str()).await.unwrap();
+    sqlx::query(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut server).await.unwrap();
+    url.set_path(&name);
+    url.into()
+}
+
+pub(crate) fn payment(amount: &str) -> Value {
+    json!({ "from_account": "chk-1001", "payee": "grocer-9", "amount": amount, "currency": "USD" })
+}
+
+pub(crate) fn with(mut arguments: Value, name: &str, value: impl Into<Value>) -> Value {
+    arguments[name] = value.into();
+    arguments
+}
+
+/// Waits for what happens in the background. The bound is there to end a failing test, not to time one.
+pub(crate) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    for _ in 0..1200 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    panic!("it never happened that {what}");
+}
+
+impl Pair {
+    pub(crate) async fn sign_in(&mut self, scope: &str, choose: impl FnOnce(&mut Form)) -> Reply {
+        let sign_in = self.agent.begin_sign_in(scope).unwrap();
+        let mut form = self.open(sign_in.url.as_str()).await.form("Allow").unwrap();
+        choose(&mut form);
+        let returned = self.customer.submit(&form).await.unwrap();
+        let tokens = self.agent.finish_sign_in(&sign_in, &returned).await.unwrap();
+        assert_eq!(tokens.status, 200, "{tokens:?}");
+        tokens
+    }
+
+    pub(crate) async fn open(&self, url: &str) -> Page {
+        self.customer.open(url).await.unwrap()
+    }
+
+    /// Presses a button on the account page.
+    pub(crate) async fn press(&self, button: &str) -> Page {
+        self.customer.press(&self.account().await, button).await.unwrap()
+    }
+
+    pub(crate) async fn account(&self) -> Page {
+        self.open(&format!("{}/account", self.agent.gateway)).await
+    }
+
+    pub(crate) async fn call(&self, action: &str, arguments: &Value) -> Reply {
+        self.agent.rest(action, arguments).await.unwrap()
+    }
+
+    pub(crate) async fn accounts(&self) -> Reply {
+        self.call("list_accounts", &json!({})).await
+    }
+
+    /// Asks for something that the customer must sign.
+    pub(crate) async fn propose(&self, action: &str, arguments: &Value) -> Reply {
+        let asked = self.call(action, arguments).await;
+        assert_eq!((asked.status, asked.error()), (403, NEEDS_APPROVAL), "{asked:?}");
+        asked
+    }
+
+    pub(crate) async fn approve(&self, asked: &Reply) -> Page {
+        self.customer.approve(asked.at("/approval/url")).await.unwrap()
+    }
+
+    /// The approval form, signed but not yet sent.
+    pub(crate) async fn signature(&self, asked: &Reply) -> Form {
+        let mut page = self.open(asked.at("/approval/url")).await;
+        if page.form("Approve").is_err() {
+            page = self.customer.press(&page, "Add a passkey").await.unwrap();
+        }
+        self.customer.use_passkey(page.form("Approve").unwrap()).unwrap()
+    }
+
+    /// Asks for a payment and signs it. Returns the agent's first answer.
+    pub(crate) async fn pay(&self, arguments: &Value) -> Reply {
+        let asked = self.propose("pay_payee", arguments).await;
+        self.approve(&asked).await;
+        asked
+    }
+
+    pub(crate) async fn operation(&self, asked: &Reply) -> Reply {
+        self.call("get_operation", &json!({ "operation_id": asked.at("/approval/operation_id") })).await
+    }
+
+    pub(crate) async fn status(&self, asked: &Reply) -> String {
+        self.operation(asked).await.at("/status").to_owned()
+    }
+
+    /// The same pair, with the agent's calls going to another node.
+    pub(crate) fn via(&self, node: &str) -> Self {
+        Self {
+            agent: Agent { gateway: node.to_owned(), ..self.agent.clone() },
+            customer: self.customer.clone(),
+        }
+    }
+}
