@@ -14,8 +14,9 @@ use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
+use procura_rules::operation::Status;
 use procura_rules::{Call, Changes, Channel, Refusal};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{Gateway, http};
 
@@ -66,7 +67,16 @@ async fn serve(
         Ok(arguments) => gateway.call(&headers, Call { channel: Channel::Rest, action, arguments }).await,
         Err(refusal) => Err(refusal),
     };
-    outcome.map_or_else(|refusal| refused(&gateway, &refusal), |result| Json(result).into_response())
+    match outcome {
+        // A client that looks no further than 200 must not take an unknown outcome for a payment.
+        Ok(result) if !reads && is_under_way(&result) => (StatusCode::ACCEPTED, Json(result)).into_response(),
+        Ok(result) => Json(result).into_response(),
+        Err(refusal) => refused(&gateway, &refusal),
+    }
+}
+
+fn is_under_way(report: &Map<String, Value>) -> bool {
+    report.get("status").is_some_and(|status| Status::UNDER_WAY.iter().any(|each| status == each.as_str()))
 }
 
 fn parse(bytes: &[u8]) -> Result<Value, Refusal> {

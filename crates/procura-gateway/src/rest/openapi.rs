@@ -59,17 +59,19 @@ fn path(tool: &Tool) -> Value {
 
 fn operation(tool: &Tool, id: &str, input_member: &str, input: Value) -> Value {
     let scopes = Vec::from_iter(tool.scope.as_ref().map(ToString::to_string));
-    let refused = json!({ "$ref": "#/components/responses/Refused" });
+    let answer = |text: &str| json!({ "description": text, "content": json_content(&tool.result_schema) });
+    let mut responses =
+        vec![("200", answer("Done.")), ("default", json!({ "$ref": "#/components/responses/Refused" }))];
+    if tool.changes != Changes::None {
+        responses.push(("202", answer("It is with the bank, and its outcome is not known yet.")));
+    }
     json!({
         "operationId": id,
         "summary": tool.title,
         "description": tool.description,
         "security": if tool.signed_in { json!([{ "oauth": scopes }]) } else { json!([]) },
         input_member: input,
-        "responses": {
-            "200": { "description": "Done.", "content": json_content(&tool.result_schema) },
-            "default": refused,
-        },
+        "responses": Value::from_iter(responses),
     })
 }
 
