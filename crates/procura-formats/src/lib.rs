@@ -4,7 +4,9 @@ pub mod base64url;
 mod digest;
 pub mod jose;
 pub mod json;
+pub mod pap;
 pub mod random;
+pub mod request_proof;
 pub mod seal;
 pub mod webauthn;
 

@@ -1,26 +1,29 @@
 //! The Procura service.
 //!
-//! [`mcp`] and [`rest`] translate a request into a call, and [`call`] takes every call down one path:
-//! authenticate, decide, admit, and only then [`bank`]. [`oauth`] and [`pages`] are where a grant is
+//! [`mcp`] and [`rest`] translate a request into a call, which takes one path: [`authenticate`], then in
+//! [`call`] decide and admit, and only then [`bank`]. [`oauth`] and [`pages`] are where a grant is
 //! made, a payment is signed and an agent is turned off.
 
+mod authenticate;
 mod bank;
 mod call;
 mod clock;
 pub mod config;
 mod disconnect;
 mod fetch;
+mod guesses;
 pub mod http;
 pub mod keys;
 mod login;
 mod mcp;
 mod oauth;
 mod pages;
+mod pap;
 mod perform;
+mod rates;
 mod recovery;
 mod rest;
 mod secret;
-mod strangers;
 mod urls;
 
 use std::ops::Deref;
@@ -72,8 +75,12 @@ pub struct Node {
     bank: bank::BankApi,
     provider: login::Provider,
     fetcher: fetch::Fetcher,
-    caches: call::Caches,
-    strangers: strangers::Strangers,
+    sign_in: config::SignIn,
+    tokens: authenticate::TokenCache,
+    customers: call::CustomerCache,
+    delegations: pap::Delegations,
+    uploads: http::Uploads,
+    rates: rates::Rates,
     /// Work that must outlive the request that started it.
     tasks: TaskTracker,
 }
@@ -106,13 +113,18 @@ impl Gateway {
             agents: file.agents,
             limits,
             origin: urls.origin().to_owned(),
+            requires_dpop: file.sign_in.require_dpop,
             relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
             bank_timeout: bank.longest_timeout(),
             cursor_key: keys.seal.clone(),
         };
         Ok(Self(Arc::new(Node {
-            strangers: strangers::Strangers::new(&file.rates),
-            caches: call::Caches::new(),
+            rates: rates::Rates::new(&file.rates),
+            tokens: authenticate::TokenCache::new(),
+            customers: call::CustomerCache::new(),
+            delegations: pap::Delegations::new(),
+            uploads: http::Uploads::new(),
+            sign_in: file.sign_in,
             tasks: TaskTracker::new(),
             brand: file.bank,
             browser_origins: file.network.browser_origins,

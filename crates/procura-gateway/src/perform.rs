@@ -19,7 +19,7 @@ impl Gateway {
     /// Performs an approved operation in a task of its own, so that a caller who hangs up cannot cut
     /// it short. Returns the latest that is known of it. Recovery takes over whatever is left.
     pub(crate) async fn perform_and_wait(&self, operation: Operation) -> Operation {
-        if !matches!(operation.state(self.clock.now()), State::Approved { .. }) {
+        if !matches!(operation.state(self.clock.now()), State::Approved) {
             return operation;
         }
         let (gateway, approved) = (self.clone(), operation.clone());

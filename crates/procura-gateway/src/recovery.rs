@@ -55,13 +55,14 @@ impl Gateway {
     pub(crate) async fn tidy(&self, stop: &CancellationToken) {
         while pause(TIDY_EVERY, stop).await {
             self.record_tally().await;
+            self.rates.forget_idle();
             // In small transactions, so that calls are admitted in between.
             while !stop.is_cancelled() && self.sweep().await.is_ok_and(|deleted| deleted >= 1000) {}
         }
     }
 
     async fn sweep(&self) -> Result<u64> {
-        let mut tx = self.store.begin_unlocked().await?;
+        let mut tx = self.store.begin_on(None, None).await?;
         let deleted = tx.sweep(self.clock.now()).await?;
         tx.commit().await.map(|()| deleted)
     }

@@ -27,6 +27,11 @@ impl Urls {
         self.url.host_str().unwrap_or_default()
     }
 
+    /// The host, with its port unless that is the usual one.
+    pub(crate) fn authority(&self) -> &str {
+        self.url.authority()
+    }
+
     pub(crate) fn is_https(&self) -> bool {
         self.url.scheme() == "https"
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::agent::{Agent, Standing, Tier};
 use crate::bank::Customer;
 use crate::grant::Grant;
-use crate::limits::Limits;
+use crate::limits::{Limits, MONTH};
 use crate::money::Money;
 use crate::{AccountId, Changes, CustomerId, GrantId, Rules, Scope, Scopes, text};
 
@@ -199,4 +199,49 @@ impl Consent {
             ended_at: None,
         }
     }
+}
+
+/// The scopes that an agent can get with the customer's credentials alone.
+pub fn mediated_scopes(rules: &Rules) -> Scopes {
+    rules
+        .catalog
+        .scopes()
+        .filter(|(_, info)| info.changes == Changes::None)
+        .map(|(scope, _)| scope.clone())
+        .collect()
+}
+
+/// The grant for a Mediated Sign-In, and the scopes of that sign-in. `last` is the agent's latest grant.
+///
+/// The customer sees no page, so a password neither widens what they chose on one nor undoes a disconnect.
+pub fn mediated(
+    rules: &Rules,
+    customer: &Customer,
+    agent: &Agent,
+    asked: &Scopes,
+    last: Option<&Grant>,
+    now: Timestamp,
+) -> Option<(Grant, Scopes)> {
+    let standing = rules.agents.standing(agent);
+    let scopes = asked.and(&mediated_scopes(rules)).and(&rules.agents.offered(standing.tier, &rules.catalog));
+    let grant = match last {
+        Some(grant) if grant.is_live(now) => grant.clone(),
+        Some(grant) if grant.ends_at() < grant.expires_at => return None,
+        _ => Grant {
+            id: GrantId::random(),
+            version: 1,
+            customer: customer.id().clone(),
+            agent: agent.clone(),
+            operator: standing.operator,
+            purpose: "It signed in with your password".to_owned(),
+            scopes: scopes.clone(),
+            accounts: customer.accounts().clone(),
+            limits: None,
+            connected_at: now,
+            expires_at: now + MONTH,
+            ended_at: None,
+        },
+    };
+    let scopes = scopes.and(&grant.scopes);
+    (!scopes.is_empty()).then_some((grant, scopes))
 }

@@ -17,6 +17,7 @@ pub mod operation;
 pub mod passkey;
 pub mod record;
 mod refusal;
+pub mod session;
 pub mod source;
 pub mod text;
 pub mod token;
@@ -27,8 +28,8 @@ use procura_formats::webauthn::RelyingParty;
 
 pub use crate::catalog::{Catalog, Changes, ScopeInfo, Tool};
 pub use crate::decide::{
-    Answer, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Lookups, Verdict, Write,
-    decide,
+    Answer, Asking, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Lookups, Presented,
+    Verdict, Write, decide, feedback,
 };
 pub use crate::ids::{AccountId, ClientId, CustomerId, FamilyId, GrantId, Name, OperationId, Scope, Scopes};
 pub use crate::refusal::{ApprovalRequest, Code, Refusal};
@@ -41,6 +42,8 @@ pub struct Rules {
     pub limits: limits::Policy,
     /// The gateway's public origin, with no trailing slash.
     pub origin: String,
+    /// Whether every access token must be bound to a key.
+    pub requires_dpop: bool,
     pub relying_party: RelyingParty,
     /// The longest that a request to the bank's API may take.
     pub bank_timeout: SignedDuration,

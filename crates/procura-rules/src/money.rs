@@ -114,6 +114,13 @@ impl Money {
         (self.currency == other.currency).then_some(Self::new(sum, self.currency))
     }
 
+    /// `None` for no times at all, or past the range of an amount.
+    pub(crate) fn times(self, count: u16) -> Option<Self> {
+        let units = self.minor_units.checked_mul(count.into())?;
+        (count > 0 && units.unsigned_abs().to_string().len() <= MAX_DIGITS)
+            .then_some(Self::new(units, self.currency))
+    }
+
     /// `1250.50`, as agents read and write it.
     pub fn decimal(self) -> String {
         let (sign, whole, fraction) = self.parts();

@@ -15,6 +15,7 @@ use crate::grant::{Epoch, Grant};
 use crate::money::{Currency, Money};
 use crate::operation::{Operation, State};
 use crate::passkey::{Login, Passkey};
+use crate::session::{Relayed, Session};
 use crate::token::FamilyEnd;
 use crate::{Channel, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
 
@@ -26,6 +27,8 @@ pub enum Chain {
     Customer(CustomerId),
     /// Calls that are signed out or unverified.
     Public,
+    /// What agents have reported that they could not do.
+    Feedback,
 }
 
 impl fmt::Display for Chain {
@@ -34,6 +37,7 @@ impl fmt::Display for Chain {
             Self::Grant(id) => id.fmt(f),
             Self::Customer(id) => write!(f, "customer:{id}"),
             Self::Public => f.write_str("public"),
+            Self::Feedback => f.write_str("feedback"),
         }
     }
 }
@@ -50,6 +54,8 @@ pub enum Actors {
         standing: Standing,
     },
     Customer(CustomerId),
+    /// An agent that is signing in, before anybody knows for whom.
+    Agent(Agent),
     SignedOut,
     /// The caller's token is not one that the gateway knows.
     Unverified,
@@ -66,24 +72,16 @@ impl Actors {
         }
     }
 
-    pub fn chain(&self) -> Chain {
-        match self {
-            Self::Grant { id, .. } => Chain::Grant(id.clone()),
-            Self::Customer(id) => Chain::Customer(id.clone()),
-            Self::SignedOut | Self::Unverified => Chain::Public,
-        }
-    }
-
     pub fn customer(&self) -> Option<&CustomerId> {
         match self {
             Self::Grant { customer, .. } | Self::Customer(customer) => Some(customer),
-            Self::SignedOut | Self::Unverified => None,
+            Self::Agent(_) | Self::SignedOut | Self::Unverified => None,
         }
     }
 
     pub fn agent(&self) -> Option<&Agent> {
         match self {
-            Self::Grant { agent, .. } => Some(agent),
+            Self::Grant { agent, .. } | Self::Agent(agent) => Some(agent),
             _ => None,
         }
     }
@@ -93,6 +91,11 @@ impl Actors {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Call(CallRecord),
+    /// A read was admitted, but its reply was not the customer's, or never came.
+    Withheld {
+        action: Option<Name>,
+        refused: Code,
+    },
     /// The gateway read from the bank on its own account, to decide or to show something.
     Lookup {
         action: Option<Name>,
@@ -108,7 +111,19 @@ pub enum Event {
         offer: Box<Offer>,
         login: Login,
         family: FamilyId,
-        returns_to: String,
+        /// `None` for a device sign-in.
+        returns_to: Option<String>,
+    },
+    /// Credentials that an agent sent are about to go to the bank. They are not kept.
+    CredentialCheck,
+    /// An agent signed in with the customer's credentials. The customer saw no page.
+    MediatedSignIn {
+        grant: Box<Grant>,
+        family: FamilyId,
+    },
+    Feedback {
+        task: String,
+        description: String,
     },
     SignOut {
         family: FamilyId,
@@ -127,6 +142,8 @@ pub enum Event {
         revision: Digest,
         assertion: Assertion,
     },
+    /// The agent's word that a revision was approved.
+    RelayedApproval(Relayed),
     /// A request is about to go to the bank's API. `request` is the hash of its bytes.
     Attempt {
         operation: OperationId,
@@ -158,6 +175,8 @@ pub struct CallRecord {
     /// Only arguments that passed their checks are kept.
     pub arguments: Option<Map<String, Value>>,
     pub operation: Option<OperationId>,
+    /// An approval that the call carried, whether or not it counted.
+    pub approval: Option<Relayed>,
     /// Whether the call repeated an earlier one, and so started nothing.
     pub repeat: bool,
     pub refused: Option<Code>,
@@ -175,10 +194,15 @@ impl Event {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Call(_) => "call",
+            Self::Withheld { .. } => "withheld",
             Self::Lookup { .. } => "lookup",
             Self::Tally { .. } => "tally",
             Self::Consent { .. } => "consent",
             Self::SignOut { .. } => "sign_out",
+            Self::CredentialCheck => "credential_check",
+            Self::MediatedSignIn { .. } => "mediated_sign_in",
+            Self::Feedback { .. } => "feedback",
+            Self::RelayedApproval(_) => "relayed_approval",
             Self::Disconnect => "disconnect",
             Self::Lapse => "lapse",
             Self::Revision { .. } => "revision",
@@ -197,6 +221,8 @@ impl Event {
 pub struct Entry {
     pub at: Timestamp,
     pub actors: Actors,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Session>,
     pub event: Event,
     /// The epoch that the decision relied on. The store refuses the entry if it has moved.
     #[serde(skip)]
@@ -205,7 +231,25 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
-        Self { at, actors, event, epoch: None }
+        Self { at, actors, session: None, event, epoch: None }
+    }
+
+    pub(crate) fn in_session(self, session: Option<Session>) -> Self {
+        Self { session, ..self }
+    }
+
+    /// Another record of the same actors, session and moment.
+    pub(crate) fn then(&self, event: Event) -> Self {
+        Self::new(self.actors.clone(), event, self.at).in_session(self.session.clone())
+    }
+
+    pub fn chain(&self) -> Chain {
+        match (&self.actors, &self.event) {
+            (Actors::Grant { id, .. }, _) => Chain::Grant(id.clone()),
+            (Actors::Customer(id), _) => Chain::Customer(id.clone()),
+            (_, Event::Feedback { .. }) => Chain::Feedback,
+            _ => Chain::Public,
+        }
     }
 
     pub(crate) fn relying_on(self, epoch: Option<Epoch>) -> Self {

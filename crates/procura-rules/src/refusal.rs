@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::session::Relayed;
 use crate::{OperationId, Scopes};
 
 macro_rules! codes {
@@ -38,6 +39,10 @@ codes! {
     RateLimited = "rate_limited", 429, "The agent asked too often.";
     SignInRequired = "sign_in_required", 401, "The agent was not signed in.";
     InvalidToken = "invalid_token", 401, "The agent's access had ended.";
+    InvalidDpopProof = "invalid_dpop_proof", 401, "The agent could not prove that the access was its own.";
+    InvalidSession = "invalid_session", 400, "The agent could not prove who it is.";
+    SessionEnded = "session_ended", 400, "The agent mixed up two customers.";
+    VersionUnsupported = "version_unsupported", 400, "The agent is out of date.";
     AgentNotAllowed = "agent_not_allowed", 403, "The bank does not let this agent do that.";
     UnknownAction = "unknown_action", 404, "The bank does not offer that.";
     InsufficientScope = "insufficient_scope", 403, "You have not allowed that.";
@@ -50,7 +55,8 @@ codes! {
     OverLimit = "over_limit", 403, "It was over a spending limit.";
     TooManyWaiting = "too_many_waiting", 403, "Too many of its requests were already waiting for you.";
     CustomerApprovalRequired = "customer_approval_required", 403, "It needs your approval.";
-    ApprovalDeclined = "approval_declined", 403, "You declined it.";
+    ApprovalRequired = "approval_required", 403, "The agent was told to ask you.";
+    ApprovalDeclined = "approval_declined", 403, "It was not approved.";
     OperationExpired = "operation_expired", 409, "It was not approved in time.";
     OperationCancelled = "operation_cancelled", 409, "It was cancelled.";
     BankRefused = "bank_refused", 422, "The bank refused it.";
@@ -80,7 +86,8 @@ pub struct Refusal {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Detail {
     Approval(ApprovalRequest),
-    Operation(OperationId),
+    /// Members of the body, beside the code and the description.
+    Members(Value),
     Scopes(Scopes),
 }
 
@@ -109,15 +116,40 @@ impl Refusal {
         Self::new(Code::BankUnavailable, text)
     }
 
-    pub(crate) fn approval_required(approval: ApprovalRequest) -> Self {
+    pub(crate) fn customer_approval_required(approval: ApprovalRequest) -> Self {
         let text = "Nothing has been done yet. Show the customer the summary, and give them the link to approve \
                     it at the bank; only they can. The bank acts as soon as they do. Then call get_operation \
                     with the operation_id, or repeat this call unchanged, to learn the outcome.";
         Self::new(Code::CustomerApprovalRequired, text).with(Detail::Approval(approval))
     }
 
+    /// PAP Operations 4.
+    pub(crate) fn approval_required(request: ApprovalRequest) -> Self {
+        let ApprovalRequest { operation_id, revision, summary, terms, expires_at, .. } = request;
+        let text = format!(
+            "Not done yet. Put this to the customer, then repeat the call with their approval: {summary}"
+        );
+        let operation = json!({ "operation_id": operation_id, "revision": revision, "summary": summary, "terms": terms, "expires_at": expires_at });
+        Self::new(Code::ApprovalRequired, text).with(Detail::Members(json!({ "operation": operation })))
+    }
+
+    /// PAP Operations 6. `url` is the bank's own page for it, if it can still be approved there.
+    pub(crate) fn approval_declined(approval: &Relayed, reason: &str, url: Option<&str>) -> Self {
+        let mut members = vec![
+            ("operation_id", json!(approval.operation_id)),
+            ("revision", json!(approval.revision)),
+            ("reason", json!(reason)),
+        ];
+        members.extend(url.map(|url| {
+            ("alternative", alternative("Give the customer this link, to approve it at the bank.", url))
+        }));
+        let link = url.map(|url| format!(" Give them this link: {url}")).unwrap_or_default();
+        Self::new(Code::ApprovalDeclined, format!("Nothing was done. {reason}{link}"))
+            .with(Detail::Members(Value::from_iter(members)))
+    }
+
     pub(crate) fn about(self, operation: &OperationId) -> Self {
-        self.with(Detail::Operation(operation.clone()))
+        self.with(Detail::Members(json!({ "operation_id": operation })))
     }
 
     pub(crate) fn wanting(self, scopes: Scopes) -> Self {
@@ -138,6 +170,11 @@ impl Refusal {
 
     pub fn http_status(&self) -> u16 {
         self.code.http_status()
+    }
+
+    /// PAP 7 gives these a JSON body of their own, on MCP as on REST.
+    pub fn is_about_session(&self) -> bool {
+        matches!(self.code, Code::InvalidSession | Code::SessionEnded | Code::VersionUnsupported)
     }
 
     pub fn approval(&self) -> Option<&ApprovalRequest> {
@@ -166,21 +203,16 @@ impl Refusal {
     }
 
     pub fn body(&self) -> Map<String, Value> {
-        let mut body = Map::new();
-        let mut put = |name: &str, value: Value| body.insert(name.to_owned(), value);
-        put("error", self.code.as_str().into());
-        match self.detail.as_deref() {
-            Some(Detail::Approval(approval)) => {
-                let references = [json!({ "type": "web", "url": approval.url })];
-                put("approval", json!(approval));
-                put("alternative", json!({ "instructions": self.description, "references": references }))
-            }
-            Some(Detail::Operation(operation)) => {
-                put("operation_id", operation.as_str().into());
-                put("error_description", self.description.as_str().into())
-            }
-            Some(Detail::Scopes(_)) | None => put("error_description", self.description.as_str().into()),
-        };
+        let mut body = Map::from_iter([("error".to_owned(), self.code.as_str().into())]);
+        if let Some(approval) = self.approval() {
+            body.insert("approval".to_owned(), json!(approval));
+            body.insert("alternative".to_owned(), alternative(&self.description, &approval.url));
+            return body;
+        }
+        body.insert("error_description".to_owned(), self.description.as_str().into());
+        if let Some(Detail::Members(Value::Object(members))) = self.detail.as_deref() {
+            body.extend(members.clone());
+        }
         body
     }
 
@@ -194,6 +226,9 @@ impl Refusal {
                 "error": text,
                 "error_description": text,
                 "operation_id": text,
+                "revision": text,
+                "reason": text,
+                "operation": { "type": "object" },
                 "approval": ApprovalRequest::schema(),
                 "alternative": {
                     "type": "object",
@@ -202,6 +237,11 @@ impl Refusal {
             },
         })
     }
+}
+
+/// PAP 9.2.
+fn alternative(instructions: &str, url: &str) -> Value {
+    json!({ "instructions": instructions, "references": [{ "type": "web", "url": url }] })
 }
 
 impl ApprovalRequest {

@@ -40,6 +40,10 @@ pub struct Family {
     pub resource: Resource,
     /// Whether the agent signs for each request at the token endpoint. It cannot stop doing so later.
     pub confidential: bool,
+    /// The thumbprint of the DPoP key that its code and refresh tokens are bound to.
+    pub dpop_key: Option<Digest>,
+    /// Set for good once it is used in a PAP session, so that a copied token is useless alone.
+    pub needs_session: bool,
     pub ended: Option<FamilyEnd>,
 }
 
@@ -75,6 +79,7 @@ pub struct AccessToken {
     pub scopes: Scopes,
     pub resource: Resource,
     pub expires_at: Timestamp,
+    pub dpop_key: Option<Digest>,
     pub revoked: bool,
 }
 
@@ -90,6 +95,21 @@ pub struct AuthorizationCode {
 pub struct RefreshToken {
     pub issued_at: Timestamp,
     pub rotated_at: Option<Timestamp>,
+}
+
+/// A device code that the customer has allowed (RFC 8628).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceCode {
+    pub expires_at: Timestamp,
+    pub used: bool,
+}
+
+impl Token for DeviceCode {
+    const KIND: &'static str = "device";
+
+    fn keep_until(&self) -> Timestamp {
+        self.expires_at + DAY
+    }
 }
 
 impl Token for AccessToken {
@@ -120,6 +140,8 @@ impl Token for RefreshToken {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spoiled {
     Invalid(&'static str),
+    /// For a device code, which has an error of its own for this.
+    Expired,
     /// Two parties hold it and nobody can say which is the thief, so its family must end.
     Reused(FamilyEnd),
 }
@@ -154,6 +176,19 @@ impl Held<AuthorizationCode> {
             Err(Spoiled::Invalid("The redirect_uri is not the one that the code was sent to."))
         } else {
             Ok(())
+        }
+    }
+}
+
+impl Held<DeviceCode> {
+    pub fn redeem(&self, now: Timestamp) -> Result<(), Spoiled> {
+        self.check_family(now)?;
+        match self.token {
+            DeviceCode { used: true, .. } => {
+                Err(Spoiled::Invalid("This device code has been used. Sign in again."))
+            }
+            DeviceCode { expires_at, .. } if expires_at <= now => Err(Spoiled::Expired),
+            _ => Ok(()),
         }
     }
 }

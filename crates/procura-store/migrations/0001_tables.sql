@@ -95,6 +95,14 @@ CREATE TABLE clients (
 );
 CREATE INDEX clients_keep_until ON clients (keep_until);
 
+-- What is under way and soon forgotten: sessions, pending sign-ins, and counts of guesses.
+CREATE TABLE tickets (
+    hash       TEXT PRIMARY KEY,
+    keep_until BIGINT NOT NULL,
+    body       TEXT NOT NULL
+);
+CREATE INDEX tickets_keep_until ON tickets (keep_until);
+
 -- Values that work once, such as the id of a client assertion.
 CREATE TABLE spent (
     hash       TEXT PRIMARY KEY,

@@ -29,7 +29,7 @@ impl Sealed {
         let (salt, body) = (random::text::<16>(), json(entry)?);
         Ok(Self {
             customer: entry.actors.customer().cloned(),
-            chain: entry.actors.chain().to_string(),
+            chain: entry.chain().to_string(),
             epoch: entry.epoch(),
             kind: entry.event.kind(),
             body_hash: body_hash(&salt, &body),
@@ -118,7 +118,7 @@ impl Connection {
     /// Up to `limit` of a grant's calls that precede number `before`, newest first.
     pub async fn calls(&mut self, grant: &GrantId, before: i64, limit: u32) -> Result<Vec<Record>> {
         let sql = "SELECT number, kind, salt, body, body_hash, hash FROM records \
-                   WHERE chain = $1 AND number < $2 AND kind = 'call' ORDER BY number DESC LIMIT $3";
+                   WHERE chain = $1 AND number < $2 AND kind IN ('call', 'withheld') ORDER BY number DESC LIMIT $3";
         let rows =
             self.rows(sqlx::query(sql).bind(grant.as_str()).bind(before).bind(i64::from(limit))).await?;
         rows.iter().map(record).collect()

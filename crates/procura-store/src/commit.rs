@@ -27,7 +27,7 @@ type Ack = oneshot::Sender<Result<()>>;
 
 enum Job {
     Record(Box<Sealed>, Ack),
-    Turn(Option<CustomerId>, oneshot::Sender<Result<Tx>>),
+    Turn(Option<CustomerId>, Option<Digest>, oneshot::Sender<Result<Tx>>),
 }
 
 #[derive(Clone, Debug)]
@@ -46,9 +46,9 @@ impl Writer {
         answer(acked).await
     }
 
-    pub(crate) async fn begin(&self, customer: Option<CustomerId>) -> Result<Tx> {
+    pub(crate) async fn begin(&self, customer: Option<CustomerId>, key: Option<Digest>) -> Result<Tx> {
         let (lend, lent) = oneshot::channel();
-        self.submit(Job::Turn(customer, lend))?;
+        self.submit(Job::Turn(customer, key, lend))?;
         answer(lent).await
     }
 
@@ -162,7 +162,7 @@ impl Committer {
                     records.push(*sealed);
                     record_acks.push(ack);
                 }
-                Job::Turn(customer, lend) => {
+                Job::Turn(customer, _, lend) => {
                     answers.extend(turn(&connection, customer, lend).await?.map(|ack| (ack, Ok(()))))
                 }
             }
@@ -198,14 +198,20 @@ async fn turn(
     Ok(ack)
 }
 
-/// One lock for each customer, and one for the public chain. Every node takes them in the same order.
+/// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
 fn lock_keys(jobs: &[Job]) -> String {
-    let owners = jobs.iter().filter_map(|job| match job {
-        Job::Record(sealed, _) => Some(sealed.customer.as_ref().map_or("", CustomerId::as_str)),
-        Job::Turn(customer, _) => customer.as_ref().map(CustomerId::as_str),
+    let of = |customer: &CustomerId| Digest::of(customer.as_str());
+    let locks = jobs.iter().flat_map(|job| match job {
+        Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(Digest::ZERO, of)), None],
+        Job::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
     });
-    let key = |owner: &str| {
-        Digest::of(owner).as_bytes().first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes))
-    };
-    owners.map(key).collect::<BTreeSet<_>>().iter().map(i64::to_string).collect::<Vec<_>>().join(",")
+    let number = |lock: Digest| lock.as_bytes().first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes));
+    locks
+        .flatten()
+        .map(number)
+        .collect::<BTreeSet<_>>()
+        .iter()
+        .map(i64::to_string)
+        .collect::<Vec<_>>()
+        .join(",")
 }

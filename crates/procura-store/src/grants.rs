@@ -3,11 +3,11 @@
 use procura_formats::Digest;
 use procura_rules::agent::Agent;
 use procura_rules::grant::{Epoch, Grant};
-use procura_rules::token::{Access, AccessToken, Family, FamilyEnd, Held, Token};
+use procura_rules::token::{Access, AccessToken, Family, Held, Token};
 use procura_rules::{CustomerId, FamilyId, GrantId};
 
 use crate::connection::{body, json, millis, number};
-use crate::{Connection, Result, Tx};
+use crate::{Connection, Result, StoreError, Tx};
 
 impl Connection {
     pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
@@ -19,6 +19,16 @@ impl Connection {
     /// The agent's grant that has not been ended. It may have expired.
     pub async fn open_grant(&mut self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>> {
         let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NULL";
+        self.body(sqlx::query(sql).bind(customer.as_str()).bind(agent.key())).await
+    }
+
+    /// The agent's latest grant, ended or not.
+    pub async fn last_grant(&mut self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>> {
+        if let Some(open) = self.open_grant(customer, agent).await? {
+            return Ok(Some(open));
+        }
+        let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NOT NULL \
+                   ORDER BY ended_at DESC LIMIT 1";
         self.body(sqlx::query(sql).bind(customer.as_str()).bind(agent.key())).await
     }
 
@@ -70,16 +80,25 @@ impl Tx {
             .map(drop)
     }
 
-    /// Ends the family of `held`, and so every token in it.
-    pub async fn end_family<T: Sync>(&mut self, held: &Held<T>, reason: FamilyEnd) -> Result<()> {
-        let ended = json(&Family { ended: Some(reason), ..held.family.clone() })?;
-        self.run(
-            sqlx::query("UPDATE families SET body = $1 WHERE id = $2")
-                .bind(ended)
-                .bind(held.family.id.as_str()),
-        )
-        .await?;
-        self.advance_epoch(&held.grant.customer, &held.grant.id).await
+    /// Changes a family as it now stands, and so every token in it.
+    pub async fn change_family(
+        &mut self,
+        grant: &Grant,
+        id: &FamilyId,
+        change: impl FnOnce(&mut Family) + Send,
+    ) -> Result<()> {
+        let id = id.as_str();
+        let stored: Option<Family> =
+            self.body(sqlx::query("SELECT body FROM families WHERE id = $1").bind(id)).await?;
+        let mut family =
+            stored.clone().ok_or_else(|| StoreError::unavailable("a token's family is missing"))?;
+        change(&mut family);
+        if stored.as_ref() == Some(&family) {
+            return Ok(());
+        }
+        self.run(sqlx::query("UPDATE families SET body = $1 WHERE id = $2").bind(json(&family)?).bind(id))
+            .await?;
+        self.advance_epoch(&grant.customer, &grant.id).await
     }
 
     /// Adds a token, or marks a code or refresh token as used.

@@ -11,6 +11,7 @@ mod open;
 mod operations;
 mod sign_in;
 
+use procura_formats::Digest;
 use procura_rules::bank::Attempt;
 use procura_rules::operation::Launch;
 use procura_rules::record::Entry;
@@ -81,12 +82,12 @@ impl Store {
     /// A transaction under the customer's lock, which covers their grants, operations and keys on every
     /// node. All other writes wait while it is held, so wait on nothing but the transaction itself.
     pub async fn begin(&self, customer: &CustomerId) -> Result<Tx> {
-        self.writer.begin(Some(customer.clone())).await
+        self.begin_on(Some(customer), None).await
     }
 
-    /// A transaction for what belongs to no customer.
-    pub async fn begin_unlocked(&self) -> Result<Tx> {
-        self.writer.begin(None).await
+    /// A transaction under the lock of a customer, of a ticket or one-time value, of both, or of neither.
+    pub async fn begin_on(&self, customer: Option<&CustomerId>, key: Option<Digest>) -> Result<Tx> {
+        self.writer.begin(customer.cloned(), key).await
     }
 }
 

@@ -82,7 +82,11 @@ impl Tx {
             self.rows(sqlx::query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
         let waiting = rows.first().map_or(Ok(0), |row| number(row, 0))?;
         let totals = self.totals(&grant.customer, &grant.agent, now).await?;
-        Ok(History { earlier, totals, waiting: waiting.try_into().unwrap_or(u32::MAX) })
+        let named = match write.names() {
+            Some(id) => self.operation(&id).await?,
+            None => None,
+        };
+        Ok(History { earlier, named, totals, waiting: waiting.try_into().unwrap_or(u32::MAX) })
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.

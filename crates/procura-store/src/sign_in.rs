@@ -1,4 +1,4 @@
-//! What signing in leaves behind: passkeys, visits, registered clients and one-time values.
+//! What signing in leaves behind: passkeys, visits, registered clients, tickets and one-time values.
 
 use jiff::Timestamp;
 use procura_formats::Digest;
@@ -13,7 +13,8 @@ use crate::{Connection, Result, Tx};
 /// Anybody may register a client. Past this many that no customer has used, the oldest go.
 const MAX_UNUSED_CLIENTS: i64 = 20_000;
 
-const SWEEPS: [&str; 4] = [
+const SWEEPS: [&str; 5] = [
+    "DELETE FROM tickets WHERE hash IN (SELECT hash FROM tickets WHERE keep_until < $1 LIMIT 1000)",
     "DELETE FROM tokens WHERE hash IN (SELECT hash FROM tokens WHERE keep_until < $1 LIMIT 1000)",
     "DELETE FROM visits WHERE hash IN (SELECT hash FROM visits WHERE keep_until < $1 LIMIT 1000)",
     "DELETE FROM clients WHERE hash IN (SELECT hash FROM clients WHERE keep_until < $1 LIMIT 1000)",
@@ -37,6 +38,11 @@ impl Connection {
     pub async fn visit(&mut self, cookie: &Digest, now: Timestamp) -> Result<Option<Login>> {
         let query = sqlx::query("SELECT body FROM visits WHERE hash = $1 AND keep_until > $2");
         self.body(query.bind(cookie.to_string()).bind(millis(now))).await
+    }
+
+    pub async fn ticket<T: DeserializeOwned>(&mut self, key: &Digest, now: Timestamp) -> Result<Option<T>> {
+        let query = sqlx::query("SELECT body FROM tickets WHERE hash = $1 AND keep_until > $2");
+        self.body(query.bind(key.to_string()).bind(millis(now))).await
     }
 
     pub async fn client<T: DeserializeOwned>(&mut self, id: &ClientId) -> Result<Option<T>> {
@@ -92,6 +98,24 @@ impl Tx {
     pub async fn keep_client(&mut self, id: &ClientId, until: Timestamp) -> Result<()> {
         let query = sqlx::query("UPDATE clients SET used = 1, keep_until = $2 WHERE hash = $1");
         self.run(query.bind(key(id.as_str())).bind(millis(until))).await.map(drop)
+    }
+
+    /// To change a ticket on the strength of what it said, hold its lock: see [`crate::Store::begin_on`].
+    pub async fn put_ticket(
+        &mut self,
+        key: &Digest,
+        ticket: &(impl Serialize + Sync),
+        until: Timestamp,
+    ) -> Result<()> {
+        let sql = "INSERT INTO tickets (hash, keep_until, body) VALUES ($1, $2, $3) \
+                   ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
+        self.run(sqlx::query(sql).bind(key.to_string()).bind(millis(until)).bind(json(ticket)?))
+            .await
+            .map(drop)
+    }
+
+    pub async fn remove_ticket(&mut self, key: &Digest) -> Result<()> {
+        self.run(sqlx::query("DELETE FROM tickets WHERE hash = $1").bind(key.to_string())).await.map(drop)
     }
 
     /// True the first time for each value, on any node, until `until` has passed.

@@ -24,6 +24,7 @@ pub struct Header {
     pub typ: Option<String>,
     /// The sender's own word on its key. [`Jws::verify`] never uses it.
     pub jwk: Option<PublicKey>,
+    members: Map<String, Value>,
 }
 
 impl Jws {
@@ -36,7 +37,7 @@ impl Jws {
         let decode = |part: &str| base64url::decode(part).ok_or(JoseError::NotCompact);
         let (header, payload, signature) = (decode(header)?, decode(payload)?, decode(signature)?);
 
-        let header = Header::read(&object(&header, "header")?)?;
+        let header = Header::read(object(&header, "header")?)?;
         object(&payload, "payload")?;
         Ok(Self { header, payload, signing_input: signing_input.to_owned(), signature })
     }
@@ -77,7 +78,12 @@ impl fmt::Debug for Jws {
 }
 
 impl Header {
-    fn read(members: &Map<String, Value>) -> Result<Self, JoseError> {
+    /// Any member, as it was sent.
+    pub fn member(&self, name: &str) -> Option<&Value> {
+        self.members.get(name)
+    }
+
+    fn read(members: Map<String, Value>) -> Result<Self, JoseError> {
         // RFC 7515, section 4.1.11: an extension that is not understood makes the JWS invalid.
         if members.contains_key("crit") {
             return Err(JoseError::Critical);
@@ -96,6 +102,7 @@ impl Header {
             kid: text("kid")?,
             typ: text("typ")?,
             jwk: members.get("jwk").map(key).transpose()?,
+            members,
         })
     }
 }

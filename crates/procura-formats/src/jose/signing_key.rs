@@ -5,7 +5,7 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Algorithm, JoseError, PublicKey};
 use crate::{KeyError, base64url};
@@ -55,7 +55,17 @@ impl SigningKey {
 
     /// A compact JWS. `typ` keeps one kind of statement from passing for another (RFC 8725, section 3.11).
     pub fn sign<T: Serialize>(&self, typ: &str, claims: &T) -> Result<String, JoseError> {
-        let header = json!({ "alg": Algorithm::ES256, "kid": self.kid, "typ": typ }).to_string();
+        self.sign_with([("kid", json!(self.kid)), ("typ", json!(typ))], claims)
+    }
+
+    /// With these members in the header, beside `alg`.
+    pub fn sign_with<'a, T: Serialize>(
+        &self,
+        members: impl IntoIterator<Item = (&'a str, Value)>,
+        claims: &T,
+    ) -> Result<String, JoseError> {
+        let header =
+            Value::from_iter(members.into_iter().chain([("alg", json!(Algorithm::ES256))])).to_string();
         let payload = serde_json::to_vec(claims).map_err(|_| JoseError::Claims)?;
         let input = format!("{}.{}", base64url::encode(header), base64url::encode(payload));
         let signature =

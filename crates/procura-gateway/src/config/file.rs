@@ -28,6 +28,8 @@ pub(crate) struct File {
     #[serde(default)]
     pub(crate) agents: agent::Policy,
     #[serde(default)]
+    pub(crate) sign_in: SignIn,
+    #[serde(default)]
     pub(crate) network: Network,
     #[serde(default)]
     pub(crate) rates: Rates,
@@ -72,6 +74,9 @@ pub(crate) struct Brand {
     pub(crate) name: String,
     /// Where a visitor to the gateway's bare address is sent.
     pub(crate) home_url: Option<Url>,
+    /// Without it, `poppy.json` asks agents to stay off the bank's website.
+    #[serde(default)]
+    pub(crate) allow_browsing: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -127,6 +132,14 @@ pub(crate) struct Network {
     pub(crate) browser_origins: Vec<BrowserOrigin>,
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SignIn {
+    pub(crate) require_par: bool,
+    pub(crate) require_dpop: bool,
+    pub(crate) mediated: At<bool>,
+}
+
 /// A web origin whose pages may call `/mcp`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -158,16 +171,29 @@ impl BrowserOrigin {
     }
 }
 
-/// What callers who have not signed in may do on one node, each minute. Zero sets no limit.
+/// How many of each one node takes in a minute. Zero sets no limit.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Rates {
     pub(crate) signed_out_calls: u32,
     pub(crate) registrations: u32,
+    pub(crate) pending_sign_ins: u32,
+    pub(crate) feedback: u32,
+    /// For each agent.
+    pub(crate) mediated_sign_ins: u32,
+    /// For each token family.
+    pub(crate) refreshes: u32,
 }
 
 impl Default for Rates {
     fn default() -> Self {
-        Self { signed_out_calls: 600, registrations: 120 }
+        Self {
+            signed_out_calls: 600,
+            registrations: 120,
+            pending_sign_ins: 600,
+            feedback: 30,
+            mediated_sign_ins: 60,
+            refreshes: 120,
+        }
     }
 }

@@ -13,7 +13,7 @@ use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::file::{Brand, BrowserOrigin, Rates};
+pub(crate) use self::file::{Brand, BrowserOrigin, Rates, SignIn};
 use self::file::{File, StoreChoice};
 use self::secret::Secret;
 use crate::StartError;
@@ -59,6 +59,13 @@ impl Config {
 
         let mut review = Review::of(source);
         file.agents.review(&catalog, &mut review);
+        if *file.sign_in.mediated && catalog.credentials().is_none() {
+            review.report(
+                &file.sign_in.mediated,
+                "nothing would check the credentials",
+                "Add [customer.credentials] to the catalog",
+            );
+        }
         let limits = review::limits(&file.limits, catalog.currency(), &mut review);
         review.finish()?;
         Ok(Self { directory, file, catalog, limits })

@@ -18,7 +18,13 @@ pub(super) async fn guard(State(gateway): State<Gateway>, request: Request, next
         next.run(request).await
     };
 
+    // PAP 5.6 wants one with every 429.
+    let may_retry =
+        matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
     let headers = response.headers_mut();
+    if may_retry {
+        headers.entry(header::RETRY_AFTER).or_insert(HeaderValue::from_static("5"));
+    }
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     if headers.get(header::CONTENT_TYPE).is_none_or(|media_type| media_type != "application/json") {

@@ -1,29 +1,23 @@
 //! HTTP itself: the routes, the headers on every response, and the bounds on every body.
 
+mod body;
 pub(crate) mod client;
 mod headers;
 mod params;
 mod server;
 
-use std::time::Duration;
-
 use axum::Router;
-use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::get;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use procura_rules::{Code, Refusal};
 
+pub(crate) use self::body::{Uploads, body};
 pub(crate) use self::params::Params;
 pub use self::server::{Tls, serve};
-use crate::{Gateway, mcp, oauth, pages, rest};
-
-const MAX_BODY_BYTES: usize = 64 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::{Gateway, mcp, oauth, pages, pap, rest};
 
 pub(crate) fn router(gateway: &Gateway) -> Router {
-    let for_agents = mcp::routes().merge(rest::routes()).merge(oauth::routes());
+    let for_agents = mcp::routes().merge(rest::routes()).merge(oauth::routes()).merge(pap::routes());
     Router::new()
         .merge(for_agents.layer(axum::middleware::from_fn(headers::cors)))
         .merge(pages::routes(gateway))
@@ -40,15 +34,17 @@ async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
     }
 }
 
-/// Reads a request's body, within its bounds of size and time.
-pub(crate) async fn body(body: Body) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(Refusal::new(Code::TooLarge, "The body is larger than 64 KiB. Send less."))
-        }
-        _ => Err(Refusal::invalid_request("The body did not arrive whole within 10 seconds. Send it again.")),
-    }
+/// The value of a header that is sent exactly once.
+pub(crate) fn only<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let mut values = headers.get_all(name).iter();
+    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+}
+
+/// The lines of a header that is a list, as one (RFC 9110 section 5.3).
+pub(crate) fn joined(headers: &HeaderMap, name: &str) -> Option<String> {
+    let lines: Vec<_> =
+        headers.get_all(name).iter().map(|line| String::from_utf8_lossy(line.as_bytes())).collect();
+    (!lines.is_empty()).then(|| lines.join(", "))
 }
 
 /// Whether the body is of this media type, whatever its parameters.

@@ -84,7 +84,9 @@ pub(crate) async fn callback(
     })?;
 
     let login = gateway.provider.finish(&gateway.urls.at(CALLBACK), &params, &pending, &gateway.clock).await;
-    let visit = gateway.begin_visit(&login.map_err(|problem| problem.retry_at(&pending.next))?).await?;
+    let visit = gateway
+        .begin_visit(&login.map_err(|problem| problem.retry_at(&gateway.urls.at(&pending.next)))?)
+        .await?;
     // `next` is a path of our own, and it follows the origin, so it can lead nowhere else.
     Ok((cookies.clear(&name), visit, Redirect::to(&gateway.urls.at(&pending.next))).into_response())
 }

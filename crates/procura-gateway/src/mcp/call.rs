@@ -1,7 +1,8 @@
 //! `tools/call`: a call in, and its result or its refusal out.
 
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use procura_rules::catalog::GET_OPERATION;
 use procura_rules::{Call, Channel, Code, Refusal};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -9,28 +10,40 @@ use serde_json::{Map, Value, json};
 use super::message::{Error, Id, Params};
 use super::revision::{self, Revision, Stage};
 use crate::Gateway;
+use crate::authenticate::Authenticated;
+use crate::pap::APPROVAL_KEY;
 use crate::rest::status_of;
 
 pub(super) async fn answer(
     gateway: &Gateway,
-    headers: &HeaderMap,
+    who: &mut Authenticated,
     revision: Revision,
     id: &Id,
     mut params: Params,
 ) -> Result<Response, Error> {
     let Some(Value::String(action)) = params.remove("name") else {
-        return Err(Error::invalid_params("`params.name` must name a tool from tools/list."));
+        return Err(super::unread(
+            gateway,
+            who,
+            Error::invalid_params("`params.name` must name a tool from tools/list."),
+        )
+        .await);
     };
     if let Some(operation) = params.get("requestState")
-        && let Some(ended) = ended_unperformed(gateway, headers, operation).await
+        && let Some(ended) = ended_unperformed(gateway, who, operation).await
     {
         return Ok(revision.reply(id, ended));
     }
     let arguments = params.remove("arguments").filter(|sent| !sent.is_null()).unwrap_or_else(|| json!({}));
-    let refusal = match gateway.call(headers, Call { channel: Channel::Mcp, action, arguments }).await {
+    let approval = params.get("_meta").and_then(|meta| meta.get(APPROVAL_KEY)).cloned();
+    let call = Call { channel: Channel::Mcp, action, arguments: Ok(arguments), approval };
+    let refusal = match gateway.call(who, &call).await {
         Ok(result) => return Ok(revision.reply(id, ToolResult::success(result))),
         Err(refusal) => refusal,
     };
+    if refusal.is_about_session() {
+        return Err(Error::refused(gateway, &refusal));
+    }
     if refusal.code() == Code::UnknownAction {
         return Err(Error::invalid_params(refusal.text()).with_data(refusal.body().into()));
     }
@@ -59,10 +72,15 @@ fn may_offer_link(params: &Params) -> bool {
 
 /// A client retries by itself after showing the link. If the customer has said no meanwhile, that retry must
 /// not ask them again. The state needs no seal: it is an operation's id, read under the caller's own token.
-async fn ended_unperformed(gateway: &Gateway, headers: &HeaderMap, operation: &Value) -> Option<Value> {
+async fn ended_unperformed(gateway: &Gateway, who: &mut Authenticated, operation: &Value) -> Option<Value> {
     let arguments = json!({ "operation_id": operation });
-    let call = Call { channel: Channel::Mcp, action: "get_operation".to_owned(), arguments };
-    let operation = gateway.call(headers, call).await.ok()?;
+    let call = Call {
+        channel: Channel::Mcp,
+        action: GET_OPERATION.to_owned(),
+        arguments: Ok(arguments),
+        approval: None,
+    };
+    let operation = gateway.call(who, &call).await.ok()?;
     let status = operation.get("status")?.as_str()?;
     matches!(status, "declined" | "expired" | "cancelled" | "failed").then(|| {
         let text = format!(
@@ -76,7 +94,7 @@ async fn ended_unperformed(gateway: &Gateway, headers: &HeaderMap, operation: &V
 /// Some hosts start a sign-in on the HTTP status alone, and some on `_meta` alone, so a challenge is in both.
 fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) -> Response {
     let challenge = gateway.challenge(refusal, Channel::Mcp);
-    let for_host = challenge.is_some() || refusal.code() == Code::Unavailable;
+    let for_host = challenge.is_some() || matches!(refusal.code(), Code::Unavailable | Code::RateLimited);
     let status = if for_host { status_of(refusal) } else { StatusCode::OK };
     let result = ToolResult::new(refusal.text(), refusal.body().into(), true);
     let in_meta = challenge.as_ref().and_then(|challenge| challenge.to_str().ok());

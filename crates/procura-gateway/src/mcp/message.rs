@@ -78,11 +78,21 @@ pub(super) struct Error {
     status: StatusCode,
     #[serde(skip)]
     challenge: Option<HeaderValue>,
+    /// Whether `data` is the whole body, as PAP 7 has it for a fault in the session.
+    #[serde(skip)]
+    is_bare: bool,
 }
 
 impl Error {
     fn new(code: i32, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), data: None, status: StatusCode::BAD_REQUEST, challenge: None }
+        Self {
+            code,
+            message: message.into(),
+            data: None,
+            status: StatusCode::BAD_REQUEST,
+            challenge: None,
+            is_bare: false,
+        }
     }
 
     pub(super) fn invalid_request(advice: &str) -> Self {
@@ -117,7 +127,8 @@ impl Error {
         let status = status_of(refusal);
         let code = if status.is_server_error() { -32603 } else { -32600 };
         let challenge = gateway.challenge(refusal, Channel::Mcp);
-        Self { status, challenge, ..Self::new(code, refusal.text()) }.with_data(refusal.body().into())
+        Self { status, challenge, is_bare: refusal.is_about_session(), ..Self::new(code, refusal.text()) }
+            .with_data(refusal.body().into())
     }
 
     pub(super) fn with_status(self, status: StatusCode) -> Self {
@@ -136,6 +147,9 @@ impl Error {
             #[serde(skip_serializing_if = "Option::is_none")]
             id: Option<Id>,
             error: Error,
+        }
+        if self.is_bare {
+            return (self.status, Json(self.data)).into_response();
         }
         let challenge = self.challenge.take().map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
         (self.status, challenge, Json(Reply { jsonrpc: "2.0", id, error: self })).into_response()

@@ -12,30 +12,26 @@ use std::sync::{Arc, OnceLock};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use procura_rules::{Channel, Refusal};
+use procura_rules::{Call, Channel, Code, Refusal};
 use serde_json::json;
 
 use self::describe::ToolList;
 use self::message::{Error, Request};
 use self::revision::Revision;
+use crate::authenticate::Authenticated;
 use crate::{Gateway, http};
 
 pub(crate) fn routes() -> Router<Gateway> {
     let tools = Arc::new(OnceLock::new());
-    let serve = move |State(gateway): State<Gateway>, headers: HeaderMap, body: Body| async move {
-        let tools = tools.get_or_init(|| ToolList::new(gateway.catalog()));
-        match read(&gateway, &headers, body).await {
-            Ok(request) => {
-                let id = request.id.clone();
-                answer(&gateway, tools, &headers, request).await.unwrap_or_else(|error| error.reply(id))
-            }
-            Err(reply) => *reply,
-        }
+    let serve = move |State(gateway): State<Gateway>, parts: Parts, body: Body| async move {
+        serve(&gateway, tools.get_or_init(|| ToolList::new(gateway.catalog())), &parts, body).await
     };
-    Router::new().route("/mcp", post(serve).fallback(only_post))
+    let route = post(serve).fallback(only_post);
+    Router::new().route("/mcp", route.clone()).route("/mcp/", route)
 }
 
 /// Streamable HTTP: a server with no stream and no session answers GET and DELETE with 405.
@@ -44,11 +40,39 @@ async fn only_post() -> Response {
     Error::invalid_request(advice).with_status(StatusCode::METHOD_NOT_ALLOWED).reply(None)
 }
 
-async fn read(gateway: &Gateway, headers: &HeaderMap, body: Body) -> Result<Request, Box<Response>> {
-    let unread = |error: Error| Box::new(error.reply(None));
-    check_transport(gateway, headers).map_err(unread)?;
-    let bytes = http::body(body).await.map_err(|refusal| unread(Error::refused(gateway, &refusal)))?;
-    Request::parse(&bytes).map_err(|(id, error)| Box::new(error.reply(id)))
+async fn serve(gateway: &Gateway, tools: &ToolList, parts: &Parts, body: Body) -> Response {
+    if let Err(error) = check_transport(gateway, &parts.headers) {
+        return error.reply(None);
+    }
+    let mut who = match gateway.authenticate(parts, Channel::Mcp).await {
+        Ok(who) => who,
+        Err(refusal) => return Error::refused(gateway, &refusal).reply(None),
+    };
+    let (id, error) = match gateway.call_body(&who, body).await {
+        Ok((bytes, _upload)) => match Request::parse(&bytes) {
+            Ok(request) => {
+                let id = request.id.clone();
+                return answer(gateway, tools, &parts.headers, &mut who, request)
+                    .await
+                    .unwrap_or_else(|error| error.reply(id));
+            }
+            Err(unread) => unread,
+        },
+        Err(refusal) => (None, Error::refused(gateway, &refusal)),
+    };
+    unread(gateway, &mut who, error).await.reply(id)
+}
+
+/// What could not be read may have been a call, so it is recorded as a refused one.
+async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Error {
+    let arguments = Err(Refusal::invalid_request("The message could not be read."));
+    match gateway
+        .call(who, &Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None })
+        .await
+    {
+        Err(refusal) if refusal.code() != Code::InvalidRequest => Error::refused(gateway, &refusal),
+        _ => error,
+    }
 }
 
 fn check_transport(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
@@ -79,19 +103,20 @@ async fn answer(
     gateway: &Gateway,
     tools: &ToolList,
     headers: &HeaderMap,
+    who: &mut Authenticated,
     request: Request,
 ) -> Result<Response, Error> {
     let revision = Revision::of(headers, &request)?;
     let Request { id, method, params } = request;
     let Some(id) = id else {
         // No notification changes anything here, and a cancelled call is still performed at most once.
-        check_caller(gateway, headers).await?;
+        check_caller(gateway, who).await?;
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     if method == "tools/call" {
-        return call::answer(gateway, headers, revision, &id, params).await;
+        return call::answer(gateway, who, revision, &id, params).await;
     }
-    check_caller(gateway, headers).await?;
+    check_caller(gateway, who).await?;
     match (method.as_str(), revision.has_handshake()) {
         ("initialize", true) => Ok(revision.reply(&id, describe::initialize(gateway, &params)?)),
         ("ping", true) => Ok(revision.reply(&id, json!({}))),
@@ -104,11 +129,10 @@ async fn answer(
 }
 
 /// Signed out, a client may look around only if there is something that it could then call.
-async fn check_caller(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
-    match gateway.check_token(headers, Channel::Mcp).await {
-        Ok(true) => Ok(()),
-        Ok(false) if gateway.catalog().tools().iter().any(|tool| !tool.signed_in) => Ok(()),
-        Ok(false) => Err(Error::refused(gateway, &Refusal::sign_in_required())),
-        Err(refusal) => Err(Error::refused(gateway, &refusal)),
+async fn check_caller(gateway: &Gateway, who: &mut Authenticated) -> Result<(), Error> {
+    gateway.check_caller(who).await.map_err(|refusal| Error::refused(gateway, &refusal))?;
+    if who.caller.access().is_none() && gateway.catalog().tools().iter().all(|tool| tool.signed_in) {
+        return Err(Error::refused(gateway, &Refusal::sign_in_required()));
     }
+    Ok(())
 }

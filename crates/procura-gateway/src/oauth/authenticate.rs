@@ -1,36 +1,32 @@
 //! Client authentication at the token and revocation endpoints: a signed assertion, or none.
 
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use jiff::SignedDuration;
 use procura_formats::Digest;
-use procura_formats::jose::{Audience, JoseError, Jws, KeySet, NumericDate};
-use procura_rules::ClientId;
-use procura_rules::token::Held;
+use procura_formats::jose::{Audience, JoseError, Jws, NumericDate};
+use procura_rules::agent::Agent;
 use serde::Deserialize;
 
-use super::client::{Client, ClientKeys, unfetched};
+use super::client::Client;
 use super::error::OAuthError;
 use crate::Gateway;
-use crate::fetch::MAX_AGE;
 use crate::http::Params;
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 const MAX_ASSERTION_LIFE: SignedDuration = SignedDuration::from_mins(10);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
-/// How soon an agent's keys are fetched again when it signs with one that they lack.
-const KEYS_RETRY: SignedDuration = SignedDuration::from_secs(5);
 
 /// A client that has shown who it is, as far as its kind can.
 #[derive(Debug)]
-pub(super) struct Authenticated {
-    id: ClientId,
+pub(super) struct AuthenticatedClient {
+    pub(super) client: Client,
     signed: bool,
 }
 
-impl Authenticated {
-    /// A family that began with assertions keeps needing them, whatever the agent's metadata says now.
-    pub(super) fn holds<T>(&self, held: &Held<T>) -> bool {
-        held.grant.agent.id == self.id && (self.signed || !held.family.confidential)
+impl AuthenticatedClient {
+    /// A sign-in that began with assertions keeps needing them, whatever the agent's metadata says now.
+    pub(super) fn is(&self, agent: &Agent, confidential: bool) -> bool {
+        agent.id == self.client.id && (self.signed || !confidential)
     }
 }
 
@@ -50,11 +46,12 @@ impl Gateway {
         &self,
         headers: &HeaderMap,
         params: &Params,
-    ) -> Result<Authenticated, OAuthError> {
+    ) -> Result<AuthenticatedClient, OAuthError> {
         if headers.contains_key(header::AUTHORIZATION) || params.get("client_secret").is_some() {
-            return Err(OAuthError::invalid_client(
-                "There are no client secrets here. Use private_key_jwt, or none.",
-            ));
+            // With 401 it would need a challenge for a scheme that is not offered (RFC 6749 section 5.2).
+            let error =
+                OAuthError::invalid_client("There are no client secrets here. Use private_key_jwt, or none.");
+            return Err(error.with_status(StatusCode::BAD_REQUEST));
         }
         let Some(assertion) = params.get("client_assertion") else {
             let id = params
@@ -64,7 +61,7 @@ impl Gateway {
             if client.confidential {
                 return Err(OAuthError::invalid_client("This client must send a client_assertion."));
             }
-            return Ok(Authenticated { id: client.id, signed: false });
+            return Ok(AuthenticatedClient { client, signed: false });
         };
 
         if params.get("client_assertion_type") != Some(ASSERTION_TYPE) {
@@ -80,24 +77,9 @@ impl Gateway {
             return Err(invalid("is for another client_id"));
         }
         let client = self.client(&named.sub).await?;
-        let claims = self.verify_assertion(&client, &jws).await?;
+        let claims = self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(unsound)?;
         self.check_claims(&client, &claims).await?;
-        Ok(Authenticated { id: client.id, signed: true })
-    }
-
-    async fn verify_assertion(&self, client: &Client, jws: &Jws) -> Result<Claims, OAuthError> {
-        let url = match &client.keys {
-            None => return Err(invalid("cannot be checked, since this client has no keys")),
-            Some(ClientKeys::Jwks(keys)) => return jws.verify(keys).map_err(unsound),
-            Some(ClientKeys::JwksUri(url)) => url,
-        };
-        let keys = |max_age| self.fetcher.json::<KeySet>(url, max_age, self.clock.now());
-        match jws.verify(&keys(MAX_AGE).await.map_err(|error| unfetched("jwks_uri", &error))?) {
-            Ok(claims) => Ok(claims),
-            Err(_) => jws
-                .verify(&keys(KEYS_RETRY).await.map_err(|error| unfetched("jwks_uri", &error))?)
-                .map_err(unsound),
-        }
+        Ok(AuthenticatedClient { client, signed: true })
     }
 
     /// RFC 7523 section 3.
@@ -118,7 +100,7 @@ impl Gateway {
         }
         let id =
             Digest::of_parts(&[b"client assertion", client.id.as_str().as_bytes(), claims.jti.as_bytes()]);
-        let mut tx = self.store.begin_unlocked().await?;
+        let mut tx = self.store.begin_on(None, Some(id)).await?;
         if !tx.spend(&id, claims.exp.0 + CLOCK_SKEW * 2).await? {
             return Err(invalid("has been used before"));
         }

@@ -1,208 +1,163 @@
-//! The authorization request, and the code that answers it (RFC 6749 section 4.1, with PKCE).
+//! Direct Sign-In: the authorization request (RFC 6749 section 4.1, with PKCE), in the URL or pushed (RFC 9126).
 
-use axum::response::Redirect;
-use procura_formats::Digest;
-use procura_rules::agent::Agent;
-use procura_rules::consent::{Consent, MAX_DAYS};
-use procura_rules::limits::DAY;
-use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Entry, Event};
-use procura_rules::token::{AuthorizationCode, CODE_LIFE, Family, Resource};
-use procura_rules::{FamilyId, GrantId, Scope, Scopes};
-use procura_store::StoreError;
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::{Digest, random};
+use procura_rules::agent::Tier;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use url::Url;
 
 use super::client::Client;
 use super::error::OAuthError;
-use super::required;
-use crate::Gateway;
+use super::request::{Back, Request, Way};
+use super::{PUSH, form, required};
 use crate::http::Params;
-use crate::secret::Bearer;
+use crate::{Gateway, urls};
 
-/// A request that may be put to the customer. Nothing is stored for it until they allow it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub(crate) agent: Agent,
-    pub(crate) scopes: Scopes,
-    pub(crate) back: Back,
-    confidential: bool,
-    code_challenge: Digest,
-    resource: Resource,
+const REQUEST_URI_PREFIX: &str = "urn:ietf:params:oauth:request_uri:";
+const OPEN_WITHIN: SignedDuration = SignedDuration::from_secs(90);
+/// Once it is open, the customer has this long to log in and answer.
+const ANSWER_WITHIN: SignedDuration = SignedDuration::from_mins(30);
+const MAX_STATE_BYTES: usize = 2048;
+
+#[derive(Serialize, Deserialize)]
+struct Pushed {
+    request: Request,
+    opened_at: Option<Timestamp>,
 }
 
-/// The way back to the agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Back {
-    pub(crate) url: Url,
-    /// As the agent spelled it, which it must do again for the token.
-    redirect_uri: String,
-    state: Option<String>,
+pub(crate) struct Rejection {
+    pub(crate) error: OAuthError,
+    /// The way back with this error, unless the client or its redirect is in doubt (RFC 6749 section 4.1.2.1).
+    pub(crate) back: Option<Url>,
+    /// Whether to send the browser there unasked. Anybody can register a redirect, and would then have the
+    /// bank's address lead wherever they liked (RFC 9700 section 4.11.2).
+    pub(crate) is_trusted: bool,
 }
 
-pub(crate) enum Rejection {
-    /// The client or its redirect is in doubt, so the browser stays here (RFC 6749 section 4.1.2.1).
-    Stay(OAuthError),
-    Return(Redirect),
-}
-
-impl Back {
-    /// Every response names the issuer (RFC 9207). It is a 303, so the form is not posted on (RFC 9700 section 4.12).
-    fn with(&self, gateway: &Gateway, params: &[(&str, &str)]) -> Redirect {
-        let mut url = self.url.clone();
-        let state = self.state.as_deref().map(|state| ("state", state));
-        url.query_pairs_mut()
-            .extend_pairs(params)
-            .extend_pairs(state)
-            .append_pair("iss", gateway.urls.origin());
-        Redirect::to(url.as_str())
+pub(super) async fn push(
+    State(gateway): State<Gateway>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<Value>), OAuthError> {
+    let params = form(&headers, body).await?;
+    let client = gateway.authenticate_client(&headers, &params).await?.client;
+    // RFC 9126 section 2.1.
+    if params.get("request_uri").is_some() {
+        return Err(OAuthError::invalid_request("A pushed request cannot have a request_uri."));
     }
-
-    pub(crate) fn denied(&self, gateway: &Gateway) -> Redirect {
-        self.with(
-            gateway,
-            &[("error", "access_denied"), ("error_description", "The customer did not allow it.")],
-        )
+    let mut request = gateway.check_request(&params, &client, way_back(&params, &client)?)?;
+    let proof = gateway.proof(&headers, PUSH).transpose()?;
+    // RFC 9449 section 10.1.
+    if proof.zip(request.dpop_key).is_some_and(|(proof, named)| proof.key != named) {
+        return Err(OAuthError::new("invalid_dpop_proof", "dpop_jkt is not the key of the DPoP proof."));
     }
+    request.dpop_key = request.dpop_key.or(proof.map(|proof| proof.key));
+    gateway.rates.allow_sign_in()?;
+
+    let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
+    let key = *request.ticket.insert(ticket_key(&uri));
+    let mut tx = gateway.store.begin_on(None, None).await?;
+    tx.put_ticket(&key, &Pushed { request, opened_at: None }, gateway.clock.now() + OPEN_WITHIN).await?;
+    tx.commit().await?;
+    Ok((StatusCode::CREATED, Json(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))))
+}
+
+fn ticket_key(request_uri: &str) -> Digest {
+    Digest::of_parts(&[b"pushed request", request_uri.as_bytes()])
 }
 
 impl Gateway {
-    pub(crate) async fn authorization_request(&self, params: &Params) -> Result<Request, Rejection> {
-        let (client, back) = self.way_back(params).await.map_err(Rejection::Stay)?;
-        self.check_request(params, &client, &back).map_err(|error| {
-            Rejection::Return(
-                back.with(self, &[("error", error.code), ("error_description", &error.description)]),
-            )
+    /// Nothing is stored for a request in the URL until the customer allows it.
+    pub(crate) async fn authorization_request(&self, params: &Params) -> Result<Request, Box<Rejection>> {
+        let stay = |error| Box::new(Rejection { error, back: None, is_trusted: false });
+        if ["client_id", "redirect_uri", "request_uri"].iter().any(|name| params.all(name).count() > 1) {
+            return Err(stay(OAuthError::invalid_request(
+                "client_id, redirect_uri or request_uri is sent twice.",
+            )));
+        }
+        let client = self.client(required(params, "client_id").map_err(stay)?).await.map_err(stay)?;
+        if let Some(uri) = params.get("request_uri") {
+            return self.open_pushed(&client, uri).await.map_err(stay);
+        }
+        let back = way_back(params, &client).map_err(stay)?;
+        let request = match self.sign_in.require_par {
+            true => Err(OAuthError::invalid_request("This bank requires a pushed authorization request.")),
+            false => self.check_request(params, &client, back.clone()),
+        };
+        request.map_err(|error| {
+            let is_verified =
+                self.rules.agents.standing(&client.agent(Some(&back.url))).tier == Tier::Verified;
+            let url =
+                back.url_with(self, &[("error", error.code), ("error_description", &error.description)]);
+            Box::new(Rejection { error, is_trusted: is_verified || urls::is_loopback(&url), back: Some(url) })
         })
     }
 
-    async fn way_back(&self, params: &Params) -> Result<(Client, Back), OAuthError> {
-        if ["client_id", "redirect_uri"].iter().any(|name| params.all(name).count() > 1) {
-            return Err(OAuthError::invalid_request("client_id or redirect_uri is sent twice."));
-        }
-        let client = self.client(required(params, "client_id")?).await?;
-        let redirect_uri = match (params.get("redirect_uri"), client.redirect_uris.as_slice()) {
-            (None, [only]) => only.clone(),
-            _ => required(params, "redirect_uri")?.to_owned(),
+    /// RFC 9126 section 4. It may be opened again, as the return from the login does, until it is answered.
+    async fn open_pushed(&self, client: &Client, uri: &str) -> Result<Request, OAuthError> {
+        let (key, now) = (ticket_key(uri), self.clock.now());
+        let mut tx = self.store.begin_on(None, Some(key)).await?;
+        let pushed =
+            tx.ticket::<Pushed>(&key, now).await?.filter(|pushed| pushed.request.agent.id == client.id);
+        let gone = || {
+            OAuthError::new(
+                "invalid_request_uri",
+                "The request_uri has expired, was used, or is another client's.",
+            )
         };
-        let url = client.redirect(&redirect_uri);
-        let url =
-            url.ok_or_else(|| OAuthError::invalid_request("This redirect_uri is not one of the client's."))?;
-        Ok((client, Back { url, redirect_uri, state: params.get("state").map(str::to_owned) }))
+        let Pushed { request, opened_at } = pushed.ok_or_else(gone)?;
+        if opened_at.is_none() {
+            tx.put_ticket(
+                &key,
+                &Pushed { request: request.clone(), opened_at: Some(now) },
+                now + ANSWER_WITHIN,
+            )
+            .await?;
+            tx.commit().await?;
+        }
+        Ok(request)
     }
 
-    fn check_request(&self, params: &Params, client: &Client, back: &Back) -> Result<Request, OAuthError> {
+    fn check_request(&self, params: &Params, client: &Client, back: Back) -> Result<Request, OAuthError> {
         if params.has_repeat() {
             return Err(OAuthError::invalid_request("A parameter is sent twice."));
         }
         if required(params, "response_type")? != "code" {
             return Err(OAuthError::new("unsupported_response_type", "response_type must be code."));
         }
+        // The page is always shown, which is all that `prompt=consent` asks (PAP 4.2).
+        if params.get("prompt").is_some_and(|prompt| prompt.split(' ').any(|word| word == "none")) {
+            return Err(OAuthError::new(
+                "consent_required",
+                "The customer must always see the consent page.",
+            ));
+        }
         // RFC 7636 section 4.3 makes an absent method `plain`, which protects nothing.
         let challenge = required(params, "code_challenge")?.parse().ok();
         let code_challenge = challenge.filter(|_| params.get("code_challenge_method") == Some("S256"));
         let code_challenge =
             code_challenge.ok_or_else(|| OAuthError::invalid_request("PKCE with S256 is required."))?;
-
-        let resources =
-            params.all("resource").map(|named| self.resource(named)).collect::<Result<Vec<_>, _>>()?;
-        let is_for_mcp = resources.contains(&Resource::Mcp);
-        let resource = if is_for_mcp && !resources.contains(&Resource::Gateway) {
-            Resource::Mcp
-        } else {
-            Resource::Gateway
-        };
-        let scopes = match self.scopes(params)? {
-            Some(scopes) => scopes,
-            // MCP clients often name no scope. The customer then chooses among them all.
-            None if is_for_mcp || !client.confidential => {
-                self.catalog().scopes().map(|(scope, _)| scope.clone()).collect()
-            }
-            None => return Err(OAuthError::new("invalid_scope", "Name the scopes that the agent needs.")),
-        };
-        let agent = client.agent(Some(&back.url));
-        Ok(Request {
-            agent,
-            scopes,
-            back: back.clone(),
-            confidential: client.confidential,
-            code_challenge,
-            resource,
-        })
+        self.request(params, client, Way::Redirect { back, code_challenge })
     }
+}
 
-    pub(super) fn resource(&self, named: &str) -> Result<Resource, OAuthError> {
-        self.urls.resource(named).ok_or_else(|| {
-            OAuthError::new(
-                "invalid_target",
-                format!("The resource must be {0} or {0}/mcp.", self.urls.origin()),
-            )
-        })
-    }
-
-    /// Every sign-in has a refresh token, so `offline_access` asks for nothing.
-    pub(super) fn scopes(&self, params: &Params) -> Result<Option<Scopes>, OAuthError> {
-        let known = |name: &str| Scope::parse(name).filter(|scope| self.catalog().scope(scope).is_some());
-        let named = params
-            .get("scope")
-            .unwrap_or_default()
-            .split(' ')
-            .filter(|name| !["", "offline_access"].contains(name));
-        let scopes: Option<Scopes> = named.map(known).collect();
-        let scopes = scopes
-            .ok_or_else(|| OAuthError::new("invalid_scope", "A scope is not among scopes_supported."))?;
-        Ok((!scopes.is_empty()).then_some(scopes))
-    }
-
-    /// Makes the next version of the grant, and starts a token family under it.
-    pub(crate) async fn grant_consent(
-        &self,
-        request: &Request,
-        consent: &Consent,
-        login: &Login,
-    ) -> Result<Redirect, StoreError> {
-        let offer = consent.offer();
-        let mut tx = self.store.begin(&offer.customer).await?;
-        let now = self.clock.now();
-        let mut live = tx.open_grant(&offer.customer, &offer.agent).await?;
-        if let Some(lapsed) = live.take_if(|grant| !grant.is_live(now)) {
-            self.end_grant(&mut tx, lapsed, now).await?;
+fn way_back(params: &Params, client: &Client) -> Result<Back, OAuthError> {
+    let redirect_uri = match (params.get("redirect_uri"), client.redirect_uris.as_slice()) {
+        (None, [only]) => only.clone(),
+        _ => required(params, "redirect_uri")?.to_owned(),
+    };
+    let url = client
+        .redirect(&redirect_uri)
+        .ok_or_else(|| OAuthError::invalid_request("This redirect_uri is not one of the client's."))?;
+    match params.get("state") {
+        Some(state) if state.len() > MAX_STATE_BYTES => {
+            Err(OAuthError::invalid_request("state is longer than 2048 bytes."))
         }
-        let grant = consent.grant(live.as_ref(), GrantId::random(), now);
-        let family = Family {
-            id: FamilyId::random(),
-            grant: grant.id.clone(),
-            // The grant keeps what it held before, but this sign-in gets no more than it asked for.
-            scopes: request.scopes.and(&grant.scopes),
-            resource: request.resource,
-            confidential: request.confidential,
-            ended: None,
-        };
-        let (secret, redirect_uri) = (Bearer::random(), request.back.redirect_uri.clone());
-        let code = AuthorizationCode {
-            redirect_uri,
-            code_challenge: request.code_challenge,
-            expires_at: now + CODE_LIFE,
-            used: false,
-        };
-
-        tx.put_grant(&grant).await?;
-        tx.add_family(&family).await?;
-        tx.put_token(&secret.hash(), &family.id, &code).await?;
-        tx.keep_client(&grant.agent.id, now + DAY * (2 * i32::from(MAX_DAYS))).await?;
-        let event = Event::Consent {
-            grant: Box::new(grant.clone()),
-            offer: Box::new(offer.clone()),
-            login: login.clone(),
-            family: family.id.clone(),
-            returns_to: request.back.url.origin().ascii_serialization(),
-        };
-        tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
-        tx.commit().await?;
-        Ok(if family.scopes.is_empty() {
-            request.back.denied(self)
-        } else {
-            request.back.with(self, &[("code", secret.reveal())])
-        })
+        state => Ok(Back { url, redirect_uri, state: state.map(str::to_owned) }),
     }
 }

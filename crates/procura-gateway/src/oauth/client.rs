@@ -1,5 +1,6 @@
 //! Clients: known by a metadata document that they host, or by dynamic registration.
 
+use jiff::SignedDuration;
 use procura_formats::jose::KeySet;
 use procura_rules::agent::{Agent, Tier};
 use procura_rules::{ClientId, text};
@@ -13,6 +14,8 @@ use crate::{Gateway, urls};
 const MAX_NAME_CHARS: usize = 60;
 const MAX_REDIRECTS: usize = 16;
 const MAX_URL_BYTES: usize = 512;
+/// How soon an agent's keys are fetched again when it signs with one that they lack.
+const KEYS_RETRY: SignedDuration = SignedDuration::from_secs(5);
 pub(super) const PRIVATE_KEY_JWT: &str = "private_key_jwt";
 
 /// Client metadata as it is sent (RFC 7591 section 2). Grants, methods and members that the gateway
@@ -22,6 +25,7 @@ pub(super) struct Metadata {
     client_id: Option<String>,
     client_name: Option<String>,
     redirect_uris: Option<Vec<String>>,
+    grant_types: Option<Vec<String>>,
     token_endpoint_auth_method: Option<String>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
     jwks: Option<KeySet>,
@@ -29,7 +33,7 @@ pub(super) struct Metadata {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Client {
+pub(crate) struct Client {
     pub(super) id: ClientId,
     pub(super) name: String,
     /// The host of its metadata URL.
@@ -52,8 +56,12 @@ impl Client {
     pub(super) fn new(id: ClientId, domain: Option<String>, metadata: Metadata) -> Result<Self, OAuthError> {
         let invalid = |text: &str| OAuthError::new("invalid_client_metadata", text);
         let mut redirect_uris = metadata.redirect_uris.unwrap_or_default();
+        let wants_redirects = !redirect_uris.is_empty()
+            || domain.is_none()
+                && metadata.grant_types.is_none_or(|types| types.iter().any(|t| t == "authorization_code"));
         redirect_uris.retain(|uri| parse_redirect(uri).is_some());
-        if !(1..=MAX_REDIRECTS).contains(&redirect_uris.len()) {
+        // An agent that signs in by device code alone needs none.
+        if redirect_uris.len() > MAX_REDIRECTS || redirect_uris.is_empty() && wants_redirects {
             let text =
                 "redirect_uris must list 1 to 16 URLs that are HTTPS, or HTTP on loopback, with no fragment.";
             return Err(OAuthError::new("invalid_redirect_uri", text));
@@ -62,6 +70,10 @@ impl Client {
             (Some(_), Some(_)) => return Err(invalid("Give jwks or jwks_uri, not both.")),
             (_, Some(uri)) if uri.scheme() != "https" || uri.as_str().len() > MAX_URL_BYTES => {
                 return Err(invalid("jwks_uri must be an HTTPS URL of at most 512 characters."));
+            }
+            // PAP 4.1.
+            (_, Some(uri)) if domain.is_some() && domain_of(&uri) != domain => {
+                return Err(invalid("jwks_uri must be on the client_id's own host."));
             }
             (_, Some(uri)) => Some(ClientKeys::JwksUri(uri)),
             (keys, None) => keys.filter(|keys| !keys.is_empty()).map(ClientKeys::Jwks),
@@ -73,6 +85,12 @@ impl Client {
         if confidential && keys.is_none() {
             return Err(invalid("private_key_jwt needs a jwks_uri, or jwks with a public signing key."));
         }
+        // PAP 4.1. An assertion proves the domain, so its codes must go nowhere else.
+        if confidential && domain.is_some() {
+            redirect_uris.retain(|uri| {
+                parse_redirect(uri).is_some_and(|url| urls::is_loopback(&url) || domain_of(&url) == domain)
+            });
+        }
         let name = Some(text::line(&metadata.client_name.unwrap_or_default(), MAX_NAME_CHARS))
             .filter(|name| !name.is_empty());
         Ok(Self {
@@ -83,6 +101,15 @@ impl Client {
             keys,
             confidential,
         })
+    }
+
+    /// Only a client with a metadata URL can have sessions (PAP 4.1).
+    pub(crate) fn hosted(self) -> Result<Self, OAuthError> {
+        if self.domain.is_some() {
+            Ok(self)
+        } else {
+            Err(OAuthError::invalid_client("The client_id is not a metadata URL."))
+        }
     }
 
     /// An exact match, but for the port on loopback (RFC 8252 section 7.3). Clients change it on
@@ -120,7 +147,7 @@ fn domain_of(url: &Url) -> Option<String> {
 
 impl Gateway {
     /// The client with this id, unless the bank has blocked it.
-    pub(super) async fn client(&self, id: &str) -> Result<Client, OAuthError> {
+    pub(crate) async fn client(&self, id: &str) -> Result<Client, OAuthError> {
         let unknown =
             || OAuthError::invalid_client("This client_id is neither registered nor an HTTPS metadata URL.");
         let id = ClientId::parse(id).ok_or_else(unknown)?;
@@ -132,6 +159,24 @@ impl Gateway {
             return Err(OAuthError::invalid_client("The bank has blocked this agent."));
         }
         Ok(client)
+    }
+
+    /// Runs `verify` with the client's keys. If it fails, the agent may have new ones, so they are fetched again.
+    pub(crate) async fn with_keys<T, E>(
+        &self,
+        client: &Client,
+        verify: impl Fn(&KeySet) -> Result<T, E>,
+    ) -> Result<Result<T, E>, OAuthError> {
+        let url = match &client.keys {
+            None => return Err(OAuthError::invalid_client("This client has published no keys.")),
+            Some(ClientKeys::Jwks(keys)) => return Ok(verify(keys)),
+            Some(ClientKeys::JwksUri(url)) => url,
+        };
+        let keys = |max_age| self.fetcher.json::<KeySet>(url, max_age, self.clock.now());
+        if let Ok(verified) = verify(&keys(MAX_AGE).await.map_err(|error| unfetched("jwks_uri", &error))?) {
+            return Ok(Ok(verified));
+        }
+        Ok(verify(&keys(KEYS_RETRY).await.map_err(|error| unfetched("jwks_uri", &error))?))
     }
 
     /// OAuth Client ID Metadata Document, sections 3 and 4.
@@ -157,7 +202,7 @@ impl Gateway {
     }
 }
 
-pub(super) fn unfetched(what: &str, error: &FetchError) -> OAuthError {
+fn unfetched(what: &str, error: &FetchError) -> OAuthError {
     let text = format!("The client's {what} {error}.");
     if *error == FetchError::Unreachable {
         OAuthError::unavailable(text)

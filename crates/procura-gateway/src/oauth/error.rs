@@ -3,20 +3,46 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use procura_rules::Refusal;
+use jiff::SignedDuration;
+use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
-use serde_json::json;
+use serde_json::{Map, Value};
 
-#[derive(Debug)]
+/// It has no `Debug`, because `members` may hold the id of a sign-in.
+#[derive(Clone)]
 pub(crate) struct OAuthError {
     pub(crate) status: StatusCode,
     pub(crate) code: &'static str,
     pub(crate) description: String,
+    members: Map<String, Value>,
+    retry_after: Option<SignedDuration>,
 }
 
 impl OAuthError {
     pub(super) fn new(code: &'static str, description: impl Into<String>) -> Self {
-        Self { status: StatusCode::BAD_REQUEST, code, description: description.into() }
+        Self {
+            status: StatusCode::BAD_REQUEST,
+            code,
+            description: description.into(),
+            members: Map::new(),
+            retry_after: None,
+        }
+    }
+
+    /// With further members in its body.
+    pub(super) fn with(self, members: Value) -> Self {
+        Self { members: members.as_object().cloned().unwrap_or_default(), ..self }
+    }
+
+    pub(super) fn expired() -> Self {
+        Self::new("expired_token", "The sign-in took too long. Start again.")
+    }
+
+    pub(super) fn too_many(description: &str, wait: SignedDuration) -> Self {
+        Self {
+            retry_after: Some(wait),
+            ..Self::unavailable(description).with_status(StatusCode::TOO_MANY_REQUESTS)
+        }
     }
 
     pub(super) fn with_status(self, status: StatusCode) -> Self {
@@ -56,15 +82,23 @@ impl From<StoreError> for OAuthError {
 impl From<Refusal> for OAuthError {
     fn from(refusal: Refusal) -> Self {
         let status = StatusCode::from_u16(refusal.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
-        Self::invalid_request(refusal.description()).with_status(status)
+        match refusal.code() {
+            Code::InvalidDpopProof => Self::new("invalid_dpop_proof", refusal.description()),
+            Code::RateLimited => Self::unavailable(refusal.description()).with_status(status),
+            Code::BankUnavailable | Code::Unavailable => Self::unavailable(refusal.description()),
+            _ => Self::invalid_request(refusal.description()).with_status(status),
+        }
     }
 }
 
 impl IntoResponse for OAuthError {
     fn into_response(self) -> Response {
-        let may_retry =
-            matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-        let body = Json(json!({ "error": self.code, "error_description": self.description }));
-        (self.status, may_retry.then_some([(header::RETRY_AFTER, "5")]), body).into_response()
+        let mut body = self.members;
+        body.extend([
+            ("error".to_owned(), self.code.into()),
+            ("error_description".to_owned(), self.description.into()),
+        ]);
+        let wait = self.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_secs())]);
+        (self.status, wait, Json(body)).into_response()
     }
 }

@@ -7,27 +7,32 @@ use procura_rules::Scope;
 use procura_rules::token::Resource;
 use serde_json::{Value, json};
 
-use super::{AUTHORIZE, JWKS, REGISTER, REVOKE, TOKEN};
+use super::token::GRANT_TYPES;
+use super::{AUTHORIZE, DEVICE, JWKS, PUSH, REGISTER, REVOKE, TOKEN, mediated};
 use crate::Gateway;
 use crate::urls::Urls;
-
-pub(super) const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 
 /// RFC 8414 section 2. Some hosts use a client metadata URL only where `none` is among the methods.
 pub(super) async fn server(State(gateway): State<Gateway>) -> Json<Value> {
     let urls = &gateway.urls;
     let (methods, algorithms) = (["private_key_jwt", "none"], Algorithm::ALL.map(Algorithm::name));
+    let grant_types: Vec<&str> =
+        GRANT_TYPES.into_iter().chain(gateway.mediated().map(|_| mediated::GRANT_TYPE)).collect();
     Json(json!({
         "issuer": urls.origin(),
         "authorization_endpoint": urls.at(AUTHORIZE),
         "token_endpoint": urls.at(TOKEN),
+        "pushed_authorization_request_endpoint": urls.at(PUSH),
+        "require_pushed_authorization_requests": gateway.sign_in.require_par,
+        "device_authorization_endpoint": urls.at(DEVICE),
+        "dpop_signing_alg_values_supported": algorithms,
         "revocation_endpoint": urls.at(REVOKE),
         "registration_endpoint": urls.at(REGISTER),
         "jwks_uri": urls.at(JWKS),
         "scopes_supported": scopes(&gateway),
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
-        "grant_types_supported": GRANT_TYPES,
+        "grant_types_supported": grant_types,
         "code_challenge_methods_supported": ["S256"],
         "token_endpoint_auth_methods_supported": methods,
         "token_endpoint_auth_signing_alg_values_supported": algorithms,
@@ -55,6 +60,8 @@ fn resource(gateway: &Gateway, resource: Resource) -> Json<Value> {
         "authorization_servers": [gateway.urls.origin()],
         "scopes_supported": scopes(gateway),
         "bearer_methods_supported": ["header"],
+        "dpop_signing_alg_values_supported": Algorithm::ALL.map(Algorithm::name),
+        "dpop_bound_access_tokens_required": gateway.rules.requires_dpop,
     }))
 }
 

@@ -1,11 +1,15 @@
 //! The OAuth authorization server. Its consent page is in [`crate::pages`].
 
+pub(crate) mod answer;
 mod authenticate;
 pub(crate) mod authorize;
 mod client;
+pub(crate) mod device;
 mod error;
+mod mediated;
 mod metadata;
 mod register;
+pub(crate) mod request;
 mod revoke;
 mod token;
 
@@ -20,6 +24,8 @@ use crate::http::Params;
 
 pub(crate) const AUTHORIZE: &str = "/oauth/authorize";
 const TOKEN: &str = "/oauth/token";
+const PUSH: &str = "/oauth/par";
+const DEVICE: &str = "/oauth/device";
 const REVOKE: &str = "/oauth/revoke";
 const REGISTER: &str = "/oauth/register";
 const JWKS: &str = "/.well-known/jwks.json";
@@ -32,6 +38,8 @@ pub(crate) fn routes() -> Router<Gateway> {
         .route("/.well-known/oauth-protected-resource/mcp", get(metadata::mcp))
         .route(JWKS, get(metadata::keys))
         .route(TOKEN, only(post(token::token)))
+        .route(PUSH, only(post(authorize::push)))
+        .route(DEVICE, only(post(device::start)))
         .route(REVOKE, only(post(revoke::revoke)))
         .route(REGISTER, only(post(register::register)))
 }

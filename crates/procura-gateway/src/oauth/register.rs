@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::client::{Client, ClientKeys, PRIVATE_KEY_JWT};
 use super::error::OAuthError;
-use super::metadata::GRANT_TYPES;
+use super::token::GRANT_TYPES;
 use crate::{Gateway, http};
 
 /// What was registered, which may be less than was asked for (RFC 7591 section 3.2.1).
@@ -22,7 +22,7 @@ pub(super) struct Registered {
     client_name: String,
     redirect_uris: Vec<String>,
     token_endpoint_auth_method: &'static str,
-    grant_types: [&'static str; 2],
+    grant_types: [&'static str; 3],
     response_types: [&'static str; 1],
     #[serde(flatten)]
     keys: Option<ClientKeys>,
@@ -45,13 +45,10 @@ pub(super) async fn register(
         .filter(|sent| sent.is_object() && http::has_type(&headers, "application/json"));
     let metadata = sent.and_then(|sent| serde_json::from_value(sent).ok()).ok_or_else(invalid)?;
     let client = Client::new(ClientId::random(), None, metadata)?;
-    if !gateway.strangers.allow_registration() {
-        let error = OAuthError::unavailable("There are too many registrations. Try again in a few seconds.");
-        return Err(error.with_status(StatusCode::TOO_MANY_REQUESTS));
-    }
+    gateway.rates.allow_registration()?;
 
     let now = gateway.clock.now();
-    let mut tx = gateway.store.begin_unlocked().await?;
+    let mut tx = gateway.store.begin_on(None, None).await?;
     tx.add_client(&client.id, &client, now + MONTH).await?;
     tx.commit().await?;
     let registered = Registered {

@@ -1,26 +1,48 @@
-//! The token endpoint: codes and refresh tokens.
+//! The token endpoint, with codes and refresh tokens. Each may be bound to a DPoP key (RFC 9449).
 
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
-use jiff::Timestamp;
+use procura_formats::request_proof::{self, Dpop};
+use procura_rules::Scopes;
+use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::token::{
-    ACCESS_LIFE, AccessToken, AuthorizationCode, FamilyEnd, Held, RefreshToken, Spoiled, Token,
+    ACCESS_LIFE, AccessToken, AuthorizationCode, Family, FamilyEnd, Held, RefreshToken, Spoiled, Token,
 };
 use procura_store::{StoreError, Tx};
 use serde_json::{Value, json};
 
-use super::authenticate::Authenticated;
+use super::authenticate::AuthenticatedClient;
 use super::error::OAuthError;
-use super::{form, required};
+use super::{TOKEN, form, mediated, required};
 use crate::Gateway;
+use crate::authenticate::dpop_in;
 use crate::http::Params;
 use crate::secret::Bearer;
 
+pub(super) const GRANT_TYPES: [&str; 3] = ["authorization_code", "refresh_token", DEVICE];
+const DEVICE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 /// How many rotations a straggler inside the grace period may be behind.
 const MAX_ROTATIONS_BEHIND: usize = 32;
+
+pub(super) struct TokenRequest {
+    pub(super) client: AuthenticatedClient,
+    pub(super) params: Params,
+    proof: Option<Result<Dpop, OAuthError>>,
+}
+
+impl TokenRequest {
+    pub(super) fn proof(&self, gateway: &Gateway) -> Result<Option<Dpop>, OAuthError> {
+        match self.proof.clone().transpose()? {
+            None if gateway.rules.requires_dpop => {
+                Err(OAuthError::new("invalid_dpop_proof", "This bank requires a DPoP proof."))
+            }
+            proof => Ok(proof),
+        }
+    }
+}
 
 pub(super) async fn token(
     State(gateway): State<Gateway>,
@@ -28,49 +50,68 @@ pub(super) async fn token(
     body: Body,
 ) -> Result<Json<Value>, OAuthError> {
     let params = form(&headers, body).await?;
-    let is_refresh = match required(&params, "grant_type")? {
-        "authorization_code" => false,
-        "refresh_token" => true,
-        _ => {
-            return Err(OAuthError::new(
-                "unsupported_grant_type",
-                "Use authorization_code or refresh_token.",
-            ));
-        }
-    };
+    let grant_type = required(&params, "grant_type")?.to_owned();
+    let credentials = gateway.mediated().filter(|_| grant_type == mediated::GRANT_TYPE);
+    if credentials.is_none() && !GRANT_TYPES.contains(&grant_type.as_str()) {
+        return Err(OAuthError::new("unsupported_grant_type", "Use one of grant_types_supported."));
+    }
     let client = gateway.authenticate_client(&headers, &params).await?;
-    if is_refresh { gateway.refresh(&client, &params).await } else { gateway.redeem(&client, &params).await }
-        .map(Json)
+    let asked = TokenRequest { client, params, proof: gateway.proof(&headers, TOKEN) };
+    match (grant_type.as_str(), credentials) {
+        (_, Some(credentials)) => gateway.mediate(credentials, &asked).await,
+        ("refresh_token", _) => gateway.refresh(&asked).await,
+        (DEVICE, _) => gateway.poll(&asked).await,
+        _ => gateway.redeem(&asked).await,
+    }
+    .map(Json)
 }
 
-fn unknown() -> OAuthError {
+pub(super) fn unknown() -> OAuthError {
     OAuthError::invalid_grant("This code or token is not one that this client holds. Sign in again.")
 }
 
 impl Gateway {
-    async fn redeem(&self, client: &Authenticated, params: &Params) -> Result<Value, OAuthError> {
-        let (code, verifier) =
-            (Bearer::presented(required(params, "code")?), required(params, "code_verifier")?);
-        let (mut tx, held) = self.hold::<AuthorizationCode>(client, &code).await?.ok_or_else(unknown)?;
-        let now = self.clock.now();
-        if let Err(spoiled) = held.redeem(verifier, params.get("redirect_uri"), now) {
-            return Err(self.spoil(tx, &held, spoiled).await);
-        }
-        let refresh = Bearer::random();
-        tx.put_token(&code.hash(), &held.family.id, &AuthorizationCode { used: true, ..held.token.clone() })
-            .await?;
-        tx.put_token(&refresh.hash(), &held.family.id, &RefreshToken { issued_at: now, rotated_at: None })
-            .await?;
-        self.issue(tx, &held, params, &refresh, now).await
+    /// The DPoP proof of a POST to one of the OAuth endpoints, if it has one.
+    pub(super) fn proof(&self, headers: &HeaderMap, path: &str) -> Option<Result<Dpop, OAuthError>> {
+        let request = request_proof::Request {
+            method: "POST",
+            url: &self.urls.at(path),
+            token: None,
+            now: self.clock.now(),
+        };
+        headers.contains_key("dpop").then(|| Ok(dpop_in(headers, &request)?))
     }
 
-    async fn refresh(&self, client: &Authenticated, params: &Params) -> Result<Value, OAuthError> {
-        let presented = Bearer::presented(required(params, "refresh_token")?);
-        let (mut tx, held) = self.hold::<RefreshToken>(client, &presented).await?.ok_or_else(unknown)?;
+    async fn redeem(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
+        let params = &asked.params;
+        let (code, verifier) =
+            (Bearer::presented(required(params, "code")?), required(params, "code_verifier")?);
+        let (mut tx, held) = self.hold_bound::<AuthorizationCode>(asked, &code).await?;
+        if let Err(spoiled) = held.redeem(verifier, params.get("redirect_uri"), self.clock.now()) {
+            return Err(self.spoil(tx, &held, spoiled).await);
+        }
+        tx.put_token(&code.hash(), &held.family.id, &AuthorizationCode { used: true, ..held.token.clone() })
+            .await?;
+        self.issue_first(tx, &held.grant, &held.family, asked).await
+    }
+
+    async fn refresh(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
+        let presented = Bearer::presented(required(&asked.params, "refresh_token")?);
+        let (mut tx, held) = self.hold_bound::<RefreshToken>(asked, &presented).await?;
         let now = self.clock.now();
         if let Err(spoiled) = held.redeem(now) {
             return Err(self.spoil(tx, &held, spoiled).await);
         }
+        // RFC 6749 section 6.
+        let scopes = self.scopes(&asked.params)?.unwrap_or_else(|| held.family.scopes.clone());
+        if scopes.and(&held.family.scopes) != scopes {
+            return Err(OAuthError::new(
+                "invalid_scope",
+                "A refresh cannot add a scope. Sign in again to ask for it.",
+            ));
+        }
+        self.rates.allow_refresh(&held.family.id)?;
+
         let mut next = presented.successor(&self.keys.seal);
         if held.token.rotated_at.is_none() {
             tx.put_token(
@@ -85,7 +126,7 @@ impl Gateway {
         // A straggler gets the family's present token, and not one that would later end the family.
         for _ in 0..MAX_ROTATIONS_BEHIND {
             match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown)?.token.rotated_at {
-                None => return self.issue(tx, &held, params, &next, now).await,
+                None => return self.issue(tx, (&held.grant, &held.family), &scopes, asked, &next).await,
                 Some(_) => next = next.successor(&self.keys.seal),
             }
         }
@@ -95,18 +136,36 @@ impl Gateway {
     /// The client's own token, read under its customer's lock.
     pub(super) async fn hold<T: Token>(
         &self,
-        client: &Authenticated,
+        client: &AuthenticatedClient,
         secret: &Bearer,
     ) -> Result<Option<(Tx, Held<T>)>, StoreError> {
         let seen = self.store.read().await?.token::<T>(&secret.hash()).await?;
-        let Some(seen) = seen.filter(|held| client.holds(held)) else { return Ok(None) };
+        let Some(seen) = seen.filter(|held| client.is(&held.grant.agent, held.family.confidential)) else {
+            return Ok(None);
+        };
         let mut tx = self.store.begin(&seen.grant.customer).await?;
         Ok(tx.token(&secret.hash()).await?.map(|held| (tx, held)))
     }
 
-    async fn spoil<T: Token>(&self, tx: Tx, held: &Held<T>, spoiled: Spoiled) -> OAuthError {
+    /// The same, for whoever has its key. An unknown token is `invalid_grant` whatever the proof, and a copy
+    /// without the key is turned away before it can count as a reuse (PAP 4.4).
+    pub(super) async fn hold_bound<T: Token>(
+        &self,
+        asked: &TokenRequest,
+        secret: &Bearer,
+    ) -> Result<(Tx, Held<T>), OAuthError> {
+        let (tx, held) = self.hold::<T>(&asked.client, secret).await?.ok_or_else(unknown)?;
+        let shown = asked.proof.clone().transpose()?.map(|proof| proof.key);
+        if held.family.dpop_key.is_some_and(|bound| Some(bound) != shown) {
+            return Err(OAuthError::invalid_grant("This needs a DPoP proof by the key that it is bound to."));
+        }
+        Ok((tx, held))
+    }
+
+    pub(super) async fn spoil<T: Token>(&self, tx: Tx, held: &Held<T>, spoiled: Spoiled) -> OAuthError {
         match spoiled {
             Spoiled::Invalid(reason) => OAuthError::invalid_grant(reason),
+            Spoiled::Expired => OAuthError::expired(),
             Spoiled::Reused(reason) => match self.end_family(tx, held, reason).await {
                 Ok(()) => OAuthError::invalid_grant(
                     "This was used before, so the sign-in has been ended. Sign in again.",
@@ -122,48 +181,64 @@ impl Gateway {
         held: &Held<T>,
         reason: FamilyEnd,
     ) -> Result<(), StoreError> {
-        tx.end_family(held, reason).await?;
+        tx.change_family(&held.grant, &held.family.id, |family| family.ended = Some(reason)).await?;
         let event = Event::SignOut { family: held.family.id.clone(), reason };
         tx.record(&Entry::new(Actors::of(&self.rules, &held.grant), event, self.clock.now())).await?;
         tx.commit().await
     }
 
-    /// Adds an access token and commits. On an error nothing is used up.
-    async fn issue<T: Token>(
+    /// A family's first refresh token, and an access token.
+    pub(super) async fn issue_first(
         &self,
         mut tx: Tx,
-        held: &Held<T>,
-        params: &Params,
-        refresh: &Bearer,
-        now: Timestamp,
+        grant: &Grant,
+        family: &Family,
+        asked: &TokenRequest,
     ) -> Result<Value, OAuthError> {
-        let family = &held.family;
+        let refresh = Bearer::random();
+        tx.put_token(
+            &refresh.hash(),
+            &family.id,
+            &RefreshToken { issued_at: self.clock.now(), rotated_at: None },
+        )
+        .await?;
+        self.issue(tx, (grant, family), &family.scopes, asked, &refresh).await
+    }
+
+    /// Adds an access token and commits. On an error nothing is used up.
+    async fn issue(
+        &self,
+        mut tx: Tx,
+        (grant, family): (&Grant, &Family),
+        scopes: &Scopes,
+        asked: &TokenRequest,
+        refresh: &Bearer,
+    ) -> Result<Value, OAuthError> {
         // RFC 8707 section 2.2.
-        let resource = match params.all("resource").collect::<Vec<_>>().as_slice() {
+        let resource = match asked.params.all("resource").collect::<Vec<_>>().as_slice() {
             [] => Some(family.resource),
             [named] => Some(self.resource(named)?).filter(|resource| family.resource.covers(*resource)),
             _ => None,
         };
         let resource = resource
             .ok_or_else(|| OAuthError::new("invalid_target", "Name one resource that the sign-in covers."))?;
-        // RFC 6749 section 6. With a code there is no `scope` parameter, so one is ignored.
-        let asked = if T::KIND == RefreshToken::KIND { self.scopes(params)? } else { None };
-        let asked = asked.unwrap_or_else(|| family.scopes.clone());
-        if asked.and(&family.scopes) != asked {
-            return Err(OAuthError::new(
-                "invalid_scope",
-                "A refresh cannot add a scope. Sign in again to ask for it.",
-            ));
+        let proof = asked.proof(self)?;
+        if let Some(Dpop { key, once }) = proof {
+            if !tx.spend(&once.id, once.until).await? {
+                return Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."));
+            }
+            tx.change_family(grant, &family.id, |family| family.dpop_key = Some(key)).await?;
         }
 
-        let (secret, expires_at) = (Bearer::random(), (now + ACCESS_LIFE).min(held.grant.expires_at));
+        let (secret, now, dpop_key) = (Bearer::random(), self.clock.now(), proof.map(|proof| proof.key));
+        let expires_at = (now + ACCESS_LIFE).min(grant.expires_at);
         let token =
-            AccessToken { scopes: asked.and(&held.grant.scopes), resource, expires_at, revoked: false };
+            AccessToken { scopes: scopes.and(&grant.scopes), resource, expires_at, dpop_key, revoked: false };
         tx.put_token(&secret.hash(), &family.id, &token).await?;
         tx.commit().await?;
         Ok(json!({
             "access_token": secret.reveal(),
-            "token_type": "Bearer",
+            "token_type": if dpop_key.is_some() { "DPoP" } else { "Bearer" },
             "expires_in": expires_at.duration_since(now).as_secs(),
             "refresh_token": refresh.reveal(),
             "scope": token.scopes.to_string(),

@@ -4,10 +4,12 @@ use askama::Template;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use jiff::Timestamp;
+use procura_formats::Digest;
 use procura_rules::grant::Grant;
 use procura_rules::money::Money;
-use procura_rules::record::{CallRecord, Entry, Event};
-use procura_rules::{GrantId, Rules};
+use procura_rules::record::{CallRecord, Event};
+use procura_rules::session::Session;
+use procura_rules::{Code, GrantId, Name, Rules};
 use procura_store::{Connection, StoreError};
 
 use super::view::{AgentView, OperationView, day, moment, tone};
@@ -37,9 +39,16 @@ pub(super) struct GrantView {
     pub(super) limits: Vec<(&'static str, String)>,
     pub(super) ends: String,
     pub(super) last_used: String,
-    pub(super) calls: Vec<CallView>,
+    /// Its calls by session, the latest first.
+    pub(super) sessions: Vec<SessionView>,
     /// The record number that the next page of calls starts below.
     pub(super) older: Option<i64>,
+}
+
+pub(super) struct SessionView {
+    /// `None` where none of the calls shown has a session.
+    pub(super) heading: Option<String>,
+    pub(super) calls: Vec<CallView>,
 }
 
 pub(super) struct CallView {
@@ -77,12 +86,34 @@ impl GrantView {
         now: Timestamp,
     ) -> Result<Self, StoreError> {
         let records = store.calls(&grant.id, before, count).await?;
-        let mut calls = Vec::new();
+        let mut groups: Vec<(Option<Digest>, Vec<CallView>)> = Vec::new();
         for entry in records.iter().filter_map(|record| record.entry().ok()) {
-            if let Entry { event: Event::Call(call), at, .. } = entry {
-                calls.push(CallView::read(store, rules, &call, at, now).await?);
+            let call = match &entry.event {
+                Event::Call(call) => CallView::read(store, rules, call, entry.at, now).await?,
+                Event::Withheld { action, refused } => CallView::refused(
+                    entry.at,
+                    title(rules, action.as_ref()).to_owned(),
+                    "Nothing shown",
+                    *refused,
+                ),
+                _ => continue,
+            };
+            let key = entry.session.as_ref().map(Session::key);
+            match groups.iter_mut().find(|(known, _)| *known == key) {
+                Some((_, calls)) => calls.push(call),
+                None => groups.push((key, vec![call])),
             }
         }
+        let has_sessions = groups.iter().any(|(key, _)| key.is_some());
+        // The agent chose the sid, so the page names a session by a hash, which cannot spell anything.
+        let heading = |key: Option<Digest>| match key.map(|key| *key.as_bytes()) {
+            Some([a, b, c, ..]) => format!("Session {a:02X}{b:02X}{c:02X}"),
+            None => "Outside any session".to_owned(),
+        };
+        let sessions = groups
+            .into_iter()
+            .map(|(key, calls)| SessionView { heading: has_sessions.then(|| heading(key)), calls })
+            .collect();
         let latest = store.calls(&grant.id, i64::MAX, 1).await?.pop().and_then(|record| record.entry().ok());
 
         let mut limits = Vec::new();
@@ -110,12 +141,29 @@ impl GrantView {
                 .last()
                 .filter(|_| u32::try_from(records.len()) == Ok(count))
                 .map(|record| record.number),
-            calls,
+            sessions,
         })
     }
 }
 
+fn title<'r>(rules: &'r Rules, action: Option<&Name>) -> &'r str {
+    action
+        .and_then(|action| rules.catalog.tool(action.as_str()))
+        .map_or("Another request", |tool| &tool.title)
+}
+
 impl CallView {
+    fn refused(at: Timestamp, what: String, label: &'static str, code: Code) -> Self {
+        Self {
+            when: moment(at),
+            what,
+            link: None,
+            label,
+            tone: tone::STOP,
+            detail: code.plainly().to_owned(),
+        }
+    }
+
     async fn read(
         store: &mut Connection,
         rules: &Rules,
@@ -123,8 +171,7 @@ impl CallView {
         at: Timestamp,
         now: Timestamp,
     ) -> Result<Self, StoreError> {
-        let tool = call.action.as_ref().and_then(|action| rules.catalog.tool(action.as_str()));
-        let (when, title) = (moment(at), tool.map_or("Another request", |tool| &tool.title));
+        let (when, title) = (moment(at), title(rules, call.action.as_ref()));
         let operation = match &call.operation {
             Some(id) => store.operation(id).await?,
             None => None,
@@ -149,14 +196,7 @@ impl CallView {
             (None, Some(code)) => {
                 let what =
                     call.amount().map_or_else(|| title.to_owned(), |amount| format!("{title}: {amount}"));
-                Self {
-                    when,
-                    what,
-                    link: None,
-                    label: "Refused",
-                    tone: tone::STOP,
-                    detail: code.plainly().to_owned(),
-                }
+                Self::refused(at, what, "Refused", code)
             }
             (None, None) => Self {
                 when,

@@ -3,17 +3,20 @@
 use askama::Template;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
+use procura_rules::Changes;
 use procura_rules::bank::CustomerLookup;
-use procura_rules::consent::{Choices, MAX_PURPOSE_CHARS, Offer};
-use procura_rules::{Changes, text};
+use procura_rules::consent::{Choices, Consent, MAX_PURPOSE_CHARS, Offer};
 use serde::{Deserialize, Serialize};
 
+use super::problem::Message;
 use super::view::AgentView;
-use super::{Problem, page};
+use super::{ACCOUNT, Problem, page};
 use crate::http::Params;
 use crate::login::{Freshness, Posted, Visit};
-use crate::oauth::authorize::{Rejection, Request};
+use crate::oauth::answer::Answered;
+use crate::oauth::authorize::Rejection;
+use crate::oauth::request::{Request, Way};
 use crate::{Gateway, urls};
 
 const DEFAULT_PURPOSE: &str = "Help me with my banking";
@@ -27,8 +30,6 @@ struct Question {
     offer: Offer,
     customer_name: String,
     is_reconnection: bool,
-    /// The agent's own words for its purpose.
-    stated_purpose: Option<String>,
 }
 
 #[derive(Template)]
@@ -40,7 +41,8 @@ struct ConsentPage<'a> {
     question: &'a Question,
     agent: AgentView,
     choices: &'a Choices,
-    destination: String,
+    /// Where the browser goes next. A device sign-in has its code instead.
+    destination: Option<String>,
     error: Option<String>,
 }
 
@@ -56,15 +58,7 @@ pub(super) async fn show(
     let params = Params::of_query(uri.query());
     let request = match gateway.authorization_request(&params).await {
         Ok(request) => request,
-        Err(Rejection::Return(redirect)) => return Ok(redirect.into_response()),
-        Err(Rejection::Stay(error)) => {
-            let status = if error.status.is_server_error() { error.status } else { StatusCode::BAD_REQUEST };
-            let text = format!(
-                "Nothing has been shared. Its builder will want to know this: {} ({})",
-                error.description, error.code
-            );
-            return Err(Problem::new(status, "This agent cannot be connected", text));
-        }
+        Err(rejection) => return reject(*rejection),
     };
     let Some(visit) = gateway.visit(&headers).await? else {
         return gateway
@@ -72,6 +66,28 @@ pub(super) async fn show(
             .await;
     };
 
+    put(&gateway, &visit, request).await
+}
+
+fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, Problem> {
+    let status = if error.status.is_server_error() { error.status } else { StatusCode::BAD_REQUEST };
+    let text = format!(
+        "Nothing has been shared. Its builder will want to know this: {} ({})",
+        error.description, error.code
+    );
+    let problem = Problem::new(status, "This agent cannot be connected", text);
+    match back {
+        Some(url) if is_trusted => Ok(Redirect::to(url.as_str()).into_response()),
+        Some(url) => Err(problem.with_link(
+            url.as_str(),
+            &format!("Leave the bank, and go to {}", url.host_str().unwrap_or_default()),
+        )),
+        None => Err(problem),
+    }
+}
+
+/// Puts a request to the customer. The page is shown every time, whatever they granted before (PAP 10.8).
+pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> Result<Response, Problem> {
     let now = gateway.clock.now();
     let lookup = CustomerLookup::clear(&gateway.rules, visit.customer(), now);
     let customer = gateway.at_bank(gateway.store.admit(lookup).await?).await?;
@@ -79,15 +95,14 @@ pub(super) async fn show(
     let held = held.filter(|grant| grant.is_live(now));
     let offer = Offer::new(&gateway.rules, &customer, request.agent.clone(), &request.scopes, held.as_ref());
     let choices = offer.suggest(&gateway.rules, DEFAULT_PURPOSE, held.as_ref());
-    let stated_purpose = params.get("purpose").map(|purpose| text::line(purpose, MAX_PURPOSE_CHARS));
+
     let question = Question {
         request,
         offer,
         customer_name: customer.name().to_owned(),
         is_reconnection: held.is_some(),
-        stated_purpose,
     };
-    ask(&gateway, &visit, &question, &choices, None)
+    ask(gateway, visit, &question, &choices, None)
 }
 
 pub(super) async fn answer(
@@ -98,7 +113,7 @@ pub(super) async fn answer(
     let question: Question =
         gateway.keys.seal.open(&["consent", &visit.form_token], sealed).ok_or_else(Problem::bad_form)?;
     if form.get("decision") != Some("allow") {
-        return Ok(question.request.back.denied(&gateway).into_response());
+        return conclude(&gateway, &visit, &question.request, None).await;
     }
     let field = |name: &str| form.get(name).unwrap_or_default().to_owned();
     let choices = Choices {
@@ -111,12 +126,29 @@ pub(super) async fn answer(
         days: field("days"),
     };
     match question.offer.accept(&gateway.rules, &choices) {
-        Ok(consent) => {
-            Ok(gateway.grant_consent(&question.request, &consent, &visit.login).await?.into_response())
-        }
+        Ok(consent) => conclude(&gateway, &visit, &question.request, Some(&consent)).await,
         Err(error) => Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &question, &choices, Some(error))?)
             .into_response()),
     }
+}
+
+async fn conclude(
+    gateway: &Gateway,
+    visit: &Visit,
+    request: &Request,
+    consent: Option<&Consent>,
+) -> Result<Response, Problem> {
+    let (title, text) = match gateway.answer_request(request, consent, &visit.login).await? {
+        Answered::Return(redirect) => return Ok(redirect.into_response()),
+        Answered::Device { allowed: true } => ("The agent is connected", "You can go back to it now."),
+        Answered::Device { allowed: false } => ("The agent is not connected", "Nothing has been shared."),
+        Answered::Gone => {
+            let text =
+                "It has expired, or was answered already. Ask the agent to start again if you need to.";
+            return Err(Problem::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));
+        }
+    };
+    page(&Message { bank: gateway.bank_name(), title, text, link: (ACCOUNT, "See your agents") })
 }
 
 fn ask(
@@ -126,8 +158,10 @@ fn ask(
     choices: &Choices,
     error: Option<String>,
 ) -> Result<Response, Problem> {
-    let back = &question.request.back.url;
-    let host = back.host_str().unwrap_or_default();
+    let destination = |url: &url::Url| match url.host_str().unwrap_or_default() {
+        host if urls::is_loopback(url) => format!("a program on this device ({host})"),
+        host => host.to_owned(),
+    };
     page(&ConsentPage {
         bank: gateway.bank_name(),
         form_token: &visit.form_token,
@@ -135,10 +169,10 @@ fn ask(
         question,
         agent: AgentView::of(&gateway.rules, &question.offer.agent),
         choices,
-        destination: if urls::is_loopback(back) {
-            format!("a program on this device ({host})")
+        destination: if let Way::Redirect { back, .. } = &question.request.way {
+            Some(destination(&back.url))
         } else {
-            host.to_owned()
+            None
         },
         error,
     })

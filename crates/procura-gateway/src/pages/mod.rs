@@ -4,6 +4,7 @@ mod account;
 mod activity;
 mod approve;
 mod consent;
+mod device;
 mod passkeys;
 mod problem;
 mod view;
@@ -25,6 +26,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/", get(home))
         .route(oauth::AUTHORIZE, get(consent::show))
         .route("/oauth/consent", post(consent::answer))
+        .route(oauth::device::PAGE, get(device::show).post(device::confirm))
         .route(login::CALLBACK, get(login::callback))
         .route("/approve/{operation}", get(approve::show).post(approve::approve))
         .route("/approve/{operation}/decline", post(approve::decline))

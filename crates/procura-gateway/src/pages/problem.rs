@@ -15,8 +15,8 @@ pub(crate) struct Problem {
     status: StatusCode,
     title: &'static str,
     text: String,
-    /// A path to try again at.
-    retry: Option<String>,
+    /// Where to go next, and the words for that.
+    link: Option<(String, String)>,
 }
 
 #[derive(Template)]
@@ -30,11 +30,15 @@ pub(super) struct Message<'a> {
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
-        Self { status, title, text: text.into(), retry: None }
+        Self { status, title, text: text.into(), link: None }
     }
 
     pub(crate) fn retry_at(self, path: &str) -> Self {
-        Self { retry: Some(path.to_owned()), ..self }
+        self.with_link(path, "Try again")
+    }
+
+    pub(super) fn with_link(self, url: &str, words: &str) -> Self {
+        Self { link: Some((url.to_owned(), words.to_owned())), ..self }
     }
 
     /// Another customer's page gets the very same answer.
@@ -87,8 +91,7 @@ impl IntoResponse for Problem {
 
 pub(super) async fn render(State(gateway): State<Gateway>, mut response: Response) -> Response {
     let Some(problem) = response.extensions_mut().remove::<Problem>() else { return response };
-    let retry = problem.retry.map(|path| gateway.urls.at(&path));
-    let link = retry.as_deref().map_or((ACCOUNT, "See your agents"), |url| (url, "Try again"));
+    let link = problem.link.as_ref().map_or((ACCOUNT, "See your agents"), |(url, words)| (url, words));
     let message = Message { bank: gateway.bank_name(), title: problem.title, text: &problem.text, link };
-    (problem.status, Html(message.render().unwrap_or_default())).into_response()
+    (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()
 }

@@ -59,7 +59,7 @@ impl OperationView {
             State::Proposed => {
                 ("Waiting for you", tone::WAIT, format!("It expires on {}.", moment(revision.expires_at)))
             }
-            State::Approved { .. } | State::Performing => {
+            State::Approved | State::Performing => {
                 ("On its way", tone::WAIT, "We are sending it now.".to_owned())
             }
             State::Unknown => {

@@ -9,16 +9,17 @@ use std::sync::{Arc, OnceLock};
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use procura_rules::operation::Status;
-use procura_rules::{Call, Changes, Channel, Refusal};
+use procura_rules::{Call, Changes, Channel, Code, Refusal};
 use serde_json::{Map, Value, json};
 
-use crate::{Gateway, http};
+use crate::{Gateway, http, pap};
 
 pub(crate) fn routes() -> Router<Gateway> {
     let document = Arc::new(OnceLock::new());
@@ -26,72 +27,102 @@ pub(crate) fn routes() -> Router<Gateway> {
         let document = document.get_or_init(|| Bytes::from(openapi::document(&gateway).to_string()));
         ([(header::CONTENT_TYPE, "application/json")], document.clone())
     };
-    Router::new().route("/api/{*action}", any(serve)).route("/openapi.json", get(describe))
+    Router::new()
+        .route("/api/{*action}", any(serve))
+        .route("/api/", any(not_found))
+        .route("/openapi.json", get(describe))
 }
 
 async fn serve(
     State(gateway): State<Gateway>,
-    method: Method,
     action: Result<Path<String>, PathRejection>,
-    RawQuery(query): RawQuery,
-    headers: HeaderMap,
+    parts: Parts,
     body: Body,
 ) -> Response {
-    let Ok(Path(action)) = action else {
-        return malformed(StatusCode::BAD_REQUEST, "The path is not UTF-8. /openapi.json lists the actions.");
+    let Ok(Path(action)) = action else { return not_found().await };
+    let mut who = match gateway.authenticate(&parts, Channel::Rest).await {
+        Ok(who) => who,
+        Err(refusal) => return refused(&gateway, &refusal),
     };
-    let query = query.unwrap_or_default();
-    let tool = gateway.catalog().tool(&action);
+    let (headers, query, tool) =
+        (&parts.headers, parts.uri.query().unwrap_or_default(), gateway.catalog().tool(&action));
     // Links are followed by previews and crawlers, so GET changes nothing.
     let reads = tool.is_none_or(|tool| tool.changes == Changes::None);
-    let arguments = match method {
-        Method::GET if reads => query::arguments(&query, tool.map(|tool| &tool.input_schema)),
+    let (mut status, mut _upload) = (None, None);
+    let mut malformed = |with: StatusCode, advice: &str| {
+        status = Some(with);
+        Err(Refusal::invalid_request(advice))
+    };
+    let arguments = match parts.method {
+        Method::GET if reads => query::arguments(query, tool.map(|tool| &tool.input_schema)),
         // Ignoring it could drop an idempotency key.
         Method::POST if !query.is_empty() => {
             Err(Refusal::invalid_request("POST takes no query. Put every argument in the JSON body."))
         }
-        Method::POST => match http::body(body).await {
-            Ok(bytes) if bytes.is_empty() => Ok(json!({})),
-            Ok(_) if !http::has_type(&headers, "application/json") => {
-                return malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json.");
+        Method::POST => match gateway.call_body(&who, body).await {
+            Ok((bytes, _)) if bytes.is_empty() => Ok(json!({})),
+            Ok(_) if !http::has_type(headers, "application/json") => {
+                malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json.")
             }
-            read => read.and_then(|bytes| parse(&bytes)),
+            Ok((bytes, place)) => {
+                _upload = place;
+                parse(&bytes)
+            }
+            Err(refusal) => Err(refusal),
         },
-        _ => {
-            let allow = [(header::ALLOW, if reads { "GET, POST" } else { "POST" })];
-            let advice = "Use POST, with the arguments as a JSON body. Only reads answer GET too.";
-            return (allow, malformed(StatusCode::METHOD_NOT_ALLOWED, advice)).into_response();
-        }
+        _ => malformed(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "Use POST, with the arguments as a JSON body. Only reads answer GET too.",
+        ),
     };
-    let outcome = match arguments {
-        Ok(arguments) => gateway.call(&headers, Call { channel: Channel::Rest, action, arguments }).await,
-        Err(refusal) => Err(refusal),
-    };
-    match outcome {
+    let arguments = if reads { arguments } else { arguments.map(|arguments| with_key(arguments, headers)) };
+    let call = Call { channel: Channel::Rest, action, arguments, approval: pap::approval_in(headers) };
+    match (gateway.call(&mut who, &call).await, status) {
         // A client that looks no further than 200 must not take an unknown outcome for a payment.
-        Ok(result) if !reads && is_under_way(&result) => (StatusCode::ACCEPTED, Json(result)).into_response(),
-        Ok(result) => Json(result).into_response(),
-        Err(refusal) => refused(&gateway, &refusal),
+        (Ok(result), _) if !reads && is_under_way(&result) => {
+            (StatusCode::ACCEPTED, Json(result)).into_response()
+        }
+        (Ok(result), _) => Json(result).into_response(),
+        (Err(refusal), Some(status)) if refusal.code() == Code::InvalidRequest => {
+            (status, [(header::ALLOW, if reads { "GET, POST" } else { "POST" })], Json(refusal.body()))
+                .into_response()
+        }
+        (Err(refusal), _) => refused(&gateway, &refusal),
     }
+}
+
+async fn not_found() -> Response {
+    let refusal =
+        Refusal::invalid_request("Call /api/ followed by an action's name. /openapi.json lists them.");
+    (status_of(&refusal), Json(refusal.body())).into_response()
+}
+
+/// The `Idempotency-Key` header stands for the argument. Its draft writes the value in quotes; most clients do not.
+fn with_key(mut arguments: Value, headers: &HeaderMap) -> Value {
+    if let (Some(key), Some(members)) = (http::joined(headers, "idempotency-key"), arguments.as_object_mut())
+    {
+        let sent = members.entry("idempotency_key").or_insert(Value::Null);
+        // With both, the argument decides: some HTTP libraries add a header of their own to each request.
+        if sent.is_null() {
+            *sent = key.trim_matches('"').into();
+        }
+    }
+    arguments
 }
 
 fn is_under_way(report: &Map<String, Value>) -> bool {
     report.get("status").is_some_and(|status| Status::UNDER_WAY.iter().any(|each| status == each.as_str()))
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
     procura_formats::json::strict(bytes)
         .map_err(|cause| Refusal::invalid_request(format!("The body cannot be read: {cause}")))
 }
 
-fn refused(gateway: &Gateway, refusal: &Refusal) -> Response {
+pub(crate) fn refused(gateway: &Gateway, refusal: &Refusal) -> Response {
     let challenge =
         gateway.challenge(refusal, Channel::Rest).map(|value| [(header::WWW_AUTHENTICATE, value)]);
     (status_of(refusal), challenge, Json(refusal.body())).into_response()
-}
-
-fn malformed(status: StatusCode, advice: &str) -> Response {
-    (status, Json(Refusal::invalid_request(advice).body())).into_response()
 }
 
 pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {

@@ -3,6 +3,7 @@
 //! Each kind of [`Work`] is made by a decision, and reaches the gateway only inside a permit from the
 //! store. The gateway supplies the wire, as a [`Bank`].
 
+mod credentials;
 mod customer;
 mod facts;
 mod read;
@@ -11,6 +12,7 @@ mod write;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::credentials::{Checked, CredentialCheck};
 pub use self::customer::{Customer, CustomerLookup, Notice};
 pub(crate) use self::facts::{Facts, Quoted, Subject};
 pub use self::read::Read;

@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 
 use super::{Bank, Facts, Fault, Work, fetch, gather, misfit, next_page};
 use crate::catalog::Action;
-use crate::decide::Arguments;
+use crate::decide::{Arguments, Note};
 use crate::grant::Grant;
-use crate::{Name, Refusal, Rules};
+use crate::{Answer, Name, Refusal, Rules};
 
 #[derive(Debug)]
 pub struct Read<'r> {
@@ -18,12 +18,19 @@ pub struct Read<'r> {
     pub(crate) arguments: Arguments,
     /// `None` for a public action.
     pub(crate) reader: Option<(Grant, Facts)>,
+    pub(crate) note: Note,
 }
 
 impl Work for Read<'_> {
-    type Output = Result<Map<String, Value>, Refusal>;
+    type Output = Result<Map<String, Value>, Box<Answer>>;
 
     async fn run(self, bank: &impl Bank) -> Self::Output {
+        self.read(bank).await.map_err(|refusal| Box::new(self.note.withheld(refusal)))
+    }
+}
+
+impl Read<'_> {
+    async fn read(&self, bank: &impl Bank) -> Result<Map<String, Value>, Refusal> {
         let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
         let grant = self.reader.as_ref().map(|(grant, _)| grant);
         let values = self.arguments.for_bank(amounts, grant);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Changes;
 use super::argument::Argument;
@@ -22,6 +22,9 @@ pub(crate) struct Action {
     pub(super) scope: Option<At<Scope>>,
     pub(super) changes: Option<Changes>,
     pub(super) approval: Option<At<Approval>>,
+    /// Declines a relayed approval that the agent says it gave itself.
+    #[serde(default)]
+    pub(crate) needs_user: bool,
     #[serde(default)]
     pub(crate) input: BTreeMap<At<Name>, Argument>,
     pub(crate) request: Request,
@@ -35,16 +38,16 @@ pub(crate) struct Action {
     pub(crate) outcome: Option<Outcome>,
 }
 
-/// Who must agree to a write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// Who must agree to a write, from the least assurance to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Approval {
     /// The grant is enough.
     None,
-    /// The customer signs at the bank.
-    Customer,
     /// The agent may pass on the customer's answer. One that cannot sends them to the bank's page.
     Relayed,
+    /// The customer signs at the bank.
+    Customer,
 }
 
 /// Why a reply holds nothing but the customer's own.
@@ -70,6 +73,8 @@ pub(crate) struct MoneyRule {
     pub(crate) source: At<Name>,
     /// The argument that names who is paid.
     pub(crate) payee: At<Name>,
+    /// The argument that says how many times the amount is paid, for a plan.
+    pub(crate) times: Option<At<Name>>,
 }
 
 /// A read that supplies the terms which the bank knows and the agent does not.

@@ -4,6 +4,7 @@ use jsonschema::Validator;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::upload::Upload;
 use crate::Name;
 use crate::source::choose;
 
@@ -43,7 +44,16 @@ pub(crate) struct Argument {
     pub(crate) schema: Value,
     pub(crate) optional: bool,
     pub(crate) ownership: Option<Owned>,
-    validator: Validator,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    /// Whatever its JSON Schema says.
+    Plain(Validator),
+    /// Money that is not paid, such as an income.
+    Amount,
+    File(Upload),
 }
 
 /// What shows that an argument names nothing of another customer's.
@@ -70,9 +80,23 @@ impl TryFrom<toml::Table> for Argument {
         let optional = table.remove("optional").map(|flag| flag.as_bool());
         let optional =
             optional.unwrap_or(Some(false)).ok_or("`optional` is not a boolean. Write true or false")?;
+        let named = table.get("type").and_then(toml::Value::as_str).map(str::to_owned);
+        if named.as_deref() == Some("file") {
+            table.remove("type");
+            let upload = Upload::read(table)?;
+            return Ok(Self {
+                schema: upload.schema(),
+                optional,
+                ownership: Some(Owned::None),
+                kind: Kind::File(upload),
+            });
+        }
         let Ok(Value::Object(mut schema)) = serde_json::to_value(table) else {
             return Err("this is not a JSON Schema. Write a table like { type = \"string\" }".to_owned());
         };
+        if named.as_deref() == Some("amount") {
+            return Self::amount(schema, optional);
+        }
         tighten(&mut schema)?;
         let schema = Value::Object(schema);
         let options = jsonschema::draft202012::options().should_validate_formats(true);
@@ -84,7 +108,7 @@ impl TryFrom<toml::Table> for Argument {
         if schema.get("default").is_some_and(|default| !validator.is_valid(default)) {
             return Err("`default` does not fit its own schema. Correct one or the other".to_owned());
         }
-        Ok(Self { schema, optional, ownership, validator })
+        Ok(Self { schema, optional, ownership, kind: Kind::Plain(validator) })
     }
 }
 
@@ -115,9 +139,29 @@ fn tighten(schema: &mut Map<String, Value>) -> Result<(), String> {
 }
 
 impl Argument {
+    fn amount(mut schema: Map<String, Value>, optional: bool) -> Result<Self, String> {
+        if let Some(unknown) =
+            schema.keys().find(|key| !["type", "title", "description"].contains(&key.as_str()))
+        {
+            return Err(format!("an amount has no `{unknown}`. Remove it"));
+        }
+        let described = schema.get("description").and_then(Value::as_str).unwrap_or_default();
+        let description = format!("{described} A decimal string, such as \"1250.50\".");
+        schema.extend([
+            ("type".to_owned(), "string".into()),
+            ("description".to_owned(), description.trim().into()),
+        ]);
+        Ok(Self { schema: schema.into(), optional, ownership: Some(Owned::None), kind: Kind::Amount })
+    }
+
+    pub(crate) fn upload(&self) -> Option<&Upload> {
+        if let Kind::File(upload) = &self.kind { Some(upload) } else { None }
+    }
+
     /// Fails with what is wrong, without quoting the value.
     pub(crate) fn validate(&self, value: &Value) -> Result<(), String> {
-        self.validator.validate(value).map_err(|error| match error.kind() {
+        let Kind::Plain(validator) = &self.kind else { return Ok(()) };
+        validator.validate(value).map_err(|error| match error.kind() {
             jsonschema::error::ValidationErrorKind::AdditionalProperties { .. } => {
                 "it has a member that its schema does not".to_owned()
             }
@@ -141,6 +185,18 @@ impl Argument {
         self.schema.get(keyword).and_then(Value::as_str)
     }
 
+    pub(super) fn is_count(&self) -> bool {
+        let is_small = |value: &Value| value.as_u64().is_some_and(|count| (1..=1000).contains(&count));
+        let is_listed = self
+            .schema
+            .get("enum")
+            .and_then(Value::as_array)
+            .is_some_and(|counts| counts.iter().all(is_small));
+        let is_bounded =
+            ["minimum", "maximum"].iter().all(|bound| self.schema.get(bound).is_some_and(is_small));
+        self.keyword("type") == Some("integer") && (is_listed || is_bounded)
+    }
+
     /// Whether its schema leaves no room for an identifier, or for words of the agent's choosing.
     pub(super) fn is_closed(&self) -> bool {
         self.schema.get("enum").or(self.schema.get("const")).is_some()
@@ -152,6 +208,7 @@ impl Argument {
     /// Whether the agent can put words of its own in it. Those never enter the bank's summary.
     pub(crate) fn is_free_text(&self) -> bool {
         let is_checked = matches!(self.ownership, Some(Owned::Account | Owned::Lookup(_)));
-        !(is_checked || self.is_closed() || matches!(self.keyword("type"), Some("integer" | "number")))
+        matches!(self.kind, Kind::Plain(_))
+            && !(is_checked || self.is_closed() || matches!(self.keyword("type"), Some("integer" | "number")))
     }
 }

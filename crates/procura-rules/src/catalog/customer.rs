@@ -1,10 +1,11 @@
 //! The look-ups that say who a customer is, and what is theirs.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::action::Ownership;
 use super::field::{Field, Test};
 use super::request::Request;
+use crate::Name;
 use crate::source::At;
 
 #[derive(Debug, Deserialize)]
@@ -16,6 +17,7 @@ pub(crate) struct CustomerLookups {
     pub(crate) screen: Option<Screen>,
     /// Tells the bank of a new passkey.
     pub(crate) notice: Option<Notice>,
+    pub(crate) credentials: Option<Credentials>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -50,6 +52,36 @@ pub(crate) struct Screen {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Notice {
+    pub(crate) request: Request,
+}
+
+/// How the bank's API checks a customer's credentials, for Mediated Sign-In.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credentials {
+    pub fields: Vec<CredentialField>,
+    pub(crate) request: Request,
+    /// For an API that answers 2xx to wrong credentials too.
+    pub(crate) accepted: Option<Test>,
+    pub(crate) customer: Field,
+    pub(crate) second_step: Option<SecondStep>,
+}
+
+/// As `poppy.json` lists it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CredentialField {
+    pub name: Name,
+    label: String,
+    pub secret: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SecondStep {
+    /// A reply with this field asks for a one-time code.
+    pub(crate) id: Field,
+    pub(crate) sent_to: Field,
     pub(crate) request: Request,
 }
 

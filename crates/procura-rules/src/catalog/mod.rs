@@ -10,6 +10,7 @@ mod request;
 mod review;
 mod template;
 mod tool;
+mod upload;
 
 use std::collections::BTreeMap;
 
@@ -17,12 +18,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::action::Approval;
 pub(crate) use self::action::{Action, Outcome, Ownership, Quote};
-pub(crate) use self::argument::Owned;
+pub(crate) use self::argument::{Kind, Owned};
+pub use self::customer::{CredentialField, Credentials};
 pub(crate) use self::customer::{CustomerLookups, Lookup};
 pub(crate) use self::field::{Amounts, Style, scalar};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::template::Values;
 pub use self::tool::Tool;
+pub(crate) use self::upload::Content;
 use crate::money::{AmountFormat, Currency};
 use crate::source::{At, Mistakes, Review, Source};
 use crate::{Name, Scope};
@@ -57,6 +60,19 @@ struct File {
     #[serde(default)]
     lookups: BTreeMap<At<Name>, Lookup>,
     actions: BTreeMap<At<Name>, Action>,
+    #[serde(default)]
+    excluded: Vec<ExcludedTask>,
+}
+
+/// A task that the bank has chosen not to offer to agents, and another way to do it (PAP 9.1).
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExcludedTask {
+    pub task: String,
+    pub instructions: Option<String>,
+    pub url: Option<At<url::Url>>,
+    /// An action that serves the same need.
+    pub action: Option<At<Name>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -75,6 +91,8 @@ pub struct ScopeInfo {
     pub moves_money: bool,
     /// Whether the customer signs each of its changes.
     pub signed: bool,
+    /// The most that the files of one call may come to.
+    pub upload_bytes: usize,
 }
 
 /// What an action does to the customer's affairs, from least to most.
@@ -122,6 +140,14 @@ impl Catalog {
             .and_then(|at| self.tools.get(at))
     }
 
+    pub fn excluded(&self) -> &[ExcludedTask] {
+        &self.file.excluded
+    }
+
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.file.customer.credentials.as_ref()
+    }
+
     pub(crate) fn action(&self, name: &str) -> Option<(&Name, &Action)> {
         self.file.actions.get_key_value(name).map(|(name, action)| (name.get(), action))
     }
@@ -154,6 +180,10 @@ impl File {
             description: declared.description.clone(),
             changes,
             personal_data: declared.personal_data.unwrap_or(true),
+            upload_bytes: actions()
+                .map(|action| action.input.values().filter_map(|a| Some(a.upload()?.max_bytes)).sum())
+                .max()
+                .unwrap_or(0),
             moves_money: actions().any(|action| action.money.is_some()),
             signed: changes != Changes::None
                 && actions().all(|action| !action.writes() || action.approval() == Approval::Customer),

@@ -138,6 +138,13 @@ impl Request {
         self.has_in_path(slot) || self.trees().any(|tree| tree.slots().contains(&slot))
     }
 
+    pub(super) fn has_only_in_body(&self, slot: &str) -> bool {
+        let holds = |tree: &At<Tree>| tree.slots().contains(&slot);
+        self.body.as_ref().is_some_and(holds)
+            && self.trees().filter(|tree| holds(tree)).count() == 1
+            && !self.has_in_path(slot)
+    }
+
     pub(crate) fn has_in_path(&self, slot: &str) -> bool {
         self.route.path.slots().any(|used| used == slot)
     }

@@ -2,6 +2,7 @@
 
 use super::action::{Action, Approval, Ownership};
 use super::argument::{Argument, Owned};
+use super::customer::Credentials;
 use super::field::Style;
 use super::request::Request;
 use super::{AMOUNT, CURRENCY, CURSOR, FEE, File, GET_OPERATION, IDEMPOTENCY_KEY};
@@ -17,6 +18,18 @@ const SCREENED: &[&str] = &[
     "operation.currency",
     "operation.account",
     "operation.payee",
+];
+/// Mediated Sign-In, section 2.
+const OAUTH_PARAMETERS: &[&str] = &[
+    "grant_type",
+    "scope",
+    "resource",
+    "client_id",
+    "client_secret",
+    "client_assertion",
+    "client_assertion_type",
+    "sign_in_id",
+    "one_time_code",
 ];
 /// The gateway sets these itself.
 const OWN_HEADERS: &[&str] = &[
@@ -35,6 +48,7 @@ pub(super) fn catalog(file: &File, services: &[&str], review: &mut Review<'_>) {
     for (name, action) in &file.actions {
         reviewer.action(name, action);
     }
+    reviewer.excluded();
     for scope in file.scopes.keys().filter(|scope| !file.actions.values().any(|a| a.scope() == Some(scope))) {
         review.report(
             scope,
@@ -72,6 +86,9 @@ impl Reviewer<'_, '_> {
         if let Some(notice) = &customer.notice {
             self.request(&notice.request, &slots(&[&["customer.id", "event"]]));
         }
+        if let Some(credentials) = &customer.credentials {
+            self.credentials(credentials);
+        }
         for lookup in self.file.lookups.values() {
             self.request(&lookup.request, &slots(&[CUSTOMER, &["id", "cursor"]]));
             match lookup.ownership.get() {
@@ -87,6 +104,50 @@ impl Reviewer<'_, '_> {
                         "Go through the same list in both, or in neither",
                     );
                 }
+            }
+        }
+    }
+
+    fn credentials(&mut self, credentials: &Credentials) {
+        let (route, fields) = (&credentials.request.route, &credentials.fields);
+        if fields.iter().all(|field| field.secret) || fields.iter().all(|field| !field.secret) {
+            self.review.report(
+                route,
+                "guesses cannot be counted for each account",
+                "List a field that names the account, and a secret one",
+            );
+        }
+        for field in fields.iter().filter(|field| OAUTH_PARAMETERS.contains(&field.name.as_str())) {
+            self.review.report(
+                route,
+                format!("`{}` is one of OAuth's own parameters", field.name),
+                "Give the field another name",
+            );
+        }
+        let first: Vec<String> = fields.iter().map(|field| format!("credentials.{}", field.name)).collect();
+        let second = credentials.second_step.as_ref().map(|step| (&step.request, slots(&[&["id", "code"]])));
+        for (request, known) in [(&credentials.request, first)].into_iter().chain(second) {
+            self.request(request, &known);
+            // Servers log URLs. And a request that leaves one out would pass whatever was sent for it.
+            for slot in known.iter().filter(|slot| *slot != "id" && !request.has_only_in_body(slot)) {
+                self.review.report(
+                    &request.route,
+                    format!("{{{slot}}} must be in the body, and nowhere else"),
+                    "Put it in `body`",
+                );
+            }
+        }
+    }
+
+    fn excluded(&mut self) {
+        for task in &self.file.excluded {
+            if let Some(url) = task.url.as_ref().filter(|url| url.scheme() != "https") {
+                self.review.report(url, "agents ignore a URL that is not HTTPS", "Use https");
+            }
+            if let Some(name) = task.action.as_ref().filter(|name| !self.file.actions.contains_key(*name)) {
+                let fix =
+                    choose(name.as_str(), self.file.actions.keys().map(|name| name.as_str()), "Remove it");
+                self.review.report(name, format!("there is no action `{name}`"), fix);
             }
         }
     }
@@ -146,6 +207,10 @@ impl Reviewer<'_, '_> {
                 format!("`{name}` is optional, but the route needs it"),
                 "Remove `optional`",
             );
+        }
+        if argument.upload().is_some() && (!action.writes() || action.approval() != Approval::None) {
+            let fix = "Take files only in a write with `approval = \"none\"`";
+            self.review.report(name, "a file is not kept, so it cannot wait for an approval", fix);
         }
         match &argument.ownership {
             None if argument.is_closed() || action.scope().is_none() => {}
@@ -266,6 +331,12 @@ impl Reviewer<'_, '_> {
         self.money(name, action);
         self.outcome(name, action, &known);
         known.extend(slots(&[&["operation.id", "operation.key"]]));
+        for (name, _) in action.input.iter().filter(|(_, argument)| argument.upload().is_some()) {
+            known.extend(["data", "media_type"].map(|part| format!("args.{name}.{part}")));
+        }
+        if action.needs_user && action.approval() != Approval::Relayed {
+            self.review.report(name, "`needs_user` is for an approval that is relayed", "Remove it");
+        }
         self.request(&action.request, &known);
     }
 
@@ -328,8 +399,16 @@ impl Reviewer<'_, '_> {
                 "Name a required argument",
             );
         }
-        for argument in
-            [&money.source, &money.payee].into_iter().filter(|name| !action.request.uses(&slot(name)))
+        if let Some(times) = &money.times
+            && !required(times).is_some_and(Argument::is_count)
+        {
+            let fix = "Name a required integer argument with a `minimum` of 1 or more and a `maximum` of 1000 or less";
+            self.review.report(times, format!("`{times}` cannot be the number of payments"), fix);
+        }
+        for argument in [&money.source, &money.payee]
+            .into_iter()
+            .chain(&money.times)
+            .filter(|name| !action.request.uses(&slot(name)))
         {
             let problem = format!("the customer would sign for `{argument}`, but the request leaves it out");
             self.review.report(argument, problem, format!("Put {{args.{argument}}} in the request"));

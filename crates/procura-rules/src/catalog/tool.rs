@@ -30,12 +30,16 @@ pub(super) fn all(file: &File) -> Vec<Tool> {
 
 fn tool(file: &File, name: &Name, action: &Action) -> Tool {
     let mut description = action.description.trim().to_owned();
-    if action.approval() != Approval::None {
-        description.push_str(
+    description.push_str(match action.approval() {
+        Approval::None => "",
+        Approval::Relayed => {
+            " The customer must approve this: the first call does nothing, and says how to ask them."
+        }
+        Approval::Customer => {
             " The customer must approve this at the bank: the first call answers customer_approval_required, \
-             with a link to give them.",
-        );
-    }
+             with a link to give them."
+        }
+    });
     let mut shown = action.response.properties();
     if action.is_paged() {
         let text = "Send this as `cursor` for the next page. Null on the last page.";

@@ -7,7 +7,8 @@ use procura_formats::Digest;
 use serde_json::{Map, Value};
 
 use crate::catalog::{
-    AMOUNT, Action, Amounts, CURRENCY, CURSOR, IDEMPOTENCY_KEY, Owned, Values, is_path_segment, scalar,
+    AMOUNT, Action, Amounts, CURRENCY, CURSOR, Content, IDEMPOTENCY_KEY, Kind, Owned, Values,
+    is_path_segment, scalar,
 };
 use crate::grant::Grant;
 use crate::money::{Currency, Money};
@@ -17,7 +18,9 @@ use crate::{AccountId, Code, Name, Refusal, Rules, text};
 pub(crate) struct Arguments {
     /// With defaults filled in and the amount in one spelling; without the key and the cursor.
     pub(crate) values: Map<String, Value>,
-    pub(crate) amount: Option<Money>,
+    /// Each argument that is money, the payment's own `amount` among them.
+    pub(crate) amounts: BTreeMap<String, Money>,
+    pub(crate) files: BTreeMap<Name, Content>,
     pub(crate) idempotency_key: Option<Digest>,
     /// Equal for two calls that ask the same of the same action.
     pub(crate) fingerprint: Digest,
@@ -39,25 +42,67 @@ impl Arguments {
         grant: Option<&Grant>,
         sent: &Value,
     ) -> Result<Self, Refusal> {
-        let mut sent = object(sent)?;
-        let mut values = Map::new();
+        Self::read(rules, name, action, grant, object(sent)?, None)
+    }
+
+    /// An operation's arguments, held against the catalog of today.
+    pub(crate) fn restore(
+        rules: &Rules,
+        name: &Name,
+        action: &Action,
+        values: &Map<String, Value>,
+        files: &BTreeMap<Name, Content>,
+    ) -> Result<Self, Refusal> {
+        Self::read(rules, name, action, None, values.clone(), Some(files))
+    }
+
+    /// With `restored`, each upload among the values is already what is kept of it.
+    fn read(
+        rules: &Rules,
+        name: &Name,
+        action: &Action,
+        grant: Option<&Grant>,
+        mut sent: Map<String, Value>,
+        restored: Option<&BTreeMap<Name, Content>>,
+    ) -> Result<Self, Refusal> {
+        let currency = rules.catalog.currency();
+        let (mut values, mut amounts, mut files) =
+            (Map::new(), BTreeMap::new(), restored.cloned().unwrap_or_default());
         for (name, argument) in &action.input {
             let value = match sent.remove(name.as_str()).or_else(|| argument.default().cloned()) {
                 Some(value) => value,
                 None if argument.optional => continue,
                 None => return Err(invalid(format!("`{name}` is required"))),
             };
-            check_plain(&value)
-                .and_then(|()| argument.validate(&value))
-                .map_err(|why| invalid(format!("`{name}`: {why}")))?;
+            let unfit = |why: String| invalid(format!("`{name}`: {why}"));
+            let value = match &argument.kind {
+                Kind::Plain(_) => check_plain(&value)
+                    .and_then(|()| argument.validate(&value))
+                    .map(|()| value)
+                    .map_err(unfit)?,
+                Kind::Amount => amounts
+                    .entry(name.to_string())
+                    .or_insert(amount(name.as_str(), Some(value), currency)?)
+                    .decimal()
+                    .into(),
+                Kind::File(_) if restored.is_some() => value,
+                Kind::File(upload) => {
+                    let (kept, content) = upload.check(&value).map_err(unfit)?;
+                    files.insert(name.get().clone(), content);
+                    kept
+                }
+            };
             check_placement(action, name, &value)?;
             values.insert(name.to_string(), value);
         }
-        let amount =
-            action.money.as_ref().map(|_| take_amount(&mut sent, rules.catalog.currency())).transpose()?;
-        if let Some(amount) = amount {
+        if action.money.is_some() {
+            if sent.remove(CURRENCY).as_ref().and_then(Value::as_str) != Some(currency.code()) {
+                return Err(invalid_amount(format!("`currency` must be \"{}\"", currency.code())));
+            }
+            let amount = amount(AMOUNT, sent.remove(AMOUNT), currency)?;
+            amounts.insert(AMOUNT.to_owned(), amount);
             values.insert(AMOUNT.to_owned(), amount.decimal().into());
-            values.insert(CURRENCY.to_owned(), amount.currency().code().into());
+            values.insert(CURRENCY.to_owned(), currency.code().into());
         }
         let idempotency_key = if action.writes() { take_key(&mut sent)? } else { None };
         let sealed_cursor = if action.is_paged() { sent.remove(CURSOR) } else { None };
@@ -76,7 +121,14 @@ impl Arguments {
             })
         };
         let cursor = sealed_cursor.map(open).transpose()?;
-        Ok(Self { values, amount, idempotency_key, fingerprint, cursor, cursor_context })
+        Ok(Self { values, amounts, files, idempotency_key, fingerprint, cursor, cursor_context })
+    }
+
+    pub(crate) fn lacks_a_file(&self, action: &Action) -> bool {
+        let uploads = action.input.iter().filter(|(name, argument)| {
+            argument.upload().is_some() && self.values.contains_key(name.as_str())
+        });
+        uploads.count() > self.files.len()
     }
 
     pub(crate) fn seal_cursor(&self, rules: &Rules, cursor: &String) -> String {
@@ -119,8 +171,15 @@ impl Arguments {
         for (name, value) in &self.values {
             values.set(format!("args.{name}"), value.clone());
         }
-        if let Some(amount) = self.amount {
-            values.set("args.amount", amounts.format.write(amount));
+        for (name, amount) in &self.amounts {
+            values.set(format!("args.{name}"), amounts.format.write(*amount));
+        }
+        for (name, content) in &self.files {
+            values.set(format!("args.{name}.data"), content.0.as_ref());
+            values.set(
+                format!("args.{name}.media_type"),
+                self.values.get(name.as_str()).and_then(|kept| kept.get("media_type")).cloned(),
+            );
         }
         if let Some(grant) = grant {
             values.set("customer.id", grant.customer.as_str());
@@ -186,17 +245,16 @@ fn check_placement(action: &Action, name: &Name, value: &Value) -> Result<(), Re
     Ok(())
 }
 
-fn take_amount(sent: &mut Map<String, Value>, currency: Currency) -> Result<Money, Refusal> {
-    let refuse =
-        |problem: String| Refusal::new(Code::InvalidAmount, format!("{problem}. Correct it and call again."));
-    if sent.remove(CURRENCY).as_ref().and_then(Value::as_str) != Some(currency.code()) {
-        return Err(refuse(format!("`currency` must be \"{}\"", currency.code())));
-    }
-    match sent.remove(AMOUNT) {
+fn invalid_amount(problem: String) -> Refusal {
+    Refusal::new(Code::InvalidAmount, format!("{problem}. Correct it and call again."))
+}
+
+fn amount(name: &str, sent: Option<Value>, currency: Currency) -> Result<Money, Refusal> {
+    match sent {
         Some(Value::String(text)) => {
-            Money::positive(&text, currency).map_err(|error| refuse(format!("`amount` {error}")))
+            Money::positive(&text, currency).map_err(|error| invalid_amount(format!("`{name}` {error}")))
         }
-        _ => Err(refuse("`amount` must be a decimal string, such as \"1250.50\"".to_owned())),
+        _ => Err(invalid_amount(format!("`{name}` must be a decimal string, such as \"1250.50\""))),
     }
 }
 

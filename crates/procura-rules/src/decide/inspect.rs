@@ -66,8 +66,7 @@ impl<'r> Inspection<'r> {
             Some(has_scope && arguments.check_accounts(action, &grant.accounts).is_ok())
         };
         *operation.id() == self.id
-            && *operation.customer() == grant.customer
-            && operation.agent().key() == grant.agent.key()
+            && operation.is_of(grant)
             && self.rules.catalog.action(operation.action().as_str()).and_then(in_reach) == Some(true)
     }
 }

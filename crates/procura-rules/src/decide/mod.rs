@@ -5,6 +5,8 @@
 //! pauses, and hands back the only value from which it can go on.
 
 mod arguments;
+mod caller;
+mod feedback;
 mod inspect;
 mod write;
 
@@ -15,21 +17,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::arguments::Arguments;
+pub use self::caller::{Caller, Presented};
+pub use self::feedback::feedback;
 pub use self::inspect::Inspection;
-pub use self::write::{History, Verdict, Write};
-use crate::agent::Tier;
+pub use self::write::{Asking, History, Verdict, Write};
 use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
 use crate::catalog::{Action, GET_OPERATION};
 use crate::grant::{Epoch, Grant};
 use crate::record::{Actors, CallRecord, Entry, Event};
-use crate::token::{Access, Resource};
+use crate::session::{Relayed, Session};
+use crate::token::Resource;
 use crate::{Code, Name, Refusal, Rules, Scope, Scopes, text};
 
 #[derive(Clone, Debug)]
 pub struct Call {
     pub channel: Channel,
     pub action: String,
-    pub arguments: Value,
+    /// A call that could not be read is refused, and recorded, like any other.
+    pub arguments: Result<Value, Refusal>,
+    /// An approval that the agent relays, as it was sent.
+    pub approval: Option<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,15 +53,6 @@ impl Channel {
             Self::Rest => Resource::Gateway,
         }
     }
-}
-
-/// Who is calling, as far as their token says.
-#[derive(Clone, Debug)]
-pub enum Caller {
-    SignedOut,
-    /// They sent a token that the gateway does not know.
-    Unverified,
-    Agent(Arc<Access>),
 }
 
 #[derive(Debug)]
@@ -121,30 +119,32 @@ fn check<'r>(
     note: &mut Note,
 ) -> Result<Decision<'r>, Refusal> {
     let access = caller.check(rules, call.channel, note.now)?;
+    let sent = call.arguments.as_ref().map_err(Clone::clone)?;
     if call.action == GET_OPERATION {
-        return Inspection::begin(
-            rules,
-            access.ok_or_else(Refusal::sign_in_required)?,
-            &call.arguments,
-            note,
-        )
-        .map(Decision::Inspect);
+        return Inspection::begin(rules, access.ok_or_else(Refusal::sign_in_required)?, sent, note)
+            .map(Decision::Inspect);
     }
     let (name, action) =
         rules.catalog.action(&call.action).ok_or_else(|| unknown_action(rules, &call.action))?;
     let Some(scope) = action.scope() else {
-        let arguments = Arguments::check(rules, name, action, None, &call.arguments)?;
+        let arguments = Arguments::check(rules, name, action, None, sent)?;
         note.record.arguments = Some(arguments.values.clone());
         return Ok(Decision::Read(Cleared::new(
             note.entry(),
-            Read { rules, name, action, arguments, reader: None },
+            Read { rules, name, action, arguments, reader: None, note: note.clone() },
         )));
     };
 
-    let access = access.ok_or_else(Refusal::sign_in_required)?;
+    let access = access.ok_or_else(|| match caller.session {
+        // PAP 7. Other clients are told of every scope, since only some can ask for more later.
+        Some(_) => Refusal::sign_in_required().wanting(Scopes::from_iter([scope.clone()])),
+        None => Refusal::sign_in_required(),
+    })?;
     check_scope(rules, &access.grant, &access.scopes(), scope)?;
-    let arguments = Arguments::check(rules, name, action, Some(&access.grant), &call.arguments)?;
+    let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
     note.record.arguments = Some(arguments.values.clone());
+    note.record.approval =
+        call.approval.as_ref().filter(|_| note.relays_approvals).map(Relayed::read).transpose()?;
     let subject = Subject::new(rules, (name, action), arguments, &access.grant)?;
 
     // Status and ownership are read again before each write, and within minutes for a read.
@@ -158,26 +158,6 @@ fn check<'r>(
         known => {
             let entry = note.entry_of(Event::Lookup { action: Some(name.clone()), operation: None });
             Ok(Decision::LookUp(Cleared::new(entry, Lookups { subject, known, note: note.clone() })))
-        }
-    }
-}
-
-impl Caller {
-    /// Refuses a caller who may make no call at all. `None` is a caller who is signed out.
-    pub fn check(&self, rules: &Rules, channel: Channel, now: Timestamp) -> Result<Option<&Access>, Refusal> {
-        match self {
-            Self::SignedOut => Ok(None),
-            Self::Unverified => {
-                Err(Refusal::new(Code::InvalidToken, "The access token is not valid. Sign in again."))
-            }
-            Self::Agent(access) => {
-                access.check(channel.resource(), now)?;
-                if rules.agents.standing(&access.grant.agent).tier == Tier::Blocked {
-                    let text = "The bank has blocked this agent. Stop, and tell the customer.";
-                    return Err(Refusal::new(Code::AgentNotAllowed, text));
-                }
-                Ok(Some(access))
-            }
         }
     }
 }
@@ -229,7 +209,7 @@ fn read<'r>(subject: Subject<'r>, facts: Facts, note: &Note) -> Decision<'r> {
     let Subject { rules, name, action, arguments, grant } = subject;
     Decision::Read(Cleared::new(
         note.entry(),
-        Read { rules, name, action, arguments, reader: Some((grant, facts)) },
+        Read { rules, name, action, arguments, reader: Some((grant, facts)), note: note.clone() },
     ))
 }
 
@@ -288,19 +268,22 @@ impl<'r> Found<'r> {
 
 /// The record of a call, filled in as the decision goes.
 #[derive(Clone, Debug)]
-struct Note {
+pub(crate) struct Note {
     actors: Actors,
     epoch: Option<Epoch>,
+    session: Option<Session>,
+    relays_approvals: bool,
     record: CallRecord,
     now: Timestamp,
 }
 
 impl Note {
     fn begin(rules: &Rules, caller: &Caller, call: &Call, now: Timestamp) -> Self {
-        let (actors, access) = match caller {
-            Caller::SignedOut => (Actors::SignedOut, None),
-            Caller::Unverified => (Actors::Unverified, None),
-            Caller::Agent(access) => (Actors::of(rules, &access.grant), Some(access)),
+        let access = caller.access();
+        let actors = match access {
+            Some(access) => Actors::of(rules, &access.grant),
+            None if matches!(caller.token, Presented::Nothing) && caller.fault.is_none() => Actors::SignedOut,
+            None => Actors::Unverified,
         };
         let record = CallRecord {
             channel: call.channel,
@@ -308,18 +291,30 @@ impl Note {
             action: rules.catalog.tool(&call.action).and_then(|tool| Name::parse(&tool.name)),
             arguments: None,
             operation: None,
+            approval: None,
             repeat: false,
             refused: None,
         };
-        Self { actors, epoch: access.map(|access| access.epoch), record, now }
+        let (session, relays_approvals) =
+            (caller.session.clone(), caller.relays_approvals && caller.session.is_some());
+        Self { actors, epoch: access.map(|access| access.epoch), session, relays_approvals, record, now }
     }
 
     fn entry_of(&self, event: Event) -> Entry {
-        Entry::new(self.actors.clone(), event, self.now).relying_on(self.epoch)
+        Entry::new(self.actors.clone(), event, self.now)
+            .in_session(self.session.clone())
+            .relying_on(self.epoch)
     }
 
     fn entry(&self) -> Entry {
         self.entry_of(Event::Call(self.record.clone()))
+    }
+
+    /// The second record of a read that was admitted, and then gave the agent nothing. The read has been
+    /// made, so this relies on no epoch.
+    pub(crate) fn withheld(self, refusal: Refusal) -> Answer {
+        let event = Event::Withheld { action: self.record.action.clone(), refused: refusal.code() };
+        Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal) }
     }
 
     fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {
@@ -332,7 +327,7 @@ impl Answer {
     /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
     pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
         let refusal = caller.check(rules, channel, now).err()?;
-        let call = Call { channel, action: String::new(), arguments: Value::Null };
+        let call = Call { channel, action: String::new(), arguments: Ok(Value::Null), approval: None };
         Some(Note::begin(rules, caller, &call, now).answer(Err(refusal)))
     }
 }

@@ -13,6 +13,8 @@ mod perform;
 mod report;
 mod revision;
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::webauthn::Assertion;
@@ -23,12 +25,14 @@ pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
 use crate::agent::Agent;
 use crate::bank::BankRequest;
-use crate::catalog::Action;
+use crate::catalog::{Action, Approval, Content};
 use crate::decide::Arguments;
+use crate::grant::Grant;
 use crate::limits::DAY;
 use crate::money::Money;
 use crate::passkey::Passkey;
 use crate::record::{Actors, Entry, Event, Step};
+use crate::session::{Relayed, Session};
 use crate::{Code, CustomerId, GrantId, Name, OperationId, Refusal, Rules};
 
 /// How long whoever took an operation in hand has, before recovery takes it over.
@@ -41,12 +45,19 @@ pub struct Operation {
     grant_version: u32,
     customer: CustomerId,
     agent: Agent,
+    /// The session in which its terms were last put to the agent, or approved by it.
+    session: Option<Session>,
     action: Name,
     arguments: Map<String, Value>,
+    /// Uploads are never stored, so only the call that brought them can send them.
+    #[serde(skip)]
+    files: BTreeMap<Name, Content>,
     fingerprint: Digest,
     idempotency_key: Option<Digest>,
     revision: Revision,
     state: State,
+    /// What approved this revision.
+    approval: Approval,
     sent: Option<Sent>,
     created_at: Timestamp,
     changed_at: Timestamp,
@@ -58,10 +69,7 @@ pub struct Operation {
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Proposed,
-    /// `signed` is false for a write that needs no approval.
-    Approved {
-        signed: bool,
-    },
+    Approved,
     Performing,
     Unknown,
     Performed(Receipt),
@@ -88,7 +96,8 @@ pub struct Reason {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
-    request: BankRequest,
+    /// `None` for an upload.
+    request: Option<BankRequest>,
     first_at: Timestamp,
     attempts: u32,
     /// The last moment for another attempt. `None` where there may be none.
@@ -144,7 +153,7 @@ impl State {
     pub fn status(&self) -> Status {
         match self {
             Self::Proposed => Status::Proposed,
-            Self::Approved { .. } => Status::Approved,
+            Self::Approved => Status::Approved,
             Self::Performing => Status::Performing,
             Self::Unknown => Status::Unknown,
             Self::Performed(_) => Status::Performed,
@@ -156,7 +165,7 @@ impl State {
     }
 
     fn is_waiting(&self) -> bool {
-        matches!(self, Self::Proposed | Self::Approved { .. })
+        matches!(self, Self::Proposed | Self::Approved)
     }
 }
 
@@ -190,6 +199,19 @@ impl Operation {
 
     pub fn agent(&self) -> &Agent {
         &self.agent
+    }
+
+    pub(crate) fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
+    }
+
+    /// Whether it is of this grant's customer and agent, under this grant or an earlier one.
+    pub(crate) fn is_of(&self, grant: &Grant) -> bool {
+        self.customer == grant.customer && self.agent.key() == grant.agent.key()
+    }
+
+    pub fn approval(&self) -> Approval {
+        self.approval
     }
 
     pub fn action(&self) -> &Name {
@@ -229,7 +251,7 @@ impl Operation {
     /// Until when a call with the same arguments and no key repeats it, if one does.
     pub fn repeats_until(&self) -> Option<Timestamp> {
         match self.state {
-            State::Proposed | State::Approved { .. } => Some(self.revision.expires_at),
+            State::Proposed | State::Approved => Some(self.revision.expires_at),
             State::Performing | State::Unknown => Some(Timestamp::MAX),
             State::Performed(_) => Some(self.changed_at + DAY),
             _ => None,
@@ -265,9 +287,19 @@ impl Operation {
         let signed = rules.relying_party.verify_assertion(assertion, credential, &self.revision.hash);
         let assertion = signed.map_err(|_| ApproveError::NotSigned)?.assertion().clone();
 
-        self.enter(State::Approved { signed: true }, now);
+        self.approval = Approval::Customer;
+        self.enter(State::Approved, now);
         let event = Event::Approval { operation: self.id.clone(), revision: self.revision.hash, assertion };
         Ok(self.step(rules, [event], now))
+    }
+
+    /// `call` is the record of the call that relayed the approval.
+    pub(crate) fn approve_on_word(mut self, approval: &Relayed, call: Entry) -> Step {
+        self.approval = Approval::Relayed;
+        self.session = call.session.clone();
+        self.enter(State::Approved, call.at);
+        let relayed = call.then(Event::RelayedApproval(approval.clone()));
+        Step { operation: self, entries: vec![call, relayed] }
     }
 
     pub fn decline(self, rules: &Rules, now: Timestamp) -> Option<Step> {
@@ -296,13 +328,13 @@ impl Operation {
         name: &Name,
         action: &Action,
     ) -> Result<Arguments, Refusal> {
-        Arguments::check(rules, name, action, None, &Value::Object(self.arguments.clone()))
+        Arguments::restore(rules, name, action, &self.arguments, &self.files)
     }
 
     fn enter(&mut self, state: State, now: Timestamp) {
         self.due_at = match state {
             State::Proposed => Some(self.revision.expires_at),
-            State::Approved { .. } => Some(now + HANDOVER),
+            State::Approved => Some(now + HANDOVER),
             State::Performing | State::Unknown => Some(now),
             _ => None,
         };
@@ -317,17 +349,18 @@ impl Operation {
     }
 
     fn step(self, rules: &Rules, events: impl IntoIterator<Item = Event>, now: Timestamp) -> Step {
-        let entries = events.into_iter().map(|event| Entry::new(self.actors(rules), event, now)).collect();
+        let entries = events.into_iter().map(|event| self.entry(rules, event, now)).collect();
         Step { operation: self, entries }
     }
 
-    pub fn actors(&self, rules: &Rules) -> Actors {
-        Actors::Grant {
+    fn entry(&self, rules: &Rules, event: Event, now: Timestamp) -> Entry {
+        let actors = Actors::Grant {
             id: self.grant.clone(),
             version: self.grant_version,
             customer: self.customer.clone(),
             agent: self.agent.clone(),
             standing: rules.agents.standing(&self.agent),
-        }
+        };
+        Entry::new(actors, event, now).in_session(self.session.clone())
     }
 }

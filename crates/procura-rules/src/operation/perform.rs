@@ -7,8 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
 use super::{Draft, HANDOVER, Operation, Reason, Sent, State, Terms};
-use crate::bank::{Attempt, Bank, Enquiry, Heard, News, Quoted, Subject, Work};
-use crate::catalog::Approval;
+use crate::bank::{Attempt, Bank, BankRequest, Enquiry, Heard, News, Quoted, Subject, Work};
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
 use crate::limits::{DAY, Totals};
@@ -86,7 +85,7 @@ impl Operation {
 
     fn may_be_sent(&self, now: Timestamp) -> bool {
         match (self.state(now), &self.sent) {
-            (State::Approved { .. }, None) => true,
+            (State::Approved, None) => true,
             (State::Unknown, Some(sent)) => {
                 sent.attempts < MAX_ATTEMPTS && sent.resend_until.is_some_and(|end| now < end)
             }
@@ -101,18 +100,25 @@ impl Operation {
         let (name, action) =
             rules.catalog.action(self.action.as_str()).filter(|(_, a)| a.writes()).ok_or_else(gone)?;
         check_scope(rules, grant, &grant.scopes, action.scope().ok_or_else(gone)?)?;
-        Subject::new(rules, (name, action), self.arguments(rules, name, action)?, grant)
+        let arguments = self.arguments(rules, name, action)?;
+        if arguments.lacks_a_file(action) {
+            return Err(Refusal::new(
+                Code::OperationCancelled,
+                "The upload was interrupted, and files are not kept.",
+            ));
+        }
+        Subject::new(rules, (name, action), arguments, grant)
     }
 
     fn lookup_entry(&self, rules: &Rules, now: Timestamp) -> Entry {
         let event = Event::Lookup { action: Some(self.action.clone()), operation: Some(self.id.clone()) };
-        Entry::new(self.actors(rules), event, now)
+        self.entry(rules, event, now)
     }
 
     /// Fails an operation that was never sent. One that was stays unknown, and is not sent again.
     pub fn stop(mut self, rules: &Rules, refusal: &Refusal, now: Timestamp) -> Option<Step> {
         match (self.state(now).clone(), &mut self.sent) {
-            (State::Approved { .. }, None) => {
+            (State::Approved, None) => {
                 let reason = Reason { code: refusal.code(), description: refusal.description().to_owned() };
                 Some(self.conclude(rules, State::Failed(reason), now))
             }
@@ -133,7 +139,7 @@ impl Operation {
             State::Expired => return Some(self.conclude(rules, State::Expired, now)),
             // Whoever sent it has died or stalled, and nobody knows what the bank did.
             State::Performing => return Some(self.conclude(rules, State::Unknown, now)),
-            State::Approved { .. } => self.due_at = Some((now + wait).min(self.revision.expires_at)),
+            State::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
             _ if self.may_be_sent(now) || self.enquiry(rules, now).is_some() => {
                 self.due_at = Some(now + wait)
             }
@@ -235,16 +241,18 @@ impl<'r> Rechecked<'r> {
         let quoted = self.quoted.as_ref().map_err(Clone::clone)?;
         operation.grant_version = grant.version;
 
-        let mut sent = match operation.sent.take() {
-            Some(sent) => sent,
+        let (mut sent, request) = match operation.sent.take() {
+            Some(sent) => {
+                let request = sent.request.clone().ok_or_else(Refusal::bank_unavailable)?;
+                (sent, request)
+            }
             None => {
                 let terms = Terms::new(subject, quoted, &operation.id)?;
                 if let Some(payment) = &terms.payment {
                     rules.limits.check(grant.limits.as_ref(), totals, payment.debit)?;
                 }
-                let is_approved = operation.state == State::Approved { signed: true }
-                    || action.approval() == Approval::None;
-                if terms != operation.revision.terms || !is_approved {
+                // The catalog may since have come to ask for more than this approval.
+                if terms != operation.revision.terms || operation.approval < action.approval() {
                     let cause = operation.lookup_entry(rules, now).relying_on(Some(*epoch));
                     return Ok(Start::Revise(Box::new(Draft::next(
                         subject, operation, terms, quoted, cause,
@@ -255,7 +263,6 @@ impl<'r> Rechecked<'r> {
             }
         };
         sent.attempts = sent.attempts.saturating_add(1);
-        let request = sent.request.clone();
         let bytes = [&request.method, &request.target, request.body.as_deref().unwrap_or_default()]
             .map(str::as_bytes);
         let event = Event::Attempt {
@@ -272,7 +279,7 @@ impl<'r> Rechecked<'r> {
             amounts: rules.catalog.amounts(action),
             request,
         };
-        let entry = Entry::new(operation.actors(rules), event, now).relying_on(Some(*epoch));
+        let entry = operation.entry(rules, event, now).relying_on(Some(*epoch));
         Ok(Start::Send(Box::new(Launch { step: operation.step(rules, [], now), entry, attempt })))
     }
 }
@@ -282,7 +289,7 @@ fn first_sending(
     operation: &Operation,
     quoted: &Quoted,
     now: Timestamp,
-) -> Result<Sent, Refusal> {
+) -> Result<(Sent, BankRequest), Refusal> {
     let id = operation.id.as_str();
     let mut values = subject.values().with("operation.id", id).with("operation.key", id);
     for (name, term) in &quoted.terms {
@@ -290,11 +297,15 @@ fn first_sending(
     }
     let unfit = || Refusal::new(Code::InvalidArguments, "These arguments do not fit the bank's request.");
     let remembered = subject.action.outcome.as_ref().and_then(|outcome| outcome.remembers_key.as_ref());
-    Ok(Sent {
-        request: subject.action.request.fill(&values).ok_or_else(unfit)?,
+    let request = subject.action.request.fill(&values).ok_or_else(unfit)?;
+    let kept = subject.arguments.files.is_empty().then(|| request.clone());
+    let remembered = remembered.filter(|_| kept.is_some());
+    let sent = Sent {
+        request: kept,
         first_at: now,
         attempts: 0,
         // A later attempt must arrive, not merely leave, while the bank still remembers the key.
         resend_until: remembered.map(|period| now + period.0 - subject.rules.bank_timeout - HANDOVER),
-    })
+    };
+    Ok((sent, request))
 }

@@ -25,10 +25,10 @@ impl Operation {
         put("summary", self.revision.terms.summary.as_str().into());
         let note = match state {
             State::Proposed => {
-                put("approval", json!(self.approval(rules)));
+                put("approval", json!(self.approval_request(rules)));
                 "The customer has not approved this yet. Give them the link, and ask again later."
             }
-            State::Approved { .. } | State::Performing => {
+            State::Approved | State::Performing => {
                 "It is on its way to the bank. Call get_operation in a few seconds."
             }
             State::Unknown => {
@@ -52,24 +52,20 @@ impl Operation {
         report
     }
 
-    /// The answer to the call that made it. An unknown outcome is a status, never a refusal.
-    pub fn answer(&self, rules: &Rules, now: Timestamp) -> Result<Map<String, Value>, Refusal> {
-        match self.state(now) {
-            State::Proposed => Err(Refusal::approval_required(self.approval(rules))),
-            state => self.refusal(state).map_or_else(|| Ok(self.report(rules, now)), Err),
-        }
+    /// The answer to a call for it, once it no longer waits for approval.
+    pub(crate) fn outcome(&self, rules: &Rules, now: Timestamp) -> Result<Map<String, Value>, Refusal> {
+        self.refusal(self.state(now)).map_or_else(|| Ok(self.report(rules, now)), Err)
     }
 
-    pub(crate) fn answer_again(&self, rules: &Rules, now: Timestamp) -> Result<Map<String, Value>, Refusal> {
-        let mut answer = self.answer(rules, now)?;
-        answer.insert("replayed".to_owned(), true.into());
+    pub(crate) fn mark_repeat(&self, mut report: Map<String, Value>) -> Map<String, Value> {
+        report.insert("replayed".to_owned(), true.into());
         if matches!(self.state, State::Performed(_)) {
-            answer.insert("note".to_owned(), REPEAT.into());
+            report.insert("note".to_owned(), REPEAT.into());
         }
-        Ok(answer)
+        report
     }
 
-    fn approval(&self, rules: &Rules) -> ApprovalRequest {
+    pub(crate) fn approval_request(&self, rules: &Rules) -> ApprovalRequest {
         ApprovalRequest {
             operation_id: self.id.clone(),
             revision: self.revision.hash.to_string(),

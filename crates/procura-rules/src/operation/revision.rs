@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Operation, State};
 use crate::bank::{Quoted, Subject};
-use crate::catalog::{Approval, Owned, PAYEE_NAME, Values, scalar};
+use crate::catalog::{AMOUNT, Approval, Owned, PAYEE_NAME, Values, scalar};
 use crate::money::Money;
 use crate::record::{Entry, Event, Step};
 use crate::{AccountId, Name, OperationId, Refusal, text};
@@ -48,7 +48,7 @@ pub struct Line {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payment {
     pub amount: Money,
-    /// The amount and the fee.
+    /// All that leaves the account: every instalment, and the fee.
     pub debit: Money,
     pub account: AccountId,
     pub payee: String,
@@ -70,6 +70,12 @@ impl Terms {
             if argument.ownership == Some(Owned::Account) {
                 text = format!("{} ({text})", subject.grant.accounts.get(text.as_str())?);
             }
+            if let Some(amount) = subject.arguments.amounts.get(name.as_str()) {
+                text = amount.to_string();
+            }
+            if let Some(size) = value.get("bytes").filter(|_| argument.upload().is_some()) {
+                text = format!("A file of {size} bytes");
+            }
             words.set(format!("args.{name}"), text.as_str());
             let label = argument.keyword("title").map_or_else(|| text::label(name.as_str()), str::to_owned);
             lines.push(Line { label, text, by_agent: argument.is_free_text() });
@@ -81,9 +87,19 @@ impl Terms {
         }
 
         let mut payment = None;
-        if let (Some(money), Some(amount)) = (&subject.action.money, subject.arguments.amount) {
+        if let (Some(money), Some(amount)) =
+            (&subject.action.money, subject.arguments.amounts.get(AMOUNT).copied())
+        {
             let argument = |name: &Name| scalar(subject.arguments.values.get(name.as_str())?);
-            let debit = quoted.fee.map_or(Some(amount), |fee| amount.plus(fee))?;
+            // A plan counts by its whole amount.
+            let whole = money
+                .times
+                .as_ref()
+                .map_or(Some(amount), |times| amount.times(argument(times)?.parse().ok()?))?;
+            let debit = quoted.fee.map_or(Some(whole), |fee| whole.plus(fee))?;
+            let payee = argument(&money.payee)?;
+            let is_own = subject.action.input.get(money.payee.as_str())?.ownership == Some(Owned::Account);
+            let own_account = subject.grant.accounts.get(payee.as_ref()).filter(|_| is_own);
             words.set("args.amount", amount.to_string());
             words.set("args.currency", amount.currency().code());
             lines.extend((debit != amount).then(|| Line {
@@ -95,8 +111,8 @@ impl Terms {
                 amount,
                 debit,
                 account: AccountId::parse(&argument(&money.source)?)?,
-                payee: argument(&money.payee)?.into(),
-                payee_name: quoted.terms.get(PAYEE_NAME).map(|term| term.text.clone()),
+                payee: payee.into(),
+                payee_name: quoted.terms.get(PAYEE_NAME).map(|term| &term.text).or(own_account).cloned(),
             });
         }
 
@@ -134,6 +150,9 @@ impl Draft {
             grant_version: grant.version,
             customer: grant.customer.clone(),
             agent: grant.agent.clone(),
+            session: None,
+            files: arguments.files.clone(),
+            approval: Approval::None,
             action: subject.name.clone(),
             arguments: arguments.values.clone(),
             fingerprint: arguments.fingerprint,
@@ -149,7 +168,7 @@ impl Draft {
     }
 
     /// A new revision needs a new signature, so the operation waits for the customer again.
-    pub(super) fn next(
+    pub(crate) fn next(
         subject: &Subject<'_>,
         mut operation: Operation,
         terms: Terms,
@@ -179,9 +198,9 @@ impl Draft {
             "shown": terms.lines,
         });
         operation.revision = Revision { number, terms, expires_at, hash: Digest::ZERO };
+        (operation.approval, operation.session) = (Approval::None, cause.session.clone());
         let needs_approval = subject.action.approval() != Approval::None;
-        operation
-            .enter(if needs_approval { State::Proposed } else { State::Approved { signed: false } }, now);
+        operation.enter(if needs_approval { State::Proposed } else { State::Approved }, now);
         Ok(Self { operation, claims, cause })
     }
 
@@ -194,7 +213,7 @@ impl Draft {
         let Self { mut operation, cause, .. } = self;
         operation.revision.hash = Digest::of(&jws);
         let event = Event::Revision { operation: operation.id.clone(), jws };
-        let revision = Entry::new(cause.actors.clone(), event, cause.at);
+        let revision = cause.then(event);
         Step { operation, entries: vec![cause, revision] }
     }
 }

@@ -52,7 +52,7 @@ async fn unreadable_bodies_change_nothing(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
     let state =
-        async || [world.count("records").await, world.count("tokens").await, world.count("clients").await];
+        async || [world.count("operations").await, world.count("tokens").await, world.count("clients").await];
     let before = state().await;
     let twice = br#"{"amount":"1.00","amount":"900.00"}"#.to_vec();
     for body in [b"{".to_vec(), b"\xff\xfe\x00".to_vec(), twice, b"[".repeat(10_000), b" ".repeat(70_000)] {
@@ -90,6 +90,9 @@ async fn unreadable_bodies_change_nothing(store: Backend) {
         }
     }
     assert_eq!(state().await, before);
+    // Each that may have been a call is on the grant's record all the same.
+    let calls = world.calls(&world.chain("cust-1001").await).await;
+    assert!(calls.len() == 10 && calls.iter().all(|(_, call)| call.refused.is_some()));
     assert_eq!(pair.accounts().await.status, 200);
 }
 

@@ -8,7 +8,7 @@ use sqlx::Row;
 use crate::process::Served;
 use crate::world::{ALL_SCOPES, Backend, World, payment, with};
 
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 11] = [
     "chains",
     "records",
     "grants",
@@ -18,6 +18,7 @@ const TABLES: [&str; 10] = [
     "passkeys",
     "visits",
     "clients",
+    "tickets",
     "spent",
 ];
 

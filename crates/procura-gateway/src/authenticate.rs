@@ -1,0 +1,172 @@
+//! Who is calling: an access token, its DPoP proof, and a PAP session. Each request is authenticated once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, header};
+use moka::future::Cache;
+use procura_formats::Digest;
+use procura_formats::jose::Algorithm;
+use procura_formats::request_proof::{Dpop, Once, Request};
+use procura_rules::session::{self, Session};
+use procura_rules::token::Access;
+use procura_rules::{Caller, Channel, Code, Presented, Refusal, Scopes};
+use procura_store::StoreError;
+
+use crate::call::closed;
+use crate::secret::Bearer;
+use crate::urls::Urls;
+use crate::{Gateway, http, pap};
+
+/// A stale entry here can never admit a call: the commit confirms the grant's epoch.
+pub(crate) struct TokenCache(Cache<Digest, Arc<Access>>);
+
+impl TokenCache {
+    pub(crate) fn new() -> Self {
+        Self(Cache::builder().max_capacity(10_000).time_to_idle(Duration::from_secs(300)).build())
+    }
+}
+
+pub(crate) struct Authenticated {
+    pub(crate) caller: Caller,
+    pub(crate) channel: Channel,
+    /// The hash of the access token.
+    token: Option<Digest>,
+}
+
+/// The header is the only place for a token (RFC 6750 section 2.1, RFC 9449 section 7.1).
+fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
+    let (scheme, token) = http::only(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
+    let is_dpop = scheme.eq_ignore_ascii_case("dpop");
+    (is_dpop || scheme.eq_ignore_ascii_case("bearer"))
+        .then(|| (Bearer::presented(token.trim()).hash(), is_dpop))
+}
+
+fn bad_proof(problem: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::InvalidDpopProof, format!("The DPoP proof {problem}."))
+}
+
+/// The request's one DPoP proof.
+pub(crate) fn dpop_in(headers: &HeaderMap, request: &Request<'_>) -> Result<Dpop, Refusal> {
+    Dpop::verify(http::only(headers, "dpop").ok_or_else(|| bad_proof("is missing, or sent twice"))?, request)
+        .map_err(bad_proof)
+}
+
+impl Gateway {
+    /// Fails only where nothing could be recorded. Any other fault stays in the caller, for `decide`.
+    pub(crate) async fn authenticate(
+        &self,
+        parts: &Parts,
+        channel: Channel,
+    ) -> Result<Authenticated, Refusal> {
+        let (headers, sent) = (&parts.headers, token_in(&parts.headers));
+        let token = sent.map(|(hash, _)| hash);
+        let presented = match token {
+            Some(hash) => match self.tokens.0.get(&hash).await {
+                Some(access) => Presented::Known(access),
+                None => self.read_token(hash).await.map_err(closed)?,
+            },
+            None if headers.contains_key(header::AUTHORIZATION) => Presented::Unknown,
+            None => Presented::Nothing,
+        };
+        let mut caller = Caller { token: presented, ..Caller::default() };
+
+        let url = self.urls.at(parts.uri.path());
+        let request = Request { method: parts.method.as_str(), url: &url, token, now: self.clock.now() };
+        let is_dpop = sent.is_some_and(|(_, is_dpop)| is_dpop) && caller.access().is_some();
+        let proofs = async {
+            let session = self.verify_session(headers, &request).await?;
+            Ok((session, is_dpop.then(|| dpop_in(headers, &request)).transpose()?))
+        };
+        match proofs.await {
+            Ok((None, None)) => {}
+            Ok((session, dpop)) => {
+                if caller.access().is_none() {
+                    self.rates.allow_call(request.now)?;
+                }
+                caller.fault = self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(closed)?.err();
+                caller.session = session.filter(|_| caller.fault.is_none()).map(|(session, _)| session);
+                caller.dpop_key = dpop.map(|proof| proof.key);
+                caller.relays_approvals = pap::relays_approvals(headers);
+            }
+            Err(fault) => caller.fault = Some(fault),
+        }
+        Ok(Authenticated { caller, channel, token })
+    }
+
+    /// Spends each proof, so that it works once on any node, and continues the session.
+    async fn take_proofs(
+        &self,
+        caller: &Caller,
+        session: Option<&(Session, Once)>,
+        dpop: Option<Dpop>,
+    ) -> Result<Result<(), Refusal>, StoreError> {
+        let (access, now) = (caller.access(), self.clock.now());
+        let grant = access.map(|access| &access.grant);
+        let mut tx = self
+            .store
+            .begin_on(grant.map(|grant| &grant.customer), session.map(|(session, _)| session.key()))
+            .await?;
+        if let Some((session, once)) = session {
+            if !tx.spend(&once.id, once.until).await? {
+                return Ok(Err(session::invalid("has been used before")));
+            }
+            let kept = tx.ticket(&session.key(), now).await?;
+            match session.resume(kept.as_ref(), grant) {
+                Ok(next) if kept.as_ref() == Some(&next) => {}
+                Ok(next) => tx.put_ticket(&session.key(), &next, now + Session::KEPT_FOR).await?,
+                Err(refusal) => return Ok(Err(refusal)),
+            }
+            if let Some(access) = access.filter(|access| !access.family.needs_session) {
+                tx.change_family(&access.grant, &access.family.id, |family| family.needs_session = true)
+                    .await?;
+            }
+        }
+        if let Some(Dpop { once, .. }) = dpop
+            && !tx.spend(&once.id, once.until).await?
+        {
+            return Ok(Err(bad_proof("has been used before")));
+        }
+        tx.commit().await.map(Ok)
+    }
+
+    /// Reads the caller's token again, past the cache.
+    pub(crate) async fn refresh_caller(&self, who: &mut Authenticated) -> Result<(), StoreError> {
+        if let (Some(hash), Presented::Known(_)) = (who.token, &who.caller.token) {
+            who.caller.token = self.read_token(hash).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_token(&self, hash: Digest) -> Result<Presented, StoreError> {
+        let Some(access) = self.store.read().await?.token(&hash).await?.map(Arc::new) else {
+            return Ok(Presented::Unknown);
+        };
+        self.tokens.0.insert(hash, Arc::clone(&access)).await;
+        Ok(Presented::Known(access))
+    }
+
+    /// The `WWW-Authenticate` value for a refusal that a sign-in can cure, with a challenge for each scheme
+    /// (RFC 6750 section 3, RFC 9449 section 7.1, RFC 9728 section 5.1).
+    pub(crate) fn challenge(&self, refusal: &Refusal, channel: Channel) -> Option<HeaderValue> {
+        let error = match refusal.code() {
+            Code::SignInRequired => String::new(),
+            Code::InvalidToken | Code::InvalidDpopProof | Code::InsufficientScope => {
+                let plain = refusal.description().replace(['"', '\\'], "'");
+                format!("error=\"{}\", error_description=\"{plain}\", ", refusal.code().as_str())
+            }
+            _ => return None,
+        };
+        // A first sign-in asks for every scope, since only some hosts can ask for more later.
+        let all = || self.catalog().scopes().map(|(scope, _)| scope.clone()).collect();
+        let scopes: Scopes = refusal.wanted_scopes().cloned().unwrap_or_else(all);
+        let metadata = self
+            .urls
+            .at(&format!("/.well-known/oauth-protected-resource{}", Urls::path_of(channel.resource())));
+        let params = format!("{error}resource_metadata=\"{metadata}\", scope=\"{scopes}\"");
+        let dpop = format!("DPoP {params}, algs=\"{}\"", Algorithm::ALL.map(Algorithm::name).join(" "));
+        let is_dpop_only = self.rules.requires_dpop || refusal.code() == Code::InvalidDpopProof;
+        if is_dpop_only { dpop } else { format!("Bearer {params}, {dpop}") }.try_into().ok()
+    }
+}

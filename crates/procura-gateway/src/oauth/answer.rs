@@ -1,0 +1,141 @@
+//! The customer's answer to a request: the next version of the grant, and a token family under it.
+
+use axum::response::Redirect;
+use jiff::Timestamp;
+use procura_rules::agent::Agent;
+use procura_rules::consent::{Consent, MAX_DAYS};
+use procura_rules::grant::Grant;
+use procura_rules::limits::DAY;
+use procura_rules::passkey::Login;
+use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, Family};
+use procura_rules::{CustomerId, FamilyId, GrantId};
+use procura_store::{Result, Tx};
+
+use super::device::{self, Waiting};
+use super::request::{Request, Way};
+use crate::Gateway;
+use crate::secret::Bearer;
+
+pub(crate) enum Answered {
+    Return(Redirect),
+    /// The agent is polling, and will hear by itself.
+    Device {
+        allowed: bool,
+    },
+    /// The request has expired, or was answered before.
+    Gone,
+}
+
+impl Gateway {
+    /// Without `consent`, the customer said no.
+    pub(crate) async fn answer_request(
+        &self,
+        request: &Request,
+        consent: Option<&Consent>,
+        login: &Login,
+    ) -> Result<Answered> {
+        let (mut tx, now) =
+            (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
+        let answered = match (&request.way, request.ticket) {
+            (Way::Redirect { back, code_challenge }, ticket) => {
+                if let Some(ticket) = ticket {
+                    if tx.ticket::<serde::de::IgnoredAny>(&ticket, now).await?.is_none() {
+                        return Ok(Answered::Gone);
+                    }
+                    tx.remove_ticket(&ticket).await?;
+                }
+                let Some(family) = self.start_family(&mut tx, request, consent, login, now).await? else {
+                    let denied =
+                        [("error", "access_denied"), ("error_description", "The customer did not allow it.")];
+                    return tx.commit().await.map(|()| Answered::Return(back.with(self, &denied)));
+                };
+                let (secret, redirect_uri) = (Bearer::random(), back.redirect_uri.clone());
+                let code = AuthorizationCode {
+                    redirect_uri,
+                    code_challenge: *code_challenge,
+                    expires_at: now + CODE_LIFE,
+                    used: false,
+                };
+                tx.put_token(&secret.hash(), &family, &code).await?;
+                Answered::Return(back.with(self, &[("code", secret.reveal())]))
+            }
+            (Way::Device { .. }, Some(key)) => {
+                let Some(waiting) =
+                    tx.ticket::<Waiting>(&key, now).await?.filter(|waiting| waiting.is_open(now))
+                else {
+                    return Ok(Answered::Gone);
+                };
+                let family = self.start_family(&mut tx, request, consent, login, now).await?;
+                if let Some(family) = &family {
+                    let expires_at = waiting.expires_at.max(now + CODE_LIFE);
+                    tx.put_token(&waiting.device_code, family, &DeviceCode { expires_at, used: false })
+                        .await?;
+                    tx.remove_ticket(&key).await?;
+                } else {
+                    device::keep(&mut tx, &Waiting { denied: true, ..waiting }).await?;
+                }
+                Answered::Device { allowed: family.is_some() }
+            }
+            (Way::Device { .. }, None) => Answered::Gone,
+        };
+        tx.commit().await.map(|()| answered)
+    }
+
+    /// `None` where the customer allowed nothing that this sign-in asked for (PAP 4.7).
+    async fn start_family(
+        &self,
+        tx: &mut Tx,
+        request: &Request,
+        consent: Option<&Consent>,
+        login: &Login,
+        now: Timestamp,
+    ) -> Result<Option<FamilyId>> {
+        let Some(consent) = consent else { return Ok(None) };
+        let offer = consent.offer();
+        let live = self.live_grant(tx, &offer.customer, &offer.agent, now).await?;
+        let grant = consent.grant(live.as_ref(), GrantId::random(), now);
+        let family = Family {
+            id: FamilyId::random(),
+            grant: grant.id.clone(),
+            // The grant keeps what it held before, but this sign-in gets no more than it asked for.
+            scopes: request.scopes.and(&grant.scopes),
+            resource: request.resource,
+            confidential: request.confidential,
+            dpop_key: request.dpop_key,
+            needs_session: false,
+            ended: None,
+        };
+        tx.put_grant(&grant).await?;
+        tx.add_family(&family).await?;
+        tx.keep_client(&grant.agent.id, now + DAY * (2 * i32::from(MAX_DAYS))).await?;
+        let event = Event::Consent {
+            grant: Box::new(grant.clone()),
+            offer: Box::new(offer.clone()),
+            login: login.clone(),
+            family: family.id.clone(),
+            returns_to: if let Way::Redirect { back, .. } = &request.way {
+                Some(back.url.origin().ascii_serialization())
+            } else {
+                None
+            },
+        };
+        tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
+        Ok((!family.scopes.is_empty()).then_some(family.id))
+    }
+
+    /// A grant that has expired is put away, so that its tokens do not come back to life with the next.
+    pub(super) async fn live_grant(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        agent: &Agent,
+        now: Timestamp,
+    ) -> Result<Option<Grant>> {
+        let mut live = tx.open_grant(customer, agent).await?;
+        if let Some(lapsed) = live.take_if(|grant| !grant.is_live(now)) {
+            self.end_grant(tx, lapsed, now).await?;
+        }
+        Ok(live)
+    }
+}

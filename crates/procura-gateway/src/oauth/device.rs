@@ -1,0 +1,174 @@
+//! Device Sign-In (RFC 8628).
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::{Digest, random};
+use procura_rules::token::DeviceCode;
+use procura_store::{StoreError, Tx};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::error::OAuthError;
+use super::request::{Request, Way};
+use super::token::{TokenRequest, unknown};
+use super::{form, required};
+use crate::Gateway;
+use crate::secret::Bearer;
+
+pub(crate) const PAGE: &str = "/device";
+const LIFE: SignedDuration = SignedDuration::from_mins(10);
+const INTERVAL: SignedDuration = SignedDuration::from_secs(5);
+/// Polls that are evenly sent do not evenly arrive.
+const JITTER: SignedDuration = SignedDuration::from_secs(1);
+/// No vowels, so no words (section 6.1). Eight of these hold 34 bits.
+const LETTERS: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
+
+/// A request that the customer has not allowed. Once they do, its device code becomes a token.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Waiting {
+    pub(super) request: Request,
+    pub(super) device_code: Digest,
+    pub(super) expires_at: Timestamp,
+    pub(super) denied: bool,
+    pub(super) interval: SignedDuration,
+    pub(super) polled_at: Option<Timestamp>,
+}
+
+impl Waiting {
+    pub(super) fn is_open(&self, now: Timestamp) -> bool {
+        !self.denied && now < self.expires_at
+    }
+}
+
+fn ticket_key(device_code: &Digest) -> Digest {
+    Digest::of_parts(&[b"device request", device_code.as_bytes()])
+}
+
+/// It is kept past its life, so that a late poll hears `expired_token`.
+pub(super) async fn keep(tx: &mut Tx, waiting: &Waiting) -> Result<(), StoreError> {
+    tx.put_ticket(&ticket_key(&waiting.device_code), waiting, waiting.expires_at + LIFE).await
+}
+
+fn new_user_code() -> String {
+    // Bytes from 240 up would make some letters likelier than others.
+    let bytes = std::iter::repeat_with(random::bytes::<16>).flatten().filter(|byte| *byte < 240);
+    let mut code: String = bytes
+        .filter_map(|byte| LETTERS.get(usize::from(byte % 20)))
+        .take(8)
+        .map(|letter| char::from(*letter))
+        .collect();
+    code.insert(4, '-');
+    code
+}
+
+pub(super) async fn start(
+    State(gateway): State<Gateway>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Value>, OAuthError> {
+    let params = form(&headers, body).await?;
+    let client = gateway.authenticate_client(&headers, &params).await?.client;
+    let (device_code, user_code, now) = (Bearer::random(), new_user_code(), gateway.clock.now());
+    let mut request = gateway.request(&params, &client, Way::Device { user_code: user_code.clone() })?;
+    let (key, code_key) =
+        (*request.ticket.insert(ticket_key(&device_code.hash())), gateway.user_code_key(&user_code));
+    gateway.rates.allow_sign_in()?;
+
+    let mut tx = gateway.store.begin_on(None, Some(code_key)).await?;
+    if tx.ticket::<Digest>(&code_key, now).await?.is_some() {
+        return Err(OAuthError::unavailable("That code is taken. Ask again."));
+    }
+    let expires_at = now + LIFE;
+    tx.put_ticket(&code_key, &key, expires_at).await?;
+    keep(
+        &mut tx,
+        &Waiting {
+            request,
+            device_code: device_code.hash(),
+            expires_at,
+            denied: false,
+            interval: INTERVAL,
+            polled_at: None,
+        },
+    )
+    .await?;
+    tx.commit().await?;
+    let page = gateway.urls.at(PAGE);
+    Ok(Json(json!({
+        "device_code": device_code.reveal(),
+        "user_code": user_code,
+        "verification_uri_complete": format!("{page}?user_code={user_code}"),
+        "verification_uri": page,
+        "expires_in": LIFE.as_secs(),
+        "interval": INTERVAL.as_secs(),
+    })))
+}
+
+impl Gateway {
+    /// Case, dashes and spaces do not count (section 6.1).
+    fn user_code_key(&self, typed: &str) -> Digest {
+        let letters: String =
+            typed.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_uppercase()).collect();
+        Digest::of(self.keys.seal.derive(&["user code", &letters]))
+    }
+
+    /// The request that waits under a code that a customer typed.
+    pub(crate) async fn device_request(&self, typed: &str) -> Result<Option<Request>, StoreError> {
+        let (mut store, now) = (self.store.read().await?, self.clock.now());
+        let Some(key) = store.ticket::<Digest>(&self.user_code_key(typed), now).await? else {
+            return Ok(None);
+        };
+        Ok(store
+            .ticket::<Waiting>(&key, now)
+            .await?
+            .filter(|waiting| waiting.is_open(now))
+            .map(|waiting| waiting.request))
+    }
+
+    /// Sections 3.4 and 3.5.
+    pub(super) async fn poll(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
+        let code = Bearer::presented(required(&asked.params, "device_code")?);
+        if let Some(error) = self.still_waiting(asked, &code).await? {
+            return Err(error);
+        }
+        let (mut tx, held) = self.hold_bound::<DeviceCode>(asked, &code).await?;
+        let now = self.clock.now();
+        if let Err(spoiled) = held.redeem(now) {
+            return Err(self.spoil(tx, &held, spoiled).await);
+        }
+        tx.put_token(&code.hash(), &held.family.id, &DeviceCode { used: true, ..held.token }).await?;
+        self.issue_first(tx, &held.grant, &held.family, asked).await
+    }
+
+    async fn still_waiting(
+        &self,
+        asked: &TokenRequest,
+        code: &Bearer,
+    ) -> Result<Option<OAuthError>, StoreError> {
+        let (key, now) = (ticket_key(&code.hash()), self.clock.now());
+        let mut tx = self.store.begin_on(None, Some(key)).await?;
+        let Some(mut waiting) = tx.ticket::<Waiting>(&key, now).await? else { return Ok(None) };
+        let error = if !asked.client.is(&waiting.request.agent, waiting.request.confidential) {
+            unknown()
+        } else if waiting.denied {
+            OAuthError::new("access_denied", "The customer did not allow it.")
+        } else if waiting.expires_at <= now {
+            OAuthError::expired()
+        } else {
+            let is_early =
+                waiting.polled_at.replace(now).is_some_and(|last| now + JITTER < last + waiting.interval);
+            waiting.interval =
+                (waiting.interval + if is_early { INTERVAL } else { SignedDuration::ZERO }).min(LIFE);
+            keep(&mut tx, &waiting).await?;
+            tx.commit().await?;
+            match is_early {
+                true => OAuthError::new("slow_down", "Wait five seconds longer between polls."),
+                false => OAuthError::new("authorization_pending", "The customer has not answered yet."),
+            }
+        };
+        Ok(Some(error))
+    }
+}

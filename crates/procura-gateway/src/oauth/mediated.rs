@@ -1,0 +1,219 @@
+//! Mediated Sign-In: the agent sends the customer's credentials, and the bank's API checks them.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::Digest;
+use procura_rules::agent::Agent;
+use procura_rules::bank::{Checked, CredentialCheck, CustomerLookup};
+use procura_rules::catalog::Credentials;
+use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::token::{Family, Resource};
+use procura_rules::{Cleared, Code, CustomerId, FamilyId, Scopes, consent};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::error::OAuthError;
+use super::required;
+use super::token::TokenRequest;
+use crate::Gateway;
+use crate::guesses::GUESS_WINDOW;
+use crate::secret::Bearer;
+
+pub(super) const GRANT_TYPE: &str = "https://personalagentprotocol.org/grant/mediated-sign-in";
+const CODE_LIFE: SignedDuration = SignedDuration::from_mins(10);
+const MAX_CODES: u32 = 3;
+
+/// A sign-in that waits for its one-time code.
+#[derive(Clone, Serialize, Deserialize)]
+struct SecondStep {
+    agent: Agent,
+    scopes: Scopes,
+    /// The bank's name for the attempt, sealed.
+    attempt: String,
+    sent_to: String,
+    expires_at: Timestamp,
+    codes: u32,
+}
+
+/// One error for an unknown account and a wrong password.
+fn wrong() -> OAuthError {
+    OAuthError::invalid_grant("The sign-in did not succeed.")
+}
+
+fn ticket_key(sign_in_id: &Bearer) -> Digest {
+    Digest::of_parts(&[b"mediated sign-in", sign_in_id.hash().as_bytes()])
+}
+
+impl Gateway {
+    /// The catalog's check, if the bank has turned Mediated Sign-In on.
+    pub(crate) fn mediated(&self) -> Option<&Credentials> {
+        self.catalog().credentials().filter(|_| *self.sign_in.mediated)
+    }
+
+    pub(super) async fn mediate(
+        &self,
+        credentials: &Credentials,
+        asked: &TokenRequest,
+    ) -> Result<Value, OAuthError> {
+        let agent = asked.client.client.agent(None);
+        if !agent.proven {
+            return Err(OAuthError::new(
+                "unauthorized_client",
+                "This grant needs a metadata URL and private_key_jwt.",
+            ));
+        }
+        // A bad proof must not be found out only after it has cost a guess or a code.
+        asked.proof(self)?;
+        self.rates.allow_mediated(&agent.id)?;
+        match asked.params.get("sign_in_id") {
+            None => self.first_step(credentials, agent, asked).await,
+            Some(id) => self.second_step(credentials, &Bearer::presented(id), &agent, asked).await,
+        }
+    }
+
+    async fn first_step(
+        &self,
+        credentials: &Credentials,
+        agent: Agent,
+        asked: &TokenRequest,
+    ) -> Result<Value, OAuthError> {
+        let (params, now) = (&asked.params, self.clock.now());
+        let scopes = self
+            .scopes(params)?
+            .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.rules)) == *scopes);
+        let scopes = scopes.ok_or_else(|| {
+            OAuthError::new("invalid_scope", "Name scopes that poppy.json lists for this grant.")
+        })?;
+        let check = credentials.check(&agent, |name| params.get(name), now);
+        let check =
+            check.ok_or_else(|| OAuthError::invalid_request("Send every field that poppy.json lists."))?;
+
+        // Guesses are counted for the name as it is typed, whether or not the bank knows it.
+        let named = credentials
+            .fields
+            .iter()
+            .filter(|field| !field.secret)
+            .filter_map(|field| params.get(field.name.as_str()));
+        let account: String =
+            named.flat_map(str::chars).filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+        let too_many =
+            || OAuthError::too_many("There have been too many attempts for this account.", GUESS_WINDOW);
+        let guess = self.guess(&["mediated", &account]).await?.ok_or_else(too_many)?;
+        match self.ask_bank(check).await {
+            Ok(Checked::Wrong) => Err(wrong()),
+            // This one stays counted, which bounds both the codes sent and the guesses at them.
+            Ok(Checked::CodeSent { id, sent_to }) => {
+                let (sign_in_id, attempt) = (Bearer::random(), self.keys.seal.seal(&[GRANT_TYPE], &id));
+                let step =
+                    SecondStep { agent, scopes, attempt, sent_to, expires_at: now + CODE_LIFE, codes: 0 };
+                let mut tx = self.store.begin_on(None, None).await?;
+                tx.put_ticket(&ticket_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
+                tx.commit().await?;
+                Err(step.ask(&sign_in_id, now))
+            }
+            Ok(Checked::Customer(customer)) => {
+                self.was_not_wrong(guess).await?;
+                self.sign_in_as(&customer, &agent, &scopes, asked).await
+            }
+            Err(outage) => self.was_not_wrong(guess).await.map_err(Into::into).and(Err(outage)),
+        }
+    }
+
+    async fn second_step(
+        &self,
+        credentials: &Credentials,
+        id: &Bearer,
+        agent: &Agent,
+        asked: &TokenRequest,
+    ) -> Result<Value, OAuthError> {
+        let (key, code, now) = (ticket_key(id), required(&asked.params, "one_time_code")?, self.clock.now());
+        let mut tx = self.store.begin_on(None, Some(key)).await?;
+        let step = tx
+            .ticket::<SecondStep>(&key, now)
+            .await?
+            .filter(|step| step.agent.id == agent.id && step.codes < MAX_CODES);
+        let mut step = step.ok_or_else(wrong)?;
+        if step.expires_at <= now {
+            return Err(OAuthError::expired());
+        }
+        step.codes += 1;
+        tx.put_ticket(&key, &step, step.expires_at + CODE_LIFE).await?;
+        tx.commit().await?;
+
+        let attempt: String = self.keys.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(wrong)?;
+        match self.ask_bank(credentials.check_code(agent, &attempt, code, now).ok_or_else(wrong)?).await? {
+            Checked::Customer(customer) => {
+                let mut tx = self.store.begin_on(None, Some(key)).await?;
+                tx.ticket::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
+                tx.remove_ticket(&key).await?;
+                tx.commit().await?;
+                self.sign_in_as(&customer, agent, &step.scopes, asked).await
+            }
+            _ if step.codes < MAX_CODES => Err(step.ask(id, now)),
+            _ => Err(wrong()),
+        }
+    }
+
+    /// A bank often takes longer over a wrong password than over an unknown account, so a failure is
+    /// answered only at the next whole second.
+    async fn ask_bank(&self, check: Cleared<CredentialCheck<'_>>) -> Result<Checked, OAuthError> {
+        let began = Instant::now();
+        let checked = self.at_bank(self.store.admit(check).await?).await;
+        if checked == Ok(Checked::Wrong) {
+            tokio::time::sleep_until(began + Duration::from_secs(began.elapsed().as_secs() + 1)).await;
+        }
+        Ok(checked?)
+    }
+
+    async fn sign_in_as(
+        &self,
+        customer: &CustomerId,
+        agent: &Agent,
+        scopes: &Scopes,
+        asked: &TokenRequest,
+    ) -> Result<Value, OAuthError> {
+        let denied = || {
+            OAuthError::new("access_denied", "The bank refuses this sign-in. Use Direct or Device Sign-In.")
+        };
+        let view = self
+            .at_bank(self.store.admit(CustomerLookup::clear(&self.rules, customer, self.clock.now())).await?)
+            .await;
+        let view =
+            view.map_err(
+                |refusal| if refusal.code() == Code::CustomerInactive { denied() } else { refusal.into() },
+            )?;
+
+        let (mut tx, now) = (self.store.begin(customer).await?, self.clock.now());
+        let is_new = self.live_grant(&mut tx, customer, agent, now).await?.is_none();
+        let last = tx.last_grant(customer, agent).await?;
+        let (grant, scopes) =
+            consent::mediated(&self.rules, &view, agent, scopes, last.as_ref(), now).ok_or_else(denied)?;
+        if is_new {
+            tx.put_grant(&grant).await?;
+        }
+        let family = Family {
+            id: FamilyId::random(),
+            grant: grant.id.clone(),
+            scopes,
+            resource: Resource::Gateway,
+            confidential: true,
+            dpop_key: None,
+            needs_session: false,
+            ended: None,
+        };
+        tx.add_family(&family).await?;
+        let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
+        tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
+        self.issue_first(tx, &grant, &family, asked).await
+    }
+}
+
+impl SecondStep {
+    fn ask(&self, id: &Bearer, now: Timestamp) -> OAuthError {
+        let expires_in = self.expires_at.duration_since(now).as_secs();
+        OAuthError::new("code_required", "Ask the customer for the one-time code that the bank sent them.")
+            .with(json!({ "sign_in_id": id.reveal(), "sent_to": self.sent_to, "expires_in": expires_in }))
+    }
+}

@@ -1,0 +1,63 @@
+//! The tasks that the bank excludes, and agents' reports of tasks that they could not do (PAP 9).
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use procura_rules::catalog::ExcludedTask;
+use procura_rules::{Caller, Channel, Refusal, session};
+use serde_json::{Value, json};
+
+use super::FEEDBACK;
+use crate::call::closed;
+use crate::{Gateway, http, rest};
+
+pub(super) async fn list(State(gateway): State<Gateway>, parts: Parts) -> Response {
+    if let Err(refusal) = in_session(&gateway, &parts).await {
+        return rest::refused(&gateway, &refusal);
+    }
+    let excluded: Vec<Value> =
+        gateway.catalog().excluded().iter().map(|task| excluded(&gateway, task)).collect();
+    Json(json!({ "excluded_tasks": excluded, "feedback": { "endpoint": gateway.urls.at(FEEDBACK) } }))
+        .into_response()
+}
+
+pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body: Body) -> Response {
+    let recorded = async {
+        let caller = in_session(&gateway, &parts).await?;
+        let entry =
+            procura_rules::feedback(&caller, &rest::parse(&http::body(body).await?)?, gateway.clock.now())?;
+        gateway.rates.allow_feedback()?;
+        gateway.store.record(&entry).await.map_err(closed)
+    };
+    recorded
+        .await
+        .map_or_else(|refusal| rest::refused(&gateway, &refusal), |()| StatusCode::ACCEPTED.into_response())
+}
+
+async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<Caller, Refusal> {
+    let mut who = gateway.authenticate(parts, Channel::Rest).await?;
+    gateway.check_caller(&mut who).await?;
+    if who.caller.session.is_some() { Ok(who.caller) } else { Err(session::invalid("is missing")) }
+}
+
+/// PAP 9.1 and 9.2.
+fn excluded(gateway: &Gateway, task: &ExcludedTask) -> Value {
+    let (urls, mut references) = (&gateway.urls, Vec::new());
+    if let Some(action) = &task.action {
+        references.push(json!({ "type": "mcp", "url": urls.at("/mcp"), "tool": action.get() }));
+        references.push(
+            json!({ "type": "openapi", "url": urls.at("/openapi.json"), "operation_id": action.get() }),
+        );
+    }
+    references.extend(task.url.as_ref().map(|url| json!({ "type": "web", "url": url.get() })));
+    let instructions = task.instructions.as_ref().map(|text| ("instructions", json!(text)));
+    let alternative: Vec<_> = instructions
+        .into_iter()
+        .chain((!references.is_empty()).then(|| ("references", references.into())))
+        .collect();
+    let alternative = (!alternative.is_empty()).then(|| ("alternative", Value::from_iter(alternative)));
+    [("task", json!(task.task))].into_iter().chain(alternative).collect()
+}

@@ -1,0 +1,91 @@
+//! Mediated Sign-In: the bank's API checks what the customer gave their agent. Nothing of it is kept.
+
+use jiff::Timestamp;
+
+use super::{Bank, BankReply, Work};
+use crate::agent::Agent;
+use crate::catalog::{Credentials, Request, Values};
+use crate::record::{Actors, Entry, Event};
+use crate::{Cleared, CustomerId, Refusal, text};
+
+/// It has no `Debug`, because it holds a password.
+pub struct CredentialCheck<'r> {
+    credentials: &'r Credentials,
+    request: &'r Request,
+    values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Checked {
+    Customer(CustomerId),
+    /// The bank has sent the customer a one-time code. `id` is the bank's name for this attempt.
+    CodeSent {
+        id: String,
+        sent_to: String,
+    },
+    /// An unknown account and a wrong password are one answer.
+    Wrong,
+}
+
+impl Credentials {
+    /// `value` gives what the agent sent for a field. `None` if one is missing.
+    pub fn check<'a>(
+        &self,
+        agent: &Agent,
+        value: impl Fn(&str) -> Option<&'a str>,
+        now: Timestamp,
+    ) -> Option<Cleared<CredentialCheck<'_>>> {
+        let mut values = Values::default();
+        for field in &self.fields {
+            values.set(format!("credentials.{}", field.name), value(field.name.as_str())?);
+        }
+        Some(self.clear(&self.request, values, agent, now))
+    }
+
+    /// `None` if the catalog has no second step.
+    pub fn check_code(
+        &self,
+        agent: &Agent,
+        id: &str,
+        code: &str,
+        now: Timestamp,
+    ) -> Option<Cleared<CredentialCheck<'_>>> {
+        let values = Values::default().with("id", id).with("code", code);
+        Some(self.clear(&self.second_step.as_ref()?.request, values, agent, now))
+    }
+
+    fn clear<'r>(
+        &'r self,
+        request: &'r Request,
+        values: Values,
+        agent: &Agent,
+        now: Timestamp,
+    ) -> Cleared<CredentialCheck<'r>> {
+        let entry = Entry::new(Actors::Agent(agent.clone()), Event::CredentialCheck, now);
+        Cleared::new(entry, CredentialCheck { credentials: self, request, values })
+    }
+}
+
+impl Work for CredentialCheck<'_> {
+    type Output = Result<Checked, Refusal>;
+
+    async fn run(self, bank: &impl Bank) -> Self::Output {
+        let Credentials { accepted, customer, second_step, .. } = self.credentials;
+        let reply =
+            match bank.send(&self.request.fill(&self.values).ok_or_else(Refusal::bank_unavailable)?).await {
+                BankReply::Answered { status: 200..=299, body } => body,
+                BankReply::Answered { status: 400..=499, .. } => return Ok(Checked::Wrong),
+                _ => return Err(Refusal::bank_unavailable()),
+            };
+        // A reply that asks for a code may name the customer too, and must not sign them in.
+        if let Some(step) = second_step
+            && let Some(id) = step.id.text(&reply)
+        {
+            let sent_to = step.sent_to.text(&reply).unwrap_or("the customer".into());
+            return Ok(Checked::CodeSent { id: id.into(), sent_to: text::line(&sent_to, 100) });
+        }
+        let customer =
+            customer.text(&reply).filter(|_| accepted.as_ref().is_none_or(|test| test.passes(&reply)));
+        Ok(customer.and_then(|id| CustomerId::parse(&id)).map_or(Checked::Wrong, Checked::Customer))
+    }
+}

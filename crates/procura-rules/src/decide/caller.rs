@@ -1,0 +1,78 @@
+//! Who is calling, and whether they may make any call at all.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+
+use super::Channel;
+use crate::agent::Tier;
+use crate::session::{self, Session};
+use crate::token::Access;
+use crate::{Code, Refusal, Rules};
+
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    pub token: Presented,
+    /// The key of a DPoP proof that verified, where the token came under that scheme.
+    pub dpop_key: Option<Digest>,
+    /// A PAP session that verified, and that the store has confirmed.
+    pub session: Option<Session>,
+    /// Whether that session declares version 3 of the Operations extension.
+    pub relays_approvals: bool,
+    /// Why a session header or DPoP proof was not accepted.
+    pub fault: Option<Refusal>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Presented {
+    #[default]
+    Nothing,
+    /// A token that the gateway does not know.
+    Unknown,
+    Known(Arc<Access>),
+}
+
+impl Caller {
+    /// The token that they sent, whether or not it is still good.
+    pub fn access(&self) -> Option<&Access> {
+        if let Presented::Known(access) = &self.token { Some(access) } else { None }
+    }
+
+    /// Refuses a caller who may make no call at all. `None` is a caller who is signed out.
+    pub fn check(&self, rules: &Rules, channel: Channel, now: Timestamp) -> Result<Option<&Access>, Refusal> {
+        let invalid_token = |text: &str| Err(Refusal::new(Code::InvalidToken, text));
+        let access = match (&self.fault, &self.token) {
+            (Some(fault), _) => return Err(fault.clone()),
+            (None, Presented::Nothing) => return Ok(None),
+            (None, Presented::Unknown) => {
+                return invalid_token("The access token is not valid. Sign in again.");
+            }
+            (None, Presented::Known(access)) => access,
+        };
+        access.check(channel.resource(), now)?;
+        // RFC 9449 sections 7.1 and 7.2.
+        match (access.token.dpop_key, self.dpop_key) {
+            (Some(bound), shown) if Some(bound) != shown => {
+                return invalid_token("This token needs a DPoP proof by its own key.");
+            }
+            (None, Some(_)) => {
+                return invalid_token("This token is not bound to a key. Send it as a Bearer token.");
+            }
+            (None, None) if rules.requires_dpop => {
+                return invalid_token("This bank requires DPoP. Refresh with a proof.");
+            }
+            _ => {}
+        }
+        if access.family.needs_session && self.session.is_none() {
+            return Err(session::invalid("is missing, and this sign-in has been used with one"));
+        }
+        if rules.agents.standing(&access.grant.agent).tier == Tier::Blocked {
+            return Err(Refusal::new(
+                Code::AgentNotAllowed,
+                "The bank has blocked this agent. Stop, and tell the customer.",
+            ));
+        }
+        Ok(Some(access))
+    }
+}

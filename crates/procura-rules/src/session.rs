@@ -1,0 +1,123 @@
+//! PAP sessions, and the approvals that an agent relays in one.
+
+use jiff::SignedDuration;
+use procura_formats::Digest;
+use procura_formats::pap::{SessionClaims, is_id};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::grant::Grant;
+use crate::limits::MONTH;
+use crate::{ClientId, Code, CustomerId, Refusal, text};
+
+/// One user's run of activity through one agent. It says who is calling, and grants nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    pub client: ClientId,
+    pub sid: String,
+    /// The agent's own id for its user at this bank.
+    pub user: String,
+    /// Which of the operator's agents it is, if it runs several.
+    pub agent_id: Option<String>,
+}
+
+/// What a session keeps from one request to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kept {
+    agent_id: Option<String>,
+    customer: Option<CustomerId>,
+}
+
+pub fn invalid(problem: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::InvalidSession, format!("The Poppy-Session header {problem}."))
+}
+
+impl Session {
+    /// How long the gateway remembers a session after it began, or first signed in.
+    pub const KEPT_FOR: SignedDuration = MONTH;
+
+    pub fn new(claims: SessionClaims) -> Result<Self, Refusal> {
+        let SessionClaims { iss, sid, sub: user, agent_id, .. } = claims;
+        let is_plain = |id: &String| !id.is_empty() && text::line(id, 256) == *id;
+        match ClientId::parse(&iss) {
+            Some(client) if [&sid, &user].into_iter().chain(&agent_id).all(is_plain) => {
+                Ok(Self { client, sid, user, agent_id })
+            }
+            _ => Err(invalid("has a sid, sub or agent_id that is not 1 to 256 plain characters")),
+        }
+    }
+
+    /// A session is named by its client, `sid` and user (PAP 5.3, step 4).
+    pub fn key(&self) -> Digest {
+        Digest::of_parts(&["session", self.client.as_str(), &self.sid, &self.user].map(str::as_bytes))
+    }
+
+    /// Starts or continues the session for a request. `grant` is that of its access token.
+    pub fn resume(&self, kept: Option<&Kept>, grant: Option<&Grant>) -> Result<Kept, Refusal> {
+        // PAP 5.3, step 3.
+        if grant.is_some_and(|grant| grant.agent.id != self.client) {
+            return Err(invalid("is from another client than the access token was issued to"));
+        }
+        // PAP 5.2.
+        if kept.is_some_and(|kept| kept.agent_id != self.agent_id) {
+            return Err(invalid("changes its session's agent_id"));
+        }
+        let (before, now) =
+            (kept.and_then(|kept| kept.customer.as_ref()), grant.map(|grant| &grant.customer));
+        // PAP 5.4.
+        if before.zip(now).is_some_and(|(before, now)| before != now) {
+            return Err(Refusal::new(
+                Code::SessionEnded,
+                "This session has used another account. Start one with a new sid.",
+            ));
+        }
+        Ok(Kept { agent_id: self.agent_id.clone(), customer: before.or(now).cloned() })
+    }
+}
+
+/// An agent's statement that a revision was approved (PAP Operations 6). It proves nothing more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relayed {
+    pub operation_id: String,
+    pub revision: String,
+    pub approver: Approver,
+    pub approved_at: Option<i64>,
+    pub input_type: Option<String>,
+    pub reference: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approver {
+    User,
+    /// The agent itself, on an instruction that its user gave it.
+    Agent,
+}
+
+impl Relayed {
+    /// An optional member that does not fit is dropped: it must not cost the approval.
+    pub(crate) fn read(sent: &Value) -> Result<Self, Refusal> {
+        let string = |name: &str| {
+            sent.get(name).and_then(Value::as_str).filter(|text| !text.contains(text::SECRET_PREFIX))
+        };
+        let id = |name: &str| string(name).filter(|id| is_id(id)).map(str::to_owned);
+        let approver = sent.get("approver").and_then(|approver| Approver::deserialize(approver).ok());
+        let (Some(operation_id), Some(revision), Some(approver)) =
+            (id("operation_id"), id("revision"), approver)
+        else {
+            return Err(Refusal::invalid_request(
+                "An approval needs operation_id, revision, and approver as user or agent.",
+            ));
+        };
+        Ok(Self {
+            operation_id,
+            revision,
+            approver,
+            approved_at: sent.get("approved_at").and_then(Value::as_i64),
+            input_type: string("input_type")
+                .filter(|_| approver == Approver::User)
+                .map(|kind| text::line(kind, 40)),
+            reference: id("reference"),
+        })
+    }
+}
