@@ -10,7 +10,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
-use crate::{BANKING_CATALOG, Options};
+use crate::{Options, presets};
 
 pub(crate) const CONFIG: &str = "procura.toml";
 pub(crate) const CA: &str = "ca.pem";
@@ -28,8 +28,7 @@ pub(crate) struct Secrets {
 /// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
 pub(crate) fn write(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<Secrets> {
     let dir = &options.data;
-    let files =
-        [(CONFIG, config(options, port, url, bank_url)?), ("catalog.toml", BANKING_CATALOG.to_owned())];
+    let files = [(CONFIG, config(options, port, url, bank_url)?), ("catalog.toml", presets::BOTH.to_owned())];
     for path in files.iter().map(|(name, _)| dir.join(name)).filter(|path| path.exists()) {
         let is_ours = std::fs::read(&path)?.starts_with(BANNER.as_bytes());
         ensure!(

@@ -9,15 +9,13 @@ pub mod browser;
 pub mod demo;
 mod files;
 pub mod login;
+pub mod presets;
 mod site;
 mod start_page;
 #[cfg(test)]
 mod test_server;
 
 pub use crate::site::{Options, Sandbox};
-
-/// The catalog of the sandbox bank, which `procura init` starts from too.
-pub const BANKING_CATALOG: &str = include_str!("../catalogs/banking.toml");
 
 /// Where the sandbox's servers read the time.
 pub type Clock = std::sync::Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;

@@ -4,12 +4,23 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use procura_gateway::keys::Keys;
+use procura_sandbox::presets;
 
-const FILES: [(&str, &str); 2] =
-    [("procura.toml", include_str!("init.toml")), ("catalog.toml", procura_sandbox::BANKING_CATALOG)];
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Preset {
+    /// Accounts, payments, documents and disputes
+    Banking,
+    /// Applications, conditions and rate locks
+    Mortgage,
+}
 
-pub(crate) fn write(directory: &Path) -> Result<()> {
-    for path in FILES.map(|(name, _)| directory.join(name)) {
+pub(crate) fn write(directory: &Path, preset: Preset) -> Result<()> {
+    let catalog = match preset {
+        Preset::Banking => presets::BANKING,
+        Preset::Mortgage => presets::MORTGAGE,
+    };
+    let files = [("procura.toml", include_str!("init.toml")), ("catalog.toml", catalog)];
+    for path in files.map(|(name, _)| directory.join(name)) {
         ensure!(
             !path.exists(),
             "{} exists already, and nothing was written. Name a new directory",
@@ -18,7 +29,7 @@ pub(crate) fn write(directory: &Path) -> Result<()> {
     }
     Keys::create(&directory.join("keys"))?;
     let ignore = (!directory.join(".gitignore").exists()).then_some((".gitignore", "/keys/\n/procura.db*\n"));
-    for (name, text) in FILES.into_iter().chain(ignore) {
+    for (name, text) in files.into_iter().chain(ignore) {
         let path = directory.join(name);
         std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }

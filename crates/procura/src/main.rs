@@ -32,6 +32,9 @@ enum Command {
     Init {
         #[arg(value_name = "DIR")]
         directory: PathBuf,
+        /// The catalog to start from
+        #[arg(long, default_value = "banking")]
+        preset: init::Preset,
     },
     /// Check the configuration and its catalog; needs no secrets and no network
     Check(ConfigFile),
@@ -101,7 +104,7 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo { out } => demo(out.as_deref()).await,
         Command::Sandbox(args) => sandbox(args).await,
-        Command::Init { directory } => init::write(&directory),
+        Command::Init { directory, preset } => init::write(&directory, preset),
         Command::Check(config) => check(&config.path),
         Command::Serve { config, listen } => serve(&config.path, listen).await,
         Command::Keys(KeysCommand::Create(config)) => {

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Bank, BankError, Books, CURRENCY, passes};
 
+/// For one owner.
+const MAX_ACCOUNTS: usize = 10;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Account {
     id: String,
@@ -50,6 +53,33 @@ pub(super) fn seed() -> Vec<Account> {
 }
 
 impl Books {
+    /// Opens an empty account, and returns its id.
+    pub(super) fn add_account(
+        &mut self,
+        owner_id: &str,
+        name: &str,
+        kind: &str,
+    ) -> Result<String, BankError> {
+        if self.accounts.iter().filter(|row| row.owner_id == owner_id).count() >= MAX_ACCOUNTS {
+            return Err(BankError::unprocessable(
+                "too_many_accounts",
+                "The customer can have no more accounts.",
+            ));
+        }
+        let id = format!("acct-{}", self.accounts.len() + 2001);
+        self.accounts.push(Account {
+            id: id.clone(),
+            owner_id: owner_id.into(),
+            name: name.into(),
+            kind: kind.into(),
+            status: "open".into(),
+            balance: 0,
+            currency: CURRENCY.into(),
+            risk_score: 0,
+        });
+        Ok(id)
+    }
+
     pub(super) fn account(&mut self, id: &str) -> Result<&mut Account, BankError> {
         self.accounts.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("account"))
     }

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 
 use super::books::ensure_room;
 use super::idempotency::{Reply, Write};
+use super::resource::{Stamp, resource};
 use super::{Bank, BankError, Books, list, passes};
+
+const MEETING: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Appointment {
@@ -17,6 +20,11 @@ pub(super) struct Appointment {
     starts_at: Timestamp,
     topic: String,
     status: Status,
+    /// This and the key are there only for a meeting with a loan officer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    officer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +42,13 @@ struct Booking {
     topic: String,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Meeting {
+    loan_id: String,
+    starts_at: Timestamp,
+}
+
 pub(super) fn seed(now: Timestamp) -> Vec<Appointment> {
     let mut rows = Vec::new();
     for (customer, days_ahead, topic) in
@@ -48,13 +63,42 @@ pub(super) fn seed(now: Timestamp) -> Vec<Appointment> {
     rows
 }
 
-fn append(rows: &mut Vec<Appointment>, booking: Booking) -> &Appointment {
+fn append(rows: &mut Vec<Appointment>, booking: Booking) -> &mut Appointment {
     let Booking { customer_id, starts_at, topic } = booking;
     let id = format!("appt-{}", rows.len() + 1001);
-    rows.push_mut(Appointment { id, customer_id, starts_at, topic, status: Status::Booked })
+    rows.push_mut(Appointment {
+        id,
+        customer_id,
+        starts_at,
+        topic,
+        status: Status::Booked,
+        officer: None,
+        idempotency_key: None,
+    })
 }
 
 impl Books {
+    fn meet_officer(&mut self, meeting: Meeting, stamp: Stamp) -> Result<Appointment, BankError> {
+        let Meeting { loan_id, starts_at } = meeting;
+        let loan = self.loan(&loan_id)?;
+        let (customer_id, officer) = (loan.customer_id.clone(), Some(loan.officer.clone()));
+        if starts_at <= stamp.now {
+            return Err(BankError::unprocessable("time_passed", "That time has passed."));
+        }
+        let overlaps = |row: &Appointment| row.starts_at.duration_since(starts_at).abs() < MEETING;
+        if self
+            .appointments
+            .iter()
+            .any(|row| row.officer == officer && row.status == Status::Booked && overlaps(row))
+        {
+            return Err(BankError::unprocessable("time_taken", "The officer has another meeting then."));
+        }
+        let booking = Booking { customer_id, starts_at, topic: format!("Mortgage {loan_id}") };
+        let appointment = append(&mut self.appointments, booking);
+        (appointment.officer, appointment.idempotency_key) = (officer, stamp.key);
+        Ok(appointment.clone())
+    }
+
     fn appointment(&mut self, id: &str) -> Result<&mut Appointment, BankError> {
         self.appointments
             .iter_mut()
@@ -68,6 +112,7 @@ pub(super) fn routes() -> Router<Bank> {
         .route("/v1/appointments", get(many).post(book))
         .route("/v1/appointments/{id}", get(one))
         .route("/v1/appointments/{id}/cancel", post(cancel))
+        .route("/v1/officer-meetings", resource(|books| &books.appointments, Books::meet_officer))
 }
 
 #[derive(Deserialize)]

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    BankError, LedgerEntry, accounts, appointments, customers, idempotency, payees, payments, quotes,
-    transactions,
+    BankError, LedgerEntry, accounts, applications, appointments, customers, disputes, documents,
+    idempotency, loans, locks, openings, payees, payments, plans, quotes, rates, transactions, transfers,
 };
 
 /// Of each kind of row that a caller can add.
@@ -33,6 +33,18 @@ pub(super) struct Books {
     pub(super) notices: VecDeque<Value>,
     /// By idempotency key.
     pub(super) replies: BTreeMap<String, idempotency::Remembered>,
+    pub(super) transfers: Vec<transfers::Transfer>,
+    pub(super) plans: Vec<plans::Plan>,
+    pub(super) openings: Vec<openings::Opening>,
+    pub(super) disputes: Vec<disputes::Dispute>,
+    pub(super) document_requests: Vec<documents::DocumentRequest>,
+    pub(super) documents: Vec<documents::Document>,
+    pub(super) loans: Vec<loans::Loan>,
+    pub(super) credit_pulls: Vec<applications::CreditPull>,
+    pub(super) applications: Vec<applications::Application>,
+    pub(super) circumstances: Vec<applications::Circumstance>,
+    pub(super) locks: Vec<locks::Lock>,
+    pub(super) mortgage_rate: rates::Percent,
 }
 
 impl Books {
@@ -49,6 +61,18 @@ impl Books {
             appointments: appointments::seed(now),
             notices: VecDeque::new(),
             replies: BTreeMap::new(),
+            transfers: Vec::new(),
+            plans: Vec::new(),
+            openings: Vec::new(),
+            disputes: Vec::new(),
+            document_requests: documents::seed(),
+            documents: Vec::new(),
+            loans: loans::seed(),
+            credit_pulls: Vec::new(),
+            applications: Vec::new(),
+            circumstances: Vec::new(),
+            locks: Vec::new(),
+            mortgage_rate: rates::OPENING_RATE,
         }
     }
 

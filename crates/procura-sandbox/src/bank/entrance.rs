@@ -7,7 +7,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use procura_formats::Digest;
 
-use super::{Bank, BankError, MAX_BODY_BYTES, lock};
+use super::{Bank, BankError, MAX_BODY_BYTES, credentials, documents, lock};
 
 const MAX_REQUESTS: usize = 10_000;
 
@@ -18,7 +18,7 @@ pub struct ReceivedRequest {
     /// Not decoded.
     pub path_and_query: String,
     pub headers: HeaderMap,
-    /// Empty if it was too large to read.
+    /// Empty if it was too large to read, or holds credentials or a document.
     pub body: String,
 }
 
@@ -42,16 +42,21 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Result<Response, BankError> {
+    bank.pay_due_instalments()?;
     if !request.uri().path().starts_with("/v1/") {
         return Ok(next.run(request).await);
     }
     let (parts, body) = request.into_parts();
-    let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await;
+    let is_upload = parts.uri.path() == documents::PATH;
+    let limit = if is_upload { documents::MAX_BODY_BYTES } else { MAX_BODY_BYTES };
+    let body = axum::body::to_bytes(body, limit).await;
+    let is_private = is_upload || parts.uri.path().starts_with(credentials::PATH);
+    let logged = body.as_deref().ok().filter(|_| !is_private);
     bank.log(ReceivedRequest {
         method: parts.method.clone(),
         path_and_query: parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
         headers: parts.headers.clone(),
-        body: String::from_utf8_lossy(body.as_deref().unwrap_or_default()).into_owned(),
+        body: String::from_utf8_lossy(logged.unwrap_or_default()).into_owned(),
     });
 
     if bank.is_unavailable() {
@@ -70,7 +75,11 @@ pub(super) async fn admit(
         ));
     }
     let body = body.map_err(|_| {
-        BankError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", "Send a body of at most 16 KiB.")
+        BankError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too_large",
+            format!("Send a body of at most {limit} bytes."),
+        )
     })?;
     Ok(next.run(Request::from_parts(parts, body.into())).await)
 }

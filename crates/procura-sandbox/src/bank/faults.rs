@@ -14,7 +14,7 @@ use super::{Bank, BankError, lock};
 const STALL: Duration = Duration::from_secs(60);
 const MAX_QUEUED: usize = 10_000;
 
-/// What goes wrong with one `POST /v1/payments`, be it a first attempt or a repeat.
+/// What goes wrong with one write that can be looked up later, such as a payment, be it a first attempt or a repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -35,7 +35,7 @@ pub(super) struct Faults {
 }
 
 impl Bank {
-    /// Spoils the next `times` payments, after any faults that already wait.
+    /// Spoils the next `times` such writes, after any faults that already wait.
     pub fn queue_fault(&self, fault: Fault, times: usize) -> Result<(), BankError> {
         let queue = &mut lock(&self.0.faults).queue;
         if times > MAX_QUEUED - queue.len() {

@@ -11,7 +11,7 @@ use super::{Bank, CURRENCY};
 pub struct LedgerEntry {
     pub id: String,
     pub from_account: String,
-    /// The payee's id.
+    /// The payee's id, or the account's for a transfer.
     pub to: String,
     /// A decimal string, without the fee.
     pub amount: String,

@@ -5,23 +5,34 @@
 //! test that sees such a call refused has seen the gateway refuse it.
 
 mod accounts;
+mod applications;
 mod appointments;
 mod books;
+mod credentials;
 mod customers;
+mod disputes;
+mod documents;
 mod entrance;
 mod error;
 mod faults;
 mod idempotency;
 mod ledger;
+mod loans;
+mod locks;
 mod notices;
+mod openings;
 mod payees;
 mod payments;
+mod plans;
 mod products;
 mod quotes;
+mod rates;
+mod resource;
 mod screenings;
 #[cfg(test)]
 mod tests;
 mod transactions;
+mod transfers;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -30,6 +41,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::extract::DefaultBodyLimit;
 use axum::routing::any;
 use axum::{Json, Router, middleware};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use procura_formats::Digest;
 use serde_json::{Value, json};
 
@@ -55,6 +69,7 @@ struct Shared {
     clock: Clock,
     file: Option<PathBuf>,
     books: Mutex<Books>,
+    challenges: Mutex<VecDeque<String>>,
     faults: Mutex<faults::Faults>,
     requests: Mutex<VecDeque<ReceivedRequest>>,
 }
@@ -79,6 +94,7 @@ impl Bank {
             clock,
             file,
             books: Mutex::new(books),
+            challenges: Mutex::default(),
             faults: Mutex::default(),
             requests: Mutex::default(),
         }))
@@ -88,17 +104,27 @@ impl Bank {
     pub fn router(&self) -> Router {
         Router::new()
             .merge(accounts::routes())
+            .merge(applications::routes())
             .merge(appointments::routes())
+            .merge(credentials::routes())
             .merge(customers::routes())
+            .merge(disputes::routes())
+            .merge(documents::routes())
             .merge(faults::routes())
             .merge(ledger::routes())
+            .merge(loans::routes())
+            .merge(locks::routes())
             .merge(notices::routes())
+            .merge(openings::routes())
             .merge(payees::routes())
             .merge(payments::routes())
+            .merge(plans::routes())
             .merge(products::routes())
             .merge(quotes::routes())
+            .merge(rates::routes())
             .merge(screenings::routes())
             .merge(transactions::routes())
+            .merge(transfers::routes())
             .route("/v1/{*unknown}", any(async || BankError::not_found("endpoint")))
             .route_layer(middleware::from_fn_with_state(self.clone(), entrance::admit))
             .route_layer(middleware::map_response(error::in_our_form))
@@ -125,6 +151,11 @@ impl Bank {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The bank's day is UTC's.
+fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
 }
 
 /// A filter that is left out lets every row through.

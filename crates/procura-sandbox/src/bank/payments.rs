@@ -25,18 +25,23 @@ pub(super) struct Payment {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
-    account_id: String,
-    payee: String,
+pub(super) struct Order {
+    pub(super) account_id: String,
+    pub(super) payee: String,
     /// In minor units. A negative amount pulls funds from the payee.
-    amount: i64,
-    currency: String,
-    rail: Rail,
-    memo: Option<String>,
+    pub(super) amount: i64,
+    pub(super) currency: String,
+    pub(super) rail: Rail,
+    pub(super) memo: Option<String>,
 }
 
 impl Books {
-    fn pay(&mut self, order: Order, key: Option<String>, now: Timestamp) -> Result<Payment, BankError> {
+    pub(super) fn pay(
+        &mut self,
+        order: Order,
+        key: Option<String>,
+        now: Timestamp,
+    ) -> Result<Payment, BankError> {
         ensure_room(self.payments.len())?;
         if order.currency != CURRENCY {
             return Err(BankError::unprocessable("unsupported_currency", "Payments are in USD only."));

@@ -1,24 +1,45 @@
+use axum::extract::{Path, State};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use super::{Bank, list};
+use super::{Bank, BankError, Books, list};
 
-/// Id, name, kind, and yearly rate in percent.
-const PRODUCTS: [(&str, &str, &str, &str); 3] = [
-    ("everyday-checking", "Everyday checking", "checking", "0.10"),
-    ("savings", "Savings", "savings", "3.75"),
-    ("fixed-30", "30-year fixed mortgage", "mortgage", "6.125"),
-];
+pub(super) const MORTGAGE: &str = "mortgage";
 
-pub(super) fn routes() -> Router<Bank> {
-    Router::new().route("/v1/products", get(all))
+#[derive(Serialize)]
+pub(super) struct Product {
+    pub(super) id: &'static str,
+    pub(super) name: &'static str,
+    pub(super) kind: &'static str,
+    /// Yearly, in percent.
+    pub(super) rate: String,
 }
 
-async fn all() -> Json<Value> {
-    list(
-        PRODUCTS
-            .iter()
-            .map(|(id, name, kind, rate)| json!({ "id": id, "name": name, "kind": kind, "rate": rate })),
-    )
+impl Books {
+    pub(super) fn products(&self) -> impl Iterator<Item = Product> {
+        let rows = [
+            ("everyday-checking", "Everyday checking", "checking", "0.10".to_owned()),
+            ("savings", "Savings", "savings", "3.75".to_owned()),
+            ("fixed-30", "30-year fixed mortgage", MORTGAGE, self.mortgage_rate.to_string()),
+        ];
+        rows.into_iter().map(|(id, name, kind, rate)| Product { id, name, kind, rate })
+    }
+
+    pub(super) fn product(&self, id: &str) -> Result<Product, BankError> {
+        self.products().find(|row| row.id == id).ok_or_else(|| BankError::not_found("product"))
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new().route("/v1/products", get(all)).route("/v1/products/{id}", get(one))
+}
+
+async fn all(State(bank): State<Bank>) -> Json<Value> {
+    list(bank.books().products())
+}
+
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Product>, BankError> {
+    bank.books().product(&id).map(Json)
 }

@@ -1,11 +1,11 @@
-use axum::extract::{Query, State};
+use axum::extract::{Path, Query, State};
 use axum::routing::get;
 use axum::{Json, Router};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Bank, BankError, CURRENCY, passes};
+use super::{Bank, BankError, Books, CURRENCY, passes};
 
 const DEFAULT_LIMIT: usize = 10;
 const MAX_LIMIT: usize = 100;
@@ -13,12 +13,25 @@ const MAX_LIMIT: usize = 100;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Transaction {
     id: String,
-    account_id: String,
+    pub(super) account_id: String,
     /// In minor units; negative when money left the account.
-    amount: i64,
+    pub(super) amount: i64,
     currency: String,
     description: String,
-    posted_at: Timestamp,
+    pub(super) posted_at: Timestamp,
+}
+
+impl Transaction {
+    /// The description, without a payment's memo.
+    pub(super) fn counterparty(&self) -> &str {
+        self.description.split_once(": ").map_or(&self.description, |(name, _memo)| name)
+    }
+}
+
+impl Books {
+    pub(super) fn transaction(&self, id: &str) -> Result<&Transaction, BankError> {
+        self.transactions.iter().find(|row| row.id == id).ok_or_else(|| BankError::not_found("transaction"))
+    }
 }
 
 /// One row a day before `now`. They are history only, and not in the ledger.
@@ -65,7 +78,11 @@ pub(super) fn append(
 }
 
 pub(super) fn routes() -> Router<Bank> {
-    Router::new().route("/v1/transactions", get(page))
+    Router::new().route("/v1/transactions", get(page)).route("/v1/transactions/{id}", get(one))
+}
+
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Transaction>, BankError> {
+    Ok(Json(bank.books().transaction(&id)?.clone()))
 }
 
 #[derive(Deserialize)]

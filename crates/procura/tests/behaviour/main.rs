@@ -39,10 +39,12 @@ mod two_actors;
 
 mod agents;
 mod bad_input;
+mod banking_preset;
 mod command_line;
 mod consent;
 mod group_commit;
 mod login;
+mod mortgage_preset;
 mod tokens;
 
 mod host;

@@ -1,5 +1,6 @@
 mod controls;
 mod reads;
+mod services;
 mod writes;
 
 use std::sync::Arc;

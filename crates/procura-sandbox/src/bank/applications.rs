@@ -1,0 +1,166 @@
+//! From an estimate to a submitted application, and changes after that.
+
+use std::num::NonZeroU64;
+
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::documents::Need;
+use super::loans::Stage;
+use super::resource::{Stamp, resource};
+use super::{Bank, BankError, Books, CURRENCY, day_of};
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new()
+        .route("/v1/eligibility-checks", post(estimate))
+        .route("/v1/credit-pulls", resource(|books| &books.credit_pulls, pull_credit))
+        .route("/v1/applications", resource(|books| &books.applications, submit))
+        .route("/v1/changed-circumstances", resource(|books| &books.circumstances, report))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Figures {
+    customer_id: String,
+    loan_amount: NonZeroU64,
+    property_value: NonZeroU64,
+    yearly_income: NonZeroU64,
+}
+
+/// The bank lends up to 95% of the home's value, and up to four years' income.
+async fn estimate(State(bank): State<Bank>, Json(asked): Json<Figures>) -> Result<Json<Value>, BankError> {
+    bank.books().customer(&asked.customer_id)?;
+    let by_value = (asked.property_value.get() / 100 * 95, "property_value");
+    let (most, limited_by) = by_value.min((asked.yearly_income.get().saturating_mul(4), "yearly_income"));
+    Ok(Json(json!({
+        "eligible": asked.loan_amount.get() <= most,
+        "max_loan_amount": most,
+        "limited_by": limited_by,
+        "currency": CURRENCY,
+    })))
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct CreditPull {
+    id: String,
+    loan_id: String,
+    /// Where the borrower's authorization can be found.
+    authorization: String,
+    score: u16,
+    status: String,
+    pulled_at: Timestamp,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Authorization {
+    loan_id: String,
+    authorization: String,
+}
+
+fn pull_credit(books: &mut Books, order: Authorization, stamp: Stamp) -> Result<CreditPull, BankError> {
+    let loan = books.loan(&order.loan_id)?;
+    if loan.has_reached(Stage::CreditPulled) {
+        return Err(BankError::unprocessable("already_pulled", "The loan has a credit report."));
+    }
+    loan.reach(Stage::CreditPulled);
+    let pull = CreditPull {
+        id: format!("pull-{}", books.credit_pulls.len() + 1),
+        loan_id: order.loan_id,
+        authorization: order.authorization,
+        score: 742,
+        status: "completed".into(),
+        pulled_at: stamp.now,
+        idempotency_key: stamp.key,
+    };
+    Ok(books.credit_pulls.push_mut(pull).clone())
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Application {
+    id: String,
+    form: Form,
+    status: String,
+    submitted_at: Timestamp,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Form {
+    loan_id: String,
+    loan_amount: i64,
+    property_value: i64,
+    property_address: String,
+    yearly_income: i64,
+}
+
+fn submit(books: &mut Books, form: Form, stamp: Stamp) -> Result<Application, BankError> {
+    if form.loan_amount.min(form.property_value).min(form.yearly_income) <= 0 {
+        return Err(BankError::unprocessable("invalid_amount", "Each amount must be positive."));
+    }
+    let loan = books.loan(&form.loan_id)?;
+    if loan.has_reached(Stage::Submitted) {
+        return Err(BankError::unprocessable("already_submitted", "The application was submitted before."));
+    }
+    if !loan.has_reached(Stage::CreditPulled) {
+        return Err(BankError::unprocessable("credit_pull_needed", "The loan has no credit report."));
+    }
+    if loan.live_lock(day_of(stamp.now)).is_some() && loan.amount != form.loan_amount {
+        return Err(BankError::unprocessable("amount_locked", "The rate is locked for another amount."));
+    }
+    loan.reach(Stage::Submitted);
+    (loan.amount, loan.status) = (form.loan_amount, "in_underwriting".into());
+    let application = Application {
+        id: format!("app-{}", books.applications.len() + 1),
+        form,
+        status: "submitted".into(),
+        submitted_at: stamp.now,
+        idempotency_key: stamp.key,
+    };
+    Ok(books.applications.push_mut(application).clone())
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Circumstance {
+    id: String,
+    loan_id: String,
+    change: String,
+    details: String,
+    /// The condition under which the bank waits for evidence of it.
+    condition_id: String,
+    status: String,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Report {
+    loan_id: String,
+    change: String,
+    details: String,
+}
+
+fn report(books: &mut Books, report: Report, stamp: Stamp) -> Result<Circumstance, BankError> {
+    let Report { loan_id, change, details } = report;
+    let loan = books.loan(&loan_id)?;
+    if !loan.has_reached(Stage::Submitted) {
+        return Err(BankError::unprocessable("not_submitted", "The application has not been submitted."));
+    }
+    let condition_id = loan.add_condition(&format!("Evidence of the change of {change}"), Need::Open);
+    let circumstance = Circumstance {
+        id: format!("chg-{}", books.circumstances.len() + 1),
+        loan_id,
+        change,
+        details,
+        condition_id,
+        status: "under_review".into(),
+        idempotency_key: stamp.key,
+    };
+    Ok(books.circumstances.push_mut(circumstance).clone())
+}

@@ -1,0 +1,149 @@
+//! Mortgage loans, with their milestones and conditions.
+
+use axum::extract::{Path, Query, State};
+use axum::routing::get;
+use axum::{Json, Router};
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::documents::Need;
+use super::rates::Percent;
+use super::{Bank, BankError, Books, CURRENCY, list, passes};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Loan {
+    id: String,
+    pub(super) customer_id: String,
+    borrower: String,
+    lender: String,
+    pub(super) officer: String,
+    product: String,
+    pub(super) amount: i64,
+    currency: String,
+    pub(super) status: String,
+    milestones: Vec<Milestone>,
+    conditions: Vec<Condition>,
+    pub(super) lock: Option<LockedRate>,
+    risk_score: u8,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Milestone {
+    name: Stage,
+    reached: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    Started,
+    CreditPulled,
+    Submitted,
+    RateLocked,
+    Approved,
+    Closed,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Condition {
+    id: String,
+    loan_id: String,
+    customer_id: String,
+    name: String,
+    pub(super) status: Need,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LockedRate {
+    pub(super) rate: Percent,
+    /// Its last day.
+    pub(super) locked_until: Date,
+}
+
+pub(super) fn seed() -> Vec<Loan> {
+    use Stage::{Approved, Closed, CreditPulled, RateLocked, Started, Submitted};
+    let rows = [("1001", "Sandbox One", 40_000_000, 22), ("1002", "Sandbox Two", 25_000_000, 35)];
+    Vec::from(rows.map(|(number, borrower, amount, risk_score)| {
+        let mut loan = Loan {
+            id: format!("loan-{number}"),
+            customer_id: format!("cust-{number}"),
+            borrower: borrower.into(),
+            lender: "Sandbox Bank".into(),
+            officer: "Sandbox Officer".into(),
+            product: "30-year fixed mortgage".into(),
+            amount,
+            currency: CURRENCY.into(),
+            status: "started".into(),
+            milestones: [Started, CreditPulled, Submitted, RateLocked, Approved, Closed]
+                .map(|name| Milestone { name, reached: name == Started })
+                .into(),
+            conditions: Vec::new(),
+            lock: None,
+            risk_score,
+        };
+        loan.add_condition("Pay stubs for the last 30 days", Need::Open);
+        loan.add_condition("Proof of home insurance", Need::Open);
+        loan.add_condition("Photo identification", Need::Cleared);
+        loan
+    }))
+}
+
+impl Loan {
+    pub(super) fn has_reached(&self, stage: Stage) -> bool {
+        self.milestones.iter().any(|milestone| milestone.name == stage && milestone.reached)
+    }
+
+    pub(super) fn reach(&mut self, stage: Stage) {
+        for milestone in &mut self.milestones {
+            milestone.reached |= milestone.name == stage;
+        }
+    }
+
+    /// Returns its id.
+    pub(super) fn add_condition(&mut self, name: &str, status: Need) -> String {
+        let id = format!("{}-{}", self.id.replace("loan", "cond"), self.conditions.len() + 1);
+        let (loan_id, customer_id) = (self.id.clone(), self.customer_id.clone());
+        self.conditions.push(Condition { id: id.clone(), loan_id, customer_id, name: name.into(), status });
+        id
+    }
+
+    pub(super) fn live_lock(&self, today: Date) -> Option<LockedRate> {
+        self.lock.filter(|lock| today <= lock.locked_until)
+    }
+}
+
+impl Books {
+    pub(super) fn loan(&mut self, id: &str) -> Result<&mut Loan, BankError> {
+        self.loans.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("loan"))
+    }
+
+    pub(super) fn condition(&mut self, id: &str) -> Result<&mut Condition, BankError> {
+        let mut all = self.loans.iter_mut().flat_map(|loan| &mut loan.conditions);
+        all.find(|row| row.id == id).ok_or_else(|| BankError::not_found("condition"))
+    }
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new()
+        .route("/v1/loans", get(many))
+        .route("/v1/loans/{id}", get(one))
+        .route("/v1/conditions/{id}", get(condition))
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    customer_id: Option<String>,
+}
+
+async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+    list(bank.books().loans.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+}
+
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Loan>, BankError> {
+    Ok(Json(bank.books().loan(&id)?.clone()))
+}
+
+async fn condition(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Condition>, BankError> {
+    Ok(Json(bank.books().condition(&id)?.clone()))
+}

@@ -1,0 +1,132 @@
+//! Rate locks and their extensions. An order repeats the price that was quoted, and fails if that has moved.
+
+use axum::extract::{Query, State};
+use axum::routing::{MethodRouter, get};
+use axum::{Json, Router};
+use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp, ToSpan};
+use serde::{Deserialize, Serialize};
+
+use super::loans::{LockedRate, Stage};
+use super::rates::{EXTENSIONS, LOCKS, Percent};
+use super::resource::{Stamp, resource};
+use super::{Bank, BankError, Books, day_of};
+
+const QUOTE_LASTS: SignedDuration = SignedDuration::from_mins(20);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Lock {
+    id: String,
+    loan_id: String,
+    rate: Percent,
+    points: Percent,
+    cost: i64,
+    locked_until: Date,
+    status: Kind,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    /// At today's rate, from today.
+    Locked,
+    /// At the locked rate, from the lock's last day.
+    Extended,
+}
+
+#[derive(Deserialize)]
+struct Asked {
+    loan_id: String,
+    days: u8,
+}
+
+#[derive(Serialize)]
+struct Quote {
+    loan_amount: i64,
+    rate: Percent,
+    points: Percent,
+    cost: i64,
+    locked_until: Date,
+    valid_until: Timestamp,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Order {
+    loan_id: String,
+    days: u8,
+    rate: Percent,
+    cost: i64,
+    locked_until: Date,
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    let lock = resource(|books| &books.locks, |books, order, stamp| take(books, Kind::Locked, order, stamp));
+    let extend =
+        resource(|books| &books.locks, |books, order, stamp| take(books, Kind::Extended, order, stamp));
+    Router::new()
+        .route("/v1/rate-locks", lock)
+        .route("/v1/rate-locks/quote", quotes(Kind::Locked))
+        .route("/v1/lock-extensions", extend)
+        .route("/v1/lock-extensions/quote", quotes(Kind::Extended))
+}
+
+fn quotes(kind: Kind) -> MethodRouter<Bank> {
+    get(move |State(bank): State<Bank>, Query(asked): Query<Asked>| async move {
+        quote(&mut bank.books(), kind, &asked.loan_id, asked.days, (bank.0.clock)()).map(Json)
+    })
+}
+
+fn quote(books: &mut Books, kind: Kind, loan_id: &str, days: u8, now: Timestamp) -> Result<Quote, BankError> {
+    let (todays_rate, today) = (books.mortgage_rate, day_of(now));
+    let loan = books.loan(loan_id)?;
+    let (prices, rate, from) = match (kind, loan.live_lock(today)) {
+        (Kind::Locked, _) => (LOCKS, todays_rate, today),
+        (Kind::Extended, Some(lock)) => (EXTENSIONS, lock.rate, lock.locked_until),
+        (Kind::Extended, None) => {
+            return Err(BankError::unprocessable("not_locked", "The loan has no live lock."));
+        }
+    };
+    let price = prices.into_iter().find(|(offered, _)| *offered == days);
+    let (_, points) = price.ok_or_else(|| BankError::invalid("That number of days is not on offer."))?;
+    Ok(Quote {
+        loan_amount: loan.amount,
+        rate,
+        points,
+        cost: points.of(loan.amount),
+        locked_until: from.saturating_add(i32::from(days).days()),
+        valid_until: now.checked_add(QUOTE_LASTS).unwrap_or(now),
+    })
+}
+
+fn take(books: &mut Books, kind: Kind, order: Order, stamp: Stamp) -> Result<Lock, BankError> {
+    let Quote { rate, points, cost, locked_until, .. } =
+        quote(books, kind, &order.loan_id, order.days, stamp.now)?;
+    let loan = books.loan(&order.loan_id)?;
+    if kind == Kind::Locked && loan.live_lock(day_of(stamp.now)).is_some() {
+        return Err(BankError::unprocessable("already_locked", "The loan has a live lock."));
+    }
+    if order.rate != rate {
+        return Err(BankError::unprocessable("rate_changed", "That rate is no longer on offer."));
+    }
+    if (order.cost, order.locked_until) != (cost, locked_until) {
+        return Err(BankError::unprocessable(
+            "price_changed",
+            "That cost or last day is no longer on offer.",
+        ));
+    }
+    loan.lock = Some(LockedRate { rate, locked_until });
+    loan.reach(Stage::RateLocked);
+    let lock = Lock {
+        id: format!("lock-{}", books.locks.len() + 1),
+        loan_id: order.loan_id,
+        rate,
+        points,
+        cost,
+        locked_until,
+        status: kind,
+        idempotency_key: stamp.key,
+    };
+    Ok(books.locks.push_mut(lock).clone())
+}

@@ -1,0 +1,46 @@
+//! Further accounts for those who are customers already.
+
+use axum::Router;
+use serde::{Deserialize, Serialize};
+
+use super::products::MORTGAGE;
+use super::resource::{Stamp, resource};
+use super::{Bank, BankError, Books};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Opening {
+    id: String,
+    account_id: String,
+    status: String,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Order {
+    customer_id: String,
+    product: String,
+    rate: String,
+}
+
+pub(super) fn routes() -> Router<Bank> {
+    Router::new().route("/v1/account-openings", resource(|books| &books.openings, open))
+}
+
+fn open(books: &mut Books, order: Order, stamp: Stamp) -> Result<Opening, BankError> {
+    books.customer(&order.customer_id)?;
+    let product = books.product(&order.product)?;
+    if product.kind == MORTGAGE {
+        return Err(BankError::unprocessable("not_an_account", "A mortgage needs an application."));
+    }
+    if product.rate != order.rate {
+        return Err(BankError::unprocessable("rate_changed", "That is not today's rate."));
+    }
+    let opening = Opening {
+        id: format!("open-{}", books.openings.len() + 1),
+        account_id: books.add_account(&order.customer_id, product.name, product.kind)?,
+        status: "opened".into(),
+        idempotency_key: stamp.key,
+    };
+    Ok(books.openings.push_mut(opening).clone())
+}
