@@ -109,7 +109,7 @@ impl Bank for Wire<'_> {
             }
         };
         let status = response.status().as_u16();
-        if matches!(status, 300..=399 | 401 | 429 | 500..) {
+        if matches!(status, 300..=399 | 401 | 403 | 429 | 500..) {
             tracing::warn!(service = request.service, status, "the bank answered with an error");
         }
         match client::body(response, MAX_REPLY_BYTES).await {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use moka::future::Cache;
 use procura_rules::bank::Customer;
+use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::{
     Answer, Call, Caller, CustomerId, Decision, Inspection, OperationId, Refusal, Verdict, Write, decide,
@@ -97,7 +98,15 @@ impl Gateway {
         if answer.entry.chain() != Chain::Public || self.rates.may_record(answer.entry.at) {
             self.store.record(&answer.entry).await?;
         }
+        self.tell(answer.about.as_deref()).await;
         Ok(answer.result)
+    }
+
+    /// If this fails, the agent merely hears the same once more.
+    async fn tell(&self, operation: Option<&Operation>) {
+        if let Some(operation) = operation.filter(|operation| operation.has_untold_end()) {
+            drop(self.update(operation, |latest, _| Some(latest.mark_told())).await);
+        }
     }
 
     async fn inspect(&self, inspection: Inspection<'_>) -> Result<Reply, StoreError> {
@@ -116,7 +125,9 @@ impl Gateway {
         let step = match write.decide(history, OperationId::random()) {
             Verdict::Answer(answer) => {
                 tx.record(&answer.entry).await?;
-                return tx.commit().await.map(|()| answer.result);
+                tx.commit().await?;
+                self.tell(answer.about.as_deref()).await;
+                return Ok(answer.result);
             }
             Verdict::Offer(draft) => self.sign(*draft)?,
             Verdict::Approve(step) => *step,
@@ -125,6 +136,7 @@ impl Gateway {
         tx.commit().await?;
         // What is approved, or needs no approval, goes to the bank now.
         let operation = self.perform_and_wait(operation).await;
+        self.tell(Some(&operation)).await;
         Ok(asking.answer(&self.rules, &operation, self.clock.now()))
     }
 }

@@ -1,6 +1,7 @@
 //! Taking authority away. Each of these is one transaction, and holds on every node once it returns.
 
 use jiff::Timestamp;
+use procura_rules::bank::Notice;
 use procura_rules::grant::Grant;
 use procura_rules::operation::Withdrawal;
 use procura_rules::passkey::Login;
@@ -54,6 +55,16 @@ impl Gateway {
         for operation in tx.open_operations(customer).await? {
             tx.apply(operation.withdraw(&self.rules, Withdrawal::LostPhone, now)).await?;
         }
-        tx.commit().await
+        tx.commit().await?;
+        // The keys are gone whether or not the bank hears, and the customer does not wait for it.
+        let (gateway, customer) = (self.clone(), customer.clone());
+        self.tasks.spawn(async move {
+            if let Ok(permit) =
+                gateway.store.admit(Notice::clear(&gateway.rules, &customer, Notice::PHONE_LOST, now)).await
+            {
+                drop(gateway.at_bank(permit).await);
+            }
+        });
+        Ok(())
     }
 }

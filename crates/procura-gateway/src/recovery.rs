@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use procura_rules::operation::Operation;
+use procura_rules::operation::{Operation, State};
 use procura_store::Result;
 use tokio_util::sync::CancellationToken;
 
@@ -48,7 +48,10 @@ impl Gateway {
         if let Some(enquiry) = operation.enquiry(&self.rules, self.clock.now()) {
             operation = self.enquire(&operation, enquiry).await?;
         }
-        self.perform(&operation).await.map(drop)
+        if *self.perform(&operation).await?.state(self.clock.now()) == State::Unknown {
+            tracing::warn!(operation = %operation.id(), "its outcome is still unknown; its id is its idempotency key");
+        }
+        Ok(())
     }
 
     /// Records the tally of strangers' calls, and deletes tokens and the like that have run out.

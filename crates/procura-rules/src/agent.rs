@@ -52,20 +52,35 @@ pub struct Standing {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    anonymous: Offer,
-    domain: Offer,
-    verified: Offer,
+    anonymous: At<Offer>,
+    domain: At<Offer>,
+    verified: At<Offer>,
     operators: Vec<Operator>,
     blocked: Vec<Blocked>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(try_from = "toml::Value")]
 enum Offer {
     Nothing,
     ReadOnly,
     Everything,
-    Scopes(Vec<At<Scope>>),
+    Scopes(Vec<Scope>),
+}
+
+impl TryFrom<toml::Value> for Offer {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value.as_str() {
+            Some("nothing") => Ok(Self::Nothing),
+            Some("read-only") => Ok(Self::ReadOnly),
+            Some("everything") => Ok(Self::Everything),
+            _ => Vec::deserialize(value).map(Self::Scopes).map_err(|_| {
+                "this is not an offer. Write \"nothing\", \"read-only\", \"everything\" or a list of scopes"
+            }),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -117,9 +132,9 @@ impl TryFrom<String> for Blocked {
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            anonymous: Offer::ReadOnly,
-            domain: Offer::ReadOnly,
-            verified: Offer::Everything,
+            anonymous: At::new(Offer::ReadOnly),
+            domain: At::new(Offer::ReadOnly),
+            verified: At::new(Offer::Everything),
             operators: Vec::new(),
             blocked: Vec::new(),
         }
@@ -152,16 +167,16 @@ impl Policy {
     /// Whether an agent of this tier may hold `scope`.
     pub fn offers(&self, tier: Tier, scope: &Scope, catalog: &Catalog) -> bool {
         let offer = match tier {
-            Tier::Anonymous => &self.anonymous,
-            Tier::Domain => &self.domain,
-            Tier::Verified => &self.verified,
+            Tier::Anonymous => self.anonymous.get(),
+            Tier::Domain => self.domain.get(),
+            Tier::Verified => self.verified.get(),
             Tier::Blocked => &Offer::Nothing,
         };
         catalog.scope(scope).is_some_and(|info| match offer {
             Offer::Nothing => false,
             Offer::ReadOnly => info.changes == Changes::None,
             Offer::Everything => true,
-            Offer::Scopes(listed) => listed.iter().any(|listed| listed.get() == scope),
+            Offer::Scopes(listed) => listed.contains(scope),
         })
     }
 
@@ -176,11 +191,11 @@ impl Policy {
 
     pub fn review(&self, catalog: &Catalog, review: &mut Review<'_>) {
         for offer in [&self.anonymous, &self.domain, &self.verified] {
-            let Offer::Scopes(listed) = offer else { continue };
+            let Offer::Scopes(listed) = offer.get() else { continue };
             for scope in listed.iter().filter(|scope| catalog.scope(scope).is_none()) {
                 let known = catalog.scopes().map(|(scope, _)| scope.as_str());
                 review.report(
-                    scope,
+                    offer,
                     format!("the catalog has no scope `{scope}`"),
                     choose(scope.as_str(), known, "Remove it"),
                 );

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Standing, Tier};
 use crate::bank::Customer;
 use crate::grant::Grant;
-use crate::limits::{Limits, MONTH};
+use crate::limits::{DAY, Limits, MONTH};
 use crate::money::Money;
 use crate::{AccountId, Changes, CustomerId, GrantId, Rules, Scope, Scopes, text};
 
 pub const MAX_DAYS: u16 = 365;
 const DEFAULT_DAYS: u16 = 90;
+/// How long access can last, in days and in words.
+pub const DURATIONS: [(u16, &str); 5] =
+    [(1, "1 day"), (7, "1 week"), (30, "30 days"), (90, "90 days"), (MAX_DAYS, "1 year")];
 pub const MAX_PURPOSE_CHARS: usize = 200;
 
 /// All that the page puts to the customer. It is kept in the consent's record.
@@ -109,11 +112,23 @@ impl Offer {
     }
 
     /// The form as it opens. What the customer chose last time stays as they left it.
-    pub fn suggest(&self, rules: &Rules, purpose: &str, held: Option<&Grant>) -> Choices {
+    pub fn suggest(&self, rules: &Rules, purpose: &str, held: Option<&Grant>, now: Timestamp) -> Choices {
+        let was_refused = |scope: &Scope| held.is_some_and(|grant| grant.refused.contains(scope));
+        let covers_rest = |grant: &Grant| {
+            DURATIONS
+                .into_iter()
+                .map(|(days, _)| days)
+                .find(|days| grant.expires_at <= now + DAY * i32::from(*days))
+        };
         let limits = held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested);
         Choices {
             purpose: text::line(held.map_or(purpose, |grant| &grant.purpose), MAX_PURPOSE_CHARS),
-            scopes: self.grantable().iter().map(Scope::to_string).collect(),
+            scopes: self
+                .grantable()
+                .iter()
+                .filter(|scope| !was_refused(scope))
+                .map(Scope::to_string)
+                .collect(),
             accounts: held
                 .map_or(&self.accounts, |grant| &grant.accounts)
                 .keys()
@@ -122,7 +137,7 @@ impl Offer {
             payment_limit: limits.payment.grouped(),
             day_limit: limits.day.grouped(),
             month_limit: limits.month.grouped(),
-            days: DEFAULT_DAYS.to_string(),
+            days: held.and_then(covers_rest).unwrap_or(DEFAULT_DAYS).to_string(),
         }
     }
 
@@ -184,6 +199,7 @@ impl Consent {
 
     /// The next version of the agent's live grant, or the first of a new one.
     pub fn grant(&self, live: Option<&Grant>, new_id: GrantId, now: Timestamp) -> Grant {
+        let asked = self.offer.grantable().or(&live.map(|grant| grant.refused.clone()).unwrap_or_default());
         Grant {
             id: live.map_or(new_id, |grant| grant.id.clone()),
             version: live.map_or(1, |grant| grant.version.saturating_add(1)),
@@ -192,10 +208,11 @@ impl Consent {
             operator: self.offer.standing.operator.clone(),
             purpose: self.purpose.clone(),
             scopes: self.scopes.clone(),
+            refused: asked.iter().filter(|scope| !self.scopes.contains(scope)).cloned().collect(),
             accounts: self.accounts.clone(),
             limits: self.limits,
             connected_at: live.map_or(now, |grant| grant.connected_at),
-            expires_at: now + SignedDuration::from_hours(24 * i64::from(self.days)),
+            expires_at: now + DAY * i32::from(self.days),
             ended_at: None,
         }
     }
@@ -235,6 +252,7 @@ pub fn mediated(
             operator: standing.operator,
             purpose: "It signed in with your password".to_owned(),
             scopes: scopes.clone(),
+            refused: Scopes::default(),
             accounts: customer.accounts().clone(),
             limits: None,
             connected_at: now,

@@ -21,6 +21,8 @@ pub struct Grant {
     pub operator: Option<String>,
     pub purpose: String,
     pub scopes: Scopes,
+    /// What the customer has unticked, so that the next consent page does not tick it for them.
+    pub refused: Scopes,
     /// Each shared account, with the name that the consent page gave it.
     pub accounts: BTreeMap<AccountId, String>,
     /// `None` where no granted scope moves money.

@@ -298,6 +298,13 @@ impl Head {
             [b"procura record 1", previous, chain.as_bytes(), &number, kind.as_bytes(), body_hash.as_bytes()];
         Self { length, hash: Digest::of_parts(&parts) }
     }
+
+    /// The head after a stored record, if that is the one that comes next.
+    pub fn follow(self, chain: &Chain, record: &Record) -> Option<Self> {
+        let next = self.extend(&chain.to_string(), &record.kind, &record.body_hash);
+        let is_next = next == Self { length: record.number, hash: record.hash };
+        (is_next && body_hash(&record.salt, &record.body) == record.body_hash).then_some(next)
+    }
 }
 
 pub fn body_hash(salt: &str, body: &str) -> Digest {
@@ -325,11 +332,5 @@ impl Record {
 
 /// Follows a chain from its start. Fails with the number of the first record that does not belong.
 pub fn verify(chain: &Chain, records: &[Record]) -> Result<Head, i64> {
-    let chain = chain.to_string();
-    records.iter().try_fold(Head::EMPTY, |head, record| {
-        let next = head.extend(&chain, &record.kind, &record.body_hash);
-        let sound = next == Head { length: record.number, hash: record.hash }
-            && body_hash(&record.salt, &record.body) == record.body_hash;
-        if sound { Ok(next) } else { Err(next.length) }
-    })
+    records.iter().try_fold(Head::EMPTY, |head, record| head.follow(chain, record).ok_or(head.length + 1))
 }

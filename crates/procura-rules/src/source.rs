@@ -51,6 +51,9 @@ impl Source<'_> {
     }
 }
 
+const RETYPE: &str =
+    "Type this line again, with straight double quotes around text, plain spaces, and LF or CRLF at its end";
+
 /// Splits a message into a problem and a fix. Our own types write "problem. Fix"; serde's messages
 /// quote the names involved.
 fn explain(message: &str) -> (String, String) {
@@ -66,11 +69,23 @@ fn explain(message: &str) -> (String, String) {
     } else if message.starts_with("duplicate key") {
         (message.to_owned(), "Keep one of the two".to_owned())
     } else if let Some((problem, expected)) = message.split_once(", expected ") {
-        (problem.to_owned(), format!("Write {expected} here"))
+        let fix = match expected {
+            _ if !problem.starts_with("invalid") || expected.starts_with('`') || expected == "newline" => {
+                RETYPE.to_owned()
+            }
+            "a string" => {
+                "Put the value in double quotes, with its unit if it has one, like \"10s\"".to_owned()
+            }
+            "u32" | "usize" => "Write a whole number".to_owned(),
+            "a nonzero u32" => "Write a whole number above zero".to_owned(),
+            "a sequence" => "Write a list, in square brackets".to_owned(),
+            _ => format!("Write {expected} here"),
+        };
+        (problem.to_owned(), fix)
     } else if let Some((problem, fix)) = message.split_once(". ") {
         (problem.to_owned(), fix.to_owned())
     } else {
-        (message.to_owned(), "Correct this line; text goes in straight double quotes".to_owned())
+        (message.to_owned(), "Correct this value; the manual gives its form".to_owned())
     }
 }
 
@@ -115,6 +130,11 @@ pub struct At<T> {
 }
 
 impl<T> At<T> {
+    /// A default, which stands nowhere in the file.
+    pub(crate) fn new(value: T) -> Self {
+        Self { offset: 0, value }
+    }
+
     pub fn get(&self) -> &T {
         &self.value
     }

@@ -1,15 +1,30 @@
 //! Text that somebody else wrote, made fit to show and to keep.
 
+use jiff::Timestamp;
+
 /// Every token and code that the gateway issues starts with this, so that one can be recognised
 /// where it does not belong.
 pub const SECRET_PREFIX: &str = "procura_secret_";
 
-/// Whether a character can hide text or change the order of its neighbours on a page.
+/// Whether a character can hide text or change the order of its neighbours on a page: controls, and Unicode's
+/// default-ignorable code points but for the two joiners and two selectors that scripts and emoji need.
 pub fn is_deceptive(c: char) -> bool {
     c.is_control()
         || matches!(c,
-            '\u{061C}' | '\u{200B}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2060}'..='\u{206F}'
-            | '\u{FEFF}' | '\u{FFF9}'..='\u{FFFB}' | '\u{E0000}'..='\u{E007F}')
+            '\u{00AD}' | '\u{034F}' | '\u{061C}' | '\u{115F}' | '\u{1160}' | '\u{17B4}' | '\u{17B5}' | '\u{180B}'..='\u{180F}'
+            | '\u{200B}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2060}'..='\u{206F}' | '\u{3164}'
+            | '\u{FE00}'..='\u{FE0D}' | '\u{FEFF}' | '\u{FFA0}' | '\u{FFF0}'..='\u{FFFB}' | '\u{1BCA0}'..='\u{1BCA3}'
+            | '\u{1D173}'..='\u{1D17A}' | '\u{E0000}'..='\u{E0FFF}')
+}
+
+/// A time as a customer reads it.
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%-d %b %Y, %H:%M UTC").to_string()
+}
+
+/// The same for text that is an RFC 3339 time. Any other stays as it is.
+pub(crate) fn time(text: &str) -> String {
+    text.parse().map_or_else(|_| text.to_owned(), moment)
 }
 
 /// One line of at most `max_chars`, with nothing hidden in it and no token.
@@ -44,6 +59,7 @@ mod tests {
     fn a_line_hides_nothing() {
         assert_eq!(line("  Budget\u{202E}knab\r\n  Bot ", 40), "Budget knab Bot");
         assert_eq!(line("Zoë's 家計簿", 40), "Zoë's 家計簿");
+        assert_eq!(line("a\u{3164}\u{AD}\u{E0100}b \u{2764}\u{FE0F}", 40), "a b \u{2764}\u{FE0F}");
         assert_eq!(line("abcdef", 4), "abc…");
         assert_eq!(line("use procura_secret_abc now", 40), "use now");
     }

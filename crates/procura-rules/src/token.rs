@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::consent::MAX_DAYS;
 use crate::grant::{Epoch, Grant};
-use crate::limits::DAY;
+use crate::limits::{DAY, MONTH};
 use crate::{Code, FamilyId, GrantId, Refusal, Scopes};
 
 pub const CODE_LIFE: SignedDuration = SignedDuration::from_secs(60);
@@ -132,7 +132,8 @@ impl Token for RefreshToken {
     const KIND: &'static str = "refresh";
 
     fn keep_until(&self) -> Timestamp {
-        self.issued_at + DAY * (i32::from(MAX_DAYS) + 1)
+        self.rotated_at
+            .map_or(self.issued_at + DAY * (i32::from(MAX_DAYS) + 1), |rotated_at| rotated_at + MONTH)
     }
 }
 

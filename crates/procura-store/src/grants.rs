@@ -104,7 +104,7 @@ impl Tx {
     /// Adds a token, or marks a code or refresh token as used.
     pub async fn put_token<T: Token>(&mut self, hash: &Digest, family: &FamilyId, token: &T) -> Result<()> {
         let sql = "INSERT INTO tokens (hash, kind, family, keep_until, body) VALUES ($1, $2, $3, $4, $5) \
-                   ON CONFLICT (hash) DO UPDATE SET body = excluded.body";
+                   ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
         let query = sqlx::query(sql).bind(hash.to_string()).bind(T::KIND).bind(family.as_str());
         self.run(query.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
     }

@@ -16,7 +16,7 @@ use super::secret::Secret;
 #[serde(deny_unknown_fields)]
 pub(crate) struct File {
     pub(crate) public_url: At<Url>,
-    pub(crate) listen: SocketAddr,
+    pub(crate) listen: Listen,
     pub(crate) catalog: At<PathBuf>,
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
@@ -33,6 +33,20 @@ pub(crate) struct File {
     pub(crate) network: Network,
     #[serde(default)]
     pub(crate) rates: Rates,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Listen(pub(crate) SocketAddr);
+
+impl TryFrom<String> for Listen {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+            .map(Self)
+            .map_err(|_| "this is not an IP address and a port. Write it like \"127.0.0.1:8700\"")
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -54,6 +68,9 @@ impl TryFrom<StoreTable> for StoreChoice {
 
     fn try_from(table: StoreTable) -> Result<Self, Self::Error> {
         match (table.sqlite, table.postgres) {
+            (Some(path), None) if path.to_string_lossy().contains("://") => {
+                Err("`sqlite` is a file's path, not a URL. For a server, use `postgres`")
+            }
             (Some(path), None) => Ok(Self::Sqlite(path)),
             (None, Some(url)) => Ok(Self::Postgres(url)),
             _ => Err("there must be exactly one store. Keep either `sqlite` or `postgres`"),
@@ -71,7 +88,7 @@ pub(crate) struct Tls {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Brand {
-    pub(crate) name: String,
+    pub(crate) name: At<String>,
     /// Where a visitor to the gateway's bare address is sent.
     pub(crate) home_url: Option<Url>,
     /// Without it, `poppy.json` asks agents to stay off the bank's website.

@@ -85,7 +85,7 @@ impl Config {
 
     /// The address to listen on: `chosen`, or else the file's.
     pub fn listen(&self, chosen: Option<SocketAddr>) -> Result<SocketAddr, StartError> {
-        let address = chosen.unwrap_or(self.file.listen);
+        let address = chosen.unwrap_or(self.file.listen.0);
         if self.file.public_url.scheme() == "http" && !address.ip().is_loopback() {
             let text =
                 format!("an http public_url is for this machine alone, so it cannot be served on {address}");

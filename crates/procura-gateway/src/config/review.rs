@@ -30,6 +30,10 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
         review.report(public, "[tls] is set, but public_url is http", "Use https, or remove [tls]");
     }
 
+    if file.bank.name.trim().is_empty() {
+        review.report(&file.bank.name, "the pages would not say whose they are", "Write the bank's name");
+    }
+
     let login = &file.login;
     if !Url::parse(&login.issuer).is_ok_and(|url| is_secure(&url) && is_plain(&url)) {
         review.report(
@@ -38,7 +42,7 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
             "Copy `issuer` from the provider's discovery document",
         );
     }
-    if login.passkey_acr.is_empty() {
+    if login.passkey_acr.iter().all(|acr| acr.trim().is_empty()) {
         let fix = "List the `acr` values that your provider gives a multi-factor login";
         review.report(&login.passkey_acr, "no login could ever add a passkey", fix);
     }

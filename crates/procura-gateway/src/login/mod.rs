@@ -18,6 +18,9 @@ use crate::http::Params;
 use crate::pages::Problem;
 
 pub(crate) const CALLBACK: &str = "/login/callback";
+const PENDING_COOKIE: &str = "login_";
+/// Abandoned logins would otherwise pile up until no request of the browser's fitted the limit on headers.
+const MAX_OTHER_LOGINS: usize = 3;
 const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 /// The page to return to travels in a cookie, and browsers keep 4,096 bytes of one.
 const MAX_NEXT_BYTES: usize = 2600;
@@ -40,7 +43,12 @@ pub(crate) enum Freshness {
 
 impl Gateway {
     /// Sends the browser to the bank's login, and afterwards to the path `next`.
-    pub(crate) async fn log_in(&self, next: &str, freshness: Freshness) -> Result<Response, Problem> {
+    pub(crate) async fn log_in(
+        &self,
+        headers: &HeaderMap,
+        next: &str,
+        freshness: Freshness,
+    ) -> Result<Response, Problem> {
         if next.len() > MAX_NEXT_BYTES {
             return Err(Problem::new(
                 StatusCode::URI_TOO_LONG,
@@ -58,8 +66,14 @@ impl Gateway {
         let url = self.provider.login_url(&self.urls.at(CALLBACK), &state, &pending, freshness).await?;
         // One cookie for each login, so that two tabs do not spoil each other's.
         let sealed = self.keys.seal.seal(&["login", &state], &pending);
-        let cookie = Cookies::of(self).set(&format!("login_{state}"), &sealed, LOGIN_LIFE);
-        Ok((cookie, Redirect::to(url.as_str())).into_response())
+        let cookies = Cookies::of(self);
+        let cookie = cookies.set(&format!("{PENDING_COOKIE}{state}"), &sealed, LOGIN_LIFE);
+        Ok((
+            cookies.clear_all_but_last(headers, PENDING_COOKIE, MAX_OTHER_LOGINS),
+            cookie,
+            Redirect::to(url.as_str()),
+        )
+            .into_response())
     }
 }
 
@@ -71,7 +85,7 @@ pub(crate) async fn callback(
     let (params, cookies) = (Params::of_query(query.as_deref()), Cookies::of(&gateway));
     // The cookie ties the response to the browser that began the login (OpenID Connect Core 3.1.2.1).
     let state = params.get("state").unwrap_or_default();
-    let name = format!("login_{state}");
+    let name = format!("{PENDING_COOKIE}{state}");
     let pending = cookies
         .get(&headers, &name)
         .and_then(|sealed| gateway.keys.seal.open::<Pending>(&["login", state], &sealed));

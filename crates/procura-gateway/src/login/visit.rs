@@ -77,7 +77,7 @@ impl FromRequestParts<Gateway> for Visit {
         let here = parts.uri.path_and_query().map_or("/", |here| here.as_str());
         match gateway.visit(&parts.headers).await {
             Ok(Some(visit)) => Ok(visit),
-            Ok(None) => Err(gateway.log_in(here, Freshness::Recent).await.into_response()),
+            Ok(None) => Err(gateway.log_in(&parts.headers, here, Freshness::Recent).await.into_response()),
             Err(error) => Err(Problem::from(error).into_response()),
         }
     }
@@ -113,6 +113,11 @@ pub(super) struct Cookies {
     secure: bool,
 }
 
+fn sent(headers: &HeaderMap) -> impl Iterator<Item = Cookie<'_>> {
+    let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    lines.flat_map(Cookie::split_parse).flatten()
+}
+
 impl Cookies {
     pub(super) fn of(gateway: &Gateway) -> Self {
         Self { secure: gateway.urls.is_https() }
@@ -123,14 +128,23 @@ impl Cookies {
     }
 
     pub(super) fn get(&self, headers: &HeaderMap, name: &str) -> Option<String> {
-        let lines =
-            headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
         let name = self.name(name);
-        lines
-            .flat_map(Cookie::split_parse)
-            .flatten()
-            .find(|cookie| cookie.name() == name)
-            .map(|cookie| cookie.value().to_owned())
+        sent(headers).find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
+    }
+
+    /// Browsers send the oldest first (RFC 6265 section 5.4).
+    pub(super) fn clear_all_but_last(
+        &self,
+        headers: &HeaderMap,
+        prefix: &str,
+        kept: usize,
+    ) -> AppendHeaders<Vec<(HeaderName, String)>> {
+        let start = self.name(prefix);
+        let mut names: Vec<_> = sent(headers)
+            .filter_map(|cookie| Some(format!("{prefix}{}", cookie.name().strip_prefix(&start)?)))
+            .collect();
+        names.truncate(names.len().saturating_sub(kept));
+        AppendHeaders(names.iter().flat_map(|name| self.clear(name).0).collect())
     }
 
     /// `Lax`, because links from an agent and the login's redirect both come from other sites.

@@ -112,13 +112,13 @@ impl Client {
         }
     }
 
-    /// An exact match, but for the port on loopback (RFC 8252 section 7.3). Clients change it on
-    /// `localhost` as they do on `127.0.0.1`.
+    /// An exact match, but for the port of plain HTTP on loopback (RFC 8252 section 7.3). Clients change it
+    /// on `localhost` as they do on `127.0.0.1`.
     pub(super) fn redirect(&self, asked: &str) -> Option<Url> {
         let url = parse_redirect(asked)?;
         let portless =
             |mut url: Url| url.set_port(None).ok().filter(|()| urls::is_loopback(&url)).map(|()| url);
-        let on_loopback = portless(url.clone());
+        let on_loopback = portless(url.clone()).filter(|url| url.scheme() == "http");
         let matches = |listed: &String| {
             listed == asked
                 || on_loopback.is_some() && parse_redirect(listed).and_then(portless) == on_loopback

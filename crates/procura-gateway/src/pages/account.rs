@@ -26,6 +26,7 @@ struct AccountPage<'a> {
     bank: &'a str,
     form_token: &'a str,
     waiting: Vec<(AgentView, OperationView)>,
+    unconfirmed: Vec<OperationView>,
     grants: Vec<GrantView>,
     /// Each with its grant and the day that it ended.
     past: Vec<(AgentView, GrantId, String)>,
@@ -50,6 +51,9 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
         .map(|operation| (AgentView::of(rules, operation.agent()), OperationView::of(operation, now)))
         .collect();
 
+    let unconfirmed = open.iter().filter(|operation| *operation.state(now) == OperationState::Unknown);
+    let unconfirmed = unconfirmed.map(|operation| OperationView::of(operation, now)).collect();
+
     let (live, mut past): (Vec<_>, Vec<_>) =
         store.open_grants(visit.customer()).await?.into_iter().partition(|grant| grant.is_live(now));
     past.extend(store.ended_grants(visit.customer(), PAST_AGENTS_SHOWN).await?);
@@ -65,6 +69,7 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
         bank: gateway.bank_name(),
         form_token: &visit.form_token,
         waiting,
+        unconfirmed,
         grants,
         past,
         keys,

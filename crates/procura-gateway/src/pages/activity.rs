@@ -9,10 +9,11 @@ use procura_rules::grant::Grant;
 use procura_rules::money::Money;
 use procura_rules::record::{CallRecord, Event};
 use procura_rules::session::Session;
+use procura_rules::text::moment;
 use procura_rules::{Code, GrantId, Name, Rules};
 use procura_store::{Connection, StoreError};
 
-use super::view::{AgentView, OperationView, day, moment, tone};
+use super::view::{AgentView, OperationView, day, tone};
 use super::{Problem, page};
 use crate::Gateway;
 use crate::http::Params;

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::Changes;
 use procura_rules::bank::CustomerLookup;
-use procura_rules::consent::{Choices, Consent, MAX_PURPOSE_CHARS, Offer};
+use procura_rules::consent::{Choices, Consent, DURATIONS, MAX_PURPOSE_CHARS, Offer};
 use serde::{Deserialize, Serialize};
 
 use super::problem::Message;
@@ -20,8 +20,6 @@ use crate::oauth::request::{Request, Way};
 use crate::{Gateway, urls};
 
 const DEFAULT_PURPOSE: &str = "Help me with my banking";
-const DURATIONS: [(&str, &str); 5] =
-    [("1", "1 day"), ("7", "1 week"), ("30", "30 days"), ("90", "90 days"), ("365", "1 year")];
 
 /// What the page asks. The form carries it, sealed to the visit, so the answer is to these very words.
 #[derive(Serialize, Deserialize)]
@@ -62,7 +60,7 @@ pub(super) async fn show(
     };
     let Some(visit) = gateway.visit(&headers).await? else {
         return gateway
-            .log_in(uri.path_and_query().map_or("/", |here| here.as_str()), Freshness::Recent)
+            .log_in(&headers, uri.path_and_query().map_or("/", |here| here.as_str()), Freshness::Recent)
             .await;
     };
 
@@ -94,7 +92,7 @@ pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> R
     let held = gateway.store.read().await?.open_grant(visit.customer(), &request.agent).await?;
     let held = held.filter(|grant| grant.is_live(now));
     let offer = Offer::new(&gateway.rules, &customer, request.agent.clone(), &request.scopes, held.as_ref());
-    let choices = offer.suggest(&gateway.rules, DEFAULT_PURPOSE, held.as_ref());
+    let choices = offer.suggest(&gateway.rules, DEFAULT_PURPOSE, held.as_ref(), now);
 
     let question = Question {
         request,

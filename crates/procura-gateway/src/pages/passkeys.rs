@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_formats::webauthn::{Assertion, Credential, Registration, VerifiedAssertion};
 use procura_formats::{Digest, random};
@@ -99,9 +99,10 @@ fn refused(form: &Params, why: impl ToString) -> Problem {
 
 pub(super) async fn log_in(
     State(gateway): State<Gateway>,
+    headers: HeaderMap,
     Posted { form, .. }: Posted,
 ) -> Result<Response, Problem> {
-    gateway.log_in(next(&form), Freshness::Now).await
+    gateway.log_in(&headers, next(&form), Freshness::Now).await
 }
 
 pub(super) async fn add(
@@ -164,7 +165,11 @@ async fn enrol(
             .map_err(|why| refused(form, why))
     };
     check(gateway.store.read().await?.passkeys(customer).await?)?;
-    gateway.at_bank(gateway.store.admit(Notice::clear(&gateway.rules, customer, now)).await?).await?;
+    gateway
+        .at_bank(
+            gateway.store.admit(Notice::clear(&gateway.rules, customer, Notice::PASSKEY_ADDED, now)).await?,
+        )
+        .await?;
 
     let mut tx = gateway.store.begin(customer).await?;
     // "I lost my phone" may have ended this visit while the bank was being told.
@@ -187,8 +192,8 @@ pub(super) async fn lose_phone(
     page(&Message {
         bank: gateway.bank_name(),
         title: "Your passkeys are removed",
-        text: "Nothing can be approved with them now. We cancelled every request that was waiting, and signed you out \
-               everywhere. Your agents stay connected until you disconnect them.",
+        text: "Nothing can be approved with them now, and we cancelled every request that was waiting. Your agents stay \
+               connected until you disconnect them. If that phone could also sign in to your accounts, contact us.",
         link: (ACCOUNT, "Sign in again"),
     })
 }

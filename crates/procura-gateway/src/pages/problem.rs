@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
@@ -90,7 +90,19 @@ impl IntoResponse for Problem {
 }
 
 pub(super) async fn render(State(gateway): State<Gateway>, mut response: Response) -> Response {
-    let Some(problem) = response.extensions_mut().remove::<Problem>() else { return response };
+    // The router's own refusal of a path or a method is a bare line, or nothing at all.
+    let is_bare = response.status().is_client_error()
+        && response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .is_none_or(|kind| !kind.as_bytes().starts_with(b"text/html"));
+    let Some(problem) =
+        response.extensions_mut().remove::<Problem>().or_else(|| is_bare.then(Problem::not_found))
+    else {
+        return response;
+    };
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    response.headers_mut().remove(header::CONTENT_TYPE);
     let link = problem.link.as_ref().map_or((ACCOUNT, "See your agents"), |(url, words)| (url, words));
     let message = Message { bank: gateway.bank_name(), title: problem.title, text: &problem.text, link };
     (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()

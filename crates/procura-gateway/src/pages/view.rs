@@ -2,15 +2,13 @@
 
 use jiff::Timestamp;
 use procura_rules::agent::Agent;
+use procura_rules::catalog::Approval;
 use procura_rules::operation::{Operation, State};
+use procura_rules::text::moment;
 use procura_rules::{Code, Rules, text};
 
 pub(super) fn day(time: Timestamp) -> String {
     time.strftime("%-d %b %Y").to_string()
-}
-
-pub(super) fn moment(time: Timestamp) -> String {
-    time.strftime("%-d %b %Y, %H:%M UTC").to_string()
 }
 
 /// What the bank knows of an agent, apart from what the agent says of itself.
@@ -63,21 +61,25 @@ impl OperationView {
                 ("On its way", tone::WAIT, "We are sending it now.".to_owned())
             }
             State::Unknown => {
-                let text = "It may have gone through. We are finding out, so please do not ask for it again.";
+                let text = "It may have gone through. Please do not ask for it again. If this has not changed in an hour, contact us.";
                 ("Not confirmed yet", tone::WAIT, text.to_owned())
             }
             // The bank may yet return a payment that it accepted, so it is never called "paid".
             State::Performed(receipt) => {
-                let status = receipt
-                    .bank_status
-                    .as_deref()
-                    .map(|status| format!("Latest status: {}.", text::label(status)));
-                let reference =
-                    receipt.reference.as_deref().map(|reference| format!("Reference: {reference}."));
+                let status =
+                    receipt.bank_status.as_deref().map(text::label).filter(|status| status != "Submitted");
+                // Green would say that all is well, and the bank's latest word may be "returned".
+                let has_moved = receipt.bank_status != receipt.first_status;
+                let words = [
+                    status.map(|status| format!("Latest status: {status}.")),
+                    receipt.reference.as_deref().map(|reference| format!("Reference: {reference}.")),
+                    (operation.approval() == Approval::Relayed)
+                        .then(|| "The agent told us that it was approved.".to_owned()),
+                ];
                 (
                     "Submitted",
-                    tone::GOOD,
-                    [status, reference].into_iter().flatten().collect::<Vec<_>>().join(" "),
+                    if has_moved { tone::WAIT } else { tone::GOOD },
+                    words.into_iter().flatten().collect::<Vec<_>>().join(" "),
                 )
             }
             State::Failed(reason) if reason.code == Code::BankRefused => {

@@ -66,11 +66,19 @@ impl Customer {
             Refusal::new(Code::CustomerInactive, text)
         };
         let values = Values::default().with("customer.id", id.as_str());
-        let profile = match fetch(bank, &lookups.profile.request, &values).await {
-            Ok(profile) if lookups.profile.active.passes(&profile) => profile,
-            Ok(_) | Err(Fault::Missing) => return Err(inactive()),
-            Err(_) => return Err(Refusal::bank_unavailable()),
-        };
+        let profile = fetch(bank, &lookups.profile.request, &values).await.map_err(|fault| match fault {
+            Fault::Missing => {
+                bank.misfit(
+                    "customer.profile found nobody; if that is so for every customer, check its route",
+                );
+                inactive()
+            }
+            _ => Refusal::bank_unavailable(),
+        })?;
+        let is_active = lookups.profile.active.result(&profile);
+        if !is_active.ok_or_else(|| misfit(bank, "customer.profile lacks the field that `active` names"))? {
+            return Err(inactive());
+        }
         let owners: Vec<String> = match &lookups.profile.owners {
             Some(field) => field.all(&profile).into_iter().filter_map(scalar).map(Into::into).collect(),
             None => vec![id.to_string()],
@@ -97,6 +105,11 @@ impl Customer {
         let pages = gather(bank, &list.request, &values, &customer.owners).await;
         for row in pages.map_err(|_| Refusal::bank_unavailable())?.iter().flat_map(|page| list.rows.all(page))
         {
+            if list.owner.as_ref().is_some_and(|field| field.is_absent(row))
+                || list.active.as_ref().is_some_and(|test| test.result(row).is_none())
+            {
+                bank.misfit("a row of customer.accounts lacks the field that `owner` or `active` names");
+            }
             let is_theirs = list.owner.as_ref().is_none_or(|field| {
                 field.all(row).into_iter().filter_map(scalar).any(|owner| customer.is_known_as(&owner))
             });
@@ -135,22 +148,27 @@ impl Work for CustomerLookup<'_> {
     }
 }
 
-/// Tells the bank that a passkey is being added. No key is stored unless the bank has heard.
+/// Tells the bank of a change to a customer's passkeys.
 #[derive(Debug)]
 pub struct Notice<'r> {
     rules: &'r Rules,
     customer: CustomerId,
+    event: &'static str,
 }
 
-const PASSKEY_ADDED: &str = "passkey_added";
-
 impl<'r> Notice<'r> {
-    pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
-        let event = Event::Notice { event: PASSKEY_ADDED.to_owned() };
-        Cleared::new(
-            Entry::new(Actors::Customer(customer.clone()), event, now),
-            Self { rules, customer: customer.clone() },
-        )
+    pub const PASSKEY_ADDED: &'static str = "passkey_added";
+    pub const PHONE_LOST: &'static str = "phone_lost";
+
+    pub fn clear(
+        rules: &'r Rules,
+        customer: &CustomerId,
+        event: &'static str,
+        now: Timestamp,
+    ) -> Cleared<Self> {
+        let entry =
+            Entry::new(Actors::Customer(customer.clone()), Event::Notice { event: event.to_owned() }, now);
+        Cleared::new(entry, Self { rules, customer: customer.clone(), event })
     }
 }
 
@@ -158,8 +176,7 @@ impl Work for Notice<'_> {
     type Output = Result<(), Refusal>;
 
     async fn run(self, bank: &impl Bank) -> Self::Output {
-        let values =
-            Values::default().with("customer.id", self.customer.as_str()).with("event", PASSKEY_ADDED);
+        let values = Values::default().with("customer.id", self.customer.as_str()).with("event", self.event);
         let request =
             self.rules.catalog.customer().notice.as_ref().and_then(|notice| notice.request.fill(&values));
         match bank.send(&request.ok_or_else(Refusal::bank_unavailable)?).await {

@@ -94,10 +94,10 @@ impl Subject<'_> {
     async fn owns(&self, bank: &impl Bank, facts: &Facts, lookup: &Lookup, id: &str) -> Result<bool, Fault> {
         let values = Values::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
         let mut pages = match gather(bank, &lookup.request, &values, facts.customer.owners()).await {
-            Err(Fault::Missing | Fault::Rejected) => return Ok(false),
+            Err(Fault::Missing | Fault::Forbidden | Fault::Rejected) => return Ok(false),
             other => other?,
         };
-        pages.retain_mut(|page| facts.keep_own(&self.grant, &lookup.ownership, page));
+        pages.retain_mut(|page| facts.keep_own(bank, &self.grant, &lookup.ownership, page));
         Ok(pages.iter().flat_map(|page| lookup.id.all(page)).filter_map(scalar).any(|found| found == id))
     }
 
@@ -124,7 +124,7 @@ impl Subject<'_> {
             Ok(reply) if screen.allow.passes(&reply) => Ok(()),
             Ok(_) => Err(Refusal::new(
                 Code::BankRefused,
-                "The bank stopped this. The customer should contact the bank.",
+                "The bank's own checks stopped it, and only the bank can say why.",
             )),
             Err(_) => Err(Refusal::bank_unavailable()),
         }
@@ -133,7 +133,18 @@ impl Subject<'_> {
 
 impl Facts {
     /// Drops from a reply whatever is not the customer's, or not shared. False if that is all of it.
-    pub(super) fn keep_own(&self, grant: &Grant, ownership: &Ownership, reply: &mut Value) -> bool {
+    pub(super) fn keep_own(
+        &self,
+        bank: &impl Bank,
+        grant: &Grant,
+        ownership: &Ownership,
+        reply: &mut Value,
+    ) -> bool {
+        if let Ownership::Account(field) | Ownership::Owner(field) = ownership
+            && field.is_absent(reply)
+        {
+            bank.misfit("a reply lacks the field that its `ownership` names, so none of it is shown");
+        }
         let is_shared =
             |id: &str| grant.accounts.contains_key(id) && self.customer.accounts().contains_key(id);
         match ownership {
@@ -153,7 +164,7 @@ impl Quoted {
             let text = match term.style {
                 Style::Amount => amounts.read(raw)?.to_string(),
                 Style::Last4 => format!("ending {}", text::line(&scalar(&shown)?, 4)),
-                Style::AsIs => text::line(&scalar(raw)?, 200),
+                Style::AsIs => text::time(&text::line(&scalar(raw)?, 200)),
             };
             if name.as_str() == FEE && term.style == Style::Amount {
                 quoted.fee = Some(amounts.read(raw).filter(|fee| fee.minor_units() >= 0)?);

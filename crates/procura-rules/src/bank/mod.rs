@@ -63,8 +63,9 @@ pub trait Work: Send {
 /// Why a read from the bank gave nothing to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
-    /// The bank has no such thing, or will not show it for this customer.
     Missing,
+    /// The bank will not show it: for this customer, or to the gateway at all.
+    Forbidden,
     Rejected,
     Unavailable,
 }
@@ -72,7 +73,7 @@ enum Fault {
 impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::Missing => Self::new(
+            Fault::Missing | Fault::Forbidden => Self::new(
                 Code::NotFound,
                 "The customer has nothing with that id. List what they have, and choose from it.",
             ),
@@ -97,7 +98,8 @@ async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<V
         BankReply::Answered { status: 200..=299, body } => {
             rooted(body).ok_or_else(|| misfit(bank, "a reply is not a JSON object or list"))
         }
-        BankReply::Answered { status: 403 | 404 | 410, .. } => Err(Fault::Missing),
+        BankReply::Answered { status: 404 | 410, .. } => Err(Fault::Missing),
+        BankReply::Answered { status: 403, .. } => Err(Fault::Forbidden),
         BankReply::Answered { status: 400 | 409 | 422, .. } => Err(Fault::Rejected),
         _ => Err(Fault::Unavailable),
     }

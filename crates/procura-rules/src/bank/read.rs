@@ -44,7 +44,7 @@ impl Read<'_> {
         let mut result = Map::new();
         for mut page in pages {
             if let (Some((grant, facts)), Some(ownership)) = (&self.reader, self.action.ownership())
-                && !facts.keep_own(grant, ownership, &mut page)
+                && !facts.keep_own(bank, grant, ownership, &mut page)
             {
                 return Err(Fault::Missing.into());
             }

@@ -53,7 +53,16 @@ impl Work for Attempt<'_> {
         let refused = |code, text: &str| Heard::Refused(Reason { code, description: text.to_owned() });
         let heard = match bank.send(&self.request).await {
             BankReply::Answered { status: 200..=299, body } => {
-                receipt(self.action, self.amounts, &rooted(body).unwrap_or_default())
+                let body = rooted(body).unwrap_or_default();
+                let reference = self.action.outcome.as_ref().and_then(|outcome| outcome.reference.as_ref());
+                match receipt(self.action, self.amounts, &body) {
+                    // A proxy's maintenance page is a 200 too.
+                    Heard::Accepted(Receipt { reference: None, .. }) if reference.is_some() => {
+                        bank.misfit("a successful reply to a write lacks `outcome.reference`");
+                        Heard::Unclear
+                    }
+                    heard => heard,
+                }
             }
             BankReply::Answered { status: status @ 400..=499, body } => {
                 match (self.action.outcome.as_ref().and_then(|outcome| known_refusal(outcome, &body)), status)
@@ -79,6 +88,8 @@ fn known_refusal<'r>(outcome: &'r Outcome, body: &Value) -> Option<&'r str> {
 
 fn receipt(action: &Action, amounts: Amounts, body: &Value) -> Heard {
     let outcome = action.outcome.as_ref();
+    let status =
+        outcome.and_then(|outcome| outcome.status.as_ref()?.text(body)).map(|word| text::line(&word, 60));
     let receipt = Receipt {
         // The bank has acted, so a reply of the wrong shape costs the result and no more.
         result: match action.response.show(body, amounts) {
@@ -88,9 +99,8 @@ fn receipt(action: &Action, amounts: Amounts, body: &Value) -> Heard {
         reference: outcome
             .and_then(|outcome| outcome.reference.as_ref()?.text(body))
             .map(|id| text::line(&id, 255)),
-        bank_status: outcome
-            .and_then(|outcome| outcome.status.as_ref()?.text(body))
-            .map(|word| text::line(&word, 60)),
+        first_status: status.clone(),
+        bank_status: status,
     };
     if outcome.and_then(|outcome| outcome.rejected.as_ref()).is_some_and(|test| test.passes(body)) {
         Heard::Rejected(receipt)

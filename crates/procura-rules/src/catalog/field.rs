@@ -82,6 +82,14 @@ impl Field {
         walk(&self.0, root, keep)
     }
 
+    /// Whether there is something to look in, and yet nothing at this path: most likely a misspelling.
+    pub(crate) fn is_absent(&self, root: &Value) -> bool {
+        let list = Self(self.0.iter().take_while(|step| **step != Step::Each).cloned().collect());
+        let is_empty_list =
+            self.lists() > 0 && list.get(root).is_some_and(|rows| rows.as_array().is_none_or(Vec::is_empty));
+        !is_empty_list && self.all(root).is_empty()
+    }
+
     pub(super) fn lists(&self) -> usize {
         self.0.iter().filter(|step| **step == Step::Each).count()
     }
@@ -106,12 +114,33 @@ pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Test {
     field: Field,
-    is: Vec<String>,
+    is: Accepted,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+struct Accepted(Vec<String>);
+
+impl TryFrom<Vec<String>> for Accepted {
+    type Error = &'static str;
+
+    fn try_from(values: Vec<String>) -> Result<Self, Self::Error> {
+        if values.is_empty() {
+            Err("nothing could pass this test. List at least one value")
+        } else {
+            Ok(Self(values))
+        }
+    }
 }
 
 impl Test {
     pub(crate) fn passes(&self, root: &Value) -> bool {
-        self.field.text(root).is_some_and(|value| self.is.iter().any(|wanted| *wanted == value))
+        self.result(root) == Some(true)
+    }
+
+    /// `None` where the field is not there at all.
+    pub(crate) fn result(&self, root: &Value) -> Option<bool> {
+        self.field.text(root).map(|value| self.is.0.iter().any(|wanted| *wanted == value))
     }
 }
 

@@ -68,6 +68,10 @@ fn slots(groups: &[&[&str]]) -> Vec<String> {
     groups.concat().into_iter().map(str::to_owned).collect()
 }
 
+fn is_fee_like(term: &Name) -> bool {
+    ["fee", "charge", "cost", "commission"].iter().any(|word| term.as_str().contains(word))
+}
+
 fn slot(argument: &Name) -> String {
     format!("args.{argument}")
 }
@@ -93,7 +97,15 @@ impl Reviewer<'_, '_> {
             self.request(&lookup.request, &slots(&[CUSTOMER, &["id", "cursor"]]));
             match lookup.ownership.get() {
                 Ownership::Request => self.names_customer(&lookup.request),
-                Ownership::Public | Ownership::Bank => {}
+                Ownership::Bank => {}
+                Ownership::Public => {
+                    let fix = "Filter by { owner = \"FIELD\" }, or give the argument `ownership = \"none\"`";
+                    self.review.report(
+                        &lookup.ownership,
+                        "a public look-up says nothing of whose a thing is",
+                        fix,
+                    );
+                }
                 Ownership::Account(field) | Ownership::Owner(field) if field.lists() == lookup.id.lists() => {
                 }
                 Ownership::Account(_) | Ownership::Owner(_) => {
@@ -255,6 +267,10 @@ impl Reviewer<'_, '_> {
             Ownership::Public if action.writes() => {
                 ("a write cannot be public", "Give it a scope, and use \"request\"")
             }
+            Ownership::Public if names_customer || names_owned_thing && action.scope().is_some() => (
+                "this request is about the customer, so its reply is not public",
+                "Say how the reply is kept to what is theirs",
+            ),
             Ownership::Public => return,
             _ if action.scope().is_none() => ("only a public action may go without a scope", "Add `scope`"),
             Ownership::Request if !names_owned_thing && !names_customer => (
@@ -313,6 +329,17 @@ impl Reviewer<'_, '_> {
                         "the fee counts against the limits",
                         "Add ` as amount` to its field",
                     );
+                } else if action.money.is_some()
+                    && shown.style == Style::Amount
+                    && term.as_str() != FEE
+                    && is_fee_like(term)
+                    && !quote.terms.contains_key(FEE)
+                {
+                    self.review.report(
+                        term,
+                        format!("`{term}` would not count against the limits"),
+                        "Name the whole fee `fee`",
+                    );
                 } else if shown.field.lists() > 0 {
                     self.review.report(term, "a term is one value, not a list", "Remove `[]` from its field");
                 }
@@ -345,8 +372,12 @@ impl Reviewer<'_, '_> {
             let fix = "Add `summary`: the one sentence that the customer approves";
             return self.review.report(name, format!("the write `{name}` has no summary"), fix);
         };
-        let known: Vec<String> =
-            known.iter().filter(|slot| !ACTORS.contains(&slot.as_str())).cloned().collect();
+        let known: Vec<String> = known
+            .iter()
+            .filter(|slot| !ACTORS.contains(&slot.as_str()))
+            .cloned()
+            .chain(action.money.as_ref().map(|_| "total".to_owned()))
+            .collect();
         self.slots(summary, summary.slots(), &known);
         for (name, argument) in
             action.input.iter().filter(|(name, _)| summary.slots().any(|used| used == slot(name)))
@@ -392,11 +423,18 @@ impl Reviewer<'_, '_> {
             let fix = "Name a required argument that has `ownership = \"account\"`";
             self.review.report(&money.source, format!("`{}` cannot be the source", money.source), fix);
         }
-        if required(&money.payee).is_none() {
+        if required(&money.payee).is_none_or(|payee| payee.ownership == Some(Owned::None)) {
+            let fix = "Name a required argument whose `ownership` is a look-up, \"account\" or \"bank\"";
+            self.review.report(&money.payee, format!("`{}` cannot be the payee", money.payee), fix);
+        }
+        let names_payee = |used: &str| {
+            used == slot(&money.payee) || used.strip_prefix("quote.").is_some_and(|term| term != FEE)
+        };
+        if let Some(summary) = action.summary.as_ref().filter(|summary| !summary.slots().any(names_payee)) {
             self.review.report(
-                &money.payee,
-                format!("`{}` cannot be the payee", money.payee),
-                "Name a required argument",
+                summary,
+                "the summary does not say who is paid",
+                "Put {quote.payee_name} or the payee in it",
             );
         }
         if let Some(times) = &money.times
@@ -424,6 +462,13 @@ impl Reviewer<'_, '_> {
             (Some(period), false) => {
                 let fix = "Put {operation.key} in the request's headers or body";
                 self.review.report(period, "the request carries no key for the bank to remember", fix);
+            }
+            (Some(period), true) if period.0.as_mins() < 5 => {
+                self.review.report(
+                    period,
+                    "this is too short for a second attempt",
+                    "Check the period; it must be \"5m\" at least",
+                );
             }
             (None, true) => {
                 let fix = "Add `remembers_key = \"24h\"`, or however long it is, to `outcome`";

@@ -54,7 +54,7 @@ impl<'r> Inspection<'r> {
         let operation = operation.filter(|operation| self.may_see(operation));
         self.note.record.operation = operation.map(|operation| operation.id().clone());
         let report = operation.map(|operation| operation.report(self.rules, self.note.now));
-        self.note.answer(report.ok_or_else(not_found))
+        Answer { about: operation.cloned().map(Box::new), ..self.note.answer(report.ok_or_else(not_found)) }
     }
 
     /// An operation outlives its grant, and shows only to one that could ask for it today.

@@ -24,6 +24,7 @@ pub use self::write::{Asking, History, Verdict, Write};
 use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
 use crate::catalog::{Action, GET_OPERATION};
 use crate::grant::{Epoch, Grant};
+use crate::operation::Operation;
 use crate::record::{Actors, CallRecord, Entry, Event};
 use crate::session::{Relayed, Session};
 use crate::token::Resource;
@@ -96,6 +97,8 @@ impl<W> Cleared<W> {
 pub struct Answer {
     pub entry: Entry,
     pub result: Result<Map<String, Value>, Refusal>,
+    /// The operation that it tells of.
+    pub about: Option<Box<Operation>>,
 }
 
 /// `known` is the bank's latest view of the caller's customer, if the gateway has one.
@@ -314,12 +317,12 @@ impl Note {
     /// made, so this relies on no epoch.
     pub(crate) fn withheld(self, refusal: Refusal) -> Answer {
         let event = Event::Withheld { action: self.record.action.clone(), refused: refusal.code() };
-        Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal) }
+        Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal), about: None }
     }
 
     fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {
         self.record.refused = result.as_ref().err().map(Refusal::code);
-        Answer { entry: self.entry(), result }
+        Answer { entry: self.entry(), result, about: None }
     }
 }
 

@@ -202,7 +202,10 @@ impl<'r> Write<'r> {
             }
             _ => {
                 let answer = asking.answer(rules, &earlier, now).map(|report| earlier.mark_repeat(report));
-                Ok(Verdict::Answer(Box::new(self.note.clone().answer(answer))))
+                Ok(Verdict::Answer(Box::new(Answer {
+                    about: Some(Box::new(earlier)),
+                    ..self.note.clone().answer(answer)
+                })))
             }
         }
     }

@@ -59,6 +59,8 @@ pub struct Operation {
     /// What approved this revision.
     approval: Approval,
     sent: Option<Sent>,
+    /// Whether the agent has heard that it was declined or failed.
+    told: bool,
     created_at: Timestamp,
     changed_at: Timestamp,
     /// When recovery must next look at it.
@@ -84,6 +86,7 @@ pub enum State {
 pub struct Receipt {
     pub result: Map<String, Value>,
     pub reference: Option<String>,
+    pub first_status: Option<String>,
     /// The bank's latest word. A payment that it accepted may still be returned.
     pub bank_status: Option<String>,
 }
@@ -254,8 +257,20 @@ impl Operation {
             State::Proposed | State::Approved => Some(self.revision.expires_at),
             State::Performing | State::Unknown => Some(Timestamp::MAX),
             State::Performed(_) => Some(self.changed_at + DAY),
+            _ if self.has_untold_end() => Some(self.changed_at + DAY),
             _ => None,
         }
+    }
+
+    /// An agent may learn an outcome by repeating its call. Until it has heard "no", a repeat must tell
+    /// it that, and not ask the customer again.
+    pub fn has_untold_end(&self) -> bool {
+        !self.told && matches!(self.state, State::Declined | State::Failed(_))
+    }
+
+    pub fn mark_told(mut self) -> Step {
+        self.told = true;
+        Step { operation: self, entries: Vec::new() }
     }
 
     /// When it went to the bank, if it was or may have been performed.

@@ -140,10 +140,8 @@ impl Operation {
             // Whoever sent it has died or stalled, and nobody knows what the bank did.
             State::Performing => return Some(self.conclude(rules, State::Unknown, now)),
             State::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
-            _ if self.may_be_sent(now) || self.enquiry(rules, now).is_some() => {
-                self.due_at = Some(now + wait)
-            }
-            _ => self.due_at = None,
+            // It stays due even when nothing more can be tried, so that it is never quietly forgotten.
+            _ => self.due_at = Some(now + wait),
         }
         Some(self.step(rules, [], now))
     }

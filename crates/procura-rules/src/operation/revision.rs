@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Operation, State};
 use crate::bank::{Quoted, Subject};
-use crate::catalog::{AMOUNT, Approval, Owned, PAYEE_NAME, Values, scalar};
+use crate::catalog::{AMOUNT, Approval, FEE, Owned, PAYEE_NAME, Values, scalar};
 use crate::money::Money;
 use crate::record::{Entry, Event, Step};
 use crate::{AccountId, Name, OperationId, Refusal, text};
@@ -67,6 +67,9 @@ impl Terms {
         for (name, argument) in &subject.action.input {
             let Some(value) = values.get(name.as_str()) else { continue };
             let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
+            if argument.keyword("format") == Some("date-time") {
+                text = text::time(&text);
+            }
             if argument.ownership == Some(Owned::Account) {
                 text = format!("{} ({text})", subject.grant.accounts.get(text.as_str())?);
             }
@@ -78,9 +81,14 @@ impl Terms {
             }
             words.set(format!("args.{name}"), text.as_str());
             let label = argument.keyword("title").map_or_else(|| text::label(name.as_str()), str::to_owned);
-            lines.push(Line { label, text, by_agent: argument.is_free_text() });
+            // The bank's name for the payee says more than its id does.
+            let is_named_payee = subject.action.money.as_ref().is_some_and(|money| money.payee == *name)
+                && quoted.terms.contains_key(PAYEE_NAME);
+            lines.extend((!is_named_payee).then(|| Line { label, text, by_agent: argument.is_free_text() }));
         }
-        for (name, term) in &quoted.terms {
+        let mut quoted_terms: Vec<_> = quoted.terms.iter().collect();
+        quoted_terms.sort_by_key(|(name, _)| (name.as_str() != PAYEE_NAME, name.as_str() == FEE));
+        for (name, term) in quoted_terms {
             values.insert(name.to_string(), term.shown.clone());
             words.set(format!("quote.{name}"), term.text.as_str());
             lines.push(Line { label: text::label(name.as_str()), text: term.text.clone(), by_agent: false });
@@ -101,6 +109,7 @@ impl Terms {
             let is_own = subject.action.input.get(money.payee.as_str())?.ownership == Some(Owned::Account);
             let own_account = subject.grant.accounts.get(payee.as_ref()).filter(|_| is_own);
             words.set("args.amount", amount.to_string());
+            words.set("total", debit.to_string());
             words.set("args.currency", amount.currency().code());
             lines.extend((debit != amount).then(|| Line {
                 label: "Total".to_owned(),
@@ -160,6 +169,7 @@ impl Draft {
             revision: Revision { number: 0, terms: terms.clone(), expires_at: call.at, hash: Digest::ZERO },
             state: State::Proposed,
             sent: None,
+            told: false,
             created_at: call.at,
             changed_at: call.at,
             due_at: None,

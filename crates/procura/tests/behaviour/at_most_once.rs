@@ -36,6 +36,8 @@ async fn let_recovery_run(world: &World) {
 }
 
 on_both_stores!(
+    a_success_without_the_banks_reference_is_no_proof,
+    an_agent_that_repeats_its_call_hears_no_before_it_can_ask_again,
     fifty_concurrent_repeats_pay_once,
     a_key_names_one_operation_for_good,
     without_a_key_the_same_arguments_repeat_for_a_day,
@@ -269,4 +271,30 @@ async fn crash(store: Backend, fault: Fault, attempts: usize) {
     })
     .await;
     assert_eq!((world.paid().len(), world.asked_bank(SEND)), (1, attempts));
+}
+
+async fn an_agent_that_repeats_its_call_hears_no_before_it_can_ask_again(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let decline = async || {
+        let asked = pair.propose("pay_payee", &payment("10.00")).await;
+        pair.customer.press(&pair.open(asked.at("/approval/url")).await, "Decline").await.unwrap();
+        asked
+    };
+    decline().await;
+    assert_eq!(pair.call("pay_payee", &payment("10.00")).await.error(), "approval_declined");
+    assert_eq!(pair.status(&decline().await).await, "declined");
+    pair.propose("pay_payee", &payment("10.00")).await;
+}
+
+async fn a_success_without_the_banks_reference_is_no_proof(store: Backend) {
+    let world = World::start_with(store, |world| {
+        without_find(world);
+        world.edit("catalog.toml", "reference = \"id\"", "reference = \"absent\"");
+    })
+    .await;
+    let pair = world.connect("cust-1001").await;
+    let asked = pair.pay(&payment("10.00")).await;
+    assert_eq!(pair.status(&asked).await, "unknown");
+    assert!(pair.account().await.text().contains("Not confirmed yet Pay 10.00 USD"));
 }

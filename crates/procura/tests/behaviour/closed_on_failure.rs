@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::world::{Backend, World, payment};
 
 on_both_stores!(
+    a_misspelt_status_field_is_an_outage_and_not_a_hold,
     without_the_store_nothing_is_admitted_until_it_is_back,
     without_its_look_ups_a_call_is_refused_and_the_banks_error_stays_inside,
     a_quote_that_lacks_a_term_offers_nothing
@@ -49,4 +50,15 @@ async fn a_quote_that_lacks_a_term_offers_nothing(store: Backend) {
     .await;
     let pair = world.connect("cust-1001").await;
     assert_eq!(pair.call("send_wire", &payment("1.00")).await.error(), "bank_unavailable");
+}
+
+async fn a_misspelt_status_field_is_an_outage_and_not_a_hold(store: Backend) {
+    let mut world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    world.edit(
+        "catalog.toml",
+        "field = \"status\", is = [\"active\"]",
+        "field = \"state\", is = [\"active\"]",
+    );
+    assert_eq!(pair.via(&world.start_node().await).accounts().await.error(), "bank_unavailable");
 }

@@ -1,10 +1,14 @@
 //! The consent page, and what keeps other sites away from every page.
 
+use procura_sandbox::agent::Reply;
 use procura_sandbox::browser::Form;
 
 use crate::world::{ALL_SCOPES, Backend, World};
 
 on_both_stores!(
+    abandoned_logins_do_not_pile_up_in_the_browser,
+    the_bank_redirects_nobody_unasked_to_a_strangers_site,
+    a_reconnection_keeps_what_the_customer_refused,
     the_page_says_who_asks_for_what_and_where_the_browser_goes,
     each_scope_can_be_refused_and_so_can_the_whole,
     a_slip_in_the_form_is_explained_and_loses_nothing,
@@ -148,4 +152,45 @@ async fn a_visit_ends_at_sign_out_or_after_half_an_hour(store: Backend) {
     pair.press("Sign out").await;
     assert!(world.count("visits").await <= before);
     assert_eq!(pair.customer.http.get(world.url("/account")).send().await.unwrap().status(), 303);
+}
+
+async fn a_reconnection_keeps_what_the_customer_refused(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in("accounts:read transactions:read", |form| {
+        _ = form.untick("transactions:read").untick("sav-1001").set("days", "1")
+    })
+    .await;
+    pair.sign_in("accounts:read", |_| {}).await;
+
+    let page =
+        pair.open(pair.agent.begin_sign_in("transactions:read payments:write").unwrap().url.as_str()).await;
+    let mut chosen = page.form("Allow").unwrap().fields;
+    chosen.retain(|(name, _)| ["scope", "account", "days"].contains(&name.as_str()));
+    let chosen: Vec<_> = chosen.iter().map(|(_, value)| value.as_str()).collect();
+    assert_eq!(chosen, ["accounts:read", "payments:write", "chk-1001", "1"]);
+}
+
+async fn the_bank_redirects_nobody_unasked_to_a_strangers_site(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.pair("cust-1001").await;
+    let metadata = serde_json::json!({ "redirect_uris": ["https://elsewhere.example/x"] });
+    let client = Reply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();
+    let page =
+        pair.open(&world.url(&format!("/oauth/authorize?client_id={}", client.at("/client_id")))).await;
+    assert!(
+        page.status == 400 && page.text().contains("Leave the bank, and go to elsewhere.example"),
+        "{page:?}"
+    );
+}
+
+async fn abandoned_logins_do_not_pile_up_in_the_browser(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.pair("cust-1001").await;
+    let mut url = pair.agent.begin_sign_in(ALL_SCOPES).unwrap().url;
+    url.query_pairs_mut().append_pair("state", &"x".repeat(1800));
+    for _ in 0..40 {
+        assert_eq!(pair.customer.http.get(url.clone()).send().await.unwrap().status(), 303);
+    }
+    assert_eq!(pair.account().await.status, 200);
 }

@@ -7,7 +7,7 @@ use procura_rules::record::Event;
 use procura_sandbox::browser::Browser;
 use serde_json::{Value, json};
 
-use crate::world::{Backend, World, payment, with};
+use crate::world::{Backend, World, eventually, payment, with};
 
 async fn keys(world: &World) -> usize {
     world.read().await.passkeys(&CustomerId::parse("cust-1001").unwrap()).await.unwrap().len()
@@ -190,6 +190,10 @@ async fn a_lost_phone_signs_nothing_more(store: Backend) {
     laptop.press(&laptop.open(&world.url("/account")).await.unwrap(), "I lost my phone").await.unwrap();
     assert!(pair.customer.submit(&signature).await.unwrap().text().contains("signed out"));
     assert_eq!((pair.status(&waiting).await.as_str(), keys(&world).await), ("cancelled", 0));
+    eventually("the bank was told", async || {
+        world.bank.notices().iter().any(|notice| notice["event"] == "phone_lost")
+    })
+    .await;
     assert!(world.paid().is_empty());
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::world::{Backend, NEEDS_APPROVAL, World, eventually, payment};
 
 on_both_stores!(
+    a_read_whose_reply_is_withheld_is_recorded_as_that,
     the_seven_calls_come_out_right_and_each_names_both,
     other_calls_are_recorded_as_signed_out_or_unverified,
     a_flood_of_strangers_is_counted_and_cannot_fill_the_disk,
@@ -124,4 +125,15 @@ async fn the_customer_sees_what_was_done_and_refused(store: Backend) {
     ] {
         assert!(text.contains(expected), "{expected:?} is not in: {text}");
     }
+}
+
+async fn a_read_whose_reply_is_withheld_is_recorded_as_that(store: Backend) {
+    let world = World::start_with(store, |world| {
+        world.edit("catalog.toml", "GET /v1/transactions\"", "GET /v1/nothing\"")
+    })
+    .await;
+    let pair = world.connect("cust-1001").await;
+    assert_eq!(pair.call("list_transactions", &json!({ "account": "chk-1001" })).await.error(), "not_found");
+    assert_eq!(world.entries(&world.chain("cust-1001").await).await.pop().unwrap().event.kind(), "withheld");
+    assert!(pair.account().await.text().contains("List transactions Nothing shown"));
 }
