@@ -1,4 +1,4 @@
-//! A small agent: a public OAuth client that calls the gateway over MCP or REST.
+//! A small agent: an OAuth client that calls the gateway over MCP or REST.
 
 use anyhow::{Context, Result, ensure};
 use procura_formats::{Digest, random};
@@ -8,6 +8,7 @@ use url::Url;
 
 use crate::Sandbox;
 use crate::browser::Page;
+use crate::personal::Personal;
 
 /// Nothing listens here. The sandbox's browser stops at the redirect and hands its address over.
 pub const REDIRECT_URI: &str = "http://127.0.0.1/callback";
@@ -20,6 +21,7 @@ pub struct Agent {
     pub access_token: Option<String>,
     pub refresh_token: Option<String>,
     pub http: reqwest::Client,
+    pub personal: Option<Personal>,
 }
 
 /// A sign-in that has begun.
@@ -52,13 +54,18 @@ impl Reply {
 }
 
 impl Agent {
+    pub fn public(sandbox: &Sandbox, client_id: &str) -> Result<Self> {
+        let (gateway, client_id, http) =
+            (sandbox.url.clone(), client_id.to_owned(), sandbox.http()?.build()?);
+        Ok(Self { gateway, client_id, access_token: None, refresh_token: None, http, personal: None })
+    }
+
     pub async fn register(sandbox: &Sandbox, name: &str) -> Result<Self> {
-        let http = sandbox.http()?.build()?;
+        let agent = Self::public(sandbox, "")?;
         let metadata = json!({ "client_name": name, "redirect_uris": [REDIRECT_URI], "token_endpoint_auth_method": "none" });
-        let reply = Reply::of(http.post(format!("{}/oauth/register", sandbox.url)).json(&metadata)).await?;
+        let reply = Reply::of(agent.post("/oauth/register").json(&metadata)).await?;
         ensure!(reply.status == 201, "the registration was refused: {}", reply.body);
-        let client_id = reply.at("/client_id").to_owned();
-        Ok(Self { gateway: sandbox.url.clone(), client_id, access_token: None, refresh_token: None, http })
+        Ok(Self { client_id: reply.at("/client_id").to_owned(), ..agent })
     }
 
     pub fn begin_sign_in(&self, scope: &str) -> Result<SignIn> {
@@ -98,10 +105,18 @@ impl Agent {
         self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token)]).await
     }
 
+    /// A request to one of the OAuth endpoints, as this client.
+    pub async fn oauth(&self, path: &str, params: &[(&str, &str)]) -> Result<Reply> {
+        let assertion =
+            self.personal.as_ref().map(|personal| personal.assertion(&self.client_id)).transpose()?;
+        let mut form = [params, &[("client_id", &self.client_id)]].concat();
+        form.extend(assertion.iter().flatten().map(|(name, value)| (*name, value.as_str())));
+        Reply::of(self.http.post(format!("{}{path}", self.gateway)).form(&form)).await
+    }
+
     /// Keeps the tokens, if it gets any.
     pub async fn ask_for_tokens(&mut self, params: &[(&str, &str)]) -> Result<Reply> {
-        let form = [params, &[("client_id", &self.client_id)]].concat();
-        let reply = Reply::of(self.http.post(format!("{}/oauth/token", self.gateway)).form(&form)).await?;
+        let reply = self.oauth("/oauth/token", params).await?;
         if reply.status == 200 {
             self.access_token = Some(reply.at("/access_token").to_owned());
             self.refresh_token = Some(reply.at("/refresh_token").to_owned());
@@ -109,14 +124,29 @@ impl Agent {
         Ok(reply)
     }
 
-    /// A POST with the agent's token, if it has one.
+    /// A POST with the agent's token and session, if it has them.
     pub fn post(&self, path: &str) -> RequestBuilder {
         let request = self.http.post(format!("{}{path}", self.gateway));
-        self.access_token.iter().fold(request, RequestBuilder::bearer_auth)
+        let session = self.personal.as_ref().and_then(|personal| personal.headers(self, path).ok());
+        self.access_token
+            .iter()
+            .fold(request.headers(session.unwrap_or_default()), RequestBuilder::bearer_auth)
     }
 
     pub async fn rest(&self, action: &str, arguments: &Value) -> Result<Reply> {
         Reply::of(self.post(&format!("/api/{action}")).json(arguments)).await
+    }
+
+    /// Repeats a call with its user's approval of this operation and revision.
+    pub async fn relay(
+        &self,
+        action: &str,
+        arguments: &Value,
+        (operation, revision): (&str, &str),
+    ) -> Result<Reply> {
+        let approval = format!(r#"operation_id="{operation}", revision="{revision}", approver="user""#);
+        Reply::of(self.post(&format!("/api/{action}")).header("poppy-approval", approval).json(arguments))
+            .await
     }
 
     /// The body of the reply is the tool's structured content.

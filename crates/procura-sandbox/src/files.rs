@@ -137,6 +137,11 @@ anonymous = "everything"
 domain = "everything"
 verified = "everything"
 
+[sign_in]
+require_par = false
+require_dpop = false
+mediated = false
+
 [network]
 fetch_from_loopback = true
 agent_ca = {roots}
@@ -145,6 +150,10 @@ browser_origins = ["loopback"]
 [rates]
 signed_out_calls = 0
 registrations = 0
+pending_sign_ins = 0
+feedback = 0
+mediated_sign_ins = 0
+refreshes = 0
 "#
     ))
 }

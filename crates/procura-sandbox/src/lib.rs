@@ -9,6 +9,7 @@ pub mod browser;
 pub mod demo;
 mod files;
 pub mod login;
+pub mod personal;
 pub mod presets;
 mod site;
 mod start_page;

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use axum::routing::get;
+use axum::{Json, Router};
 use procura_gateway::config::Config;
 use procura_gateway::http::{self, Tls};
 use procura_gateway::{Clock, Gateway};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -60,6 +63,11 @@ async fn bind(port: u16) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on port {port}; choose another with --port"))
 }
 
+fn tls(options: &Options) -> Result<Option<Tls>> {
+    let load = || Tls::load(&options.data.join(files::CERTIFICATE), &options.data.join(files::KEY));
+    Ok(options.tls.then(load).transpose()?)
+}
+
 impl Sandbox {
     /// Writes the directory and starts the bank. [`Self::start_gateway`] does the rest.
     pub async fn start_bank(options: Options) -> Result<Self> {
@@ -88,8 +96,7 @@ impl Sandbox {
             .router()
             .merge(Login::new(login, clock)?.router())
             .merge(start_page::router(&url, &bank_url)?);
-        let tls = || Tls::load(&options.data.join(files::CERTIFICATE), &options.data.join(files::KEY));
-        let tls = options.tls.then(tls).transpose()?;
+        let tls = tls(&options)?;
         let bank_server = Servers::default();
         bank_server.running.spawn(http::serve(bank_listener, router, tls, bank_server.stop.clone()));
         Ok(Self {
@@ -114,6 +121,25 @@ impl Sandbox {
         let port = listener.local_addr()?.port();
         self.gateways.running.spawn(gateway.clone().serve(listener, self.gateways.stop.clone()));
         Ok((gateway, port))
+    }
+
+    /// Serves one JSON document over HTTPS, as an agent's own site would. `document` is given its URL.
+    pub(crate) async fn host(&self, document: impl FnOnce(&str) -> Value) -> Result<String> {
+        let (listener, tls) =
+            (bind(0).await?, tls(&self.options)?.context("hosting needs a sandbox with TLS")?);
+        let url = format!("https://localhost:{}/agent.json", listener.local_addr()?.port());
+        let router = Router::new().route("/agent.json", get(Json(document(&url))));
+        self.bank_server.running.spawn(http::serve(
+            listener,
+            router,
+            Some(tls),
+            self.bank_server.stop.clone(),
+        ));
+        Ok(url)
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.options.clock
     }
 
     /// Frees the gateway's port, for a gateway in a process of its own.

@@ -1,6 +1,7 @@
 //! The `procura` command.
 
 mod init;
+mod log;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -11,10 +12,15 @@ use clap::{Args, Parser, Subcommand};
 use procura_gateway::config::Config;
 use procura_gateway::keys::Keys;
 use procura_gateway::{Clock, Gateway};
+use procura_rules::record::Chain;
 use procura_sandbox::{Options, Sandbox};
+use procura_store::Store;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// A gateway that lets a bank's customers' AI agents act without a shared password.
 #[derive(Parser)]
@@ -49,6 +55,30 @@ enum Command {
     /// Manage the gateway's own keys
     #[command(subcommand)]
     Keys(KeysCommand),
+    /// Read the records
+    #[command(subcommand)]
+    Log(LogCommand),
+}
+
+#[derive(Subcommand)]
+enum LogCommand {
+    /// Print all that a customer and their agents did, checking each chain on the way
+    Show {
+        customer: String,
+        #[command(flatten)]
+        args: LogArgs,
+    },
+    /// Print agents' reports of tasks that they could not do
+    Feedback(LogArgs),
+}
+
+#[derive(Args)]
+struct LogArgs {
+    /// Print each record whole, as a line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    config: ConfigFile,
 }
 
 #[derive(Subcommand)]
@@ -86,11 +116,10 @@ struct SandboxArgs {
 #[tokio::main]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::INFO)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .init();
+    // PostgreSQL's notices, such as that a table exists already, are no news.
+    let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::WARN);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines).with(levels).init();
     match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -107,10 +136,22 @@ async fn run(command: Command) -> Result<()> {
         Command::Init { directory, preset } => init::write(&directory, preset),
         Command::Check(config) => check(&config.path),
         Command::Serve { config, listen } => serve(&config.path, listen).await,
+        Command::Log(LogCommand::Show { customer, args }) => {
+            log::show(&store(&args.config).await?, &customer, args.json, &mut std::io::stdout()).await
+        }
+        Command::Log(LogCommand::Feedback(args)) => {
+            log::print(&store(&args.config).await?, &Chain::Feedback, args.json, &mut std::io::stdout())
+                .await
+                .map(drop)
+        }
         Command::Keys(KeysCommand::Create(config)) => {
             Ok(Keys::create(&Config::load(&config.path)?.keys_directory())?)
         }
     }
+}
+
+async fn store(config: &ConfigFile) -> Result<Store> {
+    Ok(Store::open(&Config::load(&config.path)?.database()?).await?)
 }
 
 fn check(path: &Path) -> Result<()> {

@@ -3,9 +3,7 @@
 use procura_formats::{Digest, base64url};
 use procura_sandbox::agent::Reply;
 use procura_sandbox::bank::Fault;
-use procura_store::Database;
 use serde_json::{Value, json};
-use sqlx::Row;
 use tempfile::TempDir;
 
 use crate::process::{procura, run};
@@ -72,20 +70,6 @@ pub(crate) fn pdf(size: usize) -> Vec<u8> {
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-async fn whole_database(world: &World) -> String {
-    if let Database::Sqlite(path) = world.database() {
-        let files = [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
-        return String::from_utf8_lossy(&files.concat()).into_owned();
-    }
-    let mut dump = String::new();
-    for table in world.sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'").await
-    {
-        let rows = world.sql(&format!("SELECT CAST(t AS TEXT) FROM {} t", table.get::<String, _>(0))).await;
-        dump.extend(rows.iter().map(|row| row.get::<String, _>(0)));
-    }
-    dump
 }
 
 #[test]
@@ -235,7 +219,7 @@ async fn an_upload_is_bounded_and_only_its_hash_is_kept(store: Backend) {
     let recorded = calls.iter().find_map(|(_, call)| call.arguments.as_ref()?.get("file"));
     let kept = json!({ "media_type": "application/pdf", "bytes": 2_000_000, "sha256": hashes[0] });
     assert_eq!(recorded, Some(&kept));
-    let stored = whole_database(&world).await;
+    let stored = world.everything_stored().await;
     assert!(hashes.iter().all(|hash| stored.contains(hash)));
     let encoded = file("", &large[9..57])["data"].as_str().unwrap().to_owned();
     // A revision is base64 of its own, so its length is what shows that it holds no file.

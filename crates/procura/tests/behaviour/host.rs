@@ -70,8 +70,10 @@ impl Host {
 
     /// A world whose gateway trusts this host.
     pub(crate) async fn world(&self, backend: Backend, edit: impl FnOnce(&World)) -> World {
-        let mut world = World::without_gateway(backend, Some(self.certificate())).await;
+        let mut world = World::without_gateway(backend, Some("agent.pem".into())).await;
         edit(&world);
+        // Further nodes may start after this host is dropped.
+        std::fs::copy(self.certificate(), world.dir.path().join("agent.pem")).unwrap();
         world.start_node().await;
         world
     }
@@ -101,10 +103,7 @@ impl Host {
 
     /// An agent whose metadata is at `path`, and `cust-1001`.
     pub(crate) fn pair(&self, world: &World, path: &str, method: &str) -> Pair {
-        let (client_id, http) =
-            (self.put(path, self.metadata(path, method)), world.sandbox.http().unwrap().build().unwrap());
-        let agent =
-            Agent { gateway: world.url(""), client_id, access_token: None, refresh_token: None, http };
+        let agent = Agent::public(&world.sandbox, &self.put(path, self.metadata(path, method))).unwrap();
         Pair { agent, customer: world.browser("cust-1001") }
     }
 }

@@ -45,6 +45,7 @@ mod consent;
 mod group_commit;
 mod login;
 mod mortgage_preset;
+mod personal_agent;
 mod tokens;
 
 mod host;

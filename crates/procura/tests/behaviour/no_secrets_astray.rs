@@ -1,44 +1,10 @@
 //! Tokens, codes, keys and credentials appear in no log, error, record or table.
 
 use procura_sandbox::bank::Fault;
-use procura_store::Database;
 use serde_json::json;
-use sqlx::Row;
 
 use crate::process::Served;
 use crate::world::{ALL_SCOPES, Backend, World, payment, with};
-
-const TABLES: [&str; 11] = [
-    "chains",
-    "records",
-    "grants",
-    "families",
-    "tokens",
-    "operations",
-    "passkeys",
-    "visits",
-    "clients",
-    "tickets",
-    "spent",
-];
-
-async fn everything_stored(world: &World) -> String {
-    if let Database::Sqlite(path) = world.database() {
-        let files = [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
-        return String::from_utf8_lossy(&files.concat()).into_owned();
-    }
-    let mut dump = String::new();
-    for table in TABLES {
-        dump.extend(
-            world
-                .sql(&format!("SELECT CAST(t AS TEXT) FROM {table} t"))
-                .await
-                .iter()
-                .map(|row| row.get::<String, _>(0)),
-        );
-    }
-    dump
-}
 
 on_both_stores!(planted_secrets_are_found_nowhere);
 
@@ -87,7 +53,7 @@ async fn planted_secrets_are_found_nowhere(store: Backend) {
     world.bank.set_unavailable(true);
     replies.push(pair.call("pay_payee", &payment("3.00")).await);
     let page = pair.account().await.html;
-    let stored = everything_stored(&world).await;
+    let stored = world.everything_stored().await;
     drop(served);
 
     let log = read("log");

@@ -68,6 +68,7 @@ impl World {
             Backend::Sqlite => None,
             Backend::Postgres => Some(new_database().await),
         };
+        let trust_ca = trust_ca.map(|name| dir.path().join(name));
         let options = Options {
             port: 0,
             data: dir.path().to_owned(),
@@ -189,6 +190,26 @@ impl World {
         let rows = sqlx::query(AssertSqlSafe(statement)).fetch_all(&mut connection).await.unwrap();
         connection.close().await.unwrap();
         rows
+    }
+
+    /// SQLite's very files, or every row in PostgreSQL.
+    pub(crate) async fn everything_stored(&self) -> String {
+        if let Database::Sqlite(path) = self.database() {
+            let files =
+                [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
+            return String::from_utf8_lossy(&files.concat()).into_owned();
+        }
+        let first = |row: &sqlx::any::AnyRow| sqlx::Row::get::<String, _>(row, 0);
+        let mut dump = String::new();
+        for table in self
+            .sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'")
+            .await
+            .iter()
+            .map(first)
+        {
+            dump.extend(self.sql(&format!("SELECT CAST(t AS TEXT) FROM {table} t")).await.iter().map(first));
+        }
+        dump
     }
 
     pub(crate) async fn count(&self, table: &str) -> i64 {

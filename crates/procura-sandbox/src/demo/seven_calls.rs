@@ -1,9 +1,6 @@
-//! `procura demo`: an agent and a customer play the whole story against a real gateway.
-//!
-//! Every line comes from a reply or a record, and the demo fails if one is not as the story says.
+//! An MCP client reads, pays and is disconnected: seven calls, and the record of each.
 
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use procura_gateway::Gateway;
@@ -11,61 +8,14 @@ use procura_rules::CustomerId;
 use procura_rules::record::{self, Chain, Event, Record};
 use serde_json::{Value, json};
 
-use crate::Sandbox;
-use crate::agent::{Agent, Reply};
-use crate::browser::Browser;
-
-const CUSTOMER: &str = "cust-1001";
-
-struct Story<'a, W> {
-    out: W,
-    sandbox: &'a Sandbox,
-    agent: Agent,
-    customer: Browser,
-    calls: u32,
-}
-
-/// Leaves the gateway's public keys and the story's records in `keep`.
-pub async fn play(sandbox: &Sandbox, gateway: &Gateway, keep: Option<&Path>, out: impl Write) -> Result<()> {
-    let (agent, customer) =
-        (Agent::register(sandbox, "Budget Agent").await?, Browser::new(sandbox, CUSTOMER)?);
-    let mut story = Story { out, sandbox, agent, customer, calls: 0 };
-    story.connect().await?;
-    story.seven_calls().await?;
-    let records = story.show_records(gateway).await?;
-    if let Some(directory) = keep {
-        let keys = story
-            .agent
-            .http
-            .get(format!("{}/.well-known/jwks.json", sandbox.url))
-            .send()
-            .await?
-            .text()
-            .await?;
-        let lines: String = records.iter().map(|record| format!("{}\n", record.body)).collect();
-        std::fs::create_dir_all(directory)
-            .with_context(|| format!("cannot create {}", directory.display()))?;
-        std::fs::write(directory.join("keys.json"), keys)?;
-        std::fs::write(directory.join("records.jsonl"), lines)?;
-        story.say(&format!("The bank's public keys and the records are in {}.", directory.display()))?;
-    }
-    Ok(())
-}
+use super::{CUSTOMER, Story};
 
 fn payment(amount: &str) -> Value {
     json!({ "from_account": "chk-1001", "payee": "grocer-9", "amount": amount, "currency": "USD" })
 }
 
 impl<W: Write> Story<'_, W> {
-    fn scene(&mut self, title: &str) -> Result<()> {
-        Ok(writeln!(self.out, "\n{title}")?)
-    }
-
-    fn say(&mut self, line: &str) -> Result<()> {
-        Ok(writeln!(self.out, "   {line}")?)
-    }
-
-    async fn connect(&mut self) -> Result<()> {
+    pub(super) async fn connect(&mut self) -> Result<()> {
         writeln!(
             self.out,
             "Procura is at {}, in front of Sandbox Bank at {}.",
@@ -90,32 +40,6 @@ impl<W: Write> Story<'_, W> {
         self.say(&format!("The agent gets a token for: {}. It never sees a password.", tokens.at("/scope")))
     }
 
-    /// One call over MCP, which must be refused with `refusal`, or allowed if that is empty.
-    async fn call(&mut self, title: &str, tool: &str, arguments: &Value, refusal: &str) -> Result<Reply> {
-        self.calls += 1;
-        self.scene(&format!("{}. {title}", self.calls))?;
-        let reply = self.agent.mcp(tool, arguments).await?;
-        ensure!(
-            reply.status < 500 && reply.error() == refusal,
-            "{tool} answered {}: {}",
-            reply.status,
-            reply.body
-        );
-        let asked = arguments
-            .get("amount")
-            .and_then(Value::as_str)
-            .map_or(tool.to_owned(), |amount| format!("{tool} {amount}"));
-        self.say(&if refusal.is_empty() {
-            format!("{asked}: allowed")
-        } else {
-            format!("{asked}: refused, {}", reply.error())
-        })?;
-        if let Some(reason) = reply.at("/error_description").split_inclusive(". ").next() {
-            self.say(reason.trim_end())?;
-        }
-        Ok(reply)
-    }
-
     fn ledger(&mut self, expected: usize) -> Result<()> {
         let ledger = self.sandbox.bank.ledger();
         ensure!(ledger.len() == expected, "the ledger has {} entries and not {expected}", ledger.len());
@@ -126,7 +50,7 @@ impl<W: Write> Story<'_, W> {
         self.say(&format!("The bank's ledger: [{}]", entries.join(", ")))
     }
 
-    async fn seven_calls(&mut self) -> Result<()> {
+    pub(super) async fn seven_calls(&mut self) -> Result<()> {
         let (none, approval) = (json!({}), "customer_approval_required");
         let accounts = self.call("A read that is in scope", "list_accounts", &none, "").await?;
         self.say(&format!(
@@ -173,7 +97,7 @@ impl<W: Write> Story<'_, W> {
         self.ledger(1)
     }
 
-    async fn show_records(&mut self, gateway: &Gateway) -> Result<Vec<Record>> {
+    pub(super) async fn show_records(&mut self, gateway: &Gateway) -> Result<Vec<Record>> {
         let mut store = gateway.store().read().await?;
         let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
         let chain = Chain::Grant(

@@ -1,0 +1,142 @@
+//! A Personal Agent finds the bank, signs in by device code, relays an approval, and locks a rate that moves.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use procura_formats::jose::SigningKey;
+use procura_gateway::Gateway;
+use procura_rules::CustomerId;
+use procura_rules::record::{Chain, Event};
+use serde_json::json;
+
+use super::{CUSTOMER, Story};
+use crate::agent::{Agent, Reply};
+use crate::personal;
+
+const MOVED_RATE: &str = "6.875";
+
+impl<W: Write> Story<'_, W> {
+    pub(super) async fn personal_agent(&mut self, gateway: &Gateway) -> Result<()> {
+        let key = SigningKey::generate()?;
+        let client_id = self.sandbox.host(|url| personal::metadata(url, "Home Helper", &key)).await?;
+        self.agent = Agent::personal(self.sandbox, &client_id, key)?;
+        self.discover().await?;
+        self.sign_in_by_device().await?;
+        self.relay_an_approval().await?;
+        self.lock_a_rate().await?;
+        self.show_what_was_signed(gateway).await
+    }
+
+    async fn discover(&mut self) -> Result<()> {
+        self.scene("Home Helper, a Personal Agent, finds the bank")?;
+        let found =
+            Reply::of(self.agent.http.get(format!("{}/.well-known/poppy.json", self.sandbox.url))).await?;
+        self.say(&format!(
+            "{} speaks the Personal Agent Protocol {}.",
+            found.at("/organization/name"),
+            found.at("/protocol_version")
+        ))?;
+        self.call("In a session, but signed out", "list_products", &json!({}), "").await.map(drop)
+    }
+
+    async fn sign_in_by_device(&mut self) -> Result<()> {
+        self.scene("The customer signs it in from their phone")?;
+        let started =
+            self.agent.oauth("/oauth/device", &[("scope", "appointments:write loans:write")]).await?;
+        self.say(&format!(
+            "The agent shows the code {}. The customer confirms it at the bank, and allows the agent.",
+            started.at("/user_code")
+        ))?;
+        let confirm = self.customer.open(started.at("/verification_uri_complete")).await?;
+        self.customer.press(&self.customer.press(&confirm, "Continue").await?, "Allow").await?;
+        let poll = [
+            ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
+            ("device_code", started.at("/device_code")),
+        ];
+        let tokens = self.agent.ask_for_tokens(&poll).await?;
+        ensure!(tokens.status == 200, "the device sign-in failed: {}", tokens.error());
+        self.say(&format!("The agent gets a token for: {}.", tokens.at("/scope")))
+    }
+
+    async fn relay_an_approval(&mut self) -> Result<()> {
+        let arguments = json!({ "appointment": "appt-1001" });
+        let asked = self
+            .call(
+                "A small change, which the agent may ask about itself",
+                "cancel_appointment",
+                &arguments,
+                "approval_required",
+            )
+            .await?;
+        self.say(&format!("It asks its user: {}", asked.at("/operation/summary")))?;
+        let done = self
+            .agent
+            .relay(
+                "cancel_appointment",
+                &arguments,
+                (asked.at("/operation/operation_id"), asked.at("/operation/revision")),
+            )
+            .await?;
+        ensure!(done.at("/status") == "performed", "the relayed approval failed: {}", done.body);
+        self.say(&format!("It relays their yes, and the appointment is {}.", done.at("/result/status")))
+    }
+
+    async fn lock_a_rate(&mut self) -> Result<()> {
+        let (arguments, needs_signature) =
+            (json!({ "loan": "loan-1001", "lock_period_days": 45 }), "customer_approval_required");
+        let offer = self
+            .call("A rate lock, which the customer must sign", "lock_rate", &arguments, needs_signature)
+            .await?;
+        self.say(offer.at("/approval/summary"))?;
+        let relayed = self
+            .agent
+            .relay(
+                "lock_rate",
+                &arguments,
+                (offer.at("/approval/operation_id"), offer.at("/approval/revision")),
+            )
+            .await?;
+        ensure!(relayed.error() == "approval_declined", "the agent's word was taken: {}", relayed.body);
+        self.say(&format!("The agent's word will not do: {}. {}", relayed.error(), relayed.at("/reason")))?;
+
+        self.scene(&format!(
+            "The rate moves to {MOVED_RATE}% while the customer reads, and they sign the old terms"
+        ))?;
+        let page = self.customer.open(offer.at("/approval/url")).await?;
+        self.sandbox.bank.set_mortgage_rate(MOVED_RATE)?;
+        let page = self.customer.press(&page, "Approve").await?;
+        let revised =
+            self.call("Nothing is locked at the old price", "lock_rate", &arguments, needs_signature).await?;
+        self.say(&format!(
+            "The same operation has a new revision, at {}%. The customer signs that.",
+            revised.at("/approval/terms/rate")
+        ))?;
+        self.customer.press(&page, "Approve").await?;
+        let locked = self.call("The agent asks once more", "lock_rate", &arguments, "").await?;
+        ensure!(locked.at("/result/rate") == MOVED_RATE, "the lock is not at the new rate: {}", locked.body);
+        self.say(&format!(
+            "Locked at {}% until {}.",
+            locked.at("/result/rate"),
+            locked.at("/result/locked_until")
+        ))
+    }
+
+    async fn show_what_was_signed(&mut self, gateway: &Gateway) -> Result<()> {
+        let mut store = gateway.store().read().await?;
+        let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
+        let chain = Chain::Grant(store.open_grants(&customer).await?.pop().context("there is no grant")?.id);
+        self.scene("The records tell the agent's word from the customer's signature")?;
+        for record in store.records(&chain, 0, 1000).await? {
+            let entry = record.entry()?;
+            let what = match entry.event {
+                Event::RelayedApproval(approval) => {
+                    format!("the agent said that its user approved {}", approval.revision)
+                }
+                Event::Approval { revision, .. } => format!("the customer's passkey signed {revision}"),
+                _ => continue,
+            };
+            self.say(&format!("#{:<3} {what}", record.number))?;
+        }
+        Ok(())
+    }
+}
