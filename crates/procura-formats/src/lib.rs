@@ -1,6 +1,7 @@
 //! The signed formats that Procura reads and writes. Nothing here does I/O or reads a clock.
 
 pub mod base64url;
+pub mod credential;
 mod digest;
 pub mod jose;
 pub mod json;
@@ -9,6 +10,7 @@ pub mod random;
 pub mod request_proof;
 pub mod seal;
 pub mod webauthn;
+pub mod x509;
 
 pub use digest::{Digest, ParseDigestError};
 

@@ -29,7 +29,12 @@ pub struct Header {
 
 impl Jws {
     pub fn parse(compact: &str) -> Result<Self, JoseError> {
-        if compact.len() > MAX_BYTES {
+        Self::parse_within(compact, MAX_BYTES)
+    }
+
+    /// For the formats that have a bound of their own.
+    pub(crate) fn parse_within(compact: &str, max_bytes: usize) -> Result<Self, JoseError> {
+        if compact.len() > max_bytes {
             return Err(JoseError::TooLarge);
         }
         let (signing_input, signature) = compact.rsplit_once('.').ok_or(JoseError::NotCompact)?;

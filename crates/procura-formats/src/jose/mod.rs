@@ -1,7 +1,8 @@
-//! Signed JSON: compact JWS (RFC 7515) and its keys (RFC 7517). Callers check the claims.
+//! Compact JWS (RFC 7515), compact JWE (RFC 7516) and their keys (RFC 7517). Callers check the claims.
 
 mod algorithm;
 mod claims;
+mod jwe;
 mod jws;
 mod key_set;
 mod public_key;
@@ -13,6 +14,7 @@ mod tests;
 
 pub use algorithm::Algorithm;
 pub use claims::{Audience, NumericDate};
+pub use jwe::{DecryptionKey, encrypt, encrypted_to};
 pub use jws::{Header, Jws};
 pub use key_set::KeySet;
 pub use public_key::PublicKey;
@@ -20,7 +22,7 @@ pub use signing_key::SigningKey;
 
 pub use crate::KeyError;
 
-/// Why a JWS was refused or could not be made. No message quotes the token.
+/// Why a JWS or a JWE was refused or could not be made. No message quotes the token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JoseError {
     #[error("the JWS is longer than 16 KiB")]
@@ -47,4 +49,12 @@ pub enum JoseError {
     Claims,
     #[error("the cryptographic library failed to sign")]
     Signing,
+    #[error("the JWE must be five base64url parts joined by dots, at most 256 KiB in all")]
+    NotJwe,
+    #[error("the JWE must use ECDH-ES on P-256 with A128GCM or A256GCM, and neither `zip` nor `crit`")]
+    UnsupportedEncryption,
+    #[error("the JWE was encrypted to another key, or changed on the way")]
+    Decryption,
+    #[error("the cryptographic library failed to encrypt")]
+    Encryption,
 }

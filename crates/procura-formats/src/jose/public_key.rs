@@ -92,6 +92,25 @@ impl PublicKey {
         Self::ec(Curve::P256, x, y)
     }
 
+    /// On the curve that a JWK would call `name`.
+    pub(crate) fn on_curve(name: &str, x: &[u8], y: &[u8]) -> Result<Self, KeyError> {
+        Self::ec(Curve::from_name(name)?, x, y)
+    }
+
+    /// From the uncompressed form of SEC 1.
+    pub(crate) fn from_point(curve: &str, point: &[u8]) -> Result<Self, KeyError> {
+        let coordinates = point.strip_prefix(&[4]).and_then(|both| both.split_at_checked(both.len() / 2));
+        let (x, y) = coordinates.ok_or(KeyError::Invalid)?;
+        Self::on_curve(curve, x, y)
+    }
+
+    pub(super) fn p256_point(&self) -> Option<Vec<u8>> {
+        match &self.0 {
+            Material::Ec { curve: Curve::P256, x, y } => Some(point(x, y)),
+            _ => None,
+        }
+    }
+
     fn ec(curve: Curve, x: &[u8], y: &[u8]) -> Result<Self, KeyError> {
         // RFC 7518, section 6.2.1.2: full-size coordinates, or one point would have many thumbprints.
         if x.len() != y.len() {

@@ -1,0 +1,198 @@
+//! Revocation, by Token Status List (draft-ietf-oauth-status-list) or W3C Bitstring Status List 1.0.
+
+use std::io::Read;
+
+use ciborium::Value as Cbor;
+use coset::iana::CwtClaimName;
+use flate2::read::{GzDecoder, ZlibDecoder};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::cose::Sign1;
+use super::jwt::{self, Times};
+use super::jwt_vc::{checked_period, one_or_many};
+use super::{CredentialError, cbor, check_period};
+use crate::base64url;
+use crate::jose::Jws;
+use crate::x509::Roots;
+
+const MAX_FETCHED_BYTES: usize = 4 * 1024 * 1024;
+const MAX_LIST_BYTES: u64 = 16 * 1024 * 1024;
+
+/// Bitstring Status List, section 3.2: a shorter list hides its holders among too few.
+const MIN_BITSTRING_BYTES: usize = 16 * 1024;
+
+/// RFC 9596.
+const CWT_TYPE_HEADER: i64 = 16;
+const CWT_STATUS_LIST_CLAIM: i64 = 65533;
+
+/// Where a credential's issuer says whether it still stands.
+#[derive(Clone, Debug)]
+pub struct Status {
+    uri: String,
+    index: usize,
+    mechanism: Mechanism,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Mechanism {
+    TokenList { prefers_cwt: bool },
+    Bitstring { purpose: &'static str },
+}
+
+impl Status {
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
+    /// The `Accept` header to fetch it with.
+    pub fn media_types(&self) -> &'static str {
+        match self.mechanism {
+            Mechanism::TokenList { prefers_cwt: false } => {
+                "application/statuslist+jwt, application/statuslist+cwt;q=0.9"
+            }
+            Mechanism::TokenList { prefers_cwt: true } => {
+                "application/statuslist+cwt, application/statuslist+jwt;q=0.9"
+            }
+            Mechanism::Bitstring { .. } => "application/vc+jwt, application/jwt;q=0.9",
+        }
+    }
+
+    /// Judges the body fetched from [`Self::uri`], of at most 4 MiB. `roots` are those of the credential.
+    /// Whatever is wrong with the list itself is `StatusUnavailable`.
+    pub fn check(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Result<(), CredentialError> {
+        let status = match self.mechanism {
+            _ if fetched.len() > MAX_FETCHED_BYTES => None,
+            Mechanism::TokenList { .. } if fetched.is_ascii() => self.read_jwt(fetched, roots, now),
+            Mechanism::TokenList { .. } => self.read_cwt(fetched, roots, now),
+            Mechanism::Bitstring { purpose } => self.read_bitstring(purpose, fetched, roots, now),
+        };
+        match status {
+            Some(0) => Ok(()),
+            // Invalid and suspended. Other values mean what each application says.
+            Some(1 | 2) => Err(CredentialError::Revoked),
+            _ => Err(CredentialError::StatusUnavailable),
+        }
+    }
+
+    /// From a JWT's `status` claim.
+    pub(super) fn in_jwt(status: &Value) -> Result<Self, CredentialError> {
+        Self::in_token(status, false).ok_or(CredentialError::StatusUnavailable)
+    }
+
+    /// From a mobile security object's `status`.
+    pub(super) fn in_mdoc(status: &Cbor) -> Result<Self, CredentialError> {
+        let status = cbor::to_json(status).and_then(|status| Self::in_token(&status, true));
+        status.ok_or(CredentialError::StatusUnavailable)
+    }
+
+    fn in_token(status: &Value, prefers_cwt: bool) -> Option<Self> {
+        // A second mechanism might be the one that says revoked.
+        let reference = status.as_object().filter(|mechanisms| mechanisms.len() == 1)?.get("status_list")?;
+        Some(Self {
+            uri: reference.get("uri")?.as_str()?.to_owned(),
+            index: reference.get("idx")?.as_u64()?.try_into().ok()?,
+            mechanism: Mechanism::TokenList { prefers_cwt },
+        })
+    }
+
+    /// From a W3C credential's `credentialStatus`.
+    pub(super) fn in_w3c_entry(entry: &Value) -> Result<Self, CredentialError> {
+        let read = || {
+            let one_bit = entry.get("statusSize").is_none_or(|size| size.as_u64() == Some(1));
+            let purpose =
+                ["revocation", "suspension"].into_iter().find(|one| names(entry, "statusPurpose", one))?;
+            (one_bit && names(entry, "type", "BitstringStatusListEntry")).then_some(Self {
+                uri: entry.get("statusListCredential")?.as_str()?.to_owned(),
+                index: entry.get("statusListIndex")?.as_str()?.parse().ok()?,
+                mechanism: Mechanism::Bitstring { purpose },
+            })
+        };
+        read().ok_or(CredentialError::StatusUnavailable)
+    }
+
+    fn read_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
+        let (jws, claims) = signed_jwt(fetched, roots, now)?;
+        Times::checked(&claims, now).ok()?.iat?;
+        if !jwt::has_type(&jws, "statuslist+jwt") || claims.get("sub")?.as_str()? != self.uri {
+            return None;
+        }
+        let list = claims.get("status_list")?;
+        self.entry(list.get("bits")?.as_u64()?, &base64url::decode(list.get("lst")?.as_str()?)?)
+    }
+
+    fn read_cwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
+        let message = Sign1::read(&cbor::decode(fetched).ok()?).ok()?;
+        let (_, claims) = message.verify_issuer(roots, now).ok()?;
+        let claim = |name: CwtClaimName| cbor::get(&claims, name as i64);
+        // The outer `None` is a time that cannot be read; the inner, one that is not given.
+        let time = |name: CwtClaimName| match claim(name) {
+            Some(seconds) => Timestamp::from_second(seconds.as_integer()?.try_into().ok()?).ok().map(Some),
+            None => Some(None),
+        };
+        let issued_at = time(CwtClaimName::Iat)??;
+        check_period(&[Some(issued_at), time(CwtClaimName::Nbf)?], &[time(CwtClaimName::Exp)?], now).ok()?;
+        if cbor::get(&message.protected, CWT_TYPE_HEADER)?.as_text()? != "application/statuslist+cwt"
+            || claim(CwtClaimName::Sub)?.as_text()? != self.uri
+        {
+            return None;
+        }
+        let list = cbor::get(&claims, CWT_STATUS_LIST_CLAIM)?;
+        self.entry(
+            cbor::get(list, "bits")?.as_integer()?.try_into().ok()?,
+            cbor::get(list, "lst")?.as_bytes()?,
+        )
+    }
+
+    /// A Token Status List fills each byte from its least significant bit.
+    fn entry(&self, bits: u64, compressed: &[u8]) -> Option<u8> {
+        let bits = usize::try_from(bits).ok().filter(|bits| [1, 2, 4, 8].contains(bits))?;
+        let offset = self.index.checked_mul(bits)?;
+        let byte = *inflate(ZlibDecoder::new(compressed))?.get(offset / 8)?;
+        Some((byte >> (offset % 8)) & (u8::MAX >> (8 - bits)))
+    }
+
+    fn read_bitstring(&self, purpose: &str, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
+        let (_, claims) = signed_jwt(fetched, roots, now)?;
+        // The data model's version 1.1 puts the credential under `vc`; in 2.0 it is the payload.
+        let vc = claims.get("vc").unwrap_or(&claims);
+        checked_period(&claims, vc, now).ok()?;
+        let list = vc.get("credentialSubject")?;
+        // Or else any of the issuer's lists could stand in for this one.
+        let mut ids = [vc.get("id"), claims.get("jti"), list.get("id")].into_iter().flatten();
+        let is_this_list =
+            ids.any(|id| id.as_str().map(without_fragment) == Some(without_fragment(&self.uri)));
+        if !(is_this_list
+            && names(vc, "type", "BitstringStatusListCredential")
+            && names(list, "statusPurpose", purpose))
+        {
+            return None;
+        }
+        // Multibase writes base64url after a `u`.
+        let compressed = base64url::decode(list.get("encodedList")?.as_str()?.strip_prefix('u')?)?;
+        let bytes =
+            inflate(GzDecoder::new(compressed.as_slice())).filter(|all| all.len() >= MIN_BITSTRING_BYTES)?;
+        // A bitstring fills each byte from its most significant bit.
+        Some((bytes.get(self.index / 8)? >> (7 - self.index % 8)) & 1)
+    }
+}
+
+fn signed_jwt(fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<(Jws, Value)> {
+    let jws = Jws::parse_within(str::from_utf8(fetched).ok()?.trim_ascii(), MAX_FETCHED_BYTES).ok()?;
+    let (_, claims) = jwt::verify_issuer(&jws, roots, now).ok()?;
+    Some((jws, claims))
+}
+
+fn names(object: &Value, member: &str, expected: &str) -> bool {
+    object.get(member).is_some_and(|set| one_or_many(set).iter().any(|one| one == expected))
+}
+
+fn without_fragment(uri: &str) -> &str {
+    uri.split_once('#').map_or(uri, |(document, _)| document)
+}
+
+fn inflate(decoder: impl Read) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let length = decoder.take(MAX_LIST_BYTES + 1).read_to_end(&mut bytes).ok()?;
+    (length as u64 <= MAX_LIST_BYTES).then_some(bytes)
+}

@@ -1,0 +1,168 @@
+//! The certificate chains of credential issuers (RFC 5280).
+
+use std::time::Duration;
+
+use aws_lc_rs::signature::{RsaPublicKeyComponents, RsaSubjectPublicKey};
+use jiff::Timestamp;
+use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
+use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeIdIter, VerifiedPath};
+use x509_cert::Certificate;
+use x509_cert::der::Decode as _;
+use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::oid::db::{rfc5912, rfc8410};
+use x509_cert::ext::pkix::{KeyUsage, SubjectKeyIdentifier};
+use x509_cert::name::Name;
+use x509_cert::spki::SubjectPublicKeyInfoOwned;
+
+use crate::base64url;
+use crate::credential::{CredentialError, SKEW};
+use crate::jose::PublicKey;
+
+const MAX_CERTIFICATES: usize = 5;
+
+/// The roots of one trusted issuer. A root is trusted as a name and a key, whatever its own dates say.
+#[derive(Clone, Debug)]
+pub struct Roots {
+    anchors: Vec<TrustAnchor<'static>>,
+    names: Vec<Name>,
+    key_ids: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RootsError {
+    #[error("the roots must be one or more certificates in PEM, each starting with BEGIN CERTIFICATE")]
+    NotPem,
+    #[error("PEM block {0} of the roots is not an X.509 certificate")]
+    NotCertificate(usize),
+}
+
+/// A leaf that chains to a root and may sign.
+pub(crate) struct Signer {
+    pub(crate) subject: String,
+    pub(crate) key: PublicKey,
+}
+
+impl Roots {
+    pub fn from_pem(text: &str) -> Result<Self, RootsError> {
+        let blocks = pem::parse_many(text).ok().filter(|all| !all.is_empty()).ok_or(RootsError::NotPem)?;
+        let (mut anchors, mut names, mut key_ids) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, block) in (1..).zip(&blocks) {
+            let unreadable = RootsError::NotCertificate(number);
+            let der = CertificateDer::from(block.contents());
+            anchors.push(webpki::anchor_from_trusted_cert(&der).map_err(|_| unreadable)?.to_owned());
+            let root = Certificate::from_der(&der).map_err(|_| unreadable)?;
+            let key_id =
+                root.tbs_certificate().get_extension::<SubjectKeyIdentifier>().map_err(|_| unreadable)?;
+            key_ids.push(key_id.map(|(_, id)| base64url::encode(id.0.as_bytes())));
+            names.push(root.tbs_certificate().subject().clone());
+        }
+        Ok(Self { anchors, names, key_ids: key_ids.into_iter().collect() })
+    }
+
+    /// The subject key identifiers in base64url, for DCQL's `aki`. `None` if a root has none.
+    pub fn key_ids(&self) -> Option<Vec<String>> {
+        self.key_ids.clone()
+    }
+
+    /// Checks a chain in DER, leaf first. A stranger's chain is `UntrustedIssuer` whatever else is wrong
+    /// with it, so that the caller goes on to the next issuer.
+    pub(crate) fn signer(&self, chain: &[Vec<u8>], now: Timestamp) -> Result<Signer, CredentialError> {
+        if chain.len() > MAX_CERTIFICATES {
+            return Err(CredentialError::TooLarge);
+        }
+        let chain: Vec<CertificateDer<'_>> = chain.iter().map(|der| der.as_slice().into()).collect();
+        let leaf = chain.first().ok_or(CredentialError::UntrustedIssuer)?;
+        let leaf = Certificate::from_der(leaf).map_err(|_| CredentialError::Malformed)?;
+
+        let now = u64::try_from(now.as_second()).map_err(|_| CredentialError::NotYetValid)?;
+        let valid_at = self.nearest_valid_second(&chain, now)?;
+        if valid_at.abs_diff(now) > SKEW.unsigned_abs().as_secs() {
+            return Err(if valid_at < now { CredentialError::Expired } else { CredentialError::NotYetValid });
+        }
+        // RFC 5280, section 4.2.1.3, which webpki leaves to its caller.
+        if !allows(&leaf, KeyUsage::digital_signature) {
+            return Err(CredentialError::LeafMayNotSign);
+        }
+        let leaf = leaf.tbs_certificate();
+        let key = public_key(leaf.subject_public_key_info()).ok_or(CredentialError::BadSignature)?;
+        Ok(Signer { subject: leaf.subject().to_string(), key })
+    }
+
+    /// webpki judges a certificate's dates before it looks for a root. Asking again at the date that it
+    /// names tells a lapsed chain of ours from a stranger's.
+    fn nearest_valid_second(&self, chain: &[CertificateDer<'_>], now: u64) -> Result<u64, CredentialError> {
+        let (leaf, intermediates) = chain.split_first().ok_or(CredentialError::UntrustedIssuer)?;
+        let leaf = EndEntityCert::try_from(leaf).map_err(|_| CredentialError::UntrustedIssuer)?;
+        let mut second = now;
+        for _ in 0..=chain.len() {
+            let path = leaf.verify_for_usage(
+                webpki::ALL_VERIFICATION_ALGS,
+                &self.anchors,
+                intermediates,
+                UnixTime::since_unix_epoch(Duration::from_secs(second)),
+                AnyPurpose,
+                None,
+                Some(&intermediates_may_certify),
+            );
+            second = match path {
+                Ok(_) => return Ok(second),
+                Err(webpki::Error::CertExpired { not_after, .. }) => not_after.as_secs(),
+                Err(webpki::Error::CertNotValidYet { not_before, .. }) => not_before.as_secs(),
+                // webpki follows no path from a CA, so names alone choose between the two refusals.
+                Err(webpki::Error::CaUsedAsEndEntity) if chain.iter().any(|der| self.named_by(der)) => {
+                    return Err(CredentialError::LeafMayNotSign);
+                }
+                Err(_) => break,
+            };
+        }
+        Err(CredentialError::UntrustedIssuer)
+    }
+
+    fn named_by(&self, der: &[u8]) -> bool {
+        Certificate::from_der(der).is_ok_and(|child| self.names.contains(child.tbs_certificate().issuer()))
+    }
+}
+
+/// Issuers share no extended key usage: ISO 18013-5 has its own, and SD-JWT VC has none.
+struct AnyPurpose;
+
+impl ExtendedKeyUsageValidator for AnyPurpose {
+    fn validate(&self, _: KeyPurposeIdIter<'_, '_>) -> Result<(), webpki::Error> {
+        Ok(())
+    }
+}
+
+/// RFC 5280, section 6.1.4 (n).
+fn intermediates_may_certify(path: &VerifiedPath<'_>) -> Result<(), webpki::Error> {
+    let may_certify = path.intermediate_certificates().all(|intermediate| {
+        Certificate::from_der(&intermediate.der()).is_ok_and(|ca| allows(&ca, KeyUsage::key_cert_sign))
+    });
+    if may_certify { Ok(()) } else { Err(webpki::Error::UnknownIssuer) }
+}
+
+/// A certificate with no key usage is not restricted.
+fn allows(certificate: &Certificate, purpose: fn(&KeyUsage) -> bool) -> bool {
+    let usage = certificate.tbs_certificate().get_extension::<KeyUsage>();
+    usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| purpose(&usage)))
+}
+
+fn public_key(info: &SubjectPublicKeyInfoOwned) -> Option<PublicKey> {
+    let bytes = info.subject_public_key.as_bytes()?;
+    match info.algorithm.oid {
+        rfc5912::ID_EC_PUBLIC_KEY => {
+            let curve = match info.algorithm.parameters.as_ref()?.decode_as::<ObjectIdentifier>().ok()? {
+                rfc5912::SECP_256_R_1 => "P-256",
+                rfc5912::SECP_384_R_1 => "P-384",
+                rfc5912::SECP_521_R_1 => "P-521",
+                _ => return None,
+            };
+            PublicKey::from_point(curve, bytes).ok()
+        }
+        rfc5912::RSA_ENCRYPTION => {
+            let key = RsaPublicKeyComponents::<Vec<u8>>::from(&RsaSubjectPublicKey::from_der(bytes).ok()?);
+            PublicKey::rsa(&key.n, &key.e).ok()
+        }
+        rfc8410::ID_ED_25519 => PublicKey::ed25519(bytes).ok(),
+        _ => None,
+    }
+}
