@@ -146,6 +146,11 @@ fn allows(certificate: &Certificate, purpose: fn(&KeyUsage) -> bool) -> bool {
     usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| purpose(&usage)))
 }
 
+/// The key in a certificate. It says nothing of whether to trust that certificate.
+pub fn key_of(der: &[u8]) -> Option<PublicKey> {
+    public_key(Certificate::from_der(der).ok()?.tbs_certificate().subject_public_key_info())
+}
+
 fn public_key(info: &SubjectPublicKeyInfoOwned) -> Option<PublicKey> {
     let bytes = info.subject_public_key.as_bytes()?;
     match info.algorithm.oid {

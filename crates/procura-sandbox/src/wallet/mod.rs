@@ -1,0 +1,111 @@
+//! An issuer of identity credentials and a wallet that holds them, so that nobody needs a phone.
+
+mod issuer;
+mod page;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use procura_formats::Digest;
+use procura_formats::jose::{self, SigningKey};
+use serde_json::{Value, json};
+
+use self::issuer::Issuer;
+use self::request::{PROTOCOL, Request};
+use crate::Clock;
+
+const STATUS_PATH: &str = "/issuer/status";
+
+/// Each customer's id, family name and birth date, as the issuer knows them.
+const CUSTOMERS: [(&str, &str, &str); 3] = [
+    ("cust-1001", "One", "1990-01-01"),
+    ("cust-1002", "Two", "1990-02-02"),
+    ("cust-1003", "Three", "1990-03-03"),
+];
+
+/// Whom a credential describes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Person {
+    pub given_name: String,
+    pub family_name: String,
+    pub birth_date: String,
+}
+
+impl Person {
+    pub fn of(customer_id: &str) -> Option<Self> {
+        let (_, family_name, birth_date) = CUSTOMERS.into_iter().find(|(id, ..)| *id == customer_id)?;
+        Some(Self {
+            given_name: "Sandbox".into(),
+            family_name: family_name.into(),
+            birth_date: birth_date.into(),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Wallet {
+    issuer: Arc<Issuer>,
+    clock: Clock,
+}
+
+impl Wallet {
+    /// Loads the issuer from `dir/issuer`, or makes it there. A verifier trusts `dir/issuer/root.pem`.
+    pub fn open(dir: &Path, bank_url: &str, clock: Clock) -> Result<Self> {
+        Ok(Self { issuer: Arc::new(Issuer::open(&dir.join("issuer"), bank_url)?), clock })
+    }
+
+    /// Answers an x401 payload's `credential_requirements` with a Credential Result, as a remote handler does.
+    pub fn present(&self, credential_requirements: &Value, person: &Person) -> Result<Value> {
+        self.answer(&Request::read(credential_requirements, (self.clock)())?, person)
+    }
+
+    /// Marks every credential of this person as revoked, until the sandbox stops.
+    pub fn revoke(&self, person: &Person) {
+        self.issuer.revoke(person);
+    }
+
+    pub fn router(&self) -> Router {
+        Router::new()
+            .route(STATUS_PATH, get(status))
+            .route("/wallet", post(page::ask))
+            .with_state(self.clone())
+    }
+
+    fn answer(&self, request: &Request, person: &Person) -> Result<Value> {
+        let (now, holder) = ((self.clock)(), SigningKey::generate()?);
+        let choice = request.choose()?;
+        let mut presentation =
+            self.issuer.issue(person, holder.public(), now)?.disclosing(|name| choice.claims.contains(&name));
+        // RFC 9901, section 4.3. With no browser to name an origin, x401 makes `client_id` the audience.
+        let binding = json!({
+            "iat": now.as_second(),
+            "aud": request.client_id,
+            "nonce": request.nonce,
+            "sd_hash": Digest::of(&presentation),
+        });
+        presentation.push_str(&holder.sign_with([("typ", json!("kb+jwt"))], &binding)?);
+
+        let mut data = json!({ "vp_token": { choice.query_id: [presentation] } });
+        if request.response_mode == "dc_api.jwt" {
+            let (to, kid) = request.encryption_key().context("the request has no key to encrypt to")?;
+            data = json!({ "response": jose::encrypt(&to, kid, data.to_string().as_bytes())? });
+        }
+        Ok(json!({ "protocol": PROTOCOL, "data": data }))
+    }
+}
+
+async fn status(State(wallet): State<Wallet>) -> Response {
+    let headers = [(CONTENT_TYPE, "application/statuslist+jwt"), (CACHE_CONTROL, "no-store")];
+    let list = wallet.issuer.status_list((wallet.clock)());
+    list.map(|list| (headers, list)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+}

@@ -1,0 +1,85 @@
+//! The wallet as a web page: x401's relayed delivery, with the browser carrying both messages.
+
+use anyhow::{Context, Result, ensure};
+use askama::Template;
+use axum::Form;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY};
+use axum::response::{Html, IntoResponse, Response};
+use procura_formats::base64url;
+use serde::Deserialize;
+use serde_json::Value;
+use url::{Host, Url};
+
+use super::issuer::CLAIMS;
+use super::request::Request;
+use super::{CUSTOMERS, Person, Wallet};
+
+/// No `form-action`: browsers apply it to the redirects that follow the form, too.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'";
+
+#[derive(Deserialize)]
+pub(super) struct Submission {
+    payload: String,
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    credential_requirements: Value,
+    return_uri: Url,
+}
+
+#[derive(Template)]
+#[template(path = "wallet.html")]
+struct Page {
+    offer: Result<Offer, String>,
+}
+
+struct Offer {
+    verifier: String,
+    claims: Vec<&'static str>,
+    return_uri: Url,
+    /// Each customer's id, and their Credential Result.
+    results: Vec<(&'static str, String)>,
+}
+
+pub(super) async fn ask(State(wallet): State<Wallet>, Form(form): Form<Submission>) -> Response {
+    let offer = offer(&wallet, &form.payload).map_err(|problem| problem.to_string());
+    let status = if offer.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")];
+    let page = Page { offer }.render().map(|html| (status, headers, Html(html)));
+    page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+}
+
+fn offer(wallet: &Wallet, payload: &str) -> Result<Offer> {
+    let Payload { credential_requirements, return_uri } = base64url::decode(payload)
+        .and_then(|json| serde_json::from_slice(&json).ok())
+        .context("it is not an x401 payload with a return_uri")?;
+    ensure!(is_loopback(&return_uri), "this wallet answers only sites on this computer");
+    let request = Request::read(&credential_requirements, (wallet.clock)())?;
+    let chosen = request.choose()?.claims;
+    let result = |id: &'static str| {
+        let person = Person::of(id).context("there is no such customer")?;
+        anyhow::Ok((id, wallet.answer(&request, &person)?.to_string()))
+    };
+    Ok(Offer {
+        verifier: request.expected_origins.first().unwrap_or(&request.client_id).clone(),
+        claims: CLAIMS
+            .into_iter()
+            .filter(|(name, _)| chosen.contains(name))
+            .map(|(_, label)| label)
+            .collect(),
+        return_uri,
+        results: CUSTOMERS.into_iter().map(|(id, ..)| result(id)).collect::<Result<_>>()?,
+    })
+}
+
+fn is_loopback(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+        && url.host().is_some_and(|host| match host {
+            Host::Domain(name) => name == "localhost",
+            Host::Ipv4(address) => address.is_loopback(),
+            Host::Ipv6(address) => address.is_loopback(),
+        })
+}
