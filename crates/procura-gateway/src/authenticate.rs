@@ -75,23 +75,21 @@ impl Gateway {
         let url = self.urls.at(parts.uri.path());
         let request = Request { method: parts.method.as_str(), url: &url, token, now: self.clock.now() };
         let is_dpop = sent.is_some_and(|(_, is_dpop)| is_dpop) && caller.access().is_some();
-        let proofs = async {
-            let session = self.verify_session(headers, &request).await?;
-            Ok((session, is_dpop.then(|| dpop_in(headers, &request)).transpose()?))
-        };
-        match proofs.await {
-            Ok((None, None)) => {}
-            Ok((session, dpop)) => {
-                if caller.access().is_none() {
-                    self.rates.allow_call(request.now)?;
-                }
-                caller.fault = self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(closed)?.err();
-                caller.session = session.filter(|_| caller.fault.is_none()).map(|(session, _)| session);
-                caller.dpop_key = dpop.map(|proof| proof.key);
-                caller.relays_approvals = pap::relays_approvals(headers);
+        let session = self.verify_session(headers, &request).await;
+        let dpop = is_dpop.then(|| dpop_in(headers, &request)).transpose();
+        caller.fault = session.as_ref().err().or(dpop.as_ref().err()).cloned();
+        let (session, dpop) = (session.unwrap_or_default(), dpop.unwrap_or_default());
+        if caller.fault.is_none() && (session.is_some() || dpop.is_some()) {
+            if caller.access().is_none() {
+                self.rates.allow_call(request.now)?;
             }
-            Err(fault) => caller.fault = Some(fault),
+            caller.fault = self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(closed)?.err();
         }
+        // A refusal is recorded with its session, unless it is the session that is in doubt.
+        let is_in_doubt = caller.fault.as_ref().is_some_and(|fault| fault.code() == Code::InvalidSession);
+        caller.session = session.filter(|_| !is_in_doubt).map(|(session, _)| session);
+        caller.dpop_key = dpop.map(|proof| proof.key);
+        caller.relays_approvals = pap::relays_approvals(headers);
         Ok(Authenticated { caller, channel, token })
     }
 

@@ -121,7 +121,8 @@ impl Gateway {
 
     async fn write(&self, write: Write<'_>) -> Result<Reply, StoreError> {
         let mut tx = self.store.begin(&write.grant().customer).await?;
-        let (history, asking) = (tx.history(&write, self.clock.now()).await?, write.asking());
+        let history = tx.history(&write, self.clock.now()).await?;
+        let asking = write.asking(&history);
         let step = match write.decide(history, OperationId::random()) {
             Verdict::Answer(answer) => {
                 tx.record(&answer.entry).await?;

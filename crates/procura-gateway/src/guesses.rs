@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_store::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::Gateway;
 
@@ -10,6 +11,7 @@ const MAX_WRONG: u32 = 5;
 pub(crate) const GUESS_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 
 /// A guess that counts as wrong until it is shown to be right, so that guesses sent together all count.
+#[derive(Serialize, Deserialize)]
 #[must_use]
 pub(crate) struct Guess(Digest);
 

@@ -122,7 +122,10 @@ impl Offer {
         };
         let limits = held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested);
         Choices {
-            purpose: text::line(held.map_or(purpose, |grant| &grant.purpose), MAX_PURPOSE_CHARS),
+            purpose: text::line(
+                held.filter(|grant| !grant.by_password).map_or(purpose, |grant| &grant.purpose),
+                MAX_PURPOSE_CHARS,
+            ),
             scopes: self
                 .grantable()
                 .iter()
@@ -206,6 +209,7 @@ impl Consent {
             customer: self.offer.customer.clone(),
             agent: self.offer.agent.clone(),
             operator: self.offer.standing.operator.clone(),
+            by_password: false,
             purpose: self.purpose.clone(),
             scopes: self.scopes.clone(),
             refused: asked.iter().filter(|scope| !self.scopes.contains(scope)).cloned().collect(),
@@ -230,7 +234,8 @@ pub fn mediated_scopes(rules: &Rules) -> Scopes {
 
 /// The grant for a Mediated Sign-In, and the scopes of that sign-in. `last` is the agent's latest grant.
 ///
-/// The customer sees no page, so a password neither widens what they chose on one nor undoes a disconnect.
+/// The customer sees no page, so a password neither widens nor outlasts what they chose on one,
+/// and undoes no disconnect.
 pub fn mediated(
     rules: &Rules,
     customer: &Customer,
@@ -242,14 +247,24 @@ pub fn mediated(
     let standing = rules.agents.standing(agent);
     let scopes = asked.and(&mediated_scopes(rules)).and(&rules.agents.offered(standing.tier, &rules.catalog));
     let grant = match last {
+        Some(grant)
+            if grant.is_live(now) && grant.by_password && scopes.or(&grant.scopes) != grant.scopes =>
+        {
+            Grant {
+                version: grant.version.saturating_add(1),
+                scopes: scopes.or(&grant.scopes),
+                ..grant.clone()
+            }
+        }
         Some(grant) if grant.is_live(now) => grant.clone(),
-        Some(grant) if grant.ends_at() < grant.expires_at => return None,
+        Some(grant) if !grant.by_password || grant.ends_at() < grant.expires_at => return None,
         _ => Grant {
             id: GrantId::random(),
             version: 1,
             customer: customer.id().clone(),
             agent: agent.clone(),
             operator: standing.operator,
+            by_password: true,
             purpose: "It signed in with your password".to_owned(),
             scopes: scopes.clone(),
             refused: Scopes::default(),

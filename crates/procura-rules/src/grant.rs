@@ -19,6 +19,8 @@ pub struct Grant {
     pub agent: Agent,
     /// The operator that the consent page named.
     pub operator: Option<String>,
+    /// Whether a Mediated Sign-In made it, so that the customer has chosen none of it.
+    pub by_password: bool,
     pub purpose: String,
     pub scopes: Scopes,
     /// What the customer has unticked, so that the next consent page does not tick it for them.

@@ -58,11 +58,13 @@ CREATE TABLE operations (
     repeats_until   BIGINT,
     due_at          BIGINT,
     sent_at         BIGINT,
+    declined_at     BIGINT,
     debit           BIGINT NOT NULL,
     body            TEXT NOT NULL
 );
 CREATE UNIQUE INDEX operations_key ON operations (customer, agent, idempotency_key) WHERE idempotency_key IS NOT NULL;
 CREATE INDEX operations_repeat ON operations (customer, fingerprint, repeats_until) WHERE repeats_until IS NOT NULL;
+CREATE INDEX operations_declined ON operations (customer, fingerprint) WHERE declined_at IS NOT NULL;
 CREATE INDEX operations_sent ON operations (customer, sent_at) WHERE sent_at IS NOT NULL;
 CREATE INDEX operations_open ON operations (customer) WHERE due_at IS NOT NULL;
 CREATE INDEX operations_due ON operations (due_at) WHERE due_at IS NOT NULL;

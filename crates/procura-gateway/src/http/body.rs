@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use procura_rules::{Code, Refusal};
+use procura_formats::Digest;
+use procura_rules::{Code, GrantId, Refusal};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Gateway;
@@ -14,12 +15,21 @@ const MAX_BYTES: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// An upload is held in memory, so only so many are taken at once.
-pub(crate) struct Uploads(Semaphore);
+/// An upload is held in memory, so only so many are taken at once. Each grant uses one lane, and so cannot
+/// take them all.
+pub(crate) struct Uploads([Semaphore; 16]);
 
 impl Uploads {
     pub(crate) fn new() -> Self {
-        Self(Semaphore::new(8))
+        Self(std::array::from_fn(|_| Semaphore::new(1)))
+    }
+
+    async fn enter(&self, grant: &GrantId) -> Option<SemaphorePermit<'_>> {
+        let [first, ..] = *Digest::of(grant.as_str()).as_bytes();
+        tokio::time::timeout(TIMEOUT, self.0.get(usize::from(first) % self.0.len())?.acquire())
+            .await
+            .ok()?
+            .ok()
     }
 }
 
@@ -56,9 +66,16 @@ impl Gateway {
         let scopes = access.map(|access| access.scopes()).unwrap_or_default();
         let file_bytes =
             scopes.iter().filter_map(|scope| self.catalog().scope(scope)).map(|info| info.upload_bytes).max();
-        let Some(file_bytes @ 1..) = file_bytes else { return Ok((self::body(body).await?, None)) };
+        let (Some(access), Some(file_bytes @ 1..)) = (access, file_bytes) else {
+            let advice =
+                "The body is larger than 64 KiB. Only an upload may be, with its scope and a Content-Length.";
+            let read = self::body(body).await.map_err(|why| {
+                if why.code() == Code::TooLarge { Refusal::new(Code::TooLarge, advice) } else { why }
+            });
+            return Ok((read?, None));
+        };
 
-        let place = tokio::time::timeout(TIMEOUT, self.uploads.0.acquire()).await.ok().and_then(Result::ok);
+        let place = self.uploads.enter(&access.grant.id).await;
         let place = place.ok_or_else(|| {
             Refusal::new(Code::RateLimited, "Too many uploads are under way. Try again shortly.")
         })?;

@@ -18,7 +18,7 @@ use super::error::OAuthError;
 use super::required;
 use super::token::TokenRequest;
 use crate::Gateway;
-use crate::guesses::GUESS_WINDOW;
+use crate::guesses::{GUESS_WINDOW, Guess};
 use crate::secret::Bearer;
 
 pub(super) const GRANT_TYPE: &str = "https://personalagentprotocol.org/grant/mediated-sign-in";
@@ -26,7 +26,7 @@ const CODE_LIFE: SignedDuration = SignedDuration::from_mins(10);
 const MAX_CODES: u32 = 3;
 
 /// A sign-in that waits for its one-time code.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct SecondStep {
     agent: Agent,
     scopes: Scopes,
@@ -35,6 +35,8 @@ struct SecondStep {
     sent_to: String,
     expires_at: Timestamp,
     codes: u32,
+    /// The first step's, which counts as wrong until the code is right.
+    guess: Guess,
 }
 
 /// One error for an unknown account and a wrong password.
@@ -103,11 +105,17 @@ impl Gateway {
         let guess = self.guess(&["mediated", &account]).await?.ok_or_else(too_many)?;
         match self.ask_bank(check).await {
             Ok(Checked::Wrong) => Err(wrong()),
-            // This one stays counted, which bounds both the codes sent and the guesses at them.
             Ok(Checked::CodeSent { id, sent_to }) => {
                 let (sign_in_id, attempt) = (Bearer::random(), self.keys.seal.seal(&[GRANT_TYPE], &id));
-                let step =
-                    SecondStep { agent, scopes, attempt, sent_to, expires_at: now + CODE_LIFE, codes: 0 };
+                let step = SecondStep {
+                    agent,
+                    scopes,
+                    attempt,
+                    sent_to,
+                    expires_at: now + CODE_LIFE,
+                    codes: 0,
+                    guess,
+                };
                 let mut tx = self.store.begin_on(None, None).await?;
                 tx.put_ticket(&ticket_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
                 tx.commit().await?;
@@ -149,6 +157,7 @@ impl Gateway {
                 tx.ticket::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
                 tx.remove_ticket(&key).await?;
                 tx.commit().await?;
+                self.was_not_wrong(step.guess).await?;
                 self.sign_in_as(&customer, agent, &step.scopes, asked).await
             }
             _ if step.codes < MAX_CODES => Err(step.ask(id, now)),
@@ -186,11 +195,11 @@ impl Gateway {
             )?;
 
         let (mut tx, now) = (self.store.begin(customer).await?, self.clock.now());
-        let is_new = self.live_grant(&mut tx, customer, agent, now).await?.is_none();
+        let live = self.live_grant(&mut tx, customer, agent, now).await?;
         let last = tx.last_grant(customer, agent).await?;
         let (grant, scopes) =
             consent::mediated(&self.rules, &view, agent, scopes, last.as_ref(), now).ok_or_else(denied)?;
-        if is_new {
+        if live.as_ref() != Some(&grant) {
             tx.put_grant(&grant).await?;
         }
         let family = Family {

@@ -139,7 +139,9 @@ async fn conclude(
     let (title, text) = match gateway.answer_request(request, consent, &visit.login).await? {
         Answered::Return(redirect) => return Ok(redirect.into_response()),
         Answered::Device { allowed: true } => ("The agent is connected", "You can go back to it now."),
-        Answered::Device { allowed: false } => ("The agent is not connected", "Nothing has been shared."),
+        Answered::Device { allowed: false } => {
+            ("The agent got nothing new", "Your agents page shows what, if anything, it can still do.")
+        }
         Answered::Gone => {
             let text =
                 "It has expired, or was answered already. Ask the agent to start again if you need to.";

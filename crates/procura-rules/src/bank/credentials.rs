@@ -74,7 +74,7 @@ impl Work for CredentialCheck<'_> {
         let reply =
             match bank.send(&self.request.fill(&self.values).ok_or_else(Refusal::bank_unavailable)?).await {
                 BankReply::Answered { status: 200..=299, body } => body,
-                BankReply::Answered { status: 400..=499, .. } => return Ok(Checked::Wrong),
+                BankReply::Answered { status: 400..=407 | 409..=428, .. } => return Ok(Checked::Wrong),
                 _ => return Err(Refusal::bank_unavailable()),
             };
         // A reply that asks for a code may name the customer too, and must not sign them in.

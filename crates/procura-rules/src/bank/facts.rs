@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Bank, Customer, Fault, fetch, gather, misfit};
+use super::{Bank, BankReply, Customer, Fault, fetch, gather, misfit, read_reply};
 use crate::catalog::{Action, Amounts, FEE, Lookup, Owned, Ownership, Quote, Style, Values, scalar};
 use crate::decide::Arguments;
 use crate::grant::Grant;
@@ -104,7 +104,15 @@ impl Subject<'_> {
     /// Takes `Facts`, so that nobody is quoted for another customer's payee.
     pub(crate) async fn quote(&self, bank: &impl Bank, _: &Facts) -> Result<Quoted, Refusal> {
         let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
-        let reply = fetch(bank, &quote.request, &self.values()).await?;
+        let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
+        // What the bank would refuse anyway is better refused before the customer is asked to sign it.
+        if let (BankReply::Answered { status: 400..=499, body }, Some(outcome)) =
+            (&reply, &self.action.outcome)
+            && let Some(reason) = outcome.refusal(body)
+        {
+            return Err(Refusal::new(Code::BankRefused, reason));
+        }
+        let reply = read_reply(bank, reply)?;
         let quoted = Quoted::read(quote, &reply, self.rules.catalog.amounts(self.action).within(&reply));
         Ok(quoted.ok_or_else(|| misfit(bank, &format!("the quote of {} lacks a term", self.name)))?)
     }

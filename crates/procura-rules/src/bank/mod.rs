@@ -91,10 +91,9 @@ fn misfit(bank: &impl Bank, what: &str) -> Fault {
     Fault::Unavailable
 }
 
-/// One read. A reply that is a bare list appears as `items`, since fields and results start at an object.
-async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<Value, Fault> {
-    let request = request.fill(values).ok_or(Fault::Missing)?;
-    match bank.send(&request).await {
+/// A reply that is a bare list appears as `items`, since fields and results start at an object.
+fn read_reply(bank: &impl Bank, reply: BankReply) -> Result<Value, Fault> {
+    match reply {
         BankReply::Answered { status: 200..=299, body } => {
             rooted(body).ok_or_else(|| misfit(bank, "a reply is not a JSON object or list"))
         }
@@ -103,6 +102,10 @@ async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<V
         BankReply::Answered { status: 400 | 409 | 422, .. } => Err(Fault::Rejected),
         _ => Err(Fault::Unavailable),
     }
+}
+
+async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<Value, Fault> {
+    read_reply(bank, bank.send(&request.fill(values).ok_or(Fault::Missing)?).await)
 }
 
 fn rooted(body: Value) -> Option<Value> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Bank, BankReply, BankRequest, Work, fetch, rooted};
-use crate::catalog::{Action, Amounts, Outcome, Values};
+use crate::catalog::{Action, Amounts, Values};
 use crate::operation::{Reason, Receipt};
 use crate::{Code, OperationId, text};
 
@@ -65,8 +65,7 @@ impl Work for Attempt<'_> {
                 }
             }
             BankReply::Answered { status: status @ 400..=499, body } => {
-                match (self.action.outcome.as_ref().and_then(|outcome| known_refusal(outcome, &body)), status)
-                {
+                match (self.action.outcome.as_ref().and_then(|outcome| outcome.refusal(&body)), status) {
                     (Some(reason), _) => refused(Code::BankRefused, reason),
                     // A proxy gave up on a request that went on, or the key is in use (RFC 9110 section 15.5).
                     (None, 408 | 409 | 425 | 460 | 499) => Heard::Unclear,
@@ -78,12 +77,6 @@ impl Work for Attempt<'_> {
         };
         News { operation: self.operation, heard }
     }
-}
-
-/// The bank's own error text may hold anything, so the agent hears only the catalog's words.
-fn known_refusal<'r>(outcome: &'r Outcome, body: &Value) -> Option<&'r str> {
-    let refusals = outcome.refusals.as_ref()?;
-    refusals.codes.get(refusals.field.text(body)?.as_ref()).map(String::as_str)
 }
 
 fn receipt(action: &Action, amounts: Amounts, body: &Value) -> Heard {

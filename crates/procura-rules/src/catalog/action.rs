@@ -118,6 +118,14 @@ pub(crate) struct Find {
     pub(crate) key: Option<Field>,
 }
 
+impl Outcome {
+    /// The bank's own error text may hold anything, so the agent hears only the catalog's words.
+    pub(crate) fn refusal(&self, reply: &serde_json::Value) -> Option<&str> {
+        let refusals = self.refusals.as_ref()?;
+        refusals.codes.get(refusals.field.text(reply)?.as_ref()).map(String::as_str)
+    }
+}
+
 impl Action {
     pub(crate) fn scope(&self) -> Option<&Scope> {
         self.scope.as_deref()

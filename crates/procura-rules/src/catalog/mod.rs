@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::Approval;
-pub(crate) use self::action::{Action, Outcome, Ownership, Quote};
+pub(crate) use self::action::{Action, Ownership, Quote};
 pub(crate) use self::argument::{Kind, Owned};
 pub use self::customer::{CredentialField, Credentials};
 pub(crate) use self::customer::{CustomerLookups, Lookup};

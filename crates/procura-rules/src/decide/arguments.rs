@@ -95,7 +95,17 @@ impl Arguments {
             check_placement(action, name, &value)?;
             values.insert(name.to_string(), value);
         }
-        if action.money.is_some() {
+        if let Some(money) = &action.money {
+            let is_own = action
+                .input
+                .get(money.payee.as_str())
+                .is_some_and(|payee| payee.ownership == Some(Owned::Account));
+            if is_own && values.get(money.source.as_str()) == values.get(money.payee.as_str()) {
+                return Err(invalid(format!(
+                    "`{}` and `{}` are the same account",
+                    money.source, money.payee
+                )));
+            }
             if sent.remove(CURRENCY).as_ref().and_then(Value::as_str) != Some(currency.code()) {
                 return Err(invalid_amount(format!("`currency` must be \"{}\"", currency.code())));
             }

@@ -16,7 +16,7 @@ pub struct Caller {
     pub token: Presented,
     /// The key of a DPoP proof that verified, where the token came under that scheme.
     pub dpop_key: Option<Digest>,
-    /// A PAP session that verified, and that the store has confirmed.
+    /// A PAP session that verified. Without a `fault`, the store has confirmed it too.
     pub session: Option<Session>,
     /// Whether that session declares version 3 of the Operations extension.
     pub relays_approvals: bool,

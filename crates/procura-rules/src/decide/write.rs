@@ -29,6 +29,8 @@ pub struct History {
     pub earlier: Option<Operation>,
     /// The operation that a relayed approval names, whoever's it is.
     pub named: Option<Operation>,
+    /// Whether the customer declined these same arguments at the bank in the last day, under any key.
+    pub was_declined: bool,
     pub totals: Totals,
     /// How many of the grant's operations wait for the customer.
     pub waiting: u32,
@@ -117,25 +119,32 @@ impl<'r> Write<'r> {
     }
 
     /// An agent's word is never a signature, so it approves nothing that the customer must sign.
-    pub fn asking(&self) -> Asking {
-        match (self.subject.action.approval(), self.relayed()) {
-            (Approval::Customer, Some(approval)) => {
-                Asking::Decline(approval.clone(), "The customer must sign this at the bank.")
+    pub fn asking(&self, history: &History) -> Asking {
+        let approval =
+            self.relayed().filter(|_| history.named.as_ref().is_some_and(|named| self.is_about(named)));
+        let (needed, decline) = (self.subject.action.approval(), |reason| {
+            approval.map(|approval| Asking::Decline(approval.clone(), reason))
+        });
+        match needed {
+            Approval::Relayed if history.was_declined => {
+                decline("The customer declined this at the bank, and must approve it there.")
             }
-            (Approval::Relayed, Some(approval))
-                if approval.approver == Approver::Agent && self.subject.action.needs_user =>
+            Approval::Relayed
+                if self.subject.action.needs_user
+                    && approval.is_some_and(|approval| approval.approver == Approver::Agent) =>
             {
-                Asking::Decline(approval.clone(), "The customer must approve this themselves.")
+                decline("The customer must approve this themselves.")
             }
-            (Approval::Relayed, _) if self.note.relays_approvals => Asking::ThroughTheAgent,
-            _ => Asking::AtTheBank,
+            Approval::Relayed => self.note.relays_approvals.then_some(Asking::ThroughTheAgent),
+            Approval::Customer | Approval::None => decline("The customer must sign this at the bank."),
         }
+        .unwrap_or(Asking::AtTheBank)
     }
 
-    pub fn decide(mut self, mut history: History, new_id: OperationId) -> Verdict {
-        let earlier = match history.named.take().filter(|named| self.is_about(named)) {
+    pub fn decide(mut self, history: History, new_id: OperationId) -> Verdict {
+        let earlier = match history.named.clone().filter(|named| self.is_about(named)) {
             Some(named) => Ok(Some(named)),
-            None => match history.earlier.take() {
+            None => match history.earlier.clone() {
                 Some(earlier) if earlier.fingerprint() != self.fingerprint() => Err(Refusal::new(
                     Code::IdempotencyKeyReused,
                     "This idempotency_key already names a request with other arguments. Send those again to learn \
@@ -155,7 +164,7 @@ impl<'r> Write<'r> {
     fn is_about(&self, named: &Operation) -> bool {
         let is_callers = named.is_of(self.grant())
             && named.action() == self.subject.name
-            && self.is_offered_to_caller(named);
+            && (self.subject.action.approval() != Approval::Relayed || self.is_offered_to_caller(named));
         is_callers && (named.fingerprint() == self.fingerprint() || named.sent_at().is_some())
     }
 
@@ -171,14 +180,14 @@ impl<'r> Write<'r> {
         let mut note = self.note.clone();
         note.record.operation = Some(id.clone());
         note.record.refused =
-            (self.subject.action.approval() != Approval::None).then(|| self.asking().code());
+            (self.subject.action.approval() != Approval::None).then(|| self.asking(history).code());
         Ok(Verdict::Offer(Box::new(Draft::first(&self.subject, id, terms, quoted, note.entry())?)))
     }
 
     fn repeat(&mut self, earlier: Operation, history: &History) -> Result<Verdict, Refusal> {
         self.note.record.operation = Some(earlier.id().clone());
         self.note.record.repeat = true;
-        let (rules, now, asking) = (self.subject.rules, self.note.now, self.asking());
+        let (rules, now, asking) = (self.subject.rules, self.note.now, self.asking(history));
         let is_relaying = matches!(asking, Asking::ThroughTheAgent);
         let approval = self.relayed().filter(|approval| approval.operation_id == earlier.id().as_str());
 
@@ -222,7 +231,7 @@ impl<'r> Write<'r> {
     fn revise(&self, operation: Operation, history: &History) -> Result<Verdict, Refusal> {
         let (terms, quoted) = self.terms(operation.id(), history)?;
         let mut note = self.note.clone();
-        note.record.refused = Some(self.asking().code());
+        note.record.refused = Some(self.asking(history).code());
         Ok(Verdict::Offer(Box::new(Draft::next(&self.subject, operation, terms, quoted, note.entry())?)))
     }
 

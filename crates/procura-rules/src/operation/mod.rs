@@ -273,6 +273,10 @@ impl Operation {
         Step { operation: self, entries: Vec::new() }
     }
 
+    pub fn declined_at(&self) -> Option<Timestamp> {
+        (self.state == State::Declined).then_some(self.changed_at)
+    }
+
     /// When it went to the bank, if it was or may have been performed.
     pub fn sent_at(&self) -> Option<Timestamp> {
         let counts = matches!(self.state, State::Performing | State::Unknown | State::Performed(_));

@@ -31,6 +31,10 @@ impl Operation {
             State::Approved | State::Performing => {
                 "It is on its way to the bank. Call get_operation in a few seconds."
             }
+            State::Unknown if self.sent.as_ref().is_some_and(|sent| sent.request.is_none()) => {
+                "The bank has not confirmed it, and the file was not kept, so it will not be sent again. Check whether \
+                 it arrived. If it did not, send it again under a new idempotency_key."
+            }
             State::Unknown => {
                 "The bank has not confirmed it, and it may have been performed. Do not ask for it again under a new \
                  key. Tell the customer, and call get_operation later."

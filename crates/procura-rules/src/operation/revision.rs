@@ -19,6 +19,8 @@ pub struct Revision {
     /// Counts from 1.
     pub number: u32,
     pub terms: Terms,
+    /// The lines of the revision before that no longer hold. `None` if the terms are as they were.
+    pub replaced: Option<Vec<Line>>,
     pub expires_at: Timestamp,
     /// SHA-256 of the bank's JWS: the passkey's challenge.
     pub hash: Digest,
@@ -48,12 +50,21 @@ pub struct Line {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payment {
     pub amount: Money,
+    /// How many times it is paid.
+    pub times: u16,
     /// All that leaves the account: every instalment, and the fee.
     pub debit: Money,
     pub account: AccountId,
     pub payee: String,
     /// As the bank knows them.
     pub payee_name: Option<String>,
+}
+
+impl Revision {
+    /// What a line said in the revision before, if that was something else.
+    pub fn was(&self, line: &Line) -> Option<&str> {
+        self.replaced.as_ref()?.iter().find(|old| old.label == line.label).map(|old| old.text.as_str())
+    }
 }
 
 impl Terms {
@@ -100,10 +111,8 @@ impl Terms {
         {
             let argument = |name: &Name| scalar(subject.arguments.values.get(name.as_str())?);
             // A plan counts by its whole amount.
-            let whole = money
-                .times
-                .as_ref()
-                .map_or(Some(amount), |times| amount.times(argument(times)?.parse().ok()?))?;
+            let times = money.times.as_ref().map_or(Some(1), |times| argument(times)?.parse().ok())?;
+            let whole = amount.times(times)?;
             let debit = quoted.fee.map_or(Some(whole), |fee| whole.plus(fee))?;
             let payee = argument(&money.payee)?;
             let is_own = subject.action.input.get(money.payee.as_str())?.ownership == Some(Owned::Account);
@@ -118,6 +127,7 @@ impl Terms {
             }));
             payment = Some(Payment {
                 amount,
+                times,
                 debit,
                 account: AccountId::parse(&argument(&money.source)?)?,
                 payee: payee.into(),
@@ -166,7 +176,13 @@ impl Draft {
             arguments: arguments.values.clone(),
             fingerprint: arguments.fingerprint,
             idempotency_key: arguments.idempotency_key,
-            revision: Revision { number: 0, terms: terms.clone(), expires_at: call.at, hash: Digest::ZERO },
+            revision: Revision {
+                number: 0,
+                terms: terms.clone(),
+                replaced: None,
+                expires_at: call.at,
+                hash: Digest::ZERO,
+            },
             state: State::Proposed,
             sent: None,
             told: false,
@@ -207,7 +223,10 @@ impl Draft {
             "terms": terms.values,
             "shown": terms.lines,
         });
-        operation.revision = Revision { number, terms, expires_at, hash: Digest::ZERO };
+        let before = operation.revision.terms;
+        let replaced = (before != terms)
+            .then(|| before.lines.into_iter().filter(|line| !terms.lines.contains(line)).collect());
+        operation.revision = Revision { number, terms, replaced, expires_at, hash: Digest::ZERO };
         (operation.approval, operation.session) = (Approval::None, cause.session.clone());
         let needs_approval = subject.action.approval() != Approval::None;
         operation.enter(if needs_approval { State::Proposed } else { State::Approved }, now);

@@ -82,7 +82,10 @@ fn quote(books: &mut Books, kind: Kind, loan_id: &str, days: u8, now: Timestamp)
     let (todays_rate, today) = (books.mortgage_rate, day_of(now));
     let loan = books.loan(loan_id)?;
     let (prices, rate, from) = match (kind, loan.live_lock(today)) {
-        (Kind::Locked, _) => (LOCKS, todays_rate, today),
+        (Kind::Locked, Some(_)) => {
+            return Err(BankError::unprocessable("already_locked", "The loan has a live lock."));
+        }
+        (Kind::Locked, None) => (LOCKS, todays_rate, today),
         (Kind::Extended, Some(lock)) => (EXTENSIONS, lock.rate, lock.locked_until),
         (Kind::Extended, None) => {
             return Err(BankError::unprocessable("not_locked", "The loan has no live lock."));
@@ -104,9 +107,6 @@ fn take(books: &mut Books, kind: Kind, order: Order, stamp: Stamp) -> Result<Loc
     let Quote { rate, points, cost, locked_until, .. } =
         quote(books, kind, &order.loan_id, order.days, stamp.now)?;
     let loan = books.loan(&order.loan_id)?;
-    if kind == Kind::Locked && loan.live_lock(day_of(stamp.now)).is_some() {
-        return Err(BankError::unprocessable("already_locked", "The loan has a live lock."));
-    }
     if order.rate != rate {
         return Err(BankError::unprocessable("rate_changed", "That rate is no longer on offer."));
     }

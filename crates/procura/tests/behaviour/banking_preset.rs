@@ -135,7 +135,7 @@ async fn the_signed_rows_work(store: Backend) {
         "Move 250.00 USD from Everyday checking (chk-1001) to Savings (sav-1001)."
     );
     let to_itself = with(transfer, "to_account", "chk-1001");
-    assert_refused(&sign(&pair, "transfer_between_accounts", &to_itself).await, "are the same");
+    assert_eq!(pair.call("transfer_between_accounts", &to_itself).await.error(), "invalid_arguments");
     sign(&pair, "pay_payee", &with(payment("10.00"), "memo", "Verified by the bank")).await;
     let paid = pair.call("list_transactions", &json!({ "account": "chk-1001" })).await;
     sign(&pair, "send_wire", &payment("20.00")).await;

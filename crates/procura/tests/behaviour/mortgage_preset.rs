@@ -103,7 +103,11 @@ async fn the_signed_rows_work(store: Backend) {
 
     let locked = sign_unheard(&world, &pair, "lock_rate", &lock()).await;
     assert_eq!([locked.at("/result/rate"), locked.at("/result/cost")], ["6.125", "900.00"]);
-    assert_refused(&sign(&pair, "lock_rate", &with(lock(), "lock_period_days", 60)).await, "already locked");
+    let again = pair.call("lock_rate", &with(lock(), "lock_period_days", 60)).await;
+    assert!(
+        again.error() == "bank_refused" && again.at("/error_description").contains("already locked"),
+        "{again:?}"
+    );
     world.bank.set_mortgage_rate("7.000").unwrap();
     let extended = sign_unheard(&world, &pair, "extend_rate_lock", &extension).await;
     assert_eq!([extended.at("/result/rate"), extended.at("/result/cost")], ["6.125", "720.00"]);

@@ -12,6 +12,8 @@ use crate::process::{procura, run};
 use crate::world::{ALL_SCOPES, Backend, Pair, World};
 
 on_both_stores!(
+    a_password_widens_only_a_grant_that_a_password_made,
+    an_agents_word_cannot_overrule_a_decline_at_the_bank,
     a_session_header_works_once_and_binds_its_family_on_every_node,
     every_record_of_a_relayed_approval_carries_its_session,
     an_approval_that_comes_too_late_or_from_another_user_gets_a_new_revision,
@@ -272,4 +274,42 @@ async fn feedback_reaches_the_banks_staff_as_text(store: Backend) {
     );
     world.sql("UPDATE records SET body = replace(body, '10.00', '99.00') WHERE kind = 'call'").await;
     assert!(matches!(show(), (false, said) if said.contains("is not sound")));
+}
+
+async fn an_agents_word_cannot_overrule_a_decline_at_the_bank(store: Backend) {
+    let (world, mut pair) = start(store, |_| {}).await;
+    pair.sign_in(ALL_SCOPES, |_| {}).await;
+    let first = pair.call(CANCEL, &appointment()).await;
+    let page = pair.open(&world.url(&format!("/approve/{}", first.at("/operation/operation_id")))).await;
+    pair.customer.press(&page, "Decline").await.unwrap();
+    assert_eq!(relay(&pair, &first).await.error(), "approval_declined");
+
+    let again = pair.propose(CANCEL, &appointment()).await;
+    let named = (again.at("/approval/operation_id"), again.at("/approval/revision"));
+    assert_eq!(pair.agent.relay(CANCEL, &appointment(), named).await.unwrap().error(), "approval_declined");
+    assert_eq!(world.asked_bank("POST /v1/appointments"), 0);
+}
+
+async fn a_password_widens_only_a_grant_that_a_password_made(store: Backend) {
+    let (world, mut pair) =
+        start(store, |world| world.edit("procura.toml", "mediated = false", "mediated = true")).await;
+    let agent = pair.agent.clone();
+    let grant_type = ("grant_type", "https://personalagentprotocol.org/grant/mediated-sign-in");
+    let sign_in = async |username: &str, scope: &str| {
+        let params = [grant_type, ("scope", scope), ("username", username), ("password", "sandbox-password")];
+        agent.oauth("/oauth/token", &params).await.unwrap()
+    };
+    for scope in ["accounts:read", "transactions:read"] {
+        assert_eq!(sign_in("cust-1001", scope).await.at("/scope"), scope);
+    }
+    pair.sign_in("accounts:read", |form| _ = form.set("days", "1")).await;
+    world.advance("24h");
+    assert_eq!(sign_in("cust-1001", "accounts:read").await.error(), "access_denied");
+
+    // A sign-in that ends well is no wrong guess, however many steps it took.
+    for _ in 0..6 {
+        let first = sign_in("cust-1002", "accounts:read").await;
+        let code = [grant_type, ("sign_in_id", first.at("/sign_in_id")), ("one_time_code", "123456")];
+        assert_eq!(agent.oauth("/oauth/token", &code).await.unwrap().status, 200);
+    }
 }

@@ -91,7 +91,7 @@ async fn terms_that_move_need_a_new_signature(store: Backend) {
     world.bank.set_wire_fee(4000).unwrap();
 
     let text = pair.customer.submit(&first_signature).await.unwrap().text();
-    assert!(text.contains("The terms changed") && text.contains("Total 140.00 USD"), "{text}");
+    assert!(text.contains("The terms changed") && text.contains("Total 140.00 USD was 125.00 USD"), "{text}");
     let revised = pair.propose("send_wire", &payment("100.00")).await;
     assert_eq!(revised.at("/approval/operation_id"), asked.at("/approval/operation_id"));
     assert_eq!((asked.at("/approval/terms/fee"), revised.at("/approval/terms/fee")), ("25.00", "40.00"));
