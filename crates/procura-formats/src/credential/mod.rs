@@ -8,6 +8,8 @@ mod jwt_vc;
 mod mdoc;
 mod sd_jwt;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

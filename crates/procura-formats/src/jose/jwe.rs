@@ -156,3 +156,92 @@ enum Cipher {
     A128GCM,
     A256GCM,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::jose::Algorithm;
+    use crate::jose::test_key::TestKey;
+
+    /// The recipient in RFC 7518, appendix C.
+    fn bob() -> DecryptionKey {
+        DecryptionKey::from_text("VEmDZpDXXK8p8N0Cndsxs924q6nS1RXFASRl6BfUqdw").unwrap()
+    }
+
+    /// Sealed with the key that the appendix derives.
+    fn from_alice(extra: Value) -> String {
+        let mut header = json!({
+            "alg": "ECDH-ES", "enc": "A128GCM", "apu": "QWxpY2U", "apv": "Qm9i",
+            "epk": {
+                "kty": "EC", "crv": "P-256",
+                "x": "gI0GAILBdu7T53akrFmMyGcsF3n5dO7MmwNBHKW5SV0",
+                "y": "SLW_xSffzlPWrHEVI30DHM_4egVwt3NQqeUD7nMFpps",
+            },
+        });
+        header.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        let key = base64url::decode("VqqN6vgjbSBcIijNcacQGg").unwrap();
+        seal(&LessSafeKey::new(UnboundKey::new(&aead::AES_128_GCM, &key).unwrap()), &header, b"hello")
+            .unwrap()
+    }
+
+    #[test]
+    fn the_derived_key_is_that_of_rfc_7518_appendix_c() {
+        assert_eq!(bob().decrypt(&from_alice(json!({}))).unwrap(), b"hello");
+    }
+
+    #[test]
+    fn a256gcm_from_the_npm_package_jose_decrypts() {
+        let compact = concat!(
+            "eyJhbGciOiJFQ0RILUVTIiwiZW5jIjoiQTI1NkdDTSIsImVwayI6eyJ4IjoiYVZNOFNTdUZ5dmJMLTA3aGFYT0drX0",
+            "s3aEluSkQxZWVsODVQckRVRExSbyIsImNydiI6IlAtMjU2Iiwia3R5IjoiRUMiLCJ5IjoiemJIbWJkSVFfb1czN3VK",
+            "YTNMTkxXM3R1ZkZGZFhhaHp1SlJYLThjVmpkZyJ9LCJhcHUiOiJRV3hwWTJVIiwiYXB2IjoiUW05aSJ9..aS1br4xn",
+            "lHZYom9B.NamPJxc.0YIyjeErxKF94EeMUrOSmg",
+        );
+        assert_eq!(bob().decrypt(compact).unwrap(), b"hello");
+        assert_eq!(encrypted_to(compact), None);
+    }
+
+    #[test]
+    fn only_the_recipient_decrypts_and_its_key_survives_as_text() {
+        let key = DecryptionKey::generate().unwrap();
+        let compact = encrypt(key.public(), "k1", b"hello").unwrap();
+        assert_eq!(encrypted_to(&compact).as_deref(), Some("k1"));
+        let text = key.to_text().unwrap();
+        assert_eq!(DecryptionKey::from_text(&text).unwrap().decrypt(&compact).unwrap(), b"hello");
+        assert_eq!(bob().decrypt(&compact), Err(JoseError::Decryption));
+        assert!(!format!("{key:?}").contains(&text));
+        assert!(DecryptionKey::from_text("AAAA").is_err());
+    }
+
+    #[test]
+    fn other_algorithms_and_changed_messages_are_refused() {
+        let mut off_curve = TestKey::new(Algorithm::ES256).jwk;
+        off_curve["y"] = off_curve["x"].clone();
+        for extra in [
+            json!({ "zip": "DEF" }),
+            json!({ "crit": ["exp"] }),
+            json!({ "alg": "ECDH-ES+A128KW" }),
+            json!({ "enc": "A128CBC-HS256" }),
+            json!({ "epk": TestKey::new(Algorithm::ES384).jwk }),
+            json!({ "epk": off_curve }),
+        ] {
+            assert_eq!(
+                bob().decrypt(&from_alice(extra.clone())),
+                Err(JoseError::UnsupportedEncryption),
+                "{extra}"
+            );
+        }
+        let (good, other) = (from_alice(json!({})), from_alice(json!({ "kid": "k" })));
+        let other_header =
+            format!("{}..{}", other.split_once("..").unwrap().0, good.split_once("..").unwrap().1);
+        for (compact, error) in [
+            (other_header, JoseError::Decryption),
+            (good.replace("..", ".AAAA."), JoseError::UnsupportedEncryption),
+            (format!("{}.AAAA", good.rsplit_once('.').unwrap().0), JoseError::NotJwe),
+            (format!("{good}."), JoseError::NotJwe),
+            (from_alice(json!({ "kid": "k".repeat(MAX_BYTES) })), JoseError::NotJwe),
+        ] {
+            assert_eq!(bob().decrypt(&compact), Err(error));
+        }
+    }
+}
