@@ -5,11 +5,13 @@ pub mod credential;
 mod digest;
 pub mod jose;
 pub mod json;
+pub mod openid4vp;
 pub mod pap;
 pub mod random;
 pub mod request_proof;
 pub mod seal;
 pub mod webauthn;
+pub mod x401;
 pub mod x509;
 
 pub use digest::{Digest, ParseDigestError};

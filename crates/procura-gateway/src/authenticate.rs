@@ -9,6 +9,8 @@ use moka::future::Cache;
 use procura_formats::Digest;
 use procura_formats::jose::Algorithm;
 use procura_formats::request_proof::{Dpop, Once, Request};
+use procura_formats::x401::ProofResponse;
+use procura_rules::proof::ProofFault;
 use procura_rules::session::{self, Session};
 use procura_rules::token::Access;
 use procura_rules::{Caller, Channel, Code, Presented, Refusal, Scopes};
@@ -17,7 +19,7 @@ use procura_store::StoreError;
 use crate::call::closed;
 use crate::secret::Bearer;
 use crate::urls::Urls;
-use crate::{Gateway, http, pap};
+use crate::{Gateway, http, pap, x401};
 
 /// A stale entry here can never admit a call: the commit confirms the grant's epoch.
 pub(crate) struct TokenCache(Cache<Digest, Arc<Access>>);
@@ -31,6 +33,8 @@ impl TokenCache {
 pub(crate) struct Authenticated {
     pub(crate) caller: Caller,
     pub(crate) channel: Channel,
+    /// What it sent in `PROOF-RESPONSE`.
+    pub(crate) proof: Option<Result<ProofResponse, ProofFault>>,
     /// The hash of the access token.
     token: Option<Digest>,
 }
@@ -90,7 +94,7 @@ impl Gateway {
         caller.session = session.filter(|_| !is_in_doubt).map(|(session, _)| session);
         caller.dpop_key = dpop.map(|proof| proof.key);
         caller.relays_approvals = pap::relays_approvals(headers);
-        Ok(Authenticated { caller, channel, token })
+        Ok(Authenticated { caller, channel, proof: x401::response_in(headers), token })
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.

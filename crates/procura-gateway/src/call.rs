@@ -7,13 +7,14 @@ use procura_rules::bank::Customer;
 use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::{
-    Answer, Call, Caller, CustomerId, Decision, Inspection, OperationId, Refusal, Verdict, Write, decide,
+    Answer, Call, CustomerId, Decision, Inspection, OperationId, Refusal, Verdict, Write, decide,
 };
 use procura_store::StoreError;
 use serde_json::{Map, Value};
 
 use crate::Gateway;
 use crate::authenticate::Authenticated;
+use crate::x401::Shown;
 
 /// How often to decide afresh when a grant changes between the decision and its commit.
 pub(crate) const MAX_DECISIONS: usize = 4;
@@ -32,7 +33,7 @@ impl CustomerCache {
 impl Gateway {
     pub(crate) async fn call(&self, who: &mut Authenticated, call: &Call) -> Reply {
         for _ in 0..MAX_DECISIONS {
-            match self.carry_out(&who.caller, call).await {
+            match self.carry_out(who, call).await {
                 Err(StoreError::Stale) => self.refresh_caller(who).await.map_err(closed)?,
                 done => return done.map_err(closed)?,
             }
@@ -56,7 +57,8 @@ impl Gateway {
         Err(closed(StoreError::Stale))
     }
 
-    async fn carry_out(&self, caller: &Caller, call: &Call) -> Result<Reply, StoreError> {
+    async fn carry_out(&self, who: &mut Authenticated, call: &Call) -> Result<Reply, StoreError> {
+        let Authenticated { caller, proof, .. } = who;
         let customer = caller.access().map(|access| &access.grant.customer);
         let known = match customer {
             Some(customer) => self.customers.0.get(customer).await,
@@ -67,7 +69,12 @@ impl Gateway {
             decision = match decision {
                 Decision::Refuse(answer) => return self.answer(answer).await,
                 Decision::Inspect(inspection) => return self.inspect(inspection).await,
-                Decision::Write(write) => return self.write(*write).await,
+                Decision::Write(write) => {
+                    return match self.examine_call(proof, &write).await {
+                        Ok(shown) => self.write(*write, shown).await,
+                        Err(outage) => Ok(Err(outage)),
+                    };
+                }
                 Decision::Read(read) => {
                     // A caller with a session was counted when that was taken.
                     if customer.is_none()
@@ -119,8 +126,13 @@ impl Gateway {
         self.answer(inspection.decide(operation.as_ref())).await
     }
 
-    async fn write(&self, write: Write<'_>) -> Result<Reply, StoreError> {
+    async fn write(&self, mut write: Write<'_>, shown: Option<Shown>) -> Result<Reply, StoreError> {
         let mut tx = self.store.begin(&write.grant().customer).await?;
+        if let Some(shown) = shown
+            && let Some(entry) = write.weigh(self.confirm(&mut tx, shown).await?)
+        {
+            tx.record(&entry).await?;
+        }
         let history = tx.history(&write, self.clock.now()).await?;
         let asking = write.asking(&history);
         let step = match write.decide(history, OperationId::random()) {
@@ -131,7 +143,7 @@ impl Gateway {
                 return Ok(answer.result);
             }
             Verdict::Offer(draft) => self.sign(*draft)?,
-            Verdict::Approve(step) => *step,
+            Verdict::Advance(step) => *step,
         };
         let operation = tx.apply(step).await?;
         tx.commit().await?;

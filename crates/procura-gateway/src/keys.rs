@@ -11,6 +11,7 @@ use crate::StartError;
 
 const REVISION: &str = "revision.pem";
 const STATEMENT: &str = "statement.pem";
+const REQUEST: &str = "request.pem";
 const SEAL: &str = "seal.key";
 
 #[derive(Debug)]
@@ -19,6 +20,8 @@ pub struct Keys {
     pub(crate) revision: SigningKey,
     /// Signs the statement of who acts for whom.
     pub(crate) statement: SigningKey,
+    /// Signs the requests that go to wallets.
+    pub(crate) request: SigningKey,
     /// Seals what a browser or an agent carries for the gateway.
     pub(crate) seal: SealKey,
 }
@@ -27,9 +30,12 @@ impl Keys {
     /// Makes whichever keys the directory lacks. It never replaces one.
     pub fn create(directory: &Path) -> Result<(), StartError> {
         let signing = || SigningKey::generate()?.to_pem();
-        for (name, text) in
-            [(REVISION, signing()), (STATEMENT, signing()), (SEAL, Ok(SealKey::generate_text()))]
-        {
+        for (name, text) in [
+            (REVISION, signing()),
+            (STATEMENT, signing()),
+            (REQUEST, signing()),
+            (SEAL, Ok(SealKey::generate_text())),
+        ] {
             let path = directory.join(name);
             if !path.exists() {
                 let text = text.map_err(|error| StartError::file(&path, error))?;
@@ -43,6 +49,7 @@ impl Keys {
         Ok(Self {
             revision: read(&directory.join(REVISION), SigningKey::from_pem)?,
             statement: read(&directory.join(STATEMENT), SigningKey::from_pem)?,
+            request: read(&directory.join(REQUEST), SigningKey::from_pem)?,
             seal: read(&directory.join(SEAL), SealKey::from_text)?,
         })
     }

@@ -2,7 +2,7 @@
 //!
 //! [`mcp`] and [`rest`] translate a request into a call, which takes one path: [`authenticate`], then in
 //! [`call`] decide and admit, and only then [`bank`]. [`oauth`] and [`pages`] are where a grant is
-//! made, a payment is signed and an agent is turned off.
+//! made, a payment is signed and an agent is turned off. [`x401`] is where the customer proves who they are.
 
 mod authenticate;
 mod bank;
@@ -25,6 +25,7 @@ mod recovery;
 mod rest;
 mod secret;
 mod urls;
+mod x401;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -75,6 +76,7 @@ pub struct Node {
     bank: bank::BankApi,
     provider: login::Provider,
     fetcher: fetch::Fetcher,
+    verifier: x401::Verifier,
     sign_in: config::SignIn,
     tokens: authenticate::TokenCache,
     customers: call::CustomerCache,
@@ -101,6 +103,8 @@ impl Gateway {
         let bank = bank::BankApi::new(&config, keys.statement.clone())?;
         let provider = login::Provider::new(&config)?;
         let fetcher = fetch::Fetcher::new(&config)?;
+        let (issuers, verifier) =
+            (x401::issuers(&config)?, x401::Verifier::new(&config, &keys.request, urls.host())?);
         let tls = config.file.tls.as_ref();
         let tls = tls
             .map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)))
@@ -116,7 +120,8 @@ impl Gateway {
             requires_dpop: file.sign_in.require_dpop,
             relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
             bank_timeout: bank.longest_timeout(),
-            cursor_key: keys.seal.clone(),
+            issuers,
+            seal: keys.seal.clone(),
         };
         Ok(Self(Arc::new(Node {
             rates: rates::Rates::new(&file.rates),
@@ -137,6 +142,7 @@ impl Gateway {
             bank,
             provider,
             fetcher,
+            verifier,
         })))
     }
 

@@ -15,12 +15,15 @@ pub mod limits;
 pub mod money;
 pub mod operation;
 pub mod passkey;
+pub mod proof;
 pub mod record;
 mod refusal;
 pub mod session;
 pub mod source;
 pub mod text;
 pub mod token;
+
+use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use procura_formats::seal::SealKey;
@@ -32,7 +35,7 @@ pub use crate::decide::{
     Verdict, Write, decide, feedback,
 };
 pub use crate::ids::{AccountId, ClientId, CustomerId, FamilyId, GrantId, Name, OperationId, Scope, Scopes};
-pub use crate::refusal::{ApprovalRequest, Code, Refusal};
+pub use crate::refusal::{ApprovalRequest, Code, Refusal, WantedProof};
 
 /// What the bank has laid down for every call.
 #[derive(Debug)]
@@ -47,6 +50,8 @@ pub struct Rules {
     pub relying_party: RelyingParty,
     /// The longest that a request to the bank's API may take.
     pub bank_timeout: SignedDuration,
-    /// Seals the bank's paging cursors, so that an agent can send back only those it was given.
-    pub cursor_key: SealKey,
+    /// Whose credentials count as proof of a person.
+    pub issuers: BTreeMap<Name, proof::Issuer>,
+    /// Seals what an agent must not forge or a record must not show: paging cursors, and credentials.
+    pub seal: SealKey,
 }

@@ -15,6 +15,7 @@ use crate::grant::{Epoch, Grant};
 use crate::money::{Currency, Money};
 use crate::operation::{Operation, State};
 use crate::passkey::{Login, Passkey};
+use crate::proof::{Identification, Proof, ProofFault};
 use crate::session::{Relayed, Session};
 use crate::token::FamilyEnd;
 use crate::{Channel, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
@@ -132,6 +133,19 @@ pub enum Event {
     Disconnect,
     /// A grant that had expired was put away.
     Lapse,
+    /// A credential was accepted. The presentation is sealed, since it holds the customer's identity.
+    Proof {
+        proof: Proof,
+        presentation: String,
+    },
+    ProofRefused {
+        fault: ProofFault,
+    },
+    /// Who was identified for an operation that is about to go to the bank.
+    Identification {
+        operation: OperationId,
+        record: Box<Identification>,
+    },
     /// The bank's signed offer. The customer signs its SHA-256 hash.
     Revision {
         operation: OperationId,
@@ -149,6 +163,8 @@ pub enum Event {
         operation: OperationId,
         number: u32,
         request: Digest,
+        /// The id of the identity proof that it rests on.
+        proof: Option<Digest>,
     },
     Outcome {
         operation: OperationId,
@@ -205,6 +221,9 @@ impl Event {
             Self::RelayedApproval(_) => "relayed_approval",
             Self::Disconnect => "disconnect",
             Self::Lapse => "lapse",
+            Self::Proof { .. } => "proof",
+            Self::ProofRefused { .. } => "proof_refused",
+            Self::Identification { .. } => "identification",
             Self::Revision { .. } => "revision",
             Self::Approval { .. } => "approval",
             Self::Attempt { .. } => "attempt",
@@ -234,7 +253,7 @@ impl Entry {
         Self { at, actors, session: None, event, epoch: None }
     }
 
-    pub(crate) fn in_session(self, session: Option<Session>) -> Self {
+    pub fn in_session(self, session: Option<Session>) -> Self {
         Self { session, ..self }
     }
 

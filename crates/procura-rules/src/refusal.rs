@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::proof::ProofFault;
 use crate::session::Relayed;
-use crate::{OperationId, Scopes};
+use crate::{Name, OperationId, Scopes};
 
 macro_rules! codes {
     ($($variant:ident = $wire:literal, $status:literal, $plain:literal;)*) => {
@@ -54,6 +55,7 @@ codes! {
     IdempotencyKeyReused = "idempotency_key_reused", 409, "It tried to change an earlier request.";
     OverLimit = "over_limit", 403, "It was over a spending limit.";
     TooManyWaiting = "too_many_waiting", 403, "Too many of its requests were already waiting for you.";
+    ProofRequired = "proof_required", 401, "It needs you to prove who you are.";
     CustomerApprovalRequired = "customer_approval_required", 403, "It needs your approval.";
     ApprovalRequired = "approval_required", 403, "The agent was told to ask you.";
     ApprovalDeclined = "approval_declined", 403, "It was not approved.";
@@ -75,6 +77,16 @@ pub struct ApprovalRequest {
     pub url: String,
 }
 
+/// The identity proof that a call lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WantedProof {
+    pub requirement: Name,
+    /// Why the one that it brought was refused.
+    pub fault: Option<ProofFault>,
+    /// The operation that waits for it, if there is one.
+    pub(crate) waiting: Option<ApprovalRequest>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {description}", code.as_str())]
 pub struct Refusal {
@@ -86,6 +98,7 @@ pub struct Refusal {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Detail {
     Approval(ApprovalRequest),
+    Proof(WantedProof),
     /// Members of the body, beside the code and the description.
     Members(Value),
     Scopes(Scopes),
@@ -121,6 +134,26 @@ impl Refusal {
                     it at the bank; only they can. The bank acts as soon as they do. Then call get_operation \
                     with the operation_id, or repeat this call unchanged, to learn the outcome.";
         Self::new(Code::CustomerApprovalRequired, text).with(Detail::Approval(approval))
+    }
+
+    pub(crate) fn proof_required(wanted: WantedProof) -> Self {
+        let why = wanted
+            .fault
+            .map_or_else(|| "The customer must prove who they are.".to_owned(), |fault| fault.to_string());
+        let next = match wanted {
+            WantedProof { waiting: Some(_), .. } => {
+                "Give them the link: they prove it and approve this in one visit to the bank. Then call get_operation \
+                 with the operation_id. Or, with x401, answer the PROOF-REQUEST header and repeat this call."
+            }
+            WantedProof { fault: Some(_), .. } => {
+                "Answer the new PROOF-REQUEST header, or repeat this call without a proof to get a link for the customer."
+            }
+            _ => {
+                "Too many of your requests already wait for that, so there is no link. With x401, answer the PROOF-REQUEST header."
+            }
+        };
+        Self::new(Code::ProofRequired, format!("{why} Nothing has been done yet. {next}"))
+            .with(Detail::Proof(wanted))
     }
 
     /// PAP Operations 4.
@@ -184,6 +217,17 @@ impl Refusal {
         }
     }
 
+    pub fn wanted_proof(&self) -> Option<&WantedProof> {
+        match self.detail.as_deref() {
+            Some(Detail::Proof(wanted)) => Some(wanted),
+            _ => None,
+        }
+    }
+
+    fn waits_for_proof(&self) -> Option<&ApprovalRequest> {
+        self.wanted_proof()?.waiting.as_ref()
+    }
+
     /// The scopes to ask for at the next sign-in: the missing one, and those already held.
     pub fn wanted_scopes(&self) -> Option<&Scopes> {
         match self.detail.as_deref() {
@@ -194,7 +238,7 @@ impl Refusal {
 
     /// The refusal as prose, for a model.
     pub fn text(&self) -> String {
-        match self.approval() {
+        match self.approval().or(self.waits_for_proof()) {
             Some(ApprovalRequest { operation_id, summary, url, .. }) => {
                 format!("{self}\nSummary: {summary}\nLink: {url}\noperation_id: {operation_id}")
             }
@@ -210,6 +254,12 @@ impl Refusal {
             return body;
         }
         body.insert("error_description".to_owned(), self.description.as_str().into());
+        if let Some(ApprovalRequest { operation_id, summary, url, expires_at, .. }) = self.waits_for_proof() {
+            body.insert("proof".to_owned(), json!({ "operation_id": operation_id, "summary": summary, "expires_at": expires_at, "url": url }));
+            let instructions =
+                "Give the customer this link, to prove who they are and approve it at the bank.";
+            body.insert("alternative".to_owned(), alternative(instructions, url));
+        }
         if let Some(Detail::Members(Value::Object(members))) = self.detail.as_deref() {
             body.extend(members.clone());
         }
@@ -230,6 +280,10 @@ impl Refusal {
                 "reason": text,
                 "operation": { "type": "object" },
                 "approval": ApprovalRequest::schema(),
+                "proof": {
+                    "type": "object",
+                    "properties": { "operation_id": text, "summary": text, "expires_at": text, "url": text },
+                },
                 "alternative": {
                     "type": "object",
                     "properties": { "instructions": text, "references": { "type": "array", "items": { "type": "object" } } },

@@ -1,7 +1,7 @@
 //! A small agent: an OAuth client that calls the gateway over MCP or REST.
 
 use anyhow::{Context, Result, ensure};
-use procura_formats::{Digest, random};
+use procura_formats::{Digest, base64url, random, x401};
 use reqwest::{RequestBuilder, header};
 use serde_json::{Value, json};
 use url::Url;
@@ -22,6 +22,8 @@ pub struct Agent {
     pub refresh_token: Option<String>,
     pub http: reqwest::Client,
     pub personal: Option<Personal>,
+    /// What it sends as `PROOF-RESPONSE`.
+    pub proof: Option<Value>,
 }
 
 /// A sign-in that has begun.
@@ -34,13 +36,21 @@ pub struct SignIn {
 pub struct Reply {
     pub status: u16,
     pub body: Value,
+    /// What `PROOF-REQUEST` and `PROOF-RESULT` held, or null.
+    pub proof_request: Value,
+    pub proof_result: Value,
 }
 
 impl Reply {
     pub async fn of(request: RequestBuilder) -> Result<Self> {
         let response = request.send().await?;
         let status = response.status().as_u16();
-        Ok(Self { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() })
+        let [proof_request, proof_result] = ["proof-request", "proof-result"].map(|name| {
+            let json = response.headers().get(name).and_then(|value| base64url::decode(value.to_str().ok()?));
+            serde_json::from_slice(&json.unwrap_or_default()).unwrap_or_default()
+        });
+        let body = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+        Ok(Self { status, body, proof_request, proof_result })
     }
 
     /// The string at a JSON pointer, or an empty one.
@@ -57,7 +67,15 @@ impl Agent {
     pub fn public(sandbox: &Sandbox, client_id: &str) -> Result<Self> {
         let (gateway, client_id, http) =
             (sandbox.url.clone(), client_id.to_owned(), sandbox.http()?.build()?);
-        Ok(Self { gateway, client_id, access_token: None, refresh_token: None, http, personal: None })
+        Ok(Self {
+            gateway,
+            client_id,
+            access_token: None,
+            refresh_token: None,
+            http,
+            personal: None,
+            proof: None,
+        })
     }
 
     pub async fn register(sandbox: &Sandbox, name: &str) -> Result<Self> {
@@ -124,9 +142,28 @@ impl Agent {
         Ok(reply)
     }
 
-    /// A POST with the agent's token and session, if it has them.
+    /// Exchanges a wallet's result for a verification token, which it sends from then on.
+    pub async fn exchange(&mut self, result: &Value) -> Result<Reply> {
+        let artifact = x401::encode(&json!({ "credential_result": result }));
+        let params = [
+            ("grant_type", x401::EXCHANGE_GRANT),
+            ("subject_token_type", x401::ARTIFACT_TYPE),
+            ("subject_token", &artifact),
+        ];
+        let reply = self.oauth("/oauth/token", &params).await?;
+        self.proof = (reply.status == 200).then(|| {
+            json!({ "scheme": "x401", "version": x401::VERSION, "token_type": "Bearer", "access_token": reply.at("/access_token") })
+        });
+        Ok(reply)
+    }
+
+    /// A POST with the agent's token, session and proof, if it has them.
     pub fn post(&self, path: &str) -> RequestBuilder {
         let request = self.http.post(format!("{}{path}", self.gateway));
+        let request = self
+            .proof
+            .iter()
+            .fold(request, |request, proof| request.header("proof-response", x401::encode(proof)));
         let session = self.personal.as_ref().and_then(|personal| personal.headers(self, path).ok());
         self.access_token
             .iter()
@@ -157,6 +194,6 @@ impl Agent {
             Reply::of(request.header(header::ACCEPT, "application/json, text/event-stream").json(&message))
                 .await?;
         let content = reply.body.pointer("/result/structuredContent").cloned();
-        Ok(Reply { status: reply.status, body: content.unwrap_or(reply.body) })
+        Ok(Reply { body: content.unwrap_or(reply.body), ..reply })
     }
 }

@@ -68,6 +68,12 @@ impl Browser {
         self.press(&page, "Approve").await
     }
 
+    /// Proves who they are at `url`, with the sandbox wallet's credential for `holder`.
+    pub async fn prove(&self, url: &str, holder: &str) -> Result<Page> {
+        let wallet = self.press(&self.open(url).await?, "Use the sandbox wallet").await?;
+        self.press(&wallet, &format!("Share as {holder}")).await
+    }
+
     /// Does what the page's script does.
     pub fn use_passkey(&self, mut form: Form) -> Result<Form> {
         let challenge = form.data.get("challenge").map_or("", String::as_str);

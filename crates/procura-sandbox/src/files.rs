@@ -93,12 +93,14 @@ fn config(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<Str
         false => Default::default(),
     };
     let mut roots: Vec<String> = options.tls.then(|| CA.to_owned()).into_iter().collect();
+    let mut trusted = String::new();
     if let Some(path) = &options.trust_ca {
-        roots.push(
-            std::path::absolute(path)?
-                .to_str()
-                .context("the path given to --trust-ca is not UTF-8")?
-                .to_owned(),
+        let path = std::path::absolute(path)?;
+        let path = path.to_str().context("the path given to --trust-ca is not UTF-8")?;
+        roots.push(path.to_owned());
+        trusted = format!(
+            "\n[issuers.trusted]\nroots = {}\nassurance = \"IAL2\"\nneeds_status = false\n",
+            toml::Value::from(path)
         );
     }
     let roots = toml::Value::from(roots);
@@ -141,6 +143,13 @@ verified = "everything"
 require_par = false
 require_dpop = false
 mediated = false
+
+[issuers.sandbox]
+roots = "issuer/root.pem"
+assurance = "IAL2"
+{trusted}
+[verifier]
+wallets = [{{ name = "the sandbox wallet", url = "{bank_url}/wallet" }}]
 
 [network]
 fetch_from_loopback = true

@@ -15,6 +15,7 @@ mod site;
 mod start_page;
 #[cfg(test)]
 mod test_server;
+pub mod wallet;
 
 pub use crate::site::{Options, Sandbox};
 

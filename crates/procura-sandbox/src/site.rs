@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::bank::Bank;
 use crate::login::{Login, LoginConfig};
+use crate::wallet::Wallet;
 use crate::{files, start_page};
 
 #[derive(Clone)]
@@ -27,7 +28,7 @@ pub struct Options {
     /// A PostgreSQL URL. Without it, the store is a SQLite file in `data`.
     pub database: Option<String>,
     pub tls: bool,
-    /// A further root for the documents that agents host.
+    /// A further root for the documents that agents host, and for issuers of credentials.
     pub trust_ca: Option<PathBuf>,
     pub clock: Clock,
 }
@@ -37,6 +38,7 @@ pub struct Sandbox {
     pub url: String,
     pub bank_url: String,
     pub bank: Bank,
+    pub wallet: Wallet,
     options: Options,
     /// The gateway's port, until a gateway takes it.
     listener: Option<TcpListener>,
@@ -85,6 +87,7 @@ impl Sandbox {
         let clock = options.clock.clone();
         let clock: crate::Clock = Arc::new(move || clock.now());
         let bank = Bank::open(options.data.join("bank.json"), secrets.api_key, Arc::clone(&clock))?;
+        let wallet = Wallet::open(&options.data, &bank_url, Arc::clone(&clock))?;
         let login = LoginConfig {
             issuer: bank_url.clone(),
             client_id: files::CLIENT_ID.to_owned(),
@@ -95,6 +98,7 @@ impl Sandbox {
         let router = bank
             .router()
             .merge(Login::new(login, clock)?.router())
+            .merge(wallet.router())
             .merge(start_page::router(&url, &bank_url)?);
         let tls = tls(&options)?;
         let bank_server = Servers::default();
@@ -103,6 +107,7 @@ impl Sandbox {
             url,
             bank_url,
             bank,
+            wallet,
             options,
             listener: Some(listener),
             gateways: Servers::default(),

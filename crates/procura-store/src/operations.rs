@@ -77,10 +77,14 @@ impl Tx {
         };
         let earlier = self.holding(Some(&grant.customer))?.body(earlier).await?;
 
-        let sql = "SELECT COUNT(*) FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
+        let sql = "SELECT COUNT(*) - COUNT(NULLIF(lacks_proof, 0)), COUNT(NULLIF(lacks_proof, 0)) FROM operations \
+                   WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
         let rows =
             self.rows(sqlx::query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
-        let waiting = rows.first().map_or(Ok(0), |row| number(row, 0))?;
+        let count = |column| {
+            rows.first().map_or(Ok(0), |row| number(row, column)).map(|n| n.try_into().unwrap_or(u32::MAX))
+        };
+        let (waiting, unproven) = (count(0)?, count(1)?);
         let totals = self.totals(&grant.customer, &grant.agent, now).await?;
         let sql = "SELECT id FROM operations WHERE customer = $1 AND fingerprint = $2 \
                    AND declined_at IS NOT NULL AND declined_at > $3 LIMIT 1";
@@ -91,7 +95,7 @@ impl Tx {
             Some(id) => self.operation(&id).await?,
             None => None,
         };
-        Ok(History { earlier, named, was_declined, totals, waiting: waiting.try_into().unwrap_or(u32::MAX) })
+        Ok(History { earlier, named, was_declined, totals, waiting, unproven })
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.
@@ -101,11 +105,12 @@ impl Tx {
             self.record(entry).await?;
         }
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
-                       waits_until, repeats_until, due_at, sent_at, declined_at, debit, body) \
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) \
+                       waits_until, repeats_until, due_at, sent_at, declined_at, lacks_proof, debit, body) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) \
                    ON CONFLICT (id) DO UPDATE SET waits_until = excluded.waits_until, \
                        repeats_until = excluded.repeats_until, due_at = excluded.due_at, sent_at = excluded.sent_at, \
-                       declined_at = excluded.declined_at, debit = excluded.debit, body = excluded.body";
+                       declined_at = excluded.declined_at, lacks_proof = excluded.lacks_proof, \
+                       debit = excluded.debit, body = excluded.body";
         let query = sqlx::query(sql)
             .bind(operation.id().as_str())
             .bind(operation.customer().as_str())
@@ -119,6 +124,7 @@ impl Tx {
             .bind(operation.due_at().map(millis))
             .bind(operation.sent_at().map(millis))
             .bind(operation.declined_at().map(millis))
+            .bind(i64::from(operation.lacks_proof()))
             .bind(operation.debit().map_or(0, Money::minor_units))
             .bind(json(&operation)?);
         self.holding(Some(operation.customer()))?.run(query).await?;

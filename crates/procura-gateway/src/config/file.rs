@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use procura_rules::catalog::Assurance;
 use procura_rules::source::{At, Period};
 use procura_rules::{Name, agent};
 use serde::Deserialize;
@@ -29,6 +30,10 @@ pub(crate) struct File {
     pub(crate) agents: agent::Policy,
     #[serde(default)]
     pub(crate) sign_in: SignIn,
+    #[serde(default)]
+    pub(crate) issuers: BTreeMap<Name, Issuer>,
+    #[serde(default)]
+    pub(crate) verifier: Verifier,
     #[serde(default)]
     pub(crate) network: Network,
     #[serde(default)]
@@ -142,9 +147,9 @@ pub(crate) struct Amounts {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Network {
-    /// Lets agents' documents be fetched from this machine. Other private addresses stay out of reach.
+    /// Lets agents' documents and status lists be fetched from this machine. Other private addresses stay out of reach.
     pub(crate) fetch_from_loopback: bool,
-    /// Further roots for agents' documents.
+    /// Further roots for agents' documents and status lists.
     pub(crate) agent_ca: Vec<PathBuf>,
     pub(crate) browser_origins: Vec<BrowserOrigin>,
 }
@@ -155,6 +160,33 @@ pub(crate) struct SignIn {
     pub(crate) require_par: bool,
     pub(crate) require_dpop: bool,
     pub(crate) mediated: At<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Issuer {
+    pub(crate) roots: PathBuf,
+    pub(crate) assurance: Assurance,
+    #[serde(default)]
+    pub(crate) government: bool,
+    pub(crate) needs_status: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Verifier {
+    pub(crate) token_life: Option<Period>,
+    /// A chain for the request key. Without it, the gateway signs one for itself.
+    pub(crate) certificate: Option<PathBuf>,
+    pub(crate) wallets: Vec<Wallet>,
+}
+
+/// A wallet on the web, which the proof page offers beside the browser's own.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Wallet {
+    pub(crate) name: String,
+    pub(crate) url: At<Url>,
 }
 
 /// A web origin whose pages may call `/mcp`.

@@ -13,7 +13,7 @@ use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::file::{Brand, BrowserOrigin, Rates, SignIn};
+pub(crate) use self::file::{Brand, BrowserOrigin, Rates, SignIn, Wallet};
 use self::file::{File, StoreChoice};
 use self::secret::Secret;
 use crate::StartError;
@@ -52,9 +52,11 @@ impl Config {
         });
         review.finish()?;
         let services: Vec<&str> = file.services.keys().map(|name| name.as_str()).collect();
+        let issuers: Vec<&str> = file.issuers.keys().map(|name| name.as_str()).collect();
         let catalog = Catalog::load(
             Source { name: &catalog_path.display().to_string(), text: &catalog_text },
             &services,
+            &issuers,
         )?;
 
         let mut review = Review::of(source);

@@ -47,6 +47,14 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
         review.report(&login.passkey_acr, "no login could ever add a passkey", fix);
     }
 
+    for wallet in file.verifier.wallets.iter().filter(|wallet| !is_secure(&wallet.url)) {
+        review.report(
+            &wallet.url,
+            "a request for the customer's ID would cross the network in the clear",
+            "Use https",
+        );
+    }
+
     for service in file.services.values() {
         if !is_plain(&service.url) {
             let fix = "Write the base URL alone. A credential goes in `token`";

@@ -1,5 +1,5 @@
-//! Fetching the documents that agents host. Anybody can name a URL, so each fetch is bounded, cached,
-//! follows no redirect, and reaches no private address.
+//! Fetching the documents that agents host, and issuers' status lists. Anybody can name a URL, so each
+//! fetch is bounded, follows no redirect, and reaches no private address.
 
 mod address;
 
@@ -11,6 +11,7 @@ use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
+use procura_formats::credential::Status;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -22,6 +23,7 @@ use crate::http::client;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
+const MAX_STATUS_LIST_BYTES: usize = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 8 << 20;
 const MAX_IN_FLIGHT: usize = 64;
 
@@ -36,8 +38,8 @@ pub(crate) enum FetchError {
     Private,
     #[error("answered {0} and not 200; redirects are not followed")]
     Status(u16),
-    #[error("is larger than 32 KiB, or broke off")]
-    TooLarge,
+    #[error("is larger than {0} KiB, or broke off")]
+    TooLarge(usize),
     #[error("is not the JSON document that it should be")]
     Malformed,
     /// Trying later may work.
@@ -50,6 +52,7 @@ pub(crate) struct Fetcher {
     allow_loopback: bool,
     cache: Cache<Url, (Bytes, Timestamp)>,
     places: Semaphore,
+    list_places: Semaphore,
 }
 
 impl Fetcher {
@@ -71,6 +74,7 @@ impl Fetcher {
                 .time_to_live(MAX_AGE.unsigned_abs())
                 .build(),
             places: Semaphore::new(MAX_IN_FLIGHT),
+            list_places: Semaphore::new(MAX_IN_FLIGHT),
         })
     }
 
@@ -86,7 +90,7 @@ impl Fetcher {
         }
         let fetched = self
             .cache
-            .try_get_with_by_ref(url, async { self.download(url).await.map(|body| (body, now)) })
+            .try_get_with_by_ref(url, async { self.document(url).await.map(|body| (body, now)) })
             .await;
         let (body, _) = fetched.map_err(Arc::unwrap_or_clone)?;
         let document = procura_formats::json::strict(&body).and_then(serde_json::from_value);
@@ -97,10 +101,25 @@ impl Fetcher {
         document.map_err(|_| FetchError::Malformed)
     }
 
-    async fn download(&self, url: &Url) -> Result<Bytes, FetchError> {
+    async fn document(&self, url: &Url) -> Result<Bytes, FetchError> {
+        if url.scheme() != "https" {
+            return Err(FetchError::NotHttps);
+        }
+        let _place = self.places.try_acquire().map_err(|_| FetchError::Unreachable)?;
+        self.download(url, "application/json", MAX_DOCUMENT_BYTES).await
+    }
+
+    /// Never cached, so that a revocation counts at once. It has places of its own, which strangers cannot fill.
+    pub(crate) async fn status_list(&self, status: &Status) -> Result<Bytes, FetchError> {
+        let url = Url::parse(status.uri()).ok().filter(crate::urls::is_secure).ok_or(FetchError::NotHttps)?;
+        let _place = self.list_places.try_acquire().map_err(|_| FetchError::Unreachable)?;
+        self.download(&url, status.media_types(), MAX_STATUS_LIST_BYTES).await
+    }
+
+    async fn download(&self, url: &Url, accept: &str, max_bytes: usize) -> Result<Bytes, FetchError> {
         // The resolver is never asked about an address that is written out.
         let literal: Option<IpAddr> = match url.host() {
-            _ if url.scheme() != "https" || crate::urls::has_credentials(url) => {
+            _ if crate::urls::has_credentials(url) => {
                 return Err(FetchError::NotHttps);
             }
             Some(Host::Ipv4(address)) => Some(address.into()),
@@ -110,15 +129,16 @@ impl Fetcher {
         if literal.is_some_and(|address| !address::is_allowed(address, self.allow_loopback)) {
             return Err(FetchError::Private);
         }
-        let _place = self.places.try_acquire().map_err(|_| FetchError::Unreachable)?;
-        let response = self.client.get(url.clone()).header(header::ACCEPT, "application/json").send().await;
+        let response = self.client.get(url.clone()).header(header::ACCEPT, accept).send().await;
         let response = response.map_err(|error| {
             let mut causes =
                 std::iter::successors(std::error::Error::source(&error), |error| (*error).source());
             causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or(FetchError::Unreachable)
         })?;
         match response.status() {
-            StatusCode::OK => client::body(response, MAX_DOCUMENT_BYTES).await.ok_or(FetchError::TooLarge),
+            StatusCode::OK => {
+                client::body(response, max_bytes).await.ok_or(FetchError::TooLarge(max_bytes >> 10))
+            }
             status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Err(FetchError::Unreachable)
             }

@@ -68,7 +68,10 @@ pub(super) async fn cors(request: Request, next: Next) -> Response {
     };
     response.headers_mut().extend([
         allow(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
-        allow(header::ACCESS_CONTROL_EXPOSE_HEADERS, "WWW-Authenticate, Retry-After"),
+        allow(
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            "WWW-Authenticate, Retry-After, PROOF-REQUEST, PROOF-RESULT",
+        ),
     ]);
     response
 }

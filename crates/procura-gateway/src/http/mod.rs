@@ -14,10 +14,11 @@ use axum::routing::get;
 pub(crate) use self::body::{Uploads, body};
 pub(crate) use self::params::Params;
 pub use self::server::{Tls, serve};
-use crate::{Gateway, mcp, oauth, pages, pap, rest};
+use crate::{Gateway, mcp, oauth, pages, pap, rest, x401};
 
 pub(crate) fn router(gateway: &Gateway) -> Router {
-    let for_agents = mcp::routes().merge(rest::routes()).merge(oauth::routes()).merge(pap::routes());
+    let for_agents =
+        mcp::routes().merge(rest::routes()).merge(oauth::routes()).merge(pap::routes()).merge(x401::routes());
     Router::new()
         .merge(for_agents.layer(axum::middleware::from_fn(headers::cors)))
         .merge(pages::routes(gateway))

@@ -58,7 +58,10 @@ pub(super) async fn answer(
         });
         return Ok(revision.reply_with(id, Stage::InputRequired, None, offer));
     }
-    Ok(refused(gateway, revision, id, &refusal))
+    Ok(match gateway.proof_headers(&who.caller, &refusal).await {
+        Ok(headers) => (headers, refused(gateway, revision, id, &refusal)).into_response(),
+        Err(outage) => refused(gateway, revision, id, &outage),
+    })
 }
 
 /// The link is offered once. What the client answers is never read: only a signature approves, and until

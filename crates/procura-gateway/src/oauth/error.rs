@@ -4,9 +4,12 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::SignedDuration;
+use procura_rules::proof::ProofFault;
 use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
 use serde_json::{Map, Value};
+
+use crate::x401;
 
 /// It has no `Debug`, because `members` may hold the id of a sign-in.
 #[derive(Clone)]
@@ -16,6 +19,7 @@ pub(crate) struct OAuthError {
     pub(crate) description: String,
     members: Map<String, Value>,
     retry_after: Option<SignedDuration>,
+    fault: Option<ProofFault>,
 }
 
 impl OAuthError {
@@ -26,6 +30,7 @@ impl OAuthError {
             description: description.into(),
             members: Map::new(),
             retry_after: None,
+            fault: None,
         }
     }
 
@@ -59,6 +64,10 @@ impl OAuthError {
 
     pub(super) fn invalid_grant(description: impl Into<String>) -> Self {
         Self::new("invalid_grant", description)
+    }
+
+    pub(super) fn refused_proof(fault: ProofFault) -> Self {
+        Self { fault: Some(fault), ..Self::invalid_grant(fault.to_string()) }
     }
 
     /// Clients throw their tokens away on `invalid_client` or `invalid_grant`, so an outage is neither.
@@ -99,6 +108,7 @@ impl IntoResponse for OAuthError {
             ("error_description".to_owned(), self.description.into()),
         ]);
         let wait = self.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_secs())]);
-        (self.status, wait, Json(body)).into_response()
+        let result = self.fault.and_then(x401::result_header).map(|value| [(x401::RESULT, value)]);
+        (self.status, wait, result, Json(body)).into_response()
     }
 }

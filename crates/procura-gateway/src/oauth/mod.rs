@@ -6,6 +6,7 @@ pub(crate) mod authorize;
 mod client;
 pub(crate) mod device;
 mod error;
+mod exchange;
 mod mediated;
 mod metadata;
 mod register;
@@ -23,7 +24,7 @@ use crate::Gateway;
 use crate::http::Params;
 
 pub(crate) const AUTHORIZE: &str = "/oauth/authorize";
-const TOKEN: &str = "/oauth/token";
+pub(crate) const TOKEN: &str = "/oauth/token";
 const PUSH: &str = "/oauth/par";
 const DEVICE: &str = "/oauth/device";
 const REVOKE: &str = "/oauth/revoke";

@@ -22,7 +22,7 @@ pub(super) struct Registered {
     client_name: String,
     redirect_uris: Vec<String>,
     token_endpoint_auth_method: &'static str,
-    grant_types: [&'static str; 3],
+    grant_types: [&'static str; GRANT_TYPES.len()],
     response_types: [&'static str; 1],
     #[serde(flatten)]
     keys: Option<ClientKeys>,

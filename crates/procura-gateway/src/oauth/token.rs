@@ -5,6 +5,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use procura_formats::request_proof::{self, Dpop};
+use procura_formats::x401::EXCHANGE_GRANT;
 use procura_rules::Scopes;
 use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Entry, Event};
@@ -16,13 +17,14 @@ use serde_json::{Value, json};
 
 use super::authenticate::AuthenticatedClient;
 use super::error::OAuthError;
+use super::exchange::exchange;
 use super::{TOKEN, form, mediated, required};
 use crate::Gateway;
 use crate::authenticate::dpop_in;
 use crate::http::Params;
 use crate::secret::Bearer;
 
-pub(super) const GRANT_TYPES: [&str; 3] = ["authorization_code", "refresh_token", DEVICE];
+pub(super) const GRANT_TYPES: [&str; 4] = ["authorization_code", "refresh_token", DEVICE, EXCHANGE_GRANT];
 const DEVICE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 /// How many rotations a straggler inside the grace period may be behind.
 const MAX_ROTATIONS_BEHIND: usize = 32;
@@ -54,6 +56,9 @@ pub(super) async fn token(
     let credentials = gateway.mediated().filter(|_| grant_type == mediated::GRANT_TYPE);
     if credentials.is_none() && !GRANT_TYPES.contains(&grant_type.as_str()) {
         return Err(OAuthError::new("unsupported_grant_type", "Use one of grant_types_supported."));
+    }
+    if grant_type == EXCHANGE_GRANT {
+        return exchange(&gateway, &headers, &params).await.map(Json);
     }
     let client = gateway.authenticate_client(&headers, &params).await?;
     let asked = TokenRequest { client, params, proof: gateway.proof(&headers, TOKEN) };

@@ -8,6 +8,7 @@ use procura_rules::OperationId;
 use procura_rules::operation::{ApproveError, Operation, Revision, Status};
 
 use super::passkeys::{PasskeyForms, assertion};
+use super::prove::ProofForms;
 use super::view::{AgentView, OperationView};
 use super::{Problem, page};
 use crate::Gateway;
@@ -25,6 +26,7 @@ struct ApprovePage<'a> {
     is_waiting: bool,
     is_under_way: bool,
     keys: PasskeyForms,
+    proof: Option<ProofForms>,
     error: Option<ApproveError>,
 }
 
@@ -90,6 +92,10 @@ async fn render(
 ) -> Result<Response, Problem> {
     let now = gateway.clock.now();
     let status = operation.state(now).status();
+    let proof = match operation.proof_due(&gateway.rules, now) {
+        Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),
+        None => None,
+    };
     page(&ApprovePage {
         bank: gateway.bank_name(),
         form_token: &visit.form_token,
@@ -99,6 +105,7 @@ async fn render(
         is_waiting: status == Status::Proposed,
         is_under_way: Status::UNDER_WAY.contains(&status),
         keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
+        proof,
         error,
     })
 }

@@ -7,6 +7,7 @@ mod consent;
 mod device;
 mod passkeys;
 mod problem;
+mod prove;
 mod view;
 
 use askama::Template;
@@ -30,6 +31,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route(login::CALLBACK, get(login::callback))
         .route("/approve/{operation}", get(approve::show).post(approve::approve))
         .route("/approve/{operation}/decline", post(approve::decline))
+        .route(prove::RETURN, post(prove::returned))
         .route(ACCOUNT, get(account::show))
         .route("/account/agents/{grant}", get(activity::show))
         .route("/account/disconnect", post(account::disconnect))
@@ -43,6 +45,10 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route(
             "/assets/passkey.js",
             get(async || asset("text/javascript", include_str!("../../assets/passkey.js"))),
+        )
+        .route(
+            "/assets/wallet.js",
+            get(async || asset("text/javascript", include_str!("../../assets/wallet.js"))),
         )
         .fallback(async || Problem::not_found())
         .layer(axum::middleware::map_response_with_state(gateway.clone(), problem::render))

@@ -87,7 +87,14 @@ async fn serve(
             (status, [(header::ALLOW, if reads { "GET, POST" } else { "POST" })], Json(refusal.body()))
                 .into_response()
         }
-        (Err(refusal), _) => refused(&gateway, &refusal),
+        (Err(refusal), _) => match gateway.proof_headers(&who.caller, &refusal).await {
+            // To a Personal Agent, 401 means that it must sign in again (PAP 7).
+            Ok(headers) if refusal.wanted_proof().is_some() && who.caller.session.is_some() => {
+                (StatusCode::FORBIDDEN, headers, Json(refusal.body())).into_response()
+            }
+            Ok(headers) => (headers, refused(&gateway, &refusal)).into_response(),
+            Err(outage) => refused(&gateway, &outage),
+        },
     }
 }
 

@@ -8,6 +8,7 @@ use crate::Gateway;
 
 const OVERVIEW: &str = "Acts for one customer, within what that customer granted. Amounts are decimal strings. \
     A call that needs the customer's signature gets 403 `customer_approval_required`, with a link for them. \
+    One that needs proof of who they are gets `proof_required`, with such a link and an x401 `PROOF-REQUEST`. \
     The bank acts as soon as they sign; learn the outcome from `get_operation`, or by repeating the call.";
 
 pub(super) fn document(gateway: &Gateway) -> Value {

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
 use super::{Bank, BankReply, Fault, Work, fetch, gather, misfit};
-use crate::catalog::{CustomerLookups, Values, scalar};
+use crate::catalog::{CustomerLookups, Profile, Values, scalar};
+use crate::proof::Person;
 use crate::record::{Actors, Entry, Event};
 use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
 
@@ -16,7 +18,7 @@ const MAX_OWNERS: usize = 32;
 pub struct Customer {
     id: CustomerId,
     name: String,
-    birth_date: Option<String>,
+    person: Option<Person>,
     owners: Vec<String>,
     accounts: BTreeMap<AccountId, String>,
     read_at: Timestamp,
@@ -34,8 +36,8 @@ impl Customer {
         &self.name
     }
 
-    pub fn birth_date(&self) -> Option<&str> {
-        self.birth_date.as_deref()
+    pub(crate) fn person(&self) -> Option<&Person> {
+        self.person.as_ref()
     }
 
     /// Each open account, with its name.
@@ -90,12 +92,7 @@ impl Customer {
         let mut customer = Self {
             id: id.clone(),
             name: text::line(&lookups.profile.name.text(&profile).unwrap_or_default(), 100),
-            birth_date: lookups
-                .profile
-                .birth_date
-                .as_ref()
-                .and_then(|field| field.text(&profile))
-                .map(Into::into),
+            person: person(&lookups.profile, &profile),
             owners,
             accounts: BTreeMap::new(),
             read_at: now,
@@ -122,6 +119,13 @@ impl Customer {
         }
         Ok(customer)
     }
+}
+
+/// Some people have one name only, and the bank's API may leave the other out.
+fn person(fields: &Profile, reply: &Value) -> Option<Person> {
+    let [given, family, born] = [&fields.given_name, &fields.family_name, &fields.birth_date]
+        .map(|field| field.as_ref().and_then(|field| field.text(reply)));
+    Person::new(&given.unwrap_or_default(), &family.unwrap_or_default(), &born?)
 }
 
 /// Reads a customer for their own pages.

@@ -8,6 +8,7 @@ use super::Changes;
 use super::argument::Argument;
 use super::field::{Field, Shape, Shown, Test};
 use super::request::Request;
+use super::requirement::ProofRule;
 use super::template::Template;
 use crate::money::AmountFormat;
 use crate::source::{At, Period};
@@ -35,6 +36,7 @@ pub(crate) struct Action {
     pub(super) amount_format: Option<AmountFormat>,
     pub(crate) money: Option<MoneyRule>,
     pub(crate) quote: Option<Quote>,
+    pub(crate) proof: Option<ProofRule>,
     pub(crate) outcome: Option<Outcome>,
 }
 

@@ -25,6 +25,9 @@ pub(crate) struct CustomerLookups {
 pub(crate) struct Profile {
     pub(crate) request: Request,
     pub(crate) name: Field,
+    /// These three say whose a credential must be.
+    pub(crate) given_name: Option<Field>,
+    pub(crate) family_name: Option<Field>,
     pub(crate) birth_date: Option<Field>,
     /// The ids under which the customer owns things. Without it, their own id is the only one.
     pub(crate) owners: Option<Field>,

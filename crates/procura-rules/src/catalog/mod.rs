@@ -7,7 +7,9 @@ mod argument;
 mod customer;
 mod field;
 mod request;
+mod requirement;
 mod review;
+mod review_proofs;
 mod template;
 mod tool;
 mod upload;
@@ -20,9 +22,11 @@ pub use self::action::Approval;
 pub(crate) use self::action::{Action, Ownership, Quote};
 pub(crate) use self::argument::{Kind, Owned};
 pub use self::customer::{CredentialField, Credentials};
-pub(crate) use self::customer::{CustomerLookups, Lookup};
+pub(crate) use self::customer::{CustomerLookups, Lookup, Profile};
 pub(crate) use self::field::{Amounts, Style, scalar};
 pub(crate) use self::request::{Request, is_path_segment};
+pub(crate) use self::requirement::CredentialKind;
+pub use self::requirement::{Assurance, Requirement};
 pub(crate) use self::template::Values;
 pub use self::tool::Tool;
 pub(crate) use self::upload::Content;
@@ -59,6 +63,10 @@ struct File {
     scopes: BTreeMap<At<Scope>, DeclaredScope>,
     #[serde(default)]
     lookups: BTreeMap<At<Name>, Lookup>,
+    #[serde(default)]
+    credentials: BTreeMap<At<Name>, CredentialKind>,
+    #[serde(default)]
+    proofs: BTreeMap<At<Name>, Requirement>,
     actions: BTreeMap<At<Name>, Action>,
     #[serde(default)]
     excluded: Vec<ExcludedTask>,
@@ -105,11 +113,12 @@ pub enum Changes {
 }
 
 impl Catalog {
-    /// `services` names the bank's services that the configuration declares.
-    pub fn load(source: Source<'_>, services: &[&str]) -> Result<Self, Mistakes> {
+    /// `services` and `issuers` name those that the configuration declares.
+    pub fn load(source: Source<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let file: File = source.parse()?;
         let mut review = Review::of(source);
         review::catalog(&file, services, &mut review);
+        review_proofs::catalog(&file, issuers, &mut review);
         review.finish()?;
         let scopes =
             file.scopes.iter().map(|(scope, declared)| (scope.get().clone(), file.sum_up(scope, declared)));
@@ -146,6 +155,21 @@ impl Catalog {
 
     pub fn credentials(&self) -> Option<&Credentials> {
         self.file.customer.credentials.as_ref()
+    }
+
+    pub fn requirement(&self, name: &Name) -> Option<&Requirement> {
+        self.file.proofs.get(name.as_str())
+    }
+
+    pub fn asks_for_proofs(&self) -> bool {
+        self.file.actions.values().any(|action| action.proof.is_some())
+    }
+
+    pub(crate) fn kinds<'c>(
+        &'c self,
+        requirement: &'c Requirement,
+    ) -> impl Iterator<Item = &'c CredentialKind> {
+        requirement.credentials.iter().filter_map(|name| self.file.credentials.get(name.as_str()))
     }
 
     pub(crate) fn action(&self, name: &str) -> Option<(&Name, &Action)> {

@@ -40,6 +40,11 @@ fn tool(file: &File, name: &Name, action: &Action) -> Tool {
              with a link to give them."
         }
     });
+    if action.proof.is_some() {
+        description.push_str(
+            " It may first answer proof_required, with a link at which they also prove who they are.",
+        );
+    }
     let mut shown = action.response.properties();
     if action.is_paged() {
         let text = "Send this as `cursor` for the next page. Null on the last page.";

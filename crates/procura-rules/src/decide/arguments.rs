@@ -125,7 +125,7 @@ impl Arguments {
         let cursor_context = format!("{holder} {fingerprint}");
         let open = |sealed: Value| {
             let cursor =
-                sealed.as_str().and_then(|sealed| rules.cursor_key.open(&[CURSOR, &cursor_context], sealed));
+                sealed.as_str().and_then(|sealed| rules.seal.open(&[CURSOR, &cursor_context], sealed));
             cursor.ok_or_else(|| {
                 invalid("`cursor` is not the `next_cursor` of a call with these same arguments")
             })
@@ -142,7 +142,7 @@ impl Arguments {
     }
 
     pub(crate) fn seal_cursor(&self, rules: &Rules, cursor: &String) -> String {
-        rules.cursor_key.seal(&[CURSOR, &self.cursor_context], cursor)
+        rules.seal.seal(&[CURSOR, &self.cursor_context], cursor)
     }
 
     /// Each identifier that was sent, with what must show that it is the customer's.

@@ -1,10 +1,11 @@
 //! The decision on a call.
 //!
 //! The order is: grant live, agent allowed, scope, arguments, ownership, repeat of an earlier call,
-//! limits, approval. Where the next check needs something from the bank or the store, the decision
+//! limits, identity proof, approval. Where the next check needs something from the bank or the store, the decision
 //! pauses, and hands back the only value from which it can go on.
 
 mod arguments;
+mod asking;
 mod caller;
 mod feedback;
 mod inspect;
@@ -17,10 +18,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::arguments::Arguments;
+pub use self::asking::Asking;
 pub use self::caller::{Caller, Presented};
 pub use self::feedback::feedback;
 pub use self::inspect::Inspection;
-pub use self::write::{Asking, History, Verdict, Write};
+pub use self::write::{History, Verdict, Write};
 use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
 use crate::catalog::{Action, GET_OPERATION};
 use crate::grant::{Epoch, Grant};
@@ -259,10 +261,12 @@ impl<'r> Found<'r> {
         let note = Note { now, ..note };
         match (subject.grant.check_live(now).and(facts), subject.action.writes()) {
             (Ok((facts, _)), false) => read(subject, facts, &note),
-            (Ok((_, quoted)), true) => Decision::Write(Box::new(Write::new(subject, quoted, note))),
+            (Ok((facts, quoted)), true) => {
+                Decision::Write(Box::new(Write::new(subject, Some(facts), quoted, note)))
+            }
             // While the bank is down, a repeat must still learn that its first call may have paid.
             (Err(refusal), true) if refusal.code() == Code::BankUnavailable => {
-                Decision::Write(Box::new(Write::new(subject, Err(refusal), note)))
+                Decision::Write(Box::new(Write::new(subject, None, Err(refusal), note)))
             }
             (Err(refusal), _) => Decision::Refuse(note.answer(Err(refusal))),
         }

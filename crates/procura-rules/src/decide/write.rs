@@ -1,24 +1,30 @@
-//! The rest of the decision on a write: repeats, limits and approval.
+//! The rest of the decision on a write: repeats, limits, identity proof and approval.
 
-use jiff::Timestamp;
 use procura_formats::Digest;
 use serde_json::{Map, Value};
 
-use super::{Answer, Note};
-use crate::bank::{Quoted, Subject};
+use super::{Answer, Asking, Note};
+use crate::bank::{Customer, Facts, Quoted, Subject};
 use crate::catalog::Approval;
 use crate::grant::Grant;
 use crate::limits::Totals;
 use crate::operation::{Draft, Operation, State, Terms};
-use crate::record::Step;
+use crate::proof::{Evidence, Proof, ProofFault, Proving};
+use crate::record::{Entry, Event, Step};
 use crate::session::{Approver, Relayed};
-use crate::{Code, OperationId, Refusal, Rules};
+use crate::{Code, Name, OperationId, Refusal, WantedProof};
+
+/// Asking for a proof opens an operation, so those that lack one are bounded apart from the rest.
+const MAX_UNPROVEN: u32 = 30;
 
 /// A write whose arguments and ownership have passed.
 #[derive(Debug)]
 pub struct Write<'r> {
     subject: Subject<'r>,
+    /// `None` while the bank is down.
+    facts: Option<Facts>,
     quoted: Result<Quoted, Refusal>,
+    proof: Option<Result<Proof, ProofFault>>,
     note: Note,
 }
 
@@ -32,8 +38,9 @@ pub struct History {
     /// Whether the customer declined these same arguments at the bank in the last day, under any key.
     pub was_declined: bool,
     pub totals: Totals,
-    /// How many of the grant's operations wait for the customer.
+    /// How many of the grant's operations wait for approval, and how many for a proof first.
     pub waiting: u32,
+    pub unproven: u32,
 }
 
 #[derive(Debug)]
@@ -43,58 +50,18 @@ pub enum Verdict {
     Answer(Box<Answer>),
     /// A new operation, or new terms for one, once the bank has signed the revision.
     Offer(Box<Draft>),
-    /// The agent has relayed an approval that counts.
-    Approve(Box<Step>),
-}
-
-/// How this caller is told of an operation that still needs approval.
-#[derive(Clone, Debug)]
-pub enum Asking {
-    /// Send the customer to the bank's page.
-    AtTheBank,
-    /// Put the terms to the user, and relay their answer (PAP Operations 4).
-    ThroughTheAgent,
-    /// The approval that it relayed will not do, and the bank's page will (PAP Operations 6).
-    Decline(Relayed, &'static str),
-}
-
-impl Asking {
-    /// The answer to the call that asked for `operation`. An unknown outcome is a status, never a refusal.
-    pub fn answer(
-        &self,
-        rules: &Rules,
-        operation: &Operation,
-        now: Timestamp,
-    ) -> Result<Map<String, Value>, Refusal> {
-        if *operation.state(now) == State::Proposed {
-            Err(self.refusal(operation.approval_request(rules)))
-        } else {
-            operation.outcome(rules, now)
-        }
-    }
-
-    fn refusal(&self, request: crate::ApprovalRequest) -> Refusal {
-        match self {
-            Self::AtTheBank => Refusal::customer_approval_required(request),
-            Self::ThroughTheAgent => Refusal::approval_required(request),
-            Self::Decline(approval, reason) => {
-                Refusal::approval_declined(approval, reason, Some(&request.url))
-            }
-        }
-    }
-
-    fn code(&self) -> Code {
-        match self {
-            Self::AtTheBank => Code::CustomerApprovalRequired,
-            Self::ThroughTheAgent => Code::ApprovalRequired,
-            Self::Decline(..) => Code::ApprovalDeclined,
-        }
-    }
+    /// The agent has brought a proof, or relayed an approval that counts.
+    Advance(Box<Step>),
 }
 
 impl<'r> Write<'r> {
-    pub(super) fn new(subject: Subject<'r>, quoted: Result<Quoted, Refusal>, note: Note) -> Self {
-        Self { subject, quoted, note }
+    pub(super) fn new(
+        subject: Subject<'r>,
+        facts: Option<Facts>,
+        quoted: Result<Quoted, Refusal>,
+        note: Note,
+    ) -> Self {
+        Self { subject, facts, quoted, proof: None, note }
     }
 
     pub fn grant(&self) -> &Grant {
@@ -116,6 +83,37 @@ impl<'r> Write<'r> {
 
     fn relayed(&self) -> Option<&Relayed> {
         self.note.record.approval.as_ref()
+    }
+
+    /// The requirement that its action may have, and the customer whose a credential must be.
+    pub fn takes_proof(&self) -> Option<(&Name, &Customer)> {
+        Some((self.subject.action.proof.as_ref()?.name.get(), &self.facts.as_ref()?.customer))
+    }
+
+    /// Takes what the call showed, and returns the record of that. A token's proof has one already.
+    #[must_use]
+    pub fn weigh(&mut self, evidence: Evidence) -> Option<Entry> {
+        let (requirement, _) = self.takes_proof()?;
+        let (proof, event) = match evidence {
+            Evidence::Credential(accepted) if accepted.grant == self.grant().id => {
+                (Ok(accepted.proof().clone()), Some(accepted.event()))
+            }
+            Evidence::Credential(_) => (Err(ProofFault::WrongGrant), None),
+            Evidence::Token(held) => (
+                held.present(
+                    self.subject.rules,
+                    self.grant(),
+                    self.note.session.as_ref(),
+                    requirement,
+                    self.note.now,
+                ),
+                None,
+            ),
+            Evidence::Refused(fault) => (Err(fault), None),
+        };
+        let event = event.or(proof.as_ref().err().map(|&fault| Event::ProofRefused { fault }));
+        self.proof = Some(proof);
+        event.map(|event| self.note.entry_of(event))
     }
 
     /// An agent's word is never a signature, so it approves nothing that the customer must sign.
@@ -176,12 +174,46 @@ impl<'r> Write<'r> {
 
     fn open(&self, id: OperationId, history: &History) -> Result<Verdict, Refusal> {
         let (terms, quoted) = self.terms(&id, history)?;
-        self.check_waiting(history)?;
+        let proving = self.proving(&terms, history, None)?;
+        match proving.due(self.subject.rules, self.note.now).cloned() {
+            Some(requirement) if history.unproven >= MAX_UNPROVEN => {
+                return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
+            }
+            _ => self.check_waiting(history)?,
+        }
+        let entry = self.entry_for(&id, &proving, history);
+        Ok(Verdict::Offer(Box::new(Draft::first(&self.subject, id, terms, quoted, proving, entry)?)))
+    }
+
+    /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
+    fn proving(
+        &self,
+        terms: &Terms,
+        history: &History,
+        earlier: Option<&Operation>,
+    ) -> Result<Proving, Refusal> {
+        let (shown, held) =
+            (self.proof.clone().transpose(), earlier.and_then(|earlier| earlier.proving().proof.clone()));
+        let proving =
+            Proving::new(self.subject.action, terms, history.totals, shown.clone().ok().flatten().or(held));
+        match (shown, proving.required.clone()) {
+            (Err(fault), Some(requirement)) => {
+                let waiting = earlier.map(|earlier| earlier.approval_request(self.subject.rules));
+                Err(Refusal::proof_required(WantedProof { requirement, fault: Some(fault), waiting }))
+            }
+            _ => Ok(proving),
+        }
+    }
+
+    /// The record of a call that leaves an operation waiting, unless it needs no approval.
+    fn entry_for(&self, id: &OperationId, proving: &Proving, history: &History) -> Entry {
         let mut note = self.note.clone();
         note.record.operation = Some(id.clone());
-        note.record.refused =
-            (self.subject.action.approval() != Approval::None).then(|| self.asking(history).code());
-        Ok(Verdict::Offer(Box::new(Draft::first(&self.subject, id, terms, quoted, note.entry())?)))
+        note.record.refused = match proving.due(self.subject.rules, note.now) {
+            Some(_) => Some(Code::ProofRequired),
+            None => (self.subject.action.approval() != Approval::None).then(|| self.asking(history).code()),
+        };
+        note.entry()
     }
 
     fn repeat(&mut self, earlier: Operation, history: &History) -> Result<Verdict, Refusal> {
@@ -201,22 +233,45 @@ impl<'r> Write<'r> {
                 self.revise(earlier, history)
             }
             (State::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier, history),
-            (State::Proposed, Some(approval))
-                if is_relaying && approval.revision == earlier.revision().hash.to_string() =>
-            {
-                Ok(Verdict::Approve(Box::new(earlier.approve_on_word(approval, self.note.entry()))))
+            (State::Proposed, _) => {
+                let proving = self.proving(&earlier.revision().terms, history, Some(&earlier))?;
+                let is_approved = |approval: &&Relayed| {
+                    is_relaying
+                        && approval.revision == earlier.revision().hash.to_string()
+                        && proving.due(rules, now).is_none()
+                };
+                if let Some(approval) = approval.filter(is_approved) {
+                    return Ok(Verdict::Advance(Box::new(
+                        earlier.with(proving).approve_on_word(approval, self.note.entry()),
+                    )));
+                }
+                if proving == *earlier.proving() {
+                    return Ok(self.report(earlier, &asking));
+                }
+                if earlier.lacks_proof() {
+                    self.check_waiting(history)?;
+                }
+                let entries = vec![self.entry_for(earlier.id(), &proving, history)];
+                Ok(Verdict::Advance(Box::new(Step { operation: earlier.with(proving), entries })))
             }
             (State::Declined, Some(approval)) => {
-                Err(Refusal::approval_declined(approval, "The customer declined it at the bank.", None))
+                let refusal =
+                    Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
+                Ok(self.tell(earlier, Err(refusal)))
             }
-            _ => {
-                let answer = asking.answer(rules, &earlier, now).map(|report| earlier.mark_repeat(report));
-                Ok(Verdict::Answer(Box::new(Answer {
-                    about: Some(Box::new(earlier)),
-                    ..self.note.clone().answer(answer)
-                })))
-            }
+            _ => Ok(self.report(earlier, &asking)),
         }
+    }
+
+    fn report(&self, earlier: Operation, asking: &Asking) -> Verdict {
+        let answer = asking
+            .answer(self.subject.rules, &earlier, self.note.now)
+            .map(|report| earlier.mark_repeat(report));
+        self.tell(earlier, answer)
+    }
+
+    fn tell(&self, about: Operation, answer: Result<Map<String, Value>, Refusal>) -> Verdict {
+        Verdict::Answer(Box::new(Answer { about: Some(Box::new(about)), ..self.note.clone().answer(answer) }))
     }
 
     fn have_terms_moved(&self, operation: &Operation) -> bool {
@@ -230,9 +285,9 @@ impl<'r> Write<'r> {
 
     fn revise(&self, operation: Operation, history: &History) -> Result<Verdict, Refusal> {
         let (terms, quoted) = self.terms(operation.id(), history)?;
-        let mut note = self.note.clone();
-        note.record.refused = Some(self.asking(history).code());
-        Ok(Verdict::Offer(Box::new(Draft::next(&self.subject, operation, terms, quoted, note.entry())?)))
+        let proving = self.proving(&terms, history, Some(&operation))?;
+        let entry = self.entry_for(operation.id(), &proving, history);
+        Ok(Verdict::Offer(Box::new(Draft::next(&self.subject, operation, terms, quoted, proving, entry)?)))
     }
 
     /// Today's terms, if they are within the limits.

@@ -31,6 +31,7 @@ use crate::grant::Grant;
 use crate::limits::DAY;
 use crate::money::Money;
 use crate::passkey::Passkey;
+use crate::proof::{Accepted, Proving};
 use crate::record::{Actors, Entry, Event, Step};
 use crate::session::{Relayed, Session};
 use crate::{Code, CustomerId, GrantId, Name, OperationId, Refusal, Rules};
@@ -58,6 +59,7 @@ pub struct Operation {
     state: State,
     /// What approved this revision.
     approval: Approval,
+    proving: Proving,
     sent: Option<Sent>,
     /// Whether the agent has heard that it was declined or failed.
     told: bool,
@@ -185,6 +187,8 @@ pub enum ApproveError {
     NotWaiting,
     #[error("That passkey did not sign the terms below. Check them, and approve again.")]
     NotSigned,
+    #[error("We need you to prove who you are before you sign.")]
+    NotProven,
 }
 
 impl Operation {
@@ -251,6 +255,32 @@ impl Operation {
         (self.state == State::Proposed).then_some(self.revision.expires_at)
     }
 
+    /// The identity proof that the customer must give before they can approve it.
+    pub fn proof_due(&self, rules: &Rules, now: Timestamp) -> Option<&Name> {
+        self.proving.due(rules, now).filter(|_| *self.state(now) == State::Proposed)
+    }
+
+    /// Whether it needs a proof, and has never had one.
+    pub fn lacks_proof(&self) -> bool {
+        self.proving.required.is_some() && self.proving.proof.is_none()
+    }
+
+    pub(crate) fn proving(&self) -> &Proving {
+        &self.proving
+    }
+
+    /// Takes a proof that the customer gave on its page. `None` if it has no use for it.
+    pub fn prove(self, rules: &Rules, accepted: &Accepted, now: Timestamp) -> Option<Step> {
+        let is_wanted =
+            self.proof_due(rules, now) == Some(&accepted.proof.requirement) && accepted.grant == self.grant;
+        let proving = Proving { proof: Some(accepted.proof.clone()), ..self.proving.clone() };
+        is_wanted.then(|| self.with(proving).step(rules, [], now))
+    }
+
+    pub(crate) fn with(self, proving: Proving) -> Self {
+        Self { proving, ..self }
+    }
+
     /// Until when a call with the same arguments and no key repeats it, if one does.
     pub fn repeats_until(&self) -> Option<Timestamp> {
         match self.state {
@@ -298,6 +328,9 @@ impl Operation {
     ) -> Result<Step, ApproveError> {
         if *self.state(now) != State::Proposed {
             return Err(ApproveError::NotWaiting);
+        }
+        if self.proof_due(rules, now).is_some() {
+            return Err(ApproveError::NotProven);
         }
         let key = keys
             .iter()

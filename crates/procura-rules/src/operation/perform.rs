@@ -11,6 +11,7 @@ use crate::bank::{Attempt, Bank, BankRequest, Enquiry, Heard, News, Quoted, Subj
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
 use crate::limits::{DAY, Totals};
+use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
 use crate::{Cleared, Code, Refusal, Rules};
 
@@ -249,11 +250,15 @@ impl<'r> Rechecked<'r> {
                 if let Some(payment) = &terms.payment {
                     rules.limits.check(grant.limits.as_ref(), totals, payment.debit)?;
                 }
+                // The day's total may since have passed a threshold. A proof counts if it was fresh at the approval.
+                let proving = Proving::new(action, &terms, totals, operation.proving.proof.clone());
+                let is_unproven = proving.due(rules, operation.changed_at).is_some();
                 // The catalog may since have come to ask for more than this approval.
-                if terms != operation.revision.terms || operation.approval < action.approval() {
+                if terms != operation.revision.terms || operation.approval < action.approval() || is_unproven
+                {
                     let cause = operation.lookup_entry(rules, now).relying_on(Some(*epoch));
                     return Ok(Start::Revise(Box::new(Draft::next(
-                        subject, operation, terms, quoted, cause,
+                        subject, operation, terms, quoted, proving, cause,
                     )?)));
                 }
                 operation.enter(State::Performing, now);
@@ -267,7 +272,18 @@ impl<'r> Rechecked<'r> {
             operation: operation.id.clone(),
             number: sent.attempts,
             request: Digest::of_parts(&bytes),
+            proof: operation.proving.proof.as_ref().map(|proof| proof.id),
         };
+        let identified = operation
+            .proving
+            .proof
+            .as_ref()
+            .filter(|_| sent.attempts == 1)
+            .and_then(|proof| proof.identification(rules));
+        let identified = identified.map(|record| Event::Identification {
+            operation: operation.id.clone(),
+            record: Box::new(record),
+        });
         operation.sent = Some(sent);
         operation.due_at = Some(now + rules.bank_timeout + HANDOVER);
 
@@ -278,7 +294,7 @@ impl<'r> Rechecked<'r> {
             request,
         };
         let entry = operation.entry(rules, event, now).relying_on(Some(*epoch));
-        Ok(Start::Send(Box::new(Launch { step: operation.step(rules, [], now), entry, attempt })))
+        Ok(Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt })))
     }
 }
 

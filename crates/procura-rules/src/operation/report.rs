@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{Operation, Reason, State};
-use crate::{ApprovalRequest, Code, Refusal, Rules};
+use crate::{ApprovalRequest, Code, OperationId, Refusal, Rules};
 
 const REPEAT: &str = "This repeats an earlier call, and nothing was done again. To do it a second time, such as a \
                       second payment of the same amount, send a new idempotency_key.";
@@ -12,7 +12,11 @@ const REPEAT: &str = "This repeats an earlier call, and nothing was done again. 
 impl Operation {
     /// The link is no credential: the page makes the customer sign in.
     pub fn path(&self) -> String {
-        format!("/approve/{}", self.id)
+        Self::path_of(&self.id)
+    }
+
+    pub fn path_of(id: &OperationId) -> String {
+        format!("/approve/{id}")
     }
 
     /// The answer to `get_operation`.
@@ -24,6 +28,10 @@ impl Operation {
         put("status", state.status().as_str().into());
         put("summary", self.revision.terms.summary.as_str().into());
         let note = match state {
+            State::Proposed if self.proof_due(rules, now).is_some() => {
+                put("approval", json!(self.approval_request(rules)));
+                "The customer has still to prove who they are, and approve this. Give them the link, and ask again later."
+            }
             State::Proposed => {
                 put("approval", json!(self.approval_request(rules)));
                 "The customer has not approved this yet. Give them the link, and ask again later."

@@ -9,6 +9,7 @@ use super::{Operation, State};
 use crate::bank::{Quoted, Subject};
 use crate::catalog::{AMOUNT, Approval, FEE, Owned, PAYEE_NAME, Values, scalar};
 use crate::money::Money;
+use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
 use crate::{AccountId, Name, OperationId, Refusal, text};
 
@@ -160,6 +161,7 @@ impl Draft {
         id: OperationId,
         terms: Terms,
         quoted: &Quoted,
+        proving: Proving,
         call: Entry,
     ) -> Result<Self, Refusal> {
         let Subject { grant, arguments, .. } = subject;
@@ -184,13 +186,14 @@ impl Draft {
                 hash: Digest::ZERO,
             },
             state: State::Proposed,
+            proving: Proving::default(),
             sent: None,
             told: false,
             created_at: call.at,
             changed_at: call.at,
             due_at: None,
         };
-        Self::next(subject, operation, terms, quoted, call)
+        Self::next(subject, operation, terms, quoted, proving, call)
     }
 
     /// A new revision needs a new signature, so the operation waits for the customer again.
@@ -199,6 +202,7 @@ impl Draft {
         mut operation: Operation,
         terms: Terms,
         quoted: &Quoted,
+        proving: Proving,
         cause: Entry,
     ) -> Result<Self, Refusal> {
         let now = cause.at;
@@ -228,6 +232,7 @@ impl Draft {
             .then(|| before.lines.into_iter().filter(|line| !terms.lines.contains(line)).collect());
         operation.revision = Revision { number, terms, replaced, expires_at, hash: Digest::ZERO };
         (operation.approval, operation.session) = (Approval::None, cause.session.clone());
+        operation.proving = proving;
         let needs_approval = subject.action.approval() != Approval::None;
         operation.enter(if needs_approval { State::Proposed } else { State::Approved }, now);
         Ok(Self { operation, claims, cause })

@@ -1,4 +1,5 @@
-//! A Personal Agent finds the bank, signs in by device code, relays an approval, and locks a rate that moves.
+//! A Personal Agent finds the bank, signs in by device code, relays an approval, locks a rate that
+//! moves, and sends a wire.
 
 use std::io::Write;
 
@@ -24,6 +25,7 @@ impl<W: Write> Story<'_, W> {
         self.sign_in_by_device().await?;
         self.relay_an_approval().await?;
         self.lock_a_rate().await?;
+        self.proven_wire().await?;
         self.show_what_was_signed(gateway).await
     }
 
@@ -41,8 +43,10 @@ impl<W: Write> Story<'_, W> {
 
     async fn sign_in_by_device(&mut self) -> Result<()> {
         self.scene("The customer signs it in from their phone")?;
-        let started =
-            self.agent.oauth("/oauth/device", &[("scope", "appointments:write loans:write")]).await?;
+        let started = self
+            .agent
+            .oauth("/oauth/device", &[("scope", "appointments:write loans:write payments:write")])
+            .await?;
         self.say(&format!(
             "The agent shows the code {}. The customer confirms it at the bank, and allows the agent.",
             started.at("/user_code")
@@ -125,13 +129,14 @@ impl<W: Write> Story<'_, W> {
         let mut store = gateway.store().read().await?;
         let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
         let chain = Chain::Grant(store.open_grants(&customer).await?.pop().context("there is no grant")?.id);
-        self.scene("The records tell the agent's word from the customer's signature")?;
+        self.scene("The records tell the agent's word from the customer's proof and signature")?;
         for record in store.records(&chain, 0, 1000).await? {
             let entry = record.entry()?;
             let what = match entry.event {
                 Event::RelayedApproval(approval) => {
                     format!("the agent said that its user approved {}", approval.revision)
                 }
+                Event::Proof { proof, .. } => format!("the customer proved who they are, with {}", proof.id),
                 Event::Approval { revision, .. } => format!("the customer's passkey signed {revision}"),
                 _ => continue,
             };

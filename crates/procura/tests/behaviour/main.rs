@@ -46,6 +46,7 @@ mod group_commit;
 mod login;
 mod mortgage_preset;
 mod personal_agent;
+mod proofs;
 mod tokens;
 
 mod host;

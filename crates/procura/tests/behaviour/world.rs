@@ -279,9 +279,13 @@ impl Pair {
         self.call("list_accounts", &json!({})).await
     }
 
-    /// Asks for something that the customer must sign.
+    /// Asks for something that the customer must sign. They first prove who they are, if it needs that.
     pub(crate) async fn propose(&self, action: &str, arguments: &Value) -> Reply {
-        let asked = self.call(action, arguments).await;
+        let mut asked = self.call(action, arguments).await;
+        if asked.error() == "proof_required" {
+            self.customer.prove(asked.at("/proof/url"), &self.customer.customer).await.unwrap();
+            asked = self.call(action, arguments).await;
+        }
         assert_eq!((asked.status, asked.error()), (403, NEEDS_APPROVAL), "{asked:?}");
         asked
     }

@@ -1,0 +1,118 @@
+//! OpenID4VP 1.0 over the Digital Credentials API (its appendix A): the signed request, and the response.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::credential::Format;
+use crate::jose::PublicKey;
+
+pub const PROTOCOL: &str = "openid4vp-v1-signed";
+pub const REQUEST_TYPE: &str = "oauth-authz-req+jwt";
+
+/// A request for one credential.
+#[derive(Debug)]
+pub struct Request<'a> {
+    pub client_id: &'a str,
+    pub origin: &'a str,
+    pub nonce: &'a str,
+    /// DCQL.
+    pub query: Value,
+    /// What the wallet encrypts its response to. Its `kid` is the nonce.
+    pub key: &'a PublicKey,
+    pub asks_for_encryption: bool,
+    pub expires_at: Timestamp,
+}
+
+impl Request<'_> {
+    /// All that a wallet needs is in here, since a relayed request comes with no origin (x401, "Composing a Request").
+    pub fn claims(&self) -> Value {
+        let mut key = json!(self.key);
+        if let Some(members) = key.as_object_mut() {
+            let more = [("kid", self.nonce), ("use", "enc"), ("alg", "ECDH-ES")];
+            members.extend(more.map(|(name, value)| (name.to_owned(), value.into())));
+        }
+        let algorithms = ["ES256", "ES384", "ES512"];
+        json!({
+            "client_id": self.client_id,
+            "response_type": "vp_token",
+            "response_mode": if self.asks_for_encryption { "dc_api.jwt" } else { "dc_api" },
+            "expected_origins": [self.origin],
+            "nonce": self.nonce,
+            "exp": self.expires_at.as_second(),
+            "dcql_query": self.query,
+            "client_metadata": {
+                "jwks": { "keys": [key] },
+                "encrypted_response_enc_values_supported": ["A128GCM", "A256GCM"],
+                "vp_formats_supported": {
+                    "dc+sd-jwt": { "sd-jwt_alg_values": algorithms, "kb-jwt_alg_values": algorithms },
+                    "mso_mdoc": {},
+                    "jwt_vc_json": { "alg_values": algorithms },
+                },
+            },
+        })
+    }
+}
+
+/// The id of one credential query. It says what a response is before its request is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueryId {
+    pub format: Format,
+    /// Which of the request's queries it is.
+    pub index: usize,
+    /// An mdoc signs its nonce without stating it, so there the id carries it.
+    pub nonce: Option<String>,
+}
+
+const PREFIXES: [(Format, &str); 3] =
+    [(Format::SdJwt, "sd_jwt_"), (Format::Mdoc, "mdoc_"), (Format::JwtVc, "jwt_vc_")];
+
+impl QueryId {
+    pub fn write(format: Format, index: usize, nonce: &str) -> String {
+        let prefix = PREFIXES.iter().find(|(known, _)| *known == format).map_or("", |(_, prefix)| prefix);
+        if format == Format::Mdoc { format!("{prefix}{index}-{nonce}") } else { format!("{prefix}{index}") }
+    }
+
+    fn read(id: &str) -> Option<Self> {
+        let (format, rest) =
+            PREFIXES.iter().find_map(|(format, prefix)| Some((*format, id.strip_prefix(prefix)?)))?;
+        let (index, nonce) =
+            rest.split_once('-').map_or((rest, None), |(index, nonce)| (index, Some(nonce.to_owned())));
+        Some(Self { format, index: index.parse().ok()?, nonce })
+    }
+}
+
+/// What a wallet answered. It has no `Debug`, because it holds a credential.
+pub enum Response {
+    Plain {
+        query: QueryId,
+        presentation: String,
+    },
+    /// A JWE, which holds what [`Response::of_data`] reads.
+    Encrypted(String),
+}
+
+impl Response {
+    /// From the `{ protocol, data }` of the Digital Credentials API.
+    pub fn of_result(result: &Value) -> Option<Self> {
+        result.get("protocol").filter(|protocol| *protocol == PROTOCOL)?;
+        match result.get("data")? {
+            Value::String(text) => Self::of_data(&crate::json::strict(text.as_bytes()).ok()?),
+            data => Self::of_data(data),
+        }
+    }
+
+    /// Section 8.1. One credential was asked for, so there must be exactly one.
+    pub fn of_data(data: &Value) -> Option<Self> {
+        if let Some(jwe) = data.get("response") {
+            return jwe.as_str().map(|jwe| Self::Encrypted(jwe.to_owned()));
+        }
+        let (id, presentations) =
+            data.get("vp_token")?.as_object().filter(|token| token.len() == 1)?.iter().next()?;
+        let [Value::String(presentation)] =
+            presentations.as_array().map_or(std::slice::from_ref(presentations), Vec::as_slice)
+        else {
+            return None;
+        };
+        Some(Self::Plain { query: QueryId::read(id)?, presentation: presentation.clone() })
+    }
+}

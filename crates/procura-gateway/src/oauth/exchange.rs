@@ -1,0 +1,30 @@
+//! The token exchange of RFC 8693, as x401 uses it.
+
+use axum::http::HeaderMap;
+use procura_formats::x401::ARTIFACT_TYPE;
+use serde_json::Value;
+
+use super::error::OAuthError;
+use super::required;
+use crate::Gateway;
+use crate::http::Params;
+use crate::x401::Failure;
+
+pub(super) async fn exchange(
+    gateway: &Gateway,
+    headers: &HeaderMap,
+    params: &Params,
+) -> Result<Value, OAuthError> {
+    if required(params, "subject_token_type")? != ARTIFACT_TYPE {
+        return Err(OAuthError::invalid_request(format!("subject_token_type must be {ARTIFACT_TYPE}.")));
+    }
+    let artifact = required(params, "subject_token")?;
+    let client = match params.get("client_id").or(params.get("client_assertion")) {
+        Some(_) => Some(gateway.authenticate_client(headers, params).await?.client.id),
+        None => None,
+    };
+    gateway.exchange(artifact, client.as_ref()).await.map_err(|failure| match failure {
+        Failure::Refused(fault) => OAuthError::refused_proof(fault),
+        Failure::Outage(refusal) => refusal.into(),
+    })
+}

@@ -1,0 +1,219 @@
+//! Taking a proof: opening a wallet's answer, fetching its status list, and spending its nonce.
+
+use procura_formats::credential::{Binding, Presentation};
+use procura_formats::jose::{self, DecryptionKey};
+use procura_formats::openid4vp::{QueryId, Response};
+use procura_formats::x401::ProofResponse;
+use procura_formats::{Digest, json};
+use procura_rules::bank::{Customer, CustomerLookup};
+use procura_rules::grant::Grant;
+use procura_rules::proof::{Accepted, AskedBy, CHALLENGE_LIFE, Challenge, Evidence, ProofFault};
+use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::{Name, Refusal, Write};
+use procura_store::{StoreError, Tx};
+use serde_json::Value;
+
+use super::Failure;
+use super::challenge::ticket_key;
+use crate::Gateway;
+use crate::secret::Bearer;
+
+/// A wallet's answer, with the challenge that it names. Nothing in it is verified.
+pub(crate) struct Opened {
+    pub(crate) nonce: String,
+    pub(crate) challenge: Challenge,
+    query: QueryId,
+    presentation: String,
+    encryption_key: Option<Digest>,
+}
+
+/// What a call showed, checked as far as can be outside its transaction.
+pub(crate) enum Shown {
+    Credential { nonce: String, accepted: Box<Accepted> },
+    Token(Digest),
+    Refused(ProofFault),
+}
+
+/// A proof outside any call, with the transaction that has spent its nonce and recorded it.
+pub(crate) struct Proven {
+    pub(crate) tx: Tx,
+    pub(crate) accepted: Accepted,
+}
+
+impl Gateway {
+    /// `None` where the call showed nothing, or its action takes no proof. A reference is replaced by its
+    /// result, since it can be followed only once and the call may be decided again.
+    pub(crate) async fn examine_call(
+        &self,
+        sent: &mut Option<Result<ProofResponse, ProofFault>>,
+        write: &Write<'_>,
+    ) -> Result<Option<Shown>, Refusal> {
+        let (Some(sent), Some((requirement, customer))) = (sent, write.takes_proof()) else {
+            return Ok(None);
+        };
+        let shown = async {
+            let result = match sent.clone()? {
+                ProofResponse::Token(token) => return Ok(Shown::Token(Bearer::presented(&token).hash())),
+                ProofResponse::Reference(uri) => self.follow(&uri).await?,
+                ProofResponse::Result(result) => result,
+            };
+            *sent = Ok(ProofResponse::Result(result.clone()));
+            let opened = self.open(&result).await?;
+            let accepted = self.verify(&opened, write.grant(), requirement, customer).await?;
+            Ok(Shown::Credential { nonce: opened.nonce, accepted: Box::new(accepted) })
+        };
+        match shown.await {
+            Ok(shown) => Ok(Some(shown)),
+            Err(Failure::Refused(fault)) => Ok(Some(Shown::Refused(fault))),
+            Err(Failure::Outage(refusal)) => Err(refusal),
+        }
+    }
+
+    /// The rest, under the customer's lock, so that a nonce works once and a token ends with its grant.
+    pub(crate) async fn confirm(&self, tx: &mut Tx, shown: Shown) -> Result<Evidence, StoreError> {
+        Ok(match shown {
+            Shown::Refused(fault) => Evidence::Refused(fault),
+            Shown::Token(hash) => tx
+                .token(&hash)
+                .await?
+                .map_or(Evidence::Refused(ProofFault::UnknownToken), |held| Evidence::Token(Box::new(held))),
+            Shown::Credential { nonce, accepted } if self.spend_nonce(tx, &nonce).await? => {
+                Evidence::Credential(accepted)
+            }
+            Shown::Credential { .. } => Evidence::Refused(ProofFault::Replayed),
+        })
+    }
+
+    /// For the token exchange and the bank's page, where the challenge says whose the proof is.
+    pub(crate) async fn prove(&self, opened: &Opened) -> Result<Proven, Failure> {
+        let challenge = &opened.challenge;
+        let (grant, _) =
+            self.store.read().await?.grant(&challenge.grant).await?.ok_or(ProofFault::WrongGrant)?;
+        let session =
+            if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
+        let entry = |event| {
+            Entry::new(Actors::of(&self.rules, &grant), event, self.clock.now()).in_session(session.clone())
+        };
+        let proven = async {
+            // Before anything is asked of the bank.
+            challenge.check(&grant, &challenge.requirement, self.clock.now())?;
+            let lookup = CustomerLookup::clear(&self.rules, &grant.customer, self.clock.now());
+            let customer = self.at_bank(self.store.admit(lookup).await?).await.map_err(Failure::Outage)?;
+            let accepted = self.verify(opened, &grant, &challenge.requirement, &customer).await?;
+
+            let mut tx = self.store.begin(&grant.customer).await?;
+            let (latest, _) = tx.grant(&grant.id).await?.ok_or(ProofFault::WrongGrant)?;
+            challenge.check(&latest, &challenge.requirement, self.clock.now())?;
+            if !self.spend_nonce(&mut tx, &opened.nonce).await? {
+                return Err(ProofFault::Replayed.into());
+            }
+            tx.record(&entry(accepted.event())).await?;
+            Ok(Proven { tx, accepted })
+        };
+        let proven = proven.await;
+        if let Err(Failure::Refused(fault)) = proven {
+            self.store.record(&entry(Event::ProofRefused { fault })).await?;
+        }
+        proven
+    }
+
+    /// Finds the challenge that an answer names, decrypting it if need be.
+    pub(crate) async fn open(&self, result: &Value) -> Result<Opened, Failure> {
+        let (mut response, mut opened) = (Response::of_result(result), None);
+        if let Some(Response::Encrypted(jwe)) = &response {
+            let nonce = jose::encrypted_to(jwe).ok_or(ProofFault::Malformed)?;
+            let sealed = self.challenge_of(&nonce).await?.key;
+            let key = self
+                .keys
+                .seal
+                .open::<String>(&["response key", &nonce], &sealed)
+                .and_then(|text| DecryptionKey::from_text(&text).ok());
+            let key = key.ok_or(ProofFault::RequestExpired)?;
+            response = key.decrypt(jwe).ok().and_then(|plain| Response::of_data(&json::strict(&plain).ok()?));
+            opened = Some((nonce, key.public().thumbprint()));
+        }
+        let Some(Response::Plain { query, presentation }) = response else {
+            return Err(ProofFault::Malformed.into());
+        };
+        let parsed = Presentation::parse(query.format, &presentation).map_err(ProofFault::from)?;
+        if parsed.is_for_another(&self.verifier.client_id, self.urls.origin()) {
+            return Err(ProofFault::WrongAudience.into());
+        }
+        let (of_key, encryption_key) = opened.unzip();
+        let nonce = parsed
+            .claimed_nonce()
+            .map(str::to_owned)
+            .or(query.nonce.clone())
+            .or(of_key)
+            .ok_or(ProofFault::NoHolderBinding)?;
+        Ok(Opened { challenge: self.challenge_of(&nonce).await?, nonce, query, presentation, encryption_key })
+    }
+
+    async fn challenge_of(&self, nonce: &str) -> Result<Challenge, Failure> {
+        Ok(self
+            .store
+            .read()
+            .await?
+            .ticket(&ticket_key(nonce), self.clock.now())
+            .await?
+            .ok_or(ProofFault::UnknownNonce)?)
+    }
+
+    async fn verify(
+        &self,
+        opened: &Opened,
+        grant: &Grant,
+        requirement: &Name,
+        customer: &Customer,
+    ) -> Result<Accepted, ProofFault> {
+        let now = self.clock.now();
+        opened.challenge.check(grant, requirement, now)?;
+        let (client_id, origin) = (self.verifier.client_id.as_str(), self.urls.origin());
+        let binding =
+            Binding { client_id, origin, nonce: &opened.nonce, encryption_key: opened.encryption_key };
+        let examined = opened.challenge.clone().examine(
+            &self.rules,
+            &opened.query,
+            &opened.presentation,
+            &binding,
+            now,
+        )?;
+        let list = match examined.status() {
+            Some(status) => self
+                .fetcher
+                .status_list(status)
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "a status list could not be had"))
+                .ok(),
+            None => None,
+        };
+        examined.conclude(list.as_deref(), customer, self.clock.now())
+    }
+
+    /// True once for each nonce. A refused proof does not use it up, so the customer can try another credential.
+    async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, StoreError> {
+        let key = ticket_key(nonce);
+        let Some(challenge) =
+            tx.ticket::<Challenge>(&key, self.clock.now()).await?.filter(|challenge| !challenge.used)
+        else {
+            return Ok(false);
+        };
+        let until = challenge.expires_at + CHALLENGE_LIFE;
+        tx.put_ticket(&key, &Challenge { used: true, ..challenge }, until).await.map(|()| true)
+    }
+
+    /// A refusal that names no challenge of ours is a stranger's.
+    pub(crate) async fn record_stray(&self, failure: Failure) -> Failure {
+        let now = self.clock.now();
+        match failure {
+            Failure::Refused(fault) if self.rates.may_record(now) => {
+                let recorded = self
+                    .store
+                    .record(&Entry::new(Actors::Unverified, Event::ProofRefused { fault }, now))
+                    .await;
+                recorded.map_or_else(Failure::from, |()| failure)
+            }
+            _ => failure,
+        }
+    }
+}

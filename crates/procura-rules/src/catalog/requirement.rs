@@ -1,0 +1,204 @@
+//! What the catalog asks of an identity proof, and the DCQL query that asks a wallet for it.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use procura_formats::credential::Format;
+use procura_formats::openid4vp::QueryId;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::field::scalar;
+use crate::limits::Totals;
+use crate::money::{Currency, Money};
+use crate::proof::{Issuer, Person};
+use crate::source::{At, Period};
+use crate::{Name, Rules};
+
+const DEFAULT_FRESH_FOR: SignedDuration = SignedDuration::from_mins(30);
+
+/// The identity assurance levels of NIST SP 800-63.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Assurance {
+    Ial1,
+    Ial2,
+    Ial3,
+}
+
+/// `[proofs.NAME]`
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Requirement {
+    pub(super) credentials: At<Vec<Name>>,
+    /// Without it, every issuer in the configuration.
+    pub(super) issuers: Option<Vec<At<Name>>>,
+    pub(crate) assurance: Assurance,
+    fresh_for: Option<Period>,
+    /// Whether to keep the record that the CIP rule asks for.
+    #[serde(default)]
+    pub(crate) identification: bool,
+    encrypted: Option<bool>,
+}
+
+/// `[credentials.NAME]`: a kind of credential, and where its claims are.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CredentialKind {
+    pub(crate) format: Format,
+    pub(crate) types: At<Vec<String>>,
+    /// The namespace or object that holds the claims.
+    pub(super) under: Option<String>,
+    given_name: String,
+    family_name: String,
+    /// Issuers differ on its name, so any of these will do.
+    pub(super) birth_date: At<Vec<String>>,
+    document_number: Option<String>,
+    assurance: Option<AssuranceClaim>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AssuranceClaim {
+    claim: String,
+    levels: BTreeMap<String, Assurance>,
+}
+
+/// An action's `proof`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ProofRule {
+    pub(crate) name: At<Name>,
+    pub(super) above: Option<At<String>>,
+}
+
+impl ProofRule {
+    pub(super) fn threshold(&self, currency: Currency) -> Option<Money> {
+        Money::typed(self.above.as_ref()?, currency).ok()
+    }
+
+    /// The day's total counts too, through every agent, so that splitting a payment does not dodge it.
+    pub(crate) fn applies(&self, debit: Option<Money>, totals: Totals) -> bool {
+        let below = |debit: Money| {
+            Some(
+                debit.minor_units().saturating_add(totals.customer.day)
+                    <= self.threshold(debit.currency())?.minor_units(),
+            )
+        };
+        debit.and_then(below) != Some(true)
+    }
+}
+
+impl Requirement {
+    pub fn fresh_for(&self) -> SignedDuration {
+        self.fresh_for.map_or(DEFAULT_FRESH_FOR, |period| period.0)
+    }
+
+    pub fn asks_for_encryption(&self) -> bool {
+        self.encrypted.unwrap_or(true)
+    }
+
+    pub(crate) fn issuers<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = (&'r Name, &'r Issuer)> {
+        rules.issuers.iter().filter(|(name, _)| {
+            self.issuers.as_ref().is_none_or(|listed| listed.iter().any(|each| each.get() == *name))
+        })
+    }
+
+    /// Any one of its credentials, with only the claims that it needs (OpenID4VP section 6).
+    pub fn query(&self, rules: &Rules, nonce: &str) -> Value {
+        let key_ids: Option<Vec<_>> = self.issuers(rules).map(|(_, issuer)| issuer.roots.key_ids()).collect();
+        let authorities = key_ids
+            .map(|ids| ids.concat())
+            .filter(|ids| !ids.is_empty())
+            .map(|ids| json!([{ "type": "aki", "values": ids }]));
+        let (mut credentials, mut options) = (Vec::new(), Vec::new());
+        for (index, kind) in rules.catalog.kinds(self).enumerate() {
+            let id = QueryId::write(kind.format, index, nonce);
+            let members =
+                [("id", json!(id)), ("format", json!(kind.format)), ("meta", kind.meta())].into_iter();
+            credentials.push(Value::from_iter(
+                members
+                    .chain(authorities.clone().map(|listed| ("trusted_authorities", listed)))
+                    .chain(kind.claims(self)),
+            ));
+            options.push([id]);
+        }
+        json!({ "credentials": credentials, "credential_sets": [{ "options": options }] })
+    }
+}
+
+impl CredentialKind {
+    fn claim(&self, claims: &Value, name: &str) -> Option<String> {
+        scalar(self.under.as_ref().map_or(Some(claims), |under| claims.get(under))?.get(name)?)
+            .map(Into::into)
+    }
+
+    pub(crate) fn person(&self, claims: &Value) -> Option<Person> {
+        let born = self.birth_date.iter().find_map(|name| self.claim(claims, name))?;
+        Person::new(&self.claim(claims, &self.given_name)?, &self.claim(claims, &self.family_name)?, &born)
+    }
+
+    pub(crate) fn document_number(&self, claims: &Value) -> Option<String> {
+        self.claim(claims, self.document_number.as_ref()?)
+    }
+
+    /// The level that its claim states, if it has one, and never more than its issuer's.
+    pub(crate) fn assurance(&self, claims: &Value, of_issuer: Assurance) -> Option<Assurance> {
+        let Some(stated) = &self.assurance else { return Some(of_issuer) };
+        Some(of_issuer.min(*stated.levels.get(&self.claim(claims, &stated.claim)?)?))
+    }
+
+    /// OpenID4VP appendix B.
+    fn meta(&self) -> Value {
+        match self.format {
+            Format::SdJwt => json!({ "vct_values": self.types.get() }),
+            Format::Mdoc => json!({ "doctype_value": self.types.first() }),
+            Format::JwtVc => {
+                json!({ "type_values": self.types.iter().map(|name| [name]).collect::<Vec<_>>() })
+            }
+        }
+    }
+
+    /// `claims`, and `claim_sets` where there is a choice: of birth date, or of having a document number.
+    fn claims(&self, requirement: &Requirement) -> Vec<(&'static str, Value)> {
+        let mut claims = Vec::new();
+        let mut ask = |name: &str, values: Option<Vec<&String>>| {
+            let (id, path): (_, Vec<&str>) =
+                (format!("c{}", claims.len()), self.under.as_deref().into_iter().chain([name]).collect());
+            // The presentation is kept as evidence, and an mdoc's holder must be told so.
+            let retained = (self.format == Format::Mdoc).then_some(("intent_to_retain", json!(true)));
+            let members = [("id", json!(id)), ("path", json!(path))]
+                .into_iter()
+                .chain(values.map(|values| ("values", json!(values))));
+            claims.push(Value::from_iter(members.chain(retained)));
+            id
+        };
+        let mut always = vec![ask(&self.given_name, None), ask(&self.family_name, None)];
+        if let Some(AssuranceClaim { claim, levels }) = &self.assurance {
+            always.push(ask(
+                claim,
+                Some(
+                    levels
+                        .iter()
+                        .filter(|(_, level)| **level >= requirement.assurance)
+                        .map(|(word, _)| word)
+                        .collect(),
+                ),
+            ));
+        }
+        let mut sets: Vec<Vec<String>> =
+            self.birth_date.iter().map(|name| [always.clone(), vec![ask(name, None)]].concat()).collect();
+        if let Some(name) = self.document_number.as_ref().filter(|_| requirement.identification) {
+            let number = ask(name, None);
+            sets = sets
+                .iter()
+                .map(|set| [set.clone(), vec![number.clone()]].concat())
+                .chain(sets.clone())
+                .collect();
+        }
+        [("claims", claims.into())]
+            .into_iter()
+            .chain((sets.len() > 1).then(|| ("claim_sets", json!(sets))))
+            .collect()
+    }
+}

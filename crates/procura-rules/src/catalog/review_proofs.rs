@@ -1,0 +1,90 @@
+//! What a catalog must get right about identity proofs.
+
+use procura_formats::credential::Format;
+
+use super::File;
+use super::action::{Action, Approval};
+use super::requirement::ProofRule;
+use crate::source::{Review, choose};
+
+pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut Review<'_>) {
+    for kind in file.credentials.values() {
+        if kind.types.is_empty() || kind.format == Format::Mdoc && kind.types.len() > 1 {
+            review.report(
+                &kind.types,
+                "a wallet cannot be asked for this",
+                "List one type or more; for an mdoc, exactly one",
+            );
+        } else if kind.format == Format::Mdoc && kind.under.is_none() {
+            review.report(
+                &kind.types,
+                "an mdoc keeps its claims in a namespace",
+                "Add `under`, such as \"org.iso.18013.5.1\"",
+            );
+        }
+        if kind.birth_date.is_empty() {
+            review.report(
+                &kind.birth_date,
+                "a name alone does not tell one person from another",
+                "Name the claim",
+            );
+        }
+    }
+    for requirement in file.proofs.values() {
+        let listed = &requirement.credentials;
+        if listed.is_empty() {
+            review.report(listed, "nothing could meet this requirement", "List one or more of [credentials]");
+        }
+        for name in listed.iter().filter(|name| !file.credentials.contains_key(name.as_str())) {
+            let fix = choose(
+                name.as_str(),
+                file.credentials.keys().map(|name| name.as_str()),
+                &format!("Declare [credentials.{name}]"),
+            );
+            review.report(listed, format!("there is no credential `{name}`"), fix);
+        }
+        for name in requirement.issuers.iter().flatten().filter(|name| !issuers.contains(&name.as_str())) {
+            let fix = choose(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
+            review.report(name, format!("the configuration has no issuer `{name}`"), fix);
+        }
+    }
+    for action in file.actions.values() {
+        if let Some(proof) = &action.proof {
+            rule(file, action, proof, review);
+        }
+    }
+}
+
+fn rule(file: &File, action: &Action, rule: &ProofRule, review: &mut Review<'_>) {
+    let (name, profile) = (&rule.name, &file.customer.profile);
+    if !file.proofs.contains_key(name) {
+        let fix = choose(
+            name.as_str(),
+            file.proofs.keys().map(|name| name.as_str()),
+            &format!("Declare [proofs.{name}]"),
+        );
+        review.report(name, format!("there is no proof `{name}`"), fix);
+    }
+    if !action.writes() || action.approval() == Approval::None {
+        review.report(
+            name,
+            "a proof belongs to an operation that waits for the customer",
+            "Ask for one only in a write that has an approval",
+        );
+    }
+    if [&profile.given_name, &profile.family_name, &profile.birth_date].iter().any(|field| field.is_none()) {
+        let fix = "Give [customer.profile] `given_name`, `family_name` and `birth_date`";
+        review.report(name, "a stranger's credential could not be told from the customer's", fix);
+    }
+    match &rule.above {
+        Some(above) if action.money.is_none() => {
+            review.report(above, "this action has no amount", "Remove `above`")
+        }
+        Some(above) if rule.threshold(file.currency).is_none() => review.report(
+            above,
+            "this is not an amount above zero",
+            "Write it like \"1000.00\", or remove it to ask always",
+        ),
+        _ => {}
+    }
+}

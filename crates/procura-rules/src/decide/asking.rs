@@ -1,0 +1,59 @@
+//! How an agent hears that its operation still waits.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use crate::operation::{Operation, State};
+use crate::session::Relayed;
+use crate::{ApprovalRequest, Code, Refusal, Rules, WantedProof};
+
+/// How this caller is told of an operation that still needs approval.
+#[derive(Clone, Debug)]
+pub enum Asking {
+    /// Send the customer to the bank's page.
+    AtTheBank,
+    /// Put the terms to the user, and relay their answer (PAP Operations 4).
+    ThroughTheAgent,
+    /// The approval that it relayed will not do, and the bank's page will (PAP Operations 6).
+    Decline(Relayed, &'static str),
+}
+
+impl Asking {
+    /// The answer to the call that asked for `operation`. An unknown outcome is a status, never a refusal.
+    pub fn answer(
+        &self,
+        rules: &Rules,
+        operation: &Operation,
+        now: Timestamp,
+    ) -> Result<Map<String, Value>, Refusal> {
+        if let Some(requirement) = operation.proof_due(rules, now).cloned() {
+            Err(Refusal::proof_required(WantedProof {
+                requirement,
+                fault: None,
+                waiting: Some(operation.approval_request(rules)),
+            }))
+        } else if *operation.state(now) == State::Proposed {
+            Err(self.refusal(operation.approval_request(rules)))
+        } else {
+            operation.outcome(rules, now)
+        }
+    }
+
+    fn refusal(&self, request: ApprovalRequest) -> Refusal {
+        match self {
+            Self::AtTheBank => Refusal::customer_approval_required(request),
+            Self::ThroughTheAgent => Refusal::approval_required(request),
+            Self::Decline(approval, reason) => {
+                Refusal::approval_declined(approval, reason, Some(&request.url))
+            }
+        }
+    }
+
+    pub(super) fn code(&self) -> Code {
+        match self {
+            Self::AtTheBank => Code::CustomerApprovalRequired,
+            Self::ThroughTheAgent => Code::ApprovalRequired,
+            Self::Decline(..) => Code::ApprovalDeclined,
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! From a wallet's presentation to a proof (x401, "Proof Validation", steps 2 to 6).
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use procura_formats::credential::{Binding, Credential, CredentialError, Presentation, Status};
+use procura_formats::openid4vp::QueryId;
+
+use super::{Challenge, Identification, Issuer, Person, Proof, ProofFault};
+use crate::bank::Customer;
+use crate::catalog::{Assurance, CredentialKind};
+use crate::record::Event;
+use crate::{GrantId, Name, Rules, text};
+
+const METHOD: &str = "A verifiable credential: its issuer's signature and certificate chain, its validity, and the holder's \
+                      signature over the bank's nonce were checked, and its name and birth date held against the bank's own.";
+
+/// A credential that is sound and of a kind that the requirement takes. It may be revoked, or a stranger's.
+pub struct Examined<'r> {
+    rules: &'r Rules,
+    challenge: Challenge,
+    kind: &'r CredentialKind,
+    issuer: (&'r Name, &'r Issuer),
+    credential: Credential,
+    assurance: Assurance,
+    compact: String,
+}
+
+/// A proof, with the presentation that it rests on.
+#[derive(Debug)]
+pub struct Accepted {
+    pub(crate) proof: Proof,
+    pub(crate) grant: GrantId,
+    /// Sealed.
+    presentation: String,
+}
+
+impl Accepted {
+    pub fn proof(&self) -> &Proof {
+        &self.proof
+    }
+
+    pub fn event(&self) -> Event {
+        Event::Proof { proof: self.proof.clone(), presentation: self.presentation.clone() }
+    }
+}
+
+impl Challenge {
+    pub fn examine<'r>(
+        self,
+        rules: &'r Rules,
+        query: &QueryId,
+        compact: &str,
+        binding: &Binding<'_>,
+        now: Timestamp,
+    ) -> Result<Examined<'r>, ProofFault> {
+        let requirement = rules.catalog.requirement(&self.requirement).ok_or(ProofFault::WrongRequirement)?;
+        let kind =
+            rules.catalog.kinds(requirement).nth(query.index).filter(|kind| kind.format == query.format);
+        let kind = kind.ok_or(ProofFault::WrongType)?;
+        let presentation = Presentation::parse(kind.format, compact)?;
+
+        let mut verdicts = requirement
+            .issuers(rules)
+            .map(|issuer| (issuer, presentation.verify(&issuer.1.roots, binding, now)));
+        let found = verdicts.find(|(_, verdict)| !matches!(verdict, Err(CredentialError::UntrustedIssuer)));
+        let (issuer, credential) = found.ok_or(ProofFault::UntrustedIssuer)?;
+        let credential = credential?;
+        if !credential.types.iter().any(|held| kind.types.contains(held)) {
+            return Err(ProofFault::WrongType);
+        }
+        let assurance = kind
+            .assurance(&credential.claims, issuer.1.assurance)
+            .filter(|level| *level >= requirement.assurance);
+        let assurance = assurance.ok_or(ProofFault::LowAssurance)?;
+        Ok(Examined {
+            rules,
+            challenge: self,
+            kind,
+            issuer,
+            credential,
+            assurance,
+            compact: compact.to_owned(),
+        })
+    }
+}
+
+impl Examined<'_> {
+    /// The list to fetch. A trusted issuer named it, and no stranger.
+    pub fn status(&self) -> Option<&Status> {
+        self.credential.status.as_ref()
+    }
+
+    /// `status_list` is what was fetched, if anything could be. `customer` is the bank's view of the challenge's own.
+    pub fn conclude(
+        self,
+        status_list: Option<&[u8]>,
+        customer: &Customer,
+        now: Timestamp,
+    ) -> Result<Accepted, ProofFault> {
+        let Self { rules, challenge, kind, issuer: (issuer_name, issuer), credential, assurance, compact } =
+            self;
+        match (&credential.status, status_list) {
+            (Some(status), Some(list)) => status.check(list, &issuer.roots, now)?,
+            (None, _) if !issuer.needs_status => {}
+            _ => return Err(ProofFault::StatusUnavailable),
+        }
+        let person: Person = kind.person(&credential.claims).ok_or(ProofFault::MissingClaim)?;
+        if *customer.id() != challenge.customer || !customer.person().is_some_and(|known| known.is(&person)) {
+            return Err(ProofFault::OtherPerson);
+        }
+
+        let identification = Identification {
+            person,
+            format: kind.format,
+            document_type: credential
+                .types
+                .iter()
+                .find(|held| kind.types.contains(held))
+                .cloned()
+                .unwrap_or_default(),
+            document_number: kind.document_number(&credential.claims).map(|number| text::line(&number, 64)),
+            issuer: issuer_name.clone(),
+            signer: credential.signer,
+            issued_at: credential.issued_at,
+            expires_at: credential.expires_at,
+            documentary: issuer.government,
+            method: METHOD.to_owned(),
+            result: if credential.status.is_some() {
+                "Verified, and not revoked."
+            } else {
+                "Verified. It names no status list."
+            }
+            .to_owned(),
+            verified_at: now,
+        };
+        let id = Digest::of(&compact);
+        let identification = rules.seal.seal(&["identification", &id.to_string()], &identification);
+        Ok(Accepted {
+            grant: challenge.grant,
+            proof: Proof {
+                id,
+                requirement: challenge.requirement,
+                verified_at: now,
+                assurance,
+                identification,
+            },
+            presentation: rules.seal.seal(&["presentation", &id.to_string()], &compact),
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Whether the person in a credential is the bank's customer.
+
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Person {
+    pub given_name: String,
+    pub family_name: String,
+    pub birth_date: Date,
+}
+
+impl Person {
+    /// `None` unless all three are there. A date is ISO 8601, since 01/02/1990 could be either of two.
+    pub(crate) fn new(given_name: &str, family_name: &str, birth_date: &str) -> Option<Self> {
+        let birth_date = birth_date.trim().split('T').next()?.parse().ok()?;
+        let person =
+            Self { given_name: given_name.to_owned(), family_name: family_name.to_owned(), birth_date };
+        // Some people have one name only.
+        (!fold(given_name).is_empty() || !fold(family_name).is_empty()).then_some(person)
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        let key = |person: &Self| (fold(&person.given_name), fold(&person.family_name), person.birth_date);
+        key(self) == key(other)
+    }
+}
+
+/// A name without its case, accents, spacing or punctuation. Only the accents of Latin, Greek and
+/// Cyrillic go: in other scripts a mark is a letter's sound.
+fn fold(name: &str) -> String {
+    let is_ornament = |c: &char| {
+        c.is_whitespace()
+            || c.is_ascii_punctuation()
+            || matches!(c, '\u{0300}'..='\u{036F}' | '\u{02BB}' | '\u{02BC}' | '\u{2010}'..='\u{2019}' | '・')
+    };
+    let mut folded = String::new();
+    for letter in name.nfkd().flat_map(char::to_lowercase).filter(|c| !is_ornament(c)) {
+        // These have no decomposition, and documents in plain capitals spell them so.
+        match letter {
+            'ß' => folded.push_str("ss"),
+            'æ' => folded.push_str("ae"),
+            'œ' => folded.push_str("oe"),
+            'ø' => folded.push('o'),
+            'ł' => folded.push('l'),
+            'đ' => folded.push('d'),
+            'ı' => folded.push('i'),
+            'ς' => folded.push('σ'),
+            _ => folded.push(letter),
+        }
+    }
+    folded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn person(text: &str) -> Option<Person> {
+        let [given, family, born] = text.split('|').collect::<Vec<_>>()[..] else { panic!("{text}") };
+        Person::new(given, family, born)
+    }
+
+    #[test]
+    fn case_accents_and_spacing_do_not_count() {
+        for (bank, credential) in [
+            ("José María|O'Brien-Núñez", " JOSE  MARIA|O’BRIEN NUNEZ"),
+            ("Zoe\u{308}|van der Berg", "ZOË|VanDerBerg"),
+            ("Łukasz|Weiß", "LUKASZ|WEISS"),
+            ("İpek|Işık", "IPEK|ISIK"),
+            ("Νίκος|Παππάς", "ΝΙΚΟΣ|ΠΑΠΠΑΣ"),
+            ("|Sukarno", "|SUKARNO"),
+        ] {
+            let [bank, credential] =
+                [format!("{bank}|1990-01-02"), format!("{credential}|1990-01-02T00:00:00Z")]
+                    .map(|text| person(&text).unwrap());
+            assert!(bank.is(&credential), "{bank:?}");
+        }
+    }
+
+    #[test]
+    fn another_name_or_birth_date_does() {
+        for (bank, credential) in [
+            ("Ann|Amos|1990-01-02", "Anna|Mos|1990-01-02"),
+            ("Ann|Amos|1990-01-02", "Amos|Ann|1990-01-02"),
+            ("Ann|Amos|1990-01-02", "Ann|Amos|1990-02-01"),
+            ("Ann|Amos|1990-01-02", "Аnn|Amos|1990-01-02"),
+            ("伟|王|1990-01-02", "薇|王|1990-01-02"),
+            ("राम|शर्मा|1990-01-02", "रीमा|शर्मा|1990-01-02"),
+        ] {
+            assert!(!person(bank).unwrap().is(&person(credential).unwrap()), "{credential}");
+        }
+        assert!(
+            ["-| |1990-01-02", "Ann|Amos|01/02/1990", "Ann|Amos|1990"]
+                .into_iter()
+                .all(|text| person(text).is_none())
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! The composed flow: a signed-in Personal Agent proves the person with x401, and wires over MCP.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{CUSTOMER, Story};
+use crate::agent::Reply;
+use crate::wallet::Person;
+
+const WIRE: &str = "send_wire";
+
+impl<W: Write> Story<'_, W> {
+    pub(super) async fn proven_wire(&mut self) -> Result<()> {
+        let wire = json!({ "from_account": "chk-1001", "payee": "grocer-9", "amount": "1500.00", "currency": "USD" });
+        let asked = self
+            .call("A wire, for which the bank wants proof of the person", WIRE, &wire, "proof_required")
+            .await?;
+
+        self.scene("The agent takes the bank's PROOF-REQUEST to a wallet")?;
+        let stranger = self.show_credential(&asked, "cust-1002").await?;
+        let code = stranger
+            .proof_result
+            .get("error")
+            .and_then(Value::as_str)
+            .context("a stranger's credential was taken")?;
+        self.say(&format!("Somebody else's valid credential: refused, {code}."))?;
+        let token = self.show_credential(&asked, CUSTOMER).await?;
+        let life =
+            token.body.get("expires_in").with_context(|| format!("the proof was refused: {}", token.body))?;
+        self.say(&format!(
+            "The customer's own, encrypted to the bank: a verification token for {life} seconds."
+        ))?;
+
+        let offer = self
+            .call(
+                "The wire again, with that token. A proof is no signature",
+                WIRE,
+                &wire,
+                "customer_approval_required",
+            )
+            .await?;
+        self.say(offer.at("/approval/summary"))?;
+        self.customer.approve(offer.at("/approval/url")).await?;
+        let sent = self.call("The customer signs, and the agent asks once more", WIRE, &wire, "").await?;
+        let entry = self.sandbox.bank.ledger().pop().filter(|entry| entry.id == sent.at("/result/id"));
+        let entry = entry.context("the wire is not in the bank's ledger")?;
+        ensure!(entry.amount == "1500.00", "the ledger has {}", entry.amount);
+        self.say(&format!("The bank's ledger has {} {} to {}.", entry.amount, entry.currency, entry.to))
+    }
+
+    async fn show_credential(&mut self, asked: &Reply, holder: &str) -> Result<Reply> {
+        let requirements =
+            asked.proof_request.get("credential_requirements").context("there is no PROOF-REQUEST")?;
+        let result = self
+            .sandbox
+            .wallet
+            .present(requirements, &Person::of(holder).context("the wallet has no such person")?)?;
+        self.agent.exchange(&result).await
+    }
+}
