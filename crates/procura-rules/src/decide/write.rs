@@ -207,7 +207,11 @@ impl<'r> Write<'r> {
                 Ok(Verdict::Approve(Box::new(earlier.approve_on_word(approval, self.note.entry()))))
             }
             (State::Declined, Some(approval)) => {
-                Err(Refusal::approval_declined(approval, "The customer declined it at the bank.", None))
+                let refusal =
+                    Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
+                let answer =
+                    Answer { about: Some(Box::new(earlier)), ..self.note.clone().answer(Err(refusal)) };
+                Ok(Verdict::Answer(Box::new(answer)))
             }
             _ => {
                 let answer = asking.answer(rules, &earlier, now).map(|report| earlier.mark_repeat(report));
