@@ -42,6 +42,7 @@ mod bad_input;
 mod banking_preset;
 mod command_line;
 mod consent;
+mod edges;
 mod group_commit;
 mod login;
 mod mortgage_preset;
