@@ -44,9 +44,12 @@ impl<W: Write> Story<'_, W> {
         self.say(offer.at("/approval/summary"))?;
         self.customer.approve(offer.at("/approval/url")).await?;
         let sent = self.call("The customer signs, and the agent asks once more", WIRE, &wire, "").await?;
-        let entry = self.sandbox.bank.ledger().pop().filter(|entry| entry.id == sent.at("/result/id"));
-        let entry = entry.context("the wire is not in the bank's ledger")?;
-        ensure!(entry.amount == "1500.00", "the ledger has {}", entry.amount);
+        let entry = self.sandbox.bank.ledger().pop().context("the wire is not in the bank's ledger")?;
+        ensure!(
+            sent.at("/status") == "performed" && entry.amount == "1500.00",
+            "the wire was not sent: {}",
+            sent.body
+        );
         self.say(&format!("The bank's ledger has {} {} to {}.", entry.amount, entry.currency, entry.to))
     }
 
