@@ -37,9 +37,10 @@ fn requirements(changes: Value, signer: Option<SigningKey>) -> Value {
         ] },
     });
     request.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    let own = rcgen::generate_simple_self_signed(["bank.example".to_owned()]).unwrap();
-    let key = signer.unwrap_or_else(|| SigningKey::from_pem(&own.signing_key.serialize_pem()).unwrap());
-    let signed = key.sign_with([("x5c", json!([STANDARD.encode(own.cert.der())]))], &request).unwrap();
+    let own = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let certificate = rcgen::CertificateParams::default().self_signed(&own).unwrap();
+    let key = signer.unwrap_or_else(|| SigningKey::from_pem(&own.serialize_pem()).unwrap());
+    let signed = key.sign_with([("x5c", json!([STANDARD.encode(certificate.der())]))], &request).unwrap();
     json!({ "digital": { "requests": [{ "protocol": PROTOCOL, "data": { "request": signed } }] } })
 }
 
