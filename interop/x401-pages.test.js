@@ -52,6 +52,7 @@ test("with the sandbox wallet, the customer proves who they are and signs in one
   ]);
   await look("sandbox-wallet");
   await customer.press("Share as cust-1001");
+  assert.match(await customer.text(), /confirmed who you are/);
   await look("proven");
   await sign();
 });

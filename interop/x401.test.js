@@ -72,8 +72,7 @@ test("the query passes `dcql`, and asks for no more than the action needs", asyn
     DcqlQuery.validate(query);
     assert.deepEqual(new Set(query.credentials.map(({ format }) => format)), new Set(FORMATS));
     for (const credential of query.credentials) {
-      // A FinancialCustomerCredential is no document, and the presets give it no number.
-      const needed = [...Object.keys(ONE), ...(credential.format === "jwt_vc_json" ? [] : more)];
+      const needed = [...Object.keys(ONE), ...more];
       const asked = claimsOf(credential).filter((name) => !["birthdate", "assurance_level"].includes(name));
       assert.deepEqual(new Set(asked), new Set(needed), `${action}: ${credential.id}`);
     }

@@ -27,6 +27,7 @@ struct ApprovePage<'a> {
     is_under_way: bool,
     keys: PasskeyForms,
     proof: Option<ProofForms>,
+    is_proven: bool,
     error: Option<ApproveError>,
 }
 
@@ -105,6 +106,7 @@ async fn render(
         is_waiting: status == Status::Proposed,
         is_under_way: Status::UNDER_WAY.contains(&status),
         keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
+        is_proven: proof.is_none() && operation.has_proof(),
         proof,
         error,
     })

@@ -265,6 +265,10 @@ impl Operation {
         self.proving.required.is_some() && self.proving.proof.is_none()
     }
 
+    pub fn has_proof(&self) -> bool {
+        self.proving.proof.is_some()
+    }
+
     pub(crate) fn proving(&self) -> &Proving {
         &self.proving
     }
