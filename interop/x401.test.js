@@ -8,12 +8,12 @@ import addFormats from "ajv-formats";
 import Ajv from "ajv/dist/2020.js";
 import { DcqlQuery } from "dcql";
 
-import { ROOT } from "./support/procura.js";
+import { procura, ROOT } from "./support/procura.js";
 import { byReference, errorOf, exchange, payloadOf, tokenObject } from "./support/x401-agent.js";
 import { assertAccepted, newWire, startBank } from "./support/x401-bank.js";
 import { DOCUMENT_NUMBER, FORMATS, ONE, readRequest } from "./support/x401-wallet.js";
 
-const { site, sandbox, customer, log, records, answer, newAgent, assertRefused } = await startBank();
+const { issuer, site, sandbox, customer, log, answer, newAgent, assertRefused } = await startBank();
 const agent = await newAgent({ scope: "accounts:read accounts:write payments:write loans:write" });
 
 const requestIn = (reply) => readRequest(payloadOf(reply).credential_requirements);
@@ -94,6 +94,10 @@ for (const format of FORMATS) {
       await accepts(`${name}, for the origin`, { encrypted, origin: sandbox.url });
       if (!isMdoc) await accepts(`${name}, for the client_id`, { encrypted });
     }
+    const unchained = { key: issuer[isMdoc ? "mdlSigner" : "signer"].key };
+    await accepts("with a status list under its own key, and no chain", {
+      status: site.statusEntry(format, unchained),
+    });
     const status = site.statusEntry(format);
     await accepts("with a status list", { status });
     assert.ok(site.asked.includes(new URL(status.uri).pathname));
@@ -158,12 +162,17 @@ test("a proof moves no money until the customer signs", async () => {
 });
 
 test("opening an account keeps an identification record, and a wire does not", async () => {
-  const kept = () => records().flatMap(({ event }) => event.identification?.record ?? []);
-  assert.deepEqual([kept(), log().includes(DOCUMENT_NUMBER)], [[], false]);
+  const printed = () =>
+    String(procura("log", "identification", "cust-1001", "--config", `${sandbox.dir}/procura.toml`));
+  const kept = () =>
+    printed()
+      .match(/.+/g)
+      ?.map((line) => JSON.parse(line).identification) ?? [];
+  assert.deepEqual(kept(), []);
   const open = (proof) => agent.rest("open_account", { product: "savings" }, proof);
   await customer.approve(assertAccepted(await open(await answer(await open(), { format: "mso_mdoc" }))).url);
   assert.equal((await open()).body.replayed, true);
-  assert.equal(kept().length, 1);
+  assert.deepEqual([kept().length, log().includes(DOCUMENT_NUMBER)], [1, false]);
   const record = kept()[0];
   assert.deepEqual([record.person, record.document_number, record.issuer], [ONE, DOCUMENT_NUMBER, "trusted"]);
   // Nothing says that this issuer is a government.

@@ -66,10 +66,7 @@ function listAsJwt(statuses, uri, { key, x5c }) {
 function listAsCwt(statuses, subject, { key, chain }) {
   const statusList = new StatusList(statuses, 1);
   const times = { issuedAt: new Date(), expirationTime: new Date(Date.now() + 3_600_000) };
-  const protectedHeaders = new Map([
-    [1, SignatureAlgorithm.ES256],
-    [X5CHAIN, chain],
-  ]);
+  const protectedHeaders = new Map([[1, SignatureAlgorithm.ES256], ...(chain ? [[X5CHAIN, chain]] : [])]);
   return new StatusListCwt({ protectedHeaders, payload: { statusList, subject, ...times } }).signAndEncode(
     { signingKey: coseKey(key), algorithm: SignatureAlgorithm.ES256 },
     { sign: async ({ toBeSigned }) => es256(key, toBeSigned) },

@@ -9,8 +9,12 @@ use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeIdIter, Verifie
 use x509_cert::Certificate;
 use x509_cert::der::Decode as _;
 use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::oid::db::rfc5280::{
+    ID_KP_CLIENT_AUTH, ID_KP_CODE_SIGNING, ID_KP_EMAIL_PROTECTION, ID_KP_OCSP_SIGNING, ID_KP_SERVER_AUTH,
+    ID_KP_TIME_STAMPING,
+};
 use x509_cert::der::oid::db::{rfc5912, rfc8410};
-use x509_cert::ext::pkix::{KeyUsage, SubjectKeyIdentifier};
+use x509_cert::ext::pkix::{ExtendedKeyUsage, KeyUsage, SubjectKeyIdentifier};
 use x509_cert::name::Name;
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
@@ -26,6 +30,7 @@ pub struct Roots {
     anchors: Vec<TrustAnchor<'static>>,
     names: Vec<Name>,
     key_ids: Option<Vec<String>>,
+    any_purpose: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,7 +61,12 @@ impl Roots {
             key_ids.push(key_id.map(|(_, id)| base64url::encode(id.0.as_bytes())));
             names.push(root.tbs_certificate().subject().clone());
         }
-        Ok(Self { anchors, names, key_ids: key_ids.into_iter().collect() })
+        Ok(Self { anchors, names, key_ids: key_ids.into_iter().collect(), any_purpose: false })
+    }
+
+    /// Lets a certificate sign credentials though it was issued for something else, such as a web server.
+    pub fn for_any_purpose(self, any_purpose: bool) -> Self {
+        Self { any_purpose, ..self }
     }
 
     /// The subject key identifiers in base64url, for DCQL's `aki`. `None` if a root has none.
@@ -80,7 +90,7 @@ impl Roots {
             return Err(if valid_at < now { CredentialError::Expired } else { CredentialError::NotYetValid });
         }
         // RFC 5280, section 4.2.1.3, which webpki leaves to its caller.
-        if !allows(&leaf, KeyUsage::digital_signature) {
+        if !allows(&leaf, KeyUsage::digital_signature) || !self.any_purpose && is_for_other_work(&leaf) {
             return Err(CredentialError::LeafMayNotSign);
         }
         let leaf = leaf.tbs_certificate();
@@ -144,6 +154,22 @@ fn intermediates_may_certify(path: &VerifiedPath<'_>) -> Result<(), webpki::Erro
 fn allows(certificate: &Certificate, purpose: fn(&KeyUsage) -> bool) -> bool {
     let usage = certificate.tbs_certificate().get_extension::<KeyUsage>();
     usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| purpose(&usage)))
+}
+
+/// RFC 5280, section 4.2.1.12. A root may also certify web servers and staff, and they issue no credentials.
+fn is_for_other_work(leaf: &Certificate) -> bool {
+    let others = [
+        ID_KP_SERVER_AUTH,
+        ID_KP_CLIENT_AUTH,
+        ID_KP_CODE_SIGNING,
+        ID_KP_EMAIL_PROTECTION,
+        ID_KP_TIME_STAMPING,
+        ID_KP_OCSP_SIGNING,
+    ];
+    let usage = leaf.tbs_certificate().get_extension::<ExtendedKeyUsage>();
+    usage.map_or(true, |usage| {
+        usage.is_some_and(|(_, usage)| usage.0.iter().all(|purpose| others.contains(purpose)))
+    })
 }
 
 /// The key in a certificate. It says nothing of whether to trust that certificate.

@@ -50,8 +50,12 @@ impl Keys {
             revision: read(&directory.join(REVISION), SigningKey::from_pem)?,
             statement: read(&directory.join(STATEMENT), SigningKey::from_pem)?,
             request: read(&directory.join(REQUEST), SigningKey::from_pem)?,
-            seal: read(&directory.join(SEAL), SealKey::from_text)?,
+            seal: Self::load_seal(directory)?,
         })
+    }
+
+    pub fn load_seal(directory: &Path) -> Result<SealKey, StartError> {
+        read(&directory.join(SEAL), SealKey::from_text)
     }
 
     pub(crate) fn public(&self) -> KeySet {

@@ -15,7 +15,7 @@ use crate::grant::{Epoch, Grant};
 use crate::money::{Currency, Money};
 use crate::operation::{Operation, State};
 use crate::passkey::{Login, Passkey};
-use crate::proof::{Identification, Proof, ProofFault};
+use crate::proof::{Proof, ProofFault};
 use crate::session::{Relayed, Session};
 use crate::token::FamilyEnd;
 use crate::{Channel, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
@@ -141,10 +141,10 @@ pub enum Event {
     ProofRefused {
         fault: ProofFault,
     },
-    /// Who was identified for an operation that is about to go to the bank.
+    /// An operation that is about to go to the bank rests on the identification sealed in this proof.
     Identification {
         operation: OperationId,
-        record: Box<Identification>,
+        proof: Proof,
     },
     /// The bank's signed offer. The customer signs its SHA-256 hash.
     Revision {

@@ -141,6 +141,9 @@ impl Refusal {
             .fault
             .map_or_else(|| "The customer must prove who they are.".to_owned(), |fault| fault.to_string());
         let next = match wanted {
+            WantedProof { fault: Some(_), waiting: Some(_), .. } => {
+                "Repeat this call without PROOF-RESPONSE to learn whether it still needs a proof, or give the customer the link."
+            }
             WantedProof { waiting: Some(_), .. } => {
                 "Give them the link: they prove it and approve this in one visit to the bank. Then call get_operation \
                  with the operation_id. Or, with x401, answer the PROOF-REQUEST header and repeat this call."

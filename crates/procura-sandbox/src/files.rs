@@ -99,7 +99,7 @@ fn config(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<Str
         let path = path.to_str().context("the path given to --trust-ca is not UTF-8")?;
         roots.push(path.to_owned());
         trusted = format!(
-            "\n[issuers.trusted]\nroots = {}\nassurance = \"IAL2\"\nneeds_status = false\n",
+            "\n[issuers.trusted]\nroots = {}\nassurance = \"IAL2\"\nneeds_status = false\nany_purpose = true\n",
             toml::Value::from(path)
         );
     }

@@ -10,6 +10,12 @@ use crate::connection::{body, json, millis, number};
 use crate::{Connection, Result, StoreError, Tx};
 
 impl Connection {
+    pub async fn family(&mut self, id: &FamilyId) -> Result<Family> {
+        let stored =
+            self.body(sqlx::query("SELECT body FROM families WHERE id = $1").bind(id.as_str())).await?;
+        stored.ok_or_else(|| StoreError::unavailable("a token's family is missing"))
+    }
+
     pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
         let sql = "SELECT g.body, c.epoch FROM grants g JOIN chains c ON c.id = g.id WHERE g.id = $1";
         let rows = self.rows(sqlx::query(sql).bind(id.as_str())).await?;
@@ -87,13 +93,10 @@ impl Tx {
         id: &FamilyId,
         change: impl FnOnce(&mut Family) + Send,
     ) -> Result<()> {
-        let id = id.as_str();
-        let stored: Option<Family> =
-            self.body(sqlx::query("SELECT body FROM families WHERE id = $1").bind(id)).await?;
-        let mut family =
-            stored.clone().ok_or_else(|| StoreError::unavailable("a token's family is missing"))?;
+        let (stored, id) = (self.family(id).await?, id.as_str());
+        let mut family = stored.clone();
         change(&mut family);
-        if stored.as_ref() == Some(&family) {
+        if stored == family {
             return Ok(());
         }
         self.run(sqlx::query("UPDATE families SET body = $1 WHERE id = $2").bind(json(&family)?).bind(id))

@@ -68,6 +68,12 @@ enum LogCommand {
         #[command(flatten)]
         args: LogArgs,
     },
+    /// Print the record of each time that a customer was identified for an account or a loan
+    Identification {
+        customer: String,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
     /// Print agents' reports of tasks that they could not do
     Feedback(LogArgs),
 }
@@ -138,6 +144,10 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve { config, listen } => serve(&config.path, listen).await,
         Command::Log(LogCommand::Show { customer, args }) => {
             log::show(&store(&args.config).await?, &customer, args.json, &mut std::io::stdout()).await
+        }
+        Command::Log(LogCommand::Identification { customer, config }) => {
+            let seal = Keys::load_seal(&Config::load(&config.path)?.keys_directory())?;
+            log::identification(&store(&config).await?, &seal, &customer, &mut std::io::stdout()).await
         }
         Command::Log(LogCommand::Feedback(args)) => {
             log::print(&store(&args.config).await?, &Chain::Feedback, args.json, &mut std::io::stdout())

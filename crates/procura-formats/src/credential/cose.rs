@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{CredentialError, cbor};
 use crate::jose::{Algorithm, PublicKey};
-use crate::x509::Roots;
+use crate::x509::{Roots, Signer};
 
 const SIGN1_TAG: u64 = iana::CborTag::CoseSign1 as u64;
 
@@ -64,13 +64,18 @@ impl Sign1 {
         &self,
         roots: &Roots,
         now: Timestamp,
-    ) -> Result<(String, Value), CredentialError> {
+    ) -> Result<(Signer, Value), CredentialError> {
         let signer = roots.signer(&self.chain, now)?;
         let payload = self.payload.as_deref().ok_or(CredentialError::Malformed)?;
         if !self.signs(payload, &signer.key) {
             return Err(CredentialError::BadSignature);
         }
-        Ok((signer.subject, cbor::decode(payload)?))
+        Ok((signer, cbor::decode(payload)?))
+    }
+
+    /// The payload, if `key` signed it.
+    pub(super) fn verify_with(&self, key: &PublicKey) -> Option<Value> {
+        cbor::decode(self.payload.as_deref().filter(|payload| self.signs(payload, key))?).ok()
     }
 
     /// Section 4.4, with no external data.

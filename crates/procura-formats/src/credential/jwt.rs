@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Binding, CredentialError, MAX_BYTES, check_period};
 use crate::jose::{Audience, Jws, NumericDate, PublicKey};
-use crate::x509::Roots;
+use crate::x509::{Roots, Signer};
 
 const MAX_HOLDER_AGE: SignedDuration = SignedDuration::from_mins(15);
 
@@ -28,19 +28,19 @@ pub(super) fn has_type(jws: &Jws, expected: &str) -> bool {
     typ.strip_prefix("application/").unwrap_or(&typ) == expected
 }
 
-/// The signer's subject and the claims of a JWT whose `x5c` leads to `roots`.
+/// The signer and the claims of a JWT whose `x5c` leads to `roots`.
 pub(super) fn verify_issuer(
     jws: &Jws,
     roots: &Roots,
     now: Timestamp,
-) -> Result<(String, Value), CredentialError> {
+) -> Result<(Signer, Value), CredentialError> {
     let x5c = jws.header().member("x5c").ok_or(CredentialError::UntrustedIssuer)?;
     // RFC 7515, section 4.1.6: base64, not base64url.
     let chain: Option<Vec<Vec<u8>>> =
         x5c.as_array().and_then(|all| all.iter().map(|one| STANDARD.decode(one.as_str()?).ok()).collect());
     let signer = roots.signer(&chain.ok_or(CredentialError::Malformed)?, now)?;
     let claims = jws.verify_with(&signer.key).map_err(|_| CredentialError::BadSignature)?;
-    Ok((signer.subject, claims))
+    Ok((signer, claims))
 }
 
 /// The times of RFC 7519, section 4.1.

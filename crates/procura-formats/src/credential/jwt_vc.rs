@@ -47,11 +47,11 @@ impl JwtVc {
 
         Ok(Credential {
             types,
-            signer,
+            signer: signer.subject,
             claims: vc.clone(),
             issued_at,
             expires_at,
-            status: status(&claims, vc)?,
+            status: status(&claims, vc)?.map(|status| status.of(signer.key)),
         })
     }
 }

@@ -67,8 +67,16 @@ impl Document {
         check_period(&[issued_at, date("validFrom")?], &[expires_at], now)?;
 
         self.check_device(&mso, binding)?;
-        let status = get(&mso, "status").map(Status::in_mdoc).transpose()?;
-        Ok(Credential { types: vec![self.doc_type.clone()], signer, claims, issued_at, expires_at, status })
+        let status =
+            get(&mso, "status").map(Status::in_mdoc).transpose()?.map(|status| status.of(signer.key));
+        Ok(Credential {
+            types: vec![self.doc_type.clone()],
+            signer: signer.subject,
+            claims,
+            issued_at,
+            expires_at,
+            status,
+        })
     }
 
     /// Each item must have its digest in the mobile security object, under its own namespace.

@@ -73,10 +73,10 @@ impl SdJwt {
 
         Ok(Credential {
             types: vec![vct.to_owned()],
-            signer,
+            signer: signer.subject,
             issued_at: times.iat.or(times.nbf),
             expires_at: times.exp,
-            status: claims.get("status").map(Status::in_jwt).transpose()?,
+            status: claims.get("status").map(Status::in_jwt).transpose()?.map(|status| status.of(signer.key)),
             claims,
         })
     }

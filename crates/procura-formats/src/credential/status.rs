@@ -13,7 +13,7 @@ use super::jwt::{self, Times};
 use super::jwt_vc::{checked_period, one_or_many};
 use super::{CredentialError, cbor, check_period};
 use crate::base64url;
-use crate::jose::Jws;
+use crate::jose::{Jws, PublicKey};
 use crate::x509::Roots;
 
 const MAX_FETCHED_BYTES: usize = 4 * 1024 * 1024;
@@ -32,6 +32,8 @@ pub struct Status {
     uri: String,
     index: usize,
     mechanism: Mechanism,
+    /// The key that signed the credential. A list that it signs needs no chain of its own.
+    issuer_key: Option<PublicKey>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +77,10 @@ impl Status {
         }
     }
 
+    pub(super) fn of(self, issuer_key: PublicKey) -> Self {
+        Self { issuer_key: Some(issuer_key), ..self }
+    }
+
     /// From a JWT's `status` claim.
     pub(super) fn in_jwt(status: &Value) -> Result<Self, CredentialError> {
         Self::in_token(status, false).ok_or(CredentialError::StatusUnavailable)
@@ -93,6 +99,7 @@ impl Status {
             uri: reference.get("uri")?.as_str()?.to_owned(),
             index: reference.get("idx")?.as_u64()?.try_into().ok()?,
             mechanism: Mechanism::TokenList { prefers_cwt },
+            issuer_key: None,
         })
     }
 
@@ -106,13 +113,14 @@ impl Status {
                 uri: entry.get("statusListCredential")?.as_str()?.to_owned(),
                 index: entry.get("statusListIndex")?.as_str()?.parse().ok()?,
                 mechanism: Mechanism::Bitstring { purpose },
+                issuer_key: None,
             })
         };
         read().ok_or(CredentialError::StatusUnavailable)
     }
 
     fn read_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
-        let (jws, claims) = signed_jwt(fetched, roots, now)?;
+        let (jws, claims) = self.signed_jwt(fetched, roots, now)?;
         Times::checked(&claims, now).ok()?.iat?;
         if !jwt::has_type(&jws, "statuslist+jwt") || claims.get("sub")?.as_str()? != self.uri {
             return None;
@@ -123,7 +131,8 @@ impl Status {
 
     fn read_cwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
         let message = Sign1::read(&cbor::decode(fetched).ok()?).ok()?;
-        let (_, claims) = message.verify_issuer(roots, now).ok()?;
+        let by_issuer = self.issuer_key.as_ref().and_then(|key| message.verify_with(key));
+        let claims = by_issuer.or_else(|| Some(message.verify_issuer(roots, now).ok()?.1))?;
         let claim = |name: CwtClaimName| cbor::get(&claims, name as i64);
         // The outer `None` is a time that cannot be read; the inner, one that is not given.
         let time = |name: CwtClaimName| match claim(name) {
@@ -153,7 +162,7 @@ impl Status {
     }
 
     fn read_bitstring(&self, purpose: &str, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
-        let (_, claims) = signed_jwt(fetched, roots, now)?;
+        let (_, claims) = self.signed_jwt(fetched, roots, now)?;
         // The data model's version 1.1 puts the credential under `vc`; in 2.0 it is the payload.
         let vc = claims.get("vc").unwrap_or(&claims);
         checked_period(&claims, vc, now).ok()?;
@@ -175,12 +184,13 @@ impl Status {
         // A bitstring fills each byte from its most significant bit.
         Some((bytes.get(self.index / 8)? >> (7 - self.index % 8)) & 1)
     }
-}
 
-fn signed_jwt(fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<(Jws, Value)> {
-    let jws = Jws::parse_within(str::from_utf8(fetched).ok()?.trim_ascii(), MAX_FETCHED_BYTES).ok()?;
-    let (_, claims) = jwt::verify_issuer(&jws, roots, now).ok()?;
-    Some((jws, claims))
+    fn signed_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<(Jws, Value)> {
+        let jws = Jws::parse_within(str::from_utf8(fetched).ok()?.trim_ascii(), MAX_FETCHED_BYTES).ok()?;
+        let by_issuer = self.issuer_key.as_ref().and_then(|key| jws.verify_with(key).ok());
+        let claims = by_issuer.or_else(|| Some(jwt::verify_issuer(&jws, roots, now).ok()?.1))?;
+        Some((jws, claims))
+    }
 }
 
 fn names(object: &Value, member: &str, expected: &str) -> bool {

@@ -170,6 +170,8 @@ pub(crate) struct Issuer {
     #[serde(default)]
     pub(crate) government: bool,
     pub(crate) needs_status: Option<bool>,
+    #[serde(default)]
+    pub(crate) any_purpose: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]

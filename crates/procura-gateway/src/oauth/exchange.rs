@@ -3,6 +3,7 @@
 use axum::http::HeaderMap;
 use procura_formats::x401::ARTIFACT_TYPE;
 use serde_json::Value;
+use url::Url;
 
 use super::error::OAuthError;
 use super::required;
@@ -17,6 +18,16 @@ pub(super) async fn exchange(
 ) -> Result<Value, OAuthError> {
     if required(params, "subject_token_type")? != ARTIFACT_TYPE {
         return Err(OAuthError::invalid_request(format!("subject_token_type must be {ARTIFACT_TYPE}.")));
+    }
+    // x401 lets an agent name the address that it called, so any path of the gateway's will do.
+    let is_ours = |named: &str| {
+        Url::parse(named).is_ok_and(|url| url.origin().ascii_serialization() == gateway.urls.origin())
+    };
+    if !params.get("resource").is_none_or(is_ours) {
+        return Err(OAuthError::new(
+            "invalid_target",
+            format!("The resource must be at {}.", gateway.urls.origin()),
+        ));
     }
     let artifact = required(params, "subject_token")?;
     let client = match params.get("client_id").or(params.get("client_assertion")) {

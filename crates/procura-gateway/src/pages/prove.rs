@@ -11,7 +11,7 @@ use procura_rules::proof::{AskedBy, ProofFault};
 
 use super::Problem;
 use crate::Gateway;
-use crate::http::Params;
+use crate::http::{self, Params};
 use crate::x401::Failure;
 
 pub(super) const RETURN: &str = "/x401/return";
@@ -60,14 +60,13 @@ pub(super) async fn returned(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Redirect, Problem> {
-    let form = Params::of_form(&headers, body).await?;
-    let result = json::strict(form.get("result").unwrap_or_default().as_bytes()).unwrap_or_default();
-    let opened = match gateway.open(&result).await {
-        Ok(opened) => opened,
-        Err(failure) => return Err(problem(gateway.record_stray(failure).await)),
+    let sent = match http::has_type(&headers, "application/json") {
+        true => http::body(body).await?,
+        false => Params::of_form(&headers, body).await?.get("result").unwrap_or_default().to_owned().into(),
     };
+    let opened = gateway.open_stray(&json::strict(&sent).unwrap_or_default()).await.map_err(problem)?;
     let AskedBy::Page(id) = &opened.challenge.asked_by else {
-        return Err(problem(ProofFault::WrongGrant.into()));
+        return Err(problem(gateway.refuse(&opened.challenge, ProofFault::WrongGrant).await));
     };
     let page = Operation::path_of(id);
     let mut proven = gateway.prove(&opened).await.map_err(|failure| problem(failure).retry_at(&page))?;

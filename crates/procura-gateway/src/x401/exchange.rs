@@ -14,24 +14,23 @@ impl Gateway {
     /// The token hangs from the family, and the session, that the proof was asked of. It is useless without
     /// an access token of that grant, so the caller need not be known; if it is, it must be that agent.
     pub(crate) async fn exchange(&self, artifact: &str, client: Option<&ClientId>) -> Result<Value, Failure> {
-        let opened = async {
-            match ProofResponse::decode(artifact) {
-                Some(ProofResponse::Result(result)) => self.open(&result).await,
-                Some(ProofResponse::Reference(uri)) => self.open(&self.follow(&uri).await?).await,
-                _ => Err(ProofFault::Malformed.into()),
-            }
+        let result = match ProofResponse::decode(artifact) {
+            Some(ProofResponse::Result(result)) => Ok(result),
+            Some(ProofResponse::Reference(uri)) => self.follow(&uri).await,
+            _ => Err(ProofFault::Malformed.into()),
         };
-        let opened = match opened.await {
-            Ok(opened) => opened,
+        let opened = match result {
+            Ok(result) => self.open_stray(&result).await?,
             Err(failure) => return Err(self.record_stray(failure).await),
         };
-        let grant = self.store.read().await?.grant(&opened.challenge.grant).await?;
-        let agent = grant
-            .map(|(grant, _)| grant.agent.id)
-            .filter(|agent| client.is_none_or(|client| client == agent));
-        let (AskedBy::Agent { family, session }, Some(agent)) = (&opened.challenge.asked_by, agent) else {
-            return Err(self.record_stray(ProofFault::WrongGrant.into()).await);
+        let (challenge, agent) = (&opened.challenge, self.grant_of(&opened.challenge).await?.agent.id);
+        let AskedBy::Agent { family, session } = &challenge.asked_by else {
+            return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
         };
+        let has_ended = self.store.read().await?.family(family).await?.ended.is_some();
+        if has_ended || client.is_some_and(|client| *client != agent) {
+            return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
+        }
 
         let Proven { mut tx, accepted } = self.prove(&opened).await?;
         let (secret, proof) = (Bearer::random(), accepted.proof().clone());

@@ -35,6 +35,7 @@ pub(crate) fn issuers(config: &Config) -> Result<BTreeMap<Name, Issuer>, StartEr
         let path = config.path(&issuer.roots);
         let pem = std::fs::read_to_string(&path).map_err(|error| StartError::file(&path, error))?;
         let roots = Roots::from_pem(&pem).map_err(|error| StartError::file(&path, error))?;
+        let roots = roots.for_any_purpose(issuer.any_purpose);
         let needs_status = issuer.needs_status.unwrap_or(true);
         issuers.insert(
             name.clone(),

@@ -8,16 +8,19 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use jiff::SignedDuration;
 use procura_formats::Digest;
-use procura_rules::Refusal;
-use procura_rules::proof::ProofFault;
+use procura_rules::proof::{CHALLENGE_LIFE, ProofFault};
+use procura_rules::{Code, Refusal};
+use procura_store::{StoreError, Tx};
 use serde_json::{Value, json};
 
+use super::verify::Opened;
 use super::{Failure, RESULT, result_header};
 use crate::secret::Bearer;
 use crate::{Gateway, http, rest};
 
 pub(super) const PATH: &str = "/x401/results";
 const LIFE: SignedDuration = SignedDuration::from_mins(5);
+const MAX_PER_NONCE: u8 = 5;
 
 fn ticket_key(uri: &str) -> Digest {
     Digest::of_parts(&[b"result reference", uri.as_bytes()])
@@ -26,16 +29,20 @@ fn ticket_key(uri: &str) -> Digest {
 /// Anybody may post, since a wallet has no token. It must answer a request of ours that is still open.
 pub(super) async fn hold(State(gateway): State<Gateway>, body: Body) -> Response {
     let held = async {
-        let result = rest::parse(&http::body(body).await.map_err(Failure::Outage)?)
-            .map_err(|_| ProofFault::Malformed)?;
-        if gateway.open(&result).await?.challenge.used {
-            return Err(ProofFault::Replayed.into());
+        let sent = rest::parse(&http::body(body).await.map_err(Failure::Outage)?).unwrap_or_default();
+        let result = sent.get("credential_result").unwrap_or(&sent);
+        let opened = gateway.open_stray(result).await?;
+        if opened.challenge.used {
+            return Err(gateway.refuse(&opened.challenge, ProofFault::Replayed).await);
         }
-        gateway.rates.allow_sign_in().map_err(Failure::Outage)?;
         let (uri, expires_at) =
             (gateway.urls.at(&format!("{PATH}/{}", Bearer::random().reveal())), gateway.clock.now() + LIFE);
         let mut tx = gateway.store.begin_on(None, None).await?;
-        tx.put_ticket(&ticket_key(&uri), &gateway.keys.seal.seal(&[PATH, &uri], &result), expires_at).await?;
+        if !take_place(&mut tx, &opened).await? {
+            let text = "This request has had too many results. Repeat the call for a new one.";
+            return Err(Failure::Outage(Refusal::new(Code::RateLimited, text)));
+        }
+        tx.put_ticket(&ticket_key(&uri), &gateway.keys.seal.seal(&[PATH, &uri], result), expires_at).await?;
         tx.commit().await?;
         Ok(json!({ "credential_result_uri": uri, "expires_at": expires_at }))
     };
@@ -48,6 +55,16 @@ pub(super) async fn hold(State(gateway): State<Gateway>, body: Body) -> Response
         )
             .into_response(),
     }
+}
+
+async fn take_place(tx: &mut Tx, opened: &Opened) -> Result<bool, StoreError> {
+    for place in 0..MAX_PER_NONCE {
+        let id = Digest::of_parts(&[b"result place", opened.nonce.as_bytes(), &[place]]);
+        if tx.spend(&id, opened.challenge.expires_at + CHALLENGE_LIFE).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Gateway {

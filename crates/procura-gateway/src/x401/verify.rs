@@ -87,13 +87,7 @@ impl Gateway {
     /// For the token exchange and the bank's page, where the challenge says whose the proof is.
     pub(crate) async fn prove(&self, opened: &Opened) -> Result<Proven, Failure> {
         let challenge = &opened.challenge;
-        let (grant, _) =
-            self.store.read().await?.grant(&challenge.grant).await?.ok_or(ProofFault::WrongGrant)?;
-        let session =
-            if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
-        let entry = |event| {
-            Entry::new(Actors::of(&self.rules, &grant), event, self.clock.now()).in_session(session.clone())
-        };
+        let grant = self.grant_of(challenge).await?;
         let proven = async {
             // Before anything is asked of the bank.
             challenge.check(&grant, &challenge.requirement, self.clock.now())?;
@@ -107,18 +101,45 @@ impl Gateway {
             if !self.spend_nonce(&mut tx, &opened.nonce).await? {
                 return Err(ProofFault::Replayed.into());
             }
-            tx.record(&entry(accepted.event())).await?;
+            tx.record(&self.entry_of(challenge, &grant, accepted.event())).await?;
             Ok(Proven { tx, accepted })
         };
-        let proven = proven.await;
-        if let Err(Failure::Refused(fault)) = proven {
-            self.store.record(&entry(Event::ProofRefused { fault })).await?;
+        match proven.await {
+            Err(Failure::Refused(fault)) => Err(self.refuse(challenge, fault).await),
+            other => other,
         }
-        proven
+    }
+
+    /// Records a refusal under the grant that the challenge was made for.
+    pub(crate) async fn refuse(&self, challenge: &Challenge, fault: ProofFault) -> Failure {
+        let recorded = async {
+            let entry =
+                self.entry_of(challenge, &self.grant_of(challenge).await?, Event::ProofRefused { fault });
+            Ok(self.store.record(&entry).await?)
+        };
+        recorded.await.err().unwrap_or(fault.into())
+    }
+
+    pub(super) async fn grant_of(&self, challenge: &Challenge) -> Result<Grant, Failure> {
+        Ok(self.store.read().await?.grant(&challenge.grant).await?.ok_or(ProofFault::WrongGrant)?.0)
+    }
+
+    fn entry_of(&self, challenge: &Challenge, grant: &Grant, event: Event) -> Entry {
+        let session =
+            if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
+        Entry::new(Actors::of(&self.rules, grant), event, self.clock.now()).in_session(session)
+    }
+
+    /// As [`Self::open`], outside any call. What names no challenge of ours is recorded as a stranger's.
+    pub(crate) async fn open_stray(&self, result: &Value) -> Result<Opened, Failure> {
+        match self.open(result).await {
+            Err(failure) => Err(self.record_stray(failure).await),
+            opened => opened,
+        }
     }
 
     /// Finds the challenge that an answer names, decrypting it if need be.
-    pub(crate) async fn open(&self, result: &Value) -> Result<Opened, Failure> {
+    async fn open(&self, result: &Value) -> Result<Opened, Failure> {
         let (mut response, mut opened) = (Response::of_result(result), None);
         if let Some(Response::Encrypted(jwe)) = &response {
             let nonce = jose::encrypted_to(jwe).ok_or(ProofFault::Malformed)?;
@@ -136,9 +157,7 @@ impl Gateway {
             return Err(ProofFault::Malformed.into());
         };
         let parsed = Presentation::parse(query.format, &presentation).map_err(ProofFault::from)?;
-        if parsed.is_for_another(&self.verifier.client_id, self.urls.origin()) {
-            return Err(ProofFault::WrongAudience.into());
-        }
+
         let (of_key, encryption_key) = opened.unzip();
         let nonce = parsed
             .claimed_nonce()
@@ -146,7 +165,15 @@ impl Gateway {
             .or(query.nonce.clone())
             .or(of_key)
             .ok_or(ProofFault::NoHolderBinding)?;
-        Ok(Opened { challenge: self.challenge_of(&nonce).await?, nonce, query, presentation, encryption_key })
+        let challenge = match self.challenge_of(&nonce).await {
+            Err(Failure::Refused(_))
+                if parsed.is_for_another(&self.verifier.client_id, self.urls.origin()) =>
+            {
+                Err(ProofFault::WrongAudience.into())
+            }
+            found => found,
+        };
+        Ok(Opened { challenge: challenge?, nonce, query, presentation, encryption_key })
     }
 
     async fn challenge_of(&self, nonce: &str) -> Result<Challenge, Failure> {
@@ -202,8 +229,7 @@ impl Gateway {
         tx.put_ticket(&key, &Challenge { used: true, ..challenge }, until).await.map(|()| true)
     }
 
-    /// A refusal that names no challenge of ours is a stranger's.
-    pub(crate) async fn record_stray(&self, failure: Failure) -> Failure {
+    pub(super) async fn record_stray(&self, failure: Failure) -> Failure {
         let now = self.clock.now();
         match failure {
             Failure::Refused(fault) if self.rates.may_record(now) => {

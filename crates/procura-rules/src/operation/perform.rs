@@ -274,16 +274,10 @@ impl<'r> Rechecked<'r> {
             request: Digest::of_parts(&bytes),
             proof: operation.proving.proof.as_ref().map(|proof| proof.id),
         };
-        let identified = operation
-            .proving
-            .proof
-            .as_ref()
-            .filter(|_| sent.attempts == 1)
-            .and_then(|proof| proof.identification(rules));
-        let identified = identified.map(|record| Event::Identification {
-            operation: operation.id.clone(),
-            record: Box::new(record),
-        });
+        let identified =
+            operation.proving.proof.clone().filter(|proof| sent.attempts == 1 && proof.identifies(rules));
+        let identified =
+            identified.map(|proof| Event::Identification { operation: operation.id.clone(), proof });
         operation.sent = Some(sent);
         operation.due_at = Some(now + rules.bank_timeout + HANDOVER);
 

@@ -11,6 +11,7 @@ mod person;
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::credential::Format;
+use procura_formats::seal::SealKey;
 use procura_formats::x509::Roots;
 use serde::{Deserialize, Serialize};
 
@@ -116,10 +117,13 @@ impl Proof {
         self.requirement == *requirement && is_fresh
     }
 
-    /// The record to keep, where its requirement asks for one.
-    pub(crate) fn identification(&self, rules: &Rules) -> Option<Identification> {
-        rules.catalog.requirement(&self.requirement).filter(|asked| asked.identification)?;
-        rules.seal.open(&["identification", &self.id.to_string()], &self.identification)
+    /// Whether its requirement asks for the identification record to be kept.
+    pub(crate) fn identifies(&self, rules: &Rules) -> bool {
+        rules.catalog.requirement(&self.requirement).is_some_and(|asked| asked.identification)
+    }
+
+    pub fn identification(&self, seal: &SealKey) -> Option<Identification> {
+        seal.open(&["identification", &self.id.to_string()], &self.identification)
     }
 }
 

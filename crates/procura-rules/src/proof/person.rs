@@ -33,7 +33,7 @@ fn fold(name: &str) -> String {
     let is_ornament = |c: &char| {
         c.is_whitespace()
             || c.is_ascii_punctuation()
-            || matches!(c, '\u{0300}'..='\u{036F}' | '\u{02BB}' | '\u{02BC}' | '\u{2010}'..='\u{2019}' | '・')
+            || matches!(c, '\u{0300}'..='\u{036F}' | '\u{00AD}' | '\u{200B}'..='\u{200F}' | '\u{FEFF}' | '\u{02BB}' | '\u{02BC}' | '\u{2010}'..='\u{2019}' | '・')
     };
     let mut folded = String::new();
     for letter in name.nfkd().flat_map(char::to_lowercase).filter(|c| !is_ornament(c)) {
@@ -70,6 +70,7 @@ mod tests {
             ("Łukasz|Weiß", "LUKASZ|WEISS"),
             ("İpek|Işık", "IPEK|ISIK"),
             ("Νίκος|Παππάς", "ΝΙΚΟΣ|ΠΑΠΠΑΣ"),
+            ("Ann\u{200B}|Ander\u{AD}son", "ANN|ANDERSON"),
             ("|Sukarno", "|SUKARNO"),
         ] {
             let [bank, credential] =

@@ -18,6 +18,7 @@ on_both_stores!(
     a_token_and_a_proof_grow_stale,
     a_new_account_keeps_the_identification_record,
     a_verification_token_ends_with_its_grant,
+    results_from_outside_a_call_are_bounded_and_recorded,
     unanswered_requests_are_bounded_and_crowd_out_no_payment,
 );
 
@@ -145,8 +146,10 @@ async fn a_new_account_keeps_the_identification_record(store: Backend) {
     let asked = pair.propose("open_account", &json!({ "product": "savings" })).await;
     pair.approve(&asked).await;
 
+    let seal = procura_gateway::keys::Keys::load_seal(&world.dir.path().join("keys")).unwrap();
+    assert!(!world.everything_stored().await.contains("1990-01-01"));
     let kept = events(&world).await.into_iter().filter_map(|event| match event {
-        Event::Identification { operation, record } => Some((operation, record)),
+        Event::Identification { operation, proof } => Some((operation, proof.identification(&seal).unwrap())),
         _ => None,
     });
     let [(operation, record)] = <[_; 1]>::try_from(kept.collect::<Vec<_>>()).unwrap();
@@ -189,4 +192,30 @@ async fn unanswered_requests_are_bounded_and_crowd_out_no_payment(store: Backend
     }
     assert_eq!(linked, 30);
     pair.propose("pay_payee", &payment("1.00")).await;
+}
+
+async fn results_from_outside_a_call_are_bounded_and_recorded(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.connect("cust-1001").await;
+    let (result, late) = (
+        result_for(&world, &pair.call(WIRE, &payment("1.00")).await),
+        pair.call(WIRE, &payment("1.00")).await,
+    );
+    let http = pair.agent.http.clone();
+    let post = async |path: &str| Reply::of(http.post(world.url(path)).json(&result)).await.unwrap().status;
+    for expected in [201, 201, 201, 201, 201, 429] {
+        assert_eq!(post("/x401/results").await, expected);
+    }
+    assert_eq!(post("/x401/return").await, 403);
+    assert_eq!(pair.agent.exchange(&result).await.unwrap().status, 200);
+    assert_eq!(post("/x401/results").await, 400);
+    pair.agent
+        .oauth("/oauth/revoke", &[("token", pair.agent.refresh_token.as_ref().unwrap())])
+        .await
+        .unwrap();
+    assert_eq!(pair.agent.exchange(&result_for(&world, &late)).await.unwrap().error(), "invalid_grant");
+
+    let code = |event| if let Event::ProofRefused { fault } = event { Some(fault.code()) } else { None };
+    let codes: Vec<_> = events(&world).await.into_iter().filter_map(code).collect();
+    assert_eq!(codes, ["wrong_grant", "replayed", "wrong_grant"]);
 }

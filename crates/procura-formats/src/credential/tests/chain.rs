@@ -42,6 +42,11 @@ fn each_certificate_must_be_fit_for_its_place() {
     for (middle, signer, error) in [
         (ca("Middle"), changed(leaf(), |leaf| leaf.extended_key_usages = vec![mdl_signer.clone()]), None),
         (changed(ca("Middle"), unrestricted), changed(leaf(), unrestricted), None),
+        (
+            ca("Middle"),
+            changed(leaf(), |leaf| leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]),
+            Some(LeafMayNotSign),
+        ),
         (ca("Middle"), changed(leaf(), for_agreement), Some(LeafMayNotSign)),
         (ca("Middle"), changed(ca("Signer"), unrestricted), Some(LeafMayNotSign)),
         (changed(ca("Middle"), for_agreement), leaf(), Some(UntrustedIssuer)),
