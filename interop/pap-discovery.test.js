@@ -122,11 +122,12 @@ test("metadata.token-endpoint: there is one", () => assertHttps(server.token_end
 
 test("metadata.revocation-endpoint: there is one", () => assertHttps(server.revocation_endpoint));
 
-test("metadata.grant-types: refresh, Direct and Device, and by default no more", () =>
+test("metadata.grant-types: refresh, Direct, Device and x401's exchange, and by default no more", () =>
   assert.deepEqual(server.grant_types_supported.toSorted(), [
     "authorization_code",
     "refresh_token",
     DEVICE_GRANT,
+    "urn:ietf:params:oauth:grant-type:token-exchange",
   ]));
 
 test("metadata.authorization-endpoint: there is one", () => assertHttps(server.authorization_endpoint));
