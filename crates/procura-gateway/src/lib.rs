@@ -4,6 +4,7 @@
 //! [`call`] decide and admit, and only then [`bank`]. [`oauth`] and [`pages`] are where a grant is
 //! made, a payment is signed and an agent is turned off. [`x401`] is where the customer proves who they are.
 
+mod approval;
 mod authenticate;
 mod bank;
 mod call;

@@ -5,6 +5,7 @@
 //! only this crate can make those values, so the gateway cannot skip one. Start at [`decide`].
 
 pub mod agent;
+pub mod app_key;
 pub mod bank;
 pub mod catalog;
 pub mod consent;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::agent::{Agent, Standing};
+use crate::app_key::{AppKey, AppSignature};
 use crate::catalog::{AMOUNT, CURRENCY};
 use crate::consent::Offer;
 use crate::grant::{Epoch, Grant};
@@ -150,11 +151,18 @@ pub enum Event {
     Revision {
         operation: OperationId,
         jws: String,
+        /// Whether the operation now waits for the customer.
+        waits: bool,
     },
     Approval {
         operation: OperationId,
         revision: Digest,
         assertion: Assertion,
+    },
+    AppApproval {
+        operation: OperationId,
+        revision: Digest,
+        signature: AppSignature,
     },
     /// The agent's word that a revision was approved.
     RelayedApproval(Relayed),
@@ -175,6 +183,11 @@ pub enum Event {
         event: String,
     },
     KeyAdded(Box<Passkey>),
+    /// The bank's back end vouched for this key. The gateway saw no login.
+    AppKeyAdded(Box<AppKey>),
+    AppKeyRemoved {
+        key_id: Digest,
+    },
     KeysRemoved {
         credential_ids: Vec<String>,
         login: Login,
@@ -226,6 +239,9 @@ impl Event {
             Self::Identification { .. } => "identification",
             Self::Revision { .. } => "revision",
             Self::Approval { .. } => "approval",
+            Self::AppApproval { .. } => "app_approval",
+            Self::AppKeyAdded(_) => "app_key_added",
+            Self::AppKeyRemoved { .. } => "app_key_removed",
             Self::Attempt { .. } => "attempt",
             Self::Outcome { .. } => "outcome",
             Self::Notice { .. } => "notice",

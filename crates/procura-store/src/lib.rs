@@ -7,6 +7,7 @@ mod chains;
 mod commit;
 mod connection;
 mod grants;
+mod mandates;
 mod open;
 mod operations;
 mod sign_in;

@@ -90,7 +90,7 @@ fn line(record: &Record) -> Result<String> {
             let action = call.action.as_ref().map_or("(no action)", |action| action.as_str());
             format!("{action}: {}", call.refused.map_or("allowed", |code| code.as_str()))
         }
-        Event::Revision { operation, jws } => {
+        Event::Revision { operation, jws, .. } => {
             let offer: Value = Jws::parse(&jws)?.unverified_claims()?;
             format!(
                 "{operation} offered as: {}",

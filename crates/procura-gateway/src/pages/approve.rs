@@ -5,7 +5,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::OperationId;
-use procura_rules::operation::{ApproveError, Operation, Revision, Status};
+use procura_rules::operation::{ApproveError, Operation, Revision, Signature, Status};
 
 use super::passkeys::{PasskeyForms, assertion};
 use super::prove::ProofForms;
@@ -13,7 +13,6 @@ use super::view::{AgentView, OperationView};
 use super::{Problem, page};
 use crate::Gateway;
 use crate::login::{Posted, Visit};
-use crate::perform::reload;
 
 #[derive(Template)]
 #[template(path = "approve.html")]
@@ -56,23 +55,14 @@ pub(super) async fn approve(
     Posted { visit, form }: Posted,
 ) -> Result<Response, Problem> {
     let (operation, assertion) = (own_operation(&gateway, &visit, &id).await?, assertion(&form)?);
-    // The keys are read under the lock that "I lost my phone" takes, so a removed key signs nothing.
     let mut tx = gateway.store.begin(visit.customer()).await?;
-    let (latest, keys) = (reload(&mut tx, &operation).await?, tx.passkeys(visit.customer()).await?);
-    match latest.clone().approve(&gateway.rules, &keys, &assertion, gateway.clock.now()) {
-        Ok(step) => {
-            let approved = tx.apply(step).await?;
-            tx.commit().await?;
-            gateway.perform_and_wait(approved).await;
+    let signature = Signature::Passkey(assertion, tx.passkeys(visit.customer()).await?);
+    Ok(match gateway.approve(tx, &operation, signature).await? {
+        (_, None | Some(ApproveError::NotWaiting)) => Redirect::to(&operation.path()).into_response(),
+        (latest, error) => {
+            (StatusCode::BAD_REQUEST, render(&gateway, &visit, &latest, error).await?).into_response()
         }
-        Err(ApproveError::NotWaiting) => {}
-        Err(error) => {
-            drop(tx);
-            return Ok((StatusCode::BAD_REQUEST, render(&gateway, &visit, &latest, Some(error)).await?)
-                .into_response());
-        }
-    }
-    Ok(Redirect::to(&operation.path()).into_response())
+    })
 }
 
 pub(super) async fn decline(

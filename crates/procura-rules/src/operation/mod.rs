@@ -9,6 +9,7 @@
 //!
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
+mod approve;
 mod perform;
 mod report;
 mod revision;
@@ -17,10 +18,10 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
-use procura_formats::webauthn::Assertion;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::approve::{ApproveError, Signature};
 pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
 use crate::agent::Agent;
@@ -30,7 +31,6 @@ use crate::decide::Arguments;
 use crate::grant::Grant;
 use crate::limits::DAY;
 use crate::money::Money;
-use crate::passkey::Passkey;
 use crate::proof::{Accepted, Proving};
 use crate::record::{Actors, Entry, Event, Step};
 use crate::session::{Relayed, Session};
@@ -181,16 +181,6 @@ pub enum Withdrawal {
     LostPhone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ApproveError {
-    #[error("This request is no longer waiting for you.")]
-    NotWaiting,
-    #[error("That passkey did not sign the terms below. Check them, and approve again.")]
-    NotSigned,
-    #[error("We need you to prove who you are before you sign.")]
-    NotProven,
-}
-
 impl Operation {
     pub fn id(&self) -> &OperationId {
         &self.id
@@ -320,33 +310,6 @@ impl Operation {
     /// What it takes from the limits, from [`Self::sent_at`].
     pub fn debit(&self) -> Option<Money> {
         self.revision.terms.payment.as_ref().map(|payment| payment.debit)
-    }
-
-    /// The customer signs the hash of the revision, so a signature fits these terms and no others.
-    pub fn approve(
-        mut self,
-        rules: &Rules,
-        keys: &[Passkey],
-        assertion: &Assertion,
-        now: Timestamp,
-    ) -> Result<Step, ApproveError> {
-        if *self.state(now) != State::Proposed {
-            return Err(ApproveError::NotWaiting);
-        }
-        if self.proof_due(rules, now).is_some() {
-            return Err(ApproveError::NotProven);
-        }
-        let key = keys
-            .iter()
-            .find(|key| key.customer == self.customer && key.credential.id == assertion.credential_id);
-        let credential = &key.ok_or(ApproveError::NotSigned)?.credential;
-        let signed = rules.relying_party.verify_assertion(assertion, credential, &self.revision.hash);
-        let assertion = signed.map_err(|_| ApproveError::NotSigned)?.assertion().clone();
-
-        self.approval = Approval::Customer;
-        self.enter(State::Approved, now);
-        let event = Event::Approval { operation: self.id.clone(), revision: self.revision.hash, assertion };
-        Ok(self.step(rules, [event], now))
     }
 
     /// `call` is the record of the call that relayed the approval.

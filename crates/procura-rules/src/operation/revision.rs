@@ -246,7 +246,11 @@ impl Draft {
     pub fn signed(self, jws: String) -> Step {
         let Self { mut operation, cause, .. } = self;
         operation.revision.hash = Digest::of(&jws);
-        let event = Event::Revision { operation: operation.id.clone(), jws };
+        let event = Event::Revision {
+            operation: operation.id.clone(),
+            jws,
+            waits: operation.state == State::Proposed,
+        };
         let revision = cause.then(event);
         Step { operation, entries: vec![cause, revision] }
     }

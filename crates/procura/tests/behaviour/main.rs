@@ -45,6 +45,7 @@ mod consent;
 mod edges;
 mod group_commit;
 mod login;
+mod mandates;
 mod mortgage_preset;
 mod personal_agent;
 mod proofs;

@@ -1,0 +1,1 @@
+//! Standing mandates, and the keys that sign customers' intent.
