@@ -3,6 +3,7 @@
 pub mod base64url;
 pub mod credential;
 mod digest;
+pub mod intent;
 pub mod jose;
 pub mod json;
 pub mod openid4vp;

@@ -1,0 +1,66 @@
+//! Constraints, section 4.2.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Item};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    pub id: String,
+    /// An empty list allows any item. A list whose entries are all withheld allows none.
+    pub acceptable_items: Vec<Entry<Item>>,
+    pub quantity: NonZeroU32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MatchMode {
+    #[default]
+    Minimum,
+    Exact,
+}
+
+/// An entry of a final checkout mandate's `line_items`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bought {
+    /// The example in Format, section 11.2, calls it `sku`.
+    #[serde(alias = "sku")]
+    pub id: String,
+    pub quantity: u32,
+}
+
+impl Line {
+    fn lists(&self, id: &str) -> bool {
+        self.acceptable_items.iter().filter_map(Entry::shown).any(|item| item.id == id)
+    }
+
+    fn allows_any(&self) -> bool {
+        self.acceptable_items.is_empty()
+    }
+}
+
+pub(super) fn allow(entries: &[Entry<Line>], mode: MatchMode, bought: &[Bought]) -> bool {
+    let lines: Vec<&Line> = entries.iter().filter_map(Entry::shown).collect();
+    let mut cart = BTreeMap::<&str, u64>::new();
+    for item in bought.iter().filter(|item| item.quantity > 0) {
+        *cart.entry(&item.id).or_default() += u64::from(item.quantity);
+    }
+    let room = |counts: &dyn Fn(&Line) -> bool| -> u64 {
+        lines.iter().filter(|line| counts(line)).map(|line| u64::from(line.quantity.get())).sum()
+    };
+    let room_for = |id: &str| match room(&|line| line.lists(id)) {
+        0 => room(&Line::allows_any),
+        listed => listed,
+    };
+    let is_filled = |entry: &Entry<Line>| {
+        entry.shown().is_some_and(|line| line.allows_any() || cart.keys().any(|id| line.lists(id)))
+    };
+    !cart.is_empty()
+        && lines.iter().all(|line| !line.id.is_empty())
+        && cart.iter().all(|(id, quantity)| *quantity <= room_for(id))
+        && cart.values().sum::<u64>() <= room(&|_| true)
+        && (mode == MatchMode::Minimum || entries.iter().all(is_filled))
+}

@@ -1,0 +1,161 @@
+//! Chains with one pair of mandates, whose payee is also the merchant.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use serde_json::Map;
+
+use super::issue::{self, Disclosures, Envelope, OpenPair};
+use super::token::{self, Token};
+use super::verify::{self, Expected, Intent, Presented};
+use super::{
+    AgentKey, Bought, Cause, Constraint, Entry, Frequency, Instrument, IntentError, Item, Line, MatchMode,
+    Party, Payment, Profile, Usage, Verified, require,
+};
+use crate::Digest;
+use crate::jose::{KeySet, PublicKey, SigningKey};
+
+/// What an agent may pay. The days are those of UTC, and both count.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delegation {
+    pub agent_key: PublicKey,
+    pub agent_kid: String,
+    pub instrument: Instrument,
+    pub payees: Vec<Party>,
+    pub item: Item,
+    pub currency: String,
+    pub max_payment: i64,
+    pub budget: i64,
+    pub max_uses: Option<u32>,
+    pub first_day: Date,
+    pub last_day: Date,
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fulfilment {
+    pub layer3a: String,
+    pub layer3b: String,
+}
+
+pub fn layer1(
+    issuer: &SigningKey,
+    holder: &PublicKey,
+    profile: &Profile,
+    life: Range<Timestamp>,
+) -> Result<String, IntentError> {
+    issue::layer1(issuer, holder, profile, &Map::new(), life)
+}
+
+pub fn immediate(
+    holder: &SigningKey,
+    layer1: &str,
+    audience: &str,
+    checkout_jwt: &str,
+    payment: &Payment,
+    life: Range<Timestamp>,
+) -> Result<String, IntentError> {
+    issue::final_layer2(holder, layer1, &[(checkout_jwt, payment)], &Envelope { audience, life })
+}
+
+/// The allowlists are inline, so the two disclosures are the checkout mandate and then the payment mandate.
+/// `life` must end no later than layer 1's.
+pub fn autonomous(
+    holder: &SigningKey,
+    layer1: &str,
+    audience: &str,
+    delegation: &Delegation,
+    life: Range<Timestamp>,
+) -> Result<String, IntentError> {
+    let Delegation { agent_key, agent_kid, instrument, payees, item, currency, summary, .. } =
+        delegation.clone();
+    let allowed: Vec<_> = payees.into_iter().map(Entry::Shown).collect();
+    let line =
+        Line { id: item.id.clone(), acceptable_items: vec![Entry::Shown(item)], quantity: NonZeroU32::MIN };
+    let checkout = vec![
+        Constraint::AllowedMerchants { allowed: allowed.clone() },
+        Constraint::LineItems { items: vec![Entry::Shown(line)], match_mode: MatchMode::Minimum },
+    ];
+    let payment = vec![
+        Constraint::AllowedPayees { allowed },
+        Constraint::AmountRange { currency: currency.clone(), min: None, max: Some(delegation.max_payment) },
+        Constraint::Budget { currency, min: None, max: delegation.budget },
+        Constraint::AgentRecurrence {
+            frequency: Frequency::OnDemand,
+            start_date: delegation.first_day,
+            end_date: delegation.last_day,
+            max_occurrences: delegation.max_uses,
+        },
+    ];
+    let agent = AgentKey { kid: agent_kid, key: agent_key };
+    let pairs = vec![OpenPair { checkout, payment, instrument, summary: Some(summary) }];
+    issue::open_layer2(holder, layer1, &agent, pairs, Disclosures::default(), &Envelope { audience, life })
+}
+
+/// The agent's side: buys one of `item_id`. Each layer 3 is bound to the view that has its mandate alone.
+pub fn fulfil(
+    agent: &SigningKey,
+    layer2: &str,
+    audience: &str,
+    checkout_jwt: &str,
+    payment: &Payment,
+    item_id: &str,
+    life: Range<Timestamp>,
+) -> Result<Fulfilment, IntentError> {
+    let token = Token::parse(layer2).map_err(IntentError::Layer2)?;
+    let open = only(verify::open_pairs(&token).map_err(IntentError::Layer2)?)?;
+    require(open.agent.key == *agent.public(), IntentError::Layer3a(Cause::WrongKey))?;
+    let view = |mandate: Option<Digest>| {
+        let disclosure = mandate.and_then(|digest| token.disclosure(digest));
+        disclosure.map(|own| token::serialize(token.jwt, &[own])).ok_or(IntentError::Layer2(Cause::Mandate))
+    };
+    let payment_view = view(open.payment.map(|(digest, _)| digest))?;
+    let checkout_view = view(open.checkout.map(|(digest, _)| digest))?;
+    let (kid, envelope) = (&open.agent.kid, Envelope { audience, life });
+    let bought = [Bought { id: item_id.to_owned(), quantity: 1 }];
+    Ok(Fulfilment {
+        layer3a: issue::layer3a(agent, kid, &payment_view, Digest::of(checkout_jwt), payment, &envelope)?,
+        layer3b: issue::layer3b(agent, kid, &checkout_view, checkout_jwt, &bought, &envelope)?,
+    })
+}
+
+pub fn verify_immediate(
+    issuer: &KeySet,
+    layer1: &str,
+    layer2: &str,
+    audience: &str,
+    now: Timestamp,
+) -> Result<Verified, IntentError> {
+    match verify::intent(issuer, layer1, layer2, Expected { audience: Some(audience), nonce: None }, now)? {
+        Intent::Immediate(payments) => only(payments),
+        Intent::Autonomous(_) => Err(IntentError::Layer2(Cause::Header("typ"))),
+    }
+}
+
+/// `layer2` is whole. `audience` is that of both layers 3; layer 2's own is the agent, and is not compared.
+pub fn verify_autonomous(
+    issuer: &KeySet,
+    layer1: &str,
+    layer2: &str,
+    fulfilment: &Fulfilment,
+    audience: &str,
+    usage: Usage,
+    now: Timestamp,
+) -> Result<Verified, IntentError> {
+    let Intent::Autonomous(pairs) = verify::intent(issuer, layer1, layer2, Expected::default(), now)? else {
+        return Err(IntentError::Layer2(Cause::Header("typ")));
+    };
+    let expected = Expected { audience: Some(audience), nonce: None };
+    let [layer3a, layer3b] = [&fulfilment.layer3a, &fulfilment.layer3b]
+        .map(|token| Some(Presented { token, view: None, expected }));
+    only(pairs)?.bind(layer3a, layer3b, now)?.authorize(usage, now)
+}
+
+fn only<T>(pairs: Vec<T>) -> Result<T, IntentError> {
+    <[T; 1]>::try_from(pairs)
+        .map(|[pair]| pair)
+        .map_err(|_| IntentError::Layer2(Cause::Unexpected("delegate_payload")))
+}

@@ -1,0 +1,99 @@
+//! Groups layer 2's mandates into pairs (Format, section 8.2).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::check_card;
+use crate::Digest;
+use crate::intent::mandate::{Mandate, OpenCheckout, OpenPayment};
+use crate::intent::token::Token;
+use crate::intent::{AgentKey, Cause, Profile, Verified, require};
+
+/// A pair of open mandates from a verified layer 2.
+#[derive(Clone, Debug)]
+pub struct Pair<'a> {
+    pub(super) layer2: Arc<Token<'a>>,
+    pub(super) profile: Profile,
+    pub(super) open: Open,
+}
+
+/// Either mandate may be withheld, but not both.
+#[derive(Clone, Debug)]
+pub(in crate::intent) struct Open {
+    pub(in crate::intent) agent: AgentKey,
+    pub(in crate::intent) checkout: Option<(Digest, OpenCheckout)>,
+    pub(in crate::intent) payment: Option<(Digest, OpenPayment)>,
+}
+
+impl Pair<'_> {
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The payment mandate's digest. With the issuer and the subject, it is the key to the pair's usage.
+    pub fn mandate(&self) -> Option<Digest> {
+        self.open.payment.as_ref().map(|(digest, _)| *digest)
+    }
+}
+
+pub(super) fn final_pairs(layer2: &Token<'_>, profile: &Profile) -> Result<Vec<Verified>, Cause> {
+    let (mut checkouts, mut payments) = (BTreeSet::new(), Vec::new());
+    for (digest, value) in layer2.delegated()? {
+        let Some(value) = value else { continue };
+        match Mandate::read(&value)? {
+            Mandate::Checkout(checkout) => require(checkouts.insert(checkout.hash()), Cause::Pairing)?,
+            Mandate::Payment(paid) => payments.push((digest, paid)),
+            _ => return Err(Cause::Mandate),
+        }
+    }
+    let mut pairs = Vec::new();
+    for (mandate, paid) in payments {
+        let checkout_hash = paid.transaction_id.parse().map_err(|_| Cause::Pairing)?;
+        require(checkouts.remove(&checkout_hash), Cause::Pairing)?;
+        check_card(profile, &paid.payment.payment_instrument)?;
+        pairs.push(Verified { checkout_hash, payment: paid.payment, profile: profile.clone(), mandate });
+    }
+    require(checkouts.is_empty() && !pairs.is_empty(), Cause::Pairing)?;
+    Ok(pairs)
+}
+
+pub(super) fn verified_pairs<'a>(layer2: Token<'a>, profile: &Profile) -> Result<Vec<Pair<'a>>, Cause> {
+    let layer2 = Arc::new(layer2);
+    let pair = |open: Open| {
+        if let Some((_, payment)) = &open.payment {
+            check_card(profile, &payment.payment_instrument)?;
+        }
+        Ok(Pair { layer2: Arc::clone(&layer2), profile: profile.clone(), open })
+    };
+    open_pairs(&layer2)?.into_iter().map(pair).collect()
+}
+
+pub(in crate::intent) fn open_pairs(layer2: &Token<'_>) -> Result<Vec<Open>, Cause> {
+    let (mut checkouts, mut payments, mut withheld) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
+    for (digest, value) in layer2.delegated()? {
+        match value.as_ref().map(Mandate::read).transpose()? {
+            None => _ = withheld.insert(digest),
+            Some(Mandate::OpenCheckout(checkout)) => _ = checkouts.insert(digest, checkout),
+            Some(Mandate::OpenPayment(payment)) => payments.push((digest, payment)),
+            Some(_) => return Err(Cause::Mandate),
+        }
+    }
+    // Format, section 4.6.
+    let mut keys =
+        checkouts.values().map(|open| &open.cnf.jwk).chain(payments.iter().map(|(_, open)| &open.cnf.jwk));
+    let agent = keys.next().ok_or(Cause::Mandate)?.clone();
+    require(keys.all(|key| *key == agent), Cause::AgentKey)?;
+
+    let mut pairs = Vec::new();
+    for (digest, payment) in payments {
+        let reference = payment.reference()?;
+        let checkout = checkouts.remove_entry(&reference);
+        require(checkout.is_some() || withheld.remove(&reference), Cause::Pairing)?;
+        pairs.push(Open { agent: agent.clone(), checkout, payment: Some((digest, payment)) });
+    }
+    // A checkout that is left is an orphan, unless its payment can be one of the withheld.
+    require(checkouts.len() <= withheld.len(), Cause::Pairing)?;
+    let alone = |checkout| Open { agent: agent.clone(), checkout: Some(checkout), payment: None };
+    pairs.extend(checkouts.into_iter().map(alone));
+    Ok(pairs)
+}
