@@ -1,7 +1,8 @@
 //! Taking the customer's signature, from a page or from the bank's app.
 
+use procura_rules::intent::{IntentKey, IssueError};
 use procura_rules::operation::{ApproveError, Operation, Signature};
-use procura_store::{Result, Tx};
+use procura_store::{Result, StoreError, Tx};
 
 use crate::Gateway;
 use crate::perform::reload;
@@ -16,11 +17,21 @@ impl Gateway {
         signature: Signature,
     ) -> Result<(Operation, Option<ApproveError>)> {
         let latest = reload(&mut tx, operation).await?;
-        let step = match latest.clone().approve(&self.rules, signature, self.clock.now()) {
-            Ok(step) => step,
+        let signed = match latest.clone().approve(&self.rules, signature, self.clock.now()) {
+            Ok(signed) => signed,
             Err(error) => return Ok((latest, Some(error))),
         };
-        let approved = tx.apply(step).await?;
+        let failed =
+            |error: IssueError| StoreError::Unavailable(format!("the intent was not recorded: {error}"));
+        let key = match tx.intent_key(latest.customer()).await? {
+            Some(key) => key,
+            None => {
+                let key = IntentKey::generate(&self.rules, latest.customer()).map_err(failed)?;
+                tx.add_intent_key(latest.customer(), &key).await.map(|()| key)?
+            }
+        };
+        let step = signed.record(&self.rules, &self.keys.intent, &key).map_err(failed)?;
+        let approved = tx.apply(self.add_receipt(step)?).await?;
         tx.commit().await?;
         Ok((self.perform_and_wait(approved).await, None))
     }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use moka::future::Cache;
+use procura_formats::jose::KeySet;
 use procura_rules::bank::Customer;
+use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::{
     Answer, Call, CustomerId, Decision, Inspection, OperationId, Refusal, Verdict, Write, decide,
+    draft_mandate,
 };
 use procura_store::StoreError;
 use serde_json::{Map, Value};
@@ -75,6 +78,11 @@ impl Gateway {
                         Err(outage) => Ok(Err(outage)),
                     };
                 }
+                Decision::List(listing) => {
+                    let mandates =
+                        self.store.read().await?.mandates(listing.grant(), self.clock.now()).await?;
+                    return self.answer(listing.decide(&mandates)).await;
+                }
                 Decision::Read(read) => {
                     // A caller with a session was counted when that was taken.
                     if customer.is_none()
@@ -98,6 +106,23 @@ impl Gateway {
                     found.decide(self.clock.now())
                 }
             };
+        }
+    }
+
+    /// The same path, for a mandate that the customer fills in on their own page.
+    pub(crate) async fn draft_mandate(
+        &self,
+        grant: (&Grant, Epoch),
+        sent: &Value,
+    ) -> Result<Reply, StoreError> {
+        let mut decision = draft_mandate(&self.rules, grant, sent, self.clock.now());
+        if let Decision::LookUp(lookups) = decision {
+            decision = self.at_bank(self.store.admit(lookups).await?).await.decide(self.clock.now());
+        }
+        match decision {
+            Decision::Write(write) => self.write(*write, None).await,
+            Decision::Refuse(answer) => self.answer(answer).await,
+            _ => Ok(Err(Refusal::unavailable())),
         }
     }
 
@@ -135,7 +160,7 @@ impl Gateway {
         }
         let history = tx.history(&write, self.clock.now()).await?;
         let asking = write.asking(&history);
-        let step = match write.decide(history, OperationId::random()) {
+        let step = match write.decide(history, &KeySet::of(&[&self.keys.intent]), OperationId::random()) {
             Verdict::Answer(answer) => {
                 tx.record(&answer.entry).await?;
                 tx.commit().await?;

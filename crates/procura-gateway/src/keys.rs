@@ -12,14 +12,17 @@ use crate::StartError;
 const REVISION: &str = "revision.pem";
 const STATEMENT: &str = "statement.pem";
 const REQUEST: &str = "request.pem";
+const INTENT: &str = "intent.pem";
 const SEAL: &str = "seal.key";
 
 #[derive(Debug)]
 pub struct Keys {
-    /// Signs the terms that a customer is offered.
+    /// Signs the terms that a customer is offered, and receipts.
     pub(crate) revision: SigningKey,
     /// Signs the statement of who acts for whom.
     pub(crate) statement: SigningKey,
+    /// Signs Verifiable Intent's layer 1.
+    pub(crate) intent: SigningKey,
     /// Signs the requests that go to wallets.
     pub(crate) request: SigningKey,
     /// Seals what a browser or an agent carries for the gateway.
@@ -34,6 +37,7 @@ impl Keys {
             (REVISION, signing()),
             (STATEMENT, signing()),
             (REQUEST, signing()),
+            (INTENT, signing()),
             (SEAL, Ok(SealKey::generate_text())),
         ] {
             let path = directory.join(name);
@@ -49,6 +53,7 @@ impl Keys {
         Ok(Self {
             revision: read(&directory.join(REVISION), SigningKey::from_pem)?,
             statement: read(&directory.join(STATEMENT), SigningKey::from_pem)?,
+            intent: read(&directory.join(INTENT), SigningKey::from_pem)?,
             request: read(&directory.join(REQUEST), SigningKey::from_pem)?,
             seal: Self::load_seal(directory)?,
         })
@@ -59,7 +64,7 @@ impl Keys {
     }
 
     pub(crate) fn public(&self) -> KeySet {
-        KeySet::of(&[&self.revision, &self.statement])
+        KeySet::of(&[&self.revision, &self.statement, &self.intent])
     }
 }
 

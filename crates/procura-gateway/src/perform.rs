@@ -8,6 +8,7 @@ use procura_rules::bank::Enquiry;
 use procura_rules::operation::{Draft, Operation, Prepared, Rechecked, Start, State};
 use procura_rules::record::Step;
 use procura_store::{Connection, Result, StoreError};
+use serde_json::Value;
 
 use crate::Gateway;
 use crate::call::MAX_DECISIONS;
@@ -97,16 +98,26 @@ impl Gateway {
         let mut tx = self.store.begin(operation.customer()).await?;
         let latest = reload(&mut tx, operation).await?;
         let Some(step) = transition(latest.clone(), self.clock.now()) else { return Ok(latest) };
-        let changed = tx.apply(step).await?;
+        let changed = tx.apply(self.add_receipt(step)?).await?;
         tx.commit().await?;
         Ok(changed)
     }
 
     pub(crate) fn sign(&self, draft: Draft) -> Result<Step> {
-        let jws = self.keys.revision.sign(Draft::TYPE, draft.claims());
-        Ok(draft.signed(
-            jws.map_err(|error| StoreError::Unavailable(format!("the revision key failed: {error}")))?,
-        ))
+        let jws = self.sign_claims(Draft::TYPE, draft.claims())?;
+        Ok(draft.signed(jws))
+    }
+
+    pub(crate) fn add_receipt(&self, step: Step) -> Result<Step> {
+        let Some(claims) = step.receipt(&self.rules) else { return Ok(step) };
+        Ok(step.with_receipt(&self.rules, self.sign_claims(Step::RECEIPT_TYPE, &claims)?))
+    }
+
+    fn sign_claims(&self, typ: &str, claims: &Value) -> Result<String> {
+        self.keys
+            .revision
+            .sign(typ, claims)
+            .map_err(|error| StoreError::Unavailable(format!("the revision key failed: {error}")))
     }
 }
 

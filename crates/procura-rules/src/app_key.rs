@@ -24,7 +24,7 @@ pub struct AppSignature {
 
 impl AppKey {
     pub(crate) fn signed(&self, signature: &AppSignature, hash: &Digest) -> bool {
-        let verifies = |bytes: Vec<u8>| self.key.verify(Algorithm::Es256, hash.as_bytes(), &bytes).is_ok();
+        let verifies = |bytes: Vec<u8>| self.key.verify(Algorithm::ES256, hash.as_bytes(), &bytes).is_ok();
         self.key.thumbprint() == signature.key_id
             && base64url::decode(&signature.signature).is_some_and(verifies)
     }

@@ -104,6 +104,13 @@ identifier!(
     "this is not a scope. Use up to 64 letters, digits and `:._-/`, such as `accounts:read`"
 );
 
+impl Name {
+    /// One of the gateway's own.
+    pub(crate) fn own(name: &'static str) -> Self {
+        Self(name.to_owned())
+    }
+}
+
 impl ClientId {
     pub(crate) const REGISTERED_PREFIX: &str = "client_";
 

@@ -12,7 +12,9 @@ pub mod consent;
 mod decide;
 pub mod grant;
 mod ids;
+pub mod intent;
 pub mod limits;
+pub mod mandate;
 pub mod money;
 pub mod operation;
 pub mod passkey;
@@ -32,8 +34,8 @@ use procura_formats::webauthn::RelyingParty;
 
 pub use crate::catalog::{Catalog, Changes, ScopeInfo, Tool};
 pub use crate::decide::{
-    Answer, Asking, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Lookups, Presented,
-    Verdict, Write, decide, feedback,
+    Answer, Asking, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Listing, Lookups,
+    Presented, Verdict, Write, decide, draft_mandate, feedback,
 };
 pub use crate::ids::{AccountId, ClientId, CustomerId, FamilyId, GrantId, Name, OperationId, Scope, Scopes};
 pub use crate::refusal::{ApprovalRequest, Code, Refusal, WantedProof};

@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use procura_formats::Digest;
+use procura_formats::intent::Fulfilment;
 use procura_formats::webauthn::Assertion;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -13,8 +14,9 @@ use crate::app_key::{AppKey, AppSignature};
 use crate::catalog::{AMOUNT, CURRENCY};
 use crate::consent::Offer;
 use crate::grant::{Epoch, Grant};
+use crate::intent::Layers;
 use crate::money::{Currency, Money};
-use crate::operation::{Operation, State};
+use crate::operation::{Operation, State, Withdrawal};
 use crate::passkey::{Login, Passkey};
 use crate::proof::{Proof, ProofFault};
 use crate::session::{Relayed, Session};
@@ -164,6 +166,33 @@ pub enum Event {
         revision: Digest,
         signature: AppSignature,
     },
+    /// Verifiable Intent's layers for the approval just before it. Alone they authorize nothing.
+    Intent {
+        operation: OperationId,
+        layers: Layers,
+    },
+    /// A payment is approved by a mandate that the customer signed.
+    Mandated {
+        operation: OperationId,
+        revision: Digest,
+        mandate: OperationId,
+        /// `None` where the agent did not sign.
+        agent_signature: Option<Fulfilment>,
+    },
+    /// The customer filled in a mandate on their own page. It counts only once they sign it.
+    MandateDrafted {
+        arguments: Option<Map<String, Value>>,
+        operation: Option<OperationId>,
+        refused: Option<Code>,
+    },
+    MandateEnded {
+        mandate: OperationId,
+        why: Withdrawal,
+    },
+    Receipt {
+        operation: OperationId,
+        jws: String,
+    },
     /// The agent's word that a revision was approved.
     RelayedApproval(Relayed),
     /// A request is about to go to the bank's API. `request` is the hash of its bytes.
@@ -242,6 +271,11 @@ impl Event {
             Self::AppApproval { .. } => "app_approval",
             Self::AppKeyAdded(_) => "app_key_added",
             Self::AppKeyRemoved { .. } => "app_key_removed",
+            Self::Intent { .. } => "intent",
+            Self::Mandated { .. } => "mandated",
+            Self::MandateDrafted { .. } => "mandate_drafted",
+            Self::MandateEnded { .. } => "mandate_ended",
+            Self::Receipt { .. } => "receipt",
             Self::Attempt { .. } => "attempt",
             Self::Outcome { .. } => "outcome",
             Self::Notice { .. } => "notice",

@@ -56,6 +56,9 @@ codes! {
     OverLimit = "over_limit", 403, "It was over a spending limit.";
     TooManyWaiting = "too_many_waiting", 403, "Too many of its requests were already waiting for you.";
     ProofRequired = "proof_required", 401, "It needs you to prove who you are.";
+    IdempotencyKeyRequired = "idempotency_key_required", 400, "The request was not complete.";
+    IntentRequired = "intent_required", 403, "The agent was told to sign it.";
+    InvalidIntent = "invalid_intent", 403, "The agent's signature was not sound.";
     CustomerApprovalRequired = "customer_approval_required", 403, "It needs your approval.";
     ApprovalRequired = "approval_required", 403, "The agent was told to ask you.";
     ApprovalDeclined = "approval_declined", 403, "It was not approved.";
@@ -159,6 +162,14 @@ impl Refusal {
             .with(Detail::Proof(wanted))
     }
 
+    pub(crate) fn intent_required(request: &Value, url: &str) -> Self {
+        let text = "Nothing has been done yet. A mandate covers this: sign layers 3a and 3b over `intent` with its key, and repeat the call with them.";
+        let alternative =
+            alternative("If you cannot sign, give the customer this link, to approve it at the bank.", url);
+        Self::new(Code::IntentRequired, format!("{text} Or give the customer this link: {url}"))
+            .with(Detail::Members(json!({ "intent": request, "alternative": alternative })))
+    }
+
     /// PAP Operations 4.
     pub(crate) fn approval_required(request: ApprovalRequest) -> Self {
         let ApprovalRequest { operation_id, revision, summary, terms, expires_at, .. } = request;
@@ -227,8 +238,9 @@ impl Refusal {
         }
     }
 
-    fn waits_for_proof(&self) -> Option<&ApprovalRequest> {
-        self.wanted_proof()?.waiting.as_ref()
+    /// The operation that waits for the customer at the bank, with or without a proof.
+    pub fn waiting(&self) -> Option<&ApprovalRequest> {
+        self.approval().or_else(|| self.wanted_proof()?.waiting.as_ref())
     }
 
     /// The scopes to ask for at the next sign-in: the missing one, and those already held.
@@ -241,7 +253,7 @@ impl Refusal {
 
     /// The refusal as prose, for a model.
     pub fn text(&self) -> String {
-        match self.approval().or(self.waits_for_proof()) {
+        match self.waiting() {
             Some(ApprovalRequest { operation_id, summary, url, .. }) => {
                 format!("{self}\nSummary: {summary}\nLink: {url}\noperation_id: {operation_id}")
             }
@@ -257,7 +269,7 @@ impl Refusal {
             return body;
         }
         body.insert("error_description".to_owned(), self.description.as_str().into());
-        if let Some(ApprovalRequest { operation_id, summary, url, expires_at, .. }) = self.waits_for_proof() {
+        if let Some(ApprovalRequest { operation_id, summary, url, expires_at, .. }) = self.waiting() {
             body.insert("proof".to_owned(), json!({ "operation_id": operation_id, "summary": summary, "expires_at": expires_at, "url": url }));
             let instructions =
                 "Give the customer this link, to prove who they are and approve it at the bank.";
@@ -282,6 +294,7 @@ impl Refusal {
                 "revision": text,
                 "reason": text,
                 "operation": { "type": "object" },
+                "intent": { "type": "object" },
                 "approval": ApprovalRequest::schema(),
                 "proof": {
                     "type": "object",

@@ -1,6 +1,8 @@
 //! Text that somebody else wrote, made fit to show and to keep.
 
-use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 
 /// Every token and code that the gateway issues starts with this, so that one can be recognised
 /// where it does not belong.
@@ -49,6 +51,19 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let distances =
         known.into_iter().map(|candidate| (strsim::damerau_levenshtein(typed, candidate), candidate));
     distances.min().filter(|(distance, _)| *distance <= 1 + typed.len() / 4).map(|(_, candidate)| candidate)
+}
+
+pub fn day(date: Date) -> String {
+    date.strftime("%-d %b %Y").to_string()
+}
+
+/// Days are UTC's.
+pub fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
+}
+
+pub(crate) fn last_day_before(end: Timestamp) -> Date {
+    day_of(end.saturating_sub(SignedDuration::from_secs(1)).unwrap_or(end))
 }
 
 #[cfg(test)]

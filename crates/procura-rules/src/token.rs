@@ -36,6 +36,8 @@ impl Resource {
 pub struct Family {
     pub id: FamilyId,
     pub grant: GrantId,
+    /// The grant's version when it began.
+    pub grant_version: u32,
     pub scopes: Scopes,
     pub resource: Resource,
     /// Whether the agent signs for each request at the token endpoint. It cannot stop doing so later.

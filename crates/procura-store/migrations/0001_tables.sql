@@ -60,6 +60,10 @@ CREATE TABLE operations (
     due_at          BIGINT,
     sent_at         BIGINT,
     declined_at     BIGINT,
+    stands_until    BIGINT,
+    -- The mandate whose budget it holds, and since when.
+    mandate_id      TEXT,
+    charged_at      BIGINT,
     debit           BIGINT NOT NULL,
     body            TEXT NOT NULL
 );
@@ -69,7 +73,13 @@ CREATE INDEX operations_declined ON operations (customer, fingerprint) WHERE dec
 CREATE INDEX operations_sent ON operations (customer, sent_at) WHERE sent_at IS NOT NULL;
 CREATE INDEX operations_open ON operations (customer) WHERE due_at IS NOT NULL;
 CREATE INDEX operations_due ON operations (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX operations_charged ON operations (mandate_id) WHERE mandate_id IS NOT NULL;
 CREATE INDEX operations_grant ON operations (grant_id, created_at);
+
+CREATE TABLE intent_keys (
+    customer TEXT PRIMARY KEY,
+    body     TEXT NOT NULL
+);
 
 CREATE TABLE passkeys (
     -- The hash of the credential id, which may be longer than an index entry.

@@ -1,1 +1,52 @@
 //! Standing mandates, and the keys that sign customers' intent.
+
+use jiff::Timestamp;
+use procura_rules::CustomerId;
+use procura_rules::grant::Grant;
+use procura_rules::intent::IntentKey;
+use procura_rules::limits::MONTH;
+use procura_rules::mandate::{Mandate, Usage, WEEK};
+use procura_rules::operation::Operation;
+
+use crate::connection::{json, millis, number};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    /// Those that stand under a grant, oldest first.
+    pub async fn mandates(&mut self, grant: &Grant, now: Timestamp) -> Result<Vec<Mandate>> {
+        let sql = "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
+                   AND stands_until > $3 ORDER BY created_at";
+        let query = sqlx::query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
+        let mut mandates = Vec::new();
+        for operation in self.bodies::<Operation>(query).await? {
+            let usage = self.usage(&operation, now).await?;
+            mandates.extend(Mandate::new(operation, usage));
+        }
+        Ok(mandates)
+    }
+
+    async fn usage(&mut self, mandate: &Operation, now: Timestamp) -> Result<Usage> {
+        let sql = "SELECT CAST(SUM(CASE WHEN charged_at > $2 THEN debit ELSE 0 END) AS BIGINT), \
+                       CAST(SUM(CASE WHEN charged_at > $3 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT), COUNT(*) \
+                   FROM operations WHERE mandate_id = $1 GROUP BY mandate_id";
+        let query =
+            sqlx::query(sql).bind(mandate.id().as_str()).bind(millis(now - WEEK)).bind(millis(now - MONTH));
+        let Some(row) = self.rows(query).await?.pop() else { return Ok(Usage::default()) };
+        let uses = number(&row, 3)?.try_into().unwrap_or(u32::MAX);
+        Ok(Usage { week: number(&row, 0)?, month: number(&row, 1)?, total: number(&row, 2)?, uses })
+    }
+}
+
+impl Tx {
+    pub async fn intent_key(&mut self, customer: &CustomerId) -> Result<Option<IntentKey>> {
+        self.body(sqlx::query("SELECT body FROM intent_keys WHERE customer = $1").bind(customer.as_str()))
+            .await
+    }
+
+    pub async fn add_intent_key(&mut self, customer: &CustomerId, key: &IntentKey) -> Result<()> {
+        let query = sqlx::query("INSERT INTO intent_keys (customer, body) VALUES ($1, $2)")
+            .bind(customer.as_str())
+            .bind(json(key)?);
+        self.holding(Some(customer))?.run(query).await.map(drop)
+    }
+}

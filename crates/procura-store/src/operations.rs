@@ -95,7 +95,8 @@ impl Tx {
             Some(id) => self.operation(&id).await?,
             None => None,
         };
-        Ok(History { earlier, named, was_declined, totals, waiting, unproven })
+        let mandates = self.mandates(grant, now).await?;
+        Ok(History { earlier, named, was_declined, totals, mandates, waiting, unproven })
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.
@@ -105,12 +106,14 @@ impl Tx {
             self.record(entry).await?;
         }
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
-                       waits_until, repeats_until, due_at, sent_at, declined_at, lacks_proof, debit, body) \
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) \
+                       waits_until, repeats_until, due_at, sent_at, declined_at, lacks_proof, stands_until, \
+                       mandate_id, charged_at, debit, body) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18) \
                    ON CONFLICT (id) DO UPDATE SET waits_until = excluded.waits_until, \
                        repeats_until = excluded.repeats_until, due_at = excluded.due_at, sent_at = excluded.sent_at, \
                        declined_at = excluded.declined_at, lacks_proof = excluded.lacks_proof, \
-                       debit = excluded.debit, body = excluded.body";
+                       stands_until = excluded.stands_until, mandate_id = excluded.mandate_id, \
+                       charged_at = excluded.charged_at, debit = excluded.debit, body = excluded.body";
         let query = sqlx::query(sql)
             .bind(operation.id().as_str())
             .bind(operation.customer().as_str())
@@ -125,6 +128,9 @@ impl Tx {
             .bind(operation.sent_at().map(millis))
             .bind(operation.declined_at().map(millis))
             .bind(i64::from(operation.lacks_proof()))
+            .bind(operation.stands_until().map(millis))
+            .bind(operation.charge().map(|(mandate, _)| mandate.as_str()))
+            .bind(operation.charge().map(|(_, at)| millis(at)))
             .bind(operation.debit().map_or(0, Money::minor_units))
             .bind(json(&operation)?);
         self.holding(Some(operation.customer()))?.run(query).await?;

@@ -209,6 +209,7 @@ impl Gateway {
             resource: Resource::Gateway,
             confidential: true,
             dpop_key: None,
+            grant_version: grant.version,
             needs_session: false,
             ended: None,
         };

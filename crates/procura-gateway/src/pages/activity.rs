@@ -13,6 +13,7 @@ use procura_rules::text::moment;
 use procura_rules::{Code, GrantId, Name, Rules};
 use procura_store::{Connection, StoreError};
 
+use super::mandates::{self, MandateView};
 use super::view::{AgentView, OperationView, day, tone};
 use super::{Problem, page};
 use crate::Gateway;
@@ -38,6 +39,9 @@ pub(super) struct GrantView {
     pub(super) accounts: Vec<String>,
     /// A label and a value for each limit.
     pub(super) limits: Vec<(&'static str, String)>,
+    pub(super) mandates: Vec<MandateView>,
+    /// The name and title of each payment that a mandate can be set up for.
+    pub(super) mandate_actions: Vec<(String, String)>,
     pub(super) ends: String,
     pub(super) last_used: String,
     /// Its calls by session, the latest first.
@@ -137,6 +141,11 @@ impl GrantView {
             accounts: grant.accounts.iter().map(|(id, name)| format!("{name} ({id})")).collect(),
             limits,
             ends: day(grant.ends_at()),
+            mandates: store.mandates(grant, now).await?.iter().map(MandateView::of).collect(),
+            mandate_actions: mandates::actions(rules, grant, now)
+                .iter()
+                .map(|(tool, _)| (tool.name.clone(), tool.title.clone()))
+                .collect(),
             last_used: latest.map_or_else(|| "Not yet".to_owned(), |entry| moment(entry.at)),
             older: records
                 .last()

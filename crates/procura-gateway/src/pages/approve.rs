@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::OperationId;
 use procura_rules::operation::{ApproveError, Operation, Revision, Signature, Status};
@@ -27,11 +27,13 @@ struct ApprovePage<'a> {
     keys: PasskeyForms,
     proof: Option<ProofForms>,
     is_proven: bool,
+    stands: bool,
+    has_receipt: bool,
     error: Option<ApproveError>,
 }
 
 /// The link is no credential. To anybody but its customer, an operation does not exist.
-async fn own_operation(gateway: &Gateway, visit: &Visit, id: &str) -> Result<Operation, Problem> {
+pub(super) async fn own_operation(gateway: &Gateway, visit: &Visit, id: &str) -> Result<Operation, Problem> {
     let id = OperationId::parse(id).ok_or_else(Problem::not_found)?;
     let operation = gateway.store.read().await?.operation(&id).await?;
     operation.filter(|operation| operation.customer() == visit.customer()).ok_or_else(Problem::not_found)
@@ -75,6 +77,18 @@ pub(super) async fn decline(
     Ok(Redirect::to(&operation.path()))
 }
 
+pub(super) async fn receipt(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    visit: Visit,
+) -> Result<Response, Problem> {
+    let operation = own_operation(&gateway, &visit, &id).await?;
+    let jws = operation.signed_receipt().ok_or_else(Problem::not_found)?.to_owned();
+    let file = format!("attachment; filename=\"receipt-{}.jwt\"", operation.id());
+    Ok(([(header::CONTENT_TYPE, "application/jwt".to_owned()), (header::CONTENT_DISPOSITION, file)], jws)
+        .into_response())
+}
+
 async fn render(
     gateway: &Gateway,
     visit: &Visit,
@@ -96,6 +110,8 @@ async fn render(
         is_waiting: status == Status::Proposed,
         is_under_way: Status::UNDER_WAY.contains(&status),
         keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
+        stands: operation.stands_until().is_some_and(|until| now < until),
+        has_receipt: operation.signed_receipt().is_some(),
         is_proven: proof.is_none() && operation.has_proof(),
         proof,
         error,

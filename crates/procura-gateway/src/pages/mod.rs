@@ -5,6 +5,7 @@ mod activity;
 mod approve;
 mod consent;
 mod device;
+mod mandates;
 mod passkeys;
 mod problem;
 mod prove;
@@ -31,6 +32,9 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route(login::CALLBACK, get(login::callback))
         .route("/approve/{operation}", get(approve::show).post(approve::approve))
         .route("/approve/{operation}/decline", post(approve::decline))
+        .route("/approve/{operation}/receipt", get(approve::receipt))
+        .route("/approve/{operation}/end", post(mandates::end))
+        .route("/account/agents/{grant}/mandates/{action}", get(mandates::show).post(mandates::draft))
         .route(prove::RETURN, post(prove::returned))
         .route(ACCOUNT, get(account::show))
         .route("/account/agents/{grant}", get(activity::show))

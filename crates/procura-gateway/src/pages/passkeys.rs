@@ -192,7 +192,7 @@ pub(super) async fn lose_phone(
     page(&Message {
         bank: gateway.bank_name(),
         title: "Your passkeys are removed",
-        text: "Nothing can be approved with them now, and we cancelled every request that was waiting. Your agents stay \
+        text: "Nothing can be approved with them now, and we ended your standing mandates and every request that was waiting. Your agents stay \
                connected until you disconnect them. If that phone could also sign in to your accounts, contact us.",
         link: (ACCOUNT, "Sign in again"),
     })

@@ -8,7 +8,7 @@ use procura_rules::text::moment;
 use procura_rules::{Code, Rules, text};
 
 pub(super) fn day(time: Timestamp) -> String {
-    time.strftime("%-d %b %Y").to_string()
+    text::day(text::day_of(time))
 }
 
 /// What the bank knows of an agent, apart from what the agent says of itself.
@@ -64,6 +64,10 @@ impl OperationView {
                 let text = "It may have gone through. Please do not ask for it again. If this has not changed in an hour, contact us.";
                 ("Not confirmed yet", tone::WAIT, text.to_owned())
             }
+            State::Performed(_) if revision.terms.mandate.is_some() => match operation.stands_until().filter(|until| now < *until) {
+                Some(_) => ("Mandate in force", tone::GOOD, "The agent may now pay within these limits. If it signs in anew, you will need to sign again.".to_owned()),
+                None => ("Mandate ended", tone::STOP, "Nothing more is paid under it.".to_owned()),
+            },
             // The bank may yet return a payment that it accepted, so it is never called "paid".
             State::Performed(receipt) => {
                 let status =
@@ -73,6 +77,7 @@ impl OperationView {
                 let words = [
                     status.map(|status| format!("Latest status: {status}.")),
                     receipt.reference.as_deref().map(|reference| format!("Reference: {reference}.")),
+                    operation.mandate().map(|_| "It was paid under your standing mandate.".to_owned()),
                     (operation.approval() == Approval::Relayed)
                         .then(|| "The agent told us that it was approved.".to_owned()),
                 ];

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{Bank, BankReply, Fault, Work, fetch, gather, misfit};
-use crate::catalog::{CustomerLookups, Profile, Values, scalar};
+use crate::catalog::{CustomerLookups, List, Profile, Values, scalar};
 use crate::proof::Person;
 use crate::record::{Actors, Entry, Event};
 use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
@@ -98,26 +98,39 @@ impl Customer {
             read_at: now,
         };
 
-        let list = &lookups.accounts;
-        let pages = gather(bank, &list.request, &values, &customer.owners).await;
+        customer.accounts = customer.list(bank, "accounts", &lookups.accounts).await?;
+        Ok(customer)
+    }
+
+    /// The id and name of each row that is theirs and active.
+    async fn list(
+        &self,
+        bank: &impl Bank,
+        what: &str,
+        list: &List,
+    ) -> Result<BTreeMap<AccountId, String>, Refusal> {
+        let values = Values::default().with("customer.id", self.id.as_str());
+        let (pages, mut found) = (gather(bank, &list.request, &values, &self.owners).await, BTreeMap::new());
         for row in pages.map_err(|_| Refusal::bank_unavailable())?.iter().flat_map(|page| list.rows.all(page))
         {
             if list.owner.as_ref().is_some_and(|field| field.is_absent(row))
                 || list.active.as_ref().is_some_and(|test| test.result(row).is_none())
             {
-                bank.misfit("a row of customer.accounts lacks the field that `owner` or `active` names");
+                bank.misfit(&format!(
+                    "a row of customer.{what} lacks the field that `owner` or `active` names"
+                ));
             }
             let is_theirs = list.owner.as_ref().is_none_or(|field| {
-                field.all(row).into_iter().filter_map(scalar).any(|owner| customer.is_known_as(&owner))
+                field.all(row).into_iter().filter_map(scalar).any(|owner| self.is_known_as(&owner))
             });
             if is_theirs && list.active.as_ref().is_none_or(|test| test.passes(row)) {
                 let id = list.id.text(row).and_then(|id| AccountId::parse(&id));
-                let id = id.ok_or_else(|| misfit(bank, "a row of customer.accounts has no id"))?;
+                let id = id.ok_or_else(|| misfit(bank, &format!("a row of customer.{what} has no id")))?;
                 let name = text::line(&list.name.text(row).unwrap_or(id.as_str().into()), 100);
-                customer.accounts.insert(id, name);
+                found.insert(id, name);
             }
         }
-        Ok(customer)
+        Ok(found)
     }
 }
 
@@ -149,6 +162,26 @@ impl Work for CustomerLookup<'_> {
 
     async fn run(self, bank: &impl Bank) -> Self::Output {
         Customer::read(bank, self.rules.catalog.customer(), &self.customer, self.now).await
+    }
+}
+
+/// Reads a customer's payees, for the page that sets up a mandate.
+#[derive(Debug)]
+pub struct PayeeLookup<'r>(CustomerLookup<'r>);
+
+impl<'r> PayeeLookup<'r> {
+    pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
+        let (entry, lookup) = CustomerLookup::clear(rules, customer, now).into_parts();
+        Cleared::new(entry, Self(lookup))
+    }
+}
+
+impl Work for PayeeLookup<'_> {
+    type Output = Result<BTreeMap<AccountId, String>, Refusal>;
+
+    async fn run(self, bank: &impl Bank) -> Self::Output {
+        let Some(list) = &self.0.rules.catalog.customer().payees else { return Ok(BTreeMap::new()) };
+        self.0.run(bank).await?.list(bank, "payees", list).await
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use procura_formats::Digest;
 use serde_json::Value;
 
 use super::{Bank, BankReply, Customer, Fault, fetch, gather, misfit, read_reply};
@@ -11,8 +12,8 @@ use crate::catalog::{Action, Amounts, FEE, Lookup, Owned, Ownership, Quote, Styl
 use crate::decide::Arguments;
 use crate::grant::Grant;
 use crate::money::Money;
-use crate::operation::Operation;
-use crate::{Code, Name, Refusal, Rules, text};
+use crate::operation::{Operation, Terms};
+use crate::{Code, GrantId, Name, Refusal, Rules, text};
 
 /// An action with arguments that fit it, under a grant that allows it.
 #[derive(Debug)]
@@ -35,6 +36,8 @@ pub(crate) struct Quoted {
     pub(crate) terms: BTreeMap<Name, Term>,
     pub(crate) fee: Option<Money>,
     pub(crate) expires_at: Option<Timestamp>,
+    /// For a mandate, whose terms come from a quote for each payee.
+    pub(crate) mandate: Option<Terms>,
 }
 
 #[derive(Debug)]
@@ -164,6 +167,17 @@ impl Facts {
 }
 
 impl Quoted {
+    /// All that it says but the fee, as the bank wrote it. It is keyed, since an account number is easily guessed.
+    pub(crate) fn details(&self, rules: &Rules, grant: &GrantId) -> Digest {
+        let raw: Value = self
+            .terms
+            .iter()
+            .filter(|(name, _)| name.as_str() != FEE)
+            .map(|(_, term)| term.raw.clone())
+            .collect();
+        Digest::of(rules.seal.derive(&["payee details", grant.as_str(), &raw.to_string()]))
+    }
+
     fn read(quote: &Quote, reply: &Value, amounts: Amounts) -> Option<Self> {
         let mut quoted = Self::default();
         for (name, term) in &quote.terms {

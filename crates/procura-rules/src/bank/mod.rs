@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::credentials::{Checked, CredentialCheck};
-pub use self::customer::{Customer, CustomerLookup, Notice};
+pub use self::customer::{Customer, CustomerLookup, Notice, PayeeLookup};
 pub(crate) use self::facts::{Facts, Quoted, Subject};
 pub use self::read::Read;
 pub(crate) use self::write::Heard;

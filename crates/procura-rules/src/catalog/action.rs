@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Changes;
-use super::argument::Argument;
+use super::argument::{Argument, Owned};
 use super::field::{Field, Shape, Shown, Test};
 use super::request::Request;
 use super::requirement::ProofRule;
 use super::template::Template;
+use super::{Changes, FEE};
 use crate::money::AmountFormat;
 use crate::source::{At, Period};
 use crate::{Name, Scope};
@@ -77,6 +77,8 @@ pub(crate) struct MoneyRule {
     pub(crate) payee: At<Name>,
     /// The argument that says how many times the amount is paid, for a plan.
     pub(crate) times: Option<At<Name>>,
+    /// `false` keeps it out of standing mandates.
+    mandates: Option<bool>,
 }
 
 /// A read that supplies the terms which the bank knows and the agent does not.
@@ -149,6 +151,30 @@ impl Action {
     pub(crate) fn approval(&self) -> Approval {
         let default = if self.writes() { Approval::Customer } else { Approval::None };
         self.approval.as_deref().copied().unwrap_or(default)
+    }
+
+    pub(crate) fn pays_own_account(&self) -> bool {
+        let payee = self.money.as_ref().and_then(|money| self.input.get(money.payee.as_str()));
+        payee.is_some_and(|payee| payee.ownership == Some(Owned::Account))
+    }
+
+    /// A mandate names a source, payees and amounts. So there must be nothing else that decides where money
+    /// goes, and a way to tell when a payee's details have changed.
+    pub(crate) fn takes_mandates(&self) -> bool {
+        let Some(money) =
+            self.money.as_ref().filter(|money| money.times.is_none() && money.mandates != Some(false))
+        else {
+            return false;
+        };
+        let is_aside = |argument: &Argument| {
+            !argument.is_required() && argument.ownership.as_ref().is_none_or(|owned| *owned == Owned::None)
+        };
+        let quotes_payee =
+            self.quote.as_ref().is_some_and(|quote| quote.terms.keys().any(|term| term.as_str() != FEE));
+        (quotes_payee || self.pays_own_account())
+            && self.input.iter().all(|(name, argument)| {
+                [money.source.get(), money.payee.get()].contains(&name.get()) || is_aside(argument)
+            })
     }
 
     /// Whether the agent turns the pages. Across several owners, the gateway gathers them all instead.

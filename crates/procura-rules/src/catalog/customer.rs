@@ -12,7 +12,9 @@ use crate::source::At;
 #[serde(deny_unknown_fields)]
 pub(crate) struct CustomerLookups {
     pub(crate) profile: Profile,
-    pub(crate) accounts: Accounts,
+    pub(crate) accounts: List,
+    /// For the page on which a customer sets up a mandate.
+    pub(crate) payees: Option<List>,
     /// Lets the bank's fraud system refuse an operation.
     pub(crate) screen: Option<Screen>,
     /// Tells the bank of a new passkey.
@@ -36,7 +38,7 @@ pub(crate) struct Profile {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Accounts {
+pub(crate) struct List {
     pub(crate) request: Request,
     pub(crate) rows: Field,
     pub(crate) id: Field,

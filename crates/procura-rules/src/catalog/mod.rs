@@ -6,6 +6,7 @@ mod action;
 mod argument;
 mod customer;
 mod field;
+mod mandate_tools;
 mod request;
 mod requirement;
 mod review;
@@ -22,7 +23,7 @@ pub use self::action::Approval;
 pub(crate) use self::action::{Action, Ownership, Quote};
 pub(crate) use self::argument::{Kind, Owned};
 pub use self::customer::{CredentialField, Credentials};
-pub(crate) use self::customer::{CustomerLookups, Lookup, Profile};
+pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
 pub(crate) use self::field::{Amounts, Style, scalar};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
@@ -34,13 +35,16 @@ use crate::money::{AmountFormat, Currency};
 use crate::source::{At, Mistakes, Review, Source};
 use crate::{Name, Scope};
 
-/// The one action that every catalog has.
+/// The gateway's own actions. The last two are there if any payment takes mandates.
 pub const GET_OPERATION: &str = "get_operation";
+pub const PROPOSE_MANDATE: &str = "propose_mandate";
+pub const LIST_MANDATES: &str = "list_mandates";
 
 /// Arguments that the gateway adds to an action, and reads itself.
 pub(crate) const AMOUNT: &str = "amount";
 pub(crate) const CURRENCY: &str = "currency";
 pub(crate) const CURSOR: &str = "cursor";
+pub(crate) const INTENT: &str = "intent";
 pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency_key";
 
 /// Quote terms with a meaning of their own.
@@ -52,6 +56,7 @@ pub struct Catalog {
     file: File,
     scopes: BTreeMap<Scope, ScopeInfo>,
     tools: Vec<Tool>,
+    propose_mandate: Name,
 }
 
 #[derive(Debug, Deserialize)]
@@ -122,7 +127,12 @@ impl Catalog {
         review.finish()?;
         let scopes =
             file.scopes.iter().map(|(scope, declared)| (scope.get().clone(), file.sum_up(scope, declared)));
-        Ok(Self { scopes: scopes.collect(), tools: tool::all(&file), file })
+        Ok(Self {
+            scopes: scopes.collect(),
+            tools: tool::all(&file),
+            propose_mandate: Name::own(PROPOSE_MANDATE),
+            file,
+        })
     }
 
     pub fn currency(&self) -> Currency {
@@ -159,6 +169,16 @@ impl Catalog {
 
     pub fn requirement(&self, name: &Name) -> Option<&Requirement> {
         self.file.proofs.get(name.as_str())
+    }
+
+    /// Each payment that a mandate can be for, and whether it goes to one of the customer's own accounts.
+    pub fn mandate_actions(&self) -> impl Iterator<Item = (&Tool, bool)> {
+        let actions = self.file.actions.iter().filter(|(_, action)| action.takes_mandates());
+        actions.filter_map(|(name, action)| Some((self.tool(name.as_str())?, action.pays_own_account())))
+    }
+
+    pub(crate) fn propose_mandate(&self) -> &Name {
+        &self.propose_mandate
     }
 
     pub fn asks_for_proofs(&self) -> bool {

@@ -5,7 +5,10 @@ use super::argument::{Argument, Owned};
 use super::customer::Credentials;
 use super::field::Style;
 use super::request::Request;
-use super::{AMOUNT, CURRENCY, CURSOR, FEE, File, GET_OPERATION, IDEMPOTENCY_KEY};
+use super::{
+    AMOUNT, CURRENCY, CURSOR, FEE, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, LIST_MANDATES,
+    PROPOSE_MANDATE,
+};
 use crate::Name;
 use crate::source::{At, Review, choose};
 
@@ -80,9 +83,10 @@ impl Reviewer<'_, '_> {
     fn customer(&mut self) {
         let customer = &self.file.customer;
         self.request(&customer.profile.request, &slots(&[&["customer.id"]]));
-        self.request(&customer.accounts.request, &slots(&[CUSTOMER, &["cursor"]]));
-        for request in [&customer.profile.request, &customer.accounts.request] {
-            self.names_customer(request);
+        self.names_customer(&customer.profile.request);
+        for list in [&customer.accounts].into_iter().chain(&customer.payees) {
+            self.request(&list.request, &slots(&[CUSTOMER, &["cursor"]]));
+            self.names_customer(&list.request);
         }
         if let Some(screen) = &customer.screen {
             self.request(&screen.request, &slots(&[ACTORS, SCREENED]));
@@ -172,12 +176,8 @@ impl Reviewer<'_, '_> {
     }
 
     fn action(&mut self, name: &At<Name>, action: &Action) {
-        if name.as_str() == GET_OPERATION {
-            self.review.report(
-                name,
-                format!("`{GET_OPERATION}` is the gateway's own action"),
-                "Choose another name",
-            );
+        if [GET_OPERATION, PROPOSE_MANDATE, LIST_MANDATES].contains(&name.as_str()) {
+            self.review.report(name, format!("`{name}` is the gateway's own action"), "Choose another name");
         }
         if let Some(scope) = action.scope.as_ref().filter(|scope| !self.file.scopes.contains_key(*scope)) {
             let known = self.file.scopes.keys().map(|scope| scope.as_str());
@@ -205,7 +205,7 @@ impl Reviewer<'_, '_> {
 
     fn argument(&mut self, action: &Action, name: &At<Name>, argument: &Argument) {
         let is_reserved = [CURSOR, IDEMPOTENCY_KEY].contains(&name.as_str())
-            || action.money.is_some() && [AMOUNT, CURRENCY].contains(&name.as_str());
+            || action.money.is_some() && [AMOUNT, CURRENCY, INTENT].contains(&name.as_str());
         if is_reserved {
             return self.review.report(
                 name,

@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{AMOUNT, Action, Approval, CURRENCY, CURSOR, Changes, File, GET_OPERATION, IDEMPOTENCY_KEY};
+use super::{
+    AMOUNT, Action, Approval, CURRENCY, CURSOR, Changes, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT,
+    mandate_tools,
+};
 use crate::operation::Status;
 use crate::{ApprovalRequest, Name, Scope};
 
@@ -23,7 +26,7 @@ pub struct Tool {
 
 pub(super) fn all(file: &File) -> Vec<Tool> {
     let declared = file.actions.iter().map(|(name, action)| tool(file, name, action));
-    let mut tools: Vec<Tool> = declared.chain([get_operation()]).collect();
+    let mut tools: Vec<Tool> = declared.chain([get_operation()]).chain(mandate_tools::all(file)).collect();
     tools.sort_by(|a, b| a.name.cmp(&b.name));
     tools
 }
@@ -40,6 +43,10 @@ fn tool(file: &File, name: &Name, action: &Action) -> Tool {
              with a link to give them."
         }
     });
+    if action.takes_mandates() {
+        description
+            .push_str(" If a standing mandate covers it, it is paid at once, and needs an idempotency_key.");
+    }
     if action.proof.is_some() {
         description.push_str(
             " It may first answer proof_required, with a link at which they also prove who they are.",
@@ -87,6 +94,17 @@ fn input_schema(file: &File, action: &Action) -> Value {
             json!({ "type": "string", "minLength": 1, "maxLength": 255, "description": text }),
         );
     }
+    if action.takes_mandates() {
+        let (layer, text) = (
+            json!({ "type": "string" }),
+            "Only in answer to intent_required: your signature under a mandate.",
+        );
+        add(
+            INTENT,
+            false,
+            json!({ "type": "object", "description": text, "properties": { "layer3a": layer, "layer3b": layer } }),
+        );
+    }
     if action.is_paged() {
         let text = "The `next_cursor` of the page before. Leave the other arguments as they were.";
         add(CURSOR, false, json!({ "type": "string", "description": text }));
@@ -94,7 +112,7 @@ fn input_schema(file: &File, action: &Action) -> Value {
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }
 
-fn operation_schema(result: &Value) -> Value {
+pub(super) fn operation_schema(result: &Value) -> Value {
     let text = json!({ "type": "string" });
     json!({
         "type": "object",
@@ -105,6 +123,9 @@ fn operation_schema(result: &Value) -> Value {
             "summary": text,
             "result": result,
             "bank_status": { "type": "string", "description": "The bank's latest word on a performed operation." },
+            "mandate_id": { "type": "string", "description": "The standing mandate that it was paid under." },
+            "receipt": { "type": "string", "description": "The bank's signed receipt, as a JWS." },
+            "intent": { "type": "object", "description": "The Verifiable Intent chain, if it was asked for." },
             "approval": ApprovalRequest::schema(),
             "reason": { "type": "object", "properties": { "error": text, "error_description": text } },
             "replayed": { "type": "boolean", "description": "True where this call repeated an earlier one." },
@@ -128,7 +149,10 @@ fn get_operation() -> Tool {
         approval: Approval::None,
         input_schema: json!({
             "type": "object",
-            "properties": { "operation_id": id },
+            "properties": {
+                "operation_id": id,
+                "include_intent": { "type": "boolean", "description": "Adds its Verifiable Intent chain, which is long." },
+            },
             "required": ["operation_id"],
             "additionalProperties": false,
         }),

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use procura_formats::Digest;
+use procura_formats::intent::Fulfilment;
 use serde_json::{Map, Value};
 
 use crate::catalog::{
-    AMOUNT, Action, Amounts, CURRENCY, CURSOR, Content, IDEMPOTENCY_KEY, Kind, Owned, Values,
+    AMOUNT, Action, Amounts, CURRENCY, CURSOR, Content, IDEMPOTENCY_KEY, INTENT, Kind, Owned, Values,
     is_path_segment, scalar,
 };
 use crate::grant::Grant;
@@ -22,6 +23,8 @@ pub(crate) struct Arguments {
     pub(crate) amounts: BTreeMap<String, Money>,
     pub(crate) files: BTreeMap<Name, Content>,
     pub(crate) idempotency_key: Option<Digest>,
+    /// The agent's signature under a mandate. It is no part of what is asked.
+    pub(crate) intent: Option<Fulfilment>,
     /// Equal for two calls that ask the same of the same action.
     pub(crate) fingerprint: Digest,
     /// The bank's own cursor, taken out of the one that the agent sent.
@@ -30,7 +33,7 @@ pub(crate) struct Arguments {
     cursor_context: String,
 }
 
-fn invalid(problem: impl std::fmt::Display) -> Refusal {
+pub(crate) fn invalid(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidArguments, format!("{problem}. Correct it and call again."))
 }
 
@@ -96,31 +99,32 @@ impl Arguments {
             values.insert(name.to_string(), value);
         }
         if let Some(money) = &action.money {
-            let is_own = action
-                .input
-                .get(money.payee.as_str())
-                .is_some_and(|payee| payee.ownership == Some(Owned::Account));
-            if is_own && values.get(money.source.as_str()) == values.get(money.payee.as_str()) {
+            if action.pays_own_account()
+                && values.get(money.source.as_str()) == values.get(money.payee.as_str())
+            {
                 return Err(invalid(format!(
                     "`{}` and `{}` are the same account",
                     money.source, money.payee
                 )));
             }
-            if sent.remove(CURRENCY).as_ref().and_then(Value::as_str) != Some(currency.code()) {
-                return Err(invalid_amount(format!("`currency` must be \"{}\"", currency.code())));
-            }
+            take_currency(&mut sent, currency)?;
             let amount = amount(AMOUNT, sent.remove(AMOUNT), currency)?;
             amounts.insert(AMOUNT.to_owned(), amount);
             values.insert(AMOUNT.to_owned(), amount.decimal().into());
             values.insert(CURRENCY.to_owned(), currency.code().into());
         }
         let idempotency_key = if action.writes() { take_key(&mut sent)? } else { None };
+        let intent = action
+            .takes_mandates()
+            .then(|| sent.remove(INTENT))
+            .flatten()
+            .map(serde_json::from_value)
+            .transpose();
+        let intent = intent.map_err(|_| invalid("`intent` must have the strings `layer3a` and `layer3b`"))?;
         let sealed_cursor = if action.is_paged() { sent.remove(CURSOR) } else { None };
         check_none_left(&sent)?;
 
-        let mut canonical = Value::Object(values.clone());
-        canonical.sort_all_objects();
-        let fingerprint = Digest::of_parts(&[name.as_str().as_bytes(), canonical.to_string().as_bytes()]);
+        let fingerprint = fingerprint(name, &values);
         let holder = grant.filter(|_| action.scope().is_some()).map_or("", |grant| grant.id.as_str());
         let cursor_context = format!("{holder} {fingerprint}");
         let open = |sealed: Value| {
@@ -131,7 +135,14 @@ impl Arguments {
             })
         };
         let cursor = sealed_cursor.map(open).transpose()?;
-        Ok(Self { values, amounts, files, idempotency_key, fingerprint, cursor, cursor_context })
+        Ok(Self { values, amounts, files, idempotency_key, intent, fingerprint, cursor, cursor_context })
+    }
+
+    /// Those of one of the gateway's own actions, which has checked them itself.
+    pub(crate) fn own(name: &Name, values: Map<String, Value>, idempotency_key: Option<Digest>) -> Self {
+        let (fingerprint, (amounts, files, intent, cursor, cursor_context)) =
+            (fingerprint(name, &values), Default::default());
+        Self { values, amounts, files, idempotency_key, intent, fingerprint, cursor, cursor_context }
     }
 
     pub(crate) fn lacks_a_file(&self, action: &Action) -> bool {
@@ -201,7 +212,7 @@ impl Arguments {
 }
 
 /// Models often send null for an argument that they mean to leave out.
-pub(super) fn object(sent: &Value) -> Result<Map<String, Value>, Refusal> {
+pub(crate) fn object(sent: &Value) -> Result<Map<String, Value>, Refusal> {
     let object = sent.as_object().ok_or_else(|| invalid("The arguments must be a JSON object"))?;
     Ok(object
         .iter()
@@ -210,7 +221,7 @@ pub(super) fn object(sent: &Value) -> Result<Map<String, Value>, Refusal> {
         .collect())
 }
 
-pub(super) fn check_none_left(sent: &Map<String, Value>) -> Result<(), Refusal> {
+pub(crate) fn check_none_left(sent: &Map<String, Value>) -> Result<(), Refusal> {
     match sent.keys().next().map(|name| Name::parse(name)) {
         None => Ok(()),
         Some(Some(name)) => Err(invalid(format!("This action has no argument `{name}`"))),
@@ -259,7 +270,20 @@ fn invalid_amount(problem: String) -> Refusal {
     Refusal::new(Code::InvalidAmount, format!("{problem}. Correct it and call again."))
 }
 
-fn amount(name: &str, sent: Option<Value>, currency: Currency) -> Result<Money, Refusal> {
+pub(crate) fn take_currency(sent: &mut Map<String, Value>, currency: Currency) -> Result<(), Refusal> {
+    if sent.remove(CURRENCY).as_ref().and_then(Value::as_str) == Some(currency.code()) {
+        return Ok(());
+    }
+    Err(invalid_amount(format!("`currency` must be \"{}\"", currency.code())))
+}
+
+fn fingerprint(name: &Name, values: &Map<String, Value>) -> Digest {
+    let mut canonical = Value::Object(values.clone());
+    canonical.sort_all_objects();
+    Digest::of_parts(&[name.as_str().as_bytes(), canonical.to_string().as_bytes()])
+}
+
+pub(crate) fn amount(name: &str, sent: Option<Value>, currency: Currency) -> Result<Money, Refusal> {
     match sent {
         Some(Value::String(text)) => {
             Money::positive(&text, currency).map_err(|error| invalid_amount(format!("`{name}` {error}")))
@@ -268,7 +292,7 @@ fn amount(name: &str, sent: Option<Value>, currency: Currency) -> Result<Money, 
     }
 }
 
-fn take_key(sent: &mut Map<String, Value>) -> Result<Option<Digest>, Refusal> {
+pub(crate) fn take_key(sent: &mut Map<String, Value>) -> Result<Option<Digest>, Refusal> {
     match sent.remove(IDEMPOTENCY_KEY) {
         None => Ok(None),
         Some(Value::String(key)) if (1..=255).contains(&key.chars().count()) => Ok(Some(Digest::of(key))),

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
+use crate::mandate::Mandate;
 use crate::operation::{Operation, State};
 use crate::session::Relayed;
-use crate::{ApprovalRequest, Code, Refusal, Rules, WantedProof};
+use crate::{Code, Refusal, Rules, WantedProof, intent};
 
 /// How this caller is told of an operation that still needs approval.
 #[derive(Clone, Debug)]
@@ -16,6 +17,8 @@ pub enum Asking {
     ThroughTheAgent,
     /// The approval that it relayed will not do, and the bank's page will (PAP Operations 6).
     Decline(Relayed, &'static str),
+    /// A mandate covers it, once the agent has signed it with that mandate's key.
+    AgentSigns(Box<Mandate>),
 }
 
 impl Asking {
@@ -33,14 +36,18 @@ impl Asking {
                 waiting: Some(operation.approval_request(rules)),
             }))
         } else if *operation.state(now) == State::Proposed {
-            Err(self.refusal(operation.approval_request(rules)))
+            Err(self.refusal(rules, operation))
         } else {
             operation.outcome(rules, now)
         }
     }
 
-    fn refusal(&self, request: ApprovalRequest) -> Refusal {
+    fn refusal(&self, rules: &Rules, operation: &Operation) -> Refusal {
+        let request = operation.approval_request(rules);
         match self {
+            Self::AgentSigns(mandate) => {
+                Refusal::intent_required(&intent::request(rules, mandate, operation), &request.url)
+            }
             Self::AtTheBank => Refusal::customer_approval_required(request),
             Self::ThroughTheAgent => Refusal::approval_required(request),
             Self::Decline(approval, reason) => {
@@ -53,6 +60,7 @@ impl Asking {
         match self {
             Self::AtTheBank => Code::CustomerApprovalRequired,
             Self::ThroughTheAgent => Code::ApprovalRequired,
+            Self::AgentSigns(_) => Code::IntentRequired,
             Self::Decline(..) => Code::ApprovalDeclined,
         }
     }

@@ -1,9 +1,10 @@
 //! The decision on `get_operation`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Answer, Cleared, Note, arguments};
 use crate::bank::Enquiry;
+use crate::catalog::Action;
 use crate::operation::Operation;
 use crate::token::Access;
 use crate::{Code, OperationId, Refusal, Rules};
@@ -13,6 +14,7 @@ pub struct Inspection<'r> {
     rules: &'r Rules,
     access: Box<Access>,
     id: OperationId,
+    includes_intent: bool,
     note: Box<Note>,
 }
 
@@ -31,12 +33,21 @@ impl<'r> Inspection<'r> {
     ) -> Result<Self, Refusal> {
         let mut sent = arguments::object(sent)?;
         let id = sent.remove("operation_id");
+        let includes_intent = sent.remove("include_intent").map_or(Some(false), |flag| flag.as_bool());
+        let includes_intent =
+            includes_intent.ok_or_else(|| arguments::invalid("`include_intent` must be true or false"))?;
         arguments::check_none_left(&sent)?;
         let Some(Value::String(id)) = id else {
             return Err(Refusal::new(Code::InvalidArguments, "`operation_id` is required, as a string."));
         };
         let id = OperationId::parse(&id).ok_or_else(not_found)?;
-        Ok(Self { rules, access: Box::new(access.clone()), id, note: Box::new(note.clone()) })
+        Ok(Self {
+            rules,
+            access: Box::new(access.clone()),
+            id,
+            includes_intent,
+            note: Box::new(note.clone()),
+        })
     }
 
     pub fn operation_id(&self) -> &OperationId {
@@ -53,20 +64,37 @@ impl<'r> Inspection<'r> {
     pub fn decide(mut self, operation: Option<&Operation>) -> Answer {
         let operation = operation.filter(|operation| self.may_see(operation));
         self.note.record.operation = operation.map(|operation| operation.id().clone());
-        let report = operation.map(|operation| operation.report(self.rules, self.note.now));
+        let report = operation.map(|operation| {
+            let mut report = operation.report(self.rules, self.note.now);
+            report.extend(
+                operation
+                    .layers()
+                    .filter(|_| self.includes_intent)
+                    .map(|layers| ("intent".to_owned(), json!(layers))),
+            );
+            report
+        });
         Answer { about: operation.cloned().map(Box::new), ..self.note.answer(report.ok_or_else(not_found)) }
     }
 
     /// An operation outlives its grant, and shows only to one that could ask for it today.
     fn may_see(&self, operation: &Operation) -> bool {
         let grant = &self.access.grant;
-        let in_reach = |(name, action)| {
-            let arguments = operation.arguments(self.rules, name, action).ok()?;
-            let has_scope = self.access.scopes().contains(action.scope()?);
-            Some(has_scope && arguments.check_accounts(action, &grant.accounts).is_ok())
+        let mandate = operation.revision().terms.mandate.as_deref();
+        let in_reach = |(name, action): (_, &Action)| {
+            let has_accounts = match mandate {
+                Some(terms) => grant.accounts.contains_key(&terms.account),
+                None => operation
+                    .arguments(self.rules, name, action)
+                    .ok()?
+                    .check_accounts(action, &grant.accounts)
+                    .is_ok(),
+            };
+            Some(has_accounts && self.access.scopes().contains(action.scope()?))
         };
+        let action = mandate.map_or(operation.action(), |terms| &terms.action);
         *operation.id() == self.id
             && operation.is_of(grant)
-            && self.rules.catalog.action(operation.action().as_str()).and_then(in_reach) == Some(true)
+            && self.rules.catalog.action(action.as_str()).and_then(in_reach) == Some(true)
     }
 }

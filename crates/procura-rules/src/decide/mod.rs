@@ -4,11 +4,12 @@
 //! limits, identity proof, approval. Where the next check needs something from the bank or the store, the decision
 //! pauses, and hands back the only value from which it can go on.
 
-mod arguments;
+pub(crate) mod arguments;
 mod asking;
 mod caller;
 mod feedback;
 mod inspect;
+mod mandates;
 mod write;
 
 use std::sync::Arc;
@@ -22,10 +23,12 @@ pub use self::asking::Asking;
 pub use self::caller::{Caller, Presented};
 pub use self::feedback::feedback;
 pub use self::inspect::Inspection;
+pub use self::mandates::{Listing, draft_mandate};
 pub use self::write::{History, Verdict, Write};
 use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
-use crate::catalog::{Action, GET_OPERATION};
+use crate::catalog::{Action, GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use crate::grant::{Epoch, Grant};
+use crate::mandate::Proposal;
 use crate::operation::Operation;
 use crate::record::{Actors, CallRecord, Entry, Event};
 use crate::session::{Relayed, Session};
@@ -69,6 +72,8 @@ pub enum Decision<'r> {
     Write(Box<Write<'r>>),
     /// `get_operation`.
     Inspect(Inspection<'r>),
+    /// `list_mandates`.
+    List(Listing),
 }
 
 /// Work for the bank, with the record that must be committed before it. The store turns it into a permit.
@@ -125,9 +130,16 @@ fn check<'r>(
 ) -> Result<Decision<'r>, Refusal> {
     let access = caller.check(rules, call.channel, note.now)?;
     let sent = call.arguments.as_ref().map_err(Clone::clone)?;
-    if call.action == GET_OPERATION {
-        return Inspection::begin(rules, access.ok_or_else(Refusal::sign_in_required)?, sent, note)
-            .map(Decision::Inspect);
+    let signed_in = || access.ok_or_else(Refusal::sign_in_required);
+    match rules.catalog.tool(&call.action).map(|tool| tool.name.as_str()) {
+        Some(GET_OPERATION) => {
+            return Inspection::begin(rules, signed_in()?, sent, note).map(Decision::Inspect);
+        }
+        Some(LIST_MANDATES) => return Listing::begin(rules, signed_in()?, sent, note).map(Decision::List),
+        Some(PROPOSE_MANDATE) => {
+            return mandates::propose(rules, &signed_in()?.grant, &signed_in()?.scopes(), sent, note);
+        }
+        _ => {}
     }
     let (name, action) =
         rules.catalog.action(&call.action).ok_or_else(|| unknown_action(rules, &call.action))?;
@@ -162,7 +174,10 @@ fn check<'r>(
         }
         known => {
             let entry = note.entry_of(Event::Lookup { action: Some(name.clone()), operation: None });
-            Ok(Decision::LookUp(Cleared::new(entry, Lookups { subject, known, note: note.clone() })))
+            Ok(Decision::LookUp(Cleared::new(
+                entry,
+                Lookups { subject, proposal: None, known, note: note.clone() },
+            )))
         }
     }
 }
@@ -222,6 +237,7 @@ fn read<'r>(subject: Subject<'r>, facts: Facts, note: &Note) -> Decision<'r> {
 #[derive(Debug)]
 pub struct Lookups<'r> {
     subject: Subject<'r>,
+    proposal: Option<Proposal<'r>>,
     known: Option<Arc<Customer>>,
     note: Note,
 }
@@ -238,7 +254,11 @@ impl<'r> Work for Lookups<'r> {
     type Output = Found<'r>;
 
     async fn run(self, bank: &impl Bank) -> Found<'r> {
-        let Self { subject, known, note } = self;
+        let Self { subject, proposal, known, note } = self;
+        if let Some(proposal) = proposal {
+            let facts = proposal.survey(bank, note.now).await.map(|(facts, quoted)| (facts, Ok(quoted)));
+            return Found { subject, facts, note };
+        }
         let facts = match subject.establish(bank, known, note.now).await {
             Ok(facts) => {
                 let quoted = subject.quote(bank, &facts).await;
@@ -280,6 +300,8 @@ pub(crate) struct Note {
     epoch: Option<Epoch>,
     session: Option<Session>,
     relays_approvals: bool,
+    /// The consent that the caller's sign-in came from. `None` on the customer's own page.
+    sign_in: Option<u32>,
     record: CallRecord,
     now: Timestamp,
 }
@@ -304,7 +326,15 @@ impl Note {
         };
         let (session, relays_approvals) =
             (caller.session.clone(), caller.relays_approvals && caller.session.is_some());
-        Self { actors, epoch: access.map(|access| access.epoch), session, relays_approvals, record, now }
+        Self {
+            actors,
+            epoch: access.map(|access| access.epoch),
+            session,
+            relays_approvals,
+            sign_in: access.map(|access| access.family.grant_version),
+            record,
+            now,
+        }
     }
 
     fn entry_of(&self, event: Event) -> Entry {
@@ -314,7 +344,11 @@ impl Note {
     }
 
     fn entry(&self) -> Entry {
-        self.entry_of(Event::Call(self.record.clone()))
+        let CallRecord { arguments, operation, refused, .. } = self.record.clone();
+        self.entry_of(match (&self.actors, self.sign_in) {
+            (Actors::Grant { .. }, None) => Event::MandateDrafted { arguments, operation, refused },
+            _ => Event::Call(self.record.clone()),
+        })
     }
 
     /// The second record of a read that was admitted, and then gave the agent nothing. The read has been

@@ -1,6 +1,7 @@
 //! The rest of the decision on a write: repeats, limits, identity proof and approval.
 
 use procura_formats::Digest;
+use procura_formats::jose::KeySet;
 use serde_json::{Map, Value};
 
 use super::{Answer, Asking, Note};
@@ -8,11 +9,12 @@ use crate::bank::{Customer, Facts, Quoted, Subject};
 use crate::catalog::Approval;
 use crate::grant::Grant;
 use crate::limits::Totals;
+use crate::mandate::{MAX_STANDING, Mandate};
 use crate::operation::{Draft, Operation, State, Terms};
 use crate::proof::{Evidence, Proof, ProofFault, Proving};
 use crate::record::{Entry, Event, Step};
 use crate::session::{Approver, Relayed};
-use crate::{Code, Name, OperationId, Refusal, WantedProof};
+use crate::{Code, Name, OperationId, Refusal, WantedProof, intent};
 
 /// Asking for a proof opens an operation, so those that lack one are bounded apart from the rest.
 const MAX_UNPROVEN: u32 = 30;
@@ -38,6 +40,8 @@ pub struct History {
     /// Whether the customer declined these same arguments at the bank in the last day, under any key.
     pub was_declined: bool,
     pub totals: Totals,
+    /// The grant's mandates that stand.
+    pub mandates: Vec<Mandate>,
     /// How many of the grant's operations wait for approval, and how many for a proof first.
     pub waiting: u32,
     pub unproven: u32,
@@ -50,7 +54,7 @@ pub enum Verdict {
     Answer(Box<Answer>),
     /// A new operation, or new terms for one, once the bank has signed the revision.
     Offer(Box<Draft>),
-    /// The agent has brought a proof, or relayed an approval that counts.
+    /// The agent has brought a proof, or an approval that counts.
     Advance(Box<Step>),
 }
 
@@ -118,6 +122,9 @@ impl<'r> Write<'r> {
 
     /// An agent's word is never a signature, so it approves nothing that the customer must sign.
     pub fn asking(&self, history: &History) -> Asking {
+        if let Some(mandate) = self.covering(history).filter(|mandate| mandate.terms().agent_key.is_some()) {
+            return Asking::AgentSigns(Box::new(mandate.clone()));
+        }
         let approval =
             self.relayed().filter(|_| history.named.as_ref().is_some_and(|named| self.is_about(named)));
         let (needed, decline) = (self.subject.action.approval(), |reason| {
@@ -139,7 +146,32 @@ impl<'r> Write<'r> {
         .unwrap_or(Asking::AtTheBank)
     }
 
-    pub fn decide(mut self, history: History, new_id: OperationId) -> Verdict {
+    /// The mandate that this call fits. None overrules the customer's own no.
+    fn fitting<'h>(&self, history: &'h History) -> Option<&'h Mandate> {
+        let (subject, quoted, sign_in) = (&self.subject, self.quoted.as_ref().ok()?, self.note.sign_in?);
+        let mut serving = history
+            .mandates
+            .iter()
+            .filter(|mandate| !history.was_declined && mandate.serves(sign_in))
+            .peekable();
+        let payment = Terms::new(subject, quoted, serving.peek()?.operation().id()).ok()?.payment?;
+        let details = quoted.details(subject.rules, &subject.grant.id);
+        serving.find(|mandate| mandate.covers(subject, &payment, details, self.note.now))
+    }
+
+    /// Nobody looks at a payment under a mandate, so only a key can tell a retry from a second one.
+    fn covering<'h>(&self, history: &'h History) -> Option<&'h Mandate> {
+        self.idempotency_key().and_then(|_| self.fitting(history))
+    }
+
+    /// The mandate that approves this call with nothing more.
+    fn approving<'h>(&self, proving: &Proving, history: &'h History) -> Option<&'h Mandate> {
+        let is_proven = proving.due(self.subject.rules, self.note.now).is_none();
+        self.covering(history).filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
+    }
+
+    /// `issuer` has the key that signs Verifiable Intent's layer 1.
+    pub fn decide(mut self, history: History, issuer: &KeySet, new_id: OperationId) -> Verdict {
         let earlier = match history.named.clone().filter(|named| self.is_about(named)) {
             Some(named) => Ok(Some(named)),
             None => match history.earlier.clone() {
@@ -152,7 +184,7 @@ impl<'r> Write<'r> {
             },
         };
         let verdict = earlier.and_then(|earlier| match earlier {
-            Some(earlier) => self.repeat(earlier, &history),
+            Some(earlier) => self.repeat(earlier, &history, issuer),
             None => self.open(new_id, &history),
         });
         verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal)))))
@@ -175,14 +207,37 @@ impl<'r> Write<'r> {
     fn open(&self, id: OperationId, history: &History) -> Result<Verdict, Refusal> {
         let (terms, quoted) = self.terms(&id, history)?;
         let proving = self.proving(&terms, history, None)?;
+        if self.idempotency_key().is_none() && self.fitting(history).is_some() {
+            let text = "A mandate covers this, so it would be paid at once. Repeat it with an idempotency_key that names this one payment.";
+            return Err(Refusal::new(Code::IdempotencyKeyRequired, text));
+        }
+        if terms.mandate.is_some() && history.mandates.len() >= MAX_STANDING {
+            return Err(Refusal::new(
+                Code::OverLimit,
+                format!("This agent has {MAX_STANDING} mandates already. The customer must end one first."),
+            ));
+        }
         match proving.due(self.subject.rules, self.note.now).cloned() {
             Some(requirement) if history.unproven >= MAX_UNPROVEN => {
                 return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
             }
+            _ if self.approving(&proving, history).is_some() => {}
             _ => self.check_waiting(history)?,
         }
         let entry = self.entry_for(&id, &proving, history);
-        Ok(Verdict::Offer(Box::new(Draft::first(&self.subject, id, terms, quoted, proving, entry)?)))
+        Ok(self.offer(
+            Draft::first(&self.subject, id, terms, quoted, proving.clone(), entry)?,
+            &proving,
+            history,
+        ))
+    }
+
+    fn offer(&self, draft: Draft, proving: &Proving, history: &History) -> Verdict {
+        Verdict::Offer(Box::new(match (self.approving(proving, history), self.asking(history)) {
+            (Some(mandate), _) => draft.under(mandate),
+            (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
+            (None, _) => draft,
+        }))
     }
 
     /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
@@ -211,15 +266,16 @@ impl<'r> Write<'r> {
         note.record.operation = Some(id.clone());
         note.record.refused = match proving.due(self.subject.rules, note.now) {
             Some(_) => Some(Code::ProofRequired),
+            None if self.approving(proving, history).is_some() => None,
             None => (self.subject.action.approval() != Approval::None).then(|| self.asking(history).code()),
         };
         note.entry()
     }
 
-    fn repeat(&mut self, earlier: Operation, history: &History) -> Result<Verdict, Refusal> {
+    fn repeat(&mut self, earlier: Operation, history: &History, issuer: &KeySet) -> Result<Verdict, Refusal> {
         self.note.record.operation = Some(earlier.id().clone());
         self.note.record.repeat = true;
-        let (rules, now, asking) = (self.subject.rules, self.note.now, self.asking(history));
+        let (now, asking) = (self.note.now, self.asking(history));
         let is_relaying = matches!(asking, Asking::ThroughTheAgent);
         let approval = self.relayed().filter(|approval| approval.operation_id == earlier.id().as_str());
 
@@ -233,27 +289,7 @@ impl<'r> Write<'r> {
                 self.revise(earlier, history)
             }
             (State::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier, history),
-            (State::Proposed, _) => {
-                let proving = self.proving(&earlier.revision().terms, history, Some(&earlier))?;
-                let is_approved = |approval: &&Relayed| {
-                    is_relaying
-                        && approval.revision == earlier.revision().hash.to_string()
-                        && proving.due(rules, now).is_none()
-                };
-                if let Some(approval) = approval.filter(is_approved) {
-                    return Ok(Verdict::Advance(Box::new(
-                        earlier.with(proving).approve_on_word(approval, self.note.entry()),
-                    )));
-                }
-                if proving == *earlier.proving() {
-                    return Ok(self.report(earlier, &asking));
-                }
-                if earlier.lacks_proof() {
-                    self.check_waiting(history)?;
-                }
-                let entries = vec![self.entry_for(earlier.id(), &proving, history)];
-                Ok(Verdict::Advance(Box::new(Step { operation: earlier.with(proving), entries })))
-            }
+            (State::Proposed, _) => self.advance(earlier, approval.filter(|_| is_relaying), history, issuer),
             (State::Declined, Some(approval)) => {
                 let refusal =
                     Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
@@ -261,6 +297,43 @@ impl<'r> Write<'r> {
             }
             _ => Ok(self.report(earlier, &asking)),
         }
+    }
+
+    /// Takes whatever a repeat brings to an operation that waits: a proof, a relayed approval, or a mandate.
+    fn advance(
+        &self,
+        waiting: Operation,
+        relayed: Option<&Relayed>,
+        history: &History,
+        issuer: &KeySet,
+    ) -> Result<Verdict, Refusal> {
+        let (rules, now) = (self.subject.rules, self.note.now);
+        let proving = self.proving(&waiting.revision().terms, history, Some(&waiting))?;
+        let is_proven = proving.due(rules, now).is_none();
+        let relayed =
+            relayed.filter(|approval| is_proven && approval.revision == waiting.revision().hash.to_string());
+        let step =
+            match (relayed, self.covering(history).filter(|_| is_proven), &self.subject.arguments.intent) {
+                (Some(approval), ..) => waiting.with(proving).approve_on_word(approval, self.note.entry()),
+                (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
+                    waiting.with(proving).approve_under(mandate, None, self.note.entry())
+                }
+                (None, Some(mandate), Some(signed)) => {
+                    let layers = intent::verify(rules, issuer, mandate, &waiting, signed, now)?;
+                    waiting.with(proving).approve_under(mandate, Some(layers), self.note.entry())
+                }
+                _ if proving == *waiting.proving() => return Ok(self.report(waiting, &self.asking(history))),
+                _ => {
+                    if waiting.lacks_proof() {
+                        self.check_waiting(history)?;
+                    }
+                    Step {
+                        entries: vec![self.entry_for(waiting.id(), &proving, history)],
+                        operation: waiting.with(proving),
+                    }
+                }
+            };
+        Ok(Verdict::Advance(Box::new(step)))
     }
 
     fn report(&self, earlier: Operation, asking: &Asking) -> Verdict {
@@ -287,7 +360,11 @@ impl<'r> Write<'r> {
         let (terms, quoted) = self.terms(operation.id(), history)?;
         let proving = self.proving(&terms, history, Some(&operation))?;
         let entry = self.entry_for(operation.id(), &proving, history);
-        Ok(Verdict::Offer(Box::new(Draft::next(&self.subject, operation, terms, quoted, proving, entry)?)))
+        Ok(self.offer(
+            Draft::next(&self.subject, operation, terms, quoted, proving.clone(), entry)?,
+            &proving,
+            history,
+        ))
     }
 
     /// Today's terms, if they are within the limits.

@@ -1,12 +1,15 @@
 //! The customer's signature on an operation.
 
 use jiff::Timestamp;
+use procura_formats::jose::SigningKey;
 use procura_formats::webauthn::Assertion;
+use serde_json::Map;
 
-use super::{Operation, State};
+use super::{Operation, Receipt, State};
 use crate::Rules;
 use crate::app_key::{AppKey, AppSignature};
 use crate::catalog::Approval;
+use crate::intent::{self, IntentKey, IssueError};
 use crate::passkey::Passkey;
 use crate::record::{Event, Step};
 
@@ -27,24 +30,54 @@ pub enum ApproveError {
     NotProven,
 }
 
+/// An approval that has been verified. Only this can put the customer's layer 2 key to work.
+#[derive(Debug)]
+#[must_use]
+pub struct Signed {
+    operation: Operation,
+    approval: Event,
+    at: Timestamp,
+}
+
+impl Signed {
+    /// Adds Verifiable Intent's layers. A payment then goes to the bank, and a mandate stands.
+    pub fn record(self, rules: &Rules, issuer: &SigningKey, key: &IntentKey) -> Result<Step, IssueError> {
+        let Self { mut operation, approval, at } = self;
+        let id = operation.id.clone();
+        (operation.approval, operation.layers) =
+            (Approval::Customer, intent::issue(rules, &operation, issuer, key, at)?);
+        let mut events = vec![approval];
+        events.extend(operation.layers.clone().map(|layers| Event::Intent { operation: id.clone(), layers }));
+        if operation.revision.terms.mandate.is_none() {
+            operation.enter(State::Approved, at);
+        } else {
+            let result = Map::from_iter([("mandate_id".to_owned(), id.as_str().into())]);
+            operation.enter(
+                State::Performed(Receipt { result, reference: None, first_status: None, bank_status: None }),
+                at,
+            );
+            events.push(Event::Outcome { operation: id, state: operation.state.clone() });
+        }
+        Ok(operation.step(rules, events, at))
+    }
+}
+
 impl Operation {
     /// The customer signs the hash of the revision, so a signature fits these terms and no others.
     pub fn approve(
-        mut self,
+        self,
         rules: &Rules,
         signature: Signature,
         now: Timestamp,
-    ) -> Result<Step, ApproveError> {
+    ) -> Result<Signed, ApproveError> {
         if *self.state(now) != State::Proposed {
             return Err(ApproveError::NotWaiting);
         }
         if self.proof_due(rules, now).is_some() {
             return Err(ApproveError::NotProven);
         }
-        let event = self.verify(rules, signature).ok_or(ApproveError::NotSigned)?;
-        self.approval = Approval::Customer;
-        self.enter(State::Approved, now);
-        Ok(self.step(rules, [event], now))
+        let approval = self.verify(rules, signature).ok_or(ApproveError::NotSigned)?;
+        Ok(Signed { operation: self, approval, at: now })
     }
 
     fn verify(&self, rules: &Rules, signature: Signature) -> Option<Event> {

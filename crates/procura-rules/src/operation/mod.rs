@@ -10,7 +10,9 @@
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
 mod approve;
+mod mandated;
 mod perform;
+mod receipt;
 mod report;
 mod revision;
 
@@ -21,7 +23,7 @@ use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::approve::{ApproveError, Signature};
+pub use self::approve::{ApproveError, Signature, Signed};
 pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
 use crate::agent::Agent;
@@ -29,6 +31,7 @@ use crate::bank::BankRequest;
 use crate::catalog::{Action, Approval, Content};
 use crate::decide::Arguments;
 use crate::grant::Grant;
+use crate::intent::Layers;
 use crate::limits::DAY;
 use crate::money::Money;
 use crate::proof::{Accepted, Proving};
@@ -59,7 +62,12 @@ pub struct Operation {
     state: State,
     /// What approved this revision.
     approval: Approval,
+    /// The mandate that approved it, if one did.
+    under: Option<mandated::Use>,
     proving: Proving,
+    layers: Option<Layers>,
+    /// Once it is performed.
+    signed_receipt: Option<String>,
     sent: Option<Sent>,
     /// Whether the agent has heard that it was declined or failed.
     told: bool,
@@ -175,10 +183,12 @@ impl State {
 }
 
 /// Why the customer withdrew from everything that was still to happen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Withdrawal {
     Disconnect,
     LostPhone,
+    EndMandate,
 }
 
 impl Operation {
@@ -188,6 +198,14 @@ impl Operation {
 
     pub fn grant(&self) -> &GrantId {
         &self.grant
+    }
+
+    pub(crate) fn grant_version(&self) -> u32 {
+        self.grant_version
+    }
+
+    pub fn layers(&self) -> Option<&Layers> {
+        self.layers.as_ref()
     }
 
     pub fn customer(&self) -> &CustomerId {
@@ -280,6 +298,7 @@ impl Operation {
         match self.state {
             State::Proposed | State::Approved => Some(self.revision.expires_at),
             State::Performing | State::Unknown => Some(Timestamp::MAX),
+            State::Performed(_) if self.revision.terms.mandate.is_some() => self.stands_until(),
             State::Performed(_) => Some(self.changed_at + DAY),
             _ if self.has_untold_end() => Some(self.changed_at + DAY),
             _ => None,
@@ -325,15 +344,21 @@ impl Operation {
         (*self.state(now) == State::Proposed).then(|| self.conclude(rules, State::Declined, now))
     }
 
-    /// Cancels it if it still waits. If it is already with the bank, it is never sent again.
+    /// Cancels it if it still waits, and ends it if it is a mandate. If it is already with the bank, it is never sent again.
     pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> Step {
         if self.state(now).is_waiting() {
             let description = match why {
                 Withdrawal::Disconnect => "The customer disconnected the agent.",
                 Withdrawal::LostPhone => "The customer reported their passkey lost.",
+                Withdrawal::EndMandate => "The customer ended the mandate.",
             };
             let reason = Reason { code: Code::OperationCancelled, description: description.to_owned() };
             return self.conclude(rules, State::Cancelled(reason), now);
+        }
+        if self.stands_until().is_some() {
+            self.due_at = None;
+            let event = Event::MandateEnded { mandate: self.id.clone(), why };
+            return self.step(rules, [event], now);
         }
         if let Some(sent) = &mut self.sent {
             sent.resend_until = None;
@@ -355,6 +380,8 @@ impl Operation {
             State::Proposed => Some(self.revision.expires_at),
             State::Approved => Some(now + HANDOVER),
             State::Performing | State::Unknown => Some(now),
+            // A mandate is open for as long as it stands, so whatever withdraws open operations ends it.
+            State::Performed(_) => self.revision.terms.mandate.as_ref().map(|terms| terms.until),
             _ => None,
         };
         self.state = state;

@@ -140,6 +140,8 @@ impl Operation {
             State::Expired => return Some(self.conclude(rules, State::Expired, now)),
             // Whoever sent it has died or stalled, and nobody knows what the bank did.
             State::Performing => return Some(self.conclude(rules, State::Unknown, now)),
+            // A mandate has run its time.
+            State::Performed(_) => self.due_at = None,
             State::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
             // It stays due even when nothing more can be tried, so that it is never quietly forgotten.
             _ => self.due_at = Some(now + wait),
@@ -254,7 +256,14 @@ impl<'r> Rechecked<'r> {
                 let proving = Proving::new(action, &terms, totals, operation.proving.proof.clone());
                 let is_unproven = proving.due(rules, operation.changed_at).is_some();
                 // The catalog may since have come to ask for more than this approval.
-                if terms != operation.revision.terms || operation.approval < action.approval() || is_unproven
+                let has_lapsed = operation
+                    .under
+                    .as_ref()
+                    .is_some_and(|under| under.until <= now || !action.takes_mandates());
+                if terms != operation.revision.terms
+                    || operation.approval < action.approval()
+                    || is_unproven
+                    || has_lapsed
                 {
                     let cause = operation.lookup_entry(rules, now).relying_on(Some(*epoch));
                     return Ok(Start::Revise(Box::new(Draft::next(

@@ -50,7 +50,15 @@ impl Operation {
             State::Performed(receipt) => {
                 put("result", receipt.result.clone().into());
                 receipt.bank_status.as_deref().and_then(|status| put("bank_status", status.into()));
-                "The bank has accepted it."
+                self.signed_receipt.as_deref().and_then(|jws| put("receipt", jws.into()));
+                self.mandate().and_then(|id| put("mandate_id", id.as_str().into()));
+                match (&self.revision.terms.mandate, self.stands_until().filter(|until| now < *until)) {
+                    (None, _) => "The bank has accepted it.",
+                    (Some(_), Some(_)) => {
+                        "The mandate stands. Give each payment under it an idempotency_key."
+                    }
+                    (Some(_), None) => "The customer signed this mandate, and it has since ended.",
+                }
             }
             State::Failed(_) | State::Declined | State::Expired | State::Cancelled(_) => {
                 let why = self
@@ -71,7 +79,7 @@ impl Operation {
 
     pub(crate) fn mark_repeat(&self, mut report: Map<String, Value>) -> Map<String, Value> {
         report.insert("replayed".to_owned(), true.into());
-        if matches!(self.state, State::Performed(_)) {
+        if matches!(self.state, State::Performed(_)) && self.revision.terms.mandate.is_none() {
             report.insert("note".to_owned(), REPEAT.into());
         }
         report

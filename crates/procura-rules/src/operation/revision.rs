@@ -5,13 +5,15 @@ use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::mandated::Use;
 use super::{Operation, State};
 use crate::bank::{Quoted, Subject};
 use crate::catalog::{AMOUNT, Approval, FEE, Owned, PAYEE_NAME, Values, scalar};
+use crate::mandate::{Mandate, MandateTerms};
 use crate::money::Money;
 use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
-use crate::{AccountId, Name, OperationId, Refusal, text};
+use crate::{AccountId, Name, OperationId, Refusal, intent, text};
 
 const OPEN_FOR: SignedDuration = SignedDuration::from_mins(30);
 
@@ -23,6 +25,7 @@ pub struct Revision {
     /// The lines of the revision before that no longer hold. `None` if the terms are as they were.
     pub replaced: Option<Vec<Line>>,
     pub expires_at: Timestamp,
+    pub(crate) jws: String,
     /// SHA-256 of the bank's JWS: the passkey's challenge.
     pub hash: Digest,
 }
@@ -36,6 +39,7 @@ pub struct Terms {
     /// The same, as the approval page shows them.
     pub lines: Vec<Line>,
     pub payment: Option<Payment>,
+    pub mandate: Option<Box<MandateTerms>>,
     /// Covers the quote as the bank wrote it, so that a change behind the last four digits counts.
     quote_hash: Digest,
 }
@@ -70,7 +74,27 @@ impl Revision {
 
 impl Terms {
     pub(crate) fn new(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Result<Self, Refusal> {
-        Self::put_together(subject, quoted, id).ok_or_else(Refusal::bank_unavailable)
+        quoted
+            .mandate
+            .clone()
+            .or_else(|| Self::put_together(subject, quoted, id))
+            .ok_or_else(Refusal::bank_unavailable)
+    }
+
+    pub(crate) fn of_mandate(
+        summary: String,
+        values: Map<String, Value>,
+        lines: Vec<Line>,
+        terms: MandateTerms,
+    ) -> Self {
+        Self {
+            summary,
+            values,
+            lines,
+            payment: None,
+            mandate: Some(Box::new(terms)),
+            quote_hash: Digest::ZERO,
+        }
     }
 
     fn put_together(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Option<Self> {
@@ -116,8 +140,8 @@ impl Terms {
             let whole = amount.times(times)?;
             let debit = quoted.fee.map_or(Some(whole), |fee| whole.plus(fee))?;
             let payee = argument(&money.payee)?;
-            let is_own = subject.action.input.get(money.payee.as_str())?.ownership == Some(Owned::Account);
-            let own_account = subject.grant.accounts.get(payee.as_ref()).filter(|_| is_own);
+            let own_account =
+                subject.grant.accounts.get(payee.as_ref()).filter(|_| subject.action.pays_own_account());
             words.set("args.amount", amount.to_string());
             words.set("total", debit.to_string());
             words.set("args.currency", amount.currency().code());
@@ -139,7 +163,7 @@ impl Terms {
         let summary = subject.action.summary.as_ref()?.text(&words, |text| Some(text.to_owned()))?;
         let raw: Value = quoted.terms.values().map(|term| term.raw.clone()).collect();
         let quote_hash = Digest::of_parts(&[id.as_str().as_bytes(), raw.to_string().as_bytes()]);
-        Some(Self { summary, values, lines, payment, quote_hash })
+        Some(Self { summary, values, lines, payment, mandate: None, quote_hash })
     }
 }
 
@@ -151,6 +175,9 @@ pub struct Draft {
     claims: Value,
     /// The record of the call or look-up that led to it.
     cause: Entry,
+    under: Option<Use>,
+    /// Whether the customer is the one to act next.
+    waits: bool,
 }
 
 impl Draft {
@@ -183,10 +210,14 @@ impl Draft {
                 terms: terms.clone(),
                 replaced: None,
                 expires_at: call.at,
+                jws: String::new(),
                 hash: Digest::ZERO,
             },
             state: State::Proposed,
             proving: Proving::default(),
+            under: None,
+            layers: None,
+            signed_receipt: None,
             sent: None,
             told: false,
             created_at: call.at,
@@ -206,8 +237,9 @@ impl Draft {
         cause: Entry,
     ) -> Result<Self, Refusal> {
         let now = cause.at;
-        let until =
-            (now + OPEN_FOR).min(subject.grant.expires_at).min(quoted.expires_at.unwrap_or(Timestamp::MAX));
+        let until = (now + OPEN_FOR).min(subject.grant.expires_at).min(
+            quoted.expires_at.or(terms.mandate.as_ref().map(|terms| terms.until)).unwrap_or(Timestamp::MAX),
+        );
         // A JWT counts whole seconds, and the page must not promise more than the bank signed.
         let expires_at = Timestamp::from_second(until.as_second()).ok().filter(|at| *at > now);
         let expires_at = expires_at.ok_or_else(Refusal::bank_unavailable)?;
@@ -223,6 +255,8 @@ impl Draft {
             "agent": operation.agent,
             "action": operation.action,
             "account": terms.payment.as_ref().map(|payment| &payment.account),
+            // Verifiable Intent holds this against a mandate's allowed merchants.
+            "merchant": terms.payment.as_ref().map(|payment| intent::payee(subject.rules, payment)),
             "summary": terms.summary,
             "terms": terms.values,
             "shown": terms.lines,
@@ -230,12 +264,23 @@ impl Draft {
         let before = operation.revision.terms;
         let replaced = (before != terms)
             .then(|| before.lines.into_iter().filter(|line| !terms.lines.contains(line)).collect());
-        operation.revision = Revision { number, terms, replaced, expires_at, hash: Digest::ZERO };
+        operation.revision =
+            Revision { number, terms, replaced, expires_at, jws: String::new(), hash: Digest::ZERO };
+        (operation.under, operation.layers) = (None, None);
         (operation.approval, operation.session) = (Approval::None, cause.session.clone());
         operation.proving = proving;
         let needs_approval = subject.action.approval() != Approval::None;
         operation.enter(if needs_approval { State::Proposed } else { State::Approved }, now);
-        Ok(Self { operation, claims, cause })
+        Ok(Self { operation, claims, cause, under: None, waits: needs_approval })
+    }
+
+    /// A mandate approves it as soon as the bank has signed it.
+    pub(crate) fn under(self, mandate: &Mandate) -> Self {
+        Self { under: Some(Use::of(mandate, self.cause.at)), waits: false, ..self }
+    }
+
+    pub(crate) fn for_the_agent(self) -> Self {
+        Self { waits: false, ..self }
     }
 
     /// What the bank signs, as a JWS of [`Self::TYPE`].
@@ -244,14 +289,10 @@ impl Draft {
     }
 
     pub fn signed(self, jws: String) -> Step {
-        let Self { mut operation, cause, .. } = self;
-        operation.revision.hash = Digest::of(&jws);
-        let event = Event::Revision {
-            operation: operation.id.clone(),
-            jws,
-            waits: operation.state == State::Proposed,
-        };
-        let revision = cause.then(event);
-        Step { operation, entries: vec![cause, revision] }
+        let Self { mut operation, cause, under, waits, .. } = self;
+        (operation.revision.hash, operation.revision.jws) = (Digest::of(&jws), jws.clone());
+        let revision = cause.then(Event::Revision { operation: operation.id.clone(), jws, waits });
+        let mandated = under.map(|under| cause.then(operation.take(under)));
+        Step { operation, entries: [cause, revision].into_iter().chain(mandated).collect() }
     }
 }

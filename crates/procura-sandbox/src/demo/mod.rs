@@ -2,6 +2,7 @@
 //!
 //! Every line comes from a reply or a record, and the demo fails if one is not as the story says.
 
+mod mandate;
 mod personal_agent;
 mod proven_wire;
 mod seven_calls;

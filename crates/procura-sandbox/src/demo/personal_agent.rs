@@ -1,5 +1,5 @@
 //! A Personal Agent finds the bank, signs in by device code, relays an approval, locks a rate that
-//! moves, and sends a wire.
+//! moves, sends a wire, and uses up a mandate.
 
 use std::io::Write;
 
@@ -26,6 +26,7 @@ impl<W: Write> Story<'_, W> {
         self.relay_an_approval().await?;
         self.lock_a_rate().await?;
         self.proven_wire().await?;
+        self.standing_mandate().await?;
         self.show_what_was_signed(gateway).await
     }
 
@@ -137,6 +138,9 @@ impl<W: Write> Story<'_, W> {
                     format!("the agent said that its user approved {}", approval.revision)
                 }
                 Event::Proof { proof, .. } => format!("the customer proved who they are, with {}", proof.id),
+                Event::Mandated { mandate, agent_signature: None, .. } => {
+                    format!("paid under the mandate {mandate}; the agent did not sign")
+                }
                 Event::Approval { revision, .. } => format!("the customer's passkey signed {revision}"),
                 _ => continue,
             };

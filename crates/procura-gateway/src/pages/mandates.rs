@@ -1,0 +1,211 @@
+//! Setting up a standing mandate, and ending one.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use jiff::Timestamp;
+use procura_rules::bank::PayeeLookup;
+use procura_rules::grant::{Epoch, Grant};
+use procura_rules::mandate::Mandate;
+use procura_rules::money::Money;
+use procura_rules::operation::Withdrawal;
+use procura_rules::{AccountId, Code, GrantId, Rules, Tool};
+use serde_json::{Value, json};
+
+use super::approve::own_operation;
+use super::view::AgentView;
+use super::{Problem, page};
+use crate::Gateway;
+use crate::http::Params;
+use crate::login::{Posted, Visit};
+
+const LIMITS: [(&str, &str); 4] = [
+    ("per_payment", "One payment"),
+    ("per_week", "Any 7 days"),
+    ("per_month", "Any 30 days"),
+    ("budget", "In all"),
+];
+
+pub(super) struct MandateView {
+    pub(super) path: String,
+    pub(super) summary: String,
+    pub(super) left: String,
+}
+
+impl MandateView {
+    pub(super) fn of(mandate: &Mandate) -> Self {
+        let (now, in_all) = (mandate.left_now(), mandate.left_in_all());
+        let uses = mandate.uses_left().map(|uses| format!(" Payments left: {uses}.")).unwrap_or_default();
+        let left = match in_all.minor_units() {
+            0 => "It is used up, so the agent must ask you each time.".to_owned(),
+            _ if now == in_all => format!("{in_all} is left.{uses}"),
+            _ => format!("{now} is left for now, and {in_all} in all.{uses}"),
+        };
+        let operation = mandate.operation();
+        Self { path: operation.path(), summary: operation.revision().terms.summary.clone(), left }
+    }
+}
+
+/// The payments that this grant allows and a mandate can be for, and whether each is to an own account.
+pub(super) fn actions<'r>(rules: &'r Rules, grant: &Grant, now: Timestamp) -> Vec<(&'r Tool, bool)> {
+    let is_granted = |tool: &Tool| {
+        grant.is_live(now) && tool.scope.as_ref().is_some_and(|scope| grant.scopes.contains(scope))
+    };
+    rules.catalog.mandate_actions().filter(|(tool, _)| is_granted(tool)).collect()
+}
+
+#[derive(Template)]
+#[template(path = "mandate.html")]
+struct SetUpPage<'a> {
+    bank: &'a str,
+    form_token: &'a str,
+    agent: AgentView,
+    grant: &'a Grant,
+    action: &'a Tool,
+    payees: BTreeMap<AccountId, String>,
+    currency: &'a str,
+    form: &'a Params,
+    error: Option<String>,
+}
+
+impl SetUpPage<'_> {
+    fn typed(&self, name: &str) -> &str {
+        self.form.get(name).unwrap_or_default()
+    }
+
+    fn is_chosen(&self, name: &str, id: &AccountId) -> bool {
+        self.form.all(name).any(|chosen| chosen == id.as_str())
+    }
+}
+
+async fn own_grant(gateway: &Gateway, visit: &Visit, id: &str) -> Result<(Grant, Epoch), Problem> {
+    let found =
+        gateway.store.read().await?.grant(&GrantId::parse(id).ok_or_else(Problem::not_found)?).await?;
+    found.filter(|(grant, _)| grant.customer == *visit.customer()).ok_or_else(Problem::not_found)
+}
+
+pub(super) async fn show(
+    State(gateway): State<Gateway>,
+    Path((id, action)): Path<(String, String)>,
+    visit: Visit,
+) -> Result<Response, Problem> {
+    let (grant, _) = own_grant(&gateway, &visit, &id).await?;
+    render(&gateway, &visit, (&grant, &action), &Params::default(), None).await
+}
+
+/// This only drafts it. The customer signs it on its own page, as they would an agent's proposal.
+pub(super) async fn draft(
+    State(gateway): State<Gateway>,
+    Path((id, action)): Path<(String, String)>,
+    Posted { visit, form }: Posted,
+) -> Result<Response, Problem> {
+    let (grant, epoch) = own_grant(&gateway, &visit, &id).await?;
+    let error = match arguments(&gateway.rules, &action, &form) {
+        Err(error) => error,
+        Ok(arguments) => match gateway.draft_mandate((&grant, epoch), &arguments).await? {
+            Ok(_) => return Err(Problem::unavailable()),
+            Err(refusal) => match (refusal.waiting(), refusal.code()) {
+                (Some(waiting), _) => return Ok(Redirect::to(&waiting.url).into_response()),
+                // The first sentence says what is wrong. The rest is for an agent.
+                (None, Code::InvalidArguments | Code::OverLimit | Code::BankRefused) => {
+                    refusal.description().split_inclusive(". ").next().unwrap_or_default().to_owned()
+                }
+                (None, code) => code.plainly().to_owned(),
+            },
+        },
+    };
+    Ok((StatusCode::BAD_REQUEST, render(&gateway, &visit, (&grant, &action), &form, Some(error)).await?)
+        .into_response())
+}
+
+fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String> {
+    let (currency, typed) = (rules.catalog.currency(), |name: &str| {
+        form.get(name).map(str::trim).filter(|typed| !typed.is_empty())
+    });
+    let account = typed("account").ok_or("Choose the account to pay from.")?;
+    let payees: Vec<&str> = form.all("payee").collect();
+    if payees.is_empty() || payees.contains(&account) {
+        return Err("Tick who may be paid. It cannot be the account that pays.".to_owned());
+    }
+    let uses = typed("uses")
+        .map(str::parse::<std::num::NonZeroU16>)
+        .transpose()
+        .map_err(|_| "The number of payments must be a whole number, such as 4.")?;
+    let day = |name: &str| {
+        typed(name)
+            .map(str::parse::<jiff::civil::Date>)
+            .transpose()
+            .map_err(|_| "Write a date like 2027-03-31.")
+    };
+    let mut arguments = vec![
+        ("action", json!(action)),
+        ("idempotency_key", json!(procura_formats::random::text::<16>())),
+        ("from_account", json!(account)),
+        ("payees", json!(payees)),
+        ("currency", json!(currency)),
+        ("uses", json!(uses)),
+        ("starts_on", json!(day("starts_on")?)),
+        ("ends_on", json!(day("ends_on")?)),
+    ];
+    for (name, label) in LIMITS {
+        let limit = typed(name).map(|typed| Money::typed(typed, currency)).transpose();
+        arguments.push((
+            name,
+            json!(limit.map_err(|error| format!("The limit “{label}” {error}."))?.map(Money::decimal)),
+        ));
+    }
+    Ok(Value::from_iter(arguments))
+}
+
+async fn render(
+    gateway: &Gateway,
+    visit: &Visit,
+    (grant, action): (&Grant, &str),
+    form: &Params,
+    error: Option<String>,
+) -> Result<Response, Problem> {
+    let (rules, now) = (&gateway.rules, gateway.clock.now());
+    let found = actions(rules, grant, now).into_iter().find(|(tool, _)| tool.name == action);
+    let (action, pays_own_account) = found.ok_or_else(Problem::not_found)?;
+    let payees = match pays_own_account {
+        true => grant.accounts.clone(),
+        false => {
+            gateway
+                .at_bank(gateway.store.admit(PayeeLookup::clear(rules, &grant.customer, now)).await?)
+                .await?
+        }
+    };
+    let (agent, currency) = (AgentView::of(rules, &grant.agent), rules.catalog.currency().code());
+    page(&SetUpPage {
+        bank: gateway.bank_name(),
+        form_token: &visit.form_token,
+        agent,
+        grant,
+        action,
+        payees,
+        currency,
+        form,
+        error,
+    })
+}
+
+/// What it has approved but not yet sent ends with it, under the lock that a payment's start takes.
+pub(super) async fn end(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    Posted { visit, .. }: Posted,
+) -> Result<Redirect, Problem> {
+    let mandate = own_operation(&gateway, &visit, &id).await?;
+    let mut tx = gateway.store.begin(visit.customer()).await?;
+    for operation in tx.open_operations(visit.customer()).await? {
+        let standing = operation.stands_until().map(|_| operation.id());
+        if standing.or(operation.mandate()) == Some(mandate.id()) {
+            tx.apply(operation.withdraw(&gateway.rules, Withdrawal::EndMandate, gateway.clock.now())).await?;
+        }
+    }
+    tx.commit().await?;
+    Ok(Redirect::to(&mandate.path()))
+}

@@ -1,0 +1,76 @@
+//! The tools for standing mandates.
+
+use serde_json::{Value, json};
+
+use super::tool::operation_schema;
+use super::{Approval, Changes, File, LIST_MANDATES, PROPOSE_MANDATE, Tool};
+
+pub(super) fn all(file: &File) -> Vec<Tool> {
+    let actions = file.actions.iter().filter(|(_, action)| action.takes_mandates());
+    let actions: Vec<&str> = actions.map(|(name, _)| name.as_str()).collect();
+    if actions.is_empty() { Vec::new() } else { vec![propose(file, &actions), list()] }
+}
+
+fn propose(file: &File, actions: &[&str]) -> Tool {
+    let text = |description: &str| json!({ "type": "string", "description": description });
+    let cap = |what: &str| text(&format!("The most {what}, fees included, as a decimal string."));
+    let date = |description: &str| json!({ "type": "string", "format": "date", "description": description });
+    let input_schema = json!({
+        "type": "object",
+        "properties": {
+            "action": { "type": "string", "enum": actions, "description": "The tool that you will pay with." },
+            "from_account": text("The account to pay from."),
+            "payees": { "type": "array", "items": { "type": "string" }, "minItems": 1, "maxItems": 10, "description": "Their ids, as that tool takes them." },
+            "currency": { "type": "string", "enum": [file.currency] },
+            "per_payment": cap("in one payment"),
+            "per_week": cap("in any 7 days"),
+            "per_month": cap("in any 30 days"),
+            "budget": cap("in all"),
+            "uses": { "type": "integer", "minimum": 1, "description": "The most payments." },
+            "starts_on": date("Today, if left out."),
+            "ends_on": date("Its last day. Without it, it lasts 30 days."),
+            "agent_key": { "type": "object", "description": "Your public P-256 JWK, only if you can sign each payment with Verifiable Intent." },
+            "idempotency_key": text("Your own name for this request."),
+        },
+        "required": ["action", "from_account", "payees", "currency"],
+        "additionalProperties": false,
+    });
+    Tool {
+        name: PROPOSE_MANDATE.to_owned(),
+        title: "Ask for a standing mandate".to_owned(),
+        description: "Asks the customer to let you pay certain payees, within limits, without asking each time. Give at least \
+                      one of per_week, per_month and budget. It answers customer_approval_required with a link to give \
+                      them, and counts only once they sign."
+            .to_owned(),
+        scope: None,
+        signed_in: true,
+        changes: Changes::Reversible,
+        approval: Approval::Customer,
+        input_schema,
+        result_schema: operation_schema(&json!({ "type": "object", "properties": { "mandate_id": { "type": "string" } } })),
+    }
+}
+
+fn list() -> Tool {
+    let typed = |kind: Value| json!({ "type": kind });
+    let text = typed("string".into());
+    let row = json!({
+        "mandate_id": text, "summary": text, "terms": typed("object".into()), "left_now": text, "left_in_all": text,
+        "uses_left": typed(json!(["integer", "null"])), "serves_this_sign_in": typed("boolean".into()),
+    });
+    Tool {
+        name: LIST_MANDATES.to_owned(),
+        title: "List standing mandates".to_owned(),
+        description: "Lists what the customer lets you pay without asking, and how much of each is left."
+            .to_owned(),
+        scope: None,
+        signed_in: true,
+        changes: Changes::None,
+        approval: Approval::None,
+        input_schema: json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false }),
+        result_schema: json!({
+            "type": "object",
+            "properties": { "data": { "type": "array", "items": { "type": "object", "properties": row } } },
+        }),
+    }
+}

@@ -1,0 +1,193 @@
+//! Verifiable Intent, under the bank's account profile. docs/intent.md says what each part proves.
+//!
+//! The revision is the checkout, so its hash is `checkout_hash` and `transaction_id`.
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::intent::{
+    self, Amount, Delegation, Fulfilment, Instrument, IntentError, Item, Party, Profile,
+};
+use procura_formats::jose::{KeySet, SigningKey};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::mandate::{Mandate, MandateTerms};
+use crate::operation::{Operation, Payment};
+use crate::{AccountId, Code, CustomerId, Refusal, Rules, text};
+
+const ACCOUNT_PROFILE: &str = "urn:procura:account:1";
+/// Credential Format, section 7.
+const IMMEDIATE_LIFE: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layers {
+    pub layer1: String,
+    pub layer2: String,
+    #[serde(flatten)]
+    pub layer3: Option<Fulfilment>,
+}
+
+/// The customer's layer 2 key, sealed. Only an approval that has been verified opens it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IntentKey(String);
+
+#[derive(Debug, thiserror::Error)]
+pub enum IssueError {
+    #[error("the customer's intent key cannot be made or opened")]
+    Key,
+    #[error(transparent)]
+    Format(#[from] IntentError),
+}
+
+impl IntentKey {
+    pub fn generate(rules: &Rules, customer: &CustomerId) -> Result<Self, IssueError> {
+        let pem = SigningKey::generate().and_then(|key| key.to_pem()).map_err(|_| IssueError::Key)?;
+        Ok(Self(rules.seal.seal(&["intent key", customer.as_str()], &pem)))
+    }
+
+    fn open(&self, rules: &Rules, customer: &CustomerId) -> Option<SigningKey> {
+        SigningKey::from_pem(&rules.seal.open::<String>(&["intent key", customer.as_str()], &self.0)?).ok()
+    }
+}
+
+/// A payee has no website that the bank knows of, so the bank's own address stands there, and `id` decides.
+fn party(rules: &Rules, id: &str, name: &str) -> Party {
+    Party { id: Some(id.to_owned()), name: name.to_owned(), website: rules.origin.clone() }
+}
+
+fn instrument(account: &AccountId) -> Instrument {
+    Instrument { kind: "bank_account".to_owned(), id: account.to_string(), description: None }
+}
+
+pub(crate) fn payee(rules: &Rules, payment: &Payment) -> Party {
+    party(rules, &payment.payee, payment.payee_name.as_ref().unwrap_or(&payment.payee))
+}
+
+/// Its amount is all that leaves the account, as the limits count it.
+fn final_payment(rules: &Rules, payment: &Payment) -> intent::Payment {
+    intent::Payment {
+        payment_instrument: instrument(&payment.account),
+        payment_amount: Amount {
+            currency: payment.debit.currency().code().to_owned(),
+            amount: payment.debit.minor_units(),
+        },
+        payee: payee(rules, payment),
+    }
+}
+
+fn delegation(rules: &Rules, terms: &MandateTerms, summary: &str) -> Option<Delegation> {
+    let agent_key = terms.agent_key.clone()?;
+    Some(Delegation {
+        agent_kid: agent_key.thumbprint().to_string(),
+        agent_key,
+        instrument: instrument(&terms.account),
+        payees: terms.payees.iter().map(|payee| party(rules, &payee.id, &payee.name)).collect(),
+        item: Item { id: terms.action.to_string(), title: text::label(terms.action.as_str()) },
+        currency: terms.budget.currency().code().to_owned(),
+        max_payment: terms.per_payment.minor_units(),
+        budget: terms.budget.minor_units(),
+        max_uses: terms.uses,
+        first_day: terms.first_day,
+        last_day: text::last_day_before(terms.until),
+        summary: summary.to_owned(),
+    })
+}
+
+/// Layers 1 and 2 of a payment, or of a mandate with an agent's key. Nothing else has any.
+pub(crate) fn issue(
+    rules: &Rules,
+    operation: &Operation,
+    issuer: &SigningKey,
+    key: &IntentKey,
+    now: Timestamp,
+) -> Result<Option<Layers>, IssueError> {
+    let (revision, audience) = (operation.revision(), rules.origin.as_str());
+    let begin = |account: &AccountId, until: Timestamp| {
+        let holder = key.open(rules, operation.customer()).ok_or(IssueError::Key)?;
+        let claims = Map::from_iter([("account_id".to_owned(), json!(account))]);
+        let profile = Profile {
+            iss: rules.origin.clone(),
+            sub: operation.customer().to_string(),
+            vct: ACCOUNT_PROFILE.to_owned(),
+            claims,
+        };
+        Ok::<_, IssueError>((
+            intent::layer1(issuer, holder.public(), &profile, now..until)?,
+            holder,
+            now..until,
+        ))
+    };
+    let mandate = revision
+        .terms
+        .mandate
+        .as_deref()
+        .and_then(|terms| Some((terms, delegation(rules, terms, &revision.terms.summary)?)));
+    let (layer2, layer1) = match (&revision.terms.payment, mandate) {
+        (Some(payment), _) => {
+            let (layer1, holder, life) = begin(&payment.account, now + IMMEDIATE_LIFE)?;
+            (
+                intent::immediate(
+                    &holder,
+                    &layer1,
+                    audience,
+                    &revision.jws,
+                    &final_payment(rules, payment),
+                    life,
+                )?,
+                layer1,
+            )
+        }
+        (None, Some((terms, delegation))) => {
+            let (layer1, holder, life) = begin(&terms.account, terms.until)?;
+            (intent::autonomous(&holder, &layer1, audience, &delegation, life)?, layer1)
+        }
+        (None, None) => return Ok(None),
+    };
+    Ok(Some(Layers { layer1, layer2, layer3: None }))
+}
+
+/// All that an agent needs in order to make layer 3 for this revision.
+pub(crate) fn request(rules: &Rules, mandate: &Mandate, operation: &Operation) -> Value {
+    let (layers, revision) = (mandate.operation().layers(), operation.revision());
+    json!({
+        "operation_id": operation.id(),
+        "mandate_id": mandate.operation().id(),
+        "layer1": layers.map(|layers| &layers.layer1),
+        "layer2": layers.map(|layers| &layers.layer2),
+        "audience": rules.origin,
+        "checkout_jwt": revision.jws,
+        "item_id": operation.action(),
+        "payment": revision.terms.payment.as_ref().map(|payment| final_payment(rules, payment)),
+    })
+}
+
+/// Layer 3 must be under the mandate's own layer 2, and over this revision. A revision is performed at most
+/// once and the budget is the mandate's, so neither other disclosures nor a re-encoded signature gain anything.
+pub(crate) fn verify(
+    rules: &Rules,
+    issuer: &KeySet,
+    mandate: &Mandate,
+    operation: &Operation,
+    signed: &Fulfilment,
+    now: Timestamp,
+) -> Result<Layers, Refusal> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        let text = format!(
+            "The intent was refused: {why}. Nothing was done. Repeat the call without it, and sign what that answers."
+        );
+        Refusal::new(Code::InvalidIntent, text)
+    };
+    let (layers, revision) =
+        (mandate.operation().layers().ok_or_else(Refusal::unavailable)?, operation.revision());
+    let usage = intent::Usage { spent: mandate.usage().total, uses: mandate.usage().uses };
+    let verified =
+        intent::verify_autonomous(issuer, &layers.layer1, &layers.layer2, signed, &rules.origin, usage, now);
+    let verified = verified.map_err(|error| refuse(&error))?;
+    if verified.checkout_hash != revision.hash {
+        return Err(refuse(&"it is over another checkout"));
+    }
+    if revision.terms.payment.as_ref().map(|payment| final_payment(rules, payment)) != Some(verified.payment)
+    {
+        return Err(refuse(&"its payment is not the checkout's"));
+    }
+    Ok(Layers { layer3: Some(signed.clone()), ..layers.clone() })
+}

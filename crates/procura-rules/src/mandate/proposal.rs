@@ -1,0 +1,249 @@
+//! From the arguments of `propose_mandate` to the terms that the customer is asked to sign.
+
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use jiff::{Timestamp, ToSpan};
+use procura_formats::jose::PublicKey;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{MandateTerms, Payee};
+use crate::bank::{Bank, Facts, Quoted, Subject};
+use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME};
+use crate::decide::arguments::{self, Arguments, invalid};
+use crate::grant::Grant;
+use crate::money::Money;
+use crate::operation::{Line, Terms};
+use crate::{AccountId, Code, Name, Refusal, Rules, text};
+
+const MAX_PAYEES: usize = 10;
+const DEFAULT_DAYS: i32 = 30;
+
+/// Terms that fit the grant, but for what only the bank can say of the payees.
+#[derive(Debug)]
+pub(crate) struct Proposal<'r> {
+    terms: MandateTerms,
+    /// The largest payment to each payee, to be checked and quoted as a real one is.
+    samples: Vec<(String, Subject<'r>)>,
+}
+
+fn take<T: for<'de> Deserialize<'de>>(
+    sent: &mut Map<String, Value>,
+    name: &str,
+    form: &str,
+) -> Result<Option<T>, Refusal> {
+    sent.remove(name).map(T::deserialize).transpose().map_err(|_| invalid(format!("`{name}` must be {form}")))
+}
+
+impl<'r> Proposal<'r> {
+    /// The action that the mandate would be for.
+    pub(crate) fn action(rules: &'r Rules, sent: &Value) -> Result<(&'r Name, &'r Action), Refusal> {
+        let named = sent.get("action").and_then(Value::as_str).and_then(|name| rules.catalog.action(name));
+        named
+            .filter(|(_, action)| action.takes_mandates())
+            .ok_or_else(|| invalid("`action` must be one of those that this tool lists"))
+    }
+
+    /// With the arguments in one spelling, for the operation to keep.
+    pub(crate) fn read(
+        rules: &'r Rules,
+        grant: &Grant,
+        sent: &Value,
+        now: Timestamp,
+    ) -> Result<(Self, Arguments), Refusal> {
+        let (mut sent, (name, action), currency) =
+            (arguments::object(sent)?, Self::action(rules, sent)?, rules.catalog.currency());
+        let idempotency_key = arguments::take_key(&mut sent)?;
+        sent.remove("action");
+        arguments::take_currency(&mut sent, currency)?;
+        let mut cap = |name: &str| {
+            sent.remove(name).map(|sent| arguments::amount(name, Some(sent), currency)).transpose()
+        };
+        let (per_payment, per_week, per_month, budget) =
+            (cap("per_payment")?, cap("per_week")?, cap("per_month")?, cap("budget")?);
+        let account: AccountId = take(&mut sent, "from_account", "an account's id")?
+            .ok_or_else(|| invalid("`from_account` is required"))?;
+        let mut payees: Vec<Value> = take(&mut sent, "payees", "a list of ids")?.unwrap_or_default();
+        let uses = take::<std::num::NonZeroU16>(&mut sent, "uses", "a whole number from 1 to 65535")?
+            .map(|uses| uses.get());
+        let starts_on: Option<Date> = take(&mut sent, "starts_on", "a date, such as \"2027-03-01\"")?;
+        let ends_on: Option<Date> = take(&mut sent, "ends_on", "a date, such as \"2027-03-31\"")?;
+        let agent_key = take::<PublicKey>(&mut sent, "agent_key", "a public P-256 JWK")?;
+        arguments::check_none_left(&sent)?;
+        if agent_key.as_ref().is_some_and(|key| json!(key).get("crv") != Some(&json!("P-256"))) {
+            return Err(invalid("`agent_key` must be a public P-256 JWK"));
+        }
+        payees.sort_by_key(Value::to_string);
+        payees.dedup();
+        if !(1..=MAX_PAYEES).contains(&payees.len()) {
+            return Err(invalid(format!("A mandate has from 1 to {MAX_PAYEES} payees")));
+        }
+
+        let first_day = starts_on.unwrap_or(Date::MIN).max(text::day_of(now));
+        let after =
+            ends_on.map_or(first_day.saturating_add(DEFAULT_DAYS.days()), |day| day.saturating_add(1.day()));
+        let until = Offset::UTC.to_timestamp(after.into()).unwrap_or(Timestamp::MAX).min(grant.expires_at);
+        let days = first_day.duration_until(text::last_day_before(until)).as_hours() / 24 + 1;
+        let days = u16::try_from(days).ok().filter(|days| *days > 0);
+        let days = days.ok_or_else(|| {
+            invalid("A mandate must end after it starts, and start before this agent's access ends")
+        })?;
+
+        // Verifiable Intent needs a total, so there always is one: the least that the other limits allow.
+        let least =
+            |caps: &[Option<Money>]| caps.iter().flatten().copied().min_by_key(|cap| cap.minor_units());
+        let times = |cap: Option<Money>, count: Option<u16>| cap?.times(count?);
+        let totals = [
+            budget,
+            times(per_week, Some(days.div_ceil(7))),
+            times(per_month, Some(days.div_ceil(30))),
+            times(per_payment, uses),
+        ];
+        let total = least(&totals)
+            .ok_or_else(|| invalid("A mandate needs a limit for each week, for each month or in all"))?;
+        check_inside(grant, per_payment, [per_week, per_month])?;
+        let largest = least(&[
+            per_payment,
+            per_week,
+            per_month,
+            Some(total),
+            grant.limits.map(|limits| limits.payment),
+        ])
+        .unwrap_or(total);
+
+        let money = action.money.as_ref().ok_or_else(Refusal::unavailable)?;
+        let sample = |payee: &Value| {
+            let sent = json!({ money.source.as_str(): account, money.payee.as_str(): payee, AMOUNT: largest.decimal(), CURRENCY: currency });
+            let subject = Subject::new(
+                rules,
+                (name, action),
+                Arguments::check(rules, name, action, Some(grant), &sent)?,
+                grant,
+            )?;
+            Ok((payee.as_str().map_or_else(|| payee.to_string(), str::to_owned), subject))
+        };
+        let samples = payees.iter().map(sample).collect::<Result<_, Refusal>>()?;
+        let [sent_payment, sent_week, sent_month, sent_budget] =
+            [per_payment, per_week, per_month, budget].map(|cap| cap.map(Money::decimal));
+        let kept = json!({
+            "action": name, "from_account": account, "payees": payees, "currency": currency, "per_payment": sent_payment,
+            "per_week": sent_week, "per_month": sent_month, "budget": sent_budget, "uses": uses, "starts_on": starts_on,
+            "ends_on": ends_on, "agent_key": agent_key,
+        });
+        let terms = MandateTerms {
+            action: name.clone(),
+            account,
+            payees: Vec::new(),
+            per_payment: largest,
+            per_week,
+            per_month,
+            budget: total,
+            uses: uses.map(u32::from),
+            first_day,
+            until,
+            agent_key,
+        };
+        Ok((
+            Self { terms, samples },
+            Arguments::own(rules.catalog.propose_mandate(), arguments::object(&kept)?, idempotency_key),
+        ))
+    }
+
+    /// Holds each payee against the bank's view of the customer, and takes its details from a quote.
+    pub(crate) async fn survey(self, bank: &impl Bank, now: Timestamp) -> Result<(Facts, Quoted), Refusal> {
+        let (mut terms, mut known, mut described) = (self.terms, None::<Facts>, Vec::new());
+        for (id, sample) in &self.samples {
+            let facts = sample.establish(bank, known.map(|facts| Arc::clone(&facts.customer)), now).await?;
+            let quoted = sample.quote(bank, &facts).await?;
+            let named = quoted
+                .terms
+                .get(PAYEE_NAME)
+                .map(|term| &term.text)
+                .or(sample.grant.accounts.get(id.as_str()));
+            let name = named.unwrap_or(id).clone();
+            let more = quoted.terms.iter().filter(|(term, _)| ![PAYEE_NAME, FEE].contains(&term.as_str()));
+            described.push(
+                [name.as_str()]
+                    .into_iter()
+                    .chain(more.map(|(_, term)| term.text.as_str()))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            );
+            terms.payees.push(Payee {
+                id: id.clone(),
+                name,
+                details: quoted.details(sample.rules, &sample.grant.id),
+            });
+            known = Some(facts);
+        }
+        let (facts, (_, sample)) = known.zip(self.samples.first()).ok_or_else(Refusal::unavailable)?;
+        Ok((facts, Quoted { mandate: Some(put_to_customer(terms, sample, described)), ..Quoted::default() }))
+    }
+}
+
+fn check_inside(
+    grant: &Grant,
+    per_payment: Option<Money>,
+    periods: [Option<Money>; 2],
+) -> Result<(), Refusal> {
+    let over = |why: String| {
+        Refusal::new(Code::OverLimit, format!("A mandate must sit inside this agent's limits, and {why}."))
+    };
+    let limits = grant.limits.ok_or_else(|| over("the customer has set none".to_owned()))?;
+    let caps = periods.into_iter().map(|cap| (cap, limits.month, "30 days")).chain([(
+        per_payment,
+        limits.payment,
+        "one payment",
+    )]);
+    for (cap, limit, period) in caps {
+        if let Some(cap) = cap.filter(|cap| cap.minor_units() > limit.minor_units()) {
+            return Err(over(format!("{cap} is more than the {limit} for {period}")));
+        }
+    }
+    Ok(())
+}
+
+fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<String>) -> Terms {
+    let from = format!(
+        "{} ({})",
+        sample.grant.accounts.get(&terms.account).map_or("", String::as_str),
+        terms.account
+    );
+    let (first_day, last_day) = (text::day(terms.first_day), text::day(text::last_day_before(terms.until)));
+    let names: Vec<&str> = terms.payees.iter().map(|payee| payee.name.as_str()).collect();
+    let periods = [(terms.per_week, "a week"), (terms.per_month, "a month")];
+    let periods: String =
+        periods.iter().filter_map(|(cap, period)| Some(format!(", {} {period}", (*cap)?))).collect();
+    let summary = format!(
+        "Let this agent pay {} from {from} without asking you: up to {} at a time{periods} and {} in all, until {last_day}.",
+        names.join(" or "),
+        terms.per_payment,
+        terms.budget,
+    );
+    let shown = |cap: Option<Money>| cap.map(|cap| cap.to_string());
+    let lines = [("It may", Some(sample.action.title.clone())), ("From", Some(from))]
+        .into_iter()
+        .chain(described.into_iter().map(|payee| ("To", Some(payee))))
+        .chain([
+            ("One payment", shown(Some(terms.per_payment))),
+            ("Any 7 days", shown(terms.per_week)),
+            ("Any 30 days", shown(terms.per_month)),
+            ("In all", shown(Some(terms.budget))),
+            ("Payments", terms.uses.map(|uses| format!("{uses} at most"))),
+            ("Dates", Some(format!("{first_day} to {last_day}"))),
+            ("Each payment", terms.agent_key.as_ref().map(|_| "Is signed by the agent".to_owned())),
+        ]);
+    let lines = lines
+        .filter_map(|(label, text)| Some(Line { label: label.to_owned(), text: text?, by_agent: false }))
+        .collect();
+    let payees: Value = terms.payees.iter().map(|payee| json!(payee)).collect();
+    let values = json!({
+        "action": terms.action, "from_account": terms.account, "payees": payees, "currency": terms.budget.currency(),
+        "per_payment": terms.per_payment.decimal(), "per_week": terms.per_week.map(Money::decimal),
+        "per_month": terms.per_month.map(Money::decimal), "budget": terms.budget.decimal(), "uses": terms.uses,
+        "starts_on": terms.first_day, "until": terms.until, "agent_key": terms.agent_key,
+    });
+    Terms::of_mandate(summary, arguments::object(&values).unwrap_or_default(), lines, terms)
+}

@@ -1,0 +1,63 @@
+//! An operation as a standing mandate, and as a payment under one.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Operation, State};
+use crate::OperationId;
+use crate::catalog::Approval;
+use crate::intent::Layers;
+use crate::mandate::Mandate;
+use crate::record::{Entry, Event, Step};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Use {
+    mandate: OperationId,
+    at: Timestamp,
+    pub(super) until: Timestamp,
+}
+
+impl Use {
+    pub(super) fn of(mandate: &Mandate, at: Timestamp) -> Self {
+        Self { mandate: mandate.operation().id.clone(), at, until: mandate.terms().until }
+    }
+}
+
+impl Operation {
+    /// When it lapses, if it is a mandate that is signed and not ended.
+    pub fn stands_until(&self) -> Option<Timestamp> {
+        self.due_at
+            .filter(|_| matches!(self.state, State::Performed(_)) && self.revision.terms.mandate.is_some())
+    }
+
+    /// The mandate that approved it.
+    pub fn mandate(&self) -> Option<&OperationId> {
+        self.under.as_ref().map(|under| &under.mandate)
+    }
+
+    /// The mandate whose budget it holds, and since when. A failure gives that back; an unknown outcome does not.
+    pub fn charge(&self) -> Option<(&OperationId, Timestamp)> {
+        let holds = self.state == State::Approved || self.sent_at().is_some();
+        self.under.as_ref().filter(|_| holds).map(|under| (&under.mandate, under.at))
+    }
+
+    /// `layers` are there, verified, where the mandate has the agent's key.
+    pub(crate) fn approve_under(mut self, mandate: &Mandate, layers: Option<Layers>, call: Entry) -> Step {
+        (self.layers, self.session) = (layers, call.session.clone());
+        let mandated = call.then(self.take(Use::of(mandate, call.at)));
+        Step { operation: self, entries: vec![call, mandated] }
+    }
+
+    pub(super) fn take(&mut self, under: Use) -> Event {
+        self.enter(State::Approved, under.at);
+        let agent_signature = self.layers.as_ref().and_then(|layers| layers.layer3.clone());
+        let event = Event::Mandated {
+            operation: self.id.clone(),
+            revision: self.revision.hash,
+            mandate: under.mandate.clone(),
+            agent_signature,
+        };
+        (self.approval, self.under) = (Approval::Customer, Some(under));
+        event
+    }
+}

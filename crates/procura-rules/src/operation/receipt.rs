@@ -1,0 +1,52 @@
+//! The bank's signed receipt for an operation that it has performed.
+
+use serde_json::{Value, json};
+
+use super::{Operation, State};
+use crate::Rules;
+use crate::catalog::Approval;
+use crate::record::{Event, Step};
+
+impl Operation {
+    pub fn signed_receipt(&self) -> Option<&str> {
+        self.signed_receipt.as_deref()
+    }
+}
+
+impl Step {
+    pub const RECEIPT_TYPE: &str = "procura-receipt+jwt";
+
+    /// What the bank signs, if this is the step in which the operation is performed.
+    pub fn receipt(&self, rules: &Rules) -> Option<Value> {
+        let operation = &self.operation;
+        let (State::Performed(receipt), None) = (&operation.state, &operation.signed_receipt) else {
+            return None;
+        };
+        let approved_by = match operation.approval {
+            _ if operation.under.is_some() => "mandate",
+            Approval::Customer => "customer",
+            Approval::Relayed => "agents_word",
+            Approval::None => "grant",
+        };
+        Some(json!({
+            "iss": rules.origin,
+            "iat": operation.changed_at.as_second(),
+            "operation_id": operation.id,
+            "revision": operation.revision.hash,
+            "agent": operation.agent.id,
+            "action": operation.action,
+            "summary": operation.revision.terms.summary,
+            "terms": operation.revision.terms.values,
+            "approved_by": approved_by,
+            "mandate_id": operation.mandate(),
+            "reference": receipt.reference,
+        }))
+    }
+
+    pub fn with_receipt(mut self, rules: &Rules, jws: String) -> Self {
+        let event = Event::Receipt { operation: self.operation.id.clone(), jws: jws.clone() };
+        self.entries.push(self.operation.entry(rules, event, self.operation.changed_at));
+        self.operation.signed_receipt = Some(jws);
+        self
+    }
+}
