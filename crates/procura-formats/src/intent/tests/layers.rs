@@ -102,7 +102,8 @@ fn a_bad_layer_3_is_refused() {
     let world = World::new();
     let good = world.fulfil(&payment(1));
     let nonce = decode(world.layer2.split('.').nth(1).unwrap())["nonce"].clone();
-    let cases: [(&dyn Fn(&mut Value), Cause); 10] = [
+    type Capturing<'a> = &'a dyn Fn(&mut Value);
+    let cases: [(Capturing<'_>, Cause); 10] = [
         (&|all| all["header"]["kid"] = json!("other"), Cause::Header("kid")),
         (&|all| all["header"]["typ"] = json!("kb-sd-jwt+kb"), Cause::Header("typ")),
         (&|all| all["header"]["jwk"] = json!(world.agent.public()), Cause::Forbidden("jwk")),
