@@ -1,30 +1,14 @@
 // The bank's page for agents that cannot do x401. PROCURA_SCREENSHOTS names a folder for a picture of each.
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { test } from "node:test";
 
-import axe from "axe-core";
-
+import { look } from "./support/look.js";
 import { newWire, startBank } from "./support/x401-bank.js";
 import { FORMATS } from "./support/x401-wallet.js";
 
 const { sandbox, customer, wallet, newAgent } = await startBank();
 const agent = await newAgent();
 const { page } = customer;
-
-/** The page passes axe-core and does not scroll sideways, narrow and wide. */
-async function look(name) {
-  await page.evaluate(axe.source);
-  for (const [shape, width] of Object.entries({ narrow: 360, wide: 1280 })) {
-    await page.setViewportSize({ width, height: 760 });
-    const folder = process.env.PROCURA_SCREENSHOTS;
-    if (folder) await page.screenshot({ path: join(folder, `${name}-${shape}.png`), fullPage: true });
-    const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
-    const faults = violations.map(({ id, nodes }) => `${id}: ${nodes.map((node) => node.html)}`);
-    if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth)) faults.push("too wide");
-    assert.deepEqual(faults, [], `${name}, ${shape}`);
-  }
-}
 
 /** Opens the page of a new wire, and returns a function that signs it and checks that it was sent. */
 async function openWire() {
@@ -42,7 +26,7 @@ async function openWire() {
 
 test("with the sandbox wallet, the customer proves who they are and signs in one visit", async () => {
   const sign = await openWire();
-  await look("prove");
+  await look(page, "prove");
   await customer.press("Use the sandbox wallet");
   assert.ok((await customer.text()).includes(sandbox.url));
   assert.deepEqual(await page.getByRole("listitem").allInnerTexts(), [
@@ -50,10 +34,10 @@ test("with the sandbox wallet, the customer proves who they are and signs in one
     "Family name",
     "Date of birth",
   ]);
-  await look("sandbox-wallet");
+  await look(page, "sandbox-wallet");
   await customer.press("Share as cust-1001");
   assert.match(await customer.text(), /confirmed who you are/);
-  await look("proven");
+  await look(page, "proven");
   await sign();
 });
 
@@ -62,7 +46,7 @@ test("somebody else's credential is refused, and the customer can try again", as
   await customer.press("Use the sandbox wallet");
   await customer.press("Share as cust-1002");
   assert.match(await customer.text(), /could not confirm who you are/);
-  await look("prove-refused");
+  await look(page, "prove-refused");
   await customer.press("Try again");
   assert.equal(await customer.sees("Approve"), false);
   await customer.press("Use the sandbox wallet");
@@ -98,5 +82,5 @@ test("where the browser has no wallet, the page says what to do", async () => {
     .filter({ hasText: /no wallet.*on a phone/ })
     .waitFor();
   assert.equal(await customer.sees("Approve"), false);
-  await look("prove-no-wallet");
+  await look(page, "prove-no-wallet");
 });

@@ -57,5 +57,8 @@ async fn the_attempt_is_on_record_while_the_bank_is_still_working(store: Backend
     eventually("the bank had the request", async || world.asked_bank("POST /v1/payments") > 0).await;
     let kinds: Vec<_> =
         world.entries(&world.chain("cust-1001").await).await.iter().map(|entry| entry.event.kind()).collect();
-    assert_eq!(kinds[..7], ["consent", "lookup", "call", "revision", "approval", "lookup", "attempt"]);
+    assert_eq!(
+        kinds[..8],
+        ["consent", "lookup", "call", "revision", "approval", "intent", "lookup", "attempt"]
+    );
 }
