@@ -38,12 +38,12 @@ export async function startSandbox({ https = false, trustCa } = {}) {
 export const procura = (...args) => execFileSync(BINARY, args, { stdio: "pipe" });
 
 /** `procura serve`, on a loopback port. */
-export async function serve(config, port, env = {}) {
-  const args = ["serve", "--config", config, "--listen", `127.0.0.1:${port}`];
+export async function serve(config, port, env = {}, flags = []) {
+  const args = ["serve", "--config", config, "--listen", `127.0.0.1:${port}`, ...flags];
   const program = run(BINARY, args, { env: { ...process.env, ...env } });
   const url = `http://localhost:${port}`;
   await program.until("it was ready", () => isReady(url));
-  return { url };
+  return { url, program };
 }
 
 /** Copies a directory's procura.toml and catalog.toml, each changed by its function. Returns the first. */

@@ -51,6 +51,7 @@ impl Gateway {
         let event = Event::KeysRemoved { credential_ids, login: login.clone() };
         tx.record(&Entry::new(Actors::Customer(customer.clone()), event, now)).await?;
         tx.remove_passkeys(customer).await?;
+        tx.remove_app_keys(customer, now).await?;
         tx.end_visits(customer).await?;
         for operation in tx.open_operations(customer).await? {
             tx.apply(operation.withdraw(&self.rules, Withdrawal::LostPhone, now)).await?;

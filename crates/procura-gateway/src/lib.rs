@@ -3,9 +3,11 @@
 //! [`mcp`] and [`rest`] translate a request into a call, which takes one path: [`authenticate`], then in
 //! [`call`] decide and admit, and only then [`bank`]. [`oauth`] and [`pages`] are where a grant is
 //! made, a payment is signed and an agent is turned off. [`x401`] is where the customer proves who they are.
+//! The bank's own systems call [`back_office`], and hear from [`webhooks`].
 
 mod approval;
 mod authenticate;
+mod back_office;
 mod bank;
 mod call;
 mod clock;
@@ -26,18 +28,21 @@ mod recovery;
 mod rest;
 mod secret;
 mod urls;
+mod webhooks;
 mod x401;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use procura_formats::webauthn::RelyingParty;
 use procura_rules::{Catalog, Rules};
-use procura_store::{Store, StoreError};
+use procura_store::{Announce, Store, StoreError};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use crate::back_office::BackOffice;
 pub use crate::clock::Clock;
 use crate::config::Config;
 use crate::keys::Keys;
@@ -84,6 +89,7 @@ pub struct Node {
     delegations: pap::Delegations,
     uploads: http::Uploads,
     rates: rates::Rates,
+    webhooks: Option<webhooks::Webhooks>,
     /// Work that must outlive the request that started it.
     tasks: TaskTracker,
 }
@@ -110,7 +116,9 @@ impl Gateway {
         let tls = tls
             .map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)))
             .transpose()?;
-        let store = Store::open(&config.database()?).await?;
+        let webhooks = webhooks::Webhooks::new(&config)?;
+        let announce = webhooks.is_some().then_some::<Announce>(webhooks::announce);
+        let store = Store::open_announcing(&config.database()?, announce).await?;
 
         let Config { file, catalog, limits, .. } = config;
         let rules = Rules {
@@ -144,13 +152,20 @@ impl Gateway {
             provider,
             fetcher,
             verifier,
+            webhooks,
         })))
     }
 
     /// Serves until `stop`, then lets whatever is with the bank finish.
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        back_office: Option<BackOffice>,
+        stop: CancellationToken,
+    ) {
         let serving = http::serve(listener, http::router(&self), self.tls.clone(), stop.clone());
-        tokio::join!(serving, self.recover(&stop), self.tidy(&stop));
+        let back_office = OptionFuture::from(back_office.map(|back_office| back_office.serve(&self, &stop)));
+        tokio::join!(serving, back_office, self.recover(&stop), self.tidy(&stop), self.deliver(&stop));
         self.tasks.close();
         self.tasks.wait().await;
         self.record_tally().await;

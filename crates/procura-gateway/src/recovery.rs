@@ -13,7 +13,7 @@ const RECOVER_EVERY: Duration = Duration::from_millis(500);
 const RECOVER_AT_ONCE: u16 = 64;
 const TIDY_EVERY: Duration = Duration::from_secs(10);
 
-async fn pause(period: Duration, stop: &CancellationToken) -> bool {
+pub(crate) async fn pause(period: Duration, stop: &CancellationToken) -> bool {
     stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some()
 }
 

@@ -20,15 +20,21 @@ pub(crate) const CLIENT_ID: &str = "procura";
 const BANNER: &str =
     "# `procura sandbox` writes this file anew at each start. Copy it before you change it.\n\n";
 
+pub(crate) struct Ports {
+    pub(crate) gateway: u16,
+    pub(crate) back_office: u16,
+}
+
 pub(crate) struct Secrets {
     pub(crate) api_key: String,
     pub(crate) client_secret: String,
 }
 
 /// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
-pub(crate) fn write(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<Secrets> {
+pub(crate) fn write(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<Secrets> {
     let dir = &options.data;
-    let files = [(CONFIG, config(options, port, url, bank_url)?), ("catalog.toml", presets::BOTH.to_owned())];
+    let files =
+        [(CONFIG, config(options, ports, url, bank_url)?), ("catalog.toml", presets::BOTH.to_owned())];
     for path in files.iter().map(|(name, _)| dir.join(name)).filter(|path| path.exists()) {
         let is_ours = std::fs::read(&path)?.starts_with(BANNER.as_bytes());
         ensure!(
@@ -47,6 +53,7 @@ pub(crate) fn write(options: &Options, port: u16, url: &str, bank_url: &str) -> 
     if options.tls && !dir.join(CA).exists() {
         certificates(dir)?;
     }
+    secret(dir, "back-office-token")?;
     Ok(Secrets { api_key: secret(dir, "api-key")?, client_secret: secret(dir, "client-secret")? })
 }
 
@@ -80,7 +87,8 @@ fn certificates(dir: &Path) -> Result<()> {
     save(dir.join(CA), &root.pem())
 }
 
-fn config(options: &Options, port: u16, url: &str, bank_url: &str) -> Result<String> {
+fn config(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<String> {
+    let Ports { gateway: port, back_office } = ports;
     let store = match options.database {
         Some(_) => r#"postgres = { file = "secrets/database-url" }"#,
         None => r#"sqlite = "procura.db""#,
@@ -113,6 +121,10 @@ keys = "keys"
 [store]
 {store}
 {tls}
+[back_office]
+listen = "127.0.0.1:{back_office}"
+token = {{ file = "secrets/back-office-token" }}
+
 [bank]
 name = "Sandbox Bank"
 home_url = "{bank_url}"

@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use procura_gateway::config::Config;
 use procura_gateway::http::{self, Tls};
-use procura_gateway::{Clock, Gateway};
+use procura_gateway::{BackOffice, Clock, Gateway};
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -22,7 +22,7 @@ use crate::{files, start_page};
 
 #[derive(Clone)]
 pub struct Options {
-    /// The gateway's. The bank takes the next one. With 0, each takes any that is free.
+    /// The gateway's. The bank and the back office take the next two. With 0, each takes any that is free.
     pub port: u16,
     pub data: PathBuf,
     /// A PostgreSQL URL. Without it, the store is a SQLite file in `data`.
@@ -37,11 +37,12 @@ pub struct Sandbox {
     /// The gateway's origin.
     pub url: String,
     pub bank_url: String,
+    pub back_office_url: String,
     pub bank: Bank,
     pub wallet: Wallet,
     options: Options,
-    /// The gateway's port, until a gateway takes it.
-    listener: Option<TcpListener>,
+    /// The gateway's port and its back office's, until a gateway takes them.
+    listeners: Option<(TcpListener, TcpListener)>,
     gateways: Servers,
     bank_server: Servers,
 }
@@ -73,16 +74,20 @@ fn tls(options: &Options) -> Result<Option<Tls>> {
 impl Sandbox {
     /// Writes the directory and starts the bank. [`Self::start_gateway`] does the rest.
     pub async fn start_bank(options: Options) -> Result<Self> {
-        let bank_port = if options.port == 0 {
-            0
-        } else {
-            options.port.checked_add(1).context("the bank needs the next port")?
+        let after = |step: u16| match options.port {
+            0 => Ok(0),
+            port => port.checked_add(step).context("the bank and the back office need the next two ports"),
         };
-        let (listener, bank_listener) = (bind(options.port).await?, bind(bank_port).await?);
-        let port = listener.local_addr()?.port();
+        let (listener, bank_listener, back_office) =
+            (bind(options.port).await?, bind(after(1)?).await?, bind(after(2)?).await?);
+        let ports = files::Ports {
+            gateway: listener.local_addr()?.port(),
+            back_office: back_office.local_addr()?.port(),
+        };
         let origin = |port: u16| format!("{}://localhost:{port}", if options.tls { "https" } else { "http" });
-        let (url, bank_url) = (origin(port), origin(bank_listener.local_addr()?.port()));
-        let secrets = files::write(&options, port, &url, &bank_url)?;
+        let (url, bank_url) = (origin(ports.gateway), origin(bank_listener.local_addr()?.port()));
+        let back_office_url = origin(ports.back_office);
+        let secrets = files::write(&options, ports, &url, &bank_url)?;
 
         let clock = options.clock.clone();
         let clock: crate::Clock = Arc::new(move || clock.now());
@@ -106,25 +111,27 @@ impl Sandbox {
         Ok(Self {
             url,
             bank_url,
+            back_office_url,
             bank,
             wallet,
             options,
-            listener: Some(listener),
+            listeners: Some((listener, back_office)),
             gateways: Servers::default(),
             bank_server,
         })
     }
 
     /// Starts a node from the configuration as it stands, and says where it listens. The first is at
-    /// [`Self::url`]; any further one takes a free port.
+    /// [`Self::url`]; any further one takes a free port, and has no back office.
     pub async fn start_gateway(&mut self) -> Result<(Gateway, u16)> {
-        let gateway = Gateway::start(Config::load(&self.config_path())?, self.options.clock.clone()).await?;
-        let listener = match self.listener.take() {
-            Some(listener) => listener,
-            None => bind(0).await?,
+        let config = Config::load(&self.config_path())?;
+        let (listener, back_office) = match self.listeners.take() {
+            Some((listener, back_office)) => (listener, Some(BackOffice::new(&config, back_office)?)),
+            None => (bind(0).await?, None),
         };
+        let gateway = Gateway::start(config, self.options.clock.clone()).await?;
         let port = listener.local_addr()?.port();
-        self.gateways.running.spawn(gateway.clone().serve(listener, self.gateways.stop.clone()));
+        self.gateways.running.spawn(gateway.clone().serve(listener, back_office, self.gateways.stop.clone()));
         Ok((gateway, port))
     }
 
@@ -147,9 +154,9 @@ impl Sandbox {
         &self.options.clock
     }
 
-    /// Frees the gateway's port, for a gateway in a process of its own.
+    /// Frees the gateway's ports, for a gateway in a process of its own.
     pub fn release_port(&mut self) {
-        self.listener = None;
+        self.listeners = None;
     }
 
     pub fn config_path(&self) -> PathBuf {

@@ -10,7 +10,7 @@ use sqlx::AssertSqlSafe;
 use sqlx::any::AnyRow;
 
 use crate::connection::{json, number, placeholders, text};
-use crate::{Connection, Result, StoreError, Tx};
+use crate::{Announce, Connection, Message, Result, StoreError, Tx};
 
 /// An entry made ready by its caller, so that nothing about it can fail the batch.
 #[derive(Debug)]
@@ -22,17 +22,20 @@ pub(crate) struct Sealed {
     salt: String,
     body: String,
     body_hash: Digest,
+    message: Option<Message>,
 }
 
 impl Sealed {
-    pub(crate) fn new(entry: &Entry) -> Result<Self> {
+    pub(crate) fn new(entry: &Entry, announce: Option<Announce>) -> Result<Self> {
         let (salt, body) = (random::text::<16>(), json(entry)?);
+        let news = announce.and_then(|announce| announce(entry));
         Ok(Self {
             customer: entry.actors.customer().cloned(),
             chain: entry.chain().to_string(),
             epoch: entry.epoch(),
             kind: entry.event.kind(),
             body_hash: body_hash(&salt, &body),
+            message: news.map(|news| Message::new(&news, entry.at)).transpose()?,
             salt,
             body,
         })
@@ -78,6 +81,11 @@ impl Connection {
             query.bind(*chain).bind(head.length).bind(head.hash.to_string())
         });
         self.run(update).await?;
+        for (record, _) in &admitted {
+            if let Some(message) = &record.message {
+                self.post(message).await?;
+            }
+        }
         Ok(verdicts)
     }
 
@@ -128,7 +136,7 @@ impl Connection {
 impl Tx {
     /// Fails with [`StoreError::Stale`] if the entry's grant has changed.
     pub async fn record(&mut self, entry: &Entry) -> Result<()> {
-        let sealed = [Sealed::new(entry)?];
+        let sealed = [Sealed::new(entry, self.announce)?];
         self.holding(entry.actors.customer())?.append(&sealed).await?.into_iter().collect()
     }
 

@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
 use crate::chains::Sealed;
 use crate::open::Dialect;
-use crate::{Connection, Result, StoreError};
+use crate::{Announce, Connection, Result, StoreError};
 
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = 256;
@@ -31,18 +31,21 @@ enum Job {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Writer(mpsc::Sender<Job>);
+pub(crate) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    announce: Option<Announce>,
+}
 
 impl Writer {
-    pub(crate) fn start(pool: AnyPool, dialect: &'static Dialect) -> Self {
+    pub(crate) fn start(pool: AnyPool, dialect: &'static Dialect, announce: Option<Announce>) -> Self {
         let (sender, jobs) = mpsc::channel(MAX_QUEUED);
-        tokio::spawn(Committer { pool, dialect, connection: None }.run(jobs));
-        Self(sender)
+        tokio::spawn(Committer { pool, dialect, announce, connection: None }.run(jobs));
+        Self { jobs: sender, announce }
     }
 
     pub(crate) async fn record(&self, entry: &Entry) -> Result<()> {
         let (ack, acked) = oneshot::channel();
-        self.submit(Job::Record(Box::new(Sealed::new(entry)?), ack))?;
+        self.submit(Job::Record(Box::new(Sealed::new(entry, self.announce)?), ack))?;
         answer(acked).await
     }
 
@@ -53,7 +56,7 @@ impl Writer {
     }
 
     fn submit(&self, job: Job) -> Result<()> {
-        self.0.try_send(job).map_err(|_| StoreError::unavailable("too many writes are waiting"))
+        self.jobs.try_send(job).map_err(|_| StoreError::unavailable("too many writes are waiting"))
     }
 }
 
@@ -70,6 +73,7 @@ async fn answer<T>(receiver: oneshot::Receiver<Result<T>>) -> Result<T> {
 pub struct Tx {
     connection: OwnedMutexGuard<Connection>,
     customer: Option<CustomerId>,
+    pub(crate) announce: Option<Announce>,
     finish: oneshot::Sender<Ack>,
 }
 
@@ -109,6 +113,7 @@ impl DerefMut for Tx {
 struct Committer {
     pool: AnyPool,
     dialect: &'static Dialect,
+    announce: Option<Announce>,
     connection: Option<Arc<Mutex<Connection>>>,
 }
 
@@ -162,9 +167,8 @@ impl Committer {
                     records.push(*sealed);
                     record_acks.push(ack);
                 }
-                Job::Turn(customer, _, lend) => {
-                    answers.extend(turn(&connection, customer, lend).await?.map(|ack| (ack, Ok(()))))
-                }
+                Job::Turn(customer, _, lend) => answers
+                    .extend(turn(&connection, customer, self.announce, lend).await?.map(|ack| (ack, Ok(())))),
             }
         }
         let mut connection = connection.lock().await;
@@ -182,12 +186,13 @@ impl Committer {
 async fn turn(
     connection: &Arc<Mutex<Connection>>,
     customer: Option<CustomerId>,
+    announce: Option<Announce>,
     lend: oneshot::Sender<Result<Tx>>,
 ) -> Result<Option<Ack>> {
     let mut lent = Arc::clone(connection).lock_owned().await;
     lent.run(sqlx::query("SAVEPOINT turn")).await?;
     let (finish, finished) = oneshot::channel();
-    drop(lend.send(Ok(Tx { connection: lent, customer, finish })));
+    drop(lend.send(Ok(Tx { connection: lent, customer, announce, finish })));
     let ack = finished.await.ok();
 
     let mut connection = connection.lock().await;

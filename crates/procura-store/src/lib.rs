@@ -3,6 +3,7 @@
 //! Reads go to a pool. Every write goes through [`commit`], where one transaction and one flush serve
 //! all who are waiting. A [`Permit`] comes only from there.
 
+mod app_keys;
 mod chains;
 mod commit;
 mod connection;
@@ -10,6 +11,7 @@ mod grants;
 mod mandates;
 mod open;
 mod operations;
+mod outbox;
 mod sign_in;
 
 use procura_formats::Digest;
@@ -23,6 +25,7 @@ pub use crate::commit::Tx;
 use crate::commit::Writer;
 pub use crate::connection::Connection;
 pub use crate::open::Database;
+pub use crate::outbox::{Announce, Message};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {

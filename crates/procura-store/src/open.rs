@@ -10,9 +10,12 @@ use sqlx::{AnyPool, ConnectOptions, Executor, SqlSafeStr};
 
 use crate::commit::Writer;
 use crate::connection::QUERY_TIMEOUT;
-use crate::{Result, Store, StoreError};
+use crate::{Announce, Result, Store, StoreError};
 
-const MIGRATIONS: &[(&str, &str)] = &[("tables", include_str!("../migrations/0001_tables.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("tables", include_str!("../migrations/0001_tables.sql")),
+    ("back office", include_str!("../migrations/0002_back_office.sql")),
+];
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Database {
@@ -61,6 +64,11 @@ const POSTGRES: Dialect = Dialect {
 impl Store {
     /// Opens the database, creating and migrating its tables as needed.
     pub async fn open(database: &Database) -> Result<Self> {
+        Self::open_announcing(database, None).await
+    }
+
+    /// As [`Self::open`]. Whatever `announce` says of a record goes into the outbox, in the same commit.
+    pub async fn open_announcing(database: &Database, announce: Option<Announce>) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let (url, dialect) = match database {
             Database::Sqlite(path) => (sqlite_url(path)?, &SQLITE),
@@ -81,7 +89,7 @@ impl Store {
             .map_err(StoreError::unavailable)?;
         Ok(Self {
             readers: pool(&options, dialect, dialect.readers).await?,
-            writer: Writer::start(writer, dialect),
+            writer: Writer::start(writer, dialect, announce),
         })
     }
 }

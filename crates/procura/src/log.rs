@@ -98,6 +98,11 @@ fn line(record: &Record) -> Result<String> {
             )
         }
         Event::Approval { operation, .. } => format!("{operation} signed with the customer's passkey"),
+        Event::AppApproval { operation, signature, .. } => {
+            format!("{operation} signed in the bank's app, with key {}", signature.key_id)
+        }
+        Event::AppKeyAdded(key) => format!("{}, vouched for by the bank's back end", key.id()),
+        Event::AppKeyRemoved { key_id } => key_id.to_string(),
         Event::RelayedApproval(approval) => {
             format!("{} approved, on the agent's word", approval.operation_id)
         }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use procura_gateway::config::Config;
 use procura_gateway::keys::Keys;
-use procura_gateway::{Clock, Gateway};
+use procura_gateway::{BackOffice, Clock, Gateway};
 use procura_rules::record::Chain;
 use procura_sandbox::{Options, Sandbox};
 use procura_store::Store;
@@ -48,9 +48,12 @@ enum Command {
     Serve {
         #[command(flatten)]
         config: ConfigFile,
-        /// Listen here and not where the configuration says
+        /// Listen here and not where the configuration says, with no back office unless --back-office names one
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
+        /// Open the back office here and not where the configuration says
+        #[arg(long, value_name = "ADDR")]
+        back_office: Option<SocketAddr>,
     },
     /// Manage the gateway's own keys
     #[command(subcommand)]
@@ -102,7 +105,7 @@ struct ConfigFile {
 
 #[derive(Args)]
 struct SandboxArgs {
-    /// The gateway's port; the bank takes the next one
+    /// The gateway's port; the bank and the back office take the next two
     #[arg(long, default_value_t = 8700)]
     port: u16,
     /// Keep everything here, so that it survives a restart [default: a temporary directory]
@@ -141,7 +144,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Sandbox(args) => sandbox(args).await,
         Command::Init { directory, preset } => init::write(&directory, preset),
         Command::Check(config) => check(&config.path),
-        Command::Serve { config, listen } => serve(&config.path, listen).await,
+        Command::Serve { config, listen, back_office } => serve(&config.path, listen, back_office).await,
         Command::Log(LogCommand::Show { customer, args }) => {
             log::show(&store(&args.config).await?, &customer, args.json, &mut std::io::stdout()).await
         }
@@ -167,6 +170,7 @@ async fn store(config: &ConfigFile) -> Result<Store> {
 fn check(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
     config.listen(None)?;
+    config.back_office(None)?;
     let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
     println!(
         "The configuration is sound: {actions} actions under {scopes} scopes, at {}",
@@ -175,14 +179,28 @@ fn check(path: &Path) -> Result<()> {
     Ok(())
 }
 
-async fn serve(path: &Path, listen: Option<SocketAddr>) -> Result<()> {
+async fn serve(path: &Path, listen: Option<SocketAddr>, back_office: Option<SocketAddr>) -> Result<()> {
     let (config, stop) = (Config::load(path)?, on_signal()?);
     let (address, url) = (config.listen(listen)?, config.public_url().to_string());
+    // A second node shares the first one's file, but cannot share its ports.
+    let is_wanted = listen.is_none() || back_office.is_some();
+    let back_office = match if is_wanted { config.back_office(back_office)? } else { None } {
+        Some(address) => {
+            let listener = bind(address).await?;
+            tracing::info!(address = %listener.local_addr()?, "opening the back office");
+            Some(BackOffice::new(&config, listener)?)
+        }
+        None => None,
+    };
     let gateway = Gateway::start(config, Clock::system()).await?;
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let listener = bind(address).await?;
     tracing::info!(address = %listener.local_addr()?, url, "serving");
-    gateway.serve(listener, stop).await;
+    gateway.serve(listener, back_office, stop).await;
     Ok(())
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 async fn sandbox(args: SandboxArgs) -> Result<()> {
@@ -195,6 +213,7 @@ async fn sandbox(args: SandboxArgs) -> Result<()> {
     println!("Start here:     {}", sandbox.bank_url);
     println!("MCP server:     {}/mcp", sandbox.url);
     println!("Your agents:    {}/account", sandbox.url);
+    println!("Back office:    {}", sandbox.back_office_url);
     println!("Configuration:  {}", sandbox.config_path().display());
     if let Some(path) = sandbox.ca_path() {
         println!("Root to trust:  {}", path.display());

@@ -22,6 +22,8 @@ pub(crate) struct File {
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
     pub(crate) tls: Option<Tls>,
+    pub(crate) back_office: Option<BackOffice>,
+    pub(crate) webhooks: Option<Webhooks>,
     pub(crate) bank: Brand,
     pub(crate) login: Login,
     pub(crate) services: BTreeMap<Name, Service>,
@@ -88,6 +90,25 @@ impl TryFrom<StoreTable> for StoreChoice {
 pub(crate) struct Tls {
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct BackOffice {
+    pub(crate) listen: Listen,
+    pub(crate) token: Secret,
+    #[serde(default)]
+    pub(crate) allow_http: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Webhooks {
+    pub(crate) url: At<Url>,
+    pub(crate) secret: Secret,
+    pub(crate) ca: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) allow_http: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -98,6 +98,27 @@ impl Config {
         Ok(address)
     }
 
+    /// The back office's address: `chosen`, or else the file's, if it has one.
+    pub fn back_office(&self, chosen: Option<SocketAddr>) -> Result<Option<SocketAddr>, StartError> {
+        if chosen.is_none() && self.file.back_office.is_none() {
+            return Ok(None);
+        }
+        let table = self.back_office_table()?;
+        let address = chosen.unwrap_or(table.listen.0);
+        if self.file.tls.is_none() && !address.ip().is_loopback() && !table.allow_http {
+            return Err(StartError::Other(format!(
+                "on {address}, the back office's token would cross the network in the clear. Listen on 127.0.0.1, \
+                 add [tls], or add `allow_http = true` to [back_office] if something else encrypts this link"
+            )));
+        }
+        Ok(Some(address))
+    }
+
+    pub(crate) fn back_office_table(&self) -> Result<&file::BackOffice, StartError> {
+        let missing = "a back office needs a token. Add [back_office] to the configuration";
+        self.file.back_office.as_ref().ok_or_else(|| StartError::Other(missing.to_owned()))
+    }
+
     pub fn database(&self) -> Result<Database, StartError> {
         Ok(match &self.file.store {
             StoreChoice::Sqlite(path) => Database::Sqlite(self.path(path)),

@@ -55,19 +55,33 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
         );
     }
 
+    if let Some(webhooks) = &file.webhooks {
+        if !is_plain(&webhooks.url) {
+            let fix = "Leave them out. The receiver knows a webhook by its signature";
+            review.report(&webhooks.url, "this URL has a query, a fragment or a password", fix);
+        }
+        encrypted(&webhooks.url, webhooks.allow_http, review);
+    }
+
     for service in file.services.values() {
         if !is_plain(&service.url) {
             let fix = "Write the base URL alone. A credential goes in `token`";
             review.report(&service.url, "this URL has a query, a fragment or a password", fix);
-        } else if !(is_secure(&service.url) || service.allow_http && service.url.scheme() == "http") {
-            let fix = "Use https, or add `allow_http = true` if something else encrypts this link";
-            review.report(&service.url, "customers' data would cross the network in the clear", fix);
+        } else {
+            encrypted(&service.url, service.allow_http, review);
         }
         if let Some(timeout) =
             service.timeout.as_ref().filter(|timeout| timeout.0.as_secs() > MAX_TIMEOUT_SECS)
         {
             review.report(timeout, "this time-out is too long for a caller to wait", "Use \"120s\" at most");
         }
+    }
+}
+
+fn encrypted(url: &At<Url>, allow_http: bool, review: &mut Review<'_>) {
+    if !(is_secure(url) || allow_http && url.scheme() == "http") {
+        let fix = "Use https, or add `allow_http = true` if something else encrypts this link";
+        review.report(url, "customers' data would cross the network in the clear", fix);
     }
 }
 

@@ -93,6 +93,32 @@ fn serve_says_which_secret_is_missing_and_keeps_plain_http_on_loopback() {
 }
 
 #[test]
+fn the_back_office_and_webhooks_refuse_weak_secrets_and_plain_http() {
+    let dir = init();
+    let path = dir.path().join("procura.toml");
+    let sound = fs::read_to_string(&path).unwrap();
+    fs::write(dir.path().join("weak"), "whsec_hunter2A").unwrap();
+    let office = |listen| format!("[back_office]\nlisten = \"{listen}\"\ntoken = {{ file = \"weak\" }}\n");
+    let hooks = |url| format!("[webhooks]\nurl = \"{url}\"\nsecret = {{ file = \"weak\" }}\n");
+    let serve = ["serve", "--listen", "127.0.0.1:0", "--back-office", "127.0.0.1:0"];
+    for (table, args, expected) in [
+        (office("0.0.0.0:8702"), &["check"][..], "in the clear"),
+        (office("0.0.0.0:8702") + "allow_http = true", &["check"], "is sound"),
+        (hooks("http://events.bank.example"), &["check"], "in the clear"),
+        (String::new(), &serve, "Add [back_office]"),
+        (office("127.0.0.1:0") + &hooks("http://localhost"), &serve, "at least 32 characters"),
+        // A second node opens no back office, and so never reads its token.
+        (office("127.0.0.1:0") + &hooks("http://localhost"), &serve[..3], "24 to 64 random bytes"),
+    ] {
+        fs::write(&path, format!("{sound}{table}")).unwrap();
+        let mut command = procura(dir.path(), args);
+        command.envs([("PROCURA_BANK_TOKEN", "token"), ("PROCURA_LOGIN_SECRET", "secret")]);
+        let (_, said) = run(command);
+        assert!(said.contains(expected) && !said.contains("hunter2"), "{table}: {said}");
+    }
+}
+
+#[test]
 fn files_saved_on_windows_give_the_same_result() {
     let dir = init();
     let clean = run(procura(dir.path(), &["check"]));

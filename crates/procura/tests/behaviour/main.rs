@@ -39,6 +39,7 @@ mod two_actors;
 
 mod agents;
 mod bad_input;
+mod bank_app;
 mod banking_preset;
 mod command_line;
 mod consent;
@@ -50,6 +51,7 @@ mod mortgage_preset;
 mod personal_agent;
 mod proofs;
 mod tokens;
+mod webhooks;
 
 mod host;
 mod process;

@@ -1,0 +1,122 @@
+//! What waits for a customer, and their answer from the bank's app.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use jiff::Timestamp;
+use procura_formats::{Digest, base64url};
+use procura_rules::app_key::AppSignature;
+use procura_rules::operation::{ApproveError, Line, Operation, Signature, Status};
+use procura_rules::{OperationId, Rules};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use x509_cert::der::Decode;
+use x509_cert::der::asn1::UintRef;
+
+use super::{Failure, customer, read};
+use crate::Gateway;
+
+const SCALAR_BYTES: usize = 32;
+
+type Answer = Result<Json<Value>, Failure>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Signed {
+    key_id: Digest,
+    signature: String,
+}
+
+pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<String>) -> Answer {
+    let open = gateway.store.read().await?.open_operations(&customer(id)?).await?;
+    let now = gateway.clock.now();
+    let waiting = open.iter().filter(|operation| operation.state(now).status() == Status::Proposed);
+    let operations: Vec<_> = waiting.map(|operation| describe(&gateway.rules, operation, now)).collect();
+    Ok(Json(json!({ "operations": operations })))
+}
+
+pub(super) async fn show(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
+    let operation = own_operation(&gateway, ids).await?;
+    Ok(Json(describe(&gateway.rules, &operation, gateway.clock.now())))
+}
+
+pub(super) async fn approve(
+    State(gateway): State<Gateway>,
+    Path(ids): Path<(String, String)>,
+    body: Body,
+) -> Answer {
+    let (operation, Signed { key_id, signature }) = (own_operation(&gateway, ids).await?, read(body).await?);
+    let raw = base64url::decode(&signature).and_then(raw_signature).ok_or_else(|| {
+        Failure::invalid(
+            "`signature` must be a P-256 signature, in DER or as 64 bytes, in base64url without padding.",
+        )
+    })?;
+    let signature = AppSignature { key_id, signature: base64url::encode(raw) };
+    let mut tx = gateway.store.begin(operation.customer()).await?;
+    let keys = tx.app_keys(operation.customer()).await?;
+    match gateway.approve(tx, &operation, Signature::App(signature, keys)).await? {
+        (latest, None) => Ok(Json(describe(&gateway.rules, &latest, gateway.clock.now()))),
+        (_, Some(error)) => Err(error.into()),
+    }
+}
+
+pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
+    let operation = own_operation(&gateway, ids).await?;
+    let latest = gateway.update(&operation, |latest, now| latest.decline(&gateway.rules, now)).await?;
+    if latest.declined_at().is_none() {
+        return Err(ApproveError::NotWaiting.into());
+    }
+    Ok(Json(describe(&gateway.rules, &latest, gateway.clock.now())))
+}
+
+/// The back end may pass on an id that an app gave it, so the id must be that customer's.
+async fn own_operation(gateway: &Gateway, (customer_id, id): (String, String)) -> Result<Operation, Failure> {
+    let missing = || Failure::not_found("This customer has no such operation.");
+    let (customer, id) = (customer(customer_id)?, OperationId::parse(&id).ok_or_else(missing)?);
+    let operation = gateway.store.read().await?.operation(&id).await?;
+    operation.filter(|operation| *operation.customer() == customer).ok_or_else(missing)
+}
+
+fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
+    let (revision, agent) = (operation.revision(), operation.agent());
+    let line = |line: &Line| json!({ "label": line.label, "text": line.text, "by_agent": line.by_agent, "was": revision.was(line) });
+    json!({
+        "operation_id": operation.id(),
+        "status": operation.state(now).status().as_str(),
+        "revision": revision.hash,
+        "summary": revision.terms.summary,
+        "lines": revision.terms.lines.iter().map(line).collect::<Vec<_>>(),
+        "agent": super::describe(agent, &rules.agents.standing(agent)),
+        "expires_at": revision.expires_at,
+        "proof_due": operation.proof_due(rules, now).is_some(),
+        "url": format!("{}{}", rules.origin, operation.path()),
+    })
+}
+
+/// A phone's key store signs in DER (RFC 3279, section 2.2.3). A record always holds the form that JWS uses.
+fn raw_signature(sent: Vec<u8>) -> Option<Vec<u8>> {
+    if sent.len() == 2 * SCALAR_BYTES {
+        return Some(sent);
+    }
+    let mut raw = Vec::new();
+    let scalars: [UintRef<'_>; 2] = Vec::from_der(&sent).ok()?.try_into().ok()?;
+    for scalar in scalars {
+        raw.extend(std::iter::repeat_n(0, SCALAR_BYTES.checked_sub(scalar.as_bytes().len())?));
+        raw.extend(scalar.as_bytes());
+    }
+    Some(raw)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::raw_signature;
+
+    #[test]
+    fn der_loses_its_sign_byte_and_regains_its_leading_zeros() {
+        let der = [&[0x30, 38, 2, 33, 0][..], &[0x80; 32], &[2, 1, 7]].concat();
+        assert_eq!(raw_signature(der.clone()), Some([&[0x80; 32][..], &[0; 31], &[7]].concat()));
+        assert_eq!(raw_signature([&der[..], &[0]].concat()), None);
+        assert_eq!(raw_signature([&[0x30, 38, 2, 33][..], &[1; 33], &[2, 1, 7]].concat()), None);
+        assert_eq!(raw_signature(vec![9; 64]), Some(vec![9; 64]));
+    }
+}

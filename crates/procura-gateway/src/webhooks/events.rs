@@ -1,0 +1,51 @@
+//! Which records the bank hears of. Members are picked one by one, so a record's other contents stay here.
+
+use procura_formats::Digest;
+use procura_formats::jose::Jws;
+use procura_rules::operation::State;
+use procura_rules::record::{Actors, Entry, Event};
+use serde_json::{Value, json};
+
+use crate::back_office::describe;
+
+pub(crate) fn announce(entry: &Entry) -> Option<Value> {
+    let (kind, mut data) = match &entry.event {
+        Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => {
+            ("agent.connected", json!({ "scopes": grant.scopes, "by_password": grant.by_password }))
+        }
+        Event::Disconnect => ("agent.disconnected", json!({})),
+        Event::KeyAdded(_) => ("passkey.added", json!({})),
+        Event::AppKeyAdded(key) => ("app_key.added", json!({ "key_id": key.id() })),
+        Event::AppKeyRemoved { key_id } => ("app_key.removed", json!({ "key_id": key_id })),
+        Event::Revision { operation, jws, waits: true } => {
+            let offer: Option<Value> = Jws::parse(jws).and_then(|jws| jws.unverified_claims()).ok();
+            let summary = offer.as_ref().and_then(|offer| offer.get("summary"));
+            (
+                "approval.waiting",
+                json!({ "operation_id": operation, "revision": Digest::of(jws), "summary": summary }),
+            )
+        }
+        Event::Outcome { operation, state: State::Performed(receipt) } => {
+            // A payment that is later returned must not read as a second payment.
+            let is_first = receipt.bank_status == receipt.first_status;
+            (
+                if is_first { "operation.performed" } else { "operation.updated" },
+                json!({ "operation_id": operation, "reference": receipt.reference, "bank_status": receipt.bank_status }),
+            )
+        }
+        Event::Outcome { operation, state: State::Failed(reason) } => {
+            ("operation.failed", json!({ "operation_id": operation, "reason": reason.code }))
+        }
+        Event::Outcome { operation, state: State::Unknown } => {
+            ("operation.unknown", json!({ "operation_id": operation }))
+        }
+        _ => return None,
+    };
+    let members = data.as_object_mut()?;
+    members.insert("customer_id".to_owned(), json!(entry.actors.customer()));
+    if let Actors::Grant { id, agent, standing, .. } = &entry.actors {
+        members.insert("grant_id".to_owned(), json!(id));
+        members.insert("agent".to_owned(), describe(agent, standing));
+    }
+    Some(json!({ "type": kind, "timestamp": entry.at, "data": data }))
+}

@@ -1,0 +1,124 @@
+//! Sending the outbox to the bank, as Standard Webhooks. Every node does it; a lease gives each message to one.
+
+mod events;
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use procura_store::Message;
+use reqwest::{Client, header};
+use secrecy::ExposeSecret;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+pub(crate) use self::events::announce;
+use crate::config::Config;
+use crate::http::client;
+use crate::recovery::pause;
+use crate::{Gateway, StartError};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const AT_ONCE: u16 = 32;
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Outlasts the wait for its own commit, and then one request.
+const LEASE: SignedDuration = SignedDuration::from_secs(30);
+const FIRST_PAUSE_SECS: i64 = 2;
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(1);
+const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(72);
+
+pub(crate) struct Webhooks {
+    client: Client,
+    url: Url,
+    key: hmac::Key,
+}
+
+impl Webhooks {
+    pub(crate) fn new(config: &Config) -> Result<Option<Self>, StartError> {
+        let Some(table) = &config.file.webhooks else { return Ok(None) };
+        let secret = config.secret(&table.secret)?;
+        let key =
+            secret.expose_secret().strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok());
+        let key = key.filter(|key| (24..=64).contains(&key.len())).ok_or_else(|| {
+            let text = "webhooks.secret must be whsec_ and then 24 to 64 random bytes in base64. \
+                        Make one with `echo whsec_$(openssl rand -base64 32)`";
+            StartError::Other(text.to_owned())
+        })?;
+        Ok(Some(Self {
+            client: client::build(config, &table.ca, TIMEOUT, |builder| builder)?,
+            url: table.url.get().clone(),
+            key: hmac::Key::new(hmac::HMAC_SHA256, &key),
+        }))
+    }
+
+    /// Each attempt has the same id and body, under a timestamp and signature of its own.
+    async fn send(&self, message: &Message, now: Timestamp) -> Result<(), String> {
+        let (Message { id, body, .. }, timestamp) = (message, now.as_second());
+        let signature = hmac::sign(&self.key, format!("{id}.{timestamp}.{body}").as_bytes());
+        let request = self
+            .client
+            .post(self.url.clone())
+            .header(header::CONTENT_TYPE, "application/json")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", timestamp)
+            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
+        let status = request.body(body.clone()).send().await.map_err(client::cause)?.status();
+        if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn deliver(&self, stop: &CancellationToken) {
+        let Some(webhooks) = &self.webhooks else { return };
+        while pause(LOOK_EVERY, stop).await {
+            while !stop.is_cancelled() && self.deliver_batch(webhooks).await == usize::from(AT_ONCE) {}
+        }
+    }
+
+    async fn deliver_batch(&self, webhooks: &Webhooks) -> usize {
+        let now = self.clock.now();
+        // While the store is down, every call logs that already.
+        let due = self.store.lease_messages(now, now + LEASE, AT_ONCE).await.unwrap_or_default();
+        join_all(due.iter().map(|message| self.deliver_one(webhooks, message))).await.len()
+    }
+
+    async fn deliver_one(&self, webhooks: &Webhooks, message: &Message) {
+        let (id, attempts) = (&message.id, message.attempts);
+        let failure = webhooks.send(message, self.clock.now()).await.err();
+        let retry_at = failure.and_then(|cause| {
+            let retry_at = next_attempt(message, self.clock.now());
+            match retry_at {
+                Some(at) => tracing::warn!(id, attempts, cause, %at, "a webhook will be sent again"),
+                None => tracing::error!(id, attempts, cause, of = %message.created_at, "a webhook is given up; its record remains"),
+            }
+            retry_at
+        });
+        if let Err(error) = self.store.settle_message(message, retry_at).await {
+            tracing::error!(%error, id, "a webhook may be sent again when its lease ends");
+        }
+    }
+}
+
+/// Each pause is twice the one before.
+fn next_attempt(message: &Message, now: Timestamp) -> Option<Timestamp> {
+    let pause = SignedDuration::from_secs(FIRST_PAUSE_SECS << (message.attempts.clamp(1, 20) - 1));
+    (now.duration_since(message.created_at) < GIVE_UP_AFTER).then(|| now + pause.min(LONGEST_PAUSE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_an_hour() {
+        let now = Timestamp::UNIX_EPOCH;
+        let pause = |attempts| {
+            let message = Message { id: String::new(), body: String::new(), created_at: now, attempts };
+            next_attempt(&message, now).unwrap().as_second()
+        };
+        assert_eq!([1, 2, 3, 11, 12, 500].map(pause), [2, 4, 8, 2048, 3600, 3600]);
+    }
+}
