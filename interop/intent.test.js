@@ -22,7 +22,7 @@ const sandbox = await startSandbox();
 const customer = await Customer.arrive(await openBrowser());
 const agent = await Agent.register(sandbox);
 await agent.signIn(customer, { scope: "accounts:read payments:write", resource: undefined });
-const bankKeys = createLocalJWKSet((await send(`${sandbox.url}/.well-known/jwks.json`)).body);
+const bankKeys = createLocalJWKSet(await (await fetch(`${sandbox.url}/.well-known/jwks.json`)).json());
 
 const call = async (name, body) =>
   (await send(`${sandbox.url}/api/${name}`, { token: agent.tokens.access_token, body })).body;

@@ -12,10 +12,7 @@ use crate::commit::Writer;
 use crate::connection::QUERY_TIMEOUT;
 use crate::{Announce, Result, Store, StoreError};
 
-const MIGRATIONS: &[(&str, &str)] = &[
-    ("tables", include_str!("../migrations/0001_tables.sql")),
-    ("back office", include_str!("../migrations/0002_back_office.sql")),
-];
+const MIGRATIONS: &[(&str, &str)] = &[("tables", include_str!("../migrations/0001_tables.sql"))];
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Database {

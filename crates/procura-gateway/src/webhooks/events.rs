@@ -25,6 +25,15 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
                 json!({ "operation_id": operation, "revision": Digest::of(jws), "summary": summary }),
             )
         }
+        Event::MandateEnded { mandate, why } => {
+            ("mandate.ended", json!({ "mandate_id": mandate, "why": why }))
+        }
+        // A mandate's result is its own id. Nothing went to the bank's API.
+        Event::Outcome { operation, state: State::Performed(receipt) }
+            if receipt.result.get("mandate_id") == Some(&json!(operation)) =>
+        {
+            ("mandate.signed", json!({ "mandate_id": operation }))
+        }
         Event::Outcome { operation, state: State::Performed(receipt) } => {
             // A payment that is later returned must not read as a second payment.
             let is_first = receipt.bank_status == receipt.first_status;
