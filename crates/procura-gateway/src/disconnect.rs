@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use procura_rules::bank::Notice;
 use procura_rules::grant::Grant;
-use procura_rules::operation::Withdrawal;
+use procura_rules::operation::{Operation, Withdrawal};
 use procura_rules::passkey::Login;
 use procura_rules::record::{Actors, Entry, Event};
-use procura_rules::{CustomerId, GrantId};
+use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{Result, Tx};
 
 use crate::Gateway;
@@ -34,9 +34,27 @@ impl Gateway {
         let grant = Grant { ended_at: Some(now), ..grant };
         tx.put_grant(&grant).await?;
         tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
-        for operation in tx.open_operations(&grant.customer).await? {
-            if *operation.grant() == grant.id {
-                tx.apply(operation.withdraw(&self.rules, Withdrawal::Disconnect, now)).await?;
+        self.withdraw(tx, &grant.customer, Withdrawal::Disconnect, |operation| *operation.grant() == grant.id)
+            .await
+    }
+
+    /// Withdraws the chosen among a customer's open operations, and what any mandate among them has approved.
+    pub(crate) async fn withdraw(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        why: Withdrawal,
+        is_chosen: impl Fn(&Operation) -> bool + Send,
+    ) -> Result<()> {
+        let (open, now) = (tx.open_operations(customer).await?, self.clock.now());
+        let chosen: Vec<OperationId> = open
+            .iter()
+            .filter(|operation| is_chosen(operation))
+            .map(|operation| operation.id().clone())
+            .collect();
+        for operation in open {
+            if [operation.id()].into_iter().chain(operation.mandate()).any(|id| chosen.contains(id)) {
+                tx.apply(operation.withdraw(&self.rules, why, now)).await?;
             }
         }
         Ok(())
@@ -53,9 +71,7 @@ impl Gateway {
         tx.remove_passkeys(customer).await?;
         tx.remove_app_keys(customer, now).await?;
         tx.end_visits(customer).await?;
-        for operation in tx.open_operations(customer).await? {
-            tx.apply(operation.withdraw(&self.rules, Withdrawal::LostPhone, now)).await?;
-        }
+        self.withdraw(&mut tx, customer, Withdrawal::LostPhone, |_| true).await?;
         tx.commit().await?;
         // The keys are gone whether or not the bank hears, and the customer does not wait for it.
         let (gateway, customer) = (self.clone(), customer.clone());

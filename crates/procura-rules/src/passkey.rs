@@ -6,6 +6,7 @@ use procura_formats::webauthn::{Assertion, Credential, VerifiedAssertion};
 use serde::{Deserialize, Serialize};
 
 use crate::CustomerId;
+use crate::app_key::AppKey;
 
 /// What the bank's login said about a customer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +61,8 @@ pub enum EnrolError {
     StaleLogin,
     #[error("To add another passkey, confirm it with one that you already have.")]
     NeedsExistingKey,
+    #[error("You sign in our app, so open it to approve. To use a passkey instead, contact us.")]
+    SignsInApp,
     #[error("You have already added this passkey.")]
     Duplicate,
     #[error("You have as many passkeys as we can keep. Remove them with “I lost my phone” to start afresh.")]
@@ -84,7 +87,7 @@ impl Policy {
     pub fn enrol(
         &self,
         login: &Login,
-        existing: &[Passkey],
+        (existing, app_keys): (&[Passkey], &[AppKey]),
         credential: Credential,
         endorsement: Option<(&VerifiedAssertion, &str)>,
         now: Timestamp,
@@ -93,6 +96,8 @@ impl Policy {
         let vouched_by = match endorsement {
             _ if holds(&credential.id) => return Err(EnrolError::Duplicate),
             _ if existing.len() >= MAX_KEYS => return Err(EnrolError::TooMany),
+            // A login may vouch only for a first key of either kind.
+            None if existing.is_empty() && !app_keys.is_empty() => return Err(EnrolError::SignsInApp),
             None if existing.is_empty() => {
                 self.check_login(login, now).map(|()| Voucher::Login(login.clone()))?
             }

@@ -55,7 +55,7 @@ CREATE TABLE operations (
     idempotency_key TEXT,
     created_at      BIGINT NOT NULL,
     waits_until     BIGINT,
-    lacks_proof     BIGINT NOT NULL,
+    held_up         BIGINT NOT NULL,
     repeats_until   BIGINT,
     due_at          BIGINT,
     sent_at         BIGINT,

@@ -77,14 +77,14 @@ impl Tx {
         };
         let earlier = self.holding(Some(&grant.customer))?.body(earlier).await?;
 
-        let sql = "SELECT COUNT(*) - COUNT(NULLIF(lacks_proof, 0)), COUNT(NULLIF(lacks_proof, 0)) FROM operations \
+        let sql = "SELECT COUNT(*) - COUNT(NULLIF(held_up, 0)), COUNT(NULLIF(held_up, 0)) FROM operations \
                    WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
         let rows =
             self.rows(sqlx::query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
         let count = |column| {
             rows.first().map_or(Ok(0), |row| number(row, column)).map(|n| n.try_into().unwrap_or(u32::MAX))
         };
-        let (waiting, unproven) = (count(0)?, count(1)?);
+        let (waiting, held_up) = (count(0)?, count(1)?);
         let totals = self.totals(&grant.customer, &grant.agent, now).await?;
         let sql = "SELECT id FROM operations WHERE customer = $1 AND fingerprint = $2 \
                    AND declined_at IS NOT NULL AND declined_at > $3 LIMIT 1";
@@ -96,7 +96,7 @@ impl Tx {
             None => None,
         };
         let mandates = self.mandates(grant, now).await?;
-        Ok(History { earlier, named, was_declined, totals, mandates, waiting, unproven })
+        Ok(History { earlier, named, was_declined, totals, mandates, waiting, held_up })
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.
@@ -106,12 +106,12 @@ impl Tx {
             self.record(entry).await?;
         }
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
-                       waits_until, repeats_until, due_at, sent_at, declined_at, lacks_proof, stands_until, \
+                       waits_until, repeats_until, due_at, sent_at, declined_at, held_up, stands_until, \
                        mandate_id, charged_at, debit, body) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18) \
                    ON CONFLICT (id) DO UPDATE SET waits_until = excluded.waits_until, \
                        repeats_until = excluded.repeats_until, due_at = excluded.due_at, sent_at = excluded.sent_at, \
-                       declined_at = excluded.declined_at, lacks_proof = excluded.lacks_proof, \
+                       declined_at = excluded.declined_at, held_up = excluded.held_up, \
                        stands_until = excluded.stands_until, mandate_id = excluded.mandate_id, \
                        charged_at = excluded.charged_at, debit = excluded.debit, body = excluded.body";
         let query = sqlx::query(sql)
@@ -127,7 +127,7 @@ impl Tx {
             .bind(operation.due_at().map(millis))
             .bind(operation.sent_at().map(millis))
             .bind(operation.declined_at().map(millis))
-            .bind(i64::from(operation.lacks_proof()))
+            .bind(i64::from(operation.is_held_up()))
             .bind(operation.stands_until().map(millis))
             .bind(operation.charge().map(|(mandate, _)| mandate.as_str()))
             .bind(operation.charge().map(|(_, at)| millis(at)))

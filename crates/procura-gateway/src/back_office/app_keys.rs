@@ -6,6 +6,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use procura_formats::jose::PublicKey;
 use procura_rules::app_key::AppKey;
+use procura_rules::operation::{Operation, Withdrawal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -58,6 +59,8 @@ pub(super) async fn remove(
     let (customer, key_id) = (customer(id)?, key_id.parse().map_err(|_| missing())?);
     let mut tx = gateway.store.begin(&customer).await?;
     let was_there = tx.remove_app_key(&customer, key_id, gateway.clock.now()).await?;
+    let signed_with_it = |operation: &Operation| operation.app_key() == Some(key_id);
+    gateway.withdraw(&mut tx, &customer, Withdrawal::KeyRemoved, signed_with_it).await?;
     tx.commit().await?;
     was_there.then_some(StatusCode::NO_CONTENT).ok_or_else(missing)
 }

@@ -6,7 +6,7 @@ use axum::extract::{Path, State};
 use jiff::Timestamp;
 use procura_formats::{Digest, base64url};
 use procura_rules::app_key::AppSignature;
-use procura_rules::operation::{ApproveError, Line, Operation, Signature, Status};
+use procura_rules::operation::{ApproveError, Line, Operation, Signature};
 use procura_rules::{OperationId, Rules};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ struct Signed {
 pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<String>) -> Answer {
     let open = gateway.store.read().await?.open_operations(&customer(id)?).await?;
     let now = gateway.clock.now();
-    let waiting = open.iter().filter(|operation| operation.state(now).status() == Status::Proposed);
+    let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
     let operations: Vec<_> = waiting.map(|operation| describe(&gateway.rules, operation, now)).collect();
     Ok(Json(json!({ "operations": operations })))
 }

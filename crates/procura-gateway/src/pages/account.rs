@@ -48,7 +48,7 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
     let keys = PasskeyForms::of(&gateway, &visit, ACCOUNT.to_owned()).await?;
     let mut store = gateway.store.read().await?;
     let open = store.open_operations(visit.customer()).await?;
-    let waiting = open.iter().filter(|operation| *operation.state(now) == OperationState::Proposed);
+    let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
     let waiting = waiting
         .map(|operation| (AgentView::of(rules, operation.agent()), OperationView::of(operation, now)))
         .collect();

@@ -11,7 +11,7 @@ use procura_rules::bank::PayeeLookup;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::mandate::Mandate;
 use procura_rules::money::Money;
-use procura_rules::operation::Withdrawal;
+use procura_rules::operation::{Operation, Withdrawal};
 use procura_rules::{AccountId, Code, GrantId, Rules, Tool};
 use serde_json::{Value, json};
 
@@ -200,12 +200,8 @@ pub(super) async fn end(
 ) -> Result<Redirect, Problem> {
     let mandate = own_operation(&gateway, &visit, &id).await?;
     let mut tx = gateway.store.begin(visit.customer()).await?;
-    for operation in tx.open_operations(visit.customer()).await? {
-        let standing = operation.stands_until().map(|_| operation.id());
-        if standing.or(operation.mandate()) == Some(mandate.id()) {
-            tx.apply(operation.withdraw(&gateway.rules, Withdrawal::EndMandate, gateway.clock.now())).await?;
-        }
-    }
+    let is_it = |operation: &Operation| operation.id() == mandate.id() && operation.stands_until().is_some();
+    gateway.withdraw(&mut tx, visit.customer(), Withdrawal::EndMandate, is_it).await?;
     tx.commit().await?;
     Ok(Redirect::to(&mandate.path()))
 }

@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use procura_formats::webauthn::{Assertion, Credential, Registration, VerifiedAssertion};
 use procura_formats::{Digest, random};
 use procura_rules::OperationId;
+use procura_rules::app_key::AppKey;
 use procura_rules::bank::Notice;
 use procura_rules::passkey::{EnrolError, Passkey, endorsement_challenge};
 use procura_rules::record::{Actors, Entry, Event};
@@ -30,6 +31,8 @@ pub(super) struct PasskeyForms {
     pub(super) user_name: String,
     /// Why the customer must log in again before a first key.
     pub(super) needs_login: Option<EnrolError>,
+    /// Set where their only keys are in the bank's app.
+    pub(super) in_app: Option<EnrolError>,
     pub(super) next: String,
 }
 
@@ -53,6 +56,7 @@ struct ConfirmPage<'a> {
 impl PasskeyForms {
     pub(super) async fn of(gateway: &Gateway, visit: &Visit, next: String) -> Result<Self, Problem> {
         let keys = gateway.store.read().await?.passkeys(visit.customer()).await?;
+        let has_app = !gateway.store.read().await?.app_keys(visit.customer()).await?.is_empty();
         let login = gateway.provider.passkeys.check_login(&visit.login, gateway.clock.now());
         Ok(Self {
             added: keys.iter().map(|key| day(key.added_at)).collect(),
@@ -60,6 +64,7 @@ impl PasskeyForms {
             challenge: registration_challenge(visit),
             user_id: Digest::of(visit.customer().as_str()),
             user_name: visit.customer().to_string(),
+            in_app: (has_app && keys.is_empty()).then_some(EnrolError::SignsInApp),
             needs_login: login.err().filter(|_| keys.is_empty()),
             next,
         })
@@ -157,14 +162,16 @@ async fn enrol(
     endorsement: Option<(&VerifiedAssertion, &str)>,
 ) -> Result<Response, Problem> {
     let (customer, now) = (visit.customer(), gateway.clock.now());
-    let check = |keys: Vec<Passkey>| {
+    let check = |keys: Vec<Passkey>, app_keys: Vec<AppKey>| {
         gateway
             .provider
             .passkeys
-            .enrol(&visit.login, &keys, credential.clone(), endorsement, now)
+            .enrol(&visit.login, (&keys, &app_keys), credential.clone(), endorsement, now)
             .map_err(|why| refused(form, why))
     };
-    check(gateway.store.read().await?.passkeys(customer).await?)?;
+    let mut store = gateway.store.read().await?;
+    check(store.passkeys(customer).await?, store.app_keys(customer).await?)?;
+    drop(store);
     gateway
         .at_bank(
             gateway.store.admit(Notice::clear(&gateway.rules, customer, Notice::PASSKEY_ADDED, now)).await?,
@@ -174,7 +181,7 @@ async fn enrol(
     let mut tx = gateway.store.begin(customer).await?;
     // "I lost my phone" may have ended this visit while the bank was being told.
     tx.visit(visit.cookie(), now).await?.ok_or_else(Problem::bad_form)?;
-    let enrolment = check(tx.passkeys(customer).await?)?;
+    let enrolment = check(tx.passkeys(customer).await?, tx.app_keys(customer).await?)?;
     if !tx.add_passkey(&enrolment).await? {
         return Err(refused(form, EnrolError::Duplicate));
     }

@@ -55,7 +55,7 @@ impl OperationView {
             if revision.terms.payment.is_some() { "No money has moved." } else { "Nothing was done." };
         let (label, tone, detail) = match operation.state(now) {
             State::Proposed => {
-                ("Waiting for you", tone::WAIT, format!("It expires on {}.", moment(revision.expires_at)))
+                ("Waiting for you", tone::WAIT, format!("This request expires on {}.", moment(revision.expires_at)))
             }
             State::Approved | State::Performing => {
                 ("On its way", tone::WAIT, "We are sending it now.".to_owned())

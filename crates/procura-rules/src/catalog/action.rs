@@ -158,8 +158,8 @@ impl Action {
         payee.is_some_and(|payee| payee.ownership == Some(Owned::Account))
     }
 
-    /// A mandate names a source, payees and amounts. So there must be nothing else that decides where money
-    /// goes, and a way to tell when a payee's details have changed.
+    /// A mandate names a source, payees and amounts. So nothing but a note may come beside them, and there must
+    /// be a way to tell when a payee's details have changed.
     pub(crate) fn takes_mandates(&self) -> bool {
         let Some(money) =
             self.money.as_ref().filter(|money| money.times.is_none() && money.mandates != Some(false))
@@ -167,7 +167,10 @@ impl Action {
             return false;
         };
         let is_aside = |argument: &Argument| {
-            !argument.is_required() && argument.ownership.as_ref().is_none_or(|owned| *owned == Owned::None)
+            !argument.is_required()
+                && argument.ownership == Some(Owned::None)
+                && argument.is_free_text()
+                && argument.keyword("type") == Some("string")
         };
         let quotes_payee =
             self.quote.as_ref().is_some_and(|quote| quote.terms.keys().any(|term| term.as_str() != FEE));

@@ -12,7 +12,8 @@ use crate::record::{Actors, Event};
 use crate::token::Access;
 use crate::{Refusal, Rules, Scopes};
 
-/// A mandate that the customer sets up on their own page. From here it goes the way of an agent's proposal.
+/// A mandate that the customer sets up on their own page, for the agent's latest sign-in. From here it goes
+/// the way of an agent's proposal.
 pub fn draft_mandate<'r>(
     rules: &'r Rules,
     (grant, epoch): (&Grant, Epoch),
@@ -44,7 +45,8 @@ pub(super) fn propose<'r>(
 ) -> Result<Decision<'r>, Refusal> {
     let (name, (_, action)) = (rules.catalog.propose_mandate(), Proposal::action(rules, sent)?);
     check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?)?;
-    let (proposal, arguments) = Proposal::read(rules, grant, sent, note.now)?;
+    let (proposal, arguments) =
+        Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
     note.record.arguments = Some(arguments.values.clone());
     let subject = Subject { rules, name, action, arguments, grant: grant.clone() };
     let entry = note.entry_of(Event::Lookup { action: Some(name.clone()), operation: None });

@@ -16,8 +16,8 @@ use crate::record::{Entry, Event, Step};
 use crate::session::{Approver, Relayed};
 use crate::{Code, Name, OperationId, Refusal, WantedProof, intent};
 
-/// Asking for a proof opens an operation, so those that lack one are bounded apart from the rest.
-const MAX_UNPROVEN: u32 = 30;
+/// Operations that wait for a proof or for the agent's signature are bounded apart from the rest.
+const MAX_HELD_UP: u32 = 30;
 
 /// A write whose arguments and ownership have passed.
 #[derive(Debug)]
@@ -42,9 +42,9 @@ pub struct History {
     pub totals: Totals,
     /// The grant's mandates that stand.
     pub mandates: Vec<Mandate>,
-    /// How many of the grant's operations wait for approval, and how many for a proof first.
+    /// How many of the grant's operations wait for approval, and how many for something else.
     pub waiting: u32,
-    pub unproven: u32,
+    pub held_up: u32,
 }
 
 #[derive(Debug)]
@@ -218,10 +218,18 @@ impl<'r> Write<'r> {
             ));
         }
         match proving.due(self.subject.rules, self.note.now).cloned() {
-            Some(requirement) if history.unproven >= MAX_UNPROVEN => {
+            Some(requirement) if history.held_up >= MAX_HELD_UP => {
                 return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
             }
             _ if self.approving(&proving, history).is_some() => {}
+            None if self.covering(history).is_some() => {
+                if history.held_up >= MAX_HELD_UP {
+                    return Err(Refusal::new(
+                        Code::TooManyWaiting,
+                        "Too many payments wait for your signature. Sign those first.",
+                    ));
+                }
+            }
             _ => self.check_waiting(history)?,
         }
         let entry = self.entry_for(&id, &proving, history);
@@ -286,6 +294,13 @@ impl<'r> Write<'r> {
                 self.revise(earlier, history)
             }
             (State::Proposed, _) if is_relaying && !self.is_offered_to_caller(&earlier) => {
+                self.revise(earlier, history)
+            }
+            // Its mandate no longer covers it, so it is put to the customer.
+            (State::Proposed, _)
+                if earlier.is_for_agent() && self.quoted.is_ok() && self.fitting(history).is_none() =>
+            {
+                self.check_waiting(history)?;
                 self.revise(earlier, history)
             }
             (State::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier, history),

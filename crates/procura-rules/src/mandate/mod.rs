@@ -22,6 +22,8 @@ pub(crate) const MAX_STANDING: usize = 20;
 /// What the customer signs. Fees count against every amount.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MandateTerms {
+    /// The one sign-in that it serves, by the version of the grant that began it.
+    pub sign_in: u32,
     pub action: Name,
     pub account: AccountId,
     pub payees: Vec<Payee>,
@@ -96,9 +98,9 @@ impl Mandate {
         self.terms.uses.map(|uses| uses.saturating_sub(self.usage.uses))
     }
 
-    /// A sign-in that came after it may be somebody else's, so the customer must sign again for that one.
+    /// Another sign-in may be somebody else's, so the customer must sign again for that one.
     pub(crate) fn serves(&self, sign_in: u32) -> bool {
-        sign_in <= self.operation.grant_version()
+        sign_in == self.terms.sign_in
     }
 
     pub(crate) fn covers(

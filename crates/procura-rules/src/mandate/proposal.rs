@@ -49,7 +49,7 @@ impl<'r> Proposal<'r> {
     /// With the arguments in one spelling, for the operation to keep.
     pub(crate) fn read(
         rules: &'r Rules,
-        grant: &Grant,
+        (grant, sign_in): (&Grant, u32),
         sent: &Value,
         now: Timestamp,
     ) -> Result<(Self, Arguments), Refusal> {
@@ -86,7 +86,7 @@ impl<'r> Proposal<'r> {
             ends_on.map_or(first_day.saturating_add(DEFAULT_DAYS.days()), |day| day.saturating_add(1.day()));
         let until = Offset::UTC.to_timestamp(after.into()).unwrap_or(Timestamp::MAX).min(grant.expires_at);
         let days = first_day.duration_until(text::last_day_before(until)).as_hours() / 24 + 1;
-        let days = u16::try_from(days).ok().filter(|days| *days > 0);
+        let days = u16::try_from(days).ok().filter(|days| *days > 0 && first_day < after);
         let days = days.ok_or_else(|| {
             invalid("A mandate must end after it starts, and start before this agent's access ends")
         })?;
@@ -130,9 +130,10 @@ impl<'r> Proposal<'r> {
         let kept = json!({
             "action": name, "from_account": account, "payees": payees, "currency": currency, "per_payment": sent_payment,
             "per_week": sent_week, "per_month": sent_month, "budget": sent_budget, "uses": uses, "starts_on": starts_on,
-            "ends_on": ends_on, "agent_key": agent_key,
+            "ends_on": ends_on, "agent_key": agent_key, "sign_in": sign_in,
         });
         let terms = MandateTerms {
+            sign_in,
             action: name.clone(),
             account,
             payees: Vec::new(),
@@ -233,6 +234,7 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
             ("In all", shown(Some(terms.budget))),
             ("Payments", terms.uses.map(|uses| format!("{uses} at most"))),
             ("Dates", Some(format!("{first_day} to {last_day}"))),
+            ("Other mandates", Some("This adds to any that the agent has".to_owned())),
             ("Each payment", terms.agent_key.as_ref().map(|_| "Is signed by the agent".to_owned())),
         ]);
     let lines = lines
@@ -243,7 +245,7 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
         "action": terms.action, "from_account": terms.account, "payees": payees, "currency": terms.budget.currency(),
         "per_payment": terms.per_payment.decimal(), "per_week": terms.per_week.map(Money::decimal),
         "per_month": terms.per_month.map(Money::decimal), "budget": terms.budget.decimal(), "uses": terms.uses,
-        "starts_on": terms.first_day, "until": terms.until, "agent_key": terms.agent_key,
+        "starts_on": terms.first_day, "until": terms.until, "agent_key": terms.agent_key, "sign_in": terms.sign_in,
     });
     Terms::of_mandate(summary, arguments::object(&values).unwrap_or_default(), lines, terms)
 }

@@ -46,6 +46,9 @@ impl Signed {
         let id = operation.id.clone();
         (operation.approval, operation.layers) =
             (Approval::Customer, intent::issue(rules, &operation, issuer, key, at)?);
+        if let Event::AppApproval { signature, .. } = &approval {
+            operation.app_key = Some(signature.key_id);
+        }
         let mut events = vec![approval];
         events.extend(operation.layers.clone().map(|layers| Event::Intent { operation: id.clone(), layers }));
         if operation.revision.terms.mandate.is_none() {

@@ -62,6 +62,10 @@ pub struct Operation {
     state: State,
     /// What approved this revision.
     approval: Approval,
+    /// The key in the bank's app that approved it, if one did.
+    app_key: Option<Digest>,
+    /// Whether its revision was put to the agent, to sign under a mandate.
+    is_for_agent: bool,
     /// The mandate that approved it, if one did.
     under: Option<mandated::Use>,
     proving: Proving,
@@ -189,6 +193,7 @@ pub enum Withdrawal {
     Disconnect,
     LostPhone,
     EndMandate,
+    KeyRemoved,
 }
 
 impl Operation {
@@ -198,10 +203,6 @@ impl Operation {
 
     pub fn grant(&self) -> &GrantId {
         &self.grant
-    }
-
-    pub(crate) fn grant_version(&self) -> u32 {
-        self.grant_version
     }
 
     pub fn layers(&self) -> Option<&Layers> {
@@ -269,8 +270,25 @@ impl Operation {
     }
 
     /// Whether it needs a proof, and has never had one.
-    pub fn lacks_proof(&self) -> bool {
+    pub(crate) fn lacks_proof(&self) -> bool {
         self.proving.required.is_some() && self.proving.proof.is_none()
+    }
+
+    pub(crate) fn is_for_agent(&self) -> bool {
+        self.is_for_agent
+    }
+
+    /// Whether it waits for something other than the customer's approval, and so is counted apart.
+    pub fn is_held_up(&self) -> bool {
+        self.lacks_proof() || self.is_for_agent
+    }
+
+    pub fn waits_for_customer(&self, now: Timestamp) -> bool {
+        *self.state(now) == State::Proposed && !self.is_for_agent
+    }
+
+    pub fn app_key(&self) -> Option<Digest> {
+        self.app_key
     }
 
     pub fn has_proof(&self) -> bool {
@@ -298,7 +316,9 @@ impl Operation {
         match self.state {
             State::Proposed | State::Approved => Some(self.revision.expires_at),
             State::Performing | State::Unknown => Some(Timestamp::MAX),
-            State::Performed(_) if self.revision.terms.mandate.is_some() => self.stands_until(),
+            State::Performed(_) if self.revision.terms.mandate.is_some() => {
+                self.stands_until().map(|until| until.min(self.changed_at + DAY))
+            }
             State::Performed(_) => Some(self.changed_at + DAY),
             _ if self.has_untold_end() => Some(self.changed_at + DAY),
             _ => None,
@@ -350,6 +370,7 @@ impl Operation {
             let description = match why {
                 Withdrawal::Disconnect => "The customer disconnected the agent.",
                 Withdrawal::LostPhone => "The customer reported their passkey lost.",
+                Withdrawal::KeyRemoved => "The key that approved it was removed.",
                 Withdrawal::EndMandate => "The customer ended the mandate.",
             };
             let reason = Reason { code: Code::OperationCancelled, description: description.to_owned() };

@@ -317,12 +317,14 @@ fn first_sending(
     let request = subject.action.request.fill(&values).ok_or_else(unfit)?;
     let kept = subject.arguments.files.is_empty().then(|| request.clone());
     let remembered = remembered.filter(|_| kept.is_some());
+    let mandate_ends = operation.under.as_ref().map_or(Timestamp::MAX, |under| under.until);
     let sent = Sent {
         request: kept,
         first_at: now,
         attempts: 0,
         // A later attempt must arrive, not merely leave, while the bank still remembers the key.
-        resend_until: remembered.map(|period| now + period.0 - subject.rules.bank_timeout - HANDOVER),
+        resend_until: remembered
+            .map(|period| (now + period.0 - subject.rules.bank_timeout - HANDOVER).min(mandate_ends)),
     };
     Ok((sent, request))
 }

@@ -55,7 +55,7 @@ impl Operation {
                 match (&self.revision.terms.mandate, self.stands_until().filter(|until| now < *until)) {
                     (None, _) => "The bank has accepted it.",
                     (Some(_), Some(_)) => {
-                        "The mandate stands. Give each payment under it an idempotency_key."
+                        "The mandate stands, and list_mandates says what is left. Give each payment under it an idempotency_key."
                     }
                     (Some(_), None) => "The customer signed this mandate, and it has since ended.",
                 }

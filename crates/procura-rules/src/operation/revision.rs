@@ -176,8 +176,6 @@ pub struct Draft {
     /// The record of the call or look-up that led to it.
     cause: Entry,
     under: Option<Use>,
-    /// Whether the customer is the one to act next.
-    waits: bool,
 }
 
 impl Draft {
@@ -215,6 +213,8 @@ impl Draft {
             },
             state: State::Proposed,
             proving: Proving::default(),
+            app_key: None,
+            is_for_agent: false,
             under: None,
             layers: None,
             signed_receipt: None,
@@ -266,21 +266,23 @@ impl Draft {
             .then(|| before.lines.into_iter().filter(|line| !terms.lines.contains(line)).collect());
         operation.revision =
             Revision { number, terms, replaced, expires_at, jws: String::new(), hash: Digest::ZERO };
-        (operation.under, operation.layers) = (None, None);
+        (operation.under, operation.layers, operation.app_key, operation.is_for_agent) =
+            (None, None, None, false);
         (operation.approval, operation.session) = (Approval::None, cause.session.clone());
         operation.proving = proving;
         let needs_approval = subject.action.approval() != Approval::None;
         operation.enter(if needs_approval { State::Proposed } else { State::Approved }, now);
-        Ok(Self { operation, claims, cause, under: None, waits: needs_approval })
+        Ok(Self { operation, claims, cause, under: None })
     }
 
     /// A mandate approves it as soon as the bank has signed it.
     pub(crate) fn under(self, mandate: &Mandate) -> Self {
-        Self { under: Some(Use::of(mandate, self.cause.at)), waits: false, ..self }
+        Self { under: Some(Use::of(mandate, self.cause.at)), ..self }
     }
 
-    pub(crate) fn for_the_agent(self) -> Self {
-        Self { waits: false, ..self }
+    pub(crate) fn for_the_agent(mut self) -> Self {
+        self.operation.is_for_agent = true;
+        self
     }
 
     /// What the bank signs, as a JWS of [`Self::TYPE`].
@@ -289,7 +291,8 @@ impl Draft {
     }
 
     pub fn signed(self, jws: String) -> Step {
-        let Self { mut operation, cause, under, waits, .. } = self;
+        let Self { mut operation, cause, under, .. } = self;
+        let waits = under.is_none() && operation.waits_for_customer(cause.at);
         (operation.revision.hash, operation.revision.jws) = (Digest::of(&jws), jws.clone());
         let revision = cause.then(Event::Revision { operation: operation.id.clone(), jws, waits });
         let mandated = under.map(|under| cause.then(operation.take(under)));

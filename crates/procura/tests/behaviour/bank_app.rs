@@ -16,7 +16,8 @@ on_both_stores!(
     only_the_token_opens_the_back_office,
     only_the_customers_key_over_the_present_revision_will_do,
     a_removed_key_or_a_lost_phone_signs_nothing,
-    keys_are_p256_and_ten_at_most
+    keys_are_p256_and_ten_at_most,
+    an_app_key_bars_a_passkey_by_login_and_takes_its_mandates_with_it
 );
 
 /// The bank's back end, acting for one customer.
@@ -212,4 +213,20 @@ async fn keys_are_p256_and_ten_at_most(store: Backend) {
     assert_eq!(bank.register(fresh).await.error(), "too_many_keys");
     assert_eq!(bank.register(bank.get("app-keys").await.body["keys"][0]["jwk"].clone()).await.status, 200);
     assert_eq!(key_events(&world).await.len(), 10);
+}
+
+async fn an_app_key_bars_a_passkey_by_login_and_takes_its_mandates_with_it(store: Backend) {
+    let world = World::start(store).await;
+    let (pair, bank) = (world.connect("cust-1001").await, BackEnd::of(&world, "cust-1001"));
+    let add = pair.customer.use_passkey(pair.account().await.form("Add a passkey").unwrap()).unwrap();
+    let phone = bank.phone().await;
+    assert_eq!(pair.customer.submit(&add).await.unwrap().status, 403);
+
+    let asked =
+        pair.propose("propose_mandate", &crate::mandates::limits(&json!({ "budget": "50.00" }))).await;
+    assert!(pair.open(asked.at("/approval/url")).await.text().contains("You sign in our app"));
+    bank.approve(&asked, &phone).await;
+    assert_eq!(pair.call("pay_payee", &with(payment("1.00"), "idempotency_key", "a")).await.status, 200);
+    bank.ask(Method::DELETE, &format!("app-keys/{}", phone.id), Value::Null).await;
+    pair.propose("pay_payee", &with(payment("1.00"), "idempotency_key", "b")).await;
 }

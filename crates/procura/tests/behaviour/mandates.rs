@@ -19,10 +19,11 @@ on_both_stores!(
     whatever_ends_a_mandate_stops_its_payments,
     the_customer_sets_one_up_and_a_wire_still_needs_a_proof,
     an_agent_with_a_key_signs_each_payment,
+    a_mandate_serves_one_sign_in_and_no_further_amount,
     a_signed_payment_leaves_a_chain_and_a_receipt,
 );
 
-fn limits(caps: &Value) -> Value {
+pub(crate) fn limits(caps: &Value) -> Value {
     let mut all = json!({ "action": "pay_payee", "from_account": "chk-1001", "payees": ["grocer-9"], "currency": "USD" });
     all.as_object_mut().unwrap().extend(caps.as_object().unwrap().clone());
     all
@@ -70,6 +71,7 @@ async fn a_mandate_covers_only_what_was_signed(store: Backend) {
         (json!({ "budget": "1", "action": "set_up_payment_plan" }), "invalid_arguments"),
         (json!({ "budget": "1", "action": "transfer_between_accounts" }), "insufficient_scope"),
         (json!({ "budget": "1", "ends_on": "2001-01-01" }), "invalid_arguments"),
+        (json!({ "budget": "1", "ends_on": "-009999-01-01" }), "invalid_arguments"),
     ] {
         assert_eq!(pair.call(PROPOSE, &limits(&caps)).await.error(), code, "{caps}");
     }
@@ -225,13 +227,16 @@ async fn an_agent_with_a_key_signs_each_payment(store: Backend) {
         json!(intent::fulfil(key, layer2, audience, checkout, &paid, "pay_payee", life).unwrap())
     };
     let [first, second] = [keyed("60.00"), keyed("60.00")];
+    let is_listed = async || pair.account().await.html.contains("<h2>Waiting for you");
     let [asked, other] = [pair.call("pay_payee", &first).await, pair.call("pay_payee", &second).await];
     assert_eq!([asked.error(), other.error()], ["intent_required"; 2]);
+    assert!(!is_listed().await);
     for spoiled in [sign(&key, &asked, 100), sign(&key, &other, 6000)] {
         assert_eq!(pay(&pair, with(first.clone(), "intent", spoiled)).await, "invalid_intent");
     }
     assert_eq!(pay(&pair, with(first, "intent", sign(&key, &asked, 6000))).await, "performed");
     assert_eq!(pay(&pair, with(second, "intent", sign(&key, &other, 6000))).await, NEEDS_APPROVAL);
+    assert!(is_listed().await);
     assert_eq!(world.paid(), ["60.00"]);
     assert!(
         events(&world).await.any(|event| matches!(event, Event::Mandated { agent_signature: Some(_), .. }))
@@ -265,4 +270,19 @@ async fn a_signed_payment_leaves_a_chain_and_a_receipt(store: Backend) {
     assert_eq!(pair.open(&download).await.html, done.at("/receipt"));
     assert_eq!(world.browser("cust-1002").open(&download).await.unwrap().status, 404);
     assert!(!world.everything_stored().await.contains("PRIVATE KEY"));
+}
+
+async fn a_mandate_serves_one_sign_in_and_no_further_amount(store: Backend) {
+    let tip = "[actions.send_wire.input]\ntip = { type = \"amount\", optional = true }";
+    let world =
+        World::start_with(store, |world| world.edit("catalog.toml", "[actions.send_wire.input]", tip)).await;
+    let first = world.connect("cust-1001").await;
+    let (mut second, caps) = (first.clone(), limits(&json!({ "budget": "50.00" })));
+    second.sign_in(ALL_SCOPES, |_| {}).await;
+    for (proposer, other) in [(&first, &second), (&second, &first)] {
+        proposer.approve(&proposer.propose(PROPOSE, &caps).await).await;
+        assert_eq!(pay(other, keyed("50.00")).await, NEEDS_APPROVAL);
+        assert_eq!(pay(proposer, keyed("50.00")).await, "performed");
+    }
+    assert_eq!(first.call(PROPOSE, &with(caps, "action", "send_wire")).await.error(), "invalid_arguments");
 }
