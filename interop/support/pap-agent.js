@@ -347,7 +347,11 @@ export async function startCompany() {
     /** Another HTTPS gateway in front of the same bank, with its configuration changed. */
     async beside(change) {
       const port = await freePorts();
-      const own = { public_url: `https://localhost:${port}`, listen: `127.0.0.1:${port}` };
+      const own = {
+        public_url: `https://localhost:${port}`,
+        listen: `127.0.0.1:${port}`,
+        back_office: undefined,
+      };
       const issuer = await startLogin();
       const config = (config) => change(Object.assign(config, own, { login: { ...config.login, issuer } }));
       const file = configure(sandbox.dir, { config });

@@ -284,5 +284,12 @@ async fn a_mandate_serves_one_sign_in_and_no_further_amount(store: Backend) {
         assert_eq!(pay(other, keyed("50.00")).await, NEEDS_APPROVAL);
         assert_eq!(pay(proposer, keyed("50.00")).await, "performed");
     }
+    let later = with(
+        caps.clone(),
+        "starts_on",
+        procura_rules::text::day_of(world.now() + jiff::SignedDuration::from_hours(48)).to_string(),
+    );
+    first.approve(&first.propose(PROPOSE, &later).await).await;
+    assert_eq!(pay(&first, keyed("1.00")).await, NEEDS_APPROVAL);
     assert_eq!(first.call(PROPOSE, &with(caps, "action", "send_wire")).await.error(), "invalid_arguments");
 }
