@@ -15,6 +15,7 @@ mod perform;
 mod receipt;
 mod report;
 mod revision;
+mod state;
 
 use std::collections::BTreeMap;
 
@@ -26,6 +27,7 @@ use serde_json::{Map, Value};
 pub use self::approve::{ApproveError, Signature, Signed};
 pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
+pub use self::state::{Reason, Receipt, State, Status};
 use crate::agent::Agent;
 use crate::bank::BankRequest;
 use crate::catalog::{Action, Approval, Content};
@@ -82,36 +84,6 @@ pub struct Operation {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Proposed,
-    Approved,
-    Performing,
-    Unknown,
-    Performed(Receipt),
-    Failed(Reason),
-    Declined,
-    Expired,
-    Cancelled(Reason),
-}
-
-/// What the bank said when it accepted an operation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
-    pub result: Map<String, Value>,
-    pub reference: Option<String>,
-    pub first_status: Option<String>,
-    /// The bank's latest word. A payment that it accepted may still be returned.
-    pub bank_status: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reason {
-    pub code: Code,
-    pub description: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
     /// `None` for an upload.
     request: Option<BankRequest>,
@@ -119,71 +91,6 @@ struct Sent {
     attempts: u32,
     /// The last moment for another attempt. `None` where there may be none.
     resend_until: Option<Timestamp>,
-}
-
-/// A [`State`] without its details.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Proposed,
-    Approved,
-    Performing,
-    Unknown,
-    Performed,
-    Failed,
-    Declined,
-    Expired,
-    Cancelled,
-}
-
-impl Status {
-    pub const ALL: [Self; 9] = [
-        Self::Proposed,
-        Self::Approved,
-        Self::Performing,
-        Self::Unknown,
-        Self::Performed,
-        Self::Failed,
-        Self::Declined,
-        Self::Expired,
-        Self::Cancelled,
-    ];
-
-    /// Those of an operation that needs nothing more of the customer, but has no outcome yet.
-    pub const UNDER_WAY: [Self; 3] = [Self::Approved, Self::Performing, Self::Unknown];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Proposed => "proposed",
-            Self::Approved => "approved",
-            Self::Performing => "performing",
-            Self::Unknown => "unknown",
-            Self::Performed => "performed",
-            Self::Failed => "failed",
-            Self::Declined => "declined",
-            Self::Expired => "expired",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-impl State {
-    pub fn status(&self) -> Status {
-        match self {
-            Self::Proposed => Status::Proposed,
-            Self::Approved => Status::Approved,
-            Self::Performing => Status::Performing,
-            Self::Unknown => Status::Unknown,
-            Self::Performed(_) => Status::Performed,
-            Self::Failed(_) => Status::Failed,
-            Self::Declined => Status::Declined,
-            Self::Expired => Status::Expired,
-            Self::Cancelled(_) => Status::Cancelled,
-        }
-    }
-
-    fn is_waiting(&self) -> bool {
-        matches!(self, Self::Proposed | Self::Approved)
-    }
 }
 
 /// Why the customer withdrew from everything that was still to happen.

@@ -1,5 +1,7 @@
 //! The rest of the decision on a write: repeats, limits, identity proof and approval.
 
+mod cover;
+
 use procura_formats::Digest;
 use procura_formats::jose::KeySet;
 use serde_json::{Map, Value};
@@ -144,30 +146,6 @@ impl<'r> Write<'r> {
             Approval::Customer | Approval::None => decline("The customer must sign this at the bank."),
         }
         .unwrap_or(Asking::AtTheBank)
-    }
-
-    /// The mandate that this call fits. None overrules the customer's own no.
-    fn fitting<'h>(&self, history: &'h History) -> Option<&'h Mandate> {
-        let (subject, quoted, sign_in) = (&self.subject, self.quoted.as_ref().ok()?, self.note.sign_in?);
-        let mut serving = history
-            .mandates
-            .iter()
-            .filter(|mandate| !history.was_declined && mandate.serves(sign_in))
-            .peekable();
-        let payment = Terms::new(subject, quoted, serving.peek()?.operation().id()).ok()?.payment?;
-        let details = quoted.details(subject.rules, &subject.grant.id);
-        serving.find(|mandate| mandate.covers(subject, &payment, details, self.note.now))
-    }
-
-    /// Nobody looks at a payment under a mandate, so only a key can tell a retry from a second one.
-    fn covering<'h>(&self, history: &'h History) -> Option<&'h Mandate> {
-        self.idempotency_key().and_then(|_| self.fitting(history))
-    }
-
-    /// The mandate that approves this call with nothing more.
-    fn approving<'h>(&self, proving: &Proving, history: &'h History) -> Option<&'h Mandate> {
-        let is_proven = proving.due(self.subject.rules, self.note.now).is_none();
-        self.covering(history).filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
     }
 
     /// `issuer` has the key that signs Verifiable Intent's layer 1.
