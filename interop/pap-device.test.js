@@ -1,31 +1,13 @@
 // Device Sign-In, and its pages. PROCURA_SCREENSHOTS names a folder for a picture of each.
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { test } from "node:test";
 
-import axe from "axe-core";
-
+import { look } from "./support/look.js";
 import { assertRefused, DEVICE_GRANT, enterCode, ok, randomId, startCompany } from "./support/pap-agent.js";
 
 const { newAgent, arrive } = await startCompany();
 const customer = await arrive();
 const agent = await newAgent();
-
-/** Checks the open page with axe-core, on a phone's screen and a wide one. */
-async function look({ page }, name) {
-  await page.evaluate(axe.source);
-  for (const [shape, width] of Object.entries({ narrow: 360, wide: 1280 })) {
-    await page.setViewportSize({ width, height: 760 });
-    const folder = process.env.PROCURA_SCREENSHOTS;
-    if (folder) await page.screenshot({ path: join(folder, `${name}-${shape}.png`), fullPage: true });
-    const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
-    const faults = violations.map(
-      ({ id, nodes }) => `${name}, ${shape}: ${id}: ${nodes.map((node) => node.html)}`,
-    );
-    assert.deepEqual(faults, []);
-    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), name);
-  }
-}
 
 test("a device code is short-lived, and a fast poll gets slow_down", async () => {
   const device = await agent.device();
@@ -80,7 +62,7 @@ test("after five wrong codes even the right one is refused", async () => {
   await enterCode(again, device);
   assert.match((await answered).headers()["retry-after"] ?? "", /^[1-9]\d*$/);
   assert.equal(await again.sees("Allow"), false);
-  await look(again, "device-too-many");
+  await look(again.page, "device-too-many");
   await enterCode(customer, device);
   assert.ok(await customer.sees("Allow"));
 });
@@ -88,16 +70,16 @@ test("after five wrong codes even the right one is refused", async () => {
 test("the device pages pass axe-core and fit a phone", async () => {
   const [device, denied] = [await agent.device(), await agent.device()];
   await customer.open(device.verification_uri);
-  await look(customer, "device");
+  await look(customer.page, "device");
   await enterCode(customer, { ...device, user_code: "BBBB-BBBB" });
-  await look(customer, "device-wrong");
+  await look(customer.page, "device-wrong");
   await customer.open(device.verification_uri_complete);
-  await look(customer, "device-link");
+  await look(customer.page, "device-link");
   await customer.press("Continue");
-  await look(customer, "device-consent");
+  await look(customer.page, "device-consent");
   await customer.press("Allow");
-  await look(customer, "device-allowed");
+  await look(customer.page, "device-allowed");
   await enterCode(customer, denied);
   await customer.press("Deny");
-  await look(customer, "device-denied");
+  await look(customer.page, "device-denied");
 });

@@ -95,7 +95,7 @@ impl Tx {
             Some(id) => self.operation(&id).await?,
             None => None,
         };
-        let mandates = self.mandates(grant, now).await?;
+        let mandates = if write.takes_mandates() { self.mandates(grant, now).await? } else { Vec::new() };
         Ok(History { earlier, named, was_declined, totals, mandates, waiting, held_up })
     }
 

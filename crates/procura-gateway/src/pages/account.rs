@@ -31,8 +31,6 @@ struct AccountPage<'a> {
     /// Each with its grant and the day that it ended.
     past: Vec<(AgentView, GrantId, String)>,
     keys: PasskeyForms,
-    /// When each was added.
-    app_keys: Vec<String>,
 }
 
 #[derive(Template)]
@@ -67,7 +65,6 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
         .into_iter()
         .map(|grant| (AgentView::of(rules, &grant.agent), grant.id.clone(), day(grant.ends_at())))
         .collect();
-    let app_keys = store.app_keys(visit.customer()).await?.iter().map(|key| day(key.added_at)).collect();
     page(&AccountPage {
         bank: gateway.bank_name(),
         form_token: &visit.form_token,
@@ -76,7 +73,6 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
         grants,
         past,
         keys,
-        app_keys,
     })
 }
 

@@ -5,7 +5,7 @@ use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use jiff::Timestamp;
 use procura_formats::Digest;
-use procura_rules::grant::Grant;
+use procura_rules::grant::{Epoch, Grant};
 use procura_rules::money::Money;
 use procura_rules::record::{CallRecord, Event};
 use procura_rules::session::Session;
@@ -65,6 +65,13 @@ pub(super) struct CallView {
     pub(super) detail: String,
 }
 
+/// To anybody but its customer, a grant does not exist.
+pub(super) async fn own_grant(gateway: &Gateway, visit: &Visit, id: &str) -> Result<(Grant, Epoch), Problem> {
+    let found =
+        gateway.store.read().await?.grant(&GrantId::parse(id).ok_or_else(Problem::not_found)?).await?;
+    found.filter(|(grant, _)| grant.customer == *visit.customer()).ok_or_else(Problem::not_found)
+}
+
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
@@ -72,10 +79,8 @@ pub(super) async fn show(
     visit: Visit,
 ) -> Result<Response, Problem> {
     let before = Params::of_query(query.as_deref()).get("before").and_then(|number| number.parse().ok());
+    let (grant, _) = own_grant(&gateway, &visit, &id).await?;
     let mut store = gateway.store.read().await?;
-    let found = store.grant(&GrantId::parse(&id).ok_or_else(Problem::not_found)?).await?;
-    let (grant, _) =
-        found.filter(|(grant, _)| grant.customer == *visit.customer()).ok_or_else(Problem::not_found)?;
     let calls = (before.unwrap_or(i64::MAX), CALLS_A_PAGE);
     let grant = GrantView::read(&mut store, &gateway.rules, &grant, calls, gateway.clock.now()).await?;
     page(&ActivityPage { bank: gateway.bank_name(), form_token: &visit.form_token, grant })

@@ -8,13 +8,14 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 use procura_rules::bank::PayeeLookup;
-use procura_rules::grant::{Epoch, Grant};
+use procura_rules::grant::Grant;
 use procura_rules::mandate::Mandate;
 use procura_rules::money::Money;
 use procura_rules::operation::{Operation, Withdrawal};
-use procura_rules::{AccountId, Code, GrantId, Rules, Tool};
+use procura_rules::{AccountId, Code, Rules, Tool};
 use serde_json::{Value, json};
 
+use super::activity::own_grant;
 use super::approve::own_operation;
 use super::view::AgentView;
 use super::{Problem, page};
@@ -79,12 +80,6 @@ impl SetUpPage<'_> {
     fn is_chosen(&self, name: &str, id: &AccountId) -> bool {
         self.form.all(name).any(|chosen| chosen == id.as_str())
     }
-}
-
-async fn own_grant(gateway: &Gateway, visit: &Visit, id: &str) -> Result<(Grant, Epoch), Problem> {
-    let found =
-        gateway.store.read().await?.grant(&GrantId::parse(id).ok_or_else(Problem::not_found)?).await?;
-    found.filter(|(grant, _)| grant.customer == *visit.customer()).ok_or_else(Problem::not_found)
 }
 
 pub(super) async fn show(

@@ -22,8 +22,9 @@ use crate::login::{Freshness, Posted, Visit};
 
 /// What a page needs in order to ask the browser for a new passkey, or for a signature.
 pub(super) struct PasskeyForms {
-    /// When each key was added.
+    /// When each passkey was added, and each key in the bank's app.
     pub(super) added: Vec<String>,
+    pub(super) added_in_app: Vec<String>,
     /// Separated by spaces.
     pub(super) credential_ids: String,
     pub(super) challenge: Digest,
@@ -55,16 +56,18 @@ struct ConfirmPage<'a> {
 
 impl PasskeyForms {
     pub(super) async fn of(gateway: &Gateway, visit: &Visit, next: String) -> Result<Self, Problem> {
-        let keys = gateway.store.read().await?.passkeys(visit.customer()).await?;
-        let has_app = !gateway.store.read().await?.app_keys(visit.customer()).await?.is_empty();
+        let mut store = gateway.store.read().await?;
+        let (keys, app_keys) =
+            (store.passkeys(visit.customer()).await?, store.app_keys(visit.customer()).await?);
         let login = gateway.provider.passkeys.check_login(&visit.login, gateway.clock.now());
         Ok(Self {
             added: keys.iter().map(|key| day(key.added_at)).collect(),
+            added_in_app: app_keys.iter().map(|key| day(key.added_at)).collect(),
             credential_ids: keys.iter().map(|key| key.credential.id.as_str()).collect::<Vec<_>>().join(" "),
             challenge: registration_challenge(visit),
             user_id: Digest::of(visit.customer().as_str()),
             user_name: visit.customer().to_string(),
-            in_app: (has_app && keys.is_empty()).then_some(EnrolError::SignsInApp),
+            in_app: (!app_keys.is_empty() && keys.is_empty()).then_some(EnrolError::SignsInApp),
             needs_login: login.err().filter(|_| keys.is_empty()),
             next,
         })

@@ -10,7 +10,6 @@ mod mandate_tools;
 mod request;
 mod requirement;
 mod review;
-mod review_proofs;
 mod template;
 mod tool;
 mod upload;
@@ -122,8 +121,7 @@ impl Catalog {
     pub fn load(source: Source<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let file: File = source.parse()?;
         let mut review = Review::of(source);
-        review::catalog(&file, services, &mut review);
-        review_proofs::catalog(&file, issuers, &mut review);
+        review::catalog(&file, services, issuers, &mut review);
         review.finish()?;
         let scopes =
             file.scopes.iter().map(|(scope, declared)| (scope.get().clone(), file.sum_up(scope, declared)));

@@ -41,10 +41,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::extract::DefaultBodyLimit;
 use axum::routing::any;
 use axum::{Json, Router, middleware};
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
 use procura_formats::Digest;
+use procura_rules::text::day_of;
 use serde_json::{Value, json};
 
 pub use self::accounts::AccountChange;
@@ -151,11 +149,6 @@ impl Bank {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The bank's day is UTC's.
-fn day_of(time: Timestamp) -> Date {
-    Offset::UTC.to_datetime(time).date()
 }
 
 /// A filter that is left out lets every row through.

@@ -6,6 +6,11 @@ use crate::operation::Terms;
 use crate::proof::Proving;
 
 impl Write<'_> {
+    /// Whether the grant's mandates bear on it at all.
+    pub fn takes_mandates(&self) -> bool {
+        self.subject.action.takes_mandates()
+    }
+
     /// The mandate that this call fits. None overrules the customer's own no.
     pub(super) fn fitting<'h>(&self, history: &'h History) -> Option<&'h Mandate> {
         let (subject, quoted, sign_in) = (&self.subject, self.quoted.as_ref().ok()?, self.note.sign_in?);

@@ -42,7 +42,7 @@ pub struct History {
     /// Whether the customer declined these same arguments at the bank in the last day, under any key.
     pub was_declined: bool,
     pub totals: Totals,
-    /// The grant's mandates that stand.
+    /// The grant's mandates that stand, if its action takes any.
     pub mandates: Vec<Mandate>,
     /// How many of the grant's operations wait for approval, and how many for something else.
     pub waiting: u32,

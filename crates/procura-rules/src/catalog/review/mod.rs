@@ -1,8 +1,10 @@
 //! What a catalog must get right beyond its syntax. The rest of the crate relies on each of these.
 
+mod customer;
+mod proofs;
+
 use super::action::{Action, Approval, Ownership};
 use super::argument::{Argument, Owned};
-use super::customer::Credentials;
 use super::field::Style;
 use super::request::Request;
 use super::{
@@ -14,26 +16,6 @@ use crate::source::{At, Review, choose};
 
 const CUSTOMER: &[&str] = &["customer.id", "owner.id"];
 const ACTORS: &[&str] = &["customer.id", "agent.id", "grant.id"];
-const SCREENED: &[&str] = &[
-    "operation.id",
-    "operation.action",
-    "operation.amount",
-    "operation.currency",
-    "operation.account",
-    "operation.payee",
-];
-/// Mediated Sign-In, section 2.
-const OAUTH_PARAMETERS: &[&str] = &[
-    "grant_type",
-    "scope",
-    "resource",
-    "client_id",
-    "client_secret",
-    "client_assertion",
-    "client_assertion_type",
-    "sign_in_id",
-    "one_time_code",
-];
 /// The gateway sets these itself.
 const OWN_HEADERS: &[&str] = &[
     "authorization",
@@ -45,7 +27,7 @@ const OWN_HEADERS: &[&str] = &[
     "procura-actor",
 ];
 
-pub(super) fn catalog(file: &File, services: &[&str], review: &mut Review<'_>) {
+pub(super) fn catalog(file: &File, services: &[&str], issuers: &[&str], review: &mut Review<'_>) {
     let mut reviewer = Reviewer { file, services, review };
     reviewer.customer();
     for (name, action) in &file.actions {
@@ -59,6 +41,7 @@ pub(super) fn catalog(file: &File, services: &[&str], review: &mut Review<'_>) {
             "Give it to an action, or remove it",
         );
     }
+    proofs::catalog(file, issuers, review);
 }
 
 struct Reviewer<'a, 'b> {
@@ -80,81 +63,6 @@ fn slot(argument: &Name) -> String {
 }
 
 impl Reviewer<'_, '_> {
-    fn customer(&mut self) {
-        let customer = &self.file.customer;
-        self.request(&customer.profile.request, &slots(&[&["customer.id"]]));
-        self.names_customer(&customer.profile.request);
-        for list in [&customer.accounts].into_iter().chain(&customer.payees) {
-            self.request(&list.request, &slots(&[CUSTOMER, &["cursor"]]));
-            self.names_customer(&list.request);
-        }
-        if let Some(screen) = &customer.screen {
-            self.request(&screen.request, &slots(&[ACTORS, SCREENED]));
-        }
-        if let Some(notice) = &customer.notice {
-            self.request(&notice.request, &slots(&[&["customer.id", "event"]]));
-        }
-        if let Some(credentials) = &customer.credentials {
-            self.credentials(credentials);
-        }
-        for lookup in self.file.lookups.values() {
-            self.request(&lookup.request, &slots(&[CUSTOMER, &["id", "cursor"]]));
-            match lookup.ownership.get() {
-                Ownership::Request => self.names_customer(&lookup.request),
-                Ownership::Bank => {}
-                Ownership::Public => {
-                    let fix = "Filter by { owner = \"FIELD\" }, or give the argument `ownership = \"none\"`";
-                    self.review.report(
-                        &lookup.ownership,
-                        "a public look-up says nothing of whose a thing is",
-                        fix,
-                    );
-                }
-                Ownership::Account(field) | Ownership::Owner(field) if field.lists() == lookup.id.lists() => {
-                }
-                Ownership::Account(_) | Ownership::Owner(_) => {
-                    let problem = "`id` and `ownership` do not look at the same rows";
-                    self.review.report(
-                        &lookup.ownership,
-                        problem,
-                        "Go through the same list in both, or in neither",
-                    );
-                }
-            }
-        }
-    }
-
-    fn credentials(&mut self, credentials: &Credentials) {
-        let (route, fields) = (&credentials.request.route, &credentials.fields);
-        if fields.iter().all(|field| field.secret) || fields.iter().all(|field| !field.secret) {
-            self.review.report(
-                route,
-                "guesses cannot be counted for each account",
-                "List a field that names the account, and a secret one",
-            );
-        }
-        for field in fields.iter().filter(|field| OAUTH_PARAMETERS.contains(&field.name.as_str())) {
-            self.review.report(
-                route,
-                format!("`{}` is one of OAuth's own parameters", field.name),
-                "Give the field another name",
-            );
-        }
-        let first: Vec<String> = fields.iter().map(|field| format!("credentials.{}", field.name)).collect();
-        let second = credentials.second_step.as_ref().map(|step| (&step.request, slots(&[&["id", "code"]])));
-        for (request, known) in [(&credentials.request, first)].into_iter().chain(second) {
-            self.request(request, &known);
-            // Servers log URLs. And a request that leaves one out would pass whatever was sent for it.
-            for slot in known.iter().filter(|slot| *slot != "id" && !request.has_only_in_body(slot)) {
-                self.review.report(
-                    &request.route,
-                    format!("{{{slot}}} must be in the body, and nowhere else"),
-                    "Put it in `body`",
-                );
-            }
-        }
-    }
-
     fn excluded(&mut self) {
         for task in &self.file.excluded {
             if let Some(url) = task.url.as_ref().filter(|url| url.scheme() != "https") {

@@ -2,9 +2,9 @@
 
 use procura_formats::credential::Format;
 
-use super::File;
-use super::action::{Action, Approval};
-use super::requirement::ProofRule;
+use crate::catalog::File;
+use crate::catalog::action::{Action, Approval};
+use crate::catalog::requirement::ProofRule;
 use crate::source::{Review, choose};
 
 pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut Review<'_>) {
