@@ -21,6 +21,7 @@ pub mod passkey;
 pub mod proof;
 pub mod record;
 mod refusal;
+pub mod regulation_e;
 pub mod session;
 pub mod source;
 pub mod text;

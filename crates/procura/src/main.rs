@@ -2,6 +2,7 @@
 
 mod init;
 mod log;
+mod reg_e;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -61,6 +62,14 @@ enum Command {
     /// Read the records
     #[command(subcommand)]
     Log(LogCommand),
+    /// Work out liability and deadlines under Regulation E; an aid for staff, not legal advice
+    RegE {
+        /// The facts of the dispute, in JSON
+        facts: PathBuf,
+        /// Print the analysis as JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -157,6 +166,7 @@ async fn run(command: Command) -> Result<()> {
                 .await
                 .map(drop)
         }
+        Command::RegE { facts, json } => reg_e::print(&facts, json, &mut std::io::stdout()),
         Command::Keys(KeysCommand::Create(config)) => {
             Ok(Keys::create(&Config::load(&config.path)?.keys_directory())?)
         }

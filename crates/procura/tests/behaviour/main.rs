@@ -50,6 +50,7 @@ mod mandates;
 mod mortgage_preset;
 mod personal_agent;
 mod proofs;
+mod regulation_e;
 mod tokens;
 mod webhooks;
 

@@ -1,0 +1,164 @@
+//! The facts checked against each other, put on the bank's calendar, and cut down to what is covered.
+
+use jiff::civil::Date;
+
+use super::Notes;
+use super::calendar::{BusinessDays, Moment, Placed};
+use super::facts::{Disputed, Facts, FactsError};
+use crate::money::{Currency, Money};
+use crate::text::day;
+
+/// With the bound on an amount, this keeps every sum within an `i64`.
+const MAX_TRANSFERS: usize = 10_000;
+
+pub(super) struct Case<'a> {
+    pub(super) facts: &'a Facts,
+    pub(super) business_days: BusinessDays,
+    /// Never empty.
+    pub(super) transfers: Vec<Covered<'a>>,
+    pub(super) notified: Date,
+    /// When notice reached the bank, which starts the bank's own periods.
+    pub(super) received: Date,
+    pub(super) learned: Option<Date>,
+    /// Only of a statement that can show a covered transfer.
+    pub(super) statement_sent: Option<Date>,
+    pub(super) extended_to: Option<Date>,
+    pub(super) first_deposit: Option<Date>,
+    pub(super) credited: Option<Date>,
+    pub(super) determined: Option<Date>,
+    pub(super) reversal_notified: Option<Date>,
+    currency: Currency,
+}
+
+pub(super) struct Covered<'a> {
+    pub(super) facts: &'a Disputed,
+    pub(super) day: Date,
+    pub(super) is_before_notice: bool,
+}
+
+impl<'a> Case<'a> {
+    /// `None` if the regulation covers none of the transfers.
+    pub(super) fn of(facts: &'a Facts, notes: &mut Notes) -> Result<Option<Self>, FactsError> {
+        let notified = place(facts, "notified", facts.notified)?;
+        let optional = |member, moment: Option<Moment>| moment.map(|at| place(facts, member, at)).transpose();
+        let date = |member, moment| Ok::<_, FactsError>(optional(member, moment)?.map(|placed| placed.day));
+        let since_notice = |member, moment| match optional(member, moment)? {
+            Some(placed) if placed.is_before(notified) == Some(true) => {
+                Err(FactsError::at(member, "this is before `notified`. Correct one of the two"))
+            }
+            placed => Ok(placed.map(|placed| placed.day)),
+        };
+
+        let learned = optional("learned", facts.learned)?;
+        if learned.is_some_and(|learned| notified.is_before(learned) == Some(true)) {
+            let problem = "this is after `notified`. Correct it, or leave it out if the bank knew first";
+            return Err(FactsError::at("learned", problem));
+        }
+        if facts.new_account.is_some() && facts.first_deposit.is_some() {
+            return Err(FactsError::at("new_account", "`first_deposit` settles this. Keep one of the two"));
+        }
+        let statement_sent = date("statement_sent", facts.statement_sent)?;
+        let extended_to = date("extended_to", facts.extended_to)?;
+        let first_deposit = date("first_deposit", facts.first_deposit)?;
+        let received = since_notice("notice_received", facts.notice_received)?.unwrap_or(notified.day);
+        let credited = since_notice("provisionally_credited", facts.provisionally_credited)?;
+        let determined = since_notice("determined", facts.determined)?;
+        let reversal_notified = since_notice("reversal_notified", facts.reversal_notified)?;
+
+        let transfers = covered(facts, notified, notes)?;
+        let Some(first) = transfers.iter().min_by_key(|transfer| transfer.day) else { return Ok(None) };
+        // 1005.6(b)(3) and 1005.11(b)(1)(i) count only from a statement on which the transfer appears.
+        match statement_sent {
+            None => notes.assume("No statement has shown these transfers, so the 60 days have not begun."),
+            Some(sent) if sent < first.day => notes.assume(format!(
+                "The statement of {} came before these transfers, so it did not start the 60 days.",
+                day(sent)
+            )),
+            Some(_) => {}
+        }
+        Ok(Some(Self {
+            facts,
+            business_days: BusinessDays {
+                week: facts.business_days.clone().unwrap_or_default(),
+                holidays: facts.holidays.clone().unwrap_or_default(),
+            },
+            notified: notified.day,
+            received,
+            learned: learned.map(|learned| learned.day),
+            statement_sent: statement_sent.filter(|sent| *sent >= first.day),
+            extended_to,
+            first_deposit,
+            credited,
+            determined,
+            reversal_notified,
+            currency: first.facts.amount.0.currency(),
+            transfers,
+        }))
+    }
+
+    /// In cents.
+    pub(super) fn sum(&self, counts: impl Fn(&Covered<'_>) -> bool) -> i64 {
+        let counted = self.transfers.iter().filter(|transfer| counts(transfer));
+        counted.map(|transfer| transfer.facts.amount.0.minor_units()).sum()
+    }
+
+    pub(super) fn money(&self, cents: i64) -> Money {
+        Money::new(cents, self.currency)
+    }
+
+    pub(super) fn dollars(&self, cents: i64) -> String {
+        format!("${}", self.money(cents).grouped())
+    }
+}
+
+fn covered<'a>(
+    facts: &'a Facts,
+    notified: Placed,
+    notes: &mut Notes,
+) -> Result<Vec<Covered<'a>>, FactsError> {
+    if facts.transfers.len() > MAX_TRANSFERS {
+        let problem = format!("there are more than {MAX_TRANSFERS}. Add together those of one day");
+        return Err(FactsError::at("transfers", &problem));
+    }
+    let (mut transfers, mut is_order_unknown) = (Vec::new(), false);
+    for (index, transfer) in facts.transfers.iter().enumerate() {
+        let at = place(facts, &format!("transfers[{index}].date"), transfer.date)?;
+        if transfer.amount.0.minor_units() == 0 {
+            let problem = "this amount is zero. Correct it, or remove the transfer";
+            return Err(FactsError::at(&format!("transfers[{index}].amount"), problem));
+        }
+        if transfer.wire == Some(true) {
+            notes.exclude(format!(
+                "The wire of ${} on {} is outside Regulation E, and is in none of the figures \
+                 (12 CFR 1005.3(c)(3)).",
+                transfer.amount.0.grouped(),
+                day(at.day)
+            ));
+            continue;
+        }
+        let order = at.is_before(notified);
+        is_order_unknown |= order.is_none();
+        transfers.push(Covered { facts: transfer, day: at.day, is_before_notice: order == Some(true) });
+    }
+    if facts.business_account == Some(true) {
+        notes.exclude(
+            "A business account is outside Regulation E, which covers accounts for personal, family or \
+             household use (12 CFR 1005.2(b)(1)).",
+        );
+        return Ok(Vec::new());
+    }
+    if facts.transfers.is_empty() {
+        notes.exclude("No transfer is disputed, so there is no loss to share (12 CFR 1005.6(b)).");
+    }
+    if is_order_unknown {
+        notes.assume(
+            "A transfer was made on the day of notice, and a time is missing. It counts as after the notice, \
+             in the customer's favour.",
+        );
+    }
+    Ok(transfers)
+}
+
+fn place(facts: &Facts, member: &str, moment: Moment) -> Result<Placed, FactsError> {
+    moment.place(facts.time_zone.as_ref()).map_err(|problem| FactsError::at(member, problem))
+}

@@ -1,0 +1,202 @@
+//! The facts of a dispute, as staff write them or as the records give them.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::calendar::{Calendar, Holidays, Moment, Week, Zone};
+use crate::money::{AmountError, Currency, Money};
+use crate::text;
+
+/// What is wrong with the facts, and how to put it right.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct FactsError(String);
+
+impl FactsError {
+    pub(super) fn at(member: &str, problem: &str) -> Self {
+        // A member's name may be anybody's text.
+        Self(format!("`{}`: {}", text::line(member, 80), text::line(problem, 800)))
+    }
+}
+
+/// A disputed transfer, from the records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    pub at: Timestamp,
+    pub amount: Money,
+    pub wire: bool,
+}
+
+/// What staff know and the records do not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Circumstances {
+    /// When the customer learned that the access device was lost or stolen.
+    pub learned: Option<Timestamp>,
+    /// When the bank sent the first statement that shows a disputed transfer.
+    pub statement_sent: Option<Date>,
+    pub business_account: bool,
+    /// Whether a disputed transfer came within 30 days after the account's first deposit.
+    pub new_account: bool,
+}
+
+/// docs/regulation-e.md describes each member.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `access_device`, `notified` and `transfers`")]
+pub struct Facts {
+    pub(super) access_device: bool,
+    pub(super) notified: Moment,
+    pub(super) learned: Option<Moment>,
+    pub(super) statement_sent: Option<Moment>,
+    pub(super) transfers: Vec<Disputed>,
+
+    pub(super) time_zone: Option<Zone>,
+    pub(super) business_days: Option<Week>,
+    pub(super) holidays: Option<Holidays>,
+
+    pub(super) business_account: Option<bool>,
+    pub(super) disclosures_made: Option<bool>,
+    pub(super) device_accepted: Option<bool>,
+    pub(super) means_to_identify: Option<bool>,
+    pub(super) preventable: Option<bool>,
+    pub(super) extended_to: Option<Moment>,
+    pub(super) liability_cap: Option<Dollars>,
+
+    pub(super) notice_received: Option<Moment>,
+    pub(super) written_confirmation: Option<Confirmation>,
+    pub(super) new_account: Option<bool>,
+    pub(super) first_deposit: Option<Moment>,
+    pub(super) regulation_t_account: Option<bool>,
+    pub(super) provisionally_credited: Option<Moment>,
+    pub(super) determined: Option<Moment>,
+    pub(super) error_found: Option<bool>,
+    pub(super) reversal_notified: Option<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `date` and `amount`")]
+pub(super) struct Disputed {
+    pub(super) date: Moment,
+    pub(super) amount: Dollars,
+    pub(super) wire: Option<bool>,
+    pub(super) point_of_sale: Option<bool>,
+    pub(super) foreign: Option<bool>,
+    pub(super) preventable: Option<bool>,
+}
+
+/// Of an oral notice, where the bank requires one (1005.11(b)(2)).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Confirmation {
+    Awaited,
+    Received,
+    NotReceived,
+}
+
+impl Facts {
+    pub const MAX_BYTES: u32 = 4 << 20;
+
+    /// Reads a facts file.
+    pub fn parse(json: &str) -> Result<Self, FactsError> {
+        let mut reader = serde_json::Deserializer::from_str(json.trim_start_matches('\u{FEFF}'));
+        let not_json = |error| FactsError(format!("this is not JSON: {error}"));
+        let facts = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            let (member, error) = (error.path().to_string(), error.into_inner());
+            match member.as_str() {
+                _ if !error.is_data() => not_json(error),
+                "." => FactsError(text::line(&error.to_string(), 800)),
+                member => FactsError::at(member, &error.to_string()),
+            }
+        })?;
+        reader.end().map_err(not_json)?;
+        Ok(facts)
+    }
+
+    /// The facts of a dispute over an agent's transfers. Its grant is taken to be an access device.
+    pub fn of(
+        calendar: &Calendar,
+        notified: Timestamp,
+        circumstances: &Circumstances,
+        transfers: &[Transfer],
+    ) -> Result<Self, FactsError> {
+        let disputed = |(index, transfer): (usize, &Transfer)| {
+            let refuse = |problem: &str| FactsError::at(&format!("transfers[{index}].amount"), problem);
+            let code = transfer.amount.currency().code();
+            if code != "USD" {
+                return Err(refuse(&format!("this is in {code}, and Regulation E's limits are in USD")));
+            }
+            Ok(Disputed {
+                date: Moment::Instant(transfer.at),
+                amount: Dollars::parse(&transfer.amount.decimal()).map_err(|problem| refuse(&problem))?,
+                wire: Some(transfer.wire),
+                point_of_sale: None,
+                foreign: None,
+                preventable: None,
+            })
+        };
+        Ok(Self {
+            access_device: true,
+            notified: Moment::Instant(notified),
+            learned: circumstances.learned.map(Moment::Instant),
+            statement_sent: circumstances.statement_sent.map(Moment::Day),
+            transfers: transfers.iter().enumerate().map(disputed).collect::<Result<_, _>>()?,
+            time_zone: Some(calendar.time_zone.clone()),
+            business_days: Some(calendar.business_days.clone()),
+            holidays: Some(calendar.holidays.clone()),
+            business_account: Some(circumstances.business_account),
+            disclosures_made: None,
+            device_accepted: None,
+            means_to_identify: None,
+            preventable: None,
+            extended_to: None,
+            liability_cap: None,
+            notice_received: None,
+            written_confirmation: None,
+            new_account: Some(circumstances.new_account),
+            first_deposit: None,
+            regulation_t_account: None,
+            provisionally_credited: None,
+            determined: None,
+            error_found: None,
+            reversal_notified: None,
+        })
+    }
+}
+
+/// Zero or more US dollars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "String")]
+pub(super) struct Dollars(pub(super) Money);
+
+impl Dollars {
+    fn parse(text: &str) -> Result<Self, String> {
+        let usd = Currency::try_from("USD".to_owned())?;
+        match Money::typed(text.strip_prefix('$').unwrap_or(text), usd) {
+            Ok(money) => Ok(Self(money)),
+            // An agreement may cap the customer's share at nothing.
+            Err(AmountError::NotPositive) if !text.contains('-') => Ok(Self(Money::new(0, usd))),
+            Err(problem) => Err(format!("this amount {problem}. Write it like \"100.00\"")),
+        }
+    }
+}
+
+impl TryFrom<Value> for Dollars {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Self::parse(&text),
+            // The digits as they were written: serde_json is built with `arbitrary_precision`.
+            Value::Number(number) => Self::parse(number.as_str()),
+            _ => Err("this is not an amount. Write it like \"100.00\"".to_owned()),
+        }
+    }
+}
+
+impl From<Dollars> for String {
+    fn from(dollars: Dollars) -> Self {
+        dollars.0.decimal()
+    }
+}
