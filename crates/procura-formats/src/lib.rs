@@ -6,6 +6,7 @@ mod digest;
 pub mod intent;
 pub mod jose;
 pub mod json;
+pub mod log;
 pub mod openid4vp;
 pub mod pap;
 pub mod random;
@@ -22,7 +23,9 @@ pub use digest::{Digest, ParseDigestError};
 pub enum KeyError {
     #[error("the sealing key must be 32 random bytes in base64url, which is 43 characters")]
     NotSealKey,
-    #[error("the signing key must be a P-256 key in PKCS#8 PEM, which starts with BEGIN PRIVATE KEY")]
+    #[error(
+        "the signing key must be a P-256 or Ed25519 key in PKCS#8 PEM, which starts with BEGIN PRIVATE KEY"
+    )]
     NotSigningKey,
     #[error("the JWK holds private members; publish only the public half, and replace the key")]
     Private,

@@ -27,6 +27,7 @@ const MAX_CERTIFICATES: usize = 5;
 /// The roots of one trusted issuer. A root is trusted as a name and a key, whatever its own dates say.
 #[derive(Clone, Debug)]
 pub struct Roots {
+    certificates: Vec<Vec<u8>>,
     anchors: Vec<TrustAnchor<'static>>,
     names: Vec<Name>,
     key_ids: Option<Vec<String>>,
@@ -50,10 +51,14 @@ pub(crate) struct Signer {
 impl Roots {
     pub fn from_pem(text: &str) -> Result<Self, RootsError> {
         let blocks = pem::parse_many(text).ok().filter(|all| !all.is_empty()).ok_or(RootsError::NotPem)?;
+        Self::from_der(blocks.into_iter().map(pem::Pem::into_contents).collect())
+    }
+
+    pub fn from_der(certificates: Vec<Vec<u8>>) -> Result<Self, RootsError> {
         let (mut anchors, mut names, mut key_ids) = (Vec::new(), Vec::new(), Vec::new());
-        for (number, block) in (1..).zip(&blocks) {
+        for (number, certificate) in (1..).zip(&certificates) {
             let unreadable = RootsError::NotCertificate(number);
-            let der = CertificateDer::from(block.contents());
+            let der = CertificateDer::from(certificate.as_slice());
             anchors.push(webpki::anchor_from_trusted_cert(&der).map_err(|_| unreadable)?.to_owned());
             let root = Certificate::from_der(&der).map_err(|_| unreadable)?;
             let key_id =
@@ -61,7 +66,16 @@ impl Roots {
             key_ids.push(key_id.map(|(_, id)| base64url::encode(id.0.as_bytes())));
             names.push(root.tbs_certificate().subject().clone());
         }
-        Ok(Self { anchors, names, key_ids: key_ids.into_iter().collect(), any_purpose: false })
+        Ok(Self { certificates, anchors, names, key_ids: key_ids.into_iter().collect(), any_purpose: false })
+    }
+
+    /// In DER.
+    pub fn certificates(&self) -> &[Vec<u8>] {
+        &self.certificates
+    }
+
+    pub fn is_for_any_purpose(&self) -> bool {
+        self.any_purpose
     }
 
     /// Lets a certificate sign credentials though it was issued for something else, such as a web server.

@@ -1,5 +1,6 @@
 //! Taking the customer's signature, from a page or from the bank's app.
 
+use procura_evidence::Purpose;
 use procura_rules::intent::{IntentKey, IssueError};
 use procura_rules::operation::{ApproveError, Operation, Signature};
 use procura_store::{Result, StoreError, Tx};
@@ -30,7 +31,7 @@ impl Gateway {
                 tx.add_intent_key(latest.customer(), &key).await.map(|()| key)?
             }
         };
-        let step = signed.record(&self.rules, &self.keys.intent, &key).map_err(failed)?;
+        let step = signed.record(&self.rules, &self.signing_key(Purpose::Intent)?, &key).map_err(failed)?;
         let approved = tx.apply(self.add_receipt(step)?).await?;
         tx.commit().await?;
         Ok((self.perform_and_wait(approved).await, None))

@@ -117,7 +117,12 @@ impl Gateway {
             let kept = tx.ticket(&session.key(), now).await?;
             match session.resume(kept.as_ref(), grant) {
                 Ok(next) if kept.as_ref() == Some(&next) => {}
-                Ok(next) => tx.put_ticket(&session.key(), &next, now + Session::KEPT_FOR).await?,
+                Ok(next) => {
+                    tx.put_ticket(&session.key(), &next, now + Session::KEPT_FOR).await?;
+                    if let Some(grant) = grant {
+                        tx.add_session(&session.sid, &grant.id).await?;
+                    }
+                }
                 Err(refusal) => return Ok(Err(refusal)),
             }
             if let Some(access) = access.filter(|access| !access.family.needs_session) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderValue, header};
 use jiff::SignedDuration;
-use procura_formats::jose::SigningKey;
+use procura_evidence::Purpose;
 use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
 use procura_rules::record::{Actors, Entry};
 use procura_store::Permit;
@@ -14,9 +14,8 @@ use tokio::sync::Semaphore;
 
 use crate::config::Config;
 use crate::http::client;
-use crate::{Clock, Gateway, StartError};
+use crate::{Gateway, Office, StartError};
 
-const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 const MAX_IN_FLIGHT: usize = 1024;
 const STATEMENT_HEADER: &str = "procura-actor";
@@ -26,7 +25,6 @@ const STATEMENT_LIFE: SignedDuration = SignedDuration::from_secs(60);
 pub(crate) struct BankApi {
     services: BTreeMap<String, Service>,
     issuer: String,
-    key: SigningKey,
 }
 
 struct Service {
@@ -34,7 +32,6 @@ struct Service {
     base: String,
     client: reqwest::Client,
     credential: Option<HeaderValue>,
-    timeout: SignedDuration,
     places: Semaphore,
 }
 
@@ -42,15 +39,15 @@ impl Gateway {
     /// Does at the bank what the permit allows, and nothing else.
     pub(crate) async fn at_bank<W: Work>(&self, permit: Permit<W>) -> W::Output {
         let (entry, work) = permit.into_parts();
-        work.run(&Wire { api: &self.bank, entry, clock: &self.clock }).await
+        work.run(&Wire { api: &self.bank, entry, office: self }).await
     }
 }
 
 impl BankApi {
-    pub(crate) fn new(config: &Config, key: SigningKey) -> Result<Self, StartError> {
+    pub(crate) fn new(config: &Config) -> Result<Self, StartError> {
         let mut services = BTreeMap::new();
         for (name, service) in &config.file.services {
-            let timeout = service.timeout.as_ref().map_or(DEFAULT_TIMEOUT, |period| period.0);
+            let timeout = service.timeout();
             let mut credential = None;
             if let Some(token) = &service.token {
                 let value =
@@ -64,16 +61,11 @@ impl BankApi {
                 base: service.url.as_str().trim_end_matches('/').to_owned(),
                 client: client::build(config, &service.ca, timeout.unsigned_abs(), |builder| builder)?,
                 credential,
-                timeout,
                 places: Semaphore::new(MAX_IN_FLIGHT),
             };
             services.insert(name.to_string(), service);
         }
-        Ok(Self { services, issuer: config.public_url().origin().ascii_serialization(), key })
-    }
-
-    pub(crate) fn longest_timeout(&self) -> SignedDuration {
-        self.services.values().map(|service| service.timeout).max().unwrap_or(DEFAULT_TIMEOUT)
+        Ok(Self { services, issuer: config.public_url().origin().ascii_serialization() })
     }
 }
 
@@ -81,7 +73,7 @@ impl BankApi {
 struct Wire<'a> {
     api: &'a BankApi,
     entry: Entry,
-    clock: &'a Clock,
+    office: &'a Office,
 }
 
 impl Bank for Wire<'_> {
@@ -143,7 +135,10 @@ impl Wire<'_> {
             builder = builder.header(header::AUTHORIZATION, credential);
         }
         if let Some(statement) = self.statement(service) {
-            builder = builder.header(STATEMENT_HEADER, self.api.key.sign(STATEMENT_TYPE, &statement).ok()?);
+            builder = builder.header(
+                STATEMENT_HEADER,
+                self.office.signing_key(Purpose::Statement).ok()?.sign(STATEMENT_TYPE, &statement).ok()?,
+            );
         }
         if let Some(body) = &request.body {
             builder = builder.header(header::CONTENT_TYPE, "application/json").body(body.clone());
@@ -153,7 +148,7 @@ impl Wire<'_> {
 
     /// Who acts for whom: `sub` is the customer and `act` the agent (RFC 8693 section 4.1).
     fn statement(&self, service: &Service) -> Option<Value> {
-        let now = self.clock.now();
+        let now = self.office.clock.now();
         let mut claims = json!({
             "iss": self.api.issuer,
             "aud": service.base,

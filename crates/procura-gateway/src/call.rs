@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use moka::future::Cache;
-use procura_formats::jose::KeySet;
+use procura_evidence::Purpose;
 use procura_rules::bank::Customer;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
@@ -160,7 +160,11 @@ impl Gateway {
         }
         let history = tx.history(&write, self.clock.now()).await?;
         let asking = write.asking(&history);
-        let step = match write.decide(history, &KeySet::of(&[&self.keys.intent]), OperationId::random()) {
+        let step = match write.decide(
+            history,
+            &self.keys.public(&[Purpose::Intent]).set(Purpose::Intent),
+            OperationId::random(),
+        ) {
             Verdict::Answer(answer) => {
                 tx.record(&answer.entry).await?;
                 tx.commit().await?;

@@ -1,87 +1,203 @@
 //! The gateway's own keys, one for each purpose, in a directory.
+//!
+//! `revision.pem` is the first key of its purpose, and `revision.20270301T120000Z.pem` takes over at that moment.
+//! A key that no longer signs is kept as its public half, `.jwk`, so that old evidence still verifies.
 
+use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
 
-use procura_formats::KeyError;
-use procura_formats::jose::{KeySet, SigningKey};
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use procura_evidence::{BankKeys, Purpose};
+use procura_formats::jose::{Algorithm, JoseError, PublicKey, SigningKey};
 use procura_formats::seal::SealKey;
 
 use crate::StartError;
 
-const REVISION: &str = "revision.pem";
-const STATEMENT: &str = "statement.pem";
-const REQUEST: &str = "request.pem";
-const INTENT: &str = "intent.pem";
 const SEAL: &str = "seal.key";
+const STAMP: &str = "%Y%m%dT%H%M%SZ";
 
 #[derive(Debug)]
 pub struct Keys {
-    /// Signs the terms that a customer is offered, and receipts.
-    pub(crate) revision: SigningKey,
-    /// Signs the statement of who acts for whom.
-    pub(crate) statement: SigningKey,
-    /// Signs Verifiable Intent's layer 1.
-    pub(crate) intent: SigningKey,
-    /// Signs the requests that go to wallets.
-    pub(crate) request: SigningKey,
+    directory: PathBuf,
+    rings: RwLock<Rings>,
     /// Seals what a browser or an agent carries for the gateway.
     pub(crate) seal: SealKey,
+}
+
+/// Each purpose's keys, by the moment at which they start to sign.
+type Rings = BTreeMap<Purpose, BTreeMap<Timestamp, Key>>;
+
+#[derive(Debug)]
+struct Key {
+    public: PublicKey,
+    /// `None` once it is retired.
+    private: Option<SigningKey>,
 }
 
 impl Keys {
     /// Makes whichever keys the directory lacks. It never replaces one.
     pub fn create(directory: &Path) -> Result<(), StartError> {
-        let signing = || SigningKey::generate()?.to_pem();
-        for (name, text) in [
-            (REVISION, signing()),
-            (STATEMENT, signing()),
-            (REQUEST, signing()),
-            (INTENT, signing()),
-            (SEAL, Ok(SealKey::generate_text())),
-        ] {
-            let path = directory.join(name);
-            if !path.exists() {
-                let text = text.map_err(|error| StartError::file(&path, error))?;
-                write_private(&path, &text).map_err(|error| StartError::file(&path, error))?;
+        let seal = directory.join(SEAL);
+        if !seal.exists() {
+            save(&seal, &SealKey::generate_text())?;
+        }
+        let rings = read_rings(directory)?;
+        let mut missing = Purpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose));
+        missing.try_for_each(|purpose| generate(directory, purpose, Timestamp::MIN))
+    }
+
+    /// Adds a key for each purpose, which signs from `from` on. Keys that stopped signing by `now` lose their private halves.
+    pub fn rotate(
+        directory: &Path,
+        purposes: &[Purpose],
+        from: Timestamp,
+        now: Timestamp,
+    ) -> Result<(), StartError> {
+        let rings = Self::load(directory, now)?.rings.into_inner().unwrap_or_else(PoisonError::into_inner);
+        for (&purpose, ring) in rings.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
+            generate(directory, purpose, from)?;
+            for (&start, key) in ring.range(..=now).rev().skip(1).filter(|(_, key)| key.private.is_some()) {
+                save(&path(directory, purpose, start, "jwk"), &serde_json::json!(key.public).to_string())?;
+                let private = path(directory, purpose, start, "pem");
+                std::fs::remove_file(&private).map_err(|error| StartError::file(&private, error))?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn load(directory: &Path) -> Result<Self, StartError> {
-        Ok(Self {
-            revision: read(&directory.join(REVISION), SigningKey::from_pem)?,
-            statement: read(&directory.join(STATEMENT), SigningKey::from_pem)?,
-            intent: read(&directory.join(INTENT), SigningKey::from_pem)?,
-            request: read(&directory.join(REQUEST), SigningKey::from_pem)?,
+    pub fn load(directory: &Path, now: Timestamp) -> Result<Self, StartError> {
+        let keys = Self {
+            directory: directory.to_owned(),
+            rings: RwLock::default(),
             seal: Self::load_seal(directory)?,
-        })
+        };
+        keys.reload(now).map(|()| keys)
     }
 
     pub fn load_seal(directory: &Path) -> Result<SealKey, StartError> {
-        read(&directory.join(SEAL), SealKey::from_text)
+        let path = directory.join(SEAL);
+        let text = std::fs::read_to_string(&path).map_err(|error| missing(&path, &error))?;
+        SealKey::from_text(&text).map_err(|error| StartError::file(&path, error))
     }
 
-    pub(crate) fn public(&self) -> KeySet {
-        KeySet::of(&[&self.revision, &self.statement, &self.intent])
+    /// Reads the directory again. If anything is wrong there, the keys stay as they were.
+    pub(crate) fn reload(&self, now: Timestamp) -> Result<(), StartError> {
+        let rings = read_rings(&self.directory)?;
+        if let Some(purpose) =
+            Purpose::ALL.into_iter().find(|purpose| current(&rings, *purpose, now).is_none())
+        {
+            return Err(missing(
+                &path(&self.directory, purpose, Timestamp::MIN, "pem"),
+                &"there is no such key",
+            ));
+        }
+        *self.rings.write().unwrap_or_else(PoisonError::into_inner) = rings;
+        Ok(())
+    }
+
+    /// The key that signs for this purpose at `now`.
+    pub fn signing(&self, purpose: Purpose, now: Timestamp) -> Result<SigningKey, JoseError> {
+        current(&self.rings.read().unwrap_or_else(PoisonError::into_inner), purpose, now)
+            .cloned()
+            .ok_or(JoseError::Signing)
+    }
+
+    /// The public half of every key for these purposes: past, present and to come.
+    pub fn public(&self, purposes: &[Purpose]) -> BankKeys {
+        let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
+        let rings = rings.iter().filter(|(purpose, _)| purposes.contains(purpose));
+        let own = rings
+            .map(|(purpose, ring)| (*purpose, ring.values().rev().map(|key| key.public.clone()).collect()));
+        BankKeys { own: own.collect(), issuers: BTreeMap::new() }
     }
 }
 
-fn read<T>(path: &Path, parse: fn(&str) -> Result<T, KeyError>) -> Result<T, StartError> {
-    let missing = |error| {
-        StartError::file(path, format!("{error}. `procura keys create` makes the keys that are missing"))
+/// A node whose clock lags a retirement uses the next key a little early.
+fn current(rings: &Rings, purpose: Purpose, now: Timestamp) -> Option<&SigningKey> {
+    let ring = rings.get(&purpose)?;
+    let (start, _) = ring.range(..=now).next_back().or(ring.first_key_value())?;
+    ring.range(start..).find_map(|(_, key)| key.private.as_ref())
+}
+
+fn path(directory: &Path, purpose: Purpose, from: Timestamp, extension: &str) -> PathBuf {
+    let stamp = if from == Timestamp::MIN { String::new() } else { format!(".{}", from.strftime(STAMP)) };
+    directory.join(format!("{purpose}{stamp}.{extension}"))
+}
+
+/// The purpose and the start of a key's file. Any other file is left alone.
+fn name_of(path: &Path) -> Option<(Purpose, Timestamp)> {
+    let stem = path
+        .file_stem()?
+        .to_str()
+        .filter(|_| path.extension().is_some_and(|end| end == "pem" || end == "jwk"))?;
+    let (name, from) = match stem.split_once('.') {
+        Some((name, stamp)) => {
+            (name, Offset::UTC.to_timestamp(jiff::civil::DateTime::strptime(STAMP, stamp).ok()?).ok()?)
+        }
+        None => (stem, Timestamp::MIN),
     };
-    parse(&std::fs::read_to_string(path).map_err(missing)?).map_err(|error| StartError::file(path, error))
+    Some((Purpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?, from))
 }
 
-/// Writes a file that only its owner can read, and the directories above it.
-pub fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let mut options = std::fs::OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.write(true).create(true).truncate(true).open(path)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()
+fn read_rings(directory: &Path) -> Result<Rings, StartError> {
+    let files = std::fs::read_dir(directory)
+        .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
+    let mut rings = Rings::new();
+    for path in files.map_err(|error| missing(directory, &error))? {
+        let Some((purpose, from)) = name_of(&path) else { continue };
+        let text = std::fs::read_to_string(&path).map_err(|error| StartError::file(&path, error))?;
+        let key = if path.extension().is_some_and(|end| end == "pem") {
+            let private = SigningKey::from_pem(&text).map_err(|error| StartError::file(&path, error))?;
+            Key { public: private.public().clone(), private: Some(private) }
+        } else {
+            Key {
+                public: serde_json::from_str(&text).map_err(|error| StartError::file(&path, error))?,
+                private: None,
+            }
+        };
+        if key.public.own_algorithm() != purpose.algorithm() {
+            return Err(StartError::file(
+                &path,
+                format!("a {purpose} key must be for {}", purpose.algorithm()),
+            ));
+        }
+        rings.entry(purpose).or_default().insert(from, key);
+    }
+    Ok(rings)
+}
+
+fn generate(directory: &Path, purpose: Purpose, from: Timestamp) -> Result<(), StartError> {
+    let path = path(directory, purpose, from, "pem");
+    if path.exists() {
+        return Err(StartError::file(&path, "a key starts at that moment already. Try again in a second"));
+    }
+    let key = if purpose.algorithm() == Algorithm::EdDSA {
+        SigningKey::generate_ed25519()
+    } else {
+        SigningKey::generate()
+    };
+    save(&path, &key.and_then(|key| key.to_pem()).map_err(|error| StartError::file(&path, error))?)
+}
+
+fn missing(path: &Path, cause: &dyn std::fmt::Display) -> StartError {
+    StartError::file(path, format!("{cause}. `procura keys create` makes the keys that are missing"))
+}
+
+fn save(path: &Path, text: &str) -> Result<(), StartError> {
+    write_private(path, text).map_err(|error| StartError::file(path, error))
+}
+
+/// Writes a file that only its owner can read, and the directories above it. Nobody sees it half written.
+pub fn write_private(path: &Path, bytes: impl AsRef<[u8]>) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().unwrap_or(&path);
+    std::fs::create_dir_all(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(bytes.as_ref())?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    std::fs::File::open(directory)?.sync_all()
 }

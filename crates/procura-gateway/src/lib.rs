@@ -12,14 +12,15 @@ mod bank;
 mod call;
 mod clock;
 pub mod config;
-mod disconnect;
 mod fetch;
 mod guesses;
 pub mod http;
 pub mod keys;
+mod log;
 mod login;
 mod mcp;
 mod oauth;
+mod office;
 mod pages;
 mod pap;
 mod perform;
@@ -35,10 +36,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
-use procura_formats::webauthn::RelyingParty;
-use procura_rules::{Catalog, Rules};
-use procura_store::{Announce, Store, StoreError};
+use procura_rules::Catalog;
+use procura_store::StoreError;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -46,7 +47,10 @@ pub use crate::back_office::BackOffice;
 pub use crate::clock::Clock;
 use crate::config::Config;
 use crate::keys::Keys;
+pub use crate::office::{Access, Audited, Erased, Office, OfficeError, Package, Wanted};
 use crate::urls::Urls;
+
+const MAX_EXPORTS: usize = 4;
 
 /// Why the gateway cannot start. It never quotes a secret.
 #[derive(Debug, thiserror::Error)]
@@ -71,12 +75,7 @@ pub struct Gateway(Arc<Node>);
 
 #[doc(hidden)]
 pub struct Node {
-    rules: Rules,
-    store: Store,
-    clock: Clock,
-    keys: Keys,
-    urls: Urls,
-    brand: config::Brand,
+    office: Office,
     browser_origins: Vec<config::BrowserOrigin>,
     tls: Option<http::Tls>,
     bank: bank::BankApi,
@@ -88,6 +87,8 @@ pub struct Node {
     customers: call::CustomerCache,
     delegations: pap::Delegations,
     uploads: http::Uploads,
+    /// Customers' packages that are being made.
+    exports: Semaphore,
     rates: rates::Rates,
     webhooks: Option<webhooks::Webhooks>,
     /// Work that must outlive the request that started it.
@@ -102,57 +103,37 @@ impl Deref for Gateway {
     }
 }
 
+impl Deref for Node {
+    type Target = Office;
+
+    fn deref(&self) -> &Office {
+        &self.office
+    }
+}
+
 impl Gateway {
     /// Reads the secrets and keys, and opens the store.
-    pub async fn start(config: Config, clock: Clock) -> Result<Self, StartError> {
-        let keys = Keys::load(&config.path(&config.file.keys))?;
-        let urls = Urls::new(&config.file.public_url);
-        let bank = bank::BankApi::new(&config, keys.statement.clone())?;
-        let provider = login::Provider::new(&config)?;
-        let fetcher = fetch::Fetcher::new(&config)?;
-        let (issuers, verifier) =
-            (x401::issuers(&config)?, x401::Verifier::new(&config, &keys.request, urls.host())?);
+    pub async fn start(mut config: Config, clock: Clock) -> Result<Self, StartError> {
+        let keys = Keys::load(&config.keys_directory(), clock.now())?;
         let tls = config.file.tls.as_ref();
-        let tls = tls
-            .map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)))
-            .transpose()?;
-        let webhooks = webhooks::Webhooks::new(&config)?;
-        let announce = webhooks.is_some().then_some::<Announce>(webhooks::announce);
-        let store = Store::open_announcing(&config.database()?, announce).await?;
-
-        let Config { file, catalog, limits, .. } = config;
-        let rules = Rules {
-            catalog,
-            agents: file.agents,
-            limits,
-            origin: urls.origin().to_owned(),
-            requires_dpop: file.sign_in.require_dpop,
-            relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
-            bank_timeout: bank.longest_timeout(),
-            issuers,
-            seal: keys.seal.clone(),
-        };
+        let tls = tls.map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)));
         Ok(Self(Arc::new(Node {
-            rates: rates::Rates::new(&file.rates),
+            bank: bank::BankApi::new(&config)?,
+            provider: login::Provider::new(&config)?,
+            fetcher: fetch::Fetcher::new(&config)?,
+            verifier: x401::Verifier::new(&config, &keys, clock.now())?,
+            tls: tls.transpose()?,
+            webhooks: webhooks::Webhooks::new(&config)?,
+            rates: rates::Rates::new(&config.file.rates),
             tokens: authenticate::TokenCache::new(),
             customers: call::CustomerCache::new(),
             delegations: pap::Delegations::new(),
             uploads: http::Uploads::new(),
-            sign_in: file.sign_in,
+            exports: Semaphore::new(MAX_EXPORTS),
+            sign_in: config.file.sign_in.clone(),
             tasks: TaskTracker::new(),
-            brand: file.bank,
-            browser_origins: file.network.browser_origins,
-            rules,
-            store,
-            clock,
-            keys,
-            urls,
-            tls,
-            bank,
-            provider,
-            fetcher,
-            verifier,
-            webhooks,
+            browser_origins: std::mem::take(&mut config.file.network.browser_origins),
+            office: Office::with_keys(config, keys, clock).await?,
         })))
     }
 
@@ -165,14 +146,19 @@ impl Gateway {
     ) {
         let serving = http::serve(listener, http::router(&self), self.tls.clone(), stop.clone());
         let back_office = OptionFuture::from(back_office.map(|back_office| back_office.serve(&self, &stop)));
-        tokio::join!(serving, back_office, self.recover(&stop), self.tidy(&stop), self.deliver(&stop));
+        tokio::join!(
+            serving,
+            back_office,
+            self.recover(&stop),
+            self.tidy(&stop),
+            self.deliver(&stop),
+            self.keep_log(&stop)
+        );
         self.tasks.close();
         self.tasks.wait().await;
         self.record_tally().await;
-    }
-
-    pub fn store(&self) -> &Store {
-        &self.store
+        // What this leaves, the next node to start takes in.
+        drop(self.advance_log().await);
     }
 
     fn catalog(&self) -> &Catalog {

@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use procura_evidence::Purpose;
 use procura_rules::Cleared;
 use procura_rules::bank::Enquiry;
 use procura_rules::operation::{Draft, Operation, Prepared, Rechecked, Start, State};
 use procura_rules::record::Step;
 use procura_store::{Connection, Result, StoreError};
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::Gateway;
 use crate::call::MAX_DECISIONS;
+use crate::office::key_failed;
 
 /// How long a caller is kept waiting for the bank before being told that the operation is under way.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -113,11 +115,10 @@ impl Gateway {
         Ok(step.with_receipt(&self.rules, self.sign_claims(Step::RECEIPT_TYPE, &claims)?))
     }
 
-    fn sign_claims(&self, typ: &str, claims: &Value) -> Result<String> {
-        self.keys
-            .revision
+    fn sign_claims(&self, typ: &str, claims: &impl Serialize) -> Result<String> {
+        self.signing_key(Purpose::Revision)?
             .sign(typ, claims)
-            .map_err(|error| StoreError::Unavailable(format!("the revision key failed: {error}")))
+            .map_err(|error| key_failed(Purpose::Revision, error))
     }
 }
 

@@ -7,12 +7,15 @@ use std::sync::{Mutex, PoisonError};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use procura_rules::record::{Actors, Entry, Event};
-use procura_rules::{ClientId, Code, FamilyId, Refusal};
+use procura_rules::{ClientId, Code, CustomerId, FamilyId, Refusal};
 
 use crate::{Gateway, config};
 
 /// Refusals of strangers that get a record of their own, each minute. The rest are counted.
 const RECORDED_A_MINUTE: u32 = 60;
+const PROOFS_A_MINUTE: u32 = 600;
+/// For each customer.
+const EXPORTS_A_MINUTE: u32 = 10;
 
 pub(crate) struct Rates {
     records: Rate<()>,
@@ -22,6 +25,8 @@ pub(crate) struct Rates {
     feedback: Rate<()>,
     mediated: Rate<ClientId>,
     refreshes: Rate<FamilyId>,
+    proofs: Rate<()>,
+    exports: Rate<CustomerId>,
     /// How many calls have had no record of their own, and since when.
     tally: Mutex<Option<(u64, Timestamp)>>,
 }
@@ -58,6 +63,8 @@ impl Rates {
             feedback: Rate::a_minute(rates.feedback),
             mediated: Rate::a_minute(rates.mediated_sign_ins),
             refreshes: Rate::a_minute(rates.refreshes),
+            proofs: Rate::a_minute(PROOFS_A_MINUTE),
+            exports: Rate::a_minute(EXPORTS_A_MINUTE),
             tally: Mutex::new(None),
         }
     }
@@ -92,7 +99,16 @@ impl Rates {
         self.refreshes.allow(family, "refreshes of this sign-in")
     }
 
+    pub(crate) fn allow_proof(&self) -> Result<(), Refusal> {
+        self.proofs.allow(&(), "requests for proofs")
+    }
+
+    pub(crate) fn allow_export(&self, customer: &CustomerId) -> Result<(), Refusal> {
+        self.exports.allow(customer, "downloads")
+    }
+
     pub(crate) fn forget_idle(&self) {
+        self.exports.forget_idle();
         self.mediated.forget_idle();
         self.refreshes.forget_idle();
     }

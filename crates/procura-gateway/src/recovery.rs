@@ -54,11 +54,14 @@ impl Gateway {
         Ok(())
     }
 
-    /// Records the tally of strangers' calls, and deletes tokens and the like that have run out.
+    /// Records the tally of strangers' calls, reads new keys, and deletes tokens and the like that have run out.
     pub(crate) async fn tidy(&self, stop: &CancellationToken) {
         while pause(TIDY_EVERY, stop).await {
             self.record_tally().await;
             self.rates.forget_idle();
+            if let Err(error) = self.keys.reload(self.clock.now()) {
+                tracing::error!(%error, "the keys stay as they were");
+            }
             // In small transactions, so that calls are admitted in between.
             while !stop.is_cancelled() && self.sweep().await.is_ok_and(|deleted| deleted >= 1000) {}
         }

@@ -53,7 +53,7 @@ impl AppKey {
         self.key.thumbprint()
     }
 
-    pub(crate) fn signed(&self, signature: &AppSignature, hash: &Digest) -> bool {
+    pub fn signed(&self, signature: &AppSignature, hash: &Digest) -> bool {
         let verifies = |bytes: Vec<u8>| self.key.verify(Algorithm::ES256, hash.as_bytes(), &bytes).is_ok();
         self.id() == signature.key_id && base64url::decode(&signature.signature).is_some_and(verifies)
     }

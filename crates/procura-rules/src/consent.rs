@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Standing, Tier};
 use crate::bank::Customer;
-use crate::grant::Grant;
+use crate::grant::{Basis, Grant};
 use crate::limits::{DAY, Limits, MONTH};
 use crate::money::Money;
 use crate::{AccountId, Changes, CustomerId, GrantId, Rules, Scope, Scopes, text};
@@ -123,7 +123,7 @@ impl Offer {
         let limits = held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested);
         Choices {
             purpose: text::line(
-                held.filter(|grant| !grant.by_password).map_or(purpose, |grant| &grant.purpose),
+                held.filter(|grant| !grant.by_password()).map_or(purpose, |grant| &grant.purpose),
                 MAX_PURPOSE_CHARS,
             ),
             scopes: self
@@ -209,7 +209,7 @@ impl Consent {
             customer: self.offer.customer.clone(),
             agent: self.offer.agent.clone(),
             operator: self.offer.standing.operator.clone(),
-            by_password: false,
+            lawful_basis: Basis::Consent,
             purpose: self.purpose.clone(),
             scopes: self.scopes.clone(),
             refused: asked.iter().filter(|scope| !self.scopes.contains(scope)).cloned().collect(),
@@ -248,7 +248,7 @@ pub fn mediated(
     let scopes = asked.and(&mediated_scopes(rules)).and(&rules.agents.offered(standing.tier, &rules.catalog));
     let grant = match last {
         Some(grant)
-            if grant.is_live(now) && grant.by_password && scopes.or(&grant.scopes) != grant.scopes =>
+            if grant.is_live(now) && grant.by_password() && scopes.or(&grant.scopes) != grant.scopes =>
         {
             Grant {
                 version: grant.version.saturating_add(1),
@@ -257,14 +257,14 @@ pub fn mediated(
             }
         }
         Some(grant) if grant.is_live(now) => grant.clone(),
-        Some(grant) if !grant.by_password || grant.ends_at() < grant.expires_at => return None,
+        Some(grant) if !grant.by_password() || grant.ends_at() < grant.expires_at => return None,
         _ => Grant {
             id: GrantId::random(),
             version: 1,
             customer: customer.id().clone(),
             agent: agent.clone(),
             operator: standing.operator,
-            by_password: true,
+            lawful_basis: Basis::PasswordShared,
             purpose: "It signed in with your password".to_owned(),
             scopes: scopes.clone(),
             refused: Scopes::default(),

@@ -17,11 +17,10 @@ pub struct Grant {
     pub version: u32,
     pub customer: CustomerId,
     pub agent: Agent,
-    /// The operator that the consent page named.
+    /// The company that answers for the agent, as the consent page named it.
     pub operator: Option<String>,
-    /// Whether a Mediated Sign-In made it, so that the customer has chosen none of it.
-    pub by_password: bool,
     pub purpose: String,
+    pub lawful_basis: Basis,
     pub scopes: Scopes,
     /// What the customer has unticked, so that the next consent page does not tick it for them.
     pub refused: Scopes,
@@ -34,7 +33,29 @@ pub struct Grant {
     pub ended_at: Option<Timestamp>,
 }
 
+/// Why the bank may show the customer's data to the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    Consent,
+    /// A Mediated Sign-In made the grant, so the customer has chosen none of it.
+    PasswordShared,
+}
+
+impl Basis {
+    pub fn plainly(self) -> &'static str {
+        match self {
+            Self::Consent => "The customer's consent, given on the bank's own page",
+            Self::PasswordShared => "The customer gave the agent their password, and saw no consent page",
+        }
+    }
+}
+
 impl Grant {
+    pub fn by_password(&self) -> bool {
+        self.lawful_basis == Basis::PasswordShared
+    }
+
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.ended_at.is_none() && now < self.expires_at
     }

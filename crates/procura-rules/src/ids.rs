@@ -66,6 +66,8 @@ random_identifier!(
     "family_"
 );
 random_identifier!(OperationId, "op_");
+random_identifier!(DisputeId, "dispute_");
+random_identifier!(PackageId, "package_");
 
 identifier!(
     /// The customer, as the bank's login names them.

@@ -50,27 +50,27 @@ impl IntentKey {
 }
 
 /// A payee has no website that the bank knows of, so the bank's own address stands there, and `id` decides.
-fn party(rules: &Rules, id: &str, name: &str) -> Party {
-    Party { id: Some(id.to_owned()), name: name.to_owned(), website: rules.origin.clone() }
+fn party(origin: &str, id: &str, name: &str) -> Party {
+    Party { id: Some(id.to_owned()), name: name.to_owned(), website: origin.to_owned() }
 }
 
 fn instrument(account: &AccountId) -> Instrument {
     Instrument { kind: "bank_account".to_owned(), id: account.to_string(), description: None }
 }
 
-pub(crate) fn payee(rules: &Rules, payment: &Payment) -> Party {
-    party(rules, &payment.payee, payment.payee_name.as_ref().unwrap_or(&payment.payee))
+pub(crate) fn payee(origin: &str, payment: &Payment) -> Party {
+    party(origin, &payment.payee, payment.payee_name.as_ref().unwrap_or(&payment.payee))
 }
 
 /// Its amount is all that leaves the account, as the limits count it.
-fn final_payment(rules: &Rules, payment: &Payment) -> intent::Payment {
+pub(crate) fn final_payment(origin: &str, payment: &Payment) -> intent::Payment {
     intent::Payment {
         payment_instrument: instrument(&payment.account),
         payment_amount: Amount {
             currency: payment.debit.currency().code().to_owned(),
             amount: payment.debit.minor_units(),
         },
-        payee: payee(rules, payment),
+        payee: payee(origin, payment),
     }
 }
 
@@ -80,7 +80,7 @@ fn delegation(rules: &Rules, terms: &MandateTerms, summary: &str) -> Option<Dele
         agent_kid: agent_key.thumbprint().to_string(),
         agent_key,
         instrument: instrument(&terms.account),
-        payees: terms.payees.iter().map(|payee| party(rules, &payee.id, &payee.name)).collect(),
+        payees: terms.payees.iter().map(|payee| party(&rules.origin, &payee.id, &payee.name)).collect(),
         item: Item { id: terms.action.to_string(), title: text::label(terms.action.as_str()) },
         currency: terms.budget.currency().code().to_owned(),
         max_payment: terms.per_payment.minor_units(),
@@ -130,7 +130,7 @@ pub(crate) fn issue(
                     &layer1,
                     audience,
                     &revision.jws,
-                    &final_payment(rules, payment),
+                    &final_payment(&rules.origin, payment),
                     life,
                 )?,
                 layer1,
@@ -156,7 +156,7 @@ pub(crate) fn request(rules: &Rules, mandate: &Mandate, operation: &Operation) -
         "audience": rules.origin,
         "checkout_jwt": revision.jws,
         "item_id": operation.action(),
-        "payment": revision.terms.payment.as_ref().map(|payment| final_payment(rules, payment)),
+        "payment": revision.terms.payment.as_ref().map(|payment| final_payment(&rules.origin, payment)),
     })
 }
 
@@ -185,7 +185,8 @@ pub(crate) fn verify(
     if verified.checkout_hash != revision.hash {
         return Err(refuse(&"it is over another checkout"));
     }
-    if revision.terms.payment.as_ref().map(|payment| final_payment(rules, payment)) != Some(verified.payment)
+    if revision.terms.payment.as_ref().map(|payment| final_payment(&rules.origin, payment))
+        != Some(verified.payment)
     {
         return Err(refuse(&"its payment is not the checkout's"));
     }

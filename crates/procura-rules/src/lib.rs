@@ -10,6 +10,7 @@ pub mod bank;
 pub mod catalog;
 pub mod consent;
 mod decide;
+pub mod dispute;
 pub mod grant;
 mod ids;
 pub mod intent;
@@ -22,6 +23,7 @@ pub mod proof;
 pub mod record;
 mod refusal;
 pub mod regulation_e;
+pub mod retention;
 pub mod session;
 pub mod source;
 pub mod text;
@@ -38,7 +40,10 @@ pub use crate::decide::{
     Answer, Asking, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Listing, Lookups,
     Presented, Verdict, Write, decide, draft_mandate, feedback,
 };
-pub use crate::ids::{AccountId, ClientId, CustomerId, FamilyId, GrantId, Name, OperationId, Scope, Scopes};
+pub use crate::ids::{
+    AccountId, ClientId, CustomerId, DisputeId, FamilyId, GrantId, Name, OperationId, PackageId, Scope,
+    Scopes,
+};
 pub use crate::refusal::{ApprovalRequest, Code, Refusal, WantedProof};
 
 /// What the bank has laid down for every call.

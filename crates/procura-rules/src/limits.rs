@@ -69,7 +69,7 @@ impl Policy {
 
 impl Limits {
     /// Fails with the limit that `debit` would pass, in words.
-    fn check(&self, spent: Spent, debit: Money) -> Result<(), String> {
+    pub fn check(&self, spent: Spent, debit: Money) -> Result<(), String> {
         for (limit, spent, period) in [
             (self.payment, 0, "one payment"),
             (self.day, spent.day, "24 hours"),

@@ -40,6 +40,8 @@ pub enum Voucher {
     Key {
         nonce: String,
         assertion: Assertion,
+        /// Where the page was.
+        origin: String,
     },
 }
 
@@ -105,7 +107,11 @@ impl Policy {
                 if holds(signed.credential_id())
                     && *signed.challenge() == endorsement_challenge(&login.customer, &credential, nonce) =>
             {
-                Voucher::Key { nonce: nonce.to_owned(), assertion: signed.assertion().clone() }
+                Voucher::Key {
+                    nonce: nonce.to_owned(),
+                    assertion: signed.assertion().clone(),
+                    origin: signed.origin().to_owned(),
+                }
             }
             _ => return Err(EnrolError::NeedsExistingKey),
         };

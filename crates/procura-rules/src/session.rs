@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::grant::Grant;
 use crate::limits::MONTH;
-use crate::{ClientId, Code, CustomerId, Refusal, text};
+use crate::{ClientId, Code, CustomerId, GrantId, Refusal, text};
 
 /// One user's run of activity through one agent. It says who is calling, and grants nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Session {
 pub struct Kept {
     agent_id: Option<String>,
     customer: Option<CustomerId>,
+    /// The grant that it was last used with.
+    grant: Option<GrantId>,
 }
 
 pub fn invalid(problem: impl std::fmt::Display) -> Refusal {
@@ -71,7 +73,8 @@ impl Session {
                 "This session has used another account. Start one with a new sid.",
             ));
         }
-        Ok(Kept { agent_id: self.agent_id.clone(), customer: before.or(now).cloned() })
+        let grant = grant.map(|grant| &grant.id).or(kept.and_then(|kept| kept.grant.as_ref())).cloned();
+        Ok(Kept { agent_id: self.agent_id.clone(), customer: before.or(now).cloned(), grant })
     }
 }
 

@@ -163,6 +163,9 @@ assurance = "IAL2"
 [verifier]
 wallets = [{{ name = "the sandbox wallet", url = "{bank_url}/wallet" }}]
 
+[regulation_e]
+time_zone = "America/New_York"
+
 [network]
 fetch_from_loopback = true
 agent_ca = {roots}

@@ -1,5 +1,6 @@
 -- One schema for SQLite and PostgreSQL. Times are milliseconds since 1970, hashes are base64url, and
 -- each `body` is JSON. The other columns are what a query needs to find a body.
+-- ROW_ID stands for each database's own way to write a whole-number key that it counts up.
 
 CREATE TABLE chains (
     id     TEXT PRIMARY KEY,
@@ -9,16 +10,62 @@ CREATE TABLE chains (
     epoch  BIGINT NOT NULL DEFAULT 0
 );
 
+-- The records that one statement wrote. The log takes them in together, from `first_leaf` on.
+CREATE TABLE batches (
+    id         ROW_ID,
+    first_leaf BIGINT
+);
+CREATE INDEX batches_unlogged ON batches (id) WHERE first_leaf IS NULL;
+
 CREATE TABLE records (
+    -- 256 times its batch's id, plus its position in that batch.
+    place     ROW_ID,
     chain     TEXT NOT NULL,
     number    BIGINT NOT NULL,
     kind      TEXT NOT NULL,
-    salt      TEXT NOT NULL,
-    body      TEXT NOT NULL,
     body_hash TEXT NOT NULL,
     hash      TEXT NOT NULL,
-    PRIMARY KEY (chain, number)
+    salt      TEXT,
+    body      TEXT,
+    -- The number of the record, in the same chain, that tells of this one's erasure.
+    erased_by BIGINT
 );
+CREATE UNIQUE INDEX records_chain ON records (chain, number);
+
+-- The log's Merkle tree, and its latest checkpoint.
+CREATE TABLE tiles (
+    level  BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    hashes TEXT NOT NULL,
+    PRIMARY KEY (level, number)
+);
+
+CREATE TABLE checkpoint (
+    id   BIGINT PRIMARY KEY CHECK (id = 1),
+    note TEXT NOT NULL
+);
+
+CREATE TABLE disputes (
+    id        TEXT PRIMARY KEY,
+    customer  TEXT NOT NULL,
+    opened_at BIGINT NOT NULL,
+    closed_at BIGINT,
+    body      TEXT NOT NULL
+);
+CREATE INDEX disputes_customer ON disputes (customer);
+
+CREATE TABLE holds (
+    customer TEXT PRIMARY KEY,
+    body     TEXT NOT NULL
+);
+
+-- The grants that each PAP session was used with.
+CREATE TABLE sessions (
+    sid      TEXT NOT NULL,
+    grant_id TEXT NOT NULL,
+    PRIMARY KEY (sid, grant_id)
+);
+CREATE INDEX sessions_grant ON sessions (grant_id);
 
 CREATE TABLE grants (
     id           TEXT PRIMARY KEY,
@@ -36,6 +83,7 @@ CREATE TABLE families (
     grant_id TEXT NOT NULL REFERENCES grants (id),
     body     TEXT NOT NULL
 );
+CREATE INDEX families_grant ON families (grant_id);
 
 CREATE TABLE tokens (
     hash       TEXT PRIMARY KEY,
@@ -44,6 +92,7 @@ CREATE TABLE tokens (
     keep_until BIGINT NOT NULL,
     body       TEXT NOT NULL
 );
+CREATE INDEX tokens_family ON tokens (family);
 CREATE INDEX tokens_keep_until ON tokens (keep_until);
 
 CREATE TABLE operations (

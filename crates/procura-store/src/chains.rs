@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use procura_formats::{Digest, random};
+use procura_formats::Digest;
 use procura_rules::grant::Epoch;
-use procura_rules::record::{Chain, Entry, Head, Record, body_hash};
+use procura_rules::record::{Body, Chain, Class, Entry, Head, Kind, Record};
 use procura_rules::{CustomerId, GrantId};
 use sqlx::AssertSqlSafe;
 use sqlx::any::AnyRow;
 
-use crate::connection::{json, number, placeholders, text};
+use crate::connection::{number, optional, placeholders, text};
+use crate::log::PLACES;
 use crate::{Announce, Connection, Message, Result, StoreError, Tx};
 
 /// An entry made ready by its caller, so that nothing about it can fail the batch.
@@ -19,24 +20,22 @@ pub(crate) struct Sealed {
     chain: String,
     epoch: Option<Epoch>,
     kind: &'static str,
-    salt: String,
-    body: String,
+    body: Body,
     body_hash: Digest,
     message: Option<Message>,
 }
 
 impl Sealed {
     pub(crate) fn new(entry: &Entry, announce: Option<Announce>) -> Result<Self> {
-        let (salt, body) = (random::text::<16>(), json(entry)?);
+        let body = Body::of(entry).map_err(StoreError::unavailable)?;
         let news = announce.and_then(|announce| announce(entry));
         Ok(Self {
             customer: entry.actors.customer().cloned(),
             chain: entry.chain().to_string(),
             epoch: entry.epoch(),
-            kind: entry.event.kind(),
-            body_hash: body_hash(&salt, &body),
+            kind: entry.event.kind().as_str(),
+            body_hash: body.hash(),
             message: news.map(|news| Message::new(&news, entry.at)).transpose()?,
-            salt,
             body,
         })
     }
@@ -63,13 +62,24 @@ impl Connection {
             return Ok(verdicts);
         }
 
-        let values = placeholders(admitted.len(), 7);
-        let sql =
-            format!("INSERT INTO records (chain, number, kind, salt, body, body_hash, hash) VALUES {values}");
-        let insert = admitted.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, (record, head)| {
-            let query = query.bind(&record.chain).bind(head.length).bind(record.kind).bind(&record.salt);
-            query.bind(&record.body).bind(record.body_hash.to_string()).bind(head.hash.to_string())
-        });
+        let batch =
+            self.rows(sqlx::query("INSERT INTO batches (first_leaf) VALUES (NULL) RETURNING id")).await?;
+        let batch = number(batch.first().ok_or_else(|| StoreError::unavailable("a batch got no id"))?, 0)?;
+        let values = placeholders(admitted.len(), 8);
+        let sql = format!(
+            "INSERT INTO records (place, chain, number, kind, body_hash, hash, salt, body) VALUES {values}"
+        );
+        let insert = (batch * i64::from(PLACES)..).zip(&admitted).fold(
+            sqlx::query(AssertSqlSafe(sql)),
+            |query, (place, (record, head))| {
+                let query = query.bind(place).bind(&record.chain).bind(head.length).bind(record.kind);
+                query
+                    .bind(record.body_hash.to_string())
+                    .bind(head.hash.to_string())
+                    .bind(&record.body.salt)
+                    .bind(&record.body.text)
+            },
+        );
         self.run(insert).await?;
 
         let sql = format!(
@@ -116,17 +126,37 @@ impl Connection {
 
     /// Up to `limit` records that follow number `after`, oldest first.
     pub async fn records(&mut self, chain: &Chain, after: i64, limit: u32) -> Result<Vec<Record>> {
-        let sql = "SELECT number, kind, salt, body, body_hash, hash FROM records \
+        let sql = "SELECT number, kind, body_hash, hash, salt, body FROM records \
                    WHERE chain = $1 AND number > $2 ORDER BY number LIMIT $3";
         let rows =
             self.rows(sqlx::query(sql).bind(chain.to_string()).bind(after).bind(i64::from(limit))).await?;
         rows.iter().map(record).collect()
     }
 
+    /// As [`Self::records`], but only those of these classes.
+    pub async fn records_of(
+        &mut self,
+        chain: &Chain,
+        classes: &[Class],
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<Record>> {
+        let kinds: Vec<_> = classes.iter().copied().flat_map(Kind::of_class).map(Kind::as_str).collect();
+        let sql = format!(
+            "SELECT number, kind, body_hash, hash, salt, body FROM records \
+             WHERE chain = $1 AND number > $2 AND kind IN ('{}') ORDER BY number LIMIT $3",
+            kinds.join("', '")
+        );
+        let query =
+            sqlx::query(AssertSqlSafe(sql)).bind(chain.to_string()).bind(after).bind(i64::from(limit));
+        self.rows(query).await?.iter().map(record).collect()
+    }
+
     /// Up to `limit` of a grant's calls that precede number `before`, newest first.
     pub async fn calls(&mut self, grant: &GrantId, before: i64, limit: u32) -> Result<Vec<Record>> {
-        let sql = "SELECT number, kind, salt, body, body_hash, hash FROM records \
-                   WHERE chain = $1 AND number < $2 AND kind IN ('call', 'withheld') ORDER BY number DESC LIMIT $3";
+        let sql = "SELECT number, kind, body_hash, hash, salt, body FROM records \
+                   WHERE chain = $1 AND number < $2 AND kind IN ('call', 'read', 'withheld') \
+                   ORDER BY number DESC LIMIT $3";
         let rows =
             self.rows(sqlx::query(sql).bind(grant.as_str()).bind(before).bind(i64::from(limit))).await?;
         rows.iter().map(record).collect()
@@ -147,17 +177,20 @@ impl Tx {
     }
 }
 
-fn record(row: &AnyRow) -> Result<Record> {
+/// From the columns `number, kind, body_hash, hash, salt, body`.
+pub(crate) fn record(row: &AnyRow) -> Result<Record> {
+    let salt = optional(row, 4)?.unwrap_or_default();
+    let body = optional(row, 5)?.map(|text| Body { salt, text });
     Ok(Record {
         number: number(row, 0)?,
         kind: text(row, 1)?,
-        salt: text(row, 2)?,
-        body: text(row, 3)?,
-        body_hash: digest(row, 4)?,
-        hash: digest(row, 5)?,
+        body_hash: digest(row, 2)?,
+        hash: digest(row, 3)?,
+        body,
     })
 }
 
-fn digest(row: &AnyRow, column: usize) -> Result<Digest> {
-    text(row, column)?.parse().map_err(|_| StoreError::unavailable("a stored hash is damaged"))
+/// Text that is no hash matches none, so whoever checks the chain names the record that it is in.
+pub(crate) fn digest(row: &AnyRow, column: usize) -> Result<Digest> {
+    Ok(text(row, column)?.parse().unwrap_or(Digest::ZERO))
 }

@@ -20,8 +20,11 @@ use crate::open::Dialect;
 use crate::{Announce, Connection, Result, StoreError};
 
 const MAX_QUEUED: usize = 4096;
-const MAX_BATCH: usize = 256;
+const MAX_BATCH: usize = crate::log::PLACES as usize;
 const MAX_WAIT: Duration = Duration::from_secs(15);
+
+/// The lock of the chains that are no customer's.
+pub(crate) const SHARED: Digest = Digest::ZERO;
 
 type Ack = oneshot::Sender<Result<()>>;
 
@@ -73,6 +76,7 @@ async fn answer<T>(receiver: oneshot::Receiver<Result<T>>) -> Result<T> {
 pub struct Tx {
     connection: OwnedMutexGuard<Connection>,
     customer: Option<CustomerId>,
+    key: Option<Digest>,
     pub(crate) announce: Option<Announce>,
     finish: oneshot::Sender<Ack>,
 }
@@ -86,9 +90,9 @@ impl Tx {
         answer(acked).await
     }
 
-    /// Everything of a customer's is written under their lock.
+    /// Everything of a customer's is written under their lock, and the chains of no customer under [`SHARED`].
     pub(crate) fn holding(&mut self, customer: Option<&CustomerId>) -> Result<&mut Connection> {
-        if customer.is_some() && customer == self.customer.as_ref() {
+        if customer.map_or(self.key == Some(SHARED), |_| customer == self.customer.as_ref()) {
             Ok(&mut self.connection)
         } else {
             Err(StoreError::unavailable("this transaction does not hold that customer's lock"))
@@ -167,8 +171,9 @@ impl Committer {
                     records.push(*sealed);
                     record_acks.push(ack);
                 }
-                Job::Turn(customer, _, lend) => answers
-                    .extend(turn(&connection, customer, self.announce, lend).await?.map(|ack| (ack, Ok(())))),
+                Job::Turn(customer, key, lend) => answers.extend(
+                    turn(&connection, (customer, key), self.announce, lend).await?.map(|ack| (ack, Ok(()))),
+                ),
             }
         }
         let mut connection = connection.lock().await;
@@ -185,14 +190,14 @@ impl Committer {
 /// Lends the connection for one turn. Returns whom to answer, if they kept their changes.
 async fn turn(
     connection: &Arc<Mutex<Connection>>,
-    customer: Option<CustomerId>,
+    (customer, key): (Option<CustomerId>, Option<Digest>),
     announce: Option<Announce>,
     lend: oneshot::Sender<Result<Tx>>,
 ) -> Result<Option<Ack>> {
     let mut lent = Arc::clone(connection).lock_owned().await;
     lent.run(sqlx::query("SAVEPOINT turn")).await?;
     let (finish, finished) = oneshot::channel();
-    drop(lend.send(Ok(Tx { connection: lent, customer, announce, finish })));
+    drop(lend.send(Ok(Tx { connection: lent, customer, key, announce, finish })));
     let ack = finished.await.ok();
 
     let mut connection = connection.lock().await;
@@ -207,7 +212,7 @@ async fn turn(
 fn lock_keys(jobs: &[Job]) -> String {
     let of = |customer: &CustomerId| Digest::of(customer.as_str());
     let locks = jobs.iter().flat_map(|job| match job {
-        Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(Digest::ZERO, of)), None],
+        Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(SHARED, of)), None],
         Job::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
     });
     let number = |lock: Digest| lock.as_bytes().first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes));

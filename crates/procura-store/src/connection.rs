@@ -73,8 +73,15 @@ pub(crate) fn number(row: &AnyRow, column: usize) -> Result<i64> {
     row.try_get(column).map_err(StoreError::unavailable)
 }
 
+pub(crate) fn optional<T: for<'r> sqlx::Decode<'r, Any> + sqlx::Type<Any>>(
+    row: &AnyRow,
+    column: usize,
+) -> Result<Option<T>> {
+    row.try_get(column).map_err(StoreError::unavailable)
+}
+
 pub(crate) fn body<T: DeserializeOwned>(row: &AnyRow, column: usize) -> Result<T> {
-    serde_json::from_str(&text(row, column)?).map_err(|_| StoreError::unavailable("a stored body is damaged"))
+    serde_json::from_str(&text(row, column)?).map_err(|_| StoreError::Damaged)
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {

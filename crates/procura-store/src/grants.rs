@@ -50,6 +50,27 @@ impl Connection {
         self.bodies(sqlx::query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
     }
 
+    /// Every grant of a customer's, oldest first.
+    pub async fn grants(&mut self, customer: &CustomerId) -> Result<Vec<Grant>> {
+        let mut grants = self.open_grants(customer).await?;
+        grants.extend(self.ended_grants(customer, u32::MAX).await?);
+        grants.sort_by_key(|grant| grant.connected_at);
+        Ok(grants)
+    }
+
+    /// The grants that a session of this `sid` was used with. Agents choose it, so it may name several sessions.
+    pub async fn session_grants(
+        &mut self,
+        sid: &str,
+        only: Option<&GrantId>,
+        limit: u32,
+    ) -> Result<Vec<Grant>> {
+        let sql = "SELECT g.body FROM sessions s JOIN grants g ON g.id = s.grant_id \
+                   WHERE s.sid = $1 AND $3 IN ('', s.grant_id) LIMIT $2";
+        self.bodies(sqlx::query(sql).bind(sid).bind(i64::from(limit)).bind(only.map_or("", GrantId::as_str)))
+            .await
+    }
+
     /// One statement reads the token and its epoch, so that they are of the same moment.
     pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<Held<T>>> {
         let sql = "SELECT t.body, f.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
@@ -77,6 +98,12 @@ impl Tx {
             query.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
         self.holding(Some(&grant.customer))?.run(query).await?;
         self.advance_epoch(&grant.customer, &grant.id).await
+    }
+
+    pub async fn add_session(&mut self, sid: &str, grant: &GrantId) -> Result<()> {
+        let query =
+            sqlx::query("INSERT INTO sessions (sid, grant_id) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        self.run(query.bind(sid).bind(grant.as_str())).await.map(drop)
     }
 
     pub async fn add_family(&mut self, family: &Family) -> Result<()> {

@@ -4,10 +4,14 @@
 //! all who are waiting. A [`Permit`] comes only from there.
 
 mod app_keys;
+mod audit;
 mod chains;
 mod commit;
 mod connection;
+mod disputes;
+mod erase;
 mod grants;
+mod log;
 mod mandates;
 mod open;
 mod operations;
@@ -21,9 +25,11 @@ use procura_rules::record::Entry;
 use procura_rules::{Cleared, CustomerId};
 use sqlx::AnyPool;
 
+pub use crate::audit::{Placed, Reliant, StoredHead};
 pub use crate::commit::Tx;
 use crate::commit::Writer;
 pub use crate::connection::Connection;
+pub use crate::log::Batch;
 pub use crate::open::Database;
 pub use crate::outbox::{Announce, Message};
 
@@ -35,6 +41,8 @@ pub enum StoreError {
     /// A write that fails this way may yet have been committed.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
+    #[error("a stored body is damaged")]
+    Damaged,
 }
 
 impl StoreError {
@@ -62,6 +70,7 @@ impl<W> Permit<W> {
 
 #[derive(Clone, Debug)]
 pub struct Store {
+    dialect: &'static open::Dialect,
     readers: AnyPool,
     writer: Writer,
 }
@@ -87,6 +96,11 @@ impl Store {
     /// node. All other writes wait while it is held, so wait on nothing but the transaction itself.
     pub async fn begin(&self, customer: &CustomerId) -> Result<Tx> {
         self.begin_on(Some(customer), None).await
+    }
+
+    /// As [`Self::begin`], and it may also write to the chains that are no customer's.
+    pub async fn begin_shared(&self, customer: Option<&CustomerId>) -> Result<Tx> {
+        self.begin_on(customer, Some(commit::SHARED)).await
     }
 
     /// A transaction under the lock of a customer, of a ticket or one-time value, of both, or of neither.

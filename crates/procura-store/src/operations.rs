@@ -8,7 +8,7 @@ use procura_rules::operation::Operation;
 use procura_rules::record::Step;
 use procura_rules::{CustomerId, GrantId, History, OperationId, Write};
 
-use crate::connection::{json, millis, number, text};
+use crate::connection::{body, json, millis, number, optional, text};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
@@ -27,6 +27,41 @@ impl Connection {
     pub async fn sent_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
         let sql = "SELECT body FROM operations WHERE grant_id = $1 AND sent_at IS NOT NULL ORDER BY created_at DESC LIMIT $2";
         self.bodies(sqlx::query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+    }
+
+    /// Up to `limit` of a grant's operations whose ids follow `after`, each with whether the columns that the limits
+    /// are summed from agree with its body.
+    pub async fn operations(
+        &mut self,
+        grant: &GrantId,
+        after: Option<&OperationId>,
+        limit: u32,
+    ) -> Result<Vec<(Operation, bool)>> {
+        let sql = "SELECT body, customer, agent, debit, sent_at, mandate_id FROM operations \
+                   WHERE grant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
+        let query = sqlx::query(sql)
+            .bind(grant.as_str())
+            .bind(after.map_or("", OperationId::as_str))
+            .bind(i64::from(limit));
+        let read = |row| {
+            let operation: Operation = body(row, 0)?;
+            let stored =
+                (text(row, 1)?, text(row, 2)?, number(row, 3)?, optional(row, 4)?, optional(row, 5)?);
+            let (debit, mandate) = (
+                operation.debit().map_or(0, Money::minor_units),
+                operation.charge().map(|(mandate, _)| mandate.to_string()),
+            );
+            let agrees = stored
+                == (
+                    operation.customer().to_string(),
+                    operation.agent().key(),
+                    debit,
+                    operation.sent_at().map(millis),
+                    mandate,
+                );
+            Ok((operation, agrees))
+        };
+        self.rows(query).await?.iter().map(read).collect()
     }
 
     /// Operations that recovery must look at, longest due first.

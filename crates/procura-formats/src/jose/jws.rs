@@ -33,7 +33,7 @@ impl Jws {
     }
 
     /// For the formats that have a bound of their own.
-    pub(crate) fn parse_within(compact: &str, max_bytes: usize) -> Result<Self, JoseError> {
+    pub fn parse_within(compact: &str, max_bytes: usize) -> Result<Self, JoseError> {
         if compact.len() > max_bytes {
             return Err(JoseError::TooLarge);
         }
@@ -63,6 +63,14 @@ impl Jws {
             return Err(JoseError::BadSignature);
         }
         self.unverified_claims()
+    }
+
+    /// As [`Self::verify`], for one kind of statement alone (RFC 8725, section 3.11).
+    pub fn verify_typed<T: DeserializeOwned>(&self, typ: &str, keys: &KeySet) -> Result<T, JoseError> {
+        if self.header.typ.as_deref() != Some(typ) {
+            return Err(JoseError::Header("typ"));
+        }
+        self.verify(keys)
     }
 
     pub fn verify_with<T: DeserializeOwned>(&self, key: &PublicKey) -> Result<T, JoseError> {

@@ -26,12 +26,17 @@ struct Document<K> {
 
 impl KeySet {
     pub fn of(keys: &[&SigningKey]) -> Self {
-        let entry = |key: &&SigningKey| Entry {
-            key: key.public().clone(),
-            kid: Some(key.kid().to_owned()),
-            alg: Some(Algorithm::ES256),
+        Self::of_public(keys.iter().map(|key| key.public()))
+    }
+
+    /// Each key goes by its thumbprint, as a [`SigningKey`] does.
+    pub fn of_public<'a>(keys: impl IntoIterator<Item = &'a PublicKey>) -> Self {
+        let entry = |key: &PublicKey| Entry {
+            key: key.clone(),
+            kid: Some(key.thumbprint().to_string()),
+            alg: Some(key.own_algorithm()),
         };
-        Self(keys.iter().map(entry).collect())
+        Self(keys.into_iter().map(entry).collect())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -104,6 +104,19 @@ impl PublicKey {
         Self::on_curve(curve, x, y)
     }
 
+    pub(crate) fn ed25519_bytes(&self) -> Option<&[u8]> {
+        if let Material::Ed25519 { x } = &self.0 { Some(x) } else { None }
+    }
+
+    /// The algorithm that a key of this kind signs with here.
+    pub fn own_algorithm(&self) -> Algorithm {
+        match &self.0 {
+            Material::Ec { curve, .. } => curve.algorithm(),
+            Material::Rsa { .. } => Algorithm::RS256,
+            Material::Ed25519 { .. } => Algorithm::EdDSA,
+        }
+    }
+
     pub(super) fn p256_point(&self) -> Option<Vec<u8>> {
         match &self.0 {
             Material::Ec { curve: Curve::P256, x, y } => Some(point(x, y)),

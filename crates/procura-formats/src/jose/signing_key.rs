@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair, KeyPair as _};
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -10,52 +10,73 @@ use serde_json::{Value, json};
 use super::{Algorithm, JoseError, PublicKey};
 use crate::{KeyError, base64url};
 
-/// An ES256 private key.
+/// A private key: P-256, or Ed25519.
 #[derive(Clone)]
-pub struct SigningKey {
-    pair: Arc<EcdsaKeyPair>,
+pub struct SigningKey(Arc<Pair>);
+
+struct Pair {
+    private: Private,
     public: PublicKey,
     kid: String,
 }
 
+enum Private {
+    P256(EcdsaKeyPair),
+    Ed25519(Ed25519KeyPair),
+}
+
 impl SigningKey {
     pub fn generate() -> Result<Self, KeyError> {
-        Self::new(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(|_| KeyError::Library)?)
+        let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING);
+        Self::new(Private::P256(pair.map_err(|_| KeyError::Library)?))
+    }
+
+    pub fn generate_ed25519() -> Result<Self, KeyError> {
+        Self::new(Private::Ed25519(Ed25519KeyPair::generate().map_err(|_| KeyError::Library)?))
     }
 
     /// Reads unencrypted PKCS#8.
     pub fn from_pem(text: &str) -> Result<Self, KeyError> {
         let pem = pem::parse(text).map_err(|_| KeyError::NotSigningKey)?;
-        let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, pem.contents());
-        Self::new(pair.map_err(|_| KeyError::NotSigningKey)?)
+        let private = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, pem.contents())
+            .map(Private::P256)
+            .or_else(|_| Ed25519KeyPair::from_pkcs8(pem.contents()).map(Private::Ed25519));
+        Self::new(private.map_err(|_| KeyError::NotSigningKey)?)
     }
 
-    fn new(pair: EcdsaKeyPair) -> Result<Self, KeyError> {
-        // The point is uncompressed: a tag byte, then both coordinates.
-        let coordinates = pair.public_key().as_ref().get(1..).and_then(|both| both.split_at_checked(32));
-        let (x, y) = coordinates.ok_or(KeyError::Library)?;
-        let public = PublicKey::p256(x, y)?;
-        Ok(Self { pair: Arc::new(pair), kid: public.thumbprint().to_string(), public })
+    fn new(private: Private) -> Result<Self, KeyError> {
+        let public = match &private {
+            Private::P256(pair) => PublicKey::from_point("P-256", pair.public_key().as_ref())?,
+            Private::Ed25519(pair) => PublicKey::ed25519(pair.public_key().as_ref())?,
+        };
+        Ok(Self(Arc::new(Pair { private, kid: public.thumbprint().to_string(), public })))
     }
 
     pub fn to_pem(&self) -> Result<String, KeyError> {
-        let pkcs8 = self.pair.to_pkcs8v1().map_err(|_| KeyError::Library)?;
-        let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
-        Ok(pem::encode_config(&Pem::new("PRIVATE KEY", pkcs8.as_ref()), config))
+        let pkcs8 = match &self.0.private {
+            Private::P256(pair) => pair.to_pkcs8v1(),
+            Private::Ed25519(pair) => pair.to_pkcs8v1(),
+        };
+        let pem = Pem::new("PRIVATE KEY", pkcs8.map_err(|_| KeyError::Library)?.as_ref());
+        Ok(pem::encode_config(&pem, EncodeConfig::new().set_line_ending(LineEnding::LF)))
     }
 
     /// The public key's thumbprint.
     pub fn kid(&self) -> &str {
-        &self.kid
+        &self.0.kid
     }
 
     pub fn public(&self) -> &PublicKey {
-        &self.public
+        &self.0.public
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        self.public().own_algorithm()
     }
 
     /// A compact JWS. `typ` keeps one kind of statement from passing for another (RFC 8725, section 3.11).
     pub fn sign<T: Serialize>(&self, typ: &str, claims: &T) -> Result<String, JoseError> {
-        self.sign_with([("kid", json!(self.kid)), ("typ", json!(typ))], claims)
+        self.sign_with([("kid", json!(self.kid())), ("typ", json!(typ))], claims)
     }
 
     /// With these members in the header, beside `alg`.
@@ -65,17 +86,24 @@ impl SigningKey {
         claims: &T,
     ) -> Result<String, JoseError> {
         let header =
-            Value::from_iter(members.into_iter().chain([("alg", json!(Algorithm::ES256))])).to_string();
+            Value::from_iter(members.into_iter().chain([("alg", json!(self.algorithm()))])).to_string();
         let payload = serde_json::to_vec(claims).map_err(|_| JoseError::Claims)?;
         let input = format!("{}.{}", base64url::encode(header), base64url::encode(payload));
-        let signature =
-            self.pair.sign(&SystemRandom::new(), input.as_bytes()).map_err(|_| JoseError::Signing)?;
-        Ok(format!("{input}.{}", base64url::encode(signature)))
+        Ok(format!("{input}.{}", base64url::encode(self.sign_bytes(input.as_bytes())?)))
+    }
+
+    /// A signature in the encoding that JWS uses.
+    pub fn sign_bytes(&self, message: &[u8]) -> Result<Vec<u8>, JoseError> {
+        let signature = match &self.0.private {
+            Private::P256(pair) => pair.sign(&SystemRandom::new(), message),
+            Private::Ed25519(pair) => pair.try_sign(message),
+        };
+        Ok(signature.map_err(|_| JoseError::Signing)?.as_ref().to_vec())
     }
 }
 
 impl fmt::Debug for SigningKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SigningKey").field("kid", &self.kid).finish_non_exhaustive()
+        f.debug_struct("SigningKey").field("kid", &self.kid()).finish_non_exhaustive()
     }
 }

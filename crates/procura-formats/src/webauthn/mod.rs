@@ -61,6 +61,7 @@ pub struct Credential {
 pub struct VerifiedAssertion {
     challenge: Digest,
     assertion: Assertion,
+    origin: String,
     sign_count: u32,
 }
 
@@ -93,6 +94,11 @@ pub enum WebAuthnError {
 }
 
 impl RelyingParty {
+    /// The one whose pages are at `origin`, and whose passkeys are bound to that host.
+    pub fn at(origin: &str) -> Option<Self> {
+        Some(Self { id: url::Url::parse(origin).ok()?.host_str()?.to_owned(), origin: origin.to_owned() })
+    }
+
     /// Section 7.1. The attestation statement is not evaluated (steps 21 to 24): any make is welcome.
     pub fn verify_registration(
         &self,
@@ -133,7 +139,12 @@ impl RelyingParty {
         if !credential.key.verify_der(credential.algorithm, &message, &signature) {
             return Err(WebAuthnError::BadSignature);
         }
-        Ok(VerifiedAssertion { challenge: *challenge, assertion: assertion.clone(), sign_count })
+        Ok(VerifiedAssertion {
+            challenge: *challenge,
+            assertion: assertion.clone(),
+            origin: self.origin.clone(),
+            sign_count,
+        })
     }
 }
 
@@ -144,6 +155,10 @@ impl VerifiedAssertion {
 
     pub fn assertion(&self) -> &Assertion {
         &self.assertion
+    }
+
+    pub fn origin(&self) -> &str {
+        &self.origin
     }
 
     pub fn credential_id(&self) -> &str {

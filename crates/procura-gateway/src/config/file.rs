@@ -40,6 +40,9 @@ pub(crate) struct File {
     pub(crate) network: Network,
     #[serde(default)]
     pub(crate) rates: Rates,
+    #[serde(default)]
+    pub(crate) retention: procura_rules::retention::Policy,
+    pub(crate) regulation_e: Option<procura_rules::regulation_e::Calendar>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -149,6 +152,12 @@ pub(crate) struct Service {
     pub(crate) allow_http: bool,
 }
 
+impl Service {
+    pub(crate) fn timeout(&self) -> jiff::SignedDuration {
+        self.timeout.as_ref().map_or(jiff::SignedDuration::from_secs(10), |period| period.0)
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
@@ -175,7 +184,7 @@ pub(crate) struct Network {
     pub(crate) browser_origins: Vec<BrowserOrigin>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SignIn {
     pub(crate) require_par: bool,

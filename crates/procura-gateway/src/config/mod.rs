@@ -61,6 +61,7 @@ impl Config {
 
         let mut review = Review::of(source);
         file.agents.review(&catalog, &mut review);
+        file.retention.review(&mut review);
         if *file.sign_in.mediated && catalog.credentials().is_none() {
             review.report(
                 &file.sign_in.mediated,
@@ -83,6 +84,19 @@ impl Config {
 
     pub fn keys_directory(&self) -> PathBuf {
         self.path(&self.file.keys)
+    }
+
+    /// All that a stranger needs in order to verify a package.
+    pub fn keys_file(&self, now: jiff::Timestamp) -> Result<procura_evidence::BankKeys, StartError> {
+        Ok(crate::office::keys_file(
+            &crate::keys::Keys::load(&self.keys_directory(), now)?,
+            crate::x401::issuers(self)?,
+        ))
+    }
+
+    /// The longest that a request to the bank's API may take.
+    pub(crate) fn bank_timeout(&self) -> jiff::SignedDuration {
+        self.file.services.values().map(file::Service::timeout).max().unwrap_or_default()
     }
 
     /// The address to listen on: `chosen`, or else the file's.

@@ -39,7 +39,7 @@ pub(crate) fn build<'a>(
 }
 
 /// `None` where the body is larger than `max_bytes`, or breaks off.
-pub(crate) async fn body(response: Response, max_bytes: usize) -> Option<axum::body::Bytes> {
+pub async fn body(response: Response, max_bytes: usize) -> Option<axum::body::Bytes> {
     Some(Limited::new(reqwest::Body::from(response), max_bytes).collect().await.ok()?.to_bytes())
 }
 

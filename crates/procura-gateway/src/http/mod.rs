@@ -1,7 +1,7 @@
 //! HTTP itself: the routes, the headers on every response, and the bounds on every body.
 
 mod body;
-pub(crate) mod client;
+pub mod client;
 mod headers;
 mod params;
 mod server;
@@ -17,8 +17,12 @@ pub use self::server::{Tls, serve};
 use crate::{Gateway, mcp, oauth, pages, pap, rest, x401};
 
 pub(crate) fn router(gateway: &Gateway) -> Router {
-    let for_agents =
-        mcp::routes().merge(rest::routes()).merge(oauth::routes()).merge(pap::routes()).merge(x401::routes());
+    let for_agents = mcp::routes()
+        .merge(rest::routes())
+        .merge(oauth::routes())
+        .merge(pap::routes())
+        .merge(x401::routes())
+        .merge(crate::log::routes());
     Router::new()
         .merge(for_agents.layer(axum::middleware::from_fn(headers::cors)))
         .merge(pages::routes(gateway))

@@ -7,7 +7,7 @@ use procura_rules::consent::{Consent, MAX_DAYS};
 use procura_rules::grant::Grant;
 use procura_rules::limits::DAY;
 use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Entry, Event, Who};
 use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, Family};
 use procura_rules::{CustomerId, FamilyId, GrantId};
 use procura_store::{Result, Tx};
@@ -115,6 +115,7 @@ impl Gateway {
             offer: Box::new(offer.clone()),
             login: login.clone(),
             family: family.id.clone(),
+            asked_because: request.purpose.clone(),
             returns_to: if let Way::Redirect { back, .. } = &request.way {
                 Some(back.url.origin().ascii_serialization())
             } else {
@@ -135,7 +136,7 @@ impl Gateway {
     ) -> Result<Option<Grant>> {
         let mut live = tx.open_grant(customer, agent).await?;
         if let Some(lapsed) = live.take_if(|grant| !grant.is_live(now)) {
-            self.end_grant(tx, lapsed, now).await?;
+            self.end_grant(tx, lapsed, &Who::Customer, now).await?;
         }
         Ok(live)
     }

@@ -2,7 +2,8 @@
 
 use axum::Json;
 use axum::extract::State;
-use procura_formats::jose::{Algorithm, KeySet};
+use procura_evidence::Purpose;
+use procura_formats::jose::Algorithm;
 use procura_rules::Scope;
 use procura_rules::token::Resource;
 use serde_json::{Value, json};
@@ -65,8 +66,14 @@ fn resource(gateway: &Gateway, resource: Resource) -> Json<Value> {
     }))
 }
 
-pub(super) async fn keys(State(gateway): State<Gateway>) -> Json<KeySet> {
-    Json(gateway.keys.public())
+pub(super) async fn keys(State(gateway): State<Gateway>) -> Json<Value> {
+    // No issuer's root is here: whoever trusts this set for the bank's statements would trust that too.
+    Json(
+        gateway
+            .keys
+            .public(&[Purpose::Revision, Purpose::Statement, Purpose::Intent, Purpose::Log, Purpose::Package])
+            .to_json(),
+    )
 }
 
 fn scopes(gateway: &Gateway) -> Vec<&Scope> {

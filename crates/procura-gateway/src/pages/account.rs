@@ -5,6 +5,7 @@ use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::GrantId;
 use procura_rules::operation::State as OperationState;
+use procura_rules::record::Who;
 
 use super::activity::GrantView;
 use super::passkeys::PasskeyForms;
@@ -84,7 +85,7 @@ pub(super) async fn disconnect(
         Some("all") => None,
         id => Some(id.and_then(GrantId::parse).ok_or_else(Problem::bad_form)?),
     };
-    let ended_at = gateway.disconnect(visit.customer(), only.as_ref()).await?;
+    let ended_at = gateway.disconnect(visit.customer(), only.as_ref(), &Who::Customer).await?;
     Ok(Redirect::to(&format!("/account/disconnected?at={}", ended_at.as_millisecond())))
 }
 

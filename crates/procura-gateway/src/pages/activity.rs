@@ -97,7 +97,7 @@ impl GrantView {
     ) -> Result<Self, StoreError> {
         let records = store.calls(&grant.id, before, count).await?;
         let mut groups: Vec<(Option<Digest>, Vec<CallView>)> = Vec::new();
-        for entry in records.iter().filter_map(|record| record.entry().ok()) {
+        for entry in records.iter().filter_map(|record| record.entry().ok()?) {
             let call = match &entry.event {
                 Event::Call(call) => CallView::read(store, rules, call, entry.at, now).await?,
                 Event::Withheld { action, refused } => CallView::refused(
@@ -124,7 +124,8 @@ impl GrantView {
             .into_iter()
             .map(|(key, calls)| SessionView { heading: has_sessions.then(|| heading(key)), calls })
             .collect();
-        let latest = store.calls(&grant.id, i64::MAX, 1).await?.pop().and_then(|record| record.entry().ok());
+        let latest =
+            store.calls(&grant.id, i64::MAX, 1).await?.pop().and_then(|record| record.entry().ok()?);
 
         let mut limits = Vec::new();
         if let Some(granted) = grant.limits {

@@ -5,6 +5,7 @@ mod activity;
 mod approve;
 mod consent;
 mod device;
+mod evidence;
 mod mandates;
 mod passkeys;
 mod problem;
@@ -33,6 +34,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/approve/{operation}", get(approve::show).post(approve::approve))
         .route("/approve/{operation}/decline", post(approve::decline))
         .route("/approve/{operation}/receipt", get(approve::receipt))
+        .route("/approve/{operation}/evidence", post(evidence::download))
         .route("/approve/{operation}/end", post(mandates::end))
         .route("/account/agents/{grant}/mandates/{action}", get(mandates::show).post(mandates::draft))
         .route(prove::RETURN, post(prove::returned))

@@ -1,8 +1,7 @@
 //! Which records the bank hears of. Members are picked one by one, so a record's other contents stay here.
 
 use procura_formats::Digest;
-use procura_formats::jose::Jws;
-use procura_rules::operation::State;
+use procura_rules::operation::{Claims, State};
 use procura_rules::record::{Actors, Entry, Event};
 use serde_json::{Value, json};
 
@@ -11,15 +10,14 @@ use crate::back_office::describe;
 pub(crate) fn announce(entry: &Entry) -> Option<Value> {
     let (kind, mut data) = match &entry.event {
         Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => {
-            ("agent.connected", json!({ "scopes": grant.scopes, "by_password": grant.by_password }))
+            ("agent.connected", json!({ "scopes": grant.scopes, "by_password": grant.by_password() }))
         }
-        Event::Disconnect => ("agent.disconnected", json!({})),
+        Event::Disconnect { .. } => ("agent.disconnected", json!({})),
         Event::KeyAdded(_) => ("passkey.added", json!({})),
         Event::AppKeyAdded(key) => ("app_key.added", json!({ "key_id": key.id() })),
         Event::AppKeyRemoved { key_id } => ("app_key.removed", json!({ "key_id": key_id })),
         Event::Revision { operation, jws, waits: true } => {
-            let offer: Option<Value> = Jws::parse(jws).and_then(|jws| jws.unverified_claims()).ok();
-            let summary = offer.as_ref().and_then(|offer| offer.get("summary"));
+            let summary = Claims::recorded(jws).map(|terms| terms.summary);
             (
                 "approval.waiting",
                 json!({ "operation_id": operation, "revision": Digest::of(jws), "summary": summary }),

@@ -1,7 +1,8 @@
 //! Asking for a proof: a nonce of its own, and one signed OpenID4VP request.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
+use procura_evidence::Purpose;
 use procura_formats::jose::{DecryptionKey, SigningKey};
 use procura_formats::openid4vp::{REQUEST_TYPE, Request};
 use procura_formats::{Digest, random, x401};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::call::closed;
 use crate::config::{Config, Wallet};
+use crate::keys::Keys;
 use crate::{Gateway, StartError, oauth};
 
 const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
@@ -21,6 +23,8 @@ const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
 /// The gateway as a wallet sees it.
 pub(crate) struct Verifier {
     pub(super) client_id: String,
+    /// It goes with its certificate, so a new one counts from the next start.
+    key: SigningKey,
     /// `x5c`, so that a wallet can check the request from its bytes alone.
     chain: Vec<String>,
     pub(super) token_life: SignedDuration,
@@ -28,10 +32,12 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    pub(crate) fn new(config: &Config, key: &SigningKey, host: &str) -> Result<Self, StartError> {
+    pub(crate) fn new(config: &Config, keys: &Keys, now: Timestamp) -> Result<Self, StartError> {
         let unusable = |error: &dyn std::fmt::Display| {
             StartError::Other(format!("the request key cannot be used: {error}"))
         };
+        let key = keys.signing(Purpose::Request, now).map_err(|error| unusable(&error))?;
+        let host = config.public_url().host_str().unwrap_or_default();
         let pair = rcgen::KeyPair::from_pem(&key.to_pem().map_err(|error| unusable(&error))?)
             .map_err(|error| unusable(&error))?;
         let chain = match config.file.verifier.certificate.as_ref().map(|path| config.path(path)) {
@@ -58,7 +64,13 @@ impl Verifier {
                 vec![own.map_err(|error| unusable(&error))?.der().clone()]
             }
         };
+        if config.file.issuers.is_empty() && config.catalog.asks_for_proofs() {
+            tracing::warn!(
+                "the configuration has no [issuers], so no action that needs an identity proof can be done"
+            );
+        }
         Ok(Self {
+            key,
             client_id: format!("x509_san_dns:{host}"),
             chain: chain.iter().map(|der| BASE64_STANDARD.encode(der)).collect(),
             token_life: config.file.verifier.token_life.map_or(DEFAULT_TOKEN_LIFE, |period| period.0),
@@ -95,7 +107,7 @@ impl Gateway {
         };
         let header = [("typ", json!(REQUEST_TYPE)), ("x5c", json!(self.verifier.chain))];
         let signed =
-            self.keys.request.sign_with(header, &request.claims()).map_err(|_| Refusal::unavailable())?;
+            self.verifier.key.sign_with(header, &request.claims()).map_err(|_| Refusal::unavailable())?;
 
         let key = self
             .keys

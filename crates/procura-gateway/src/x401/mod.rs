@@ -42,11 +42,6 @@ pub(crate) fn issuers(config: &Config) -> Result<BTreeMap<Name, Issuer>, StartEr
             Issuer { roots, assurance: issuer.assurance, government: issuer.government, needs_status },
         );
     }
-    if issuers.is_empty() && config.catalog.asks_for_proofs() {
-        tracing::warn!(
-            "the configuration has no [issuers], so no action that needs an identity proof can be done"
-        );
-    }
     Ok(issuers)
 }
 

@@ -204,7 +204,7 @@ impl<'r> Notice<'r> {
         now: Timestamp,
     ) -> Cleared<Self> {
         let entry =
-            Entry::new(Actors::Customer(customer.clone()), Event::Notice { event: event.to_owned() }, now);
+            Entry::new(Actors::Customer(customer.clone()), Event::Alert { event: event.to_owned() }, now);
         Cleared::new(entry, Self { rules, customer: customer.clone(), event })
     }
 }

@@ -77,6 +77,9 @@ pub(crate) struct MoneyRule {
     pub(crate) payee: At<Name>,
     /// The argument that says how many times the amount is paid, for a plan.
     pub(crate) times: Option<At<Name>>,
+    /// Whether it goes by wire, which Regulation E does not cover (12 CFR 1005.3(c)(3)).
+    #[serde(default)]
+    pub(crate) wire: bool,
     /// `false` keeps it out of standing mandates.
     mandates: Option<bool>,
 }

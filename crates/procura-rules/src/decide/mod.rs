@@ -314,10 +314,12 @@ impl Note {
             None if matches!(caller.token, Presented::Nothing) && caller.fault.is_none() => Actors::SignedOut,
             None => Actors::Unverified,
         };
+        let tool = rules.catalog.tool(&call.action);
         let record = CallRecord {
             channel: call.channel,
             family: access.map(|access| access.family.id.clone()),
-            action: rules.catalog.tool(&call.action).and_then(|tool| Name::parse(&tool.name)),
+            action: tool.and_then(|tool| Name::parse(&tool.name)),
+            writes: tool.is_some_and(|tool| tool.changes != crate::Changes::None),
             arguments: None,
             operation: None,
             approval: None,

@@ -55,6 +55,48 @@ pub struct Usage {
     pub uses: u32,
 }
 
+impl MandateTerms {
+    fn left_now(&self, usage: Usage) -> Money {
+        let caps = [(self.per_week, usage.week), (self.per_month, usage.month)].into_iter();
+        let left = caps.filter_map(|(cap, spent)| Some(cap?.minor_units().saturating_sub(spent)));
+        Money::new(left.fold(self.left_in_all(usage).minor_units(), i64::min).max(0), self.budget.currency())
+    }
+
+    fn left_in_all(&self, usage: Usage) -> Money {
+        let left = self.budget.minor_units().saturating_sub(usage.total).max(0);
+        Money::new(if self.uses_left(usage) == Some(0) { 0 } else { left }, self.budget.currency())
+    }
+
+    fn uses_left(&self, usage: Usage) -> Option<u32> {
+        self.uses.map(|uses| uses.saturating_sub(usage.uses))
+    }
+
+    /// Fails with the way in which a payment is outside it.
+    pub fn check(
+        &self,
+        action: &Name,
+        payment: &Payment,
+        usage: Usage,
+        now: Timestamp,
+    ) -> Result<(), &'static str> {
+        let fits = |cap: Money| {
+            cap.currency() == payment.debit.currency() && payment.debit.minor_units() <= cap.minor_units()
+        };
+        let terms = [
+            (self.action == *action, "The mandate is for another kind of payment."),
+            (self.account == payment.account, "The mandate is for another account."),
+            (
+                self.payees.iter().any(|payee| payee.id == payment.payee),
+                "The mandate does not name this payee.",
+            ),
+            (self.first_day <= text::day_of(now) && now < self.until, "It was outside the mandate's dates."),
+            (fits(self.per_payment), "It was more than the mandate allows for one payment."),
+            (fits(self.left_now(usage)), "It was more than was left of the mandate."),
+        ];
+        terms.into_iter().try_for_each(|(holds, otherwise)| holds.then_some(()).ok_or(otherwise))
+    }
+}
+
 /// A mandate that stands, with its usage as read at one moment.
 #[derive(Clone, Debug)]
 pub struct Mandate {
@@ -83,19 +125,15 @@ impl Mandate {
 
     /// The most that it would pay today, in one payment or several.
     pub fn left_now(&self) -> Money {
-        let (terms, usage) = (&self.terms, self.usage);
-        let caps = [(terms.per_week, usage.week), (terms.per_month, usage.month)].into_iter();
-        let left = caps.filter_map(|(cap, spent)| Some(cap?.minor_units().saturating_sub(spent)));
-        Money::new(left.fold(self.left_in_all().minor_units(), i64::min).max(0), terms.budget.currency())
+        self.terms.left_now(self.usage)
     }
 
     pub fn left_in_all(&self) -> Money {
-        let left = self.terms.budget.minor_units().saturating_sub(self.usage.total).max(0);
-        Money::new(if self.uses_left() == Some(0) { 0 } else { left }, self.terms.budget.currency())
+        self.terms.left_in_all(self.usage)
     }
 
     pub fn uses_left(&self) -> Option<u32> {
-        self.terms.uses.map(|uses| uses.saturating_sub(self.usage.uses))
+        self.terms.uses_left(self.usage)
     }
 
     /// Another sign-in may be somebody else's, so the customer must sign again for that one.
@@ -110,19 +148,10 @@ impl Mandate {
         details: Digest,
         now: Timestamp,
     ) -> bool {
-        let terms = &self.terms;
-        let fits = |cap: Money| {
-            cap.currency() == payment.debit.currency() && payment.debit.minor_units() <= cap.minor_units()
-        };
         *self.operation.grant() == subject.grant.id
-            && terms.action == *subject.name
             && subject.action.takes_mandates()
-            && terms.account == payment.account
-            && terms.payees.iter().any(|payee| payee.id == payment.payee && payee.details == details)
-            && terms.first_day <= text::day_of(now)
-            && now < terms.until
-            && fits(terms.per_payment)
-            && fits(self.left_now())
+            && self.terms.payees.iter().any(|payee| payee.id == payment.payee && payee.details == details)
+            && self.terms.check(subject.name, payment, self.usage, now).is_ok()
     }
 
     /// Its row in `list_mandates`.

@@ -10,6 +10,7 @@
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
 mod approve;
+mod claims;
 mod mandated;
 mod perform;
 mod receipt;
@@ -25,6 +26,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::approve::{ApproveError, Signature, Signed};
+pub use self::claims::Claims;
+pub(crate) use self::claims::amount_in;
 pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
 pub use self::state::{Reason, Receipt, State, Status};
@@ -164,6 +167,11 @@ impl Operation {
     /// An operation is expired from the moment that its revision is, whether or not that is stored yet.
     pub fn state(&self, now: Timestamp) -> &State {
         if self.state.is_waiting() && self.revision.expires_at <= now { &State::Expired } else { &self.state }
+    }
+
+    /// The state that its last record gave it.
+    pub fn stored_state(&self) -> &State {
+        &self.state
     }
 
     /// Until when it counts as waiting for the customer, if it does.

@@ -3,10 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::mandated::Use;
-use super::{Operation, State};
+use super::{Claims, Operation, State};
 use crate::bank::{Quoted, Subject};
 use crate::catalog::{AMOUNT, Approval, FEE, Owned, PAYEE_NAME, Values, scalar};
 use crate::mandate::{Mandate, MandateTerms};
@@ -63,9 +63,20 @@ pub struct Payment {
     pub payee: String,
     /// As the bank knows them.
     pub payee_name: Option<String>,
+    pub wire: bool,
 }
 
 impl Revision {
+    /// Whether it is the one whose JWS has this hash, term for term.
+    pub fn is(&self, hash: Digest) -> bool {
+        let Terms { summary, values, lines, payment, mandate, .. } = &self.terms;
+        [self.hash, Digest::of(&self.jws)] == [hash; 2]
+            && Claims::recorded(&self.jws).is_some_and(|signed| {
+                (&signed.summary, &signed.terms, &signed.shown, &signed.payment, &signed.mandate, signed.exp)
+                    == (summary, values, lines, payment, mandate, self.expires_at.as_second())
+            })
+    }
+
     /// What a line said in the revision before, if that was something else.
     pub fn was(&self, line: &Line) -> Option<&str> {
         self.replaced.as_ref()?.iter().find(|old| old.label == line.label).map(|old| old.text.as_str())
@@ -156,6 +167,7 @@ impl Terms {
                 debit,
                 account: AccountId::parse(&argument(&money.source)?)?,
                 payee: payee.into(),
+                wire: money.wire,
                 payee_name: quoted.terms.get(PAYEE_NAME).map(|term| &term.text).or(own_account).cloned(),
             });
         }
@@ -172,7 +184,7 @@ impl Terms {
 #[must_use]
 pub struct Draft {
     operation: Operation,
-    claims: Value,
+    claims: Claims,
     /// The record of the call or look-up that led to it.
     cause: Entry,
     under: Option<Use>,
@@ -244,23 +256,26 @@ impl Draft {
         let expires_at = Timestamp::from_second(until.as_second()).ok().filter(|at| *at > now);
         let expires_at = expires_at.ok_or_else(Refusal::bank_unavailable)?;
         let number = operation.revision.number.saturating_add(1);
-        let claims = json!({
-            "iss": subject.rules.origin,
-            "iat": now.as_second(),
-            "exp": expires_at.as_second(),
-            "operation_id": operation.id,
-            "revision": number,
-            "grant": operation.grant,
-            "customer": operation.customer,
-            "agent": operation.agent,
-            "action": operation.action,
-            "account": terms.payment.as_ref().map(|payment| &payment.account),
-            // Verifiable Intent holds this against a mandate's allowed merchants.
-            "merchant": terms.payment.as_ref().map(|payment| intent::payee(subject.rules, payment)),
-            "summary": terms.summary,
-            "terms": terms.values,
-            "shown": terms.lines,
-        });
+        let claims = Claims {
+            iss: subject.rules.origin.clone(),
+            iat: now.as_second(),
+            exp: expires_at.as_second(),
+            operation_id: operation.id.clone(),
+            revision: number,
+            grant: operation.grant.clone(),
+            customer: operation.customer.clone(),
+            agent: operation.agent.clone(),
+            action: operation.action.clone(),
+            scope: subject.action.scope().cloned(),
+            needs: subject.action.approval(),
+            account: terms.payment.as_ref().map(|payment| payment.account.clone()),
+            merchant: terms.payment.as_ref().map(|payment| intent::payee(&subject.rules.origin, payment)),
+            summary: terms.summary.clone(),
+            terms: terms.values.clone(),
+            shown: terms.lines.clone(),
+            payment: terms.payment.clone(),
+            mandate: terms.mandate.clone(),
+        };
         let before = operation.revision.terms;
         let replaced = (before != terms)
             .then(|| before.lines.into_iter().filter(|line| !terms.lines.contains(line)).collect());
@@ -286,7 +301,7 @@ impl Draft {
     }
 
     /// What the bank signs, as a JWS of [`Self::TYPE`].
-    pub fn claims(&self) -> &Value {
+    pub fn claims(&self) -> &Claims {
         &self.claims
     }
 

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use procura_formats::Digest;
-use procura_formats::credential::{Binding, Credential, CredentialError, Presentation, Status};
+use procura_formats::credential::{Binding, Credential, CredentialError, Format, Presentation, Status};
 use procura_formats::openid4vp::QueryId;
+use serde::{Deserialize, Serialize};
 
 use super::{Challenge, Identification, Issuer, Person, Proof, ProofFault};
 use crate::bank::Customer;
@@ -23,6 +24,25 @@ pub struct Examined<'r> {
     credential: Credential,
     assurance: Assurance,
     compact: String,
+    asked: Asked,
+}
+
+/// What it takes to check a presentation again, years later.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asked {
+    pub format: Format,
+    pub issuer: Name,
+    client_id: String,
+    origin: String,
+    nonce: String,
+    encryption_key: Option<Digest>,
+}
+
+impl Asked {
+    pub fn binding(&self) -> Binding<'_> {
+        let Self { client_id, origin, nonce, encryption_key, .. } = self;
+        Binding { client_id, origin, nonce, encryption_key: *encryption_key }
+    }
 }
 
 /// A proof, with the presentation that it rests on.
@@ -32,6 +52,7 @@ pub struct Accepted {
     pub(crate) grant: GrantId,
     /// Sealed.
     presentation: String,
+    asked: Asked,
 }
 
 impl Accepted {
@@ -40,7 +61,11 @@ impl Accepted {
     }
 
     pub fn event(&self) -> Event {
-        Event::Proof { proof: self.proof.clone(), presentation: self.presentation.clone() }
+        Event::Proof {
+            proof: self.proof.clone(),
+            presentation: self.presentation.clone(),
+            asked: self.asked.clone(),
+        }
     }
 }
 
@@ -72,7 +97,16 @@ impl Challenge {
             .assurance(&credential.claims, issuer.1.assurance)
             .filter(|level| *level >= requirement.assurance);
         let assurance = assurance.ok_or(ProofFault::LowAssurance)?;
+        let asked = Asked {
+            format: kind.format,
+            issuer: issuer.0.clone(),
+            client_id: binding.client_id.to_owned(),
+            origin: binding.origin.to_owned(),
+            nonce: binding.nonce.to_owned(),
+            encryption_key: binding.encryption_key,
+        };
         Ok(Examined {
+            asked,
             rules,
             challenge: self,
             kind,
@@ -97,8 +131,16 @@ impl Examined<'_> {
         customer: &Customer,
         now: Timestamp,
     ) -> Result<Accepted, ProofFault> {
-        let Self { rules, challenge, kind, issuer: (issuer_name, issuer), credential, assurance, compact } =
-            self;
+        let Self {
+            rules,
+            challenge,
+            kind,
+            issuer: (issuer_name, issuer),
+            credential,
+            assurance,
+            compact,
+            asked,
+        } = self;
         match (&credential.status, status_list) {
             (Some(status), Some(list)) => status.check(list, &issuer.roots, now)?,
             (None, _) if !issuer.needs_status => {}
@@ -136,6 +178,7 @@ impl Examined<'_> {
         let id = Digest::of(&compact);
         let identification = rules.seal.seal(&["identification", &id.to_string()], &identification);
         Ok(Accepted {
+            asked,
             grant: challenge.grant,
             proof: Proof {
                 id,

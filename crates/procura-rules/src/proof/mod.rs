@@ -15,7 +15,7 @@ use procura_formats::seal::SealKey;
 use procura_formats::x509::Roots;
 use serde::{Deserialize, Serialize};
 
-pub use self::examine::{Accepted, Examined};
+pub use self::examine::{Accepted, Asked, Examined};
 pub use self::fault::ProofFault;
 pub use self::person::Person;
 use crate::catalog::{Action, Assurance};
@@ -120,6 +120,11 @@ impl Proof {
     /// Whether its requirement asks for the identification record to be kept.
     pub(crate) fn identifies(&self, rules: &Rules) -> bool {
         rules.catalog.requirement(&self.requirement).is_some_and(|asked| asked.identification)
+    }
+
+    /// Opens the presentation in this proof's record.
+    pub fn presentation(&self, sealed: &str, seal: &SealKey) -> Option<String> {
+        seal.open(&["presentation", &self.id.to_string()], sealed)
     }
 
     pub fn identification(&self, seal: &SealKey) -> Option<Identification> {

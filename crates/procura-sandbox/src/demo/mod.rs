@@ -2,6 +2,7 @@
 //!
 //! Every line comes from a reply or a record, and the demo fails if one is not as the story says.
 
+mod dispute;
 mod mandate;
 mod personal_agent;
 mod proven_wire;
@@ -10,7 +11,7 @@ mod seven_calls;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use procura_gateway::Gateway;
 use serde_json::Value;
 
@@ -28,32 +29,16 @@ struct Story<'a, W> {
     calls: u32,
 }
 
-/// Leaves the gateway's public keys and the story's records in `keep`.
+/// Leaves the gateway's public keys and a dispute package in `keep`.
 pub async fn play(sandbox: &Sandbox, gateway: &Gateway, keep: Option<&Path>, out: impl Write) -> Result<()> {
     let (agent, customer) =
         (Agent::register(sandbox, "Budget Agent").await?, Browser::new(sandbox, CUSTOMER)?);
     let mut story = Story { out, sandbox, agent, customer, calls: 0 };
     story.connect().await?;
-    story.seven_calls().await?;
-    let records = story.show_records(gateway).await?;
+    let payment = story.seven_calls().await?;
+    story.show_records(gateway).await?;
     story.personal_agent(gateway).await?;
-    if let Some(directory) = keep {
-        let keys = story
-            .agent
-            .http
-            .get(format!("{}/.well-known/jwks.json", sandbox.url))
-            .send()
-            .await?
-            .text()
-            .await?;
-        let lines: String = records.iter().map(|record| format!("{}\n", record.body)).collect();
-        std::fs::create_dir_all(directory)
-            .with_context(|| format!("cannot create {}", directory.display()))?;
-        std::fs::write(directory.join("keys.json"), keys)?;
-        std::fs::write(directory.join("records.jsonl"), lines)?;
-        story.say(&format!("The bank's public keys and the records are in {}.", directory.display()))?;
-    }
-    Ok(())
+    story.dispute(gateway, payment, keep).await
 }
 
 impl<W: Write> Story<'_, W> {
@@ -62,7 +47,7 @@ impl<W: Write> Story<'_, W> {
     }
 
     fn say(&mut self, line: &str) -> Result<()> {
-        Ok(writeln!(self.out, "   {line}")?)
+        Ok(writeln!(self.out, "{}", format!("   {line}").trim_end())?)
     }
 
     /// One call over MCP, which must be refused with `refusal`, or allowed if that is empty.

@@ -132,7 +132,7 @@ impl<W: Write> Story<'_, W> {
         let chain = Chain::Grant(store.open_grants(&customer).await?.pop().context("there is no grant")?.id);
         self.scene("The records tell the agent's word from the customer's proof and signature")?;
         for record in store.records(&chain, 0, 1000).await? {
-            let entry = record.entry()?;
+            let entry = record.entry()?.context("a record has no body")?;
             let what = match entry.event {
                 Event::RelayedApproval(approval) => {
                     format!("the agent said that its user approved {}", approval.revision)

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use procura_gateway::Gateway;
-use procura_rules::CustomerId;
-use procura_rules::record::{self, Chain, Event, Record};
+use procura_rules::record::{self, Chain, Event};
+use procura_rules::{CustomerId, OperationId};
 use serde_json::{Value, json};
 
 use super::{CUSTOMER, Story};
@@ -50,7 +50,8 @@ impl<W: Write> Story<'_, W> {
         self.say(&format!("The bank's ledger: [{}]", entries.join(", ")))
     }
 
-    pub(super) async fn seven_calls(&mut self) -> Result<()> {
+    /// Returns the payment that was made.
+    pub(super) async fn seven_calls(&mut self) -> Result<OperationId> {
         let (none, approval) = (json!({}), "customer_approval_required");
         let accounts = self.call("A read that is in scope", "list_accounts", &none, "").await?;
         self.say(&format!(
@@ -94,10 +95,11 @@ impl<W: Write> Story<'_, W> {
         let account = self.customer.open(&format!("{}/account", self.sandbox.url)).await?;
         self.customer.press(&account, "Disconnect").await?;
         self.call("The first read again, after revocation", "list_accounts", &none, "invalid_token").await?;
-        self.ledger(1)
+        self.ledger(1)?;
+        OperationId::parse(paid.at("/operation_id")).context("the payment has no id")
     }
 
-    pub(super) async fn show_records(&mut self, gateway: &Gateway) -> Result<Vec<Record>> {
+    pub(super) async fn show_records(&mut self, gateway: &Gateway) -> Result<()> {
         let mut store = gateway.store().read().await?;
         let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
         let chain = Chain::Grant(
@@ -106,7 +108,7 @@ impl<W: Write> Story<'_, W> {
         let records = store.records(&chain, 0, 1000).await?;
         self.scene("Each call left a record that names both actors")?;
         for record in &records {
-            let entry = record.entry()?;
+            let entry = record.entry()?.context("a record has no body")?;
             let Event::Call(call) = &entry.event else { continue };
             let (agent, customer) =
                 entry.actors.agent().zip(entry.actors.customer()).context("a record lacks an actor")?;
@@ -122,7 +124,6 @@ impl<W: Write> Story<'_, W> {
         self.say(&format!(
             "With the consent, look-ups, signature and disconnect, they form an unbroken chain of {}.",
             head.length
-        ))?;
-        Ok(records)
+        ))
     }
 }

@@ -59,9 +59,9 @@ impl Credential {
 }
 
 impl Issuer {
-    pub(super) fn open(dir: &Path, url: &str) -> Result<Self> {
+    pub(super) fn open(dir: &Path, url: &str, now: Timestamp) -> Result<Self> {
         if !dir.join(ROOT).exists() {
-            create(dir).with_context(|| format!("cannot make an issuer in {}", dir.display()))?;
+            create(dir, now).with_context(|| format!("cannot make an issuer in {}", dir.display()))?;
         }
         let read = |name: &str| {
             let path = dir.join(name);
@@ -142,11 +142,13 @@ fn index(person: &Person) -> u16 {
 }
 
 /// Three curves, as a real issuer's chain has. The keys of both authorities are thrown away.
-fn create(dir: &Path) -> Result<()> {
+fn create(dir: &Path, now: Timestamp) -> Result<()> {
     let params = |name: &str, is_ca: IsCa, usage: KeyUsagePurpose| {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = is_ca;
+        params.not_after =
+            rcgen::date_time_ymd(i32::from(procura_rules::text::day_of(now).year()) + 20, 1, 1);
         params.key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
         params
@@ -167,8 +169,8 @@ fn create(dir: &Path) -> Result<()> {
     let leaf = params("Sandbox identity issuer", IsCa::ExplicitNoCa, KeyUsagePurpose::DigitalSignature)
         .signed_by(&key, &intermediate)?;
 
-    write_private(&dir.join(KEY), &key.serialize_pem())?;
-    write_private(&dir.join(CHAIN), &[leaf.pem(), intermediate.pem()].concat())?;
+    write_private(&dir.join(KEY), key.serialize_pem())?;
+    write_private(&dir.join(CHAIN), [leaf.pem(), intermediate.pem()].concat())?;
     // Last, since it marks the directory as whole.
-    Ok(write_private(&dir.join(ROOT), &root.pem())?)
+    Ok(write_private(&dir.join(ROOT), root.pem())?)
 }

@@ -61,7 +61,7 @@ pub struct Wallet {
 impl Wallet {
     /// Loads the issuer from `dir/issuer`, or makes it there. A verifier trusts `dir/issuer/root.pem`.
     pub fn open(dir: &Path, bank_url: &str, clock: Clock) -> Result<Self> {
-        Ok(Self { issuer: Arc::new(Issuer::open(&dir.join("issuer"), bank_url)?), clock })
+        Ok(Self { issuer: Arc::new(Issuer::open(&dir.join("issuer"), bank_url, clock())?), clock })
     }
 
     /// Answers an x401 payload's `credential_requirements` with a Credential Result, as a remote handler does.

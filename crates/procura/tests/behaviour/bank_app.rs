@@ -91,7 +91,11 @@ fn jwk(key: &KeyPair, curve: &str) -> Value {
 
 async fn key_events(world: &World) -> Vec<Event> {
     let entries = world.entries(&Chain::Customer(CustomerId::parse("cust-1001").unwrap())).await;
-    entries.into_iter().map(|entry| entry.event).filter(|event| event.kind().starts_with("app_key")).collect()
+    entries
+        .into_iter()
+        .map(|entry| entry.event)
+        .filter(|event| event.kind().as_str().starts_with("app_key"))
+        .collect()
 }
 
 async fn the_app_lists_signs_and_declines(store: Backend) {
@@ -124,10 +128,14 @@ async fn the_app_lists_signs_and_declines(store: Backend) {
     // The records alone show who signed what.
     let [Event::AppKeyAdded(key)] = &key_events(&world).await[..] else { panic!("no key was recorded") };
     let entries = world.entries(&world.chain("cust-1001").await).await;
-    let approval = entries.iter().find(|entry| entry.event.kind() == "app_approval").unwrap();
+    let approval = entries.iter().find(|entry| entry.event.kind().as_str() == "app_approval").unwrap();
     let Event::AppApproval { revision, signature, .. } = &approval.event else { panic!("{approval:?}") };
     let raw = base64url::decode(&signature.signature).unwrap();
     key.key.verify(Algorithm::ES256, revision.as_bytes(), &raw).unwrap();
+
+    assert!(
+        world.evidence(&asked).await.finding().1.contains("key in the bank's app signed these exact terms")
+    );
 
     let unwanted = pair.propose("pay_payee", &payment("7.00")).await;
     assert_eq!(bank.answer(&unwanted, "decline", Value::Null).await.at("/status"), "declined");

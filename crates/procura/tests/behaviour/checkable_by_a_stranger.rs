@@ -25,11 +25,15 @@ async fn any_change_to_a_chain_is_found(store: Backend) {
     world.connect("cust-1001").await.pay(&payment("10.00")).await;
     let chain = world.chain("cust-1001").await;
     let sound = world.read().await.records(&chain, 0, 1000).await.unwrap();
+    fn raise(record: &mut Record) {
+        let body = record.body.as_mut().unwrap();
+        body.text = body.text.replace("10.00", "99.00");
+    }
     let changes: [fn(&mut Vec<Record>); 5] = [
-        |records| records[2].body = records[2].body.replace("10.00", "99.00"),
+        |records| raise(&mut records[2]),
         |records| {
-            records[2].body = records[2].body.replace("10.00", "99.00");
-            records[2].body_hash = record::body_hash(&records[2].salt, &records[2].body);
+            raise(&mut records[2]);
+            records[2].body_hash = records[2].body.as_ref().unwrap().hash();
         },
         |records| records[2].kind = "lookup".to_owned(),
         |records| drop(records.remove(2)),

@@ -53,7 +53,9 @@ fn the_demo_plays_the_whole_story() {
         verdicts,
         ["allowed", approval, "allowed", approval, "over_limit", "insufficient_scope", "invalid_token"]
     );
-    assert!(fs::read_to_string(dir.path().join("out/keys.json")).unwrap().contains("\"keys\""));
+    let (sound, said) =
+        run(procura(&dir.path().join("out"), &["verify", "dispute.zip", "--keys", "keys.json"]));
+    assert!(sound && said.contains("Signed with the customer's key") && said.contains("800.00"), "{said}");
 }
 
 #[test]

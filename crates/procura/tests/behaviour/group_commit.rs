@@ -49,5 +49,5 @@ async fn a_transaction_cannot_write_for_a_customer_whose_lock_it_lacks(store: Ba
     let world = World::without_gateway(store, None).await;
     let [locked, other] = ["cust-1001", "cust-1002"].map(|id| CustomerId::parse(id).unwrap());
     let mut tx = world.store().begin(&locked).await.unwrap();
-    assert!(tx.record(&Entry::new(Actors::Customer(other), Event::Disconnect, world.now())).await.is_err());
+    assert!(tx.record(&Entry::new(Actors::Customer(other), Event::Lapse, world.now())).await.is_err());
 }

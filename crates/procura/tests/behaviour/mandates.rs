@@ -29,7 +29,7 @@ pub(crate) fn limits(caps: &Value) -> Value {
     all
 }
 
-fn keyed(amount: &str) -> Value {
+pub(crate) fn keyed(amount: &str) -> Value {
     with(payment(amount), "idempotency_key", procura_formats::random::text::<8>())
 }
 
@@ -241,6 +241,7 @@ async fn an_agent_with_a_key_signs_each_payment(store: Backend) {
     assert!(
         events(&world).await.any(|event| matches!(event, Event::Mandated { agent_signature: Some(_), .. }))
     );
+    assert!(world.findings("cust-1001").await.contains(&procura_evidence::Finding::InsideMandate));
 }
 
 async fn a_signed_payment_leaves_a_chain_and_a_receipt(store: Backend) {

@@ -53,7 +53,8 @@ async fn no_call_that_races_a_disconnect_is_admitted_after_it(store: Backend) {
     tokio::join!(join_all((0..8).map(|_| keep_calling())), disconnect);
 
     let entries = world.entries(&world.chain("cust-1001").await).await;
-    let after: Vec<_> = entries.iter().skip_while(|entry| entry.event != Event::Disconnect).skip(1).collect();
+    let after: Vec<_> =
+        entries.iter().skip_while(|entry| !matches!(entry.event, Event::Disconnect { .. })).skip(1).collect();
     assert!(
         after.len() >= 8
             && after.iter().all(|entry| matches!(&entry.event, Event::Call(call) if call.refused.is_some()))

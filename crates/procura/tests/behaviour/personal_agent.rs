@@ -25,7 +25,7 @@ on_both_stores!(
 
 const CANCEL: &str = "cancel_appointment";
 
-async fn start(store: Backend, edit: impl FnOnce(&World)) -> (World, Pair) {
+pub(crate) async fn start(store: Backend, edit: impl FnOnce(&World)) -> (World, Pair) {
     let host = Host::start().await;
     let world = host.world(store, edit).await;
     let client_id = format!("{}/agent.json", host.origin);
@@ -35,17 +35,17 @@ async fn start(store: Backend, edit: impl FnOnce(&World)) -> (World, Pair) {
     (world, Pair { agent, customer })
 }
 
-fn in_session(pair: &Pair, session: Option<Session>) -> Pair {
+pub(crate) fn in_session(pair: &Pair, session: Option<Session>) -> Pair {
     let mut pair = pair.clone();
     pair.agent.personal.as_mut().unwrap().session = session;
     pair
 }
 
-fn appointment() -> Value {
+pub(crate) fn appointment() -> Value {
     json!({ "appointment": "appt-1001" })
 }
 
-async fn relay(pair: &Pair, asked: &Reply) -> Reply {
+pub(crate) async fn relay(pair: &Pair, asked: &Reply) -> Reply {
     pair.agent
         .relay(CANCEL, &appointment(), (asked.at("/operation/operation_id"), asked.at("/operation/revision")))
         .await

@@ -30,7 +30,7 @@ async fn a_read_or_look_up_without_its_record_is_not_sent(store: Backend) {
     assert_eq!(pair.accounts().await.status, 200);
     let before = world.bank.requests().len();
 
-    refuse_records(&world, store, "call").await;
+    refuse_records(&world, store, "read").await;
     assert_eq!(pair.accounts().await.status, 503);
     assert_eq!(pair.call("list_products", &json!({})).await.status, 503);
     refuse_records(&world, store, "lookup").await;
@@ -55,8 +55,12 @@ async fn the_attempt_is_on_record_while_the_bank_is_still_working(store: Backend
     tokio::spawn(async move { signing.pay(&payment("10.00")).await });
 
     eventually("the bank had the request", async || world.asked_bank("POST /v1/payments") > 0).await;
-    let kinds: Vec<_> =
-        world.entries(&world.chain("cust-1001").await).await.iter().map(|entry| entry.event.kind()).collect();
+    let kinds: Vec<_> = world
+        .entries(&world.chain("cust-1001").await)
+        .await
+        .iter()
+        .map(|entry| entry.event.kind().as_str())
+        .collect();
     assert_eq!(
         kinds[..8],
         ["consent", "lookup", "call", "revision", "approval", "intent", "lookup", "attempt"]

@@ -134,6 +134,9 @@ async fn a_read_whose_reply_is_withheld_is_recorded_as_that(store: Backend) {
     .await;
     let pair = world.connect("cust-1001").await;
     assert_eq!(pair.call("list_transactions", &json!({ "account": "chk-1001" })).await.error(), "not_found");
-    assert_eq!(world.entries(&world.chain("cust-1001").await).await.pop().unwrap().event.kind(), "withheld");
+    assert_eq!(
+        world.entries(&world.chain("cust-1001").await).await.pop().unwrap().event.kind().as_str(),
+        "withheld"
+    );
     assert!(pair.account().await.text().contains("List transactions Nothing shown"));
 }

@@ -113,7 +113,11 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
 
     let node = Store::open_announcing(&world.database(), Some(|_| Some(json!("news")))).await.unwrap();
     let (customer, now) = (CustomerId::parse("cust-1001").unwrap(), world.now());
-    let entry = Entry::new(Actors::Customer(customer.clone()), Event::Disconnect, now);
+    let entry = Entry::new(
+        Actors::Customer(customer.clone()),
+        Event::Disconnect { by: procura_rules::record::Who::Customer },
+        now,
+    );
     let mut undone = node.begin(&customer).await.unwrap();
     undone.record(&entry).await.unwrap();
     drop(undone);

@@ -163,7 +163,7 @@ impl World {
             .await
             .unwrap()
             .iter()
-            .map(|record| record.entry().unwrap())
+            .filter_map(|record| record.entry().unwrap())
             .collect()
     }
 
@@ -179,14 +179,24 @@ impl World {
     }
 
     /// A connection behind the gateway's back.
-    pub(crate) async fn sql(&self, statement: &str) -> Vec<sqlx::any::AnyRow> {
+    async fn behind(&self) -> AnyConnection {
         let url = match self.database() {
             Database::Sqlite(path) => {
                 url::Url::from_file_path(path).unwrap().as_str().replacen("file", "sqlite", 1)
             }
             Database::Postgres(url) => url,
         };
-        let mut connection = AnyConnection::connect(&url).await.unwrap();
+        AnyConnection::connect(&url).await.unwrap()
+    }
+
+    pub(crate) async fn sql_script(&self, statements: &str) {
+        let mut connection = self.behind().await;
+        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
+        connection.close().await.unwrap();
+    }
+
+    pub(crate) async fn sql(&self, statement: &str) -> Vec<sqlx::any::AnyRow> {
+        let mut connection = self.behind().await;
         let rows = sqlx::query(AssertSqlSafe(statement)).fetch_all(&mut connection).await.unwrap();
         connection.close().await.unwrap();
         rows

@@ -1,42 +1,41 @@
-//! `procura log`: reading the records.
+//! Printing records.
 
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
-use procura_formats::jose::Jws;
-use procura_formats::seal::SealKey;
-use procura_rules::record::{Chain, Entry, Event, Head, Record};
+use procura_gateway::Office;
+use procura_rules::operation::Claims;
+use procura_rules::record::{Body, Chain, Entry, Event, Head, Record};
 use procura_rules::{CustomerId, text};
-use procura_store::Store;
-use serde_json::{Value, json};
+use serde_json::json;
 
 const PAGE: u32 = 1000;
-const MAX_GRANTS: u32 = 10_000;
 
-/// Every record of a customer: of their keys, then of each grant.
-pub(crate) async fn show(store: &Store, customer: &str, as_json: bool, out: &mut impl Write) -> Result<()> {
-    let mut length = 0;
-    for chain in chains(store, customer).await? {
-        length += print(store, &chain, as_json, out).await?;
-    }
-    if length == 0 {
-        bail!("there is no record of the customer {customer}");
+pub(super) async fn customer(
+    office: &Office,
+    customer: &CustomerId,
+    as_json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    for each in office.chains_of(customer).await? {
+        chain(office, &each, as_json, out).await?;
     }
     Ok(())
 }
 
 /// Each identification record of a customer, unsealed, as a line of JSON.
-pub(crate) async fn identification(
-    store: &Store,
-    seal: &SealKey,
-    customer: &str,
+pub(super) async fn identification(
+    office: &Office,
+    customer: &CustomerId,
     out: &mut impl Write,
 ) -> Result<()> {
-    for chain in chains(store, customer).await? {
-        walk(store, &chain, |record| {
-            if let Event::Identification { operation, proof } = record.entry()?.event {
-                let opened =
-                    proof.identification(seal).context("seal.key is not the key that sealed this record")?;
+    for chain in office.chains_of(customer).await? {
+        walk(office, &chain, |record| {
+            if let Some(Event::Identification { operation, proof }) = record.entry()?.map(|entry| entry.event)
+            {
+                let opened = proof
+                    .identification(office.seal())
+                    .context("seal.key is not the key that sealed this record")?;
                 writeln!(out, "{}", json!({ "operation_id": operation, "identification": opened }))?;
             }
             Ok(())
@@ -46,26 +45,21 @@ pub(crate) async fn identification(
     Ok(())
 }
 
-async fn chains(store: &Store, customer: &str) -> Result<Vec<Chain>> {
-    let customer = CustomerId::parse(customer).context("that is not a customer's id")?;
-    let mut grants = store.read().await?.open_grants(&customer).await?;
-    grants.extend(store.read().await?.ended_grants(&customer, MAX_GRANTS).await?);
-    grants.sort_by_key(|grant| grant.connected_at);
-    Ok([Chain::Customer(customer)]
-        .into_iter()
-        .chain(grants.into_iter().map(|grant| Chain::Grant(grant.id)))
-        .collect())
-}
-
-pub(crate) async fn print(store: &Store, chain: &Chain, as_json: bool, out: &mut impl Write) -> Result<i64> {
-    walk(store, chain, |record| {
-        Ok(writeln!(out, "{}", if as_json { record.body.clone() } else { line(record)? })?)
+pub(super) async fn chain(office: &Office, chain: &Chain, as_json: bool, out: &mut impl Write) -> Result<()> {
+    walk(office, chain, |record| {
+        let text = match (&record.body, as_json) {
+            (Some(Body { text, .. }), true) => text.clone(),
+            (None, true) => json!({ "erased": record.kind }).to_string(),
+            (_, false) => line(record)?,
+        };
+        Ok(writeln!(out, "{text}")?)
     })
     .await
 }
 
-/// Visits a chain's records, checking it on the way. Returns its length.
-async fn walk(store: &Store, chain: &Chain, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<i64> {
+/// Visits a chain's records, checking it on the way.
+async fn walk(office: &Office, chain: &Chain, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
+    let (store, name) = (office.store(), chain.to_string());
     let (end, mut head) = (store.read().await?.head(chain).await?, Head::EMPTY);
     while head.length < end.length {
         let records = store.read().await?.records(chain, head.length, PAGE).await?;
@@ -74,16 +68,18 @@ async fn walk(store: &Store, chain: &Chain, mut visit: impl FnMut(&Record) -> Re
         }
         for record in &records {
             head = head
-                .follow(chain, record)
+                .follow(&name, record)
                 .with_context(|| format!("record {} of {chain} is not sound", head.length + 1))?;
             visit(record)?;
         }
     }
-    Ok(head.length)
+    Ok(())
 }
 
 fn line(record: &Record) -> Result<String> {
-    let Entry { at, actors, session, event, .. } = record.entry()?;
+    let Some(Entry { at, actors, session, event, .. }) = record.entry()? else {
+        return Ok(format!("(erased) - {}", record.kind));
+    };
     let agent = actors.agent().map(|agent| &agent.id).or(session.as_ref().map(|session| &session.client));
     let what = match event {
         Event::Call(call) => {
@@ -91,10 +87,9 @@ fn line(record: &Record) -> Result<String> {
             format!("{action}: {}", call.refused.map_or("allowed", |code| code.as_str()))
         }
         Event::Revision { operation, jws, .. } => {
-            let offer: Value = Jws::parse(&jws)?.unverified_claims()?;
             format!(
                 "{operation} offered as: {}",
-                offer.get("summary").and_then(Value::as_str).unwrap_or_default()
+                Claims::recorded(&jws).map(|terms| terms.summary).unwrap_or_default()
             )
         }
         Event::Approval { operation, .. } => format!("{operation} signed with the customer's passkey"),

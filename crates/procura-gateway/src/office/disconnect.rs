@@ -5,32 +5,34 @@ use procura_rules::bank::Notice;
 use procura_rules::grant::Grant;
 use procura_rules::operation::{Operation, Withdrawal};
 use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Entry, Event, Who};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{Result, Tx};
 
+use super::Office;
 use crate::Gateway;
 
-impl Gateway {
+impl Office {
     /// Ends one of the customer's grants, or all of them. Returns the moment at which they ended.
     pub(crate) async fn disconnect(
         &self,
         customer: &CustomerId,
         only: Option<&GrantId>,
+        by: &Who,
     ) -> Result<Timestamp> {
         let mut tx = self.store.begin(customer).await?;
         let now = self.clock.now();
         for grant in tx.open_grants(customer).await? {
             if only.is_none_or(|id| *id == grant.id) {
-                self.end_grant(&mut tx, grant, now).await?;
+                self.end_grant(&mut tx, grant, by, now).await?;
             }
         }
         tx.commit().await.map(|()| now)
     }
 
     /// Tokens need no visit: each hangs from the grant, and is checked against it on every use.
-    pub(crate) async fn end_grant(&self, tx: &mut Tx, grant: Grant, now: Timestamp) -> Result<()> {
-        let event = if grant.is_live(now) { Event::Disconnect } else { Event::Lapse };
+    pub(crate) async fn end_grant(&self, tx: &mut Tx, grant: Grant, by: &Who, now: Timestamp) -> Result<()> {
+        let event = if grant.is_live(now) { Event::Disconnect { by: by.clone() } } else { Event::Lapse };
         let grant = Grant { ended_at: Some(now), ..grant };
         tx.put_grant(&grant).await?;
         tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
@@ -59,7 +61,9 @@ impl Gateway {
         }
         Ok(())
     }
+}
 
+impl Gateway {
     /// "I lost my phone". Whoever has the phone may be signed in on it, so every browser is signed out too.
     pub(crate) async fn lose_phone(&self, login: &Login) -> Result<()> {
         let customer = &login.customer;

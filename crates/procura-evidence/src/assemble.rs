@@ -1,0 +1,156 @@
+//! Making a package from its chains, and choosing what it discloses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use procura_formats::Digest;
+use procura_formats::jose::SigningKey;
+use procura_formats::log::{Checkpoint, Inclusion};
+use procura_formats::seal::SealKey;
+use procura_rules::CustomerId;
+use procura_rules::dispute::{Export, Subject};
+use procura_rules::record::{Chain, Class, Entry, Event, Kind, Record};
+use procura_rules::regulation_e::Calendar;
+
+use crate::manifest::{self, CHECKPOINT, FORMAT, Manifest, Unsealed};
+use crate::verify::Case;
+use crate::{BankKeys, Fault, MAX_BYTES, Members, report};
+
+/// What a package says of the bank.
+#[derive(Clone, Debug)]
+pub struct Letterhead {
+    pub bank: String,
+    pub origin: String,
+    pub regulation_e: Option<Calendar>,
+}
+
+/// Takes the operations' own records in [`Self::survey`], then each chain whole in [`Self::add`], then a proof
+/// for each record of [`Self::to_prove`].
+pub struct Assembly {
+    manifest: Manifest,
+    seal: SealKey,
+    /// The sessions that the operations were part of, and the identity proofs that they rest on.
+    sessions: BTreeSet<Digest>,
+    proofs: BTreeSet<Digest>,
+    to_prove: Vec<(Chain, i64)>,
+    members: Members,
+    bytes: usize,
+}
+
+impl Assembly {
+    pub fn new(letterhead: Letterhead, customer: CustomerId, export: Export, seal: SealKey) -> Self {
+        let Letterhead { bank, origin, regulation_e } = letterhead;
+        let manifest = Manifest {
+            format: FORMAT,
+            bank,
+            origin,
+            customer,
+            export,
+            regulation_e,
+            members: BTreeMap::new(),
+        };
+        Self {
+            manifest,
+            seal,
+            sessions: BTreeSet::new(),
+            proofs: BTreeSet::new(),
+            to_prove: Vec::new(),
+            members: Members::default(),
+            bytes: 0,
+        }
+    }
+
+    pub fn chains(&self) -> Vec<Chain> {
+        self.manifest.chains().collect()
+    }
+
+    pub fn survey(&mut self, entry: &Entry) {
+        if is_about(&self.manifest.export.subject, entry) {
+            self.sessions.extend(entry.session.as_ref().map(|session| session.key()));
+            if let Event::Attempt { proof, .. } = entry.event {
+                self.proofs.extend(proof);
+            }
+        }
+    }
+
+    fn bears_on_it(&self, entry: &Entry) -> bool {
+        is_about(&self.manifest.export.subject, entry)
+            || entry.session.as_ref().is_some_and(|session| self.sessions.contains(&session.key()))
+    }
+
+    pub fn add(&mut self, chain: &Chain, mut record: Record) -> Result<(), Fault> {
+        let (name, number) = (manifest::records_name(chain), record.number);
+        let fault =
+            |problem: &dyn std::fmt::Display| Fault::new(&name, format!("record {number}: {problem}"));
+        if let Some(entry) = record.entry().map_err(|error| fault(&error))? {
+            let kind: Kind = entry.event.kind();
+            match &entry.event {
+                _ if kind.class() == Class::Read && !self.bears_on_it(&entry) => record.body = None,
+                Event::Proof { proof, presentation, .. }
+                    if self.proofs.contains(&proof.id) || self.bears_on_it(&entry) =>
+                {
+                    let opened =
+                        proof.presentation(presentation, &self.seal).zip(proof.identification(&self.seal));
+                    let (presentation, identification) =
+                        opened.ok_or_else(|| fault(&"seal.key is not the key that sealed it"))?;
+                    let unsealed = serde_json::to_vec_pretty(&Unsealed { presentation, identification });
+                    self.write(
+                        manifest::identity_name(chain, number),
+                        &unsealed.map_err(|error| fault(&error))?,
+                    )?;
+                }
+                Event::Export(export) if *export == self.manifest.export => {
+                    self.to_prove.push((chain.clone(), number))
+                }
+                _ if manifest::needs_inclusion(kind) => self.to_prove.push((chain.clone(), number)),
+                _ => {}
+            }
+        }
+        let line = serde_json::to_string(&record).map_err(|error| fault(&error))? + "\n";
+        self.write(name, line.as_bytes())
+    }
+
+    pub fn to_prove(&self) -> Vec<(Chain, i64)> {
+        self.to_prove.clone()
+    }
+
+    pub fn prove(
+        &mut self,
+        chain: &Chain,
+        number: i64,
+        proof: &Inclusion,
+        checkpoint: &Checkpoint,
+    ) -> Result<(), Fault> {
+        self.write(manifest::inclusion_name(chain, number), proof.text(checkpoint).as_bytes())
+    }
+
+    /// Examines the evidence as a stranger would, so the bank never signs a package that would fail.
+    pub fn finish(
+        mut self,
+        checkpoint: &Checkpoint,
+        keys: &BankKeys,
+        key: &SigningKey,
+    ) -> Result<Members, Fault> {
+        self.write(CHECKPOINT.to_owned(), checkpoint.note().as_bytes())?;
+        let derived = report::derive(&Case::examine(&self.manifest, &self.members, keys)?)?;
+        self.members.0.extend(derived.into_iter().map(|(name, text)| (name.to_owned(), text.into_bytes())));
+        self.manifest.seal(&mut self.members, key).map(|()| self.members)
+    }
+
+    fn write(&mut self, name: String, bytes: &[u8]) -> Result<(), Fault> {
+        self.bytes += bytes.len();
+        if self.bytes > MAX_BYTES {
+            return Err(Fault::new(&name, "the package would pass its limit of 256 MiB"));
+        }
+        self.members.0.entry(name).or_default().extend(bytes);
+        Ok(())
+    }
+}
+
+/// Whether a record is part of what was asked for.
+pub(crate) fn is_about(subject: &Subject, entry: &Entry) -> bool {
+    match subject {
+        Subject::Operations(ids) => entry.event.operation().is_some_and(|id| ids.contains(&id)),
+        Subject::Session(sid) => entry.session.as_ref().is_some_and(|session| session.sid == *sid),
+        Subject::Grant => matches!(entry.chain(), Chain::Grant(_)),
+    }
+}

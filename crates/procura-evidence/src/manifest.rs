@@ -1,0 +1,136 @@
+//! The manifest: what a package is about, and the hash of every other member.
+
+use std::collections::BTreeMap;
+
+use procura_formats::Digest;
+use procura_formats::jose::{Jws, SigningKey};
+use procura_rules::CustomerId;
+use procura_rules::dispute::Export;
+use procura_rules::proof::Identification;
+use procura_rules::record::{Chain, Class, Kind};
+use procura_rules::regulation_e::Calendar;
+use serde::{Deserialize, Serialize};
+
+use crate::{BankKeys, Fault, Members, Purpose};
+
+pub(crate) const FORMAT: u32 = 1;
+pub(crate) const MANIFEST: &str = "manifest.json";
+const SIGNATURE: &str = "manifest.jws";
+const SIGNATURE_TYPE: &str = "procura-package+jwt";
+pub const REPORT: &str = "report.html";
+pub(crate) const CHECKPOINT: &str = "log/checkpoint";
+pub(crate) const FACTS: &str = "regulation-e.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub format: u32,
+    pub bank: String,
+    /// The gateway's address.
+    pub origin: String,
+    pub customer: CustomerId,
+    pub export: Export,
+    /// `None` for a bank that has set none.
+    pub regulation_e: Option<Calendar>,
+    /// SHA-256, by name.
+    pub members: BTreeMap<String, Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Signed {
+    manifest: Digest,
+}
+
+/// A member of `identity/`: what a proof's record holds under seal.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Unsealed {
+    pub(crate) presentation: String,
+    pub(crate) identification: Identification,
+}
+
+/// A customer's id may hold anything, so it is in no name.
+fn folder(chain: &Chain) -> &str {
+    if let Chain::Grant(id) = chain { id.as_str() } else { "customer" }
+}
+
+pub(crate) fn records_name(chain: &Chain) -> String {
+    format!("records/{}.jsonl", folder(chain))
+}
+
+pub(crate) fn inclusion_name(chain: &Chain, number: i64) -> String {
+    format!("log/{}/{number}.tlog-proof", folder(chain))
+}
+
+pub(crate) fn identity_name(chain: &Chain, number: i64) -> String {
+    format!("identity/{}/{number}.json", folder(chain))
+}
+
+/// The records whose place in the log matters: it orders them across chains, and dates them for whoever kept a
+/// checkpoint. The last record of each chain has a proof too, and so vouches for all the rest.
+pub(crate) fn needs_inclusion(kind: Kind) -> bool {
+    kind.class() == Class::Authority || matches!(kind, Kind::Approval | Kind::AppApproval | Kind::Attempt)
+}
+
+impl Manifest {
+    pub(crate) fn chains(&self) -> impl Iterator<Item = Chain> {
+        [Chain::Customer(self.customer.clone())]
+            .into_iter()
+            .chain(self.export.grants.iter().cloned().map(Chain::Grant))
+    }
+
+    /// Lists the members as they now are, and adds itself and its signature to them.
+    pub fn seal(mut self, members: &mut Members, key: &SigningKey) -> Result<(), Fault> {
+        self.members = members
+            .0
+            .iter()
+            .filter(|(name, _)| is_listed(name))
+            .map(|(name, bytes)| (name.clone(), Digest::of(bytes)))
+            .collect();
+        let text = serde_json::to_vec_pretty(&self).map_err(|error| Fault::new(MANIFEST, error))?;
+        let jws = key
+            .sign(SIGNATURE_TYPE, &Signed { manifest: Digest::of(&text) })
+            .map_err(|error| Fault::new(SIGNATURE, error))?;
+        members.0.extend([(MANIFEST.to_owned(), text), (SIGNATURE.to_owned(), jws.into_bytes())]);
+        Ok(())
+    }
+
+    /// The manifest, if the bank signed it and the members are just those that it lists.
+    pub(crate) fn open(members: &Members, keys: &BankKeys) -> Result<Self, Fault> {
+        let signed = Jws::parse(members.text(SIGNATURE)?)
+            .and_then(|jws| jws.verify_typed::<Signed>(SIGNATURE_TYPE, &keys.set(Purpose::Package)));
+        let signed = signed.map_err(|error| {
+            Fault::new(SIGNATURE, format!("no package key in the keys file signed it: {error}"))
+        })?;
+        let text = members.text(MANIFEST)?;
+        if Digest::of(text) != signed.manifest {
+            return Err(Fault::new(MANIFEST, "it is not the one that the bank signed"));
+        }
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let Version { format } = serde_json::from_str(text).map_err(|error| Fault::new(MANIFEST, error))?;
+        if format != FORMAT {
+            return Err(Fault::new(
+                MANIFEST,
+                format!("it is of format {format}, and this version of procura reads format {FORMAT}"),
+            ));
+        }
+        let manifest: Self = serde_json::from_str(text).map_err(|error| Fault::new(MANIFEST, error))?;
+        for (name, hash) in &manifest.members {
+            let bytes = members.0.get(name).ok_or_else(|| Fault::new(name, "it is missing"))?;
+            if Digest::of(bytes) != *hash {
+                return Err(Fault::new(name, "it has been changed since the bank signed the manifest"));
+            }
+        }
+        match members.0.keys().find(|name| is_listed(name) && !manifest.members.contains_key(*name)) {
+            Some(name) => Err(Fault::new(name, "the manifest does not list it")),
+            None => Ok(manifest),
+        }
+    }
+}
+
+fn is_listed(name: &str) -> bool {
+    name != MANIFEST && name != SIGNATURE
+}

@@ -1,0 +1,223 @@
+//! What was authorized, beside what was done.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use procura_rules::agent::Agent;
+use procura_rules::consent::Offer;
+use procura_rules::grant::Grant;
+use procura_rules::limits::Limits;
+use procura_rules::mandate::MandateTerms;
+use procura_rules::operation::{Payment, State};
+use procura_rules::record::Event;
+use procura_rules::text::{day, label, moment};
+
+use crate::Judgement;
+use crate::verify::{Authority, Case, Story};
+
+pub(super) struct Row {
+    pub(super) label: String,
+    pub(super) authorized: String,
+    pub(super) done: String,
+}
+
+/// One consent, as the page put it and as the customer answered.
+pub(super) struct Permission {
+    pub(super) given_at: String,
+    pub(super) lines: Vec<(&'static str, Vec<String>)>,
+}
+
+/// The name is the agent's own choice, so it is always marked as that.
+pub(super) fn agent(agent: &Agent) -> String {
+    match agent.proven_domain() {
+        Some(domain) => format!("The agent at {domain}, which calls itself “{}”", agent.name),
+        None => format!("An unidentified agent, which calls itself “{}”", agent.name),
+    }
+}
+
+fn limits(limits: &Limits) -> String {
+    format!("{} a payment, {} in 24 hours and {} in 30 days", limits.payment, limits.day, limits.month)
+}
+
+fn payee(payment: &Payment) -> String {
+    payment
+        .payee_name
+        .as_ref()
+        .map_or_else(|| payment.payee.clone(), |name| format!("{name} ({})", payment.payee))
+}
+
+fn amount(payment: &Payment) -> String {
+    match payment {
+        Payment { amount, debit, .. } if amount == debit => amount.to_string(),
+        Payment { amount, debit, times: 1, .. } => format!("{amount}, or {debit} with the fee"),
+        Payment { amount, debit, times, .. } => format!("{times} payments of {amount}, or {debit} in all"),
+    }
+}
+
+fn mandate_caps(terms: &MandateTerms) -> String {
+    let caps = [
+        (Some(terms.per_payment), "a payment"),
+        (terms.per_week, "in 7 days"),
+        (terms.per_month, "in 30 days"),
+        (Some(terms.budget), "in all"),
+    ];
+    let caps: Vec<_> =
+        caps.iter().filter_map(|(cap, period)| Some(format!("{} {period}", (*cap)?))).collect();
+    format!("Up to {}", caps.join(", "))
+}
+
+pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
+    let (history, story) = case.story(&judgement.operation)?;
+    let (terms, grant, acted_at) = (&story.terms, &story.grant, story.acted_at());
+    let mandate = match &story.authority {
+        Authority::Mandate { mandate, .. } => history.stories.get(mandate),
+        _ => None,
+    };
+    let standing = mandate.and_then(|mandate| mandate.terms.mandate.as_deref());
+    let is_approved = matches!(story.authority, Authority::Signed { .. } | Authority::Word { .. });
+    let approved = |text: String| if is_approved { text } else { "Not approved".to_owned() };
+    let row = |label: &str, authorized: String, done: String| Row {
+        label: label.to_owned(),
+        authorized,
+        done: if acted_at.is_some() { done } else { "Nothing".to_owned() },
+    };
+
+    let what = match (&story.authority, mandate) {
+        (_, Some(mandate)) => mandate.terms.summary.clone(),
+        (Authority::Signed { .. }, _) => terms.summary.clone(),
+        (Authority::Word { .. }, _) => format!("On the agent's word: {}", terms.summary),
+        _ => "Only what the customer allowed when they connected the agent".to_owned(),
+    };
+    let mut rows =
+        vec![row("What", what, terms.summary.clone()), row("By", agent(&grant.agent), agent(&terms.agent))];
+    if let Some(payment) = &terms.payment {
+        let payees = |terms: &MandateTerms| {
+            terms
+                .payees
+                .iter()
+                .map(|payee| format!("{} ({})", payee.name, payee.id))
+                .collect::<Vec<_>>()
+                .join(" or ")
+        };
+        let account =
+            |id| grant.accounts.get(id).map_or_else(|| format!("{id}"), |name| format!("{name} ({id})"));
+        rows.extend([
+            row("Amount", standing.map_or_else(|| approved(amount(payment)), mandate_caps), amount(payment)),
+            row("To", standing.map_or_else(|| approved(payee(payment)), payees), payee(payment)),
+            row(
+                "From",
+                standing.map_or_else(|| approved(account(&payment.account)), |terms| account(&terms.account)),
+                account(&payment.account),
+            ),
+            row(
+                "Limits",
+                grant.limits.as_ref().map_or_else(|| "No payments".to_owned(), limits),
+                format!("{} in this request", payment.debit),
+            ),
+        ]);
+    }
+    let until = standing.map_or_else(
+        || format!("Until {}", moment(Timestamp::from_second(terms.exp).unwrap_or(Timestamp::MAX))),
+        |terms| format!("From {} until {}", day(terms.first_day), moment(terms.until)),
+    );
+    rows.push(row("When", until, acted_at.map(moment).unwrap_or_default()));
+    let agents_words = terms.shown.iter().filter(|line| line.by_agent);
+    rows.extend(agents_words.map(|line| {
+        row(
+            &format!("{}, in the agent's words", line.label),
+            approved(format!("“{}”", line.text)),
+            format!("“{}”", line.text),
+        )
+    }));
+    rows.push(Row { label: "Outcome".to_owned(), authorized: String::new(), done: outcome(story) });
+    Some(rows)
+}
+
+fn outcome(story: &Story) -> String {
+    let receipt = match &story.outcome {
+        Some(State::Performed(_)) if story.terms.mandate.is_some() => {
+            return if story.mandate_had_ended {
+                "The mandate took effect, and has been ended."
+            } else {
+                "The mandate took effect."
+            }
+            .to_owned();
+        }
+        Some(State::Performed(receipt)) => receipt,
+        _ if story.acted_at().is_some() => return "Unknown.".to_owned(),
+        Some(state) => return format!("{}.", label(state.status().as_str())),
+        None => return "Still waiting.".to_owned(),
+    };
+    let stated = |name: &str| receipt.result.get(name)?.as_str();
+    let parts = [
+        Some("The bank accepted it.".to_owned()),
+        stated("amount")
+            .zip(stated("currency"))
+            .map(|(amount, currency)| format!("Its amount: {amount} {currency}.")),
+        receipt.reference.as_ref().map(|reference| format!("Its reference: {reference}.")),
+        receipt.bank_status.as_ref().map(|status| format!("Latest status: {status}.")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// The consents that the operations were done under or, where there are none, each grant's latest.
+pub(super) fn permissions(case: &Case<'_>) -> Vec<Permission> {
+    let mut wanted: BTreeSet<_> =
+        super::subjects(case).map(|story| (&story.grant.id, story.grant.version)).collect();
+    if wanted.is_empty() {
+        wanted.extend(
+            case.histories
+                .iter()
+                .filter_map(|history| history.grant.as_ref())
+                .map(|grant| (&grant.id, grant.version)),
+        );
+    }
+    let entries = case.chains.iter().flat_map(|chain| &chain.shown).map(|shown| &shown.entry);
+    let consents = entries.filter_map(|entry| match &entry.event {
+        Event::Consent { grant, offer, asked_because, .. } => {
+            Some((entry.at, grant, Some(&**offer), asked_because.as_deref()))
+        }
+        Event::MediatedSignIn { grant, .. } => Some((entry.at, grant, None, None)),
+        _ => None,
+    });
+    consents
+        .filter(|(_, grant, ..)| wanted.remove(&(&grant.id, grant.version)))
+        .map(|(at, grant, offer, reason)| Permission {
+            given_at: moment(at),
+            lines: permission(grant, offer, reason),
+        })
+        .collect()
+}
+
+fn permission(
+    grant: &Grant,
+    offer: Option<&Offer>,
+    reason: Option<&str>,
+) -> Vec<(&'static str, Vec<String>)> {
+    let scopes = |is_granted: bool| match offer {
+        Some(offer) => offer
+            .scopes
+            .iter()
+            .filter(|offered| grant.scopes.contains(&offered.scope) == is_granted)
+            .map(|offered| offered.description.clone())
+            .collect(),
+        None => grant.scopes.iter().filter(|_| is_granted).map(ToString::to_string).collect(),
+    };
+    let operator = grant.operator.as_ref().map_or_else(
+        || "Nobody that the bank had verified".to_owned(),
+        |name| format!("{name}, which the bank had verified"),
+    );
+    let lines = [
+        ("The agent", vec![agent(&grant.agent), format!("Its id: {}", grant.agent.id)]),
+        ("Who answers for it", vec![operator]),
+        ("Its own reason", reason.map(|words| format!("“{words}”")).into_iter().collect()),
+        ("Purpose", vec![grant.purpose.clone()]),
+        ("Lawful basis", vec![grant.lawful_basis.plainly().to_owned()]),
+        ("Allowed", scopes(true)),
+        ("Asked for, not allowed", scopes(false)),
+        ("Accounts", grant.accounts.iter().map(|(id, name)| format!("{name} ({id})")).collect()),
+        ("Limits", grant.limits.iter().map(limits).collect()),
+        ("Until", vec![moment(grant.expires_at)]),
+    ];
+    lines.into_iter().filter(|(_, texts)| !texts.is_empty()).collect()
+}

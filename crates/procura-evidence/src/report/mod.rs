@@ -1,0 +1,122 @@
+//! The report. A verifier writes it again and compares the bytes, so its every word is part of the format:
+//! to change one is to make a new format, and to keep this one for the packages that are already out.
+
+mod compare;
+mod tally;
+mod timeline;
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+use procura_rules::dispute::Subject;
+use procura_rules::regulation_e::{self, Analysis, CAVEAT, Facts, Transfer};
+use procura_rules::text::{day, moment};
+
+use self::compare::{Permission, Row};
+pub(crate) use self::tally::account;
+pub use self::timeline::tell;
+use crate::manifest::{FACTS, Manifest, REPORT};
+use crate::verify::{Case, Identity, Story, Tally};
+use crate::{Fault, Finding, Judgement};
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Report<'a> {
+    manifest: &'a Manifest,
+    about: String,
+    made_at: String,
+    operations: Vec<Section<'a>>,
+    timeline: Vec<timeline::Moment>,
+    permissions: Vec<Permission>,
+    identities: &'a [Identity],
+    /// The analysis, or why there is none.
+    regulation_e: Result<Analysis, String>,
+    tally: Tally,
+}
+
+struct Section<'a> {
+    judgement: &'a Judgement,
+    tone: &'static str,
+    rows: Vec<Row>,
+}
+
+/// The members that follow from the evidence alone, by name.
+pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, Fault> {
+    let facts = facts(case);
+    let analyse = |facts: &Facts| {
+        regulation_e::analyse(facts).map_err(|error| format!("There is no analysis: {error}"))
+    };
+    let section =
+        |judgement| Some(Section { judgement, tone: tone(judgement), rows: compare::rows(case, judgement)? });
+    let report = Report {
+        manifest: case.manifest,
+        about: match (&case.manifest.export.subject, case.judgements.len()) {
+            (Subject::Operations(_), 1) => "One request by an AI agent".to_owned(),
+            (Subject::Operations(_), count) => format!("{count} requests by AI agents"),
+            (Subject::Session(_), _) => "One session of an AI agent".to_owned(),
+            (Subject::Grant, _) => "All that one AI agent did".to_owned(),
+        },
+        made_at: moment(case.made_at),
+        operations: case.judgements.iter().filter_map(section).collect(),
+        timeline: timeline::of(case),
+        permissions: compare::permissions(case),
+        identities: &case.identities,
+        regulation_e: facts.as_ref().map_err(Clone::clone).and_then(analyse),
+        tally: account(case),
+    };
+    let mut members = vec![(REPORT, report.render().map_err(|error| Fault::new(REPORT, error))?)];
+    if let Ok(facts) = &facts {
+        members.push((FACTS, serde_json::to_string_pretty(facts).map_err(|error| Fault::new(FACTS, error))?));
+    }
+    Ok(members)
+}
+
+fn tone(judgement: &Judgement) -> &'static str {
+    match judgement.finding {
+        Finding::Signed | Finding::InsideMandate => "good",
+        Finding::AgentsWord => "wait",
+        Finding::BeyondAuthority | Finding::AfterNotice => "stop",
+        Finding::NeverPerformed | Finding::Undecided => "plain",
+    }
+}
+
+fn subjects<'a>(case: &'a Case<'_>) -> impl Iterator<Item = &'a Story> {
+    case.histories.iter().flat_map(|history| history.stories.values()).filter(|story| story.is_subject)
+}
+
+/// Of the first dispute over any of the package's payments. It counts every payment in that dispute, since
+/// the limits on liability are for a series of transfers and not for each (12 CFR 1005.6(b)).
+fn facts(case: &Case<'_>) -> Result<Facts, String> {
+    let none = |why: &str| format!("There is no analysis, because {why}.");
+    let paid: BTreeSet<_> = subjects(case)
+        .filter(|story| transfer(story).is_some())
+        .map(|story| &story.terms.operation_id)
+        .collect();
+    if paid.is_empty() {
+        return Err(none("no money moved"));
+    }
+    let disputes = case.histories.iter().flat_map(|history| &history.disputes);
+    let dispute = disputes
+        .filter(|dispute| dispute.operations.iter().any(|id| paid.contains(id)))
+        .min_by_key(|dispute| dispute.notified);
+    let dispute = dispute.ok_or_else(|| none("the bank has recorded no dispute over this"))?;
+    let calendar =
+        case.manifest.regulation_e.as_ref().ok_or_else(|| none("the bank has not set its business days"))?;
+    let stories = dispute
+        .operations
+        .iter()
+        .map(|id| case.story(id).map(|(_, story)| story))
+        .collect::<Option<Vec<_>>>();
+    let stories =
+        stories.ok_or_else(|| none("the dispute also covers requests that this package does not hold"))?;
+    let mut transfers: Vec<Transfer> = stories.into_iter().filter_map(transfer).collect();
+    transfers.sort_by_key(|transfer| transfer.at);
+    Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers)
+        .map_err(|error| format!("There is no analysis: {error}"))
+}
+
+/// Its fee is part of what the customer lost.
+fn transfer(story: &Story) -> Option<Transfer> {
+    let payment = story.terms.payment.as_ref()?;
+    Some(Transfer { at: story.acted_at()?, amount: payment.debit, wire: payment.wire })
+}

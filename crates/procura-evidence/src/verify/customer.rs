@@ -1,0 +1,125 @@
+//! The customer's keys: when each was enrolled and removed, by the log's own order.
+
+use std::collections::BTreeMap;
+
+use procura_formats::Digest;
+use procura_formats::webauthn::{Assertion, RelyingParty};
+use procura_rules::app_key::{AppKey, AppSignature};
+use procura_rules::passkey::{Passkey, Voucher, endorsement_challenge};
+use procura_rules::record::Event;
+use procura_rules::text::moment;
+
+use super::SoundChain;
+use crate::Fault;
+
+#[derive(Default)]
+pub(super) struct CustomerKeys {
+    /// By credential id, or an app key's thumbprint. A key that was removed may be enrolled again.
+    terms: BTreeMap<String, Vec<Term>>,
+}
+
+/// One stretch of the log for which a key was the customer's.
+struct Term {
+    key: Key,
+    from: u64,
+    until: Option<u64>,
+}
+
+enum Key {
+    Passkey(Box<Passkey>),
+    App(Box<AppKey>),
+}
+
+/// The key that made a good signature.
+#[derive(Clone, Debug)]
+pub(crate) struct Signer {
+    /// "passkey", or "key in the bank's app".
+    pub(crate) name: &'static str,
+    /// When and how it was enrolled.
+    pub(crate) enrolment: String,
+    pub(crate) was_removed: bool,
+}
+
+impl CustomerKeys {
+    pub(super) fn read(chain: &SoundChain) -> Result<Self, Fault> {
+        let mut keys = Self::default();
+        for shown in &chain.shown {
+            let Some(leaf) = shown.leaf else { continue };
+            let (id, owner, key) = match &shown.entry.event {
+                Event::KeyAdded(passkey) => {
+                    if let Voucher::Key { nonce, assertion, origin } = &passkey.vouched_by {
+                        let challenge = endorsement_challenge(&passkey.customer, &passkey.credential, nonce);
+                        let voucher = keys
+                            .passkey(assertion, origin, &challenge, leaf)
+                            .filter(|signer| !signer.was_removed);
+                        voucher
+                            .ok_or_else(|| chain.fault(shown, "no earlier passkey signed for this one"))?;
+                    }
+                    (passkey.credential.id.clone(), &passkey.customer, Key::Passkey(passkey.clone()))
+                }
+                Event::AppKeyAdded(key) => (key.id().to_string(), &key.customer, Key::App(key.clone())),
+                Event::KeysRemoved { credential_ids, .. } => {
+                    credential_ids.iter().for_each(|id| keys.remove(id, leaf));
+                    continue;
+                }
+                Event::AppKeyRemoved { key_id } => {
+                    keys.remove(&key_id.to_string(), leaf);
+                    continue;
+                }
+                _ => continue,
+            };
+            if Some(owner) != shown.entry.actors.customer() {
+                return Err(chain.fault(shown, "the key is another customer's"));
+            }
+            keys.terms.entry(id).or_default().push(Term { key, from: leaf, until: None });
+        }
+        Ok(keys)
+    }
+
+    fn remove(&mut self, id: &str, leaf: u64) {
+        for term in self.terms.get_mut(id).into_iter().flatten() {
+            term.until.get_or_insert(leaf);
+        }
+    }
+
+    /// The passkey, enrolled before `leaf`, that made this signature on a page at `origin`.
+    pub(super) fn passkey(
+        &self,
+        assertion: &Assertion,
+        origin: &str,
+        challenge: &Digest,
+        leaf: u64,
+    ) -> Option<Signer> {
+        let (Key::Passkey(passkey), was_removed) = self.at(&assertion.credential_id, leaf)? else {
+            return None;
+        };
+        RelyingParty::at(origin)?.verify_assertion(assertion, &passkey.credential, challenge).ok()?;
+        let how = match &passkey.vouched_by {
+            Voucher::Login(login) => format!(
+                "after a fresh sign-in at the bank's multi-factor level “{}”",
+                login.acr.as_deref().unwrap_or_default()
+            ),
+            Voucher::Key { .. } => "and one of the customer's earlier passkeys signed for it".to_owned(),
+        };
+        Some(Signer {
+            name: "passkey",
+            enrolment: format!("It was enrolled on {}, {how}.", moment(passkey.added_at)),
+            was_removed,
+        })
+    }
+
+    pub(super) fn app_key(&self, signature: &AppSignature, revision: &Digest, leaf: u64) -> Option<Signer> {
+        let (Key::App(key), was_removed) = self.at(&signature.key_id.to_string(), leaf)? else { return None };
+        let enrolment = format!("It was enrolled on {}, by the bank's own systems.", moment(key.added_at));
+        key.signed(signature, revision).then_some(Signer {
+            name: "key in the bank's app",
+            enrolment,
+            was_removed,
+        })
+    }
+
+    fn at(&self, id: &str, leaf: u64) -> Option<(&Key, bool)> {
+        let term = self.terms.get(id)?.iter().rfind(|term| term.from < leaf)?;
+        Some((&term.key, term.until.is_some_and(|until| until < leaf)))
+    }
+}

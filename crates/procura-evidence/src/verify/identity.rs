@@ -1,0 +1,73 @@
+//! Identity proofs, checked again as of the moment at which they were shown.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use procura_formats::Digest;
+use procura_formats::credential::{CredentialError, Presentation};
+use procura_rules::proof::Identification;
+use procura_rules::record::Event;
+use procura_rules::text::moment;
+
+use super::{History, Reader, SoundChain, Tally};
+use crate::manifest::{self, Unsealed};
+use crate::{BankKeys, Fault};
+
+pub(crate) struct Identity {
+    pub(crate) id: Digest,
+    pub(crate) identification: Identification,
+    /// Whether the keys file has its issuer's root. The report must not depend on that.
+    is_rooted: bool,
+}
+
+impl Identity {
+    pub(super) fn read_all(
+        chain: &SoundChain,
+        history: &History,
+        keys: &BankKeys,
+        reader: &mut Reader<'_>,
+    ) -> Result<Vec<Self>, Fault> {
+        let needed: BTreeSet<Digest> = history
+            .stories
+            .values()
+            .filter(|story| story.is_subject)
+            .filter_map(|story| story.proof)
+            .collect();
+        let mut identities = Vec::new();
+        for shown in &chain.shown {
+            let Event::Proof { proof, asked, .. } = &shown.entry.event else { continue };
+            let name = manifest::identity_name(&chain.chain, shown.number);
+            if !needed.contains(&proof.id) && !reader.members.0.contains_key(&name) {
+                continue;
+            }
+            let fault = |problem: &dyn Display| Fault::new(&name, problem);
+            let Unsealed { presentation, identification } =
+                serde_json::from_str(reader.text(&name)?).map_err(|error| fault(&error))?;
+            if Digest::of(&presentation) != proof.id {
+                return Err(fault(&"it is not the credential that was recorded"));
+            }
+            let parsed = Presentation::parse(asked.format, &presentation).map_err(|error| fault(&error))?;
+            let is_rooted = match keys
+                .issuers
+                .get(&asked.issuer)
+                .map(|roots| parsed.verify(roots, &asked.binding(), proof.verified_at))
+            {
+                Some(Ok(credential)) if credential.signer == identification.signer => true,
+                Some(Ok(_)) => return Err(fault(&"another issuer signed the credential than it says")),
+                None | Some(Err(CredentialError::UntrustedIssuer)) => false,
+                Some(Err(error)) => return Err(fault(&error)),
+            };
+            identities.push(Self { id: proof.id, identification, is_rooted });
+        }
+        Ok(identities)
+    }
+
+    pub(super) fn add_to(&self, tally: &mut Tally) {
+        let (issuer, shown) = (&self.identification.issuer, moment(self.identification.verified_at));
+        if self.is_rooted {
+            tally.proven.push(format!("The credential shown on {shown} was signed by the issuer “{issuer}”, was valid then, and its holder signed the bank's request."));
+        } else {
+            tally.missing.push(format!("The keys file lacks the root of the issuer “{issuer}”, so the credential shown on {shown} is unchecked."));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Checking a package, trusting nothing in it.
+//!
+//! The manifest's signature shows that nobody else has changed the package. All the rest holds against the bank
+//! too: [`chain`] ties each record to the log, [`customer`] and [`story`] check the signatures, and the report is
+//! written again and compared.
+
+mod chain;
+mod customer;
+mod identity;
+mod story;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use procura_formats::log::Checkpoint;
+use procura_rules::OperationId;
+use procura_rules::dispute::Subject;
+use procura_rules::text::moment;
+
+pub(crate) use self::chain::{Shown, SoundChain};
+use self::customer::CustomerKeys;
+pub(crate) use self::identity::Identity;
+pub(crate) use self::story::{Authority, History, Story};
+use crate::manifest::{CHECKPOINT, MANIFEST, Manifest};
+use crate::report::{self, account};
+use crate::{BankKeys, Fault, Judgement, Members, Purpose, finding};
+
+/// What a sound package shows.
+#[derive(Clone, Debug)]
+pub struct Verified {
+    pub bank: String,
+    pub made_at: Timestamp,
+    pub judgements: Vec<Judgement>,
+    pub tally: Tally,
+}
+
+/// How far the evidence goes, in sentences.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub proven: Vec<String>,
+    pub on_the_banks_word: Vec<String>,
+    pub missing: Vec<String>,
+}
+
+impl Verified {
+    /// For a terminal.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines =
+            vec![format!("The package is sound. {} made it on {}.", self.bank, moment(self.made_at))];
+        let mut section = |heading: String, items: &[String]| {
+            lines.extend([String::new(), heading]);
+            lines.extend(items.iter().map(|item| format!("  - {item}")));
+            lines.extend(items.is_empty().then(|| "  - Nothing.".to_owned()));
+        };
+        for Judgement { operation, summary, finding, reasons, .. } in &self.judgements {
+            section(
+                format!("{operation}: {}", finding.title()),
+                &[std::slice::from_ref(summary), reasons].concat(),
+            );
+        }
+        section("Proven".to_owned(), &self.tally.proven);
+        section("On the bank's word".to_owned(), &self.tally.on_the_banks_word);
+        section("Missing".to_owned(), &self.tally.missing);
+        lines
+    }
+}
+
+pub fn verify(members: &Members, keys: &BankKeys) -> Result<Verified, Fault> {
+    let manifest = Manifest::open(members, keys)?;
+    let case = Case::examine(&manifest, members, keys)?;
+    let derived = report::derive(&case)?;
+    for (name, text) in &derived {
+        if members.text(name)? != text {
+            return Err(Fault::new(name, "it differs from what the evidence shows"));
+        }
+    }
+    // A member that nothing checks could say anything under the bank's signature.
+    let is_checked =
+        |name: &str| case.read.contains(name) || derived.iter().any(|(derived, _)| *derived == name);
+    if let Some(name) = manifest.members.keys().find(|name| !is_checked(name)) {
+        return Err(Fault::new(name, "the records have no place for it"));
+    }
+    let mut tally = account(&case);
+    case.identities.iter().for_each(|identity| identity.add_to(&mut tally));
+    Ok(Verified { bank: manifest.bank.clone(), made_at: case.made_at, judgements: case.judgements, tally })
+}
+
+/// All the evidence in a package, once it has been checked.
+pub(crate) struct Case<'m> {
+    pub(crate) manifest: &'m Manifest,
+    pub(crate) made_at: Timestamp,
+    pub(crate) checkpoint: Checkpoint,
+    /// The customer's, and then each grant's.
+    pub(crate) chains: Vec<SoundChain>,
+    pub(crate) histories: Vec<History>,
+    pub(crate) identities: Vec<Identity>,
+    /// Of the operations that the package is about, oldest first.
+    pub(crate) judgements: Vec<Judgement>,
+    /// The members that it took.
+    read: BTreeSet<String>,
+}
+
+/// Hands out members, and remembers which.
+struct Reader<'a> {
+    members: &'a Members,
+    read: BTreeSet<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn text(&mut self, name: &str) -> Result<&'a str, Fault> {
+        self.read.insert(name.to_owned());
+        self.members.text(name)
+    }
+}
+
+impl<'m> Case<'m> {
+    pub(crate) fn story(&self, id: &OperationId) -> Option<(&History, &Story)> {
+        self.histories.iter().find_map(|history| Some((history, history.stories.get(id)?)))
+    }
+
+    pub(crate) fn examine(manifest: &'m Manifest, members: &Members, keys: &BankKeys) -> Result<Self, Fault> {
+        let mut reader = Reader { members, read: BTreeSet::new() };
+        let checkpoint = Checkpoint::open(reader.text(CHECKPOINT)?, keys.of(Purpose::Log))
+            .map_err(|error| Fault::new(CHECKPOINT, error))?;
+        let chains =
+            manifest.chains().map(|chain| SoundChain::read(chain, manifest, &checkpoint, &mut reader));
+        let chains = chains.collect::<Result<Vec<_>, _>>()?;
+        let Some((own, grants @ [_, ..])) = chains.split_first() else {
+            return Err(Fault::new(MANIFEST, "it names no grant"));
+        };
+
+        let customer_keys = CustomerKeys::read(own)?;
+        let (mut histories, mut identities, mut judgements) = (Vec::new(), Vec::new(), Vec::new());
+        for chain in grants {
+            let history = History::replay(chain, &manifest.export.subject, &customer_keys, keys)?;
+            identities.extend(Identity::read_all(chain, &history, keys, &mut reader)?);
+            judgements.extend(finding::judge(&history));
+            histories.push(history);
+        }
+        judgements.sort_by_key(|judgement| judgement.asked_at);
+        if let Subject::Operations(ids) = &manifest.export.subject {
+            let judged: BTreeSet<_> = judgements.iter().map(|judgement| &judgement.operation).collect();
+            if let Some(id) = ids.iter().find(|id| !judged.contains(id)) {
+                return Err(Fault::new(MANIFEST, format!("the records hold no terms for {id}")));
+            }
+        }
+        Ok(Self {
+            manifest,
+            made_at: own.made_at,
+            checkpoint,
+            histories,
+            identities,
+            judgements,
+            read: reader.read,
+            chains,
+        })
+    }
+}

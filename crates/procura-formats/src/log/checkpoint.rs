@@ -1,0 +1,132 @@
+//! Checkpoints and inclusion proofs as text: C2SP's signed-note, tlog-checkpoint and tlog-proof.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use signed_note::{Note, Signature, Verifier, VerifierList, key_id};
+
+use super::{LogError, MAX_SIZE, Path, TreeHead, leaf_hash, ours, theirs};
+use crate::Digest;
+use crate::jose::{Algorithm, PublicKey, SigningKey};
+
+/// The signature type of Ed25519 (signed-note, "Signature types").
+const ED25519: u8 = 1;
+const PROOF_HEADER: &str = "c2sp.org/tlog-proof@v1\n";
+
+/// A checkpoint whose signature is known to be good.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    origin: String,
+    head: TreeHead,
+    note: String,
+}
+
+/// That one entry is in the tree of a checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inclusion {
+    pub index: u64,
+    pub path: Path,
+}
+
+impl Checkpoint {
+    /// The key goes by the log's own name, as tlog-checkpoint advises.
+    pub fn sign(origin: &str, head: TreeHead, key: &SigningKey) -> Result<Self, LogError> {
+        let note = || {
+            let text = tlog_tiles::Checkpoint::new(origin, head.size, theirs(head.root), "").ok()?.to_bytes();
+            let id = key_id(origin, &typed(key.public())?);
+            let signature = Signature::new(origin.to_owned(), id, key.sign_bytes(&text).ok()?).ok()?;
+            String::from_utf8(Note::new(&text, &[signature]).ok()?.to_bytes()).ok()
+        };
+        Ok(Self { origin: origin.to_owned(), head, note: note().ok_or(LogError::Signing)? })
+    }
+
+    /// Signatures by other keys, such as a witness's, are ignored.
+    pub fn open(note: &str, keys: &[PublicKey]) -> Result<Self, LogError> {
+        let (signed, origin, head) = parse(note)?;
+        let named = |key: &PublicKey| -> Option<Box<dyn Verifier>> {
+            Some(Box::new(Named {
+                id: key_id(&origin, &typed(key)?),
+                name: origin.clone(),
+                key: key.clone(),
+            }))
+        };
+        signed
+            .verify(&VerifierList::new(keys.iter().filter_map(named).collect()))
+            .map_err(|_| LogError::NotSigned)?;
+        Ok(Self { origin, head, note: note.to_owned() })
+    }
+
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    pub fn head(&self) -> &TreeHead {
+        &self.head
+    }
+
+    pub fn note(&self) -> &str {
+        &self.note
+    }
+}
+
+impl TreeHead {
+    /// Of a checkpoint that the caller has kept, and so trusts whatever became of the key that signed it.
+    pub fn claimed(note: &str) -> Result<Self, LogError> {
+        parse(note).map(|(.., head)| head)
+    }
+}
+
+fn parse(note: &str) -> Result<(Note, String, TreeHead), LogError> {
+    let signed = Note::from_bytes(note.as_bytes()).map_err(|_| LogError::Malformed)?;
+    let text = tlog_tiles::Checkpoint::from_bytes(signed.text())
+        .ok()
+        .filter(|text| text.size() < MAX_SIZE)
+        .ok_or(LogError::Malformed)?;
+    Ok((signed, text.origin().to_owned(), TreeHead { size: text.size(), root: ours(*text.hash()) }))
+}
+
+impl Inclusion {
+    /// A `.tlog-proof` file.
+    pub fn text(&self, checkpoint: &Checkpoint) -> String {
+        format!("{PROOF_HEADER}index {}\n{}\n{}", self.index, self.path.text(), checkpoint.note)
+    }
+
+    /// Reads a proof that ends in this very checkpoint, and returns the position of `entry` in the log.
+    pub fn verify(text: &str, entry: &Digest, checkpoint: &Checkpoint) -> Result<u64, LogError> {
+        let read = || {
+            let (index, rest) = text.strip_prefix(PROOF_HEADER)?.strip_prefix("index ")?.split_once('\n')?;
+            let path = Path::parse(rest.strip_suffix(checkpoint.note())?.strip_suffix('\n')?).ok()?;
+            Some(Self { index: index.parse().ok()?, path })
+        };
+        let proof = read().filter(|proof| proof.text(checkpoint) == text).ok_or(LogError::Malformed)?;
+        checkpoint.head.check_inclusion(proof.index, leaf_hash(entry), &proof.path).map(|()| proof.index)
+    }
+}
+
+/// The form in which other tools for signed notes take a key (signed-note, "Verifier keys").
+pub fn verifier_key(origin: &str, key: &PublicKey) -> Option<String> {
+    let typed = typed(key)?;
+    Some(format!("{origin}+{:08x}+{}", key_id(origin, &typed), BASE64_STANDARD.encode(typed)))
+}
+
+fn typed(key: &PublicKey) -> Option<Vec<u8>> {
+    Some([&[ED25519], key.ed25519_bytes()?].concat())
+}
+
+struct Named {
+    name: String,
+    id: u32,
+    key: PublicKey,
+}
+
+impl Verifier for Named {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn key_id(&self) -> u32 {
+        self.id
+    }
+
+    fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.key.verify(Algorithm::EdDSA, message, signature).is_ok()
+    }
+}

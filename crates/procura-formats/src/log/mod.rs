@@ -1,0 +1,90 @@
+//! A transparency log: a Merkle tree (RFC 9162, section 2.1), its signed checkpoints, and proofs.
+
+mod checkpoint;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use tlog_tiles::Hash;
+
+pub use self::checkpoint::{Checkpoint, Inclusion, verifier_key};
+pub use self::tree::{TILE_WIDTH, Tile, TileId, Tree};
+use crate::Digest;
+
+/// Far above any real log, and low enough that no sum of positions overflows.
+const MAX_SIZE: u64 = 1 << 56;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LogError {
+    #[error("it is not in the C2SP format")]
+    Malformed,
+    #[error("it is not signed by any log key in the keys file")]
+    NotSigned,
+    #[error("its hashes do not lead to the checkpoint")]
+    Unproven,
+    #[error("a tile of the tree is missing or damaged")]
+    MissingTile,
+    #[error("the log key failed to sign")]
+    Signing,
+}
+
+/// A tree, by its size and its root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TreeHead {
+    pub size: u64,
+    pub root: Digest,
+}
+
+/// The hashes of an inclusion proof or of a consistency proof.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Path(Vec<Digest>);
+
+/// The hash of the leaf whose content is `entry`.
+pub fn leaf_hash(entry: &Digest) -> Digest {
+    ours(tlog_tiles::record_hash(entry.as_bytes()))
+}
+
+impl TreeHead {
+    /// RFC 9162, section 2.1.3.2.
+    pub fn check_inclusion(&self, index: u64, leaf_hash: Digest, path: &Path) -> Result<(), LogError> {
+        tlog_tiles::check_record(&path.hashes(), self.size, theirs(self.root), index, theirs(leaf_hash))
+            .map_err(|_| LogError::Unproven)
+    }
+
+    /// That this tree begins with all of `earlier` (RFC 9162, section 2.1.4.2).
+    pub fn check_extends(&self, earlier: &Self, path: &Path) -> Result<(), LogError> {
+        tlog_tiles::check_tree(
+            &path.hashes(),
+            self.size,
+            theirs(self.root),
+            earlier.size,
+            theirs(earlier.root),
+        )
+        .map_err(|_| LogError::Unproven)
+    }
+}
+
+impl Path {
+    /// One hash a line, in base64.
+    pub fn parse(text: &str) -> Result<Self, LogError> {
+        let hash = |line: &str| Some(Digest::from_bytes(BASE64_STANDARD.decode(line).ok()?.try_into().ok()?));
+        text.split_terminator('\n').map(hash).collect::<Option<_>>().map(Self).ok_or(LogError::Malformed)
+    }
+
+    pub fn text(&self) -> String {
+        self.0.iter().map(|hash| BASE64_STANDARD.encode(hash.as_bytes()) + "\n").collect()
+    }
+
+    fn hashes(&self) -> Vec<Hash> {
+        self.0.iter().copied().map(theirs).collect()
+    }
+}
+
+fn theirs(digest: Digest) -> Hash {
+    Hash(*digest.as_bytes())
+}
+
+fn ours(hash: Hash) -> Digest {
+    Digest::from_bytes(hash.0)
+}

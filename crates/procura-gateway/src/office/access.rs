@@ -1,0 +1,78 @@
+//! Who has had access to a customer's data, when, and on what basis.
+
+use jiff::Timestamp;
+use procura_rules::grant::Grant;
+use procura_rules::record::{Actors, Chain, Event, Who};
+use procura_rules::{CustomerId, Name};
+
+use super::{Office, OfficeError, Result, read};
+
+/// One entry of the report. A grant's terms come before the calls that were made under them.
+pub enum Access<'a> {
+    Granted {
+        at: Timestamp,
+        grant: &'a Grant,
+    },
+    /// A call that was answered with the customer's data, or with the terms of an operation.
+    Call {
+        at: Timestamp,
+        grant: &'a Grant,
+        action: &'a Name,
+        session: Option<&'a str>,
+    },
+    Ended {
+        at: Timestamp,
+        grant: &'a Grant,
+    },
+    Exported {
+        at: Timestamp,
+        who: &'a Who,
+    },
+}
+
+impl Office {
+    /// Each of their grants, oldest first, and then their own.
+    pub async fn chains_of(&self, customer: &CustomerId) -> Result<Vec<Chain>> {
+        let (mut store, own) = (self.store.read().await?, Chain::Customer(customer.clone()));
+        let grants = store.grants(customer).await?;
+        if grants.is_empty() && store.head(&own).await?.length == 0 {
+            return Err(OfficeError::NotFound(format!("There is no record of the customer {customer}.")));
+        }
+        Ok(grants.into_iter().map(|grant| Chain::Grant(grant.id)).chain([own]).collect())
+    }
+
+    pub async fn accesses<E: From<OfficeError>>(
+        &self,
+        customer: &CustomerId,
+        mut each: impl FnMut(Access<'_>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        for chain in self.chains_of(customer).await? {
+            let (mut pages, mut terms) = (self.pages(&chain, &[], i64::MAX), None::<Box<Grant>>);
+            while let Some(records) = pages.next().await? {
+                for record in &records {
+                    let Some(entry) = read(&chain, record)? else { continue };
+                    let (at, session) =
+                        (entry.at, entry.session.as_ref().map(|session| session.sid.as_str()));
+                    match (entry.event, &entry.actors, terms.as_deref()) {
+                        (Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. }, ..) => {
+                            each(Access::Granted { at, grant: terms.insert(grant) })?;
+                        }
+                        (Event::Call(call), _, Some(grant))
+                            if call.refused.is_none() || call.operation.is_some() =>
+                        {
+                            call.action
+                                .as_ref()
+                                .map_or(Ok(()), |action| each(Access::Call { at, grant, action, session }))?;
+                        }
+                        (Event::Disconnect { .. }, _, Some(grant)) => each(Access::Ended { at, grant })?,
+                        (Event::Export(_), Actors::Office { who, chain: Chain::Customer(_), .. }, _) => {
+                            each(Access::Exported { at, who })?
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Checking the whole store against the bank's signed checkpoint, in constant memory, while nodes go on writing.
+
+mod state;
+
+use std::collections::BTreeMap;
+
+use procura_formats::Digest;
+use procura_formats::log::{Checkpoint, TILE_WIDTH, Tile, TileId, Tree, leaf_hash};
+use procura_rules::record::{Chain, Event, Head};
+use procura_rules::retention::Erasure;
+use procura_store::Placed;
+
+use super::{Office, OfficeError, PAGE, Result};
+
+const TILES_KEPT: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Audited {
+    /// Records under the checkpoint, and those that have come since.
+    pub logged: u64,
+    pub newer: u64,
+    pub erased: u64,
+    pub chains: u64,
+}
+
+struct Audit<'a> {
+    office: &'a Office,
+    size: u64,
+    count: Audited,
+    tiles: BTreeMap<u64, Tile>,
+    /// The erasure that was last needed: its chain, its number and what it covers.
+    erasure: Option<(String, i64, Erasure)>,
+}
+
+fn bad(chain: &str, number: i64, problem: &str) -> OfficeError {
+    OfficeError::Damaged(format!("record {number} of {chain} {problem}"))
+}
+
+impl Office {
+    /// Fails with the first thing that is wrong. `progress` hears how many records are checked, and of how many.
+    pub async fn audit(&self, progress: impl Fn(u64, u64)) -> Result<Audited> {
+        let checkpoint = self.checkpoint().await?;
+        let size = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.head().size);
+        let mut audit =
+            Audit { office: self, size, count: Audited::default(), tiles: BTreeMap::new(), erasure: None };
+        let mut after = i64::MIN;
+        loop {
+            let page = self.store.read().await?.placed(after, PAGE).await?;
+            for placed in &page {
+                audit.check_record(placed).await?;
+            }
+            progress(audit.count.logged, size);
+            let Some(last) = page.last() else { break };
+            after = last.place;
+        }
+        audit.count.chains = self.audit_chains().await?;
+        if audit.count.logged != size {
+            let lost = size.saturating_sub(audit.count.logged);
+            return Err(OfficeError::Damaged(format!(
+                "{lost} of the log's {size} records are gone, from the end of their chains"
+            )));
+        }
+        match checkpoint {
+            Some(checkpoint) => self.audit_tree(&checkpoint).await?,
+            None if self.store.read().await?.tile(TileId { level: 0, number: 0 }).await?.is_some()
+                && self.checkpoint().await?.is_none() =>
+            {
+                return Err(OfficeError::Damaged("the log's checkpoint is gone".to_owned()));
+            }
+            None => {}
+        }
+        Ok(audit.count)
+    }
+
+    /// Builds the tree again from its leaves, and holds every stored tile and the signed root against it.
+    async fn audit_tree(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let (size, mut tree) = (checkpoint.head().size, Tree::default());
+        let damaged = |id: TileId| {
+            OfficeError::Damaged(format!(
+                "tile {} on level {} of the log is missing or changed",
+                id.number, id.level
+            ))
+        };
+        for number in 0..size.div_ceil(TILE_WIDTH) {
+            let (mut store, id) = (self.store.read().await?, TileId { level: 0, number });
+            let leaves = store.tile(id).await?.ok_or_else(|| damaged(id))?;
+            (tree.size()..size).zip(leaves.hashes()).for_each(|(_, hash)| tree.push_hash(hash));
+            for (id, tile) in tree.take_full_tiles().into_iter().filter(|(id, _)| id.level > 0) {
+                store.tile(id).await?.filter(|stored| *stored == tile).ok_or_else(|| damaged(id))?;
+            }
+        }
+        if tree.head().ok().as_ref() != Some(checkpoint.head()) {
+            return Err(OfficeError::Damaged(
+                "the records do not add up to the signed checkpoint: some were rewritten, with their hashes"
+                    .to_owned(),
+            ));
+        }
+        let stored = self.store.read().await?.tree(size, &[]).await?;
+        tree.tiles()
+            .iter()
+            .find(|(id, tile)| stored.tiles().get(id) != Some(tile))
+            .map_or(Ok(()), |(id, _)| Err(damaged(*id)))
+    }
+}
+
+impl Audit<'_> {
+    async fn check_record(&mut self, placed: &Placed) -> Result<()> {
+        let Placed { chain, record, .. } = placed;
+        let (number, before) = (record.number, record.number.saturating_sub(1));
+        let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
+        let previous =
+            Head { length: before, hash: previous.ok_or_else(|| bad(chain, before, "is missing"))? };
+        previous.follow(chain, record).ok_or_else(|| bad(chain, number, "has been changed"))?;
+        match placed.leaf.filter(|leaf| *leaf < self.size) {
+            Some(leaf) if self.leaf(leaf).await? == Some(leaf_hash(&record.hash)) => self.count.logged += 1,
+            Some(leaf) => {
+                return Err(bad(
+                    chain,
+                    number,
+                    &format!("is not the one that the log has at position {leaf}"),
+                ));
+            }
+            None if placed.is_batched => self.count.newer += 1,
+            None => return Err(bad(chain, number, "is not in the log, and does not wait for it")),
+        }
+        if placed.chain_length.is_none_or(|length| length < number) {
+            return Err(bad(chain, number, "lies past the stated end of its chain"));
+        }
+        if record.body.is_none() {
+            self.is_erased(placed)
+                .await?
+                .then_some(())
+                .ok_or_else(|| bad(chain, number, "has lost its body, and no erasure tells of that"))?;
+            self.count.erased += 1;
+        }
+        Ok(())
+    }
+
+    async fn leaf(&mut self, index: u64) -> Result<Option<Digest>> {
+        let number = index / TILE_WIDTH;
+        if !self.tiles.contains_key(&number) {
+            if self.tiles.len() >= TILES_KEPT {
+                self.tiles.pop_first();
+            }
+            let tile = self.office.store.read().await?.tile(TileId { level: 0, number }).await?;
+            self.tiles.insert(number, tile.unwrap_or_default());
+        }
+        Ok(self.tiles.get(&number).and_then(|tile| tile.leaf(index)))
+    }
+
+    /// The erasure's own record is checked in its turn.
+    async fn is_erased(&mut self, placed: &Placed) -> Result<bool> {
+        let Some((by, chain)) = placed.erased_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
+            return Ok(false);
+        };
+        if self.erasure.as_ref().is_none_or(|(known, number, _)| (known, *number) != (&placed.chain, by)) {
+            let record =
+                self.office.store.read().await?.records(&chain, by.saturating_sub(1), 1).await?.pop();
+            let Some(Event::Erasure(erasure)) = record.and_then(|record| Some(record.entry().ok()??.event))
+            else {
+                return Ok(false);
+            };
+            self.erasure = Some((placed.chain.clone(), by, erasure));
+        }
+        Ok(self.erasure.as_ref().is_some_and(|(.., erasure)| erasure.covers(placed.record.number)))
+    }
+}

@@ -1,0 +1,233 @@
+//! Holding the rows that carry authority against the records: grants, operations, keys, disputes and holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use procura_formats::Digest;
+use procura_rules::catalog::Approval;
+use procura_rules::dispute::Dispute;
+use procura_rules::grant::Grant;
+use procura_rules::operation::{Claims, Operation, State, Status};
+use procura_rules::record::{Chain, Class, Event};
+use procura_rules::{CustomerId, GrantId, OperationId};
+use procura_store::{Reliant, StoreError};
+
+use super::bad;
+use crate::office::{Office, OfficeError, PAGE, Result, read};
+
+/// How often to look again at a chain that grew while it was being compared.
+const MAX_LOOKS: usize = 3;
+
+fn differs(what: impl std::fmt::Display) -> OfficeError {
+    OfficeError::Damaged(format!("{what} is not as the records have it"))
+}
+
+impl Office {
+    /// Returns how many chains there are.
+    pub(super) async fn audit_chains(&self) -> Result<u64> {
+        let (mut after, mut count) = (String::new(), 0);
+        loop {
+            let page = self.store.read().await?.chains(&after, PAGE).await?;
+            for stored in &page {
+                match stored.last {
+                    None => return Err(bad(&stored.chain, stored.head.length, "is missing")),
+                    Some(hash) if hash != stored.head.hash => {
+                        return Err(differs(format!("the end of {}", stored.chain)));
+                    }
+                    Some(_) => {
+                        self.audit_state(
+                            &Chain::try_from(stored.chain.clone()).map_err(|_| differs(&stored.chain))?,
+                        )
+                        .await?
+                    }
+                }
+            }
+            count += page.len() as u64;
+            let Some(last) = page.last() else { break };
+            after.clone_from(&last.chain);
+        }
+        for table in [Reliant::Grants, Reliant::Passkeys, Reliant::AppKeys] {
+            after.clear();
+            loop {
+                let mut page = self.store.read().await?.chains_relied_on(table, &after, PAGE).await?;
+                if let Some((name, _)) = page.iter().find(|(_, exists)| !exists) {
+                    return Err(OfficeError::Damaged(format!(
+                        "there is a grant or key of {name}, and no record of it"
+                    )));
+                }
+                let Some((last, _)) = page.pop() else { break };
+                after = last;
+            }
+        }
+        Ok(count)
+    }
+
+    /// A difference counts only if the chain stood still meanwhile.
+    async fn audit_state(&self, chain: &Chain) -> Result<()> {
+        for _ in 0..MAX_LOOKS {
+            let head = self.store.read().await?.head(chain).await?;
+            let verdict = match chain {
+                Chain::Grant(id) => self.audit_grant(chain, id).await,
+                Chain::Customer(id) => self.audit_keys(chain, id).await,
+                Chain::Staff => self.audit_holds().await,
+                Chain::Public | Chain::Feedback => Ok(()),
+            };
+            let changes = [Class::Authority, Class::Operation, Class::Erasure];
+            match verdict {
+                Err(OfficeError::Damaged(_))
+                    if !self
+                        .store
+                        .read()
+                        .await?
+                        .records_of(chain, &changes, head.length, 1)
+                        .await?
+                        .is_empty() => {}
+                Err(OfficeError::Store(StoreError::Damaged)) => {
+                    return Err(differs(format!("a row of {chain}")));
+                }
+                verdict => return verdict,
+            }
+        }
+        tracing::warn!(%chain, "it was too busy to be compared with its rows");
+        Ok(())
+    }
+
+    async fn replay(&self, chain: &Chain, mut each: impl FnMut(Event) + Send) -> Result<()> {
+        let mut pages = self.pages(chain, &[Class::Authority, Class::Operation], i64::MAX);
+        while let Some(records) = pages.next().await? {
+            for record in &records {
+                read(chain, record)?.into_iter().for_each(|entry| each(entry.event));
+            }
+        }
+        Ok(())
+    }
+
+    async fn audit_grant(&self, chain: &Chain, id: &GrantId) -> Result<()> {
+        let (mut grant, mut has_ended, mut disputes) = (None, false, Vec::new());
+        let mut operations = BTreeMap::<OperationId, Recorded>::new();
+        self.replay(chain, |event| match event {
+            Event::Consent { grant: given, .. } | Event::MediatedSignIn { grant: given, .. } => {
+                grant = Some(*given)
+            }
+            Event::Disconnect { .. } | Event::Lapse => has_ended = true,
+            Event::Notice(dispute) => disputes.push(dispute),
+            Event::Revision { operation, jws, .. } => {
+                drop(operations.insert(operation, Recorded::offered(&jws)))
+            }
+            event => event
+                .operation()
+                .and_then(|id| operations.get_mut(&id))
+                .into_iter()
+                .for_each(|recorded| recorded.take(&event)),
+        })
+        .await?;
+
+        let mut store = self.store.read().await?;
+        let stored = store
+            .grant(id)
+            .await?
+            .map(|(stored, _)| (stored.ended_at.is_some(), Grant { ended_at: None, ..stored }));
+        if stored != grant.map(|grant| (has_ended, grant)) {
+            return Err(differs(id));
+        }
+        for dispute in disputes {
+            let stored = store.dispute(&dispute.id).await?;
+            stored
+                .filter(|stored| Dispute { closed_at: None, ..stored.clone() } == *dispute)
+                .ok_or_else(|| differs(&dispute.id))?;
+        }
+        let mut after = None;
+        loop {
+            let page = store.operations(id, after.as_ref(), PAGE).await?;
+            for (operation, has_own_columns) in &page {
+                let recorded = operations.remove(operation.id());
+                recorded
+                    .filter(|recorded| *has_own_columns && recorded.fits(operation))
+                    .ok_or_else(|| differs(operation.id()))?;
+            }
+            let Some((last, _)) = page.last() else { break };
+            after = Some(last.id().clone());
+        }
+        operations.keys().next().map_or(Ok(()), |lost| Err(differs(lost)))
+    }
+
+    async fn audit_keys(&self, chain: &Chain, customer: &CustomerId) -> Result<()> {
+        let (mut passkeys, mut app_keys) = (Vec::new(), Vec::new());
+        self.replay(chain, |event| match event {
+            Event::KeyAdded(key) => passkeys.push(*key),
+            Event::KeysRemoved { .. } => passkeys.clear(),
+            Event::AppKeyAdded(key) => app_keys.push(*key),
+            Event::AppKeyRemoved { key_id } => app_keys.retain(|key| key.id() != key_id),
+            _ => {}
+        })
+        .await?;
+        let mut store = self.store.read().await?;
+        let is_same = is_same(&store.passkeys(customer).await?, &passkeys)
+            && is_same(&store.app_keys(customer).await?, &app_keys);
+        is_same.then_some(()).ok_or_else(|| differs(format!("a key of the customer {customer}")))
+    }
+
+    async fn audit_holds(&self) -> Result<()> {
+        let mut held = BTreeSet::new();
+        self.replay(&Chain::Staff, |event| match event {
+            Event::Hold(hold) => drop(held.insert(hold.customer)),
+            Event::HoldReleased { customer } => drop(held.remove(&customer)),
+            _ => {}
+        })
+        .await?;
+        for customer in held {
+            self.store
+                .read()
+                .await?
+                .hold(&customer)
+                .await?
+                .ok_or_else(|| differs(format!("the hold on the customer {customer}")))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_same<T: PartialEq>(stored: &[T], recorded: &[T]) -> bool {
+    stored.len() == recorded.len() && recorded.iter().all(|item| stored.contains(item))
+}
+
+/// What an operation's records say of it.
+struct Recorded {
+    revision: Digest,
+    is_approved: bool,
+    is_sent: bool,
+    has_ended: bool,
+    outcome: Option<State>,
+}
+
+impl Recorded {
+    fn offered(jws: &str) -> Self {
+        let is_approved = Claims::recorded(jws).is_some_and(|terms| terms.needs == Approval::None);
+        Self { revision: Digest::of(jws), is_approved, is_sent: false, has_ended: false, outcome: None }
+    }
+
+    fn take(&mut self, event: &Event) {
+        match event {
+            Event::Approval { .. }
+            | Event::AppApproval { .. }
+            | Event::RelayedApproval(_)
+            | Event::Mandated { .. } => self.is_approved = true,
+            Event::Attempt { .. } => self.is_sent = true,
+            Event::MandateEnded { .. } => self.has_ended = true,
+            Event::Outcome { state, .. } => self.outcome = Some(state.clone()),
+            _ => {}
+        }
+    }
+
+    fn fits(&self, operation: &Operation) -> bool {
+        let state = operation.stored_state();
+        let is_in_state = match (&self.outcome, self.is_sent, self.is_approved) {
+            (Some(outcome), ..) => state == outcome,
+            (None, true, _) => state.status() == Status::Performing,
+            (None, false, true) => state.status() == Status::Approved,
+            (None, false, false) => state.status() == Status::Proposed,
+        };
+        is_in_state
+            && operation.revision().is(self.revision)
+            && !(self.has_ended && operation.stands_until().is_some())
+    }
+}

@@ -1,0 +1,170 @@
+//! Erasing what has been kept for long enough. The rules say what that is.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use procura_rules::CustomerId;
+use procura_rules::record::{Chain, Class, Who};
+use procura_rules::retention::{Lot, Survey};
+use procura_store::{Connection, Tx};
+
+use super::{Office, OfficeError, PAGE, Result, read};
+
+/// Counts of records.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Erased {
+    pub erased: u64,
+    pub kept: u64,
+    /// Chains that were left alone for a hold or a dispute.
+    pub held: u64,
+}
+
+/// A chain, with whose it is and how much of it was surveyed.
+struct Surveyed<'a> {
+    chain: &'a Chain,
+    customer: Option<CustomerId>,
+    length: i64,
+}
+
+impl Office {
+    pub async fn erase_customer(&self, who: &Who, customer: &CustomerId) -> Result<Erased> {
+        let mut count = Erased::default();
+        check_not_held(&mut self.store.read().await?, customer).await?;
+        for chain in self.chains_of(customer).await? {
+            self.erase_chain(who, &chain, &mut count).await?;
+        }
+        self.store.scrub().await?;
+        Ok(count)
+    }
+
+    /// The same for everybody. Customers' own chains come last, since their keys go only after their grants.
+    pub async fn prune(&self, who: &Who) -> Result<Erased> {
+        let mut count = Erased::default();
+        for is_customers_turn in [false, true] {
+            let mut after = String::new();
+            loop {
+                let page = self.store.read().await?.chains(&after, PAGE).await?;
+                let Some(last) = page.last() else { break };
+                after.clone_from(&last.chain);
+                let chains = page.into_iter().filter_map(|stored| Chain::try_from(stored.chain).ok());
+                for chain in chains.filter(|chain| matches!(chain, Chain::Customer(_)) == is_customers_turn) {
+                    match self.erase_chain(who, &chain, &mut count).await {
+                        Err(OfficeError::Refused(_)) => count.held += 1,
+                        done => done?,
+                    }
+                }
+            }
+        }
+        self.store.scrub().await?;
+        Ok(count)
+    }
+
+    async fn erase_chain(&self, who: &Who, chain: &Chain, count: &mut Erased) -> Result<()> {
+        let mut store = self.store.read().await?;
+        let length = store.head(chain).await?.length;
+        let (customer, ended) = match chain {
+            Chain::Grant(id) => match store.grant(id).await? {
+                Some((grant, _)) => (Some(grant.customer.clone()), grant.ends_at()),
+                None => return Ok(()),
+            },
+            // Their keys vouch for what they signed, so they stay while any grant does.
+            Chain::Customer(id) if store.grants(id).await?.is_empty() => (Some(id.clone()), Timestamp::MIN),
+            Chain::Customer(id) => (Some(id.clone()), Timestamp::MAX),
+            Chain::Public | Chain::Feedback | Chain::Staff => (None, Timestamp::MAX),
+        };
+        let mut open = BTreeSet::new();
+        if let Some(customer) = &customer {
+            open.extend(
+                store.open_operations(customer).await?.iter().map(|operation| operation.id().clone()),
+            );
+        }
+        drop(store);
+
+        let (surveyed, mut survey) =
+            (Surveyed { chain, customer, length }, Survey::new(&self.retention, self.clock.now()));
+        let mut pages = self.pages(chain, &[], length);
+        while let Some(records) = pages.next().await? {
+            let mut calls = Lot::default();
+            for record in &records {
+                if read(chain, record)?.is_some_and(|entry| survey.see(record.number, &entry)) {
+                    calls.numbers.insert(record.number);
+                }
+            }
+            self.erase_lot(who, &surveyed, &calls, false, count).await?;
+        }
+        let plan = survey.plan(&open, ended);
+        count.kept += plan.kept;
+        for lot in &plan.lots {
+            self.erase_lot(who, &surveyed, lot, false, count).await?;
+        }
+        match plan.last.filter(|numbers| !numbers.is_empty()) {
+            Some(numbers) => {
+                self.erase_lot(who, &surveyed, &Lot { numbers, ..Lot::default() }, true, count).await?
+            }
+            None => count.kept += plan.authority,
+        }
+        Ok(())
+    }
+
+    /// Holds are read under the customer's lock, so one that has returned stops the very next lot.
+    async fn erase_lot(
+        &self,
+        who: &Who,
+        surveyed: &Surveyed<'_>,
+        lot: &Lot,
+        everything: bool,
+        count: &mut Erased,
+    ) -> Result<()> {
+        let (customer, size) = (surveyed.customer.as_ref(), lot.numbers.len() as u64);
+        if lot.numbers.is_empty() {
+            return Ok(());
+        }
+        let mut tx = match customer {
+            Some(customer) => self.store.begin(customer).await?,
+            None => self.store.begin_shared(None).await?,
+        };
+        if let Some(customer) = customer {
+            check_not_held(&mut tx, customer).await?;
+        }
+        if has_moved_on(&mut tx, surveyed, lot, everything).await? {
+            count.kept += size;
+            return Ok(());
+        }
+        tx.erase(who, (surveyed.chain, customer), lot, everything, self.clock.now()).await?;
+        tx.commit().await?;
+        count.erased += size;
+        Ok(())
+    }
+}
+
+async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result<()> {
+    if let Some(hold) = store.hold(customer).await? {
+        return Err(OfficeError::Refused(format!(
+            "A legal hold keeps all of this customer's records: {}",
+            hold.reason
+        )));
+    }
+    match store.disputes(customer).await?.iter().find(|dispute| dispute.closed_at.is_none()) {
+        Some(open) => Err(OfficeError::Refused(format!(
+            "All of this customer's records are kept until {} is closed.",
+            open.id
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Whether anything has come since the survey that rests on this lot.
+async fn has_moved_on(tx: &mut Tx, surveyed: &Surveyed<'_>, lot: &Lot, everything: bool) -> Result<bool> {
+    let Surveyed { chain, length, .. } = *surveyed;
+    if everything {
+        let has_grant =
+            if let Chain::Customer(id) = chain { !tx.grants(id).await?.is_empty() } else { false };
+        return Ok(has_grant || tx.added_since(chain, length).await? > 0);
+    }
+    if lot.operations.is_empty() {
+        return Ok(false);
+    }
+    let later = tx.records_of(chain, &[Class::Operation], length, PAGE).await?;
+    let mut named = later.iter().filter_map(|record| record.entry().ok()??.event.operation());
+    Ok(later.len() == PAGE as usize || named.any(|id| lot.operations.contains(&id)))
+}

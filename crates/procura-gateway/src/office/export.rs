@@ -1,0 +1,153 @@
+//! Making a package: record that it is being made, log that record, and take each chain up to it.
+
+use std::collections::BTreeSet;
+
+use procura_evidence::{Assembly, Letterhead, Purpose};
+use procura_formats::log::{Checkpoint, Inclusion};
+use procura_rules::dispute::{Export, Subject};
+use procura_rules::grant::Grant;
+use procura_rules::record::{Chain, Class, Event, Who};
+use procura_rules::{CustomerId, GrantId, OperationId, PackageId};
+
+use super::log::damaged;
+use super::{Office, OfficeError, Result, read};
+
+/// Bounds the wait behind a backlog, which only a log that has stood still can have.
+const MAX_ROUNDS: usize = 10_000;
+const MAX_SESSION_GRANTS: u32 = 50;
+const PROOFS_AT_ONCE: usize = 200;
+
+pub enum Wanted {
+    Operations(BTreeSet<OperationId>),
+    /// Agents choose a `sid`, so it may take the grant to say which session is meant.
+    Session(String, Option<GrantId>),
+    Grant(GrantId),
+}
+
+pub struct Package {
+    pub zip: Vec<u8>,
+    pub report: Vec<u8>,
+}
+
+impl Office {
+    pub async fn export(&self, who: &Who, wanted: Wanted) -> Result<Package> {
+        let (customer, export) = self.resolve(wanted).await?;
+        let letterhead = Letterhead {
+            bank: self.brand.name.to_string(),
+            origin: self.rules.origin.clone(),
+            regulation_e: self.calendar.clone(),
+        };
+        let mut assembly =
+            Assembly::new(letterhead, customer.clone(), export.clone(), self.rules.seal.clone());
+
+        let (mut tx, mut heads) = (self.store.begin(&customer).await?, Vec::new());
+        let now = self.clock.now();
+        for chain in assembly.chains() {
+            tx.record(&who.did(Event::Export(export.clone()), chain.clone(), Some(&customer), now)).await?;
+            heads.push((tx.head(&chain).await?.length, chain));
+        }
+        tx.commit().await?;
+
+        for (last, chain) in &heads {
+            let mut pages = self.pages(chain, &[Class::Operation], *last);
+            while let Some(records) = pages.next().await? {
+                for record in &records {
+                    read(chain, record)?.inspect(|entry| assembly.survey(entry));
+                }
+            }
+        }
+        for (last, chain) in &heads {
+            let mut pages = self.pages(chain, &[], *last);
+            while let Some(records) = pages.next().await? {
+                records.into_iter().try_for_each(|record| assembly.add(chain, record))?;
+            }
+        }
+        let checkpoint = self.prove(&mut assembly).await?;
+
+        let (keys, key) = (self.keys_file(), self.signing_key(Purpose::Package)?);
+        let finish = move || {
+            let mut members = assembly.finish(&checkpoint, &keys, &key)?;
+            Ok(Package {
+                zip: members.zip()?,
+                report: members.0.remove(procura_evidence::REPORT).unwrap_or_default(),
+            })
+        };
+        // It checks every signature in the chains, which must not hold up the calls on this thread.
+        tokio::task::spawn_blocking(finish).await.map_err(|error| OfficeError::Damaged(error.to_string()))?
+    }
+
+    async fn resolve(&self, wanted: Wanted) -> Result<(CustomerId, Export)> {
+        let (subject, grants): (_, Vec<Grant>) = match wanted {
+            Wanted::Operations(ids) => {
+                let chosen = self.chosen(&ids).await?;
+                let export = Export {
+                    id: PackageId::random(),
+                    subject: Subject::Operations(ids),
+                    grants: chosen.grants,
+                };
+                return Ok((chosen.customer, export));
+            }
+            Wanted::Session(sid, only) => {
+                let grants =
+                    self.store.read().await?.session_grants(&sid, only.as_ref(), MAX_SESSION_GRANTS).await?;
+                (Subject::Session(sid), grants)
+            }
+            Wanted::Grant(id) => (
+                Subject::Grant,
+                self.store.read().await?.grant(&id).await?.map(|(grant, _)| grant).into_iter().collect(),
+            ),
+        };
+        let unknown = "There is no such grant or session, or its records have been erased. `procura customer report` lists a customer's.";
+        let first = grants.first().ok_or_else(|| OfficeError::NotFound(unknown.to_owned()))?;
+        if grants
+            .iter()
+            .any(|grant| (&grant.customer, grant.agent.key()) != (&first.customer, first.agent.key()))
+        {
+            return Err(OfficeError::Refused(
+                "More than one customer or agent has a session of that id. Name the grant too.".to_owned(),
+            ));
+        }
+        let export = Export {
+            id: PackageId::random(),
+            subject,
+            grants: grants.iter().map(|grant| grant.id.clone()).collect(),
+        };
+        Ok((first.customer.clone(), export))
+    }
+
+    /// Adds the inclusion proofs, and returns the checkpoint that they lead to.
+    async fn prove(&self, assembly: &mut Assembly) -> Result<Checkpoint> {
+        let (wanted, mut leaves) = (assembly.to_prove(), Vec::new());
+        for (chain, number) in &wanted {
+            leaves.push(self.logged(chain, *number).await?);
+        }
+        let checkpoint = self
+            .checkpoint()
+            .await?
+            .ok_or_else(|| OfficeError::Damaged("the log has no checkpoint".to_owned()))?;
+        for (wanted, leaves) in wanted.chunks(PROOFS_AT_ONCE).zip(leaves.chunks(PROOFS_AT_ONCE)) {
+            let tree = self.tree(&checkpoint, leaves).await?;
+            for ((chain, number), &index) in wanted.iter().zip(leaves) {
+                let proof = Inclusion { index, path: tree.prove_inclusion(index).map_err(damaged)? };
+                assembly.prove(chain, *number, &proof, &checkpoint)?;
+            }
+        }
+        Ok(checkpoint)
+    }
+
+    /// A record's position in the log. It does the logging itself if no node has yet.
+    async fn logged(&self, chain: &Chain, number: i64) -> Result<u64> {
+        let mut may_come = true;
+        for _ in 0..MAX_ROUNDS {
+            let leaf = self.store.read().await?.leaf(chain, number).await?;
+            match leaf {
+                Some(leaf) => return Ok(leaf),
+                None if may_come => may_come = self.advance_log().await?,
+                None => break,
+            }
+        }
+        Err(OfficeError::Damaged(format!(
+            "record {number} of {chain} is not in the log. Run `procura log verify`"
+        )))
+    }
+}

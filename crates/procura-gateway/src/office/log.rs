@@ -1,0 +1,69 @@
+//! Taking records into the log. Any node may; the store lets one of them move it on each time.
+
+use procura_evidence::Purpose;
+use procura_formats::log::{Checkpoint, LogError, Path, Tree};
+
+use super::{Office, OfficeError, Result, key_failed};
+
+const BATCHES_AT_ONCE: u16 = 200;
+
+pub(super) fn damaged(error: LogError) -> OfficeError {
+    OfficeError::Damaged(format!(
+        "the log's tree does not match its checkpoint ({error}). Run `procura log verify`"
+    ))
+}
+
+impl Office {
+    /// The latest, if there is one yet.
+    pub async fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        let Some(note) = self.store.read().await?.checkpoint().await? else { return Ok(None) };
+        let open = || Checkpoint::open(&note, self.keys.public(&[Purpose::Log]).of(Purpose::Log));
+        // Somebody may have signed with a key that this node has not read yet.
+        let opened = open()
+            .or_else(|error| self.keys.reload(self.clock.now()).map_err(|_| error).and_then(|()| open()));
+        opened
+            .map(Some)
+            .map_err(|error| OfficeError::Damaged(format!("the log's checkpoint is not sound: {error}")))
+    }
+
+    /// Logs some of the records that wait. True if there may be more.
+    pub async fn advance_log(&self) -> Result<bool> {
+        let last = self.checkpoint().await?;
+        let batches = self.store.read().await?.unlogged(BATCHES_AT_ONCE).await?;
+        let mut tree = match &last {
+            Some(_) if batches.is_empty() => return Ok(false),
+            Some(last) => self.tree(last, &[]).await?,
+            None => Tree::default(),
+        };
+        batches.iter().flat_map(|batch| &batch.hashes).for_each(|hash| tree.push(hash));
+        // A log keeps its first name, even if the gateway moves.
+        let origin = last
+            .as_ref()
+            .map_or_else(|| format!("{}/log", self.urls.authority()), |last| last.origin().to_owned());
+        let next = Checkpoint::sign(&origin, tree.head().map_err(damaged)?, &self.signing_key(Purpose::Log)?);
+        let next = next.map_err(|error| key_failed(Purpose::Log, error))?;
+        let is_ours = self.store.extend_log(last.as_ref(), &batches, &tree, &next).await?;
+        Ok(!is_ours || batches.len() == usize::from(BATCHES_AT_ONCE))
+    }
+
+    /// Tiles are only the database's word. They count once they lead to what the bank signed, so that nobody
+    /// without the key can have a rewritten tree signed (tlog-checkpoint, "Signatures").
+    pub(super) async fn tree(&self, checkpoint: &Checkpoint, leaves: &[u64]) -> Result<Tree> {
+        let tree = self.store.read().await?.tree(checkpoint.head().size, leaves).await?;
+        (tree.head().map_err(damaged)? == *checkpoint.head())
+            .then_some(tree)
+            .ok_or(LogError::Unproven)
+            .map_err(damaged)
+    }
+
+    /// That the tree of size `to` begins with the tree of size `from`.
+    pub(crate) async fn prove_extends(&self, from: u64, to: u64) -> Result<Path> {
+        let size = self.checkpoint().await?.map_or(0, |latest| latest.head().size);
+        if !(1..=to).contains(&from) || to > size {
+            return Err(OfficeError::NotFound(format!(
+                "The sizes must run from 1 to {size}, with `from` no more than `to`."
+            )));
+        }
+        self.store.read().await?.tree(to, &[from - 1]).await?.prove_extends(from).map_err(damaged)
+    }
+}

@@ -1,0 +1,182 @@
+//! What the bank does with its own records. It needs the store and the keys, but no listener, no login and no
+//! bank API, so the command line works through the very code that a running node does.
+
+mod access;
+mod audit;
+mod disconnect;
+mod disputes;
+mod erase;
+mod export;
+mod log;
+
+use std::collections::BTreeSet;
+
+use procura_evidence::{BankKeys, Fault, Purpose};
+use procura_formats::jose::SigningKey;
+use procura_formats::webauthn::RelyingParty;
+use procura_rules::dispute::{Chosen, DisputeError};
+use procura_rules::proof::Issuer;
+use procura_rules::record::{Chain, Class, Entry, Record};
+use procura_rules::{Name, OperationId, Rules, regulation_e, retention};
+use procura_store::{Announce, Store, StoreError};
+
+pub use self::access::Access;
+pub use self::audit::Audited;
+pub use self::erase::Erased;
+pub use self::export::{Package, Wanted};
+use crate::config::{Brand, Config};
+use crate::keys::Keys;
+use crate::urls::Urls;
+use crate::{Clock, StartError, webhooks, x401};
+
+const PAGE: u32 = 1000;
+
+pub struct Office {
+    pub(crate) rules: Rules,
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) keys: Keys,
+    pub(crate) urls: Urls,
+    pub(crate) brand: Brand,
+    calendar: Option<regulation_e::Calendar>,
+    retention: retention::Policy,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OfficeError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{0}")]
+    NotFound(String),
+    /// It cannot be done as asked. The text says why, and what to do.
+    #[error("{0}")]
+    Refused(String),
+    /// The records are not as the gateway wrote them.
+    #[error("{0}")]
+    Damaged(String),
+}
+
+type Result<T> = std::result::Result<T, OfficeError>;
+
+impl From<DisputeError> for OfficeError {
+    fn from(error: DisputeError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+impl From<Fault> for OfficeError {
+    fn from(fault: Fault) -> Self {
+        Self::Damaged(format!("no sound package can be made: {fault}"))
+    }
+}
+
+impl Office {
+    pub async fn open(config: Config, clock: Clock) -> std::result::Result<Self, StartError> {
+        let keys = Keys::load(&config.keys_directory(), clock.now())?;
+        Self::with_keys(config, keys, clock).await
+    }
+
+    pub(crate) async fn with_keys(
+        config: Config,
+        keys: Keys,
+        clock: Clock,
+    ) -> std::result::Result<Self, StartError> {
+        let (urls, issuers, bank_timeout) =
+            (Urls::new(config.public_url()), x401::issuers(&config)?, config.bank_timeout());
+        let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
+        let store = Store::open_announcing(&config.database()?, announce).await?;
+        let Config { file, catalog, limits, .. } = config;
+        let rules = Rules {
+            catalog,
+            agents: file.agents,
+            limits,
+            origin: urls.origin().to_owned(),
+            requires_dpop: file.sign_in.require_dpop,
+            relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
+            bank_timeout,
+            issuers,
+            seal: keys.seal.clone(),
+        };
+        Ok(Self {
+            rules,
+            store,
+            clock,
+            keys,
+            urls,
+            brand: file.bank,
+            calendar: file.regulation_e,
+            retention: file.retention,
+        })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn seal(&self) -> &procura_formats::seal::SealKey {
+        &self.keys.seal
+    }
+
+    /// All that a stranger needs in order to verify a package.
+    pub fn keys_file(&self) -> BankKeys {
+        keys_file(&self.keys, self.rules.issuers.clone())
+    }
+
+    pub(crate) fn signing_key(&self, purpose: Purpose) -> procura_store::Result<SigningKey> {
+        self.keys.signing(purpose, self.clock.now()).map_err(|error| key_failed(purpose, error))
+    }
+
+    async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<Chosen> {
+        let mut operations = Vec::new();
+        for id in ids {
+            let found = self.store.read().await?.operation(id).await?;
+            operations.push(found.ok_or_else(|| {
+                OfficeError::NotFound(format!("There is no operation {id}, or its records have been erased."))
+            })?);
+        }
+        Ok(Chosen::of(&operations)?)
+    }
+
+    /// A chain's records up to number `last`, a page at a time. With `classes`, only those.
+    fn pages<'a>(&'a self, chain: &'a Chain, classes: &'a [Class], last: i64) -> Pages<'a> {
+        Pages { store: &self.store, chain, classes, after: 0, last }
+    }
+}
+
+pub(crate) fn keys_file(keys: &Keys, issuers: impl IntoIterator<Item = (Name, Issuer)>) -> BankKeys {
+    let issuers = issuers.into_iter().map(|(name, issuer)| (name, issuer.roots)).collect();
+    BankKeys { issuers, ..keys.public(&Purpose::ALL) }
+}
+
+/// Without a signature there is no record to be had, so it closes the gateway as a failed store does.
+pub(crate) fn key_failed(purpose: Purpose, error: impl std::fmt::Display) -> StoreError {
+    StoreError::Unavailable(format!("the {purpose} key failed: {error}"))
+}
+
+struct Pages<'a> {
+    store: &'a Store,
+    chain: &'a Chain,
+    classes: &'a [Class],
+    after: i64,
+    last: i64,
+}
+
+impl Pages<'_> {
+    async fn next(&mut self) -> Result<Option<Vec<Record>>> {
+        let mut store = self.store.read().await?;
+        let mut records = match self.classes {
+            [] => store.records(self.chain, self.after, PAGE).await?,
+            classes => store.records_of(self.chain, classes, self.after, PAGE).await?,
+        };
+        records.retain(|record| record.number <= self.last);
+        self.after = records.last().map_or(self.last, |record| record.number);
+        Ok(Some(records).filter(|records| !records.is_empty()))
+    }
+}
+
+/// A record's entry, unless it is erased.
+fn read(chain: &Chain, record: &Record) -> Result<Option<Entry>> {
+    record
+        .entry()
+        .map_err(|_| OfficeError::Damaged(format!("record {} of {chain} cannot be read", record.number)))
+}

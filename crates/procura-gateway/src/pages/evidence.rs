@@ -1,0 +1,52 @@
+//! The customer's own copy of the evidence on an operation.
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use procura_rules::record::Who;
+
+use super::Problem;
+use super::approve::own_operation;
+use crate::login::Posted;
+use crate::{Gateway, OfficeError, Wanted};
+
+/// It is a POST because each package leaves a record.
+pub(super) async fn download(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    Posted { visit, form }: Posted,
+) -> Result<Response, Problem> {
+    let operation = own_operation(&gateway, &visit, &id).await?;
+    let busy = || {
+        Problem::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "Please wait a minute",
+            "We cannot make another copy just now.",
+        )
+        .retry_at(&operation.path())
+    };
+    gateway.rates.allow_export(visit.customer()).map_err(|_| busy())?;
+    let _place = gateway.exports.try_acquire().map_err(|_| busy())?;
+    let package = gateway.export(&Who::Customer, Wanted::Operations([operation.id().clone()].into())).await?;
+    let (media_type, name, bytes) = match form.get("part") {
+        Some("report") => {
+            ("text/html; charset=utf-8", format!("report-{}.html", operation.id()), package.report)
+        }
+        _ => ("application/zip", format!("dispute-{}.zip", operation.id()), package.zip),
+    };
+    Ok((
+        [
+            (header::CONTENT_TYPE, media_type.to_owned()),
+            (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        ],
+        bytes,
+    )
+        .into_response())
+}
+
+impl From<OfficeError> for Problem {
+    fn from(error: OfficeError) -> Self {
+        tracing::error!(%error, "a page failed");
+        Self::unavailable()
+    }
+}

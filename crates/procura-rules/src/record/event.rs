@@ -1,0 +1,221 @@
+//! All that a record can tell of.
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use procura_formats::intent::Fulfilment;
+use procura_formats::webauthn::Assertion;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Who;
+use crate::app_key::{AppKey, AppSignature};
+use crate::consent::Offer;
+use crate::dispute::{Dispute, Export, Hold};
+use crate::grant::Grant;
+use crate::intent::Layers;
+use crate::money::Money;
+use crate::operation::{State, Withdrawal, amount_in};
+use crate::passkey::{Login, Passkey};
+use crate::proof::{Asked, Proof, ProofFault};
+use crate::retention::Erasure;
+use crate::session::Relayed;
+use crate::token::FamilyEnd;
+use crate::{Channel, Code, CustomerId, DisputeId, FamilyId, Name, OperationId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Call(CallRecord),
+    /// A read was admitted, but its reply was not the customer's, or never came.
+    Withheld {
+        action: Option<Name>,
+        refused: Code,
+    },
+    /// The gateway read from the bank on its own account, to decide or to show something.
+    Lookup {
+        action: Option<Name>,
+        operation: Option<OperationId>,
+    },
+    /// Signed-out or unverified calls that came too fast to be recorded one by one.
+    Tally {
+        calls: u64,
+        since: Timestamp,
+    },
+    Consent {
+        grant: Box<Grant>,
+        offer: Box<Offer>,
+        login: Login,
+        family: FamilyId,
+        /// The reason that the agent gave, which the page showed as its own words.
+        asked_because: Option<String>,
+        /// `None` for a device sign-in.
+        returns_to: Option<String>,
+    },
+    /// Credentials that an agent sent are about to go to the bank. They are not kept.
+    CredentialCheck,
+    /// An agent signed in with the customer's credentials. The customer saw no page.
+    MediatedSignIn {
+        grant: Box<Grant>,
+        family: FamilyId,
+    },
+    Feedback {
+        task: String,
+        description: String,
+    },
+    SignOut {
+        family: FamilyId,
+        reason: FamilyEnd,
+    },
+    Disconnect {
+        by: Who,
+    },
+    /// A grant that had expired was put away.
+    Lapse,
+    /// A credential was accepted. The presentation is sealed, since it holds the customer's identity.
+    Proof {
+        proof: Proof,
+        presentation: String,
+        asked: Asked,
+    },
+    ProofRefused {
+        fault: ProofFault,
+    },
+    /// An operation that is about to go to the bank rests on the identification sealed in this proof.
+    Identification {
+        operation: OperationId,
+        proof: Proof,
+    },
+    /// The bank's signed offer. The customer signs its SHA-256 hash.
+    Revision {
+        operation: OperationId,
+        jws: String,
+        /// Whether the operation now waits for the customer.
+        waits: bool,
+    },
+    Approval {
+        operation: OperationId,
+        revision: Digest,
+        assertion: Assertion,
+    },
+    AppApproval {
+        operation: OperationId,
+        revision: Digest,
+        signature: AppSignature,
+    },
+    /// Verifiable Intent's layers for the approval just before it. Alone they authorize nothing.
+    Intent {
+        operation: OperationId,
+        layers: Layers,
+    },
+    /// A payment is approved by a mandate that the customer signed.
+    Mandated {
+        operation: OperationId,
+        revision: Digest,
+        mandate: OperationId,
+        /// `None` where the agent did not sign.
+        agent_signature: Option<Fulfilment>,
+    },
+    /// The customer filled in a mandate on their own page. It counts only once they sign it.
+    MandateDrafted {
+        arguments: Option<Map<String, Value>>,
+        operation: Option<OperationId>,
+        refused: Option<Code>,
+    },
+    MandateEnded {
+        mandate: OperationId,
+        why: Withdrawal,
+    },
+    Receipt {
+        operation: OperationId,
+        jws: String,
+    },
+    /// The agent's word that a revision was approved.
+    RelayedApproval(Relayed),
+    /// A request is about to go to the bank's API. `request` is the hash of its bytes.
+    Attempt {
+        operation: OperationId,
+        number: u32,
+        request: Digest,
+        /// The id of the identity proof that it rests on.
+        proof: Option<Digest>,
+    },
+    Outcome {
+        operation: OperationId,
+        state: State,
+    },
+    /// The bank is about to be told of something that concerns the customer's security.
+    Alert {
+        event: String,
+    },
+    KeyAdded(Box<Passkey>),
+    /// The bank's back end vouched for this key. The gateway saw no login.
+    AppKeyAdded(Box<AppKey>),
+    AppKeyRemoved {
+        key_id: Digest,
+    },
+    KeysRemoved {
+        credential_ids: Vec<String>,
+        login: Login,
+    },
+    /// The customer has told the bank that they dispute these operations. It ends the agent's authority.
+    Notice(Box<Dispute>),
+    DisputeClosed {
+        dispute: DisputeId,
+    },
+    /// The last record of each chain in a package.
+    Export(Export),
+    Erasure(Erasure),
+    Hold(Hold),
+    HoldReleased {
+        customer: CustomerId,
+    },
+}
+
+/// One call, allowed or refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallRecord {
+    pub channel: Channel,
+    pub family: Option<FamilyId>,
+    /// `None` where the caller asked for no action that the catalog has.
+    pub action: Option<Name>,
+    /// Whether that action changes anything.
+    pub writes: bool,
+    /// Only arguments that passed their checks are kept.
+    pub arguments: Option<Map<String, Value>>,
+    pub operation: Option<OperationId>,
+    /// An approval that the call carried, whether or not it counted.
+    pub approval: Option<Relayed>,
+    /// Whether the call repeated an earlier one, and so started nothing.
+    pub repeat: bool,
+    pub refused: Option<Code>,
+}
+
+impl CallRecord {
+    /// The amount that the call named, if it named one.
+    pub fn amount(&self) -> Option<Money> {
+        amount_in(self.arguments.as_ref()?)
+    }
+}
+
+impl Event {
+    /// The operation that it tells of, if any.
+    pub fn operation(&self) -> Option<OperationId> {
+        match self {
+            Self::Call(CallRecord { operation, .. })
+            | Self::Lookup { operation, .. }
+            | Self::MandateDrafted { operation, .. } => operation.clone(),
+            Self::Identification { operation, .. }
+            | Self::Revision { operation, .. }
+            | Self::Approval { operation, .. }
+            | Self::AppApproval { operation, .. }
+            | Self::Intent { operation, .. }
+            | Self::Mandated { operation, .. }
+            | Self::MandateEnded { mandate: operation, .. }
+            | Self::Receipt { operation, .. }
+            | Self::Attempt { operation, .. }
+            | Self::Outcome { operation, .. } => Some(operation.clone()),
+            Self::RelayedApproval(approval) => OperationId::parse(&approval.operation_id),
+            _ => None,
+        }
+    }
+}

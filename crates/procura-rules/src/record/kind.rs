@@ -1,0 +1,92 @@
+//! The kind of a record: all that stays to be seen of it once its body is erased or withheld.
+
+use super::{CallRecord, Event};
+
+/// Decides how long a record is kept, and whether a package may withhold it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// It changed nothing.
+    Read,
+    /// Any other call, and what the bank does in passing.
+    Call,
+    /// A step of an operation.
+    Operation,
+    Identity,
+    /// It gives an agent or a key authority, or takes that away.
+    Authority,
+    /// It accounts for bodies that are gone, so it stays for good.
+    Erasure,
+}
+
+macro_rules! kinds {
+    ($($variant:ident = $name:literal, $class:ident, $event:pat,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind {
+            $($variant,)*
+        }
+
+        impl Kind {
+            pub fn parse(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$variant),)* _ => None }
+            }
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn class(self) -> Class {
+                match self { $(Self::$variant => Class::$class,)* }
+            }
+
+            pub fn of_class(class: Class) -> impl Iterator<Item = Self> {
+                [$(Self::$variant,)*].into_iter().filter(move |kind| kind.class() == class)
+            }
+        }
+
+        impl Event {
+            pub fn kind(&self) -> Kind {
+                match self { $($event => Kind::$variant,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    Read = "read", Read, Event::Call(CallRecord { writes: false, .. }),
+    Withheld = "withheld", Read, Event::Withheld { .. },
+    Lookup = "lookup", Read, Event::Lookup { .. },
+    Call = "call", Call, Event::Call(_),
+    Tally = "tally", Call, Event::Tally { .. },
+    CredentialCheck = "credential_check", Call, Event::CredentialCheck,
+    Feedback = "feedback", Call, Event::Feedback { .. },
+    ProofRefused = "proof_refused", Call, Event::ProofRefused { .. },
+    MandateDrafted = "mandate_drafted", Call, Event::MandateDrafted { .. },
+    Alert = "alert", Call, Event::Alert { .. },
+    Export = "export", Call, Event::Export(_),
+    Revision = "revision", Operation, Event::Revision { .. },
+    Approval = "approval", Operation, Event::Approval { .. },
+    AppApproval = "app_approval", Operation, Event::AppApproval { .. },
+    RelayedApproval = "relayed_approval", Operation, Event::RelayedApproval(_),
+    Intent = "intent", Operation, Event::Intent { .. },
+    Mandated = "mandated", Operation, Event::Mandated { .. },
+    Attempt = "attempt", Operation, Event::Attempt { .. },
+    Outcome = "outcome", Operation, Event::Outcome { .. },
+    Receipt = "receipt", Operation, Event::Receipt { .. },
+    Proof = "proof", Identity, Event::Proof { .. },
+    Identification = "identification", Identity, Event::Identification { .. },
+    Consent = "consent", Authority, Event::Consent { .. },
+    MediatedSignIn = "mediated_sign_in", Authority, Event::MediatedSignIn { .. },
+    SignOut = "sign_out", Authority, Event::SignOut { .. },
+    Disconnect = "disconnect", Authority, Event::Disconnect { .. },
+    Lapse = "lapse", Authority, Event::Lapse,
+    MandateEnded = "mandate_ended", Authority, Event::MandateEnded { .. },
+    KeyAdded = "key_added", Authority, Event::KeyAdded(_),
+    KeysRemoved = "keys_removed", Authority, Event::KeysRemoved { .. },
+    AppKeyAdded = "app_key_added", Authority, Event::AppKeyAdded(_),
+    AppKeyRemoved = "app_key_removed", Authority, Event::AppKeyRemoved { .. },
+    Notice = "notice", Authority, Event::Notice(_),
+    DisputeClosed = "dispute_closed", Authority, Event::DisputeClosed { .. },
+    Hold = "hold", Authority, Event::Hold(_),
+    HoldReleased = "hold_released", Authority, Event::HoldReleased { .. },
+    Erasure = "erasure", Erasure, Event::Erasure(_),
+}

@@ -1,0 +1,161 @@
+//! Records: what is written down, and how it is chained.
+
+mod chain;
+mod event;
+mod kind;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::chain::{Body, Chain, Head, Record, verify};
+pub use self::event::{CallRecord, Event};
+pub use self::kind::{Class, Kind};
+use crate::agent::{Agent, Standing};
+use crate::grant::{Epoch, Grant};
+use crate::operation::Operation;
+use crate::session::Session;
+use crate::{CustomerId, GrantId, Rules};
+
+/// Who acted, and for whom.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actors {
+    Grant {
+        id: GrantId,
+        version: u32,
+        customer: CustomerId,
+        agent: Agent,
+        standing: Standing,
+    },
+    Customer(CustomerId),
+    /// An agent that is signing in, before anybody knows for whom.
+    Agent(Agent),
+    /// Somebody who works on the records themselves. It names no agent, so it can outlive the rest.
+    Office {
+        who: Who,
+        chain: Chain,
+        customer: Option<CustomerId>,
+    },
+    SignedOut,
+    /// The caller's token is not one that the gateway knows.
+    Unverified,
+}
+
+/// Who took a step that an agent cannot take.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Who {
+    Customer,
+    /// With the name of the account that ran it, where that is known.
+    CommandLine(Option<String>),
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Customer => f.write_str("the customer"),
+            Self::CommandLine(Some(user)) => write!(f, "the bank's staff ({user}, at the command line)"),
+            Self::CommandLine(None) => f.write_str("the bank's staff (at the command line)"),
+        }
+    }
+}
+
+impl Who {
+    /// The record of something that they did to `chain`, which is `customer`'s or nobody's.
+    pub fn did(&self, event: Event, chain: Chain, customer: Option<&CustomerId>, at: Timestamp) -> Entry {
+        Entry::new(Actors::Office { who: self.clone(), chain, customer: customer.cloned() }, event, at)
+    }
+}
+
+impl Actors {
+    pub fn of(rules: &Rules, grant: &Grant) -> Self {
+        Self::Grant {
+            id: grant.id.clone(),
+            version: grant.version,
+            customer: grant.customer.clone(),
+            agent: grant.agent.clone(),
+            standing: rules.agents.standing(&grant.agent),
+        }
+    }
+
+    pub fn customer(&self) -> Option<&CustomerId> {
+        match self {
+            Self::Grant { customer, .. } | Self::Customer(customer) => Some(customer),
+            Self::Office { customer, .. } => customer.as_ref(),
+            Self::Agent(_) | Self::SignedOut | Self::Unverified => None,
+        }
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        match self {
+            Self::Grant { agent, .. } | Self::Agent(agent) => Some(agent),
+            _ => None,
+        }
+    }
+}
+
+/// A record's body, before it has a place in its chain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    pub actors: Actors,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Session>,
+    pub event: Event,
+    /// The epoch that the decision relied on. The store refuses the entry if it has moved.
+    #[serde(skip)]
+    epoch: Option<Epoch>,
+}
+
+impl Entry {
+    pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
+        Self { at, actors, session: None, event, epoch: None }
+    }
+
+    pub fn in_session(self, session: Option<Session>) -> Self {
+        Self { session, ..self }
+    }
+
+    /// Another record of the same actors, session and moment.
+    pub(crate) fn then(&self, event: Event) -> Self {
+        Self::new(self.actors.clone(), event, self.at).in_session(self.session.clone())
+    }
+
+    pub fn chain(&self) -> Chain {
+        match (&self.actors, &self.event) {
+            (Actors::Grant { id, .. }, _) => Chain::Grant(id.clone()),
+            (Actors::Customer(id), _) => Chain::Customer(id.clone()),
+            (Actors::Office { chain, .. }, _) => chain.clone(),
+            (_, Event::Feedback { .. }) => Chain::Feedback,
+            _ => Chain::Public,
+        }
+    }
+
+    pub(crate) fn relying_on(self, epoch: Option<Epoch>) -> Self {
+        Self { epoch, ..self }
+    }
+
+    pub fn epoch(&self) -> Option<Epoch> {
+        self.epoch
+    }
+}
+
+/// A change to an operation with the records of it. The store keeps both or neither.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Step {
+    pub(crate) operation: Operation,
+    pub(crate) entries: Vec<Entry>,
+}
+
+impl Step {
+    pub fn operation(&self) -> &Operation {
+        &self.operation
+    }
+
+    pub fn into_parts(self) -> (Operation, Vec<Entry>) {
+        (self.operation, self.entries)
+    }
+}

@@ -1,0 +1,242 @@
+//! How long each kind of record is kept, and what may go once that time has passed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::civil::date;
+use jiff::tz::Offset;
+use jiff::{Span, Timestamp, ToSpan};
+use procura_formats::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::OperationId;
+use crate::record::{Class, Entry, Event};
+use crate::source::{At, Review};
+
+/// The `[retention]` table of the configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    approvals: At<Keep>,
+    identification: At<Keep>,
+    calls: At<Keep>,
+}
+
+/// A length of time on the calendar, written `"5y"`, `"18mo"` or `"90d"`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Keep(Span);
+
+impl TryFrom<String> for Keep {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let keep = text
+            .parse()
+            .map(Self)
+            .map_err(|_| "this is not a length of time. Write it like \"5y\", \"18mo\" or \"90d\"")?;
+        match keep.days() {
+            ..30 => Err(
+                "no record may go in under 30 days. Write \"30d\" or more; months are \"mo\", since \"m\" is minutes",
+            ),
+            _ => Ok(keep),
+        }
+    }
+}
+
+impl Keep {
+    fn end(self, start: Timestamp) -> Timestamp {
+        Offset::UTC
+            .to_timestamp(Offset::UTC.to_datetime(start).saturating_add(self.0))
+            .unwrap_or(Timestamp::MAX)
+    }
+
+    /// At its shortest, which is from the start of a February.
+    fn days(self) -> i64 {
+        let start = date(2001, 2, 1);
+        start.duration_until(start.saturating_add(self.0)).as_hours() / 24
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let years = |count: i32| At::new(Keep(count.years()));
+        Self { approvals: years(5), identification: years(5), calls: years(2) }
+    }
+}
+
+impl Policy {
+    pub fn review(&self, review: &mut Review<'_>) {
+        if self.identification.days() < self.approvals.days() {
+            let fix = "Keep `identification` for as long as `approvals`, or longer";
+            review.report(
+                &self.identification,
+                "an approval would outlast the identity proof that it rests on",
+                fix,
+            );
+        }
+    }
+
+    /// The earliest that a record of this class, made at `at`, may go.
+    pub fn keeps_until(&self, class: Class, at: Timestamp) -> Timestamp {
+        match class {
+            Class::Read | Class::Call => self.calls.end(at),
+            Class::Operation | Class::Authority => self.approvals.end(at),
+            Class::Identity => self.identification.end(at),
+            Class::Erasure => Timestamp::MAX,
+        }
+    }
+}
+
+/// The bodies that were dropped from a chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erasure {
+    /// The first and last number of each run, in order.
+    pub runs: Vec<(i64, i64)>,
+    /// Whether no body but an erasure's is left before it. Only then do records of authority go.
+    pub everything: bool,
+}
+
+impl Erasure {
+    pub fn of(numbers: &BTreeSet<i64>, everything: bool) -> Self {
+        let mut runs: Vec<(i64, i64)> = Vec::new();
+        for &number in numbers {
+            match runs.last_mut() {
+                Some((_, last)) if *last + 1 == number => *last = number,
+                _ => runs.push((number, number)),
+            }
+        }
+        Self { runs, everything }
+    }
+
+    pub fn covers(&self, number: i64) -> bool {
+        let run = self.runs.get(self.runs.partition_point(|(_, last)| *last < number));
+        run.is_some_and(|(first, _)| *first <= number)
+    }
+}
+
+/// Records that go in one transaction, and the operations that go with them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lot {
+    pub numbers: BTreeSet<i64>,
+    pub operations: BTreeSet<OperationId>,
+}
+
+/// Reads one chain from its start, and works out what may go.
+///
+/// A call goes alone. An operation goes whole, and a mandate together with its payments, so that what is left
+/// never tells half a story. Records of authority go last, when nothing rests on them.
+#[derive(Debug)]
+pub struct Survey<'p> {
+    policy: &'p Policy,
+    now: Timestamp,
+    /// Under the mandate's id, or else the operation's own.
+    groups: BTreeMap<OperationId, Group>,
+    mandate_of: Vec<(OperationId, OperationId)>,
+    identities: Vec<(i64, Digest, Timestamp)>,
+    authority: BTreeSet<i64>,
+    authority_until: Timestamp,
+    kept_calls: u64,
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    lot: Lot,
+    proofs: BTreeSet<Digest>,
+    until: Timestamp,
+}
+
+/// What a [`Survey`] found, beyond the calls that it has already given up.
+#[derive(Debug)]
+pub struct Plan {
+    pub lots: Vec<Lot>,
+    /// The records of authority, if they are all that would be left and their own time has passed.
+    pub last: Option<BTreeSet<i64>>,
+    /// How many records must stay, besides those of authority.
+    pub kept: u64,
+    pub authority: u64,
+}
+
+impl<'p> Survey<'p> {
+    pub fn new(policy: &'p Policy, now: Timestamp) -> Self {
+        Self {
+            policy,
+            now,
+            groups: BTreeMap::new(),
+            mandate_of: Vec::new(),
+            identities: Vec::new(),
+            authority: BTreeSet::new(),
+            authority_until: Timestamp::MIN,
+            kept_calls: 0,
+        }
+    }
+
+    /// Takes the next record that has a body. True if it is a call that may go at once.
+    pub fn see(&mut self, number: i64, entry: &Entry) -> bool {
+        let class = entry.event.kind().class();
+        let until = self.policy.keeps_until(class, entry.at);
+        match (class, &entry.event, entry.event.operation()) {
+            (Class::Read | Class::Call, ..) if until <= self.now => return true,
+            (Class::Read | Class::Call, ..) => self.kept_calls += 1,
+            (Class::Authority, ..) => {
+                self.authority.insert(number);
+                self.authority_until = self.authority_until.max(until);
+            }
+            (_, Event::Proof { proof, .. } | Event::Identification { proof, .. }, _) => {
+                self.identities.push((number, proof.id, until))
+            }
+            (_, event, Some(id)) => {
+                let group = self.groups.entry(id.clone()).or_default();
+                group.lot.numbers.insert(number);
+                group.until = group.until.max(until);
+                match event {
+                    Event::Attempt { proof, .. } => group.proofs.extend(proof),
+                    Event::Mandated { mandate, .. } => self.mandate_of.push((id.clone(), mandate.clone())),
+                    _ => {}
+                }
+                group.lot.operations.insert(id);
+            }
+            (_, _, None) => {}
+        }
+        false
+    }
+
+    /// `open` are the operations that may still change. `ended` is when the chain's authority ends, or did.
+    pub fn plan(mut self, open: &BTreeSet<OperationId>, ended: Timestamp) -> Plan {
+        for (payment, mandate) in self.mandate_of {
+            if let Some(Group { lot, proofs, until }) = self.groups.remove(&payment) {
+                let group = self.groups.entry(mandate).or_default();
+                group.lot.numbers.extend(lot.numbers);
+                group.lot.operations.extend(lot.operations);
+                group.proofs.extend(proofs);
+                group.until = group.until.max(until);
+            }
+        }
+        let (going, staying): (Vec<_>, Vec<_>) = self
+            .groups
+            .into_values()
+            .partition(|group| group.until <= self.now && group.lot.operations.is_disjoint(open));
+        let needed: BTreeSet<&Digest> = staying.iter().flat_map(|group| &group.proofs).collect();
+        let (old, fresh): (Vec<_>, Vec<_>) = self
+            .identities
+            .iter()
+            .partition(|(_, proof, until)| *until <= self.now && !needed.contains(proof));
+        let identities =
+            Lot { numbers: old.into_iter().map(|&(number, ..)| number).collect(), ..Lot::default() };
+
+        let kept = self.kept_calls
+            + (fresh.len() + staying.iter().map(|group| group.lot.numbers.len()).sum::<usize>()) as u64;
+        let is_over = kept == 0
+            && self.authority_until.max(self.policy.keeps_until(Class::Authority, ended)) <= self.now;
+        Plan {
+            lots: going
+                .into_iter()
+                .map(|group| group.lot)
+                .chain([identities])
+                .filter(|lot| !lot.numbers.is_empty())
+                .collect(),
+            kept,
+            authority: self.authority.len() as u64,
+            last: is_over.then_some(self.authority),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The customer disputes a payment. The bank exports the package, and a stranger checks it.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use procura_evidence::{BankKeys, Members, REPORT, verify};
+use procura_gateway::{Gateway, Wanted};
+use procura_rules::OperationId;
+use procura_rules::record::Who;
+use procura_rules::regulation_e::Circumstances;
+
+use super::Story;
+
+impl<W: Write> Story<'_, W> {
+    pub(super) async fn dispute(
+        &mut self,
+        gateway: &Gateway,
+        payment: OperationId,
+        keep: Option<&Path>,
+    ) -> Result<()> {
+        self.scene("The customer disputes the first payment, and the bank exports the evidence")?;
+        let (staff, operations) = (Who::CommandLine(None), BTreeSet::from([payment]));
+        gateway.open_dispute(&staff, &operations, None, Circumstances::default()).await?;
+        let package = gateway.export(&staff, Wanted::Operations(operations)).await?;
+        let keys_file = format!("{:#}\n", gateway.keys_file().to_json());
+        let (members, keys) =
+            (Members::unzip(&package.zip)?, BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?);
+        self.say(&format!(
+            "One zip of {} files: the records, their signatures, proofs from the log, and a report.",
+            members.0.len()
+        ))?;
+
+        let mut forged = members.clone();
+        forged.0.insert(
+            REPORT.to_owned(),
+            String::from_utf8(package.report.clone())?.replace("800.00", "80.00").into_bytes(),
+        );
+        let fault = verify(&forged, &keys).err().context("a forged package passed")?;
+        self.say(&format!("A copy with the amount changed does not pass. {fault}."))?;
+
+        self.scene("A stranger verifies it offline, with only the bank's public keys")?;
+        verify(&members, &keys)?.lines().iter().try_for_each(|line| self.say(line))?;
+
+        let Some(directory) = keep else { return Ok(()) };
+        std::fs::create_dir_all(directory)
+            .with_context(|| format!("cannot create {}", directory.display()))?;
+        for (name, bytes) in
+            [("keys.json", keys_file.into_bytes()), ("dispute.zip", package.zip), (REPORT, package.report)]
+        {
+            std::fs::write(directory.join(name), bytes).with_context(|| format!("cannot write {name}"))?;
+        }
+        self.scene(&format!(
+            "Read {REPORT} in {}, and run `procura verify dispute.zip --keys keys.json` there.",
+            directory.display()
+        ))
+    }
+}

@@ -1,0 +1,125 @@
+//! The log: which records wait for it, its tiles, and its latest checkpoint.
+
+use std::collections::BTreeMap;
+
+use procura_formats::Digest;
+use procura_formats::log::{Checkpoint, Tile, TileId, Tree};
+use procura_rules::record::Chain;
+use sqlx::AssertSqlSafe;
+use sqlx::any::AnyRow;
+
+use crate::chains::digest;
+use crate::connection::{number, optional, text};
+use crate::{Connection, Result, Store, StoreError};
+
+/// The most records in one batch. The queries here spell it out.
+pub(crate) const PLACES: u16 = 256;
+
+/// Records that were written together, by their hashes.
+#[derive(Debug)]
+pub struct Batch {
+    id: i64,
+    pub hashes: Vec<Digest>,
+}
+
+fn signed(number: u64) -> Result<i64> {
+    number.try_into().map_err(StoreError::unavailable)
+}
+
+/// From the columns `place, first_leaf`, starting at `column`. `None` until the log has taken the record in.
+pub(crate) fn leaf(row: &AnyRow, column: usize) -> Result<Option<u64>> {
+    let (position, first) = (number(row, column)? % i64::from(PLACES), optional::<i64>(row, column + 1)?);
+    Ok(first.map(|first| first.saturating_add(position).unsigned_abs()))
+}
+
+impl Connection {
+    /// Nobody has checked its signature.
+    pub async fn checkpoint(&mut self) -> Result<Option<String>> {
+        self.rows(sqlx::query("SELECT note FROM checkpoint"))
+            .await?
+            .first()
+            .map(|row| text(row, 0))
+            .transpose()
+    }
+
+    /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
+    /// log has all of one customer's records in the order in which they happened.
+    pub async fn unlogged(&mut self, limit: u16) -> Result<Vec<Batch>> {
+        let sql = "SELECT b.id, r.place, r.hash FROM (SELECT id FROM batches WHERE first_leaf IS NULL ORDER BY id LIMIT $1) b \
+                   LEFT JOIN records r ON r.place BETWEEN b.id * 256 AND b.id * 256 + 255 ORDER BY b.id, r.place";
+        let mut batches = BTreeMap::<i64, Vec<Digest>>::new();
+        for row in self.rows(sqlx::query(sql).bind(i64::from(limit))).await? {
+            let hashes = batches.entry(number(&row, 0)?).or_default();
+            if let Some(place) = optional::<i64>(&row, 1)? {
+                // A row that somebody has deleted must not shift its neighbours.
+                hashes.resize(usize::try_from(place % i64::from(PLACES)).unwrap_or(0), Digest::ZERO);
+                hashes.push(digest(&row, 2)?);
+            }
+        }
+        Ok(batches.into_iter().map(|(id, hashes)| Batch { id, hashes }).collect())
+    }
+
+    /// `None` if it is missing or unreadable.
+    pub async fn tile(&mut self, id: TileId) -> Result<Option<Tile>> {
+        let query = sqlx::query("SELECT hashes FROM tiles WHERE level = $1 AND number = $2");
+        let rows = self.rows(query.bind(i64::from(id.level)).bind(signed(id.number)?)).await?;
+        Ok(rows.first().map(|row| text(row, 0)).transpose()?.and_then(|text| Tile::parse(&text)))
+    }
+
+    /// Enough of the tree of `size` for its root, and for proofs that end at these leaves.
+    pub async fn tree(&mut self, size: u64, leaves: &[u64]) -> Result<Tree> {
+        let mut tiles = BTreeMap::new();
+        for id in Tree::tiles_for(size, leaves.iter().copied()) {
+            tiles.extend(self.tile(id).await?.map(|tile| (id, tile)));
+        }
+        Ok(Tree::new(size, tiles))
+    }
+
+    /// A record's position in the log, once it has one.
+    pub async fn leaf(&mut self, chain: &Chain, number: i64) -> Result<Option<u64>> {
+        let sql = "SELECT r.place, b.first_leaf FROM records r JOIN batches b ON b.id = r.place / 256 \
+                   WHERE r.chain = $1 AND r.number = $2";
+        let rows = self.rows(sqlx::query(sql).bind(chain.to_string()).bind(number)).await?;
+        rows.first().map_or(Ok(None), |row| leaf(row, 0))
+    }
+}
+
+impl Store {
+    /// Moves the log from `from` to `to`, whose `tree` has these batches at its end. False if another node moved it first.
+    pub async fn extend_log(
+        &self,
+        from: Option<&Checkpoint>,
+        batches: &[Batch],
+        tree: &Tree,
+        to: &Checkpoint,
+    ) -> Result<bool> {
+        let mut tx = self.begin_on(None, Some(Digest::of_parts(&[b"procura log"]))).await?;
+        if tx.checkpoint().await?.as_deref() != from.map(Checkpoint::note) {
+            return Ok(false);
+        }
+        let mut next_leaf = from.map_or(0, |from| from.head().size);
+        let mut starts = Vec::new();
+        for batch in batches {
+            starts.push(format!("({}, {next_leaf})", batch.id));
+            next_leaf += batch.hashes.len() as u64;
+        }
+        if !starts.is_empty() {
+            let sql = format!(
+                "UPDATE batches SET first_leaf = v.column2 FROM (VALUES {}) AS v WHERE id = v.column1 AND first_leaf IS NULL",
+                starts.join(", ")
+            );
+            if tx.run(sqlx::query(AssertSqlSafe(sql)).persistent(false)).await? != starts.len() as u64 {
+                return Ok(false);
+            }
+        }
+        for (id, tile) in tree.tiles() {
+            let sql = "INSERT INTO tiles (level, number, hashes) VALUES ($1, $2, $3) \
+                       ON CONFLICT (level, number) DO UPDATE SET hashes = excluded.hashes";
+            tx.run(sqlx::query(sql).bind(i64::from(id.level)).bind(signed(id.number)?).bind(tile.text()))
+                .await?;
+        }
+        let sql = "INSERT INTO checkpoint (id, note) VALUES (1, $1) ON CONFLICT (id) DO UPDATE SET note = excluded.note";
+        tx.run(sqlx::query(sql).bind(to.note())).await?;
+        tx.commit().await.map(|()| true)
+    }
+}

@@ -1,0 +1,113 @@
+//! `procura dispute`.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Subcommand};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use procura_gateway::keys::write_private;
+use procura_gateway::{Office, Wanted};
+use procura_rules::regulation_e::Circumstances;
+use procura_rules::text::moment;
+use procura_rules::{DisputeId, GrantId, OperationId};
+
+use crate::{id, operator};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Write the package for some operations, a dispute, a session or a whole grant
+    #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["ids", "session", "grant"]))]
+    Export {
+        /// One customer's operations, or a dispute for all of its own
+        #[arg(value_name = "OPERATION_ID", conflicts_with_all = ["session", "grant"])]
+        ids: Vec<String>,
+        /// A PAP session, by its sid
+        #[arg(long, value_name = "SID")]
+        session: Option<String>,
+        /// A whole grant or, with --session, the grant that the session is under
+        #[arg(long, value_name = "GRANT_ID", value_parser = id::<GrantId>)]
+        grant: Option<GrantId>,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Record a customer's notice. This turns the agent off, and holds the customer's records
+    Open {
+        #[arg(value_name = "OPERATION_ID", required = true, value_parser = id::<OperationId>)]
+        operations: Vec<OperationId>,
+        /// When the customer told the bank, such as 2027-03-05T09:30-05:00 [default: now]
+        #[arg(long, value_name = "TIME")]
+        notified: Option<Timestamp>,
+        /// When they learned of the loss, in the same form
+        #[arg(long, value_name = "TIME")]
+        learned: Option<Timestamp>,
+        /// The day on which the first statement that shows a disputed payment was sent
+        #[arg(long, value_name = "DATE")]
+        statement_sent: Option<Date>,
+        /// The account is a business's, which Regulation E does not cover
+        #[arg(long)]
+        business_account: bool,
+        /// A disputed payment came within 30 days after the account's first deposit
+        #[arg(long)]
+        new_account: bool,
+    },
+    /// Close a dispute, which ends its hold
+    Close {
+        #[arg(value_name = "DISPUTE_ID", value_parser = id::<DisputeId>)]
+        dispute: DisputeId,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, office: &Office, out: &mut impl Write) -> Result<()> {
+        match self {
+            Self::Export { ids, session, grant, out: path } => {
+                let wanted = match (session, grant) {
+                    (Some(sid), grant) => Wanted::Session(sid, grant),
+                    (None, Some(grant)) => Wanted::Grant(grant),
+                    (None, None) => Wanted::Operations(operations(office, &ids).await?),
+                };
+                let package = office.export(&operator(), wanted).await?;
+                write_private(&path, &package.zip)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+                writeln!(out, "Wrote {}. Its report is report.html, inside.", path.display())?;
+            }
+            Self::Open { operations, notified, learned, statement_sent, business_account, new_account } => {
+                let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
+                let dispute = office
+                    .open_dispute(&operator(), &operations.into_iter().collect(), notified, circumstances)
+                    .await?;
+                writeln!(
+                    out,
+                    "Opened {}, with notice given on {}. The agent is turned off.",
+                    dispute.id,
+                    moment(dispute.notified)
+                )?;
+                writeln!(
+                    out,
+                    "For its package and deadlines: procura dispute export {} --out dispute.zip",
+                    dispute.id
+                )?;
+            }
+            Self::Close { dispute } => {
+                office.close_dispute(&operator(), &dispute).await?;
+                writeln!(out, "Closed {dispute}.")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn operations(office: &Office, ids: &[String]) -> Result<BTreeSet<OperationId>> {
+    let mut operations = BTreeSet::new();
+    for text in ids {
+        match (id(text), id(text)) {
+            (Ok(operation), _) => drop(operations.insert(operation)),
+            (_, Ok(dispute)) => operations.extend(office.dispute(&dispute).await?.operations),
+            _ => bail!("{text:?} is not the id of an operation (op_…) or of a dispute (dispute_…)"),
+        }
+    }
+    Ok(operations)
+}

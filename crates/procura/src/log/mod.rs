@@ -1,0 +1,95 @@
+//! `procura log`: reading the records, and checking them.
+
+mod show;
+mod watch;
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use indicatif::{ProgressBar, ProgressStyle};
+use procura_gateway::{Audited, Erased, Office};
+use procura_rules::CustomerId;
+use procura_rules::record::Chain;
+
+use crate::{ConfigFile, id, operator};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Check every record against its chain and the signed log, and name the first that is bad
+    Verify,
+    /// Keep a gateway's checkpoints elsewhere, and exit 1 if its log is ever rewritten; needs no configuration
+    Watch(watch::Watch),
+    /// Print all that a customer and their agents did, checking each chain on the way
+    Show {
+        #[arg(value_parser = id::<CustomerId>)]
+        customer: CustomerId,
+        /// Print each record whole, as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the record of each time that a customer was identified for an account or a loan
+    Identification {
+        #[arg(value_parser = id::<CustomerId>)]
+        customer: CustomerId,
+    },
+    /// Print agents' reports of tasks that they could not do
+    Feedback {
+        /// Print each record whole, as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Erase every record whose time has passed, and that is not on hold
+    Prune,
+}
+
+impl Command {
+    pub(crate) async fn run(self, config: &ConfigFile, out: &mut impl Write) -> Result<()> {
+        match self {
+            Self::Verify => verify(&config.office().await?, out).await,
+            Self::Watch(watch) => watch.run(out).await,
+            Self::Show { customer, json } => {
+                show::customer(&config.office().await?, &customer, json, out).await
+            }
+            Self::Identification { customer } => {
+                show::identification(&config.office().await?, &customer, out).await
+            }
+            Self::Feedback { json } => {
+                show::chain(&config.office().await?, &Chain::Feedback, json, out).await
+            }
+            Self::Prune => {
+                let Erased { erased, kept, held } = config.office().await?.prune(&operator()).await?;
+                Ok(writeln!(
+                    out,
+                    "Erased {erased} records and kept {kept}. A hold or a dispute spared {held} chains."
+                )?)
+            }
+        }
+    }
+}
+
+async fn verify(office: &Office, out: &mut impl Write) -> Result<()> {
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
+        "{wide_bar} {human_pos} of {human_len} records, {eta} left",
+    )?);
+    let audited = office
+        .audit(|done, all| {
+            bar.update(|state| {
+                state.set_len(all);
+                state.set_pos(done);
+            })
+        })
+        .await;
+    bar.finish_and_clear();
+    let Audited { logged, newer, erased, chains } = audited.context("The store is NOT sound")?;
+    writeln!(
+        out,
+        "The store is sound: {} records in {chains} chains, {erased} of them erased.",
+        logged + newer
+    )?;
+    writeln!(
+        out,
+        "The signed checkpoint covers {logged}. The other {newer} are newer, and only their chains vouch for them."
+    )?;
+    Ok(())
+}

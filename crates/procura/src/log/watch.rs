@@ -1,0 +1,158 @@
+//! `procura log watch`: an auditor's own memory of the log.
+//!
+//! Whoever has the bank's key can sign any tree, but cannot prove that it extends a different one. So a
+//! rewrite shows against a checkpoint that was kept elsewhere, whatever keys the gateway then publishes.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use procura_evidence::{BankKeys, Purpose};
+use procura_formats::log::{Checkpoint, Path, TreeHead};
+use procura_gateway::Clock;
+use procura_gateway::http::client;
+use procura_gateway::keys::write_private;
+use reqwest::{Certificate, Client};
+use url::Url;
+
+use crate::plain;
+use crate::serve::on_signal;
+use crate::verify::read_keys;
+
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+#[derive(Args)]
+pub(crate) struct Watch {
+    /// The gateway's address
+    url: Url,
+    /// Where the latest checkpoint is kept. A package's log/checkpoint will do for a first one [default: HOST.checkpoint]
+    #[arg(long, value_name = "FILE")]
+    keep: Option<PathBuf>,
+    /// The bank's keys file [default: the keys that the gateway publishes]
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+    /// Look once, and exit 0 only if the log has merely grown
+    #[arg(long)]
+    once: bool,
+    /// Seconds between looks
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    every: u64,
+    /// Trust this root too for the gateway's HTTPS
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+enum Seen {
+    Same,
+    Grown(Checkpoint),
+    Rewritten(Checkpoint, String),
+}
+
+impl Watch {
+    pub(super) async fn run(self, out: &mut impl Write) -> Result<()> {
+        let file = self
+            .keep
+            .clone()
+            .unwrap_or_else(|| format!("{}.checkpoint", self.url.authority().replace(':', "-")).into());
+        let mut kept = match std::fs::read_to_string(&file) {
+            Ok(note) => Some(TreeHead::claimed(&note).with_context(|| file.display().to_string())?),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            Err(error) => bail!("cannot read {}: {error}", file.display()),
+        };
+        let (http, keys, stop) =
+            (self.client()?, self.keys.as_deref().map(read_keys).transpose()?, on_signal()?);
+        loop {
+            let now = Clock::system().now();
+            match self.look(&http, keys.as_ref(), kept).await {
+                Ok(Seen::Same) if self.once => writeln!(out, "{now:.0} the log is as it was")?,
+                Ok(Seen::Same) => {}
+                Ok(Seen::Grown(latest)) => {
+                    write_private(&file, latest.note().as_bytes())
+                        .with_context(|| format!("cannot write {}", file.display()))?;
+                    let since = if kept.is_some() { "and has only grown" } else { "at first sight" };
+                    writeln!(
+                        out,
+                        "{now:.0} {} has {} records, {since}",
+                        plain(latest.origin()),
+                        latest.head().size
+                    )?;
+                    kept = Some(*latest.head());
+                }
+                Ok(Seen::Rewritten(latest, how)) => {
+                    let other = file.with_added_extension("conflict");
+                    write_private(&other, latest.note().as_bytes())
+                        .with_context(|| format!("The log has been REWRITTEN: {how}"))?;
+                    bail!(
+                        "The log has been REWRITTEN: {how}. The two checkpoints are {} and {}.",
+                        file.display(),
+                        other.display()
+                    );
+                }
+                Err(error) if self.once => return Err(error),
+                Err(error) => eprintln!("{now:.0} {}", plain(&format!("{error:#}"))),
+            }
+            if self.once
+                || stop
+                    .run_until_cancelled(tokio::time::sleep(Duration::from_secs(self.every)))
+                    .await
+                    .is_none()
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn look(&self, http: &Client, keys: Option<&BankKeys>, kept: Option<TreeHead>) -> Result<Seen> {
+        let note = self.get(http, "/log/checkpoint").await?;
+        let keys = match keys {
+            Some(keys) => keys.clone(),
+            None => BankKeys::parse(&self.get(http, "/.well-known/jwks.json").await?)
+                .map_err(|problem| anyhow!(problem))?,
+        };
+        let latest = Checkpoint::open(&note, keys.of(Purpose::Log))
+            .context("the gateway's checkpoint is not sound")?;
+        let head = *latest.head();
+        Ok(match kept {
+            Some(kept) if kept == head => Seen::Same,
+            None | Some(TreeHead { size: 0, .. }) => Seen::Grown(latest),
+            Some(kept) if head.size < kept.size => {
+                Seen::Rewritten(latest, format!("it had {} records, and now has {}", kept.size, head.size))
+            }
+            Some(kept) => {
+                let proof =
+                    self.get(http, &format!("/log/consistency?from={}&to={}", kept.size, head.size)).await?;
+                match head
+                    .check_extends(&kept, &Path::parse(&proof).context("the gateway's proof is not sound")?)
+                {
+                    Ok(()) => Seen::Grown(latest),
+                    Err(_) => Seen::Rewritten(
+                        latest,
+                        format!("its first {} records are not the ones that it had", kept.size),
+                    ),
+                }
+            }
+        })
+    }
+
+    async fn get(&self, http: &Client, path: &str) -> Result<String> {
+        let url = self.url.join(path)?;
+        let reply = http.get(url.clone()).send().await.with_context(|| format!("cannot reach {url}"))?;
+        ensure!(reply.status().is_success(), "{url} answered {}", reply.status());
+        let body = client::body(reply, MAX_REPLY_BYTES)
+            .await
+            .with_context(|| format!("the reply from {url} broke off, or is too large"))?;
+        Ok(String::from_utf8(body.into())?)
+    }
+
+    fn client(&self) -> Result<Client> {
+        let read = |path: &PathBuf| {
+            anyhow::Ok(Certificate::from_pem_bundle(
+                &std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+            )?)
+        };
+        let roots = self.ca.as_ref().map(read).transpose()?.unwrap_or_default();
+        Ok(Client::builder().timeout(Duration::from_secs(20)).tls_certs_merge(roots).build()?)
+    }
+}

@@ -1,0 +1,70 @@
+//! `procura sandbox` and `procura demo`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use procura_gateway::Clock;
+use procura_sandbox::{Options, Sandbox};
+
+use crate::serve::on_signal;
+
+#[derive(Args)]
+pub(crate) struct SandboxArgs {
+    /// The gateway's port; the bank and the back office take the next two
+    #[arg(long, default_value_t = 8700)]
+    port: u16,
+    /// Keep everything here, so that it survives a restart [default: a temporary directory]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Use this PostgreSQL database and not SQLite
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Serve HTTPS, under a new CA written to DIR/ca.pem
+    #[arg(long)]
+    tls: bool,
+    /// Trust this root too for the documents that agents host
+    #[arg(long, value_name = "FILE")]
+    trust_ca: Option<PathBuf>,
+}
+
+pub(crate) async fn serve(args: SandboxArgs) -> Result<()> {
+    let SandboxArgs { port, data, database, tls, trust_ca } = args;
+    let (scratch, stop) = (scratch()?, on_signal()?);
+    let data = data.unwrap_or_else(|| scratch.path().to_owned());
+    let mut sandbox =
+        Sandbox::start_bank(Options { port, data, database, tls, trust_ca, clock: Clock::system() }).await?;
+    sandbox.start_gateway().await?;
+    println!("Start here:     {}", sandbox.bank_url);
+    println!("MCP server:     {}/mcp", sandbox.url);
+    println!("Your agents:    {}/account", sandbox.url);
+    println!("Back office:    {}", sandbox.back_office_url);
+    println!("Configuration:  {}", sandbox.config_path().display());
+    if let Some(path) = sandbox.ca_path() {
+        println!("Root to trust:  {}", path.display());
+    }
+    stop.cancelled().await;
+    sandbox.stop().await;
+    Ok(())
+}
+
+pub(crate) async fn demo(out: Option<&Path>) -> Result<()> {
+    let scratch = scratch()?;
+    let options = Options {
+        port: 0,
+        data: scratch.path().to_owned(),
+        database: None,
+        tls: true,
+        trust_ca: None,
+        clock: Clock::system(),
+    };
+    let mut sandbox = Sandbox::start_bank(options).await?;
+    let (gateway, _) = sandbox.start_gateway().await?;
+    let played = procura_sandbox::demo::play(&sandbox, &gateway, out, std::io::stdout()).await;
+    sandbox.stop().await;
+    played
+}
+
+fn scratch() -> Result<tempfile::TempDir> {
+    tempfile::TempDir::with_prefix("procura-").context("cannot create a temporary directory")
+}

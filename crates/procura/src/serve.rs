@@ -1,0 +1,61 @@
+//! `procura check` and `procura serve`.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use procura_gateway::config::Config;
+use procura_gateway::{BackOffice, Clock, Gateway};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) fn check(config: &Config) -> Result<()> {
+    config.listen(None)?;
+    config.back_office(None)?;
+    let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
+    println!(
+        "The configuration is sound: {actions} actions under {scopes} scopes, at {}",
+        config.public_url()
+    );
+    Ok(())
+}
+
+pub(crate) async fn serve(
+    config: Config,
+    listen: Option<SocketAddr>,
+    back_office: Option<SocketAddr>,
+) -> Result<()> {
+    let (address, url, stop) = (config.listen(listen)?, config.public_url().to_string(), on_signal()?);
+    // A second node shares the first one's file, but cannot share its ports.
+    let is_wanted = listen.is_none() || back_office.is_some();
+    let back_office = match if is_wanted { config.back_office(back_office)? } else { None } {
+        Some(address) => {
+            let listener = bind(address).await?;
+            tracing::info!(address = %listener.local_addr()?, "opening the back office");
+            Some(BackOffice::new(&config, listener)?)
+        }
+        None => None,
+    };
+    let gateway = Gateway::start(config, Clock::system()).await?;
+    let listener = bind(address).await?;
+    tracing::info!(address = %listener.local_addr()?, url, "serving");
+    gateway.serve(listener, back_office, stop).await;
+    Ok(())
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Is cancelled by Ctrl-C or SIGTERM.
+pub(crate) fn on_signal() -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

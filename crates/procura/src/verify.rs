@@ -1,0 +1,28 @@
+//! `procura verify`: checking a dispute package, with no configuration and no network.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use procura_evidence::{BankKeys, MAX_ZIP_BYTES, Members, verify};
+
+use crate::plain;
+
+const MAX_KEYS_BYTES: u64 = 4 << 20;
+
+pub(crate) fn print(package: &Path, keys: &Path, out: &mut impl Write) -> Result<()> {
+    let (keys, mut zip) = (read_keys(keys)?, Vec::new());
+    let read = File::open(package).and_then(|file| file.take(MAX_ZIP_BYTES as u64 + 1).read_to_end(&mut zip));
+    read.with_context(|| format!("cannot read {}", package.display()))?;
+    let verified = Members::unzip(&zip)
+        .and_then(|members| verify(&members, &keys))
+        .context("The package is NOT sound")?;
+    Ok(verified.lines().iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
+}
+
+pub(crate) fn read_keys(path: &Path) -> Result<BankKeys> {
+    let text = File::open(path).and_then(|file| std::io::read_to_string(file.take(MAX_KEYS_BYTES)));
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    BankKeys::parse(&text).map_err(|problem| anyhow!("{}: {problem}", path.display()))
+}

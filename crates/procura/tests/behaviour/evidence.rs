@@ -1,0 +1,115 @@
+//! Packages in a test's hands: made by the bank, checked by a stranger, and forged with the bank's own keys.
+
+use std::collections::BTreeSet;
+
+use procura_evidence::{BankKeys, Fault, Finding, Manifest, Members, Purpose, Verified, verify};
+use procura_formats::jose::SigningKey;
+use procura_gateway::config::Config;
+use procura_gateway::keys::Keys;
+use procura_gateway::{Office, Wanted};
+use procura_rules::OperationId;
+use procura_rules::record::{Chain, Record, Who};
+use procura_sandbox::agent::Reply;
+use tempfile::TempDir;
+
+use crate::process::{procura, run};
+use crate::world::World;
+
+pub(crate) const STAFF: Who = Who::CommandLine(None);
+
+/// The operation that a reply is about, in whichever form it names it.
+pub(crate) fn id_of(reply: &Reply) -> OperationId {
+    let places = ["/approval/operation_id", "/operation/operation_id", "/operation_id"];
+    places.iter().find_map(|place| OperationId::parse(reply.at(place))).unwrap()
+}
+
+pub(crate) fn only(reply: &Reply) -> BTreeSet<OperationId> {
+    [id_of(reply)].into()
+}
+
+#[derive(Clone)]
+pub(crate) struct Evidence {
+    pub(crate) members: Members,
+    pub(crate) keys: BankKeys,
+    pub(crate) package_key: SigningKey,
+}
+
+impl World {
+    pub(crate) async fn office(&self) -> Office {
+        Office::open(Config::load(&self.sandbox.config_path()).unwrap(), self.clock.clone()).await.unwrap()
+    }
+
+    pub(crate) fn key(&self, purpose: Purpose) -> SigningKey {
+        Keys::load(&self.dir.path().join("keys"), self.now()).unwrap().signing(purpose, self.now()).unwrap()
+    }
+
+    /// The built binary, in the gateway's directory. It reads the real clock.
+    pub(crate) fn cli(&self, args: &[&str]) -> (bool, String) {
+        run(procura(self.dir.path(), args))
+    }
+
+    pub(crate) async fn export(&self, wanted: Wanted) -> Evidence {
+        let office = self.office().await;
+        let members = Members::unzip(&office.export(&STAFF, wanted).await.unwrap().zip).unwrap();
+        let keys = BankKeys::parse(&office.keys_file().to_json().to_string()).unwrap();
+        Evidence { members, keys, package_key: self.key(Purpose::Package) }
+    }
+
+    pub(crate) async fn evidence(&self, reply: &Reply) -> Evidence {
+        self.export(Wanted::Operations(only(reply))).await
+    }
+
+    /// The findings on all that was done under the customer's latest grant, once the whole store is found sound.
+    pub(crate) async fn findings(&self, customer: &str) -> Vec<Finding> {
+        let Chain::Grant(grant) = self.chain(customer).await else { panic!() };
+        let verified = self.export(Wanted::Grant(grant)).await.verify().unwrap();
+        self.office().await.audit(|_, _| {}).await.unwrap();
+        verified.judgements.iter().map(|judgement| judgement.finding).collect()
+    }
+}
+
+impl Evidence {
+    pub(crate) fn verify(&self) -> Result<Verified, Fault> {
+        verify(&self.members, &self.keys)
+    }
+
+    /// The finding on its one operation, and the reasons for it.
+    pub(crate) fn finding(&self) -> (Finding, String) {
+        let [judgement] = self.verify().unwrap().judgements.try_into().unwrap();
+        (judgement.finding, judgement.reasons.join(" "))
+    }
+
+    pub(crate) fn text(&self, name: &str) -> String {
+        String::from_utf8(self.members.0[name].clone()).unwrap()
+    }
+
+    pub(crate) fn name(&self, start: &str) -> String {
+        self.members.0.keys().find(|name| name.starts_with(start)).unwrap().clone()
+    }
+
+    pub(crate) fn records(&self, name: &str) -> Vec<Record> {
+        self.text(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub(crate) fn put_records(&mut self, name: &str, records: &[Record]) {
+        let lines = records.iter().map(|record| serde_json::to_string(record).unwrap() + "\n");
+        self.members.0.insert(name.to_owned(), lines.collect::<String>().into_bytes());
+    }
+
+    /// What a dishonest bank could do: sign a manifest for the members as they now are.
+    pub(crate) fn reseal(mut self) -> Self {
+        let manifest: Manifest = serde_json::from_str(&self.text("manifest.json")).unwrap();
+        manifest.seal(&mut self.members, &self.package_key).unwrap();
+        self
+    }
+}
+
+/// `procura verify`, in a directory that has nothing but these two files.
+pub(crate) fn as_a_stranger(zip: &[u8], keys: &str) -> (Option<i32>, String) {
+    let dir = TempDir::new().unwrap();
+    std::fs::write(dir.path().join("dispute.zip"), zip).unwrap();
+    std::fs::write(dir.path().join("keys.json"), keys).unwrap();
+    let output = procura(dir.path(), &["verify", "dispute.zip", "--keys", "keys.json"]).output().unwrap();
+    assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 2);
+    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}

@@ -1,0 +1,325 @@
+//! Each finding. Where the gateway would never earn one, the test writes the records that a faulty gateway would.
+
+use procura_evidence::{Finding, Purpose};
+use procura_formats::Digest;
+use procura_gateway::{OfficeError, Wanted};
+use procura_rules::OperationId;
+use procura_rules::money::Money;
+use procura_rules::operation::{Claims, Draft, State};
+use procura_rules::record::{Entry, Event};
+use procura_rules::regulation_e::Circumstances;
+use procura_sandbox::bank::Fault;
+use serde_json::json;
+
+use crate::evidence::{STAFF, id_of};
+use crate::mandates::{keyed, limits};
+use crate::personal_agent::{self, appointment, relay};
+use crate::world::{ALL_SCOPES, Backend, World, payment};
+
+on_both_stores!(
+    each_honest_story_gets_its_finding,
+    a_notice_ends_the_agents_authority_and_brings_regulation_e
+);
+
+async fn each_honest_story_gets_its_finding(store: Backend) {
+    let (world, mut pair) = personal_agent::start(store, |_| {}).await;
+    pair.sign_in(ALL_SCOPES, |_| {}).await;
+    pair.pay(&payment("1.00")).await;
+    let declined = pair.propose("pay_payee", &payment("2.00")).await;
+    pair.customer.press(&pair.open(declined.at("/approval/url")).await, "Decline").await.unwrap();
+    relay(&pair, &pair.call("cancel_appointment", &appointment()).await).await;
+    pair.call("book_appointment", &json!({ "starts_at": "2099-03-01T15:00:00Z", "topic": "loans" })).await;
+    pair.propose("pay_payee", &payment("3.00")).await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "10.00" }))).await).await;
+    let mandated = pair.call("pay_payee", &keyed("4.00")).await;
+    pair.call("pay_payee", &keyed("6.00")).await;
+
+    use Finding::{AgentsWord, InsideMandate, NeverPerformed, Signed, Undecided};
+    let expected =
+        [Signed, NeverPerformed, AgentsWord, AgentsWord, Undecided, Signed, InsideMandate, InsideMandate];
+    assert_eq!(world.findings("cust-1001").await, expected);
+
+    let evidence = world.evidence(&mandated).await;
+    assert!(evidence.finding().1.contains("passkey signed that mandate"));
+    assert!(evidence.text("report.html").contains("Up to 10.00 USD a payment, 10.00 USD in all"));
+}
+
+async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.connect("cust-1001").await;
+    let (learned, before) = (world.now(), pair.pay(&payment("100.00")).await);
+    pair.press("Disconnect").await;
+    pair.sign_in(ALL_SCOPES, |_| {}).await;
+    let notified = world.now();
+    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    let after = pair.pay(&payment("600.00")).await;
+    let (office, both) = (world.office().await, [id_of(&before), id_of(&after)].into());
+    assert!(world.evidence(&before).await.text("report.html").contains("recorded no dispute"));
+
+    let (ids, future) = ([id_of(&before), id_of(&after)].map(|id| id.to_string()), "2999-01-01T00:00Z");
+    assert!(
+        world.cli(&["dispute", "open", &ids[0], "--notified", future]).1.contains("cannot be in the future")
+    );
+    let late = Circumstances { learned: Some(world.now()), ..Circumstances::default() };
+    assert!(matches!(
+        office.open_dispute(&STAFF, &both, Some(notified), late).await,
+        Err(OfficeError::Refused(_))
+    ));
+    assert_eq!(pair.accounts().await.status, 200);
+
+    let (opened, said) = world.cli(&[
+        "dispute",
+        "open",
+        &ids[0],
+        &ids[1],
+        "--notified",
+        &notified.to_string(),
+        "--learned",
+        &learned.to_string(),
+    ]);
+    assert!(opened, "{said}");
+    assert_eq!(pair.accounts().await.error(), "invalid_token");
+    assert_eq!(world.evidence(&before).await.finding().0, Finding::Signed);
+    let (finding, reasons) = world.evidence(&after).await.finding();
+    assert!(
+        finding == Finding::AfterNotice
+            && reasons.contains("passkey signed")
+            && reasons.contains("never confirmed"),
+        "{reasons}"
+    );
+
+    let dispute = said.split([' ', ',']).nth(1).unwrap();
+    assert!(world.cli(&["dispute", "export", dispute, "--out", "dispute.zip"]).0);
+    let evidence = world.export(Wanted::Operations(both)).await;
+    let report = evidence.text("report.html");
+    for expected in [
+        "The customer bears 50.00 USD</strong>, and the bank 650.00",
+        "The customer bears 100.00 USD",
+        "not legal advice",
+        "1005.11",
+    ] {
+        assert!(report.contains(expected), "{expected}");
+    }
+    std::fs::write(world.dir.path().join("facts.json"), evidence.text("regulation-e.json")).unwrap();
+    let analysis: serde_json::Value =
+        serde_json::from_str(&world.cli(&["reg-e", "facts.json", "--json"]).1).unwrap();
+    assert_eq!(analysis["if_unauthorized"]["consumer_liability"], "50.00");
+}
+
+/// Writes records that no sound gateway would, on the pattern of one honest mandate and a payment under it.
+struct Forger {
+    world: World,
+    pattern: Entry,
+    terms: Claims,
+    mandate: OperationId,
+    honest: Vec<Event>,
+}
+
+impl Forger {
+    async fn start() -> (Self, crate::world::Pair) {
+        let world = World::start(Backend::Sqlite).await;
+        let pair = world.connect("cust-1001").await;
+        let mandate = pair
+            .propose("propose_mandate", &limits(&json!({ "budget": "30.00", "per_payment": "20.00" })))
+            .await;
+        pair.approve(&mandate).await;
+        pair.call("pay_payee", &keyed("15.00")).await;
+        let entries = world.entries(&world.chain("cust-1001").await).await;
+        let terms = entries.iter().rev().find_map(|entry| {
+            if let Event::Revision { jws, .. } = &entry.event { Claims::recorded(jws) } else { None }
+        });
+        let (pattern, honest) = (entries[0].clone(), entries.into_iter().map(|entry| entry.event).collect());
+        (Self { world, pattern, terms: terms.unwrap(), mandate: id_of(&mandate), honest }, pair)
+    }
+
+    async fn record(&self, event: Event) {
+        self.world
+            .store()
+            .record(&Entry::new(self.pattern.actors.clone(), event, self.world.now()))
+            .await
+            .unwrap();
+    }
+
+    async fn offer(&self, cents: i64, change: impl FnOnce(&mut Claims)) -> (OperationId, Digest) {
+        let mut terms = Claims { operation_id: OperationId::random(), ..self.terms.clone() };
+        let payment = terms.payment.as_mut().unwrap();
+        (payment.amount, payment.debit) = [Money::new(cents, payment.amount.currency()); 2].into();
+        terms.terms["amount"] = payment.amount.decimal().into();
+        change(&mut terms);
+        let jws = self.world.key(Purpose::Revision).sign(Draft::TYPE, &terms).unwrap();
+        let offered = (terms.operation_id.clone(), Digest::of(&jws));
+        self.record(Event::Revision { operation: terms.operation_id, jws, waits: false }).await;
+        offered
+    }
+
+    async fn send(&self, operation: OperationId) {
+        self.record(Event::Attempt { operation, number: 1, request: Digest::ZERO, proof: None }).await;
+    }
+
+    async fn pay_under_mandate(&self, cents: i64, change: impl FnOnce(&mut Claims)) -> OperationId {
+        let (operation, revision) = self.offer(cents, change).await;
+        self.record(Event::Mandated {
+            operation: operation.clone(),
+            revision,
+            mandate: self.mandate.clone(),
+            agent_signature: None,
+        })
+        .await;
+        self.send(operation.clone()).await;
+        operation
+    }
+
+    fn grant(&self) -> Wanted {
+        Wanted::Grant(self.terms.grant.clone())
+    }
+
+    /// The finding on the latest operation.
+    async fn expect(&self, finding: Finding, reason: &str) {
+        let judged = self.world.export(self.grant()).await.verify().unwrap().judgements.pop().unwrap();
+        assert!(
+            judged.finding == finding && judged.reasons.join(" ").contains(reason),
+            "{reason}: {judged:?}"
+        );
+    }
+
+    fn honest(&self, kind: &str) -> Event {
+        self.honest.iter().rfind(|event| event.kind().as_str() == kind).unwrap().clone()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn what_was_done_beyond_the_authority_given_is_found_to_be() {
+    let ((forger, pair), beyond) = (Forger::start().await, Finding::BeyondAuthority);
+    let performed = forger.pay_under_mandate(100, |_| {}).await;
+    forger.expect(Finding::InsideMandate, "standing mandate").await;
+    let Event::Outcome { state: state @ State::Performed(_), .. } = forger.honest("outcome") else {
+        panic!()
+    };
+    forger.record(Event::Outcome { operation: performed, state }).await;
+    forger.expect(beyond, "report another amount").await;
+
+    forger.pay_under_mandate(1, |terms| terms.scope = procura_rules::Scope::parse("loans:write")).await;
+    forger.expect(beyond, "had not allowed the agent").await;
+    forger
+        .pay_under_mandate(1, |terms| {
+            terms.account = procura_rules::AccountId::parse("chk-1002");
+            terms.payment.as_mut().unwrap().account = terms.account.clone().unwrap();
+        })
+        .await;
+    forger.expect(beyond, "mandate is for another account. The customer had not shared this account").await;
+    forger
+        .pay_under_mandate(1, |terms| {
+            terms.merchant.as_mut().unwrap().id = Some("thief".to_owned());
+            terms.payment.as_mut().unwrap().payee = "thief".to_owned();
+        })
+        .await;
+    forger.expect(beyond, "does not name this payee").await;
+    forger.pay_under_mandate(1398, |_| {}).await;
+    forger.expect(beyond, "more than was left").await;
+    forger.pay_under_mandate(199_900, |_| {}).await;
+    forger.expect(beyond, "for one payment").await;
+
+    forger
+        .send(forger.offer(199_900, |terms| terms.needs = procura_rules::catalog::Approval::None).await.0)
+        .await;
+    forger.expect(beyond, "without the approval that it needs").await;
+    forger.send(forger.offer(199_900, |_| {}).await.0).await;
+    forger.expect(beyond, "limit of 5,000.00 USD for 24 hours").await;
+
+    pair.press("Disconnect").await;
+    forger.pay_under_mandate(1, |_| {}).await;
+    forger.expect(Finding::AfterNotice, "after the customer had turned the agent off").await;
+    forger.expect(Finding::AfterNotice, "The mandate had been ended").await;
+    forger.world.advance("2400h");
+    forger.pay_under_mandate(1, |_| {}).await;
+    forger.expect(Finding::AfterNotice, "outside the mandate's dates").await;
+    forger.expect(Finding::AfterNotice, "access had expired").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_key_signs_only_while_it_is_enrolled_and_the_terms_are_open() {
+    let (forger, pair) = Forger::start().await;
+    let mut form = pair
+        .open(pair.propose("pay_payee", &payment("25.00")).await.at("/approval/url"))
+        .await
+        .form("Approve")
+        .unwrap();
+    let mut sign = async |expires_in: i64| {
+        let (operation, revision) =
+            forger.offer(100, |terms| terms.exp = forger.world.now().as_second() + expires_in).await;
+        form.data.insert("challenge".to_owned(), revision.to_string());
+        let assertion = pair
+            .customer
+            .use_passkey(form.clone())
+            .unwrap()
+            .fields
+            .into_iter()
+            .collect::<serde_json::Value>();
+        forger
+            .record(Event::Approval {
+                operation: operation.clone(),
+                revision,
+                assertion: serde_json::from_value(assertion).unwrap(),
+            })
+            .await;
+        forger.send(operation).await;
+    };
+    sign(600).await;
+    forger.expect(Finding::Signed, "signed these exact terms").await;
+    sign(-1).await;
+    forger.expect(Finding::BeyondAuthority, "had expired when they were signed").await;
+    pair.press("I lost my phone").await;
+    sign(600).await;
+    forger.expect(Finding::BeyondAuthority, "had already been removed").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn records_that_disagree_make_no_package() {
+    for case in 0..9 {
+        let (forger, _) = Forger::start().await;
+        let change = |terms: &mut Claims| match case {
+            0 => terms.agent.id = procura_rules::ClientId::random(),
+            1 => terms.customer = procura_rules::CustomerId::parse("cust-1002").unwrap(),
+            2 => terms.terms["amount"] = "9.00".into(),
+            3 => terms.payment.as_mut().unwrap().payee = "thief".to_owned(),
+            _ => {}
+        };
+        let (operation, revision) = forger.offer(100, change).await;
+        // Each of these is sound, and belongs to another operation.
+        let borrowed =
+            match (case, forger.honest("approval"), forger.honest("receipt"), forger.honest("mandated")) {
+                (4, Event::Approval { assertion, .. }, ..) => {
+                    Some(Event::Approval { operation, revision, assertion })
+                }
+                (5, _, Event::Receipt { jws, .. }, _) => Some(Event::Receipt { operation, jws }),
+                (6, .., Event::Mandated { revision, mandate, .. }) => {
+                    Some(Event::Mandated { operation, revision, mandate, agent_signature: None })
+                }
+                (7, ..) => Some(Event::Mandated {
+                    operation,
+                    revision,
+                    mandate: OperationId::random(),
+                    agent_signature: None,
+                }),
+                (8, ..) => Some(forger.honest("revision")),
+                _ => None,
+            };
+        if let Some(event) = borrowed {
+            forger.record(event).await;
+        }
+        let expected = [
+            "another operation, agent or customer",
+            "another operation, agent or customer",
+            "disagree with themselves",
+            "disagree with themselves",
+            "no passkey of the customer's",
+            "the receipt disagrees",
+            "other terms than the bank offered",
+            "no terms for",
+            "had already been sent",
+        ];
+        let refused =
+            forger.world.office().await.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
+        assert!(refused.contains(expected[case]), "{case}: {refused}");
+    }
+}

@@ -1,0 +1,207 @@
+//! The log: every record enters it, `log verify` finds an edit, and `log watch` finds a rewrite.
+
+use futures_util::future::join_all;
+use procura_formats::log::TreeHead;
+use procura_gateway::OfficeError;
+use procura_rules::record::{Body, Head};
+use serde_json::json;
+
+use crate::evidence::{STAFF, id_of, only};
+use crate::mandates::limits;
+use crate::process::Served;
+use crate::world::{Backend, World, eventually, payment};
+
+on_both_stores!(
+    every_record_enters_the_log_once_whichever_node_wrote_it,
+    an_edited_or_deleted_row_is_found_and_named,
+    a_rebuilt_log_passes_verify_and_fails_the_watch,
+);
+
+async fn all_logged(world: &World) {
+    eventually("every record was logged", async || {
+        let note = world.read().await.checkpoint().await.unwrap();
+        note.map(|note| i64::try_from(TreeHead::claimed(&note).unwrap().size).unwrap())
+            == Some(world.count("records").await)
+    })
+    .await;
+}
+
+fn watch(world: &World) -> (bool, String) {
+    world.cli(&["log", "watch", &world.url(""), "--once", "--keep", "kept"])
+}
+
+async fn every_record_enters_the_log_once_whichever_node_wrote_it(store: Backend) {
+    let mut world = World::start(store).await;
+    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let callers = [pair.clone(), other.via(&world.start_node().await)];
+    all_logged(&world).await;
+    assert!(watch(&world).1.contains("at first sight"));
+
+    let office = world.office().await;
+    let calls = join_all((0..300).map(|number| callers[number % 2].accounts()));
+    let (_, rounds) = tokio::join!(calls, join_all((0..3).map(|_| office.advance_log())));
+    assert!(rounds.iter().all(Result::is_ok));
+    all_logged(&world).await;
+    let (sound, said) = world.cli(&["log", "verify"]);
+    assert!(sound && said.contains(&format!("covers {}.", world.count("records").await)), "{said}");
+    let (grew, said) = watch(&world);
+    assert!(grew && said.contains("has only grown"), "{said}");
+
+    for (query, status) in [
+        ("from=1&to=2", 200),
+        ("from=0&to=2", 404),
+        ("from=2&to=1", 404),
+        ("from=1&to=18446744073709551615", 404),
+        ("from=x", 400),
+    ] {
+        let reply =
+            pair.agent.http.get(world.url(&format!("/log/consistency?{query}"))).send().await.unwrap();
+        assert_eq!(reply.status(), status, "{query}");
+    }
+}
+
+async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let node = Served::start(&mut world).await;
+    let pair = world.connect("cust-1001").await;
+    let paid = pair.pay(&payment("10.00")).await;
+    let waiting = id_of(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await);
+    let (office, chain) = (world.office().await, world.chain("cust-1001").await);
+    office.hold(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena").await.unwrap();
+    pair.accounts().await;
+    all_logged(&world).await;
+    drop(node);
+
+    let (last, id) = (world.read().await.head(&chain).await.unwrap(), id_of(&paid));
+    let record = world.read().await.records(&chain, last.length - 2, 2).await.unwrap();
+    let forged = Body {
+        text: record[1].body.as_ref().unwrap().text.replace("list_accounts", "list_payees"),
+        salt: "salt".to_owned(),
+    };
+    let forged_head = Head { length: last.length - 1, hash: record[0].hash }.extend(
+        &chain.to_string(),
+        "read",
+        &forged.hash(),
+    );
+    let (third, tail) = (
+        format!("chain = '{chain}' AND number = 3"),
+        format!("chain = '{chain}' AND number = {}", last.length),
+    );
+    let shorten =
+        format!("UPDATE chains SET length = length - 1, hash = '{}' WHERE id = '{chain}'", record[0].hash);
+    let cases = [
+        (
+            format!("UPDATE records SET body = replace(body, '10.00', '99.00') WHERE chain = '{chain}'"),
+            format!("record 3 of {chain} has been changed"),
+        ),
+        (
+            format!("UPDATE records SET kind = 'read' WHERE {third}"),
+            format!("record 3 of {chain} has been changed"),
+        ),
+        (
+            format!("UPDATE records SET hash = 'x' WHERE {third}"),
+            format!("record 3 of {chain} has been changed"),
+        ),
+        (
+            format!("UPDATE records SET body = NULL, salt = NULL, erased_by = 4 WHERE {third}"),
+            format!("record 3 of {chain} has lost its body"),
+        ),
+        (format!("DELETE FROM records WHERE {third}"), format!("record 3 of {chain} is missing")),
+        (
+            format!("DELETE FROM records WHERE {tail}"),
+            format!("record {} of {chain} is missing", last.length),
+        ),
+        (shorten.clone(), "past the stated end".to_owned()),
+        (format!("DELETE FROM records WHERE {tail}; {shorten}"), "1 of the log's".to_owned()),
+        (
+            format!(
+                "UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash = '{}' WHERE {tail}; UPDATE chains SET hash = '{2}' WHERE id = '{chain}'",
+                forged.text,
+                forged.hash(),
+                forged_head.hash
+            ),
+            "is not the one that the log has".to_owned(),
+        ),
+        ("DELETE FROM batches WHERE first_leaf = 0".to_owned(), "is not in the log".to_owned()),
+        ("DELETE FROM tiles".to_owned(), "is not the one that the log has".to_owned()),
+        ("DELETE FROM checkpoint".to_owned(), "checkpoint is gone".to_owned()),
+        (
+            "UPDATE checkpoint SET note = replace(note, 'localhost', 'elsewhere')".to_owned(),
+            "checkpoint is not sound".to_owned(),
+        ),
+        (
+            "UPDATE grants SET body = replace(body, '200000', '900000')".to_owned(),
+            format!("{chain} is not as the records have it"),
+        ),
+        ("UPDATE grants SET body = '{}'".to_owned(), format!("a row of {chain}")),
+        ("UPDATE operations SET body = replace(body, 'grocer-9', 'thief')".to_owned(), "op_".to_owned()),
+        ("UPDATE operations SET debit = 0".to_owned(), format!("{id} is not as")),
+        (
+            "UPDATE operations SET body = replace(body, '\"proposed\"', '\"approved\"')".to_owned(),
+            format!("{waiting} is not as"),
+        ),
+        (format!("DELETE FROM operations WHERE id = '{id}'"), format!("{id} is not as")),
+        ("DELETE FROM passkeys".to_owned(), "a key of the customer cust-1001".to_owned()),
+        (
+            "INSERT INTO passkeys SELECT 'x', 'cust-1002', body FROM passkeys".to_owned(),
+            "key of cust-1002, and no record".to_owned(),
+        ),
+        ("DELETE FROM holds".to_owned(), "the hold on the customer".to_owned()),
+    ];
+    let tables = ["records", "chains", "batches", "tiles", "checkpoint", "operations", "passkeys", "holds"];
+    world
+        .sql_script(
+            &tables
+                .iter()
+                .chain(&["grants"])
+                .map(|table| format!("CREATE TABLE was_{table} AS SELECT * FROM {table};"))
+                .collect::<String>(),
+        )
+        .await;
+    let undo = tables
+        .map(|table| format!("DELETE FROM {table}; INSERT INTO {table} SELECT * FROM was_{table};"))
+        .concat();
+    for (edit, expected) in cases {
+        world.sql_script(&edit).await;
+        let found = office.audit(|_, _| {}).await.err().map(|error| error.to_string());
+        assert!(found.as_ref().is_some_and(|found| found.contains(&expected)), "{edit}: {found:?}");
+        world.sql_script(&format!("{undo} UPDATE grants SET body = (SELECT body FROM was_grants)")).await;
+    }
+    assert!(world.cli(&["log", "verify"]).0);
+
+    // Without the key, nobody can have a changed tree signed.
+    world.sql_script("UPDATE tiles SET hashes = 'AAAAAAAA' || substr(hashes, 9)").await;
+    let signed = world.read().await.checkpoint().await.unwrap();
+    let refused = office.export(&STAFF, procura_gateway::Wanted::Operations(only(&paid))).await.err();
+    assert!(
+        matches!(refused, Some(OfficeError::Damaged(_)))
+            && world.read().await.checkpoint().await.unwrap() == signed
+    );
+    let (sound, said) = world.cli(&["log", "verify"]);
+    assert!(!sound && said.contains("NOT sound: record 1 of"), "{said}");
+}
+
+async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let node = Served::start(&mut world).await;
+    let pair = world.connect("cust-1001").await;
+    pair.call("no_such_action", &json!({})).await;
+    all_logged(&world).await;
+    assert!(watch(&world).0);
+    drop(node);
+
+    // Somebody with the database and the key drops the last record, and has the gateway sign what is left.
+    let rebuild = "DELETE FROM records WHERE number = 2 AND chain LIKE 'grant%'; DELETE FROM tiles; DELETE FROM checkpoint; \
+                   UPDATE chains SET length = 1, hash = (SELECT hash FROM records WHERE chain = chains.id) WHERE id LIKE 'grant%'; \
+                   UPDATE batches SET first_leaf = NULL";
+    world.sql_script(rebuild).await;
+    let _node = Served::start(&mut world).await;
+    for how in ["and now has", "are not the ones that it had", "are not the ones that it had"] {
+        all_logged(&world).await;
+        assert!(world.cli(&["log", "verify"]).0);
+        let (sound, said) = watch(&world);
+        assert!(!sound && said.contains("REWRITTEN") && said.contains(how), "{said}");
+        pair.call("no_such_action", &json!({})).await;
+    }
+    assert!(world.dir.path().join("kept.conflict").exists());
+}
