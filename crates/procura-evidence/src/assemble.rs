@@ -84,6 +84,9 @@ impl Assembly {
         if let Some(entry) = record.entry().map_err(|error| fault(&error))? {
             let kind: Kind = entry.event.kind();
             match &entry.event {
+                Event::Export(export) if *export == self.manifest.export => {
+                    self.to_prove.push((chain.clone(), number))
+                }
                 _ if kind.class() == Class::Read && !self.bears_on_it(&entry) => record.body = None,
                 Event::Proof { proof, presentation, .. }
                     if self.proofs.contains(&proof.id) || self.bears_on_it(&entry) =>
@@ -98,9 +101,7 @@ impl Assembly {
                         &unsealed.map_err(|error| fault(&error))?,
                     )?;
                 }
-                Event::Export(export) if *export == self.manifest.export => {
-                    self.to_prove.push((chain.clone(), number))
-                }
+
                 _ if manifest::needs_inclusion(kind) => self.to_prove.push((chain.clone(), number)),
                 _ => {}
             }

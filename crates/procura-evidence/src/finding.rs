@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use procura_rules::OperationId;
 use procura_rules::catalog::Approval;
+use procura_rules::dispute::Dispute;
 use procura_rules::limits::{DAY, MONTH, Spent};
 use procura_rules::mandate::{Usage, WEEK};
 use procura_rules::operation::State;
@@ -120,8 +121,18 @@ fn acted(
     mut excesses: Vec<String>,
 ) -> (Finding, Vec<String>) {
     excesses.extend(outside_the_terms(history, story, at).into_iter().map(str::to_owned));
-    let notice =
-        history.disputes.iter().map(|dispute| dispute.notified).min().filter(|notified| *notified < at);
+    // A customer who connects the agent again after their notice gives it authority afresh, unless they dispute that too.
+    let binds = |dispute: &&Dispute| {
+        story.grant.connected_at <= dispute.notified
+            || dispute.operations.iter().any(|id| history.stories.contains_key(id))
+    };
+    let notice = history
+        .disputes
+        .iter()
+        .filter(binds)
+        .map(|dispute| dispute.notified)
+        .min()
+        .filter(|notified| *notified < at);
     let too_late = match (notice, &history.disconnect) {
         (Some(notified), _) => Some(format!(
             "The customer gave the bank notice on {}, and this was done on {}.",

@@ -65,6 +65,11 @@ impl Chosen {
 }
 
 impl Dispute {
+    /// Staff correct a dispute, or add to it, by opening another over all of its operations. Both stay on record.
+    pub fn replaces(&self, earlier: &Self) -> bool {
+        self.operations.is_superset(&earlier.operations)
+    }
+
     pub fn open(
         chosen: &Chosen,
         notified: Timestamp,

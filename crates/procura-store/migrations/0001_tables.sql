@@ -10,7 +10,7 @@ CREATE TABLE chains (
     epoch  BIGINT NOT NULL DEFAULT 0
 );
 
--- The records that one statement wrote. The log takes them in together, from `first_leaf` on.
+-- The records that were written together. The log takes them in together, from `first_leaf` on.
 CREATE TABLE batches (
     id         ROW_ID,
     first_leaf BIGINT

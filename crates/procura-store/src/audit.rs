@@ -1,10 +1,12 @@
 //! Reading the whole store, page by page, with all that is needed to check each row.
 
 use procura_formats::Digest;
+use procura_rules::GrantId;
+use procura_rules::grant::Grant;
 use procura_rules::record::{Head, Record};
 
 use crate::chains::{digest, record};
-use crate::connection::{number, optional, text};
+use crate::connection::{body, millis, number, optional, text};
 use crate::log::leaf;
 use crate::{Connection, Result};
 
@@ -67,6 +69,16 @@ impl Connection {
             })
         };
         self.rows(sqlx::query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(stored).collect()
+    }
+
+    /// Whether the columns that a grant is found by agree with its body.
+    pub async fn has_own_columns(&mut self, id: &GrantId) -> Result<bool> {
+        let query =
+            sqlx::query("SELECT body, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
+        let Some(row) = self.rows(query).await?.pop() else { return Ok(true) };
+        let grant: Grant = body(&row, 0)?;
+        Ok((text(&row, 1)?, text(&row, 2)?, optional(&row, 3)?)
+            == (grant.customer.to_string(), grant.agent.key(), grant.ended_at.map(millis)))
     }
 
     /// Up to `limit` names, after `after`, of chains that other tables rest on, each with whether it exists.

@@ -13,6 +13,9 @@ use crate::connection::{number, optional, placeholders, text};
 use crate::log::PLACES;
 use crate::{Announce, Connection, Message, Result, StoreError, Tx};
 
+/// On SQLite, binding takes time in the square of the number of parameters.
+const ROWS_AT_ONCE: usize = 32;
+
 /// An entry made ready by its caller, so that nothing about it can fail the batch.
 #[derive(Debug)]
 pub(crate) struct Sealed {
@@ -65,22 +68,23 @@ impl Connection {
         let batch =
             self.rows(sqlx::query("INSERT INTO batches (first_leaf) VALUES (NULL) RETURNING id")).await?;
         let batch = number(batch.first().ok_or_else(|| StoreError::unavailable("a batch got no id"))?, 0)?;
-        let values = placeholders(admitted.len(), 8);
-        let sql = format!(
-            "INSERT INTO records (place, chain, number, kind, body_hash, hash, salt, body) VALUES {values}"
-        );
-        let insert = (batch * i64::from(PLACES)..).zip(&admitted).fold(
-            sqlx::query(AssertSqlSafe(sql)),
-            |query, (place, (record, head))| {
-                let query = query.bind(place).bind(&record.chain).bind(head.length).bind(record.kind);
-                query
-                    .bind(record.body_hash.to_string())
-                    .bind(head.hash.to_string())
-                    .bind(&record.body.salt)
-                    .bind(&record.body.text)
-            },
-        );
-        self.run(insert).await?;
+        let placed: Vec<_> = (batch * i64::from(PLACES)..).zip(&admitted).collect();
+        for rows in placed.chunks(ROWS_AT_ONCE) {
+            let values = placeholders(rows.len(), 8);
+            let sql = format!(
+                "INSERT INTO records (place, chain, number, kind, body_hash, hash, salt, body) VALUES {values}"
+            );
+            let insert =
+                rows.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, (place, (record, head))| {
+                    let query = query.bind(*place).bind(&record.chain).bind(head.length).bind(record.kind);
+                    query
+                        .bind(record.body_hash.to_string())
+                        .bind(head.hash.to_string())
+                        .bind(&record.body.salt)
+                        .bind(&record.body.text)
+                });
+            self.run(insert).await?;
+        }
 
         let sql = format!(
             "INSERT INTO chains (id, length, hash) VALUES {} \

@@ -29,15 +29,15 @@ impl Connection {
         self.bodies(sqlx::query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
     }
 
-    /// Up to `limit` of a grant's operations whose ids follow `after`, each with whether the columns that the limits
-    /// are summed from agree with its body.
+    /// Up to `limit` of a grant's operations whose ids follow `after`, each with whether the columns that limits
+    /// and repeats are found by agree with its body.
     pub async fn operations(
         &mut self,
         grant: &GrantId,
         after: Option<&OperationId>,
         limit: u32,
     ) -> Result<Vec<(Operation, bool)>> {
-        let sql = "SELECT body, customer, agent, debit, sent_at, mandate_id FROM operations \
+        let sql = "SELECT body, customer, agent, debit, sent_at, mandate_id, idempotency_key FROM operations \
                    WHERE grant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
         let query = sqlx::query(sql)
             .bind(grant.as_str())
@@ -45,8 +45,14 @@ impl Connection {
             .bind(i64::from(limit));
         let read = |row| {
             let operation: Operation = body(row, 0)?;
-            let stored =
-                (text(row, 1)?, text(row, 2)?, number(row, 3)?, optional(row, 4)?, optional(row, 5)?);
+            let stored = (
+                text(row, 1)?,
+                text(row, 2)?,
+                number(row, 3)?,
+                optional(row, 4)?,
+                optional(row, 5)?,
+                optional(row, 6)?,
+            );
             let (debit, mandate) = (
                 operation.debit().map_or(0, Money::minor_units),
                 operation.charge().map(|(mandate, _)| mandate.to_string()),
@@ -58,6 +64,7 @@ impl Connection {
                     debit,
                     operation.sent_at().map(millis),
                     mandate,
+                    operation.idempotency_key().map(|key| key.to_string()),
                 );
             Ok((operation, agrees))
         };

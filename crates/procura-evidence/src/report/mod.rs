@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 use procura_rules::dispute::Subject;
+use procura_rules::money::Money;
+use procura_rules::operation::State;
 use procura_rules::regulation_e::{self, Analysis, CAVEAT, Facts, Transfer};
 use procura_rules::text::{day, moment};
 
@@ -31,6 +33,7 @@ struct Report<'a> {
     identities: &'a [Identity],
     /// The analysis, or why there is none.
     regulation_e: Result<Analysis, String>,
+    counted: &'a [String],
     tally: Tally,
 }
 
@@ -43,7 +46,7 @@ struct Section<'a> {
 /// The members that follow from the evidence alone, by name.
 pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, Fault> {
     let facts = facts(case);
-    let analyse = |facts: &Facts| {
+    let analyse = |(facts, _): &(Facts, _)| {
         regulation_e::analyse(facts).map_err(|error| format!("There is no analysis: {error}"))
     };
     let section =
@@ -62,10 +65,11 @@ pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, Fau
         permissions: compare::permissions(case),
         identities: &case.identities,
         regulation_e: facts.as_ref().map_err(Clone::clone).and_then(analyse),
+        counted: facts.as_ref().map_or(&[], |(_, notes)| notes),
         tally: account(case),
     };
     let mut members = vec![(REPORT, report.render().map_err(|error| Fault::new(REPORT, error))?)];
-    if let Ok(facts) = &facts {
+    if let Ok((facts, _)) = &facts {
         members.push((FACTS, serde_json::to_string_pretty(facts).map_err(|error| Fault::new(FACTS, error))?));
     }
     Ok(members)
@@ -84,9 +88,9 @@ fn subjects<'a>(case: &'a Case<'_>) -> impl Iterator<Item = &'a Story> {
     case.histories.iter().flat_map(|history| history.stories.values()).filter(|story| story.is_subject)
 }
 
-/// Of the first dispute over any of the package's payments. It counts every payment in that dispute, since
-/// the limits on liability are for a series of transfers and not for each (12 CFR 1005.6(b)).
-fn facts(case: &Case<'_>) -> Result<Facts, String> {
+/// Of the disputes over any of the package's payments. It counts every payment in them, since the limits on
+/// liability are for a series of transfers and not for each (12 CFR 1005.6(b)). With it come notes on the count.
+fn facts(case: &Case<'_>) -> Result<(Facts, Vec<String>), String> {
     let none = |why: &str| format!("There is no analysis, because {why}.");
     let paid: BTreeSet<_> = subjects(case)
         .filter(|story| transfer(story).is_some())
@@ -95,28 +99,55 @@ fn facts(case: &Case<'_>) -> Result<Facts, String> {
     if paid.is_empty() {
         return Err(none("no money moved"));
     }
-    let disputes = case.histories.iter().flat_map(|history| &history.disputes);
-    let dispute = disputes
-        .filter(|dispute| dispute.operations.iter().any(|id| paid.contains(id)))
-        .min_by_key(|dispute| dispute.notified);
-    let dispute = dispute.ok_or_else(|| none("the bank has recorded no dispute over this"))?;
+    let disputes = case.histories.iter().flat_map(|history| history.disputes.iter());
+    let disputes: Vec<_> =
+        disputes.filter(|dispute| dispute.operations.iter().any(|id| paid.contains(id))).collect();
+    let (notified, latest) = (
+        disputes.iter().map(|dispute| dispute.notified).min(),
+        disputes.iter().max_by_key(|dispute| dispute.opened_at),
+    );
+    let (notified, latest) =
+        notified.zip(latest).ok_or_else(|| none("the bank has recorded no dispute over this"))?;
     let calendar =
         case.manifest.regulation_e.as_ref().ok_or_else(|| none("the bank has not set its business days"))?;
-    let stories = dispute
-        .operations
-        .iter()
-        .map(|id| case.story(id).map(|(_, story)| story))
-        .collect::<Option<Vec<_>>>();
+    let disputed: BTreeSet<_> = disputes.iter().flat_map(|dispute| &dispute.operations).collect();
+    let stories =
+        disputed.into_iter().map(|id| case.story(id).map(|(_, story)| story)).collect::<Option<Vec<_>>>();
     let stories =
         stories.ok_or_else(|| none("the dispute also covers requests that this package does not hold"))?;
-    let mut transfers: Vec<Transfer> = stories.into_iter().filter_map(transfer).collect();
-    transfers.sort_by_key(|transfer| transfer.at);
-    Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers)
-        .map_err(|error| format!("There is no analysis: {error}"))
+    let mut counted: Vec<(Transfer, &Story)> =
+        stories.into_iter().filter_map(|story| Some((transfer(story)?, story))).collect();
+    counted.sort_by_key(|(transfer, _)| transfer.at);
+    let (notes, transfers): (Vec<_>, Vec<_>) =
+        counted.into_iter().map(|(transfer, story)| (note(&transfer, story), transfer)).unzip();
+    let facts = Facts::of(calendar, notified, &latest.circumstances, &transfers);
+    Ok((facts.map_err(|error| format!("There is no analysis: {error}"))?, notes))
 }
 
-/// Its fee is part of what the customer lost.
+fn note(transfer: &Transfer, story: &Story) -> String {
+    let is_plan = story.terms.payment.as_ref().is_some_and(|payment| payment.times > 1);
+    let doubt = match &story.outcome {
+        Some(State::Performed(receipt)) if receipt.bank_status != receipt.first_status => {
+            format!(
+                " Its status has since become “{}”. If the money came back, leave it out.",
+                receipt.bank_status.as_deref().unwrap_or_default()
+            )
+        }
+        Some(State::Performed(_)) => String::new(),
+        _ => " It was never confirmed. If no money moved, leave it out.".to_owned(),
+    };
+    let plan = if is_plan {
+        " That is the first payment of a plan. Add any later ones that the bank has made."
+    } else {
+        ""
+    };
+    format!("In dispute: ${}, paid on {}.{plan}{doubt}", transfer.amount.grouped(), moment(transfer.at))
+}
+
+/// Its fee is part of what the customer lost. Of a plan, the gateway knows only of the first instalment.
 fn transfer(story: &Story) -> Option<Transfer> {
     let payment = story.terms.payment.as_ref()?;
-    Some(Transfer { at: story.acted_at()?, amount: payment.debit, wire: payment.wire })
+    let later = payment.amount.minor_units().saturating_mul(i64::from(payment.times) - 1);
+    let amount = Money::new(payment.debit.minor_units().saturating_sub(later), payment.debit.currency());
+    Some(Transfer { at: story.acted_at()?, amount, wire: payment.wire })
 }

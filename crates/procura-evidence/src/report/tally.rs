@@ -35,7 +35,10 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
             log.origin(),
             log.head().size
         )),
-        Some("No consent, key, mandate, notice or disconnect of these agents is left out.".to_owned()),
+        Some(
+            "None of them that tells of a consent, key, mandate, notice or disconnect is withheld."
+                .to_owned(),
+        ),
         requests(&|_| true).map(|requests| {
             format!("The bank signed the terms of {requests}, naming the agent and the customer.")
         }),
@@ -46,7 +49,7 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
             format!("For {requests}, the mandate's own terms and signature are here, and were checked.")
         }),
         requests(&has_layers).map(|requests| {
-            format!("The Verifiable Intent of {requests} is sound, and agrees with the terms.")
+            format!("For {requests}, the signed record of intent (Verifiable Intent) is sound and agrees with the terms.")
         }),
         requests(&|story| story.has_receipt)
             .map(|requests| format!("The bank signed a receipt for {requests}, on the same terms.")),
@@ -55,9 +58,10 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
         signed.or(mandated).map(|_| "That the key belongs to the customer, and that the screen showed them the terms which it signed.".to_owned()),
         Some("That it was the customer who signed in and connected the agent, and what the consent page showed.".to_owned()),
         Some("Who the agent is and who answers for it, and that the agent made these calls.".to_owned()),
-        (!case.identities.is_empty()).then(|| "That the credential had not been revoked, and that the person in it is the customer.".to_owned()),
+        (!case.identities.is_empty()).then(|| "The credential's number, that it had not been revoked, and that the person in it is the customer.".to_owned()),
         requests(&|story| story.acted_at().is_some()).map(|_| "What the bank's own systems did with each request.".to_owned()),
-        Some("Every date and time, and that the bank recorded all that happened. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
+        Some("That the bank recorded all that happened, and did not delete the latest records and carry on without them. An earlier package, or an audit of its database, would show if it had.".to_owned()),
+Some("Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
     ];
     let total = |of: fn(&SoundChain) -> usize| case.chains.iter().map(of).sum::<usize>();
     let missing = [
@@ -74,11 +78,15 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
             story.proof.is_some_and(|id| case.identities.iter().all(|identity| identity.id != id))
         })
         .map(|requests| format!("The identity proof behind {requests}.")),
-        count(total(|chain| chain.withheld), "read or look-up", "reads and look-ups")
+        count(total(|chain| chain.withheld), "read or export", "reads and exports")
             .map(|reads| format!("The content of {reads} with no bearing on this, left out for privacy.")),
         count(total(|chain| chain.erased), "record", "records").map(|records| {
             format!("The content of {records}, which the bank says it erased when their time had passed.")
         }),
+        case.chains
+            .iter()
+            .any(|chain| chain.has_erased_operations)
+            .then(|| "Erased requests, which could not be counted against the limits.".to_owned()),
     ];
     Tally {
         proven: proven.into_iter().flatten().collect(),

@@ -76,7 +76,7 @@ pub fn tell(entry: &Entry) -> Option<String> {
     Some(match &entry.event {
         Event::Call(call) => tell_call(call),
         Event::Withheld { action, refused } => format!("The reply to {} was kept from the agent: {}.", named(action.as_ref()), reason(*refused)),
-        Event::Consent { grant, .. } if grant.version == 1 => format!("The customer signed in at the bank and connected the agent. {}.", agent(&grant.agent)),
+        Event::Consent { grant, .. } if grant.version == 1 => format!("{}, was connected by the customer, who signed in at the bank.", agent(&grant.agent)),
         Event::Consent { .. } => "The customer signed in at the bank and connected the agent again, choosing afresh what it may do.".to_owned(),
         Event::MediatedSignIn { grant, .. } => format!("{}, signed in with the customer's password.", agent(&grant.agent)),
         Event::SignOut { .. } => "One of the agent's sign-ins was ended.".to_owned(),

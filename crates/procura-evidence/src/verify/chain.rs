@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use procura_formats::log::{Checkpoint, Inclusion};
 use procura_rules::record::{Chain, Class, Entry, Event, Head, Kind, Record};
 use procura_rules::retention::Erasure;
@@ -10,6 +10,9 @@ use procura_rules::retention::Erasure;
 use super::Reader;
 use crate::Fault;
 use crate::manifest::{self, Manifest};
+
+/// The least retention, less a day for nodes' clocks.
+const YOUNGEST_ERASED: SignedDuration = SignedDuration::from_hours(29 * 24);
 
 pub(crate) struct SoundChain {
     pub(crate) chain: Chain,
@@ -19,6 +22,7 @@ pub(crate) struct SoundChain {
     /// How many records have no body: reads that were kept back, and whatever was erased.
     pub(crate) withheld: usize,
     pub(crate) erased: usize,
+    pub(crate) has_erased_operations: bool,
 }
 
 /// A record with its body.
@@ -74,8 +78,16 @@ impl SoundChain {
             })?
             .entry
             .at;
-        let erased = count_erased(&chain, &shown, &absent)?;
-        Ok(Self { chain, length: head.length, made_at, shown, withheld: absent.len() - erased, erased })
+        let erased = check_absent(&chain, &shown, &absent)?;
+        Ok(Self {
+            chain,
+            length: head.length,
+            made_at,
+            shown,
+            withheld: absent.len() - erased.len(),
+            erased: erased.len(),
+            has_erased_operations: erased.contains(&Class::Operation),
+        })
     }
 
     pub(super) fn fault(&self, at: &Shown, problem: impl Display) -> Fault {
@@ -88,31 +100,39 @@ fn is_export(entry: &Entry, manifest: &Manifest) -> bool {
 }
 
 /// Only a read may simply be withheld. Any other body is there, or a later record tells of its erasure. A record
-/// of authority goes only with everything before it.
-fn count_erased(chain: &Chain, shown: &[Shown], absent: &[(i64, Kind)]) -> Result<usize, Fault> {
-    let erasures = shown.iter().filter_map(|shown| {
-        if let Event::Erasure(erasure) = &shown.entry.event { Some((shown.number, erasure)) } else { None }
-    });
-    let mut runs: Vec<(i64, i64)> = erasures
-        .clone()
-        .flat_map(|(at, erasure)| erasure.runs.iter().copied().filter(move |(_, last)| *last < at))
-        .collect();
+/// of authority goes only with everything before it. Returns the classes of what was erased.
+fn check_absent(chain: &Chain, shown: &[Shown], absent: &[(i64, Kind)]) -> Result<Vec<Class>, Fault> {
+    let first_kept =
+        shown.iter().find(|shown| shown.entry.event.kind() != Kind::Erasure).map_or(0, |shown| shown.number);
+    let (mut runs, mut fresh_start) = (Vec::new(), 0);
+    for told in shown {
+        let Event::Erasure(erasure) = &told.entry.event else { continue };
+        for &(first, last) in &erasure.runs {
+            // A record is no older than the one before it.
+            let before =
+                shown.get(..shown.partition_point(|shown| shown.number < last)).and_then(<[Shown]>::last);
+            if last >= told.number
+                || before
+                    .is_some_and(|before| told.entry.at.duration_since(before.entry.at) < YOUNGEST_ERASED)
+            {
+                return Err(fault(chain, last, "it was erased within 30 days, which no retention allows"));
+            }
+            runs.push((first, last));
+        }
+        if erasure.everything && told.number < first_kept {
+            fresh_start = told.number;
+        }
+    }
     runs.sort_unstable();
     // Two erasures that ran at once may overlap.
     runs.dedup_by(|next, run| (next.0 <= run.1).then(|| run.1 = run.1.max(next.1)).is_some());
-    let all = Erasure { runs, everything: false };
-    let first_kept =
-        shown.iter().find(|shown| shown.entry.event.kind() != Kind::Erasure).map_or(0, |shown| shown.number);
-    let fresh_start =
-        erasures.filter(|(at, erasure)| erasure.everything && *at < first_kept).map(|(at, _)| at).max();
-
-    let mut erased = 0;
+    let (all, mut erased) = (Erasure { runs, everything: false }, Vec::new());
     for &(number, kind) in absent {
         match kind.class() {
-            Class::Authority if fresh_start.is_none_or(|start| number > start) => {
+            Class::Authority if number > fresh_start => {
                 return Err(fault(chain, number, "it is a record of authority, and is withheld"));
             }
-            _ if all.covers(number) => erased += 1,
+            class if all.covers(number) => erased.push(class),
             Class::Read => {}
             _ => return Err(fault(chain, number, "it is withheld, and is neither a read nor erased")),
         }

@@ -96,7 +96,7 @@ impl CustomerKeys {
         RelyingParty::at(origin)?.verify_assertion(assertion, &passkey.credential, challenge).ok()?;
         let how = match &passkey.vouched_by {
             Voucher::Login(login) => format!(
-                "after a fresh sign-in at the bank's multi-factor level “{}”",
+                "after a fresh sign-in with a second factor (the bank's level “{}”)",
                 login.acr.as_deref().unwrap_or_default()
             ),
             Voucher::Key { .. } => "and one of the customer's earlier passkeys signed for it".to_owned(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use procura_formats::Digest;
-use procura_formats::credential::{CredentialError, Presentation};
+use procura_formats::credential::{Credential, CredentialError, Presentation};
 use procura_rules::proof::Identification;
 use procura_rules::record::Event;
 use procura_rules::text::moment;
@@ -52,8 +52,10 @@ impl Identity {
                 .get(&asked.issuer)
                 .map(|roots| parsed.verify(roots, &asked.binding(), proof.verified_at))
             {
-                Some(Ok(credential)) if credential.signer == identification.signer => true,
-                Some(Ok(_)) => return Err(fault(&"another issuer signed the credential than it says")),
+                Some(Ok(credential)) if says(&credential, &identification) => true,
+                Some(Ok(_)) => {
+                    return Err(fault(&"the credential is of another person, kind or issuer than it says"));
+                }
                 None | Some(Err(CredentialError::UntrustedIssuer)) => false,
                 Some(Err(error)) => return Err(fault(&error)),
             };
@@ -70,4 +72,16 @@ impl Identity {
             tally.missing.push(format!("The keys file lacks the root of the issuer “{issuer}”, so the credential shown on {shown} is unchecked."));
         }
     }
+}
+
+/// Issuers name their claims differently, so each fact is looked for among all of them.
+fn says(credential: &Credential, read: &Identification) -> bool {
+    let (claims, person) = (credential.claims.to_string(), &read.person);
+    [&person.given_name, &person.family_name]
+        .iter()
+        .all(|name| name.is_empty() || claims.contains(&serde_json::json!(name).to_string()))
+        && claims.contains(&person.birth_date.to_string())
+        && credential.types.contains(&read.document_type)
+        && (&credential.signer, credential.issued_at, credential.expires_at)
+            == (&read.signer, read.issued_at, read.expires_at)
 }

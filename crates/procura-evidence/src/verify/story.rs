@@ -31,6 +31,7 @@ pub(crate) struct History {
     /// The grant as its latest consent left it.
     pub(crate) grant: Option<Rc<Grant>>,
     pub(crate) disconnect: Option<(Timestamp, Who)>,
+    /// But for those that a later one replaced.
     pub(crate) disputes: Vec<Dispute>,
 }
 
@@ -179,7 +180,10 @@ impl Replay<'_> {
                     .for_each(|story| story.mandate_had_ended = true);
             }
             Event::Disconnect { by } => self.history.disconnect = Some((at, by.clone())),
-            Event::Notice(dispute) => self.history.disputes.push((**dispute).clone()),
+            Event::Notice(dispute) => {
+                self.history.disputes.retain(|earlier| !dispute.replaces(earlier));
+                self.history.disputes.push((**dispute).clone());
+            }
             _ => {}
         }
         Ok(())

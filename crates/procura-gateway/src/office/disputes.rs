@@ -8,6 +8,8 @@ use procura_rules::record::{Chain, Event, Who};
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::{CustomerId, DisputeId, OperationId};
 
+use procura_store::Tx;
+
 use super::{Office, OfficeError, Result};
 
 impl Office {
@@ -23,6 +25,11 @@ impl Office {
         let mut tx = self.store.begin(&chosen.customer).await?;
         let now = self.clock.now();
         let dispute = Dispute::open(&chosen, notified.unwrap_or(now), circumstances, now)?;
+        for earlier in tx.disputes(&chosen.customer).await? {
+            if earlier.closed_at.is_none() && dispute.replaces(&earlier) {
+                close(&mut tx, who, earlier, now).await?;
+            }
+        }
         tx.put_dispute(&dispute).await?;
         let grants = tx.grants(&chosen.customer).await?;
         let agents: BTreeSet<_> = grants
@@ -32,13 +39,8 @@ impl Office {
             .collect();
         // The agent may have been connected again since, under a later grant.
         for grant in grants.into_iter().filter(|grant| agents.contains(&grant.agent.key())) {
-            if chosen.grants.contains(&grant.id)
-                || (grant.connected_at..grant.ends_at()).contains(&dispute.notified)
-            {
-                let notice = Event::Notice(Box::new(dispute.clone()));
-                tx.record(&who.did(notice, Chain::Grant(grant.id.clone()), Some(&chosen.customer), now))
-                    .await?;
-            }
+            let notice = Event::Notice(Box::new(dispute.clone()));
+            tx.record(&who.did(notice, Chain::Grant(grant.id.clone()), Some(&chosen.customer), now)).await?;
             if grant.ended_at.is_none() {
                 self.end_grant(&mut tx, grant, who, now).await?;
             }
@@ -62,9 +64,7 @@ impl Office {
         let open = tx.dispute(id).await?.filter(|dispute| dispute.closed_at.is_none());
         let (open, now) =
             (open.ok_or_else(|| OfficeError::Refused(format!("{id} is closed already.")))?, self.clock.now());
-        tx.put_dispute(&Dispute { closed_at: Some(now), ..open }).await?;
-        let closed = Event::DisputeClosed { dispute: id.clone() };
-        tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(&customer), now)).await?;
+        close(&mut tx, who, open, now).await?;
         Ok(tx.commit().await?)
     }
 
@@ -89,4 +89,10 @@ impl Office {
         tx.record(&who.did(released, Chain::Staff, None, self.clock.now())).await?;
         Ok(tx.commit().await?)
     }
+}
+
+async fn close(tx: &mut Tx, who: &Who, dispute: Dispute, now: Timestamp) -> Result<()> {
+    let (closed, customer) = (Event::DisputeClosed { dispute: dispute.id.clone() }, &dispute.customer);
+    tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
+    Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..dispute }).await?)
 }

@@ -1,5 +1,7 @@
 //! Taking records into the log. Any node may; the store lets one of them move it on each time.
 
+use std::sync::atomic::Ordering;
+
 use procura_evidence::Purpose;
 use procura_formats::log::{Checkpoint, LogError, Path, Tree};
 
@@ -16,14 +18,30 @@ pub(super) fn damaged(error: LogError) -> OfficeError {
 impl Office {
     /// The latest, if there is one yet.
     pub async fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        let Some(note) = self.store.read().await?.checkpoint().await? else { return Ok(None) };
+        let seen = self.log_size.load(Ordering::SeqCst);
+        let mut store = self.store.read().await?;
+        // The empty log is signed before the first record, so records without a checkpoint have lost theirs.
+        let has_records = !store.placed(i64::MIN, 1).await?.is_empty();
+        let Some(note) = store.checkpoint().await? else {
+            return if has_records || seen > 0 {
+                Err(OfficeError::Damaged("the log's checkpoint is gone".to_owned()))
+            } else {
+                Ok(None)
+            };
+        };
         let open = || Checkpoint::open(&note, self.keys.public(&[Purpose::Log]).of(Purpose::Log));
         // Somebody may have signed with a key that this node has not read yet.
         let opened = open()
             .or_else(|error| self.keys.reload(self.clock.now()).map_err(|_| error).and_then(|()| open()));
-        opened
-            .map(Some)
-            .map_err(|error| OfficeError::Damaged(format!("the log's checkpoint is not sound: {error}")))
+        let latest = opened
+            .map_err(|error| OfficeError::Damaged(format!("the log's checkpoint is not sound: {error}")))?;
+        if latest.head().size < seen {
+            return Err(OfficeError::Damaged(format!(
+                "the log had {seen} records, and has been put back to an earlier checkpoint"
+            )));
+        }
+        self.log_size.fetch_max(latest.head().size, Ordering::SeqCst);
+        Ok(Some(latest))
     }
 
     /// Logs some of the records that wait. True if there may be more.

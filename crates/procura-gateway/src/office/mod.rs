@@ -10,6 +10,7 @@ mod export;
 mod log;
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicU64;
 
 use procura_evidence::{BankKeys, Fault, Purpose};
 use procura_formats::jose::SigningKey;
@@ -40,6 +41,8 @@ pub struct Office {
     pub(crate) brand: Brand,
     calendar: Option<regulation_e::Calendar>,
     retention: retention::Policy,
+    /// The largest that this process has seen the log.
+    log_size: AtomicU64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,7 +100,7 @@ impl Office {
             issuers,
             seal: keys.seal.clone(),
         };
-        Ok(Self {
+        let office = Self {
             rules,
             store,
             clock,
@@ -106,7 +109,13 @@ impl Office {
             brand: file.bank,
             calendar: file.regulation_e,
             retention: file.retention,
-        })
+            log_size: AtomicU64::new(0),
+        };
+        // A damaged log is for the audit to name. It must not keep calls from being recorded.
+        if matches!(office.checkpoint().await, Ok(None)) {
+            office.advance_log().await.map_err(|error| StartError::Other(error.to_string()))?;
+        }
+        Ok(office)
     }
 
     pub fn store(&self) -> &Store {

@@ -1,5 +1,7 @@
 //! Each finding. Where the gateway would never earn one, the test writes the records that a faulty gateway would.
 
+use std::collections::BTreeSet;
+
 use procura_evidence::{Finding, Purpose};
 use procura_formats::Digest;
 use procura_gateway::{OfficeError, Wanted};
@@ -8,13 +10,14 @@ use procura_rules::money::Money;
 use procura_rules::operation::{Claims, Draft, State};
 use procura_rules::record::{Entry, Event};
 use procura_rules::regulation_e::Circumstances;
+use procura_rules::retention::Lot;
 use procura_sandbox::bank::Fault;
 use serde_json::json;
 
 use crate::evidence::{STAFF, id_of};
 use crate::mandates::{keyed, limits};
 use crate::personal_agent::{self, appointment, relay};
-use crate::world::{ALL_SCOPES, Backend, World, payment};
+use crate::world::{ALL_SCOPES, Backend, World, payment, with};
 
 on_both_stores!(
     each_honest_story_gets_its_finding,
@@ -53,7 +56,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
     let notified = world.now();
     world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
     let after = pair.pay(&payment("600.00")).await;
-    let (office, both) = (world.office().await, [id_of(&before), id_of(&after)].into());
+    let (office, both) = (world.office().await, BTreeSet::from([id_of(&before), id_of(&after)]));
     assert!(world.evidence(&before).await.text("report.html").contains("recorded no dispute"));
 
     let (ids, future) = ([id_of(&before), id_of(&after)].map(|id| id.to_string()), "2999-01-01T00:00Z");
@@ -90,11 +93,11 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
 
     let dispute = said.split([' ', ',']).nth(1).unwrap();
     assert!(world.cli(&["dispute", "export", dispute, "--out", "dispute.zip"]).0);
-    let evidence = world.export(Wanted::Operations(both)).await;
+    let evidence = world.export(Wanted::Operations(both.clone())).await;
     let report = evidence.text("report.html");
     for expected in [
-        "The customer bears 50.00 USD</strong>, and the bank 650.00",
-        "The customer bears 100.00 USD",
+        "The customer bears $50.00</strong>, and the bank $650.00",
+        "The customer bears $100.00</strong>",
         "not legal advice",
         "1005.11",
     ] {
@@ -104,6 +107,69 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
     let analysis: serde_json::Value =
         serde_json::from_str(&world.cli(&["reg-e", "facts.json", "--json"]).1).unwrap();
     assert_eq!(analysis["if_unauthorized"]["consumer_liability"], "50.00");
+
+    // A later dispute over the same operations corrects the time of notice.
+    let corrected = office.open_dispute(&STAFF, &both, None, Circumstances::default()).await.unwrap();
+    assert_eq!(world.evidence(&after).await.finding().0, Finding::Signed);
+    assert!(
+        world
+            .export(Wanted::Operations(both))
+            .await
+            .text("report.html")
+            .contains("The customer bears $700.00")
+    );
+    assert!(
+        !world.cli(&["dispute", "close", dispute]).0
+            && world.cli(&["dispute", "close", corrected.id.as_str()]).0
+    );
+    office.audit(|_, _| {}).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn regulation_e_counts_every_dispute_and_only_money_that_moved() {
+    let world = World::start(Backend::Sqlite).await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in("payments:write plans:write", |_| {}).await;
+    let plan = with(payment("100.00"), "instalments", 12);
+    let asked = [
+        pair.propose("set_up_payment_plan", &plan).await,
+        pair.propose("send_wire", &payment("30.00")).await,
+        pair.propose("pay_payee", &payment("7.00")).await,
+    ];
+    for each in &asked {
+        pair.approve(each).await;
+    }
+    for each in &asked {
+        world
+            .office()
+            .await
+            .open_dispute(&STAFF, &[id_of(each)].into(), None, Circumstances::default())
+            .await
+            .unwrap();
+    }
+    let report =
+        world.export(Wanted::Operations(asked.iter().map(id_of).collect())).await.text("report.html");
+    assert!(
+        ["The customer bears $107.00", "first payment of a plan", "1005.3(c)(3)"]
+            .iter()
+            .all(|text| report.contains(text)),
+        "{report}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_erasure_cannot_hide_what_has_just_happened() {
+    let (forger, _) = Forger::start().await;
+    let (chain, customer) = (forger.world.chain("cust-1001").await, forger.terms.customer.clone());
+    let lot = Lot {
+        numbers: [forger.world.read().await.head(&chain).await.unwrap().length].into(),
+        ..Lot::default()
+    };
+    let mut tx = forger.world.store().begin(&customer).await.unwrap();
+    tx.erase(&STAFF, (&chain, Some(&customer)), &lot, false, forger.world.now()).await.unwrap();
+    tx.commit().await.unwrap();
+    let refused = forger.world.office().await.export(&STAFF, forger.grant()).await.err().unwrap();
+    assert!(refused.to_string().contains("erased within 30 days"));
 }
 
 /// Writes records that no sound gateway would, on the pattern of one honest mandate and a payment under it.

@@ -1,7 +1,8 @@
 //! The log: every record enters it, `log verify` finds an edit, and `log watch` finds a rewrite.
 
 use futures_util::future::join_all;
-use procura_formats::log::TreeHead;
+use procura_evidence::Purpose;
+use procura_formats::log::{Checkpoint, Tree, TreeHead};
 use procura_gateway::OfficeError;
 use procura_rules::record::{Body, Head};
 use serde_json::json;
@@ -68,6 +69,7 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
     let waiting = id_of(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await);
     let (office, chain) = (world.office().await, world.chain("cust-1001").await);
     office.hold(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena").await.unwrap();
+    office.open_dispute(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
     pair.accounts().await;
     all_logged(&world).await;
     drop(node);
@@ -137,7 +139,7 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         ("UPDATE operations SET body = replace(body, 'grocer-9', 'thief')".to_owned(), "op_".to_owned()),
         ("UPDATE operations SET debit = 0".to_owned(), format!("{id} is not as")),
         (
-            "UPDATE operations SET body = replace(body, '\"proposed\"', '\"approved\"')".to_owned(),
+            "UPDATE operations SET body = replace(body, '\"state\":{\"cancelled\"', '\"state\":{\"failed\"')".to_owned(),
             format!("{waiting} is not as"),
         ),
         (format!("DELETE FROM operations WHERE id = '{id}'"), format!("{id} is not as")),
@@ -146,9 +148,21 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
             "INSERT INTO passkeys SELECT 'x', 'cust-1002', body FROM passkeys".to_owned(),
             "key of cust-1002, and no record".to_owned(),
         ),
-        ("DELETE FROM holds".to_owned(), "the hold on the customer".to_owned()),
+        ("UPDATE grants SET customer = 'cust-1002'".to_owned(), format!("{chain} is not as")),
+("UPDATE disputes SET body = replace(body, '\"closed_at\":null', '\"closed_at\":\"2027-01-01T00:00:00Z\"')".to_owned(), "dispute_".to_owned()),
+("DELETE FROM holds".to_owned(), "the hold on the customer".to_owned()),
     ];
-    let tables = ["records", "chains", "batches", "tiles", "checkpoint", "operations", "passkeys", "holds"];
+    let tables = [
+        "records",
+        "chains",
+        "batches",
+        "tiles",
+        "checkpoint",
+        "operations",
+        "passkeys",
+        "holds",
+        "disputes",
+    ];
     world
         .sql_script(
             &tables
@@ -165,7 +179,11 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         world.sql_script(&edit).await;
         let found = office.audit(|_, _| {}).await.err().map(|error| error.to_string());
         assert!(found.as_ref().is_some_and(|found| found.contains(&expected)), "{edit}: {found:?}");
-        world.sql_script(&format!("{undo} UPDATE grants SET body = (SELECT body FROM was_grants)")).await;
+        world
+            .sql_script(&format!(
+                "{undo} UPDATE grants SET customer = 'cust-1001', body = (SELECT body FROM was_grants)"
+            ))
+            .await;
     }
     assert!(world.cli(&["log", "verify"]).0);
 
@@ -188,6 +206,7 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     pair.call("no_such_action", &json!({})).await;
     all_logged(&world).await;
     assert!(watch(&world).0);
+    let witness = world.office().await;
     drop(node);
 
     // Somebody with the database and the key drops the last record, and has the gateway sign what is left.
@@ -195,6 +214,11 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
                    UPDATE chains SET length = 1, hash = (SELECT hash FROM records WHERE chain = chains.id) WHERE id LIKE 'grant%'; \
                    UPDATE batches SET first_leaf = NULL";
     world.sql_script(rebuild).await;
+    assert!(world.cli(&["log", "verify"]).1.contains("checkpoint is gone"));
+    let empty =
+        Checkpoint::sign("localhost/log", Tree::default().head().unwrap(), &world.key(Purpose::Log)).unwrap();
+    world.sql_script(&format!("INSERT INTO checkpoint VALUES (1, '{}')", empty.note())).await;
+    assert!(witness.advance_log().await.unwrap_err().to_string().contains("put back"));
     let _node = Served::start(&mut world).await;
     for how in ["and now has", "are not the ones that it had", "are not the ones that it had"] {
         all_logged(&world).await;

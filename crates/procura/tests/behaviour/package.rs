@@ -38,7 +38,7 @@ async fn a_stranger_verifies_a_proven_wire_and_learns_nothing_else(store: Backen
     assert_eq!(code, Some(0), "{said}");
     for expected in [
         "Signed with the customer's key",
-        "multi-factor level “mfa”",
+        "level “mfa”",
         "Proven",
         "signed by the issuer “sandbox”",
         "On the bank's word",
@@ -164,6 +164,7 @@ async fn a_customer_downloads_only_their_own(store: Backend) {
     let world = World::start(store).await;
     let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
     let paid = pair.pay(&payment("10.00")).await;
+    world.evidence(&paid).await;
     let mut form = pair.open(paid.at("/approval/url")).await.form("Download the report").unwrap();
     let report = pair.customer.submit(&form).await.unwrap();
     assert!(
@@ -171,6 +172,9 @@ async fn a_customer_downloads_only_their_own(store: Backend) {
             && report.text().contains("Signed with the customer's key")
             && report.text().contains("made for the customer")
     );
+
+    let later = world.evidence(&paid).await;
+    assert_eq!(later.text("records/customer.jsonl").matches("command_line").count(), 1);
 
     let own_token = other
         .account()

@@ -55,7 +55,9 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
         office.export(&STAFF, Wanted::Operations(only(&wire))).await,
         Err(OfficeError::NotFound(_))
     ));
-    assert_eq!(world.evidence(&mandated).await.finding().0, Finding::InsideMandate);
+    let left = world.evidence(&mandated).await;
+    assert_eq!(left.finding().0, Finding::InsideMandate);
+    assert!(left.text("report.html").contains("could not be counted against the limits"));
     assert_eq!(world.findings("cust-1001").await, [Finding::Signed, Finding::InsideMandate]);
 
     (0..3).for_each(|_| world.advance(YEAR));

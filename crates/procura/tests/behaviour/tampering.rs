@@ -109,7 +109,7 @@ async fn any_change_makes_verify_exit_1_and_name_the_part() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_change_is_found_though_the_bank_signs_a_manifest_for_it() {
     let sound = evidence().await;
-    // What the bank read from a credential is only ever its word. The credential itself is tested below.
+    // Some of what the bank notes about a credential is only its word. The rest is tested below.
     let is_checkable = |name: &&String| !name.starts_with("manifest") && !name.starts_with("identity");
     let names: Vec<_> = sound.members.0.keys().filter(is_checkable).cloned().collect();
     let check = |change| {
@@ -170,6 +170,11 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
     let mut forged = sound.clone();
     forged.members.0.insert(identity.clone(), sound.text(&identity).replacen('~', "~~", 1).into_bytes());
     assert_eq!(forged.clone().reseal().verify().unwrap_err().part, identity);
+    forged
+        .members
+        .0
+        .insert(identity.clone(), sound.text(&identity).replace("\"One\"", "\"Else\"").into_bytes());
+    assert!(forged.clone().reseal().verify().unwrap_err().problem.contains("another person"));
     forged.members.0.remove(&identity);
     assert_eq!(forged.reseal().verify().unwrap_err().part, identity);
 

@@ -60,14 +60,8 @@ impl Office {
                 "{lost} of the log's {size} records are gone, from the end of their chains"
             )));
         }
-        match checkpoint {
-            Some(checkpoint) => self.audit_tree(&checkpoint).await?,
-            None if self.store.read().await?.tile(TileId { level: 0, number: 0 }).await?.is_some()
-                && self.checkpoint().await?.is_none() =>
-            {
-                return Err(OfficeError::Damaged("the log's checkpoint is gone".to_owned()));
-            }
-            None => {}
+        if let Some(checkpoint) = checkpoint {
+            self.audit_tree(&checkpoint).await?;
         }
         Ok(audit.count)
     }

@@ -126,15 +126,14 @@ impl Office {
             .grant(id)
             .await?
             .map(|(stored, _)| (stored.ended_at.is_some(), Grant { ended_at: None, ..stored }));
-        if stored != grant.map(|grant| (has_ended, grant)) {
+        if stored != grant.map(|grant| (has_ended, grant)) || !store.has_own_columns(id).await? {
             return Err(differs(id));
         }
+        drop(store);
         for dispute in disputes {
-            let stored = store.dispute(&dispute.id).await?;
-            stored
-                .filter(|stored| Dispute { closed_at: None, ..stored.clone() } == *dispute)
-                .ok_or_else(|| differs(&dispute.id))?;
+            self.audit_dispute(&dispute).await?;
         }
+        let mut store = self.store.read().await?;
         let mut after = None;
         loop {
             let page = store.operations(id, after.as_ref(), PAGE).await?;
@@ -148,6 +147,26 @@ impl Office {
             after = Some(last.id().clone());
         }
         operations.keys().next().map_or(Ok(()), |lost| Err(differs(lost)))
+    }
+
+    /// Its closing is in the customer's chain, and is committed with its row.
+    async fn audit_dispute(&self, dispute: &Dispute) -> Result<()> {
+        let stored = self
+            .store
+            .read()
+            .await?
+            .disputes(&dispute.customer)
+            .await?
+            .into_iter()
+            .find(|stored| stored.id == dispute.id);
+        let mut may_be_closed = false;
+        let closing = Event::DisputeClosed { dispute: dispute.id.clone() };
+        self.replay(&Chain::Customer(dispute.customer.clone()), |event| may_be_closed |= event == closing)
+            .await?;
+        let fits = |stored: Dispute| {
+            (stored.closed_at.is_none() || may_be_closed) && Dispute { closed_at: None, ..stored } == *dispute
+        };
+        stored.is_some_and(fits).then_some(()).ok_or_else(|| differs(&dispute.id))
     }
 
     async fn audit_keys(&self, chain: &Chain, customer: &CustomerId) -> Result<()> {
