@@ -8,7 +8,7 @@ use procura_gateway::{OfficeError, Wanted};
 use procura_rules::OperationId;
 use procura_rules::money::Money;
 use procura_rules::operation::{Claims, Draft, State};
-use procura_rules::record::{Entry, Event};
+use procura_rules::record::{CallRecord, Entry, Event};
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::retention::Lot;
 use procura_sandbox::bank::Fault;
@@ -341,12 +341,29 @@ async fn a_key_signs_only_while_it_is_enrolled_and_the_terms_are_open() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn records_that_disagree_make_no_package() {
-    for case in 0..9 {
-        let (forger, _) = Forger::start().await;
+    let (forger, pair) = Forger::start().await;
+    pair.pay(&payment("25.00")).await;
+    let chain = forger.world.chain("cust-1001").await;
+    let forger = Forger {
+        honest: forger.world.entries(&chain).await.into_iter().map(|entry| entry.event).collect(),
+        ..forger
+    };
+    let (office, head) = (forger.world.office().await, forger.world.read().await.head(&chain).await.unwrap());
+    for case in 0..12 {
+        let undo = format!(
+            "DELETE FROM records WHERE chain = '{chain}' AND number > {}; UPDATE chains SET length = {0}, hash = '{}' WHERE id = '{chain}'",
+            head.length, head.hash
+        );
+        forger.world.sql_script(&undo).await;
+        let id = OperationId::random();
+        if let (9, Event::Call(call)) = (case, forger.honest("call")) {
+            forger.record(Event::Call(CallRecord { operation: Some(id.clone()), ..call })).await;
+        }
         let change = |terms: &mut Claims| match case {
             0 => terms.agent.id = procura_rules::ClientId::random(),
             1 => terms.customer = procura_rules::CustomerId::parse("cust-1002").unwrap(),
             2 => terms.terms["amount"] = "9.00".into(),
+            9 => terms.operation_id = id,
             3 => terms.payment.as_mut().unwrap().payee = "thief".to_owned(),
             _ => {}
         };
@@ -367,11 +384,27 @@ async fn records_that_disagree_make_no_package() {
                     mandate: OperationId::random(),
                     agent_signature: None,
                 }),
+                (10, ..) => {
+                    if let Event::Intent { layers, .. } = forger.honest("intent") {
+                        Some(Event::Intent { operation, layers })
+                    } else {
+                        None
+                    }
+                }
                 (8, ..) => Some(forger.honest("revision")),
                 _ => None,
             };
         if let Some(event) = borrowed {
             forger.record(event).await;
+        }
+        if case == 11 {
+            let (stranger, event) = (procura_rules::CustomerId::parse("cust-1002"), Event::Lapse);
+            forger
+                .world
+                .store()
+                .record(&STAFF.did(event, chain.clone(), stranger.as_ref(), forger.world.now()))
+                .await
+                .unwrap();
         }
         let expected = [
             "another operation, agent or customer",
@@ -383,9 +416,11 @@ async fn records_that_disagree_make_no_package() {
             "other terms than the bank offered",
             "no terms for",
             "had already been sent",
+            "another amount than the agent asked",
+            "Verifiable Intent disagrees",
+            "another kind, chain or customer",
         ];
-        let refused =
-            forger.world.office().await.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
+        let refused = office.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
         assert!(refused.contains(expected[case]), "{case}: {refused}");
     }
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use procura_evidence::Purpose;
-use procura_formats::log::{Checkpoint, Tree, TreeHead};
+use procura_formats::log::{Checkpoint, TileId, Tree, TreeHead, leaf_hash};
 use procura_gateway::OfficeError;
 use procura_rules::record::{Body, Head};
 use serde_json::json;
@@ -89,6 +89,12 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         format!("chain = '{chain}' AND number = 3"),
         format!("chain = '{chain}' AND number = {}", last.length),
     );
+    let (leaves, mut tree) =
+        (world.read().await.tile(TileId { level: 0, number: 0 }).await.unwrap().unwrap(), Tree::default());
+    leaves.hashes().for_each(|hash| {
+        if hash == leaf_hash(&last.hash) { tree.push(&forged_head.hash) } else { tree.push_hash(hash) }
+    });
+    let tile = tree.tiles().values().next().unwrap();
     let shorten =
         format!("UPDATE chains SET length = length - 1, hash = '{}' WHERE id = '{chain}'", record[0].hash);
     let cases = [
@@ -124,7 +130,10 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
             ),
             "is not the one that the log has".to_owned(),
         ),
-        ("DELETE FROM batches WHERE first_leaf = 0".to_owned(), "is not in the log".to_owned()),
+        (
+format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash = '{}' WHERE {tail}; UPDATE chains SET hash = '{2}' WHERE id = '{chain}'; UPDATE tiles SET hashes = '{}'", forged.text, forged.hash(), forged_head.hash, tile.text()),
+"do not add up to the signed checkpoint".to_owned()),
+("DELETE FROM batches WHERE first_leaf = 0".to_owned(), "is not in the log".to_owned()),
         ("DELETE FROM tiles".to_owned(), "is not the one that the log has".to_owned()),
         ("DELETE FROM checkpoint".to_owned(), "checkpoint is gone".to_owned()),
         (

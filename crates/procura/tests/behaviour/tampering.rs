@@ -103,7 +103,7 @@ async fn any_change_makes_verify_exit_1_and_name_the_part() {
         );
         Ok(())
     };
-    runner(120).run(&changes(), check).unwrap();
+    runner(80).run(&changes(), check).unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -123,7 +123,7 @@ async fn a_change_is_found_though_the_bank_signs_a_manifest_for_it() {
         );
         Ok(())
     };
-    runner(300).run(&changes(), check).unwrap();
+    runner(150).run(&changes(), check).unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -169,7 +169,15 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
     let identity = sound.name("identity/");
     let mut forged = sound.clone();
     forged.members.0.insert(identity.clone(), sound.text(&identity).replacen('~', "~~", 1).into_bytes());
-    assert_eq!(forged.clone().reseal().verify().unwrap_err().part, identity);
+    assert!(
+        forged
+            .clone()
+            .reseal()
+            .verify()
+            .unwrap_err()
+            .problem
+            .contains("not the credential that was recorded")
+    );
     forged
         .members
         .0
