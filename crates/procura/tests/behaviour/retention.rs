@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::evidence::{STAFF, only};
 use crate::mandates::{keyed, limits};
-use crate::world::{Backend, World, payment, with};
+use crate::world::{Backend, World, eventually, payment, with};
 
 on_both_stores!(
     each_kind_goes_in_its_time_and_every_proof_still_verifies,
@@ -49,6 +49,10 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
 
     // Five years after the wire, but not yet after the payment that rests on the mandate.
     world.advance("25900h");
+    eventually("the mandate had lapsed", async || {
+        world.read().await.open_operations(&customer()).await.unwrap().is_empty()
+    })
+    .await;
     assert!(erase().await > 0);
     assert!(!world.everything_stored().await.contains("a private matter"));
     assert!(matches!(
