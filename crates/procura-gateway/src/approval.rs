@@ -18,7 +18,7 @@ impl Gateway {
         signature: Signature,
     ) -> Result<(Operation, Option<ApproveError>)> {
         let latest = reload(&mut tx, operation).await?;
-        let signed = match latest.clone().approve(&self.rules, signature, self.clock.now()) {
+        let signed = match latest.clone().approve(&self.rules(), signature, self.clock.now()) {
             Ok(signed) => signed,
             Err(error) => return Ok((latest, Some(error))),
         };
@@ -27,11 +27,11 @@ impl Gateway {
         let key = match tx.intent_key(latest.customer()).await? {
             Some(key) => key,
             None => {
-                let key = IntentKey::generate(&self.rules, latest.customer()).map_err(failed)?;
+                let key = IntentKey::generate(&self.rules(), latest.customer()).map_err(failed)?;
                 tx.add_intent_key(latest.customer(), &key).await.map(|()| key)?
             }
         };
-        let step = signed.record(&self.rules, &self.signing_key(Purpose::Intent)?, &key).map_err(failed)?;
+        let step = signed.record(&self.rules(), &self.signing_key(Purpose::Intent)?, &key).map_err(failed)?;
         let approved = tx.apply(self.add_receipt(step)?).await?;
         tx.commit().await?;
         Ok((self.perform_and_wait(approved).await, None))

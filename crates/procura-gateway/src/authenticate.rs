@@ -19,6 +19,7 @@ use procura_store::StoreError;
 use crate::call::closed;
 use crate::secret::Bearer;
 use crate::urls::Urls;
+use crate::web_bot_auth::Signed;
 use crate::{Gateway, http, pap, x401};
 
 /// A stale entry here can never admit a call: the commit confirms the grant's epoch.
@@ -81,7 +82,9 @@ impl Gateway {
         let is_dpop = sent.is_some_and(|(_, is_dpop)| is_dpop) && caller.access().is_some();
         let session = self.verify_session(headers, &request).await;
         let dpop = is_dpop.then(|| dpop_in(headers, &request)).transpose();
-        caller.fault = session.as_ref().err().or(dpop.as_ref().err()).cloned();
+        let signed = parts.extensions.get().map(|Signed(signed)| signed.clone()).transpose();
+        caller.fault = session.as_ref().err().or(dpop.as_ref().err()).or(signed.as_ref().err()).cloned();
+        caller.signed_by = signed.unwrap_or_default();
         let (session, dpop) = (session.unwrap_or_default(), dpop.unwrap_or_default());
         if caller.fault.is_none() && (session.is_some() || dpop.is_some()) {
             if caller.access().is_none() {
@@ -138,12 +141,12 @@ impl Gateway {
         tx.commit().await.map(Ok)
     }
 
-    /// Reads the caller's token again, past the cache.
+    /// Reads the caller's token and the register again, past the caches.
     pub(crate) async fn refresh_caller(&self, who: &mut Authenticated) -> Result<(), StoreError> {
         if let (Some(hash), Presented::Known(_)) = (who.token, &who.caller.token) {
             who.caller.token = self.read_token(hash).await?;
         }
-        Ok(())
+        self.read_register().await
     }
 
     async fn read_token(&self, hash: Digest) -> Result<Presented, StoreError> {
@@ -173,7 +176,7 @@ impl Gateway {
             .at(&format!("/.well-known/oauth-protected-resource{}", Urls::path_of(channel.resource())));
         let params = format!("{error}resource_metadata=\"{metadata}\", scope=\"{scopes}\"");
         let dpop = format!("DPoP {params}, algs=\"{}\"", Algorithm::ALL.map(Algorithm::name).join(" "));
-        let is_dpop_only = self.rules.requires_dpop || refusal.code() == Code::InvalidDpopProof;
+        let is_dpop_only = self.rules().requires_dpop || refusal.code() == Code::InvalidDpopProof;
         if is_dpop_only { dpop } else { format!("Bearer {params}, {dpop}") }.try_into().ok()
     }
 }

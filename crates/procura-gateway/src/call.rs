@@ -35,6 +35,14 @@ impl CustomerCache {
 
 impl Gateway {
     pub(crate) async fn call(&self, who: &mut Authenticated, call: &Call) -> Reply {
+        let start = std::time::Instant::now();
+        let reply = self.decide_afresh(who, call).await;
+        let action = self.catalog.tool(&call.action).map(|tool| tool.name.as_str());
+        self.metrics.call(call.channel, action, reply.as_ref().err().map(Refusal::code), start.elapsed());
+        reply
+    }
+
+    async fn decide_afresh(&self, who: &mut Authenticated, call: &Call) -> Reply {
         for _ in 0..MAX_DECISIONS {
             match self.carry_out(who, call).await {
                 Err(StoreError::Stale) => self.refresh_caller(who).await.map_err(closed)?,
@@ -48,7 +56,7 @@ impl Gateway {
     pub(crate) async fn check_caller(&self, who: &mut Authenticated) -> Result<(), Refusal> {
         for _ in 0..MAX_DECISIONS {
             self.refresh_caller(who).await.map_err(closed)?;
-            let Some(refusal) = Answer::to_caller(&self.rules, &who.caller, who.channel, self.clock.now())
+            let Some(refusal) = Answer::to_caller(&self.rules(), &who.caller, who.channel, self.clock.now())
             else {
                 return Ok(());
             };
@@ -67,7 +75,8 @@ impl Gateway {
             Some(customer) => self.customers.0.get(customer).await,
             None => None,
         };
-        let mut decision = decide(&self.rules, caller, call, known, self.clock.now());
+        let rules = self.rules();
+        let mut decision = decide(&rules, caller, call, known, self.clock.now());
         loop {
             decision = match decision {
                 Decision::Refuse(answer) => return self.answer(answer).await,
@@ -115,7 +124,9 @@ impl Gateway {
         grant: (&Grant, Epoch),
         sent: &Value,
     ) -> Result<Reply, StoreError> {
-        let mut decision = draft_mandate(&self.rules, grant, sent, self.clock.now());
+        self.read_register().await?;
+        let rules = self.rules();
+        let mut decision = draft_mandate(&rules, grant, sent, self.clock.now());
         if let Decision::LookUp(lookups) = decision {
             decision = self.at_bank(self.store.admit(lookups).await?).await.decide(self.clock.now());
         }
@@ -179,7 +190,7 @@ impl Gateway {
         // What is approved, or needs no approval, goes to the bank now.
         let operation = self.perform_and_wait(operation).await;
         self.tell(Some(&operation)).await;
-        Ok(asking.answer(&self.rules, &operation, self.clock.now()))
+        Ok(asking.answer(&self.rules(), &operation, self.clock.now()))
     }
 }
 

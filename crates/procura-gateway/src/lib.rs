@@ -13,13 +13,16 @@ mod call;
 mod clock;
 pub mod config;
 mod fetch;
+mod forward_auth;
 mod guesses;
 pub mod http;
 pub mod keys;
+pub mod live;
 mod log;
 mod login;
 mod mcp;
 mod oauth;
+mod observe;
 mod office;
 mod pages;
 mod pap;
@@ -29,6 +32,7 @@ mod recovery;
 mod rest;
 mod secret;
 mod urls;
+mod web_bot_auth;
 mod webhooks;
 mod x401;
 
@@ -90,6 +94,8 @@ pub struct Node {
     /// Customers' packages that are being made.
     exports: Semaphore,
     rates: rates::Rates,
+    metrics: observe::Metrics,
+    forward_auth: forward_auth::Table,
     webhooks: Option<webhooks::Webhooks>,
     /// Work that must outlive the request that started it.
     tasks: TaskTracker,
@@ -114,7 +120,7 @@ impl Deref for Node {
 impl Gateway {
     /// Reads the secrets and keys, and opens the store.
     pub async fn start(mut config: Config, clock: Clock) -> Result<Self, StartError> {
-        let keys = Keys::load(&config.keys_directory(), clock.now())?;
+        let keys = Keys::open(&config, clock.now())?;
         let tls = config.file.tls.as_ref();
         let tls = tls.map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)));
         Ok(Self(Arc::new(Node {
@@ -132,6 +138,8 @@ impl Gateway {
             exports: Semaphore::new(MAX_EXPORTS),
             sign_in: config.file.sign_in.clone(),
             tasks: TaskTracker::new(),
+            metrics: observe::Metrics::new(),
+            forward_auth: config.file.forward_auth.clone(),
             browser_origins: std::mem::take(&mut config.file.network.browser_origins),
             office: Office::with_keys(config, keys, clock).await?,
         })))
@@ -162,7 +170,7 @@ impl Gateway {
     }
 
     fn catalog(&self) -> &Catalog {
-        &self.rules.catalog
+        &self.catalog
     }
 
     fn bank_name(&self) -> &str {

@@ -26,7 +26,7 @@ impl Gateway {
             return operation;
         }
         let (gateway, approved) = (self.clone(), operation.clone());
-        let task = self.tasks.spawn(async move { gateway.perform(&approved).await });
+        let task = self.tasks.spawn(crate::observe::carry(async move { gateway.perform(&approved).await }));
         match tokio::time::timeout(PATIENCE, task).await {
             Ok(Ok(Ok(latest))) => latest,
             _ => async { reload(&mut self.store.read().await?, &operation).await }.await.unwrap_or(operation),
@@ -37,7 +37,7 @@ impl Gateway {
     pub(crate) async fn perform(&self, operation: &Operation) -> Result<Operation> {
         for _ in 0..MAX_DECISIONS {
             match self.attempt(operation).await {
-                Err(StoreError::Stale) => {}
+                Err(StoreError::Stale) => self.read_register().await?,
                 done => {
                     return done.inspect_err(
                         |error| tracing::error!(%error, operation = %operation.id(), "left to recovery"),
@@ -50,10 +50,11 @@ impl Gateway {
 
     async fn attempt(&self, operation: &Operation) -> Result<Operation> {
         let (grant, epoch) = self.store.read().await?.grant(operation.grant()).await?.ok_or_else(vanished)?;
-        match operation.prepare(&self.rules, &grant, epoch, self.clock.now()) {
+        let rules = self.rules();
+        match operation.prepare(&rules, &grant, epoch, self.clock.now()) {
             Prepared::Idle => Ok(operation.clone()),
             Prepared::Barred(refusal) => {
-                self.update(operation, |latest, now| latest.stop(&self.rules, &refusal, now)).await
+                self.update(operation, |latest, now| latest.stop(&self.rules(), &refusal, now)).await
             }
             Prepared::Recheck(recheck) => {
                 let rechecked = self.at_bank(self.store.admit(*recheck).await?).await;
@@ -73,7 +74,7 @@ impl Gateway {
             Start::Revise(draft) => self.sign(*draft)?,
             Start::Send(launch) => {
                 let news = self.at_bank(tx.launch(*launch).await?).await;
-                return self.update(operation, |latest, now| latest.learn(&self.rules, news, now)).await;
+                return self.update(operation, |latest, now| latest.learn(&self.rules(), news, now)).await;
             }
         };
         let changed = tx.apply(step).await?;
@@ -88,7 +89,7 @@ impl Gateway {
         enquiry: Cleared<Enquiry<'_>>,
     ) -> Result<Operation> {
         let news = self.at_bank(self.store.admit(enquiry).await?).await;
-        self.update(operation, |latest, now| latest.learn(&self.rules, news, now)).await
+        self.update(operation, |latest, now| latest.learn(&self.rules(), news, now)).await
     }
 
     /// Applies a transition to an operation as it stands under its customer's lock.
@@ -111,8 +112,8 @@ impl Gateway {
     }
 
     pub(crate) fn add_receipt(&self, step: Step) -> Result<Step> {
-        let Some(claims) = step.receipt(&self.rules) else { return Ok(step) };
-        Ok(step.with_receipt(&self.rules, self.sign_claims(Step::RECEIPT_TYPE, &claims)?))
+        let Some(claims) = step.receipt(&self.rules()) else { return Ok(step) };
+        Ok(step.with_receipt(&self.rules(), self.sign_claims(Step::RECEIPT_TYPE, &claims)?))
     }
 
     fn sign_claims(&self, typ: &str, claims: &impl Serialize) -> Result<String> {

@@ -22,6 +22,8 @@ impl Gateway {
     pub(crate) async fn recover(&self, stop: &CancellationToken) {
         while pause(RECOVER_EVERY, stop).await {
             let due = async {
+                // Pages and sign-ins have no commit to tell them that the register has moved.
+                self.read_register().await?;
                 self.store.read().await?.due_operations(self.clock.now(), RECOVER_AT_ONCE.into()).await
             };
             let recover = |operation: Operation| async move {
@@ -39,13 +41,13 @@ impl Gateway {
     async fn recover_one(&self, due: &Operation) -> Result<()> {
         let mut is_ours = false;
         let take_over =
-            |latest: Operation, now| latest.take_over(&self.rules, now).inspect(|_| is_ours = true);
+            |latest: Operation, now| latest.take_over(&self.rules(), now).inspect(|_| is_ours = true);
         let mut operation = self.update(due, take_over).await?;
         if !is_ours {
             return Ok(());
         }
         // Ask before sending again: the answer may make that needless.
-        if let Some(enquiry) = operation.enquiry(&self.rules, self.clock.now()) {
+        if let Some(enquiry) = operation.enquiry(&self.rules(), self.clock.now()) {
             operation = self.enquire(&operation, enquiry).await?;
         }
         if *self.perform(&operation).await?.state(self.clock.now()) == State::Unknown {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{Agent, Standing, Tier};
+use crate::agent::{Agent, Operator, Standing, Tier};
 use crate::bank::Customer;
 use crate::grant::{Basis, Grant};
 use crate::limits::{DAY, Limits, MONTH};
@@ -25,6 +25,8 @@ pub struct Offer {
     pub customer: CustomerId,
     pub agent: Agent,
     pub standing: Standing,
+    /// All that the register had on the company behind it.
+    pub operator: Option<Operator>,
     pub scopes: Vec<OfferedScope>,
     pub accounts: BTreeMap<AccountId, String>,
     /// The most that the customer may set. `None` where nothing on offer moves money.
@@ -74,13 +76,14 @@ impl Offer {
         agent: Agent,
         asked: &Scopes,
         held: Option<&Grant>,
+        now: Timestamp,
     ) -> Self {
-        let standing = rules.agents.standing(&agent);
+        let (standing, on_offer) = (rules.standing(&agent, now), rules.offered(&agent, now));
         let shown = held.map_or_else(|| asked.clone(), |grant| asked.or(&grant.scopes));
         let mut moves_money = false;
         let mut scopes = Vec::new();
         for (scope, info) in rules.catalog.scopes().filter(|(scope, _)| shown.contains(scope)) {
-            let offered = rules.agents.offers(standing.tier, scope, &rules.catalog);
+            let offered = on_offer.contains(scope);
             moves_money |= offered && info.moves_money;
             scopes.push(OfferedScope {
                 scope: scope.clone(),
@@ -92,9 +95,10 @@ impl Offer {
             });
         }
         scopes.sort_by_key(|offered| offered.changes);
-        let ceiling = moves_money.then_some(rules.limits.customer);
+        let ceiling = moves_money.then(|| rules.limits.customer.within(rules.cap(&agent, now)));
         Self {
             customer: customer.id().clone(),
+            operator: rules.operator(&agent, now).cloned(),
             agent,
             standing,
             scopes,
@@ -120,7 +124,8 @@ impl Offer {
                 .map(|(days, _)| days)
                 .find(|days| grant.expires_at <= now + DAY * i32::from(*days))
         };
-        let limits = held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested);
+        let limits =
+            held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested).within(self.ceiling);
         Choices {
             purpose: text::line(
                 held.filter(|grant| !grant.by_password()).map_or(purpose, |grant| &grant.purpose),
@@ -186,7 +191,7 @@ fn why_withheld(tier: Tier) -> &'static str {
     match tier {
         Tier::Anonymous => "We cannot tell who runs this agent, so we do not let it do this.",
         Tier::Domain => "We have not verified the company behind this agent, so we do not let it do this.",
-        Tier::Verified => "We do not offer this to agents.",
+        Tier::Verified => "We do not offer this to this agent.",
         Tier::Blocked => "We have blocked this agent.",
     }
 }
@@ -244,8 +249,8 @@ pub fn mediated(
     last: Option<&Grant>,
     now: Timestamp,
 ) -> Option<(Grant, Scopes)> {
-    let standing = rules.agents.standing(agent);
-    let scopes = asked.and(&mediated_scopes(rules)).and(&rules.agents.offered(standing.tier, &rules.catalog));
+    let standing = rules.standing(agent, now);
+    let scopes = asked.and(&mediated_scopes(rules)).and(&rules.offered(agent, now));
     let grant = match last {
         Some(grant)
             if grant.is_live(now) && grant.by_password() && scopes.or(&grant.scopes) != grant.scopes =>

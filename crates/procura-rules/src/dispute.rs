@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::operation::Operation;
 use crate::regulation_e::Circumstances;
-use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId, text};
+use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId};
 
 pub const MAX_OPERATIONS: usize = 500;
-const MAX_REASON_CHARS: usize = 200;
 
 /// While it is open, nothing of its customer's is erased.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,8 +44,6 @@ pub enum DisputeError {
     Future,
     #[error("The customer cannot have learned of it after they told the bank.")]
     LearnedLate,
-    #[error("Say in a few words why the records must be kept.")]
-    NoReason,
 }
 
 impl Chosen {
@@ -101,13 +98,6 @@ pub struct Hold {
     pub customer: CustomerId,
     pub reason: String,
     pub since: Timestamp,
-}
-
-impl Hold {
-    pub fn new(customer: CustomerId, reason: &str, now: Timestamp) -> Result<Self, DisputeError> {
-        let reason = Some(text::line(reason, MAX_REASON_CHARS)).filter(|reason| !reason.is_empty());
-        Ok(Self { customer, reason: reason.ok_or(DisputeError::NoReason)?, since: now })
-    }
 }
 
 /// One making of a package. It is recorded in each chain that the package holds, so none can be cut short or left out.

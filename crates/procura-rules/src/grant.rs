@@ -69,7 +69,7 @@ impl Grant {
         let text = match self.ended_at {
             _ if self.is_live(now) => return Ok(()),
             Some(ended_at) if ended_at < self.expires_at => {
-                "The customer disconnected this agent. Stop, and sign in again only if they ask you to."
+                "The customer or the bank disconnected this agent. Stop, and sign in again only if the customer asks you to."
             }
             _ => "The customer's permission has expired. Ask them to connect this agent again.",
         };

@@ -116,6 +116,11 @@ impl Name {
 impl ClientId {
     pub(crate) const REGISTERED_PREFIX: &str = "client_";
 
+    /// The host of a metadata URL.
+    pub fn host(&self) -> Option<String> {
+        Some(url::Url::parse(&self.0).ok()?.host_str()?.trim_end_matches('.').to_owned())
+    }
+
     /// The id of a client that registers itself.
     pub fn random() -> Self {
         Self(format!("{}{}", Self::REGISTERED_PREFIX, random::text::<16>()))

@@ -26,12 +26,15 @@ pub mod regulation_e;
 pub mod retention;
 pub mod session;
 pub mod source;
+pub mod staff;
 pub mod text;
 pub mod token;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::SignedDuration;
+use procura_formats::jose::KeySet;
 use procura_formats::seal::SealKey;
 use procura_formats::webauthn::RelyingParty;
 
@@ -46,11 +49,14 @@ pub use crate::ids::{
 };
 pub use crate::refusal::{ApprovalRequest, Code, Refusal, WantedProof};
 
-/// What the bank has laid down for every call.
-#[derive(Debug)]
+/// What the bank has laid down for every call, at one moment.
+#[derive(Clone, Debug)]
 pub struct Rules {
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     pub agents: agent::Policy,
+    pub register: agent::Register,
+    /// Whose statements tie a domain to a company, by their `iss`.
+    pub operator_issuers: BTreeMap<String, KeySet>,
     pub limits: limits::Policy,
     /// The gateway's public origin, with no trailing slash.
     pub origin: String,

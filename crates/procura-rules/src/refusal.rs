@@ -41,6 +41,7 @@ codes! {
     SignInRequired = "sign_in_required", 401, "The agent was not signed in.";
     InvalidToken = "invalid_token", 401, "The agent's access had ended.";
     InvalidDpopProof = "invalid_dpop_proof", 401, "The agent could not prove that the access was its own.";
+    InvalidSignature = "invalid_signature", 403, "The agent did not sign its request as the bank requires.";
     InvalidSession = "invalid_session", 400, "The agent could not prove who it is.";
     SessionEnded = "session_ended", 400, "The agent mixed up two customers.";
     VersionUnsupported = "version_unsupported", 400, "The agent is out of date.";
@@ -64,6 +65,7 @@ codes! {
     ApprovalDeclined = "approval_declined", 403, "It was not approved.";
     OperationExpired = "operation_expired", 409, "It was not approved in time.";
     OperationCancelled = "operation_cancelled", 409, "It was cancelled.";
+    ReadOnly = "read_only", 503, "The bank had paused all changes through agents.";
     BankRefused = "bank_refused", 422, "The bank refused it.";
     BankUnavailable = "bank_unavailable", 502, "The bank's systems did not answer.";
     Unavailable = "unavailable", 503, "The service was not available.";

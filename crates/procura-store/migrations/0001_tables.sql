@@ -6,7 +6,8 @@ CREATE TABLE chains (
     id     TEXT PRIMARY KEY,
     length BIGINT NOT NULL,
     hash   TEXT NOT NULL,
-    -- Counts changes to the authority under a grant. A decision made at another epoch is not admitted.
+    -- Counts changes to the authority under a grant or, in the staff's chain, to the register.
+    -- A decision made at another epoch is not admitted.
     epoch  BIGINT NOT NULL DEFAULT 0
 );
 
@@ -53,6 +54,22 @@ CREATE TABLE disputes (
     body      TEXT NOT NULL
 );
 CREATE INDEX disputes_customer ON disputes (customer);
+CREATE INDEX disputes_open ON disputes (opened_at) WHERE closed_at IS NULL;
+
+CREATE TABLE register (
+    id      BIGINT PRIMARY KEY CHECK (id = 1),
+    version BIGINT NOT NULL,
+    body    TEXT NOT NULL
+);
+
+CREATE TABLE activity (
+    day      TEXT NOT NULL,
+    agent    TEXT NOT NULL,
+    calls    BIGINT NOT NULL,
+    refusals BIGINT NOT NULL,
+    paid     BIGINT NOT NULL,
+    PRIMARY KEY (day, agent)
+);
 
 CREATE TABLE holds (
     customer TEXT PRIMARY KEY,
@@ -71,12 +88,24 @@ CREATE TABLE grants (
     id           TEXT PRIMARY KEY,
     customer     TEXT NOT NULL,
     agent        TEXT NOT NULL,
+    -- The one that the agent has proven.
+    domain       TEXT,
     connected_at BIGINT NOT NULL,
     ended_at     BIGINT,
     body         TEXT NOT NULL
 );
 CREATE UNIQUE INDEX grants_open ON grants (customer, agent) WHERE ended_at IS NULL;
+CREATE INDEX grants_agent ON grants (agent, connected_at);
+CREATE INDEX grants_domain ON grants (domain, connected_at) WHERE domain IS NOT NULL;
 CREATE INDEX grants_ended ON grants (customer, ended_at) WHERE ended_at IS NOT NULL;
+
+-- The accounts of each grant that has not been ended.
+CREATE TABLE shared_accounts (
+    grant_id TEXT NOT NULL,
+    account  TEXT NOT NULL,
+    PRIMARY KEY (grant_id, account)
+);
+CREATE INDEX shared_accounts_account ON shared_accounts (account);
 
 CREATE TABLE families (
     id       TEXT PRIMARY KEY,
@@ -114,6 +143,10 @@ CREATE TABLE operations (
     mandate_id      TEXT,
     charged_at      BIGINT,
     debit           BIGINT NOT NULL,
+    -- What a statement shows of it.
+    account         TEXT,
+    amount          BIGINT,
+    reference       TEXT,
     body            TEXT NOT NULL
 );
 CREATE UNIQUE INDEX operations_key ON operations (customer, agent, idempotency_key) WHERE idempotency_key IS NOT NULL;
@@ -123,6 +156,9 @@ CREATE INDEX operations_sent ON operations (customer, sent_at) WHERE sent_at IS 
 CREATE INDEX operations_open ON operations (customer) WHERE due_at IS NOT NULL;
 CREATE INDEX operations_due ON operations (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX operations_charged ON operations (mandate_id) WHERE mandate_id IS NOT NULL;
+CREATE INDEX operations_account ON operations (account, sent_at) WHERE sent_at IS NOT NULL;
+CREATE INDEX operations_reference ON operations (reference) WHERE reference IS NOT NULL;
+CREATE INDEX operations_unconfirmed ON operations (sent_at) WHERE due_at IS NOT NULL AND sent_at IS NOT NULL;
 CREATE INDEX operations_grant ON operations (grant_id, created_at);
 
 CREATE TABLE intent_keys (

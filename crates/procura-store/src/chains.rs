@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use procura_formats::Digest;
 use procura_rules::grant::Epoch;
-use procura_rules::record::{Body, Chain, Class, Entry, Head, Kind, Record};
+use procura_rules::record::{Body, Chain, Class, Entry, Head, Kind, Record, Seen};
 use procura_rules::{CustomerId, GrantId};
 use sqlx::AssertSqlSafe;
 use sqlx::any::AnyRow;
@@ -21,7 +21,7 @@ const ROWS_AT_ONCE: usize = 32;
 pub(crate) struct Sealed {
     pub(crate) customer: Option<CustomerId>,
     chain: String,
-    epoch: Option<Epoch>,
+    seen: Option<Seen>,
     kind: &'static str,
     body: Body,
     body_hash: Digest,
@@ -35,7 +35,7 @@ impl Sealed {
         Ok(Self {
             customer: entry.actors.customer().cloned(),
             chain: entry.chain().to_string(),
-            epoch: entry.epoch(),
+            seen: entry.seen(),
             kind: entry.event.kind().as_str(),
             body_hash: body.hash(),
             message: news.map(|news| Message::new(&news, entry.at)).transpose()?,
@@ -45,14 +45,19 @@ impl Sealed {
 }
 
 impl Connection {
-    /// Appends each record whose grant is still at the epoch that its decision saw. The caller holds
-    /// the locks, so this one comparison is what makes a disconnect immediate on every node.
+    /// Appends each record whose grant and register are still as its decision saw them. The caller holds
+    /// the locks, so this one comparison is what makes a disconnect or a block immediate on every node.
     pub(crate) async fn append(&mut self, records: &[Sealed]) -> Result<Vec<Result<()>>> {
-        let mut chains = self.heads(records.iter().map(|record| record.chain.as_str()).collect()).await?;
+        let staff = Chain::Staff.to_string();
+        let names = records
+            .iter()
+            .flat_map(|record| [Some(record.chain.as_str()), record.seen.map(|_| staff.as_str())]);
+        let mut chains = self.heads(names.flatten().collect()).await?;
+        let register = chains.get(&staff).map_or(0, |(_, Epoch(version))| *version);
         let (mut admitted, mut moved) = (Vec::new(), BTreeMap::new());
         let verdicts = records.iter().map(|record| {
             let (head, epoch) = chains.entry(record.chain.clone()).or_insert((Head::EMPTY, Epoch(0)));
-            if record.epoch.is_some_and(|seen| seen != *epoch) {
+            if record.seen.is_some_and(|seen| seen != Seen { epoch: *epoch, register }) {
                 return Err(StoreError::Stale);
             }
             *head = head.extend(&record.chain, record.kind, &record.body_hash);

@@ -8,7 +8,8 @@ use procura_rules::retention::{Erasure, Lot};
 use crate::connection::number;
 use crate::{Result, Store, Tx};
 
-const OF_A_GRANT: [&str; 5] = [
+const OF_A_GRANT: &[&str] = &[
+    "DELETE FROM shared_accounts WHERE grant_id = $1",
     "DELETE FROM tokens WHERE family IN (SELECT id FROM families WHERE grant_id = $1)",
     "DELETE FROM families WHERE grant_id = $1",
     "DELETE FROM sessions WHERE grant_id = $1",
@@ -16,7 +17,7 @@ const OF_A_GRANT: [&str; 5] = [
     "DELETE FROM grants WHERE id = $1",
 ];
 
-const OF_A_CUSTOMER: [&str; 5] = [
+const OF_A_CUSTOMER: &[&str] = &[
     "DELETE FROM passkeys WHERE customer = $1",
     "DELETE FROM app_keys WHERE customer = $1",
     "DELETE FROM intent_keys WHERE customer = $1",
@@ -53,7 +54,7 @@ impl Tx {
             _ => return Ok(()),
         };
         for sql in statements {
-            self.run(sqlx::query(sql).bind(id)).await?;
+            self.run(sqlx::query(*sql).bind(id)).await?;
         }
         Ok(())
     }

@@ -90,13 +90,20 @@ impl Connection {
 
 impl Tx {
     pub async fn put_grant(&mut self, grant: &Grant) -> Result<()> {
-        let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body) VALUES ($1, $2, $3, $4, $5, $6) \
+        let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body, domain) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7) \
                    ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body";
         let query =
             sqlx::query(sql).bind(grant.id.as_str()).bind(grant.customer.as_str()).bind(grant.agent.key());
         let query =
             query.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
-        self.holding(Some(&grant.customer))?.run(query).await?;
+        self.holding(Some(&grant.customer))?.run(query.bind(grant.agent.proven_domain())).await?;
+        self.run(sqlx::query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str()))
+            .await?;
+        for account in grant.accounts.keys().filter(|_| grant.ended_at.is_none()) {
+            let query = sqlx::query("INSERT INTO shared_accounts (grant_id, account) VALUES ($1, $2)");
+            self.run(query.bind(grant.id.as_str()).bind(account.as_str())).await?;
+        }
         self.advance_epoch(&grant.customer, &grant.id).await
     }
 

@@ -3,8 +3,10 @@
 //! Reads go to a pool. Every write goes through [`commit`], where one transaction and one flush serve
 //! all who are waiting. A [`Permit`] comes only from there.
 
+mod activity;
 mod app_keys;
 mod audit;
+pub mod backup;
 mod chains;
 mod commit;
 mod connection;
@@ -16,6 +18,8 @@ mod mandates;
 mod open;
 mod operations;
 mod outbox;
+mod register;
+mod search;
 mod sign_in;
 
 use procura_formats::Digest;
@@ -25,6 +29,7 @@ use procura_rules::record::Entry;
 use procura_rules::{Cleared, CustomerId};
 use sqlx::AnyPool;
 
+pub use crate::activity::Counts;
 pub use crate::audit::{Placed, Reliant, StoredHead};
 pub use crate::commit::Tx;
 use crate::commit::Writer;
@@ -35,8 +40,8 @@ pub use crate::outbox::{Announce, Message};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
-    /// The grant changed after the decision read it. Nothing was written; read it again and decide anew.
-    #[error("the grant has changed")]
+    /// The grant or the register changed after the decision read it. Nothing was written; read it again and decide anew.
+    #[error("the grant or the register has changed")]
     Stale,
     /// A write that fails this way may yet have been committed.
     #[error("the store is unavailable: {0}")]

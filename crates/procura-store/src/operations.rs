@@ -149,13 +149,16 @@ impl Tx {
         }
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
                        waits_until, repeats_until, due_at, sent_at, declined_at, held_up, stands_until, \
-                       mandate_id, charged_at, debit, body) \
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18) \
+                       mandate_id, charged_at, debit, body, account, amount, reference) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, \
+                   $19, $20, $21) \
                    ON CONFLICT (id) DO UPDATE SET waits_until = excluded.waits_until, \
                        repeats_until = excluded.repeats_until, due_at = excluded.due_at, sent_at = excluded.sent_at, \
                        declined_at = excluded.declined_at, held_up = excluded.held_up, \
                        stands_until = excluded.stands_until, mandate_id = excluded.mandate_id, \
-                       charged_at = excluded.charged_at, debit = excluded.debit, body = excluded.body";
+                       charged_at = excluded.charged_at, debit = excluded.debit, body = excluded.body, \
+                   account = excluded.account, amount = excluded.amount, reference = excluded.reference";
+        let payment = operation.revision().terms.payment.as_ref();
         let query = sqlx::query(sql)
             .bind(operation.id().as_str())
             .bind(operation.customer().as_str())
@@ -174,7 +177,10 @@ impl Tx {
             .bind(operation.charge().map(|(mandate, _)| mandate.as_str()))
             .bind(operation.charge().map(|(_, at)| millis(at)))
             .bind(operation.debit().map_or(0, Money::minor_units))
-            .bind(json(&operation)?);
+            .bind(json(&operation)?)
+            .bind(payment.map(|payment| payment.account.as_str()))
+            .bind(payment.map(|payment| payment.amount.minor_units()))
+            .bind(operation.reference());
         self.holding(Some(operation.customer()))?.run(query).await?;
         Ok(operation)
     }

@@ -39,3 +39,18 @@ pub(crate) fn write(directory: &Path, preset: Preset) -> Result<()> {
     );
     Ok(())
 }
+
+#[derive(clap::Args)]
+pub(crate) struct Init {
+    #[arg(value_name = "DIR")]
+    directory: std::path::PathBuf,
+    /// The catalog to start from
+    #[arg(long, default_value = "banking")]
+    preset: Preset,
+}
+
+impl Init {
+    pub(crate) fn run(self) -> Result<()> {
+        write(&self.directory, self.preset)
+    }
+}

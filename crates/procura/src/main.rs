@@ -1,28 +1,29 @@
 //! The `procura` command.
 
+mod backup;
+mod check;
 mod customer;
 mod dispute;
 mod init;
 mod keys;
 mod log;
+mod logging;
 mod reg_e;
 mod sandbox;
 mod serve;
 mod verify;
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use procura_gateway::config::Config;
 use procura_gateway::{Clock, Office};
 use procura_rules::record::Who;
 use procura_rules::text;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 /// A gateway that lets a bank's customers' AI agents act without a shared password.
 #[derive(Parser)]
@@ -37,15 +38,9 @@ enum Command {
     /// Serve a gateway and a make-believe bank on loopback, until stopped
     Sandbox(sandbox::SandboxArgs),
     /// Write a commented configuration, its catalog, and new keys
-    Init {
-        #[arg(value_name = "DIR")]
-        directory: PathBuf,
-        /// The catalog to start from
-        #[arg(long, default_value = "banking")]
-        preset: init::Preset,
-    },
+    Init(init::Init),
     /// Check the configuration and its catalog; needs no secrets and no network
-    Check(ConfigFile),
+    Check(check::Check),
     /// Run the gateway
     Serve {
         #[command(flatten)]
@@ -80,6 +75,12 @@ enum Command {
     Log(WithConfig<log::Command>),
     /// Manage the gateway's own keys
     Keys(WithConfig<keys::Command>),
+    /// Copy the store while the gateway runs
+    Backup(backup::Backup),
+    /// Fill an empty store from such a copy
+    Restore(backup::Restore),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -126,10 +127,7 @@ fn plain(line: &str) -> String {
 #[tokio::main]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    // PostgreSQL's notices, such as that a table exists already, are no news.
-    let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::WARN);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines).with(levels).init();
+    logging::start(matches!(command, Command::Serve { .. }));
     match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -144,8 +142,15 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo { out } => sandbox::demo(out.as_deref()).await,
         Command::Sandbox(args) => sandbox::serve(args).await,
-        Command::Init { directory, preset } => init::write(&directory, preset),
-        Command::Check(config) => serve::check(&config.load()?),
+        Command::Init(init) => init.run(),
+        Command::Check(check) => check.run().await,
+        Command::Backup(backup) => backup.run(out).await,
+        Command::Restore(restore) => restore.run(out).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "procura", &mut script);
+            Ok(out.write_all(&script)?)
+        }
         Command::Serve { config, listen, back_office } => {
             serve::serve(config.load()?, listen, back_office).await
         }

@@ -1,4 +1,4 @@
-//! `procura check` and `procura serve`.
+//! `procura serve`.
 
 use std::net::SocketAddr;
 
@@ -8,17 +8,6 @@ use procura_gateway::{BackOffice, Clock, Gateway};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-
-pub(crate) fn check(config: &Config) -> Result<()> {
-    config.listen(None)?;
-    config.back_office(None)?;
-    let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
-    println!(
-        "The configuration is sound: {actions} actions under {scopes} scopes, at {}",
-        config.public_url()
-    );
-    Ok(())
-}
 
 pub(crate) async fn serve(
     config: Config,

@@ -35,10 +35,6 @@ pub(super) fn agent(agent: &Agent) -> String {
     }
 }
 
-fn limits(limits: &Limits) -> String {
-    format!("{} a payment, {} in 24 hours and {} in 30 days", limits.payment, limits.day, limits.month)
-}
-
 fn payee(payment: &Payment) -> String {
     payment
         .payee_name
@@ -111,7 +107,7 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
             ),
             row(
                 "Limits",
-                grant.limits.as_ref().map_or_else(|| "No payments".to_owned(), limits),
+                grant.limits.as_ref().map_or_else(|| "No payments".to_owned(), Limits::to_string),
                 format!("{} in this request", payment.debit),
             ),
         ]);
@@ -207,16 +203,24 @@ fn permission(
         || "Nobody that the bank had verified".to_owned(),
         |name| format!("{name}, which the bank had verified"),
     );
+    let verification = offer.and_then(|offer| offer.operator.as_ref()).into_iter().flat_map(|operator| {
+        let verified = format!("Verified on {} by {}", moment(operator.verified_at), operator.verified_by);
+        operator
+            .lei
+            .iter()
+            .map(|lei| format!("Legal entity identifier: {lei}"))
+            .chain([format!("Contact: {}", operator.contact), verified])
+    });
     let lines = [
         ("The agent", vec![agent(&grant.agent), format!("Its id: {}", grant.agent.id)]),
-        ("Who answers for it", vec![operator]),
+        ("Who answers for it", [operator].into_iter().chain(verification).collect()),
         ("Its own reason", reason.map(|words| format!("“{words}”")).into_iter().collect()),
         ("Purpose", vec![grant.purpose.clone()]),
         ("Lawful basis", vec![grant.lawful_basis.plainly().to_owned()]),
         ("Allowed", scopes(true)),
         ("Asked for, not allowed", scopes(false)),
         ("Accounts", grant.accounts.iter().map(|(id, name)| format!("{name} ({id})")).collect()),
-        ("Limits", grant.limits.iter().map(limits).collect()),
+        ("Limits", grant.limits.iter().map(Limits::to_string).collect()),
         ("Until", vec![moment(grant.expires_at)]),
     ];
     lines.into_iter().filter(|(_, texts)| !texts.is_empty()).collect()

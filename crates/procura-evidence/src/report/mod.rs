@@ -9,7 +9,6 @@ use std::collections::BTreeSet;
 
 use askama::Template;
 use procura_rules::dispute::Subject;
-use procura_rules::money::Money;
 use procura_rules::operation::State;
 use procura_rules::regulation_e::{self, Analysis, CAVEAT, Facts, Transfer};
 use procura_rules::text::{day, moment};
@@ -144,10 +143,6 @@ fn note(transfer: &Transfer, story: &Story) -> String {
     format!("In dispute: ${}, paid on {}.{plan}{doubt}", transfer.amount.grouped(), moment(transfer.at))
 }
 
-/// Its fee is part of what the customer lost. Of a plan, the gateway knows only of the first instalment.
 fn transfer(story: &Story) -> Option<Transfer> {
-    let payment = story.terms.payment.as_ref()?;
-    let later = payment.amount.minor_units().saturating_mul(i64::from(payment.times) - 1);
-    let amount = Money::new(payment.debit.minor_units().saturating_sub(later), payment.debit.currency());
-    Some(Transfer { at: story.acted_at()?, amount, wire: payment.wire })
+    Some(story.terms.payment.as_ref()?.transfer(story.acted_at()?))
 }

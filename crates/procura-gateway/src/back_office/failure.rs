@@ -53,6 +53,11 @@ impl From<ApproveError> for Failure {
                 "not_waiting",
                 "This operation no longer waits for the customer. Read it to see what became of it.",
             ),
+            ApproveError::ReadOnly => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "read_only",
+                "The gateway is read-only, so nothing can be approved.",
+            ),
             ApproveError::NotProven => Self::new(
                 StatusCode::CONFLICT,
                 "proof_due",

@@ -56,6 +56,7 @@ impl BackOffice {
             .route("/customers/{customer}/operations/{id}/decline", post(operations::decline))
             .fallback(async || Failure::not_found("The back office has no such path."))
             .layer(axum::middleware::from_fn_with_state(self.token_hash, guard))
+            .route("/metrics", get(crate::observe::metrics))
             .with_state(gateway.clone());
         http::serve(self.listener, router, gateway.tls.clone(), stop.clone()).await;
     }
@@ -97,6 +98,6 @@ pub(crate) fn describe(agent: &Agent, standing: &Standing) -> Value {
         "claimed_name": agent.name,
         "proven_domain": agent.proven_domain(),
         "tier": standing.tier,
-        "operator": standing.operator,
+        "operator": standing.operator, "lei": standing.lei,
     })
 }

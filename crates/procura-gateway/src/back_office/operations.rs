@@ -31,13 +31,13 @@ pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<Strin
     let open = gateway.store.read().await?.open_operations(&customer(id)?).await?;
     let now = gateway.clock.now();
     let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
-    let operations: Vec<_> = waiting.map(|operation| describe(&gateway.rules, operation, now)).collect();
+    let operations: Vec<_> = waiting.map(|operation| describe(&gateway.rules(), operation, now)).collect();
     Ok(Json(json!({ "operations": operations })))
 }
 
 pub(super) async fn show(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
     let operation = own_operation(&gateway, ids).await?;
-    Ok(Json(describe(&gateway.rules, &operation, gateway.clock.now())))
+    Ok(Json(describe(&gateway.rules(), &operation, gateway.clock.now())))
 }
 
 pub(super) async fn approve(
@@ -55,18 +55,18 @@ pub(super) async fn approve(
     let mut tx = gateway.store.begin(operation.customer()).await?;
     let keys = tx.app_keys(operation.customer()).await?;
     match gateway.approve(tx, &operation, Signature::App(signature, keys)).await? {
-        (latest, None) => Ok(Json(describe(&gateway.rules, &latest, gateway.clock.now()))),
+        (latest, None) => Ok(Json(describe(&gateway.rules(), &latest, gateway.clock.now()))),
         (_, Some(error)) => Err(error.into()),
     }
 }
 
 pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
     let operation = own_operation(&gateway, ids).await?;
-    let latest = gateway.update(&operation, |latest, now| latest.decline(&gateway.rules, now)).await?;
+    let latest = gateway.update(&operation, |latest, now| latest.decline(&gateway.rules(), now)).await?;
     if latest.declined_at().is_none() {
         return Err(ApproveError::NotWaiting.into());
     }
-    Ok(Json(describe(&gateway.rules, &latest, gateway.clock.now())))
+    Ok(Json(describe(&gateway.rules(), &latest, gateway.clock.now())))
 }
 
 /// The back end may pass on an id that an app gave it, so the id must be that customer's.
@@ -86,7 +86,7 @@ fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
         "revision": revision.hash,
         "summary": revision.terms.summary,
         "lines": revision.terms.lines.iter().map(line).collect::<Vec<_>>(),
-        "agent": super::describe(agent, &rules.agents.standing(agent)),
+        "agent": super::describe(agent, &rules.standing(agent, now)),
         "expires_at": revision.expires_at,
         "proof_due": operation.proof_due(rules, now).is_some(),
         "url": format!("{}{}", rules.origin, operation.path()),

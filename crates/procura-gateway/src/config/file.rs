@@ -11,7 +11,7 @@ use procura_rules::{Name, agent};
 use serde::Deserialize;
 use url::Url;
 
-use super::secret::Secret;
+use super::{Secret, Service};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +21,11 @@ pub(crate) struct File {
     pub(crate) catalog: At<PathBuf>,
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
+    pub(crate) hsm: Option<crate::keys::hsm::Table>,
+    #[serde(default)]
+    pub(crate) forward_auth: crate::forward_auth::Table,
+    #[serde(default)]
+    pub(crate) operator_issuers: BTreeMap<Name, OperatorIssuer>,
     pub(crate) tls: Option<Tls>,
     pub(crate) back_office: Option<BackOffice>,
     pub(crate) webhooks: Option<Webhooks>,
@@ -142,24 +147,6 @@ pub(crate) struct Login {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Service {
-    pub(crate) url: At<Url>,
-    /// Sent as a bearer token.
-    pub(crate) token: Option<Secret>,
-    pub(crate) ca: Option<PathBuf>,
-    pub(crate) timeout: Option<At<Period>>,
-    #[serde(default)]
-    pub(crate) allow_http: bool,
-}
-
-impl Service {
-    pub(crate) fn timeout(&self) -> jiff::SignedDuration {
-        self.timeout.as_ref().map_or(jiff::SignedDuration::from_secs(10), |period| period.0)
-    }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
     pub(crate) suggested: Amounts,
     pub(crate) customer: Amounts,
@@ -211,6 +198,15 @@ pub(crate) struct Verifier {
     /// A chain for the request key. Without it, the gateway signs one for itself.
     pub(crate) certificate: Option<PathBuf>,
     pub(crate) wallets: Vec<Wallet>,
+}
+
+/// Somebody whose signed statements tie a domain to a company.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OperatorIssuer {
+    pub(crate) issuer: String,
+    /// A JWK Set.
+    pub(crate) keys: PathBuf,
 }
 
 /// A wallet on the web, which the proof page offers beside the browser's own.

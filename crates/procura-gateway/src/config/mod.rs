@@ -3,6 +3,7 @@
 mod file;
 mod review;
 mod secret;
+mod service;
 
 use std::io::Read;
 use std::net::SocketAddr;
@@ -15,7 +16,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 pub(crate) use self::file::{Brand, BrowserOrigin, Rates, SignIn, Wallet};
 use self::file::{File, StoreChoice};
-use self::secret::Secret;
+pub(crate) use self::secret::Secret;
+pub(crate) use self::service::Service;
 use crate::StartError;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -88,15 +90,12 @@ impl Config {
 
     /// All that a stranger needs in order to verify a package.
     pub fn keys_file(&self, now: jiff::Timestamp) -> Result<procura_evidence::BankKeys, StartError> {
-        Ok(crate::office::keys_file(
-            &crate::keys::Keys::load(&self.keys_directory(), now)?,
-            crate::x401::issuers(self)?,
-        ))
+        Ok(crate::office::keys_file(&crate::keys::Keys::open(self, now)?, crate::x401::issuers(self)?))
     }
 
     /// The longest that a request to the bank's API may take.
     pub(crate) fn bank_timeout(&self) -> jiff::SignedDuration {
-        self.file.services.values().map(file::Service::timeout).max().unwrap_or_default()
+        self.file.services.values().map(Service::timeout).max().unwrap_or_default()
     }
 
     /// The address to listen on: `chosen`, or else the file's.

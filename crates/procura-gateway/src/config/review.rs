@@ -11,7 +11,6 @@ use super::file::{self, Amounts, File};
 use crate::urls::{has_credentials, is_secure};
 
 const DEFAULT_WAITING: u32 = 10;
-const MAX_TIMEOUT_SECS: i64 = 120;
 
 pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
     let public = &file.public_url;
@@ -63,29 +62,17 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
         encrypted(&webhooks.url, webhooks.allow_http, review);
     }
 
-    for service in file.services.values() {
-        if !is_plain(&service.url) {
-            let fix = "Write the base URL alone. A credential goes in `token`";
-            review.report(&service.url, "this URL has a query, a fragment or a password", fix);
-        } else {
-            encrypted(&service.url, service.allow_http, review);
-        }
-        if let Some(timeout) =
-            service.timeout.as_ref().filter(|timeout| timeout.0.as_secs() > MAX_TIMEOUT_SECS)
-        {
-            review.report(timeout, "this time-out is too long for a caller to wait", "Use \"120s\" at most");
-        }
-    }
+    file.services.values().for_each(|service| service.review(review));
 }
 
-fn encrypted(url: &At<Url>, allow_http: bool, review: &mut Review<'_>) {
+pub(super) fn encrypted(url: &At<Url>, allow_http: bool, review: &mut Review<'_>) {
     if !(is_secure(url) || allow_http && url.scheme() == "http") {
         let fix = "Use https, or add `allow_http = true` if something else encrypts this link";
         review.report(url, "customers' data would cross the network in the clear", fix);
     }
 }
 
-fn is_plain(url: &Url) -> bool {
+pub(super) fn is_plain(url: &Url) -> bool {
     url.query().is_none() && url.fragment().is_none() && !has_credentials(url)
 }
 

@@ -60,7 +60,7 @@ impl Gateway {
     ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Refusal> {
         let is_large = body.size_hint().lower() > MAX_BYTES as u64;
         let access = is_large
-            .then(|| who.caller.check(&self.rules, who.channel, self.clock.now()))
+            .then(|| who.caller.check(&self.rules(), who.channel, self.clock.now()))
             .transpose()?
             .flatten();
         let scopes = access.map(|access| access.scopes()).unwrap_or_default();

@@ -122,7 +122,7 @@ impl Gateway {
                 None
             },
         };
-        tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
+        tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
         Ok((!family.scopes.is_empty()).then_some(family.id))
     }
 

@@ -90,8 +90,8 @@ impl Gateway {
             false => self.check_request(params, &client, back.clone()),
         };
         request.map_err(|error| {
-            let is_verified =
-                self.rules.agents.standing(&client.agent(Some(&back.url))).tier == Tier::Verified;
+            let is_verified = self.rules().standing(&client.agent(Some(&back.url)), self.clock.now()).tier
+                == Tier::Verified;
             let url =
                 back.url_with(self, &[("error", error.code), ("error_description", &error.description)]);
             Box::new(Rejection { error, is_trusted: is_verified || urls::is_loopback(&url), back: Some(url) })

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use procura_formats::jose::KeySet;
-use procura_rules::agent::{Agent, Tier};
+use procura_rules::agent::Agent;
 use procura_rules::{ClientId, text};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -30,6 +30,8 @@ pub(super) struct Metadata {
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
     jwks: Option<KeySet>,
     jwks_uri: Option<Url>,
+    /// An issuer's word on the company behind it.
+    operator_statement: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,7 +157,8 @@ impl Gateway {
             Ok(url) => self.hosted_client(id, &url).await?,
             Err(_) => self.store.read().await?.client(&id).await?.ok_or_else(unknown)?,
         };
-        if self.rules.agents.standing(&client.agent(None)).tier == Tier::Blocked {
+        self.read_register().await?;
+        if self.rules().blocks(&client.id, client.domain.as_deref()) {
             return Err(OAuthError::invalid_client("The bank has blocked this agent."));
         }
         Ok(client)
@@ -196,6 +199,9 @@ impl Gateway {
             return Err(OAuthError::invalid_client(
                 "The client_id in the metadata is not the URL that it is served at.",
             ));
+        }
+        if let Some((statement, domain)) = metadata.operator_statement.as_ref().zip(domain_of(url)) {
+            self.take_statement(statement, &domain).await;
         }
         Client::new(id, domain_of(url), metadata)
             .map_err(|error| OAuthError::invalid_client(error.description))

@@ -84,7 +84,7 @@ impl Gateway {
         let (params, now) = (&asked.params, self.clock.now());
         let scopes = self
             .scopes(params)?
-            .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.rules)) == *scopes);
+            .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.rules())) == *scopes);
         let scopes = scopes.ok_or_else(|| {
             OAuthError::new("invalid_scope", "Name scopes that poppy.json lists for this grant.")
         })?;
@@ -187,7 +187,9 @@ impl Gateway {
             OAuthError::new("access_denied", "The bank refuses this sign-in. Use Direct or Device Sign-In.")
         };
         let view = self
-            .at_bank(self.store.admit(CustomerLookup::clear(&self.rules, customer, self.clock.now())).await?)
+            .at_bank(
+                self.store.admit(CustomerLookup::clear(&self.rules(), customer, self.clock.now())).await?,
+            )
             .await;
         let view =
             view.map_err(
@@ -198,7 +200,7 @@ impl Gateway {
         let live = self.live_grant(&mut tx, customer, agent, now).await?;
         let last = tx.last_grant(customer, agent).await?;
         let (grant, scopes) =
-            consent::mediated(&self.rules, &view, agent, scopes, last.as_ref(), now).ok_or_else(denied)?;
+            consent::mediated(&self.rules(), &view, agent, scopes, last.as_ref(), now).ok_or_else(denied)?;
         if live.as_ref() != Some(&grant) {
             tx.put_grant(&grant).await?;
         }
@@ -215,7 +217,7 @@ impl Gateway {
         };
         tx.add_family(&family).await?;
         let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
-        tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
+        tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
         self.issue_first(tx, &grant, &family, asked).await
     }
 }

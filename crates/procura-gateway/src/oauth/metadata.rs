@@ -62,7 +62,7 @@ fn resource(gateway: &Gateway, resource: Resource) -> Json<Value> {
         "scopes_supported": scopes(gateway),
         "bearer_methods_supported": ["header"],
         "dpop_signing_alg_values_supported": Algorithm::ALL.map(Algorithm::name),
-        "dpop_bound_access_tokens_required": gateway.rules.requires_dpop,
+        "dpop_bound_access_tokens_required": gateway.rules().requires_dpop,
     }))
 }
 

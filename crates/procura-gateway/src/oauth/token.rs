@@ -38,7 +38,7 @@ pub(super) struct TokenRequest {
 impl TokenRequest {
     pub(super) fn proof(&self, gateway: &Gateway) -> Result<Option<Dpop>, OAuthError> {
         match self.proof.clone().transpose()? {
-            None if gateway.rules.requires_dpop => {
+            None if gateway.rules().requires_dpop => {
                 Err(OAuthError::new("invalid_dpop_proof", "This bank requires a DPoP proof."))
             }
             proof => Ok(proof),
@@ -188,7 +188,12 @@ impl Gateway {
     ) -> Result<(), StoreError> {
         tx.change_family(&held.grant, &held.family.id, |family| family.ended = Some(reason)).await?;
         let event = Event::SignOut { family: held.family.id.clone(), reason };
-        tx.record(&Entry::new(Actors::of(&self.rules, &held.grant), event, self.clock.now())).await?;
+        tx.record(&Entry::new(
+            Actors::of(&self.rules(), &held.grant, self.clock.now()),
+            event,
+            self.clock.now(),
+        ))
+        .await?;
         tx.commit().await
     }
 

@@ -35,7 +35,7 @@ impl Office {
         let event = if grant.is_live(now) { Event::Disconnect { by: by.clone() } } else { Event::Lapse };
         let grant = Grant { ended_at: Some(now), ..grant };
         tx.put_grant(&grant).await?;
-        tx.record(&Entry::new(Actors::of(&self.rules, &grant), event, now)).await?;
+        tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
         self.withdraw(tx, &grant.customer, Withdrawal::Disconnect, |operation| *operation.grant() == grant.id)
             .await
     }
@@ -56,7 +56,7 @@ impl Office {
             .collect();
         for operation in open {
             if [operation.id()].into_iter().chain(operation.mandate()).any(|id| chosen.contains(id)) {
-                tx.apply(operation.withdraw(&self.rules, why, now)).await?;
+                tx.apply(operation.withdraw(&self.rules(), why, now)).await?;
             }
         }
         Ok(())
@@ -70,7 +70,7 @@ impl Gateway {
         let mut tx = self.store.begin(customer).await?;
         let now = self.clock.now();
         let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
-        let event = Event::KeysRemoved { credential_ids, login: login.clone() };
+        let event = Event::KeysRemoved { credential_ids, login: Some(login.clone()) };
         tx.record(&Entry::new(Actors::Customer(customer.clone()), event, now)).await?;
         tx.remove_passkeys(customer).await?;
         tx.remove_app_keys(customer, now).await?;
@@ -81,7 +81,7 @@ impl Gateway {
         let (gateway, customer) = (self.clone(), customer.clone());
         self.tasks.spawn(async move {
             if let Ok(permit) =
-                gateway.store.admit(Notice::clear(&gateway.rules, &customer, Notice::PHONE_LOST, now)).await
+                gateway.store.admit(Notice::clear(&gateway.rules(), &customer, Notice::PHONE_LOST, now)).await
             {
                 drop(gateway.at_bank(permit).await);
             }

@@ -71,7 +71,11 @@ impl Office {
     /// A hold is recorded apart from the customer's own chains, which they can download.
     pub async fn hold(&self, who: &Who, customer: &CustomerId, reason: &str) -> Result<()> {
         self.chains_of(customer).await?;
-        let hold = Hold::new(customer.clone(), reason, self.clock.now())?;
+        let hold = Hold {
+            customer: customer.clone(),
+            reason: procura_rules::staff::reason(reason)?,
+            since: self.clock.now(),
+        };
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.add_hold(&hold).await? {
             return Err(OfficeError::Refused("This customer's records are on hold already.".to_owned()));

@@ -34,11 +34,11 @@ impl Office {
         let (customer, export) = self.resolve(wanted).await?;
         let letterhead = Letterhead {
             bank: self.brand.name.to_string(),
-            origin: self.rules.origin.clone(),
+            origin: self.rules().origin.clone(),
             regulation_e: self.calendar.clone(),
         };
         let mut assembly =
-            Assembly::new(letterhead, customer.clone(), export.clone(), self.rules.seal.clone());
+            Assembly::new(letterhead, customer.clone(), export.clone(), self.rules().seal.clone());
 
         let (mut tx, mut heads) = (self.store.begin(&customer).await?, Vec::new());
         let now = self.clock.now();

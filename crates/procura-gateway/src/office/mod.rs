@@ -8,9 +8,11 @@ mod disputes;
 mod erase;
 mod export;
 mod log;
+mod register;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, RwLock};
 
 use procura_evidence::{BankKeys, Fault, Purpose};
 use procura_formats::jose::SigningKey;
@@ -18,7 +20,7 @@ use procura_formats::webauthn::RelyingParty;
 use procura_rules::dispute::{Chosen, DisputeError};
 use procura_rules::proof::Issuer;
 use procura_rules::record::{Chain, Class, Entry, Record};
-use procura_rules::{Name, OperationId, Rules, regulation_e, retention};
+use procura_rules::{Catalog, Name, OperationId, Rules, regulation_e, retention};
 use procura_store::{Announce, Store, StoreError};
 
 pub use self::access::Access;
@@ -33,7 +35,8 @@ use crate::{Clock, StartError, webhooks, x401};
 const PAGE: u32 = 1000;
 
 pub struct Office {
-    pub(crate) rules: Rules,
+    rules: RwLock<Arc<Rules>>,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) keys: Keys,
@@ -67,6 +70,12 @@ impl From<DisputeError> for OfficeError {
     }
 }
 
+impl From<&str> for OfficeError {
+    fn from(why: &str) -> Self {
+        Self::Refused(why.to_owned())
+    }
+}
+
 impl From<Fault> for OfficeError {
     fn from(fault: Fault) -> Self {
         Self::Damaged(format!("no sound package can be made: {fault}"))
@@ -75,7 +84,7 @@ impl From<Fault> for OfficeError {
 
 impl Office {
     pub async fn open(config: Config, clock: Clock) -> std::result::Result<Self, StartError> {
-        let keys = Keys::load(&config.keys_directory(), clock.now())?;
+        let keys = Keys::open(&config, clock.now())?;
         Self::with_keys(config, keys, clock).await
     }
 
@@ -86,11 +95,14 @@ impl Office {
     ) -> std::result::Result<Self, StartError> {
         let (urls, issuers, bank_timeout) =
             (Urls::new(config.public_url()), x401::issuers(&config)?, config.bank_timeout());
+        let operator_issuers = register::issuers(&config)?;
         let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
         let store = Store::open_announcing(&config.database()?, announce).await?;
         let Config { file, catalog, limits, .. } = config;
         let rules = Rules {
-            catalog,
+            catalog: Arc::new(catalog),
+            register: store.read().await?.register_after(0).await?.unwrap_or_default(),
+            operator_issuers,
             agents: file.agents,
             limits,
             origin: urls.origin().to_owned(),
@@ -101,7 +113,8 @@ impl Office {
             seal: keys.seal.clone(),
         };
         let office = Self {
-            rules,
+            catalog: Arc::clone(&rules.catalog),
+            rules: RwLock::new(Arc::new(rules)),
             store,
             clock,
             keys,
@@ -128,7 +141,7 @@ impl Office {
 
     /// All that a stranger needs in order to verify a package.
     pub fn keys_file(&self) -> BankKeys {
-        keys_file(&self.keys, self.rules.issuers.clone())
+        keys_file(&self.keys, self.rules().issuers.clone())
     }
 
     pub(crate) fn signing_key(&self, purpose: Purpose) -> procura_store::Result<SigningKey> {

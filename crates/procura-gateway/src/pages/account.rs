@@ -43,13 +43,13 @@ struct DisconnectedPage<'a> {
 
 /// It asks nothing of the bank's API, so Disconnect works while that is down, or the customer is frozen.
 pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result<Response, Problem> {
-    let (rules, now) = (&gateway.rules, gateway.clock.now());
+    let (rules, now) = (&gateway.rules(), gateway.clock.now());
     let keys = PasskeyForms::of(&gateway, &visit, ACCOUNT.to_owned()).await?;
     let mut store = gateway.store.read().await?;
     let open = store.open_operations(visit.customer()).await?;
     let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
     let waiting = waiting
-        .map(|operation| (AgentView::of(rules, operation.agent()), OperationView::of(operation, now)))
+        .map(|operation| (AgentView::of(rules, operation.agent(), now), OperationView::of(operation, now)))
         .collect();
 
     let unconfirmed = open.iter().filter(|operation| *operation.state(now) == OperationState::Unknown);
@@ -64,7 +64,7 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
     }
     let past = past
         .into_iter()
-        .map(|grant| (AgentView::of(rules, &grant.agent), grant.id.clone(), day(grant.ends_at())))
+        .map(|grant| (AgentView::of(rules, &grant.agent, now), grant.id.clone(), day(grant.ends_at())))
         .collect();
     page(&AccountPage {
         bank: gateway.bank_name(),
@@ -102,7 +102,7 @@ pub(super) async fn disconnected(
         if grant.ended_at.map(|ended_at| ended_at.as_millisecond()) == at {
             let sent = store.sent_operations(&grant.id, SENT_SHOWN).await?;
             let sent = sent.iter().map(|operation| OperationView::of(operation, now)).collect();
-            agents.push((AgentView::of(&gateway.rules, &grant.agent), grant.id, sent));
+            agents.push((AgentView::of(&gateway.rules(), &grant.agent, now), grant.id, sent));
         }
     }
     if agents.is_empty() {

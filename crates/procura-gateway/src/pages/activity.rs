@@ -82,7 +82,7 @@ pub(super) async fn show(
     let (grant, _) = own_grant(&gateway, &visit, &id).await?;
     let mut store = gateway.store.read().await?;
     let calls = (before.unwrap_or(i64::MAX), CALLS_A_PAGE);
-    let grant = GrantView::read(&mut store, &gateway.rules, &grant, calls, gateway.clock.now()).await?;
+    let grant = GrantView::read(&mut store, &gateway.rules(), &grant, calls, gateway.clock.now()).await?;
     page(&ActivityPage { bank: gateway.bank_name(), form_token: &visit.form_token, grant })
 }
 
@@ -140,7 +140,7 @@ impl GrantView {
         let describe = |scope| rules.catalog.scope(scope).map(|info| info.description.clone());
         Ok(Self {
             id: grant.id.clone(),
-            agent: AgentView::of(rules, &grant.agent),
+            agent: AgentView::of(rules, &grant.agent, now),
             is_live: grant.is_live(now),
             purpose: grant.purpose.clone(),
             scopes: grant.scopes.iter().filter_map(describe).collect(),

@@ -45,7 +45,7 @@ pub(super) async fn show(
     visit: Visit,
 ) -> Result<Response, Problem> {
     let mut operation = own_operation(&gateway, &visit, &id).await?;
-    if let Some(enquiry) = operation.enquiry(&gateway.rules, gateway.clock.now()) {
+    if let Some(enquiry) = operation.enquiry(&gateway.rules(), gateway.clock.now()) {
         operation = gateway.enquire(&operation, enquiry).await?;
     }
     render(&gateway, &visit, &operation, None).await
@@ -73,7 +73,7 @@ pub(super) async fn decline(
     Posted { visit, .. }: Posted,
 ) -> Result<Redirect, Problem> {
     let operation = own_operation(&gateway, &visit, &id).await?;
-    gateway.update(&operation, |latest, now| latest.decline(&gateway.rules, now)).await?;
+    gateway.update(&operation, |latest, now| latest.decline(&gateway.rules(), now)).await?;
     Ok(Redirect::to(&operation.path()))
 }
 
@@ -97,14 +97,14 @@ async fn render(
 ) -> Result<Response, Problem> {
     let now = gateway.clock.now();
     let status = operation.state(now).status();
-    let proof = match operation.proof_due(&gateway.rules, now) {
+    let proof = match operation.proof_due(&gateway.rules(), now) {
         Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),
         None => None,
     };
     page(&ApprovePage {
         bank: gateway.bank_name(),
         form_token: &visit.form_token,
-        agent: AgentView::of(&gateway.rules, operation.agent()),
+        agent: AgentView::of(&gateway.rules(), operation.agent(), now),
         operation: OperationView::of(operation, now),
         revision: operation.revision(),
         is_waiting: status == Status::Proposed,

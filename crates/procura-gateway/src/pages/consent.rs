@@ -87,12 +87,20 @@ fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, 
 /// Puts a request to the customer. The page is shown every time, whatever they granted before (PAP 10.8).
 pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> Result<Response, Problem> {
     let now = gateway.clock.now();
-    let lookup = CustomerLookup::clear(&gateway.rules, visit.customer(), now);
+    let rules = gateway.rules();
+    let lookup = CustomerLookup::clear(&rules, visit.customer(), now);
     let customer = gateway.at_bank(gateway.store.admit(lookup).await?).await?;
     let held = gateway.store.read().await?.open_grant(visit.customer(), &request.agent).await?;
     let held = held.filter(|grant| grant.is_live(now));
-    let offer = Offer::new(&gateway.rules, &customer, request.agent.clone(), &request.scopes, held.as_ref());
-    let choices = offer.suggest(&gateway.rules, DEFAULT_PURPOSE, held.as_ref(), now);
+    let offer = Offer::new(
+        &gateway.rules(),
+        &customer,
+        request.agent.clone(),
+        &request.scopes,
+        held.as_ref(),
+        gateway.clock.now(),
+    );
+    let choices = offer.suggest(&gateway.rules(), DEFAULT_PURPOSE, held.as_ref(), now);
 
     let question = Question {
         request,
@@ -123,7 +131,7 @@ pub(super) async fn answer(
         month_limit: field("month_limit"),
         days: field("days"),
     };
-    match question.offer.accept(&gateway.rules, &choices) {
+    match question.offer.accept(&gateway.rules(), &choices) {
         Ok(consent) => conclude(&gateway, &visit, &question.request, Some(&consent)).await,
         Err(error) => Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &question, &choices, Some(error))?)
             .into_response()),
@@ -167,7 +175,7 @@ fn ask(
         form_token: &visit.form_token,
         sealed: &gateway.keys.seal.seal(&["consent", &visit.form_token], question),
         question,
-        agent: AgentView::of(&gateway.rules, &question.offer.agent),
+        agent: AgentView::of(&gateway.rules(), &question.offer.agent, gateway.clock.now()),
         choices,
         destination: if let Way::Redirect { back, .. } = &question.request.way {
             Some(destination(&back.url))

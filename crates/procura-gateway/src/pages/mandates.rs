@@ -98,7 +98,7 @@ pub(super) async fn draft(
     Posted { visit, form }: Posted,
 ) -> Result<Response, Problem> {
     let (grant, epoch) = own_grant(&gateway, &visit, &id).await?;
-    let error = match arguments(&gateway.rules, &action, &form) {
+    let error = match arguments(&gateway.rules(), &action, &form) {
         Err(error) => error,
         Ok(arguments) => match gateway.draft_mandate((&grant, epoch), &arguments).await? {
             Ok(_) => return Err(Problem::unavailable()),
@@ -162,7 +162,7 @@ async fn render(
     form: &Params,
     error: Option<String>,
 ) -> Result<Response, Problem> {
-    let (rules, now) = (&gateway.rules, gateway.clock.now());
+    let (rules, now) = (&gateway.rules(), gateway.clock.now());
     let found = actions(rules, grant, now).into_iter().find(|(tool, _)| tool.name == action);
     let (action, pays_own_account) = found.ok_or_else(Problem::not_found)?;
     let payees = match pays_own_account {
@@ -173,7 +173,8 @@ async fn render(
                 .await?
         }
     };
-    let (agent, currency) = (AgentView::of(rules, &grant.agent), rules.catalog.currency().code());
+    let (agent, currency) =
+        (AgentView::of(rules, &grant.agent, gateway.clock.now()), rules.catalog.currency().code());
     page(&SetUpPage {
         bank: gateway.bank_name(),
         form_token: &visit.form_token,

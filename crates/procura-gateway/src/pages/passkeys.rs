@@ -122,7 +122,7 @@ pub(super) async fn add(
         attestation_object: field(&form, "attestation_object")?,
     };
     let credential =
-        gateway.rules.relying_party.verify_registration(&registration, &registration_challenge(&visit));
+        gateway.rules().relying_party.verify_registration(&registration, &registration_challenge(&visit));
     let credential = credential
         .map_err(|error| refused(&form, format!("Your device's answer was not sound: {error}.")))?;
     let keys = PasskeyForms::of(&gateway, &visit, next(&form).to_owned()).await?;
@@ -150,7 +150,7 @@ pub(super) async fn confirm(
         (assertion(&form)?, endorsement_challenge(visit.customer(), &credential, &nonce));
     let keys = gateway.store.read().await?.passkeys(visit.customer()).await?;
     let verify = |key: &Passkey| {
-        gateway.rules.relying_party.verify_assertion(&assertion, &key.credential, &challenge).ok()
+        gateway.rules().relying_party.verify_assertion(&assertion, &key.credential, &challenge).ok()
     };
     let signed = keys.iter().find_map(verify).ok_or_else(|| refused(&form, EnrolError::NeedsExistingKey))?;
     enrol(&gateway, &visit, &form, credential, Some((&signed, &nonce))).await
@@ -177,7 +177,10 @@ async fn enrol(
     drop(store);
     gateway
         .at_bank(
-            gateway.store.admit(Notice::clear(&gateway.rules, customer, Notice::PASSKEY_ADDED, now)).await?,
+            gateway
+                .store
+                .admit(Notice::clear(&gateway.rules(), customer, Notice::PASSKEY_ADDED, now))
+                .await?,
         )
         .await?;
 

@@ -72,7 +72,7 @@ pub(super) async fn returned(
     let mut proven = gateway.prove(&opened).await.map_err(|failure| problem(failure).retry_at(&page))?;
 
     let operation = proven.tx.operation(id).await?.ok_or_else(Problem::not_found)?;
-    if let Some(step) = operation.prove(&gateway.rules, &proven.accepted, gateway.clock.now()) {
+    if let Some(step) = operation.prove(&gateway.rules(), &proven.accepted, gateway.clock.now()) {
         proven.tx.apply(step).await?;
     }
     proven.tx.commit().await?;

@@ -1,7 +1,7 @@
 //! Agents, operations and times in the customer's words, for more than one page.
 
 use jiff::Timestamp;
-use procura_rules::agent::Agent;
+use procura_rules::agent::{Agent, Lei, Standing};
 use procura_rules::catalog::Approval;
 use procura_rules::operation::{Operation, State};
 use procura_rules::text::moment;
@@ -17,16 +17,19 @@ pub(super) struct AgentView {
     pub(super) heading: String,
     pub(super) name: String,
     pub(super) operator: Option<String>,
+    pub(super) lei: Option<Lei>,
     /// A domain that it named but did not prove.
     pub(super) claimed_domain: Option<String>,
 }
 
 impl AgentView {
-    pub(super) fn of(rules: &Rules, agent: &Agent) -> Self {
+    pub(super) fn of(rules: &Rules, agent: &Agent, now: Timestamp) -> Self {
+        let Standing { operator, lei, .. } = rules.standing(agent, now);
         Self {
             heading: agent.proven_domain().unwrap_or("An unidentified agent").to_owned(),
             name: agent.name.clone(),
-            operator: rules.agents.standing(agent).operator,
+            operator,
+            lei,
             claimed_domain: agent.domain.clone().filter(|_| !agent.proven),
         }
     }

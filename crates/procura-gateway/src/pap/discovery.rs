@@ -18,7 +18,7 @@ pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
 
     let mut extensions = vec![(OPERATIONS.0, json!([{ "version": OPERATIONS.1 }]))];
     if let Some(credentials) = gateway.mediated() {
-        let entry = json!({ "version": "1", "fields": credentials.fields, "scopes": mediated_scopes(&gateway.rules) });
+        let entry = json!({ "version": "1", "fields": credentials.fields, "scopes": mediated_scopes(&gateway.rules()) });
         extensions.push(("mediated-sign-in", json!([entry])));
     }
     let bank = gateway.bank_name();

@@ -100,7 +100,7 @@ impl Gateway {
             client_id: &self.verifier.client_id,
             origin: self.urls.origin(),
             nonce: &nonce,
-            query: requirement.query(&self.rules, &nonce),
+            query: requirement.query(&self.rules(), &nonce),
             key: key.public(),
             asks_for_encryption: requirement.asks_for_encryption(),
             expires_at,

@@ -91,7 +91,8 @@ impl Gateway {
         let proven = async {
             // Before anything is asked of the bank.
             challenge.check(&grant, &challenge.requirement, self.clock.now())?;
-            let lookup = CustomerLookup::clear(&self.rules, &grant.customer, self.clock.now());
+            let rules = self.rules();
+            let lookup = CustomerLookup::clear(&rules, &grant.customer, self.clock.now());
             let customer = self.at_bank(self.store.admit(lookup).await?).await.map_err(Failure::Outage)?;
             let accepted = self.verify(opened, &grant, &challenge.requirement, &customer).await?;
 
@@ -127,7 +128,8 @@ impl Gateway {
     fn entry_of(&self, challenge: &Challenge, grant: &Grant, event: Event) -> Entry {
         let session =
             if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
-        Entry::new(Actors::of(&self.rules, grant), event, self.clock.now()).in_session(session)
+        Entry::new(Actors::of(&self.rules(), grant, self.clock.now()), event, self.clock.now())
+            .in_session(session)
     }
 
     /// As [`Self::open`], outside any call. What names no challenge of ours is recorded as a stranger's.
@@ -198,13 +200,9 @@ impl Gateway {
         let (client_id, origin) = (self.verifier.client_id.as_str(), self.urls.origin());
         let binding =
             Binding { client_id, origin, nonce: &opened.nonce, encryption_key: opened.encryption_key };
-        let examined = opened.challenge.clone().examine(
-            &self.rules,
-            &opened.query,
-            &opened.presentation,
-            &binding,
-            now,
-        )?;
+        let rules = self.rules();
+        let examined =
+            opened.challenge.clone().examine(&rules, &opened.query, &opened.presentation, &binding, now)?;
         let list = match examined.status() {
             Some(status) => self
                 .fetcher

@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 
 use super::Channel;
-use crate::agent::Tier;
 use crate::session::{self, Session};
 use crate::token::Access;
-use crate::{Code, Refusal, Rules};
+use crate::{ClientId, Code, Refusal, Rules};
 
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
@@ -20,7 +19,9 @@ pub struct Caller {
     pub session: Option<Session>,
     /// Whether that session declares version 3 of the Operations extension.
     pub relays_approvals: bool,
-    /// Why a session header or DPoP proof was not accepted.
+    /// The host whose key signed the request, by Web Bot Auth.
+    pub signed_by: Option<String>,
+    /// Why a session header, a DPoP proof or a signature was not accepted, or that the agent is past its rate.
     pub fault: Option<Refusal>,
 }
 
@@ -44,7 +45,12 @@ impl Caller {
         let invalid_token = |text: &str| Err(Refusal::new(Code::InvalidToken, text));
         let access = match (&self.fault, &self.token) {
             (Some(fault), _) => return Err(fault.clone()),
-            (None, Presented::Nothing) => return Ok(None),
+            (None, Presented::Nothing) => {
+                let client = self.session.as_ref().map(|session| &session.client);
+                return self
+                    .check_agent(rules, client, client.and_then(ClientId::host).as_deref())
+                    .map(|()| None);
+            }
             (None, Presented::Unknown) => {
                 return invalid_token("The access token is not valid. Sign in again.");
             }
@@ -67,12 +73,17 @@ impl Caller {
         if access.family.needs_session && self.session.is_none() {
             return Err(session::invalid("is missing, and this sign-in has been used with one"));
         }
-        if rules.agents.standing(&access.grant.agent).tier == Tier::Blocked {
+        self.check_agent(rules, Some(&access.grant.agent.id), access.grant.agent.domain.as_deref())
+            .map(|()| Some(&**access))
+    }
+
+    fn check_agent(&self, rules: &Rules, id: Option<&ClientId>, domain: Option<&str>) -> Result<(), Refusal> {
+        if id.is_some_and(|id| rules.blocks(id, domain)) {
             return Err(Refusal::new(
                 Code::AgentNotAllowed,
                 "The bank has blocked this agent. Stop, and tell the customer.",
             ));
         }
-        Ok(Some(access))
+        rules.check_signer(self.signed_by.as_deref(), domain)
     }
 }

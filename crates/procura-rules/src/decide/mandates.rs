@@ -27,8 +27,8 @@ pub fn draft_mandate<'r>(
         approval: None,
     };
     let mut note = Note {
-        actors: Actors::of(rules, grant),
-        epoch: Some(epoch),
+        actors: Actors::of(rules, grant, now),
+        seen: Some(rules.seen(epoch)),
         ..Note::begin(rules, &Caller::default(), &call, now)
     };
     let decision = grant.check_live(now).and_then(|()| propose(rules, grant, &grant.scopes, sent, &mut note));
@@ -44,7 +44,8 @@ pub(super) fn propose<'r>(
     note: &mut Note,
 ) -> Result<Decision<'r>, Refusal> {
     let (name, (_, action)) = (rules.catalog.propose_mandate(), Proposal::action(rules, sent)?);
-    check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?)?;
+    check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
+    rules.check_writable()?;
     let (proposal, arguments) =
         Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
     note.record.arguments = Some(arguments.values.clone());

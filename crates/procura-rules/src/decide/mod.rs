@@ -27,10 +27,10 @@ pub use self::mandates::{Listing, draft_mandate};
 pub use self::write::{History, Verdict, Write};
 use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
 use crate::catalog::{Action, GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
-use crate::grant::{Epoch, Grant};
+use crate::grant::Grant;
 use crate::mandate::Proposal;
 use crate::operation::Operation;
-use crate::record::{Actors, CallRecord, Entry, Event};
+use crate::record::{Actors, CallRecord, Entry, Event, Seen};
 use crate::session::{Relayed, Session};
 use crate::token::Resource;
 use crate::{Code, Name, Refusal, Rules, Scope, Scopes, text};
@@ -157,7 +157,10 @@ fn check<'r>(
         Some(_) => Refusal::sign_in_required().wanting(Scopes::from_iter([scope.clone()])),
         None => Refusal::sign_in_required(),
     })?;
-    check_scope(rules, &access.grant, &access.scopes(), scope)?;
+    check_scope(rules, &access.grant, &access.scopes(), scope, note.now)?;
+    if action.writes() {
+        rules.check_writable()?;
+    }
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
     note.record.arguments = Some(arguments.values.clone());
     note.record.approval =
@@ -193,11 +196,17 @@ fn unknown_action(rules: &Rules, asked: &str) -> Refusal {
 }
 
 /// The tier is read on every call, so that a change to it binds grants that are already out.
-pub(crate) fn check_scope(rules: &Rules, grant: &Grant, held: &Scopes, scope: &Scope) -> Result<(), Refusal> {
-    let tier = rules.agents.standing(&grant.agent).tier;
-    if !rules.agents.offers(tier, scope, &rules.catalog) {
+pub(crate) fn check_scope(
+    rules: &Rules,
+    grant: &Grant,
+    held: &Scopes,
+    scope: &Scope,
+    now: Timestamp,
+) -> Result<(), Refusal> {
+    if !rules.offer(&grant.agent, now).has(scope, &rules.catalog) {
+        let tier = rules.standing(&grant.agent, now).tier;
         let text = format!(
-            "The bank does not offer {scope} to agents of the {tier} tier, and signing in again will not change that. \
+            "The bank does not offer {scope} to this agent, whose tier is {tier}, and signing in again will not change that. \
              The customer can do this at the bank themselves."
         );
         return Err(Refusal::new(Code::AgentNotAllowed, text));
@@ -297,7 +306,7 @@ impl<'r> Found<'r> {
 #[derive(Clone, Debug)]
 pub(crate) struct Note {
     actors: Actors,
-    epoch: Option<Epoch>,
+    seen: Option<Seen>,
     session: Option<Session>,
     relays_approvals: bool,
     /// The consent that the caller's sign-in came from. `None` on the customer's own page.
@@ -310,7 +319,7 @@ impl Note {
     fn begin(rules: &Rules, caller: &Caller, call: &Call, now: Timestamp) -> Self {
         let access = caller.access();
         let actors = match access {
-            Some(access) => Actors::of(rules, &access.grant),
+            Some(access) => Actors::of(rules, &access.grant, now),
             None if matches!(caller.token, Presented::Nothing) && caller.fault.is_none() => Actors::SignedOut,
             None => Actors::Unverified,
         };
@@ -318,6 +327,7 @@ impl Note {
         let record = CallRecord {
             channel: call.channel,
             family: access.map(|access| access.family.id.clone()),
+            signed_by: caller.signed_by.clone(),
             action: tool.and_then(|tool| Name::parse(&tool.name)),
             writes: tool.is_some_and(|tool| tool.changes != crate::Changes::None),
             arguments: None,
@@ -330,7 +340,7 @@ impl Note {
             (caller.session.clone(), caller.relays_approvals && caller.session.is_some());
         Self {
             actors,
-            epoch: access.map(|access| access.epoch),
+            seen: access.map(|access| rules.seen(access.epoch)),
             session,
             relays_approvals,
             sign_in: access.map(|access| access.family.grant_version),
@@ -342,7 +352,7 @@ impl Note {
     fn entry_of(&self, event: Event) -> Entry {
         Entry::new(self.actors.clone(), event, self.now)
             .in_session(self.session.clone())
-            .relying_on(self.epoch)
+            .relying_on(self.seen)
     }
 
     fn entry(&self) -> Entry {

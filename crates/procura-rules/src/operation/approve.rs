@@ -28,6 +28,10 @@ pub enum ApproveError {
     NotSigned,
     #[error("We need you to prove who you are before you sign.")]
     NotProven,
+    #[error(
+        "We have paused payments and other changes through agents, so nothing was done. Please try again later."
+    )]
+    ReadOnly,
 }
 
 /// An approval that has been verified. Only this can put the customer's layer 2 key to work.
@@ -75,6 +79,9 @@ impl Operation {
     ) -> Result<Signed, ApproveError> {
         if *self.state(now) != State::Proposed {
             return Err(ApproveError::NotWaiting);
+        }
+        if rules.register.read_only {
+            return Err(ApproveError::ReadOnly);
         }
         if self.proof_due(rules, now).is_some() {
             return Err(ApproveError::NotProven);

@@ -16,6 +16,7 @@ mod perform;
 mod receipt;
 mod report;
 mod revision;
+mod settle;
 mod state;
 
 use std::collections::BTreeMap;
@@ -91,6 +92,7 @@ struct Sent {
     /// `None` for an upload.
     request: Option<BankRequest>,
     first_at: Timestamp,
+    last_at: Timestamp,
     attempts: u32,
     /// The last moment for another attempt. `None` where there may be none.
     resend_until: Option<Timestamp>,
@@ -167,6 +169,11 @@ impl Operation {
     /// An operation is expired from the moment that its revision is, whether or not that is stored yet.
     pub fn state(&self, now: Timestamp) -> &State {
         if self.state.is_waiting() && self.revision.expires_at <= now { &State::Expired } else { &self.state }
+    }
+
+    /// The bank's own, once it has accepted it.
+    pub fn reference(&self) -> Option<&str> {
+        if let State::Performed(receipt) = &self.state { receipt.reference.as_deref() } else { None }
     }
 
     /// The state that its last record gave it.
@@ -283,8 +290,8 @@ impl Operation {
     pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> Step {
         if self.state(now).is_waiting() {
             let description = match why {
-                Withdrawal::Disconnect => "The customer disconnected the agent.",
-                Withdrawal::LostPhone => "The customer reported their passkey lost.",
+                Withdrawal::Disconnect => "The agent was disconnected.",
+                Withdrawal::LostPhone => "The customer's keys were removed.",
                 Withdrawal::KeyRemoved => "The key that approved it was removed.",
                 Withdrawal::EndMandate => "The customer ended the mandate.",
             };
@@ -341,7 +348,7 @@ impl Operation {
             version: self.grant_version,
             customer: self.customer.clone(),
             agent: self.agent.clone(),
-            standing: rules.agents.standing(&self.agent),
+            standing: rules.standing(&self.agent, now),
         };
         Entry::new(actors, event, now).in_session(self.session.clone())
     }

@@ -71,12 +71,12 @@ impl<'r> Launch<'r> {
 impl Operation {
     /// `grant` is the operation's own, as it stood at `epoch`.
     pub fn prepare<'r>(&self, rules: &'r Rules, grant: &Grant, epoch: Epoch, now: Timestamp) -> Prepared<'r> {
-        if grant.id != self.grant || !self.may_be_sent(now) {
+        if grant.id != self.grant || rules.register.read_only || !self.may_be_sent(now) {
             return Prepared::Idle;
         }
         match self.subject(rules, grant, now) {
             Ok(subject) => {
-                let entry = self.lookup_entry(rules, now).relying_on(Some(epoch));
+                let entry = self.lookup_entry(rules, now).relying_on(Some(rules.seen(epoch)));
                 let recheck = Recheck { subject, operation: self.clone(), epoch, now };
                 Prepared::Recheck(Box::new(Cleared::new(entry, recheck)))
             }
@@ -100,7 +100,7 @@ impl Operation {
         grant.check_live(now)?;
         let (name, action) =
             rules.catalog.action(self.action.as_str()).filter(|(_, a)| a.writes()).ok_or_else(gone)?;
-        check_scope(rules, grant, &grant.scopes, action.scope().ok_or_else(gone)?)?;
+        check_scope(rules, grant, &grant.scopes, action.scope().ok_or_else(gone)?, now)?;
         let arguments = self.arguments(rules, name, action)?;
         if arguments.lacks_a_file(action) {
             return Err(Refusal::new(
@@ -250,7 +250,7 @@ impl<'r> Rechecked<'r> {
             None => {
                 let terms = Terms::new(subject, quoted, &operation.id)?;
                 if let Some(payment) = &terms.payment {
-                    rules.limits.check(grant.limits.as_ref(), totals, payment.debit)?;
+                    rules.check_limits(grant, totals, payment.debit, now)?;
                 }
                 // The day's total may since have passed a threshold. A proof counts if it was fresh at the approval.
                 let proving = Proving::new(action, &terms, totals, operation.proving.proof.clone());
@@ -265,7 +265,7 @@ impl<'r> Rechecked<'r> {
                     || is_unproven
                     || has_lapsed
                 {
-                    let cause = operation.lookup_entry(rules, now).relying_on(Some(*epoch));
+                    let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
                     return Ok(Start::Revise(Box::new(Draft::next(
                         subject, operation, terms, quoted, proving, cause,
                     )?)));
@@ -274,7 +274,7 @@ impl<'r> Rechecked<'r> {
                 first_sending(subject, &operation, quoted, now)?
             }
         };
-        sent.attempts = sent.attempts.saturating_add(1);
+        (sent.attempts, sent.last_at) = (sent.attempts.saturating_add(1), now);
         let bytes = [&request.method, &request.target, request.body.as_deref().unwrap_or_default()]
             .map(str::as_bytes);
         let event = Event::Attempt {
@@ -296,7 +296,7 @@ impl<'r> Rechecked<'r> {
             amounts: rules.catalog.amounts(action),
             request,
         };
-        let entry = operation.entry(rules, event, now).relying_on(Some(*epoch));
+        let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
         Ok(Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt })))
     }
 }
@@ -321,6 +321,7 @@ fn first_sending(
     let sent = Sent {
         request: kept,
         first_at: now,
+        last_at: now,
         attempts: 0,
         // A later attempt must arrive, not merely leave, while the bank still remembers the key.
         resend_until: remembered

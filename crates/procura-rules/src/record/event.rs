@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Who;
+use crate::agent::Change;
 use crate::app_key::{AppKey, AppSignature};
 use crate::consent::Offer;
 use crate::dispute::{Dispute, Export, Hold};
@@ -19,6 +20,7 @@ use crate::passkey::{Login, Passkey};
 use crate::proof::{Asked, Proof, ProofFault};
 use crate::retention::Erasure;
 use crate::session::Relayed;
+use crate::staff::Deed;
 use crate::token::FamilyEnd;
 use crate::{Channel, Code, CustomerId, DisputeId, FamilyId, Name, OperationId};
 
@@ -155,8 +157,18 @@ pub enum Event {
     },
     KeysRemoved {
         credential_ids: Vec<String>,
-        login: Login,
+        /// `None` where staff did it.
+        login: Option<Login>,
     },
+    /// The outcome that follows is what staff found, and not what the bank's API said.
+    Settled {
+        operation: OperationId,
+        by: Who,
+    },
+    /// Staff looked at this customer's records.
+    Viewed,
+    Register(Change),
+    Staff(Deed),
     /// The customer has told the bank that they dispute these operations. It ends the agent's authority.
     Notice(Box<Dispute>),
     DisputeClosed {
@@ -176,6 +188,9 @@ pub enum Event {
 pub struct CallRecord {
     pub channel: Channel,
     pub family: Option<FamilyId>,
+    /// The host whose key signed the request, by Web Bot Auth.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_by: Option<String>,
     /// `None` where the caller asked for no action that the catalog has.
     pub action: Option<Name>,
     /// Whether that action changes anything.
@@ -212,6 +227,7 @@ impl Event {
             | Self::Mandated { operation, .. }
             | Self::MandateEnded { mandate: operation, .. }
             | Self::Receipt { operation, .. }
+            | Self::Settled { operation, .. }
             | Self::Attempt { operation, .. }
             | Self::Outcome { operation, .. } => Some(operation.clone()),
             Self::RelayedApproval(approval) => OperationId::parse(&approval.operation_id),

@@ -48,6 +48,12 @@ pub enum Actors {
 #[serde(rename_all = "snake_case")]
 pub enum Who {
     Customer,
+    /// As the staff's login names them.
+    Staff(String),
+    /// One of the bank's systems, by the name of its token.
+    Api(String),
+    /// The gateway, on an issuer's statement.
+    Gateway,
     /// With the name of the account that ran it, where that is known.
     CommandLine(Option<String>),
 }
@@ -56,6 +62,9 @@ impl fmt::Display for Who {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Customer => f.write_str("the customer"),
+            Self::Staff(name) => write!(f, "the bank's staff ({name})"),
+            Self::Api(name) => write!(f, "the bank's systems ({name})"),
+            Self::Gateway => f.write_str("the gateway"),
             Self::CommandLine(Some(user)) => write!(f, "the bank's staff ({user}, at the command line)"),
             Self::CommandLine(None) => f.write_str("the bank's staff (at the command line)"),
         }
@@ -70,13 +79,13 @@ impl Who {
 }
 
 impl Actors {
-    pub fn of(rules: &Rules, grant: &Grant) -> Self {
+    pub fn of(rules: &Rules, grant: &Grant, now: Timestamp) -> Self {
         Self::Grant {
             id: grant.id.clone(),
             version: grant.version,
             customer: grant.customer.clone(),
             agent: grant.agent.clone(),
-            standing: rules.agents.standing(&grant.agent),
+            standing: rules.standing(&grant.agent, now),
         }
     }
 
@@ -104,14 +113,28 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Session>,
     pub event: Event,
-    /// The epoch that the decision relied on. The store refuses the entry if it has moved.
+    /// What the decision relied on. The store refuses the entry if that has moved.
     #[serde(skip)]
-    epoch: Option<Epoch>,
+    seen: Option<Seen>,
+}
+
+/// The state of the authority behind a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub epoch: Epoch,
+    /// The register's version.
+    pub register: i64,
+}
+
+impl Rules {
+    pub(crate) fn seen(&self, epoch: Epoch) -> Seen {
+        Seen { epoch, register: self.register.version }
+    }
 }
 
 impl Entry {
     pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
-        Self { at, actors, session: None, event, epoch: None }
+        Self { at, actors, session: None, event, seen: None }
     }
 
     pub fn in_session(self, session: Option<Session>) -> Self {
@@ -133,12 +156,12 @@ impl Entry {
         }
     }
 
-    pub(crate) fn relying_on(self, epoch: Option<Epoch>) -> Self {
-        Self { epoch, ..self }
+    pub(crate) fn relying_on(self, seen: Option<Seen>) -> Self {
+        Self { seen, ..self }
     }
 
-    pub fn epoch(&self) -> Option<Epoch> {
-        self.epoch
+    pub fn seen(&self) -> Option<Seen> {
+        self.seen
     }
 }
 

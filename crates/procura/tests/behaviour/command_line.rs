@@ -179,7 +179,6 @@ fn a_mistake_in_the_configuration_has_its_line_and_fix() {
                 "domain =",
                 "Did you mean `accounts:read`?",
             ),
-            ("blocked = []", "blocked = [\"*.agent.example\"]", "blocked =", "not a domain"),
             ("catalog.toml\"", "missing.toml\"", "catalog =", "cannot be read"),
         ],
     );

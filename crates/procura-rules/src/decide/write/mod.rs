@@ -365,7 +365,7 @@ impl<'r> Write<'r> {
         let quoted = self.quoted.as_ref().map_err(Clone::clone)?;
         let terms = Terms::new(&self.subject, quoted, id)?;
         if let Some(payment) = &terms.payment {
-            self.subject.rules.limits.check(self.grant().limits.as_ref(), history.totals, payment.debit)?;
+            self.subject.rules.check_limits(self.grant(), history.totals, payment.debit, self.note.now)?;
         }
         Ok((terms, quoted))
     }

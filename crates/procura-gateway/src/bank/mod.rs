@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use crate::config::Config;
 use crate::http::client;
-use crate::{Gateway, Office, StartError};
+use crate::{Gateway, Office, StartError, observe};
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 const MAX_IN_FLIGHT: usize = 1024;
@@ -39,7 +39,7 @@ impl Gateway {
     /// Does at the bank what the permit allows, and nothing else.
     pub(crate) async fn at_bank<W: Work>(&self, permit: Permit<W>) -> W::Output {
         let (entry, work) = permit.into_parts();
-        work.run(&Wire { api: &self.bank, entry, office: self }).await
+        work.run(&Wire { api: &self.bank, entry, office: self, metrics: &self.metrics }).await
     }
 }
 
@@ -74,6 +74,7 @@ struct Wire<'a> {
     api: &'a BankApi,
     entry: Entry,
     office: &'a Office,
+    metrics: &'a observe::Metrics,
 }
 
 impl Bank for Wire<'_> {
@@ -88,7 +89,14 @@ impl Bank for Wire<'_> {
         let Ok(_place) = service.places.try_acquire() else { return not_sent("too many are under way") };
         let Some(outgoing) = self.build(service, request) else { return not_sent("it could not be built") };
 
-        let response = match service.client.execute(outgoing).await {
+        let start = std::time::Instant::now();
+        let response = service.client.execute(outgoing).await;
+        self.metrics.bank(
+            &request.service,
+            response.as_ref().ok().map(|reply| reply.status().as_u16()),
+            start.elapsed(),
+        );
+        let response = match response {
             Ok(response) => response,
             Err(error) if error.is_connect() => return not_sent(&client::cause(error)),
             Err(error) => {
@@ -127,7 +135,8 @@ impl Wire<'_> {
         let mut builder = service
             .client
             .request(request.method.parse().ok()?, url)
-            .header(header::ACCEPT, "application/json");
+            .header(header::ACCEPT, "application/json")
+            .headers(observe::trace_headers());
         for (name, value) in &request.headers {
             builder = builder.header(name, value);
         }
@@ -161,7 +170,7 @@ impl Wire<'_> {
         {
             claims.insert(
                 "act".to_owned(),
-                json!({ "sub": agent.id, "tier": standing.tier, "operator": standing.operator }),
+                json!({ "sub": agent.id, "tier": standing.tier, "operator": standing.operator, "lei": standing.lei }),
             );
             claims.insert("grant".to_owned(), json!(id));
         }

@@ -3,6 +3,8 @@
 //! `revision.pem` is the first key of its purpose, and `revision.20270301T120000Z.pem` takes over at that moment.
 //! A key that no longer signs is kept as its public half, `.jwk`, so that old evidence still verifies.
 
+pub(crate) mod hsm;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -66,6 +68,11 @@ impl Keys {
             }
         }
         Ok(())
+    }
+
+    /// As the configuration has them.
+    pub fn open(config: &crate::config::Config, now: Timestamp) -> Result<Self, StartError> {
+        Self::load(&config.keys_directory(), now)
     }
 
     pub fn load(directory: &Path, now: Timestamp) -> Result<Self, StartError> {

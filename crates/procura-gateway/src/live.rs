@@ -1,0 +1,1 @@
+//! `procura check --live`: trying all that the gateway will depend on.

@@ -1,0 +1,90 @@
+//! How staff name an agent: by its domain, or by its client id.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Agent;
+use crate::ClientId;
+
+/// A host name in the form that a URL's host takes: lower case, with punycode for other scripts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Domain(String);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum AgentName {
+    Domain(Domain),
+    Client(ClientId),
+}
+
+impl TryFrom<String> for Domain {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match url::Host::parse(text.trim().trim_end_matches('.')) {
+            Ok(host) if !text.contains('*') && text.len() <= 253 => Ok(Self(host.to_string())),
+            _ => Err("this is not a domain. Write the host alone, such as \"agent.example\""),
+        }
+    }
+}
+
+impl Domain {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `host` and each domain that it is under.
+    pub(super) fn above(host: &str) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(host), |host| Some(host.split_once('.')?.1))
+            .map(|host| Self(host.to_owned()))
+    }
+}
+
+impl TryFrom<String> for AgentName {
+    type Error = &'static str;
+
+    /// A name that could match nothing is a mistake, or the bank would believe that it had blocked somebody.
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim().to_owned();
+        let is_metadata_url = url::Url::parse(&text)
+            .is_ok_and(|url| url.has_host() && url.as_str() == text && url.path() != "/");
+        if is_metadata_url || text.starts_with(ClientId::REGISTERED_PREFIX) {
+            text.try_into().map(Self::Client)
+        } else {
+            text.try_into().map(Self::Domain)
+        }
+    }
+}
+
+impl Agent {
+    /// The name that staff know it by: its domain if it has proven one, and else its id.
+    pub fn listed_as(&self) -> AgentName {
+        self.proven_domain().map_or_else(
+            || AgentName::Client(self.id.clone()),
+            |domain| AgentName::Domain(Domain(domain.to_owned())),
+        )
+    }
+}
+
+impl From<AgentName> for String {
+    fn from(name: AgentName) -> Self {
+        name.to_string()
+    }
+}
+
+impl fmt::Display for AgentName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Domain(domain) => domain.fmt(f),
+            Self::Client(id) => id.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

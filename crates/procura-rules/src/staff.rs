@@ -1,0 +1,286 @@
+//! What the bank's staff can do, and the role that each thing takes. Pages, the API and the command line all end here.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{AgentName, Change, Domain, Lei, Offer, Operator, Statement, Terms, Tier, Voucher, Whom};
+use crate::limits::Limits;
+use crate::money::Money;
+use crate::record::Who;
+use crate::{AccountId, CustomerId, DisputeId, OperationId, Rules, text};
+
+const MAX_REASON_CHARS: usize = 200;
+
+/// Each has all that the ones before it have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Viewer,
+    Disputes,
+    Administrator,
+}
+
+/// docs/back-office.md describes each.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Action {
+    DisconnectCustomer {
+        customer: CustomerId,
+        reason: String,
+    },
+    DisconnectAccount {
+        account: AccountId,
+        reason: String,
+    },
+    ResetKeys {
+        customer: CustomerId,
+        reason: String,
+    },
+    Settle {
+        operation: OperationId,
+        outcome: Settlement,
+        reference: Option<String>,
+        reason: String,
+    },
+    OpenDispute {
+        operations: BTreeSet<OperationId>,
+        notified: Option<Timestamp>,
+        learned: Option<Timestamp>,
+        statement_sent: Option<Date>,
+        #[serde(default)]
+        business_account: bool,
+        #[serde(default)]
+        new_account: bool,
+    },
+    CloseDispute {
+        dispute: DisputeId,
+    },
+    Hold {
+        customer: CustomerId,
+        reason: String,
+    },
+    Release {
+        customer: CustomerId,
+    },
+    Erase {
+        customer: CustomerId,
+    },
+    ReadOnly {
+        on: bool,
+    },
+    Block {
+        agent: AgentName,
+        reason: String,
+    },
+    Unblock {
+        agent: AgentName,
+    },
+    Verify {
+        domain: Domain,
+        name: String,
+        lei: Option<Lei>,
+        contact: String,
+        until: Date,
+    },
+    VerifyByStatement {
+        statement: String,
+    },
+    Unverify {
+        domain: Domain,
+    },
+    SetTerms {
+        tier: Option<Tier>,
+        agent: Option<AgentName>,
+        scopes: Option<Offer>,
+        payment: Option<String>,
+        day: Option<String>,
+        month: Option<String>,
+        calls_a_minute: Option<NonZeroU32>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Settlement {
+    Performed,
+    Failed,
+}
+
+/// Somebody who has shown their role.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staff {
+    pub who: Who,
+    pub role: Role,
+}
+
+/// An action whose role has been checked. Nothing else can be carried out.
+#[derive(Debug)]
+#[must_use]
+pub struct Allowed {
+    who: Who,
+    action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("That takes the {0} role, which you do not have. Nothing was changed.")]
+pub struct Forbidden(Role);
+
+impl Staff {
+    pub fn has(&self, role: Role) -> Result<&Who, Forbidden> {
+        if self.role >= role { Ok(&self.who) } else { Err(Forbidden(role)) }
+    }
+
+    pub fn allow(&self, action: Action) -> Result<Allowed, Forbidden> {
+        Ok(Allowed { who: self.has(action.role())?.clone(), action })
+    }
+}
+
+impl Allowed {
+    pub fn into_parts(self) -> (Who, Action) {
+        (self.who, self.action)
+    }
+}
+
+impl Action {
+    fn role(&self) -> Role {
+        match self {
+            Self::DisconnectCustomer { .. }
+            | Self::DisconnectAccount { .. }
+            | Self::ResetKeys { .. }
+            | Self::Settle { .. }
+            | Self::OpenDispute { .. }
+            | Self::CloseDispute { .. }
+            | Self::Hold { .. } => Role::Disputes,
+            Self::Release { .. }
+            | Self::Erase { .. }
+            | Self::ReadOnly { .. }
+            | Self::Block { .. }
+            | Self::Unblock { .. }
+            | Self::Verify { .. }
+            | Self::VerifyByStatement { .. }
+            | Self::Unverify { .. }
+            | Self::SetTerms { .. } => Role::Administrator,
+        }
+    }
+
+    /// Its change to the register, if it makes one.
+    pub fn change(&self, rules: &Rules, who: &Who, now: Timestamp) -> Result<Option<Change>, String> {
+        Ok(Some(match self.clone() {
+            Self::ReadOnly { on } => Change::ReadOnly(on),
+            Self::Block { agent, reason: typed } => Change::Block { agent, reason: reason(&typed)? },
+            Self::Unblock { agent } => Change::Unblock { agent },
+            Self::Unverify { domain } => Change::Unverify { domain },
+            Self::Verify { domain, name, lei, contact, until } => {
+                let end = until
+                    .tomorrow()
+                    .ok()
+                    .and_then(|day| Offset::UTC.to_timestamp(day.into()).ok())
+                    .unwrap_or(Timestamp::MAX);
+                Change::Verify {
+                    domain,
+                    operator: Box::new(Operator::new(
+                        &name,
+                        lei,
+                        &contact,
+                        Voucher::Staff(who.clone()),
+                        (now, end),
+                    )?),
+                }
+            }
+            Self::VerifyByStatement { statement } => {
+                let Statement { domain, operator } =
+                    Statement::verify(&statement, &rules.operator_issuers, now)?;
+                Change::Verify { domain, operator: Box::new(operator) }
+            }
+            Self::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute } => {
+                let whom = tier
+                    .map(Whom::Tier)
+                    .xor(agent.map(Whom::Agent))
+                    .ok_or("Name either a tier or an agent.")?;
+                if let Some((problem, fix)) =
+                    scopes.as_ref().and_then(|scopes| scopes.mistakes(&rules.catalog).pop())
+                {
+                    return Err(format!("{}. {fix}", text::label(&problem)));
+                }
+                Change::Terms {
+                    whom,
+                    terms: Terms { scopes, limits: limits(rules, [payment, day, month])?, calls_a_minute },
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// One that is left out is the cap on a customer.
+fn limits(rules: &Rules, typed: [Option<String>; 3]) -> Result<Option<Limits>, String> {
+    let ([payment, day, month], cap) = (&typed, rules.limits.customer);
+    let read = |typed: &Option<String>, cap: Money, period: &str| {
+        typed.as_ref().map_or(Ok(cap), |typed| {
+            Money::typed(typed, cap.currency()).map_err(|error| format!("The limit for {period} {error}."))
+        })
+    };
+    let limits = Limits {
+        payment: read(payment, cap.payment, "one payment")?,
+        day: read(day, cap.day, "24 hours")?,
+        month: read(month, cap.month, "30 days")?,
+    };
+    Ok(typed.iter().any(Option::is_some).then_some(limits))
+}
+
+/// Why staff did something, fit for a record.
+pub fn reason(typed: &str) -> Result<String, &'static str> {
+    Some(text::line(typed, MAX_REASON_CHARS))
+        .filter(|reason| !reason.is_empty())
+        .ok_or("Say why in a few words, for the record.")
+}
+
+/// What staff did, with their reason. It is in the staff's own chain, which no package holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deed {
+    SignedIn(Role),
+    DisconnectedCustomer { customer: CustomerId, reason: String },
+    DisconnectedAccount { account: AccountId, reason: String },
+    ResetKeys { customer: CustomerId, reason: String },
+    Settled { operation: OperationId, outcome: Settlement, reason: String },
+}
+
+impl fmt::Display for Deed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SignedIn(role) => write!(f, "The back office was opened in the {role} role"),
+            Self::DisconnectedCustomer { customer, reason } => {
+                write!(f, "Every agent of {customer} was disconnected ({reason})")
+            }
+            Self::DisconnectedAccount { account, reason } => {
+                write!(f, "Every agent on the account {account} was disconnected ({reason})")
+            }
+            Self::ResetKeys { customer, reason } => {
+                write!(f, "The keys of {customer} were removed ({reason})")
+            }
+            Self::Settled { operation, outcome: Settlement::Performed, reason } => {
+                write!(f, "{operation} was settled as performed ({reason})")
+            }
+            Self::Settled { operation, reason, .. } => {
+                write!(f, "{operation} was settled as failed ({reason})")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Viewer => "viewer",
+            Self::Disputes => "disputes",
+            Self::Administrator => "administrator",
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! A consistent copy of a store that is in use.

@@ -1,0 +1,1 @@
+//! Banks' APIs as they really are.

@@ -1,0 +1,1 @@
+//! Drafting a catalog from an OpenAPI document.

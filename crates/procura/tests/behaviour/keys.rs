@@ -1,0 +1,1 @@
+//! Keys in files and in an HSM, and their rotation.

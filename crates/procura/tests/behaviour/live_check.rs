@@ -1,0 +1,1 @@
+//! `procura check --live`.

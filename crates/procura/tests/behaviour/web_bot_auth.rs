@@ -1,0 +1,1 @@
+//! Signed requests, and the check at the bank's edge.
