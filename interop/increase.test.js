@@ -69,13 +69,15 @@ async function serveExample(increase, site) {
       config.public_url = `http://localhost:${port}`;
       config.keys = "test-keys";
       config.network = { fetch_from_loopback: true, agent_ca: [site.caFile] };
-      config.agents.operators[0].domain = "localhost";
       config.services.bank.url = increase.url;
       config.services.directory.url = directory;
       Object.assign(config.login, { issuer, passkey_acr: [LEVELS["Password and code"]] });
     },
   });
   procura("keys", "create", "--config", file);
+  const until = new Date(Date.now() + 864e5).toISOString().slice(0, 10);
+  const operator = ["--name", "Example Agents, Inc.", "--contact", "ops@agent.example", "--until", until];
+  procura("agents", "verify", "localhost", ...operator, "--config", file);
   return serve(file, port, {
     LOGIN_SECRET: CLIENT.client_secret,
     INCREASE_API_KEY: "key",

@@ -18,6 +18,7 @@ impl Gateway {
         signature: Signature,
     ) -> Result<(Operation, Option<ApproveError>)> {
         let latest = reload(&mut tx, operation).await?;
+
         let signed = match latest.clone().approve(&self.rules(), signature, self.clock.now()) {
             Ok(signed) => signed,
             Err(error) => return Ok((latest, Some(error))),

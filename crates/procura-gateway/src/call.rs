@@ -36,7 +36,11 @@ impl CustomerCache {
 impl Gateway {
     pub(crate) async fn call(&self, who: &mut Authenticated, call: &Call) -> Reply {
         let start = std::time::Instant::now();
+        self.hold_to_rate(&mut who.caller, call.channel);
         let reply = self.decide_afresh(who, call).await;
+        if let Some(access) = who.caller.access() {
+            self.count_call(&access.grant.agent, reply.as_ref().is_err_and(Refusal::is_final));
+        }
         let action = self.catalog.tool(&call.action).map(|tool| tool.name.as_str());
         self.metrics.call(call.channel, action, reply.as_ref().err().map(Refusal::code), start.elapsed());
         reply

@@ -51,7 +51,7 @@ pub use crate::back_office::BackOffice;
 pub use crate::clock::Clock;
 use crate::config::Config;
 use crate::keys::Keys;
-pub use crate::office::{Access, Audited, Erased, Office, OfficeError, Package, Wanted};
+pub use crate::office::{Access, Audited, Done, Erased, Office, OfficeError, Package, Wanted, look};
 use crate::urls::Urls;
 
 const MAX_EXPORTS: usize = 4;
@@ -83,7 +83,7 @@ pub struct Node {
     browser_origins: Vec<config::BrowserOrigin>,
     tls: Option<http::Tls>,
     bank: bank::BankApi,
-    provider: login::Provider,
+    login: login::CustomerLogin,
     fetcher: fetch::Fetcher,
     verifier: x401::Verifier,
     sign_in: config::SignIn,
@@ -91,7 +91,7 @@ pub struct Node {
     customers: call::CustomerCache,
     delegations: pap::Delegations,
     uploads: http::Uploads,
-    /// Customers' packages that are being made.
+    /// Packages that are being made.
     exports: Semaphore,
     rates: rates::Rates,
     metrics: observe::Metrics,
@@ -125,7 +125,7 @@ impl Gateway {
         let tls = tls.map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)));
         Ok(Self(Arc::new(Node {
             bank: bank::BankApi::new(&config)?,
-            provider: login::Provider::new(&config)?,
+            login: login::CustomerLogin::new(&config)?,
             fetcher: fetch::Fetcher::new(&config)?,
             verifier: x401::Verifier::new(&config, &keys, clock.now())?,
             tls: tls.transpose()?,
@@ -165,6 +165,7 @@ impl Gateway {
         self.tasks.close();
         self.tasks.wait().await;
         self.record_tally().await;
+        self.save_activity().await;
         // What this leaves, the next node to start takes in.
         drop(self.advance_log().await);
     }

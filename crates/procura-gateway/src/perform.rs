@@ -11,9 +11,9 @@ use procura_rules::record::Step;
 use procura_store::{Connection, Result, StoreError};
 use serde::Serialize;
 
-use crate::Gateway;
 use crate::call::MAX_DECISIONS;
 use crate::office::key_failed;
+use crate::{Gateway, Office};
 
 /// How long a caller is kept waiting for the bank before being told that the operation is under way.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -103,9 +103,14 @@ impl Gateway {
         let Some(step) = transition(latest.clone(), self.clock.now()) else { return Ok(latest) };
         let changed = tx.apply(self.add_receipt(step)?).await?;
         tx.commit().await?;
+        if changed.stored_state().status() != latest.stored_state().status() {
+            self.count_payment(&changed);
+        }
         Ok(changed)
     }
+}
 
+impl Office {
     pub(crate) fn sign(&self, draft: Draft) -> Result<Step> {
         let jws = self.sign_claims(Draft::TYPE, draft.claims())?;
         Ok(draft.signed(jws))

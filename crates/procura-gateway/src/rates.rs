@@ -1,13 +1,15 @@
-//! Bounds on how fast callers can make one node write, where no grant pays for it.
+//! Bounds on how fast callers can make one node write, and on each agent's calls.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
+use procura_rules::agent::AgentName;
 use procura_rules::record::{Actors, Entry, Event};
-use procura_rules::{ClientId, Code, CustomerId, FamilyId, Refusal};
+use procura_rules::{Caller, Channel, ClientId, Code, CustomerId, FamilyId, Refusal};
 
 use crate::{Gateway, config};
 
@@ -27,6 +29,8 @@ pub(crate) struct Rates {
     refreshes: Rate<FamilyId>,
     proofs: Rate<()>,
     exports: Rate<CustomerId>,
+    /// By the count that the register allows, since that can change at any time.
+    agents: Mutex<BTreeMap<NonZeroU32, Rate<AgentName>>>,
     /// How many calls have had no record of their own, and since when.
     tally: Mutex<Option<(u64, Timestamp)>>,
 }
@@ -65,6 +69,7 @@ impl Rates {
             refreshes: Rate::a_minute(rates.refreshes),
             proofs: Rate::a_minute(PROOFS_A_MINUTE),
             exports: Rate::a_minute(EXPORTS_A_MINUTE),
+            agents: Mutex::default(),
             tally: Mutex::new(None),
         }
     }
@@ -109,6 +114,7 @@ impl Rates {
 
     pub(crate) fn forget_idle(&self) {
         self.exports.forget_idle();
+        self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(Rate::forget_idle);
         self.mediated.forget_idle();
         self.refreshes.forget_idle();
     }
@@ -121,6 +127,22 @@ impl Rates {
 }
 
 impl Gateway {
+    /// A call past its agent's rate is refused, and recorded, like any other. A dead token uses none of that rate.
+    pub(crate) fn hold_to_rate(&self, caller: &mut Caller, channel: Channel) {
+        let (rules, now) = (self.rules(), self.clock.now());
+        let Some(agent) = caller.access().map(|access| &access.grant.agent) else { return };
+        let Some(count) =
+            rules.calls_a_minute(agent, now).filter(|_| caller.check(&rules, channel, now).is_ok())
+        else {
+            return;
+        };
+        let mut rates = self.rates.agents.lock().unwrap_or_else(PoisonError::into_inner);
+        let rate = rates.entry(count).or_insert_with(|| Rate::a_minute(count.get()));
+        caller.fault = rate
+            .allow(&agent.listed_as(), &format!("calls by this agent, which may make {count} a minute"))
+            .err();
+    }
+
     pub(crate) async fn record_tally(&self) {
         let tally = self.rates.tally.lock().unwrap_or_else(PoisonError::into_inner).take();
         let Some((calls, since)) = tally else { return };

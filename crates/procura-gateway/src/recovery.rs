@@ -60,6 +60,7 @@ impl Gateway {
     pub(crate) async fn tidy(&self, stop: &CancellationToken) {
         while pause(TIDY_EVERY, stop).await {
             self.record_tally().await;
+            self.save_activity().await;
             self.rates.forget_idle();
             if let Err(error) = self.keys.reload(self.clock.now()) {
                 tracing::error!(%error, "the keys stay as they were");

@@ -52,7 +52,20 @@ impl Rules {
         debit: Money,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let Some(granted) = grant.limits else {
+        self.limits.check(grant.limits, self.cap(&grant.agent, now), totals, debit)
+    }
+}
+
+impl Policy {
+    /// `cap` is the bank's own on this agent.
+    fn check(
+        &self,
+        granted: Option<Limits>,
+        cap: Option<Limits>,
+        totals: Totals,
+        debit: Money,
+    ) -> Result<(), Refusal> {
+        let Some(granted) = granted else {
             let text =
                 "The customer has set no spending limits for this agent. Ask them to connect it again.";
             return Err(Refusal::new(Code::OverLimit, text));
@@ -62,14 +75,14 @@ impl Rules {
                         again, or pay at the bank themselves.";
             Refusal::new(Code::OverLimit, format!("{debit}, with fees, is over the customer's {excess}. {next}"))
         })?;
-        if let Some(Err(excess)) = self.cap(&grant.agent, now).map(|cap| cap.check(totals.agent, debit)) {
+        if let Some(Err(excess)) = cap.map(|cap| cap.check(totals.agent, debit)) {
             let text = format!(
                 "{debit}, with fees, is over the bank's {excess}, for this agent. The customer can pay at the bank themselves."
             );
             return Err(Refusal::new(Code::OverLimit, text));
         }
         // What is left under the bank's cap would tell this agent what the others have spent.
-        self.limits.customer.check(totals.customer, debit).map_err(|_| {
+        self.customer.check(totals.customer, debit).map_err(|_| {
             let text = "is over the bank's limit for all of this customer's agents together. \
                         The customer can pay at the bank themselves.";
             Refusal::new(Code::OverLimit, format!("{debit}, with fees, {text}"))
@@ -119,15 +132,28 @@ mod tests {
     use crate::money::Currency;
 
     #[test]
-    fn each_limit_admits_its_last_cent_and_no_more() {
-        let usd = |cents| Money::new(cents, Currency::parse("USD").unwrap());
-        let limits = Limits { payment: usd(100), day: usd(300), month: usd(1000) };
-        for (day, month, most, period) in
-            [(0, 0, 100, "one payment"), (250, 250, 50, "24 hours"), (0, 990, 10, "30 days")]
-        {
-            assert_eq!(limits.check(Spent { day, month }, usd(most)), Ok(()));
-            assert!(limits.check(Spent { day, month }, usd(most + 1)).unwrap_err().contains(period));
+    fn a_payment_may_reach_a_limit_but_not_pass_it() {
+        let usd = |units| Money::new(units, Currency::parse("USD").unwrap());
+        let granted = Limits { payment: usd(200), day: usd(500), month: usd(900) };
+        let customer = Limits { payment: usd(1000), day: usd(1000), month: usd(2000) };
+        let policy = Policy { suggested: granted, customer, waiting: 5 };
+        let spent = |day, month| Spent { day, month };
+        for (agent, customer, debit, allowed) in [
+            (spent(0, 0), spent(0, 0), 200, true),
+            (spent(0, 0), spent(0, 0), 201, false),
+            (spent(400, 400), spent(400, 400), 100, true),
+            (spent(400, 400), spent(400, 400), 101, false),
+            (spent(0, 850), spent(0, 850), 51, false),
+            (spent(0, 0), spent(950, 950), 50, true),
+            (spent(0, 0), spent(950, 950), 51, false),
+            (spent(0, 0), spent(0, 2000), 1, false),
+        ] {
+            let verdict = policy.check(Some(granted), None, Totals { agent, customer }, usd(debit));
+            assert_eq!(verdict.is_ok(), allowed, "{agent:?} {customer:?} {debit}");
         }
-        assert!(limits.check(Spent::default(), Money::new(1, Currency::parse("EUR").unwrap())).is_err());
+        assert!(policy.check(None, None, Totals::default(), usd(1)).is_err());
+        assert!(policy.check(Some(customer), Some(granted), Totals::default(), usd(201)).is_err());
+        let euros = Money::new(1, Currency::parse("EUR").unwrap());
+        assert!(policy.check(Some(granted), None, Totals::default(), euros).is_err());
     }
 }

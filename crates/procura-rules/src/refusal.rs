@@ -217,6 +217,17 @@ impl Refusal {
         &self.description
     }
 
+    /// Whether the call was turned down, and not merely sent on to its next step.
+    pub fn is_final(&self) -> bool {
+        !matches!(
+            self.code,
+            Code::CustomerApprovalRequired
+                | Code::ApprovalRequired
+                | Code::ProofRequired
+                | Code::IntentRequired
+        )
+    }
+
     pub fn http_status(&self) -> u16 {
         self.code.http_status()
     }

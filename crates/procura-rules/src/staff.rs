@@ -9,6 +9,8 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
+use serde_json::{Map, Value};
+
 use crate::agent::{AgentName, Change, Domain, Lei, Offer, Operator, Statement, Terms, Tier, Voucher, Whom};
 use crate::limits::Limits;
 use crate::money::Money;
@@ -28,7 +30,7 @@ pub enum Role {
 
 /// docs/back-office.md describes each.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Action {
     DisconnectCustomer {
         customer: CustomerId,
@@ -71,6 +73,13 @@ pub enum Action {
     Erase {
         customer: CustomerId,
     },
+    #[serde(skip)]
+    Register(RegisterRequest),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum RegisterRequest {
     ReadOnly {
         on: bool,
     },
@@ -157,25 +166,38 @@ impl Action {
             | Self::OpenDispute { .. }
             | Self::CloseDispute { .. }
             | Self::Hold { .. } => Role::Disputes,
-            Self::Release { .. }
-            | Self::Erase { .. }
-            | Self::ReadOnly { .. }
-            | Self::Block { .. }
-            | Self::Unblock { .. }
-            | Self::Verify { .. }
-            | Self::VerifyByStatement { .. }
-            | Self::Unverify { .. }
-            | Self::SetTerms { .. } => Role::Administrator,
+            Self::Release { .. } | Self::Erase { .. } | Self::Register(_) => Role::Administrator,
         }
     }
 
-    /// Its change to the register, if it makes one.
-    pub fn change(&self, rules: &Rules, who: &Who, now: Timestamp) -> Result<Option<Change>, String> {
-        Ok(Some(match self.clone() {
+    /// From its name and the members of its JSON. A fault names the member that it is in.
+    pub fn read(name: &str, members: Map<String, Value>) -> Result<Self, String> {
+        let named = Value::from_iter([(name, members)]);
+        let explain = |error: serde_path_to_error::Error<serde_json::Error>| {
+            let member = error.path().iter().nth(1).map(|member| format!("`{member}`: ")).unwrap_or_default();
+            format!("{member}{}.", error.inner())
+        };
+        match serde_path_to_error::deserialize(&named) {
+            Err(error) if error.inner().to_string().starts_with(&format!("unknown variant `{name}`")) => {
+                serde_path_to_error::deserialize(&named).map(Self::Register).map_err(|error| {
+                    match error.path().iter().next() {
+                        None => "There is no such action.".to_owned(),
+                        Some(_) => explain(error),
+                    }
+                })
+            }
+            read => read.map_err(explain),
+        }
+    }
+}
+
+impl RegisterRequest {
+    pub fn change(self, rules: &Rules, who: &Who, now: Timestamp) -> Result<Change, String> {
+        Ok(match self {
             Self::ReadOnly { on } => Change::ReadOnly(on),
             Self::Block { agent, reason: typed } => Change::Block { agent, reason: reason(&typed)? },
             Self::Unblock { agent } => Change::Unblock { agent },
-            Self::Unverify { domain } => Change::Unverify { domain },
+            Self::Unverify { domain } => Change::Unverify { domain, at: now },
             Self::Verify { domain, name, lei, contact, until } => {
                 let end = until
                     .tomorrow()
@@ -213,8 +235,7 @@ impl Action {
                     terms: Terms { scopes, limits: limits(rules, [payment, day, month])?, calls_a_minute },
                 }
             }
-            _ => return Ok(None),
-        }))
+        })
     }
 }
 

@@ -53,7 +53,9 @@ pub(crate) fn write(options: &Options, ports: Ports, url: &str, bank_url: &str) 
     if options.tls && !dir.join(CA).exists() {
         certificates(dir)?;
     }
-    secret(dir, "back-office-token")?;
+    for name in ["back-office-token", "viewer-token", "administrator-token"] {
+        secret(dir, name)?;
+    }
     Ok(Secrets { api_key: secret(dir, "api-key")?, client_secret: secret(dir, "client-secret")? })
 }
 
@@ -111,7 +113,7 @@ fn config(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<
             toml::Value::from(path)
         );
     }
-    let roots = toml::Value::from(roots);
+    let (roots, scheme) = (toml::Value::from(roots), if options.tls { "https" } else { "http" });
     Ok(format!(
         r#"public_url = "{url}"
 listen = "127.0.0.1:{port}"
@@ -125,6 +127,17 @@ keys = "keys"
 listen = "127.0.0.1:{back_office}"
 token = {{ file = "secrets/back-office-token" }}
 
+[back_office.api]
+viewer = {{ role = "viewer", token = {{ file = "secrets/viewer-token" }} }}
+administrator = {{ role = "administrator", token = {{ file = "secrets/administrator-token" }} }}
+
+[back_office.login]
+url = "{scheme}://localhost:{back_office}"
+issuer = "{bank_url}"
+client_id = "{CLIENT_ID}"
+client_secret = {{ file = "secrets/client-secret" }}
+roles = {{ viewer = ["viewer"], disputes = ["disputes"], administrator = ["administrator"] }}
+{ca}
 [bank]
 name = "Sandbox Bank"
 home_url = "{bank_url}"

@@ -99,12 +99,13 @@ impl Sandbox {
             client_secret: secrets.client_secret,
             redirect_uri: format!("{url}/login/callback"),
             customers: bank.customer_ids(),
+            staff_redirect_uri: format!("{back_office_url}/login/callback"),
         };
         let router = bank
             .router()
             .merge(Login::new(login, clock)?.router())
             .merge(wallet.router())
-            .merge(start_page::router(&url, &bank_url)?);
+            .merge(start_page::router(&url, &bank_url, &back_office_url)?);
         let tls = tls(&options)?;
         let bank_server = Servers::default();
         bank_server.running.spawn(http::serve(bank_listener, router, tls, bank_server.stop.clone()));

@@ -10,8 +10,9 @@ use axum::routing::get;
 struct StartPage<'a> {
     gateway: &'a str,
     bank: &'a str,
+    back_office: &'a str,
 }
 
-pub(crate) fn router(gateway: &str, bank: &str) -> anyhow::Result<Router> {
-    Ok(Router::new().route("/", get(Html(StartPage { gateway, bank }.render()?))))
+pub(crate) fn router(gateway: &str, bank: &str, back_office: &str) -> anyhow::Result<Router> {
+    Ok(Router::new().route("/", get(Html(StartPage { gateway, bank, back_office }.render()?))))
 }

@@ -2,14 +2,16 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
-use procura_gateway::{Access, Erased, Office};
-use procura_rules::CustomerId;
+use procura_gateway::{Access, Office};
 use procura_rules::grant::Grant;
+use procura_rules::staff::Action;
+use procura_rules::{AccountId, CustomerId};
 use serde_json::{Value, json};
 
-use crate::{id, operator, plain};
+use crate::staff::act;
+use crate::{id, plain};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -20,6 +22,24 @@ pub(crate) enum Command {
         /// Print each access as a line of JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Turn off every agent of a customer, or of an account, as on a password reset or a fraud report
+    #[command(group = clap::ArgGroup::new("whose").required(true).args(["customer", "account"]))]
+    Disconnect {
+        #[arg(value_parser = id::<CustomerId>)]
+        customer: Option<CustomerId>,
+        /// Every agent that any of its owners has shared it with
+        #[arg(long, value_parser = id::<AccountId>)]
+        account: Option<AccountId>,
+        #[arg(long)]
+        reason: String,
+    },
+    /// Remove a customer's passkeys and app keys, and end their mandates and waiting operations
+    ResetKeys {
+        #[arg(value_parser = id::<CustomerId>)]
+        customer: CustomerId,
+        #[arg(long)]
+        reason: String,
     },
     /// Erase those of a customer's records whose time has passed
     Erase {
@@ -43,7 +63,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self, office: &Office, out: &mut impl Write) -> Result<()> {
-        match self {
+        let action = match self {
             Self::Report { customer, json } => {
                 let print = |access: Access<'_>| match json {
                     true => anyhow::Ok(writeln!(out, "{}", as_json(&access))?),
@@ -51,25 +71,21 @@ impl Command {
                         Ok(as_lines(&access).iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
                     }
                 };
-                office.accesses(&customer, print).await?;
+                return office.accesses(&customer, print).await;
             }
-            Self::Erase { customer } => {
-                let Erased { erased, kept, .. } = office.erase_customer(&operator(), &customer).await?;
-                writeln!(
-                    out,
-                    "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on."
-                )?;
+            Self::Disconnect { customer: Some(customer), reason, .. } => {
+                Action::DisconnectCustomer { customer, reason }
             }
-            Self::Hold { customer, reason } => {
-                office.hold(&operator(), &customer, &reason).await?;
-                writeln!(out, "Nothing of {customer} will be erased until `procura customer release`.")?;
-            }
-            Self::Release { customer } => {
-                office.release(&operator(), &customer).await?;
-                writeln!(out, "Released the hold on {customer}.")?;
-            }
-        }
-        Ok(())
+            Self::Disconnect { account, reason, .. } => Action::DisconnectAccount {
+                account: account.context("Name a customer or an account.")?,
+                reason,
+            },
+            Self::ResetKeys { customer, reason } => Action::ResetKeys { customer, reason },
+            Self::Erase { customer } => Action::Erase { customer },
+            Self::Hold { customer, reason } => Action::Hold { customer, reason },
+            Self::Release { customer } => Action::Release { customer },
+        };
+        act(office, action, out).await
     }
 }
 
@@ -91,6 +107,7 @@ fn as_lines(access: &Access<'_>) -> Vec<String> {
             vec![format!("{at:.0}  {action}, in session {sid}")]
         }
         Access::Call { at, action, .. } => vec![format!("{at:.0}  {action}")],
+        Access::Viewed { at, who } => vec![format!("{at:.0}  their records were looked at by {who}")],
         Access::Ended { at, .. } => vec![format!("{at:.0}  access was ended")],
         Access::Exported { at, who } => vec![format!("{at:.0}  a package of evidence was made for {who}")],
     }
@@ -109,6 +126,7 @@ fn as_json(access: &Access<'_>) -> Value {
         Access::Call { at, grant, action, session } => {
             json!({ "at": at, "event": "call", "action": action, "session": session, "grant": under(grant) })
         }
+        Access::Viewed { at, who } => json!({ "at": at, "event": "viewed", "by": who.to_string() }),
         Access::Ended { at, grant } => json!({ "at": at, "event": "ended", "grant": under(grant) }),
         Access::Exported { at, who } => json!({ "at": at, "event": "exported", "for": who.to_string() }),
     }

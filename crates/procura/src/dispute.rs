@@ -10,10 +10,11 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use procura_gateway::keys::write_private;
 use procura_gateway::{Office, Wanted};
-use procura_rules::regulation_e::Circumstances;
+use procura_rules::staff::Action;
 use procura_rules::text::moment;
 use procura_rules::{DisputeId, GrantId, OperationId};
 
+use crate::staff::{act, operation_line, print};
 use crate::{id, operator};
 
 #[derive(Subcommand)]
@@ -53,6 +54,13 @@ pub(crate) enum Command {
         #[arg(long)]
         new_account: bool,
     },
+    /// Print a dispute's operations, deadlines and liability
+    Show {
+        #[arg(value_name = "DISPUTE_ID", value_parser = id::<DisputeId>)]
+        dispute: DisputeId,
+        #[arg(long)]
+        json: bool,
+    },
     /// Close a dispute, which ends its hold
     Close {
         #[arg(value_name = "DISPUTE_ID", value_parser = id::<DisputeId>)]
@@ -75,26 +83,37 @@ impl Command {
                 writeln!(out, "Wrote {}. Its report is report.html, inside.", path.display())?;
             }
             Self::Open { operations, notified, learned, statement_sent, business_account, new_account } => {
-                let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
-                let dispute = office
-                    .open_dispute(&operator(), &operations.into_iter().collect(), notified, circumstances)
-                    .await?;
-                writeln!(
+                let operations = operations.into_iter().collect();
+                act(
+                    office,
+                    Action::OpenDispute {
+                        operations,
+                        notified,
+                        learned,
+                        statement_sent,
+                        business_account,
+                        new_account,
+                    },
                     out,
-                    "Opened {}, with notice given on {}. The agent is turned off.",
-                    dispute.id,
-                    moment(dispute.notified)
-                )?;
-                writeln!(
-                    out,
-                    "For its package and deadlines: procura dispute export {} --out dispute.zip",
-                    dispute.id
-                )?;
+                )
+                .await?;
             }
-            Self::Close { dispute } => {
-                office.close_dispute(&operator(), &dispute).await?;
-                writeln!(out, "Closed {dispute}.")?;
+            Self::Show { dispute, json } => {
+                let file = office.dispute_file(&operator(), &dispute).await?;
+                let state = if file.dispute.closed_at.is_some() { "closed" } else { "open" };
+                let mut lines = vec![format!(
+                    "{dispute} of {} is {state}. Notice was given on {}.",
+                    file.dispute.customer,
+                    moment(file.dispute.notified)
+                )];
+                lines.extend(file.operations.iter().map(operation_line).chain(file.why_no_analysis.clone()));
+                print(&file, json, &lines, out)?;
+                file.regulation_e
+                    .iter()
+                    .filter(|_| !json)
+                    .try_for_each(|analysis| crate::reg_e::print_analysis(analysis, out))?;
             }
+            Self::Close { dispute } => act(office, Action::CloseDispute { dispute }, out).await?,
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The `procura` command.
 
+mod agents;
 mod backup;
 mod check;
 mod customer;
@@ -11,6 +12,7 @@ mod logging;
 mod reg_e;
 mod sandbox;
 mod serve;
+mod staff;
 mod verify;
 
 use std::io::Write;
@@ -52,6 +54,10 @@ enum Command {
         #[arg(long, value_name = "ADDR")]
         back_office: Option<SocketAddr>,
     },
+    #[command(flatten)]
+    Staff(staff::Command),
+    /// Verify and block agents, and set what they may have
+    Agents(WithConfig<agents::Command>),
     /// Open a dispute, and write its package
     Dispute(WithConfig<dispute::Command>),
     /// Check a dispute package, offline; exits 0 if it is sound and 1 if not
@@ -69,7 +75,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Report on a customer's data, hold it or erase it
+    /// Disconnect a customer's agents or reset their keys; report on their data, hold it or erase it
     Customer(WithConfig<customer::Command>),
     /// Read and check the records
     Log(WithConfig<log::Command>),
@@ -119,6 +125,11 @@ fn id<T: TryFrom<String, Error = &'static str>>(text: &str) -> Result<T, &'stati
     text.trim().to_owned().try_into()
 }
 
+/// One of a few words on the command line.
+fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(text.into())
+}
+
 /// Some of what is printed is an agent's text, and a terminal acts on control characters.
 fn plain(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
@@ -155,6 +166,8 @@ async fn run(command: Command) -> Result<()> {
             serve::serve(config.load()?, listen, back_office).await
         }
         Command::Dispute(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
+        Command::Staff(command) => command.run(out).await,
+        Command::Agents(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
         Command::Verify { package, keys } => verify::print(&package, &keys, out),
         Command::RegE { facts, json } => reg_e::print(&facts, json, out),
         Command::Customer(WithConfig { command, config }) => command.run(&config.office().await?, out).await,

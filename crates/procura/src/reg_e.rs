@@ -13,6 +13,10 @@ pub(crate) fn print(facts: &Path, as_json: bool, out: &mut impl Write) -> Result
         writeln!(out, "{}", serde_json::to_string_pretty(&analysis)?)?;
         return Ok(());
     }
+    print_analysis(&analysis, out)
+}
+
+pub(crate) fn print_analysis(analysis: &Analysis, out: &mut impl Write) -> Result<()> {
     for reading in [&analysis.if_unauthorized, &analysis.if_authority_exceeded].into_iter().flatten() {
         writeln!(out, "{} ({})", reading.title, reading.citation)?;
         let (customer, bank) = (reading.consumer_liability.grouped(), reading.bank_liability.grouped());

@@ -1,12 +1,16 @@
 //! What the back office answers when it does not do as asked.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::body::Body;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::app_key::AppKeyError;
 use procura_rules::operation::ApproveError;
 use procura_store::StoreError;
+use serde::de::DeserializeOwned;
 use serde_json::json;
+
+use crate::{OfficeError, http};
 
 pub(super) struct Failure {
     status: StatusCode,
@@ -23,6 +27,10 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", description)
     }
 
+    pub(super) fn unauthorized(advice: &str) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "invalid_token", advice)
+    }
+
     pub(super) fn not_found(description: &str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", description)
     }
@@ -30,10 +38,36 @@ impl Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        tracing::error!(%error, "a back-office request failed");
-        let advice = "The store is unavailable, and a change may or may not have been made. Ask again.";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", advice)
+        OfficeError::from(error).into()
     }
+}
+
+impl From<OfficeError> for Failure {
+    fn from(error: OfficeError) -> Self {
+        let (status, code, description) = explain(&error);
+        Self { status, code, description }
+    }
+}
+
+/// Its status, code and description.
+pub(super) fn explain(error: &OfficeError) -> (StatusCode, &'static str, String) {
+    let (status, code) = match error {
+        OfficeError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+        OfficeError::Refused(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+        OfficeError::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+        OfficeError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+        OfficeError::Store(_) => {
+            tracing::error!(%error, "a back-office request failed");
+            let advice = "The store is unavailable, and a change may or may not have been made. Ask again.";
+            return (StatusCode::SERVICE_UNAVAILABLE, "unavailable", advice.to_owned());
+        }
+    };
+    (status, code, error.to_string())
+}
+
+pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
+    let bytes = http::body(body).await.map_err(|refusal| Failure::invalid(refusal.description()))?;
+    procura_formats::json::strict(&bytes).and_then(serde_json::from_value).map_err(Failure::invalid)
 }
 
 impl From<AppKeyError> for Failure {
@@ -74,7 +108,9 @@ impl From<ApproveError> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({ "error": self.code, "error_description": self.description })))
+        let challenge =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(json!({ "error": self.code, "error_description": self.description })))
             .into_response()
     }
 }

@@ -1,103 +1,116 @@
-//! The back office: a listener of its own, for the bank's back end. docs/bank-app.md describes its API.
+//! The back office: a listener of its own, for the bank's staff and its systems. docs/back-office.md describes it.
+//!
+//! [`pages`] and [`api`] only translate. What staff may do is in the rules, and [`crate::Office`] does it.
 
-mod app_keys;
+mod api;
+mod app;
+mod chart;
+mod config;
 mod failure;
-mod operations;
+mod form;
+mod login;
+mod pages;
+mod view;
+
+use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
-use axum::body::Body;
-use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
-use procura_formats::{Digest, json};
-use procura_rules::CustomerId;
-use procura_rules::agent::{Agent, Standing};
+use axum::http::{HeaderMap, HeaderValue, header};
+use axum::response::Response;
+use axum::routing::get;
+use procura_formats::Digest;
+use procura_rules::record::Who;
+use procura_rules::staff::Staff;
 use secrecy::ExposeSecret;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::failure::Failure;
-use crate::config::Config;
-use crate::{Gateway, StartError, http};
+pub(crate) use self::app::describe;
+pub(crate) use self::config::Table;
+use self::login::StaffLogin;
+use crate::config::{Config, Secret};
+use crate::{Gateway, StartError, http, observe};
 
 const MIN_TOKEN_CHARS: usize = 32;
 
-/// Only a node that opens the back office reads its token.
+/// Only a node that opens the back office reads its secrets.
 pub struct BackOffice {
     listener: TcpListener,
-    token_hash: Digest,
+    doors: Arc<Doors>,
+}
+
+/// The ways in. Each is absent unless the configuration has it.
+struct Doors {
+    app_token: Option<Digest>,
+    api_tokens: Vec<(Digest, Staff)>,
+    login: Option<StaffLogin>,
 }
 
 impl BackOffice {
     /// `listener` is at the address that [`Config::back_office`] gave.
     pub fn new(config: &Config, listener: TcpListener) -> Result<Self, StartError> {
-        let token = config.secret(&config.back_office_table()?.token)?;
-        let token = token.expose_secret();
-        if token.len() < MIN_TOKEN_CHARS || !token.is_ascii() {
-            return Err(StartError::Other(format!(
-                "back_office.token needs at least {MIN_TOKEN_CHARS} characters, all ASCII. Make one with `openssl rand -hex 32`"
-            )));
+        let table = config.back_office_table()?;
+        let app_token =
+            table.token.as_ref().map(|token| token_hash(config, token, "back_office.token")).transpose()?;
+        let mut api_tokens = Vec::new();
+        for (name, api) in &table.api {
+            let hash = token_hash(config, &api.token, &format!("back_office.api.{name}.token"))?;
+            // Or the weaker role's holder would have the stronger, and the records would name the wrong one.
+            if api_tokens.iter().map(|(known, _)| known).chain(&app_token).any(|known| *known == hash) {
+                return Err(StartError::Other(format!(
+                    "back_office.api.{name} shares its token. Give each its own"
+                )));
+            }
+            api_tokens.push((hash, Staff { who: Who::Api(name.to_string()), role: api.role }));
         }
-        Ok(Self { listener, token_hash: Digest::of(token) })
+        let login = table.login.as_ref().map(|login| StaffLogin::new(config, login)).transpose()?;
+        Ok(Self { listener, doors: Arc::new(Doors { app_token, api_tokens, login }) })
     }
 
     pub(crate) async fn serve(self, gateway: &Gateway, stop: &CancellationToken) {
         let router = Router::new()
-            .route("/customers/{customer}/app-keys", get(app_keys::list).post(app_keys::register))
-            .route("/customers/{customer}/app-keys/{id}", delete(app_keys::remove))
-            .route("/customers/{customer}/operations", get(operations::waiting))
-            .route("/customers/{customer}/operations/{id}", get(operations::show))
-            .route("/customers/{customer}/operations/{id}/approve", post(operations::approve))
-            .route("/customers/{customer}/operations/{id}/decline", post(operations::decline))
-            .fallback(async || Failure::not_found("The back office has no such path."))
-            .layer(axum::middleware::from_fn_with_state(self.token_hash, guard))
-            .route("/metrics", get(crate::observe::metrics))
+            .merge(app::routes(&self.doors))
+            .merge(api::routes())
+            .merge(pages::routes(gateway))
+            .route("/metrics", get(observe::metrics))
+            .layer(axum::Extension(Arc::clone(&self.doors)))
+            .layer(axum::middleware::map_response(protect))
             .with_state(gateway.clone());
         http::serve(self.listener, router, gateway.tls.clone(), stop.clone()).await;
     }
 }
 
-async fn guard(State(token_hash): State<Digest>, request: Request, next: Next) -> Response {
-    let presented = http::only(request.headers(), "authorization").and_then(|value| value.split_once(' '));
-    let is_the_bank = presented.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && verify_slices_are_equal(Digest::of(token).as_bytes(), token_hash.as_bytes()).is_ok()
-    });
-    let mut response = if is_the_bank {
-        next.run(request).await
-    } else {
-        let advice = "Send back_office.token as a bearer token.";
+async fn protect(mut response: Response) -> Response {
+    let fixed = [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
         (
-            [(header::WWW_AUTHENTICATE, "Bearer")],
-            Failure::new(StatusCode::UNAUTHORIZED, "invalid_token", advice),
-        )
-            .into_response()
-    };
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'none'; style-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+        ),
+    ];
+    response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
-fn customer(id: String) -> Result<CustomerId, Failure> {
-    CustomerId::try_from(id).map_err(Failure::invalid)
+fn token_hash(config: &Config, token: &Secret, key: &str) -> Result<Digest, StartError> {
+    let token = config.secret(token)?;
+    let token = token.expose_secret();
+    if token.len() < MIN_TOKEN_CHARS || !token.is_ascii() {
+        return Err(StartError::Other(format!(
+            "{key} needs at least {MIN_TOKEN_CHARS} characters, all ASCII. Make one with `openssl rand -hex 32`"
+        )));
+    }
+    Ok(Digest::of(token))
 }
 
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
-    let bytes = http::body(body).await.map_err(|refusal| Failure::invalid(refusal.description()))?;
-    json::strict(&bytes).and_then(serde_json::from_value).map_err(Failure::invalid)
-}
-
-/// An agent, as the bank's systems are told of it. The agent chose its own name.
-pub(crate) fn describe(agent: &Agent, standing: &Standing) -> Value {
-    serde_json::json!({
-        "id": agent.id,
-        "claimed_name": agent.name,
-        "proven_domain": agent.proven_domain(),
-        "tier": standing.tier,
-        "operator": standing.operator, "lei": standing.lei,
-    })
+fn bears(headers: &HeaderMap, token_hash: &Digest) -> bool {
+    http::only(headers, "authorization").and_then(|value| value.split_once(' ')).is_some_and(
+        |(scheme, token)| {
+            scheme.eq_ignore_ascii_case("bearer")
+                && verify_slices_are_equal(Digest::of(token).as_bytes(), token_hash.as_bytes()).is_ok()
+        },
+    )
 }

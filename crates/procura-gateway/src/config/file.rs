@@ -27,7 +27,7 @@ pub(crate) struct File {
     #[serde(default)]
     pub(crate) operator_issuers: BTreeMap<Name, OperatorIssuer>,
     pub(crate) tls: Option<Tls>,
-    pub(crate) back_office: Option<BackOffice>,
+    pub(crate) back_office: Option<crate::back_office::Table>,
     pub(crate) webhooks: Option<Webhooks>,
     pub(crate) bank: Brand,
     pub(crate) login: Login,
@@ -98,15 +98,6 @@ impl TryFrom<StoreTable> for StoreChoice {
 pub(crate) struct Tls {
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct BackOffice {
-    pub(crate) listen: Listen,
-    pub(crate) token: Secret,
-    #[serde(default)]
-    pub(crate) allow_http: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -14,7 +14,7 @@ use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::file::{Brand, BrowserOrigin, Rates, SignIn, Wallet};
+pub(crate) use self::file::{Brand, BrowserOrigin, Listen, Rates, SignIn, Wallet};
 use self::file::{File, StoreChoice};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::service::Service;
@@ -40,6 +40,7 @@ impl Config {
         let file: File = source.parse()?;
         let mut review = Review::of(source);
         review::addresses(&file, &mut review);
+        file.back_office.iter().for_each(|table| table.review(&file.public_url, &mut review));
 
         let directory = path.parent().map(Path::to_owned).unwrap_or_default();
         let catalog_path = directory.join(file.catalog.get());
@@ -120,15 +121,15 @@ impl Config {
         let address = chosen.unwrap_or(table.listen.0);
         if self.file.tls.is_none() && !address.ip().is_loopback() && !table.allow_http {
             return Err(StartError::Other(format!(
-                "on {address}, the back office's token would cross the network in the clear. Listen on 127.0.0.1, \
+                "on {address}, the back office's tokens would cross the network in the clear. Listen on 127.0.0.1, \
                  add [tls], or add `allow_http = true` to [back_office] if something else encrypts this link"
             )));
         }
         Ok(Some(address))
     }
 
-    pub(crate) fn back_office_table(&self) -> Result<&file::BackOffice, StartError> {
-        let missing = "a back office needs a token. Add [back_office] to the configuration";
+    pub(crate) fn back_office_table(&self) -> Result<&crate::back_office::Table, StartError> {
+        let missing = "there is no back office to open. Add [back_office] to the configuration";
         self.file.back_office.as_ref().ok_or_else(|| StartError::Other(missing.to_owned()))
     }
 

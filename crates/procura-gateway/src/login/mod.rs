@@ -1,37 +1,35 @@
 //! Customers sign in at the bank's own login, by OpenID Connect. The gateway sees no password.
 
+mod cookies;
+mod door;
 mod provider;
 mod visit;
 
 use axum::extract::{RawQuery, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
-use jiff::{SignedDuration, Timestamp};
-use procura_formats::random;
-use serde::{Deserialize, Serialize};
+use jiff::SignedDuration;
+use procura_formats::jose::NumericDate;
+use procura_rules::CustomerId;
+use procura_rules::passkey::{self, Login};
+use serde::Deserialize;
+use serde_json::Value;
 
-pub(crate) use self::provider::Provider;
-use self::visit::Cookies;
+pub(crate) use self::door::{CALLBACK, Door, Returned, signed_out};
+pub(crate) use self::provider::{Provider, Registration};
+use self::visit::VISIT_LIFE;
 pub(crate) use self::visit::{Posted, Visit};
-use crate::Gateway;
+use crate::config::Config;
 use crate::http::Params;
 use crate::pages::Problem;
+use crate::{Gateway, StartError};
 
-pub(crate) const CALLBACK: &str = "/login/callback";
-const PENDING_COOKIE: &str = "login_";
-/// Abandoned logins would otherwise pile up until no request of the browser's fitted the limit on headers.
-const MAX_OTHER_LOGINS: usize = 3;
-const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
-/// The page to return to travels in a cookie, and browsers keep 4,096 bytes of one.
-const MAX_NEXT_BYTES: usize = 2600;
+const DEFAULT_PASSKEY_MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
 
-/// A login under way. The browser holds it, sealed, so strangers can make the gateway store nothing.
-#[derive(Serialize, Deserialize)]
-struct Pending {
-    nonce: String,
-    verifier: String,
-    next: String,
-    expires_at: Timestamp,
+pub(crate) struct CustomerLogin {
+    door: Door,
+    customer_claim: String,
+    pub(crate) passkeys: passkey::Policy,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,39 +39,48 @@ pub(crate) enum Freshness {
     Now,
 }
 
+impl CustomerLogin {
+    pub(crate) fn new(config: &Config) -> Result<Self, StartError> {
+        let login = &config.file.login;
+        let (issuer, client_id, secret) = (&login.issuer, &login.client_id, &login.client_secret);
+        let provider = Provider::new(
+            config,
+            &Registration { issuer, client_id, secret, scopes: &login.scopes, ca: &login.ca },
+        )?;
+        let max_age = login.passkey_max_age.map_or(DEFAULT_PASSKEY_MAX_AGE, |period| period.0);
+        Ok(Self {
+            door: Door::new(provider, config.public_url(), "procura_"),
+            customer_claim: login.customer_claim.clone().unwrap_or_else(|| "sub".to_owned()),
+            passkeys: passkey::Policy { acr: login.passkey_acr.get().clone(), max_age },
+        })
+    }
+
+    fn read(&self, claims: &Value) -> Option<Login> {
+        let customer = match claims.get(&self.customer_claim)? {
+            Value::String(id) => CustomerId::parse(id),
+            Value::Number(id) => CustomerId::parse(id.as_str()),
+            _ => None,
+        };
+        let auth_time = claims.get("auth_time").and_then(|time| NumericDate::deserialize(time).ok());
+        let acr = claims.get("acr").and_then(Value::as_str).map(str::to_owned);
+        Some(Login { customer: customer?, acr, auth_time: auth_time.map(|time| time.0) })
+    }
+}
+
 impl Gateway {
-    /// Sends the browser to the bank's login, and afterwards to the path `next`.
+    /// `max_age` obliges the provider to say when the customer logged in (OpenID Connect Core 3.1.2.1).
     pub(crate) async fn log_in(
         &self,
         headers: &HeaderMap,
         next: &str,
         freshness: Freshness,
     ) -> Result<Response, Problem> {
-        if next.len() > MAX_NEXT_BYTES {
-            return Err(Problem::new(
-                StatusCode::URI_TOO_LONG,
-                "This link is too long",
-                "The agent's builder needs to shorten it.",
-            ));
-        }
-        let (state, expires_at) = (random::text::<16>(), self.clock.now() + LOGIN_LIFE);
-        let pending = Pending {
-            nonce: random::text::<16>(),
-            verifier: random::text::<32>(),
-            next: next.to_owned(),
-            expires_at,
-        };
-        let url = self.provider.login_url(&self.urls.at(CALLBACK), &state, &pending, freshness).await?;
-        // One cookie for each login, so that two tabs do not spoil each other's.
-        let sealed = self.keys.seal.seal(&["login", &state], &pending);
-        let cookies = Cookies::of(self);
-        let cookie = cookies.set(&format!("{PENDING_COOKIE}{state}"), &sealed, LOGIN_LIFE);
-        Ok((
-            cookies.clear_all_but_last(headers, PENDING_COOKIE, MAX_OTHER_LOGINS),
-            cookie,
-            Redirect::to(url.as_str()),
-        )
-            .into_response())
+        let (passkeys, is_now) = (&self.login.passkeys, freshness == Freshness::Now);
+        let max_age = if is_now { passkeys.max_age } else { VISIT_LIFE };
+        let mut asks =
+            vec![("acr_values", passkeys.acr.join(" ")), ("max_age", max_age.as_secs().to_string())];
+        asks.extend(is_now.then(|| ("prompt", "login".to_owned())));
+        self.login.door.enter(self, headers, next, &asks).await
     }
 }
 
@@ -82,25 +89,10 @@ pub(crate) async fn callback(
     headers: HeaderMap,
     RawQuery(query): RawQuery,
 ) -> Result<Response, Problem> {
-    let (params, cookies) = (Params::of_query(query.as_deref()), Cookies::of(&gateway));
-    // The cookie ties the response to the browser that began the login (OpenID Connect Core 3.1.2.1).
-    let state = params.get("state").unwrap_or_default();
-    let name = format!("{PENDING_COOKIE}{state}");
-    let pending = cookies
-        .get(&headers, &name)
-        .and_then(|sealed| gateway.keys.seal.open::<Pending>(&["login", state], &sealed));
-    let pending = pending.filter(|pending| gateway.clock.now() < pending.expires_at).ok_or_else(|| {
-        Problem::new(
-            StatusCode::BAD_REQUEST,
-            "This sign-in has expired",
-            "Open the link that brought you here once more.",
-        )
-    })?;
-
-    let login = gateway.provider.finish(&gateway.urls.at(CALLBACK), &params, &pending, &gateway.clock).await;
-    let visit = gateway
-        .begin_visit(&login.map_err(|problem| problem.retry_at(&gateway.urls.at(&pending.next)))?)
-        .await?;
-    // `next` is a path of our own, and it follows the origin, so it can lead nowhere else.
-    Ok((cookies.clear(&name), visit, Redirect::to(&gateway.urls.at(&pending.next))).into_response())
+    let Returned { claims, next, cleared } =
+        gateway.login.door.returned(&gateway, &headers, &Params::of_query(query.as_deref())).await?;
+    let lacking =
+        || provider::failed("the ID token lacks the claim that login.customer_claim names").retry_at(&next);
+    let visit = gateway.begin_visit(&gateway.login.read(&claims).ok_or_else(lacking)?).await?;
+    Ok((cleared, visit, Redirect::to(&next)).into_response())
 }

@@ -1,5 +1,6 @@
 //! The bank's OpenID provider, as a relying party sees it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,17 +9,14 @@ use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
 use procura_formats::Digest;
 use procura_formats::jose::{Audience, Jws, KeySet, NumericDate};
-use procura_rules::CustomerId;
-use procura_rules::passkey::{self, Login};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::visit::VISIT_LIFE;
-use super::{Freshness, Pending};
-use crate::config::Config;
+use super::door::Pending;
+use crate::config::{Config, Secret};
 use crate::http::{Params, client};
 use crate::pages::Problem;
 use crate::{Clock, StartError, urls};
@@ -27,15 +25,22 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 10;
 const CACHE_LIFE: Duration = Duration::from_secs(300);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
-const DEFAULT_PASSKEY_MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
+
+/// The gateway's client at a provider, as the configuration has it.
+pub(crate) struct Registration<'a> {
+    pub(crate) issuer: &'a str,
+    pub(crate) client_id: &'a str,
+    pub(crate) secret: &'a Secret,
+    pub(crate) scopes: &'a [String],
+    pub(crate) ca: &'a Option<PathBuf>,
+}
 
 pub(crate) struct Provider {
     issuer: String,
     client_id: String,
     client_secret: SecretString,
     scope: String,
-    customer_claim: String,
-    pub(crate) passkeys: passkey::Policy,
+
     http: reqwest::Client,
     discovery: Cache<(), Arc<Discovery>>,
 }
@@ -61,12 +66,10 @@ struct IdToken {
     azp: Option<String>,
     exp: NumericDate,
     nonce: String,
-    acr: Option<String>,
-    auth_time: Option<NumericDate>,
 }
 
-/// The customer hears only that it failed. The operator's log has the cause.
-fn failed(cause: impl AsRef<str>) -> Problem {
+/// Whoever signs in hears only that it failed. The operator's log has the cause.
+pub(super) fn failed(cause: impl AsRef<str>) -> Problem {
     tracing::warn!(cause = cause.as_ref(), "a login failed");
     Problem::new(
         StatusCode::BAD_GATEWAY,
@@ -76,34 +79,28 @@ fn failed(cause: impl AsRef<str>) -> Problem {
 }
 
 impl Provider {
-    pub(crate) fn new(config: &Config) -> Result<Self, StartError> {
-        let login = &config.file.login;
+    pub(crate) fn new(config: &Config, login: &Registration<'_>) -> Result<Self, StartError> {
         let others = login.scopes.iter().map(String::as_str).filter(|scope| *scope != "openid");
         Ok(Self {
-            issuer: login.issuer.get().clone(),
-            client_id: login.client_id.clone(),
-            client_secret: config.secret(&login.client_secret)?,
+            issuer: login.issuer.to_owned(),
+            client_id: login.client_id.to_owned(),
+            client_secret: config.secret(login.secret)?,
             scope: ["openid"].into_iter().chain(others).collect::<Vec<_>>().join(" "),
-            customer_claim: login.customer_claim.clone().unwrap_or_else(|| "sub".to_owned()),
-            passkeys: passkey::Policy {
-                acr: login.passkey_acr.get().clone(),
-                max_age: login.passkey_max_age.map_or(DEFAULT_PASSKEY_MAX_AGE, |period| period.0),
-            },
-            http: client::build(config, &login.ca, TIMEOUT, |builder| builder)?,
+
+            http: client::build(config, login.ca, TIMEOUT, |builder| builder)?,
             discovery: Cache::builder().max_capacity(1).time_to_live(CACHE_LIFE).build(),
         })
     }
 
-    /// OpenID Connect Core 3.1.2.1. `max_age` obliges the provider to say when the customer logged in.
+    /// OpenID Connect Core 3.1.2.1.
     pub(super) async fn login_url(
         &self,
         callback: &str,
         state: &str,
         pending: &Pending,
-        freshness: Freshness,
     ) -> Result<Url, Problem> {
         let mut url = self.discover().await?.authorization_endpoint.clone();
-        let max_age = if freshness == Freshness::Now { self.passkeys.max_age } else { VISIT_LIFE };
+
         url.query_pairs_mut()
             .extend_pairs([
                 ("response_type", "code"),
@@ -114,12 +111,7 @@ impl Provider {
             .extend_pairs([
                 ("code_challenge", Digest::of(&pending.verifier).to_string().as_str()),
                 ("code_challenge_method", "S256"),
-            ])
-            .extend_pairs([
-                ("acr_values", self.passkeys.acr.join(" ")),
-                ("max_age", max_age.as_secs().to_string()),
-            ])
-            .extend_pairs((freshness == Freshness::Now).then_some(("prompt", "login")));
+            ]);
         Ok(url)
     }
 
@@ -129,7 +121,7 @@ impl Provider {
         response: &Params,
         pending: &Pending,
         clock: &Clock,
-    ) -> Result<Login, Problem> {
+    ) -> Result<Value, Problem> {
         // RFC 9207 section 2.4.
         if response.get("iss").is_some_and(|iss| iss != self.issuer) {
             return Err(failed("the response names another issuer"));
@@ -150,8 +142,8 @@ impl Provider {
         let keys: KeySet =
             self.json(self.http.get(discovery.jwks_uri.clone()), "jwks_uri").await.map_err(failed)?;
         let claims = Jws::parse(&reply.id_token).and_then(|jws| jws.verify(&keys));
-        self.login(&claims.map_err(|error| failed(format!("the ID token: {error}")))?, pending, clock.now())
-            .map_err(failed)
+        let claims = claims.map_err(|error| failed(format!("the ID token: {error}")))?;
+        self.check(&claims, pending, clock.now()).map(|()| claims).map_err(failed)
     }
 
     fn token_request(
@@ -181,7 +173,7 @@ impl Provider {
     }
 
     /// OpenID Connect Core 3.1.3.7.
-    fn login(&self, claims: &Value, pending: &Pending, now: Timestamp) -> Result<Login, &'static str> {
+    fn check(&self, claims: &Value, pending: &Pending, now: Timestamp) -> Result<(), &'static str> {
         let token = IdToken::deserialize(claims).map_err(|_| "the ID token lacks iss, aud, exp or nonce")?;
         let is_ours = token.aud.contains(&self.client_id)
             && token.azp.map_or(token.aud.len() == 1, |azp| azp == self.client_id);
@@ -191,13 +183,7 @@ impl Provider {
         if token.exp.0 <= now - CLOCK_SKEW || token.nonce != pending.nonce {
             return Err("the ID token has expired, or is from another login");
         }
-        let customer = match claims.get(&self.customer_claim) {
-            Some(Value::String(id)) => CustomerId::parse(id),
-            Some(Value::Number(id)) => CustomerId::parse(id.as_str()),
-            _ => None,
-        };
-        let customer = customer.ok_or("the ID token lacks the claim that login.customer_claim names")?;
-        Ok(Login { customer, acr: token.acr, auth_time: token.auth_time.map(|time| time.0) })
+        Ok(())
     }
 
     async fn discover(&self) -> Result<Arc<Discovery>, Problem> {
@@ -206,7 +192,10 @@ impl Provider {
             let found: Discovery = self.json(self.http.get(url), "discovery document").await?;
             // OpenID Connect Discovery 4.3.
             if found.issuer != self.issuer {
-                return Err(format!("login.issuer differs from the provider's own, {:?}", found.issuer));
+                return Err(format!(
+                    "the configured issuer differs from the provider's own, {:?}",
+                    found.issuer
+                ));
             }
             if ![&found.authorization_endpoint, &found.token_endpoint, &found.jwks_uri]
                 .into_iter()

@@ -28,6 +28,10 @@ pub enum Access<'a> {
         at: Timestamp,
         who: &'a Who,
     },
+    Viewed {
+        at: Timestamp,
+        who: &'a Who,
+    },
 }
 
 impl Office {
@@ -68,6 +72,7 @@ impl Office {
                         (Event::Export(_), Actors::Office { who, chain: Chain::Customer(_), .. }, _) => {
                             each(Access::Exported { at, who })?
                         }
+                        (Event::Viewed, Actors::Office { who, .. }, _) => each(Access::Viewed { at, who })?,
                         _ => {}
                     }
                 }

@@ -5,7 +5,7 @@ use procura_rules::bank::Notice;
 use procura_rules::grant::Grant;
 use procura_rules::operation::{Operation, Withdrawal};
 use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Entry, Event, Who};
+use procura_rules::record::{Actors, Chain, Entry, Event, Who};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{Result, Tx};
 
@@ -28,6 +28,46 @@ impl Office {
             }
         }
         tx.commit().await.map(|()| now)
+    }
+
+    /// Ends the chosen among a customer's grants, and says how many were live.
+    pub(super) async fn end_grants(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        by: &Who,
+        is_chosen: impl Fn(&Grant) -> bool + Send,
+    ) -> Result<usize> {
+        let (mut grants, now) = (tx.open_grants(customer).await?, self.clock.now());
+        grants.retain(is_chosen);
+        let live = grants.iter().filter(|grant| grant.is_live(now)).count();
+        for grant in grants {
+            self.end_grant(tx, grant, by, now).await?;
+        }
+        Ok(live)
+    }
+
+    /// Whoever has the phone may be signed in on it, so every browser is signed out too. `login` is the customer's, if it was they.
+    pub(super) async fn remove_keys(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        by: &Who,
+        login: Option<Login>,
+    ) -> Result<()> {
+        let now = self.clock.now();
+        let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
+        tx.record(&by.did(
+            Event::KeysRemoved { credential_ids, login },
+            Chain::Customer(customer.clone()),
+            Some(customer),
+            now,
+        ))
+        .await?;
+        tx.remove_passkeys(customer).await?;
+        tx.remove_app_keys(customer, now).await?;
+        tx.end_visits(customer).await?;
+        self.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await
     }
 
     /// Tokens need no visit: each hangs from the grant, and is checked against it on every use.
@@ -64,18 +104,12 @@ impl Office {
 }
 
 impl Gateway {
-    /// "I lost my phone". Whoever has the phone may be signed in on it, so every browser is signed out too.
+    /// "I lost my phone".
     pub(crate) async fn lose_phone(&self, login: &Login) -> Result<()> {
         let customer = &login.customer;
         let mut tx = self.store.begin(customer).await?;
         let now = self.clock.now();
-        let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
-        let event = Event::KeysRemoved { credential_ids, login: Some(login.clone()) };
-        tx.record(&Entry::new(Actors::Customer(customer.clone()), event, now)).await?;
-        tx.remove_passkeys(customer).await?;
-        tx.remove_app_keys(customer, now).await?;
-        tx.end_visits(customer).await?;
-        self.withdraw(&mut tx, customer, Withdrawal::LostPhone, |_| true).await?;
+        self.remove_keys(&mut tx, customer, &Who::Customer, Some(login.clone())).await?;
         tx.commit().await?;
         // The keys are gone whether or not the bank hears, and the customer does not wait for it.
         let (gateway, customer) = (self.clone(), customer.clone());

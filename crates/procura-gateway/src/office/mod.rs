@@ -2,28 +2,34 @@
 //! bank API, so the command line works through the very code that a running node does.
 
 mod access;
+mod act;
+mod activity;
 mod audit;
 mod disconnect;
 mod disputes;
 mod erase;
 mod export;
 mod log;
+pub mod look;
 mod register;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, RwLock};
 
+use jiff::tz::TimeZone;
 use procura_evidence::{BankKeys, Fault, Purpose};
 use procura_formats::jose::SigningKey;
 use procura_formats::webauthn::RelyingParty;
 use procura_rules::dispute::{Chosen, DisputeError};
+use procura_rules::operation::Operation;
 use procura_rules::proof::Issuer;
 use procura_rules::record::{Chain, Class, Entry, Record};
 use procura_rules::{Catalog, Name, OperationId, Rules, regulation_e, retention};
 use procura_store::{Announce, Store, StoreError};
 
 pub use self::access::Access;
+pub use self::act::Done;
 pub use self::audit::Audited;
 pub use self::erase::Erased;
 pub use self::export::{Package, Wanted};
@@ -46,12 +52,15 @@ pub struct Office {
     retention: retention::Policy,
     /// The largest that this process has seen the log.
     log_size: AtomicU64,
+    activity: activity::Unsaved,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum OfficeError {
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Forbidden(#[from] procura_rules::staff::Forbidden),
     #[error("{0}")]
     NotFound(String),
     /// It cannot be done as asked. The text says why, and what to do.
@@ -123,6 +132,7 @@ impl Office {
             calendar: file.regulation_e,
             retention: file.retention,
             log_size: AtomicU64::new(0),
+            activity: activity::Unsaved::default(),
         };
         // A damaged log is for the audit to name. It must not keep calls from being recorded.
         if matches!(office.checkpoint().await, Ok(None)) {
@@ -148,13 +158,22 @@ impl Office {
         self.keys.signing(purpose, self.clock.now()).map_err(|error| key_failed(purpose, error))
     }
 
+    /// The bank's own, as far as the configuration says.
+    pub(crate) fn zone(&self) -> TimeZone {
+        self.calendar.as_ref().map_or(TimeZone::UTC, regulation_e::Calendar::zone)
+    }
+
+    async fn operation(&self, id: &OperationId) -> Result<Operation> {
+        let found = self.store.read().await?.operation(id).await?;
+        found.ok_or_else(|| {
+            OfficeError::NotFound(format!("There is no operation {id}, or its records have been erased."))
+        })
+    }
+
     async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<Chosen> {
         let mut operations = Vec::new();
         for id in ids {
-            let found = self.store.read().await?.operation(id).await?;
-            operations.push(found.ok_or_else(|| {
-                OfficeError::NotFound(format!("There is no operation {id}, or its records have been erased."))
-            })?);
+            operations.push(self.operation(id).await?);
         }
         Ok(Chosen::of(&operations)?)
     }

@@ -58,7 +58,7 @@ impl Office {
         {
             return Ok(());
         }
-        let register = register.changed(&change, now)?;
+        let register = register.changed(&change)?;
         tx.put_register(&register, &who.did(Event::Register(change), Chain::Staff, None, now)).await?;
         tx.commit().await?;
         self.adopt(register);

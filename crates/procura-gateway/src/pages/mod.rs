@@ -19,7 +19,7 @@ use axum::http::header;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 
-pub(crate) use self::problem::Problem;
+pub(crate) use self::problem::{Problem, render as render_problem};
 use crate::{Gateway, login, oauth};
 
 const ACCOUNT: &str = "/account";
@@ -57,14 +57,17 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
             get(async || asset("text/javascript", include_str!("../../assets/wallet.js"))),
         )
         .fallback(async || Problem::not_found())
-        .layer(axum::middleware::map_response_with_state(gateway.clone(), problem::render))
+        .layer(axum::middleware::map_response_with_state(
+            (gateway.clone(), (ACCOUNT, "See your agents")),
+            render_problem,
+        ))
 }
 
 async fn home(State(gateway): State<Gateway>) -> Redirect {
     Redirect::to(gateway.brand.home_url.as_ref().map_or(ACCOUNT, |url| url.as_str()))
 }
 
-fn asset(media_type: &str, text: &'static str) -> Response {
+pub(crate) fn asset(media_type: &str, text: &'static str) -> Response {
     let headers = [
         (header::CONTENT_TYPE, format!("{media_type}; charset=utf-8")),
         (header::CACHE_CONTROL, "max-age=300".to_owned()),
@@ -73,6 +76,6 @@ fn asset(media_type: &str, text: &'static str) -> Response {
 }
 
 /// Templates escape every value, so text from an agent stays text.
-fn page(template: &impl Template) -> Result<Response, Problem> {
+pub(crate) fn page(template: &impl Template) -> Result<Response, Problem> {
     Ok(Html(template.render().map_err(|_| Problem::unavailable())?).into_response())
 }

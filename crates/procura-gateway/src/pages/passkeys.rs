@@ -59,7 +59,7 @@ impl PasskeyForms {
         let mut store = gateway.store.read().await?;
         let (keys, app_keys) =
             (store.passkeys(visit.customer()).await?, store.app_keys(visit.customer()).await?);
-        let login = gateway.provider.passkeys.check_login(&visit.login, gateway.clock.now());
+        let login = gateway.login.passkeys.check_login(&visit.login, gateway.clock.now());
         Ok(Self {
             added: keys.iter().map(|key| day(key.added_at)).collect(),
             added_in_app: app_keys.iter().map(|key| day(key.added_at)).collect(),
@@ -167,7 +167,7 @@ async fn enrol(
     let (customer, now) = (visit.customer(), gateway.clock.now());
     let check = |keys: Vec<Passkey>, app_keys: Vec<AppKey>| {
         gateway
-            .provider
+            .login
             .passkeys
             .enrol(&visit.login, (&keys, &app_keys), credential.clone(), endorsement, now)
             .map_err(|why| refused(form, why))

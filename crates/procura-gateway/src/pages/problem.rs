@@ -7,7 +7,6 @@ use axum::response::{Html, IntoResponse, Response};
 use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
 
-use super::ACCOUNT;
 use crate::Gateway;
 
 #[derive(Clone, Debug)]
@@ -37,7 +36,7 @@ impl Problem {
         self.with_link(path, "Try again")
     }
 
-    pub(super) fn with_link(self, url: &str, words: &str) -> Self {
+    pub(crate) fn with_link(self, url: &str, words: &str) -> Self {
         Self { link: Some((url.to_owned(), words.to_owned())), ..self }
     }
 
@@ -89,7 +88,11 @@ impl IntoResponse for Problem {
     }
 }
 
-pub(super) async fn render(State(gateway): State<Gateway>, mut response: Response) -> Response {
+/// `home` is the link, and its words, for a problem that has none of its own.
+pub(crate) async fn render(
+    State((gateway, home)): State<(Gateway, (&'static str, &'static str))>,
+    mut response: Response,
+) -> Response {
     // The router's own refusal of a path or a method is a bare line, or nothing at all.
     let is_bare = response.status().is_client_error()
         && response
@@ -103,7 +106,7 @@ pub(super) async fn render(State(gateway): State<Gateway>, mut response: Respons
     };
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response.headers_mut().remove(header::CONTENT_TYPE);
-    let link = problem.link.as_ref().map_or((ACCOUNT, "See your agents"), |(url, words)| (url, words));
+    let link = problem.link.as_ref().map_or(home, |(url, words)| (url, words));
     let message = Message { bank: gateway.bank_name(), title: problem.title, text: &problem.text, link };
     (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()
 }

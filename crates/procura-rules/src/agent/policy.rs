@@ -139,6 +139,16 @@ impl Rules {
         }
     }
 
+    /// The tier of an agent that has shown this name to be its own, as far as a name can be.
+    pub fn tier_of(&self, name: &AgentName, now: Timestamp) -> Tier {
+        let (id, domain) = match name {
+            AgentName::Client(id) => (id.clone(), id.host()),
+            AgentName::Domain(domain) => (ClientId::random(), Some(domain.to_string())),
+        };
+        let proven = matches!(name, AgentName::Domain(_));
+        self.standing(&Agent { id, name: String::new(), domain, proven }, now).tier
+    }
+
     /// Who answers for it at `now`. A statement counts only while its issuer is trusted.
     pub fn operator(&self, agent: &Agent, now: Timestamp) -> Option<&Operator> {
         let is_trusted = |operator: &Operator| !matches!(&operator.verified_by, Voucher::Issuer(issuer) if !self.operator_issuers.contains_key(issuer));

@@ -57,7 +57,7 @@ pub enum Change {
     Block { agent: AgentName, reason: String },
     Unblock { agent: AgentName },
     Verify { domain: Domain, operator: Box<Operator> },
-    Unverify { domain: Domain },
+    Unverify { domain: Domain, at: Timestamp },
     Terms { whom: Whom, terms: Terms },
 }
 
@@ -78,7 +78,7 @@ impl Register {
         })
     }
 
-    pub fn changed(mut self, change: &Change, now: Timestamp) -> Result<Self, &'static str> {
+    pub fn changed(mut self, change: &Change) -> Result<Self, &'static str> {
         match change.clone() {
             Change::ReadOnly(read_only) => self.read_only = read_only,
             Change::Block { agent, reason } => self.agents.entry(agent).or_default().blocked = Some(reason),
@@ -89,13 +89,13 @@ impl Register {
             Change::Verify { domain, operator } => {
                 self.agents.entry(AgentName::Domain(domain)).or_default().operator = Some(*operator)
             }
-            Change::Unverify { domain } => {
+            Change::Unverify { domain, at } => {
                 let listing = self
                     .agents
                     .get_mut(&AgentName::Domain(domain))
                     .filter(|listing| listing.operator.is_some());
                 let listing = listing.ok_or("That domain has no operator.")?;
-                (listing.operator, listing.unverified_at) = (None, Some(now));
+                (listing.operator, listing.unverified_at) = (None, Some(at));
             }
             Change::Terms { whom: Whom::Tier(Tier::Blocked), .. } => {
                 return Err("A blocked agent gets nothing.");
@@ -136,7 +136,7 @@ impl fmt::Display for Change {
             Self::Block { agent, reason } => write!(f, "{agent} was blocked ({reason})"),
             Self::Unblock { agent } => write!(f, "{agent} was unblocked"),
             Self::Verify { domain, operator } => write!(f, "{domain} was verified as {}", operator.name),
-            Self::Unverify { domain } => write!(f, "{domain} lost its verification"),
+            Self::Unverify { domain, .. } => write!(f, "{domain} lost its verification"),
             Self::Terms { whom: Whom::Tier(tier), terms } => write!(f, "The {tier} tier was given {terms}"),
             Self::Terms { whom: Whom::Agent(agent), terms } => write!(f, "{agent} was given {terms}"),
         }

@@ -222,3 +222,9 @@ impl Placed {
         }
     }
 }
+
+impl Calendar {
+    pub fn zone(&self) -> TimeZone {
+        self.time_zone.0.clone()
+    }
+}

@@ -71,7 +71,9 @@ pub(super) async fn submit(State(provider): State<Arc<Provider>>, Form(form): Fo
 
 impl Provider {
     fn authorize(&self, form: &Submission) -> Result<Response, Refusal> {
-        let (request, customers) = (&form.request, &self.config.customers);
+        let (request, staff) = (&form.request, super::STAFF.map(str::to_owned));
+        let is_staff = request.redirect_uri.as_ref() == Some(&self.config.staff_redirect_uri);
+        let customers = if is_staff { &staff[..] } else { &self.config.customers };
         let code_challenge = self.check(request)?;
         let Some(customer) = &form.customer else {
             return Ok(Page { problem: None, hidden: request.fields(), customers }.respond(StatusCode::OK));
@@ -81,6 +83,7 @@ impl Provider {
         }
         let code = self.codes.issue(SignIn {
             customer: customer.clone(),
+            is_staff,
             acr: if form.password_only.is_some() { ACR_PASSWORD } else { ACR_MULTI_FACTOR },
             at: (self.clock)(),
             nonce: request.nonce.clone(),
@@ -94,7 +97,9 @@ impl Provider {
     fn check(&self, request: &Request) -> Result<Digest, Refusal> {
         // RFC 6749, section 4.1.2.1: an unknown client or redirect URI gets no redirect.
         if request.client_id.as_ref() != Some(&self.config.client_id)
-            || request.redirect_uri.as_ref() != Some(&self.config.redirect_uri)
+            || ![&self.config.redirect_uri, &self.config.staff_redirect_uri]
+                .map(Some)
+                .contains(&request.redirect_uri.as_ref())
         {
             return Err(Refusal::Here(
                 "This link is not from a site that the bank knows. Start again from there.",
@@ -117,7 +122,9 @@ impl Provider {
 
     /// A 303, with `iss` as RFC 9207 asks.
     fn send_back(&self, request: &Request, answer: &[(&str, &str)]) -> Response {
-        let mut url = self.redirect_uri.clone();
+        let Some(mut url) = request.redirect_uri.as_ref().and_then(|uri| url::Url::parse(uri).ok()) else {
+            return StatusCode::BAD_REQUEST.into_response();
+        };
         url.query_pairs_mut()
             .extend_pairs(answer)
             .extend_pairs(request.state.as_ref().map(|state| ("state", state)))

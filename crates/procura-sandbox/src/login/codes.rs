@@ -11,6 +11,7 @@ const MAX_WAITING: usize = 4_096;
 
 pub(super) struct SignIn {
     pub(super) customer: String,
+    pub(super) is_staff: bool,
     pub(super) acr: &'static str,
     pub(super) at: Timestamp,
     pub(super) nonce: Option<String>,
@@ -55,6 +56,7 @@ mod tests {
         let codes = Codes::default();
         let issue = |at| {
             codes.issue(SignIn {
+                is_staff: false,
                 customer: "c".into(),
                 acr: "",
                 at,

@@ -25,6 +25,8 @@ const MAX_BODY_BYTES: usize = 16 * 1024;
 
 const ACR_MULTI_FACTOR: &str = "mfa";
 const ACR_PASSWORD: &str = "password";
+/// Each is in the one group of the same name. The last has no role.
+const STAFF: [&str; 4] = ["viewer", "disputes", "administrator", "intern"];
 
 #[derive(Clone)]
 pub struct LoginConfig {
@@ -35,6 +37,8 @@ pub struct LoginConfig {
     pub redirect_uri: String,
     /// The ids to offer, one button each.
     pub customers: Vec<String>,
+    /// The back office's. Whoever is sent there is offered [`STAFF`] instead.
+    pub staff_redirect_uri: String,
 }
 
 /// Clones are the same login.
@@ -43,7 +47,6 @@ pub struct Login(Arc<Provider>);
 
 struct Provider {
     config: LoginConfig,
-    redirect_uri: Url,
     clock: Clock,
     /// New at each start. A client fetches the keys again when it meets an unknown `kid`.
     key: SigningKey,
@@ -54,10 +57,9 @@ impl Login {
     pub fn new(config: LoginConfig, clock: Clock) -> anyhow::Result<Self> {
         let issuer = Url::parse(&config.issuer).context("the login's issuer is not a URL")?;
         anyhow::ensure!(issuer.path() == "/", "the login's issuer must be an origin, with no path");
-        let redirect_uri =
-            Url::parse(&config.redirect_uri).context("the login's redirect URI is not a URL")?;
+
         let key = SigningKey::generate()?;
-        Ok(Self(Arc::new(Provider { config, redirect_uri, clock, key, codes: codes::Codes::default() })))
+        Ok(Self(Arc::new(Provider { config, clock, key, codes: codes::Codes::default() })))
     }
 
     /// Sets no fallback, so that it can be merged with the bank's router.

@@ -36,6 +36,7 @@ impl Client {
                 client_secret: "s: +1".into(),
                 redirect_uri: REDIRECT_URI.into(),
                 customers: bank.customer_ids(),
+                staff_redirect_uri: "https://back-office.example/callback".into(),
             };
             bank.router().merge(Login::new(config, clock).unwrap().router())
         })

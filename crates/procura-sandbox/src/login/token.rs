@@ -39,6 +39,8 @@ struct IdToken<'a> {
     exp: i64,
     auth_time: i64,
     acr: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     nonce: Option<&'a str>,
 }
@@ -85,7 +87,9 @@ impl Provider {
         let sign_in =
             sign_in.ok_or(Refusal::bad("invalid_grant", "The code is unknown, used or expired."))?;
         // RFC 6749, section 4.1.3.
-        if form.redirect_uri != self.config.redirect_uri {
+        if form.redirect_uri
+            != *if sign_in.is_staff { &self.config.staff_redirect_uri } else { &self.config.redirect_uri }
+        {
             return Err(Refusal::bad("invalid_grant", "The redirect_uri is not the one that got the code."));
         }
         // RFC 7636, section 4.6.
@@ -103,6 +107,7 @@ impl Provider {
             exp: now.as_second() + LIFETIME_SECONDS,
             auth_time: sign_in.at.as_second(),
             acr: sign_in.acr,
+            groups: sign_in.is_staff.then_some(sign_in.customer.as_str()).into_iter().collect(),
             nonce: sign_in.nonce.as_deref(),
         };
         let failed =

@@ -39,6 +39,12 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print what staff have done
+    Staff {
+        /// Print each record whole, as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Erase every record whose time has passed, and that is not on hold
     Prune,
 }
@@ -57,6 +63,7 @@ impl Command {
             Self::Feedback { json } => {
                 show::chain(&config.office().await?, &Chain::Feedback, json, out).await
             }
+            Self::Staff { json } => show::chain(&config.office().await?, &Chain::Staff, json, out).await,
             Self::Prune => {
                 let Erased { erased, kept, held } = config.office().await?.prune(&operator()).await?;
                 Ok(writeln!(

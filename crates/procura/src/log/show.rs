@@ -77,9 +77,9 @@ async fn walk(office: &Office, chain: &Chain, mut visit: impl FnMut(&Record) -> 
 }
 
 fn line(record: &Record) -> Result<String> {
-    let Some(Entry { at, actors, session, event, .. }) = record.entry()? else {
-        return Ok(format!("(erased) - {}", record.kind));
-    };
+    let Some(entry) = record.entry()? else { return Ok(format!("(erased) - {}", record.kind)) };
+    let told = procura_evidence::tell(&entry).unwrap_or_default();
+    let Entry { at, actors, session, event, .. } = entry;
     let agent = actors.agent().map(|agent| &agent.id).or(session.as_ref().map(|session| &session.client));
     let what = match event {
         Event::Call(call) => {
@@ -106,7 +106,7 @@ fn line(record: &Record) -> Result<String> {
         Event::Outcome { operation, state } => format!("{operation} {}", state.status().as_str()),
         Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => grant.scopes.to_string(),
         Event::Feedback { task, description } => format!("{task:?}: {description:?}"),
-        _ => String::new(),
+        _ => told,
     };
     let agent = agent.map_or("-", |id| id.as_str());
     // Some of this is an agent's text, and a terminal acts on control characters.

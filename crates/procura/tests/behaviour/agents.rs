@@ -13,7 +13,7 @@ use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, Pair, World, payment, wi
 const SANDBOX_TIERS: &str = "anonymous = \"everything\"\ndomain = \"everything\"\nverified = \"everything\"";
 
 /// Puts the `[agents]` table that `procura init` writes in place of the sandbox's.
-fn use_init_defaults(world: &World, more: &str) {
+pub(crate) fn use_init_defaults(world: &World, more: &str) {
     assert!(run(procura(world.dir.path(), &["init", "new"])).0);
     let written = std::fs::read_to_string(world.dir.path().join("new/procura.toml")).unwrap();
     world.edit(
@@ -23,12 +23,12 @@ fn use_init_defaults(world: &World, more: &str) {
     );
 }
 
-async fn consent_page(pair: &Pair) -> Page {
+pub(crate) async fn consent_page(pair: &Pair) -> Page {
     pair.open(pair.agent.begin_sign_in(ALL_SCOPES).unwrap().url.as_str()).await
 }
 
 /// Signs in with an assertion, ticking payments whether or not the page offers them.
-async fn sign_in_signed(world: &World, host: &Host, pair: &mut Pair) -> Reply {
+pub(crate) async fn sign_in_signed(world: &World, host: &Host, pair: &mut Pair) -> Reply {
     let sign_in = pair.agent.begin_sign_in(ALL_SCOPES).unwrap();
     let mut form = pair.open(sign_in.url.as_str()).await.form("Allow").unwrap();
     form.fields.push(("scope".into(), "payments:write".into()));
@@ -56,7 +56,7 @@ async fn refresh_signed(pair: &mut Pair, key: &SigningKey, claims: &Value) -> Re
 on_both_stores!(
     under_the_defaults_of_init_an_unverified_agent_cannot_be_granted_payments,
     only_a_proven_domain_gets_its_operators_standing,
-    a_block_or_a_lower_tier_binds_grants_that_are_already_out,
+    a_lower_tier_binds_grants_that_are_already_out,
     an_assertion_is_for_this_issuer_this_client_and_one_use,
     a_hosted_document_is_cached_bounded_and_not_followed_elsewhere,
     by_default_no_document_is_fetched_from_a_private_address
@@ -86,8 +86,20 @@ async fn under_the_defaults_of_init_an_unverified_agent_cannot_be_granted_paymen
 
 async fn only_a_proven_domain_gets_its_operators_standing(store: Backend) {
     let host = Host::start().await;
-    let operator = "[[agents.operators]]\ndomain = \"LOCALHOST\"\nname = \"Example Agents, Inc.\"";
-    let world = host.world(store, |world| use_init_defaults(world, operator)).await;
+    let world = host.world(store, |world| use_init_defaults(world, "")).await;
+    let until = procura_rules::text::day_of(world.now()).tomorrow().unwrap().to_string();
+    let verify = [
+        "agents",
+        "verify",
+        "LOCALHOST",
+        "--name",
+        "Example Agents, Inc.",
+        "--contact",
+        "ops@agent.example",
+        "--until",
+        &until,
+    ];
+    assert!(world.cli(&verify).0);
     let mut signing = host.pair(&world, "/signing.json", "private_key_jwt");
     assert!(
         consent_page(&signing)
@@ -119,17 +131,11 @@ async fn only_a_proven_domain_gets_its_operators_standing(store: Backend) {
     assert!(!consent_page(&public).await.text().contains("already connected"));
 }
 
-async fn a_block_or_a_lower_tier_binds_grants_that_are_already_out(store: Backend) {
-    let host = Host::start().await;
-    let mut world = host.world(store, |_| {}).await;
-    let (mut hosted, registered) =
-        (host.pair(&world, "/agent.json", "none"), world.connect("cust-1001").await);
-    hosted.sign_in(ALL_SCOPES, |_| {}).await;
-    world.edit("procura.toml", SANDBOX_TIERS, "blocked = [\"localhost\"]");
+async fn a_lower_tier_binds_grants_that_are_already_out(store: Backend) {
+    let mut world = World::start(store).await;
+    let registered = world.connect("cust-1001").await;
+    world.edit("procura.toml", SANDBOX_TIERS, "");
     let node = world.start_node().await;
-
-    assert_eq!(hosted.via(&node).call("list_products", &json!({})).await.error(), "agent_not_allowed");
-    assert_eq!(hosted.via(&node).agent.refresh().await.unwrap().error(), "invalid_client");
     assert_eq!(registered.via(&node).call("pay_payee", &payment("1.00")).await.error(), "agent_not_allowed");
     assert_eq!(registered.via(&node).accounts().await.status, 200);
 }

@@ -1,8 +1,10 @@
-//! Holding the rows that carry authority against the records: grants, operations, keys, disputes and holds.
+//! Holding the rows that carry authority against the records: grants, operations, keys, disputes, holds
+//! and the register.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use procura_formats::Digest;
+use procura_rules::agent::Register;
 use procura_rules::catalog::Approval;
 use procura_rules::dispute::Dispute;
 use procura_rules::grant::Grant;
@@ -45,6 +47,9 @@ impl Office {
             let Some(last) = page.last() else { break };
             after.clone_from(&last.chain);
         }
+        if self.store.read().await?.head(&Chain::Staff).await?.length == 0 {
+            self.audit_state(&Chain::Staff).await?;
+        }
         for table in [Reliant::Grants, Reliant::Passkeys, Reliant::AppKeys] {
             after.clear();
             loop {
@@ -68,7 +73,7 @@ impl Office {
             let verdict = match chain {
                 Chain::Grant(id) => self.audit_grant(chain, id).await,
                 Chain::Customer(id) => self.audit_keys(chain, id).await,
-                Chain::Staff => self.audit_holds().await,
+                Chain::Staff => self.audit_staff().await,
                 Chain::Public | Chain::Feedback => Ok(()),
             };
             let changes = [Class::Authority, Class::Operation, Class::Erasure];
@@ -185,14 +190,20 @@ impl Office {
         is_same.then_some(()).ok_or_else(|| differs(format!("a key of the customer {customer}")))
     }
 
-    async fn audit_holds(&self) -> Result<()> {
-        let mut held = BTreeSet::new();
+    async fn audit_staff(&self) -> Result<()> {
+        let (mut held, mut register) = (BTreeSet::new(), Some(Register::default()));
         self.replay(&Chain::Staff, |event| match event {
+            Event::Register(change) => {
+                register = register.take().and_then(|before| before.changed(&change).ok())
+            }
             Event::Hold(hold) => drop(held.insert(hold.customer)),
             Event::HoldReleased { customer } => drop(held.remove(&customer)),
             _ => {}
         })
         .await?;
+        if register != Some(self.store.read().await?.register_after(0).await?.unwrap_or_default()) {
+            return Err(differs("the register"));
+        }
         for customer in held {
             self.store
                 .read()

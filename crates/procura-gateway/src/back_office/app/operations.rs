@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::UintRef;
 
-use super::{Failure, customer, read};
+use super::customer;
 use crate::Gateway;
+use crate::back_office::failure::{Failure, read};
 
 const SCALAR_BYTES: usize = 32;
 

@@ -10,8 +10,9 @@ use procura_rules::operation::{Operation, Withdrawal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, customer, read};
+use super::customer;
 use crate::Gateway;
+use crate::back_office::failure::{Failure, read};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

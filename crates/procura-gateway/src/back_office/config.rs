@@ -1,0 +1,83 @@
+//! The `[back_office]` table of the configuration.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use procura_rules::Name;
+use procura_rules::source::{At, Review};
+use procura_rules::staff::Role;
+use serde::Deserialize;
+use url::Url;
+
+use crate::config::{Listen, Secret};
+use crate::urls::is_secure;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Table {
+    pub(crate) listen: Listen,
+    /// For the back end of the bank's own app.
+    pub(super) token: Option<Secret>,
+    #[serde(default)]
+    pub(super) api: BTreeMap<Name, ApiToken>,
+    pub(super) login: Option<Login>,
+    #[serde(default)]
+    pub(crate) allow_http: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ApiToken {
+    pub(super) token: Secret,
+    pub(super) role: Role,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Login {
+    /// Where staff's browsers reach the back office.
+    pub(super) url: At<Url>,
+    pub(super) issuer: At<String>,
+    pub(super) client_id: String,
+    pub(super) client_secret: Secret,
+    pub(super) ca: Option<PathBuf>,
+    #[serde(default)]
+    pub(super) scopes: Vec<String>,
+    pub(super) name_claim: Option<String>,
+    pub(super) roles_claim: Option<String>,
+    /// The values of that claim which give each role.
+    pub(super) roles: At<BTreeMap<Role, Vec<String>>>,
+}
+
+impl Table {
+    pub(crate) fn review(&self, public_url: &Url, review: &mut Review<'_>) {
+        let Some(Login { url, issuer, roles, .. }) = &self.login else { return };
+        if !is_secure(url) || url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
+            review.report(
+                url,
+                "this is not an HTTPS or loopback origin",
+                "Write the host and port alone, such as \"https://procura.bank.internal\"",
+            );
+        } else if url.origin() == public_url.origin() {
+            review.report(
+                url,
+                "the back office would share the public address",
+                "Give it a host or port of its own",
+            );
+        }
+        if !Url::parse(issuer).is_ok_and(|url| is_secure(&url)) {
+            review.report(
+                issuer,
+                "the issuer is not an HTTPS URL",
+                "Copy `issuer` from the provider's discovery document",
+            );
+        }
+        if roles.values().all(Vec::is_empty) {
+            review.report(
+                roles,
+                "nobody could sign in",
+                "List the groups for `viewer`, `disputes` or `administrator`",
+            );
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The staff's pages. They have no script, and load nothing from elsewhere.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use jiff::Timestamp;
+use procura_rules::agent::AgentName;
+use procura_rules::regulation_e::CAVEAT;
+use procura_rules::staff::{Action, Role};
+use procura_rules::text::{day, label};
+
+use super::chart::{self, MEASURES};
+use super::login::{self, Shift, Submitted};
+use super::view::{PackageRequest, View};
+use super::{failure, form};
+use crate::http::Params;
+use crate::pages::{Problem, asset, page};
+use crate::{Done, Gateway, OfficeError};
+
+pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
+    let style = concat!(include_str!("../../assets/style.css"), include_str!("../../assets/staff.css"));
+    Router::new()
+        .route("/", get(look))
+        .route("/{view}", get(look))
+        .route("/do/{action}", post(act))
+        .route("/do/package", post(package))
+        .route("/do/sign_out", post(sign_out))
+        .route(crate::login::CALLBACK, get(login::callback))
+        .route("/assets/style.css", get(async move || asset("text/css", style)))
+        .fallback(async || problem(OfficeError::NotFound("The back office has no such path.".to_owned())))
+        .layer(axum::middleware::map_response_with_state(
+            (gateway.clone(), ("/", "Go to the overview")),
+            crate::pages::render_problem,
+        ))
+}
+
+#[derive(Template)]
+#[template(path = "staff/page.html")]
+struct Page<'a> {
+    bank: &'a str,
+    shift: &'a Shift,
+    view: View,
+    /// The path and query of this page, and the text that was searched for.
+    here: &'a str,
+    searched: &'a str,
+    is_read_only: bool,
+    zone: &'a str,
+    may_dispute: bool,
+    may_administer: bool,
+}
+
+async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<Response, Problem> {
+    let (name, params) = (uri.path().trim_start_matches('/'), Params::of_query(uri.query()));
+    let view = View::of(&gateway, &shift.staff.who, if name.is_empty() { "overview" } else { name }, &params)
+        .await
+        .map_err(problem)?;
+    let zone = gateway.zone();
+    page(&Page {
+        bank: gateway.bank_name(),
+        here: uri.path_and_query().map_or("/", |here| here.as_str()),
+        searched: params.get("q").unwrap_or_default().trim(),
+        is_read_only: gateway.rules().register.read_only,
+        zone: zone.iana_name().unwrap_or("UTC"),
+        may_dispute: shift.staff.has(Role::Disputes).is_ok(),
+        may_administer: shift.staff.has(Role::Administrator).is_ok(),
+        shift: &shift,
+        view,
+    })
+}
+
+async fn act(
+    State(gateway): State<Gateway>,
+    Path(name): Path<String>,
+    Submitted(shift, form): Submitted,
+) -> Result<Response, Problem> {
+    // A path of our own, which no browser can read as another host.
+    let back = form
+        .get("back")
+        .filter(|path| {
+            path.starts_with('/') && !path.contains(['\\', '\t', '\r', '\n']) && !path.starts_with("//")
+        })
+        .unwrap_or("/");
+    let done = async {
+        let action =
+            Action::read(&name, form::members(&form, &gateway.zone())?).map_err(OfficeError::Refused)?;
+        gateway.act(shift.staff.allow(action)?).await
+    };
+    Ok(match done.await.map_err(|error| problem(error).with_link(back, "Go back"))? {
+        Done { dispute: Some(id), .. } => Redirect::to(&format!("/dispute?id={id}")).into_response(),
+        Done { message, .. } => {
+            Problem::new(StatusCode::OK, "Done", message).with_link(back, "Go back").into_response()
+        }
+    })
+}
+
+async fn package(
+    State(gateway): State<Gateway>,
+    Submitted(shift, form): Submitted,
+) -> Result<Response, Problem> {
+    let members = form::members(&form, &gateway.zone()).map_err(problem)?;
+    let request: PackageRequest = serde_json::from_value(members.into())
+        .map_err(|error| problem(OfficeError::Refused(error.to_string())))?;
+    request.answer(&gateway, &shift.staff).await.map_err(problem)
+}
+
+async fn sign_out(
+    State(gateway): State<Gateway>,
+    Submitted(shift, _): Submitted,
+) -> Result<Problem, Problem> {
+    shift.end(&gateway).await?;
+    Ok(Problem::new(StatusCode::OK, "You are signed out", "Your session at the bank's login goes on.")
+        .with_link("/", "Sign in again"))
+}
+
+fn problem(error: OfficeError) -> Problem {
+    let (status, _, text) = failure::explain(&error);
+    Problem::new(
+        status,
+        if status == StatusCode::NOT_FOUND { "Not found" } else { "That was not done" },
+        text,
+    )
+}
+
+fn moment(time: &Timestamp) -> String {
+    procura_rules::text::moment(*time)
+}
+
+fn is_domain(name: &AgentName) -> bool {
+    matches!(name, AgentName::Domain(_))
+}
+
+/// The colour of a status or a tier. Its word says the same.
+fn tone(word: impl ToString) -> &'static str {
+    match word.to_string().as_str() {
+        "performed" | "verified" => "good",
+        "unknown" | "proposed" | "approved" | "performing" => "wait",
+        "failed" | "blocked" => "stop",
+        _ => "",
+    }
+}
+
+/// The address of a page about `id`, ready for one more parameter.
+fn address(path: &str, id: &str, session: Option<&str>) -> String {
+    let mut query = url::form_urlencoded::Serializer::new(String::new());
+    format!(
+        "{path}?{}&",
+        query.append_pair("id", id).extend_pairs(session.map(|sid| ("session", sid))).finish()
+    )
+}

@@ -1,0 +1,107 @@
+//! What a path and its query ask to see. Pages and the API have the same ones.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use procura_rules::record::Who;
+use procura_rules::staff::{Role, Staff};
+use procura_rules::{DisputeId, GrantId, OperationId};
+use serde::{Deserialize, Serialize};
+
+use crate::http::Params;
+use crate::look::{
+    AgentFile, Agents, CustomerFile, DisputeFile, Found, GrantFile, OperationFile, Overview, Search, Timeline,
+};
+use crate::{Gateway, OfficeError, Wanted};
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum View {
+    Overview(Overview),
+    Found(Found),
+    Customer(CustomerFile),
+    Grant(Box<GrantFile>),
+    Operation(OperationFile),
+    Dispute(Box<DisputeFile>),
+    Agents(Agents),
+    Agent(AgentFile),
+    Journal(Timeline),
+}
+
+fn need<T: TryFrom<String, Error = &'static str>>(params: &Params, name: &str) -> Result<T, OfficeError> {
+    let text = params.get(name).ok_or_else(|| OfficeError::Refused(format!("Give `{name}`.")))?;
+    text.trim().to_owned().try_into().map_err(|why| OfficeError::Refused(format!("`{name}`: {why}.")))
+}
+
+impl View {
+    pub(super) async fn of(
+        gateway: &Gateway,
+        who: &Who,
+        name: &str,
+        params: &Params,
+    ) -> Result<Self, OfficeError> {
+        let before = params.get("before").and_then(|number| number.parse().ok());
+        Ok(match name {
+            "overview" => Self::Overview(gateway.overview().await?),
+            "find" => Self::Found(gateway.find(&search(params)?).await?),
+            "customer" => Self::Customer(gateway.customer_file(who, need(params, "id")?, before).await?),
+            "grant" => Self::Grant(Box::new(
+                gateway
+                    .grant_file(who, need(params, "id")?, params.get("session").map(str::to_owned), before)
+                    .await?,
+            )),
+            "operation" => Self::Operation(gateway.operation_file(who, &need(params, "id")?).await?),
+            "dispute" => Self::Dispute(Box::new(gateway.dispute_file(who, &need(params, "id")?).await?)),
+            "agents" => Self::Agents(gateway.agents().await?),
+            "agent" => Self::Agent(gateway.agent_file(need(params, "name")?).await?),
+            "journal" => Self::Journal(gateway.journal(before).await?),
+            _ => return Err(OfficeError::NotFound("The back office has no such path.".to_owned())),
+        })
+    }
+}
+
+fn search(params: &Params) -> Result<Search, OfficeError> {
+    if params.get("account").is_none() {
+        return Ok(Search::Text(params.get("q").unwrap_or_default().to_owned()));
+    }
+    let date = params
+        .get("date")
+        .and_then(|date| date.trim().parse().ok())
+        .ok_or("Give the statement's `date`, such as 2027-03-05.")?;
+    Ok(Search::Statement {
+        account: need(params, "account")?,
+        amount: params.get("amount").unwrap_or_default().to_owned(),
+        date,
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PackageRequest {
+    #[serde(default)]
+    operations: Vec<OperationId>,
+    dispute: Option<DisputeId>,
+    grant: Option<GrantId>,
+    session: Option<String>,
+}
+
+impl PackageRequest {
+    /// A package holds the customer's identity in the clear, so a viewer gets none.
+    pub(super) async fn answer(self, gateway: &Gateway, staff: &Staff) -> Result<Response, OfficeError> {
+        let who = staff.has(Role::Disputes)?;
+        let wanted = match self {
+            Self { dispute: Some(id), .. } => Wanted::Operations(gateway.dispute(&id).await?.operations),
+            Self { session: Some(sid), grant, .. } => Wanted::Session(sid, grant),
+            Self { grant: Some(grant), .. } => Wanted::Grant(grant),
+            Self { operations, .. } => Wanted::Operations(operations.into_iter().collect()),
+        };
+        let _place = gateway
+            .exports
+            .try_acquire()
+            .map_err(|_| "Other packages are being made. Try again in a moment.")?;
+        let headers = [
+            (header::CONTENT_TYPE, "application/zip"),
+            (header::CONTENT_DISPOSITION, "attachment; filename=\"dispute.zip\""),
+        ];
+        Ok((headers, gateway.export(who, wanted).await?.zip).into_response())
+    }
+}

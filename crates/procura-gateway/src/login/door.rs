@@ -1,0 +1,154 @@
+//! One way in by OpenID Connect, for customers or for staff: to the provider, and back with its claims.
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::{Digest, random};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+
+use super::cookies::{Cookies, SetCookie};
+use super::provider::Provider;
+use crate::Office;
+use crate::http::Params;
+use crate::pages::Problem;
+
+pub(crate) const CALLBACK: &str = "/login/callback";
+const PENDING_COOKIE: &str = "login_";
+/// Abandoned logins would otherwise pile up until no request of the browser's fitted the limit on headers.
+const MAX_OTHER_LOGINS: usize = 3;
+const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
+/// The page to return to travels in a cookie, and browsers keep 4,096 bytes of one.
+const MAX_NEXT_BYTES: usize = 2600;
+
+pub(crate) struct Door {
+    provider: Provider,
+    /// Of the pages that it leads to, with no trailing slash.
+    pub(crate) origin: String,
+    pub(crate) cookies: Cookies,
+}
+
+/// A login under way. The browser holds it, sealed, so strangers can make the gateway store nothing.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pending {
+    pub(super) nonce: String,
+    pub(super) verifier: String,
+    next: String,
+    expires_at: Timestamp,
+}
+
+pub(crate) struct Returned {
+    /// Of an ID token that has been verified.
+    pub(crate) claims: Value,
+    /// The URL of the page that was asked for.
+    pub(crate) next: String,
+    pub(crate) cleared: SetCookie,
+}
+
+impl Door {
+    /// Browsers share cookies among the ports of a host, so each door has a `cookie_prefix` of its own.
+    pub(crate) fn new(provider: Provider, url: &Url, cookie_prefix: &'static str) -> Self {
+        Self {
+            provider,
+            origin: url.origin().ascii_serialization(),
+            cookies: Cookies::new(url, cookie_prefix),
+        }
+    }
+
+    /// Sends the browser to the provider, with `asks` in its request, and afterwards to the path `next`.
+    pub(crate) async fn enter(
+        &self,
+        office: &Office,
+        headers: &HeaderMap,
+        next: &str,
+        asks: &[(&str, String)],
+    ) -> Result<Response, Problem> {
+        if next.len() > MAX_NEXT_BYTES {
+            return Err(Problem::new(
+                StatusCode::URI_TOO_LONG,
+                "This link is too long",
+                "Whoever made it needs to shorten it.",
+            ));
+        }
+        let (state, expires_at) = (random::text::<16>(), office.clock.now() + LOGIN_LIFE);
+        let pending = Pending {
+            nonce: random::text::<16>(),
+            verifier: random::text::<32>(),
+            next: next.to_owned(),
+            expires_at,
+        };
+        let mut url = self.provider.login_url(&self.callback(), &state, &pending).await?;
+        url.query_pairs_mut().extend_pairs(asks);
+        // One cookie for each login, so that two tabs do not spoil each other's.
+        let sealed = office.keys.seal.seal(&["login", &self.origin, &state], &pending);
+        let cookie = self.cookies.set(&format!("{PENDING_COOKIE}{state}"), &sealed, LOGIN_LIFE);
+        let others = self.cookies.clear_all_but_last(headers, PENDING_COOKIE, MAX_OTHER_LOGINS);
+        Ok((others, cookie, Redirect::to(url.as_str())).into_response())
+    }
+
+    pub(crate) async fn returned(
+        &self,
+        office: &Office,
+        headers: &HeaderMap,
+        params: &Params,
+    ) -> Result<Returned, Problem> {
+        // The cookie ties the response to the browser that began the login (OpenID Connect Core 3.1.2.1).
+        let state = params.get("state").unwrap_or_default();
+        let name = format!("{PENDING_COOKIE}{state}");
+        let pending = self
+            .cookies
+            .get(headers, &name)
+            .and_then(|sealed| office.keys.seal.open::<Pending>(&["login", &self.origin, state], &sealed));
+        let pending = pending.filter(|pending| office.clock.now() < pending.expires_at).ok_or_else(|| {
+            Problem::new(
+                StatusCode::BAD_REQUEST,
+                "This sign-in has expired",
+                "Open the link that brought you here once more.",
+            )
+        })?;
+        // It is a path of our own, and it follows the origin, so it can lead nowhere else.
+        let next = format!("{}{}", self.origin, pending.next);
+        let claims = self.provider.finish(&self.callback(), params, &pending, &office.clock).await;
+        Ok(Returned {
+            claims: claims.map_err(|problem| problem.retry_at(&next))?,
+            next,
+            cleared: self.cookies.clear(&name),
+        })
+    }
+
+    /// A form that one of its own pages posted. `expected` is the token of the browser's sign-in.
+    pub(crate) async fn form(
+        &self,
+        headers: &HeaderMap,
+        body: Body,
+        expected: &str,
+    ) -> Result<Params, Problem> {
+        let foreign = || {
+            let text = "It came from another site, or from an earlier sign-in. Nothing has changed. Open the page again.";
+            Problem::new(StatusCode::FORBIDDEN, "We did not accept that form", text)
+        };
+        if headers.get_all(header::ORIGIN).iter().any(|origin| origin != self.origin.as_str()) {
+            return Err(foreign());
+        }
+        let form = Params::of_form(headers, body).await?;
+
+        // Hashes are compared, so the time that it takes says nothing about the token.
+        (form.get("form_token").map(Digest::of) == Some(Digest::of(expected)))
+            .then_some(form)
+            .ok_or_else(foreign)
+    }
+
+    fn callback(&self) -> String {
+        format!("{}{CALLBACK}", self.origin)
+    }
+}
+
+pub(crate) fn signed_out() -> Problem {
+    Problem::new(
+        StatusCode::FORBIDDEN,
+        "You have been signed out",
+        "Nothing has changed. Go back, load the page again, and sign in.",
+    )
+}

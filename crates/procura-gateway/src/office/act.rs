@@ -1,0 +1,132 @@
+//! Carrying out what staff have asked for, from a page, the API or the command line alike.
+
+use procura_rules::record::{Chain, Event, Who};
+use procura_rules::regulation_e::Circumstances;
+use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
+use procura_rules::text::moment;
+use procura_rules::{CustomerId, DisputeId, OperationId};
+use procura_store::Tx;
+use serde::Serialize;
+
+use super::{Erased, Office, OfficeError, Result};
+
+#[derive(Debug, Serialize)]
+pub struct Done {
+    pub message: String,
+    /// The one that was opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispute: Option<DisputeId>,
+}
+
+impl Office {
+    pub async fn act(&self, allowed: Allowed) -> Result<Done> {
+        let (who, action) = allowed.into_parts();
+        let message = match action {
+            Action::DisconnectCustomer { customer, reason } => {
+                let deed = Deed::DisconnectedCustomer {
+                    customer: customer.clone(),
+                    reason: staff::reason(&reason)?,
+                };
+                self.chains_of(&customer).await?;
+                let mut tx = self.begin_deed(&who, &customer, deed).await?;
+                let count = self.end_grants(&mut tx, &customer, &who, |_| true).await?;
+                // Whoever had the password may still be signed in to the customer's pages.
+                tx.end_visits(&customer).await?;
+                tx.commit().await?;
+                format!("Agents disconnected: {count}.")
+            }
+            Action::DisconnectAccount { account, reason } => {
+                let deed =
+                    Deed::DisconnectedAccount { account: account.clone(), reason: staff::reason(&reason)? };
+                self.store.record(&who.did(Event::Staff(deed), Chain::Staff, None, self.clock.now())).await?;
+                let (sharers, mut count) = (self.store.read().await?.sharers(&account).await?, 0);
+                for customer in sharers {
+                    let mut tx = self.store.begin(&customer).await?;
+                    count += self
+                        .end_grants(&mut tx, &customer, &who, |grant| grant.accounts.contains_key(&account))
+                        .await?;
+                    tx.commit().await?;
+                }
+                format!("Agents disconnected: {count}.")
+            }
+            Action::ResetKeys { customer, reason } => {
+                let deed = Deed::ResetKeys { customer: customer.clone(), reason: staff::reason(&reason)? };
+                self.chains_of(&customer).await?;
+                let mut tx = self.begin_deed(&who, &customer, deed).await?;
+                self.remove_keys(&mut tx, &customer, &who, None).await?;
+                tx.commit().await?;
+                "The customer's keys are removed, and their mandates and waiting operations have ended."
+                    .to_owned()
+            }
+            Action::Settle { operation, outcome, reference, reason } => {
+                self.settle(&who, operation, (outcome, reference.as_deref()), &reason).await?
+            }
+            Action::OpenDispute {
+                operations,
+                notified,
+                learned,
+                statement_sent,
+                business_account,
+                new_account,
+            } => {
+                let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
+                let dispute = self.open_dispute(&who, &operations, notified, circumstances).await?;
+                let message = format!(
+                    "Opened {}, with notice given on {}. The agent is turned off.",
+                    dispute.id,
+                    moment(dispute.notified)
+                );
+                return Ok(Done { message, dispute: Some(dispute.id) });
+            }
+            Action::CloseDispute { dispute } => {
+                self.close_dispute(&who, &dispute).await.map(|()| format!("Closed {dispute}."))?
+            }
+            Action::Hold { customer, reason } => self
+                .hold(&who, &customer, &reason)
+                .await
+                .map(|()| format!("Nothing of {customer} will be erased until the hold is released."))?,
+            Action::Release { customer } => {
+                self.release(&who, &customer).await.map(|()| format!("Released the hold on {customer}."))?
+            }
+            Action::Erase { customer } => {
+                let Erased { erased, kept, .. } = self.erase_customer(&who, &customer).await?;
+                format!(
+                    "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on."
+                )
+            }
+            Action::Register(request) => {
+                let change =
+                    request.change(&self.rules(), &who, self.clock.now()).map_err(OfficeError::Refused)?;
+                let message = format!("{change}.");
+                self.change_register(&who, change).await.map(|()| message)?
+            }
+        };
+        Ok(Done { message, dispute: None })
+    }
+
+    /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.
+    async fn begin_deed(&self, who: &Who, customer: &CustomerId, deed: Deed) -> Result<Tx> {
+        let mut tx = self.store.begin_shared(Some(customer)).await?;
+        tx.record(&who.did(Event::Staff(deed), Chain::Staff, None, self.clock.now())).await?;
+        Ok(tx)
+    }
+
+    async fn settle(
+        &self,
+        who: &Who,
+        id: OperationId,
+        found: (Settlement, Option<&str>),
+        reason: &str,
+    ) -> Result<String> {
+        let operation = self.operation(&id).await?;
+        let deed = Deed::Settled { operation: id, outcome: found.0, reason: staff::reason(reason)? };
+        let (message, mut tx) = (format!("{deed}."), self.begin_deed(who, operation.customer(), deed).await?);
+        let latest = crate::perform::reload(&mut tx, &operation).await?;
+        let settled =
+            tx.apply(self.add_receipt(latest.settle(&self.rules(), who, found, self.clock.now())?)?).await?;
+        tx.commit().await?;
+        self.count_payment(&settled);
+        self.save_activity().await;
+        Ok(message)
+    }
+}

@@ -1,0 +1,136 @@
+//! Agents: the register, and what they have been doing.
+
+use std::collections::BTreeMap;
+
+use jiff::ToSpan;
+use jiff::civil::Date;
+use procura_rules::agent::{AgentName, Listing, Offer, Terms, Tier};
+use procura_rules::dispute::Dispute;
+use procura_rules::money::Currency;
+use procura_rules::operation::Status;
+use procura_store::Counts;
+use serde::Serialize;
+
+use super::{GrantRow, OperationRow, ROWS};
+use crate::office::activity::DAYS;
+use crate::office::{Office, Result};
+
+/// What needs attention, and the last 30 days.
+#[derive(Debug, Serialize)]
+pub struct Overview {
+    pub read_only: bool,
+    pub unknown: Vec<OperationRow>,
+    pub disputes: Vec<Dispute>,
+    pub activity: Activity,
+    pub agents: Vec<AgentRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Activity {
+    pub currency: Currency,
+    /// Every one of the last 30, in UTC.
+    pub days: BTreeMap<Date, Counts>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AgentRow {
+    pub name: AgentName,
+    /// As it stands now, for an agent that proves this name.
+    pub tier: Tier,
+    pub listing: Listing,
+    /// Over the last 30 days.
+    pub counts: Counts,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Agents {
+    pub currency: Currency,
+    pub tiers: Vec<TierRow>,
+    /// The busiest, and then the rest of the register.
+    pub agents: Vec<AgentRow>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TierRow {
+    pub tier: Tier,
+    pub configured: Offer,
+    pub terms: Terms,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AgentFile {
+    #[serde(flatten)]
+    pub row: AgentRow,
+    pub activity: Activity,
+    pub grants: Vec<GrantRow>,
+}
+
+impl Office {
+    pub async fn overview(&self) -> Result<Overview> {
+        let (activity, agents) = (self.activity_of(None).await?, self.busiest(10).await?);
+        let mut store = self.store.read().await?;
+        let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
+        unknown.retain(|row| row.status == Status::Unknown.as_str());
+        Ok(Overview {
+            read_only: self.rules().register.read_only,
+            unknown,
+            disputes: store.open_disputes(ROWS).await?,
+            activity,
+            agents,
+        })
+    }
+
+    pub async fn agents(&self) -> Result<Agents> {
+        self.catch_up().await?;
+        let (mut agents, rules) = (self.busiest(ROWS).await?, self.rules());
+        let rest = rules.register.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
+        agents.extend(rest.map(|name| self.agent_row(name.clone(), Counts::default())).collect::<Vec<_>>());
+        let tier = |tier: Tier| TierRow {
+            tier,
+            configured: rules.agents.of(tier).clone(),
+            terms: rules.register.tiers.get(&tier).cloned().unwrap_or_default(),
+        };
+        Ok(Agents {
+            currency: self.catalog.currency(),
+            tiers: [Tier::Anonymous, Tier::Domain, Tier::Verified].map(tier).into(),
+            agents,
+        })
+    }
+
+    /// Any name has one, so that staff can verify or block an agent before it first calls.
+    pub async fn agent_file(&self, name: AgentName) -> Result<AgentFile> {
+        let (activity, mut counts) = (self.activity_of(Some(&name)).await?, Counts::default());
+        activity.days.values().for_each(|day| counts.add(*day));
+        let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
+        Ok(AgentFile {
+            row: self.agent_row(name, counts),
+            activity,
+            grants: grants.iter().map(|grant| self.grant_row(grant)).collect(),
+        })
+    }
+
+    async fn catch_up(&self) -> Result<()> {
+        self.save_activity().await;
+        Ok(self.read_register().await?)
+    }
+
+    async fn activity_of(&self, agent: Option<&AgentName>) -> Result<Activity> {
+        self.catch_up().await?;
+        let first = self.first_day();
+        let mut days: BTreeMap<_, _> =
+            (0..DAYS).map(|day| (first.saturating_add(day.days()), Counts::default())).collect();
+        days.extend(self.store.read().await?.activity_by_day(first, agent).await?);
+        Ok(Activity { currency: self.catalog.currency(), days })
+    }
+
+    async fn busiest(&self, limit: u32) -> Result<Vec<AgentRow>> {
+        let busiest = self.store.read().await?.activity_by_agent(self.first_day(), limit).await?;
+        Ok(busiest.into_iter().map(|(name, counts)| self.agent_row(name, counts)).collect())
+    }
+
+    fn agent_row(&self, name: AgentName, counts: Counts) -> AgentRow {
+        let rules = self.rules();
+        let listing = rules.register.agents.get(&name).cloned().unwrap_or_default();
+        AgentRow { tier: rules.tier_of(&name, self.clock.now()), listing, counts, name }
+    }
+}

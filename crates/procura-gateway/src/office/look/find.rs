@@ -1,0 +1,108 @@
+//! Finding something from what staff have in hand: an id, a name, or a line of a statement.
+
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use jiff::{Timestamp, ToSpan};
+use procura_rules::agent::AgentName;
+use procura_rules::money::Money;
+use procura_rules::{AccountId, CustomerId, DisputeId, GrantId, OperationId};
+use serde::Serialize;
+
+use super::{GrantRow, OperationRow, ROWS};
+use crate::office::{Office, OfficeError, Result};
+
+/// A statement shows the day on which a payment was posted, by the bank's clock. That can be a long weekend later.
+const POSTED_WITHIN_DAYS: i32 = 5;
+
+pub enum Search {
+    Text(String),
+    Statement { account: AccountId, amount: String, date: Date },
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Found {
+    pub customers: Vec<CustomerId>,
+    /// The text, if it names an account that is shared with an agent.
+    pub account: Option<AccountId>,
+    pub agents: Vec<AgentName>,
+    pub grants: Vec<GrantRow>,
+    /// The grants that have a session of this id.
+    pub sessions: Vec<GrantRow>,
+    pub operations: Vec<OperationRow>,
+    pub disputes: Vec<DisputeId>,
+}
+
+impl Found {
+    pub fn is_empty(&self) -> bool {
+        [
+            self.customers.len(),
+            self.agents.len(),
+            self.grants.len(),
+            self.sessions.len(),
+            self.operations.len(),
+            self.disputes.len(),
+        ] == [0; 6]
+    }
+}
+
+impl Office {
+    pub async fn find(&self, search: &Search) -> Result<Found> {
+        let (account, amount, date) = match search {
+            Search::Text(text) => return self.find_text(text.trim()).await,
+            Search::Statement { account, amount, date } => (account, amount, date),
+        };
+        // As a statement prints a debit: "-$1,250.00" or "(1,250.00)".
+        let digits = amount.trim_matches(|c: char| c.is_whitespace() || "-−()$€£".contains(c));
+        let amount = Money::typed(digits, self.catalog.currency())
+            .map_err(|error| OfficeError::Refused(format!("The amount {error}.")))?;
+        let start = |days: i32| {
+            Offset::UTC.to_timestamp(date.saturating_add(days.days()).into()).unwrap_or(Timestamp::MAX)
+        };
+        let payments = self
+            .store
+            .read()
+            .await?
+            .payments(account, amount, start(-POSTED_WITHIN_DAYS - 1)..start(2), ROWS)
+            .await?;
+        Ok(Found { operations: self.operation_rows(&payments), ..Found::default() })
+    }
+
+    /// Tries it as everything that it could be. Each is an exact match on an index.
+    async fn find_text(&self, text: &str) -> Result<Found> {
+        let Some((customer, account)) = CustomerId::parse(text).zip(AccountId::parse(text)) else {
+            return self.find_agent(text, Found::default()).await;
+        };
+        let is_customer = self.chains_of(&customer).await.is_ok();
+        let mut store = self.store.read().await?;
+        let mut found = Found { customers: store.sharers(&account).await?, ..Found::default() };
+        found.account = Some(account).filter(|_| !found.customers.is_empty());
+        found
+            .customers
+            .extend(Some(customer).filter(|customer| is_customer && !found.customers.contains(customer)));
+        found.operations = self.operation_rows(&store.operations_by_reference(text, ROWS).await?);
+        found.sessions =
+            store.session_grants(text, None, ROWS).await?.iter().map(|grant| self.grant_row(grant)).collect();
+        if let Some(id) = OperationId::parse(text) {
+            found.operations.extend(self.operation_rows(&store.operation(&id).await?));
+        }
+        if let Some(id) = GrantId::parse(text) {
+            found.grants.extend(store.grant(&id).await?.map(|(grant, _)| self.grant_row(&grant)));
+        }
+        if let Some(id) = DisputeId::parse(text) {
+            found.disputes.extend(store.dispute(&id).await?.map(|dispute| dispute.id));
+        }
+        drop(store);
+        self.find_agent(text, found).await
+    }
+
+    async fn find_agent(&self, text: &str, mut found: Found) -> Result<Found> {
+        let Ok(name) = AgentName::try_from(text.to_owned()) else { return Ok(found) };
+        self.read_register().await?;
+        if self.rules().register.agents.contains_key(&name)
+            || !self.store.read().await?.grants_of_agent(&name, 1).await?.is_empty()
+        {
+            found.agents.push(name);
+        }
+        Ok(found)
+    }
+}

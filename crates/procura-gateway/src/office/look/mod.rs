@@ -1,0 +1,97 @@
+//! What staff look at. A page shows one of these, the API sends it as JSON, and the command line prints it.
+
+mod agents;
+mod customers;
+mod find;
+mod timeline;
+
+use jiff::Timestamp;
+use procura_rules::agent::{AgentName, Standing};
+use procura_rules::grant::Grant;
+use procura_rules::operation::Operation;
+use procura_rules::record::{Chain, Event, Who};
+use procura_rules::{CustomerId, GrantId, OperationId};
+use serde::Serialize;
+
+pub use self::agents::{Activity, AgentFile, AgentRow, Agents, Overview};
+pub use self::customers::{CustomerFile, DisputeFile, GrantFile, OperationFile};
+pub use self::find::{Found, Search};
+pub use self::timeline::Timeline;
+use super::{Office, Result};
+
+/// The most rows in any one list.
+const ROWS: u32 = 100;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OperationRow {
+    pub id: OperationId,
+    pub customer: CustomerId,
+    pub grant: GrantId,
+    pub agent: AgentName,
+    pub summary: String,
+    pub status: &'static str,
+    pub asked_at: Timestamp,
+    pub sent_at: Option<Timestamp>,
+    pub reference: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GrantRow {
+    pub id: GrantId,
+    pub customer: CustomerId,
+    pub agent: AgentName,
+    /// The agent's own choice.
+    pub claimed_name: String,
+    #[serde(flatten)]
+    pub standing: Standing,
+    pub connected_at: Timestamp,
+    pub ends_at: Timestamp,
+    pub is_live: bool,
+}
+
+impl Office {
+    fn operation_rows<'a>(&self, operations: impl IntoIterator<Item = &'a Operation>) -> Vec<OperationRow> {
+        operations.into_iter().map(|operation| self.operation_row(operation)).collect()
+    }
+
+    fn operation_row(&self, operation: &Operation) -> OperationRow {
+        OperationRow {
+            id: operation.id().clone(),
+            customer: operation.customer().clone(),
+            grant: operation.grant().clone(),
+            agent: operation.agent().listed_as(),
+            summary: operation.revision().terms.summary.clone(),
+            status: operation.state(self.clock.now()).status().as_str(),
+            asked_at: operation.created_at(),
+            sent_at: operation.sent_at(),
+            reference: operation.reference().map(str::to_owned),
+        }
+    }
+
+    fn grant_row(&self, grant: &Grant) -> GrantRow {
+        let now = self.clock.now();
+        GrantRow {
+            id: grant.id.clone(),
+            customer: grant.customer.clone(),
+            agent: grant.agent.listed_as(),
+            claimed_name: grant.agent.name.clone(),
+            standing: self.rules().standing(&grant.agent, now),
+            connected_at: grant.connected_at,
+            ends_at: grant.ends_at(),
+            is_live: grant.is_live(now),
+        }
+    }
+
+    /// Opening a customer's file is an access to their data, so it is recorded before anything is shown.
+    async fn viewed(&self, who: &Who, customer: &CustomerId) -> Result<()> {
+        Ok(self
+            .store
+            .record(&who.did(
+                Event::Viewed,
+                Chain::Customer(customer.clone()),
+                Some(customer),
+                self.clock.now(),
+            ))
+            .await?)
+    }
+}

@@ -1,0 +1,75 @@
+//! A chain in plain words, newest first.
+
+use jiff::Timestamp;
+use procura_evidence::tell;
+use procura_rules::OperationId;
+use procura_rules::record::{Chain, Entry};
+use serde::Serialize;
+
+use super::ROWS;
+use crate::office::{Office, PAGE, Result, read};
+
+/// Bounds one request, where few of a long chain's records are wanted.
+const MAX_PAGES: usize = 20;
+
+#[derive(Debug, Serialize)]
+pub struct Timeline {
+    pub moments: Vec<Moment>,
+    /// The number to go on from, as `before`, if the chain goes further back.
+    pub older: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Moment {
+    pub number: i64,
+    pub at: Timestamp,
+    pub what: String,
+    pub operation: Option<OperationId>,
+    pub session: Option<String>,
+}
+
+impl Office {
+    /// What staff have done.
+    pub async fn journal(&self, before: Option<i64>) -> Result<Timeline> {
+        self.timeline(&Chain::Staff, before, |_| true).await
+    }
+
+    pub(super) async fn timeline(
+        &self,
+        chain: &Chain,
+        before: Option<i64>,
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Timeline> {
+        let (mut moments, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
+        for _ in 0..MAX_PAGES {
+            let records = self.store.read().await?.records_before(chain, before, PAGE).await?;
+            for record in &records {
+                if moments.len() == ROWS as usize {
+                    return Ok(Timeline { moments, older: Some(before) });
+                }
+                before = record.number;
+                moments.extend(
+                    read(chain, record)?
+                        .filter(&is_wanted)
+                        .and_then(|entry| Moment::of(record.number, entry)),
+                );
+            }
+            if records.len() < PAGE as usize {
+                return Ok(Timeline { moments, older: None });
+            }
+        }
+        Ok(Timeline { moments, older: Some(before) })
+    }
+}
+
+impl Moment {
+    pub(super) fn of(number: i64, entry: Entry) -> Option<Self> {
+        Some(Self {
+            number,
+            at: entry.at,
+            what: tell(&entry)?,
+            operation: entry.event.operation(),
+            session: entry.session.map(|session| session.sid),
+        })
+    }
+}

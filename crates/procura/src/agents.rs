@@ -1,0 +1,136 @@
+//! `procura agents`: the register. A change holds on every node as soon as the command returns.
+
+use std::io::Write;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Subcommand};
+use jiff::civil::Date;
+use procura_gateway::Office;
+use procura_rules::agent::{AgentName, Domain, Lei, Offer, Tier};
+use procura_rules::money::Money;
+use procura_rules::staff::{Action, RegisterRequest};
+
+use crate::staff::{act, print};
+use crate::{id, word};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the tiers and the agents, with their calls, refusals and payments of the last 30 days
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Tie a domain to the company that answers for it
+    Verify {
+        #[arg(value_parser = id::<Domain>)]
+        domain: Domain,
+        /// The company's legal name
+        #[arg(long)]
+        name: String,
+        /// Its Legal Entity Identifier
+        #[arg(long, value_parser = id::<Lei>)]
+        lei: Option<Lei>,
+        /// How to reach it
+        #[arg(long)]
+        contact: String,
+        /// The last day on which this holds
+        #[arg(long, value_name = "DATE")]
+        until: Date,
+    },
+    /// Do the same on an issuer's signed statement
+    VerifyByStatement { file: PathBuf },
+    /// Take that away
+    Unverify {
+        #[arg(value_parser = id::<Domain>)]
+        domain: Domain,
+    },
+    /// Stop an agent's next call, for every customer
+    Block {
+        /// A domain, with its subdomains, or a client id
+        #[arg(value_parser = id::<AgentName>)]
+        agent: AgentName,
+        #[arg(long)]
+        reason: String,
+    },
+    /// End a block
+    Unblock {
+        #[arg(value_parser = id::<AgentName>)]
+        agent: AgentName,
+    },
+    /// Replace all the terms of an agent or a tier. What is left out comes from the tier or the configuration
+    #[command(group = ArgGroup::new("whom").required(true).args(["agent", "tier"]))]
+    SetTerms {
+        #[arg(value_parser = id::<AgentName>)]
+        agent: Option<AgentName>,
+        /// anonymous, domain or verified
+        #[arg(long, value_parser = word::<Tier>)]
+        tier: Option<Tier>,
+        /// nothing, read-only, everything, or scopes with commas between
+        #[arg(long, value_parser = word::<Offer>)]
+        scopes: Option<Offer>,
+        /// The most for one payment
+        #[arg(long, value_name = "AMOUNT")]
+        payment: Option<String>,
+        /// The most for one customer in 24 hours
+        #[arg(long, value_name = "AMOUNT")]
+        day: Option<String>,
+        /// The most for one customer in 30 days
+        #[arg(long, value_name = "AMOUNT")]
+        month: Option<String>,
+        /// Over all of an agent's customers, on each node
+        #[arg(long, value_name = "COUNT")]
+        calls_a_minute: Option<NonZeroU32>,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, office: &Office, out: &mut impl Write) -> Result<()> {
+        let request = match self {
+            Self::List { json } => return list(office, json, out).await,
+            Self::Verify { domain, name, lei, contact, until } => {
+                RegisterRequest::Verify { domain, name, lei, contact, until }
+            }
+            Self::VerifyByStatement { file } => {
+                let statement = std::fs::read_to_string(&file)
+                    .with_context(|| format!("cannot read {}", file.display()))?;
+                RegisterRequest::VerifyByStatement {
+                    statement: statement.trim_start_matches('\u{FEFF}').to_owned(),
+                }
+            }
+            Self::Unverify { domain } => RegisterRequest::Unverify { domain },
+            Self::Block { agent, reason } => RegisterRequest::Block { agent, reason },
+            Self::Unblock { agent } => RegisterRequest::Unblock { agent },
+            Self::SetTerms { agent, tier, scopes, payment, day, month, calls_a_minute } => {
+                RegisterRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }
+            }
+        };
+        act(office, Action::Register(request), out).await
+    }
+}
+
+async fn list(office: &Office, as_json: bool, out: &mut impl Write) -> Result<()> {
+    let all = office.agents().await?;
+    let mut lines: Vec<_> = all
+        .tiers
+        .iter()
+        .map(|row| format!("tier {}: configured with {}; {}", row.tier, row.configured, row.terms))
+        .collect();
+    for row in &all.agents {
+        let (counts, paid) = (row.counts, Money::new(row.counts.paid, all.currency));
+        lines.push(format!(
+            "{}: {}; {} calls, {} refusals, {paid} paid; {}",
+            row.name, row.tier, counts.calls, counts.refusals, row.listing.terms
+        ));
+        lines.extend(row.listing.blocked.iter().map(|why| format!("  blocked: {why}")));
+        lines.extend(row.listing.operator.iter().map(|operator| {
+            let lei = operator.lei.as_ref().map(|lei| format!(", LEI {lei}")).unwrap_or_default();
+            format!(
+                "  {}{lei}, {}; verified by {} until {:.0}",
+                operator.name, operator.contact, operator.verified_by, operator.until
+            )
+        }));
+    }
+    print(&all, as_json, &lines, out)
+}

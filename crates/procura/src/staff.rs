@@ -1,0 +1,149 @@
+//! The back office's work from the command line: `status`, `find`, `settle` and `read-only`.
+
+use std::io::Write;
+
+use anyhow::{Result, bail, ensure};
+use clap::{ArgGroup, Args, Subcommand};
+use jiff::civil::Date;
+use procura_gateway::Office;
+use procura_gateway::look::{GrantRow, OperationRow, Search};
+use procura_rules::staff::{Action, RegisterRequest, Role, Settlement, Staff};
+use procura_rules::{AccountId, OperationId};
+use serde::Serialize;
+
+use crate::{ConfigFile, id, operator, plain, word};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show what needs attention: the read-only switch, unknown outcomes and open disputes
+    Status {
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+    /// Find a customer, account, agent, session or operation, or the payment on a line of a statement
+    Find(Find),
+    /// Say what became of an operation whose outcome is unknown
+    Settle {
+        #[arg(value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
+        operation: OperationId,
+        /// performed or failed
+        #[arg(value_parser = word::<Settlement>)]
+        outcome: Settlement,
+        /// The bank's own, if it was performed
+        #[arg(long)]
+        reference: Option<String>,
+        /// How you know, for the record
+        #[arg(long)]
+        reason: String,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+    /// Stop every payment and change on every node at once, or allow them again
+    ReadOnly {
+        #[arg(value_parser = ["on", "off"])]
+        switch: String,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true).args(["text", "account"]))]
+pub(crate) struct Find {
+    /// An id, a domain, or the bank's own reference
+    text: Option<String>,
+    #[arg(long, requires_all = ["amount", "date"], value_parser = id::<AccountId>)]
+    account: Option<AccountId>,
+    #[arg(long, allow_hyphen_values = true)]
+    amount: Option<String>,
+    /// The date on the statement. Payments of the five days before it count too
+    #[arg(long)]
+    date: Option<Date>,
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+impl Command {
+    pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
+        match self {
+            Self::Status { json, config } => {
+                let overview = config.office().await?.overview().await?;
+                let mut lines = vec![
+                    format!("Read-only: {}", if overview.read_only { "ON" } else { "off" }),
+                    format!("Unknown outcomes: {}", overview.unknown.len()),
+                ];
+                lines.extend(overview.unknown.iter().map(operation_line));
+                lines.push(format!("Open disputes: {}", overview.disputes.len()));
+                lines.extend(overview.disputes.iter().map(|dispute| {
+                    format!("{} of {}, notice given {:.0}", dispute.id, dispute.customer, dispute.notified)
+                }));
+                print(&overview, json, &lines, out)
+            }
+            Self::Find(find) => find.run(out).await,
+            Self::Settle { operation, outcome, reference, reason, config } => {
+                act(&config.office().await?, Action::Settle { operation, outcome, reference, reason }, out)
+                    .await
+            }
+            Self::ReadOnly { switch, config } => {
+                act(
+                    &config.office().await?,
+                    Action::Register(RegisterRequest::ReadOnly { on: switch == "on" }),
+                    out,
+                )
+                .await
+            }
+        }
+    }
+}
+
+impl Find {
+    async fn run(self, out: &mut impl Write) -> Result<()> {
+        let search = match (self.text, self.account, self.amount, self.date) {
+            (Some(text), None, None, None) => Search::Text(text),
+            (None, Some(account), Some(amount), Some(date)) => Search::Statement { account, amount, date },
+            _ => bail!("Give some text, or else --account, --amount and --date."),
+        };
+        let found = self.config.office().await?.find(&search).await?;
+        let grant =
+            |what: &str, row: &GrantRow| format!("{what} {} of {} with {}", row.id, row.customer, row.agent);
+        let mut lines: Vec<_> = found.customers.iter().map(|id| format!("customer {id}")).collect();
+        lines.extend(found.agents.iter().map(|name| format!("agent {name}")));
+        lines.extend(found.grants.iter().map(|row| grant("grant", row)));
+        lines.extend(found.sessions.iter().map(|row| grant("a session under", row)));
+        lines.extend(found.operations.iter().map(operation_line));
+        lines.extend(found.disputes.iter().map(|id| format!("dispute {id}")));
+        print(&found, self.json, &lines, out)?;
+        ensure!(!found.is_empty(), "Nothing matches. An id or a name must be exact.");
+        Ok(())
+    }
+}
+
+pub(crate) fn operation_line(row: &OperationRow) -> String {
+    format!(
+        "{} {:.0} {} {} with {}: {}",
+        row.id, row.asked_at, row.status, row.customer, row.agent, row.summary
+    )
+}
+
+/// Whoever can read the configuration has the store and the keys, and so every role.
+pub(crate) async fn act(office: &Office, action: Action, out: &mut impl Write) -> Result<()> {
+    let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
+    Ok(writeln!(out, "{}", plain(&office.act(allowed).await?.message))?)
+}
+
+/// What the back office's API would send, or else these lines.
+pub(crate) fn print(
+    whole: &impl Serialize,
+    as_json: bool,
+    lines: &[String],
+    out: &mut impl Write,
+) -> Result<()> {
+    if as_json {
+        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(whole)?)?);
+    }
+    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
+}
