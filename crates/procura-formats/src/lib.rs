@@ -3,6 +3,7 @@
 pub mod base64url;
 pub mod credential;
 mod digest;
+pub mod http_signature;
 pub mod intent;
 pub mod jose;
 pub mod json;

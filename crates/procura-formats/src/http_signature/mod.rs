@@ -1,0 +1,182 @@
+//! Web Bot Auth (draft-meunier-webbotauth-httpsig-protocol), a profile of HTTP Message Signatures (RFC 9421).
+//!
+//! [`Claim::of`] reads a request and says which [`Directory`] to fetch. Only [`Claim::verify`] names a signer.
+
+mod content_digest;
+mod directory;
+mod message;
+#[cfg(test)]
+mod tests;
+
+use jiff::{SignedDuration, Timestamp};
+use sfv::{Item, ListEntry, Parser};
+use url::Url;
+
+pub use self::content_digest::ContentDigest;
+pub use self::directory::Directory;
+pub use self::message::Request;
+use self::message::Signature;
+use crate::Digest;
+use crate::request_proof::{Once, WINDOW};
+
+pub const TAG: &str = "web-bot-auth";
+/// The longest that the draft recommends.
+const MAX_LIFE: SignedDuration = SignedDuration::from_hours(24);
+
+/// What is wrong, worded to follow "the signature". No message quotes the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SignatureError {
+    #[error("has a {0} header that is missing, longer than 8 KiB, or not a structured field (RFC 9651)")]
+    Field(&'static str),
+    #[error("has a `{0}` parameter that is missing or has the wrong type")]
+    Parameter(&'static str),
+    #[error("covers a component twice, or more than 32 of them")]
+    Components,
+    #[error("covers a header, a member or a query parameter that the request lacks, or repeats")]
+    Absent,
+    #[error("covers a component that is not supported; of their parameters, only `key` and `name` are")]
+    Unsupported,
+    #[error("must cover @authority or @target-uri")]
+    NoAuthority,
+    #[error("must cover poppy-session, and authorization if that is sent, in a PAP session")]
+    NoSession,
+    #[error("must cover one member of a Signature-Agent header")]
+    NoAgent,
+    #[error("must have an HTTPS origin, with no path, as its Signature-Agent")]
+    NotOrigin,
+    #[error("was created more than a minute from now; check the clock")]
+    Early,
+    #[error("has expired; sign the request again")]
+    Expired,
+    #[error("must expire within 24 hours after its creation")]
+    Life,
+    #[error("has a keyid that is not the thumbprint of a current key in the Signature-Agent's directory")]
+    UnknownKey,
+    #[error(
+        "must use ed25519, ecdsa-p256-sha256, ecdsa-p384-sha384, rsa-pss-sha512 or rsa-v1_5-sha256, as fits its key"
+    )]
+    Algorithm,
+    #[error("does not match the request as it reached the gateway's public URL")]
+    Mismatch,
+    #[error("covers a Content-Digest that has neither sha-256 nor sha-512")]
+    NoDigest,
+    #[error("covers a Content-Digest that does not match the body")]
+    Body,
+}
+
+/// A signature that fits the profile and is in date. Until it is verified, it says nothing of who made it.
+#[derive(Debug)]
+pub struct Claim {
+    signature: Signature,
+    directory: Url,
+    expires: Timestamp,
+    body: Option<ContentDigest>,
+}
+
+#[derive(Debug)]
+pub struct Verified {
+    /// In lower case, with no port.
+    pub host: String,
+    /// Its nonce, which the caller must spend.
+    pub once: Option<Once>,
+    /// What the caller must find the body to be.
+    pub body: Option<ContentDigest>,
+}
+
+impl Claim {
+    /// The first signature with the tag whose keys are in a directory. `None` is a request that has no such one.
+    pub fn of(request: &Request<'_>, now: Timestamp) -> Result<Option<Self>, SignatureError> {
+        for signature in Signature::tagged(request, TAG)? {
+            let signature = signature?;
+            if let Some(directory) = directory_of(&signature, request)? {
+                return Self::check(signature, directory, request, now).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn check(
+        signature: Signature,
+        directory: Url,
+        request: &Request<'_>,
+        now: Timestamp,
+    ) -> Result<Self, SignatureError> {
+        // Or a signature that was sent to another site would work here.
+        if signature.covered("@authority").chain(signature.covered("@target-uri")).next().is_none() {
+            return Err(SignatureError::NoAuthority);
+        }
+        // PAP 5.3, "Operator signatures".
+        let is_sent = |name| request.field(name).is_some();
+        let is_left_out = |name| is_sent(name) && !signature.covered(name).any(|key| key.is_none());
+        if is_left_out("poppy-session") || is_sent("poppy-session") && is_left_out("authorization") {
+            return Err(SignatureError::NoSession);
+        }
+        let (created, expires) = (signature.time("created")?, signature.time("expires")?);
+        let life = expires.duration_since(created);
+        if life.is_negative() || life > MAX_LIFE {
+            return Err(SignatureError::Life);
+        }
+        if created.duration_since(now) > WINDOW {
+            return Err(SignatureError::Early);
+        }
+        if now > expires {
+            return Err(SignatureError::Expired);
+        }
+        let body = ContentDigest::covered_by(&signature, request)?;
+        Ok(Self { signature, directory, expires, body })
+    }
+
+    /// Where the keys are.
+    pub fn directory(&self) -> &Url {
+        &self.directory
+    }
+
+    /// `directory` must be what [`Self::directory`] served: a key counts only for the site that publishes it.
+    pub fn verify(&self, directory: &Directory, now: Timestamp) -> Result<Verified, SignatureError> {
+        let key_id = self.signature.text("keyid")?.ok_or(SignatureError::Parameter("keyid"))?;
+        let (key, algorithm) = directory.key(key_id, self.signature.text("alg")?, now)?;
+        self.signature.verify(&key, algorithm)?;
+        let once = self.signature.text("nonce")?.map(|nonce| Once {
+            id: Digest::of_parts(&[b"web bot auth", key_id.as_bytes(), nonce.as_bytes()]),
+            // A while longer, for nodes whose clocks differ.
+            until: self.expires + WINDOW,
+        });
+        let host = self.directory.host_str().ok_or(SignatureError::NotOrigin)?.to_owned();
+        Ok(Verified { host, once, body: self.body.clone() })
+    }
+}
+
+/// `None` where the member is of another type. Those have a path of the signer's choice, and so do not show that
+/// whoever runs the host stands behind the keys ("Binding a Key to a Web Origin").
+fn directory_of(signature: &Signature, request: &Request<'_>) -> Result<Option<Url>, SignatureError> {
+    let agent = agent_of(signature, request)?;
+    let kind = agent.params.get("type");
+    if kind.is_some_and(|kind| kind.as_token().is_none_or(|kind| kind.as_str() != "directory")) {
+        return Ok(None);
+    }
+    let origin = agent.bare_item.as_string().and_then(|text| Url::parse(text.as_str()).ok());
+    let is_origin = |url: &Url| url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization());
+    let origin = origin.filter(|url| url.scheme() == "https" && is_origin(url));
+    origin.and_then(|origin| origin.join(Directory::PATH).ok()).map(Some).ok_or(SignatureError::NotOrigin)
+}
+
+/// A signature is never put down to a member that it does not cover ("Multiple Signatures").
+fn agent_of(signature: &Signature, request: &Request<'_>) -> Result<Item, SignatureError> {
+    const NAME: &str = "Signature-Agent";
+    let keys: Vec<Option<&str>> = signature.covered("signature-agent").collect();
+    if keys.is_empty() {
+        return Err(SignatureError::NoAgent);
+    }
+    // The earlier form, which signers still send.
+    if let Some(bare) = request.field(NAME).filter(|value| value.starts_with('"')) {
+        return Parser::new(&bare).parse().map_err(|_| SignatureError::Field(NAME));
+    }
+    let mut members = request.dictionary(NAME).ok_or(SignatureError::Field(NAME))?;
+    members.retain(|name, _| keys.iter().any(|key| key.is_none_or(|key| key == name.as_str())));
+    // A proxy may change a label, but not the name of a member.
+    let only = members.values().next().filter(|_| members.len() == 1);
+    match members.get(signature.label()).or(only) {
+        Some(ListEntry::Item(item)) => Ok(item.clone()),
+        _ => Err(SignatureError::NoAgent),
+    }
+}
