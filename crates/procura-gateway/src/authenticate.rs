@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, header};
 use moka::future::Cache;
 use procura_formats::Digest;
+use procura_formats::http_signature::ContentDigest;
 use procura_formats::jose::Algorithm;
 use procura_formats::request_proof::{Dpop, Once, Request};
 use procura_formats::x401::ProofResponse;
@@ -36,6 +37,8 @@ pub(crate) struct Authenticated {
     pub(crate) channel: Channel,
     /// What it sent in `PROOF-RESPONSE`.
     pub(crate) proof: Option<Result<ProofResponse, ProofFault>>,
+    /// What a signature says of a body that was too large to check beside it.
+    pub(crate) upload_digest: Option<ContentDigest>,
     /// The hash of the access token.
     token: Option<Digest>,
 }
@@ -97,7 +100,14 @@ impl Gateway {
         caller.session = session.filter(|_| !is_in_doubt).map(|(session, _)| session);
         caller.dpop_key = dpop.map(|proof| proof.key);
         caller.relays_approvals = pap::relays_approvals(headers);
-        Ok(Authenticated { caller, channel, proof: x401::response_in(headers), token })
+        let upload_digest = parts.extensions.get().cloned();
+        Ok(Authenticated { caller, channel, proof: x401::response_in(headers), upload_digest, token })
+    }
+
+    /// Whether the request has a token that this gateway issued, still good or not.
+    pub(crate) async fn knows_token(&self, headers: &HeaderMap) -> Result<bool, StoreError> {
+        let Some((hash, _)) = token_in(headers) else { return Ok(false) };
+        Ok(self.tokens.0.contains_key(&hash) || matches!(self.read_token(hash).await?, Presented::Known(_)))
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.

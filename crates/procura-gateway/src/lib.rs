@@ -96,6 +96,7 @@ pub struct Node {
     rates: rates::Rates,
     metrics: observe::Metrics,
     forward_auth: forward_auth::Table,
+    shutdown: http::Shutdown,
     webhooks: Option<webhooks::Webhooks>,
     /// Work that must outlive the request that started it.
     tasks: TaskTracker,
@@ -140,6 +141,7 @@ impl Gateway {
             tasks: TaskTracker::new(),
             metrics: observe::Metrics::new(),
             forward_auth: config.file.forward_auth.clone(),
+            shutdown: http::Shutdown::new(&config),
             browser_origins: std::mem::take(&mut config.file.network.browser_origins),
             office: Office::with_keys(config, keys, clock).await?,
         })))
@@ -152,9 +154,11 @@ impl Gateway {
         back_office: Option<BackOffice>,
         stop: CancellationToken,
     ) {
+        let (asked, stop) = (stop, CancellationToken::new());
         let serving = http::serve(listener, http::router(&self), self.tls.clone(), stop.clone());
         let back_office = OptionFuture::from(back_office.map(|back_office| back_office.serve(&self, &stop)));
         tokio::join!(
+            self.shutdown.give_notice(&asked, &stop),
             serving,
             back_office,
             self.recover(&stop),

@@ -57,6 +57,7 @@ impl BackOffice {
             .fallback(async || Failure::not_found("The back office has no such path."))
             .layer(axum::middleware::from_fn_with_state(self.token_hash, guard))
             .route("/metrics", get(crate::observe::metrics))
+            .layer(axum::middleware::from_fn_with_state(gateway.clone(), crate::observe::back_office))
             .with_state(gateway.clone());
         http::serve(self.listener, router, gateway.tls.clone(), stop.clone()).await;
     }

@@ -169,6 +169,8 @@ pub(crate) struct Network {
     /// Further roots for agents' documents and status lists.
     pub(crate) agent_ca: Vec<PathBuf>,
     pub(crate) browser_origins: Vec<BrowserOrigin>,
+    /// How long a node that is told to stop works on, with `/readyz` failing.
+    pub(crate) shutdown_notice: Option<Period>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

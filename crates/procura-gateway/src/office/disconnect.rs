@@ -79,13 +79,13 @@ impl Gateway {
         tx.commit().await?;
         // The keys are gone whether or not the bank hears, and the customer does not wait for it.
         let (gateway, customer) = (self.clone(), customer.clone());
-        self.tasks.spawn(async move {
+        self.tasks.spawn(crate::observe::carry(async move {
             if let Ok(permit) =
                 gateway.store.admit(Notice::clear(&gateway.rules(), &customer, Notice::PHONE_LOST, now)).await
             {
                 drop(gateway.at_bank(permit).await);
             }
-        });
+        }));
         Ok(())
     }
 }
