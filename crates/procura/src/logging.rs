@@ -1,12 +1,90 @@
-//! The gateway's own log, on standard error.
+//! The gateway's own log, on standard error: a JSON object a line from `procura serve`, and text from the rest.
 
-use tracing::Level;
+use std::fmt;
+
+use procura_gateway::Clock;
+use procura_gateway::http::{ACCESS_LOG, with_request_ids};
+use serde::Serialize;
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
-pub(crate) fn start(_is_serving: bool) {
-    // PostgreSQL's notices, such as that a table exists already, are no news.
-    let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::WARN);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines).with(levels).init();
+const LEVEL_VARIABLE: &str = "PROCURA_LOG";
+
+pub(crate) fn start(is_serving: bool) {
+    let asked = std::env::var(LEVEL_VARIABLE).ok().filter(|level| !level.is_empty());
+    let parsed = asked.map_or(Ok(LevelFilter::INFO), |level| level.parse());
+    let level = *parsed.as_ref().unwrap_or(&LevelFilter::INFO);
+    // Below a warning, libraries log URLs and statements, which may hold secrets.
+    let levels = Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("procura", level)
+        .with_target(ACCESS_LOG, if is_serving { level } else { LevelFilter::OFF });
+    let registry = tracing_subscriber::registry().with(levels);
+    if is_serving {
+        registry.with(JsonLines(Clock::system())).init();
+    } else {
+        registry
+            .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
+            .init();
+    }
+    if parsed.is_err() {
+        tracing::warn!("{LEVEL_VARIABLE} must be off, error, warn, info or debug; info is used");
+    }
+}
+
+/// The library's JSON format knows a request only as a span, whose fields it parses again for each line.
+struct JsonLines(Clock);
+
+impl<S: Subscriber> Layer<S> for JsonLines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = Line(Vec::with_capacity(320));
+        line.add("time", &format_args!("{:.6}", self.0.now()));
+        line.add("level", event.metadata().level().as_str());
+        with_request_ids(|request, trace| {
+            line.add("request_id", request);
+            trace.into_iter().for_each(|trace| line.add("trace_id", trace));
+        });
+        event.record(&mut line);
+        line.0.extend(b"}\n");
+        // In one write, so that lines do not mix. If it fails, there is nowhere to say so.
+        drop(std::io::Write::write_all(&mut std::io::stderr(), &line.0));
+    }
+}
+
+struct Line(Vec<u8>);
+
+impl Line {
+    fn add(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
+        self.0.push(if self.0.is_empty() { b'{' } else { b',' });
+        // Text and numbers always serialize, and memory always takes them.
+        drop(serde_json::to_writer(&mut self.0, name));
+        self.0.push(b':');
+        drop(serde_json::to_writer(&mut self.0, value));
+    }
+}
+
+impl Visit for Line {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.add(field.name(), &format_args!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.add(field.name(), value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.add(field.name(), &value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.add(field.name(), &value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.add(field.name(), &value);
+    }
 }

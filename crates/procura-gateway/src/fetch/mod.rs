@@ -12,6 +12,7 @@ use axum::http::{StatusCode, header};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
 use procura_formats::credential::Status;
+use procura_formats::http_signature::Directory;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -52,6 +53,7 @@ pub(crate) struct Fetcher {
     allow_loopback: bool,
     cache: Cache<Url, (Bytes, Timestamp)>,
     places: Semaphore,
+    directory_places: Semaphore,
     list_places: Semaphore,
 }
 
@@ -74,6 +76,7 @@ impl Fetcher {
                 .time_to_live(MAX_AGE.unsigned_abs())
                 .build(),
             places: Semaphore::new(MAX_IN_FLIGHT),
+            directory_places: Semaphore::new(MAX_IN_FLIGHT),
             list_places: Semaphore::new(MAX_IN_FLIGHT),
         })
     }
@@ -85,13 +88,32 @@ impl Fetcher {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<T, FetchError> {
+        self.cached(url, self.document(url, "application/json", &self.places), max_age, now).await
+    }
+
+    /// As [`Self::json`], with places of its own, so that slow directories cannot hold up sign-ins.
+    pub(crate) async fn key_directory(
+        &self,
+        url: &Url,
+        max_age: SignedDuration,
+        now: Timestamp,
+    ) -> Result<Directory, FetchError> {
+        self.cached(url, self.document(url, Directory::MEDIA_TYPE, &self.directory_places), max_age, now)
+            .await
+    }
+
+    async fn cached<T: DeserializeOwned>(
+        &self,
+        url: &Url,
+        fetch: impl Future<Output = Result<Bytes, FetchError>>,
+        max_age: SignedDuration,
+        now: Timestamp,
+    ) -> Result<T, FetchError> {
         if self.cache.get(url).await.is_some_and(|(_, at)| now.duration_since(at) > max_age) {
             self.cache.invalidate(url).await;
         }
-        let fetched = self
-            .cache
-            .try_get_with_by_ref(url, async { self.document(url).await.map(|body| (body, now)) })
-            .await;
+        let fetched =
+            self.cache.try_get_with_by_ref(url, async { fetch.await.map(|body| (body, now)) }).await;
         let (body, _) = fetched.map_err(Arc::unwrap_or_clone)?;
         let document = procura_formats::json::strict(&body).and_then(serde_json::from_value);
         if document.is_err() {
@@ -101,12 +123,12 @@ impl Fetcher {
         document.map_err(|_| FetchError::Malformed)
     }
 
-    async fn document(&self, url: &Url) -> Result<Bytes, FetchError> {
+    async fn document(&self, url: &Url, accept: &str, places: &Semaphore) -> Result<Bytes, FetchError> {
         if url.scheme() != "https" {
             return Err(FetchError::NotHttps);
         }
-        let _place = self.places.try_acquire().map_err(|_| FetchError::Unreachable)?;
-        self.download(url, "application/json", MAX_DOCUMENT_BYTES).await
+        let _place = places.try_acquire().map_err(|_| FetchError::Unreachable)?;
+        self.download(url, accept, MAX_DOCUMENT_BYTES).await
     }
 
     /// Never cached, so that a revocation counts at once. It has places of its own, which strangers cannot fill.

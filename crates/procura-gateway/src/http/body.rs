@@ -8,8 +8,8 @@ use procura_formats::Digest;
 use procura_rules::{Code, GrantId, Refusal};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::Gateway;
 use crate::authenticate::Authenticated;
+use crate::{Gateway, web_bot_auth};
 
 const MAX_BYTES: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +31,11 @@ impl Uploads {
             .ok()?
             .ok()
     }
+}
+
+/// Whether a body that declares this length can only be an upload.
+pub(crate) fn is_large(declared_bytes: u64) -> bool {
+    declared_bytes > MAX_BYTES as u64
 }
 
 pub(crate) async fn body(body: Body) -> Result<Bytes, Refusal> {
@@ -58,8 +63,7 @@ impl Gateway {
         who: &Authenticated,
         body: Body,
     ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Refusal> {
-        let is_large = body.size_hint().lower() > MAX_BYTES as u64;
-        let access = is_large
+        let access = is_large(body.size_hint().lower())
             .then(|| who.caller.check(&self.rules(), who.channel, self.clock.now()))
             .transpose()?
             .flatten();
@@ -80,6 +84,10 @@ impl Gateway {
             Refusal::new(Code::RateLimited, "Too many uploads are under way. Try again shortly.")
         })?;
         // Base64 with its lines wrapped adds a little under half.
-        Ok((read(body, MAX_BYTES + file_bytes + file_bytes / 2, UPLOAD_TIMEOUT).await?, Some(place)))
+        let bytes = read(body, MAX_BYTES + file_bytes + file_bytes / 2, UPLOAD_TIMEOUT).await?;
+        if let Some(digest) = &who.upload_digest {
+            digest.check(&bytes).map_err(web_bot_auth::invalid)?;
+        }
+        Ok((bytes, Some(place)))
     }
 }

@@ -70,7 +70,7 @@ pub(super) async fn cors(request: Request, next: Next) -> Response {
         allow(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
         allow(
             header::ACCESS_CONTROL_EXPOSE_HEADERS,
-            "WWW-Authenticate, Retry-After, PROOF-REQUEST, PROOF-RESULT",
+            "WWW-Authenticate, Retry-After, PROOF-REQUEST, PROOF-RESULT, X-Request-Id",
         ),
     ]);
     response

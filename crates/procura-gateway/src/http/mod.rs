@@ -5,34 +5,44 @@ pub mod client;
 mod headers;
 mod params;
 mod server;
+mod shutdown;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 
-pub(crate) use self::body::{Uploads, body};
+pub(crate) use self::body::{Uploads, body, is_large};
 pub(crate) use self::params::Params;
 pub use self::server::{Tls, serve};
-use crate::{Gateway, mcp, oauth, pages, pap, rest, x401};
+pub(crate) use self::shutdown::Shutdown;
+pub use crate::observe::{ACCESS_LOG, with_request_ids};
+use crate::{Gateway, forward_auth, mcp, oauth, observe, pages, pap, rest, web_bot_auth, x401};
 
 pub(crate) fn router(gateway: &Gateway) -> Router {
     let for_agents = mcp::routes()
         .merge(rest::routes())
-        .merge(oauth::routes())
         .merge(pap::routes())
+        .route_layer(from_fn_with_state(gateway.clone(), web_bot_auth::verify))
+        .merge(oauth::routes())
         .merge(x401::routes())
         .merge(crate::log::routes());
     Router::new()
-        .merge(for_agents.layer(axum::middleware::from_fn(headers::cors)))
+        .merge(for_agents.layer(from_fn(headers::cors)))
         .merge(pages::routes(gateway))
+        .merge(forward_auth::routes())
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
-        .layer(axum::middleware::from_fn_with_state(gateway.clone(), headers::guard))
+        .layer(from_fn_with_state(gateway.clone(), headers::guard))
+        .layer(from_fn_with_state(gateway.clone(), observe::public))
         .with_state(gateway.clone())
 }
 
 async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
+    if gateway.shutdown.has_begun() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
+    }
     match async { gateway.store.read().await?.ping().await }.await {
         Ok(()) => (StatusCode::OK, "ready\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable\n"),

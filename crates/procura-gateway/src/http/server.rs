@@ -25,7 +25,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This bounds an idle connection too, so it is longer than the 60 seconds for which proxies keep one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(65);
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than a call that waits for a slow bank takes, with the default time-out.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]
 pub struct Tls(TlsAcceptor);
@@ -47,7 +48,7 @@ impl Tls {
     }
 }
 
-/// Serves until `stop`, then gives open requests a few seconds to finish.
+/// Serves until `stop`, then gives open requests time to finish.
 pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop: CancellationToken) {
     let (places, open) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
     let accept = || async { (Arc::clone(&places).acquire_owned().await, listener.accept().await) };
@@ -74,7 +75,9 @@ pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop
         });
     }
     drop(listener);
-    let _ = timeout(DRAIN_TIMEOUT, open.shutdown()).await;
+    if timeout(DRAIN_TIMEOUT, open.shutdown()).await.is_err() {
+        tracing::warn!("some requests did not finish in time, and are cut off");
+    }
 }
 
 async fn converse(

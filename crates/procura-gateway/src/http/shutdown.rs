@@ -1,0 +1,36 @@
+//! Telling a load balancer that this node is going, before its port closes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+
+pub(crate) struct Shutdown {
+    notice: Duration,
+    has_begun: AtomicBool,
+}
+
+impl Shutdown {
+    pub(crate) fn new(config: &Config) -> Self {
+        let notice = config.file.network.shutdown_notice.as_ref();
+        Self {
+            notice: notice.map_or(Duration::ZERO, |period| period.0.unsigned_abs()),
+            has_begun: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.has_begun.load(Ordering::Relaxed)
+    }
+
+    /// Once `asked`, `/readyz` fails while all else works on for the notice. Then this cancels `stop`.
+    pub(crate) async fn give_notice(&self, asked: &CancellationToken, stop: &CancellationToken) {
+        asked.cancelled().await;
+        self.has_begun.store(true, Ordering::Relaxed);
+        tracing::info!(notice_secs = self.notice.as_secs(), "stopping");
+        tokio::time::sleep(self.notice).await;
+        stop.cancel();
+    }
+}

@@ -1,0 +1,36 @@
+//! The name of a route, for labels and the log. A path itself is the caller's text, and may hold a secret.
+
+/// A `*` stands for the rest of a path. The first that fits counts, and the busiest come first.
+const ROUTES: [&str; 26] = [
+    "/mcp",
+    "/api/*",
+    "/mcp/",
+    "/forward-auth",
+    "/healthz",
+    "/readyz",
+    "/oauth/token",
+    "/oauth/authorize",
+    "/oauth/consent",
+    "/oauth/device",
+    "/oauth/par",
+    "/oauth/register",
+    "/oauth/revoke",
+    "/.well-known/*",
+    "/openapi.json",
+    "/poppy/tasks",
+    "/poppy/feedback",
+    "/x401/*",
+    "/log/*",
+    "/login/callback",
+    "/device",
+    "/approve/*",
+    "/account",
+    "/account/*",
+    "/assets/*",
+    "/",
+];
+
+pub(super) fn of(path: &str) -> &'static str {
+    let fits = |route: &&str| route.strip_suffix('*').map_or(path == *route, |start| path.starts_with(start));
+    ROUTES.into_iter().find(fits).unwrap_or("other")
+}
