@@ -16,8 +16,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
-use axum::http::{HeaderMap, HeaderValue, header};
-use axum::response::Response;
+use axum::http::HeaderMap;
 use axum::routing::get;
 use procura_formats::Digest;
 use procura_rules::record::Who;
@@ -75,24 +74,11 @@ impl BackOffice {
             .merge(pages::routes(gateway))
             .route("/metrics", get(observe::metrics))
             .layer(axum::Extension(Arc::clone(&self.doors)))
-            .layer(axum::middleware::map_response(protect))
+            .layer(axum::middleware::map_response(async |response| http::protect(response)))
+            .layer(axum::middleware::from_fn_with_state(gateway.clone(), observe::back_office))
             .with_state(gateway.clone());
         http::serve(self.listener, router, gateway.tls.clone(), stop.clone()).await;
     }
-}
-
-async fn protect(mut response: Response) -> Response {
-    let fixed = [
-        (header::CACHE_CONTROL, "no-store"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "same-origin"),
-        (
-            header::CONTENT_SECURITY_POLICY,
-            "default-src 'none'; style-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
-        ),
-    ];
-    response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
 }
 
 fn token_hash(config: &Config, token: &Secret, key: &str) -> Result<Digest, StartError> {

@@ -12,12 +12,20 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; i
 
 pub(super) async fn guard(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     // A web page can point a name of its own at 127.0.0.1, and so reach a gateway on this machine.
-    let mut response = if gateway.urls.is_loopback() && !is_for_loopback(&request) {
+    let mut response = protect(if gateway.urls.is_loopback() && !is_for_loopback(&request) {
         (StatusCode::FORBIDDEN, "This gateway answers only as localhost.\n").into_response()
     } else {
         next.run(request).await
-    };
+    });
+    if gateway.urls.is_https() && !gateway.urls.is_loopback() {
+        response
+            .headers_mut()
+            .insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
+    }
+    response
+}
 
+pub(crate) fn protect(mut response: Response) -> Response {
     // PAP 5.6 wants one with every 429.
     let may_retry =
         matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
@@ -33,9 +41,7 @@ pub(super) async fn guard(State(gateway): State<Gateway>, request: Request, next
         // Under `no-referrer` a browser would send `Origin: null` with the gateway's own forms.
         headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
     }
-    if gateway.urls.is_https() && !gateway.urls.is_loopback() {
-        headers.insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
-    }
+
     response
 }
 
@@ -70,7 +76,7 @@ pub(super) async fn cors(request: Request, next: Next) -> Response {
         allow(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
         allow(
             header::ACCESS_CONTROL_EXPOSE_HEADERS,
-            "WWW-Authenticate, Retry-After, PROOF-REQUEST, PROOF-RESULT",
+            "WWW-Authenticate, Retry-After, PROOF-REQUEST, PROOF-RESULT, X-Request-Id",
         ),
     ]);
     response

@@ -97,7 +97,7 @@ impl Office {
             Action::Register(request) => {
                 let change =
                     request.change(&self.rules(), &who, self.clock.now()).map_err(OfficeError::Refused)?;
-                let message = format!("{change}.");
+                let message = format!("{}.", change.to_string().trim_end_matches('.'));
                 self.change_register(&who, change).await.map(|()| message)?
             }
         };

@@ -172,7 +172,12 @@ fn a_mistake_in_the_configuration_has_its_line_and_fix() {
             ("\"500.00\"", "500.00", "suggested", "double quotes"),
             ("\"500.00\"", "\"500,00\"", "suggested", "not a plain decimal"),
             ("\"500.00\"", "\"9000.00\"", "suggested", "above the cap"),
-            ("anonymous = \"read-only\"", "anonymous = \"readonly\"", "anonymous =", "\"read-only\""),
+            (
+                "anonymous = \"read-only\"",
+                "anonymous = \"readonly\"",
+                "anonymous =",
+                "Did you mean `read-only`",
+            ),
             (
                 "domain = \"read-only\"",
                 "domain = [\"account:read\"]",
