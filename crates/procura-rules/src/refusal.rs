@@ -201,6 +201,10 @@ impl Refusal {
         self.with(Detail::Members(json!({ "operation_id": operation })))
     }
 
+    pub(crate) fn retry_after(self, seconds: u32) -> Self {
+        self.with(Detail::Members(json!({ "retry_after": seconds })))
+    }
+
     pub(crate) fn wanting(self, scopes: Scopes) -> Self {
         self.with(Detail::Scopes(scopes))
     }
@@ -297,6 +301,7 @@ impl Refusal {
                 "reason": text,
                 "operation": { "type": "object" },
                 "intent": { "type": "object" },
+                "retry_after": { "type": "integer" },
                 "approval": ApprovalRequest::schema(),
                 "proof": {
                     "type": "object",
