@@ -1,1 +1,186 @@
 //! `procura check --live`: trying all that the gateway will depend on.
+
+use std::time::Duration;
+
+use procura_evidence::Purpose;
+use procura_formats::jose::KeySet;
+use procura_formats::random;
+use procura_rules::text;
+use procura_store::{Database, Store, StoreError};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::config::Config;
+use crate::http::client;
+use crate::keys::Keys;
+use crate::{Clock, bank, urls};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 256 << 10;
+
+/// What was found to work, or what is wrong and how to fix it. Neither quotes a secret.
+pub type Outcome = Result<String, String>;
+
+/// Reports each part by name as soon as it is tried, and goes on whatever it finds.
+pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, Outcome)) {
+    match Provider::discover(config).await {
+        Ok(provider) => {
+            report("login", Ok(provider.describe(config)));
+            report("login keys", provider.keys().await);
+            report("login client", provider.client(config).await);
+        }
+        Err(problem) => report("login", Err(problem)),
+    }
+    for (name, table) in &config.file.services {
+        let outcome = match bank::Service::new(config, name, table) {
+            Ok(service) => service.probe(table.probe.as_ref().map(|path| path.as_str()), clock).await,
+            Err(error) => Err(error.to_string()),
+        };
+        report(&format!("services.{name}"), outcome);
+    }
+    report("store", store(config).await);
+    report("keys", keys(config, clock));
+}
+
+struct Provider {
+    http: reqwest::Client,
+    found: Discovery,
+}
+
+#[derive(Deserialize)]
+struct Discovery {
+    issuer: String,
+    authorization_endpoint: Url,
+    token_endpoint: Url,
+    jwks_uri: Url,
+    token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    acr_values_supported: Option<Vec<String>>,
+}
+
+impl Provider {
+    async fn discover(config: &Config) -> Result<Self, String> {
+        let login = &config.file.login;
+        let http = client::build(config, &login.ca, TIMEOUT, |builder| builder)
+            .map_err(|error| error.to_string())?;
+        let url = format!("{}/.well-known/openid-configuration", login.issuer.trim_end_matches('/'));
+        let found: Discovery = get(&http, &url, "a discovery document. Check `issuer` in [login]").await?;
+        // OpenID Connect Discovery 4.3.
+        if found.issuer != *login.issuer {
+            let own = text::line(&found.issuer, 200);
+            return Err(format!(
+                "the provider calls itself \"{own}\". Write that as `issuer` in [login], letter for letter"
+            ));
+        }
+        if ![&found.authorization_endpoint, &found.token_endpoint, &found.jwks_uri]
+            .into_iter()
+            .all(urls::is_secure)
+        {
+            return Err(
+                "one of the provider's endpoints is not HTTPS. Correct its own public address".to_owned()
+            );
+        }
+        Ok(Self { http, found })
+    }
+
+    fn describe(&self, config: &Config) -> String {
+        let wanted = &config.file.login.passkey_acr;
+        let offered = self.found.acr_values_supported.as_ref();
+        // Providers need not list them all.
+        let doubt = match offered.filter(|offered| !offered.iter().any(|acr| wanted.contains(acr))) {
+            Some(_) => ", but lists none of `passkey_acr`. Unless it issues one, nobody can add a passkey",
+            None => "",
+        };
+        format!("{} has a discovery document{doubt}", self.found.issuer)
+    }
+
+    async fn keys(&self) -> Outcome {
+        let url = self.found.jwks_uri.as_str();
+        let keys: KeySet = get(&self.http, url, "a JWK Set of at most 32 keys. Check the provider").await?;
+        if keys.is_empty() {
+            return Err(format!(
+                "{url} has no key that the gateway can use. Have ID tokens signed with RS256 or ES256"
+            ));
+        }
+        Ok(format!("{url} has a key for ID tokens"))
+    }
+
+    /// Redeems a code that nobody was given. A provider looks at the client before the code (RFC 6749 section 4.1.3).
+    async fn client(&self, config: &Config) -> Outcome {
+        let login = &config.file.login;
+        let secret = config.secret(&login.client_secret).map_err(|error| error.to_string())?;
+        let methods = self.found.token_endpoint_auth_methods_supported.as_ref();
+        let in_body =
+            methods.is_some_and(|methods| !methods.iter().any(|method| method == "client_secret_basic"));
+        let callback = format!("{}/login/callback", config.public_url().origin().ascii_serialization());
+        let made_up = random::text::<32>();
+        let form = [
+            ("grant_type", "authorization_code"),
+            ("code", &made_up),
+            ("redirect_uri", &callback),
+            ("code_verifier", &made_up),
+        ];
+        let request = self.http.post(self.found.token_endpoint.clone());
+        let request = client::as_oauth_client(
+            request,
+            &form,
+            (&login.client_id, Some(secret.expose_secret())),
+            in_body,
+        );
+        let response = request.send().await.map_err(|error| client::advice(error, "login"))?;
+        let status = response.status().as_u16();
+        let reply: Value = read(response).await.unwrap_or_default();
+        match (reply.get("error").and_then(Value::as_str), status) {
+            (Some("invalid_grant"), _) => {
+                Ok(format!("its id and secret were taken. Only a login shows whether {callback} is registered"))
+            }
+            (Some("invalid_client" | "unauthorized_client"), _) | (_, 401) => {
+                Err("the provider turned it down. Check `client_id` and `client_secret` in [login], and that the \
+                     client may use the authorization code flow"
+                    .to_owned())
+            }
+            (Some(_), 400) => Ok("the provider's answer does not show whether the secret is right. Try a login".to_owned()),
+            _ => Err(format!("the token endpoint answered {status}, and not as OAuth does. Check the provider")),
+        }
+    }
+}
+
+async fn get<T: DeserializeOwned>(http: &reqwest::Client, url: &str, wanted: &str) -> Result<T, String> {
+    let response =
+        http.get(url).send().await.map_err(|error| format!("{url}: {}", client::advice(error, "login")))?;
+    let status = response.status();
+    let document = read(response).await.filter(|_| status.is_success());
+    document.ok_or_else(|| format!("{url} answered {}, and not with {wanted}", status.as_u16()))
+}
+
+async fn read<T: DeserializeOwned>(response: reqwest::Response) -> Option<T> {
+    serde_json::from_slice(&client::body(response, MAX_REPLY_BYTES).await?).ok()
+}
+
+async fn store(config: &Config) -> Outcome {
+    let database = config.database().map_err(|error| error.to_string())?;
+    let tried: Result<(), StoreError> =
+        async { Store::open(&database).await?.read().await?.ping().await }.await;
+    let fix = match database {
+        Database::Sqlite(_) => "Check `sqlite` in [store]: its directory must exist, and be writable",
+        Database::Postgres(_) => {
+            "Check the URL that `postgres` in [store] names, and that its user may create tables"
+        }
+    };
+    tried
+        .map(|()| format!("{database:?} is open, with its tables up to date"))
+        .map_err(|error| format!("{error}. {fix}"))
+}
+
+fn keys(config: &Config, clock: &Clock) -> Outcome {
+    let keys = Keys::open(config, clock.now()).map_err(|error| error.to_string())?;
+    for purpose in Purpose::ALL {
+        let signed =
+            keys.signing(purpose, clock.now()).and_then(|key| key.sign_bytes(b"procura check --live"));
+        signed
+            .map_err(|error| format!("the {purpose} key cannot sign: {error}. Check its file, or the HSM"))?;
+    }
+    Ok(format!("each of the {} signs", Purpose::ALL.len()))
+}

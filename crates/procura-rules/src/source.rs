@@ -7,6 +7,7 @@ use std::ops::Deref;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
+use toml::de::DeTable;
 
 use crate::text;
 
@@ -37,12 +38,23 @@ impl fmt::Display for Mistake {
 #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Mistakes(pub Vec<Mistake>);
 
-impl Source<'_> {
+impl<'a> Source<'a> {
     pub fn parse<T: DeserializeOwned>(self) -> Result<T, Mistakes> {
-        toml::from_str(self.text).map_err(|error| {
-            let (problem, fix) = explain(error.message().trim());
-            Mistakes(vec![self.mistake(error.span().map_or(0, |span| span.start), problem, fix)])
-        })
+        self.read(self.table()?)
+    }
+
+    /// The first half of [`Self::parse`]: its syntax alone.
+    pub(crate) fn table(self) -> Result<Spanned<DeTable<'a>>, Mistakes> {
+        DeTable::parse(self.text).map_err(|error| self.explained(&error))
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(self, table: Spanned<DeTable<'a>>) -> Result<T, Mistakes> {
+        T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explained(&error))
+    }
+
+    fn explained(self, error: &toml::de::Error) -> Mistakes {
+        let (problem, fix) = explain(error.message().trim());
+        Mistakes(vec![self.mistake(error.span().map_or(0, |span| span.start), problem, fix)])
     }
 
     fn mistake(self, offset: usize, problem: String, fix: String) -> Mistake {
@@ -111,7 +123,11 @@ impl<'a> Review<'a> {
     }
 
     pub fn report<T>(&mut self, at: &At<T>, problem: impl Into<String>, fix: impl Into<String>) {
-        self.mistakes.push(self.source.mistake(at.offset, problem.into(), fix.into()));
+        self.report_at(at.offset, problem, fix);
+    }
+
+    pub(crate) fn report_at(&mut self, offset: usize, problem: impl Into<String>, fix: impl Into<String>) {
+        self.mistakes.push(self.source.mistake(offset, problem.into(), fix.into()));
     }
 
     pub fn finish(mut self) -> Result<(), Mistakes> {

@@ -1,13 +1,18 @@
 //! `procura check`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use procura_gateway::config::Config;
+use procura_gateway::{Clock, live};
 
-use crate::ConfigFile;
+use crate::{ConfigFile, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Check {
     #[command(flatten)]
     config: ConfigFile,
+    /// Also try the login provider, the bank's API, the database and the keys. This needs the secrets
+    #[arg(long)]
+    live: bool,
 }
 
 impl Check {
@@ -20,6 +25,21 @@ impl Check {
             "The configuration is sound: {actions} actions under {scopes} scopes, at {}",
             config.public_url()
         );
-        Ok(())
+        if let off @ 1.. = config.catalog().switched_off() {
+            println!("Switched off, and not checked: {off} more.");
+        }
+        if self.live { try_live(&config).await } else { Ok(()) }
     }
+}
+
+async fn try_live(config: &Config) -> Result<()> {
+    let mut failed = 0_usize;
+    live::check(config, &Clock::system(), |what, outcome| {
+        failed += usize::from(outcome.is_err());
+        let (verdict, text) = outcome.map_or_else(|text| ("FAILED", text), |text| ("ok", text));
+        println!("{verdict:<6} {what}: {}", plain(&text));
+    })
+    .await;
+    ensure!(failed == 0, "{failed} of these failed. Fix what each line says, and run this again");
+    Ok(())
 }

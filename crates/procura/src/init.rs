@@ -1,10 +1,20 @@
 //! `procura init`: a directory to start from.
 
-use std::path::Path;
+mod action;
+mod document;
+mod draft;
+mod schema;
+mod write;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use procura_gateway::keys::Keys;
 use procura_sandbox::presets;
+
+use self::document::{Document, Selection};
+
+const CONFIG: &str = include_str!("init.toml");
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Preset {
@@ -14,12 +24,8 @@ pub(crate) enum Preset {
     Mortgage,
 }
 
-pub(crate) fn write(directory: &Path, preset: Preset) -> Result<()> {
-    let catalog = match preset {
-        Preset::Banking => presets::BANKING,
-        Preset::Mortgage => presets::MORTGAGE,
-    };
-    let files = [("procura.toml", include_str!("init.toml")), ("catalog.toml", catalog)];
+fn save(directory: &Path, config: &str, catalog: &str) -> Result<()> {
+    let files = [("procura.toml", config), ("catalog.toml", catalog)];
     for path in files.map(|(name, _)| directory.join(name)) {
         ensure!(
             !path.exists(),
@@ -34,23 +40,50 @@ pub(crate) fn write(directory: &Path, preset: Preset) -> Result<()> {
         std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
     println!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display());
-    println!(
-        "Point the two files at your login and your API, then run `procura check` and `procura serve` there."
-    );
     Ok(())
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Init {
     #[arg(value_name = "DIR")]
-    directory: std::path::PathBuf,
+    directory: PathBuf,
     /// The catalog to start from
     #[arg(long, default_value = "banking")]
     preset: Preset,
+    /// Draft the catalog from this OpenAPI 3 document, in JSON or YAML, with every action switched off
+    #[arg(long, value_name = "FILE", conflicts_with = "preset")]
+    openapi: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 impl Init {
     pub(crate) fn run(self) -> Result<()> {
-        write(&self.directory, self.preset)
+        if let Some(path) = &self.openapi {
+            return self.import(path);
+        }
+        let catalog = match self.preset {
+            Preset::Banking => presets::BANKING,
+            Preset::Mortgage => presets::MORTGAGE,
+        };
+        save(&self.directory, CONFIG, catalog)?;
+        println!(
+            "Point the two files at your login and your API, then run `procura check` and `procura serve` there."
+        );
+        Ok(())
+    }
+
+    fn import(&self, path: &Path) -> Result<()> {
+        let document = Document::read(path).with_context(|| path.display().to_string())?;
+        let operations = self.selection.pick(document.operations())?;
+        save(&self.directory, &draft::config(CONFIG, &document), &draft::catalog(&document, &operations))?;
+        println!("Actions drafted, all switched off: {}.", operations.len());
+        if let Some(warning) = document.warning() {
+            println!("{warning}");
+        }
+        println!(
+            "Answer each REVIEW in the ones that you want, switch them on, and run `procura check` there."
+        );
+        Ok(())
     }
 }

@@ -1,11 +1,11 @@
 //! What every outgoing request has in common.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use reqwest::{Certificate, Client, ClientBuilder, Response};
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response};
 
 use crate::StartError;
 use crate::config::Config;
@@ -29,13 +29,62 @@ pub(crate) fn build<'a>(
         .connect_timeout(timeout / 2)
         .timeout(timeout);
     for path in roots.into_iter().map(|path| config.path(path)) {
-        let pem = std::fs::read(&path).map_err(|error| StartError::file(&path, error))?;
-        let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+        let roots = Certificate::from_pem_bundle(&pem(&path)?).ok().filter(|roots| !roots.is_empty());
         builder = builder.tls_certs_merge(
             roots.ok_or_else(|| StartError::file(&path, "there is no PEM certificate here"))?,
         );
     }
     customize(builder).build().map_err(|error| StartError::Other(cause(error)))
+}
+
+pub(crate) fn pem(path: &Path) -> Result<Vec<u8>, StartError> {
+    let bytes = std::fs::read(path).map_err(|error| StartError::file(path, error))?;
+    Ok(without_mark(&bytes).to_vec())
+}
+
+/// `None` where it is empty or not JSON.
+pub(crate) fn json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Option<T> {
+    serde_json::from_slice(without_mark(body)).ok()
+}
+
+/// Windows' editors and servers put a byte-order mark before UTF-8.
+fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(bytes)
+}
+
+/// A request to a token endpoint, with the client's secret where RFC 6749 section 2.3.1 allows it.
+pub(crate) fn as_oauth_client(
+    request: RequestBuilder,
+    form: &[(&str, &str)],
+    (id, secret): (&str, Option<&str>),
+    in_body: bool,
+) -> RequestBuilder {
+    let request = request.header(reqwest::header::ACCEPT, "application/json");
+    let encode = |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+    if let (Some(secret), false) = (secret, in_body) {
+        return request.basic_auth(encode(id), Some(encode(secret))).form(form);
+    }
+    let client = [("client_id", id)].into_iter().chain(secret.map(|secret| ("client_secret", secret)));
+    request.form(&form.iter().copied().chain(client).collect::<Vec<_>>())
+}
+
+/// Why a request got no reply, and what to try. `table` is where the configuration describes the server.
+pub(crate) fn advice(error: reqwest::Error, table: &str) -> String {
+    let (is_timeout, cause) = (error.is_timeout(), cause(error));
+    let fix = if cause.contains("NotValidForName") || cause.contains("not valid for name") {
+        format!("Use the host name that is in the server's certificate, in [{table}]")
+    } else if cause.contains("invalid peer certificate") {
+        format!("If a private CA issued the server's certificate, name its root as `ca` in [{table}]")
+    } else if cause.contains("received fatal alert") {
+        format!(
+            "The server ended the handshake. If it wants mutual TLS, check the client certificate in [{table}]"
+        )
+    } else if is_timeout {
+        "Check that no firewall is in the way; a proxy is never used".to_owned()
+    } else {
+        format!("Check the address in [{table}], and that this machine can reach it")
+    };
+    format!("{cause}. {fix}")
 }
 
 /// `None` where the body is larger than `max_bytes`, or breaks off.

@@ -73,7 +73,7 @@ impl Work for CredentialCheck<'_> {
         let Credentials { accepted, customer, second_step, .. } = self.credentials;
         let reply =
             match bank.send(&self.request.fill(&self.values).ok_or_else(Refusal::bank_unavailable)?).await {
-                BankReply::Answered { status: 200..=299, body } => body,
+                BankReply::Answered { status: 200..=299, body, .. } => body,
                 BankReply::Answered { status: 400..=407 | 409..=428, .. } => return Ok(Checked::Wrong),
                 _ => return Err(Refusal::bank_unavailable()),
             };

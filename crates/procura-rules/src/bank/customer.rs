@@ -75,7 +75,7 @@ impl Customer {
                 );
                 inactive()
             }
-            _ => Refusal::bank_unavailable(),
+            _ => fault.outage(),
         })?;
         let is_active = lookups.profile.active.result(&profile);
         if !is_active.ok_or_else(|| misfit(bank, "customer.profile lacks the field that `active` names"))? {
@@ -111,8 +111,7 @@ impl Customer {
     ) -> Result<BTreeMap<AccountId, String>, Refusal> {
         let values = Values::default().with("customer.id", self.id.as_str());
         let (pages, mut found) = (gather(bank, &list.request, &values, &self.owners).await, BTreeMap::new());
-        for row in pages.map_err(|_| Refusal::bank_unavailable())?.iter().flat_map(|page| list.rows.all(page))
-        {
+        for row in pages.map_err(Fault::outage)?.iter().flat_map(|page| list.rows.all(page)) {
             if list.owner.as_ref().is_some_and(|field| field.is_absent(row))
                 || list.active.as_ref().is_some_and(|test| test.result(row).is_none())
             {

@@ -109,7 +109,7 @@ impl Subject<'_> {
         let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
         let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
         // What the bank would refuse anyway is better refused before the customer is asked to sign it.
-        if let (BankReply::Answered { status: 400..=499, body }, Some(outcome)) =
+        if let (BankReply::Answered { status: 400..=499, body, .. }, Some(outcome)) =
             (&reply, &self.action.outcome)
             && let Some(reason) = outcome.refusal(body)
         {
@@ -137,7 +137,7 @@ impl Subject<'_> {
                 Code::BankRefused,
                 "The bank's own checks stopped it, and only the bank can say why.",
             )),
-            Err(_) => Err(Refusal::bank_unavailable()),
+            Err(fault) => Err(fault.outage()),
         }
     }
 }

@@ -38,8 +38,10 @@ pub struct BankRequest {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BankReply {
-    /// `body` is null where the reply was empty or not JSON.
-    Answered { status: u16, body: Value },
+    /// `body` is null where the reply was empty or not JSON. The headers' names are in lower case.
+    Answered { status: u16, headers: Vec<(String, String)>, body: Value },
+    /// The bank did nothing, and wants to be left alone for this long.
+    Busy { wait_secs: u32 },
     /// No connection was made, so the bank cannot have acted.
     NotSent,
     /// The request may have arrived, but no reply did.
@@ -67,7 +69,21 @@ enum Fault {
     /// The bank will not show it: for this customer, or to the gateway at all.
     Forbidden,
     Rejected,
+    Busy {
+        wait_secs: u32,
+    },
     Unavailable,
+}
+
+impl Fault {
+    /// For a request that the agent's arguments have no part in, so that no fault is the agent's.
+    fn outage(self) -> Refusal {
+        if let Self::Busy { .. } = self { self.into() } else { Refusal::bank_unavailable() }
+    }
+}
+
+fn busy(wait_secs: u32) -> String {
+    format!("The bank's systems are busy, and nothing was done. Ask again in {wait_secs} seconds.")
 }
 
 impl From<Fault> for Refusal {
@@ -81,6 +97,9 @@ impl From<Fault> for Refusal {
                 Code::BankRefused,
                 "The bank did not accept these arguments. Check them against the action's description.",
             ),
+            Fault::Busy { wait_secs } => {
+                Self::new(Code::BankUnavailable, busy(wait_secs)).retry_after(wait_secs)
+            }
             Fault::Unavailable => Self::bank_unavailable(),
         }
     }
@@ -94,12 +113,13 @@ fn misfit(bank: &impl Bank, what: &str) -> Fault {
 /// A reply that is a bare list appears as `items`, since fields and results start at an object.
 fn read_reply(bank: &impl Bank, reply: BankReply) -> Result<Value, Fault> {
     match reply {
-        BankReply::Answered { status: 200..=299, body } => {
+        BankReply::Answered { status: 200..=299, body, .. } => {
             rooted(body).ok_or_else(|| misfit(bank, "a reply is not a JSON object or list"))
         }
         BankReply::Answered { status: 404 | 410, .. } => Err(Fault::Missing),
         BankReply::Answered { status: 403, .. } => Err(Fault::Forbidden),
         BankReply::Answered { status: 400 | 409 | 422, .. } => Err(Fault::Rejected),
+        BankReply::Busy { wait_secs } => Err(Fault::Busy { wait_secs }),
         _ => Err(Fault::Unavailable),
     }
 }
@@ -116,8 +136,23 @@ fn rooted(body: Value) -> Option<Value> {
     }
 }
 
-fn next_page(request: &Request, page: &Value) -> Option<String> {
-    request.next_page.as_ref()?.text(page).filter(|cursor| !cursor.is_empty()).map(Into::into)
+struct Page {
+    body: Value,
+    /// The bank's cursor for the next one.
+    next: Option<String>,
+}
+
+/// `None` where the bank says that there is nothing to list.
+async fn fetch_page(bank: &impl Bank, request: &Request, values: &Values) -> Result<Option<Page>, Fault> {
+    let mut reply = bank.send(&request.fill(values).ok_or(Fault::Missing)?).await;
+    let headers = match &mut reply {
+        BankReply::Answered { status: 204, .. } => return Ok(None),
+        BankReply::Answered { headers, .. } => std::mem::take(headers),
+        _ => Vec::new(),
+    };
+    let body = read_reply(bank, reply)?;
+    let next = request.next_page.as_ref().and_then(|next| next.cursor(values, &headers, &body));
+    Ok(Some(Page { body, next }))
 }
 
 /// Every page of a read, for each of the customer's owner ids if it names one.
@@ -135,10 +170,9 @@ async fn gather(
     let mut pages = Vec::new();
     for mut values in variants {
         for number in 1.. {
-            let page = fetch(bank, request, &values).await?;
-            let cursor = next_page(request, &page);
-            pages.push(page);
-            match cursor {
+            let Some(Page { body, next }) = fetch_page(bank, request, &values).await? else { break };
+            pages.push(body);
+            match next {
                 None => break,
                 Some(_) if number >= MAX_PAGES => return Err(misfit(bank, "a list runs past 20 pages")),
                 Some(cursor) => values.set("cursor", cursor),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::{Bank, Facts, Fault, Work, fetch, gather, misfit, next_page};
+use super::{Bank, Facts, Fault, Work, fetch_page, gather, misfit};
 use crate::catalog::Action;
 use crate::decide::{Arguments, Note};
 use crate::grant::Grant;
@@ -34,11 +34,14 @@ impl Read<'_> {
         let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
         let grant = self.reader.as_ref().map(|(grant, _)| grant);
         let values = self.arguments.for_bank(amounts, grant);
-        let pages = match &self.reader {
+        let (pages, next) = match &self.reader {
             Some((_, facts)) if request.is_for_each_owner() => {
-                gather(bank, request, &values, facts.customer.owners()).await?
+                (gather(bank, request, &values, facts.customer.owners()).await?, None)
             }
-            _ => vec![fetch(bank, request, &values).await?],
+            _ => {
+                let page = fetch_page(bank, request, &values).await?;
+                page.map(|page| (vec![page.body], page.next)).unwrap_or_default()
+            }
         };
 
         let mut result = Map::new();
@@ -54,11 +57,10 @@ impl Read<'_> {
                 );
             };
             merge(&mut result, shown);
-            if self.action.is_paged() {
-                let sealed =
-                    next_page(request, &page).map(|cursor| self.arguments.seal_cursor(self.rules, &cursor));
-                result.insert("next_cursor".to_owned(), sealed.into());
-            }
+        }
+        if self.action.is_paged() {
+            let sealed = next.map(|cursor| self.arguments.seal_cursor(self.rules, &cursor));
+            result.insert("next_cursor".to_owned(), sealed.into());
         }
         Ok(result)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Bank, BankReply, BankRequest, Work, fetch, rooted};
+use super::{Bank, BankReply, BankRequest, Work, busy, fetch, rooted};
 use crate::catalog::{Action, Amounts, Values};
 use crate::operation::{Reason, Receipt};
 use crate::{Code, OperationId, text};
@@ -52,7 +52,7 @@ impl Work for Attempt<'_> {
     async fn run(self, bank: &impl Bank) -> News {
         let refused = |code, text: &str| Heard::Refused(Reason { code, description: text.to_owned() });
         let heard = match bank.send(&self.request).await {
-            BankReply::Answered { status: 200..=299, body } => {
+            BankReply::Answered { status: 200..=299, body, .. } => {
                 let body = rooted(body).unwrap_or_default();
                 let reference = self.action.outcome.as_ref().and_then(|outcome| outcome.reference.as_ref());
                 match receipt(self.action, self.amounts, &body) {
@@ -64,14 +64,16 @@ impl Work for Attempt<'_> {
                     heard => heard,
                 }
             }
-            BankReply::Answered { status: status @ 400..=499, body } => {
+            BankReply::Answered { status: status @ 400..=499, body, .. } => {
                 match (self.action.outcome.as_ref().and_then(|outcome| outcome.refusal(&body)), status) {
                     (Some(reason), _) => refused(Code::BankRefused, reason),
                     // A proxy gave up on a request that went on, or the key is in use (RFC 9110 section 15.5).
                     (None, 408 | 409 | 425 | 460 | 499) => Heard::Unclear,
+                    (None, 401) => refused(Code::BankUnavailable, "The bank's systems could not be reached."),
                     (None, _) => refused(Code::BankRefused, "The bank did not accept it."),
                 }
             }
+            BankReply::Busy { wait_secs } => refused(Code::BankUnavailable, &busy(wait_secs)),
             BankReply::NotSent => refused(Code::BankUnavailable, "The bank's systems could not be reached."),
             BankReply::Answered { .. } | BankReply::Lost => Heard::Unclear,
         };

@@ -38,6 +38,16 @@ pub(crate) struct Action {
     pub(crate) quote: Option<Quote>,
     pub(crate) proof: Option<ProofRule>,
     pub(crate) outcome: Option<Outcome>,
+    pub(super) idempotency: Option<At<Idempotency>>,
+}
+
+/// What the catalog's author found out about repeats. The review holds the request to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Idempotency {
+    /// The bank acts once for each `{operation.key}`.
+    Key,
+    None,
 }
 
 /// Who must agree to a write, from the least assurance to the most.

@@ -10,7 +10,7 @@ use crate::money::{AmountFormat, Currency, Money};
 
 const MAX_STEPS: usize = 16;
 
-/// A path such as `data[].source.category`. `[]` goes through each row of a list.
+/// A path such as `data[].source.category`. `[]` goes through each row of a list, and `[0]` takes the first.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Field(Vec<Step>);
@@ -19,6 +19,7 @@ pub(crate) struct Field(Vec<Step>);
 enum Step {
     Key(String),
     Each,
+    Row(usize),
 }
 
 impl TryFrom<String> for Field {
@@ -27,14 +28,18 @@ impl TryFrom<String> for Field {
     fn try_from(text: String) -> Result<Self, String> {
         let mut steps = Vec::new();
         for part in text.split('.') {
-            let key = part.strip_suffix("[]").unwrap_or(part);
+            let (key, into_list) = match part.strip_suffix(']').and_then(|open| open.split_once('[')) {
+                Some((key, "")) => (key, Some(Step::Each)),
+                Some((key, row)) => row.parse().map_or((part, None), |row| (key, Some(Step::Row(row)))),
+                None => (part, None),
+            };
             if key.is_empty() || key.contains(['[', ']', ' ', '*', '/']) || steps.len() >= MAX_STEPS {
                 return Err(format!(
                     "`{text}` is not a field. Write it like \"status\" or \"data[].source.name\""
                 ));
             }
             steps.push(Step::Key(key.to_owned()));
-            steps.extend((key != part).then_some(Step::Each));
+            steps.extend(into_list);
         }
         Ok(Self(steps))
     }
@@ -46,6 +51,7 @@ impl Field {
         let items = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let found = self.0.iter().fold(vec![root], |values, step| match step {
             Step::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
+            Step::Row(row) => values.into_iter().filter_map(|value| value.get(row)).collect(),
             Step::Each => values.into_iter().filter_map(Value::as_array).flatten().collect(),
         });
         found.into_iter().flat_map(items).collect()
@@ -55,6 +61,7 @@ impl Field {
     pub(crate) fn get<'a>(&self, root: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(root, |value, step| match step {
             Step::Key(key) => value.get(key),
+            Step::Row(row) => value.get(row),
             Step::Each => None,
         })
     }
@@ -72,6 +79,7 @@ impl Field {
                 (Some((Step::Key(key), rest)), value) => {
                     value.get_mut(key).is_some_and(|next| walk(rest, next, keep))
                 }
+                (Some((Step::Row(_), _)), _) => false,
                 (Some((Step::Each, rest)), Value::Array(rows)) => {
                     rows.retain_mut(|row| walk(rest, row, keep));
                     true
@@ -92,6 +100,10 @@ impl Field {
 
     pub(super) fn lists(&self) -> usize {
         self.0.iter().filter(|step| **step == Step::Each).count()
+    }
+
+    pub(super) fn picks_a_row(&self) -> bool {
+        self.0.iter().any(|step| matches!(step, Step::Row(_)))
     }
 
     pub(super) fn ends_in_list(&self) -> bool {
@@ -224,6 +236,9 @@ impl TryFrom<Vec<Shown>> for Shape {
     fn try_from(fields: Vec<Shown>) -> Result<Self, Self::Error> {
         let mut shape = Self::Object(BTreeMap::new());
         for Shown { field, style } in &fields {
+            if field.picks_a_row() {
+                return Err("`response` cannot pick one row of a list. Write `[]` for all of them");
+            }
             let overlap = "two of these fields overlap. Name a field once, or only the fields inside it";
             shape.insert(&field.0, *style).ok_or(overlap)?;
         }
@@ -236,7 +251,7 @@ impl Shape {
         let branch = |rest: &[Step]| {
             rest.iter().rfold(Self::Leaf(style), |inner, step| match step {
                 Step::Key(key) => Self::Object(BTreeMap::from([(key.clone(), inner)])),
-                Step::Each => Self::List(Box::new(inner)),
+                Step::Each | Step::Row(_) => Self::List(Box::new(inner)),
             })
         };
         match (self, steps.split_first()?) {

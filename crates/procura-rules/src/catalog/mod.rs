@@ -5,8 +5,10 @@
 mod action;
 mod argument;
 mod customer;
+mod draft;
 mod field;
 mod mandate_tools;
+mod paging;
 mod request;
 mod requirement;
 mod review;
@@ -23,6 +25,7 @@ pub(crate) use self::action::{Action, Ownership, Quote};
 pub(crate) use self::argument::{Kind, Owned};
 pub use self::customer::{CredentialField, Credentials};
 pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
+pub use self::draft::UNANSWERED;
 pub(crate) use self::field::{Amounts, Style, scalar};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
@@ -56,6 +59,7 @@ pub struct Catalog {
     scopes: BTreeMap<Scope, ScopeInfo>,
     tools: Vec<Tool>,
     propose_mandate: Name,
+    switched_off: usize,
 }
 
 #[derive(Debug, Deserialize)]
@@ -64,6 +68,7 @@ struct File {
     currency: Currency,
     amount_format: AmountFormat,
     customer: CustomerLookups,
+    #[serde(default)]
     scopes: BTreeMap<At<Scope>, DeclaredScope>,
     #[serde(default)]
     lookups: BTreeMap<At<Name>, Lookup>,
@@ -71,6 +76,7 @@ struct File {
     credentials: BTreeMap<At<Name>, CredentialKind>,
     #[serde(default)]
     proofs: BTreeMap<At<Name>, Requirement>,
+    #[serde(default)]
     actions: BTreeMap<At<Name>, Action>,
     #[serde(default)]
     excluded: Vec<ExcludedTask>,
@@ -119,7 +125,9 @@ pub enum Changes {
 impl Catalog {
     /// `services` and `issuers` name those that the configuration declares.
     pub fn load(source: Source<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
-        let file: File = source.parse()?;
+        let mut table = source.table()?;
+        let switched_off = draft::settle(source, table.get_mut())?;
+        let file: File = source.read(table)?;
         let mut review = Review::of(source);
         review::catalog(&file, services, issuers, &mut review);
         review.finish()?;
@@ -129,8 +137,14 @@ impl Catalog {
             scopes: scopes.collect(),
             tools: tool::all(&file),
             propose_mandate: Name::own(PROPOSE_MANDATE),
+            switched_off,
             file,
         })
+    }
+
+    /// How many actions have `enabled = false`. Nothing else is kept of them.
+    pub fn switched_off(&self) -> usize {
+        self.switched_off
     }
 
     pub fn currency(&self) -> Currency {

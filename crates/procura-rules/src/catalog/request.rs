@@ -6,7 +6,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::field::{Field, scalar};
+use super::field::scalar;
+use super::paging::NextPage;
 use super::template::{Template, Values};
 use crate::Name;
 use crate::bank::BankRequest;
@@ -26,7 +27,7 @@ pub(crate) struct Request {
     pub(super) headers: BTreeMap<At<String>, At<Tree>>,
     pub(super) body: Option<At<Tree>>,
     /// Where a reply has the bank's cursor for the next page.
-    pub(crate) next_page: Option<Field>,
+    pub(crate) next_page: Option<NextPage>,
 }
 
 /// `GET /accounts/{args.account}`
@@ -106,9 +107,19 @@ impl Tree {
             Self::Constant(value) => Some(value.clone()),
             Self::List(items) => Some(items.iter().filter_map(|item| item.fill(values)).collect()),
             Self::Object(members) => Some(
-                members.iter().filter_map(|(key, tree)| Some((key.clone(), tree.fill(values)?))).collect(),
+                members
+                    .iter()
+                    .filter_map(|(key, tree)| Some((key.clone(), tree.fill_member(values)?)))
+                    .collect(),
             ),
         }
+    }
+
+    /// So is an object that has lost all its members: to many APIs, `{}` is an address without a street.
+    fn fill_member(&self, values: &Values) -> Option<Value> {
+        let had_members = matches!(self, Self::Object(members) if !members.is_empty());
+        self.fill(values)
+            .filter(|value| !had_members || value.as_object().is_some_and(|left| !left.is_empty()))
     }
 }
 

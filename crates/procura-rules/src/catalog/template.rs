@@ -31,7 +31,7 @@ impl Values {
         self
     }
 
-    fn get(&self, slot: &str) -> Option<&Value> {
+    pub(super) fn get(&self, slot: &str) -> Option<&Value> {
         self.0.get(slot).filter(|value| !value.is_null())
     }
 }

@@ -3,7 +3,7 @@
 mod customer;
 mod proofs;
 
-use super::action::{Action, Approval, Ownership};
+use super::action::{Action, Approval, Idempotency, Ownership};
 use super::argument::{Argument, Owned};
 use super::field::Style;
 use super::request::Request;
@@ -96,6 +96,7 @@ impl Reviewer<'_, '_> {
             self.argument(action, argument_name, argument);
         }
         self.ownership(name, action);
+        self.idempotency(action);
 
         let mut known: Vec<String> = action.input.keys().map(|name| slot(name)).collect();
         if action.money.is_some() {
@@ -109,6 +110,22 @@ impl Reviewer<'_, '_> {
         } else {
             self.read(name, action, known);
         }
+    }
+
+    fn idempotency(&mut self, action: &Action) {
+        let Some(answer) = &action.idempotency else { return };
+        let (problem, fix) = match (answer.get(), action.request.uses("operation.key")) {
+            (Idempotency::Key, false) => (
+                "the request carries no idempotency key",
+                "Put {operation.key} in a write's headers or body, or answer \"none\"",
+            ),
+            (Idempotency::None, true) => (
+                "the request carries an idempotency key",
+                "Answer \"key\" if the bank acts once for each key, or take {operation.key} out",
+            ),
+            _ => return,
+        };
+        self.review.report(answer, problem, fix);
     }
 
     fn argument(&mut self, action: &Action, name: &At<Name>, argument: &Argument) {
@@ -193,7 +210,7 @@ impl Reviewer<'_, '_> {
                 ("filtering the reply of a write comes too late", "Check its arguments, and use \"request\"")
             }
             Ownership::Account(field) | Ownership::Owner(field)
-                if field.lists() > 1 || field.ends_in_list() =>
+                if field.lists() > 1 || field.ends_in_list() || field.picks_a_row() =>
             {
                 ("this field does not name one value in each row", "Write it like \"data[].account_id\"")
             }

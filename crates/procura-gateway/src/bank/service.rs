@@ -1,0 +1,141 @@
+//! One of the bank's services: the connection to it, and the gateway's credential for it.
+
+use std::time::{Duration, Instant};
+
+use axum::http::{HeaderName, HeaderValue, Method, header};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use procura_rules::Name;
+use reqwest::Identity;
+use secrecy::ExposeSecret;
+use tokio::sync::Semaphore;
+
+use super::oauth::Tokens;
+use super::pause::Pauses;
+use crate::config::{self, Config};
+use crate::http::client;
+use crate::{Clock, StartError};
+
+const MAX_IN_FLIGHT: usize = 1024;
+
+pub(super) type Credential = (HeaderName, HeaderValue);
+
+pub(crate) struct Service {
+    /// Its table in the configuration, for messages.
+    table: String,
+    /// With no trailing slash.
+    pub(super) base: String,
+    pub(super) client: reqwest::Client,
+    pub(super) timeout: Duration,
+    pub(super) places: Semaphore,
+    pub(super) pauses: Pauses,
+    fixed: Option<Credential>,
+    tokens: Option<Tokens>,
+}
+
+impl Service {
+    pub(crate) fn new(config: &Config, name: &Name, service: &config::Service) -> Result<Self, StartError> {
+        let (table, timeout) = (format!("services.{name}"), service.timeout().unsigned_abs());
+        let identity = identity(config, service)?;
+        let client = client::build(config, &service.ca, timeout, |builder| match identity {
+            Some(identity) => builder.identity(identity),
+            None => builder,
+        });
+        Ok(Self {
+            base: service.url.as_str().trim_end_matches('/').to_owned(),
+            client: client.map_err(|error| {
+                StartError::Other(format!("{error}. Check the files that [{table}] names"))
+            })?,
+            timeout,
+            places: Semaphore::new(MAX_IN_FLIGHT),
+            pauses: Pauses::new(),
+            fixed: fixed(config, &table, service)?,
+            tokens: Tokens::new(config, &table, service)?,
+            table,
+        })
+    }
+
+    /// It leaves half of the time until `deadline` for the request itself.
+    pub(super) async fn credential(
+        &self,
+        clock: &Clock,
+        deadline: Instant,
+    ) -> Result<Option<Credential>, String> {
+        let Some(tokens) = &self.tokens else { return Ok(self.fixed.clone()) };
+        let patience = deadline.saturating_duration_since(Instant::now()) / 2;
+        let token = tokio::time::timeout(patience, tokens.get(&self.client, clock)).await.map_err(|_| {
+            format!("its token endpoint did not answer in time. Check `oauth.token_url` and `timeout` in [{}]", self.table)
+        })??;
+        Ok(Some((header::AUTHORIZATION, token)))
+    }
+
+    /// For a credential that got a 401. Returns whether there may be another to try.
+    pub(super) fn discard(&self, refused: Option<&Credential>, now: Timestamp) -> bool {
+        self.tokens.as_ref().zip(refused).is_some_and(|(tokens, (_, token))| tokens.discard(token, now))
+    }
+
+    /// For `procura check --live`. It asks for nothing but the path that the configuration calls harmless, or
+    /// else for the headers of the base URL, with no credential.
+    pub(crate) async fn probe(&self, path: Option<&str>, clock: &Clock) -> Result<String, String> {
+        let table = &self.table;
+        let credential = self.credential(clock, Instant::now() + self.timeout).await?;
+        let method = if path.is_some() { Method::GET } else { Method::HEAD };
+        let request = self.client.request(method, format!("{}{}", self.base, path.unwrap_or("/")));
+        let mut request = request.header(header::ACCEPT, "application/json");
+        if let (Some((name, value)), Some(_)) = (credential, path) {
+            request = request.header(name, value);
+        }
+        let status = request.send().await.map_err(|error| client::advice(error, table))?.status().as_u16();
+        let fix = match (path, status) {
+            (_, 429 | 500..) => "It is down or busy. Try again later".to_owned(),
+            (None, _) => {
+                let token = if self.tokens.is_some() { "a token was issued, and " } else { "" };
+                return Ok(format!(
+                    "{token}{} answers. To try the credentials there, add `probe = \"/PATH\"` to [{table}]",
+                    self.base
+                ));
+            }
+            (Some(path), 200..=299) => return Ok(format!("GET {}{path} answered {status}", self.base)),
+            (_, 300..=399) => {
+                format!("Redirects are not followed. Put the final address in `url` in [{table}]")
+            }
+            (_, 401 | 403) => format!("It did not take the gateway's credentials. Check them in [{table}]"),
+            _ => format!("Check `url` and `probe` in [{table}]"),
+        };
+        Err(format!("{}{} answered {status}. {fix}", self.base, path.unwrap_or_default()))
+    }
+}
+
+fn identity(config: &Config, service: &config::Service) -> Result<Option<Identity>, StartError> {
+    let Some(files) = &service.client_certificate else { return Ok(None) };
+    let (certificate, key) = (config.path(&files.certificate), config.path(&files.key));
+    let pem = [client::pem(&certificate)?, client::pem(&key)?].join(&b'\n');
+    Identity::from_pem(&pem).map(Some).map_err(|_| {
+        let problem =
+            format!("this must be a PEM certificate, and {} its PEM key, with no passphrase", key.display());
+        StartError::file(&certificate, problem)
+    })
+}
+
+fn fixed(config: &Config, table: &str, service: &config::Service) -> Result<Option<Credential>, StartError> {
+    let (name, value) = match (&service.token, &service.token_header, &service.basic) {
+        (Some(token), Some(name), _) => (name.as_str(), config.secret(token)?.expose_secret().to_owned()),
+        (Some(token), None, _) => {
+            ("authorization", format!("Bearer {}", config.secret(token)?.expose_secret()))
+        }
+        (None, _, Some(basic)) => {
+            let pair = format!("{}:{}", basic.username, config.secret(&basic.password)?.expose_secret());
+            ("authorization", format!("Basic {}", STANDARD.encode(pair)))
+        }
+        (None, _, None) => return Ok(None),
+    };
+    let credential = HeaderName::try_from(name).ok().zip(sensitive(value));
+    credential.map(Some).ok_or_else(|| StartError::Other(format!("the token of {table} is not plain text")))
+}
+
+pub(super) fn sensitive(text: String) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}

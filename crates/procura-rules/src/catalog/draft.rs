@@ -1,0 +1,157 @@
+//! Actions that are switched off, and the questions that a drafted one must answer before it is switched on.
+//!
+//! This works on the bare TOML, so an action that is off need not make sense yet, and nothing is built for it.
+
+use std::collections::BTreeSet;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::source::{Mistakes, Review, Source};
+
+/// Stands in a draft wherever only the bank's engineer can know the answer.
+pub const UNANSWERED: &str = "REVIEW";
+
+const QUESTIONS: &[(&str, &str)] = &[
+    (
+        "scope",
+        "Name the scope that grants it, and declare that under [scopes]. A public action has no `scope`",
+    ),
+    ("changes", "Write \"none\" if it only reads, or else \"reversible\" or \"irreversible\""),
+    ("money", "Write { source = \"ARGUMENT\", payee = \"ARGUMENT\" } if it moves money, or \"none\""),
+    (
+        "ownership",
+        "Write { account = \"FIELD\" } or { owner = \"FIELD\" } to filter the reply, \"request\" if the request \
+         names what is the customer's, \"bank\" if the bank's API checks, or \"public\"",
+    ),
+    (
+        "idempotency",
+        "Write \"key\" if the bank acts once for each {operation.key} in the request, or \"none\"",
+    ),
+];
+
+/// Each with a stand-in, for as long as no action could use it.
+const SETTINGS: &[(&str, &str, &str)] = &[
+    ("currency", "USD", "Write the ISO 4217 code of your payments, such as \"USD\""),
+    (
+        "amount_format",
+        "minor-units",
+        "Write \"minor-units\", \"decimal-string\" or \"number\", as your API has it",
+    ),
+];
+
+type Node<'a> = Spanned<DeValue<'a>>;
+
+/// Takes out what is switched off, and says how many actions that was.
+pub(super) fn settle(source: Source<'_>, file: &mut DeTable<'_>) -> Result<usize, Mistakes> {
+    let mut review = Review::of(source);
+    let (mut on, mut off) = (Vec::new(), Vec::new());
+    if let Some(actions) = table(file.get_mut("actions")) {
+        for (name, mut action) in std::mem::take(actions) {
+            let scope = at(&action, &["scope"]).and_then(text).map(str::to_owned);
+            if let Some(action) = table(Some(&mut action)) {
+                if !is_enabled(action, &mut review) {
+                    off.push(scope);
+                    continue;
+                }
+                questions(name.get_ref(), name.span().start, action, &mut review);
+            }
+            on.push(scope);
+            actions.insert(name, action);
+        }
+    }
+    // A scope goes off with the last of its actions.
+    let used: BTreeSet<_> = on.iter().flatten().collect();
+    if let Some(scopes) = table(file.get_mut("scopes")) {
+        for idle in off.iter().flatten().filter(|scope| !used.contains(scope)) {
+            scopes.remove(idle.as_str());
+        }
+    }
+
+    for (key, stand_in, fix) in SETTINGS {
+        match file.get_mut(*key).filter(|value| is_open(value)) {
+            Some(value) if on.is_empty() => *value.get_mut() = DeValue::String((*stand_in).into()),
+            Some(value) => review.report_at(value.span().start, format!("`{key}` is unanswered"), *fix),
+            None => {}
+        }
+    }
+    for lookup in ["profile", "accounts"].into_iter().filter(|_| !on.is_empty()) {
+        let route = file.get("customer").and_then(|customer| at(customer, &[lookup, "request", "route"]));
+        let is_drafted = |route: &&Node<'_>| {
+            text(route).is_some_and(|route| route.split('/').any(|part| part == UNANSWERED))
+        };
+        if let Some(route) = route.filter(is_drafted) {
+            let fix = "Write the route and the fields of your own API";
+            review.report_at(route.span().start, format!("[customer.{lookup}] is unanswered"), fix);
+        }
+    }
+    review.finish().map(|()| off.len())
+}
+
+fn is_enabled(action: &mut DeTable<'_>, review: &mut Review<'_>) -> bool {
+    let Some(switch) = action.remove("enabled") else { return true };
+    switch.get_ref().as_bool().unwrap_or_else(|| {
+        review.report_at(
+            switch.span().start,
+            "`enabled` is not a boolean",
+            "Write true or false, with no quotes",
+        );
+        false
+    })
+}
+
+fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut Review<'_>) {
+    // Deleting a question from a draft does not answer it.
+    let is_imported = action.remove("imported").is_some();
+    let is_public = action.get("ownership").and_then(text) == Some("public");
+    let mut ask = |offset: usize, what: &str, fix: &str| {
+        review.report_at(offset, format!("`{name}` is switched on, but {what} is unanswered"), fix);
+    };
+    for (key, fix) in QUESTIONS {
+        match action.get(*key) {
+            Some(answer) if is_open(answer) => ask(answer.span().start, &format!("its `{key}`"), fix),
+            None if is_imported && !(is_public && *key == "scope") => {
+                ask(start, &format!("its `{key}`"), fix)
+            }
+            _ => {}
+        }
+    }
+    for (argument, schema) in members(action.get("input")) {
+        if let Some(open) = at(schema, &["ownership"]).filter(|answer| is_open(answer)) {
+            let fix = "Write \"account\", { lookup = \"NAME\" }, \"bank\" if the bank's API checks it, or \"none\" if it \
+                       is not an identifier. Or remove the argument";
+            ask(open.span().start, &format!("the `ownership` of `{argument}`"), fix);
+        }
+    }
+    let request = |part: &str| action.get("request").and_then(|request| at(request, &[part]));
+    for (header, open) in members(request("headers")).filter(|(_, value)| is_open(value)) {
+        ask(open.span().start, &format!("the header `{header}`"), "Write its value");
+    }
+    if let Some(open) = request("body").filter(|body| is_open(body)) {
+        ask(open.span().start, "its `body`", "Write the JSON body by hand, or leave the action off");
+    }
+    if action.get("money").and_then(text) == Some("none") {
+        action.remove("money");
+    }
+}
+
+fn table<'n, 'a>(node: Option<&'n mut Node<'a>>) -> Option<&'n mut DeTable<'a>> {
+    if let DeValue::Table(table) = node?.get_mut() { Some(table) } else { None }
+}
+
+fn members<'n, 'a>(node: Option<&'n Node<'a>>) -> impl Iterator<Item = (&'n str, &'n Node<'a>)> {
+    let table = node.and_then(|node| node.get_ref().as_table());
+    table.into_iter().flatten().map(|(key, value)| (&**key.get_ref(), value))
+}
+
+fn at<'n, 'a>(node: &'n Node<'a>, path: &[&str]) -> Option<&'n Node<'a>> {
+    path.iter().try_fold(node, |node, key| node.get_ref().as_table()?.get(*key))
+}
+
+fn text<'n>(node: &'n Node<'_>) -> Option<&'n str> {
+    node.get_ref().as_str()
+}
+
+fn is_open(node: &Node<'_>) -> bool {
+    text(node).is_some_and(|text| text.eq_ignore_ascii_case(UNANSWERED))
+}

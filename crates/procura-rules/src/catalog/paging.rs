@@ -1,0 +1,75 @@
+//! Where a reply says how to get the next page.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::field::{Field, scalar};
+use super::template::Values;
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(crate) enum NextPage {
+    Field(Field),
+    /// In lower case.
+    Header(String),
+    /// This query parameter of the `next` link. The link itself is never followed, since it could lead anywhere.
+    Link(String),
+    /// Pages count from 1, and go on until this list is empty.
+    Numbered(Field),
+}
+
+impl TryFrom<toml::Value> for NextPage {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        if let toml::Value::String(field) = value {
+            return field.try_into().map(Self::Field);
+        }
+        let only = value.as_table().filter(|table| table.len() == 1).and_then(|table| table.iter().next());
+        match only.and_then(|(key, value)| Some((key.as_str(), value.as_str()?))) {
+            Some(("header", name)) => Ok(Self::Header(name.to_ascii_lowercase())),
+            Some(("link", parameter)) => Ok(Self::Link(parameter.to_owned())),
+            Some(("numbered", rows)) => rows.to_owned().try_into().map(Self::Numbered),
+            _ => Err("this does not say where the next page is. Write \"FIELD\", { header = \"NAME\" }, \
+                      { link = \"PARAMETER\" } or { numbered = \"ROWS\" }"
+                .to_owned()),
+        }
+    }
+}
+
+impl NextPage {
+    /// `sent` filled the request that this is the reply to. `None` on the last page.
+    pub(crate) fn cursor(&self, sent: &Values, headers: &[(String, String)], body: &Value) -> Option<String> {
+        let cursor = match self {
+            Self::Field(field) => field.text(body)?.into_owned(),
+            Self::Header(wanted) => headers.iter().find(|(name, _)| name == wanted)?.1.clone(),
+            Self::Link(parameter) => {
+                let mut links = headers.iter().filter(|(name, _)| name == "link");
+                let (_, query) =
+                    links.find_map(|(_, links)| next_link(links))?.split('#').next()?.split_once('?')?;
+                url::form_urlencoded::parse(query.as_bytes())
+                    .find(|(name, _)| name == parameter)?
+                    .1
+                    .into_owned()
+            }
+            Self::Numbered(rows) => {
+                rows.all(body).into_iter().find(|row| !row.is_null())?;
+                let number: u32 = sent.get("cursor").map_or(Some(1), |sent| scalar(sent)?.parse().ok())?;
+                number.checked_add(1)?.to_string()
+            }
+        };
+        (!cursor.is_empty()).then_some(cursor)
+    }
+}
+
+/// RFC 8288 section 3.
+fn next_link(header: &str) -> Option<&str> {
+    let is_next = |parameter: &str| {
+        parameter.split_once('=').is_some_and(|(name, relations)| {
+            name.trim().eq_ignore_ascii_case("rel")
+                && relations.split([' ', '"', ',']).any(|relation| relation.eq_ignore_ascii_case("next"))
+        })
+    };
+    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
+    links.find(|(_, parameters)| parameters.split(';').any(is_next)).map(|(target, _)| target)
+}

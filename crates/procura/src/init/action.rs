@@ -1,0 +1,281 @@
+//! One operation as an action that is switched off.
+//!
+//! Only what the bank's API requires is an argument, and no field of a reply is shown. The rest is there as
+//! comments, to be chosen from.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use procura_rules::catalog::UNANSWERED;
+use serde_json::Value;
+
+use super::document::{Document, Operation, entries, get, list, text};
+use super::schema::{Flat, MAX_KEY_BYTES, Walk};
+use super::write::{Names, excerpt, inline, key, quoted, snake};
+
+const MAX_PARAMETERS: usize = 100;
+const MAX_OPTIONAL: usize = 60;
+const MAX_FIELDS: usize = 80;
+const MAX_NESTING: usize = 5;
+const MAX_OPTIONAL_NESTING: usize = 2;
+/// OpenAPI ignores parameters for these, and the gateway sets them itself.
+const OWN_HEADERS: [&str; 3] = ["accept", "content_type", "authorization"];
+const CURSOR_PARAMETERS: [&str; 6] =
+    ["cursor", "after_cursor", "next_cursor", "page_token", "next_token", "after"];
+const CURSOR_FIELDS: [&str; 4] = ["next_cursor", "after_cursor", "next_page_token", "next_token"];
+
+struct Action<'d> {
+    document: &'d Document,
+    walk: Walk<'d>,
+    names: Names,
+    optional: usize,
+    /// Lines of TOML, by the table that they go in.
+    request: Vec<String>,
+    headers: Vec<String>,
+    query: Vec<String>,
+    body: Vec<String>,
+    input: Vec<String>,
+}
+
+pub(super) fn draft<'d>(document: &'d Document, operation: &Operation<'d>, name: &str) -> Vec<String> {
+    let mut action = Action {
+        document,
+        walk: Walk::new(document),
+        names: Names::without(&["cursor", "idempotency_key"]),
+        optional: 0,
+        request: Vec::new(),
+        headers: Vec::new(),
+        query: Vec::new(),
+        body: Vec::new(),
+        input: Vec::new(),
+    };
+    let reply = success(document, operation);
+    let fields = fields(document, reply);
+    action.parameters(operation, next_page(reply, &fields));
+    action.body(document.resolve(get(operation.fields, "requestBody")));
+
+    let route = format!("{} {}", operation.method.to_uppercase(), excerpt(operation.path, 200));
+    let title = text(operation.fields, "summary").or(operation.id()).unwrap_or(&route);
+    let description = text(operation.fields, "description").unwrap_or(title);
+    let mut notes: Vec<String> = operation.tags().map(|tag| format!("Tag: {}.", excerpt(tag, 60))).collect();
+    notes.extend((get(operation.fields, "deprecated") == true).then(|| "Deprecated.".to_owned()));
+    notes.extend(action.walk.is_cut.then(|| "Its schemas hold more than is drafted here.".to_owned()));
+
+    let mut lines = vec![String::new(), format!("# ---- {route}  {}", notes.join(" ")).trim_end().to_owned()];
+    lines.extend([
+        format!("[actions.{name}]"),
+        "enabled = false".to_owned(),
+        format!("imported = {}", quoted(&excerpt(operation.id().unwrap_or(&route), 220))),
+        format!("title = {}", quoted(&excerpt(title, 80))),
+        format!("description = {}", quoted(&excerpt(description, 400))),
+    ]);
+    let questions = ["scope", "changes", "money", "ownership", "idempotency"];
+    lines.extend(questions.map(|question| format!("{question} = \"{UNANSWERED}\"")));
+    lines.extend(action.request);
+    lines.push("response = [".to_owned());
+    lines.extend(fields.iter().map(|field| format!("  # {},", quoted(field))));
+    lines.push("]".to_owned());
+    let tables = [
+        ("request.headers", action.headers),
+        ("request.query", action.query),
+        ("request.body", action.body),
+        ("input", action.input),
+    ];
+    for (table, members) in tables.into_iter().filter(|(_, members)| !members.is_empty()) {
+        lines.extend([String::new(), format!("[actions.{name}.{table}]")]);
+        lines.extend(members);
+    }
+    lines
+}
+
+fn is_idempotency_key(name: &str) -> bool {
+    matches!(snake(name).trim_start_matches("x_"), "idempotency_key" | "idempotency_id" | "idempotency_token")
+}
+
+fn line(is_required: bool, place: &str, value: &str) -> String {
+    format!("{}{place} = {value}", if is_required { "" } else { "# " })
+}
+
+impl<'d> Action<'d> {
+    fn parameters(&mut self, operation: &Operation<'d>, mut next_page: Option<String>) {
+        // The operation's own replace its path's.
+        let mut declared = BTreeMap::new();
+        for listed in [operation.item, operation.fields].map(|owner| list(owner, "parameters")) {
+            self.walk.is_cut |= listed.len() > MAX_PARAMETERS;
+            for parameter in listed.iter().take(MAX_PARAMETERS).map(|each| self.document.resolve(each)) {
+                let name = text(parameter, "name").filter(|name| name.len() <= MAX_KEY_BYTES);
+                declared.extend(text(parameter, "in").zip(name).map(|place| (place, parameter)));
+            }
+        }
+        self.route(operation, &declared);
+        for ((place, name), parameter) in declared {
+            let is_required = get(parameter, "required") == true;
+            match place {
+                "header" if OWN_HEADERS.contains(&snake(name).as_str()) => {}
+                "header" if is_idempotency_key(name) => {
+                    self.headers.push(line(operation.method != "get", &key(name), "\"{operation.key}\""));
+                }
+                "header" => self.headers.push(line(is_required, &key(name), &quoted(UNANSWERED))),
+                "query" => match next_page.take_if(|_| CURSOR_PARAMETERS.contains(&snake(name).as_str())) {
+                    Some(next_page) => {
+                        self.request.push(line(true, "request.next_page", &next_page));
+                        self.query.push(line(true, &key(name), "\"{cursor}\""));
+                    }
+                    None => {
+                        let slot = self.parameter(name, parameter, is_required);
+                        self.query.extend(slot.map(|slot| line(is_required, &key(name), &quoted(&slot))));
+                    }
+                },
+                _ => {}
+            }
+        }
+    }
+
+    fn route(&mut self, operation: &Operation<'d>, declared: &BTreeMap<(&'d str, &'d str), &'d Value>) {
+        let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
+        let (mut route, mut rest) = (format!("{} ", operation.method.to_uppercase()), operation.path);
+        while let Some((before, (name, after))) =
+            rest.split_once('{').and_then(|(before, open)| Some((before, open.split_once('}')?)))
+        {
+            let parameter = declared.get(&("path", name)).copied().unwrap_or(&Value::Null);
+            route.push_str(&literal(before));
+            route.extend(self.parameter(name, parameter, true));
+            rest = after;
+        }
+        self.request.push(line(true, "request.route", &quoted(&(route + &literal(rest)))));
+    }
+
+    fn parameter(&mut self, name: &str, parameter: &'d Value, is_required: bool) -> Option<String> {
+        let schema = self.walk.flatten(get(parameter, "schema"));
+        self.argument(name, &schema, text(parameter, "description"), is_required)
+    }
+
+    /// Declares an argument, and returns its slot.
+    fn argument(
+        &mut self,
+        name: &str,
+        flat: &Flat<'d>,
+        description: Option<&str>,
+        is_required: bool,
+    ) -> Option<String> {
+        self.optional += usize::from(!is_required);
+        if !is_required && self.optional > MAX_OPTIONAL {
+            self.walk.is_cut = true;
+            return None;
+        }
+        let (name, mut schema) = (self.names.take(name), self.walk.argument(flat, 0));
+        schema.extend(description.map(|text| ("description".to_owned(), excerpt(text, 160).into())));
+        schema.extend((!is_required).then(|| ("optional".to_owned(), true.into())));
+        schema.insert("ownership".to_owned(), UNANSWERED.into());
+        self.input.push(line(is_required, &name, &inline(&schema.into())));
+        Some(format!("{{args.{name}}}"))
+    }
+
+    fn body(&mut self, described: &'d Value) {
+        if described.is_null() {
+            return;
+        }
+        let Some(root) = json_schema(described)
+            .map(|schema| self.walk.flatten(schema))
+            .filter(|root| root.kind() == "object")
+        else {
+            self.request
+                .push("# The document's body is not a JSON object. The gateway sends only JSON.".to_owned());
+            return self.request.push(line(true, "request.body", &quoted(UNANSWERED)));
+        };
+        // All that is required first, and then level by level, so that a cut falls on what matters least.
+        let mut waiting = VecDeque::new();
+        self.queue(&mut waiting, &[], &root, true);
+        while let Some((path, schema, is_required)) = waiting.pop_front().filter(|_| self.walk.step()) {
+            let flat = self.walk.flatten(schema);
+            let place = path.iter().copied().map(key).collect::<Vec<_>>().join(".");
+            let name = path.join("_");
+            if flat.get("readOnly") == true {
+                continue;
+            } else if is_idempotency_key(&name) {
+                self.body.push(line(true, &place, "\"{operation.key}\""));
+            } else if flat.members().is_empty() {
+                let slot = self.argument(&name, &flat, None, is_required);
+                self.body.extend(slot.map(|slot| line(is_required, &place, &quoted(&slot))));
+            } else {
+                self.queue(&mut waiting, &path, &flat, is_required);
+            }
+        }
+    }
+
+    fn queue(
+        &mut self,
+        waiting: &mut VecDeque<(Vec<&'d str>, &'d Value, bool)>,
+        path: &[&'d str],
+        object: &Flat<'d>,
+        is_required: bool,
+    ) {
+        if path.len() >= if is_required { MAX_NESTING } else { MAX_OPTIONAL_NESTING } {
+            self.walk.is_cut = true;
+            return;
+        }
+        let members = object.members().into_iter();
+        let members =
+            members.map(|(name, schema, own)| ([path, &[name]].concat(), schema, is_required && own));
+        let (required, optional): (Vec<_>, Vec<_>) = members.partition(|(_, _, is_required)| *is_required);
+        required.into_iter().rev().for_each(|member| waiting.push_front(member));
+        waiting.extend(optional);
+    }
+}
+
+fn json_schema(message: &Value) -> Option<&Value> {
+    let is_json = |media_type: &str| {
+        media_type.len() <= MAX_KEY_BYTES && (media_type.contains("json") || media_type == "*/*")
+    };
+    let content =
+        entries(message, "content").take(MAX_PARAMETERS).find(|(media_type, _)| is_json(media_type));
+    content.map(|(_, media)| get(media, "schema"))
+}
+
+fn success<'d>(document: &'d Document, operation: &Operation<'d>) -> &'d Value {
+    let replies = get(operation.fields, "responses");
+    let reply = ["200", "201", "202", "2XX", "default"].into_iter().find_map(|status| replies.get(status));
+    reply.map_or(&Value::Null, |reply| document.resolve(reply))
+}
+
+/// The fields of a reply that hold one value each, the shallowest first.
+fn fields(document: &Document, reply: &Value) -> Vec<String> {
+    let (mut walk, mut found) = (Walk::new(document), Vec::new());
+    let mut waiting: VecDeque<_> =
+        json_schema(reply).map(|schema| (String::new(), schema, 0)).into_iter().collect();
+    while let Some((path, schema, depth)) =
+        waiting.pop_front().filter(|_| walk.step() && found.len() < MAX_FIELDS)
+    {
+        let flat = walk.flatten(schema);
+        match flat.kind() {
+            "array" | "object" if depth >= MAX_NESTING || path.ends_with("[]") && flat.kind() == "array" => {}
+            "array" => {
+                let list = if path.is_empty() { "items" } else { &path };
+                waiting.push_back((format!("{list}[]"), flat.get("items"), depth + 1));
+            }
+            "object" => {
+                let dot = if path.is_empty() { "" } else { "." };
+                let is_nameable =
+                    |name: &str| !name.is_empty() && !name.contains(['.', '[', ']', ' ', '*', '/']);
+                let members = flat.members().into_iter().filter(|(name, ..)| is_nameable(name));
+                waiting.extend(
+                    members.map(|(name, member, _)| (format!("{path}{dot}{name}"), member, depth + 1)),
+                );
+            }
+            _ if path.is_empty() => {}
+            _ => found.push(path),
+        }
+    }
+    found.sort();
+    found
+}
+
+/// The value for `request.next_page`, where the reply has a cursor under a usual name.
+fn next_page(reply: &Value, fields: &[String]) -> Option<String> {
+    let is_cursor = |name: &str| CURSOR_FIELDS.contains(&snake(name).trim_start_matches("x_"));
+    let mut headers = entries(reply, "headers").take(MAX_PARAMETERS);
+    if let Some((name, _)) = headers.find(|(name, _)| name.len() <= MAX_KEY_BYTES && is_cursor(name)) {
+        return Some(format!("{{ header = {} }}", quoted(name)));
+    }
+    let mut single = fields.iter().filter(|field| !field.contains("[]"));
+    single.find(|field| field.rsplit('.').next().is_some_and(is_cursor)).map(|field| quoted(field))
+}

@@ -1,0 +1,207 @@
+//! Reading an OpenAPI document, and picking operations from it.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use procura_rules::source::choose;
+use serde_json::Value;
+
+use super::write::excerpt;
+
+const MAX_BYTES: u64 = 128 << 20;
+const MAX_DEPTH: usize = 128;
+const MAX_HOPS: usize = 16;
+const MAX_REFERENCE_BYTES: usize = 1000;
+const METHODS: [&str; 8] = ["get", "post", "put", "patch", "delete", "head", "options", "trace"];
+
+pub(super) struct Document {
+    pub(super) root: Value,
+    /// References that led nowhere in this file.
+    unfollowed: RefCell<BTreeSet<String>>,
+}
+
+pub(super) struct Operation<'d> {
+    pub(super) method: &'static str,
+    pub(super) path: &'d str,
+    /// Its path's own entry, whose parameters it shares.
+    pub(super) item: &'d Value,
+    pub(super) fields: &'d Value,
+}
+
+/// A member, or null.
+pub(super) fn get<'d>(value: &'d Value, key: &str) -> &'d Value {
+    value.get(key).unwrap_or(&Value::Null)
+}
+
+pub(super) fn text<'d>(value: &'d Value, key: &str) -> Option<&'d str> {
+    get(value, key).as_str().filter(|text| !text.is_empty())
+}
+
+pub(super) fn list<'d>(value: &'d Value, key: &str) -> &'d [Value] {
+    get(value, key).as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn entries<'d>(
+    value: &'d Value,
+    key: &str,
+) -> impl Iterator<Item = (&'d str, &'d Value)> + use<'d> {
+    get(value, key).as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
+}
+
+impl Document {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 128 MiB");
+        let source = str::from_utf8(&bytes).ok().context("it is not UTF-8. Save it as that")?;
+        let source = source.trim_start_matches('\u{FEFF}');
+        let root = if source.trim_start().starts_with('{') {
+            serde_json::from_str(source).context("it is not valid JSON")?
+        } else {
+            yaml(source)?
+        };
+        match (get(&root, "openapi").to_string().trim_matches('"'), root.get("swagger")) {
+            (version, _) if version.starts_with("3.") => Ok(Self { root, unfollowed: RefCell::default() }),
+            (_, Some(_)) => bail!("it is Swagger 2. Convert it to OpenAPI 3 first"),
+            _ => bail!("it is not an OpenAPI 3 document, which has a line like `openapi: 3.1.0`"),
+        }
+    }
+
+    /// What a `$ref` stands for, or null. Only references within this file are followed: nothing is fetched or opened.
+    pub(super) fn resolve<'d>(&'d self, mut value: &'d Value) -> &'d Value {
+        for _ in 0..MAX_HOPS {
+            let Some(reference) = text(value, "$ref") else { return value };
+            let pointer = reference.strip_prefix('#').filter(|pointer| pointer.len() <= MAX_REFERENCE_BYTES);
+            match pointer.and_then(|pointer| self.root.pointer(&percent_decoded(pointer))) {
+                Some(target) => value = target,
+                None => break,
+            }
+        }
+        self.unfollowed.borrow_mut().extend(text(value, "$ref").map(|reference| excerpt(reference, 200)));
+        &Value::Null
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        let unfollowed = self.unfollowed.borrow();
+        Some(format!(
+            "References not followed: {}, such as {}. What they describe is missing from the draft. \
+             Bundle the document into one file to include it.",
+            unfollowed.len(),
+            unfollowed.first()?
+        ))
+    }
+
+    pub(super) fn operations(&self) -> Vec<Operation<'_>> {
+        let paths = entries(&self.root, "paths").filter(|(path, _)| !path.starts_with("x-"));
+        paths
+            .map(|(path, item)| (path, self.resolve(item)))
+            .flat_map(|(path, item)| {
+                METHODS.into_iter().filter_map(move |method| {
+                    Some(Operation {
+                        method,
+                        path,
+                        item,
+                        fields: item.get(method).filter(|it| it.is_object())?,
+                    })
+                })
+            })
+            .collect()
+    }
+}
+
+/// A pointer is a URL's fragment (RFC 6901 section 6), where `+`, `&` and `=` stand for themselves.
+fn percent_decoded(pointer: &str) -> String {
+    let escaped = pointer.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+    url::form_urlencoded::parse(escaped.as_bytes()).map(|(decoded, _)| decoded).collect()
+}
+
+/// The parser's own limits suit a configuration file. These grow with the text, so that a large document
+/// passes and a small one cannot swell through its aliases.
+fn yaml(source: &str) -> Result<Value> {
+    let (mut options, mut budget) = (serde_saphyr::Options::default(), serde_saphyr::Budget::default());
+    budget.max_nodes += source.len();
+    budget.max_events += 2 * source.len();
+    budget.max_aliases += source.len();
+    budget.max_anchors += source.len();
+    budget.max_merge_keys += source.len();
+    budget.max_recorded_anchor_events += source.len();
+    budget.max_total_scalar_bytes += source.len();
+    budget.max_depth = MAX_DEPTH;
+    budget.enforce_alias_anchor_ratio = false;
+    options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events += source.len();
+    // OpenAPI asks for YAML 1.2, where `NO` is Norway.
+    options.strict_booleans = true;
+    options.reject_non_finite_typeless_float = false;
+    options.with_snippet = false;
+    serde_saphyr::from_str_with_options(source, options)
+        .map_err(|error| anyhow!("it cannot be read as YAML: {}", excerpt(&error.to_string(), 300)))
+}
+
+impl Operation<'_> {
+    pub(super) fn id(&self) -> Option<&str> {
+        text(self.fields, "operationId")
+    }
+
+    pub(super) fn tags(&self) -> impl Iterator<Item = &str> {
+        list(self.fields, "tags").iter().take(32).filter_map(Value::as_str)
+    }
+
+    fn is_under(&self, prefix: &str) -> bool {
+        let rest = self.path.strip_prefix(prefix.trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Selection {
+    /// Draft the operation with this operationId. This, --tag and --path can be repeated, and add up
+    #[arg(long = "operation", value_name = "ID", value_delimiter = ',', requires = "openapi")]
+    ids: Vec<String>,
+    /// Draft the operations with this tag
+    #[arg(long = "tag", value_name = "TAG", requires = "openapi")]
+    tags: Vec<String>,
+    /// Draft the operations at this path and below it
+    #[arg(long = "path", value_name = "PATH", requires = "openapi")]
+    paths: Vec<String>,
+    /// Of those, keep only the ones with this method
+    #[arg(long = "method", value_name = "METHOD", value_delimiter = ',', requires = "openapi")]
+    #[arg(value_parser = METHODS, ignore_case = true)]
+    methods: Vec<String>,
+}
+
+impl Selection {
+    pub(super) fn pick<'d>(&self, mut all: Vec<Operation<'d>>) -> Result<Vec<Operation<'d>>> {
+        let missing = |what: &str, typed: &str, known: BTreeSet<&str>| {
+            let fix = Some(choose(typed, known, "")).filter(|fix| fix.starts_with("Did you mean"));
+            let fix = fix.unwrap_or_else(|| "A draft of the whole document shows what there is".to_owned());
+            anyhow!("no operation has the {what} `{typed}`, and nothing was written. {}", excerpt(&fix, 300))
+        };
+        if let Some(id) = self.ids.iter().find(|id| !all.iter().any(|each| each.id() == Some(id))) {
+            return Err(missing("id", id, all.iter().filter_map(Operation::id).collect()));
+        }
+        if let Some(tag) =
+            self.tags.iter().find(|tag| !all.iter().flat_map(Operation::tags).any(|has| has == *tag))
+        {
+            return Err(missing("tag", tag, all.iter().flat_map(Operation::tags).collect()));
+        }
+        if let Some(path) = self.paths.iter().find(|path| !all.iter().any(|each| each.is_under(path))) {
+            return Err(missing("path", path, all.iter().map(|each| each.path).collect()));
+        }
+        all.retain(|operation| self.takes(operation));
+        ensure!(!all.is_empty(), "there is no operation to draft under `paths`, and nothing was written");
+        Ok(all)
+    }
+
+    fn takes(&self, operation: &Operation<'_>) -> bool {
+        let is_named = self.ids.iter().any(|id| operation.id() == Some(id))
+            || operation.tags().any(|has| self.tags.iter().any(|tag| tag == has))
+            || self.paths.iter().any(|path| operation.is_under(path));
+        let takes_all = self.ids.is_empty() && self.tags.is_empty() && self.paths.is_empty();
+        let has_method = self.methods.iter().any(|method| method.eq_ignore_ascii_case(operation.method));
+        (is_named || takes_all) && (has_method || self.methods.is_empty())
+    }
+}

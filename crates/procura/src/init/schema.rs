@@ -1,0 +1,159 @@
+//! Looking into a document's schemas, with a fixed allowance of steps for each look.
+//!
+//! Schemas refer to each other in circles, and a few lines can stand for a tree of any size. The allowance
+//! keeps a draft's time and size in proportion to the number of operations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value, json};
+
+use super::document::{Document, entries, get, list, text};
+use super::write::excerpt;
+
+const STEPS: usize = 1500;
+const MAX_DEPTH: usize = 8;
+const MAX_CHOICES: usize = 60;
+pub(super) const MAX_KEY_BYTES: usize = 100;
+
+pub(super) struct Walk<'d> {
+    document: &'d Document,
+    steps: usize,
+    /// Whether something was left out.
+    pub(super) is_cut: bool,
+}
+
+/// A schema with its references followed and its parts joined.
+#[derive(Default)]
+pub(super) struct Flat<'d> {
+    parts: Vec<&'d Value>,
+    properties: BTreeMap<&'d str, &'d Value>,
+    required: BTreeSet<&'d str>,
+}
+
+impl<'d> Flat<'d> {
+    pub(super) fn get(&self, keyword: &str) -> &'d Value {
+        self.parts.iter().find_map(|part| part.get(keyword)).unwrap_or(&Value::Null)
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        let stated = self.get("type");
+        let stated = stated.as_array().map_or(std::slice::from_ref(stated), Vec::as_slice);
+        let known = ["object", "array", "string", "integer", "number", "boolean"];
+        match known.into_iter().find(|kind| stated.iter().take(known.len() + 1).any(|each| each == kind)) {
+            Some(kind) => kind,
+            None if !self.properties.is_empty() => "object",
+            None if !self.get("items").is_null() => "array",
+            None => "string",
+        }
+    }
+
+    /// Each member and whether it is required. Those that are come first.
+    pub(super) fn members(&self) -> Vec<(&'d str, &'d Value, bool)> {
+        let members =
+            self.properties.iter().map(|(name, schema)| (*name, *schema, self.required.contains(name)));
+        let mut members: Vec<_> = members.collect();
+        members.sort_by_key(|(_, _, is_required)| !is_required);
+        members
+    }
+}
+
+impl<'d> Walk<'d> {
+    pub(super) fn new(document: &'d Document) -> Self {
+        Self { document, steps: STEPS, is_cut: false }
+    }
+
+    pub(super) fn step(&mut self) -> bool {
+        self.is_cut |= self.steps == 0;
+        self.steps = self.steps.saturating_sub(1);
+        self.steps > 0
+    }
+
+    pub(super) fn flatten(&mut self, schema: &'d Value) -> Flat<'d> {
+        let mut flat = Flat::default();
+        self.join(schema, &mut flat, 0);
+        flat
+    }
+
+    /// Of `oneOf` and `anyOf`, it takes the first that is not null.
+    fn join(&mut self, schema: &'d Value, flat: &mut Flat<'d>, depth: usize) {
+        if depth > MAX_DEPTH {
+            self.is_cut = true;
+            return;
+        }
+        // OpenAPI 3.1 allows keywords beside a reference.
+        flat.parts.extend(text(schema, "$ref").map(|_| schema));
+        let schema = self.document.resolve(schema);
+        flat.parts.push(schema);
+        let required = list(schema, "required").iter().take_while(|_| self.step()).filter_map(Value::as_str);
+        for name in required.filter(|name| name.len() <= MAX_KEY_BYTES) {
+            flat.required.insert(name);
+            flat.properties.extend(get(schema, "properties").get(name).map(|member| (name, member)));
+        }
+        // Half is kept for looking into them.
+        let members = entries(schema, "properties").take(self.steps / 2).take_while(|_| self.step());
+        flat.properties.extend(members.filter(|(name, _)| name.len() <= MAX_KEY_BYTES));
+        self.is_cut |=
+            get(schema, "properties").as_object().is_some_and(|all| all.len() > flat.properties.len());
+
+        let first =
+            |keyword| list(schema, keyword).iter().take(2).find(|each| text(each, "type") != Some("null"));
+        for part in list(schema, "allOf").iter().chain(first("oneOf")).chain(first("anyOf")) {
+            if !self.step() {
+                return;
+            }
+            self.join(part, flat, depth + 1);
+        }
+    }
+
+    /// As much of a schema as an argument can have. A `pattern` is left out, since regular expressions differ.
+    pub(super) fn argument(&mut self, flat: &Flat<'d>, depth: usize) -> Map<String, Value> {
+        let mut schema = Map::from_iter([("type".to_owned(), flat.kind().into())]);
+        let mut set = |keyword: &str, value: Value| drop(schema.insert(keyword.to_owned(), value));
+        for bound in ["minLength", "maxLength", "minimum", "maximum", "minItems", "maxItems"] {
+            flat.get(bound).as_i64().into_iter().for_each(|number| set(bound, number.into()));
+        }
+        if let Some(format @ ("date" | "date-time" | "uuid")) = flat.get("format").as_str() {
+            set("format", format.into());
+        }
+        if let Some(choices) = choices(flat) {
+            set("enum", choices);
+        }
+        match flat.kind() {
+            "array" | "object" if depth >= 3 => self.is_cut = true,
+            "array" => {
+                let row = self.flatten(flat.get("items"));
+                set("items", self.argument(&row, depth + 1).into());
+            }
+            "object" => {
+                let mut properties = Map::new();
+                for (name, member, _) in flat.members().into_iter().filter(|(_, _, is_required)| *is_required)
+                {
+                    if self.step() {
+                        let member = self.flatten(member);
+                        properties.insert(name.to_owned(), self.argument(&member, depth + 1).into());
+                    }
+                }
+                set("required", json!(properties.keys().collect::<Vec<_>>()));
+                set("properties", properties.into());
+            }
+            _ => {}
+        }
+        if let Some(description) = flat.get("description").as_str().filter(|_| depth == 0) {
+            set("description", excerpt(description, 160).into());
+        }
+        schema
+    }
+}
+
+fn choices(flat: &Flat<'_>) -> Option<Value> {
+    let listed = match (flat.get("enum"), flat.get("const")) {
+        (Value::Array(listed), _) if listed.len() <= MAX_CHOICES => listed.as_slice(),
+        (_, only) => std::slice::from_ref(only),
+    };
+    let fits = |choice: &&Value| match choice {
+        Value::String(text) => text.len() <= MAX_KEY_BYTES,
+        other => other.is_boolean() || other.is_i64(),
+    };
+    let choices: Vec<Value> = listed.iter().filter(fits).cloned().collect();
+    (!choices.is_empty()).then_some(choices.into())
+}
