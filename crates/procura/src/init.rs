@@ -76,7 +76,7 @@ impl Init {
     fn import(&self, path: &Path) -> Result<()> {
         let document = Document::read(path).with_context(|| path.display().to_string())?;
         let operations = self.selection.pick(document.operations())?;
-        save(&self.directory, &draft::config(CONFIG, &document), &draft::catalog(&document, &operations))?;
+        save(&self.directory, &draft::config(CONFIG, &document), &draft::catalog(&document, &operations)?)?;
         println!("Actions drafted, all switched off: {}.", operations.len());
         if let Some(warning) = document.warning() {
             println!("{warning}");

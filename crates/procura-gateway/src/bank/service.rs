@@ -88,7 +88,8 @@ impl Service {
         }
         let status = request.send().await.map_err(|error| client::advice(error, table))?.status().as_u16();
         let fix = match (path, status) {
-            (_, 429 | 500..) => "It is down or busy. Try again later".to_owned(),
+            // 501 is how some servers answer any HEAD.
+            (_, 429 | 500 | 502..) => "It is down or busy. Try again later".to_owned(),
             (None, _) => {
                 let token = if self.tokens.is_some() { "a token was issued, and " } else { "" };
                 return Ok(format!(

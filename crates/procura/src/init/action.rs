@@ -125,7 +125,12 @@ impl<'d> Action<'d> {
                         self.query.extend(slot.map(|slot| line(is_required, &key(name), &quoted(&slot))));
                     }
                 },
-                _ => {}
+                "path" => {}
+                _ => self.request.push(format!(
+                    "# Left out: the parameter {} in {}.",
+                    quoted(name),
+                    quoted(&excerpt(place, 40))
+                )),
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The two files that `procura init --openapi` writes.
 
+use anyhow::{Result, ensure};
 use procura_rules::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use serde_json::Value;
 
@@ -7,18 +8,27 @@ use super::action;
 use super::document::{Document, Operation, entries, get, list, text};
 use super::write::{Names, excerpt, quoted};
 
+/// `procura check` reads no more than 16 MiB.
+const MAX_CATALOG_BYTES: usize = 15 << 20;
 const URL: &str = "url = \"https://api.bank.example\"";
 const TOKEN: &str = "token = { env = \"PROCURA_BANK_TOKEN\" }";
 
-pub(super) fn catalog(document: &Document, operations: &[Operation<'_>]) -> String {
+pub(super) fn catalog(document: &Document, operations: &[Operation<'_>]) -> Result<String> {
     let title = excerpt(text(get(&document.root, "info"), "title").unwrap_or("an OpenAPI document"), 80);
-    let mut lines = vec![format!("# A draft from: {title}"), include_str!("head.toml").trim_end().to_owned()];
+    let mut catalog = format!("# A draft from: {title}\n{}", include_str!("head.toml"));
     let mut names = Names::without(&[GET_OPERATION, PROPOSE_MANDATE, LIST_MANDATES]);
     for operation in operations {
         let route = format!("{} {}", operation.method, operation.path);
-        lines.extend(action::draft(document, operation, &names.take(operation.id().unwrap_or(&route))));
+        let lines = action::draft(document, operation, &names.take(operation.id().unwrap_or(&route)));
+        catalog.extend(lines.into_iter().map(|line| line + "\n"));
+        ensure!(
+            catalog.len() <= MAX_CATALOG_BYTES,
+            "a draft of {} operations is too large for a catalog, and nothing was written. \
+             Pick some with --tag, --path or --operation",
+            operations.len()
+        );
     }
-    lines.join("\n") + "\n"
+    Ok(catalog)
 }
 
 /// The document's addresses go in comments only: which of them gets the bank's credentials is not its decision.

@@ -110,7 +110,12 @@ impl<'d> Walk<'d> {
         let mut schema = Map::from_iter([("type".to_owned(), flat.kind().into())]);
         let mut set = |keyword: &str, value: Value| drop(schema.insert(keyword.to_owned(), value));
         for bound in ["minLength", "maxLength", "minimum", "maximum", "minItems", "maxItems"] {
-            flat.get(bound).as_i64().into_iter().for_each(|number| set(bound, number.into()));
+            let stated = flat.get(bound);
+            let digits = stated.as_number().map(serde_json::Number::as_str).or(stated.as_str());
+            match digits.and_then(|digits| digits.trim_end_matches(".0").parse::<i64>().ok()) {
+                Some(number) => set(bound, number.into()),
+                None => self.is_cut |= !stated.is_null(),
+            }
         }
         if let Some(format @ ("date" | "date-time" | "uuid")) = flat.get("format").as_str() {
             set("format", format.into());
