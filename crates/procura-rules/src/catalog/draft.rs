@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::{AMOUNT, CURRENCY};
 use crate::source::{Mistakes, Review, Source};
 
 /// Stands in a draft wherever only the bank's engineer can know the answer.
@@ -116,10 +117,14 @@ fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut Re
             _ => {}
         }
     }
+    let pays = action.get("money").is_some_and(|money| money.get_ref().is_table());
+    let is_own = |argument: &str| pays && [AMOUNT, CURRENCY].contains(&argument);
     for (argument, schema) in members(action.get("input")) {
         if let Some(open) = at(schema, &["ownership"]).filter(|answer| is_open(answer)) {
             let fix = "Write \"account\", { lookup = \"NAME\" }, \"bank\" if the bank's API checks it, or \"none\" if it \
                        is not an identifier. Or remove the argument";
+            let fix =
+                if is_own(argument) { "Remove this line: `money` adds that argument itself" } else { fix };
             ask(open.span().start, &format!("the `ownership` of `{argument}`"), fix);
         }
     }

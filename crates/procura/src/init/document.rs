@@ -135,7 +135,7 @@ fn yaml(source: &str) -> Result<Value> {
     options.alias_limits.max_total_replayed_events += source.len();
     // OpenAPI asks for YAML 1.2, where `NO` is Norway.
     options.strict_booleans = true;
-    options.reject_non_finite_typeless_float = false;
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     options.with_snippet = false;
     serde_saphyr::from_str_with_options(source, options)
         .map_err(|error| anyhow!("it cannot be read as YAML: {}", excerpt(&error.to_string(), 300)))

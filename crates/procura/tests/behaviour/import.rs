@@ -149,6 +149,15 @@ fn an_action_that_is_switched_on_must_answer_every_question() {
     }
 }
 
+#[test]
+fn a_drafted_payment_is_told_to_give_up_its_own_amount() {
+    let draft = Draft::of(SMALL, &["--tag", "Payments"]);
+    let on = draft.read("catalog.toml").replace("\nenabled = false", "\nenabled = true");
+    let money = "\nmoney = { source = 'parties_from', payee = 'parties_to' }";
+    let (_, output) = draft.check(&on.replace("\nmoney = \"REVIEW\"", money));
+    assert!(output.contains("`amount` is unanswered\n  fix: Remove this line"), "{output}");
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn what_is_switched_off_appears_nowhere_for_agents() {
     let world = World::start_with(Backend::Sqlite, |world| {

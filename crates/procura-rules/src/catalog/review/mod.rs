@@ -349,7 +349,7 @@ impl Reviewer<'_, '_> {
             self.review.report(&money.source, format!("`{}` cannot be the source", money.source), fix);
         }
         if required(&money.payee).is_none_or(|payee| payee.ownership == Some(Owned::None)) {
-            let fix = "Name a required argument whose `ownership` is a look-up, \"account\" or \"bank\"";
+            let fix = "Name an argument that is not `optional`, and whose `ownership` is a look-up, \"account\" or \"bank\"";
             self.review.report(&money.payee, format!("`{}` cannot be the payee", money.payee), fix);
         }
         let names_payee = |used: &str| {
