@@ -4,17 +4,20 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Subcommand;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::SignedDuration;
 use procura_evidence::Purpose;
 use procura_gateway::Clock;
 use procura_gateway::config::Config;
-use procura_gateway::keys::Keys;
+use procura_gateway::keys::{Directory, Listed};
 use procura_rules::text::moment;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Make the keys that are missing; never replaces one
     Create,
+    /// Print each key: its purpose, whether it signs, where its private half is, its id, and since when
+    List,
     /// Print the keys file for `procura verify`: every public key, past and present, as a JWK Set
     Export,
     /// Add new signing keys. Running nodes pick them up, and old evidence still verifies
@@ -22,7 +25,20 @@ pub(crate) enum Command {
         /// When they start to sign. Every node must have the new files by then
         #[arg(long, value_name = "PERIOD", default_value = "15m", value_parser = period)]
         after: SignedDuration,
+        /// Rotate only this key; may be repeated [default: all, but for a request key with a certificate]
+        #[arg(long = "purpose", value_name = "PURPOSE", value_parser = purpose())]
+        purposes: Vec<Purpose>,
     },
+    /// Destroy the private half of each key that no longer signs. Old evidence still verifies
+    Retire,
+    /// Print a certificate signing request for the newest request key
+    Csr,
+}
+
+fn purpose() -> impl TypedValueParser<Value = Purpose> {
+    PossibleValuesParser::new(Purpose::ALL.map(Purpose::as_str)).try_map(|name| {
+        Purpose::ALL.into_iter().find(|purpose| purpose.as_str() == name).ok_or("no such purpose")
+    })
 }
 
 fn period(text: &str) -> Result<SignedDuration, &'static str> {
@@ -34,21 +50,40 @@ fn period(text: &str) -> Result<SignedDuration, &'static str> {
 
 impl Command {
     pub(crate) fn run(self, config: &Config, out: &mut impl Write) -> Result<()> {
-        let (directory, now) = (config.keys_directory(), Clock::system().now());
+        let (directory, now) = (Directory::of(config), Clock::system().now());
         match self {
-            Self::Create => Keys::create(&directory)?,
+            Self::Create => directory.create()?,
+            Self::List => {
+                for Listed { purpose, kid, from, state, place } in directory.list(now)? {
+                    let from = from.map_or_else(|| "the start".to_owned(), |from| moment(from).to_string());
+                    writeln!(out, "{:9}  {state:7}  {place:9}  {kid}  from {from}", purpose.as_str())?;
+                }
+            }
             Self::Export => writeln!(out, "{:#}", config.keys_file(now)?.to_json())?,
-            Self::Rotate { after } => {
-                let purposes: Vec<_> =
-                    Purpose::ALL.into_iter().filter(|purpose| *purpose != Purpose::Request).collect();
-                Keys::rotate(&directory, &purposes, now + after, now)?;
+            Self::Rotate { after, mut purposes } => {
+                if purposes.is_empty() {
+                    purposes.extend(
+                        Purpose::ALL.into_iter().filter(|purpose| !directory.needs_certificate(*purpose)),
+                    );
+                }
+                directory.rotate(&purposes, now + after, now)?;
                 writeln!(
                     out,
                     "New keys in {} sign from {}. Copy that directory to every node before then.",
-                    directory.display(),
+                    config.keys_directory().display(),
                     moment(now + after)
                 )?;
+                if directory.needs_certificate(Purpose::Request) {
+                    let advice = if purposes.contains(&Purpose::Request) {
+                        "By then, verifier.certificate must be for the new request key. `procura keys csr` asks for that."
+                    } else {
+                        "The request key has a certificate, so it stays until you name it with --purpose request."
+                    };
+                    writeln!(out, "{advice}")?;
+                }
             }
+            Self::Retire => writeln!(out, "Destroyed {} private keys.", directory.retire(now)?)?,
+            Self::Csr => write!(out, "{}", directory.signing_request(config)?)?,
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl PublicKey {
     }
 
     /// From the uncompressed form of SEC 1.
-    pub(crate) fn from_point(curve: &str, point: &[u8]) -> Result<Self, KeyError> {
+    pub fn from_point(curve: &str, point: &[u8]) -> Result<Self, KeyError> {
         let coordinates = point.strip_prefix(&[4]).and_then(|both| both.split_at_checked(both.len() / 2));
         let (x, y) = coordinates.ok_or(KeyError::Invalid)?;
         Self::on_curve(curve, x, y)
@@ -117,7 +117,7 @@ impl PublicKey {
         }
     }
 
-    pub(super) fn p256_point(&self) -> Option<Vec<u8>> {
+    pub fn p256_point(&self) -> Option<Vec<u8>> {
         match &self.0 {
             Material::Ec { curve: Curve::P256, x, y } => Some(point(x, y)),
             _ => None,
@@ -143,7 +143,7 @@ impl PublicKey {
         Self(Material::Rsa { n, e }).checked(Algorithm::RS256)
     }
 
-    pub(crate) fn ed25519(x: &[u8]) -> Result<Self, KeyError> {
+    pub fn ed25519(x: &[u8]) -> Result<Self, KeyError> {
         // The library would also take other lengths, as DER.
         if x.len() != lc::ED25519_PUBLIC_KEY_LEN {
             return Err(KeyError::Invalid);

@@ -23,7 +23,10 @@ struct Pair {
 enum Private {
     P256(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
+    Elsewhere(PublicKey, Box<Signer>),
 }
+
+type Signer = dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync;
 
 impl SigningKey {
     pub fn generate() -> Result<Self, KeyError> {
@@ -44,10 +47,19 @@ impl SigningKey {
         Self::new(private.map_err(|_| KeyError::NotSigningKey)?)
     }
 
+    /// A key that something else holds. `sign` gives a message's signature in the encoding that JWS uses.
+    pub fn held_elsewhere(
+        public: PublicKey,
+        sign: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Result<Self, KeyError> {
+        Self::new(Private::Elsewhere(public, Box::new(sign)))
+    }
+
     fn new(private: Private) -> Result<Self, KeyError> {
         let public = match &private {
             Private::P256(pair) => PublicKey::from_point("P-256", pair.public_key().as_ref())?,
             Private::Ed25519(pair) => PublicKey::ed25519(pair.public_key().as_ref())?,
+            Private::Elsewhere(public, _) => public.clone(),
         };
         Ok(Self(Arc::new(Pair { private, kid: public.thumbprint().to_string(), public })))
     }
@@ -56,6 +68,7 @@ impl SigningKey {
         let pkcs8 = match &self.0.private {
             Private::P256(pair) => pair.to_pkcs8v1(),
             Private::Ed25519(pair) => pair.to_pkcs8v1(),
+            Private::Elsewhere(..) => return Err(KeyError::Library),
         };
         let pem = Pem::new("PRIVATE KEY", pkcs8.map_err(|_| KeyError::Library)?.as_ref());
         Ok(pem::encode_config(&pem, EncodeConfig::new().set_line_ending(LineEnding::LF)))
@@ -97,6 +110,11 @@ impl SigningKey {
         let signature = match &self.0.private {
             Private::P256(pair) => pair.sign(&SystemRandom::new(), message),
             Private::Ed25519(pair) => pair.try_sign(message),
+            Private::Elsewhere(public, sign) => {
+                // A wrong signature in a record could never be mended.
+                let signature = sign(message).ok_or(JoseError::Signing)?;
+                return public.verify(self.algorithm(), message, &signature).map(|()| signature);
+            }
         };
         Ok(signature.map_err(|_| JoseError::Signing)?.as_ref().to_vec())
     }

@@ -1,86 +1,85 @@
 //! The gateway's own keys, one for each purpose, in a directory.
 //!
 //! `revision.pem` is the first key of its purpose, and `revision.20270301T120000Z.pem` takes over at that moment.
+//! For a key in an HSM the file ends in `.hsm`, and holds only its id there and its public half.
 //! A key that no longer signs is kept as its public half, `.jwk`, so that old evidence still verifies.
 
+mod certificate;
+mod directory;
 pub(crate) mod hsm;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{PoisonError, RwLock};
 
 use jiff::Timestamp;
-use jiff::tz::Offset;
 use procura_evidence::{BankKeys, Purpose};
-use procura_formats::jose::{Algorithm, JoseError, PublicKey, SigningKey};
+use procura_formats::jose::{JoseError, PublicKey, SigningKey};
 use procura_formats::seal::SealKey;
 
+pub(crate) use self::certificate::Subject;
+pub use self::directory::{Directory, Listed};
 use crate::StartError;
+use crate::config::Config;
 
 const SEAL: &str = "seal.key";
-const STAMP: &str = "%Y%m%dT%H%M%SZ";
 
 #[derive(Debug)]
 pub struct Keys {
-    directory: PathBuf,
+    directory: Directory,
     rings: RwLock<Rings>,
     /// Seals what a browser or an agent carries for the gateway.
     pub(crate) seal: SealKey,
 }
 
 /// Each purpose's keys, by the moment at which they start to sign.
-type Rings = BTreeMap<Purpose, BTreeMap<Timestamp, Key>>;
+type Rings = BTreeMap<Purpose, Ring>;
+type Ring = BTreeMap<Timestamp, Key>;
 
 #[derive(Debug)]
 struct Key {
     public: PublicKey,
     /// `None` once it is retired.
     private: Option<SigningKey>,
+    /// Its id in the token, if that is where it is.
+    hsm_id: Option<String>,
+}
+
+impl Key {
+    fn is_in_a_file(&self) -> bool {
+        self.private.is_some() && self.hsm_id.is_none()
+    }
 }
 
 impl Keys {
-    /// Makes whichever keys the directory lacks. It never replaces one.
+    /// [`Directory::create`], in files.
     pub fn create(directory: &Path) -> Result<(), StartError> {
-        let seal = directory.join(SEAL);
-        if !seal.exists() {
-            save(&seal, &SealKey::generate_text())?;
-        }
-        let rings = read_rings(directory)?;
-        let mut missing = Purpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose));
-        missing.try_for_each(|purpose| generate(directory, purpose, Timestamp::MIN))
+        Directory::of_files(directory).create()
     }
 
-    /// Adds a key for each purpose, which signs from `from` on. Keys that stopped signing by `now` lose their private halves.
+    /// [`Directory::rotate`], in files.
     pub fn rotate(
         directory: &Path,
         purposes: &[Purpose],
         from: Timestamp,
         now: Timestamp,
     ) -> Result<(), StartError> {
-        let rings = Self::load(directory, now)?.rings.into_inner().unwrap_or_else(PoisonError::into_inner);
-        for (&purpose, ring) in rings.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
-            generate(directory, purpose, from)?;
-            for (&start, key) in ring.range(..=now).rev().skip(1).filter(|(_, key)| key.private.is_some()) {
-                save(&path(directory, purpose, start, "jwk"), &serde_json::json!(key.public).to_string())?;
-                let private = path(directory, purpose, start, "pem");
-                std::fs::remove_file(&private).map_err(|error| StartError::file(&private, error))?;
-            }
-        }
-        Ok(())
+        Directory::of_files(directory).rotate(purposes, from, now)
     }
 
-    /// As the configuration has them.
-    pub fn open(config: &crate::config::Config, now: Timestamp) -> Result<Self, StartError> {
-        Self::load(&config.keys_directory(), now)
+    /// As the configuration has them. An HSM is not reached until something is signed.
+    pub fn open(config: &Config, now: Timestamp) -> Result<Self, StartError> {
+        Self::read(Directory::of(config), now)
     }
 
     pub fn load(directory: &Path, now: Timestamp) -> Result<Self, StartError> {
-        let keys = Self {
-            directory: directory.to_owned(),
-            rings: RwLock::default(),
-            seal: Self::load_seal(directory)?,
-        };
+        Self::read(Directory::of_files(directory), now)
+    }
+
+    fn read(directory: Directory, now: Timestamp) -> Result<Self, StartError> {
+        let keys = Self { seal: Self::load_seal(&directory.path)?, directory, rings: RwLock::default() };
         keys.reload(now).map(|()| keys)
     }
 
@@ -92,24 +91,54 @@ impl Keys {
 
     /// Reads the directory again. If anything is wrong there, the keys stay as they were.
     pub(crate) fn reload(&self, now: Timestamp) -> Result<(), StartError> {
-        let rings = read_rings(&self.directory)?;
-        if let Some(purpose) =
-            Purpose::ALL.into_iter().find(|purpose| current(&rings, *purpose, now).is_none())
-        {
-            return Err(missing(
-                &path(&self.directory, purpose, Timestamp::MIN, "pem"),
-                &"there is no such key",
-            ));
+        let rings = self.directory.read_whole(now)?;
+        for (&purpose, ring) in rings.iter().filter(|_| self.directory.hsm.is_some()) {
+            if let Some((&from, _)) = ring.last_key_value().filter(|(_, key)| key.is_in_a_file()) {
+                return Err(StartError::file(
+                    &self.directory.file(purpose, from, "pem"),
+                    format!(
+                        "the configuration has [hsm], but the newest {purpose} key is this file. \
+                         `procura keys rotate --purpose {purpose}` moves it to the HSM, and `procura keys rotate` all of them"
+                    ),
+                ));
+            }
         }
         *self.rings.write().unwrap_or_else(PoisonError::into_inner) = rings;
         Ok(())
     }
 
+    /// Has the HSM sign with each of its keys that is in use or to come, so that a mistake shows before a call.
+    pub fn check(&self, now: Timestamp) -> Result<(), StartError> {
+        let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
+        for (&purpose, ring) in rings.iter() {
+            for (&from, key) in usable(ring, now) {
+                if let Some(id) = &key.hsm_id {
+                    let signed = hsm::sign(self.directory.hsm.as_ref(), id, purpose.algorithm(), b"check");
+                    let checked = signed.and_then(|signature| {
+                        let verified = key.public.verify(purpose.algorithm(), b"check", &signature);
+                        verified.map_err(|_| "the HSM has another key under this id".to_owned())
+                    });
+                    checked.map_err(|cause| {
+                        StartError::file(&self.directory.file(purpose, from, "hsm"), cause)
+                    })?;
+                } else if self.directory.hsm.is_some() {
+                    tracing::warn!(%purpose, "a key in a file signs until the HSM's takes over; see `procura keys list`");
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The key that signs for this purpose at `now`.
     pub fn signing(&self, purpose: Purpose, now: Timestamp) -> Result<SigningKey, JoseError> {
-        current(&self.rings.read().unwrap_or_else(PoisonError::into_inner), purpose, now)
-            .cloned()
-            .ok_or(JoseError::Signing)
+        self.usable(purpose, now).into_iter().next().ok_or(JoseError::Signing)
+    }
+
+    /// That key, and then those that are to follow it.
+    pub(crate) fn usable(&self, purpose: Purpose, now: Timestamp) -> Vec<SigningKey> {
+        let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
+        let keys = rings.get(&purpose).into_iter().flat_map(|ring| usable(ring, now));
+        keys.filter_map(|(_, key)| key.private.clone()).collect()
     }
 
     /// The public half of every key for these purposes: past, present and to come.
@@ -122,79 +151,14 @@ impl Keys {
     }
 }
 
-/// A node whose clock lags a retirement uses the next key a little early.
-fn current(rings: &Rings, purpose: Purpose, now: Timestamp) -> Option<&SigningKey> {
-    let ring = rings.get(&purpose)?;
-    let (start, _) = ring.range(..=now).next_back().or(ring.first_key_value())?;
-    ring.range(start..).find_map(|(_, key)| key.private.as_ref())
-}
-
-fn path(directory: &Path, purpose: Purpose, from: Timestamp, extension: &str) -> PathBuf {
-    let stamp = if from == Timestamp::MIN { String::new() } else { format!(".{}", from.strftime(STAMP)) };
-    directory.join(format!("{purpose}{stamp}.{extension}"))
-}
-
-/// The purpose and the start of a key's file. Any other file is left alone.
-fn name_of(path: &Path) -> Option<(Purpose, Timestamp)> {
-    let stem = path
-        .file_stem()?
-        .to_str()
-        .filter(|_| path.extension().is_some_and(|end| end == "pem" || end == "jwk"))?;
-    let (name, from) = match stem.split_once('.') {
-        Some((name, stamp)) => {
-            (name, Offset::UTC.to_timestamp(jiff::civil::DateTime::strptime(STAMP, stamp).ok()?).ok()?)
-        }
-        None => (stem, Timestamp::MIN),
-    };
-    Some((Purpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?, from))
-}
-
-fn read_rings(directory: &Path) -> Result<Rings, StartError> {
-    let files = std::fs::read_dir(directory)
-        .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
-    let mut rings = Rings::new();
-    for path in files.map_err(|error| missing(directory, &error))? {
-        let Some((purpose, from)) = name_of(&path) else { continue };
-        let text = std::fs::read_to_string(&path).map_err(|error| StartError::file(&path, error))?;
-        let key = if path.extension().is_some_and(|end| end == "pem") {
-            let private = SigningKey::from_pem(&text).map_err(|error| StartError::file(&path, error))?;
-            Key { public: private.public().clone(), private: Some(private) }
-        } else {
-            Key {
-                public: serde_json::from_str(&text).map_err(|error| StartError::file(&path, error))?,
-                private: None,
-            }
-        };
-        if key.public.own_algorithm() != purpose.algorithm() {
-            return Err(StartError::file(
-                &path,
-                format!("a {purpose} key must be for {}", purpose.algorithm()),
-            ));
-        }
-        rings.entry(purpose).or_default().insert(from, key);
-    }
-    Ok(rings)
-}
-
-fn generate(directory: &Path, purpose: Purpose, from: Timestamp) -> Result<(), StartError> {
-    let path = path(directory, purpose, from, "pem");
-    if path.exists() {
-        return Err(StartError::file(&path, "a key starts at that moment already. Try again in a second"));
-    }
-    let key = if purpose.algorithm() == Algorithm::EdDSA {
-        SigningKey::generate_ed25519()
-    } else {
-        SigningKey::generate()
-    };
-    save(&path, &key.and_then(|key| key.to_pem()).map_err(|error| StartError::file(&path, error))?)
+/// The key that signs at `now`, and those after it. A node whose clock lags a retirement uses the next key a little early.
+fn usable(ring: &Ring, now: Timestamp) -> impl Iterator<Item = (&Timestamp, &Key)> {
+    let start = ring.range(..=now).next_back().map_or(Timestamp::MIN, |(start, _)| *start);
+    ring.range(start..).filter(|(_, key)| key.private.is_some())
 }
 
 fn missing(path: &Path, cause: &dyn std::fmt::Display) -> StartError {
     StartError::file(path, format!("{cause}. `procura keys create` makes the keys that are missing"))
-}
-
-fn save(path: &Path, text: &str) -> Result<(), StartError> {
-    write_private(path, text).map_err(|error| StartError::file(path, error))
 }
 
 /// Writes a file that only its owner can read, and the directories above it. Nobody sees it half written.

@@ -1,5 +1,8 @@
 //! Asking for a proof: a nonce of its own, and one signed OpenID4VP request.
 
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use procura_evidence::Purpose;
@@ -10,12 +13,11 @@ use procura_rules::proof::{AskedBy, CHALLENGE_LIFE, Challenge};
 use procura_rules::{CustomerId, GrantId, Name, Refusal};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 
 use crate::call::closed;
 use crate::config::{Config, Wallet};
-use crate::keys::Keys;
+use crate::keys::{Keys, Subject};
 use crate::{Gateway, StartError, oauth};
 
 const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
@@ -23,59 +25,69 @@ const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
 /// The gateway as a wallet sees it.
 pub(crate) struct Verifier {
     pub(super) client_id: String,
-    /// It goes with its certificate, so a new one counts from the next start.
-    key: SigningKey,
-    /// `x5c`, so that a wallet can check the request from its bytes alone.
-    chain: Vec<String>,
+    subject: Subject,
+    certificate: Option<PathBuf>,
+    certified: Mutex<Option<Arc<Certified>>>,
     pub(super) token_life: SignedDuration,
     pub(crate) wallets: Vec<Wallet>,
 }
 
+struct Certified {
+    /// It is good for as long as the request key with this id is the current one.
+    while_current: String,
+    key: SigningKey,
+    /// `x5c`, so that a wallet can check the request from its bytes alone.
+    chain: Vec<String>,
+}
+
 impl Verifier {
     pub(crate) fn new(config: &Config, keys: &Keys, now: Timestamp) -> Result<Self, StartError> {
-        let unusable = |error: &dyn std::fmt::Display| {
-            StartError::Other(format!("the request key cannot be used: {error}"))
-        };
-        let key = keys.signing(Purpose::Request, now).map_err(|error| unusable(&error))?;
-        let host = config.public_url().host_str().unwrap_or_default();
-        let pair = rcgen::KeyPair::from_pem(&key.to_pem().map_err(|error| unusable(&error))?)
-            .map_err(|error| unusable(&error))?;
-        let chain = match config.file.verifier.certificate.as_ref().map(|path| config.path(path)) {
-            Some(path) => {
-                let chain: Vec<_> = CertificateDer::pem_file_iter(&path)
-                    .and_then(Iterator::collect)
-                    .map_err(|error| StartError::file(&path, error))?;
-                let private = rustls::pki_types::PrivatePkcs8KeyDer::from(pair.serialize_der()).into();
-                let matched = CertifiedKey::from_der(
-                    chain.clone(),
-                    private,
-                    &rustls::crypto::aws_lc_rs::default_provider(),
-                );
-                matched.map_err(|_| {
-                    StartError::file(&path, "its first certificate is not for the key in request.pem")
-                })?;
-                chain
-            }
-            None => {
-                let own = rcgen::CertificateParams::new([host.to_owned()]).and_then(|mut params| {
-                    params.distinguished_name.push(rcgen::DnType::CommonName, config.file.bank.name.as_str());
-                    params.self_signed(&pair)
-                });
-                vec![own.map_err(|error| unusable(&error))?.der().clone()]
-            }
-        };
         if config.file.issuers.is_empty() && config.catalog.asks_for_proofs() {
             tracing::warn!(
                 "the configuration has no [issuers], so no action that needs an identity proof can be done"
             );
         }
-        Ok(Self {
-            key,
-            client_id: format!("x509_san_dns:{host}"),
-            chain: chain.iter().map(|der| BASE64_STANDARD.encode(der)).collect(),
+        let verifier = Self {
+            client_id: format!("x509_san_dns:{}", config.public_url().host_str().unwrap_or_default()),
+            subject: Subject::of(config),
+            certificate: config.file.verifier.certificate.as_ref().map(|path| config.path(path)),
+            certified: Mutex::default(),
             token_life: config.file.verifier.token_life.map_or(DEFAULT_TOKEN_LIFE, |period| period.0),
             wallets: config.file.verifier.wallets.clone(),
-        })
+        };
+        verifier.certified(keys, now).map(|_| verifier)
+    }
+
+    /// The request key with its certificate, which is made or read again whenever a new key takes over.
+    fn certified(&self, keys: &Keys, now: Timestamp) -> Result<Arc<Certified>, StartError> {
+        let usable = keys.usable(Purpose::Request, now);
+        let current =
+            usable.first().ok_or_else(|| StartError::Other("there is no request key".to_owned()))?;
+        let kept = || self.certified.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = kept().clone().filter(|known| known.while_current == current.kid()) {
+            return Ok(known);
+        }
+        let (key, chain) = match &self.certificate {
+            None => (current, vec![self.subject.self_signed(current)?]),
+            Some(path) => {
+                let chain: Vec<_> = CertificateDer::pem_file_iter(path)
+                    .and_then(Iterator::collect)
+                    .map_err(|error| StartError::file(path, error))?;
+                // The next key's certificate may be put in place before that key's time.
+                let key =
+                    usable.iter().find(|key| chain.first().is_some_and(|leaf| Subject::is_for(leaf, key)));
+                let problem = "its first certificate is not for the key that signs requests. \
+                               `procura keys csr` asks for one that is";
+                (key.ok_or_else(|| StartError::file(path, problem))?, chain)
+            }
+        };
+        let certified = Arc::new(Certified {
+            while_current: current.kid().to_owned(),
+            key: key.clone(),
+            chain: chain.iter().map(|der| BASE64_STANDARD.encode(der)).collect(),
+        });
+        *kept() = Some(Arc::clone(&certified));
+        Ok(certified)
     }
 }
 
@@ -105,9 +117,13 @@ impl Gateway {
             asks_for_encryption: requirement.asks_for_encryption(),
             expires_at,
         };
-        let header = [("typ", json!(REQUEST_TYPE)), ("x5c", json!(self.verifier.chain))];
+        let certified = self.verifier.certified(&self.keys, self.clock.now()).map_err(|error| {
+            tracing::error!(%error, "no proof can be asked for");
+            Refusal::unavailable()
+        })?;
+        let header = [("typ", json!(REQUEST_TYPE)), ("x5c", json!(certified.chain))];
         let signed =
-            self.verifier.key.sign_with(header, &request.claims()).map_err(|_| Refusal::unavailable())?;
+            certified.key.sign_with(header, &request.claims()).map_err(|_| Refusal::unavailable())?;
 
         let key = self
             .keys

@@ -1,0 +1,81 @@
+//! X.509 for the request key, wherever that is held.
+
+use procura_formats::jose::SigningKey;
+use rcgen::{CertificateParams, DnType, PublicKeyData};
+use rustls::pki_types::CertificateDer;
+use rustls::server::ParsedCertificate;
+use x509_cert::der::Encode;
+use x509_cert::der::asn1::UintRef;
+
+use crate::StartError;
+use crate::config::Config;
+
+/// Whom the certificate names.
+pub(crate) struct Subject {
+    host: String,
+    bank: String,
+}
+
+impl Subject {
+    pub(crate) fn of(config: &Config) -> Self {
+        let host = config.public_url().host_str().unwrap_or_default().to_owned();
+        Self { host, bank: config.file.bank.name.as_str().to_owned() }
+    }
+
+    pub(crate) fn self_signed(&self, key: &SigningKey) -> Result<CertificateDer<'static>, StartError> {
+        let certificate = self.params().and_then(|params| params.self_signed(&Signer::of(key)));
+        Ok(certificate.map_err(unusable)?.der().clone())
+    }
+
+    pub(super) fn signing_request(&self, key: &SigningKey) -> Result<String, StartError> {
+        self.params().and_then(|params| params.serialize_request(&Signer::of(key))?.pem()).map_err(unusable)
+    }
+
+    pub(crate) fn is_for(certificate: &CertificateDer<'_>, key: &SigningKey) -> bool {
+        ParsedCertificate::try_from(certificate).is_ok_and(|parsed| {
+            *parsed.subject_public_key_info() == *Signer::of(key).subject_public_key_info()
+        })
+    }
+
+    fn params(&self) -> Result<CertificateParams, rcgen::Error> {
+        let mut params = CertificateParams::new([self.host.clone()])?;
+        params.distinguished_name.push(DnType::CommonName, self.bank.as_str());
+        Ok(params)
+    }
+}
+
+fn unusable(error: rcgen::Error) -> StartError {
+    StartError::Other(format!("the request key cannot be used: {error}"))
+}
+
+struct Signer<'a> {
+    key: &'a SigningKey,
+    point: Vec<u8>,
+}
+
+impl<'a> Signer<'a> {
+    fn of(key: &'a SigningKey) -> Self {
+        Self { key, point: key.public().p256_point().unwrap_or_default() }
+    }
+}
+
+impl PublicKeyData for Signer<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        &self.point
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl rcgen::SigningKey for Signer<'_> {
+    /// X.509 has `r` and `s` as a sequence of two integers (RFC 5758, section 3.2).
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        let in_der = |signature: Vec<u8>| {
+            let (r, s) = signature.split_at_checked(32)?;
+            [UintRef::new(r).ok()?, UintRef::new(s).ok()?].to_der().ok()
+        };
+        self.key.sign_bytes(message).ok().and_then(in_der).ok_or(rcgen::Error::RemoteKeyError)
+    }
+}

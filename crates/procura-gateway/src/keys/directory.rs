@@ -1,0 +1,249 @@
+//! The directory of keys: reading it, adding to it, and retiring what no longer signs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use procura_evidence::Purpose;
+use procura_formats::jose::{Algorithm, PublicKey, SigningKey};
+use procura_formats::random;
+use procura_formats::seal::SealKey;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::hsm::{self, Hsm};
+use super::{Key, Rings, SEAL, Subject, missing, usable, write_private};
+use crate::StartError;
+use crate::config::Config;
+
+const STAMP: &str = "%Y%m%dT%H%M%SZ";
+
+/// With an HSM, new keys are made inside it.
+#[derive(Debug)]
+pub struct Directory {
+    pub(super) path: PathBuf,
+    pub(super) hsm: Option<Arc<Hsm>>,
+    has_certificate: bool,
+}
+
+/// A `.hsm` file.
+#[derive(Serialize, Deserialize)]
+struct InToken {
+    id: String,
+    public: PublicKey,
+}
+
+#[derive(Debug)]
+pub struct Listed {
+    pub purpose: Purpose,
+    pub kid: String,
+    /// `None` for the first of its purpose.
+    pub from: Option<Timestamp>,
+    pub state: &'static str,
+    /// Where its private half is.
+    pub place: &'static str,
+}
+
+impl Directory {
+    pub fn of(config: &Config) -> Self {
+        Self {
+            path: config.keys_directory(),
+            hsm: config.file.hsm.as_ref().map(|table| Arc::new(Hsm::new(config, table))),
+            has_certificate: config.file.verifier.certificate.is_some(),
+        }
+    }
+
+    pub(super) fn of_files(path: &Path) -> Self {
+        Self { path: path.to_owned(), hsm: None, has_certificate: false }
+    }
+
+    /// Whether a new key for this purpose is of no use until somebody else has certified it.
+    pub fn needs_certificate(&self, purpose: Purpose) -> bool {
+        purpose == Purpose::Request && self.has_certificate
+    }
+
+    /// Makes whichever keys it lacks. It never replaces one.
+    pub fn create(&self) -> Result<(), StartError> {
+        let seal = self.path.join(SEAL);
+        if !seal.exists() {
+            save(&seal, &SealKey::generate_text())?;
+        }
+        let rings = self.read()?;
+        let mut missing = Purpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose));
+        missing.try_for_each(|purpose| self.generate(purpose, Timestamp::MIN))
+    }
+
+    /// Adds a key for each purpose, which signs from `from` on, and retires those that had stopped by `now`.
+    pub fn rotate(&self, purposes: &[Purpose], from: Timestamp, now: Timestamp) -> Result<(), StartError> {
+        let before = self.read_whole(now)?;
+        for purpose in Purpose::ALL.into_iter().filter(|purpose| purposes.contains(purpose)) {
+            self.generate(purpose, from)?;
+        }
+        self.retire_among(&before, purposes, now).map(drop)
+    }
+
+    /// Destroys the private half of each key that has stopped signing. Returns how many there were.
+    pub fn retire(&self, now: Timestamp) -> Result<usize, StartError> {
+        self.retire_among(&self.read_whole(now)?, &Purpose::ALL, now)
+    }
+
+    fn retire_among(&self, rings: &Rings, purposes: &[Purpose], now: Timestamp) -> Result<usize, StartError> {
+        let mut count = 0;
+        for (&purpose, ring) in rings.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
+            for (&from, key) in ring.range(..=now).rev().skip(1).filter(|(_, key)| key.private.is_some()) {
+                let private = self.file(purpose, from, if key.is_in_a_file() { "pem" } else { "hsm" });
+                match (&key.hsm_id, &self.hsm) {
+                    (Some(id), Some(hsm)) => {
+                        hsm.destroy(id).map_err(|cause| StartError::file(&private, cause))?
+                    }
+                    // Its file is the only note of what is left to destroy in that token.
+                    (Some(_), None) => continue,
+                    (None, _) => {}
+                }
+                save(&self.file(purpose, from, "jwk"), &json!(key.public).to_string())?;
+                std::fs::remove_file(&private).map_err(|error| StartError::file(&private, error))?;
+                count += 1;
+            }
+        }
+        Ok(count)
+    }
+
+    pub fn list(&self, now: Timestamp) -> Result<Vec<Listed>, StartError> {
+        let mut listed = Vec::new();
+        for (&purpose, ring) in &self.read()? {
+            let current = usable(ring, now).next().map(|(from, _)| *from);
+            listed.extend(ring.iter().map(|(&from, key)| Listed {
+                purpose,
+                kid: key.public.thumbprint().to_string(),
+                from: Some(from).filter(|from| *from != Timestamp::MIN),
+                state: match current {
+                    Some(current) if current == from => "signing",
+                    Some(current) if current < from => "next",
+                    _ => "past",
+                },
+                place: match key {
+                    Key { private: None, .. } => "destroyed",
+                    Key { hsm_id: None, .. } => "file",
+                    _ => "hsm",
+                },
+            }));
+        }
+        Ok(listed)
+    }
+
+    /// A certificate signing request for the newest request key, in PEM.
+    pub fn signing_request(&self, config: &Config) -> Result<String, StartError> {
+        let newest = self.read()?.remove(&Purpose::Request).and_then(|mut ring| ring.pop_last()?.1.private);
+        Subject::of(config).signing_request(&newest.ok_or_else(|| self.lacks(Purpose::Request))?)
+    }
+
+    fn generate(&self, purpose: Purpose, from: Timestamp) -> Result<(), StartError> {
+        let [pem, in_token, retired] = ["pem", "hsm", "jwk"].map(|end| self.file(purpose, from, end));
+        if let Some(path) = [&pem, &in_token, &retired].into_iter().find(|path| path.exists()) {
+            return Err(StartError::file(path, "a key starts at that moment already. Try again in a second"));
+        }
+        if let Some(hsm) = &self.hsm {
+            let (id, label) = (random::text::<12>(), format!("procura {}", stem(purpose, from)));
+            let public = hsm.generate(&id, label, purpose.algorithm()).map_err(StartError::Other)?;
+            return save(&in_token, &json!(InToken { id, public }).to_string());
+        }
+        let key = if purpose.algorithm() == Algorithm::EdDSA {
+            SigningKey::generate_ed25519()
+        } else {
+            SigningKey::generate()
+        };
+        save(&pem, &key.and_then(|key| key.to_pem()).map_err(|error| StartError::file(&pem, error))?)
+    }
+
+    /// Provided that every purpose has a key to sign with.
+    pub(super) fn read_whole(&self, now: Timestamp) -> Result<Rings, StartError> {
+        let rings = self.read()?;
+        let is_lacking =
+            |purpose: &Purpose| rings.get(purpose).is_none_or(|ring| usable(ring, now).next().is_none());
+        match Purpose::ALL.into_iter().find(is_lacking) {
+            Some(purpose) => Err(self.lacks(purpose)),
+            None => Ok(rings),
+        }
+    }
+
+    fn lacks(&self, purpose: Purpose) -> StartError {
+        let end = if self.hsm.is_some() { "hsm" } else { "pem" };
+        missing(&self.file(purpose, Timestamp::MIN, end), &"there is no such key")
+    }
+
+    fn read(&self) -> Result<Rings, StartError> {
+        let files = std::fs::read_dir(&self.path)
+            .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
+        let mut rings = Rings::new();
+        for path in files.map_err(|error| missing(&self.path, &error))? {
+            let Some((purpose, from, end)) = name_of(&path) else { continue };
+            let key = self.read_key(&path, purpose, end).map_err(|error| StartError::file(&path, error))?;
+            if key.public.own_algorithm() != purpose.algorithm() {
+                return Err(StartError::file(
+                    &path,
+                    format!("a {purpose} key must be for {}", purpose.algorithm()),
+                ));
+            }
+            // A copy over an older directory leaves a private half beside its `.jwk`. It is still to be retired.
+            let ring = rings.entry(purpose).or_default();
+            match ring.get(&from) {
+                Some(other) if other.public != key.public => {
+                    return Err(StartError::file(
+                        &path,
+                        "another file names another key for the same moment",
+                    ));
+                }
+                Some(other) if other.private.is_some() => {}
+                _ => drop(ring.insert(from, key)),
+            }
+        }
+        Ok(rings)
+    }
+
+    fn read_key(&self, path: &Path, purpose: Purpose, end: &str) -> Result<Key, Box<dyn std::error::Error>> {
+        let text = std::fs::read_to_string(path)?;
+        Ok(match end {
+            "pem" => {
+                let private = SigningKey::from_pem(&text)?;
+                Key { public: private.public().clone(), private: Some(private), hsm_id: None }
+            }
+            "hsm" => {
+                let InToken { id, public } = serde_json::from_str(&text)?;
+                let (hsm, hsm_id) = (self.hsm.clone(), Some(id.clone()));
+                let private = SigningKey::held_elsewhere(public.clone(), move |message| {
+                    hsm::sign(hsm.as_ref(), &id, purpose.algorithm(), message)
+                        .inspect_err(|cause| tracing::error!(%purpose, cause, "nothing was signed"))
+                        .ok()
+                });
+                Key { public, private: Some(private?), hsm_id }
+            }
+            _ => Key { public: serde_json::from_str(&text)?, private: None, hsm_id: None },
+        })
+    }
+
+    pub(super) fn file(&self, purpose: Purpose, from: Timestamp, end: &str) -> PathBuf {
+        self.path.join(format!("{}.{end}", stem(purpose, from)))
+    }
+}
+
+fn stem(purpose: Purpose, from: Timestamp) -> String {
+    if from == Timestamp::MIN { purpose.to_string() } else { format!("{purpose}.{}", from.strftime(STAMP)) }
+}
+
+/// The purpose, the start and the ending of a key's file. Any other file is left alone.
+fn name_of(path: &Path) -> Option<(Purpose, Timestamp, &str)> {
+    let end = path.extension()?.to_str().filter(|end| ["pem", "hsm", "jwk"].contains(end))?;
+    let stem = path.file_stem()?.to_str()?;
+    let (name, from) = match stem.split_once('.') {
+        Some((name, stamp)) => {
+            (name, Offset::UTC.to_timestamp(jiff::civil::DateTime::strptime(STAMP, stamp).ok()?).ok()?)
+        }
+        None => (stem, Timestamp::MIN),
+    };
+    Some((Purpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?, from, end))
+}
+
+fn save(path: &Path, text: &str) -> Result<(), StartError> {
+    write_private(path, text).map_err(|error| StartError::file(path, error))
+}

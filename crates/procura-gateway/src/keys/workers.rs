@@ -1,0 +1,79 @@
+//! A few threads for calls that cannot be interrupted, so that whoever waits for one can give up.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+const MAX_WAITING: usize = 256;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Debug)]
+pub(super) struct Workers {
+    jobs: SyncSender<Job>,
+    /// From when a job is late until one is on time.
+    is_stalled: Arc<AtomicBool>,
+}
+
+impl Workers {
+    pub(super) fn start(count: u8) -> Self {
+        let (jobs, waiting) = sync_channel::<Job>(MAX_WAITING);
+        let waiting = Arc::new(Mutex::new(waiting));
+        for _ in 0..count {
+            let waiting = Arc::clone(&waiting);
+            std::thread::spawn(move || {
+                std::iter::from_fn(|| waiting.lock().ok()?.recv().ok()).for_each(|job| job());
+            });
+        }
+        Self { jobs, is_stalled: Arc::default() }
+    }
+
+    /// `None` if it is not done in time. During a stall nobody waits, and the work serves only to find the stall's end.
+    pub(super) fn run<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (start, (reply, outcome)) = (Instant::now(), sync_channel(1));
+        let (is_stalled, was_stalled) =
+            (Arc::clone(&self.is_stalled), self.is_stalled.load(Ordering::SeqCst));
+        let job = move || {
+            if start.elapsed() < timeout {
+                let done = work();
+                is_stalled.fetch_and(start.elapsed() >= timeout, Ordering::SeqCst);
+                drop(reply.send(done));
+            }
+        };
+        self.jobs.try_send(Box::new(job)).ok().filter(|()| !was_stalled)?;
+        let wait = || outcome.recv_timeout(timeout).ok();
+        let can_hand_over =
+            Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+        let done = if can_hand_over { tokio::task::block_in_place(wait) } else { wait() };
+        self.is_stalled.fetch_or(done.is_none(), Ordering::SeqCst);
+        done
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_hangs_is_given_up_and_nobody_waits_behind_it() {
+        let (workers, (release, held)) = (Workers::start(1), sync_channel::<()>(0));
+        let for_good = Duration::from_secs(3600);
+        assert_eq!(workers.run(for_good, || 1), Some(1));
+        // The only thread hangs.
+        workers.jobs.send(Box::new(move || held.recv().unwrap_or_default())).unwrap();
+        assert_eq!(workers.run(Duration::from_millis(20), || 2), None);
+        assert_eq!(workers.run(for_good, || 3), None);
+
+        drop(release);
+        while workers.run(for_good, || 4).is_none() {
+            std::thread::yield_now();
+        }
+    }
+}
