@@ -1,23 +1,87 @@
 //! `procura backup` and `procura restore`.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Write};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
+use procura_gateway::Clock;
+use procura_gateway::keys::Keys;
+use procura_store::{Database, Store};
+use tempfile::NamedTempFile;
+
+use crate::{ConfigFile, operator, plain};
 
 #[derive(clap::Args)]
-pub(crate) struct Backup {}
+pub(crate) struct Backup {
+    /// A new file, which only its owner can read
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
+}
 
 impl Backup {
-    pub(crate) async fn run(self, _: &mut impl Write) -> Result<()> {
-        bail!("not built yet")
+    pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
+        let (database, name) = (self.config.load()?.database()?, self.file.display());
+        ensure!(!self.file.exists(), "{name} exists already. Name a new file");
+        if let Database::Sqlite(path) = &database {
+            ensure!(path.exists(), "there is no store at {}", path.display());
+        }
+        let written = async {
+            let path = std::path::absolute(&self.file)?;
+            let directory = path.parent().unwrap_or(&path);
+            // It gets its name only once it is whole and on disk.
+            let file = NamedTempFile::new_in(directory)?;
+            let mut writer = BufWriter::new(file.as_file());
+            let rows = Store::open(&database).await?.back_up(&mut writer).await?;
+            writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+            file.persist_noclobber(&path)?;
+            File::open(directory)?.sync_all()?;
+            anyhow::Ok(rows)
+        };
+        let rows = written.await.with_context(|| format!("cannot write {name}"))?;
+        Ok(writeln!(out, "Wrote {rows} rows to {name}. The keys and the configuration are not in it.")?)
     }
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Restore {}
+pub(crate) struct Restore {
+    /// From `procura backup`, of SQLite or of PostgreSQL
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
+}
 
 impl Restore {
-    pub(crate) async fn run(self, _: &mut impl Write) -> Result<()> {
-        bail!("not built yet")
+    pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
+        let (config, name) = (self.config.load()?, self.file.display());
+        Keys::open(&config, Clock::system().now())?;
+        let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let store = Store::open(&config.database()?).await?;
+        if store.read().await?.is_half_restored().await? {
+            writeln!(out, "Finishing a restore that was interrupted. {name} is not read again.")?;
+        } else {
+            store.restore(BufReader::new(file)).await.with_context(|| format!("cannot restore {name}"))?;
+        }
+
+        let office = self.config.office().await?;
+        for operation in office.unfinished_operations().await? {
+            let (id, customer, action) = (operation.id(), operation.customer(), operation.action());
+            let line = format!(
+                "{id} ({action}, for {customer}) may have been performed since. It will not be sent."
+            );
+            writeln!(out, "{}", plain(&line))?;
+        }
+        let ended = office.finish_restore(&operator()).await?;
+        writeln!(
+            out,
+            "Restored {name}, and ended {ended} grants. Customers must connect their agents again."
+        )?;
+        writeln!(
+            out,
+            "The gateway is read-only. Redo the blocks, holds and passkey resets since the backup, and then lift that."
+        )?;
+        office.audit(|_, _| {}).await.context("The restored store is NOT sound")?;
+        Ok(writeln!(out, "The store is sound.")?)
     }
 }

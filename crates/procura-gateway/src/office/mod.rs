@@ -9,6 +9,7 @@ mod erase;
 mod export;
 mod log;
 mod register;
+mod restore;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
