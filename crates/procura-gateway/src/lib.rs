@@ -121,6 +121,7 @@ impl Gateway {
     /// Reads the secrets and keys, and opens the store.
     pub async fn start(mut config: Config, clock: Clock) -> Result<Self, StartError> {
         let keys = Keys::open(&config, clock.now())?;
+        keys.check(clock.now())?;
         let tls = config.file.tls.as_ref();
         let tls = tls.map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)));
         Ok(Self(Arc::new(Node {
@@ -141,7 +142,7 @@ impl Gateway {
             metrics: observe::Metrics::new(),
             forward_auth: config.file.forward_auth.clone(),
             browser_origins: std::mem::take(&mut config.file.network.browser_origins),
-            office: Office::with_keys(config, keys, clock).await?,
+            office: Office::with_keys(config, keys, clock).await?.unless_half_restored().await?,
         })))
     }
 
