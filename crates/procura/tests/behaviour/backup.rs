@@ -1,1 +1,170 @@
-//! Backup and restore.
+//! Backup and restore, and the release archive.
+
+use std::fs;
+use std::io::BufReader;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::join_all;
+use procura_rules::operation::State;
+use procura_store::{Database, Store};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::evidence::{as_a_stranger, id_of};
+use crate::mandates::{keyed, limits};
+use crate::process::{procura, run};
+use crate::world::{Backend, World, eventually, payment};
+
+on_both_stores!(a_backup_under_load_restores_and_brings_no_authority_back);
+
+fn does(world: &World, args: &[&str]) -> String {
+    let (succeeded, said) = world.cli(args);
+    assert!(succeeded, "{args:?}: {said}");
+    said
+}
+
+fn refuses(world: &World, args: &[&str], why: &str) {
+    let (succeeded, said) = world.cli(args);
+    assert!(!succeeded && said.contains(why), "{args:?}: {said}");
+}
+
+/// Points the configuration at an empty store, on the PostgreSQL server of `like` if that is one.
+async fn new_store(world: &World, like: &Database, name: &str) {
+    let line = match like {
+        Database::Sqlite(_) => format!("sqlite = \"{name}.db\""),
+        Database::Postgres(url) => {
+            let database = format!("{}_{name}", url.rsplit('/').next().unwrap());
+            let mut server = <sqlx::AnyConnection as sqlx::Connection>::connect(url).await.unwrap();
+            sqlx::query(sqlx::AssertSqlSafe(format!("CREATE DATABASE {database}")))
+                .execute(&mut server)
+                .await
+                .unwrap();
+            fs::write(world.dir.path().join(name), format!("{url}_{name}")).unwrap();
+            format!("postgres = {{ file = \"{name}\" }}")
+        }
+    };
+    let config = fs::read_to_string(world.sandbox.config_path()).unwrap();
+    let old =
+        config.lines().find(|line| line.starts_with("sqlite =") || line.starts_with("postgres =")).unwrap();
+    world.edit("procura.toml", old, &line);
+}
+
+async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backend) {
+    let mut world = World::start(store).await;
+    let (dir, first) = (world.dir.path().to_owned(), world.database());
+    let pair = world.connect("cust-1001").await;
+    let old = pair.pay(&payment("10.00")).await;
+    let approved = pair.propose("pay_payee", &payment("20.00")).await;
+    let signature = pair.signature(&approved).await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "100.00" }))).await).await;
+
+    let is_done = AtomicBool::new(false);
+    let load = async |_| {
+        while !is_done.load(Ordering::SeqCst) {
+            assert_eq!(pair.call("pay_payee", &keyed("0.01")).await.error(), "");
+        }
+    };
+    let back_up = async {
+        eventually("there was load", async || world.paid().len() > 8).await;
+        let command = procura(&dir, &["backup", "busy é"]);
+        let outcome = tokio::task::spawn_blocking(|| run(command)).await.unwrap();
+        is_done.store(true, Ordering::SeqCst);
+        outcome
+    };
+    let (_, (succeeded, said)) = tokio::join!(join_all((0..4).map(load)), back_up);
+    assert!(succeeded, "{said}");
+    assert_eq!(fs::metadata(dir.join("busy é")).unwrap().permissions().mode() & 0o777, 0o600);
+    refuses(&world, &["backup", "busy é"], "exists already");
+    refuses(&world, &["restore", "busy é"], "not empty");
+
+    // After this backup, the approved payment is made and the agent is turned off.
+    world.bank.set_unavailable(true);
+    pair.customer.submit(&signature).await.unwrap();
+    assert_eq!(pair.status(&approved).await, "approved");
+    does(&world, &["backup", "copy"]);
+    world.bank.set_unavailable(false);
+    world.advance("30s");
+    eventually("it was paid", async || pair.status(&approved).await == "performed").await;
+    pair.press("Disconnect").await;
+    let sent = world.asked_bank("POST /v1/payments");
+
+    new_store(&world, &first, "second").await;
+    let whole = fs::read_to_string(dir.join("copy")).unwrap();
+    let without_end = &whole[..whole.rfind("{\"end\"").unwrap()];
+    for spoiled in ["", without_end, &whole.replacen("20.00", "21.00", 1)] {
+        fs::write(dir.join("spoiled"), spoiled).unwrap();
+        refuses(&world, &["restore", "spoiled"], "Nothing was restored");
+    }
+    let said = does(&world, &["restore", "copy"]);
+    assert!(said.contains(id_of(&approved).as_str()) && said.contains("ended 1 grants"), "{said}");
+    let restored = pair.via(&world.start_node().await);
+    assert_eq!(restored.accounts().await.status, 401);
+    let office = world.office().await;
+    assert!(office.rules().register.read_only);
+    let mut rows = office.store().read().await.unwrap();
+    let operation = rows.operation(&id_of(&approved)).await.unwrap().unwrap();
+    assert!(matches!(operation.stored_state(), State::Cancelled(_)), "{operation:?}");
+    assert!(rows.open_operations(operation.customer()).await.unwrap().is_empty());
+    assert_eq!((world.count("visits").await, world.asked_bank("POST /v1/payments")), (0, sent));
+
+    // The copy that was made under load, into SQLite, by a restore that dies once its rows are in.
+    new_store(&world, &Database::Sqlite(dir.clone()), "third").await;
+    let busy = BufReader::new(fs::File::open(dir.join("busy é")).unwrap());
+    Store::open(&world.database()).await.unwrap().restore(busy).await.unwrap();
+    assert!(
+        world.sandbox.start_gateway().await.is_err_and(|error| error.to_string().contains("interrupted"))
+    );
+    assert!(does(&world, &["restore", "busy é"]).contains("ended 1 grants"));
+
+    // And from there back to the first kind.
+    does(&world, &["backup", "again"]);
+    new_store(&world, &first, "fourth").await;
+    does(&world, &["restore", "again"]);
+    does(&world, &["log", "verify"]);
+    does(&world, &["dispute", "export", id_of(&old).as_str(), "--out", "old.zip"]);
+    let (code, said) =
+        as_a_stranger(&fs::read(dir.join("old.zip")).unwrap(), &does(&world, &["keys", "export"]));
+    assert!(code == Some(0) && said.contains("Signed with the customer's key"), "{said}");
+}
+
+fn bash(directory: &Path, script: &str) -> String {
+    let mut command = Command::new("bash");
+    command.current_dir(directory).args(["-euo", "pipefail", "-c", script]);
+    command.env("RELEASE", concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/release"));
+    // The debug binary is large, and its compression is not what is tested.
+    command.env("BINARY", env!("CARGO_BIN_EXE_procura")).env("PROCURA_GZIP_LEVEL", "1");
+    let (succeeded, said) = run(command);
+    assert!(succeeded, "{script}: {said}");
+    said
+}
+
+#[test]
+fn the_release_archive_has_a_demo_that_runs_and_completions_that_load() {
+    let dir = TempDir::with_prefix("procura release é ").unwrap();
+    bash(
+        dir.path(),
+        r#""$RELEASE" --binary "$BINARY" --out . && sha256sum -c ./*.sha256 && tar -xzf ./*.tar.gz --strip-components=1"#,
+    );
+    for name in ["LICENSE", "README.md", "docs/running.md", "procura.service"] {
+        assert!(dir.path().join(name).is_file(), "{name}");
+    }
+    assert!(bash(dir.path(), "env -i ./procura demo").contains("Budget Agent for cust-1001"));
+
+    let complete = |words: &str| {
+        let call = r#"COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _procura procura "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}""#;
+        let script = format!(
+            "source completions/procura.bash; COMP_WORDS=(procura {words}); {call}; echo ${{COMPREPLY[@]}}"
+        );
+        bash(dir.path(), &script)
+    };
+    assert_eq!(
+        ["rest", "keys ro", "keys rotate --purpose st"].map(complete),
+        ["restore\n", "rotate\n", "statement\n"]
+    );
+    for name in ["_procura", "procura.fish"] {
+        assert!(fs::read_to_string(dir.path().join("completions").join(name)).unwrap().contains("rotate"));
+    }
+}
