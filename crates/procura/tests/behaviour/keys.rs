@@ -63,7 +63,8 @@ impl Site {
 
     /// The port is still taken, so a node that wrongly starts also ends.
     fn does_not_serve(&self, why: &str) {
-        let (succeeded, said) = run(self.command("serve"));
+        let port = self.world.sandbox.url.rsplit(':').next().unwrap();
+        let (succeeded, said) = run(self.command(&format!("serve --listen 127.0.0.1:{port}")));
         assert!(!succeeded && said.contains(why) && !said.contains(PIN), "{said}");
     }
 
@@ -185,7 +186,7 @@ async fn keys_in_an_hsm_rotate_and_nothing_is_done_while_it_is_away() {
     let signature = pair.signature(&pair.propose("pay_payee", &small).await).await;
     fs::rename(site.path("tokens"), site.path("away")).unwrap();
     let asked = world.asked_bank("");
-    assert_eq!(pair.accounts().await.status, 503);
+    assert_eq!(pair.accounts().await.error(), "bank_unavailable");
     assert_eq!(pair.customer.submit(&signature).await.unwrap().status, 503);
     assert_eq!(world.asked_bank(""), asked);
     fs::rename(site.path("away"), site.path("tokens")).unwrap();
