@@ -1,7 +1,7 @@
 //! Backup and restore, and the release archive.
 
 use std::fs;
-use std::io::BufReader;
+use std::io::{BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::evidence::{as_a_stranger, id_of};
 use crate::mandates::{keyed, limits};
 use crate::process::{procura, run};
-use crate::world::{Backend, World, eventually, payment};
+use crate::world::{Backend, Pair, World, eventually, payment};
 
 on_both_stores!(a_backup_under_load_restores_and_brings_no_authority_back);
 
@@ -52,6 +52,23 @@ async fn new_store(world: &World, like: &Database, name: &str) {
     world.edit("procura.toml", old, &line);
 }
 
+/// A file during whose writing the agent makes a call between each two tables.
+struct Overtaken<'a>(fs::File, &'a Pair);
+
+impl Write for Overtaken<'_> {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        if line.starts_with(b"{\"table\"") {
+            let call = || tokio::runtime::Handle::current().block_on(self.1.accounts());
+            assert_eq!(tokio::task::block_in_place(call).status, 200);
+        }
+        self.0.write(line)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()
+    }
+}
+
 async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backend) {
     let mut world = World::start(store).await;
     let (dir, first) = (world.dir.path().to_owned(), world.database());
@@ -79,6 +96,8 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     assert_eq!(fs::metadata(dir.join("busy é")).unwrap().permissions().mode() & 0o777, 0o600);
     refuses(&world, &["backup", "busy é"], "exists already");
     refuses(&world, &["restore", "busy é"], "not empty");
+    let mut overtaken = Overtaken(fs::File::create(dir.join("overtaken")).unwrap(), &pair);
+    world.store().back_up(&mut overtaken).await.unwrap();
 
     // After this backup, the approved payment is made and the agent is turned off.
     world.bank.set_unavailable(true);
@@ -109,6 +128,9 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     assert!(matches!(operation.stored_state(), State::Cancelled(_)), "{operation:?}");
     assert!(rows.open_operations(operation.customer()).await.unwrap().is_empty());
     assert_eq!((world.count("visits").await, world.asked_bank("POST /v1/payments")), (0, sent));
+
+    new_store(&world, &Database::Sqlite(dir.clone()), "overtaken").await;
+    assert!(does(&world, &["restore", "overtaken"]).contains("The store is sound"));
 
     // The copy that was made under load, into SQLite, by a restore that dies once its rows are in.
     new_store(&world, &Database::Sqlite(dir.clone()), "third").await;
