@@ -12,6 +12,7 @@ mod export;
 mod log;
 pub mod look;
 mod register;
+mod restore;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
