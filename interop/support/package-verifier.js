@@ -10,7 +10,7 @@ const AUTHORITY = [
   ...["keys_removed", "app_key_added", "app_key_removed", "notice", "dispute_closed"],
 ];
 const WITH_PROOF = [...AUTHORITY, "approval", "app_approval", "attempt"];
-const READS = ["read", "withheld", "lookup", "export"];
+const READS = ["read", "withheld", "lookup", "export", "viewed"];
 
 const UNZIP = `
 import base64, json, sys, zipfile

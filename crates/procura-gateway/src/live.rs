@@ -176,6 +176,7 @@ async fn store(config: &Config) -> Outcome {
 
 fn keys(config: &Config, clock: &Clock) -> Outcome {
     let keys = Keys::open(config, clock.now()).map_err(|error| error.to_string())?;
+    keys.check(clock.now()).map_err(|error| error.to_string())?;
     for purpose in Purpose::ALL {
         let signed =
             keys.signing(purpose, clock.now()).and_then(|key| key.sign_bytes(b"procura check --live"));
