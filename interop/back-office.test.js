@@ -55,7 +55,7 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
 
   await staff.open(`${office}/find`);
   await fill({ Amount: "$84.20", Date: new Date().toISOString().slice(0, 10) });
-  await page.getByLabel("Account", { exact: true }).fill("chk-1001");
+  await page.getByLabel("Account, by its id").fill("chk-1001");
   await staff.press("Find the payment");
   await check("find", /Pay 84\.20/);
   await staff.press("cust-1001");

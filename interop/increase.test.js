@@ -77,12 +77,13 @@ async function serveExample(increase, site) {
   procura("keys", "create", "--config", file);
   const until = new Date(Date.now() + 864e5).toISOString().slice(0, 10);
   const operator = ["--name", "Example Agents, Inc.", "--contact", "ops@agent.example", "--until", until];
-  procura("agents", "verify", "localhost", ...operator, "--config", file);
-  return serve(file, port, {
+  const served = await serve(file, port, {
     LOGIN_SECRET: CLIENT.client_secret,
     INCREASE_API_KEY: "key",
     DIRECTORY_TOKEN: "token",
   });
+  procura("agents", "verify", "localhost", ...operator, "--config", file);
+  return served;
 }
 
 const skip = !process.env.PROCURA_SHARED && "PROCURA_SHARED is not set";

@@ -41,7 +41,7 @@ pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, 
         };
         report(&format!("services.{name}"), outcome);
     }
-    report("store", store(config).await);
+    report("store", store(config, clock).await);
     report("keys", keys(config, clock));
 }
 
@@ -159,19 +159,25 @@ async fn read<T: DeserializeOwned>(response: reqwest::Response) -> Option<T> {
     serde_json::from_slice(&client::body(response, MAX_REPLY_BYTES).await?).ok()
 }
 
-async fn store(config: &Config) -> Outcome {
+async fn store(config: &Config, clock: &Clock) -> Outcome {
     let database = config.database().map_err(|error| error.to_string())?;
-    let tried: Result<(), StoreError> =
-        async { Store::open(&database).await?.read().await?.ping().await }.await;
+    let tried: Result<Store, StoreError> = async {
+        let store = Store::open(&database).await?;
+        store.read().await?.ping().await?;
+        Ok(store)
+    }
+    .await;
     let fix = match database {
         Database::Sqlite(_) => "Check `sqlite` in [store]: its directory must exist, and be writable",
         Database::Postgres(_) => {
             "Check the URL that `postgres` in [store] names, and that its user may create tables"
         }
     };
-    tried
-        .map(|()| format!("{database:?} is open, with its tables up to date"))
-        .map_err(|error| format!("{error}. {fix}"))
+    let store = tried.map_err(|error| format!("{error}. {fix}"))?;
+    if let (Ok(keys), Ok(Some(known))) = (Keys::open(config, clock.now()), store.known_seal().await) {
+        keys.check_fingerprint(&known).map_err(|error| error.to_string())?;
+    }
+    Ok(format!("{database:?} is open, with its tables up to date"))
 }
 
 fn keys(config: &Config, clock: &Clock) -> Outcome {

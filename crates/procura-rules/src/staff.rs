@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::agent::{AgentName, Change, Domain, Lei, Offer, Operator, Statement, Terms, Tier, Voucher, Whom};
-use crate::limits::Limits;
 use crate::money::Money;
 use crate::record::Who;
-use crate::{AccountId, CustomerId, DisputeId, OperationId, Rules, text};
+use crate::{AccountId, CustomerId, DisputeId, OperationId, PackageId, Rules, text};
 
 const MAX_REASON_CHARS: usize = 200;
 
@@ -232,27 +231,22 @@ impl RegisterRequest {
                 }
                 Change::Terms {
                     whom,
-                    terms: Terms { scopes, limits: limits(rules, [payment, day, month])?, calls_a_minute },
+                    terms: Terms {
+                        scopes,
+                        payment: limit(rules, payment, "one payment")?,
+                        day: limit(rules, day, "24 hours")?,
+                        month: limit(rules, month, "30 days")?,
+                        calls_a_minute,
+                    },
                 }
             }
         })
     }
 }
 
-/// One that is left out is the cap on a customer.
-fn limits(rules: &Rules, typed: [Option<String>; 3]) -> Result<Option<Limits>, String> {
-    let ([payment, day, month], cap) = (&typed, rules.limits.customer);
-    let read = |typed: &Option<String>, cap: Money, period: &str| {
-        typed.as_ref().map_or(Ok(cap), |typed| {
-            Money::typed(typed, cap.currency()).map_err(|error| format!("The limit for {period} {error}."))
-        })
-    };
-    let limits = Limits {
-        payment: read(payment, cap.payment, "one payment")?,
-        day: read(day, cap.day, "24 hours")?,
-        month: read(month, cap.month, "30 days")?,
-    };
-    Ok(typed.iter().any(Option::is_some).then_some(limits))
+fn limit(rules: &Rules, typed: Option<String>, period: &str) -> Result<Option<Money>, String> {
+    let read = typed.map(|typed| Money::typed(&typed, rules.catalog.currency())).transpose();
+    read.map_err(|error| format!("The limit for {period} {error}."))
 }
 
 /// Why staff did something, fit for a record.
@@ -271,6 +265,10 @@ pub enum Deed {
     DisconnectedAccount { account: AccountId, reason: String },
     ResetKeys { customer: CustomerId, reason: String },
     Settled { operation: OperationId, outcome: Settlement, reason: String },
+    OpenedDispute { dispute: DisputeId, customer: CustomerId },
+    ClosedDispute { dispute: DisputeId },
+    Exported { package: PackageId, customer: CustomerId },
+    Erased { customer: CustomerId, records: u64 },
 }
 
 impl fmt::Display for Deed {
@@ -285,6 +283,14 @@ impl fmt::Display for Deed {
             }
             Self::ResetKeys { customer, reason } => {
                 write!(f, "The keys of {customer} were removed ({reason})")
+            }
+            Self::OpenedDispute { dispute, customer } => write!(f, "{dispute} was opened for {customer}"),
+            Self::ClosedDispute { dispute } => write!(f, "{dispute} was closed"),
+            Self::Exported { package, customer } => {
+                write!(f, "Records of {customer} were exported as {package}")
+            }
+            Self::Erased { customer, records } => {
+                write!(f, "An erasure for {customer} took {records} records")
             }
             Self::Settled { operation, outcome: Settlement::Performed, reason } => {
                 write!(f, "{operation} was settled as performed ({reason})")

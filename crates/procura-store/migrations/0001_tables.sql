@@ -46,6 +46,12 @@ CREATE TABLE checkpoint (
     note TEXT NOT NULL
 );
 
+-- Tells the keys that this store is used with from any others.
+CREATE TABLE seal (
+    id          BIGINT PRIMARY KEY CHECK (id = 1),
+    fingerprint TEXT NOT NULL
+);
+
 CREATE TABLE disputes (
     id        TEXT PRIMARY KEY,
     customer  TEXT NOT NULL,
@@ -90,6 +96,8 @@ CREATE TABLE grants (
     agent        TEXT NOT NULL,
     -- The one that the agent has proven.
     domain       TEXT,
+    -- What it calls itself, in lower case.
+    name         TEXT NOT NULL,
     connected_at BIGINT NOT NULL,
     ended_at     BIGINT,
     body         TEXT NOT NULL
@@ -97,6 +105,7 @@ CREATE TABLE grants (
 CREATE UNIQUE INDEX grants_open ON grants (customer, agent) WHERE ended_at IS NULL;
 CREATE INDEX grants_agent ON grants (agent, connected_at);
 CREATE INDEX grants_domain ON grants (domain, connected_at) WHERE domain IS NOT NULL;
+CREATE INDEX grants_name ON grants (name, connected_at);
 CREATE INDEX grants_ended ON grants (customer, ended_at) WHERE ended_at IS NOT NULL;
 
 -- The accounts of each grant that has not been ended.

@@ -90,14 +90,16 @@ impl Connection {
 
 impl Tx {
     pub async fn put_grant(&mut self, grant: &Grant) -> Result<()> {
-        let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body, domain) \
-                   VALUES ($1, $2, $3, $4, $5, $6, $7) \
-                   ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body";
+        let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body, domain, name) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
+                   ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, name = excluded.name, body = excluded.body";
         let query =
             sqlx::query(sql).bind(grant.id.as_str()).bind(grant.customer.as_str()).bind(grant.agent.key());
         let query =
             query.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
-        self.holding(Some(&grant.customer))?.run(query.bind(grant.agent.proven_domain())).await?;
+        self.holding(Some(&grant.customer))?
+            .run(query.bind(grant.agent.proven_domain()).bind(grant.agent.name.to_lowercase()))
+            .await?;
         self.run(sqlx::query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str()))
             .await?;
         for account in grant.accounts.keys().filter(|_| grant.ended_at.is_none()) {

@@ -19,6 +19,7 @@ mod open;
 mod operations;
 mod outbox;
 mod register;
+mod seal;
 mod search;
 mod sign_in;
 

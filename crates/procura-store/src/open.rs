@@ -9,8 +9,8 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlSafeStr};
 
 use crate::commit::Writer;
-use crate::connection::QUERY_TIMEOUT;
-use crate::{Announce, Result, Store, StoreError};
+use crate::connection::{QUERY_TIMEOUT, text};
+use crate::{Announce, Connection, Result, Store, StoreError};
 
 pub(crate) const MIGRATIONS: &[(&str, &str)] = &[("tables", include_str!("../migrations/0001_tables.sql"))];
 
@@ -85,6 +85,31 @@ const POSTGRES: Dialect = Dialect {
     ),
 };
 
+impl Database {
+    /// Whether a store has been made there. This makes none.
+    pub async fn has_store(&self) -> Result<bool> {
+        if matches!(self, Self::Sqlite(path) if !path.exists()) {
+            return Ok(false);
+        }
+        let (options, dialect) = self.options()?;
+        let mut connection = Connection::acquire(&pool(&options, dialect, 1).await?).await?;
+        let tables = connection.rows(sqlx::query(dialect.tables)).await?;
+        Ok(tables.iter().any(|row| text(row, 0).is_ok_and(|name| name == "chains")))
+    }
+
+    fn options(&self) -> Result<(AnyConnectOptions, &'static Dialect)> {
+        sqlx::any::install_default_drivers();
+        let (url, dialect) = match self {
+            Self::Sqlite(path) => (sqlite_url(path)?, &SQLITE),
+            Self::Postgres(url) => (url.clone(), &POSTGRES),
+        };
+        // The parser's message could quote the password.
+        let options =
+            AnyConnectOptions::from_str(&url).map_err(|_| StoreError::unavailable("its URL is not valid"))?;
+        Ok((options.disable_statement_logging(), dialect))
+    }
+}
+
 impl Store {
     /// Opens the database, creating and migrating its tables as needed.
     pub async fn open(database: &Database) -> Result<Self> {
@@ -93,15 +118,7 @@ impl Store {
 
     /// As [`Self::open`]. Whatever `announce` says of a record goes into the outbox, in the same commit.
     pub async fn open_announcing(database: &Database, announce: Option<Announce>) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let (url, dialect) = match database {
-            Database::Sqlite(path) => (sqlite_url(path)?, &SQLITE),
-            Database::Postgres(url) => (url.clone(), &POSTGRES),
-        };
-        // The parser's message could quote the password.
-        let options =
-            AnyConnectOptions::from_str(&url).map_err(|_| StoreError::unavailable("its URL is not valid"))?;
-        let options = options.disable_statement_logging();
+        let (options, dialect) = database.options()?;
 
         let writer = pool(&options, dialect, 1).await?;
         let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {

@@ -65,6 +65,12 @@ impl Connection {
         self.bodies(query.bind(i64::from(limit))).await
     }
 
+    /// The latest of agents that call themselves this, in any case.
+    pub async fn grants_named(&mut self, name: &str, limit: u32) -> Result<Vec<Grant>> {
+        let sql = "SELECT body FROM grants WHERE name = $1 ORDER BY connected_at DESC LIMIT $2";
+        self.bodies(sqlx::query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
+    }
+
     /// Who has shared this account with an agent that has not been disconnected. A joint account has several.
     pub async fn sharers(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
         let sql =

@@ -36,7 +36,7 @@ pub(crate) enum Command {
         #[arg(long)]
         contact: String,
         /// The last day on which this holds
-        #[arg(long, value_name = "DATE")]
+        #[arg(long, value_name = "DATE", value_parser = crate::date)]
         until: Date,
     },
     /// Do the same on an issuer's signed statement

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use procura_gateway::Clock;
 use procura_gateway::keys::Keys;
-use procura_store::{Database, Store};
+use procura_store::Store;
 use tempfile::NamedTempFile;
 
 use crate::{ConfigFile, operator, plain};
@@ -22,11 +22,9 @@ pub(crate) struct Backup {
 
 impl Backup {
     pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
-        let (database, name) = (self.config.load()?.database()?, self.file.display());
+        let (database, name) = (self.config.load()?.existing_database().await?, self.file.display());
         ensure!(!self.file.exists(), "{name} exists already. Name a new file");
-        if let Database::Sqlite(path) = &database {
-            ensure!(path.exists(), "there is no store at {}", path.display());
-        }
+
         let written = async {
             let path = std::path::absolute(&self.file)?;
             let directory = path.parent().unwrap_or(&path);

@@ -22,7 +22,7 @@ impl Check {
         config.back_office(None)?;
         let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
         println!(
-            "The configuration is sound: {actions} actions under {scopes} scopes, at {}",
+            "The configuration is sound, for {}. Tools: {actions}. Scopes: {scopes}.",
             config.public_url()
         );
         if let off @ 1.. = config.catalog().switched_off() {

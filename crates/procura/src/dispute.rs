@@ -39,13 +39,13 @@ pub(crate) enum Command {
         #[arg(value_name = "OPERATION_ID", required = true, value_parser = id::<OperationId>)]
         operations: Vec<OperationId>,
         /// When the customer told the bank, such as 2027-03-05T09:30-05:00 [default: now]
-        #[arg(long, value_name = "TIME")]
+        #[arg(long, value_name = "TIME", value_parser = crate::time)]
         notified: Option<Timestamp>,
         /// When they learned of the loss, in the same form
-        #[arg(long, value_name = "TIME")]
+        #[arg(long, value_name = "TIME", value_parser = crate::time)]
         learned: Option<Timestamp>,
         /// The day on which the first statement that shows a disputed payment was sent
-        #[arg(long, value_name = "DATE")]
+        #[arg(long, value_name = "DATE", value_parser = crate::date)]
         statement_sent: Option<Date>,
         /// The account is a business's, which Regulation E does not cover
         #[arg(long)]

@@ -6,6 +6,8 @@ mod draft;
 mod schema;
 mod write;
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -34,11 +36,12 @@ fn save(directory: &Path, config: &str, catalog: &str) -> Result<()> {
         );
     }
     Keys::create(&directory.join("keys"))?;
-    let ignore = (!directory.join(".gitignore").exists()).then_some((".gitignore", "/keys/\n/procura.db*\n"));
-    for (name, text) in files.into_iter().chain(ignore) {
+    for (name, text) in files {
         let path = directory.join(name);
         std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
+    let mut ignored = File::options().create(true).append(true).open(directory.join(".gitignore"))?;
+    ignored.write_all(b"\n/keys/\n/procura.db*\n")?;
     println!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display());
     Ok(())
 }

@@ -11,11 +11,16 @@ use procura_gateway::Clock;
 use procura_gateway::config::Config;
 use procura_gateway::keys::{Directory, Listed};
 use procura_rules::text::moment;
+use procura_store::Store;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Make the keys that are missing; never replaces one
-    Create,
+    /// Make the keys of a new gateway; never overwrites one
+    Create {
+        /// Go on with new keys in place of those that are lost for good. The manual's page on keys says what that costs
+        #[arg(long)]
+        replace_lost: bool,
+    },
     /// Print each key: its purpose, whether it signs, where its private half is, its id, and since when
     List,
     /// Print the keys file for `procura verify`: every public key, past and present, as a JWK Set
@@ -49,10 +54,16 @@ fn period(text: &str) -> Result<SignedDuration, &'static str> {
 }
 
 impl Command {
-    pub(crate) fn run(self, config: &Config, out: &mut impl Write) -> Result<()> {
+    pub(crate) async fn run(self, config: &Config, out: &mut impl Write) -> Result<()> {
         let (directory, now) = (Directory::of(config), Clock::system().now());
         match self {
-            Self::Create => directory.create()?,
+            Self::Create { replace_lost } => {
+                let made = directory.create(replace_lost)?;
+                if replace_lost && config.database()?.has_store().await? {
+                    Store::open(&config.database()?).await?.forget_seal().await?;
+                }
+                writeln!(out, "Keys made in {}: {made}.", config.keys_directory().display())?;
+            }
             Self::List => {
                 for Listed { purpose, kid, from, state, place } in directory.list(now)? {
                     let from = from.map_or_else(|| "the start".to_owned(), |from| moment(from).to_string());
@@ -66,7 +77,13 @@ impl Command {
                         Purpose::ALL.into_iter().filter(|purpose| !directory.needs_certificate(*purpose)),
                     );
                 }
-                directory.rotate(&purposes, now + after, now)?;
+                for file in directory.rotate(&purposes, now + after, now)? {
+                    writeln!(
+                        out,
+                        "{} was to take over later, and is gone. Remove it from every node.",
+                        file.display()
+                    )?;
+                }
                 writeln!(
                     out,
                     "New keys in {} sign from {}. Copy that directory to every node before then.",
@@ -82,7 +99,15 @@ impl Command {
                     writeln!(out, "{advice}")?;
                 }
             }
-            Self::Retire => writeln!(out, "Destroyed {} private keys.", directory.retire(now)?)?,
+            Self::Retire => {
+                writeln!(out, "Destroyed {} private keys.", directory.retire(now)?)?;
+                if directory.list(now)?.iter().any(|key| (key.state, key.place) == ("past", "hsm")) {
+                    writeln!(
+                        out,
+                        "Some in the HSM stay, since a node may still use them. Run this again in a minute."
+                    )?;
+                }
+            }
             Self::Csr => write!(out, "{}", directory.signing_request(config)?)?,
         }
         Ok(())

@@ -22,6 +22,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
+use jiff::Timestamp;
+use jiff::civil::Date;
 use procura_gateway::config::Config;
 use procura_gateway::{Clock, Office};
 use procura_rules::record::Who;
@@ -125,6 +127,14 @@ fn id<T: TryFrom<String, Error = &'static str>>(text: &str) -> Result<T, &'stati
     text.trim().to_owned().try_into()
 }
 
+fn date(text: &str) -> Result<Date, &'static str> {
+    text.trim().parse().map_err(|_| "write a date that exists, like 2027-03-01")
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    text.trim().parse().map_err(|_| "write the time with its offset from UTC, like 2027-03-01T14:30-05:00")
+}
+
 /// One of a few words on the command line.
 fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
@@ -172,6 +182,6 @@ async fn run(command: Command) -> Result<()> {
         Command::RegE { facts, json } => reg_e::print(&facts, json, out),
         Command::Customer(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
         Command::Log(WithConfig { command, config }) => command.run(&config, out).await,
-        Command::Keys(WithConfig { command, config }) => command.run(&config.load()?, out),
+        Command::Keys(WithConfig { command, config }) => command.run(&config.load()?, out).await,
     }
 }

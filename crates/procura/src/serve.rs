@@ -43,6 +43,7 @@ pub(crate) fn on_signal() -> Result<CancellationToken> {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
             signals.recv().await;
+            tracing::info!("stopping");
             stop.cancel();
         });
     }

@@ -59,7 +59,7 @@ pub(crate) struct Find {
     #[arg(long, allow_hyphen_values = true)]
     amount: Option<String>,
     /// The date on the statement. Payments of the five days before it count too
-    #[arg(long)]
+    #[arg(long, value_parser = crate::date)]
     date: Option<Date>,
     #[arg(long)]
     json: bool,

@@ -87,6 +87,9 @@ impl From<ApproveError> for Failure {
                 "not_waiting",
                 "This operation no longer waits for the customer. Read it to see what became of it.",
             ),
+            ApproveError::Blocked => {
+                Self::new(StatusCode::CONFLICT, "agent_not_allowed", "The bank has blocked this agent.")
+            }
             ApproveError::ReadOnly => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "read_only",

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::SignedDuration;
 use procura_formats::Digest;
-use procura_rules::record::{Chain, Event, Who};
+use procura_rules::record::Who;
 use procura_rules::staff::{Deed, Role, Staff};
 use procura_rules::text;
 use serde_json::Value;
@@ -113,7 +113,7 @@ pub(super) async fn callback(
     let (secret, mut tx) = (Bearer::random(), gateway.store.begin_shared(None).await?);
     let now = gateway.clock.now();
     tx.put_ticket(&ticket_key(secret.reveal()), &staff, now + SHIFT).await?;
-    tx.record(&staff.who.did(Event::Staff(Deed::SignedIn(staff.role)), Chain::Staff, None, now)).await?;
+    tx.record(&staff.who.journal(Deed::SignedIn(staff.role), now)).await?;
     tx.commit().await?;
     Ok((cleared, login.door.cookies.set(COOKIE, secret.reveal(), SHIFT), Redirect::to(&next)).into_response())
 }

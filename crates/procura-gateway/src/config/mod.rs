@@ -133,6 +133,17 @@ impl Config {
         self.file.back_office.as_ref().ok_or_else(|| StartError::Other(missing.to_owned()))
     }
 
+    /// A command must not report success on an empty store that a mistyped path has just made.
+    pub async fn existing_database(&self) -> Result<Database, StartError> {
+        let database = self.database()?;
+        if database.has_store().await? {
+            return Ok(database);
+        }
+        Err(StartError::Other(format!(
+            "there is no store in {database:?}, and nothing was done. Check [store], or make it with `procura serve` or `procura check --live`"
+        )))
+    }
+
     pub fn database(&self) -> Result<Database, StartError> {
         Ok(match &self.file.store {
             StoreChoice::Sqlite(path) => Database::Sqlite(self.path(path)),

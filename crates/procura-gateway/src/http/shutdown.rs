@@ -29,7 +29,6 @@ impl Shutdown {
     pub(crate) async fn give_notice(&self, asked: &CancellationToken, stop: &CancellationToken) {
         asked.cancelled().await;
         self.has_begun.store(true, Ordering::Relaxed);
-        tracing::info!(notice_secs = self.notice.as_secs(), "stopping");
         tokio::time::sleep(self.notice).await;
         stop.cancel();
     }

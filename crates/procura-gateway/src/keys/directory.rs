@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 use procura_evidence::Purpose;
 use procura_formats::jose::{Algorithm, PublicKey, SigningKey};
 use procura_formats::random;
@@ -18,6 +18,8 @@ use crate::StartError;
 use crate::config::Config;
 
 const STAMP: &str = "%Y%m%dT%H%M%SZ";
+/// Longer than a node takes to read the directory again.
+const HANDOVER: SignedDuration = SignedDuration::from_secs(15);
 
 /// With an HSM, new keys are made inside it.
 #[derive(Debug)]
@@ -63,24 +65,44 @@ impl Directory {
         purpose == Purpose::Request && self.has_certificate
     }
 
-    /// Makes whichever keys it lacks. It never replaces one.
-    pub fn create(&self) -> Result<(), StartError> {
-        let seal = self.path.join(SEAL);
+    /// Makes the keys of a new gateway, and returns how many it made. It never overwrites one.
+    pub fn create(&self, replace_lost: bool) -> Result<usize, StartError> {
+        let (seal, rings) =
+            (self.path.join(SEAL), if self.path.exists() { self.read()? } else { Rings::new() });
+        let lacking: Vec<_> =
+            Purpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose)).collect();
+        let count = lacking.len() + usize::from(!seal.exists());
+        if count > 0 && !rings.is_empty() && !replace_lost {
+            return Err(StartError::file(
+                &self.path,
+                "some of its keys are missing, and nothing was changed. Restore them from your backup: with new ones, old \
+                 evidence may not verify and customers may be unable to sign. If they are lost for good, add --replace-lost",
+            ));
+        }
         if !seal.exists() {
             save(&seal, &SealKey::generate_text())?;
         }
-        let rings = self.read()?;
-        let mut missing = Purpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose));
-        missing.try_for_each(|purpose| self.generate(purpose, Timestamp::MIN))
+        lacking.into_iter().try_for_each(|purpose| self.generate(purpose, Timestamp::MIN)).map(|()| count)
     }
 
     /// Adds a key for each purpose, which signs from `from` on, and retires those that had stopped by `now`.
-    pub fn rotate(&self, purposes: &[Purpose], from: Timestamp, now: Timestamp) -> Result<(), StartError> {
-        let before = self.read_whole(now)?;
-        for purpose in Purpose::ALL.into_iter().filter(|purpose| purposes.contains(purpose)) {
+    /// A key that was to take over later is destroyed, since it may be what was stolen. Returns the files of those.
+    pub fn rotate(
+        &self,
+        purposes: &[Purpose],
+        from: Timestamp,
+        now: Timestamp,
+    ) -> Result<Vec<PathBuf>, StartError> {
+        let (before, mut overtaken) = (self.read_whole(now)?, Vec::new());
+        for (&purpose, ring) in before.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
             self.generate(purpose, from)?;
+            for (&later, key) in ring.range(from.max(now)..).filter(|(_, key)| key.private.is_some()) {
+                let file = self.destroy(purpose, later, key)?;
+                remove(&file)?;
+                overtaken.push(file);
+            }
         }
-        self.retire_among(&before, purposes, now).map(drop)
+        self.retire_among(&before, purposes, now).map(|_| overtaken)
     }
 
     /// Destroys the private half of each key that has stopped signing. Returns how many there were.
@@ -91,22 +113,29 @@ impl Directory {
     fn retire_among(&self, rings: &Rings, purposes: &[Purpose], now: Timestamp) -> Result<usize, StartError> {
         let mut count = 0;
         for (&purpose, ring) in rings.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
-            for (&from, key) in ring.range(..=now).rev().skip(1).filter(|(_, key)| key.private.is_some()) {
-                let private = self.file(purpose, from, if key.is_in_a_file() { "pem" } else { "hsm" });
-                match (&key.hsm_id, &self.hsm) {
-                    (Some(id), Some(hsm)) => {
-                        hsm.destroy(id).map_err(|cause| StartError::file(&private, cause))?
-                    }
-                    // Its file is the only note of what is left to destroy in that token.
-                    (Some(_), None) => continue,
-                    (None, _) => {}
+            let starts = || ring.range(..=now).rev();
+            for ((&from, key), (&successor, _)) in starts().skip(1).zip(starts()) {
+                // A node holds a file's key in memory, but needs the token's until it has read the directory again.
+                // Without the token, the file is the only note of what is left to destroy there.
+                let must_stay = key.hsm_id.is_some() && (self.hsm.is_none() || now < successor + HANDOVER);
+                if key.private.is_some() && !must_stay {
+                    let file = self.destroy(purpose, from, key)?;
+                    save(&self.file(purpose, from, "jwk"), &json!(key.public).to_string())?;
+                    remove(&file)?;
+                    count += 1;
                 }
-                save(&self.file(purpose, from, "jwk"), &json!(key.public).to_string())?;
-                std::fs::remove_file(&private).map_err(|error| StartError::file(&private, error))?;
-                count += 1;
             }
         }
         Ok(count)
+    }
+
+    /// Destroys it in the token, if it is there. Returns its file.
+    fn destroy(&self, purpose: Purpose, from: Timestamp, key: &Key) -> Result<PathBuf, StartError> {
+        let file = self.file(purpose, from, if key.is_in_a_file() { "pem" } else { "hsm" });
+        if let (Some(id), Some(hsm)) = (&key.hsm_id, &self.hsm) {
+            hsm.destroy(id).map_err(|cause| StartError::file(&file, cause))?;
+        }
+        Ok(file)
     }
 
     pub fn list(&self, now: Timestamp) -> Result<Vec<Listed>, StartError> {
@@ -246,4 +275,8 @@ fn name_of(path: &Path) -> Option<(Purpose, Timestamp, &str)> {
 
 fn save(path: &Path, text: &str) -> Result<(), StartError> {
     write_private(path, text).map_err(|error| StartError::file(path, error))
+}
+
+fn remove(path: &Path) -> Result<(), StartError> {
+    std::fs::remove_file(path).map_err(|error| StartError::file(path, error))
 }

@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use procura_evidence::{BankKeys, Purpose};
 use procura_formats::jose::{JoseError, PublicKey, SigningKey};
 use procura_formats::seal::SealKey;
+use procura_store::Store;
 
 pub(crate) use self::certificate::Subject;
 pub use self::directory::{Directory, Listed};
@@ -56,7 +57,7 @@ impl Key {
 impl Keys {
     /// [`Directory::create`], in files.
     pub fn create(directory: &Path) -> Result<(), StartError> {
-        Directory::of_files(directory).create()
+        Directory::of_files(directory).create(false).map(drop)
     }
 
     /// [`Directory::rotate`], in files.
@@ -66,7 +67,7 @@ impl Keys {
         from: Timestamp,
         now: Timestamp,
     ) -> Result<(), StartError> {
-        Directory::of_files(directory).rotate(purposes, from, now)
+        Directory::of_files(directory).rotate(purposes, from, now).map(drop)
     }
 
     /// As the configuration has them. An HSM is not reached until something is signed.
@@ -105,6 +106,26 @@ impl Keys {
         }
         *self.rings.write().unwrap_or_else(PoisonError::into_inner) = rings;
         Ok(())
+    }
+
+    /// A node with keys of its own would void what the others seal, and sign what nobody can verify.
+    pub(crate) async fn check_store(&self, store: &Store) -> Result<(), StartError> {
+        self.check_fingerprint(&store.offer_seal(&self.fingerprint()).await?)
+    }
+
+    fn fingerprint(&self) -> String {
+        self.seal.derive(&["fingerprint"])
+    }
+
+    pub(crate) fn check_fingerprint(&self, known: &str) -> Result<(), StartError> {
+        if known == self.fingerprint() {
+            return Ok(());
+        }
+        Err(StartError::file(
+            &self.directory.path,
+            "these are not the keys that this store was used with. Copy those from another node, or from your backup. \
+             If they are lost for good, run `procura keys create --replace-lost`",
+        ))
     }
 
     /// Has the HSM sign with each of its keys that is in use or to come, so that a mistake shows before a call.
@@ -158,7 +179,12 @@ fn usable(ring: &Ring, now: Timestamp) -> impl Iterator<Item = (&Timestamp, &Key
 }
 
 fn missing(path: &Path, cause: &dyn std::fmt::Display) -> StartError {
-    StartError::file(path, format!("{cause}. `procura keys create` makes the keys that are missing"))
+    StartError::file(
+        path,
+        format!(
+            "{cause}. If this gateway has run before, restore its keys from your backup. If not, run `procura keys create`"
+        ),
+    )
 }
 
 /// Writes a file that only its owner can read, and the directories above it. Nobody sees it half written.

@@ -1,13 +1,17 @@
 //! Carrying out what staff have asked for, from a page, the API or the command line alike.
 
-use procura_rules::record::{Chain, Event, Who};
+use procura_rules::agent::{AgentName, Change, Whom};
+use procura_rules::dispute::Dispute;
+use procura_rules::record::Who;
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
 use procura_rules::text::moment;
 use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Tx;
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
+use super::look::ROWS;
 use super::{Erased, Office, OfficeError, Result};
 
 #[derive(Debug, Serialize)]
@@ -27,18 +31,17 @@ impl Office {
                     customer: customer.clone(),
                     reason: staff::reason(&reason)?,
                 };
-                self.chains_of(&customer).await?;
                 let mut tx = self.begin_deed(&who, &customer, deed).await?;
                 let count = self.end_grants(&mut tx, &customer, &who, |_| true).await?;
                 // Whoever had the password may still be signed in to the customer's pages.
                 tx.end_visits(&customer).await?;
                 tx.commit().await?;
-                format!("Agents disconnected: {count}.")
+                disconnected(count, "a customer")
             }
             Action::DisconnectAccount { account, reason } => {
                 let deed =
                     Deed::DisconnectedAccount { account: account.clone(), reason: staff::reason(&reason)? };
-                self.store.record(&who.did(Event::Staff(deed), Chain::Staff, None, self.clock.now())).await?;
+                self.store.record(&who.journal(deed, self.clock.now())).await?;
                 let (sharers, mut count) = (self.store.read().await?.sharers(&account).await?, 0);
                 for customer in sharers {
                     let mut tx = self.store.begin(&customer).await?;
@@ -47,7 +50,7 @@ impl Office {
                         .await?;
                     tx.commit().await?;
                 }
-                format!("Agents disconnected: {count}.")
+                disconnected(count, "an account")
             }
             Action::ResetKeys { customer, reason } => {
                 let deed = Deed::ResetKeys { customer: customer.clone(), reason: staff::reason(&reason)? };
@@ -71,11 +74,15 @@ impl Office {
             } => {
                 let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
                 let dispute = self.open_dispute(&who, &operations, notified, circumstances).await?;
-                let message = format!(
+                let mut message = format!(
                     "Opened {}, with notice given on {}. The agent is turned off.",
                     dispute.id,
                     moment(dispute.notified)
                 );
+                if self.precedes_any(&dispute).await? {
+                    message += " That notice is earlier than a disputed operation, which puts the loss on the bank. \
+                                If the time is wrong, open the dispute again.";
+                }
                 return Ok(Done { message, dispute: Some(dispute.id) });
             }
             Action::CloseDispute { dispute } => {
@@ -90,6 +97,9 @@ impl Office {
             }
             Action::Erase { customer } => {
                 let Erased { erased, kept, .. } = self.erase_customer(&who, &customer).await?;
+                self.store
+                    .record(&who.journal(Deed::Erased { customer, records: erased }, self.clock.now()))
+                    .await?;
                 format!(
                     "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on."
                 )
@@ -97,17 +107,52 @@ impl Office {
             Action::Register(request) => {
                 let change =
                     request.change(&self.rules(), &who, self.clock.now()).map_err(OfficeError::Refused)?;
-                let message = format!("{}.", change.to_string().trim_end_matches('.'));
+                let caution = match &change {
+                    Change::Block { agent, .. } | Change::Terms { whom: Whom::Agent(agent), .. } => {
+                        self.check_name(agent).await?
+                    }
+                    _ => "",
+                };
+                let message = format!("{}.{caution}", change.to_string().trim_end_matches('.'));
                 self.change_register(&who, change).await.map(|()| message)?
             }
         };
         Ok(Done { message, dispute: None })
     }
 
+    /// Staff must not believe that they have stopped an agent, when what they typed names none.
+    async fn check_name(&self, name: &AgentName) -> Result<&'static str> {
+        let mut store = self.store.read().await?;
+        if self.rules().register.agents.contains_key(name)
+            || !store.grants_of_agent(name, 1).await?.is_empty()
+        {
+            return Ok("");
+        }
+        let could_exist = match name {
+            AgentName::Domain(domain) => domain.as_str().contains('.') || domain.as_str() == "localhost",
+            AgentName::Client(id) => id.host().is_some() || store.client::<IgnoredAny>(id).await?.is_some(),
+        };
+        if !could_exist {
+            return Err(OfficeError::NotFound(format!(
+                "No agent has the domain or id {name}, and nothing was changed. Find gives those for the name that an agent calls itself."
+            )));
+        }
+        Ok(" No customer has connected an agent of exactly that name, so check it.")
+    }
+
+    async fn precedes_any(&self, dispute: &Dispute) -> Result<bool> {
+        for id in &dispute.operations {
+            if dispute.notified < self.operation(id).await?.created_at() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.
     async fn begin_deed(&self, who: &Who, customer: &CustomerId, deed: Deed) -> Result<Tx> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        tx.record(&who.did(Event::Staff(deed), Chain::Staff, None, self.clock.now())).await?;
+        tx.record(&who.journal(deed, self.clock.now())).await?;
         Ok(tx)
     }
 
@@ -124,9 +169,27 @@ impl Office {
         let latest = crate::perform::reload(&mut tx, &operation).await?;
         let settled =
             tx.apply(self.add_receipt(latest.settle(&self.rules(), who, found, self.clock.now())?)?).await?;
+        if let Some(reference) = settled.reference() {
+            let bearers = tx.operations_by_reference(reference, ROWS).await?;
+            if let Some(other) =
+                bearers.iter().find(|other| other.id() != settled.id() && other.action() == settled.action())
+            {
+                return Err(OfficeError::Refused(format!(
+                    "That reference is already that of {}. Nothing was changed.",
+                    other.id()
+                )));
+            }
+        }
         tx.commit().await?;
         self.count_payment(&settled);
         self.save_activity().await;
         Ok(message)
+    }
+}
+
+fn disconnected(count: usize, whose: &str) -> String {
+    match count {
+        0 => format!("No agent was connected for {whose} of exactly that id."),
+        _ => format!("Agents disconnected: {count}."),
     }
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use procura_rules::dispute::{Dispute, Hold};
 use procura_rules::record::{Chain, Event, Who};
 use procura_rules::regulation_e::Circumstances;
+use procura_rules::staff::Deed;
 use procura_rules::{CustomerId, DisputeId, OperationId};
-
 use procura_store::Tx;
 
 use super::{Office, OfficeError, Result};
@@ -22,7 +22,7 @@ impl Office {
         circumstances: Circumstances,
     ) -> Result<Dispute> {
         let chosen = self.chosen(operations).await?;
-        let mut tx = self.store.begin(&chosen.customer).await?;
+        let mut tx = self.store.begin_shared(Some(&chosen.customer)).await?;
         let now = self.clock.now();
         let dispute = Dispute::open(&chosen, notified.unwrap_or(now), circumstances, now)?;
         for earlier in tx.disputes(&chosen.customer).await? {
@@ -31,6 +31,8 @@ impl Office {
             }
         }
         tx.put_dispute(&dispute).await?;
+        let deed = Deed::OpenedDispute { dispute: dispute.id.clone(), customer: dispute.customer.clone() };
+        tx.record(&who.journal(deed, now)).await?;
         let grants = tx.grants(&chosen.customer).await?;
         let agents: BTreeSet<_> = grants
             .iter()
@@ -60,7 +62,7 @@ impl Office {
 
     pub async fn close_dispute(&self, who: &Who, id: &DisputeId) -> Result<()> {
         let customer = self.dispute(id).await?.customer;
-        let mut tx = self.store.begin(&customer).await?;
+        let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let open = tx.dispute(id).await?.filter(|dispute| dispute.closed_at.is_none());
         let (open, now) =
             (open.ok_or_else(|| OfficeError::Refused(format!("{id} is closed already.")))?, self.clock.now());
@@ -98,5 +100,6 @@ impl Office {
 async fn close(tx: &mut Tx, who: &Who, dispute: Dispute, now: Timestamp) -> Result<()> {
     let (closed, customer) = (Event::DisputeClosed { dispute: dispute.id.clone() }, &dispute.customer);
     tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
+    tx.record(&who.journal(Deed::ClosedDispute { dispute: dispute.id.clone() }, now)).await?;
     Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..dispute }).await?)
 }

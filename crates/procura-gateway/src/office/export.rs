@@ -7,6 +7,7 @@ use procura_formats::log::{Checkpoint, Inclusion};
 use procura_rules::dispute::{Export, Subject};
 use procura_rules::grant::Grant;
 use procura_rules::record::{Chain, Class, Event, Who};
+use procura_rules::staff::Deed;
 use procura_rules::{CustomerId, GrantId, OperationId, PackageId};
 
 use super::log::damaged;
@@ -40,8 +41,12 @@ impl Office {
         let mut assembly =
             Assembly::new(letterhead, customer.clone(), export.clone(), self.rules().seal.clone());
 
-        let (mut tx, mut heads) = (self.store.begin(&customer).await?, Vec::new());
+        let (mut tx, mut heads) = (self.store.begin_shared(Some(&customer)).await?, Vec::new());
         let now = self.clock.now();
+        if *who != Who::Customer {
+            let deed = Deed::Exported { package: export.id.clone(), customer: customer.clone() };
+            tx.record(&who.journal(deed, now)).await?;
+        }
         for chain in assembly.chains() {
             tx.record(&who.did(Event::Export(export.clone()), chain.clone(), Some(&customer), now)).await?;
             heads.push((tx.head(&chain).await?.length, chain));

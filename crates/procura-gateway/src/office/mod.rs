@@ -95,6 +95,7 @@ impl From<Fault> for OfficeError {
 impl Office {
     pub async fn open(config: Config, clock: Clock) -> std::result::Result<Self, StartError> {
         let keys = Keys::open(&config, clock.now())?;
+        config.existing_database().await?;
         Self::with_keys(config, keys, clock).await
     }
 
@@ -108,6 +109,7 @@ impl Office {
         let operator_issuers = register::issuers(&config)?;
         let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
         let store = Store::open_announcing(&config.database()?, announce).await?;
+        keys.check_store(&store).await?;
         let Config { file, catalog, limits, .. } = config;
         let rules = Rules {
             catalog: Arc::new(catalog),

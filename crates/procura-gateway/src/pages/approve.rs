@@ -23,6 +23,7 @@ struct ApprovePage<'a> {
     operation: OperationView,
     revision: &'a Revision,
     is_waiting: bool,
+    is_barred: bool,
     is_under_way: bool,
     keys: PasskeyForms,
     proof: Option<ProofForms>,
@@ -95,7 +96,7 @@ async fn render(
     operation: &Operation,
     error: Option<ApproveError>,
 ) -> Result<Response, Problem> {
-    let now = gateway.clock.now();
+    let (now, bar) = (gateway.clock.now(), operation.bar(&gateway.rules()));
     let status = operation.state(now).status();
     let proof = match operation.proof_due(&gateway.rules(), now) {
         Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),
@@ -114,6 +115,7 @@ async fn render(
         has_receipt: operation.signed_receipt().is_some(),
         is_proven: proof.is_none() && operation.has_proof(),
         proof,
-        error,
+        is_barred: bar.is_some(),
+        error: bar.or(error),
     })
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Agent, AgentName, Domain, Operator, Standing, Terms, Tier, Voucher};
 use crate::limits::Limits;
+use crate::money::Money;
 use crate::source::{At, Review, choose};
 use crate::{Catalog, Changes, ClientId, Code, Refusal, Rules, Scope, Scopes};
 
@@ -201,7 +202,15 @@ impl Rules {
 
     /// The bank's own limits on what this agent pays for one customer.
     pub fn cap(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
-        self.term(agent, self.standing(agent, now).tier, |terms| terms.limits)
+        let (tier, widest) = (self.standing(agent, now).tier, self.limits.customer);
+        let picks: [fn(&Terms) -> Option<Money>; 3] =
+            [|terms| terms.payment, |terms| terms.day, |terms| terms.month];
+        let [payment, day, month] = picks.map(|pick| self.term(agent, tier, pick));
+        payment.or(day).or(month).map(|_| Limits {
+            payment: payment.unwrap_or(widest.payment),
+            day: day.unwrap_or(widest.day),
+            month: month.unwrap_or(widest.month),
+        })
     }
 
     pub fn calls_a_minute(&self, agent: &Agent, now: Timestamp) -> Option<NonZeroU32> {

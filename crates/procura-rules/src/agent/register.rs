@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{AgentName, Domain, Offer, Operator, Tier, Voucher};
-use crate::limits::Limits;
+use crate::money::Money;
 
 /// Every node holds the whole of it.
 const MAX_LISTINGS: usize = 10_000;
@@ -37,8 +37,10 @@ pub struct Listing {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     pub scopes: Option<Offer>,
-    /// On what one agent may pay for one customer.
-    pub limits: Option<Limits>,
+    /// These three bound what one agent may pay for one customer.
+    pub payment: Option<Money>,
+    pub day: Option<Money>,
+    pub month: Option<Money>,
     /// For one agent, over all its customers, on each node.
     pub calls_a_minute: Option<NonZeroU32>,
 }
@@ -120,7 +122,9 @@ impl fmt::Display for Terms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             self.scopes.as_ref().map(|scopes| format!("scopes: {scopes}")),
-            self.limits.map(|limits| limits.to_string()),
+            self.payment.map(|limit| format!("{limit} a payment")),
+            self.day.map(|limit| format!("{limit} in 24 hours")),
+            self.month.map(|limit| format!("{limit} in 30 days")),
             self.calls_a_minute.map(|calls| format!("{calls} calls a minute")),
         ];
         let parts: Vec<_> = parts.into_iter().flatten().collect();

@@ -45,7 +45,6 @@ pub(super) fn propose<'r>(
 ) -> Result<Decision<'r>, Refusal> {
     let (name, (_, action)) = (rules.catalog.propose_mandate(), Proposal::action(rules, sent)?);
     check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
-    rules.check_writable()?;
     let (proposal, arguments) =
         Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
     note.record.arguments = Some(arguments.values.clone());

@@ -158,9 +158,7 @@ fn check<'r>(
         None => Refusal::sign_in_required(),
     })?;
     check_scope(rules, &access.grant, &access.scopes(), scope, note.now)?;
-    if action.writes() {
-        rules.check_writable()?;
-    }
+
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
     note.record.arguments = Some(arguments.values.clone());
     note.record.approval =

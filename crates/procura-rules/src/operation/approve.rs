@@ -32,6 +32,8 @@ pub enum ApproveError {
         "We have paused payments and other changes through agents, so nothing was done. Please try again later."
     )]
     ReadOnly,
+    #[error("We have stopped this agent, so you cannot approve what it asked for. Nothing was done.")]
+    Blocked,
 }
 
 /// An approval that has been verified. Only this can put the customer's layer 2 key to work.
@@ -80,14 +82,20 @@ impl Operation {
         if *self.state(now) != State::Proposed {
             return Err(ApproveError::NotWaiting);
         }
-        if rules.register.read_only {
-            return Err(ApproveError::ReadOnly);
-        }
+        self.bar(rules).map_or(Ok(()), Err)?;
         if self.proof_due(rules, now).is_some() {
             return Err(ApproveError::NotProven);
         }
         let approval = self.verify(rules, signature).ok_or(ApproveError::NotSigned)?;
         Ok(Signed { operation: self, approval, at: now })
+    }
+
+    /// Why the bank takes no signature for it just now.
+    pub fn bar(&self, rules: &Rules) -> Option<ApproveError> {
+        let is_blocked = rules.blocks(&self.agent.id, self.agent.domain.as_deref());
+        is_blocked
+            .then_some(ApproveError::Blocked)
+            .or(rules.register.read_only.then_some(ApproveError::ReadOnly))
     }
 
     fn verify(&self, rules: &Rules, signature: Signature) -> Option<Event> {

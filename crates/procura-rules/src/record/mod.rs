@@ -16,6 +16,7 @@ use crate::agent::{Agent, Standing};
 use crate::grant::{Epoch, Grant};
 use crate::operation::Operation;
 use crate::session::Session;
+use crate::staff::Deed;
 use crate::{CustomerId, GrantId, Rules};
 
 /// Who acted, and for whom.
@@ -75,6 +76,11 @@ impl Who {
     /// The record of something that they did to `chain`, which is `customer`'s or nobody's.
     pub fn did(&self, event: Event, chain: Chain, customer: Option<&CustomerId>, at: Timestamp) -> Entry {
         Entry::new(Actors::Office { who: self.clone(), chain, customer: customer.cloned() }, event, at)
+    }
+
+    /// A line in the staff's journal.
+    pub fn journal(&self, deed: Deed, at: Timestamp) -> Entry {
+        self.did(Event::Staff(deed), Chain::Staff, None, at)
     }
 }
 

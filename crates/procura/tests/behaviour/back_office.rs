@@ -226,6 +226,9 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
     assert_eq!((world.count("passkeys").await, world.count("visits").await), (0, 0));
     assert_eq!(pair.call("list_mandates", &json!({})).await.body["data"], json!([]));
     world.advance("1m");
+    let copied =
+        json!({ "operation": id_of(&lost), "outcome": "performed", "reference": "pay-77", "reason": why });
+    assert!(api.post("settle", copied).await.at("/error_description").contains(id_of(&paid).as_str()));
     api.act("settle", failed.clone()).await;
     assert!(api.post("settle", failed).await.at("/error_description").contains("nothing to settle"));
     assert_eq!(
@@ -247,15 +250,27 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
     assert_eq!(statuses().await, [401, 200, 200]);
     api.act("disconnect_customer", json!({ "customer": "cust-1001", "reason": "A password reset" })).await;
     assert_eq!((statuses().await, world.count("visits").await), ([401, 401, 200], 1));
-    assert_eq!(
-        api.post("disconnect_customer", json!({ "customer": "cust-1O01", "reason": "A typo" })).await.status,
-        404
-    );
+    // Somebody who has only signed in has no records yet, and must be signed out all the same.
+    world.browser("cust-1003").open(&world.url("/account")).await.unwrap();
+    let done = api
+        .act("disconnect_customer", json!({ "customer": "cust-1003", "reason": "A password reset" }))
+        .await;
+    assert!(done.at("/message").starts_with("No agent was connected") && world.count("visits").await == 1);
     assert!(
         api.post("reset_keys", json!({ "customer": "cust-1001", "reason": " " }))
             .await
             .at("/error_description")
             .contains("Say why")
     );
+    let opened = api
+        .act("open_dispute", json!({ "operations": [id_of(&paid)], "notified": "2020-01-01T00:00Z" }))
+        .await;
+    assert!(opened.at("/message").contains("earlier than a disputed operation"));
+    api.act("close_dispute", json!({ "dispute": opened.at("/dispute") })).await;
+    api.act("erase", json!({ "customer": "cust-1001" })).await;
+    let journal = world.command("log staff");
+    for deed in ["was opened for cust-1001", "was closed", "were exported", "took 0 records"] {
+        assert!(journal.contains(deed), "{deed}: {journal}");
+    }
     assert!(api.post("no_such", json!({})).await.at("/error_description").contains("no such action"));
 }

@@ -5,6 +5,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use crate::process::{procura, run};
+use crate::world::{Backend, World};
 
 fn init() -> TempDir {
     let dir = TempDir::with_prefix("procura é ").unwrap();
@@ -272,4 +273,30 @@ fn a_mistake_in_the_catalog_has_its_line_and_fix() {
             ("currency = \"USD\"", "currency = \"usd\"", "currency", "not a currency"),
         ],
     );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_command_works_on_a_store_or_with_keys_that_a_slip_has_made() {
+    let world = World::start(Backend::Sqlite).await;
+    let (keys, fails) = (world.dir.path().join("keys"), |line: &str, expected: &str| {
+        let (succeeded, said) = world.cli(&line.split(' ').collect::<Vec<_>>());
+        assert!(!succeeded && said.contains(expected), "{line}: {said}");
+    });
+    std::fs::remove_file(keys.join("seal.key")).unwrap();
+    fails("status", "restore its keys");
+    fails("keys create", "--replace-lost");
+    std::fs::remove_dir_all(&keys).unwrap();
+    world.command("keys create");
+    for line in ["status", "check --live", "serve --listen 127.0.0.1:0"] {
+        fails(line, "not the keys that this store was used with");
+    }
+    world.command("keys create --replace-lost");
+    world.command("status");
+
+    world.edit("procura.toml", "procura.db", "prokura.db");
+    for line in ["read-only on", "agents block agent.example --reason x", "backup out"] {
+        fails(line, "there is no store");
+    }
+    assert!(!world.dir.path().join("prokura.db").exists());
+    fails("find --account a --amount 1 --date 01/02/2027", "like 2027-03-01");
 }

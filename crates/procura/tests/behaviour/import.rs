@@ -53,7 +53,7 @@ impl Draft {
         }
         let (passed, output) = self.check(&self.read("catalog.toml"));
         assert!(
-            passed && output.contains("under 0 scopes") && output.contains(&format!(": {count} more")),
+            passed && output.contains("Scopes: 0.") && output.contains(&format!(": {count} more")),
             "{output}"
         );
     }
@@ -130,7 +130,7 @@ fn an_action_that_is_switched_on_must_answer_every_question() {
         answers.iter().fold(with_settings(&on), |catalog, (_, open, answer)| catalog.replace(open, answer));
     let answered = answered.replace("ownership = \"REVIEW\"", "ownership = \"account\"");
     let (passed, output) = draft.check(&answered);
-    assert!(passed && output.contains("under 1 scopes"), "{output}");
+    assert!(passed && output.contains("Scopes: 1."), "{output}");
     for (key, open, answer) in &answers {
         for instead in [open.as_str(), ""] {
             let (passed, output) = draft.check(&answered.replace(answer, instead));

@@ -115,7 +115,14 @@ async fn rotates_while_it_runs(site: &mut Site, place: &str) -> Pair {
     let (old_package, old_keys, old_chain) =
         (site.package(&before), site.does("keys export"), request_chain(&pair).await);
 
-    site.does("keys rotate --after 0s");
+    site.does("keys rotate --purpose log --after 24h");
+    assert!(
+        site.does("keys rotate --after 0s").contains("was to take over later")
+            && site.count(["next", place]) == 0
+    );
+    if place == "hsm" {
+        assert!(site.does("keys retire").starts_with("Destroyed 0 "));
+    }
     assert_eq!([["signing", place], ["past", place]].map(|like| site.count(like)), [6, 6]);
     // The checkpoint that this signs has the node read the directory at once.
     site.package(&before);
@@ -125,7 +132,11 @@ async fn rotates_while_it_runs(site: &mut Site, place: &str) -> Pair {
     let jwks = world.url("/.well-known/jwks.json");
     eventually("the node had the new keys", async || pair.open(&jwks).await.html.contains(kid.unwrap()))
         .await;
-    assert_eq!(site.does("keys retire"), "Destroyed 6 private keys.\n");
+    eventually("the old keys were destroyed", async || {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        !site.does("keys retire").contains("stay")
+    })
+    .await;
     assert_eq!(site.count(["past", "destroyed"]), 6);
 
     pair.approve(&waiting).await;

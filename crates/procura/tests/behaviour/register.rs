@@ -32,7 +32,7 @@ async fn a_block_stops_the_next_call_for_every_customer_on_every_node(store: Bac
         first.propose("pay_payee", &payment("1.00")).await,
     );
 
-    let api = world.api("administrator");
+    let (api, signature) = (world.api("administrator"), first.signature(&waiting).await);
     for name in ["LocalHost", &first.agent.client_id] {
         for caller in &callers {
             assert_eq!(caller.accounts().await.status, 200);
@@ -47,7 +47,13 @@ async fn a_block_stops_the_next_call_for_every_customer_on_every_node(store: Bac
     }
     world.command("agents block localhost --reason again");
     assert_eq!(first.accounts().await.error(), "agent_not_allowed");
-    first.approve(&waiting).await;
+    let page = first.customer.submit(&signature).await.unwrap();
+    assert!(page.text().contains("We have stopped this agent") && page.form("Approve").is_err());
+    for name in ["Thief", "com", other.agent.client_id.strip_suffix(|_| true).unwrap()] {
+        assert_eq!(api.post("block", json!({ "agent": name, "reason": "x" })).await.status, 404, "{name}");
+    }
+    assert!(world.command("agents block never.example --reason x").contains("so check it"));
+    assert_eq!(api.get("find?q=budget+AGENT").await.body["agents"], json!([other.agent.client_id]));
     assert!(world.paid().is_empty());
     let (refusal, _) = world.calls(&world.chain("cust-1002").await).await.pop().unwrap();
     assert!(matches!(refusal.actors, Actors::Grant { standing, .. } if standing.tier == Tier::Blocked));
@@ -65,19 +71,26 @@ async fn read_only_stops_every_write_at_once(store: Backend) {
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50.00" }))).await).await;
     let (far, api) = (pair.via(&world.start_node().await), world.api("administrator"));
     let waiting = pair.propose("pay_payee", &payment("60.00")).await;
-    assert_eq!(far.call("pay_payee", &keyed("1.00")).await.at("/status"), "performed");
+    let (paid, lost, signature) = (keyed("1.00"), keyed("2.00"), pair.signature(&waiting).await);
+    assert_eq!(far.call("pay_payee", &paid).await.at("/status"), "performed");
     world.bank.queue_fault(Fault::FailBefore, 1).unwrap();
-    assert_eq!(far.call("pay_payee", &keyed("2.00")).await.at("/status"), "unknown");
+    assert_eq!(far.call("pay_payee", &lost).await.at("/status"), "unknown");
 
     api.act("read_only", json!({ "on": true })).await;
     let sent = world.asked_bank("POST /v1/payments");
-    for (action, arguments) in
-        [("pay_payee", keyed("3.00")), ("propose_mandate", limits(&json!({ "budget": "1" })))]
-    {
+    for (action, arguments) in [
+        ("pay_payee", keyed("3.00")),
+        ("pay_payee", payment("60.00")),
+        ("propose_mandate", limits(&json!({ "budget": "1" }))),
+    ] {
         let refused = far.call(action, &arguments).await;
         assert_eq!((refused.status, refused.error()), (503, "read_only"));
     }
-    assert!(pair.approve(&waiting).await.text().contains("We have paused"));
+    for (repeat, status) in [(paid, "performed"), (lost, "unknown")] {
+        assert_eq!(far.call("pay_payee", &repeat).await.at("/status"), status);
+    }
+    let page = pair.customer.submit(&signature).await.unwrap();
+    assert!(page.text().contains("We have paused") && page.form("Approve").is_err());
     assert_eq!((far.accounts().await.status, far.status(&waiting).await.as_str()), (200, "proposed"));
     // Recovery goes on asking after the unknown one, and does not send it again.
     let asked = world.asked_bank("GET /v1/payments");
@@ -132,6 +145,10 @@ async fn terms_are_set_for_a_tier_and_for_an_agent_without_a_restart() {
             .contains("name=\"payment_limit\" inputmode=\"decimal\" value=\"1,000.00\"")
     );
 
+    // A limit that the agent does not set is still its tier's.
+    world.command("agents set-terms --tier domain --day 20");
+    assert!(pay(&proven, "20.01").await.at("/error_description").contains("20.00 USD for 24 hours"));
+
     world.api("administrator").act("set_terms", json!({ "tier": "domain", "calls_a_minute": 2 })).await;
     let mut statuses = Vec::new();
     for pair in [&proven, &proven, &proven, &borrowed] {
@@ -155,7 +172,7 @@ async fn terms_are_set_for_a_tier_and_for_an_agent_without_a_restart() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn an_operator_is_verified_by_staff_or_by_a_trusted_statement_and_for_a_time() {
     let (host, issuer) = (Host::start().await, SigningKey::generate().unwrap());
-    let world = host
+    let mut world = host
         .world(Backend::Sqlite, |world| {
             std::fs::write(world.dir.path().join("issuer.json"), json!(KeySet::of(&[&issuer])).to_string())
                 .unwrap();
@@ -209,6 +226,11 @@ async fn an_operator_is_verified_by_staff_or_by_a_trusted_statement_and_for_a_ti
             !matches!(entry.actors, Actors::Grant { standing, .. } if standing.operator.is_none() || standing.lei.is_none())
         );
     }
+
+    // A node that no longer trusts the issuer takes none of its statements as standing.
+    world.edit("procura.toml", "issuer = \"https://scheme.example\"", "issuer = \"https://other.example\"");
+    let wary = pair.via(&world.start_node().await);
+    assert_eq!(wary.call("pay_payee", &payment("2.00")).await.error(), "agent_not_allowed");
 
     world.command("agents unverify localhost");
     assert!(!is_verified(&pair).await);

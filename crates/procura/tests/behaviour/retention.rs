@@ -124,7 +124,8 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
     ] {
         assert!(office.erase_customer(&STAFF, &customer()).await.unwrap_err().to_string().contains(why));
         let pruned = office.prune(&STAFF).await.unwrap();
-        assert_eq!((pruned.erased, pruned.held), (0, 2));
+        assert_eq!((pruned.held, world.count("operations").await), (2, 2));
+        assert_eq!(world.calls(&world.chain("cust-1001").await).await.len(), 2);
         assert!(world.cli(&lift).0 && !world.cli(&lift).0);
     }
     assert!(office.erase_customer(&STAFF, &customer()).await.unwrap().erased > 0);

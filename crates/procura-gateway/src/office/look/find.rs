@@ -1,11 +1,13 @@
 //! Finding something from what staff have in hand: an id, a name, or a line of a statement.
 
+use std::collections::BTreeSet;
+
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan};
 use procura_rules::agent::AgentName;
 use procura_rules::money::Money;
-use procura_rules::{AccountId, CustomerId, DisputeId, GrantId, OperationId};
+use procura_rules::{AccountId, CustomerId, DisputeId, GrantId, OperationId, text};
 use serde::Serialize;
 
 use super::{GrantRow, OperationRow, ROWS};
@@ -24,7 +26,7 @@ pub struct Found {
     pub customers: Vec<CustomerId>,
     /// The text, if it names an account that is shared with an agent.
     pub account: Option<AccountId>,
-    pub agents: Vec<AgentName>,
+    pub agents: BTreeSet<AgentName>,
     pub grants: Vec<GrantRow>,
     /// The grants that have a session of this id.
     pub sessions: Vec<GrantRow>,
@@ -96,12 +98,14 @@ impl Office {
     }
 
     async fn find_agent(&self, text: &str, mut found: Found) -> Result<Found> {
+        let named = self.store.read().await?.grants_named(&text::line(text, 200), ROWS).await?;
+        found.agents.extend(named.iter().map(|grant| grant.agent.listed_as()));
         let Ok(name) = AgentName::try_from(text.to_owned()) else { return Ok(found) };
         self.read_register().await?;
         if self.rules().register.agents.contains_key(&name)
             || !self.store.read().await?.grants_of_agent(&name, 1).await?.is_empty()
         {
-            found.agents.push(name);
+            found.agents.insert(name);
         }
         Ok(found)
     }

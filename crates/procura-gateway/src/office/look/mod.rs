@@ -20,7 +20,7 @@ pub use self::timeline::Timeline;
 use super::{Office, Result};
 
 /// The most rows in any one list.
-const ROWS: u32 = 100;
+pub(super) const ROWS: u32 = 100;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct OperationRow {

@@ -183,6 +183,7 @@ impl<'r> Write<'r> {
     }
 
     fn open(&self, id: OperationId, history: &History) -> Result<Verdict, Refusal> {
+        self.subject.rules.check_writable()?;
         let (terms, quoted) = self.terms(&id, history)?;
         let proving = self.proving(&terms, history, None)?;
         if self.idempotency_key().is_none() && self.fitting(history).is_some() {
@@ -262,6 +263,10 @@ impl<'r> Write<'r> {
         self.note.record.operation = Some(earlier.id().clone());
         self.note.record.repeat = true;
         let (now, asking) = (self.note.now, self.asking(history));
+        // Whatever has left the customer's hands is reported even now: it may have been paid.
+        if matches!(earlier.state(now), State::Proposed | State::Expired) {
+            self.subject.rules.check_writable()?;
+        }
         let is_relaying = matches!(asking, Asking::ThroughTheAgent);
         let approval = self.relayed().filter(|approval| approval.operation_id == earlier.id().as_str());
 
