@@ -1,6 +1,7 @@
 //! JSON from outside, parsed so that every reader of the same bytes sees the same value.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -8,14 +9,17 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use serde_json::Value;
 
 const MAX_DEPTH: usize = 32;
+/// Once it is parsed, a value takes up to a hundred times its bytes.
+const MAX_VALUES: usize = 2000;
 
 /// serde_json reads an object with such a member as a number, or as more JSON to parse.
 const PRIVATE_PREFIX: &str = "$serde_json::private::";
 
 /// Parses JSON, keeping each number's digits. Refuses duplicate member names (RFC 7493, section 2.3),
-/// nesting past 32 levels, and serde_json's private names. No error quotes the input.
+/// nesting past 32 levels, over 2,000 values, and serde_json's private names. No error quotes the input.
 pub fn strict(input: &[u8]) -> Result<Value, serde_json::Error> {
-    Check { input, depth: 0 }.deserialize(&mut serde_json::Deserializer::from_slice(input))?;
+    Check { input, depth: 0, values: &Cell::new(0) }
+        .deserialize(&mut serde_json::Deserializer::from_slice(input))?;
     serde_json::from_slice(input)
 }
 
@@ -24,6 +28,8 @@ pub fn strict(input: &[u8]) -> Result<Value, serde_json::Error> {
 struct Check<'a> {
     input: &'a [u8],
     depth: usize,
+    /// How many have been walked so far.
+    values: &'a Cell<usize>,
 }
 
 impl Check<'_> {
@@ -46,6 +52,9 @@ impl<'de> DeserializeSeed<'de> for Check<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.values.replace(self.values.get() + 1) == MAX_VALUES {
+            return Err(de::Error::custom(format_args!("JSON may hold at most {MAX_VALUES} values")));
+        }
         deserializer.deserialize_any(self)
     }
 }

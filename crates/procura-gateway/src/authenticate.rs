@@ -18,6 +18,7 @@ use procura_rules::{Caller, Channel, Code, Presented, Refusal, Scopes};
 use procura_store::StoreError;
 
 use crate::call::closed;
+use crate::limits::{Address, Entered};
 use crate::secret::Bearer;
 use crate::urls::Urls;
 use crate::web_bot_auth::Signed;
@@ -35,6 +36,7 @@ impl TokenCache {
 pub(crate) struct Authenticated {
     pub(crate) caller: Caller,
     pub(crate) channel: Channel,
+    pub(crate) address: Address,
     /// What it sent in `PROOF-RESPONSE`.
     pub(crate) proof: Option<Result<ProofResponse, ProofFault>>,
     /// What a signature says of a body that was too large to check beside it.
@@ -70,15 +72,12 @@ impl Gateway {
     ) -> Result<Authenticated, Refusal> {
         let (headers, sent) = (&parts.headers, token_in(&parts.headers));
         let token = sent.map(|(hash, _)| hash);
-        let presented = match token {
-            Some(hash) => match self.tokens.0.get(&hash).await {
-                Some(access) => Presented::Known(access),
-                None => self.read_token(hash).await.map_err(closed)?,
-            },
-            None if headers.contains_key(header::AUTHORIZATION) => Presented::Unknown,
-            None => Presented::Nothing,
-        };
-        let mut caller = Caller { token: presented, ..Caller::default() };
+        let Entered { token: presented, address, excess } = Entered::of(parts)?.clone();
+        let mut caller = Caller { token: presented, fault: excess, ..Caller::default() };
+        if caller.fault.is_some() {
+            // It is refused whatever else it shows, so that is not worth a signature check or a write.
+            return Ok(Authenticated { caller, channel, address, proof: None, upload_digest: None, token });
+        }
 
         let url = self.urls.at(parts.uri.path());
         let request = Request { method: parts.method.as_str(), url: &url, token, now: self.clock.now() };
@@ -91,7 +90,7 @@ impl Gateway {
         let (session, dpop) = (session.unwrap_or_default(), dpop.unwrap_or_default());
         if caller.fault.is_none() && (session.is_some() || dpop.is_some()) {
             if caller.access().is_none() {
-                self.rates.allow_call(request.now)?;
+                self.allow_signed_out(address)?;
             }
             caller.fault = self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(closed)?.err();
         }
@@ -101,13 +100,26 @@ impl Gateway {
         caller.dpop_key = dpop.map(|proof| proof.key);
         caller.relays_approvals = pap::relays_approvals(headers);
         let upload_digest = parts.extensions.get().cloned();
-        Ok(Authenticated { caller, channel, proof: x401::response_in(headers), upload_digest, token })
+        Ok(Authenticated {
+            caller,
+            channel,
+            address,
+            proof: x401::response_in(headers),
+            upload_digest,
+            token,
+        })
     }
 
-    /// Whether the request has a token that this gateway issued, still good or not.
-    pub(crate) async fn knows_token(&self, headers: &HeaderMap) -> Result<bool, StoreError> {
-        let Some((hash, _)) = token_in(headers) else { return Ok(false) };
-        Ok(self.tokens.0.contains_key(&hash) || matches!(self.read_token(hash).await?, Presented::Known(_)))
+    pub(crate) async fn cached_token(&self, headers: &HeaderMap) -> Option<Arc<Access>> {
+        self.tokens.0.get(&token_in(headers)?.0).await
+    }
+
+    pub(crate) async fn stored_token(&self, headers: &HeaderMap) -> Result<Presented, StoreError> {
+        match token_in(headers) {
+            Some((hash, _)) => self.read_token(hash).await,
+            None if headers.contains_key(header::AUTHORIZATION) => Ok(Presented::Unknown),
+            None => Ok(Presented::Nothing),
+        }
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.

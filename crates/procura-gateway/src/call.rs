@@ -36,7 +36,6 @@ impl CustomerCache {
 impl Gateway {
     pub(crate) async fn call(&self, who: &mut Authenticated, call: &Call) -> Reply {
         let start = std::time::Instant::now();
-        self.hold_to_rate(&mut who.caller, call.channel);
         let reply = self.decide_afresh(who, call).await;
         if let Some(access) = who.caller.access() {
             self.count_call(&access.grant.agent, reply.as_ref().is_err_and(Refusal::is_final));
@@ -73,7 +72,7 @@ impl Gateway {
     }
 
     async fn carry_out(&self, who: &mut Authenticated, call: &Call) -> Result<Reply, StoreError> {
-        let Authenticated { caller, proof, .. } = who;
+        let Authenticated { caller, proof, address, .. } = who;
         let customer = caller.access().map(|access| &access.grant.customer);
         let known = match customer {
             Some(customer) => self.customers.0.get(customer).await,
@@ -100,7 +99,7 @@ impl Gateway {
                     // A caller with a session was counted when that was taken.
                     if customer.is_none()
                         && caller.session.is_none()
-                        && let Err(refusal) = self.rates.allow_call(self.clock.now())
+                        && let Err(refusal) = self.allow_signed_out(*address)
                     {
                         return Ok(Err(refusal));
                     }
@@ -142,7 +141,7 @@ impl Gateway {
     }
 
     async fn answer(&self, answer: Answer) -> Result<Reply, StoreError> {
-        if answer.entry.chain() != Chain::Public || self.rates.may_record(answer.entry.at) {
+        if answer.entry.chain() != Chain::Public || self.tallies.may_record(answer.entry.at) {
             self.store.record(&answer.entry).await?;
         }
         self.tell(answer.about.as_deref()).await;

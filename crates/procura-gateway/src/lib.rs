@@ -17,6 +17,7 @@ mod forward_auth;
 mod guesses;
 pub mod http;
 pub mod keys;
+mod limits;
 pub mod live;
 mod log;
 mod login;
@@ -27,7 +28,6 @@ mod office;
 mod pages;
 mod pap;
 mod perform;
-mod rates;
 mod recovery;
 mod rest;
 mod secret;
@@ -88,12 +88,16 @@ pub struct Node {
     verifier: x401::Verifier,
     sign_in: config::SignIn,
     tokens: authenticate::TokenCache,
+    visits: login::SeenVisits,
     customers: call::CustomerCache,
     delegations: pap::Delegations,
     uploads: http::Uploads,
     /// Packages that are being made.
     exports: Semaphore,
-    rates: rates::Rates,
+    proxies: limits::Proxies,
+    connections: Arc<http::Connections>,
+    rates: limits::Rates,
+    tallies: limits::Tallies,
     metrics: observe::Metrics,
     forward_auth: forward_auth::Table,
     shutdown: http::Shutdown,
@@ -132,8 +136,12 @@ impl Gateway {
             verifier: x401::Verifier::new(&config, &keys, clock.now())?,
             tls: tls.transpose()?,
             webhooks: webhooks::Webhooks::new(&config)?,
-            rates: rates::Rates::new(&config.file.rates),
+            proxies: config.file.network.trusted_proxies.clone(),
+            connections: http::Connections::new(&config.file.network),
+            rates: limits::Rates::new(&config.file.rates),
+            tallies: limits::Tallies::new(),
             tokens: authenticate::TokenCache::new(),
+            visits: login::SeenVisits::new(),
             customers: call::CustomerCache::new(),
             delegations: pap::Delegations::new(),
             uploads: http::Uploads::new(),
@@ -156,7 +164,13 @@ impl Gateway {
         stop: CancellationToken,
     ) {
         let (asked, stop) = (stop, CancellationToken::new());
-        let serving = http::serve(listener, http::router(&self), self.tls.clone(), stop.clone());
+        let serving = http::serve_within(
+            Arc::clone(&self.connections),
+            listener,
+            http::router(&self),
+            self.tls.clone(),
+            stop.clone(),
+        );
         let back_office = OptionFuture::from(back_office.map(|back_office| back_office.serve(&self, &stop)));
         tokio::join!(
             self.shutdown.give_notice(&asked, &stop),
@@ -169,7 +183,7 @@ impl Gateway {
         );
         self.tasks.close();
         self.tasks.wait().await;
-        self.record_tally().await;
+        self.record_tallies().await;
         self.save_activity().await;
         // What this leaves, the next node to start takes in.
         drop(self.advance_log().await);

@@ -9,6 +9,7 @@ use axum::routing::get;
 use tokio_util::sync::CancellationToken;
 
 use crate::http::Params;
+use crate::limits::Address;
 use crate::recovery::pause;
 use crate::{Gateway, OfficeError};
 
@@ -29,7 +30,7 @@ async fn checkpoint(State(gateway): State<Gateway>) -> Reply {
     stored.ok_or((StatusCode::SERVICE_UNAVAILABLE, "The log has no checkpoint yet.\n".to_owned()))
 }
 
-async fn consistency(State(gateway): State<Gateway>, RawQuery(query): RawQuery) -> Reply {
+async fn consistency(State(gateway): State<Gateway>, address: Address, RawQuery(query): RawQuery) -> Reply {
     let params = Params::of_query(query.as_deref());
     let size = |name: &str| params.get(name)?.parse().ok();
     let (from, to) = size("from")
@@ -37,7 +38,7 @@ async fn consistency(State(gateway): State<Gateway>, RawQuery(query): RawQuery) 
         .ok_or((StatusCode::BAD_REQUEST, "Give two sizes of the log, as `from` and `to`.\n".to_owned()))?;
     gateway
         .rates
-        .allow_proof()
+        .allow_proof(address)
         .map_err(|refusal| (StatusCode::TOO_MANY_REQUESTS, format!("{}\n", refusal.description())))?;
     Ok(gateway.prove_extends(from, to).await.map_err(refusal)?.text())
 }

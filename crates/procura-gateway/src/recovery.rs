@@ -56,10 +56,10 @@ impl Gateway {
         Ok(())
     }
 
-    /// Records the tally of strangers' calls, reads new keys, and deletes tokens and the like that have run out.
+    /// Records the tallies of refusals, reads new keys, and deletes tokens and the like that have run out.
     pub(crate) async fn tidy(&self, stop: &CancellationToken) {
         while pause(TIDY_EVERY, stop).await {
-            self.record_tally().await;
+            self.record_tallies().await;
             self.save_activity().await;
             self.rates.forget_idle();
             if let Err(error) = self.keys.reload(self.clock.now()) {
@@ -71,7 +71,7 @@ impl Gateway {
     }
 
     async fn sweep(&self) -> Result<u64> {
-        let mut tx = self.store.begin_on(None, None).await?;
+        let mut tx = self.store.begin_sweep().await?;
         let deleted = tx.sweep(self.clock.now()).await?;
         tx.commit().await.map(|()| deleted)
     }

@@ -11,11 +11,12 @@ use axum::response::Response;
 use jiff::SignedDuration;
 use procura_formats::http_signature::{self, Claim, SignatureError, TAG, Verified};
 use procura_formats::request_proof::Once;
-use procura_rules::{Code, Refusal};
+use procura_rules::{Code, Presented, Refusal};
 use procura_store::StoreError;
 
 use crate::call::closed;
 use crate::fetch::{FetchError, MAX_AGE};
+use crate::limits::Entered;
 use crate::{Gateway, http};
 
 /// How often a key that is not in a directory has that fetched again.
@@ -51,8 +52,10 @@ impl Gateway {
     async fn signer(&self, parts: &mut Parts, body: &mut Body) -> Result<Option<String>, Refusal> {
         let Some(claim) = self.claim_in(parts).map_err(invalid)? else { return Ok(None) };
         // What follows costs a fetch and a write, and anybody can host a key.
-        if !self.knows_token(&parts.headers).await.map_err(closed)? {
-            self.rates.allow_call(self.clock.now())?;
+        match Entered::of(parts)? {
+            Entered { excess: Some(refusal), .. } => return Err(refusal.clone()),
+            Entered { token: Presented::Known(_), .. } => {}
+            Entered { address, .. } => self.allow_signed_out(*address)?,
         }
         let Verified { host, once, body: digest } = self.verify_claim(&claim).await?;
         match digest {

@@ -201,7 +201,13 @@ impl Refusal {
         self.with(Detail::Members(json!({ "operation_id": operation })))
     }
 
-    pub(crate) fn retry_after(self, seconds: u32) -> Self {
+    /// How many seconds the caller should let pass, where that is known.
+    pub fn wait_secs(&self) -> Option<u64> {
+        let Some(Detail::Members(members)) = self.detail.as_deref() else { return None };
+        members.get("retry_after")?.as_u64()
+    }
+
+    pub fn retry_after(self, seconds: u32) -> Self {
         self.with(Detail::Members(json!({ "retry_after": seconds })))
     }
 

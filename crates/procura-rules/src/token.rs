@@ -211,7 +211,7 @@ impl Held<RefreshToken> {
 
 impl Access {
     /// Whether the token is good at `resource` now.
-    pub(crate) fn check(&self, resource: Resource, now: Timestamp) -> Result<(), Refusal> {
+    pub fn check(&self, resource: Resource, now: Timestamp) -> Result<(), Refusal> {
         self.grant.check_live(now)?;
         let text = match self.check_family(now) {
             Err(Spoiled::Invalid(text)) => text,

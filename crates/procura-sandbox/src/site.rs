@@ -74,6 +74,15 @@ fn tls(options: &Options) -> Result<Option<Tls>> {
 impl Sandbox {
     /// Writes the directory and starts the bank. [`Self::start_gateway`] does the rest.
     pub async fn start_bank(options: Options) -> Result<Self> {
+        let file = options.data.join("bank.json");
+        Self::start_with(options, |api_key, clock| Bank::open(file, api_key, clock)).await
+    }
+
+    /// As [`Self::start_bank`], with a bank that the caller makes.
+    pub async fn start_with(
+        options: Options,
+        bank: impl FnOnce(String, crate::Clock) -> Result<Bank>,
+    ) -> Result<Self> {
         let after = |step: u16| match options.port {
             0 => Ok(0),
             port => port.checked_add(step).context("the bank and the back office need the next two ports"),
@@ -91,7 +100,7 @@ impl Sandbox {
 
         let clock = options.clock.clone();
         let clock: crate::Clock = Arc::new(move || clock.now());
-        let bank = Bank::open(options.data.join("bank.json"), secrets.api_key, Arc::clone(&clock))?;
+        let bank = bank(secrets.api_key, Arc::clone(&clock))?;
         let wallet = Wallet::open(&options.data, &bank_url, Arc::clone(&clock))?;
         let login = LoginConfig {
             issuer: bank_url.clone(),

@@ -3,6 +3,7 @@
 //! One task owns the connection that writes. It takes every job that is waiting, locks their customers
 //! in a fixed order, runs the jobs in one transaction, and answers them all after its one flush. A job is
 //! a record, or a [`Tx`]: a turn at the connection, inside a savepoint, so that it fails alone.
+//! Urgent jobs have a queue of their own, so that no flood of calls holds up a disconnect.
 
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
@@ -12,11 +13,12 @@ use std::time::Duration;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
 use procura_rules::record::Entry;
-use sqlx::AnyPool;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
 use crate::chains::Sealed;
 use crate::open::Dialect;
+use crate::pool::Pool;
+use crate::turnstile::Turnstile;
 use crate::{Announce, Connection, Result, StoreError};
 
 const MAX_QUEUED: usize = 4096;
@@ -33,33 +35,54 @@ enum Job {
     Turn(Option<CustomerId>, Option<Digest>, oneshot::Sender<Result<Tx>>),
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Queue {
+    Urgent,
+    Ordinary,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Writer {
-    jobs: mpsc::Sender<Job>,
+    urgent: mpsc::Sender<Job>,
+    ordinary: mpsc::Sender<Job>,
     announce: Option<Announce>,
 }
 
 impl Writer {
-    pub(crate) fn start(pool: AnyPool, dialect: &'static Dialect, announce: Option<Announce>) -> Self {
-        let (sender, jobs) = mpsc::channel(MAX_QUEUED);
-        tokio::spawn(Committer { pool, dialect, announce, connection: None }.run(jobs));
-        Self { jobs: sender, announce }
+    pub(crate) fn start(
+        pool: Pool,
+        turnstile: Turnstile,
+        dialect: &'static Dialect,
+        announce: Option<Announce>,
+    ) -> Self {
+        let ((urgent, first), (ordinary, others)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
+        tokio::spawn(Committer { pool, turnstile, dialect, announce, connection: None }.run(first, others));
+        Self { urgent, ordinary, announce }
     }
 
     pub(crate) async fn record(&self, entry: &Entry) -> Result<()> {
         let (ack, acked) = oneshot::channel();
-        self.submit(Job::Record(Box::new(Sealed::new(entry, self.announce)?), ack))?;
+        self.submit(Queue::Ordinary, Job::Record(Box::new(Sealed::new(entry, self.announce)?), ack))?;
         answer(acked).await
     }
 
-    pub(crate) async fn begin(&self, customer: Option<CustomerId>, key: Option<Digest>) -> Result<Tx> {
+    pub(crate) async fn begin(
+        &self,
+        queue: Queue,
+        customer: Option<CustomerId>,
+        key: Option<Digest>,
+    ) -> Result<Tx> {
         let (lend, lent) = oneshot::channel();
-        self.submit(Job::Turn(customer, key, lend))?;
+        self.submit(queue, Job::Turn(customer, key, lend))?;
         answer(lent).await
     }
 
-    fn submit(&self, job: Job) -> Result<()> {
-        self.jobs.try_send(job).map_err(|_| StoreError::unavailable("too many writes are waiting"))
+    fn submit(&self, queue: Queue, job: Job) -> Result<()> {
+        let jobs = match queue {
+            Queue::Urgent => &self.urgent,
+            Queue::Ordinary => &self.ordinary,
+        };
+        jobs.try_send(job).map_err(|_| StoreError::unavailable("too many writes are waiting"))
     }
 }
 
@@ -78,6 +101,7 @@ pub struct Tx {
     customer: Option<CustomerId>,
     key: Option<Digest>,
     pub(crate) announce: Option<Announce>,
+    pub(crate) dialect: &'static Dialect,
     finish: oneshot::Sender<Ack>,
 }
 
@@ -115,18 +139,25 @@ impl DerefMut for Tx {
 }
 
 struct Committer {
-    pool: AnyPool,
+    pool: Pool,
+    turnstile: Turnstile,
     dialect: &'static Dialect,
     announce: Option<Announce>,
     connection: Option<Arc<Mutex<Connection>>>,
 }
 
 impl Committer {
-    async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let mut jobs = Vec::with_capacity(MAX_BATCH);
-        while queue.recv_many(&mut jobs, MAX_BATCH).await > 0 {
+    async fn run(mut self, mut urgent: mpsc::Receiver<Job>, mut ordinary: mpsc::Receiver<Job>) {
+        loop {
+            let (mut first, mut others) = (Vec::new(), Vec::new());
+            let jobs = tokio::select! {
+                biased;
+                1.. = urgent.recv_many(&mut first, MAX_BATCH) => first,
+                1.. = ordinary.recv_many(&mut others, MAX_BATCH) => others,
+                else => return,
+            };
             // A failed batch drops its jobs, and each caller takes that as the failure.
-            if let Err(error) = self.commit(std::mem::take(&mut jobs)).await {
+            if let Err(error) = self.commit(jobs).await {
                 tracing::error!(%error, "a commit failed");
                 self.disconnect().await;
             }
@@ -147,7 +178,9 @@ impl Committer {
                 self.connection.insert(Arc::new(Mutex::new(Connection::acquire(&self.pool).await?))),
             ),
         };
-        connection.lock().await.run(sqlx::query(self.dialect.begin)).await?;
+        self.turnstile
+            .pass(async { connection.lock().await.run(sqlx::query(self.dialect.begin)).await })
+            .await?;
         Ok(connection)
     }
 
@@ -171,9 +204,8 @@ impl Committer {
                     records.push(*sealed);
                     record_acks.push(ack);
                 }
-                Job::Turn(customer, key, lend) => answers.extend(
-                    turn(&connection, (customer, key), self.announce, lend).await?.map(|ack| (ack, Ok(()))),
-                ),
+                Job::Turn(customer, key, lend) => answers
+                    .extend(self.turn(&connection, (customer, key), lend).await?.map(|ack| (ack, Ok(())))),
             }
         }
         let mut connection = connection.lock().await;
@@ -185,27 +217,34 @@ impl Committer {
         }
         Ok(())
     }
-}
 
-/// Lends the connection for one turn. Returns whom to answer, if they kept their changes.
-async fn turn(
-    connection: &Arc<Mutex<Connection>>,
-    (customer, key): (Option<CustomerId>, Option<Digest>),
-    announce: Option<Announce>,
-    lend: oneshot::Sender<Result<Tx>>,
-) -> Result<Option<Ack>> {
-    let mut lent = Arc::clone(connection).lock_owned().await;
-    lent.run(sqlx::query("SAVEPOINT turn")).await?;
-    let (finish, finished) = oneshot::channel();
-    drop(lend.send(Ok(Tx { connection: lent, customer, key, announce, finish })));
-    let ack = finished.await.ok();
+    /// Lends the connection for one turn. Returns whom to answer, if they kept their changes.
+    async fn turn(
+        &self,
+        connection: &Arc<Mutex<Connection>>,
+        (customer, key): (Option<CustomerId>, Option<Digest>),
+        lend: oneshot::Sender<Result<Tx>>,
+    ) -> Result<Option<Ack>> {
+        let mut lent = Arc::clone(connection).lock_owned().await;
+        lent.run(sqlx::query("SAVEPOINT turn")).await?;
+        let (finish, finished) = oneshot::channel();
+        drop(lend.send(Ok(Tx {
+            connection: lent,
+            customer,
+            key,
+            announce: self.announce,
+            dialect: self.dialect,
+            finish,
+        })));
+        let ack = finished.await.ok();
 
-    let mut connection = connection.lock().await;
-    if ack.is_none() {
-        connection.run(sqlx::query("ROLLBACK TO SAVEPOINT turn")).await?;
+        let mut connection = connection.lock().await;
+        if ack.is_none() {
+            connection.run(sqlx::query("ROLLBACK TO SAVEPOINT turn")).await?;
+        }
+        connection.run(sqlx::query("RELEASE SAVEPOINT turn")).await?;
+        Ok(ack)
     }
-    connection.run(sqlx::query("RELEASE SAVEPOINT turn")).await?;
-    Ok(ack)
 }
 
 /// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
@@ -215,13 +254,16 @@ fn lock_keys(jobs: &[Job]) -> String {
         Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(SHARED, of)), None],
         Job::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
     });
-    let number = |lock: Digest| lock.as_bytes().first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes));
     locks
         .flatten()
-        .map(number)
+        .map(lock_number)
         .collect::<BTreeSet<_>>()
         .iter()
         .map(i64::to_string)
         .collect::<Vec<_>>()
         .join(",")
+}
+
+pub(crate) fn lock_number(lock: Digest) -> i64 {
+    lock.as_bytes().first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes))
 }

@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::pool::PoolConnection;
-use sqlx::{Any, AnyPool, Row};
+use sqlx::{Any, Row};
 
+use crate::pool::Pool;
 use crate::{Result, StoreError};
 
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
@@ -20,8 +21,8 @@ pub(crate) type Query<'q> = sqlx::query::Query<'q, Any, AnyArguments>;
 pub struct Connection(PoolConnection<Any>);
 
 impl Connection {
-    pub(crate) async fn acquire(pool: &AnyPool) -> Result<Self> {
-        pool.acquire().await.map(Self).map_err(StoreError::unavailable)
+    pub(crate) async fn acquire(pool: &Pool) -> Result<Self> {
+        pool.acquire().await.map(Self)
     }
 
     /// Keeps a connection in an unknown state out of the pool.

@@ -18,22 +18,23 @@ mod mandates;
 mod open;
 mod operations;
 mod outbox;
+mod pool;
 mod register;
 mod seal;
 mod search;
 mod sign_in;
+mod turnstile;
 
 use procura_formats::Digest;
 use procura_rules::bank::Attempt;
 use procura_rules::operation::Launch;
 use procura_rules::record::Entry;
 use procura_rules::{Cleared, CustomerId};
-use sqlx::AnyPool;
 
 pub use crate::activity::Counts;
 pub use crate::audit::{Placed, Reliant, StoredHead};
 pub use crate::commit::Tx;
-use crate::commit::Writer;
+use crate::commit::{Queue, Writer};
 pub use crate::connection::Connection;
 pub use crate::log::Batch;
 pub use crate::open::Database;
@@ -77,7 +78,7 @@ impl<W> Permit<W> {
 #[derive(Clone, Debug)]
 pub struct Store {
     dialect: &'static open::Dialect,
-    readers: AnyPool,
+    readers: pool::Pool,
     writer: Writer,
 }
 
@@ -104,14 +105,24 @@ impl Store {
         self.begin_on(Some(customer), None).await
     }
 
-    /// As [`Self::begin`], and it may also write to the chains that are no customer's.
+    /// As [`Self::begin`], ahead of every call that waits. It is for taking authority away.
+    pub async fn begin_urgent(&self, customer: &CustomerId) -> Result<Tx> {
+        self.writer.begin(Queue::Urgent, Some(customer.clone()), None).await
+    }
+
+    /// As [`Self::begin_urgent`], and it may also write to the chains that are no customer's. It is for the staff's work.
     pub async fn begin_shared(&self, customer: Option<&CustomerId>) -> Result<Tx> {
-        self.begin_on(customer, Some(commit::SHARED)).await
+        self.writer.begin(Queue::Urgent, customer.cloned(), Some(commit::SHARED)).await
     }
 
     /// A transaction under the lock of a customer, of a ticket or one-time value, of both, or of neither.
     pub async fn begin_on(&self, customer: Option<&CustomerId>, key: Option<Digest>) -> Result<Tx> {
-        self.writer.begin(customer.cloned(), key).await
+        self.writer.begin(Queue::Ordinary, customer.cloned(), key).await
+    }
+
+    /// For [`Tx::sweep`]. Two nodes that deleted the same rows could deadlock.
+    pub async fn begin_sweep(&self) -> Result<Tx> {
+        self.begin_on(None, Some(Digest::of_parts(&[b"procura sweep"]))).await
     }
 }
 

@@ -7,6 +7,7 @@ use procura_rules::{ClientId, CustomerId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::commit::lock_number;
 use crate::connection::{json, millis};
 use crate::{Connection, Result, Tx};
 
@@ -120,9 +121,8 @@ impl Tx {
 
     /// True the first time for each value, on any node, until `until` has passed.
     pub async fn spend(&mut self, value: &Digest, until: Timestamp) -> Result<bool> {
-        let query =
-            sqlx::query("INSERT INTO spent (hash, keep_until) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        Ok(self.run(query.bind(value.to_string()).bind(millis(until))).await? == 1)
+        let query = sqlx::query(self.dialect.spend).bind(value.to_string()).bind(millis(until));
+        Ok(self.run(query.bind(lock_number(*value))).await? == 1)
     }
 
     /// Deletes some of what has run out, and returns how much. Records are never among it.

@@ -15,6 +15,14 @@ pub(crate) async fn serve(
     back_office: Option<SocketAddr>,
 ) -> Result<()> {
     let (address, url, stop) = (config.listen(listen)?, config.public_url().to_string(), on_signal()?);
+    let (needed, allowed) = (config.files_needed(), rlimit::increase_nofile_limit(u64::MAX)?);
+    if allowed < needed {
+        tracing::warn!(
+            allowed,
+            needed,
+            "too few files may be open; raise that limit, or lower network.connections"
+        );
+    }
     // A second node shares the first one's file, but cannot share its ports.
     let is_wanted = listen.is_none() || back_office.is_some();
     let back_office = match if is_wanted { config.back_office(back_office)? } else { None } {

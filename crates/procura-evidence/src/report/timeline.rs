@@ -120,7 +120,8 @@ Event::KeysRemoved { .. } => "The customer reported their phone lost, and their 
         Event::Erasure(_) => format!("Records whose time had passed were erased by {who}."),
         Event::Hold(hold) => format!("The records of {} were put on hold ({}) by {who}.", hold.customer, hold.reason),
         Event::HoldReleased { customer } => format!("The hold on the records of {customer} was released by {who}."),
-        Event::Lookup { .. } | Event::Tally { .. } | Event::CredentialCheck | Event::Feedback { .. } | Event::Intent { .. } | Event::Receipt { .. } | Event::Alert { .. } => return None,
+        Event::Tally { calls, .. } => format!("{calls} further requests came too fast, and were refused."),
+        Event::Lookup { .. } | Event::CredentialCheck | Event::Feedback { .. } | Event::Intent { .. } | Event::Receipt { .. } | Event::Alert { .. } => return None,
     })
 }
 

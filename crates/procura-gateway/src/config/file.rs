@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use procura_rules::catalog::Assurance;
@@ -12,6 +12,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{Secret, Service};
+use crate::limits::Proxies;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -152,7 +153,7 @@ pub(crate) struct Amounts {
     pub(crate) month: At<String>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Network {
     /// Lets agents' documents and status lists be fetched from this machine. Other private addresses stay out of reach.
@@ -162,6 +163,25 @@ pub(crate) struct Network {
     pub(crate) browser_origins: Vec<BrowserOrigin>,
     /// How long a node that is told to stop works on, with `/readyz` failing.
     pub(crate) shutdown_notice: Option<Period>,
+    /// Whose `X-Forwarded-For` counts.
+    pub(crate) trusted_proxies: Proxies,
+    pub(crate) connections: NonZeroUsize,
+    pub(crate) connections_per_address: NonZeroUsize,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        let count = |count| NonZeroUsize::new(count).unwrap_or(NonZeroUsize::MIN);
+        Self {
+            fetch_from_loopback: false,
+            agent_ca: Vec::new(),
+            browser_origins: Vec::new(),
+            shutdown_notice: None,
+            trusted_proxies: Proxies::default(),
+            connections: count(2048),
+            connections_per_address: count(768),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -241,10 +261,16 @@ impl BrowserOrigin {
     }
 }
 
-/// How many of each one node takes in a minute. Zero sets no limit.
+/// How many of each one node takes in a minute, or at once. Zero sets no limit.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Rates {
+    pub(crate) address: u32,
+    pub(crate) grant: u32,
+    pub(crate) agent: u32,
+    pub(crate) grant_at_once: u32,
+    pub(crate) agent_at_once: u32,
+    /// This and the next three are for each address.
     pub(crate) signed_out_calls: u32,
     pub(crate) registrations: u32,
     pub(crate) pending_sign_ins: u32,
@@ -258,6 +284,11 @@ pub(crate) struct Rates {
 impl Default for Rates {
     fn default() -> Self {
         Self {
+            address: 6000,
+            grant: 600,
+            agent: 60_000,
+            grant_at_once: 32,
+            agent_at_once: 512,
             signed_out_calls: 600,
             registrations: 120,
             pending_sign_ins: 600,

@@ -14,7 +14,7 @@ use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::file::{Brand, BrowserOrigin, Listen, Rates, SignIn, Wallet};
+pub(crate) use self::file::{Brand, BrowserOrigin, Listen, Network, Rates, SignIn, Wallet};
 use self::file::{File, StoreChoice};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::service::Service;
@@ -131,6 +131,11 @@ impl Config {
     pub(crate) fn back_office_table(&self) -> Result<&crate::back_office::Table, StartError> {
         let missing = "there is no back office to open. Add [back_office] to the configuration";
         self.file.back_office.as_ref().ok_or_else(|| StartError::Other(missing.to_owned()))
+    }
+
+    /// How many files a node needs open: its connections, as many to the bank, and some to spare.
+    pub fn files_needed(&self) -> u64 {
+        (self.file.network.connections.get() as u64).saturating_mul(2).saturating_add(1024)
     }
 
     /// A command must not report success on an empty store that a mistyped path has just made.

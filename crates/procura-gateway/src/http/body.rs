@@ -43,12 +43,15 @@ pub(crate) async fn body(body: Body) -> Result<Bytes, Refusal> {
 }
 
 async fn read(body: Body, max_bytes: usize, timeout: Duration) -> Result<Bytes, Refusal> {
+    let too_large = || {
+        Refusal::new(Code::TooLarge, format!("The body is larger than {} KiB. Send less.", max_bytes >> 10))
+    };
+    if body.size_hint().lower() > max_bytes as u64 {
+        return Err(too_large());
+    }
     match tokio::time::timeout(timeout, Limited::new(body, max_bytes).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::new(
-            Code::TooLarge,
-            format!("The body is larger than {} KiB. Send less.", max_bytes >> 10),
-        )),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         _ => Err(Refusal::invalid_request(format!(
             "The body did not arrive whole within {timeout:?}. Send it again."
         ))),

@@ -4,6 +4,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use procura_rules::Refusal;
 
 use crate::{Gateway, urls};
 
@@ -43,6 +44,10 @@ pub(crate) fn protect(mut response: Response) -> Response {
     }
 
     response
+}
+
+pub(crate) fn retry_after(refusal: &Refusal) -> Option<[(HeaderName, u64); 1]> {
+    refusal.wait_secs().map(|wait| [(header::RETRY_AFTER, wait)])
 }
 
 fn is_for_loopback(request: &Request) -> bool {

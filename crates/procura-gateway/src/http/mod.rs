@@ -2,6 +2,7 @@
 
 mod body;
 pub mod client;
+mod connections;
 mod headers;
 mod params;
 mod server;
@@ -14,27 +15,34 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 
 pub(crate) use self::body::{Uploads, body, is_large};
-pub(crate) use self::headers::protect;
+pub(crate) use self::connections::Connections;
+pub(crate) use self::headers::{protect, retry_after};
 pub(crate) use self::params::Params;
+pub(crate) use self::server::serve_within;
 pub use self::server::{Tls, serve};
 pub(crate) use self::shutdown::Shutdown;
+use crate::limits::{self, Lane};
 pub use crate::observe::{ACCESS_LOG, with_request_ids};
 use crate::{Gateway, forward_auth, mcp, oauth, observe, pages, pap, rest, web_bot_auth, x401};
 
 pub(crate) fn router(gateway: &Gateway) -> Router {
-    let for_agents = mcp::routes()
+    let by_address = |lane| from_fn_with_state((gateway.clone(), lane), limits::strangers);
+    let with_tokens = mcp::routes()
         .merge(rest::routes())
         .merge(pap::routes())
         .route_layer(from_fn_with_state(gateway.clone(), web_bot_auth::verify))
-        .merge(oauth::routes())
+        .route_layer(from_fn_with_state(gateway.clone(), limits::callers));
+    let without = oauth::routes()
         .merge(x401::routes())
-        .merge(crate::log::routes());
+        .merge(crate::log::routes())
+        .route_layer(by_address(Lane::Agents));
     Router::new()
-        .merge(for_agents.layer(from_fn(headers::cors)))
+        .merge(with_tokens.merge(without).layer(from_fn(headers::cors)))
         .merge(pages::routes(gateway))
+        .route("/readyz", get(ready).route_layer(by_address(Lane::Probes)))
+        // These two touch nothing, and cost no more to answer than to refuse.
         .merge(forward_auth::routes())
         .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
         .layer(from_fn_with_state(gateway.clone(), headers::guard))
         .layer(from_fn_with_state(gateway.clone(), observe::public))
         .with_state(gateway.clone())

@@ -1,26 +1,42 @@
 //! Accepting connections, with or without TLS, within bounds.
 
+use std::convert::Infallible;
+use std::future::ready;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::http::{Request, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use procura_rules::Refusal;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::connections::{Connection, Connections, Place};
+use super::retry_after;
 use crate::StartError;
+use crate::config::Network;
+use crate::limits::Peer;
+use crate::rest::status_of;
 
-const MAX_CONNECTIONS: usize = 10_000;
+/// Connections that there is no room for, and that are being told so.
+const MAX_REFUSING: usize = 128;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This bounds an idle connection too, so it is longer than the 60 seconds for which proxies keep one.
@@ -50,29 +66,35 @@ impl Tls {
 
 /// Serves until `stop`, then gives open requests time to finish.
 pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop: CancellationToken) {
-    let (places, open) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
-    let accept = || async { (Arc::clone(&places).acquire_owned().await, listener.accept().await) };
-    while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
-        let Ok((stream, _)) =
+    serve_within(Connections::new(&Network::default()), listener, router, tls, stop).await;
+}
+
+pub(crate) async fn serve_within(
+    connections: Arc<Connections>,
+    listener: TcpListener,
+    router: Router,
+    tls: Option<Tls>,
+    stop: CancellationToken,
+) {
+    let (open, refusing) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_REFUSING)));
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let Ok((stream, peer)) =
             accepted.inspect_err(|error| tracing::warn!(%error, "could not accept a connection"))
         else {
             // Out of file descriptors, most likely. Trying again at once would only spin.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        drop(stream.set_nodelay(true));
-        let (router, tls, watcher) = (router.clone(), tls.clone(), open.watcher());
-        tokio::spawn(async move {
-            match tls {
-                None => converse(stream, router, watcher).await,
-                Some(Tls(acceptor)) => {
-                    if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-                        converse(stream, router, watcher).await;
-                    }
+        let client = Client { stream, tls: tls.clone(), watcher: open.watcher() };
+        match connections.admit(peer.ip()) {
+            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), router.clone()))),
+            // Past that many, it is closed without a word.
+            Err(refusal) => {
+                if let Ok(turn) = Arc::clone(&refusing).try_acquire_owned() {
+                    tokio::spawn(client.refuse(refusal, turn));
                 }
             }
-            drop(place);
-        });
+        }
     }
     drop(listener);
     if timeout(DRAIN_TIMEOUT, open.shutdown()).await.is_err() {
@@ -80,14 +102,77 @@ pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop
     }
 }
 
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: Router,
+struct Client {
+    stream: TcpStream,
+    tls: Option<Tls>,
     watcher: Watcher,
-) {
-    let mut builder = auto::Builder::new(TokioExecutor::new()).http1_only();
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    let connection = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-    // A client that hangs up or sends nonsense is no news.
-    drop(watcher.watch(connection).await);
+}
+
+impl Client {
+    async fn answer(self, place: Place, peer: Peer, router: Router) {
+        let (router, connection) = (TowerToHyperService::new(router), Arc::clone(&place.connection));
+        let answer = move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            let reply = router.call(request.map(|body| until_whole(body, &connection)));
+            let connection = Arc::clone(&connection);
+            async move { reply.await.inspect(|_| connection.wait_for_client()) }
+        };
+        tokio::select! {
+            () = self.converse(answer) => {}
+            () = place.connection.is_over() => {}
+        }
+    }
+
+    async fn refuse(self, refusal: Refusal, _turn: OwnedSemaphorePermit) {
+        let answer = move |_| {
+            let headers = (retry_after(&refusal), [(header::CONNECTION, "close")]);
+            ready(Ok((status_of(&refusal), headers, Json(refusal.body())).into_response()))
+        };
+        drop(timeout(REFUSAL_TIMEOUT, self.converse(answer)).await);
+    }
+
+    async fn converse<F>(self, answer: impl Fn(Request<Incoming>) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<Response, Infallible>> + Send + 'static,
+    {
+        drop(self.stream.set_nodelay(true));
+        let stream = match self.tls {
+            None => Either::Left(self.stream),
+            Some(Tls(acceptor)) => match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(self.stream)).await {
+                Ok(Ok(stream)) => Either::Right(Box::new(stream)),
+                _ => return,
+            },
+        };
+        let mut builder = auto::Builder::new(TokioExecutor::new()).http1_only();
+        builder
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES);
+        // A client that hangs up or sends nonsense is no news.
+        drop(self.watcher.watch(builder.serve_connection(TokioIo::new(stream), service_fn(answer))).await);
+    }
+}
+
+/// A connection waits for its client until the body has been read or let go.
+fn until_whole(body: Incoming, connection: &Arc<Connection>) -> Body {
+    struct Reading(Arc<Connection>);
+
+    impl Drop for Reading {
+        fn drop(&mut self) {
+            self.0.work();
+        }
+    }
+
+    if body.is_end_stream() {
+        connection.work();
+        return Body::empty();
+    }
+    connection.wait_for_client();
+    let reading = Reading(Arc::clone(connection));
+    // Of the combinators, this one passes on the declared length.
+    Body::new(body.map_err(move |error| {
+        let _kept_with_the_body = &reading;
+        error
+    }))
 }

@@ -102,7 +102,13 @@ fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) ->
     let result = ToolResult::new(refusal.text(), refusal.body().into(), true);
     let in_meta = challenge.as_ref().and_then(|challenge| challenge.to_str().ok());
     let reply = revision.reply_with(id, Stage::Complete, in_meta, result);
-    (status, challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]), reply).into_response()
+    (
+        status,
+        challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]),
+        crate::http::retry_after(refusal),
+        reply,
+    )
+        .into_response()
 }
 
 #[derive(Serialize)]

@@ -152,6 +152,11 @@ impl Error {
             return (self.status, Json(self.data)).into_response();
         }
         let challenge = self.challenge.take().map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
-        (self.status, challenge, Json(Reply { jsonrpc: "2.0", id, error: self })).into_response()
+        let wait = self
+            .data
+            .as_ref()
+            .and_then(|data| data.get("retry_after")?.as_u64())
+            .map(|wait| [(header::RETRY_AFTER, wait)]);
+        (self.status, challenge, wait, Json(Reply { jsonrpc: "2.0", id, error: self })).into_response()
     }
 }

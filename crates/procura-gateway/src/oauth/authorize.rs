@@ -16,6 +16,7 @@ use super::error::OAuthError;
 use super::request::{Back, Request, Way};
 use super::{PUSH, form, required};
 use crate::http::Params;
+use crate::limits::Address;
 use crate::{Gateway, urls};
 
 const REQUEST_URI_PREFIX: &str = "urn:ietf:params:oauth:request_uri:";
@@ -41,6 +42,7 @@ pub(crate) struct Rejection {
 
 pub(super) async fn push(
     State(gateway): State<Gateway>,
+    address: Address,
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Value>), OAuthError> {
@@ -57,7 +59,7 @@ pub(super) async fn push(
         return Err(OAuthError::new("invalid_dpop_proof", "dpop_jkt is not the key of the DPoP proof."));
     }
     request.dpop_key = request.dpop_key.or(proof.map(|proof| proof.key));
-    gateway.rates.allow_sign_in()?;
+    gateway.rates.allow_sign_in(address)?;
 
     let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
     let key = *request.ticket.insert(ticket_key(&uri));

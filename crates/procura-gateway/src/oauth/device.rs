@@ -16,6 +16,7 @@ use super::request::{Request, Way};
 use super::token::{TokenRequest, unknown};
 use super::{form, required};
 use crate::Gateway;
+use crate::limits::Address;
 use crate::secret::Bearer;
 
 pub(crate) const PAGE: &str = "/device";
@@ -66,6 +67,7 @@ fn new_user_code() -> String {
 
 pub(super) async fn start(
     State(gateway): State<Gateway>,
+    address: Address,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, OAuthError> {
@@ -75,7 +77,7 @@ pub(super) async fn start(
     let mut request = gateway.request(&params, &client, Way::Device { user_code: user_code.clone() })?;
     let (key, code_key) =
         (*request.ticket.insert(ticket_key(&device_code.hash())), gateway.user_code_key(&user_code));
-    gateway.rates.allow_sign_in()?;
+    gateway.rates.allow_sign_in(address)?;
 
     let mut tx = gateway.store.begin_on(None, Some(code_key)).await?;
     if tx.ticket::<Digest>(&code_key, now).await?.is_some() {

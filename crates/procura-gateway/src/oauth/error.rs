@@ -93,7 +93,10 @@ impl From<Refusal> for OAuthError {
         let status = StatusCode::from_u16(refusal.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
         match refusal.code() {
             Code::InvalidDpopProof => Self::new("invalid_dpop_proof", refusal.description()),
-            Code::RateLimited => Self::unavailable(refusal.description()).with_status(status),
+            Code::RateLimited => {
+                let wait = refusal.wait_secs().and_then(|wait| wait.try_into().ok()).unwrap_or(1);
+                Self::too_many(refusal.description(), SignedDuration::from_secs(wait))
+            }
             Code::BankUnavailable | Code::Unavailable => Self::unavailable(refusal.description()),
             _ => Self::invalid_request(refusal.description()).with_status(status),
         }

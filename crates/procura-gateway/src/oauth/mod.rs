@@ -19,7 +19,7 @@ use axum::body::Body;
 use axum::http::HeaderMap;
 use axum::routing::{MethodRouter, get, post};
 
-use self::error::OAuthError;
+pub(crate) use self::error::OAuthError;
 use crate::Gateway;
 use crate::http::Params;
 

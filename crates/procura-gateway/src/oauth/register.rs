@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::client::{Client, ClientKeys, PRIVATE_KEY_JWT};
 use super::error::OAuthError;
 use super::token::GRANT_TYPES;
+use crate::limits::Address;
 use crate::{Gateway, http};
 
 /// What was registered, which may be less than was asked for (RFC 7591 section 3.2.1).
@@ -30,6 +31,7 @@ pub(super) struct Registered {
 
 pub(super) async fn register(
     State(gateway): State<Gateway>,
+    address: Address,
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Registered>), OAuthError> {
@@ -45,7 +47,7 @@ pub(super) async fn register(
         .filter(|sent| sent.is_object() && http::has_type(&headers, "application/json"));
     let metadata = sent.and_then(|sent| serde_json::from_value(sent).ok()).ok_or_else(invalid)?;
     let client = Client::new(ClientId::random(), None, metadata)?;
-    gateway.rates.allow_registration()?;
+    gateway.rates.allow_registration(address)?;
 
     let now = gateway.clock.now();
     let mut tx = gateway.store.begin_on(None, None).await?;

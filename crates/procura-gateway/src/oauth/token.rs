@@ -22,6 +22,7 @@ use super::{TOKEN, form, mediated, required};
 use crate::Gateway;
 use crate::authenticate::dpop_in;
 use crate::http::Params;
+use crate::limits::Address;
 use crate::secret::Bearer;
 
 pub(super) const GRANT_TYPES: [&str; 4] = ["authorization_code", "refresh_token", DEVICE, EXCHANGE_GRANT];
@@ -32,6 +33,7 @@ const MAX_ROTATIONS_BEHIND: usize = 32;
 pub(super) struct TokenRequest {
     pub(super) client: AuthenticatedClient,
     pub(super) params: Params,
+    pub(super) address: Address,
     proof: Option<Result<Dpop, OAuthError>>,
 }
 
@@ -48,6 +50,7 @@ impl TokenRequest {
 
 pub(super) async fn token(
     State(gateway): State<Gateway>,
+    address: Address,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, OAuthError> {
@@ -61,7 +64,7 @@ pub(super) async fn token(
         return exchange(&gateway, &headers, &params).await.map(Json);
     }
     let client = gateway.authenticate_client(&headers, &params).await?;
-    let asked = TokenRequest { client, params, proof: gateway.proof(&headers, TOKEN) };
+    let asked = TokenRequest { client, params, address, proof: gateway.proof(&headers, TOKEN) };
     match (grant_type.as_str(), credentials) {
         (_, Some(credentials)) => gateway.mediate(credentials, &asked).await,
         ("refresh_token", _) => gateway.refresh(&asked).await,

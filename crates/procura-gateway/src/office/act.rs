@@ -44,7 +44,7 @@ impl Office {
                 self.store.record(&who.journal(deed, self.clock.now())).await?;
                 let (sharers, mut count) = (self.store.read().await?.sharers(&account).await?, 0);
                 for customer in sharers {
-                    let mut tx = self.store.begin(&customer).await?;
+                    let mut tx = self.store.begin_urgent(&customer).await?;
                     count += self
                         .end_grants(&mut tx, &customer, &who, |grant| grant.accounts.contains_key(&account))
                         .await?;

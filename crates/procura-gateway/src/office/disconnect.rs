@@ -20,7 +20,7 @@ impl Office {
         only: Option<&GrantId>,
         by: &Who,
     ) -> Result<Timestamp> {
-        let mut tx = self.store.begin(customer).await?;
+        let mut tx = self.store.begin_urgent(customer).await?;
         let now = self.clock.now();
         for grant in tx.open_grants(customer).await? {
             if only.is_none_or(|id| *id == grant.id) {
@@ -107,7 +107,7 @@ impl Gateway {
     /// "I lost my phone".
     pub(crate) async fn lose_phone(&self, login: &Login) -> Result<()> {
         let customer = &login.customer;
-        let mut tx = self.store.begin(customer).await?;
+        let mut tx = self.store.begin_urgent(customer).await?;
         let now = self.clock.now();
         self.remove_keys(&mut tx, customer, &Who::Customer, Some(login.clone())).await?;
         tx.commit().await?;

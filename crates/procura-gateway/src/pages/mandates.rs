@@ -195,7 +195,7 @@ pub(super) async fn end(
     Posted { visit, .. }: Posted,
 ) -> Result<Redirect, Problem> {
     let mandate = own_operation(&gateway, &visit, &id).await?;
-    let mut tx = gateway.store.begin(visit.customer()).await?;
+    let mut tx = gateway.store.begin_urgent(visit.customer()).await?;
     let is_it = |operation: &Operation| operation.id() == mandate.id() && operation.stands_until().is_some();
     gateway.withdraw(&mut tx, visit.customer(), Withdrawal::EndMandate, is_it).await?;
     tx.commit().await?;

@@ -20,7 +20,7 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 
 pub(crate) use self::problem::{Problem, render as render_problem};
-use crate::{Gateway, login, oauth};
+use crate::{Gateway, limits, login, oauth};
 
 const ACCOUNT: &str = "/account";
 
@@ -57,6 +57,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
             get(async || asset("text/javascript", include_str!("../../assets/wallet.js"))),
         )
         .fallback(async || Problem::not_found())
+        .layer(axum::middleware::from_fn_with_state(gateway.clone(), limits::browsers))
         .layer(axum::middleware::map_response_with_state(
             (gateway.clone(), (ACCOUNT, "See your agents")),
             render_problem,

@@ -29,7 +29,7 @@ pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body:
         let caller = in_session(&gateway, &parts).await?;
         let entry =
             procura_rules::feedback(&caller, &rest::parse(&http::body(body).await?)?, gateway.clock.now())?;
-        gateway.rates.allow_feedback()?;
+        gateway.rates.allow_feedback(gateway.proxies.address(&parts))?;
         gateway.store.record(&entry).await.map_err(closed)
     };
     recorded

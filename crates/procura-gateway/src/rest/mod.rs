@@ -129,9 +129,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
 pub(crate) fn refused(gateway: &Gateway, refusal: &Refusal) -> Response {
     let challenge =
         gateway.challenge(refusal, Channel::Rest).map(|value| [(header::WWW_AUTHENTICATE, value)]);
-    let body = refusal.body();
-    let wait = body.get("retry_after").and_then(Value::as_u64).map(|wait| [(header::RETRY_AFTER, wait)]);
-    (status_of(refusal), challenge, wait, Json(body)).into_response()
+    (status_of(refusal), challenge, http::retry_after(refusal), Json(refusal.body())).into_response()
 }
 
 pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {

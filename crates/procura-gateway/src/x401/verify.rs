@@ -230,7 +230,7 @@ impl Gateway {
     pub(super) async fn record_stray(&self, failure: Failure) -> Failure {
         let now = self.clock.now();
         match failure {
-            Failure::Refused(fault) if self.rates.may_record(now) => {
+            Failure::Refused(fault) if self.tallies.may_record(now) => {
                 let recorded = self
                     .store
                     .record(&Entry::new(Actors::Unverified, Event::ProofRefused { fault }, now))

@@ -53,6 +53,12 @@ pub(super) fn seed() -> Vec<Account> {
 }
 
 impl Books {
+    pub(super) fn copy_account(&mut self, of: &str, id: String, owner_id: &str) -> Result<(), BankError> {
+        let copy = Account { id, owner_id: owner_id.to_owned(), ..self.account(of)?.clone() };
+        self.accounts.push(copy);
+        Ok(())
+    }
+
     /// Opens an empty account, and returns its id.
     pub(super) fn add_account(
         &mut self,

@@ -58,6 +58,17 @@ impl Books {
 }
 
 impl Bank {
+    /// Adds `cust-N`, with the account `chk-N` and the payee `payee-N`. In all else they are as `cust-1001` is.
+    pub fn add_customer(&self, number: u32) -> Result<(), BankError> {
+        self.change(|books| {
+            let (id, pattern) = (format!("cust-{number}"), books.customer("cust-1001")?.clone());
+            books.copy_account("chk-1001", format!("chk-{number}"), &id)?;
+            books.copy_payee("grocer-9", format!("payee-{number}"), &id)?;
+            books.customers.push(Customer { owner_ids: vec![id.clone()], id, ..pattern });
+            Ok(())
+        })
+    }
+
     pub fn customer_ids(&self) -> Vec<String> {
         self.books().customers.iter().map(|customer| customer.id.clone()).collect()
     }

@@ -44,6 +44,12 @@ pub(super) fn seed() -> Vec<Payee> {
 }
 
 impl Books {
+    pub(super) fn copy_payee(&mut self, of: &str, id: String, customer_id: &str) -> Result<(), BankError> {
+        let copy = Payee { id, customer_id: customer_id.to_owned(), ..self.payee(of)?.clone() };
+        self.payees.push(copy);
+        Ok(())
+    }
+
     pub(super) fn payee(&mut self, id: &str) -> Result<&mut Payee, BankError> {
         self.payees.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("payee"))
     }

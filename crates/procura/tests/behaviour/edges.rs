@@ -47,7 +47,7 @@ on_both_stores!(
 
 const CANCEL: &str = "cancel_appointment";
 
-fn hosted(host: &Host, world: &World) -> Agent {
+pub(crate) fn hosted(host: &Host, world: &World) -> Agent {
     let client_id = format!("{}/agent.json", host.origin);
     host.put("/agent.json", metadata(&client_id, "Home Helper", &host.key));
     Agent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap()

@@ -227,7 +227,7 @@ impl World {
     }
 }
 
-async fn new_database() -> String {
+pub(crate) async fn new_database() -> String {
     sqlx::any::install_default_drivers();
     let mut url: url::Url = std::env::var("PROCURA_TEST_POSTGRES").unwrap().parse().unwrap();
     let name = format!("test_{:x}", u64::from_be_bytes(random::bytes()));

@@ -58,7 +58,7 @@ pub(super) async fn remove(
 ) -> Result<StatusCode, Failure> {
     let missing = || Failure::not_found("This customer has no such key.");
     let (customer, key_id) = (customer(id)?, key_id.parse().map_err(|_| missing())?);
-    let mut tx = gateway.store.begin(&customer).await?;
+    let mut tx = gateway.store.begin_urgent(&customer).await?;
     let was_there = tx.remove_app_key(&customer, key_id, gateway.clock.now()).await?;
     let signed_with_it = |operation: &Operation| operation.app_key() == Some(key_id);
     gateway.withdraw(&mut tx, &customer, Withdrawal::KeyRemoved, signed_with_it).await?;

@@ -1,0 +1,212 @@
+//! Several nodes on one store. The fault harness, in `benches/faults`, does the same with processes that die.
+
+use futures_util::future::join_all;
+use procura_formats::Digest;
+use procura_formats::jose::SigningKey;
+use procura_rules::CustomerId;
+use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::wallet::Person;
+use procura_store::{Database, Store};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+
+use crate::edges::hosted;
+use crate::host::{ASSERTION_TYPE, Host, assertion_claims};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, new_database, payment};
+
+on_both_stores!(
+    nodes_may_start_and_migrate_at_the_same_moment,
+    each_step_of_a_flow_may_land_on_another_node,
+    a_one_time_value_works_once_though_every_node_gets_it_at_once,
+);
+
+async fn nodes_may_start_and_migrate_at_the_same_moment(store: Backend) {
+    let dir = tempfile::TempDir::new().unwrap();
+    let database = match store {
+        Backend::Sqlite => Database::Sqlite(dir.path().join("new.db")),
+        Backend::Postgres => Database::Postgres(new_database().await),
+    };
+    let open = |database: Database| {
+        tokio::spawn(async move { Store::open(&database).await?.offer_seal("one").await })
+    };
+    for opened in join_all(vec![database; 6].into_iter().map(open)).await {
+        assert_eq!(opened.unwrap().unwrap(), "one");
+    }
+}
+
+/// Three nodes, and at the public address a load balancer that takes them in turn.
+async fn cluster(host: &Host, store: Backend) -> (World, Vec<String>) {
+    let mut world = World::without_gateway(store, Some(host.certificate())).await;
+    world.sandbox.release_port();
+    let address = |url: &str| ("127.0.0.1", url::Url::parse(url).unwrap().port().unwrap());
+    let listener = TcpListener::bind(address(&world.url(""))).await.unwrap();
+    let nodes = vec![world.start_node().await, world.start_node().await, world.start_node().await];
+    let turns = nodes.clone().into_iter().cycle();
+    tokio::spawn(async move {
+        for node in turns {
+            let (mut client, mut node) =
+                (listener.accept().await.unwrap().0, TcpStream::connect(address(&node)).await.unwrap());
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut node).await });
+        }
+    });
+    (world, nodes)
+}
+
+async fn each_step_of_a_flow_may_land_on_another_node(store: Backend) {
+    let host = Host::start().await;
+    let (world, _) = cluster(&host, store).await;
+    let http = world.sandbox.http().unwrap().cookie_store(true).pool_max_idle_per_host(0).build().unwrap();
+    let mut pair = Pair { agent: hosted(&host, &world), customer: world.browser("cust-1001") };
+    (pair.agent.http, pair.customer.http) = (http.clone(), http);
+
+    let started = pair.agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await.unwrap();
+    let consent = pair
+        .customer
+        .press(&pair.open(started.at("/verification_uri_complete")).await, "Continue")
+        .await
+        .unwrap();
+    pair.customer.press(&consent, "Allow").await.unwrap();
+    let poll = [
+        ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
+        ("device_code", started.at("/device_code")),
+    ];
+    pair.agent.ask_for_tokens(&poll).await.unwrap();
+    assert_eq!(pair.accounts().await.status, 200);
+
+    let sign_in = pair.agent.begin_sign_in(ALL_SCOPES).unwrap();
+    let asked: Vec<_> = sign_in.url.query_pairs().filter(|(name, _)| name != "client_id").collect();
+    let asked: Vec<_> = asked.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+    let pushed = pair.agent.oauth("/oauth/par", &asked).await.unwrap();
+    let params = [("client_id", pair.agent.client_id.as_str()), ("request_uri", pushed.at("/request_uri"))];
+    let consent = pair
+        .open(url::Url::parse_with_params(&world.url("/oauth/authorize"), params).unwrap().as_str())
+        .await;
+    let returned = pair.customer.press(&consent, "Allow").await.unwrap();
+    pair.agent.finish_sign_in(&sign_in, &returned).await.unwrap();
+    assert_eq!(pair.agent.refresh().await.unwrap().status, 200);
+
+    let wire = pair.propose("send_wire", &payment("10.00")).await;
+    pair.approve(&wire).await;
+    assert_eq!((pair.status(&wire).await.as_str(), world.paid().len()), ("performed", 1));
+    pair.press("Disconnect").await;
+    assert_eq!(pair.accounts().await.status, 401);
+}
+
+async fn a_one_time_value_works_once_though_every_node_gets_it_at_once(store: Backend) {
+    let host = Host::start().await;
+    let (world, nodes) = cluster(&host, store).await;
+    let successes = async |what: &str, request: reqwest::RequestBuilder| {
+        let (http, request) = request.build_split();
+        let request = request.unwrap();
+        let send = nodes.iter().cycle().take(6).map(|node| {
+            let mut copy = request.try_clone().unwrap();
+            copy.url_mut().set_port(url::Url::parse(node).unwrap().port()).unwrap();
+            Reply::of(reqwest::RequestBuilder::from_parts(http.clone(), copy))
+        });
+        let replies: Vec<_> = join_all(send).await.into_iter().map(Result::unwrap).collect();
+        let count =
+            |statuses: &[u16]| replies.iter().filter(|reply| statuses.contains(&reply.status)).count();
+        assert_eq!((count(&[200]), count(&[400, 401])), (1, 5), "{what}: {replies:?}");
+    };
+    let to_token = |agent: &Agent, form: &[(&str, &str)]| {
+        agent.http.post(world.url("/oauth/token")).form(&[form, &[("client_id", &agent.client_id)]].concat())
+    };
+
+    let new = world.pair("cust-1002").await;
+    let sign_in = new.agent.begin_sign_in(ALL_SCOPES).unwrap();
+    let code = new
+        .customer
+        .press(&new.open(sign_in.url.as_str()).await, "Allow")
+        .await
+        .unwrap()
+        .param("code")
+        .unwrap();
+    let form = [("grant_type", "authorization_code"), ("code", &code), ("code_verifier", &sign_in.verifier)];
+    successes("a code", to_token(&new.agent, &form)).await;
+
+    let personal = hosted(&host, &world);
+    successes("a session's proof", personal.post("/api/list_products").json(&json!({}))).await;
+    let assertion = host.key.sign("JWT", &assertion_claims(&world, &personal)).unwrap();
+    let form = [("scope", "accounts:read"), ASSERTION_TYPE, ("client_assertion", &assertion)];
+    successes("an assertion", personal.http.post(world.url("/oauth/device")).form(&form)).await;
+
+    let pair = world.connect("cust-1001").await;
+    let asked = pair.call("send_wire", &payment("10.00")).await;
+    let result = world
+        .sandbox
+        .wallet
+        .present(&asked.proof_request["credential_requirements"], &Person::of("cust-1001").unwrap());
+    let artifact = procura_formats::x401::encode(&json!({ "credential_result": result.unwrap() }));
+    let form = [
+        ("grant_type", procura_formats::x401::EXCHANGE_GRANT),
+        ("subject_token_type", procura_formats::x401::ARTIFACT_TYPE),
+        ("subject_token", &artifact),
+    ];
+    successes("a nonce", to_token(&pair.agent, &form)).await;
+
+    let key = SigningKey::generate().unwrap();
+    let claims = json!({ "jti": "once", "htm": "POST", "htu": world.url("/oauth/token"), "iat": world.now().as_second() });
+    let proof = key.sign_with([("typ", json!("dpop+jwt")), ("jwk", json!(key.public()))], &claims).unwrap();
+    let form =
+        [("grant_type", "refresh_token"), ("refresh_token", pair.agent.refresh_token.as_deref().unwrap())];
+    successes("a DPoP proof", to_token(&pair.agent, &form).header("dpop", proof)).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+async fn a_replay_cannot_make_one_postgres_node_wait_for_another() {
+    let world = World::without_gateway(Backend::Postgres, None).await;
+    let (other, value) = (Store::open(&world.database()).await.unwrap(), Digest::of("once"));
+    let (mut first, mut second) =
+        (world.store().begin_on(None, None).await.unwrap(), other.begin_on(None, None).await.unwrap());
+    assert_eq!(
+        [first.spend(&value, world.now()).await, second.spend(&value, world.now()).await],
+        [Ok(true), Ok(false)]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES and PROCURA_TEST_POSTGRES_CA; scripts/test starts a server and runs this"]
+async fn postgres_must_have_the_right_root_and_name() {
+    let Ok(root) = std::env::var("PROCURA_TEST_POSTGRES_CA") else {
+        return eprintln!("skipped: PROCURA_TEST_POSTGRES_CA is not set");
+    };
+    let (stranger, plain) = (Host::start().await, new_database().await);
+    let url = plain.split('?').next().unwrap();
+    for (url, root, is_trusted) in [
+        (url.to_owned(), root.clone(), true),
+        (url.to_owned(), stranger.certificate().display().to_string(), false),
+        (url.replace("@localhost", "@127.0.0.1"), root, false),
+    ] {
+        let refusal = Store::open(&Database::Postgres(format!("{url}?sslrootcert={root}"))).await.err();
+        assert!(
+            refusal.as_ref().map_or(is_trusted, |why| !is_trusted && why.to_string().contains("certificate")),
+            "{refusal:?}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_node_that_never_stops_writing_cannot_keep_the_command_line_out() {
+    let world = World::start(Backend::Sqlite).await;
+    let (pair, stop) = (world.connect("cust-1001").await, CancellationToken::new());
+    assert_eq!(pair.accounts().await.status, 200);
+    // Each turn is asked for while the last is held, so the file is free only for an instant.
+    let (store, busy) = (world.store().clone(), stop.clone());
+    let writer = tokio::spawn(async move {
+        let customer = CustomerId::parse("cust-1002").unwrap();
+        let mut held = store.begin(&customer).await.unwrap();
+        while !busy.is_cancelled() {
+            let finish = async move {
+                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+                drop(held);
+            };
+            held = tokio::join!(store.begin(&customer), finish).0.unwrap();
+        }
+    });
+    tokio::task::block_in_place(|| world.command("customer disconnect cust-1001 --reason fraud"));
+    stop.cancel();
+    writer.await.unwrap();
+    assert_eq!(pair.accounts().await.status, 401);
+}

@@ -1,0 +1,301 @@
+//! Rates, connections and sizes: each refusal names its limit, and no caller can use up what another needs.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use procura_rules::CustomerId;
+use procura_rules::record::{Actors, Chain, Entry, Event};
+use procura_sandbox::agent::{REDIRECT_URI, Reply};
+use procura_sandbox::bank::Fault;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+
+use crate::mandates::{keyed, limits};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment};
+
+on_both_stores!(
+    a_noisy_agent_is_refused_and_counted_and_starves_nobody,
+    a_disconnect_goes_before_a_full_queue_of_calls,
+    all_that_a_stranger_makes_is_swept_away,
+);
+
+/// A second node, with these settings in place of the sandbox's.
+async fn node_with(world: &mut World, settings: &[(&str, &str)]) -> String {
+    for (from, to) in settings {
+        world.edit("procura.toml", &format!("\n{from}\n"), &format!("\n{to}\n"));
+    }
+    world.start_node().await
+}
+
+async fn statuses(pair: &Pair, count: usize) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for _ in 0..count {
+        statuses.push(pair.accounts().await.status);
+    }
+    statuses
+}
+
+async fn a_noisy_agent_is_refused_and_counted_and_starves_nobody(store: Backend) {
+    let mut world = World::start(store).await;
+    let (noisy, chain) = (world.connect("cust-1001").await, world.chain("cust-1001").await);
+    let (paid, quiet) = (noisy.pay(&payment("1.00")).await, world.connect("cust-1001").await);
+    let node = node_with(&mut world, &[("grant = 0", "grant = 1")]).await;
+    let (far, asked) = (noisy.via(&node), world.asked_bank("GET /v1/accounts"));
+
+    assert_eq!(statuses(&far, 2).await, [200, 429]);
+    let asked = (asked, world.asked_bank("GET /v1/accounts"));
+    let listing = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" });
+    let call =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "list_accounts" } });
+    for (path, body) in
+        [("/api/list_accounts", json!({})), ("/mcp", listing), ("/mcp", call)].iter().cycle().take(99)
+    {
+        let reply = far
+            .agent
+            .post(path)
+            .header("mcp-protocol-version", "2025-11-25")
+            .json(body)
+            .send()
+            .await
+            .unwrap();
+        let wait: u32 = reply.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+        assert!(reply.status() == 429 && (6..=60).contains(&wait), "{path} {body}: {wait}");
+        assert!(reply.text().await.unwrap().contains("limit of 1 requests of one agent for one customer"));
+    }
+    assert!(asked.0 < asked.1 && world.asked_bank("GET /v1/accounts") == asked.1);
+    assert_eq!(quiet.via(&node).accounts().await.status, 200);
+
+    let refusals = async || {
+        let count = |entry: Entry| match (entry.actors, entry.event) {
+            (Actors::Grant { .. }, Event::Tally { calls, .. }) => Some(calls),
+            (Actors::Grant { .. }, Event::Call(call)) => {
+                (call.refused?.as_str() == "rate_limited").then_some(1)
+            }
+            _ => None,
+        };
+        world.entries(&chain).await.into_iter().filter_map(count).collect::<Vec<_>>()
+    };
+    eventually("every refusal was accounted for", async || refusals().await.iter().sum::<u64>() == 100).await;
+    assert!(refusals().await.len() < 100);
+    world.evidence(&paid).await.verify().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_dead_token_and_a_crowd_of_grants_use_up_nothing_of_others() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let mut pair = world.connect("cust-1001").await;
+    let (dead, revoked) = (pair.clone(), pair.agent.access_token.clone().unwrap());
+    pair.agent.refresh().await.unwrap();
+    assert_eq!(pair.agent.oauth("/oauth/revoke", &[("token", &revoked)]).await.unwrap().status, 200);
+    let node = node_with(&mut world, &[("grant = 0", "grant = 1")]).await;
+    assert_eq!(statuses(&dead.via(&node), 2).await, [401, 429]);
+    assert_eq!(pair.via(&node).accounts().await.status, 200);
+
+    let mut crowd = Vec::new();
+    for customer in ["cust-1001"; 5].into_iter().chain(["cust-1002"]) {
+        crowd.push(world.connect(customer).await.via(&node));
+    }
+    let mut seen = Vec::new();
+    for pair in &crowd {
+        seen.push(pair.accounts().await.status);
+    }
+    assert_eq!(seen, [200, 200, 200, 200, 429, 200]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn calls_cannot_pile_up_behind_a_slow_bank() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1001").await);
+    let mut same_agent = Pair { customer: world.browser("cust-1002"), ..pair.clone() };
+    same_agent.sign_in(ALL_SCOPES, |_| {}).await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50.00" }))).await).await;
+    let settings = [("grant_at_once = 0", "grant_at_once = 2"), ("agent_at_once = 0", "agent_at_once = 2")];
+    let node = node_with(&mut world, &settings).await;
+
+    world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
+    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("1.00")]);
+    let meanwhile = async {
+        eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
+        for (pair, expected) in [
+            (&far, "2 requests of one agent for one customer at once"),
+            (&same_agent.via(&node), "2 requests of one agent at once"),
+        ] {
+            let refused = pair.accounts().await;
+            assert!(
+                refused.status == 429 && refused.at("/error_description").contains(expected),
+                "{refused:?}"
+            );
+        }
+        assert_eq!(other.via(&node).accounts().await.status, 200);
+    };
+    tokio::join!(join_all(payments.iter().map(|payment| far.call("pay_payee", payment))), meanwhile);
+    assert_eq!(far.accounts().await.status, 200);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_address_has_a_rate_and_only_a_proxy_may_name_another() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let pair = world.connect("cust-1001").await;
+    let get = async |url: String, forwarded: &str| {
+        pair.agent.http.get(url).header("x-forwarded-for", forwarded).send().await.unwrap().status().as_u16()
+    };
+    let node = node_with(&mut world, &[("address = 0", "address = 1")]).await;
+    let (keys, account) = (format!("{node}/.well-known/jwks.json"), format!("{node}/account"));
+    let far = pair.via(&node);
+    assert_eq!([far.accounts().await.status, far.open(&account).await.status], [200; 2]);
+    assert_eq!([get(keys.clone(), "192.0.2.1").await, get(account.clone(), "192.0.2.2").await], [429; 2]);
+    assert!(world.browser("cust-1002").open(&account).await.unwrap().text().contains("too many requests"));
+    // Neither the agent nor the customer is held to it, once the node knows them.
+    let page = far.open(&account).await;
+    assert_eq!([far.accounts().await.status, page.status, get(format!("{node}/readyz"), "").await], [200; 3]);
+
+    let node =
+        node_with(&mut world, &[("[network]", "[network]\ntrusted_proxies = [\"127.0.0.0/8\"]")]).await;
+    let mut seen = Vec::new();
+    for forwarded in ["192.0.2.1", "192.0.2.2", "192.0.2.3, 192.0.2.1"] {
+        seen.push(get(format!("{node}/.well-known/jwks.json"), forwarded).await);
+    }
+    assert_eq!(seen, [200, 200, 429]);
+}
+
+fn registration() -> Value {
+    json!({ "redirect_uris": [REDIRECT_URI] })
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn one_address_cannot_use_up_registrations_and_many_cannot_fill_the_store() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let settings = [
+        ("registrations = 0", "registrations = 1"),
+        ("[network]", "[network]\ntrusted_proxies = [\"127.0.0.1\"]"),
+    ];
+    let (node, http) =
+        (node_with(&mut world, &settings).await, world.sandbox.http().unwrap().build().unwrap());
+    let mut seen = Vec::new();
+    for host in [1, 1, 1, 1, 1, 2, 3, 4, 5, 6] {
+        let request =
+            http.post(format!("{node}/oauth/register")).header("x-forwarded-for", format!("192.0.2.{host}"));
+        seen.push(Reply::of(request.json(&registration())).await.unwrap().status);
+    }
+    assert_eq!(seen, [201, 429, 429, 429, 429, 201, 201, 201, 201, 429]);
+}
+
+async fn all_that_a_stranger_makes_is_swept_away(store: Backend) {
+    let host = crate::host::Host::start().await;
+    let world = host.world(store, |_| {}).await;
+    let agent = crate::edges::hosted(&host, &world);
+    world.pair("cust-1001").await;
+    assert_eq!(agent.rest("list_products", &json!({})).await.unwrap().status, 200);
+    assert_eq!(agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await.unwrap().status, 200);
+    let rows =
+        async || [world.count("clients").await, world.count("tickets").await, world.count("spent").await];
+    assert_eq!(rows().await, [1, 3, 2]);
+    world.advance("721h");
+    eventually("they were gone", async || rows().await == [0; 3]).await;
+}
+
+async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
+    let world = World::without_gateway(store, None).await;
+    let (store, customer) = (world.store(), CustomerId::parse("cust-1001").unwrap());
+    let entry = |event| Entry::new(Actors::Customer(customer.clone()), event, world.now());
+    let (call, held) =
+        (entry(Event::Lookup { action: None, operation: None }), store.begin(&customer).await.unwrap());
+    let mut queue = Vec::new();
+    loop {
+        let mut queued = Box::pin(tokio::task::unconstrained(store.record(&call)));
+        match queued.as_mut().now_or_never() {
+            None => queue.push(queued),
+            Some(refused) => break assert!(refused.unwrap_err().to_string().contains("too many writes")),
+        }
+    }
+
+    let disconnect = async {
+        let mut tx = store.begin_urgent(&customer).await.unwrap();
+        tx.record(&entry(Event::Lapse)).await.unwrap();
+        tx.commit().await.unwrap();
+    };
+    tokio::join!(biased; disconnect, async { drop(held) });
+    assert_eq!(world.entries(&Chain::Customer(customer.clone())).await[0].event, Event::Lapse);
+}
+
+/// From 127.0.0.`host`.
+async fn connect(node: &str, host: u8, sent: &str) -> TcpStream {
+    let (socket, port) = (TcpSocket::new_v4().unwrap(), url::Url::parse(node).unwrap().port().unwrap());
+    socket.bind(SocketAddr::from((Ipv4Addr::new(127, 0, 0, host), 0))).unwrap();
+    let mut stream = socket.connect((Ipv4Addr::LOCALHOST, port).into()).await.unwrap();
+    drop(stream.write_all(sent.as_bytes()).await);
+    stream
+}
+
+/// All that comes until the connection is closed.
+async fn heard(mut stream: TcpStream) -> String {
+    let mut all = Vec::new();
+    drop(stream.read_to_end(&mut all).await);
+    String::from_utf8(all).unwrap()
+}
+
+const PROBE: &str = "GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
+const POST: &str =
+    "POST /api/list_products HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n";
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn slow_clients_give_way_and_busy_ones_do_not() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let pair = world.connect("cust-1001").await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50.00" }))).await).await;
+    let node = node_with(
+        &mut world,
+        &[("connections_per_address = 2048", "connections_per_address = 2\nconnections = 2")],
+    )
+    .await;
+
+    for slow in ["", "GET /healthz HTTP/1.1\r\n", &format!("{POST}content-length: 9\r\n\r\n{{")] {
+        let held = [connect(&node, 2, slow).await, connect(&node, 2, slow).await];
+        assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"), "{slow}");
+        let [first, second] = held.map(|stream| Box::pin(heard(stream)));
+        assert_eq!(futures_util::future::select(first, second).await.factor_first().0, "", "{slow}");
+    }
+
+    world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
+    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("1.00")]);
+    let pay = async |payment| loop {
+        // The last slow client may still have its place.
+        match far.agent.rest("pay_payee", payment).await {
+            Ok(reply) if reply.error().is_empty() => break reply,
+            _ => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+        }
+    };
+    let meanwhile = async {
+        eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
+        tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+        for (host, status, limit) in
+            [(1, "429", "2 connections from one address"), (3, "503", "limit of 2 connections")]
+        {
+            let refusal = heard(connect(&node, host, PROBE).await).await;
+            assert!([status, limit, "retry-after: 1"].iter().all(|text| refusal.contains(text)), "{refusal}");
+        }
+    };
+    let (replies, ()) = tokio::join!(join_all(payments.iter().map(pay)), meanwhile);
+    assert!(replies.iter().all(|reply| reply.at("/status") == "unknown"));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn what_is_too_large_is_refused_by_name() {
+    let world = World::start(Backend::Sqlite).await;
+    let values = json!(vec![0; 2000]).to_string();
+    for (request, expected) in [
+        (format!("{POST}x: {}\r\n\r\n", "x".repeat(128 << 10)), "431 Request Header Fields Too Large"),
+        (format!("{POST}{}\r\n", "x: x\r\n".repeat(100)), "431 Request Header Fields Too Large"),
+        // It is not waited for.
+        (format!("{POST}connection: close\r\ncontent-length: 65537\r\n\r\n"), "larger than 64 KiB"),
+        (
+            format!("{POST}connection: close\r\ncontent-length: {}\r\n\r\n{values}", values.len()),
+            "at most 2000 values",
+        ),
+    ] {
+        let answer = heard(connect(&world.url(""), 1, &request).await).await;
+        assert!(answer.contains(expected), "{expected}: {answer}");
+    }
+}
