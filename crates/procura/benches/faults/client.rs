@@ -1,0 +1,179 @@
+//! A customer and their agent, who write down what happens to them.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::browser::{Browser, Form};
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+use crate::history::{Call, History, Life, LifeId, REFRESH};
+use crate::{lock, pause};
+
+const SCOPES: &str = "accounts:read payments:write documents:write";
+pub(crate) const READ: &str = "list_payees";
+
+#[derive(Clone)]
+pub(crate) struct Customer {
+    pub(crate) number: u32,
+    pub(crate) browser: Browser,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) history: Arc<Mutex<History>>,
+}
+
+/// An agent under one grant.
+#[derive(Clone)]
+pub(crate) struct Connected {
+    pub(crate) customer: Customer,
+    pub(crate) agent: Agent,
+    pub(crate) life: LifeId,
+}
+
+/// How one call is sent.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Way {
+    pub(crate) node: usize,
+    pub(crate) by_mcp: bool,
+    pub(crate) hangs_up_after: Option<Duration>,
+    pub(crate) has_dead_proof: bool,
+}
+
+pub(crate) fn dollars(cents: i64) -> String {
+    format!("{}.{:02}", cents / 100, cents % 100)
+}
+
+impl Customer {
+    /// With a passkey. Their browser opens a connection for each request, so each step lands on another node.
+    pub(crate) async fn enrol(
+        cluster: &Arc<Cluster>,
+        history: &Arc<Mutex<History>>,
+        number: u32,
+    ) -> Result<Self> {
+        let http = cluster.sandbox.http()?.cookie_store(true).pool_max_idle_per_host(0).build()?;
+        let browser = Browser { http, ..Browser::new(&cluster.sandbox, &format!("cust-{number}"))? };
+        let account = browser.open(&format!("{}/account", cluster.sandbox.url)).await?;
+        browser.press(&account, "Add a passkey").await?;
+        lock(history).passkeys.insert(number, browser.passkey.credential_id().to_owned());
+        Ok(Self { number, browser, cluster: Arc::clone(cluster), history: Arc::clone(history) })
+    }
+
+    pub(crate) async fn connect(&self, mut agent: Agent, day_cents: i64) -> Result<Connected> {
+        let sign_in = agent.begin_sign_in(SCOPES)?;
+        let mut form = self.browser.open(sign_in.url.as_str()).await?.form("Allow")?;
+        form.set("payment_limit", "50.00").set("day_limit", &dollars(day_cents));
+        let returned = self.browser.submit(&form).await?;
+        let tokens = agent.finish_sign_in(&sign_in, &returned).await?;
+        ensure!(tokens.status == 200, "the sign-in failed: {}", tokens.body);
+
+        let mut history = lock(&self.history);
+        history.secrets.extend(
+            [returned.param("code"), agent.access_token.clone(), agent.refresh_token.clone()]
+                .into_iter()
+                .flatten(),
+        );
+        let (life, client_id) = (history.lives.len(), agent.client_id.clone());
+        history.lives.insert(
+            life,
+            Life { customer: self.number, client_id, day_cents, budget_cents: None, ended: None },
+        );
+        Ok(Connected { customer: self.clone(), agent, life })
+    }
+
+    pub(crate) fn payment(&self, cents: i64) -> Value {
+        let number = self.number;
+        json!({ "from_account": format!("chk-{number}"), "payee": format!("payee-{number}"), "amount": dollars(cents), "currency": "USD" })
+    }
+
+    pub(crate) async fn disconnect_form(&self) -> Result<Form> {
+        let account = self.browser.open(&format!("{}/account", self.cluster.sandbox.url)).await?;
+        let mut form = account.form("Sign out")?;
+        form.action.set_path("/account/disconnect");
+        form.set("grant", "all");
+        Ok(form)
+    }
+
+    /// It follows no redirect, so that it returns at the very moment that the promise begins.
+    pub(crate) async fn press_disconnect(&self, form: &Form) -> Result<()> {
+        let request = self.browser.http.post(form.action.clone()).header("origin", &self.cluster.sandbox.url);
+        let reply = request.form(&form.fields).send().await?;
+        let next = reply.headers().get("location").context("the disconnect failed")?;
+        ensure!(next.as_bytes().starts_with(b"/account/disconnected"), "the disconnect failed");
+        Ok(())
+    }
+}
+
+impl Connected {
+    /// `None` if no answer came.
+    pub(crate) async fn call(&self, way: Way, action: &'static str, arguments: &Value) -> Option<Reply> {
+        let agent = self.at(way.node);
+        let request = if way.by_mcp {
+            let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": action, "arguments": arguments } });
+            agent.post("/mcp").header("mcp-protocol-version", "2025-11-25").json(&message)
+        } else {
+            agent.post(&format!("/api/{action}")).json(arguments)
+        };
+        let trace = fastrand::u128(1..);
+        let request = request.header("traceparent", format!("00-{trace:032x}-0000000000000001-00"));
+        let (request, began) =
+            (way.hangs_up_after.into_iter().fold(request, reqwest::RequestBuilder::timeout), Instant::now());
+        let reply = Reply::of(request).await.ok().map(|reply| {
+            match reply.body.pointer("/result/structuredContent") {
+                Some(content) => Reply { body: content.clone(), ..reply },
+                None => reply,
+            }
+        });
+        self.note(action, (trace, began), way, reply.as_ref());
+        reply
+    }
+
+    pub(crate) async fn refresh(&mut self, node: usize) -> Option<Reply> {
+        let (mut there, began) = (self.at(node), Instant::now());
+        let reply = there.refresh().await.ok();
+        self.note(REFRESH, (0, began), Way::default(), reply.as_ref());
+        self.agent = Agent { gateway: self.agent.gateway.clone(), ..there };
+        lock(&self.customer.history)
+            .secrets
+            .extend(self.agent.access_token.iter().chain(&self.agent.refresh_token).cloned());
+        reply
+    }
+
+    pub(crate) fn at(&self, node: usize) -> Agent {
+        Agent { gateway: self.customer.cluster.node(node), ..self.agent.clone() }
+    }
+
+    fn note(&self, action: &'static str, (trace, began): (u128, Instant), way: Way, reply: Option<&Reply>) {
+        let (status, error) = (reply.map(|reply| reply.status), reply.map_or("", Reply::error).to_owned());
+        let call = Call {
+            life: self.life,
+            action,
+            trace,
+            during: began..Instant::now(),
+            status,
+            error,
+            has_dead_proof: way.has_dead_proof,
+        };
+        lock(&self.customer.history).calls.push(call);
+    }
+
+    pub(crate) fn change_life(&self, change: impl FnOnce(&mut Life)) {
+        lock(&self.customer.history).lives.get_mut(&self.life).map(change);
+    }
+
+    pub(crate) fn note_end(&self) {
+        let now = Instant::now();
+        self.change_life(|life| life.ended = Some(now));
+    }
+
+    /// The customer presses again until they are told that it worked.
+    pub(crate) async fn disconnect(&self) {
+        while async { self.customer.press_disconnect(&self.customer.disconnect_form().await?).await }
+            .await
+            .is_err()
+        {
+            pause(100).await;
+        }
+        self.note_end();
+    }
+}

@@ -1,0 +1,289 @@
+//! Gathering what the bank, the store, the logs and the binary's own verifiers have to say, once the load is over.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::BufRead;
+
+use anyhow::{Context, Result, ensure};
+use procura_formats::Digest;
+use procura_formats::webauthn::RelyingParty;
+use procura_gateway::config::Config;
+use procura_rules::CustomerId;
+use procura_rules::grant::Grant;
+use procura_rules::operation::{Claims, Payment, State, Status};
+use procura_rules::passkey::Passkey;
+use procura_rules::record::{Actors, Chain, Entry, Event};
+use procura_store::Store;
+use serde::Deserialize;
+
+use crate::client::{READ, dollars};
+use crate::cluster::{CUSTOMERS, Cluster};
+use crate::database::succeed;
+use crate::history::{History, LifeId};
+use crate::tap::Arrival;
+use crate::{pause, until};
+
+/// How many packages and old checkpoints are tried.
+const SAMPLES: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Evidence {
+    pub(crate) history: History,
+    pub(crate) arrivals: Vec<Arrival>,
+    pub(crate) ledger: Vec<Paid>,
+    pub(crate) records: Records,
+    /// What the binary's own verifiers refused.
+    pub(crate) unsound: Vec<String>,
+    /// Where a secret was found.
+    pub(crate) leaks: Vec<String>,
+}
+
+/// One movement at the bank.
+#[derive(Clone, Deserialize)]
+pub(crate) struct Paid {
+    pub(crate) idempotency_key: String,
+    pub(crate) account_id: String,
+    pub(crate) payee: String,
+    pub(crate) amount: i64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Records {
+    pub(crate) count: usize,
+    pub(crate) grants: BTreeMap<LifeId, OfGrant>,
+    pub(crate) operations: HashMap<String, OfOperation>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct OfGrant {
+    pub(crate) id: String,
+    /// Records of calls that name this customer and this agent, by action.
+    pub(crate) calls: BTreeMap<String, usize>,
+    pub(crate) reads_admitted: usize,
+    pub(crate) has_ended: bool,
+    pub(crate) admitted_after_end: usize,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct OfOperation {
+    revisions: HashMap<Digest, Option<Payment>>,
+    /// What was approved before its first attempt.
+    pub(crate) authority: Option<(Authority, Option<Payment>)>,
+    pub(crate) attempts: Vec<Digest>,
+    pub(crate) status: Option<Status>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Authority {
+    /// The signature verifies under the key in the customer's own authenticator.
+    Passkey,
+    Mandate(String),
+}
+
+impl Evidence {
+    pub(crate) async fn gather(cluster: &Cluster, history: History) -> Result<Self> {
+        let store = Store::open(&Config::load(&cluster.sandbox.config_path())?.database()?).await?;
+        if let Err(error) = let_recovery_finish(cluster, &store).await {
+            println!("{error}");
+        }
+        let mut unsound = watch(cluster, &history).await?;
+        cluster.stop_nodes().await?;
+
+        let (ledger, records) = (ledger(cluster).await?, Records::read(cluster, &store, &history).await?);
+        unsound.extend(verify(cluster, &ledger).await?);
+        let leaks = leaks(cluster, &history).await?;
+        Ok(Self { arrivals: cluster.tap.take_arrivals(), history, ledger, records, unsound, leaks })
+    }
+}
+
+/// What the bank never made may stay unknown: nothing can show that it failed.
+async fn let_recovery_finish(cluster: &Cluster, store: &Store) -> Result<()> {
+    until("recovery finished", async || {
+        let open = store.read().await?.due_operations(jiff::Timestamp::MAX, u32::MAX).await?;
+        let made = if open.is_empty() {
+            Vec::new()
+        } else {
+            pause(3500).await;
+            ledger(cluster).await?
+        };
+        Ok(open.iter().all(|operation| match operation.stored_state() {
+            State::Approved | State::Performing => false,
+            State::Unknown => made.iter().all(|paid| paid.idempotency_key != operation.id().as_str()),
+            _ => true,
+        }))
+    })
+    .await
+}
+
+/// The ledger, with the key that the bank keeps for each movement.
+async fn ledger(cluster: &Cluster) -> Result<Vec<Paid>> {
+    #[derive(Deserialize)]
+    struct List {
+        data: Vec<Paid>,
+    }
+    let (key, url) = (
+        std::fs::read_to_string(cluster.directory.join("secrets/api-key"))?,
+        format!("{}/v1/payments", cluster.sandbox.bank_url),
+    );
+    let List { data } =
+        cluster.sandbox.http()?.build()?.get(url).bearer_auth(key).send().await?.json().await?;
+    let movements =
+        cluster.sandbox.bank.ledger().into_iter().map(|entry| (entry.from_account, entry.to, entry.amount));
+    let payments =
+        data.iter().map(|paid| (paid.account_id.clone(), paid.payee.clone(), dollars(paid.amount)));
+    ensure!(movements.take(data.len()).eq(payments), "the bank's own books disagree");
+    Ok(data)
+}
+
+fn sample<T>(all: &[T]) -> impl Iterator<Item = &T> {
+    all.iter().step_by(all.len().div_ceil(SAMPLES).max(1))
+}
+
+async fn refusal(cluster: &Cluster, args: &[&str]) -> Option<String> {
+    succeed(&mut cluster.procura(&[], args)).await.err().map(|error| error.to_string())
+}
+
+/// The log must only have grown since each checkpoint that was seen.
+async fn watch(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
+    let mut unsound = Vec::new();
+    for checkpoint in sample(&history.checkpoints) {
+        std::fs::write(cluster.directory.join("seen"), checkpoint)?;
+        unsound.extend(
+            refusal(cluster, &["log", "watch", &cluster.sandbox.url, "--once", "--keep", "seen"]).await,
+        );
+    }
+    Ok(unsound)
+}
+
+async fn verify(cluster: &Cluster, ledger: &[Paid]) -> Result<Vec<String>> {
+    let mut unsound = Vec::from_iter(refusal(cluster, &["log", "verify"]).await);
+    std::fs::write(
+        cluster.directory.join("keys.json"),
+        cluster.procura(&[], &["keys", "export"]).output().await?.stdout,
+    )?;
+    for (number, paid) in sample(ledger).enumerate() {
+        let file = format!("{number}.zip");
+        unsound.extend(refusal(cluster, &["dispute", "export", &paid.idempotency_key, "--out", &file]).await);
+        unsound.extend(refusal(cluster, &["verify", &file, "--keys", "keys.json"]).await);
+    }
+    Ok(unsound)
+}
+
+/// Looks for every token and code in each node's log, and in the store's backup.
+async fn leaks(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
+    succeed(&mut cluster.procura(&[], &["backup", "store.log"])).await?;
+    let mut leaks = Vec::new();
+    for file in std::fs::read_dir(&cluster.directory)? {
+        let path = file?.path();
+        if path.extension().is_some_and(|end| end == "log") {
+            for (number, line) in std::io::BufReader::new(std::fs::File::open(&path)?).lines().enumerate() {
+                let is_secret = |word: &str| word.len() > 20 && history.secrets.contains(word);
+                if line?.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').any(is_secret) {
+                    leaks.push(format!("{}, line {}", path.display(), number + 1));
+                }
+            }
+        }
+    }
+    Ok(leaks)
+}
+
+impl Records {
+    async fn read(cluster: &Cluster, store: &Store, history: &History) -> Result<Self> {
+        let (mut records, party) = (
+            Self::default(),
+            RelyingParty { id: "localhost".to_owned(), origin: cluster.sandbox.url.clone() },
+        );
+        for number in CUSTOMERS {
+            let customer = CustomerId::parse(&format!("cust-{number}")).context("no customer")?;
+            let passkey =
+                entries(store, &Chain::Customer(customer.clone())).await?.into_iter().find_map(|entry| {
+                    match entry.event {
+                        Event::KeyAdded(key) if history.passkeys.get(&number) == Some(&key.credential.id) => {
+                            Some(*key)
+                        }
+                        _ => None,
+                    }
+                });
+            // An agent's lives and its grants come in the same order. A sign-in that a fault spoilt has no life.
+            let mut lives: Vec<_> =
+                history.lives.iter().filter(|(_, life)| life.customer == number).collect();
+            let grants = store.read().await?.grants(&customer).await?;
+            for grant in grants {
+                let of_grant = records.read_grant(store, &grant, (&party, passkey.as_ref())).await?;
+                if let Some(place) =
+                    lives.iter().position(|(_, life)| life.client_id == grant.agent.id.as_str())
+                {
+                    records.grants.insert(*lives.remove(place).0, of_grant);
+                }
+            }
+        }
+        Ok(records)
+    }
+
+    async fn read_grant(
+        &mut self,
+        store: &Store,
+        grant: &Grant,
+        (party, passkey): (&RelyingParty, Option<&Passkey>),
+    ) -> Result<OfGrant> {
+        let mut found = OfGrant { id: grant.id.to_string(), ..OfGrant::default() };
+        for Entry { actors, event, .. } in entries(store, &Chain::Grant(grant.id.clone())).await? {
+            self.count += 1;
+            let names_both = matches!(&actors, Actors::Grant { customer, agent, .. } if *customer == grant.customer && agent.id == grant.agent.id);
+            let is_admission = matches!(&event, Event::Attempt { .. })
+                || matches!(&event, Event::Call(call) if call.refused.is_none());
+            found.admitted_after_end += usize::from(found.has_ended && is_admission);
+            match &event {
+                Event::Disconnect { .. } => found.has_ended = true,
+                Event::Call(call) if names_both => {
+                    let action = call.action.as_ref().map_or("", |action| action.as_str());
+                    *found.calls.entry(action.to_owned()).or_default() += 1;
+                    found.reads_admitted += usize::from(action == READ && is_admission);
+                }
+                _ => {}
+            }
+            if let Some(id) = event.operation() {
+                self.operations.entry(id.to_string()).or_default().take_in(event, party, passkey);
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl OfOperation {
+    fn take_in(&mut self, event: Event, party: &RelyingParty, passkey: Option<&Passkey>) {
+        let mut approve = |revision: Digest, by: Authority| {
+            if self.attempts.is_empty() {
+                self.authority = self.revisions.get(&revision).map(|payment| (by, payment.clone()));
+                self.status = Some(Status::Approved);
+            }
+        };
+        match event {
+            Event::Approval { revision, assertion, .. }
+                if passkey.is_some_and(|key| {
+                    party.verify_assertion(&assertion, &key.credential, &revision).is_ok()
+                }) =>
+            {
+                approve(revision, Authority::Passkey)
+            }
+            Event::Mandated { revision, mandate, .. } => {
+                approve(revision, Authority::Mandate(mandate.to_string()))
+            }
+            Event::Revision { jws, .. } => {
+                self.revisions
+                    .insert(Digest::of(&jws), Claims::recorded(&jws).and_then(|claims| claims.payment));
+                self.status = Some(Status::Proposed);
+            }
+            Event::Attempt { request, number, .. } => {
+                self.attempts.push(request);
+                self.status = Some(if number == 1 { Status::Performing } else { Status::Unknown });
+            }
+            Event::Outcome { state, .. } => self.status = Some(state.status()),
+            _ => {}
+        }
+    }
+}
+
+async fn entries(store: &Store, chain: &Chain) -> Result<Vec<Entry>> {
+    let records = store.read().await?.records(chain, 0, u32::MAX).await?;
+    records.iter().map(|record| record.entry()?.context("a record has no body")).collect()
+}

@@ -1,0 +1,140 @@
+//! Input at ten times each limit, against one node with the default limits that may have 512 MB.
+
+mod flood;
+mod proofs;
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use procura_sandbox::agent::{Agent, Reply};
+use serde_json::{Value, json};
+
+use crate::client::{Connected, Customer, READ, Way};
+use crate::cluster::{CUSTOMERS, Cluster};
+use crate::tap::Trouble;
+
+const WITHIN: Duration = Duration::from_secs(1);
+/// On all the memory that it may write to, whether or not it does.
+const CAPPED: [&str; 2] = ["prlimit", "--data=512000000"];
+
+#[derive(Default)]
+struct Table {
+    slow: usize,
+}
+
+impl Table {
+    fn row(&mut self, what: &str, took: Duration, answer: &str) {
+        self.slow += usize::from(took > WITHIN);
+        println!("{what:58}{:>5} ms  {answer}", took.as_millis());
+    }
+
+    /// `ask` gives all that the answer says, which must have `expected`.
+    async fn time(
+        &mut self,
+        what: &str,
+        expected: &str,
+        ask: impl Future<Output = Result<String>>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        let answer = ask.await.with_context(|| what.to_owned())?;
+        ensure!(answer.contains(expected), "{what}: {answer}");
+        self.row(what, start.elapsed(), expected);
+        Ok(())
+    }
+}
+
+fn said(reply: &Reply) -> String {
+    format!("{} {} {}", reply.status, reply.body, reply.proof_result)
+}
+
+pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
+    cluster.configure(|config| {
+        config.get_mut("network")?.as_table_mut()?.remove("connections_per_address");
+        config.remove("rates").map(drop)
+    })?;
+    cluster.start_node(&CAPPED).await?;
+    let (mut table, history, mut agents) = (Table::default(), Arc::default(), Vec::new());
+    for number in CUSTOMERS.take(4) {
+        let customer = Customer::enrol(cluster, &history, number).await?;
+        agents
+            .push(customer.connect(Agent::register(&cluster.sandbox, "Budget Agent").await?, 200_000).await?);
+    }
+    let [quiet, noisy, piling, proving] = agents.as_slice() else { anyhow::bail!("too few customers") };
+
+    sizes(&mut table, quiet).await?;
+    proofs::measure(&mut table, proving).await?;
+    package(&mut table, cluster).await?;
+    flood::rates(&mut table, quiet, noisy, piling).await?;
+    flood::connections(&mut table, quiet).await?;
+
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", cluster.pids().pop().context("no node")?))?;
+    println!(
+        "The node's peak memory: {}",
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim()
+    );
+    cluster.stop_nodes().await?;
+    ensure!(table.slow == 0, "{} took over a second", table.slow);
+    Ok(())
+}
+
+async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
+    let (agent, port) = (quiet.at(0), flood::port(quiet)?);
+    let token = format!("authorization: Bearer {}\r\n", agent.access_token.as_deref().unwrap_or_default());
+    let post = |action: &str, more: &str| {
+        format!(
+            "POST /api/{action} HTTP/1.1\r\nhost: localhost\r\n{token}content-type: application/json\r\n{more}\r\n"
+        )
+    };
+    let sized = |action: &str, bytes: usize| {
+        post(action, &format!("content-length: {bytes}\r\n")) + &" ".repeat(bytes)
+    };
+    let chunked = post(READ, "transfer-encoding: chunked\r\n")
+        + &format!("10000\r\n{}\r\n", " ".repeat(0x10000)).repeat(10);
+    for (what, request, expected) in [
+        ("A body of 640 KiB", sized(READ, 640 << 10), "413"),
+        ("The same, with no length declared", chunked, "413"),
+        ("An upload of 75 MB", sized("upload_document", 75_000_000), "413"),
+        ("Headers of 640 KiB", post(READ, &format!("x: {}\r\n", "x".repeat(640 << 10))), "431"),
+        ("1,000 headers", post(READ, &"x: x\r\n".repeat(1000)), "431"),
+    ] {
+        table.time(what, expected, flood::exchange(1, port, request.as_bytes())).await?;
+    }
+    for (what, body, expected) in [
+        ("JSON 320 levels deep", format!("{}{}", "[".repeat(320), "]".repeat(320)), "at most 32 levels"),
+        ("JSON with 20,000 values", json!(vec![0; 20_000]).to_string(), "at most 2000 values"),
+    ] {
+        let request =
+            agent.post(&format!("/api/{READ}")).header("content-type", "application/json").body(body);
+        table.time(what, expected, async { Ok(said(&Reply::of(request).await?)) }).await?;
+    }
+    quiet.customer.cluster.tap.make(Trouble::Flood, Duration::from_millis(200));
+    table.time("A reply of 40 MiB from the bank", "bank_unavailable", read(quiet)).await?;
+    crate::pause(200).await;
+    Ok(())
+}
+
+async fn read(connected: &Connected) -> Result<String> {
+    let reply = connected.call(Way::default(), READ, &Value::Object(Default::default())).await;
+    Ok(said(&reply.context("no answer")?))
+}
+
+async fn package(table: &mut Table, cluster: &Cluster) -> Result<()> {
+    let mut zip = zip::ZipWriter::new(std::fs::File::create(cluster.directory.join("large.zip"))?);
+    zip.start_file("manifest.json", zip::write::SimpleFileOptions::default().compression_level(Some(1)))?;
+    let block = vec![0; 1 << 20];
+    (0..2560).try_for_each(|_| zip.write_all(&block))?;
+    zip.finish()?;
+    std::fs::write(
+        cluster.directory.join("keys.json"),
+        cluster.procura(&[], &["keys", "export"]).output().await?.stdout,
+    )?;
+    let verify = async {
+        let output =
+            cluster.procura(&CAPPED, &["verify", "large.zip", "--keys", "keys.json"]).output().await?;
+        Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
+    };
+    table.time("A package that unpacks to 2.5 GiB", "256 MiB", verify).await
+}

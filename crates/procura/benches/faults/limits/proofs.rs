@@ -1,0 +1,78 @@
+//! Credentials from the trusted issuer, each past one limit.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use procura_formats::jose::{Jws, SigningKey};
+use procura_formats::{Digest, base64url};
+use procura_gateway::Clock;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::{Table, said};
+use crate::client::{Connected, Way};
+
+pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<()> {
+    let cluster = &connected.customer.cluster;
+    let read = |name: &str| std::fs::read_to_string(cluster.directory.join("issuer").join(name));
+    let (key, holder, now) = (
+        SigningKey::from_pem(&read("key.pem")?)?,
+        SigningKey::generate()?,
+        Clock::system().now().as_second(),
+    );
+    let chain: Vec<String> = read("chain.pem")?
+        .split("-----")
+        .skip(2)
+        .step_by(4)
+        .map(|text| text.split_whitespace().collect())
+        .collect();
+    let sign = |typ: &str, certificates: usize, claims: Value| {
+        let x5c: Vec<_> = chain.iter().cycle().take(certificates).collect();
+        key.sign_with([("typ", json!(typ)), ("x5c", json!(x5c))], &claims)
+    };
+
+    let (listener, mut zeros) =
+        (TcpListener::bind("127.0.0.1:0").await?, ZlibEncoder::new(Vec::new(), Compression::default()));
+    let list_url = format!("http://localhost:{}/", listener.local_addr()?.port());
+    zeros.write_all(&vec![0; 160 << 20])?;
+    let list = json!({ "sub": list_url, "iat": now, "exp": now + 600, "status_list": { "bits": 1, "lst": base64url::encode(zeros.finish()?) } });
+    let list = sign("statuslist+jwt", 2, list)?;
+    tokio::spawn(procura_gateway::http::serve(
+        listener,
+        Router::new().fallback(list),
+        None,
+        Default::default(),
+    ));
+
+    let claims = json!({
+        "iss": cluster.sandbox.bank_url, "vct": "urn:eudi:pid:1", "iat": now, "exp": now + 600, "cnf": { "jwk": holder.public() },
+        "given_name": "Sandbox", "family_name": "One", "birth_date": "1990-01-01",
+        "status": { "status_list": { "idx": 0, "uri": list_url } },
+    });
+    for (what, certificates, disclosures, expected) in [
+        ("A credential with 2,000 disclosures", 2, 2000, "result_too_large"),
+        ("A chain of 50 certificates", 50, 0, "result_too_large"),
+        ("A status list that unpacks to 160 MiB", 2, 0, "status list"),
+    ] {
+        let asked = connected
+            .call(Way::default(), "send_wire", &connected.customer.payment(100))
+            .await
+            .context("no answer")?;
+        let request = asked.proof_request.pointer("/credential_requirements/digital/requests/0/data/request");
+        let request: Value =
+            Jws::parse(request.and_then(Value::as_str).context("no request")?)?.unverified_claims()?;
+
+        let mut shown = sign("dc+sd-jwt", certificates, claims.clone())? + "~";
+        shown.extend((0..disclosures).map(|number| base64url::encode(format!(r#"["{number}",0]"#)) + "~"));
+        let binding = json!({ "iat": now, "aud": request.get("client_id"), "nonce": request.get("nonce"), "sd_hash": Digest::of(&shown) });
+        shown += &holder.sign_with([("typ", json!("kb+jwt"))], &binding)?;
+        let query =
+            request.pointer("/dcql_query/credentials/0/id").and_then(Value::as_str).context("no query")?;
+        let result = json!({ "protocol": "openid4vp-v1-signed", "data": { "vp_token": { query: [shown] } } });
+        table.time(what, expected, async { Ok(said(&connected.at(0).exchange(&result).await?)) }).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! The fault harness: real nodes, a real database, and an auditor. `scripts/faults` runs it.
+//!
+//! [`load`] and [`race`] play agents and customers, and keep their own [`history`]. [`inject`] breaks things meanwhile.
+//! [`tap`] notes all that reaches the bank. Afterwards [`evidence`] gathers what each side has, and [`audit`] holds
+//! them against each other.
+
+mod audit;
+mod client;
+mod cluster;
+mod database;
+mod evidence;
+mod history;
+mod inject;
+mod limits;
+mod load;
+mod race;
+mod tap;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use crate::cluster::Cluster;
+use crate::database::Kind;
+use crate::evidence::Evidence;
+use crate::inject::Fault;
+
+#[derive(Parser)]
+#[command(name = "scripts/faults")]
+struct Options {
+    #[command(subcommand)]
+    scenario: Scenario,
+    #[arg(long, global = true, default_value = "sqlite")]
+    store: Kind,
+    /// Fixes the faults and each client's choices. How they interleave is the machine's
+    #[arg(long, global = true, default_value_t = 1)]
+    seed: u64,
+    /// Gives up after this long
+    #[arg(long, global = true, default_value_t = 30)]
+    minutes: u64,
+    /// The gateway to run, if not the one that was built with this
+    #[arg(long, global = true, default_value = env!("CARGO_BIN_EXE_procura"))]
+    binary: PathBuf,
+    /// Cargo passes this
+    #[arg(long, global = true, hide = true)]
+    bench: bool,
+}
+
+#[derive(Subcommand)]
+enum Scenario {
+    /// Reads, payments and disconnects on three nodes, while things break
+    Run {
+        #[arg(long, default_value_t = 200)]
+        faults: u32,
+        /// How many the bank must have made
+        #[arg(long, default_value_t = 20_000)]
+        payments: u32,
+        /// These faults alone. A full disk comes only when it is named, and needs root
+        #[arg(long, value_delimiter = ',')]
+        only: Vec<Fault>,
+    },
+    /// Disconnects that race live calls on three nodes
+    Race {
+        #[arg(long, default_value_t = 10_000)]
+        disconnects: u32,
+    },
+    /// Ten times each limit, against one node that may have 512 MB
+    Limits,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let fills_disk =
+        matches!(&options.scenario, Scenario::Run { only, .. } if only.contains(&Fault::DiskFull));
+    let cluster = Arc::new(Cluster::prepare(options.store, &options.binary, fills_disk).await?);
+    let outcome = tokio::select! {
+        played = tokio::time::timeout(Duration::from_secs(60 * options.minutes), play(&cluster, &options)) => {
+            played.context("it did not end in time").flatten()
+        }
+        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("it was interrupted")),
+    };
+    cluster.close(outcome.is_err()).await;
+    outcome
+}
+
+async fn play(cluster: &Arc<Cluster>, options: &Options) -> Result<()> {
+    let start = Instant::now();
+    let history = match &options.scenario {
+        Scenario::Limits => return limits::measure(cluster).await,
+        Scenario::Race { disconnects } => race::run(cluster, options.seed, *disconnects).await?,
+        Scenario::Run { faults, payments, only } => {
+            let plan = inject::Plan { seed: options.seed, faults: *faults, payments: *payments, only };
+            load::run(cluster, options.seed, plan).await?
+        }
+    };
+    println!("{:?}, seed {}, {:.0?} of load", options.store, options.seed, start.elapsed());
+    let evidence = Evidence::gather(cluster, history).await?;
+    audit::report(&evidence)?;
+    if matches!(options.scenario, Scenario::Run { .. }) { audit::doubt_itself(&evidence) } else { Ok(()) }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn pause(millis: u64) {
+    tokio::time::sleep(Duration::from_millis(millis)).await;
+}
+
+/// Waits for something that must come about by itself.
+async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !holds().await? {
+        anyhow::ensure!(start.elapsed() < Duration::from_secs(90), "it never happened that {what}");
+        pause(20).await;
+    }
+    Ok(())
+}
