@@ -110,13 +110,12 @@ impl Gateway {
         })
     }
 
-    pub(crate) async fn cached_token(&self, headers: &HeaderMap) -> Option<Arc<Access>> {
-        self.tokens.0.get(&token_in(headers)?.0).await
-    }
-
-    pub(crate) async fn stored_token(&self, headers: &HeaderMap) -> Result<Presented, StoreError> {
+    pub(crate) async fn token(&self, headers: &HeaderMap) -> Result<Presented, StoreError> {
         match token_in(headers) {
-            Some((hash, _)) => self.read_token(hash).await,
+            Some((hash, _)) => match self.tokens.0.get(&hash).await {
+                Some(access) => Ok(Presented::Known(access)),
+                None => self.read_token(hash).await,
+            },
             None if headers.contains_key(header::AUTHORIZATION) => Ok(Presented::Unknown),
             None => Ok(Presented::Nothing),
         }
@@ -143,7 +142,7 @@ impl Gateway {
             match session.resume(kept.as_ref(), grant) {
                 Ok(next) if kept.as_ref() == Some(&next) => {}
                 Ok(next) => {
-                    tx.put_ticket(&session.key(), &next, now + Session::KEPT_FOR).await?;
+                    tx.put_ticket(&session.key(), &next, now + next.life()).await?;
                     if let Some(grant) = grant {
                         tx.add_session(&session.sid, &grant.id).await?;
                     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::grant::Grant;
-use crate::limits::MONTH;
+use crate::limits::{DAY, MONTH};
 use crate::{ClientId, Code, CustomerId, GrantId, Refusal, text};
 
 /// One user's run of activity through one agent. It says who is calling, and grants nothing.
@@ -34,10 +34,14 @@ pub fn invalid(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidSession, format!("The Poppy-Session header {problem}."))
 }
 
-impl Session {
-    /// How long the gateway remembers a session after it began, or first signed in.
-    pub const KEPT_FOR: SignedDuration = MONTH;
+impl Kept {
+    /// How long the gateway remembers a session after it began, or first signed in. Anybody can begin one.
+    pub fn life(&self) -> SignedDuration {
+        if self.customer.is_some() { MONTH } else { DAY }
+    }
+}
 
+impl Session {
     pub fn new(claims: SessionClaims) -> Result<Self, Refusal> {
         let SessionClaims { iss, sid, sub: user, agent_id, .. } = claims;
         let is_plain = |id: &String| !id.is_empty() && text::line(id, 256) == *id;

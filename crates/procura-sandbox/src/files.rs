@@ -183,12 +183,14 @@ time_zone = "America/New_York"
 fetch_from_loopback = true
 agent_ca = {roots}
 browser_origins = ["loopback"]
+connections = 2048
 connections_per_address = 2048
 
 [rates]
 address = 0
 grant = 0
 agent = 0
+address_at_once = 0
 grant_at_once = 0
 agent_at_once = 0
 signed_out_calls = 0

@@ -178,8 +178,8 @@ impl Default for Network {
             browser_origins: Vec::new(),
             shutdown_notice: None,
             trusted_proxies: Proxies::default(),
-            connections: count(2048),
-            connections_per_address: count(768),
+            connections: count(1024),
+            connections_per_address: count(512),
         }
     }
 }
@@ -268,6 +268,7 @@ pub(crate) struct Rates {
     pub(crate) address: u32,
     pub(crate) grant: u32,
     pub(crate) agent: u32,
+    pub(crate) address_at_once: u32,
     pub(crate) grant_at_once: u32,
     pub(crate) agent_at_once: u32,
     /// This and the next three are for each address.
@@ -287,8 +288,9 @@ impl Default for Rates {
             address: 6000,
             grant: 600,
             agent: 60_000,
+            address_at_once: 64,
             grant_at_once: 32,
-            agent_at_once: 512,
+            agent_at_once: 256,
             signed_out_calls: 600,
             registrations: 120,
             pending_sign_ins: 600,

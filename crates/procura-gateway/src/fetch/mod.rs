@@ -26,7 +26,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
 const MAX_STATUS_LIST_BYTES: usize = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 8 << 20;
-const MAX_IN_FLIGHT: usize = 64;
+/// Twice what one address can have under way, by default, between the pages and the OAuth endpoints.
+const MAX_IN_FLIGHT: usize = 256;
 
 /// How long a document is relied on, and so how long a key that its agent has withdrawn still works.
 pub(crate) const MAX_AGE: SignedDuration = SignedDuration::from_mins(5);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use procura_formats::Digest;
 use procura_rules::{Code, GrantId, Refusal};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -42,20 +42,29 @@ pub(crate) async fn body(body: Body) -> Result<Bytes, Refusal> {
     read(body, MAX_BYTES, TIMEOUT).await
 }
 
-async fn read(body: Body, max_bytes: usize, timeout: Duration) -> Result<Bytes, Refusal> {
+async fn read(mut body: Body, max_bytes: usize, timeout: Duration) -> Result<Bytes, Refusal> {
     let too_large = || {
         Refusal::new(Code::TooLarge, format!("The body is larger than {} KiB. Send less.", max_bytes >> 10))
     };
     if body.size_hint().lower() > max_bytes as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(timeout, Limited::new(body, max_bytes).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(Refusal::invalid_request(format!(
-            "The body did not arrive whole within {timeout:?}. Send it again."
-        ))),
-    }
+    let cut_off = || {
+        Refusal::invalid_request(format!("The body did not arrive whole within {timeout:?}. Send it again."))
+    };
+    // Each piece is copied as it comes. Kept as it is, one byte could hold on to a whole buffer of the connection's.
+    let gather = async {
+        let mut whole = Vec::with_capacity(usize::try_from(body.size_hint().lower()).unwrap_or(0));
+        while let Some(frame) = body.frame().await {
+            let piece = frame.map_err(|_| cut_off())?.into_data().unwrap_or_default();
+            if piece.len() > max_bytes - whole.len() {
+                return Err(too_large());
+            }
+            whole.extend_from_slice(&piece);
+        }
+        Ok(whole.into())
+    };
+    tokio::time::timeout(timeout, gather).await.map_err(|_| cut_off())?
 }
 
 impl Gateway {

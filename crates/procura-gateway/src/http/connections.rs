@@ -13,7 +13,7 @@ use crate::config::Network;
 use crate::limits::{Address, Proxies};
 
 /// How long a connection is left for its request, before one from an address with no fewer may take its place.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_millis(100);
 /// The longest that a client may take over a request and its reply. Shorter waits bound each part but the reading.
 const STALLED_AFTER: Duration = Duration::from_secs(300);
 const LOOK_EVERY: Duration = Duration::from_secs(30);

@@ -1,5 +1,6 @@
 //! HTTP itself: the routes, the headers on every response, and the bounds on every body.
 
+mod arriving;
 mod body;
 pub mod client;
 mod connections;

@@ -6,11 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
-use axum::http::{Request, header};
+use axum::http::{HeaderValue, Request, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -27,7 +25,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use super::connections::{Connection, Connections, Place};
+use super::arriving::Arriving;
+use super::connections::{Connections, Place};
 use super::retry_after;
 use crate::StartError;
 use crate::config::Network;
@@ -113,13 +112,22 @@ impl Client {
         let (router, connection) = (TowerToHyperService::new(router), Arc::clone(&place.connection));
         let answer = move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
-            let reply = router.call(request.map(|body| until_whole(body, &connection)));
+            let is_reusable = Arriving::can_be_discarded(request.body());
+            let reply = router.call(request.map(|body| Arriving::on(&connection, body)));
             let connection = Arc::clone(&connection);
-            async move { reply.await.inspect(|_| connection.wait_for_client()) }
+            async move {
+                let mut reply = reply.await?;
+                if !is_reusable && !reply.status().is_success() {
+                    reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                connection.wait_for_client();
+                Ok(reply)
+            }
         };
         tokio::select! {
-            () = self.converse(answer) => {}
+            biased;
             () = place.connection.is_over() => {}
+            () = self.converse(answer) => {}
         }
     }
 
@@ -152,27 +160,4 @@ impl Client {
         // A client that hangs up or sends nonsense is no news.
         drop(self.watcher.watch(builder.serve_connection(TokioIo::new(stream), service_fn(answer))).await);
     }
-}
-
-/// A connection waits for its client until the body has been read or let go.
-fn until_whole(body: Incoming, connection: &Arc<Connection>) -> Body {
-    struct Reading(Arc<Connection>);
-
-    impl Drop for Reading {
-        fn drop(&mut self) {
-            self.0.work();
-        }
-    }
-
-    if body.is_end_stream() {
-        connection.work();
-        return Body::empty();
-    }
-    connection.wait_for_client();
-    let reading = Reading(Arc::clone(connection));
-    // Of the combinators, this one passes on the declared length.
-    Body::new(body.map_err(move |error| {
-        let _kept_with_the_body = &reading;
-        error
-    }))
 }

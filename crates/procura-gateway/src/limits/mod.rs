@@ -50,23 +50,19 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
     }
 }
 
-async fn enter<'a>(gateway: &'a Gateway, parts: &Parts) -> Result<(Entered, Option<Places<'a>>), Refusal> {
-    let address = gateway.proxies.address(parts);
-    let token = match gateway.cached_token(&parts.headers).await {
-        Some(access) => Presented::Known(access),
-        None => {
-            gateway.rates.allow_request(Lane::Agents, address)?;
-            gateway.stored_token(&parts.headers).await.map_err(closed)?
-        }
-    };
+async fn enter<'a>(gateway: &'a Gateway, parts: &Parts) -> Result<(Entered, Places<'a>), Refusal> {
+    let (token, address) =
+        (gateway.token(&parts.headers).await.map_err(closed)?, gateway.proxies.address(parts));
     let mut entered = Entered { token, address, excess: None };
-    let Presented::Known(access) = &entered.token else { return Ok((entered, None)) };
+    let Presented::Known(access) = &entered.token else {
+        return Ok((entered, gateway.rates.allow_stranger(Lane::Agents, address)?));
+    };
     let (rules, now) = (gateway.rules(), gateway.clock.now());
     match gateway.rates.allow_on_grant(&rules, access, now) {
-        Ok(places) => Ok((entered, Some(places))),
+        Ok(places) => Ok((entered, places)),
         Err(refusal) if gateway.tallies.may_record_on(&rules, &access.grant, now) => {
             entered.excess = Some(refusal);
-            Ok((entered, None))
+            Ok((entered, Places::default()))
         }
         Err(refusal) => {
             gateway.count_call(&access.grant.agent, true);
@@ -82,8 +78,8 @@ pub(crate) async fn strangers(
     next: Next,
 ) -> Response {
     let (parts, body) = request.into_parts();
-    match gateway.rates.allow_request(lane, gateway.proxies.address(&parts)) {
-        Ok(()) => next.run(Request::from_parts(parts, body)).await,
+    match gateway.rates.allow_stranger(lane, gateway.proxies.address(&parts)) {
+        Ok(_places) => next.run(Request::from_parts(parts, body)).await,
         Err(refusal) => OAuthError::from(refusal).into_response(),
     }
 }
@@ -91,12 +87,12 @@ pub(crate) async fn strangers(
 /// A browser that has signed in has a rate of its own, so that an agent on the same machine cannot keep it from Disconnect.
 pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    let allowed = match gateway.seen_visit(&parts.headers) {
-        Some(visit) => gateway.rates.allow_in_visit(&visit),
-        None => gateway.rates.allow_request(Lane::Pages, gateway.proxies.address(&parts)),
+    let allowed = match gateway.visit(&parts.headers).await {
+        Ok(Some(visit)) => gateway.rates.allow_in_visit(visit.cookie()).map(|()| Places::default()),
+        _ => gateway.rates.allow_stranger(Lane::Pages, gateway.proxies.address(&parts)),
     };
     match allowed {
-        Ok(()) => next.run(Request::from_parts(parts, body)).await,
+        Ok(_places) => next.run(Request::from_parts(parts, body)).await,
         Err(refusal) => {
             let text = "There have been too many requests from your network. Nothing has changed.";
             let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, "Please try again in a moment", text);

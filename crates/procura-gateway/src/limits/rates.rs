@@ -38,6 +38,7 @@ pub(crate) struct Rates {
     /// By the count, since the register can change an agent's at any time.
     agents: Mutex<BTreeMap<u32, Rate<AgentName>>>,
     agent_default: u32,
+    of_addresses: AtOnce<(Lane, Address)>,
     of_grants: AtOnce<GrantId>,
     of_customers: AtOnce<CustomerId>,
     of_agents: AtOnce<AgentName>,
@@ -51,9 +52,11 @@ pub(crate) struct Rates {
     exports: Rate<CustomerId>,
 }
 
-/// Held while a request on a grant is under way.
+/// Held while a request is under way.
+#[derive(Default)]
 pub(super) struct Places<'a> {
-    _held: Option<(Place<'a, GrantId>, Place<'a, CustomerId>, Place<'a, AgentName>)>,
+    _of_address: Option<Place<'a, (Lane, Address)>>,
+    _of_grant: Option<(Place<'a, GrantId>, Place<'a, CustomerId>, Place<'a, AgentName>)>,
 }
 
 impl Rates {
@@ -65,6 +68,7 @@ impl Rates {
             customers: Rate::a_minute(rates.grant.saturating_mul(SHARES), "requests for one customer"),
             agents: Mutex::default(),
             agent_default: rates.agent,
+            of_addresses: AtOnce::new(rates.address_at_once, "from one address"),
             of_grants: AtOnce::new(rates.grant_at_once, "of one agent for one customer"),
             of_customers: AtOnce::new(rates.grant_at_once.saturating_mul(SHARES), "for one customer"),
             of_agents: AtOnce::new(rates.agent_at_once, "of one agent"),
@@ -79,8 +83,9 @@ impl Rates {
         }
     }
 
-    pub(super) fn allow_request(&self, lane: Lane, address: Address) -> Result<(), Refusal> {
-        self.addresses.allow(&(lane, address))
+    pub(super) fn allow_stranger(&self, lane: Lane, address: Address) -> Result<Places<'_>, Refusal> {
+        self.addresses.allow(&(lane, address))?;
+        Ok(Places { _of_address: Some(self.of_addresses.enter(&(lane, address))?), _of_grant: None })
     }
 
     pub(super) fn allow_in_visit(&self, visit: &Digest) -> Result<(), Refusal> {
@@ -97,7 +102,7 @@ impl Rates {
         let (grant, is_good) = (&access.grant, access.check(access.token.resource, now).is_ok());
         self.grants.allow(&(grant.id.clone(), is_good))?;
         if !is_good {
-            return Ok(Places { _held: None });
+            return Ok(Places::default());
         }
         let (agent, own) = (grant.agent.listed_as(), self.of_grants.enter(&grant.id)?);
         self.customers.allow(&grant.customer)?;
@@ -109,7 +114,8 @@ impl Rates {
             .allow(&agent)?;
         drop(agents);
         Ok(Places {
-            _held: Some((own, self.of_customers.enter(&grant.customer)?, self.of_agents.enter(&agent)?)),
+            _of_address: None,
+            _of_grant: Some((own, self.of_customers.enter(&grant.customer)?, self.of_agents.enter(&agent)?)),
         })
     }
 
@@ -162,6 +168,7 @@ impl Rates {
             refreshes,
             exports,
             agent_default: _,
+            of_addresses: _,
             of_grants: _,
             of_customers: _,
             of_agents: _,

@@ -18,7 +18,7 @@ use serde_json::Value;
 pub(crate) use self::door::{CALLBACK, Door, Returned, signed_out};
 pub(crate) use self::provider::{Provider, Registration};
 use self::visit::VISIT_LIFE;
-pub(crate) use self::visit::{Posted, SeenVisits, Visit};
+pub(crate) use self::visit::{Posted, Visit};
 use crate::config::Config;
 use crate::http::Params;
 use crate::pages::Problem;

@@ -5,7 +5,6 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use jiff::SignedDuration;
-use moka::future::Cache;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
 use procura_rules::passkey::Login;
@@ -20,15 +19,6 @@ use crate::secret::Bearer;
 
 pub(super) const VISIT_LIFE: SignedDuration = SignedDuration::from_mins(30);
 const VISIT_COOKIE: &str = "visit";
-
-/// The cookies that this node has found good. It only picks a request's rate: each is still looked up.
-pub(crate) struct SeenVisits(Cache<Digest, ()>);
-
-impl SeenVisits {
-    pub(crate) fn new() -> Self {
-        Self(Cache::builder().max_capacity(10_000).time_to_live(VISIT_LIFE.unsigned_abs()).build())
-    }
-}
 
 /// As an extractor, it sends a browser that is not signed in to the bank's login and back.
 pub(crate) struct Visit {
@@ -60,7 +50,6 @@ impl Gateway {
         let mut tx = self.store.begin(&login.customer).await?;
         tx.add_visit(&secret.hash(), login, self.clock.now() + VISIT_LIFE).await?;
         tx.commit().await?;
-        self.visits.0.insert(secret.hash(), ()).await;
         Ok(self.login.door.cookies.set(VISIT_COOKIE, secret.reveal(), VISIT_LIFE))
     }
 
@@ -71,18 +60,10 @@ impl Gateway {
         Ok(self.login.door.cookies.clear(VISIT_COOKIE))
     }
 
-    pub(crate) fn seen_visit(&self, headers: &HeaderMap) -> Option<Digest> {
-        let cookie = Bearer::presented(&self.login.door.cookies.get(headers, VISIT_COOKIE)?).hash();
-        self.visits.0.contains_key(&cookie).then_some(cookie)
-    }
-
     pub(crate) async fn visit(&self, headers: &HeaderMap) -> Result<Option<Visit>, StoreError> {
         let Some(secret) = self.login.door.cookies.get(headers, VISIT_COOKIE) else { return Ok(None) };
         let cookie = Bearer::presented(&secret).hash();
         let login = self.store.read().await?.visit(&cookie, self.clock.now()).await?;
-        if login.is_some() {
-            self.visits.0.insert(cookie, ()).await;
-        }
         Ok(login.map(|login| Visit { login, form_token: self.keys.seal.derive(&["form", &secret]), cookie }))
     }
 }

@@ -51,7 +51,7 @@ fn said(reply: &Reply) -> String {
 
 pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
     cluster.configure(|config| {
-        config.get_mut("network")?.as_table_mut()?.remove("connections_per_address");
+        config.get_mut("network")?.as_table_mut()?.retain(|key, _| !key.starts_with("connections"));
         config.remove("rates").map(drop)
     })?;
     cluster.start_node(&CAPPED).await?;
@@ -84,6 +84,8 @@ async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
     let (agent, port) = (quiet.at(0), flood::port(quiet)?);
     let token = format!("authorization: Bearer {}\r\n", agent.access_token.as_deref().unwrap_or_default());
     let post = |action: &str, more: &str| {
+        // With this token any body may be as large as an upload.
+        let token = if action == READ { "" } else { &token };
         format!(
             "POST /api/{action} HTTP/1.1\r\nhost: localhost\r\n{token}content-type: application/json\r\n{more}\r\n"
         )

@@ -35,14 +35,8 @@ fn refuses(world: &World, args: &[&str], why: &str) {
 async fn new_store(world: &World, like: &Database, name: &str) {
     let line = match like {
         Database::Sqlite(_) => format!("sqlite = \"{name}.db\""),
-        Database::Postgres(url) => {
-            let database = format!("{}_{name}", url.rsplit('/').next().unwrap());
-            let mut server = <sqlx::AnyConnection as sqlx::Connection>::connect(url).await.unwrap();
-            sqlx::query(sqlx::AssertSqlSafe(format!("CREATE DATABASE {database}")))
-                .execute(&mut server)
-                .await
-                .unwrap();
-            fs::write(world.dir.path().join(name), format!("{url}_{name}")).unwrap();
+        Database::Postgres(_) => {
+            fs::write(world.dir.path().join(name), crate::world::new_database().await).unwrap();
             format!("postgres = {{ file = \"{name}\" }}")
         }
     };

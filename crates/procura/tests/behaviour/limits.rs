@@ -144,10 +144,11 @@ async fn an_address_has_a_rate_and_only_a_proxy_may_name_another() {
     let node = node_with(&mut world, &[("address = 0", "address = 1")]).await;
     let (keys, account) = (format!("{node}/.well-known/jwks.json"), format!("{node}/account"));
     let far = pair.via(&node);
-    assert_eq!([far.accounts().await.status, far.open(&account).await.status], [200; 2]);
+    assert_eq!([get(keys.clone(), "").await, get(account.clone(), "").await], [200, 303]);
+    assert_eq!(world.pair("cust-1002").await.via(&node).call("list_products", &json!({})).await.status, 429);
     assert_eq!([get(keys.clone(), "192.0.2.1").await, get(account.clone(), "192.0.2.2").await], [429; 2]);
     assert!(world.browser("cust-1002").open(&account).await.unwrap().text().contains("too many requests"));
-    // Neither the agent nor the customer is held to it, once the node knows them.
+    // Neither an agent nor a customer who has signed in is held to it.
     let page = far.open(&account).await;
     assert_eq!([far.accounts().await.status, page.status, get(format!("{node}/readyz"), "").await], [200; 3]);
 
@@ -158,6 +159,19 @@ async fn an_address_has_a_rate_and_only_a_proxy_may_name_another() {
         seen.push(get(format!("{node}/.well-known/jwks.json"), forwarded).await);
     }
     assert_eq!(seen, [200, 200, 429]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn one_address_cannot_have_many_requests_under_way() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let node = node_with(&mut world, &[("address_at_once = 0", "address_at_once = 1")]).await;
+    let mut slow =
+        connect(&node, 2, &format!("{POST}expect: 100-continue\r\ncontent-length: 2\r\n\r\n")).await;
+    // The gateway has asked for the body.
+    slow.read_u8().await.unwrap();
+    let whole = format!("{POST}connection: close\r\n\r\n");
+    assert!(heard(connect(&node, 2, &whole).await).await.contains("1 requests from one address at once"));
+    assert!(heard(connect(&node, 3, &whole).await).await.starts_with("HTTP/1.1 200"));
 }
 
 fn registration() -> Value {
@@ -192,7 +206,9 @@ async fn all_that_a_stranger_makes_is_swept_away(store: Backend) {
     let rows =
         async || [world.count("clients").await, world.count("tickets").await, world.count("spent").await];
     assert_eq!(rows().await, [1, 3, 2]);
-    world.advance("721h");
+    world.advance("25h");
+    eventually("all but the registration was gone", async || rows().await == [1, 0, 0]).await;
+    world.advance("720h");
     eventually("they were gone", async || rows().await == [0; 3]).await;
 }
 
@@ -247,7 +263,10 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50.00" }))).await).await;
     let node = node_with(
         &mut world,
-        &[("connections_per_address = 2048", "connections_per_address = 2\nconnections = 2")],
+        &[
+            ("connections_per_address = 2048", "connections_per_address = 2"),
+            ("connections = 2048", "connections = 2"),
+        ],
     )
     .await;
 
@@ -269,7 +288,7 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
     };
     let meanwhile = async {
         eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
-        tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         for (host, status, limit) in
             [(1, "429", "2 connections from one address"), (3, "503", "limit of 2 connections")]
         {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::{Agent, Reply};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -63,7 +63,18 @@ pub(super) async fn rates(
     piling: &Connected,
 ) -> Result<()> {
     let (path, nothing) = (format!("/api/{READ}"), json!({}));
-    let agent = piling.at(0);
+    let from = |host: u8| {
+        anyhow::Ok(
+            quiet
+                .customer
+                .cluster
+                .sandbox
+                .http()?
+                .local_address(Some(Ipv4Addr::new(127, 0, 0, host).into()))
+                .build()?,
+        )
+    };
+    let agent = Agent { http: from(4)?, ..piling.at(0) };
     let (refused, slowest) = flood(320, 320, || agent.post(&path).json(&nothing)).await?;
     table.row("320 calls at once on one grant: the slowest refusal", slowest, &format!("{refused} got 429"));
 
@@ -79,13 +90,7 @@ pub(super) async fn rates(
     table.row("In that flood, its own customer's Disconnect", took?, "done");
     table.row("6,000 calls on that grant: the slowest refusal", slowest, &format!("{refused} got 429"));
 
-    let http = quiet
-        .customer
-        .cluster
-        .sandbox
-        .http()?
-        .local_address(Some(Ipv4Addr::new(127, 0, 0, 2).into()))
-        .build()?;
+    let http = from(2)?;
     let (origin, metadata) =
         (format!("http://127.0.0.1:{}", port(quiet)?), json!({ "redirect_uris": ["http://127.0.0.1/"] }));
     let (refused, slowest) =
@@ -105,20 +110,20 @@ pub(super) async fn rates(
     Ok(())
 }
 
-/// Each sends all but the end of the largest head and body that are allowed, and then waits.
+/// Each sends most of the largest head that is allowed, or that and most of the largest body, and then waits.
 pub(super) async fn connections(table: &mut Table, quiet: &Connected) -> Result<()> {
     let (port, padding) = (port(quiet)?, "x".repeat(60_000));
     let request = format!(
         "POST /oauth/register HTTP/1.1\r\nhost: localhost\r\nx: {padding}\r\ncontent-length: 65000\r\n\r\n{padding}"
     );
-    for (what, count, hosts, most) in [
-        ("7,680 slow connections from one address", 7680, 3..4, 768),
-        ("20,480 slow connections from 40 addresses", 20_480, 10..50, 2048),
+    for (what, count, hosts, most, bytes) in [
+        ("5,120 slow connections from one address", 5120, 3..4, 512, padding.len()),
+        ("10,240 slow connections from 40 addresses", 10_240, 10..50, 1024, request.len()),
     ] {
         let mut open = JoinSet::new();
         for host in hosts.cycle().take(count) {
             let mut stream = connect(host, port).await?;
-            drop(stream.write_all(request.as_bytes()).await);
+            drop(stream.write_all(request.as_bytes().get(..bytes).unwrap_or_default()).await);
             open.spawn(async move { drop(stream.read_u8().await) });
             while open.try_join_next().is_some() {}
         }

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use axum::Router;
+use axum::routing::get;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use procura_formats::jose::{Jws, SigningKey};
@@ -34,28 +35,30 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
         key.sign_with([("typ", json!(typ)), ("x5c", json!(x5c))], &claims)
     };
 
-    let (listener, mut zeros) =
-        (TcpListener::bind("127.0.0.1:0").await?, ZlibEncoder::new(Vec::new(), Compression::default()));
-    let list_url = format!("http://localhost:{}/", listener.local_addr()?.port());
-    zeros.write_all(&vec![0; 160 << 20])?;
-    let list = json!({ "sub": list_url, "iat": now, "exp": now + 600, "status_list": { "bits": 1, "lst": base64url::encode(zeros.finish()?) } });
-    let list = sign("statuslist+jwt", 2, list)?;
-    tokio::spawn(procura_gateway::http::serve(
-        listener,
-        Router::new().fallback(list),
-        None,
-        Default::default(),
-    ));
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let (origin, mut lists) = (format!("http://localhost:{}", listener.local_addr()?.port()), Router::new());
+    for (path, bytes) in [("/small", 8192), ("/large", 160 << 20)] {
+        let mut zeros = ZlibEncoder::new(Vec::new(), Compression::default());
+        zeros.write_all(&vec![0; bytes])?;
+        let bits = json!({ "bits": 1, "lst": base64url::encode(zeros.finish()?) });
+        let list =
+            json!({ "sub": format!("{origin}{path}"), "iat": now, "exp": now + 600, "status_list": bits });
+        lists = lists.route(path, get(sign("statuslist+jwt", 2, list)?));
+    }
+    tokio::spawn(procura_gateway::http::serve(listener, lists, None, Default::default()));
 
-    let claims = json!({
-        "iss": cluster.sandbox.bank_url, "vct": "urn:eudi:pid:1", "iat": now, "exp": now + 600, "cnf": { "jwk": holder.public() },
-        "given_name": "Sandbox", "family_name": "One", "birth_date": "1990-01-01",
-        "status": { "status_list": { "idx": 0, "uri": list_url } },
-    });
-    for (what, certificates, disclosures, expected) in [
-        ("A credential with 2,000 disclosures", 2, 2000, "result_too_large"),
-        ("A chain of 50 certificates", 50, 0, "result_too_large"),
-        ("A status list that unpacks to 160 MiB", 2, 0, "status list"),
+    let claims = |list: &str| {
+        json!({
+            "iss": cluster.sandbox.bank_url, "vct": "urn:eudi:pid:1", "iat": now, "exp": now + 600, "cnf": { "jwk": holder.public() },
+            "given_name": "Sandbox", "family_name": "One", "birth_date": "1990-01-01",
+            "status": { "status_list": { "idx": 0, "uri": format!("{origin}{list}") } },
+        })
+    };
+    for (what, certificates, disclosures, list, expected) in [
+        ("A credential with 2,000 disclosures", 2, 2000, "/small", "result_too_large"),
+        ("A chain of 50 certificates", 50, 0, "/small", "result_too_large"),
+        ("A status list that unpacks to 160 MiB", 2, 0, "/large", "status_unavailable"),
+        ("The same credential, within the limits", 2, 0, "/small", "access_token"),
     ] {
         let asked = connected
             .call(Way::default(), "send_wire", &connected.customer.payment(100))
@@ -65,7 +68,7 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
         let request: Value =
             Jws::parse(request.and_then(Value::as_str).context("no request")?)?.unverified_claims()?;
 
-        let mut shown = sign("dc+sd-jwt", certificates, claims.clone())? + "~";
+        let mut shown = sign("dc+sd-jwt", certificates, claims(list))? + "~";
         shown.extend((0..disclosures).map(|number| base64url::encode(format!(r#"["{number}",0]"#)) + "~"));
         let binding = json!({ "iat": now, "aud": request.get("client_id"), "nonce": request.get("nonce"), "sd_hash": Digest::of(&shown) });
         shown += &holder.sign_with([("typ", json!("kb+jwt"))], &binding)?;

@@ -1,0 +1,70 @@
+//! A request's body as it comes off its connection.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Frame, Incoming, SizeHint};
+
+use super::connections::Connection;
+
+const MAX_DISCARDED_BYTES: usize = 1 << 20;
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Its connection counts as waiting for the client until this is let go.
+pub(super) struct Arriving {
+    /// `None` once it has ended.
+    rest: Option<Incoming>,
+    connection: Arc<Connection>,
+}
+
+impl Arriving {
+    pub(super) fn on(connection: &Arc<Connection>, body: Incoming) -> Body {
+        if body.is_end_stream() {
+            connection.work();
+            return Body::empty();
+        }
+        connection.wait_for_client();
+        Body::new(Self { rest: Some(body), connection: Arc::clone(connection) })
+    }
+
+    /// Whether its connection can serve another request even if this is refused unread.
+    pub(super) fn can_be_discarded(body: &Incoming) -> bool {
+        body.size_hint().upper().is_some_and(|bytes| bytes <= MAX_DISCARDED_BYTES as u64)
+    }
+}
+
+impl HttpBody for Arriving {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(rest).poll_frame(context));
+        self.rest.take_if(|_| !matches!(frame, Some(Ok(_))));
+        Poll::Ready(frame)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.rest.as_ref().map_or(SizeHint::with_exact(0), HttpBody::size_hint)
+    }
+}
+
+/// Closing a connection with a body unread resets it, and the client may never see why it was refused
+/// (RFC 9112 section 9.6).
+impl Drop for Arriving {
+    fn drop(&mut self) {
+        self.connection.work();
+        if let Some(rest) = self.rest.take() {
+            let mut rest = Limited::new(rest, MAX_DISCARDED_BYTES);
+            let discard = async move { while let Some(Ok(_)) = rest.frame().await {} };
+            tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discard));
+        }
+    }
+}
