@@ -53,6 +53,10 @@ fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
         .then(|| (Bearer::presented(token.trim()).hash(), is_dpop))
 }
 
+pub(crate) fn token_hash(headers: &HeaderMap) -> Option<Digest> {
+    token_in(headers).map(|(hash, _)| hash)
+}
+
 fn bad_proof(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidDpopProof, format!("The DPoP proof {problem}."))
 }
@@ -119,6 +123,10 @@ impl Gateway {
             None if headers.contains_key(header::AUTHORIZATION) => Ok(Presented::Unknown),
             None => Ok(Presented::Nothing),
         }
+    }
+
+    pub(crate) async fn forget_token(&self, hash: &Digest) {
+        self.tokens.0.invalidate(hash).await;
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.

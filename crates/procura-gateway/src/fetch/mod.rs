@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
 const MAX_STATUS_LIST_BYTES: usize = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 8 << 20;
-/// Twice what one address can have under way, by default, between the pages and the OAuth endpoints.
+/// Eight times what one address can have under way, by default.
 const MAX_IN_FLIGHT: usize = 256;
 
 /// How long a document is relied on, and so how long a key that its agent has withdrawn still works.

@@ -18,17 +18,19 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Arriving {
     /// `None` once it has ended.
     rest: Option<Incoming>,
+    /// Whether the client holds it back until it is asked for (RFC 9110 section 10.1.1).
+    is_held_back: bool,
     connection: Arc<Connection>,
 }
 
 impl Arriving {
-    pub(super) fn on(connection: &Arc<Connection>, body: Incoming) -> Body {
+    pub(super) fn on(connection: &Arc<Connection>, body: Incoming, is_held_back: bool) -> Body {
+        connection.wait_for_client();
         if body.is_end_stream() {
             connection.work();
             return Body::empty();
         }
-        connection.wait_for_client();
-        Body::new(Self { rest: Some(body), connection: Arc::clone(connection) })
+        Body::new(Self { rest: Some(body), is_held_back, connection: Arc::clone(connection) })
     }
 
     /// Whether its connection can serve another request even if this is refused unread.
@@ -45,6 +47,7 @@ impl HttpBody for Arriving {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        self.is_held_back = false;
         let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(rest).poll_frame(context));
         self.rest.take_if(|_| !matches!(frame, Some(Ok(_))));
@@ -61,7 +64,7 @@ impl HttpBody for Arriving {
 impl Drop for Arriving {
     fn drop(&mut self) {
         self.connection.work();
-        if let Some(rest) = self.rest.take() {
+        if let Some(rest) = self.rest.take().filter(|_| !self.is_held_back) {
             let mut rest = Limited::new(rest, MAX_DISCARDED_BYTES);
             let discard = async move { while let Some(Ok(_)) = rest.frame().await {} };
             tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discard));

@@ -4,34 +4,15 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use http_body_util::BodyExt;
-use procura_formats::Digest;
-use procura_rules::{Code, GrantId, Refusal};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use procura_rules::{Code, Refusal};
 
 use crate::authenticate::Authenticated;
+use crate::limits::Places;
 use crate::{Gateway, web_bot_auth};
 
 const MAX_BYTES: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// An upload is held in memory, so only so many are taken at once. Each grant uses one lane, and so cannot
-/// take them all.
-pub(crate) struct Uploads([Semaphore; 16]);
-
-impl Uploads {
-    pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Semaphore::new(1)))
-    }
-
-    async fn enter(&self, grant: &GrantId) -> Option<SemaphorePermit<'_>> {
-        let [first, ..] = *Digest::of(grant.as_str()).as_bytes();
-        tokio::time::timeout(TIMEOUT, self.0.get(usize::from(first) % self.0.len())?.acquire())
-            .await
-            .ok()?
-            .ok()
-    }
-}
 
 /// Whether a body that declares this length can only be an upload.
 pub(crate) fn is_large(declared_bytes: u64) -> bool {
@@ -69,12 +50,12 @@ async fn read(mut body: Body, max_bytes: usize, timeout: Duration) -> Result<Byt
 
 impl Gateway {
     /// The body of a call. It may be large only where it says so, and the caller holds a scope that takes
-    /// files. Keep the permit until the call is answered.
+    /// files. Keep the place until the call is answered.
     pub(crate) async fn call_body(
         &self,
         who: &Authenticated,
         body: Body,
-    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Refusal> {
+    ) -> Result<(Bytes, Option<Places<'_>>), Refusal> {
         let access = is_large(body.size_hint().lower())
             .then(|| who.caller.check(&self.rules(), who.channel, self.clock.now()))
             .transpose()?
@@ -91,10 +72,7 @@ impl Gateway {
             return Ok((read?, None));
         };
 
-        let place = self.uploads.enter(&access.grant.id).await;
-        let place = place.ok_or_else(|| {
-            Refusal::new(Code::RateLimited, "Too many uploads are under way. Try again shortly.")
-        })?;
+        let place = self.rates.allow_upload(&access.grant.customer)?;
         // Base64 with its lines wrapped adds a little under half.
         let bytes = read(body, MAX_BYTES + file_bytes + file_bytes / 2, UPLOAD_TIMEOUT).await?;
         if let Some(digest) = &who.upload_digest {

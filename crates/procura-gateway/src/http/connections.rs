@@ -1,11 +1,13 @@
-//! Who may hold a connection. When there is no room, one that only waits for its client gives way, so that slow and
-//! idle clients cannot keep anybody out.
+//! Who may hold a connection. When there is no room, one that waits for its client or is a stranger's gives way, so that
+//! neither can keep a customer or an agent out.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use axum::http::request::Parts;
 use procura_rules::{Code, Refusal};
 use tokio_util::sync::CancellationToken;
 
@@ -28,10 +30,26 @@ pub(crate) struct Connections {
     open: Mutex<Open>,
 }
 
-pub(super) struct Connection {
-    /// Since when it has waited for its client. `None` while the gateway has a whole request to answer.
-    waits_since: Mutex<Option<Instant>>,
+/// It is in the extensions of each of its requests.
+pub(crate) struct Connection {
+    state: Mutex<State>,
     evicted: CancellationToken,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    /// Since it was opened, or its last request or reply began.
+    since: Instant,
+    /// Whether the gateway has a whole request to answer.
+    is_busy: bool,
+    /// Whether that request is within the limits of a grant or a signed-in browser.
+    is_known: bool,
+}
+
+impl State {
+    fn waiting() -> Self {
+        Self { since: Instant::now(), is_busy: false, is_known: false }
+    }
 }
 
 /// A connection's place, until this is dropped.
@@ -73,23 +91,24 @@ impl Connections {
                 Refusal::new(Code::Unavailable, text).retry_after(1)
             })?;
         }
-        let waits_since = Mutex::new(Some(Instant::now()));
-        let connection = Arc::new(Connection { waits_since, evicted: CancellationToken::new() });
+        let connection =
+            Arc::new(Connection { state: Mutex::new(State::waiting()), evicted: CancellationToken::new() });
         open.entry(address).or_default().push(Arc::clone(&connection));
         Ok(Place { connection, address, among: Arc::clone(self) })
     }
 }
 
-/// Closes the longest waiting of the address that has the most. `own` is how many the newcomer's has.
+/// Closes one of the address that has the most: an idle one before a busy one, and then the oldest. `own` is how many
+/// the newcomer's address has.
 fn evict(open: &mut Open, own: usize, is_among: impl Fn(Address) -> bool) -> Option<()> {
-    let now = Instant::now();
-    let waiting = open.iter().filter(|(address, _)| is_among(**address)).flat_map(|(address, held)| {
-        held.iter()
-            .filter_map(move |connection| Some((held.len(), connection.waited(now)?, *address, connection)))
+    let (now, among) = (Instant::now(), open.iter().filter(|(address, _)| is_among(**address)));
+    let all = among.flat_map(|(address, held)| {
+        held.iter().map(move |connection| (held.len(), *lock(&connection.state), *address, connection))
     });
-    let (.., address, connection) = waiting
-        .filter(|(count, waited, ..)| *waited >= GRACE || *count > own + 1)
-        .max_by_key(|(count, waited, ..)| (*count, *waited))?;
+    let (.., address, connection) = all
+        .filter(|(_, state, ..)| !(state.is_busy && state.is_known))
+        .filter(|(count, state, ..)| state.since + GRACE <= now || *count > own + 1)
+        .max_by_key(|(count, state, ..)| (*count, !state.is_busy, Reverse(state.since)))?;
     let connection = Arc::clone(connection);
     connection.evicted.cancel();
     remove(open, address, &connection);
@@ -113,21 +132,27 @@ impl Drop for Place {
 
 impl Connection {
     pub(super) fn wait_for_client(&self) {
-        *lock(&self.waits_since) = Some(Instant::now());
+        *lock(&self.state) = State::waiting();
     }
 
     pub(super) fn work(&self) {
-        *lock(&self.waits_since) = None;
+        lock(&self.state).is_busy = true;
     }
 
-    fn waited(&self, now: Instant) -> Option<Duration> {
-        lock(&self.waits_since).map(|since| now.saturating_duration_since(since))
+    /// Keeps it from being closed while its present request is answered.
+    pub(crate) fn keep(parts: &Parts) {
+        parts.extensions.get::<Arc<Self>>().inspect(|connection| lock(&connection.state).is_known = true);
+    }
+
+    fn has_stalled(&self) -> bool {
+        let state = lock(&self.state);
+        !state.is_busy && state.since.elapsed() >= STALLED_AFTER
     }
 
     /// Returns when it is to be closed.
     pub(super) async fn is_over(&self) {
         let stalled = async {
-            while self.waited(Instant::now()).is_none_or(|waited| waited < STALLED_AFTER) {
+            while !self.has_stalled() {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
         };

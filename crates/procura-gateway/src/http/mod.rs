@@ -15,8 +15,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 
-pub(crate) use self::body::{Uploads, body, is_large};
-pub(crate) use self::connections::Connections;
+pub(crate) use self::body::{body, is_large};
+pub(crate) use self::connections::{Connection, Connections};
 pub(crate) use self::headers::{protect, retry_after};
 pub(crate) use self::params::Params;
 pub(crate) use self::server::serve_within;
@@ -34,6 +34,8 @@ pub(crate) fn router(gateway: &Gateway) -> Router {
         .route_layer(from_fn_with_state(gateway.clone(), web_bot_auth::verify))
         .route_layer(from_fn_with_state(gateway.clone(), limits::callers));
     let without = oauth::routes()
+        .merge(rest::documents())
+        .merge(pap::documents())
         .merge(x401::routes())
         .merge(crate::log::routes())
         .route_layer(by_address(Lane::Agents));

@@ -112,8 +112,10 @@ impl Client {
         let (router, connection) = (TowerToHyperService::new(router), Arc::clone(&place.connection));
         let answer = move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(Arc::clone(&connection));
             let is_reusable = Arriving::can_be_discarded(request.body());
-            let reply = router.call(request.map(|body| Arriving::on(&connection, body)));
+            let is_held_back = request.headers().contains_key(header::EXPECT);
+            let reply = router.call(request.map(|body| Arriving::on(&connection, body, is_held_back)));
             let connection = Arc::clone(&connection);
             async move {
                 let mut reply = reply.await?;

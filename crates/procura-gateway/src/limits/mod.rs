@@ -4,6 +4,7 @@
 //! and not its address, since a hosted agent's many customers share a few. Any other counts against its address.
 
 mod address;
+mod at_once;
 mod rates;
 mod tally;
 
@@ -12,16 +13,19 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use procura_rules::agent::Agent;
 use procura_rules::{Presented, Refusal};
 
 pub(crate) use self::address::{Address, Peer, Proxies};
-use self::rates::Places;
+pub(crate) use self::at_once::Places;
 pub(crate) use self::rates::{Lane, Rates};
 pub(crate) use self::tally::Tallies;
+use crate::authenticate::token_hash;
 use crate::call::closed;
+use crate::http::Connection;
 use crate::oauth::OAuthError;
 use crate::pages::Problem;
-use crate::{Gateway, http, rest};
+use crate::{Gateway, http, oauth, rest};
 
 /// In the extensions of a request that has passed [`callers`].
 #[derive(Clone, Debug)]
@@ -43,8 +47,14 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
     let (mut parts, body) = request.into_parts();
     match enter(&gateway, &parts).await {
         Ok((entered, _places)) => {
+            let token = token_hash(&parts.headers).filter(|_| matches!(entered.token, Presented::Known(_)));
             parts.extensions.insert(entered);
-            next.run(Request::from_parts(parts, body)).await
+            let reply = next.run(Request::from_parts(parts, body)).await;
+            // Such a request may never have reached a commit, which is how a node learns that a token has ended.
+            if let (Some(token), 400..=428) = (token, reply.status().as_u16()) {
+                gateway.forget_token(&token).await;
+            }
+            reply
         }
         Err(refusal) => rest::refused(&gateway, &refusal),
     }
@@ -59,7 +69,12 @@ async fn enter<'a>(gateway: &'a Gateway, parts: &Parts) -> Result<(Entered, Plac
     };
     let (rules, now) = (gateway.rules(), gateway.clock.now());
     match gateway.rates.allow_on_grant(&rules, access, now) {
-        Ok(places) => Ok((entered, places)),
+        Ok(places) => {
+            if places.holds_any() {
+                Connection::keep(parts);
+            }
+            Ok((entered, places))
+        }
         Err(refusal) if gateway.tallies.may_record_on(&rules, &access.grant, now) => {
             entered.excess = Some(refusal);
             Ok((entered, Places::default()))
@@ -88,7 +103,11 @@ pub(crate) async fn strangers(
 pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let allowed = match gateway.visit(&parts.headers).await {
-        Ok(Some(visit)) => gateway.rates.allow_in_visit(visit.cookie()).map(|()| Places::default()),
+        Ok(Some(visit)) => gateway.rates.allow_in_visit(visit.cookie()).inspect(|_| Connection::keep(&parts)),
+        // That page may wait for the agent's own site, and so must not crowd out the login.
+        _ if parts.uri.path() == oauth::AUTHORIZE => {
+            gateway.rates.allow_stranger(Lane::Agents, gateway.proxies.address(&parts))
+        }
         _ => gateway.rates.allow_stranger(Lane::Pages, gateway.proxies.address(&parts)),
     };
     match allowed {
@@ -98,5 +117,11 @@ pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, n
             let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, "Please try again in a moment", text);
             (http::retry_after(&refusal), problem).into_response()
         }
+    }
+}
+
+impl Gateway {
+    pub(crate) fn allow_sign_in(&self, agent: &Agent, address: Address) -> Result<(), Refusal> {
+        self.rates.allow_sign_in(self.rules().standing(agent, self.clock.now()).tier, address)
     }
 }

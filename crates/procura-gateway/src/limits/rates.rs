@@ -1,6 +1,6 @@
 //! How fast each kind of caller may ask on one node, and how much of theirs may be under way.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
@@ -9,15 +9,18 @@ use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use procura_formats::Digest;
-use procura_rules::agent::AgentName;
+use procura_rules::agent::{AgentName, Tier};
 use procura_rules::token::Access;
 use procura_rules::{ClientId, Code, CustomerId, FamilyId, GrantId, Refusal, Rules};
 
 use super::Address;
+use super::at_once::{AtOnce, Places};
 use crate::config;
 
 /// How many addresses, or grants of one customer, can each have their full rate at once.
 const SHARES: u32 = 5;
+/// Each is held in memory.
+const UPLOADS_AT_ONCE: u32 = 16;
 const PROOFS_A_MINUTE: u32 = 600;
 const EXPORTS_A_MINUTE: u32 = 10;
 
@@ -38,6 +41,11 @@ pub(crate) struct Rates {
     /// By the count, since the register can change an agent's at any time.
     agents: Mutex<BTreeMap<u32, Rate<AgentName>>>,
     agent_default: u32,
+    /// Half of a node's connections, so that a slow bank leaves the rest to customers.
+    of_all_grants: AtOnce<()>,
+    of_visits: AtOnce<Digest>,
+    uploads: AtOnce<()>,
+    uploads_of_customers: AtOnce<CustomerId>,
     of_addresses: AtOnce<(Lane, Address)>,
     of_grants: AtOnce<GrantId>,
     of_customers: AtOnce<CustomerId>,
@@ -52,16 +60,15 @@ pub(crate) struct Rates {
     exports: Rate<CustomerId>,
 }
 
-/// Held while a request is under way.
-#[derive(Default)]
-pub(super) struct Places<'a> {
-    _of_address: Option<Place<'a, (Lane, Address)>>,
-    _of_grant: Option<(Place<'a, GrantId>, Place<'a, CustomerId>, Place<'a, AgentName>)>,
-}
-
 impl Rates {
-    pub(crate) fn new(rates: &config::Rates) -> Self {
+    pub(crate) fn new(rates: &config::Rates, network: &config::Network) -> Self {
+        let half = u32::try_from(network.connections.get().div_ceil(2)).unwrap_or(u32::MAX);
         Self {
+            of_all_grants: AtOnce::new(half, "of all agents on this node"),
+
+            of_visits: AtOnce::new(rates.grant_at_once, "from one browser"),
+            uploads: AtOnce::new(UPLOADS_AT_ONCE, "with an upload on this node"),
+            uploads_of_customers: AtOnce::new(UPLOADS_AT_ONCE / 4, "with an upload for one customer"),
             addresses: Rate::a_minute(rates.address, "requests from one address"),
             visits: Rate::a_minute(rates.grant, "requests from one browser"),
             grants: Rate::a_minute(rates.grant, "requests of one agent for one customer"),
@@ -85,11 +92,21 @@ impl Rates {
 
     pub(super) fn allow_stranger(&self, lane: Lane, address: Address) -> Result<Places<'_>, Refusal> {
         self.addresses.allow(&(lane, address))?;
-        Ok(Places { _of_address: Some(self.of_addresses.enter(&(lane, address))?), _of_grant: None })
+        self.of_addresses.enter(&(lane, address)).map(Places::of)
     }
 
-    pub(super) fn allow_in_visit(&self, visit: &Digest) -> Result<(), Refusal> {
-        self.visits.allow(visit)
+    pub(super) fn allow_in_visit(&self, visit: &Digest) -> Result<Places<'_>, Refusal> {
+        self.visits.allow(visit)?;
+        self.of_visits.enter(visit).map(Places::of)
+    }
+
+    pub(crate) fn allow_upload(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
+        Ok(Places::of((self.uploads_of_customers.enter(customer)?, self.uploads.enter(&())?)))
+    }
+
+    /// For a proof that comes with no token, and names its grant by a nonce. Anybody may hold that, as they may a dead token.
+    pub(crate) fn allow_by_nonce(&self, grant: &GrantId) -> Result<(), Refusal> {
+        self.grants.allow(&(grant.clone(), false))
     }
 
     /// The narrowest limit comes first, so that what it refuses uses nothing of the wider ones.
@@ -113,10 +130,12 @@ impl Rates {
             .or_insert_with(|| Rate::a_minute(count, "requests of one agent"))
             .allow(&agent)?;
         drop(agents);
-        Ok(Places {
-            _of_address: None,
-            _of_grant: Some((own, self.of_customers.enter(&grant.customer)?, self.of_agents.enter(&agent)?)),
-        })
+        Ok(Places::of((
+            own,
+            self.of_customers.enter(&grant.customer)?,
+            self.of_agents.enter(&agent)?,
+            self.of_all_grants.enter(&())?,
+        )))
     }
 
     pub(super) fn allow_signed_out(&self, address: Address) -> Result<(), Refusal> {
@@ -127,16 +146,17 @@ impl Rates {
         self.registrations.allow(address)
     }
 
-    pub(crate) fn allow_sign_in(&self, address: Address) -> Result<(), Refusal> {
-        self.sign_ins.allow(address)
+    /// A verified agent is no stranger, so strangers cannot use up its share.
+    pub(crate) fn allow_sign_in(&self, tier: Tier, address: Address) -> Result<(), Refusal> {
+        if tier == Tier::Verified { self.sign_ins.each.allow(&address) } else { self.sign_ins.allow(address) }
     }
 
     pub(crate) fn allow_feedback(&self, address: Address) -> Result<(), Refusal> {
         self.feedback.allow(address)
     }
 
-    pub(crate) fn allow_mediated(&self, client: &ClientId, address: Address) -> Result<(), Refusal> {
-        self.mediated.allow(client).and_then(|()| self.allow_sign_in(address))
+    pub(crate) fn allow_mediated(&self, client: &ClientId) -> Result<(), Refusal> {
+        self.mediated.allow(client)
     }
 
     pub(crate) fn allow_refresh(&self, family: &FamilyId) -> Result<(), Refusal> {
@@ -153,37 +173,17 @@ impl Rates {
 
     /// A caller is remembered only until their rate has filled up again.
     pub(crate) fn forget_idle(&self) {
-        let Self {
-            addresses,
-            visits,
-            grants,
-            customers,
-            agents,
-            calls,
-            registrations,
-            sign_ins,
-            feedback,
-            proofs,
-            mediated,
-            refreshes,
-            exports,
-            agent_default: _,
-            of_addresses: _,
-            of_grants: _,
-            of_customers: _,
-            of_agents: _,
-        } = self;
-        addresses.forget_idle();
-        visits.forget_idle();
-        grants.forget_idle();
-        customers.forget_idle();
-        agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(Rate::forget_idle);
-        [calls, registrations, sign_ins, feedback, proofs]
-            .into_iter()
-            .for_each(|shared| shared.each.forget_idle());
-        mediated.forget_idle();
-        refreshes.forget_idle();
-        exports.forget_idle();
+        self.addresses.forget_idle();
+        self.visits.forget_idle();
+        self.grants.forget_idle();
+        self.customers.forget_idle();
+        self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(Rate::forget_idle);
+        for shared in [&self.calls, &self.registrations, &self.sign_ins, &self.feedback, &self.proofs] {
+            shared.each.forget_idle();
+        }
+        self.mediated.forget_idle();
+        self.refreshes.forget_idle();
+        self.exports.forget_idle();
     }
 }
 
@@ -234,47 +234,5 @@ impl Shared {
 
     fn allow(&self, address: Address) -> Result<(), Refusal> {
         self.each.allow(&address).and_then(|()| self.all.allow(&()))
-    }
-}
-
-/// A rate alone lets calls pile up behind a slow bank. Zero sets no limit.
-struct AtOnce<K> {
-    most: u32,
-    whose: &'static str,
-    counts: Mutex<HashMap<K, u32>>,
-}
-
-struct Place<'a, K: Eq + Hash>(Option<(&'a AtOnce<K>, K)>);
-
-impl<K: Clone + Eq + Hash> AtOnce<K> {
-    fn new(most: u32, whose: &'static str) -> Self {
-        Self { most, whose, counts: Mutex::default() }
-    }
-
-    fn enter(&self, key: &K) -> Result<Place<'_, K>, Refusal> {
-        let Self { most, whose, counts } = self;
-        if *most == 0 {
-            return Ok(Place(None));
-        }
-        let mut counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
-        let count = counts.entry(key.clone()).or_default();
-        if count == most {
-            let text =
-                format!("This is over the limit of {most} requests {whose} at once. Wait for their answers.");
-            return Err(Refusal::new(Code::RateLimited, text).retry_after(1));
-        }
-        *count += 1;
-        Ok(Place(Some((self, key.clone()))))
-    }
-}
-
-impl<K: Eq + Hash> Drop for Place<'_, K> {
-    fn drop(&mut self) {
-        let Some((at_once, key)) = &self.0 else { return };
-        let mut counts = at_once.counts.lock().unwrap_or_else(PoisonError::into_inner);
-        match counts.get_mut(key) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(counts.remove(key)),
-        }
     }
 }

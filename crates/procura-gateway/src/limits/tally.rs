@@ -39,8 +39,8 @@ impl Tallies {
         self.records.allow(&None).inspect_err(|_| self.count_stranger(now)).is_ok()
     }
 
-    /// The same, for a request that is past a limit of its grant's.
-    pub(super) fn may_record_on(&self, rules: &Rules, grant: &Grant, now: Timestamp) -> bool {
+    /// The same, for a request that is past a limit of its grant's, or a proof that came with no token.
+    pub(crate) fn may_record_on(&self, rules: &Rules, grant: &Grant, now: Timestamp) -> bool {
         let key = Some(grant.id.clone());
         let count =
             || self.add(key.clone(), Tally { actors: Actors::of(rules, grant, now), calls: 1, since: now });

@@ -41,13 +41,16 @@ async fn only_post() -> Response {
 }
 
 async fn serve(gateway: &Gateway, tools: &ToolList, parts: &Parts, body: Body) -> Response {
-    if let Err(error) = check_transport(gateway, &parts.headers) {
+    if let Err(error) = check_origin(gateway, &parts.headers) {
         return error.reply(None);
     }
     let mut who = match gateway.authenticate(parts, Channel::Mcp).await {
         Ok(who) => who,
         Err(refusal) => return Error::refused(gateway, &refusal).reply(None),
     };
+    if let Err(error) = check_media_types(&parts.headers) {
+        return unread(gateway, &mut who, error).await.reply(None);
+    }
     let (id, error) = match gateway.call_body(&who, body).await {
         Ok((bytes, _upload)) => match Request::parse(&bytes) {
             Ok(request) => {
@@ -75,13 +78,20 @@ async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Err
     }
 }
 
-fn check_transport(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
-    let refuse = |status, advice| Err(Error::invalid_request(advice).with_status(status));
+fn refuse(status: StatusCode, advice: &str) -> Result<(), Error> {
+    Err(Error::invalid_request(advice).with_status(status))
+}
+
+fn check_origin(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
     // Streamable HTTP, "Security": an Origin that is present and invalid gets 403.
     let mut origins = headers.get_all(header::ORIGIN).iter();
     if !origins.all(|origin| origin.to_str().is_ok_and(|origin| gateway.allows_origin(origin))) {
         return refuse(StatusCode::FORBIDDEN, "Pages at this origin may not call. Ask the bank to list it.");
     }
+    Ok(())
+}
+
+fn check_media_types(headers: &HeaderMap) -> Result<(), Error> {
     if !http::has_type(headers, "application/json") {
         return refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json.");
     }

@@ -59,7 +59,7 @@ pub(super) async fn push(
         return Err(OAuthError::new("invalid_dpop_proof", "dpop_jkt is not the key of the DPoP proof."));
     }
     request.dpop_key = request.dpop_key.or(proof.map(|proof| proof.key));
-    gateway.rates.allow_sign_in(address)?;
+    gateway.allow_sign_in(&client.agent(None), address)?;
 
     let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
     let key = *request.ticket.insert(ticket_key(&uri));

@@ -77,7 +77,7 @@ pub(super) async fn start(
     let mut request = gateway.request(&params, &client, Way::Device { user_code: user_code.clone() })?;
     let (key, code_key) =
         (*request.ticket.insert(ticket_key(&device_code.hash())), gateway.user_code_key(&user_code));
-    gateway.rates.allow_sign_in(address)?;
+    gateway.allow_sign_in(&client.agent(None), address)?;
 
     let mut tx = gateway.store.begin_on(None, Some(code_key)).await?;
     if tx.ticket::<Digest>(&code_key, now).await?.is_some() {

@@ -68,7 +68,8 @@ impl Gateway {
         }
         // A bad proof must not be found out only after it has cost a guess or a code.
         asked.proof(self)?;
-        self.rates.allow_mediated(&agent.id, asked.address)?;
+        self.rates.allow_mediated(&agent.id)?;
+        self.allow_sign_in(&agent, asked.address)?;
         match asked.params.get("sign_in_id") {
             None => self.first_step(credentials, agent, asked).await,
             Some(id) => self.second_step(credentials, &Bearer::presented(id), &agent, asked).await,

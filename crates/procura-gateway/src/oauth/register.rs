@@ -15,6 +15,8 @@ use super::token::GRANT_TYPES;
 use crate::limits::Address;
 use crate::{Gateway, http};
 
+const MAX_KEPT_BYTES: usize = 16 << 10;
+
 /// What was registered, which may be less than was asked for (RFC 7591 section 3.2.1).
 #[derive(Serialize)]
 pub(super) struct Registered {
@@ -47,6 +49,12 @@ pub(super) async fn register(
         .filter(|sent| sent.is_object() && http::has_type(&headers, "application/json"));
     let metadata = sent.and_then(|sent| serde_json::from_value(sent).ok()).ok_or_else(invalid)?;
     let client = Client::new(ClientId::random(), None, metadata)?;
+    if serde_json::to_vec(&client).is_ok_and(|kept| kept.len() > MAX_KEPT_BYTES) {
+        return Err(OAuthError::new(
+            "invalid_client_metadata",
+            "Its keys and addresses are over 16 KiB. Give a jwks_uri.",
+        ));
+    }
     gateway.rates.allow_registration(address)?;
 
     let now = gateway.clock.now();

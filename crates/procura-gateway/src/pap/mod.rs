@@ -20,11 +20,12 @@ const OPERATIONS: (&str, &str) = ("operations", "3");
 /// Where a tool call's `_meta` has a relayed approval (PAP Operations 6).
 pub(crate) const APPROVAL_KEY: &str = "personalagentprotocol.org/approval";
 
+pub(crate) fn documents() -> Router<Gateway> {
+    Router::new().route("/.well-known/poppy.json", get(discovery::document))
+}
+
 pub(crate) fn routes() -> Router<Gateway> {
-    Router::new()
-        .route("/.well-known/poppy.json", get(discovery::document))
-        .route(TASKS, get(tasks::list))
-        .route(FEEDBACK, post(tasks::feedback))
+    Router::new().route(TASKS, get(tasks::list)).route(FEEDBACK, post(tasks::feedback))
 }
 
 pub(crate) fn relays_approvals(headers: &HeaderMap) -> bool {

@@ -22,15 +22,16 @@ use serde_json::{Map, Value, json};
 use crate::{Gateway, http, pap};
 
 pub(crate) fn routes() -> Router<Gateway> {
+    Router::new().route("/api/{*action}", any(serve)).route("/api/", any(not_found))
+}
+
+pub(crate) fn documents() -> Router<Gateway> {
     let document = Arc::new(OnceLock::new());
     let describe = move |State(gateway): State<Gateway>| async move {
         let document = document.get_or_init(|| Bytes::from(openapi::document(&gateway).to_string()));
         ([(header::CONTENT_TYPE, "application/json")], document.clone())
     };
-    Router::new()
-        .route("/api/{*action}", any(serve))
-        .route("/api/", any(not_found))
-        .route("/openapi.json", get(describe))
+    Router::new().route("/openapi.json", get(describe))
 }
 
 async fn serve(

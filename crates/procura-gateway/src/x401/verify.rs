@@ -91,7 +91,12 @@ impl Gateway {
         let proven = async {
             // Before anything is asked of the bank.
             challenge.check(&grant, &challenge.requirement, self.clock.now())?;
+            self.read_register().await?;
             let rules = self.rules();
+            if rules.blocks(&grant.agent.id, grant.agent.domain.as_deref()) {
+                return Err(ProofFault::WrongGrant.into());
+            }
+            self.rates.allow_by_nonce(&grant.id).map_err(Failure::Outage)?;
             let lookup = CustomerLookup::clear(&rules, &grant.customer, self.clock.now());
             let customer = self.at_bank(self.store.admit(lookup).await?).await.map_err(Failure::Outage)?;
             let accepted = self.verify(opened, &grant, &challenge.requirement, &customer).await?;
@@ -114,9 +119,11 @@ impl Gateway {
     /// Records a refusal under the grant that the challenge was made for.
     pub(crate) async fn refuse(&self, challenge: &Challenge, fault: ProofFault) -> Failure {
         let recorded = async {
-            let entry =
-                self.entry_of(challenge, &self.grant_of(challenge).await?, Event::ProofRefused { fault });
-            Ok(self.store.record(&entry).await?)
+            let grant = self.grant_of(challenge).await?;
+            if self.tallies.may_record_on(&self.rules(), &grant, self.clock.now()) {
+                self.store.record(&self.entry_of(challenge, &grant, Event::ProofRefused { fault })).await?;
+            }
+            Ok(())
         };
         recorded.await.err().unwrap_or(fault.into())
     }

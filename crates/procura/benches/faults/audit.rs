@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use procura_rules::operation::Status;
 
+use crate::client::PAYMENT_LIMIT_CENTS;
 use crate::evidence::{Authority, Evidence, Paid};
 use crate::history::{Call, Intent, LifeId, REFRESH};
 use crate::load::MANDATED_CENTS;
@@ -14,40 +15,58 @@ use crate::tap::Asks;
 /// What was looked at, and each breach.
 type Finding = (String, Vec<String>);
 type Check = fn(&Evidence) -> Finding;
-type Forgery = fn(&mut Evidence);
+type Forgery = Option<fn(&mut Evidence)>;
 
-/// Each with a change to the evidence that it must notice.
+/// Each with a change to the evidence that it must notice. Two only pass on what was found in gathering it.
 const PROMISES: [(&str, Check, Forgery); 9] = [
-    ("Two actors", two_actors, |evidence| {
-        evidence.records.grants.values_mut().for_each(|grant| grant.calls.clear())
-    }),
-    ("Recorded first", recorded_first, |evidence| {
-        evidence.records.operations.values_mut().for_each(|operation| operation.attempts.clear())
-    }),
-    ("Inside the grant", inside_the_grant, |evidence| {
-        evidence.history.lives.values_mut().for_each(|life| life.day_cents = 99)
-    }),
-    ("Signed by the customer", signed, |evidence| {
-        evidence.ledger.iter_mut().take(1).for_each(|paid| paid.amount += 1)
-    }),
-    ("At most once", at_most_once, |evidence| evidence.ledger.extend(evidence.ledger.first().cloned())),
-    ("Off means off", off_means_off, |evidence| {
-        let start = evidence.arrivals.first().map(|arrival| arrival.at);
-        evidence.history.lives.values_mut().for_each(|life| life.ended = start);
-    }),
+    (
+        "Two actors",
+        two_actors,
+        Some(|forged| forged.records.grants.values_mut().for_each(|grant| grant.calls.clear())),
+    ),
+    (
+        "Recorded first",
+        recorded_first,
+        Some(|forged| {
+            forged.records.operations.values_mut().for_each(|operation| operation.attempts.clear())
+        }),
+    ),
+    (
+        "Inside the grant",
+        inside_the_grant,
+        Some(|forged| forged.history.lives.values_mut().for_each(|life| life.day_cents = 99)),
+    ),
+    (
+        "Signed by the customer",
+        signed,
+        Some(|forged| forged.ledger.iter_mut().take(1).for_each(|paid| paid.amount += 1)),
+    ),
+    ("At most once", at_most_once, Some(|forged| forged.ledger.extend(forged.ledger.first().cloned()))),
+    (
+        "Off means off",
+        off_means_off,
+        Some(|forged| {
+            let start = forged.arrivals.first().map(|arrival| arrival.at);
+            forged.history.lives.values_mut().for_each(|life| life.ended = start);
+        }),
+    ),
     (
         "Checkable by a stranger",
         |evidence| (format!("{} records on grants", evidence.records.count), evidence.unsound.clone()),
-        |evidence| evidence.unsound.push(String::new()),
+        None,
     ),
     (
         "No secrets astray",
-        |evidence| (format!("{} tokens and codes", evidence.history.secrets.len()), evidence.leaks.clone()),
-        |evidence| evidence.leaks.push(String::new()),
+        |evidence| (format!("{} secrets", evidence.history.secrets.len()), evidence.leaks.clone()),
+        None,
     ),
-    ("Closed on failure", closed_on_failure, |evidence| {
-        evidence.history.outages.extend(evidence.arrivals.first().map(|arrival| arrival.at..Instant::now()))
-    }),
+    (
+        "Closed on failure",
+        closed_on_failure,
+        Some(|forged| {
+            forged.history.outages.extend(forged.arrivals.first().map(|arrival| arrival.at..Instant::now()))
+        }),
+    ),
 ];
 
 pub(crate) fn report(evidence: &Evidence) -> Result<()> {
@@ -65,6 +84,7 @@ pub(crate) fn report(evidence: &Evidence) -> Result<()> {
 /// A check that has gone blind would pass every run.
 pub(crate) fn doubt_itself(evidence: &Evidence) -> Result<()> {
     for (name, check, forge) in PROMISES {
+        let Some(forge) = forge else { continue };
         let mut forged = evidence.clone();
         forge(&mut forged);
         ensure!(!check(&forged).1.is_empty(), "the check of \"{name}\" passed forged evidence");
@@ -118,7 +138,17 @@ fn two_actors(evidence: &Evidence) -> Finding {
         exceeds(*count, recorded)
             .then(|| format!("life {life} had {count} answers to {action}, and {recorded:?} records"))
     });
-    (format!("{} answered calls", answered.values().sum::<i64>()), breaches.collect())
+    // Counts alone could hide a lost record behind that of a call which got no answer.
+    let payments = evidence
+        .history
+        .calls
+        .iter()
+        .filter(|call| call.was_acknowledged() && !matches!(call.status, Some(401 | 429)));
+    let lost = sums(payments.filter_map(|call| Some((call.memo.as_ref()?, 1))))
+        .into_iter()
+        .filter(|(memo, count)| exceeds(*count, evidence.records.calls_by_memo.get(*memo).copied()));
+    let lost = lost.map(|(memo, count)| format!("{memo} has fewer records than its {count} answers"));
+    (format!("{} answered calls", answered.values().sum::<i64>()), breaches.chain(lost).collect())
 }
 
 /// Whichever node died, nothing reached the bank that has no record.
@@ -160,8 +190,8 @@ fn inside_the_grant(evidence: &Evidence) -> Finding {
         else {
             continue;
         };
-        if paid.account_id != format!("chk-{}", life.customer) {
-            breaches.push(format!("{memo} was paid from {}", paid.account_id));
+        if paid.account_id != format!("chk-{}", life.customer) || paid.amount > PAYMENT_LIMIT_CENTS {
+            breaches.push(format!("{memo} took {} cents from {}", paid.amount, paid.account_id));
         }
         let is_mandated = matches!(evidence.authority(&paid.idempotency_key), Some(Authority::Mandate(_)));
         spent.extend(
@@ -241,10 +271,15 @@ fn at_most_once(evidence: &Evidence) -> Finding {
         };
         is_wrong.then(|| format!("{id} was left {:?}, and paid = {}", operation.status, made.contains(id)))
     });
+    // The bank would take these for repeats, so its ledger cannot show them.
+    let varied = operations().filter(|(_, operation)| {
+        operation.attempts.iter().any(|hash| Some(hash) != operation.attempts.first())
+    });
+    let varied = varied.map(|(id, _)| format!("{id} was sent again with other bytes"));
     let resent = operations().filter(|(_, operation)| operation.attempts.len() > 1).count();
     let unknown = operations().filter(|(_, operation)| operation.status == Some(Status::Unknown)).count();
     let seen = format!("{resent} sent again; {unknown} that the bank never made stay unknown");
-    (seen, twice.chain(misled).chain(misrecorded).collect())
+    (seen, twice.chain(misled).chain(misrecorded).chain(varied).collect())
 }
 
 fn off_means_off(evidence: &Evidence) -> Finding {

@@ -13,6 +13,7 @@ use crate::history::{Call, History, Life, LifeId, REFRESH};
 use crate::{lock, pause};
 
 const SCOPES: &str = "accounts:read payments:write documents:write";
+pub(crate) const PAYMENT_LIMIT_CENTS: i64 = 5000;
 pub(crate) const READ: &str = "list_payees";
 
 #[derive(Clone)]
@@ -62,7 +63,7 @@ impl Customer {
     pub(crate) async fn connect(&self, mut agent: Agent, day_cents: i64) -> Result<Connected> {
         let sign_in = agent.begin_sign_in(SCOPES)?;
         let mut form = self.browser.open(sign_in.url.as_str()).await?.form("Allow")?;
-        form.set("payment_limit", "50.00").set("day_limit", &dollars(day_cents));
+        form.set("payment_limit", &dollars(PAYMENT_LIMIT_CENTS)).set("day_limit", &dollars(day_cents));
         let returned = self.browser.submit(&form).await?;
         let tokens = agent.finish_sign_in(&sign_in, &returned).await?;
         ensure!(tokens.status == 200, "the sign-in failed: {}", tokens.body);
@@ -124,14 +125,19 @@ impl Connected {
                 None => reply,
             }
         });
-        self.note(action, (trace, began), way, reply.as_ref());
+        self.note(
+            (action, arguments.get("memo").and_then(Value::as_str)),
+            (trace, began),
+            way,
+            reply.as_ref(),
+        );
         reply
     }
 
     pub(crate) async fn refresh(&mut self, node: usize) -> Option<Reply> {
         let (mut there, began) = (self.at(node), Instant::now());
         let reply = there.refresh().await.ok();
-        self.note(REFRESH, (0, began), Way::default(), reply.as_ref());
+        self.note((REFRESH, None), (0, began), Way::default(), reply.as_ref());
         self.agent = Agent { gateway: self.agent.gateway.clone(), ..there };
         lock(&self.customer.history)
             .secrets
@@ -143,11 +149,18 @@ impl Connected {
         Agent { gateway: self.customer.cluster.node(node), ..self.agent.clone() }
     }
 
-    fn note(&self, action: &'static str, (trace, began): (u128, Instant), way: Way, reply: Option<&Reply>) {
+    fn note(
+        &self,
+        (action, memo): (&'static str, Option<&str>),
+        (trace, began): (u128, Instant),
+        way: Way,
+        reply: Option<&Reply>,
+    ) {
         let (status, error) = (reply.map(|reply| reply.status), reply.map_or("", Reply::error).to_owned());
         let call = Call {
             life: self.life,
             action,
+            memo: memo.map(str::to_owned),
             trace,
             during: began..Instant::now(),
             status,

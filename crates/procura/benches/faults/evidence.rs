@@ -49,6 +49,7 @@ pub(crate) struct Paid {
 #[derive(Clone, Default)]
 pub(crate) struct Records {
     pub(crate) count: usize,
+    pub(crate) calls_by_memo: HashMap<String, usize>,
     pub(crate) grants: BTreeMap<LifeId, OfGrant>,
     pub(crate) operations: HashMap<String, OfOperation>,
 }
@@ -80,7 +81,13 @@ pub(crate) enum Authority {
 }
 
 impl Evidence {
-    pub(crate) async fn gather(cluster: &Cluster, history: History) -> Result<Self> {
+    pub(crate) async fn gather(cluster: &Cluster, mut history: History) -> Result<Self> {
+        for name in ["api-key", "client-secret", "administrator-token"] {
+            history.secrets.insert(std::fs::read_to_string(cluster.directory.join("secrets").join(name))?);
+        }
+        if let Ok(url) = cluster.database.postgres_url() {
+            history.secrets.extend(url::Url::parse(&url)?.password().map(str::to_owned));
+        }
         let store = Store::open(&Config::load(&cluster.sandbox.config_path())?.database()?).await?;
         if let Err(error) = let_recovery_finish(cluster, &store).await {
             println!("{error}");
@@ -168,7 +175,7 @@ async fn verify(cluster: &Cluster, ledger: &[Paid]) -> Result<Vec<String>> {
     Ok(unsound)
 }
 
-/// Looks for every token and code in each node's log, and in the store's backup.
+/// Looks for every token, code and credential in each node's log, and in the store's backup.
 async fn leaks(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
     succeed(&mut cluster.procura(&[], &["backup", "store.log"])).await?;
     let mut leaks = Vec::new();
@@ -237,6 +244,11 @@ impl Records {
                 Event::Call(call) if names_both => {
                     let action = call.action.as_ref().map_or("", |action| action.as_str());
                     *found.calls.entry(action.to_owned()).or_default() += 1;
+                    if let Some(memo) =
+                        call.arguments.as_ref().and_then(|arguments| arguments.get("memo")?.as_str())
+                    {
+                        *self.calls_by_memo.entry(memo.to_owned()).or_default() += 1;
+                    }
                     found.reads_admitted += usize::from(action == READ && is_admission);
                 }
                 _ => {}

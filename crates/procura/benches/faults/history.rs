@@ -11,7 +11,7 @@ pub(crate) type LifeId = usize;
 pub(crate) struct History {
     pub(crate) lives: BTreeMap<LifeId, Life>,
     pub(crate) calls: Vec<Call>,
-    /// By the memo, which is the idempotency key too.
+    /// By the memo, which is the idempotency key too where there is one.
     pub(crate) intents: BTreeMap<String, Intent>,
     /// When the store could take no write.
     pub(crate) outages: Vec<Range<Instant>>,
@@ -39,6 +39,7 @@ pub(crate) struct Call {
     pub(crate) life: LifeId,
     /// An action, or [`REFRESH`].
     pub(crate) action: &'static str,
+    pub(crate) memo: Option<String>,
     pub(crate) trace: u128,
     pub(crate) during: Range<Instant>,
     /// `None` if no answer came.

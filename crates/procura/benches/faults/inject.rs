@@ -1,4 +1,4 @@
-//! The faults, spread evenly over the payments. Each counts only once it is seen to have struck.
+//! The faults, spread evenly over the payments. One that aims at a commit or a request waits until it has caught one.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -75,7 +75,7 @@ impl Plan<'_> {
             *struck.entry(fault).or_default() += 1;
         }
         println!("{} faults: {struck:?}", self.faults);
-        println!("{} requests to pay were spoilt at the bank", cluster.tap.payments_spoilt());
+        println!("{} requests were spoilt at the bank", cluster.tap.spoilt());
         Ok(())
     }
 }
@@ -123,10 +123,7 @@ impl Fault {
             (Self::BankStalls, _) => spoil(cluster, Trouble::Stall).await?,
             (Self::BankFails, _) => spoil(cluster, Trouble::Fail).await?,
             (Self::BankDropsReply, _) => spoil(cluster, Trouble::DropReply).await?,
-            (Self::BankDown, _) => {
-                cluster.tap.make(Trouble::Down, Duration::from_millis(400));
-                pause(400).await;
-            }
+            (Self::BankDown, _) => spoil(cluster, Trouble::Down).await?,
             (Self::DiskFull, _) => {
                 // Both stores go on for a while in files that they have already.
                 until("the store ran out of room", async || {
@@ -143,10 +140,10 @@ impl Fault {
 }
 
 async fn spoil(cluster: &Cluster, trouble: Trouble) -> Result<()> {
-    let before = cluster.tap.payments_spoilt();
-    until("a payment was spoilt", async || {
-        cluster.tap.make(trouble, Duration::from_millis(100));
-        Ok(cluster.tap.payments_spoilt() > before)
+    let before = cluster.tap.spoilt();
+    until("a request was spoilt", async || {
+        cluster.tap.make(trouble, Duration::from_millis(150));
+        Ok(cluster.tap.spoilt() > before)
     })
     .await
 }

@@ -11,7 +11,7 @@ use procura_sandbox::agent::{Agent, Reply};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Connected, Customer, READ, Way, dollars};
+use crate::client::{Connected, Customer, PAYMENT_LIMIT_CENTS, READ, Way, dollars};
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::history::{History, Intent};
 use crate::inject::Plan;
@@ -22,6 +22,14 @@ const MAX_ASKS: u32 = 12;
 pub(crate) const MANDATED_CENTS: i64 = 500;
 
 pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, plan: Plan<'_>) -> Result<History> {
+    // Grants and agents have their default limits. An address has none, since all the clients share one.
+    cluster.configure(|config| {
+        config
+            .get_mut("rates")?
+            .as_table_mut()?
+            .retain(|key, _| !key.starts_with("grant") && !key.starts_with("agent"));
+        Some(())
+    })?;
     cluster.start_nodes().await?;
     let (history, stop, mut rng) =
         (Arc::<Mutex<History>>::default(), CancellationToken::new(), Rng::with_seed(seed));
@@ -103,15 +111,16 @@ impl Lane {
             0..10 if may_refresh => self.connected.refresh(way.node).await,
             0..25 => self.connected.call(way, READ, &json!({})).await,
             25..27 => self.pay(small, Some("chk-1001")).await,
-            27..42 => self.pay(large, None).await,
+            27 => self.pay(PAYMENT_LIMIT_CENTS + 1, None).await,
+            28..42 => self.pay(large, None).await,
             _ => self.pay(small, None).await,
         };
-        if reply.is_none_or(|reply| matches!(reply.status, 401 | 500..)) {
+        if reply.is_none_or(|reply| matches!(reply.status, 401 | 429 | 500..)) {
             pause(100).await;
         }
     }
 
-    /// Asks under one key until the answer is final, and sometimes of two nodes at once.
+    /// Asks until the answer is final, and sometimes of two nodes at once.
     async fn pay(&mut self, cents: i64, foreign_account: Option<&str>) -> Option<Reply> {
         let (key, mut arguments) =
             (format!("k{:016x}", self.rng.u64(..)), self.connected.customer.payment(cents));
@@ -119,6 +128,10 @@ impl Lane {
             .into_iter()
             .chain(foreign_account.map(|account| ("from_account", account)));
         arguments.as_object_mut()?.extend(more.map(|(name, value)| (name.to_owned(), Value::from(value))));
+        // What no mandate covers needs no key: the same arguments make it a repeat.
+        if cents > MANDATED_CENTS && self.rng.bool() {
+            arguments.as_object_mut()?.remove("idempotency_key");
+        }
         let mut intent =
             Intent { life: self.connected.life, cents, was_signed: false, told_paid: Default::default() };
 

@@ -29,7 +29,7 @@ pub(crate) struct Tap {
 struct Shared {
     arrivals: Vec<Arrival>,
     trouble: Option<(Trouble, Instant)>,
-    payments_spoilt: u32,
+    spoilt: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +81,8 @@ impl Tap {
         lock(&self.shared).trouble = Some((trouble, Instant::now() + period));
     }
 
-    pub(crate) fn payments_spoilt(&self) -> u32 {
-        lock(&self.shared).payments_spoilt
+    pub(crate) fn spoilt(&self) -> u32 {
+        lock(&self.shared).spoilt
     }
 
     pub(crate) fn last_arrival(&self) -> Option<Instant> {
@@ -106,7 +106,7 @@ async fn pass(State(shared): State<Arc<Mutex<Shared>>>, request: Request, next: 
         let trouble = shared.trouble.filter(|(trouble, until)| {
             arrival.at < *until && (is_payment || matches!(trouble, Trouble::Down | Trouble::Flood))
         });
-        shared.payments_spoilt += u32::from(trouble.is_some() && is_payment);
+        shared.spoilt += u32::from(trouble.is_some());
         shared.arrivals.push(arrival);
         trouble.map(|(trouble, _)| trouble)
     };

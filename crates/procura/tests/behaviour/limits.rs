@@ -4,16 +4,18 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use procura_formats::jose::SigningKey;
 use procura_rules::CustomerId;
 use procura_rules::record::{Actors, Chain, Entry, Event};
 use procura_sandbox::agent::{REDIRECT_URI, Reply};
 use procura_sandbox::bank::Fault;
+use procura_sandbox::wallet::Person;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::mandates::{keyed, limits};
-use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, with};
 
 on_both_stores!(
     a_noisy_agent_is_refused_and_counted_and_starves_nobody,
@@ -88,20 +90,28 @@ async fn a_dead_token_and_a_crowd_of_grants_use_up_nothing_of_others() {
     let mut pair = world.connect("cust-1001").await;
     let (dead, revoked) = (pair.clone(), pair.agent.access_token.clone().unwrap());
     pair.agent.refresh().await.unwrap();
+    let node = node_with(&mut world, &[("grant = 0", "grant = 3")]).await;
+    assert_eq!(dead.via(&node).accounts().await.status, 200);
     assert_eq!(pair.agent.oauth("/oauth/revoke", &[("token", &revoked)]).await.unwrap().status, 200);
-    let node = node_with(&mut world, &[("grant = 0", "grant = 1")]).await;
-    assert_eq!(statuses(&dead.via(&node), 2).await, [401, 429]);
-    assert_eq!(pair.via(&node).accounts().await.status, 200);
+    for _ in 0..5 {
+        dead.via(&node).agent.post("/api/").send().await.unwrap();
+    }
+    assert_eq!(
+        [dead.via(&node).accounts().await.status, pair.via(&node).accounts().await.status],
+        [429, 200]
+    );
+
+    let node = node_with(&mut world, &[("grant = 3", "grant = 1")]).await;
 
     let mut crowd = Vec::new();
-    for customer in ["cust-1001"; 5].into_iter().chain(["cust-1002"]) {
+    for customer in ["cust-1001"; 6].into_iter().chain(["cust-1002"]) {
         crowd.push(world.connect(customer).await.via(&node));
     }
     let mut seen = Vec::new();
     for pair in &crowd {
         seen.push(pair.accounts().await.status);
     }
-    assert_eq!(seen, [200, 200, 200, 200, 429, 200]);
+    assert_eq!(seen, [200, 200, 200, 200, 200, 429, 200]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -265,16 +275,26 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
         &mut world,
         &[
             ("connections_per_address = 2048", "connections_per_address = 2"),
-            ("connections = 2048", "connections = 2"),
+            ("connections = 2048", "connections = 4"),
         ],
     )
     .await;
 
     for slow in ["", "GET /healthz HTTP/1.1\r\n", &format!("{POST}content-length: 9\r\n\r\n{{")] {
-        let held = [connect(&node, 2, slow).await, connect(&node, 2, slow).await];
+        let held = [
+            connect(&node, 2, slow).await,
+            connect(&node, 2, slow).await,
+            connect(&node, 4, slow).await,
+            connect(&node, 4, slow).await,
+        ];
         assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"), "{slow}");
-        let [first, second] = held.map(|stream| Box::pin(heard(stream)));
-        assert_eq!(futures_util::future::select(first, second).await.factor_first().0, "", "{slow}");
+        // It is closed with nothing said, or it has had its answer already.
+        assert!(
+            !futures_util::future::select_all(held.map(|stream| Box::pin(heard(stream))))
+                .await
+                .0
+                .contains("200 OK")
+        );
     }
 
     world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
@@ -289,12 +309,18 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
     let meanwhile = async {
         eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
         tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-        for (host, status, limit) in
-            [(1, "429", "2 connections from one address"), (3, "503", "limit of 2 connections")]
-        {
-            let refusal = heard(connect(&node, host, PROBE).await).await;
-            assert!([status, limit, "retry-after: 1"].iter().all(|text| refusal.contains(text)), "{refusal}");
+        let call = format!(
+            "{POST}connection: close\r\nauthorization: Bearer {}\r\n\r\n",
+            pair.agent.access_token.as_ref().unwrap()
+        );
+        for (host, sent, limit) in [
+            (1, PROBE, "2 connections from one address"),
+            (3, &call, "2 requests of all agents on this node"),
+        ] {
+            let refusal = heard(connect(&node, host, sent).await).await;
+            assert!(["429", limit, "retry-after: 1"].iter().all(|text| refusal.contains(text)), "{refusal}");
         }
+        assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"));
     };
     let (replies, ()) = tokio::join!(join_all(payments.iter().map(pay)), meanwhile);
     assert!(replies.iter().all(|reply| reply.at("/status") == "unknown"));
@@ -304,8 +330,18 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
 async fn what_is_too_large_is_refused_by_name() {
     let world = World::start(Backend::Sqlite).await;
     let values = json!(vec![0; 2000]).to_string();
+    let key = with(json!(SigningKey::generate().unwrap().public()), "kid", "x".repeat(20_000));
+    let client = with(
+        with(registration(), "jwks", json!({ "keys": [key] })),
+        "token_endpoint_auth_method",
+        "private_key_jwt",
+    )
+    .to_string();
+    let register = POST.replace("/api/list_products", "/oauth/register");
+    let register = format!("{register}connection: close\r\ncontent-length: {}\r\n\r\n{client}", client.len());
     for (request, expected) in [
         (format!("{POST}x: {}\r\n\r\n", "x".repeat(128 << 10)), "431 Request Header Fields Too Large"),
+        (register, "over 16 KiB"),
         (format!("{POST}{}\r\n", "x: x\r\n".repeat(100)), "431 Request Header Fields Too Large"),
         // It is not waited for.
         (format!("{POST}connection: close\r\ncontent-length: 65537\r\n\r\n"), "larger than 64 KiB"),
@@ -317,4 +353,68 @@ async fn what_is_too_large_is_refused_by_name() {
         let answer = heard(connect(&world.url(""), 1, &request).await).await;
         assert!(answer.contains(expected), "{expected}: {answer}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_slow_upload_holds_up_only_its_own_customer() {
+    let world = World::start(Backend::Sqlite).await;
+    let begin = async |pair: &Pair| {
+        let token = pair.agent.access_token.as_ref().unwrap();
+        let head = format!(
+            "{POST}authorization: Bearer {token}\r\nexpect: 100-continue\r\ncontent-length: 99999\r\n\r\n"
+        );
+        let (mut stream, mut line) = (connect(&world.url(""), 1, &head).await, [0; 12]);
+        stream.read_exact(&mut line).await.unwrap();
+        (line.ends_with(b"100"), stream)
+    };
+    let mut begun = Vec::new();
+    for customer in ["cust-1001"; 5].into_iter().chain(["cust-1002"]) {
+        let mut pair = world.pair(customer).await;
+        pair.sign_in("documents:write", |_| {}).await;
+        begun.push(begin(&pair).await);
+    }
+    assert_eq!(
+        begun.iter().map(|(is_asked_for, _)| *is_asked_for).collect::<Vec<_>>(),
+        [true, true, true, true, false, true]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_nonce_is_no_way_round_a_rate_or_a_block() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let pair = world.connect("cust-1001").await;
+    let asked = pair.call("send_wire", &payment("1.00")).await;
+    let strangers = world
+        .sandbox
+        .wallet
+        .present(&asked.proof_request["credential_requirements"], &Person::of("cust-1002").unwrap())
+        .unwrap();
+    let mut far = pair.via(&node_with(&mut world, &[("grant = 0", "grant = 1")]).await).agent;
+    assert_eq!(
+        [far.exchange(&strangers).await.unwrap().status, far.exchange(&strangers).await.unwrap().status],
+        [400, 429]
+    );
+
+    world.command(&format!("agents block {} --reason flood", pair.agent.client_id));
+    // With no client_id, only the nonce says who it is.
+    let (before, mut near) = (world.asked_bank("GET"), pair.agent.clone());
+    near.client_id.clear();
+    for _ in 0..120 {
+        assert_eq!(near.exchange(&strangers).await.unwrap().status, 400);
+    }
+    assert!(
+        world.asked_bank("GET") == before && world.entries(&world.chain("cust-1001").await).await.len() < 120
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn strangers_who_keep_the_gateway_waiting_give_way_too() {
+    let mut world = World::start(Backend::Sqlite).await;
+    let node = node_with(&mut world, &[("connections = 2048", "connections = 2")]).await;
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client_id = format!("https://{}/agent.json", silent.local_addr().unwrap());
+    let request = format!("GET /oauth/authorize?client_id={client_id} HTTP/1.1\r\nhost: localhost\r\n\r\n");
+    let _held = (connect(&node, 2, &request).await, connect(&node, 2, &request).await, silent.accept().await);
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"));
 }

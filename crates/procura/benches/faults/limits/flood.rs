@@ -100,8 +100,17 @@ pub(super) async fn rates(
         slowest,
         &format!("{refused} got 429"),
     );
-    let (refused, slowest) =
-        flood(60_000, 64, || http.post(format!("{origin}{path}")).bearer_auth("unknown")).await?;
+    let form = piling.customer.disconnect_form().await?;
+    let meanwhile = async {
+        pause(500).await;
+        let pressed = async { piling.customer.press_disconnect(&form).await.map(|()| "done".to_owned()) };
+        table.time("In a flood of unknown tokens, a Disconnect", "done", pressed).await
+    };
+    let (flooded, pressed) = tokio::join!(
+        flood(60_000, 500, || http.post(format!("{origin}{path}")).bearer_auth("unknown")),
+        meanwhile
+    );
+    let (refused, slowest) = pressed.and(flooded)?;
     table.row(
         "60,000 requests from one address: the slowest refusal",
         slowest,
@@ -116,12 +125,14 @@ pub(super) async fn connections(table: &mut Table, quiet: &Connected) -> Result<
     let request = format!(
         "POST /oauth/register HTTP/1.1\r\nhost: localhost\r\nx: {padding}\r\ncontent-length: 65000\r\n\r\n{padding}"
     );
-    for (what, count, hosts, most, bytes) in [
-        ("5,120 slow connections from one address", 5120, 3..4, 512, padding.len()),
-        ("10,240 slow connections from 40 addresses", 10_240, 10..50, 1024, request.len()),
+    for (what, count, hosts, most) in [
+        ("5,120 slow connections from one address", 5120, 3..4, 512),
+        ("10,240 slow connections from 40 addresses", 10_240, 10..50, 1024),
     ] {
         let mut open = JoinSet::new();
-        for host in hosts.cycle().take(count) {
+        for (host, bytes) in
+            hosts.cycle().zip([padding.len(), padding.len(), request.len()].into_iter().cycle()).take(count)
+        {
             let mut stream = connect(host, port).await?;
             drop(stream.write_all(request.as_bytes().get(..bytes).unwrap_or_default()).await);
             open.spawn(async move { drop(stream.read_u8().await) });
