@@ -70,3 +70,10 @@ pub struct Rules {
     /// Seals what an agent must not forge or a record must not show: paging cursors, and credentials.
     pub seal: SealKey,
 }
+
+/// The same cases on every run, and no file of failures.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

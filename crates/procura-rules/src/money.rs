@@ -246,6 +246,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn every_format_round_trips(units in -99_999_999_999_999_i64..=99_999_999_999_999, code in "USD|JPY|KWD") {
             let money = Money::new(units, currency(&code));
@@ -255,6 +257,32 @@ mod tests {
             if units > 0 {
                 prop_assert_eq!(Money::typed(&money.grouped(), money.currency()), Ok(money));
             }
+        }
+
+        #[test]
+        fn an_amount_is_taken_exactly_or_not_at_all(
+            (sign, whole, fraction) in ("-?", "0|[1-9][0-9]{0,14}", "[0-9]{0,4}"),
+            (code, places) in prop::sample::select(vec![("JPY", 0), ("USD", 2), ("KWD", 3)]),
+        ) {
+            let text = format!("{sign}{whole}.{fraction}");
+            let units: i128 = format!("{sign}{whole}{fraction:0<places$}").parse().unwrap();
+            let is_sound = fraction.len() <= places && (1..10_i128.pow(14)).contains(&units);
+            let taken = Money::positive(text.trim_end_matches('.'), currency(code)).ok();
+            prop_assert_eq!(taken.map(|money| i128::from(money.minor_units)), is_sound.then_some(units));
+        }
+
+        #[test]
+        fn sums_and_multiples_are_exact_or_refused(
+            (one, other, shift, count) in (any::<i64>(), any::<i64>(), 0..2_u32, any::<u16>()),
+            code in "USD|EUR",
+        ) {
+            let (one, usd) = (one >> (shift * 30), currency("USD"));
+            let units = |money: Option<Money>| money.map(|money| i128::from(money.minor_units));
+            let (sum, product) = (i128::from(one) + i128::from(other), i128::from(one) * i128::from(count));
+            let added = Money::new(one, usd).plus(Money::new(other, currency(&code)));
+            prop_assert_eq!(units(added), (code == "USD" && i64::try_from(sum).is_ok()).then_some(sum));
+            let is_in_range = count > 0 && product.abs() < 10_i128.pow(14);
+            prop_assert_eq!(units(Money::new(one, usd).times(count)), is_in_range.then_some(product));
         }
     }
 }

@@ -7,6 +7,9 @@
 //!     └─ declined | expired | cancelled
 //! ```
 //!
+//! Two moves lie outside it. A mandate is performed by its signature. An expired operation is proposed again, with
+//! a new revision, when an approval is relayed too late (PAP Operations 6).
+//!
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
 mod approve;

@@ -86,6 +86,8 @@ fn wires_and_business_accounts_get_no_figure() {
 }
 
 proptest! {
+    #![proptest_config(crate::seeded())]
+
     #[test]
     fn later_notice_never_costs_the_customer_less_nor_more_than_was_taken_before_it(
         taken in prop::collection::vec((0..120_usize, 1..900_i64), 1..6),

@@ -1,0 +1,7 @@
+//! What must hold for any caller, any amounts and any order of events.
+#![cfg(test)]
+
+mod decide;
+mod limits;
+mod states;
+mod world;
