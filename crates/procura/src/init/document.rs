@@ -56,7 +56,11 @@ impl Document {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 128 MiB");
-        let source = str::from_utf8(&bytes).ok().context("it is not UTF-8. Save it as that")?;
+        Self::parse(&bytes)
+    }
+
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
+        let source = str::from_utf8(bytes).ok().context("it is not UTF-8. Save it as that")?;
         let source = source.trim_start_matches('\u{FEFF}');
         let root = if source.trim_start().starts_with('{') {
             serde_json::from_str(source).context("it is not valid JSON")?

@@ -1,0 +1,211 @@
+//! One call from its arguments to its outcome, against a bank whose replies are part of the input.
+
+use std::pin::pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{self, Poll, Waker};
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::SignedDuration;
+use procura_formats::openid4vp::Response;
+use procura_formats::webauthn::RelyingParty;
+use procura_formats::{base64url, json};
+use procura_rules::app_key::{AppKey, AppSignature};
+use procura_rules::bank::{Bank, BankReply, BankRequest, CustomerLookup, Work};
+use procura_rules::catalog::Assurance;
+use procura_rules::grant::Epoch;
+use procura_rules::intent::IntentKey;
+use procura_rules::limits::{self, Limits, Totals};
+use procura_rules::operation::{Operation, Prepared, Signature, Start, State};
+use procura_rules::proof::{Challenge, Issuer};
+use procura_rules::session::Session;
+use procura_rules::source::Source;
+use procura_rules::token::Access;
+use procura_rules::{
+    Call, Caller, Catalog, Channel, Cleared, Decision, History, OperationId, Presented, Refusal, Rules,
+    Scopes, Verdict, decide,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::credentials::{BINDING, ROOTS};
+use crate::recipe::{self, KEYS, SEAL};
+use crate::{BANK, CATALOG, NOW, lines, round_trip};
+
+fn of<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).expect("it is of that type")
+}
+
+static RULES: LazyLock<Rules> = LazyLock::new(|| {
+    let catalog = Catalog::load(Source { name: "catalog", text: CATALOG }, &["bank"], &["state"]);
+    let most = of(json!({ "minor_units": 100_000_000, "currency": "USD" }));
+    let most = Limits { payment: most, day: most, month: most };
+    let issuer =
+        Issuer { roots: ROOTS.clone(), assurance: Assurance::Ial2, government: true, needs_status: false };
+    Rules {
+        catalog: Arc::new(catalog.expect("it is sound")),
+        agents: toml::from_str("anonymous = 'everything'").expect("it is a policy"),
+        register: Default::default(),
+        operator_issuers: Default::default(),
+        limits: limits::Policy { suggested: most, customer: most, waiting: 10 },
+        origin: BANK.to_owned(),
+        requires_dpop: false,
+        relying_party: RelyingParty::at(BANK).expect("it is an origin"),
+        bank_timeout: SignedDuration::from_secs(10),
+        issuers: [(of(json!("state")), issuer)].into(),
+        seal: SEAL.clone(),
+    }
+});
+
+static ACCESS: LazyLock<Arc<Access>> = LazyLock::new(|| {
+    let scopes: Scopes = RULES.catalog.scopes().map(|(scope, _)| scope.clone()).collect();
+    let (id, end) = (format!("grant_{:032}", 1), "2030-06-01T00:00:00Z");
+    Arc::new(Access {
+        token: of(json!({ "scopes": scopes, "resource": "gateway", "expires_at": end, "revoked": false })),
+        family: of(json!({
+            "id": format!("family_{:032}", 1), "grant": id, "grant_version": 1, "scopes": scopes,
+            "resource": "gateway", "confidential": false, "needs_session": false,
+        })),
+        grant: of(json!({
+            "id": id, "version": 1, "customer": "c", "agent": { "id": "a", "name": "A", "proven": false },
+            "purpose": "", "lawful_basis": "consent", "scopes": scopes, "refused": [],
+            "accounts": { "a1": "Checking", "a2": "Savings" }, "limits": RULES.limits.suggested,
+            "connected_at": NOW, "expires_at": end,
+        })),
+        epoch: Epoch(1),
+    })
+});
+
+/// A line is `PREFIX STATUS BODY`, and the first whose prefix fits a request answers it.
+struct Replies<'a>(&'a str);
+
+const CUSTOMER: &str = r#"/v1/customers 200 {"name":"A","given_name":"Ada","family_name":"One","birth_date":"1990-01-01","owner_ids":["o"],"status":"active"}
+/v1/accounts 200 {"data":[{"id":"a1","name":"A","owner_id":"o","status":"open"},{"id":"a2","owner_id":"o","status":"open"}]}
+/v1/screenings 200 {"decision":"allow"}"#;
+
+impl Bank for Replies<'_> {
+    async fn send(&self, request: &BankRequest) -> BankReply {
+        // Nothing that an agent or the bank wrote may choose another endpoint, or add a header.
+        let path = request.target.split('?').next().unwrap_or_default();
+        assert!(path.starts_with("/v1/") && !path.contains("/.") && !path.contains("//"), "{request:?}");
+        assert!(request.target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#'), "{request:?}");
+        assert!(request.headers.iter().all(|(_, value)| !value.contains(char::is_control)), "{request:?}");
+
+        let reply = self.0.lines().chain(CUSTOMER.lines()).find_map(|line| {
+            let (prefix, rest) = line.split_once(' ')?;
+            let (status, body) = rest.split_once(' ').filter(|_| request.target.starts_with(prefix))?;
+            let body = serde_json::from_str(body).unwrap_or_default();
+            Some(BankReply::Answered { status: status.parse().ok()?, headers: Vec::new(), body })
+        });
+        reply.unwrap_or(BankReply::Lost)
+    }
+
+    fn misfit(&self, _: &str) {}
+}
+
+impl Replies<'_> {
+    fn run<W: Work>(&self, work: W) -> W::Output {
+        let outcome = pin!(work.run(self)).poll(&mut task::Context::from_waker(Waker::noop()));
+        let outcome = if let Poll::Ready(outcome) = outcome { Some(outcome) } else { None };
+        outcome.expect("this bank never makes anybody wait")
+    }
+
+    fn admit<W: Work>(&self, cleared: Cleared<W>) -> W::Output {
+        self.run(cleared.into_parts().1)
+    }
+}
+
+fn refused(refusal: Refusal) -> anyhow::Error {
+    anyhow!("{:?}", refusal.body())
+}
+
+/// A line each: the action, its arguments, and an approval to relay. The bank's replies follow.
+pub(super) fn call(input: &[u8]) -> Result<()> {
+    let [action, arguments, approval, replies] = lines(input)?;
+    let (arguments, approval) = (json::strict(arguments.as_bytes())?, json::strict(approval.as_bytes()).ok());
+    let client = ACCESS.grant.agent.id.clone();
+    let caller = Caller {
+        token: Presented::Known(Arc::clone(&ACCESS)),
+        session: Some(Session { client, sid: "s".into(), user: "u".into(), agent_id: None }),
+        relays_approvals: true,
+        ..Caller::default()
+    };
+    let call = Call { channel: Channel::Rest, action: action.to_owned(), arguments: Ok(arguments), approval };
+    let (bank, mut decision) = (Replies(replies), decide(&RULES, &caller, &call, None, NOW));
+    let verdict = loop {
+        match decision {
+            Decision::LookUp(cleared) => decision = bank.admit(cleared).decide(NOW),
+            Decision::Write(write) => break write.decide(History::default(), &KEYS, OperationId::random()),
+            Decision::Read(cleared) => {
+                return bank.admit(cleared).or_else(|answer| answer.result).map(drop).map_err(refused);
+            }
+            Decision::Refuse(answer) => return answer.result.map(drop).map_err(refused),
+            Decision::Inspect(_) | Decision::List(_) => return Ok(()),
+        }
+    };
+    let draft = match verdict {
+        Verdict::Offer(draft) => draft,
+        Verdict::Answer(answer) => return answer.result.map(drop).map_err(refused),
+        Verdict::Advance(_) => bail!("there was nothing to advance"),
+    };
+    assert!(draft.claims().agrees_with_itself());
+    let jws = format!(
+        "{}.{}.",
+        base64url::encode(r#"{"alg":"ES256"}"#),
+        base64url::encode(json!(draft.claims()).to_string())
+    );
+    let (operation, entries) = draft.signed(jws).into_parts();
+    entries.iter().for_each(|entry| round_trip(&entry.event));
+    assert!(operation.revision().is(operation.revision().hash));
+    perform(approve(operation)?, &bank)
+}
+
+fn approve(operation: Operation) -> Result<Operation> {
+    if *operation.state(NOW) != State::Proposed {
+        return Ok(operation);
+    }
+    let (key, customer) = (recipe::signing_key(), ACCESS.grant.customer.clone());
+    let signature = base64url::encode(key.sign_bytes(operation.revision().hash.as_bytes())?);
+    let (intent_key, key_id) = (IntentKey::generate(&RULES, &customer)?, key.public().thumbprint());
+    let enrolled = AppKey { customer, key: key.public().clone(), added_at: NOW };
+    let signed =
+        operation.approve(&RULES, Signature::App(AppSignature { key_id, signature }, vec![enrolled]), NOW)?;
+    Ok(signed.record(&RULES, &key, &intent_key)?.into_parts().0)
+}
+
+fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
+    let Prepared::Recheck(cleared) = operation.prepare(&RULES, &ACCESS.grant, ACCESS.epoch, NOW) else {
+        assert!(operation.stands_until().is_some(), "what was just approved cannot be sent");
+        return Ok(());
+    };
+    let Start::Send(launch) = bank.admit(*cleared).start(operation, Totals::default(), NOW) else {
+        bail!("the bank stopped it");
+    };
+    let (step, _, attempt) = launch.into_parts();
+    let step = step.into_parts().0.learn(&RULES, bank.run(attempt), NOW).expect("any reply moves it on");
+    round_trip(step.operation().stored_state());
+    if let Some(cleared) = step.operation().enquiry(&RULES, NOW) {
+        step.into_parts().0.learn(&RULES, bank.admit(cleared), NOW);
+    }
+    Ok(())
+}
+
+/// A wallet's response, held against the customer. The bank's replies follow it.
+pub(super) fn proof(input: &[u8]) -> Result<()> {
+    let [response, replies] = lines(input)?;
+    let Some(Response::Plain { query, presentation }) =
+        Response::of_data(&json::strict(response.as_bytes())?)
+    else {
+        bail!("no presentation");
+    };
+    let grant = &ACCESS.grant;
+    let challenge: Challenge = of(json!({
+        "grant": grant.id, "customer": grant.customer, "requirement": "identification", "key": "",
+        "asked_by": { "Page": OperationId::random() }, "expires_at": grant.expires_at, "used": false,
+    }));
+    let examined = challenge.examine(&RULES, &query, &presentation, &BINDING, NOW).ok().context("unsound")?;
+    let customer =
+        Replies(replies).admit(CustomerLookup::clear(&RULES, &grant.customer, NOW)).map_err(refused)?;
+    let accepted = examined.conclude(None, &customer, NOW).ok().context("not the customer's")?;
+    accepted.proof().identification(&SEAL).expect("what was sealed can be opened");
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Identity proofs: x401, OpenID4VP, the three credential formats, their certificates and status lists.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use procura_formats::credential::{Binding, Format, Presentation};
+use procura_formats::openid4vp::Response;
+use procura_formats::x401::ProofResponse;
+use procura_formats::x509::{self, Roots};
+
+use crate::{BANK, NOW, Parser, parts, recipe, round_trip};
+
+pub(crate) const PARSERS: &[Parser] = &[
+    ("sd-jwt", |input| presentation(Format::SdJwt, input)),
+    ("mdoc", |input| presentation(Format::Mdoc, input)),
+    ("jwt-vc", |input| presentation(Format::JwtVc, input)),
+    ("x401", x401),
+    ("root", root),
+];
+
+pub(crate) const BINDING: Binding<'_> =
+    Binding { client_id: "bank", origin: BANK, nonce: "n", encryption_key: None };
+
+pub(crate) static LEAF: LazyLock<Vec<u8>> = LazyLock::new(|| certificate("Signer"));
+pub(crate) static ROOTS: LazyLock<Roots> =
+    LazyLock::new(|| Roots::from_der(vec![certificate("Root")]).expect("it is a certificate"));
+
+fn certificate(subject: &str) -> Vec<u8> {
+    let recipe = format!(
+        "<certificate|<hex|a003020102020101300a06082a8648ce3d040302>\
+         <der|30|<der|31|<der|30|<hex|0603550403><der|0c|Root>>>>\
+         <der|30|<der|17|290101000000Z><der|17|310101000000Z>>\
+         <der|30|<der|31|<der|30|<hex|0603550403><der|0c|{subject}>>>>\
+         <der|30|<hex|301306072a8648ce3d020106082a8648ce3d030107><der|03|<hex|0004><x><y>>>>"
+    );
+    recipe::expand(recipe.as_bytes()).expect("it is a recipe")
+}
+
+/// A presentation, and on the next line the status list that it names. Nothing is fetched.
+fn presentation(format: Format, input: &[u8]) -> Result<()> {
+    let [text, status_list] = parts(input, b'\n');
+    let presentation = Presentation::parse(format, str::from_utf8(text)?)?;
+    let is_for_another = presentation.is_for_another(BINDING.client_id, BANK);
+    let credential = presentation.verify(&ROOTS, &BINDING, NOW)?;
+
+    assert!(!is_for_another && presentation.claimed_nonce().is_none_or(|nonce| nonce == BINDING.nonce));
+    assert!(credential.expires_at.is_none_or(|end| NOW.duration_since(end).as_secs() < 60));
+    assert!(format != Format::SdJwt || credential.claims.get("_sd").is_none());
+    assert!(presentation.verify(&ROOTS, &Binding { nonce: "another request's", ..BINDING }, NOW).is_err());
+    Ok(credential.status.map_or(Ok(()), |status| status.check(status_list, &ROOTS, NOW))?)
+}
+
+fn x401(input: &[u8]) -> Result<()> {
+    let ProofResponse::Result(result) = ProofResponse::decode(str::from_utf8(input)?).context("not x401")?
+    else {
+        return Ok(());
+    };
+    let response = match Response::of_result(&result).context("not OpenID4VP")? {
+        Response::Encrypted(jwe) => {
+            Response::of_data(&procura_formats::json::strict(&recipe::KEY.decrypt(&jwe)?)?)
+        }
+        plain => Some(plain),
+    };
+    let Some(Response::Plain { query, presentation }) = response else { bail!("no presentation") };
+    Presentation::parse(query.format, &presentation)?;
+    Ok(())
+}
+
+fn root(input: &[u8]) -> Result<()> {
+    x509::key_of(input).inspect(round_trip);
+    Roots::from_der(vec![input.to_vec()])?;
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! Fuzz targets for the parsers that Procura has of its own. scripts/fuzz runs them.
+//!
+//! An input is the name of a parser, a line break, and a [`recipe`] for what that parser reads. An error is
+//! a refusal, which is fine. A panic is a finding.
+#![expect(clippy::expect_used, reason = "a panic is how a target reports a finding")]
+
+mod calls;
+mod config;
+mod credentials;
+mod gateway;
+mod intent;
+mod openapi;
+mod package;
+mod recipe;
+mod signatures;
+
+use std::fmt::Debug;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// 2030-01-01T00:00:00Z.
+const NOW: Timestamp = Timestamp::constant(1_893_456_000, 0);
+const BANK: &str = "https://bank.example";
+
+/// What `procura init` writes.
+const CONFIG: &str = include_str!("../../crates/procura/src/init.toml");
+const CATALOG: &str = concat!(
+    include_str!("../../crates/procura-sandbox/catalogs/common.toml"),
+    include_str!("../../crates/procura-sandbox/catalogs/banking.toml"),
+    include_str!("../../crates/procura-sandbox/catalogs/mortgage.toml"),
+);
+
+type Parser = (&'static str, fn(&[u8]) -> Result<()>);
+
+pub struct Target {
+    pub name: &'static str,
+    parsers: &'static [Parser],
+    /// A blank line parts two seeds, and a backslash joins two lines.
+    written: &'static str,
+    generated: fn() -> Vec<Vec<u8>>,
+}
+
+macro_rules! target {
+    ($name:ident) => {
+        target!($name, Vec::new)
+    };
+    ($name:ident, $generated:expr) => {
+        Target {
+            name: stringify!($name),
+            parsers: $name::PARSERS,
+            written: include_str!(concat!("../seeds/", stringify!($name), ".txt")),
+            generated: $generated,
+        }
+    };
+}
+
+pub static TARGETS: &[Target] = &[
+    target!(signatures),
+    target!(credentials),
+    target!(intent),
+    target!(calls),
+    target!(package, package::seeds),
+    target!(config, config::seeds),
+    target!(openapi, openapi::seeds),
+    target!(gateway),
+];
+
+impl Target {
+    pub fn run(&self, input: &[u8]) -> Result<()> {
+        let [name, rest] = parts(input, b'\n');
+        let (_, parser) = self.parsers.iter().find(|(own, _)| own.as_bytes() == name).context("no parser")?;
+        parser(&recipe::expand(rest).context("not a recipe")?)
+    }
+
+    /// Each one is accepted, so that the fuzzer starts from behind every check.
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
+        let written = self.written.trim_end().replace("\\\n", "");
+        written.split("\n\n").map(Vec::from).chain((self.generated)()).collect()
+    }
+}
+
+/// The last part takes the rest, and those that are missing are empty.
+fn parts<const N: usize>(input: &[u8], separator: u8) -> [&[u8]; N] {
+    let mut parts = input.splitn(N, |byte| *byte == separator);
+    std::array::from_fn(|_| parts.next().unwrap_or_default())
+}
+
+fn lines<const N: usize>(input: &[u8]) -> Result<[&str; N]> {
+    let mut lines = str::from_utf8(input)?.splitn(N, '\n');
+    Ok(std::array::from_fn(|_| lines.next().unwrap_or_default()))
+}
+
+/// What was accepted can be stored, and comes back the same.
+fn round_trip<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: &T) {
+    let stored = serde_json::to_string(value).expect("it can be written");
+    assert_eq!(&serde_json::from_str::<T>(&stored).expect("it can be read back"), value);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_parser_has_a_seed_and_accepts_it() {
+        let mut faults = Vec::new();
+        for target in TARGETS {
+            let seeds = target.seeds();
+            for (name, _) in target.parsers {
+                assert!(seeds.iter().any(|seed| parts::<2>(seed, b'\n')[0] == name.as_bytes()), "{name}");
+            }
+            for (number, seed) in seeds.iter().enumerate() {
+                faults
+                    .extend(target.run(seed).err().map(|error| format!("{} {number}: {error}", target.name)));
+            }
+        }
+        assert!(faults.is_empty(), "{faults:#?}");
+    }
+}

@@ -1,0 +1,43 @@
+//! `procura init --openapi`. Its modules belong to the binary, so they are compiled here a second time.
+
+#[path = "../../crates/procura/src/init/action.rs"]
+mod action;
+#[path = "../../crates/procura/src/init/document.rs"]
+#[expect(dead_code, reason = "the command line's part is not fuzzed")]
+mod document;
+#[path = "../../crates/procura/src/init/draft.rs"]
+mod draft;
+#[path = "../../crates/procura/src/init/schema.rs"]
+mod schema;
+#[path = "../../crates/procura/src/init/write.rs"]
+mod write;
+
+use anyhow::Result;
+use toml::{Table, Value};
+
+use self::document::Document;
+use crate::{CONFIG, Parser, recipe};
+
+pub(crate) const PARSERS: &[Parser] = &[("document", import)];
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let yaml = include_bytes!("../../crates/procura/tests/behaviour/import.yaml");
+    let json = Document::parse(yaml).expect("it is a document").root.to_string();
+    [yaml, json.as_bytes()].map(|text| [b"document\n".to_vec(), recipe::literal(text)].concat()).into()
+}
+
+/// No text in a document can get out of its string or its comment.
+fn import(input: &[u8]) -> Result<()> {
+    let document = Document::parse(input)?;
+    let operations = document.operations();
+    let catalog: Table = draft::catalog(&document, &operations)?.parse().expect("a draft is TOML");
+    let actions = catalog.get("actions").and_then(Value::as_table).into_iter().flat_map(Table::values);
+    let switches: Vec<_> = actions.map(|action| action.get("enabled").and_then(Value::as_bool)).collect();
+    assert_eq!(switches, vec![Some(false); operations.len()]);
+
+    let config: Table = draft::config(CONFIG, &document).parse().expect("its configuration is TOML");
+    let url = config.get("services").and_then(|services| services.get("bank")?.get("url")?.as_str());
+    assert_eq!(url, Some("https://api.bank.example"));
+    document.warning();
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! The dispute package and the log. The target plays a bank that signs whatever is in its records.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow};
+use procura_evidence::{Assembly, BankKeys, Letterhead, Manifest, Members, Purpose, verify};
+use procura_formats::Digest;
+use procura_formats::jose::SigningKey;
+use procura_formats::log::{Checkpoint, Inclusion, Path, Tile, TileId, Tree, TreeHead, leaf_hash};
+use procura_rules::Name;
+use procura_rules::record::{Body, Chain, Entry, Head, Record};
+
+use crate::credentials::ROOTS;
+use crate::{Parser, lines, recipe};
+
+pub(crate) const PARSERS: &[Parser] = &[
+    ("records", records),
+    ("zip", zip),
+    ("keys", keys_file),
+    ("checkpoint", checkpoint),
+    ("path", path),
+    ("tile", tile),
+];
+
+static LOG_KEY: LazyLock<SigningKey> =
+    LazyLock::new(|| SigningKey::generate_ed25519().expect("a key is made"));
+static KEYS: LazyLock<BankKeys> = LazyLock::new(|| {
+    let key = |purpose| match purpose {
+        Purpose::Log | Purpose::Package => LOG_KEY.public().clone(),
+        _ => recipe::public().clone(),
+    };
+    BankKeys {
+        own: Purpose::ALL.map(|purpose| (purpose, vec![key(purpose)])).into(),
+        issuers: Name::parse("state").map(|name| (name, ROOTS.clone())).into_iter().collect(),
+    }
+});
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let members = [("a.json", "{}"), ("b.json", "[]"), ("log/c", "cccccccccccccccccccccccc")];
+    let zip = Members(members.map(|(name, text)| (name.to_owned(), text.into())).into()).zip();
+    vec![[b"zip\n".to_vec(), recipe::literal(&zip.expect("it is small"))].concat()]
+}
+
+/// The manifest, and then a record a line. One that starts with a space has had its body erased.
+fn records(input: &[u8]) -> Result<()> {
+    let [manifest, entries] = lines(input)?;
+    let Manifest { bank, origin, regulation_e, customer, export, .. } = serde_json::from_str(manifest)?;
+    let mut assembly =
+        Assembly::new(Letterhead { bank, origin, regulation_e }, customer, export, recipe::SEAL.clone());
+    let entries = entries.lines().map(|line| Ok((line, serde_json::from_str(line)?)));
+    let entries: Vec<(&str, Entry)> = entries.collect::<Result<_>>()?;
+    entries.iter().for_each(|(_, entry)| assembly.survey(entry));
+
+    let (mut tree, mut heads, mut leaves) = (Tree::default(), HashMap::<Chain, Head>::new(), HashMap::new());
+    for (line, entry) in
+        entries.iter().filter(|(_, entry)| assembly.chains().contains(&entry.chain())).collect::<Vec<_>>()
+    {
+        let (chain, kind) = (entry.chain(), entry.event.kind().as_str().to_owned());
+        let body = Body { salt: String::new(), text: (*line).to_owned() };
+        let (head, body_hash) = (heads.entry(chain.clone()).or_insert(Head::EMPTY), body.hash());
+        *head = head.extend(&chain.to_string(), &kind, &body_hash);
+        leaves.insert((chain.clone(), head.length), tree.size());
+        tree.push(&head.hash);
+        let body = Some(body).filter(|_| !line.starts_with(' '));
+        assembly.add(&chain, Record { number: head.length, kind, body_hash, hash: head.hash, body })?;
+    }
+    let checkpoint = Checkpoint::sign("bank.example/log", tree.head()?, &LOG_KEY)?;
+    for place in assembly.to_prove() {
+        let index = *leaves.get(&place).expect("it was added");
+        assembly.prove(
+            &place.0,
+            place.1,
+            &Inclusion { index, path: tree.prove_inclusion(index)? },
+            &checkpoint,
+        )?;
+    }
+    let members = assembly.finish(&checkpoint, &KEYS, &LOG_KEY)?;
+
+    let verified = verify(&members, &KEYS).expect("what the bank signs, a stranger finds sound");
+    assert!(!verified.lines().is_empty());
+    let report = members.0.get(procura_evidence::REPORT).expect("it has a report");
+    assert!(!String::from_utf8_lossy(report).contains("<script"));
+    Ok(())
+}
+
+fn zip(input: &[u8]) -> Result<()> {
+    let members = Members::unzip(input)?;
+    assert!(members.0.keys().all(|name| !name.starts_with('/') && name.split('/').all(|part| part != "..")));
+    assert!(verify(&members, &KEYS).is_err());
+    Ok(())
+}
+
+fn keys_file(input: &[u8]) -> Result<()> {
+    let keys = BankKeys::parse(str::from_utf8(input)?).map_err(|why| anyhow!(why))?;
+    assert_eq!(BankKeys::parse(&keys.to_json().to_string()).map(|again| again.own), Ok(keys.own));
+    Ok(())
+}
+
+fn checkpoint(input: &[u8]) -> Result<()> {
+    let (note, keys) = (str::from_utf8(input)?, KEYS.of(Purpose::Log));
+    assert!(Checkpoint::open(note, keys).is_err());
+    let signed =
+        Checkpoint::sign(note.lines().next().unwrap_or_default(), TreeHead::claimed(note)?, &LOG_KEY)?;
+    assert_eq!(Checkpoint::open(signed.note(), keys).as_ref(), Ok(&signed));
+    Ok(())
+}
+
+/// Two sizes, and an inclusion proof without its checkpoint. Only a tree of one leaf has this root.
+fn path(input: &[u8]) -> Result<()> {
+    let [size, earlier, proof] = lines(input)?;
+    let [head, earlier] =
+        [size.parse()?, earlier.parse()?].map(|size| TreeHead { size, root: leaf_hash(&Digest::ZERO) });
+    let signed = Checkpoint::sign("bank.example/log", head, &LOG_KEY)?;
+    let (checkpoint, earlier) =
+        (Checkpoint::open(signed.note(), KEYS.of(Purpose::Log))?, Checkpoint::sign("a", earlier, &LOG_KEY)?);
+    let included =
+        Inclusion::verify(&format!("{proof}\n\n{}", checkpoint.note()), &Digest::ZERO, &checkpoint);
+    assert!(included.is_err() || head.size == 1);
+
+    let [_, _, hashes] = lines(proof.as_bytes())?;
+    let earlier = TreeHead::claimed(earlier.note())?;
+    assert!(head.check_extends(&earlier, &Path::parse(hashes)?).is_err() || earlier.size <= head.size);
+    Ok(())
+}
+
+/// A size, a position, and a tile that stands for each one that a proof needs.
+fn tile(input: &[u8]) -> Result<()> {
+    let [size, index, text] = lines(input)?;
+    let (size, index, tile) = (size.parse()?, index.parse()?, Tile::parse(text).context("no tile")?);
+    assert_eq!(tile.text(), text);
+    let tiles = Tree::tiles_for(size, [index]).into_iter().map(|id: TileId| (id, tile.clone()));
+    let tree = Tree::new(size, tiles.collect());
+    tree.prove_extends(index).ok();
+    let (head, path) = (tree.head()?, tree.prove_inclusion(index)?);
+    if size <= 256 {
+        head.check_inclusion(index, tile.leaf(index).expect("it was proven"), &path)
+            .expect("its own proof holds");
+    }
+    Ok(())
+}
