@@ -22,12 +22,26 @@ pub enum AgentName {
 impl TryFrom<String> for Domain {
     type Error = &'static str;
 
+    /// It is the normal form that is judged, since that is stored and must be read back as the same name.
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        match url::Host::parse(text.trim().trim_end_matches('.')) {
-            Ok(host) if !text.contains('*') && text.len() <= 253 => Ok(Self(host.to_string())),
-            _ => Err("this is not a domain. Write the host alone, such as \"agent.example\""),
-        }
+        let normal = |text: &str| {
+            let host = url::Host::parse(text.trim().trim_end_matches('.')).ok()?;
+            Some(host.to_string().trim_end_matches('.').to_owned())
+        };
+        let is_sound = |host: &String| {
+            host.len() <= 253
+                && !host.contains('*')
+                && !is_registered(host)
+                && normal(host).as_ref() == Some(host)
+        };
+        let host = normal(&text).filter(is_sound);
+        host.map(Self).ok_or("this is not a domain. Write the host alone, such as \"agent.example\"")
     }
+}
+
+/// A host may start as the id of a registered client does, but that id has no dot.
+fn is_registered(name: &str) -> bool {
+    name.starts_with(ClientId::REGISTERED_PREFIX) && !name.contains('.')
 }
 
 impl Domain {
@@ -50,7 +64,7 @@ impl TryFrom<String> for AgentName {
         let text = text.trim().to_owned();
         let is_metadata_url = url::Url::parse(&text)
             .is_ok_and(|url| url.has_host() && url.as_str() == text && url.path() != "/");
-        if is_metadata_url || text.starts_with(ClientId::REGISTERED_PREFIX) {
+        if is_metadata_url || is_registered(&text) {
             text.try_into().map(Self::Client)
         } else {
             text.try_into().map(Self::Domain)
@@ -86,5 +100,29 @@ impl fmt::Display for AgentName {
 impl fmt::Display for Domain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One name that cannot be read back would make the whole register unreadable, on every node.
+    #[test]
+    fn a_name_is_read_back_as_it_was_stored() {
+        let longer_in_punycode = "ü.".repeat(40) + "example";
+        for (typed, expected) in [
+            ("Bücher.Example.", Some("xn--bcher-kva.example")),
+            ("agent.example。", Some("agent.example")),
+            ("Client_1.example", Some("client_1.example")),
+            (&longer_in_punycode, None),
+            ("%2A.example", None),
+            ("。", None),
+            ("Client_1", None),
+        ] {
+            let name = AgentName::try_from(typed.to_owned()).ok();
+            assert_eq!(name, expected.map(|host| AgentName::Domain(Domain(host.to_owned()))), "{typed}");
+            assert_eq!(name.as_ref().and_then(|name| name.to_string().try_into().ok()), name, "{typed}");
+        }
     }
 }
