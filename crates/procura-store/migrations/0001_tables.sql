@@ -1,6 +1,12 @@
 -- One schema for SQLite and PostgreSQL. Times are milliseconds since 1970, hashes are base64url, and
 -- each `body` is JSON. The other columns are what a query needs to find a body.
--- ROW_ID stands for each database's own way to write a whole-number key that it counts up.
+-- ROW_ID stands for each database's own way to write a whole-number key that it counts up. IN_KEY_ORDER has
+-- SQLite keep a table's rows in the index of their key, so that a change writes one page and not two.
+
+CREATE TABLE migrations (
+    number BIGINT PRIMARY KEY,
+    hash   TEXT NOT NULL
+);
 
 CREATE TABLE chains (
     id     TEXT PRIMARY KEY,
@@ -9,7 +15,7 @@ CREATE TABLE chains (
     -- Counts changes to the authority under a grant or, in the staff's chain, to the register.
     -- A decision made at another epoch is not admitted.
     epoch  BIGINT NOT NULL DEFAULT 0
-);
+) IN_KEY_ORDER;
 
 -- The records that were written together. The log takes them in together, from `first_leaf` on.
 CREATE TABLE batches (
@@ -161,10 +167,10 @@ CREATE TABLE operations (
 CREATE UNIQUE INDEX operations_key ON operations (customer, agent, idempotency_key) WHERE idempotency_key IS NOT NULL;
 CREATE INDEX operations_repeat ON operations (customer, fingerprint, repeats_until) WHERE repeats_until IS NOT NULL;
 CREATE INDEX operations_declined ON operations (customer, fingerprint) WHERE declined_at IS NOT NULL;
-CREATE INDEX operations_sent ON operations (customer, sent_at) WHERE sent_at IS NOT NULL;
+CREATE INDEX operations_sent ON operations (customer, sent_at, debit, agent) WHERE sent_at IS NOT NULL;
 CREATE INDEX operations_open ON operations (customer) WHERE due_at IS NOT NULL;
 CREATE INDEX operations_due ON operations (due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX operations_charged ON operations (mandate_id) WHERE mandate_id IS NOT NULL;
+CREATE INDEX operations_charged ON operations (mandate_id, charged_at, debit) WHERE mandate_id IS NOT NULL;
 CREATE INDEX operations_account ON operations (account, sent_at) WHERE sent_at IS NOT NULL;
 CREATE INDEX operations_reference ON operations (reference) WHERE reference IS NOT NULL;
 CREATE INDEX operations_unconfirmed ON operations (sent_at) WHERE due_at IS NOT NULL AND sent_at IS NOT NULL;
@@ -214,7 +220,7 @@ CREATE INDEX tickets_keep_until ON tickets (keep_until);
 CREATE TABLE spent (
     hash       TEXT PRIMARY KEY,
     keep_until BIGINT NOT NULL
-);
+) IN_KEY_ORDER;
 CREATE INDEX spent_keep_until ON spent (keep_until);
 
 -- Keys in the bank's own app. `id` is the JWK thumbprint.

@@ -6,9 +6,8 @@ use jiff::civil::Date;
 use procura_formats::Digest;
 use procura_rules::agent::AgentName;
 use serde::Serialize;
-use sqlx::any::AnyRow;
 
-use crate::connection::{number, text};
+use crate::sql::{Row, number, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -27,7 +26,7 @@ impl Counts {
     }
 }
 
-fn keyed<K>(rows: &[AnyRow], key: impl Fn(String) -> Option<K>) -> Result<Vec<(K, Counts)>> {
+fn keyed<K>(rows: &[Row], key: impl Fn(String) -> Option<K>) -> Result<Vec<(K, Counts)>> {
     let read = |row| {
         let counts = Counts { calls: number(row, 1)?, refusals: number(row, 2)?, paid: number(row, 3)? };
         Ok((key(text(row, 0)?).ok_or(StoreError::Damaged)?, counts))
@@ -44,17 +43,16 @@ impl Connection {
     ) -> Result<Vec<(Date, Counts)>> {
         let sql = "SELECT day, CAST(SUM(calls) AS BIGINT), CAST(SUM(refusals) AS BIGINT), CAST(SUM(paid) AS BIGINT) \
                    FROM activity WHERE day >= $1 AND $2 IN ('', agent) GROUP BY day";
-        let query = sqlx::query(sql)
-            .bind(since.to_string())
-            .bind(agent.map(AgentName::to_string).unwrap_or_default());
-        keyed(&self.rows(query).await?, |day| day.parse().ok())
+        let statement =
+            query(sql).bind(since.to_string()).bind(agent.map(AgentName::to_string).unwrap_or_default());
+        keyed(&self.rows(statement).await?, |day| day.parse().ok())
     }
 
     /// The busiest first.
     pub async fn activity_by_agent(&mut self, since: Date, limit: u32) -> Result<Vec<(AgentName, Counts)>> {
         let sql = "SELECT agent, CAST(SUM(calls) AS BIGINT), CAST(SUM(refusals) AS BIGINT), CAST(SUM(paid) AS BIGINT) \
                    FROM activity WHERE day >= $1 GROUP BY agent ORDER BY 2 DESC, 1 LIMIT $2";
-        keyed(&self.rows(sqlx::query(sql).bind(since.to_string()).bind(i64::from(limit))).await?, |name| {
+        keyed(&self.rows(query(sql).bind(since.to_string()).bind(i64::from(limit))).await?, |name| {
             name.try_into().ok()
         })
     }
@@ -72,10 +70,10 @@ impl Store {
             let sql = "INSERT INTO activity (day, agent, calls, refusals, paid) VALUES ($1, $2, $3, $4, $5) \
                        ON CONFLICT (day, agent) DO UPDATE SET calls = activity.calls + excluded.calls, \
                        refusals = activity.refusals + excluded.refusals, paid = activity.paid + excluded.paid";
-            let query = sqlx::query(sql).bind(day.to_string()).bind(agent.to_string());
-            tx.run(query.bind(counts.calls).bind(counts.refusals).bind(counts.paid)).await?;
+            let statement = query(sql).bind(day.to_string()).bind(agent.to_string());
+            tx.run(statement.bind(counts.calls).bind(counts.refusals).bind(counts.paid)).await?;
         }
-        tx.run(sqlx::query("DELETE FROM activity WHERE day < $1").bind(oldest.to_string())).await?;
+        tx.run(query("DELETE FROM activity WHERE day < $1").bind(oldest.to_string())).await?;
         tx.commit().await
     }
 }

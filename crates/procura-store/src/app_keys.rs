@@ -6,14 +6,14 @@ use procura_rules::CustomerId;
 use procura_rules::app_key::AppKey;
 use procura_rules::record::{Actors, Entry, Event};
 
-use crate::connection::json;
+use crate::sql::{json, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
     /// Oldest first.
     pub async fn app_keys(&mut self, customer: &CustomerId) -> Result<Vec<AppKey>> {
-        let query = sqlx::query("SELECT body FROM app_keys WHERE customer = $1").bind(customer.as_str());
-        let mut keys: Vec<AppKey> = self.bodies(query).await?;
+        let statement = query("SELECT body FROM app_keys WHERE customer = $1").bind(customer.as_str());
+        let mut keys: Vec<AppKey> = self.bodies(statement).await?;
         keys.sort_by_key(|key| key.added_at);
         Ok(keys)
     }
@@ -21,9 +21,9 @@ impl Connection {
 
 impl Tx {
     pub async fn add_app_key(&mut self, key: &AppKey) -> Result<()> {
-        let query = sqlx::query("INSERT INTO app_keys (customer, id, body) VALUES ($1, $2, $3)");
-        let query = query.bind(key.customer.as_str()).bind(key.id().to_string()).bind(json(key)?);
-        self.holding(Some(&key.customer))?.run(query).await?;
+        let statement = query("INSERT INTO app_keys (customer, id, body) VALUES ($1, $2, $3)");
+        let statement = statement.bind(key.customer.as_str()).bind(key.id().to_string()).bind(json(key)?);
+        self.holding(Some(&key.customer))?.run(statement).await?;
         let event = Event::AppKeyAdded(Box::new(key.clone()));
         self.record(&Entry::new(Actors::Customer(key.customer.clone()), event, key.added_at)).await
     }
@@ -35,9 +35,9 @@ impl Tx {
         key_id: Digest,
         now: Timestamp,
     ) -> Result<bool> {
-        let query = sqlx::query("DELETE FROM app_keys WHERE customer = $1 AND id = $2");
-        let query = query.bind(customer.as_str()).bind(key_id.to_string());
-        if self.holding(Some(customer))?.run(query).await? == 0 {
+        let statement = query("DELETE FROM app_keys WHERE customer = $1 AND id = $2");
+        let statement = statement.bind(customer.as_str()).bind(key_id.to_string());
+        if self.holding(Some(customer))?.run(statement).await? == 0 {
             return Ok(false);
         }
         let event = Event::AppKeyRemoved { key_id };

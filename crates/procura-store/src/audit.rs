@@ -6,8 +6,8 @@ use procura_rules::grant::Grant;
 use procura_rules::record::{Head, Record};
 
 use crate::chains::{digest, record};
-use crate::connection::{body, millis, number, optional, text};
 use crate::log::leaf;
+use crate::sql::{body, millis, number, optional, query, text};
 use crate::{Connection, Result};
 
 /// A record, with what the store says of its surroundings.
@@ -45,15 +45,15 @@ impl Connection {
             Ok(Placed {
                 record: record(row)?,
                 chain: text(row, 6)?,
-                erased_by: optional(row, 7)?,
-                previous: optional::<String>(row, 8)?.and_then(|hash| hash.parse().ok()),
-                chain_length: optional(row, 9)?,
-                is_batched: optional::<i64>(row, 10)?.is_some(),
+                erased_by: optional(row, 7, number)?,
+                previous: optional(row, 8, text)?.and_then(|hash| hash.parse().ok()),
+                chain_length: optional(row, 9, number)?,
+                is_batched: optional(row, 10, number)?.is_some(),
                 place: number(row, 11)?,
                 leaf: leaf(row, 11)?,
             })
         };
-        self.rows(sqlx::query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(placed).collect()
+        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(placed).collect()
     }
 
     /// Up to `limit` chains whose names follow `after`.
@@ -61,23 +61,23 @@ impl Connection {
         let sql = "SELECT c.id, c.length, c.hash, r.hash FROM (SELECT * FROM chains WHERE id > $1 ORDER BY id LIMIT $2) c \
                    LEFT JOIN records r ON r.chain = c.id AND r.number = c.length ORDER BY c.id";
         let stored = |row| {
-            let last = optional::<String>(row, 3)?.and_then(|hash| hash.parse().ok());
+            let last = optional(row, 3, text)?.and_then(|hash| hash.parse().ok());
             Ok(StoredHead {
                 chain: text(row, 0)?,
                 head: Head { length: number(row, 1)?, hash: digest(row, 2)? },
                 last,
             })
         };
-        self.rows(sqlx::query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(stored).collect()
+        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(stored).collect()
     }
 
     /// Whether the columns that a grant is found by agree with its body.
     pub async fn has_own_columns(&mut self, id: &GrantId) -> Result<bool> {
-        let query =
-            sqlx::query("SELECT body, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
-        let Some(row) = self.rows(query).await?.pop() else { return Ok(true) };
+        let statement =
+            query("SELECT body, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
+        let Some(row) = self.row(statement).await? else { return Ok(true) };
         let grant: Grant = body(&row, 0)?;
-        Ok((text(&row, 1)?, text(&row, 2)?, optional(&row, 3)?)
+        Ok((text(&row, 1)?, text(&row, 2)?, optional(&row, 3, number)?)
             == (grant.customer.to_string(), grant.agent.key(), grant.ended_at.map(millis)))
     }
 
@@ -97,9 +97,8 @@ impl Connection {
             "SELECT t.k, c.id FROM (SELECT DISTINCT {column} AS k FROM {name} WHERE {column} > $1 ORDER BY {column} LIMIT $2) t \
              LEFT JOIN chains c ON c.id = '{prefix}' || t.k ORDER BY t.k"
         );
-        let rows =
-            self.rows(sqlx::query(sqlx::AssertSqlSafe(sql)).bind(after).bind(i64::from(limit))).await?;
-        rows.iter().map(|row| Ok((text(row, 0)?, optional::<String>(row, 1)?.is_some()))).collect()
+        let rows = self.rows(query(sql).bind(after).bind(i64::from(limit))).await?;
+        rows.iter().map(|row| Ok((text(row, 0)?, optional(row, 1, text)?.is_some()))).collect()
     }
 }
 

@@ -6,13 +6,9 @@ use std::io::{BufRead, Read, Write};
 
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use sqlx::any::AnyRow;
-use sqlx::pool::PoolConnection;
-use sqlx::{Any, AssertSqlSafe, Column, Row};
 
-use crate::connection::text;
 use crate::open::MIGRATIONS;
+use crate::sql::{Cell, Row, query};
 use crate::{Connection, Store, StoreError, Tx};
 
 /// Others refer to these, so they go first.
@@ -42,12 +38,6 @@ pub enum BackupError {
     OtherVersion(String),
 }
 
-impl From<sqlx::Error> for BackupError {
-    fn from(error: sqlx::Error) -> Self {
-        StoreError::unavailable(error).into()
-    }
-}
-
 type Result<T> = std::result::Result<T, BackupError>;
 
 #[derive(Serialize, Deserialize)]
@@ -55,17 +45,17 @@ type Result<T> = std::result::Result<T, BackupError>;
 enum Line {
     ProcuraBackup { version: String, schema: Digest },
     Table { name: String, columns: Vec<String> },
-    Row(Vec<Value>),
+    Row(Row),
     End(Digest),
 }
 
 fn schema() -> Digest {
-    Digest::of_parts(&MIGRATIONS.iter().map(|(_, sql)| sql.as_bytes()).collect::<Vec<_>>())
+    Digest::of_parts(&MIGRATIONS.iter().map(|sql| sql.as_bytes()).collect::<Vec<_>>())
 }
 
 impl Store {
     /// Writes the store as it is at one moment, and holds up no call. Returns how many rows that is.
-    pub async fn back_up(&self, out: &mut impl Write) -> Result<u64> {
+    pub async fn back_up(&self, out: &mut (impl Write + Send)) -> Result<u64> {
         let (mut connection, tables) = self.begin_long(self.dialect.snapshot).await?;
         let (mut hash, mut count) = (Digest::ZERO, 0);
         let mut write = |line: &dyn Fn(Digest) -> Line| {
@@ -76,18 +66,15 @@ impl Store {
         };
         write(&|_| Line::ProcuraBackup { version: env!("CARGO_PKG_VERSION").to_owned(), schema: schema() })?;
         for name in tables.iter().filter(|name| !LEFT_OUT.contains(&name.as_str())) {
-            let mut rows =
-                sqlx::query(AssertSqlSafe(format!("SELECT * FROM {name}"))).fetch(&mut *connection);
             let before = count;
-            while let Some(row) = std::future::poll_fn(|cx| rows.as_mut().poll_next(cx)).await.transpose()? {
+            let mut take = |columns: &[String], row: Row| {
                 if count == before {
-                    let columns = || row.columns().iter().map(|column| column.name().to_owned()).collect();
-                    write(&|_| Line::Table { name: name.clone(), columns: columns() })?;
+                    write(&|_| Line::Table { name: name.clone(), columns: columns.to_vec() })?;
                 }
-                let values = values(&row)?;
-                write(&|_| Line::Row(values.clone()))?;
                 count += 1;
-            }
+                write(&|_| Line::Row(row.clone())).map_err(BackupError::Io)
+            };
+            connection.scan(&format!("SELECT * FROM {name}"), &mut take).await?;
         }
         write(&Line::End)?;
         if count == 0 { Err(BackupError::Empty) } else { Ok(count) }
@@ -97,8 +84,7 @@ impl Store {
     pub async fn restore(&self, mut backup: impl BufRead) -> Result<()> {
         let (mut connection, tables) = self.begin_long(self.dialect.begin).await?;
         for name in &tables {
-            let any = sqlx::query(AssertSqlSafe(format!("SELECT 1 FROM {name} LIMIT 1")));
-            if !any.fetch_all(&mut *connection).await?.is_empty() {
+            if connection.row(query(format!("SELECT 'any' FROM {name} LIMIT 1"))).await?.is_some() {
                 return Err(BackupError::NotEmpty);
             }
         }
@@ -129,73 +115,65 @@ impl Store {
             }
             hash = Digest::of_parts(&[hash.as_bytes(), &bytes]);
         }
-        let mark = vec![UNFINISHED.into(), i64::MAX.into(), "null".into()];
+        let mark = vec![Cell::Text(UNFINISHED.into()), Cell::Number(i64::MAX), Cell::Text("null".into())];
         insert(&mut connection, "tickets (hash, keep_until, body)", &[mark]).await?;
         for sql in self.dialect.recount.into_iter().chain(["COMMIT"]) {
-            sqlx::raw_sql(sql).execute(&mut *connection).await?;
+            connection.script(sql).await?;
         }
         Ok(())
     }
 
     /// A transaction with no time limit, which ends with its connection, and the tables in the order to fill them.
-    async fn begin_long(&self, begin: &'static str) -> Result<(PoolConnection<Any>, Vec<String>)> {
-        let mut connection = self.readers.acquire().await?;
-        connection.close_on_drop();
+    async fn begin_long(&self, begin: &'static str) -> Result<(Connection, Vec<String>)> {
+        let mut connection = self.read().await?;
+        connection.discard();
         for sql in [begin].into_iter().chain(self.dialect.patience) {
-            sqlx::raw_sql(sql).execute(&mut *connection).await?;
+            connection.script(sql).await?;
         }
-        let rows = sqlx::query(self.dialect.tables).fetch_all(&mut *connection).await?;
-        let mut tables = rows.iter().map(|row| text(row, 0)).collect::<crate::Result<Vec<_>>>()?;
-        tables.retain(|name| name != "_sqlx_migrations");
+        let mut tables = connection.tables().await?;
+        tables.retain(|name| name != "migrations");
         tables.sort_by_key(|name| FIRST.iter().position(|first| first == name).unwrap_or(FIRST.len()));
         Ok((connection, tables))
     }
 }
 
-/// Every column is a whole number or text.
-fn values(row: &AnyRow) -> sqlx::Result<Vec<Value>> {
-    let value = |column: usize| {
-        let number = row.try_get::<Option<i64>, _>(column).map(Value::from);
-        number.or_else(|_| row.try_get::<Option<String>, _>(column).map(Value::from))
-    };
-    (0..row.len()).map(value).collect()
-}
-
 /// Only text is bound, since PostgreSQL would want to be told the type of each null.
-async fn insert(connection: &mut PoolConnection<Any>, into: &str, rows: &[Vec<Value>]) -> Result<()> {
-    let (mut texts, mut tuples) = (Vec::new(), Vec::new());
-    for row in rows {
-        let terms = row.iter().map(|value| match value {
-            Value::Null => Some("NULL".to_owned()),
-            Value::String(text) => {
-                texts.push(text.as_str());
-                Some(format!("${}", texts.len()))
-            }
-            _ => value.as_i64().map(|number| number.to_string()),
-        });
-        tuples
-            .push(format!("({})", terms.collect::<Option<Vec<_>>>().ok_or(BackupError::Damaged)?.join(", ")));
-    }
-    let query = sqlx::query(AssertSqlSafe(format!("INSERT INTO {into} VALUES {}", tuples.join(", "))));
-    let query = texts.into_iter().fold(query.persistent(false), |query, text| query.bind(text));
-    Ok(query.execute(&mut **connection).await.map(drop)?)
+async fn insert(connection: &mut Connection, into: &str, rows: &[Row]) -> Result<()> {
+    let mut texts = Vec::new();
+    let mut term = |cell: &Cell| match cell {
+        Cell::Null => "NULL".to_owned(),
+        Cell::Number(number) => number.to_string(),
+        Cell::Text(text) => {
+            texts.push(text.clone());
+            format!("${}", texts.len())
+        }
+    };
+    let tuples: Vec<_> = rows
+        .iter()
+        .map(|row| format!("({})", row.iter().map(&mut term).collect::<Vec<_>>().join(", ")))
+        .collect();
+    let statement = query(format!("INSERT INTO {into} VALUES {}", tuples.join(", ")));
+    Ok(connection
+        .run(texts.into_iter().fold(statement, |statement, text| statement.bind(text)))
+        .await
+        .map(drop)?)
 }
 
 impl Connection {
     pub async fn is_half_restored(&mut self) -> crate::Result<bool> {
-        let query = sqlx::query("SELECT hash FROM tickets WHERE hash = $1").bind(UNFINISHED);
-        Ok(!self.rows(query).await?.is_empty())
+        let statement = query("SELECT hash FROM tickets WHERE hash = $1").bind(UNFINISHED);
+        Ok(!self.rows(statement).await?.is_empty())
     }
 
     /// Some of the grants that have not been ended.
     pub async fn any_open_grants(&mut self, limit: u32) -> crate::Result<Vec<procura_rules::grant::Grant>> {
-        let query = sqlx::query("SELECT body FROM grants WHERE ended_at IS NULL LIMIT $1");
-        self.bodies(query.bind(i64::from(limit))).await
+        let statement = query("SELECT body FROM grants WHERE ended_at IS NULL LIMIT $1");
+        self.bodies(statement.bind(i64::from(limit))).await
     }
 }
 
 impl Tx {
     pub async fn finish_restore(&mut self) -> crate::Result<()> {
-        self.run(sqlx::query("DELETE FROM tickets WHERE hash = $1").bind(UNFINISHED)).await.map(drop)
+        self.run(query("DELETE FROM tickets WHERE hash = $1").bind(UNFINISHED)).await.map(drop)
     }
 }

@@ -13,11 +13,11 @@ use std::time::Duration;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
 use procura_rules::record::Entry;
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc, oneshot};
 
 use crate::chains::Sealed;
-use crate::open::Dialect;
-use crate::pool::Pool;
+use crate::connection::Pool;
+use crate::sql::{Query, query};
 use crate::turnstile::Turnstile;
 use crate::{Announce, Connection, Result, StoreError};
 
@@ -28,6 +28,7 @@ const MAX_WAIT: Duration = Duration::from_secs(15);
 /// The lock of the chains that are no customer's.
 pub(crate) const SHARED: Digest = Digest::ZERO;
 
+type Lent = OwnedMappedMutexGuard<Option<Connection>, Connection>;
 type Ack = oneshot::Sender<Result<()>>;
 
 enum Job {
@@ -49,14 +50,10 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn start(
-        pool: Pool,
-        turnstile: Turnstile,
-        dialect: &'static Dialect,
-        announce: Option<Announce>,
-    ) -> Self {
+    pub(crate) fn start(pool: Pool, turnstile: Turnstile, announce: Option<Announce>) -> Self {
         let ((urgent, first), (ordinary, others)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
-        tokio::spawn(Committer { pool, turnstile, dialect, announce, connection: None }.run(first, others));
+        let committer = Committer { pool, turnstile, announce, connection: Arc::default() };
+        tokio::spawn(Arc::new(committer).run(first, others));
         Self { urgent, ordinary, announce }
     }
 
@@ -97,11 +94,10 @@ async fn answer<T>(receiver: oneshot::Receiver<Result<T>>) -> Result<T> {
 /// A transaction. Dropping it without [`Tx::commit`] undoes it.
 #[derive(Debug)]
 pub struct Tx {
-    connection: OwnedMutexGuard<Connection>,
+    connection: Lent,
     customer: Option<CustomerId>,
     key: Option<Digest>,
     pub(crate) announce: Option<Announce>,
-    pub(crate) dialect: &'static Dialect,
     finish: oneshot::Sender<Ack>,
 }
 
@@ -141,19 +137,18 @@ impl DerefMut for Tx {
 struct Committer {
     pool: Pool,
     turnstile: Turnstile,
-    dialect: &'static Dialect,
     announce: Option<Announce>,
-    connection: Option<Arc<Mutex<Connection>>>,
+    connection: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Committer {
-    async fn run(mut self, mut urgent: mpsc::Receiver<Job>, mut ordinary: mpsc::Receiver<Job>) {
+    async fn run(self: Arc<Self>, mut urgent: mpsc::Receiver<Job>, mut ordinary: mpsc::Receiver<Job>) {
         loop {
             let (mut first, mut others) = (Vec::new(), Vec::new());
             let jobs = tokio::select! {
                 biased;
                 1.. = urgent.recv_many(&mut first, MAX_BATCH) => first,
-                1.. = ordinary.recv_many(&mut others, MAX_BATCH) => others,
+                1.. = ordinary.recv_many(&mut others, MAX_BATCH) => gather(&mut ordinary, others).await,
                 else => return,
             };
             // A failed batch drops its jobs, and each caller takes that as the failure.
@@ -164,56 +159,54 @@ impl Committer {
         }
     }
 
-    /// Closing the connection is the one rollback that always works.
-    async fn disconnect(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            connection.lock().await.discard();
-        }
-    }
-
-    async fn begin(&mut self) -> Result<Arc<Mutex<Connection>>> {
-        let connection = match &self.connection {
-            Some(connection) => Arc::clone(connection),
-            None => Arc::clone(
-                self.connection.insert(Arc::new(Mutex::new(Connection::acquire(&self.pool).await?))),
-            ),
-        };
-        self.turnstile
-            .pass(async { connection.lock().await.run(sqlx::query(self.dialect.begin)).await })
-            .await?;
-        Ok(connection)
-    }
-
-    async fn commit(&mut self, jobs: Vec<Job>) -> Result<()> {
-        let connection = match self.begin().await {
-            Ok(connection) => connection,
-            // The database may have restarted while the connection lay idle.
-            Err(_) => {
-                self.disconnect().await;
-                self.begin().await?
-            }
-        };
-        if let Some(lock) = self.dialect.lock {
-            connection.lock().await.rows(sqlx::query(lock).bind(lock_keys(&jobs))).await?;
-        }
-
-        let (mut records, mut record_acks, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    async fn commit(self: &Arc<Self>, jobs: Vec<Job>) -> Result<()> {
+        let (locks, mut records, mut turns) = (
+            self.pool.dialect().lock.map(|sql| query(sql).bind(lock_numbers(&jobs))),
+            Vec::new(),
+            Vec::new(),
+        );
         for job in jobs {
             match job {
-                Job::Record(sealed, ack) => {
-                    records.push(*sealed);
-                    record_acks.push(ack);
-                }
-                Job::Turn(customer, key, lend) => answers
-                    .extend(self.turn(&connection, (customer, key), lend).await?.map(|ack| (ack, Ok(())))),
+                Job::Record(sealed, ack) => records.push((*sealed, ack)),
+                Job::Turn(customer, key, lend) => turns.push((customer, key, lend)),
             }
         }
-        let mut connection = connection.lock().await;
-        answers.extend(record_acks.into_iter().zip(connection.append(&records).await?));
-        connection.run(sqlx::query("COMMIT")).await?;
-        for (ack, result) in answers {
+        let ((records, acks), mut kept): ((_, Vec<_>), _) = (records.into_iter().unzip(), Vec::new());
+        let (begin, end) = (Arc::clone(self).begin(locks), Arc::clone(self).end(records));
+        let verdicts = if turns.is_empty() {
+            self.pool
+                .aside(async {
+                    begin.await?;
+                    end.await
+                })
+                .await?
+        } else {
+            self.pool.aside(begin).await?;
+            for (customer, key, lend) in turns {
+                kept.extend(self.turn(customer, key, lend).await?);
+            }
+            self.pool.aside(end).await?
+        };
+        for (ack, result) in kept.into_iter().map(|ack| (ack, Ok(()))).chain(acks.into_iter().zip(verdicts)) {
             // Its caller may have stopped waiting.
             let _ = ack.send(result);
+        }
+        Ok(())
+    }
+
+    async fn begin(self: Arc<Self>, locks: Option<Query>) -> Result<()> {
+        let try_to_begin = async || {
+            let mut connection = self.connection().await?;
+            let begin = query(connection.dialect.begin);
+            self.turnstile.pass(connection.run(begin)).await
+        };
+        // The database may have restarted while the connection lay idle.
+        if try_to_begin().await.is_err() {
+            self.disconnect().await;
+            try_to_begin().await?;
+        }
+        if let Some(locks) = locks {
+            self.connection().await?.rows(locks).await?;
         }
         Ok(())
     }
@@ -221,47 +214,69 @@ impl Committer {
     /// Lends the connection for one turn. Returns whom to answer, if they kept their changes.
     async fn turn(
         &self,
-        connection: &Arc<Mutex<Connection>>,
-        (customer, key): (Option<CustomerId>, Option<Digest>),
+        customer: Option<CustomerId>,
+        key: Option<Digest>,
         lend: oneshot::Sender<Result<Tx>>,
     ) -> Result<Option<Ack>> {
-        let mut lent = Arc::clone(connection).lock_owned().await;
-        lent.run(sqlx::query("SAVEPOINT turn")).await?;
+        let mut connection = self.connection().await?;
+        connection.run(query("SAVEPOINT turn")).await?;
         let (finish, finished) = oneshot::channel();
-        drop(lend.send(Ok(Tx {
-            connection: lent,
-            customer,
-            key,
-            announce: self.announce,
-            dialect: self.dialect,
-            finish,
-        })));
+        drop(lend.send(Ok(Tx { connection, customer, key, announce: self.announce, finish })));
         let ack = finished.await.ok();
 
-        let mut connection = connection.lock().await;
+        let mut connection = self.connection().await?;
         if ack.is_none() {
-            connection.run(sqlx::query("ROLLBACK TO SAVEPOINT turn")).await?;
+            connection.run(query("ROLLBACK TO SAVEPOINT turn")).await?;
         }
-        connection.run(sqlx::query("RELEASE SAVEPOINT turn")).await?;
+        connection.run(query("RELEASE SAVEPOINT turn")).await?;
         Ok(ack)
+    }
+
+    async fn end(self: Arc<Self>, records: Vec<Sealed>) -> Result<Vec<Result<()>>> {
+        let mut connection = self.connection().await?;
+        let verdicts = connection.append(records).await?;
+        connection.run(query("COMMIT")).await.map(|_| verdicts)
+    }
+
+    /// Waits for whoever has borrowed it. It is made anew only after [`Self::disconnect`], which ends a batch.
+    async fn connection(&self) -> Result<Lent> {
+        let mut slot = Arc::clone(&self.connection).lock_owned().await;
+        let connection = match slot.take() {
+            Some(connection) => connection,
+            None => self.pool.writer().await?,
+        };
+        Ok(OwnedMutexGuard::map(slot, |slot| slot.insert(connection)))
+    }
+
+    /// Closing the connection is the one rollback that always works.
+    async fn disconnect(&self) {
+        if let Some(mut connection) = self.connection.lock().await.take() {
+            connection.discard();
+        }
+    }
+}
+
+/// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
+/// brings more jobs. An idle node waits for nothing.
+async fn gather(queue: &mut mpsc::Receiver<Job>, mut jobs: Vec<Job>) -> Vec<Job> {
+    loop {
+        tokio::task::yield_now().await;
+        let count = jobs.len();
+        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - count));
+        if jobs.len() == count {
+            return jobs;
+        }
     }
 }
 
 /// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
-fn lock_keys(jobs: &[Job]) -> String {
+fn lock_numbers(jobs: &[Job]) -> Vec<i64> {
     let of = |customer: &CustomerId| Digest::of(customer.as_str());
     let locks = jobs.iter().flat_map(|job| match job {
         Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(SHARED, of)), None],
         Job::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
     });
-    locks
-        .flatten()
-        .map(lock_number)
-        .collect::<BTreeSet<_>>()
-        .iter()
-        .map(i64::to_string)
-        .collect::<Vec<_>>()
-        .join(",")
+    locks.flatten().map(lock_number).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 pub(crate) fn lock_number(lock: Digest) -> i64 {

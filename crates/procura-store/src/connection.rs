@@ -1,102 +1,148 @@
-//! One connection, and the few ways that a statement is run on it.
+//! One connection to either database, and the few ways that a statement is run on it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::any::{AnyArguments, AnyRow};
-use sqlx::pool::PoolConnection;
-use sqlx::{Any, Row};
 
-use crate::pool::Pool;
-use crate::{Result, StoreError};
+use crate::dialect::{Dialect, POSTGRES, SQLITE};
+use crate::sql::{Query, Row, Scan, body, query};
+use crate::{Result, StoreError, postgres, sqlite};
 
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub(crate) type Query<'q> = sqlx::query::Query<'q, Any, AnyArguments>;
+#[derive(Clone, Debug)]
+pub(crate) enum Pool {
+    Sqlite(Arc<sqlite::Pool>),
+    Postgres(postgres::Pool),
+}
 
 /// Its public methods read. A [`crate::Tx`] has them too, and adds those that write.
 #[derive(Debug)]
-pub struct Connection(PoolConnection<Any>);
+pub struct Connection {
+    /// `None` if a read was given up while it had the link.
+    link: Option<Link>,
+    pub(crate) dialect: &'static Dialect,
+    /// Whether every write waits while this is in use.
+    is_writer: bool,
+}
 
-impl Connection {
-    pub(crate) async fn acquire(pool: &Pool) -> Result<Self> {
-        pool.acquire().await.map(Self)
+#[derive(Debug)]
+enum Link {
+    Sqlite(sqlite::Link),
+    Postgres(postgres::Link),
+}
+
+impl Pool {
+    pub(crate) fn dialect(&self) -> &'static Dialect {
+        if let Self::Sqlite(_) = self { &SQLITE } else { &POSTGRES }
     }
 
-    /// Keeps a connection in an unknown state out of the pool.
+    pub(crate) async fn reader(&self) -> Result<Connection> {
+        let link = match self {
+            Self::Sqlite(pool) => Link::Sqlite(pool.acquire().await?),
+            // Boxed, as below, so that each call's future does not grow by the size of the driver's.
+            Self::Postgres(pool) => Link::Postgres(Box::pin(pool.acquire()).await?),
+        };
+        Ok(Connection { link: Some(link), dialect: self.dialect(), is_writer: false })
+    }
+
+    pub(crate) async fn writer(&self) -> Result<Connection> {
+        Ok(Connection { is_writer: true, ..self.reader().await? })
+    }
+
+    /// Runs `work` where its waits hold up no call. SQLite's block a thread, and PostgreSQL's do not.
+    pub(crate) async fn aside<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let runtime = tokio::runtime::Handle::current();
+        match self {
+            Self::Sqlite(_) => sqlite::aside(move || runtime.block_on(work)).await,
+            Self::Postgres(_) => work.await,
+        }
+    }
+}
+
+impl Connection {
+    fn link(&mut self) -> Result<&mut Link> {
+        self.link.as_mut().ok_or_else(|| StoreError::unavailable("the connection is closed"))
+    }
+
+    /// Keeps a connection in an unknown state out of the pool, once it is dropped.
     pub(crate) fn discard(&mut self) {
-        self.0.close_on_drop();
+        match &mut self.link {
+            Some(Link::Sqlite(link)) => link.discard(),
+            Some(Link::Postgres(link)) => link.discard(),
+            None => {}
+        }
     }
 
     /// Whether the database answers.
     pub async fn ping(&mut self) -> Result<()> {
-        self.rows(sqlx::query("SELECT id FROM chains LIMIT 1")).await.map(drop)
+        self.row(query("SELECT id FROM chains LIMIT 1")).await.map(drop)
     }
 
     /// Returns how many rows it changed.
-    pub(crate) async fn run(&mut self, query: Query<'_>) -> Result<u64> {
-        let outcome = tokio::time::timeout(QUERY_TIMEOUT, query.execute(&mut *self.0)).await;
-        self.settle(outcome).map(|done| done.rows_affected())
+    pub(crate) async fn run(&mut self, query: Query) -> Result<u64> {
+        match self.link()? {
+            Link::Sqlite(link) => link.run(&query),
+            Link::Postgres(link) => Box::pin(link.run(query)).await,
+        }
     }
 
-    pub(crate) async fn rows(&mut self, query: Query<'_>) -> Result<Vec<AnyRow>> {
-        let outcome = tokio::time::timeout(QUERY_TIMEOUT, query.fetch_all(&mut *self.0)).await;
-        self.settle(outcome)
+    /// For a row that is found by a key. That takes SQLite less time than handing it to another thread would.
+    pub(crate) async fn row(&mut self, query: Query) -> Result<Option<Row>> {
+        self.rows_here(query).await.map(|mut rows| rows.pop())
     }
 
-    /// The JSON in the first column of each row.
-    pub(crate) async fn bodies<T: DeserializeOwned>(&mut self, query: Query<'_>) -> Result<Vec<T>> {
+    pub(crate) async fn rows(&mut self, query: Query) -> Result<Vec<Row>> {
+        match self.link.take() {
+            Some(Link::Sqlite(link)) if !self.is_writer => {
+                let (rows, link) = sqlite::aside(move || Ok((link.rows(&query), link))).await?;
+                self.link = Some(Link::Sqlite(link));
+                rows
+            }
+            link => {
+                self.link = link;
+                self.rows_here(query).await
+            }
+        }
+    }
+
+    async fn rows_here(&mut self, query: Query) -> Result<Vec<Row>> {
+        match self.link()? {
+            Link::Sqlite(link) => link.rows(&query),
+            Link::Postgres(link) => Box::pin(link.rows(query)).await,
+        }
+    }
+
+    /// The JSON in the first column of a [`Self::row`].
+    pub(crate) async fn body<T: DeserializeOwned>(&mut self, query: Query) -> Result<Option<T>> {
+        self.row(query).await?.map(|row| body(&row, 0)).transpose()
+    }
+
+    pub(crate) async fn bodies<T: DeserializeOwned>(&mut self, query: Query) -> Result<Vec<T>> {
         self.rows(query).await?.iter().map(|row| body(row, 0)).collect()
     }
 
-    pub(crate) async fn body<T: DeserializeOwned>(&mut self, query: Query<'_>) -> Result<Option<T>> {
-        Ok(self.bodies(query).await?.pop())
+    /// Any number of statements, with no time limit.
+    pub(crate) async fn script(&mut self, sql: &str) -> Result<()> {
+        match self.link()? {
+            Link::Sqlite(link) => link.script(sql),
+            Link::Postgres(link) => link.script(sql).await,
+        }
     }
 
-    fn settle<T>(
+    /// Any number of rows, with no time limit.
+    pub(crate) async fn scan<E: From<StoreError>>(
         &mut self,
-        outcome: std::result::Result<sqlx::Result<T>, tokio::time::error::Elapsed>,
-    ) -> Result<T> {
-        let answered = outcome
-            .inspect_err(|_| self.discard())
-            .map_err(|_| StoreError::unavailable("a query timed out"))?;
-        answered.map_err(StoreError::unavailable)
+        sql: &str,
+        take: &mut Scan<'_, E>,
+    ) -> std::result::Result<(), E> {
+        match self.link()? {
+            Link::Sqlite(link) => link.scan(sql, take),
+            Link::Postgres(link) => link.scan(sql, take).await,
+        }
     }
-}
-
-pub(crate) fn text(row: &AnyRow, column: usize) -> Result<String> {
-    row.try_get(column).map_err(StoreError::unavailable)
-}
-
-pub(crate) fn number(row: &AnyRow, column: usize) -> Result<i64> {
-    row.try_get(column).map_err(StoreError::unavailable)
-}
-
-pub(crate) fn optional<T: for<'r> sqlx::Decode<'r, Any> + sqlx::Type<Any>>(
-    row: &AnyRow,
-    column: usize,
-) -> Result<Option<T>> {
-    row.try_get(column).map_err(StoreError::unavailable)
-}
-
-pub(crate) fn body<T: DeserializeOwned>(row: &AnyRow, column: usize) -> Result<T> {
-    serde_json::from_str(&text(row, column)?).map_err(|_| StoreError::Damaged)
-}
-
-pub(crate) fn json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(StoreError::unavailable)
-}
-
-pub(crate) fn millis(time: Timestamp) -> i64 {
-    time.as_millisecond()
-}
-
-/// `($1, $2), ($3, $4)`
-pub(crate) fn placeholders(rows: usize, columns: usize) -> String {
-    let row = |row: usize| {
-        (1..=columns).map(|column| format!("${}", row * columns + column)).collect::<Vec<_>>().join(", ")
-    };
-    (0..rows).map(|number| format!("({})", row(number))).collect::<Vec<_>>().join(", ")
 }

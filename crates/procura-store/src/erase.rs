@@ -5,7 +5,7 @@ use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Event, Who};
 use procura_rules::retention::{Erasure, Lot};
 
-use crate::connection::number;
+use crate::sql::{number, query};
 use crate::{Result, Store, Tx};
 
 const OF_A_GRANT: &[&str] = &[
@@ -42,11 +42,11 @@ impl Tx {
         for (first, last) in erasure.runs {
             let sql = "UPDATE records SET salt = NULL, body = NULL, erased_by = $1 \
                        WHERE chain = $2 AND number BETWEEN $3 AND $4 AND body IS NOT NULL";
-            self.run(sqlx::query(sql).bind(erased_by).bind(chain.to_string()).bind(first).bind(last)).await?;
+            self.run(query(sql).bind(erased_by).bind(chain.to_string()).bind(first).bind(last)).await?;
         }
         for id in &lot.operations {
-            let query = sqlx::query("DELETE FROM operations WHERE id = $1 AND grant_id = $2");
-            self.run(query.bind(id.as_str()).bind(chain.to_string())).await?;
+            let statement = query("DELETE FROM operations WHERE id = $1 AND grant_id = $2");
+            self.run(statement.bind(id.as_str()).bind(chain.to_string())).await?;
         }
         let (statements, id) = match chain {
             Chain::Grant(id) if everything => (OF_A_GRANT, id.as_str()),
@@ -54,17 +54,16 @@ impl Tx {
             _ => return Ok(()),
         };
         for sql in statements {
-            self.run(sqlx::query(*sql).bind(id)).await?;
+            self.run(query(*sql).bind(id)).await?;
         }
         Ok(())
     }
 
     /// How many of a chain's records after number `after` are anything but erasures.
     pub async fn added_since(&mut self, chain: &Chain, after: i64) -> Result<i64> {
-        let query = sqlx::query(
-            "SELECT COUNT(*) FROM records WHERE chain = $1 AND number > $2 AND kind <> 'erasure'",
-        );
-        self.rows(query.bind(chain.to_string()).bind(after))
+        let statement =
+            query("SELECT COUNT(*) FROM records WHERE chain = $1 AND number > $2 AND kind <> 'erasure'");
+        self.rows(statement.bind(chain.to_string()).bind(after))
             .await?
             .first()
             .map_or(Ok(0), |row| number(row, 0))
@@ -75,6 +74,6 @@ impl Store {
     /// After an erasure, so that its bytes do not linger in SQLite's write-ahead log.
     pub async fn scrub(&self) -> Result<()> {
         let Some(sql) = self.dialect.scrub else { return Ok(()) };
-        self.read().await?.rows(sqlx::query(sql)).await.map(drop)
+        self.read().await?.rows(query(sql)).await.map(drop)
     }
 }

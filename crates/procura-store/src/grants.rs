@@ -6,26 +6,25 @@ use procura_rules::grant::{Epoch, Grant};
 use procura_rules::token::{Access, AccessToken, Family, Held, Token};
 use procura_rules::{CustomerId, FamilyId, GrantId};
 
-use crate::connection::{body, json, millis, number};
+use crate::sql::{body, json, millis, number, query};
 use crate::{Connection, Result, StoreError, Tx};
 
 impl Connection {
     pub async fn family(&mut self, id: &FamilyId) -> Result<Family> {
-        let stored =
-            self.body(sqlx::query("SELECT body FROM families WHERE id = $1").bind(id.as_str())).await?;
+        let stored = self.body(query("SELECT body FROM families WHERE id = $1").bind(id.as_str())).await?;
         stored.ok_or_else(|| StoreError::unavailable("a token's family is missing"))
     }
 
     pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
         let sql = "SELECT g.body, c.epoch FROM grants g JOIN chains c ON c.id = g.id WHERE g.id = $1";
-        let rows = self.rows(sqlx::query(sql).bind(id.as_str())).await?;
-        rows.first().map(|row| Ok((body(row, 0)?, Epoch(number(row, 1)?)))).transpose()
+        let row = self.row(query(sql).bind(id.as_str())).await?;
+        row.map(|row| Ok((body(&row, 0)?, Epoch(number(&row, 1)?)))).transpose()
     }
 
     /// The agent's grant that has not been ended. It may have expired.
     pub async fn open_grant(&mut self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>> {
         let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NULL";
-        self.body(sqlx::query(sql).bind(customer.as_str()).bind(agent.key())).await
+        self.body(query(sql).bind(customer.as_str()).bind(agent.key())).await
     }
 
     /// The agent's latest grant, ended or not.
@@ -35,19 +34,19 @@ impl Connection {
         }
         let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NOT NULL \
                    ORDER BY ended_at DESC LIMIT 1";
-        self.body(sqlx::query(sql).bind(customer.as_str()).bind(agent.key())).await
+        self.body(query(sql).bind(customer.as_str()).bind(agent.key())).await
     }
 
     /// All that have not been ended, newest first. Only the customer can add to them.
     pub async fn open_grants(&mut self, customer: &CustomerId) -> Result<Vec<Grant>> {
         let sql =
             "SELECT body FROM grants WHERE customer = $1 AND ended_at IS NULL ORDER BY connected_at DESC";
-        self.bodies(sqlx::query(sql).bind(customer.as_str())).await
+        self.bodies(query(sql).bind(customer.as_str())).await
     }
 
     pub async fn ended_grants(&mut self, customer: &CustomerId, limit: u32) -> Result<Vec<Grant>> {
         let sql = "SELECT body FROM grants WHERE customer = $1 AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT $2";
-        self.bodies(sqlx::query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
     }
 
     /// Every grant of a customer's, oldest first.
@@ -67,15 +66,14 @@ impl Connection {
     ) -> Result<Vec<Grant>> {
         let sql = "SELECT g.body FROM sessions s JOIN grants g ON g.id = s.grant_id \
                    WHERE s.sid = $1 AND $3 IN ('', s.grant_id) LIMIT $2";
-        self.bodies(sqlx::query(sql).bind(sid).bind(i64::from(limit)).bind(only.map_or("", GrantId::as_str)))
-            .await
+        self.bodies(query(sql).bind(sid).bind(i64::from(limit)).bind(only.map_or("", GrantId::as_str))).await
     }
 
     /// One statement reads the token and its epoch, so that they are of the same moment.
     pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<Held<T>>> {
         let sql = "SELECT t.body, f.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
                    JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id WHERE t.hash = $1 AND t.kind = $2";
-        let rows = self.rows(sqlx::query(sql).bind(hash.to_string()).bind(T::KIND)).await?;
+        let row = self.row(query(sql).bind(hash.to_string()).bind(T::KIND)).await?;
         let held = |row| {
             Ok(Held {
                 token: body(row, 0)?,
@@ -84,7 +82,7 @@ impl Connection {
                 epoch: Epoch(number(row, 3)?),
             })
         };
-        rows.first().map(held).transpose()
+        row.as_ref().map(held).transpose()
     }
 }
 
@@ -93,31 +91,29 @@ impl Tx {
         let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body, domain, name) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
                    ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, name = excluded.name, body = excluded.body";
-        let query =
-            sqlx::query(sql).bind(grant.id.as_str()).bind(grant.customer.as_str()).bind(grant.agent.key());
-        let query =
-            query.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
+        let statement =
+            query(sql).bind(grant.id.as_str()).bind(grant.customer.as_str()).bind(grant.agent.key());
+        let statement =
+            statement.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
         self.holding(Some(&grant.customer))?
-            .run(query.bind(grant.agent.proven_domain()).bind(grant.agent.name.to_lowercase()))
+            .run(statement.bind(grant.agent.proven_domain()).bind(grant.agent.name.to_lowercase()))
             .await?;
-        self.run(sqlx::query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str()))
-            .await?;
+        self.run(query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str())).await?;
         for account in grant.accounts.keys().filter(|_| grant.ended_at.is_none()) {
-            let query = sqlx::query("INSERT INTO shared_accounts (grant_id, account) VALUES ($1, $2)");
-            self.run(query.bind(grant.id.as_str()).bind(account.as_str())).await?;
+            let statement = query("INSERT INTO shared_accounts (grant_id, account) VALUES ($1, $2)");
+            self.run(statement.bind(grant.id.as_str()).bind(account.as_str())).await?;
         }
         self.advance_epoch(&grant.customer, &grant.id).await
     }
 
     pub async fn add_session(&mut self, sid: &str, grant: &GrantId) -> Result<()> {
-        let query =
-            sqlx::query("INSERT INTO sessions (sid, grant_id) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        self.run(query.bind(sid).bind(grant.as_str())).await.map(drop)
+        let statement = query("INSERT INTO sessions (sid, grant_id) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        self.run(statement.bind(sid).bind(grant.as_str())).await.map(drop)
     }
 
     pub async fn add_family(&mut self, family: &Family) -> Result<()> {
-        let query = sqlx::query("INSERT INTO families (id, grant_id, body) VALUES ($1, $2, $3)");
-        self.run(query.bind(family.id.as_str()).bind(family.grant.as_str()).bind(json(family)?))
+        let statement = query("INSERT INTO families (id, grant_id, body) VALUES ($1, $2, $3)");
+        self.run(statement.bind(family.id.as_str()).bind(family.grant.as_str()).bind(json(family)?))
             .await
             .map(drop)
     }
@@ -135,8 +131,7 @@ impl Tx {
         if stored == family {
             return Ok(());
         }
-        self.run(sqlx::query("UPDATE families SET body = $1 WHERE id = $2").bind(json(&family)?).bind(id))
-            .await?;
+        self.run(query("UPDATE families SET body = $1 WHERE id = $2").bind(json(&family)?).bind(id)).await?;
         self.advance_epoch(&grant.customer, &grant.id).await
     }
 
@@ -144,8 +139,8 @@ impl Tx {
     pub async fn put_token<T: Token>(&mut self, hash: &Digest, family: &FamilyId, token: &T) -> Result<()> {
         let sql = "INSERT INTO tokens (hash, kind, family, keep_until, body) VALUES ($1, $2, $3, $4, $5) \
                    ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
-        let query = sqlx::query(sql).bind(hash.to_string()).bind(T::KIND).bind(family.as_str());
-        self.run(query.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
+        let statement = query(sql).bind(hash.to_string()).bind(T::KIND).bind(family.as_str());
+        self.run(statement.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
     }
 
     pub async fn revoke_access(&mut self, hash: &Digest, access: &Access) -> Result<()> {

@@ -10,6 +10,7 @@ pub mod backup;
 mod chains;
 mod commit;
 mod connection;
+mod dialect;
 mod disputes;
 mod erase;
 mod grants;
@@ -18,11 +19,13 @@ mod mandates;
 mod open;
 mod operations;
 mod outbox;
-mod pool;
+mod postgres;
 mod register;
 mod seal;
 mod search;
 mod sign_in;
+mod sql;
+mod sqlite;
 mod turnstile;
 
 use procura_formats::Digest;
@@ -77,15 +80,15 @@ impl<W> Permit<W> {
 
 #[derive(Clone, Debug)]
 pub struct Store {
-    dialect: &'static open::Dialect,
-    readers: pool::Pool,
+    dialect: &'static dialect::Dialect,
+    readers: connection::Pool,
     writer: Writer,
 }
 
 impl Store {
     /// A connection to read from. Let it go before waiting on anything else.
     pub async fn read(&self) -> Result<Connection> {
-        Connection::acquire(&self.readers).await
+        self.readers.reader().await
     }
 
     /// Commits a record, provided that its grant is still as the decision saw it.

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, Tile, TileId, Tree};
 use procura_rules::record::Chain;
-use sqlx::AssertSqlSafe;
-use sqlx::any::AnyRow;
 
 use crate::chains::digest;
-use crate::connection::{number, optional, text};
+use crate::sql::{Row, number, optional, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
 /// The most records in one batch. The queries here spell it out.
@@ -27,19 +25,15 @@ fn signed(number: u64) -> Result<i64> {
 }
 
 /// From the columns `place, first_leaf`, starting at `column`. `None` until the log has taken the record in.
-pub(crate) fn leaf(row: &AnyRow, column: usize) -> Result<Option<u64>> {
-    let (position, first) = (number(row, column)? % i64::from(PLACES), optional::<i64>(row, column + 1)?);
+pub(crate) fn leaf(row: &Row, column: usize) -> Result<Option<u64>> {
+    let (position, first) = (number(row, column)? % i64::from(PLACES), optional(row, column + 1, number)?);
     Ok(first.map(|first| first.saturating_add(position).unsigned_abs()))
 }
 
 impl Connection {
     /// Nobody has checked its signature.
     pub async fn checkpoint(&mut self) -> Result<Option<String>> {
-        self.rows(sqlx::query("SELECT note FROM checkpoint"))
-            .await?
-            .first()
-            .map(|row| text(row, 0))
-            .transpose()
+        self.rows(query("SELECT note FROM checkpoint")).await?.first().map(|row| text(row, 0)).transpose()
     }
 
     /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
@@ -48,9 +42,9 @@ impl Connection {
         let sql = "SELECT b.id, r.place, r.hash FROM (SELECT id FROM batches WHERE first_leaf IS NULL ORDER BY id LIMIT $1) b \
                    LEFT JOIN records r ON r.place BETWEEN b.id * 256 AND b.id * 256 + 255 ORDER BY b.id, r.place";
         let mut batches = BTreeMap::<i64, Vec<Digest>>::new();
-        for row in self.rows(sqlx::query(sql).bind(i64::from(limit))).await? {
+        for row in self.rows(query(sql).bind(i64::from(limit))).await? {
             let hashes = batches.entry(number(&row, 0)?).or_default();
-            if let Some(place) = optional::<i64>(&row, 1)? {
+            if let Some(place) = optional(&row, 1, number)? {
                 // A row that somebody has deleted must not shift its neighbours.
                 hashes.resize(usize::try_from(place % i64::from(PLACES)).unwrap_or(0), Digest::ZERO);
                 hashes.push(digest(&row, 2)?);
@@ -61,8 +55,8 @@ impl Connection {
 
     /// `None` if it is missing or unreadable.
     pub async fn tile(&mut self, id: TileId) -> Result<Option<Tile>> {
-        let query = sqlx::query("SELECT hashes FROM tiles WHERE level = $1 AND number = $2");
-        let rows = self.rows(query.bind(i64::from(id.level)).bind(signed(id.number)?)).await?;
+        let statement = query("SELECT hashes FROM tiles WHERE level = $1 AND number = $2");
+        let rows = self.rows(statement.bind(i64::from(id.level)).bind(signed(id.number)?)).await?;
         Ok(rows.first().map(|row| text(row, 0)).transpose()?.and_then(|text| Tile::parse(&text)))
     }
 
@@ -79,7 +73,7 @@ impl Connection {
     pub async fn leaf(&mut self, chain: &Chain, number: i64) -> Result<Option<u64>> {
         let sql = "SELECT r.place, b.first_leaf FROM records r JOIN batches b ON b.id = r.place / 256 \
                    WHERE r.chain = $1 AND r.number = $2";
-        let rows = self.rows(sqlx::query(sql).bind(chain.to_string()).bind(number)).await?;
+        let rows = self.rows(query(sql).bind(chain.to_string()).bind(number)).await?;
         rows.first().map_or(Ok(None), |row| leaf(row, 0))
     }
 }
@@ -97,29 +91,23 @@ impl Store {
         if tx.checkpoint().await?.as_deref() != from.map(Checkpoint::note) {
             return Ok(false);
         }
-        let mut next_leaf = from.map_or(0, |from| from.head().size);
-        let mut starts = Vec::new();
+        let (mut first_leaves, mut size) = (Vec::new(), from.map_or(0, |from| from.head().size));
         for batch in batches {
-            starts.push(format!("({}, {next_leaf})", batch.id));
-            next_leaf += batch.hashes.len() as u64;
+            first_leaves.push(signed(size)?);
+            size += batch.hashes.len() as u64;
         }
-        if !starts.is_empty() {
-            let sql = format!(
-                "UPDATE batches SET first_leaf = v.column2 FROM (VALUES {}) AS v WHERE id = v.column1 AND first_leaf IS NULL",
-                starts.join(", ")
-            );
-            if tx.run(sqlx::query(AssertSqlSafe(sql)).persistent(false)).await? != starts.len() as u64 {
-                return Ok(false);
-            }
+        let ids: Vec<_> = batches.iter().map(|batch| batch.id).collect();
+        if tx.run(query(self.dialect.log_batches).bind(ids).bind(first_leaves)).await? != batches.len() as u64
+        {
+            return Ok(false);
         }
         for (id, tile) in tree.tiles() {
             let sql = "INSERT INTO tiles (level, number, hashes) VALUES ($1, $2, $3) \
                        ON CONFLICT (level, number) DO UPDATE SET hashes = excluded.hashes";
-            tx.run(sqlx::query(sql).bind(i64::from(id.level)).bind(signed(id.number)?).bind(tile.text()))
-                .await?;
+            tx.run(query(sql).bind(i64::from(id.level)).bind(signed(id.number)?).bind(tile.text())).await?;
         }
         let sql = "INSERT INTO checkpoint (id, note) VALUES (1, $1) ON CONFLICT (id) DO UPDATE SET note = excluded.note";
-        tx.run(sqlx::query(sql).bind(to.note())).await?;
+        tx.run(query(sql).bind(to.note())).await?;
         tx.commit().await.map(|()| true)
     }
 }

@@ -8,7 +8,7 @@ use procura_rules::limits::MONTH;
 use procura_rules::mandate::{Mandate, Usage, WEEK};
 use procura_rules::operation::Operation;
 
-use crate::connection::{json, millis, number};
+use crate::sql::{json, millis, number, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
@@ -16,9 +16,9 @@ impl Connection {
     pub async fn mandates(&mut self, grant: &Grant, now: Timestamp) -> Result<Vec<Mandate>> {
         let sql = "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
                    AND stands_until > $3 ORDER BY created_at";
-        let query = sqlx::query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
+        let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
         let mut mandates = Vec::new();
-        for operation in self.bodies::<Operation>(query).await? {
+        for operation in self.bodies::<Operation>(statement).await? {
             let usage = self.usage(&operation, now).await?;
             mandates.extend(Mandate::new(operation, usage));
         }
@@ -29,9 +29,9 @@ impl Connection {
         let sql = "SELECT CAST(SUM(CASE WHEN charged_at > $2 THEN debit ELSE 0 END) AS BIGINT), \
                        CAST(SUM(CASE WHEN charged_at > $3 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT), COUNT(*) \
                    FROM operations WHERE mandate_id = $1 GROUP BY mandate_id";
-        let query =
-            sqlx::query(sql).bind(mandate.id().as_str()).bind(millis(now - WEEK)).bind(millis(now - MONTH));
-        let Some(row) = self.rows(query).await?.pop() else { return Ok(Usage::default()) };
+        let statement =
+            query(sql).bind(mandate.id().as_str()).bind(millis(now - WEEK)).bind(millis(now - MONTH));
+        let Some(row) = self.rows(statement).await?.pop() else { return Ok(Usage::default()) };
         let uses = number(&row, 3)?.try_into().unwrap_or(u32::MAX);
         Ok(Usage { week: number(&row, 0)?, month: number(&row, 1)?, total: number(&row, 2)?, uses })
     }
@@ -39,14 +39,13 @@ impl Connection {
 
 impl Tx {
     pub async fn intent_key(&mut self, customer: &CustomerId) -> Result<Option<IntentKey>> {
-        self.body(sqlx::query("SELECT body FROM intent_keys WHERE customer = $1").bind(customer.as_str()))
-            .await
+        self.body(query("SELECT body FROM intent_keys WHERE customer = $1").bind(customer.as_str())).await
     }
 
     pub async fn add_intent_key(&mut self, customer: &CustomerId, key: &IntentKey) -> Result<()> {
-        let query = sqlx::query("INSERT INTO intent_keys (customer, body) VALUES ($1, $2)")
+        let statement = query("INSERT INTO intent_keys (customer, body) VALUES ($1, $2)")
             .bind(customer.as_str())
             .bind(json(key)?);
-        self.holding(Some(customer))?.run(query).await.map(drop)
+        self.holding(Some(customer))?.run(statement).await.map(drop)
     }
 }

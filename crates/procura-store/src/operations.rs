@@ -8,25 +8,25 @@ use procura_rules::operation::Operation;
 use procura_rules::record::Step;
 use procura_rules::{CustomerId, GrantId, History, OperationId, Write};
 
-use crate::connection::{body, json, millis, number, optional, text};
+use crate::sql::{body, json, millis, number, optional, query, text};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
     pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
-        self.body(sqlx::query("SELECT body FROM operations WHERE id = $1").bind(id.as_str())).await
+        self.body(query("SELECT body FROM operations WHERE id = $1").bind(id.as_str())).await
     }
 
     /// The customer's operations that may still change, oldest first.
     pub async fn open_operations(&mut self, customer: &CustomerId) -> Result<Vec<Operation>> {
         let sql =
             "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL ORDER BY created_at";
-        self.bodies(sqlx::query(sql).bind(customer.as_str())).await
+        self.bodies(query(sql).bind(customer.as_str())).await
     }
 
     /// A grant's latest operations that went to the bank.
     pub async fn sent_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
         let sql = "SELECT body FROM operations WHERE grant_id = $1 AND sent_at IS NOT NULL ORDER BY created_at DESC LIMIT $2";
-        self.bodies(sqlx::query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
     }
 
     /// Up to `limit` of a grant's operations whose ids follow `after`, each with whether the columns that limits
@@ -39,7 +39,7 @@ impl Connection {
     ) -> Result<Vec<(Operation, bool)>> {
         let sql = "SELECT body, customer, agent, debit, sent_at, mandate_id, idempotency_key FROM operations \
                    WHERE grant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
-        let query = sqlx::query(sql)
+        let statement = query(sql)
             .bind(grant.as_str())
             .bind(after.map_or("", OperationId::as_str))
             .bind(i64::from(limit));
@@ -49,9 +49,9 @@ impl Connection {
                 text(row, 1)?,
                 text(row, 2)?,
                 number(row, 3)?,
-                optional(row, 4)?,
-                optional(row, 5)?,
-                optional(row, 6)?,
+                optional(row, 4, number)?,
+                optional(row, 5, text)?,
+                optional(row, 6, text)?,
             );
             let (debit, mandate) = (
                 operation.debit().map_or(0, Money::minor_units),
@@ -68,24 +68,23 @@ impl Connection {
                 );
             Ok((operation, agrees))
         };
-        self.rows(query).await?.iter().map(read).collect()
+        self.rows(statement).await?.iter().map(read).collect()
     }
 
     /// Operations that recovery must look at, longest due first.
     pub async fn due_operations(&mut self, now: Timestamp, limit: u32) -> Result<Vec<Operation>> {
         let sql =
             "SELECT body FROM operations WHERE due_at IS NOT NULL AND due_at <= $1 ORDER BY due_at LIMIT $2";
-        self.bodies(sqlx::query(sql).bind(millis(now)).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(millis(now)).bind(i64::from(limit))).await
     }
 
     /// Totals follow the agent and not the grant, so that connecting again resets nothing.
     pub async fn totals(&mut self, customer: &CustomerId, agent: &Agent, now: Timestamp) -> Result<Totals> {
         let sql = "SELECT agent, CAST(SUM(CASE WHEN sent_at > $2 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT) \
                    FROM operations WHERE customer = $1 AND sent_at IS NOT NULL AND sent_at > $3 GROUP BY agent";
-        let query =
-            sqlx::query(sql).bind(customer.as_str()).bind(millis(now - DAY)).bind(millis(now - MONTH));
+        let statement = query(sql).bind(customer.as_str()).bind(millis(now - DAY)).bind(millis(now - MONTH));
         let mut totals = Totals::default();
-        for row in self.rows(query).await? {
+        for row in self.rows(statement).await? {
             let spent = Spent { day: number(&row, 1)?, month: number(&row, 2)? };
             totals.customer.day = totals.customer.day.saturating_add(spent.day);
             totals.customer.month = totals.customer.month.saturating_add(spent.month);
@@ -102,13 +101,13 @@ impl Tx {
         let grant = write.grant();
         let (customer, agent) = (grant.customer.as_str(), grant.agent.key());
         let earlier = match write.idempotency_key() {
-            Some(key) => sqlx::query(
+            Some(key) => query(
                 "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND idempotency_key = $3",
             )
             .bind(customer)
             .bind(agent)
             .bind(key.to_string()),
-            None => sqlx::query(
+            None => query(
                 "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
                  AND repeats_until IS NOT NULL AND repeats_until > $4 ORDER BY created_at DESC LIMIT 1",
             )
@@ -121,8 +120,7 @@ impl Tx {
 
         let sql = "SELECT COUNT(*) - COUNT(NULLIF(held_up, 0)), COUNT(NULLIF(held_up, 0)) FROM operations \
                    WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
-        let rows =
-            self.rows(sqlx::query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
+        let rows = self.rows(query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
         let count = |column| {
             rows.first().map_or(Ok(0), |row| number(row, column)).map(|n| n.try_into().unwrap_or(u32::MAX))
         };
@@ -131,7 +129,7 @@ impl Tx {
         let sql = "SELECT id FROM operations WHERE customer = $1 AND fingerprint = $2 \
                    AND declined_at IS NOT NULL AND declined_at > $3 LIMIT 1";
         let declined =
-            sqlx::query(sql).bind(customer).bind(write.fingerprint().to_string()).bind(millis(now - DAY));
+            query(sql).bind(customer).bind(write.fingerprint().to_string()).bind(millis(now - DAY));
         let was_declined = !self.rows(declined).await?.is_empty();
         let named = match write.names() {
             Some(id) => self.operation(&id).await?,
@@ -144,9 +142,7 @@ impl Tx {
     /// Stores a change to an operation with its records, and returns the operation as it now is.
     pub async fn apply(&mut self, step: Step) -> Result<Operation> {
         let (operation, entries) = step.into_parts();
-        for entry in &entries {
-            self.record(entry).await?;
-        }
+        self.record_all(&entries).await?;
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
                        waits_until, repeats_until, due_at, sent_at, declined_at, held_up, stands_until, \
                        mandate_id, charged_at, debit, body, account, amount, reference) \
@@ -159,7 +155,7 @@ impl Tx {
                        charged_at = excluded.charged_at, debit = excluded.debit, body = excluded.body, \
                    account = excluded.account, amount = excluded.amount, reference = excluded.reference";
         let payment = operation.revision().terms.payment.as_ref();
-        let query = sqlx::query(sql)
+        let statement = query(sql)
             .bind(operation.id().as_str())
             .bind(operation.customer().as_str())
             .bind(operation.agent().key())
@@ -181,7 +177,7 @@ impl Tx {
             .bind(payment.map(|payment| payment.account.as_str()))
             .bind(payment.map(|payment| payment.amount.minor_units()))
             .bind(operation.reference());
-        self.holding(Some(operation.customer()))?.run(query).await?;
+        self.holding(Some(operation.customer()))?.run(statement).await?;
         Ok(operation)
     }
 }

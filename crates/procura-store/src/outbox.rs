@@ -4,9 +4,8 @@ use jiff::Timestamp;
 use procura_formats::{Digest, random};
 use procura_rules::record::Entry;
 use serde_json::Value;
-use sqlx::any::AnyRow;
 
-use crate::connection::{json, millis, number, text};
+use crate::sql::{Row, json, millis, number, query, text};
 use crate::{Connection, Result, Store, StoreError, Tx};
 
 /// Says what the bank is to be told of a record, if anything.
@@ -27,7 +26,7 @@ impl Message {
         Ok(Self { id, body: json(body)?, created_at, attempts: 0 })
     }
 
-    fn from_row(row: &AnyRow) -> Result<Self> {
+    fn from_row(row: &Row) -> Result<Self> {
         let created_at = Timestamp::from_millisecond(number(row, 2)?).map_err(StoreError::unavailable)?;
         Ok(Self { id: text(row, 0)?, body: text(row, 1)?, created_at, attempts: number(row, 3)? })
     }
@@ -36,8 +35,9 @@ impl Message {
 impl Connection {
     pub(crate) async fn post(&mut self, message: &Message) -> Result<()> {
         let sql = "INSERT INTO outbox (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)";
-        let query = sqlx::query(sql).bind(&message.id).bind(millis(message.created_at)).bind(&message.body);
-        self.run(query).await.map(drop)
+        let statement =
+            query(sql).bind(message.id.as_str()).bind(millis(message.created_at)).bind(message.body.as_str());
+        self.run(statement).await.map(drop)
     }
 }
 
@@ -45,7 +45,7 @@ impl Store {
     /// Takes up to `limit` messages that are due. No node gets them again before `until`.
     pub async fn lease_messages(&self, now: Timestamp, until: Timestamp, limit: u16) -> Result<Vec<Message>> {
         // An idle outbox costs a read, and no commit.
-        let any = sqlx::query("SELECT id FROM outbox WHERE due_at <= $1 LIMIT 1").bind(millis(now));
+        let any = query("SELECT id FROM outbox WHERE due_at <= $1 LIMIT 1").bind(millis(now));
         if self.read().await?.rows(any).await?.is_empty() {
             return Ok(Vec::new());
         }
@@ -53,24 +53,23 @@ impl Store {
                    WHERE id IN (SELECT id FROM outbox WHERE due_at <= $2 ORDER BY due_at LIMIT $3) \
                    RETURNING id, body, created_at, attempts";
         let mut tx = self.lock_outbox().await?;
-        let rows =
-            tx.rows(sqlx::query(sql).bind(millis(until)).bind(millis(now)).bind(i64::from(limit))).await?;
+        let rows = tx.rows(query(sql).bind(millis(until)).bind(millis(now)).bind(i64::from(limit))).await?;
         tx.commit().await?;
         rows.iter().map(Message::from_row).collect()
     }
 
     /// Ends a lease. The message is due again at `retry_at`, or else is deleted.
     pub async fn settle_message(&self, message: &Message, retry_at: Option<Timestamp>) -> Result<()> {
-        let query = match retry_at {
+        let statement = match retry_at {
             // A node that outstayed its lease must not cut the next one short.
-            Some(at) => sqlx::query("UPDATE outbox SET due_at = $1 WHERE id = $2 AND attempts = $3")
+            Some(at) => query("UPDATE outbox SET due_at = $1 WHERE id = $2 AND attempts = $3")
                 .bind(millis(at))
-                .bind(&message.id)
+                .bind(message.id.as_str())
                 .bind(message.attempts),
-            None => sqlx::query("DELETE FROM outbox WHERE id = $1").bind(&message.id),
+            None => query("DELETE FROM outbox WHERE id = $1").bind(message.id.as_str()),
         };
         let mut tx = self.lock_outbox().await?;
-        tx.run(query).await?;
+        tx.run(statement).await?;
         tx.commit().await
     }
 

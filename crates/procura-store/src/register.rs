@@ -3,13 +3,13 @@
 use procura_rules::agent::Register;
 use procura_rules::record::{Chain, Entry};
 
-use crate::connection::json;
+use crate::sql::{json, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
     /// `None` while it is still at `version`. Version 0 is the empty register.
     pub async fn register_after(&mut self, version: i64) -> Result<Option<Register>> {
-        self.body(sqlx::query("SELECT body FROM register WHERE version > $1").bind(version)).await
+        self.body(query("SELECT body FROM register WHERE version > $1").bind(version)).await
     }
 }
 
@@ -19,8 +19,8 @@ impl Tx {
         self.record(change).await?;
         let sql = "INSERT INTO register (id, version, body) VALUES (1, $1, $2) \
                    ON CONFLICT (id) DO UPDATE SET version = excluded.version, body = excluded.body";
-        self.run(sqlx::query(sql).bind(register.version).bind(json(register)?)).await?;
-        let query = sqlx::query("UPDATE chains SET epoch = $1 WHERE id = $2");
-        self.run(query.bind(register.version).bind(Chain::Staff.to_string())).await.map(drop)
+        self.run(query(sql).bind(register.version).bind(json(register)?)).await?;
+        let statement = query("UPDATE chains SET epoch = $1 WHERE id = $2");
+        self.run(statement.bind(register.version).bind(Chain::Staff.to_string())).await.map(drop)
     }
 }

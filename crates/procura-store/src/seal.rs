@@ -1,11 +1,11 @@
 //! Which `seal.key` this store is used with.
 
-use crate::connection::text;
+use crate::sql::{query, text};
 use crate::{Result, Store, StoreError};
 
 impl Store {
     pub async fn known_seal(&self) -> Result<Option<String>> {
-        let rows = self.read().await?.rows(sqlx::query("SELECT fingerprint FROM seal")).await?;
+        let rows = self.read().await?.rows(query("SELECT fingerprint FROM seal")).await?;
         rows.first().map(|row| text(row, 0)).transpose()
     }
 
@@ -16,14 +16,14 @@ impl Store {
         }
         let mut tx = self.begin_shared(None).await?;
         let sql = "INSERT INTO seal (id, fingerprint) VALUES (1, $1) ON CONFLICT DO NOTHING";
-        tx.run(sqlx::query(sql).bind(fingerprint)).await?;
+        tx.run(query(sql).bind(fingerprint)).await?;
         tx.commit().await?;
         self.known_seal().await?.ok_or(StoreError::Damaged)
     }
 
     pub async fn forget_seal(&self) -> Result<()> {
         let mut tx = self.begin_shared(None).await?;
-        tx.run(sqlx::query("DELETE FROM seal")).await?;
+        tx.run(query("DELETE FROM seal")).await?;
         tx.commit().await
     }
 }

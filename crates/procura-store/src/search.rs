@@ -13,13 +13,13 @@ use procura_rules::record::{Chain, Record};
 use procura_rules::{CustomerId, GrantId};
 
 use crate::chains::record;
-use crate::connection::millis;
+use crate::sql::{millis, query};
 use crate::{Connection, Result};
 
 impl Connection {
     pub async fn operations_by_reference(&mut self, reference: &str, limit: u32) -> Result<Vec<Operation>> {
         self.bodies(
-            sqlx::query("SELECT body FROM operations WHERE reference = $1 LIMIT $2")
+            query("SELECT body FROM operations WHERE reference = $1 LIMIT $2")
                 .bind(reference)
                 .bind(i64::from(limit)),
         )
@@ -36,46 +36,46 @@ impl Connection {
     ) -> Result<Vec<Operation>> {
         let sql = "SELECT body FROM operations WHERE account = $1 AND sent_at IS NOT NULL AND sent_at >= $2 AND sent_at < $3 \
                    AND $4 IN (amount, debit) ORDER BY sent_at DESC LIMIT $5";
-        let query = sqlx::query(sql).bind(account.as_str()).bind(millis(sent.start)).bind(millis(sent.end));
-        self.bodies(query.bind(amount.minor_units()).bind(i64::from(limit))).await
+        let statement = query(sql).bind(account.as_str()).bind(millis(sent.start)).bind(millis(sent.end));
+        self.bodies(statement.bind(amount.minor_units()).bind(i64::from(limit))).await
     }
 
     /// Those that went to the bank and have no outcome yet, oldest first.
     pub async fn unconfirmed_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
         let sql = "SELECT body FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
-        self.bodies(sqlx::query(sql).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(i64::from(limit))).await
     }
 
     /// A grant's latest, newest first.
     pub async fn latest_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
         let sql = "SELECT body FROM operations WHERE grant_id = $1 ORDER BY created_at DESC LIMIT $2";
-        self.bodies(sqlx::query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
     }
 
     /// The latest under this name, newest first.
     pub async fn grants_of_agent(&mut self, agent: &AgentName, limit: u32) -> Result<Vec<Grant>> {
-        let query = match agent {
+        let statement = match agent {
             AgentName::Domain(domain) => {
-                sqlx::query("SELECT body FROM grants WHERE domain = $1 ORDER BY connected_at DESC LIMIT $2").bind(domain.as_str())
+                query("SELECT body FROM grants WHERE domain = $1 ORDER BY connected_at DESC LIMIT $2").bind(domain.as_str())
             }
             AgentName::Client(id) => {
-                sqlx::query("SELECT body FROM grants WHERE agent IN ('proven:' || $1, 'claimed:' || $1) ORDER BY connected_at DESC LIMIT $2").bind(id.as_str())
+                query("SELECT body FROM grants WHERE agent IN ('proven:' || $1, 'claimed:' || $1) ORDER BY connected_at DESC LIMIT $2").bind(id.as_str())
             }
         };
-        self.bodies(query.bind(i64::from(limit))).await
+        self.bodies(statement.bind(i64::from(limit))).await
     }
 
     /// The latest of agents that call themselves this, in any case.
     pub async fn grants_named(&mut self, name: &str, limit: u32) -> Result<Vec<Grant>> {
         let sql = "SELECT body FROM grants WHERE name = $1 ORDER BY connected_at DESC LIMIT $2";
-        self.bodies(sqlx::query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
     }
 
     /// Who has shared this account with an agent that has not been disconnected. A joint account has several.
     pub async fn sharers(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
         let sql =
             "SELECT g.body FROM shared_accounts s JOIN grants g ON g.id = s.grant_id WHERE s.account = $1";
-        let grants: Vec<Grant> = self.bodies(sqlx::query(sql).bind(account.as_str())).await?;
+        let grants: Vec<Grant> = self.bodies(query(sql).bind(account.as_str())).await?;
         Ok(grants
             .into_iter()
             .map(|grant| grant.customer)
@@ -87,14 +87,14 @@ impl Connection {
     /// Oldest first, since their deadlines are nearest.
     pub async fn open_disputes(&mut self, limit: u32) -> Result<Vec<Dispute>> {
         let sql = "SELECT body FROM disputes WHERE closed_at IS NULL ORDER BY opened_at LIMIT $1";
-        self.bodies(sqlx::query(sql).bind(i64::from(limit))).await
+        self.bodies(query(sql).bind(i64::from(limit))).await
     }
 
     /// Up to `limit` records that precede number `before`, newest first.
     pub async fn records_before(&mut self, chain: &Chain, before: i64, limit: u32) -> Result<Vec<Record>> {
         let sql = "SELECT number, kind, body_hash, hash, salt, body FROM records \
                    WHERE chain = $1 AND number < $2 ORDER BY number DESC LIMIT $3";
-        self.rows(sqlx::query(sql).bind(chain.to_string()).bind(before).bind(i64::from(limit)))
+        self.rows(query(sql).bind(chain.to_string()).bind(before).bind(i64::from(limit)))
             .await?
             .iter()
             .map(record)

@@ -4,9 +4,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tokio::process::Command;
 
+use crate::behind::Behind;
 use crate::until;
 
 const POSTGRES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres");
@@ -44,7 +44,6 @@ impl Database {
         }
         let database = Self { kind, directory, is_small };
         database.start().await?;
-        sqlx::any::install_default_drivers();
         Ok(database)
     }
 
@@ -82,12 +81,12 @@ impl Database {
         }
     }
 
-    pub(crate) async fn connect(&self) -> Result<AnyConnection> {
-        let url = match self.kind {
-            Kind::Sqlite => format!("sqlite://{}", self.sqlite_file().display()),
-            Kind::Postgres => self.postgres_url()?,
-        };
-        Ok(AnyConnection::connect(&url).await?)
+    pub(crate) async fn connect(&self) -> Result<Behind> {
+        Behind::open(&match self.kind {
+            Kind::Sqlite => procura_store::Database::Sqlite(self.sqlite_file()),
+            Kind::Postgres => procura_store::Database::Postgres(self.postgres_url()?),
+        })
+        .await
     }
 
     /// Ends the connection of a transaction that has written and not committed. Nothing of it stays.
@@ -104,7 +103,7 @@ impl Database {
                 &format!("ALTER SYSTEM SET synchronous_standby_names = '{standby}'"),
                 "SELECT pg_reload_conf()",
             ] {
-                sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut server).await?;
+                server.sql(sql).await?;
             }
             anyhow::Ok(())
         };
@@ -143,13 +142,10 @@ impl Database {
     }
 }
 
-async fn cut(server: AnyConnection, condition: &str) -> Result<()> {
+async fn cut(server: Behind, condition: &str) -> Result<()> {
     let (server, sql) = (
         tokio::sync::Mutex::new(server),
         format!("SELECT pg_terminate_backend(pid) {OF_NODES} AND {condition} LIMIT 1"),
     );
-    until("a commit was caught", async || {
-        Ok(!sqlx::query(AssertSqlSafe(sql.as_str())).fetch_all(&mut *server.lock().await).await?.is_empty())
-    })
-    .await
+    until("a commit was caught", async || Ok(!server.lock().await.sql(&sql).await?.is_empty())).await
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use fastrand::Rng;
-use sqlx::Connection;
 
 use crate::cluster::{Cluster, signal};
 use crate::database::Kind;
@@ -113,11 +112,11 @@ impl Fault {
             (Self::CutAfterCommit, Kind::Sqlite) => {
                 let holder = tokio::sync::Mutex::new(database.connect().await?);
                 until("the lock was had", async || {
-                    Ok(sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut *holder.lock().await).await.is_ok())
+                    Ok(holder.lock().await.sql("BEGIN IMMEDIATE").await.is_ok())
                 })
                 .await?;
                 outage(rng.u64(300..900)).await;
-                holder.into_inner().close().await?;
+                drop(holder);
             }
             (Self::CutAfterCommit, Kind::Postgres) => database.cut_after_commit().await?,
             (Self::BankStalls, _) => spoil(cluster, Trouble::Stall).await?,

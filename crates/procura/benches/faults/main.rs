@@ -5,6 +5,8 @@
 //! them against each other.
 
 mod audit;
+#[path = "../../tests/behaviour/behind.rs"]
+mod behind;
 mod client;
 mod cluster;
 mod database;

@@ -16,6 +16,7 @@ use crate::host::{ASSERTION_TYPE, Host, assertion_claims};
 use crate::world::{ALL_SCOPES, Backend, Pair, World, new_database, payment};
 
 on_both_stores!(
+    a_store_that_a_later_version_has_migrated_is_left_alone,
     nodes_may_start_and_migrate_at_the_same_moment,
     each_step_of_a_flow_may_land_on_another_node,
     a_one_time_value_works_once_though_every_node_gets_it_at_once,
@@ -33,6 +34,13 @@ async fn nodes_may_start_and_migrate_at_the_same_moment(store: Backend) {
     for opened in join_all(vec![database; 6].into_iter().map(open)).await {
         assert_eq!(opened.unwrap().unwrap(), "one");
     }
+}
+
+async fn a_store_that_a_later_version_has_migrated_is_left_alone(store: Backend) {
+    let world = World::without_gateway(store, None).await;
+    Store::open(&world.database()).await.unwrap();
+    world.sql("INSERT INTO migrations (number, hash) VALUES (1000, 'later')").await;
+    assert!(Store::open(&world.database()).await.unwrap_err().to_string().contains("another version"));
 }
 
 /// Three nodes, and at the public address a load balancer that takes them in turn.

@@ -28,6 +28,7 @@ macro_rules! on_both_stores {
 }
 
 mod at_most_once;
+mod behind;
 mod checkable_by_a_stranger;
 mod closed_on_failure;
 mod inside_the_grant;

@@ -17,8 +17,9 @@ use procura_sandbox::browser::{Browser, Form, Page};
 use procura_sandbox::{Options, Sandbox};
 use procura_store::{Connection, Database, Store};
 use serde_json::{Value, json};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 use tempfile::TempDir;
+
+use crate::behind::Behind;
 
 pub(crate) const ALL_SCOPES: &str =
     "accounts:read transactions:read payments:write appointments:read appointments:write";
@@ -178,28 +179,9 @@ impl World {
         Config::load(&self.sandbox.config_path()).unwrap().database().unwrap()
     }
 
-    /// A connection behind the gateway's back.
-    async fn behind(&self) -> AnyConnection {
-        let url = match self.database() {
-            Database::Sqlite(path) => {
-                url::Url::from_file_path(path).unwrap().as_str().replacen("file", "sqlite", 1)
-            }
-            Database::Postgres(url) => url,
-        };
-        AnyConnection::connect(&url).await.unwrap()
-    }
-
-    pub(crate) async fn sql_script(&self, statements: &str) {
-        let mut connection = self.behind().await;
-        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
-        connection.close().await.unwrap();
-    }
-
-    pub(crate) async fn sql(&self, statement: &str) -> Vec<sqlx::any::AnyRow> {
-        let mut connection = self.behind().await;
-        let rows = sqlx::query(AssertSqlSafe(statement)).fetch_all(&mut connection).await.unwrap();
-        connection.close().await.unwrap();
-        rows
+    /// Behind the gateway's back. Returns the first column of each row.
+    pub(crate) async fn sql(&self, statements: &str) -> Vec<String> {
+        Behind::open(&self.database()).await.unwrap().sql(statements).await.unwrap()
     }
 
     /// SQLite's very files, or every row in PostgreSQL.
@@ -209,30 +191,26 @@ impl World {
                 [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
             return String::from_utf8_lossy(&files.concat()).into_owned();
         }
-        let first = |row: &sqlx::any::AnyRow| sqlx::Row::get::<String, _>(row, 0);
+
         let mut dump = String::new();
-        for table in self
-            .sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'")
-            .await
-            .iter()
-            .map(first)
+        for table in
+            self.sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'").await
         {
-            dump.extend(self.sql(&format!("SELECT CAST(t AS TEXT) FROM {table} t")).await.iter().map(first));
+            dump.extend(self.sql(&format!("SELECT CAST(t AS TEXT) FROM {table} t")).await);
         }
         dump
     }
 
     pub(crate) async fn count(&self, table: &str) -> i64 {
-        sqlx::Row::get(&self.sql(&format!("SELECT COUNT(*) FROM {table}")).await[0], 0)
+        self.sql(&format!("SELECT COUNT(*) FROM {table}")).await[0].parse().unwrap()
     }
 }
 
 pub(crate) async fn new_database() -> String {
-    sqlx::any::install_default_drivers();
     let mut url: url::Url = std::env::var("PROCURA_TEST_POSTGRES").unwrap().parse().unwrap();
     let name = format!("test_{:x}", u64::from_be_bytes(random::bytes()));
-    let mut server = AnyConnection::connect(url.as_str()).await.unwrap();
-    sqlx::query(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut server).await.unwrap();
+    let mut server = Behind::open(&Database::Postgres(url.to_string())).await.unwrap();
+    server.sql(&format!("CREATE DATABASE {name}")).await.unwrap();
     url.set_path(&name);
     url.into()
 }

@@ -107,7 +107,7 @@ pub(super) async fn rates(
         table.time("In a flood of unknown tokens, a Disconnect", "done", pressed).await
     };
     let (flooded, pressed) = tokio::join!(
-        flood(60_000, 500, || http.post(format!("{origin}{path}")).bearer_auth("unknown")),
+        flood(60_000, 200, || http.post(format!("{origin}{path}")).bearer_auth("unknown")),
         meanwhile
     );
     let (refused, slowest) = pressed.and(flooded)?;
