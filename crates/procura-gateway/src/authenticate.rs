@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, header};
-use moka::future::Cache;
+use moka::sync::Cache;
 use procura_formats::Digest;
 use procura_formats::http_signature::ContentDigest;
 use procura_formats::jose::Algorithm;
@@ -46,15 +46,11 @@ pub(crate) struct Authenticated {
 }
 
 /// The header is the only place for a token (RFC 6750 section 2.1, RFC 9449 section 7.1).
-fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
+pub(crate) fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
     let (scheme, token) = http::only(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
     let is_dpop = scheme.eq_ignore_ascii_case("dpop");
     (is_dpop || scheme.eq_ignore_ascii_case("bearer"))
         .then(|| (Bearer::presented(token.trim()).hash(), is_dpop))
-}
-
-pub(crate) fn token_hash(headers: &HeaderMap) -> Option<Digest> {
-    token_in(headers).map(|(hash, _)| hash)
 }
 
 fn bad_proof(problem: impl std::fmt::Display) -> Refusal {
@@ -74,9 +70,8 @@ impl Gateway {
         parts: &Parts,
         channel: Channel,
     ) -> Result<Authenticated, Refusal> {
-        let (headers, sent) = (&parts.headers, token_in(&parts.headers));
-        let token = sent.map(|(hash, _)| hash);
-        let Entered { token: presented, address, excess } = Entered::of(parts)?.clone();
+        let Entered { token: presented, sent, address, excess } = Entered::of(parts)?.clone();
+        let (headers, token) = (&parts.headers, sent.map(|(hash, _)| hash));
         let mut caller = Caller { token: presented, fault: excess, ..Caller::default() };
         if caller.fault.is_some() {
             // It is refused whatever else it shows, so that is not worth a signature check or a write.
@@ -96,7 +91,8 @@ impl Gateway {
             if caller.access().is_none() {
                 self.allow_signed_out(address)?;
             }
-            caller.fault = self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(closed)?.err();
+            caller.fault =
+                Box::pin(self.take_proofs(&caller, session.as_ref(), dpop)).await.map_err(closed)?.err();
         }
         // A refusal is recorded with its session, unless it is the session that is in doubt.
         let is_in_doubt = caller.fault.as_ref().is_some_and(|fault| fault.code() == Code::InvalidSession);
@@ -114,19 +110,23 @@ impl Gateway {
         })
     }
 
-    pub(crate) async fn token(&self, headers: &HeaderMap) -> Result<Presented, StoreError> {
-        match token_in(headers) {
-            Some((hash, _)) => match self.tokens.0.get(&hash).await {
+    pub(crate) async fn token(
+        &self,
+        headers: &HeaderMap,
+        hash: Option<Digest>,
+    ) -> Result<Presented, StoreError> {
+        match hash {
+            Some(hash) => match self.tokens.0.get(&hash) {
                 Some(access) => Ok(Presented::Known(access)),
-                None => self.read_token(hash).await,
+                None => Box::pin(self.read_token(hash)).await,
             },
             None if headers.contains_key(header::AUTHORIZATION) => Ok(Presented::Unknown),
             None => Ok(Presented::Nothing),
         }
     }
 
-    pub(crate) async fn forget_token(&self, hash: &Digest) {
-        self.tokens.0.invalidate(hash).await;
+    pub(crate) fn forget_token(&self, hash: &Digest) {
+        self.tokens.0.invalidate(hash);
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.
@@ -182,7 +182,7 @@ impl Gateway {
         let Some(access) = self.store.read().await?.token(&hash).await?.map(Arc::new) else {
             return Ok(Presented::Unknown);
         };
-        self.tokens.0.insert(hash, Arc::clone(&access)).await;
+        self.tokens.0.insert(hash, Arc::clone(&access));
         Ok(Presented::Known(access))
     }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use moka::future::Cache;
+use moka::sync::Cache;
 use procura_evidence::Purpose;
 use procura_rules::bank::Customer;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::{
-    Answer, Call, CustomerId, Decision, Inspection, OperationId, Refusal, Verdict, Write, decide,
+    Answer, Call, CustomerId, Decision, Inspection, Listing, OperationId, Refusal, Verdict, Write, decide,
     draft_mandate,
 };
 use procura_store::StoreError;
@@ -47,8 +47,9 @@ impl Gateway {
 
     async fn decide_afresh(&self, who: &mut Authenticated, call: &Call) -> Reply {
         for _ in 0..MAX_DECISIONS {
-            match self.carry_out(who, call).await {
-                Err(StoreError::Stale) => self.refresh_caller(who).await.map_err(closed)?,
+            // Its future is large, and each layer above would copy it.
+            match Box::pin(self.carry_out(who, call)).await {
+                Err(StoreError::Stale) => Box::pin(self.refresh_caller(who)).await.map_err(closed)?,
                 done => return done.map_err(closed)?,
             }
         }
@@ -74,26 +75,21 @@ impl Gateway {
     async fn carry_out(&self, who: &mut Authenticated, call: &Call) -> Result<Reply, StoreError> {
         let Authenticated { caller, proof, address, .. } = who;
         let customer = caller.access().map(|access| &access.grant.customer);
-        let known = match customer {
-            Some(customer) => self.customers.0.get(customer).await,
-            None => None,
-        };
+        let known = customer.and_then(|customer| self.customers.0.get(customer));
         let rules = self.rules();
         let mut decision = decide(&rules, caller, call, known, self.clock.now());
         loop {
             decision = match decision {
                 Decision::Refuse(answer) => return self.answer(answer).await,
-                Decision::Inspect(inspection) => return self.inspect(inspection).await,
+                Decision::Inspect(inspection) => return Box::pin(self.inspect(inspection)).await,
                 Decision::Write(write) => {
-                    return match self.examine_call(proof, &write).await {
-                        Ok(shown) => self.write(*write, shown).await,
+                    return match Box::pin(self.examine_call(proof, &write)).await {
+                        Ok(shown) => Box::pin(self.write(*write, shown)).await,
                         Err(outage) => Ok(Err(outage)),
                     };
                 }
                 Decision::List(listing) => {
-                    let mandates =
-                        self.store.read().await?.mandates(listing.grant(), self.clock.now()).await?;
-                    return self.answer(listing.decide(&mandates)).await;
+                    return self.list_mandates(listing).await;
                 }
                 Decision::Read(read) => {
                     // A caller with a session was counted when that was taken.
@@ -111,8 +107,8 @@ impl Gateway {
                 Decision::LookUp(lookups) => {
                     let found = self.at_bank(self.store.admit(lookups).await?).await;
                     match (found.customer(), customer) {
-                        (Some(view), _) => self.customers.0.insert(view.id().clone(), view).await,
-                        (None, Some(customer)) => self.customers.0.invalidate(customer).await,
+                        (Some(view), _) => self.customers.0.insert(view.id().clone(), view),
+                        (None, Some(customer)) => self.customers.0.invalidate(customer),
                         (None, None) => {}
                     }
                     found.decide(self.clock.now())
@@ -155,6 +151,11 @@ impl Gateway {
         }
     }
 
+    async fn list_mandates(&self, listing: Listing) -> Result<Reply, StoreError> {
+        let mandates = self.store.read().await?.mandates(listing.grant(), self.clock.now()).await?;
+        self.answer(listing.decide(&mandates)).await
+    }
+
     async fn inspect(&self, inspection: Inspection<'_>) -> Result<Reply, StoreError> {
         let mut operation = self.store.read().await?.operation(inspection.operation_id()).await?;
         if let Some(known) = &operation
@@ -173,7 +174,7 @@ impl Gateway {
             tx.record(&entry).await?;
         }
         let history = tx.history(&write, self.clock.now()).await?;
-        let asking = write.asking(&history);
+        let (asking, fresh) = (write.asking(&history), write.fresh());
         let step = match write.decide(
             history,
             &self.keys.public(&[Purpose::Intent]).set(Purpose::Intent),
@@ -191,7 +192,7 @@ impl Gateway {
         let operation = tx.apply(step).await?;
         tx.commit().await?;
         // What is approved, or needs no approval, goes to the bank now.
-        let operation = self.perform_and_wait(operation).await;
+        let operation = self.perform_and_wait(operation, fresh).await;
         self.tell(Some(&operation)).await;
         Ok(asking.answer(&self.rules(), &operation, self.clock.now()))
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use procura_evidence::Purpose;
 use procura_rules::Cleared;
 use procura_rules::bank::Enquiry;
-use procura_rules::operation::{Draft, Operation, Prepared, Rechecked, Start, State};
+use procura_rules::operation::{Draft, Fresh, Operation, Prepared, Rechecked, Start, State};
 use procura_rules::record::Step;
 use procura_store::{Connection, Result, StoreError};
 use serde::Serialize;
@@ -21,12 +21,13 @@ const PATIENCE: Duration = Duration::from_secs(8);
 impl Gateway {
     /// Performs an approved operation in a task of its own, so that a caller who hangs up cannot cut
     /// it short. Returns the latest that is known of it. Recovery takes over whatever is left.
-    pub(crate) async fn perform_and_wait(&self, operation: Operation) -> Operation {
+    pub(crate) async fn perform_and_wait(&self, operation: Operation, fresh: Option<Fresh>) -> Operation {
         if !matches!(operation.state(self.clock.now()), State::Approved) {
             return operation;
         }
         let (gateway, approved) = (self.clone(), operation.clone());
-        let task = self.tasks.spawn(crate::observe::carry(async move { gateway.perform(&approved).await }));
+        let task =
+            self.tasks.spawn(crate::observe::carry(async move { gateway.perform(&approved, fresh).await }));
         match tokio::time::timeout(PATIENCE, task).await {
             Ok(Ok(Ok(latest))) => latest,
             _ => async { reload(&mut self.store.read().await?, &operation).await }.await.unwrap_or(operation),
@@ -34,9 +35,9 @@ impl Gateway {
     }
 
     /// Makes one attempt, if the operation may have one.
-    pub(crate) async fn perform(&self, operation: &Operation) -> Result<Operation> {
+    pub(crate) async fn perform(&self, operation: &Operation, mut fresh: Option<Fresh>) -> Result<Operation> {
         for _ in 0..MAX_DECISIONS {
-            match self.attempt(operation).await {
+            match self.attempt(operation, fresh.take()).await {
                 Err(StoreError::Stale) => self.read_register().await?,
                 done => {
                     return done.inspect_err(
@@ -48,11 +49,12 @@ impl Gateway {
         Err(StoreError::Stale)
     }
 
-    async fn attempt(&self, operation: &Operation) -> Result<Operation> {
+    async fn attempt(&self, operation: &Operation, fresh: Option<Fresh>) -> Result<Operation> {
         let (grant, epoch) = self.store.read().await?.grant(operation.grant()).await?.ok_or_else(vanished)?;
         let rules = self.rules();
-        match operation.prepare(&rules, &grant, epoch, self.clock.now()) {
+        match operation.prepare(&rules, &grant, epoch, fresh, self.clock.now()) {
             Prepared::Idle => Ok(operation.clone()),
+            Prepared::Ready(checked) => self.send(operation, *checked).await,
             Prepared::Barred(refusal) => {
                 self.update(operation, |latest, now| latest.stop(&self.rules(), &refusal, now)).await
             }

@@ -50,7 +50,7 @@ impl Gateway {
         if let Some(enquiry) = operation.enquiry(&self.rules(), self.clock.now()) {
             operation = self.enquire(&operation, enquiry).await?;
         }
-        if *self.perform(&operation).await?.state(self.clock.now()) == State::Unknown {
+        if *self.perform(&operation, None).await?.state(self.clock.now()) == State::Unknown {
             tracing::warn!(operation = %operation.id(), "its outcome is still unknown; its id is its idempotency key");
         }
         Ok(())

@@ -3,7 +3,7 @@
 //! This layer refuses nothing itself. It leaves its verdict for `decide`, so that a refusal has a record.
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::middleware::Next;
@@ -36,7 +36,7 @@ pub(crate) fn is_claimed(headers: &HeaderMap) -> bool {
     lines.any(|line| String::from_utf8_lossy(line.as_bytes()).contains(TAG))
 }
 
-pub(crate) async fn verify(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+pub(crate) async fn verify(gateway: &Gateway, request: Request, next: Next) -> Response {
     if !is_claimed(request.headers()) {
         return next.run(request).await;
     }

@@ -1,8 +1,9 @@
-//! Identifiers, each a type of its own.
+//! Identifiers, each a type of its own. A call clones dozens, so they share their text.
 
 use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use procura_formats::random;
 use serde::{Deserialize, Serialize};
@@ -12,11 +13,12 @@ macro_rules! identifier {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Arc<str>);
 
         impl $name {
             pub fn parse(text: &str) -> Option<Self> {
-                Self::try_from(text.to_owned()).ok()
+                let valid: fn(&str) -> bool = $valid;
+                valid(text).then(|| Self(text.into()))
             }
 
             pub fn as_str(&self) -> &str {
@@ -28,8 +30,7 @@ macro_rules! identifier {
             type Error = &'static str;
 
             fn try_from(text: String) -> Result<Self, Self::Error> {
-                let valid: fn(&str) -> bool = $valid;
-                if valid(&text) { Ok(Self(text)) } else { Err($form) }
+                Self::parse(&text).ok_or($form)
             }
         }
 
@@ -53,7 +54,7 @@ macro_rules! random_identifier {
 
         impl $name {
             pub fn random() -> Self {
-                Self(format!("{}{:032x}", $prefix, u128::from_be_bytes(random::bytes())))
+                Self(format!("{}{:032x}", $prefix, u128::from_be_bytes(random::bytes())).into())
             }
         }
     };
@@ -109,7 +110,7 @@ identifier!(
 impl Name {
     /// One of the gateway's own.
     pub(crate) fn own(name: &'static str) -> Self {
-        Self(name.to_owned())
+        Self(name.into())
     }
 }
 
@@ -123,7 +124,7 @@ impl ClientId {
 
     /// The id of a client that registers itself.
     pub fn random() -> Self {
-        Self(format!("{}{}", Self::REGISTERED_PREFIX, random::text::<16>()))
+        Self(format!("{}{}", Self::REGISTERED_PREFIX, random::text::<16>()).into())
     }
 }
 

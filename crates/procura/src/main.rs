@@ -145,8 +145,14 @@ fn plain(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
 }
 
+/// A call makes hundreds of small allocations, and frees many on another thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
+    // Freed pages go back at once, so that what is resident follows what is in use.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let command = Command::parse();
     logging::start(matches!(command, Command::Serve { .. }));
     match run(command).await {

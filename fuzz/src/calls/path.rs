@@ -173,7 +173,7 @@ fn approve(operation: Operation) -> Result<Operation> {
 }
 
 fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
-    let Prepared::Recheck(cleared) = operation.prepare(&RULES, &ACCESS.grant, ACCESS.epoch, NOW) else {
+    let Prepared::Recheck(cleared) = operation.prepare(&RULES, &ACCESS.grant, ACCESS.epoch, None, NOW) else {
         assert!(operation.stands_until().is_some(), "what was just approved cannot be sent");
         return Ok(());
     };

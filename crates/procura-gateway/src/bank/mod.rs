@@ -3,33 +3,35 @@
 mod oauth;
 mod pause;
 mod service;
+mod statement;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use axum::http::{StatusCode, header};
-use jiff::SignedDuration;
-use procura_evidence::Purpose;
+use axum::body::Bytes;
+use axum::http::{Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
 use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Entry, Event};
 use procura_store::Permit;
-use reqwest::Response;
-use serde_json::{Value, json};
+use tokio::time::timeout_at;
 
 use self::service::Credential;
 pub(crate) use self::service::Service;
+use self::statement::Statements;
 use crate::config::Config;
 use crate::http::client;
 use crate::{Gateway, Office, StartError, observe};
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
-const STATEMENT_HEADER: &str = "procura-actor";
-const STATEMENT_TYPE: &str = "procura-actor+jwt";
-const STATEMENT_LIFE: SignedDuration = SignedDuration::from_secs(60);
+
+/// With no body where that broke off or was too large.
+type Reply = Response<Option<Bytes>>;
 
 pub(crate) struct BankApi {
     services: BTreeMap<String, Service>,
-    issuer: String,
+    statements: Statements,
 }
 
 impl Gateway {
@@ -46,7 +48,7 @@ impl BankApi {
         for (name, table) in &config.file.services {
             services.insert(name.to_string(), Service::new(config, name, table)?);
         }
-        Ok(Self { services, issuer: config.public_url().origin().ascii_serialization() })
+        Ok(Self { services, statements: Statements::new() })
     }
 }
 
@@ -73,33 +75,33 @@ impl Bank for Wire<'_> {
         };
         // An operation has just had its look-ups answered, and holding it back now would void a signature.
         if let Some(lane) = self.lane(request).filter(|_| !self.is_operation())
-            && let Some(wait_secs) = service.pauses.left(lane, self.office.clock.now()).await
+            && let Some(wait_secs) = service.pauses.left(lane, self.office.clock.now())
         {
             return BankReply::Busy { wait_secs };
         }
-        let response = match self.signed_in(service, request).await {
-            Ok(response) => response,
+        let (response, body) = match self.signed_in(service, request).await {
+            Ok(response) => response.into_parts(),
             Err(reply) => return reply,
         };
 
-        let (status, now) = (response.status().as_u16(), self.office.clock.now());
+        let (status, now) = (response.status.as_u16(), self.office.clock.now());
         if matches!(status, 300..=399 | 401 | 403 | 429 | 500..) {
             tracing::warn!(service = request.service, status, "the bank answered with an error");
         }
         if let Some(wait_secs) = pause::asked_for(&response, now) {
             if let Some(lane) = self.lane(request) {
-                service.pauses.begin(lane, wait_secs, now).await;
+                service.pauses.begin(lane, wait_secs, now);
             }
             // A 503 may come from a proxy, after the bank has acted.
             if status == 429 || !self.is_operation() {
                 return BankReply::Busy { wait_secs };
             }
         }
-        let headers = response.headers().iter();
+        let headers = response.headers.iter();
         let headers =
             headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
         let headers = headers.collect();
-        match client::body(response, MAX_REPLY_BYTES).await {
+        match body {
             Some(body) => {
                 BankReply::Answered { status, headers, body: client::json(&body).unwrap_or_default() }
             }
@@ -128,7 +130,7 @@ impl Wire<'_> {
     }
 
     /// All of this fits in the service's one time-out, which the rules on resending count on.
-    async fn signed_in(&self, service: &Service, request: &BankRequest) -> Result<Response, BankReply> {
+    async fn signed_in(&self, service: &Service, request: &BankRequest) -> Result<Reply, BankReply> {
         let deadline = Instant::now() + service.timeout;
         let mut may_repeat = request.method == "GET" && !self.is_operation();
         loop {
@@ -149,75 +151,60 @@ impl Wire<'_> {
         request: &BankRequest,
         credential: Option<&Credential>,
         deadline: Instant,
-    ) -> Result<Response, BankReply> {
-        let mut outgoing =
-            self.build(service, request).ok_or_else(|| not_sent(request, "it could not be built"))?;
-        if let Some((name, value)) = credential {
-            outgoing.headers_mut().insert(name, value.clone());
-        }
+    ) -> Result<Reply, BankReply> {
+        let outgoing = self
+            .build(service, request, credential)
+            .ok_or_else(|| not_sent(request, "it could not be built"))?;
         let start = Instant::now();
-        *outgoing.timeout_mut() = Some(deadline.saturating_duration_since(start));
-        let response = service.client.execute(outgoing).await;
-        self.metrics.bank(
-            &request.service,
-            response.as_ref().ok().map(|reply| reply.status().as_u16()),
-            start.elapsed(),
-        );
-        response.map_err(|error| {
-            if error.is_connect() {
-                return not_sent(request, &client::cause(error));
+        let response = timeout_at(deadline.into(), service.transport.request(outgoing)).await;
+        let status =
+            response.as_ref().ok().and_then(|response| Some(response.as_ref().ok()?.status().as_u16()));
+        self.metrics.bank(&request.service, status, start.elapsed());
+        let cause = match response {
+            Ok(Ok(response)) => {
+                let (head, body) = response.into_parts();
+                let body = timeout_at(deadline.into(), Limited::new(body, MAX_REPLY_BYTES).collect()).await;
+                return Ok(Response::from_parts(
+                    head,
+                    body.ok().and_then(|body| Some(body.ok()?.to_bytes())),
+                ));
             }
-            tracing::warn!(
-                service = request.service,
-                cause = client::cause(error),
-                "the bank did not answer"
-            );
-            BankReply::Lost
-        })
+            Ok(Err(error)) if error.is_connect() => return Err(not_sent(request, &client::causes(&error))),
+            Ok(Err(error)) => client::causes(&error),
+            Err(_) => "it timed out".to_owned(),
+        };
+        tracing::warn!(service = request.service, cause, "the bank did not answer");
+        Err(BankReply::Lost)
     }
 
     /// The bank gets the gateway's own credential, and never the agent's token.
-    fn build(&self, service: &Service, request: &BankRequest) -> Option<reqwest::Request> {
-        let url = format!("{}{}", service.base, request.target);
-        let mut builder = service
-            .client
-            .request(request.method.parse().ok()?, url)
-            .header(header::ACCEPT, "application/json")
-            .headers(observe::trace_headers());
+    fn build(
+        &self,
+        service: &Service,
+        request: &BankRequest,
+        credential: Option<&Credential>,
+    ) -> Option<Request<Full<Bytes>>> {
+        let mut builder = Request::builder()
+            .method(request.method.as_str())
+            .uri([service.base.as_str(), &request.target].concat())
+            .header(header::USER_AGENT, client::USER_AGENT)
+            .header(header::ACCEPT, "application/json");
         for (name, value) in &request.headers {
             builder = builder.header(name, value);
         }
-        if let Some(statement) = self.statement(service) {
-            builder = builder.header(
-                STATEMENT_HEADER,
-                self.office.signing_key(Purpose::Statement).ok()?.sign(STATEMENT_TYPE, &statement).ok()?,
-            );
+        let headers = builder.headers_mut()?;
+        headers.extend(observe::trace_headers());
+        if let Some((name, value)) = credential {
+            headers.insert(name, value.clone());
         }
-        if let Some(body) = &request.body {
-            builder = builder.header(header::CONTENT_TYPE, "application/json").body(body.clone());
+        if let Some(customer) = self.entry.actors.customer() {
+            let signed =
+                self.api.statements.of(self.office, (customer, &self.entry.actors), &service.base)?;
+            headers.insert(statement::HEADER, signed);
         }
-        builder.build().ok()
-    }
-
-    /// Who acts for whom: `sub` is the customer and `act` the agent (RFC 8693 section 4.1).
-    fn statement(&self, service: &Service) -> Option<Value> {
-        let now = self.office.clock.now();
-        let mut claims = json!({
-            "iss": self.api.issuer,
-            "aud": service.base,
-            "sub": self.entry.actors.customer()?,
-            "iat": now.as_second(),
-            "exp": (now + STATEMENT_LIFE).as_second(),
-        });
-        if let (Actors::Grant { id, agent, standing, .. }, Some(claims)) =
-            (&self.entry.actors, claims.as_object_mut())
-        {
-            claims.insert(
-                "act".to_owned(),
-                json!({ "sub": agent.id, "tier": standing.tier, "operator": standing.operator, "lei": standing.lei }),
-            );
-            claims.insert("grant".to_owned(), json!(id));
+        if request.body.is_some() {
+            builder = builder.header(header::CONTENT_TYPE, "application/json");
         }
-        Some(claims)
+        builder.body(request.body.clone().unwrap_or_default().into()).ok()
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use axum::http::header;
+use axum::http::response::Parts;
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
-use moka::future::Cache;
-use reqwest::Response;
+use moka::sync::Cache;
 
 const DEFAULT_SECS: u32 = 5;
 const MAX_SECS: u32 = 300;
@@ -19,24 +19,24 @@ impl Pauses {
         Self(Cache::builder().max_capacity(10_000).time_to_live(Duration::from_secs(MAX_SECS.into())).build())
     }
 
-    pub(super) async fn begin(&self, lane: &str, wait_secs: u32, now: Timestamp) {
-        self.0.insert(lane.to_owned(), now + SignedDuration::from_secs(wait_secs.into())).await;
+    pub(super) fn begin(&self, lane: &str, wait_secs: u32, now: Timestamp) {
+        self.0.insert(lane.to_owned(), now + SignedDuration::from_secs(wait_secs.into()));
     }
 
     /// In whole seconds.
-    pub(super) async fn left(&self, lane: &str, now: Timestamp) -> Option<u32> {
-        self.0.get(lane).await.filter(|end| now < *end).map(|end| seconds_until(end, now))
+    pub(super) fn left(&self, lane: &str, now: Timestamp) -> Option<u32> {
+        self.0.get(lane).filter(|end| now < *end).map(|end| seconds_until(end, now))
     }
 }
 
 /// How long a reply asks the gateway to wait (RFC 6585 section 4, RFC 9110 section 10.2.3).
-pub(super) fn asked_for(response: &Response, now: Timestamp) -> Option<u32> {
-    let stated = response.headers().get(header::RETRY_AFTER).and_then(|value| {
+pub(super) fn asked_for(response: &Parts, now: Timestamp) -> Option<u32> {
+    let stated = response.headers.get(header::RETRY_AFTER).and_then(|value| {
         let text = value.to_str().ok()?;
         let date = || DateTimeParser::new().parse_timestamp(text).ok();
         text.parse().ok().map(bounded).or_else(|| Some(seconds_until(date()?, now)))
     });
-    match response.status().as_u16() {
+    match response.status.as_u16() {
         429 => stated.or(Some(DEFAULT_SECS)),
         503 => stated,
         _ => None,

@@ -7,12 +7,12 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use procura_rules::Name;
-use reqwest::Identity;
 use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
 
 use super::oauth::Tokens;
 use super::pause::Pauses;
+use super::transport::{self, Transport};
 use crate::config::{self, Config};
 use crate::http::client;
 use crate::{Clock, StartError};
@@ -26,7 +26,9 @@ pub(crate) struct Service {
     table: String,
     /// With no trailing slash.
     pub(super) base: String,
-    pub(super) client: reqwest::Client,
+    pub(super) transport: Transport,
+    /// For the token endpoint and the probe.
+    client: reqwest::Client,
     pub(super) timeout: Duration,
     pub(super) places: Semaphore,
     pub(super) pauses: Pauses,
@@ -37,16 +39,13 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn new(config: &Config, name: &Name, service: &config::Service) -> Result<Self, StartError> {
         let (table, timeout) = (format!("services.{name}"), service.timeout().unsigned_abs());
-        let identity = identity(config, service)?;
-        let client = client::build(config, &service.ca, timeout, |builder| match identity {
-            Some(identity) => builder.identity(identity),
-            None => builder,
-        });
+        let tls = transport::tls(config, &table, service)?;
         Ok(Self {
             base: service.url.as_str().trim_end_matches('/').to_owned(),
-            client: client.map_err(|error| {
-                StartError::Other(format!("{error}. Check the files that [{table}] names"))
+            client: client::build(config, None, timeout, |builder| {
+                builder.tls_backend_preconfigured(tls.clone())
             })?,
+            transport: transport::new(tls, timeout),
             timeout,
             places: Semaphore::new(MAX_IN_FLIGHT),
             pauses: Pauses::new(),
@@ -64,7 +63,7 @@ impl Service {
     ) -> Result<Option<Credential>, String> {
         let Some(tokens) = &self.tokens else { return Ok(self.fixed.clone()) };
         let patience = deadline.saturating_duration_since(Instant::now()) / 2;
-        let token = tokio::time::timeout(patience, tokens.get(&self.client, clock)).await.map_err(|_| {
+        let token = tokio::time::timeout(patience, Box::pin(tokens.get(&self.client, clock))).await.map_err(|_| {
             format!("its token endpoint did not answer in time. Check `oauth.token_url` and `timeout` in [{}]", self.table)
         })??;
         Ok(Some((header::AUTHORIZATION, token)))
@@ -106,17 +105,6 @@ impl Service {
         };
         Err(format!("{}{} answered {status}. {fix}", self.base, path.unwrap_or_default()))
     }
-}
-
-fn identity(config: &Config, service: &config::Service) -> Result<Option<Identity>, StartError> {
-    let Some(files) = &service.client_certificate else { return Ok(None) };
-    let (certificate, key) = (config.path(&files.certificate), config.path(&files.key));
-    let pem = [client::pem(&certificate)?, client::pem(&key)?].join(&b'\n');
-    Identity::from_pem(&pem).map(Some).map_err(|_| {
-        let problem =
-            format!("this must be a PEM certificate, and {} its PEM key, with no passphrase", key.display());
-        StartError::file(&certificate, problem)
-    })
 }
 
 fn fixed(config: &Config, table: &str, service: &config::Service) -> Result<Option<Credential>, StartError> {

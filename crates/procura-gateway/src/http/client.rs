@@ -6,9 +6,17 @@ use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use crate::StartError;
 use crate::config::Config;
+
+pub(crate) const USER_AGENT: &str = concat!("procura/", env!("CARGO_PKG_VERSION"));
+pub(crate) const IDLE_CONNECTIONS: usize = 256;
+/// Below the five seconds for which many servers keep a connection. A write on one that is being closed has an
+/// unknown outcome.
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A client that goes only where it is sent, once: no redirect, no proxy variable, no retry.
 pub(crate) fn build<'a>(
@@ -18,23 +26,26 @@ pub(crate) fn build<'a>(
     customize: impl FnOnce(ClientBuilder) -> ClientBuilder,
 ) -> Result<Client, StartError> {
     let mut builder = Client::builder()
-        .user_agent(concat!("procura/", env!("CARGO_PKG_VERSION")))
+        .user_agent(USER_AGENT)
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
         .no_proxy()
-        .pool_max_idle_per_host(256)
-        // Below the five seconds for which many servers keep a connection. A write on one that is being
-        // closed has an unknown outcome.
-        .pool_idle_timeout(Duration::from_secs(4))
+        .pool_max_idle_per_host(IDLE_CONNECTIONS)
+        .pool_idle_timeout(IDLE_TIMEOUT)
         .connect_timeout(timeout / 2)
         .timeout(timeout);
-    for path in roots.into_iter().map(|path| config.path(path)) {
-        let roots = Certificate::from_pem_bundle(&pem(&path)?).ok().filter(|roots| !roots.is_empty());
-        builder = builder.tls_certs_merge(
-            roots.ok_or_else(|| StartError::file(&path, "there is no PEM certificate here"))?,
-        );
+    for path in roots {
+        let roots = certificates(&config.path(path))?;
+        builder = builder.tls_certs_merge(roots.iter().filter_map(|root| Certificate::from_der(root).ok()));
     }
     customize(builder).build().map_err(|error| StartError::Other(cause(error)))
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
+    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(&pem(path)?).map(Result::ok).collect();
+    found
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| StartError::file(path, "there is no PEM certificate here"))
 }
 
 pub(crate) fn pem(path: &Path) -> Result<Vec<u8>, StartError> {
@@ -94,7 +105,10 @@ pub async fn body(response: Response, max_bytes: usize) -> Option<axum::body::By
 
 /// Why a request failed, without its URL, which may hold a customer's identifiers.
 pub(crate) fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    causes(&error.without_url())
+}
+
+pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| (*error).source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -10,9 +10,10 @@ mod server;
 mod shutdown;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::{from_fn, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::get;
 
 pub(crate) use self::body::{body, is_large};
@@ -31,24 +32,34 @@ pub(crate) fn router(gateway: &Gateway) -> Router {
     let with_tokens = mcp::routes()
         .merge(rest::routes())
         .merge(pap::routes())
-        .route_layer(from_fn_with_state(gateway.clone(), web_bot_auth::verify))
-        .route_layer(from_fn_with_state(gateway.clone(), limits::callers));
+        .route_layer(from_fn_with_state(gateway.clone(), around_calls));
     let without = oauth::routes()
         .merge(rest::documents())
         .merge(pap::documents())
         .merge(x401::routes())
         .merge(crate::log::routes())
-        .route_layer(by_address(Lane::Agents));
+        .route_layer(by_address(Lane::Agents))
+        .layer(from_fn(|request, next: Next| headers::cors(request, |request| next.run(request))));
     Router::new()
-        .merge(with_tokens.merge(without).layer(from_fn(headers::cors)))
+        .merge(with_tokens)
+        .merge(without)
         .merge(pages::routes(gateway))
         .route("/readyz", get(ready).route_layer(by_address(Lane::Probes)))
         // These two touch nothing, and cost no more to answer than to refuse.
         .merge(forward_auth::routes())
         .route("/healthz", get("ok\n"))
-        .layer(from_fn_with_state(gateway.clone(), headers::guard))
-        .layer(from_fn_with_state(gateway.clone(), observe::public))
+        .layer(from_fn_with_state(gateway.clone(), around_all))
         .with_state(gateway.clone())
+}
+
+/// Each of the router's layers is cloned and boxed for each request, so these two join what would be five.
+async fn around_all(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+    observe::public(&gateway, request, |request| headers::guard(&gateway, request, next)).await
+}
+
+async fn around_calls(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+    let verify = |request| web_bot_auth::verify(&gateway, request, next);
+    headers::cors(request, |request| limits::callers(&gateway, request, verify)).await
 }
 
 async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {

@@ -150,6 +150,10 @@ impl Keys {
         Ok(())
     }
 
+    pub(crate) fn has_hsm(&self) -> bool {
+        self.directory.hsm.is_some()
+    }
+
     /// The key that signs for this purpose at `now`.
     pub fn signing(&self, purpose: Purpose, now: Timestamp) -> Result<SigningKey, JoseError> {
         self.usable(purpose, now).into_iter().next().ok_or(JoseError::Signing)

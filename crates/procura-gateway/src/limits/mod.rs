@@ -13,6 +13,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use procura_formats::Digest;
 use procura_rules::agent::Agent;
 use procura_rules::{Presented, Refusal};
 
@@ -20,7 +21,7 @@ pub(crate) use self::address::{Address, Peer, Proxies};
 pub(crate) use self::at_once::Places;
 pub(crate) use self::rates::{Lane, Rates};
 pub(crate) use self::tally::Tallies;
-use crate::authenticate::token_hash;
+use crate::authenticate::token_in;
 use crate::call::closed;
 use crate::http::Connection;
 use crate::oauth::OAuthError;
@@ -31,6 +32,8 @@ use crate::{Gateway, http, oauth, rest};
 #[derive(Clone, Debug)]
 pub(crate) struct Entered {
     pub(crate) token: Presented,
+    /// The hash of the token that was sent, and whether it came as a DPoP one.
+    pub(crate) sent: Option<(Digest, bool)>,
     pub(crate) address: Address,
     /// It is past a limit, and goes on only so that its refusal has a record.
     pub(crate) excess: Option<Refusal>,
@@ -43,27 +46,31 @@ impl Entered {
 }
 
 /// For the routes that take an access token.
-pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+pub(crate) async fn callers<F: Future<Output = Response>>(
+    gateway: &Gateway,
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
     let (mut parts, body) = request.into_parts();
-    match enter(&gateway, &parts).await {
+    match enter(gateway, &parts).await {
         Ok((entered, _places)) => {
-            let token = token_hash(&parts.headers).filter(|_| matches!(entered.token, Presented::Known(_)));
+            let token = entered.sent.filter(|_| matches!(entered.token, Presented::Known(_)));
             parts.extensions.insert(entered);
-            let reply = next.run(Request::from_parts(parts, body)).await;
+            let reply = next(Request::from_parts(parts, body)).await;
             // Such a request may never have reached a commit, which is how a node learns that a token has ended.
-            if let (Some(token), 400..=428) = (token, reply.status().as_u16()) {
-                gateway.forget_token(&token).await;
+            if let (Some((token, _)), 400..=428) = (token, reply.status().as_u16()) {
+                gateway.forget_token(&token);
             }
             reply
         }
-        Err(refusal) => rest::refused(&gateway, &refusal),
+        Err(refusal) => rest::refused(gateway, &refusal),
     }
 }
 
 async fn enter<'a>(gateway: &'a Gateway, parts: &Parts) -> Result<(Entered, Places<'a>), Refusal> {
-    let (token, address) =
-        (gateway.token(&parts.headers).await.map_err(closed)?, gateway.proxies.address(parts));
-    let mut entered = Entered { token, address, excess: None };
+    let (sent, address) = (token_in(&parts.headers), gateway.proxies.address(parts));
+    let token = gateway.token(&parts.headers, sent.map(|(hash, _)| hash)).await.map_err(closed)?;
+    let mut entered = Entered { token, sent, address, excess: None };
     let Presented::Known(access) = &entered.token else {
         return Ok((entered, gateway.rates.allow_stranger(Lane::Agents, address)?));
     };

@@ -30,7 +30,7 @@ pub(super) async fn answer(
         .await);
     };
     if let Some(operation) = params.get("requestState")
-        && let Some(ended) = ended_unperformed(gateway, who, operation).await
+        && let Some(ended) = Box::pin(ended_unperformed(gateway, who, operation)).await
     {
         return Ok(revision.reply(id, ended));
     }
@@ -58,7 +58,7 @@ pub(super) async fn answer(
         });
         return Ok(revision.reply_with(id, Stage::InputRequired, None, offer));
     }
-    Ok(match gateway.proof_headers(&who.caller, &refusal).await {
+    Ok(match Box::pin(gateway.proof_headers(&who.caller, &refusal)).await {
         Ok(headers) => (headers, refused(gateway, revision, id, &refusal)).into_response(),
         Err(outage) => refused(gateway, revision, id, &outage),
     })

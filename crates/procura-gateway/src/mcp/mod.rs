@@ -69,10 +69,8 @@ async fn serve(gateway: &Gateway, tools: &ToolList, parts: &Parts, body: Body) -
 /// What could not be read may have been a call, so it is recorded as a refused one.
 async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Error {
     let arguments = Err(Refusal::invalid_request("The message could not be read."));
-    match gateway
-        .call(who, &Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None })
-        .await
-    {
+    let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
+    match gateway.call(who, &call).await {
         Err(refusal) if refusal.code() != Code::InvalidRequest => Error::refused(gateway, &refusal),
         _ => error,
     }
@@ -140,7 +138,7 @@ async fn answer(
 
 /// Signed out, a client may look around only if there is something that it could then call.
 async fn check_caller(gateway: &Gateway, who: &mut Authenticated) -> Result<(), Error> {
-    gateway.check_caller(who).await.map_err(|refusal| Error::refused(gateway, &refusal))?;
+    Box::pin(gateway.check_caller(who)).await.map_err(|refusal| Error::refused(gateway, &refusal))?;
     if who.caller.access().is_none() && gateway.catalog().tools().iter().all(|tool| tool.signed_in) {
         return Err(Error::refused(gateway, &Refusal::sign_in_required()));
     }

@@ -61,12 +61,12 @@ pub(super) async fn token(
         return Err(OAuthError::new("unsupported_grant_type", "Use one of grant_types_supported."));
     }
     if grant_type == EXCHANGE_GRANT {
-        return exchange(&gateway, &headers, &params).await.map(Json);
+        return Box::pin(exchange(&gateway, &headers, &params)).await.map(Json);
     }
     let client = gateway.authenticate_client(&headers, &params).await?;
     let asked = TokenRequest { client, params, address, proof: gateway.proof(&headers, TOKEN) };
     match (grant_type.as_str(), credentials) {
-        (_, Some(credentials)) => gateway.mediate(credentials, &asked).await,
+        (_, Some(credentials)) => Box::pin(gateway.mediate(credentials, &asked)).await,
         ("refresh_token", _) => gateway.refresh(&asked).await,
         (DEVICE, _) => gateway.poll(&asked).await,
         _ => gateway.redeem(&asked).await,
@@ -130,6 +130,7 @@ impl Gateway {
             .await?;
             tx.put_token(&next.hash(), &held.family.id, &RefreshToken { issued_at: now, rotated_at: None })
                 .await?;
+            return self.issue(tx, (&held.grant, &held.family), &scopes, asked, &next).await;
         }
         // A straggler gets the family's present token, and not one that would later end the family.
         for _ in 0..MAX_ROTATIONS_BEHIND {

@@ -11,7 +11,6 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::Response;
-use procura_formats::random;
 
 pub(crate) use self::metrics::{Metrics, metrics};
 use self::trace::Trace;
@@ -56,24 +55,33 @@ pub(crate) fn carry<F: Future>(work: F) -> impl Future<Output = F::Output> {
 }
 
 /// The outermost layer of the public listener.
-pub(crate) async fn public(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+pub(crate) async fn public<F: Future<Output = Response>>(
+    gateway: &Gateway,
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
     exchange(&gateway.metrics, route::of(request.uri().path()), request, next).await
 }
 
 /// The outermost layer of the back office's. Its paths name customers.
 pub(crate) async fn back_office(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let route = if request.uri().path() == "/metrics" { "/metrics" } else { "back_office" };
-    exchange(&gateway.metrics, route, request, next).await
+    exchange(&gateway.metrics, route, request, |request| next.run(request)).await
 }
 
-async fn exchange(metrics: &Metrics, route: &'static str, request: Request, next: Next) -> Response {
-    let id = format!("{:032x}", u128::from_be_bytes(random::bytes()));
+async fn exchange<F: Future<Output = Response>>(
+    metrics: &Metrics,
+    route: &'static str,
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
+    let id = format!("{:032x}", fastrand::u128(..));
     let header = HeaderValue::from_str(&id);
     let context = Arc::new(Context { id, trace: Trace::of(request.headers()), call: OnceLock::new() });
     let method = method_name(request.method());
     let answer = async {
         let mut access = Access { metrics, method, route, start: Instant::now(), status: HUNG_UP };
-        let response = next.run(request).await;
+        let response = next(request).await;
         access.answered(&response);
         response
     };

@@ -1,7 +1,7 @@
 //! Verifying the `Poppy-Session` header (PAP 5.3).
 
 use axum::http::HeaderMap;
-use moka::future::Cache;
+use moka::sync::Cache;
 use procura_formats::Digest;
 use procura_formats::pap::{self, Delegation, SessionJwt};
 use procura_formats::request_proof::{Once, Request};
@@ -41,9 +41,9 @@ impl Gateway {
         }
         let jwt = SessionJwt::parse(http::only(headers, HEADER).ok_or_else(|| invalid("is sent twice"))?)
             .map_err(invalid)?;
-        let delegation = match self.delegations.0.get(&jwt.delegation_id()).await {
+        let delegation = match self.delegations.0.get(&jwt.delegation_id()) {
             Some(delegation) => delegation,
-            None => self.verify_delegation(&jwt, request).await?,
+            None => Box::pin(self.verify_delegation(&jwt, request)).await?,
         };
         let (claims, once) = jwt.verify(&delegation, self.urls.origin(), request).map_err(invalid)?;
         Ok(Some((Session::new(claims)?, once)))
@@ -64,7 +64,7 @@ impl Gateway {
             false => Refusal::new(Code::InvalidSession, error.description),
         });
         let delegation = verified?.map_err(invalid)?;
-        self.delegations.0.insert(jwt.delegation_id(), delegation.clone()).await;
+        self.delegations.0.insert(jwt.delegation_id(), delegation.clone());
         Ok(delegation)
     }
 }

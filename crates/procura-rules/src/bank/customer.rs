@@ -53,6 +53,10 @@ impl Customer {
         self.id.as_str() == id || self.owners.iter().any(|owner| owner == id)
     }
 
+    pub(crate) fn read_at(&self) -> Timestamp {
+        self.read_at
+    }
+
     pub(crate) fn is_fresh(&self, now: Timestamp) -> bool {
         now.duration_since(self.read_at) < Self::FRESH_FOR
     }

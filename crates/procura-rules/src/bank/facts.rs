@@ -31,7 +31,7 @@ pub(crate) struct Facts {
     pub(crate) customer: Arc<Customer>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Quoted {
     pub(crate) terms: BTreeMap<Name, Term>,
     pub(crate) fee: Option<Money>,
@@ -40,7 +40,7 @@ pub(crate) struct Quoted {
     pub(crate) mandate: Option<Terms>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Term {
     /// As the bank wrote it.
     pub(crate) raw: Value,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,6 +15,8 @@ use crate::source::At;
 
 /// All but the unreserved characters of RFC 3986 section 2.3.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// For a route's own text, which may be in any script.
+const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -163,8 +165,8 @@ impl Request {
     /// `None` where a value cannot go in its place without changing the request's meaning.
     pub(crate) fn fill(&self, values: &Values) -> Option<BankRequest> {
         let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
-        let mut target =
-            self.route.path.text(values, |value| is_path_segment(value).then(|| encode(value)))?;
+        let path = self.route.path.text(values, |value| is_path_segment(value).then(|| encode(value)))?;
+        let mut target = utf8_percent_encode(&path, NOT_IN_A_PATH).to_string();
         let mut separator = '?';
         for (name, value) in self.query.iter().filter_map(|(name, tree)| Some((name, tree.fill(values)?))) {
             for item in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {

@@ -32,7 +32,7 @@ use serde_json::{Map, Value};
 pub use self::approve::{ApproveError, Signature, Signed};
 pub use self::claims::Claims;
 pub(crate) use self::claims::amount_in;
-pub use self::perform::{Launch, Prepared, Recheck, Rechecked, Start};
+pub use self::perform::{Fresh, Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
 pub use self::state::{Reason, Receipt, State, Status};
 use crate::agent::Agent;

@@ -13,14 +13,27 @@ use crate::grant::{Epoch, Grant};
 use crate::limits::{DAY, Totals};
 use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
-use crate::{Cleared, Code, Refusal, Rules};
+use crate::{Cleared, Code, GrantId, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
+/// Look-ups that began no longer ago than this are as good as new ones, which take time too.
+const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
+
+/// What a call's look-ups found, for an operation that the same call approves.
+#[derive(Debug)]
+pub struct Fresh {
+    pub(crate) grant: GrantId,
+    pub(crate) fingerprint: Digest,
+    pub(crate) quoted: Quoted,
+    pub(crate) asked_at: Timestamp,
+}
 
 #[derive(Debug)]
 #[must_use]
 pub enum Prepared<'r> {
     Recheck(Box<Cleared<Recheck<'r>>>),
+    /// Its look-ups are fresh, and the bank has no fraud system to ask.
+    Ready(Box<Rechecked<'r>>),
     /// Its grant no longer allows it. [`Operation::stop`] takes this.
     Barred(Refusal),
     /// There is nothing to send.
@@ -33,6 +46,8 @@ pub struct Recheck<'r> {
     subject: Subject<'r>,
     operation: Operation,
     epoch: Epoch,
+    /// With this, only the fraud system is left to ask.
+    fresh: Option<Quoted>,
     now: Timestamp,
 }
 
@@ -70,17 +85,34 @@ impl<'r> Launch<'r> {
 
 impl Operation {
     /// `grant` is the operation's own, as it stood at `epoch`.
-    pub fn prepare<'r>(&self, rules: &'r Rules, grant: &Grant, epoch: Epoch, now: Timestamp) -> Prepared<'r> {
+    pub fn prepare<'r>(
+        &self,
+        rules: &'r Rules,
+        grant: &Grant,
+        epoch: Epoch,
+        fresh: Option<Fresh>,
+        now: Timestamp,
+    ) -> Prepared<'r> {
         if grant.id != self.grant || rules.register.read_only || !self.may_be_sent(now) {
             return Prepared::Idle;
         }
-        match self.subject(rules, grant, now) {
-            Ok(subject) => {
-                let entry = self.lookup_entry(rules, now).relying_on(Some(rules.seen(epoch)));
-                let recheck = Recheck { subject, operation: self.clone(), epoch, now };
-                Prepared::Recheck(Box::new(Cleared::new(entry, recheck)))
+        let subject = match self.subject(rules, grant, now) {
+            Ok(subject) => subject,
+            Err(refusal) => return Prepared::Barred(refusal),
+        };
+        let fresh = fresh.filter(|fresh| {
+            (&fresh.grant, fresh.fingerprint) == (&self.grant, self.fingerprint)
+                && now < fresh.asked_at + FRESH_FOR
+        });
+        let recheck = Recheck { subject, operation: self.clone(), epoch, fresh: None, now };
+        match fresh.map(|fresh| fresh.quoted) {
+            Some(quoted) if rules.catalog.customer().screen.is_none() => {
+                Prepared::Ready(Box::new(Rechecked { recheck, quoted: Ok(quoted) }))
             }
-            Err(refusal) => Prepared::Barred(refusal),
+            fresh => {
+                let entry = self.lookup_entry(rules, now).relying_on(Some(rules.seen(epoch)));
+                Prepared::Recheck(Box::new(Cleared::new(entry, Recheck { fresh, ..recheck })))
+            }
         }
     }
 
@@ -203,8 +235,12 @@ impl Operation {
 impl<'r> Work for Recheck<'r> {
     type Output = Rechecked<'r>;
 
-    async fn run(self, bank: &impl Bank) -> Rechecked<'r> {
+    async fn run(mut self, bank: &impl Bank) -> Rechecked<'r> {
+        let fresh = self.fresh.take();
         let quoted = async {
+            if let Some(quoted) = fresh {
+                return self.subject.screen(bank, &self.operation).await.map(|()| quoted);
+            }
             let facts = self.subject.establish(bank, None, self.now).await?;
             self.subject.screen(bank, &self.operation).await?;
             // A second attempt has the same bytes whatever the quote says now.

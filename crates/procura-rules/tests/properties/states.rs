@@ -99,7 +99,7 @@ impl Run {
             Move::TakeOver => operation.take_over(&RULES, now),
             Move::Prepare => {
                 if let Prepared::Recheck(cleared) =
-                    operation.prepare(&RULES, &self.world.agents[0].grant, Epoch(1), now)
+                    operation.prepare(&RULES, &self.world.agents[0].grant, Epoch(1), None, now)
                 {
                     self.rechecked.push(self.world.bank.run(cleared.into_parts().1));
                 }

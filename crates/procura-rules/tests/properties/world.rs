@@ -305,7 +305,7 @@ impl World {
         let operation = self.operations[place].clone();
         let agent = usize::from(*operation.grant() != self.agents[0].grant.id);
         let Prepared::Recheck(cleared) =
-            operation.prepare(&RULES, &self.agents[agent].grant, Epoch(1), self.now)
+            operation.prepare(&RULES, &self.agents[agent].grant, Epoch(1), None, self.now)
         else {
             return false;
         };

@@ -323,3 +323,12 @@ async fn odd_replies_and_silence_tell_the_agent_nothing_of_the_banks_insides() {
     assert_eq!((read.error(), pair.status(&asked).await.as_str()), ("bank_unavailable", "unknown"));
     assert!(!world.everything_stored().await.contains(INTERNAL));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_route_in_another_script_is_sent_encoded() {
+    let (mut world, relay) = relayed("").await;
+    world.edit("catalog.toml", "GET /v1/products", "GET /v1/ürün/a%20b");
+    world.start_node().await;
+    world.pair("cust-1001").await.call("list_products", &json!({})).await;
+    assert_eq!(relay.seen("GET")[0].line, "GET /v1/%C3%BCr%C3%BCn/a%20b");
+}

@@ -354,7 +354,7 @@ async fn records_that_disagree_make_no_package() {
             "DELETE FROM records WHERE chain = '{chain}' AND number > {}; UPDATE chains SET length = {0}, hash = '{}' WHERE id = '{chain}'",
             head.length, head.hash
         );
-        forger.world.sql_script(&undo).await;
+        forger.world.sql(&undo).await;
         let id = OperationId::random();
         if let (9, Event::Call(call)) = (case, forger.honest("call")) {
             forger.record(Event::Call(CallRecord { operation: Some(id.clone()), ..call })).await;

@@ -173,7 +173,7 @@ format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash =
         "disputes",
     ];
     world
-        .sql_script(
+        .sql(
             &tables
                 .iter()
                 .chain(&["grants"])
@@ -185,11 +185,11 @@ format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash =
         .map(|table| format!("DELETE FROM {table}; INSERT INTO {table} SELECT * FROM was_{table};"))
         .concat();
     for (edit, expected) in cases {
-        world.sql_script(&edit).await;
+        world.sql(&edit).await;
         let found = office.audit(|_, _| {}).await.err().map(|error| error.to_string());
         assert!(found.as_ref().is_some_and(|found| found.contains(&expected)), "{edit}: {found:?}");
         world
-            .sql_script(&format!(
+            .sql(&format!(
                 "{undo} UPDATE grants SET customer = 'cust-1001', body = (SELECT body FROM was_grants)"
             ))
             .await;
@@ -197,7 +197,7 @@ format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash =
     assert!(world.cli(&["log", "verify"]).0);
 
     // Without the key, nobody can have a changed tree signed.
-    world.sql_script("UPDATE tiles SET hashes = 'AAAAAAAA' || substr(hashes, 9)").await;
+    world.sql("UPDATE tiles SET hashes = 'AAAAAAAA' || substr(hashes, 9)").await;
     let signed = world.read().await.checkpoint().await.unwrap();
     let refused = office.export(&STAFF, procura_gateway::Wanted::Operations(only(&paid))).await.err();
     assert!(
@@ -222,11 +222,11 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     let rebuild = "DELETE FROM records WHERE number = 2 AND chain LIKE 'grant%'; DELETE FROM tiles; DELETE FROM checkpoint; \
                    UPDATE chains SET length = 1, hash = (SELECT hash FROM records WHERE chain = chains.id) WHERE id LIKE 'grant%'; \
                    UPDATE batches SET first_leaf = NULL";
-    world.sql_script(rebuild).await;
+    world.sql(rebuild).await;
     assert!(world.cli(&["log", "verify"]).1.contains("checkpoint is gone"));
     let empty =
         Checkpoint::sign("localhost/log", Tree::default().head().unwrap(), &world.key(Purpose::Log)).unwrap();
-    world.sql_script(&format!("INSERT INTO checkpoint VALUES (1, '{}')", empty.note())).await;
+    world.sql(&format!("INSERT INTO checkpoint VALUES (1, '{}')", empty.note())).await;
     assert!(witness.advance_log().await.unwrap_err().to_string().contains("put back"));
     let _node = Served::start(&mut world).await;
     for how in ["and now has", "are not the ones that it had", "are not the ones that it had"] {

@@ -8,7 +8,8 @@ use procura_sandbox::agent::Reply;
 use procura_sandbox::bank::{Fault, PayeeChange};
 use serde_json::{Value, json};
 
-use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, Pair, World, payment, with};
+use crate::bank_api::Relay;
+use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, Pair, World, eventually, payment, with};
 
 const PROPOSE: &str = "propose_mandate";
 
@@ -21,6 +22,7 @@ on_both_stores!(
     an_agent_with_a_key_signs_each_payment,
     a_mandate_serves_one_sign_in_and_no_further_amount,
     a_signed_payment_leaves_a_chain_and_a_receipt,
+    look_ups_are_repeated_only_once_they_are_a_second_old,
 );
 
 pub(crate) fn limits(caps: &Value) -> Value {
@@ -293,4 +295,26 @@ async fn a_mandate_serves_one_sign_in_and_no_further_amount(store: Backend) {
     first.approve(&first.propose(PROPOSE, &later).await).await;
     assert_eq!(pay(&first, keyed("1.00")).await, NEEDS_APPROVAL);
     assert_eq!(first.call(PROPOSE, &with(caps, "action", "send_wire")).await.error(), "invalid_arguments");
+}
+
+async fn look_ups_are_repeated_only_once_they_are_a_second_old(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let relay = Relay::start(&world, "token = { file = \"secret\" }").await;
+    world.start_node().await;
+    let (pair, world) = (world.connect("cust-1001").await, std::sync::Arc::new(world));
+    pair.approve(&pair.propose(PROPOSE, &limits(&json!({ "budget": "100" }))).await).await;
+    let asked = || ["GET /v1/quotes", "POST /v1/screenings"].map(|request| world.asked_bank(request));
+
+    // On a slow machine, a call may take a second by itself.
+    let is_quoted_once = async || {
+        let [quotes, screenings] = asked();
+        assert_eq!((pay(&pair, keyed("0.01")).await, asked()[1]), ("performed".into(), screenings + 1));
+        asked()[0] == quotes + 1
+    };
+    eventually("a payment was quoted once", is_quoted_once).await;
+
+    let slow = std::sync::Arc::clone(&world);
+    relay.play(move |seen| seen.line.starts_with("GET /v1/quotes").then(|| slow.advance("1s")).and(None));
+    assert!(!is_quoted_once().await);
+    relay.play(|_| None);
 }

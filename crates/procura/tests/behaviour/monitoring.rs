@@ -62,16 +62,14 @@ async fn metrics_have_bounded_labels_and_show_what_needs_a_person(store: Backend
 
     // Without its checkpoint, the log takes nothing in.
     eventually("the log caught up", async || shows("unlogged_records 0").await).await;
-    world.sql_script("DELETE FROM checkpoint").await;
+    world.sql("DELETE FROM checkpoint").await;
     pair.accounts().await;
     assert!(value("procura_unlogged_records").await > 0);
     world
-        .sql_script(
-            r#"INSERT INTO register VALUES (1, 1, '{"version":1,"read_only":true,"tiers":{},"agents":{}}')"#,
-        )
+        .sql(r#"INSERT INTO register VALUES (1, 1, '{"version":1,"read_only":true,"tiers":{},"agents":{}}')"#)
         .await;
     assert!(shows("read_only 1").await);
-    world.sql_script("ALTER TABLE register RENAME TO gone").await;
+    world.sql("ALTER TABLE register RENAME TO gone").await;
     assert!(shows("store_up 0").await && !scrape().await.contains("procura_read_only"));
 }
 

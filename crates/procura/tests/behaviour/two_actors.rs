@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::world::{Backend, NEEDS_APPROVAL, World, eventually, payment};
 
 on_both_stores!(
+    a_statement_is_signed_again_before_it_grows_old_and_for_each_grant,
     a_read_whose_reply_is_withheld_is_recorded_as_that,
     the_seven_calls_come_out_right_and_each_names_both,
     other_calls_are_recorded_as_signed_out_or_unverified,
@@ -139,4 +140,22 @@ async fn a_read_whose_reply_is_withheld_is_recorded_as_that(store: Backend) {
         "withheld"
     );
     assert!(pair.account().await.text().contains("List transactions Nothing shown"));
+}
+
+async fn a_statement_is_signed_again_before_it_grows_old_and_for_each_grant(store: Backend) {
+    let world = World::start(store).await;
+    let pairs = [world.connect("cust-1001").await, world.connect("cust-1001").await];
+    let mut statements = std::collections::BTreeSet::new();
+    for pair in pairs.iter().cycle().take(40) {
+        let before = world.now().as_second();
+        pair.accounts().await;
+        let statement =
+            world.bank.requests().pop().unwrap().headers["procura-actor"].to_str().unwrap().to_owned();
+        let claims: Value = Jws::parse(&statement).unwrap().unverified_claims().unwrap();
+        assert_eq!(claims["act"]["sub"], pair.agent.client_id);
+        assert!((before + 45..=world.now().as_second() + 60).contains(&claims["exp"].as_i64().unwrap()));
+        statements.insert(statement);
+        world.advance("1s");
+    }
+    assert!(statements.len() < 40);
 }

@@ -12,7 +12,7 @@ use crate::catalog::Approval;
 use crate::grant::Grant;
 use crate::limits::Totals;
 use crate::mandate::{MAX_STANDING, Mandate};
-use crate::operation::{Draft, Operation, State, Terms};
+use crate::operation::{Draft, Fresh, Operation, State, Terms};
 use crate::proof::{Evidence, Proof, ProofFault, Proving};
 use crate::record::{Entry, Event, Step};
 use crate::session::{Approver, Relayed};
@@ -80,6 +80,12 @@ impl<'r> Write<'r> {
 
     pub fn fingerprint(&self) -> Digest {
         self.subject.arguments.fingerprint
+    }
+
+    /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
+    pub fn fresh(&self) -> Option<Fresh> {
+        let (asked_at, quoted) = (self.facts.as_ref()?.customer.read_at(), self.quoted.clone().ok()?);
+        Some(Fresh { grant: self.grant().id.clone(), fingerprint: self.fingerprint(), quoted, asked_at })
     }
 
     /// The operation that this call relays an approval of.

@@ -1,0 +1,81 @@
+//! The signed statement of who acts for whom, which goes with each request to the bank.
+
+use std::time::Duration;
+
+use axum::http::HeaderValue;
+use moka::sync::Cache;
+use procura_evidence::Purpose;
+use procura_formats::Digest;
+use procura_rules::agent::{Lei, Tier};
+use procura_rules::record::Actors;
+use procura_rules::{ClientId, CustomerId, GrantId};
+use serde::Serialize;
+
+use crate::Office;
+
+pub(super) const HEADER: &str = "procura-actor";
+const TYPE: &str = "procura-actor+jwt";
+const LIFE_SECS: i64 = 60;
+/// `iat` is rounded down to this, so that one signature serves all the requests of a task.
+const STEP_SECS: i64 = 15;
+
+/// `sub` is the customer and `act` the agent (RFC 8693 section 4.1).
+#[derive(Serialize)]
+struct Claims<'a> {
+    iss: &'a str,
+    aud: &'a str,
+    sub: &'a CustomerId,
+    iat: i64,
+    exp: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    act: Option<Act<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grant: Option<&'a GrantId>,
+}
+
+#[derive(Serialize)]
+struct Act<'a> {
+    sub: &'a ClientId,
+    tier: Tier,
+    operator: Option<&'a str>,
+    lei: Option<&'a Lei>,
+}
+
+/// By the hash of the key's id and every claim, so none that is kept can differ from a new one.
+pub(super) struct Statements(Cache<Digest, HeaderValue>);
+
+impl Statements {
+    pub(super) fn new() -> Self {
+        let step = Duration::from_secs(STEP_SECS.unsigned_abs());
+        Self(Cache::builder().max_capacity(10_000).time_to_live(step).build())
+    }
+
+    /// `None` if it cannot be signed.
+    pub(super) fn of(
+        &self,
+        office: &Office,
+        (sub, actors): (&CustomerId, &Actors),
+        aud: &str,
+    ) -> Option<HeaderValue> {
+        let (act, grant) = match actors {
+            Actors::Grant { id, agent, standing, .. } => {
+                let (operator, lei) = (standing.operator.as_deref(), standing.lei.as_ref());
+                (Some(Act { sub: &agent.id, tier: standing.tier, operator, lei }), Some(id))
+            }
+            _ => (None, None),
+        };
+        let iat = office.clock.now().as_second() / STEP_SECS * STEP_SECS;
+        let claims = Claims { iss: office.urls.origin(), aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
+        let key = office.signing_key(Purpose::Statement).ok()?;
+        let name = Digest::of(serde_json::to_vec(&(key.kid(), &claims)).ok()?);
+        if let Some(kept) = self.0.get(&name) {
+            return Some(kept);
+        }
+        let signed = HeaderValue::try_from(key.sign(TYPE, &claims).ok()?).ok()?;
+        // An HSM is asked each time, so that taking it away stops every call at once (promise 9).
+        if !office.keys.has_hsm() {
+            self.0.insert(name, signed.clone());
+        }
+        Some(signed)
+    }
+}
