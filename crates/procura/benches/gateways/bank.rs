@@ -1,0 +1,246 @@
+//! One `procura serve`, with its store and its customers. Each customer has signed in and consented as a real one does.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use axum::routing::get;
+use axum::{Json, Router};
+use futures_util::future::try_join_all;
+use procura_formats::jose::SigningKey;
+use procura_gateway::Clock;
+use procura_gateway::http::{Tls, serve};
+use procura_sandbox::agent::Agent;
+use procura_sandbox::browser::Browser;
+use procura_sandbox::{Options, Sandbox, personal};
+use procura_store::Database;
+use reqwest::cookie::{CookieStore, Jar};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::behind::Behind;
+use crate::callers::{Identity, READS};
+use crate::fill;
+use crate::server::{Processes, Server};
+
+const POSTGRES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres");
+const SIGN_INS_AT_ONCE: usize = 10;
+/// Every limit is checked, as it is by default, and none is reached.
+const OUT_OF_REACH: i64 = 100_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Reads,
+    Sessions,
+    Refreshes,
+    Payments,
+    Postgres,
+    SlowDisk,
+    /// With this many grants in all for each that is in use, and ten records to a grant.
+    Filled(usize),
+}
+
+/// What all the banks share.
+pub(crate) struct Setting {
+    pub(crate) directory: PathBuf,
+    pub(crate) binary: PathBuf,
+    pub(crate) upstream: u16,
+    pub(crate) customers: Vec<u32>,
+}
+
+pub(crate) struct Customer {
+    pub(crate) id: String,
+    pub(crate) access_token: String,
+    pub(crate) refresh_token: Rc<RefCell<String>>,
+    pub(crate) cookie: String,
+}
+
+pub(crate) struct Bank {
+    pub(crate) server: Server,
+    pub(crate) agent: Identity,
+    pub(crate) customers: Vec<Customer>,
+    postgres: Option<Postgres>,
+    database: Database,
+    /// It is the login.
+    _sandbox: Sandbox,
+}
+
+impl Bank {
+    pub(crate) async fn open(kind: Kind, setting: &Setting) -> Result<Self> {
+        let directory = tempfile::TempDir::new_in(&setting.directory)?.keep();
+        let postgres = (kind == Kind::Postgres).then(Postgres::start).transpose()?;
+        let url = postgres.as_ref().map(Postgres::url).transpose()?;
+        let database = url.clone().map_or(Database::Sqlite(directory.join("procura.db")), Database::Postgres);
+        let (key, root) = (SigningKey::generate()?, directory.join("agent.pem"));
+        let client_id = host_agent(&key, &root).await?;
+
+        let options = Options {
+            port: 0,
+            data: directory.clone(),
+            database: url,
+            tls: false,
+            trust_ca: Some(root),
+            clock: Clock::system(),
+        };
+        let mut sandbox = Sandbox::start_with(options, |api_key, clock| {
+            let bank = procura_sandbox::bank::Bank::new(api_key, clock);
+            setting.customers.iter().try_for_each(|number| bank.add_customer(*number))?;
+            Ok(bank)
+        })
+        .await?;
+        sandbox.release_port();
+        configure(&sandbox.config_path(), setting.upstream)?;
+        let port = url::Url::parse(&sandbox.url)?.port().context("the gateway has no port")?;
+        let agent = Identity { client_id, key, audience: sandbox.url.clone() };
+
+        let server = start(kind, setting, &directory, port).await?;
+        let mut customers = Vec::new();
+        for numbers in setting.customers.chunks(SIGN_INS_AT_ONCE) {
+            let connect =
+                |number: &u32| connect(&sandbox, &agent, format!("cust-{number}"), kind == Kind::Payments);
+            customers.extend(try_join_all(numbers.iter().map(connect)).await?);
+            // In between, so that the grants in use lie scattered among the others.
+            if let (Kind::Filled(grants), Some(pattern)) = (kind, customers.last()) {
+                fill::copy(&database, &sandbox, pattern, numbers.len() * (grants - 1)).await?;
+            }
+        }
+        Ok(Self { server, agent, customers, postgres, database, _sandbox: sandbox })
+    }
+
+    /// The gateway's and the database's.
+    pub(crate) fn processes(&self) -> Result<Vec<Processes>> {
+        [Ok(self.server.processes)]
+            .into_iter()
+            .chain(self.postgres.as_ref().map(Postgres::processes))
+            .collect()
+    }
+
+    pub(crate) async fn number(&self, sql: &str) -> Result<usize> {
+        Ok(Behind::open(&self.database).await?.sql(sql).await?.concat().parse()?)
+    }
+
+    /// Returns once every record is under a signed checkpoint.
+    pub(crate) async fn wait_for_log(&self) -> Result<()> {
+        let start = Instant::now();
+        while self.number("SELECT COUNT(*) FROM batches WHERE first_leaf IS NULL").await? > 0 {
+            ensure!(start.elapsed() < Duration::from_secs(300), "the log does not catch up");
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    }
+}
+
+async fn start(kind: Kind, setting: &Setting, directory: &Path, port: u16) -> Result<Server> {
+    let mut command = Command::new(&setting.binary);
+    if kind == Kind::SlowDisk {
+        let (source, library) = (
+            concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gateways/slow_flush.c"),
+            directory.join("slow_flush.so"),
+        );
+        let compiled = Command::new("cc")
+            .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"])
+            .arg(&library)
+            .status()?;
+        ensure!(compiled.success(), "the slow disk was not built");
+        command.env("LD_PRELOAD", library);
+    }
+    Server::start(command.arg("serve").current_dir(directory), port, &directory.join("procura.log")).await
+}
+
+fn configure(path: &Path, upstream: u16) -> Result<()> {
+    let reads = (0..READS).map(|number| include_str!("read.toml").replace("NUMBER", &number.to_string()));
+    let catalog = include_str!("catalog.toml").to_owned() + &reads.collect::<String>();
+    std::fs::write(path.with_file_name("catalog.toml"), catalog)?;
+
+    let mut config: toml::Table = std::fs::read_to_string(path)?.parse()?;
+    let mut edit = || {
+        *config.get_mut("services")?.get_mut("bank")?.get_mut("url")? =
+            format!("http://127.0.0.1:{upstream}").into();
+        config.get_mut("rates")?.as_table_mut()?.iter_mut().for_each(|(_, rate)| *rate = OUT_OF_REACH.into());
+        Some(())
+    };
+    edit().context("the configuration is not as expected")?;
+    Ok(std::fs::write(path, config.to_string())?)
+}
+
+/// Serves an agent's metadata under a new certificate, and returns its `client_id`.
+async fn host_agent(key: &SigningKey, certificate: &Path) -> Result<String> {
+    let (made, private) =
+        (rcgen::generate_simple_self_signed(["localhost".into()])?, certificate.with_extension("key"));
+    std::fs::write(certificate, made.cert.pem())?;
+    std::fs::write(&private, made.signing_key.serialize_pem())?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let client_id = format!("https://localhost:{}/agent.json", listener.local_addr()?.port());
+    let site =
+        Router::new().route("/agent.json", get(Json(personal::metadata(&client_id, "Budget Agent", key))));
+    tokio::spawn(serve(listener, site, Some(Tls::load(certificate, &private)?), CancellationToken::new()));
+    Ok(client_id)
+}
+
+async fn connect(
+    sandbox: &Sandbox,
+    identity: &Identity,
+    id: String,
+    signs_mandate: bool,
+) -> Result<Customer> {
+    let cookies = Arc::new(Jar::default());
+    let browser = Browser {
+        http: sandbox.http()?.cookie_provider(Arc::clone(&cookies)).build()?,
+        ..Browser::new(sandbox, &id)?
+    };
+    let mut agent = Agent::personal(sandbox, &identity.client_id, identity.key.clone())?;
+    agent.personal.iter_mut().for_each(|personal| personal.session = None);
+    let sign_in = agent.begin_sign_in("accounts:read payments:write")?;
+    let allowed = browser.press(&browser.open(sign_in.url.as_str()).await?, "Allow").await?;
+    let tokens = agent.finish_sign_in(&sign_in, &allowed).await?;
+    ensure!(tokens.status == 200, "a sign-in failed: {}", tokens.body);
+    if signs_mandate {
+        let terms = json!({
+            "action": "pay_payee", "from_account": format!("chk-{id}"), "payees": [format!("payee-{id}")],
+            "currency": "USD", "per_payment": "10.00", "budget": "1000.00",
+        });
+        let asked = agent.mcp("propose_mandate", &terms).await?;
+        browser.approve(asked.at("/approval/url")).await.with_context(|| asked.body.to_string())?;
+    }
+    Ok(Customer {
+        id,
+        access_token: tokens.at("/access_token").to_owned(),
+        refresh_token: Rc::new(tokens.at("/refresh_token").to_owned().into()),
+        cookie: cookies.cookies(&sandbox.url.parse()?).context("no cookie was set")?.to_str()?.to_owned(),
+    })
+}
+
+/// With its default settings, and so with full flushes.
+struct Postgres(tempfile::TempDir);
+
+impl Postgres {
+    fn start() -> Result<Self> {
+        let server = Self(tempfile::TempDir::with_prefix("procura-postgres-")?);
+        ensure!(
+            Command::new(POSTGRES).arg("start").arg(server.0.path()).status()?.success(),
+            "PostgreSQL did not start"
+        );
+        Ok(server)
+    }
+
+    fn url(&self) -> Result<String> {
+        let url = std::fs::read_to_string(self.0.path().join("url"))?;
+        Ok(format!("{}?sslrootcert={}", url.trim(), self.0.path().join("ca.pem").display()))
+    }
+
+    fn processes(&self) -> Result<Processes> {
+        let file = std::fs::read_to_string(self.0.path().join("data/postmaster.pid"))?;
+        Ok(Processes(file.lines().next().unwrap_or_default().parse()?))
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        drop(Command::new(POSTGRES).arg("stop").arg(self.0.path()).status());
+    }
+}

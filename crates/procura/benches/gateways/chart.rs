@@ -1,0 +1,33 @@
+//! The README's chart: CPU time for each call, as bars on one linear scale.
+
+use std::collections::BTreeMap;
+
+use crate::cases::{Case, Figures};
+
+const BARS: [(Case, &str, &str); 4] = [
+    (Case::Nginx, "nginx: no checks", "#8c959f"),
+    (Case::Read, "Procura: checked, recorded on disk", "#0b5cad"),
+    (Case::Session, "Procura: the same, and a signed session", "#0b5cad"),
+    (Case::FastMcp, "FastMCP: a JWT check, no record", "#8c959f"),
+];
+const LONGEST_BAR: f64 = 330.0;
+
+/// `None` unless all four were measured.
+pub(crate) fn draw(figures: &BTreeMap<Case, Figures>) -> Option<String> {
+    let most = BARS.iter().filter_map(|(case, ..)| Some(figures.get(case)?.cpu_micros)).fold(0.0, f64::max);
+    let mut svg = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 180" font-family="sans-serif" font-size="14" fill="#1f2328">
+<rect width="720" height="180" rx="6" fill="#fff"/>
+<text x="16" y="28" font-weight="bold">CPU time for one read. Shorter is better.</text>
+"##
+    .to_owned();
+    for (row, (case, label, colour)) in (0..).zip(BARS) {
+        let (micros, top) = (figures.get(&case)?.cpu_micros, 46 + 32 * row);
+        let (width, line) = (LONGEST_BAR * micros / most, top + 16);
+        svg += &format!(
+            r#"<text x="16" y="{line}">{label}</text><rect x="300" y="{top}" width="{width:.1}" height="22" fill="{colour}"/><text x="{:.1}" y="{line}">{micros:.0} µs</text>
+"#,
+            308.0 + width
+        );
+    }
+    Some(svg + "</svg>\n")
+}

@@ -1,0 +1,62 @@
+//! Making a store large: copies of a real grant, for other customers, through the same commit and the same log.
+
+use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use procura_formats::{Digest, random};
+use procura_rules::grant::Grant;
+use procura_rules::record::{Actors, Entry};
+use procura_rules::token::{Access, Family};
+use procura_rules::{AccountId, CustomerId, FamilyId, GrantId};
+use procura_sandbox::Sandbox;
+use procura_sandbox::agent::Agent;
+use procura_store::{Database, Store};
+use serde_json::json;
+
+use crate::bank::Customer;
+
+const RECORDS_A_GRANT: usize = 10;
+const GRANTS_AT_ONCE: usize = 250;
+
+/// Each copy has a sign-in, a token, and ten records of a read.
+pub(crate) async fn copy(
+    database: &Database,
+    sandbox: &Sandbox,
+    customer: &Customer,
+    count: usize,
+) -> Result<()> {
+    let agent = Agent { access_token: Some(customer.access_token.clone()), ..Agent::public(sandbox, "")? };
+    agent.mcp("read_0", &json!({ "account": format!("chk-{}", customer.id) })).await?;
+    let store = Store::open(database).await?;
+    let access: Access =
+        store.read().await?.token(&Digest::of(&customer.access_token)).await?.context("no token")?;
+    let read = store.read().await?.calls(&access.grant.id, i64::MAX, 1).await?.pop().context("no read")?;
+    let read = read.entry()?.context("no body")?;
+
+    for first in (0..count).step_by(GRANTS_AT_ONCE) {
+        let copies = (first..count).take(GRANTS_AT_ONCE).map(|_| stranger(&access, &read));
+        let copies = copies.collect::<Option<Vec<_>>>().context("the pattern is not a grant's")?;
+        let reads = copies.iter().flat_map(|(_, read)| [read; RECORDS_A_GRANT]);
+        try_join_all(reads.map(|read| store.record(read))).await?;
+        try_join_all(copies.iter().map(|(access, _)| put(&store, access))).await?;
+    }
+    Ok(())
+}
+
+fn stranger(access: &Access, read: &Entry) -> Option<(Access, Entry)> {
+    let Actors::Grant { version, agent, standing, .. } = read.actors.clone() else { return None };
+    let (id, customer) = (GrantId::random(), CustomerId::parse(&format!("cust-{}", random::text::<9>()))?);
+    let accounts = [(AccountId::parse(&format!("chk-{customer}"))?, "Everyday checking".to_owned())].into();
+    let grant = Grant { id: id.clone(), customer: customer.clone(), accounts, ..access.grant.clone() };
+    let family = Family { id: FamilyId::random(), grant: id.clone(), ..access.family.clone() };
+    let read =
+        Entry::new(Actors::Grant { id, version, customer, agent, standing }, read.event.clone(), read.at);
+    Some((Access { grant, family, ..access.clone() }, read))
+}
+
+async fn put(store: &Store, access: &Access) -> procura_store::Result<()> {
+    let mut tx = store.begin(&access.grant.customer).await?;
+    tx.put_grant(&access.grant).await?;
+    tx.add_family(&access.family).await?;
+    tx.put_token(&Digest::of(random::bytes::<32>()), &access.family.id, &access.token).await?;
+    tx.commit().await
+}

@@ -1,0 +1,109 @@
+//! Procura beside other gateways, against one trivial upstream. `scripts/bench` runs it.
+//!
+//! Each of the [`targets`] is a ratio of two [`cases`]. A case is some [`callers`] and a server: a [`bank`] that runs
+//! Procura, or one of its [`peers`]. The cases take turns under [`load`], so that the machine's drift falls on all alike.
+
+#![expect(clippy::float_arithmetic, reason = "these are measurements, and no money")]
+
+mod bank;
+#[path = "../../tests/behaviour/behind.rs"]
+mod behind;
+mod callers;
+mod cases;
+mod chart;
+mod fill;
+mod load;
+mod peers;
+mod server;
+mod targets;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use crate::cases::{Bench, Case, Figures};
+use crate::targets::Target;
+
+#[derive(Parser)]
+#[command(name = "scripts/bench")]
+struct Options {
+    /// All of them, unless some are named
+    targets: Vec<Target>,
+    /// Of load on each case, in each round
+    #[arg(long, default_value_t = 3)]
+    seconds: u64,
+    /// A case's figures are those of its median round
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// That are in use. `scale` has a thousand times as many in its larger store
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    grants: u32,
+    /// Of load for `memory`
+    #[arg(long, default_value_t = 10)]
+    minutes: u32,
+    /// Draws the README's chart there, from `read` and `session`
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// The gateway to run, if not the one that was built with this
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_procura"))]
+    binary: PathBuf,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// One thread, so that the load takes at most one core from the servers.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let mut bench = Bench::start(&options.binary, options.grants).await?;
+    tokio::select! {
+        measured = measure(&mut bench, &options) => measured,
+        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("it was interrupted")),
+    }
+}
+
+async fn measure(bench: &mut Bench, options: &Options) -> Result<()> {
+    let targets = if options.targets.is_empty() { Target::value_variants() } else { &options.targets };
+    let cases: BTreeSet<Case> = targets.iter().flat_map(|target| target.cases()).collect();
+    for &case in &cases {
+        eprintln!("Preparing: {case}");
+        bench.warm_up(case).await.with_context(|| case.to_string())?;
+    }
+    let mut rounds = BTreeMap::<Case, Vec<Figures>>::new();
+    for round in 1..=options.rounds {
+        for &case in &cases {
+            let figures = bench.run(case, Duration::from_secs(options.seconds)).await;
+            let figures = figures.with_context(|| case.to_string())?;
+            eprintln!("Round {round}: {case:<48}{figures}");
+            rounds.entry(case).or_default().push(figures);
+        }
+    }
+    let medians = rounds.into_iter().filter_map(|(case, mut rounds)| {
+        rounds.sort_by(|one, other| one.calls_a_second.total_cmp(&other.calls_a_second));
+        Some((case, *rounds.get(rounds.len() / 2)?))
+    });
+    let (figures, flush) = (medians.collect::<BTreeMap<_, _>>(), bench.flush_time()?);
+
+    println!("\n{:<48}{}", "", Figures::HEADINGS);
+    figures.iter().for_each(|(case, figures)| println!("{case:<48}{figures}"));
+    println!("\nA flush of this disk takes {flush:.0?}.\n");
+    targets.iter().flat_map(|target| target.judge(&figures, flush)).for_each(|verdict| println!("{verdict}"));
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&figures).context("the chart needs `read` and `session`")?)?;
+    }
+    if targets.contains(&Target::Memory) {
+        let mut megabytes = Vec::new();
+        for minute in 1..=options.minutes {
+            let figures = bench.run(Case::Read, Duration::from_secs(60)).await?;
+            eprintln!("Minute {minute}: {figures}");
+            megabytes.push(figures.megabytes);
+        }
+        targets::judge_flatness(&megabytes).into_iter().for_each(|verdict| println!("{verdict}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! A server's processes, and what Linux says that they use.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpStream;
+
+const START_WITHIN: Duration = Duration::from_secs(60);
+/// `USER_HZ` is 100 on every Linux.
+const TICK: Duration = Duration::from_millis(10);
+
+pub(crate) struct Server {
+    pub(crate) port: u16,
+    process: Child,
+    pub(crate) processes: Processes,
+}
+
+/// A process and all that are under it.
+#[derive(Clone, Copy)]
+pub(crate) struct Processes(pub(crate) u32);
+
+pub(crate) fn free_port() -> Result<u16> {
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+impl Server {
+    /// Returns once it listens on `port`. All that it prints goes to `log`.
+    pub(crate) async fn start(command: &mut Command, port: u16, log: &Path) -> Result<Self> {
+        let output = std::fs::File::create(log)?;
+        let process = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
+        let process = process.with_context(|| format!("{command:?}"))?;
+        let (mut server, start) =
+            (Self { port, processes: Processes(process.id()), process }, Instant::now());
+        while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
+            let is_starting = server.process.try_wait()?.is_none() && start.elapsed() < START_WITHIN;
+            ensure!(is_starting, "{command:?} did not start: {}", std::fs::read_to_string(log)?);
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(server)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.process.kill());
+        drop(self.process.wait());
+    }
+}
+
+impl Processes {
+    fn file(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+
+    /// Empty once the process has ended.
+    fn read(self, name: &str) -> String {
+        std::fs::read_to_string(self.file(name)).unwrap_or_default()
+    }
+
+    /// From the third field of proc_pid_stat(5) on.
+    fn stat(self) -> Vec<u32> {
+        let stat = self.read("stat");
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        fields.map(|field| field.parse().unwrap_or(0)).collect()
+    }
+
+    fn children(self) -> Vec<Self> {
+        let all = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Self));
+        all.filter(|other| other.stat().get(1) == Some(&self.0)).collect()
+    }
+
+    /// In user and kernel mode, with that of children that have ended.
+    pub(crate) fn cpu_time(self) -> Duration {
+        let own = TICK * self.stat().iter().skip(11).take(4).sum::<u32>();
+        own + self.children().into_iter().map(Self::cpu_time).sum::<Duration>()
+    }
+
+    /// The most that was resident since the last call.
+    pub(crate) fn take_peak_kilobytes(self) -> u32 {
+        let status = self.read("status");
+        let own = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+        drop(std::fs::write(self.file("clear_refs"), "5"));
+        own.unwrap_or(0) + self.children().into_iter().map(Self::take_peak_kilobytes).sum::<u32>()
+    }
+}
