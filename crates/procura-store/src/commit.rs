@@ -148,7 +148,7 @@ impl Committer {
             let jobs = tokio::select! {
                 biased;
                 1.. = urgent.recv_many(&mut first, MAX_BATCH) => first,
-                1.. = ordinary.recv_many(&mut others, MAX_BATCH) => gather(&mut ordinary, others).await,
+                1.. = ordinary.recv_many(&mut others, MAX_BATCH) => gather(&mut ordinary, others, &urgent).await,
                 else => return,
             };
             // A failed batch drops its jobs, and each caller takes that as the failure.
@@ -160,11 +160,8 @@ impl Committer {
     }
 
     async fn commit(self: &Arc<Self>, jobs: Vec<Job>) -> Result<()> {
-        let (locks, mut records, mut turns) = (
-            self.pool.dialect().lock.map(|sql| query(sql).bind(lock_numbers(&jobs))),
-            Vec::new(),
-            Vec::new(),
-        );
+        let locks = self.pool.dialect().lock.map(|sql| query(sql).bind(lock_numbers(&jobs)));
+        let (mut records, mut turns) = (Vec::new(), Vec::new());
         for job in jobs {
             match job {
                 Job::Record(sealed, ack) => records.push((*sealed, ack)),
@@ -257,13 +254,17 @@ impl Committer {
 }
 
 /// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
-/// brings more jobs. An idle node waits for nothing.
-async fn gather(queue: &mut mpsc::Receiver<Job>, mut jobs: Vec<Job>) -> Vec<Job> {
+/// brings more jobs and none is urgent. An idle node waits for nothing.
+async fn gather(
+    queue: &mut mpsc::Receiver<Job>,
+    mut jobs: Vec<Job>,
+    urgent: &mpsc::Receiver<Job>,
+) -> Vec<Job> {
     loop {
         tokio::task::yield_now().await;
         let count = jobs.len();
         jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - count));
-        if jobs.len() == count {
+        if jobs.len() == count || !urgent.is_empty() {
             return jobs;
         }
     }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use axum::body::Bytes;
-use axum::http::{Request, Response, StatusCode, header};
+use axum::http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
 use procura_rules::record::{Entry, Event};
@@ -186,13 +186,16 @@ impl Wire<'_> {
     ) -> Option<Request<Full<Bytes>>> {
         let mut builder = Request::builder()
             .method(request.method.as_str())
-            .uri([service.base.as_str(), &request.target].concat())
-            .header(header::USER_AGENT, client::USER_AGENT)
-            .header(header::ACCEPT, "application/json");
+            .uri([service.base.as_str(), &request.target].concat());
         for (name, value) in &request.headers {
             builder = builder.header(name, value);
         }
         let headers = builder.headers_mut()?;
+        let defaults = [(header::USER_AGENT, client::USER_AGENT), (header::ACCEPT, "application/json")];
+        let kind = request.body.as_ref().map(|_| (header::CONTENT_TYPE, "application/json"));
+        for (name, value) in defaults.into_iter().chain(kind) {
+            headers.entry(name).or_insert(HeaderValue::from_static(value));
+        }
         headers.extend(observe::trace_headers());
         if let Some((name, value)) = credential {
             headers.insert(name, value.clone());
@@ -202,9 +205,7 @@ impl Wire<'_> {
                 self.api.statements.of(self.office, (customer, &self.entry.actors), &service.base)?;
             headers.insert(statement::HEADER, signed);
         }
-        if request.body.is_some() {
-            builder = builder.header(header::CONTENT_TYPE, "application/json");
-        }
+
         builder.body(request.body.clone().unwrap_or_default().into()).ok()
     }
 }

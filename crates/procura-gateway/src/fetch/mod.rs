@@ -3,7 +3,7 @@
 
 mod address;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ const MAX_DOCUMENT_BYTES: usize = 32 << 10;
 const MAX_STATUS_LIST_BYTES: usize = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 8 << 20;
 /// Eight times what one address can have under way, by default.
+/// Half of the runtime's threads that may block. The store needs them too, and a stranger chooses the name server.
+const MAX_RESOLVING: usize = 256;
 const MAX_IN_FLIGHT: usize = 256;
 
 /// How long a document is relied on, and so how long a key that its agent has withdrawn still works.
@@ -63,7 +65,12 @@ impl Fetcher {
         let network = &config.file.network;
         let allow_loopback = network.fetch_from_loopback;
         let guard = |builder: reqwest::ClientBuilder| {
-            builder.dns_resolver(Arc::new(PublicOnly { allow_loopback })).pool_max_idle_per_host(0)
+            builder
+                .dns_resolver(Arc::new(PublicOnly {
+                    allow_loopback,
+                    places: Semaphore::new(MAX_RESOLVING).into(),
+                }))
+                .pool_max_idle_per_host(0)
         };
         let weight = |url: &Url, (body, _): &(Bytes, _)| {
             (256 + url.as_str().len() + body.len()).try_into().unwrap_or(u32::MAX)
@@ -173,13 +180,17 @@ impl Fetcher {
 /// The addresses that are checked are the ones that are connected to, so a name cannot change in between.
 struct PublicOnly {
     allow_loopback: bool,
+    places: Arc<Semaphore>,
 }
 
 impl Resolve for PublicOnly {
     fn resolve(&self, name: Name) -> Resolving {
-        let allow_loopback = self.allow_loopback;
+        let (allow_loopback, places) = (self.allow_loopback, Arc::clone(&self.places));
         Box::pin(async move {
-            let mut found: Vec<SocketAddr> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+            // A look-up keeps its thread after its caller has given up, and so it must keep its place.
+            let place = places.acquire_owned().await?;
+            let look_up = move || ((name.as_str(), 0).to_socket_addrs(), place);
+            let mut found: Vec<SocketAddr> = tokio::task::spawn_blocking(look_up).await?.0?.collect();
             found.retain(|found| address::is_allowed(found.ip(), allow_loopback));
             if found.is_empty() {
                 Err(FetchError::Private.into())

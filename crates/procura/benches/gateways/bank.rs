@@ -215,12 +215,12 @@ async fn connect(
     })
 }
 
-/// With its default settings, and so with full flushes.
+/// With its default settings, and so with full flushes. Its folder is on a disk, where its own user can reach it.
 struct Postgres(tempfile::TempDir);
 
 impl Postgres {
     fn start() -> Result<Self> {
-        let server = Self(tempfile::TempDir::with_prefix("procura-postgres-")?);
+        let server = Self(tempfile::TempDir::with_prefix_in("procura-postgres-", "/var/tmp")?);
         ensure!(
             Command::new(POSTGRES).arg("start").arg(server.0.path()).status()?.success(),
             "PostgreSQL did not start"

@@ -65,7 +65,7 @@ impl Target {
     pub(crate) fn cases(self) -> Vec<Case> {
         match self {
             Self::Latency => vec![Case::UpstreamAlone, Case::NginxAlone, Case::ReadAlone],
-            Self::Memory => vec![Case::Read],
+            Self::Memory => vec![Case::Read, Case::ManyConnections],
             _ => self.ratios().iter().flat_map(|(_, one, other, _)| [*one, *other]).collect(),
         }
     }
@@ -86,14 +86,16 @@ impl Target {
                 reached: added_micros(Case::ReadAlone),
                 bound: Bound::AtMost(flush.as_secs_f64() * 1e6 + 3.0 * added_micros(Case::NginxAlone)),
             }],
-            Self::Memory => vec![most_memory(of(Case::Read).megabytes)],
+            Self::Memory => {
+                self.cases().into_iter().map(|case| most_memory(case, of(case).megabytes)).collect()
+            }
             _ => self.ratios().iter().map(ratio).collect(),
         }
     }
 }
 
-fn most_memory(megabytes: f64) -> Verdict {
-    Verdict { what: "Peak MB under the reads".to_owned(), reached: megabytes, bound: Bound::AtMost(50.0) }
+fn most_memory(case: Case, megabytes: f64) -> Verdict {
+    Verdict { what: format!("Peak MB of \"{case}\""), reached: megabytes, bound: Bound::AtMost(50.0) }
 }
 
 /// From the peak of each minute.
@@ -101,7 +103,7 @@ pub(crate) fn judge_flatness(megabytes: &[f64]) -> Vec<Verdict> {
     let Some((first, last)) = megabytes.first().zip(megabytes.last()) else { return Vec::new() };
     let what = format!("Memory in minute {} over the first", megabytes.len());
     vec![
-        most_memory(megabytes.iter().copied().fold(0.0, f64::max)),
+        most_memory(Case::Read, megabytes.iter().copied().fold(0.0, f64::max)),
         Verdict { what, reached: last / first, bound: Bound::AtMost(1.1) },
     ]
 }

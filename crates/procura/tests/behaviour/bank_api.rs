@@ -325,10 +325,13 @@ async fn odd_replies_and_silence_tell_the_agent_nothing_of_the_banks_insides() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_route_in_another_script_is_sent_encoded() {
+async fn a_route_in_another_script_is_encoded_and_its_own_headers_replace_the_gateways() {
     let (mut world, relay) = relayed("").await;
-    world.edit("catalog.toml", "GET /v1/products", "GET /v1/ürün/a%20b");
+    let own = r#"/ürün/a%20b", headers = { User-Agent = "theirs", Accept = "application/vnd.bank+json" }"#;
+    world.edit("catalog.toml", "/products\"", own);
     world.start_node().await;
     world.pair("cust-1001").await.call("list_products", &json!({})).await;
-    assert_eq!(relay.seen("GET")[0].line, "GET /v1/%C3%BCr%C3%BCn/a%20b");
+    let seen = relay.seen("GET").remove(0);
+    assert_eq!(seen.line, "GET /v1/%C3%BCr%C3%BCn/a%20b");
+    assert_eq!((seen.header("user-agent"), seen.header("accept")), ("theirs", "application/vnd.bank+json"));
 }

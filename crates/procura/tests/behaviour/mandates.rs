@@ -23,6 +23,7 @@ on_both_stores!(
     a_mandate_serves_one_sign_in_and_no_further_amount,
     a_signed_payment_leaves_a_chain_and_a_receipt,
     look_ups_are_repeated_only_once_they_are_a_second_old,
+    so_too_where_the_bank_has_no_fraud_system,
 );
 
 pub(crate) fn limits(caps: &Value) -> Value {
@@ -298,7 +299,18 @@ async fn a_mandate_serves_one_sign_in_and_no_further_amount(store: Backend) {
 }
 
 async fn look_ups_are_repeated_only_once_they_are_a_second_old(store: Backend) {
-    let mut world = World::without_gateway(store, None).await;
+    pay_fast_and_slowly(World::without_gateway(store, None).await, 1).await;
+}
+
+async fn so_too_where_the_bank_has_no_fraud_system(store: Backend) {
+    let world = World::without_gateway(store, None).await;
+    let catalog = std::fs::read_to_string(world.dir.path().join("catalog.toml")).unwrap();
+    let screen = catalog.split("\n\n").find(|table| table.contains("[customer.screen]")).unwrap();
+    world.edit("catalog.toml", screen, "");
+    pay_fast_and_slowly(world, 0).await;
+}
+
+async fn pay_fast_and_slowly(mut world: World, screenings_each: usize) {
     let relay = Relay::start(&world, "token = { file = \"secret\" }").await;
     world.start_node().await;
     let (pair, world) = (world.connect("cust-1001").await, std::sync::Arc::new(world));
@@ -308,7 +320,10 @@ async fn look_ups_are_repeated_only_once_they_are_a_second_old(store: Backend) {
     // On a slow machine, a call may take a second by itself.
     let is_quoted_once = async || {
         let [quotes, screenings] = asked();
-        assert_eq!((pay(&pair, keyed("0.01")).await, asked()[1]), ("performed".into(), screenings + 1));
+        assert_eq!(
+            (pay(&pair, keyed("0.01")).await, asked()[1]),
+            ("performed".into(), screenings + screenings_each)
+        );
         asked()[0] == quotes + 1
     };
     eventually("a payment was quoted once", is_quoted_once).await;
