@@ -330,8 +330,9 @@ fn closed_on_failure(evidence: &Evidence) -> Finding {
             begun += 1;
             refused += usize::from(is_over && call.status == Some(503));
             // A refresh of a token that has ended is refused without a write.
-            let is_answered =
-                is_over && call.was_acknowledged() && (call.action, call.status) != (REFRESH, Some(400));
+            let is_excused =
+                call.action == REFRESH && (call.status == Some(400) || evidence.history.may_have_room);
+            let is_answered = is_over && call.was_acknowledged() && !is_excused;
             if is_answered || reached.get(&call.trace).is_some_and(|at| *at < outage.end) {
                 breaches.push(describe(call));
             }

@@ -15,6 +15,8 @@ pub(crate) struct History {
     pub(crate) intents: BTreeMap<String, Intent>,
     /// When the store could take no write.
     pub(crate) outages: Vec<Range<Instant>>,
+    /// Whether those were of a full disk, on which PostgreSQL can still commit what fits in the pages that it has.
+    pub(crate) may_have_room: bool,
     /// As the log published them along the way.
     pub(crate) checkpoints: Vec<String>,
     pub(crate) secrets: HashSet<String>,

@@ -130,6 +130,7 @@ impl Fault {
                     Ok(cluster.tap.last_arrival().is_some_and(|at| at.elapsed() > Duration::from_secs(2)))
                 })
                 .await?;
+                lock(history).may_have_room = database.kind == Kind::Postgres;
                 outage(3000).await;
                 database.free_disk().await?;
             }
