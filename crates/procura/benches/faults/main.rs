@@ -76,6 +76,8 @@ enum Scenario {
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
+    // Cargo starts it in the crate's folder, and paths are given from the repository's root.
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
     rlimit::increase_nofile_limit(u64::MAX)?;
     let fills_disk =
         matches!(&options.scenario, Scenario::Run { only, .. } if only.contains(&Fault::DiskFull));

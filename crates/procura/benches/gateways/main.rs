@@ -59,6 +59,8 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
+    // Cargo starts it in the crate's folder, and paths are given from the repository's root.
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
     rlimit::increase_nofile_limit(u64::MAX)?;
     let mut bench = Bench::start(&options.binary, options.grants).await?;
     tokio::select! {
