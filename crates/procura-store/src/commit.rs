@@ -254,20 +254,20 @@ impl Committer {
 }
 
 /// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
-/// brings more jobs and none is urgent. An idle node waits for nothing.
+/// brings more records and nothing is urgent. An idle node waits for nothing. Nor does a turn: turns run one after
+/// another, and the other cores should have work meanwhile.
 async fn gather(
     queue: &mut mpsc::Receiver<Job>,
     mut jobs: Vec<Job>,
     urgent: &mpsc::Receiver<Job>,
 ) -> Vec<Job> {
-    loop {
+    let mut count = 0;
+    while count < jobs.len() && urgent.is_empty() && jobs.iter().all(|job| matches!(job, Job::Record(..))) {
         tokio::task::yield_now().await;
-        let count = jobs.len();
+        count = jobs.len();
         jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - count));
-        if jobs.len() == count || !urgent.is_empty() {
-            return jobs;
-        }
     }
+    jobs
 }
 
 /// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
