@@ -27,7 +27,7 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
   };
   const check = async (name, expected) => {
     assert.match(await staff.text(), expected);
-    assert.equal(await page.locator("img").count(), 0);
+    assert.equal(await page.locator("main img").count(), 0);
     await look(page, `staff-${name}`);
   };
 

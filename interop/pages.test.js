@@ -1,13 +1,11 @@
 // The customer's pages, in a real browser. PROCURA_SCREENSHOTS names a folder for a picture of each.
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { test } from "node:test";
-
-import axe from "axe-core";
 
 import { Agent } from "./support/agent.js";
 import { Customer, openBrowser } from "./support/customer.js";
-import { payment, startSandbox } from "./support/procura.js";
+import { look as lookAt } from "./support/look.js";
+import { configure, payment, procura, serveBeside, startSandbox } from "./support/procura.js";
 import { agentSite, listen } from "./support/servers.js";
 
 const browser = await openBrowser();
@@ -29,6 +27,12 @@ async function arrive(client_name = "Household helper") {
   };
 }
 
+const control = (body) => ({
+  method: "POST",
+  headers: { "content-type": "application/json" },
+  body: JSON.stringify(body),
+});
+
 const countPasskeys = (customer) => customer.page.getByText("Passkey added on").count();
 
 /** The phone is put away, or taken out, while another authenticator is at hand. */
@@ -45,36 +49,11 @@ async function offerSecondPasskey(customer) {
   return key;
 }
 
-test("every page passes axe-core, fits a phone, and loads nothing from elsewhere", async (t) => {
+test("every page passes axe-core, fits a phone, works by keyboard, and loads nothing from elsewhere", async (t) => {
   const { sandbox, agent, askToPay, customer, account } = await arrive();
   const { page } = customer;
-  const look = (name) =>
-    t.test(name, async () => {
-      const faults = [];
-      await page.evaluate(axe.source);
-      for (const [shape, width] of [
-        ["narrow", 360],
-        ["wide", 1280],
-      ]) {
-        await page.setViewportSize({ width, height: 760 });
-        const folder = process.env.PROCURA_SCREENSHOTS;
-        if (folder) await page.screenshot({ path: join(folder, `${name}-${shape}.png`), fullPage: true });
-        const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
-        faults.push(
-          ...violations.map(({ id, nodes }) => `${shape}: ${id}: ${nodes.map((node) => node.html)}`),
-        );
-        if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth))
-          faults.push(`${shape}: scrolls sideways`);
-      }
-      const loaded = await page.evaluate(() =>
-        performance.getEntriesByType("resource").map((entry) => entry.name),
-      );
-      const own = [sandbox.url, new URL(page.url()).origin];
-      assert.deepEqual([...faults, ...loaded.filter((url) => !own.includes(new URL(url).origin))], []);
-    });
+  const look = (name) => t.test(name, () => lookAt(page, name));
 
-  await page.goto(sandbox.bank);
-  await look("sandbox-start");
   await page.goto(account);
   await look("sandbox-login");
   await customer.logIn(customer);
@@ -100,6 +79,10 @@ test("every page passes axe-core, fits a phone, and loads nothing from elsewhere
   await customer.press("Decline");
   await look("approval-declined");
 
+  await fetch(`${sandbox.bank}/control/faults`, control({ fault: "fail_before", times: 9 }));
+  await customer.approve((await askToPay("16.00")).url);
+  await look("approval-unknown");
+
   await askToPay("31.75", "Top-up");
   await customer.open(account);
   await look("account");
@@ -118,6 +101,12 @@ test("every page passes axe-core, fits a phone, and loads nothing from elsewhere
   await look("not-found");
   await page.goto((await agent.authorization({ client_id: "unknown" })).url);
   await look("unknown-agent");
+  await page.goto(`${sandbox.url}/login/callback?state=old&code=old`);
+  await look("login-expired");
+  await customer.open(account);
+  await page.context().clearCookies();
+  await customer.press("Sign out");
+  await look("visit-expired");
 });
 
 test("an agent's name and memo stay text on every page", async () => {
@@ -238,4 +227,48 @@ test("I lost my phone removes the passkeys, cancels what waits, and signs the ph
     (await sandbox.ledger()).map((entry) => entry.amount),
     ["6.00"],
   );
+});
+
+test("the pages have the bank's name, logo and colour, and any colour leaves them readable", async () => {
+  const sandbox = await startSandbox();
+  const { page } = await Customer.arrive(browser);
+  const styleOf = (selector, name) =>
+    page.locator(selector).evaluate((it, name) => getComputedStyle(it)[name], name);
+  for (const [bank, ground, onGround, link] of [
+    [{ colour: "#FC0" }, "rgb(255, 204, 0)", "rgb(0, 0, 0)", "rgb(23, 32, 43)"],
+    [{ color: "767676" }, "rgb(118, 118, 118)", "rgb(255, 255, 255)", "rgb(23, 32, 43)"],
+    [
+      { colour: "#8b0000", logo: "sandbox-logo.svg" },
+      "rgb(139, 0, 0)",
+      "rgb(255, 255, 255)",
+      "rgb(139, 0, 0)",
+    ],
+    [{}, "rgb(20, 69, 123)", "rgb(255, 255, 255)", "rgb(20, 69, 123)"],
+  ]) {
+    const { url } = await serveBeside(sandbox, {
+      config: (file) => (file.bank = { name: "First & <Last>", ...bank }),
+    });
+    await page.goto(`${url}/nothing-here`);
+    const colours = [
+      await styleOf("header", "backgroundColor"),
+      await styleOf("header", "color"),
+      await styleOf("main a", "color"),
+    ];
+    assert.deepEqual(colours, [ground, onGround, link]);
+    assert.equal(await page.locator("header").innerText(), "First & <Last>");
+    const widths = await page
+      .locator("header img")
+      .evaluateAll((all) => all.map((image) => image.naturalWidth));
+    assert.deepEqual(widths, bank.logo ? [24] : []);
+    await lookAt(page, `brand-${ground.replace(/\D/g, "")}`);
+  }
+
+  for (const [bank, problem] of [
+    [{ colour: "red; } * { display: none" }, /not a colour/],
+    [{ logo: "missing.png" }, /the logo cannot be used: No such file/],
+    [{ logo: "secrets/api-key" }, /the logo cannot be used: its name/],
+  ]) {
+    const file = configure(sandbox.dir, { config: (file) => Object.assign(file.bank, bank) });
+    assert.throws(() => procura("check", "--config", file), problem);
+  }
 });

@@ -16,12 +16,12 @@ use super::chart::{self, MEASURES};
 use super::login::{self, Shift, Submitted};
 use super::view::{PackageRequest, View};
 use super::{failure, form};
+use crate::config::Brand;
 use crate::http::Params;
-use crate::pages::{Problem, asset, page};
+use crate::pages::{Problem, assets, page};
 use crate::{Done, Gateway, OfficeError};
 
 pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
-    let style = concat!(include_str!("../../assets/style.css"), include_str!("../../assets/staff.css"));
     Router::new()
         .route("/", get(look))
         .route("/{view}", get(look))
@@ -29,7 +29,7 @@ pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/do/package", post(package))
         .route("/do/sign_out", post(sign_out))
         .route(crate::login::CALLBACK, get(login::callback))
-        .route("/assets/style.css", get(async move || asset("text/css", style)))
+        .merge(assets::routes(gateway, include_str!("../../assets/staff.css")))
         .fallback(async || problem(OfficeError::NotFound("The back office has no such path.".to_owned())))
         .layer(axum::middleware::map_response_with_state(
             (gateway.clone(), ("/", "Go to the overview")),
@@ -40,7 +40,7 @@ pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
 #[derive(Template)]
 #[template(path = "staff/page.html")]
 struct Page<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     shift: &'a Shift,
     view: View,
     /// The path and query of this page, and the text that was searched for.
@@ -59,7 +59,7 @@ async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<
         .map_err(problem)?;
     let zone = gateway.zone();
     page(&Page {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         here: uri.path_and_query().map_or("/", |here| here.as_str()),
         searched: params.get("q").unwrap_or_default().trim(),
         is_read_only: gateway.rules().register.read_only,

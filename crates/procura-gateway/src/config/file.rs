@@ -30,7 +30,7 @@ pub(crate) struct File {
     pub(crate) tls: Option<Tls>,
     pub(crate) back_office: Option<crate::back_office::Table>,
     pub(crate) webhooks: Option<Webhooks>,
-    pub(crate) bank: Brand,
+    pub(crate) bank: super::brand::Table,
     pub(crate) login: Login,
     pub(crate) services: BTreeMap<Name, Service>,
     pub(crate) limits: Limits,
@@ -109,17 +109,6 @@ pub(crate) struct Webhooks {
     pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
     pub(crate) allow_http: bool,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Brand {
-    pub(crate) name: At<String>,
-    /// Where a visitor to the gateway's bare address is sent.
-    pub(crate) home_url: Option<Url>,
-    /// Without it, `poppy.json` asks agents to stay off the bank's website.
-    #[serde(default)]
-    pub(crate) allow_browsing: bool,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,5 +1,6 @@
 //! `procura.toml`. Loading it needs no secret and no network.
 
+mod brand;
 mod file;
 mod review;
 mod secret;
@@ -14,7 +15,8 @@ use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::file::{Brand, BrowserOrigin, Listen, Network, Rates, SignIn, Wallet};
+pub(crate) use self::brand::Brand;
+pub(crate) use self::file::{BrowserOrigin, Listen, Network, Rates, SignIn, Wallet};
 use self::file::{File, StoreChoice};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::service::Service;
@@ -28,6 +30,7 @@ pub struct Config {
     /// Paths in the file are relative to this.
     directory: PathBuf,
     pub(crate) file: File,
+    pub(crate) brand: Brand,
     pub(crate) catalog: Catalog,
     pub(crate) limits: limits::Policy,
 }
@@ -43,6 +46,7 @@ impl Config {
         file.back_office.iter().for_each(|table| table.review(&file.public_url, &mut review));
 
         let directory = path.parent().map(Path::to_owned).unwrap_or_default();
+        let brand = file.bank.review(&directory, &mut review);
         let catalog_path = directory.join(file.catalog.get());
         let catalog_text = read(&catalog_path).unwrap_or_else(|error| {
             let problem = format!("{} cannot be read: {error}", catalog_path.display());
@@ -74,7 +78,7 @@ impl Config {
         }
         let limits = review::limits(&file.limits, catalog.currency(), &mut review);
         review.finish()?;
-        Ok(Self { directory, file, catalog, limits })
+        Ok(Self { directory, file, brand, catalog, limits })
     }
 
     pub fn catalog(&self) -> &Catalog {

@@ -29,10 +29,6 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
         review.report(public, "[tls] is set, but public_url is http", "Use https, or remove [tls]");
     }
 
-    if file.bank.name.trim().is_empty() {
-        review.report(&file.bank.name, "the pages would not say whose they are", "Write the bank's name");
-    }
-
     let login = &file.login;
     if !Url::parse(&login.issuer).is_ok_and(|url| is_secure(&url) && is_plain(&url)) {
         review.report(

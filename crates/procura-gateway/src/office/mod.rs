@@ -110,7 +110,7 @@ impl Office {
         let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
         let store = Store::open_announcing(&config.database()?, announce).await?;
         keys.check_store(&store).await?;
-        let Config { file, catalog, limits, .. } = config;
+        let Config { file, brand, catalog, limits, .. } = config;
         let rules = Rules {
             catalog: Arc::new(catalog),
             register: store.read().await?.register_after(0).await?.unwrap_or_default(),
@@ -131,7 +131,7 @@ impl Office {
             clock,
             keys,
             urls,
-            brand: file.bank,
+            brand,
             calendar: file.regulation_e,
             retention: file.retention,
             log_size: AtomicU64::new(0),

@@ -13,6 +13,7 @@ use super::problem::Message;
 use super::view::{AgentView, OperationView, day};
 use super::{ACCOUNT, Problem, page};
 use crate::Gateway;
+use crate::config::Brand;
 use crate::http::Params;
 use crate::login::{Posted, Visit};
 
@@ -24,7 +25,7 @@ const SENT_SHOWN: u32 = 20;
 #[derive(Template)]
 #[template(path = "account.html")]
 struct AccountPage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     waiting: Vec<(AgentView, OperationView)>,
     unconfirmed: Vec<OperationView>,
@@ -37,7 +38,7 @@ struct AccountPage<'a> {
 #[derive(Template)]
 #[template(path = "disconnected.html")]
 struct DisconnectedPage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     agents: Vec<(AgentView, GrantId, Vec<OperationView>)>,
 }
 
@@ -67,7 +68,7 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
         .map(|grant| (AgentView::of(rules, &grant.agent, now), grant.id.clone(), day(grant.ends_at())))
         .collect();
     page(&AccountPage {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         form_token: &visit.form_token,
         waiting,
         unconfirmed,
@@ -108,7 +109,7 @@ pub(super) async fn disconnected(
     if agents.is_empty() {
         return Ok(Redirect::to(ACCOUNT).into_response());
     }
-    page(&DisconnectedPage { bank: gateway.bank_name(), agents })
+    page(&DisconnectedPage { bank: &gateway.brand, agents })
 }
 
 pub(super) async fn sign_out(
@@ -117,11 +118,7 @@ pub(super) async fn sign_out(
 ) -> Result<Response, Problem> {
     let cookie = gateway.end_visit(&visit).await?;
     let text = "Your agents stay connected until you disconnect them.";
-    let message = Message {
-        bank: gateway.bank_name(),
-        title: "You are signed out",
-        text,
-        link: (ACCOUNT, "Sign in again"),
-    };
+    let message =
+        Message { bank: &gateway.brand, title: "You are signed out", text, link: (ACCOUNT, "Sign in again") };
     Ok((cookie, page(&message)?).into_response())
 }

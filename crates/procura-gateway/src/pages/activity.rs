@@ -17,6 +17,7 @@ use super::mandates::{self, MandateView};
 use super::view::{AgentView, OperationView, day, tone};
 use super::{Problem, page};
 use crate::Gateway;
+use crate::config::Brand;
 use crate::http::Params;
 use crate::login::Visit;
 
@@ -25,7 +26,7 @@ const CALLS_A_PAGE: u32 = 50;
 #[derive(Template)]
 #[template(path = "activity.html")]
 struct ActivityPage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     grant: GrantView,
 }
@@ -83,7 +84,7 @@ pub(super) async fn show(
     let mut store = gateway.store.read().await?;
     let calls = (before.unwrap_or(i64::MAX), CALLS_A_PAGE);
     let grant = GrantView::read(&mut store, &gateway.rules(), &grant, calls, gateway.clock.now()).await?;
-    page(&ActivityPage { bank: gateway.bank_name(), form_token: &visit.form_token, grant })
+    page(&ActivityPage { bank: &gateway.brand, form_token: &visit.form_token, grant })
 }
 
 impl GrantView {

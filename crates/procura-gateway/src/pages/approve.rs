@@ -12,12 +12,13 @@ use super::prove::ProofForms;
 use super::view::{AgentView, OperationView};
 use super::{Problem, page};
 use crate::Gateway;
+use crate::config::Brand;
 use crate::login::{Posted, Visit};
 
 #[derive(Template)]
 #[template(path = "approve.html")]
 struct ApprovePage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     agent: AgentView,
     operation: OperationView,
@@ -103,7 +104,7 @@ async fn render(
         None => None,
     };
     page(&ApprovePage {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         form_token: &visit.form_token,
         agent: AgentView::of(&gateway.rules(), operation.agent(), now),
         operation: OperationView::of(operation, now),

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::problem::Message;
 use super::view::AgentView;
 use super::{ACCOUNT, Problem, page};
+use crate::config::Brand;
 use crate::http::Params;
 use crate::login::{Freshness, Posted, Visit};
 use crate::oauth::answer::Answered;
@@ -33,7 +34,7 @@ struct Question {
 #[derive(Template)]
 #[template(path = "consent.html")]
 struct ConsentPage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     sealed: &'a str,
     question: &'a Question,
@@ -156,7 +157,7 @@ async fn conclude(
             return Err(Problem::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));
         }
     };
-    page(&Message { bank: gateway.bank_name(), title, text, link: (ACCOUNT, "See your agents") })
+    page(&Message { bank: &gateway.brand, title, text, link: (ACCOUNT, "See your agents") })
 }
 
 fn ask(
@@ -171,7 +172,7 @@ fn ask(
         host => host.to_owned(),
     };
     page(&ConsentPage {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         form_token: &visit.form_token,
         sealed: &gateway.keys.seal.seal(&["consent", &visit.form_token], question),
         question,

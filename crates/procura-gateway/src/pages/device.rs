@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::{Problem, consent, page};
 use crate::Gateway;
+use crate::config::Brand;
 use crate::guesses::GUESS_WINDOW;
 use crate::http::Params;
 use crate::login::{Posted, Visit};
@@ -14,7 +15,7 @@ use crate::login::{Posted, Visit};
 #[derive(Template)]
 #[template(path = "device.html")]
 struct DevicePage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     code: String,
     error: Option<&'a str>,
@@ -23,7 +24,7 @@ struct DevicePage<'a> {
 fn ask(gateway: &Gateway, visit: &Visit, params: &Params, error: Option<&str>) -> Result<Response, Problem> {
     let typed = params.get("user_code").unwrap_or_default().chars();
     let code = typed.filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(9).collect();
-    page(&DevicePage { bank: gateway.bank_name(), form_token: &visit.form_token, code, error })
+    page(&DevicePage { bank: &gateway.brand, form_token: &visit.form_token, code, error })
 }
 
 /// It does not look the code up, so it tells a guesser nothing.

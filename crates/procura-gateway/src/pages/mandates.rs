@@ -20,6 +20,7 @@ use super::approve::own_operation;
 use super::view::AgentView;
 use super::{Problem, page};
 use crate::Gateway;
+use crate::config::Brand;
 use crate::http::Params;
 use crate::login::{Posted, Visit};
 
@@ -61,7 +62,7 @@ pub(super) fn actions<'r>(rules: &'r Rules, grant: &Grant, now: Timestamp) -> Ve
 #[derive(Template)]
 #[template(path = "mandate.html")]
 struct SetUpPage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     agent: AgentView,
     grant: &'a Grant,
@@ -176,7 +177,7 @@ async fn render(
     let (agent, currency) =
         (AgentView::of(rules, &grant.agent, gateway.clock.now()), rules.catalog.currency().code());
     page(&SetUpPage {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         form_token: &visit.form_token,
         agent,
         grant,

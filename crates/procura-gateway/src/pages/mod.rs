@@ -3,6 +3,7 @@
 mod account;
 mod activity;
 mod approve;
+pub(crate) mod assets;
 mod consent;
 mod device;
 mod evidence;
@@ -15,7 +16,6 @@ mod view;
 use askama::Template;
 use axum::Router;
 use axum::extract::State;
-use axum::http::header;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 
@@ -47,15 +47,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/account/passkeys/log-in", post(passkeys::log_in))
         .route("/account/passkeys/confirm", post(passkeys::confirm))
         .route("/account/lost-phone", post(passkeys::lose_phone))
-        .route("/assets/style.css", get(async || asset("text/css", include_str!("../../assets/style.css"))))
-        .route(
-            "/assets/passkey.js",
-            get(async || asset("text/javascript", include_str!("../../assets/passkey.js"))),
-        )
-        .route(
-            "/assets/wallet.js",
-            get(async || asset("text/javascript", include_str!("../../assets/wallet.js"))),
-        )
+        .merge(assets::routes(gateway, ""))
         .fallback(async || Problem::not_found())
         .layer(axum::middleware::from_fn_with_state(gateway.clone(), limits::browsers))
         .layer(axum::middleware::map_response_with_state(
@@ -66,14 +58,6 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
 
 async fn home(State(gateway): State<Gateway>) -> Redirect {
     Redirect::to(gateway.brand.home_url.as_ref().map_or(ACCOUNT, |url| url.as_str()))
-}
-
-pub(crate) fn asset(media_type: &str, text: &'static str) -> Response {
-    let headers = [
-        (header::CONTENT_TYPE, format!("{media_type}; charset=utf-8")),
-        (header::CACHE_CONTROL, "max-age=300".to_owned()),
-    ];
-    (headers, text).into_response()
 }
 
 /// Templates escape every value, so text from an agent stays text.

@@ -17,6 +17,7 @@ use super::problem::Message;
 use super::view::day;
 use super::{ACCOUNT, Problem, page};
 use crate::Gateway;
+use crate::config::Brand;
 use crate::http::Params;
 use crate::login::{Freshness, Posted, Visit};
 
@@ -47,7 +48,7 @@ struct Candidate {
 #[derive(Template)]
 #[template(path = "confirm_passkey.html")]
 struct ConfirmPage<'a> {
-    bank: &'a str,
+    bank: &'a Brand,
     form_token: &'a str,
     candidate: String,
     challenge: Digest,
@@ -131,7 +132,7 @@ pub(super) async fn add(
     }
     let candidate = Candidate { credential, nonce: random::text::<16>() };
     page(&ConfirmPage {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         form_token: &visit.form_token,
         challenge: endorsement_challenge(visit.customer(), &candidate.credential, &candidate.nonce),
         candidate: gateway.keys.seal.seal(&["passkey", &visit.form_token], &candidate),
@@ -203,7 +204,7 @@ pub(super) async fn lose_phone(
 ) -> Result<Response, Problem> {
     gateway.lose_phone(&visit.login).await?;
     page(&Message {
-        bank: gateway.bank_name(),
+        bank: &gateway.brand,
         title: "Your passkeys are removed",
         text: "Nothing can be approved with them now, and we ended your standing mandates and every request that was waiting. Your agents stay \
                connected until you disconnect them. If that phone could also sign in to your accounts, contact us.",

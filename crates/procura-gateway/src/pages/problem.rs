@@ -8,6 +8,7 @@ use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
 
 use crate::Gateway;
+use crate::config::Brand;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
@@ -21,7 +22,7 @@ pub(crate) struct Problem {
 #[derive(Template)]
 #[template(path = "message.html")]
 pub(super) struct Message<'a> {
-    pub(super) bank: &'a str,
+    pub(super) bank: &'a Brand,
     pub(super) title: &'a str,
     pub(super) text: &'a str,
     pub(super) link: (&'a str, &'a str),
@@ -107,6 +108,6 @@ pub(crate) async fn render(
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response.headers_mut().remove(header::CONTENT_TYPE);
     let link = problem.link.as_ref().map_or(home, |(url, words)| (url, words));
-    let message = Message { bank: gateway.bank_name(), title: problem.title, text: &problem.text, link };
+    let message = Message { bank: &gateway.brand, title: problem.title, text: &problem.text, link };
     (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()
 }
