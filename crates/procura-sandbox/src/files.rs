@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use procura_formats::jose::SigningKey;
 use procura_formats::random;
 use procura_gateway::keys::{Keys, write_private};
 use rcgen::{
@@ -17,6 +18,7 @@ pub(crate) const CA: &str = "ca.pem";
 pub(crate) const CERTIFICATE: &str = "tls/certificate.pem";
 pub(crate) const KEY: &str = "tls/key.pem";
 pub(crate) const CLIENT_ID: &str = "procura";
+const LOGO: &str = "sandbox-logo.svg";
 const BANNER: &str =
     "# `procura sandbox` writes this file anew at each start. Copy it before you change it.\n\n";
 
@@ -28,6 +30,9 @@ pub(crate) struct Ports {
 pub(crate) struct Secrets {
     pub(crate) api_key: String,
     pub(crate) client_secret: String,
+    pub(crate) app_key: SigningKey,
+    pub(crate) app_token: String,
+    pub(crate) staff_token: String,
 }
 
 /// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
@@ -46,6 +51,7 @@ pub(crate) fn write(options: &Options, ports: Ports, url: &str, bank_url: &str) 
     for (name, text) in files {
         save(dir.join(name), &format!("{BANNER}{text}"))?;
     }
+    save(dir.join(LOGO), include_str!("../assets/logo.svg"))?;
     Keys::create(&dir.join("keys"))?;
     if let Some(url) = &options.database {
         save(dir.join("secrets/database-url"), url)?;
@@ -53,20 +59,26 @@ pub(crate) fn write(options: &Options, ports: Ports, url: &str, bank_url: &str) 
     if options.tls && !dir.join(CA).exists() {
         certificates(dir)?;
     }
-    for name in ["back-office-token", "viewer-token", "administrator-token"] {
-        secret(dir, name)?;
-    }
-    Ok(Secrets { api_key: secret(dir, "api-key")?, client_secret: secret(dir, "client-secret")? })
+    let token = |name| secret(dir, name, || Ok(random::text::<24>()));
+    token("viewer-token")?;
+    let app_key = secret(dir, "app-key.pem", || Ok(SigningKey::generate()?.to_pem()?))?;
+    Ok(Secrets {
+        api_key: token("api-key")?,
+        client_secret: token("client-secret")?,
+        app_key: SigningKey::from_pem(&app_key)?,
+        app_token: token("back-office-token")?,
+        staff_token: token("administrator-token")?,
+    })
 }
 
 fn save(path: PathBuf, text: &str) -> Result<()> {
     write_private(&path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn secret(dir: &Path, name: &str) -> Result<String> {
+fn secret(dir: &Path, name: &str, make: impl FnOnce() -> Result<String>) -> Result<String> {
     let path = dir.join("secrets").join(name);
     if !path.exists() {
-        save(path.clone(), &random::text::<24>())?;
+        save(path.clone(), &make()?)?;
     }
     Ok(std::fs::read_to_string(path)?.trim().to_owned())
 }
@@ -115,7 +127,7 @@ fn config(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<
     }
     let (roots, scheme) = (toml::Value::from(roots), if options.tls { "https" } else { "http" });
     Ok(format!(
-        r#"public_url = "{url}"
+        r##"public_url = "{url}"
 listen = "127.0.0.1:{port}"
 catalog = "catalog.toml"
 keys = "keys"
@@ -140,6 +152,8 @@ roles = {{ viewer = ["viewer"], disputes = ["disputes"], administrator = ["admin
 {ca}
 [bank]
 name = "Sandbox Bank"
+logo = "{LOGO}"
+colour = "#0d5c4d"
 home_url = "{bank_url}"
 
 [login]
@@ -199,6 +213,6 @@ pending_sign_ins = 0
 feedback = 0
 mediated_sign_ins = 0
 refreshes = 0
-"#
+"##
     ))
 }

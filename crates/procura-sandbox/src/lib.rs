@@ -3,14 +3,18 @@
 //! The gateway has no sandbox switch: [`Sandbox`] is a configuration file and a second server.
 
 pub mod agent;
+mod app;
 pub mod authenticator;
+mod back_office;
 pub mod bank;
 pub mod browser;
 pub mod demo;
 mod files;
 pub mod login;
+mod page;
 pub mod personal;
 pub mod presets;
+mod report;
 mod site;
 mod start_page;
 #[cfg(test)]

@@ -15,10 +15,11 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::app::App;
 use crate::bank::Bank;
 use crate::login::{Login, LoginConfig};
 use crate::wallet::Wallet;
-use crate::{files, start_page};
+use crate::{back_office, files, report, start_page};
 
 #[derive(Clone)]
 pub struct Options {
@@ -71,6 +72,12 @@ fn tls(options: &Options) -> Result<Option<Tls>> {
     Ok(options.tls.then(load).transpose()?)
 }
 
+fn http(options: &Options) -> Result<reqwest::ClientBuilder> {
+    let root = || anyhow::Ok(reqwest::Certificate::from_pem(&std::fs::read(options.data.join(files::CA))?)?);
+    let builder = reqwest::Client::builder().tls_certs_only(options.tls.then(root).transpose()?).no_proxy();
+    Ok(builder.redirect(reqwest::redirect::Policy::none()).timeout(std::time::Duration::from_secs(30)))
+}
+
 impl Sandbox {
     /// Writes the directory and starts the bank. [`Self::start_gateway`] does the rest.
     pub async fn start_bank(options: Options) -> Result<Self> {
@@ -110,11 +117,21 @@ impl Sandbox {
             customers: bank.customer_ids(),
             staff_redirect_uri: format!("{back_office_url}/login/callback"),
         };
+        let client = http(&options)?.build()?;
+        let office =
+            |token| back_office::BackOffice { http: client.clone(), url: back_office_url.clone(), token };
+        let app = App {
+            back_office: office(secrets.app_token),
+            key: secrets.app_key,
+            customers: bank.customer_ids(),
+        };
         let router = bank
             .router()
             .merge(Login::new(login, clock)?.router())
             .merge(wallet.router())
-            .merge(start_page::router(&url, &bank_url, &back_office_url)?);
+            .merge(app.router())
+            .merge(report::router(office(secrets.staff_token)))
+            .merge(start_page::router(&url, &back_office_url)?);
         let tls = tls(&options)?;
         let bank_server = Servers::default();
         bank_server.running.spawn(http::serve(bank_listener, router, tls, bank_server.stop.clone()));
@@ -180,15 +197,7 @@ impl Sandbox {
 
     /// An HTTP client that trusts the sandbox, and follows no redirect by itself.
     pub fn http(&self) -> Result<reqwest::ClientBuilder> {
-        let roots = self
-            .ca_path()
-            .map(|path| anyhow::Ok(reqwest::Certificate::from_pem(&std::fs::read(path)?)?))
-            .transpose()?;
-        let builder = reqwest::Client::builder()
-            .tls_certs_only(roots)
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none());
-        Ok(builder.timeout(std::time::Duration::from_secs(30)))
+        http(&self.options)
     }
 
     /// The bank stops last, so that what is with it can finish.

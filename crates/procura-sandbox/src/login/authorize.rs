@@ -6,16 +6,13 @@ use askama::Template;
 use axum::Form;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY};
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use procura_formats::Digest;
 use serde::Deserialize;
 
 use super::codes::SignIn;
 use super::{ACR_MULTI_FACTOR, ACR_PASSWORD, AUTHORIZE_PATH, Provider};
-
-/// No `form-action`: browsers apply it to the redirects that follow the form, too.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'";
+use crate::page::respond;
 
 /// The client's request. The form carries it back, where it is checked again.
 #[derive(Deserialize)]
@@ -61,8 +58,10 @@ pub(super) async fn open(State(provider): State<Arc<Provider>>, Query(request): 
 
 pub(super) async fn submit(State(provider): State<Arc<Provider>>, Form(form): Form<Submission>) -> Response {
     provider.authorize(&form).unwrap_or_else(|refusal| match refusal {
-        Refusal::Here(problem) => Page { problem: Some(problem), hidden: Vec::new(), customers: &[] }
-            .respond(StatusCode::BAD_REQUEST),
+        Refusal::Here(problem) => respond(
+            StatusCode::BAD_REQUEST,
+            &Page { problem: Some(problem), hidden: Vec::new(), customers: &[] },
+        ),
         Refusal::ToClient(error, description) => {
             provider.send_back(&form.request, &[("error", error), ("error_description", description)])
         }
@@ -76,7 +75,7 @@ impl Provider {
         let customers = if is_staff { &staff[..] } else { &self.config.customers };
         let code_challenge = self.check(request)?;
         let Some(customer) = &form.customer else {
-            return Ok(Page { problem: None, hidden: request.fields(), customers }.respond(StatusCode::OK));
+            return Ok(respond(StatusCode::OK, &Page { problem: None, hidden: request.fields(), customers }));
         };
         if !customers.contains(customer) {
             return Err(Refusal::Here("There is no such customer. Go back and choose one from the list."));
@@ -146,14 +145,6 @@ impl Request {
             ("code_challenge_method", &self.code_challenge_method),
         ];
         fields.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect()
-    }
-}
-
-impl Page<'_> {
-    fn respond(&self, status: StatusCode) -> Response {
-        let headers = [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")];
-        let page = self.render().map(|html| (status, headers, Html(html)));
-        page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
     }
 }
 

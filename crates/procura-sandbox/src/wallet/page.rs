@@ -5,8 +5,7 @@ use askama::Template;
 use axum::Form;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::Response;
 use procura_formats::base64url;
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,9 +14,6 @@ use url::{Host, Url};
 use super::issuer::CLAIMS;
 use super::request::Request;
 use super::{CUSTOMERS, Person, Wallet};
-
-/// No `form-action`: browsers apply it to the redirects that follow the form, too.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'";
 
 #[derive(Deserialize)]
 pub(super) struct Submission {
@@ -47,9 +43,7 @@ struct Offer {
 pub(super) async fn ask(State(wallet): State<Wallet>, Form(form): Form<Submission>) -> Response {
     let offer = offer(&wallet, &form.payload).map_err(|problem| problem.to_string());
     let status = if offer.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
-    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store")];
-    let page = Page { offer }.render().map(|html| (status, headers, Html(html)));
-    page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+    crate::page::respond(status, &Page { offer })
 }
 
 fn offer(wallet: &Wallet, payload: &str) -> Result<Offer> {

@@ -1,0 +1,38 @@
+//! The bank's dispute desk in one step: it takes the customer's notice, and shows the report from the package.
+
+use anyhow::{Context, Result};
+use axum::extract::State;
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::post;
+use axum::{Form, Router};
+use procura_evidence::{Members, REPORT};
+use procura_rules::OperationId;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::back_office::BackOffice;
+use crate::page;
+
+pub(crate) const PATH: &str = "/report";
+
+#[derive(Deserialize)]
+struct Notice {
+    operation: String,
+}
+
+pub(crate) fn router(back_office: BackOffice) -> Router {
+    let open = async |State(back_office): State<BackOffice>, Form(notice): Form<Notice>| {
+        dispute(&back_office, &notice).await.unwrap_or_else(page::problem)
+    };
+    Router::new().route(PATH, post(open)).with_state(back_office)
+}
+
+async fn dispute(back_office: &BackOffice, notice: &Notice) -> Result<Response> {
+    let operation = OperationId::parse(&notice.operation)
+        .context("There is nothing to dispute yet. Have the agent ask for a payment first.")?;
+    let chosen = json!({ "operations": [operation] });
+    back_office.post("/api/open_dispute", &chosen).await?;
+    let zip = back_office.post("/api/package", &chosen).await?.bytes().await?;
+    let report = Members::unzip(&zip)?.0.remove(REPORT).context("The package has no report.")?;
+    Ok(Html(report).into_response())
+}
