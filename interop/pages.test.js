@@ -246,7 +246,7 @@ test("the pages have the bank's name, logo and colour, and any colour leaves the
     [{}, "rgb(20, 69, 123)", "rgb(255, 255, 255)", "rgb(20, 69, 123)"],
   ]) {
     const { url } = await serveBeside(sandbox, {
-      config: (file) => (file.bank = { name: "First & <Last>", ...bank }),
+      config: (file) => (file.bank = { name: "First & <Last>", contact: "call <555>", ...bank }),
     });
     await page.goto(`${url}/nothing-here`);
     const colours = [
@@ -256,6 +256,7 @@ test("the pages have the bank's name, logo and colour, and any colour leaves the
     ];
     assert.deepEqual(colours, [ground, onGround, link]);
     assert.equal(await page.locator("header").innerText(), "First & <Last>");
+    assert.equal(await page.locator("footer").innerText(), "To contact us: call <555>");
     const widths = await page
       .locator("header img")
       .evaluateAll((all) => all.map((image) => image.naturalWidth));

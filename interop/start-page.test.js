@@ -77,7 +77,7 @@ test("somebody with no passkey goes all the way, and sees no secret", async () =
 
   await visitor.step("pay_payee", "Ask to pay", /Pay 42\.50 USD to Corner Grocer.*until you sign/);
   await look(page, "start-waiting");
-  let tab = await visitor.open("pay_payee", "Sign in the bank's app");
+  let tab = await visitor.open("pay_payee", "Approve it in the bank's app");
   await look(tab, "app");
   assert.deepEqual(await visitor.amounts(), []);
   await follow(tab, "Approve");
@@ -85,13 +85,13 @@ test("somebody with no passkey goes all the way, and sees no secret", async () =
   await visitor.step("pay_payee", "Ask what became of it", /it is performed/);
 
   await visitor.step("send_wire", "Ask to wire", /until you prove who you are/);
-  tab = await visitor.open("send_wire", "Sign in the bank's app");
+  tab = await visitor.open("send_wire", "Approve it in the bank's app");
   assert.equal(await control(tab, "Approve").count(), 0);
   await follow(tab, "prove who you are");
   await follow(tab, "Use the sandbox wallet");
   await follow(tab, "Share as cust-1001");
   await look(tab, "approval-in-app");
-  await follow(await visitor.open("send_wire", "Sign in the bank's app"), "Approve");
+  await follow(await visitor.open("send_wire", "Approve it in the bank's app"), "Approve");
   await visitor.comeBack("send_wire", /it is performed/);
   assert.deepEqual(await visitor.amounts(), ["42.50", "1500.00"]);
 
@@ -161,7 +161,7 @@ test("a step that is out of turn or refused says what to do", async () => {
   assert.equal(await page.locator("#planted").count(), 0);
   await page.getByLabel("Amount to pay").fill("5");
   await visitor.step("pay_payee", "Ask to pay", /until you sign/);
-  await follow(await visitor.open("pay_payee", "Sign in the bank's app"), "Decline");
+  await follow(await visitor.open("pay_payee", "Approve it in the bank's app"), "Decline");
   await visitor.comeBack("pay_payee", /it is declined/);
   assert.deepEqual(await visitor.amounts(), []);
 });

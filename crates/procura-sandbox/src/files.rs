@@ -154,6 +154,7 @@ roles = {{ viewer = ["viewer"], disputes = ["disputes"], administrator = ["admin
 name = "Sandbox Bank"
 logo = "{LOGO}"
 colour = "#0d5c4d"
+contact = "nobody answers in the sandbox, but the back office is yours to open"
 home_url = "{bank_url}"
 
 [login]

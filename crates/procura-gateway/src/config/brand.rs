@@ -23,6 +23,7 @@ pub(crate) struct Table {
     logo: Option<At<PathBuf>>,
     #[serde(alias = "color")]
     colour: Option<Colour>,
+    contact: Option<String>,
     home_url: Option<Url>,
     #[serde(default)]
     allow_browsing: bool,
@@ -34,6 +35,8 @@ pub(crate) struct Brand {
     /// With its media type.
     pub(crate) logo: Option<(&'static str, Bytes)>,
     colour: Option<Colour>,
+    /// How to reach the bank, for the pages that say "contact us".
+    pub(crate) contact: Option<String>,
     /// Where a visitor to the gateway's bare address is sent.
     pub(crate) home_url: Option<Url>,
     /// Without it, `poppy.json` asks agents to stay off the bank's website.
@@ -51,7 +54,14 @@ impl Table {
             read_logo(&directory.join(path.get())).map_err(report).ok()
         });
         let Self { colour, allow_browsing, .. } = *self;
-        Brand { name: self.name.to_string(), logo, colour, home_url: self.home_url.clone(), allow_browsing }
+        Brand {
+            name: self.name.to_string(),
+            logo,
+            colour,
+            contact: self.contact.clone(),
+            home_url: self.home_url.clone(),
+            allow_browsing,
+        }
     }
 }
 
