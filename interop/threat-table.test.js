@@ -7,6 +7,7 @@ const read = (path) => readFileSync(new URL(`../${path}`, import.meta.url), "utf
 
 test("each attack in the threat model names tests that exist", () => {
   const rows = read("docs/security.md")
+    .split("\n## By an agent\n")[1]
     .split("\n")
     .filter((line) => line.startsWith("| ") && !/^\| (Attack|---) /.test(line));
   assert.ok(rows.length > 0);
