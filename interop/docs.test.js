@@ -90,6 +90,7 @@ function newGateway() {
   const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=example";
   const args = `${request} -keyout tls/client.key -out tls/client.pem`.split(" ");
   execFileSync("openssl", args, { cwd: dir, stdio: "pipe" });
+  cpSync(join(ROOT, "crates/procura-sandbox/assets/logo.svg"), join(dir, "logo.svg"));
   cpSync(join(dir, "tls/client.pem"), join(dir, "issuers/state-dmv.pem"));
   return dir;
 }
