@@ -41,6 +41,7 @@ impl Assembly {
         let Letterhead { bank, origin, regulation_e } = letterhead;
         let manifest = Manifest {
             format: FORMAT,
+            edition: report::EDITION,
             bank,
             origin,
             customer,
@@ -101,7 +102,6 @@ impl Assembly {
                         &unsealed.map_err(|error| fault(&error))?,
                     )?;
                 }
-
                 _ if manifest::needs_inclusion(kind) => self.to_prove.push((chain.clone(), number)),
                 _ => {}
             }

@@ -12,6 +12,8 @@ mod manifest;
 mod report;
 mod verify;
 
+use std::fmt::Display;
+
 use procura_rules::text;
 
 pub use crate::archive::{MAX_BYTES, MAX_ZIP_BYTES, Members};
@@ -19,8 +21,8 @@ pub use crate::assemble::{Assembly, Letterhead};
 pub use crate::finding::{Finding, Judgement};
 pub use crate::keys::{BankKeys, Purpose};
 pub use crate::manifest::{Manifest, REPORT};
-pub use crate::report::tell;
-pub use crate::verify::{Tally, Verified, verify};
+pub use crate::report::{EDITION, tell};
+pub use crate::verify::{Tally, Verified, verify, verify_as};
 
 /// Why a package is not sound, and the part of it that shows so.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,11 +30,23 @@ pub use crate::verify::{Tally, Verified, verify};
 pub struct Fault {
     pub part: String,
     pub problem: String,
+    /// The bank signed it, and only a later version can say more.
+    pub is_too_new: bool,
 }
 
 impl Fault {
     /// Either may quote the package, and is bound for a terminal.
     fn new(part: &str, problem: impl ToString) -> Self {
-        Self { part: text::line(part, 200), problem: text::line(&problem.to_string(), 400) }
+        Self {
+            part: text::line(part, 200),
+            problem: text::line(&problem.to_string(), 400),
+            is_too_new: false,
+        }
+    }
+
+    fn too_new(what: &str, theirs: impl Display, ours: impl Display) -> Self {
+        let problem =
+            format!("it is of {what} {theirs}, and this version of procura reads up to {what} {ours}");
+        Self { is_too_new: true, ..Self::new(manifest::MANIFEST, problem) }
     }
 }

@@ -1,6 +1,7 @@
 //! The manifest: what a package is about, and the hash of every other member.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use procura_formats::Digest;
 use procura_formats::jose::{Jws, SigningKey};
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BankKeys, Fault, Members, Purpose};
 
-pub(crate) const FORMAT: u32 = 1;
+/// Every format keeps the manifest's name, its `format` and its signature, so that any version can name a later one.
+pub(crate) const FORMAT: NonZeroU32 = NonZeroU32::MIN;
 pub(crate) const MANIFEST: &str = "manifest.json";
 const SIGNATURE: &str = "manifest.jws";
 const SIGNATURE_TYPE: &str = "procura-package+jwt";
@@ -24,7 +26,10 @@ pub(crate) const FACTS: &str = "regulation-e.json";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
-    pub format: u32,
+    pub format: NonZeroU32,
+    /// Of the report.
+    #[serde(default = "first")]
+    pub edition: NonZeroU32,
     pub bank: String,
     /// The gateway's address.
     pub origin: String,
@@ -34,6 +39,10 @@ pub struct Manifest {
     pub regulation_e: Option<Calendar>,
     /// SHA-256, by name.
     pub members: BTreeMap<String, Digest>,
+}
+
+fn first() -> NonZeroU32 {
+    NonZeroU32::MIN
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,14 +117,11 @@ impl Manifest {
         }
         #[derive(Deserialize)]
         struct Version {
-            format: u32,
+            format: NonZeroU32,
         }
         let Version { format } = serde_json::from_str(text).map_err(|error| Fault::new(MANIFEST, error))?;
-        if format != FORMAT {
-            return Err(Fault::new(
-                MANIFEST,
-                format!("it is of format {format}, and this version of procura reads format {FORMAT}"),
-            ));
+        if format > FORMAT {
+            return Err(Fault::too_new("format", format, FORMAT));
         }
         let manifest: Self = serde_json::from_str(text).map_err(|error| Fault::new(MANIFEST, error))?;
         for (name, hash) in &manifest.members {

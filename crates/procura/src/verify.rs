@@ -15,9 +15,11 @@ pub(crate) fn print(package: &Path, keys: &Path, out: &mut impl Write) -> Result
     let (keys, mut zip) = (read_keys(keys)?, Vec::new());
     let read = File::open(package).and_then(|file| file.take(MAX_ZIP_BYTES as u64 + 1).read_to_end(&mut zip));
     read.with_context(|| format!("cannot read {}", package.display()))?;
-    let verified = Members::unzip(&zip)
-        .and_then(|members| verify(&members, &keys))
-        .context("The package is NOT sound")?;
+    let verified = Members::unzip(&zip).and_then(|members| verify(&members, &keys)).map_err(|fault| {
+        let verdict =
+            if fault.is_too_new { "The package needs a later version" } else { "The package is NOT sound" };
+        anyhow::Error::new(fault).context(verdict)
+    })?;
     Ok(verified.lines().iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
 }
 

@@ -1,11 +1,11 @@
-//! The report. A verifier writes it again and compares the bytes, so its every word is part of the format:
-//! to change one is to make a new format, and to keep this one for the packages that are already out.
+//! The report. A verifier of the same [`EDITION`] writes it again and compares the bytes.
 
 mod compare;
 mod tally;
 mod timeline;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
 use askama::Template;
 use procura_rules::dispute::Subject;
@@ -19,6 +19,10 @@ pub use self::timeline::tell;
 use crate::manifest::{FACTS, Manifest, REPORT};
 use crate::verify::{Case, Identity, Story, Tally};
 use crate::{Fault, Finding, Judgement};
+
+/// Raise this in any release that gives other bytes for the same evidence: by a word here or in the rules, by a finding,
+/// by the Regulation E analysis, or by a library. The packages that are out then still verify, all but their reports.
+pub const EDITION: NonZeroU32 = NonZeroU32::new(1).unwrap();
 
 #[derive(Template)]
 #[template(path = "report.html")]

@@ -61,7 +61,7 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
         (!case.identities.is_empty()).then(|| "The credential's number, that it had not been revoked, and that the person in it is the customer.".to_owned()),
         requests(&|story| story.acted_at().is_some()).map(|_| "What the bank's own systems did with each request.".to_owned()),
         Some("That the bank recorded all that happened, and did not delete the latest records and carry on without them. An earlier package, or an audit of its database, would show if it had.".to_owned()),
-Some("Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
+        Some("Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
     ];
     let total = |of: fn(&SoundChain) -> usize| case.chains.iter().map(of).sum::<usize>();
     let missing = [

@@ -10,6 +10,7 @@ mod identity;
 mod story;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 
 use jiff::Timestamp;
 use procura_formats::log::Checkpoint;
@@ -21,7 +22,7 @@ pub(crate) use self::chain::{Shown, SoundChain};
 use self::customer::CustomerKeys;
 pub(crate) use self::identity::Identity;
 pub(crate) use self::story::{Authority, History, Story};
-use crate::manifest::{CHECKPOINT, MANIFEST, Manifest};
+use crate::manifest::{CHECKPOINT, FACTS, MANIFEST, Manifest, REPORT};
 use crate::report::{self, account};
 use crate::{BankKeys, Fault, Judgement, Members, Purpose, finding};
 
@@ -30,6 +31,8 @@ use crate::{BankKeys, Fault, Judgement, Members, Purpose, finding};
 pub struct Verified {
     pub bank: String,
     pub made_at: Timestamp,
+    /// That of its report, if it is an earlier one and reads otherwise than this version would write it.
+    pub unchecked_edition: Option<NonZeroU32>,
     pub judgements: Vec<Judgement>,
     pub tally: Tally,
 }
@@ -47,6 +50,12 @@ impl Verified {
     pub fn lines(&self) -> Vec<String> {
         let mut lines =
             vec![format!("The package is sound. {} made it on {}.", self.bank, moment(self.made_at))];
+        lines.extend(self.unchecked_edition.map(|edition| {
+            format!(
+                "Its report is NOT checked, and is only the bank's word: a version that writes edition {edition} can \
+                 check it. What follows comes from the evidence itself."
+            )
+        }));
         let mut section = |heading: String, items: &[String]| {
             lines.extend([String::new(), heading]);
             lines.extend(items.iter().map(|item| format!("  - {item}")));
@@ -66,23 +75,39 @@ impl Verified {
 }
 
 pub fn verify(members: &Members, keys: &BankKeys) -> Result<Verified, Fault> {
+    verify_as(report::EDITION, members, keys)
+}
+
+/// As a version whose reports are of this edition.
+pub fn verify_as(edition: NonZeroU32, members: &Members, keys: &BankKeys) -> Result<Verified, Fault> {
     let manifest = Manifest::open(members, keys)?;
+    // Or a bank could have any report pass unread, by naming an edition that does not exist.
+    if manifest.edition > edition {
+        return Err(Fault::too_new("edition", manifest.edition, edition));
+    }
     let case = Case::examine(&manifest, members, keys)?;
     let derived = report::derive(&case)?;
-    for (name, text) in &derived {
-        if members.text(name)? != text {
-            return Err(Fault::new(name, "it differs from what the evidence shows"));
-        }
+    let written = |name| derived.iter().find(|(own, _)| *own == name).map(|(_, text)| text.as_bytes());
+    members.text(REPORT)?;
+    let differing =
+        [REPORT, FACTS].into_iter().find(|name| members.0.get(*name).map(Vec::as_slice) != written(*name));
+    if let Some(name) = differing.filter(|_| manifest.edition == edition) {
+        return Err(Fault::new(name, "it differs from what the evidence shows"));
     }
     // A member that nothing checks could say anything under the bank's signature.
-    let is_checked =
-        |name: &str| case.read.contains(name) || derived.iter().any(|(derived, _)| *derived == name);
-    if let Some(name) = manifest.members.keys().find(|name| !is_checked(name)) {
+    let has_place = |name: &str| case.read.contains(name) || [REPORT, FACTS].contains(&name);
+    if let Some(name) = manifest.members.keys().find(|name| !has_place(name)) {
         return Err(Fault::new(name, "the records have no place for it"));
     }
     let mut tally = account(&case);
     case.identities.iter().for_each(|identity| identity.add_to(&mut tally));
-    Ok(Verified { bank: manifest.bank.clone(), made_at: case.made_at, judgements: case.judgements, tally })
+    Ok(Verified {
+        bank: manifest.bank.clone(),
+        made_at: case.made_at,
+        unchecked_edition: differing.map(|_| manifest.edition),
+        judgements: case.judgements,
+        tally,
+    })
 }
 
 /// All the evidence in a package, once it has been checked.

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use procura_evidence::{MAX_BYTES, Members, Purpose};
+use procura_evidence::{EDITION, Finding, MAX_BYTES, Members, Purpose, verify_as};
 use procura_formats::jose::SigningKey;
 use procura_formats::log::{Checkpoint, TreeHead};
 use procura_rules::record::{Body, Chain, Head, Record};
@@ -209,6 +209,35 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
         let mut short = sound.clone();
         short.keys.own.remove(&purpose);
         assert_eq!(short.verify().unwrap_err().part, name);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_package_outlives_its_reports_wording_and_a_newer_one_is_named() {
+    let sound = evidence().await;
+    let edited = |name: &str, from: &str, to: &str| {
+        let mut edited = sound.clone();
+        edited.members.0.insert(name.to_owned(), sound.text(name).replacen(from, to, 1).into_bytes());
+        edited.reseal()
+    };
+    let later = |old: &Evidence| verify_as(EDITION.saturating_add(1), &old.members, &old.keys);
+    assert_eq!(later(&sound).unwrap().unchecked_edition, None);
+
+    let reworded = edited("report.html", "What happened", "The story");
+    assert_eq!(reworded.verify().unwrap_err().part, "report.html");
+    let verified = later(&reworded).unwrap();
+    assert!(verified.lines()[1].contains("NOT checked") && verified.judgements[0].finding == Finding::Signed);
+    let records = sound.name("records/grant");
+    assert_eq!(later(&edited(&records, "1500.00", "1.00")).unwrap_err().part, records);
+    let mut unsigned = sound.clone();
+    unsigned.members.0.insert("report.html".to_owned(), reworded.text("report.html").into_bytes());
+    assert_eq!(later(&unsigned).unwrap_err().part, "report.html");
+
+    for marker in ["format", "edition"] {
+        let newer = edited("manifest.json", &format!("\"{marker}\": "), &format!("\"{marker}\": 9"));
+        let (code, said) = as_a_stranger(&newer.members.zip().unwrap(), &sound.keys.to_json().to_string());
+        let expected = format!("needs a later version: manifest.json: it is of {marker} 9");
+        assert!(code == Some(1) && said.contains(&expected), "{said}");
     }
 }
 
