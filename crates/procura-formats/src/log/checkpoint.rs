@@ -1,6 +1,5 @@
 //! Checkpoints and inclusion proofs as text: C2SP's signed-note, tlog-checkpoint and tlog-proof.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use signed_note::{Note, Signature, Verifier, VerifierList, key_id};
 
 use super::{LogError, MAX_SIZE, Path, TreeHead, leaf_hash, ours, theirs};
@@ -99,12 +98,6 @@ impl Inclusion {
         let proof = read().filter(|proof| proof.text(checkpoint) == text).ok_or(LogError::Malformed)?;
         checkpoint.head.check_inclusion(proof.index, leaf_hash(entry), &proof.path).map(|()| proof.index)
     }
-}
-
-/// The form in which other tools for signed notes take a key (signed-note, "Verifier keys").
-pub fn verifier_key(origin: &str, key: &PublicKey) -> Option<String> {
-    let typed = typed(key)?;
-    Some(format!("{origin}+{:08x}+{}", key_id(origin, &typed), BASE64_STANDARD.encode(typed)))
 }
 
 fn typed(key: &PublicKey) -> Option<Vec<u8>> {

@@ -8,7 +8,7 @@ mod tree;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use tlog_tiles::Hash;
 
-pub use self::checkpoint::{Checkpoint, Inclusion, verifier_key};
+pub use self::checkpoint::{Checkpoint, Inclusion};
 pub use self::tree::{TILE_WIDTH, Tile, TileId, Tree};
 use crate::Digest;
 

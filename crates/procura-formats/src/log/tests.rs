@@ -81,9 +81,11 @@ fn a_checkpoint_opens_under_its_own_key_alone() {
     assert_eq!(Checkpoint::open(&signed.note().replace("\n7\n", "\n8\n"), &keys), Err(LogError::NotSigned));
     assert_eq!(Checkpoint::open("7\n", &keys), Err(LogError::Malformed));
 
-    // Another implementation of Ed25519, from the published form of the key.
-    let theirs =
-        signed_note::StandardVerifier::new(&verifier_key(signed.origin(), key.public()).unwrap()).unwrap();
+    // Another implementation of Ed25519, from the key as others take it (signed-note, "Verifier keys").
+    let (origin, typed) = (signed.origin(), [&[1], key.public().ed25519_bytes().unwrap()].concat());
+    let name =
+        format!("{origin}+{:08x}+{}", signed_note::key_id(origin, &typed), BASE64_STANDARD.encode(&typed));
+    let theirs = signed_note::StandardVerifier::new(&name).unwrap();
     let note = signed_note::Note::from_bytes(signed.note().as_bytes()).unwrap();
     note.verify(&signed_note::VerifierList::new(vec![Box::new(theirs)])).unwrap();
 

@@ -16,8 +16,8 @@ use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use procura_rules::Refusal;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::arriving::Arriving;
 use super::connections::{Connections, Place};
-use super::retry_after;
+use super::{client, retry_after};
 use crate::StartError;
 use crate::config::Network;
 use crate::limits::Peer;
@@ -49,9 +49,8 @@ pub struct Tls(TlsAcceptor);
 impl Tls {
     /// Both files are PEM. The certificate's has its chain after it.
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, StartError> {
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-        let chain = chain.map_err(|error| StartError::file(certificate, error))?;
-        let private = PrivateKeyDer::from_pem_file(key)
+        let chain = client::certificates(certificate)?;
+        let private = PrivateKeyDer::from_pem_slice(&client::pem(key)?)
             .map_err(|_| StartError::file(key, "there is no PEM private key here"))?;
         let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
             rustls::crypto::aws_lc_rs::default_provider(),

@@ -1,6 +1,7 @@
 //! Prometheus metrics. Each label's value comes from the code, the configuration or the catalog, or is a status.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -15,6 +16,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
 
 use crate::Gateway;
 
@@ -23,11 +25,13 @@ const BUCKETS_SECS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0
 /// A scrape counts no further than these.
 const MAX_OPERATIONS: u32 = 1000;
 const MAX_BATCHES: u16 = 200;
-/// Below the ten seconds for which Prometheus waits.
+/// Twice this is below the ten seconds for which Prometheus waits.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One histogram for each value of one label.
 type Durations<V> = Family<[(&'static str, V); 1], Histogram>;
+/// The gauges, with when their reading began.
+type Reading = (Instant, Arc<Registry>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct CallLabels {
@@ -51,6 +55,7 @@ pub(crate) struct Metrics {
     responses: Family<ResponseLabels, Counter>,
     response_durations: Durations<&'static str>,
     turned_away: Family<[(&'static str, &'static str); 1], Counter>,
+    gauges: Arc<Mutex<Option<Reading>>>,
 }
 
 impl Metrics {
@@ -65,6 +70,7 @@ impl Metrics {
             responses: Family::default(),
             response_durations: Family::new_with_constructor(histogram),
             turned_away: Family::default(),
+            gauges: Arc::default(),
         };
         let all = &mut new.registry;
         all.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
@@ -113,10 +119,10 @@ impl Metrics {
 }
 
 pub(crate) async fn metrics(State(gateway): State<Gateway>) -> Response {
-    let (mut gauges, mut page) = (Registry::with_prefix("procura"), String::new());
-    let read = tokio::time::timeout(STORE_TIMEOUT, gateway.read_gauges(&mut gauges)).await;
-    let is_up = matches!(read, Ok(Ok(())));
-    gauges.register("store_up", "Whether the store answered this scrape", ConstGauge::new(i64::from(is_up)));
+    let Some(gauges) = gateway.gauges().await else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
+    let mut page = String::new();
     let written = text::encode_registry(&mut page, &gateway.metrics.registry)
         .and_then(|()| text::encode(&mut page, &gauges));
     match written {
@@ -126,6 +132,24 @@ pub(crate) async fn metrics(State(gateway): State<Gateway>) -> Response {
 }
 
 impl Gateway {
+    /// A scrape needs no token, so any number of them must leave the store to the calls. They share one reading at a
+    /// time, which goes on if its client hangs up.
+    async fn gauges(&self) -> Option<Arc<Registry>> {
+        let (asked, gateway) = (Instant::now(), self.clone());
+        let mut latest = Arc::clone(&self.metrics.gauges).lock_owned().await;
+        if let Some((_, gauges)) = latest.as_ref().filter(|(began, _)| *began >= asked) {
+            return Some(Arc::clone(gauges));
+        }
+        let read = async move {
+            let (began, mut gauges) = (Instant::now(), Registry::with_prefix("procura"));
+            let read = tokio::time::timeout(STORE_TIMEOUT, gateway.read_gauges(&mut gauges)).await;
+            let is_up = ConstGauge::new(i64::from(matches!(read, Ok(Ok(())))));
+            gauges.register("store_up", "Whether the store answered this scrape", is_up);
+            Arc::clone(&latest.insert((began, Arc::new(gauges))).1)
+        };
+        tokio::spawn(read).await.ok()
+    }
+
     /// These are read from the store, so every node gives the same. Without it they are absent, and never stale.
     async fn read_gauges(&self, gauges: &mut Registry) -> Result<(), StoreError> {
         self.read_register().await?;

@@ -2,6 +2,7 @@
 
 use std::process::{Child, Command};
 
+use futures_util::future::join_all;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::bank::Fault;
 use reqwest::header::HeaderMap;
@@ -10,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
+use crate::behind::Behind;
 use crate::process::procura;
 use crate::world::{Backend, World, eventually, payment};
 
@@ -21,6 +23,32 @@ on_both_stores!(metrics_have_bounded_labels_and_show_what_needs_a_person);
 async fn get(world: &World, url: &str) -> Option<(u16, String)> {
     let reply = world.sandbox.http().unwrap().build().unwrap().get(url).send().await.ok()?;
     Some((reply.status().as_u16(), reply.text().await.unwrap()))
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+async fn many_scrapes_take_one_of_the_stores_connections() {
+    let world = World::start(Backend::Postgres).await;
+    let url = format!("{}/metrics", world.sandbox.back_office_url);
+    let mut slow = Behind::open(&world.database()).await.unwrap();
+    slow.sql("BEGIN; LOCK TABLE operations").await.unwrap();
+    let waiting = async || {
+        let sql = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() \
+                   AND wait_event_type = 'Lock' AND query LIKE '%ORDER BY sent_at%'";
+        world.sql(sql).await[0].parse::<u32>().unwrap()
+    };
+    let count = async {
+        eventually("a scrape had reached the store", async || waiting().await > 0).await;
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        let count = waiting().await;
+        slow.sql("COMMIT").await.unwrap();
+        count
+    };
+    let http = world.sandbox.http().unwrap().build().unwrap();
+    let (replies, count) = tokio::join!(join_all((0..20).map(|_| http.get(&url).send())), count);
+    // One that has timed out may still wait at the server.
+    assert!(count <= 2, "{count}");
+    assert!(replies.into_iter().all(|reply| reply.unwrap().status() == 200));
 }
 
 async fn metrics_have_bounded_labels_and_show_what_needs_a_person(store: Backend) {
