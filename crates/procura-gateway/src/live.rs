@@ -6,7 +6,7 @@ use procura_evidence::Purpose;
 use procura_formats::jose::KeySet;
 use procura_formats::random;
 use procura_rules::text;
-use procura_store::{Database, Store, StoreError};
+use procura_store::{Database, FORMAT, Store, StoreError};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -161,10 +161,15 @@ async fn read<T: DeserializeOwned>(response: reqwest::Response) -> Option<T> {
 
 async fn store(config: &Config, clock: &Clock) -> Outcome {
     let database = config.database().map_err(|error| error.to_string())?;
-    let tried: Result<Store, StoreError> = async {
+    let tried: Result<_, StoreError> = async {
+        let unsafe_settings = database.unsafe_settings().await?;
+        // A migration cannot be undone, and no check should make one.
+        if (1..FORMAT).contains(&database.format().await?) {
+            return Ok((None, unsafe_settings));
+        }
         let store = Store::open(&database).await?;
         store.read().await?.ping().await?;
-        Ok(store)
+        Ok((Some(store), unsafe_settings))
     }
     .await;
     let fix = match database {
@@ -173,7 +178,16 @@ async fn store(config: &Config, clock: &Clock) -> Outcome {
             "Check the URL that `postgres` in [store] names, and that its user may create tables"
         }
     };
-    let store = tried.map_err(|error| format!("{error}. {fix}"))?;
+    let (store, unsafe_settings) = tried.map_err(|error| format!("{error}. {fix}"))?;
+    if !unsafe_settings.is_empty() {
+        return Err(format!(
+            "a power cut could lose the record of a payment that was made. Turn on {} in the server's settings",
+            unsafe_settings.join(" and ")
+        ));
+    }
+    let Some(store) = store else {
+        return Ok(format!("{database:?} is of an earlier format, which the first node to start migrates"));
+    };
     if let (Ok(keys), Ok(Some(known))) = (Keys::open(config, clock.now()), store.known_seal().await) {
         keys.check_fingerprint(&known).map_err(|error| error.to_string())?;
     }

@@ -8,9 +8,9 @@ use jiff::{Span, Timestamp, ToSpan};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::OperationId;
 use crate::record::{Class, Entry, Event};
 use crate::source::{At, Review};
+use crate::{CustomerId, OperationId};
 
 /// The `[retention]` table of the configuration.
 #[derive(Clone, Debug, Deserialize)]
@@ -119,6 +119,17 @@ impl Erasure {
 pub struct Lot {
     pub numbers: BTreeSet<i64>,
     pub operations: BTreeSet<OperationId>,
+    /// Whom its records are about, where their chain is no customer's.
+    pub concern: Vec<(i64, CustomerId)>,
+}
+
+impl Lot {
+    /// Takes out the records that are about any of these.
+    pub fn spare(&mut self, held: &BTreeSet<CustomerId>) {
+        for (number, _) in self.concern.iter().filter(|(_, customer)| held.contains(customer)) {
+            self.numbers.remove(number);
+        }
+    }
 }
 
 /// Reads one chain from its start, and works out what may go.

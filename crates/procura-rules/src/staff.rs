@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
-
 use serde_json::{Map, Value};
 
 use crate::agent::{AgentName, Change, Domain, Lei, Offer, Operator, Statement, Terms, Tier, Voucher, Whom};
@@ -262,13 +261,30 @@ pub fn reason(typed: &str) -> Result<String, &'static str> {
 pub enum Deed {
     SignedIn(Role),
     DisconnectedCustomer { customer: CustomerId, reason: String },
-    DisconnectedAccount { account: AccountId, reason: String },
+    DisconnectedAccount { account: AccountId, customers: Vec<CustomerId>, reason: String },
     ResetKeys { customer: CustomerId, reason: String },
-    Settled { operation: OperationId, outcome: Settlement, reason: String },
+    Settled { operation: OperationId, customer: CustomerId, outcome: Settlement, reason: String },
     OpenedDispute { dispute: DisputeId, customer: CustomerId },
-    ClosedDispute { dispute: DisputeId },
+    ClosedDispute { dispute: DisputeId, customer: CustomerId },
     Exported { package: PackageId, customer: CustomerId },
     Erased { customer: CustomerId, records: u64 },
+}
+
+impl Deed {
+    /// Those whose hold or dispute keeps its record.
+    pub fn customers(&self) -> &[CustomerId] {
+        match self {
+            Self::SignedIn(_) => &[],
+            Self::DisconnectedAccount { customers, .. } => customers,
+            Self::DisconnectedCustomer { customer, .. }
+            | Self::ResetKeys { customer, .. }
+            | Self::Settled { customer, .. }
+            | Self::OpenedDispute { customer, .. }
+            | Self::ClosedDispute { customer, .. }
+            | Self::Exported { customer, .. }
+            | Self::Erased { customer, .. } => std::slice::from_ref(customer),
+        }
+    }
 }
 
 impl fmt::Display for Deed {
@@ -278,21 +294,21 @@ impl fmt::Display for Deed {
             Self::DisconnectedCustomer { customer, reason } => {
                 write!(f, "Every agent of {customer} was disconnected ({reason})")
             }
-            Self::DisconnectedAccount { account, reason } => {
+            Self::DisconnectedAccount { account, reason, .. } => {
                 write!(f, "Every agent on the account {account} was disconnected ({reason})")
             }
             Self::ResetKeys { customer, reason } => {
                 write!(f, "The keys of {customer} were removed ({reason})")
             }
             Self::OpenedDispute { dispute, customer } => write!(f, "{dispute} was opened for {customer}"),
-            Self::ClosedDispute { dispute } => write!(f, "{dispute} was closed"),
+            Self::ClosedDispute { dispute, .. } => write!(f, "{dispute} was closed"),
             Self::Exported { package, customer } => {
                 write!(f, "Records of {customer} were exported as {package}")
             }
             Self::Erased { customer, records } => {
                 write!(f, "An erasure for {customer} took {records} records")
             }
-            Self::Settled { operation, outcome: Settlement::Performed, reason } => {
+            Self::Settled { operation, outcome: Settlement::Performed, reason, .. } => {
                 write!(f, "{operation} was settled as performed ({reason})")
             }
             Self::Settled { operation, reason, .. } => {

@@ -1,15 +1,17 @@
 //! A consistent copy of a store that is in use, in one form for both databases.
 //!
 //! Each line is JSON: a start, then each table followed by its rows, then an end with a hash of all before it.
+//! The start names the format. The rows are restored into the tables of that format, and then migrated.
 
 use std::io::{BufRead, Read, Write};
 
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::open::MIGRATIONS;
+use crate::dialect::Dialect;
+use crate::schema::{SCHEMA, Schema};
 use crate::sql::{Cell, Row, query};
-use crate::{Connection, Store, StoreError, Tx};
+use crate::{Connection, Database, StoreError, Tx};
 
 /// Others refer to these, so they go first.
 const FIRST: [&str; 2] = ["grants", "families"];
@@ -34,8 +36,16 @@ pub enum BackupError {
     NotEmpty,
     #[error("this is not a backup, or it is damaged or cut short. Nothing was restored")]
     Damaged,
-    #[error("it has the tables of another version, {0:?}. Restore it with that one, and then upgrade")]
-    OtherVersion(String),
+    #[error(
+        "it is of format {format}, from procura {version:?}, and this version reads up to format {known}. \
+         Restore it with that version or a later one"
+    )]
+    TooNew { format: usize, version: String, known: usize },
+    #[error(
+        "it is of format {0}, and the empty store already has the tables of a later one. Name a new file or \
+         database in the configuration, and run nothing else on it first"
+    )]
+    MigratedPast(usize),
 }
 
 type Result<T> = std::result::Result<T, BackupError>;
@@ -43,20 +53,27 @@ type Result<T> = std::result::Result<T, BackupError>;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
-    ProcuraBackup { version: String, schema: Digest },
+    ProcuraBackup { format: usize, version: String, schema: Digest },
     Table { name: String, columns: Vec<String> },
     Row(Row),
     End(Digest),
 }
 
-fn schema() -> Digest {
-    Digest::of_parts(&MIGRATIONS.iter().map(|sql| sql.as_bytes()).collect::<Vec<_>>())
-}
-
-impl Store {
-    /// Writes the store as it is at one moment, and holds up no call. Returns how many rows that is.
+impl Database {
+    /// Writes the store as it is at one moment, unmigrated, and holds up no call. Returns how many rows that is.
     pub async fn back_up(&self, out: &mut (impl Write + Send)) -> Result<u64> {
-        let (mut connection, tables) = self.begin_long(self.dialect.snapshot).await?;
+        self.back_up_under(SCHEMA, out).await
+    }
+
+    /// Fills an empty store, wholly or not at all. No node starts on it until [`Tx::finish_restore`].
+    /// False if an earlier restore has got that far, in which case nothing is read.
+    pub async fn restore(&self, backup: impl BufRead) -> Result<bool> {
+        self.restore_under(SCHEMA, backup).await
+    }
+
+    async fn back_up_under(&self, schema: Schema, out: &mut (impl Write + Send)) -> Result<u64> {
+        let mut connection = self.begin_long(|dialect| dialect.snapshot).await?;
+        let stored = schema.at(connection.format(schema).await?).unwrap_or(schema);
         let (mut hash, mut count) = (Digest::ZERO, 0);
         let mut write = |line: &dyn Fn(Digest) -> Line| {
             let mut bytes = serde_json::to_vec(&line(hash))?;
@@ -64,8 +81,15 @@ impl Store {
             hash = Digest::of_parts(&[hash.as_bytes(), &bytes]);
             out.write_all(&bytes)
         };
-        write(&|_| Line::ProcuraBackup { version: env!("CARGO_PKG_VERSION").to_owned(), schema: schema() })?;
-        for name in tables.iter().filter(|name| !LEFT_OUT.contains(&name.as_str())) {
+        write(&|_| Line::ProcuraBackup {
+            format: stored.format(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            schema: stored.hash(),
+        })?;
+        for name in tables(&mut connection, stored).await? {
+            if LEFT_OUT.contains(&name.as_str()) {
+                continue;
+            }
             let before = count;
             let mut take = |columns: &[String], row: Row| {
                 if count == before {
@@ -80,60 +104,93 @@ impl Store {
         if count == 0 { Err(BackupError::Empty) } else { Ok(count) }
     }
 
-    /// Fills an empty store, wholly or not at all. No node starts on it until [`Tx::finish_restore`].
-    pub async fn restore(&self, mut backup: impl BufRead) -> Result<()> {
-        let (mut connection, tables) = self.begin_long(self.dialect.begin).await?;
-        for name in &tables {
+    async fn restore_under(&self, schema: Schema, backup: impl BufRead) -> Result<bool> {
+        let mut connection = self.begin_long(|dialect| dialect.begin_migration).await?;
+        let found = connection.format(schema).await?;
+        if found > 0 && connection.is_half_restored().await? {
+            return Ok(false);
+        }
+        for name in tables(&mut connection, schema).await? {
             if connection.row(query(format!("SELECT 'any' FROM {name} LIMIT 1"))).await?.is_some() {
                 return Err(BackupError::NotEmpty);
             }
         }
-        let (mut hash, mut into, mut rows) = (Digest::ZERO, String::new(), Vec::new());
-        loop {
-            let mut bytes = Vec::new();
-            backup.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)?;
-            let line = serde_json::from_slice(&bytes).map_err(|_| BackupError::Damaged)?;
-            if !rows.is_empty() && (rows.len() == ROWS_AT_ONCE || !matches!(line, Line::Row(_))) {
-                insert(&mut connection, &into, &std::mem::take(&mut rows)).await?;
-            }
-            let is_name =
-                |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-            match (line, hash == Digest::ZERO) {
-                (Line::ProcuraBackup { version, schema: theirs }, true) => {
-                    if theirs != schema() {
-                        return Err(BackupError::OtherVersion(version));
-                    }
-                }
-                (Line::Table { name, columns }, false)
-                    if tables.contains(&name) && columns.iter().all(is_name) =>
-                {
-                    into = format!("{name} ({})", columns.join(", "));
-                }
-                (Line::Row(values), false) if !into.is_empty() => rows.push(values),
-                (Line::End(theirs), false) if theirs == hash => break,
-                _ => return Err(BackupError::Damaged),
-            }
-            hash = Digest::of_parts(&[hash.as_bytes(), &bytes]);
-        }
+        let mut lines = Lines { backup, hash: Digest::ZERO };
+        let Line::ProcuraBackup { format, version, schema: hash } = lines.next()? else {
+            return Err(BackupError::Damaged);
+        };
+        let theirs = match schema.at(format) {
+            None => return Err(BackupError::TooNew { format, version, known: schema.format() }),
+            Some(theirs) if theirs.hash() != hash => return Err(BackupError::Damaged),
+            Some(_) if found > format => return Err(BackupError::MigratedPast(format)),
+            Some(theirs) => theirs,
+        };
+        connection.migrate(theirs).await?;
+        fill(&mut connection, theirs, lines).await?;
+        connection.migrate(schema).await?;
+
         let mark = vec![Cell::Text(UNFINISHED.into()), Cell::Number(i64::MAX), Cell::Text("null".into())];
         insert(&mut connection, "tickets (hash, keep_until, body)", &[mark]).await?;
-        for sql in self.dialect.recount.into_iter().chain(["COMMIT"]) {
+        for sql in connection.dialect.recount.into_iter().chain(["COMMIT"]) {
             connection.script(sql).await?;
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// A transaction with no time limit, which ends with its connection, and the tables in the order to fill them.
-    async fn begin_long(&self, begin: &'static str) -> Result<(Connection, Vec<String>)> {
-        let mut connection = self.read().await?;
-        connection.discard();
-        for sql in [begin].into_iter().chain(self.dialect.patience) {
+    /// A transaction with no time limit, which ends with its connection.
+    async fn begin_long(&self, begin: fn(&Dialect) -> &'static str) -> Result<Connection> {
+        let mut connection = self.connect().await?;
+        self.turnstile()?.pass(connection.script(begin(connection.dialect))).await?;
+        if let Some(sql) = connection.dialect.patience {
             connection.script(sql).await?;
         }
-        let mut tables = connection.tables().await?;
-        tables.retain(|name| name != "migrations");
-        tables.sort_by_key(|name| FIRST.iter().position(|first| first == name).unwrap_or(FIRST.len()));
-        Ok((connection, tables))
+        Ok(connection)
+    }
+}
+
+/// In the order in which to fill them.
+async fn tables(connection: &mut Connection, schema: Schema) -> Result<Vec<String>> {
+    let mut tables = connection.tables().await?;
+    tables.retain(|name| name != "migrations" && schema.has_table(name));
+    tables.sort_by_key(|name| FIRST.iter().position(|first| first == name).unwrap_or(FIRST.len()));
+    Ok(tables)
+}
+
+struct Lines<R> {
+    backup: R,
+    /// Of all that have been read.
+    hash: Digest,
+}
+
+impl<R: BufRead> Lines<R> {
+    fn next(&mut self) -> Result<Line> {
+        let mut bytes = Vec::new();
+        self.backup.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)?;
+        let line = serde_json::from_slice(&bytes).map_err(|_| BackupError::Damaged)?;
+        if matches!(line, Line::End(theirs) if theirs != self.hash) {
+            return Err(BackupError::Damaged);
+        }
+        self.hash = Digest::of_parts(&[self.hash.as_bytes(), &bytes]);
+        Ok(line)
+    }
+}
+
+async fn fill(connection: &mut Connection, schema: Schema, mut lines: Lines<impl BufRead>) -> Result<()> {
+    let (tables, mut into, mut rows) = (tables(connection, schema).await?, String::new(), Vec::new());
+    let is_name = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    loop {
+        let line = lines.next()?;
+        if !rows.is_empty() && (rows.len() == ROWS_AT_ONCE || !matches!(line, Line::Row(_))) {
+            insert(connection, &into, &std::mem::take(&mut rows)).await?;
+        }
+        match line {
+            Line::Table { name, columns } if tables.contains(&name) && columns.iter().all(is_name) => {
+                into = format!("{name} ({})", columns.join(", "));
+            }
+            Line::Row(values) if !into.is_empty() => rows.push(values),
+            Line::End(_) => return Ok(()),
+            _ => return Err(BackupError::Damaged),
+        }
     }
 }
 
@@ -175,5 +232,77 @@ impl Connection {
 impl Tx {
     pub async fn finish_restore(&mut self) -> crate::Result<()> {
         self.run(query("DELETE FROM tickets WHERE hash = $1").bind(UNFINISHED)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a later release might do: add a table, and move rows into it.
+    const LATER: Schema = Schema(&[
+        include_str!("../migrations/0001_tables.sql"),
+        "CREATE TABLE seals (mark TEXT NOT NULL); INSERT INTO seals SELECT fingerprint FROM seal; DROP TABLE seal",
+    ]);
+
+    async fn a_later_version_carries_a_store_and_its_backup_forward(new: impl AsyncFn(&str) -> Database) {
+        let (first, old) = (LATER.at(1).unwrap(), new("old").await);
+        let marks = async |database: &Database| {
+            database.connect().await.unwrap().texts(query("SELECT mark FROM seals")).await.unwrap()
+        };
+        old.migrate(first).await.unwrap();
+        let rows = "INSERT INTO seal VALUES (1, 'kept'); CREATE TABLE foreign_tool (id INT); INSERT INTO foreign_tool VALUES (1)";
+        old.connect().await.unwrap().script(rows).await.unwrap();
+        let (mut backup, mut by_later, mut newer) = (Vec::new(), Vec::new(), Vec::new());
+        assert_eq!(old.back_up_under(first, &mut backup).await.unwrap(), 1);
+        old.back_up_under(LATER, &mut by_later).await.unwrap();
+        assert_eq!(by_later, backup);
+
+        let restored = new("restored").await;
+        let cut_short = restored.restore_under(LATER, &backup[..backup.len() - 9]).await;
+        assert!(matches!(cut_short, Err(BackupError::Damaged)), "{cut_short:?}");
+        assert!(restored.restore_under(LATER, &backup[..]).await.unwrap());
+        old.migrate(LATER).await.unwrap();
+        assert_eq!([marks(&restored).await, marks(&old).await], [["kept"], ["kept"]]);
+
+        let other = new("other").await;
+        old.back_up_under(LATER, &mut newer).await.unwrap();
+        let refusals = [
+            other.restore_under(first, &newer[..]).await.unwrap_err().to_string(),
+            old.migrate(first).await.unwrap_err().to_string(),
+        ];
+        assert!(refusals.iter().all(|said| said.contains("of format 2") && said.contains("up to format 1")));
+        other.migrate(LATER).await.unwrap();
+        assert!(matches!(other.restore_under(LATER, &backup[..]).await, Err(BackupError::MigratedPast(1))));
+    }
+
+    #[tokio::test]
+    async fn formats_move_on_sqlite() {
+        let folder = tempfile::tempdir().unwrap();
+        let new = async |name: &str| Database::Sqlite(folder.path().join(name));
+        a_later_version_carries_a_store_and_its_backup_forward(new).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+    async fn formats_move_on_postgres() {
+        let new = async |name: &str| {
+            let mut url: url::Url = std::env::var("PROCURA_TEST_POSTGRES").unwrap().parse().unwrap();
+            let name = format!("{name}_{:x}", u64::from_be_bytes(procura_formats::random::bytes()));
+            let mut server = Database::Postgres(url.to_string()).connect().await.unwrap();
+            server.script(&format!("CREATE DATABASE {name}")).await.unwrap();
+            url.set_path(&name);
+            Database::Postgres(url.into())
+        };
+        a_later_version_carries_a_store_and_its_backup_forward(new).await;
+    }
+
+    #[tokio::test]
+    async fn a_backup_knows_every_table_that_the_migrations_make() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::Sqlite(folder.path().join("db"));
+        database.migrate(SCHEMA).await.unwrap();
+        let tables = database.connect().await.unwrap().tables().await.unwrap();
+        assert!(tables.len() > 20 && tables.iter().all(|name| SCHEMA.has_table(name)), "{tables:?}");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use crate::dialect::{Dialect, POSTGRES, SQLITE};
-use crate::sql::{Query, Row, Scan, body, query};
+use crate::sql::{Query, Row, Scan, body, query, text};
 use crate::{Result, StoreError, postgres, sqlite};
 
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
@@ -124,6 +124,11 @@ impl Connection {
 
     pub(crate) async fn bodies<T: DeserializeOwned>(&mut self, query: Query) -> Result<Vec<T>> {
         self.rows(query).await?.iter().map(|row| body(row, 0)).collect()
+    }
+
+    /// The first column of each row.
+    pub(crate) async fn texts(&mut self, query: Query) -> Result<Vec<String>> {
+        self.rows(query).await?.iter().map(|row| text(row, 0)).collect()
     }
 
     /// Any number of statements, with no time limit.

@@ -1,5 +1,7 @@
 //! Disputes and legal holds.
 
+use std::collections::BTreeSet;
+
 use procura_rules::dispute::{Dispute, Hold};
 use procura_rules::{CustomerId, DisputeId};
 
@@ -19,6 +21,12 @@ impl Connection {
 
     pub async fn hold(&mut self, customer: &CustomerId) -> Result<Option<Hold>> {
         self.body(query("SELECT body FROM holds WHERE customer = $1").bind(customer.as_str())).await
+    }
+
+    /// All who have a hold or an open dispute.
+    pub async fn held_customers(&mut self) -> Result<BTreeSet<CustomerId>> {
+        let sql = "SELECT customer FROM holds UNION SELECT customer FROM disputes WHERE closed_at IS NULL";
+        Ok(self.texts(query(sql)).await?.iter().filter_map(|id| CustomerId::parse(id)).collect())
     }
 }
 

@@ -71,9 +71,11 @@ impl Tx {
 }
 
 impl Store {
-    /// After an erasure, so that its bytes do not linger in SQLite's write-ahead log.
-    pub async fn scrub(&self) -> Result<()> {
-        let Some(sql) = self.dialect.scrub else { return Ok(()) };
-        self.read().await?.rows(query(sql)).await.map(drop)
+    /// After an erasure, so that its bytes do not linger in SQLite's files. False if a reader still needs them, which
+    /// SQLite tells in a column and not as an error.
+    pub async fn scrub(&self) -> Result<bool> {
+        let Some(sql) = self.dialect.scrub else { return Ok(true) };
+        let rows = self.read().await?.rows(query(sql)).await?;
+        Ok(rows.first().map(|row| number(row, 0)).transpose()? == Some(0))
     }
 }

@@ -21,6 +21,7 @@ mod operations;
 mod outbox;
 mod postgres;
 mod register;
+mod schema;
 mod seal;
 mod search;
 mod sign_in;
@@ -42,6 +43,7 @@ pub use crate::connection::Connection;
 pub use crate::log::Batch;
 pub use crate::open::Database;
 pub use crate::outbox::{Announce, Message};
+pub use crate::schema::FORMAT;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {

@@ -7,7 +7,7 @@ use procura_formats::log::{Checkpoint, Tile, TileId, Tree};
 use procura_rules::record::Chain;
 
 use crate::chains::digest;
-use crate::sql::{Row, number, optional, query, text};
+use crate::sql::{Row, number, optional, query};
 use crate::{Connection, Result, Store, StoreError};
 
 /// The most records in one batch. The queries here spell it out.
@@ -33,7 +33,7 @@ pub(crate) fn leaf(row: &Row, column: usize) -> Result<Option<u64>> {
 impl Connection {
     /// Nobody has checked its signature.
     pub async fn checkpoint(&mut self) -> Result<Option<String>> {
-        self.rows(query("SELECT note FROM checkpoint")).await?.first().map(|row| text(row, 0)).transpose()
+        Ok(self.texts(query("SELECT note FROM checkpoint")).await?.pop())
     }
 
     /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
@@ -56,8 +56,8 @@ impl Connection {
     /// `None` if it is missing or unreadable.
     pub async fn tile(&mut self, id: TileId) -> Result<Option<Tile>> {
         let statement = query("SELECT hashes FROM tiles WHERE level = $1 AND number = $2");
-        let rows = self.rows(statement.bind(i64::from(id.level)).bind(signed(id.number)?)).await?;
-        Ok(rows.first().map(|row| text(row, 0)).transpose()?.and_then(|text| Tile::parse(&text)))
+        let stored = self.texts(statement.bind(i64::from(id.level)).bind(signed(id.number)?)).await?;
+        Ok(stored.first().and_then(|text| Tile::parse(text)))
     }
 
     /// Enough of the tree of `size` for its root, and for proofs that end at these leaves.

@@ -3,15 +3,12 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use procura_formats::Digest;
-
 use crate::commit::Writer;
 use crate::connection::Pool;
-use crate::sql::{query, text};
+use crate::schema::{SCHEMA, Schema};
+use crate::sql::query;
 use crate::turnstile::Turnstile;
 use crate::{Announce, Connection, Result, Store, StoreError, postgres, sqlite};
-
-pub(crate) const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_tables.sql")];
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Database {
@@ -32,14 +29,53 @@ impl fmt::Debug for Database {
 impl Database {
     /// Whether a store has been made there. This makes none.
     pub async fn has_store(&self) -> Result<bool> {
-        if matches!(self, Self::Sqlite(path) if !path.exists()) {
-            return Ok(false);
-        }
-        let mut connection = self.turnstile()?.pass(self.pool(1)?.reader()).await?;
-        Ok(connection.migrations().await? > 0)
+        Ok(self.format().await? > 0)
     }
 
-    fn turnstile(&self) -> Result<Turnstile> {
+    /// That of the store there, or 0. This migrates nothing.
+    pub async fn format(&self) -> Result<usize> {
+        if matches!(self, Self::Sqlite(path) if !path.exists()) {
+            return Ok(0);
+        }
+        self.connect().await?.format(SCHEMA).await
+    }
+
+    /// The server's settings that are off, and so let a power cut undo a commit. No client can turn them on.
+    pub async fn unsafe_settings(&self) -> Result<Vec<String>> {
+        let Self::Postgres(_) = self else { return Ok(Vec::new()) };
+        self.connect().await?.texts(query(postgres::UNSAFE_SETTINGS)).await
+    }
+
+    /// A connection for one job. Whatever it leaves uncommitted is undone.
+    pub(crate) async fn connect(&self) -> Result<Connection> {
+        let mut connection = self.turnstile()?.pass(self.pool(1)?.writer()).await?;
+        connection.discard();
+        // Text that the encoding lacks would fail a whole batch, and any agent can send some.
+        if let Self::Postgres(_) = self
+            && let Some(encoding) = connection.texts(query(postgres::NARROW_ENCODING)).await?.pop()
+        {
+            return Err(StoreError::unavailable(format!(
+                "its encoding is {encoding}. Create the database with ENCODING 'UTF8'"
+            )));
+        }
+        Ok(connection)
+    }
+
+    /// Wholly or not at all.
+    pub(crate) async fn migrate(&self, schema: Schema) -> Result<()> {
+        let mut connection = self.connect().await?;
+        let migrate = async {
+            if connection.format(schema).await? == schema.format() {
+                return Ok(());
+            }
+            connection.script(connection.dialect.begin_migration).await?;
+            connection.migrate(schema).await?;
+            connection.script("COMMIT").await
+        };
+        self.turnstile()?.pass(migrate).await
+    }
+
+    pub(crate) fn turnstile(&self) -> Result<Turnstile> {
         if let Self::Sqlite(path) = self { Turnstile::beside(path) } else { Ok(Turnstile::NONE) }
     }
 
@@ -59,52 +95,13 @@ impl Store {
 
     /// As [`Self::open`]. Whatever `announce` says of a record goes into the outbox, in the same commit.
     pub async fn open_announcing(database: &Database, announce: Option<Announce>) -> Result<Self> {
+        database.migrate(SCHEMA).await?;
         let (pool, turnstile) = (database.pool(1)?, database.turnstile()?);
-        turnstile.pass(async { pool.writer().await?.migrate().await }).await?;
         let dialect = pool.dialect();
         Ok(Self {
             dialect,
             readers: database.pool(dialect.readers)?,
             writer: Writer::start(pool, turnstile, announce),
         })
-    }
-}
-
-impl Connection {
-    pub(crate) async fn tables(&mut self) -> Result<Vec<String>> {
-        self.rows(query(self.dialect.tables)).await?.iter().map(|row| text(row, 0)).collect()
-    }
-
-    /// How many of the migrations have been made.
-    async fn migrations(&mut self) -> Result<usize> {
-        if !self.tables().await?.iter().any(|name| name == "migrations") {
-            return Ok(0);
-        }
-        let made = self.rows(query("SELECT hash FROM migrations ORDER BY number")).await?;
-        for (number, row) in made.iter().enumerate() {
-            if MIGRATIONS.get(number).map(|sql| Digest::of(sql).to_string()) != Some(text(row, 0)?) {
-                return Err(StoreError::unavailable(
-                    "its tables are those of another version. Run that one, or a later one",
-                ));
-            }
-        }
-        Ok(made.len())
-    }
-
-    /// Wholly or not at all.
-    async fn migrate(mut self) -> Result<()> {
-        if self.migrations().await? == MIGRATIONS.len() {
-            return Ok(());
-        }
-        self.discard();
-        self.script(self.dialect.begin_migration).await?;
-        for (number, sql) in (1_i64..).zip(MIGRATIONS).skip(self.migrations().await?) {
-            let words = self.dialect.words.iter();
-            self.script(&words.fold((*sql).to_owned(), |sql, (word, meaning)| sql.replace(word, meaning)))
-                .await?;
-            let note = query("INSERT INTO migrations (number, hash) VALUES ($1, $2)");
-            self.run(note.bind(number).bind(Digest::of(sql).to_string())).await?;
-        }
-        self.script("COMMIT").await
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow, PgSslMode};
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Connection as _, Executor, PgPool, Postgres, Row as _, TypeInfo,
 };
@@ -18,10 +18,16 @@ use crate::connection::QUERY_TIMEOUT;
 use crate::sql::{Cell, Parameter, Query, Row, Scan};
 use crate::{Result, StoreError};
 
-/// The server's own `synchronous_commit` stands unless it is `off`, since it may be stricter than `on`.
+/// A commit waits for the disk, and for that of each synchronous standby. Only `remote_apply` is stricter than `on`.
+/// It is set even where it is right already, since a session otherwise follows each reload of the server's settings.
 const SETTINGS: &str = "SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '10s'; \
-                        SELECT set_config('synchronous_commit', 'on', false) \
-                        WHERE current_setting('synchronous_commit') = 'off'";
+                        SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit') \
+                        WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
+pub(crate) const UNSAFE_SETTINGS: &str =
+    "SELECT name FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'";
+/// `SQL_ASCII` keeps any bytes as they come.
+pub(crate) const NARROW_ENCODING: &str =
+    "SELECT name FROM current_setting('server_encoding') AS name WHERE name NOT IN ('UTF8', 'SQL_ASCII')";
 const LOOK_AFTER: Duration = Duration::from_millis(100);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// PostgreSQL's `cannot_connect_now`: it is starting, recovering or stopping.
@@ -97,21 +103,28 @@ impl Pool {
     }
 }
 
-/// The driver's own default checks no certificate, and goes on in the clear if the server offers none.
+/// The driver's own default checks no certificate, and goes on in the clear if the server offers none. Unlike
+/// libpq, it ignores `sslrootcert` under `require`, and under `verify-ca` takes a public certificate for any name.
 fn options(text: &str) -> Result<PgConnectOptions> {
     // The parser's message could quote the password.
     let invalid = || StoreError::unavailable("its URL is not valid");
     let url = url::Url::parse(text).map_err(|_| invalid())?;
-    let options = PgConnectOptions::from_str(text).map_err(|_| invalid())?;
     let names = |wanted: &[&str]| url.query_pairs().any(|(name, _)| wanted.contains(&name.as_ref()));
+    // The driver would log it, as it does each parameter that it ignores.
+    if names(&["sslpassword"]) {
+        return Err(StoreError::unavailable("its URL has `sslpassword`. Give `sslkey` a key without one"));
+    }
+    let options = PgConnectOptions::from_str(text).map_err(|_| invalid())?;
     let host = options.get_host().trim_matches(['[', ']']);
     let is_local = options.get_socket().is_some()
         || host.starts_with('/')
         || host == "localhost"
         || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let is_waived = names(&["sslmode", "ssl-mode"])
+        && matches!(options.get_ssl_mode(), PgSslMode::Disable | PgSslMode::Allow | PgSslMode::Prefer);
     let must_verify =
-        !names(&["sslmode", "ssl-mode"]) && (!is_local || names(&["sslrootcert", "ssl-root-cert", "ssl-ca"]));
-    Ok(if must_verify { options.ssl_mode(sqlx::postgres::PgSslMode::VerifyFull) } else { options })
+        !is_waived && (!is_local || names(&["hostaddr", "sslrootcert", "ssl-root-cert", "ssl-ca"]));
+    Ok(if must_verify { options.ssl_mode(PgSslMode::VerifyFull) } else { options })
 }
 
 impl Link {
@@ -174,8 +187,6 @@ fn cells(row: &PgRow) -> Result<Row> {
 
 #[cfg(test)]
 mod tests {
-    use sqlx::postgres::PgSslMode;
-
     use super::*;
 
     #[test]
@@ -184,6 +195,10 @@ mod tests {
             ("postgres://procura@db.bank.example/procura", true),
             ("postgres://localhost/procura?host=10.0.0.5", true),
             ("postgres://localhost/procura?sslrootcert=/etc/procura/ca.pem", true),
+            ("postgres://localhost/procura?hostaddr=10.0.0.5", true),
+            ("postgres://db.bank.example/procura?sslmode=require", true),
+            ("postgres://db.bank.example/procura?sslmode=verify-ca&sslrootcert=/etc/procura/ca.pem", true),
+            ("postgres://db.bank.example/procura?sslmode=prefer", false),
             ("postgres://db.bank.example/procura?sslmode=disable", false),
             ("postgres://localhost/procura", false),
             ("postgres://[::1]:5432/procura", false),
@@ -195,5 +210,6 @@ mod tests {
                 "{url}"
             );
         }
+        assert!(options("postgres://localhost/procura?sslpassword=secret").is_err());
     }
 }

@@ -1,12 +1,11 @@
 //! Which `seal.key` this store is used with.
 
-use crate::sql::{query, text};
+use crate::sql::query;
 use crate::{Result, Store, StoreError};
 
 impl Store {
     pub async fn known_seal(&self) -> Result<Option<String>> {
-        let rows = self.read().await?.rows(query("SELECT fingerprint FROM seal")).await?;
-        rows.first().map(|row| text(row, 0)).transpose()
+        Ok(self.read().await?.texts(query("SELECT fingerprint FROM seal")).await?.pop())
     }
 
     /// The first fingerprint that is offered stays. Returns that one.

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use procura_gateway::Clock;
 use procura_gateway::keys::Keys;
-use procura_store::Store;
 use tempfile::NamedTempFile;
 
 use crate::{ConfigFile, operator, plain};
@@ -31,7 +30,7 @@ impl Backup {
             // It gets its name only once it is whole and on disk.
             let file = NamedTempFile::new_in(directory)?;
             let mut writer = BufWriter::new(file.as_file());
-            let rows = Store::open(&database).await?.back_up(&mut writer).await?;
+            let rows = database.back_up(&mut writer).await?;
             writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
             file.persist_noclobber(&path)?;
             File::open(directory)?.sync_all()?;
@@ -55,11 +54,9 @@ impl Restore {
         let (config, name) = (self.config.load()?, self.file.display());
         Keys::open(&config, Clock::system().now())?;
         let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
-        let store = Store::open(&config.database()?).await?;
-        if store.read().await?.is_half_restored().await? {
+        let restored = config.database()?.restore(BufReader::new(file)).await;
+        if !restored.with_context(|| format!("cannot restore {name}"))? {
             writeln!(out, "Finishing a restore that was interrupted. {name} is not read again.")?;
-        } else {
-            store.restore(BufReader::new(file)).await.with_context(|| format!("cannot restore {name}"))?;
         }
 
         let office = self.config.office().await?;
@@ -77,7 +74,7 @@ impl Restore {
         )?;
         writeln!(
             out,
-            "The gateway is read-only. Redo the blocks, holds and passkey resets since the backup, and then lift that."
+            "The gateway is read-only. Redo the blocks since the backup before you start a node, and the disputes, holds and passkey resets before you lift that."
         )?;
         office.audit(|_, _| {}).await.context("The restored store is NOT sound")?;
         Ok(writeln!(out, "The store is sound.")?)

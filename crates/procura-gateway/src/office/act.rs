@@ -39,10 +39,13 @@ impl Office {
                 disconnected(count, "a customer")
             }
             Action::DisconnectAccount { account, reason } => {
-                let deed =
-                    Deed::DisconnectedAccount { account: account.clone(), reason: staff::reason(&reason)? };
-                self.store.record(&who.journal(deed, self.clock.now())).await?;
                 let (sharers, mut count) = (self.store.read().await?.sharers(&account).await?, 0);
+                let deed = Deed::DisconnectedAccount {
+                    account: account.clone(),
+                    customers: sharers.clone(),
+                    reason: staff::reason(&reason)?,
+                };
+                self.store.record(&who.journal(deed, self.clock.now())).await?;
                 for customer in sharers {
                     let mut tx = self.store.begin_urgent(&customer).await?;
                     count += self
@@ -96,12 +99,13 @@ impl Office {
                 self.release(&who, &customer).await.map(|()| format!("Released the hold on {customer}."))?
             }
             Action::Erase { customer } => {
-                let Erased { erased, kept, .. } = self.erase_customer(&who, &customer).await?;
+                let count @ Erased { erased, kept, .. } = self.erase_customer(&who, &customer).await?;
                 self.store
                     .record(&who.journal(Deed::Erased { customer, records: erased }, self.clock.now()))
                     .await?;
                 format!(
-                    "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on."
+                    "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on.{}",
+                    count.caution()
                 )
             }
             Action::Register(request) => {
@@ -164,7 +168,12 @@ impl Office {
         reason: &str,
     ) -> Result<String> {
         let operation = self.operation(&id).await?;
-        let deed = Deed::Settled { operation: id, outcome: found.0, reason: staff::reason(reason)? };
+        let deed = Deed::Settled {
+            operation: id,
+            customer: operation.customer().clone(),
+            outcome: found.0,
+            reason: staff::reason(reason)?,
+        };
         let (message, mut tx) = (format!("{deed}."), self.begin_deed(who, operation.customer(), deed).await?);
         let latest = crate::perform::reload(&mut tx, &operation).await?;
         let settled =

@@ -100,6 +100,9 @@ impl Office {
 async fn close(tx: &mut Tx, who: &Who, dispute: Dispute, now: Timestamp) -> Result<()> {
     let (closed, customer) = (Event::DisputeClosed { dispute: dispute.id.clone() }, &dispute.customer);
     tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
-    tx.record(&who.journal(Deed::ClosedDispute { dispute: dispute.id.clone() }, now)).await?;
+    tx.record(
+        &who.journal(Deed::ClosedDispute { dispute: dispute.id.clone(), customer: customer.clone() }, now),
+    )
+    .await?;
     Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..dispute }).await?)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Class, Who};
+use procura_rules::record::{Chain, Class, Event, Who};
 use procura_rules::retention::{Lot, Survey};
 use procura_store::{Connection, Tx};
 
@@ -17,6 +17,19 @@ pub struct Erased {
     pub kept: u64,
     /// Chains that were left alone for a hold or a dispute.
     pub held: u64,
+    /// Whether a reader kept the erased bytes from being overwritten.
+    lingers: bool,
+}
+
+impl Erased {
+    /// To follow the counts.
+    pub fn caution(&self) -> &'static str {
+        if self.lingers {
+            " Erased bytes are still in the store's files, because a backup or the like is reading them. Run this again afterwards."
+        } else {
+            ""
+        }
+    }
 }
 
 /// A chain, with whose it is and how much of it was surveyed.
@@ -28,17 +41,18 @@ struct Surveyed<'a> {
 
 impl Office {
     pub async fn erase_customer(&self, who: &Who, customer: &CustomerId) -> Result<Erased> {
+        self.check_writable().await?;
         let mut count = Erased::default();
         check_not_held(&mut self.store.read().await?, customer).await?;
         for chain in self.chains_of(customer).await? {
             self.erase_chain(who, &chain, &mut count).await?;
         }
-        self.store.scrub().await?;
-        Ok(count)
+        Ok(Erased { lingers: !self.store.scrub().await?, ..count })
     }
 
     /// The same for everybody. Customers' own chains come last, since their keys go only after their grants.
     pub async fn prune(&self, who: &Who) -> Result<Erased> {
+        self.check_writable().await?;
         let mut count = Erased::default();
         for is_customers_turn in [false, true] {
             let mut after = String::new();
@@ -55,8 +69,16 @@ impl Office {
                 }
             }
         }
-        self.store.scrub().await?;
-        Ok(count)
+        Ok(Erased { lingers: !self.store.scrub().await?, ..count })
+    }
+
+    /// A restore forgets the latest holds and disputes, and leaves the gateway read-only until staff have made them again.
+    async fn check_writable(&self) -> Result<()> {
+        self.read_register().await?;
+        if self.rules().register.read_only || self.store.read().await?.is_half_restored().await? {
+            return Err("Nothing is erased while the gateway is read-only, as it is after a restore.".into());
+        }
+        Ok(())
     }
 
     async fn erase_chain(&self, who: &Who, chain: &Chain, count: &mut Erased) -> Result<()> {
@@ -86,32 +108,35 @@ impl Office {
         while let Some(records) = pages.next().await? {
             let mut calls = Lot::default();
             for record in &records {
-                if read(chain, record)?.is_some_and(|entry| survey.see(record.number, &entry)) {
+                if let Some(entry) = read(chain, record)?.filter(|entry| survey.see(record.number, entry)) {
                     calls.numbers.insert(record.number);
+                    if let Event::Staff(deed) = entry.event {
+                        calls.concern.extend(deed.customers().iter().map(|id| (record.number, id.clone())));
+                    }
                 }
             }
-            self.erase_lot(who, &surveyed, &calls, false, count).await?;
+            self.erase_lot(who, &surveyed, calls, false, count).await?;
         }
         let plan = survey.plan(&open, ended);
         count.kept += plan.kept;
-        for lot in &plan.lots {
+        for lot in plan.lots {
             self.erase_lot(who, &surveyed, lot, false, count).await?;
         }
         match plan.last.filter(|numbers| !numbers.is_empty()) {
             Some(numbers) => {
-                self.erase_lot(who, &surveyed, &Lot { numbers, ..Lot::default() }, true, count).await?
+                self.erase_lot(who, &surveyed, Lot { numbers, ..Lot::default() }, true, count).await?
             }
             None => count.kept += plan.authority,
         }
         Ok(())
     }
 
-    /// Holds are read under the customer's lock, so one that has returned stops the very next lot.
+    /// Holds are read under a lock that making one takes, so one that has returned stops the very next lot.
     async fn erase_lot(
         &self,
         who: &Who,
         surveyed: &Surveyed<'_>,
-        lot: &Lot,
+        mut lot: Lot,
         everything: bool,
         count: &mut Erased,
     ) -> Result<()> {
@@ -126,13 +151,17 @@ impl Office {
         if let Some(customer) = customer {
             check_not_held(&mut tx, customer).await?;
         }
-        if has_moved_on(&mut tx, surveyed, lot, everything).await? {
+        if !lot.concern.is_empty() {
+            lot.spare(&tx.held_customers().await?);
+        }
+        if lot.numbers.is_empty() || has_moved_on(&mut tx, surveyed, &lot, everything).await? {
             count.kept += size;
             return Ok(());
         }
-        tx.erase(who, (surveyed.chain, customer), lot, everything, self.clock.now()).await?;
+        tx.erase(who, (surveyed.chain, customer), &lot, everything, self.clock.now()).await?;
         tx.commit().await?;
-        count.erased += size;
+        count.erased += lot.numbers.len() as u64;
+        count.kept += size - lot.numbers.len() as u64;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use procura_evidence::Purpose;
-use procura_formats::log::{Checkpoint, LogError, Path, Tree};
+use procura_formats::log::{Checkpoint, LogError, Path, Tree, TreeHead};
 
 use super::{Office, OfficeError, Result, key_failed};
 
@@ -58,10 +58,31 @@ impl Office {
         let origin = last
             .as_ref()
             .map_or_else(|| format!("{}/log", self.urls.authority()), |last| last.origin().to_owned());
-        let next = Checkpoint::sign(&origin, tree.head().map_err(damaged)?, &self.signing_key(Purpose::Log)?);
-        let next = next.map_err(|error| key_failed(Purpose::Log, error))?;
+        let next = self.sign_checkpoint(&origin, tree.head().map_err(damaged)?)?;
         let is_ours = self.store.extend_log(last.as_ref(), &batches, &tree, &next).await?;
         Ok(!is_ours || batches.len() == usize::from(BATCHES_AT_ONCE))
+    }
+
+    /// A restored store has forgotten its latest checkpoints, and no log may sign one that is inconsistent with those
+    /// (tlog-checkpoint, "Signatures"). So it goes on as another log, which begins with the same records.
+    pub(super) async fn rename_log(&self) -> Result<()> {
+        let last = match self.checkpoint().await {
+            Ok(Some(last)) => last,
+            // That is for the audit to name.
+            Ok(None) | Err(OfficeError::Damaged(_)) => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        let origin = format!("{}/log/{}", self.urls.authority(), self.clock.now().as_millisecond());
+        let next = self.sign_checkpoint(&origin, *last.head())?;
+        let is_ours = self.store.extend_log(Some(&last), &[], &Tree::default(), &next).await?;
+        Ok(is_ours
+            .then_some(())
+            .ok_or("Something else is writing to this store. Stop it, and run this again.")?)
+    }
+
+    fn sign_checkpoint(&self, origin: &str, head: TreeHead) -> Result<Checkpoint> {
+        let signed = Checkpoint::sign(origin, head, &self.signing_key(Purpose::Log)?);
+        Ok(signed.map_err(|error| key_failed(Purpose::Log, error))?)
     }
 
     /// Tiles are only the database's word. They count once they lead to what the bank signed, so that nobody

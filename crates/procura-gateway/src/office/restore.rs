@@ -22,6 +22,7 @@ impl Office {
     /// Ends every grant, and with it every mandate and all sending, and leaves the gateway read-only.
     /// Returns how many grants it ended.
     pub async fn finish_restore(&self, who: &Who) -> Result<usize> {
+        self.rename_log().await?;
         self.change_register(who, Change::ReadOnly(true)).await?;
         let mut ended = 0;
         loop {

@@ -65,10 +65,12 @@ impl Command {
             }
             Self::Staff { json } => show::chain(&config.office().await?, &Chain::Staff, json, out).await,
             Self::Prune => {
-                let Erased { erased, kept, held } = config.office().await?.prune(&operator()).await?;
+                let count @ Erased { erased, kept, held, .. } =
+                    config.office().await?.prune(&operator()).await?;
                 Ok(writeln!(
                     out,
-                    "Erased {erased} records and kept {kept}. A hold or a dispute spared {held} chains."
+                    "Erased {erased} records and kept {kept}. A hold or a dispute spared {held} chains.{}",
+                    count.caution()
                 )?)
             }
         }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
 use procura_rules::operation::State;
-use procura_store::{Database, Store};
+use procura_store::Database;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -91,13 +91,14 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     refuses(&world, &["backup", "busy é"], "exists already");
     refuses(&world, &["restore", "busy é"], "not empty");
     let mut overtaken = Overtaken(fs::File::create(dir.join("overtaken")).unwrap(), &pair);
-    world.store().back_up(&mut overtaken).await.unwrap();
+    world.database().back_up(&mut overtaken).await.unwrap();
 
     // After this backup, the approved payment is made and the agent is turned off.
     world.bank.set_unavailable(true);
     pair.customer.submit(&signature).await.unwrap();
     assert_eq!(pair.status(&approved).await, "approved");
     does(&world, &["backup", "copy"]);
+    let first_log = world.office().await.checkpoint().await.unwrap().unwrap();
     world.bank.set_unavailable(false);
     world.advance("30s");
     eventually("it was paid", async || pair.status(&approved).await == "performed").await;
@@ -111,12 +112,20 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
         fs::write(dir.join("spoiled"), spoiled).unwrap();
         refuses(&world, &["restore", "spoiled"], "Nothing was restored");
     }
+    fs::write(dir.join("newer"), whole.replacen("\"format\":", "\"format\":9", 1)).unwrap();
+    refuses(&world, &["restore", "newer"], "it is of format 9");
     let said = does(&world, &["restore", "copy"]);
     assert!(said.contains(id_of(&approved).as_str()) && said.contains("ended 1 grants"), "{said}");
     let restored = pair.via(&world.start_node().await);
     assert_eq!(restored.accounts().await.status, 401);
     let office = world.office().await;
     assert!(office.rules().register.read_only);
+    assert!(
+        office.checkpoint().await.unwrap().unwrap().origin().starts_with(&format!("{}/", first_log.origin()))
+    );
+    // The holds and disputes since the backup are forgotten.
+    refuses(&world, &["log", "prune"], "read-only");
+    refuses(&world, &["customer", "erase", "cust-1001"], "read-only");
     let mut rows = office.store().read().await.unwrap();
     let operation = rows.operation(&id_of(&approved)).await.unwrap().unwrap();
     assert!(matches!(operation.stored_state(), State::Cancelled(_)), "{operation:?}");
@@ -129,10 +138,11 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     // The copy that was made under load, into SQLite, by a restore that dies once its rows are in.
     new_store(&world, &Database::Sqlite(dir.clone()), "third").await;
     let busy = BufReader::new(fs::File::open(dir.join("busy é")).unwrap());
-    Store::open(&world.database()).await.unwrap().restore(busy).await.unwrap();
+    world.database().restore(busy).await.unwrap();
     assert!(
         world.sandbox.start_gateway().await.is_err_and(|error| error.to_string().contains("interrupted"))
     );
+    refuses(&world, &["log", "prune"], "read-only");
     assert!(does(&world, &["restore", "busy é"]).contains("ended 1 grants"));
 
     // And from there back to the first kind.

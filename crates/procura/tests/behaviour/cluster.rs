@@ -40,7 +40,8 @@ async fn a_store_that_a_later_version_has_migrated_is_left_alone(store: Backend)
     let world = World::without_gateway(store, None).await;
     Store::open(&world.database()).await.unwrap();
     world.sql("INSERT INTO migrations (number, hash) VALUES (1000, 'later')").await;
-    assert!(Store::open(&world.database()).await.unwrap_err().to_string().contains("another version"));
+    let said = Store::open(&world.database()).await.unwrap_err().to_string();
+    assert!(said.contains(&format!("it is of format {}", procura_store::FORMAT + 1)), "{said}");
 }
 
 /// Three nodes, and at the public address a load balancer that takes them in turn.
@@ -182,6 +183,10 @@ async fn postgres_must_have_the_right_root_and_name() {
     };
     let (stranger, plain) = (Host::start().await, new_database().await);
     let url = plain.split('?').next().unwrap();
+    let required = format!("{url}?sslmode=require&sslrootcert={}", stranger.certificate().display());
+    assert!(
+        Store::open(&Database::Postgres(required)).await.unwrap_err().to_string().contains("certificate")
+    );
     for (url, root, is_trusted) in [
         (url.to_owned(), root.clone(), true),
         (url.to_owned(), stranger.certificate().display().to_string(), false),
@@ -193,6 +198,43 @@ async fn postgres_must_have_the_right_root_and_name() {
             "{refusal:?}"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+async fn postgres_commits_wait_for_every_disk_whatever_the_server_prefers() {
+    let world = World::without_gateway(Backend::Postgres, None).await;
+    // A setting of the session's own is one that no reload changes.
+    world
+        .sql(
+            "CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN SELECT setting || ' ' || source \
+             INTO NEW.fingerprint FROM pg_settings WHERE name = 'synchronous_commit'; RETURN NEW; END $$; \
+             CREATE TRIGGER tell BEFORE INSERT ON seal FOR EACH ROW EXECUTE FUNCTION tell()",
+        )
+        .await;
+    let name = world.sql("SELECT current_database()").await.remove(0);
+    for (preferred, used) in [
+        ("on", "on"),
+        ("off", "on"),
+        ("local", "on"),
+        ("remote_write", "on"),
+        ("remote_apply", "remote_apply"),
+    ] {
+        world
+            .sql(&format!("DELETE FROM seal; ALTER DATABASE {name} SET synchronous_commit = '{preferred}'"))
+            .await;
+        let store = Store::open(&world.database()).await.unwrap();
+        assert_eq!(store.offer_seal("").await.unwrap(), format!("{used} session"), "{preferred}");
+    }
+
+    let said = tokio::task::block_in_place(|| world.cli(&["check", "--live"])).1;
+    let line = said.lines().find(|line| line.contains(" store: ")).unwrap();
+    assert_eq!(line.contains("Turn on fsync"), world.sql("SHOW fsync").await == ["off"], "{line}");
+
+    world.sql(&format!("CREATE DATABASE {name}_latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")).await;
+    let Database::Postgres(url) = world.database() else { panic!() };
+    let latin = Database::Postgres(url.replace(&name, &format!("{name}_latin")));
+    assert!(Store::open(&latin).await.unwrap_err().to_string().contains("its encoding is LATIN1"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

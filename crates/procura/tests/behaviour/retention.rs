@@ -7,6 +7,7 @@ use procura_rules::record::Chain;
 use procura_sandbox::bank::Fault;
 use serde_json::{Value, json};
 
+use crate::behind::Behind;
 use crate::evidence::{STAFF, only};
 use crate::mandates::{keyed, limits};
 use crate::world::{Backend, World, eventually, payment, with};
@@ -106,6 +107,8 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
     let office = world.office().await;
     let dispute = office.open_dispute(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
     assert!(world.cli(&["customer", "hold", "cust-1001", "--reason", "A subpoena"]).0);
+    world.command("customer disconnect cust-1001 --reason theirs");
+    world.command("customer disconnect cust-1002 --reason another's");
     assert!(world.cli(&["customer", "hold", "cust-1011", "--reason", "A typo"]).1.contains("no record"));
     assert!(
         !world
@@ -126,10 +129,14 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
         let pruned = office.prune(&STAFF).await.unwrap();
         assert_eq!((pruned.held, world.count("operations").await), (2, 2));
         assert_eq!(world.calls(&world.chain("cust-1001").await).await.len(), 2);
+        let journal = world.command("log staff");
+        assert!(journal.contains("(theirs)") && !journal.contains("(another's)"), "{journal}");
         assert!(world.cli(&lift).0 && !world.cli(&lift).0);
     }
     assert!(office.erase_customer(&STAFF, &customer()).await.unwrap().erased > 0);
     assert_eq!(world.count("operations").await, 1);
+    office.prune(&STAFF).await.unwrap();
+    assert!(!world.command("log staff").contains("(theirs)"));
     assert!(world.evidence(&unknown).await.finding().1.contains("never confirmed"));
 
     for (from, to, expected) in [
@@ -141,6 +148,19 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
         let (sound, said) = world.cli(&["check"]);
         assert!(!sound && said.contains(expected), "{said}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_erasure_says_so_when_a_reader_keeps_its_bytes() {
+    let world = World::start(Backend::Sqlite).await;
+    world.connect("cust-1001").await.call("list_transactions", &json!({ "account": "sav-1001" })).await;
+    (0..2).for_each(|_| world.advance(YEAR));
+    let (office, mut reader) = (world.office().await, Behind::open(&world.database()).await.unwrap());
+    reader.sql("BEGIN; SELECT COUNT(*) FROM records").await.unwrap();
+    assert!(office.prune(&STAFF).await.unwrap().caution().contains("still in the store's files"));
+    drop(reader);
+    eventually("nothing lingered", async || office.prune(&STAFF).await.unwrap().caution().is_empty()).await;
+    assert!(!world.everything_stored().await.contains("list_transactions"));
 }
 
 async fn the_report_says_who_had_access_and_on_what_basis(store: Backend) {

@@ -1,0 +1,78 @@
+//! The store's format, which is the number of its migrations.
+
+use procura_formats::Digest;
+
+use crate::sql::{query, text};
+use crate::{Connection, Result, StoreError};
+
+/// A released migration is known by its hash, so not even a comment in it may change. Add the next one instead, also
+/// when only a stored body takes a form that the release before cannot read. That release's nodes are still running
+/// while it is made, and for a while after.
+pub(crate) const SCHEMA: Schema = Schema(&[include_str!("../migrations/0001_tables.sql")]);
+
+/// The format that this version writes. It reads every earlier one.
+pub const FORMAT: usize = SCHEMA.format();
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schema(pub(crate) &'static [&'static str]);
+
+impl Schema {
+    pub(crate) const fn format(self) -> usize {
+        self.0.len()
+    }
+
+    /// As it stood at an earlier format.
+    pub(crate) fn at(self, format: usize) -> Option<Self> {
+        self.0.get(..format).map(Self)
+    }
+
+    pub(crate) fn hash(self) -> Digest {
+        Digest::of_parts(&self.0.iter().map(|sql| sql.as_bytes()).collect::<Vec<_>>())
+    }
+
+    /// Replication tools and extensions put tables of their own beside these.
+    pub(crate) fn has_table(self, name: &str) -> bool {
+        self.0.iter().any(|sql| sql.contains(&format!("CREATE TABLE {name} (")))
+    }
+}
+
+impl Connection {
+    pub(crate) async fn tables(&mut self) -> Result<Vec<String>> {
+        self.texts(query(self.dialect.tables)).await
+    }
+
+    /// 0 where there is no store yet. Fails if `schema` does not lead through it.
+    pub(crate) async fn format(&mut self, schema: Schema) -> Result<usize> {
+        if !self.tables().await?.iter().any(|name| name == "migrations") {
+            return Ok(0);
+        }
+        let made = self.rows(query("SELECT hash FROM migrations ORDER BY number")).await?;
+        let Some(Schema(known)) = schema.at(made.len()) else {
+            return Err(StoreError::unavailable(format!(
+                "it is of format {}, and this version of procura reads up to format {}. Run a later version",
+                made.len(),
+                schema.format()
+            )));
+        };
+        for (sql, row) in known.iter().zip(&made) {
+            if Digest::of(sql).to_string() != text(row, 0)? {
+                return Err(StoreError::unavailable(
+                    "its tables are not those of any release of procura. Check which database the configuration names",
+                ));
+            }
+        }
+        Ok(made.len())
+    }
+
+    /// Makes the migrations that are lacking, in a transaction that began with `begin_migration`.
+    pub(crate) async fn migrate(&mut self, schema: Schema) -> Result<()> {
+        for (number, sql) in (1_i64..).zip(schema.0).skip(self.format(schema).await?) {
+            let words = self.dialect.words.iter();
+            self.script(&words.fold((*sql).to_owned(), |sql, (word, meaning)| sql.replace(word, meaning)))
+                .await?;
+            let note = query("INSERT INTO migrations (number, hash) VALUES ($1, $2)");
+            self.run(note.bind(number).bind(Digest::of(sql).to_string())).await?;
+        }
+        Ok(())
+    }
+}
