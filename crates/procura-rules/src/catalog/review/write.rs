@@ -1,0 +1,205 @@
+//! What a catalog must get right about a write: what the customer is shown, the money, and the outcome.
+
+use super::{ACTORS, Reviewer, slot, slots};
+use crate::Name;
+use crate::catalog::FEE;
+use crate::catalog::action::{Action, Approval, Idempotency};
+use crate::catalog::argument::{Argument, Owned};
+use crate::catalog::field::Style;
+use crate::source::At;
+
+fn is_fee_like(term: &Name) -> bool {
+    ["fee", "charge", "cost", "commission"].iter().any(|word| term.as_str().contains(word))
+}
+
+impl Reviewer<'_, '_> {
+    pub(super) fn write(&mut self, name: &At<Name>, action: &Action, mut known: Vec<String>) {
+        if let Some(quote) = &action.quote {
+            self.request(&quote.request, &known);
+            for (term, shown) in &quote.terms {
+                if known.contains(&slot(term)) {
+                    self.review.report(
+                        term,
+                        format!("`{term}` is an argument too"),
+                        "Give the term another name",
+                    );
+                } else if term.as_str() == FEE && action.money.is_some() && shown.style != Style::Amount {
+                    self.review.report(
+                        term,
+                        "the fee counts against the limits",
+                        "Add ` as amount` to its field",
+                    );
+                } else if action.money.is_some()
+                    && shown.style == Style::Amount
+                    && term.as_str() != FEE
+                    && is_fee_like(term)
+                    && !quote.terms.contains_key(FEE)
+                {
+                    self.review.report(
+                        term,
+                        format!("`{term}` would not count against the limits"),
+                        "Name the whole fee `fee`",
+                    );
+                } else if shown.field.lists() > 0 {
+                    self.review.report(term, "a term is one value, not a list", "Remove `[]` from its field");
+                }
+            }
+            known.extend(quote.terms.keys().map(|term| format!("quote.{term}")));
+        }
+        if action.approval() != Approval::None && self.file.customer.notice.is_none() {
+            let fix = "Add [customer.notice], with the request that tells the bank";
+            self.review.report(
+                name,
+                "this needs a passkey, but the bank would not hear when one is added",
+                fix,
+            );
+        }
+        self.summary(name, action, &known);
+        self.money(name, action);
+        self.outcome(name, action, &known);
+        known.extend(slots(&[&["operation.id", "operation.key"]]));
+        for (name, _) in action.input.iter().filter(|(_, argument)| argument.upload().is_some()) {
+            known.extend(["data", "media_type"].map(|part| format!("args.{name}.{part}")));
+        }
+        if action.needs_user && action.approval() != Approval::Relayed {
+            self.review.report(name, "`needs_user` is for an approval that is relayed", "Remove it");
+        }
+        self.request(&action.request, &known);
+    }
+
+    fn summary(&mut self, name: &At<Name>, action: &Action, known: &[String]) {
+        let Some(summary) = &action.summary else {
+            let fix = "Add `summary`: the one sentence that the customer approves";
+            return self.review.report(name, format!("the write `{name}` has no summary"), fix);
+        };
+        let known: Vec<String> = known
+            .iter()
+            .filter(|slot| !ACTORS.contains(&slot.as_str()))
+            .cloned()
+            .chain(action.money.as_ref().map(|_| "total".to_owned()))
+            .collect();
+        self.slots(summary, summary.slots(), &known);
+        for (name, argument) in
+            action.input.iter().filter(|(name, _)| summary.slots().any(|used| used == slot(name)))
+        {
+            if argument.is_free_text() {
+                let problem =
+                    format!("`{name}` is the agent's own text, and would pass for the bank's words");
+                self.review.report(
+                    summary,
+                    problem,
+                    "Leave it out; the page shows it apart. Or use a quote term",
+                );
+            } else if !argument.is_always_present() {
+                self.review.report(
+                    summary,
+                    format!("`{name}` is optional"),
+                    "Leave it out, or give it a default",
+                );
+            }
+        }
+    }
+
+    fn money(&mut self, name: &At<Name>, action: &Action) {
+        let Some(money) = &action.money else { return };
+        if action.approval() != Approval::Customer {
+            self.review.report(name, "money moves only with the customer's signature", "Remove `approval`");
+        }
+        if !action.request.uses("args.amount") {
+            self.review.report(
+                &action.request.route,
+                "the request leaves out the amount",
+                "Put {args.amount} in it",
+            );
+        }
+        if let Some(summary) =
+            action.summary.as_ref().filter(|s| !s.slots().any(|slot| slot == "args.amount"))
+        {
+            self.review.report(summary, "the summary leaves out the amount", "Put {args.amount} in it");
+        }
+        let required =
+            |name: &Name| action.input.get(name.as_str()).filter(|argument| argument.is_always_present());
+        if required(&money.source).is_none_or(|source| source.ownership != Some(Owned::Account)) {
+            let fix = "Name a required argument that has `ownership = \"account\"`";
+            self.review.report(&money.source, format!("`{}` cannot be the source", money.source), fix);
+        }
+        if required(&money.payee).is_none_or(|payee| payee.ownership == Some(Owned::None)) {
+            let fix = "Name an argument that is not `optional`, and whose `ownership` is a look-up, \"account\" or \"bank\"";
+            self.review.report(&money.payee, format!("`{}` cannot be the payee", money.payee), fix);
+        }
+        let names_payee = |used: &str| {
+            used == slot(&money.payee) || used.strip_prefix("quote.").is_some_and(|term| term != FEE)
+        };
+        if let Some(summary) = action.summary.as_ref().filter(|summary| !summary.slots().any(names_payee)) {
+            self.review.report(
+                summary,
+                "the summary does not say who is paid",
+                "Put {quote.payee_name} or the payee in it",
+            );
+        }
+        if let Some(times) = &money.times
+            && !required(times).is_some_and(Argument::is_count)
+        {
+            let fix = "Name a required integer argument with a `minimum` of 1 or more and a `maximum` of 1000 or less";
+            self.review.report(times, format!("`{times}` cannot be the number of payments"), fix);
+        }
+        for argument in [&money.source, &money.payee]
+            .into_iter()
+            .chain(&money.times)
+            .filter(|name| !action.request.uses(&slot(name)))
+        {
+            let problem = format!("the customer would sign for `{argument}`, but the request leaves it out");
+            self.review.report(argument, problem, format!("Put {{args.{argument}}} in the request"));
+        }
+    }
+
+    fn outcome(&mut self, name: &At<Name>, action: &Action, known: &[String]) {
+        let Some(outcome) = &action.outcome else {
+            let fix = "Add `outcome`, with `remembers_key` if the bank's API takes an idempotency key";
+            return self.review.report(name, format!("the write `{name}` says nothing on its outcome"), fix);
+        };
+        match (&outcome.remembers_key, action.request.uses("operation.key")) {
+            (Some(period), false) => {
+                let fix = "Put {operation.key} in the request's headers or body";
+                self.review.report(period, "the request carries no key for the bank to remember", fix);
+            }
+            (Some(period), true) if period.0.as_mins() < 5 => {
+                self.review.report(
+                    period,
+                    "this is too short for a second attempt",
+                    "Check the period; it must be \"5m\" at least",
+                );
+            }
+            (None, true) => {
+                let fix = "Add `remembers_key = \"24h\"`, or however long it is, to `outcome`";
+                self.review.report(name, "the catalog does not say how long the bank remembers the key", fix);
+            }
+            _ => {}
+        }
+        let Some(find) = &outcome.find else { return };
+        let mut known: Vec<String> =
+            known.iter().filter(|slot| !slot.starts_with("quote.")).cloned().collect();
+        known.extend(slots(&[&["operation.key", "operation.reference"]]));
+        self.request(&find.request, &known);
+        if find.key.is_none() && outcome.reference.is_none() {
+            let fix = "Add `key` to `find`, or `reference` to `outcome`";
+            self.review.report(&find.request.route, "nothing tells this operation's row from another's", fix);
+        }
+    }
+
+    pub(super) fn idempotency(&mut self, action: &Action) {
+        let Some(answer) = &action.idempotency else { return };
+        let (problem, fix) = match (answer.get(), action.request.uses("operation.key")) {
+            (Idempotency::Key, false) => (
+                "the request carries no idempotency key",
+                "Put {operation.key} in a write's headers or body, or answer \"none\"",
+            ),
+            (Idempotency::None, true) => (
+                "the request carries an idempotency key",
+                "Answer \"key\" if the bank acts once for each key, or take {operation.key} out",
+            ),
+            _ => return,
+        };
+        self.review.report(answer, problem, fix);
+    }
+}
