@@ -61,10 +61,7 @@ impl Signed {
             operation.enter(State::Approved, at);
         } else {
             let result = Map::from_iter([("mandate_id".to_owned(), id.as_str().into())]);
-            operation.enter(
-                State::Performed(Receipt { result, reference: None, first_status: None, bank_status: None }),
-                at,
-            );
+            operation.enter(State::Performed(Receipt { result, ..Receipt::default() }), at);
             events.push(Event::Outcome { operation: id, state: operation.state.clone() });
         }
         Ok(operation.step(rules, events, at))

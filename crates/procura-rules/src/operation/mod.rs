@@ -15,11 +15,11 @@
 mod approve;
 mod claims;
 mod mandated;
+mod outcome;
 mod perform;
 mod receipt;
 mod report;
 mod revision;
-mod settle;
 mod state;
 
 use std::collections::BTreeMap;
@@ -50,6 +50,11 @@ use crate::{Code, CustomerId, GrantId, Name, OperationId, Refusal, Rules};
 
 /// How long whoever took an operation in hand has, before recovery takes it over.
 const HANDOVER: SignedDuration = SignedDuration::from_secs(5);
+
+/// How long after it leaves an attempt may still reach the bank.
+fn in_flight_for(rules: &Rules) -> SignedDuration {
+    rules.bank_timeout + HANDOVER
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operation {
@@ -343,6 +348,11 @@ impl Operation {
     fn step(self, rules: &Rules, events: impl IntoIterator<Item = Event>, now: Timestamp) -> Step {
         let entries = events.into_iter().map(|event| self.entry(rules, event, now)).collect();
         Step { operation: self, entries }
+    }
+
+    fn lookup_entry(&self, rules: &Rules, now: Timestamp) -> Entry {
+        let event = Event::Lookup { action: Some(self.action.clone()), operation: Some(self.id.clone()) };
+        self.entry(rules, event, now)
     }
 
     fn entry(&self, rules: &Rules, event: Event, now: Timestamp) -> Entry {

@@ -1,16 +1,16 @@
 //! Performing an operation at most once, through retries, races, time-outs and crashes.
 //!
-//! [`Operation::prepare`] clears the look-ups, [`Rechecked::start`] decides under the customer's lock
-//! whether to send, and [`Operation::learn`] takes what the bank said.
+//! [`Operation::prepare`] clears the look-ups, and [`Rechecked::start`] decides under the customer's lock
+//! whether to send. [`super::outcome`] takes it from there.
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
-use super::{Draft, HANDOVER, Operation, Reason, Sent, State, Terms};
-use crate::bank::{Attempt, Bank, BankRequest, Enquiry, Heard, News, Quoted, Subject, Work};
+use super::{Draft, Operation, Reason, Sent, State, Terms, in_flight_for};
+use crate::bank::{Attempt, Bank, BankRequest, Quoted, Subject, Work};
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
-use crate::limits::{DAY, Totals};
+use crate::limits::Totals;
 use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
 use crate::{Cleared, Code, GrantId, Refusal, Rules};
@@ -143,11 +143,6 @@ impl Operation {
         Subject::new(rules, (name, action), arguments, grant)
     }
 
-    fn lookup_entry(&self, rules: &Rules, now: Timestamp) -> Entry {
-        let event = Event::Lookup { action: Some(self.action.clone()), operation: Some(self.id.clone()) };
-        self.entry(rules, event, now)
-    }
-
     /// Fails an operation that was never sent. One that was stays unknown, and is not sent again.
     pub fn stop(mut self, rules: &Rules, refusal: &Refusal, now: Timestamp) -> Option<Step> {
         match (self.state(now).clone(), &mut self.sent) {
@@ -161,74 +156,6 @@ impl Operation {
             }
             _ => None,
         }
-    }
-
-    /// Takes an operation in hand for recovery, if it is due, and sets when to look again.
-    pub fn take_over(mut self, rules: &Rules, now: Timestamp) -> Option<Step> {
-        self.due_at.filter(|due_at| *due_at <= now)?;
-        // The wait doubles, since it is as long as the operation has been in this state.
-        let wait = now.duration_since(self.changed_at).clamp(SignedDuration::from_secs(1), DAY);
-        match self.state(now) {
-            State::Expired => return Some(self.conclude(rules, State::Expired, now)),
-            // Whoever sent it has died or stalled, and nobody knows what the bank did.
-            State::Performing => return Some(self.conclude(rules, State::Unknown, now)),
-            // A mandate has run its time.
-            State::Performed(_) => self.due_at = None,
-            State::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
-            // It stays due even when nothing more can be tried, so that it is never quietly forgotten.
-            _ => self.due_at = Some(now + wait),
-        }
-        Some(self.step(rules, [], now))
-    }
-
-    /// A look-up of what became of it, where it was sent and the catalog has one. It needs no live
-    /// grant: it sends nothing, and the customer is owed the answer.
-    pub fn enquiry<'r>(&self, rules: &'r Rules, now: Timestamp) -> Option<Cleared<Enquiry<'r>>> {
-        let reference = match &self.state {
-            State::Unknown => None,
-            State::Performed(receipt) => receipt.reference.clone(),
-            _ => return None,
-        };
-        let (name, action) = rules.catalog.action(self.action.as_str())?;
-        let find = action.outcome.as_ref()?.find.as_ref()?;
-        if reference.is_none() && (find.key.is_none() || find.request.uses("operation.reference")) {
-            return None;
-        }
-        let amounts = rules.catalog.amounts(action);
-        let mut values = self.arguments(rules, name, action).ok()?.for_bank(amounts, None);
-        values.set("customer.id", self.customer.as_str());
-        values.set("agent.id", self.agent.id.as_str());
-        values.set("grant.id", self.grant.as_str());
-        values.set("operation.key", self.id.as_str());
-        values.set("operation.reference", reference.clone());
-        let enquiry = Enquiry { operation: self.id.clone(), action, amounts, reference, values };
-        Some(Cleared::new(self.lookup_entry(rules, now), enquiry))
-    }
-
-    /// `None` where the news changes nothing.
-    pub fn learn(mut self, rules: &Rules, news: News, now: Timestamp) -> Option<Step> {
-        let attempts = self.sent.as_ref().filter(|_| news.operation == self.id)?.attempts;
-        let state = match (&mut self.state, news.heard) {
-            (State::Performing | State::Unknown, Heard::Accepted(receipt)) => State::Performed(receipt),
-            (State::Performing | State::Unknown, Heard::Rejected(_)) => State::Failed(Reason {
-                code: Code::BankRefused,
-                description: "The bank rejected it.".to_owned(),
-            }),
-            // A refused second attempt proves nothing about the first.
-            (State::Performing | State::Unknown, Heard::Refused(reason)) if attempts == 1 => {
-                State::Failed(reason)
-            }
-            (State::Performing, Heard::Unclear) => State::Unknown,
-            (State::Performed(known), Heard::Accepted(latest) | Heard::Rejected(latest))
-                if latest.bank_status.is_some() && latest.bank_status != known.bank_status =>
-            {
-                known.bank_status = latest.bank_status;
-                let event = Event::Outcome { operation: self.id.clone(), state: self.state.clone() };
-                return Some(self.step(rules, [event], now));
-            }
-            _ => return None,
-        };
-        Some(self.conclude(rules, state, now))
     }
 }
 
@@ -277,39 +204,40 @@ impl<'r> Rechecked<'r> {
         grant.check_live(now)?;
         let quoted = self.quoted.as_ref().map_err(Clone::clone)?;
         operation.grant_version = grant.version;
+        if let Some(sent) = operation.sent.take() {
+            let request = sent.request.clone().ok_or_else(Refusal::bank_unavailable)?;
+            return Ok(self.launch(operation, sent, request, now));
+        }
 
-        let (mut sent, request) = match operation.sent.take() {
-            Some(sent) => {
-                let request = sent.request.clone().ok_or_else(Refusal::bank_unavailable)?;
-                (sent, request)
-            }
-            None => {
-                let terms = Terms::new(subject, quoted, &operation.id)?;
-                if let Some(payment) = &terms.payment {
-                    rules.check_limits(grant, totals, payment.debit, now)?;
-                }
-                // The day's total may since have passed a threshold. A proof counts if it was fresh at the approval.
-                let proving = Proving::new(action, &terms, totals, operation.proving.proof.clone());
-                let is_unproven = proving.due(rules, operation.changed_at).is_some();
-                // The catalog may since have come to ask for more than this approval.
-                let has_lapsed = operation
-                    .under
-                    .as_ref()
-                    .is_some_and(|under| under.until <= now || !action.takes_mandates());
-                if terms != operation.revision.terms
-                    || operation.approval < action.approval()
-                    || is_unproven
-                    || has_lapsed
-                {
-                    let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
-                    return Ok(Start::Revise(Box::new(Draft::next(
-                        subject, operation, terms, quoted, proving, cause,
-                    )?)));
-                }
-                operation.enter(State::Performing, now);
-                first_sending(subject, &operation, quoted, now)?
-            }
-        };
+        let terms = Terms::new(subject, quoted, &operation.id)?;
+        if let Some(payment) = &terms.payment {
+            rules.check_limits(grant, totals, payment.debit, now)?;
+        }
+        // The day's total may since have passed a threshold. A proof counts if it was fresh at the approval.
+        let proving = Proving::new(action, &terms, totals, operation.proving.proof.clone());
+        let is_unproven = proving.due(rules, operation.changed_at).is_some();
+        // The catalog may since have come to ask for more than this approval.
+        let has_lapsed = operation.approval < action.approval()
+            || operation.under.as_ref().is_some_and(|under| under.until <= now || !action.takes_mandates());
+        if terms != operation.revision.terms || is_unproven || has_lapsed {
+            let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
+            let draft = Draft::next(subject, operation, terms, quoted, proving, cause)?;
+            return Ok(Start::Revise(Box::new(draft)));
+        }
+        operation.enter(State::Performing, now);
+        let (sent, request) = first_sending(subject, &operation, quoted, now)?;
+        Ok(self.launch(operation, sent, request, now))
+    }
+
+    /// Counts one more attempt, and makes its record.
+    fn launch(
+        &self,
+        mut operation: Operation,
+        mut sent: Sent,
+        request: BankRequest,
+        now: Timestamp,
+    ) -> Start<'r> {
+        let Recheck { subject: Subject { rules, action, .. }, epoch, .. } = &self.recheck;
         (sent.attempts, sent.last_at) = (sent.attempts.saturating_add(1), now);
         let bytes = [&request.method, &request.target, request.body.as_deref().unwrap_or_default()]
             .map(str::as_bytes);
@@ -324,7 +252,7 @@ impl<'r> Rechecked<'r> {
         let identified =
             identified.map(|proof| Event::Identification { operation: operation.id.clone(), proof });
         operation.sent = Some(sent);
-        operation.due_at = Some(now + rules.bank_timeout + HANDOVER);
+        operation.due_at = Some(now + in_flight_for(rules));
 
         let attempt = Attempt {
             operation: operation.id.clone(),
@@ -333,7 +261,7 @@ impl<'r> Rechecked<'r> {
             request,
         };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
-        Ok(Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt })))
+        Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt }))
     }
 }
 
@@ -361,7 +289,7 @@ fn first_sending(
         attempts: 0,
         // A later attempt must arrive, not merely leave, while the bank still remembers the key.
         resend_until: remembered
-            .map(|period| (now + period.0 - subject.rules.bank_timeout - HANDOVER).min(mandate_ends)),
+            .map(|period| (now + period.0 - in_flight_for(subject.rules)).min(mandate_ends)),
     };
     Ok((sent, request))
 }

@@ -20,7 +20,7 @@ pub enum State {
 }
 
 /// What the bank said when it accepted an operation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub result: Map<String, Value>,
     pub reference: Option<String>,
