@@ -33,8 +33,7 @@ impl Gateway {
             }
         };
         let step = signed.record(&self.rules(), &self.signing_key(Purpose::Intent)?, &key).map_err(failed)?;
-        let approved = tx.apply(self.add_receipt(step)?).await?;
-        tx.commit().await?;
+        let approved = self.commit_step(tx, step).await?;
         Ok((self.perform_and_wait(approved, None).await, None))
     }
 }

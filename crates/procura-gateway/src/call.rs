@@ -167,6 +167,7 @@ impl Gateway {
     }
 
     async fn write(&self, mut write: Write<'_>, shown: Option<Shown>) -> Result<Reply, StoreError> {
+        let issuer = self.keys.public(&[Purpose::Intent]).set(Purpose::Intent);
         let mut tx = self.store.begin(&write.grant().customer).await?;
         if let Some(shown) = shown
             && let Some(entry) = write.weigh(self.confirm(&mut tx, shown).await?)
@@ -174,12 +175,9 @@ impl Gateway {
             tx.record(&entry).await?;
         }
         let history = tx.history(&write, self.clock.now()).await?;
-        let (asking, fresh) = (write.asking(&history), write.fresh());
-        let step = match write.decide(
-            history,
-            &self.keys.public(&[Purpose::Intent]).set(Purpose::Intent),
-            OperationId::random(),
-        ) {
+        let fresh = write.fresh();
+        let (verdict, asking) = write.decide_and_ask(history, &issuer, OperationId::random());
+        let step = match verdict {
             Verdict::Answer(answer) => {
                 tx.record(&answer.entry).await?;
                 tx.commit().await?;
@@ -189,8 +187,7 @@ impl Gateway {
             Verdict::Offer(draft) => self.sign(*draft)?,
             Verdict::Advance(step) => *step,
         };
-        let operation = tx.apply(step).await?;
-        tx.commit().await?;
+        let operation = self.commit_step(tx, step).await?;
         // What is approved, or needs no approval, goes to the bank now.
         let operation = self.perform_and_wait(operation, fresh).await;
         self.tell(Some(&operation)).await;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use procura_evidence::Purpose;
 use procura_rules::Cleared;
-use procura_rules::bank::Enquiry;
+use procura_rules::bank::{Enquiry, News, Work};
 use procura_rules::operation::{Draft, Fresh, Operation, Prepared, Rechecked, Start, State};
 use procura_rules::record::Step;
-use procura_store::{Connection, Result, StoreError};
+use procura_store::{Connection, Permit, Result, StoreError, Tx};
 use serde::Serialize;
 
 use crate::call::MAX_DECISIONS;
@@ -74,14 +74,9 @@ impl Gateway {
             Start::Leave => return Ok(latest),
             Start::Stop(step) => *step,
             Start::Revise(draft) => self.sign(*draft)?,
-            Start::Send(launch) => {
-                let news = self.at_bank(tx.launch(*launch).await?).await;
-                return self.update(operation, |latest, now| latest.learn(&self.rules(), news, now)).await;
-            }
+            Start::Send(launch) => return self.hear(operation, tx.launch(*launch).await?).await,
         };
-        let changed = tx.apply(step).await?;
-        tx.commit().await?;
-        Ok(changed)
+        self.commit_step(tx, step).await
     }
 
     /// Asks the bank what became of an operation.
@@ -90,7 +85,16 @@ impl Gateway {
         operation: &Operation,
         enquiry: Cleared<Enquiry<'_>>,
     ) -> Result<Operation> {
-        let news = self.at_bank(self.store.admit(enquiry).await?).await;
+        self.hear(operation, self.store.admit(enquiry).await?).await
+    }
+
+    /// Makes an attempt or an enquiry, and stores what the bank said.
+    async fn hear(
+        &self,
+        operation: &Operation,
+        permit: Permit<impl Work<Output = News>>,
+    ) -> Result<Operation> {
+        let news = self.at_bank(permit).await;
         self.update(operation, |latest, now| latest.learn(&self.rules(), news, now)).await
     }
 
@@ -103,8 +107,7 @@ impl Gateway {
         let mut tx = self.store.begin(operation.customer()).await?;
         let latest = reload(&mut tx, operation).await?;
         let Some(step) = transition(latest.clone(), self.clock.now()) else { return Ok(latest) };
-        let changed = tx.apply(self.add_receipt(step)?).await?;
-        tx.commit().await?;
+        let changed = self.commit_step(tx, step).await?;
         if changed.stored_state().status() != latest.stored_state().status() {
             self.count_payment(&changed);
         }
@@ -116,6 +119,13 @@ impl Office {
     pub(crate) fn sign(&self, draft: Draft) -> Result<Step> {
         let jws = self.sign_claims(Draft::TYPE, draft.claims())?;
         Ok(draft.signed(jws))
+    }
+
+    /// Stores a step with its records, and with the bank's receipt if it is the one that performs the operation.
+    pub(crate) async fn commit_step(&self, mut tx: Tx, step: Step) -> Result<Operation> {
+        let changed = tx.apply(self.add_receipt(step)?).await?;
+        tx.commit().await?;
+        Ok(changed)
     }
 
     pub(crate) fn add_receipt(&self, step: Step) -> Result<Step> {

@@ -50,7 +50,18 @@ pub(crate) struct Term {
     pub(crate) text: String,
 }
 
-impl Subject<'_> {
+impl<'r> Subject<'r> {
+    /// Refuses an account outside the grant, before anything is asked of the bank.
+    pub(crate) fn new(
+        rules: &'r Rules,
+        (name, action): (&'r Name, &'r Action),
+        arguments: Arguments,
+        grant: &Grant,
+    ) -> Result<Self, Refusal> {
+        arguments.check_accounts(action, &grant.accounts)?;
+        Ok(Self { rules, name, action, arguments, grant: grant.clone() })
+    }
+
     pub(crate) fn values(&self) -> Values {
         self.arguments.for_bank(self.rules.catalog.amounts(self.action), Some(&self.grant))
     }

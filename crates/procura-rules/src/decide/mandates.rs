@@ -3,12 +3,10 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Answer, Call, Caller, Channel, Cleared, Decision, Lookups, Note, arguments, check_scope};
+use super::{Answer, Decision, Lookups, Note, arguments, check_scope};
 use crate::bank::Subject;
-use crate::catalog::PROPOSE_MANDATE;
 use crate::grant::{Epoch, Grant};
 use crate::mandate::{Mandate, Proposal};
-use crate::record::{Actors, Event};
 use crate::token::Access;
 use crate::{Refusal, Rules, Scopes};
 
@@ -20,17 +18,7 @@ pub fn draft_mandate<'r>(
     sent: &Value,
     now: Timestamp,
 ) -> Decision<'r> {
-    let call = Call {
-        channel: Channel::Rest,
-        action: PROPOSE_MANDATE.to_owned(),
-        arguments: Ok(Value::Null),
-        approval: None,
-    };
-    let mut note = Note {
-        actors: Actors::of(rules, grant, now),
-        seen: Some(rules.seen(epoch)),
-        ..Note::begin(rules, &Caller::default(), &call, now)
-    };
+    let mut note = Note::on_own_page(rules, (grant, epoch), now);
     let decision = grant.check_live(now).and_then(|()| propose(rules, grant, &grant.scopes, sent, &mut note));
     decision.unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal))))
 }
@@ -49,11 +37,7 @@ pub(super) fn propose<'r>(
         Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
     note.record.arguments = Some(arguments.values.clone());
     let subject = Subject { rules, name, action, arguments, grant: grant.clone() };
-    let entry = note.entry_of(Event::Lookup { action: Some(name.clone()), operation: None });
-    Ok(Decision::LookUp(Cleared::new(
-        entry,
-        Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() },
-    )))
+    Ok(Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() }.clear())
 }
 
 #[derive(Debug)]

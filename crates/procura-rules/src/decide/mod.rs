@@ -10,6 +10,7 @@ mod caller;
 mod feedback;
 mod inspect;
 mod mandates;
+mod note;
 mod write;
 
 use std::sync::Arc;
@@ -24,14 +25,15 @@ pub use self::caller::{Caller, Presented};
 pub use self::feedback::feedback;
 pub use self::inspect::Inspection;
 pub use self::mandates::{Listing, draft_mandate};
+pub(crate) use self::note::Note;
 pub use self::write::{History, Verdict, Write};
 use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
-use crate::catalog::{Action, GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
+use crate::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use crate::grant::Grant;
 use crate::mandate::Proposal;
 use crate::operation::Operation;
-use crate::record::{Actors, CallRecord, Entry, Event, Seen};
-use crate::session::{Relayed, Session};
+use crate::record::{Entry, Event};
+use crate::session::Relayed;
 use crate::token::Resource;
 use crate::{Code, Name, Refusal, Rules, Scope, Scopes, text};
 
@@ -108,6 +110,14 @@ pub struct Answer {
     pub about: Option<Box<Operation>>,
 }
 
+impl Answer {
+    /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
+    pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
+        let refusal = caller.check(rules, channel, now).err()?;
+        Some(Note::begin(rules, caller, (channel, ""), now).answer(Err(refusal)))
+    }
+}
+
 /// `known` is the bank's latest view of the caller's customer, if the gateway has one.
 pub fn decide<'r>(
     rules: &'r Rules,
@@ -116,7 +126,7 @@ pub fn decide<'r>(
     known: Option<Arc<Customer>>,
     now: Timestamp,
 ) -> Decision<'r> {
-    let mut note = Note::begin(rules, caller, call, now);
+    let mut note = Note::begin(rules, caller, (call.channel, &call.action), now);
     check(rules, caller, call, known, &mut note)
         .unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal))))
 }
@@ -173,13 +183,7 @@ fn check<'r>(
             let facts = subject.check_accounts(customer)?;
             Ok(read(subject, facts, note))
         }
-        known => {
-            let entry = note.entry_of(Event::Lookup { action: Some(name.clone()), operation: None });
-            Ok(Decision::LookUp(Cleared::new(
-                entry,
-                Lookups { subject, proposal: None, known, note: note.clone() },
-            )))
-        }
+        known => Ok(Lookups { subject, proposal: None, known, note: note.clone() }.clear()),
     }
 }
 
@@ -219,19 +223,6 @@ pub(crate) fn check_scope(
     Ok(())
 }
 
-impl<'r> Subject<'r> {
-    /// Refuses an account outside the grant, before anything is asked of the bank.
-    pub(crate) fn new(
-        rules: &'r Rules,
-        (name, action): (&'r Name, &'r Action),
-        arguments: Arguments,
-        grant: &Grant,
-    ) -> Result<Self, Refusal> {
-        arguments.check_accounts(action, &grant.accounts)?;
-        Ok(Self { rules, name, action, arguments, grant: grant.clone() })
-    }
-}
-
 fn read<'r>(subject: Subject<'r>, facts: Facts, note: &Note) -> Decision<'r> {
     let Subject { rules, name, action, arguments, grant } = subject;
     Decision::Read(Cleared::new(
@@ -255,6 +246,13 @@ pub struct Found<'r> {
     subject: Subject<'r>,
     facts: Result<(Facts, Result<Quoted, Refusal>), Refusal>,
     note: Note,
+}
+
+impl<'r> Lookups<'r> {
+    fn clear(self) -> Decision<'r> {
+        let event = Event::Lookup { action: Some(self.subject.name.clone()), operation: None };
+        Decision::LookUp(Cleared::new(self.note.entry_of(event), self))
+    }
 }
 
 impl<'r> Work for Lookups<'r> {
@@ -284,8 +282,8 @@ impl<'r> Found<'r> {
     }
 
     pub fn decide(self, now: Timestamp) -> Decision<'r> {
-        let Self { subject, facts, note } = self;
-        let note = Note { now, ..note };
+        let Self { subject, facts, mut note } = self;
+        note.now = now;
         match (subject.grant.check_live(now).and(facts), subject.action.writes()) {
             (Ok((facts, _)), false) => read(subject, facts, &note),
             (Ok((facts, quoted)), true) => {
@@ -297,88 +295,5 @@ impl<'r> Found<'r> {
             }
             (Err(refusal), _) => Decision::Refuse(note.answer(Err(refusal))),
         }
-    }
-}
-
-/// The record of a call, filled in as the decision goes.
-#[derive(Clone, Debug)]
-pub(crate) struct Note {
-    actors: Actors,
-    seen: Option<Seen>,
-    session: Option<Session>,
-    relays_approvals: bool,
-    /// The consent that the caller's sign-in came from. `None` on the customer's own page.
-    sign_in: Option<u32>,
-    record: CallRecord,
-    now: Timestamp,
-}
-
-impl Note {
-    fn begin(rules: &Rules, caller: &Caller, call: &Call, now: Timestamp) -> Self {
-        let access = caller.access();
-        let actors = match access {
-            Some(access) => Actors::of(rules, &access.grant, now),
-            None if matches!(caller.token, Presented::Nothing) && caller.fault.is_none() => Actors::SignedOut,
-            None => Actors::Unverified,
-        };
-        let tool = rules.catalog.tool(&call.action);
-        let record = CallRecord {
-            channel: call.channel,
-            family: access.map(|access| access.family.id.clone()),
-            signed_by: caller.signed_by.clone(),
-            action: tool.and_then(|tool| Name::parse(&tool.name)),
-            writes: tool.is_some_and(|tool| tool.changes != crate::Changes::None),
-            arguments: None,
-            operation: None,
-            approval: None,
-            repeat: false,
-            refused: None,
-        };
-        let (session, relays_approvals) =
-            (caller.session.clone(), caller.relays_approvals && caller.session.is_some());
-        Self {
-            actors,
-            seen: access.map(|access| rules.seen(access.epoch)),
-            session,
-            relays_approvals,
-            sign_in: access.map(|access| access.family.grant_version),
-            record,
-            now,
-        }
-    }
-
-    fn entry_of(&self, event: Event) -> Entry {
-        Entry::new(self.actors.clone(), event, self.now)
-            .in_session(self.session.clone())
-            .relying_on(self.seen)
-    }
-
-    fn entry(&self) -> Entry {
-        let CallRecord { arguments, operation, refused, .. } = self.record.clone();
-        self.entry_of(match (&self.actors, self.sign_in) {
-            (Actors::Grant { .. }, None) => Event::MandateDrafted { arguments, operation, refused },
-            _ => Event::Call(self.record.clone()),
-        })
-    }
-
-    /// The second record of a read that was admitted, and then gave the agent nothing. The read has been
-    /// made, so this relies on no epoch.
-    pub(crate) fn withheld(self, refusal: Refusal) -> Answer {
-        let event = Event::Withheld { action: self.record.action.clone(), refused: refusal.code() };
-        Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal), about: None }
-    }
-
-    fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {
-        self.record.refused = result.as_ref().err().map(Refusal::code);
-        Answer { entry: self.entry(), result, about: None }
-    }
-}
-
-impl Answer {
-    /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
-    pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
-        let refusal = caller.check(rules, channel, now).err()?;
-        let call = Call { channel, action: String::new(), arguments: Ok(Value::Null), approval: None };
-        Some(Note::begin(rules, caller, &call, now).answer(Err(refusal)))
     }
 }

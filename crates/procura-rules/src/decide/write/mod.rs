@@ -1,25 +1,26 @@
 //! The rest of the decision on a write: repeats, limits, identity proof and approval.
+//!
+//! [`Write`] says what the store must read, and finds the operation that the call is about. [`case`] decides on
+//! a new one, and [`repeat`] on one that exists.
 
-mod cover;
+mod case;
+mod repeat;
 
 use procura_formats::Digest;
 use procura_formats::jose::KeySet;
-use serde_json::{Map, Value};
 
+use self::case::Case;
 use super::{Answer, Asking, Note};
 use crate::bank::{Customer, Facts, Quoted, Subject};
 use crate::catalog::Approval;
 use crate::grant::Grant;
 use crate::limits::Totals;
-use crate::mandate::{MAX_STANDING, Mandate};
-use crate::operation::{Draft, Fresh, Operation, State, Terms};
-use crate::proof::{Evidence, Proof, ProofFault, Proving};
+use crate::mandate::Mandate;
+use crate::operation::{Draft, Fresh, Operation};
+use crate::proof::{Evidence, Proof, ProofFault};
 use crate::record::{Entry, Event, Step};
-use crate::session::{Approver, Relayed};
-use crate::{Code, Name, OperationId, Refusal, WantedProof, intent};
-
-/// Operations that wait for a proof or for the agent's signature are bounded apart from the rest.
-const MAX_HELD_UP: u32 = 30;
+use crate::session::Relayed;
+use crate::{Code, Name, OperationId, Refusal};
 
 /// A write whose arguments and ownership have passed.
 #[derive(Debug)]
@@ -82,6 +83,11 @@ impl<'r> Write<'r> {
         self.subject.arguments.fingerprint
     }
 
+    /// Whether the grant's mandates bear on it at all.
+    pub fn takes_mandates(&self) -> bool {
+        self.subject.action.takes_mandates()
+    }
+
     /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
     pub fn fresh(&self) -> Option<Fresh> {
         let (asked_at, quoted) = (self.facts.as_ref()?.customer.read_at(), self.quoted.clone().ok()?);
@@ -128,50 +134,41 @@ impl<'r> Write<'r> {
         event.map(|event| self.note.entry_of(event))
     }
 
-    /// An agent's word is never a signature, so it approves nothing that the customer must sign.
-    pub fn asking(&self, history: &History) -> Asking {
-        if let Some(mandate) = self.covering(history).filter(|mandate| mandate.terms().agent_key.is_some()) {
-            return Asking::AgentSigns(Box::new(mandate.clone()));
+    /// The verdict, and how this caller is told if the operation still waits after it. `issuer` has the key that
+    /// signs Verifiable Intent's layer 1.
+    pub fn decide_and_ask(
+        mut self,
+        mut history: History,
+        issuer: &KeySet,
+        new_id: OperationId,
+    ) -> (Verdict, Asking) {
+        let named = history.named.take().filter(|named| self.is_about(named));
+        let is_named = named.is_some();
+        let earlier = named.or(history.earlier.take());
+        let is_reused =
+            !is_named && earlier.as_ref().is_some_and(|earlier| earlier.fingerprint() != self.fingerprint());
+        if let Some(earlier) = earlier.as_ref().filter(|_| !is_reused) {
+            self.note.record.operation = Some(earlier.id().clone());
+            self.note.record.repeat = true;
         }
-        let approval =
-            self.relayed().filter(|_| history.named.as_ref().is_some_and(|named| self.is_about(named)));
-        let (needed, decline) = (self.subject.action.approval(), |reason| {
-            approval.map(|approval| Asking::Decline(approval.clone(), reason))
-        });
-        match needed {
-            Approval::Relayed if history.was_declined => {
-                decline("The customer declined this at the bank, and must approve it there.")
-            }
-            Approval::Relayed
-                if self.subject.action.needs_user
-                    && approval.is_some_and(|approval| approval.approver == Approver::Agent) =>
-            {
-                decline("The customer must approve this themselves.")
-            }
-            Approval::Relayed => self.note.relays_approvals.then_some(Asking::ThroughTheAgent),
-            Approval::Customer | Approval::None => decline("The customer must sign this at the bank."),
-        }
-        .unwrap_or(Asking::AtTheBank)
+
+        let case = Case::new(&self, &history, earlier.as_ref().map_or(&new_id, Operation::id), is_named);
+        let verdict = match earlier {
+            Some(_) if is_reused => Err(Refusal::new(
+                Code::IdempotencyKeyReused,
+                "This idempotency_key already names a request with other arguments. Send those again to learn \
+                 its outcome, or use a new key for a new request.",
+            )),
+            Some(earlier) => case.repeat(earlier, issuer),
+            None => case.open(new_id),
+        };
+        let asking = case.asking();
+        (verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal))))), asking)
     }
 
-    /// `issuer` has the key that signs Verifiable Intent's layer 1.
-    pub fn decide(mut self, history: History, issuer: &KeySet, new_id: OperationId) -> Verdict {
-        let earlier = match history.named.clone().filter(|named| self.is_about(named)) {
-            Some(named) => Ok(Some(named)),
-            None => match history.earlier.clone() {
-                Some(earlier) if earlier.fingerprint() != self.fingerprint() => Err(Refusal::new(
-                    Code::IdempotencyKeyReused,
-                    "This idempotency_key already names a request with other arguments. Send those again to learn \
-                     its outcome, or use a new key for a new request.",
-                )),
-                earlier => Ok(earlier),
-            },
-        };
-        let verdict = earlier.and_then(|earlier| match earlier {
-            Some(earlier) => self.repeat(earlier, &history, issuer),
-            None => self.open(new_id, &history),
-        });
-        verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal)))))
+    /// The verdict alone.
+    pub fn decide(self, history: History, issuer: &KeySet, new_id: OperationId) -> Verdict {
+        self.decide_and_ask(history, issuer, new_id).0
     }
 
     /// PAP Operations 6, checks 1 and 2. If not, the call is taken as if it had no approval.
@@ -186,211 +183,5 @@ impl<'r> Write<'r> {
     fn is_offered_to_caller(&self, operation: &Operation) -> bool {
         operation.session().map(|session| &session.user)
             == self.note.session.as_ref().map(|session| &session.user)
-    }
-
-    fn open(&self, id: OperationId, history: &History) -> Result<Verdict, Refusal> {
-        self.subject.rules.check_writable()?;
-        let (terms, quoted) = self.terms(&id, history)?;
-        let proving = self.proving(&terms, history, None)?;
-        if self.idempotency_key().is_none() && self.fitting(history).is_some() {
-            let text = "A mandate covers this, so it would be paid at once. Repeat it with an idempotency_key that names this one payment.";
-            return Err(Refusal::new(Code::IdempotencyKeyRequired, text));
-        }
-        if terms.mandate.is_some() && history.mandates.len() >= MAX_STANDING {
-            return Err(Refusal::new(
-                Code::OverLimit,
-                format!("This agent has {MAX_STANDING} mandates already. The customer must end one first."),
-            ));
-        }
-        match proving.due(self.subject.rules, self.note.now).cloned() {
-            Some(requirement) if history.held_up >= MAX_HELD_UP => {
-                return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
-            }
-            _ if self.approving(&proving, history).is_some() => {}
-            None if self.covering(history).is_some() => {
-                if history.held_up >= MAX_HELD_UP {
-                    return Err(Refusal::new(
-                        Code::TooManyWaiting,
-                        "Too many payments wait for your signature. Sign those first.",
-                    ));
-                }
-            }
-            _ => self.check_waiting(history)?,
-        }
-        let entry = self.entry_for(&id, &proving, history);
-        Ok(self.offer(
-            Draft::first(&self.subject, id, terms, quoted, proving.clone(), entry)?,
-            &proving,
-            history,
-        ))
-    }
-
-    fn offer(&self, draft: Draft, proving: &Proving, history: &History) -> Verdict {
-        Verdict::Offer(Box::new(match (self.approving(proving, history), self.asking(history)) {
-            (Some(mandate), _) => draft.under(mandate),
-            (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
-            (None, _) => draft,
-        }))
-    }
-
-    /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
-    fn proving(
-        &self,
-        terms: &Terms,
-        history: &History,
-        earlier: Option<&Operation>,
-    ) -> Result<Proving, Refusal> {
-        let (shown, held) =
-            (self.proof.clone().transpose(), earlier.and_then(|earlier| earlier.proving().proof.clone()));
-        let proving =
-            Proving::new(self.subject.action, terms, history.totals, shown.clone().ok().flatten().or(held));
-        match (shown, proving.required.clone()) {
-            (Err(fault), Some(requirement)) => {
-                let waiting = earlier.map(|earlier| earlier.approval_request(self.subject.rules));
-                Err(Refusal::proof_required(WantedProof { requirement, fault: Some(fault), waiting }))
-            }
-            _ => Ok(proving),
-        }
-    }
-
-    /// The record of a call that leaves an operation waiting, unless it needs no approval.
-    fn entry_for(&self, id: &OperationId, proving: &Proving, history: &History) -> Entry {
-        let mut note = self.note.clone();
-        note.record.operation = Some(id.clone());
-        note.record.refused = match proving.due(self.subject.rules, note.now) {
-            Some(_) => Some(Code::ProofRequired),
-            None if self.approving(proving, history).is_some() => None,
-            None => (self.subject.action.approval() != Approval::None).then(|| self.asking(history).code()),
-        };
-        note.entry()
-    }
-
-    fn repeat(&mut self, earlier: Operation, history: &History, issuer: &KeySet) -> Result<Verdict, Refusal> {
-        self.note.record.operation = Some(earlier.id().clone());
-        self.note.record.repeat = true;
-        let (now, asking) = (self.note.now, self.asking(history));
-        // Whatever has left the customer's hands is reported even now: it may have been paid.
-        if matches!(earlier.state(now), State::Proposed | State::Expired) {
-            self.subject.rules.check_writable()?;
-        }
-        let is_relaying = matches!(asking, Asking::ThroughTheAgent);
-        let approval = self.relayed().filter(|approval| approval.operation_id == earlier.id().as_str());
-
-        match (earlier.state(now), approval) {
-            // PAP Operations 6, check 3: what is approved too late is offered again.
-            (State::Expired, Some(_)) if is_relaying && *earlier.grant() == self.grant().id => {
-                self.check_waiting(history)?;
-                self.revise(earlier, history)
-            }
-            (State::Proposed, _) if is_relaying && !self.is_offered_to_caller(&earlier) => {
-                self.revise(earlier, history)
-            }
-            // Its mandate no longer covers it, so it is put to the customer.
-            (State::Proposed, _)
-                if earlier.is_for_agent() && self.quoted.is_ok() && self.fitting(history).is_none() =>
-            {
-                self.check_waiting(history)?;
-                self.revise(earlier, history)
-            }
-            (State::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier, history),
-            (State::Proposed, _) => self.advance(earlier, approval.filter(|_| is_relaying), history, issuer),
-            (State::Declined, Some(approval)) => {
-                let refusal =
-                    Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
-                Ok(self.tell(earlier, Err(refusal)))
-            }
-            _ => Ok(self.report(earlier, &asking)),
-        }
-    }
-
-    /// Takes whatever a repeat brings to an operation that waits: a proof, a relayed approval, or a mandate.
-    fn advance(
-        &self,
-        waiting: Operation,
-        relayed: Option<&Relayed>,
-        history: &History,
-        issuer: &KeySet,
-    ) -> Result<Verdict, Refusal> {
-        let (rules, now) = (self.subject.rules, self.note.now);
-        let proving = self.proving(&waiting.revision().terms, history, Some(&waiting))?;
-        let is_proven = proving.due(rules, now).is_none();
-        let relayed =
-            relayed.filter(|approval| is_proven && approval.revision == waiting.revision().hash.to_string());
-        let step =
-            match (relayed, self.covering(history).filter(|_| is_proven), &self.subject.arguments.intent) {
-                (Some(approval), ..) => waiting.with(proving).approve_on_word(approval, self.note.entry()),
-                (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
-                    waiting.with(proving).approve_under(mandate, None, self.note.entry())
-                }
-                (None, Some(mandate), Some(signed)) => {
-                    let layers = intent::verify(rules, issuer, mandate, &waiting, signed, now)?;
-                    waiting.with(proving).approve_under(mandate, Some(layers), self.note.entry())
-                }
-                _ if proving == *waiting.proving() => return Ok(self.report(waiting, &self.asking(history))),
-                _ => {
-                    if waiting.lacks_proof() {
-                        self.check_waiting(history)?;
-                    }
-                    Step {
-                        entries: vec![self.entry_for(waiting.id(), &proving, history)],
-                        operation: waiting.with(proving),
-                    }
-                }
-            };
-        Ok(Verdict::Advance(Box::new(step)))
-    }
-
-    fn report(&self, earlier: Operation, asking: &Asking) -> Verdict {
-        let answer = asking
-            .answer(self.subject.rules, &earlier, self.note.now)
-            .map(|report| earlier.mark_repeat(report));
-        self.tell(earlier, answer)
-    }
-
-    fn tell(&self, about: Operation, answer: Result<Map<String, Value>, Refusal>) -> Verdict {
-        Verdict::Answer(Box::new(Answer { about: Some(Box::new(about)), ..self.note.clone().answer(answer) }))
-    }
-
-    fn have_terms_moved(&self, operation: &Operation) -> bool {
-        let terms = self
-            .quoted
-            .as_ref()
-            .ok()
-            .and_then(|quoted| Terms::new(&self.subject, quoted, operation.id()).ok());
-        terms.is_some_and(|terms| terms != operation.revision().terms)
-    }
-
-    fn revise(&self, operation: Operation, history: &History) -> Result<Verdict, Refusal> {
-        let (terms, quoted) = self.terms(operation.id(), history)?;
-        let proving = self.proving(&terms, history, Some(&operation))?;
-        let entry = self.entry_for(operation.id(), &proving, history);
-        Ok(self.offer(
-            Draft::next(&self.subject, operation, terms, quoted, proving.clone(), entry)?,
-            &proving,
-            history,
-        ))
-    }
-
-    /// Today's terms, if they are within the limits.
-    fn terms(&self, id: &OperationId, history: &History) -> Result<(Terms, &Quoted), Refusal> {
-        let quoted = self.quoted.as_ref().map_err(Clone::clone)?;
-        let terms = Terms::new(&self.subject, quoted, id)?;
-        if let Some(payment) = &terms.payment {
-            self.subject.rules.check_limits(self.grant(), history.totals, payment.debit, self.note.now)?;
-        }
-        Ok((terms, quoted))
-    }
-
-    fn check_waiting(&self, history: &History) -> Result<(), Refusal> {
-        if self.subject.action.approval() == Approval::None
-            || history.waiting < self.subject.rules.limits.waiting
-        {
-            return Ok(());
-        }
-        let text = format!(
-            "{} requests already wait for the customer. Ask for no more until they have answered those.",
-            history.waiting
-        );
-        Err(Refusal::new(Code::TooManyWaiting, text))
     }
 }

@@ -1,0 +1,101 @@
+//! The record of a call, filled in as the decision goes.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use super::{Answer, Caller, Channel, Presented};
+use crate::catalog::PROPOSE_MANDATE;
+use crate::grant::{Epoch, Grant};
+use crate::record::{Actors, CallRecord, Entry, Event, Seen};
+use crate::session::Session;
+use crate::{Changes, Name, Refusal, Rules};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Note {
+    actors: Actors,
+    seen: Option<Seen>,
+    pub(super) session: Option<Session>,
+    pub(super) relays_approvals: bool,
+    /// The consent that the caller's sign-in came from. `None` on the customer's own page.
+    pub(super) sign_in: Option<u32>,
+    pub(super) record: CallRecord,
+    pub(super) now: Timestamp,
+}
+
+impl Note {
+    pub(super) fn begin(
+        rules: &Rules,
+        caller: &Caller,
+        (channel, action): (Channel, &str),
+        now: Timestamp,
+    ) -> Self {
+        let access = caller.access();
+        let actors = match access {
+            Some(access) => Actors::of(rules, &access.grant, now),
+            None if matches!(caller.token, Presented::Nothing) && caller.fault.is_none() => Actors::SignedOut,
+            None => Actors::Unverified,
+        };
+        let tool = rules.catalog.tool(action);
+        let record = CallRecord {
+            channel,
+            family: access.map(|access| access.family.id.clone()),
+            signed_by: caller.signed_by.clone(),
+            action: tool.and_then(|tool| Name::parse(&tool.name)),
+            writes: tool.is_some_and(|tool| tool.changes != Changes::None),
+            arguments: None,
+            operation: None,
+            approval: None,
+            repeat: false,
+            refused: None,
+        };
+        let (session, relays_approvals) =
+            (caller.session.clone(), caller.relays_approvals && caller.session.is_some());
+        Self {
+            actors,
+            seen: access.map(|access| rules.seen(access.epoch)),
+            session,
+            relays_approvals,
+            sign_in: access.map(|access| access.family.grant_version),
+            record,
+            now,
+        }
+    }
+
+    /// For a mandate that the customer sets up on their own page, where no agent is calling.
+    pub(super) fn on_own_page(rules: &Rules, (grant, epoch): (&Grant, Epoch), now: Timestamp) -> Self {
+        Self {
+            actors: Actors::of(rules, grant, now),
+            seen: Some(rules.seen(epoch)),
+            ..Self::begin(rules, &Caller::default(), (Channel::Rest, PROPOSE_MANDATE), now)
+        }
+    }
+
+    pub(super) fn entry_of(&self, event: Event) -> Entry {
+        Entry::new(self.actors.clone(), event, self.now)
+            .in_session(self.session.clone())
+            .relying_on(self.seen)
+    }
+
+    pub(super) fn entry(&self) -> Entry {
+        let record = self.record.clone();
+        self.entry_of(match (&self.actors, self.sign_in) {
+            (Actors::Grant { .. }, None) => {
+                let CallRecord { arguments, operation, refused, .. } = record;
+                Event::MandateDrafted { arguments, operation, refused }
+            }
+            _ => Event::Call(record),
+        })
+    }
+
+    /// The second record of a read that was admitted, and then gave the agent nothing. The read has been
+    /// made, so this relies on no epoch.
+    pub(crate) fn withheld(self, refusal: Refusal) -> Answer {
+        let event = Event::Withheld { action: self.record.action.clone(), refused: refusal.code() };
+        Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal), about: None }
+    }
+
+    pub(super) fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {
+        self.record.refused = result.as_ref().err().map(Refusal::code);
+        Answer { entry: self.entry(), result, about: None }
+    }
+}

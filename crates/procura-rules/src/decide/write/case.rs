@@ -1,0 +1,192 @@
+//! A write on today's terms: whether they are within the limits, and who must approve them.
+
+use super::{History, Verdict, Write};
+use crate::bank::Quoted;
+use crate::catalog::Approval;
+use crate::decide::Asking;
+use crate::mandate::{MAX_STANDING, Mandate};
+use crate::operation::{Draft, Operation, Terms};
+use crate::proof::Proving;
+use crate::record::Entry;
+use crate::session::Approver;
+use crate::{Code, OperationId, Refusal, WantedProof};
+
+/// Operations that wait for a proof or for the agent's signature are bounded apart from the rest.
+const MAX_HELD_UP: u32 = 30;
+
+/// A write beside its history, with what follows from the two worked out once.
+pub(super) struct Case<'a> {
+    pub(super) write: &'a Write<'a>,
+    history: &'a History,
+    /// Today's, with the quote that they rest on.
+    pub(super) terms: Result<(Terms, &'a Quoted), Refusal>,
+    /// The mandate that those terms fit.
+    pub(super) fitting: Option<&'a Mandate>,
+    /// Whether the call relays an approval of this very operation.
+    is_named: bool,
+}
+
+impl<'a> Case<'a> {
+    pub(super) fn new(write: &'a Write<'a>, history: &'a History, id: &OperationId, is_named: bool) -> Self {
+        let quoted = write.quoted.as_ref().map_err(Clone::clone);
+        let terms = quoted.and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?, quoted)));
+        let fitting = terms.as_ref().ok().and_then(|(terms, quoted)| fitting(write, history, terms, quoted));
+        Self { write, history, terms, fitting, is_named }
+    }
+
+    /// The first revision of a new operation.
+    pub(super) fn open(&self, id: OperationId) -> Result<Verdict, Refusal> {
+        let Self { write, history, .. } = self;
+        write.subject.rules.check_writable()?;
+        let (terms, quoted) = self.within_limits()?;
+        let proving = self.proving(terms, None)?;
+        if write.idempotency_key().is_none() && self.fitting.is_some() {
+            let text = "A mandate covers this, so it would be paid at once. Repeat it with an idempotency_key that names this one payment.";
+            return Err(Refusal::new(Code::IdempotencyKeyRequired, text));
+        }
+        if terms.mandate.is_some() && history.mandates.len() >= MAX_STANDING {
+            return Err(Refusal::new(
+                Code::OverLimit,
+                format!("This agent has {MAX_STANDING} mandates already. The customer must end one first."),
+            ));
+        }
+        match proving.due(write.subject.rules, write.note.now).cloned() {
+            Some(requirement) if history.held_up >= MAX_HELD_UP => {
+                return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
+            }
+            _ if self.approving(&proving).is_some() => {}
+            None if self.covering().is_some() => {
+                if history.held_up >= MAX_HELD_UP {
+                    return Err(Refusal::new(
+                        Code::TooManyWaiting,
+                        "Too many payments wait for your signature. Sign those first.",
+                    ));
+                }
+            }
+            _ => self.check_waiting()?,
+        }
+        let entry = self.entry_for(&id, &proving);
+        let draft = Draft::first(&write.subject, id, terms.clone(), quoted, proving.clone(), entry)?;
+        Ok(self.offer(draft, &proving))
+    }
+
+    /// The next revision of one that exists.
+    pub(super) fn revise(&self, operation: Operation) -> Result<Verdict, Refusal> {
+        let (terms, quoted) = self.within_limits()?;
+        let proving = self.proving(terms, Some(&operation))?;
+        let entry = self.entry_for(operation.id(), &proving);
+        let draft =
+            Draft::next(&self.write.subject, operation, terms.clone(), quoted, proving.clone(), entry)?;
+        Ok(self.offer(draft, &proving))
+    }
+
+    fn offer(&self, draft: Draft, proving: &Proving) -> Verdict {
+        let draft = match (self.approving(proving), self.asking()) {
+            (Some(mandate), _) => draft.under(mandate),
+            (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
+            (None, _) => draft,
+        };
+        Verdict::Offer(Box::new(draft))
+    }
+
+    fn within_limits(&self) -> Result<(&Terms, &Quoted), Refusal> {
+        let Self { write, history, .. } = self;
+        let (terms, quoted) = self.terms.as_ref().map_err(Clone::clone)?;
+        if let Some(payment) = &terms.payment {
+            write.subject.rules.check_limits(write.grant(), history.totals, payment.debit, write.note.now)?;
+        }
+        Ok((terms, quoted))
+    }
+
+    /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
+    pub(super) fn proving(&self, terms: &Terms, earlier: Option<&Operation>) -> Result<Proving, Refusal> {
+        let Write { subject, proof, .. } = self.write;
+        let shown = proof.clone().transpose();
+        let held = earlier.and_then(|earlier| earlier.proving().proof.clone());
+        let proving =
+            Proving::new(subject.action, terms, self.history.totals, shown.clone().ok().flatten().or(held));
+        match (shown, proving.required.clone()) {
+            (Err(fault), Some(requirement)) => {
+                let waiting = earlier.map(|earlier| earlier.approval_request(subject.rules));
+                Err(Refusal::proof_required(WantedProof { requirement, fault: Some(fault), waiting }))
+            }
+            _ => Ok(proving),
+        }
+    }
+
+    /// Nobody looks at a payment under a mandate, so only a key can tell a retry from a second one.
+    pub(super) fn covering(&self) -> Option<&'a Mandate> {
+        self.write.idempotency_key().and(self.fitting)
+    }
+
+    /// The mandate that approves this call with nothing more.
+    fn approving(&self, proving: &Proving) -> Option<&'a Mandate> {
+        let is_proven = proving.due(self.write.subject.rules, self.write.note.now).is_none();
+        self.covering().filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
+    }
+
+    /// An agent's word is never a signature, so it approves nothing that the customer must sign.
+    pub(super) fn asking(&self) -> Asking {
+        if let Some(mandate) = self.covering().filter(|mandate| mandate.terms().agent_key.is_some()) {
+            return Asking::AgentSigns(Box::new(mandate.clone()));
+        }
+        let (action, approval) = (self.write.subject.action, self.write.relayed().filter(|_| self.is_named));
+        let decline = |reason| approval.map(|approval| Asking::Decline(approval.clone(), reason));
+        match action.approval() {
+            Approval::Relayed if self.history.was_declined => {
+                decline("The customer declined this at the bank, and must approve it there.")
+            }
+            Approval::Relayed
+                if action.needs_user
+                    && approval.is_some_and(|approval| approval.approver == Approver::Agent) =>
+            {
+                decline("The customer must approve this themselves.")
+            }
+            Approval::Relayed => self.write.note.relays_approvals.then_some(Asking::ThroughTheAgent),
+            Approval::Customer | Approval::None => decline("The customer must sign this at the bank."),
+        }
+        .unwrap_or(Asking::AtTheBank)
+    }
+
+    pub(super) fn check_waiting(&self) -> Result<(), Refusal> {
+        let (subject, waiting) = (&self.write.subject, self.history.waiting);
+        if subject.action.approval() == Approval::None || waiting < subject.rules.limits.waiting {
+            return Ok(());
+        }
+        let text = format!(
+            "{waiting} requests already wait for the customer. Ask for no more until they have answered those."
+        );
+        Err(Refusal::new(Code::TooManyWaiting, text))
+    }
+
+    /// The record of a call that leaves an operation waiting, unless it needs no approval.
+    pub(super) fn entry_for(&self, id: &OperationId, proving: &Proving) -> Entry {
+        let (subject, mut note) = (&self.write.subject, self.write.note.clone());
+        note.record.operation = Some(id.clone());
+        note.record.refused = match proving.due(subject.rules, note.now) {
+            Some(_) => Some(Code::ProofRequired),
+            None if self.approving(proving).is_some() => None,
+            None => (subject.action.approval() != Approval::None).then(|| self.asking().code()),
+        };
+        note.entry()
+    }
+}
+
+/// No mandate overrules the customer's own no.
+fn fitting<'h>(
+    write: &Write<'_>,
+    history: &'h History,
+    terms: &Terms,
+    quoted: &Quoted,
+) -> Option<&'h Mandate> {
+    if history.was_declined || history.mandates.is_empty() {
+        return None;
+    }
+    let Write { subject, note, .. } = write;
+    let (payment, sign_in) = (terms.payment.as_ref()?, note.sign_in?);
+    let details = quoted.details(subject.rules, &subject.grant.id);
+    history
+        .mandates
+        .iter()
+        .find(|mandate| mandate.serves(sign_in) && mandate.covers(subject, payment, details, note.now))
+}

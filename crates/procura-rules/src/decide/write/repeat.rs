@@ -1,0 +1,99 @@
+//! A call about an operation that exists: to learn its outcome, or to bring what it waits for.
+
+use procura_formats::jose::KeySet;
+use serde_json::{Map, Value};
+
+use super::{Case, Verdict};
+use crate::decide::{Answer, Asking};
+use crate::operation::{Operation, State};
+use crate::record::Step;
+use crate::session::Relayed;
+use crate::{Refusal, intent};
+
+impl Case<'_> {
+    pub(super) fn repeat(&self, earlier: Operation, issuer: &KeySet) -> Result<Verdict, Refusal> {
+        let (write, now) = (self.write, self.write.note.now);
+        // Whatever has left the customer's hands is reported even now: it may have been paid.
+        if matches!(earlier.state(now), State::Proposed | State::Expired) {
+            write.subject.rules.check_writable()?;
+        }
+        let is_relaying = matches!(self.asking(), Asking::ThroughTheAgent);
+        let approval = write.relayed().filter(|approval| approval.operation_id == earlier.id().as_str());
+
+        match (earlier.state(now), approval) {
+            // PAP Operations 6, check 3: what is approved too late is offered again.
+            (State::Expired, Some(_)) if is_relaying && *earlier.grant() == write.grant().id => {
+                self.check_waiting()?;
+                self.revise(earlier)
+            }
+            (State::Proposed, _) if is_relaying && !write.is_offered_to_caller(&earlier) => {
+                self.revise(earlier)
+            }
+            // Its mandate no longer covers it, so it is put to the customer.
+            (State::Proposed, _)
+                if earlier.is_for_agent() && write.quoted.is_ok() && self.fitting.is_none() =>
+            {
+                self.check_waiting()?;
+                self.revise(earlier)
+            }
+            (State::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier),
+            (State::Proposed, _) => self.advance(earlier, approval.filter(|_| is_relaying), issuer),
+            (State::Declined, Some(approval)) => {
+                let refusal =
+                    Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
+                Ok(self.tell(earlier, Err(refusal)))
+            }
+            _ => Ok(self.report(earlier)),
+        }
+    }
+
+    fn have_terms_moved(&self, operation: &Operation) -> bool {
+        self.terms.as_ref().is_ok_and(|(terms, _)| *terms != operation.revision().terms)
+    }
+
+    /// Takes whatever a repeat brings to an operation that waits: a proof, a relayed approval, or a mandate.
+    fn advance(
+        &self,
+        waiting: Operation,
+        relayed: Option<&Relayed>,
+        issuer: &KeySet,
+    ) -> Result<Verdict, Refusal> {
+        let (subject, note) = (&self.write.subject, &self.write.note);
+        let proving = self.proving(&waiting.revision().terms, Some(&waiting))?;
+        let is_proven = proving.due(subject.rules, note.now).is_none();
+        let relayed =
+            relayed.filter(|approval| is_proven && approval.revision == waiting.revision().hash.to_string());
+        let step = match (relayed, self.covering().filter(|_| is_proven), &subject.arguments.intent) {
+            (Some(approval), ..) => waiting.with(proving).approve_on_word(approval, note.entry()),
+            (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
+                waiting.with(proving).approve_under(mandate, None, note.entry())
+            }
+            (None, Some(mandate), Some(signed)) => {
+                let layers = intent::verify(subject.rules, issuer, mandate, &waiting, signed, note.now)?;
+                waiting.with(proving).approve_under(mandate, Some(layers), note.entry())
+            }
+            _ if proving == *waiting.proving() => return Ok(self.report(waiting)),
+            _ => {
+                if waiting.lacks_proof() {
+                    self.check_waiting()?;
+                }
+                Step {
+                    entries: vec![self.entry_for(waiting.id(), &proving)],
+                    operation: waiting.with(proving),
+                }
+            }
+        };
+        Ok(Verdict::Advance(Box::new(step)))
+    }
+
+    fn report(&self, earlier: Operation) -> Verdict {
+        let answer = self.asking().answer(self.write.subject.rules, &earlier, self.write.note.now);
+        let answer = answer.map(|report| earlier.mark_repeat(report));
+        self.tell(earlier, answer)
+    }
+
+    fn tell(&self, about: Operation, answer: Result<Map<String, Value>, Refusal>) -> Verdict {
+        let answer = self.write.note.clone().answer(answer);
+        Verdict::Answer(Box::new(Answer { about: Some(Box::new(about)), ..answer }))
+    }
+}
