@@ -17,7 +17,7 @@ use crate::{AccountId, Code, Name, Refusal, Rules, text};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Arguments {
-    /// With defaults filled in and the amount in one spelling; without the key and the cursor.
+    /// With defaults filled in, and amounts and integers in one spelling; without the key and the cursor.
     pub(crate) values: Map<String, Value>,
     /// Each argument that is money, the payment's own `amount` among them.
     pub(crate) amounts: BTreeMap<String, Money>,
@@ -81,7 +81,7 @@ impl Arguments {
             let value = match &argument.kind {
                 Kind::Plain(_) => check_plain(&value)
                     .and_then(|()| argument.validate(&value))
-                    .map(|()| value)
+                    .map(|()| if argument.keyword("type") == Some("integer") { whole(value) } else { value })
                     .map_err(unfit)?,
                 Kind::Amount => amounts
                     .entry(name.to_string())
@@ -109,6 +109,12 @@ impl Arguments {
             }
             take_currency(&mut sent, currency)?;
             let amount = amount(AMOUNT, sent.remove(AMOUNT), currency)?;
+            let times = money.times.as_ref().and_then(|times| values.get(times.as_str())?.as_u64());
+            if times.is_some_and(|times| {
+                u16::try_from(times).ok().and_then(|times| amount.times(times)).is_none()
+            }) {
+                return Err(invalid_amount("`amount` is too large for that many payments".to_owned()));
+            }
             amounts.insert(AMOUNT.to_owned(), amount);
             values.insert(AMOUNT.to_owned(), amount.decimal().into());
             values.insert(CURRENCY.to_owned(), currency.code().into());
@@ -251,6 +257,13 @@ fn check_plain(value: &Value) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// To JSON Schema `4.0` is an integer. The terms, the fingerprint and the bank all get `4`.
+fn whole(value: Value) -> Value {
+    let parts = value.as_number().and_then(|number| number.as_str().split_once('.'));
+    let digits = parts.filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    digits.and_then(|(digits, _)| digits.parse().ok()).map_or(value, Value::Number)
 }
 
 /// An argument that goes into a path must not be able to choose another endpoint.

@@ -122,3 +122,23 @@ async fn a_registration_needs_a_safe_redirect_and_is_rate_limited(store: Backend
         [201, 429]
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_plans_numbers_are_never_blamed_on_the_bank() {
+    let world = World::start(Backend::Sqlite).await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in("plans:write", |_| {}).await;
+    let plan = async |amount: &str, instalments: &str| {
+        let instalments: Value = serde_json::from_str(instalments).unwrap();
+        pair.call("set_up_payment_plan", &with(payment(amount), "instalments", instalments)).await
+    };
+    let (with_point, too_large) = (plan("30.00", "4.0").await, plan("999999999999.99", "60").await);
+    assert_eq!([with_point.error(), too_large.error()], ["customer_approval_required", "invalid_amount"]);
+    // One number in two spellings is one plan.
+    assert_eq!(plan("30.00", "4").await.body, with_point.body);
+    assert_eq!(plan("30.00", "4.5").await.error(), "invalid_arguments");
+
+    pair.approve(&with_point).await;
+    assert_eq!(pair.operation(&with_point).await.body["result"]["instalments"], 4);
+    assert_eq!(world.paid(), ["30.00"]);
+}
