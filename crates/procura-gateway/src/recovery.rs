@@ -18,12 +18,23 @@ pub(crate) async fn pause(period: Duration, stop: &CancellationToken) -> bool {
 }
 
 impl Gateway {
-    /// Expires what was not signed in time, and finishes what a crash or a silent bank left open.
+    /// The two run apart, so that a slow bank cannot delay a block or the read-only switch.
     pub(crate) async fn recover(&self, stop: &CancellationToken) {
+        tokio::join!(self.follow_register(stop), self.recover_due(stop));
+    }
+
+    /// Pages and sign-ins have no commit to tell them that the register has moved.
+    async fn follow_register(&self, stop: &CancellationToken) {
+        while pause(RECOVER_EVERY, stop).await {
+            // While the store is down, every call logs that already.
+            drop(self.read_register().await);
+        }
+    }
+
+    /// Expires what was not signed in time, and finishes what a crash or a silent bank left open.
+    async fn recover_due(&self, stop: &CancellationToken) {
         while pause(RECOVER_EVERY, stop).await {
             let due = async {
-                // Pages and sign-ins have no commit to tell them that the register has moved.
-                self.read_register().await?;
                 self.store.read().await?.due_operations(self.clock.now(), RECOVER_AT_ONCE.into()).await
             };
             let recover = |operation: Operation| async move {
@@ -31,7 +42,6 @@ impl Gateway {
                     tracing::error!(%error, operation = %operation.id(), "recovery will try again");
                 }
             };
-            // While the store is down, every call logs that already.
             futures_util::stream::iter(due.await.unwrap_or_default())
                 .for_each_concurrent(None, recover)
                 .await;

@@ -8,6 +8,7 @@ use procura_formats::Digest;
 
 use super::{Draft, Operation, Reason, Sent, State, Terms, in_flight_for};
 use crate::bank::{Attempt, Bank, BankRequest, Quoted, Subject, Work};
+use crate::catalog::Approval;
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
 use crate::limits::Totals;
@@ -16,6 +17,8 @@ use crate::record::{Entry, Event, Step};
 use crate::{Cleared, Code, GrantId, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
+/// With no approval to wait for, nothing else would stop a quote that differs each time.
+const MAX_UNAPPROVED_REVISIONS: u32 = 4;
 /// Look-ups that began no longer ago than this are as good as new ones, which take time too.
 const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 
@@ -220,6 +223,12 @@ impl<'r> Rechecked<'r> {
         let has_lapsed = operation.approval < action.approval()
             || operation.under.as_ref().is_some_and(|under| under.until <= now || !action.takes_mandates());
         if terms != operation.revision.terms || is_unproven || has_lapsed {
+            if action.approval() == Approval::None && operation.revision.number >= MAX_UNAPPROVED_REVISIONS {
+                return Err(Refusal::new(
+                    Code::BankRefused,
+                    "Its terms changed each time the bank was asked.",
+                ));
+            }
             let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
             let draft = Draft::next(subject, operation, terms, quoted, proving, cause)?;
             return Ok(Start::Revise(Box::new(draft)));

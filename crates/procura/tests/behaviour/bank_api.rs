@@ -335,3 +335,54 @@ async fn a_route_in_another_script_is_encoded_and_its_own_headers_replace_the_ga
     assert_eq!(seen.line, "GET /v1/%C3%BCr%C3%BCn/a%20b");
     assert_eq!((seen.header("user-agent"), seen.header("accept")), ("theirs", "application/vnd.bank+json"));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn pages_learn_of_the_read_only_switch_while_recovery_waits_for_the_bank() {
+    let (mut world, relay) = relayed("timeout = \"50s\"").await;
+    world.start_node().await;
+    let pair = world.connect("cust-1001").await;
+    let waiting = pair.propose("pay_payee", &payment("20.00")).await;
+    relay.answer("POST /v1/payments", 502, &[], "");
+    pair.pay(&payment("10.00")).await;
+    relay.answer("GET /v1/payments", 200, &[("stall", "1")], "");
+    world.advance("1m");
+    eventually("recovery asked the bank", async || !relay.seen("GET /v1/payments").is_empty()).await;
+
+    world.command("read-only on");
+    let is_paused = async || pair.open(waiting.at("/approval/url")).await.text().contains("We have paused");
+    let paused = tokio::time::timeout(Duration::from_secs(20), eventually("the page said so", is_paused));
+    assert!(paused.await.is_ok(), "the page heard nothing while the bank was silent");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_write_with_no_approval_ends_if_its_quote_never_holds_still() {
+    let (mut world, relay) = relayed("").await;
+    let input = "\n[actions.book_appointment.input]";
+    let quote = "quote = { request.route = \"GET /v1/free-room\", terms = { room = \"room\" } }";
+    world.edit("catalog.toml", input, &format!("\n{quote}\n{input}"));
+    world.start_node().await;
+    let pair = world.connect("cust-1001").await;
+    let (rooms, screenings) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    relay.play(move |seen| match seen.line.as_str() {
+        "GET /v1/free-room" => {
+            Some(reply(200, &[], &json!({ "room": rooms.fetch_add(1, Ordering::SeqCst) }).to_string()))
+        }
+        // So that it is left to recovery, which takes the quote again.
+        "POST /v1/screenings" if screenings.fetch_add(1, Ordering::SeqCst) == 0 => Some(reply(500, &[], "")),
+        _ => None,
+    });
+    let booking = json!({ "starts_at": "2030-03-01T15:00:00Z", "topic": "loans" });
+    let asked = pair.call("book_appointment", &booking).await;
+    assert_eq!(asked.at("/status"), "approved");
+
+    let id = json!({ "operation_id": asked.at("/operation_id") });
+    eventually("it ended", async || {
+        assert!(relay.seen("GET /v1/free-room").len() <= 6, "the bank is asked without end");
+        world.advance("1s");
+        pair.call("get_operation", &id).await.at("/status") == "failed"
+    })
+    .await;
+    let report = pair.call("get_operation", &id).await;
+    assert!(report.at("/reason/error_description").contains("terms changed"), "{report:?}");
+    assert!(relay.seen("POST /v1/appointments").is_empty());
+}
