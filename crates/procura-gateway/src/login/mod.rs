@@ -55,15 +55,25 @@ impl CustomerLogin {
         })
     }
 
-    fn read(&self, claims: &Value) -> Option<Login> {
-        let customer = match claims.get(&self.customer_claim)? {
-            Value::String(id) => CustomerId::parse(id),
-            Value::Number(id) => CustomerId::parse(id.as_str()),
+    fn read(&self, claims: &Value) -> Result<Login, &'static str> {
+        let name = self.customer_claim.as_str();
+        // Anybody can put another's address in their own profile (OpenID Connect Core 5.1 and 5.7).
+        let is_verified =
+            claims.get(format!("{name}_verified")).is_some_and(|said| said == true || said == "true");
+        if ["email", "phone_number"].contains(&name) && !is_verified {
+            return Err(
+                "the ID token does not say that the claim which login.customer_claim names is verified",
+            );
+        }
+        let customer = match claims.get(name) {
+            Some(Value::String(id)) => CustomerId::parse(id),
+            Some(Value::Number(id)) => CustomerId::parse(id.as_str()),
             _ => None,
         };
+        let customer = customer.ok_or("the ID token lacks the claim that login.customer_claim names")?;
         let auth_time = claims.get("auth_time").and_then(|time| NumericDate::deserialize(time).ok());
         let acr = claims.get("acr").and_then(Value::as_str).map(str::to_owned);
-        Some(Login { customer: customer?, acr, auth_time: auth_time.map(|time| time.0) })
+        Ok(Login { customer, acr, auth_time: auth_time.map(|time| time.0) })
     }
 }
 
@@ -91,8 +101,7 @@ pub(crate) async fn callback(
 ) -> Result<Response, Problem> {
     let Returned { claims, next, cleared } =
         gateway.login.door.returned(&gateway, &headers, &Params::of_query(query.as_deref())).await?;
-    let lacking =
-        || provider::failed("the ID token lacks the claim that login.customer_claim names").retry_at(&next);
-    let visit = gateway.begin_visit(&gateway.login.read(&claims).ok_or_else(lacking)?).await?;
+    let login = gateway.login.read(&claims).map_err(|cause| provider::failed(cause).retry_at(&next))?;
+    let visit = gateway.begin_visit(&login).await?;
     Ok((cleared, visit, Redirect::to(&next)).into_response())
 }

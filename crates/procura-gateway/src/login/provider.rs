@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
 use procura_formats::Digest;
 use procura_formats::jose::{Audience, Jws, KeySet, NumericDate};
+use procura_rules::text;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -40,7 +41,6 @@ pub(crate) struct Provider {
     client_id: String,
     client_secret: SecretString,
     scope: String,
-
     http: reqwest::Client,
     discovery: Cache<(), Arc<Discovery>>,
 }
@@ -52,6 +52,7 @@ struct Discovery {
     token_endpoint: Url,
     jwks_uri: Url,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    authorization_response_iss_parameter_supported: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -86,7 +87,6 @@ impl Provider {
             client_id: login.client_id.to_owned(),
             client_secret: config.secret(login.secret)?,
             scope: ["openid"].into_iter().chain(others).collect::<Vec<_>>().join(" "),
-
             http: client::build(config, login.ca, TIMEOUT, |builder| builder)?,
             discovery: Cache::builder().max_capacity(1).time_to_live(CACHE_LIFE).build(),
         })
@@ -122,9 +122,16 @@ impl Provider {
         pending: &Pending,
         clock: &Clock,
     ) -> Result<Value, Problem> {
+        let discovery = self.discover().await?;
         // RFC 9207 section 2.4.
-        if response.get("iss").is_some_and(|iss| iss != self.issuer) {
-            return Err(failed("the response names another issuer"));
+        let names_itself = discovery.authorization_response_iss_parameter_supported == Some(true);
+        if response.get("iss").map_or(names_itself, |iss| iss != self.issuer) {
+            return Err(failed(
+                "the response names another issuer, or lacks the iss that the provider promises",
+            ));
+        }
+        if let Some(error) = response.get("error").filter(|error| *error != "access_denied") {
+            return Err(failed(format!("the provider answered {}", text::line(error, 60))));
         }
         let code = response.get("code").ok_or_else(|| {
             Problem::new(
@@ -133,7 +140,6 @@ impl Provider {
                 "The sign-in was cancelled, and nothing has changed.",
             )
         })?;
-        let discovery = self.discover().await?;
         let reply: TokenReply = self
             .json(self.token_request(&discovery, callback, code, pending), "token endpoint")
             .await
@@ -154,22 +160,21 @@ impl Provider {
         pending: &Pending,
     ) -> reqwest::RequestBuilder {
         let request = self.http.post(discovery.token_endpoint.clone());
-        let mut form = vec![
+        let form = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("redirect_uri", callback),
             ("code_verifier", &pending.verifier),
         ];
-        let (id, secret) = (self.client_id.as_str(), self.client_secret.expose_secret());
         let methods = discovery.token_endpoint_auth_methods_supported.as_ref();
-        if methods.is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic")) {
-            // RFC 6749 section 2.3.1.
-            let encode =
-                |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-            return request.basic_auth(encode(id), Some(encode(secret))).form(&form);
-        }
-        form.extend([("client_id", id), ("client_secret", secret)]);
-        request.form(&form)
+        let in_body =
+            methods.is_some_and(|methods| methods.iter().all(|method| method != "client_secret_basic"));
+        client::as_oauth_client(
+            request,
+            &form,
+            (&self.client_id, Some(self.client_secret.expose_secret())),
+            in_body,
+        )
     }
 
     /// OpenID Connect Core 3.1.3.7.
@@ -217,7 +222,7 @@ impl Provider {
         let response =
             response.map_err(|error| format!("the provider's {what}: {}", client::cause(error)))?;
         let body = client::body(response, MAX_REPLY_BYTES).await;
-        body.and_then(|body| serde_json::from_slice(&body).ok())
+        body.and_then(|body| client::json(&body))
             .ok_or_else(|| format!("the provider's {what} is not what OpenID Connect describes"))
     }
 }

@@ -7,38 +7,54 @@ use url::Url;
 use crate::host::Host;
 use crate::world::{Backend, World, with};
 
+/// A provider that names itself in each response, and a gateway with these further lines in `[login]`.
+async fn start(store: Backend, more: &str) -> (World, Host) {
+    let host = Host::start().await;
+    let at = |path: &str| format!("{}{path}", host.origin);
+    let discovery = json!({
+        "issuer": at(""), "authorization_endpoint": at("/auth"), "token_endpoint": at("/token"),
+        "jwks_uri": at("/jwks.json"), "authorization_response_iss_parameter_supported": true,
+    });
+    host.put("/.well-known/openid-configuration", discovery);
+    let world = World::start_with(store, |world| {
+        let issuer = format!("issuer = \"{}\"\nca = {:?}", host.origin, host.certificate());
+        world.edit("procura.toml", &format!("issuer = \"{}\"", world.sandbox.bank_url), &issuer);
+        world.edit("procura.toml", "[login]\n", &format!("[login]\n{more}\n"));
+    })
+    .await;
+    (world, host)
+}
+
 /// Begins a login, has the provider answer with an ID token, and returns the callback's status.
 async fn log_in(
-    world: &World,
-    host: &Host,
+    (world, host): (&World, &Host),
     key: &SigningKey,
     change: (&str, Value),
+    response: &[(&str, &str)],
     same_browser: bool,
 ) -> u16 {
     let browser = world.browser("cust-1001");
     let sent = browser.http.get(world.url("/account")).send().await.unwrap();
     let url: Url = sent.headers()["location"].to_str().unwrap().parse().unwrap();
     let param = |name: &str| url.query_pairs().find(|(key, _)| key == name).unwrap().1.into_owned();
-    let claims = json!({ "iss": host.origin, "aud": "procura", "sub": "cust-1001", "exp": world.now().as_second() + 300, "nonce": param("nonce") });
+    let claims = json!({
+        "iss": host.origin, "aud": "procura", "sub": "cust-1001", "email": "one@bank.example",
+        "exp": world.now().as_second() + 300, "nonce": param("nonce"),
+    });
     host.put("/token", json!({ "id_token": key.sign("JWT", &with(claims, change.0, change.1)).unwrap() }));
     let browser = if same_browser { browser } else { world.browser("cust-1001") };
-    let callback =
-        browser.http.get(world.url("/login/callback")).query(&[("code", "any"), ("state", &param("state"))]);
-    callback.send().await.unwrap().status().as_u16()
+    let callback = browser.http.get(world.url("/login/callback")).query(&[("state", param("state"))]);
+    callback.query(response).send().await.unwrap().status().as_u16()
 }
 
-on_both_stores!(only_a_sound_id_token_for_this_login_signs_a_customer_in);
+on_both_stores!(
+    only_a_sound_id_token_for_this_login_signs_a_customer_in,
+    an_address_names_a_customer_only_if_it_is_verified
+);
 
 async fn only_a_sound_id_token_for_this_login_signs_a_customer_in(store: Backend) {
-    let host = Host::start().await;
-    let at = |path: &str| format!("{}{path}", host.origin);
-    let discovery = json!({ "issuer": at(""), "authorization_endpoint": at("/auth"), "token_endpoint": at("/token"), "jwks_uri": at("/jwks.json") });
-    host.put("/.well-known/openid-configuration", discovery);
-    let world = World::start_with(store, |world| {
-        let issuer = format!("issuer = \"{}\"\nca = {:?}", host.origin, host.certificate());
-        world.edit("procura.toml", &format!("issuer = \"{}\"", world.sandbox.bank_url), &issuer);
-    })
-    .await;
+    let (world, host) = start(store, "").await;
+    let (both, code, iss) = ((&world, &host), ("code", "any"), ("iss", host.origin.as_str()));
 
     let nothing = || ("acr", json!("mfa"));
     for change in [
@@ -50,10 +66,28 @@ async fn only_a_sound_id_token_for_this_login_signs_a_customer_in(store: Backend
         ("nonce", json!("of another login")),
         ("sub", json!("")),
     ] {
-        assert_eq!(log_in(&world, &host, &host.key, change.clone(), true).await, 502, "{change:?}");
+        assert_eq!(log_in(both, &host.key, change.clone(), &[code, iss], true).await, 502, "{change:?}");
     }
-    assert_eq!(log_in(&world, &host, &SigningKey::generate().unwrap(), nothing(), true).await, 502);
-    assert_eq!(log_in(&world, &host, &host.key, nothing(), false).await, 400);
+    for (response, status) in [
+        (vec![code], 502),
+        (vec![code, ("iss", "https://elsewhere.example")], 502),
+        (vec![("error", "invalid_scope"), iss], 502),
+        (vec![("error", "access_denied"), iss], 403),
+    ] {
+        assert_eq!(log_in(both, &host.key, nothing(), &response, true).await, status, "{response:?}");
+    }
+    assert_eq!(log_in(both, &SigningKey::generate().unwrap(), nothing(), &[code, iss], true).await, 502);
+    assert_eq!(log_in(both, &host.key, nothing(), &[code, iss], false).await, 400);
     assert_eq!(world.count("visits").await, 0);
-    assert_eq!(log_in(&world, &host, &host.key, nothing(), true).await, 303);
+    assert_eq!(log_in(both, &host.key, nothing(), &[code, iss], true).await, 303);
+}
+
+async fn an_address_names_a_customer_only_if_it_is_verified(store: Backend) {
+    let (world, host) = start(store, "customer_claim = \"email\"").await;
+    let response = [("code", "any"), ("iss", host.origin.as_str())];
+    for (verified, status) in [(json!(null), 502), (json!(false), 502), (json!(true), 303)] {
+        let change = ("email_verified", verified);
+        assert_eq!(log_in((&world, &host), &host.key, change, &response, true).await, status);
+    }
+    assert_eq!(world.count("visits").await, 1);
 }
