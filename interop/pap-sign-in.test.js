@@ -211,6 +211,7 @@ test("a bound refresh token, and each that replaces it, needs its key", async ()
     const reply = await agent.refresh();
     assert.equal(ok(reply).token_type, "DPoP");
     assert.equal(reply.headers.get("cache-control"), "no-store");
+    assert.equal(reply.headers.get("pragma"), "no-cache");
   }
 });
 

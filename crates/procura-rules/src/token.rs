@@ -44,6 +44,9 @@ pub struct Family {
     pub confidential: bool,
     /// The thumbprint of the DPoP key that its code and refresh tokens are bound to.
     pub dpop_key: Option<Digest>,
+    /// Whether that key came with a refresh, when a thief could have brought it as well as the agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bound_late: bool,
     /// Set for good once it is used in a PAP session, so that a copied token is useless alone.
     pub needs_session: bool,
     pub ended: Option<FamilyEnd>,
@@ -159,11 +162,29 @@ impl<T> Held<T> {
             Ok(())
         }
     }
+
+    /// `shown` is the key of the request's DPoP proof. A copy without the key is turned away, and is no reuse
+    /// (PAP 4.4), unless binding the family may have been a thief's way to hide one (RFC 9700 section 4.14.2).
+    fn check_key(&self, shown: Option<Digest>) -> Result<(), Spoiled> {
+        if self.family.dpop_key.is_none_or(|bound| Some(bound) == shown) {
+            Ok(())
+        } else if self.family.bound_late {
+            Err(Spoiled::Reused(FamilyEnd::RefreshTokenReused))
+        } else {
+            Err(Spoiled::Invalid("This needs a DPoP proof by the key that it is bound to."))
+        }
+    }
 }
 
 impl Held<AuthorizationCode> {
     /// The verifier is checked first, so that merely seeing a code lets nobody end its family.
-    pub fn redeem(&self, verifier: &str, redirect_uri: Option<&str>, now: Timestamp) -> Result<(), Spoiled> {
+    pub fn redeem(
+        &self,
+        verifier: &str,
+        redirect_uri: Option<&str>,
+        key: Option<Digest>,
+        now: Timestamp,
+    ) -> Result<(), Spoiled> {
         self.check_family(now)?;
         let code = &self.token;
         // RFC 7636 sections 4.1 and 4.6.
@@ -178,28 +199,29 @@ impl Held<AuthorizationCode> {
             // RFC 6749 section 4.1.3. With PKCE, OAuth 2.1 lets a client leave it out.
             Err(Spoiled::Invalid("The redirect_uri is not the one that the code was sent to."))
         } else {
-            Ok(())
+            self.check_key(key)
         }
     }
 }
 
 impl Held<DeviceCode> {
-    pub fn redeem(&self, now: Timestamp) -> Result<(), Spoiled> {
+    pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), Spoiled> {
         self.check_family(now)?;
         match self.token {
             DeviceCode { used: true, .. } => {
                 Err(Spoiled::Invalid("This device code has been used. Sign in again."))
             }
             DeviceCode { expires_at, .. } if expires_at <= now => Err(Spoiled::Expired),
-            _ => Ok(()),
+            _ => self.check_key(key),
         }
     }
 }
 
 impl Held<RefreshToken> {
     /// RFC 9700 section 4.14.2.
-    pub fn redeem(&self, now: Timestamp) -> Result<(), Spoiled> {
+    pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), Spoiled> {
         self.check_family(now)?;
+        self.check_key(key)?;
         match self.token.rotated_at {
             Some(rotated_at) if rotated_at + REFRESH_GRACE < now => {
                 Err(Spoiled::Reused(FamilyEnd::RefreshTokenReused))

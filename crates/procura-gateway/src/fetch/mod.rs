@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::{StatusCode, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
 use procura_formats::credential::Status;
@@ -26,12 +27,12 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
 const MAX_STATUS_LIST_BYTES: usize = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 8 << 20;
-/// Eight times what one address can have under way, by default.
 /// Half of the runtime's threads that may block. The store needs them too, and a stranger chooses the name server.
 const MAX_RESOLVING: usize = 256;
+/// Eight times what one address can have under way, by default.
 const MAX_IN_FLIGHT: usize = 256;
 
-/// How long a document is relied on, and so how long a key that its agent has withdrawn still works.
+/// How long a document is relied on.
 pub(crate) const MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +43,7 @@ pub(crate) enum FetchError {
     Private,
     #[error("answered {0} and not 200; redirects are not followed")]
     Status(u16),
-    #[error("is larger than {0} KiB, or broke off")]
+    #[error("is larger than {0} KiB")]
     TooLarge(usize),
     #[error("is not the JSON document that it should be")]
     Malformed,
@@ -166,12 +167,13 @@ impl Fetcher {
             causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or(FetchError::Unreachable)
         })?;
         match response.status() {
-            StatusCode::OK => {
-                client::body(response, max_bytes).await.ok_or(FetchError::TooLarge(max_bytes >> 10))
-            }
-            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(FetchError::Unreachable)
-            }
+            StatusCode::OK => match Limited::new(reqwest::Body::from(response), max_bytes).collect().await {
+                Ok(body) => Ok(body.to_bytes()),
+                Err(error) if error.is::<LengthLimitError>() => Err(FetchError::TooLarge(max_bytes >> 10)),
+                Err(_) => Err(FetchError::Unreachable),
+            },
+            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Err(FetchError::Unreachable),
+            status if status.is_server_error() => Err(FetchError::Unreachable),
             status => Err(FetchError::Status(status.as_u16())),
         }
     }

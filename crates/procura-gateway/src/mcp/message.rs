@@ -49,6 +49,10 @@ impl Request {
                 "`method` must be a string. This server asks nothing, so it takes no responses.",
             );
         };
+        // A 202 would tell the sender of a call that it was accepted (Streamable HTTP, "Sending Messages").
+        if id.is_none() && !method.starts_with("notifications/") {
+            return invalid(None, "This method is no notification, so it needs an `id`. Nothing was done.");
+        }
         match message.remove("params") {
             None => Ok(Self { id, method, params: Params::new() }),
             Some(Value::Object(params)) => Ok(Self { id, method, params }),

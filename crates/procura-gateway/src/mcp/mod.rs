@@ -114,7 +114,10 @@ async fn answer(
     who: &mut Authenticated,
     request: Request,
 ) -> Result<Response, Error> {
-    let revision = Revision::of(headers, &request)?;
+    let revision = match Revision::of(headers, &request) {
+        Err(error) if request.method == "tools/call" => return Err(unread(gateway, who, error).await),
+        revision => revision?,
+    };
     let Request { id, method, params } = request;
     let Some(id) = id else {
         // No notification changes anything here, and a cancelled call is still performed at most once.

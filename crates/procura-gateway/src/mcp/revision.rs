@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::message::{self, Error, Id, Params, Request};
+use crate::http;
 
 const VERSION_HEADER: &str = "MCP-Protocol-Version";
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
@@ -41,7 +42,7 @@ impl Revision {
     }
 
     pub(super) fn of(headers: &HeaderMap, request: &Request) -> Result<Self, Error> {
-        let in_header = header(headers, VERSION_HEADER);
+        let in_header = http::only(headers, VERSION_HEADER);
         let in_body = meta(&request.params, VERSION).and_then(Value::as_str);
         let unreadable = in_header.is_none() && headers.contains_key(VERSION_HEADER);
         if unreadable || in_body.is_some_and(|in_body| Some(in_body) != in_header) {
@@ -93,12 +94,12 @@ fn meta<'a>(params: &'a Params, key: &str) -> Option<&'a Value> {
 
 /// Streamable HTTP, "Server Validation": a proxy may act on these headers, so they must match the body.
 fn check_mirrored_headers(headers: &HeaderMap, request: &Request) -> Result<(), Error> {
-    if header(headers, "Mcp-Method") != Some(&request.method) {
+    if http::only(headers, "Mcp-Method") != Some(&request.method) {
         return Err(Error::header_mismatch("Mcp-Method", "`method`"));
     }
     if request.method == "tools/call"
         && let Some(Value::String(name)) = request.params.get("name")
-        && !header(headers, "Mcp-Name").is_some_and(|sent| spells(sent, name))
+        && !http::only(headers, "Mcp-Name").is_some_and(|sent| spells(sent, name))
     {
         return Err(Error::header_mismatch("Mcp-Name", "`params.name`"));
     }
@@ -111,12 +112,6 @@ fn spells(sent: &str, value: &str) -> bool {
         Some(encoded) => STANDARD.decode(encoded).is_ok_and(|decoded| decoded == value.as_bytes()),
         None => sent == value,
     }
-}
-
-/// A header's value, if it was sent exactly once: a proxy might read the other copy.
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    let mut values = headers.get_all(name).iter();
-    values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }
 
 #[derive(Clone, Copy, Serialize)]

@@ -103,6 +103,7 @@ impl Gateway {
             resource: request.resource,
             confidential: request.confidential,
             dpop_key: request.dpop_key,
+            bound_late: false,
             grant_version: grant.version,
             needs_session: false,
             ended: None,

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::client::Client;
 use super::error::OAuthError;
+use super::{DEVICE, PUSH, REVOKE, TOKEN};
 use crate::Gateway;
 use crate::http::Params;
 
@@ -20,7 +21,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Debug)]
 pub(super) struct AuthenticatedClient {
     pub(super) client: Client,
-    signed: bool,
+    pub(super) signed: bool,
 }
 
 impl AuthenticatedClient {
@@ -77,9 +78,23 @@ impl Gateway {
             return Err(invalid("is for another client_id"));
         }
         let client = self.client(&named.sub).await?;
-        let claims = self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(unsound)?;
+        let claims: Claims = self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(unsound)?;
+        let signed = self.is_proof(&client, &claims.aud)?;
         self.check_claims(&client, &claims).await?;
-        Ok(AuthenticatedClient { client, signed: true })
+        Ok(AuthenticatedClient { client, signed })
+    }
+
+    /// Another server can name our endpoint as its own and relay what it gets; it cannot name our issuer (PAP 4.1).
+    /// RFC 7523 allows the endpoint, so a client that may send no assertion at all is taken as having sent none.
+    fn is_proof(&self, client: &Client, audience: &Audience) -> Result<bool, OAuthError> {
+        let names = |path: &str| audience.contains(&self.urls.at(path));
+        if matches!(audience, Audience::One(aud) if aud == self.urls.origin()) {
+            Ok(true)
+        } else if !client.confidential && ["", TOKEN, PUSH, DEVICE, REVOKE].into_iter().any(names) {
+            Ok(false)
+        } else {
+            Err(invalid(&format!("must have the issuer, {}, as its one aud", self.urls.origin())))
+        }
     }
 
     /// RFC 7523 section 3.
@@ -87,10 +102,6 @@ impl Gateway {
         let now = self.clock.now();
         if claims.iss != client.id.as_str() || claims.sub != client.id.as_str() {
             return Err(invalid("must have the client_id as its iss and sub"));
-        }
-        // Another server can name our token endpoint as its own and relay what it gets; it cannot name our issuer.
-        if !matches!(&claims.aud, Audience::One(aud) if aud == self.urls.origin()) {
-            return Err(invalid(&format!("must have the issuer, {}, as its one aud", self.urls.origin())));
         }
         if claims.exp.0 <= now - CLOCK_SKEW || claims.exp.0 > now + MAX_ASSERTION_LIFE + CLOCK_SKEW {
             return Err(invalid("has expired, or lasts more than 10 minutes"));

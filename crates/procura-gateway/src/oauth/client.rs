@@ -7,6 +7,7 @@ use procura_rules::{ClientId, text};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::device;
 use super::error::OAuthError;
 use crate::fetch::{FetchError, MAX_AGE};
 use crate::{Gateway, urls};
@@ -44,6 +45,10 @@ pub(crate) struct Client {
     pub(super) keys: Option<ClientKeys>,
     /// Whether it must sign an assertion for each request at the token endpoint.
     pub(super) confidential: bool,
+    /// A public client's metadata URL is no secret. By device code a stranger anywhere could sign in under it,
+    /// and share its grant, so it must ask for that flow (RFC 7591 section 2).
+    #[serde(skip)]
+    pub(super) bars_device: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,9 +63,9 @@ impl Client {
     pub(super) fn new(id: ClientId, domain: Option<String>, metadata: Metadata) -> Result<Self, OAuthError> {
         let invalid = |text: &str| OAuthError::new("invalid_client_metadata", text);
         let mut redirect_uris = metadata.redirect_uris.unwrap_or_default();
-        let wants_redirects = !redirect_uris.is_empty()
-            || domain.is_none()
-                && metadata.grant_types.is_none_or(|types| types.iter().any(|t| t == "authorization_code"));
+        let grant_types = metadata.grant_types.unwrap_or_else(|| vec!["authorization_code".to_owned()]);
+        let lists = |grant_type: &str| grant_types.iter().any(|listed| listed == grant_type);
+        let wants_redirects = !redirect_uris.is_empty() || domain.is_none() && lists("authorization_code");
         redirect_uris.retain(|uri| parse_redirect(uri).is_some());
         // An agent that signs in by device code alone needs none.
         if redirect_uris.len() > MAX_REDIRECTS || redirect_uris.is_empty() && wants_redirects {
@@ -98,6 +103,7 @@ impl Client {
         Ok(Self {
             id,
             name: name.unwrap_or_else(|| "Unnamed agent".to_owned()),
+            bars_device: domain.is_some() && !confidential && !lists(device::GRANT_TYPE),
             domain,
             redirect_uris,
             keys,

@@ -20,6 +20,7 @@ use crate::limits::Address;
 use crate::secret::Bearer;
 
 pub(crate) const PAGE: &str = "/device";
+pub(super) const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 const LIFE: SignedDuration = SignedDuration::from_mins(10);
 const INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 /// Polls that are evenly sent do not evenly arrive.
@@ -73,6 +74,10 @@ pub(super) async fn start(
 ) -> Result<Json<Value>, OAuthError> {
     let params = form(&headers, body).await?;
     let client = gateway.authenticate_client(&headers, &params).await?.client;
+    if client.bars_device {
+        let text = format!("A public client's metadata must list {GRANT_TYPE} in grant_types.");
+        return Err(OAuthError::new("unauthorized_client", text));
+    }
     let (device_code, user_code, now) = (Bearer::random(), new_user_code(), gateway.clock.now());
     let mut request = gateway.request(&params, &client, Way::Device { user_code: user_code.clone() })?;
     let (key, code_key) =
@@ -136,9 +141,8 @@ impl Gateway {
         if let Some(error) = self.still_waiting(asked, &code).await? {
             return Err(error);
         }
-        let (mut tx, held) = self.hold_bound::<DeviceCode>(asked, &code).await?;
-        let now = self.clock.now();
-        if let Err(spoiled) = held.redeem(now) {
+        let (mut tx, held) = self.hold::<DeviceCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
+        if let Err(spoiled) = held.redeem(asked.key()?, self.clock.now()) {
             return Err(self.spoil(tx, &held, spoiled).await);
         }
         tx.put_token(&code.hash(), &held.family.id, &DeviceCode { used: true, ..held.token }).await?;

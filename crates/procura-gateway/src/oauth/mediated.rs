@@ -66,8 +66,9 @@ impl Gateway {
                 "This grant needs a metadata URL and private_key_jwt.",
             ));
         }
-        // A bad proof must not be found out only after it has cost a guess or a code.
+        // A bad proof or resource must not be found out only after it has cost a guess or a code.
         asked.proof(self)?;
+        self.target(&asked.params, Resource::Gateway)?;
         self.rates.allow_mediated(&agent.id)?;
         self.allow_sign_in(&agent, asked.address)?;
         match asked.params.get("sign_in_id") {
@@ -212,6 +213,7 @@ impl Gateway {
             resource: Resource::Gateway,
             confidential: true,
             dpop_key: None,
+            bound_late: false,
             grant_version: grant.version,
             needs_session: false,
             ended: None,

@@ -10,7 +10,7 @@ use super::{form, required};
 use crate::Gateway;
 use crate::secret::Bearer;
 
-/// An unknown token gets 200 too (section 2.2), and so does another client's, which stays as it is.
+/// An unknown token gets 200 too (section 2.2). Another client's is refused (section 2.1).
 pub(super) async fn revoke(
     State(gateway): State<Gateway>,
     headers: HeaderMap,

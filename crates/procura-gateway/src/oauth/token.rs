@@ -3,14 +3,17 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, header};
+use axum::response::IntoResponse;
+use procura_formats::Digest;
 use procura_formats::request_proof::{self, Dpop};
 use procura_formats::x401::EXCHANGE_GRANT;
 use procura_rules::Scopes;
 use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::token::{
-    ACCESS_LIFE, AccessToken, AuthorizationCode, Family, FamilyEnd, Held, RefreshToken, Spoiled, Token,
+    ACCESS_LIFE, AccessToken, AuthorizationCode, Family, FamilyEnd, Held, RefreshToken, Resource, Spoiled,
+    Token,
 };
 use procura_store::{StoreError, Tx};
 use serde_json::{Value, json};
@@ -18,15 +21,15 @@ use serde_json::{Value, json};
 use super::authenticate::AuthenticatedClient;
 use super::error::OAuthError;
 use super::exchange::exchange;
-use super::{TOKEN, form, mediated, required};
+use super::{TOKEN, device, form, mediated, required};
 use crate::Gateway;
 use crate::authenticate::dpop_in;
 use crate::http::Params;
 use crate::limits::Address;
 use crate::secret::Bearer;
 
-pub(super) const GRANT_TYPES: [&str; 4] = ["authorization_code", "refresh_token", DEVICE, EXCHANGE_GRANT];
-const DEVICE: &str = "urn:ietf:params:oauth:grant-type:device_code";
+pub(super) const GRANT_TYPES: [&str; 4] =
+    ["authorization_code", "refresh_token", device::GRANT_TYPE, EXCHANGE_GRANT];
 /// How many rotations a straggler inside the grace period may be behind.
 const MAX_ROTATIONS_BEHIND: usize = 32;
 
@@ -46,6 +49,11 @@ impl TokenRequest {
             proof => Ok(proof),
         }
     }
+
+    /// Asked for only once the token is known: an unknown one is `invalid_grant` whatever the proof.
+    pub(super) fn key(&self) -> Result<Option<Digest>, OAuthError> {
+        Ok(self.proof.clone().transpose()?.map(|proof| proof.key))
+    }
 }
 
 pub(super) async fn token(
@@ -53,7 +61,9 @@ pub(super) async fn token(
     address: Address,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<Value>, OAuthError> {
+) -> Result<impl IntoResponse, OAuthError> {
+    // RFC 6749 section 5.1.
+    let reply = |tokens: Value| ([(header::PRAGMA, "no-cache")], Json(tokens));
     let params = form(&headers, body).await?;
     let grant_type = required(&params, "grant_type")?.to_owned();
     let credentials = gateway.mediated().filter(|_| grant_type == mediated::GRANT_TYPE);
@@ -61,17 +71,17 @@ pub(super) async fn token(
         return Err(OAuthError::new("unsupported_grant_type", "Use one of grant_types_supported."));
     }
     if grant_type == EXCHANGE_GRANT {
-        return Box::pin(exchange(&gateway, &headers, &params)).await.map(Json);
+        return Box::pin(exchange(&gateway, &headers, &params)).await.map(reply);
     }
     let client = gateway.authenticate_client(&headers, &params).await?;
     let asked = TokenRequest { client, params, address, proof: gateway.proof(&headers, TOKEN) };
     match (grant_type.as_str(), credentials) {
         (_, Some(credentials)) => Box::pin(gateway.mediate(credentials, &asked)).await,
         ("refresh_token", _) => gateway.refresh(&asked).await,
-        (DEVICE, _) => gateway.poll(&asked).await,
+        (device::GRANT_TYPE, _) => gateway.poll(&asked).await,
         _ => gateway.redeem(&asked).await,
     }
-    .map(Json)
+    .map(reply)
 }
 
 pub(super) fn unknown() -> OAuthError {
@@ -94,8 +104,11 @@ impl Gateway {
         let params = &asked.params;
         let (code, verifier) =
             (Bearer::presented(required(params, "code")?), required(params, "code_verifier")?);
-        let (mut tx, held) = self.hold_bound::<AuthorizationCode>(asked, &code).await?;
-        if let Err(spoiled) = held.redeem(verifier, params.get("redirect_uri"), self.clock.now()) {
+        let (mut tx, held) =
+            self.hold::<AuthorizationCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
+        if let Err(spoiled) =
+            held.redeem(verifier, params.get("redirect_uri"), asked.key()?, self.clock.now())
+        {
             return Err(self.spoil(tx, &held, spoiled).await);
         }
         tx.put_token(&code.hash(), &held.family.id, &AuthorizationCode { used: true, ..held.token.clone() })
@@ -105,20 +118,25 @@ impl Gateway {
 
     async fn refresh(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
         let presented = Bearer::presented(required(&asked.params, "refresh_token")?);
-        let (mut tx, held) = self.hold_bound::<RefreshToken>(asked, &presented).await?;
-        let now = self.clock.now();
-        if let Err(spoiled) = held.redeem(now) {
+        let (mut tx, held) =
+            self.hold::<RefreshToken>(&asked.client, &presented).await?.ok_or_else(unknown)?;
+        let (key, now) = (asked.key()?, self.clock.now());
+        if let Err(spoiled) = held.redeem(key, now) {
             return Err(self.spoil(tx, &held, spoiled).await);
         }
-        // RFC 6749 section 6.
-        let scopes = self.scopes(&asked.params)?.unwrap_or_else(|| held.family.scopes.clone());
-        if scopes.and(&held.family.scopes) != scopes {
+        // RFC 6749 sections 3.3 and 6. Some clients repeat what they first asked for, of which they got only part.
+        let granted = &held.family.scopes;
+        let scopes = self.scopes(&asked.params)?.map_or_else(|| granted.clone(), |named| named.and(granted));
+        if scopes.is_empty() {
             return Err(OAuthError::new(
                 "invalid_scope",
                 "A refresh cannot add a scope. Sign in again to ask for it.",
             ));
         }
         self.rates.allow_refresh(&held.family.id)?;
+        if key.is_some() && held.family.dpop_key.is_none() {
+            tx.change_family(&held.grant, &held.family.id, |family| family.bound_late = true).await?;
+        }
 
         let mut next = presented.successor(&self.keys.seal);
         if held.token.rotated_at.is_none() {
@@ -142,33 +160,18 @@ impl Gateway {
         Err(unknown())
     }
 
-    /// The client's own token, read under its customer's lock.
+    /// The client's own token, read under its customer's lock. `None` where nobody has it.
     pub(super) async fn hold<T: Token>(
         &self,
         client: &AuthenticatedClient,
         secret: &Bearer,
-    ) -> Result<Option<(Tx, Held<T>)>, StoreError> {
-        let seen = self.store.read().await?.token::<T>(&secret.hash()).await?;
-        let Some(seen) = seen.filter(|held| client.is(&held.grant.agent, held.family.confidential)) else {
-            return Ok(None);
-        };
+    ) -> Result<Option<(Tx, Held<T>)>, OAuthError> {
+        let Some(seen) = self.store.read().await?.token::<T>(&secret.hash()).await? else { return Ok(None) };
+        if !client.is(&seen.grant.agent, seen.family.confidential) {
+            return Err(unknown());
+        }
         let mut tx = self.store.begin(&seen.grant.customer).await?;
         Ok(tx.token(&secret.hash()).await?.map(|held| (tx, held)))
-    }
-
-    /// The same, for whoever has its key. An unknown token is `invalid_grant` whatever the proof, and a copy
-    /// without the key is turned away before it can count as a reuse (PAP 4.4).
-    pub(super) async fn hold_bound<T: Token>(
-        &self,
-        asked: &TokenRequest,
-        secret: &Bearer,
-    ) -> Result<(Tx, Held<T>), OAuthError> {
-        let (tx, held) = self.hold::<T>(&asked.client, secret).await?.ok_or_else(unknown)?;
-        let shown = asked.proof.clone().transpose()?.map(|proof| proof.key);
-        if held.family.dpop_key.is_some_and(|bound| Some(bound) != shown) {
-            return Err(OAuthError::invalid_grant("This needs a DPoP proof by the key that it is bound to."));
-        }
-        Ok((tx, held))
     }
 
     pub(super) async fn spoil<T: Token>(&self, tx: Tx, held: &Held<T>, spoiled: Spoiled) -> OAuthError {
@@ -209,6 +212,9 @@ impl Gateway {
         family: &Family,
         asked: &TokenRequest,
     ) -> Result<Value, OAuthError> {
+        if asked.client.signed && !family.confidential {
+            tx.change_family(grant, &family.id, |family| family.confidential = true).await?;
+        }
         let refresh = Bearer::random();
         tx.put_token(
             &refresh.hash(),
@@ -217,6 +223,17 @@ impl Gateway {
         )
         .await?;
         self.issue(tx, (grant, family), &family.scopes, asked, &refresh).await
+    }
+
+    /// Where the token that is asked for will work (RFC 8707 section 2.2).
+    pub(super) fn target(&self, params: &Params, covered: Resource) -> Result<Resource, OAuthError> {
+        let resource = match params.all("resource").collect::<Vec<_>>().as_slice() {
+            [] => Some(covered),
+            [named] => Some(self.resource(named)?).filter(|resource| covered.covers(*resource)),
+            _ => None,
+        };
+        resource
+            .ok_or_else(|| OAuthError::new("invalid_target", "Name one resource that the sign-in covers."))
     }
 
     /// Adds an access token and commits. On an error nothing is used up.
@@ -228,14 +245,7 @@ impl Gateway {
         asked: &TokenRequest,
         refresh: &Bearer,
     ) -> Result<Value, OAuthError> {
-        // RFC 8707 section 2.2.
-        let resource = match asked.params.all("resource").collect::<Vec<_>>().as_slice() {
-            [] => Some(family.resource),
-            [named] => Some(self.resource(named)?).filter(|resource| family.resource.covers(*resource)),
-            _ => None,
-        };
-        let resource = resource
-            .ok_or_else(|| OAuthError::new("invalid_target", "Name one resource that the sign-in covers."))?;
+        let resource = self.target(&asked.params, family.resource)?;
         let proof = asked.proof(self)?;
         if let Some(Dpop { key, once }) = proof {
             if !tx.spend(&once.id, once.until).await? {

@@ -13,7 +13,7 @@ use crate::{Gateway, http};
 
 const HEADER: &str = "poppy-session";
 
-/// Verified delegations, kept no longer than the keys that verified them are.
+/// Verified delegations. A key that its agent has withdrawn works for up to twice [`MAX_AGE`] (PAP 5.2).
 pub(crate) struct Delegations(Cache<Digest, Delegation>);
 
 impl Delegations {

@@ -27,8 +27,9 @@ pub(super) async fn list(State(gateway): State<Gateway>, parts: Parts) -> Respon
 pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body: Body) -> Response {
     let recorded = async {
         let caller = in_session(&gateway, &parts).await?;
-        let entry =
-            procura_rules::feedback(&caller, &rest::parse(&http::body(body).await?)?, gateway.clock.now())?;
+        // PAP 9.3 has the one error for a report that is malformed or too long.
+        let sent = http::body(body).await.map_err(|unread| Refusal::invalid_request(unread.description()))?;
+        let entry = procura_rules::feedback(&caller, &rest::parse(&sent)?, gateway.clock.now())?;
         gateway.rates.allow_feedback(gateway.proxies.address(&parts))?;
         gateway.store.record(&entry).await.map_err(closed)
     };

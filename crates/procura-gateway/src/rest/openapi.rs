@@ -4,7 +4,7 @@ use procura_rules::{Changes, Refusal, Tool};
 use serde_json::{Map, Value, json};
 
 use super::query::has_type;
-use crate::Gateway;
+use crate::{Gateway, oauth};
 
 const OVERVIEW: &str = "Acts for one customer, within what that customer granted. Amounts are decimal strings. \
     A call that needs the customer's signature gets 403 `customer_approval_required`, with a link for them. \
@@ -36,9 +36,9 @@ pub(super) fn document(gateway: &Gateway) -> Value {
                     "description": "PKCE with S256 is required.",
                     "flows": {
                         "authorizationCode": {
-                            "authorizationUrl": urls.at("/oauth/authorize"),
-                            "tokenUrl": urls.at("/oauth/token"),
-                            "refreshUrl": urls.at("/oauth/token"),
+                            "authorizationUrl": urls.at(oauth::AUTHORIZE),
+                            "tokenUrl": urls.at(oauth::TOKEN),
+                            "refreshUrl": urls.at(oauth::TOKEN),
                             "scopes": scopes,
                         },
                     },

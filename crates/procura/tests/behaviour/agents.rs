@@ -1,10 +1,17 @@
 //! Who an agent is: its hosted documents, its assertions, and its tier.
 
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use futures_util::{StreamExt, stream};
 use procura_formats::jose::{KeySet, SigningKey};
+use procura_gateway::http::{Tls, serve};
 use procura_sandbox::agent::{REDIRECT_URI, Reply};
 use procura_sandbox::browser::Page;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use crate::host::{ASSERTION_TYPE, Host, assertion_claims};
 use crate::process::{procura, run};
@@ -58,6 +65,9 @@ on_both_stores!(
     only_a_proven_domain_gets_its_operators_standing,
     a_lower_tier_binds_grants_that_are_already_out,
     an_assertion_is_for_this_issuer_this_client_and_one_use,
+    a_client_that_may_be_public_is_held_only_to_assertions_for_the_issuer,
+    a_public_metadata_url_serves_the_device_flow_only_if_it_asks,
+    a_document_that_breaks_off_is_an_outage_and_no_bad_client,
     a_hosted_document_is_cached_bounded_and_not_followed_elsewhere,
     by_default_no_document_is_fetched_from_a_private_address
 );
@@ -210,4 +220,62 @@ async fn by_default_no_document_is_fetched_from_a_private_address(store: Backend
         assert!(page.text().contains("is at a private address"), "{host}: {}", page.text());
     }
     assert!(listener.into_std().unwrap().accept().is_err(), "the gateway connected");
+}
+
+async fn a_client_that_may_be_public_is_held_only_to_assertions_for_the_issuer(store: Backend) {
+    let host = Host::start().await;
+    let world = host.world(store, |_| {}).await;
+    let mut pair = host.pair(&world, "/agent.json", "private_key_jwt");
+    let (signing, either) =
+        (host.metadata("/agent.json", "private_key_jwt"), json!(["none", "private_key_jwt"]));
+    host.put("/agent.json", with(signing, "token_endpoint_auth_methods_supported", either));
+    let agent = pair.agent.clone();
+    let claims = |audience: String| with(assertion_claims(&world, &agent), "aud", audience);
+
+    pair.sign_in(ALL_SCOPES, |_| {}).await;
+    let elsewhere = claims("https://elsewhere.example/oauth/token".to_owned());
+    assert_eq!(refresh_signed(&mut pair, &host.key, &elsewhere).await.error(), "invalid_client");
+    assert_eq!(refresh_signed(&mut pair, &host.key, &claims(world.url("/oauth/token"))).await.status, 200);
+
+    assert_eq!(sign_in_signed(&world, &host, &mut pair).await.status, 200);
+    assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+    let relayed = claims(world.url("/oauth/token"));
+    assert_eq!(refresh_signed(&mut pair, &host.key, &relayed).await.error(), "invalid_grant");
+    assert_eq!(refresh_signed(&mut pair, &host.key, &claims(world.url(""))).await.status, 200);
+}
+
+async fn a_public_metadata_url_serves_the_device_flow_only_if_it_asks(store: Backend) {
+    let host = Host::start().await;
+    let world = host.world(store, |_| {}).await;
+    for (path, grant_types, expected) in [
+        ("/silent.json", json!(null), (400, "unauthorized_client")),
+        ("/code.json", json!(["authorization_code", "refresh_token"]), (400, "unauthorized_client")),
+        ("/device.json", json!(["urn:ietf:params:oauth:grant-type:device_code"]), (200, "")),
+    ] {
+        let pair = host.pair(&world, path, "none");
+        host.put(path, with(host.metadata(path, "none"), "grant_types", grant_types));
+        let started = pair.agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await.unwrap();
+        assert_eq!((started.status, started.error()), expected, "{path}");
+    }
+}
+
+async fn a_document_that_breaks_off_is_an_outage_and_no_bad_client(store: Backend) {
+    let host = Host::start().await;
+    let world = host.world(store, |_| {}).await;
+    let router = Router::new().fallback(async || {
+        let failure = async {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            Err(std::io::Error::other("the host fell over"))
+        };
+        Body::from_stream(stream::iter([Ok("{")]).chain(stream::once(failure)))
+    });
+    let tls = Tls::load(&host.certificate(), &host.certificate().with_file_name("key.pem")).unwrap();
+    let (listener, mut pair) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), world.pair("cust-1001").await);
+    pair.agent.client_id = format!("https://localhost:{}/agent.json", listener.local_addr().unwrap().port());
+    tokio::spawn(serve(listener, router, Some(tls), CancellationToken::new()));
+
+    pair.agent.refresh_token = Some("any".to_owned());
+    let reply = pair.agent.refresh().await.unwrap();
+    assert_eq!((reply.status, reply.error()), (503, "temporarily_unavailable"));
 }

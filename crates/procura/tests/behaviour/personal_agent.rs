@@ -252,6 +252,9 @@ async fn feedback_reaches_the_banks_staff_as_text(store: Backend) {
     let (world, mut pair) = start(store, |_| {}).await;
     let report = json!({ "task": "Order a card", "description": "No tool\u{1b}[2J does it." });
     assert_eq!(Reply::of(pair.agent.post("/poppy/feedback").json(&report)).await.unwrap().status, 202);
+    let long = crate::world::with(report, "description", "x".repeat(70_000));
+    let refused = Reply::of(pair.agent.post("/poppy/feedback").json(&long)).await.unwrap();
+    assert_eq!((refused.status, refused.error()), (400, "invalid_request"));
     assert_eq!(world.entries(&Chain::Feedback).await.len(), 1);
     let (_, said) = run(procura(world.dir.path(), &["log", "feedback"]));
     assert!(
@@ -310,6 +313,9 @@ async fn a_password_widens_only_a_grant_that_a_password_made(store: Backend) {
     for _ in 0..6 {
         let first = sign_in("cust-1002", "accounts:read").await;
         let code = [grant_type, ("sign_in_id", first.at("/sign_in_id")), ("one_time_code", "123456")];
+        // A slip in the request does not use the code up.
+        let slip = [&code[..], &[("resource", "https://elsewhere.example")]].concat();
+        assert_eq!(agent.oauth("/oauth/token", &slip).await.unwrap().error(), "invalid_target");
         assert_eq!(agent.oauth("/oauth/token", &code).await.unwrap().status, 200);
     }
 }

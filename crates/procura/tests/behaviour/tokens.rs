@@ -1,10 +1,12 @@
 //! Codes, access tokens and refresh tokens, through time.
 
 use futures_util::future::join_all;
+use procura_formats::jose::SigningKey;
+use procura_formats::random;
 use procura_sandbox::agent::Reply;
 use serde_json::json;
 
-use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, with};
 
 async fn code(pair: &Pair, extra: &[(&str, &str)]) -> (String, String) {
     let mut sign_in = pair.agent.begin_sign_in(ALL_SCOPES).unwrap();
@@ -26,10 +28,19 @@ async fn refresh(pair: &mut Pair, extra: (&str, &str)) -> Reply {
         .unwrap()
 }
 
-async fn revoke(pair: &Pair, token: &Option<String>) {
+async fn revoke(pair: &Pair, token: &Option<String>) -> Reply {
     let form = [("client_id", &pair.agent.client_id), ("token", token.as_ref().unwrap())];
     let request = pair.agent.http.post(format!("{}/oauth/revoke", pair.agent.gateway)).form(&form);
-    assert_eq!(Reply::of(request).await.unwrap().status, 200);
+    Reply::of(request).await.unwrap()
+}
+
+/// A token request with a DPoP proof by `key`.
+async fn with_key(world: &World, pair: &Pair, key: &SigningKey, params: &[(&str, &str)]) -> Reply {
+    let (url, now) = (world.url("/oauth/token"), world.now().as_second());
+    let claims = json!({ "htm": "POST", "htu": url, "iat": now, "jti": random::text::<16>() });
+    let proof = key.sign_with([("typ", json!("dpop+jwt")), ("jwk", json!(key.public()))], &claims).unwrap();
+    let form = [params, &[("client_id", &pair.agent.client_id)]].concat();
+    Reply::of(pair.agent.http.post(url).header("dpop", proof).form(&form)).await.unwrap()
 }
 
 on_both_stores!(
@@ -37,6 +48,8 @@ on_both_stores!(
     a_reused_code_ends_its_family_and_no_other,
     parallel_refreshes_agree_and_a_late_reuse_ends_the_family,
     an_access_token_lasts_an_hour_and_is_later_swept,
+    a_thief_cannot_hide_a_reuse_by_binding_the_family_to_a_key,
+    an_mcp_call_that_is_badly_framed_is_refused_and_recorded,
     one_kind_of_secret_is_no_other,
     a_refresh_can_narrow_a_token_but_not_widen_it,
     a_token_for_mcp_works_there_alone,
@@ -129,6 +142,10 @@ async fn a_refresh_can_narrow_a_token_but_not_widen_it(store: Backend) {
         "accounts:read transactions:read"
     );
     assert_eq!(refresh(&mut pair, ("scope", "payments:write")).await.error(), "invalid_scope");
+    assert_eq!(
+        refresh(&mut pair, ("scope", ALL_SCOPES)).await.at("/scope"),
+        "accounts:read transactions:read"
+    );
     assert_eq!(refresh(&mut pair, ("scope", "transactions:read")).await.at("/scope"), "transactions:read");
     assert_eq!(pair.accounts().await.error(), "insufficient_scope");
 }
@@ -146,14 +163,61 @@ async fn a_token_for_mcp_works_there_alone(store: Backend) {
 async fn revocation_is_immediate_on_every_node_and_only_the_holder_can_ask(store: Backend) {
     let mut world = World::start(store).await;
     let (mut pair, node) = (world.connect("cust-1001").await, world.start_node().await);
-    revoke(&world.pair("cust-1001").await, &pair.agent.refresh_token).await;
+    let other = world.pair("cust-1001").await;
+    assert_eq!(revoke(&other, &pair.agent.refresh_token).await.error(), "invalid_grant");
+    assert_eq!(revoke(&other, &Some("never issued".to_owned())).await.status, 200);
     assert_eq!(pair.via(&node).accounts().await.status, 200);
 
-    revoke(&pair, &pair.agent.access_token).await;
+    assert_eq!(revoke(&pair, &pair.agent.access_token).await.status, 200);
     assert_eq!(pair.via(&node).accounts().await.status, 401);
     pair.agent.refresh().await.unwrap();
     assert_eq!(pair.via(&node).accounts().await.status, 200);
-    revoke(&pair, &pair.agent.refresh_token).await;
+    assert_eq!(revoke(&pair, &pair.agent.refresh_token).await.status, 200);
     assert_eq!(pair.via(&node).accounts().await.status, 401);
     assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+}
+
+async fn a_thief_cannot_hide_a_reuse_by_binding_the_family_to_a_key(store: Backend) {
+    let (world, key) = (World::start(store).await, SigningKey::generate().unwrap());
+    let renew = async |pair: &Pair, token: &str| {
+        with_key(&world, pair, &key, &[("grant_type", "refresh_token"), ("refresh_token", token)]).await
+    };
+    for wait in ["0s", "1h"] {
+        let mut pair = world.connect("cust-1001").await;
+        let stolen = renew(&pair, pair.agent.refresh_token.as_ref().unwrap()).await;
+        let stolen = renew(&pair, stolen.at("/refresh_token")).await;
+        assert_eq!(stolen.at("/token_type"), "DPoP");
+        world.advance(wait);
+        assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+        assert_eq!(renew(&pair, stolen.at("/refresh_token")).await.error(), "invalid_grant", "{wait}");
+    }
+
+    let mut pair = world.pair("cust-1001").await;
+    let code = code(&pair, &[]).await;
+    let params = [("grant_type", "authorization_code"), ("code", &code.0), ("code_verifier", &code.1)];
+    let bound = with_key(&world, &pair, &key, &params).await;
+    // A family that was bound from the first is not ended by a copy that lacks the key.
+    pair.agent.refresh_token = Some(bound.at("/refresh_token").to_owned());
+    assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_grant");
+    let bound = renew(&pair, bound.at("/refresh_token")).await;
+    assert_eq!(bound.status, 200);
+    assert_eq!(redeem(&mut pair, &code, &[]).await.error(), "invalid_grant");
+    assert_eq!(renew(&pair, bound.at("/refresh_token")).await.error(), "invalid_grant");
+}
+
+async fn an_mcp_call_that_is_badly_framed_is_refused_and_recorded(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let without_id =
+        json!({ "jsonrpc": "2.0", "method": "tools/call", "params": { "name": "list_accounts" } });
+    let call = with(without_id.clone(), "id", 1);
+    for (revision, message, code) in
+        [("2025-11-25", &without_id, -32600), ("2026-07-28", &call, -32020), ("2024-11-05", &call, -32022)]
+    {
+        let request = pair.agent.post("/mcp").header("mcp-protocol-version", revision).json(message);
+        let reply = Reply::of(request).await.unwrap();
+        assert_eq!((reply.status, reply.body["error"]["code"].as_i64()), (400, Some(code)));
+    }
+    let calls = world.calls(&world.chain("cust-1001").await).await;
+    assert!(calls.len() == 3 && calls.iter().all(|(_, call)| call.refused.is_some()), "{calls:?}");
 }
