@@ -176,7 +176,7 @@ impl Gateway {
         }
         let history = tx.history(&write, self.clock.now()).await?;
         let fresh = write.fresh();
-        let (verdict, asking) = write.decide_and_ask(history, &issuer, OperationId::random());
+        let (verdict, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match verdict {
             Verdict::Answer(answer) => {
                 tx.record(&answer.entry).await?;

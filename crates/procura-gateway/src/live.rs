@@ -8,15 +8,14 @@ use procura_formats::random;
 use procura_rules::text;
 use procura_store::{Database, FORMAT, Store, StoreError};
 use secrecy::ExposeSecret;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use url::Url;
 
 use crate::config::Config;
 use crate::http::client;
 use crate::keys::Keys;
-use crate::{Clock, bank, urls};
+use crate::login::Discovery;
+use crate::{Clock, bank};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 10;
@@ -50,15 +49,7 @@ struct Provider {
     found: Discovery,
 }
 
-#[derive(Deserialize)]
-struct Discovery {
-    issuer: String,
-    authorization_endpoint: Url,
-    token_endpoint: Url,
-    jwks_uri: Url,
-    token_endpoint_auth_methods_supported: Option<Vec<String>>,
-    acr_values_supported: Option<Vec<String>>,
-}
+
 
 impl Provider {
     async fn discover(config: &Config) -> Result<Self, String> {
@@ -74,10 +65,7 @@ impl Provider {
                 "the provider calls itself \"{own}\". Write that as `issuer` in [login], letter for letter"
             ));
         }
-        if ![&found.authorization_endpoint, &found.token_endpoint, &found.jwks_uri]
-            .into_iter()
-            .all(urls::is_secure)
-        {
+        if !found.is_secure() {
             return Err(
                 "one of the provider's endpoints is not HTTPS. Correct its own public address".to_owned()
             );
@@ -111,9 +99,7 @@ impl Provider {
     async fn client(&self, config: &Config) -> Outcome {
         let login = &config.file.login;
         let secret = config.secret(&login.client_secret).map_err(|error| error.to_string())?;
-        let methods = self.found.token_endpoint_auth_methods_supported.as_ref();
-        let in_body =
-            methods.is_some_and(|methods| !methods.iter().any(|method| method == "client_secret_basic"));
+        let in_body = self.found.wants_secret_in_body();
         let callback = format!("{}/login/callback", config.public_url().origin().ascii_serialization());
         let made_up = random::text::<32>();
         let form = [

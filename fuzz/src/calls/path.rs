@@ -134,7 +134,7 @@ pub(super) fn call(input: &[u8]) -> Result<()> {
     let verdict = loop {
         match decision {
             Decision::LookUp(cleared) => decision = bank.admit(cleared).decide(NOW),
-            Decision::Write(write) => break write.decide(History::default(), &KEYS, OperationId::random()),
+            Decision::Write(write) => break write.decide(History::default(), &KEYS, OperationId::random()).0,
             Decision::Read(cleared) => {
                 return bank.admit(cleared).or_else(|answer| answer.result).map(drop).map_err(refused);
             }

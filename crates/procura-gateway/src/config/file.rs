@@ -147,6 +147,8 @@ pub(crate) struct Amounts {
 pub(crate) struct Network {
     /// Lets agents' documents and status lists be fetched from this machine. Other private addresses stay out of reach.
     pub(crate) fetch_from_loopback: bool,
+    /// Lets the public listener speak plain HTTP beyond loopback.
+    pub(crate) allow_http: bool,
     /// Further roots for agents' documents and status lists.
     pub(crate) agent_ca: Vec<PathBuf>,
     pub(crate) browser_origins: Vec<BrowserOrigin>,
@@ -163,6 +165,7 @@ impl Default for Network {
         let count = |count| NonZeroUsize::new(count).unwrap_or(NonZeroUsize::MIN);
         Self {
             fetch_from_loopback: false,
+            allow_http: false,
             agent_ca: Vec::new(),
             browser_origins: Vec::new(),
             shutdown_notice: None,

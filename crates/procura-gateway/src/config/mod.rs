@@ -113,6 +113,12 @@ impl Config {
                 "{text}. Listen on 127.0.0.1, or use an https public_url"
             )));
         }
+        if self.file.tls.is_none() && !address.ip().is_loopback() && !self.file.network.allow_http {
+            return Err(StartError::Other(format!(
+                "on {address}, tokens and customers' data would cross the network in the clear. Listen on 127.0.0.1, \
+                 add [tls], or add `allow_http = true` to [network] if something else encrypts this link"
+            )));
+        }
         Ok(address)
     }
 

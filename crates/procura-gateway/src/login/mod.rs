@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use self::door::{CALLBACK, Door, Returned, signed_out};
-pub(crate) use self::provider::{Provider, Registration};
+pub(crate) use self::provider::{Discovery, Provider, Registration};
 use self::visit::VISIT_LIFE;
 pub(crate) use self::visit::{Posted, Visit};
 use crate::config::Config;

@@ -46,13 +46,26 @@ pub(crate) struct Provider {
 }
 
 #[derive(Deserialize)]
-struct Discovery {
-    issuer: String,
+pub(crate) struct Discovery {
+    pub(crate) issuer: String,
     authorization_endpoint: Url,
-    token_endpoint: Url,
-    jwks_uri: Url,
+    pub(crate) token_endpoint: Url,
+    pub(crate) jwks_uri: Url,
+    pub(crate) acr_values_supported: Option<Vec<String>>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
     authorization_response_iss_parameter_supported: Option<bool>,
+}
+
+impl Discovery {
+    pub(crate) fn is_secure(&self) -> bool {
+        [&self.authorization_endpoint, &self.token_endpoint, &self.jwks_uri].into_iter().all(urls::is_secure)
+    }
+
+    /// Basic authentication is the default (OpenID Connect Discovery 3).
+    pub(crate) fn wants_secret_in_body(&self) -> bool {
+        let methods = self.token_endpoint_auth_methods_supported.as_ref();
+        methods.is_some_and(|methods| !methods.iter().any(|method| method == "client_secret_basic"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -166,9 +179,7 @@ impl Provider {
             ("redirect_uri", callback),
             ("code_verifier", &pending.verifier),
         ];
-        let methods = discovery.token_endpoint_auth_methods_supported.as_ref();
-        let in_body =
-            methods.is_some_and(|methods| methods.iter().all(|method| method != "client_secret_basic"));
+        let in_body = discovery.wants_secret_in_body();
         client::as_oauth_client(
             request,
             &form,
@@ -202,10 +213,7 @@ impl Provider {
                     found.issuer
                 ));
             }
-            if ![&found.authorization_endpoint, &found.token_endpoint, &found.jwks_uri]
-                .into_iter()
-                .all(urls::is_secure)
-            {
+            if !found.is_secure() {
                 return Err("one of the provider's endpoints is not HTTPS".to_owned());
             }
             Ok(Arc::new(found))

@@ -114,7 +114,7 @@ proptest! {
             Decision::Refuse(answer) => records.push(answer.entry),
             Decision::Read(cleared) => records.push(cleared.into_parts().0),
             Decision::List(listing) => records.push(listing.decide(&[]).entry),
-            Decision::Write(write) => match write.decide(History::default(), &Default::default(), OperationId::random()) {
+            Decision::Write(write) => match write.decide(History::default(), &Default::default(), OperationId::random()).0 {
                 Verdict::Offer(draft) => records.extend(draft.signed(String::new()).into_parts().1),
                 other => panic!("{other:?}"),
             },

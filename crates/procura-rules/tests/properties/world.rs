@@ -264,7 +264,7 @@ impl World {
                 .collect(),
             ..History::default()
         };
-        match write.decide(history, &KeySet::default(), OperationId::random()) {
+        match write.decide(history, &KeySet::default(), OperationId::random()).0 {
             Verdict::Offer(draft) => Ok(self.offer(*draft)),
             Verdict::Advance(step) => Ok(self.apply(*step)),
             Verdict::Answer(answer) => match answer.about {

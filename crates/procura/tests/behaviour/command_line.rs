@@ -300,3 +300,16 @@ async fn no_command_works_on_a_store_or_with_keys_that_a_slip_has_made() {
     assert!(!world.dir.path().join("prokura.db").exists());
     fails("find --account a --amount 1 --date 01/02/2027", "like 2027-03-01");
 }
+
+#[test]
+fn the_public_listener_speaks_plain_http_only_on_loopback_unless_told() {
+    let dir = init();
+    let path = dir.path().join("procura.toml");
+    let open = fs::read_to_string(&path).unwrap().replace("127.0.0.1:8700", "0.0.0.0:8700");
+    let allowed = open.replace("\n[network]\n", "\n[network]\nallow_http = true\n");
+    for (config, is_sound) in [(open, false), (allowed, true)] {
+        fs::write(&path, config).unwrap();
+        let (succeeded, said) = run(procura(dir.path(), &["check"]));
+        assert_eq!((succeeded, said.contains("in the clear")), (is_sound, !is_sound), "{said}");
+    }
+}

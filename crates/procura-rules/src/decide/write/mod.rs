@@ -136,7 +136,7 @@ impl<'r> Write<'r> {
 
     /// The verdict, and how this caller is told if the operation still waits after it. `issuer` has the key that
     /// signs Verifiable Intent's layer 1.
-    pub fn decide_and_ask(
+    pub fn decide(
         mut self,
         mut history: History,
         issuer: &KeySet,
@@ -166,10 +166,7 @@ impl<'r> Write<'r> {
         (verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal))))), asking)
     }
 
-    /// The verdict alone.
-    pub fn decide(self, history: History, issuer: &KeySet, new_id: OperationId) -> Verdict {
-        self.decide_and_ask(history, issuer, new_id).0
-    }
+    
 
     /// PAP Operations 6, checks 1 and 2. If not, the call is taken as if it had no approval.
     fn is_about(&self, named: &Operation) -> bool {
