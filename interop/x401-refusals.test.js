@@ -53,6 +53,7 @@ for (const format of FORMATS) {
       { signer: { ...issuer[isMdoc ? "mdlSigner" : "signer"], key: newKey().privateKey } },
     ],
     ["signed by a leaf that may not sign", "signer_not_allowed", { signer: issuer.mayNotSign }],
+    ["signed by a verifier under the same root", "signer_not_allowed", { signer: issuer.reader }],
     ["expired", "credential_expired", { issuedAt: now() - 7200, expiresAt: now() - 3600 }],
     ["revoked", "credential_revoked", listed({ isRevoked: true })],
     ["with a status list that cannot be had", "status_unavailable", listed({ isDown: true })],

@@ -12,6 +12,7 @@ import { SignJWT } from "jose";
 import { listen, scratchDir } from "./servers.js";
 
 const MDL_SIGNER = "extendedKeyUsage=critical,1.0.18013.5.1.2";
+const MDL_READER = "extendedKeyUsage=critical,1.0.18013.5.1.6";
 const X5CHAIN = 33;
 
 export const now = () => Math.floor(Date.now() / 1000);
@@ -53,6 +54,7 @@ export function newIssuer() {
     signer: signer("signer", "digitalSignature"),
     mdlSigner: signer("mdl-signer", "digitalSignature", MDL_SIGNER),
     mayNotSign: signer("may-not-sign", "keyAgreement"),
+    reader: signer("reader", "digitalSignature", MDL_READER),
   };
 }
 

@@ -10,11 +10,12 @@ use x509_cert::Certificate;
 use x509_cert::der::Decode as _;
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc5280::{
-    ID_KP_CLIENT_AUTH, ID_KP_CODE_SIGNING, ID_KP_EMAIL_PROTECTION, ID_KP_OCSP_SIGNING, ID_KP_SERVER_AUTH,
-    ID_KP_TIME_STAMPING,
+    ANY_EXTENDED_KEY_USAGE, ID_KP_CLIENT_AUTH, ID_KP_CODE_SIGNING, ID_KP_EMAIL_PROTECTION,
+    ID_KP_OCSP_SIGNING, ID_KP_SERVER_AUTH, ID_KP_TIME_STAMPING,
 };
 use x509_cert::der::oid::db::{rfc5912, rfc8410};
-use x509_cert::ext::pkix::{ExtendedKeyUsage, KeyUsage, SubjectKeyIdentifier};
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{ExtendedKeyUsage, KeyUsage, SubjectAltName, SubjectKeyIdentifier};
 use x509_cert::name::Name;
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
@@ -23,6 +24,29 @@ use crate::credential::{CredentialError, SKEW};
 use crate::jose::PublicKey;
 
 const MAX_CERTIFICATES: usize = 5;
+
+/// RFC 5280, section 4.2.1.12. A root may also certify web servers, staff and verifiers, and they issue no credentials.
+const OTHER_WORK: [ObjectIdentifier; 8] = [
+    ID_KP_SERVER_AUTH,
+    ID_KP_CLIENT_AUTH,
+    ID_KP_CODE_SIGNING,
+    ID_KP_EMAIL_PROTECTION,
+    ID_KP_TIME_STAMPING,
+    ID_KP_OCSP_SIGNING,
+    // An mdoc's reader, in ISO 18013-5 and ISO 23220-4.
+    ObjectIdentifier::new_unwrap("1.0.18013.5.1.6"),
+    ObjectIdentifier::new_unwrap("1.0.23220.4.1.6"),
+];
+
+/// With one of these, a leaf may have other work as well.
+const SIGNING: [ObjectIdentifier; 4] = [
+    ANY_EXTENDED_KEY_USAGE,
+    // RFC 9336.
+    ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.3.36"),
+    // An mdoc's signer, in ISO 18013-5 and ISO 23220-4.
+    ObjectIdentifier::new_unwrap("1.0.18013.5.1.2"),
+    ObjectIdentifier::new_unwrap("1.0.23220.4.1.2"),
+];
 
 /// The roots of one trusted issuer. A root is trusted as a name and a key, whatever its own dates say.
 #[derive(Clone, Debug)]
@@ -117,6 +141,7 @@ impl Roots {
     fn nearest_valid_second(&self, chain: &[CertificateDer<'_>], now: u64) -> Result<u64, CredentialError> {
         let (leaf, intermediates) = chain.split_first().ok_or(CredentialError::UntrustedIssuer)?;
         let leaf = EndEntityCert::try_from(leaf).map_err(|_| CredentialError::UntrustedIssuer)?;
+        let may_certify = |path: &VerifiedPath<'_>| self.intermediates_may_certify(path);
         let mut second = now;
         for _ in 0..=chain.len() {
             let path = leaf.verify_for_usage(
@@ -126,7 +151,7 @@ impl Roots {
                 UnixTime::since_unix_epoch(Duration::from_secs(second)),
                 AnyPurpose,
                 None,
-                Some(&intermediates_may_certify),
+                Some(&may_certify),
             );
             second = match path {
                 Ok(_) => return Ok(second),
@@ -140,6 +165,16 @@ impl Roots {
             };
         }
         Err(CredentialError::UntrustedIssuer)
+    }
+
+    /// RFC 5280, section 6.1.4 (n). A CA that is held to other work must not escape by leaving a leaf's purpose out.
+    fn intermediates_may_certify(&self, path: &VerifiedPath<'_>) -> Result<(), webpki::Error> {
+        let is_fit = |ca: Certificate| {
+            allows(&ca, KeyUsage::key_cert_sign) && (self.any_purpose || !certifies_only_other_work(&ca))
+        };
+        let may_certify =
+            path.intermediate_certificates().all(|ca| Certificate::from_der(&ca.der()).is_ok_and(is_fit));
+        if may_certify { Ok(()) } else { Err(webpki::Error::UnknownIssuer) }
     }
 
     fn named_by(&self, der: &[u8]) -> bool {
@@ -156,34 +191,37 @@ impl ExtendedKeyUsageValidator for AnyPurpose {
     }
 }
 
-/// RFC 5280, section 6.1.4 (n).
-fn intermediates_may_certify(path: &VerifiedPath<'_>) -> Result<(), webpki::Error> {
-    let may_certify = path.intermediate_certificates().all(|intermediate| {
-        Certificate::from_der(&intermediate.der()).is_ok_and(|ca| allows(&ca, KeyUsage::key_cert_sign))
-    });
-    if may_certify { Ok(()) } else { Err(webpki::Error::UnknownIssuer) }
-}
-
 /// A certificate with no key usage is not restricted.
 fn allows(certificate: &Certificate, purpose: fn(&KeyUsage) -> bool) -> bool {
     let usage = certificate.tbs_certificate().get_extension::<KeyUsage>();
     usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| purpose(&usage)))
 }
 
-/// RFC 5280, section 4.2.1.12. A root may also certify web servers and staff, and they issue no credentials.
+/// Whether it has an extended key usage that cannot be read, or of which `holds` is true.
+fn has_purposes(certificate: &Certificate, holds: impl Fn(&[ObjectIdentifier]) -> bool) -> bool {
+    let usage = certificate.tbs_certificate().get_extension::<ExtendedKeyUsage>();
+    usage.map_or(true, |usage| usage.is_some_and(|(_, usage)| holds(&usage.0)))
+}
+
+/// An unknown purpose may be the issuer's own word for signing, unless it stands beside other work.
 fn is_for_other_work(leaf: &Certificate) -> bool {
-    let others = [
-        ID_KP_SERVER_AUTH,
-        ID_KP_CLIENT_AUTH,
-        ID_KP_CODE_SIGNING,
-        ID_KP_EMAIL_PROTECTION,
-        ID_KP_TIME_STAMPING,
-        ID_KP_OCSP_SIGNING,
-    ];
-    let usage = leaf.tbs_certificate().get_extension::<ExtendedKeyUsage>();
-    usage.map_or(true, |usage| {
-        usage.is_some_and(|(_, usage)| usage.0.iter().all(|purpose| others.contains(purpose)))
+    has_purposes(leaf, |purposes| {
+        let names = |known: &[ObjectIdentifier]| purposes.iter().any(|purpose| known.contains(purpose));
+        purposes.is_empty() || names(&OTHER_WORK) && !names(&SIGNING)
     })
+}
+
+/// A CA lists the purposes of all that is below it, so here an unknown one is given the benefit of the doubt.
+fn certifies_only_other_work(ca: &Certificate) -> bool {
+    has_purposes(ca, |purposes| purposes.iter().all(|purpose| OTHER_WORK.contains(purpose)))
+}
+
+/// Whether `host` is one of a certificate's DNS names. A wildcard is not expanded.
+pub fn names_host(der: &[u8], host: &str) -> bool {
+    let names =
+        Certificate::from_der(der).and_then(|own| own.tbs_certificate().get_extension::<SubjectAltName>());
+    let is_host = |name: &GeneralName| matches!(name, GeneralName::DnsName(name) if name.as_str().eq_ignore_ascii_case(host));
+    names.is_ok_and(|names| names.is_some_and(|(_, names)| names.0.iter().any(is_host)))
 }
 
 /// The key in a certificate. It says nothing of whether to trust that certificate.

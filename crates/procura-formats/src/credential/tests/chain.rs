@@ -35,24 +35,44 @@ fn curves_rsa_and_hashes_mix_in_one_chain_with_or_without_its_root() {
 #[test]
 fn each_certificate_must_be_fit_for_its_place() {
     let root = Party::root();
-    let mdl_signer = ExtendedKeyUsagePurpose::Other(vec![1, 0, 18013, 5, 1, 2]);
     let for_agreement =
         |params: &mut CertificateParams| params.key_usages = vec![KeyUsagePurpose::KeyAgreement];
     let unrestricted = |params: &mut CertificateParams| params.key_usages.clear();
     for (middle, signer, error) in [
-        (ca("Middle"), changed(leaf(), |leaf| leaf.extended_key_usages = vec![mdl_signer.clone()]), None),
         (changed(ca("Middle"), unrestricted), changed(leaf(), unrestricted), None),
-        (
-            ca("Middle"),
-            changed(leaf(), |leaf| leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]),
-            Some(LeafMayNotSign),
-        ),
         (ca("Middle"), changed(leaf(), for_agreement), Some(LeafMayNotSign)),
         (ca("Middle"), changed(ca("Signer"), unrestricted), Some(LeafMayNotSign)),
         (changed(ca("Middle"), for_agreement), leaf(), Some(UntrustedIssuer)),
         (changed(ca("Middle"), |ca| ca.is_ca = IsCa::ExplicitNoCa), leaf(), Some(UntrustedIssuer)),
     ] {
         assert_eq!(refusal(&root, &root.child(middle).child(signer), NOW), error);
+    }
+}
+
+#[test]
+fn a_certificate_for_other_work_signs_nothing_unless_any_purpose_will_do() {
+    use ExtendedKeyUsagePurpose::{ClientAuth, EmailProtection, Other, ServerAuth};
+    let root = Party::root();
+    let mdl = |last| Other(vec![1, 0, 18013, 5, 1, last]);
+    let smart_card = || Other(vec![1, 3, 6, 1, 4, 1, 311, 20, 2, 2]);
+    let private = || Other(vec![1, 3, 6, 1, 4, 1, 32473, 1]);
+    for (middle, signer, error) in [
+        (vec![], vec![mdl(2)], None),
+        (vec![], vec![mdl(2), ClientAuth], None),
+        (vec![], vec![EmailProtection, Other(vec![1, 3, 6, 1, 5, 5, 7, 3, 36])], None),
+        (vec![ClientAuth, private()], vec![private()], None),
+        (vec![], vec![ServerAuth], Some(LeafMayNotSign)),
+        (vec![], vec![mdl(6)], Some(LeafMayNotSign)),
+        (vec![], vec![Other(vec![1, 0, 23220, 4, 1, 6])], Some(LeafMayNotSign)),
+        (vec![], vec![ClientAuth, smart_card()], Some(LeafMayNotSign)),
+        (vec![ServerAuth, ClientAuth], vec![], Some(UntrustedIssuer)),
+        (vec![mdl(6)], vec![mdl(2)], Some(UntrustedIssuer)),
+    ] {
+        let party = root
+            .child(changed(ca("Middle"), |ca| ca.extended_key_usages.clone_from(&middle)))
+            .child(changed(leaf(), |leaf| leaf.extended_key_usages.clone_from(&signer)));
+        assert_eq!(refusal(&root, &party, NOW), error, "{middle:?} {signer:?}");
+        assert!(root.roots().for_any_purpose(true).signer(&party.chain, at(NOW)).is_ok());
     }
 }
 
