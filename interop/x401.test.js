@@ -1,14 +1,16 @@
 // x401: what is asked, and each way to answer it.
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { test } from "node:test";
 
 import addFormats from "ajv-formats";
 import Ajv from "ajv/dist/2020.js";
 import { DcqlQuery } from "dcql";
 
-import { procura, ROOT } from "./support/procura.js";
+import { configure, procura, ROOT, serve } from "./support/procura.js";
+import { freePorts } from "./support/servers.js";
 import { byReference, errorOf, exchange, payloadOf, tokenObject } from "./support/x401-agent.js";
 import { assertAccepted, newWire, startBank } from "./support/x401-bank.js";
 import { DOCUMENT_NUMBER, FORMATS, ONE, readRequest } from "./support/x401-wallet.js";
@@ -43,6 +45,33 @@ test("a wire gets 401 and one signed request, which a stranger's wallet can use"
   assert.match(request.nonce, /^[\w.~-]{22,}$/);
   assert.ok(request.exp > Date.now() / 1000);
   assert.notEqual((await requestIn(await agent.wire(args))).nonce, request.nonce);
+});
+
+test("the request rules out a device's MAC, and no signature that would be taken", async () => {
+  const { mso_mdoc, ...jwts } = (await requestIn(await agent.wire(newWire()))).client_metadata
+    .vp_formats_supported;
+  assert.deepEqual(jwts, { "dc+sd-jwt": {}, jwt_vc_json: {} });
+  assert.deepEqual(mso_mdoc, { deviceauth_alg_values: [-7, -35, -36, -9, -51, -52, -8, -19] });
+});
+
+test("a node does not start with a certificate that a wallet would not match to its client_id", async () => {
+  const config = configure(sandbox.dir, {
+    config(file) {
+      file.verifier = { certificate: "chain.pem" };
+      file.store.sqlite = resolve(sandbox.dir, "procura.db");
+      delete file.tls;
+    },
+  });
+  const csr = procura("keys", "csr", "--config", resolve(sandbox.dir, "procura.toml"));
+  const ca = ["-CA", issuer.rootFile, "-CAkey", issuer.rootFile.replace(/pem$/, "key")];
+  async function start(...flags) {
+    const args = ["x509", "-req", ...ca, "-out", resolve(dirname(config), "chain.pem"), ...flags];
+    execFileSync("openssl", args, { input: csr, stdio: "pipe" });
+    return serve(config, await freePorts());
+  }
+  // Unless it is told to, openssl drops the names in a request.
+  await assert.rejects(start(), /lacks the DNS name localhost/);
+  await requestIn(await agent.wire(newWire(), undefined, await start("-copy_extensions", "copy")));
 });
 
 const specification = resolve(ROOT, process.env.PROCURA_SHARED ?? "", "specs/x401.md");

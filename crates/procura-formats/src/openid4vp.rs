@@ -1,5 +1,6 @@
 //! OpenID4VP 1.0 over the Digital Credentials API (its appendix A): the signed request, and the response.
 
+use coset::iana::Algorithm::{ES256, ES384, ES512, ESP256, ESP384, ESP512, Ed25519, EdDSA};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -31,7 +32,9 @@ impl Request<'_> {
             let more = [("kid", self.nonce), ("use", "enc"), ("alg", "ECDH-ES")];
             members.extend(more.map(|(name, value)| (name.to_owned(), value.into())));
         }
-        let algorithms = ["ES256", "ES384", "ES512"];
+        // Appendix B.2.2. Unless told otherwise, a wallet may answer with a MAC to the key above.
+        let device =
+            [ES256, ES384, ES512, ESP256, ESP384, ESP512, EdDSA, Ed25519].map(|algorithm| algorithm as i64);
         json!({
             "client_id": self.client_id,
             "response_type": "vp_token",
@@ -43,10 +46,11 @@ impl Request<'_> {
             "client_metadata": {
                 "jwks": { "keys": [key] },
                 "encrypted_response_enc_values_supported": ["A128GCM", "A256GCM"],
+                // A wallet holds back a credential that a list of algorithms leaves out, so the JWTs have none.
                 "vp_formats_supported": {
-                    "dc+sd-jwt": { "sd-jwt_alg_values": algorithms, "kb-jwt_alg_values": algorithms },
-                    "mso_mdoc": {},
-                    "jwt_vc_json": { "alg_values": algorithms },
+                    "dc+sd-jwt": {},
+                    "mso_mdoc": { "deviceauth_alg_values": device },
+                    "jwt_vc_json": {},
                 },
             },
         })

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use procura_evidence::Purpose;
 use procura_formats::jose::{DecryptionKey, SigningKey};
 use procura_formats::openid4vp::{REQUEST_TYPE, Request};
-use procura_formats::{Digest, random, x401};
+use procura_formats::{Digest, random, x401, x509};
 use procura_rules::proof::{AskedBy, CHALLENGE_LIFE, Challenge};
 use procura_rules::{CustomerId, GrantId, Name, Refusal};
 use rustls::pki_types::CertificateDer;
@@ -20,6 +20,7 @@ use crate::config::{Config, Wallet};
 use crate::keys::{Keys, Subject};
 use crate::{Gateway, StartError, oauth};
 
+const CLIENT_ID_PREFIX: &str = "x509_san_dns:";
 const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
 
 /// The gateway as a wallet sees it.
@@ -48,7 +49,7 @@ impl Verifier {
             );
         }
         let verifier = Self {
-            client_id: format!("x509_san_dns:{}", config.public_url().host_str().unwrap_or_default()),
+            client_id: format!("{CLIENT_ID_PREFIX}{}", config.public_url().host_str().unwrap_or_default()),
             subject: Subject::of(config),
             certificate: config.file.verifier.certificate.as_ref().map(|path| config.path(path)),
             certified: Mutex::default(),
@@ -78,7 +79,17 @@ impl Verifier {
                     usable.iter().find(|key| chain.first().is_some_and(|leaf| Subject::is_for(leaf, key)));
                 let problem = "its first certificate is not for the key that signs requests. \
                                `procura keys csr` asks for one that is";
-                (key.ok_or_else(|| StartError::file(path, problem))?, chain)
+                let key = key.ok_or_else(|| StartError::file(path, problem))?;
+                // OpenID4VP, section 5.9.3.
+                let host = self.client_id.trim_start_matches(CLIENT_ID_PREFIX);
+                if !chain.first().is_some_and(|leaf| x509::names_host(leaf, host)) {
+                    let problem = format!(
+                        "its first certificate lacks the DNS name {host}, so wallets would refuse every request. \
+                         Have it issued again with that subject alternative name"
+                    );
+                    return Err(StartError::file(path, problem));
+                }
+                (key, chain)
             }
         };
         let certified = Arc::new(Certified {
