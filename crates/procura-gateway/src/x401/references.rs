@@ -32,8 +32,9 @@ pub(super) async fn hold(State(gateway): State<Gateway>, body: Body) -> Response
         let sent = rest::parse(&http::body(body).await.map_err(Failure::Outage)?).unwrap_or_default();
         let result = sent.get("credential_result").unwrap_or(&sent);
         let opened = gateway.open_stray(result).await?;
-        if opened.challenge.used {
-            return Err(gateway.refuse(&opened.challenge, ProofFault::Replayed).await);
+        let (challenge, grant) = (&opened.challenge, gateway.grant_of(&opened.challenge).await?);
+        if let Err(fault) = challenge.check(&grant, &challenge.requirement, gateway.clock.now()) {
+            return Err(gateway.refuse(challenge, fault).await);
         }
         let (uri, expires_at) =
             (gateway.urls.at(&format!("{PATH}/{}", Bearer::random().reveal())), gateway.clock.now() + LIFE);

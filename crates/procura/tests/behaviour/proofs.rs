@@ -19,6 +19,7 @@ on_both_stores!(
     a_new_account_keeps_the_identification_record,
     a_verification_token_ends_with_its_grant,
     results_from_outside_a_call_are_bounded_and_recorded,
+    no_result_is_held_for_a_request_that_has_closed,
     unanswered_requests_are_bounded_and_crowd_out_no_payment,
 );
 
@@ -218,4 +219,20 @@ async fn results_from_outside_a_call_are_bounded_and_recorded(store: Backend) {
     let code = |event| if let Event::ProofRefused { fault } = event { Some(fault.code()) } else { None };
     let codes: Vec<_> = events(&world).await.into_iter().filter_map(code).collect();
     assert_eq!(codes, ["wrong_grant", "replayed", "wrong_grant"]);
+}
+
+async fn no_result_is_held_for_a_request_that_has_closed(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let answer = async || result_for(&world, &pair.call(WIRE, &payment("1.00")).await);
+    let assert_refused = async |result: &Value, code: &str| {
+        let reply = Reply::of(pair.agent.http.post(world.url("/x401/results")).json(result)).await.unwrap();
+        assert_eq!((reply.status, &reply.proof_result["error"]), (400, &json!(code)));
+    };
+    let late = answer().await;
+    world.advance("15m");
+    assert_refused(&late, "request_expired").await;
+    let cut_off = answer().await;
+    pair.press("Disconnect").await;
+    assert_refused(&cut_off, "wrong_grant").await;
 }
