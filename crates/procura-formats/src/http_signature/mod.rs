@@ -23,6 +23,14 @@ pub const TAG: &str = "web-bot-auth";
 /// The longest that the draft recommends.
 const MAX_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
+/// The thumbprints of the keys in RFC 9421, appendix B.1, whose private halves are public.
+const TEST_KEYS: [&str; 4] = [
+    "BHj8s0GPnMEQtkaULIM-PLgEhLBbuGUQ1vMxmBWZzEo",
+    "oD0HwocPBSfpNy5W3bpJeyFGY_IQ_YpqxSjQ3Yd-CLA",
+    "ydQXMtvbsOsZyFir-Y7A8t7fKEM1gbKPvyFkdpu4fvI",
+    "poqkLGiymh_W0uP6PZFw-dvez3QJT5SolqXBCW38r0U",
+];
+
 /// What is wrong, worded to follow "the signature". No message quotes the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
@@ -42,7 +50,7 @@ pub enum SignatureError {
     NoSession,
     #[error("must cover one member of a Signature-Agent header")]
     NoAgent,
-    #[error("must have an HTTPS origin, with no path, as its Signature-Agent")]
+    #[error("must have an HTTPS origin as its Signature-Agent")]
     NotOrigin,
     #[error("was created more than a minute from now; check the clock")]
     Early,
@@ -52,6 +60,8 @@ pub enum SignatureError {
     Life,
     #[error("has a keyid that is not the thumbprint of a current key in the Signature-Agent's directory")]
     UnknownKey,
+    #[error("uses a test key from RFC 9421, with which anybody can sign; make a key of your own")]
+    TestKey,
     #[error(
         "must use ed25519, ecdsa-p256-sha256, ecdsa-p384-sha384, rsa-pss-sha512 or rsa-v1_5-sha256, as fits its key"
     )]
@@ -134,6 +144,11 @@ impl Claim {
     /// `directory` must be what [`Self::directory`] served: a key counts only for the site that publishes it.
     pub fn verify(&self, directory: &Directory, now: Timestamp) -> Result<Verified, SignatureError> {
         let key_id = self.signature.text("keyid")?.ok_or(SignatureError::Parameter("keyid"))?;
+        let host = self.directory.host_str().ok_or(SignatureError::NotOrigin)?;
+        // "Test and Demonstration Keys". No operator has a name that is kept for tests (RFC 6761).
+        if TEST_KEYS.contains(&key_id) && !matches!(host.rsplit('.').next(), Some("test" | "localhost")) {
+            return Err(SignatureError::TestKey);
+        }
         let (key, algorithm) = directory.key(key_id, self.signature.text("alg")?, now)?;
         self.signature.verify(&key, algorithm)?;
         let once = self.signature.text("nonce")?.map(|nonce| Once {
@@ -141,23 +156,23 @@ impl Claim {
             // A while longer, for nodes whose clocks differ.
             until: self.expires + WINDOW,
         });
-        let host = self.directory.host_str().ok_or(SignatureError::NotOrigin)?.to_owned();
-        Ok(Verified { host, once, body: self.body.clone() })
+        Ok(Verified { host: host.to_owned(), once, body: self.body.clone() })
     }
 }
 
 /// `None` where the member is of another type. Those have a path of the signer's choice, and so do not show that
-/// whoever runs the host stands behind the keys ("Binding a Key to a Web Origin").
+/// whoever runs the host stands behind the keys ("Binding a Key to a Web Origin"). A member that is more than an origin
+/// must be ignored too ("Key Distribution and Discovery").
 fn directory_of(signature: &Signature, request: &Request<'_>) -> Result<Option<Url>, SignatureError> {
     let agent = agent_of(signature, request)?;
     let kind = agent.params.get("type");
     if kind.is_some_and(|kind| kind.as_token().is_none_or(|kind| kind.as_str() != "directory")) {
         return Ok(None);
     }
-    let origin = agent.bare_item.as_string().and_then(|text| Url::parse(text.as_str()).ok());
-    let is_origin = |url: &Url| url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization());
-    let origin = origin.filter(|url| url.scheme() == "https" && is_origin(url));
-    origin.and_then(|origin| origin.join(Directory::PATH).ok()).map(Some).ok_or(SignatureError::NotOrigin)
+    let url = agent.bare_item.as_string().and_then(|text| Url::parse(text.as_str()).ok());
+    let url = url.filter(|url| url.scheme() == "https").ok_or(SignatureError::NotOrigin)?;
+    let is_origin = url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization());
+    Ok(url.join(Directory::PATH).ok().filter(|_| is_origin))
 }
 
 /// A signature is never put down to a member that it does not cover ("Multiple Signatures").

@@ -103,6 +103,7 @@ fn what_breaks_the_profile_is_refused() {
         (";expires=999999999999999".to_owned(), Parameter("expires")),
         (";nonce=1".to_owned(), Parameter("nonce")),
         (r#";keyid="other""#.to_owned(), UnknownKey),
+        (r#";keyid="ydQXMtvbsOsZyFir-Y7A8t7fKEM1gbKPvyFkdpu4fvI""#.to_owned(), TestKey),
         (r#";alg="hmac-sha256""#.to_owned(), Algorithm),
         (r#";alg="rsa-pss-sha512""#.to_owned(), Algorithm),
     ] {
@@ -146,10 +147,15 @@ fn only_a_covered_origin_is_the_agent() {
     let two = r#"sig="https://a.example", own="https://b.example/""#;
     assert_eq!(host(r#""@authority" "signature-agent";key="own""#, two), Ok(Some("b.example".to_owned())));
     assert_eq!(host(r#""@authority" "signature-agent""#, two), Ok(Some("a.example".to_owned())));
-    assert_eq!(host(COVERS, r#"sig="https://a.example/keys";type=jwks_uri"#), Ok(None));
-    for agent in
-        [r#"sig="http://a.example""#, r#"sig="https://a.example/x""#, r#"sig="https://u@a.example""#, "sig=a"]
-    {
+    for agent in [
+        r#"sig="https://a.example/keys";type=jwks_uri"#,
+        r#"sig="https://a.example/x""#,
+        r#"sig="https://a.example/?x""#,
+        r#"sig="https://u@a.example""#,
+    ] {
+        assert_eq!(host(COVERS, agent), Ok(None), "{agent}");
+    }
+    for agent in [r#"sig="http://a.example""#, "sig=a"] {
         assert_eq!(host(COVERS, agent), Err(NotOrigin), "{agent}");
     }
 }
@@ -198,6 +204,8 @@ fn the_public_vectors_verify_and_those_outside_the_profile_are_refused() {
             let id = signature.text("keyid").unwrap().unwrap();
             let (key, algorithm) = keys.key(id, signature.text("alg").unwrap(), now).unwrap();
             assert_eq!(signature.verify(&key, algorithm), verdict);
+            let elsewhere = judge(COVERS, &format!(r#";keyid="{id}""#), &[AGENT], &jwk);
+            assert_eq!(elsewhere.unwrap_err(), TestKey);
         }
         let claim = with_request("example.com", &headers, |request| Claim::of(request, now));
         verdicts

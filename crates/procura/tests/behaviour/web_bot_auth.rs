@@ -122,6 +122,11 @@ async fn keys_count_only_while_their_own_site_publishes_them() {
     assert_eq!(new.list(&pair).await.status, 200);
     assert_invalid(&old.list(&pair).await, "keyid");
 
+    let with_path = format!("{}/keys", host.origin);
+    assert_eq!(Signer { agent: &with_path, ..new }.list(&pair).await.status, 200);
+    let calls = world.calls(&world.chain("cust-1001").await).await;
+    assert_eq!(calls.last().unwrap().1.signed_by, None);
+
     // The sandbox's bank speaks no TLS, so no connection comes about.
     let silent = world.sandbox.bank_url.replace("http:", "https:");
     let reply = Signer { agent: &silent, ..new }.list(&pair).await;
