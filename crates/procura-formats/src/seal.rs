@@ -9,9 +9,8 @@ use aws_lc_rs::{hkdf, hmac};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use crate::KeyError;
 use crate::digest::length_prefixed;
-use crate::{base64url, random};
+use crate::{KeyError, base64url, random};
 
 const KEY_BYTES: usize = 32;
 

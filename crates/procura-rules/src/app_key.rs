@@ -40,7 +40,7 @@ impl AppKey {
         existing: &[Self],
         now: Timestamp,
     ) -> Result<Self, AppKeyError> {
-        if !serde_json::to_value(&key).is_ok_and(|jwk| jwk.get("crv").is_some_and(|curve| curve == "P-256")) {
+        if key.p256_point().is_none() {
             return Err(AppKeyError::NotP256);
         }
         if existing.len() >= MAX_KEYS {

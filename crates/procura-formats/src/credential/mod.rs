@@ -42,16 +42,6 @@ pub enum Format {
     JwtVc,
 }
 
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SdJwt => "dc+sd-jwt",
-            Self::Mdoc => "mso_mdoc",
-            Self::JwtVc => "jwt_vc_json",
-        }
-    }
-}
-
 /// What the holder must have signed for.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding<'a> {

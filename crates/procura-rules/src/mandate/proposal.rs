@@ -72,7 +72,7 @@ impl<'r> Proposal<'r> {
         let ends_on: Option<Date> = take(&mut sent, "ends_on", "a date, such as \"2027-03-31\"")?;
         let agent_key = take::<PublicKey>(&mut sent, "agent_key", "a public P-256 JWK")?;
         arguments::check_none_left(&sent)?;
-        if agent_key.as_ref().is_some_and(|key| json!(key).get("crv") != Some(&json!("P-256"))) {
+        if agent_key.as_ref().is_some_and(|key| key.p256_point().is_none()) {
             return Err(invalid("`agent_key` must be a public P-256 JWK"));
         }
         payees.sort_by_key(Value::to_string);

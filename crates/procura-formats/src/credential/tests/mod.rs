@@ -158,13 +158,6 @@ fn hex(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_format_is_written_as_its_name() {
-    for format in [Format::SdJwt, Format::Mdoc, Format::JwtVc] {
-        assert_eq!(serde_json::to_value(format).unwrap(), format.name());
-    }
-}
-
-#[test]
 fn junk_and_oversized_presentations_are_refused() {
     for format in [Format::SdJwt, Format::Mdoc, Format::JwtVc] {
         for junk in ["", "~", ".", "a.b~", "é.é.é~é", "e30.e30.AAAA~", "oA"] {

@@ -26,10 +26,6 @@ pub(in crate::intent) struct Open {
 }
 
 impl Pair<'_> {
-    pub fn profile(&self) -> &Profile {
-        &self.profile
-    }
-
     /// The payment mandate's digest. With the issuer and the subject, it is the key to the pair's usage.
     pub fn mandate(&self) -> Option<Digest> {
         self.open.payment.as_ref().map(|(digest, _)| *digest)
