@@ -53,7 +53,6 @@ for (const format of FORMATS) {
       { signer: { ...issuer[isMdoc ? "mdlSigner" : "signer"], key: newKey().privateKey } },
     ],
     ["signed by a leaf that may not sign", "signer_not_allowed", { signer: issuer.mayNotSign }],
-    ["signed by a verifier under the same root", "signer_not_allowed", { signer: issuer.reader }],
     ["expired", "credential_expired", { issuedAt: now() - 7200, expiresAt: now() - 3600 }],
     ["revoked", "credential_revoked", listed({ isRevoked: true })],
     ["with a status list that cannot be had", "status_unavailable", listed({ isDown: true })],
@@ -130,10 +129,11 @@ test("the token exchange refuses what a call does", async () => {
   await assertRefused("subject_mismatch", () => exchange(payloadOf(asked), artifact), 400, "invalid_grant");
 });
 
-test("an issuer declared as IAL1, or as needing a status list, falls short", async () => {
-  for (const [code, change] of [
+test("an IAL1 issuer, a missing status list and a verifier's certificate fall short on a stricter node", async () => {
+  for (const [code, change, options] of [
     ["insufficient_assurance", { assurance: "IAL1" }],
     ["status_unavailable", { needs_status: true }],
+    ["signer_not_allowed", { any_purpose: false }, { signer: issuer.reader }],
   ]) {
     const config = (config) => {
       Object.assign(config.issuers.trusted, change);
@@ -143,7 +143,7 @@ test("an issuer declared as IAL1, or as needing a status list, falls short", asy
     const node = await serve(configure(sandbox.dir, { config }), await freePorts());
     for (const format of FORMATS) {
       // The request is the first node's, since this one may not offer that issuer's credentials at all.
-      const artifact = await answer(await agent.wire(args), { format });
+      const artifact = await answer(await agent.wire(args), { format, ...options });
       await assertRefused(code, () => agent.wire(args, artifact, node));
     }
   }

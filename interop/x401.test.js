@@ -1,7 +1,7 @@
 // x401: what is asked, and each way to answer it.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { test } from "node:test";
 
@@ -69,8 +69,9 @@ test("a node does not start with a certificate that a wallet would not match to 
     execFileSync("openssl", args, { input: csr, stdio: "pipe" });
     return serve(config, await freePorts());
   }
-  // Unless it is told to, openssl drops the names in a request.
-  await assert.rejects(start(), /lacks the DNS name localhost/);
+  const names = resolve(dirname(config), "names.cnf");
+  writeFileSync(names, "subjectAltName=DNS:other.example");
+  await assert.rejects(start("-extfile", names), /lacks the DNS name localhost/);
   await requestIn(await agent.wire(newWire(), undefined, await start("-copy_extensions", "copy")));
 });
 
