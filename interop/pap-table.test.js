@@ -1,4 +1,4 @@
-// The table in docs/pap.md and the tests that it names stay in step.
+// The table in docs/reference/pap.md and the tests that it names stay in step.
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";

@@ -1,4 +1,4 @@
-// A stranger's verifier, for steps 1 to 4 of "What a verifier checks" in docs/package.md.
+// A stranger's verifier, for steps 1 to 4 of "What a verifier checks" in docs/reference/records.md.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createHash, createPublicKey, verify } from "node:crypto";
@@ -30,7 +30,7 @@ function eightBytes(number) {
   return buffer;
 }
 
-/** `H` of docs/records.md. */
+/** `H` of docs/reference/records.md. */
 const framed = (...parts) => sha256(...parts.flatMap((part) => [eightBytes(Buffer.byteLength(part)), part]));
 
 /** A zip's members, as a map from name to bytes. */

@@ -1,4 +1,5 @@
-//! The dispute package: its format, its verifier and its report. docs/package.md describes the format.
+//! The dispute package: its format, its verifier and its report.
+//! docs/reference/records.md describes the format.
 //!
 //! [`Assembly`] makes a package and [`verify`] checks one. Both get the findings and the report from the same
 //! examination of the records, so a report cannot say what the evidence does not. Nothing here does I/O or

@@ -1,4 +1,4 @@
-//! Verifiable Intent, under the bank's account profile. docs/intent.md says what each part proves.
+//! Verifiable Intent, under the bank's account profile. docs/reference/intent.md says what each part proves.
 //!
 //! The revision is the checkout, so its hash is `checkout_hash` and `transaction_id`.
 

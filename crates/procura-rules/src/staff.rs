@@ -26,7 +26,7 @@ pub enum Role {
     Administrator,
 }
 
-/// docs/back-office.md describes each.
+/// docs/reference/back-office.md describes each.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Action {

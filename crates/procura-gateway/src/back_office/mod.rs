@@ -1,4 +1,5 @@
-//! The back office: a listener of its own, for the bank's staff and its systems. docs/back-office.md describes it.
+//! The back office: a listener of its own, for the bank's staff and its systems.
+//! docs/reference/back-office.md describes it.
 //!
 //! [`pages`] and [`api`] only translate. What staff may do is in the rules, and [`crate::Office`] does it.
 

@@ -1,4 +1,4 @@
-//! The shape of `procura.toml`. docs/configuration.md describes each key.
+//! The shape of `procura.toml`. docs/reference/settings.md describes each key.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! Keeping one caller from using up a node. docs/limits.md states each limit.
+//! Keeping one caller from using up a node. docs/reference/limits.md states each limit.
 //!
 //! Every public route is behind one of the layers here. A request on a grant counts against that grant and its agent,
 //! and not its address, since a hosted agent's many customers share a few. Any other counts against its address.

@@ -42,7 +42,7 @@ pub struct Circumstances {
     pub new_account: bool,
 }
 
-/// docs/regulation-e.md describes each member.
+/// docs/reference/regulation-e.md describes each member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `access_device`, `notified` and `transfers`")]
 pub struct Facts {

@@ -174,7 +174,7 @@ fn the_release_archive_has_a_demo_that_runs_and_completions_that_load() {
         dir.path(),
         r#""$RELEASE" --binary "$BINARY" --out . && sha256sum -c ./*.sha256 && tar -xzf ./*.tar.gz --strip-components=1"#,
     );
-    for name in ["LICENSE", "README.md", "docs/running.md", "procura.service"] {
+    for name in ["LICENSE", "README.md", "docs/production.md", "procura.service"] {
         assert!(dir.path().join(name).is_file(), "{name}");
     }
     assert!(bash(dir.path(), "env -i ./procura demo").contains("Budget Agent for cust-1001"));

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::process::{procura, run};
 
 fn example() -> &'static str {
-    let manual = include_str!("../../../../docs/regulation-e.md");
+    let manual = include_str!("../../../../docs/reference/regulation-e.md");
     manual.split_once("```json\n").unwrap().1.split_once("```").unwrap().0
 }
 

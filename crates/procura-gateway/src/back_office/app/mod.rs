@@ -1,4 +1,4 @@
-//! The API for the back end of the bank's own app. docs/bank-app.md describes it.
+//! The API for the back end of the bank's own app. docs/reference/back-office.md describes it.
 
 mod keys;
 mod operations;
