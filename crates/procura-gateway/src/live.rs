@@ -49,8 +49,6 @@ struct Provider {
     found: Discovery,
 }
 
-
-
 impl Provider {
     async fn discover(config: &Config) -> Result<Self, String> {
         let login = &config.file.login;

@@ -56,6 +56,8 @@ pub(crate) struct Fetcher {
     client: reqwest::Client,
     allow_loopback: bool,
     cache: Cache<Url, (Bytes, Timestamp)>,
+    /// Lets callers share a fetch. An entry goes as soon as they have it.
+    under_way: Cache<Url, Bytes>,
     places: Semaphore,
     directory_places: Semaphore,
     list_places: Semaphore,
@@ -84,6 +86,7 @@ impl Fetcher {
                 .weigher(weight)
                 .time_to_live(MAX_AGE.unsigned_abs())
                 .build(),
+            under_way: Cache::builder().max_capacity(MAX_IN_FLIGHT as u64).time_to_live(TIMEOUT).build(),
             places: Semaphore::new(MAX_IN_FLIGHT),
             directory_places: Semaphore::new(MAX_IN_FLIGHT),
             list_places: Semaphore::new(MAX_IN_FLIGHT),
@@ -118,18 +121,25 @@ impl Fetcher {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<T, FetchError> {
-        if self.cache.get(url).await.is_some_and(|(_, at)| now.duration_since(at) > max_age) {
-            self.cache.invalidate(url).await;
+        let read = |body: &Bytes| {
+            procura_formats::json::strict(body)
+                .and_then(serde_json::from_value)
+                .map_err(|_| FetchError::Malformed)
+        };
+        if let Some((body, _)) =
+            self.cache.get(url).await.filter(|(_, at)| now.duration_since(*at) <= max_age)
+        {
+            return read(&body);
         }
-        let fetched =
-            self.cache.try_get_with_by_ref(url, async { fetch.await.map(|body| (body, now)) }).await;
-        let (body, _) = fetched.map_err(Arc::unwrap_or_clone)?;
-        let document = procura_formats::json::strict(&body).and_then(serde_json::from_value);
-        if document.is_err() {
-            // An agent's builder who mends the document should not have to wait.
-            self.cache.invalidate(url).await;
+        let body = self.under_way.try_get_with_by_ref(url, fetch).await.map_err(Arc::unwrap_or_clone)?;
+        // Only a sound one is kept. So a failure evicts nothing (Web Bot Auth, "Discovery Failure"), and an agent's
+        // builder who mends a document need not wait.
+        let document = read(&body);
+        if document.is_ok() {
+            self.cache.insert(url.clone(), (body, now)).await;
         }
-        document.map_err(|_| FetchError::Malformed)
+        self.under_way.invalidate(url).await;
+        document
     }
 
     async fn document(&self, url: &Url, accept: &str, places: &Semaphore) -> Result<Bytes, FetchError> {

@@ -107,9 +107,10 @@ impl Requirement {
     /// Any one of its credentials, with only the claims that it needs (OpenID4VP section 6).
     pub fn query(&self, rules: &Rules, nonce: &str) -> Value {
         let key_ids: Option<Vec<_>> = self.issuers(rules).map(|(_, issuer)| issuer.roots.key_ids()).collect();
+        // They only help a wallet to choose, and too many would outgrow what clients take in a header.
         let authorities = key_ids
             .map(|ids| ids.concat())
-            .filter(|ids| !ids.is_empty())
+            .filter(|ids| (1..=16).contains(&ids.len()))
             .map(|ids| json!([{ "type": "aki", "values": ids }]));
         let (mut credentials, mut options) = (Vec::new(), Vec::new());
         for (index, kind) in rules.catalog.kinds(self).enumerate() {

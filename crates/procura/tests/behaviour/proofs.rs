@@ -236,3 +236,20 @@ async fn no_result_is_held_for_a_request_that_has_closed(store: Backend) {
     pair.press("Disconnect").await;
     assert_refused(&cut_off, "wrong_grant").await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_request_fits_in_a_header_however_many_roots_are_trusted() {
+    let trust_many = |world: &World| {
+        let mut root = rcgen::CertificateParams::default();
+        root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let roots = (0..100).map(|_| root.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem());
+        let path = world.dir.path().join("issuer/root.pem");
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + &roots.collect::<String>()).unwrap();
+    };
+    let world = World::start_with(Backend::Sqlite, trust_many).await;
+    let pair = world.connect("cust-1001").await;
+    let asked = pair.call("send_wire", &payment("10.00")).await;
+    assert!((1000..6000).contains(&asked.proof_request.to_string().len()), "{asked:?}");
+    pair.approve(&pair.propose("send_wire", &payment("10.00")).await).await;
+    assert_eq!(world.paid(), ["10.00"]);
+}

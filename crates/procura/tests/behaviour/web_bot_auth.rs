@@ -122,6 +122,10 @@ async fn keys_count_only_while_their_own_site_publishes_them() {
     assert_eq!(new.list(&pair).await.status, 200);
     assert_invalid(&old.list(&pair).await, "keyid");
 
+    host.put(Directory::PATH, "down for maintenance");
+    world.advance("31s");
+    assert_eq!([old.list(&pair).await.status, new.list(&pair).await.status], [403, 200]);
+
     let with_path = format!("{}/keys", host.origin);
     assert_eq!(Signer { agent: &with_path, ..new }.list(&pair).await.status, 200);
     let calls = world.calls(&world.chain("cust-1001").await).await;

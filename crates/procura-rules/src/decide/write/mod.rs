@@ -136,12 +136,7 @@ impl<'r> Write<'r> {
 
     /// The verdict, and how this caller is told if the operation still waits after it. `issuer` has the key that
     /// signs Verifiable Intent's layer 1.
-    pub fn decide(
-        mut self,
-        mut history: History,
-        issuer: &KeySet,
-        new_id: OperationId,
-    ) -> (Verdict, Asking) {
+    pub fn decide(mut self, mut history: History, issuer: &KeySet, new_id: OperationId) -> (Verdict, Asking) {
         let named = history.named.take().filter(|named| self.is_about(named));
         let is_named = named.is_some();
         let earlier = named.or(history.earlier.take());
@@ -165,8 +160,6 @@ impl<'r> Write<'r> {
         let asking = case.asking();
         (verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal))))), asking)
     }
-
-    
 
     /// PAP Operations 6, checks 1 and 2. If not, the call is taken as if it had no approval.
     fn is_about(&self, named: &Operation) -> bool {
