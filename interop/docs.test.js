@@ -124,7 +124,7 @@ test("each TOML example passes procura check, inside what procura init writes", 
 
 test("the demo tells its story, and leaves a package that verifies", async () => {
   // The binary is built already, and the README's second command is what runs this test.
-  const swaps = { "cargo run --release --": "procura", "scripts/test": `test -x '${ROOT}/scripts/test'` };
+  const swaps = { "cargo run --": "procura", "scripts/test": `test -x '${ROOT}/scripts/test'` };
   const [story, verdict] = await Promise.all([
     new Terminal(undefined, swaps).run(take("README.md", "-- demo")),
     new Terminal().run(disputes("demo --out")),

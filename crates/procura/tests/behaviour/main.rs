@@ -66,6 +66,7 @@ mod proofs;
 mod register;
 mod regulation_e;
 mod retention;
+mod stored_formats;
 mod tampering;
 mod tokens;
 mod web_bot_auth;

@@ -1,6 +1,6 @@
 //! A gateway and its bank, with a clock that a test can move.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -60,8 +60,18 @@ impl World {
     }
 
     pub(crate) async fn without_gateway(backend: Backend, trust_ca: Option<PathBuf>) -> Self {
+        Self::build(backend, trust_ca, |_| {}).await
+    }
+
+    /// With no gateway yet, and with the keys or the store that `put` leaves in its directory.
+    pub(crate) async fn from_files(backend: Backend, put: impl FnOnce(&Path)) -> Self {
+        Self::build(backend, None, put).await
+    }
+
+    async fn build(backend: Backend, trust_ca: Option<PathBuf>, put: impl FnOnce(&Path)) -> Self {
         let (dir, ahead_secs) =
             (TempDir::with_prefix("procura test é ").unwrap(), Arc::new(AtomicI64::new(0)));
+        put(dir.path());
         let (system, ahead) = (Clock::system(), Arc::clone(&ahead_secs));
         let clock =
             Clock::new(move || system.now() + SignedDuration::from_secs(ahead.load(Ordering::SeqCst)));

@@ -1,0 +1,181 @@
+//! What a released version stored, every later one opens. Each folder in `tests/formats` is such a version's work, and
+//! is never changed. A new format gets its folder from `PROCURA_KEEP_FORMAT=DIR scripts/test rust stored_formats`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use procura_evidence::Finding;
+use procura_gateway::Wanted;
+use procura_gateway::keys::write_private;
+use procura_rules::record::Chain;
+use procura_rules::{GrantId, OperationId};
+use procura_sandbox::agent::Agent;
+use procura_sandbox::bank::Fault;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::evidence::{STAFF, as_a_stranger, id_of};
+use crate::mandates::{keyed, limits};
+use crate::world::{Backend, Pair, World, payment, with};
+
+on_both_stores!(the_backup_of_format_1_restores);
+
+/// What the store must still know. The token and the keys beside it were made for this test, and guard nothing.
+#[derive(Serialize, Deserialize)]
+struct Facts {
+    made_at: Timestamp,
+    records: i64,
+    grant: GrantId,
+    client_id: String,
+    refresh_token: String,
+    waiting: OperationId,
+    findings: Vec<String>,
+}
+
+fn format_1() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1")
+}
+
+fn facts(folder: &Path) -> Facts {
+    serde_json::from_slice(&fs::read(folder.join("facts.json")).unwrap()).unwrap()
+}
+
+fn first_payment() -> Value {
+    with(payment("800.00"), "idempotency_key", "first")
+}
+
+fn copy_keys(from: &Path, to: &Path) {
+    for key in fs::read_dir(from.join("keys")).unwrap().map(Result::unwrap) {
+        write_private(&to.join("keys").join(key.file_name()), fs::read(key.path()).unwrap()).unwrap();
+    }
+}
+
+async fn findings(world: &World, grant: &GrantId) -> Vec<String> {
+    let verified = world.export(Wanted::Grant(grant.clone())).await.verify().unwrap();
+    verified.judgements.iter().map(|judgement| format!("{:?}", judgement.finding)).collect()
+}
+
+async fn make(folder: &Path) {
+    let world = World::start(Backend::Sqlite).await;
+    let pair = world.connect("cust-1001").await;
+    pair.accounts().await;
+    pair.pay(&first_payment()).await;
+    pair.call("pay_payee", &payment("2000.01")).await;
+    pair.approve(&pair.propose("send_wire", &payment("150.00")).await).await;
+    let declined = pair.propose("pay_payee", &payment("3.00")).await;
+    pair.customer.press(&pair.open(declined.at("/approval/url")).await, "Decline").await.unwrap();
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "100.00" }))).await).await;
+    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    let lost = pair.call("pay_payee", &keyed("60.00")).await;
+    let settled = pair.call("get_operation", &json!({ "operation_id": id_of(&lost) })).await;
+    assert_eq!(settled.at("/status"), "performed");
+    let waiting = id_of(&pair.propose("pay_payee", &with(payment("7.00"), "payee", "landlord-4")).await);
+
+    let other = world.connect("cust-1002").await;
+    let bill = with(with(payment("20.00"), "from_account", "chk-1002"), "payee", "dentist-2");
+    let disputed = id_of(&other.propose("pay_payee", &bill).await);
+    let app = other.open(&format!("{}/app", world.sandbox.bank_url)).await;
+    let mut form = app.form("Approve").unwrap();
+    let revision = other.call("pay_payee", &bill).await;
+    form.set("customer", "cust-1002").set("operation", disputed.as_str());
+    other.customer.submit(form.set("revision", revision.at("/approval/revision"))).await.unwrap();
+    assert_eq!(world.paid(), ["800.00", "150.00", "60.00", "20.00"]);
+    let staff = world.api("administrator");
+    staff.act("open_dispute", json!({ "operations": [disputed] })).await;
+    staff.act("hold", json!({ "customer": "cust-1002", "reason": "Under review" })).await;
+    staff.act("block", json!({ "agent": "blocked.example", "reason": "Abuse" })).await;
+
+    let Chain::Grant(grant) = world.chain("cust-1001").await else { panic!() };
+    let (findings, office) = (findings(&world, &grant).await, world.office().await);
+    copy_keys(world.dir.path(), folder);
+    for (name, wanted) in
+        [("grant.zip", Wanted::Grant(grant.clone())), ("dispute.zip", Wanted::Operations([disputed].into()))]
+    {
+        fs::write(folder.join(name), office.export(&STAFF, wanted).await.unwrap().zip).unwrap();
+    }
+    fs::write(folder.join("keys.json"), world.command("keys export")).unwrap();
+    world.command("backup store.backup");
+    fs::copy(world.dir.path().join("store.backup"), folder.join("store.backup")).unwrap();
+    world.sql(&format!("VACUUM INTO '{}'", folder.join("procura.db").display())).await;
+    let Agent { client_id, refresh_token, .. } = pair.agent;
+    let (made_at, records, refresh_token) =
+        (world.now(), world.count("records").await, refresh_token.unwrap());
+    let facts = Facts { made_at, records, grant, client_id, refresh_token, waiting, findings };
+    fs::write(folder.join("facts.json"), format!("{:#}\n", json!(facts))).unwrap();
+}
+
+fn packages_verify(folder: &Path) {
+    let keys = fs::read_to_string(folder.join("keys.json")).unwrap();
+    for (name, findings) in [
+        ("dispute.zip", &[Finding::Signed][..]),
+        ("grant.zip", &[Finding::Signed, Finding::InsideMandate, Finding::NeverPerformed]),
+    ] {
+        let (status, said) = as_a_stranger(&fs::read(folder.join(name)).unwrap(), &keys);
+        assert_eq!(status, Some(0), "{name}: {said}");
+        assert!(findings.iter().all(|finding| said.contains(finding.title())), "{name}: {said}");
+    }
+}
+
+/// Every record is there and reads, and new packages come to the old findings.
+async fn records_are_whole(world: &World, facts: &Facts) {
+    assert!(world.count("records").await >= facts.records);
+    assert_eq!(world.sql("SELECT COUNT(*) FROM records WHERE body IS NULL").await, ["0"]);
+    world.command("log verify");
+    assert!(world.command("log show cust-1001").contains("800.00"));
+    assert!(world.command("agents list").contains("blocked.example"));
+    assert_eq!(findings(world, &facts.grant).await, facts.findings);
+}
+
+async fn store_opens_and_goes_on(folder: &Path) {
+    let facts = facts(folder);
+    let mut world = World::from_files(Backend::Sqlite, |dir| {
+        copy_keys(folder, dir);
+        fs::copy(folder.join("procura.db"), dir.join("procura.db")).unwrap();
+    })
+    .await;
+    world.advance(&facts.made_at.duration_since(world.now()).to_string());
+    world.start_node().await;
+    records_are_whole(&world, &facts).await;
+
+    let mut agent = Agent::public(&world.sandbox, &facts.client_id).unwrap();
+    agent.refresh_token = Some(facts.refresh_token);
+    assert_eq!(agent.refresh().await.unwrap().status, 200);
+    let pair = Pair { agent, customer: world.browser("cust-1001") };
+    assert_eq!(pair.call("pay_payee", &first_payment()).await.body["replayed"], true);
+    let waiting = pair.call("get_operation", &json!({ "operation_id": facts.waiting })).await;
+    assert_eq!(waiting.at("/status"), "proposed");
+    assert_eq!(pair.call("pay_payee", &keyed("40.01")).await.status, 403);
+    assert_eq!(pair.call("pay_payee", &keyed("40.00")).await.at("/status"), "performed");
+    assert_eq!(world.paid(), ["40.00"]);
+    assert!(pair.account().await.text().contains("Passkey added on"));
+    world.command("log verify");
+}
+
+#[test]
+fn the_packages_of_format_1_verify() {
+    packages_verify(&format_1());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_store_of_format_1_opens_and_goes_on() {
+    store_opens_and_goes_on(&format_1()).await;
+}
+
+async fn the_backup_of_format_1_restores(store: Backend) {
+    let world = World::from_files(store, |dir| copy_keys(&format_1(), dir)).await;
+    fs::copy(format_1().join("store.backup"), world.dir.path().join("store.backup")).unwrap();
+    world.command("restore store.backup");
+    records_are_whole(&world, &facts(&format_1())).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn what_this_version_stores_passes_the_same_checks() {
+    let scratch = TempDir::new().unwrap();
+    let folder = std::env::var_os("PROCURA_KEEP_FORMAT").map_or(scratch.path().to_owned(), PathBuf::from);
+    assert!(!folder.join("facts.json").exists(), "a released format is never made again");
+    make(&folder).await;
+    packages_verify(&folder);
+    store_opens_and_goes_on(&folder).await;
+}
