@@ -161,7 +161,12 @@ test("a step that is out of turn or refused says what to do", async () => {
   assert.equal(await page.locator("#planted").count(), 0);
   await page.getByLabel("Amount to pay").fill("5");
   await visitor.step("pay_payee", "Ask to pay", /until you sign/);
+  const stale = await visitor.open("pay_payee", "Approve it in the bank's app");
   await follow(await visitor.open("pay_payee", "Approve it in the bank's app"), "Decline");
+  await follow(stale, "Approve");
+  assert.match(await stale.locator("main").innerText(), /no longer waits/);
+  await stale.goto(`${visitor.sandbox.url}/account`);
+  assert.equal(await control(stale, "Add a passkey").count(), 1);
   await visitor.comeBack("pay_payee", /it is declined/);
   assert.deepEqual(await visitor.amounts(), []);
 });

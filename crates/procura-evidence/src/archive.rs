@@ -27,8 +27,12 @@ impl Members {
         if zip.len() > MAX_ZIP_BYTES {
             return Err(too_large());
         }
-        let mut archive = ZipArchive::new(Cursor::new(zip))
-            .map_err(|error| Fault::new(ZIP, format!("it is damaged, or no zip: {error}")))?;
+        let mut archive = ZipArchive::new(Cursor::new(zip)).map_err(|error| {
+            Fault::new(
+                ZIP,
+                format!("it is damaged, or no zip ({error}). Give the whole zip that the bank made"),
+            )
+        })?;
         if archive.len() > MAX_MEMBERS
             || archive.decompressed_size().is_some_and(|size| size > MAX_BYTES as u128)
         {

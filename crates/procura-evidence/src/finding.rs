@@ -22,7 +22,7 @@ pub enum Finding {
     BeyondAuthority,
     AfterNotice,
     NeverPerformed,
-    /// It still waited when the package was made, so there is nothing to find yet.
+    /// It still waited when the package was made, or a restored store has forgotten what became of it.
     Undecided,
 }
 
@@ -98,6 +98,9 @@ pub(crate) fn judge(history: &History) -> Vec<Judgement> {
 
 fn not_acted(story: &Story) -> (Finding, Vec<String>) {
     let why = match &story.outcome {
+        Some(state @ State::Cancelled(reason)) if state.is_forgotten() => {
+            return (Finding::Undecided, vec![reason.description.clone()]);
+        }
         Some(State::Declined) => "The customer declined it.",
         Some(State::Expired) => "Its terms expired before it could be carried out.",
         Some(State::Cancelled(reason) | State::Failed(reason)) => {

@@ -106,10 +106,16 @@ impl Manifest {
 
     /// The manifest, if the bank signed it and the members are just those that it lists.
     pub(crate) fn open(members: &Members, keys: &BankKeys) -> Result<Self, Fault> {
+        if !members.0.contains_key(SIGNATURE) && members.0.keys().any(|name| name.ends_with("/manifest.jws"))
+        {
+            let problem = "it is inside a folder, so this was unpacked and zipped again. Check the zip that the bank made";
+            return Err(Fault::new(SIGNATURE, problem));
+        }
         let signed = Jws::parse(members.text(SIGNATURE)?)
             .and_then(|jws| jws.verify_typed::<Signed>(SIGNATURE_TYPE, &keys.set(Purpose::Package)));
         let signed = signed.map_err(|error| {
-            Fault::new(SIGNATURE, format!("no package key in the keys file signed it: {error}"))
+            Fault::new(SIGNATURE, format!("no package key in the keys file signed it ({error}). Either the keys are another bank's or out of \
+                 date, or the package is forged. Get the latest keys from the bank"))
         })?;
         let text = members.text(MANIFEST)?;
         if Digest::of(text) != signed.manifest {
@@ -131,7 +137,10 @@ impl Manifest {
             }
         }
         match members.0.keys().find(|name| is_listed(name) && !manifest.members.contains_key(*name)) {
-            Some(name) => Err(Fault::new(name, "the manifest does not list it")),
+            Some(name) => Err(Fault::new(
+                name,
+                "the manifest does not list it, so it was added later. Check the zip that the bank made",
+            )),
             None => Ok(manifest),
         }
     }

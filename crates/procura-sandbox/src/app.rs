@@ -81,11 +81,15 @@ impl App {
         Router::new().route(PATH, get(show).post(answer)).with_state(Arc::new(self))
     }
 
+    async fn waiting(&self, customer: &str) -> Result<Vec<Operation>> {
+        let reply = self.back_office.get(&format!("/customers/{customer}/operations")).await?;
+        Ok(reply.json::<Waiting>().await?.operations)
+    }
+
     async fn show(&self) -> Result<Response> {
         let mut waiting = Vec::new();
         for customer in &self.customers {
-            let Waiting { operations } =
-                self.back_office.get(&format!("/customers/{customer}/operations")).await?.json().await?;
+            let operations = self.waiting(customer).await?;
             waiting.extend(operations.into_iter().rev().map(|operation| (customer.as_str(), operation)));
         }
         Ok(page::respond(StatusCode::OK, &Page { waiting }))
@@ -97,6 +101,9 @@ impl App {
         let answered = match choice {
             Choice::Decline => self.back_office.post(&format!("{path}/decline"), &json!({})).await?,
             Choice::Approve => {
+                // Or a stale page would enrol the key for nothing, and so keep the customer from a first passkey.
+                let waits = self.waiting(&customer).await?.iter().any(|waiting| waiting.revision == revision);
+                anyhow::ensure!(waits, "That no longer waits for a signature. Open the app again.");
                 let key = json!({ "jwk": self.key.public() });
                 self.back_office.post(&format!("/customers/{customer}/app-keys"), &key).await?;
                 let signature = base64url::encode(self.key.sign_bytes(revision.as_bytes())?);

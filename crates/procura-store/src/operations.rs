@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use procura_rules::agent::Agent;
 use procura_rules::limits::{DAY, MONTH, Spent, Totals};
 use procura_rules::money::Money;
-use procura_rules::operation::Operation;
+use procura_rules::operation::{Operation, State};
 use procura_rules::record::Step;
 use procura_rules::{CustomerId, GrantId, History, OperationId, Write};
 
@@ -136,7 +136,20 @@ impl Tx {
             None => None,
         };
         let mandates = if write.takes_mandates() { self.mandates(grant, now).await? } else { Vec::new() };
-        Ok(History { earlier, named, was_declined, totals, mandates, waiting, held_up })
+        let is_in_doubt = !mandates.is_empty() && self.has_unknown_twin(write).await?;
+        Ok(History { earlier, named, was_declined, is_in_doubt, totals, mandates, waiting, held_up })
+    }
+
+    async fn has_unknown_twin(&mut self, write: &Write<'_>) -> Result<bool> {
+        let sql = "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
+                   AND repeats_until IS NOT NULL AND repeats_until = $4 ORDER BY created_at LIMIT 32";
+        let statement = query(sql).bind(write.grant().customer.as_str()).bind(write.grant().agent.key());
+        let statement = statement.bind(write.fingerprint().to_string()).bind(millis(Timestamp::MAX));
+        Ok(self
+            .bodies::<Operation>(statement)
+            .await?
+            .iter()
+            .any(|twin| *twin.stored_state() == State::Unknown))
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use procura_gateway::config::Config;
 use procura_gateway::{Clock, live};
 
-use crate::{ConfigFile, plain};
+use crate::{ConfigFile, plain, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Check {
@@ -21,12 +21,12 @@ impl Check {
         config.listen(None)?;
         config.back_office(None)?;
         let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
-        println!(
+        say(format_args!(
             "The configuration is sound, for {}. Tools: {actions}. Scopes: {scopes}.",
             config.public_url()
-        );
+        ));
         if let off @ 1.. = config.catalog().switched_off() {
-            println!("Switched off, and not checked: {off} more.");
+            say(format_args!("Switched off, and not checked: {off} more."));
         }
         if self.live { try_live(&config).await } else { Ok(()) }
     }
@@ -37,7 +37,7 @@ async fn try_live(config: &Config) -> Result<()> {
     live::check(config, &Clock::system(), |what, outcome| {
         failed += usize::from(outcome.is_err());
         let (verdict, text) = outcome.map_or_else(|text| ("FAILED", text), |text| ("ok", text));
-        println!("{verdict:<6} {what}: {}", plain(&text));
+        say(format_args!("{verdict:<6} {what}: {}", plain(&text)));
     })
     .await;
     ensure!(failed == 0, "{failed} of these failed. Fix what each line says, and run this again");

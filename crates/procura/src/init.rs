@@ -15,6 +15,7 @@ use procura_gateway::keys::Keys;
 use procura_sandbox::presets;
 
 use self::document::{Document, Selection};
+use crate::say;
 
 const CONFIG: &str = include_str!("init.toml");
 
@@ -42,7 +43,7 @@ fn save(directory: &Path, config: &str, catalog: &str) -> Result<()> {
     }
     let mut ignored = File::options().create(true).append(true).open(directory.join(".gitignore"))?;
     ignored.write_all(b"\n/keys/\n/procura.db*\n")?;
-    println!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display());
+    say(format_args!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display()));
     Ok(())
 }
 
@@ -70,9 +71,9 @@ impl Init {
             Preset::Mortgage => presets::MORTGAGE,
         };
         save(&self.directory, CONFIG, catalog)?;
-        println!(
+        say(format_args!(
             "Point the two files at your login and your API, then run `procura check` and `procura serve` there."
-        );
+        ));
         Ok(())
     }
 
@@ -80,13 +81,13 @@ impl Init {
         let document = Document::read(path).with_context(|| path.display().to_string())?;
         let operations = self.selection.pick(document.operations())?;
         save(&self.directory, &draft::config(CONFIG, &document), &draft::catalog(&document, &operations)?)?;
-        println!("Actions drafted, all switched off: {}.", operations.len());
+        say(format_args!("Actions drafted, all switched off: {}.", operations.len()));
         if let Some(warning) = document.warning() {
-            println!("{warning}");
+            say(format_args!("{warning}"));
         }
-        println!(
+        say(format_args!(
             "Answer each REVIEW in the ones that you want, switch them on, and run `procura check` there."
-        );
+        ));
         Ok(())
     }
 }

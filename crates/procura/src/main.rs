@@ -140,6 +140,11 @@ fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }
 
+/// For a line that is not the command's result. A reader that has gone is no reason to stop.
+fn say(line: std::fmt::Arguments<'_>) {
+    drop(writeln!(std::io::stdout(), "{line}"));
+}
+
 /// Some of what is printed is an agent's text, and a terminal acts on control characters.
 fn plain(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
@@ -158,7 +163,8 @@ async fn main() -> ExitCode {
     match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{error:#}");
+            // If this fails, there is nowhere to say so.
+            drop(writeln!(std::io::stderr(), "{error:#}"));
             ExitCode::FAILURE
         }
     }

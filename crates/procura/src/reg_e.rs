@@ -45,6 +45,7 @@ fn read(path: &Path) -> Result<Analysis> {
     let (mut bytes, most) = (Vec::new(), u64::from(Facts::MAX_BYTES));
     let length = File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
     ensure!(u64::try_from(length)? <= most, "this is over {} MiB, too large for a file of facts", most >> 20);
+    ensure!(!bytes.starts_with(b"PK"), "this is a zip. Give the regulation-e.json that is inside it");
     let json = String::from_utf8(bytes).ok().context("this is not UTF-8 text. Save it as UTF-8")?;
     Ok(analyse(&Facts::parse(&json)?)?)
 }

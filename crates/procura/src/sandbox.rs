@@ -7,6 +7,7 @@ use clap::Args;
 use procura_gateway::Clock;
 use procura_sandbox::{Options, Sandbox};
 
+use crate::say;
 use crate::serve::on_signal;
 
 #[derive(Args)]
@@ -35,13 +36,13 @@ pub(crate) async fn serve(args: SandboxArgs) -> Result<()> {
     let mut sandbox =
         Sandbox::start_bank(Options { port, data, database, tls, trust_ca, clock: Clock::system() }).await?;
     sandbox.start_gateway().await?;
-    println!("Start here:     {}", sandbox.bank_url);
-    println!("MCP server:     {}/mcp", sandbox.url);
-    println!("Your agents:    {}/account", sandbox.url);
-    println!("Back office:    {}", sandbox.back_office_url);
-    println!("Configuration:  {}", sandbox.config_path().display());
+    say(format_args!("Start here:     {}", sandbox.bank_url));
+    say(format_args!("MCP server:     {}/mcp", sandbox.url));
+    say(format_args!("Your agents:    {}/account", sandbox.url));
+    say(format_args!("Back office:    {}", sandbox.back_office_url));
+    say(format_args!("Configuration:  {}", sandbox.config_path().display()));
     if let Some(path) = sandbox.ca_path() {
-        println!("Root to trust:  {}", path.display());
+        say(format_args!("Root to trust:  {}", path.display()));
     }
     stop.cancelled().await;
     sandbox.stop().await;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use procura_evidence::{BankKeys, MAX_ZIP_BYTES, Members, verify};
 
 use crate::plain;
@@ -12,6 +12,7 @@ use crate::plain;
 const MAX_KEYS_BYTES: u64 = 4 << 20;
 
 pub(crate) fn print(package: &Path, keys: &Path, out: &mut impl Write) -> Result<()> {
+    ensure!(!package.is_dir(), "{} is a folder. Give the zip itself, as the bank made it", package.display());
     let (keys, mut zip) = (read_keys(keys)?, Vec::new());
     let read = File::open(package).and_then(|file| file.take(MAX_ZIP_BYTES as u64 + 1).read_to_end(&mut zip));
     read.with_context(|| format!("cannot read {}", package.display()))?;
@@ -25,6 +26,6 @@ pub(crate) fn print(package: &Path, keys: &Path, out: &mut impl Write) -> Result
 
 pub(crate) fn read_keys(path: &Path) -> Result<BankKeys> {
     let text = File::open(path).and_then(|file| std::io::read_to_string(file.take(MAX_KEYS_BYTES)));
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    let text = text.with_context(|| format!("cannot read the keys file {}", path.display()))?;
     BankKeys::parse(&text).map_err(|problem| anyhow!("{}: {problem}", path.display()))
 }

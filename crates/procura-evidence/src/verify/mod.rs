@@ -52,8 +52,8 @@ impl Verified {
             vec![format!("The package is sound. {} made it on {}.", self.bank, moment(self.made_at))];
         lines.extend(self.unchecked_edition.map(|edition| {
             format!(
-                "Its report is NOT checked, and is only the bank's word: a version that writes edition {edition} can \
-                 check it. What follows comes from the evidence itself."
+                "Its report and its Regulation E facts are NOT checked, and are only the bank's word: a version that \
+                 writes edition {edition} can check them. What follows comes from the evidence itself."
             )
         }));
         let mut section = |heading: String, items: &[String]| {
@@ -70,6 +70,8 @@ impl Verified {
         section("Proven".to_owned(), &self.tally.proven);
         section("On the bank's word".to_owned(), &self.tally.on_the_banks_word);
         section("Missing".to_owned(), &self.tally.missing);
+        lines
+            .extend([String::new(), format!("Read the {REPORT} inside this zip. No copy of it is checked.")]);
         lines
     }
 }

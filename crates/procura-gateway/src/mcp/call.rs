@@ -87,7 +87,7 @@ async fn ended_unperformed(gateway: &Gateway, who: &mut Authenticated, operation
     let status = operation.get("status")?.as_str()?;
     matches!(status, "declined" | "expired" | "cancelled" | "failed").then(|| {
         let text = format!(
-            "This was not carried out: its status is `{status}`. Ask the customer before you try again. {}",
+            "This has ended, with the status `{status}`. Ask the customer before you try again. {}",
             json!(operation)
         );
         json!({ "content": [Text { text }], "isError": true })

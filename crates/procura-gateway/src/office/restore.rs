@@ -24,6 +24,12 @@ impl Office {
     pub async fn finish_restore(&self, who: &Who) -> Result<usize> {
         self.rename_log().await?;
         self.change_register(who, Change::ReadOnly(true)).await?;
+        for operation in self.unfinished_operations().await? {
+            let tx = self.store.begin(operation.customer()).await?;
+            if let Some(step) = operation.forget(&self.rules(), self.clock.now()) {
+                self.commit_step(tx, step).await?;
+            }
+        }
         let mut ended = 0;
         loop {
             let grants = self.store.read().await?.any_open_grants(PAGE).await?;

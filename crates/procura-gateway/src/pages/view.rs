@@ -96,6 +96,10 @@ impl OperationView {
             State::Failed(reason) => ("Not done", tone::STOP, format!("{} {nothing}", reason.code.plainly())),
             State::Declined => ("Declined", tone::STOP, nothing.to_owned()),
             State::Expired => ("Expired", tone::STOP, format!("{nothing} The agent can ask you again.")),
+            state @ State::Cancelled(_) if state.is_forgotten() => {
+                let text = "It may have gone through. Check your statement, or contact us, before you ask for it again.";
+                ("Not confirmed", tone::WAIT, text.to_owned())
+            }
             State::Cancelled(_) => ("Cancelled", tone::STOP, nothing.to_owned()),
         };
         Self {

@@ -91,7 +91,7 @@ impl<'r> Subject<'r> {
             if !self.owns(bank, &facts, lookup, &id).await? {
                 // One answer for "somebody else's" and "nobody's", so that ids cannot be probed.
                 let text = format!(
-                    "`{name}` names nothing of this customer's. List what they have, and choose from it."
+                    "`{name}` names nothing of this customer's. Send an id, not a name: list what they have, and choose from it."
                 );
                 return Err(Refusal::new(Code::NotFound, text));
             }

@@ -91,7 +91,9 @@ impl Upload {
             known.ok_or_else(|| format!("its `media_type` must be one of {}", self.names().join(", ")))?;
         // The `base64` command wraps its lines.
         let data = data.replace(['\r', '\n'], "");
-        let bytes = BASE64_STANDARD.decode(&data).map_err(|_| "its `data` is not base64")?;
+        let bytes = BASE64_STANDARD
+            .decode(&data)
+            .map_err(|_| "its `data` is not base64. Send standard base64 alone, with no `data:` prefix")?;
         if bytes.len() > self.max_bytes {
             return Err(format!("it is larger than {} bytes", self.max_bytes));
         }

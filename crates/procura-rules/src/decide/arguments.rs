@@ -186,7 +186,7 @@ impl Arguments {
                 Code::AccountNotGranted,
                 format!(
                     "`{name}` is not an open account that the customer has shared with this agent. \
-                     Choose one that they have, or ask them to connect again and share it."
+                     Send the id of one that they have, not its name, or ask them to connect again and share it."
                 ),
             )),
         }

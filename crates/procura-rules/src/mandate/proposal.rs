@@ -88,7 +88,10 @@ impl<'r> Proposal<'r> {
         let days = first_day.duration_until(text::last_day_before(until)).as_hours() / 24 + 1;
         let days = u16::try_from(days).ok().filter(|days| *days > 0 && first_day < after);
         let days = days.ok_or_else(|| {
-            invalid("A mandate must end after it starts, and start before this agent's access ends")
+            invalid(format!(
+                "A mandate must end after it starts, and start before this agent's access ends. Today is {}",
+                text::day_of(now)
+            ))
         })?;
 
         // Verifiable Intent needs a total, so there always is one: the least that the other limits allow.

@@ -294,6 +294,15 @@ impl Operation {
         (*self.state(now) == State::Proposed).then(|| self.conclude(rules, State::Declined, now))
     }
 
+    /// Ends one that waited when a backup was made. It may have been performed since, even if it has expired by now.
+    pub fn forget(self, rules: &Rules, now: Timestamp) -> Option<Step> {
+        let description =
+            "The bank's records were restored from a backup, and it may have been performed since."
+                .to_owned();
+        let state = State::Cancelled(Reason { code: Code::OperationForgotten, description });
+        self.state.is_waiting().then(|| self.conclude(rules, state, now))
+    }
+
     /// Cancels it if it still waits, and ends it if it is a mandate. If it is already with the bank, it is never sent again.
     pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> Step {
         if self.state(now).is_waiting() {

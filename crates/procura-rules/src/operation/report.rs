@@ -8,6 +8,7 @@ use crate::{ApprovalRequest, Code, OperationId, Refusal, Rules};
 
 const REPEAT: &str = "This repeats an earlier call, and nothing was done again. To do it a second time, such as a \
                       second payment of the same amount, send a new idempotency_key.";
+const CHECK_FIRST: &str = "Have the customer check their statement before you ask again.";
 
 impl Operation {
     /// The link is no credential: the page makes the customer sign in.
@@ -53,7 +54,10 @@ impl Operation {
                 self.signed_receipt.as_deref().and_then(|jws| put("receipt", jws.into()));
                 self.mandate().and_then(|id| put("mandate_id", id.as_str().into()));
                 match (&self.revision.terms.mandate, self.stands_until().filter(|until| now < *until)) {
-                    (None, _) => "The bank has accepted it.",
+                    (None, _) => {
+                        "The bank accepted it, and result is what it said then. Any bank_status is its latest word: tell the customer \
+ if that is a return or a failure."
+                    }
                     (Some(_), Some(_)) => {
                         "The mandate stands, and list_mandates says what is left. Give each payment under it an idempotency_key."
                     }
@@ -65,7 +69,7 @@ impl Operation {
                     .refusal(state)
                     .map(|why| json!({ "error": why.code(), "error_description": why.description() }));
                 put("reason", why.into());
-                "It was not performed, and will not be."
+                if state.is_forgotten() { CHECK_FIRST } else { "It was not performed, and will not be." }
             }
         };
         put("note", note.into());
@@ -108,9 +112,8 @@ impl Operation {
             State::Expired => (Code::OperationExpired, "It expired before it could be performed."),
             _ => return None,
         };
-        let text = format!(
-            "{what} Nothing was done. Ask again, with a new idempotency_key, only if the customer wants it."
-        );
+        let again = "Nothing was done. Ask again, with a new idempotency_key, only if the customer wants it.";
+        let text = format!("{what} {}", if state.is_forgotten() { CHECK_FIRST } else { again });
         Some(Refusal::new(code, text).about(&self.id))
     }
 }

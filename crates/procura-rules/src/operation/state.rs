@@ -95,6 +95,11 @@ impl State {
         }
     }
 
+    /// Whether a restore ended it. The store then cannot say that it was not performed.
+    pub fn is_forgotten(&self) -> bool {
+        matches!(self, Self::Cancelled(Reason { code: Code::OperationForgotten, .. }))
+    }
+
     pub(super) fn is_waiting(&self) -> bool {
         matches!(self, Self::Proposed | Self::Approved)
     }

@@ -91,7 +91,7 @@ impl Watch {
                     );
                 }
                 Err(error) if self.once => return Err(error),
-                Err(error) => eprintln!("{now:.0} {}", plain(&format!("{error:#}"))),
+                Err(error) => writeln!(std::io::stderr(), "{now:.0} {}", plain(&format!("{error:#}")))?,
             }
             if self.once
                 || stop

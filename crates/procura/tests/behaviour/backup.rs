@@ -8,7 +8,6 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
-use procura_rules::operation::State;
 use procura_store::Database;
 use serde_json::json;
 use tempfile::TempDir;
@@ -128,7 +127,12 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     refuses(&world, &["customer", "erase", "cust-1001"], "read-only");
     let mut rows = office.store().read().await.unwrap();
     let operation = rows.operation(&id_of(&approved)).await.unwrap().unwrap();
-    assert!(matches!(operation.stored_state(), State::Cancelled(_)), "{operation:?}");
+    assert!(operation.stored_state().is_forgotten(), "{operation:?}");
+    let (finding, reasons) = world.evidence(&approved).await.finding();
+    assert!(
+        finding == procura_evidence::Finding::Undecided && reasons.contains("may have been performed"),
+        "{reasons}"
+    );
     assert!(rows.open_operations(operation.customer()).await.unwrap().is_empty());
     assert_eq!((world.count("visits").await, world.asked_bank("POST /v1/payments")), (0, sent));
 

@@ -313,3 +313,15 @@ fn the_public_listener_speaks_plain_http_only_on_loopback_unless_told() {
         assert_eq!((succeeded, said.contains("in the clear")), (is_sound, !is_sound), "{said}");
     }
 }
+
+#[test]
+fn a_reader_that_has_gone_changes_no_exit_status() {
+    let dir = init();
+    for (args, status) in
+        [(&["check"][..], 0), (&["init", "other"], 0), (&["verify", "keys", "--keys", "none"], 1)]
+    {
+        let gone = || std::io::pipe().unwrap().1;
+        let ended = procura(dir.path(), args).stdout(gone()).stderr(gone()).status().unwrap();
+        assert_eq!(ended.code(), Some(status), "{args:?}");
+    }
+}

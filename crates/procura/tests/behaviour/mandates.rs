@@ -17,6 +17,7 @@ on_both_stores!(
     a_mandate_covers_only_what_was_signed,
     concurrent_payments_never_pass_the_budget,
     a_failure_gives_the_budget_back_and_an_unknown_outcome_does_not,
+    a_new_key_does_not_pay_again_what_may_have_been_paid,
     whatever_ends_a_mandate_stops_its_payments,
     the_customer_sets_one_up_and_a_wire_still_needs_a_proof,
     an_agent_with_a_key_signs_each_payment,
@@ -332,4 +333,12 @@ async fn pay_fast_and_slowly(mut world: World, screenings_each: usize) {
     relay.play(move |seen| seen.line.starts_with("GET /v1/quotes").then(|| slow.advance("1s")).and(None));
     assert!(!is_quoted_once().await);
     relay.play(|_| None);
+}
+
+async fn a_new_key_does_not_pay_again_what_may_have_been_paid(store: Backend) {
+    let (world, pair) = mandated(store, json!({ "budget": "100.00" })).await;
+    world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
+    assert_eq!(pay(&pair, keyed("9.00")).await, "unknown");
+    assert_eq!(pay(&pair, keyed("9.00")).await, NEEDS_APPROVAL);
+    assert_eq!(pay(&pair, keyed("8.00")).await, "unknown");
 }

@@ -9,7 +9,7 @@ use procura_evidence::Finding;
 use procura_gateway::Wanted;
 use procura_gateway::keys::write_private;
 use procura_rules::record::Chain;
-use procura_rules::{GrantId, OperationId};
+use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_sandbox::agent::Agent;
 use procura_sandbox::bank::Fault;
 use serde::{Deserialize, Serialize};
@@ -18,15 +18,19 @@ use tempfile::TempDir;
 
 use crate::evidence::{STAFF, as_a_stranger, id_of};
 use crate::mandates::{keyed, limits};
-use crate::world::{Backend, Pair, World, payment, with};
+use crate::personal_agent::{appointment, relay};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, with};
 
 on_both_stores!(the_backup_of_format_1_restores);
+
+const ERASED: &str = "SELECT hash FROM records WHERE body IS NULL ORDER BY place";
 
 /// What the store must still know. The token and the keys beside it were made for this test, and guard nothing.
 #[derive(Serialize, Deserialize)]
 struct Facts {
     made_at: Timestamp,
     records: i64,
+    erased: Vec<String>,
     grant: GrantId,
     client_id: String,
     refresh_token: String,
@@ -57,9 +61,47 @@ async fn findings(world: &World, grant: &GrantId) -> Vec<String> {
     verified.judgements.iter().map(|judgement| format!("{:?}", judgement.finding)).collect()
 }
 
+/// A grant of three years ago, whose reads have been erased.
+async fn erased_grant(world: &World) -> GrantId {
+    world.advance("-26300h");
+    let pair = world.connect("cust-1003").await;
+    pair.accounts().await;
+    pair.press("Disconnect").await;
+    world.advance("26300h");
+    let customer = CustomerId::parse("cust-1003").unwrap();
+    assert!(world.office().await.erase_customer(&STAFF, &customer).await.unwrap().erased > 0);
+    grant_of(world, "cust-1003").await
+}
+
+/// A Personal Agent's grant, with a session, a relayed approval, a settled payment, and an end.
+async fn personal_grant(world: &World, mut pair: Pair) -> GrantId {
+    pair.sign_in(ALL_SCOPES, |_| {}).await;
+    let grant = grant_of(world, "cust-1001").await;
+    assert_eq!(relay(&pair, &pair.call("cancel_appointment", &appointment()).await).await.status, 200);
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await).await;
+    world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
+    let operation = id_of(&pair.call("pay_payee", &keyed("2.00")).await);
+    let settlement =
+        json!({ "operation": operation, "outcome": "performed", "reference": "pay-9", "reason": "Found" });
+    let staff = world.api("administrator");
+    eventually("it was settled", async || staff.post("settle", settlement.clone()).await.status == 200).await;
+    let token = pair.agent.refresh_token.clone().unwrap();
+    assert_eq!(pair.agent.oauth("/oauth/revoke", &[("token", &token)]).await.unwrap().status, 200);
+    pair.press("Disconnect").await;
+    grant
+}
+
+async fn grant_of(world: &World, customer: &str) -> GrantId {
+    let Chain::Grant(grant) = world.chain(customer).await else { panic!() };
+    grant
+}
+
 async fn make(folder: &Path) {
-    let world = World::start(Backend::Sqlite).await;
-    let pair = world.connect("cust-1001").await;
+    let (world, personal) = crate::personal_agent::start(Backend::Sqlite, |_| {}).await;
+    let old = erased_grant(&world).await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in(&format!("{ALL_SCOPES} accounts:write"), |_| {}).await;
+    pair.approve(&pair.propose("open_account", &json!({ "product": "savings" })).await).await;
     pair.accounts().await;
     pair.pay(&first_payment()).await;
     pair.call("pay_payee", &payment("2000.01")).await;
@@ -86,13 +128,18 @@ async fn make(folder: &Path) {
     staff.act("open_dispute", json!({ "operations": [disputed] })).await;
     staff.act("hold", json!({ "customer": "cust-1002", "reason": "Under review" })).await;
     staff.act("block", json!({ "agent": "blocked.example", "reason": "Abuse" })).await;
+    staff.act("reset_keys", json!({ "customer": "cust-1002", "reason": "A stolen phone" })).await;
 
-    let Chain::Grant(grant) = world.chain("cust-1001").await else { panic!() };
+    let grant = grant_of(&world, "cust-1001").await;
+    let personal = personal_grant(&world, Pair { customer: pair.customer.clone(), ..personal }).await;
     let (findings, office) = (findings(&world, &grant).await, world.office().await);
     copy_keys(world.dir.path(), folder);
-    for (name, wanted) in
-        [("grant.zip", Wanted::Grant(grant.clone())), ("dispute.zip", Wanted::Operations([disputed].into()))]
-    {
+    for (name, wanted) in [
+        ("erased.zip", Wanted::Grant(old)),
+        ("personal.zip", Wanted::Grant(personal)),
+        ("grant.zip", Wanted::Grant(grant.clone())),
+        ("dispute.zip", Wanted::Operations([disputed].into())),
+    ] {
         fs::write(folder.join(name), office.export(&STAFF, wanted).await.unwrap().zip).unwrap();
     }
     fs::write(folder.join("keys.json"), world.command("keys export")).unwrap();
@@ -102,7 +149,8 @@ async fn make(folder: &Path) {
     let Agent { client_id, refresh_token, .. } = pair.agent;
     let (made_at, records, refresh_token) =
         (world.now(), world.count("records").await, refresh_token.unwrap());
-    let facts = Facts { made_at, records, grant, client_id, refresh_token, waiting, findings };
+    let erased = world.sql(ERASED).await;
+    let facts = Facts { made_at, records, erased, grant, client_id, refresh_token, waiting, findings };
     fs::write(folder.join("facts.json"), format!("{:#}\n", json!(facts))).unwrap();
 }
 
@@ -110,6 +158,8 @@ fn packages_verify(folder: &Path) {
     let keys = fs::read_to_string(folder.join("keys.json")).unwrap();
     for (name, findings) in [
         ("dispute.zip", &[Finding::Signed][..]),
+        ("erased.zip", &[]),
+        ("personal.zip", &[Finding::AgentsWord, Finding::InsideMandate]),
         ("grant.zip", &[Finding::Signed, Finding::InsideMandate, Finding::NeverPerformed]),
     ] {
         let (status, said) = as_a_stranger(&fs::read(folder.join(name)).unwrap(), &keys);
@@ -121,9 +171,10 @@ fn packages_verify(folder: &Path) {
 /// Every record is there and reads, and new packages come to the old findings.
 async fn records_are_whole(world: &World, facts: &Facts) {
     assert!(world.count("records").await >= facts.records);
-    assert_eq!(world.sql("SELECT COUNT(*) FROM records WHERE body IS NULL").await, ["0"]);
+    assert_eq!(world.sql(ERASED).await, facts.erased);
     world.command("log verify");
     assert!(world.command("log show cust-1001").contains("800.00"));
+    assert!(world.command("log identification cust-1001").contains("1990-01-01"));
     assert!(world.command("agents list").contains("blocked.example"));
     assert_eq!(findings(world, &facts.grant).await, facts.findings);
 }

@@ -179,7 +179,8 @@ fn fitting<'h>(
     terms: &Terms,
     quoted: &Quoted,
 ) -> Option<&'h Mandate> {
-    if history.was_declined || history.mandates.is_empty() {
+    // Models make a new key for a retry. While the first may have been paid, only the customer can want a second.
+    if history.was_declined || history.is_in_doubt || history.mandates.is_empty() {
         return None;
     }
     let Write { subject, note, .. } = write;

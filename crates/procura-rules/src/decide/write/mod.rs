@@ -42,6 +42,8 @@ pub struct History {
     pub named: Option<Operation>,
     /// Whether the customer declined these same arguments at the bank in the last day, under any key.
     pub was_declined: bool,
+    /// Whether the outcome of one with the same arguments, under another key, is unknown.
+    pub is_in_doubt: bool,
     pub totals: Totals,
     /// The grant's mandates that stand, if its action takes any.
     pub mandates: Vec<Mandate>,
