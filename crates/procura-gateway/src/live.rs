@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::http::client;
 use crate::keys::Keys;
 use crate::login::Discovery;
-use crate::{Clock, bank};
+use crate::{BackOffice, Clock, bank};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 10;
@@ -39,6 +39,13 @@ pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, 
             Err(error) => Err(error.to_string()),
         };
         report(&format!("services.{name}"), outcome);
+    }
+    if config.file.back_office.is_some() {
+        let doors = BackOffice::doors(config).map_err(|error| error.to_string());
+        report(
+            "back_office",
+            doors.map(|_| "its secrets are usable. Only a login tries the staff's provider".to_owned()),
+        );
     }
     report("store", store(config, clock).await);
     report("keys", keys(config, clock));

@@ -86,7 +86,8 @@ fn explain(message: &str) -> (String, String) {
                 RETYPE.to_owned()
             }
             "a string" => {
-                "Put the value in double quotes, with its unit if it has one, like \"10s\"".to_owned()
+                "Put the value in double quotes. A length of time also needs its unit, like \"10s\""
+                    .to_owned()
             }
             "u32" | "usize" => "Write a whole number".to_owned(),
             "a nonzero u32" => "Write a whole number above zero".to_owned(),

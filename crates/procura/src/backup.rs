@@ -56,7 +56,10 @@ impl Restore {
         let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
         let restored = config.database()?.restore(BufReader::new(file)).await;
         if !restored.with_context(|| format!("cannot restore {name}"))? {
-            writeln!(out, "Finishing a restore that was interrupted. {name} is not read again.")?;
+            writeln!(
+                out,
+                "Finishing an earlier restore that was interrupted. {name} is not read again: to restore another backup, name a new store."
+            )?;
         }
 
         let office = self.config.office().await?;
@@ -70,7 +73,7 @@ impl Restore {
         let ended = office.finish_restore(&operator()).await?;
         writeln!(
             out,
-            "Restored {name}, and ended {ended} grants. Customers must connect their agents again."
+            "Restored the store, and ended {ended} grants. Customers must connect their agents again."
         )?;
         writeln!(
             out,

@@ -41,7 +41,7 @@ pub struct BackOffice {
 }
 
 /// The ways in. Each is absent unless the configuration has it.
-struct Doors {
+pub(crate) struct Doors {
     app_token: Option<Digest>,
     api_tokens: Vec<(Digest, Staff)>,
     login: Option<StaffLogin>,
@@ -50,6 +50,10 @@ struct Doors {
 impl BackOffice {
     /// `listener` is at the address that [`Config::back_office`] gave.
     pub fn new(config: &Config, listener: TcpListener) -> Result<Self, StartError> {
+        Ok(Self { listener, doors: Arc::new(Self::doors(config)?) })
+    }
+
+    pub(crate) fn doors(config: &Config) -> Result<Doors, StartError> {
         let table = config.back_office_table()?;
         let app_token =
             table.token.as_ref().map(|token| token_hash(config, token, "back_office.token")).transpose()?;
@@ -65,7 +69,7 @@ impl BackOffice {
             api_tokens.push((hash, Staff { who: Who::Api(name.to_string()), role: api.role }));
         }
         let login = table.login.as_ref().map(|login| StaffLogin::new(config, login)).transpose()?;
-        Ok(Self { listener, doors: Arc::new(Doors { app_token, api_tokens, login }) })
+        Ok(Doors { app_token, api_tokens, login })
     }
 
     pub(crate) async fn serve(self, gateway: &Gateway, stop: &CancellationToken) {

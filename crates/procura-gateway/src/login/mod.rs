@@ -70,7 +70,7 @@ impl CustomerLogin {
             Some(Value::Number(id)) => CustomerId::parse(id.as_str()),
             _ => None,
         };
-        let customer = customer.ok_or("the ID token lacks the claim that login.customer_claim names")?;
+        let customer = customer.ok_or("the ID token lacks the claim that login.customer_claim names; login.scopes may need the scope that releases it")?;
         let auth_time = claims.get("auth_time").and_then(|time| NumericDate::deserialize(time).ok());
         let acr = claims.get("acr").and_then(Value::as_str).map(str::to_owned);
         Ok(Login { customer, acr, auth_time: auth_time.map(|time| time.0) })
@@ -102,6 +102,15 @@ pub(crate) async fn callback(
     let Returned { claims, next, cleared } =
         gateway.login.door.returned(&gateway, &headers, &Params::of_query(query.as_deref())).await?;
     let login = gateway.login.read(&claims).map_err(|cause| provider::failed(cause).retry_at(&next))?;
+    if let Err(why) = gateway.login.passkeys.check_login(&login, gateway.clock.now()) {
+        let (acr, has_auth_time) = (login.acr.as_deref(), login.auth_time.is_some());
+        tracing::info!(
+            acr,
+            has_auth_time,
+            ?why,
+            "this login cannot add a first passkey; see login.passkey_acr"
+        );
+    }
     let visit = gateway.begin_visit(&login).await?;
     Ok((cleared, visit, Redirect::to(&next)).into_response())
 }

@@ -75,7 +75,7 @@ impl Customer {
         let profile = fetch(bank, &lookups.profile.request, &values).await.map_err(|fault| match fault {
             Fault::Missing => {
                 bank.misfit(
-                    "customer.profile found nobody; if that is so for every customer, check its route",
+                    "customer.profile found nobody; if that is so for every customer, check its route and login.customer_claim",
                 );
                 inactive()
             }
@@ -92,6 +92,9 @@ impl Customer {
         // An empty filter is, to many APIs, no filter at all.
         if owners.len() > MAX_OWNERS || owners.iter().any(String::is_empty) {
             return Err(misfit(bank, "a customer has an empty owner id, or more than 32").into());
+        }
+        if lookups.profile.name.is_absent(&profile) {
+            bank.misfit("customer.profile lacks the field that `name` names");
         }
         let mut customer = Self {
             id: id.clone(),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Bank, BankReply, BankRequest, Work, busy, fetch, rooted};
-use crate::catalog::{Action, Amounts, Values};
+use crate::catalog::{Action, Amounts, Field, Values};
 use crate::operation::{Reason, Receipt};
 use crate::{Code, OperationId, text};
 
@@ -53,16 +53,7 @@ impl Work for Attempt<'_> {
         let refused = |code, text: &str| Heard::Refused(Reason { code, description: text.to_owned() });
         let heard = match bank.send(&self.request).await {
             BankReply::Answered { status: 200..=299, body, .. } => {
-                let body = rooted(body).unwrap_or_default();
-                let reference = self.action.outcome.as_ref().and_then(|outcome| outcome.reference.as_ref());
-                match receipt(self.action, self.amounts, &body) {
-                    // A proxy's maintenance page is a 200 too.
-                    Heard::Accepted(Receipt { reference: None, .. }) if reference.is_some() => {
-                        bank.misfit("a successful reply to a write lacks `outcome.reference`");
-                        Heard::Unclear
-                    }
-                    heard => heard,
-                }
+                hear(bank, self.action, self.amounts, &rooted(body).unwrap_or_default())
             }
             BankReply::Answered { status: status @ 400..=499, body, .. } => {
                 match (self.action.outcome.as_ref().and_then(|outcome| outcome.refusal(&body)), status) {
@@ -81,7 +72,8 @@ impl Work for Attempt<'_> {
     }
 }
 
-fn receipt(action: &Action, amounts: Amounts, body: &Value) -> Heard {
+/// What a successful reply to a write says, or the row that a look-up found.
+fn hear(bank: &impl Bank, action: &Action, amounts: Amounts, body: &Value) -> Heard {
     let outcome = action.outcome.as_ref();
     let status =
         outcome.and_then(|outcome| outcome.status.as_ref()?.text(body)).map(|word| text::line(&word, 60));
@@ -99,6 +91,12 @@ fn receipt(action: &Action, amounts: Amounts, body: &Value) -> Heard {
     };
     if outcome.and_then(|outcome| outcome.rejected.as_ref()).is_some_and(|test| test.passes(body)) {
         Heard::Rejected(receipt)
+    } else if receipt.reference.is_none() && outcome.is_some_and(|outcome| outcome.reference.is_some()) {
+        // A proxy's maintenance page is a 200 too.
+        bank.misfit(
+            "a successful reply to a write, or the row that `outcome.find` found, lacks `outcome.reference`",
+        );
+        Heard::Unclear
     } else {
         Heard::Accepted(receipt)
     }
@@ -118,19 +116,25 @@ impl Enquiry<'_> {
         let outcome = self.action.outcome.as_ref()?;
         let find = outcome.find.as_ref()?;
         let reply = fetch(bank, &find.request, &self.values).await.ok()?;
-        let is_ours = |row: &&Value| {
-            let marks =
-                [(&find.key, Some(self.operation.as_str())), (&outcome.reference, self.reference.as_deref())];
-            marks.into_iter().any(|(field, ours)| {
-                ours.is_some() && field.as_ref().and_then(|field| field.text(row)).as_deref() == ours
-            })
+        // The outcome's fields are paths into the write's reply, which may have an envelope that a row lacks.
+        let as_reply = |row: &Value| {
+            let fields = outcome
+                .reference
+                .iter()
+                .chain(&outcome.status)
+                .chain(outcome.rejected.iter().map(|test| &test.field));
+            fields.filter_map(|field| field.around(row)).next().unwrap_or_else(|| row.clone())
         };
-        let row = find
-            .rows
-            .as_ref()
-            .map_or_else(|| vec![&reply], |rows| rows.all(&reply))
-            .into_iter()
-            .find(is_ours)?;
-        Some(receipt(self.action, self.amounts, row))
+        let has = |field: &Option<Field>, body: &Value, ours: &str| {
+            field.as_ref().and_then(|field| field.text(body)).is_some_and(|theirs| theirs == ours)
+        };
+        let is_ours = |row: &&Value| {
+            has(&find.key, row, self.operation.as_str())
+                || self.reference.as_ref().is_some_and(|ours| has(&outcome.reference, &as_reply(row), ours))
+        };
+        let rows = find.rows.as_ref().map_or_else(|| vec![&reply], |rows| rows.all(&reply));
+        let heard = hear(bank, self.action, self.amounts, &as_reply(rows.into_iter().find(is_ours)?));
+        // An attempt may still be on its way, and a row that cannot be read says nothing of it.
+        Some(heard).filter(|heard| !matches!(heard, Heard::Unclear))
     }
 }

@@ -66,6 +66,17 @@ impl Field {
         })
     }
 
+    /// `row`, in as much of this path's envelope as it takes for the path to reach a value.
+    pub(crate) fn around(&self, row: &Value) -> Option<Value> {
+        let wrap = |inner: Value, step: &Step| match step {
+            Step::Key(key) => json!({ key: inner }),
+            Step::Each | Step::Row(_) => json!([inner]),
+        };
+        let mut wrapped =
+            (0..self.0.len()).map(|depth| self.0.iter().take(depth).rev().fold(row.clone(), wrap));
+        wrapped.find(|wrapped| self.get(wrapped).is_some())
+    }
+
     pub(crate) fn text<'a>(&self, root: &'a Value) -> Option<Cow<'a, str>> {
         scalar(self.get(root)?)
     }
@@ -125,7 +136,7 @@ pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Test {
-    field: Field,
+    pub(crate) field: Field,
     is: Accepted,
 }
 

@@ -26,7 +26,7 @@ pub(crate) use self::argument::{Kind, Owned};
 pub use self::customer::{CredentialField, Credentials};
 pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
 pub use self::draft::UNANSWERED;
-pub(crate) use self::field::{Amounts, Style, scalar};
+pub(crate) use self::field::{Amounts, Field, Style, scalar};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
 pub use self::requirement::{Assurance, Requirement};

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::world::{Backend, Pair, World, eventually, payment};
+use crate::world::{Backend, Pair, World, eventually, payment, with};
 
 const INTERNAL: &str = "ORA-00942 at core-db-7";
 
@@ -385,4 +385,40 @@ async fn a_write_with_no_approval_ends_if_its_quote_never_holds_still() {
     let report = pair.call("get_operation", &id).await;
     assert!(report.at("/reason/error_description").contains("terms changed"), "{report:?}");
     assert!(relay.seen("POST /v1/appointments").is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_row_that_is_found_is_read_as_the_writes_reply_whatever_its_envelope() {
+    let mut world = World::without_gateway(Backend::Sqlite, None).await;
+    let relay = Relay::start(&world, "").await;
+    let mut catalog: toml::Table =
+        std::fs::read_to_string(world.dir.path().join("catalog.toml")).unwrap().parse().unwrap();
+    let wrapped: toml::Table = toml::toml! {
+        reference = "result.id"
+        status = "result.state"
+        rejected = { field = "result.state", is = ["rejected"] }
+    };
+    let outcome = catalog["actions"]["pay_payee"]["outcome"].as_table_mut().unwrap();
+    outcome.remove("remembers_key");
+    outcome.extend(wrapped);
+    catalog["actions"]["pay_payee"]["request"]["headers"]["Idempotency-Key"] = "{operation.id}".into();
+    std::fs::write(world.dir.path().join("catalog.toml"), catalog.to_string()).unwrap();
+    world.start_node().await;
+    let pair = world.connect("cust-1001").await;
+
+    for (amount, row, status) in [
+        ("1.00", json!({ "id": "p1", "state": "rejected" }), "failed"),
+        ("2.00", json!({ "id": "p2", "state": "sent" }), "performed"),
+        ("3.00", json!({ "number": "p3", "verdict": "rejected" }), "unknown"),
+    ] {
+        let asked = pair.propose("pay_payee", &payment(amount)).await;
+        let found =
+            json!({ "data": [with(row, "idempotency_key", asked.at("/approval/operation_id"))] }).to_string();
+        relay.play(move |seen| match seen.line.split_once(" /v1/payments")? {
+            ("POST", _) => Some(reply(500, &[], "")),
+            _ => Some(reply(200, &[], &found)),
+        });
+        pair.approve(&asked).await;
+        assert_eq!(pair.status(&asked).await, status);
+    }
 }

@@ -106,3 +106,11 @@ fn credentials_that_cannot_work_are_found_without_the_network() {
         assert!(!passed && output.contains(words) && !output.contains("hunter2"), "{settings}\n{output}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_back_office_that_would_not_start_fails_it() {
+    let world = World::without_gateway(Backend::Sqlite, None).await;
+    std::fs::write(world.dir.path().join("secrets/viewer-token"), "short").unwrap();
+    let (succeeded, said) = tokio::task::block_in_place(|| world.cli(&["check", "--live"]));
+    assert!(!succeeded && said.contains("FAILED back_office: back_office.api.viewer.token"), "{said}");
+}

@@ -171,7 +171,8 @@ impl Reviewer<'_, '_> {
                 );
             }
             (None, true) => {
-                let fix = "Add `remembers_key = \"24h\"`, or however long it is, to `outcome`";
+                let fix = "If your API acts only once for each key, add `remembers_key` to `outcome`, with how long that holds: a \
+                           lost write is then sent again. If it only stores the key, send {operation.id}, which has the same value";
                 self.review.report(name, "the catalog does not say how long the bank remembers the key", fix);
             }
             _ => {}
