@@ -39,7 +39,7 @@ pub enum DisputeError {
     #[error("These are of more than one customer. Take each customer's apart.")]
     SeveralCustomers,
     #[error(
-        "The notice cannot be in the future. Give the time at which the customer told the bank, with its offset."
+        "The notice cannot be in the future. Give the time at which the customer told the bank, and check its time zone."
     )]
     Future,
     #[error("The customer cannot have learned of it after they told the bank.")]

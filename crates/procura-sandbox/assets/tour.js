@@ -55,11 +55,11 @@ async function read() {
  */
 async function pay(tool, form) {
   const [[account], [payee]] = [(await ask("list_accounts")).data, (await ask("list_payees")).data];
-  if (!account || !payee) throw new Error("That needs an account and a payee. Connect again as cust-1001.");
+  if (!account || !payee) throw new Error("That needs an account and a payee. Connect again as cust-1001 or cust-1002, and share an account.");
   const terms = { from_account: account.id, payee: payee.id, amount: String(form.get("amount")).trim() };
   const answer = await ask(tool, { ...terms, currency: account.currency, idempotency_key: random() });
   const waiting = answer.approval ?? answer.proof;
-  if (!waiting) return { tone: "good", text: `It is ${answer.status}.`, operation: answer.operation_id };
+  if (!waiting) return heard(answer);
   const need = answer.proof ? "prove who you are, and sign" : "sign";
   const text = `${waiting.summary} Nothing moves until you ${need}.`;
   return { tone: "wait", text, url: waiting.url, operation: waiting.operation_id };
@@ -71,11 +71,18 @@ async function pay(tool, form) {
  */
 async function enquire(step) {
   const asked = memory.outcomes[step];
-  const { status, summary } = await ask("get_operation", { operation_id: asked.operation });
-  if (status === "proposed") return asked;
+  const answer = await ask("get_operation", { operation_id: asked.operation });
+  return answer.status === "proposed" ? asked : heard(answer);
+}
+
+/**
+ * @param {Record<string, string>} report Of an operation that needs nothing more of the customer.
+ * @returns {Outcome}
+ */
+function heard({ status, summary, operation_id }) {
   const isUnderWay = ["approved", "performing", "unknown"].includes(status);
   const tone = status === "performed" ? "good" : isUnderWay ? "wait" : "stop";
-  return { tone, text: `The agent hears that it is ${status}. ${summary ?? ""}`, operation: asked.operation };
+  return { tone, text: `The agent hears that it is ${status}. ${summary}`, operation: operation_id };
 }
 
 /** @type {Record<string, (form: FormData) => Promise<Outcome>>} */

@@ -7,6 +7,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use jiff::Timestamp;
+use jiff::civil::Date;
 use procura_rules::agent::AgentName;
 use procura_rules::regulation_e::CAVEAT;
 use procura_rules::staff::{Action, Role};
@@ -21,10 +22,13 @@ use crate::http::Params;
 use crate::pages::{Problem, assets, page};
 use crate::{Done, Gateway, OfficeError};
 
+const DONE: &str = "/done";
+
 pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
     Router::new()
         .route("/", get(look))
         .route("/{view}", get(look))
+        .route(DONE, get(done))
         .route("/do/{action}", post(act))
         .route("/do/package", post(package))
         .route("/do/sign_out", post(sign_out))
@@ -47,7 +51,9 @@ struct Page<'a> {
     here: &'a str,
     searched: &'a str,
     is_read_only: bool,
+    /// The bank's, in which staff type times and deadlines fall.
     zone: &'a str,
+    today: Date,
     may_dispute: bool,
     may_administer: bool,
 }
@@ -64,6 +70,7 @@ async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<
         searched: params.get("q").unwrap_or_default().trim(),
         is_read_only: gateway.rules().register.read_only,
         zone: zone.iana_name().unwrap_or("UTC"),
+        today: zone.to_datetime(gateway.clock.now()).date(),
         may_dispute: shift.staff.has(Role::Disputes).is_ok(),
         may_administer: shift.staff.has(Role::Administrator).is_ok(),
         shift: &shift,
@@ -84,15 +91,28 @@ async fn act(
         })
         .unwrap_or("/");
     let done = async {
+        if name == "open_dispute" && form.all("operations").next().is_none() {
+            return Err("Tick at least one operation to dispute.".into());
+        }
         let action =
             Action::read(&name, form::members(&form, &gateway.zone())?).map_err(OfficeError::Refused)?;
         gateway.act(shift.staff.allow(action)?).await
     };
     Ok(match done.await.map_err(|error| problem(error).with_link(back, "Go back"))? {
         Done { dispute: Some(id), .. } => Redirect::to(&format!("/dispute?id={id}")).into_response(),
+        // A page that answered the form itself would act again when it was reloaded.
         Done { message, .. } => {
-            Problem::new(StatusCode::OK, "Done", message).with_link(back, "Go back").into_response()
+            let said = gateway.keys.seal.seal(&[DONE, &shift.form_token], &(message, back));
+            Redirect::to(&format!("{DONE}?said={said}")).into_response()
         }
+    })
+}
+
+async fn done(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Response {
+    let params = Params::of_query(uri.query());
+    let said = gateway.keys.seal.open(&[DONE, &shift.form_token], params.get("said").unwrap_or_default());
+    said.map_or(Redirect::to("/").into_response(), |(message, back): (String, String)| {
+        Problem::new(StatusCode::OK, "Done", message).with_link(&back, "Go back").into_response()
     })
 }
 
@@ -124,8 +144,9 @@ fn problem(error: OfficeError) -> Problem {
     )
 }
 
-fn moment(time: &Timestamp) -> String {
-    procura_rules::text::moment(*time)
+fn moment(time: &Timestamp, zone: &str) -> String {
+    let local = time.in_tz(zone).map(|time| time.strftime("%-d %b %Y, %H:%M %Z").to_string());
+    local.unwrap_or_else(|_| procura_rules::text::moment(*time))
 }
 
 fn is_domain(name: &AgentName) -> bool {

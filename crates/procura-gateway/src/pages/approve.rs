@@ -75,7 +75,13 @@ pub(super) async fn decline(
     Posted { visit, .. }: Posted,
 ) -> Result<Redirect, Problem> {
     let operation = own_operation(&gateway, &visit, &id).await?;
-    gateway.update(&operation, |latest, now| latest.decline(&gateway.rules(), now)).await?;
+    let latest = gateway.update(&operation, |latest, now| latest.decline(&gateway.rules(), now)).await?;
+    let status = latest.stored_state().status();
+    if status == Status::Performed || Status::UNDER_WAY.contains(&status) {
+        let text = "It had already been approved. If you did not approve it, contact us at once.";
+        let problem = Problem::new(StatusCode::CONFLICT, "It is too late to decline this", text);
+        return Err(problem.with_link(&operation.path(), "See what became of it"));
+    }
     Ok(Redirect::to(&operation.path()))
 }
 

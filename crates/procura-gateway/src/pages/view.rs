@@ -1,7 +1,7 @@
 //! Agents, operations and times in the customer's words, for more than one page.
 
 use jiff::Timestamp;
-use procura_rules::agent::{Agent, Lei, Standing};
+use procura_rules::agent::{Agent, Lei, Standing, Tier};
 use procura_rules::catalog::Approval;
 use procura_rules::operation::{Operation, State};
 use procura_rules::text::moment;
@@ -18,18 +18,20 @@ pub(super) struct AgentView {
     pub(super) name: String,
     pub(super) operator: Option<String>,
     pub(super) lei: Option<Lei>,
+    pub(super) is_blocked: bool,
     /// A domain that it named but did not prove.
     pub(super) claimed_domain: Option<String>,
 }
 
 impl AgentView {
     pub(super) fn of(rules: &Rules, agent: &Agent, now: Timestamp) -> Self {
-        let Standing { operator, lei, .. } = rules.standing(agent, now);
+        let Standing { tier, operator, lei } = rules.standing(agent, now);
         Self {
             heading: agent.proven_domain().unwrap_or("An unidentified agent").to_owned(),
             name: agent.name.clone(),
             operator,
             lei,
+            is_blocked: tier == Tier::Blocked,
             claimed_domain: agent.domain.clone().filter(|_| !agent.proven),
         }
     }

@@ -192,7 +192,7 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
         world.staff_page(&desk, &format!("/operation?id={id}")).await.form("Open a dispute").unwrap();
     let dispute = desk.submit(form.set("notified", "2020-07-01T09:30")).await.unwrap();
     assert!(
-        ["1 Jul 2020, 13:30 UTC", "1005.3(c)(3)"].iter().all(|text| dispute.text().contains(text)),
+        ["1 Jul 2020, 09:30 EDT", "1005.3(c)(3)"].iter().all(|text| dispute.text().contains(text)),
         "{}",
         dispute.text()
     );
@@ -273,4 +273,27 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
         assert!(journal.contains(deed), "{deed}: {journal}");
     }
     assert!(api.post("no_such", json!({})).await.at("/error_description").contains("no such action"));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
+    let world = World::start(Backend::Sqlite).await;
+    let (pair, desk) = (world.connect("cust-1001").await, world.desk("administrator"));
+    let paid = crate::evidence::id_of(&pair.pay(&payment("10.00")).await);
+    let blocked = json!({ "agent": pair.agent.client_id, "reason": "Abuse" });
+    world.api("administrator").act("block", blocked).await;
+    assert!(pair.account().await.text().contains("We have stopped this agent"));
+
+    let file = world.staff_page(&desk, "/customer?id=cust-1001").await;
+    let mut notice = file.form("Open a dispute").unwrap();
+    assert!(desk.submit(&notice).await.unwrap().text().contains("Tick at least one"));
+    let opened = desk.submit(notice.set("operations", paid.as_str())).await.unwrap();
+    let zone = world.now().in_tz("America/New_York").unwrap().strftime(" %Z").to_string();
+    assert!(opened.text().contains(&zone) && !opened.text().contains("Passed"), "{}", opened.text());
+    world.advance("720h");
+    assert!(desk.open(opened.url.as_str()).await.unwrap().text().contains("Passed"));
+
+    let done = desk.press(&world.staff_page(&desk, "/").await, "Switch to read-only").await.unwrap();
+    assert_eq!(done.url.path(), "/done");
+    assert_eq!(desk.open(done.url.as_str()).await.unwrap().text(), done.text());
 }

@@ -224,3 +224,14 @@ async fn an_agents_words_stay_text_and_out_of_the_summary(store: Backend) {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_decline_that_comes_too_late_says_so() {
+    let world = World::start(Backend::Sqlite).await;
+    let pair = world.connect("cust-1001").await;
+    let asked = pair.propose("pay_payee", &payment("10.00")).await;
+    let left_open = pair.open(asked.at("/approval/url")).await;
+    pair.approve(&asked).await;
+    let page = pair.customer.press(&left_open, "Decline").await.unwrap();
+    assert!(page.status == 409 && page.text().contains("too late to decline"), "{}", page.text());
+}

@@ -71,13 +71,10 @@ impl Office {
         let mut store = self.store.read().await?;
         let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
         unknown.retain(|row| row.status == Status::Unknown.as_str());
-        Ok(Overview {
-            read_only: self.rules().register.read_only,
-            unknown,
-            disputes: store.open_disputes(ROWS).await?,
-            activity,
-            agents,
-        })
+        let mut disputes = store.open_disputes(ROWS).await?;
+        // The deadlines run from the notice.
+        disputes.sort_by_key(|dispute| dispute.notified);
+        Ok(Overview { read_only: self.rules().register.read_only, unknown, disputes, activity, agents })
     }
 
     pub async fn agents(&self) -> Result<Agents> {
