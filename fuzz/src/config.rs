@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use procura_gateway::config::Config;
 use procura_rules::Catalog;
 use procura_rules::regulation_e::{Facts, analyse};
@@ -31,7 +31,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         ["list_transactions", "send_wire", "set_up_payment_plan", "cancel_appointment", "upload_document"];
     let is_setting = |line: &&str| line.starts_with('[') || line.split(' ').nth(1) == Some("=");
     let lines = CONFIG.lines().map(|line| line.trim_start_matches("# ")).filter(is_setting);
-    let lines = lines.filter(|line| !line.starts_with("catalog") && !line.starts_with("postgres"));
+    let lines = lines.filter(|line| !["catalog", "logo", "postgres"].iter().any(|key| line.starts_with(key)));
     let config = format!("config\n{}", lines.collect::<Vec<_>>().join("\n"));
     let seeds = actions.into_iter().map(|action| format!("catalog\n{}", catalog_of(action))).chain([config]);
     seeds.map(|seed| recipe::literal(seed.as_bytes())).collect()
@@ -65,6 +65,8 @@ fn catalog(input: &[u8]) -> Result<()> {
 }
 
 fn config(input: &[u8]) -> Result<()> {
+    let table = str::from_utf8(input)?.parse::<Table>().unwrap_or_default();
+    ensure!(table.get("bank").and_then(|bank| bank.get("logo")).is_none(), "it names a file to be read");
     let path = FOLDER.with(|folder| folder.path().join("procura.toml"));
     fs::write(&path, [CATALOG_LINE.as_bytes(), input].concat()).expect("it is writable");
     let config = Config::load(&path)?;
