@@ -181,9 +181,9 @@ impl Sandbox {
         &self.options.clock
     }
 
-    /// Frees the gateway's ports, for a gateway in a process of its own.
-    pub fn release_port(&mut self) {
-        self.listeners = None;
+    /// Frees the gateway's ports, for a gateway in a process of its own. The public one stays bound while the result is kept.
+    pub fn release_port(&mut self) -> Option<TcpListener> {
+        self.listeners.take().map(|(public, _)| public)
     }
 
     pub fn config_path(&self) -> PathBuf {

@@ -8,7 +8,7 @@ use procura_sandbox::agent::{Agent, Reply};
 use procura_sandbox::wallet::Person;
 use procura_store::{Database, Store};
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use crate::edges::hosted;
@@ -47,9 +47,8 @@ async fn a_store_that_a_later_version_has_migrated_is_left_alone(store: Backend)
 /// Three nodes, and at the public address a load balancer that takes them in turn.
 async fn cluster(host: &Host, store: Backend) -> (World, Vec<String>) {
     let mut world = World::without_gateway(store, Some(host.certificate())).await;
-    world.sandbox.release_port();
+    let listener = world.sandbox.release_port().unwrap();
     let address = |url: &str| ("127.0.0.1", url::Url::parse(url).unwrap().port().unwrap());
-    let listener = TcpListener::bind(address(&world.url(""))).await.unwrap();
     let nodes = vec![world.start_node().await, world.start_node().await, world.start_node().await];
     let turns = nodes.clone().into_iter().cycle();
     tokio::spawn(async move {
