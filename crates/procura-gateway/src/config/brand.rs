@@ -19,7 +19,7 @@ const BLACK: Colour = Colour([0; 3]);
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Table {
-    pub(crate) name: At<String>,
+    name: At<String>,
     logo: Option<At<PathBuf>>,
     #[serde(alias = "color")]
     colour: Option<Colour>,

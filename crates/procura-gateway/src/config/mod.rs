@@ -113,12 +113,11 @@ impl Config {
                 "{text}. Listen on 127.0.0.1, or use an https public_url"
             )));
         }
-        if self.file.tls.is_none() && !address.ip().is_loopback() && !self.file.network.allow_http {
-            return Err(StartError::Other(format!(
-                "on {address}, tokens and customers' data would cross the network in the clear. Listen on 127.0.0.1, \
-                 add [tls], or add `allow_http = true` to [network] if something else encrypts this link"
-            )));
-        }
+        self.check_encrypted(
+            address,
+            ("network", self.file.network.allow_http),
+            "tokens and customers' data",
+        )?;
         Ok(address)
     }
 
@@ -129,13 +128,24 @@ impl Config {
         }
         let table = self.back_office_table()?;
         let address = chosen.unwrap_or(table.listen.0);
-        if self.file.tls.is_none() && !address.ip().is_loopback() && !table.allow_http {
+        self.check_encrypted(address, ("back_office", table.allow_http), "the back office's tokens")?;
+        Ok(Some(address))
+    }
+
+    /// A listener speaks plain HTTP beyond loopback only where its own table allows that.
+    fn check_encrypted(
+        &self,
+        address: SocketAddr,
+        (table, allow_http): (&str, bool),
+        carried: &str,
+    ) -> Result<(), StartError> {
+        if self.file.tls.is_none() && !address.ip().is_loopback() && !allow_http {
             return Err(StartError::Other(format!(
-                "on {address}, the back office's tokens would cross the network in the clear. Listen on 127.0.0.1, \
-                 add [tls], or add `allow_http = true` to [back_office] if something else encrypts this link"
+                "on {address}, {carried} would cross the network in the clear. Listen on 127.0.0.1, \
+                 add [tls], or add `allow_http = true` to [{table}] if something else encrypts this link"
             )));
         }
-        Ok(Some(address))
+        Ok(())
     }
 
     pub(crate) fn back_office_table(&self) -> Result<&crate::back_office::Table, StartError> {

@@ -19,7 +19,7 @@ pub(crate) struct Subject {
 impl Subject {
     pub(crate) fn of(config: &Config) -> Self {
         let host = config.public_url().host_str().unwrap_or_default().to_owned();
-        Self { host, bank: config.file.bank.name.as_str().to_owned() }
+        Self { host, bank: config.brand.name.as_str().to_owned() }
     }
 
     pub(crate) fn self_signed(&self, key: &SigningKey) -> Result<CertificateDer<'static>, StartError> {
