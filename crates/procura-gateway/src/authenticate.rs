@@ -192,7 +192,7 @@ impl Gateway {
         let error = match refusal.code() {
             Code::SignInRequired => String::new(),
             Code::InvalidToken | Code::InvalidDpopProof | Code::InsufficientScope => {
-                let plain = refusal.description().replace(['"', '\\'], "'");
+                let plain = http::plain(refusal.description());
                 format!("error=\"{}\", error_description=\"{plain}\", ", refusal.code().as_str())
             }
             _ => return None,

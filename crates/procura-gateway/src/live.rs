@@ -147,7 +147,7 @@ async fn get<T: DeserializeOwned>(http: &reqwest::Client, url: &str, wanted: &st
 }
 
 async fn read<T: DeserializeOwned>(response: reqwest::Response) -> Option<T> {
-    serde_json::from_slice(&client::body(response, MAX_REPLY_BYTES).await?).ok()
+    serde_json::from_slice(&client::body(response, MAX_REPLY_BYTES).await.ok()?).ok()
 }
 
 async fn store(config: &Config, clock: &Clock) -> Outcome {

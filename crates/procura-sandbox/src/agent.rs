@@ -123,13 +123,17 @@ impl Agent {
         self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token)]).await
     }
 
-    /// A request to one of the OAuth endpoints, as this client.
     pub async fn oauth(&self, path: &str, params: &[(&str, &str)]) -> Result<Reply> {
+        Reply::of(self.oauth_request(path, params)?).await
+    }
+
+    /// A request to one of the OAuth endpoints, as this client.
+    pub fn oauth_request(&self, path: &str, params: &[(&str, &str)]) -> Result<RequestBuilder> {
         let assertion =
             self.personal.as_ref().map(|personal| personal.assertion(&self.client_id)).transpose()?;
         let mut form = [params, &[("client_id", &self.client_id)]].concat();
         form.extend(assertion.iter().flatten().map(|(name, value)| (*name, value.as_str())));
-        Reply::of(self.http.post(format!("{}{path}", self.gateway)).form(&form)).await
+        Ok(self.http.post(format!("{}{path}", self.gateway)).form(&form))
     }
 
     /// Keeps the tokens, if it gets any.

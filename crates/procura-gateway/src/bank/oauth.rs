@@ -122,7 +122,7 @@ impl Tokens {
             .map_err(|error| format!("its token endpoint: {}", client::advice(error, &self.table)))?;
         let status = response.status();
         let body = client::body(response, MAX_REPLY_BYTES).await;
-        let reply: Value = body.and_then(|body| client::json(&body)).unwrap_or_default();
+        let reply: Value = body.ok().and_then(|body| client::json(&body)).unwrap_or_default();
         let text = |name: &str| reply.get(name).and_then(Value::as_str);
 
         let is_bearer = text("token_type").is_none_or(|kind| kind.eq_ignore_ascii_case("bearer"));

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::{StatusCode, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
 use procura_formats::credential::Status;
@@ -21,7 +20,7 @@ use url::{Host, Url};
 
 use crate::StartError;
 use crate::config::Config;
-use crate::http::client;
+use crate::http::client::{self, Unread};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
@@ -45,8 +44,8 @@ pub(crate) enum FetchError {
     Status(u16),
     #[error("is larger than {0} KiB")]
     TooLarge(usize),
-    #[error("is not the JSON document that it should be")]
-    Malformed,
+    #[error("is not the JSON document that it should be: {0}")]
+    Malformed(String),
     /// Trying later may work.
     #[error("could not be reached")]
     Unreachable,
@@ -121,11 +120,7 @@ impl Fetcher {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<T, FetchError> {
-        let read = |body: &Bytes| {
-            procura_formats::json::strict(body)
-                .and_then(serde_json::from_value)
-                .map_err(|_| FetchError::Malformed)
-        };
+        let read = |body: &Bytes| crate::http::document(body).map_err(FetchError::Malformed);
         if let Some((body, _)) =
             self.cache.get(url).await.filter(|(_, at)| now.duration_since(*at) <= max_age)
         {
@@ -177,11 +172,10 @@ impl Fetcher {
             causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or(FetchError::Unreachable)
         })?;
         match response.status() {
-            StatusCode::OK => match Limited::new(reqwest::Body::from(response), max_bytes).collect().await {
-                Ok(body) => Ok(body.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => Err(FetchError::TooLarge(max_bytes >> 10)),
-                Err(_) => Err(FetchError::Unreachable),
-            },
+            StatusCode::OK => client::body(response, max_bytes).await.map_err(|unread| match unread {
+                Unread::TooLarge(kibibytes) => FetchError::TooLarge(kibibytes),
+                Unread::BrokenOff => FetchError::Unreachable,
+            }),
             StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Err(FetchError::Unreachable),
             status if status.is_server_error() => Err(FetchError::Unreachable),
             status => Err(FetchError::Status(status.as_u16())),

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use http_body_util::BodyExt;
-use procura_rules::{Code, Refusal};
+use procura_formats::json;
+use procura_rules::{Code, Refusal, text};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::authenticate::Authenticated;
 use crate::limits::Places;
@@ -21,6 +24,15 @@ pub(crate) fn is_large(declared_bytes: u64) -> bool {
 
 pub(crate) async fn body(body: Body) -> Result<Bytes, Refusal> {
     read(body, MAX_BYTES, TIMEOUT).await
+}
+
+/// A JSON object from an agent, or what is wrong with it.
+pub(crate) fn document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let read = json::strict(bytes).and_then(|sent| match sent {
+        Value::Object(_) => serde_json::from_value(sent),
+        _ => Err(serde::de::Error::custom("it must be an object")),
+    });
+    read.map_err(|error| text::line(&error.to_string(), 200))
 }
 
 async fn read(mut body: Body, max_bytes: usize, timeout: Duration) -> Result<Bytes, Refusal> {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -98,9 +98,20 @@ pub(crate) fn advice(error: reqwest::Error, table: &str) -> String {
     format!("{cause}. {fix}")
 }
 
-/// `None` where the body is larger than `max_bytes`, or breaks off.
-pub async fn body(response: Response, max_bytes: usize) -> Option<axum::body::Bytes> {
-    Some(Limited::new(reqwest::Body::from(response), max_bytes).collect().await.ok()?.to_bytes())
+#[derive(Debug, thiserror::Error)]
+pub enum Unread {
+    #[error("it is larger than {0} KiB")]
+    TooLarge(usize),
+    #[error("it broke off")]
+    BrokenOff,
+}
+
+pub async fn body(response: Response, max_bytes: usize) -> Result<axum::body::Bytes, Unread> {
+    match Limited::new(reqwest::Body::from(response), max_bytes).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(Unread::TooLarge(max_bytes >> 10)),
+        Err(_) => Err(Unread::BrokenOff),
+    }
 }
 
 /// Why a request failed, without its URL, which may hold a customer's identifiers.

@@ -50,6 +50,11 @@ pub(crate) fn retry_after(refusal: &Refusal) -> Option<[(HeaderName, u64); 1]> {
     refusal.wait_secs().map(|wait| [(header::RETRY_AFTER, wait)])
 }
 
+/// In the characters that an `error_description` may have (RFC 6749 section 5.2, RFC 6750 section 3).
+pub(crate) fn plain(text: &str) -> String {
+    text.replace(['"', '\\'], "'").replace(|c| !matches!(c, ' '..='~'), "?")
+}
+
 fn is_for_loopback(request: &Request) -> bool {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     host.and_then(|host| url::Url::parse(&format!("http://{host}")).ok())

@@ -16,9 +16,9 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
 
-pub(crate) use self::body::{body, is_large};
+pub(crate) use self::body::{body, document, is_large};
 pub(crate) use self::connections::{Connection, Connections};
-pub(crate) use self::headers::{protect, retry_after};
+pub(crate) use self::headers::{plain, protect, retry_after};
 pub(crate) use self::params::Params;
 pub(crate) use self::server::serve_within;
 pub use self::server::{Tls, serve};

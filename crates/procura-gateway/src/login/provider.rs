@@ -230,7 +230,8 @@ impl Provider {
         let response =
             response.map_err(|error| format!("the provider's {what}: {}", client::cause(error)))?;
         let body = client::body(response, MAX_REPLY_BYTES).await;
-        body.and_then(|body| client::json(&body))
+        body.ok()
+            .and_then(|body| client::json(&body))
             .ok_or_else(|| format!("the provider's {what} is not what OpenID Connect describes"))
     }
 }

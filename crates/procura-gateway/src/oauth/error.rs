@@ -9,7 +9,7 @@ use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
 use serde_json::{Map, Value};
 
-use crate::x401;
+use crate::{http, x401};
 
 /// It has no `Debug`, because `members` may hold the id of a sign-in.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ impl OAuthError {
         Self {
             status: StatusCode::BAD_REQUEST,
             code,
-            description: description.into(),
+            description: http::plain(&description.into()),
             members: Map::new(),
             retry_after: None,
             fault: None,

@@ -4,7 +4,6 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use procura_formats::json;
 use procura_rules::ClientId;
 use procura_rules::limits::MONTH;
 use serde::Serialize;
@@ -37,17 +36,14 @@ pub(super) async fn register(
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Registered>), OAuthError> {
-    let invalid = || {
-        OAuthError::new(
-            "invalid_client_metadata",
-            "Send the metadata of RFC 7591 as an application/json object.",
-        )
+    let invalid = |why: &str| {
+        OAuthError::new("invalid_client_metadata", format!("This is not the metadata of RFC 7591: {why}."))
     };
     let bytes = http::body(body).await?;
-    let sent = json::strict(&bytes)
-        .ok()
-        .filter(|sent| sent.is_object() && http::has_type(&headers, "application/json"));
-    let metadata = sent.and_then(|sent| serde_json::from_value(sent).ok()).ok_or_else(invalid)?;
+    if !http::has_type(&headers, "application/json") {
+        return Err(invalid("it must be sent as application/json"));
+    }
+    let metadata = http::document(&bytes).map_err(|why| invalid(&why))?;
     let client = Client::new(ClientId::random(), None, metadata)?;
     if serde_json::to_vec(&client).is_ok_and(|kept| kept.len() > MAX_KEPT_BYTES) {
         return Err(OAuthError::new(

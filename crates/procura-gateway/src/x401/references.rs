@@ -40,7 +40,8 @@ pub(super) async fn hold(State(gateway): State<Gateway>, body: Body) -> Response
             (gateway.urls.at(&format!("{PATH}/{}", Bearer::random().reveal())), gateway.clock.now() + LIFE);
         let mut tx = gateway.store.begin_on(None, None).await?;
         if !take_place(&mut tx, &opened).await? {
-            let text = "This request has had too many results. Repeat the call for a new one.";
+            let text =
+                format!("This request has had its {MAX_PER_NONCE} results. Repeat the call for a new one.");
             return Err(Failure::Outage(Refusal::new(Code::RateLimited, text)));
         }
         tx.put_ticket(&ticket_key(&uri), &gateway.keys.seal.seal(&[PATH, &uri], result), expires_at).await?;

@@ -1,16 +1,20 @@
 //! Input at ten times each limit, against one node with the default limits that may have 512 MB.
 
-mod flood;
+mod documents;
 mod proofs;
+mod rates;
+mod sockets;
 
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use procura_formats::jose::SigningKey;
 use procura_sandbox::agent::{Agent, Reply};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use self::documents::Site;
 use crate::client::{Connected, Customer, READ, Way};
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::tap::Trouble;
@@ -50,24 +54,37 @@ fn said(reply: &Reply) -> String {
 }
 
 pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
+    let site = Site::start(cluster).await?;
     cluster.configure(|config| {
-        config.get_mut("network")?.as_table_mut()?.retain(|key, _| !key.starts_with("connections"));
+        let network = config.get_mut("network")?.as_table_mut()?;
+        network.retain(|key, _| !key.starts_with("connections"));
+        network.insert("agent_ca".into(), vec![documents::CERTIFICATE].into());
+        *config.get_mut("sign_in")?.get_mut("mediated")? = true.into();
         config.remove("rates").map(drop)
     })?;
     cluster.start_node(&CAPPED).await?;
     let (mut table, history, mut agents) = (Table::default(), Arc::default(), Vec::new());
-    for number in CUSTOMERS.take(4) {
+    let popular = Agent::register(&cluster.sandbox, "Popular Agent").await?;
+    for (place, number) in CUSTOMERS.enumerate() {
+        let own = Agent::register(&cluster.sandbox, "Budget Agent").await?;
         let customer = Customer::enrol(cluster, &history, number).await?;
-        agents
-            .push(customer.connect(Agent::register(&cluster.sandbox, "Budget Agent").await?, 200_000).await?);
+        agents.push(customer.connect(if place < 4 { own } else { popular.clone() }, 200_000).await?);
     }
-    let [quiet, noisy, piling, proving] = agents.as_slice() else { anyhow::bail!("too few customers") };
+    let [quiet, noisy, piling, proving, of_popular @ ..] = agents.as_slice() else {
+        anyhow::bail!("too few customers")
+    };
 
     sizes(&mut table, quiet).await?;
+    intent(&mut table, quiet).await?;
+    documents::measure(&mut table, quiet, &site).await?;
     proofs::measure(&mut table, proving).await?;
     package(&mut table, cluster).await?;
-    flood::rates(&mut table, quiet, noisy, piling).await?;
-    flood::connections(&mut table, quiet).await?;
+    sockets::uploads(&mut table, of_popular).await?;
+    rates::of_an_agent(&mut table, quiet, of_popular).await?;
+    rates::of_a_grant(&mut table, quiet, noisy, piling).await?;
+    rates::of_a_customer(&mut table, proving).await?;
+    rates::of_an_address(&mut table, quiet, piling, &site.agent).await?;
+    sockets::connections(&mut table, quiet).await?;
 
     let status =
         std::fs::read_to_string(format!("/proc/{}/status", cluster.pids().pop().context("no node")?))?;
@@ -81,7 +98,7 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
 }
 
 async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
-    let (agent, port) = (quiet.at(0), flood::port(quiet)?);
+    let (agent, port) = (quiet.at(0), sockets::port(quiet)?);
     let token = format!("authorization: Bearer {}\r\n", agent.access_token.as_deref().unwrap_or_default());
     let post = |action: &str, more: &str| {
         // With this token any body may be as large as an upload.
@@ -102,7 +119,7 @@ async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
         ("Headers of 640 KiB", post(READ, &format!("x: {}\r\n", "x".repeat(640 << 10))), "431"),
         ("1,000 headers", post(READ, &"x: x\r\n".repeat(1000)), "431"),
     ] {
-        table.time(what, expected, flood::exchange(1, port, request.as_bytes())).await?;
+        table.time(what, expected, sockets::exchange(1, port, request.as_bytes())).await?;
     }
     for (what, body, expected) in [
         ("JSON 320 levels deep", format!("{}{}", "[".repeat(320), "]".repeat(320)), "at most 32 levels"),
@@ -116,6 +133,23 @@ async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
     table.time("A reply of 40 MiB from the bank", "bank_unavailable", read(quiet)).await?;
     crate::pause(200).await;
     Ok(())
+}
+
+/// Under a mandate whose payments the agent signs.
+async fn intent(table: &mut Table, quiet: &Connected) -> Result<()> {
+    let (agent, number) = (quiet.at(0), quiet.customer.number);
+    let terms = json!({
+        "action": "pay_payee", "from_account": format!("chk-{number}"), "payees": [format!("payee-{number}")],
+        "currency": "USD", "budget": "10.00", "agent_key": SigningKey::generate()?.public(),
+    });
+    quiet.customer.browser.approve(agent.rest("propose_mandate", &terms).await?.at("/approval/url")).await?;
+    let mut payment: Map<String, Value> = serde_json::from_value(quiet.customer.payment(100))?;
+    payment.insert("idempotency_key".to_owned(), "one".into());
+    agent.rest("pay_payee", &json!(payment)).await?;
+    let layer: String = (0..=1280).map(|number| format!("{number}~")).collect();
+    payment.insert("intent".to_owned(), json!({ "layer3a": layer, "layer3b": layer }));
+    let pay = async { Ok(said(&agent.rest("pay_payee", &json!(payment)).await?)) };
+    table.time("A layer of Verifiable Intent with 1,280 disclosures", "over 128 disclosures", pay).await
 }
 
 async fn read(connected: &Connected) -> Result<String> {

@@ -44,6 +44,8 @@ pub(crate) enum Trouble {
     Down,
     /// Everything gets ten times the largest reply that the gateway takes.
     Flood,
+    /// Everything is answered, after a second.
+    Slow,
 }
 
 #[derive(Clone, Debug)]
@@ -104,7 +106,8 @@ async fn pass(State(shared): State<Arc<Mutex<Shared>>>, request: Request, next: 
         let (arrival, mut shared) = (Arrival::of(&request), lock(&shared));
         let is_payment = matches!(arrival.asks, Asks::Payment { .. });
         let trouble = shared.trouble.filter(|(trouble, until)| {
-            arrival.at < *until && (is_payment || matches!(trouble, Trouble::Down | Trouble::Flood))
+            arrival.at < *until
+                && (is_payment || matches!(trouble, Trouble::Down | Trouble::Flood | Trouble::Slow))
         });
         shared.spoilt += u32::from(trouble.is_some());
         shared.arrivals.push(arrival);
@@ -116,6 +119,10 @@ async fn pass(State(shared): State<Arc<Mutex<Shared>>>, request: Request, next: 
         Some(Trouble::Fail) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         Some(Trouble::Down) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
         Some(Trouble::Flood) => vec![b' '; 40 << 20].into_response(),
+        Some(Trouble::Slow) => {
+            pause(1000).await;
+            answer.await
+        }
         Some(Trouble::DropReply) => {
             answer.await;
             let broken = futures_util::stream::iter([Err::<Bytes, _>(std::io::Error::other("cut"))]);

@@ -142,7 +142,7 @@ impl Watch {
         ensure!(reply.status().is_success(), "{url} answered {}", reply.status());
         let body = client::body(reply, MAX_REPLY_BYTES)
             .await
-            .with_context(|| format!("the reply from {url} broke off, or is too large"))?;
+            .with_context(|| format!("cannot read the reply from {url}"))?;
         Ok(String::from_utf8(body.into())?)
     }
 

@@ -337,11 +337,17 @@ async fn what_is_too_large_is_refused_by_name() {
         "private_key_jwt",
     )
     .to_string();
-    let register = POST.replace("/api/list_products", "/oauth/register");
-    let register = format!("{register}connection: close\r\ncontent-length: {}\r\n\r\n{client}", client.len());
+    let register = |client: &str| {
+        let head = POST.replace("/api/list_products", "/oauth/register");
+        format!("{head}connection: close\r\ncontent-length: {}\r\n\r\n{client}", client.len())
+    };
+    let keys = json!({ "jwks": { "keys": vec![SigningKey::generate().unwrap().public(); 33] } });
     for (request, expected) in [
         (format!("{POST}x: {}\r\n\r\n", "x".repeat(128 << 10)), "431 Request Header Fields Too Large"),
-        (register, "over 16 KiB"),
+        (register(&client), "over 16 KiB"),
+        (register(&keys.to_string()), "at most 32 signature keys"),
+        (register(&values), "at most 2000 values"),
+        (register(r#"{"redirect_uris":"é"}"#), "string '?', expected a sequence"),
         (format!("{POST}{}\r\n", "x: x\r\n".repeat(100)), "431 Request Header Fields Too Large"),
         // It is not waited for.
         (format!("{POST}connection: close\r\ncontent-length: 65537\r\n\r\n"), "larger than 64 KiB"),

@@ -13,6 +13,7 @@ use procura_gateway::Clock;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+use super::rates::flood;
 use super::{Table, said};
 use crate::client::{Connected, Way};
 
@@ -75,6 +76,11 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
         let query =
             request.pointer("/dcql_query/credentials/0/id").and_then(Value::as_str).context("no query")?;
         let result = json!({ "protocol": "openid4vp-v1-signed", "data": { "vp_token": { query: [shown] } } });
+        if expected == "access_token" {
+            let post = |_| Ok(connected.at(0).post("/x401/results").json(&result));
+            table
+                .refused("50 results for one request for a proof", &flood((50, 8), "5 results", post).await?);
+        }
         table.time(what, expected, async { Ok(said(&connected.at(0).exchange(&result).await?)) }).await?;
     }
     Ok(())

@@ -1,0 +1,71 @@
+//! What an agent hosts on its own site, each past one limit.
+
+use anyhow::Result;
+use axum::routing::get;
+use axum::{Json, Router};
+use procura_formats::jose::SigningKey;
+use procura_gateway::http::{Tls, serve};
+use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::personal;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::{Table, said};
+use crate::client::Connected;
+use crate::cluster::Cluster;
+
+pub(super) const CERTIFICATE: &str = "site.pem";
+
+pub(super) struct Site {
+    origin: String,
+    /// Its documents are within the limits.
+    pub(super) agent: Agent,
+}
+
+impl Site {
+    pub(super) async fn start(cluster: &Cluster) -> Result<Self> {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let (certificate, private) =
+            (cluster.directory.join(CERTIFICATE), cluster.directory.join("site.key"));
+        std::fs::write(&certificate, made.cert.pem())?;
+        std::fs::write(&private, made.signing_key.serialize_pem())?;
+
+        let (listener, key) = (TcpListener::bind("127.0.0.1:0").await?, SigningKey::generate()?);
+        let origin = format!("https://localhost:{}", listener.local_addr()?.port());
+        let metadata = |path: &str, name: &str| personal::metadata(&format!("{origin}{path}"), name, &key);
+        let with_keys_apart = json!({
+            "client_id": format!("{origin}/large-keys"), "jwks_uri": format!("{origin}/large-keys/keys"),
+            "token_endpoint_auth_method": "private_key_jwt",
+        });
+        let padding = "x".repeat(320 << 10);
+        let documents: [(&str, Value); 4] = [
+            ("/small", metadata("/small", "Home Helper")),
+            ("/large", metadata("/large", &padding)),
+            ("/large-keys", with_keys_apart),
+            ("/large-keys/keys", json!({ "keys": [key.public()], "padding": padding })),
+        ];
+        let router = documents
+            .into_iter()
+            .fold(Router::new(), |router, (path, document)| router.route(path, get(Json(document))));
+        tokio::spawn(serve(listener, router, Some(Tls::load(&certificate, &private)?), Default::default()));
+        Ok(Self { agent: Agent::personal(&cluster.sandbox, &format!("{origin}/small"), key)?, origin })
+    }
+}
+
+pub(super) async fn measure(table: &mut Table, quiet: &Connected, site: &Site) -> Result<()> {
+    for (what, path, expected) in [
+        ("An agent's metadata of 320 KiB", "/large", "metadata is larger than 32 KiB"),
+        ("Its key set of 320 KiB", "/large-keys", "jwks_uri is larger than 32 KiB"),
+        ("The same agent, within the limits", "/small", "device_code"),
+    ] {
+        let (gateway, client_id) = (quiet.at(0).gateway, format!("{}{path}", site.origin));
+        let agent = Agent { gateway, client_id, ..site.agent.clone() };
+        let begin = async { Ok(said(&agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await?)) };
+        table.time(what, expected, begin).await?;
+    }
+    let keys: Vec<_> =
+        (0..320).map(|_| Ok(json!(SigningKey::generate()?.public()))).collect::<Result<_>>()?;
+    let register = quiet.at(0).post("/oauth/register").json(&json!({ "jwks": { "keys": keys } }));
+    let register = async { Ok(said(&Reply::of(register).await?)) };
+    table.time("A registration with 320 keys", "at most 32 signature keys", register).await
+}
