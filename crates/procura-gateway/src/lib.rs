@@ -43,7 +43,6 @@ use futures_util::future::OptionFuture;
 use procura_rules::Catalog;
 use procura_store::StoreError;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -53,8 +52,6 @@ use crate::config::Config;
 use crate::keys::Keys;
 pub use crate::office::{Access, Audited, Done, Erased, Office, OfficeError, Package, Wanted, look};
 use crate::urls::Urls;
-
-const MAX_EXPORTS: usize = 4;
 
 /// Why the gateway cannot start. It never quotes a secret.
 #[derive(Debug, thiserror::Error)]
@@ -90,8 +87,7 @@ pub struct Node {
     tokens: authenticate::TokenCache,
     customers: call::CustomerCache,
     delegations: pap::Delegations,
-    /// Packages that are being made.
-    exports: Semaphore,
+    readiness: http::Readiness,
     proxies: limits::Proxies,
     connections: Arc<http::Connections>,
     rates: limits::Rates,
@@ -141,7 +137,7 @@ impl Gateway {
             tokens: authenticate::TokenCache::new(),
             customers: call::CustomerCache::new(),
             delegations: pap::Delegations::new(),
-            exports: Semaphore::new(MAX_EXPORTS),
+            readiness: http::Readiness::default(),
             sign_in: config.file.sign_in.clone(),
             tasks: TaskTracker::new(),
             metrics: observe::Metrics::new(),

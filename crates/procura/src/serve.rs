@@ -5,9 +5,12 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result};
 use procura_gateway::config::Config;
 use procura_gateway::{BackOffice, Clock, Gateway};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+
+/// A connection that finds the queue full waits a second to try again, and the default has room for only 128.
+const BACKLOG: u32 = 4096;
 
 pub(crate) async fn serve(
     config: Config,
@@ -27,21 +30,27 @@ pub(crate) async fn serve(
     let is_wanted = listen.is_none() || back_office.is_some();
     let back_office = match if is_wanted { config.back_office(back_office)? } else { None } {
         Some(address) => {
-            let listener = bind(address).await?;
+            let listener = bind(address)?;
             tracing::info!(address = %listener.local_addr()?, "opening the back office");
             Some(BackOffice::new(&config, listener)?)
         }
         None => None,
     };
     let gateway = Gateway::start(config, Clock::system()).await?;
-    let listener = bind(address).await?;
+    let listener = bind(address)?;
     tracing::info!(address = %listener.local_addr()?, url, "serving");
     gateway.serve(listener, back_office, stop).await;
     Ok(())
 }
 
-async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().with_context(|| format!("cannot listen on {address}"))
 }
 
 /// Is cancelled by Ctrl-C or SIGTERM.

@@ -25,6 +25,9 @@ struct Document<K> {
 }
 
 impl KeySet {
+    /// The one error in reading a set that quotes nothing of it.
+    pub const TOO_MANY: &str = "a key set may hold at most 32 signature keys";
+
     pub fn of(keys: &[&SigningKey]) -> Self {
         Self::of_public(keys.iter().map(|key| key.public()))
     }
@@ -103,9 +106,7 @@ impl<'de> Deserialize<'de> for KeySet {
         let entries: Vec<Entry> =
             document.keys.iter().filter_map(Entry::from_jwk).take(MAX_KEYS + 1).collect();
         if entries.len() > MAX_KEYS {
-            return Err(de::Error::custom(format_args!(
-                "a key set may hold at most {MAX_KEYS} signature keys"
-            )));
+            return Err(de::Error::custom(Self::TOO_MANY));
         }
         Ok(Self(entries))
     }

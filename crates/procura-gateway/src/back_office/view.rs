@@ -95,9 +95,10 @@ impl PackageRequest {
             Self { operations, .. } => Wanted::Operations(operations.into_iter().collect()),
         };
         let _place = gateway
-            .exports
-            .try_acquire()
-            .map_err(|_| "Other packages are being made. Try again in a moment.")?;
+            .rates
+            .allow_package()
+            .map_err(|busy| busy.description().to_owned())
+            .map_err(OfficeError::Refused)?;
         let headers = [
             (header::CONTENT_TYPE, "application/zip"),
             (header::CONTENT_DISPOSITION, "attachment; filename=\"dispute.zip\""),

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use http_body_util::BodyExt;
+use procura_formats::jose::KeySet;
 use procura_formats::json;
-use procura_rules::{Code, Refusal, text};
+use procura_rules::{Code, Refusal};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::authenticate::Authenticated;
 use crate::limits::Places;
@@ -26,13 +26,17 @@ pub(crate) async fn body(body: Body) -> Result<Bytes, Refusal> {
     read(body, MAX_BYTES, TIMEOUT).await
 }
 
-/// A JSON object from an agent, or what is wrong with it.
+/// A JSON object from an agent, or what is wrong with it. serde's own messages would quote it (promise 8).
 pub(crate) fn document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let read = json::strict(bytes).and_then(|sent| match sent {
-        Value::Object(_) => serde_json::from_value(sent),
-        _ => Err(serde::de::Error::custom("it must be an object")),
-    });
-    read.map_err(|error| text::line(&error.to_string(), 200))
+    let sent = json::strict(bytes).map_err(|error| error.to_string())?;
+    if !sent.is_object() {
+        return Err("it must be an object".to_owned());
+    }
+    serde_path_to_error::deserialize(sent).map_err(|error| match error.path().iter().next() {
+        _ if error.inner().to_string() == KeySet::TOO_MANY => KeySet::TOO_MANY.to_owned(),
+        Some(member) => format!("its member {member} has the wrong form"),
+        None => "a member is missing".to_owned(),
+    })
 }
 
 async fn read(mut body: Body, max_bytes: usize, timeout: Duration) -> Result<Bytes, Refusal> {

@@ -6,12 +6,13 @@ pub mod client;
 mod connections;
 mod headers;
 mod params;
+mod ready;
 mod server;
 mod shutdown;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
@@ -20,15 +21,15 @@ pub(crate) use self::body::{body, document, is_large};
 pub(crate) use self::connections::{Connection, Connections};
 pub(crate) use self::headers::{plain, protect, retry_after};
 pub(crate) use self::params::Params;
+pub(crate) use self::ready::Readiness;
 pub(crate) use self::server::serve_within;
 pub use self::server::{Tls, serve};
 pub(crate) use self::shutdown::Shutdown;
-use crate::limits::{self, Lane};
+use crate::limits;
 pub use crate::observe::{ACCESS_LOG, with_request_ids};
 use crate::{Gateway, forward_auth, mcp, oauth, observe, pages, pap, rest, web_bot_auth, x401};
 
 pub(crate) fn router(gateway: &Gateway) -> Router {
-    let by_address = |lane| from_fn_with_state((gateway.clone(), lane), limits::strangers);
     let with_tokens = mcp::routes()
         .merge(rest::routes())
         .merge(pap::routes())
@@ -38,14 +39,14 @@ pub(crate) fn router(gateway: &Gateway) -> Router {
         .merge(pap::documents())
         .merge(x401::routes())
         .merge(crate::log::routes())
-        .route_layer(by_address(Lane::Agents))
+        .route_layer(from_fn_with_state(gateway.clone(), limits::strangers))
         .layer(from_fn(|request, next: Next| headers::cors(request, |request| next.run(request))));
     Router::new()
         .merge(with_tokens)
         .merge(without)
         .merge(pages::routes(gateway))
-        .route("/readyz", get(ready).route_layer(by_address(Lane::Probes)))
-        // These two touch nothing, and cost no more to answer than to refuse.
+        // These cost no more to answer than to refuse, and a rate would let strangers fail the load balancer's checks.
+        .route("/readyz", get(ready::ready))
         .merge(forward_auth::routes())
         .route("/healthz", get("ok\n"))
         .layer(from_fn_with_state(gateway.clone(), around_all))
@@ -60,16 +61,6 @@ async fn around_all(State(gateway): State<Gateway>, request: Request, next: Next
 async fn around_calls(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let verify = |request| web_bot_auth::verify(&gateway, request, next);
     headers::cors(request, |request| limits::callers(&gateway, request, verify)).await
-}
-
-async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
-    if gateway.shutdown.has_begun() {
-        return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
-    }
-    match async { gateway.store.read().await?.ping().await }.await {
-        Ok(()) => (StatusCode::OK, "ready\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable\n"),
-    }
 }
 
 /// The value of a header that is sent exactly once.

@@ -9,7 +9,6 @@ mod rates;
 mod tally;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -26,7 +25,7 @@ use crate::call::closed;
 use crate::http::Connection;
 use crate::oauth::OAuthError;
 use crate::pages::Problem;
-use crate::{Gateway, http, oauth, rest};
+use crate::{Gateway, oauth, rest};
 
 /// In the extensions of a request that has passed [`callers`].
 #[derive(Clone, Debug)]
@@ -94,13 +93,9 @@ async fn enter<'a>(gateway: &'a Gateway, parts: &Parts) -> Result<(Entered, Plac
 }
 
 /// For the routes that anybody may use without a token.
-pub(crate) async fn strangers(
-    State((gateway, lane)): State<(Gateway, Lane)>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub(crate) async fn strangers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    match gateway.rates.allow_stranger(lane, gateway.proxies.address(&parts)) {
+    match gateway.rates.allow_stranger(Lane::Agents, gateway.proxies.address(&parts)) {
         Ok(_places) => next.run(Request::from_parts(parts, body)).await,
         Err(refusal) => OAuthError::from(refusal).into_response(),
     }
@@ -119,11 +114,7 @@ pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, n
     };
     match allowed {
         Ok(_places) => next.run(Request::from_parts(parts, body)).await,
-        Err(refusal) => {
-            let text = "There have been too many requests from your network. Nothing has changed.";
-            let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, "Please try again in a moment", text);
-            (http::retry_after(&refusal), problem).into_response()
-        }
+        Err(refusal) => Problem::from(refusal).into_response(),
     }
 }
 

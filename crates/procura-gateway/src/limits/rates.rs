@@ -23,13 +23,13 @@ const SHARES: u32 = 5;
 const UPLOADS_AT_ONCE: u32 = 16;
 const PROOFS_A_MINUTE: u32 = 600;
 const EXPORTS_A_MINUTE: u32 = 10;
+const EXPORTS_AT_ONCE: u32 = 4;
 
 /// Each has a rate of its own for every address, so that a flood of one kind leaves the others open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Lane {
     Agents,
     Pages,
-    Probes,
 }
 
 pub(crate) struct Rates {
@@ -58,6 +58,7 @@ pub(crate) struct Rates {
     mediated: Rate<ClientId>,
     refreshes: Rate<FamilyId>,
     exports: Rate<CustomerId>,
+    of_exports: AtOnce<()>,
 }
 
 impl Rates {
@@ -65,7 +66,6 @@ impl Rates {
         let half = u32::try_from(network.connections.get().div_ceil(2)).unwrap_or(u32::MAX);
         Self {
             of_all_grants: AtOnce::new(half, "of all agents on this node"),
-
             of_visits: AtOnce::new(rates.grant_at_once, "from one browser"),
             uploads: AtOnce::new(UPLOADS_AT_ONCE, "with an upload on this node"),
             uploads_of_customers: AtOnce::new(UPLOADS_AT_ONCE / 4, "with an upload for one customer"),
@@ -87,6 +87,7 @@ impl Rates {
             mediated: Rate::a_minute(rates.mediated_sign_ins, "mediated sign-ins by one agent"),
             refreshes: Rate::a_minute(rates.refreshes, "refreshes of one sign-in"),
             exports: Rate::a_minute(EXPORTS_A_MINUTE, "downloads for one customer"),
+            of_exports: AtOnce::new(EXPORTS_AT_ONCE, "for a download on this node"),
         }
     }
 
@@ -167,8 +168,14 @@ impl Rates {
         self.proofs.allow(address)
     }
 
-    pub(crate) fn allow_export(&self, customer: &CustomerId) -> Result<(), Refusal> {
-        self.exports.allow(customer)
+    pub(crate) fn allow_export(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
+        self.exports.allow(customer)?;
+        self.allow_package()
+    }
+
+    /// For the customer or for staff. Each is held in memory.
+    pub(crate) fn allow_package(&self) -> Result<Places<'_>, Refusal> {
+        self.of_exports.enter(&()).map(Places::of)
     }
 
     /// A caller is remembered only until their rate has filled up again.

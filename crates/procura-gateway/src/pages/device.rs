@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::{RawQuery, State};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
 use super::{Problem, consent, page};
@@ -42,12 +42,8 @@ pub(super) async fn confirm(
     Posted { visit, form }: Posted,
 ) -> Result<Response, Problem> {
     let Some(guess) = gateway.guess(&["user code", visit.customer().as_str()]).await? else {
-        let problem = Problem::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "Too many wrong codes",
-            "Wait 15 minutes, then ask your agent for a new code.",
-        );
-        return Ok(([(header::RETRY_AFTER, GUESS_WINDOW.as_secs())], problem).into_response());
+        let text = "Wait 15 minutes, then ask your agent for a new code.";
+        return Err(Problem::too_many("Too many wrong codes", text, GUESS_WINDOW.as_secs().try_into().ok()));
     };
     let Some(request) = gateway.device_request(form.get("user_code").unwrap_or_default()).await? else {
         let error = "That code is wrong, or has expired. Check it, or ask your agent for a new one.";

@@ -1,7 +1,7 @@
 //! The customer's own copy of the evidence on an operation.
 
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use procura_rules::record::Who;
 
@@ -17,16 +17,8 @@ pub(super) async fn download(
     Posted { visit, form }: Posted,
 ) -> Result<Response, Problem> {
     let operation = own_operation(&gateway, &visit, &id).await?;
-    let busy = || {
-        Problem::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "Please wait a minute",
-            "We cannot make another copy just now.",
-        )
-        .retry_at(&operation.path())
-    };
-    gateway.rates.allow_export(visit.customer()).map_err(|_| busy())?;
-    let _place = gateway.exports.try_acquire().map_err(|_| busy())?;
+    let allowed = gateway.rates.allow_export(visit.customer());
+    let _place = allowed.map_err(|refusal| Problem::from(refusal).retry_at(&operation.path()))?;
     let package = gateway.export(&Who::Customer, Wanted::Operations([operation.id().clone()].into())).await?;
     let (media_type, name, bytes) = match form.get("part") {
         Some("report") => {

@@ -17,6 +17,7 @@ pub(crate) struct Problem {
     text: String,
     /// Where to go next, and the words for that.
     link: Option<(String, String)>,
+    wait_secs: Option<u64>,
 }
 
 #[derive(Template)]
@@ -30,7 +31,11 @@ pub(super) struct Message<'a> {
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
-        Self { status, title, text: text.into(), link: None }
+        Self { status, title, text: text.into(), link: None, wait_secs: None }
+    }
+
+    pub(super) fn too_many(title: &'static str, text: impl Into<String>, wait_secs: Option<u64>) -> Self {
+        Self { wait_secs, ..Self::new(StatusCode::TOO_MANY_REQUESTS, title, text) }
     }
 
     pub(crate) fn retry_at(self, path: &str) -> Self {
@@ -77,6 +82,10 @@ impl From<Refusal> for Problem {
             }
             Code::InvalidRequest => Self::bad_form(),
             Code::TooLarge => Self { status: StatusCode::PAYLOAD_TOO_LARGE, ..Self::bad_form() },
+            Code::RateLimited => {
+                let text = format!("Nothing has changed. {}", refusal.description());
+                Self::too_many("Please try again in a moment", text, refusal.wait_secs())
+            }
             _ => Self::unavailable(),
         }
     }
@@ -85,7 +94,8 @@ impl From<Refusal> for Problem {
 /// [`render`] gives it its body, since only that knows the bank's name.
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.status, axum::Extension(self)).into_response()
+        let wait = self.wait_secs.map(|wait| [(header::RETRY_AFTER, wait)]);
+        (self.status, wait, axum::Extension(self)).into_response()
     }
 }
 

@@ -29,7 +29,7 @@ fn ticket_key(uri: &str) -> Digest {
 /// Anybody may post, since a wallet has no token. It must answer a request of ours that is still open.
 pub(super) async fn hold(State(gateway): State<Gateway>, body: Body) -> Response {
     let held = async {
-        let sent = rest::parse(&http::body(body).await.map_err(Failure::Outage)?).unwrap_or_default();
+        let sent = http::body(body).await.and_then(|sent| rest::parse(&sent)).map_err(Failure::Outage)?;
         let result = sent.get("credential_result").unwrap_or(&sent);
         let opened = gateway.open_stray(result).await?;
         let (challenge, grant) = (&opened.challenge, gateway.grant_of(&opened.challenge).await?);

@@ -19,9 +19,9 @@ macro_rules! faults {
 }
 
 faults! {
-    Malformed = "invalid_result", "The proof could not be read.";
+    Malformed = "invalid_result", "The proof could not be read. It is malformed, or has JSON of over 32 levels or 2,000 values.";
     MultipleResponses = "multiple_responses", "There is more than one PROOF-RESPONSE.";
-    TooLarge = "result_too_large", "The proof is too large.";
+    TooLarge = "result_too_large", "The proof is over 48 KiB, 200 disclosures, 5 certificates or 32 levels.";
     UnknownReference = "unknown_reference", "The reference was not issued by this bank, has expired, or was used.";
     WrongAudience = "wrong_audience", "The proof was made for somebody other than this bank.";
     UnknownNonce = "unknown_nonce", "The proof answers no request that this bank made.";
@@ -43,7 +43,7 @@ faults! {
     MissingClaim = "missing_claim", "The credential does not give a name and a date of birth.";
     LowAssurance = "insufficient_assurance", "The credential's level of assurance is too low.";
     Revoked = "credential_revoked", "The credential has been revoked or suspended.";
-    StatusUnavailable = "status_unavailable", "The bank could not find out whether the credential has been revoked.";
+    StatusUnavailable = "status_unavailable", "The bank could not find out whether the credential has been revoked: its status list is out of reach, unsound, or over 4 MiB (16 MiB unpacked).";
     OtherPerson = "subject_mismatch", "The name or date of birth in the credential is not the customer's.";
     UnknownToken = "invalid_verification_token", "The verification token is not one that this bank issued.";
     TokenExpired = "verification_token_expired", "The verification token has expired.";

@@ -19,18 +19,17 @@ use crate::client::{Connected, Customer, READ, Way};
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::tap::Trouble;
 
-const WITHIN: Duration = Duration::from_secs(1);
 /// On all the memory that it may write to, whether or not it does.
 const CAPPED: [&str; 2] = ["prlimit", "--data=512000000"];
 
-#[derive(Default)]
 struct Table {
+    within: Duration,
     slow: usize,
 }
 
 impl Table {
     fn row(&mut self, what: &str, took: Duration, answer: &str) {
-        self.slow += usize::from(took > WITHIN);
+        self.slow += usize::from(took > self.within);
         println!("{what:58}{:>5} ms  {answer}", took.as_millis());
     }
 
@@ -53,7 +52,7 @@ fn said(reply: &Reply) -> String {
     format!("{} {} {}", reply.status, reply.body, reply.proof_result)
 }
 
-pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
+pub(crate) async fn measure(cluster: &Arc<Cluster>, within: Duration) -> Result<()> {
     let site = Site::start(cluster).await?;
     cluster.configure(|config| {
         let network = config.get_mut("network")?.as_table_mut()?;
@@ -63,7 +62,7 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
         config.remove("rates").map(drop)
     })?;
     cluster.start_node(&CAPPED).await?;
-    let (mut table, history, mut agents) = (Table::default(), Arc::default(), Vec::new());
+    let (mut table, history, mut agents) = (Table { within, slow: 0 }, Arc::default(), Vec::new());
     let popular = Agent::register(&cluster.sandbox, "Popular Agent").await?;
     for (place, number) in CUSTOMERS.enumerate() {
         let own = Agent::register(&cluster.sandbox, "Budget Agent").await?;
@@ -93,7 +92,7 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>) -> Result<()> {
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim()
     );
     cluster.stop_nodes().await?;
-    ensure!(table.slow == 0, "{} took over a second", table.slow);
+    ensure!(table.slow == 0, "{} took over {within:?}", table.slow);
     Ok(())
 }
 
@@ -167,10 +166,11 @@ async fn package(table: &mut Table, cluster: &Cluster) -> Result<()> {
         cluster.directory.join("keys.json"),
         cluster.procura(&[], &["keys", "export"]).output().await?.stdout,
     )?;
-    let verify = async {
-        let output =
-            cluster.procura(&CAPPED, &["verify", "large.zip", "--keys", "keys.json"]).output().await?;
+    std::fs::File::create(cluster.directory.join("long.zip"))?.set_len(1280 << 20)?;
+    let verify = async |file: &str| {
+        let output = cluster.procura(&CAPPED, &["verify", file, "--keys", "keys.json"]).output().await?;
         Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
     };
-    table.time("A package that unpacks to 2.5 GiB", "256 MiB", verify).await
+    table.time("A package of 1.25 GiB", "128 MiB", verify("long.zip")).await?;
+    table.time("A package that unpacks to 2.5 GiB", "256 MiB", verify("large.zip")).await
 }

@@ -70,7 +70,11 @@ enum Scenario {
         disconnects: u32,
     },
     /// Ten times each limit, against one node that may have 512 MB
-    Limits,
+    Limits {
+        /// It fails if an answer takes longer
+        #[arg(long, default_value_t = 1)]
+        seconds: u64,
+    },
 }
 
 #[tokio::main]
@@ -95,7 +99,7 @@ async fn main() -> Result<()> {
 async fn play(cluster: &Arc<Cluster>, options: &Options) -> Result<()> {
     let start = Instant::now();
     let history = match &options.scenario {
-        Scenario::Limits => return limits::measure(cluster).await,
+        Scenario::Limits { seconds } => return limits::measure(cluster, Duration::from_secs(*seconds)).await,
         Scenario::Race { disconnects } => race::run(cluster, options.seed, *disconnects).await?,
         Scenario::Run { faults, payments, only } => {
             let plan = inject::Plan { seed: options.seed, faults: *faults, payments: *payments, only };

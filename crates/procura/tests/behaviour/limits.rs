@@ -157,10 +157,12 @@ async fn an_address_has_a_rate_and_only_a_proxy_may_name_another() {
     assert_eq!([get(keys.clone(), "").await, get(account.clone(), "").await], [200, 303]);
     assert_eq!(world.pair("cust-1002").await.via(&node).call("list_products", &json!({})).await.status, 429);
     assert_eq!([get(keys.clone(), "192.0.2.1").await, get(account.clone(), "192.0.2.2").await], [429; 2]);
-    assert!(world.browser("cust-1002").open(&account).await.unwrap().text().contains("too many requests"));
+    assert!(world.browser("cust-1002").open(&account).await.unwrap().text().contains("limit of 1 requests"));
     // Neither an agent nor a customer who has signed in is held to it.
     let page = far.open(&account).await;
-    assert_eq!([far.accounts().await.status, page.status, get(format!("{node}/readyz"), "").await], [200; 3]);
+    assert_eq!([far.accounts().await.status, page.status], [200; 2]);
+    // Nor is the load balancer, which may share its address with every client.
+    assert_eq!(join_all([(); 3].map(|()| get(format!("{node}/readyz"), ""))).await, [200; 3]);
 
     let node =
         node_with(&mut world, &[("[network]", "[network]\ntrusted_proxies = [\"127.0.0.0/8\"]")]).await;
@@ -343,12 +345,13 @@ async fn what_is_too_large_is_refused_by_name() {
     };
     let keys = json!({ "jwks": { "keys": vec![SigningKey::generate().unwrap().public(); 33] } });
     for (request, expected) in [
-        (format!("{POST}x: {}\r\n\r\n", "x".repeat(128 << 10)), "431 Request Header Fields Too Large"),
+        (format!("{POST}x: {}\r\n\r\n", "x".repeat(65 << 10)), "431 Request Header Fields Too Large"),
         (register(&client), "over 16 KiB"),
         (register(&keys.to_string()), "at most 32 signature keys"),
         (register(&values), "at most 2000 values"),
-        (register(r#"{"redirect_uris":"é"}"#), "string '?', expected a sequence"),
+        (register(r#"{"jwks":"a private key"}"#), "7591: its member jwks has the wrong form.\""),
         (format!("{POST}{}\r\n", "x: x\r\n".repeat(100)), "431 Request Header Fields Too Large"),
+        (register(&values).replace("/oauth/register", "/x401/results"), "at most 2000 values"),
         // It is not waited for.
         (format!("{POST}connection: close\r\ncontent-length: 65537\r\n\r\n"), "larger than 64 KiB"),
         (

@@ -46,20 +46,24 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
             json!({ "sub": format!("{origin}{path}"), "iat": now, "exp": now + 600, "status_list": bits });
         lists = lists.route(path, get(sign("statuslist+jwt", 2, list)?));
     }
+    let lists = lists.route("/long", get(async || vec![b'x'; 40 << 20]));
     tokio::spawn(procura_gateway::http::serve(listener, lists, None, Default::default()));
 
-    let claims = |list: &str| {
+    let claims = |list: &str, depth: usize| {
         json!({
             "iss": cluster.sandbox.bank_url, "vct": "urn:eudi:pid:1", "iat": now, "exp": now + 600, "cnf": { "jwk": holder.public() },
             "given_name": "Sandbox", "family_name": "One", "birth_date": "1990-01-01",
+            "nested": (0..depth).fold(json!(0), |inner, _| json!([inner])),
             "status": { "status_list": { "idx": 0, "uri": format!("{origin}{list}") } },
         })
     };
-    for (what, certificates, disclosures, list, expected) in [
-        ("A credential with 2,000 disclosures", 2, 2000, "/small", "result_too_large"),
-        ("A chain of 50 certificates", 50, 0, "/small", "result_too_large"),
-        ("A status list that unpacks to 160 MiB", 2, 0, "/large", "status_unavailable"),
-        ("The same credential, within the limits", 2, 0, "/small", "access_token"),
+    for (what, certificates, (disclosures, depth), list, expected) in [
+        ("A credential with 2,000 disclosures", 2, (2000, 0), "/small", "200 disclosures"),
+        ("A claim 320 levels deep", 2, (0, 320), "/small", "32 levels"),
+        ("A chain of 50 certificates", 50, (0, 0), "/small", "5 certificates"),
+        ("A status list of 40 MiB", 2, (0, 0), "/long", "over 4 MiB"),
+        ("A status list that unpacks to 160 MiB", 2, (0, 0), "/large", "16 MiB unpacked"),
+        ("The same credential, within the limits", 2, (0, 0), "/small", "access_token"),
     ] {
         let asked = connected
             .call(Way::default(), "send_wire", &connected.customer.payment(100))
@@ -69,7 +73,7 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
         let request: Value =
             Jws::parse(request.and_then(Value::as_str).context("no request")?)?.unverified_claims()?;
 
-        let mut shown = sign("dc+sd-jwt", certificates, claims(list))? + "~";
+        let mut shown = sign("dc+sd-jwt", certificates, claims(list, depth))? + "~";
         shown.extend((0..disclosures).map(|number| base64url::encode(format!(r#"["{number}",0]"#)) + "~"));
         let binding = json!({ "iat": now, "aud": request.get("client_id"), "nonce": request.get("nonce"), "sd_hash": Digest::of(&shown) });
         shown += &holder.sign_with([("typ", json!("kb+jwt"))], &binding)?;

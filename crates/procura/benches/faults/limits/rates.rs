@@ -123,6 +123,9 @@ pub(super) async fn of_a_customer(table: &mut Table, connected: &Connected) -> R
         let agent = Agent::register(&customer.cluster.sandbox, "Another Agent").await?;
         agents.push(customer.connect(agent, 200_000).await?.at(0));
     }
+    customer.cluster.tap.make(Trouble::Slow, Duration::from_secs(1));
+    let refused = flood((1600, 200), "160 requests for one customer at once", reads(&agents)).await?;
+    table.refused("1,600 calls of ten agents for one customer, the bank slow", &refused);
     let refused = flood((30_000, 64), "3000 requests for one customer", reads(&agents)).await?;
     table.refused("30,000 calls of ten agents for one customer", &refused);
 
@@ -141,10 +144,21 @@ pub(super) async fn of_a_customer(table: &mut Table, connected: &Connected) -> R
     form.action.set_path(&format!("/approve/{}/evidence", asked.at("/approval/operation_id")));
     let http = &customer.browser.http;
     let download = |_| Ok(http.post(form.action.clone()).header("origin", origin).form(&form.fields));
-    table.refused("100 downloads of evidence", &flood((100, FEW), "another copy", download).await?);
+    table.refused("100 downloads of evidence", &flood((100, FEW), "10 downloads", download).await?);
     let page = |_| Ok(http.get(format!("{origin}/account")));
-    table.refused("6,000 pages in one browser", &flood((6000, FEW), "too many requests", page).await?);
+    table.refused(
+        "6,000 pages in one browser",
+        &flood((6000, FEW), "600 requests from one browser", page).await?,
+    );
     Ok(())
+}
+
+fn registration(agent: &Agent) -> Result<RequestBuilder> {
+    Ok(agent.post("/oauth/register").json(&json!({ "redirect_uris": ["http://127.0.0.1/"] })))
+}
+
+fn signed_out(agent: &Agent) -> Result<RequestBuilder> {
+    Ok(agent.post("/api/list_products").json(&json!({})))
 }
 
 /// Each flood has an address of its own.
@@ -157,9 +171,7 @@ pub(super) async fn of_an_address(
     let stranger = &Agent { access_token: None, ..quiet.agent.clone() };
     type Request = fn(&Agent) -> Result<RequestBuilder>;
     let floods: [(&str, usize, &str, &Agent, Request); 6] = [
-        ("1,200 registrations", 1200, "120 registrations", stranger, |agent| {
-            Ok(agent.post("/oauth/register").json(&json!({ "redirect_uris": ["http://127.0.0.1/"] })))
-        }),
+        ("1,200 registrations", 1200, "120 registrations", stranger, registration),
         ("6,000 sign-ins", 6000, "600 sign-ins", stranger, |agent| {
             agent.oauth_request("/oauth/device", &[("scope", "accounts:read")])
         }),
@@ -167,9 +179,7 @@ pub(super) async fn of_an_address(
             let grant_type = "https://personalagentprotocol.org/grant/mediated-sign-in";
             agent.oauth_request("/oauth/token", &[("grant_type", grant_type)])
         }),
-        ("6,000 signed-out calls", 6000, "600 signed-out calls", stranger, |agent| {
-            Ok(agent.post("/api/list_products").json(&json!({})))
-        }),
+        ("6,000 signed-out calls", 6000, "600 signed-out calls", stranger, signed_out),
         ("300 reports", 300, "30 reports", hosted, |agent| {
             Ok(agent.post("/poppy/feedback").json(&json!({ "task": "Sing", "description": "No tool." })))
         }),
@@ -182,6 +192,16 @@ pub(super) async fn of_an_address(
         let refused = flood((count, FEW), limit, |_| request(&agent)).await.context(what)?;
         table.refused(&format!("{what} from one address"), &refused);
     }
+
+    let crowd: Vec<_> = (110..160).map(|host| from(host, quiet, stranger)).collect::<Result<_>>()?;
+    let register = |number| registration(crowd.get(number % crowd.len()).context("no agent")?);
+    let refused = flood((6000, FEW), "600 registrations from everybody", register).await?;
+    table.refused("6,000 registrations from 50 addresses", &refused);
+
+    quiet.customer.cluster.tap.make(Trouble::Slow, Duration::from_secs(1));
+    let agent = from(99, quiet, stranger)?;
+    let refused = flood((320, 320), "32 requests from one address at once", |_| signed_out(&agent)).await?;
+    table.refused("320 calls at once from one address, the bank slow", &refused);
 
     let form = leaving.customer.disconnect_form().await?;
     let meanwhile = async {
