@@ -33,7 +33,6 @@ impl Gateway {
             }
         };
         let step = signed.record(&self.rules(), &self.signing_key(Purpose::Intent)?, &key).map_err(failed)?;
-        let approved = self.commit_step(tx, step).await?;
-        Ok((self.perform_and_wait(approved, None).await, None))
+        Ok((self.commit_and_perform(tx, step, None).await?, None))
     }
 }

@@ -9,8 +9,8 @@ use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::{
-    Answer, Call, CustomerId, Decision, Inspection, Listing, OperationId, Refusal, Verdict, Write, decide,
-    draft_mandate,
+    Answer, Call, Cleared, CustomerId, Decision, Inspection, Listing, Lookups, OperationId, Refusal, Verdict,
+    Write, decide, draft_mandate,
 };
 use procura_store::StoreError;
 use serde_json::{Map, Value};
@@ -78,9 +78,10 @@ impl Gateway {
         let known = customer.and_then(|customer| self.customers.0.get(customer));
         let rules = self.rules();
         let mut decision = decide(&rules, caller, call, known, self.clock.now());
+        // All but a read are boxed, so that a read holds no more memory than it needs.
         loop {
             decision = match decision {
-                Decision::Refuse(answer) => return self.answer(answer).await,
+                Decision::Refuse(answer) => return Box::pin(self.answer(answer)).await,
                 Decision::Inspect(inspection) => return Box::pin(self.inspect(inspection)).await,
                 Decision::Write(write) => {
                     return match Box::pin(self.examine_call(proof, &write)).await {
@@ -88,9 +89,7 @@ impl Gateway {
                         Err(outage) => Ok(Err(outage)),
                     };
                 }
-                Decision::List(listing) => {
-                    return self.list_mandates(listing).await;
-                }
+                Decision::List(listing) => return Box::pin(self.list_mandates(listing)).await,
                 Decision::Read(read) => {
                     // A caller with a session was counted when that was taken.
                     if customer.is_none()
@@ -101,20 +100,26 @@ impl Gateway {
                     }
                     return match self.at_bank(self.store.admit(read).await?).await {
                         Ok(result) => Ok(Ok(result)),
-                        Err(refusal) => self.answer(*refusal).await,
+                        Err(refusal) => Box::pin(self.answer(*refusal)).await,
                     };
                 }
-                Decision::LookUp(lookups) => {
-                    let found = self.at_bank(self.store.admit(lookups).await?).await;
-                    match (found.customer(), customer) {
-                        (Some(view), _) => self.customers.0.insert(view.id().clone(), view),
-                        (None, Some(customer)) => self.customers.0.invalidate(customer),
-                        (None, None) => {}
-                    }
-                    found.decide(self.clock.now())
-                }
+                Decision::LookUp(lookups) => Box::pin(self.look_up(lookups, customer)).await?,
             };
         }
+    }
+
+    async fn look_up<'r>(
+        &self,
+        lookups: Cleared<Lookups<'r>>,
+        customer: Option<&CustomerId>,
+    ) -> Result<Decision<'r>, StoreError> {
+        let found = self.at_bank(self.store.admit(lookups).await?).await;
+        match (found.customer(), customer) {
+            (Some(view), _) => self.customers.0.insert(view.id().clone(), view),
+            (None, Some(customer)) => self.customers.0.invalidate(customer),
+            (None, None) => {}
+        }
+        Ok(found.decide(self.clock.now()))
     }
 
     /// The same path, for a mandate that the customer fills in on their own page.
@@ -127,7 +132,7 @@ impl Gateway {
         let rules = self.rules();
         let mut decision = draft_mandate(&rules, grant, sent, self.clock.now());
         if let Decision::LookUp(lookups) = decision {
-            decision = self.at_bank(self.store.admit(lookups).await?).await.decide(self.clock.now());
+            decision = self.look_up(lookups, Some(&grant.0.customer)).await?;
         }
         match decision {
             Decision::Write(write) => self.write(*write, None).await,
@@ -175,7 +180,7 @@ impl Gateway {
             tx.record(&entry).await?;
         }
         let history = tx.history(&write, self.clock.now()).await?;
-        let fresh = write.fresh();
+        let fresh = write.fresh().map(|fresh| (fresh, history.totals));
         let (verdict, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match verdict {
             Verdict::Answer(answer) => {
@@ -187,9 +192,7 @@ impl Gateway {
             Verdict::Offer(draft) => self.sign(*draft)?,
             Verdict::Advance(step) => *step,
         };
-        let operation = self.commit_step(tx, step).await?;
-        // What is approved, or needs no approval, goes to the bank now.
-        let operation = self.perform_and_wait(operation, fresh).await;
+        let operation = self.commit_and_perform(tx, step, fresh).await?;
         self.tell(Some(&operation)).await;
         Ok(asking.answer(&self.rules(), &operation, self.clock.now()))
     }

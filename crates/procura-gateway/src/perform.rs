@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use procura_evidence::Purpose;
 use procura_rules::Cleared;
 use procura_rules::bank::{Enquiry, News, Work};
+use procura_rules::limits::Totals;
 use procura_rules::operation::{Draft, Fresh, Operation, Prepared, Rechecked, Start, State};
 use procura_rules::record::Step;
 use procura_store::{Connection, Permit, Result, StoreError, Tx};
@@ -19,19 +20,39 @@ use crate::{Gateway, Office};
 const PATIENCE: Duration = Duration::from_secs(8);
 
 impl Gateway {
-    /// Performs an approved operation in a task of its own, so that a caller who hangs up cannot cut
-    /// it short. Returns the latest that is known of it. Recovery takes over whatever is left.
-    pub(crate) async fn perform_and_wait(&self, operation: Operation, fresh: Option<Fresh>) -> Operation {
-        if !matches!(operation.state(self.clock.now()), State::Approved) {
-            return operation;
+    /// Commits a step, and performs its operation if that is then approved. It fails only if the step's own commit does.
+    /// `fresh` is what the same call has looked up, with the totals that it read in `tx`.
+    pub(crate) async fn commit_and_perform(
+        &self,
+        tx: Tx,
+        step: Step,
+        fresh: Option<(Fresh, Totals)>,
+    ) -> Result<Operation> {
+        if *step.operation().state(self.clock.now()) != State::Approved {
+            return self.commit_step(tx, step).await;
         }
-        let (gateway, approved) = (self.clone(), operation.clone());
+        // In a task of its own, so that a caller who hangs up cannot cut it short. Recovery takes over what is left.
+        let (gateway, id) = (self.clone(), step.operation().id().clone());
         let task =
-            self.tasks.spawn(crate::observe::carry(async move { gateway.perform(&approved, fresh).await }));
+            self.tasks.spawn(crate::observe::carry(async move { gateway.begin(tx, step, fresh).await }));
         match tokio::time::timeout(PATIENCE, task).await {
-            Ok(Ok(Ok(latest))) => latest,
-            _ => async { reload(&mut self.store.read().await?, &operation).await }.await.unwrap_or(operation),
+            Ok(Ok(latest)) => latest,
+            _ => self.store.read().await?.operation(&id).await?.ok_or_else(vanished),
         }
+    }
+
+    async fn begin(&self, tx: Tx, step: Step, fresh: Option<(Fresh, Totals)>) -> Result<Operation> {
+        let (rules, approved) = (self.rules(), step.operation().clone());
+        let launch =
+            fresh.clone().and_then(|(fresh, totals)| step.launch(&rules, fresh, totals, self.clock.now()));
+        let latest = match launch {
+            Some(launch) => self.hear(&approved, tx.launch(launch).await?).await,
+            None => self.perform(&self.commit_step(tx, step).await?, fresh.map(|(fresh, _)| fresh)).await,
+        };
+        Ok(latest.unwrap_or_else(|error| {
+            tracing::error!(%error, operation = %approved.id(), "left to recovery");
+            approved
+        }))
     }
 
     /// Makes one attempt, if the operation may have one.
@@ -39,11 +60,7 @@ impl Gateway {
         for _ in 0..MAX_DECISIONS {
             match self.attempt(operation, fresh.take()).await {
                 Err(StoreError::Stale) => self.read_register().await?,
-                done => {
-                    return done.inspect_err(
-                        |error| tracing::error!(%error, operation = %operation.id(), "left to recovery"),
-                    );
-                }
+                done => return done,
             }
         }
         Err(StoreError::Stale)

@@ -79,7 +79,10 @@ impl Connection {
             .collect();
         self.run(query(self.dialect.put_heads).bind(chains).bind(lengths).bind(hashes)).await?;
 
-        let batch = self.row(query("INSERT INTO batches (first_leaf) VALUES (NULL) RETURNING id")).await?;
+        let mut batch = self.row(query(self.dialect.add_batch)).await?;
+        if let Some(sql) = self.dialect.added_id {
+            batch = self.row(query(sql)).await?;
+        }
         let first_place = number(&batch.unwrap_or_default(), 0)? * i64::from(PLACES);
         let rows = (first_place..).zip(records).map(
             |(place, (Sealed { chain, kind, body, body_hash, .. }, head))| {

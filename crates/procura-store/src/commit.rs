@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc, oneshot};
 
 use crate::chains::Sealed;
 use crate::connection::Pool;
+use crate::desk::Desk;
 use crate::sql::{Query, query};
 use crate::turnstile::Turnstile;
 use crate::{Announce, Connection, Result, StoreError};
@@ -50,11 +51,12 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn start(pool: Pool, turnstile: Turnstile, announce: Option<Announce>) -> Self {
+    pub(crate) fn start(pool: Pool, turnstile: Turnstile, announce: Option<Announce>) -> Result<Self> {
+        let desk = if let Pool::Sqlite(_) = pool { Desk::with_thread()? } else { Desk::NONE };
         let ((urgent, first), (ordinary, others)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
-        let committer = Committer { pool, turnstile, announce, connection: Arc::default() };
+        let committer = Committer { pool, desk, turnstile, announce, connection: Arc::default() };
         tokio::spawn(Arc::new(committer).run(first, others));
-        Self { urgent, ordinary, announce }
+        Ok(Self { urgent, ordinary, announce })
     }
 
     pub(crate) async fn record(&self, entry: &Entry) -> Result<()> {
@@ -136,6 +138,7 @@ impl DerefMut for Tx {
 
 struct Committer {
     pool: Pool,
+    desk: Desk,
     turnstile: Turnstile,
     announce: Option<Announce>,
     connection: Arc<Mutex<Option<Connection>>>,
@@ -171,18 +174,18 @@ impl Committer {
         let ((records, acks), mut kept): ((_, Vec<_>), _) = (records.into_iter().unzip(), Vec::new());
         let (begin, end) = (Arc::clone(self).begin(locks), Arc::clone(self).end(records));
         let verdicts = if turns.is_empty() {
-            self.pool
-                .aside(async {
+            self.desk
+                .run(async {
                     begin.await?;
                     end.await
                 })
                 .await?
         } else {
-            self.pool.aside(begin).await?;
+            self.desk.run(begin).await?;
             for (customer, key, lend) in turns {
                 kept.extend(self.turn(customer, key, lend).await?);
             }
-            self.pool.aside(end).await?
+            self.desk.run(end).await?
         };
         for (ack, result) in kept.into_iter().map(|ack| (ack, Ok(()))).chain(acks.into_iter().zip(verdicts)) {
             // Its caller may have stopped waiting.

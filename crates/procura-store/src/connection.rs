@@ -50,18 +50,6 @@ impl Pool {
     pub(crate) async fn writer(&self) -> Result<Connection> {
         Ok(Connection { is_writer: true, ..self.reader().await? })
     }
-
-    /// Runs `work` where its waits hold up no call. SQLite's block a thread, and PostgreSQL's do not.
-    pub(crate) async fn aside<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let runtime = tokio::runtime::Handle::current();
-        match self {
-            Self::Sqlite(_) => sqlite::aside(move || runtime.block_on(work)).await,
-            Self::Postgres(_) => work.await,
-        }
-    }
 }
 
 impl Connection {

@@ -7,6 +7,9 @@ pub(crate) struct Dialect {
     pub(crate) lock: Option<&'static str>,
     /// Inserts the hash `$1`, to keep until `$2`, unless it is there. `$3` is the number of its lock.
     pub(crate) spend: &'static str,
+    /// Adds a batch. Its id is the result of this or, where there is one, of `added_id`.
+    pub(crate) add_batch: &'static str,
+    pub(crate) added_id: Option<&'static str>,
     /// These four take a list for each column.
     pub(crate) heads: &'static str,
     pub(crate) put_heads: &'static str,
@@ -33,6 +36,9 @@ pub(crate) const SQLITE: Dialect = Dialect {
     begin: "BEGIN IMMEDIATE",
     lock: None,
     spend: "INSERT INTO spent (hash, keep_until) SELECT $1, $2 WHERE $3 IS NOT NULL ON CONFLICT DO NOTHING",
+    // `RETURNING` would make a temporary table each time.
+    add_batch: "INSERT INTO batches (first_leaf) VALUES (NULL)",
+    added_id: Some("SELECT last_insert_rowid()"),
     heads: "SELECT id, length, hash, epoch FROM chains WHERE id = $1",
     put_heads: "INSERT INTO chains (id, length, hash) VALUES ($1, $2, $3) \
                 ON CONFLICT (id) DO UPDATE SET length = excluded.length, hash = excluded.hash",
@@ -55,6 +61,8 @@ pub(crate) const POSTGRES: Dialect = Dialect {
     lock: Some("SELECT count(pg_advisory_xact_lock(k)) FROM unnest($1) AS k"),
     // Waiting to see whether another node keeps the same value would let a replay deadlock the two.
     spend: "INSERT INTO spent (hash, keep_until) SELECT $1, $2 WHERE pg_try_advisory_xact_lock($3) ON CONFLICT DO NOTHING",
+    add_batch: "INSERT INTO batches (first_leaf) VALUES (NULL) RETURNING id",
+    added_id: None,
     heads: "SELECT id, length, hash, epoch FROM chains WHERE id = ANY($1)",
     put_heads: "INSERT INTO chains (id, length, hash) SELECT * FROM unnest($1, $2, $3) \
                 ON CONFLICT (id) DO UPDATE SET length = excluded.length, hash = excluded.hash",

@@ -10,6 +10,7 @@ pub mod backup;
 mod chains;
 mod commit;
 mod connection;
+mod desk;
 mod dialect;
 mod disputes;
 mod erase;
@@ -136,7 +137,6 @@ impl Tx {
     pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<Attempt<'r>>> {
         let (step, entry, work) = launch.into_parts();
         self.apply(step).await?;
-        self.record(&entry).await?;
         self.commit().await?;
         Ok(Permit { entry, work })
     }

@@ -6,8 +6,7 @@ use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, Tile, TileId, Tree};
 use procura_rules::record::Chain;
 
-use crate::chains::digest;
-use crate::sql::{Row, number, optional, query};
+use crate::sql::{Row, number, optional, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
 /// The most records in one batch. The queries here spell it out.
@@ -30,6 +29,17 @@ pub(crate) fn leaf(row: &Row, column: usize) -> Result<Option<u64>> {
     Ok(first.map(|first| first.saturating_add(position).unsigned_abs()))
 }
 
+/// From a list of `position:hash`. A row that somebody has deleted or spoilt must not shift its neighbours.
+fn hashes(listed: &str) -> Vec<Digest> {
+    let read = |item: &str| {
+        let (position, hash) = item.split_once(':')?;
+        Some((position.parse::<u8>().ok()?, hash.parse().unwrap_or(Digest::ZERO)))
+    };
+    let found: BTreeMap<u8, Digest> = listed.split(' ').filter_map(read).collect();
+    let positions = found.keys().next_back().into_iter().flat_map(|last| 0..=*last);
+    positions.map(|position| found.get(&position).copied().unwrap_or(Digest::ZERO)).collect()
+}
+
 impl Connection {
     /// Nobody has checked its signature.
     pub async fn checkpoint(&mut self) -> Result<Option<String>> {
@@ -39,18 +49,15 @@ impl Connection {
     /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
     /// log has all of one customer's records in the order in which they happened.
     pub async fn unlogged(&mut self, limit: u16) -> Result<Vec<Batch>> {
-        let sql = "SELECT b.id, r.place, r.hash FROM (SELECT id FROM batches WHERE first_leaf IS NULL ORDER BY id LIMIT $1) b \
-                   LEFT JOIN records r ON r.place BETWEEN b.id * 256 AND b.id * 256 + 255 ORDER BY b.id, r.place";
-        let mut batches = BTreeMap::<i64, Vec<Digest>>::new();
-        for row in self.rows(query(sql).bind(i64::from(limit))).await? {
-            let hashes = batches.entry(number(&row, 0)?).or_default();
-            if let Some(place) = optional(&row, 1, number)? {
-                // A row that somebody has deleted must not shift its neighbours.
-                hashes.resize(usize::try_from(place % i64::from(PLACES)).unwrap_or(0), Digest::ZERO);
-                hashes.push(digest(&row, 2)?);
-            }
-        }
-        Ok(batches.into_iter().map(|(id, hashes)| Batch { id, hashes }).collect())
+        // A row for each record would take ten times the memory.
+        let sql = "SELECT id, (SELECT string_agg(CAST(place % 256 AS TEXT) || ':' || hash, ' ') FROM records \
+                               WHERE place BETWEEN b.id * 256 AND b.id * 256 + 255) \
+                   FROM batches b WHERE first_leaf IS NULL ORDER BY id LIMIT $1";
+        let batch = |row: Row| {
+            let listed = optional(&row, 1, text)?.unwrap_or_default();
+            Ok(Batch { id: number(&row, 0)?, hashes: hashes(&listed) })
+        };
+        self.rows(query(sql).bind(i64::from(limit))).await?.into_iter().map(batch).collect()
     }
 
     /// `None` if it is missing or unreadable.

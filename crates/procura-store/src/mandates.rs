@@ -15,10 +15,11 @@ impl Connection {
     /// Those that stand under a grant, oldest first.
     pub async fn mandates(&mut self, grant: &Grant, now: Timestamp) -> Result<Vec<Mandate>> {
         let sql = "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
-                   AND stands_until > $3 ORDER BY created_at";
+                   AND stands_until > $3";
         let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
-        let mut mandates = Vec::new();
-        for operation in self.bodies::<Operation>(statement).await? {
+        let (mut standing, mut mandates) = (self.bodies::<Operation>(statement).await?, Vec::new());
+        standing.sort_by_key(Operation::created_at);
+        for operation in standing {
             let usage = self.usage(&operation, now).await?;
             mandates.extend(Mandate::new(operation, usage));
         }

@@ -101,7 +101,7 @@ impl Store {
         Ok(Self {
             dialect,
             readers: database.pool(dialect.readers)?,
-            writer: Writer::start(pool, turnstile, announce),
+            writer: Writer::start(pool, turnstile, announce)?,
         })
     }
 }

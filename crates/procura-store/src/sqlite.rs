@@ -14,12 +14,13 @@ use crate::sql::{Cell, Parameter, Query, Row, Scan};
 use crate::{Result, StoreError};
 
 /// `FULL` flushes the log at each commit; `NORMAL` can lose the last commits to a power cut. Each grant has pages
-/// of its own, and with a long log many changes to one are copied into the file as one.
+/// of its own, and with a long log many changes to one are copied into the file as one. The cache grows to
+/// hold what a batch changes, and shrinks after it.
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
                         PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; \
-                        PRAGMA wal_autocheckpoint = 10000";
+                        PRAGMA wal_autocheckpoint = 10000; PRAGMA cache_spill = 2000";
 /// A reader's cache is emptied by each commit, so only a pool of one, which is the writer's, has much use for it.
-const WRITER_CACHE_KIB: i64 = 4096;
+const WRITER_CACHE_KIB: i64 = 1024;
 const READER_CACHE_KIB: i64 = 256;
 const STATEMENTS_KEPT: usize = 128;
 
@@ -87,7 +88,7 @@ impl Pool {
     }
 }
 
-/// For what may wait for the disk, so that no call waits behind it.
+/// For a read that may wait for the disk, so that no call waits behind it.
 pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
 }

@@ -71,7 +71,7 @@ impl Statements {
         if let Some(kept) = self.0.get(&name) {
             return Some(kept);
         }
-        let signed = HeaderValue::try_from(key.sign(TYPE, &claims).ok()?).ok()?;
+        let signed = HeaderValue::from_str(&key.sign(TYPE, &claims).ok()?).ok()?;
         // An HSM is asked each time, so that taking it away stops every call at once (promise 9).
         if !office.keys.has_hsm() {
             self.0.insert(name, signed.clone());

@@ -13,7 +13,7 @@ use crate::{Changes, Name, Refusal, Rules};
 #[derive(Clone, Debug)]
 pub(crate) struct Note {
     actors: Actors,
-    seen: Option<Seen>,
+    pub(super) seen: Option<Seen>,
     pub(super) session: Option<Session>,
     pub(super) relays_approvals: bool,
     /// The consent that the caller's sign-in came from. `None` on the customer's own page.

@@ -14,7 +14,7 @@ use crate::grant::{Epoch, Grant};
 use crate::limits::Totals;
 use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
-use crate::{Cleared, Code, GrantId, Refusal, Rules};
+use crate::{Cleared, Code, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
 /// With no approval to wait for, nothing else would stop a quote that differs each time.
@@ -23,9 +23,11 @@ const MAX_UNAPPROVED_REVISIONS: u32 = 4;
 const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a call's look-ups found, for an operation that the same call approves.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fresh {
-    pub(crate) grant: GrantId,
+    /// As it stood at `epoch`.
+    pub(crate) grant: Grant,
+    pub(crate) epoch: Epoch,
     pub(crate) fingerprint: Digest,
     pub(crate) quoted: Quoted,
     pub(crate) asked_at: Timestamp,
@@ -81,8 +83,30 @@ pub struct Launch<'r> {
 }
 
 impl<'r> Launch<'r> {
-    pub fn into_parts(self) -> (Step, Entry, Attempt<'r>) {
+    /// The attempt's record is also the step's last.
+    pub fn into_parts(mut self) -> (Step, Entry, Attempt<'r>) {
+        self.step.entries.push(self.entry.clone());
         (self.step, self.entry, self.attempt)
+    }
+}
+
+impl Step {
+    /// This step and the first attempt as one, if it approves its operation and nothing is left to ask the bank.
+    /// `totals` were read under the lock that the step is committed under.
+    pub fn launch<'r>(
+        &self,
+        rules: &'r Rules,
+        fresh: Fresh,
+        totals: Totals,
+        now: Timestamp,
+    ) -> Option<Launch<'r>> {
+        let (grant, epoch) = (fresh.grant.clone(), fresh.epoch);
+        let Prepared::Ready(checked) = self.operation.prepare(rules, &grant, epoch, Some(fresh), now) else {
+            return None;
+        };
+        let Start::Send(mut launch) = checked.start(self.operation.clone(), totals, now) else { return None };
+        launch.step.entries.splice(..0, self.entries.iter().cloned());
+        Some(*launch)
     }
 }
 
@@ -104,7 +128,7 @@ impl Operation {
             Err(refusal) => return Prepared::Barred(refusal),
         };
         let fresh = fresh.filter(|fresh| {
-            (&fresh.grant, fresh.fingerprint) == (&self.grant, self.fingerprint)
+            (&fresh.grant.id, fresh.fingerprint) == (&self.grant, self.fingerprint)
                 && now < fresh.asked_at + FRESH_FOR
         });
         let recheck = Recheck { subject, operation: self.clone(), epoch, fresh: None, now };

@@ -282,14 +282,17 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
     )
     .await;
 
-    for slow in ["", "GET /healthz HTTP/1.1\r\n", &format!("{POST}content-length: 9\r\n\r\n{{")] {
+    // Each probe has an address of its own, since the last one's connection may still count.
+    for (host, slow) in
+        (5..).zip(["", "GET /healthz HTTP/1.1\r\n", &format!("{POST}content-length: 9\r\n\r\n{{")])
+    {
         let held = [
             connect(&node, 2, slow).await,
             connect(&node, 2, slow).await,
             connect(&node, 4, slow).await,
             connect(&node, 4, slow).await,
         ];
-        assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"), "{slow}");
+        assert!(heard(connect(&node, host, PROBE).await).await.starts_with("HTTP/1.1 200"), "{slow}");
         // It is closed with nothing said, or it has had its answer already.
         assert!(
             !futures_util::future::select_all(held.map(|stream| Box::pin(heard(stream))))

@@ -93,7 +93,8 @@ impl<'r> Write<'r> {
     /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
     pub fn fresh(&self) -> Option<Fresh> {
         let (asked_at, quoted) = (self.facts.as_ref()?.customer.read_at(), self.quoted.clone().ok()?);
-        Some(Fresh { grant: self.grant().id.clone(), fingerprint: self.fingerprint(), quoted, asked_at })
+        let (grant, epoch) = (self.grant().clone(), self.note.seen?.epoch);
+        Some(Fresh { grant, epoch, fingerprint: self.fingerprint(), quoted, asked_at })
     }
 
     /// The operation that this call relays an approval of.

@@ -1,0 +1,42 @@
+//! Where the commit does what may wait for the disk or a lock, so that no call waits behind it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::{Result, StoreError};
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// SQLite's waits block a thread, so it has one. The runtime's pool would hand each commit to another thread, each
+/// with cold caches and a heap of its own. `None` on PostgreSQL, whose waits block nothing.
+#[derive(Debug)]
+pub(crate) struct Desk(Option<mpsc::SyncSender<Work>>);
+
+impl Desk {
+    pub(crate) const NONE: Self = Self(None);
+
+    /// Its thread ends when this is dropped.
+    pub(crate) fn with_thread() -> Result<Self> {
+        let (hand_over, handed) = mpsc::sync_channel::<Work>(1);
+        let thread = std::thread::Builder::new().name("commit".to_owned());
+        // A panic fails its own commit, and not every later one.
+        let serve = || handed.into_iter().for_each(|work| drop(catch_unwind(AssertUnwindSafe(work))));
+        thread.spawn(serve).map_err(StoreError::unavailable)?;
+        Ok(Self(Some(hand_over)))
+    }
+
+    /// For one caller at a time.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let Some(hand_over) = &self.0 else { return work.await };
+        let (runtime, (finish, finished)) = (Handle::current(), oneshot::channel());
+        let work = Box::new(move || drop(finish.send(runtime.block_on(work))));
+        hand_over.try_send(work).map_err(StoreError::unavailable)?;
+        finished.await.map_err(StoreError::unavailable)?
+    }
+}
