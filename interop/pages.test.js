@@ -49,6 +49,8 @@ async function offerSecondPasskey(customer) {
   return key;
 }
 
+const unfold = (customer) => customer.page.getByText("Is your phone lost or stolen?").click();
+
 test("every page passes axe-core, fits a phone, works by keyboard, and loads nothing from elsewhere", async (t) => {
   const { sandbox, agent, askToPay, customer, account } = await arrive();
   const { page } = customer;
@@ -95,6 +97,8 @@ test("every page passes axe-core, fits a phone, works by keyboard, and loads not
   await look("disconnected");
   await customer.open(account);
   await look("account-after");
+  await unfold(customer);
+  await look("lost-phone-asked");
   await customer.press("I lost my phone");
   await look("lost-phone");
   await page.goto(`${sandbox.url}/nothing-here`);
@@ -162,6 +166,7 @@ test("no form can be posted from another origin, even with the right fields", as
     [account, "Sign out"],
   ]) {
     await customer.open(url);
+    if (url === account) await unfold(customer);
     const copy = await customer.button(label).evaluate(({ form }) => {
       form.setAttribute("action", form.action);
       return form.outerHTML;
@@ -211,6 +216,8 @@ test("I lost my phone removes the passkeys, cancels what waits, and signs the ph
   const laptop = await Customer.arrive(browser);
   await laptop.open(account);
   assert.equal(await countPasskeys(laptop), 1);
+  assert.equal(await laptop.button("I lost my phone").count(), 0, "one stray tap must not do it");
+  await unfold(laptop);
   await laptop.press("I lost my phone");
   assert.equal(await statusOf(approval), "cancelled");
 

@@ -47,6 +47,9 @@ test("somebody else's credential is refused, and the customer can try again", as
   await customer.press("Share as cust-1002");
   assert.match(await customer.text(), /could not confirm who you are/);
   await look(page, "prove-refused");
+  await page.goBack();
+  assert.match(await customer.text(), /Sandbox wallet/);
+  await customer.press("Share as cust-1002");
   await customer.press("Try again");
   assert.equal(await customer.sees("Approve"), false);
   await customer.press("Use the sandbox wallet");

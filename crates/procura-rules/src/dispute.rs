@@ -34,7 +34,7 @@ pub struct Chosen {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DisputeError {
-    #[error("Name from 1 to {MAX_OPERATIONS} operations.")]
+    #[error("Choose from 1 to {MAX_OPERATIONS} operations.")]
     Count,
     #[error("These are of more than one customer. Take each customer's apart.")]
     SeveralCustomers,

@@ -135,11 +135,12 @@ impl Refusal {
         Self::new(Code::BankUnavailable, text)
     }
 
-    pub(crate) fn customer_approval_required(approval: ApprovalRequest) -> Self {
+    pub(crate) fn customer_approval_required(approval: ApprovalRequest, misfit: Option<&str>) -> Self {
         let text = "Nothing has been done yet. Show the customer the summary, and give them the link to approve \
                     it at the bank; only they can. The bank acts as soon as they do. Then call get_operation \
                     with the operation_id, or repeat this call unchanged, to learn the outcome.";
-        Self::new(Code::CustomerApprovalRequired, text).with(Detail::Approval(approval))
+        let why = misfit.map(|misfit| format!("No mandate covers this. {misfit} ")).unwrap_or_default();
+        Self::new(Code::CustomerApprovalRequired, why + text).with(Detail::Approval(approval))
     }
 
     pub(crate) fn proof_required(wanted: WantedProof) -> Self {

@@ -49,6 +49,7 @@ pub enum Action {
         reason: String,
     },
     OpenDispute {
+        #[serde(default)]
         operations: BTreeSet<OperationId>,
         notified: Option<Timestamp>,
         learned: Option<Timestamp>,

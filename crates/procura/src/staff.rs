@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::civil::Date;
 use procura_gateway::Office;
-use procura_gateway::look::{GrantRow, OperationRow, Search};
+use procura_gateway::look::{DisputeRow, GrantRow, OperationRow, Search};
 use procura_rules::staff::{Action, RegisterRequest, Role, Settlement, Staff};
 use procura_rules::{AccountId, OperationId};
 use serde::Serialize;
@@ -78,8 +78,12 @@ impl Command {
                 ];
                 lines.extend(overview.unknown.iter().map(operation_line));
                 lines.push(format!("Open disputes: {}", overview.disputes.len()));
-                lines.extend(overview.disputes.iter().map(|dispute| {
-                    format!("{} of {}, notice given {:.0}", dispute.id, dispute.customer, dispute.notified)
+                lines.extend(overview.disputes.iter().map(|DisputeRow { dispute, deadline }| {
+                    let due = deadline.map(|date| format!(", deadline {date}")).unwrap_or_default();
+                    format!(
+                        "{} of {}, notice given {:.0}{due}",
+                        dispute.id, dispute.customer, dispute.notified
+                    )
                 }));
                 print(&overview, json, &lines, out)
             }

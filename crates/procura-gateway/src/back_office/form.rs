@@ -7,6 +7,12 @@ use serde_json::{Map, Value};
 use crate::OfficeError;
 use crate::http::Params;
 
+/// Whether staff type this member themselves. The page fills in the others, or offers a choice.
+pub(super) fn is_typed(name: &str) -> bool {
+    let chosen = ["operations", "operation", "dispute", "customer", "tier", "outcome", "on"];
+    !chosen.contains(&name) && !["form_token", "back", "business_account", "new_account"].contains(&name)
+}
+
 /// Times are typed by the bank's own clock, which is `zone`.
 pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Value>, OfficeError> {
     let mut members = Map::new();

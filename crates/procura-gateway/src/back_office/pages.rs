@@ -58,6 +58,17 @@ struct Page<'a> {
     may_administer: bool,
 }
 
+/// A form that was refused, with all that was typed into it.
+#[derive(Template)]
+#[template(path = "staff/again.html")]
+struct Again<'a> {
+    bank: &'a Brand,
+    action: &'a str,
+    why: &'a str,
+    form: &'a Params,
+    back: &'a str,
+}
+
 async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<Response, Problem> {
     let (name, params) = (uri.path().trim_start_matches('/'), Params::of_query(uri.query()));
     let view = View::of(&gateway, &shift.staff.who, if name.is_empty() { "overview" } else { name }, &params)
@@ -91,17 +102,19 @@ async fn act(
         })
         .unwrap_or("/");
     let done = async {
-        if name == "open_dispute" && form.all("operations").next().is_none() {
-            return Err("Tick at least one operation to dispute.".into());
-        }
         let action =
             Action::read(&name, form::members(&form, &gateway.zone())?).map_err(OfficeError::Refused)?;
         gateway.act(shift.staff.allow(action)?).await
     };
-    Ok(match done.await.map_err(|error| problem(error).with_link(back, "Go back"))? {
-        Done { dispute: Some(id), .. } => Redirect::to(&format!("/dispute?id={id}")).into_response(),
+    Ok(match done.await {
+        Err(OfficeError::Refused(why)) if form.pairs().any(|(name, _)| form::is_typed(name)) => {
+            let again = Again { bank: &gateway.brand, action: &name, why: &why, form: &form, back };
+            (StatusCode::BAD_REQUEST, page(&again)?).into_response()
+        }
+        Err(error) => return Err(problem(error).with_link(back, "Go back")),
+        Ok(Done { dispute: Some(id), .. }) => Redirect::to(&format!("/dispute?id={id}")).into_response(),
         // A page that answered the form itself would act again when it was reloaded.
-        Done { message, .. } => {
+        Ok(Done { message, .. }) => {
             let said = gateway.keys.seal.seal(&[DONE, &shift.form_token], &(message, back));
             Redirect::to(&format!("{DONE}?said={said}")).into_response()
         }

@@ -1,7 +1,6 @@
 //! What a path and its query ask to see. Pages and the API have the same ones.
 
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use procura_rules::record::Who;
 use procura_rules::staff::{Role, Staff};
 use procura_rules::{DisputeId, GrantId, OperationId};
@@ -11,6 +10,7 @@ use crate::http::Params;
 use crate::look::{
     AgentFile, Agents, CustomerFile, DisputeFile, Found, GrantFile, OperationFile, Overview, Search, Timeline,
 };
+use crate::office::Part;
 use crate::{Gateway, OfficeError, Wanted};
 
 #[derive(Serialize)]
@@ -82,12 +82,14 @@ pub(super) struct PackageRequest {
     dispute: Option<DisputeId>,
     grant: Option<GrantId>,
     session: Option<String>,
+    #[serde(default)]
+    part: Part,
 }
 
 impl PackageRequest {
     /// A package holds the customer's identity in the clear, so a viewer gets none.
     pub(super) async fn answer(self, gateway: &Gateway, staff: &Staff) -> Result<Response, OfficeError> {
-        let who = staff.has(Role::Disputes)?;
+        let (who, part) = (staff.has(Role::Disputes)?, self.part);
         let wanted = match self {
             Self { dispute: Some(id), .. } => Wanted::Operations(gateway.dispute(&id).await?.operations),
             Self { session: Some(sid), grant, .. } => Wanted::Session(sid, grant),
@@ -99,10 +101,6 @@ impl PackageRequest {
             .allow_package()
             .map_err(|busy| busy.description().to_owned())
             .map_err(OfficeError::Refused)?;
-        let headers = [
-            (header::CONTENT_TYPE, "application/zip"),
-            (header::CONTENT_DISPOSITION, "attachment; filename=\"dispute.zip\""),
-        ];
-        Ok((headers, gateway.export(who, wanted).await?.zip).into_response())
+        Ok(gateway.export(who, wanted).await?.download(part, ""))
     }
 }

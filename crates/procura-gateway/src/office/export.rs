@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
 use procura_evidence::{Assembly, Letterhead, Purpose};
 use procura_formats::log::{Checkpoint, Inclusion};
 use procura_rules::dispute::{Export, Subject};
@@ -9,6 +11,7 @@ use procura_rules::grant::Grant;
 use procura_rules::record::{Chain, Class, Event, Who};
 use procura_rules::staff::Deed;
 use procura_rules::{CustomerId, GrantId, OperationId, PackageId};
+use serde::Deserialize;
 
 use super::log::damaged;
 use super::{Office, OfficeError, Result, read};
@@ -28,6 +31,27 @@ pub enum Wanted {
 pub struct Package {
     pub zip: Vec<u8>,
     pub report: Vec<u8>,
+}
+
+/// What somebody downloads of a package.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    #[default]
+    Zip,
+    Report,
+}
+
+impl Package {
+    /// `suffix` goes into the file's name.
+    pub(crate) fn download(self, part: Part, suffix: &str) -> Response {
+        let (media_type, name, bytes) = match part {
+            Part::Zip => ("application/zip", format!("dispute{suffix}.zip"), self.zip),
+            Part::Report => ("text/html; charset=utf-8", format!("report{suffix}.html"), self.report),
+        };
+        let disposition = format!("attachment; filename=\"{name}\"");
+        ([(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, &disposition)], bytes).into_response()
+    }
 }
 
 impl Office {

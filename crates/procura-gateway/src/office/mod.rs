@@ -33,6 +33,7 @@ pub use self::access::Access;
 pub use self::act::Done;
 pub use self::audit::Audited;
 pub use self::erase::Erased;
+pub(crate) use self::export::Part;
 pub use self::export::{Package, Wanted};
 use crate::config::{Brand, Config};
 use crate::keys::Keys;

@@ -1,13 +1,13 @@
 //! The customer's own copy of the evidence on an operation.
 
 use axum::extract::{Path, State};
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use procura_rules::record::Who;
 
 use super::Problem;
 use super::approve::own_operation;
 use crate::login::Posted;
+use crate::office::Part;
 use crate::{Gateway, OfficeError, Wanted};
 
 /// It is a POST because each package leaves a record.
@@ -20,20 +20,8 @@ pub(super) async fn download(
     let allowed = gateway.rates.allow_export(visit.customer());
     let _place = allowed.map_err(|refusal| Problem::from(refusal).retry_at(&operation.path()))?;
     let package = gateway.export(&Who::Customer, Wanted::Operations([operation.id().clone()].into())).await?;
-    let (media_type, name, bytes) = match form.get("part") {
-        Some("report") => {
-            ("text/html; charset=utf-8", format!("report-{}.html", operation.id()), package.report)
-        }
-        _ => ("application/zip", format!("dispute-{}.zip", operation.id()), package.zip),
-    };
-    Ok((
-        [
-            (header::CONTENT_TYPE, media_type.to_owned()),
-            (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
-        ],
-        bytes,
-    )
-        .into_response())
+    let part = if form.get("part") == Some("report") { Part::Report } else { Part::Zip };
+    Ok(package.download(part, &format!("-{}", operation.id())))
 }
 
 impl From<OfficeError> for Problem {

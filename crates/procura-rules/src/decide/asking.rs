@@ -11,8 +11,8 @@ use crate::{Code, Refusal, Rules, WantedProof, intent};
 /// How this caller is told of an operation that still needs approval.
 #[derive(Clone, Debug)]
 pub enum Asking {
-    /// Send the customer to the bank's page.
-    AtTheBank,
+    /// Send the customer to the bank's page. With why no mandate covers it, if the agent has any.
+    AtTheBank(Option<&'static str>),
     /// Put the terms to the user, and relay their answer (PAP Operations 4).
     ThroughTheAgent,
     /// The approval that it relayed will not do, and the bank's page will (PAP Operations 6).
@@ -48,7 +48,7 @@ impl Asking {
             Self::AgentSigns(mandate) => {
                 Refusal::intent_required(&intent::request(rules, mandate, operation), &request.url)
             }
-            Self::AtTheBank => Refusal::customer_approval_required(request),
+            Self::AtTheBank(misfit) => Refusal::customer_approval_required(request, *misfit),
             Self::ThroughTheAgent => Refusal::approval_required(request),
             Self::Decline(approval, reason) => {
                 Refusal::approval_declined(approval, reason, Some(&request.url))
@@ -58,7 +58,7 @@ impl Asking {
 
     pub(super) fn code(&self) -> Code {
         match self {
-            Self::AtTheBank => Code::CustomerApprovalRequired,
+            Self::AtTheBank(_) => Code::CustomerApprovalRequired,
             Self::ThroughTheAgent => Code::ApprovalRequired,
             Self::AgentSigns(_) => Code::IntentRequired,
             Self::Decline(..) => Code::ApprovalDeclined,

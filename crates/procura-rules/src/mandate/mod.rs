@@ -137,21 +137,24 @@ impl Mandate {
     }
 
     /// Another sign-in may be somebody else's, so the customer must sign again for that one.
-    pub(crate) fn serves(&self, sign_in: u32) -> bool {
+    fn serves(&self, sign_in: u32) -> bool {
         sign_in == self.terms.sign_in
     }
 
-    pub(crate) fn covers(
+    /// Fails with why it does not cover the payment. `details` are today's, of the payee.
+    pub(crate) fn check(
         &self,
-        subject: &Subject<'_>,
-        payment: &Payment,
-        details: Digest,
+        (subject, sign_in): (&Subject<'_>, u32),
+        (payment, details): (&Payment, Digest),
         now: Timestamp,
-    ) -> bool {
-        *self.operation.grant() == subject.grant.id
-            && subject.action.takes_mandates()
-            && self.terms.payees.iter().any(|payee| payee.id == payment.payee && payee.details == details)
-            && self.terms.check(subject.name, payment, self.usage, now).is_ok()
+    ) -> Result<(), &'static str> {
+        self.terms.check(subject.name, payment, self.usage, now)?;
+        if *self.operation.grant() != subject.grant.id || !self.serves(sign_in) {
+            return Err("The mandate was signed for an earlier sign-in.");
+        }
+        let is_same =
+            self.terms.payees.iter().any(|payee| payee.id == payment.payee && payee.details == details);
+        is_same.then_some(()).ok_or("The payee's details have changed since the mandate was signed.")
     }
 
     /// Its row in `list_mandates`.

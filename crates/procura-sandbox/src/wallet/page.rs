@@ -5,7 +5,8 @@ use askama::Template;
 use axum::Form;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::http::header::CACHE_CONTROL;
+use axum::response::{IntoResponse, Response};
 use procura_formats::base64url;
 use serde::Deserialize;
 use serde_json::Value;
@@ -43,7 +44,8 @@ struct Offer {
 pub(super) async fn ask(State(wallet): State<Wallet>, Form(form): Form<Submission>) -> Response {
     let offer = offer(&wallet, &form.payload).map_err(|problem| problem.to_string());
     let status = if offer.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
-    crate::page::respond(status, &Page { offer })
+    // The Back button cannot show the answer to a POST that the browser may not keep.
+    ([(CACHE_CONTROL, "private")], crate::page::respond(status, &Page { offer })).into_response()
 }
 
 fn offer(wallet: &Wallet, payload: &str) -> Result<Offer> {

@@ -286,12 +286,23 @@ async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
 
     let file = world.staff_page(&desk, "/customer?id=cust-1001").await;
     let mut notice = file.form("Open a dispute").unwrap();
-    assert!(desk.submit(&notice).await.unwrap().text().contains("Tick at least one"));
-    let opened = desk.submit(notice.set("operations", paid.as_str())).await.unwrap();
+    assert!(desk.submit(&notice).await.unwrap().text().contains("Choose from 1 to"));
+    notice.set("operations", paid.as_str()).set("statement_sent", "2020-01-02").set("notified", "today");
+    let mut again = desk.submit(&notice).await.unwrap().form("Try again").unwrap();
+    assert!(again.fields.contains(&("statement_sent".to_owned(), "2020-01-02".to_owned())));
+    let opened = desk.submit(again.set("notified", "").set("statement_sent", "")).await.unwrap();
+    assert!(
+        desk.press(&opened, "Read the findings").await.unwrap().text().contains("Signed with the customer")
+    );
+    let overview = world.api("viewer").get("overview").await;
+    let next = procura_rules::text::day(overview.at("/disputes/0/deadline").parse().unwrap());
+    assert!(opened.text().contains(&next) && world.staff_page(&desk, "/").await.text().contains(&next));
     let zone = world.now().in_tz("America/New_York").unwrap().strftime(" %Z").to_string();
     assert!(opened.text().contains(&zone) && !opened.text().contains("Passed"), "{}", opened.text());
     world.advance("720h");
     assert!(desk.open(opened.url.as_str()).await.unwrap().text().contains("Passed"));
+    world.advance("2400h");
+    assert!(world.staff_page(&desk, "/").await.text().contains("Passed"));
 
     let done = desk.press(&world.staff_page(&desk, "/").await, "Switch to read-only").await.unwrap();
     assert_eq!(done.url.path(), "/done");

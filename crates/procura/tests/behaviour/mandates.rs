@@ -87,13 +87,14 @@ async fn a_mandate_covers_only_what_was_signed(store: Backend) {
     pair.approve(&asked).await;
 
     assert_eq!(pay(&pair, payment("2.00")).await, "idempotency_key_required");
-    for uncovered in [
-        keyed("2000.00"),
-        keyed("200.01"),
-        with(keyed("1.00"), "payee", "landlord-4"),
-        with(keyed("1.00"), "from_account", "sav-1001"),
+    for (uncovered, why) in [
+        (keyed("2000.00"), "allows for one payment"),
+        (keyed("200.01"), "allows for one payment"),
+        (with(keyed("1.00"), "payee", "landlord-4"), "does not name this payee"),
+        (with(keyed("1.00"), "from_account", "sav-1001"), "for another account"),
     ] {
-        assert_eq!(pay(&pair, uncovered).await, NEEDS_APPROVAL);
+        let asked = pair.propose("pay_payee", &uncovered).await;
+        assert!(asked.at("/alternative/instructions").contains(why), "{asked:?}");
     }
     pair.customer.press(&pair.open(early.at("/approval/url")).await, "Decline").await.unwrap();
     assert_eq!(pay(&pair, with(keyed("1.00"), "memo", "Declined")).await, NEEDS_APPROVAL);

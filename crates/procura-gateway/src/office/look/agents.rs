@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use jiff::ToSpan;
 use jiff::civil::Date;
 use procura_rules::agent::{AgentName, Listing, Offer, Terms, Tier};
-use procura_rules::dispute::Dispute;
 use procura_rules::money::Currency;
 use procura_rules::operation::Status;
 use procura_store::Counts;
 use serde::Serialize;
 
-use super::{GrantRow, OperationRow, ROWS};
+use super::{DisputeRow, GrantRow, OperationRow, ROWS};
 use crate::office::activity::DAYS;
 use crate::office::{Office, Result};
 
@@ -20,7 +19,7 @@ use crate::office::{Office, Result};
 pub struct Overview {
     pub read_only: bool,
     pub unknown: Vec<OperationRow>,
-    pub disputes: Vec<Dispute>,
+    pub disputes: Vec<DisputeRow>,
     pub activity: Activity,
     pub agents: Vec<AgentRow>,
 }
@@ -74,6 +73,7 @@ impl Office {
         let mut disputes = store.open_disputes(ROWS).await?;
         // The deadlines run from the notice.
         disputes.sort_by_key(|dispute| dispute.notified);
+        let disputes = self.dispute_rows(&mut store, disputes).await?;
         Ok(Overview { read_only: self.rules().register.read_only, unknown, disputes, activity, agents })
     }
 

@@ -1,16 +1,15 @@
-//! A customer, and their grants, operations and disputes.
+//! A customer, and their grants and operations.
 
 use jiff::Timestamp;
-use procura_rules::dispute::{Dispute, Hold};
+use procura_rules::dispute::Hold;
 use procura_rules::grant::Grant;
 use procura_rules::operation::Line;
 use procura_rules::record::{Chain, Class, Entry, Event, Who};
-use procura_rules::regulation_e::{self, Analysis, Facts};
-use procura_rules::{CustomerId, DisputeId, GrantId, OperationId};
+use procura_rules::{CustomerId, GrantId, OperationId};
 use serde::Serialize;
 
 use super::timeline::Moment;
-use super::{GrantRow, OperationRow, ROWS, Timeline};
+use super::{DisputeRow, GrantRow, OperationRow, ROWS, Timeline};
 use crate::office::{Office, OfficeError, Result, read};
 
 #[derive(Debug, Serialize)]
@@ -18,7 +17,7 @@ pub struct CustomerFile {
     pub id: CustomerId,
     pub grants: Vec<GrantRow>,
     pub operations: Vec<OperationRow>,
-    pub disputes: Vec<Dispute>,
+    pub disputes: Vec<DisputeRow>,
     pub hold: Option<Hold>,
     /// When each passkey or app key was added.
     pub keys: Vec<Timestamp>,
@@ -44,14 +43,6 @@ pub struct OperationFile {
     pub timeline: Timeline,
 }
 
-#[derive(Debug, Serialize)]
-pub struct DisputeFile {
-    pub dispute: Dispute,
-    pub operations: Vec<OperationRow>,
-    pub regulation_e: Option<Analysis>,
-    pub why_no_analysis: Option<String>,
-}
-
 impl Office {
     pub async fn customer_file(
         &self,
@@ -74,15 +65,9 @@ impl Office {
         let mut keys: Vec<_> = store.passkeys(&id).await?.iter().map(|key| key.added_at).collect();
         keys.extend(store.app_keys(&id).await?.iter().map(|key| key.added_at));
         let grants = grants.iter().map(|grant| self.grant_row(grant)).collect();
-        Ok(CustomerFile {
-            grants,
-            operations,
-            disputes: store.disputes(&id).await?,
-            hold: store.hold(&id).await?,
-            keys,
-            timeline,
-            id,
-        })
+        let (disputes, hold) = (store.disputes(&id).await?, store.hold(&id).await?);
+        let disputes = self.dispute_rows(&mut store, disputes).await?;
+        Ok(CustomerFile { grants, operations, disputes, hold, keys, timeline, id })
     }
 
     pub async fn grant_file(
@@ -121,34 +106,6 @@ impl Office {
             row: self.operation_row(&operation),
             lines,
             timeline: Timeline { moments, older: None },
-        })
-    }
-
-    pub async fn dispute_file(&self, who: &Who, id: &DisputeId) -> Result<DisputeFile> {
-        let dispute = self.dispute(id).await?;
-        self.viewed(who, &dispute.customer).await?;
-        let mut operations = Vec::new();
-        for id in &dispute.operations {
-            operations.extend(self.store.read().await?.operation(id).await?);
-        }
-        operations.sort_by_key(|operation| operation.created_at());
-        let transfers = operations.iter().filter_map(|operation| {
-            Some(operation.revision().terms.payment.as_ref()?.transfer(operation.sent_at()?))
-        });
-        let analysis = match &self.calendar {
-            None => Err("The configuration has no [regulation_e], so there are no deadlines.".to_owned()),
-            Some(calendar) => {
-                Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers.collect::<Vec<_>>())
-                    .and_then(|facts| regulation_e::analyse(&facts))
-                    .map_err(|error| error.to_string())
-            }
-        };
-        let why_no_analysis = analysis.as_ref().err().cloned();
-        Ok(DisputeFile {
-            dispute,
-            operations: self.operation_rows(&operations),
-            regulation_e: analysis.ok(),
-            why_no_analysis,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod customers;
+mod disputes;
 mod find;
 mod timeline;
 
@@ -14,7 +15,8 @@ use procura_rules::{CustomerId, GrantId, OperationId};
 use serde::Serialize;
 
 pub use self::agents::{Activity, AgentFile, AgentRow, Agents, Overview};
-pub use self::customers::{CustomerFile, DisputeFile, GrantFile, OperationFile};
+pub use self::customers::{CustomerFile, GrantFile, OperationFile};
+pub use self::disputes::{DisputeFile, DisputeRow};
 pub use self::find::{Found, Search};
 pub use self::timeline::Timeline;
 use super::{Office, Result};

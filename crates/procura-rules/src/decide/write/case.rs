@@ -22,6 +22,8 @@ pub(super) struct Case<'a> {
     pub(super) terms: Result<(Terms, &'a Quoted), Refusal>,
     /// The mandate that those terms fit.
     pub(super) fitting: Option<&'a Mandate>,
+    /// Why they fit none, if there are any.
+    misfit: Option<&'static str>,
     /// Whether the call relays an approval of this very operation.
     is_named: bool,
 }
@@ -30,8 +32,10 @@ impl<'a> Case<'a> {
     pub(super) fn new(write: &'a Write<'a>, history: &'a History, id: &OperationId, is_named: bool) -> Self {
         let quoted = write.quoted.as_ref().map_err(Clone::clone);
         let terms = quoted.and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?, quoted)));
-        let fitting = terms.as_ref().ok().and_then(|(terms, quoted)| fitting(write, history, terms, quoted));
-        Self { write, history, terms, fitting, is_named }
+        let fit =
+            terms.as_ref().ok().and_then(|(terms, quoted)| weigh_mandates(write, history, terms, quoted));
+        let (fitting, misfit) = (fit.and_then(Result::ok), fit.and_then(Result::err));
+        Self { write, history, terms, fitting, misfit, is_named }
     }
 
     /// The first revision of a new operation.
@@ -145,7 +149,7 @@ impl<'a> Case<'a> {
             Approval::Relayed => self.write.note.relays_approvals.then_some(Asking::ThroughTheAgent),
             Approval::Customer | Approval::None => decline("The customer must sign this at the bank."),
         }
-        .unwrap_or(Asking::AtTheBank)
+        .unwrap_or(Asking::AtTheBank(self.misfit))
     }
 
     pub(super) fn check_waiting(&self) -> Result<(), Refusal> {
@@ -172,22 +176,30 @@ impl<'a> Case<'a> {
     }
 }
 
-/// No mandate overrules the customer's own no.
-fn fitting<'h>(
+/// The mandate that the terms fit, or why the likeliest does not. `None` where there is none to speak of.
+fn weigh_mandates<'h>(
     write: &Write<'_>,
     history: &'h History,
     terms: &Terms,
     quoted: &Quoted,
-) -> Option<&'h Mandate> {
-    // Models make a new key for a retry. While the first may have been paid, only the customer can want a second.
-    if history.was_declined || history.is_in_doubt || history.mandates.is_empty() {
-        return None;
-    }
+) -> Option<Result<&'h Mandate, &'static str>> {
     let Write { subject, note, .. } = write;
     let (payment, sign_in) = (terms.payment.as_ref()?, note.sign_in?);
+    if history.mandates.is_empty() || !subject.action.takes_mandates() {
+        return None;
+    }
+    // No mandate overrules the customer's own no.
+    if history.was_declined {
+        return Some(Err("The customer has declined this same payment."));
+    }
+    // Models make a new key for a retry. While the first may have been paid, only the customer can want a second.
+    if history.is_in_doubt {
+        return Some(Err("The same payment, under another key, may have been made already."));
+    }
     let details = quoted.details(subject.rules, &subject.grant.id);
-    history
-        .mandates
-        .iter()
-        .find(|mandate| mandate.serves(sign_in) && mandate.covers(subject, payment, details, note.now))
+    let weighed = history.mandates.iter().map(|mandate| {
+        let names_payee = mandate.terms().payees.iter().any(|payee| payee.id == payment.payee);
+        (mandate.check((subject, sign_in), (payment, details), note.now).map(|()| mandate), names_payee)
+    });
+    weighed.min_by_key(|(fit, names_payee)| (fit.is_err(), !names_payee)).map(|(fit, _)| fit)
 }
