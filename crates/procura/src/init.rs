@@ -4,6 +4,7 @@ mod action;
 mod document;
 mod draft;
 mod schema;
+mod selection;
 mod write;
 
 use std::fs::File;
@@ -14,7 +15,8 @@ use anyhow::{Context, Result, ensure};
 use procura_gateway::keys::Keys;
 use procura_sandbox::presets;
 
-use self::document::{Document, Selection};
+use self::document::Document;
+use self::selection::Selection;
 use crate::say;
 
 const CONFIG: &str = include_str!("init.toml");
