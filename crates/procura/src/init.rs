@@ -43,8 +43,11 @@ fn save(directory: &Path, config: &str, catalog: &str) -> Result<()> {
         let path = directory.join(name);
         std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let mut ignored = File::options().create(true).append(true).open(directory.join(".gitignore"))?;
-    ignored.write_all(b"\n/keys/\n/procura.db*\n")?;
+    let path = directory.join(".gitignore");
+    let ignored = File::options().create(true).append(true).open(&path);
+    ignored.and_then(|mut file| file.write_all(b"\n/keys/\n/procura.db*\n")).with_context(|| {
+        format!("the rest is written, but keys/ and procura.db are not listed in {}", path.display())
+    })?;
     say(format_args!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display()));
     Ok(())
 }

@@ -43,8 +43,13 @@ impl Selection {
         if let Some(path) = self.paths.iter().find(|path| !all.iter().any(|each| is_under(each, path))) {
             return Err(missing("path", path, all.iter().map(|each| each.path).collect()));
         }
-        all.retain(|operation| self.takes(operation));
         ensure!(!all.is_empty(), "there is no operation to draft under `paths`, and nothing was written");
+        all.retain(|operation| self.takes(operation));
+        ensure!(
+            !all.is_empty(),
+            "--method {} leaves no operation to draft, and nothing was written. Name another, or leave it out",
+            self.methods.join(",")
+        );
         Ok(all)
     }
 

@@ -203,6 +203,8 @@ fn options_pick_operations_and_bad_input_writes_nothing() {
         (large.as_bytes(), &[][..], "Pick some with --tag"),
         (SMALL.as_bytes(), &["--operation", "listEntry"], "Did you mean `listEntries`?"),
         (SMALL.as_bytes(), &["--path", "/acc"], "no operation has the path"),
+        (SMALL.as_bytes(), &["--method", "delete"], "--method delete leaves no operation"),
+        (b"openapi: 3.1.0", &[], "no operation to draft under `paths`"),
         (b"swagger: '2.0'", &[], "Convert it"),
         (b"", &[], "not an OpenAPI 3 document"),
         (b"{ \"openapi\": ", &[], "line 1"),
@@ -214,6 +216,14 @@ fn options_pick_operations_and_bad_input_writes_nothing() {
         assert!(!draft.passed && draft.output.contains(words), "{words}\n{}", draft.output);
         assert!(!draft.dir.path().join("keys").exists());
     }
+}
+
+#[test]
+fn a_gitignore_that_cannot_be_written_is_named() {
+    let dir = TempDir::new().unwrap();
+    std::fs::create_dir(dir.path().join(".gitignore")).unwrap();
+    let (passed, output) = run(procura(dir.path(), &["init", "."]));
+    assert!(!passed && output.contains("not listed in") && output.contains(".gitignore"), "{output}");
 }
 
 #[test]
