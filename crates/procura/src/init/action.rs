@@ -138,12 +138,14 @@ impl<'d> Action<'d> {
     fn route(&mut self, operation: &Operation<'d>, declared: &BTreeMap<(&'d str, &'d str), &'d Value>) {
         let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
         let (mut route, mut rest) = (format!("{} ", operation.method.to_uppercase()), operation.path);
+        // A name that stands twice in a path is one value.
+        let mut slots = BTreeMap::new();
         while let Some((before, (name, after))) =
             rest.split_once('{').and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
             let parameter = declared.get(&("path", name)).copied().unwrap_or(&Value::Null);
             route.push_str(&literal(before));
-            route.extend(self.parameter(name, parameter, true));
+            route.extend(slots.entry(name).or_insert_with(|| self.parameter(name, parameter, true)).clone());
             rest = after;
         }
         self.request.push(line(true, "request.route", &quoted(&(route + &literal(rest)))));

@@ -227,6 +227,14 @@ fn a_gitignore_that_cannot_be_written_is_named() {
 }
 
 #[test]
+fn a_name_that_stands_twice_in_a_path_is_one_argument() {
+    let paths = json!({ "/a/{id}/b/{id}": { "get": { "operationId": "read" } } });
+    let actions = json!(Draft::of(document(paths, json!({})), &[]).actions());
+    assert_eq!(actions["read"]["request"]["route"], "GET /a/{args.id}/b/{args.id}");
+    assert_eq!(actions["read"]["input"].as_object().unwrap().len(), 1);
+}
+
+#[test]
 fn circles_end_and_nothing_outside_the_file_is_read() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
