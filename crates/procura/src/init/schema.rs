@@ -120,8 +120,10 @@ impl<'d> Walk<'d> {
         if let Some(format @ ("date" | "date-time" | "uuid")) = flat.get("format").as_str() {
             set("format", format.into());
         }
-        if let Some(choices) = choices(flat) {
-            set("enum", choices);
+        match choices(flat) {
+            Some(choices) if choices.is_empty() => {}
+            Some(choices) => set("enum", choices.into()),
+            None => self.is_cut = true,
         }
         match flat.kind() {
             "array" | "object" if depth >= 3 => self.is_cut = true,
@@ -135,7 +137,9 @@ impl<'d> Walk<'d> {
                 {
                     if self.step() {
                         let member = self.flatten(member);
-                        properties.insert(name.to_owned(), self.argument(&member, depth + 1).into());
+                        if member.get("readOnly") != true {
+                            properties.insert(name.to_owned(), self.argument(&member, depth + 1).into());
+                        }
                     }
                 }
                 set("required", json!(properties.keys().collect::<Vec<_>>()));
@@ -150,15 +154,16 @@ impl<'d> Walk<'d> {
     }
 }
 
-fn choices(flat: &Flat<'_>) -> Option<Value> {
+/// `None` unless all can be drafted, since a part of them would refuse values that the bank's API takes.
+fn choices(flat: &Flat<'_>) -> Option<Vec<Value>> {
     let listed = match (flat.get("enum"), flat.get("const")) {
-        (Value::Array(listed), _) if listed.len() <= MAX_CHOICES => listed.as_slice(),
+        (Value::Array(listed), _) => listed.as_slice(),
         (_, only) => std::slice::from_ref(only),
     };
-    let fits = |choice: &&Value| match choice {
+    let fits = |choice: &Value| match choice {
         Value::String(text) => text.len() <= MAX_KEY_BYTES,
-        other => other.is_boolean() || other.is_i64(),
+        other => other.is_null() || other.is_boolean() || other.is_i64(),
     };
-    let choices: Vec<Value> = listed.iter().filter(fits).cloned().collect();
-    (!choices.is_empty()).then_some(choices.into())
+    let is_whole = listed.len() <= MAX_CHOICES && listed.iter().all(fits);
+    is_whole.then(|| listed.iter().filter(|choice| !choice.is_null()).cloned().collect())
 }

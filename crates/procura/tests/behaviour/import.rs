@@ -234,6 +234,34 @@ fn a_name_that_stands_twice_in_a_path_is_one_argument() {
     assert_eq!(actions["read"]["input"].as_object().unwrap().len(), 1);
 }
 
+/// The draft of a body whose one member has this schema, and the argument that it becomes.
+fn argument(schema: &Value) -> (Draft, Value) {
+    let paths = json!({ "/a": post(&json!({ "required": ["it"], "properties": { "it": schema } })) });
+    let draft = Draft::of(document(paths, json!({})), &[]);
+    let argument = json!(draft.actions())["post_a"]["input"]["it"].clone();
+    (draft, argument)
+}
+
+#[test]
+fn choices_are_drafted_whole_or_not_at_all() {
+    for (listed, drafted) in [
+        (json!(["a", null]), json!(["a"])),
+        (json!(["a", "b".repeat(101)]), Value::Null),
+        (json!([1, 1.5]), Value::Null),
+        ((0..61).collect::<Value>(), Value::Null),
+    ] {
+        let (draft, argument) = argument(&json!({ "enum": listed }));
+        assert_eq!(argument["enum"], drafted);
+        assert_eq!(draft.read("catalog.toml").contains("more than is drafted"), drafted.is_null());
+    }
+}
+
+#[test]
+fn a_row_does_not_ask_for_what_only_the_bank_writes() {
+    let row = json!({ "required": ["id", "name"], "properties": { "id": { "readOnly": true }, "name": {} } });
+    assert_eq!(argument(&json!({ "items": row })).1["items"]["required"], json!(["name"]));
+}
+
 #[test]
 fn circles_end_and_nothing_outside_the_file_is_read() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
