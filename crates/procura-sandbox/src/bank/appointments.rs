@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::books::ensure_room;
 use super::idempotency::{Reply, Write};
 use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, list, passes};
+use super::{Bank, BankError, Books, ByCustomer, list, passes};
 
 const MEETING: SignedDuration = SignedDuration::from_hours(1);
 
@@ -115,12 +115,7 @@ pub(super) fn routes() -> Router<Bank> {
         .route("/v1/officer-meetings", resource(|books| &books.appointments, Books::meet_officer))
 }
 
-#[derive(Deserialize)]
-struct Filter {
-    customer_id: Option<String>,
-}
-
-async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
     list(bank.books().appointments.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 

@@ -8,7 +8,7 @@ use procura_formats::random;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Bank, BankError, lock};
+use super::{Bank, BankError, keep_newest, lock};
 
 pub(super) const PATH: &str = "/v1/credential-checks";
 const PASSWORD: &str = "sandbox-password";
@@ -39,11 +39,8 @@ async fn check(State(bank): State<Bank>, Json(sent): Json<Credentials>) -> Resul
     if sent.username != CHALLENGED {
         return Ok(Json(json!({ "customer_id": sent.username })));
     }
-    let (id, mut challenges) = (random::text::<16>(), lock(&bank.0.challenges));
-    if challenges.len() == MAX_CHALLENGES {
-        challenges.pop_front();
-    }
-    challenges.push_back(id.clone());
+    let id = random::text::<16>();
+    keep_newest(&mut lock(&bank.0.challenges), id.clone(), MAX_CHALLENGES);
     Ok(Json(json!({ "challenge_id": id, "sent_to": "Text to the phone number ending in 02" })))
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, list, passes};
+use super::{Bank, BankError, Books, ByCustomer, list, passes};
 
 pub(super) const PATH: &str = "/v1/documents";
 /// Room for a file of 6 MB, in base64.
@@ -84,12 +84,7 @@ pub(super) fn routes() -> Router<Bank> {
         .route(PATH, resource(|books| &books.documents, receive).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
 }
 
-#[derive(Deserialize)]
-struct Filter {
-    customer_id: Option<String>,
-}
-
-async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
     list(bank.books().document_requests.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 

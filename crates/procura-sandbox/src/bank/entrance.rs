@@ -7,7 +7,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use procura_formats::Digest;
 
-use super::{Bank, BankError, MAX_BODY_BYTES, credentials, documents, lock};
+use super::{Bank, BankError, MAX_BODY_BYTES, credentials, documents, keep_newest, lock};
 
 const MAX_REQUESTS: usize = 10_000;
 
@@ -29,11 +29,7 @@ impl Bank {
     }
 
     fn log(&self, request: ReceivedRequest) {
-        let mut requests = lock(&self.0.requests);
-        if requests.len() == MAX_REQUESTS {
-            requests.pop_front();
-        }
-        requests.push_back(request);
+        keep_newest(&mut lock(&self.0.requests), request, MAX_REQUESTS);
     }
 }
 

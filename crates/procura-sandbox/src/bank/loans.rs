@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::documents::Need;
 use super::rates::Percent;
-use super::{Bank, BankError, Books, CURRENCY, list, passes};
+use super::{Bank, BankError, Books, ByCustomer, CURRENCY, list, passes};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Loan {
@@ -131,12 +131,7 @@ pub(super) fn routes() -> Router<Bank> {
         .route("/v1/conditions/{id}", get(condition))
 }
 
-#[derive(Deserialize)]
-struct Filter {
-    customer_id: Option<String>,
-}
-
-async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
     list(bank.books().loans.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 

@@ -156,6 +156,19 @@ fn passes(filter: &Option<String>, value: &str) -> bool {
     filter.as_ref().is_none_or(|wanted| wanted == value)
 }
 
+#[derive(serde::Deserialize)]
+struct ByCustomer {
+    customer_id: Option<String>,
+}
+
+/// Forgets the oldest to make room.
+fn keep_newest<T>(rows: &mut VecDeque<T>, row: T, most: usize) {
+    if rows.len() >= most {
+        rows.pop_front();
+    }
+    rows.push_back(row);
+}
+
 fn list<T: serde::Serialize>(rows: impl Iterator<Item = T>) -> Json<Value> {
     Json(json!({ "data": rows.collect::<Vec<T>>() }))
 }

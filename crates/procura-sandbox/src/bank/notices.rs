@@ -8,7 +8,7 @@ use axum::{Json, Router};
 use procura_formats::json;
 use serde_json::Value;
 
-use super::{Bank, BankError};
+use super::{Bank, BankError, keep_newest};
 
 const MAX_NOTICES: usize = 1_000;
 
@@ -32,10 +32,7 @@ async fn receive(State(bank): State<Bank>, body: Bytes) -> Result<StatusCode, Ba
         return Err(BankError::invalid("A notice needs the strings customer_id and event."));
     }
     bank.change(|books| {
-        if books.notices.len() >= MAX_NOTICES {
-            books.notices.pop_front();
-        }
-        books.notices.push_back(notice);
+        keep_newest(&mut books.notices, notice, MAX_NOTICES);
         Ok(StatusCode::NO_CONTENT)
     })
 }

@@ -5,7 +5,7 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Bank, BankError, Books, list, passes};
+use super::{Bank, BankError, Books, ByCustomer, list, passes};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Payee {
@@ -77,12 +77,7 @@ pub(super) fn routes() -> Router<Bank> {
         .route("/control/payees/{id}", post(control))
 }
 
-#[derive(Deserialize)]
-struct Filter {
-    customer_id: Option<String>,
-}
-
-async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
     list(bank.books().payees.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 
