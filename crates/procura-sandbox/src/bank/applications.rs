@@ -34,7 +34,8 @@ struct Figures {
 /// The bank lends up to 95% of the home's value, and up to four years' income.
 async fn estimate(State(bank): State<Bank>, Json(asked): Json<Figures>) -> Result<Json<Value>, BankError> {
     bank.books().customer(&asked.customer_id)?;
-    let by_value = (asked.property_value.get() / 100 * 95, "property_value");
+    let value = asked.property_value.get();
+    let by_value = (value - value.div_ceil(20), "property_value");
     let (most, limited_by) = by_value.min((asked.yearly_income.get().saturating_mul(4), "yearly_income"));
     Ok(Json(json!({
         "eligible": asked.loan_amount.get() <= most,

@@ -78,3 +78,14 @@ async fn a_lock_is_taken_only_at_todays_price_and_extended_only_while_it_lasts()
         assert!(served.bank.set_mortgage_rate(rate).is_err(), "{rate}");
     }
 }
+
+#[tokio::test]
+async fn an_estimate_lends_95_percent_to_the_cent() {
+    let served = Served::new().await;
+    for (value, most) in [(40_000_000_u64, 38_000_000_u64), (40_000_099, 38_000_094), (1, 0)] {
+        let figures = json!({
+            "customer_id": "cust-1001", "loan_amount": 1, "property_value": value, "yearly_income": u64::MAX,
+        });
+        assert_eq!(served.post("/v1/eligibility-checks", &figures).await.1["max_loan_amount"], most);
+    }
+}
