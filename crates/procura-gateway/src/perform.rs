@@ -11,6 +11,7 @@ use procura_rules::operation::{Draft, Fresh, Operation, Prepared, Rechecked, Sta
 use procura_rules::record::Step;
 use procura_store::{Connection, Permit, Result, StoreError, Tx};
 use serde::Serialize;
+use tokio::sync::oneshot;
 
 use crate::call::MAX_DECISIONS;
 use crate::office::key_failed;
@@ -28,31 +29,44 @@ impl Gateway {
         step: Step,
         fresh: Option<(Fresh, Totals)>,
     ) -> Result<Operation> {
-        if *step.operation().state(self.clock.now()) != State::Approved {
+        let operation = step.operation().clone();
+        if *operation.state(self.clock.now()) != State::Approved {
             return self.commit_step(tx, step).await;
         }
-        // In a task of its own, so that a caller who hangs up cannot cut it short. Recovery takes over what is left.
-        let (gateway, id) = (self.clone(), step.operation().id().clone());
-        let task =
-            self.tasks.spawn(crate::observe::carry(async move { gateway.begin(tx, step, fresh).await }));
-        match tokio::time::timeout(PATIENCE, task).await {
-            Ok(Ok(latest)) => latest,
-            _ => self.store.read().await?.operation(&id).await?.ok_or_else(vanished),
+        // In a task of its own, so that a caller who hangs up cannot cut it short.
+        let (gateway, (committed, is_committed)) = (self.clone(), oneshot::channel());
+        let task = self
+            .tasks
+            .spawn(crate::observe::carry(async move { gateway.begin(tx, step, fresh, committed).await }));
+        if is_committed.await.is_err() {
+            return task.await.unwrap_or_else(|_| Err(vanished()));
         }
+        // From here on it may be paid, so no answer may say that it was refused.
+        Ok(match tokio::time::timeout(PATIENCE, task).await {
+            Ok(Ok(Ok(latest))) => latest,
+            _ => async { reload(&mut self.store.read().await?, &operation).await }.await.unwrap_or(operation),
+        })
     }
 
-    async fn begin(&self, tx: Tx, step: Step, fresh: Option<(Fresh, Totals)>) -> Result<Operation> {
-        let (rules, approved) = (self.rules(), step.operation().clone());
-        let launch =
-            fresh.clone().and_then(|(fresh, totals)| step.launch(&rules, fresh, totals, self.clock.now()));
-        let latest = match launch {
-            Some(launch) => self.hear(&approved, tx.launch(launch).await?).await,
-            None => self.perform(&self.commit_step(tx, step).await?, fresh.map(|(fresh, _)| fresh)).await,
+    async fn begin(
+        &self,
+        tx: Tx,
+        step: Step,
+        fresh: Option<(Fresh, Totals)>,
+        committed: oneshot::Sender<()>,
+    ) -> Result<Operation> {
+        let (rules, approved, now) = (self.rules(), step.operation().clone(), self.clock.now());
+        let permit = match fresh.clone().and_then(|(fresh, totals)| step.launch(&rules, fresh, totals, now)) {
+            Some(launch) => Some(tx.launch(launch).await?),
+            None => self.commit_step(tx, step).await.map(|_| None)?,
         };
-        Ok(latest.unwrap_or_else(|error| {
-            tracing::error!(%error, operation = %approved.id(), "left to recovery");
-            approved
-        }))
+        // Its caller may have hung up.
+        let _ = committed.send(());
+        match permit {
+            Some(permit) => self.hear(&approved, permit).await,
+            None => self.perform(&approved, fresh.map(|(fresh, _)| fresh)).await,
+        }
+        .inspect_err(|error| tracing::error!(%error, operation = %approved.id(), "left to recovery"))
     }
 
     /// Makes one attempt, if the operation may have one.

@@ -22,6 +22,9 @@ pub(crate) const NODES: usize = 3;
 /// The numbers of the customers that the bank is given.
 pub(crate) const CUSTOMERS: std::ops::Range<u32> = 2001..2013;
 
+/// Every other node asks no fraud system, and so starts a mandate's payment in the commit that approves it.
+const UNSCREENED: &str = "unscreened.toml";
+
 pub(crate) struct Cluster {
     pub(crate) sandbox: Sandbox,
     pub(crate) database: Database,
@@ -78,9 +81,18 @@ impl Cluster {
     }
 
     pub(crate) fn configure(&self, edit: impl FnOnce(&mut toml::Table) -> Option<()>) -> Result<()> {
-        let mut config = std::fs::read_to_string(self.sandbox.config_path())?.parse()?;
+        let mut config: toml::Table = std::fs::read_to_string(self.sandbox.config_path())?.parse()?;
         edit(&mut config).context("the configuration is not as expected")?;
-        Ok(std::fs::write(self.sandbox.config_path(), config.to_string())?)
+        std::fs::write(self.sandbox.config_path(), config.to_string())?;
+
+        let mut catalog: toml::Table =
+            std::fs::read_to_string(self.directory.join("catalog.toml"))?.parse()?;
+        let screen =
+            catalog.get_mut("customer").and_then(|customer| customer.as_table_mut()?.remove("screen"));
+        screen.context("the catalog has no fraud system")?;
+        std::fs::write(self.directory.join("unscreened-catalog.toml"), catalog.to_string())?;
+        config.insert("catalog".to_owned(), "unscreened-catalog.toml".into());
+        Ok(std::fs::write(self.directory.join(UNSCREENED), config.to_string())?)
     }
 
     /// The binary, under `wrapper` if there is one.
@@ -98,9 +110,13 @@ impl Cluster {
     }
 
     pub(crate) async fn start_node(&self, wrapper: &[&str]) -> Result<()> {
-        let log = self.directory.join(format!("node-{}.log", self.starts.fetch_add(1, Ordering::Relaxed)));
+        let number = self.starts.fetch_add(1, Ordering::Relaxed);
+        let log = self.directory.join(format!("node-{number}.log"));
         let mut command =
             self.procura(wrapper, &["serve", "--listen", "127.0.0.1:0", "--back-office", "127.0.0.1:0"]);
+        if number % 2 == 1 {
+            command.args(["--config", UNSCREENED]);
+        }
         let mut process = command.stderr(std::fs::File::create(&log)?).spawn()?;
         loop {
             let said = std::fs::read_to_string(&log)?;

@@ -25,6 +25,7 @@ on_both_stores!(
     a_signed_payment_leaves_a_chain_and_a_receipt,
     look_ups_are_repeated_only_once_they_are_a_second_old,
     so_too_where_the_bank_has_no_fraud_system,
+    a_payment_that_starts_in_its_own_commit_keeps_to_the_limits_and_is_never_called_refused,
 );
 
 pub(crate) fn limits(caps: &Value) -> Value {
@@ -305,11 +306,36 @@ async fn look_ups_are_repeated_only_once_they_are_a_second_old(store: Backend) {
 }
 
 async fn so_too_where_the_bank_has_no_fraud_system(store: Backend) {
+    pay_fast_and_slowly(unscreened(store).await, 0).await;
+}
+
+async fn a_payment_that_starts_in_its_own_commit_keeps_to_the_limits_and_is_never_called_refused(
+    store: Backend,
+) {
+    let mut world = unscreened(store).await;
+    world.start_node().await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in(ALL_SCOPES, |form| _ = form.set("payment_limit", "10").set("day_limit", "30")).await;
+    pair.approve(&pair.propose(PROPOSE, &limits(&json!({ "budget": "30", "per_payment": "10" }))).await)
+        .await;
+    pair.pay(&with(payment("8.00"), "payee", "landlord-4")).await;
+    join_all((0..20).map(|_| pay(&pair, keyed("7.00")))).await;
+    assert_eq!(world.paid(), ["8.00", "7.00", "7.00", "7.00"]);
+
+    world.bank.queue_fault(Fault::StallBefore, 1).unwrap();
+    let lose_the_store = async {
+        eventually("it was at the bank", async || world.asked_bank("POST /v1/payments") == 5).await;
+        world.sql("ALTER TABLE operations RENAME TO away").await;
+    };
+    assert_eq!(tokio::join!(pay(&pair, keyed("1.00")), lose_the_store).0, "approved");
+}
+
+async fn unscreened(store: Backend) -> World {
     let world = World::without_gateway(store, None).await;
     let catalog = std::fs::read_to_string(world.dir.path().join("catalog.toml")).unwrap();
     let screen = catalog.split("\n\n").find(|table| table.contains("[customer.screen]")).unwrap();
     world.edit("catalog.toml", screen, "");
-    pay_fast_and_slowly(world, 0).await;
+    world
 }
 
 async fn pay_fast_and_slowly(mut world: World, screenings_each: usize) {
