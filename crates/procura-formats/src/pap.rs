@@ -57,7 +57,7 @@ impl SessionJwt {
     pub fn parse(compact: &str) -> Result<Self, ProofError> {
         let jws = Jws::parse(compact)?;
         let header = jws.header();
-        require(header.typ.as_deref() == Some(SESSION_TYPE), "must have the typ poppy-session+jwt")?;
+        require(jws.has_type(SESSION_TYPE), "must have the typ poppy-session+jwt")?;
         require(header.alg == Algorithm::ES256, "must be signed with ES256")?;
         let delegation = header.member("poppy_dlg").and_then(Value::as_str).map(str::to_owned);
         let claims = jws
@@ -84,10 +84,7 @@ impl SessionJwt {
     pub fn verify_delegation(&self, keys: &KeySet, now: Timestamp) -> Result<Delegation, ProofError> {
         let jws = Jws::parse(&self.delegation)?;
         let header = jws.header();
-        require(
-            header.typ.as_deref() == Some(DELEGATION_TYPE),
-            "has a delegation whose typ is not poppy-delegation+jwt",
-        )?;
+        require(jws.has_type(DELEGATION_TYPE), "has a delegation whose typ is not poppy-delegation+jwt")?;
         require(
             matches!(header.alg, Algorithm::ES256 | Algorithm::PS384),
             "has a delegation that is neither ES256 nor PS384",

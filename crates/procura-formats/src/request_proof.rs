@@ -92,7 +92,7 @@ impl Dpop {
     /// RFC 9449 section 4.3.
     pub fn verify(compact: &str, request: &Request<'_>) -> Result<Self, ProofError> {
         let jws = Jws::parse(compact)?;
-        require(jws.header().typ.as_deref() == Some("dpop+jwt"), "must have the typ dpop+jwt")?;
+        require(jws.has_type("dpop+jwt"), "must have the typ dpop+jwt")?;
         let key = jws.header().jwk.as_ref().ok_or(ProofError::Unfit("has no jwk in its header"))?;
         let once = jws.verify_with::<RequestClaims>(key)?.check(request, &key.thumbprint())?;
         Ok(Self { key: key.thumbprint(), once })

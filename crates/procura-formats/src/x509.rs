@@ -38,13 +38,15 @@ const OTHER_WORK: [ObjectIdentifier; 8] = [
     ObjectIdentifier::new_unwrap("1.0.23220.4.1.6"),
 ];
 
+const LICENCE_SIGNER: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.0.18013.5.1.2");
+
 /// With one of these, a leaf may have other work as well.
 const SIGNING: [ObjectIdentifier; 4] = [
     ANY_EXTENDED_KEY_USAGE,
     // RFC 9336.
     ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.3.36"),
     // An mdoc's signer, in ISO 18013-5 and ISO 23220-4.
-    ObjectIdentifier::new_unwrap("1.0.18013.5.1.2"),
+    LICENCE_SIGNER,
     ObjectIdentifier::new_unwrap("1.0.23220.4.1.2"),
 ];
 
@@ -70,6 +72,32 @@ pub enum RootsError {
 pub(crate) struct Signer {
     pub(crate) subject: String,
     pub(crate) key: PublicKey,
+    leaf: Certificate,
+    any_purpose: bool,
+}
+
+impl Signer {
+    /// What ISO 18013-5 asks of the signer of an mdoc: that its certificate was valid at `signed` (12.8.1), is of its
+    /// CA's country and state (12.8.3) and, for a driving licence, is a document signer's (table B.3). Without the last,
+    /// whoever signs the same authority's status lists could issue licences.
+    pub(crate) fn check_for_mdoc(&self, is_licence: bool, signed: Timestamp) -> Result<(), CredentialError> {
+        let leaf = self.leaf.tbs_certificate();
+        let [from, until] = [leaf.validity().not_before, leaf.validity().not_after].map(|time| {
+            Timestamp::UNIX_EPOCH.saturating_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX)
+        });
+        let is_in_time = from.duration_since(signed) <= SKEW && signed.duration_since(until) <= SKEW;
+
+        let region = |name: &Name| {
+            let state = name.state_or_province().ok().flatten().map(|state| state.value().into_owned());
+            [name.country().ok().flatten().map(|country| country.to_string()), state]
+        };
+        let mut regions = region(leaf.subject()).into_iter().zip(region(leaf.issuer()));
+        let is_at_home = regions.all(|(own, cas)| own.zip(cas).is_none_or(|(own, cas)| own == cas));
+
+        let is_for_licences = has_purposes(&self.leaf, |purposes| purposes.contains(&LICENCE_SIGNER));
+        let may_sign = is_in_time && is_at_home && (!is_licence || is_for_licences || self.any_purpose);
+        may_sign.then_some(()).ok_or(CredentialError::LeafMayNotSign)
+    }
 }
 
 impl Roots {
@@ -131,9 +159,9 @@ impl Roots {
         if !allows(&leaf, KeyUsage::digital_signature) || !self.any_purpose && is_for_other_work(&leaf) {
             return Err(CredentialError::LeafMayNotSign);
         }
-        let leaf = leaf.tbs_certificate();
-        let key = public_key(leaf.subject_public_key_info()).ok_or(CredentialError::BadSignature)?;
-        Ok(Signer { subject: leaf.subject().to_string(), key })
+        let signed = leaf.tbs_certificate();
+        let key = public_key(signed.subject_public_key_info()).ok_or(CredentialError::BadSignature)?;
+        Ok(Signer { subject: signed.subject().to_string(), key, leaf, any_purpose: self.any_purpose })
     }
 
     /// webpki judges a certificate's dates before it looks for a root. Asking again at the date that it

@@ -22,12 +22,6 @@ pub(super) fn parse(compact: &str) -> Result<Jws, CredentialError> {
     read(compact)
 }
 
-/// RFC 7515, section 4.1.9: a media type, whose `application/` may be left out.
-pub(super) fn has_type(jws: &Jws, expected: &str) -> bool {
-    let typ = jws.header().typ.as_deref().unwrap_or_default().to_ascii_lowercase();
-    typ.strip_prefix("application/").unwrap_or(&typ) == expected
-}
-
 /// The signer and the claims of a JWT whose `x5c` leads to `roots`.
 pub(super) fn verify_issuer(
     jws: &Jws,

@@ -13,6 +13,8 @@ use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, Status, check
 use crate::x509::Roots;
 use crate::{Digest, base64url};
 
+const LICENCE: &str = "org.iso.18013.5.1.mDL";
+
 /// The one document of a `DeviceResponse`.
 pub(super) struct Document {
     doc_type: String,
@@ -62,9 +64,10 @@ impl Document {
         let claims = self.claims(&mso)?;
 
         let validity = required(&mso, "validityInfo")?;
-        let date = |name: &str| tdate(required(validity, name)?).map(Some).ok_or(CredentialError::Malformed);
-        let (issued_at, expires_at) = (date("signed")?, date("validUntil")?);
-        check_period(&[issued_at, date("validFrom")?], &[expires_at], now)?;
+        let date = |name: &str| tdate(required(validity, name)?).ok_or(CredentialError::Malformed);
+        let (issued_at, expires_at) = (date("signed")?, Some(date("validUntil")?));
+        check_period(&[Some(issued_at), Some(date("validFrom")?)], &[expires_at], now)?;
+        signer.check_for_mdoc(self.doc_type == LICENCE, issued_at)?;
 
         self.check_device(&mso, binding)?;
         let status =
@@ -73,7 +76,7 @@ impl Document {
             types: vec![self.doc_type.clone()],
             signer: signer.subject,
             claims,
-            issued_at,
+            issued_at: Some(issued_at),
             expires_at,
             status,
         })

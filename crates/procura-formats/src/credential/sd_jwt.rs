@@ -40,7 +40,7 @@ impl SdJwt {
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
         let (signer, signed) = jwt::verify_issuer(&self.issuer, roots, now)?;
-        if !["dc+sd-jwt", "vc+sd-jwt"].iter().any(|typ| jwt::has_type(&self.issuer, typ)) {
+        if !["dc+sd-jwt", "vc+sd-jwt"].iter().any(|typ| self.issuer.has_type(typ)) {
             return Err(CredentialError::Malformed);
         }
         // Section 4.1.1.
@@ -64,8 +64,9 @@ impl SdJwt {
         let key = jwt::confirmation_key(&claims).ok_or(CredentialError::NoHolderBinding)?;
         holder.verify(&key, binding, now)?;
         let sd_hash = Value::from(disclosures::digest(hash, &self.presented));
-        let bound = jwt::has_type(&holder.jws, "kb+jwt")
+        let bound = holder.jws.has_type("kb+jwt")
             && holder.claims.get("iat").is_some()
+            && holder.claims.get("aud").is_some_and(Value::is_string)
             && holder.claims.get("sd_hash") == Some(&sd_hash);
         if !bound {
             return Err(CredentialError::NoHolderBinding);

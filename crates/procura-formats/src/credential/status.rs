@@ -119,10 +119,16 @@ impl Status {
         read().ok_or(CredentialError::StatusUnavailable)
     }
 
+    /// An mdoc's list must expire (ISO 18013-5, 12.3.6.3), or a stale copy could hide a revocation for good.
+    fn is_of_mdoc(&self) -> bool {
+        matches!(self.mechanism, Mechanism::TokenList { prefers_cwt: true })
+    }
+
     fn read_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
         let (jws, claims) = self.signed_jwt(fetched, roots, now)?;
-        Times::checked(&claims, now).ok()?.iat?;
-        if !jwt::has_type(&jws, "statuslist+jwt") || claims.get("sub")?.as_str()? != self.uri {
+        let times = Times::checked(&claims, now).ok()?;
+        times.iat.filter(|_| times.exp.is_some() || !self.is_of_mdoc())?;
+        if !jws.has_type("statuslist+jwt") || claims.get("sub")?.as_str()? != self.uri {
             return None;
         }
         let list = claims.get("status_list")?;
@@ -139,8 +145,9 @@ impl Status {
             Some(seconds) => Timestamp::from_second(seconds.as_integer()?.try_into().ok()?).ok().map(Some),
             None => Some(None),
         };
-        let issued_at = time(CwtClaimName::Iat)??;
-        check_period(&[Some(issued_at), time(CwtClaimName::Nbf)?], &[time(CwtClaimName::Exp)?], now).ok()?;
+        let expires_at = time(CwtClaimName::Exp)?;
+        let issued_at = time(CwtClaimName::Iat)?.filter(|_| expires_at.is_some() || !self.is_of_mdoc())?;
+        check_period(&[Some(issued_at), time(CwtClaimName::Nbf)?], &[expires_at], now).ok()?;
         if cbor::get(&message.protected, CWT_TYPE_HEADER)?.as_text()? != "application/statuslist+cwt"
             || claim(CwtClaimName::Sub)?.as_text()? != self.uri
         {

@@ -65,9 +65,15 @@ impl Jws {
         self.unverified_claims()
     }
 
+    /// RFC 7515, section 4.1.9: a media type, whose `application/` may be left out.
+    pub(crate) fn has_type(&self, expected: &str) -> bool {
+        let typ = self.header.typ.as_deref().unwrap_or_default().to_ascii_lowercase();
+        typ.strip_prefix("application/").unwrap_or(&typ).eq_ignore_ascii_case(expected)
+    }
+
     /// As [`Self::verify`], for one kind of statement alone (RFC 8725, section 3.11).
     pub fn verify_typed<T: DeserializeOwned>(&self, typ: &str, keys: &KeySet) -> Result<T, JoseError> {
-        if self.header.typ.as_deref() != Some(typ) {
+        if !self.has_type(typ) {
             return Err(JoseError::Header("typ"));
         }
         self.verify(keys)

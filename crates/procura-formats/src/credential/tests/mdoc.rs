@@ -6,6 +6,12 @@ use crate::jose::PublicKey;
 const DOC_TYPE: &str = "org.iso.18013.5.1.mDL";
 const NAMESPACE: &str = "org.iso.18013.5.1";
 
+fn licence_signer() -> CertificateParams {
+    let mut params = leaf();
+    params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::Other(vec![1, 0, 18013, 5, 1, 2])];
+    params
+}
+
 /// The place at a path of map keys and array indexes. A missing key is added.
 fn place<'a>(value: &'a mut Cbor, path: &str) -> &'a mut Cbor {
     path.split('/').fold(value, |value, step| match value {
@@ -107,7 +113,7 @@ fn the_session_transcript_is_that_of_openid4vp_appendix_b_2_6_2() {
 
 #[test]
 fn only_what_the_issuer_signed_becomes_a_claim() {
-    let issuer = Party::issuer();
+    let issuer = Party::root().child(licence_signer());
     let list = map([("idx", 7.into()), ("uri", "https://issuer.example/1".into())]);
     let mut response =
         response(&issuer, &BINDING, |mso| *place(mso, "status") = map([("status_list", list)]));
@@ -124,7 +130,7 @@ fn only_what_the_issuer_signed_becomes_a_claim() {
 
 #[test]
 fn the_device_must_sign_our_origin_nonce_and_key() {
-    let issuer = Party::issuer();
+    let issuer = Party::root().child(licence_signer());
     for binding in [
         Binding { origin: "https://other.example", ..BINDING },
         Binding { nonce: "n-2", ..BINDING },
@@ -136,7 +142,7 @@ fn the_device_must_sign_our_origin_nonce_and_key() {
 
 #[test]
 fn the_security_object_must_be_signed_in_date_and_for_this_document() {
-    let issuer = Party::issuer();
+    let issuer = Party::root().child(licence_signer());
     for (path, value, error) in [
         ("validityInfo/validUntil", date(NOW - 60), Expired),
         ("validityInfo/validFrom", date(NOW + 61), NotYetValid),
@@ -159,7 +165,7 @@ fn the_security_object_must_be_signed_in_date_and_for_this_document() {
 
 #[test]
 fn a_changed_response_is_refused() {
-    let issuer = Party::issuer();
+    let issuer = Party::root().child(licence_signer());
     let mut good = response(&issuer, &BINDING, |_| ());
     let document = place(&mut good, "documents/0").clone();
     let mut forged = cbor::embedded(&item(0)).unwrap();
@@ -207,4 +213,25 @@ fn two_keys_that_json_would_write_alike_are_refused() {
     let keyed = |text: &str| map([(Cbor::from(1), true.into()), (text.into(), vec![255_u8].into())]);
     assert_eq!(cbor::to_json(&keyed("2")), Some(json!({ "1": true, "2": "_w" })));
     assert_eq!(cbor::to_json(&keyed("1")), None);
+}
+
+#[test]
+fn the_signer_must_be_for_licences_of_its_roots_country_and_valid_when_it_signed() {
+    let in_country = |mut params: CertificateParams, country: &str| {
+        let code = rcgen::DnValue::PrintableString(country.try_into().unwrap());
+        params.distinguished_name.push(DnType::CountryName, code);
+        params
+    };
+    let root = Party::new(in_country(ca("Root"), "US"), &rcgen::PKCS_ECDSA_P256_SHA256, None);
+    let mut later = licence_signer();
+    later.not_before = rcgen::date_time_ymd(2030, 1, 1);
+    for (params, expected) in [
+        (in_country(licence_signer(), "US"), None),
+        (in_country(licence_signer(), "DE"), Some(LeafMayNotSign)),
+        (leaf(), Some(LeafMayNotSign)),
+        (later, Some(LeafMayNotSign)),
+    ] {
+        let issuer = root.child(params);
+        assert_eq!(verify(&issuer, &response(&issuer, &BINDING, |_| ())).err(), expected);
+    }
 }

@@ -180,6 +180,7 @@ fn the_key_binding_must_be_fresh_and_for_this_request() {
         (json!({ "aud": "origin:https://bank.example", "iat": NOW - 900 }), None),
         (json!({ "aud": "origin:https://bank.example/", "iat": NOW + 60 }), None),
         (json!({ "aud": "https://bank.example" }), Some(WrongAudience)),
+        (json!({ "aud": [BINDING.client_id] }), Some(NoHolderBinding)),
         (json!({ "aud": [BINDING.client_id, "other"] }), Some(WrongAudience)),
         (json!({ "nonce": "n-2" }), Some(WrongNonce)),
         (json!({ "iat": NOW - 901 }), Some(NoHolderBinding)),

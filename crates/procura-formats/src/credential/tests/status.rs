@@ -85,6 +85,18 @@ fn a_list_that_cannot_be_relied_on_says_nothing() {
     }
 }
 
+#[test]
+fn an_mdocs_list_must_expire() {
+    let (issuer, good) = (Party::issuer(), claims(1, &zlib(&[0])));
+    let status =
+        Status::in_mdoc(&map([("status_list", map([("idx", 0.into()), ("uri", URI.into())]))])).unwrap();
+    let check_mdoc = |token: &Vec<u8>| status.check(token, &issuer.roots(), at(NOW)).err();
+    assert_eq!(both(&issuer, &good).each_ref().map(check_mdoc), [None; 2]);
+    for token in both(&issuer, &patched(good, &json!({ "exp": null }))) {
+        assert_eq!((check_mdoc(&token), check(&issuer, 0, &token)), (Some(StatusUnavailable), None));
+    }
+}
+
 pub(super) fn bitstring_entry(index: usize) -> Value {
     json!({
         "type": "BitstringStatusListEntry", "statusPurpose": "revocation",
