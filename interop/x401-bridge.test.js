@@ -22,7 +22,7 @@ test("off means off: a verification token and an open request end with a disconn
   await agent.connect();
   await assertRefused("verification_token_revoked", () => agent.wire(args, token));
   await assertRefused("wrong_grant", () => agent.wire(args, artifact));
-  await assertRefused("wrong_grant", () => exchange(payloadOf(asked), artifact), 400, "invalid_grant");
+  await assertRefused("wrong_grant", () => exchange(payloadOf(asked), artifact), 400, "invalid_request");
   assertAccepted(await agent.wire(args, await tokenFor(await agent.wire(args))));
 });
 

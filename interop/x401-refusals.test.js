@@ -126,7 +126,7 @@ test("two PROOF-RESPONSE lines, or two values in one, though each is good", asyn
 test("the token exchange refuses what a call does", async () => {
   const asked = await agent.wire(args);
   const artifact = await answer(asked, { person: TWO });
-  await assertRefused("subject_mismatch", () => exchange(payloadOf(asked), artifact), 400, "invalid_grant");
+  await assertRefused("subject_mismatch", () => exchange(payloadOf(asked), artifact), 400, "invalid_request");
 });
 
 test("an IAL1 issuer, a missing status list and a verifier's certificate fall short on a stricter node", async () => {

@@ -174,7 +174,7 @@ test("a result, inline or by reference, is exchanged once for a token that serve
     assert.deepEqual(body.x401.satisfied_requirements, payload.satisfied_requirements);
 
     for (const each of [args, newWire()]) assertAccepted(await agent.wire(each, tokenObject(body)));
-    await assertRefused("replayed", () => exchange(payload, artifact), 400, "invalid_grant");
+    await assertRefused("replayed", () => exchange(payload, artifact), 400, "invalid_request");
     assert.ok(!log().includes(body.access_token));
   }
 });

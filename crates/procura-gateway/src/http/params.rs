@@ -43,9 +43,9 @@ impl Params {
         self.all(name).next()
     }
 
-    /// Whether a parameter other than `resource` comes twice (RFC 6749 section 3.1, RFC 8707 section 2).
+    /// Whether a parameter comes twice (RFC 6749 section 3.1), other than the two that may (RFC 8693 section 2.1).
     pub(crate) fn has_repeat(&self) -> bool {
         let mut seen = std::collections::HashSet::new();
-        self.0.iter().any(|(key, _)| key != "resource" && !seen.insert(key))
+        self.0.iter().any(|(key, _)| key != "resource" && key != "audience" && !seen.insert(key))
     }
 }

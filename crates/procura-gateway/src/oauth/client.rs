@@ -31,6 +31,7 @@ pub(super) struct Metadata {
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
     jwks: Option<KeySet>,
     jwks_uri: Option<Url>,
+    dpop_bound_access_tokens: Option<bool>,
     /// An issuer's word on the company behind it.
     operator_statement: Option<String>,
 }
@@ -45,6 +46,9 @@ pub(crate) struct Client {
     pub(super) keys: Option<ClientKeys>,
     /// Whether it must sign an assertion for each request at the token endpoint.
     pub(super) confidential: bool,
+    /// Whether it has asked never to get a token without a DPoP proof (RFC 9449 section 5.2).
+    #[serde(default)]
+    pub(super) needs_dpop: bool,
     /// A public client's metadata URL is no secret. By device code a stranger anywhere could sign in under it,
     /// and share its grant, so it must ask for that flow (RFC 7591 section 2).
     #[serde(skip)]
@@ -108,6 +112,7 @@ impl Client {
             redirect_uris,
             keys,
             confidential,
+            needs_dpop: metadata.dpop_bound_access_tokens == Some(true),
         })
     }
 
@@ -124,13 +129,9 @@ impl Client {
     /// on `localhost` as they do on `127.0.0.1`.
     pub(super) fn redirect(&self, asked: &str) -> Option<Url> {
         let url = parse_redirect(asked)?;
-        let portless =
-            |mut url: Url| url.set_port(None).ok().filter(|()| urls::is_loopback(&url)).map(|()| url);
-        let on_loopback = portless(url.clone()).filter(|url| url.scheme() == "http");
-        let matches = |listed: &String| {
-            listed == asked
-                || on_loopback.is_some() && parse_redirect(listed).and_then(portless) == on_loopback
-        };
+        let on_loopback = portless(asked).filter(|_| urls::is_loopback(&url));
+        let matches =
+            |listed: &String| listed == asked || on_loopback.is_some() && portless(listed) == on_loopback;
         self.redirect_uris.iter().any(matches).then_some(url)
     }
 
@@ -147,6 +148,14 @@ fn parse_redirect(uri: &str) -> Option<Url> {
     Url::parse(uri).ok().filter(|url| {
         is_plain && urls::is_secure(url) && url.fragment().is_none() && !urls::has_credentials(url)
     })
+}
+
+/// The host of a plain HTTP address and all that follows its port, as they are written.
+fn portless(uri: &str) -> Option<(&str, &str)> {
+    let rest = uri.strip_prefix("http://")?;
+    let (authority, rest) = rest.split_at_checked(rest.find(['/', '?']).unwrap_or(rest.len()))?;
+    let host = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    Some((host.map_or(authority, |(host, _)| host), rest.strip_prefix('/').unwrap_or(rest)))
 }
 
 fn domain_of(url: &Url) -> Option<String> {

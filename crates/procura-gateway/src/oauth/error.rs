@@ -66,8 +66,9 @@ impl OAuthError {
         Self::new("invalid_grant", description)
     }
 
+    /// RFC 8693 section 2.2.2.
     pub(super) fn refused_proof(fault: ProofFault) -> Self {
-        Self { fault: Some(fault), ..Self::invalid_grant(fault.to_string()) }
+        Self { fault: Some(fault), ..Self::invalid_request(fault.to_string()) }
     }
 
     /// Clients throw their tokens away on `invalid_client` or `invalid_grant`, so an outage is neither.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::error::OAuthError;
-use super::required;
+use super::{TOKEN, required};
 use crate::Gateway;
 use crate::http::Params;
 use crate::x401::Failure;
@@ -21,14 +21,19 @@ pub(super) async fn exchange(
     }
     // x401 lets an agent name the address that it called, so any path of the gateway's will do.
     let is_ours = |named: &str| {
-        Url::parse(named).is_ok_and(|url| url.origin().ascii_serialization() == gateway.urls.origin())
+        Url::parse(named).is_ok_and(|url| {
+            url.origin().ascii_serialization() == gateway.urls.origin() && url.fragment().is_none()
+        })
     };
-    if !params.get("resource").is_none_or(is_ours) {
+    // RFC 8693 section 2.2.2. A proof's own audience is the verifier's id.
+    let is_us = |named: &str| is_ours(named) || named == gateway.verifier.client_id;
+    if !params.all("resource").all(is_ours) || !params.all("audience").all(is_us) {
         return Err(OAuthError::new(
             "invalid_target",
-            format!("The resource must be at {}.", gateway.urls.origin()),
+            format!("The resource and the audience must be at {}.", gateway.urls.origin()),
         ));
     }
+    gateway.proof(headers, TOKEN).transpose()?;
     let artifact = required(params, "subject_token")?;
     let client = match params.get("client_id").or(params.get("client_assertion")) {
         Some(_) => Some(gateway.authenticate_client(headers, params).await?.client.id),

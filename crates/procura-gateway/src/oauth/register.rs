@@ -26,6 +26,7 @@ pub(super) struct Registered {
     token_endpoint_auth_method: &'static str,
     grant_types: [&'static str; GRANT_TYPES.len()],
     response_types: [&'static str; 1],
+    dpop_bound_access_tokens: bool,
     #[serde(flatten)]
     keys: Option<ClientKeys>,
 }
@@ -65,6 +66,7 @@ pub(super) async fn register(
         token_endpoint_auth_method: if client.confidential { PRIVATE_KEY_JWT } else { "none" },
         grant_types: GRANT_TYPES,
         response_types: ["code"],
+        dpop_bound_access_tokens: client.needs_dpop,
         keys: client.keys,
     };
     Ok((StatusCode::CREATED, Json(registered)))

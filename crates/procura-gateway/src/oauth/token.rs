@@ -46,6 +46,9 @@ impl TokenRequest {
             None if gateway.rules().requires_dpop => {
                 Err(OAuthError::new("invalid_dpop_proof", "This bank requires a DPoP proof."))
             }
+            None if self.client.client.needs_dpop => {
+                Err(OAuthError::new("invalid_dpop_proof", "This client has asked to be held to DPoP proofs."))
+            }
             proof => Ok(proof),
         }
     }

@@ -25,7 +25,7 @@ const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
 
 /// The gateway as a wallet sees it.
 pub(crate) struct Verifier {
-    pub(super) client_id: String,
+    pub(crate) client_id: String,
     subject: Subject,
     certificate: Option<PathBuf>,
     certified: Mutex<Option<Arc<Certified>>>,

@@ -214,7 +214,7 @@ async fn results_from_outside_a_call_are_bounded_and_recorded(store: Backend) {
         .oauth("/oauth/revoke", &[("token", pair.agent.refresh_token.as_ref().unwrap())])
         .await
         .unwrap();
-    assert_eq!(pair.agent.exchange(&result_for(&world, &late)).await.unwrap().error(), "invalid_grant");
+    assert_eq!(pair.agent.exchange(&result_for(&world, &late)).await.unwrap().error(), "invalid_request");
 
     let code = |event| if let Event::ProofRefused { fault } = event { Some(fault.code()) } else { None };
     let codes: Vec<_> = events(&world).await.into_iter().filter_map(code).collect();
@@ -252,4 +252,23 @@ async fn a_request_fits_in_a_header_however_many_roots_are_trusted() {
     assert!((1000..6000).contains(&asked.proof_request.to_string().len()), "{asked:?}");
     pair.approve(&pair.propose("send_wire", &payment("10.00")).await).await;
     assert_eq!(world.paid(), ["10.00"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_verification_token_is_only_for_this_gateway_and_can_be_revoked() {
+    let world = World::start(Backend::Sqlite).await;
+    let mut pair = world.connect("cust-1001").await;
+    let result = result_for(&world, &pair.call(WIRE, &payment("1.00")).await);
+    let exchange = [
+        ("grant_type", procura_formats::x401::EXCHANGE_GRANT),
+        ("subject_token_type", procura_formats::x401::ARTIFACT_TYPE),
+        ("audience", &world.url("")),
+        ("audience", "https://other.example"),
+    ];
+    assert_eq!(pair.agent.oauth("/oauth/token", &exchange).await.unwrap().error(), "invalid_target");
+
+    let token = pair.agent.exchange(&result).await.unwrap();
+    pair.propose(WIRE, &payment("2.00")).await;
+    pair.agent.oauth("/oauth/revoke", &[("token", token.at("/access_token"))]).await.unwrap();
+    assert_eq!(pair.call(WIRE, &payment("3.00")).await.error(), "proof_required");
 }

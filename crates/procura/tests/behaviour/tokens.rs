@@ -221,3 +221,40 @@ async fn an_mcp_call_that_is_badly_framed_is_refused_and_recorded(store: Backend
     let calls = world.calls(&world.chain("cust-1001").await).await;
     assert!(calls.len() == 3 && calls.iter().all(|(_, call)| call.refused.is_some()), "{calls:?}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_client_is_held_to_the_dpop_and_the_redirect_that_it_registered() {
+    let world = World::start(Backend::Sqlite).await;
+    let (mut pair, key) = (world.pair("cust-1001").await, SigningKey::generate().unwrap());
+    let metadata =
+        json!({ "redirect_uris": ["http://127.0.0.1/callback"], "dpop_bound_access_tokens": true });
+    let registered = Reply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();
+    pair.agent.client_id = registered.at("/client_id").to_owned();
+    let issued = code(&pair, &[]).await;
+    assert_eq!(redeem(&mut pair, &issued, &[]).await.error(), "invalid_dpop_proof");
+    let params = [("grant_type", "authorization_code"), ("code", &issued.0), ("code_verifier", &issued.1)];
+    assert_eq!(with_key(&world, &pair, &key, &params).await.at("/token_type"), "DPoP");
+
+    let claims =
+        json!({ "htm": "POST", "htu": world.url("/oauth/par"), "iat": world.now().as_second(), "jti": "1" });
+    let proof = key
+        .sign_with([("typ", json!("application/dpop+jwt")), ("jwk", json!(key.public()))], &claims)
+        .unwrap();
+    let challenge = procura_formats::Digest::ZERO.to_string();
+    for (redirect, status) in [
+        ("http://127.0.0.1:5/x/../callback", 400),
+        ("http://2130706433:5/callback", 400),
+        ("http://127.0.0.1:5/callback", 201),
+        // The proof is spent.
+        ("http://127.0.0.1:5/callback", 400),
+    ] {
+        let params = [
+            ("response_type", "code"),
+            ("redirect_uri", redirect),
+            ("code_challenge", &challenge),
+            ("code_challenge_method", "S256"),
+        ];
+        let push = pair.agent.oauth_request("/oauth/par", &params).unwrap().header("dpop", &proof);
+        assert_eq!(Reply::of(push).await.unwrap().status, status, "{redirect}");
+    }
+}
