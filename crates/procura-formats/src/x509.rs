@@ -68,6 +68,13 @@ pub enum RootsError {
     NotCertificate(usize),
 }
 
+/// What a leaf is to sign.
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Credentials,
+    StatusLists,
+}
+
 /// A leaf that chains to a root and may sign.
 pub(crate) struct Signer {
     pub(crate) subject: String,
@@ -78,8 +85,7 @@ pub(crate) struct Signer {
 
 impl Signer {
     /// What ISO 18013-5 asks of the signer of an mdoc: that its certificate was valid at `signed` (12.8.1), is of its
-    /// CA's country and state (12.8.3) and, for a driving licence, is a document signer's (table B.3). Without the last,
-    /// whoever signs the same authority's status lists could issue licences.
+    /// CA's country and state (12.8.3), and has the key usage and, for a driving licence, the purpose of table B.3.
     pub(crate) fn check_for_mdoc(&self, is_licence: bool, signed: Timestamp) -> Result<(), CredentialError> {
         let leaf = self.leaf.tbs_certificate();
         let [from, until] = [leaf.validity().not_before, leaf.validity().not_after].map(|time| {
@@ -95,7 +101,9 @@ impl Signer {
         let is_at_home = regions.all(|(own, cas)| own.zip(cas).is_none_or(|(own, cas)| own == cas));
 
         let is_for_licences = has_purposes(&self.leaf, |purposes| purposes.contains(&LICENCE_SIGNER));
-        let may_sign = is_in_time && is_at_home && (!is_licence || is_for_licences || self.any_purpose);
+        let signs = allows(&self.leaf, KeyUsage::digital_signature);
+        let may_sign =
+            signs && is_in_time && is_at_home && (!is_licence || is_for_licences || self.any_purpose);
         may_sign.then_some(()).ok_or(CredentialError::LeafMayNotSign)
     }
 }
@@ -142,7 +150,12 @@ impl Roots {
 
     /// Checks a chain in DER, leaf first. A stranger's chain is `UntrustedIssuer` whatever else is wrong
     /// with it, so that the caller goes on to the next issuer.
-    pub(crate) fn signer(&self, chain: &[Vec<u8>], now: Timestamp) -> Result<Signer, CredentialError> {
+    pub(crate) fn signer(
+        &self,
+        chain: &[Vec<u8>],
+        work: Work,
+        now: Timestamp,
+    ) -> Result<Signer, CredentialError> {
         if chain.len() > MAX_CERTIFICATES {
             return Err(CredentialError::TooLarge);
         }
@@ -156,7 +169,8 @@ impl Roots {
             return Err(if valid_at < now { CredentialError::Expired } else { CredentialError::NotYetValid });
         }
         // RFC 5280, section 4.2.1.3, which webpki leaves to its caller.
-        if !allows(&leaf, KeyUsage::digital_signature) || !self.any_purpose && is_for_other_work(&leaf) {
+        let signs = allows(&leaf, |usage| usage.digital_signature() || usage.non_repudiation());
+        if !signs || !self.any_purpose && is_for_other_than(work, &leaf) {
             return Err(CredentialError::LeafMayNotSign);
         }
         let signed = leaf.tbs_certificate();
@@ -231,11 +245,15 @@ fn has_purposes(certificate: &Certificate, holds: impl Fn(&[ObjectIdentifier]) -
     usage.map_or(true, |usage| usage.is_some_and(|(_, usage)| holds(&usage.0)))
 }
 
-/// An unknown purpose may be the issuer's own word for signing, unless it stands beside other work.
-fn is_for_other_work(leaf: &Certificate) -> bool {
+/// RFC 5280, section 4.2.1.12. Status lists have no agreed purpose, so for them an unknown one will do, unless it stands
+/// beside other work.
+fn is_for_other_than(work: Work, leaf: &Certificate) -> bool {
     has_purposes(leaf, |purposes| {
         let names = |known: &[ObjectIdentifier]| purposes.iter().any(|purpose| known.contains(purpose));
-        purposes.is_empty() || names(&OTHER_WORK) && !names(&SIGNING)
+        match work {
+            Work::Credentials => !names(&SIGNING),
+            Work::StatusLists => purposes.is_empty() || names(&OTHER_WORK) && !names(&SIGNING),
+        }
     })
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{CredentialError, cbor};
 use crate::jose::{Algorithm, PublicKey};
-use crate::x509::{Roots, Signer};
+use crate::x509::{Roots, Signer, Work};
 
 const SIGN1_TAG: u64 = iana::CborTag::CoseSign1 as u64;
 
@@ -63,9 +63,10 @@ impl Sign1 {
     pub(super) fn verify_issuer(
         &self,
         roots: &Roots,
+        work: Work,
         now: Timestamp,
     ) -> Result<(Signer, Value), CredentialError> {
-        let signer = roots.signer(&self.chain, now)?;
+        let signer = roots.signer(&self.chain, work, now)?;
         let payload = self.payload.as_deref().ok_or(CredentialError::Malformed)?;
         if !self.signs(payload, &signer.key) {
             return Err(CredentialError::BadSignature);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Binding, CredentialError, MAX_BYTES, check_period};
 use crate::jose::{Audience, Jws, NumericDate, PublicKey};
-use crate::x509::{Roots, Signer};
+use crate::x509::{Roots, Signer, Work};
 
 const MAX_HOLDER_AGE: SignedDuration = SignedDuration::from_mins(15);
 
@@ -26,13 +26,14 @@ pub(super) fn parse(compact: &str) -> Result<Jws, CredentialError> {
 pub(super) fn verify_issuer(
     jws: &Jws,
     roots: &Roots,
+    work: Work,
     now: Timestamp,
 ) -> Result<(Signer, Value), CredentialError> {
     let x5c = jws.header().member("x5c").ok_or(CredentialError::UntrustedIssuer)?;
     // RFC 7515, section 4.1.6: base64, not base64url.
     let chain: Option<Vec<Vec<u8>>> =
         x5c.as_array().and_then(|all| all.iter().map(|one| STANDARD.decode(one.as_str()?).ok()).collect());
-    let signer = roots.signer(&chain.ok_or(CredentialError::Malformed)?, now)?;
+    let signer = roots.signer(&chain.ok_or(CredentialError::Malformed)?, work, now)?;
     let claims = jws.verify_with(&signer.key).map_err(|_| CredentialError::BadSignature)?;
     Ok((signer, claims))
 }

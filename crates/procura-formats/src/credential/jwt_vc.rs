@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::jwt::{self, HolderJwt, Times};
 use super::{Binding, Credential, CredentialError, Status, check_period};
 use crate::jose::{Jws, PublicKey};
-use crate::x509::Roots;
+use crate::x509::{Roots, Work};
 use crate::{base64url, json};
 
 pub(super) struct JwtVc {
@@ -19,7 +19,9 @@ impl JwtVc {
     pub(super) fn parse(text: &str) -> Result<Self, CredentialError> {
         let outer = HolderJwt::parse(text)?;
         match outer.claims.pointer("/vp/verifiableCredential").map(one_or_many) {
-            Some([Value::String(credential)]) => {
+            Some([Value::String(credential)])
+                if outer.claims.get("vp").is_some_and(|vp| is_a("VerifiablePresentation", vp)) =>
+            {
                 Ok(Self { issuer: jwt::parse(credential)?, holder: Some(outer) })
             }
             // OpenID4VP, appendix B.1.1: without holder binding a wallet sends the bare credential.
@@ -34,12 +36,16 @@ impl JwtVc {
         binding: &Binding<'_>,
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
-        let (signer, claims) = jwt::verify_issuer(&self.issuer, roots, now)?;
+        let (signer, claims) = jwt::verify_issuer(&self.issuer, roots, Work::Credentials, now)?;
         let vc = claims.get("vc").ok_or(CredentialError::Malformed)?;
         let types = vc.get("type").map(one_or_many).unwrap_or_default();
         let types: Option<Vec<String>> = types.iter().map(|name| name.as_str().map(str::to_owned)).collect();
-        let types = types.filter(|types| !types.is_empty()).ok_or(CredentialError::Malformed)?;
         let (issued_at, expires_at) = checked_period(&claims, vc, now)?;
+        // Sections 4.5 and 4.6.
+        let is_dated_and_attributed = issued_at.is_some() && claims.get("iss").or(vc.get("issuer")).is_some();
+        let types = types
+            .filter(|_| is_dated_and_attributed && is_a("VerifiableCredential", vc))
+            .ok_or(CredentialError::Malformed)?;
         jwt::check_issuer_audience(&claims, binding)?;
 
         let holder = self.holder.as_ref().ok_or(CredentialError::NoHolderBinding)?;
@@ -56,8 +62,17 @@ impl JwtVc {
     }
 }
 
+/// Sections 4.1 and 4.3.
+fn is_a(base_type: &str, document: &Value) -> bool {
+    document.get("@context").is_some() && names(document, "type", base_type)
+}
+
+pub(super) fn names(object: &Value, member: &str, expected: &str) -> bool {
+    object.get(member).is_some_and(|set| one_or_many(set).iter().any(|one| one == expected))
+}
+
 /// JSON-LD writes a set of one with or without its array.
-pub(super) fn one_or_many(value: &Value) -> &[Value] {
+fn one_or_many(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json};
 use super::cbor::{self, get, required, text};
 use super::cose::{self, Sign1};
 use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, Status, check_period};
-use crate::x509::Roots;
+use crate::x509::{Roots, Work};
 use crate::{Digest, base64url};
 
 const LICENCE: &str = "org.iso.18013.5.1.mDL";
@@ -55,7 +55,7 @@ impl Document {
         binding: &Binding<'_>,
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
-        let (signer, payload) = self.issuer_auth.verify_issuer(roots, now)?;
+        let (signer, payload) = self.issuer_auth.verify_issuer(roots, Work::Credentials, now)?;
         // The mobile security object: all that the issuer signed.
         let mso = cbor::embedded(&payload)?;
         if !text(&mso, "version")?.starts_with("1.") || text(&mso, "docType")? != self.doc_type {

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::jwt::{self, HolderJwt, Times};
 use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, Status, disclosures};
 use crate::jose::Jws;
-use crate::x509::Roots;
+use crate::x509::{Roots, Work};
 
 /// SD-JWT VC keeps these in the clear, whole, since a holder could otherwise withhold them.
-const NEVER_DISCLOSED: [&str; 7] = ["iss", "nbf", "exp", "cnf", "vct", "vct#integrity", "status"];
+const NEVER_DISCLOSED: [&str; 8] = ["iss", "nbf", "exp", "cnf", "vct", "vct#integrity", "aka_vcts", "status"];
 
 pub(super) struct SdJwt {
     issuer: Jws,
@@ -39,7 +39,7 @@ impl SdJwt {
         binding: &Binding<'_>,
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
-        let (signer, signed) = jwt::verify_issuer(&self.issuer, roots, now)?;
+        let (signer, signed) = jwt::verify_issuer(&self.issuer, roots, Work::Credentials, now)?;
         if !["dc+sd-jwt", "vc+sd-jwt"].iter().any(|typ| self.issuer.has_type(typ)) {
             return Err(CredentialError::Malformed);
         }
@@ -56,6 +56,8 @@ impl SdJwt {
             return Err(CredentialError::Malformed);
         }
         let vct = claims.get("vct").and_then(Value::as_str).ok_or(CredentialError::Malformed)?;
+        let also =
+            claims.get("aka_vcts").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
         let times = Times::checked(&claims, now)?;
         jwt::check_issuer_audience(&claims, binding)?;
 
@@ -73,7 +75,7 @@ impl SdJwt {
         }
 
         Ok(Credential {
-            types: vec![vct.to_owned()],
+            types: std::iter::once(vct).chain(also).map(str::to_owned).collect(),
             signer: signer.subject,
             issued_at: times.iat.or(times.nbf),
             expires_at: times.exp,

@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use super::cose::Sign1;
 use super::jwt::{self, Times};
-use super::jwt_vc::{checked_period, one_or_many};
+use super::jwt_vc::{checked_period, names};
 use super::{CredentialError, cbor, check_period};
 use crate::base64url;
 use crate::jose::{Jws, PublicKey};
-use crate::x509::Roots;
+use crate::x509::{Roots, Work};
 
 const MAX_FETCHED_BYTES: usize = 4 * 1024 * 1024;
 const MAX_LIST_BYTES: u64 = 16 * 1024 * 1024;
@@ -138,7 +138,8 @@ impl Status {
     fn read_cwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
         let message = Sign1::read(&cbor::decode(fetched).ok()?).ok()?;
         let by_issuer = self.issuer_key.as_ref().and_then(|key| message.verify_with(key));
-        let claims = by_issuer.or_else(|| Some(message.verify_issuer(roots, now).ok()?.1))?;
+        let claims =
+            by_issuer.or_else(|| Some(message.verify_issuer(roots, Work::StatusLists, now).ok()?.1))?;
         let claim = |name: CwtClaimName| cbor::get(&claims, name as i64);
         // The outer `None` is a time that cannot be read; the inner, one that is not given.
         let time = |name: CwtClaimName| match claim(name) {
@@ -180,6 +181,7 @@ impl Status {
             ids.any(|id| id.as_str().map(without_fragment) == Some(without_fragment(&self.uri)));
         if !(is_this_list
             && names(vc, "type", "BitstringStatusListCredential")
+            && names(list, "type", "BitstringStatusList")
             && names(list, "statusPurpose", purpose))
         {
             return None;
@@ -195,13 +197,10 @@ impl Status {
     fn signed_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<(Jws, Value)> {
         let jws = Jws::parse_within(str::from_utf8(fetched).ok()?.trim_ascii(), MAX_FETCHED_BYTES).ok()?;
         let by_issuer = self.issuer_key.as_ref().and_then(|key| jws.verify_with(key).ok());
-        let claims = by_issuer.or_else(|| Some(jwt::verify_issuer(&jws, roots, now).ok()?.1))?;
+        let claims =
+            by_issuer.or_else(|| Some(jwt::verify_issuer(&jws, roots, Work::StatusLists, now).ok()?.1))?;
         Some((jws, claims))
     }
-}
-
-fn names(object: &Value, member: &str, expected: &str) -> bool {
-    object.get(member).is_some_and(|set| one_or_many(set).iter().any(|one| one == expected))
 }
 
 fn without_fragment(uri: &str) -> &str {

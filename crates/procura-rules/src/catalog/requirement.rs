@@ -47,6 +47,8 @@ pub struct Requirement {
 pub(crate) struct CredentialKind {
     pub(crate) format: Format,
     pub(crate) types: At<Vec<String>>,
+    /// Who may issue this kind. Without it, every issuer that the requirement takes.
+    pub(super) issuers: Option<Vec<At<Name>>>,
     /// The namespace or object that holds the claims.
     pub(super) under: Option<String>,
     given_name: String,
@@ -98,20 +100,28 @@ impl Requirement {
         self.encrypted.unwrap_or(true)
     }
 
-    pub(crate) fn issuers<'r>(&self, rules: &'r Rules) -> impl Iterator<Item = (&'r Name, &'r Issuer)> {
+    /// SD-JWT VC, "Issuer Authorization": trust in an issuer for one type is none for another.
+    pub(crate) fn issuers<'r>(
+        &self,
+        kind: &CredentialKind,
+        rules: &'r Rules,
+    ) -> impl Iterator<Item = (&'r Name, &'r Issuer)> {
         rules.issuers.iter().filter(|(name, _)| {
-            self.issuers.as_ref().is_none_or(|listed| listed.iter().any(|each| each.get() == *name))
+            let mut lists = [&self.issuers, &kind.issuers].into_iter().flatten();
+            lists.all(|listed| listed.iter().any(|each| each.get() == *name))
         })
+    }
+
+    /// They only help a wallet to choose, and too many would outgrow what clients take in a header.
+    fn authorities(&self, kind: &CredentialKind, rules: &Rules) -> Option<Value> {
+        let key_ids: Option<Vec<_>> =
+            self.issuers(kind, rules).map(|(_, issuer)| issuer.roots.key_ids()).collect();
+        let key_ids = key_ids?.concat();
+        (1..=16).contains(&key_ids.len()).then(|| json!([{ "type": "aki", "values": key_ids }]))
     }
 
     /// Any one of its credentials, with only the claims that it needs (OpenID4VP section 6).
     pub fn query(&self, rules: &Rules, nonce: &str) -> Value {
-        let key_ids: Option<Vec<_>> = self.issuers(rules).map(|(_, issuer)| issuer.roots.key_ids()).collect();
-        // They only help a wallet to choose, and too many would outgrow what clients take in a header.
-        let authorities = key_ids
-            .map(|ids| ids.concat())
-            .filter(|ids| (1..=16).contains(&ids.len()))
-            .map(|ids| json!([{ "type": "aki", "values": ids }]));
         let (mut credentials, mut options) = (Vec::new(), Vec::new());
         for (index, kind) in rules.catalog.kinds(self).enumerate() {
             let id = QueryId::write(kind.format, index, nonce);
@@ -119,7 +129,7 @@ impl Requirement {
                 [("id", json!(id)), ("format", json!(kind.format)), ("meta", kind.meta())].into_iter();
             credentials.push(Value::from_iter(
                 members
-                    .chain(authorities.clone().map(|listed| ("trusted_authorities", listed)))
+                    .chain(self.authorities(kind, rules).map(|listed| ("trusted_authorities", listed)))
                     .chain(kind.claims(self)),
             ));
             options.push([id]);

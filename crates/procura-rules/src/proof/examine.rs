@@ -85,7 +85,7 @@ impl Challenge {
         let presentation = Presentation::parse(kind.format, compact)?;
 
         let mut verdicts = requirement
-            .issuers(rules)
+            .issuers(kind, rules)
             .map(|issuer| (issuer, presentation.verify(&issuer.1.roots, binding, now)));
         let found = verdicts.find(|(_, verdict)| !matches!(verdict, Err(CredentialError::UntrustedIssuer)));
         let (issuer, credential) = found.ok_or(ProofFault::UntrustedIssuer)?;

@@ -272,3 +272,21 @@ async fn a_verification_token_is_only_for_this_gateway_and_can_be_revoked() {
     pair.agent.oauth("/oauth/revoke", &[("token", token.at("/access_token"))]).await.unwrap();
     assert_eq!(pair.call(WIRE, &payment("3.00")).await.error(), "proof_required");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_issuer_counts_only_for_the_kinds_that_list_it() {
+    for (listed, error) in [("sandbox", json!(null)), ("state", json!("untrusted_issuer"))] {
+        let world = World::start_with(Backend::Sqlite, |world| {
+            let root = rcgen::generate_simple_self_signed([]).unwrap();
+            std::fs::write(world.dir.path().join("state.pem"), root.cert.pem()).unwrap();
+            let state = "[issuers.state]\nroots = \"state.pem\"\nassurance = \"IAL2\"\n[issuers.sandbox]";
+            world.edit("procura.toml", "[issuers.sandbox]", state);
+            let kind = "[credentials.personal_id]";
+            world.edit("catalog.toml", kind, &format!("{kind}\nissuers = [\"{listed}\"]"));
+        })
+        .await;
+        let pair = world.connect("cust-1001").await;
+        let proven = answering(&world, &pair, &pair.call(WIRE, &payment("1.00")).await);
+        assert_eq!(proven.call(WIRE, &payment("1.00")).await.proof_result["error"], error, "{listed}");
+    }
+}

@@ -1,9 +1,10 @@
 use rcgen::{ExtendedKeyUsagePurpose, date_time_ymd};
 
 use super::*;
+use crate::x509::Work::{Credentials, StatusLists};
 
 fn refusal(roots: &Party, party: &Party, now: i64) -> Option<CredentialError> {
-    roots.roots().signer(&party.chain, at(now)).err()
+    roots.roots().signer(&party.chain, Credentials, at(now)).err()
 }
 
 fn changed(mut params: CertificateParams, change: impl Fn(&mut CertificateParams)) -> CertificateParams {
@@ -24,11 +25,11 @@ fn curves_rsa_and_hashes_mix_in_one_chain_with_or_without_its_root() {
         let root = Party::new(ca("Root"), root, None);
         let party = Party::new(leaf(), signer, Some(&Party::new(ca("Middle"), middle, Some(&root))));
         for chain in [&party.chain[..], &party.chain[..2]] {
-            let signer = root.roots().signer(chain, at(NOW)).unwrap();
+            let signer = root.roots().signer(chain, Credentials, at(NOW)).unwrap();
             assert_eq!(signer.subject, "CN=Signer");
             assert!(signer.key.verify_der(algorithm, b"m", &party.key.sign(b"m").unwrap()), "{algorithm}");
         }
-        assert_eq!(root.roots().signer(&party.chain[..1], at(NOW)).err(), Some(UntrustedIssuer));
+        assert_eq!(root.roots().signer(&party.chain[..1], Credentials, at(NOW)).err(), Some(UntrustedIssuer));
     }
 }
 
@@ -40,6 +41,11 @@ fn each_certificate_must_be_fit_for_its_place() {
     let unrestricted = |params: &mut CertificateParams| params.key_usages.clear();
     for (middle, signer, error) in [
         (changed(ca("Middle"), unrestricted), changed(leaf(), unrestricted), None),
+        (
+            ca("Middle"),
+            changed(leaf(), |leaf| leaf.key_usages = vec![KeyUsagePurpose::ContentCommitment]),
+            None,
+        ),
         (ca("Middle"), changed(leaf(), for_agreement), Some(LeafMayNotSign)),
         (ca("Middle"), changed(ca("Signer"), unrestricted), Some(LeafMayNotSign)),
         (changed(ca("Middle"), for_agreement), leaf(), Some(UntrustedIssuer)),
@@ -60,7 +66,8 @@ fn a_certificate_for_other_work_signs_nothing_unless_any_purpose_will_do() {
         (vec![], vec![mdl(2)], None),
         (vec![], vec![mdl(2), ClientAuth], None),
         (vec![], vec![EmailProtection, Other(vec![1, 3, 6, 1, 5, 5, 7, 3, 36])], None),
-        (vec![ClientAuth, private()], vec![private()], None),
+        (vec![ClientAuth, private()], vec![], None),
+        (vec![], vec![private()], Some(LeafMayNotSign)),
         (vec![], vec![ServerAuth], Some(LeafMayNotSign)),
         (vec![], vec![mdl(6)], Some(LeafMayNotSign)),
         (vec![], vec![Other(vec![1, 0, 23220, 4, 1, 6])], Some(LeafMayNotSign)),
@@ -72,7 +79,11 @@ fn a_certificate_for_other_work_signs_nothing_unless_any_purpose_will_do() {
             .child(changed(ca("Middle"), |ca| ca.extended_key_usages.clone_from(&middle)))
             .child(changed(leaf(), |leaf| leaf.extended_key_usages.clone_from(&signer)));
         assert_eq!(refusal(&root, &party, NOW), error, "{middle:?} {signer:?}");
-        assert!(root.roots().for_any_purpose(true).signer(&party.chain, at(NOW)).is_ok());
+        assert!(root.roots().for_any_purpose(true).signer(&party.chain, Credentials, at(NOW)).is_ok());
+    }
+    for (purpose, signs_lists) in [(private(), true), (ServerAuth, false)] {
+        let party = root.child(changed(leaf(), |leaf| leaf.extended_key_usages = vec![purpose.clone()]));
+        assert_eq!(root.roots().signer(&party.chain, StatusLists, at(NOW)).is_ok(), signs_lists);
     }
 }
 
@@ -101,7 +112,7 @@ fn a_strangers_chain_is_untrusted_whatever_else_is_wrong() {
     ] {
         assert_eq!(refusal(&root, &party, NOW), Some(UntrustedIssuer));
     }
-    assert_eq!(root.roots().signer(&[], at(NOW)).err(), Some(UntrustedIssuer));
+    assert_eq!(root.roots().signer(&[], Credentials, at(NOW)).err(), Some(UntrustedIssuer));
 }
 
 #[test]
@@ -122,7 +133,7 @@ fn roots_are_one_or_more_certificates_and_give_their_key_ids() {
     let (one, two) = (with_id(0), with_id(255));
     let both = Roots::from_pem(&(one.root_pem() + &two.root_pem())).unwrap();
     assert_eq!(both.key_ids().unwrap(), ["AAAA", "____"]);
-    assert!(both.signer(&two.child(leaf()).chain, at(NOW)).is_ok());
+    assert!(both.signer(&two.child(leaf()).chain, Credentials, at(NOW)).is_ok());
 
     let bare = Party::new(CertificateParams::default(), &rcgen::PKCS_ECDSA_P256_SHA256, None);
     assert_eq!(Roots::from_pem(&(one.root_pem() + &bare.root_pem())).unwrap().key_ids(), None);

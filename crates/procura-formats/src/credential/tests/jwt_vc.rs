@@ -1,16 +1,21 @@
 use super::*;
 
+const CONTEXT: &str = "https://www.w3.org/2018/credentials/v1";
+
 fn issue(issuer: &Party, holder: &TestKey, patch: &Value) -> String {
     let claims = json!({
-        "nbf": NOW - 100, "exp": NOW + 100, "sub": did(holder),
-        "vc": { "type": ["VerifiableCredential", "Customer"], "credentialSubject": { "name": "Ada" } },
+        "iss": "https://issuer.example", "nbf": NOW - 100, "exp": NOW + 100, "sub": did(holder),
+        "vc": {
+            "@context": [CONTEXT], "type": ["VerifiableCredential", "Customer"],
+            "credentialSubject": { "name": "Ada" },
+        },
     });
     issuer.jwt("JWT", &patched(claims, patch))
 }
 
 fn present(holder: &TestKey, credential: &str, patch: &Value) -> String {
-    let claims =
-        json!({ "aud": BINDING.client_id, "nonce": "n-1", "vp": { "verifiableCredential": [credential] } });
+    let vp = json!({ "@context": [CONTEXT], "type": "VerifiablePresentation", "verifiableCredential": [credential] });
+    let claims = json!({ "aud": BINDING.client_id, "nonce": "n-1", "vp": vp });
     jwt(&json!({ "alg": "ES256" }), &patched(claims, patch), &holder.sign)
 }
 
@@ -46,7 +51,10 @@ fn the_credential_must_be_in_date_and_name_the_holder() {
         (json!({ "vc": { "validUntil": "2029-01-01T00:00:00Z" } }), Some(Expired)),
         (json!({ "vc": { "issuanceDate": "2031-01-01T00:00:00Z" } }), Some(NotYetValid)),
         (json!({ "aud": "other" }), Some(WrongAudience)),
-        (json!({ "vc": { "type": null } }), Some(Malformed)),
+        (json!({ "vc": { "type": "Customer" } }), Some(Malformed)),
+        (json!({ "vc": { "@context": null } }), Some(Malformed)),
+        (json!({ "iss": null }), Some(Malformed)),
+        (json!({ "nbf": null }), Some(Malformed)),
         (json!({ "vc": { "credentialStatus": [entry] } }), None),
         (json!({ "vc": { "credentialStatus": [entry, entry] } }), Some(StatusUnavailable)),
         (json!({ "vc": { "credentialStatus": { "type": "Other" } } }), Some(StatusUnavailable)),
@@ -63,6 +71,7 @@ fn the_presentation_must_hold_one_signed_credential_for_this_request() {
     let issued = issue(&issuer, &ada, &json!({}));
     for (text, error) in [
         (issued.clone(), NoHolderBinding),
+        (present(&ada, &issued, &json!({ "vp": { "type": null } })), Malformed),
         (present(&ada, &issued, &json!({ "aud": null })), WrongAudience),
         (present(&ada, &issued, &json!({ "nonce": null })), WrongNonce),
         (present(&ada, &issued, &json!({ "vp": { "verifiableCredential": [issued, issued] } })), Malformed),

@@ -132,6 +132,7 @@ fn claims_that_control_validity_may_not_be_disclosed_selectively() {
         ("nbf", json!(NOW)),
         ("cnf", json!({ "jwk": wallet.holder.jwk })),
         ("vct", json!("urn:id")),
+        ("aka_vcts", json!(["urn:base"])),
         ("status", json!({ "status_list": list })),
     ] {
         let (disclosure, digest) = hide(json!(["s", name, value]));
@@ -219,4 +220,10 @@ fn both_signatures_must_be_there_and_the_issuers_must_be_trusted() {
     assert_eq!(wallet.refusal(&(no_chain + "~")), Some(UntrustedIssuer));
     let forger = Wallet { issuer: wallet.issuer.impostor(), holder: holder() };
     assert_eq!(forger.present(&json!({}), &[]).err(), Some(BadSignature));
+}
+
+#[test]
+fn a_credential_is_also_of_each_type_that_it_says_it_is() {
+    let credential = Wallet::new().present(&json!({ "aka_vcts": ["urn:base"] }), &[]).unwrap();
+    assert_eq!(credential.types, ["urn:id", "urn:base"]);
 }

@@ -115,7 +115,7 @@ fn a_bitstring_is_read_from_the_left_and_must_be_the_list_that_was_named() {
     };
     let list = json!({
         "id": URI, "type": ["VerifiableCredential", "BitstringStatusListCredential"],
-        "credentialSubject": { "statusPurpose": "revocation", "encodedList": encoded(16 * 1024) },
+        "credentialSubject": { "type": "BitstringStatusList", "statusPurpose": "revocation", "encodedList": encoded(16 * 1024) },
     });
     let check = |signer: &Party, index: usize, claims: &Value| {
         let status = Status::in_w3c_entry(&bitstring_entry(index)).unwrap();
@@ -129,6 +129,7 @@ fn a_bitstring_is_read_from_the_left_and_must_be_the_list_that_was_named() {
     for patch in [
         json!({ "id": "https://issuer.example/2" }),
         json!({ "type": "Other" }),
+        json!({ "credentialSubject": { "type": "Other" } }),
         json!({ "validUntil": "2029-01-01T00:00:00Z" }),
         json!({ "credentialSubject": { "statusPurpose": "suspension" } }),
         json!({ "credentialSubject": { "encodedList": encoded(8) } }),

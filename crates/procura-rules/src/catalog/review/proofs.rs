@@ -43,10 +43,13 @@ pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut Review<'_>) {
             );
             review.report(listed, format!("there is no credential `{name}`"), fix);
         }
-        for name in requirement.issuers.iter().flatten().filter(|name| !issuers.contains(&name.as_str())) {
-            let fix = choose(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
-            review.report(name, format!("the configuration has no issuer `{name}`"), fix);
-        }
+    }
+    let of_kinds = file.credentials.values().map(|kind| &kind.issuers);
+    let named =
+        of_kinds.chain(file.proofs.values().map(|requirement| &requirement.issuers)).flatten().flatten();
+    for name in named.filter(|name| !issuers.contains(&name.as_str())) {
+        let fix = choose(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
+        review.report(name, format!("the configuration has no issuer `{name}`"), fix);
     }
     for action in file.actions.values() {
         if let Some(proof) = &action.proof {
