@@ -36,6 +36,8 @@ const OUT_OF_REACH: i64 = 100_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Reads,
+    /// The same, in a process of its own, since the allocator keeps what many connections took.
+    ManyReads,
     Sessions,
     Refreshes,
     Payments,

@@ -73,7 +73,7 @@ impl Case {
             Self::LargeStore => ("Read, in the larger store", Procura(Kind::Filled(1000)), 64),
             Self::SmallStorePage => ("Customer's page, in the smaller store", Procura(Kind::Filled(100)), 64),
             Self::LargeStorePage => ("Customer's page, in the larger store", Procura(Kind::Filled(1000)), 64),
-            Self::ManyConnections => ("Read, 256 connections", Procura(Kind::Reads), 256),
+            Self::ManyConnections => ("Read, 256 connections", Procura(Kind::ManyReads), 256),
             Self::SlowDisk => ("Read, 256 connections, 2 ms more a flush", Procura(Kind::SlowDisk), 256),
             Self::UpstreamAlone => ("The upstream, one connection", Served::Peer(Peer::Upstream), 1),
             Self::NginxAlone => ("nginx, one connection", Served::Peer(Peer::Nginx), 1),
@@ -104,7 +104,7 @@ impl fmt::Display for Case {
 pub(crate) struct Figures {
     pub(crate) calls_a_second: f64,
     pub(crate) p50_micros: f64,
-    p99_micros: f64,
+    pub(crate) p99_micros: f64,
     pub(crate) cpu_micros: f64,
     pub(crate) megabytes: f64,
 }
@@ -211,7 +211,7 @@ impl Bench {
         let file = std::fs::File::create(self.setting.directory.join("flushed"))?;
         let flush = |_| {
             let start = Instant::now();
-            file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_all()).map(|()| start.elapsed())
+            file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_data()).map(|()| start.elapsed())
         };
         let mut times = (0..1001).map(flush).collect::<Result<Vec<_>, _>>()?;
         Ok(*times.select_nth_unstable(500).1)

@@ -35,7 +35,7 @@ struct Options {
     /// Of load on each case, in each round
     #[arg(long, default_value_t = 3)]
     seconds: u64,
-    /// A case's figures are those of its median round
+    /// A case's figures are those of its median round, and its memory the most of any
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// That are in use. `scale` has a thousand times as many in its larger store
@@ -87,7 +87,8 @@ async fn measure(bench: &mut Bench, options: &Options) -> Result<()> {
     }
     let medians = rounds.into_iter().filter_map(|(case, mut rounds)| {
         rounds.sort_by(|one, other| one.calls_a_second.total_cmp(&other.calls_a_second));
-        Some((case, *rounds.get(rounds.len() / 2)?))
+        let megabytes = rounds.iter().map(|round| round.megabytes).reduce(f64::max)?;
+        Some((case, Figures { megabytes, ..*rounds.get(rounds.len() / 2)? }))
     });
     let (figures, flush) = (medians.collect::<BTreeMap<_, _>>(), bench.flush_time()?);
 
