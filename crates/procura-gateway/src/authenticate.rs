@@ -53,6 +53,12 @@ pub(crate) fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
         .then(|| (Bearer::presented(token.trim()).hash(), is_dpop))
 }
 
+/// RFC 6750 section 3.1: another scheme, such as a proxy's `Basic`, is no token and so no bad one.
+fn is_of_another_scheme(authorization: &HeaderValue) -> bool {
+    let scheme = authorization.to_str().ok().and_then(|value| value.split_once(' '));
+    scheme.is_some_and(|(scheme, _)| !["bearer", "dpop"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours)))
+}
+
 fn bad_proof(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidDpopProof, format!("The DPoP proof {problem}."))
 }
@@ -120,8 +126,10 @@ impl Gateway {
                 Some(access) => Ok(Presented::Known(access)),
                 None => Box::pin(self.read_token(hash)).await,
             },
-            None if headers.contains_key(header::AUTHORIZATION) => Ok(Presented::Unknown),
-            None => Ok(Presented::Nothing),
+            None if headers.get_all(header::AUTHORIZATION).iter().all(is_of_another_scheme) => {
+                Ok(Presented::Nothing)
+            }
+            None => Ok(Presented::Unknown),
         }
     }
 

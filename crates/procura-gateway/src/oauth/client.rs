@@ -46,7 +46,7 @@ pub(crate) struct Client {
     pub(super) keys: Option<ClientKeys>,
     /// Whether it must sign an assertion for each request at the token endpoint.
     pub(super) confidential: bool,
-    /// Whether it has asked never to get a token without a DPoP proof (RFC 9449 section 5.2).
+    /// Whether it has asked never to get an access token without a DPoP proof (RFC 9449 section 5.2).
     #[serde(default)]
     pub(super) needs_dpop: bool,
     /// A public client's metadata URL is no secret. By device code a stranger anywhere could sign in under it,

@@ -258,3 +258,18 @@ async fn a_client_is_held_to_the_dpop_and_the_redirect_that_it_registered() {
         assert_eq!(Reply::of(push).await.unwrap().status, status, "{redirect}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn another_scheme_is_no_token_and_two_tokens_are_a_bad_one() {
+    let world = World::start(Backend::Sqlite).await;
+    let pair = world.pair("cust-1001").await;
+    for (values, error) in [
+        (&["Basic YTpi"][..], "sign_in_required"),
+        (&["Bearer"], "invalid_token"),
+        (&["Bearer a", "Bearer b"], "invalid_token"),
+    ] {
+        let call = pair.agent.http.get(world.url("/api/list_accounts"));
+        let call = values.iter().fold(call, |call, value| call.header("authorization", *value));
+        assert_eq!(Reply::of(call).await.unwrap().error(), error, "{values:?}");
+    }
+}
