@@ -108,6 +108,11 @@ struct ConfigFile {
 
 impl ConfigFile {
     fn load(&self) -> Result<Config> {
+        let path = self.path.display();
+        anyhow::ensure!(
+            self.path.try_exists().unwrap_or(true),
+            "There is no {path}. Name the configuration with --config, or write one with `procura init`."
+        );
         Ok(Config::load(&self.path)?)
     }
 
@@ -140,7 +145,7 @@ fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }
 
-/// For a line that is not the command's result. A reader that has gone is no reason to stop.
+/// For a command whose result is its exit status, or its deed. A reader that has gone is no reason to stop.
 fn say(line: std::fmt::Arguments<'_>) {
     drop(writeln!(std::io::stdout(), "{line}"));
 }
@@ -190,7 +195,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Dispute(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
         Command::Staff(command) => command.run(out).await,
         Command::Agents(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
-        Command::Verify { package, keys } => verify::print(&package, &keys, out),
+        Command::Verify { package, keys } => verify::print(&package, &keys),
         Command::RegE { facts, json } => reg_e::print(&facts, json, out),
         Command::Customer(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
         Command::Log(WithConfig { command, config }) => command.run(&config, out).await,

@@ -1,17 +1,17 @@
 //! `procura verify`: checking a dispute package, with no configuration and no network.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use procura_evidence::{BankKeys, MAX_ZIP_BYTES, Members, verify};
 
-use crate::plain;
+use crate::{plain, say};
 
 const MAX_KEYS_BYTES: u64 = 4 << 20;
 
-pub(crate) fn print(package: &Path, keys: &Path, out: &mut impl Write) -> Result<()> {
+pub(crate) fn print(package: &Path, keys: &Path) -> Result<()> {
     ensure!(!package.is_dir(), "{} is a folder. Give the zip itself, as the bank made it", package.display());
     let (keys, mut zip) = (read_keys(keys)?, Vec::new());
     let read = File::open(package).and_then(|file| file.take(MAX_ZIP_BYTES as u64 + 1).read_to_end(&mut zip));
@@ -21,7 +21,8 @@ pub(crate) fn print(package: &Path, keys: &Path, out: &mut impl Write) -> Result
             if fault.is_too_new { "The package needs a later version" } else { "The package is NOT sound" };
         anyhow::Error::new(fault).context(verdict)
     })?;
-    Ok(verified.lines().iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
+    verified.lines().iter().for_each(|line| say(format_args!("{}", plain(line))));
+    Ok(())
 }
 
 pub(crate) fn read_keys(path: &Path) -> Result<BankKeys> {

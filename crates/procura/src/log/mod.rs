@@ -12,7 +12,7 @@ use procura_gateway::{Audited, Erased, Office};
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
 
-use crate::{ConfigFile, id, operator};
+use crate::{ConfigFile, id, operator, say};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -52,7 +52,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, config: &ConfigFile, out: &mut impl Write) -> Result<()> {
         match self {
-            Self::Verify => verify(&config.office().await?, out).await,
+            Self::Verify => verify(&config.office().await?).await,
             Self::Watch(watch) => watch.run(out).await,
             Self::Show { customer, json } => {
                 show::customer(&config.office().await?, &customer, json, out).await
@@ -77,7 +77,7 @@ impl Command {
     }
 }
 
-async fn verify(office: &Office, out: &mut impl Write) -> Result<()> {
+async fn verify(office: &Office) -> Result<()> {
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "{wide_bar} {human_pos} of {human_len} records, {eta} left",
     )?);
@@ -91,14 +91,12 @@ async fn verify(office: &Office, out: &mut impl Write) -> Result<()> {
         .await;
     bar.finish_and_clear();
     let Audited { logged, newer, erased, chains } = audited.context("The store is NOT sound")?;
-    writeln!(
-        out,
+    say(format_args!(
         "The store is sound: {} records in {chains} chains, {erased} of them erased.",
         logged + newer
-    )?;
-    writeln!(
-        out,
+    ));
+    say(format_args!(
         "The signed checkpoint covers {logged}. The other {newer} are newer, and only their chains vouch for them."
-    )?;
+    ));
     Ok(())
 }

@@ -111,5 +111,9 @@ pub(crate) fn as_a_stranger(zip: &[u8], keys: &str) -> (Option<i32>, String) {
     std::fs::write(dir.path().join("keys.json"), keys).unwrap();
     let output = procura(dir.path(), &["verify", "dispute.zip", "--keys", "keys.json"]).output().unwrap();
     assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 2);
+    if output.status.success() {
+        let mut unread = procura(dir.path(), &["verify", "dispute.zip", "--keys", "keys.json"]);
+        assert!(unread.stdout(std::io::pipe().unwrap().1).status().unwrap().success());
+    }
     (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
