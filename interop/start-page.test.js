@@ -133,6 +133,7 @@ test("somebody with a passkey signs with it, over HTTPS", async () => {
   });
   await follow(tab, "Add a passkey", "Approve");
   await visitor.comeBack("pay_payee", /it is performed/);
+  await visitor.step("pay_payee", "Ask to pay", /until you sign/);
   const report = await visitor.open("dispute", "Open the dispute report");
   assert.match(await report.locator("body").innerText(), /Signed with the customer's key/);
 });

@@ -7,6 +7,7 @@ import { Client, random } from "./client.js";
  * @typedef {object} Memory It lasts as long as the tab.
  * @property {import("./client.js").Kept} kept
  * @property {Record<string, Outcome>} outcomes
+ * @property {Record<string, string | undefined>} paid The latest operation of each step that was performed.
  * @property {import("./client.js").Exchange[]} exchanges
  */
 
@@ -20,7 +21,7 @@ const PAYMENTS = ["pay_payee", "send_wire"];
 const find = (selector, within = document) => /** @type {HTMLElement} */ (within.querySelector(selector));
 
 /** @type {Memory} */
-const memory = JSON.parse(sessionStorage.getItem("agent") ?? "null") ?? { kept: {}, outcomes: {}, exchanges: [] };
+const memory = JSON.parse(sessionStorage.getItem("agent") ?? "null") ?? { kept: {}, outcomes: {}, paid: {}, exchanges: [] };
 const client = new Client(find("[data-mcp]").dataset.mcp ?? "", memory.kept, (exchange) => {
   memory.exchanges = [...memory.exchanges, exchange].slice(-MAX_EXCHANGES);
   showExchange(exchange);
@@ -89,7 +90,7 @@ function heard({ status, summary, operation_id }) {
 const STEPS = {
   async connect() {
     location.assign(await client.beginSignIn());
-    memory.outcomes = {};
+    Object.assign(memory, { outcomes: {}, paid: {} });
     return { tone: "wait", text: "The agent has sent you to the bank. If you did not allow it there, connect again." };
   },
   read,
@@ -109,6 +110,7 @@ async function take(step, work) {
   const { operation } = memory.outcomes[step] ?? {};
   const outcome = await work().catch(({ message }) => ({ tone: "stop", text: message, operation }));
   memory.outcomes[step] = /** @type {Outcome} */ (outcome);
+  if (outcome.tone === "good") memory.paid[step] = outcome.operation;
   sessionStorage.setItem("agent", JSON.stringify(memory));
   showOutcomes();
   section.ariaBusy = "false";
@@ -125,7 +127,8 @@ function showOutcomes() {
     find(".signing a", section).setAttribute("href", outcome?.url ?? "/");
     find(".enquire", section).hidden = outcome?.tone !== "wait";
   }
-  const operation = PAYMENTS.map((step) => memory.outcomes[step]?.operation).find(Boolean);
+  const asked = PAYMENTS.map((step) => memory.outcomes[step]?.operation);
+  const operation = [...PAYMENTS.map((step) => memory.paid[step]), ...asked].find(Boolean);
   find("#dispute input").setAttribute("value", operation ?? "");
 }
 
