@@ -34,6 +34,11 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
   await staff.open(`${office}/agent?name=localhost`);
   const until = new Date(Date.now() + 864e5).toISOString().slice(0, 10);
   await fill({ "Legal name": "Example Agents, Inc.", Contact: "ops@agent.example", "Last day": until });
+  await fill({ LEI: "EXAMPLE0000000000088" });
+  await staff.press("Verify");
+  await check("refused", /That was not done\. Check the marked field/);
+  assert.equal(await page.getByLabel("LEI").getAttribute("aria-invalid"), "true");
+  await fill({ LEI: "" });
   await staff.press("Verify");
   await check("done", /localhost was verified as Example Agents/);
 
@@ -79,6 +84,9 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
   await check("agents", /Example Agents, Inc\./);
   await staff.press("localhost");
   await check("agent", /ops@agent\.example/);
+  await fill({ "One payment": "ten", "24 hours": "500" });
+  await staff.press("Set the terms");
+  assert.equal(await page.getByLabel("24 hours").inputValue(), "500");
   await fill({ Reason: "A breach" });
   await staff.press("Block");
   await staff.open(office);

@@ -67,6 +67,14 @@ impl Dispute {
         self.operations.is_superset(&earlier.operations)
     }
 
+    /// For whoever typed the notice's time, since a slip there changes the finding.
+    pub fn caution(&self, disputed: &[Operation]) -> Option<&'static str> {
+        disputed.iter().any(|operation| self.notified < operation.created_at()).then_some(
+            "That notice is earlier than a disputed operation, which puts the loss on the bank. If the time is wrong, \
+             open the dispute again.",
+        )
+    }
+
     pub fn open(
         chosen: &Chosen,
         notified: Timestamp,

@@ -1,4 +1,4 @@
-//! A page's form, as the JSON that the API takes.
+//! A page's form: as the JSON that the API takes, and as it is shown again if that is refused.
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -7,10 +7,35 @@ use serde_json::{Map, Value};
 use crate::OfficeError;
 use crate::http::Params;
 
-/// Whether staff type this member themselves. The page fills in the others, or offers a choice.
-pub(super) fn is_typed(name: &str) -> bool {
-    let chosen = ["operations", "operation", "dispute", "customer", "tier", "outcome", "on"];
-    !chosen.contains(&name) && !["form_token", "back", "business_account", "new_account"].contains(&name)
+/// A form that was refused, with all that was typed into it. The default is none.
+#[derive(Default)]
+pub(super) struct Refused {
+    pub(super) action: String,
+    pub(super) form: Params,
+    pub(super) why: String,
+}
+
+impl Refused {
+    /// A fault in one member starts with its name, as the API has it.
+    fn member(&self) -> Option<(&str, &str)> {
+        self.why.strip_prefix('`')?.split_once("`: ")
+    }
+
+    pub(super) fn sentence(&self) -> String {
+        self.member().map_or_else(|| self.why.clone(), |(_, why)| format!("Check the marked field: {why}"))
+    }
+
+    pub(super) fn is_at(&self, action: &str, name: &str) -> bool {
+        self.action == action && self.member().is_some_and(|(member, _)| member == name)
+    }
+
+    pub(super) fn typed(&self, action: &str, name: &str) -> &str {
+        self.form.get(name).filter(|_| self.action == action).unwrap_or_default()
+    }
+
+    pub(super) fn has(&self, action: &str, name: &str, value: impl ToString) -> bool {
+        self.action == action && self.form.all(name).any(|sent| sent == value.to_string())
+    }
 }
 
 /// Times are typed by the bank's own clock, which is `zone`.

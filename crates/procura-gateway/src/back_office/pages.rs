@@ -9,11 +9,13 @@ use axum::routing::{get, post};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use procura_rules::agent::AgentName;
+use procura_rules::operation::ApprovedBy;
 use procura_rules::regulation_e::CAVEAT;
 use procura_rules::staff::{Action, Role};
 use procura_rules::text::{day, label};
 
 use super::chart::{self, MEASURES};
+use super::form::Refused;
 use super::login::{self, Shift, Submitted};
 use super::view::{PackageRequest, View};
 use super::{failure, form};
@@ -47,6 +49,7 @@ struct Page<'a> {
     bank: &'a Brand,
     shift: &'a Shift,
     view: View,
+    refused: &'a Refused,
     /// The path and query of this page, and the text that was searched for.
     here: &'a str,
     searched: &'a str,
@@ -58,20 +61,13 @@ struct Page<'a> {
     may_administer: bool,
 }
 
-/// A form that was refused, with all that was typed into it.
-#[derive(Template)]
-#[template(path = "staff/again.html")]
-struct Again<'a> {
-    bank: &'a Brand,
-    action: &'a str,
-    why: &'a str,
-    form: &'a Params,
-    back: &'a str,
+async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<Response, Problem> {
+    show(&gateway, &shift, &uri, &Refused::default()).await
 }
 
-async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<Response, Problem> {
+async fn show(gateway: &Gateway, shift: &Shift, uri: &Uri, refused: &Refused) -> Result<Response, Problem> {
     let (name, params) = (uri.path().trim_start_matches('/'), Params::of_query(uri.query()));
-    let view = View::of(&gateway, &shift.staff.who, if name.is_empty() { "overview" } else { name }, &params)
+    let view = View::of(gateway, &shift.staff.who, if name.is_empty() { "overview" } else { name }, &params)
         .await
         .map_err(problem)?;
     let zone = gateway.zone();
@@ -84,7 +80,8 @@ async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<
         today: zone.to_datetime(gateway.clock.now()).date(),
         may_dispute: shift.staff.has(Role::Disputes).is_ok(),
         may_administer: shift.staff.has(Role::Administrator).is_ok(),
-        shift: &shift,
+        shift,
+        refused,
         view,
     })
 }
@@ -107,9 +104,10 @@ async fn act(
         gateway.act(shift.staff.allow(action)?).await
     };
     Ok(match done.await {
-        Err(OfficeError::Refused(why)) if form.pairs().any(|(name, _)| form::is_typed(name)) => {
-            let again = Again { bank: &gateway.brand, action: &name, why: &why, form: &form, back };
-            (StatusCode::BAD_REQUEST, page(&again)?).into_response()
+        Err(OfficeError::Refused(why)) => {
+            let page = back.parse().unwrap_or_default();
+            let again = show(&gateway, &shift, &page, &Refused { action: name, form, why }).await?;
+            (StatusCode::BAD_REQUEST, again).into_response()
         }
         Err(error) => return Err(problem(error).with_link(back, "Go back")),
         Ok(Done { dispute: Some(id), .. }) => Redirect::to(&format!("/dispute?id={id}")).into_response(),
@@ -160,6 +158,15 @@ fn problem(error: OfficeError) -> Problem {
 fn moment(time: &Timestamp, zone: &str) -> String {
     let local = time.in_tz(zone).map(|time| time.strftime("%-d %b %Y, %H:%M %Z").to_string());
     local.unwrap_or_else(|_| procura_rules::text::moment(*time))
+}
+
+fn approval(by: &ApprovedBy) -> &'static str {
+    match by {
+        ApprovedBy::Customer => "Signed with the customer's key",
+        ApprovedBy::Mandate => "Under a mandate that the customer signed",
+        ApprovedBy::AgentsWord => "Approved on the agent's word only",
+        ApprovedBy::Grant => "It needed no approval",
+    }
 }
 
 fn is_domain(name: &AgentName) -> bool {

@@ -1,7 +1,6 @@
 //! Carrying out what staff have asked for, from a page, the API or the command line alike.
 
 use procura_rules::agent::{AgentName, Change, Whom};
-use procura_rules::dispute::Dispute;
 use procura_rules::record::Who;
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
@@ -82,9 +81,8 @@ impl Office {
                     dispute.id,
                     moment(dispute.notified)
                 );
-                if self.precedes_any(&dispute).await? {
-                    message += " That notice is earlier than a disputed operation, which puts the loss on the bank. \
-                                If the time is wrong, open the dispute again.";
+                if let Some(caution) = dispute.caution(&self.operations(&operations).await?) {
+                    message += &format!(" {caution}");
                 }
                 return Ok(Done { message, dispute: Some(dispute.id) });
             }
@@ -142,15 +140,6 @@ impl Office {
             )));
         }
         Ok(" No customer has connected an agent of exactly that name, so check it.")
-    }
-
-    async fn precedes_any(&self, dispute: &Dispute) -> Result<bool> {
-        for id in &dispute.operations {
-            if dispute.notified < self.operation(id).await?.created_at() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.

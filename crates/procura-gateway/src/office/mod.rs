@@ -175,11 +175,15 @@ impl Office {
     }
 
     async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<Chosen> {
+        Ok(Chosen::of(&self.operations(ids).await?)?)
+    }
+
+    async fn operations(&self, ids: &BTreeSet<OperationId>) -> Result<Vec<Operation>> {
         let mut operations = Vec::new();
         for id in ids {
             operations.push(self.operation(id).await?);
         }
-        Ok(Chosen::of(&operations)?)
+        Ok(operations)
     }
 
     /// A chain's records up to number `last`, a page at a time. With `classes`, only those.

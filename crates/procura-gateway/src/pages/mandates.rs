@@ -123,8 +123,11 @@ fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String
     });
     let account = typed("account").ok_or("Choose the account to pay from.")?;
     let payees: Vec<&str> = form.all("payee").collect();
-    if payees.is_empty() || payees.contains(&account) {
-        return Err("Tick who may be paid. It cannot be the account that pays.".to_owned());
+    if payees.is_empty() {
+        return Err("Tick who may be paid.".to_owned());
+    }
+    if payees.contains(&account) {
+        return Err("An account cannot pay itself. Untick it, or pay from another.".to_owned());
     }
     let uses = typed("uses")
         .map(str::parse::<std::num::NonZeroU16>)

@@ -95,6 +95,15 @@ pub struct Operation {
     due_at: Option<Timestamp>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApprovedBy {
+    Customer,
+    Mandate,
+    AgentsWord,
+    Grant,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
     /// `None` for an upload.
@@ -148,6 +157,16 @@ impl Operation {
 
     pub fn approval(&self) -> Approval {
         self.approval
+    }
+
+    /// Once it has been sent, this is what it went on.
+    pub fn approved_by(&self) -> ApprovedBy {
+        match self.approval {
+            _ if self.under.is_some() => ApprovedBy::Mandate,
+            Approval::Customer => ApprovedBy::Customer,
+            Approval::Relayed => ApprovedBy::AgentsWord,
+            Approval::None => ApprovedBy::Grant,
+        }
     }
 
     pub fn action(&self) -> &Name {

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::{Operation, State};
 use crate::Rules;
-use crate::catalog::Approval;
 use crate::record::{Event, Step};
 
 impl Operation {
@@ -22,12 +21,7 @@ impl Step {
         let (State::Performed(receipt), None) = (&operation.state, &operation.signed_receipt) else {
             return None;
         };
-        let approved_by = match operation.approval {
-            _ if operation.under.is_some() => "mandate",
-            Approval::Customer => "customer",
-            Approval::Relayed => "agents_word",
-            Approval::None => "grant",
-        };
+        let approved_by = operation.approved_by();
         Some(json!({
             "iss": rules.origin,
             "iat": operation.changed_at.as_second(),

@@ -192,7 +192,9 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
         world.staff_page(&desk, &format!("/operation?id={id}")).await.form("Open a dispute").unwrap();
     let dispute = desk.submit(form.set("notified", "2020-07-01T09:30")).await.unwrap();
     assert!(
-        ["1 Jul 2020, 09:30 EDT", "1005.3(c)(3)"].iter().all(|text| dispute.text().contains(text)),
+        ["1 Jul 2020, 09:30 EDT", "notice is earlier", "1005.3(c)(3)"]
+            .iter()
+            .all(|text| dispute.text().contains(text)),
         "{}",
         dispute.text()
     );
@@ -288,12 +290,22 @@ async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
     let mut notice = file.form("Open a dispute").unwrap();
     assert!(desk.submit(&notice).await.unwrap().text().contains("Choose from 1 to"));
     notice.set("operations", paid.as_str()).set("statement_sent", "2020-01-02").set("notified", "today");
-    let mut again = desk.submit(&notice).await.unwrap().form("Try again").unwrap();
-    assert!(again.fields.contains(&("statement_sent".to_owned(), "2020-01-02".to_owned())));
+    let mut again = desk.submit(&notice).await.unwrap().form("Open a dispute").unwrap();
+    for (name, kept) in [("statement_sent", "2020-01-02"), ("operations", paid.as_str())] {
+        assert!(again.fields.contains(&(name.to_owned(), kept.to_owned())), "{name}");
+    }
     let opened = desk.submit(again.set("notified", "").set("statement_sent", "")).await.unwrap();
     assert!(
-        desk.press(&opened, "Read the findings").await.unwrap().text().contains("Signed with the customer")
+        desk.press(&opened, "Download only its report")
+            .await
+            .unwrap()
+            .text()
+            .contains("Signed with the customer")
     );
+    let said = opened.text();
+    assert!(said.contains("Signed with the customer") && !said.contains("notice is earlier"), "{said}");
+    let operation = world.staff_page(&desk, &format!("/operation?id={paid}")).await.text();
+    assert!(operation.contains("disputed already") && operation.contains("Calls itself"), "{operation}");
     let overview = world.api("viewer").get("overview").await;
     let next = procura_rules::text::day(overview.at("/disputes/0/deadline").parse().unwrap());
     assert!(opened.text().contains(&next) && world.staff_page(&desk, "/").await.text().contains(&next));

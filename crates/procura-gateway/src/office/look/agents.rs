@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::ToSpan;
 use jiff::civil::Date;
 use procura_rules::agent::{AgentName, Listing, Offer, Terms, Tier};
+use procura_rules::grant::Grant;
 use procura_rules::money::Currency;
 use procura_rules::operation::Status;
 use procura_store::Counts;
@@ -34,6 +35,8 @@ pub struct Activity {
 #[derive(Debug, Serialize)]
 pub struct AgentRow {
     pub name: AgentName,
+    /// What it called itself when a customer last connected it.
+    pub claimed_name: Option<String>,
     /// As it stands now, for an agent that proves this name.
     pub tier: Tier,
     pub listing: Listing,
@@ -81,7 +84,9 @@ impl Office {
         self.catch_up().await?;
         let (mut agents, rules) = (self.busiest(ROWS).await?, self.rules());
         let rest = rules.register.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
-        agents.extend(rest.map(|name| self.agent_row(name.clone(), Counts::default())).collect::<Vec<_>>());
+        agents.extend(
+            rest.map(|name| self.agent_row(name.clone(), None, Counts::default())).collect::<Vec<_>>(),
+        );
         let tier = |tier: Tier| TierRow {
             tier,
             configured: rules.agents.of(tier).clone(),
@@ -100,7 +105,7 @@ impl Office {
         activity.days.values().for_each(|day| counts.add(*day));
         let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
         Ok(AgentFile {
-            row: self.agent_row(name, counts),
+            row: self.agent_row(name, grants.first(), counts),
             activity,
             grants: grants.iter().map(|grant| self.grant_row(grant)).collect(),
         })
@@ -121,13 +126,18 @@ impl Office {
     }
 
     async fn busiest(&self, limit: u32) -> Result<Vec<AgentRow>> {
-        let busiest = self.store.read().await?.activity_by_agent(self.first_day(), limit).await?;
-        Ok(busiest.into_iter().map(|(name, counts)| self.agent_row(name, counts)).collect())
+        let (mut store, mut rows) = (self.store.read().await?, Vec::new());
+        for (name, counts) in store.activity_by_agent(self.first_day(), limit).await? {
+            let latest = store.grants_of_agent(&name, 1).await?;
+            rows.push(self.agent_row(name, latest.first(), counts));
+        }
+        Ok(rows)
     }
 
-    fn agent_row(&self, name: AgentName, counts: Counts) -> AgentRow {
+    fn agent_row(&self, name: AgentName, latest: Option<&Grant>, counts: Counts) -> AgentRow {
         let rules = self.rules();
         let listing = rules.register.agents.get(&name).cloned().unwrap_or_default();
-        AgentRow { tier: rules.tier_of(&name, self.clock.now()), listing, counts, name }
+        let claimed_name = latest.map(|grant| grant.agent.name.clone());
+        AgentRow { tier: rules.tier_of(&name, self.clock.now()), claimed_name, listing, counts, name }
     }
 }

@@ -40,6 +40,8 @@ pub struct OperationFile {
     #[serde(flatten)]
     pub row: OperationRow,
     pub lines: Vec<Line>,
+    /// Those that it is in.
+    pub disputes: Vec<DisputeRow>,
     pub timeline: Timeline,
 }
 
@@ -102,7 +104,11 @@ impl Office {
         }
         moments.reverse();
         let lines = operation.revision().terms.lines.clone();
+        let mut store = self.store.read().await?;
+        let mut disputes = store.disputes(operation.customer()).await?;
+        disputes.retain(|dispute| dispute.operations.contains(id));
         Ok(OperationFile {
+            disputes: self.dispute_rows(&mut store, disputes).await?,
             row: self.operation_row(&operation),
             lines,
             timeline: Timeline { moments, older: None },

@@ -23,6 +23,7 @@ pub struct DisputeRow {
 #[derive(Debug, Serialize)]
 pub struct DisputeFile {
     pub dispute: Dispute,
+    pub caution: Option<&'static str>,
     pub operations: Vec<OperationRow>,
     pub regulation_e: Option<Analysis>,
     pub why_no_analysis: Option<String>,
@@ -36,6 +37,7 @@ impl Office {
         let analysis = self.analyse(&dispute, &operations);
         let why_no_analysis = analysis.as_ref().err().cloned();
         Ok(DisputeFile {
+            caution: dispute.caution(&operations),
             dispute,
             operations: self.operation_rows(&operations),
             regulation_e: analysis.ok(),

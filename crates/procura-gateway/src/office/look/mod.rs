@@ -9,7 +9,7 @@ mod timeline;
 use jiff::Timestamp;
 use procura_rules::agent::{AgentName, Standing};
 use procura_rules::grant::Grant;
-use procura_rules::operation::Operation;
+use procura_rules::operation::{ApprovedBy, Operation};
 use procura_rules::record::{Chain, Event, Who};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use serde::Serialize;
@@ -30,7 +30,11 @@ pub struct OperationRow {
     pub customer: CustomerId,
     pub grant: GrantId,
     pub agent: AgentName,
+    /// The agent's own choice.
+    pub claimed_name: String,
     pub summary: String,
+    /// Once it has been sent.
+    pub approved_by: Option<ApprovedBy>,
     pub status: &'static str,
     pub asked_at: Timestamp,
     pub sent_at: Option<Timestamp>,
@@ -62,6 +66,8 @@ impl Office {
             customer: operation.customer().clone(),
             grant: operation.grant().clone(),
             agent: operation.agent().listed_as(),
+            claimed_name: operation.agent().name.clone(),
+            approved_by: operation.sent_at().map(|_| operation.approved_by()),
             summary: operation.revision().terms.summary.clone(),
             status: operation.state(self.clock.now()).status().as_str(),
             asked_at: operation.created_at(),
