@@ -29,7 +29,9 @@ pub enum JoseError {
     TooLarge,
     #[error("the JWS must be three base64url parts joined by dots")]
     NotCompact,
-    #[error("the JWS {0} must be a JSON object that names each member once")]
+    #[error(
+        "the JWS {0} must be a JSON object that names each member once, within 32 levels and 2,000 values"
+    )]
     NotObject(&'static str),
     #[error("the JWS header's `{0}` is missing or has the wrong type")]
     Header(&'static str),

@@ -145,10 +145,22 @@ async fn intent(table: &mut Table, quiet: &Connected) -> Result<()> {
     let mut payment: Map<String, Value> = serde_json::from_value(quiet.customer.payment(100))?;
     payment.insert("idempotency_key".to_owned(), "one".into());
     agent.rest("pay_payee", &json!(payment)).await?;
-    let layer: String = (0..=1280).map(|number| format!("{number}~")).collect();
-    payment.insert("intent".to_owned(), json!({ "layer3a": layer, "layer3b": layer }));
-    let pay = async { Ok(said(&agent.rest("pay_payee", &json!(payment)).await?)) };
-    table.time("A layer of Verifiable Intent with 1,280 disclosures", "over 128 disclosures", pay).await
+    let deep = format!("{{\"a\":{}{}}}", "[".repeat(160), "]".repeat(160));
+    let deep =
+        [r#"{"alg":"ES256"}"#, &deep, "signature"].map(procura_formats::base64url::encode).join(".") + "~";
+    for (what, layer, expected) in [
+        (
+            "with 1,280 disclosures",
+            (0..=1280).map(|number| format!("{number}~")).collect(),
+            "over 128 disclosures",
+        ),
+        ("160 levels deep", deep, "32 levels"),
+    ] {
+        payment.insert("intent".to_owned(), json!({ "layer3a": layer, "layer3b": layer }));
+        let pay = async { Ok(said(&agent.rest("pay_payee", &json!(payment)).await?)) };
+        table.time(&format!("A layer of Verifiable Intent {what}"), expected, pay).await?;
+    }
+    Ok(())
 }
 
 async fn read(connected: &Connected) -> Result<String> {
