@@ -31,6 +31,15 @@ const CATALOG: &str = concat!(
     include_str!("../../crates/procura-sandbox/catalogs/common.toml"),
     include_str!("../../crates/procura-sandbox/catalogs/banking.toml"),
     include_str!("../../crates/procura-sandbox/catalogs/mortgage.toml"),
+    r#"
+[actions.list_by_link]
+title = "List by link"
+description = "Pages by a Link header, which no preset does."
+scope = "transactions:read"
+ownership = "public"
+request = { route = "GET /v1/linked", query = { page = "{cursor}" }, next_page = { link = "page" } }
+response = ["data[].id"]
+"#,
 );
 
 type Parser = (&'static str, fn(&[u8]) -> Result<()>);

@@ -75,7 +75,7 @@ static ACCESS: LazyLock<Arc<Access>> = LazyLock::new(|| {
     })
 });
 
-/// A line is `PREFIX STATUS BODY`, and the first whose prefix fits a request answers it.
+/// A line is `PREFIX STATUS BODY`, with any `Link` header after a tab. The first whose prefix fits a request answers it.
 struct Replies<'a>(&'a str);
 
 const CUSTOMER: &str = r#"/v1/customers 200 {"name":"A","given_name":"Ada","family_name":"One","birth_date":"1990-01-01","owner_ids":["o"],"status":"active"}
@@ -93,8 +93,10 @@ impl Bank for Replies<'_> {
         let reply = self.0.lines().chain(CUSTOMER.lines()).find_map(|line| {
             let (prefix, rest) = line.split_once(' ')?;
             let (status, body) = rest.split_once(' ').filter(|_| request.target.starts_with(prefix))?;
+            let (body, link) = body.split_once('\t').unwrap_or((body, ""));
+            let headers = vec![("link".to_owned(), link.to_owned())];
             let body = serde_json::from_str(body).unwrap_or_default();
-            Some(BankReply::Answered { status: status.parse().ok()?, headers: Vec::new(), body })
+            Some(BankReply::Answered { status: status.parse().ok()?, headers, body })
         });
         reply.unwrap_or(BankReply::Lost)
     }
