@@ -38,18 +38,27 @@ impl Refused {
     }
 }
 
+/// A browser lets spaces pass for these. The rules then say what is wanted, where a missing member would not.
+fn is_required(name: &str) -> bool {
+    ["reason", "name", "contact", "statement"].contains(&name)
+}
+
 /// Times are typed by the bank's own clock, which is `zone`.
 pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Value>, OfficeError> {
     let mut members = Map::new();
-    for (name, text) in
-        form.pairs().map(|(name, text)| (name, text.trim())).filter(|(_, text)| !text.is_empty())
+    for (name, text) in form
+        .pairs()
+        .map(|(name, text)| (name, text.trim()))
+        .filter(|(name, text)| !text.is_empty() || is_required(name))
     {
         let value = match name {
             "form_token" | "back" => continue,
             "operations" => form.all(name).collect(),
             "on" | "business_account" | "new_account" => Value::Bool(text == "true"),
             "calls_a_minute" => {
-                text.parse::<u32>().map_err(|_| "Give the calls a minute as a whole number.")?.into()
+                let calls: std::num::NonZeroU32 =
+                    text.parse().map_err(|_| "Give the calls a minute as a whole number above zero.")?;
+                calls.get().into()
             }
             "notified" | "learned" => {
                 let local: DateTime =

@@ -287,6 +287,8 @@ async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
     assert!(pair.account().await.text().contains("We have stopped this agent"));
 
     let file = world.staff_page(&desk, "/customer?id=cust-1001").await;
+    let mut hold = file.form("Place a legal hold").unwrap();
+    assert!(desk.submit(hold.set("reason", " ")).await.unwrap().text().contains("Say why in a few words"));
     let mut notice = file.form("Open a dispute").unwrap();
     assert!(desk.submit(&notice).await.unwrap().text().contains("Choose from 1 to"));
     notice.set("operations", paid.as_str()).set("statement_sent", "2020-01-02").set("notified", "today");
