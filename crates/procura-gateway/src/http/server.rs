@@ -35,7 +35,8 @@ use crate::rest::status_of;
 
 /// Connections that there is no room for, and that are being told so.
 const MAX_REFUSING: usize = 128;
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Time for a handshake and a request from afar. A slow client is closed without a word, well within a second.
+const REFUSAL_TIMEOUT: Duration = Duration::from_millis(400);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This bounds an idle connection too, so it is longer than the 60 seconds for which proxies keep one.
