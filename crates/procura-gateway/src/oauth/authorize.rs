@@ -5,7 +5,6 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use jiff::{SignedDuration, Timestamp};
-use procura_formats::request_proof::Dpop;
 use procura_formats::{Digest, random};
 use procura_rules::agent::Tier;
 use serde::{Deserialize, Serialize};
@@ -65,11 +64,8 @@ pub(super) async fn push(
     let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
     let key = *request.ticket.insert(ticket_key(&uri));
     let mut tx = gateway.store.begin_on(None, None).await?;
-    // RFC 9449 section 11.1.
-    if let Some(Dpop { once, .. }) = proof
-        && !tx.spend(&once.id, once.until).await?
-    {
-        return Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."));
+    if let Some(proof) = proof {
+        super::token::spend(&mut tx, proof).await?;
     }
     tx.put_ticket(&key, &Pushed { request, opened_at: None }, gateway.clock.now() + OPEN_WITHIN).await?;
     tx.commit().await?;

@@ -91,6 +91,15 @@ pub(super) fn unknown() -> OAuthError {
     OAuthError::invalid_grant("This code or token is not one that this client holds. Sign in again.")
 }
 
+/// RFC 9449 section 11.1.
+pub(super) async fn spend(tx: &mut Tx, Dpop { once, .. }: Dpop) -> Result<(), OAuthError> {
+    if tx.spend(&once.id, once.until).await? {
+        Ok(())
+    } else {
+        Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."))
+    }
+}
+
 impl Gateway {
     /// The DPoP proof of a POST to one of the OAuth endpoints, if it has one.
     pub(super) fn proof(&self, headers: &HeaderMap, path: &str) -> Option<Result<Dpop, OAuthError>> {
@@ -250,11 +259,9 @@ impl Gateway {
     ) -> Result<Value, OAuthError> {
         let resource = self.target(&asked.params, family.resource)?;
         let proof = asked.proof(self)?;
-        if let Some(Dpop { key, once }) = proof {
-            if !tx.spend(&once.id, once.until).await? {
-                return Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."));
-            }
-            tx.change_family(grant, &family.id, |family| family.dpop_key = Some(key)).await?;
+        if let Some(proof) = proof {
+            spend(&mut tx, proof).await?;
+            tx.change_family(grant, &family.id, |family| family.dpop_key = Some(proof.key)).await?;
         }
 
         let (secret, now, dpop_key) = (Bearer::random(), self.clock.now(), proof.map(|proof| proof.key));
