@@ -42,10 +42,11 @@ impl JwtVc {
         let types: Option<Vec<String>> = types.iter().map(|name| name.as_str().map(str::to_owned)).collect();
         let (issued_at, expires_at) = checked_period(&claims, vc, now)?;
         // Sections 4.5 and 4.6.
-        let is_dated_and_attributed = issued_at.is_some() && claims.get("iss").or(vc.get("issuer")).is_some();
-        let types = types
-            .filter(|_| is_dated_and_attributed && is_a("VerifiableCredential", vc))
-            .ok_or(CredentialError::Malformed)?;
+        let names_issuer = claims.get("iss").or(vc.get("issuer")).is_some();
+        if !(names_issuer && issued_at.is_some() && is_a("VerifiableCredential", vc)) {
+            return Err(CredentialError::Malformed);
+        }
+        let types = types.ok_or(CredentialError::Malformed)?;
         jwt::check_issuer_audience(&claims, binding)?;
 
         let holder = self.holder.as_ref().ok_or(CredentialError::NoHolderBinding)?;

@@ -38,7 +38,7 @@ pub struct Status {
 
 #[derive(Clone, Copy, Debug)]
 enum Mechanism {
-    TokenList { prefers_cwt: bool },
+    TokenList { is_of_mdoc: bool },
     Bitstring { purpose: &'static str },
 }
 
@@ -50,10 +50,10 @@ impl Status {
     /// The `Accept` header to fetch it with.
     pub fn media_types(&self) -> &'static str {
         match self.mechanism {
-            Mechanism::TokenList { prefers_cwt: false } => {
+            Mechanism::TokenList { is_of_mdoc: false } => {
                 "application/statuslist+jwt, application/statuslist+cwt;q=0.9"
             }
-            Mechanism::TokenList { prefers_cwt: true } => {
+            Mechanism::TokenList { is_of_mdoc: true } => {
                 "application/statuslist+cwt, application/statuslist+jwt;q=0.9"
             }
             Mechanism::Bitstring { .. } => "application/vc+jwt, application/jwt;q=0.9",
@@ -92,13 +92,13 @@ impl Status {
         status.ok_or(CredentialError::StatusUnavailable)
     }
 
-    fn in_token(status: &Value, prefers_cwt: bool) -> Option<Self> {
+    fn in_token(status: &Value, is_of_mdoc: bool) -> Option<Self> {
         // A second mechanism might be the one that says revoked.
         let reference = status.as_object().filter(|mechanisms| mechanisms.len() == 1)?.get("status_list")?;
         Some(Self {
             uri: reference.get("uri")?.as_str()?.to_owned(),
             index: reference.get("idx")?.as_u64()?.try_into().ok()?,
-            mechanism: Mechanism::TokenList { prefers_cwt },
+            mechanism: Mechanism::TokenList { is_of_mdoc },
             issuer_key: None,
         })
     }
@@ -119,16 +119,20 @@ impl Status {
         read().ok_or(CredentialError::StatusUnavailable)
     }
 
-    /// An mdoc's list must expire (ISO 18013-5, 12.3.6.3), or a stale copy could hide a revocation for good.
-    fn is_of_mdoc(&self) -> bool {
-        matches!(self.mechanism, Mechanism::TokenList { prefers_cwt: true })
+    /// A list says when it was issued. An mdoc's must expire too (ISO 18013-5, 12.3.6.3), or a stale copy could hide a
+    /// revocation for good.
+    fn is_dated(&self, issued_at: Option<Timestamp>, expires_at: Option<Timestamp>) -> bool {
+        let must_expire = matches!(self.mechanism, Mechanism::TokenList { is_of_mdoc: true });
+        issued_at.is_some() && (expires_at.is_some() || !must_expire)
     }
 
     fn read_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
         let (jws, claims) = self.signed_jwt(fetched, roots, now)?;
         let times = Times::checked(&claims, now).ok()?;
-        times.iat.filter(|_| times.exp.is_some() || !self.is_of_mdoc())?;
-        if !jws.has_type("statuslist+jwt") || claims.get("sub")?.as_str()? != self.uri {
+        if !self.is_dated(times.iat, times.exp)
+            || !jws.has_type("statuslist+jwt")
+            || claims.get("sub")?.as_str()? != self.uri
+        {
             return None;
         }
         let list = claims.get("status_list")?;
@@ -146,10 +150,10 @@ impl Status {
             Some(seconds) => Timestamp::from_second(seconds.as_integer()?.try_into().ok()?).ok().map(Some),
             None => Some(None),
         };
-        let expires_at = time(CwtClaimName::Exp)?;
-        let issued_at = time(CwtClaimName::Iat)?.filter(|_| expires_at.is_some() || !self.is_of_mdoc())?;
-        check_period(&[Some(issued_at), time(CwtClaimName::Nbf)?], &[expires_at], now).ok()?;
-        if cbor::get(&message.protected, CWT_TYPE_HEADER)?.as_text()? != "application/statuslist+cwt"
+        let (issued_at, expires_at) = (time(CwtClaimName::Iat)?, time(CwtClaimName::Exp)?);
+        check_period(&[issued_at, time(CwtClaimName::Nbf)?], &[expires_at], now).ok()?;
+        if !self.is_dated(issued_at, expires_at)
+            || cbor::get(&message.protected, CWT_TYPE_HEADER)?.as_text()? != "application/statuslist+cwt"
             || claim(CwtClaimName::Sub)?.as_text()? != self.uri
         {
             return None;
