@@ -13,13 +13,15 @@ use tokio_util::sync::CancellationToken;
 
 use crate::edges::hosted;
 use crate::host::{ASSERTION_TYPE, Host, assertion_claims};
-use crate::world::{ALL_SCOPES, Backend, Pair, World, new_database, payment};
+use crate::process::Served;
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, new_database, payment};
 
 on_both_stores!(
     a_store_that_a_later_version_has_migrated_is_left_alone,
     nodes_may_start_and_migrate_at_the_same_moment,
     each_step_of_a_flow_may_land_on_another_node,
     a_one_time_value_works_once_though_every_node_gets_it_at_once,
+    the_other_nodes_clean_up_after_one_that_is_killed,
 );
 
 async fn nodes_may_start_and_migrate_at_the_same_moment(store: Backend) {
@@ -258,4 +260,19 @@ async fn a_node_that_never_stops_writing_cannot_keep_the_command_line_out() {
     stop.cancel();
     writer.await.unwrap();
     assert_eq!(pair.accounts().await.status, 401);
+}
+
+async fn the_other_nodes_clean_up_after_one_that_is_killed(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let first = Served::start(&mut world).await;
+    let pair = world.connect("cust-1001").await;
+    let others = [world.start_node().await, world.start_node().await];
+    drop(first);
+    assert_eq!(world.count("tokens").await, 3, "a code, an access token and a refresh token");
+
+    world.advance("26h");
+    eventually("only the refresh token was left", async || world.count("tokens").await == 1).await;
+    let mut pair = pair.via(&others[1]);
+    pair.agent.refresh().await.unwrap();
+    assert_eq!(pair.accounts().await.status, 200);
 }
