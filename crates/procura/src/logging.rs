@@ -1,6 +1,8 @@
 //! The gateway's own log, on standard error: a JSON object a line from `procura serve`, and text from the rest.
 
 use std::fmt;
+use std::io::{BufWriter, Stderr, Write};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use procura_gateway::Clock;
 use procura_gateway::http::{ACCESS_LOG, with_request_ids};
@@ -13,6 +15,17 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
 const LEVEL_VARIABLE: &str = "PROCURA_LOG";
+/// The most that a pipe keeps in one piece, so that two processes' lines do not mix.
+const PIPE_BUF: usize = 4096;
+
+/// Requests' lines gather here while the node is busy.
+static OUT: LazyLock<Mutex<BufWriter<Stderr>>> =
+    LazyLock::new(|| Mutex::new(BufWriter::with_capacity(PIPE_BUF, std::io::stderr())));
+
+/// For when a thread has nothing else to do, and for the end.
+pub(crate) fn flush() {
+    drop(OUT.lock().unwrap_or_else(PoisonError::into_inner).flush());
+}
 
 pub(crate) fn start(is_serving: bool) {
     let asked = std::env::var(LEVEL_VARIABLE).ok().filter(|level| !level.is_empty());
@@ -50,8 +63,11 @@ impl<S: Subscriber> Layer<S> for JsonLines {
         });
         event.record(&mut line);
         line.0.extend(b"}\n");
-        // In one write, so that lines do not mix. If it fails, there is nowhere to say so.
-        drop(std::io::Write::write_all(&mut std::io::stderr(), &line.0));
+        // If it fails, there is nowhere to say so.
+        drop(OUT.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line.0));
+        if event.metadata().target() != ACCESS_LOG {
+            flush();
+        }
     }
 }
 

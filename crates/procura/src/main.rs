@@ -19,6 +19,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
@@ -28,6 +29,7 @@ use procura_gateway::config::Config;
 use procura_gateway::{Clock, Office};
 use procura_rules::record::Who;
 use procura_rules::text;
+use tokio::runtime::{self, Runtime};
 
 /// A gateway that lets a bank's customers' AI agents act without a shared password.
 #[derive(Parser)]
@@ -159,13 +161,14 @@ fn plain(line: &str) -> String {
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    // Freed pages go back at once, so that what is resident follows what is in use. It costs a read 5% of its CPU time.
+fn main() -> ExitCode {
+    // Freed pages go back at once, so that what is resident follows what is in use.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let command = Command::parse();
     logging::start(matches!(command, Command::Serve { .. }));
-    match run(command).await {
+    let done = runtime().and_then(|runtime| runtime.block_on(run(command)));
+    logging::flush();
+    match done {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // If this fails, there is nowhere to say so.
@@ -173,6 +176,13 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn runtime() -> Result<Runtime> {
+    let mut builder = runtime::Builder::new_multi_thread();
+    // The threads that may block take turns, so none would ever be idle for the usual ten seconds. Each has a heap.
+    builder.thread_keep_alive(Duration::from_millis(100));
+    Ok(builder.on_thread_park(logging::flush).enable_all().build()?)
 }
 
 async fn run(command: Command) -> Result<()> {

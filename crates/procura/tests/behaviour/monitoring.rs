@@ -232,3 +232,21 @@ async fn a_node_that_is_told_to_stop_finishes_a_traced_payment_and_logs_in_json(
     let _quiet = Process::start(&mut world, "warn").await;
     assert_eq!(log(&world), [] as [Value; 0]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn each_request_of_a_burst_is_logged_once_without_waiting_for_another() {
+    let mut world = World::without_gateway(Backend::Sqlite, None).await;
+    let _process = Process::start(&mut world, "info").await;
+    let http = world.sandbox.http().unwrap().build().unwrap();
+    for count in [100, 1] {
+        let replies = join_all((0..count).map(|_| http.get(world.url("/healthz")).send())).await;
+        let ids =
+            replies.iter().map(|reply| reply.as_ref().unwrap().headers()["x-request-id"].to_str().unwrap());
+        let ids: Vec<_> = ids.collect();
+        eventually("each had its line", async || {
+            let lines = log(&world);
+            ids.iter().all(|id| lines.iter().filter(|line| line["request_id"] == *id).count() == 1)
+        })
+        .await;
+    }
+}
