@@ -24,6 +24,8 @@ use crate::{Announce, Connection, Result, StoreError};
 
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = crate::log::PLACES as usize;
+/// A batch this large is worth its flush. Gathering every call into one would leave the cores idle during it.
+const ENOUGH: usize = 24;
 const MAX_WAIT: Duration = Duration::from_secs(15);
 
 /// The lock of the chains that are no customer's.
@@ -257,15 +259,19 @@ impl Committer {
 }
 
 /// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
-/// brings more records and nothing is urgent. An idle node waits for nothing. Nor does a turn: turns run one after
-/// another, and the other cores should have work meanwhile.
+/// brings more records, up to [`ENOUGH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn: turns
+/// run one after another, and the other cores should have work meanwhile.
 async fn gather(
     queue: &mut mpsc::Receiver<Job>,
     mut jobs: Vec<Job>,
     urgent: &mpsc::Receiver<Job>,
 ) -> Vec<Job> {
     let mut count = 0;
-    while count < jobs.len() && urgent.is_empty() && jobs.iter().all(|job| matches!(job, Job::Record(..))) {
+    while count < jobs.len()
+        && jobs.len() < ENOUGH
+        && urgent.is_empty()
+        && jobs.iter().all(|job| matches!(job, Job::Record(..)))
+    {
         tokio::task::yield_now().await;
         count = jobs.len();
         jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - count));
