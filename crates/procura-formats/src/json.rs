@@ -1,10 +1,11 @@
-//! JSON from outside, parsed so that every reader of the same bytes sees the same value.
+//! JSON. What comes from outside is parsed so that every reader of the same bytes sees the same value.
 
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
@@ -21,6 +22,14 @@ pub fn strict(input: &[u8]) -> Result<Value, serde_json::Error> {
     Check { input, depth: 0, values: &Cell::new(0) }
         .deserialize(&mut serde_json::Deserializer::from_slice(input))?;
     serde_json::from_slice(input)
+}
+
+/// As `serde_json::to_string`, with room from the start for a record or a reply. That one copies what it has written
+/// three times on its way to this size.
+pub fn text(value: &impl Serialize) -> Result<String, serde_json::Error> {
+    let mut bytes = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut bytes, value)?;
+    String::from_utf8(bytes).map_err(serde::ser::Error::custom)
 }
 
 /// Walks one value, which sits inside `depth` arrays and objects.

@@ -145,7 +145,7 @@ impl Gateway {
         dpop: Option<Dpop>,
     ) -> Result<Result<(), Refusal>, StoreError> {
         let (access, now) = (caller.access(), self.clock.now());
-        let grant = access.map(|access| &access.grant);
+        let grant = access.map(|access| &*access.grant);
         let mut tx = self
             .store
             .begin_on(grant.map(|grant| &grant.customer), session.map(|(session, _)| session.key()))

@@ -156,13 +156,7 @@ impl Gateway {
         stop: CancellationToken,
     ) {
         let (asked, stop) = (stop, CancellationToken::new());
-        let serving = http::serve_within(
-            Arc::clone(&self.connections),
-            listener,
-            http::router(&self),
-            self.tls.clone(),
-            stop.clone(),
-        );
+        let serving = http::serve_public(&self, listener, stop.clone());
         let back_office = OptionFuture::from(back_office.map(|back_office| back_office.serve(&self, &stop)));
         tokio::join!(
             self.shutdown.give_notice(&asked, &stop),

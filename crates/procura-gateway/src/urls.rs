@@ -20,7 +20,7 @@ impl Urls {
     }
 
     pub(crate) fn at(&self, path: &str) -> String {
-        format!("{}{path}", self.origin)
+        [&self.origin, path].concat()
     }
 
     pub(crate) fn host(&self) -> &str {
@@ -61,11 +61,14 @@ impl Urls {
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
+    url.host().is_some_and(is_loopback_host)
+}
+
+pub(crate) fn is_loopback_host(host: Host<impl AsRef<str>>) -> bool {
+    match host {
+        Host::Domain(name) => name.as_ref() == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The codes and tokens that hang from a grant, in one family for each sign-in.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use serde::de::DeserializeOwned;
@@ -73,7 +75,7 @@ pub trait Token: Serialize + DeserializeOwned + Send + Sync {
 pub struct Held<T> {
     pub token: T,
     pub family: Family,
-    pub grant: Grant,
+    pub grant: Arc<Grant>,
     pub epoch: Epoch,
 }
 

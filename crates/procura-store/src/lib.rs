@@ -69,15 +69,12 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 /// Leave to do one piece of work at the bank. Its record is on disk.
 #[derive(Debug)]
 #[must_use]
-pub struct Permit<W> {
-    entry: Entry,
-    work: W,
-}
+pub struct Permit<W>(Box<(Entry, W)>);
 
 impl<W> Permit<W> {
     /// The work, and the record that it was admitted under.
     pub fn into_parts(self) -> (Entry, W) {
-        (self.entry, self.work)
+        *self.0
     }
 }
 
@@ -100,9 +97,8 @@ impl Store {
     }
 
     pub async fn admit<W>(&self, cleared: Cleared<W>) -> Result<Permit<W>> {
-        let (entry, work) = cleared.into_parts();
-        self.record(&entry).await?;
-        Ok(Permit { entry, work })
+        self.record(cleared.entry()).await?;
+        Ok(Permit(Box::new(cleared.into_parts())))
     }
 
     /// A transaction under the customer's lock, which covers their grants, operations and keys on every
@@ -138,6 +134,6 @@ impl Tx {
         let (step, entry, work) = launch.into_parts();
         self.apply(step).await?;
         self.commit().await?;
-        Ok(Permit { entry, work })
+        Ok(Permit(Box::new((entry, work))))
     }
 }

@@ -94,7 +94,7 @@ impl Bank for Replies<'_> {
             let (prefix, rest) = line.split_once(' ')?;
             let (status, body) = rest.split_once(' ').filter(|_| request.target.starts_with(prefix))?;
             let (body, link) = body.split_once('\t').unwrap_or((body, ""));
-            let headers = vec![("link".to_owned(), link.to_owned())];
+            let headers = link.parse().into_iter().map(|link| (reqwest::header::LINK, link)).collect();
             let body = serde_json::from_str(body).unwrap_or_default();
             Some(BankReply::Answered { status: status.parse().ok()?, headers, body })
         });

@@ -97,14 +97,12 @@ impl Bank for Wire<'_> {
                 return BankReply::Busy { wait_secs };
             }
         }
-        let headers = response.headers.iter();
-        let headers =
-            headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
-        let headers = headers.collect();
         match body {
-            Some(body) => {
-                BankReply::Answered { status, headers, body: client::json(&body).unwrap_or_default() }
-            }
+            Some(body) => BankReply::Answered {
+                status,
+                headers: response.headers,
+                body: client::json(&body).unwrap_or_default(),
+            },
             None => {
                 self.misfit("a reply broke off, or is larger than 4 MiB");
                 BankReply::Lost

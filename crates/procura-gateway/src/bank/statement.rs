@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::HeaderValue;
 use moka::sync::Cache;
 use procura_evidence::Purpose;
-use procura_formats::Digest;
+use procura_formats::{Digest, json};
 use procura_rules::agent::{Lei, Tier};
 use procura_rules::record::Actors;
 use procura_rules::{ClientId, CustomerId, GrantId};
@@ -67,7 +67,7 @@ impl Statements {
         let iat = office.clock.now().as_second() / STEP_SECS * STEP_SECS;
         let claims = Claims { iss: office.urls.origin(), aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
         let key = office.signing_key(Purpose::Statement).ok()?;
-        let name = Digest::of(serde_json::to_vec(&(key.kid(), &claims)).ok()?);
+        let name = Digest::of(json::text(&(key.kid(), &claims)).ok()?);
         if let Some(kept) = self.0.get(&name) {
             return Some(kept);
         }

@@ -1,8 +1,8 @@
 //! The headers that every response carries, and CORS for agents that run in a browser.
 
 use axum::extract::Request;
+use axum::http::uri::Authority;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use procura_rules::Refusal;
 
@@ -11,12 +11,16 @@ use crate::{Gateway, urls};
 /// There is no `form-action`: it would also block the redirect to the agent that follows the consent form.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";
 
-pub(super) async fn guard(gateway: &Gateway, request: Request, next: Next) -> Response {
+pub(super) async fn guard<F: Future<Output = Response>>(
+    gateway: &Gateway,
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
     // A web page can point a name of its own at 127.0.0.1, and so reach a gateway on this machine.
     let mut response = protect(if gateway.urls.is_loopback() && !is_for_loopback(&request) {
         (StatusCode::FORBIDDEN, "This gateway answers only as localhost.\n").into_response()
     } else {
-        next.run(request).await
+        next(request).await
     });
     if gateway.urls.is_https() && !gateway.urls.is_loopback() {
         response
@@ -56,9 +60,9 @@ pub(crate) fn plain(text: &str) -> String {
 }
 
 fn is_for_loopback(request: &Request) -> bool {
-    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
-    host.and_then(|host| url::Url::parse(&format!("http://{host}")).ok())
-        .is_some_and(|url| urls::is_loopback(&url))
+    let named =
+        request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    named.and_then(|named| url::Host::parse(named.host()).ok()).is_some_and(urls::is_loopback_host)
 }
 
 /// These endpoints take no cookies, so a page anywhere gains nothing by calling them.

@@ -10,26 +10,37 @@ mod ready;
 mod server;
 mod shutdown;
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::body::{body, document, is_large};
 pub(crate) use self::connections::{Connection, Connections};
 pub(crate) use self::headers::{plain, protect, retry_after};
 pub(crate) use self::params::Params;
 pub(crate) use self::ready::Readiness;
-pub(crate) use self::server::serve_within;
 pub use self::server::{Tls, serve};
 pub(crate) use self::shutdown::Shutdown;
 use crate::limits;
 pub use crate::observe::{ACCESS_LOG, with_request_ids};
 use crate::{Gateway, forward_auth, mcp, oauth, observe, pages, pap, rest, web_bot_auth, x401};
 
-pub(crate) fn router(gateway: &Gateway) -> Router {
+/// Serves the public routes until `stop`.
+pub(crate) async fn serve_public(gateway: &Gateway, listener: TcpListener, stop: CancellationToken) {
+    let (connections, tls) = (Arc::clone(&gateway.connections), gateway.tls.clone());
+    let (router, gateway) = (router(gateway), gateway.clone());
+    let answer = move |request| around_all(gateway.clone(), router.clone(), request);
+    server::serve_within(connections, listener, answer, tls, stop).await;
+}
+
+fn router(gateway: &Gateway) -> Router {
     let with_tokens = mcp::routes()
         .merge(rest::routes())
         .merge(pap::routes())
@@ -49,13 +60,13 @@ pub(crate) fn router(gateway: &Gateway) -> Router {
         .route("/readyz", get(ready::ready))
         .merge(forward_auth::routes())
         .route("/healthz", get("ok\n"))
-        .layer(from_fn_with_state(gateway.clone(), around_all))
         .with_state(gateway.clone())
 }
 
-/// Each of the router's layers is cloned and boxed for each request, so these two join what would be five.
-async fn around_all(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
-    observe::public(&gateway, request, |request| headers::guard(&gateway, request, next)).await
+/// Each of a router's layers is cloned and boxed for each request, so this and the next stand for what would be five.
+async fn around_all(gateway: Gateway, router: Router, request: Request) -> Response {
+    let route = |request| server::route(router, request);
+    observe::public(&gateway, request, |request| headers::guard(&gateway, request, route)).await
 }
 
 async fn around_calls(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {

@@ -6,15 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::http::{HeaderValue, Request, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use hyper_util::service::TowerToHyperService;
 use procura_rules::Refusal;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -24,6 +25,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tower::Service;
 
 use super::arriving::Arriving;
 use super::connections::{Connections, Place};
@@ -65,13 +67,18 @@ impl Tls {
 
 /// Serves until `stop`, then gives open requests time to finish.
 pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop: CancellationToken) {
-    serve_within(Connections::new(&Network::default()), listener, router, tls, stop).await;
+    let answer = move |request| route(router.clone(), request);
+    serve_within(Connections::new(&Network::default()), listener, answer, tls, stop).await;
 }
 
-pub(crate) async fn serve_within(
+pub(super) fn route(mut router: Router, request: Request<Body>) -> impl Future<Output = Response> {
+    router.call(request).map(|Ok(response)| response)
+}
+
+pub(super) async fn serve_within<F: Future<Output = Response> + Send + 'static>(
     connections: Arc<Connections>,
     listener: TcpListener,
-    router: Router,
+    answer: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
     tls: Option<Tls>,
     stop: CancellationToken,
 ) {
@@ -86,7 +93,7 @@ pub(crate) async fn serve_within(
         };
         let client = Client { stream, tls: tls.clone(), watcher: open.watcher() };
         match connections.admit(peer.ip()) {
-            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), router.clone()))),
+            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), answer.clone()))),
             // Past that many, it is closed without a word.
             Err(refusal) => {
                 if let Ok(turn) = Arc::clone(&refusing).try_acquire_owned() {
@@ -108,23 +115,25 @@ struct Client {
 }
 
 impl Client {
-    async fn answer(self, place: Place, peer: Peer, router: Router) {
-        let (router, connection) = (TowerToHyperService::new(router), Arc::clone(&place.connection));
+    async fn answer<F>(self, place: Place, peer: Peer, answer: impl Fn(Request<Body>) -> F + Send + 'static)
+    where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let connection = Arc::clone(&place.connection);
         let answer = move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             request.extensions_mut().insert(Arc::clone(&connection));
             let is_reusable = Arriving::can_be_discarded(request.body());
             let is_held_back = request.headers().contains_key(header::EXPECT);
-            let reply = router.call(request.map(|body| Arriving::on(&connection, body, is_held_back)));
+            let reply = answer(request.map(|body| Arriving::on(&connection, body, is_held_back)));
             let connection = Arc::clone(&connection);
-            async move {
-                let mut reply = reply.await?;
+            reply.map(move |mut reply| {
                 if !is_reusable && !reply.status().is_success() {
                     reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 }
                 connection.wait_for_client();
                 Ok(reply)
-            }
+            })
         };
         tokio::select! {
             biased;
@@ -148,10 +157,12 @@ impl Client {
         drop(self.stream.set_nodelay(true));
         let stream = match self.tls {
             None => Either::Left(self.stream),
-            Some(Tls(acceptor)) => match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(self.stream)).await {
-                Ok(Ok(stream)) => Either::Right(Box::new(stream)),
-                _ => return,
-            },
+            Some(Tls(acceptor)) => {
+                match Box::pin(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(self.stream))).await {
+                    Ok(Ok(stream)) => Either::Right(Box::new(stream)),
+                    _ => return,
+                }
+            }
         };
         let mut builder = http1::Builder::new();
         builder

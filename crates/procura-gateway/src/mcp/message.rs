@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use procura_formats::json;
 use procura_rules::{Channel, Refusal};
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -27,7 +28,7 @@ impl Request {
     /// An error comes with the request's id, if that much could be read.
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, (Option<Id>, Error)> {
         let invalid = |id, advice| Err((id, Error::invalid_request(advice)));
-        let mut message = match procura_formats::json::strict(bytes) {
+        let mut message = match json::strict(bytes) {
             Ok(Value::Object(message)) => message,
             Ok(Value::Array(_)) => return invalid(None, "MCP has no batches. Send one message a request."),
             Ok(_) => return invalid(None, "Send one JSON-RPC message, as a JSON object."),
@@ -68,7 +69,14 @@ pub(super) fn result(id: &Id, result: impl Serialize) -> Response {
         id: &'a Id,
         result: T,
     }
-    Json(Reply { jsonrpc: "2.0", id, result }).into_response()
+    match json::text(&Reply { jsonrpc: "2.0", id, result }) {
+        Ok(text) => {
+            let mut response = Response::new(text.into());
+            response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            response
+        }
+        Err(cause) => Error::internal(&cause).reply(Some(id.clone())),
+    }
 }
 
 /// A JSON-RPC error, with the HTTP status that carries it.

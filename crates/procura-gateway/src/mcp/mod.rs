@@ -10,9 +10,7 @@ mod revision;
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::request::Parts;
+use axum::extract::{self, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -27,8 +25,8 @@ use crate::{Gateway, http};
 
 pub(crate) fn routes() -> Router<Gateway> {
     let tools = Arc::new(OnceLock::new());
-    let serve = move |State(gateway): State<Gateway>, parts: Parts, body: Body| async move {
-        serve(&gateway, tools.get_or_init(|| ToolList::new(gateway.catalog())), &parts, body).await
+    let serve = move |State(gateway): State<Gateway>, sent: extract::Request| async move {
+        serve(&gateway, tools.get_or_init(|| ToolList::new(gateway.catalog())), sent).await
     };
     let route = post(serve).fallback(only_post);
     Router::new().route("/mcp", route.clone()).route("/mcp/", route)
@@ -40,11 +38,12 @@ async fn only_post() -> Response {
     Error::invalid_request(advice).with_status(StatusCode::METHOD_NOT_ALLOWED).reply(None)
 }
 
-async fn serve(gateway: &Gateway, tools: &ToolList, parts: &Parts, body: Body) -> Response {
+async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> Response {
+    let (parts, body) = sent.into_parts();
     if let Err(error) = check_origin(gateway, &parts.headers) {
         return error.reply(None);
     }
-    let mut who = match gateway.authenticate(parts, Channel::Mcp).await {
+    let mut who = match gateway.authenticate(&parts, Channel::Mcp).await {
         Ok(who) => who,
         Err(refusal) => return Error::refused(gateway, &refusal).reply(None),
     };
@@ -54,8 +53,10 @@ async fn serve(gateway: &Gateway, tools: &ToolList, parts: &Parts, body: Body) -
     let (id, error) = match gateway.call_body(&who, body).await {
         Ok((bytes, _upload)) => match Request::parse(&bytes) {
             Ok(request) => {
-                let id = request.id.clone();
-                return answer(gateway, tools, &parts.headers, &mut who, request)
+                let (id, revision) = (request.id.clone(), Revision::of(&parts.headers, &request));
+                // The headers hold on to the buffer that they were read into.
+                drop((parts, bytes));
+                return answer(gateway, tools, &mut who, request, revision)
                     .await
                     .unwrap_or_else(|error| error.reply(id));
             }
@@ -70,7 +71,7 @@ async fn serve(gateway: &Gateway, tools: &ToolList, parts: &Parts, body: Body) -
 async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Error {
     let arguments = Err(Refusal::invalid_request("The message could not be read."));
     let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
-    match gateway.call(who, &call).await {
+    match Box::pin(gateway.call(who, &call)).await {
         Err(refusal) if refusal.code() != Code::InvalidRequest => Error::refused(gateway, &refusal),
         _ => error,
     }
@@ -110,11 +111,11 @@ fn accepts_json(headers: &HeaderMap) -> bool {
 async fn answer(
     gateway: &Gateway,
     tools: &ToolList,
-    headers: &HeaderMap,
     who: &mut Authenticated,
     request: Request,
+    revision: Result<Revision, Error>,
 ) -> Result<Response, Error> {
-    let revision = match Revision::of(headers, &request) {
+    let revision = match revision {
         Err(error) if request.method == "tools/call" => return Err(unread(gateway, who, error).await),
         revision => revision?,
     };

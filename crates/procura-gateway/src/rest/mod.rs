@@ -7,10 +7,9 @@ mod query;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
-use axum::http::request::Parts;
+use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
@@ -37,9 +36,9 @@ pub(crate) fn documents() -> Router<Gateway> {
 async fn serve(
     State(gateway): State<Gateway>,
     action: Result<Path<String>, PathRejection>,
-    parts: Parts,
-    body: Body,
+    request: Request,
 ) -> Response {
+    let (parts, body) = request.into_parts();
     let Ok(Path(action)) = action else { return not_found().await };
     let mut who = match gateway.authenticate(&parts, Channel::Rest).await {
         Ok(who) => who,

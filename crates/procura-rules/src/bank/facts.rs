@@ -22,7 +22,7 @@ pub(crate) struct Subject<'r> {
     pub(crate) name: &'r Name,
     pub(crate) action: &'r Action,
     pub(crate) arguments: Arguments,
-    pub(crate) grant: Grant,
+    pub(crate) grant: Arc<Grant>,
 }
 
 /// Exists only where the customer is active, and owns all that the arguments name.
@@ -56,10 +56,10 @@ impl<'r> Subject<'r> {
         rules: &'r Rules,
         (name, action): (&'r Name, &'r Action),
         arguments: Arguments,
-        grant: &Grant,
+        grant: Arc<Grant>,
     ) -> Result<Self, Refusal> {
         arguments.check_accounts(action, &grant.accounts)?;
-        Ok(Self { rules, name, action, arguments, grant: grant.clone() })
+        Ok(Self { rules, name, action, arguments, grant })
     }
 
     pub(crate) fn values(&self) -> Values {

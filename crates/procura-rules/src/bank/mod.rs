@@ -9,6 +9,7 @@ mod facts;
 mod read;
 mod write;
 
+use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -38,8 +39,8 @@ pub struct BankRequest {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BankReply {
-    /// `body` is null where the reply was empty or not JSON. The headers' names are in lower case.
-    Answered { status: u16, headers: Vec<(String, String)>, body: Value },
+    /// `body` is null where the reply was empty or not JSON.
+    Answered { status: u16, headers: HeaderMap, body: Value },
     /// The bank did nothing, and wants to be left alone for this long.
     Busy { wait_secs: u32 },
     /// No connection was made, so the bank cannot have acted.
@@ -148,7 +149,7 @@ async fn fetch_page(bank: &impl Bank, request: &Request, values: &Values) -> Res
     let headers = match &mut reply {
         BankReply::Answered { status: 204, .. } => return Ok(None),
         BankReply::Answered { headers, .. } => std::mem::take(headers),
-        _ => Vec::new(),
+        _ => HeaderMap::new(),
     };
     let body = read_reply(bank, reply)?;
     let next = request.next_page.as_ref().and_then(|next| next.cursor(values, &headers, &body));

@@ -1,6 +1,7 @@
 //! A read that an agent asked for, and the part of its reply that the agent may see.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -17,7 +18,7 @@ pub struct Read<'r> {
     pub(crate) action: &'r Action,
     pub(crate) arguments: Arguments,
     /// `None` for a public action.
-    pub(crate) reader: Option<(Grant, Facts)>,
+    pub(crate) reader: Option<(Arc<Grant>, Facts)>,
     pub(crate) note: Note,
 }
 
@@ -32,7 +33,7 @@ impl Work for Read<'_> {
 impl Read<'_> {
     async fn read(&self, bank: &impl Bank) -> Result<Map<String, Value>, Refusal> {
         let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
-        let grant = self.reader.as_ref().map(|(grant, _)| grant);
+        let grant = self.reader.as_ref().map(|(grant, _)| &**grant);
         let values = self.arguments.for_bank(amounts, grant);
         let (pages, next) = match &self.reader {
             Some((_, facts)) if request.is_for_each_owner() => {
@@ -68,6 +69,10 @@ impl Read<'_> {
 
 /// Joins the lists of several pages. A joint account may be listed under two owners.
 fn merge(into: &mut Map<String, Value>, page: Map<String, Value>) {
+    if into.is_empty() {
+        *into = page;
+        return;
+    }
     for (key, value) in page {
         match (into.entry(key).or_insert(Value::Null), value) {
             (Value::Array(rows), Value::Array(mut more)) => {

@@ -1,5 +1,6 @@
 //! Where a reply says how to get the next page.
 
+use http::HeaderMap;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,7 +11,6 @@ use super::template::Values;
 #[serde(try_from = "toml::Value")]
 pub(crate) enum NextPage {
     Field(Field),
-    /// In lower case.
     Header(String),
     /// This query parameter of the `next` link. The link itself is never followed, since it could lead anywhere.
     Link(String),
@@ -27,7 +27,7 @@ impl TryFrom<toml::Value> for NextPage {
         }
         let only = value.as_table().filter(|table| table.len() == 1).and_then(|table| table.iter().next());
         match only.and_then(|(key, value)| Some((key.as_str(), value.as_str()?))) {
-            Some(("header", name)) => Ok(Self::Header(name.to_ascii_lowercase())),
+            Some(("header", name)) => Ok(Self::Header(name.to_owned())),
             Some(("link", parameter)) => Ok(Self::Link(parameter.to_owned())),
             Some(("numbered", rows)) => rows.to_owned().try_into().map(Self::Numbered),
             _ => Err("this does not say where the next page is. Write \"FIELD\", { header = \"NAME\" }, \
@@ -39,14 +39,13 @@ impl TryFrom<toml::Value> for NextPage {
 
 impl NextPage {
     /// `sent` filled the request that this is the reply to. `None` on the last page.
-    pub(crate) fn cursor(&self, sent: &Values, headers: &[(String, String)], body: &Value) -> Option<String> {
+    pub(crate) fn cursor(&self, sent: &Values, headers: &HeaderMap, body: &Value) -> Option<String> {
+        let lines = |name: &str| headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
         let cursor = match self {
             Self::Field(field) => field.text(body)?.into_owned(),
-            Self::Header(wanted) => headers.iter().find(|(name, _)| name == wanted)?.1.clone(),
+            Self::Header(name) => lines(name).next()?.to_owned(),
             Self::Link(parameter) => {
-                let mut links = headers.iter().filter(|(name, _)| name == "link");
-                let (_, query) =
-                    links.find_map(|(_, links)| next_link(links))?.split('#').next()?.split_once('?')?;
+                let (_, query) = lines("link").find_map(next_link)?.split('#').next()?.split_once('?')?;
                 url::form_urlencoded::parse(query.as_bytes())
                     .find(|(name, _)| name == parameter)?
                     .1

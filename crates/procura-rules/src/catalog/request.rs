@@ -1,5 +1,6 @@
 //! The request to the bank's API that an action or look-up maps to.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -164,9 +165,9 @@ impl Request {
 
     /// `None` where a value cannot go in its place without changing the request's meaning.
     pub(crate) fn fill(&self, values: &Values) -> Option<BankRequest> {
-        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let encode = |text: &str| Cow::from(utf8_percent_encode(text, RESERVED)).into_owned();
         let path = self.route.path.text(values, |value| is_path_segment(value).then(|| encode(value)))?;
-        let mut target = utf8_percent_encode(&path, NOT_IN_A_PATH).to_string();
+        let mut target = Cow::from(utf8_percent_encode(&path, NOT_IN_A_PATH)).into_owned();
         let mut separator = '?';
         for (name, value) in self.query.iter().filter_map(|(name, tree)| Some((name, tree.fill(values)?))) {
             for item in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {

@@ -1,5 +1,6 @@
 //! Text with `{slots}` in it, and the values that fill them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -19,14 +20,14 @@ enum Piece {
 
 /// What the slots stand for in one request or summary, by their names: `args.payee`, `customer.id`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Values(BTreeMap<String, Value>);
+pub(crate) struct Values(BTreeMap<Cow<'static, str>, Value>);
 
 impl Values {
-    pub(crate) fn set(&mut self, slot: impl Into<String>, value: impl Into<Value>) {
+    pub(crate) fn set(&mut self, slot: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
         self.0.insert(slot.into(), value.into());
     }
 
-    pub(crate) fn with(mut self, slot: &str, value: impl Into<Value>) -> Self {
+    pub(crate) fn with(mut self, slot: impl Into<Cow<'static, str>>, value: impl Into<Value>) -> Self {
         self.set(slot, value);
         self
     }
@@ -80,10 +81,10 @@ impl Template {
 
     /// Fills each slot through `escape`. Values are never read as templates themselves.
     pub(crate) fn text(&self, values: &Values, escape: impl Fn(&str) -> Option<String>) -> Option<String> {
-        let fill = |piece: &Piece| match piece {
-            Piece::Text(text) => Some(text.clone()),
-            Piece::Slot(slot) => escape(&scalar(values.get(slot)?)?),
-        };
-        self.0.iter().map(fill).collect()
+        let pieces = self.0.iter().map(|piece| match piece {
+            Piece::Text(text) => Some(Cow::from(text)),
+            Piece::Slot(slot) => escape(&scalar(values.get(slot)?)?).map(Cow::from),
+        });
+        Some(pieces.collect::<Option<Vec<_>>>()?.concat())
     }
 }

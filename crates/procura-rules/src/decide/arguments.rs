@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use procura_formats::Digest;
 use procura_formats::intent::Fulfilment;
@@ -18,7 +19,7 @@ use crate::{AccountId, Code, Name, Refusal, Rules, text};
 #[derive(Clone, Debug)]
 pub(crate) struct Arguments {
     /// With defaults filled in, and amounts and integers in one spelling; without the key and the cursor.
-    pub(crate) values: Map<String, Value>,
+    pub(crate) values: Arc<Map<String, Value>>,
     /// Each argument that is money, the payment's own `amount` among them.
     pub(crate) amounts: BTreeMap<String, Money>,
     pub(crate) files: BTreeMap<Name, Content>,
@@ -130,9 +131,10 @@ impl Arguments {
         let sealed_cursor = if action.is_paged() { sent.remove(CURSOR) } else { None };
         check_none_left(&sent)?;
 
-        let fingerprint = fingerprint(name, &values);
+        let (fingerprint, values) = (fingerprint(name, &values), Arc::new(values));
         let holder = grant.filter(|_| action.scope().is_some()).map_or("", |grant| grant.id.as_str());
-        let cursor_context = format!("{holder} {fingerprint}");
+        let cursor_context =
+            if action.is_paged() { format!("{holder} {fingerprint}") } else { String::new() };
         let open = |sealed: Value| {
             let cursor =
                 sealed.as_str().and_then(|sealed| rules.seal.open(&[CURSOR, &cursor_context], sealed));
@@ -146,8 +148,8 @@ impl Arguments {
 
     /// Those of one of the gateway's own actions, which has checked them itself.
     pub(crate) fn own(name: &Name, values: Map<String, Value>, idempotency_key: Option<Digest>) -> Self {
-        let (fingerprint, (amounts, files, intent, cursor, cursor_context)) =
-            (fingerprint(name, &values), Default::default());
+        let (fingerprint, values) = (fingerprint(name, &values), Arc::new(values));
+        let (amounts, files, intent, cursor, cursor_context) = Default::default();
         Self { values, amounts, files, idempotency_key, intent, fingerprint, cursor, cursor_context }
     }
 
@@ -195,11 +197,11 @@ impl Arguments {
     /// The values for a request. The customer's id comes from the grant, never from an argument.
     pub(crate) fn for_bank(&self, amounts: Amounts, grant: Option<&Grant>) -> Values {
         let mut values = Values::default().with(CURSOR, self.cursor.clone());
-        for (name, value) in &self.values {
-            values.set(format!("args.{name}"), value.clone());
+        for (name, value) in self.values.iter() {
+            values.set(slot(name.as_str()), value.clone());
         }
         for (name, amount) in &self.amounts {
-            values.set(format!("args.{name}"), amounts.format.write(*amount));
+            values.set(slot(name.as_str()), amounts.format.write(*amount));
         }
         for (name, content) in &self.files {
             values.set(format!("args.{name}.data"), content.0.as_ref());
@@ -219,12 +221,9 @@ impl Arguments {
 
 /// Models often send null for an argument that they mean to leave out.
 pub(crate) fn object(sent: &Value) -> Result<Map<String, Value>, Refusal> {
-    let object = sent.as_object().ok_or_else(|| invalid("The arguments must be a JSON object"))?;
-    Ok(object
-        .iter()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect())
+    let mut object = sent.as_object().ok_or_else(|| invalid("The arguments must be a JSON object"))?.clone();
+    object.retain(|_, value| !value.is_null());
+    Ok(object)
 }
 
 pub(crate) fn check_none_left(sent: &Map<String, Value>) -> Result<(), Refusal> {
@@ -266,9 +265,14 @@ fn whole(value: Value) -> Value {
     digits.and_then(|(digits, _)| digits.parse().ok()).map_or(value, Value::Number)
 }
 
+/// What a template calls an argument.
+fn slot(name: &str) -> String {
+    ["args.", name].concat()
+}
+
 /// An argument that goes into a path must not be able to choose another endpoint.
 fn check_placement(action: &Action, name: &Name, value: &Value) -> Result<(), Refusal> {
-    let slot = format!("args.{name}");
+    let slot = slot(name.as_str());
     let in_path = action.request.has_in_path(&slot)
         || action.quote.as_ref().is_some_and(|q| q.request.has_in_path(&slot));
     if in_path && !scalar(value).is_some_and(|text| is_path_segment(&text)) {

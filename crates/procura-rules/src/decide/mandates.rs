@@ -1,5 +1,7 @@
 //! The decisions on `propose_mandate` and `list_mandates`.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
@@ -35,8 +37,8 @@ pub(super) fn propose<'r>(
     check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
     let (proposal, arguments) =
         Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
-    note.record.arguments = Some(arguments.values.clone());
-    let subject = Subject { rules, name, action, arguments, grant: grant.clone() };
+    note.record.arguments = Some(Arc::clone(&arguments.values));
+    let subject = Subject { rules, name, action, arguments, grant: grant.clone().into() };
     Ok(Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() }.clear())
 }
 

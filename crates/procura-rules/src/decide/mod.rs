@@ -82,13 +82,14 @@ pub enum Decision<'r> {
 #[derive(Debug)]
 #[must_use]
 pub struct Cleared<W> {
-    entry: Entry,
+    /// Both are boxed, since each future that a value passes through keeps room for it.
+    entry: Box<Entry>,
     work: Box<W>,
 }
 
 impl<W> Cleared<W> {
     pub(crate) fn new(entry: Entry, work: W) -> Self {
-        Self { entry, work: Box::new(work) }
+        Self { entry: Box::new(entry), work: Box::new(work) }
     }
 
     pub fn entry(&self) -> &Entry {
@@ -96,7 +97,7 @@ impl<W> Cleared<W> {
     }
 
     pub fn into_parts(self) -> (Entry, W) {
-        (self.entry, *self.work)
+        (*self.entry, *self.work)
     }
 }
 
@@ -155,7 +156,7 @@ fn check<'r>(
         rules.catalog.action(&call.action).ok_or_else(|| unknown_action(rules, &call.action))?;
     let Some(scope) = action.scope() else {
         let arguments = Arguments::check(rules, name, action, None, sent)?;
-        note.record.arguments = Some(arguments.values.clone());
+        note.record.arguments = Some(Arc::clone(&arguments.values));
         return Ok(Decision::Read(Cleared::new(
             note.entry(),
             Read { rules, name, action, arguments, reader: None, note: note.clone() },
@@ -170,10 +171,10 @@ fn check<'r>(
     check_scope(rules, &access.grant, &access.scopes(), scope, note.now)?;
 
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
-    note.record.arguments = Some(arguments.values.clone());
+    note.record.arguments = Some(Arc::clone(&arguments.values));
     note.record.approval =
         call.approval.as_ref().filter(|_| note.relays_approvals).map(Relayed::read).transpose()?;
-    let subject = Subject::new(rules, (name, action), arguments, &access.grant)?;
+    let subject = Subject::new(rules, (name, action), arguments, Arc::clone(&access.grant))?;
 
     // Status and ownership are read again before each write, and within minutes for a read.
     let known = known

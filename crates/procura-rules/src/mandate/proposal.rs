@@ -123,7 +123,7 @@ impl<'r> Proposal<'r> {
                 rules,
                 (name, action),
                 Arguments::check(rules, name, action, Some(grant), &sent)?,
-                grant,
+                grant.clone().into(),
             )?;
             Ok((payee.as_str().map_or_else(|| payee.to_string(), str::to_owned), subject))
         };

@@ -167,7 +167,7 @@ impl Operation {
                 "The upload was interrupted, and files are not kept.",
             ));
         }
-        Subject::new(rules, (name, action), arguments, grant)
+        Subject::new(rules, (name, action), arguments, grant.clone().into())
     }
 
     /// Fails an operation that was never sent. One that was stays unknown, and is not sent again.

@@ -110,7 +110,7 @@ impl Terms {
 
     fn put_together(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Option<Self> {
         let (mut values, mut lines, mut words) =
-            (subject.arguments.values.clone(), Vec::new(), Values::default());
+            (Map::clone(&subject.arguments.values), Vec::new(), Values::default());
         for (name, argument) in &subject.action.input {
             let Some(value) = values.get(name.as_str()) else { continue };
             let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
@@ -212,7 +212,7 @@ impl Draft {
             files: arguments.files.clone(),
             approval: Approval::None,
             action: subject.name.clone(),
-            arguments: arguments.values.clone(),
+            arguments: Map::clone(&arguments.values),
             fingerprint: arguments.fingerprint,
             idempotency_key: arguments.idempotency_key,
             revision: Revision {

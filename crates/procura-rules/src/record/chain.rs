@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use procura_formats::{Digest, random};
+use procura_formats::{Digest, json, random};
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
@@ -107,7 +107,7 @@ pub struct Body {
 
 impl Body {
     pub fn of(entry: &Entry) -> serde_json::Result<Self> {
-        Ok(Self { salt: random::text::<16>(), text: serde_json::to_string(entry)? })
+        Ok(Self { salt: random::text::<16>(), text: json::text(entry)? })
     }
 
     pub fn hash(&self) -> Digest {

@@ -1,5 +1,7 @@
 //! All that a record can tell of.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_formats::intent::Fulfilment;
@@ -119,7 +121,7 @@ pub enum Event {
     },
     /// The customer filled in a mandate on their own page. It counts only once they sign it.
     MandateDrafted {
-        arguments: Option<Map<String, Value>>,
+        arguments: Option<Arc<Map<String, Value>>>,
         operation: Option<OperationId>,
         refused: Option<Code>,
     },
@@ -196,7 +198,7 @@ pub struct CallRecord {
     /// Whether that action changes anything.
     pub writes: bool,
     /// Only arguments that passed their checks are kept.
-    pub arguments: Option<Map<String, Value>>,
+    pub arguments: Option<Arc<Map<String, Value>>>,
     pub operation: Option<OperationId>,
     /// An approval that the call carried, whether or not it counted.
     pub approval: Option<Relayed>,

@@ -1,6 +1,7 @@
 //! The decision on a call.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::SignedDuration;
 use procura_rules::agent::Change;
@@ -71,9 +72,10 @@ proptest! {
         look_up_secs in 0..3_i64,
     ) {
         let (mut rules, mut access) = (RULES.clone(), access("app.agent.example"));
-        access.grant.expires_at = START + SignedDuration::from_secs(2);
-        (access.grant.scopes, access.token.scopes) = (of(json!(granted)), of(json!(held)));
-        access.grant.accounts.retain(|id, _| shared.contains(&AccountId::as_str(id)));
+        let grant = Arc::make_mut(&mut access.grant);
+        grant.expires_at = START + SignedDuration::from_secs(2);
+        (grant.scopes, access.token.scopes) = (of(json!(granted)), of(json!(held)));
+        grant.accounts.retain(|id, _| shared.contains(&AccountId::as_str(id)));
         rules.register.tiers = of(json!({ "domain": { "scopes": offered } }));
         for bar in &bars {
             let mut block = |name: &str| {
@@ -81,13 +83,13 @@ proptest! {
                 rules.register = rules.register.clone().changed(&change).unwrap();
             };
             match bar {
-                Bar::Disconnected => access.grant.ended_at = Some(START),
-                Bar::GrantExpired => access.grant.expires_at = START,
+                Bar::Disconnected => grant.ended_at = Some(START),
+                Bar::GrantExpired => grant.expires_at = START,
                 Bar::SignedOut => access.family.ended = of(json!("revoked")),
                 Bar::TokenExpired => access.token.expires_at = START,
                 Bar::TokenRevoked => access.token.revoked = true,
                 Bar::DomainBlocked => block("agent.example"),
-                Bar::ClientBlocked => block(access.grant.agent.id.as_str()),
+                Bar::ClientBlocked => block(grant.agent.id.as_str()),
             }
         }
         let mut arguments = if action == "pay" { payment(1, None) } else { json!({}) };

@@ -161,7 +161,7 @@ impl Bank for TestBank {
                 Reply::IsSilent => return BankReply::Lost,
             }
         }
-        BankReply::Answered { status, headers: Vec::new(), body }
+        BankReply::Answered { status, headers: Default::default(), body }
     }
 
     fn misfit(&self, what: &str) {

@@ -46,11 +46,11 @@ fn stranger(access: &Access, read: &Entry) -> Option<(Access, Entry)> {
     let Actors::Grant { version, agent, standing, .. } = read.actors.clone() else { return None };
     let (id, customer) = (GrantId::random(), CustomerId::parse(&format!("cust-{}", random::text::<9>()))?);
     let accounts = [(AccountId::parse(&format!("chk-{customer}"))?, "Everyday checking".to_owned())].into();
-    let grant = Grant { id: id.clone(), customer: customer.clone(), accounts, ..access.grant.clone() };
+    let grant = Grant { id: id.clone(), customer: customer.clone(), accounts, ..Grant::clone(&access.grant) };
     let family = Family { id: FamilyId::random(), grant: id.clone(), ..access.family.clone() };
     let read =
         Entry::new(Actors::Grant { id, version, customer, agent, standing }, read.event.clone(), read.at);
-    Some((Access { grant, family, ..access.clone() }, read))
+    Some((Access { grant: grant.into(), family, ..access.clone() }, read))
 }
 
 async fn put(store: &Store, access: &Access) -> procura_store::Result<()> {

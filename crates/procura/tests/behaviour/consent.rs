@@ -138,8 +138,18 @@ async fn pages_cannot_be_framed_or_posted_to_from_elsewhere(store: Backend) {
     let token = other.account().await.form("Sign out").unwrap().fields.remove(0).1;
     assert_eq!(other.customer.submit(question.clone().set("form_token", &token)).await.unwrap().status, 400);
 
-    let rebound = pair.agent.http.get(world.url("/healthz")).header("host", "elsewhere.example").send().await;
-    assert_eq!(rebound.unwrap().status(), 403);
+    for (host, status) in [
+        ("elsewhere.example", 403),
+        ("localhost.elsewhere.example:8700", 403),
+        ("127.0.0.1.elsewhere.example", 403),
+        ("[2001:db8::1]:8700", 403),
+        ("LocalHost:8700", 200),
+        ("127.0.0.1", 200),
+        ("[::1]:8700", 200),
+    ] {
+        let reply = pair.agent.http.get(world.url("/healthz")).header("host", host).send().await;
+        assert_eq!(reply.unwrap().status(), status, "{host}");
+    }
 }
 
 async fn a_visit_ends_at_sign_out_or_after_half_an_hour(store: Backend) {
