@@ -24,8 +24,7 @@ pub fn strict(input: &[u8]) -> Result<Value, serde_json::Error> {
     serde_json::from_slice(input)
 }
 
-/// As `serde_json::to_string`, with room from the start for a record or a reply. That one copies what it has written
-/// three times on its way to this size.
+/// As `serde_json::to_string`, but it starts with 1 KiB, which saves a usual record or reply three reallocations.
 pub fn text(value: &impl Serialize) -> Result<String, serde_json::Error> {
     let mut bytes = Vec::with_capacity(1024);
     serde_json::to_writer(&mut bytes, value)?;

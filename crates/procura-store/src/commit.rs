@@ -259,8 +259,8 @@ impl Committer {
 }
 
 /// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
-/// brings more records, up to [`ENOUGH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn: turns
-/// run one after another, and the other cores should have work meanwhile.
+/// brings more records, there are not [`ENOUGH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn:
+/// turns run one after another, and the other cores should have work meanwhile.
 async fn gather(
     queue: &mut mpsc::Receiver<Job>,
     mut jobs: Vec<Job>,

@@ -66,7 +66,7 @@ impl StoreError {
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
-/// Leave to do one piece of work at the bank. Its record is on disk.
+/// Leave to do one piece of work at the bank. Its record is on disk. It is boxed for the reason that [`Cleared`] is.
 #[derive(Debug)]
 #[must_use]
 pub struct Permit<W>(Box<(Entry, W)>);

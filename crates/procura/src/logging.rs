@@ -22,9 +22,9 @@ const PIPE_BUF: usize = 4096;
 static OUT: LazyLock<Mutex<BufWriter<Stderr>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(PIPE_BUF, std::io::stderr())));
 
-/// For when a thread has nothing else to do, and for the end.
+/// For when a thread has nothing else to do, and for the end. It waits for no other thread, since that will flush too.
 pub(crate) fn flush() {
-    drop(OUT.lock().unwrap_or_else(PoisonError::into_inner).flush());
+    drop(OUT.try_lock().map(|mut out| out.flush()));
 }
 
 pub(crate) fn start(is_serving: bool) {
@@ -63,10 +63,11 @@ impl<S: Subscriber> Layer<S> for JsonLines {
         });
         event.record(&mut line);
         line.0.extend(b"}\n");
-        // If it fails, there is nowhere to say so.
-        drop(OUT.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line.0));
+        let mut out = OUT.lock().unwrap_or_else(PoisonError::into_inner);
+        // In one piece, which the buffer never splits. If it fails, there is nowhere to say so.
+        drop(out.write_all(&line.0));
         if event.metadata().target() != ACCESS_LOG {
-            flush();
+            drop(out.flush());
         }
     }
 }

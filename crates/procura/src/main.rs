@@ -180,7 +180,8 @@ fn main() -> ExitCode {
 
 fn runtime() -> Result<Runtime> {
     let mut builder = runtime::Builder::new_multi_thread();
-    // The threads that may block take turns, so none would ever be idle for the usual ten seconds. Each has a heap.
+    // Each thread that may block keeps a heap, so spare ones should end. Tokio rotates work among them, and none would
+    // be idle for the usual ten seconds.
     builder.thread_keep_alive(Duration::from_millis(100));
     Ok(builder.on_thread_park(logging::flush).enable_all().build()?)
 }

@@ -1,7 +1,6 @@
 //! The headers that every response carries, and CORS for agents that run in a browser.
 
 use axum::extract::Request;
-use axum::http::uri::Authority;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::Refusal;
@@ -60,9 +59,12 @@ pub(crate) fn plain(text: &str) -> String {
 }
 
 fn is_for_loopback(request: &Request) -> bool {
-    let named =
-        request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    named.and_then(|named| url::Host::parse(named.host()).ok()).is_some_and(urls::is_loopback_host)
+    let named = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let host = named
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(named, |(host, _)| host);
+    url::Host::parse(host).is_ok_and(urls::is_loopback_host)
 }
 
 /// These endpoints take no cookies, so a page anywhere gains nothing by calling them.

@@ -36,8 +36,8 @@ use crate::{Gateway, forward_auth, mcp, oauth, observe, pages, pap, rest, web_bo
 pub(crate) async fn serve_public(gateway: &Gateway, listener: TcpListener, stop: CancellationToken) {
     let (connections, tls) = (Arc::clone(&gateway.connections), gateway.tls.clone());
     let (router, gateway) = (router(gateway), gateway.clone());
-    let answer = move |request| around_all(gateway.clone(), router.clone(), request);
-    server::serve_within(connections, listener, answer, tls, stop).await;
+    let respond = move |request| around_all(gateway.clone(), router.clone(), request);
+    server::serve_within(connections, listener, respond, tls, stop).await;
 }
 
 fn router(gateway: &Gateway) -> Router {
@@ -63,12 +63,13 @@ fn router(gateway: &Gateway) -> Router {
         .with_state(gateway.clone())
 }
 
-/// Each of a router's layers is cloned and boxed for each request, so this and the next stand for what would be five.
+/// This is no layer of the router's, since each of those is cloned and boxed for each request.
 async fn around_all(gateway: Gateway, router: Router, request: Request) -> Response {
     let route = |request| server::route(router, request);
     observe::public(&gateway, request, |request| headers::guard(&gateway, request, route)).await
 }
 
+/// Three layers in one, for the same reason.
 async fn around_calls(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let verify = |request| web_bot_auth::verify(&gateway, request, next);
     headers::cors(request, |request| limits::callers(&gateway, request, verify)).await

@@ -67,8 +67,8 @@ impl Tls {
 
 /// Serves until `stop`, then gives open requests time to finish.
 pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop: CancellationToken) {
-    let answer = move |request| route(router.clone(), request);
-    serve_within(Connections::new(&Network::default()), listener, answer, tls, stop).await;
+    let respond = move |request| route(router.clone(), request);
+    serve_within(Connections::new(&Network::default()), listener, respond, tls, stop).await;
 }
 
 pub(super) fn route(mut router: Router, request: Request<Body>) -> impl Future<Output = Response> {
@@ -78,7 +78,7 @@ pub(super) fn route(mut router: Router, request: Request<Body>) -> impl Future<O
 pub(super) async fn serve_within<F: Future<Output = Response> + Send + 'static>(
     connections: Arc<Connections>,
     listener: TcpListener,
-    answer: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
+    respond: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
     tls: Option<Tls>,
     stop: CancellationToken,
 ) {
@@ -93,7 +93,7 @@ pub(super) async fn serve_within<F: Future<Output = Response> + Send + 'static>(
         };
         let client = Client { stream, tls: tls.clone(), watcher: open.watcher() };
         match connections.admit(peer.ip()) {
-            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), answer.clone()))),
+            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), respond.clone()))),
             // Past that many, it is closed without a word.
             Err(refusal) => {
                 if let Ok(turn) = Arc::clone(&refusing).try_acquire_owned() {
@@ -115,7 +115,7 @@ struct Client {
 }
 
 impl Client {
-    async fn answer<F>(self, place: Place, peer: Peer, answer: impl Fn(Request<Body>) -> F + Send + 'static)
+    async fn answer<F>(self, place: Place, peer: Peer, respond: impl Fn(Request<Body>) -> F + Send + 'static)
     where
         F: Future<Output = Response> + Send + 'static,
     {
@@ -125,7 +125,7 @@ impl Client {
             request.extensions_mut().insert(Arc::clone(&connection));
             let is_reusable = Arriving::can_be_discarded(request.body());
             let is_held_back = request.headers().contains_key(header::EXPECT);
-            let reply = answer(request.map(|body| Arriving::on(&connection, body, is_held_back)));
+            let reply = respond(request.map(|body| Arriving::on(&connection, body, is_held_back)));
             let connection = Arc::clone(&connection);
             reply.map(move |mut reply| {
                 if !is_reusable && !reply.status().is_success() {
@@ -157,6 +157,7 @@ impl Client {
         drop(self.stream.set_nodelay(true));
         let stream = match self.tls {
             None => Either::Left(self.stream),
+            // Boxed, or every connection would keep room for a handshake.
             Some(Tls(acceptor)) => {
                 match Box::pin(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(self.stream))).await {
                     Ok(Ok(stream)) => Either::Right(Box::new(stream)),

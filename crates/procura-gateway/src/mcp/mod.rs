@@ -71,6 +71,7 @@ async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> R
 async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Error {
     let arguments = Err(Refusal::invalid_request("The message could not be read."));
     let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
+    // Boxed, so that the calls that can be read keep no room for this.
     match Box::pin(gateway.call(who, &call)).await {
         Err(refusal) if refusal.code() != Code::InvalidRequest => Error::refused(gateway, &refusal),
         _ => error,

@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     pub(crate) fingerprint: Digest,
     /// The bank's own cursor, taken out of the one that the agent sent.
     cursor: Option<String>,
-    /// What a cursor is good for: this grant, this action and these arguments.
+    /// What a cursor is good for: this grant, this action and these arguments. Empty unless the action is paged.
     cursor_context: String,
 }
 

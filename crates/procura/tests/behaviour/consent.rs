@@ -143,6 +143,8 @@ async fn pages_cannot_be_framed_or_posted_to_from_elsewhere(store: Backend) {
         ("localhost.elsewhere.example:8700", 403),
         ("127.0.0.1.elsewhere.example", 403),
         ("[2001:db8::1]:8700", 403),
+        ("[::1].elsewhere.example", 403),
+        ("localhost:80.elsewhere.example", 403),
         ("LocalHost:8700", 200),
         ("127.0.0.1", 200),
         ("[::1]:8700", 200),
