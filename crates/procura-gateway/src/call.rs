@@ -81,7 +81,7 @@ impl Gateway {
         // All but a read are boxed, so that a read holds no more memory than it needs.
         loop {
             decision = match decision {
-                Decision::Refuse(answer) => return Box::pin(self.answer(answer)).await,
+                Decision::Refuse(answer) => return Box::pin(self.answer(*answer)).await,
                 Decision::Inspect(inspection) => return Box::pin(self.inspect(inspection)).await,
                 Decision::Write(write) => {
                     return match Box::pin(self.examine_call(proof, &write)).await {
@@ -136,7 +136,7 @@ impl Gateway {
         }
         match decision {
             Decision::Write(write) => self.write(*write, None).await,
-            Decision::Refuse(answer) => self.answer(answer).await,
+            Decision::Refuse(answer) => self.answer(*answer).await,
             _ => Ok(Err(Refusal::unavailable())),
         }
     }

@@ -22,7 +22,7 @@ pub fn draft_mandate<'r>(
 ) -> Decision<'r> {
     let mut note = Note::on_own_page(rules, (grant, epoch), now);
     let decision = grant.check_live(now).and_then(|()| propose(rules, grant, &grant.scopes, sent, &mut note));
-    decision.unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal))))
+    decision.unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal)).into()))
 }
 
 /// It needs the scope, and has the approval and proof, of the payment that it is for.

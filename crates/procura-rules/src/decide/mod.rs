@@ -66,7 +66,7 @@ impl Channel {
 #[derive(Debug)]
 #[must_use]
 pub enum Decision<'r> {
-    Refuse(Answer),
+    Refuse(Box<Answer>),
     /// The bank must be asked first. Running this yields the next decision.
     LookUp(Cleared<Lookups<'r>>),
     Read(Cleared<Read<'r>>),
@@ -129,7 +129,7 @@ pub fn decide<'r>(
 ) -> Decision<'r> {
     let mut note = Note::begin(rules, caller, (call.channel, &call.action), now);
     check(rules, caller, call, known, &mut note)
-        .unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal))))
+        .unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal)).into()))
 }
 
 fn check<'r>(
@@ -294,7 +294,7 @@ impl<'r> Found<'r> {
             (Err(refusal), true) if refusal.code() == Code::BankUnavailable => {
                 Decision::Write(Box::new(Write::new(subject, None, Err(refusal), note)))
             }
-            (Err(refusal), _) => Decision::Refuse(note.answer(Err(refusal))),
+            (Err(refusal), _) => Decision::Refuse(note.answer(Err(refusal)).into()),
         }
     }
 }
