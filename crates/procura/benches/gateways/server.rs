@@ -43,7 +43,7 @@ impl Server {
     }
 }
 
-/// It may end by itself, since a build that counts for `scripts/optimize` writes its counts then.
+/// It is asked to stop first, since a build that counts for `scripts/optimize` writes its counts as it ends.
 impl Drop for Server {
     fn drop(&mut self) {
         let (id, start) = (self.process.id().to_string(), Instant::now());
