@@ -48,15 +48,18 @@ pub(crate) struct Authenticated {
 /// The header is the only place for a token (RFC 6750 section 2.1, RFC 9449 section 7.1).
 pub(crate) fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
     let (scheme, token) = http::only(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
-    let is_dpop = scheme.eq_ignore_ascii_case("dpop");
-    (is_dpop || scheme.eq_ignore_ascii_case("bearer"))
-        .then(|| (Bearer::presented(token.trim()).hash(), is_dpop))
+    is_our_scheme(scheme)
+        .then(|| (Bearer::presented(token.trim()).hash(), scheme.eq_ignore_ascii_case("dpop")))
+}
+
+fn is_our_scheme(scheme: &str) -> bool {
+    ["bearer", "dpop"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours))
 }
 
 /// RFC 6750 section 3.1: another scheme, such as a proxy's `Basic`, is no token and so no bad one.
 fn is_of_another_scheme(authorization: &HeaderValue) -> bool {
     let scheme = authorization.to_str().ok().and_then(|value| value.split_once(' '));
-    scheme.is_some_and(|(scheme, _)| !["bearer", "dpop"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours)))
+    scheme.is_some_and(|(scheme, _)| !is_our_scheme(scheme))
 }
 
 fn bad_proof(problem: impl std::fmt::Display) -> Refusal {

@@ -156,7 +156,11 @@ impl Keys {
 
     /// The key that signs for this purpose at `now`.
     pub fn signing(&self, purpose: Purpose, now: Timestamp) -> Result<SigningKey, JoseError> {
-        self.usable(purpose, now).into_iter().next().ok_or(JoseError::Signing)
+        let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
+        rings
+            .get(&purpose)
+            .and_then(|ring| usable(ring, now).next()?.1.private.clone())
+            .ok_or(JoseError::Signing)
     }
 
     /// That key, and then those that are to follow it.

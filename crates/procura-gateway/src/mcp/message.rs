@@ -1,6 +1,7 @@
 //! JSON-RPC 2.0, as MCP narrows it: one message a request, ids never null, parameters by name.
 
 use axum::Json;
+use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_formats::json;
@@ -10,6 +11,8 @@ use serde_json::{Map, Value};
 
 use crate::Gateway;
 use crate::rest::status_of;
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub(super) type Params = Map<String, Value>;
 
@@ -70,11 +73,7 @@ pub(super) fn result(id: &Id, result: impl Serialize) -> Response {
         result: T,
     }
     match json::text(&Reply { jsonrpc: "2.0", id, result }) {
-        Ok(text) => {
-            let mut response = Response::new(text.into());
-            response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            response
-        }
+        Ok(text) => ([(header::CONTENT_TYPE, JSON)], Body::from(text)).into_response(),
         Err(cause) => Error::internal(&cause).reply(Some(id.clone())),
     }
 }

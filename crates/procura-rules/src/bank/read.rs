@@ -60,7 +60,7 @@ impl Read<'_> {
             merge(&mut result, shown);
         }
         if self.action.is_paged() {
-            let sealed = next.map(|cursor| self.arguments.seal_cursor(self.rules, &cursor));
+            let sealed = next.and_then(|cursor| self.arguments.seal_cursor(self.rules, &cursor));
             result.insert("next_cursor".to_owned(), sealed.into());
         }
         Ok(result)

@@ -103,9 +103,11 @@ impl Field {
 
     /// Whether there is something to look in, and yet nothing at this path: most likely a misspelling.
     pub(crate) fn is_absent(&self, root: &Value) -> bool {
+        if self.lists() == 0 {
+            return self.get(root).is_none_or(|value| value.as_array().is_some_and(Vec::is_empty));
+        }
         let list = Self(self.0.iter().take_while(|step| **step != Step::Each).cloned().collect());
-        let is_empty_list =
-            self.lists() > 0 && list.get(root).is_some_and(|rows| rows.as_array().is_none_or(Vec::is_empty));
+        let is_empty_list = list.get(root).is_some_and(|rows| rows.as_array().is_none_or(Vec::is_empty));
         !is_empty_list && self.all(root).is_empty()
     }
 

@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use super::field::scalar;
 
+/// Enough for most paths.
+const USUAL_BYTES: usize = 96;
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Template(Vec<Piece>);
@@ -81,10 +84,9 @@ impl Template {
 
     /// Fills each slot through `escape`. Values are never read as templates themselves.
     pub(crate) fn text(&self, values: &Values, escape: impl Fn(&str) -> Option<String>) -> Option<String> {
-        let pieces = self.0.iter().map(|piece| match piece {
-            Piece::Text(text) => Some(Cow::from(text)),
-            Piece::Slot(slot) => escape(&scalar(values.get(slot)?)?).map(Cow::from),
-        });
-        Some(pieces.collect::<Option<Vec<_>>>()?.concat())
+        self.0.iter().try_fold(String::with_capacity(USUAL_BYTES), |whole, piece| match piece {
+            Piece::Text(text) => Some(whole + text),
+            Piece::Slot(slot) => Some(whole + &escape(&scalar(values.get(slot)?)?)?),
+        })
     }
 }

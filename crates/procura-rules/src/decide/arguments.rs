@@ -30,8 +30,8 @@ pub(crate) struct Arguments {
     pub(crate) fingerprint: Digest,
     /// The bank's own cursor, taken out of the one that the agent sent.
     cursor: Option<String>,
-    /// What a cursor is good for: this grant, this action and these arguments. Empty unless the action is paged.
-    cursor_context: String,
+    /// What a cursor is good for: this grant, this action and these arguments. `None` unless the action is paged.
+    cursor_context: Option<String>,
 }
 
 pub(crate) fn invalid(problem: impl std::fmt::Display) -> Refusal {
@@ -133,11 +133,11 @@ impl Arguments {
 
         let (fingerprint, values) = (fingerprint(name, &values), Arc::new(values));
         let holder = grant.filter(|_| action.scope().is_some()).map_or("", |grant| grant.id.as_str());
-        let cursor_context =
-            if action.is_paged() { format!("{holder} {fingerprint}") } else { String::new() };
+        let cursor_context = action.is_paged().then(|| format!("{holder} {fingerprint}"));
         let open = |sealed: Value| {
-            let cursor =
-                sealed.as_str().and_then(|sealed| rules.seal.open(&[CURSOR, &cursor_context], sealed));
+            let cursor = sealed
+                .as_str()
+                .and_then(|sealed| rules.seal.open(&[CURSOR, cursor_context.as_ref()?], sealed));
             cursor.ok_or_else(|| {
                 invalid("`cursor` is not the `next_cursor` of a call with these same arguments")
             })
@@ -160,8 +160,8 @@ impl Arguments {
         uploads.count() > self.files.len()
     }
 
-    pub(crate) fn seal_cursor(&self, rules: &Rules, cursor: &String) -> String {
-        rules.seal.seal(&[CURSOR, &self.cursor_context], cursor)
+    pub(crate) fn seal_cursor(&self, rules: &Rules, cursor: &String) -> Option<String> {
+        Some(rules.seal.seal(&[CURSOR, self.cursor_context.as_ref()?], cursor))
     }
 
     /// Each identifier that was sent, with what must show that it is the customer's.
@@ -204,9 +204,9 @@ impl Arguments {
             values.set(slot(name.as_str()), amounts.format.write(*amount));
         }
         for (name, content) in &self.files {
-            values.set(format!("args.{name}.data"), content.0.as_ref());
+            values.set(slot(name.as_str()) + ".data", content.0.as_ref());
             values.set(
-                format!("args.{name}.media_type"),
+                slot(name.as_str()) + ".media_type",
                 self.values.get(name.as_str()).and_then(|kept| kept.get("media_type")).cloned(),
             );
         }

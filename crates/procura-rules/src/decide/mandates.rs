@@ -21,14 +21,16 @@ pub fn draft_mandate<'r>(
     now: Timestamp,
 ) -> Decision<'r> {
     let mut note = Note::on_own_page(rules, (grant, epoch), now);
-    let decision = grant.check_live(now).and_then(|()| propose(rules, grant, &grant.scopes, sent, &mut note));
-    decision.unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal)).into()))
+    let shared = Arc::new(grant.clone());
+    let decision =
+        grant.check_live(now).and_then(|()| propose(rules, &shared, &grant.scopes, sent, &mut note));
+    decision.unwrap_or_else(|refusal| note.refuse(refusal))
 }
 
 /// It needs the scope, and has the approval and proof, of the payment that it is for.
 pub(super) fn propose<'r>(
     rules: &'r Rules,
-    grant: &Grant,
+    grant: &Arc<Grant>,
     held: &Scopes,
     sent: &Value,
     note: &mut Note,
@@ -38,7 +40,7 @@ pub(super) fn propose<'r>(
     let (proposal, arguments) =
         Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
     note.record.arguments = Some(Arc::clone(&arguments.values));
-    let subject = Subject { rules, name, action, arguments, grant: grant.clone().into() };
+    let subject = Subject { rules, name, action, arguments, grant: Arc::clone(grant) };
     Ok(Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() }.clear())
 }
 

@@ -128,8 +128,7 @@ pub fn decide<'r>(
     now: Timestamp,
 ) -> Decision<'r> {
     let mut note = Note::begin(rules, caller, (call.channel, &call.action), now);
-    check(rules, caller, call, known, &mut note)
-        .unwrap_or_else(|refusal| Decision::Refuse(note.answer(Err(refusal)).into()))
+    check(rules, caller, call, known, &mut note).unwrap_or_else(|refusal| note.refuse(refusal))
 }
 
 fn check<'r>(
@@ -294,7 +293,7 @@ impl<'r> Found<'r> {
             (Err(refusal), true) if refusal.code() == Code::BankUnavailable => {
                 Decision::Write(Box::new(Write::new(subject, None, Err(refusal), note)))
             }
-            (Err(refusal), _) => Decision::Refuse(note.answer(Err(refusal)).into()),
+            (Err(refusal), _) => note.refuse(refusal),
         }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Answer, Caller, Channel, Presented};
+use super::{Answer, Caller, Channel, Decision, Presented};
 use crate::catalog::PROPOSE_MANDATE;
 use crate::grant::{Epoch, Grant};
 use crate::record::{Actors, CallRecord, Entry, Event, Seen};
@@ -92,6 +92,10 @@ impl Note {
     pub(crate) fn withheld(self, refusal: Refusal) -> Answer {
         let event = Event::Withheld { action: self.record.action.clone(), refused: refusal.code() };
         Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal), about: None }
+    }
+
+    pub(super) fn refuse<'r>(self, refusal: Refusal) -> Decision<'r> {
+        Decision::Refuse(Box::new(self.answer(Err(refusal))))
     }
 
     pub(super) fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {

@@ -49,7 +49,7 @@ impl<'r> Proposal<'r> {
     /// With the arguments in one spelling, for the operation to keep.
     pub(crate) fn read(
         rules: &'r Rules,
-        (grant, sign_in): (&Grant, u32),
+        (grant, sign_in): (&Arc<Grant>, u32),
         sent: &Value,
         now: Timestamp,
     ) -> Result<(Self, Arguments), Refusal> {
@@ -123,7 +123,7 @@ impl<'r> Proposal<'r> {
                 rules,
                 (name, action),
                 Arguments::check(rules, name, action, Some(grant), &sent)?,
-                grant.clone().into(),
+                Arc::clone(grant),
             )?;
             Ok((payee.as_str().map_or_else(|| payee.to_string(), str::to_owned), subject))
         };

@@ -3,6 +3,8 @@
 //! [`Operation::prepare`] clears the look-ups, and [`Rechecked::start`] decides under the customer's lock
 //! whether to send. [`super::outcome`] takes it from there.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
@@ -13,7 +15,7 @@ use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
 use crate::limits::Totals;
 use crate::proof::Proving;
-use crate::record::{Entry, Event, Step};
+use crate::record::{Event, Step};
 use crate::{Cleared, Code, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
@@ -26,7 +28,7 @@ const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Fresh {
     /// As it stood at `epoch`.
-    pub(crate) grant: Grant,
+    pub(crate) grant: Arc<Grant>,
     pub(crate) epoch: Epoch,
     pub(crate) fingerprint: Digest,
     pub(crate) quoted: Quoted,
@@ -78,15 +80,14 @@ pub enum Start<'r> {
 #[must_use]
 pub struct Launch<'r> {
     step: Step,
-    entry: Entry,
-    attempt: Attempt<'r>,
+    attempt: Cleared<Attempt<'r>>,
 }
 
 impl<'r> Launch<'r> {
     /// The attempt's record is also the step's last.
-    pub fn into_parts(mut self) -> (Step, Entry, Attempt<'r>) {
-        self.step.entries.push(self.entry.clone());
-        (self.step, self.entry, self.attempt)
+    pub fn into_parts(mut self) -> (Step, Cleared<Attempt<'r>>) {
+        self.step.entries.push(self.attempt.entry().clone());
+        (self.step, self.attempt)
     }
 }
 
@@ -100,7 +101,7 @@ impl Step {
         totals: Totals,
         now: Timestamp,
     ) -> Option<Launch<'r>> {
-        let (grant, epoch) = (fresh.grant.clone(), fresh.epoch);
+        let (grant, epoch) = (Arc::clone(&fresh.grant), fresh.epoch);
         let Prepared::Ready(checked) = self.operation.prepare(rules, &grant, epoch, Some(fresh), now) else {
             return None;
         };
@@ -294,7 +295,8 @@ impl<'r> Rechecked<'r> {
             request,
         };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
-        Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt }))
+        let step = operation.step(rules, identified, now);
+        Start::Send(Box::new(Launch { step, attempt: Cleared::new(entry, attempt) }))
     }
 }
 

@@ -6,6 +6,8 @@
 mod case;
 mod repeat;
 
+use std::sync::Arc;
+
 use procura_formats::Digest;
 use procura_formats::jose::KeySet;
 
@@ -93,7 +95,7 @@ impl<'r> Write<'r> {
     /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
     pub fn fresh(&self) -> Option<Fresh> {
         let (asked_at, quoted) = (self.facts.as_ref()?.customer.read_at(), self.quoted.clone().ok()?);
-        let (grant, epoch) = (self.grant().clone(), self.note.seen?.epoch);
+        let (grant, epoch) = (Arc::clone(&self.subject.grant), self.note.seen?.epoch);
         Some(Fresh { grant, epoch, fingerprint: self.fingerprint(), quoted, asked_at })
     }
 
