@@ -25,7 +25,7 @@ use crate::{Announce, Connection, Result, StoreError};
 const MAX_QUEUED: usize = 4096;
 const MAX_BATCH: usize = crate::log::PLACES as usize;
 /// A batch this large is worth its flush. Gathering every call into one would leave the cores idle during it.
-const ENOUGH: usize = 24;
+const ENOUGH: usize = 16;
 const MAX_WAIT: Duration = Duration::from_secs(15);
 
 /// The lock of the chains that are no customer's.

@@ -25,6 +25,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tower::Service;
 
 use super::arriving::Arriving;
@@ -135,10 +136,11 @@ impl Client {
                 Ok(reply)
             })
         };
+        // In a task of its own, since it wakes several times a request, and would each time ask whether it is over.
+        let conversation = AbortOnDropHandle::new(tokio::spawn(self.converse(answer)));
         tokio::select! {
-            biased;
             () = place.connection.is_over() => {}
-            () = self.converse(answer) => {}
+            _ = conversation => {}
         }
     }
 
