@@ -53,7 +53,12 @@ impl Drop for Server {
         while matches!(self.process.try_wait(), Ok(None)) && start.elapsed() < STOP_WITHIN {
             std::thread::sleep(Duration::from_millis(20));
         }
-        drop(self.process.kill());
+        if matches!(self.process.try_wait(), Ok(None)) {
+            eprintln!(
+                "Process {id} did not stop within {STOP_WITHIN:?}, and is killed. Any counts of its are lost."
+            );
+            drop(self.process.kill());
+        }
         drop(self.process.wait());
     }
 }
