@@ -11,7 +11,7 @@ use crate::{Result, StoreError};
 type Work = Box<dyn FnOnce() + Send>;
 
 /// SQLite's waits block a thread, so it has one. The runtime's pool would hand each commit to another thread, each
-/// with cold caches and a heap of its own. `None` on PostgreSQL, whose waits block nothing.
+/// with cold caches. `None` on PostgreSQL, whose waits block nothing.
 #[derive(Debug)]
 pub(crate) struct Desk(Option<mpsc::SyncSender<Work>>);
 

@@ -157,13 +157,12 @@ fn plain(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
 }
 
-/// A call makes hundreds of small allocations, and frees many on another thread.
+/// A call makes hundreds of small allocations, and frees many on another thread. `.cargo/config.toml` has the settings.
+#[cfg(target_os = "linux")]
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> ExitCode {
-    // Freed pages go back at once, so that what is resident follows what is in use.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let command = Command::parse();
     logging::start(matches!(command, Command::Serve { .. }));
     let done = runtime().and_then(|runtime| runtime.block_on(run(command)));
@@ -180,8 +179,8 @@ fn main() -> ExitCode {
 
 fn runtime() -> Result<Runtime> {
     let mut builder = runtime::Builder::new_multi_thread();
-    // Each thread that may block keeps a heap, so spare ones should end. Tokio rotates work among them, and none would
-    // be idle for the usual ten seconds.
+    // Each thread that may block keeps freed memory, so spare ones should end. Tokio rotates work among them, and none
+    // would be idle for the usual ten seconds.
     builder.thread_keep_alive(Duration::from_millis(100));
     Ok(builder.on_thread_park(logging::flush).enable_all().build()?)
 }
