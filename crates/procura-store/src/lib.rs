@@ -66,15 +66,15 @@ impl StoreError {
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
-/// Leave to do one piece of work at the bank. Its record is on disk.
+/// Leave to do one piece of work at the bank. Its record is on disk. It is boxed for the reason that [`Cleared`] is.
 #[derive(Debug)]
 #[must_use]
-pub struct Permit<W>(Cleared<W>);
+pub struct Permit<W>(Box<(Entry, W)>);
 
 impl<W> Permit<W> {
     /// The work, and the record that it was admitted under.
     pub fn into_parts(self) -> (Entry, W) {
-        self.0.into_parts()
+        *self.0
     }
 }
 
@@ -98,7 +98,7 @@ impl Store {
 
     pub async fn admit<W>(&self, cleared: Cleared<W>) -> Result<Permit<W>> {
         self.record(cleared.entry()).await?;
-        Ok(Permit(cleared))
+        Ok(Permit(Box::new(cleared.into_parts())))
     }
 
     /// A transaction under the customer's lock, which covers their grants, operations and keys on every
@@ -131,9 +131,9 @@ impl Store {
 impl Tx {
     /// Commits the start of an attempt.
     pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<Attempt<'r>>> {
-        let (step, attempt) = launch.into_parts();
+        let (step, entry, work) = launch.into_parts();
         self.apply(step).await?;
         self.commit().await?;
-        Ok(Permit(attempt))
+        Ok(Permit(Box::new((entry, work))))
     }
 }

@@ -182,8 +182,8 @@ fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
     let Start::Send(launch) = bank.admit(*cleared).start(operation, Totals::default(), NOW) else {
         bail!("the bank stopped it");
     };
-    let (step, attempt) = launch.into_parts();
-    let step = step.into_parts().0.learn(&RULES, bank.admit(attempt), NOW).expect("any reply moves it on");
+    let (step, _, attempt) = launch.into_parts();
+    let step = step.into_parts().0.learn(&RULES, bank.run(attempt), NOW).expect("any reply moves it on");
     round_trip(step.operation().stored_state());
     if let Some(cleared) = step.operation().enquiry(&RULES, NOW) {
         step.into_parts().0.learn(&RULES, bank.admit(cleared), NOW);

@@ -25,7 +25,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 use tower::Service;
 
 use super::arriving::Arriving;
@@ -136,11 +135,10 @@ impl Client {
                 Ok(reply)
             })
         };
-        // In a task of its own, since it wakes several times a request, and would each time ask whether it is over.
-        let conversation = AbortOnDropHandle::new(tokio::spawn(self.converse(answer)));
         tokio::select! {
+            biased;
             () = place.connection.is_over() => {}
-            _ = conversation => {}
+            () = self.converse(answer) => {}
         }
     }
 

@@ -15,7 +15,7 @@ use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
 use crate::limits::Totals;
 use crate::proof::Proving;
-use crate::record::{Event, Step};
+use crate::record::{Entry, Event, Step};
 use crate::{Cleared, Code, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
@@ -80,14 +80,16 @@ pub enum Start<'r> {
 #[must_use]
 pub struct Launch<'r> {
     step: Step,
-    attempt: Cleared<Attempt<'r>>,
+    /// These two are no [`Cleared`], since that would get a permit without the step.
+    entry: Entry,
+    attempt: Attempt<'r>,
 }
 
 impl<'r> Launch<'r> {
     /// The attempt's record is also the step's last.
-    pub fn into_parts(mut self) -> (Step, Cleared<Attempt<'r>>) {
-        self.step.entries.push(self.attempt.entry().clone());
-        (self.step, self.attempt)
+    pub fn into_parts(mut self) -> (Step, Entry, Attempt<'r>) {
+        self.step.entries.push(self.entry.clone());
+        (self.step, self.entry, self.attempt)
     }
 }
 
@@ -295,8 +297,7 @@ impl<'r> Rechecked<'r> {
             request,
         };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
-        let step = operation.step(rules, identified, now);
-        Start::Send(Box::new(Launch { step, attempt: Cleared::new(entry, attempt) }))
+        Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt }))
     }
 }
 

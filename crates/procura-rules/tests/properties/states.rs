@@ -133,10 +133,10 @@ impl Run {
             Start::Send(launch) => {
                 assert!(self.is_signed, "it was sent with no signature on these terms");
                 assert!(!self.is_withdrawn, "it was sent after a withdrawal");
-                let (step, attempt) = launch.into_parts();
+                let (step, _, attempt) = launch.into_parts();
                 world.apply(step);
                 world.bank.reply = reply;
-                self.news.push(world.bank.run(attempt.into_parts().1));
+                self.news.push(world.bank.run(attempt));
                 self.attempts.push(world.now);
             }
             Start::Revise(draft) => {

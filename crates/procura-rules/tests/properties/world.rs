@@ -310,7 +310,7 @@ impl World {
             return false;
         };
         let (is_first, is_mandated) = (operation.sent_at().is_none(), operation.mandate().is_some());
-        let (step, attempt) =
+        let (step, _, attempt) =
             match self.bank.run(cleared.into_parts().1).start(operation, self.totals(agent), self.now) {
                 Start::Send(launch) => launch.into_parts(),
                 Start::Revise(draft) => {
@@ -324,7 +324,7 @@ impl World {
                 Start::Leave => return false,
             };
         self.apply(step);
-        let news = self.bank.run(attempt.into_parts().1);
+        let news = self.bank.run(attempt);
         if is_first && self.bank.reply != Reply::Refuses {
             let sent = self.bank.payments.lock().unwrap().last().unwrap().body.clone().unwrap();
             let sent: Value = serde_json::from_str(&sent).unwrap();
