@@ -63,6 +63,7 @@ impl Case {
             Self::Nginx => ("nginx, a plain proxy", Served::Peer(Peer::Nginx), 64),
             Self::Read => ("Read", Procura(Kind::Reads), 64),
             Self::Session => ("Read, in a PAP session", Procura(Kind::Sessions), 64),
+            // Four keep it busy, and with 64 it is a little slower.
             Self::FastMcp => ("FastMCP, with a JWT check", Served::Peer(Peer::FastMcp), 16),
             Self::OneGrant => ("Read, all on one grant", Procura(Kind::Reads), 64),
             Self::Payment => ("Mandate payment", Procura(Kind::Payments), 64),

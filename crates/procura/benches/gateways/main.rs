@@ -41,7 +41,7 @@ struct Options {
     /// That are in use. `scale` has a thousand times as many in its larger store
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     grants: u32,
-    /// Of load for `memory`
+    /// Of load for `memory`. With fewer than 2, flatness is not judged
     #[arg(long, default_value_t = 10)]
     minutes: u32,
     /// Draws the README's chart there, from `read` and `session`

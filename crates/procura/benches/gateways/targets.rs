@@ -98,14 +98,12 @@ fn most_memory(case: Case, megabytes: f64) -> Verdict {
     Verdict { what: format!("Peak MB of \"{case}\""), reached: megabytes, bound: Bound::AtMost(50.0) }
 }
 
-/// From the peak of each minute.
+/// From the peak of each minute. It takes two to compare.
 pub(crate) fn judge_flatness(megabytes: &[f64]) -> Vec<Verdict> {
-    let Some((first, last)) = megabytes.first().zip(megabytes.last()) else { return Vec::new() };
-    let what = format!("Memory in minute {} over the first", megabytes.len());
-    vec![
-        most_memory(Case::Read, megabytes.iter().copied().fold(0.0, f64::max)),
-        Verdict { what, reached: last / first, bound: Bound::AtMost(1.1) },
-    ]
+    let [first, _, ..] = megabytes else { return Vec::new() };
+    let most = megabytes.iter().copied().fold(0.0, f64::max);
+    let what = format!("Peak MB of {} minutes over that of the first", megabytes.len());
+    vec![most_memory(Case::Read, most), Verdict { what, reached: most / first, bound: Bound::AtMost(1.1) }]
 }
 
 impl fmt::Display for Verdict {
