@@ -18,7 +18,7 @@ use crate::{Result, StoreError};
 /// hold what a batch changes, and shrinks after it.
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
                         PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; \
-                        PRAGMA wal_autocheckpoint = 10000; PRAGMA cache_spill = 2000";
+                        PRAGMA wal_autocheckpoint = 30000; PRAGMA cache_spill = 2000";
 /// A reader's cache is emptied by each commit, so only a pool of one, which is the writer's, has much use for it.
 const WRITER_CACHE_KIB: i64 = 1024;
 const READER_CACHE_KIB: i64 = 256;
