@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use tokio::net::TcpStream;
 
 const START_WITHIN: Duration = Duration::from_secs(60);
-const STOP_WITHIN: Duration = Duration::from_secs(30);
 /// `USER_HZ` is 100 on every Linux.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -43,22 +42,9 @@ impl Server {
     }
 }
 
-/// It is asked to stop first, since a build that counts for `scripts/optimize` writes its counts as it ends.
 impl Drop for Server {
     fn drop(&mut self) {
-        let (id, start) = (self.process.id().to_string(), Instant::now());
-        if matches!(self.process.try_wait(), Ok(None)) {
-            drop(Command::new("sh").args(["-c", "kill $0", &id]).status());
-        }
-        while matches!(self.process.try_wait(), Ok(None)) && start.elapsed() < STOP_WITHIN {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        if matches!(self.process.try_wait(), Ok(None)) {
-            eprintln!(
-                "Process {id} did not stop within {STOP_WITHIN:?}, and is killed. Any counts of its are lost."
-            );
-            drop(self.process.kill());
-        }
+        drop(self.process.kill());
         drop(self.process.wait());
     }
 }
