@@ -39,7 +39,7 @@ impl Database {
         // PostgreSQL may run as another user.
         std::fs::set_permissions(within, PermissionsExt::from_mode(0o711))?;
         if is_small {
-            succeed(Command::new("mount").args(["-t", "tmpfs", "-o", "size=128m", "none"]).arg(&directory))
+            succeed(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "none"]).arg(&directory))
                 .await?;
         }
         let database = Self { kind, directory, is_small };
