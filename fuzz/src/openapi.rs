@@ -3,7 +3,6 @@
 #[path = "../../crates/procura/src/init/action.rs"]
 mod action;
 #[path = "../../crates/procura/src/init/document.rs"]
-#[expect(dead_code, reason = "the command line's part is not fuzzed")]
 mod document;
 #[path = "../../crates/procura/src/init/draft.rs"]
 mod draft;

@@ -17,7 +17,7 @@ use procura_sandbox::presets;
 
 use self::document::Document;
 use self::selection::Selection;
-use crate::say;
+use crate::{read_up_to, say};
 
 const CONFIG: &str = include_str!("init.toml");
 
@@ -83,7 +83,8 @@ impl Init {
     }
 
     fn import(&self, path: &Path) -> Result<()> {
-        let document = Document::read(path).with_context(|| path.display().to_string())?;
+        let read = || Document::parse(&read_up_to(path, document::MAX_BYTES + 1)?);
+        let document = read().with_context(|| path.display().to_string())?;
         let operations = self.selection.pick(document.operations())?;
         save(&self.directory, &draft::config(CONFIG, &document), &draft::catalog(&document, &operations)?)?;
         say(format_args!("Actions drafted, all switched off: {}.", operations.len()));

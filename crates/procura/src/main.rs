@@ -15,9 +15,9 @@ mod serve;
 mod staff;
 mod verify;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -155,6 +155,14 @@ fn say(line: std::fmt::Arguments<'_>) {
 /// Some of what is printed is an agent's text, and a terminal acts on control characters.
 fn plain(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
+}
+
+/// With room made first, since a buffer that doubles as it fills asks for four times as much in all.
+fn read_up_to(path: &Path, max_bytes: usize) -> std::io::Result<Vec<u8>> {
+    let file = std::fs::File::open(path)?;
+    let mut bytes = Vec::with_capacity(max_bytes.min(file.metadata()?.len().try_into().unwrap_or(max_bytes)));
+    file.take(max_bytes as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// A call makes hundreds of small allocations, and frees many on another thread. `.cargo/config.toml` has the settings.

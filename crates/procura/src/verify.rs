@@ -7,15 +7,15 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use procura_evidence::{BankKeys, MAX_ZIP_BYTES, Members, verify};
 
-use crate::{plain, say};
+use crate::{plain, read_up_to, say};
 
 const MAX_KEYS_BYTES: u64 = 4 << 20;
 
 pub(crate) fn print(package: &Path, keys: &Path) -> Result<()> {
     ensure!(!package.is_dir(), "{} is a folder. Give the zip itself, as the bank made it", package.display());
-    let (keys, mut zip) = (read_keys(keys)?, Vec::new());
-    let read = File::open(package).and_then(|file| file.take(MAX_ZIP_BYTES as u64 + 1).read_to_end(&mut zip));
-    read.with_context(|| format!("cannot read {}", package.display()))?;
+    let keys = read_keys(keys)?;
+    let zip = read_up_to(package, MAX_ZIP_BYTES + 1);
+    let zip = zip.with_context(|| format!("cannot read {}", package.display()))?;
     let verified = Members::unzip(&zip).and_then(|members| verify(&members, &keys)).map_err(|fault| {
         let verdict =
             if fault.is_too_new { "The package needs a later version" } else { "The package is NOT sound" };

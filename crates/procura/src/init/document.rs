@@ -2,15 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::io::Read;
-use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::write::excerpt;
 
-const MAX_BYTES: u64 = 128 << 20;
+pub(super) const MAX_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 128;
 const MAX_HOPS: usize = 16;
 const MAX_REFERENCE_BYTES: usize = 1000;
@@ -51,14 +49,8 @@ pub(super) fn entries<'d>(
 }
 
 impl Document {
-    pub(super) fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 128 MiB");
-        Self::parse(&bytes)
-    }
-
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() <= MAX_BYTES, "it is larger than 128 MiB");
         let source = str::from_utf8(bytes).ok().context("it is not UTF-8. Save it as that")?;
         let source = source.trim_start_matches('\u{FEFF}');
         let root = if source.trim_start().starts_with('{') {
