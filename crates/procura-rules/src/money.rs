@@ -150,7 +150,7 @@ impl fmt::Display for Money {
 }
 
 /// How the bank's API writes amounts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AmountFormat {
     /// `125050`

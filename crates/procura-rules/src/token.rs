@@ -58,6 +58,8 @@ pub struct Family {
 #[serde(rename_all = "snake_case")]
 pub enum FamilyEnd {
     Revoked,
+    /// The customer ended this sign-in alone, on their own page.
+    EndedByCustomer,
     CodeReused,
     RefreshTokenReused,
 }

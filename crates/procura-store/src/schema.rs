@@ -8,7 +8,14 @@ use crate::{Connection, Result, StoreError};
 /// A released migration is known by its hash, so not even a comment in it may change. Add the next one instead, also
 /// when only a stored body takes a form that the release before cannot read. That release's nodes are still running
 /// while it is made, and for a while after.
-pub(crate) const SCHEMA: Schema = Schema(&[include_str!("../migrations/0001_tables.sql")]);
+pub(crate) const SCHEMA: Schema = Schema(&[
+    include_str!("../migrations/0001_tables.sql"),
+    concat!(
+        include_str!("../migrations/0002/operations.sql"),
+        include_str!("../migrations/0002/logins.sql"),
+        include_str!("../migrations/0002/disputes.sql"),
+    ),
+]);
 
 /// The format that this version writes. It reads every earlier one.
 pub const FORMAT: usize = SCHEMA.format();

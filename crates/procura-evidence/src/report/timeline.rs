@@ -79,6 +79,7 @@ pub fn tell(entry: &Entry) -> Option<String> {
         Event::Consent { grant, .. } if grant.version == 1 => format!("{}, was connected by the customer, who signed in at the bank.", agent(&grant.agent)),
         Event::Consent { .. } => "The customer signed in at the bank and connected the agent again, choosing afresh what it may do.".to_owned(),
         Event::MediatedSignIn { grant, .. } => format!("{}, signed in with the customer's password.", agent(&grant.agent)),
+        Event::MandatesMoved(_) => "The customer signed for standing mandates to serve this sign-in.".to_owned(),
         Event::SignOut { .. } => "One of the agent's sign-ins was ended.".to_owned(),
         Event::Disconnect { by } => format!("The agent was turned off by {by}."),
         Event::Lapse => "The agent's access, which had expired, was put away.".to_owned(),

@@ -97,17 +97,19 @@ impl Bank for Wire<'_> {
                 return BankReply::Busy { wait_secs };
             }
         }
-        match body {
-            Some(body) => BankReply::Answered {
-                status,
-                headers: response.headers,
-                body: client::json(&body).unwrap_or_default(),
-            },
-            None => {
-                self.misfit("a reply broke off, or is larger than 4 MiB");
-                BankReply::Lost
+        let Some(body) = body else {
+            self.misfit("a reply broke off, or is larger than 4 MiB");
+            return BankReply::Lost;
+        };
+        let body = match client::json(&body) {
+            Some(json) => json,
+            None if response.status.is_success() && !body.trim_ascii().is_empty() => {
+                self.misfit("a successful reply is not JSON");
+                return BankReply::Lost;
             }
-        }
+            None => serde_json::Value::Null,
+        };
+        BankReply::Answered { status, headers: response.headers, body }
     }
 
     fn misfit(&self, what: &str) {

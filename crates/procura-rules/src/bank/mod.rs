@@ -6,7 +6,9 @@
 mod credentials;
 mod customer;
 mod facts;
+mod notice;
 mod read;
+mod status;
 mod write;
 
 use http::HeaderMap;
@@ -14,9 +16,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::credentials::{Checked, CredentialCheck};
-pub use self::customer::{Customer, CustomerLookup, Notice, PayeeLookup};
+pub use self::customer::{Customer, CustomerLookup, PayeeLookup};
 pub(crate) use self::facts::{Facts, Quoted, Subject};
+pub use self::notice::Notice;
 pub use self::read::Read;
+pub(crate) use self::status::plain_meaning;
 pub(crate) use self::write::Heard;
 pub use self::write::{Attempt, Enquiry, News};
 use crate::catalog::{Request, Values};
@@ -39,13 +43,14 @@ pub struct BankRequest {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BankReply {
-    /// `body` is null where the reply was empty or not JSON.
+    /// `body` is null where the reply was empty, or is an error that is not JSON.
     Answered { status: u16, headers: HeaderMap, body: Value },
     /// The bank did nothing, and wants to be left alone for this long.
     Busy { wait_secs: u32 },
     /// No connection was made, so the bank cannot have acted.
     NotSent,
-    /// The request may have arrived, but no reply did.
+    /// The request may have arrived, but no reply that can be read did. A 2xx that is not JSON is one such: it is most
+    /// likely a proxy's maintenance page.
     Lost,
 }
 
@@ -127,6 +132,20 @@ fn read_reply(bank: &impl Bank, reply: BankReply) -> Result<Value, Fault> {
 
 async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<Value, Fault> {
     read_reply(bank, bank.send(&request.fill(values).ok_or(Fault::Missing)?).await)
+}
+
+/// Whether a 2xx reply is an error in the way that most APIs write one, whatever else it holds.
+fn reports_error(body: &Value) -> bool {
+    let says_something = |member: &Value| match member {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_str() != "0",
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(members) => !members.is_empty(),
+    };
+    ["error", "errors"].iter().filter_map(|name| body.get(name)).any(says_something)
+        || ["success", "ok"].iter().any(|name| body.get(name) == Some(&Value::Bool(false)))
 }
 
 fn rooted(body: Value) -> Option<Value> {

@@ -33,6 +33,13 @@ pub struct News {
     pub(crate) heard: Heard,
 }
 
+impl News {
+    /// Whether the bank said what became of the operation. A look-up that failed or found nothing did not.
+    pub fn is_answer(&self) -> bool {
+        !matches!(self.heard, Heard::Unclear | Heard::Nothing)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Heard {
     Accepted(Receipt),
@@ -88,6 +95,7 @@ fn hear(bank: &impl Bank, action: &Action, amounts: Amounts, body: &Value) -> He
             .map(|id| text::line(&id, 255)),
         first_status: status.clone(),
         bank_status: status,
+        ..Receipt::default()
     };
     if outcome.and_then(|outcome| outcome.rejected.as_ref()).is_some_and(|test| test.passes(body)) {
         Heard::Rejected(receipt)

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::argument::{Argument, Owned};
-use super::field::{Field, Shape, Shown, Test};
+use super::field::{Field, Shape, Shown};
+use super::outcome::Outcome;
 use super::request::Request;
 use super::requirement::ProofRule;
 use super::template::Template;
 use super::{Changes, FEE};
 use crate::money::AmountFormat;
-use crate::source::{At, Period};
+use crate::source::At;
 use crate::{Name, Scope};
 
 #[derive(Debug, Deserialize)]
@@ -102,45 +103,6 @@ pub(crate) struct Quote {
     pub(crate) terms: BTreeMap<At<Name>, Shown>,
     /// When the quote lapses, as an RFC 3339 time.
     pub(crate) expires: Option<Field>,
-}
-
-/// How to tell what became of a write.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Outcome {
-    /// How long the bank remembers `{operation.key}`. Without it, a write is never sent twice.
-    pub(crate) remembers_key: Option<At<Period>>,
-    pub(crate) reference: Option<Field>,
-    pub(crate) status: Option<Field>,
-    /// Marks a successful reply that nonetheless says the bank did nothing.
-    pub(crate) rejected: Option<Test>,
-    pub(crate) refusals: Option<Refusals>,
-    pub(crate) find: Option<Find>,
-}
-
-/// The bank's error codes that an agent may hear of, in the catalog's words.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Refusals {
-    pub(crate) field: Field,
-    pub(crate) codes: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Find {
-    pub(crate) request: Request,
-    pub(crate) rows: Option<Field>,
-    /// Where a row repeats the idempotency key. A list without its filter holds everyone's rows.
-    pub(crate) key: Option<Field>,
-}
-
-impl Outcome {
-    /// The bank's own error text may hold anything, so the agent hears only the catalog's words.
-    pub(crate) fn refusal(&self, reply: &serde_json::Value) -> Option<&str> {
-        let refusals = self.refusals.as_ref()?;
-        refusals.codes.get(refusals.field.text(reply)?.as_ref()).map(String::as_str)
-    }
 }
 
 impl Action {

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::money::{AmountFormat, Currency, Money};
@@ -11,8 +12,8 @@ use crate::money::{AmountFormat, Currency, Money};
 const MAX_STEPS: usize = 16;
 
 /// A path such as `data[].source.category`. `[]` goes through each row of a list, and `[0]` takes the first.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub(crate) struct Field(Vec<Step>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +46,40 @@ impl TryFrom<String> for Field {
     }
 }
 
+/// As the catalog writes it.
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(place, step)| match step {
+            Step::Key(key) if place == 0 => f.write_str(key),
+            Step::Key(key) => write!(f, ".{key}"),
+            Step::Each => f.write_str("[]"),
+            Step::Row(row) => write!(f, "[{row}]"),
+        })
+    }
+}
+
+impl From<Field> for String {
+    fn from(field: Field) -> Self {
+        field.to_string()
+    }
+}
+
 impl Field {
+    /// The member called `name` of the object that holds this field.
+    pub(crate) fn beside(&self, name: &str) -> Self {
+        let parent = self.0.iter().take(self.0.len().saturating_sub(1)).cloned();
+        Self(parent.chain([Step::Key(name.to_owned())]).collect())
+    }
+
+    /// The member called `name` of the reply itself.
+    pub(crate) fn member(name: &str) -> Self {
+        Self(vec![Step::Key(name.to_owned())])
+    }
+
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        matches!(self.0.last(), Some(Step::Key(key)) if key == name)
+    }
+
     /// Every value at this path, with a list at its end taken apart too.
     pub(crate) fn all<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
         let items = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -111,7 +145,7 @@ impl Field {
         !is_empty_list && self.all(root).is_empty()
     }
 
-    pub(super) fn lists(&self) -> usize {
+    pub(crate) fn lists(&self) -> usize {
         self.0.iter().filter(|step| **step == Step::Each).count()
     }
 
@@ -135,14 +169,14 @@ pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
 }
 
 /// `{ field = "status", is = ["open"] }`
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Test {
     pub(crate) field: Field,
     is: Accepted,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 struct Accepted(Vec<String>);
 
@@ -170,7 +204,7 @@ impl Test {
 }
 
 /// How to read the amounts in one action's replies.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Amounts {
     pub(crate) format: AmountFormat,
     pub(crate) currency: Currency,
@@ -189,8 +223,8 @@ impl Amounts {
 }
 
 /// A field and how to show it: `balance as amount`, `account_number as last4`.
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub(crate) struct Shown {
     pub(crate) field: Field,
     pub(crate) style: Style,
@@ -219,6 +253,16 @@ impl TryFrom<String> for Shown {
     }
 }
 
+impl From<Shown> for String {
+    fn from(Shown { field, style }: Shown) -> Self {
+        match style {
+            Style::AsIs => field.to_string(),
+            Style::Amount => format!("{field} as amount"),
+            Style::Last4 => format!("{field} as last4"),
+        }
+    }
+}
+
 impl Style {
     /// `None` where the bank's value is not what the catalog says it is.
     pub(crate) fn apply(self, value: &Value, amounts: Amounts) -> Option<Value> {
@@ -234,9 +278,9 @@ impl Style {
     }
 }
 
-/// The fields that an agent may see, as a tree.
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "Vec<Shown>")]
+/// The fields that an agent may see, as a tree. An operation stores it as the catalog's own list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<Shown>", into = "Vec<Shown>")]
 pub(crate) enum Shape {
     Leaf(Style),
     Object(BTreeMap<String, Shape>),
@@ -259,7 +303,29 @@ impl TryFrom<Vec<Shown>> for Shape {
     }
 }
 
+impl From<Shape> for Vec<Shown> {
+    fn from(shape: Shape) -> Self {
+        shape.fields()
+    }
+}
+
 impl Shape {
+    /// Each field that it shows.
+    pub(crate) fn fields(&self) -> Vec<Shown> {
+        let under = |step: Step, shape: &Self| {
+            let mut fields = shape.fields();
+            fields.iter_mut().for_each(|shown| shown.field.0.insert(0, step.clone()));
+            fields
+        };
+        match self {
+            Self::Leaf(style) => vec![Shown { field: Field(Vec::new()), style: *style }],
+            Self::List(row) => under(Step::Each, row),
+            Self::Object(members) => {
+                members.iter().flat_map(|(key, shape)| under(Step::Key(key.clone()), shape)).collect()
+            }
+        }
+    }
+
     fn insert(&mut self, steps: &[Step], style: Style) -> Option<()> {
         let branch = |rest: &[Step]| {
             rest.iter().rfold(Self::Leaf(style), |inner, step| match step {

@@ -1,6 +1,7 @@
 //! Standing mandates. One is an operation whose terms are its limits, and it stands once it is signed.
 
 mod proposal;
+mod transfer;
 
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub(crate) use self::proposal::Proposal;
+pub use self::transfer::{MandateMove, SignedMove};
 use crate::bank::Subject;
 use crate::money::Money;
 use crate::operation::{Operation, Payment};

@@ -1,6 +1,5 @@
 //! A revision as the bank signs it, and as a stranger reads it.
 
-use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_formats::intent::{self, Party};
 use procura_formats::jose::{JoseError, Jws, KeySet};
@@ -13,7 +12,6 @@ use crate::catalog::{AMOUNT, Approval, CURRENCY};
 use crate::mandate::MandateTerms;
 use crate::money::{Currency, Money};
 use crate::record::Step;
-use crate::regulation_e::Transfer;
 use crate::{AccountId, CustomerId, GrantId, Name, OperationId, Scope};
 
 /// It stands alone, so that a stranger needs no catalog to read it.
@@ -86,26 +84,6 @@ impl Claims {
             Some((name, _)) => Err(format!("the receipt disagrees with the terms on `{name}`")),
             None => Ok(()),
         }
-    }
-}
-
-impl Payment {
-    /// What Regulation E counts of it. The fee is part of what the customer lost, and of a plan the gateway
-    /// knows only of the first instalment.
-    pub fn transfer(&self, at: Timestamp) -> Transfer {
-        let later = self.amount.minor_units().saturating_mul(i64::from(self.times) - 1);
-        Transfer {
-            at,
-            amount: Money::new(self.debit.minor_units().saturating_sub(later), self.debit.currency()),
-            wire: self.wire,
-        }
-    }
-
-    /// Whether the bank's result states an amount that is none of this one's: an instalment, the whole, or the debit.
-    pub fn differs_from(&self, result: &Map<String, Value>) -> bool {
-        amount_in(result).is_some_and(|stated| {
-            ![Some(self.amount), self.amount.times(self.times), Some(self.debit)].contains(&Some(stated))
-        })
     }
 }
 

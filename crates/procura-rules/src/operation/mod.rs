@@ -13,6 +13,7 @@
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
 mod approve;
+mod charged;
 mod claims;
 mod mandated;
 mod outcome;
@@ -30,11 +31,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::approve::{ApproveError, Signature, Signed};
+pub use self::charged::Charged;
 pub use self::claims::Claims;
 pub(crate) use self::claims::amount_in;
 pub use self::perform::{Fresh, Launch, Prepared, Recheck, Rechecked, Start};
 pub use self::revision::{Draft, Line, Payment, Revision, Terms};
-pub use self::state::{Reason, Receipt, State, Status};
+pub use self::state::{Reason, Receipt, SettlementState, State, Status};
 use crate::agent::Agent;
 use crate::bank::BankRequest;
 use crate::catalog::{Action, Approval, Content};
@@ -87,6 +89,9 @@ pub struct Operation {
     /// Once it is performed.
     signed_receipt: Option<String>,
     sent: Option<Sent>,
+    /// Whether its outcome is what staff found, which the bank's API has not confirmed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    settled_by_staff: bool,
     /// Whether the agent has heard that it was declined or failed.
     told: bool,
     created_at: Timestamp,
@@ -201,6 +206,11 @@ impl Operation {
     /// The bank's own, once it has accepted it.
     pub fn reference(&self) -> Option<&str> {
         if let State::Performed(receipt) = &self.state { receipt.reference.as_deref() } else { None }
+    }
+
+    /// Whether its outcome rests on the staff's word alone, so that they may correct it.
+    pub fn is_settled_by_staff(&self) -> bool {
+        self.settled_by_staff
     }
 
     /// The state that its last record gave it.

@@ -282,6 +282,7 @@ impl<'r> Rechecked<'r> {
             number: sent.attempts,
             request: Digest::of_parts(&bytes),
             proof: operation.proving.proof.as_ref().map(|proof| proof.id),
+            sign_in: None,
         };
         let identified =
             operation.proving.proof.clone().filter(|proof| sent.attempts == 1 && proof.identifies(rules));

@@ -231,6 +231,7 @@ impl Draft {
             layers: None,
             signed_receipt: None,
             sent: None,
+            settled_by_staff: false,
             told: false,
             created_at: call.at,
             changed_at: call.at,

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Charged;
 use crate::Code;
+use crate::bank::plain_meaning;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +29,31 @@ pub struct Receipt {
     pub first_status: Option<String>,
     /// The bank's latest word. A payment that it accepted may still be returned.
     pub bank_status: Option<String>,
+    /// What `bank_status` means, where the catalog or the word itself says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settlement: Option<SettlementState>,
+    /// What the bank says that a payment took. Read it through [`super::Payment::reported`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub charged: Option<Charged>,
+}
+
+/// How far an operation that the bank accepted has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SettlementState {
+    Pending,
+    Settled,
+    Returned,
+}
+
+impl Receipt {
+    /// Whether the money has come back, or in the end never left. Format 1 kept only the bank's word for that.
+    pub fn is_returned(&self) -> bool {
+        match self.settlement {
+            Some(settlement) => settlement == SettlementState::Returned,
+            None => self.bank_status.as_deref().is_some_and(|status| plain_meaning(status, true).is_some()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

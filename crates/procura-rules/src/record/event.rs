@@ -16,6 +16,7 @@ use crate::consent::Offer;
 use crate::dispute::{Dispute, Export, Hold};
 use crate::grant::Grant;
 use crate::intent::Layers;
+use crate::mandate::SignedMove;
 use crate::money::Money;
 use crate::operation::{State, Withdrawal, amount_in};
 use crate::passkey::{Login, Passkey};
@@ -125,6 +126,8 @@ pub enum Event {
         operation: Option<OperationId>,
         refused: Option<Code>,
     },
+    /// The customer signed for mandates of earlier sign-ins to serve the one whose consent comes just before.
+    MandatesMoved(Box<SignedMove>),
     MandateEnded {
         mandate: OperationId,
         why: Withdrawal,
@@ -142,6 +145,9 @@ pub enum Event {
         request: Digest,
         /// The id of the identity proof that it rests on.
         proof: Option<Digest>,
+        /// The sign-in that it is made for, whose own consent bounds it. Format 1 did not record this.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sign_in: Option<FamilyId>,
     },
     Outcome {
         operation: OperationId,

@@ -82,6 +82,7 @@ kinds! {
     SignOut = "sign_out", Authority, Event::SignOut { .. },
     Disconnect = "disconnect", Authority, Event::Disconnect { .. },
     Lapse = "lapse", Authority, Event::Lapse,
+    MandatesMoved = "mandates_moved", Authority, Event::MandatesMoved(_),
     MandateEnded = "mandate_ended", Authority, Event::MandateEnded { .. },
     KeyAdded = "key_added", Authority, Event::KeyAdded(_),
     KeysRemoved = "keys_removed", Authority, Event::KeysRemoved { .. },

@@ -9,6 +9,7 @@ mod case;
 mod deadlines;
 mod facts;
 mod liability;
+mod payment;
 #[cfg(test)]
 mod tests;
 

@@ -219,7 +219,14 @@ impl Forger {
     }
 
     async fn send(&self, operation: OperationId) {
-        self.record(Event::Attempt { operation, number: 1, request: Digest::ZERO, proof: None }).await;
+        self.record(Event::Attempt {
+            operation,
+            number: 1,
+            request: Digest::ZERO,
+            proof: None,
+            sign_in: None,
+        })
+        .await;
     }
 
     async fn pay_under_mandate(&self, cents: i64, change: impl FnOnce(&mut Claims)) -> OperationId {

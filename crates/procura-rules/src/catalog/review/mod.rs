@@ -1,6 +1,7 @@
 //! What a catalog must get right beyond its syntax. The rest of the crate relies on each of these.
 
 mod customer;
+mod outcome;
 mod proofs;
 mod write;
 

@@ -3,7 +3,7 @@
 use super::{ACTORS, Reviewer, slot, slots};
 use crate::Name;
 use crate::catalog::FEE;
-use crate::catalog::action::{Action, Approval, Idempotency};
+use crate::catalog::action::{Action, Approval};
 use crate::catalog::argument::{Argument, Owned};
 use crate::catalog::field::Style;
 use crate::source::At;
@@ -151,56 +151,5 @@ impl Reviewer<'_, '_> {
             let problem = format!("the customer would sign for `{argument}`, but the request leaves it out");
             self.review.report(argument, problem, format!("Put {{args.{argument}}} in the request"));
         }
-    }
-
-    fn outcome(&mut self, name: &At<Name>, action: &Action, known: &[String]) {
-        let Some(outcome) = &action.outcome else {
-            let fix = "Add `outcome`, with `remembers_key` if the bank's API takes an idempotency key";
-            return self.review.report(name, format!("the write `{name}` says nothing on its outcome"), fix);
-        };
-        match (&outcome.remembers_key, action.request.uses("operation.key")) {
-            (Some(period), false) => {
-                let fix = "Put {operation.key} in the request's headers or body";
-                self.review.report(period, "the request carries no key for the bank to remember", fix);
-            }
-            (Some(period), true) if period.0.as_mins() < 5 => {
-                self.review.report(
-                    period,
-                    "this is too short for a second attempt",
-                    "Check the period; it must be \"5m\" at least",
-                );
-            }
-            (None, true) => {
-                let fix = "If your API acts only once for each key, add `remembers_key` to `outcome`, with how long that holds: a \
-                           lost write is then sent again. If it only stores the key, send {operation.id}, which has the same value";
-                self.review.report(name, "the catalog does not say how long the bank remembers the key", fix);
-            }
-            _ => {}
-        }
-        let Some(find) = &outcome.find else { return };
-        let mut known: Vec<String> =
-            known.iter().filter(|slot| !slot.starts_with("quote.")).cloned().collect();
-        known.extend(slots(&[&["operation.key", "operation.reference"]]));
-        self.request(&find.request, &known);
-        if find.key.is_none() && outcome.reference.is_none() {
-            let fix = "Add `key` to `find`, or `reference` to `outcome`";
-            self.review.report(&find.request.route, "nothing tells this operation's row from another's", fix);
-        }
-    }
-
-    pub(super) fn idempotency(&mut self, action: &Action) {
-        let Some(answer) = &action.idempotency else { return };
-        let (problem, fix) = match (answer.get(), action.request.uses("operation.key")) {
-            (Idempotency::Key, false) => (
-                "the request carries no idempotency key",
-                "Put {operation.key} in a write's headers or body, or answer \"none\"",
-            ),
-            (Idempotency::None, true) => (
-                "the request carries an idempotency key",
-                "Answer \"key\" if the bank acts once for each key, or take {operation.key} out",
-            ),
-            _ => return,
-        };
-        self.review.report(answer, problem, fix);
     }
 }

@@ -1,0 +1,68 @@
+//! An action's `outcome` table: how to tell what became of a write.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::field::{Field, Test};
+use super::request::Request;
+use crate::source::{At, Period};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Outcome {
+    /// How long the bank remembers `{operation.key}`. Without it, a write is never sent twice.
+    pub(crate) remembers_key: Option<At<Period>>,
+    pub(crate) reference: Option<Field>,
+    pub(crate) status: Option<Field>,
+    pub(crate) states: Option<At<States>>,
+    /// Marks a successful reply that nonetheless says the bank did nothing.
+    pub(crate) rejected: Option<Test>,
+    pub(crate) refusals: Option<Refusals>,
+    pub(crate) find: Option<Find>,
+}
+
+/// What each value of `outcome.status` means.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct States {
+    /// The bank has accepted it, and has yet to finish.
+    pub(crate) pending: Vec<String>,
+    pub(crate) settled: Vec<String>,
+    /// The bank did not carry it out.
+    pub(crate) failed: Vec<String>,
+    /// The bank carried it out, and it came back.
+    pub(crate) returned: Vec<String>,
+}
+
+/// The bank's error codes that an agent may hear of, in the catalog's words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Refusals {
+    pub(crate) field: Field,
+    pub(crate) codes: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Find {
+    pub(crate) request: Request,
+    pub(crate) rows: Option<Field>,
+    /// Where a row repeats the idempotency key. A list without its filter holds everyone's rows.
+    pub(crate) key: Option<Field>,
+}
+
+impl Refusals {
+    /// The bank's own error text may hold anything, so the agent hears only the catalog's words.
+    pub(crate) fn explain(&self, reply: &Value) -> Option<&str> {
+        self.codes.get(self.field.text(reply)?.as_ref()).map(String::as_str)
+    }
+}
+
+impl Outcome {
+    /// The catalog's words for the error code in a reply, if it lists that code.
+    pub(crate) fn refusal(&self, reply: &Value) -> Option<&str> {
+        self.refusals.as_ref()?.explain(reply)
+    }
+}

@@ -1,0 +1,69 @@
+//! What the bank says that a payment took, held against what the customer signed.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Payment, Receipt};
+use crate::catalog::{AMOUNT, CURRENCY, FEE};
+use crate::money::{Currency, Money};
+
+/// The amounts in the bank's reply. Each is `None` where the bank did not state it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charged {
+    pub amount: Option<Money>,
+    pub fee: Option<Money>,
+}
+
+impl Payment {
+    /// The fee that the customer signed for, which may be zero.
+    pub fn fee(&self) -> Money {
+        Money::new(self.debit.minor_units().saturating_sub(self.whole().minor_units()), self.debit.currency())
+    }
+
+    /// Every instalment, without the fee.
+    fn whole(&self) -> Money {
+        self.amount.times(self.times).unwrap_or(self.amount)
+    }
+
+    /// What the bank reported of this payment. Format 1 kept that only in the result that the agent saw.
+    pub fn reported(&self, receipt: &Receipt) -> Charged {
+        receipt.charged.unwrap_or_else(|| {
+            let member = |name: &str| receipt.result.get(name).and_then(Value::as_str);
+            let currency = member(CURRENCY).and_then(Currency::parse).unwrap_or(self.amount.currency());
+            let amount = |name: &str| Money::positive(member(name)?, currency).ok();
+            Charged { amount: amount(AMOUNT), fee: amount(FEE) }
+        })
+    }
+
+    /// All that left the account, in the signed currency: the bank's figures, and the signed ones where it gave none.
+    pub fn taken(&self, charged: Charged) -> Money {
+        let comparable =
+            |money: Option<Money>| money.filter(|money| money.currency() == self.debit.currency());
+        let fee = comparable(charged.fee).unwrap_or(self.fee()).minor_units();
+        let principal = match comparable(charged.amount) {
+            // APIs differ in whether `amount` is one instalment, all of them, or the total with the signed fee.
+            Some(amount) if !self.is_signed_figure(amount) => {
+                amount.minor_units().saturating_mul(self.times.into())
+            }
+            _ => self.whole().minor_units(),
+        };
+        Money::new(principal.saturating_add(fee), self.debit.currency())
+    }
+
+    /// Whether the bank reports more than was signed: a larger amount or fee, or money in another currency.
+    pub fn is_exceeded_by(&self, charged: Charged) -> bool {
+        let is_foreign = [charged.amount, charged.fee]
+            .into_iter()
+            .flatten()
+            .any(|money| money.currency() != self.debit.currency() && money.minor_units() != 0);
+        let is_larger = |part: Charged| self.taken(part).minor_units() > self.debit.minor_units();
+        is_foreign
+            || is_larger(Charged { fee: None, ..charged })
+            || is_larger(Charged { amount: None, ..charged })
+    }
+
+    /// Whether `amount` is one that the customer signed: an instalment, the whole, or the whole with the fee.
+    pub fn is_signed_figure(&self, amount: Money) -> bool {
+        [self.amount, self.whole(), self.debit].contains(&amount)
+    }
+}

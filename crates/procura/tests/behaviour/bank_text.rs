@@ -1,0 +1,1 @@
+//! Replies that do not fit the catalog, and text in the bank's data.

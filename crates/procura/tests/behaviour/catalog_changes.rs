@@ -1,0 +1,1 @@
+//! Operations outlive the catalog that they were offered under.

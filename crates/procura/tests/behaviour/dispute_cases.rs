@@ -1,0 +1,1 @@
+//! A dispute as a case that payments are added to.

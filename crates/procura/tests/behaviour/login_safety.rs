@@ -1,0 +1,1 @@
+//! Stale logins, lost phones, and customer ids that pass to somebody else.

@@ -1,0 +1,1 @@
+//! Pages and agents are told whether a mandate can really pay.

@@ -1,0 +1,1 @@
+//! A reply reaches an agent only as far as it is provably its sign-in's own.

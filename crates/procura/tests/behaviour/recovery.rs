@@ -1,0 +1,1 @@
+//! Recovery goes on past a damaged operation, and starves nobody.

@@ -1,0 +1,1 @@
+//! A report says what the bank really reported.

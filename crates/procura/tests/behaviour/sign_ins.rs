@@ -1,0 +1,1 @@
+//! Each sign-in has what the customer allowed that very sign-in.
