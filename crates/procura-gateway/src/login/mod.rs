@@ -94,6 +94,11 @@ impl Gateway {
     }
 }
 
+#[allow(dead_code, reason = "the pages' router is about to merge it")]
+pub(crate) fn routes() -> axum::Router<Gateway> {
+    axum::Router::new().route(CALLBACK, axum::routing::get(callback))
+}
+
 pub(crate) async fn callback(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
