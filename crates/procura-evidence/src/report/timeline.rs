@@ -106,6 +106,7 @@ pub fn tell(entry: &Entry) -> Option<String> {
         Event::Attempt { number: 1, .. } => "It was sent to the bank's systems.".to_owned(),
         Event::Attempt { .. } => "It was sent again, marked as the same request, because no answer had come.".to_owned(),
         Event::Outcome { state, .. } => tell_outcome(state),
+        Event::Overcharged { signed, .. } => format!("The bank's systems reported more than the {signed} in its terms."),
         Event::KeyAdded(_) => "A passkey was added for the customer.".to_owned(),
         Event::AppKeyAdded(_) => "A key in the bank's app was added for the customer.".to_owned(),
         Event::AppKeyRemoved { .. } => "A key in the bank's app was removed.".to_owned(),

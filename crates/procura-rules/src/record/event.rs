@@ -153,6 +153,12 @@ pub enum Event {
         operation: OperationId,
         state: State,
     },
+    /// The bank reports that a payment took more than the customer signed for. It follows that payment's outcome.
+    Overcharged {
+        operation: OperationId,
+        signed: Money,
+        taken: Money,
+    },
     /// The bank is about to be told of something that concerns the customer's security.
     Alert {
         event: String,
@@ -236,6 +242,7 @@ impl Event {
             | Self::MandateEnded { mandate: operation, .. }
             | Self::Receipt { operation, .. }
             | Self::Settled { operation, .. }
+            | Self::Overcharged { operation, .. }
             | Self::Attempt { operation, .. }
             | Self::Outcome { operation, .. } => Some(operation.clone()),
             Self::RelayedApproval(approval) => OperationId::parse(&approval.operation_id),

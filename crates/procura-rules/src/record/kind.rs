@@ -74,6 +74,7 @@ kinds! {
     Attempt = "attempt", Operation, Event::Attempt { .. },
     Settled = "settled", Operation, Event::Settled { .. },
     Outcome = "outcome", Operation, Event::Outcome { .. },
+    Overcharged = "overcharged", Operation, Event::Overcharged { .. },
     Receipt = "receipt", Operation, Event::Receipt { .. },
     Proof = "proof", Identity, Event::Proof { .. },
     Identification = "identification", Identity, Event::Identification { .. },
