@@ -22,6 +22,7 @@ pub mod live;
 mod log;
 mod login;
 mod mcp;
+mod notices;
 mod oauth;
 mod observe;
 mod office;
@@ -123,7 +124,7 @@ impl Gateway {
         keys.check(clock.now())?;
         let tls = config.file.tls.as_ref();
         let tls = tls.map(|tls| http::Tls::load(&config.path(&tls.certificate), &config.path(&tls.key)));
-        Ok(Self(Arc::new(Node {
+        let gateway = Self(Arc::new(Node {
             bank: bank::BankApi::new(&config)?,
             login: login::CustomerLogin::new(&config)?,
             fetcher: fetch::Fetcher::new(&config)?,
@@ -145,7 +146,9 @@ impl Gateway {
             shutdown: http::Shutdown::new(&config),
             browser_origins: std::mem::take(&mut config.file.network.browser_origins),
             office: Office::with_keys(config, keys, clock).await?.unless_half_restored().await?,
-        })))
+        }));
+        gateway.disconnect_contact_addresses().await?;
+        Ok(gateway)
     }
 
     /// Serves until `stop`, then lets whatever is with the bank finish.
@@ -165,6 +168,7 @@ impl Gateway {
             self.recover(&stop),
             self.tidy(&stop),
             self.deliver(&stop),
+            self.deliver_notices(&stop),
             self.keep_log(&stop)
         );
         self.tasks.close();

@@ -22,6 +22,7 @@ const OF_A_CUSTOMER: &[&str] = &[
     "DELETE FROM app_keys WHERE customer = $1",
     "DELETE FROM intent_keys WHERE customer = $1",
     "DELETE FROM visits WHERE customer = $1",
+    "DELETE FROM notices WHERE customer = $1",
     "DELETE FROM disputes WHERE customer = $1",
 ];
 
@@ -55,6 +56,9 @@ impl Tx {
         };
         for sql in statements {
             self.run(query(*sql).bind(id)).await?;
+        }
+        if let Some(customer) = customer {
+            self.erase_login_history(customer).await?;
         }
         Ok(())
     }

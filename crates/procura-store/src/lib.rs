@@ -16,6 +16,7 @@ mod disputes;
 mod erase;
 mod grants;
 mod log;
+mod login_histories;
 mod mandates;
 mod open;
 mod operations;

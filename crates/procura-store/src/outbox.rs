@@ -1,8 +1,11 @@
-//! The outbox: messages for the bank, each written in the transaction of the record that it tells of.
+//! Messages for the bank, each written in the transaction of the record that it tells of. Webhooks wait in the
+//! table `outbox`, and notices for the bank's API in `notices`.
 
 use jiff::Timestamp;
 use procura_formats::{Digest, random};
+use procura_rules::bank::Notice;
 use procura_rules::record::Entry;
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::sql::{Row, json, millis, number, query, text};
@@ -11,8 +14,13 @@ use crate::{Connection, Result, Store, StoreError, Tx};
 /// Says what the bank is to be told of a record, if anything.
 pub type Announce = fn(&Entry) -> Option<Value>;
 
+const WEBHOOKS: &str = "outbox";
+const NOTICES: &str = "notices";
+
 #[derive(Debug)]
 pub struct Message {
+    /// The table that it waits in.
+    table: &'static str,
     pub id: String,
     pub body: String,
     pub created_at: Timestamp,
@@ -21,14 +29,24 @@ pub struct Message {
 }
 
 impl Message {
+    /// A webhook.
     pub(crate) fn new(body: &Value, created_at: Timestamp) -> Result<Self> {
-        let id = format!("msg_{:032x}", u128::from_be_bytes(random::bytes()));
-        Ok(Self { id, body: json(body)?, created_at, attempts: 0 })
+        Self::for_table(WEBHOOKS, body, created_at)
     }
 
-    fn from_row(row: &Row) -> Result<Self> {
+    fn for_table(table: &'static str, body: &impl Serialize, created_at: Timestamp) -> Result<Self> {
+        let id = format!("msg_{:032x}", u128::from_be_bytes(random::bytes()));
+        Ok(Self { table, id, body: json(body)?, created_at, attempts: 0 })
+    }
+
+    fn from_row(table: &'static str, row: &Row) -> Result<Self> {
         let created_at = Timestamp::from_millisecond(number(row, 2)?).map_err(StoreError::unavailable)?;
-        Ok(Self { id: text(row, 0)?, body: text(row, 1)?, created_at, attempts: number(row, 3)? })
+        Ok(Self { table, id: text(row, 0)?, body: text(row, 1)?, created_at, attempts: number(row, 3)? })
+    }
+
+    /// The body of a message from [`Store::lease_notices`].
+    pub fn notice(&self) -> Result<Notice> {
+        serde_json::from_str(&self.body).map_err(|_| StoreError::Damaged)
     }
 }
 
@@ -41,32 +59,64 @@ impl Connection {
     }
 }
 
+impl Tx {
+    /// It takes the place of the same notice, if that still waits. So a customer has few, however long the bank is down.
+    pub async fn queue_notice(&mut self, notice: &Notice, now: Timestamp) -> Result<()> {
+        let Message { id, body, .. } = Message::for_table(NOTICES, notice, now)?;
+        let customer = notice.customer.as_str();
+        let delete = query("DELETE FROM notices WHERE customer = $1 AND body = $2");
+        self.holding(Some(&notice.customer))?.run(delete.bind(customer).bind(body.as_str())).await?;
+        let insert = query(
+            "INSERT INTO notices (id, customer, created_at, due_at, attempts, body) VALUES ($1, $2, $3, $3, 0, $4)",
+        );
+        self.run(insert.bind(id).bind(customer).bind(millis(now)).bind(body)).await.map(drop)
+    }
+}
+
 impl Store {
-    /// Takes up to `limit` messages that are due. No node gets them again before `until`.
+    /// Takes up to `limit` webhooks that are due. No node gets them again before `until`.
     pub async fn lease_messages(&self, now: Timestamp, until: Timestamp, limit: u16) -> Result<Vec<Message>> {
+        self.lease(WEBHOOKS, now, until, limit).await
+    }
+
+    /// As [`Self::lease_messages`], for notices.
+    pub async fn lease_notices(&self, now: Timestamp, until: Timestamp, limit: u16) -> Result<Vec<Message>> {
+        self.lease(NOTICES, now, until, limit).await
+    }
+
+    async fn lease(
+        &self,
+        table: &'static str,
+        now: Timestamp,
+        until: Timestamp,
+        limit: u16,
+    ) -> Result<Vec<Message>> {
         // An idle outbox costs a read, and no commit.
-        let any = query("SELECT id FROM outbox WHERE due_at <= $1 LIMIT 1").bind(millis(now));
+        let any = query(format!("SELECT id FROM {table} WHERE due_at <= $1 LIMIT 1")).bind(millis(now));
         if self.read().await?.rows(any).await?.is_empty() {
             return Ok(Vec::new());
         }
-        let sql = "UPDATE outbox SET due_at = $1, attempts = attempts + 1 \
-                   WHERE id IN (SELECT id FROM outbox WHERE due_at <= $2 ORDER BY due_at LIMIT $3) \
-                   RETURNING id, body, created_at, attempts";
+        let sql = format!(
+            "UPDATE {table} SET due_at = $1, attempts = attempts + 1 \
+             WHERE id IN (SELECT id FROM {table} WHERE due_at <= $2 ORDER BY due_at LIMIT $3) \
+             RETURNING id, body, created_at, attempts"
+        );
         let mut tx = self.lock_outbox().await?;
         let rows = tx.rows(query(sql).bind(millis(until)).bind(millis(now)).bind(i64::from(limit))).await?;
         tx.commit().await?;
-        rows.iter().map(Message::from_row).collect()
+        rows.iter().map(|row| Message::from_row(table, row)).collect()
     }
 
     /// Ends a lease. The message is due again at `retry_at`, or else is deleted.
     pub async fn settle_message(&self, message: &Message, retry_at: Option<Timestamp>) -> Result<()> {
+        let table = message.table;
         let statement = match retry_at {
             // A node that outstayed its lease must not cut the next one short.
-            Some(at) => query("UPDATE outbox SET due_at = $1 WHERE id = $2 AND attempts = $3")
+            Some(at) => query(format!("UPDATE {table} SET due_at = $1 WHERE id = $2 AND attempts = $3"))
                 .bind(millis(at))
                 .bind(message.id.as_str())
                 .bind(message.attempts),
-            None => query("DELETE FROM outbox WHERE id = $1").bind(message.id.as_str()),
+            None => query(format!("DELETE FROM {table} WHERE id = $1")).bind(message.id.as_str()),
         };
         let mut tx = self.lock_outbox().await?;
         tx.run(statement).await?;

@@ -128,6 +128,6 @@ impl Tx {
         for sql in SWEEPS {
             deleted += self.run(query(sql).bind(millis(now))).await?;
         }
-        Ok(deleted)
+        Ok(deleted + self.sweep_login_histories(now).await?)
     }
 }

@@ -18,12 +18,12 @@ use serde_json::Value;
 use super::{Doors, config};
 use crate::config::Config;
 use crate::http::Params;
-use crate::login::{Door, Provider, Registration, Returned, signed_out};
+use crate::login::{Door, Prompt, Provider, Registration, signed_out};
 use crate::pages::Problem;
 use crate::secret::Bearer;
 use crate::{Gateway, StartError};
 
-/// How long a role outlasts its removal at the provider.
+/// How long a browser stays signed in, and how old the login that signs it in may be.
 const SHIFT: SignedDuration = SignedDuration::from_hours(1);
 const COOKIE: &str = "shift";
 
@@ -52,7 +52,7 @@ impl StaffLogin {
             &Registration { issuer, client_id, secret, scopes: &login.scopes, ca: &login.ca },
         )?;
         Ok(Self {
-            door: Door::new(provider, &login.url, "procura_staff_"),
+            door: Door::new(provider, &login.url, "procura_staff_", Vec::new()),
             name_claim: login.name_claim.clone().unwrap_or_else(|| "sub".to_owned()),
             roles_claim: login.roles_claim.clone().unwrap_or_else(|| "groups".to_owned()),
             roles: login.roles.get().clone(),
@@ -104,9 +104,16 @@ pub(super) async fn callback(
     RawQuery(query): RawQuery,
 ) -> Result<Response, Problem> {
     let login = login_of(Some(&doors))?;
-    let Returned { claims, next, cleared } =
-        login.door.returned(&gateway, &headers, &Params::of_query(query.as_deref())).await?;
-    let staff = login.read(&claims).ok_or_else(|| {
+    let returned = login.door.returned(&gateway, &headers, &Params::of_query(query.as_deref())).await?;
+    if let Err(refusal) = returned.authentication.check(SHIFT, gateway.clock.now()) {
+        return login.door.ask_again(&gateway, &headers, &returned, refusal).await?.ok_or_else(|| {
+            let text = format!(
+                "Your login was refused, because {refusal}. Sign out at the bank's login, and try again."
+            );
+            Problem::new(StatusCode::FORBIDDEN, "Please sign in afresh", text).retry_at(&returned.next)
+        });
+    }
+    let staff = login.read(&returned.claims).ok_or_else(|| {
         let text = format!("Your sign-in lacks a name in `{}`, or a group in `{}` that has a role here. Ask an administrator.", login.name_claim, login.roles_claim);
         Problem::new(StatusCode::FORBIDDEN, "You have no role here", text)
     })?;
@@ -115,7 +122,8 @@ pub(super) async fn callback(
     tx.put_ticket(&ticket_key(secret.reveal()), &staff, now + SHIFT).await?;
     tx.record(&staff.who.journal(Deed::SignedIn(staff.role), now)).await?;
     tx.commit().await?;
-    Ok((cleared, login.door.cookies.set(COOKIE, secret.reveal(), SHIFT), Redirect::to(&next)).into_response())
+    let cookie = login.door.cookies.set(COOKIE, secret.reveal(), SHIFT);
+    Ok((returned.cleared, cookie, Redirect::to(&returned.next)).into_response())
 }
 
 impl Shift {
@@ -135,7 +143,11 @@ impl FromRequestParts<Gateway> for Shift {
             Some(shift) => Ok(shift),
             None => {
                 let here = parts.uri.path_and_query().map_or("/", |here| here.as_str());
-                Err(login.door.enter(gateway, &parts.headers, here, &[]).await.into_response())
+                Err(login
+                    .door
+                    .enter(gateway, &parts.headers, here, Prompt::IfOlderThan(SHIFT))
+                    .await
+                    .into_response())
             }
         }
     }

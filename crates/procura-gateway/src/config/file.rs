@@ -121,7 +121,10 @@ pub(crate) struct Login {
     pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
     pub(crate) scopes: Vec<String>,
-    pub(crate) customer_claim: Option<String>,
+    pub(crate) customer_claim: Option<At<String>>,
+    /// The bank's word that an id never passes to another person, whatever it looks like and whoever presents it.
+    #[serde(default)]
+    pub(crate) customer_ids_never_reused: bool,
     pub(crate) passkey_acr: At<Vec<String>>,
     pub(crate) passkey_max_age: Option<Period>,
 }

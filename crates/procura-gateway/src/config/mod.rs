@@ -43,6 +43,7 @@ impl Config {
         let file: File = source.parse()?;
         let mut review = Review::of(source);
         review::addresses(&file, &mut review);
+        review::customer_claim(&file.login, &mut review);
         file.back_office.iter().for_each(|table| table.review(&file.public_url, &mut review));
 
         let directory = path.parent().map(Path::to_owned).unwrap_or_default();

@@ -11,6 +11,12 @@ use super::file::{self, Amounts, File};
 use crate::urls::{has_credentials, is_secure};
 
 const DEFAULT_WAITING: u32 = 10;
+/// Claims that a provider may give to another person later (OpenID Connect Core 5.7), and that no bank can promise
+/// otherwise of, since mail hosts and carriers give them out.
+const CONTACT_CLAIMS: [&str; 7] = ["email", "emails", "mail", "phone_number", "phone", "mobile", "msisdn"];
+/// Claims that usually hold a name which its owner chose and can give up. At some banks it is the customer number.
+const NAME_CLAIMS: [&str; 7] =
+    ["preferred_username", "username", "cognito:username", "nickname", "name", "upn", "unique_name"];
 
 pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
     let public = &file.public_url;
@@ -59,6 +65,24 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
     }
 
     file.services.values().for_each(|service| service.review(review));
+}
+
+/// Whoever next held such a value would get the last holder's agents, passkeys and history. And those agents would
+/// reach the new holder's accounts before any login could show that the value had moved.
+pub(super) fn customer_claim(login: &file::Login, review: &mut Review<'_>) {
+    let Some(claim) = &login.customer_claim else { return };
+    let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(claim));
+    let problem =
+        "this claim can pass to another person, who would inherit the customer's agents and passkeys";
+    let fix = "Write `customer_claim = \"sub\"`, or name a claim that holds your own customer number, and have the \
+               catalog's requests take that as `{customer.id}`. Customers then connect their agents anew";
+    if is_among(&CONTACT_CLAIMS) {
+        review.report(claim, problem, fix);
+    } else if is_among(&NAME_CLAIMS) && !login.customer_ids_never_reused {
+        let fix =
+            format!("{fix}. If yours never can, add `customer_ids_never_reused = true` to [login] instead");
+        review.report(claim, problem, fix);
+    }
 }
 
 pub(super) fn encrypted(url: &At<Url>, allow_http: bool, review: &mut Review<'_>) {

@@ -1,10 +1,14 @@
 //! One way in by OpenID Connect, for customers or for staff: to the provider, and back with its claims.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::{SignedDuration, Timestamp};
+use procura_formats::jose::NumericDate;
 use procura_formats::{Digest, random};
+use procura_rules::passkey::{Authentication, LoginRefusal};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
@@ -22,12 +26,29 @@ const MAX_OTHER_LOGINS: usize = 3;
 const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 /// The page to return to travels in a cookie, and browsers keep 4,096 bytes of one.
 const MAX_NEXT_BYTES: usize = 2600;
+const MAX_HOLD: SignedDuration = SignedDuration::from_secs(5);
 
 pub(crate) struct Door {
     provider: Provider,
     /// Of the pages that it leads to, with no trailing slash.
     pub(crate) origin: String,
     pub(crate) cookies: Cookies,
+    /// The levels of authentication to ask for.
+    acr_values: Vec<String>,
+    /// Whether the provider's last ID token lacked `auth_time`. Then a login is forced from the start, so that nobody
+    /// has to log in twice. It is only a hint, and decides nothing about who gets in.
+    omits_auth_time: AtomicBool,
+}
+
+/// How recent a login to ask the provider for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Prompt {
+    /// A session at the provider will do, if it is no older than this.
+    IfOlderThan(SignedDuration),
+    /// The person must log in now. The `max_age` is for a provider that heeds nothing else.
+    Always { max_age: SignedDuration },
+    /// As `Always`, after a login that was refused. There is no third attempt.
+    Retry,
 }
 
 /// A login under way. The browser holds it, sealed, so strangers can make the gateway store nothing.
@@ -37,33 +58,46 @@ pub(super) struct Pending {
     pub(super) verifier: String,
     next: String,
     expires_at: Timestamp,
+    #[serde(default)]
+    was_forced: bool,
+    #[serde(default)]
+    is_retry: bool,
 }
 
 pub(crate) struct Returned {
     /// Of an ID token that has been verified.
     pub(crate) claims: Value,
+    pub(crate) authentication: Authentication,
     /// The URL of the page that was asked for.
     pub(crate) next: String,
     pub(crate) cleared: SetCookie,
+    pending: Pending,
 }
 
 impl Door {
     /// Browsers share cookies among the ports of a host, so each door has a `cookie_prefix` of its own.
-    pub(crate) fn new(provider: Provider, url: &Url, cookie_prefix: &'static str) -> Self {
+    pub(crate) fn new(
+        provider: Provider,
+        url: &Url,
+        cookie_prefix: &'static str,
+        acr_values: Vec<String>,
+    ) -> Self {
         Self {
             provider,
             origin: url.origin().ascii_serialization(),
             cookies: Cookies::new(url, cookie_prefix),
+            acr_values,
+            omits_auth_time: AtomicBool::new(false),
         }
     }
 
-    /// Sends the browser to the provider, with `asks` in its request, and afterwards to the path `next`.
+    /// Sends the browser to the provider, and afterwards to the path `next`.
     pub(crate) async fn enter(
         &self,
         office: &Office,
         headers: &HeaderMap,
         next: &str,
-        asks: &[(&str, String)],
+        prompt: Prompt,
     ) -> Result<Response, Problem> {
         if next.len() > MAX_NEXT_BYTES {
             return Err(Problem::new(
@@ -73,14 +107,25 @@ impl Door {
             ));
         }
         let (state, expires_at) = (random::text::<16>(), office.clock.now() + LOGIN_LIFE);
+        let (max_age, was_forced) = match prompt {
+            Prompt::IfOlderThan(max_age) => (max_age, self.omits_auth_time.load(Ordering::Relaxed)),
+            Prompt::Always { max_age } => (max_age, true),
+            Prompt::Retry => (SignedDuration::ZERO, true),
+        };
         let pending = Pending {
             nonce: random::text::<16>(),
             verifier: random::text::<32>(),
             next: next.to_owned(),
             expires_at,
+            was_forced,
+            is_retry: prompt == Prompt::Retry,
         };
         let mut url = self.provider.login_url(&self.callback(), &state, &pending).await?;
-        url.query_pairs_mut().extend_pairs(asks);
+        // `max_age` obliges the provider to say when the person logged in (OpenID Connect Core 3.1.2.1).
+        url.query_pairs_mut()
+            .extend_pairs((!self.acr_values.is_empty()).then(|| ("acr_values", self.acr_values.join(" "))))
+            .append_pair("max_age", &max_age.as_secs().to_string())
+            .extend_pairs(was_forced.then_some(("prompt", "login")));
         // One cookie for each login, so that two tabs do not spoil each other's.
         let sealed = office.keys.seal.seal(&["login", &self.origin, &state], &pending);
         let cookie = self.cookies.set(&format!("{PENDING_COOKIE}{state}"), &sealed, LOGIN_LIFE);
@@ -111,11 +156,38 @@ impl Door {
         // It is a path of our own, and it follows the origin, so it can lead nowhere else.
         let next = format!("{}{}", self.origin, pending.next);
         let claims = self.provider.finish(&self.callback(), params, &pending, &office.clock).await;
-        Ok(Returned {
-            claims: claims.map_err(|problem| problem.retry_at(&next))?,
-            next,
-            cleared: self.cookies.clear(&name),
-        })
+        let claims = claims.map_err(|problem| problem.retry_at(&next))?;
+        let time = |claim: &str| Some(NumericDate::deserialize(claims.get(claim)?).ok()?.0);
+        let authentication = Authentication {
+            auth_time: time("auth_time"),
+            issued_at: time("iat"),
+            requested_at: pending.expires_at - LOGIN_LIFE,
+            was_forced: pending.was_forced,
+            expects_auth_time: self.provider.lists_auth_time().await?,
+        };
+        let omits_auth_time = authentication.auth_time.is_none() && !authentication.expects_auth_time;
+        self.omits_auth_time.store(omits_auth_time, Ordering::Relaxed);
+        Ok(Returned { claims, authentication, next, cleared: self.cookies.clear(&name), pending })
+    }
+
+    /// Sends a browser whose login was not recent enough back to the provider, to log in anew. `None` if that was
+    /// tried already: a provider that ignores `prompt=login` would otherwise bounce it for ever.
+    pub(crate) async fn ask_again(
+        &self,
+        office: &Office,
+        headers: &HeaderMap,
+        returned: &Returned,
+        refusal: LoginRefusal,
+    ) -> Result<Option<Response>, Problem> {
+        if returned.pending.is_retry {
+            tracing::warn!(cause = %refusal, "a login was refused; check that the provider heeds prompt=login");
+            return Ok(None);
+        }
+        if let LoginRefusal::Revoked { retry_at } = refusal {
+            hold_until(office, retry_at).await;
+        }
+        let redirect = self.enter(office, headers, &returned.pending.next, Prompt::Retry).await?;
+        Ok(Some((returned.cleared.clone(), redirect).into_response()))
     }
 
     /// A form that one of its own pages posted. `expected` is the token of the browser's sign-in.
@@ -143,6 +215,12 @@ impl Door {
     fn callback(&self) -> String {
         format!("{}{CALLBACK}", self.origin)
     }
+}
+
+/// Keeps a browser from the provider for the few seconds in which its new login could not be told from a revoked one.
+pub(super) async fn hold_until(office: &Office, until: Timestamp) {
+    let hold = until.duration_since(office.clock.now()).clamp(SignedDuration::ZERO, MAX_HOLD);
+    tokio::time::sleep(hold.unsigned_abs()).await;
 }
 
 pub(crate) fn signed_out() -> Problem {

@@ -52,6 +52,7 @@ pub(crate) struct Discovery {
     pub(crate) token_endpoint: Url,
     pub(crate) jwks_uri: Url,
     pub(crate) acr_values_supported: Option<Vec<String>>,
+    claims_supported: Option<Vec<String>>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
     authorization_response_iss_parameter_supported: Option<bool>,
 }
@@ -126,6 +127,11 @@ impl Provider {
                 ("code_challenge_method", "S256"),
             ]);
         Ok(url)
+    }
+
+    /// Whether its discovery document says that it can give `auth_time`.
+    pub(super) async fn lists_auth_time(&self) -> Result<bool, Problem> {
+        Ok(self.discover().await?.claims_supported.iter().flatten().any(|claim| claim == "auth_time"))
     }
 
     pub(super) async fn finish(

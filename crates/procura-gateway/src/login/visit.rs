@@ -7,7 +7,8 @@ use axum::response::{IntoResponse, Response};
 use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
-use procura_rules::passkey::Login;
+use procura_rules::passkey::{Authentication, Login, LoginRefusal, Subject};
+use procura_rules::record::Who;
 use procura_store::StoreError;
 
 use super::cookies::SetCookie;
@@ -45,12 +46,38 @@ impl Visit {
 }
 
 impl Gateway {
-    pub(super) async fn begin_visit(&self, login: &Login) -> Result<SetCookie, StoreError> {
-        let secret = Bearer::random();
-        let mut tx = self.store.begin(&login.customer).await?;
-        tx.add_visit(&secret.hash(), login, self.clock.now() + VISIT_LIFE).await?;
+    /// Judges a login under the customer's lock, which a revocation takes too. So the visit is either refused, or is
+    /// ended by that revocation, on whichever node each of them runs.
+    pub(super) async fn begin_visit(
+        &self,
+        login: &Login,
+        subject: &Subject,
+        authentication: Authentication,
+    ) -> Result<Result<SetCookie, LoginRefusal>, StoreError> {
+        let customer = &login.customer;
+        let mut tx = self.store.begin(customer).await?;
+        let now = self.clock.now();
+        let mut history = tx.login_history(customer).await?;
+        let binds_subject = self.login.customer_ids.may_be_reused;
+        let outcome = match history.admit(subject, authentication, binds_subject, VISIT_LIFE, now) {
+            Ok(()) => {
+                let secret = Bearer::random();
+                tx.add_visit(&secret.hash(), login, now + VISIT_LIFE).await?;
+                Ok(self.login.door.cookies.set(VISIT_COOKIE, secret.reveal(), VISIT_LIFE))
+            }
+            // The id may now lead to another person's accounts, which the earlier holder must not reach.
+            Err(refusal @ LoginRefusal::OtherSubject) => {
+                for grant in tx.open_grants(customer).await? {
+                    self.end_grant(&mut tx, grant, &Who::Gateway, now).await?;
+                }
+                tx.end_visits(customer).await?;
+                Err(refusal)
+            }
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        tx.put_login_history(customer, &history).await?;
         tx.commit().await?;
-        Ok(self.login.door.cookies.set(VISIT_COOKIE, secret.reveal(), VISIT_LIFE))
+        Ok(outcome)
     }
 
     pub(crate) async fn end_visit(&self, visit: &Visit) -> Result<SetCookie, StoreError> {
@@ -88,6 +115,8 @@ impl FromRequest<Gateway> for Posted {
         let (Parts { headers, .. }, body) = request.into_parts();
         let visit = gateway.visit(&headers).await?.ok_or_else(signed_out)?;
         let form = gateway.login.door.form(&headers, body, &visit.form_token).await?;
+        // The sender decides how long the body takes, and could hold it back until after the visit has ended.
+        gateway.visit(&headers).await?.ok_or_else(signed_out)?;
         Ok(Self { visit, form })
     }
 }

@@ -125,7 +125,7 @@ impl Gateway {
             }
             Ok(Checked::Customer(customer)) => {
                 self.was_not_wrong(guess).await?;
-                self.sign_in_as(&customer, &agent, &scopes, asked).await
+                self.sign_in_as(&customer, &agent, &scopes, now, asked).await
             }
             Err(outage) => self.was_not_wrong(guess).await.map_err(Into::into).and(Err(outage)),
         }
@@ -160,7 +160,7 @@ impl Gateway {
                 tx.remove_ticket(&key).await?;
                 tx.commit().await?;
                 self.was_not_wrong(step.guess).await?;
-                self.sign_in_as(&customer, agent, &step.scopes, asked).await
+                self.sign_in_as(&customer, agent, &step.scopes, step.expires_at - CODE_LIFE, asked).await
             }
             _ if step.codes < MAX_CODES => Err(step.ask(id, now)),
             _ => Err(wrong()),
@@ -178,16 +178,25 @@ impl Gateway {
         Ok(checked?)
     }
 
+    /// `began_at` is when the agent sent the password.
     async fn sign_in_as(
         &self,
         customer: &CustomerId,
         agent: &Agent,
         scopes: &Scopes,
+        began_at: Timestamp,
         asked: &TokenRequest,
     ) -> Result<Value, OAuthError> {
         let denied = || {
             OAuthError::new("access_denied", "The bank refuses this sign-in. Use Direct or Device Sign-In.")
         };
+        if self.login.customer_ids.refuses(customer) {
+            tracing::warn!(
+                "customer.credentials gave an e-mail address or a phone number as the customer's id, which can pass to \
+                 another person; have it give the id that login.customer_claim holds"
+            );
+            return Err(denied());
+        }
         let view = self
             .at_bank(
                 self.store.admit(CustomerLookup::clear(&self.rules(), customer, self.clock.now())).await?,
@@ -199,6 +208,11 @@ impl Gateway {
             )?;
 
         let (mut tx, now) = (self.store.begin(customer).await?, self.clock.now());
+        let history = tx.login_history(customer).await?;
+        let is_contested = self.login.customer_ids.may_be_reused && history.is_contested();
+        if is_contested || history.is_revoked_since(began_at) {
+            return Err(denied());
+        }
         let live = self.live_grant(&mut tx, customer, agent, now).await?;
         let last = tx.last_grant(customer, agent).await?;
         let (grant, scopes) =

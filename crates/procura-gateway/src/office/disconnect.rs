@@ -30,7 +30,8 @@ impl Office {
         tx.commit().await.map(|()| now)
     }
 
-    /// Ends the chosen among a customer's grants, and says how many were live.
+    /// For staff: ends the chosen among a customer's grants, and says how many were live. Whoever connected those
+    /// agents could connect them again, so the customer's logins are revoked too.
     pub(super) async fn end_grants(
         &self,
         tx: &mut Tx,
@@ -44,10 +45,20 @@ impl Office {
         for grant in grants {
             self.end_grant(tx, grant, by, now).await?;
         }
+        self.revoke_logins(tx, customer).await?;
         Ok(live)
     }
 
-    /// Whoever has the phone may be signed in on it, so every browser is signed out too. `login` is the customer's, if it was they.
+    /// Signs every browser out. A session that is still open at the bank's login cannot sign one in again.
+    async fn revoke_logins(&self, tx: &mut Tx, customer: &CustomerId) -> Result<()> {
+        let mut history = tx.login_history(customer).await?;
+        history.revoke(self.clock.now());
+        tx.put_login_history(customer, &history).await?;
+        tx.end_visits(customer).await
+    }
+
+    /// Whoever has the phone may be logged in on it, so the customer's logins are revoked too. `login` is the
+    /// customer's, if it was they.
     pub(super) async fn remove_keys(
         &self,
         tx: &mut Tx,
@@ -56,6 +67,7 @@ impl Office {
         login: Option<Login>,
     ) -> Result<()> {
         let now = self.clock.now();
+        let is_by_staff = login.is_none();
         let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
         tx.record(&by.did(
             Event::KeysRemoved { credential_ids, login },
@@ -66,8 +78,27 @@ impl Office {
         .await?;
         tx.remove_passkeys(customer).await?;
         tx.remove_app_keys(customer, now).await?;
-        tx.end_visits(customer).await?;
+        self.revoke_logins(tx, customer).await?;
+        if is_by_staff {
+            self.accept_new_subject(tx, customer).await?;
+        }
+        // The keys are gone whether or not the bank is up, and nobody waits for it to hear.
+        let event = if is_by_staff { Notice::KEYS_RESET } else { Notice::PHONE_LOST };
+        if let Some(notice) = Notice::new(&self.rules(), customer, event) {
+            tx.queue_notice(&notice, now).await?;
+        }
         self.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await
+    }
+
+    /// The way back in for a customer whom the bank's login has given a new `sub`. Staff have established who they
+    /// are before resetting their keys, and no agent, key or mandate of the earlier subject is left to inherit.
+    async fn accept_new_subject(&self, tx: &mut Tx, customer: &CustomerId) -> Result<()> {
+        let mut history = tx.login_history(customer).await?;
+        if history.accept_claimant(self.clock.now()) {
+            tracing::info!("a reset of keys gives a customer's id to the subject that was last refused it");
+            tx.put_login_history(customer, &history).await?;
+        }
+        Ok(())
     }
 
     /// Tokens need no visit: each hangs from the grant, and is checked against it on every use.
@@ -108,18 +139,7 @@ impl Gateway {
     pub(crate) async fn lose_phone(&self, login: &Login) -> Result<()> {
         let customer = &login.customer;
         let mut tx = self.store.begin_urgent(customer).await?;
-        let now = self.clock.now();
         self.remove_keys(&mut tx, customer, &Who::Customer, Some(login.clone())).await?;
-        tx.commit().await?;
-        // The keys are gone whether or not the bank hears, and the customer does not wait for it.
-        let (gateway, customer) = (self.clone(), customer.clone());
-        self.tasks.spawn(crate::observe::carry(async move {
-            if let Ok(permit) =
-                gateway.store.admit(Notice::clear(&gateway.rules(), &customer, Notice::PHONE_LOST, now)).await
-            {
-                drop(gateway.at_bank(permit).await);
-            }
-        }));
-        Ok(())
+        tx.commit().await
     }
 }

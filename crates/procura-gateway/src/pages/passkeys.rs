@@ -176,14 +176,14 @@ async fn enrol(
     let mut store = gateway.store.read().await?;
     check(store.passkeys(customer).await?, store.app_keys(customer).await?)?;
     drop(store);
-    gateway
-        .at_bank(
-            gateway
-                .store
-                .admit(Notice::clear(&gateway.rules(), customer, Notice::PASSKEY_ADDED, now))
-                .await?,
-        )
-        .await?;
+    let notice = Notice::new(&gateway.rules(), customer, Notice::PASSKEY_ADDED);
+    let notice = notice.ok_or_else(|| refused(form, EnrolError::NotNeeded))?;
+    gateway.send_notice(notice).await.map_err(|cause| {
+        tracing::warn!(cause, "customer.notice failed, so a passkey was not added");
+        let text = "Something went wrong at our end, and nothing has changed here. If your device saved the new \
+                    passkey, it will not work. Please try again in a moment.";
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, "We did not add that passkey", text).retry_at(next(form))
+    })?;
 
     let mut tx = gateway.store.begin(customer).await?;
     // "I lost my phone" may have ended this visit while the bank was being told.
@@ -203,11 +203,12 @@ pub(super) async fn lose_phone(
     Posted { visit, .. }: Posted,
 ) -> Result<Response, Problem> {
     gateway.lose_phone(&visit.login).await?;
-    page(&Message {
+    let message = Message {
         bank: &gateway.brand,
         title: "Your passkeys are removed",
         text: "Nothing can be approved with them now, and we ended your standing mandates and every request that was waiting. Your agents stay \
                connected until you disconnect them. If that phone could also sign in to your accounts, contact us.",
         link: (ACCOUNT, "Sign in again"),
-    })
+    };
+    Ok((gateway.revoked_cookie(), page(&message)?).into_response())
 }

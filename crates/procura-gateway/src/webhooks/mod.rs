@@ -102,10 +102,13 @@ impl Gateway {
     }
 }
 
-/// Each pause is twice the one before.
 fn next_attempt(message: &Message, now: Timestamp) -> Option<Timestamp> {
-    let pause = SignedDuration::from_secs(FIRST_PAUSE_SECS << (message.attempts.clamp(1, 20) - 1));
-    (now.duration_since(message.created_at) < GIVE_UP_AFTER).then(|| now + pause.min(LONGEST_PAUSE))
+    (now.duration_since(message.created_at) < GIVE_UP_AFTER).then(|| now + back_off(message.attempts))
+}
+
+/// The pause after this many failed attempts. Each is twice the one before.
+pub(crate) fn back_off(attempts: i64) -> SignedDuration {
+    SignedDuration::from_secs(FIRST_PAUSE_SECS << (attempts.clamp(1, 20) - 1)).min(LONGEST_PAUSE)
 }
 
 #[cfg(test)]
@@ -114,11 +117,7 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_an_hour() {
-        let now = Timestamp::UNIX_EPOCH;
-        let pause = |attempts| {
-            let message = Message { id: String::new(), body: String::new(), created_at: now, attempts };
-            next_attempt(&message, now).unwrap().as_second()
-        };
+        let pause = |attempts| back_off(attempts).as_secs();
         assert_eq!([1, 2, 3, 11, 12, 500].map(pause), [2, 4, 8, 2048, 3600, 3600]);
     }
 }

@@ -1,46 +1,67 @@
 //! Telling the bank of something that concerns a customer's security.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::{Bank, BankReply, Work};
+use super::{Bank, BankReply, Work, reports_error};
 use crate::catalog::Values;
 use crate::record::{Actors, Entry, Event};
-use crate::{Cleared, CustomerId, Refusal, Rules};
+use crate::{Cleared, CustomerId, Rules};
 
-/// Tells the bank of a change to a customer's passkeys.
-#[derive(Debug)]
-pub struct Notice<'r> {
-    rules: &'r Rules,
-    customer: CustomerId,
-    event: &'static str,
+/// Tells the bank of a change to a customer's passkeys. It is stored for as long as it waits to be sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub customer: CustomerId,
+    /// The value of `{event}` in the catalog's request.
+    event: String,
 }
 
-impl<'r> Notice<'r> {
+/// One attempt to send a [`Notice`].
+#[derive(Debug)]
+pub struct NoticeAttempt<'r> {
+    rules: &'r Rules,
+    notice: Notice,
+}
+
+impl Notice {
     pub const PASSKEY_ADDED: &'static str = "passkey_added";
     pub const PHONE_LOST: &'static str = "phone_lost";
+    pub const KEYS_RESET: &'static str = "keys_reset";
 
-    pub fn clear(
-        rules: &'r Rules,
-        customer: &CustomerId,
-        event: &'static str,
-        now: Timestamp,
-    ) -> Cleared<Self> {
-        let entry =
-            Entry::new(Actors::Customer(customer.clone()), Event::Alert { event: event.to_owned() }, now);
-        Cleared::new(entry, Self { rules, customer: customer.clone(), event })
+    /// `None` where the catalog has no `customer.notice`, which only one that needs no signatures may leave out.
+    pub fn new(rules: &Rules, customer: &CustomerId, event: &'static str) -> Option<Self> {
+        let is_wanted = rules.catalog.customer().notice.is_some();
+        is_wanted.then(|| Self { customer: customer.clone(), event: event.to_owned() })
+    }
+
+    pub fn clear(self, rules: &Rules, now: Timestamp) -> Cleared<NoticeAttempt<'_>> {
+        let event = Event::Alert { event: self.event.clone() };
+        let entry = Entry::new(Actors::Customer(self.customer.clone()), event, now);
+        Cleared::new(entry, NoticeAttempt { rules, notice: self })
     }
 }
 
-impl Work for Notice<'_> {
-    type Output = Result<(), Refusal>;
+impl Work for NoticeAttempt<'_> {
+    /// The error says why the bank cannot be taken to have the notice. It is for the operator's log.
+    type Output = Result<(), String>;
 
     async fn run(self, bank: &impl Bank) -> Self::Output {
-        let values = Values::default().with("customer.id", self.customer.as_str()).with("event", self.event);
+        let Notice { customer, event } = self.notice;
+        let values = Values::default().with("customer.id", customer.as_str()).with("event", event.as_str());
+        let declared = self.rules.catalog.customer().notice.as_ref();
+        let declared = declared.ok_or("the catalog no longer has customer.notice")?;
         let request =
-            self.rules.catalog.customer().notice.as_ref().and_then(|notice| notice.request.fill(&values));
-        match bank.send(&request.ok_or_else(Refusal::bank_unavailable)?).await {
-            BankReply::Answered { status: 200..=299, .. } => Ok(()),
-            _ => Err(Refusal::bank_unavailable()),
-        }
+            declared.request.fill(&values).ok_or("the customer's id does not fit customer.notice")?;
+        let cause = match bank.send(&request).await {
+            BankReply::Answered { status: status @ 200..=299, body, .. } if reports_error(&body) => {
+                format!("the bank answered {status} with an error in the body")
+            }
+            BankReply::Answered { status: 200..=299, .. } => return Ok(()),
+            BankReply::Answered { status, .. } => format!("the bank answered {status}"),
+            BankReply::Busy { .. } => "the bank is busy".to_owned(),
+            BankReply::NotSent => "the bank could not be reached".to_owned(),
+            BankReply::Lost => "no reply came, or one that is not JSON".to_owned(),
+        };
+        Err(cause)
     }
 }

@@ -7,22 +7,27 @@ use url::Url;
 use crate::host::Host;
 use crate::world::{Backend, World, with};
 
-/// A provider that names itself in each response, and a gateway with these further lines in `[login]`.
-async fn start(store: Backend, more: &str) -> (World, Host) {
+pub(crate) const DISCOVERY: &str = "/.well-known/openid-configuration";
+
+/// A provider that names itself in each response, and a gateway that uses it for customers and for staff.
+pub(crate) async fn start(store: Backend, edit: impl FnOnce(&World, &Host)) -> (World, Host) {
     let host = Host::start().await;
-    let at = |path: &str| format!("{}{path}", host.origin);
-    let discovery = json!({
-        "issuer": at(""), "authorization_endpoint": at("/auth"), "token_endpoint": at("/token"),
-        "jwks_uri": at("/jwks.json"), "authorization_response_iss_parameter_supported": true,
-    });
-    host.put("/.well-known/openid-configuration", discovery);
+    host.put(DISCOVERY, discovery(&host));
     let world = World::start_with(store, |world| {
         let issuer = format!("issuer = \"{}\"\nca = {:?}", host.origin, host.certificate());
         world.edit("procura.toml", &format!("issuer = \"{}\"", world.sandbox.bank_url), &issuer);
-        world.edit("procura.toml", "[login]\n", &format!("[login]\n{more}\n"));
+        edit(world, &host);
     })
     .await;
     (world, host)
+}
+
+pub(crate) fn discovery(host: &Host) -> Value {
+    let at = |path: &str| format!("{}{path}", host.origin);
+    json!({
+        "issuer": at(""), "authorization_endpoint": at("/auth"), "token_endpoint": at("/token"),
+        "jwks_uri": at("/jwks.json"), "authorization_response_iss_parameter_supported": true,
+    })
 }
 
 /// Begins a login, has the provider answer with an ID token, and returns the callback's status.
@@ -38,7 +43,7 @@ async fn log_in(
     let url: Url = sent.headers()["location"].to_str().unwrap().parse().unwrap();
     let param = |name: &str| url.query_pairs().find(|(key, _)| key == name).unwrap().1.into_owned();
     let claims = json!({
-        "iss": host.origin, "aud": "procura", "sub": "cust-1001", "email": "one@bank.example",
+        "iss": host.origin, "aud": "procura", "sub": "cust-1001", "auth_time": world.now().as_second(),
         "exp": world.now().as_second() + 300, "nonce": param("nonce"),
     });
     host.put("/token", json!({ "id_token": key.sign("JWT", &with(claims, change.0, change.1)).unwrap() }));
@@ -47,13 +52,10 @@ async fn log_in(
     callback.query(response).send().await.unwrap().status().as_u16()
 }
 
-on_both_stores!(
-    only_a_sound_id_token_for_this_login_signs_a_customer_in,
-    an_address_names_a_customer_only_if_it_is_verified
-);
+on_both_stores!(only_a_sound_id_token_for_this_login_signs_a_customer_in);
 
 async fn only_a_sound_id_token_for_this_login_signs_a_customer_in(store: Backend) {
-    let (world, host) = start(store, "").await;
+    let (world, host) = start(store, |_, _| {}).await;
     let (both, code, iss) = ((&world, &host), ("code", "any"), ("iss", host.origin.as_str()));
 
     let nothing = || ("acr", json!("mfa"));
@@ -80,14 +82,4 @@ async fn only_a_sound_id_token_for_this_login_signs_a_customer_in(store: Backend
     assert_eq!(log_in(both, &host.key, nothing(), &[code, iss], false).await, 400);
     assert_eq!(world.count("visits").await, 0);
     assert_eq!(log_in(both, &host.key, nothing(), &[code, iss], true).await, 303);
-}
-
-async fn an_address_names_a_customer_only_if_it_is_verified(store: Backend) {
-    let (world, host) = start(store, "customer_claim = \"email\"").await;
-    let response = [("code", "any"), ("iss", host.origin.as_str())];
-    for (verified, status) in [(json!(null), 502), (json!(false), 502), (json!(true), 303)] {
-        let change = ("email_verified", verified);
-        assert_eq!(log_in((&world, &host), &host.key, change, &response, true).await, status);
-    }
-    assert_eq!(world.count("visits").await, 1);
 }

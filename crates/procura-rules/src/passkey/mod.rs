@@ -1,10 +1,17 @@
 //! The customer's signing keys, and what it takes to add one.
 
+mod authentication;
+mod customer_id;
+mod login_history;
+
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::webauthn::{Assertion, Credential, VerifiedAssertion};
 use serde::{Deserialize, Serialize};
 
+pub use self::authentication::{Authentication, LoginRefusal};
+pub use self::customer_id::is_contact_address;
+pub use self::login_history::{LoginHistory, Subject};
 use crate::CustomerId;
 use crate::app_key::AppKey;
 
@@ -69,6 +76,8 @@ pub enum EnrolError {
     Duplicate,
     #[error("You have as many passkeys as we can keep. Remove them with “I lost my phone” to start afresh.")]
     TooMany,
+    #[error("Nothing here needs your signature, so you need no passkey.")]
+    NotNeeded,
 }
 
 const MAX_KEYS: usize = 10;

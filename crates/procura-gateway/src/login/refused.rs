@@ -1,0 +1,73 @@
+//! The page for a customer whose login is not recent enough, even after they were asked to log in anew.
+//!
+//! They get no session and see nothing of theirs. But they can turn their agents off: that gives nobody anything, and
+//! it must not depend on how the bank's login behaves.
+
+use askama::Template;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use procura_rules::CustomerId;
+use procura_rules::record::Who;
+use serde::{Deserialize, Serialize};
+
+use super::signed_out;
+use super::visit::VISIT_LIFE;
+use crate::Gateway;
+use crate::config::Brand;
+use crate::http::Params;
+use crate::pages::{Problem, page};
+
+pub(super) const DISCONNECT: &str = "/login/disconnect";
+
+/// Lets its holder disconnect a customer's agents, and nothing else. It travels sealed in the page's form, where
+/// another site cannot read it.
+#[derive(Serialize, Deserialize)]
+struct DisconnectToken {
+    customer: CustomerId,
+    expires_at: Timestamp,
+}
+
+#[derive(Template)]
+#[template(path = "login_refused.html")]
+struct RefusedPage<'a> {
+    bank: &'a Brand,
+    next: &'a str,
+    token: String,
+}
+
+#[derive(Template)]
+#[template(path = "message.html")]
+struct DisconnectedPage<'a> {
+    bank: &'a Brand,
+    title: &'a str,
+    text: &'a str,
+    link: (&'a str, &'a str),
+}
+
+pub(super) fn show(gateway: &Gateway, customer: &CustomerId, next: &str) -> Result<Response, Problem> {
+    let token = DisconnectToken { customer: customer.clone(), expires_at: gateway.clock.now() + VISIT_LIFE };
+    let token = gateway.keys.seal.seal(&[DISCONNECT], &token);
+    Ok((StatusCode::FORBIDDEN, page(&RefusedPage { bank: &gateway.brand, next, token })?).into_response())
+}
+
+pub(super) async fn disconnect(
+    State(gateway): State<Gateway>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let form = Params::of_form(&headers, body).await?;
+    let token =
+        gateway.keys.seal.open::<DisconnectToken>(&[DISCONNECT], form.get("token").unwrap_or_default());
+    let token = token.filter(|token| gateway.clock.now() < token.expires_at).ok_or_else(signed_out)?;
+    gateway.disconnect(&token.customer, None, &Who::Customer).await?;
+    page(&DisconnectedPage {
+        bank: &gateway.brand,
+        title: "All your agents are turned off",
+        text: "None of them can see or do anything here now, and whatever was waiting for you is cancelled. This does \
+               not undo what they had already sent to us. Sign in to see that.",
+        link: ("/account", "Sign in"),
+    })
+}

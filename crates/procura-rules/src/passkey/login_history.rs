@@ -1,0 +1,122 @@
+//! What is remembered of a customer's logins: whose they are, and which of them no longer count.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Authentication, LoginRefusal};
+
+/// A login this soon after a revocation cannot be told from one just before it, since `auth_time` has whole seconds
+/// and no two clocks quite agree.
+const REVOCATION_MARGIN: SignedDuration = SignedDuration::from_secs(2);
+/// A new login can seem this much older than it is, because both `auth_time` and `iat` are rounded down.
+const ROUNDING_LOSS: SignedDuration = SignedDuration::from_secs(2);
+/// For how long after a new subject was refused staff can accept it.
+const HANDOVER_WINDOW: SignedDuration = SignedDuration::from_hours(24);
+/// Outlasts the browser session, in which the customer may get a first grant or key.
+const KEEP_AFTER_LOGIN: SignedDuration = SignedDuration::from_hours(1);
+/// Outlasts a provider's session.
+const KEEP_AFTER_REVOCATION: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+/// The one name for a person that a provider promises never to give to another (OpenID Connect Core 5.7).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub issuer: String,
+    pub sub: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoginHistory {
+    /// Who first logged in under this customer id.
+    subject: Option<Subject>,
+    /// Somebody else who has presented the id since `subject` last did.
+    claimant: Option<Claimant>,
+    /// The latest `auth_time` that got a session, by the provider's clock.
+    latest_auth_time: Option<Timestamp>,
+    revocation: Option<Revocation>,
+    keep_until: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Claimant {
+    subject: Subject,
+    refused_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Revocation {
+    at: Timestamp,
+    /// No login up to this one counts, whatever any node's clock says.
+    latest_auth_time: Option<Timestamp>,
+}
+
+impl LoginHistory {
+    /// When a login must begin, at the earliest, to be sure to count after a revocation at `revoked_at`.
+    pub fn next_login_after(revoked_at: Timestamp) -> Timestamp {
+        revoked_at + REVOCATION_MARGIN + ROUNDING_LOSS
+    }
+
+    /// Decides whether a login gets a browser session, and notes it. Without `binds_subject`, any subject may hold the
+    /// customer's id. After [`LoginRefusal::OtherSubject`] the history has changed too, and must be stored.
+    pub fn admit(
+        &mut self,
+        subject: &Subject,
+        authentication: Authentication,
+        binds_subject: bool,
+        max_age: SignedDuration,
+        now: Timestamp,
+    ) -> Result<(), LoginRefusal> {
+        // Only the operator can change the issuer, and one provider's subjects and habits say nothing of another's.
+        let known = self.subject.as_ref().filter(|known| known.issuer == subject.issuer);
+        let latest_auth_time = known.and(self.latest_auth_time);
+        let expects_auth_time = authentication.expects_auth_time || latest_auth_time.is_some();
+        let time = Authentication { expects_auth_time, ..authentication }.check(max_age, now)?;
+
+        if let Some(revocation) = self.revocation {
+            let was_seen =
+                authentication.auth_time.is_some() && authentication.auth_time <= revocation.latest_auth_time;
+            if time < revocation.at + REVOCATION_MARGIN || was_seen {
+                return Err(LoginRefusal::Revoked { retry_at: Self::next_login_after(revocation.at) });
+            }
+        }
+        if binds_subject && known.is_some_and(|known| known != subject) {
+            self.claimant = Some(Claimant { subject: subject.clone(), refused_at: now });
+            return Err(LoginRefusal::OtherSubject);
+        }
+        self.subject = Some(subject.clone());
+        self.claimant = None;
+        self.latest_auth_time = latest_auth_time.max(authentication.auth_time);
+        self.keep_until = self.keep_until.max(now + KEEP_AFTER_LOGIN);
+        Ok(())
+    }
+
+    /// From now on, no earlier login counts.
+    pub fn revoke(&mut self, now: Timestamp) {
+        let at = self.revocation.map_or(now, |earlier| earlier.at.max(now));
+        self.revocation = Some(Revocation { at, latest_auth_time: self.latest_auth_time });
+        self.keep_until = self.keep_until.max(now + KEEP_AFTER_REVOCATION);
+    }
+
+    /// Gives the customer's id to the subject that was last refused it, if that was recent. True if it did.
+    pub fn accept_claimant(&mut self, now: Timestamp) -> bool {
+        let is_recent = |claimant: &mut Claimant| now.duration_since(claimant.refused_at) <= HANDOVER_WINDOW;
+        let Some(claimant) = self.claimant.take_if(is_recent) else { return false };
+        self.subject = Some(claimant.subject);
+        true
+    }
+
+    /// Whether two people have logged in under the id, so that a password cannot show whose it is.
+    pub fn is_contested(&self) -> bool {
+        self.claimant.is_some()
+    }
+
+    /// Whether a sign-in that the gateway itself saw begin at `began_at` has been revoked since.
+    pub fn is_revoked_since(&self, began_at: Timestamp) -> bool {
+        self.revocation.is_some_and(|revocation| began_at <= revocation.at)
+    }
+
+    /// After this, it is needed only for as long as the customer has a grant or a key.
+    pub fn keep_until(&self) -> Timestamp {
+        self.keep_until
+    }
+}
