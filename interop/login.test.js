@@ -59,3 +59,19 @@ test("nobody is logged in when the provider refuses the gateway's secret", async
   assert.equal(new URL(customer.page.url()).pathname, "/login/callback");
   assert.equal(await customer.sees("Sign out"), false);
 });
+
+test("after I lost my phone, the session that the phone has at the provider signs nobody in", async () => {
+  const gateway = await gatewayWithLogin();
+  const account = `${gateway.url}/account`;
+  const phone = await Customer.arrive(browser, { logIn: logInWith("Password and code") });
+  const laptop = await Customer.arrive(browser, { logIn: logInWith("Password and code") });
+  await phone.open(account);
+  await laptop.open(account);
+  await laptop.page.getByText("Is your phone lost or stolen?").click();
+  await laptop.press("I lost my phone");
+
+  await laptop.open(account);
+  assert.ok(await laptop.sees("Sign out"));
+  await phone.page.goto(account);
+  assert.ok(await phone.sees("Password and code"), "the provider must ask the phone to log in");
+});
