@@ -63,12 +63,17 @@ function explain(error) {
 
 document.addEventListener("submit", async (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
-  const [button, alert] = [form.querySelector("button"), form.querySelector("p")];
-  if (!form.dataset.passkey || !button || !alert) return;
+  const button = /** @type {HTMLButtonElement | null} */ (event.submitter ?? form.querySelector("button"));
+  // The last one, since the page may have come back with an error of its own.
+  const alert = [...form.querySelectorAll("p[role=alert]")].at(-1);
+  // A form with several buttons may need a passkey for only one of them.
+  const data = { ...form.dataset, ...button?.dataset };
+  if (!data.passkey || !button || !alert) return;
   event.preventDefault();
   button.disabled = true;
   try {
-    const answer = await (form.dataset.passkey === "create" ? create : get)(form.dataset);
+    const answer = await (data.passkey === "create" ? create : get)(data);
+    if (button.name) form.append(Object.assign(document.createElement("input"), { type: "hidden", name: button.name, value: button.value }));
     for (const [name, bytes] of Object.entries(answer)) {
       form.append(Object.assign(document.createElement("input"), { type: "hidden", name, value: encode(bytes) }));
     }

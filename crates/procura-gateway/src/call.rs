@@ -1,13 +1,16 @@
 //! The one path of every call, once it is authenticated: decide, admit, and only then the bank.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use moka::sync::Cache;
 use procura_evidence::Purpose;
 use procura_rules::bank::Customer;
 use procura_rules::grant::{Epoch, Grant};
-use procura_rules::operation::Operation;
+use procura_rules::mandate::{Findings, Survey};
+use procura_rules::operation::{Operation, Recent};
 use procura_rules::record::Chain;
+use procura_rules::sign_in::SignIn;
 use procura_rules::{
     Answer, Call, Cleared, CustomerId, Decision, Inspection, Listing, Lookups, OperationId, Refusal, Verdict,
     Write, decide, draft_mandate,
@@ -21,6 +24,9 @@ use crate::x401::Shown;
 
 /// How often to decide afresh when a grant changes between the decision and its commit.
 pub(crate) const MAX_DECISIONS: usize = 4;
+
+/// The page that has Disconnect waits for a survey too, so it is short.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
 
 type Reply = Result<Map<String, Value>, Refusal>;
 
@@ -126,11 +132,12 @@ impl Gateway {
     pub(crate) async fn draft_mandate(
         &self,
         grant: (&Grant, Epoch),
+        sign_in: &SignIn,
         sent: &Value,
     ) -> Result<Reply, StoreError> {
         self.read_register().await?;
         let rules = self.rules();
-        let mut decision = draft_mandate(&rules, grant, sent, self.clock.now());
+        let mut decision = draft_mandate(&rules, grant, sign_in, sent, self.clock.now());
         if let Decision::LookUp(lookups) = decision {
             decision = self.look_up(lookups, Some(&grant.0.customer)).await?;
         }
@@ -151,14 +158,28 @@ impl Gateway {
 
     /// If this fails, the agent merely hears the same once more.
     async fn tell(&self, operation: Option<&Operation>) {
-        if let Some(operation) = operation.filter(|operation| operation.has_untold_end()) {
-            drop(self.update(operation, |latest, _| Some(latest.mark_told())).await);
+        if let Some(operation) = operation.filter(|operation| operation.has_untold_end())
+            && let Err(error) = self.update(operation, |latest, _| Some(latest.mark_told())).await
+        {
+            tracing::warn!(%error, operation = %operation.id(), "the agent may hear of this outcome once more");
         }
     }
 
-    async fn list_mandates(&self, listing: Listing) -> Result<Reply, StoreError> {
-        let mandates = self.store.read().await?.mandates(listing.grant(), self.clock.now()).await?;
-        self.answer(listing.decide(&mandates)).await
+    async fn list_mandates(&self, listing: Listing<'_>) -> Result<Reply, StoreError> {
+        let (grant, now) = (listing.grant(), self.clock.now());
+        let mut store = self.store.read().await?;
+        let mandates = store.mandates(grant, now).await?;
+        let totals = store.totals(&grant.customer, &grant.agent, now).await?;
+        drop(store);
+        let findings = self.survey(listing.survey(&mandates)).await?;
+        self.answer(listing.decide(&mandates, totals, &findings)).await
+    }
+
+    /// Asks the bank about mandates' accounts and payees. If it is slow, they are shown as unchecked.
+    pub(crate) async fn survey(&self, survey: Option<Cleared<Survey<'_>>>) -> Result<Findings, StoreError> {
+        let Some(survey) = survey else { return Ok(Findings::default()) };
+        let permit = self.store.admit(survey).await?;
+        Ok(tokio::time::timeout(SURVEY_PATIENCE, self.at_bank(permit)).await.unwrap_or_default())
     }
 
     async fn inspect(&self, inspection: Inspection<'_>) -> Result<Reply, StoreError> {
@@ -180,7 +201,8 @@ impl Gateway {
             tx.record(&entry).await?;
         }
         let history = tx.history(&write, self.clock.now()).await?;
-        let fresh = write.fresh().map(|fresh| (fresh, history.totals));
+        let recent = Recent { totals: history.totals, similar: history.similar.clone() };
+        let fresh = write.fresh().map(|fresh| (fresh, recent));
         let (verdict, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match verdict {
             Verdict::Answer(answer) => {

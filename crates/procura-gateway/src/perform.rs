@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use procura_evidence::Purpose;
 use procura_rules::Cleared;
 use procura_rules::bank::{Enquiry, News, Work};
-use procura_rules::limits::Totals;
-use procura_rules::operation::{Draft, Fresh, Operation, Prepared, Rechecked, Start, State};
+use procura_rules::operation::{Draft, Fresh, Operation, Prepared, Recent, Rechecked, Start, State};
 use procura_rules::record::Step;
 use procura_store::{Connection, Permit, Result, StoreError, Tx};
 use serde::Serialize;
@@ -22,12 +21,12 @@ const PATIENCE: Duration = Duration::from_secs(8);
 
 impl Gateway {
     /// Commits a step, and performs its operation if that is then approved. It fails only if the step's own commit does.
-    /// `fresh` is what the same call has looked up, with the totals that it read in `tx`.
+    /// `fresh` is what the same call has looked up, with what it read in `tx`.
     pub(crate) async fn commit_and_perform(
         &self,
         tx: Tx,
         step: Step,
-        fresh: Option<(Fresh, Totals)>,
+        fresh: Option<(Fresh, Recent)>,
     ) -> Result<Operation> {
         let operation = step.operation().clone();
         if *operation.state(self.clock.now()) != State::Approved {
@@ -52,11 +51,14 @@ impl Gateway {
         &self,
         tx: Tx,
         step: Step,
-        fresh: Option<(Fresh, Totals)>,
+        fresh: Option<(Fresh, Recent)>,
         committed: oneshot::Sender<()>,
     ) -> Result<Operation> {
         let (rules, approved, now) = (self.rules(), step.operation().clone(), self.clock.now());
-        let permit = match fresh.clone().and_then(|(fresh, totals)| step.launch(&rules, fresh, totals, now)) {
+        let permit = match fresh
+            .as_ref()
+            .and_then(|(fresh, recent)| step.launch(&rules, fresh.clone(), recent, now))
+        {
             Some(launch) => Some(tx.launch(launch).await?),
             None => self.commit_step(tx, step).await.map(|_| None)?,
         };
@@ -81,7 +83,7 @@ impl Gateway {
     }
 
     async fn attempt(&self, operation: &Operation, fresh: Option<Fresh>) -> Result<Operation> {
-        let (grant, epoch) = self.store.read().await?.grant(operation.grant()).await?.ok_or_else(vanished)?;
+        let (grant, epoch) = self.store.read().await?.grant_for(operation).await?.ok_or_else(vanished)?;
         let rules = self.rules();
         match operation.prepare(&rules, &grant, epoch, fresh, self.clock.now()) {
             Prepared::Idle => Ok(operation.clone()),
@@ -100,8 +102,8 @@ impl Gateway {
     async fn send(&self, operation: &Operation, rechecked: Rechecked<'_>) -> Result<Operation> {
         let mut tx = self.store.begin(operation.customer()).await?;
         let (latest, now) = (reload(&mut tx, operation).await?, self.clock.now());
-        let totals = tx.totals(latest.customer(), latest.agent(), now).await?;
-        let step = match rechecked.start(latest.clone(), totals, now) {
+        let recent = tx.recent(&latest, now).await?;
+        let step = match rechecked.start(latest.clone(), &recent, now) {
             Start::Leave => return Ok(latest),
             Start::Stop(step) => *step,
             Start::Revise(draft) => self.sign(*draft)?,
@@ -114,9 +116,27 @@ impl Gateway {
     pub(crate) async fn enquire(
         &self,
         operation: &Operation,
-        enquiry: Cleared<Enquiry<'_>>,
+        enquiry: Cleared<Enquiry>,
     ) -> Result<Operation> {
         self.hear(operation, self.store.admit(enquiry).await?).await
+    }
+
+    /// Has a waiting payment's terms say whether it looks like a repeat as things stand now, before they are shown.
+    pub(crate) async fn warn_afresh(&self, operation: Operation) -> Result<Operation> {
+        let (rules, now) = (self.rules(), self.clock.now());
+        let keys = operation.repeat_keys();
+        let similar = self.store.read().await?.similar_operations(operation.customer(), &keys, now).await?;
+        // Most pages have nothing to change, and so need no lock.
+        if operation.clone().warn_afresh(&rules, &similar, now).is_none() {
+            return Ok(operation);
+        }
+        let mut tx = self.store.begin(operation.customer()).await?;
+        let latest = reload(&mut tx, &operation).await?;
+        let similar = tx.similar_operations(latest.customer(), &keys, now).await?;
+        match latest.clone().warn_afresh(&rules, &similar, now) {
+            Some(draft) => self.commit_step(tx, self.sign(draft)?).await,
+            None => Ok(latest),
+        }
     }
 
     /// Makes an attempt or an enquiry, and stores what the bank said.
@@ -141,6 +161,10 @@ impl Gateway {
         let changed = self.commit_step(tx, step).await?;
         if changed.stored_state().status() != latest.stored_state().status() {
             self.count_payment(&changed);
+        }
+        if let Some(overcharge) = changed.overcharge().filter(|now| Some(*now) != latest.overcharge()) {
+            let (signed, taken) = (overcharge.signed, overcharge.taken);
+            tracing::error!(operation = %changed.id(), %signed, %taken, "the bank reports more than the customer signed for");
         }
         Ok(changed)
     }

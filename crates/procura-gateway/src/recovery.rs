@@ -3,14 +3,22 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use procura_rules::operation::{Operation, State};
-use procura_store::Result;
+use futures_util::stream::FuturesUnordered;
+use jiff::SignedDuration;
+use procura_rules::operation::{Due, Operation, RecoveryLane, State};
+use procura_store::{Result, StoreError};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::Gateway;
 
 const RECOVER_EVERY: Duration = Duration::from_millis(500);
-const RECOVER_AT_ONCE: u16 = 64;
+/// How soon to look for more, once an operation is dealt with and its place is free.
+const REFILL_AFTER: Duration = Duration::from_millis(50);
+const PLACES_IN_A_LANE: u16 = 32;
+/// One customer's backlog leaves most of a lane to the others.
+const PLACES_FOR_A_CUSTOMER: u16 = 4;
+const RETRY_DAMAGED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 const TIDY_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) async fn pause(period: Duration, stop: &CancellationToken) -> bool {
@@ -31,21 +39,87 @@ impl Gateway {
         }
     }
 
-    /// Expires what was not signed in time, and finishes what a crash or a silent bank left open.
+    /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation
+    /// takes a place in a lane for as long as it needs, so a slow look-up holds up no other.
     async fn recover_due(&self, stop: &CancellationToken) {
-        while pause(RECOVER_EVERY, stop).await {
-            let due = async {
-                self.store.read().await?.due_operations(self.clock.now(), RECOVER_AT_ONCE.into()).await
-            };
-            let recover = |operation: Operation| async move {
-                if let Err(error) = self.recover_one(&operation).await {
-                    tracing::error!(%error, operation = %operation.id(), "recovery will try again");
+        let mut in_hand: Vec<(RecoveryLane, Due)> = Vec::new();
+        let mut running = FuturesUnordered::new();
+        let mut next_look = Instant::now() + RECOVER_EVERY;
+        loop {
+            tokio::select! {
+                () = stop.cancelled() => break,
+                Some((done, made_progress)) = running.next() => {
+                    in_hand.retain(|(_, due)| *due != done);
+                    if made_progress {
+                        next_look = next_look.min(Instant::now() + REFILL_AFTER);
+                    }
+                }
+                () = tokio::time::sleep_until(next_look) => {
+                    for due in self.fill_lanes(&mut in_hand).await {
+                        // As a task, so that it does not stand still, perhaps inside a transaction, while this looks.
+                        let gateway = self.clone();
+                        let work = due.clone();
+                        let task = self.tasks.spawn(async move { gateway.recover_or_log(&work).await });
+                        running.push(async move { (due, task.await.unwrap_or(false)) });
+                    }
+                    next_look = Instant::now() + RECOVER_EVERY;
+                }
+            }
+        }
+    }
+
+    /// Gives the free places to operations that are due, and returns those.
+    async fn fill_lanes(&self, in_hand: &mut Vec<(RecoveryLane, Due)>) -> Vec<Due> {
+        let mut taken = Vec::new();
+        for lane in RecoveryLane::ALL {
+            // Some of them are in hand already, in this lane or another.
+            let (each, limit) = (2 * u32::from(PLACES_FOR_A_CUSTOMER), 4 * u32::from(PLACES_IN_A_LANE));
+            let found =
+                async { self.store.read().await?.due_in_lane(lane, each, limit, self.clock.now()).await };
+            let found = match found.await {
+                Ok(found) => found,
+                Err(error) => {
+                    tracing::error!(%error, "recovery could not list what is due, and will try again");
+                    break;
                 }
             };
-            futures_util::stream::iter(due.await.unwrap_or_default())
-                .for_each_concurrent(None, recover)
-                .await;
+            for due in found {
+                let in_lane = || in_hand.iter().filter(|(held_in, _)| *held_in == lane).map(|(_, held)| held);
+                let has_place = in_lane().count() < PLACES_IN_A_LANE.into()
+                    && in_lane().filter(|held| held.customer == due.customer).count()
+                        < PLACES_FOR_A_CUSTOMER.into();
+                if has_place && in_hand.iter().all(|(_, held)| *held != due) {
+                    in_hand.push((lane, due.clone()));
+                    taken.push(due);
+                }
+            }
         }
+        taken
+    }
+
+    /// False if it is still due.
+    async fn recover_or_log(&self, due: &Due) -> bool {
+        let stored = async { self.store.read().await?.operation(&due.operation).await };
+        let recovered = match stored.await {
+            Ok(Some(operation)) => self.recover_one(&operation).await,
+            Ok(None) => Ok(()),
+            Err(StoreError::Damaged) => {
+                tracing::error!(operation = %due.operation, "recovery skips an operation that cannot be read");
+                self.postpone(due).await
+            }
+            Err(error) => Err(error),
+        };
+        recovered
+            .inspect_err(
+                |error| tracing::error!(%error, operation = %due.operation, "recovery will try again"),
+            )
+            .is_ok()
+    }
+
+    async fn postpone(&self, due: &Due) -> Result<()> {
+        let mut tx = self.store.begin(&due.customer).await?;
+        tx.postpone(due, self.clock.now() + RETRY_DAMAGED_AFTER).await?;
+        tx.commit().await
     }
 
     async fn recover_one(&self, due: &Operation) -> Result<()> {
@@ -76,7 +150,10 @@ impl Gateway {
                 tracing::error!(%error, "the keys stay as they were");
             }
             // In small transactions, so that calls are admitted in between.
-            while !stop.is_cancelled() && self.sweep().await.is_ok_and(|deleted| deleted >= 1000) {}
+            let log = |error: &StoreError| tracing::error!(%error, "the clean-up will try again");
+            while !stop.is_cancelled()
+                && self.sweep().await.inspect_err(log).is_ok_and(|deleted| deleted >= 1000)
+            {}
         }
     }
 

@@ -69,7 +69,7 @@ pub struct Consent {
 }
 
 impl Offer {
-    /// A consent replaces the grant's terms, so it shows the scopes held already beside those asked for.
+    /// A consent replaces the grant's terms, and earlier sign-ins lose what it leaves out. So it shows the scopes held already beside those asked for.
     pub fn new(
         rules: &Rules,
         customer: &Customer,

@@ -25,6 +25,7 @@ mod refusal;
 pub mod regulation_e;
 pub mod retention;
 pub mod session;
+pub mod sign_in;
 pub mod source;
 pub mod staff;
 pub mod text;

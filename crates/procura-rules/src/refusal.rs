@@ -80,6 +80,9 @@ pub struct ApprovalRequest {
     pub summary: String,
     pub terms: Map<String, Value>,
     pub expires_at: Timestamp,
+    /// Says that the payment looks like a repeat, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     pub url: String,
 }
 
@@ -140,7 +143,9 @@ impl Refusal {
                     it at the bank; only they can. The bank acts as soon as they do. Then call get_operation \
                     with the operation_id, or repeat this call unchanged, to learn the outcome.";
         let why = misfit.map(|misfit| format!("No mandate covers this. {misfit} ")).unwrap_or_default();
-        Self::new(Code::CustomerApprovalRequired, why + text).with(Detail::Approval(approval))
+        let warning = approval.warning.as_ref().map(|warning| format!("{warning} ")).unwrap_or_default();
+        Self::new(Code::CustomerApprovalRequired, format!("{warning}{why}{text}"))
+            .with(Detail::Approval(approval))
     }
 
     pub(crate) fn proof_required(wanted: WantedProof) -> Self {
@@ -162,7 +167,9 @@ impl Refusal {
                 "Too many of your requests already wait for that, so there is no link. With x401, answer the PROOF-REQUEST header."
             }
         };
-        Self::new(Code::ProofRequired, format!("{why} Nothing has been done yet. {next}"))
+        let warning = wanted.waiting.as_ref().and_then(|waiting| waiting.warning.as_ref());
+        let warning = warning.map(|warning| format!("{warning} ")).unwrap_or_default();
+        Self::new(Code::ProofRequired, format!("{warning}{why} Nothing has been done yet. {next}"))
             .with(Detail::Proof(wanted))
     }
 
@@ -348,7 +355,7 @@ impl ApprovalRequest {
             "required": ["operation_id", "revision", "summary", "terms", "expires_at", "url"],
             "properties": {
                 "operation_id": text, "revision": text, "summary": text,
-                "terms": { "type": "object" }, "expires_at": text, "url": text,
+                "terms": { "type": "object" }, "expires_at": text, "url": text, "warning": text,
             },
         })
     }

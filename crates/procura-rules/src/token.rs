@@ -77,6 +77,7 @@ pub trait Token: Serialize + DeserializeOwned + Send + Sync {
 pub struct Held<T> {
     pub token: T,
     pub family: Family,
+    /// Only the part of the grant that this family's sign-in has: see [`crate::sign_in::SignIn::part_of`].
     pub grant: Arc<Grant>,
     pub epoch: Epoch,
 }

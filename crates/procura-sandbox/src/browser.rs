@@ -36,7 +36,7 @@ pub struct Page {
 pub struct Form {
     pub action: Url,
     pub fields: Vec<(String, String)>,
-    /// Its `data-` attributes, which the page's script would act on.
+    /// Its `data-` attributes and its button's, which the page's script would act on.
     pub data: BTreeMap<String, String>,
 }
 
@@ -156,10 +156,10 @@ impl Page {
                     control.attr("name").zip(value).map(|(name, value)| (name.to_owned(), value.to_owned())),
                 );
             }
-            let data = form
-                .value()
-                .attrs()
-                .filter_map(|(name, value)| Some((name.strip_prefix("data-")?.to_owned(), value.to_owned())));
+            let data =
+                form.value().attrs().chain(button.value().attrs()).filter_map(|(name, value)| {
+                    Some((name.strip_prefix("data-")?.to_owned(), value.to_owned()))
+                });
             let action = self.url.join(form.attr("action").context("the form has no action")?)?;
             return Ok(Form { action, fields, data: data.collect() });
         }

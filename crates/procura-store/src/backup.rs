@@ -41,11 +41,6 @@ pub enum BackupError {
          Restore it with that version or a later one"
     )]
     TooNew { format: usize, version: String, known: usize },
-    #[error(
-        "it is of format {0}, and the empty store already has the tables of a later one. Name a new file or \
-         database in the configuration, and run nothing else on it first"
-    )]
-    MigratedPast(usize),
 }
 
 type Result<T> = std::result::Result<T, BackupError>;
@@ -122,9 +117,16 @@ impl Database {
         let theirs = match schema.at(format) {
             None => return Err(BackupError::TooNew { format, version, known: schema.format() }),
             Some(theirs) if theirs.hash() != hash => return Err(BackupError::Damaged),
-            Some(_) if found > format => return Err(BackupError::MigratedPast(format)),
             Some(theirs) => theirs,
         };
+        // Something has already given the empty store the tables of a later format, which the rows would not fit.
+        if found > format {
+            for name in
+                tables(&mut connection, schema).await?.iter().rev().map(String::as_str).chain(["migrations"])
+            {
+                connection.script(&format!("DROP TABLE {name}")).await?;
+            }
+        }
         connection.migrate(theirs).await?;
         fill(&mut connection, theirs, lines).await?;
         connection.migrate(schema).await?;
@@ -273,7 +275,8 @@ mod tests {
         ];
         assert!(refusals.iter().all(|said| said.contains("of format 2") && said.contains("up to format 1")));
         other.migrate(LATER).await.unwrap();
-        assert!(matches!(other.restore_under(LATER, &backup[..]).await, Err(BackupError::MigratedPast(1))));
+        assert!(other.restore_under(LATER, &backup[..]).await.unwrap());
+        assert_eq!(marks(&other).await, ["kept"]);
     }
 
     #[tokio::test]

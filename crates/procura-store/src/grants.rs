@@ -1,18 +1,61 @@
 //! Grants, and the families and tokens under them.
 
+use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::agent::Agent;
 use procura_rules::grant::{Epoch, Grant};
+use procura_rules::operation::Operation;
+use procura_rules::sign_in::SignIn;
 use procura_rules::token::{Access, AccessToken, Family, Held, Token};
 use procura_rules::{CustomerId, FamilyId, GrantId};
 
-use crate::sql::{body, json, millis, number, query};
+use crate::sql::{Row, body, json, millis, number, query};
 use crate::{Connection, Result, StoreError, Tx};
 
+/// From a row that starts with a family's `body, allowance`.
+fn sign_in(row: &Row) -> Result<SignIn> {
+    Ok(SignIn { family: body(row, 0)?, allowance: body(row, 1)? })
+}
+
 impl Connection {
+    pub(crate) async fn put_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
+        let sql = "INSERT INTO families (id, grant_id, body, allowance, open_until, consent) \
+                   VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE SET body = excluded.body, \
+                   allowance = excluded.allowance, open_until = excluded.open_until, consent = excluded.consent";
+        let statement = query(sql)
+            .bind(sign_in.family.id.as_str())
+            .bind(sign_in.family.grant.as_str())
+            .bind(json(&sign_in.family)?)
+            .bind(json(&sign_in.allowance)?)
+            .bind(sign_in.open_until().map(millis))
+            .bind(i64::from(sign_in.consent_number().unwrap_or(0)));
+        self.run(statement).await.map(drop)
+    }
+
+    pub async fn sign_in(&mut self, id: &FamilyId) -> Result<Option<SignIn>> {
+        let row =
+            self.row(query("SELECT body, allowance FROM families WHERE id = $1").bind(id.as_str())).await?;
+        row.map(|row| sign_in(&row)).transpose()
+    }
+
     pub async fn family(&mut self, id: &FamilyId) -> Result<Family> {
-        let stored = self.body(query("SELECT body FROM families WHERE id = $1").bind(id.as_str())).await?;
+        let stored = self.sign_in(id).await?.map(|sign_in| sign_in.family);
         stored.ok_or_else(|| StoreError::unavailable("a token's family is missing"))
+    }
+
+    /// Up to `limit` of a grant's sign-ins whose tokens work: the latest consents first, and those by password last.
+    pub async fn sign_ins(&mut self, grant: &GrantId, limit: u32, now: Timestamp) -> Result<Vec<SignIn>> {
+        let sql = "SELECT body, allowance FROM families WHERE grant_id = $1 AND open_until > $2 \
+                   ORDER BY consent DESC, id LIMIT $3";
+        let statement = query(sql).bind(grant.as_str()).bind(millis(now)).bind(i64::from(limit));
+        self.rows(statement).await?.iter().map(sign_in).collect()
+    }
+
+    /// The part of an operation's grant that its sign-in has. One of format 1 names none, and has all of it.
+    pub async fn grant_for(&mut self, operation: &Operation) -> Result<Option<(Grant, Epoch)>> {
+        let Some((grant, epoch)) = self.grant(operation.grant()).await? else { return Ok(None) };
+        let Some(id) = operation.sign_in() else { return Ok(Some((grant, epoch))) };
+        Ok(self.sign_in(id).await?.map(|sign_in| (sign_in.part_of(grant), epoch)))
     }
 
     pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
@@ -71,16 +114,13 @@ impl Connection {
 
     /// One statement reads the token and its epoch, so that they are of the same moment.
     pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<Held<T>>> {
-        let sql = "SELECT t.body, f.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
+        let sql = "SELECT f.body, f.allowance, t.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
                    JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id WHERE t.hash = $1 AND t.kind = $2";
         let row = self.row(query(sql).bind(hash.to_string()).bind(T::KIND)).await?;
         let held = |row| {
-            Ok(Held {
-                token: body(row, 0)?,
-                family: body(row, 1)?,
-                grant: body(row, 2)?,
-                epoch: Epoch(number(row, 3)?),
-            })
+            let sign_in = sign_in(row)?;
+            let grant = sign_in.part_of(body(row, 3)?).into();
+            Ok(Held { token: body(row, 2)?, family: sign_in.family, grant, epoch: Epoch(number(row, 4)?) })
         };
         row.as_ref().map(held).transpose()
     }
@@ -111,11 +151,17 @@ impl Tx {
         self.run(statement.bind(sid).bind(grant.as_str())).await.map(drop)
     }
 
+    pub async fn add_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
+        self.put_sign_in(sign_in).await
+    }
+
+    /// For a Mediated Sign-In.
     pub async fn add_family(&mut self, family: &Family) -> Result<()> {
-        let statement = query("INSERT INTO families (id, grant_id, body) VALUES ($1, $2, $3)");
-        self.run(statement.bind(family.id.as_str()).bind(family.grant.as_str()).bind(json(family)?))
-            .await
-            .map(drop)
+        let grant =
+            self.body(query("SELECT body FROM grants WHERE id = $1").bind(family.grant.as_str())).await?;
+        let grant: Grant = grant.ok_or(StoreError::Damaged)?;
+        let allowance = procura_rules::sign_in::Allowance::mediated(&grant, grant.connected_at);
+        self.put_sign_in(&SignIn { family: family.clone(), allowance }).await
     }
 
     /// Changes a family as it now stands, and so every token in it.
@@ -125,13 +171,14 @@ impl Tx {
         id: &FamilyId,
         change: impl FnOnce(&mut Family) + Send,
     ) -> Result<()> {
-        let (stored, id) = (self.family(id).await?, id.as_str());
-        let mut family = stored.clone();
-        change(&mut family);
-        if stored == family {
+        let stored =
+            self.sign_in(id).await?.ok_or_else(|| StoreError::unavailable("a token's family is missing"))?;
+        let mut changed = stored.clone();
+        change(&mut changed.family);
+        if stored == changed {
             return Ok(());
         }
-        self.run(query("UPDATE families SET body = $1 WHERE id = $2").bind(json(&family)?).bind(id)).await?;
+        self.put_sign_in(&changed).await?;
         self.advance_epoch(&grant.customer, &grant.id).await
     }
 

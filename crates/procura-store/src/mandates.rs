@@ -14,10 +14,10 @@ use crate::{Connection, Result, Tx};
 impl Connection {
     /// Those that stand under a grant, oldest first.
     pub async fn mandates(&mut self, grant: &Grant, now: Timestamp) -> Result<Vec<Mandate>> {
-        let sql = "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
+        let sql = "SELECT body, id FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
                    AND stands_until > $3";
         let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
-        let (mut standing, mut mandates) = (self.bodies::<Operation>(statement).await?, Vec::new());
+        let (mut standing, mut mandates) = (self.readable_operations(statement).await?, Vec::new());
         standing.sort_by_key(Operation::created_at);
         for operation in standing {
             let usage = self.usage(&operation, now).await?;

@@ -31,7 +31,7 @@ fn the_windows_hold_what_was_or_may_have_been_paid_in_them() {
                     .await?;
                 tx.put_grant(&access.grant).await?;
             }
-            world.sign_mandate([4, week, month, budget], 99);
+            world.sign_mandate([4, week, month, budget], 99, true);
 
             for (key, (wait, is_second, amount, fee, reply)) in payments.into_iter().enumerate() {
                 let agent = usize::from(is_second);

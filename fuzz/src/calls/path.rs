@@ -14,8 +14,8 @@ use procura_rules::bank::{Bank, BankReply, BankRequest, CustomerLookup, Work};
 use procura_rules::catalog::Assurance;
 use procura_rules::grant::Epoch;
 use procura_rules::intent::IntentKey;
-use procura_rules::limits::{self, Limits, Totals};
-use procura_rules::operation::{Operation, Prepared, Signature, Start, State};
+use procura_rules::limits::{self, Limits};
+use procura_rules::operation::{Operation, Prepared, Recent, Signature, Start, State};
 use procura_rules::proof::{Challenge, Issuer};
 use procura_rules::session::Session;
 use procura_rules::source::Source;
@@ -179,7 +179,7 @@ fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
         assert!(operation.stands_until().is_some(), "what was just approved cannot be sent");
         return Ok(());
     };
-    let Start::Send(launch) = bank.admit(*cleared).start(operation, Totals::default(), NOW) else {
+    let Start::Send(launch) = bank.admit(*cleared).start(operation, &Recent::default(), NOW) else {
         bail!("the bank stopped it");
     };
     let (step, _, attempt) = launch.into_parts();

@@ -3,7 +3,7 @@
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::catalog::GET_OPERATION;
-use procura_rules::{Call, Channel, Code, Refusal};
+use procura_rules::{Call, Channel, Code, OperationId, Refusal};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -34,6 +34,7 @@ pub(super) async fn answer(
     {
         return Ok(revision.reply(id, ended));
     }
+    who.caller.resumes = params.get("requestState").and_then(Value::as_str).and_then(OperationId::parse);
     let arguments = params.remove("arguments").filter(|sent| !sent.is_null()).unwrap_or_else(|| json!({}));
     let approval = params.get("_meta").and_then(|meta| meta.get(APPROVAL_KEY)).cloned();
     let call = Call { channel: Channel::Mcp, action, arguments: Ok(arguments), approval };
@@ -51,7 +52,10 @@ pub(super) async fn answer(
         && !revision.has_handshake()
         && may_offer_link(&params)
     {
-        let link = json!({ "mode": "url", "url": approval.url, "message": approval.summary });
+        let warning =
+            if approval.warning.is_some() { " This looks like a repeat of another payment." } else { "" };
+        let message = format!("{}{warning}", approval.summary);
+        let link = json!({ "mode": "url", "url": approval.url, "message": message });
         let offer = json!({
             "inputRequests": { "approval": { "method": "elicitation/create", "params": link } },
             "requestState": approval.operation_id,

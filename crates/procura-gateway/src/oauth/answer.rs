@@ -2,12 +2,15 @@
 
 use axum::response::Redirect;
 use jiff::Timestamp;
+use procura_formats::webauthn::Assertion;
 use procura_rules::agent::Agent;
 use procura_rules::consent::{Consent, MAX_DAYS};
 use procura_rules::grant::Grant;
 use procura_rules::limits::DAY;
+use procura_rules::mandate::{MandateMove, MoveError, VerifiedMove};
 use procura_rules::passkey::Login;
 use procura_rules::record::{Actors, Entry, Event, Who};
+use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, Family};
 use procura_rules::{CustomerId, FamilyId, GrantId};
 use procura_store::{Result, Tx};
@@ -25,18 +28,44 @@ pub(crate) enum Answered {
     },
     /// The request has expired, or was answered before.
     Gone,
+    /// The customer chose to move the agent's mandates, and no passkey of theirs signed that. Nothing has changed.
+    NotSigned(MoveError),
+}
+
+/// The customer's yes.
+pub(crate) struct Allowed<'a> {
+    pub(crate) consent: &'a Consent,
+    /// With their passkey's answer, if they chose to move the agent's mandates to this sign-in.
+    pub(crate) mandate_move: Option<(MandateMove, Assertion)>,
 }
 
 impl Gateway {
-    /// Without `consent`, the customer said no.
+    /// Without `allowed`, the customer said no.
     pub(crate) async fn answer_request(
         &self,
         request: &Request,
-        consent: Option<&Consent>,
+        allowed: Option<Allowed<'_>>,
         login: &Login,
     ) -> Result<Answered> {
         let (mut tx, now) =
             (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
+        let consent = allowed.as_ref().map(|allowed| allowed.consent);
+        let mut mandate_move = None;
+        if let Some((terms, assertion)) = allowed.and_then(|allowed| allowed.mandate_move) {
+            // The form is sent a second time, and the first has made that sign-in.
+            if tx.sign_in(&terms.to).await?.is_some() {
+                return Ok(Answered::Gone);
+            }
+            match terms.verify(
+                &self.rules(),
+                &login.customer,
+                &assertion,
+                &tx.passkeys(&login.customer).await?,
+            ) {
+                Ok(verified) => mandate_move = Some(verified),
+                Err(error) => return Ok(Answered::NotSigned(error)),
+            }
+        }
         let answered = match (&request.way, request.ticket) {
             (Way::Redirect { back, code_challenge }, ticket) => {
                 if let Some(ticket) = ticket {
@@ -45,7 +74,9 @@ impl Gateway {
                     }
                     tx.remove_ticket(&ticket).await?;
                 }
-                let Some(family) = self.start_family(&mut tx, request, consent, login, now).await? else {
+                let Some(family) =
+                    self.start_family(&mut tx, request, consent, mandate_move, login, now).await?
+                else {
                     let denied =
                         [("error", "access_denied"), ("error_description", "The customer did not allow it.")];
                     return tx.commit().await.map(|()| Answered::Return(back.with(self, &denied)));
@@ -66,7 +97,7 @@ impl Gateway {
                 else {
                     return Ok(Answered::Gone);
                 };
-                let family = self.start_family(&mut tx, request, consent, login, now).await?;
+                let family = self.start_family(&mut tx, request, consent, mandate_move, login, now).await?;
                 if let Some(family) = &family {
                     let expires_at = waiting.expires_at.max(now + CODE_LIFE);
                     tx.put_token(&waiting.device_code, family, &DeviceCode { expires_at, used: false })
@@ -88,6 +119,7 @@ impl Gateway {
         tx: &mut Tx,
         request: &Request,
         consent: Option<&Consent>,
+        mandate_move: Option<VerifiedMove>,
         login: &Login,
         now: Timestamp,
     ) -> Result<Option<FamilyId>> {
@@ -96,7 +128,7 @@ impl Gateway {
         let live = self.live_grant(tx, &offer.customer, &offer.agent, now).await?;
         let grant = consent.grant(live.as_ref(), GrantId::random(), now);
         let family = Family {
-            id: FamilyId::random(),
+            id: mandate_move.as_ref().map_or_else(FamilyId::random, |signed| signed.sign_in().clone()),
             grant: grant.id.clone(),
             // The grant keeps what it held before, but this sign-in gets no more than it asked for.
             scopes: request.scopes.and(&grant.scopes),
@@ -109,7 +141,8 @@ impl Gateway {
             ended: None,
         };
         tx.put_grant(&grant).await?;
-        tx.add_family(&family).await?;
+        tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::consented(&grant, now) })
+            .await?;
         tx.keep_client(&grant.agent.id, now + DAY * (2 * i32::from(MAX_DAYS))).await?;
         let event = Event::Consent {
             grant: Box::new(grant.clone()),
@@ -124,7 +157,19 @@ impl Gateway {
             },
         };
         tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
-        Ok((!family.scopes.is_empty()).then_some(family.id))
+        if family.scopes.is_empty() {
+            return Ok(None);
+        }
+        if let Some(signed) = mandate_move {
+            let standing = tx.mandates(&grant, now).await?;
+            if let Some((entry, steps)) = signed.record(&self.rules(), &grant, &family, standing, now) {
+                tx.record(&entry).await?;
+                for step in steps {
+                    tx.apply(step).await?;
+                }
+            }
+        }
+        Ok(Some(family.id))
     }
 
     /// A grant that has expired is put away, so that its tokens do not come back to life with the next.

@@ -3,6 +3,7 @@
 use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
+use futures_util::future::try_join_all;
 use procura_rules::GrantId;
 use procura_rules::operation::State as OperationState;
 use procura_rules::record::Who;
@@ -42,7 +43,7 @@ struct DisconnectedPage<'a> {
     agents: Vec<(AgentView, GrantId, Vec<OperationView>)>,
 }
 
-/// It asks nothing of the bank's API, so Disconnect works while that is down, or the customer is frozen.
+/// It needs nothing of the bank's API, so Disconnect works while that is down, or the customer is frozen.
 pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result<Response, Problem> {
     let (rules, now) = (&gateway.rules(), gateway.clock.now());
     let keys = PasskeyForms::of(&gateway, &visit, ACCOUNT.to_owned()).await?;
@@ -59,10 +60,10 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
     let (live, mut past): (Vec<_>, Vec<_>) =
         store.open_grants(visit.customer()).await?.into_iter().partition(|grant| grant.is_live(now));
     past.extend(store.ended_grants(visit.customer(), PAST_AGENTS_SHOWN).await?);
-    let mut grants = Vec::new();
-    for grant in &live {
-        grants.push(GrantView::read(&mut store, rules, grant, (i64::MAX, CALLS_SHOWN), now).await?);
-    }
+    drop(store);
+    let grants =
+        try_join_all(live.iter().map(|grant| GrantView::read(&gateway, grant, i64::MAX, CALLS_SHOWN)))
+            .await?;
     let past = past
         .into_iter()
         .map(|grant| (AgentView::of(rules, &grant.agent, now), grant.id.clone(), day(grant.ends_at())))

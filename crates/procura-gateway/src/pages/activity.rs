@@ -13,7 +13,8 @@ use procura_rules::text::moment;
 use procura_rules::{Code, GrantId, Name, Rules};
 use procura_store::{Connection, StoreError};
 
-use super::mandates::{self, MandateView};
+use super::mandates;
+use super::sign_ins::AccessView;
 use super::view::{AgentView, OperationView, day, tone};
 use super::{Problem, page};
 use crate::Gateway;
@@ -40,7 +41,7 @@ pub(super) struct GrantView {
     pub(super) accounts: Vec<String>,
     /// A label and a value for each limit.
     pub(super) limits: Vec<(&'static str, String)>,
-    pub(super) mandates: Vec<MandateView>,
+    pub(super) access: AccessView,
     /// The name and title of each payment that a mandate can be set up for.
     pub(super) mandate_actions: Vec<(String, String)>,
     pub(super) ends: String,
@@ -81,21 +82,22 @@ pub(super) async fn show(
 ) -> Result<Response, Problem> {
     let before = Params::of_query(query.as_deref()).get("before").and_then(|number| number.parse().ok());
     let (grant, _) = own_grant(&gateway, &visit, &id).await?;
-    let mut store = gateway.store.read().await?;
-    let calls = (before.unwrap_or(i64::MAX), CALLS_A_PAGE);
-    let grant = GrantView::read(&mut store, &gateway.rules(), &grant, calls, gateway.clock.now()).await?;
+    let grant = GrantView::read(&gateway, &grant, before.unwrap_or(i64::MAX), CALLS_A_PAGE).await?;
     page(&ActivityPage { bank: &gateway.brand, form_token: &visit.form_token, grant })
 }
 
 impl GrantView {
     /// With up to `count` of its calls that precede record number `before`.
     pub(super) async fn read(
-        store: &mut Connection,
-        rules: &Rules,
+        gateway: &Gateway,
         grant: &Grant,
-        (before, count): (i64, u32),
-        now: Timestamp,
+        before: i64,
+        count: u32,
     ) -> Result<Self, StoreError> {
+        let (rules, now) = (&gateway.rules(), gateway.clock.now());
+        let mandates = gateway.store.read().await?.mandates(grant, now).await?;
+        let access = AccessView::read(gateway, grant, &mandates).await?;
+        let store = &mut gateway.store.read().await?;
         let records = store.calls(&grant.id, before, count).await?;
         let mut groups: Vec<(Option<Digest>, Vec<CallView>)> = Vec::new();
         for entry in records.iter().filter_map(|record| record.entry().ok()?) {
@@ -148,7 +150,7 @@ impl GrantView {
             accounts: grant.accounts.iter().map(|(id, name)| format!("{name} ({id})")).collect(),
             limits,
             ends: day(grant.ends_at()),
-            mandates: store.mandates(grant, now).await?.iter().map(MandateView::of).collect(),
+            access,
             mandate_actions: mandates::actions(rules, grant, now)
                 .iter()
                 .map(|(tool, _)| (tool.name.clone(), tool.title.clone()))
@@ -181,6 +183,11 @@ impl CallView {
         }
     }
 
+    fn unreadable(when: String, title: &str) -> Self {
+        let detail = "We cannot show what became of this. Please contact us.".to_owned();
+        Self { when, what: title.to_owned(), link: None, label: "Not known", tone: tone::WAIT, detail }
+    }
+
     async fn read(
         store: &mut Connection,
         rules: &Rules,
@@ -190,7 +197,11 @@ impl CallView {
     ) -> Result<Self, StoreError> {
         let (when, title) = (moment(at), title(rules, call.action.as_ref()));
         let operation = match &call.operation {
-            Some(id) => store.operation(id).await?,
+            // Recovery logs a damaged one. It must not take the page with Disconnect down with it.
+            Some(id) => match store.operation(id).await {
+                Err(StoreError::Damaged) => return Ok(Self::unreadable(when, title)),
+                read => read?,
+            },
             None => None,
         };
         Ok(match (operation, call.refused) {

@@ -9,6 +9,7 @@ use procura_rules::operation::{ApproveError, Operation, Revision, Signature, Sta
 
 use super::passkeys::{PasskeyForms, assertion};
 use super::prove::ProofForms;
+use super::sign_ins::{AccessView, MandateView};
 use super::view::{AgentView, OperationView};
 use super::{Problem, page};
 use crate::Gateway;
@@ -29,7 +30,8 @@ struct ApprovePage<'a> {
     keys: PasskeyForms,
     proof: Option<ProofForms>,
     is_proven: bool,
-    stands: bool,
+    /// Set if it is a mandate that stands.
+    mandate: Option<MandateView>,
     has_receipt: bool,
     error: Option<ApproveError>,
 }
@@ -50,6 +52,7 @@ pub(super) async fn show(
     if let Some(enquiry) = operation.enquiry(&gateway.rules(), gateway.clock.now()) {
         operation = gateway.enquire(&operation, enquiry).await?;
     }
+    let operation = gateway.warn_afresh(operation).await?;
     render(&gateway, &visit, &operation, None).await
 }
 
@@ -97,6 +100,19 @@ pub(super) async fn receipt(
         .into_response())
 }
 
+async fn standing_mandate(gateway: &Gateway, operation: &Operation) -> Result<Option<MandateView>, Problem> {
+    let now = gateway.clock.now();
+    if operation.stands_until().is_none_or(|until| until <= now) {
+        return Ok(None);
+    }
+    let mut store = gateway.store.read().await?;
+    let (grant, _) = store.grant(operation.grant()).await?.ok_or_else(Problem::not_found)?;
+    let mut mandates = store.mandates(&grant, now).await?;
+    drop(store);
+    mandates.retain(|mandate| mandate.operation().id() == operation.id());
+    Ok(AccessView::read(gateway, &grant, &mandates).await?.mandates.pop())
+}
+
 async fn render(
     gateway: &Gateway,
     visit: &Visit,
@@ -118,7 +134,7 @@ async fn render(
         is_waiting: status == Status::Proposed,
         is_under_way: Status::UNDER_WAY.contains(&status),
         keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
-        stands: operation.stands_until().is_some_and(|until| now < until),
+        mandate: standing_mandate(gateway, operation).await?,
         has_receipt: operation.signed_receipt().is_some(),
         is_proven: proof.is_none() && operation.has_proof(),
         proof,

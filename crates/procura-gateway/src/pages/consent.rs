@@ -4,18 +4,21 @@ use askama::Template;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use procura_rules::Changes;
 use procura_rules::bank::CustomerLookup;
-use procura_rules::consent::{Choices, Consent, DURATIONS, MAX_PURPOSE_CHARS, Offer};
+use procura_rules::consent::{Choices, DURATIONS, MAX_PURPOSE_CHARS, Offer};
+use procura_rules::mandate::MandateMove;
+use procura_rules::{Changes, FamilyId};
 use serde::{Deserialize, Serialize};
 
+use super::passkeys::{PasskeyForms, assertion};
 use super::problem::Message;
+use super::sign_ins::AccessView;
 use super::view::AgentView;
 use super::{ACCOUNT, Problem, page};
 use crate::config::Brand;
 use crate::http::Params;
 use crate::login::{Freshness, Posted, Visit};
-use crate::oauth::answer::Answered;
+use crate::oauth::answer::{Allowed, Answered};
 use crate::oauth::authorize::Rejection;
 use crate::oauth::request::{Request, Way};
 use crate::{Gateway, urls};
@@ -28,7 +31,11 @@ struct Question {
     request: Request,
     offer: Offer,
     customer_name: String,
-    is_reconnection: bool,
+    /// What the agent has already, if it is connected.
+    earlier: Option<AccessView>,
+    /// What the customer signs if they move its mandates, and the passkeys that can sign it, separated by spaces.
+    mandate_move: Option<MandateMove>,
+    credential_ids: String,
 }
 
 #[derive(Template)]
@@ -103,12 +110,28 @@ pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> R
     );
     let choices = offer.suggest(&gateway.rules(), DEFAULT_PURPOSE, held.as_ref(), now);
 
-    let question = Question {
+    let mut question = Question {
         request,
         offer,
         customer_name: customer.name().to_owned(),
-        is_reconnection: held.is_some(),
+        earlier: None,
+        mandate_move: None,
+        credential_ids: String::new(),
     };
+    if let Some(grant) = &held {
+        let mandates = gateway.store.read().await?.mandates(grant, now).await?;
+        let keys = PasskeyForms::of(gateway, visit, ACCOUNT.to_owned()).await?;
+        let asks_to_pay = question
+            .offer
+            .grantable()
+            .and(&question.request.scopes)
+            .iter()
+            .any(|scope| rules.catalog.scope(scope).is_some_and(|scope| scope.moves_money));
+        question.earlier = Some(AccessView::read(gateway, grant, &mandates).await?);
+        question.mandate_move = MandateMove::of(grant, &mandates, FamilyId::random())
+            .filter(|_| asks_to_pay && !keys.added.is_empty());
+        question.credential_ids = keys.credential_ids;
+    }
     ask(gateway, visit, &question, &choices, None)
 }
 
@@ -119,9 +142,11 @@ pub(super) async fn answer(
     let sealed = form.get("question").unwrap_or_default();
     let question: Question =
         gateway.keys.seal.open(&["consent", &visit.form_token], sealed).ok_or_else(Problem::bad_form)?;
-    if form.get("decision") != Some("allow") {
-        return conclude(&gateway, &visit, &question.request, None).await;
-    }
+    let mandate_move = match (form.get("decision"), &question.mandate_move) {
+        (Some("allow"), _) => None,
+        (Some("move"), Some(terms)) => Some((terms.clone(), assertion(&form)?)),
+        _ => return conclude(&gateway, gateway.answer_request(&question.request, None, &visit.login).await?),
+    };
     let field = |name: &str| form.get(name).unwrap_or_default().to_owned();
     let choices = Choices {
         purpose: field("purpose"),
@@ -132,26 +157,29 @@ pub(super) async fn answer(
         month_limit: field("month_limit"),
         days: field("days"),
     };
-    match question.offer.accept(&gateway.rules(), &choices) {
-        Ok(consent) => conclude(&gateway, &visit, &question.request, Some(&consent)).await,
-        Err(error) => Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &question, &choices, Some(error))?)
-            .into_response()),
+    let ask_again = |error: String| {
+        Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &question, &choices, Some(error))?)
+            .into_response())
+    };
+    let consent = match question.offer.accept(&gateway.rules(), &choices) {
+        Ok(consent) => consent,
+        Err(error) => return ask_again(error),
+    };
+    let allowed = Allowed { consent: &consent, mandate_move };
+    match gateway.answer_request(&question.request, Some(allowed), &visit.login).await? {
+        Answered::NotSigned(error) => ask_again(error.to_string()),
+        answered => conclude(&gateway, answered),
     }
 }
 
-async fn conclude(
-    gateway: &Gateway,
-    visit: &Visit,
-    request: &Request,
-    consent: Option<&Consent>,
-) -> Result<Response, Problem> {
-    let (title, text) = match gateway.answer_request(request, consent, &visit.login).await? {
+fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, Problem> {
+    let (title, text) = match answered {
         Answered::Return(redirect) => return Ok(redirect.into_response()),
         Answered::Device { allowed: true } => ("The agent is connected", "You can go back to it now."),
         Answered::Device { allowed: false } => {
             ("The agent got nothing new", "Your agents page shows what, if anything, it can still do.")
         }
-        Answered::Gone => {
+        Answered::Gone | Answered::NotSigned(_) => {
             let text =
                 "It has expired, or was answered already. Ask the agent to start again if you need to.";
             return Err(Problem::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));

@@ -9,14 +9,15 @@ use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 use procura_rules::bank::PayeeLookup;
 use procura_rules::grant::Grant;
-use procura_rules::mandate::Mandate;
 use procura_rules::money::Money;
 use procura_rules::operation::{Operation, Withdrawal};
+use procura_rules::sign_in::SignIn;
 use procura_rules::{AccountId, Code, Rules, Tool};
 use serde_json::{Value, json};
 
 use super::activity::own_grant;
 use super::approve::own_operation;
+use super::sign_ins::open_sign_ins;
 use super::view::AgentView;
 use super::{Problem, page};
 use crate::Gateway;
@@ -31,32 +32,24 @@ const LIMITS: [(&str, &str); 4] = [
     ("budget", "In all"),
 ];
 
-pub(super) struct MandateView {
-    pub(super) path: String,
-    pub(super) summary: String,
-    pub(super) left: String,
-}
-
-impl MandateView {
-    pub(super) fn of(mandate: &Mandate) -> Self {
-        let (now, in_all) = (mandate.left_now(), mandate.left_in_all());
-        let uses = mandate.uses_left().map(|uses| format!(" Payments left: {uses}.")).unwrap_or_default();
-        let left = match in_all.minor_units() {
-            0 => "It is used up, so the agent must ask you each time.".to_owned(),
-            _ if now == in_all => format!("{in_all} is left.{uses}"),
-            _ => format!("{now} is left for now, and {in_all} in all.{uses}"),
-        };
-        let operation = mandate.operation();
-        Self { path: operation.path(), summary: operation.revision().terms.summary.clone(), left }
-    }
-}
-
 /// The payments that this grant allows and a mandate can be for, and whether each is to an own account.
 pub(super) fn actions<'r>(rules: &'r Rules, grant: &Grant, now: Timestamp) -> Vec<(&'r Tool, bool)> {
     let is_granted = |tool: &Tool| {
         grant.is_live(now) && tool.scope.as_ref().is_some_and(|scope| grant.scopes.contains(scope))
     };
     rules.catalog.mandate_actions().filter(|(tool, _)| is_granted(tool)).collect()
+}
+
+/// The sign-in that a new mandate would serve: the latest that may make the payment.
+async fn paying_sign_in(gateway: &Gateway, grant: &Grant, action: &str) -> Result<SignIn, Problem> {
+    let scope =
+        gateway.catalog().tool(action).and_then(|tool| tool.scope.as_ref()).ok_or_else(Problem::not_found)?;
+    let may_pay = |sign_in: &SignIn| sign_in.consent_number().is_some() && sign_in.has_scope(scope);
+    open_sign_ins(gateway, grant).await?.into_iter().find(may_pay).ok_or_else(|| {
+        let text =
+            "None of its sign-ins may make this payment. Ask the agent to sign in again, and allow it then.";
+        Problem::new(StatusCode::CONFLICT, "This agent could not use a mandate", text)
+    })
 }
 
 #[derive(Template)]
@@ -89,6 +82,7 @@ pub(super) async fn show(
     visit: Visit,
 ) -> Result<Response, Problem> {
     let (grant, _) = own_grant(&gateway, &visit, &id).await?;
+    let grant = paying_sign_in(&gateway, &grant, &action).await?.part_of(grant);
     render(&gateway, &visit, (&grant, &action), &Params::default(), None).await
 }
 
@@ -99,9 +93,10 @@ pub(super) async fn draft(
     Posted { visit, form }: Posted,
 ) -> Result<Response, Problem> {
     let (grant, epoch) = own_grant(&gateway, &visit, &id).await?;
+    let sign_in = paying_sign_in(&gateway, &grant, &action).await?;
     let error = match arguments(&gateway.rules(), &action, &form) {
         Err(error) => error,
-        Ok(arguments) => match gateway.draft_mandate((&grant, epoch), &arguments).await? {
+        Ok(arguments) => match gateway.draft_mandate((&grant, epoch), &sign_in, &arguments).await? {
             Ok(_) => return Err(Problem::unavailable()),
             Err(refusal) => match (refusal.waiting(), refusal.code()) {
                 (Some(waiting), _) => return Ok(Redirect::to(&waiting.url).into_response()),
@@ -113,6 +108,7 @@ pub(super) async fn draft(
             },
         },
     };
+    let grant = sign_in.part_of(grant);
     Ok((StatusCode::BAD_REQUEST, render(&gateway, &visit, (&grant, &action), &form, Some(error)).await?)
         .into_response())
 }
@@ -146,6 +142,7 @@ fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String
         ("payees", json!(payees)),
         ("currency", json!(currency)),
         ("uses", json!(uses)),
+        ("allow_repeats", json!(typed("allow_repeats").is_some())),
         ("starts_on", json!(day("starts_on")?)),
         ("ends_on", json!(day("ends_on")?)),
     ];

@@ -11,6 +11,7 @@ mod mandates;
 mod passkeys;
 mod problem;
 mod prove;
+mod sign_ins;
 mod view;
 
 use askama::Template;
@@ -30,7 +31,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route(oauth::AUTHORIZE, get(consent::show))
         .route("/oauth/consent", post(consent::answer))
         .route(oauth::device::PAGE, get(device::show).post(device::confirm))
-        .route(login::CALLBACK, get(login::callback))
+        .merge(login::routes())
         .route("/approve/{operation}", get(approve::show).post(approve::approve))
         .route("/approve/{operation}/decline", post(approve::decline))
         .route("/approve/{operation}/receipt", get(approve::receipt))
@@ -42,6 +43,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/account/agents/{grant}", get(activity::show))
         .route("/account/disconnect", post(account::disconnect))
         .route("/account/disconnected", get(account::disconnected))
+        .route("/account/sign-ins/{sign_in}/end", post(sign_ins::end))
         .route("/account/sign-out", post(account::sign_out))
         .route("/account/passkeys", post(passkeys::add))
         .route("/account/passkeys/log-in", post(passkeys::log_in))

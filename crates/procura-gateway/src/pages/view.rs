@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use procura_rules::agent::{Agent, Lei, Standing, Tier};
 use procura_rules::catalog::Approval;
-use procura_rules::operation::{Operation, State};
+use procura_rules::operation::{Operation, Receipt, SettlementState, State};
 use procura_rules::text::moment;
 use procura_rules::{Code, Rules, text};
 
@@ -59,9 +59,11 @@ impl OperationView {
         let nothing =
             if revision.terms.payment.is_some() { "No money has moved." } else { "Nothing was done." };
         let (label, tone, detail) = match operation.state(now) {
-            State::Proposed => {
-                ("Waiting for you", tone::WAIT, format!("This request expires on {}.", moment(revision.expires_at)))
-            }
+            State::Proposed => (
+                "Waiting for you",
+                tone::WAIT,
+                format!("This request expires on {}.", moment(revision.expires_at)),
+            ),
             State::Approved | State::Performing => {
                 ("On its way", tone::WAIT, "We are sending it now.".to_owned())
             }
@@ -69,29 +71,14 @@ impl OperationView {
                 let text = "It may have gone through. Please do not ask for it again. If this has not changed in an hour, contact us.";
                 ("Not confirmed yet", tone::WAIT, text.to_owned())
             }
-            State::Performed(_) if revision.terms.mandate.is_some() => match operation.stands_until().filter(|until| now < *until) {
-                Some(_) => ("Mandate in force", tone::GOOD, "The agent may now pay within these limits. If it signs in anew, you will need to sign again.".to_owned()),
-                None => ("Mandate ended", tone::STOP, "Nothing more is paid under it.".to_owned()),
-            },
-            // The bank may yet return a payment that it accepted, so it is never called "paid".
-            State::Performed(receipt) => {
-                let status =
-                    receipt.bank_status.as_deref().map(text::label).filter(|status| status != "Submitted");
-                // Green would say that all is well, and the bank's latest word may be "returned".
-                let has_moved = receipt.bank_status != receipt.first_status;
-                let words = [
-                    status.map(|status| format!("Latest status: {status}.")),
-                    receipt.reference.as_deref().map(|reference| format!("Reference: {reference}.")),
-                    operation.mandate().map(|_| "It was paid under your standing mandate.".to_owned()),
-                    (operation.approval() == Approval::Relayed)
-                        .then(|| "The agent told us that it was approved.".to_owned()),
-                ];
-                (
-                    "Submitted",
-                    if has_moved { tone::WAIT } else { tone::GOOD },
-                    words.into_iter().flatten().collect::<Vec<_>>().join(" "),
-                )
+            State::Performed(_) if revision.terms.mandate.is_some() => {
+                match operation.stands_until().filter(|until| now < *until) {
+                    // Whether it can pay takes look-ups, which its own page and the account page make.
+                    Some(_) => ("Mandate signed", "", "Open it to see whether it can pay now.".to_owned()),
+                    None => ("Mandate ended", tone::STOP, "Nothing more is paid under it.".to_owned()),
+                }
             }
+            State::Performed(receipt) => performed(operation, receipt),
             State::Failed(reason) if reason.code == Code::BankRefused => {
                 ("Not done", tone::STOP, format!("{} {nothing}", reason.description))
             }
@@ -113,4 +100,33 @@ impl OperationView {
             detail,
         }
     }
+}
+
+/// The label, tone and detail of an operation that the bank accepted. It may yet return a payment, so none is called "paid".
+fn performed(operation: &Operation, receipt: &Receipt) -> (&'static str, &'static str, String) {
+    let payment = operation.revision().terms.payment.as_ref();
+    let excess = payment.and_then(|payment| {
+        let reported =
+            Some(payment.reported(receipt)).filter(|reported| payment.is_exceeded_by(*reported))?;
+        let words = reported.in_words()?;
+        Some(format!("You approved {}, but our systems report {words}. Please contact us.", payment.debit))
+    });
+    let (label, tone) = match receipt.settlement {
+        _ if payment.is_some() && receipt.is_returned() => ("Returned", tone::STOP),
+        _ if excess.is_some() => ("More than you approved", tone::STOP),
+        Some(SettlementState::Pending | SettlementState::Settled) => ("Submitted", tone::GOOD),
+        // Green would say that all is well, and nobody has said what the bank's new word means.
+        _ if receipt.bank_status != receipt.first_status => ("Submitted", tone::WAIT),
+        _ => ("Submitted", tone::GOOD),
+    };
+    let status = receipt.bank_status.as_deref().map(text::label).filter(|status| status != "Submitted");
+    let words = [
+        excess,
+        status.map(|status| format!("Latest status: {status}.")),
+        receipt.reference.as_deref().map(|reference| format!("Reference: {reference}.")),
+        operation.mandate().map(|_| "It was paid under your standing mandate.".to_owned()),
+        (operation.approval() == Approval::Relayed)
+            .then(|| "The agent told us that it was approved.".to_owned()),
+    ];
+    (label, tone, words.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }

@@ -34,10 +34,10 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
         }
         Event::Outcome { operation, state: State::Performed(receipt) } => {
             // A payment that is later returned must not read as a second payment.
-            let is_first = receipt.bank_status == receipt.first_status;
+            let is_first = receipt.updates == 0;
             (
                 if is_first { "operation.performed" } else { "operation.updated" },
-                json!({ "operation_id": operation, "reference": receipt.reference, "bank_status": receipt.bank_status }),
+                json!({ "operation_id": operation, "reference": receipt.reference, "bank_status": receipt.bank_status, "settlement": receipt.settlement }),
             )
         }
         Event::Outcome { operation, state: State::Failed(reason) } => {
@@ -46,6 +46,10 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
         Event::Outcome { operation, state: State::Unknown } => {
             ("operation.unknown", json!({ "operation_id": operation }))
         }
+        Event::Overcharged { operation, signed, taken } => (
+            "operation.overcharged",
+            json!({ "operation_id": operation, "signed": signed.decimal(), "taken": taken.decimal(), "currency": signed.currency() }),
+        ),
         _ => return None,
     };
     let members = data.as_object_mut()?;

@@ -21,8 +21,8 @@ pub(crate) use self::facts::{Facts, Quoted, Subject};
 pub use self::notice::Notice;
 pub use self::read::Read;
 pub(crate) use self::status::plain_meaning;
-pub(crate) use self::write::Heard;
 pub use self::write::{Attempt, Enquiry, News};
+pub(crate) use self::write::{Heard, ReplyFormat, Tracking};
 use crate::catalog::{Request, Values};
 use crate::{Code, Refusal};
 

@@ -29,6 +29,7 @@ fn propose(file: &File, actions: &[&str]) -> Tool {
             "uses": { "type": "integer", "minimum": 1, "description": "The most payments." },
             "starts_on": date("Today, if left out."),
             "ends_on": date("Its last day. Without it, it lasts 30 days."),
+            "allow_repeats": { "type": "boolean", "description": "Pay the same amount to the same payee again within 24 hours, without asking." },
             "agent_key": { "type": "object", "description": "Your public P-256 JWK, only if you can sign each payment with Verifiable Intent." },
             "idempotency_key": text("Your own name for this request."),
         },
@@ -55,13 +56,14 @@ fn list() -> Tool {
     let typed = |kind: Value| json!({ "type": kind });
     let text = typed("string".into());
     let row = json!({
-        "mandate_id": text, "summary": text, "terms": typed("object".into()), "left_now": text, "left_in_all": text,
+        "mandate_id": text, "summary": text, "terms": typed("object".into()), "state": text, "explanation": text,
+        "left_now": text, "left_in_all": text,
         "uses_left": typed(json!(["integer", "null"])), "serves_this_sign_in": typed("boolean".into()),
     });
     Tool {
         name: LIST_MANDATES.to_owned(),
         title: "List standing mandates".to_owned(),
-        description: "Lists what the customer lets you pay without asking, and how much of each is left."
+        description: "Lists what the customer lets you pay without asking, and how much of each is left. Only one whose state is in_force pays."
             .to_owned(),
         scope: None,
         signed_in: true,

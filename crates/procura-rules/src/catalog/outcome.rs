@@ -20,6 +20,9 @@ pub(crate) struct Outcome {
     /// Marks a successful reply that nonetheless says the bank did nothing.
     pub(crate) rejected: Option<Test>,
     pub(crate) refusals: Option<Refusals>,
+    /// Where a payment's reply says what was paid, if that is not called `amount` and `fee`.
+    pub(crate) amount: Option<Field>,
+    pub(crate) fee: Option<Field>,
     pub(crate) find: Option<Find>,
 }
 

@@ -6,7 +6,7 @@ use super::{
     AMOUNT, Action, Approval, CURRENCY, CURSOR, Changes, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT,
     mandate_tools,
 };
-use crate::operation::Status;
+use crate::operation::{SettlementState, Status};
 use crate::{ApprovalRequest, Name, Scope};
 
 #[derive(Clone, Debug)]
@@ -86,7 +86,7 @@ fn input_schema(file: &File, action: &Action) -> Value {
         add(CURRENCY, true, json!({ "type": "string", "enum": [file.currency] }));
     }
     if action.writes() {
-        let text = "Your own name for this request. The same key never acts twice; a new key acts again. \
+        let text = "Your own name for this request. Keep it when you retry: the same key never acts twice. \
                     Without one, the same arguments within 24 hours count as a repeat.";
         add(
             IDEMPOTENCY_KEY,
@@ -123,6 +123,7 @@ pub(super) fn operation_schema(result: &Value) -> Value {
             "summary": text,
             "result": result,
             "bank_status": { "type": "string", "description": "The bank's latest word on a performed operation." },
+            "settlement": { "type": "string", "enum": SettlementState::ALL },
             "mandate_id": { "type": "string", "description": "The standing mandate that it was paid under." },
             "receipt": { "type": "string", "description": "The bank's signed receipt, as a JWS." },
             "intent": { "type": "object", "description": "The Verifiable Intent chain, if it was asked for." },

@@ -8,7 +8,7 @@ use procura_formats::Digest;
 use super::Channel;
 use crate::session::{self, Session};
 use crate::token::Access;
-use crate::{ClientId, Code, Refusal, Rules};
+use crate::{ClientId, Code, OperationId, Refusal, Rules};
 
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
@@ -19,6 +19,8 @@ pub struct Caller {
     pub session: Option<Session>,
     /// Whether that session declares version 3 of the Operations extension.
     pub relays_approvals: bool,
+    /// The operation whose approval this call was waiting for, where an MCP host takes that very call up again.
+    pub resumes: Option<OperationId>,
     /// The host whose key signed the request, by Web Bot Auth.
     pub signed_by: Option<String>,
     /// Why a session header, a DPoP proof or a signature was not accepted, or that the agent is past its rate.

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::{Answer, Cleared, Note, arguments};
 use crate::bank::Enquiry;
-use crate::catalog::Action;
 use crate::operation::Operation;
 use crate::token::Access;
 use crate::{Code, OperationId, Refusal, Rules};
@@ -55,7 +54,7 @@ impl<'r> Inspection<'r> {
     }
 
     /// A look-up of the bank's latest word, where the agent may see the operation and there can be one.
-    pub fn enquiry(&self, operation: &Operation) -> Option<Cleared<Enquiry<'r>>> {
+    pub fn enquiry(&self, operation: &Operation) -> Option<Cleared<Enquiry>> {
         let cleared = operation.enquiry(self.rules, self.note.now).filter(|_| self.may_see(operation))?;
         let (entry, enquiry) = cleared.into_parts();
         Some(Cleared::new(self.note.entry_of(entry.event), enquiry))
@@ -77,24 +76,20 @@ impl<'r> Inspection<'r> {
         Answer { about: operation.cloned().map(Box::new), ..self.note.answer(report.ok_or_else(not_found)) }
     }
 
-    /// An operation outlives its grant, and shows only to one that could ask for it today.
     fn may_see(&self, operation: &Operation) -> bool {
-        let grant = &self.access.grant;
-        let mandate = operation.revision().terms.mandate.as_deref();
-        let in_reach = |(name, action): (_, &Action)| {
-            let has_accounts = match mandate {
-                Some(terms) => grant.accounts.contains_key(&terms.account),
-                None => operation
-                    .arguments(self.rules, name, action)
-                    .ok()?
-                    .check_accounts(action, &grant.accounts)
-                    .is_ok(),
-            };
-            Some(has_accounts && self.access.scopes().contains(action.scope()?))
-        };
-        let action = mandate.map_or(operation.action(), |terms| &terms.action);
-        *operation.id() == self.id
-            && operation.is_of(grant)
-            && self.rules.catalog.action(action.as_str()).and_then(in_reach) == Some(true)
+        *operation.id() == self.id && may_see(self.rules, &self.access, operation)
     }
+}
+
+/// An operation outlives its grant, and shows only to a sign-in that has its accounts and its scope. That scope may
+/// since have been renamed, so the name that its action has today will do too.
+pub(super) fn may_see(rules: &Rules, access: &Access, operation: &Operation) -> bool {
+    let Some(reach) = operation.reach(rules) else { return false };
+    let mandate = operation.revision().terms.mandate.as_deref();
+    let action = mandate.map_or(operation.action(), |terms| &terms.action);
+    let scope_today = rules.catalog.action(action.as_str()).and_then(|(_, action)| action.scope());
+    let held = access.scopes();
+    operation.is_of(&access.grant)
+        && reach.scope.iter().chain(scope_today).any(|scope| held.contains(scope))
+        && reach.accounts.iter().all(|account| access.grant.accounts.contains_key(account))
 }

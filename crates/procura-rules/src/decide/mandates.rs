@@ -5,25 +5,29 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Answer, Decision, Lookups, Note, arguments, check_scope};
+use super::{Answer, Cleared, Decision, Lookups, Note, arguments, check_scope, inspect};
 use crate::bank::Subject;
 use crate::grant::{Epoch, Grant};
-use crate::mandate::{Mandate, Proposal};
+use crate::limits::Totals;
+use crate::mandate::{Circumstances, Findings, Mandate, Proposal, Survey};
+use crate::record::Event;
+use crate::sign_in::SignIn;
 use crate::token::Access;
 use crate::{Refusal, Rules, Scopes};
 
-/// A mandate that the customer sets up on their own page, for the agent's latest sign-in. From here it goes
+/// A mandate that the customer sets up on their own page, for one of the agent's sign-ins. From here it goes
 /// the way of an agent's proposal.
 pub fn draft_mandate<'r>(
     rules: &'r Rules,
     (grant, epoch): (&Grant, Epoch),
+    sign_in: &SignIn,
     sent: &Value,
     now: Timestamp,
 ) -> Decision<'r> {
-    let mut note = Note::on_own_page(rules, (grant, epoch), now);
-    let shared = Arc::new(grant.clone());
+    let grant = Arc::new(sign_in.part_of(grant.clone()));
+    let mut note = Note::on_own_page(rules, &grant, epoch, &sign_in.family, now);
     let decision =
-        grant.check_live(now).and_then(|()| propose(rules, &shared, &grant.scopes, sent, &mut note));
+        grant.check_live(now).and_then(|()| propose(rules, &grant, &grant.scopes, sent, &mut note));
     decision.unwrap_or_else(|refusal| note.refuse(refusal))
 }
 
@@ -45,39 +49,48 @@ pub(super) fn propose<'r>(
 }
 
 #[derive(Debug)]
-pub struct Listing {
+pub struct Listing<'r> {
+    rules: &'r Rules,
     access: Box<Access>,
-    /// The payments that its scopes allow.
-    actions: Vec<String>,
     note: Box<Note>,
 }
 
-impl Listing {
-    pub(super) fn begin(rules: &Rules, access: &Access, sent: &Value, note: &Note) -> Result<Self, Refusal> {
+impl<'r> Listing<'r> {
+    pub(super) fn begin(
+        rules: &'r Rules,
+        access: &Access,
+        sent: &Value,
+        note: &Note,
+    ) -> Result<Self, Refusal> {
         arguments::check_none_left(&arguments::object(sent)?)?;
-        let tools = rules.catalog.mandate_actions().map(|(tool, _)| tool);
-        let allowed =
-            tools.filter(|tool| tool.scope.as_ref().is_some_and(|scope| access.scopes().contains(scope)));
-        let actions = allowed.map(|tool| tool.name.clone()).collect();
-        Ok(Self { access: Box::new(access.clone()), actions, note: Box::new(note.clone()) })
+        Ok(Self { rules, access: Box::new(access.clone()), note: Box::new(note.clone()) })
     }
 
     pub fn grant(&self) -> &Grant {
         &self.access.grant
     }
 
-    /// A mandate shows only to a caller who could pay under it today.
-    pub fn decide(self, mandates: &[Mandate]) -> Answer {
+    /// Those of the grant's mandates that the caller may see, by the rule for any other operation.
+    fn visible(&self, mandates: &[Mandate]) -> Vec<Mandate> {
         let may_see = |mandate: &&Mandate| {
             *mandate.operation().grant() == self.access.grant.id
-                && self.actions.iter().any(|name| name == mandate.terms().action.as_str())
-                && self.access.grant.accounts.contains_key(&mandate.terms().account)
+                && inspect::may_see(self.rules, &self.access, mandate.operation())
         };
-        let rows = mandates
-            .iter()
-            .filter(may_see)
-            .map(|mandate| mandate.report(self.access.family.grant_version))
-            .collect();
+        mandates.iter().filter(may_see).cloned().collect()
+    }
+
+    /// The look-ups that say whether they can still pay. `None` where there is nothing to ask.
+    pub fn survey(&self, mandates: &[Mandate]) -> Option<Cleared<Survey<'r>>> {
+        let survey = Survey::of(self.rules, &self.access.grant, &self.visible(mandates), self.note.now)?;
+        let event = Event::Lookup { action: self.note.record.action.clone(), operation: None };
+        Some(Cleared::new(self.note.entry_of(event), survey))
+    }
+
+    pub fn decide(self, mandates: &[Mandate], totals: Totals, findings: &Findings) -> Answer {
+        let grant = Some(&*self.access.grant);
+        let circumstances = Circumstances { rules: self.rules, grant, totals, findings, now: self.note.now };
+        let report = |mandate: &Mandate| mandate.report(self.access.family.grant_version, circumstances);
+        let rows = self.visible(mandates).iter().map(report).collect();
         self.note.answer(Ok(Map::from_iter([("data".to_owned(), rows)])))
     }
 }

@@ -75,7 +75,7 @@ pub enum Decision<'r> {
     /// `get_operation`.
     Inspect(Inspection<'r>),
     /// `list_mandates`.
-    List(Listing),
+    List(Listing<'r>),
 }
 
 /// Work for the bank, with the record that must be committed before it. The store turns it into a permit.
@@ -171,6 +171,7 @@ fn check<'r>(
 
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
     note.record.arguments = Some(Arc::clone(&arguments.values));
+    note.stated = action.writes().then(|| write::stated(&access.grant, &arguments, sent));
     note.record.approval =
         call.approval.as_ref().filter(|_| note.relays_approvals).map(Relayed::read).transpose()?;
     let subject = Subject::new(rules, (name, action), arguments, Arc::clone(&access.grant))?;
@@ -289,8 +290,8 @@ impl<'r> Found<'r> {
             (Ok((facts, quoted)), true) => {
                 Decision::Write(Box::new(Write::new(subject, Some(facts), quoted, note)))
             }
-            // While the bank is down, a repeat must still learn that its first call may have paid.
-            (Err(refusal), true) if refusal.code() == Code::BankUnavailable => {
+            // A retry must still learn that its first call may have paid, though the bank is down or the payee is gone.
+            (Err(refusal), true) if matches!(refusal.code(), Code::BankUnavailable | Code::NotFound) => {
                 Decision::Write(Box::new(Write::new(subject, None, Err(refusal), note)))
             }
             (Err(refusal), _) => note.refuse(refusal),

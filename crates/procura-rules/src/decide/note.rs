@@ -1,6 +1,7 @@
 //! The record of a call, filled in as the decision goes.
 
 use jiff::Timestamp;
+use procura_formats::Digest;
 use serde_json::{Map, Value};
 
 use super::{Answer, Caller, Channel, Decision, Presented};
@@ -8,7 +9,8 @@ use crate::catalog::PROPOSE_MANDATE;
 use crate::grant::{Epoch, Grant};
 use crate::record::{Actors, CallRecord, Entry, Event, Seen};
 use crate::session::Session;
-use crate::{Changes, Name, Refusal, Rules};
+use crate::token::Family;
+use crate::{Changes, Name, OperationId, Refusal, Rules};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Note {
@@ -16,8 +18,12 @@ pub(crate) struct Note {
     pub(super) seen: Option<Seen>,
     pub(super) session: Option<Session>,
     pub(super) relays_approvals: bool,
-    /// The consent that the caller's sign-in came from. `None` on the customer's own page.
+    pub(super) resumes: Option<OperationId>,
+    /// The number of the consent that the sign-in came from. `None` for a caller who is signed out.
     pub(super) sign_in: Option<u32>,
+    is_on_own_page: bool,
+    /// The hash of a write's arguments as the agent sent them, without the catalog's defaults.
+    pub(super) stated: Option<Digest>,
     pub(super) record: CallRecord,
     pub(super) now: Timestamp,
 }
@@ -55,6 +61,9 @@ impl Note {
             seen: access.map(|access| rules.seen(access.epoch)),
             session,
             relays_approvals,
+            resumes: caller.resumes.clone(),
+            is_on_own_page: false,
+            stated: None,
             sign_in: access.map(|access| access.family.grant_version),
             record,
             now,
@@ -62,11 +71,21 @@ impl Note {
     }
 
     /// For a mandate that the customer sets up on their own page, where no agent is calling.
-    pub(super) fn on_own_page(rules: &Rules, (grant, epoch): (&Grant, Epoch), now: Timestamp) -> Self {
+    pub(super) fn on_own_page(
+        rules: &Rules,
+        grant: &Grant,
+        epoch: Epoch,
+        family: &Family,
+        now: Timestamp,
+    ) -> Self {
+        let signed_out = Self::begin(rules, &Caller::default(), (Channel::Rest, PROPOSE_MANDATE), now);
         Self {
             actors: Actors::of(rules, grant, now),
             seen: Some(rules.seen(epoch)),
-            ..Self::begin(rules, &Caller::default(), (Channel::Rest, PROPOSE_MANDATE), now)
+            sign_in: Some(family.grant_version),
+            is_on_own_page: true,
+            record: CallRecord { family: Some(family.id.clone()), ..signed_out.record.clone() },
+            ..signed_out
         }
     }
 
@@ -78,13 +97,11 @@ impl Note {
 
     pub(super) fn entry(&self) -> Entry {
         let record = self.record.clone();
-        self.entry_of(match (&self.actors, self.sign_in) {
-            (Actors::Grant { .. }, None) => {
-                let CallRecord { arguments, operation, refused, .. } = record;
-                Event::MandateDrafted { arguments, operation, refused }
-            }
-            _ => Event::Call(record),
-        })
+        if self.is_on_own_page {
+            let CallRecord { arguments, operation, refused, .. } = record;
+            return self.entry_of(Event::MandateDrafted { arguments, operation, refused });
+        }
+        self.entry_of(Event::Call(record))
     }
 
     /// The second record of a read that was admitted, and then gave the agent nothing. The read has been

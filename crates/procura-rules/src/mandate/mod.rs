@@ -1,6 +1,8 @@
 //! Standing mandates. One is an operation whose terms are its limits, and it stands once it is signed.
 
 mod proposal;
+mod state;
+mod survey;
 mod transfer;
 
 use jiff::civil::Date;
@@ -8,13 +10,15 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::jose::PublicKey;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 pub(crate) use self::proposal::Proposal;
-pub use self::transfer::{MandateMove, SignedMove};
+pub use self::state::{Circumstances, MandateState, Outlook};
+pub use self::survey::{Findings, Survey};
+pub use self::transfer::{MandateMove, MoveError, SignedMove, VerifiedMove};
 use crate::bank::Subject;
+use crate::catalog::{Action, Values};
 use crate::money::Money;
-use crate::operation::{Operation, Payment};
+use crate::operation::{Operation, Payment, Repeat};
 use crate::{AccountId, Name, text};
 
 pub const WEEK: SignedDuration = SignedDuration::from_hours(24 * 7);
@@ -24,7 +28,7 @@ pub(crate) const MAX_STANDING: usize = 20;
 /// What the customer signs. Fees count against every amount.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MandateTerms {
-    /// The one sign-in that it serves, by the version of the grant that began it.
+    /// The sign-in that it was signed for, by the number of its consent. The customer may move it to a later one.
     pub sign_in: u32,
     pub action: Name,
     pub account: AccountId,
@@ -38,6 +42,37 @@ pub struct MandateTerms {
     pub until: Timestamp,
     /// With one, the agent signs each payment.
     pub agent_key: Option<PublicKey>,
+    /// Whether it pays the same amount to the same payee again within 24 hours, once the first has been performed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_repeats: bool,
+    /// The [`request_form`] of its action when it was signed. Format 1 did not keep this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    request_form: Option<Digest>,
+}
+
+/// Covers how the catalog has the bank make a payment, whatever its values. So a mandate that was signed for ACH pays
+/// no wire after the catalog's rail is changed.
+fn request_form(action: &Action) -> Option<Digest> {
+    let money = action.money.as_ref()?;
+    let arguments = [money.source.as_str(), money.payee.as_str(), "amount", "currency"];
+    let terms = action.quote.iter().flat_map(|quote| quote.terms.keys()).map(|term| format!("quote.{term}"));
+    let others = ["customer.id", "agent.id", "grant.id", "operation.id", "operation.key"].map(str::to_owned);
+    let slots = arguments.iter().map(|name| format!("args.{name}")).chain(terms).chain(others);
+    let request = action
+        .request
+        .fill(&slots.fold(Values::default(), |values, slot| values.with(slot.clone(), slot)))?;
+    Some(Digest::of_parts(&[request.hash().as_bytes(), &[money.wire.into()]]))
+}
+
+/// A payment that an agent asks for, as a mandate weighs it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Asked<'a> {
+    /// The number of the consent that the caller's sign-in came from.
+    pub(crate) sign_in: u32,
+    pub(crate) payment: &'a Payment,
+    /// What the bank's quote says of the payee today.
+    pub(crate) payee_details: Digest,
+    pub(crate) repeat: Option<&'a Repeat>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,51 +160,50 @@ impl Mandate {
         self.usage
     }
 
-    /// The most that it would pay today, in one payment or several.
+    /// What its own limits leave for today, in one payment or several. [`Self::outlook`] says whether it can pay at all.
     pub fn left_now(&self) -> Money {
         self.terms.left_now(self.usage)
     }
 
-    pub fn left_in_all(&self) -> Money {
-        self.terms.left_in_all(self.usage)
+    /// The number of the consent whose sign-in it serves. Another sign-in may be somebody else's.
+    pub fn serves(&self) -> u32 {
+        self.operation.moved_to().unwrap_or(self.terms.sign_in)
     }
 
-    pub fn uses_left(&self) -> Option<u32> {
-        self.terms.uses_left(self.usage)
+    /// Whether the catalog still has the bank pay as it did when the customer signed.
+    fn is_for(&self, action: &Action) -> bool {
+        action.takes_mandates()
+            && self.terms.request_form.is_none_or(|signed| Some(signed) == request_form(action))
     }
 
-    /// Another sign-in may be somebody else's, so the customer must sign again for that one.
-    fn serves(&self, sign_in: u32) -> bool {
-        sign_in == self.terms.sign_in
-    }
-
-    /// Fails with why it does not cover the payment. `details` are today's, of the payee.
+    /// Fails with why it does not cover the payment.
     pub(crate) fn check(
         &self,
-        (subject, sign_in): (&Subject<'_>, u32),
-        (payment, details): (&Payment, Digest),
+        subject: &Subject<'_>,
+        asked: Asked<'_>,
         now: Timestamp,
     ) -> Result<(), &'static str> {
-        self.terms.check(subject.name, payment, self.usage, now)?;
-        if *self.operation.grant() != subject.grant.id || !self.serves(sign_in) {
-            return Err("The mandate was signed for an earlier sign-in.");
-        }
-        let is_same =
-            self.terms.payees.iter().any(|payee| payee.id == payment.payee && payee.details == details);
-        is_same.then_some(()).ok_or("The payee's details have changed since the mandate was signed.")
-    }
-
-    /// Its row in `list_mandates`.
-    pub(crate) fn report(&self, sign_in: u32) -> Value {
-        let terms = &self.operation.revision().terms;
-        json!({
-            "mandate_id": self.operation.id(),
-            "summary": terms.summary,
-            "terms": terms.values,
-            "left_now": self.left_now().decimal(),
-            "left_in_all": self.left_in_all().decimal(),
-            "uses_left": self.uses_left(),
-            "serves_this_sign_in": self.serves(sign_in),
-        })
+        self.terms.check(subject.name, asked.payment, self.usage, now)?;
+        let is_same_payee =
+            |payee: &Payee| payee.id == asked.payment.payee && payee.details == asked.payee_details;
+        let conditions = [
+            (
+                *self.operation.grant() == subject.grant.id && self.serves() == asked.sign_in,
+                "The mandate was signed for another sign-in.",
+            ),
+            (
+                self.is_for(subject.action),
+                "The bank has changed how it makes this payment since the mandate was signed.",
+            ),
+            (
+                self.terms.payees.iter().any(is_same_payee),
+                "The payee's details have changed since the mandate was signed.",
+            ),
+            (
+                !asked.repeat.is_some_and(|repeat| repeat.stops_mandate(self.terms.allow_repeats)),
+                "Only the customer can say that they want it again.",
+            ),
+        ];
+        conditions.into_iter().try_for_each(|(holds, otherwise)| holds.then_some(()).ok_or(otherwise))
     }
 }

@@ -9,17 +9,20 @@ use procura_formats::jose::PublicKey;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{MandateTerms, Payee};
+use super::{MandateTerms, Payee, request_form};
 use crate::bank::{Bank, Facts, Quoted, Subject};
-use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME};
+use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME, scalar};
 use crate::decide::arguments::{self, Arguments, invalid};
 use crate::grant::Grant;
 use crate::money::Money;
-use crate::operation::{Line, Terms};
+use crate::operation::{Line, Terms, set_apart};
 use crate::{AccountId, Code, Name, Refusal, Rules, text};
 
 const MAX_PAYEES: usize = 10;
 const DEFAULT_DAYS: i32 = 30;
+/// The words of a mandate's summary, which no name in it may borrow unmarked.
+const WORDING: &str =
+    "let this agent pay or from without asking you up to at time week month and in all until";
 
 /// Terms that fit the grant, but for what only the bank can say of the payees.
 #[derive(Debug)]
@@ -71,6 +74,7 @@ impl<'r> Proposal<'r> {
         let starts_on: Option<Date> = take(&mut sent, "starts_on", "a date, such as \"2027-03-01\"")?;
         let ends_on: Option<Date> = take(&mut sent, "ends_on", "a date, such as \"2027-03-31\"")?;
         let agent_key = take::<PublicKey>(&mut sent, "agent_key", "a public P-256 JWK")?;
+        let allow_repeats: bool = take(&mut sent, "allow_repeats", "true or false")?.unwrap_or_default();
         arguments::check_none_left(&sent)?;
         if agent_key.as_ref().is_some_and(|key| key.p256_point().is_none()) {
             return Err(invalid("`agent_key` must be a public P-256 JWK"));
@@ -116,24 +120,12 @@ impl<'r> Proposal<'r> {
         ])
         .unwrap_or(total);
 
-        let money = action.money.as_ref().ok_or_else(Refusal::unavailable)?;
-        let sample = |payee: &Value| {
-            let sent = json!({ money.source.as_str(): account, money.payee.as_str(): payee, AMOUNT: largest.decimal(), CURRENCY: currency });
-            let subject = Subject::new(
-                rules,
-                (name, action),
-                Arguments::check(rules, name, action, Some(grant), &sent)?,
-                Arc::clone(grant),
-            )?;
-            Ok((payee.as_str().map_or_else(|| payee.to_string(), str::to_owned), subject))
-        };
-        let samples = payees.iter().map(sample).collect::<Result<_, Refusal>>()?;
         let [sent_payment, sent_week, sent_month, sent_budget] =
             [per_payment, per_week, per_month, budget].map(|cap| cap.map(Money::decimal));
         let kept = json!({
             "action": name, "from_account": account, "payees": payees, "currency": currency, "per_payment": sent_payment,
             "per_week": sent_week, "per_month": sent_month, "budget": sent_budget, "uses": uses, "starts_on": starts_on,
-            "ends_on": ends_on, "agent_key": agent_key, "sign_in": sign_in,
+            "ends_on": ends_on, "agent_key": agent_key, "sign_in": sign_in, "allow_repeats": allow_repeats.then_some(true),
         });
         let terms = MandateTerms {
             sign_in,
@@ -148,7 +140,14 @@ impl<'r> Proposal<'r> {
             first_day,
             until,
             agent_key,
+            allow_repeats,
+            request_form: request_form(action),
         };
+        let sample = |payee: &Value| {
+            let id = scalar(payee).ok_or_else(|| invalid("`payees` must be a list of ids"))?;
+            Ok((id.to_string(), sample_payment(rules, (name, action), grant, &terms, &id)?))
+        };
+        let samples = payees.iter().map(sample).collect::<Result<_, Refusal>>()?;
         Ok((
             Self { terms, samples },
             Arguments::own(rules.catalog.propose_mandate(), arguments::object(&kept)?, idempotency_key),
@@ -187,6 +186,31 @@ impl<'r> Proposal<'r> {
     }
 }
 
+/// The largest payment that a mandate would make to `payee`, to be checked and quoted as a real one is.
+pub(super) fn sample_payment<'r>(
+    rules: &'r Rules,
+    (name, action): (&'r Name, &'r Action),
+    grant: &Arc<Grant>,
+    terms: &MandateTerms,
+    payee: &str,
+) -> Result<Subject<'r>, Refusal> {
+    let money = action.money.as_ref().ok_or_else(Refusal::unavailable)?;
+    // Some banks number their accounts and payees.
+    let typed = |argument: &Name, id: &str| {
+        let is_number =
+            action.input.get(argument.as_str()).and_then(|it| it.keyword("type")) == Some("integer");
+        id.parse().ok().filter(|_| is_number).map_or_else(|| id.into(), Value::Number)
+    };
+    let sent = json!({
+        money.source.as_str(): typed(&money.source, terms.account.as_str()),
+        money.payee.as_str(): typed(&money.payee, payee),
+        AMOUNT: terms.per_payment.decimal(),
+        CURRENCY: terms.per_payment.currency(),
+    });
+    let arguments = Arguments::check(rules, name, action, Some(grant), &sent)?;
+    Subject::new(rules, (name, action), arguments, Arc::clone(grant))
+}
+
 fn check_inside(
     grant: &Grant,
     per_payment: Option<Money>,
@@ -212,16 +236,18 @@ fn check_inside(
 fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<String>) -> Terms {
     let from = format!(
         "{} ({})",
-        sample.grant.accounts.get(&terms.account).map_or("", String::as_str),
+        set_apart(sample.grant.accounts.get(&terms.account).map_or("", String::as_str), WORDING),
         terms.account
     );
     let (first_day, last_day) = (text::day(terms.first_day), text::day(text::last_day_before(terms.until)));
-    let names: Vec<&str> = terms.payees.iter().map(|payee| payee.name.as_str()).collect();
+    let names: Vec<String> = terms.payees.iter().map(|payee| set_apart(&payee.name, WORDING)).collect();
+    let repeats =
+        if terms.allow_repeats { " It may make the same payment more than once a day." } else { "" };
     let periods = [(terms.per_week, "a week"), (terms.per_month, "a month")];
     let periods: String =
         periods.iter().filter_map(|(cap, period)| Some(format!(", {} {period}", (*cap)?))).collect();
     let summary = format!(
-        "Let this agent pay {} from {from} without asking you: up to {} at a time{periods} and {} in all, until {last_day}.",
+        "Let this agent pay {} from {from} without asking you: up to {} at a time{periods} and {} in all, from {first_day} until {last_day}.{repeats}",
         names.join(" or "),
         terms.per_payment,
         terms.budget,
@@ -237,6 +263,17 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
             ("In all", shown(Some(terms.budget))),
             ("Payments", terms.uses.map(|uses| format!("{uses} at most"))),
             ("Dates", Some(format!("{first_day} to {last_day}"))),
+            (
+                "Same payment twice in 24 hours",
+                Some(
+                    if terms.allow_repeats { "Is made without asking you" } else { "We ask you first" }
+                        .to_owned(),
+                ),
+            ),
+            (
+                "Your ID",
+                sample.action.proof.as_ref().map(|_| "We may still ask for it before a payment".to_owned()),
+            ),
             ("Other mandates", Some("This adds to any that the agent has".to_owned())),
             ("Each payment", terms.agent_key.as_ref().map(|_| "Is signed by the agent".to_owned())),
         ]);
@@ -249,6 +286,7 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
         "per_payment": terms.per_payment.decimal(), "per_week": terms.per_week.map(Money::decimal),
         "per_month": terms.per_month.map(Money::decimal), "budget": terms.budget.decimal(), "uses": terms.uses,
         "starts_on": terms.first_day, "until": terms.until, "agent_key": terms.agent_key, "sign_in": terms.sign_in,
+        "allow_repeats": terms.allow_repeats,
     });
     Terms::of_mandate(summary, arguments::object(&values).unwrap_or_default(), lines, terms)
 }

@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_formats::webauthn::Assertion;
 use serde::{Deserialize, Serialize};
 
-use crate::{FamilyId, GrantId, OperationId};
+use super::Mandate;
+use crate::grant::Grant;
+use crate::passkey::Passkey;
+use crate::record::{Actors, Entry, Event, Step};
+use crate::token::Family;
+use crate::{CustomerId, FamilyId, GrantId, OperationId, Rules};
 
 /// What the customer signs on the consent page, to have mandates serve the sign-in that they are allowing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +33,76 @@ pub struct SignedMove {
     pub assertion: Assertion,
 }
 
+/// A move that one of the customer's passkeys has signed. Nothing else moves a mandate.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct VerifiedMove(SignedMove);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "Your passkey did not sign that, so nothing has changed. Try again, or choose Allow to connect without the mandates."
+)]
+pub struct MoveError;
+
+impl VerifiedMove {
+    /// The id that the new sign-in must have, since the signature covers it.
+    pub fn sign_in(&self) -> &FamilyId {
+        &self.0.terms.to
+    }
+
+    /// The record of the move, and the change to each mandate. `standing` are the grant's mandates as read under the
+    /// customer's lock, so one that has ended since the page was drawn stays ended.
+    pub fn record(
+        self,
+        rules: &Rules,
+        grant: &Grant,
+        family: &Family,
+        standing: Vec<Mandate>,
+        now: Timestamp,
+    ) -> Option<(Entry, Vec<Step>)> {
+        let terms = &self.0.terms;
+        if terms.grant != grant.id || terms.to != family.id {
+            return None;
+        }
+        let is_named = |mandate: &Mandate| {
+            terms.mandates.get(mandate.operation.id()) == Some(&mandate.operation.revision().hash)
+        };
+        let steps =
+            standing.into_iter().filter(is_named).map(|mandate| mandate.operation.move_to(family)).collect();
+        Some((Entry::new(Actors::of(rules, grant, now), Event::MandatesMoved(Box::new(self.0)), now), steps))
+    }
+}
+
 impl MandateMove {
+    /// Of all these mandates. `None` if there is none.
+    pub fn of(grant: &Grant, mandates: &[Mandate], to: FamilyId) -> Option<Self> {
+        let named = |mandate: &Mandate| (mandate.operation.id().clone(), mandate.operation.revision().hash);
+        (!mandates.is_empty()).then(|| Self {
+            grant: grant.id.clone(),
+            to,
+            mandates: mandates.iter().map(named).collect(),
+        })
+    }
+
+    /// `keys` are the customer's, as read under their lock.
+    pub fn verify(
+        self,
+        rules: &Rules,
+        customer: &CustomerId,
+        assertion: &Assertion,
+        keys: &[Passkey],
+    ) -> Result<VerifiedMove, MoveError> {
+        let key =
+            keys.iter().find(|key| key.customer == *customer && key.credential.id == assertion.credential_id);
+        let key = key.ok_or(MoveError)?;
+        let signed = rules
+            .relying_party
+            .verify_assertion(assertion, &key.credential, &self.challenge())
+            .or(Err(MoveError))?;
+        let origin = signed.origin().to_owned();
+        Ok(VerifiedMove(SignedMove { terms: self, origin, assertion: signed.assertion().clone() }))
+    }
+
     /// The passkey's challenge. It can never be the hash of a revision.
     pub fn challenge(&self) -> Digest {
         let head = [b"procura mandate move 1", self.grant.as_str().as_bytes(), self.to.as_str().as_bytes()];

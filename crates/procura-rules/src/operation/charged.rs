@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Payment, Receipt};
+use super::{Operation, Payment, Receipt, State};
 use crate::catalog::{AMOUNT, CURRENCY, FEE};
 use crate::money::{Currency, Money};
 
@@ -12,6 +12,41 @@ use crate::money::{Currency, Money};
 pub struct Charged {
     pub amount: Option<Money>,
     pub fee: Option<Money>,
+}
+
+/// A payment of which the bank reports more than the customer signed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overcharge {
+    pub signed: Money,
+    /// In the signed currency, so it leaves out whatever the bank reported in another.
+    pub taken: Money,
+}
+
+impl Operation {
+    /// Format 1 counted every payment as it was signed, and the totals that it stored stay as they were.
+    pub fn overcharge(&self) -> Option<Overcharge> {
+        let (State::Performed(receipt), Some(payment)) = (&self.state, &self.revision.terms.payment) else {
+            return None;
+        };
+        let charged = receipt.charged.filter(|charged| payment.is_exceeded_by(*charged))?;
+        Some(Overcharge { signed: payment.debit, taken: payment.taken(charged) })
+    }
+}
+
+impl Charged {
+    /// These figures, and those of `earlier` where the bank has not stated them again.
+    pub(super) fn or(self, earlier: Self) -> Self {
+        Self { amount: self.amount.or(earlier.amount), fee: self.fee.or(earlier.fee) }
+    }
+
+    /// What the bank reported, in words: "8,000.00 USD and a fee of 35.00 USD".
+    pub fn in_words(self) -> Option<String> {
+        match (self.amount, self.fee.filter(|fee| fee.minor_units() != 0)) {
+            (Some(amount), Some(fee)) => Some(format!("{amount} and a fee of {fee}")),
+            (Some(amount), None) => Some(amount.to_string()),
+            (None, fee) => fee.map(|fee| format!("a fee of {fee}")),
+        }
+    }
 }
 
 impl Payment {

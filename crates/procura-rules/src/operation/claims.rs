@@ -6,7 +6,7 @@ use procura_formats::jose::{JoseError, Jws, KeySet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Draft, Line, Payment};
+use super::{Draft, Line, Payment, Repeat};
 use crate::agent::Agent;
 use crate::catalog::{AMOUNT, Approval, CURRENCY};
 use crate::mandate::MandateTerms;
@@ -37,6 +37,9 @@ pub struct Claims {
     pub shown: Vec<Line>,
     pub payment: Option<Payment>,
     pub mandate: Option<Box<MandateTerms>>,
+    /// The payment that the customer was warned that this one repeats.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeat>,
 }
 
 impl Claims {

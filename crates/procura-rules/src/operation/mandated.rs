@@ -7,8 +7,10 @@ use super::{Operation, State};
 use crate::OperationId;
 use crate::catalog::Approval;
 use crate::intent::Layers;
-use crate::mandate::Mandate;
+use crate::mandate::{Mandate, MandateTerms};
 use crate::record::{Entry, Event, Step};
+use crate::sign_in::SignIn;
+use crate::token::Family;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Use {
@@ -28,6 +30,27 @@ impl Operation {
     pub fn stands_until(&self) -> Option<Timestamp> {
         self.due_at
             .filter(|_| matches!(self.state, State::Performed(_)) && self.revision.terms.mandate.is_some())
+    }
+
+    pub(crate) fn moved_to(&self) -> Option<u32> {
+        self.moved_to
+    }
+
+    /// Has a mandate serve another sign-in. The record of the customer's signature is the move's own.
+    pub(crate) fn move_to(mut self, sign_in: &Family) -> Step {
+        self.moved_to = Some(sign_in.grant_version);
+        self.sign_in = Some(sign_in.id.clone());
+        Step { operation: self, entries: Vec::new() }
+    }
+
+    /// Whether it is done for this sign-in, and so ends with it. Format 1 names a sign-in only in a mandate's terms.
+    pub fn belongs_to(&self, sign_in: &SignIn) -> bool {
+        let by_number = |terms: &MandateTerms| Some(terms.sign_in) == sign_in.consent_number();
+        self.grant == sign_in.family.grant
+            && match &self.sign_in {
+                Some(own) => *own == sign_in.family.id,
+                None => self.revision.terms.mandate.as_deref().is_none_or(by_number),
+            }
     }
 
     /// The mandate that approved it.

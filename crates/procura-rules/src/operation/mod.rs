@@ -7,23 +7,28 @@
 //!     └─ declined | expired | cancelled
 //! ```
 //!
-//! Two moves lie outside it. A mandate is performed by its signature. An expired operation is proposed again, with
-//! a new revision, when an approval is relayed too late (PAP Operations 6).
+//! Some moves lie outside it. A mandate is performed by its signature. An expired operation is proposed again, with
+//! a new revision, when an approval is relayed too late (PAP Operations 6). A performed payment fails if the bank
+//! later rejects it. An outcome that staff settled can be corrected, by them or by the bank.
 //!
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
 mod approve;
 mod charged;
 mod claims;
+mod due;
 mod mandated;
 mod outcome;
 mod perform;
 mod receipt;
+mod repeat;
 mod report;
 mod revision;
 mod state;
+mod summary;
+mod terms;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
@@ -31,15 +36,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::approve::{ApproveError, Signature, Signed};
-pub use self::charged::Charged;
+pub use self::charged::{Charged, Overcharge};
 pub use self::claims::Claims;
 pub(crate) use self::claims::amount_in;
-pub use self::perform::{Fresh, Launch, Prepared, Recheck, Rechecked, Start};
-pub use self::revision::{Draft, Line, Payment, Revision, Terms};
+pub use self::due::{Due, RecoveryLane};
+pub use self::perform::{Fresh, Launch, Prepared, Recent, Recheck, Rechecked, Start};
+pub(crate) use self::repeat::PaymentIdentity;
+pub use self::repeat::{Repeat, RepeatKind};
+pub use self::revision::{Draft, Revision};
 pub use self::state::{Reason, Receipt, SettlementState, State, Status};
+pub(crate) use self::summary::set_apart;
+pub use self::terms::{Line, Payment, Terms};
 use crate::agent::Agent;
-use crate::bank::BankRequest;
-use crate::catalog::{Action, Approval, Content};
+use crate::bank::{BankRequest, Tracking};
+use crate::catalog::{Action, Approval, Content, Owned, scalar};
 use crate::decide::Arguments;
 use crate::grant::Grant;
 use crate::intent::Layers;
@@ -48,7 +58,7 @@ use crate::money::Money;
 use crate::proof::{Accepted, Proving};
 use crate::record::{Actors, Entry, Event, Step};
 use crate::session::{Relayed, Session};
-use crate::{Code, CustomerId, GrantId, Name, OperationId, Refusal, Rules};
+use crate::{AccountId, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Refusal, Rules, Scope};
 
 /// How long whoever took an operation in hand has, before recovery takes it over.
 const HANDOVER: SignedDuration = SignedDuration::from_secs(5);
@@ -65,6 +75,19 @@ pub struct Operation {
     grant_version: u32,
     customer: CustomerId,
     agent: Agent,
+    /// The sign-in that it is done for, whose own consent bounds it. Format 1 did not keep this or the next two.
+    #[serde(default)]
+    sign_in: Option<FamilyId>,
+    /// What a sign-in must have in order to see it, whatever the catalog has come to say.
+    #[serde(default)]
+    reach: Option<Reach>,
+    /// The hash of the arguments that the agent itself sent. `fingerprint` also covers the action's name and
+    /// defaults, which a new catalog may change.
+    #[serde(default)]
+    stated: Option<Digest>,
+    /// For a mandate that the customer has moved: the consent whose sign-in it now serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    moved_to: Option<u32>,
     /// The session in which its terms were last put to the agent, or approved by it.
     session: Option<Session>,
     action: Name,
@@ -100,6 +123,13 @@ pub struct Operation {
     due_at: Option<Timestamp>,
 }
 
+/// The scope that an operation was asked for under, and the accounts that it names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reach {
+    pub(crate) scope: Option<Scope>,
+    pub(crate) accounts: BTreeSet<AccountId>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ApprovedBy {
@@ -118,6 +148,9 @@ struct Sent {
     attempts: u32,
     /// The last moment for another attempt. `None` where there may be none.
     resend_until: Option<Timestamp>,
+    /// Format 1 did not keep this.
+    #[serde(default)]
+    tracking: Option<Box<Tracking>>,
 }
 
 /// Why the customer withdrew from everything that was still to happen.
@@ -149,6 +182,32 @@ impl Operation {
 
     pub fn agent(&self) -> &Agent {
         &self.agent
+    }
+
+    pub fn sign_in(&self) -> Option<&FamilyId> {
+        self.sign_in.as_ref()
+    }
+
+    /// From here on it is done for this sign-in, and within what the customer allowed that.
+    pub(crate) fn for_sign_in(self, sign_in: Option<FamilyId>) -> Self {
+        Self { sign_in, ..self }
+    }
+
+    /// Format 1 has it only in the signed terms, which name the account of a payment or a mandate and no other.
+    pub(crate) fn reach(&self, rules: &Rules) -> Option<Reach> {
+        self.reach.clone().or_else(|| {
+            let signed = Claims::recorded(&self.revision.jws)?;
+            let mut accounts: BTreeSet<AccountId> =
+                signed.account.into_iter().chain(signed.mandate.map(|terms| terms.account)).collect();
+            if let Some((_, action)) = rules.catalog.action(self.action.as_str()) {
+                accounts.extend(accounts_named(action, &self.arguments));
+            }
+            Some(Reach { scope: signed.scope, accounts })
+        })
+    }
+
+    pub(crate) fn stated(&self) -> Option<Digest> {
+        self.stated
     }
 
     pub(crate) fn session(&self) -> Option<&Session> {
@@ -206,6 +265,11 @@ impl Operation {
     /// The bank's own, once it has accepted it.
     pub fn reference(&self) -> Option<&str> {
         if let State::Performed(receipt) = &self.state { receipt.reference.as_deref() } else { None }
+    }
+
+    /// For the migration from format 1, which had this in the records alone.
+    pub fn mark_settled_by_staff(self) -> Self {
+        Self { settled_by_staff: true, ..self }
     }
 
     /// Whether its outcome rests on the staff's word alone, so that they may correct it.
@@ -305,9 +369,17 @@ impl Operation {
         self.sent.as_ref().filter(|_| counts).map(|sent| sent.first_at)
     }
 
-    /// What it takes from the limits, from [`Self::sent_at`].
+    /// What it takes from the limits, from [`Self::sent_at`]: what was signed, or what the bank took if that is more.
     pub fn debit(&self) -> Option<Money> {
-        self.revision.terms.payment.as_ref().map(|payment| payment.debit)
+        let signed = self.revision.terms.payment.as_ref()?.debit;
+        let taken = self.overcharge().map(|overcharge| overcharge.taken);
+        Some(taken.filter(|taken| taken.minor_units() > signed.minor_units()).unwrap_or(signed))
+    }
+
+    /// Its action, if it was or may yet be performed with no signature of the customer's. Those have a daily limit.
+    pub fn unsigned_action(&self) -> Option<&Name> {
+        let counts = self.state == State::Approved || self.sent_at().is_some();
+        (counts && self.approval != Approval::Customer).then_some(&self.action)
     }
 
     /// `call` is the record of the call that relayed the approval.
@@ -403,4 +475,10 @@ impl Operation {
         };
         Entry::new(actors, event, now).in_session(self.session.clone())
     }
+}
+
+/// The accounts among an action's arguments.
+fn accounts_named(action: &Action, arguments: &Map<String, Value>) -> BTreeSet<AccountId> {
+    let accounts = action.input.iter().filter(|(_, argument)| argument.ownership == Some(Owned::Account));
+    accounts.filter_map(|(name, _)| AccountId::parse(&scalar(arguments.get(name.as_str())?)?)).collect()
 }

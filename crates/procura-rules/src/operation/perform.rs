@@ -8,9 +8,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
-use super::{Draft, Operation, Reason, Sent, State, Terms, in_flight_for};
-use crate::bank::{Attempt, Bank, BankRequest, Quoted, Subject, Work};
-use crate::catalog::Approval;
+use super::terms::request_for;
+use super::{Draft, Operation, Reason, Repeat, RepeatKind, Sent, State, Terms, in_flight_for};
+use crate::bank::{Attempt, Bank, BankRequest, Quoted, ReplyFormat, Subject, Work};
+use crate::catalog::{Action, Approval};
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
 use crate::limits::Totals;
@@ -33,6 +34,14 @@ pub struct Fresh {
     pub(crate) fingerprint: Digest,
     pub(crate) quoted: Quoted,
     pub(crate) asked_at: Timestamp,
+}
+
+/// The customer's other operations, as far as they bear on sending one. It is read under the customer's lock.
+#[derive(Clone, Debug, Default)]
+pub struct Recent {
+    pub totals: Totals,
+    /// What the store holds under the operation's [`Operation::repeat_keys`].
+    pub similar: Vec<Operation>,
 }
 
 #[derive(Debug)]
@@ -95,26 +104,26 @@ impl<'r> Launch<'r> {
 
 impl Step {
     /// This step and the first attempt as one, if it approves its operation and nothing is left to ask the bank.
-    /// `totals` were read under the lock that the step is committed under.
+    /// `recent` was read under the lock that the step is committed under.
     pub fn launch<'r>(
         &self,
         rules: &'r Rules,
         fresh: Fresh,
-        totals: Totals,
+        recent: &Recent,
         now: Timestamp,
     ) -> Option<Launch<'r>> {
         let (grant, epoch) = (Arc::clone(&fresh.grant), fresh.epoch);
         let Prepared::Ready(checked) = self.operation.prepare(rules, &grant, epoch, Some(fresh), now) else {
             return None;
         };
-        let Start::Send(mut launch) = checked.start(self.operation.clone(), totals, now) else { return None };
+        let Start::Send(mut launch) = checked.start(self.operation.clone(), recent, now) else { return None };
         launch.step.entries.splice(..0, self.entries.iter().cloned());
         Some(*launch)
     }
 }
 
 impl Operation {
-    /// `grant` is the operation's own, as it stood at `epoch`.
+    /// `grant` is the part of the operation's grant that its sign-in has, as it stood at `epoch`.
     pub fn prepare<'r>(
         &self,
         rules: &'r Rules,
@@ -200,26 +209,21 @@ impl<'r> Work for Recheck<'r> {
             }
             let facts = self.subject.establish(bank, None, self.now).await?;
             self.subject.screen(bank, &self.operation).await?;
-            // A second attempt has the same bytes whatever the quote says now.
-            if self.operation.sent.is_some() {
-                Ok(Quoted::default())
-            } else {
-                self.subject.quote(bank, &facts).await
-            }
+            self.subject.quote(bank, &facts).await
         };
         Rechecked { quoted: quoted.await, recheck: self }
     }
 }
 
 impl<'r> Rechecked<'r> {
-    /// `operation` and `totals` are as read under the customer's lock.
-    pub fn start(self, operation: Operation, totals: Totals, now: Timestamp) -> Start<'r> {
+    /// `operation` and `recent` are as read under the customer's lock.
+    pub fn start(self, operation: Operation, recent: &Recent, now: Timestamp) -> Start<'r> {
         let checked = &self.recheck.operation;
         let is_as_checked = operation.revision == checked.revision && operation.sent == checked.sent;
         if !is_as_checked || !operation.may_be_sent(now) {
             return Start::Leave;
         }
-        match self.decide(operation.clone(), totals, now) {
+        match self.decide(operation.clone(), recent, now) {
             Ok(start) => start,
             Err(refusal) if refusal.code() == Code::BankUnavailable => Start::Leave,
             Err(refusal) => operation
@@ -228,18 +232,30 @@ impl<'r> Rechecked<'r> {
         }
     }
 
-    fn decide(&self, mut operation: Operation, totals: Totals, now: Timestamp) -> Result<Start<'r>, Refusal> {
+    fn decide(
+        &self,
+        mut operation: Operation,
+        recent: &Recent,
+        now: Timestamp,
+    ) -> Result<Start<'r>, Refusal> {
         let Recheck { subject, epoch, .. } = &self.recheck;
         let Subject { rules, action, grant, .. } = subject;
         grant.check_live(now)?;
         let quoted = self.quoted.as_ref().map_err(Clone::clone)?;
         operation.grant_version = grant.version;
+        let terms = Terms::new(subject, quoted, &operation.id)?;
+        let is_as_signed = terms.offers_same_as(&operation.revision.terms);
         if let Some(sent) = operation.sent.take() {
-            let request = sent.request.clone().ok_or_else(Refusal::bank_unavailable)?;
+            // The same bytes may name a payee whose account has changed, or a fee that has. And only today's catalog
+            // says whether the bank still takes the same key as the same request.
+            let is_remembered = remembered_until(rules, action, sent.first_at).is_some_and(|end| now < end);
+            let request = sent.request.clone().filter(|_| is_as_signed && is_remembered);
+            let request =
+                request.ok_or_else(|| Refusal::new(Code::OperationCancelled, "Its terms have changed."))?;
             return Ok(self.launch(operation, sent, request, now));
         }
 
-        let terms = Terms::new(subject, quoted, &operation.id)?;
+        let totals = recent.totals;
         if let Some(payment) = &terms.payment {
             rules.check_limits(grant, totals, payment.debit, now)?;
         }
@@ -249,7 +265,13 @@ impl<'r> Rechecked<'r> {
         // The catalog may since have come to ask for more than this approval.
         let has_lapsed = operation.approval < action.approval()
             || operation.under.as_ref().is_some_and(|under| under.until <= now || !action.takes_mandates());
-        if terms != operation.revision.terms || is_unproven || has_lapsed {
+        // Another such payment may have been approved since the customer's page was drawn. A mandate weighed that
+        // in the commit that approved this one.
+        let repeat = Repeat::among(&recent.similar, &operation.id, now);
+        let is_unwarned = operation.under.is_none()
+            && operation.revision.terms.repeat.is_none()
+            && repeat.as_ref().is_some_and(|repeat| repeat.kind != RepeatKind::Waiting);
+        if !is_as_signed || is_unproven || has_lapsed || is_unwarned {
             if action.approval() == Approval::None && operation.revision.number >= MAX_UNAPPROVED_REVISIONS {
                 return Err(Refusal::new(
                     Code::BankRefused,
@@ -257,7 +279,7 @@ impl<'r> Rechecked<'r> {
                 ));
             }
             let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
-            let draft = Draft::next(subject, operation, terms, quoted, proving, cause)?;
+            let draft = Draft::next(subject, operation, terms.warning_of(repeat), quoted, proving, cause)?;
             return Ok(Start::Revise(Box::new(draft)));
         }
         operation.enter(State::Performing, now);
@@ -273,30 +295,27 @@ impl<'r> Rechecked<'r> {
         request: BankRequest,
         now: Timestamp,
     ) -> Start<'r> {
-        let Recheck { subject: Subject { rules, action, .. }, epoch, .. } = &self.recheck;
+        let Recheck { subject: Subject { rules, name, action, .. }, epoch, .. } = &self.recheck;
         (sent.attempts, sent.last_at) = (sent.attempts.saturating_add(1), now);
-        let bytes = [&request.method, &request.target, request.body.as_deref().unwrap_or_default()]
-            .map(str::as_bytes);
         let event = Event::Attempt {
             operation: operation.id.clone(),
             number: sent.attempts,
-            request: Digest::of_parts(&bytes),
+            request: request.hash(),
             proof: operation.proving.proof.as_ref().map(|proof| proof.id),
-            sign_in: None,
+            sign_in: operation.sign_in.clone(),
         };
         let identified =
             operation.proving.proof.clone().filter(|proof| sent.attempts == 1 && proof.identifies(rules));
         let identified =
             identified.map(|proof| Event::Identification { operation: operation.id.clone(), proof });
+        let format = match &sent.tracking {
+            Some(kept) => kept.format.clone(),
+            None => ReplyFormat::of(action, rules.catalog.amounts(action)),
+        };
         operation.sent = Some(sent);
         operation.due_at = Some(now + in_flight_for(rules));
 
-        let attempt = Attempt {
-            operation: operation.id.clone(),
-            action,
-            amounts: rules.catalog.amounts(action),
-            request,
-        };
+        let attempt = Attempt { operation: operation.id.clone(), action: name, format, request };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
         Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt }))
     }
@@ -308,25 +327,23 @@ fn first_sending(
     quoted: &Quoted,
     now: Timestamp,
 ) -> Result<(Sent, BankRequest), Refusal> {
-    let id = operation.id.as_str();
-    let mut values = subject.values().with("operation.id", id).with("operation.key", id);
-    for (name, term) in &quoted.terms {
-        values.set(format!("quote.{name}"), term.raw.clone());
-    }
-    let unfit = || Refusal::new(Code::InvalidArguments, "These arguments do not fit the bank's request.");
-    let remembered = subject.action.outcome.as_ref().and_then(|outcome| outcome.remembers_key.as_ref());
-    let request = subject.action.request.fill(&values).ok_or_else(unfit)?;
+    let request = request_for(subject, quoted, &operation.id)?;
     let kept = subject.arguments.files.is_empty().then(|| request.clone());
-    let remembered = remembered.filter(|_| kept.is_some());
+    let remembered = remembered_until(subject.rules, subject.action, now).filter(|_| kept.is_some());
     let mandate_ends = operation.under.as_ref().map_or(Timestamp::MAX, |under| under.until);
     let sent = Sent {
         request: kept,
         first_at: now,
         last_at: now,
         attempts: 0,
-        // A later attempt must arrive, not merely leave, while the bank still remembers the key.
-        resend_until: remembered
-            .map(|period| (now + period.0 - in_flight_for(subject.rules)).min(mandate_ends)),
+        resend_until: remembered.map(|end| end.min(mandate_ends)),
+        tracking: operation.tracking_today(subject.rules, None).map(Box::new),
     };
     Ok((sent, request))
+}
+
+/// The last moment for another attempt. It must arrive, not merely leave, while the bank still remembers the key.
+fn remembered_until(rules: &Rules, action: &Action, first_at: Timestamp) -> Option<Timestamp> {
+    let period = action.outcome.as_ref()?.remembers_key.as_ref()?;
+    Some(first_at + period.0 - in_flight_for(rules))
 }

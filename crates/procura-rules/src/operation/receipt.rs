@@ -34,6 +34,10 @@ impl Step {
             "approved_by": approved_by,
             "mandate_id": operation.mandate(),
             "reference": receipt.reference,
+            "reported": receipt.charged.map(|charged| json!({
+                "amount": charged.amount.map(|amount| amount.to_string()),
+                "fee": charged.fee.map(|fee| fee.to_string()),
+            })),
         }))
     }
 

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Operation, Reason, State};
+use super::{Operation, Reason, Repeat, State};
 use crate::{ApprovalRequest, Code, OperationId, Refusal, Rules};
 
-const REPEAT: &str = "This repeats an earlier call, and nothing was done again. To do it a second time, such as a \
-                      second payment of the same amount, send a new idempotency_key.";
+const REPEAT: &str = "This call was taken as a retry of an earlier one, and this is the outcome of that. It was done once, \
+                      and needs nothing more. Only if the customer wants it done a second time, send a new idempotency_key.";
 const CHECK_FIRST: &str = "Have the customer check their statement before you ask again.";
 
 impl Operation {
@@ -51,15 +51,24 @@ impl Operation {
             State::Performed(receipt) => {
                 put("result", receipt.result.clone().into());
                 receipt.bank_status.as_deref().and_then(|status| put("bank_status", status.into()));
+                receipt.settlement.and_then(|settlement| put("settlement", json!(settlement)));
                 self.signed_receipt.as_deref().and_then(|jws| put("receipt", jws.into()));
                 self.mandate().and_then(|id| put("mandate_id", id.as_str().into()));
                 match (&self.revision.terms.mandate, self.stands_until().filter(|until| now < *until)) {
+                    (None, _) if self.revision.terms.payment.is_some() && receipt.is_returned() => {
+                        "The bank accepted it, and it has since come back: the payee does not have the money. Tell the customer."
+                    }
+                    (None, _) if self.overcharge().is_some() => {
+                        "The bank reports that it took more than the customer approved, and its staff have been alerted. Tell \
+                         the customer to check their statement and contact the bank."
+                    }
                     (None, _) => {
                         "The bank accepted it, and result is what it said then. Any bank_status is its latest word: tell the customer \
  if that is a return or a failure."
                     }
                     (Some(_), Some(_)) => {
-                        "The mandate stands, and list_mandates says what is left. Give each payment under it an idempotency_key."
+                        "The customer signed this mandate. list_mandates says whether it can pay now, and what is left. Give each \
+                         payment under it an idempotency_key."
                     }
                     (Some(_), None) => "The customer signed this mandate, and it has since ended.",
                 }
@@ -83,7 +92,10 @@ impl Operation {
 
     pub(crate) fn mark_repeat(&self, mut report: Map<String, Value>) -> Map<String, Value> {
         report.insert("replayed".to_owned(), true.into());
-        if matches!(self.state, State::Performed(_)) && self.revision.terms.mandate.is_none() {
+        // Any other note has something to say that matters more.
+        let is_plainly_done = matches!(&self.state, State::Performed(receipt) if !receipt.is_returned())
+            && self.overcharge().is_none();
+        if is_plainly_done && self.revision.terms.mandate.is_none() {
             report.insert("note".to_owned(), REPEAT.into());
         }
         report
@@ -96,6 +108,7 @@ impl Operation {
             summary: self.revision.terms.summary.clone(),
             terms: self.revision.terms.values.clone(),
             expires_at: self.revision.expires_at,
+            warning: self.revision.terms.repeat.as_ref().map(Repeat::for_the_agent),
             url: format!("{}{}", rules.origin, self.path()),
         }
     }

@@ -3,17 +3,16 @@
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Map;
 
 use super::mandated::Use;
-use super::{Claims, Operation, State};
+use super::{Claims, Line, Operation, Reach, Repeat, State, Terms, accounts_named};
 use crate::bank::{Quoted, Subject};
-use crate::catalog::{AMOUNT, Approval, FEE, Owned, PAYEE_NAME, Values, scalar};
-use crate::mandate::{Mandate, MandateTerms};
-use crate::money::Money;
+use crate::catalog::Approval;
+use crate::mandate::Mandate;
 use crate::proof::Proving;
 use crate::record::{Entry, Event, Step};
-use crate::{AccountId, Name, OperationId, Refusal, intent, text};
+use crate::{FamilyId, OperationId, Refusal, Rules, intent};
 
 const OPEN_FOR: SignedDuration = SignedDuration::from_mins(30);
 
@@ -30,42 +29,6 @@ pub struct Revision {
     pub hash: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
-    /// The bank's words alone.
-    pub summary: String,
-    /// The arguments under their own names, and the quote's terms.
-    pub values: Map<String, Value>,
-    /// The same, as the approval page shows them.
-    pub lines: Vec<Line>,
-    pub payment: Option<Payment>,
-    pub mandate: Option<Box<MandateTerms>>,
-    /// Covers the quote as the bank wrote it, so that a change behind the last four digits counts.
-    quote_hash: Digest,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Line {
-    pub label: String,
-    pub text: String,
-    /// Whether these are the agent's own words, which the bank has not checked.
-    pub by_agent: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Payment {
-    pub amount: Money,
-    /// How many times it is paid.
-    pub times: u16,
-    /// All that leaves the account: every instalment, and the fee.
-    pub debit: Money,
-    pub account: AccountId,
-    pub payee: String,
-    /// As the bank knows them.
-    pub payee_name: Option<String>,
-    pub wire: bool,
-}
-
 impl Revision {
     /// Whether it is the one whose JWS has this hash, term for term.
     pub fn is(&self, hash: Digest) -> bool {
@@ -80,102 +43,6 @@ impl Revision {
     /// What a line said in the revision before, if that was something else.
     pub fn was(&self, line: &Line) -> Option<&str> {
         self.replaced.as_ref()?.iter().find(|old| old.label == line.label).map(|old| old.text.as_str())
-    }
-}
-
-impl Terms {
-    pub(crate) fn new(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Result<Self, Refusal> {
-        quoted
-            .mandate
-            .clone()
-            .or_else(|| Self::put_together(subject, quoted, id))
-            .ok_or_else(Refusal::bank_unavailable)
-    }
-
-    pub(crate) fn of_mandate(
-        summary: String,
-        values: Map<String, Value>,
-        lines: Vec<Line>,
-        terms: MandateTerms,
-    ) -> Self {
-        Self {
-            summary,
-            values,
-            lines,
-            payment: None,
-            mandate: Some(Box::new(terms)),
-            quote_hash: Digest::ZERO,
-        }
-    }
-
-    fn put_together(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Option<Self> {
-        let (mut values, mut lines, mut words) =
-            (Map::clone(&subject.arguments.values), Vec::new(), Values::default());
-        for (name, argument) in &subject.action.input {
-            let Some(value) = values.get(name.as_str()) else { continue };
-            let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
-            if argument.keyword("format") == Some("date-time") {
-                text = text::time(&text);
-            }
-            if argument.ownership == Some(Owned::Account) {
-                text = format!("{} ({text})", subject.grant.accounts.get(text.as_str())?);
-            }
-            if let Some(amount) = subject.arguments.amounts.get(name.as_str()) {
-                text = amount.to_string();
-            }
-            if let Some(size) = value.get("bytes").filter(|_| argument.upload().is_some()) {
-                text = format!("A file of {size} bytes");
-            }
-            words.set(format!("args.{name}"), text.as_str());
-            let label = argument.keyword("title").map_or_else(|| text::label(name.as_str()), str::to_owned);
-            // The bank's name for the payee says more than its id does.
-            let is_named_payee = subject.action.money.as_ref().is_some_and(|money| money.payee == *name)
-                && quoted.terms.contains_key(PAYEE_NAME);
-            lines.extend((!is_named_payee).then(|| Line { label, text, by_agent: argument.is_free_text() }));
-        }
-        let mut quoted_terms: Vec<_> = quoted.terms.iter().collect();
-        quoted_terms.sort_by_key(|(name, _)| (name.as_str() != PAYEE_NAME, name.as_str() == FEE));
-        for (name, term) in quoted_terms {
-            values.insert(name.to_string(), term.shown.clone());
-            words.set(format!("quote.{name}"), term.text.as_str());
-            lines.push(Line { label: text::label(name.as_str()), text: term.text.clone(), by_agent: false });
-        }
-
-        let mut payment = None;
-        if let (Some(money), Some(amount)) =
-            (&subject.action.money, subject.arguments.amounts.get(AMOUNT).copied())
-        {
-            let argument = |name: &Name| scalar(subject.arguments.values.get(name.as_str())?);
-            // A plan counts by its whole amount.
-            let times = money.times.as_ref().map_or(Some(1), |times| argument(times)?.parse().ok())?;
-            let whole = amount.times(times)?;
-            let debit = quoted.fee.map_or(Some(whole), |fee| whole.plus(fee))?;
-            let payee = argument(&money.payee)?;
-            let own_account =
-                subject.grant.accounts.get(payee.as_ref()).filter(|_| subject.action.pays_own_account());
-            words.set("args.amount", amount.to_string());
-            words.set("total", debit.to_string());
-            words.set("args.currency", amount.currency().code());
-            lines.extend((debit != amount).then(|| Line {
-                label: "Total".to_owned(),
-                text: debit.to_string(),
-                by_agent: false,
-            }));
-            payment = Some(Payment {
-                amount,
-                times,
-                debit,
-                account: AccountId::parse(&argument(&money.source)?)?,
-                payee: payee.into(),
-                wire: money.wire,
-                payee_name: quoted.terms.get(PAYEE_NAME).map(|term| &term.text).or(own_account).cloned(),
-            });
-        }
-
-        let summary = subject.action.summary.as_ref()?.text(&words, |text| Some(text.to_owned()))?;
-        let raw: Value = quoted.terms.values().map(|term| term.raw.clone()).collect();
-        let quote_hash = Digest::of_parts(&[id.as_str().as_bytes(), raw.to_string().as_bytes()]);
-        Some(Self { summary, values, lines, payment, mandate: None, quote_hash })
     }
 }
 
@@ -208,6 +75,10 @@ impl Draft {
             grant_version: grant.version,
             customer: grant.customer.clone(),
             agent: grant.agent.clone(),
+            sign_in: None,
+            reach: None,
+            stated: None,
+            moved_to: None,
             session: None,
             files: arguments.files.clone(),
             approval: Approval::None,
@@ -276,10 +147,15 @@ impl Draft {
             shown: terms.lines.clone(),
             payment: terms.payment.clone(),
             mandate: terms.mandate.clone(),
+            repeat: terms.repeat.clone(),
         };
+        let mut accounts = accounts_named(subject.action, &subject.arguments.values);
+        accounts.extend(terms.mandate.as_ref().map(|mandate| mandate.account.clone()));
+        operation.reach = Some(Reach { scope: claims.scope.clone(), accounts });
         let before = operation.revision.terms;
-        let replaced = (before != terms)
-            .then(|| before.lines.into_iter().filter(|line| !terms.lines.contains(line)).collect());
+        let replaced = (!before.offers_same_as(&terms)).then(|| {
+            before.warning_of(None).lines.into_iter().filter(|line| !terms.lines.contains(line)).collect()
+        });
         operation.revision =
             Revision { number, terms, replaced, expires_at, jws: String::new(), hash: Digest::ZERO };
         (operation.under, operation.layers, operation.app_key, operation.is_for_agent) =
@@ -294,6 +170,16 @@ impl Draft {
     /// A mandate approves it as soon as the bank has signed it.
     pub(crate) fn under(self, mandate: &Mandate) -> Self {
         Self { under: Some(Use::of(mandate, self.cause.at)), ..self }
+    }
+
+    pub(crate) fn for_sign_in(self, sign_in: Option<FamilyId>) -> Self {
+        Self { operation: self.operation.for_sign_in(sign_in), ..self }
+    }
+
+    /// `stated` is the hash of the arguments as the agent sent them.
+    pub(crate) fn asked_as(mut self, stated: Option<Digest>) -> Self {
+        self.operation.stated = stated;
+        self
     }
 
     pub(crate) fn for_the_agent(mut self) -> Self {
@@ -313,5 +199,29 @@ impl Draft {
         let revision = cause.then(Event::Revision { operation: operation.id.clone(), jws, waits });
         let mandated = under.map(|under| cause.then(operation.take(under)));
         Step { operation, entries: [cause, revision].into_iter().chain(mandated).collect() }
+    }
+}
+
+impl Operation {
+    /// The same offer again, if it waits for the customer and its warning of a repeat no longer says how things stand.
+    /// The warning is among the signed terms, so a signature shows that the customer was warned. `similar` are what
+    /// the store holds under [`Self::repeat_keys`].
+    pub fn warn_afresh(mut self, rules: &Rules, similar: &[Operation], now: Timestamp) -> Option<Draft> {
+        let repeat = Repeat::among(similar, &self.id, now);
+        if !self.waits_for_customer(now) || repeat == self.revision.terms.repeat {
+            return None;
+        }
+        let offered = Claims::recorded(&self.revision.jws)?;
+        self.revision.number = self.revision.number.saturating_add(1);
+        self.revision.terms = self.revision.terms.warning_of(repeat.clone());
+        let claims = Claims {
+            iat: now.as_second(),
+            revision: self.revision.number,
+            shown: self.revision.terms.lines.clone(),
+            repeat,
+            ..offered
+        };
+        let cause = self.lookup_entry(rules, now);
+        Some(Draft { operation: self, claims, cause, under: None })
     }
 }

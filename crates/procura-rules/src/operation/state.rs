@@ -35,6 +35,13 @@ pub struct Receipt {
     /// What the bank says that a payment took. Read it through [`super::Payment::reported`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charged: Option<Charged>,
+    /// How often the bank has changed its word since it accepted the operation.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub updates: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// How far an operation that the bank accepted has got.
@@ -44,6 +51,10 @@ pub enum SettlementState {
     Pending,
     Settled,
     Returned,
+}
+
+impl SettlementState {
+    pub const ALL: [Self; 3] = [Self::Pending, Self::Settled, Self::Returned];
 }
 
 impl Receipt {

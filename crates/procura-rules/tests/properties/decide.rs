@@ -115,7 +115,7 @@ proptest! {
         match decision {
             Decision::Refuse(answer) => records.push(answer.entry),
             Decision::Read(cleared) => records.push(cleared.into_parts().0),
-            Decision::List(listing) => records.push(listing.decide(&[]).entry),
+            Decision::List(listing) => records.push(listing.decide(&[], Default::default(), &Default::default()).entry),
             Decision::Write(write) => match write.decide(History::default(), &Default::default(), OperationId::random()).0 {
                 Verdict::Offer(draft) => records.extend(draft.signed(String::new()).into_parts().1),
                 other => panic!("{other:?}"),
@@ -141,7 +141,7 @@ proptest! {
     ) {
         let (mut world, mut arguments, mut agent) = (World::new(), payment(3, Some(1)), 0);
         if has_mandate {
-            world.sign_mandate([3, 9, 9, 9], 9);
+            world.sign_mandate([3, 9, 9, 9], 9, true);
         }
         match difference {
             Some("agent") => agent = 1,

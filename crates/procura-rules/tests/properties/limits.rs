@@ -36,7 +36,11 @@ proptest! {
                 key += 1;
                 let answer = world.call(agent, "pay", payment(amount, Some(key)), None);
                 prop_assert_eq!(answer.err(), (!fits(&world, agent, amount + fee)).then_some(Code::OverLimit));
-                approved.extend(answer.ok().filter(|place| world.approve(*place)).map(|place| (place, agent, amount, reply)));
+                approved.extend(answer.ok().map(|place| (place, agent, amount, reply)));
+            }
+            for &(place, ..) in &approved {
+                world.open_page(place);
+                prop_assert!(world.approve(place));
             }
             for (place, agent, amount, reply) in approved {
                 world.bank.reply = reply;
@@ -47,18 +51,20 @@ proptest! {
     }
 
     #[test]
-    fn a_mandate_pays_exactly_while_every_cap_has_room(
+    fn a_mandate_pays_exactly_while_every_cap_has_room_and_nothing_is_repeated(
+        allow_repeats in any::<bool>(),
         (largest, week, month, budget, uses) in (3..5_i64, 4..10_i64, 8..16_i64, 10..24_i64, 3..10_u32),
         payments in prop::collection::vec((wait(), 1..4_i64, 0..2_i64, reply()), 10..24),
     ) {
         let mut world = World::new();
-        world.sign_mandate([largest, week, month, budget], uses);
+        world.sign_mandate([largest, week, month, budget], uses, allow_repeats);
         for (key, (wait, amount, fee, reply)) in payments.into_iter().enumerate() {
             (world.now, world.bank.fee, world.bank.reply) = (world.now + wait, fee, reply);
             // It lasts 90 days.
             let caps = [(WEEK, week), (MONTH, month), (MONTH * 3, budget)];
             let has_room = caps.iter().all(|(window, cap)| world.paid(*window, |paid| paid.is_mandated) + amount + fee <= *cap);
-            let is_covered = has_room && amount + fee <= largest && world.ledger.len() < uses as usize && world.now < START + MONTH * 3;
+            let is_repeat = world.ledger.iter().any(|paid| paid.amount == amount && (paid.is_unknown || !allow_repeats && world.now < paid.at + DAY));
+            let is_covered = has_room && !is_repeat && amount + fee <= largest && world.ledger.len() < uses as usize && world.now < START + MONTH * 3;
 
             let Ok(place) = world.call(0, "pay", payment(amount, Some(key)), None) else {
                 prop_assert!(!fits(&world, 0, amount + fee));

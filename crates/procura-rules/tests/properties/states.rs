@@ -129,7 +129,11 @@ impl Run {
 
     fn start(&mut self, reply: Reply) {
         let world = &mut self.world;
-        match self.rechecked.remove(0).start(world.operations[0].clone(), world.totals(0), world.now) {
+        match self.rechecked.remove(0).start(
+            world.operations[0].clone(),
+            &world.recent(0, &world.operations[0]),
+            world.now,
+        ) {
             Start::Send(launch) => {
                 assert!(self.is_signed, "it was sent with no signature on these terms");
                 assert!(!self.is_withdrawn, "it was sent after a withdrawal");

@@ -5,10 +5,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use jiff::{SignedDuration, Timestamp};
-use procura_formats::base64url;
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::seal::SealKey;
 use procura_formats::webauthn::RelyingParty;
+use procura_formats::{Digest, base64url};
 use procura_rules::app_key::{AppKey, AppSignature};
 use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
 use procura_rules::grant::Epoch;
@@ -16,7 +16,7 @@ use procura_rules::intent::IntentKey;
 use procura_rules::limits::{self, DAY, Limits, MONTH, Spent, Totals};
 use procura_rules::mandate::{Mandate, Usage, WEEK};
 use procura_rules::money::{Currency, Money};
-use procura_rules::operation::{Draft, Operation, Prepared, Signature, Start};
+use procura_rules::operation::{Draft, Operation, Prepared, Recent, Signature, Start};
 use procura_rules::record::Step;
 use procura_rules::session::Session;
 use procura_rules::source::Source;
@@ -185,6 +185,9 @@ pub(crate) struct Paid {
     pub(crate) agent: usize,
     pub(crate) cents: i64,
     pub(crate) is_mandated: bool,
+    /// Without the fee.
+    pub(crate) amount: i64,
+    pub(crate) is_unknown: bool,
 }
 
 pub(crate) struct World {
@@ -259,6 +262,7 @@ impl World {
             earlier: earlier.cloned(),
             named: own().find(|operation| write.names().as_ref() == Some(operation.id())).cloned(),
             totals: self.totals(agent),
+            similar: self.similar(&write.repeat_keys()),
             mandates: own()
                 .filter_map(|operation| Mandate::new(operation.clone(), self.usage(operation)))
                 .collect(),
@@ -271,6 +275,15 @@ impl World {
                 Some(about) => Ok(self.operations.iter().position(|known| known.id() == about.id()).unwrap()),
                 None => Err(answer.result.unwrap_err().code()),
             },
+        }
+    }
+
+    /// The customer opens the page, which warns of a repeat as things stand.
+    pub(crate) fn open_page(&mut self, place: usize) {
+        let operation = self.operations[place].clone();
+        let similar = self.similar(&operation.repeat_keys());
+        if let Some(draft) = operation.warn_afresh(&RULES, &similar, self.now) {
+            self.offer(draft);
         }
     }
 
@@ -290,11 +303,16 @@ impl World {
     }
 
     /// The first agent proposes a mandate with these caps, and the customer signs it.
-    pub(crate) fn sign_mandate(&mut self, [payment, week, month, budget]: [i64; 4], uses: u32) {
+    pub(crate) fn sign_mandate(
+        &mut self,
+        [payment, week, month, budget]: [i64; 4],
+        uses: u32,
+        allow_repeats: bool,
+    ) {
         let [payment, week, month, budget] = [payment, week, month, budget].map(|cap| cents(cap).decimal());
         let terms = json!({
             "action": "pay", "from_account": "checking", "payees": ["grocer"], "currency": "USD", "ends_on": "2030-03-31",
-            "per_payment": payment, "per_week": week, "per_month": month, "budget": budget, "uses": uses,
+            "per_payment": payment, "per_week": week, "per_month": month, "budget": budget, "uses": uses, "allow_repeats": allow_repeats,
         });
         let place = self.call(0, "propose_mandate", terms, None).unwrap();
         assert!(self.approve(place));
@@ -310,31 +328,47 @@ impl World {
             return false;
         };
         let (is_first, is_mandated) = (operation.sent_at().is_none(), operation.mandate().is_some());
-        let (step, _, attempt) =
-            match self.bank.run(cleared.into_parts().1).start(operation, self.totals(agent), self.now) {
-                Start::Send(launch) => launch.into_parts(),
-                Start::Revise(draft) => {
-                    self.offer(*draft);
-                    return false;
-                }
-                Start::Stop(step) => {
-                    self.apply(*step);
-                    return false;
-                }
-                Start::Leave => return false,
-            };
+        let (step, _, attempt) = match self.bank.run(cleared.into_parts().1).start(
+            operation.clone(),
+            &self.recent(agent, &operation),
+            self.now,
+        ) {
+            Start::Send(launch) => launch.into_parts(),
+            Start::Revise(draft) => {
+                self.offer(*draft);
+                return false;
+            }
+            Start::Stop(step) => {
+                self.apply(*step);
+                return false;
+            }
+            Start::Leave => return false,
+        };
         self.apply(step);
         let news = self.bank.run(attempt);
         if is_first && self.bank.reply != Reply::Refuses {
             let sent = self.bank.payments.lock().unwrap().last().unwrap().body.clone().unwrap();
             let sent: Value = serde_json::from_str(&sent).unwrap();
-            let cents = sent["amount"].as_i64().unwrap() + sent["fee"].as_i64().unwrap();
-            self.ledger.push(Paid { at: self.now, agent, cents, is_mandated });
+            let amount = sent["amount"].as_i64().unwrap();
+            let cents = amount + sent["fee"].as_i64().unwrap();
+            let is_unknown = self.bank.reply == Reply::IsSilent;
+            self.ledger.push(Paid { at: self.now, agent, cents, is_mandated, amount, is_unknown });
         }
         if let Some(step) = self.operations[place].clone().learn(&RULES, news, self.now) {
             self.apply(step);
         }
         true
+    }
+
+    pub(crate) fn recent(&self, agent: usize, operation: &Operation) -> Recent {
+        Recent { totals: self.totals(agent), similar: self.similar(&operation.repeat_keys()) }
+    }
+
+    fn similar(&self, keys: &[Digest]) -> Vec<Operation> {
+        let is_under_key = |operation: &&Operation| {
+            operation.repeat_key().is_some_and(|(key, until)| keys.contains(&key) && self.now < until)
+        };
+        self.operations.iter().filter(is_under_key).cloned().collect()
     }
 
     /// As the store adds them up: from what each operation says of itself.

@@ -204,7 +204,7 @@ async fn connect(
     if signs_mandate {
         let terms = json!({
             "action": "pay_payee", "from_account": format!("chk-{id}"), "payees": [format!("payee-{id}")],
-            "currency": "USD", "per_payment": "10.00", "budget": "1000.00",
+            "currency": "USD", "per_payment": "10.00", "budget": "1000.00", "allow_repeats": true,
         });
         let asked = agent.mcp("propose_mandate", &terms).await?;
         browser.approve(asked.at("/approval/url")).await.with_context(|| asked.body.to_string())?;

@@ -91,7 +91,7 @@ impl Caller for Reader {
     }
 }
 
-/// Pays a cent under a mandate.
+/// Pays a cent under a mandate that allows repeats.
 pub(crate) struct Payer {
     pub(crate) customer: String,
     pub(crate) token: String,

@@ -5,6 +5,7 @@ use futures_util::future::try_join_all;
 use procura_formats::{Digest, random};
 use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Entry};
+use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{Access, Family};
 use procura_rules::{AccountId, CustomerId, FamilyId, GrantId};
 use procura_sandbox::Sandbox;
@@ -56,7 +57,8 @@ fn stranger(access: &Access, read: &Entry) -> Option<(Access, Entry)> {
 async fn put(store: &Store, access: &Access) -> procura_store::Result<()> {
     let mut tx = store.begin(&access.grant.customer).await?;
     tx.put_grant(&access.grant).await?;
-    tx.add_family(&access.family).await?;
+    let allowance = Allowance::consented(&access.grant, access.grant.connected_at);
+    tx.add_sign_in(&SignIn { family: access.family.clone(), allowance }).await?;
     tx.put_token(&Digest::of(random::bytes::<32>()), &access.family.id, &access.token).await?;
     tx.commit().await
 }

@@ -69,12 +69,17 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     let old = pair.pay(&payment("10.00")).await;
     let approved = pair.propose("pay_payee", &payment("20.00")).await;
     let signature = pair.signature(&approved).await;
-    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "100.00" }))).await).await;
+    pair.approve(
+        &pair
+            .propose("propose_mandate", &limits(&json!({ "budget": "100.00", "allow_repeats": true })))
+            .await,
+    )
+    .await;
 
     let is_done = AtomicBool::new(false);
-    let load = async |_| {
+    let load = async |lane: u8| {
         while !is_done.load(Ordering::SeqCst) {
-            assert_eq!(pair.call("pay_payee", &keyed("0.01")).await.error(), "");
+            assert_eq!(pair.call("pay_payee", &keyed(&format!("0.0{}", lane + 1))).await.error(), "");
         }
     };
     let back_up = async {

@@ -20,7 +20,7 @@ pub(crate) struct Seen {
     /// Like `GET /v1/accounts?owner_id=1`.
     pub(crate) line: String,
     headers: HeaderMap,
-    body: String,
+    pub(crate) body: String,
 }
 
 impl Seen {
@@ -201,7 +201,7 @@ async fn the_key_can_go_in_a_nested_body_and_pages_turn_in_four_ways() {
     world.start_node().await;
     let pair = world.connect("cust-1001").await;
 
-    relay.answer("POST /v1/payments", 201, &[], r#"{ "id": "pay-1" }"#);
+    relay.answer("POST /v1/payments", 201, &[], r#"{ "id": "pay-1", "status": "submitted" }"#);
     assert_eq!(pair.status(&pair.pay(&payment("1.00")).await).await, "performed");
     let sent = relay.seen("POST /v1/payments").remove(0);
     let key = sent.header("idempotency-key");
@@ -271,7 +271,7 @@ async fn a_busy_bank_is_left_alone_and_the_agent_hears_for_how_long() {
     let asked = pair.pay(&payment("2.00")).await;
     assert_eq!(pair.status(&asked).await, "unknown");
     for (status, expected) in [(429, "unknown"), (201, "performed")] {
-        relay.answer("POST /v1/payments", status, &[], r#"{ "id": "pay-1" }"#);
+        relay.answer("POST /v1/payments", status, &[], r#"{ "id": "pay-1", "status": "submitted" }"#);
         world.advance("3m");
         eventually("it was sent again", async || !relay.seen("POST /v1/payments").is_empty()).await;
         eventually("its outcome followed", async || pair.status(&asked).await == expected).await;

@@ -125,7 +125,7 @@ async fn calls_cannot_pile_up_behind_a_slow_bank() {
     let node = node_with(&mut world, &settings).await;
 
     world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
-    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("1.00")]);
+    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("2.00")]);
     let meanwhile = async {
         eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
         for (pair, expected) in [
@@ -303,7 +303,7 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
     }
 
     world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
-    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("1.00")]);
+    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("2.00")]);
     let pay = async |payment| loop {
         // The last slow client may still have its place.
         match far.agent.rest("pay_payee", payment).await {

@@ -1,1 +1,95 @@
 //! Pages and agents are told whether a mandate can really pay.
+
+use procura_rules::text::{day, day_of};
+use procura_sandbox::bank::{AccountChange, PayeeChange};
+use serde_json::{Value, json};
+
+use crate::mandates::{keyed, limits, mandated};
+use crate::world::{ALL_SCOPES, Backend, Pair, World};
+
+on_both_stores!(
+    a_mandate_that_is_used_up_or_has_not_started_says_so,
+    so_does_one_whose_sign_in_is_gone,
+    so_does_one_whose_account_or_payee_has_changed,
+    so_does_one_for_a_wire_that_needs_id,
+);
+
+/// Holds that the agent's list, the account page and the mandate's own page agree on its state.
+async fn is_shown_as(pair: &Pair, state: &str, words: &str) -> Value {
+    let row = pair.call("list_mandates", &json!({})).await.body["data"][0].clone();
+    assert_eq!(row["state"], state, "{row}");
+    assert_eq!(row["left_now"] != "0.00", state == "in_force", "{row}");
+    let own_page = format!("{}/approve/{}", pair.agent.gateway, row["mandate_id"].as_str().unwrap());
+    for said in
+        [row["explanation"].to_string(), pair.account().await.text(), pair.open(&own_page).await.text()]
+    {
+        assert!(said.contains(words), "{said}");
+        assert_eq!(said.contains(" is left"), state == "in_force", "{said}");
+        assert!(state == "in_force" || !said.contains("in force"), "{said}");
+    }
+    row
+}
+
+async fn a_mandate_that_is_used_up_or_has_not_started_says_so(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.connect("cust-1001").await;
+    let first_day = day_of(world.now()).tomorrow().unwrap().tomorrow().unwrap();
+    let terms = limits(&json!({ "budget": "300", "per_week": "10", "uses": 2, "starts_on": first_day }));
+    let asked = pair.propose("propose_mandate", &terms).await;
+    assert!(asked.at("/approval/summary").contains(&format!("from {} until", day(first_day))), "{asked:?}");
+    pair.approve(&asked).await;
+    is_shown_as(&pair, "not_started", &format!("It starts on {}", day(first_day))).await;
+
+    world.advance("48h");
+    pair.agent.refresh().await.unwrap();
+    is_shown_as(&pair, "in_force", "10.00 USD is left for now").await;
+    assert_eq!(pair.call("pay_payee", &keyed("10.00")).await.at("/status"), "performed");
+    is_shown_as(&pair, "limit_reached", "limit for 7 or 30 days is reached").await;
+
+    world.advance("169h");
+    pair.agent.refresh().await.unwrap();
+    assert_eq!(pair.call("pay_payee", &keyed("1.00")).await.at("/status"), "performed");
+    is_shown_as(&pair, "used_up", "It is used up").await;
+}
+
+async fn so_does_one_whose_sign_in_is_gone(store: Backend) {
+    let (_world, first) = mandated(store, json!({ "budget": "290" })).await;
+    let mut second = first.clone();
+    second.sign_in(ALL_SCOPES, |_| {}).await;
+    is_shown_as(&first, "in_force", "290.00 USD is left").await;
+    let token = first.agent.refresh_token.clone().unwrap();
+    first.agent.oauth("/oauth/revoke", &[("token", &token)]).await.unwrap();
+    is_shown_as(&second, "other_sign_in", "serves only the sign-in that it was signed for").await;
+}
+
+async fn so_does_one_whose_account_or_payee_has_changed(store: Backend) {
+    let (world, pair) =
+        mandated(store, json!({ "budget": "290", "payees": ["grocer-9", "landlord-4"] })).await;
+    let change = |payee: &str| {
+        let change = PayeeChange { account_number: Some("1111114821".to_owned()), name: None };
+        world.bank.change_payee(payee, change).unwrap();
+    };
+    let set_account = |status: &str| {
+        let change = AccountChange { status: Some(status.to_owned()), owner_id: None };
+        world.bank.change_account("chk-1001", change).unwrap();
+    };
+    world.bank.set_unavailable(true);
+    is_shown_as(&pair, "in_force", "We could not check its account and payees just now").await;
+    world.bank.set_unavailable(false);
+    set_account("closed");
+    is_shown_as(&pair, "account_gone", "Its account is closed").await;
+    set_account("open");
+    change("grocer-9");
+    is_shown_as(&pair, "in_force", "It no longer pays Corner Grocer").await;
+    change("landlord-4");
+    is_shown_as(&pair, "payees_changed", "details have changed since you signed").await;
+
+    let mut narrower = pair.clone();
+    narrower.sign_in(ALL_SCOPES, |form| _ = form.untick("chk-1001")).await;
+    assert!(pair.account().await.text().contains("no longer shared with the agent"));
+}
+
+async fn so_does_one_for_a_wire_that_needs_id(store: Backend) {
+    let (_world, pair) = mandated(store, json!({ "budget": "290", "action": "send_wire" })).await;
+    is_shown_as(&pair, "needs_proof", "You must first prove who you are").await;
+}

@@ -17,7 +17,6 @@ on_both_stores!(
     a_mandate_covers_only_what_was_signed,
     concurrent_payments_never_pass_the_budget,
     a_failure_gives_the_budget_back_and_an_unknown_outcome_does_not,
-    a_new_key_does_not_pay_again_what_may_have_been_paid,
     whatever_ends_a_mandate_stops_its_payments,
     the_customer_sets_one_up_and_a_wire_still_needs_a_proof,
     an_agent_with_a_key_signs_each_payment,
@@ -38,7 +37,7 @@ pub(crate) fn keyed(amount: &str) -> Value {
     with(payment(amount), "idempotency_key", procura_formats::random::text::<8>())
 }
 
-async fn mandated(store: Backend, caps: Value) -> (World, Pair) {
+pub(crate) async fn mandated(store: Backend, caps: Value) -> (World, Pair) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
     pair.approve(&pair.propose(PROPOSE, &limits(&caps)).await).await;
@@ -111,10 +110,10 @@ async fn a_mandate_covers_only_what_was_signed(store: Backend) {
 
     world.advance("169h");
     pair.agent.refresh().await.unwrap();
-    for expected in ["performed", "performed", NEEDS_APPROVAL] {
-        assert_eq!(pay(&pair, keyed("90.00")).await, expected);
+    for (amount, expected) in [("90.00", "performed"), ("91.00", "performed"), ("92.00", NEEDS_APPROVAL)] {
+        assert_eq!(pay(&pair, keyed(amount)).await, expected);
     }
-    assert_eq!(world.paid(), ["200.00", "90.00", "90.00"]);
+    assert_eq!(world.paid(), ["200.00", "90.00", "91.00"]);
     assert_eq!(
         events(&world)
             .await
@@ -127,11 +126,16 @@ async fn a_mandate_covers_only_what_was_signed(store: Backend) {
 async fn concurrent_payments_never_pass_the_budget(store: Backend) {
     let (mut world, pair) = mandated(store, json!({ "budget": "100.00" })).await;
     let callers = [pair.via(&world.start_node().await), pair];
-    let replies = join_all(callers.iter().cycle().take(100).map(|pair| pay(pair, keyed("7.00")))).await;
+    // Any 13 of these fit the budget, and no 14 do.
+    let amounts = (715..755).map(|cents| format!("7.{}", cents - 700));
+    let replies =
+        join_all(callers.iter().cycle().zip(amounts).map(|(pair, amount)| pay(pair, keyed(&amount)))).await;
     let is_refused = |reply: &&String| [NEEDS_APPROVAL, "too_many_waiting"].contains(&reply.as_str());
-    assert_eq!(replies.iter().filter(is_refused).count(), 86, "{replies:?}");
-    crate::world::eventually("all are paid", async || world.paid().len() >= 14).await;
-    assert_eq!((world.paid().len(), left(&callers[0]).await.as_str()), (14, "2.00"));
+    assert_eq!(replies.iter().filter(is_refused).count(), 27, "{replies:?}");
+    eventually("all are paid", async || world.paid().len() >= 13).await;
+    let cents = |amount: &String| amount.replace('.', "").parse::<i64>().unwrap();
+    assert_eq!(world.paid().len(), 13);
+    assert_eq!(world.paid().iter().map(cents).sum::<i64>() + cents(&left(&callers[0]).await), 10_000);
 }
 
 async fn a_failure_gives_the_budget_back_and_an_unknown_outcome_does_not(store: Backend) {
@@ -152,7 +156,7 @@ async fn a_failure_gives_the_budget_back_and_an_unknown_outcome_does_not(store: 
 
     world.bank.queue_fault(Fault::DropReply, 8).unwrap();
     assert_eq!([pay(&pair, keyed("60.00")).await, left(&pair).await], ["unknown", "40.00"]);
-    assert_eq!(pay(&pair, keyed("60.00")).await, NEEDS_APPROVAL);
+    assert_eq!(pay(&pair, keyed("41.00")).await, NEEDS_APPROVAL);
 }
 
 async fn whatever_ends_a_mandate_stops_its_payments(store: Backend) {
@@ -167,7 +171,14 @@ async fn whatever_ends_a_mandate_stops_its_payments(store: Backend) {
         "its last day",
     ] {
         let asked = pair
-            .propose(PROPOSE, &with(limits(&json!({ "budget": "50.00" })), "idempotency_key", ending))
+            .propose(
+                PROPOSE,
+                &with(
+                    limits(&json!({ "budget": "50.00", "allow_repeats": true })),
+                    "idempotency_key",
+                    ending,
+                ),
+            )
             .await;
         pair.approve(&asked).await;
         assert_eq!(pay(&pair, keyed("1.00")).await, "performed", "{ending}");
@@ -204,7 +215,7 @@ async fn the_customer_sets_one_up_and_a_wire_still_needs_a_proof(store: Backend)
     form.set("per_week", " 1,000 ");
     let drafted = pair.customer.submit(&form).await.unwrap().url.to_string();
     pair.customer.prove(&drafted, "cust-1001").await.unwrap();
-    assert!(pair.customer.approve(&drafted).await.unwrap().text().contains("Mandate in force"));
+    assert!(pair.customer.approve(&drafted).await.unwrap().text().contains("Mandate needs your ID"));
 
     let (mut proven, wire) = (pair.clone(), keyed("100.00"));
     let asked = pair.call("send_wire", &wire).await;
@@ -214,7 +225,8 @@ async fn the_customer_sets_one_up_and_a_wire_still_needs_a_proof(store: Backend)
         world.sandbox.wallet.present(&asked.proof_request["credential_requirements"], &person).unwrap();
     proven.agent.proof = Some(json!({ "credential_result": result }));
     assert_eq!(proven.call("send_wire", &wire).await.at("/status"), "performed");
-    assert_eq!([left(&pair).await, pay(&pair, keyed("1.00")).await], ["875.00", NEEDS_APPROVAL]);
+    assert_eq!(pay(&pair, keyed("1.00")).await, NEEDS_APPROVAL);
+    assert_eq!(pair.call("list_mandates", &json!({})).await.at("/data/0/left_in_all"), "4875.00");
     assert!(
         events(&world).await.any(|event| matches!(event, Event::MandateDrafted { operation: Some(_), .. }))
     );
@@ -284,7 +296,7 @@ async fn a_mandate_serves_one_sign_in_and_no_further_amount(store: Backend) {
     let world =
         World::start_with(store, |world| world.edit("catalog.toml", "[actions.send_wire.input]", tip)).await;
     let first = world.connect("cust-1001").await;
-    let (mut second, caps) = (first.clone(), limits(&json!({ "budget": "50.00" })));
+    let (mut second, caps) = (first.clone(), limits(&json!({ "budget": "50.00", "allow_repeats": true })));
     second.sign_in(ALL_SCOPES, |_| {}).await;
     for (proposer, other) in [(&first, &second), (&second, &first)] {
         proposer.approve(&proposer.propose(PROPOSE, &caps).await).await;
@@ -319,8 +331,8 @@ async fn a_payment_that_starts_in_its_own_commit_keeps_to_the_limits_and_is_neve
     pair.approve(&pair.propose(PROPOSE, &limits(&json!({ "budget": "30", "per_payment": "10" }))).await)
         .await;
     pair.pay(&with(payment("8.00"), "payee", "landlord-4")).await;
-    join_all((0..20).map(|_| pay(&pair, keyed("7.00")))).await;
-    assert_eq!(world.paid(), ["8.00", "7.00", "7.00", "7.00"]);
+    join_all((0..20).map(|cents| pay(&pair, keyed(&format!("6.{}", 70 + cents))))).await;
+    assert_eq!(world.paid().len(), 4, "8.00 and three more fit in a day");
 
     world.bank.queue_fault(Fault::StallBefore, 1).unwrap();
     let lose_the_store = async {
@@ -342,7 +354,8 @@ async fn pay_fast_and_slowly(mut world: World, screenings_each: usize) {
     let relay = Relay::start(&world, "token = { file = \"secret\" }").await;
     world.start_node().await;
     let (pair, world) = (world.connect("cust-1001").await, std::sync::Arc::new(world));
-    pair.approve(&pair.propose(PROPOSE, &limits(&json!({ "budget": "100" }))).await).await;
+    pair.approve(&pair.propose(PROPOSE, &limits(&json!({ "budget": "100", "allow_repeats": true }))).await)
+        .await;
     let asked = || ["GET /v1/quotes", "POST /v1/screenings"].map(|request| world.asked_bank(request));
 
     // On a slow machine, a call may take a second by itself.
@@ -360,12 +373,4 @@ async fn pay_fast_and_slowly(mut world: World, screenings_each: usize) {
     relay.play(move |seen| seen.line.starts_with("GET /v1/quotes").then(|| slow.advance("1s")).and(None));
     assert!(!is_quoted_once().await);
     relay.play(|_| None);
-}
-
-async fn a_new_key_does_not_pay_again_what_may_have_been_paid(store: Backend) {
-    let (world, pair) = mandated(store, json!({ "budget": "100.00" })).await;
-    world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
-    assert_eq!(pay(&pair, keyed("9.00")).await, "unknown");
-    assert_eq!(pay(&pair, keyed("9.00")).await, NEEDS_APPROVAL);
-    assert_eq!(pay(&pair, keyed("8.00")).await, "unknown");
 }

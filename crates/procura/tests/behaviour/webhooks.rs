@@ -20,14 +20,14 @@ on_both_stores!(
     a_message_is_committed_with_its_record_and_leased_to_one_node
 );
 
-struct Hit {
+pub(crate) struct Hit {
     path: String,
     id: String,
-    body: Value,
+    pub(crate) body: Value,
 }
 
 /// A world whose receiver answers everything with `status`, and what that receiver has had.
-async fn start(store: Backend, status: StatusCode) -> (World, Arc<Mutex<Vec<Hit>>>) {
+pub(crate) async fn start(store: Backend, status: StatusCode) -> (World, Arc<Mutex<Vec<Hit>>>) {
     let hits = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&hits);
     let router = Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {

@@ -3,6 +3,7 @@
 use super::{Reviewer, slots};
 use crate::Name;
 use crate::catalog::action::{Action, Idempotency};
+use crate::catalog::outcome::Outcome;
 use crate::source::At;
 
 impl Reviewer<'_, '_> {
@@ -30,6 +31,8 @@ impl Reviewer<'_, '_> {
             }
             _ => {}
         }
+        self.states(outcome);
+        self.fields(name, action, outcome);
         let Some(find) = &outcome.find else { return };
         let mut known: Vec<String> =
             known.iter().filter(|slot| !slot.starts_with("quote.")).cloned().collect();
@@ -38,6 +41,29 @@ impl Reviewer<'_, '_> {
         if find.key.is_none() && outcome.reference.is_none() {
             let fix = "Add `key` to `find`, or `reference` to `outcome`";
             self.review.report(&find.request.route, "nothing tells this operation's row from another's", fix);
+        }
+    }
+
+    fn states(&mut self, outcome: &Outcome) {
+        let Some(states) = &outcome.states else { return };
+        if outcome.status.is_none() {
+            let fix = "Add `status` to `outcome`: the field that has these values";
+            self.review.report(states, "the catalog does not say where the status is", fix);
+        }
+        for (status, _) in states.all().filter(|(status, meaning)| states.meaning(status) != Some(*meaning)) {
+            self.review.report(states, format!("`{status}` is given two meanings"), "Keep it in one list");
+        }
+    }
+
+    fn fields(&mut self, name: &At<Name>, action: &Action, outcome: &Outcome) {
+        let fields = [&outcome.reference, &outcome.status, &outcome.amount, &outcome.fee];
+        for field in fields.into_iter().flatten().filter(|field| field.lists() > 0) {
+            let problem = format!("`{field}` in the outcome of `{name}` is a list, and not one value");
+            self.review.report(name, problem, "Write `[0]` in place of `[]`");
+        }
+        if action.money.is_none() && (outcome.amount.is_some() || outcome.fee.is_some()) {
+            let problem = format!("`{name}` moves no money, so its outcome has no amount or fee");
+            self.review.report(name, problem, "Remove `amount` and `fee` from `outcome`");
         }
     }
 

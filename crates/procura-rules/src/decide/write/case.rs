@@ -4,8 +4,8 @@ use super::{History, Verdict, Write};
 use crate::bank::Quoted;
 use crate::catalog::Approval;
 use crate::decide::Asking;
-use crate::mandate::{MAX_STANDING, Mandate};
-use crate::operation::{Draft, Operation, Terms};
+use crate::mandate::{Asked, MAX_STANDING, Mandate};
+use crate::operation::{Draft, Operation, Repeat, Terms};
 use crate::proof::Proving;
 use crate::record::Entry;
 use crate::session::Approver;
@@ -13,6 +13,8 @@ use crate::{Code, OperationId, Refusal, WantedProof};
 
 /// Operations that wait for a proof or for the agent's signature are bounded apart from the rest.
 const MAX_HELD_UP: u32 = 30;
+/// For an action whose catalog sets no `daily_limit`.
+const DEFAULT_DAILY_LIMIT: u32 = 10;
 
 /// A write beside its history, with what follows from the two worked out once.
 pub(super) struct Case<'a> {
@@ -31,7 +33,9 @@ pub(super) struct Case<'a> {
 impl<'a> Case<'a> {
     pub(super) fn new(write: &'a Write<'a>, history: &'a History, id: &OperationId, is_named: bool) -> Self {
         let quoted = write.quoted.as_ref().map_err(Clone::clone);
-        let terms = quoted.and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?, quoted)));
+        let repeat = Repeat::among(&history.similar, id, write.note.now);
+        let terms = quoted
+            .and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?.warning_of(repeat), quoted)));
         let fit =
             terms.as_ref().ok().and_then(|(terms, quoted)| weigh_mandates(write, history, terms, quoted));
         let (fitting, misfit) = (fit.and_then(Result::ok), fit.and_then(Result::err));
@@ -43,6 +47,14 @@ impl<'a> Case<'a> {
         let Self { write, history, .. } = self;
         write.subject.rules.check_writable()?;
         let (terms, quoted) = self.within_limits()?;
+        if write.subject.action.approval() == Approval::None && self.is_past_daily_limit() {
+            let text = format!(
+                "This agent has done this {} times in 24 hours, which is all that the bank allows without the \
+                 customer. Stop, and tell them: they can do it at the bank themselves.",
+                self.daily_limit()
+            );
+            return Err(Refusal::new(Code::OverLimit, text));
+        }
         let proving = self.proving(terms, None)?;
         if write.idempotency_key().is_none() && self.fitting.is_some() {
             let text = "A mandate covers this, so it would be paid at once. Repeat it with an idempotency_key that names this one payment.";
@@ -71,7 +83,16 @@ impl<'a> Case<'a> {
         }
         let entry = self.entry_for(&id, &proving);
         let draft = Draft::first(&write.subject, id, terms.clone(), quoted, proving.clone(), entry)?;
-        Ok(self.offer(draft, &proving))
+        Ok(self.offer(draft.asked_as(write.note.stated), &proving))
+    }
+
+    fn daily_limit(&self) -> u32 {
+        DEFAULT_DAILY_LIMIT
+    }
+
+    /// Nobody looks at a write that needs no signature, so only a count stops an agent that is stuck in a loop.
+    fn is_past_daily_limit(&self) -> bool {
+        self.history.unsigned_today >= self.daily_limit()
     }
 
     /// The next revision of one that exists.
@@ -85,6 +106,7 @@ impl<'a> Case<'a> {
     }
 
     fn offer(&self, draft: Draft, proving: &Proving) -> Verdict {
+        let draft = draft.for_sign_in(self.write.note.record.family.clone());
         let draft = match (self.approving(proving), self.asking()) {
             (Some(mandate), _) => draft.under(mandate),
             (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
@@ -140,6 +162,9 @@ impl<'a> Case<'a> {
             Approval::Relayed if self.history.was_declined => {
                 decline("The customer declined this at the bank, and must approve it there.")
             }
+            Approval::Relayed if self.is_past_daily_limit() => {
+                decline("This agent has relayed as many approvals of this as the bank takes in 24 hours.")
+            }
             Approval::Relayed
                 if action.needs_user
                     && approval.is_some_and(|approval| approval.approver == Approver::Agent) =>
@@ -188,18 +213,11 @@ fn weigh_mandates<'h>(
     if history.mandates.is_empty() || !subject.action.takes_mandates() {
         return None;
     }
-    // No mandate overrules the customer's own no.
-    if history.was_declined {
-        return Some(Err("The customer has declined this same payment."));
-    }
-    // Models make a new key for a retry. While the first may have been paid, only the customer can want a second.
-    if history.is_in_doubt {
-        return Some(Err("The same payment, under another key, may have been made already."));
-    }
-    let details = quoted.details(subject.rules, &subject.grant.id);
+    let payee_details = quoted.details(subject.rules, &subject.grant.id);
     let weighed = history.mandates.iter().map(|mandate| {
         let names_payee = mandate.terms().payees.iter().any(|payee| payee.id == payment.payee);
-        (mandate.check((subject, sign_in), (payment, details), note.now).map(|()| mandate), names_payee)
+        let asked = Asked { sign_in, payment, payee_details, repeat: terms.repeat.as_ref() };
+        (mandate.check(subject, asked, note.now).map(|()| mandate), names_payee)
     });
     weighed.min_by_key(|(fit, names_payee)| (fit.is_err(), !names_payee)).map(|(fit, _)| fit)
 }

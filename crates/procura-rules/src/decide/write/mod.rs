@@ -10,15 +10,16 @@ use std::sync::Arc;
 
 use procura_formats::Digest;
 use procura_formats::jose::KeySet;
+use serde_json::Value;
 
 use self::case::Case;
-use super::{Answer, Asking, Note};
+use super::{Answer, Arguments, Asking, Note};
 use crate::bank::{Customer, Facts, Quoted, Subject};
-use crate::catalog::Approval;
+use crate::catalog::{AMOUNT, Approval, scalar};
 use crate::grant::Grant;
 use crate::limits::Totals;
 use crate::mandate::Mandate;
-use crate::operation::{Draft, Fresh, Operation};
+use crate::operation::{Draft, Fresh, Operation, PaymentIdentity};
 use crate::proof::{Evidence, Proof, ProofFault};
 use crate::record::{Entry, Event, Step};
 use crate::session::Relayed;
@@ -28,7 +29,7 @@ use crate::{Code, Name, OperationId, Refusal};
 #[derive(Debug)]
 pub struct Write<'r> {
     subject: Subject<'r>,
-    /// `None` while the bank is down.
+    /// `None` where the look-ups failed, so that only a retry can be answered.
     facts: Option<Facts>,
     quoted: Result<Quoted, Refusal>,
     proof: Option<Result<Proof, ProofFault>>,
@@ -44,8 +45,10 @@ pub struct History {
     pub named: Option<Operation>,
     /// Whether the customer declined these same arguments at the bank in the last day, under any key.
     pub was_declined: bool,
-    /// Whether the outcome of one with the same arguments, under another key, is unknown.
-    pub is_in_doubt: bool,
+    /// What the store holds under [`Write::repeat_keys`].
+    pub similar: Vec<Operation>,
+    /// How often in the last day the agent has done [`Write::unsigned_action`] without a signature.
+    pub unsigned_today: u32,
     pub totals: Totals,
     /// The grant's mandates that stand, if its action takes any.
     pub mandates: Vec<Mandate>,
@@ -85,6 +88,24 @@ impl<'r> Write<'r> {
 
     pub fn fingerprint(&self) -> Digest {
         self.subject.arguments.fingerprint
+    }
+
+    /// The keys of the earlier operations that it may repeat.
+    pub fn repeat_keys(&self) -> Vec<Digest> {
+        let Subject { action, arguments, .. } = &self.subject;
+        let Some(money) = &action.money else { return self.note.stated.into_iter().collect() };
+        let argument = |name: &Name| scalar(arguments.values.get(name.as_str())?);
+        match (argument(&money.source), argument(&money.payee), arguments.amounts.get(AMOUNT)) {
+            (Some(account), Some(payee), Some(&amount)) => {
+                PaymentIdentity { account: &account, payee: &payee, amount }.keys()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Its action, if that can be performed without the customer's signature.
+    pub fn unsigned_action(&self) -> Option<&Name> {
+        (self.subject.action.approval() != Approval::Customer).then_some(self.subject.name)
     }
 
     /// Whether the grant's mandates bear on it at all.
@@ -144,9 +165,16 @@ impl<'r> Write<'r> {
     pub fn decide(mut self, mut history: History, issuer: &KeySet, new_id: OperationId) -> (Verdict, Asking) {
         let named = history.named.take().filter(|named| self.is_about(named));
         let is_named = named.is_some();
-        let earlier = named.or(history.earlier.take());
-        let is_reused =
-            !is_named && earlier.as_ref().is_some_and(|earlier| earlier.fingerprint() != self.fingerprint());
+        let is_retried = |similar: &&Operation| {
+            let may_be_retried = similar.repeats_until().is_some_and(|until| self.note.now < until);
+            self.idempotency_key().is_none()
+                && may_be_retried
+                && similar.is_of(self.grant())
+                && self.asks_same_as(similar)
+        };
+        let retried = history.similar.iter().find(is_retried).cloned();
+        let earlier = named.or(history.earlier.take()).or(retried);
+        let is_reused = !is_named && earlier.as_ref().is_some_and(|earlier| !self.asks_same_as(earlier));
         if let Some(earlier) = earlier.as_ref().filter(|_| !is_reused) {
             self.note.record.operation = Some(earlier.id().clone());
             self.note.record.repeat = true;
@@ -166,12 +194,22 @@ impl<'r> Write<'r> {
         (verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal))))), asking)
     }
 
+    /// Whether it asks for what `earlier` did. The catalog may since have given an argument a default, or the action
+    /// another name.
+    fn asks_same_as(&self, earlier: &Operation) -> bool {
+        let is_renamed = self.subject.rules.catalog.tool(earlier.action().as_str()).is_none();
+        let is_same_action =
+            earlier.action() == self.subject.name || is_renamed && self.idempotency_key().is_some();
+        earlier.fingerprint() == self.fingerprint()
+            || is_same_action && earlier.stated().is_some() && earlier.stated() == self.note.stated
+    }
+
     /// PAP Operations 6, checks 1 and 2. If not, the call is taken as if it had no approval.
     fn is_about(&self, named: &Operation) -> bool {
         let is_callers = named.is_of(self.grant())
             && named.action() == self.subject.name
             && (self.subject.action.approval() != Approval::Relayed || self.is_offered_to_caller(named));
-        is_callers && (named.fingerprint() == self.fingerprint() || named.sent_at().is_some())
+        is_callers && (self.asks_same_as(named) || named.sent_at().is_some())
     }
 
     /// Any session of the user to whom the terms were put may approve them (PAP Operations 3).
@@ -179,4 +217,17 @@ impl<'r> Write<'r> {
         operation.session().map(|session| &session.user)
             == self.note.session.as_ref().map(|session| &session.user)
     }
+}
+
+/// The hash of those of a write's arguments that the agent sent, in their one spelling.
+pub(super) fn stated(grant: &Grant, arguments: &Arguments, sent: &Value) -> Digest {
+    let is_sent = |name: &str| sent.get(name).is_some_and(|value| !value.is_null());
+    let mut stated: Value = arguments
+        .values
+        .iter()
+        .filter(|(name, _)| is_sent(name))
+        .map(|(name, value)| (name, value.clone()))
+        .collect();
+    stated.sort_all_objects();
+    Digest::of_parts(&[b"arguments", grant.agent.key().as_bytes(), stated.to_string().as_bytes()])
 }

@@ -48,7 +48,7 @@ impl Case<'_> {
     }
 
     fn have_terms_moved(&self, operation: &Operation) -> bool {
-        self.terms.as_ref().is_ok_and(|(terms, _)| *terms != operation.revision().terms)
+        self.terms.as_ref().is_ok_and(|(terms, _)| !terms.offers_same_as(&operation.revision().terms))
     }
 
     /// Takes whatever a repeat brings to an operation that waits: a proof, a relayed approval, or a mandate.
@@ -63,14 +63,17 @@ impl Case<'_> {
         let is_proven = proving.due(subject.rules, note.now).is_none();
         let relayed =
             relayed.filter(|approval| is_proven && approval.revision == waiting.revision().hash.to_string());
+        // What this caller approves is done within its own sign-in's limits.
+        let approved =
+            |waiting: Operation, proving| waiting.with(proving).for_sign_in(note.record.family.clone());
         let step = match (relayed, self.covering().filter(|_| is_proven), &subject.arguments.intent) {
-            (Some(approval), ..) => waiting.with(proving).approve_on_word(approval, note.entry()),
+            (Some(approval), ..) => approved(waiting, proving).approve_on_word(approval, note.entry()),
             (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
-                waiting.with(proving).approve_under(mandate, None, note.entry())
+                approved(waiting, proving).approve_under(mandate, None, note.entry())
             }
             (None, Some(mandate), Some(signed)) => {
                 let layers = intent::verify(subject.rules, issuer, mandate, &waiting, signed, note.now)?;
-                waiting.with(proving).approve_under(mandate, Some(layers), note.entry())
+                approved(waiting, proving).approve_under(mandate, Some(layers), note.entry())
             }
             _ if proving == *waiting.proving() => return Ok(self.report(waiting)),
             _ => {
@@ -88,7 +91,9 @@ impl Case<'_> {
 
     fn report(&self, earlier: Operation) -> Verdict {
         let answer = self.asking().answer(self.write.subject.rules, &earlier, self.write.note.now);
-        let answer = answer.map(|report| earlier.mark_repeat(report));
+        // To the model, a call that its host takes up again after the approval is still the first one.
+        let is_resumed = self.write.note.resumes.as_ref() == Some(earlier.id());
+        let answer = answer.map(|report| if is_resumed { report } else { earlier.mark_repeat(report) });
         self.tell(earlier, answer)
     }
 

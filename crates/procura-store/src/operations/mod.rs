@@ -1,14 +1,18 @@
 //! Operations, and the totals that they add up to.
 
+mod due;
+
 use jiff::Timestamp;
+use procura_formats::Digest;
 use procura_rules::agent::Agent;
+use procura_rules::grant::Grant;
 use procura_rules::limits::{DAY, MONTH, Spent, Totals};
 use procura_rules::money::Money;
-use procura_rules::operation::{Operation, State};
+use procura_rules::operation::{Operation, Recent};
 use procura_rules::record::Step;
-use procura_rules::{CustomerId, GrantId, History, OperationId, Write};
+use procura_rules::{CustomerId, GrantId, History, Name, OperationId, Write};
 
-use crate::sql::{body, json, millis, number, optional, query, text};
+use crate::sql::{Query, body, json, millis, number, optional, query, text};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
@@ -19,8 +23,56 @@ impl Connection {
     /// The customer's operations that may still change, oldest first.
     pub async fn open_operations(&mut self, customer: &CustomerId) -> Result<Vec<Operation>> {
         let sql =
-            "SELECT body FROM operations WHERE customer = $1 AND due_at IS NOT NULL ORDER BY created_at";
-        self.bodies(query(sql).bind(customer.as_str())).await
+            "SELECT body, id FROM operations WHERE customer = $1 AND due_at IS NOT NULL ORDER BY created_at";
+        self.readable_operations(query(sql).bind(customer.as_str())).await
+    }
+
+    /// For a statement that selects `body, id`. An operation that cannot be read can never be sent, so it is logged and
+    /// left out, and does not stand in the way of a disconnect.
+    pub(crate) async fn readable_operations(&mut self, statement: Query) -> Result<Vec<Operation>> {
+        let mut operations = Vec::new();
+        for row in self.rows(statement).await? {
+            match body(&row, 0) {
+                Ok(operation) => operations.push(operation),
+                Err(error) => tracing::error!(%error, operation = text(&row, 1)?, "an operation is left out"),
+            }
+        }
+        Ok(operations)
+    }
+
+    /// The latest payments of which the bank reports more than the customer signed for.
+    pub async fn overcharged_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
+        let sql = "SELECT body, id FROM operations WHERE overcharged_at IS NOT NULL ORDER BY overcharged_at DESC LIMIT $1";
+        self.readable_operations(query(sql).bind(i64::from(limit))).await
+    }
+
+    /// The customer's latest two operations under each of these repeat keys, since one may be the asker itself.
+    pub async fn similar_operations(
+        &mut self,
+        customer: &CustomerId,
+        keys: &[Digest],
+        now: Timestamp,
+    ) -> Result<Vec<Operation>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let under_key = |place: usize| {
+            format!(
+                "SELECT body FROM (SELECT body FROM operations WHERE customer = $1 AND repeat_key = ${} \
+                 AND repeat_key_until > $2 ORDER BY repeat_key_until DESC LIMIT 2) AS latest",
+                place + 3
+            )
+        };
+        let sql = (0..keys.len()).map(under_key).collect::<Vec<_>>().join(" UNION ALL ");
+        let statement = query(sql).bind(customer.as_str()).bind(millis(now));
+        self.bodies(keys.iter().fold(statement, |statement, key| statement.bind(key.to_string()))).await
+    }
+
+    /// All that bears on sending `operation` now.
+    pub async fn recent(&mut self, operation: &Operation, now: Timestamp) -> Result<Recent> {
+        let totals = self.totals(operation.customer(), operation.agent(), now).await?;
+        let similar = self.similar_operations(operation.customer(), &operation.repeat_keys(), now).await?;
+        Ok(Recent { totals, similar })
     }
 
     /// A grant's latest operations that went to the bank.
@@ -69,13 +121,6 @@ impl Connection {
             Ok((operation, agrees))
         };
         self.rows(statement).await?.iter().map(read).collect()
-    }
-
-    /// Operations that recovery must look at, longest due first.
-    pub async fn due_operations(&mut self, now: Timestamp, limit: u32) -> Result<Vec<Operation>> {
-        let sql =
-            "SELECT body FROM operations WHERE due_at IS NOT NULL AND due_at <= $1 ORDER BY due_at LIMIT $2";
-        self.bodies(query(sql).bind(millis(now)).bind(i64::from(limit))).await
     }
 
     /// Totals follow the agent and not the grant, so that connecting again resets nothing.
@@ -136,37 +181,60 @@ impl Tx {
             None => None,
         };
         let mandates = if write.takes_mandates() { self.mandates(grant, now).await? } else { Vec::new() };
-        let is_in_doubt = !mandates.is_empty() && self.has_unknown_twin(write).await?;
-        Ok(History { earlier, named, was_declined, is_in_doubt, totals, mandates, waiting, held_up })
+        let similar = self.similar_operations(&grant.customer, &write.repeat_keys(), now).await?;
+        let unsigned_today = match write.unsigned_action() {
+            Some(action) => self.count_unsigned(grant, action, now - DAY).await?,
+            None => 0,
+        };
+        Ok(History {
+            earlier,
+            named,
+            was_declined,
+            similar,
+            unsigned_today,
+            totals,
+            mandates,
+            waiting,
+            held_up,
+        })
     }
 
-    async fn has_unknown_twin(&mut self, write: &Write<'_>) -> Result<bool> {
-        let sql = "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
-                   AND repeats_until IS NOT NULL AND repeats_until = $4 ORDER BY created_at LIMIT 32";
-        let statement = query(sql).bind(write.grant().customer.as_str()).bind(write.grant().agent.key());
-        let statement = statement.bind(write.fingerprint().to_string()).bind(millis(Timestamp::MAX));
-        Ok(self
-            .bodies::<Operation>(statement)
-            .await?
-            .iter()
-            .any(|twin| *twin.stored_state() == State::Unknown))
+    /// The count follows the agent and not the grant, as the totals do.
+    async fn count_unsigned(&mut self, grant: &Grant, action: &Name, since: Timestamp) -> Result<u32> {
+        let sql = "SELECT COUNT(*) FROM operations \
+                   WHERE customer = $1 AND unsigned_action = $2 AND created_at > $3 AND agent = $4";
+        let statement = query(sql).bind(grant.customer.as_str()).bind(action.as_str());
+        let row = self.row(statement.bind(millis(since)).bind(grant.agent.key())).await?;
+        Ok(row.map_or(Ok(0), |row| number(&row, 0))?.try_into().unwrap_or(u32::MAX))
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.
     pub async fn apply(&mut self, step: Step) -> Result<Operation> {
         let (operation, entries) = step.into_parts();
         self.record_all(&entries).await?;
+        self.holding(Some(operation.customer()))?.put_operation(&operation).await?;
+        Ok(operation)
+    }
+}
+
+impl Connection {
+    /// Writes an operation's body, and the columns that it is found by.
+    pub(crate) async fn put_operation(&mut self, operation: &Operation) -> Result<()> {
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
                        waits_until, repeats_until, due_at, sent_at, declined_at, held_up, stands_until, \
-                       mandate_id, charged_at, debit, body, account, amount, reference) \
+                       mandate_id, charged_at, debit, body, account, amount, reference, \
+                   repeat_key, repeat_key_until, unsigned_action, overcharged_at) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, \
-                   $19, $20, $21) \
+                   $19, $20, $21, $22, $23, $24, $25) \
                    ON CONFLICT (id) DO UPDATE SET waits_until = excluded.waits_until, \
                        repeats_until = excluded.repeats_until, due_at = excluded.due_at, sent_at = excluded.sent_at, \
                        declined_at = excluded.declined_at, held_up = excluded.held_up, \
                        stands_until = excluded.stands_until, mandate_id = excluded.mandate_id, \
                        charged_at = excluded.charged_at, debit = excluded.debit, body = excluded.body, \
-                   account = excluded.account, amount = excluded.amount, reference = excluded.reference";
+                   account = excluded.account, amount = excluded.amount, reference = excluded.reference, \
+                   repeat_key = excluded.repeat_key, repeat_key_until = excluded.repeat_key_until, \
+                   unsigned_action = excluded.unsigned_action, overcharged_at = excluded.overcharged_at";
+        let repeat_key = operation.repeat_key();
         let payment = operation.revision().terms.payment.as_ref();
         let statement = query(sql)
             .bind(operation.id().as_str())
@@ -186,11 +254,14 @@ impl Tx {
             .bind(operation.charge().map(|(mandate, _)| mandate.as_str()))
             .bind(operation.charge().map(|(_, at)| millis(at)))
             .bind(operation.debit().map_or(0, Money::minor_units))
-            .bind(json(&operation)?)
+            .bind(json(operation)?)
             .bind(payment.map(|payment| payment.account.as_str()))
             .bind(payment.map(|payment| payment.amount.minor_units()))
-            .bind(operation.reference());
-        self.holding(Some(operation.customer()))?.run(statement).await?;
-        Ok(operation)
+            .bind(operation.reference())
+            .bind(repeat_key.map(|(key, _)| key.to_string()))
+            .bind(repeat_key.map(|(_, until)| millis(until)))
+            .bind(operation.unsigned_action().map(Name::as_str))
+            .bind(operation.overcharge().and(operation.sent_at()).map(millis));
+        self.run(statement).await.map(drop)
     }
 }

@@ -1,5 +1,7 @@
 //! The store's format, which is the number of its migrations.
 
+mod format_2;
+
 use procura_formats::Digest;
 
 use crate::sql::{query, text};
@@ -9,11 +11,11 @@ use crate::{Connection, Result, StoreError};
 /// when only a stored body takes a form that the release before cannot read. That release's nodes are still running
 /// while it is made, and for a while after.
 pub(crate) const SCHEMA: Schema = Schema(&[
-    include_str!("../migrations/0001_tables.sql"),
+    include_str!("../../migrations/0001_tables.sql"),
     concat!(
-        include_str!("../migrations/0002/operations.sql"),
-        include_str!("../migrations/0002/logins.sql"),
-        include_str!("../migrations/0002/disputes.sql"),
+        include_str!("../../migrations/0002/operations.sql"),
+        include_str!("../../migrations/0002/logins.sql"),
+        include_str!("../../migrations/0002/disputes.sql"),
     ),
 ]);
 
@@ -77,6 +79,9 @@ impl Connection {
             let words = self.dialect.words.iter();
             self.script(&words.fold((*sql).to_owned(), |sql, (word, meaning)| sql.replace(word, meaning)))
                 .await?;
+            if SCHEMA.0.get(1) == Some(sql) {
+                self.fill_format_2().await?;
+            }
             let note = query("INSERT INTO migrations (number, hash) VALUES ($1, $2)");
             self.run(note.bind(number).bind(Digest::of(sql).to_string())).await?;
         }

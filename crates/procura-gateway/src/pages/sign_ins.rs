@@ -1,0 +1,163 @@
+//! An agent's sign-ins and standing mandates, as the customer sees them, and ending one sign-in.
+
+use axum::extract::{Path, State};
+use axum::response::Response;
+use procura_rules::grant::Grant;
+use procura_rules::mandate::{Circumstances, Mandate, MandateState, Survey};
+use procura_rules::operation::Withdrawal;
+use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::sign_in::SignIn;
+use procura_rules::text::moment;
+use procura_rules::token::FamilyEnd;
+use procura_rules::{FamilyId, OperationId, Rules};
+use procura_store::StoreError;
+use serde::{Deserialize, Serialize};
+
+use super::problem::Message;
+use super::view::{day, tone};
+use super::{ACCOUNT, Problem, page};
+use crate::Gateway;
+use crate::login::Posted;
+
+/// For one grant. Only an agent that signs in by password, again and again, comes near it.
+const MAX_SIGN_INS: u32 = 100;
+
+/// The consent page seals these into its form, so they can be serialized.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct AccessView {
+    /// The latest first.
+    pub(super) sign_ins: Vec<SignInView>,
+    pub(super) has_more_sign_ins: bool,
+    pub(super) mandates: Vec<MandateView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SignInView {
+    pub(super) id: FamilyId,
+    pub(super) heading: String,
+    /// What it may do and until when, in a sentence or two.
+    pub(super) terms: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct MandateView {
+    pub(super) id: OperationId,
+    pub(super) path: String,
+    pub(super) summary: String,
+    pub(super) label: String,
+    pub(super) tone: String,
+    pub(super) explanation: String,
+    /// The heading of the sign-in that it serves, unless that has ended.
+    pub(super) sign_in: Option<String>,
+}
+
+/// The sign-ins of a grant whose tokens still work, the latest consent first.
+pub(super) async fn open_sign_ins(gateway: &Gateway, grant: &Grant) -> Result<Vec<SignIn>, StoreError> {
+    let now = gateway.clock.now();
+    if !grant.is_live(now) {
+        return Ok(Vec::new());
+    }
+    gateway.store.read().await?.sign_ins(&grant.id, MAX_SIGN_INS + 1, now).await
+}
+
+fn heading(sign_in: &SignIn) -> String {
+    let how = if sign_in.allowance.by_password { " with your password" } else { "" };
+    format!("Signed in{how} on {}", moment(sign_in.allowance.given_at))
+}
+
+impl AccessView {
+    /// `mandates` are those that stand under `grant`. For them it asks the bank, but does not wait long.
+    pub(super) async fn read(
+        gateway: &Gateway,
+        grant: &Grant,
+        mandates: &[Mandate],
+    ) -> Result<Self, StoreError> {
+        let (rules, now) = (gateway.rules(), gateway.clock.now());
+        let sign_ins = open_sign_ins(gateway, grant).await?;
+        let totals = gateway.store.read().await?.totals(&grant.customer, &grant.agent, now).await?;
+        let findings = gateway.survey(Survey::clear(&rules, grant, mandates, now)).await?;
+        let describe = |mandate: &Mandate| {
+            let served = sign_ins.iter().find(|sign_in| sign_in.consent_number() == Some(mandate.serves()));
+            let part = served.map(|sign_in| sign_in.part_of(grant.clone()));
+            let outlook = mandate.outlook(Circumstances {
+                rules: &rules,
+                grant: part.as_ref(),
+                totals,
+                findings: &findings,
+                now,
+            });
+            let operation = mandate.operation();
+            MandateView {
+                id: operation.id().clone(),
+                path: operation.path(),
+                summary: operation.revision().terms.summary.clone(),
+                label: outlook.state.label().to_owned(),
+                tone: if outlook.state == MandateState::InForce { tone::GOOD } else { tone::WAIT }.to_owned(),
+                explanation: outlook.explanation,
+                sign_in: served.map(heading),
+            }
+        };
+        let shown =
+            sign_ins.iter().zip(0..MAX_SIGN_INS).map(|(sign_in, _)| SignInView::of(&rules, grant, sign_in));
+        let shown: Vec<SignInView> = shown.collect();
+        Ok(Self {
+            has_more_sign_ins: sign_ins.len() > shown.len(),
+            sign_ins: shown,
+            mandates: mandates.iter().map(describe).collect(),
+        })
+    }
+}
+
+impl SignInView {
+    fn of(rules: &Rules, grant: &Grant, sign_in: &SignIn) -> Self {
+        let part = sign_in.part_of(grant.clone());
+        let scopes: Vec<_> = part.scopes.iter().filter_map(|scope| rules.catalog.scope(scope)).collect();
+        let descriptions: Vec<&str> = scopes.iter().map(|scope| scope.description.as_str()).collect();
+        let may = match &descriptions {
+            _ if part.scopes == grant.scopes => "All that the agent may do".to_owned(),
+            none if none.is_empty() => "Nothing".to_owned(),
+            some => some.join("; "),
+        };
+        let accounts = match part.accounts.values().map(String::as_str).collect::<Vec<_>>() {
+            none if none.is_empty() => "no account".to_owned(),
+            some => some.join(" and "),
+        };
+        let limits = part.limits.filter(|_| scopes.iter().any(|scope| scope.moves_money));
+        let limits = limits.map(|limits| format!(" Up to {limits}.")).unwrap_or_default();
+        let terms = format!("{may}, with {accounts}, until {}.{limits}", day(part.expires_at));
+        Self { id: sign_in.family.id.clone(), heading: heading(sign_in), terms }
+    }
+}
+
+/// Ends one sign-in with its mandates and its waiting requests, and leaves the agent's other sign-ins as they are.
+pub(super) async fn end(
+    State(gateway): State<Gateway>,
+    Path(id): Path<String>,
+    Posted { visit, .. }: Posted,
+) -> Result<Response, Problem> {
+    let id = FamilyId::parse(&id).ok_or_else(Problem::not_found)?;
+    let mut tx = gateway.store.begin_urgent(visit.customer()).await?;
+    let now = gateway.clock.now();
+    let sign_in = tx.sign_in(&id).await?.ok_or_else(Problem::not_found)?;
+    // To anybody but its customer, a sign-in does not exist.
+    let own = tx.grant(&sign_in.family.grant).await?.filter(|(grant, _)| grant.customer == *visit.customer());
+    let (grant, _) = own.ok_or_else(Problem::not_found)?;
+    let reason = FamilyEnd::EndedByCustomer;
+    // The agent may have ended it since the page was drawn, which leaves its mandates standing.
+    if grant.is_live(now) && sign_in.family.ended != Some(reason) {
+        tx.change_family(&grant, &id, |family| family.ended = Some(reason)).await?;
+        let event = Event::SignOut { family: id, reason };
+        tx.record(&Entry::new(Actors::of(&gateway.rules(), &grant, now), event, now)).await?;
+        gateway
+            .withdraw(&mut tx, &grant.customer, Withdrawal::Disconnect, |it| it.belongs_to(&sign_in))
+            .await?;
+    }
+    tx.commit().await?;
+    page(&Message {
+        bank: &gateway.brand,
+        title: "That sign-in has ended",
+        text: "It can do nothing more, and its standing mandates and waiting requests have ended with it. What had \
+               already gone to the bank is in the agent's activity. The agent's other sign-ins go on.",
+        link: (ACCOUNT, "See your agents"),
+    })
+}

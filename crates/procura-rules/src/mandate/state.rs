@@ -1,0 +1,215 @@
+//! Whether a standing mandate can pay just now. Every page, and `list_mandates`, shows what is worked out here.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::survey::{Finding, Findings};
+use super::{Mandate, Payee};
+use crate::decide::check_scope;
+use crate::grant::Grant;
+use crate::limits::Totals;
+use crate::money::Money;
+use crate::{Rules, text};
+
+/// The first thing that keeps a mandate from paying, if anything does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MandateState {
+    InForce,
+    UsedUp,
+    /// The sign-in that it serves has ended or, to an agent, is not the caller's.
+    OtherSignIn,
+    /// The bank or the customer no longer lets the agent make this payment, or the bank now makes it another way.
+    NotAllowed,
+    AccountGone,
+    PayeesChanged,
+    /// The bank has stopped the agent, put the customer on hold, or paused all payments.
+    Paused,
+    NotStarted,
+    /// Its own limit for a week or a month is spent for now, or the agent's is.
+    LimitReached,
+    NeedsProof,
+}
+
+/// All that a mandate's state depends on, beside the mandate.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances<'a> {
+    pub rules: &'a Rules,
+    /// The part of the grant that the mandate's sign-in has. `None` if that sign-in has ended.
+    pub grant: Option<&'a Grant>,
+    pub totals: Totals,
+    pub findings: &'a Findings,
+    pub now: Timestamp,
+}
+
+/// A mandate's state, with what is left of it and the words for both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outlook {
+    pub state: MandateState,
+    /// The most that it would pay today, in one payment or several. It is zero unless it is in force.
+    pub left_now: Money,
+    /// For the customer. An agent can pass it on as it is.
+    pub explanation: String,
+}
+
+impl MandateState {
+    /// A heading for the customer.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::InForce => "Mandate in force",
+            Self::UsedUp => "Mandate used up",
+            Self::NotStarted => "Mandate not started yet",
+            Self::Paused | Self::LimitReached => "Mandate cannot pay for now",
+            Self::NeedsProof => "Mandate needs your ID for each payment",
+            Self::OtherSignIn | Self::NotAllowed | Self::AccountGone | Self::PayeesChanged => {
+                "Mandate cannot pay"
+            }
+        }
+    }
+}
+
+impl Mandate {
+    pub fn outlook(&self, circumstances: Circumstances<'_>) -> Outlook {
+        let nothing = Money::new(0, self.terms.budget.currency());
+        match self.obstacle(circumstances) {
+            Some((state, explanation)) => Outlook { state, left_now: nothing, explanation },
+            None => Outlook {
+                state: MandateState::InForce,
+                left_now: self.left_now(),
+                explanation: self.what_is_left(circumstances),
+            },
+        }
+    }
+
+    fn finding(&self, payee: &Payee, findings: &Findings) -> Option<Finding> {
+        findings.0.get(&self.route_to(&payee.id)).copied()
+    }
+
+    /// The names of the payees that the bank no longer has, or now describes otherwise.
+    fn changed_payees(&self, findings: &Findings) -> Vec<&str> {
+        let has_changed = |payee: &&Payee| match self.finding(payee, findings) {
+            Some(Finding::Quoted(details)) => details != payee.details,
+            finding => finding == Some(Finding::PayeeGone),
+        };
+        self.terms.payees.iter().filter(has_changed).map(|payee| payee.name.as_str()).collect()
+    }
+
+    /// What lasts comes before what passes by itself.
+    fn obstacle(&self, circumstances: Circumstances<'_>) -> Option<(MandateState, String)> {
+        let Circumstances { rules, grant, totals, findings, now } = circumstances;
+        let terms = &self.terms;
+        let because = |state: MandateState, why: &str| Some((state, why.to_owned()));
+        let was_found =
+            |finding| terms.payees.iter().any(|payee| self.finding(payee, findings) == Some(finding));
+
+        if terms.left_in_all(self.usage).minor_units() == 0 {
+            return because(MandateState::UsedUp, "It is used up, so the agent must ask you each time.");
+        }
+        let Some(grant) = grant.filter(|grant| grant.is_live(now)) else {
+            return because(
+                MandateState::OtherSignIn,
+                "It serves only the sign-in that it was signed for, which is no longer the one in use. You can move it when you next connect the agent.",
+            );
+        };
+        if rules.blocks(&grant.agent.id, grant.agent.domain.as_deref()) {
+            return because(MandateState::Paused, "We have stopped this agent for now.");
+        }
+        let action = rules.catalog.action(terms.action.as_str()).map(|(_, action)| action);
+        let Some(action) = action.filter(|action| self.is_for(action)) else {
+            return because(
+                MandateState::NotAllowed,
+                "We have changed how we make this payment since you signed, so the agent must ask you each time.",
+            );
+        };
+        let has_scope =
+            action.scope().is_some_and(|scope| check_scope(rules, grant, &grant.scopes, scope, now).is_ok());
+        if !has_scope || grant.limits.is_none() {
+            return because(MandateState::NotAllowed, "The agent is no longer allowed to make this payment.");
+        }
+        let is_shared = |account: &str| grant.accounts.contains_key(account);
+        let lacks_destination =
+            action.pays_own_account() && !terms.payees.iter().any(|payee| is_shared(&payee.id));
+        let is_closed =
+            terms.payees.iter().all(|payee| self.finding(payee, findings) == Some(Finding::AccountGone));
+        if !is_shared(terms.account.as_str()) || lacks_destination || is_closed {
+            return because(
+                MandateState::AccountGone,
+                "Its account is closed, or no longer shared with the agent.",
+            );
+        }
+        if self.changed_payees(findings).len() == terms.payees.len() {
+            return because(
+                MandateState::PayeesChanged,
+                "The payee's details have changed since you signed, so the agent must ask you each time.",
+            );
+        }
+        if was_found(Finding::CustomerOnHold) {
+            return because(MandateState::Paused, "We have put a hold on your profile. Please contact us.");
+        }
+        if rules.register.read_only {
+            return because(MandateState::Paused, "We have paused payments through agents for now.");
+        }
+        if text::day_of(now) < terms.first_day {
+            let why =
+                format!("It starts on {}. Until then the agent must ask you.", text::day(terms.first_day));
+            return because(MandateState::NotStarted, &why);
+        }
+        let least = Money::new(1, terms.budget.currency());
+        if self.left_now().minor_units() == 0 {
+            let why = "Its limit for 7 or 30 days is reached, so for now the agent must ask you each time.";
+            return because(MandateState::LimitReached, why);
+        }
+        if rules.check_limits(grant, totals, least, now).is_err() {
+            return because(MandateState::LimitReached, "A spending limit on this agent is reached for now.");
+        }
+        if action.proof.as_ref().is_some_and(|rule| rule.applies(Some(least), totals)) {
+            return because(
+                MandateState::NeedsProof,
+                "You must first prove who you are, so it does not pay by itself.",
+            );
+        }
+        None
+    }
+
+    fn what_is_left(&self, Circumstances { rules, totals, findings, .. }: Circumstances<'_>) -> String {
+        let terms = &self.terms;
+        let now = self.left_now();
+        let in_all = terms.left_in_all(self.usage);
+        let amount = match now == in_all {
+            true => format!("{in_all} is left."),
+            false => format!("{now} is left for now, and {in_all} in all."),
+        };
+        let uses = terms.uses_left(self.usage).map(|uses| format!("Payments left: {uses}."));
+        let changed = self.changed_payees(findings);
+        let changed = (!changed.is_empty())
+            .then(|| format!("It no longer pays {}, whose details have changed.", changed.join(" or ")));
+        let proof = rules.catalog.action(terms.action.as_str()).and_then(|(_, action)| action.proof.as_ref());
+        let proof = proof
+            .filter(|rule| rule.applies(Some(now), totals))
+            .map(|_| "For larger amounts you must first prove who you are.".to_owned());
+        let is_unchecked = terms.payees.iter().any(|payee| self.finding(payee, findings).is_none());
+        let unchecked =
+            is_unchecked.then(|| "We could not check its account and payees just now.".to_owned());
+        [Some(amount), uses, changed, proof, unchecked].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Its row in `list_mandates`, for the sign-in that came from consent number `sign_in`.
+    pub(crate) fn report(&self, sign_in: u32, circumstances: Circumstances<'_>) -> Value {
+        let serves_caller = self.serves() == sign_in;
+        let outlook = self
+            .outlook(Circumstances { grant: circumstances.grant.filter(|_| serves_caller), ..circumstances });
+        let terms = &self.operation.revision().terms;
+        json!({
+            "mandate_id": self.operation.id(),
+            "summary": terms.summary,
+            "terms": terms.values,
+            "state": outlook.state,
+            "explanation": outlook.explanation,
+            "left_now": outlook.left_now.decimal(),
+            "left_in_all": self.terms.left_in_all(self.usage).decimal(),
+            "uses_left": self.terms.uses_left(self.usage),
+            "serves_this_sign_in": serves_caller,
+        })
+    }
+}

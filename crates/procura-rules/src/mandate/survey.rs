@@ -1,0 +1,114 @@
+//! Asking the bank whether the accounts and payees of standing mandates are still as the customer signed for them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+
+use super::Mandate;
+use super::proposal::sample_payment;
+use crate::bank::{Bank, Customer, Subject, Work};
+use crate::grant::Grant;
+use crate::record::{Actors, Entry, Event};
+use crate::{AccountId, Cleared, Code, Name, Refusal, Rules};
+
+/// One payee, as paid from one account by one action.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Route {
+    pub(super) action: Name,
+    pub(super) account: AccountId,
+    pub(super) payee: String,
+}
+
+/// What the bank says of a [`Route`] today.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Finding {
+    /// With the hash of what its quote says of the payee.
+    Quoted(Digest),
+    PayeeGone,
+    AccountGone,
+    CustomerOnHold,
+}
+
+/// The look-ups that a payment to each payee of some mandates would make.
+#[derive(Debug)]
+pub struct Survey<'r> {
+    samples: BTreeMap<Route, Subject<'r>>,
+    now: Timestamp,
+}
+
+/// What a [`Survey`] found. It is empty where the bank was not asked, or did not answer.
+#[derive(Clone, Debug, Default)]
+pub struct Findings(pub(super) BTreeMap<Route, Finding>);
+
+impl Mandate {
+    pub(super) fn route_to(&self, payee: &str) -> Route {
+        Route {
+            action: self.terms.action.clone(),
+            account: self.terms.account.clone(),
+            payee: payee.to_owned(),
+        }
+    }
+}
+
+impl<'r> Survey<'r> {
+    /// For the customer's own pages. `None` where there is nothing to ask.
+    pub fn clear(
+        rules: &'r Rules,
+        grant: &Grant,
+        mandates: &[Mandate],
+        now: Timestamp,
+    ) -> Option<Cleared<Self>> {
+        let event = Event::Lookup { action: None, operation: None };
+        let entry = Entry::new(Actors::Customer(grant.customer.clone()), event, now);
+        Self::of(rules, &Arc::new(grant.clone()), mandates, now).map(|survey| Cleared::new(entry, survey))
+    }
+
+    pub(crate) fn of(
+        rules: &'r Rules,
+        grant: &Arc<Grant>,
+        mandates: &[Mandate],
+        now: Timestamp,
+    ) -> Option<Self> {
+        let mut samples = BTreeMap::new();
+        for mandate in mandates {
+            let terms = mandate.terms();
+            // What the catalog or the grant no longer allows is known without asking.
+            let Some(action) = rules.catalog.action(terms.action.as_str()) else { continue };
+            for payee in &terms.payees {
+                let sample = sample_payment(rules, action, grant, terms, &payee.id);
+                samples.extend(sample.ok().map(|sample| (mandate.route_to(&payee.id), sample)));
+            }
+        }
+        (!samples.is_empty()).then_some(Self { samples, now })
+    }
+}
+
+impl Work for Survey<'_> {
+    type Output = Findings;
+
+    async fn run(self, bank: &impl Bank) -> Findings {
+        let mut findings = Findings::default();
+        let mut customer: Option<Arc<Customer>> = None;
+        for (route, sample) in self.samples {
+            let details: Result<Digest, Refusal> = async {
+                let facts = sample.establish(bank, customer.clone(), self.now).await?;
+                customer = Some(Arc::clone(&facts.customer));
+                Ok(sample.quote(bank, &facts).await?.details(sample.rules, &sample.grant.id))
+            }
+            .await;
+            let finding = match details.map_err(|refusal| refusal.code()) {
+                Ok(details) => Finding::Quoted(details),
+                Err(Code::NotFound) => Finding::PayeeGone,
+                Err(Code::AccountNotGranted) => Finding::AccountGone,
+                Err(Code::CustomerInactive) => Finding::CustomerOnHold,
+                // A quote for the largest payment may be refused for lack of funds, which says nothing of the payee.
+                Err(Code::BankRefused) => continue,
+                Err(_) => break,
+            };
+            findings.0.insert(route, finding);
+        }
+        findings
+    }
+}

@@ -1,0 +1,165 @@
+//! Telling that a request looks like a repeat of another.
+//!
+//! A model that retries often makes a new idempotency key and rewords its memo. So a payment is known by its account,
+//! payee and amount alone, whichever of the customer's agents asks, and only the customer can say that they want it twice.
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use serde::{Deserialize, Serialize};
+
+use super::{Line, Operation, Payment, State};
+use crate::OperationId;
+use crate::limits::DAY;
+use crate::money::Money;
+use crate::text::moment;
+
+/// What has become of the other payment, from the least reason for care to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RepeatKind {
+    /// It waits for approval, so nothing has been paid.
+    Waiting,
+    Performed,
+    Declined,
+    /// It is approved, with the bank, or of unknown outcome.
+    Unconfirmed,
+}
+
+/// Another payment with the same account, payee and amount.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repeat {
+    pub of: OperationId,
+    pub kind: RepeatKind,
+    pub asked_at: Timestamp,
+}
+
+impl RepeatKind {
+    const ALL: [Self; 4] = [Self::Waiting, Self::Performed, Self::Declined, Self::Unconfirmed];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Performed => "performed",
+            Self::Declined => "declined",
+            Self::Unconfirmed => "unconfirmed",
+        }
+    }
+}
+
+/// What makes two payments the same one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PaymentIdentity<'a> {
+    pub(crate) account: &'a str,
+    pub(crate) payee: &'a str,
+    pub(crate) amount: Money,
+}
+
+impl PaymentIdentity<'_> {
+    /// Each kind has its own key, so that the store finds one of each without reading them all.
+    fn key(self, kind: RepeatKind) -> Digest {
+        // Where the bank checks the payee, the agent types it, and may space or case an IBAN differently next time.
+        let payee: String =
+            self.payee.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+        let amount = self.amount.to_string();
+        Digest::of_parts(&["payment", kind.as_str(), self.account, &payee, &amount].map(str::as_bytes))
+    }
+
+    pub(crate) fn keys(self) -> Vec<Digest> {
+        RepeatKind::ALL.map(|kind| self.key(kind)).into()
+    }
+}
+
+impl Payment {
+    fn identity(&self) -> PaymentIdentity<'_> {
+        PaymentIdentity { account: self.account.as_str(), payee: &self.payee, amount: self.amount }
+    }
+}
+
+impl Repeat {
+    /// The label of the line that warns of it, among the terms that the customer signs.
+    pub const LABEL: &str = "Looks like a repeat";
+
+    /// The one of `similar`, other than `own`, that most needs the customer's attention. `similar` are what the store
+    /// holds under a payment's repeat keys.
+    pub(crate) fn among(similar: &[Operation], own: &OperationId, now: Timestamp) -> Option<Self> {
+        let repeat = |other: &Operation| {
+            let (kind, _) = other.repeat_kind().filter(|(_, until)| now < *until && other.id != *own)?;
+            Some(Self { of: other.id.clone(), kind, asked_at: other.created_at })
+        };
+        similar.iter().filter_map(repeat).max_by_key(|repeat| (repeat.kind, repeat.asked_at))
+    }
+
+    /// Whether a mandate must leave the payment to the customer. None overrules their own no, or pays while the
+    /// first may still go through.
+    pub(crate) fn stops_mandate(&self, allows_repeats: bool) -> bool {
+        match self.kind {
+            RepeatKind::Waiting => false,
+            RepeatKind::Performed => !allows_repeats,
+            RepeatKind::Declined | RepeatKind::Unconfirmed => true,
+        }
+    }
+
+    pub fn for_the_customer(&self) -> String {
+        let asked = moment(self.asked_at);
+        match self.kind {
+            RepeatKind::Waiting => format!(
+                "The same payment was also asked for on {asked}, and waits for you. If you approve both, we pay twice."
+            ),
+            RepeatKind::Performed => format!(
+                "The same payment, asked for on {asked}, has been made already. If you approve this, we pay again."
+            ),
+            RepeatKind::Declined => format!("You declined the same payment, which was asked for on {asked}."),
+            RepeatKind::Unconfirmed => format!(
+                "The same payment, asked for on {asked}, may have been made already. If you approve this, we may pay twice."
+            ),
+        }
+    }
+
+    pub(crate) fn for_the_agent(&self) -> String {
+        let other = match self.kind {
+            RepeatKind::Waiting => "already waits for approval",
+            RepeatKind::Performed => "was performed in the last 24 hours",
+            RepeatKind::Declined => "was declined by the customer in the last 24 hours",
+            RepeatKind::Unconfirmed => "is under way, or may have been made",
+        };
+        format!(
+            "This looks like a repeat: a payment with the same account, payee and amount {other}. Tell the customer \
+             so. If you only meant to retry, leave this one unsigned."
+        )
+    }
+
+    pub(super) fn line(&self) -> Line {
+        Line { label: Self::LABEL.to_owned(), text: self.for_the_customer(), by_agent: false }
+    }
+}
+
+impl Operation {
+    /// What a later payment like this one would repeat, and until when that matters.
+    fn repeat_kind(&self) -> Option<(RepeatKind, Timestamp)> {
+        self.revision.terms.payment.as_ref()?;
+        let for_a_day = self.changed_at + DAY;
+        match &self.state {
+            State::Proposed => Some((RepeatKind::Waiting, self.revision.expires_at)),
+            State::Approved => Some((RepeatKind::Unconfirmed, self.revision.expires_at)),
+            State::Performing | State::Unknown => Some((RepeatKind::Unconfirmed, Timestamp::MAX)),
+            State::Performed(_) => Some((RepeatKind::Performed, for_a_day)),
+            State::Declined => Some((RepeatKind::Declined, for_a_day)),
+            state if state.is_forgotten() => Some((RepeatKind::Unconfirmed, for_a_day)),
+            State::Failed(_) | State::Expired | State::Cancelled(_) => None,
+        }
+    }
+
+    /// The key under which a later request finds it, and until when. A write that is no payment is found by the
+    /// arguments that its agent stated.
+    pub fn repeat_key(&self) -> Option<(Digest, Timestamp)> {
+        match &self.revision.terms.payment {
+            Some(payment) => self.repeat_kind().map(|(kind, until)| (payment.identity().key(kind), until)),
+            None => self.stated.zip(self.repeats_until()),
+        }
+    }
+
+    /// The keys of the payments that this one may repeat.
+    pub fn repeat_keys(&self) -> Vec<Digest> {
+        self.revision.terms.payment.as_ref().map(|payment| payment.identity().keys()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,91 @@
+//! The part of the migration to format 2 that SQL cannot do: filling the new columns from bodies and records.
+
+use procura_rules::operation::Operation;
+use procura_rules::record::{Entry, Event};
+use procura_rules::sign_in::{Allowance, SignIn};
+use procura_rules::token::Family;
+
+use crate::sql::{body, number, query, text};
+use crate::{Connection, Result};
+
+const PAGE: i64 = 500;
+
+impl Connection {
+    pub(super) async fn fill_format_2(&mut self) -> Result<()> {
+        self.fill_operations().await?;
+        self.fill_from_records().await?;
+        // A sign-in whose consent cannot be read has no known bounds, so its agent must sign in again.
+        self.script(
+            "DELETE FROM tokens WHERE family IN (SELECT id FROM families WHERE allowance IS NULL); \
+             DELETE FROM families WHERE allowance IS NULL",
+        )
+        .await
+    }
+
+    /// Only an operation that a later one may still repeat has anything for the new columns.
+    async fn fill_operations(&mut self) -> Result<()> {
+        let mut after = String::new();
+        loop {
+            let sql = "SELECT body, id FROM operations WHERE id > $1 ORDER BY id LIMIT $2";
+            let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
+            for row in &page {
+                match body::<Operation>(row, 0) {
+                    Ok(operation)
+                        if operation.repeat_key().is_none() && operation.unsigned_action().is_none() => {}
+                    Ok(operation) => self.put_operation(&operation).await?,
+                    Err(error) => {
+                        tracing::error!(%error, operation = text(row, 1)?, "an operation stays as it was")
+                    }
+                }
+            }
+            let Some(last) = page.last() else { return Ok(()) };
+            after = text(last, 1)?;
+        }
+    }
+
+    /// Format 1 has only in its records what each sign-in was allowed, and which outcomes staff settled.
+    async fn fill_from_records(&mut self) -> Result<()> {
+        // One pass over the largest table, with no time limit.
+        self.script(
+            "CREATE TEMPORARY TABLE places_to_read AS SELECT place FROM records \
+             WHERE kind IN ('consent', 'mediated_sign_in', 'settled') AND body IS NOT NULL; \
+             CREATE INDEX places_to_read_place ON places_to_read (place)",
+        )
+        .await?;
+        let mut after = -1;
+        loop {
+            let sql = "SELECT body, place FROM records WHERE place IN \
+                       (SELECT place FROM places_to_read WHERE place > $1 ORDER BY place LIMIT $2) ORDER BY place";
+            let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
+            for row in &page {
+                match body::<Entry>(row, 0) {
+                    Ok(entry) => self.fill_from(entry).await?,
+                    Err(error) => tracing::error!(%error, place = number(row, 1)?, "a record is passed over"),
+                }
+            }
+            let Some(last) = page.last() else { return self.script("DROP TABLE places_to_read").await };
+            after = number(last, 1)?;
+        }
+    }
+
+    async fn fill_from(&mut self, entry: Entry) -> Result<()> {
+        let (family, allowance) = match entry.event {
+            Event::Consent { grant, family, .. } => (family, Allowance::consented(&grant, entry.at)),
+            Event::MediatedSignIn { grant, family } => (family, Allowance::mediated(&grant, entry.at)),
+            Event::Settled { operation, .. } => {
+                let statement =
+                    query("SELECT body, id FROM operations WHERE id = $1").bind(operation.as_str());
+                for operation in self.readable_operations(statement).await? {
+                    self.put_operation(&operation.mark_settled_by_staff()).await?;
+                }
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        let statement = query("SELECT body FROM families WHERE id = $1").bind(family.as_str());
+        match self.body::<Family>(statement).await? {
+            Some(family) => self.put_sign_in(&SignIn { family, allowance }).await,
+            None => Ok(()),
+        }
+    }
+}
