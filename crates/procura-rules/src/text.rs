@@ -3,6 +3,8 @@
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 /// Every token and code that the gateway issues starts with this, so that one can be recognised
 /// where it does not belong.
@@ -19,6 +21,62 @@ pub fn is_deceptive(c: char) -> bool {
             | '\u{1D173}'..='\u{1D17A}' | '\u{E0000}'..='\u{E0FFF}')
 }
 
+/// The only emoji that are written with tag characters: the flags of England, Scotland and Wales.
+const TAG_FLAGS: [&str; 3] = [
+    "\u{1F3F4}\u{E0067}\u{E0062}\u{E0065}\u{E006E}\u{E0067}\u{E007F}",
+    "\u{1F3F4}\u{E0067}\u{E0062}\u{E0073}\u{E0063}\u{E0074}\u{E007F}",
+    "\u{1F3F4}\u{E0067}\u{E0062}\u{E0077}\u{E006C}\u{E0073}\u{E007F}",
+];
+
+fn is_joiner(c: char) -> bool {
+    matches!(c, '\u{200C}' | '\u{200D}')
+}
+
+fn is_emoji_selector(c: char) -> bool {
+    matches!(c, '\u{FE0E}' | '\u{FE0F}')
+}
+
+/// `text` as a person would see it, so that a model reads no more than they do. Line feeds stay.
+///
+/// A joiner or selector stays only where a script or an emoji can need it, since a run of them can spell a message.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    let mut rest = text.chars();
+    loop {
+        if let Some((flag, after)) =
+            TAG_FLAGS.iter().find_map(|flag| Some((flag, rest.as_str().strip_prefix(flag)?)))
+        {
+            shown.push_str(flag);
+            rest = after.chars();
+            continue;
+        }
+        let Some(c) = rest.next() else { return shown };
+        let previous = shown.chars().next_back().filter(|previous| !is_joiner(*previous));
+        let follows_script = previous.is_some_and(|previous| !previous.is_ascii());
+        let is_kept = if is_joiner(c) {
+            follows_script
+        } else if is_emoji_selector(c) {
+            let is_keycap = rest.as_str().starts_with('\u{20E3}');
+            (follows_script || is_keycap) && !previous.is_some_and(is_emoji_selector)
+        } else {
+            c == '\n' || !is_deceptive(c)
+        };
+        if is_kept {
+            shown.push(c);
+        } else if c.is_whitespace() && !(c == '\r' && rest.as_str().starts_with('\n')) {
+            shown.push(' ');
+        }
+    }
+}
+
+/// `text` in at most `max_chars` of printable ASCII, as payment networks want names. Accents are left off, and any other
+/// character becomes a question mark.
+pub(crate) fn ascii(text: &str, max_chars: usize) -> String {
+    let plain = line(text, usize::MAX);
+    let letters = plain.nfkd().filter(|c| !is_combining_mark(*c));
+    letters.map(|c| if c.is_ascii() { c } else { '?' }).take(max_chars).collect()
+}
+
 /// A time as a customer reads it.
 pub fn moment(time: Timestamp) -> String {
     time.strftime("%-d %b %Y, %H:%M UTC").to_string()
@@ -31,8 +89,8 @@ pub(crate) fn time(text: &str) -> String {
 
 /// One line of at most `max_chars`, with nothing hidden in it and no token.
 pub fn line(text: &str, max_chars: usize) -> String {
-    let visible = text.replace(is_deceptive, " ");
-    let words: Vec<&str> = visible.split_whitespace().filter(|word| !word.contains(SECRET_PREFIX)).collect();
+    let spaced = visible(&text.replace(is_deceptive, " "));
+    let words: Vec<&str> = spaced.split_whitespace().filter(|word| !word.contains(SECRET_PREFIX)).collect();
     let joined = words.join(" ");
     if joined.chars().count() <= max_chars {
         return joined;
@@ -77,5 +135,12 @@ mod tests {
         assert_eq!(line("a\u{3164}\u{AD}\u{E0100}b \u{2764}\u{FE0F}", 40), "a b \u{2764}\u{FE0F}");
         assert_eq!(line("abcdef", 4), "abc…");
         assert_eq!(line("use procura_secret_abc now", 40), "use now");
+    }
+
+    #[test]
+    fn a_name_is_made_fit_for_a_payment_network() {
+        assert_eq!(ascii("Café  Zoë\u{202E}Ｂar", 22), "Cafe Zoe Bar");
+        assert_eq!(ascii("Maple Street Rentals of Springfield", 22), "Maple Street Rentals o");
+        assert_eq!(ascii("李 Li", 22), "? Li");
     }
 }

@@ -38,8 +38,7 @@ pub(crate) struct Secrets {
 /// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
 pub(crate) fn write(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<Secrets> {
     let dir = &options.data;
-    let files =
-        [(CONFIG, config(options, ports, url, bank_url)?), ("catalog.toml", presets::BOTH.to_owned())];
+    let files = [(CONFIG, config(options, ports, url, bank_url)?), ("catalog.toml", catalog(options))];
     for path in files.iter().map(|(name, _)| dir.join(name)).filter(|path| path.exists()) {
         let is_ours = std::fs::read(&path)?.starts_with(BANNER.as_bytes());
         ensure!(
@@ -99,6 +98,14 @@ fn certificates(dir: &Path) -> Result<()> {
     save(dir.join(CERTIFICATE), &leaf.signed_by(&key, &root)?.pem())?;
     save(dir.join(KEY), &key.serialize_pem())?;
     save(dir.join(CA), &root.pem())
+}
+
+/// The root that `--trust-ca` names is there to stand in for any issuer, so it may issue every kind of credential.
+fn catalog(options: &Options) -> String {
+    match options.trust_ca {
+        Some(_) => presets::BOTH.replace("\ntypes = [", "\nissuers = [\"sandbox\", \"trusted\"]\ntypes = ["),
+        None => presets::BOTH.to_owned(),
+    }
 }
 
 fn config(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<String> {

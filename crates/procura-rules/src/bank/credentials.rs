@@ -2,11 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::{Bank, BankReply, Work};
+use super::{Bank, BankReply, Work, lacks, require};
 use crate::agent::Agent;
 use crate::catalog::{Credentials, Request, Values};
 use crate::record::{Actors, Entry, Event};
-use crate::{Cleared, CustomerId, Refusal, text};
+use crate::{Cleared, Code, CustomerId, Refusal, text};
+
+const WHAT: &str = "customer.credentials";
 
 /// It has no `Debug`, because it holds a password.
 pub struct CredentialCheck<'r> {
@@ -25,6 +27,21 @@ pub enum Checked {
     },
     /// An unknown account and a wrong password are one answer.
     Wrong,
+}
+
+fn unreadable() -> Refusal {
+    Refusal::new(
+        Code::BankUnavailable,
+        "The bank's systems gave no answer that could be read. Try again in a minute.",
+    )
+}
+
+impl Checked {
+    /// Whether a check failed on a reply that the catalog does not describe. That may be the bank's way of saying "wrong
+    /// password", so it must still count as a guess.
+    pub fn is_unreadable(refusal: &Refusal) -> bool {
+        *refusal == unreadable()
+    }
 }
 
 impl Credentials {
@@ -84,8 +101,20 @@ impl Work for CredentialCheck<'_> {
             let sent_to = step.sent_to.text(&reply).unwrap_or("the customer".into());
             return Ok(Checked::CodeSent { id: id.into(), sent_to: text::line(&sent_to, 100) });
         }
-        let customer =
-            customer.text(&reply).filter(|_| accepted.as_ref().is_none_or(|test| test.passes(&reply)));
-        Ok(customer.and_then(|id| CustomerId::parse(&id)).map_or(Checked::Wrong, Checked::Customer))
+        let verdict = accepted.as_ref().map(|test| test.result(&reply));
+        if verdict == Some(Some(false)) {
+            return Ok(Checked::Wrong);
+        }
+        // An outage must not be told to the customer as a wrong password.
+        let accepted = accepted.as_ref().map(|test| &test.field);
+        require(bank, WHAT, &reply, [customer].into_iter().chain(accepted)).map_err(|_| unreadable())?;
+        if verdict == Some(None) {
+            lacks(bank, WHAT, accepted);
+            return Err(unreadable());
+        }
+        Ok(customer
+            .text(&reply)
+            .and_then(|id| CustomerId::parse(&id))
+            .map_or(Checked::Wrong, Checked::Customer))
     }
 }

@@ -1,12 +1,12 @@
 //! The bank's own view of a customer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Bank, Fault, Work, fetch, gather, misfit};
-use crate::catalog::{CustomerLookups, List, Profile, Values, scalar};
+use super::{Bank, Fault, Work, fetch, gather, lacks, misfit, require};
+use crate::catalog::{CustomerLookups, IdNames, List, Ownership, Profile, Values, scalar};
 use crate::proof::Person;
 use crate::record::{Actors, Entry, Event};
 use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
@@ -20,13 +20,21 @@ pub struct Customer {
     name: String,
     person: Option<Person>,
     owners: Vec<String>,
-    accounts: BTreeMap<AccountId, String>,
+    accounts: Rows,
     read_at: Timestamp,
 }
 
+/// The rows of `customer.accounts` or `customer.payees` that are the customer's.
+#[derive(Clone, Debug, Default)]
+struct Rows {
+    /// Each with its name.
+    active: BTreeMap<AccountId, String>,
+    inactive: BTreeSet<AccountId>,
+}
+
 impl Customer {
-    /// How long a read may rely on this. A write never does.
-    pub const FRESH_FOR: SignedDuration = SignedDuration::from_mins(2);
+    /// How long a read may rely on this, and so how long a frozen customer's agent can read on. A write never does.
+    pub const FRESH_FOR: SignedDuration = SignedDuration::from_secs(10);
 
     pub fn id(&self) -> &CustomerId {
         &self.id
@@ -42,15 +50,24 @@ impl Customer {
 
     /// Each open account, with its name.
     pub fn accounts(&self) -> &BTreeMap<AccountId, String> {
-        &self.accounts
+        &self.accounts.active
+    }
+
+    /// Closed ones too, where the bank lists them.
+    pub(super) fn every_account(&self) -> impl Iterator<Item = &str> {
+        self.accounts.active.keys().chain(&self.accounts.inactive).map(AccountId::as_str)
     }
 
     pub(super) fn owners(&self) -> &[String] {
         &self.owners
     }
 
-    pub(super) fn is_known_as(&self, id: &str) -> bool {
-        self.id.as_str() == id || self.owners.iter().any(|owner| owner == id)
+    /// Whether `id`, found in the field of `ownership`, is this customer.
+    pub(super) fn is_owner(&self, id_names: &IdNames, ownership: &Ownership, id: &str) -> bool {
+        if id_names.means_customer_id(ownership) {
+            return self.id.as_str() == id;
+        }
+        self.owners.iter().any(|owner| owner == id)
     }
 
     pub(crate) fn read_at(&self) -> Timestamp {
@@ -81,11 +98,17 @@ impl Customer {
             }
             _ => fault.outage(),
         })?;
-        let is_active = lookups.profile.active.result(&profile);
-        if !is_active.ok_or_else(|| misfit(bank, "customer.profile lacks the field that `active` names"))? {
+        let Profile { name, owners, active, .. } = &lookups.profile;
+        let is_active = active.result(&profile);
+        // The bank may say nothing more of a customer who is on hold.
+        if is_active == Some(false) && !super::reports_error(&profile) {
             return Err(inactive());
         }
-        let owners: Vec<String> = match &lookups.profile.owners {
+        require(bank, "customer.profile", &profile, [&active.field, name].into_iter().chain(owners))?;
+        if !is_active.ok_or_else(|| lacks(bank, "customer.profile", [&active.field]))? {
+            return Err(inactive());
+        }
+        let owners: Vec<String> = match owners {
             Some(field) => field.all(&profile).into_iter().filter_map(scalar).map(Into::into).collect(),
             None => vec![id.to_string()],
         };
@@ -93,47 +116,57 @@ impl Customer {
         if owners.len() > MAX_OWNERS || owners.iter().any(String::is_empty) {
             return Err(misfit(bank, "a customer has an empty owner id, or more than 32").into());
         }
-        if lookups.profile.name.is_absent(&profile) {
-            bank.misfit("customer.profile lacks the field that `name` names");
-        }
         let mut customer = Self {
             id: id.clone(),
-            name: text::line(&lookups.profile.name.text(&profile).unwrap_or_default(), 100),
+            name: text::line(&name.text(&profile).unwrap_or_default(), 100),
             person: person(&lookups.profile, &profile),
             owners,
-            accounts: BTreeMap::new(),
+            accounts: Rows::default(),
             read_at: now,
         };
 
-        customer.accounts = customer.list(bank, "accounts", &lookups.accounts).await?;
+        customer.accounts =
+            customer.list(bank, "customer.accounts", &lookups.accounts, &lookups.id_names).await?;
         Ok(customer)
     }
 
-    /// The id and name of each row that is theirs and active.
     async fn list(
         &self,
         bank: &impl Bank,
         what: &str,
         list: &List,
-    ) -> Result<BTreeMap<AccountId, String>, Refusal> {
+        id_names: &IdNames,
+    ) -> Result<Rows, Refusal> {
         let values = Values::default().with("customer.id", self.id.as_str());
-        let (pages, mut found) = (gather(bank, &list.request, &values, &self.owners).await, BTreeMap::new());
-        for row in pages.map_err(Fault::outage)?.iter().flat_map(|page| list.rows.all(page)) {
-            if list.owner.as_ref().is_some_and(|field| field.is_absent(row))
-                || list.active.as_ref().is_some_and(|test| test.result(row).is_none())
+        let pages = gather(bank, &list.request, &values, &self.owners).await.map_err(Fault::outage)?;
+        for page in &pages {
+            require(bank, what, page, [&list.rows])?;
+        }
+        let ownership = list.ownership();
+        let in_a_row = format!("{what}, in one of its rows,");
+        let mut found = Rows::default();
+        for row in pages.iter().flat_map(|page| list.rows.all(page)).filter(|row| !row.is_null()) {
+            if let Some(ownership) = &ownership
+                && let Some(field) = ownership.field()
             {
-                bank.misfit(&format!(
-                    "a row of customer.{what} lacks the field that `owner` or `active` names"
-                ));
+                if !field.is_in(row) {
+                    return Err(lacks(bank, &in_a_row, [field]).into());
+                }
+                let mut owners = field.all(row).into_iter().filter_map(scalar);
+                if !owners.any(|owner| self.is_owner(id_names, ownership, &owner)) {
+                    continue;
+                }
             }
-            let is_theirs = list.owner.as_ref().is_none_or(|field| {
-                field.all(row).into_iter().filter_map(scalar).any(|owner| self.is_known_as(&owner))
-            });
-            if is_theirs && list.active.as_ref().is_none_or(|test| test.passes(row)) {
-                let id = list.id.text(row).and_then(|id| AccountId::parse(&id));
-                let id = id.ok_or_else(|| misfit(bank, &format!("a row of customer.{what} has no id")))?;
+            if let Some(test) = list.active.as_ref().filter(|test| !test.field.is_in(row)) {
+                return Err(lacks(bank, &in_a_row, [&test.field]).into());
+            }
+            let id = list.id.text(row).and_then(|id| AccountId::parse(&id));
+            if list.active.as_ref().is_none_or(|test| test.passes(row)) {
+                let id = id.ok_or_else(|| lacks(bank, &in_a_row, [&list.id]))?;
                 let name = text::line(&list.name.text(row).unwrap_or(id.as_str().into()), 100);
-                found.insert(id, name);
+                found.active.insert(id, name);
+            } else {
+                found.inactive.extend(id);
             }
         }
         Ok(found)
@@ -186,7 +219,9 @@ impl Work for PayeeLookup<'_> {
     type Output = Result<BTreeMap<AccountId, String>, Refusal>;
 
     async fn run(self, bank: &impl Bank) -> Self::Output {
-        let Some(list) = &self.0.rules.catalog.customer().payees else { return Ok(BTreeMap::new()) };
-        self.0.run(bank).await?.list(bank, "payees", list).await
+        let lookups = self.0.rules.catalog.customer();
+        let Some(list) = &lookups.payees else { return Ok(BTreeMap::new()) };
+        let customer = self.0.run(bank).await?;
+        Ok(customer.list(bank, "customer.payees", list, &lookups.id_names).await?.active)
     }
 }

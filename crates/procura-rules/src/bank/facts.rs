@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use serde_json::Value;
 
-use super::{Bank, BankReply, Customer, Fault, fetch, gather, misfit, read_reply};
-use crate::catalog::{Action, Amounts, FEE, Lookup, Owned, Ownership, Quote, Style, Values, scalar};
-use crate::decide::Arguments;
+use super::sharing::{Sharing, Suspicion};
+use super::{Bank, BankReply, Customer, Fault, fetch, gather, lacks, misfit, read_reply, require};
+use crate::catalog::{Action, Amounts, FEE, Field, Owned, Quote, Shown, Style, Values, scalar};
+use crate::decide::arguments::{Arguments, not_granted};
 use crate::grant::Grant;
 use crate::money::Money;
 use crate::operation::{Operation, Terms};
@@ -87,7 +88,6 @@ impl<'r> Subject<'r> {
         let facts = self.check_accounts(customer)?;
         for (name, owned, id) in self.arguments.owned(self.action) {
             let Owned::Lookup(lookup) = owned else { continue };
-            let lookup = self.rules.catalog.lookup(lookup).ok_or(Fault::Unavailable)?;
             if !self.owns(bank, &facts, lookup, &id).await? {
                 // One answer for "somebody else's" and "nobody's", so that ids cannot be probed.
                 let text = format!(
@@ -102,21 +102,50 @@ impl<'r> Subject<'r> {
     /// An account in the grant may since have been closed, or passed to somebody else.
     pub(crate) fn check_accounts(&self, customer: Arc<Customer>) -> Result<Facts, Refusal> {
         self.arguments.check_accounts(self.action, customer.accounts())?;
-        Ok(Facts { customer })
+        let facts = Facts { customer };
+        // The bank's API can check that an id is the customer's, but is not told which accounts they shared.
+        let left_to_bank = self.arguments.owned(self.action).filter(|(_, owned, _)| **owned == Owned::Bank);
+        for (name, _, id) in left_to_bank {
+            if facts.sharing(self.rules, &self.grant).is_kept_back(name.as_str(), &id) {
+                return Err(not_granted(name));
+            }
+        }
+        Ok(facts)
     }
 
-    async fn owns(&self, bank: &impl Bank, facts: &Facts, lookup: &Lookup, id: &str) -> Result<bool, Fault> {
+    async fn owns(&self, bank: &impl Bank, facts: &Facts, name: &Name, id: &str) -> Result<bool, Fault> {
+        let lookup = self.rules.catalog.lookup(name).ok_or(Fault::Unavailable)?;
+        // The id is still only the agent's text, so it must add nothing to a filter that it is a part of.
+        if lookup.request.joins("id") && !id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
+            return Ok(false);
+        }
         let values = Values::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
-        let mut pages = match gather(bank, &lookup.request, &values, facts.customer.owners()).await {
-            Err(Fault::Missing | Fault::Forbidden | Fault::Rejected) => return Ok(false),
-            other => other?,
-        };
-        pages.retain_mut(|page| facts.keep_own(bank, &self.grant, &lookup.ownership, page));
-        Ok(pages.iter().flat_map(|page| lookup.id.all(page)).filter_map(scalar).any(|found| found == id))
+        let sharing = facts.sharing(self.rules, &self.grant);
+        let suspicion = Suspicion::of(lookup.is_confined());
+        let what = format!("lookups.{name}");
+        // Each owner is asked alone, since one of them not having it says nothing of the others.
+        let owners = facts.customer.owners();
+        let turns =
+            if lookup.request.is_for_each_owner() { owners.chunks(1).collect() } else { vec![owners] };
+        for owners in turns {
+            let pages = match gather(bank, &lookup.request, &values, owners).await {
+                Err(Fault::Missing | Fault::Forbidden | Fault::Rejected) => continue,
+                other => other?,
+            };
+            for mut page in pages {
+                require(bank, &what, &page, [&lookup.id].into_iter().chain(lookup.ownership.field()))?;
+                if sharing.keep_own(&lookup.ownership, suspicion, &mut page)
+                    && lookup.id.all(&page).into_iter().filter_map(scalar).any(|found| found == id)
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Takes `Facts`, so that nobody is quoted for another customer's payee.
-    pub(crate) async fn quote(&self, bank: &impl Bank, _: &Facts) -> Result<Quoted, Refusal> {
+    pub(crate) async fn quote(&self, bank: &impl Bank, facts: &Facts) -> Result<Quoted, Refusal> {
         let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
         let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
         // What the bank would refuse anyway is better refused before the customer is asked to sign it.
@@ -127,8 +156,35 @@ impl<'r> Subject<'r> {
             return Err(Refusal::new(Code::BankRefused, reason));
         }
         let reply = read_reply(bank, reply)?;
-        let quoted = Quoted::read(quote, &reply, self.rules.catalog.amounts(self.action).within(&reply));
-        Ok(quoted.ok_or_else(|| misfit(bank, &format!("the quote of {} lacks a term", self.name)))?)
+        let what = format!("the quote of {}", self.name);
+        let terms = || quote.terms.values().map(|term| &term.field);
+        require(bank, &what, &reply, terms().chain(&quote.expires))?;
+
+        // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
+        let suspicion = Suspicion::of(self.rules.catalog.is_confined(self.action, &quote.request));
+        let mut shared = reply.clone();
+        if !facts.sharing(self.rules, &self.grant).prune(&mut shared, suspicion)
+            || terms().any(|field| field.get(&shared) != field.get(&reply))
+        {
+            let text = "This concerns an account that the customer has not shared with this agent. \
+                        Ask them to connect again and share it.";
+            return Err(Refusal::new(Code::AccountNotGranted, text));
+        }
+
+        let amounts = self.rules.catalog.amounts(self.action).within(&reply);
+        let quoted = Quoted::read(quote, &reply, amounts).map_err(|field| {
+            misfit(bank, &format!("in {what}, `{field}` is not what the catalog says it is"))
+        })?;
+        let mut values = self.values();
+        for (name, term) in &quoted.terms {
+            values.set(format!("quote.{name}"), term.raw.clone());
+        }
+        if self.action.request.is_broken_by(&values) {
+            let problem =
+                format!("a value would end the quotation marks around it in the request of {}", self.name);
+            return Err(misfit(bank, &problem).into());
+        }
+        Ok(quoted)
     }
 
     /// Asks the bank's fraud system, if the catalog names one.
@@ -142,38 +198,21 @@ impl<'r> Subject<'r> {
             values.set("operation.account", payment.account.as_str());
             values.set("operation.payee", payment.payee.as_str());
         }
-        match fetch(bank, &screen.request, &values).await {
-            Ok(reply) if screen.allow.passes(&reply) => Ok(()),
-            Ok(_) => Err(Refusal::new(
-                Code::BankRefused,
-                "The bank's own checks stopped it, and only the bank can say why.",
-            )),
-            Err(fault) => Err(fault.outage()),
+        let reply = fetch(bank, &screen.request, &values).await.map_err(Fault::outage)?;
+        require(bank, "customer.screen", &reply, [&screen.allow.field])?;
+        if screen.allow.result(&reply).ok_or_else(|| lacks(bank, "customer.screen", [&screen.allow.field]))? {
+            return Ok(());
         }
+        Err(Refusal::new(
+            Code::BankRefused,
+            "The bank's own checks stopped it, and only the bank can say why.",
+        ))
     }
 }
 
 impl Facts {
-    /// Drops from a reply whatever is not the customer's, or not shared. False if that is all of it.
-    pub(super) fn keep_own(
-        &self,
-        bank: &impl Bank,
-        grant: &Grant,
-        ownership: &Ownership,
-        reply: &mut Value,
-    ) -> bool {
-        if let Ownership::Account(field) | Ownership::Owner(field) = ownership
-            && field.is_absent(reply)
-        {
-            bank.misfit("a reply lacks the field that its `ownership` names, so none of it is shown");
-        }
-        let is_shared =
-            |id: &str| grant.accounts.contains_key(id) && self.customer.accounts().contains_key(id);
-        match ownership {
-            Ownership::Account(field) => field.retain(reply, &is_shared),
-            Ownership::Owner(field) => field.retain(reply, &|id: &str| self.customer.is_known_as(id)),
-            Ownership::Public | Ownership::Request | Ownership::Bank => true,
-        }
+    pub(super) fn sharing<'a>(&'a self, rules: &'a Rules, grant: &'a Grant) -> Sharing<'a> {
+        Sharing::new(&self.customer, grant, &rules.catalog.customer().id_names)
     }
 }
 
@@ -189,24 +228,33 @@ impl Quoted {
         Digest::of(rules.seal.derive(&["payee details", grant.as_str(), &raw.to_string()]))
     }
 
-    fn read(quote: &Quote, reply: &Value, amounts: Amounts) -> Option<Self> {
+    /// Fails with the field whose value cannot be used.
+    fn read<'q>(quote: &'q Quote, reply: &Value, amounts: Amounts) -> Result<Self, &'q Field> {
         let mut quoted = Self::default();
-        for (name, term) in &quote.terms {
-            let raw = term.field.get(reply)?;
-            let shown = term.style.apply(raw, amounts)?;
-            let text = match term.style {
-                Style::Amount => amounts.read(raw)?.to_string(),
-                Style::Last4 => format!("ending {}", text::line(&scalar(&shown)?, 4)),
-                Style::AsIs => text::time(&text::line(&scalar(raw)?, 200)),
-            };
-            if name.as_str() == FEE && term.style == Style::Amount {
-                quoted.fee = Some(amounts.read(raw).filter(|fee| fee.minor_units() >= 0)?);
+        for (name, declared) in &quote.terms {
+            let term = Term::read(declared, reply, amounts).ok_or(&declared.field)?;
+            if name.as_str() == FEE && declared.style == Style::Amount {
+                let fee = amounts.read(&term.raw).filter(|fee| fee.minor_units() >= 0);
+                quoted.fee = Some(fee.ok_or(&declared.field)?);
             }
-            quoted.terms.insert(name.get().clone(), Term { raw: raw.clone(), shown, text });
+            quoted.terms.insert(name.get().clone(), term);
         }
         if let Some(field) = &quote.expires {
-            quoted.expires_at = Some(field.text(reply)?.parse().ok()?);
+            quoted.expires_at = Some(field.text(reply).and_then(|time| time.parse().ok()).ok_or(field)?);
         }
-        Some(quoted)
+        Ok(quoted)
+    }
+}
+
+impl Term {
+    fn read(declared: &Shown, reply: &Value, amounts: Amounts) -> Option<Self> {
+        let raw = declared.field.get(reply)?;
+        let shown = declared.style.apply(raw, amounts)?;
+        let text = match declared.style {
+            Style::Amount => amounts.read(raw)?.to_string(),
+            Style::Last4 => format!("ending {}", text::line(&scalar(&shown)?, 4)),
+            Style::AsIs | Style::Single => text::time(&text::line(&scalar(raw)?, 200)),
+        };
+        Some(Self { raw: raw.clone(), shown, text })
     }
 }

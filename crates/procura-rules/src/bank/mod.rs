@@ -8,6 +8,7 @@ mod customer;
 mod facts;
 mod notice;
 mod read;
+mod sharing;
 mod status;
 mod write;
 
@@ -20,10 +21,10 @@ pub use self::customer::{Customer, CustomerLookup, PayeeLookup};
 pub(crate) use self::facts::{Facts, Quoted, Subject};
 pub use self::notice::Notice;
 pub use self::read::Read;
-pub(crate) use self::status::plain_meaning;
+pub(crate) use self::status::{Meaning, plain_meaning};
 pub use self::write::{Attempt, Enquiry, News};
 pub(crate) use self::write::{Heard, ReplyFormat, Tracking};
-use crate::catalog::{Request, Values};
+use crate::catalog::{Field, Request, Values};
 use crate::{Code, Refusal};
 
 /// The most pages that the gateway follows for one owner, where it gathers a whole list.
@@ -134,6 +135,47 @@ async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<V
     read_reply(bank, bank.send(&request.fill(values).ok_or(Fault::Missing)?).await)
 }
 
+/// Where most APIs put an error, and where they say that there was none.
+const ERROR_MEMBERS: [&str; 2] = ["error", "errors"];
+const SUCCESS_MEMBERS: [&str; 2] = ["success", "ok"];
+
+/// Holds a 2xx reply to the fields that the catalog declares for it. One that lacks any, or reports an error, says
+/// nothing of the customer: read as it stands, it would pass for "no accounts" or "not theirs".
+fn require<'f>(
+    bank: &impl Bank,
+    what: &str,
+    reply: &Value,
+    declared: impl IntoIterator<Item = &'f Field>,
+) -> Result<(), Fault> {
+    let declared: Vec<&Field> = declared.into_iter().collect();
+    let missing: Vec<&Field> = declared.iter().copied().filter(|field| !field.is_in(reply)).collect();
+    if !missing.is_empty() {
+        return Err(lacks(bank, what, missing));
+    }
+    require_success(bank, what, reply, declared)
+}
+
+/// A catalog that reads `error` or `success` itself expects them, as in a failed payment's details.
+fn require_success<'f>(
+    bank: &impl Bank,
+    what: &str,
+    reply: &Value,
+    declared: impl IntoIterator<Item = &'f Field>,
+) -> Result<(), Fault> {
+    let is_verdict =
+        |field: &Field| ERROR_MEMBERS.iter().chain(&SUCCESS_MEMBERS).any(|name| field.starts_at(name));
+    if reports_error(reply) && !declared.into_iter().any(is_verdict) {
+        return Err(misfit(bank, &format!("the reply to {what} is a 2xx, but reports an error")));
+    }
+    Ok(())
+}
+
+/// Names the fields and never a value, since the log must hold none of the customer's data.
+fn lacks<'f>(bank: &impl Bank, what: &str, missing: impl IntoIterator<Item = &'f Field>) -> Fault {
+    let names: Vec<String> = missing.into_iter().map(|field| format!("`{field}`")).collect();
+    misfit(bank, &format!("the reply to {what} lacks {}", names.join(", ")))
+}
+
 /// Whether a 2xx reply is an error in the way that most APIs write one, whatever else it holds.
 fn reports_error(body: &Value) -> bool {
     let says_something = |member: &Value| match member {
@@ -144,8 +186,8 @@ fn reports_error(body: &Value) -> bool {
         Value::Array(items) => !items.is_empty(),
         Value::Object(members) => !members.is_empty(),
     };
-    ["error", "errors"].iter().filter_map(|name| body.get(name)).any(says_something)
-        || ["success", "ok"].iter().any(|name| body.get(name) == Some(&Value::Bool(false)))
+    ERROR_MEMBERS.iter().filter_map(|name| body.get(name)).any(says_something)
+        || SUCCESS_MEMBERS.iter().any(|name| body.get(name) == Some(&Value::Bool(false)))
 }
 
 fn rooted(body: Value) -> Option<Value> {

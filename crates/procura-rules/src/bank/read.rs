@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Bank, Facts, Fault, Work, fetch_page, gather, misfit};
-use crate::catalog::Action;
+use super::sharing::Suspicion;
+use super::{Bank, Facts, Fault, Work, fetch_page, gather, lacks, misfit, require_success};
+use crate::catalog::{Action, Ownership, Shape, Shown};
 use crate::decide::{Arguments, Note};
 use crate::grant::Grant;
 use crate::{Answer, Name, Refusal, Rules};
@@ -46,16 +47,9 @@ impl Read<'_> {
         };
 
         let mut result = Map::new();
-        for mut page in pages {
-            if let (Some((grant, facts)), Some(ownership)) = (&self.reader, self.action.ownership())
-                && !facts.keep_own(bank, grant, ownership, &mut page)
-            {
-                return Err(Fault::Missing.into());
-            }
+        for page in self.keep_own(bank, pages)? {
             let Some(Value::Object(shown)) = self.action.response.show(&page, amounts) else {
-                return Err(
-                    misfit(bank, &format!("the reply to {} does not fit its `response`", self.name)).into()
-                );
+                return Err(self.unfit(bank, &page).into());
             };
             merge(&mut result, shown);
         }
@@ -65,9 +59,86 @@ impl Read<'_> {
         }
         Ok(result)
     }
+
+    /// The pages, once each is as the catalog describes it, without what this sign-in may not see.
+    fn keep_own(&self, bank: &impl Bank, mut pages: Vec<Value>) -> Result<Vec<Value>, Fault> {
+        let shown = self.action.response.fields();
+        let filter = self.action.ownership().and_then(Ownership::field);
+        let declared = || shown.iter().map(|shown| &shown.field).chain(filter);
+        for page in &pages {
+            if !resembles(&shown, page) || filter.is_some_and(|field| !field.is_in(page)) {
+                return Err(lacks(bank, self.name.as_str(), declared().filter(|field| !field.is_in(page))));
+            }
+            require_success(bank, self.name.as_str(), page, declared())?;
+        }
+        let (Some((grant, facts)), Some(ownership)) = (&self.reader, self.action.ownership()) else {
+            return Ok(pages);
+        };
+        let sharing = facts.sharing(self.rules, grant);
+        let suspicion = Suspicion::of(self.rules.catalog.is_confined(self.action, &self.action.request));
+        let had_pages = !pages.is_empty();
+        pages.retain_mut(|page| sharing.keep_own(ownership, suspicion, page));
+        if had_pages && pages.is_empty() {
+            return Err(Fault::Missing);
+        }
+        if pages.len() > 1 {
+            let mut seen = HashSet::new();
+            pages.iter_mut().for_each(|page| drop_repeats(page, "", &mut seen));
+        }
+        Ok(pages)
+    }
+
+    /// Names each field that is not what `response` says it is.
+    fn unfit(&self, bank: &impl Bank, page: &Value) -> Fault {
+        let amounts = self.rules.catalog.amounts(self.action);
+        let is_unfit = |shown: &Shown| {
+            Shape::try_from(vec![shown.clone()]).is_ok_and(|alone| alone.show(page, amounts).is_none())
+        };
+        let names: Vec<String> = self
+            .action
+            .response
+            .fields()
+            .into_iter()
+            .filter(is_unfit)
+            .map(|shown| format!("`{}`", shown.field))
+            .collect();
+        let problem = format!(
+            "in the reply to {}, {} is not what `response` says it is; a list must be written with []",
+            self.name,
+            names.join(", ")
+        );
+        misfit(bank, &problem)
+    }
 }
 
-/// Joins the lists of several pages. A joint account may be listed under two owners.
+/// Whether a reply is the one that `response` describes. Any one field may be optional, but not all of them. An error
+/// has a `status`, `code` or `message` too, so those count only where there is nothing else to go by.
+fn resembles(response: &[Shown], reply: &Value) -> bool {
+    let is_telling =
+        |shown: &&Shown| !["status", "code", "message"].iter().any(|name| shown.field.starts_at(name));
+    let is_present = |shown: &Shown| shown.field.is_in(reply);
+    match response.iter().find(is_telling) {
+        Some(_) => response.iter().filter(is_telling).any(is_present),
+        None => response.is_empty() || response.iter().any(is_present),
+    }
+}
+
+/// A joint account may be listed under two owners. Rows are compared as the bank wrote them, since two payments can look
+/// alike in the fields that the agent sees. `seen` has the rows of earlier pages, each with the path to its list.
+fn drop_repeats(value: &mut Value, path: &str, seen: &mut HashSet<(String, Value)>) {
+    match value {
+        Value::Array(rows) => {
+            rows.retain(|row| !seen.contains(&(path.to_owned(), row.clone())));
+            seen.extend(rows.iter().map(|row| (path.to_owned(), row.clone())));
+        }
+        Value::Object(members) => {
+            members.iter_mut().for_each(|(key, member)| drop_repeats(member, &format!("{path}.{key}"), seen));
+        }
+        _ => {}
+    }
+}
+
+/// Joins the lists of several pages.
 fn merge(into: &mut Map<String, Value>, page: Map<String, Value>) {
     if into.is_empty() {
         *into = page;
@@ -75,11 +146,7 @@ fn merge(into: &mut Map<String, Value>, page: Map<String, Value>) {
     }
     for (key, value) in page {
         match (into.entry(key).or_insert(Value::Null), value) {
-            (Value::Array(rows), Value::Array(mut more)) => {
-                let seen: HashSet<&Value> = rows.iter().collect();
-                more.retain(|row| !seen.contains(row));
-                rows.append(&mut more);
-            }
+            (Value::Array(rows), Value::Array(mut more)) => rows.append(&mut more),
             (Value::Object(members), Value::Object(more)) => merge(members, more),
             (slot @ Value::Null, value) => *slot = value,
             _ => {}

@@ -1,12 +1,14 @@
 //! An action, as the catalog declares it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
 use super::argument::{Argument, Owned};
 use super::field::{Field, Shape, Shown};
 use super::outcome::Outcome;
+use super::ownership::Ownership;
 use super::request::Request;
 use super::requirement::ProofRule;
 use super::template::Template;
@@ -27,12 +29,16 @@ pub(crate) struct Action {
     /// Declines a relayed approval that the agent says it gave itself.
     #[serde(default)]
     pub(crate) needs_user: bool,
+    /// How often in 24 hours one agent may do this for one customer without their signature.
+    pub(crate) daily_limit: Option<NonZeroU32>,
     #[serde(default)]
     pub(crate) input: BTreeMap<At<Name>, Argument>,
     pub(crate) request: Request,
     pub(crate) response: At<Shape>,
     /// Optional here so that its absence gets a better message than "missing".
     pub(super) ownership: Option<At<Ownership>>,
+    /// `false` is the catalog's word that the reply holds nothing of an account that the request does not name.
+    pub(super) spans_accounts: Option<bool>,
     pub(crate) summary: Option<At<Template>>,
     pub(super) amount_format: Option<AmountFormat>,
     pub(crate) money: Option<MoneyRule>,
@@ -61,22 +67,6 @@ pub enum Approval {
     Relayed,
     /// The customer signs at the bank.
     Customer,
-}
-
-/// Why a reply holds nothing but the customer's own.
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Ownership {
-    /// It is the same for everybody.
-    Public,
-    /// The request names the customer, or something already found to be theirs.
-    Request,
-    /// The bank's API checks, from the signed statement of who acts for whom.
-    Bank,
-    /// The gateway keeps only what has a granted account in this field.
-    Account(Field),
-    /// The gateway keeps only what has the customer, or one of their owner ids, in this field.
-    Owner(Field),
 }
 
 #[derive(Debug, Deserialize)]

@@ -205,6 +205,24 @@ impl Argument {
                 && matches!(self.keyword("format"), Some("date" | "date-time"))
     }
 
+    /// Whether its schema leaves only letters, digits and `_.-`, and spaces if `or_spaces`. Regular expressions cannot be
+    /// compared in general, so only a pattern of one such class counts: `^[A-Za-z0-9]{1,20}$`.
+    pub(super) fn is_alphanumeric(&self, or_spaces: bool) -> bool {
+        let parts = self
+            .keyword("pattern")
+            .and_then(|pattern| pattern.strip_prefix("^[")?.strip_suffix('$')?.split_once(']'));
+        let is_plain = parts.is_some_and(|(class, repeat)| {
+            let singles = ["A-Z", "a-z", "0-9", "A-F", "a-f"]
+                .iter()
+                .fold(class.to_owned(), |rest, range| rest.replace(range, "x"));
+            // Anywhere but last, a hyphen would make a range of its own.
+            let singles = singles.strip_suffix('-').unwrap_or(&singles);
+            singles.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c) || or_spaces && c == ' ')
+                && repeat.chars().all(|c| c.is_ascii_digit() || "*+{,}".contains(c))
+        });
+        self.keyword("type") == Some("string") && (is_plain || self.keyword("format") == Some("uuid"))
+    }
+
     /// Whether the agent can put words of its own in it. Those never enter the bank's summary.
     pub(crate) fn is_free_text(&self) -> bool {
         let is_checked = matches!(self.ownership, Some(Owned::Account | Owned::Lookup(_)));

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::action::Ownership;
 use super::field::{Field, Test};
+use super::ownership::{IdNames, Ownership};
 use super::request::Request;
 use crate::Name;
 use crate::source::At;
@@ -20,6 +20,9 @@ pub(crate) struct CustomerLookups {
     /// Tells the bank of a new passkey.
     pub(crate) notice: Option<Notice>,
     pub(crate) credentials: Option<Credentials>,
+    /// Worked out from the whole catalog, once it is read.
+    #[serde(skip)]
+    pub(crate) id_names: IdNames,
 }
 
 #[derive(Debug, Deserialize)]
@@ -43,8 +46,20 @@ pub(crate) struct List {
     pub(crate) rows: Field,
     pub(crate) id: Field,
     pub(crate) name: Field,
-    pub(crate) owner: Option<Field>,
+    /// At most one of these three is given. They mean what they do in an action's `ownership`.
+    pub(super) owner: Option<Field>,
+    pub(super) customer_id: Option<Field>,
+    pub(super) owner_id: Option<Field>,
     pub(crate) active: Option<Test>,
+}
+
+impl List {
+    /// What says of each row whose it is. Without it, the request is trusted to list only the customer's.
+    pub(crate) fn ownership(&self) -> Option<Ownership> {
+        let by_customer_id = self.customer_id.clone().map(Ownership::CustomerId);
+        let by_owner_id = self.owner_id.clone().map(Ownership::OwnerId);
+        by_customer_id.or(by_owner_id).or(self.owner.clone().map(Ownership::Owner))
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -98,4 +113,6 @@ pub(crate) struct Lookup {
     /// Where the reply repeats the identifier, so that a loose match or another route cannot pass.
     pub(crate) id: Field,
     pub(crate) ownership: At<Ownership>,
+    /// As in an action.
+    pub(super) spans_accounts: Option<bool>,
 }

@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{AMOUNT, CURRENCY};
+use crate::bank::{Meaning, plain_meaning};
 use crate::source::{Mistakes, Review, Source};
 
 /// Stands in a draft wherever only the bank's engineer can know the answer.
@@ -40,6 +41,19 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "Write \"minor-units\", \"decimal-string\" or \"number\", as your API has it",
     ),
 ];
+
+/// The list of `outcome.states` in which a draft suggests a status, going by its words alone.
+pub fn likely_state(status: &str) -> &'static str {
+    let is_done = ["settled", "completed", "complete", "succeeded", "posted", "paid", "done"]
+        .iter()
+        .any(|word| status.eq_ignore_ascii_case(word));
+    match plain_meaning(status, true) {
+        Some(Meaning::Failed) => "failed",
+        Some(Meaning::Returned) => "returned",
+        _ if is_done => "settled",
+        _ => "pending",
+    }
+}
 
 type Node<'a> = Spanned<DeValue<'a>>;
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::money::{AmountFormat, Currency, Money};
+use crate::text;
 
 const MAX_STEPS: usize = 16;
 
@@ -76,13 +77,24 @@ impl Field {
         Self(vec![Step::Key(name.to_owned())])
     }
 
+    /// The name of the last member on this path.
+    pub(crate) fn name(&self) -> &str {
+        let last =
+            self.0.iter().rev().find_map(|step| if let Step::Key(key) = step { Some(key) } else { None });
+        last.map_or("", String::as_str)
+    }
+
+    /// Whether this path goes through the reply's own member `name`.
+    pub(crate) fn starts_at(&self, name: &str) -> bool {
+        matches!(self.0.first(), Some(Step::Key(key)) if key == name)
+    }
+
     pub(crate) fn is_named(&self, name: &str) -> bool {
         matches!(self.0.last(), Some(Step::Key(key)) if key == name)
     }
 
     /// Every value at this path, with a list at its end taken apart too.
     pub(crate) fn all<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
-        let items = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let found = self.0.iter().fold(vec![root], |values, step| match step {
             Step::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
             Step::Row(row) => values.into_iter().filter_map(|value| value.get(row)).collect(),
@@ -116,11 +128,10 @@ impl Field {
     }
 
     /// Drops each row whose value at this path fails `keep`. False if `root` itself fails.
-    pub(crate) fn retain(&self, root: &mut Value, keep: &impl Fn(&str) -> bool) -> bool {
-        fn walk(steps: &[Step], value: &mut Value, keep: &impl Fn(&str) -> bool) -> bool {
+    pub(crate) fn retain(&self, root: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
+        fn walk(steps: &[Step], value: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
             match (steps.split_first(), value) {
-                (None, Value::Array(ids)) => ids.iter().filter_map(scalar).any(|id| keep(&id)),
-                (None, value) => scalar(value).is_some_and(|id| keep(&id)),
+                (None, value) => keep(value),
                 (Some((Step::Key(key), rest)), value) => {
                     value.get_mut(key).is_some_and(|next| walk(rest, next, keep))
                 }
@@ -135,14 +146,53 @@ impl Field {
         walk(&self.0, root, keep)
     }
 
-    /// Whether there is something to look in, and yet nothing at this path: most likely a misspelling.
-    pub(crate) fn is_absent(&self, root: &Value) -> bool {
-        if self.lists() == 0 {
-            return self.get(root).is_none_or(|value| value.as_array().is_some_and(Vec::is_empty));
+    /// Whether a reply has this path. It does if any row of a list has, or if the list is empty. A null at the path's
+    /// end is the bank saying "none", and so is a null in place of a list.
+    pub(crate) fn is_in(&self, root: &Value) -> bool {
+        fn walk(steps: &[Step], value: &Value) -> bool {
+            match (steps.split_first(), value) {
+                (None, _) => true,
+                (Some((Step::Key(key), rest)), _) => value.get(key).is_some_and(|next| walk(rest, next)),
+                (Some((Step::Row(row), rest)), _) => value.get(row).is_some_and(|next| walk(rest, next)),
+                (Some((Step::Each, rest)), Value::Array(rows)) => {
+                    rows.is_empty() || rows.iter().any(|row| walk(rest, row))
+                }
+                (Some((Step::Each, _)), _) => value.is_null(),
+            }
         }
-        let list = Self(self.0.iter().take_while(|step| **step != Step::Each).cloned().collect());
-        let is_empty_list = list.get(root).is_some_and(|rows| rows.as_array().is_none_or(Vec::is_empty));
-        !is_empty_list && self.all(root).is_empty()
+        walk(&self.0, root)
+    }
+
+    /// The first list that this path goes through, or `root` if it goes through none.
+    pub(crate) fn rows_mut<'a>(&self, root: &'a mut Value) -> Option<&'a mut Value> {
+        let depth = self.0.iter().position(|step| *step == Step::Each).unwrap_or(0);
+        self.0.iter().take(depth).try_fold(root, |value, step| match step {
+            Step::Key(key) => value.get_mut(key),
+            Step::Row(row) => value.get_mut(row),
+            Step::Each => None,
+        })
+    }
+
+    /// The steps into the rows that hold this field. There are none if the reply itself holds it.
+    fn steps_to_rows(&self) -> &[Step] {
+        let depth = self.0.iter().rposition(|step| *step == Step::Each).map_or(0, |last| last + 1);
+        self.0.get(..depth).unwrap_or_default()
+    }
+
+    /// Whether dropping a row by `filter` drops this field with it.
+    pub(super) fn is_within_rows_of(&self, filter: &Self) -> bool {
+        self.0.starts_with(filter.steps_to_rows())
+    }
+
+    /// The member called `name` of the rows that hold this field.
+    pub(super) fn in_same_rows(&self, name: &str) -> Self {
+        Self([self.steps_to_rows(), &[Step::Key(name.to_owned())]].concat())
+    }
+
+    /// This field in each row of the list `rows`.
+    pub(super) fn in_rows_of(&self, rows: &Self) -> Self {
+        let each = (!rows.ends_in_list()).then_some(Step::Each);
+        Self(rows.0.iter().cloned().chain(each).chain(self.0.iter().cloned()).collect())
     }
 
     pub(crate) fn lists(&self) -> usize {
@@ -165,6 +215,38 @@ pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
         Value::Number(number) => Some(number.as_str().into()),
         Value::Bool(flag) => Some(flag.to_string().into()),
         _ => None,
+    }
+}
+
+/// The rows of a list, or a value that is no list alone.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+fn holds_rows(value: &Value) -> bool {
+    match value {
+        Value::Array(rows) => !rows.is_empty(),
+        Value::Object(members) => members.values().any(holds_rows),
+        _ => false,
+    }
+}
+
+/// `value` with nothing hidden in any text or member's name. Strangers write some of the bank's data, such as the memo
+/// of an incoming payment.
+fn visible(value: &Value) -> Value {
+    match value {
+        Value::String(text) => text::visible(text).into(),
+        Value::Array(rows) => rows.iter().map(visible).collect(),
+        Value::Object(members) => {
+            let shown = members.iter().filter_map(|(name, member)| {
+                let shown_name = text::visible(name);
+                // A name with something hidden in it must not take the place of the real one.
+                let is_impostor = shown_name != *name && members.contains_key(&shown_name);
+                (!is_impostor).then(|| (shown_name, visible(member)))
+            });
+            shown.collect()
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => value.clone(),
     }
 }
 
@@ -233,6 +315,8 @@ pub(crate) struct Shown {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
     AsIs,
+    /// As it is, provided that there is no list in it.
+    Single,
     Amount,
     Last4,
 }
@@ -243,6 +327,7 @@ impl TryFrom<String> for Shown {
     fn try_from(text: String) -> Result<Self, String> {
         let (path, style) = match text.split_once(" as ") {
             None => (text.as_str(), Style::AsIs),
+            Some((path, "single")) => (path, Style::Single),
             Some((path, "amount")) => (path, Style::Amount),
             Some((path, "last4")) => (path, Style::Last4),
             Some((_, other)) => {
@@ -257,6 +342,7 @@ impl From<Shown> for String {
     fn from(Shown { field, style }: Shown) -> Self {
         match style {
             Style::AsIs => field.to_string(),
+            Style::Single => format!("{field} as single"),
             Style::Amount => format!("{field} as amount"),
             Style::Last4 => format!("{field} as last4"),
         }
@@ -268,10 +354,11 @@ impl Style {
     pub(crate) fn apply(self, value: &Value, amounts: Amounts) -> Option<Value> {
         match self {
             _ if value.is_null() => Some(Value::Null),
-            Self::AsIs => Some(value.clone()),
+            Self::Single if holds_rows(value) => None,
+            Self::AsIs | Self::Single => Some(visible(value)),
             Self::Amount => amounts.read(value).map(|money| money.decimal().into()),
             Self::Last4 => {
-                let text = scalar(value)?;
+                let text = text::visible(&scalar(value)?);
                 Some(text.chars().skip(text.chars().count().saturating_sub(4)).collect::<String>().into())
             }
         }
@@ -362,20 +449,15 @@ impl Shape {
         }
     }
 
-    /// Whether all that is shown lies in the rows that `filter` goes through.
-    pub(super) fn is_within_rows_of(&self, filter: &Field) -> bool {
-        let mut shape = self;
-        for step in filter.0.iter().take_while(|_| filter.lists() > 0) {
-            match (step, shape) {
-                (Step::Each, _) => return matches!(shape, Self::List(_)),
-                (Step::Key(key), Self::Object(members)) => match members.get(key) {
-                    Some(member) if members.len() == 1 => shape = member,
-                    _ => return false,
-                },
-                _ => return false,
-            }
+    /// A field written without `[]` may yet turn out to hold a list. In this shape, such a reply does not fit.
+    pub(super) fn without_lists(&self) -> Self {
+        match self {
+            Self::Leaf(Style::AsIs) => Self::Leaf(Style::Single),
+            Self::Leaf(_) | Self::List(_) => self.clone(),
+            Self::Object(members) => Self::Object(
+                members.iter().map(|(key, shape)| (key.clone(), shape.without_lists())).collect(),
+            ),
         }
-        true
     }
 
     pub(super) fn has_list(&self) -> bool {
@@ -394,7 +476,7 @@ impl Shape {
 
     fn schema(&self) -> Value {
         match self {
-            Self::Leaf(Style::AsIs) => json!({}),
+            Self::Leaf(Style::AsIs | Style::Single) => json!({}),
             Self::Leaf(Style::Amount) => {
                 json!({ "type": ["string", "null"], "description": "A decimal amount." })
             }
@@ -443,7 +525,7 @@ mod tests {
 
     #[test]
     fn a_row_without_a_known_owner_is_dropped() {
-        let mine = |id: &str| id == "me" || id == "7";
+        let mine = |ids: &Value| items(ids).iter().filter_map(scalar).any(|id| id == "me" || id == "7");
         let mut reply = json!({ "data": [{ "o": "me" }, { "o": "you" }, { "o": null }, {}, { "o": 7 }, { "o": ["you", "me"] }] });
         assert!(field("data[].o").retain(&mut reply, &mine));
         assert_eq!(reply, json!({ "data": [{ "o": "me" }, { "o": 7 }, { "o": ["you", "me"] }] }));

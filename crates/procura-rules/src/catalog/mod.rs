@@ -9,6 +9,7 @@ mod draft;
 mod field;
 mod mandate_tools;
 pub(crate) mod outcome;
+mod ownership;
 mod paging;
 mod request;
 mod requirement;
@@ -22,12 +23,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::Approval;
-pub(crate) use self::action::{Action, Ownership, Quote};
+pub(crate) use self::action::{Action, Quote};
 pub(crate) use self::argument::{Kind, Owned};
 pub use self::customer::{CredentialField, Credentials};
 pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
-pub use self::draft::UNANSWERED;
-pub(crate) use self::field::{Amounts, Field, Shape, Shown, Style, Test, scalar};
+pub use self::draft::{UNANSWERED, likely_state};
+pub(crate) use self::field::{Amounts, Field, Shape, Shown, Style, Test, items, scalar};
+pub(crate) use self::ownership::{IdNames, Ownership};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
 pub use self::requirement::{Assurance, Requirement};
@@ -128,10 +130,12 @@ impl Catalog {
     pub fn load(source: Source<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let mut table = source.table()?;
         let switched_off = draft::settle(source, table.get_mut())?;
-        let file: File = source.read(table)?;
+        let mut file: File = source.read(table)?;
+        file.customer.id_names = IdNames::of(&file);
         let mut review = Review::of(source);
         review::catalog(&file, services, issuers, &mut review);
         review.finish()?;
+        file.bar_unforeseen_lists();
         let scopes =
             file.scopes.iter().map(|(scope, declared)| (scope.get().clone(), file.sum_up(scope, declared)));
         Ok(Self {
@@ -213,6 +217,11 @@ impl Catalog {
         self.file.lookups.get(name.as_str())
     }
 
+    /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
+    pub(crate) fn is_confined(&self, action: &Action, request: &Request) -> bool {
+        self.file.is_confined(action, request)
+    }
+
     pub(crate) fn customer(&self) -> &CustomerLookups {
         &self.file.customer
     }
@@ -230,6 +239,15 @@ impl Catalog {
 }
 
 impl File {
+    /// The review sees only the lists that a `response` writes with `[]`. Any other shows only in a reply.
+    fn bar_unforeseen_lists(&mut self) {
+        let mut actions = std::mem::take(&mut self.actions);
+        for action in actions.values_mut().filter(|action| !self.may_show_lists(action)) {
+            action.response = At::new(action.response.without_lists());
+        }
+        self.actions = actions;
+    }
+
     fn sum_up(&self, scope: &Scope, declared: &DeclaredScope) -> ScopeInfo {
         let actions = || self.actions.values().filter(|action| action.scope() == Some(scope));
         let changes = actions().map(Action::changes).max().unwrap_or(Changes::None);

@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::field::scalar;
+use super::field::{items, scalar};
 use super::paging::NextPage;
 use super::template::{Template, Values};
 use crate::Name;
@@ -25,7 +25,7 @@ pub(crate) struct Request {
     pub(super) service: Option<At<Name>>,
     pub(super) route: At<Route>,
     #[serde(default)]
-    query: BTreeMap<String, At<Tree>>,
+    pub(super) query: BTreeMap<String, At<Tree>>,
     #[serde(default)]
     pub(super) headers: BTreeMap<At<String>, At<Tree>>,
     pub(super) body: Option<At<Tree>>,
@@ -94,12 +94,28 @@ impl TryFrom<toml::Value> for Tree {
 }
 
 impl Tree {
-    pub(super) fn slots(&self) -> Vec<&str> {
+    pub(super) fn strings(&self) -> Vec<&Template> {
         match self {
-            Self::Text(template) => template.slots().collect(),
+            Self::Text(template) => vec![template],
             Self::Constant(_) => Vec::new(),
-            Self::List(items) => items.iter().flat_map(Self::slots).collect(),
-            Self::Object(members) => members.iter().flat_map(|(_, tree)| tree.slots()).collect(),
+            Self::List(items) => items.iter().flat_map(Self::strings).collect(),
+            Self::Object(members) => members.iter().flat_map(|(_, tree)| tree.strings()).collect(),
+        }
+    }
+
+    pub(super) fn slots(&self) -> Vec<&str> {
+        self.strings().into_iter().flat_map(Template::slots).collect()
+    }
+
+    /// The name of each member whose whole value is `slot`. This tree's own name is `name`.
+    fn names_of<'t>(&'t self, name: &'t str, slot: &str) -> Vec<&'t str> {
+        match self {
+            Self::Text(template) if !template.is_joined() && template.slots().eq([slot]) => vec![name],
+            Self::Text(_) | Self::Constant(_) => Vec::new(),
+            Self::List(items) => items.iter().flat_map(|item| item.names_of(name, slot)).collect(),
+            Self::Object(members) => {
+                members.iter().flat_map(|(key, tree)| tree.names_of(key, slot)).collect()
+            }
         }
     }
 
@@ -133,7 +149,7 @@ pub(crate) fn is_path_segment(value: &str) -> bool {
 }
 
 impl Request {
-    pub(super) const DEFAULT_SERVICE: &str = "bank";
+    const DEFAULT_SERVICE: &str = "bank";
 
     pub(super) fn is_get(&self) -> bool {
         self.route.method == "GET"
@@ -163,14 +179,48 @@ impl Request {
         self.route.path.slots().any(|used| used == slot)
     }
 
+    /// The parameters and members in which `slot` is sent.
+    pub(super) fn names_of(&self, slot: &str) -> Vec<&str> {
+        let query = self.query.iter().flat_map(|(name, tree)| tree.names_of(name, slot));
+        query.chain(self.body.iter().flat_map(|body| body.names_of("", slot))).collect()
+    }
+
+    /// Whether `slot` is anywhere only a part of a path segment or a string.
+    pub(crate) fn joins(&self, slot: &str) -> bool {
+        let segments = self.route.path.segments();
+        let mut strings = segments.iter().chain(self.trees().flat_map(|tree| tree.strings()));
+        strings.any(|string| string.is_joined() && string.slots().any(|used| used == slot))
+    }
+
+    /// Whether both get the same path of the same service, whatever fills it.
+    pub(super) fn gets_same_route(&self, other: &Self) -> bool {
+        self.is_get()
+            && other.is_get()
+            && self.service_name() == other.service_name()
+            && self.route.path.own_text().eq(other.route.path.own_text())
+    }
+
+    pub(super) fn service_name(&self) -> &str {
+        self.service.as_ref().map_or(Self::DEFAULT_SERVICE, |name| name.as_str())
+    }
+
+    /// Whether one of `values` would break out of the quotation marks that the catalog puts around it.
+    pub(crate) fn is_broken_by(&self, values: &Values) -> bool {
+        let mut strings = self.trees().flat_map(|tree| tree.strings()).chain([&self.route.path]);
+        strings.any(|string| string.is_broken_by(values))
+    }
+
     /// `None` where a value cannot go in its place without changing the request's meaning.
     pub(crate) fn fill(&self, values: &Values) -> Option<BankRequest> {
+        if self.is_broken_by(values) {
+            return None;
+        }
         let encode = |text: &str| Cow::from(utf8_percent_encode(text, RESERVED)).into_owned();
         let path = self.route.path.text(values, |value| is_path_segment(value).then(|| encode(value)))?;
         let mut target = Cow::from(utf8_percent_encode(&path, NOT_IN_A_PATH)).into_owned();
         let mut separator = '?';
         for (name, value) in self.query.iter().filter_map(|(name, tree)| Some((name, tree.fill(values)?))) {
-            for item in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+            for item in items(&value) {
                 target.push(std::mem::replace(&mut separator, '&'));
                 target.push_str(&format!("{}={}", encode(name), encode(&scalar(item)?)));
             }
@@ -182,7 +232,7 @@ impl Request {
             headers.push((name.get().clone(), text.into_owned()));
         }
         Some(BankRequest {
-            service: self.service.as_ref().map_or(Self::DEFAULT_SERVICE, |name| name.as_str()).to_owned(),
+            service: self.service_name().to_owned(),
             method: self.route.method.clone(),
             target,
             headers,

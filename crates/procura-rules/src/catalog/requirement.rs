@@ -47,7 +47,7 @@ pub struct Requirement {
 pub(crate) struct CredentialKind {
     pub(crate) format: Format,
     pub(crate) types: At<Vec<String>>,
-    /// Who may issue this kind. Without it, every issuer that the requirement takes.
+    /// Who may issue this kind. It may be left out only where a requirement takes one issuer at most.
     pub(super) issuers: Option<Vec<At<Name>>>,
     /// The namespace or object that holds the claims.
     pub(super) under: Option<String>,

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::field::scalar;
+use crate::text;
 
 /// Enough for most paths.
 const USUAL_BYTES: usize = 96;
+const QUOTES: [char; 3] = ['\'', '"', '`'];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -18,7 +20,35 @@ pub(crate) struct Template(Vec<Piece>);
 #[derive(Clone, Debug)]
 enum Piece {
     Text(String),
-    Slot(String),
+    Slot(Slot),
+}
+
+#[derive(Clone, Debug)]
+struct Slot {
+    name: String,
+    /// From `{quote.payee_name as ascii22}`: the value goes in as at most this many ASCII characters.
+    ascii_chars: Option<usize>,
+}
+
+impl Slot {
+    fn read(written: &str) -> Result<Self, &'static str> {
+        let Some((name, form)) = written.split_once(" as ") else {
+            return Ok(Self { name: written.to_owned(), ascii_chars: None });
+        };
+        let chars =
+            form.strip_prefix("ascii").and_then(|chars| chars.parse().ok()).filter(|chars| *chars > 0);
+        // An argument is signed, or checked, as it is. So it is sent as it is.
+        if chars.is_none() || !name.starts_with("quote.") {
+            return Err("only a quote's term can be made fit. Write it like {quote.payee_name as ascii22}, \
+                        and give an argument a `pattern` and a `maxLength`");
+        }
+        Ok(Self { name: name.to_owned(), ascii_chars: chars })
+    }
+
+    fn text<'v>(&self, values: &'v Values) -> Option<Cow<'v, str>> {
+        let whole = scalar(values.get(&self.name)?)?;
+        Some(self.ascii_chars.map_or(whole.clone(), |chars| text::ascii(&whole, chars).into()))
+    }
 }
 
 /// What the slots stand for in one request or summary, by their names: `args.payee`, `customer.id`.
@@ -55,7 +85,7 @@ impl TryFrom<String> for Template {
                     let slot: String = std::iter::from_fn(|| chars.next_if(|c| !"{}".contains(*c))).collect();
                     chars.next_if_eq(&'}').ok_or(unmatched)?;
                     pieces.extend((!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))));
-                    pieces.push(Piece::Slot(slot.trim().to_owned()));
+                    pieces.push(Piece::Slot(Slot::read(slot.trim())?));
                 }
                 '}' => return Err(unmatched),
                 _ => literal.push(c),
@@ -69,15 +99,71 @@ impl TryFrom<String> for Template {
 impl Template {
     pub(crate) fn slots(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| match piece {
-            Piece::Slot(slot) => Some(slot.as_str()),
+            Piece::Slot(slot) => Some(slot.name.as_str()),
             Piece::Text(_) => None,
         })
+    }
+
+    /// Whether it joins a slot to text, or to another slot.
+    pub(super) fn is_joined(&self) -> bool {
+        self.0.len() > 1
+    }
+
+    /// What the catalog itself wrote between the slots.
+    pub(super) fn own_text(&self) -> impl Iterator<Item = char> {
+        self.0.iter().flat_map(|piece| match piece {
+            Piece::Text(text) => text.chars(),
+            Piece::Slot(_) => "".chars(),
+        })
+    }
+
+    /// Whether the slot `name` stands between quotation marks each time.
+    pub(super) fn quotes(&self, name: &str) -> bool {
+        let mut open = None;
+        self.0.iter().all(|piece| match piece {
+            Piece::Text(text) => {
+                for mark in text.chars().filter(|c| QUOTES.contains(c)) {
+                    open = if open == Some(mark) { None } else { open.or(Some(mark)) };
+                }
+                true
+            }
+            Piece::Slot(slot) => slot.name != name || open.is_some(),
+        })
+    }
+
+    /// Whether a value could end the quotation that it stands in, and go on as a filter or a command.
+    pub(super) fn is_broken_by(&self, values: &Values) -> bool {
+        let breaks = |c: char| QUOTES.contains(&c) && self.own_text().any(|own| own == c) || c == '\\';
+        self.0.iter().any(|piece| match piece {
+            Piece::Slot(slot) => {
+                self.quotes(&slot.name) && slot.text(values).is_some_and(|text| text.contains(breaks))
+            }
+            Piece::Text(_) => false,
+        })
+    }
+
+    /// A path's parts between its slashes.
+    pub(super) fn segments(&self) -> Vec<Self> {
+        let mut segments = Vec::new();
+        let mut current = Vec::new();
+        for piece in &self.0 {
+            let Piece::Text(text) = piece else {
+                current.push(piece.clone());
+                continue;
+            };
+            for (place, part) in text.split('/').enumerate() {
+                segments.extend((place > 0).then(|| Self(std::mem::take(&mut current))));
+                current.extend((!part.is_empty()).then(|| Piece::Text(part.to_owned())));
+            }
+        }
+        segments.push(Self(current));
+        segments
     }
 
     /// A template that is one slot keeps that value's JSON type. `None` if a value is absent.
     pub(crate) fn value(&self, values: &Values) -> Option<Value> {
         match self.0.as_slice() {
-            [Piece::Slot(slot)] => values.get(slot).cloned(),
+            [Piece::Slot(Slot { name, ascii_chars: None })] => values.get(name).cloned(),
             _ => self.text(values, |text| Some(text.to_owned())).map(Value::String),
         }
     }
@@ -86,7 +172,7 @@ impl Template {
     pub(crate) fn text(&self, values: &Values, escape: impl Fn(&str) -> Option<String>) -> Option<String> {
         self.0.iter().try_fold(String::with_capacity(USUAL_BYTES), |whole, piece| match piece {
             Piece::Text(text) => Some(whole + text),
-            Piece::Slot(slot) => Some(whole + &escape(&scalar(values.get(slot)?)?)?),
+            Piece::Slot(slot) => Some(whole + &escape(&slot.text(values)?)?),
         })
     }
 }

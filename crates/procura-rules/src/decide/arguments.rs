@@ -38,6 +38,16 @@ pub(crate) fn invalid(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidArguments, format!("{problem}. Correct it and call again."))
 }
 
+pub(crate) fn not_granted(argument: &Name) -> Refusal {
+    Refusal::new(
+        Code::AccountNotGranted,
+        format!(
+            "`{argument}` is not an open account that the customer has shared with this agent. \
+             Send the id of one that they have, not its name, or ask them to connect again and share it."
+        ),
+    )
+}
+
 impl Arguments {
     pub(crate) fn check(
         rules: &Rules,
@@ -184,13 +194,7 @@ impl Arguments {
             .find(|(_, owned, id)| **owned == Owned::Account && !accounts.contains_key(id.as_ref()))
         {
             None => Ok(()),
-            Some((name, ..)) => Err(Refusal::new(
-                Code::AccountNotGranted,
-                format!(
-                    "`{name}` is not an open account that the customer has shared with this agent. \
-                     Send the id of one that they have, not its name, or ask them to connect again and share it."
-                ),
-            )),
+            Some((name, ..)) => Err(not_granted(name)),
         }
     }
 

@@ -3,5 +3,6 @@
 
 mod decide;
 mod limits;
+mod ownership;
 mod states;
 mod world;

@@ -270,6 +270,8 @@ fn a_mistake_in_the_catalog_has_its_line_and_fix() {
                 "request",
                 "must be in the body",
             ),
+            ("money = {", "daily_limit = 3\nmoney = {", pay, "the customer does not sign"),
+            ("{args.memo}", "{args.memo as ascii22}", "request.body", "only a quote's term"),
             ("currency = \"USD\"", "currency = \"usd\"", "currency", "not a currency"),
         ],
     );

@@ -19,6 +19,7 @@ on_both_stores!(
     a_list_of_everyones_rows_is_filtered_and_trimmed,
     a_joint_account_is_the_customers_until_the_bank_says_otherwise,
     a_frozen_customer_can_pay_no_more,
+    a_frozen_customers_agent_reads_on_for_ten_seconds_at_most,
     a_closed_account_or_the_fraud_system_stops_a_signed_payment,
     payments_signed_at_the_same_moment_never_pass_the_daily_limit,
     totals_include_fees_survive_a_reconnection_and_roll,
@@ -134,6 +135,16 @@ async fn a_frozen_customer_can_pay_no_more(store: Backend) {
     assert_eq!(pair.accounts().await.error(), "customer_inactive");
     assert!(world.paid().is_empty());
     assert!(pair.press("Disconnect").await.text().contains("Disconnected"));
+}
+
+async fn a_frozen_customers_agent_reads_on_for_ten_seconds_at_most(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    assert_eq!(pair.accounts().await.status, 200);
+    let frozen = CustomerChange { status: Some(CustomerStatus::Frozen), flagged: None };
+    world.bank.change_customer("cust-1001", frozen).unwrap();
+    world.advance("10s");
+    assert_eq!(pair.accounts().await.error(), "customer_inactive");
 }
 
 async fn a_closed_account_or_the_fraud_system_stops_a_signed_payment(store: Backend) {

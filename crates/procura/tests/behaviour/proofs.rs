@@ -273,16 +273,19 @@ async fn a_verification_token_is_only_for_this_gateway_and_can_be_revoked() {
     assert_eq!(pair.call(WIRE, &payment("3.00")).await.error(), "proof_required");
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn an_issuer_counts_only_for_the_kinds_that_list_it() {
+on_both_stores!(an_issuer_counts_only_for_the_kinds_that_list_it);
+
+async fn an_issuer_counts_only_for_the_kinds_that_list_it(store: Backend) {
     for (listed, error) in [("sandbox", json!(null)), ("state", json!("untrusted_issuer"))] {
-        let world = World::start_with(Backend::Sqlite, |world| {
+        let world = World::start_with(store, |world| {
             let root = rcgen::generate_simple_self_signed([]).unwrap();
             std::fs::write(world.dir.path().join("state.pem"), root.cert.pem()).unwrap();
             let state = "[issuers.state]\nroots = \"state.pem\"\nassurance = \"IAL2\"\n[issuers.sandbox]";
             world.edit("procura.toml", "[issuers.sandbox]", state);
-            let kind = "[credentials.personal_id]";
-            world.edit("catalog.toml", kind, &format!("{kind}\nissuers = [\"{listed}\"]"));
+            let (is_sound, said) = world.cli(&["check"]);
+            let fix = "Add `issuers = [\"sandbox\", \"state\"]` to [credentials.personal_id]";
+            assert!(!is_sound && said.contains(fix), "{said}");
+            world.edit("catalog.toml", "\ntypes = [", &format!("\nissuers = [\"{listed}\"]\ntypes = ["));
         })
         .await;
         let pair = world.connect("cust-1001").await;

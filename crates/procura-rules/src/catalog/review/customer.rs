@@ -1,7 +1,6 @@
 //! What a catalog must get right about the customer, and about whose a thing is.
 
 use super::{ACTORS, CUSTOMER, Reviewer, slots};
-use crate::catalog::action::Ownership;
 use crate::catalog::customer::Credentials;
 
 const SCREENED: &[&str] = &[
@@ -32,7 +31,8 @@ impl Reviewer<'_, '_> {
         self.names_customer(&customer.profile.request);
         for list in [&customer.accounts].into_iter().chain(&customer.payees) {
             self.request(&list.request, &slots(&[CUSTOMER, &["cursor"]]));
-            self.names_customer(&list.request);
+            self.strings(&list.request, None);
+            self.list_ownership(list);
         }
         if let Some(screen) = &customer.screen {
             self.request(&screen.request, &slots(&[ACTORS, SCREENED]));
@@ -45,28 +45,8 @@ impl Reviewer<'_, '_> {
         }
         for lookup in self.file.lookups.values() {
             self.request(&lookup.request, &slots(&[CUSTOMER, &["id", "cursor"]]));
-            match lookup.ownership.get() {
-                Ownership::Request => self.names_customer(&lookup.request),
-                Ownership::Bank => {}
-                Ownership::Public => {
-                    let fix = "Filter by { owner = \"FIELD\" }, or give the argument `ownership = \"none\"`";
-                    self.review.report(
-                        &lookup.ownership,
-                        "a public look-up says nothing of whose a thing is",
-                        fix,
-                    );
-                }
-                Ownership::Account(field) | Ownership::Owner(field) if field.lists() == lookup.id.lists() => {
-                }
-                Ownership::Account(_) | Ownership::Owner(_) => {
-                    let problem = "`id` and `ownership` do not look at the same rows";
-                    self.review.report(
-                        &lookup.ownership,
-                        problem,
-                        "Go through the same list in both, or in neither",
-                    );
-                }
-            }
+            self.strings(&lookup.request, None);
+            self.lookup_ownership(lookup);
         }
     }
 
@@ -90,6 +70,7 @@ impl Reviewer<'_, '_> {
         let second = credentials.second_step.as_ref().map(|step| (&step.request, slots(&[&["id", "code"]])));
         for (request, known) in [(&credentials.request, first)].into_iter().chain(second) {
             self.request(request, &known);
+            self.strings(request, None);
             // Servers log URLs. And a request that leaves one out would pass whatever was sent for it.
             for slot in known.iter().filter(|slot| *slot != "id" && !request.has_only_in_body(slot)) {
                 self.review.report(

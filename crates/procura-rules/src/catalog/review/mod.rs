@@ -2,10 +2,12 @@
 
 mod customer;
 mod outcome;
+mod ownership;
 mod proofs;
+mod strings;
 mod write;
 
-use super::action::{Action, Approval, Ownership};
+use super::action::{Action, Approval};
 use super::argument::{Argument, Owned};
 use super::request::Request;
 use super::{
@@ -92,7 +94,15 @@ impl Reviewer<'_, '_> {
             self.argument(action, argument_name, argument);
         }
         self.ownership(name, action);
+        self.action_strings(action);
         self.idempotency(action);
+        if action.daily_limit.is_some() && (!action.writes() || action.approval() == Approval::Customer) {
+            self.review.report(
+                name,
+                "`daily_limit` is for a write that the customer does not sign",
+                "Remove it",
+            );
+        }
 
         let mut known: Vec<String> = action.input.keys().map(|name| slot(name)).collect();
         if action.money.is_some() {
@@ -152,61 +162,6 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn ownership(&mut self, name: &At<Name>, action: &Action) {
-        let Some(ownership) = &action.ownership else {
-            return self.review.report(
-                name,
-                format!("the action `{name}` says nothing on ownership"),
-                "Add `ownership` to it: { account = \"data[].account_id\" } or { owner = \"FIELD\" } to filter the \
-                 reply, \"request\" if the request names what is the customer's, \"bank\" if the bank's API checks, \
-                 or \"public\"",
-            );
-        };
-        let names_owned_thing = action.input.iter().any(|(name, argument)| {
-            matches!(argument.ownership, Some(Owned::Account | Owned::Lookup(_) | Owned::Bank))
-                && argument.is_always_present()
-                && action.request.uses(&slot(name))
-        });
-        let names_customer = CUSTOMER.iter().any(|slot| action.request.uses(slot));
-        let (problem, fix) = match ownership.get() {
-            Ownership::Public if action.writes() => {
-                ("a write cannot be public", "Give it a scope, and use \"request\"")
-            }
-            Ownership::Public if names_customer || names_owned_thing && action.scope().is_some() => (
-                "this request is about the customer, so its reply is not public",
-                "Say how the reply is kept to what is theirs",
-            ),
-            Ownership::Public => return,
-            _ if action.scope().is_none() => ("only a public action may go without a scope", "Add `scope`"),
-            Ownership::Request if !names_owned_thing && !names_customer => (
-                "this request names nothing that is the customer's",
-                "Use {customer.id}, or a required argument whose ownership is checked",
-            ),
-            Ownership::Request if !names_owned_thing && !action.writes() && action.response.has_list() => (
-                "this list could show accounts that the customer did not share",
-                "Filter it with { account = \"data[].account_id\" }, or { owner = … } if its rows have no account",
-            ),
-            Ownership::Account(_) | Ownership::Owner(_) if action.writes() => {
-                ("filtering the reply of a write comes too late", "Check its arguments, and use \"request\"")
-            }
-            Ownership::Account(field) | Ownership::Owner(field)
-                if field.lists() > 1 || field.ends_in_list() || field.picks_a_row() =>
-            {
-                ("this field does not name one value in each row", "Write it like \"data[].account_id\"")
-            }
-            Ownership::Account(field) | Ownership::Owner(field)
-                if !action.response.is_within_rows_of(field) =>
-            {
-                (
-                    "`response` shows something outside the rows that this filters",
-                    "Name only fields inside those rows",
-                )
-            }
-            _ => return,
-        };
-        self.review.report(ownership, problem, fix);
-    }
-
     fn read(&mut self, name: &At<Name>, action: &Action, mut known: Vec<String>) {
         let as_write = action.money.is_some() || action.quote.is_some() || action.outcome.is_some();
         if as_write || action.summary.is_some() || action.approval() != Approval::None {
@@ -219,7 +174,7 @@ impl Reviewer<'_, '_> {
     }
 
     fn request(&mut self, request: &Request, known: &[String]) {
-        let service = request.service.as_ref().map_or(Request::DEFAULT_SERVICE, |name| name.as_str());
+        let service = request.service_name();
         if !self.services.contains(&service) {
             let fix =
                 choose(service, self.services.iter().copied(), &format!("Add [services.{service}] there"));

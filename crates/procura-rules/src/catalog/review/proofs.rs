@@ -51,9 +51,36 @@ pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut Review<'_>) {
         let fix = choose(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
         review.report(name, format!("the configuration has no issuer `{name}`"), fix);
     }
+    who_issues_what(file, issuers, review);
     for action in file.actions.values() {
         if let Some(proof) = &action.proof {
             rule(file, action, proof, review);
+        }
+    }
+}
+
+/// SD-JWT VC, "Issuer Authorization". An issuer that is trusted for its own customers' cards must not be able to make
+/// driving licences, so wherever there is a choice of issuer the catalog has to make it.
+fn who_issues_what(file: &File, issuers: &[&str], review: &mut Review<'_>) {
+    for (name, kind) in file.credentials.iter().filter(|(_, kind)| kind.issuers.is_none()) {
+        let mut taking =
+            file.proofs.values().filter(|requirement| requirement.credentials.contains(name.get()));
+        let choice = taking.find_map(|requirement| {
+            let allowed: Vec<&str> = match &requirement.issuers {
+                Some(listed) => listed.iter().map(|issuer| issuer.as_str()).collect(),
+                None => issuers.to_vec(),
+            };
+            (allowed.len() > 1).then_some(allowed)
+        });
+        if let Some(allowed) = choice {
+            review.report(
+                &kind.types,
+                format!("any of {} issuers could issue `{name}`", allowed.len()),
+                format!(
+                    "Add `issuers = [\"{}\"]` to [credentials.{name}], and keep in it only those that issue this kind",
+                    allowed.join("\", \"")
+                ),
+            );
         }
     }
 }

@@ -1,0 +1,162 @@
+//! What ties a reply to the customer, and to the accounts that they shared.
+//!
+//! A reply must pass two questions. Is it this customer's? And is it of no account that they kept back? The review
+//! refuses a catalog that leaves either open, and `bank::sharing` holds each reply to the answers.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::File;
+use super::action::Action;
+use super::argument::{Argument, Owned};
+use super::customer::Lookup;
+use super::field::Field;
+use super::request::Request;
+use super::template::Values;
+
+/// Why a reply holds nothing but the customer's own.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ownership {
+    /// It is the same for everybody.
+    Public,
+    /// The request names the customer, or something already found to be theirs.
+    Request,
+    /// The bank's API checks, from the signed statement of who acts for whom.
+    Bank,
+    /// The gateway keeps only what has a granted account in this field.
+    Account(Field),
+    /// The gateway keeps only what has the customer's id in this field.
+    CustomerId(Field),
+    /// The gateway keeps only what has one of the customer's owner ids in this field.
+    OwnerId(Field),
+    /// One of the two above. [`IdNames`] says which.
+    Owner(Field),
+}
+
+impl Ownership {
+    /// The field by which replies are filtered, if they are.
+    pub(crate) fn field(&self) -> Option<&Field> {
+        match self {
+            Self::Account(field) | Self::CustomerId(field) | Self::OwnerId(field) | Self::Owner(field) => {
+                Some(field)
+            }
+            Self::Public | Self::Request | Self::Bank => None,
+        }
+    }
+}
+
+/// The names under which a catalog sends each kind of id to the bank, and so what a field of that name holds.
+///
+/// Customers and owners may be numbered apart. One person's customer number is then another's owner number, so a field
+/// is never compared with both.
+#[derive(Debug, Default)]
+pub(crate) struct IdNames {
+    of_customer: BTreeSet<String>,
+    of_owner: BTreeSet<String>,
+}
+
+impl IdNames {
+    pub(super) fn of(file: &File) -> Self {
+        let names =
+            |slot| file.requests().flat_map(|request| request.names_of(slot)).map(str::to_owned).collect();
+        Self { of_customer: names("customer.id"), of_owner: names("owner.id") }
+    }
+
+    /// Whether the catalog sends the customer's id under this field's name.
+    pub(super) fn is_for_customer(&self, field: &Field) -> bool {
+        self.of_customer.contains(field.name())
+    }
+
+    pub(super) fn is_for_owner(&self, field: &Field) -> bool {
+        self.of_owner.contains(field.name())
+    }
+
+    /// Whether the field of `ownership` is compared with the customer's own id, and not with their owner ids.
+    pub(crate) fn means_customer_id(&self, ownership: &Ownership) -> bool {
+        match ownership {
+            Ownership::Owner(field) => self.is_for_customer(field),
+            other => matches!(other, Ownership::CustomerId(_)),
+        }
+    }
+}
+
+impl Lookup {
+    /// Whether the catalog shows that what it finds is of no account but a granted one.
+    pub(crate) fn is_confined(&self) -> bool {
+        matches!(self.ownership.get(), Ownership::Account(_)) || self.spans_accounts == Some(false)
+    }
+}
+
+impl Action {
+    /// Each argument that `request` carries every time, with its slot.
+    pub(super) fn always_sent<'a>(
+        &'a self,
+        request: &'a Request,
+    ) -> impl Iterator<Item = (String, &'a Argument)> {
+        let arguments = self.input.iter().map(|(name, argument)| (format!("args.{name}"), argument));
+        arguments.filter(|(slot, argument)| argument.is_always_present() && request.uses(slot))
+    }
+}
+
+impl File {
+    /// Every request that can name the customer.
+    fn requests(&self) -> impl Iterator<Item = &Request> {
+        let customer = &self.customer;
+        let of_actions = self.actions.values().flat_map(|action| {
+            let quote = action.quote.as_ref().map(|quote| &quote.request);
+            [&action.request].into_iter().chain(quote)
+        });
+        [&customer.profile.request, &customer.accounts.request]
+            .into_iter()
+            .chain(customer.payees.as_ref().map(|payees| &payees.request))
+            .chain(customer.screen.as_ref().map(|screen| &screen.request))
+            .chain(customer.notice.as_ref().map(|notice| &notice.request))
+            .chain(self.lookups.values().map(|lookup| &lookup.request))
+            .chain(of_actions)
+    }
+
+    fn lookup_of(&self, argument: &Argument) -> Option<&Lookup> {
+        let Some(Owned::Lookup(name)) = &argument.ownership else { return None };
+        self.lookups.get(name.as_str())
+    }
+
+    /// Whether an argument must be a granted account, or something that lies in one.
+    pub(super) fn is_in_granted_account(&self, argument: &Argument) -> bool {
+        argument.ownership == Some(Owned::Account)
+            || self
+                .lookup_of(argument)
+                .is_some_and(|lookup| matches!(lookup.ownership.get(), Ownership::Account(_)))
+    }
+
+    /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
+    pub(super) fn is_confined(&self, action: &Action, request: &Request) -> bool {
+        action.spans_accounts == Some(false)
+            || matches!(action.ownership(), Some(Ownership::Account(_)))
+            || action.always_sent(request).any(|(_, argument)| self.is_in_granted_account(argument))
+    }
+
+    /// Whether a read fetches the very thing that one of its look-ups has checked, as opposed to a list found by it.
+    fn reads_checked_thing(&self, action: &Action) -> bool {
+        action.always_sent(&action.request).any(|(slot, argument)| {
+            let values = Values::default().with("id", "id").with(slot, "id");
+            let values = values.with("customer.id", "customer").with("owner.id", "owner");
+            let read = action.request.fill(&values);
+            self.lookup_of(argument).is_some_and(|lookup| {
+                lookup.id.lists() == 0 && read.is_some() && lookup.request.fill(&values) == read
+            })
+        })
+    }
+
+    /// Whether an action's `response` may hold a list. Rows that are merely the customer's can be of any of their accounts.
+    pub(super) fn may_show_lists(&self, action: &Action) -> bool {
+        if action.writes() {
+            // Nothing filters the reply to a write.
+            return action.spans_accounts == Some(false);
+        }
+        !matches!(action.ownership(), Some(Ownership::Request))
+            || self.is_confined(action, &action.request)
+            || self.reads_checked_thing(action)
+    }
+}

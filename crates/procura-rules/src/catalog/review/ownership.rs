@@ -1,0 +1,226 @@
+//! What a catalog must show of each reply: that it is the customer's, and of no account that they kept back.
+
+use super::{CUSTOMER, Reviewer, slot};
+use crate::Name;
+use crate::catalog::action::Action;
+use crate::catalog::argument::Owned;
+use crate::catalog::customer::{List, Lookup};
+use crate::catalog::field::Field;
+use crate::catalog::ownership::Ownership;
+use crate::catalog::request::Request;
+use crate::source::At;
+
+impl Reviewer<'_, '_> {
+    pub(super) fn ownership(&mut self, name: &At<Name>, action: &Action) {
+        let Some(ownership) = &action.ownership else {
+            return self.review.report(
+                name,
+                format!("the action `{name}` says nothing on ownership"),
+                "Add `ownership` to it: { account = \"data[].account_id\" } or { owner = \"FIELD\" } to filter the \
+                 reply, \"request\" if the request names what is the customer's, \"bank\" if the bank's API checks, \
+                 or \"public\"",
+            );
+        };
+        if let Some((problem, fix)) = open_question(action, ownership) {
+            return self.review.report(ownership, problem, fix);
+        }
+        self.lists(name, action, ownership);
+        self.optional_accounts(action);
+        if !self.file.is_confined(action, &action.request) {
+            self.rows_of_accounts(&action.request, ownership);
+        }
+        self.kind_of_owner(ownership);
+    }
+
+    fn lists(&mut self, name: &Name, action: &Action, ownership: &At<Ownership>) {
+        if self.file.may_show_lists(action) || !action.response.has_list() {
+            return;
+        }
+        let fields = action.response.fields();
+        let Some(listed) = fields.iter().map(|shown| &shown.field).find(|field| field.lists() > 0) else {
+            return;
+        };
+        let fix = if action.writes() {
+            format!(
+                "Take `{listed}` and its like out of `response`. Or, if the list holds nothing of an account that the \
+                 request does not name, add `spans_accounts = false` to [actions.{name}]"
+            )
+        } else {
+            format!(
+                "Write `ownership = {{ account = \"{}\" }}`, with the field that holds each row's account. Or, if the \
+                 rows belong to no account, add `spans_accounts = false` to [actions.{name}]",
+                listed.in_same_rows("account_id")
+            )
+        };
+        self.review.report(ownership, "this list could show accounts that the customer did not share", fix);
+    }
+
+    /// To most APIs, no account means all of them, or the customer's main one.
+    fn optional_accounts(&mut self, action: &Action) {
+        let is_filtered = matches!(action.ownership(), Some(Ownership::Account(_)));
+        let names_another = action
+            .always_sent(&action.request)
+            .any(|(_, argument)| self.file.is_in_granted_account(argument));
+        for (name, argument) in action.input.iter().filter(|(_, argument)| !argument.is_always_present()) {
+            let fix = if action.writes() && argument.ownership == Some(Owned::Account) {
+                format!("Remove `optional = true` from `{name}`")
+            } else if !(action.writes() || is_filtered || names_another)
+                && self.file.is_in_granted_account(argument)
+                && action.request.uses(&slot(name))
+            {
+                format!(
+                    "Remove `optional = true` from `{name}`, or filter the reply with \
+                     `ownership = {{ account = \"FIELD\" }}`"
+                )
+            } else {
+                continue;
+            };
+            let problem =
+                format!("without `{name}`, the bank could choose an account that the customer did not share");
+            self.review.report(name, problem, fix);
+        }
+    }
+
+    /// Rows that the catalog tells apart by account in one place are not all shared in another.
+    fn rows_of_accounts(&mut self, request: &Request, ownership: &At<Ownership>) {
+        let Some(owner) = ownership.field() else { return };
+        let accounts = &self.file.customer.accounts;
+        let listed = accounts.id.in_rows_of(&accounts.rows);
+        let of_actions = self.file.actions.values().map(|action| (&action.request, action.ownership()));
+        let of_lookups =
+            self.file.lookups.values().map(|lookup| (&lookup.request, Some(lookup.ownership.get())));
+        let filtered = of_actions.chain(of_lookups).filter_map(|(other, ownership)| match ownership? {
+            Ownership::Account(field) => Some((other, field)),
+            _ => None,
+        });
+        let same_rows =
+            [(&accounts.request, &listed)].into_iter().chain(filtered).find(|(other, account)| {
+                request.gets_same_route(other)
+                    && owner.is_within_rows_of(account)
+                    && account.is_within_rows_of(owner)
+            });
+        if let Some((_, account)) = same_rows {
+            self.review.report(
+                ownership,
+                "each of these is of an account, which the customer may not have shared",
+                format!("Write `ownership = {{ account = \"{account}\" }}`"),
+            );
+        }
+    }
+
+    /// Whether a bare `owner` could be either the customer's id or one of their owner ids.
+    fn is_ambiguous(&self, field: &Field) -> bool {
+        let customer = &self.file.customer;
+        let is_for_customer = customer.id_names.is_for_customer(field);
+        let is_for_owner = customer.id_names.is_for_owner(field);
+        // Accounts are what owner ids are for.
+        let owns_accounts = [&customer.accounts.owner, &customer.accounts.owner_id]
+            .into_iter()
+            .flatten()
+            .any(|owner| owner.name() == field.name());
+        let is_settled = match (is_for_customer, is_for_owner) {
+            (false, false) => owns_accounts,
+            _ => is_for_customer != is_for_owner,
+        };
+        customer.profile.owners.is_some() && !is_settled
+    }
+
+    fn kind_of_owner(&mut self, ownership: &At<Ownership>) {
+        if let Ownership::Owner(field) = ownership.get()
+            && self.is_ambiguous(field)
+        {
+            self.report_ambiguous(ownership, field);
+        }
+    }
+
+    fn report_ambiguous<T>(&mut self, at: &At<T>, field: &Field) {
+        self.review.report(
+            at,
+            format!("`{field}` could hold a customer's id or an owner id, and one person's could pass for another's"),
+            format!(
+                "In place of `owner = \"{field}\"`, write `customer_id = \"{field}\"` if it holds the id from the \
+                 login, or `owner_id = \"{field}\"` if it holds one of the profile's `owners`"
+            ),
+        );
+    }
+
+    pub(super) fn list_ownership(&mut self, list: &List) {
+        self.names_customer(&list.request);
+        if [&list.owner, &list.customer_id, &list.owner_id].into_iter().flatten().count() > 1 {
+            let fix = "Keep one of `owner`, `customer_id` and `owner_id`";
+            self.review.report(&list.request.route, "this list says twice whose a row is", fix);
+        } else if let Some(field) = list.owner.as_ref().filter(|field| self.is_ambiguous(field)) {
+            self.report_ambiguous(&list.request.route, field);
+        }
+    }
+
+    pub(super) fn lookup_ownership(&mut self, lookup: &Lookup) {
+        let ownership = &lookup.ownership;
+        match (ownership.get(), ownership.field()) {
+            (Ownership::Request, _) => self.names_customer(&lookup.request),
+            (Ownership::Public, _) => self.review.report(
+                ownership,
+                "a public look-up says nothing of whose a thing is",
+                "Filter by { owner = \"FIELD\" }, or give the argument `ownership = \"none\"`",
+            ),
+            (_, Some(field))
+                if field.picks_a_row()
+                    || !lookup.id.is_within_rows_of(field)
+                    || lookup.id.lists() > field.lists() =>
+            {
+                self.review.report(
+                    ownership,
+                    "`id` and `ownership` do not look at the same rows",
+                    format!(
+                        "Give `ownership` a field of the rows that hold `{}`, such as \"{}\"",
+                        lookup.id,
+                        lookup.id.in_same_rows(field.name())
+                    ),
+                );
+            }
+            _ => {}
+        }
+        if !lookup.is_confined() {
+            self.rows_of_accounts(&lookup.request, ownership);
+        }
+        self.kind_of_owner(ownership);
+    }
+}
+
+/// The problem and its fix, where `ownership` does not show that an action's reply is this customer's at all.
+fn open_question(action: &Action, ownership: &Ownership) -> Option<(&'static str, &'static str)> {
+    let names_owned_thing = action.always_sent(&action.request).any(|(_, argument)| {
+        matches!(argument.ownership, Some(Owned::Account | Owned::Lookup(_) | Owned::Bank))
+    });
+    let names_customer = CUSTOMER.iter().any(|slot| action.request.uses(slot));
+    Some(match (ownership, ownership.field()) {
+        (Ownership::Public, _) if action.writes() => {
+            ("a write cannot be public", "Give it a scope, and use \"request\"")
+        }
+        (Ownership::Public, _) if names_customer || names_owned_thing && action.scope().is_some() => (
+            "this request is about the customer, so its reply is not public",
+            "Say how the reply is kept to what is theirs",
+        ),
+        (Ownership::Public, _) => return None,
+        _ if action.scope().is_none() => ("only a public action may go without a scope", "Add `scope`"),
+        (Ownership::Request, _) if !names_owned_thing && !names_customer => (
+            "this request names nothing that is the customer's",
+            "Use {customer.id}, or a required argument whose ownership is checked",
+        ),
+        (_, Some(_)) if action.writes() => {
+            ("filtering the reply of a write comes too late", "Check its arguments, and use \"request\"")
+        }
+        (_, Some(field)) if field.lists() > 1 || field.ends_in_list() || field.picks_a_row() => {
+            ("this field does not name one value in each row", "Write it like \"data[].account_id\"")
+        }
+        (_, Some(field))
+            if !action.response.fields().iter().all(|shown| shown.field.is_within_rows_of(field)) =>
+        {
+            (
+                "`response` shows something outside the rows that this filters",
+                "Name only fields inside those rows",
+            )
+        }
+        _ => return None,
+    })
+}
