@@ -35,6 +35,7 @@ async function startIncrease() {
     requests.push({ method, url, headers, body, valid, faults: answer.steady?.errors });
     // The mock has the same next page for ever.
     if (url.includes("cursor=")) Object.assign(answer, { data: [], next_cursor: null });
+    if (url.startsWith("/external_accounts/")) answer.description = "Landlord Zoë Müller-Lüdenscheid";
     sendJson(response, answer, reply.status);
   });
   return { url: `http://127.0.0.1:${relay}`, requests };
@@ -130,6 +131,10 @@ test("the Increase example", { skip }, async (t) => {
     assert.ok(!increase.requests.some(({ url }) => url.includes("external_account_other")));
   });
 
+  await t.test("a memo that Increase would refuse is refused before the customer signs", async () => {
+    for (const memo of ["Café", "two\nlines"]) assert.equal((await pay({ memo })).error, "invalid_arguments");
+  });
+
   await t.test("a signed ACH payment is sent once, in cents, with an idempotency key", async () => {
     const { approval } = await pay({ memo: "Rent" });
     assert.match(approval.summary, /Landlord.*4321/);
@@ -144,7 +149,15 @@ test("the Increase example", { skip }, async (t) => {
       [
         [
           "/ach_transfers",
-          { account_id: ACCOUNT, external_account_id: PAYEE, amount: 1234, statement_descriptor: "Rent" },
+          {
+            account_id: ACCOUNT,
+            external_account_id: PAYEE,
+            amount: 1234,
+            standard_entry_class_code: "internet_initiated",
+            individual_name: "Landlord Zoe Muller-Lu",
+            company_name: "Example Bank",
+            statement_descriptor: "Rent",
+          },
         ],
       ],
     );

@@ -156,10 +156,11 @@ test("the Modern Treasury example", { skip }, async (t) => {
     assert.deepEqual((await agent.ask("list_payees")).items, [{ id: PAYEE, party_name: "Landlord" }]);
   });
 
-  await t.test("another customer's account or payee, or a debit, never reaches it", async () => {
+  await t.test("another customer's account or payee, a debit, or a memo with an accent, never reaches it", async () => {
     assert.equal((await pay({ from_account: OTHER })).error, "account_not_granted");
     assert.equal((await pay({ payee: OTHER })).error, "not_found");
     assert.equal((await pay({ direction: "debit" })).error, "invalid_arguments");
+    assert.equal((await pay({ memo: "Café" })).error, "invalid_arguments");
     assert.deepEqual(mock.orders, []);
   });
 
@@ -174,6 +175,7 @@ test("the Modern Treasury example", { skip }, async (t) => {
     assert.deepEqual(mock.orders, [
       {
         type: "ach",
+        subtype: "WEB",
         direction: "credit",
         amount: 1234,
         currency: "USD",
