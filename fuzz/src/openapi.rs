@@ -6,6 +6,8 @@ mod action;
 mod document;
 #[path = "../../crates/procura/src/init/draft.rs"]
 mod draft;
+#[path = "../../crates/procura/src/init/outcome.rs"]
+mod outcome;
 #[path = "../../crates/procura/src/init/schema.rs"]
 mod schema;
 #[path = "../../crates/procura/src/init/write.rs"]

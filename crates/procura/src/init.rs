@@ -3,6 +3,7 @@
 mod action;
 mod document;
 mod draft;
+mod outcome;
 mod schema;
 mod selection;
 mod write;

@@ -9,6 +9,7 @@ use procura_rules::catalog::UNANSWERED;
 use serde_json::Value;
 
 use super::document::{Document, Operation, entries, get, list, text};
+use super::outcome;
 use super::schema::{Flat, MAX_KEY_BYTES, Walk};
 use super::write::{Names, excerpt, inline, key, quoted, snake};
 
@@ -74,6 +75,9 @@ pub(super) fn draft<'d>(document: &'d Document, operation: &Operation<'d>, name:
     lines.push("response = [".to_owned());
     lines.extend(fields.iter().map(|field| format!("  # {},", quoted(field))));
     lines.push("]".to_owned());
+    if operation.method != "get" {
+        lines.extend(outcome::draft(document, json_schema(reply).unwrap_or(&Value::Null)));
+    }
     let tables = [
         ("request.headers", action.headers),
         ("request.query", action.query),

@@ -155,7 +155,7 @@ impl<'d> Walk<'d> {
 }
 
 /// `None` unless all can be drafted, since a part of them would refuse values that the bank's API takes.
-fn choices(flat: &Flat<'_>) -> Option<Vec<Value>> {
+pub(super) fn choices(flat: &Flat<'_>) -> Option<Vec<Value>> {
     let listed = match (flat.get("enum"), flat.get("const")) {
         (Value::Array(listed), _) => listed.as_slice(),
         (_, only) => std::slice::from_ref(only),

@@ -257,6 +257,21 @@ fn choices_are_drafted_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_writes_statuses_are_drafted_as_its_states() {
+    let status = json!({ "enum": ["queued", "completed", "PAYMENT_REJECTED", "canceled", "returned"] });
+    let paths = json!({ "/a": post(&json!({ "properties": { "id": {}, "status": status } })) });
+    let catalog = Draft::of(document(paths, json!({})), &[]).read("catalog.toml");
+    let chosen: toml::Table = catalog.replace("\n# outcome.", "\noutcome.").parse().unwrap();
+    let states = json!({
+        "pending": ["queued"], "settled": ["completed"], "failed": ["PAYMENT_REJECTED", "canceled"], "returned": ["returned"],
+    });
+    assert_eq!(
+        json!(chosen)["actions"]["post_a"]["outcome"],
+        json!({ "reference": "id", "status": "status", "states": states })
+    );
+}
+
+#[test]
 fn a_row_does_not_ask_for_what_only_the_bank_writes() {
     let row = json!({ "required": ["id", "name"], "properties": { "id": { "readOnly": true }, "name": {} } });
     assert_eq!(argument(&json!({ "items": row })).1["items"]["required"], json!(["name"]));
