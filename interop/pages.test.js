@@ -113,6 +113,39 @@ test("every page passes axe-core, fits a phone, works by keyboard, and loads not
   await look("visit-expired");
 });
 
+test("a repeat is flagged, mandates move with one fingerprint, and one sign-in ends alone", async () => {
+  const { agent, customer, account } = await arrive();
+  const { page } = customer;
+  await agent.signIn(customer);
+  const terms = { action: "pay_payee", from_account: "chk-1001", payees: ["grocer-9"], currency: "USD" };
+  await customer.approve((await agent.ask("propose_mandate", { ...terms, budget: "300" })).approval.url);
+  const pay = (amount, key) => agent.ask("pay_payee", { ...payment(amount), idempotency_key: key });
+  assert.equal((await pay("10.00", "first")).status, "performed");
+
+  await customer.open((await pay("10.00", "second")).approval.url);
+  assert.match(await customer.text(), /This looks like a repeat\. The same payment/);
+  await lookAt(page, "approve-repeat");
+  await customer.press("Decline");
+
+  const { url, redeem } = await agent.authorization();
+  await customer.open(url);
+  await lookAt(page, "consent-again");
+  await page.getByLabel("One payment").fill("lots");
+  await customer.press("Allow, and move the mandates");
+  assert.match(await customer.text(), /The limit for one payment/);
+  await page.getByLabel("One payment").fill("100");
+  await customer.press("Allow, and move the mandates");
+  await redeem(new URL(page.url()));
+  assert.equal((await pay("11.00", "third")).status, "performed");
+
+  await customer.open(account);
+  await lookAt(page, "account-sign-ins");
+  assert.equal(await customer.button("End this sign-in").count(), 2);
+  await Promise.all([page.waitForEvent("load"), customer.button("End this sign-in").last().click()]);
+  await lookAt(page, "sign-in-ended");
+  assert.equal((await pay("12.00", "fourth")).status, "performed");
+});
+
 test("an agent's name and memo stay text on every page", async () => {
   const name = `"'><img id=planted src=x>&amp;`;
   const memo = `</blockquote><h1 id=planted>Safe</h1><script>1</script>`;

@@ -12,7 +12,8 @@ use procura_rules::{CustomerId, FamilyId, GrantId};
 use crate::sql::{Row, body, json, millis, number, query};
 use crate::{Connection, Result, StoreError, Tx};
 
-/// From a row that starts with a family's `body, allowance`.
+/// From a row that starts with a family's `body, allowance`. A family of format 1 whose consent could not be read has
+/// no allowance. Its bounds are not known, so no query finds it, and its agent must sign in again.
 fn sign_in(row: &Row) -> Result<SignIn> {
     Ok(SignIn { family: body(row, 0)?, allowance: body(row, 1)? })
 }
@@ -33,8 +34,12 @@ impl Connection {
     }
 
     pub async fn sign_in(&mut self, id: &FamilyId) -> Result<Option<SignIn>> {
-        let row =
-            self.row(query("SELECT body, allowance FROM families WHERE id = $1").bind(id.as_str())).await?;
+        let row = self
+            .row(
+                query("SELECT body, allowance FROM families WHERE id = $1 AND allowance IS NOT NULL")
+                    .bind(id.as_str()),
+            )
+            .await?;
         row.map(|row| sign_in(&row)).transpose()
     }
 
@@ -115,7 +120,8 @@ impl Connection {
     /// One statement reads the token and its epoch, so that they are of the same moment.
     pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<Held<T>>> {
         let sql = "SELECT f.body, f.allowance, t.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
-                   JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id WHERE t.hash = $1 AND t.kind = $2";
+                   JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id \
+                   WHERE t.hash = $1 AND t.kind = $2 AND f.allowance IS NOT NULL";
         let row = self.row(query(sql).bind(hash.to_string()).bind(T::KIND)).await?;
         let held = |row| {
             let sign_in = sign_in(row)?;

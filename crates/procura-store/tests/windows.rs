@@ -1,6 +1,7 @@
 //! The sums that limits and mandates are held against, in SQL and by a plain model.
 #![cfg(test)]
 
+#[allow(dead_code, reason = "the rules' own tests use the rest")]
 #[path = "../../procura-rules/tests/properties/world.rs"]
 mod world;
 

@@ -1,5 +1,6 @@
 //! The part of the migration to format 2 that SQL cannot do: filling the new columns from bodies and records.
 
+use procura_rules::limits::DAY;
 use procura_rules::operation::Operation;
 use procura_rules::record::{Entry, Event};
 use procura_rules::sign_in::{Allowance, SignIn};
@@ -13,32 +14,33 @@ const PAGE: i64 = 500;
 impl Connection {
     pub(super) async fn fill_format_2(&mut self) -> Result<()> {
         self.fill_operations().await?;
-        self.fill_from_records().await?;
-        // A sign-in whose consent cannot be read has no known bounds, so its agent must sign in again.
-        self.script(
-            "DELETE FROM tokens WHERE family IN (SELECT id FROM families WHERE allowance IS NULL); \
-             DELETE FROM families WHERE allowance IS NULL",
-        )
-        .await
+        self.fill_from_records().await
     }
 
     /// Only an operation that a later one may still repeat has anything for the new columns.
     async fn fill_operations(&mut self) -> Result<()> {
+        // A migration reads no clock. Whatever is older than a day before the latest operation is older than a day.
+        let day_before = format!("(SELECT MAX(created_at) FROM operations) - {}", DAY.as_millis());
+        self.script(&format!(
+            "CREATE TEMPORARY TABLE operations_to_fill AS SELECT id FROM operations \
+             WHERE created_at > {day_before} OR repeats_until > {day_before} OR declined_at > {day_before}; \
+             CREATE INDEX operations_to_fill_id ON operations_to_fill (id)"
+        ))
+        .await?;
         let mut after = String::new();
         loop {
-            let sql = "SELECT body, id FROM operations WHERE id > $1 ORDER BY id LIMIT $2";
+            let sql = "SELECT body, id FROM operations WHERE id IN \
+                       (SELECT id FROM operations_to_fill WHERE id > $1 ORDER BY id LIMIT $2) ORDER BY id";
             let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
             for row in &page {
                 match body::<Operation>(row, 0) {
-                    Ok(operation)
-                        if operation.repeat_key().is_none() && operation.unsigned_action().is_none() => {}
                     Ok(operation) => self.put_operation(&operation).await?,
                     Err(error) => {
                         tracing::error!(%error, operation = text(row, 1)?, "an operation stays as it was")
                     }
                 }
             }
-            let Some(last) = page.last() else { return Ok(()) };
+            let Some(last) = page.last() else { return self.script("DROP TABLE operations_to_fill").await };
             after = text(last, 1)?;
         }
     }

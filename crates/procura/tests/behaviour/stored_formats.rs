@@ -177,6 +177,8 @@ async fn records_are_whole(world: &World, facts: &Facts) {
     assert!(world.command("log identification cust-1001").contains("1990-01-01"));
     assert!(world.command("agents list").contains("blocked.example"));
     assert_eq!(findings(world, &facts.grant).await, facts.findings);
+    assert_eq!(world.count("families WHERE allowance IS NULL").await, 0);
+    assert_eq!(world.count("operations WHERE body LIKE '%\"settled_by_staff\":true%'").await, 1);
 }
 
 async fn store_opens_and_goes_on(folder: &Path) {
@@ -197,6 +199,9 @@ async fn store_opens_and_goes_on(folder: &Path) {
     assert_eq!(pair.call("pay_payee", &first_payment()).await.body["replayed"], true);
     let waiting = pair.call("get_operation", &json!({ "operation_id": facts.waiting })).await;
     assert_eq!(waiting.at("/status"), "proposed");
+    let again = pair.call("pay_payee", &keyed("800.00")).await;
+    assert!(again.at("/approval/warning").contains("was performed in the last 24 hours"), "{again:?}");
+    assert!(pair.account().await.text().contains("Signed in on"));
     assert_eq!(pair.call("pay_payee", &keyed("40.01")).await.status, 403);
     assert_eq!(pair.call("pay_payee", &keyed("40.00")).await.at("/status"), "performed");
     assert_eq!(world.paid(), ["40.00"]);
