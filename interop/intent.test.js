@@ -127,6 +127,7 @@ test("an agent builds layer 3 and pays, and no other form of it pays again or re
     payees: ["grocer-9"],
     currency: "USD",
     budget: "200.00",
+    allow_repeats: true,
   };
   const { approval } = await call("propose_mandate", { ...limits, agent_key: await exportJWK(publicKey) });
   await customer.approve(approval.url);

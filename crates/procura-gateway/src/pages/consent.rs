@@ -31,9 +31,7 @@ struct Question {
     request: Request,
     offer: Offer,
     customer_name: String,
-    /// What the agent has already, if it is connected.
-    earlier: Option<AccessView>,
-    /// What the customer signs if they move its mandates, and the passkeys that can sign it, separated by spaces.
+    /// What the customer signs if they move the agent's mandates, and the passkeys that can sign it, separated by spaces.
     mandate_move: Option<MandateMove>,
     credential_ids: String,
 }
@@ -46,6 +44,8 @@ struct ConsentPage<'a> {
     sealed: &'a str,
     question: &'a Question,
     agent: AgentView,
+    /// What the agent has already, if it is connected.
+    earlier: Option<AccessView>,
     choices: &'a Choices,
     /// Where the browser goes next. A device sign-in has its code instead.
     destination: Option<String>,
@@ -114,7 +114,7 @@ pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> R
         request,
         offer,
         customer_name: customer.name().to_owned(),
-        earlier: None,
+
         mandate_move: None,
         credential_ids: String::new(),
     };
@@ -127,12 +127,12 @@ pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> R
             .and(&question.request.scopes)
             .iter()
             .any(|scope| rules.catalog.scope(scope).is_some_and(|scope| scope.moves_money));
-        question.earlier = Some(AccessView::read(gateway, grant, &mandates).await?);
+
         question.mandate_move = MandateMove::of(grant, &mandates, FamilyId::random())
             .filter(|_| asks_to_pay && !keys.added.is_empty());
         question.credential_ids = keys.credential_ids;
     }
-    ask(gateway, visit, &question, &choices, None)
+    ask(gateway, visit, &question, &choices, None).await
 }
 
 pub(super) async fn answer(
@@ -157,17 +157,17 @@ pub(super) async fn answer(
         month_limit: field("month_limit"),
         days: field("days"),
     };
-    let ask_again = |error: String| {
-        Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &question, &choices, Some(error))?)
-            .into_response())
+    let ask_again = async |error: String| {
+        let page = ask(&gateway, &visit, &question, &choices, Some(error)).await?;
+        Ok((StatusCode::BAD_REQUEST, page).into_response())
     };
     let consent = match question.offer.accept(&gateway.rules(), &choices) {
         Ok(consent) => consent,
-        Err(error) => return ask_again(error),
+        Err(error) => return ask_again(error).await,
     };
     let allowed = Allowed { consent: &consent, mandate_move };
     match gateway.answer_request(&question.request, Some(allowed), &visit.login).await? {
-        Answered::NotSigned(error) => ask_again(error.to_string()),
+        Answered::NotSigned(error) => ask_again(error.to_string()).await,
         answered => conclude(&gateway, answered),
     }
 }
@@ -188,7 +188,15 @@ fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, Problem> 
     page(&Message { bank: &gateway.brand, title, text, link: (ACCOUNT, "See your agents") })
 }
 
-fn ask(
+async fn earlier_access(gateway: &Gateway, offer: &Offer) -> Result<Option<AccessView>, Problem> {
+    let now = gateway.clock.now();
+    let held = gateway.store.read().await?.open_grant(&offer.customer, &offer.agent).await?;
+    let Some(grant) = held.filter(|grant| grant.is_live(now)) else { return Ok(None) };
+    let mandates = gateway.store.read().await?.mandates(&grant, now).await?;
+    Ok(Some(AccessView::read(gateway, &grant, &mandates).await?))
+}
+
+async fn ask(
     gateway: &Gateway,
     visit: &Visit,
     question: &Question,
@@ -199,7 +207,9 @@ fn ask(
         host if urls::is_loopback(url) => format!("a program on this device ({host})"),
         host => host.to_owned(),
     };
+    let earlier = earlier_access(gateway, &question.offer).await?;
     page(&ConsentPage {
+        earlier,
         bank: &gateway.brand,
         form_token: &visit.form_token,
         sealed: &gateway.keys.seal.seal(&["consent", &visit.form_token], question),

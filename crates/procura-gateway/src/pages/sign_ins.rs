@@ -9,9 +9,8 @@ use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::sign_in::SignIn;
 use procura_rules::text::moment;
 use procura_rules::token::FamilyEnd;
-use procura_rules::{FamilyId, OperationId, Rules};
+use procura_rules::{FamilyId, Rules};
 use procura_store::StoreError;
-use serde::{Deserialize, Serialize};
 
 use super::problem::Message;
 use super::view::{day, tone};
@@ -22,8 +21,6 @@ use crate::login::Posted;
 /// For one grant. Only an agent that signs in by password, again and again, comes near it.
 const MAX_SIGN_INS: u32 = 100;
 
-/// The consent page seals these into its form, so they can be serialized.
-#[derive(Default, Serialize, Deserialize)]
 pub(super) struct AccessView {
     /// The latest first.
     pub(super) sign_ins: Vec<SignInView>,
@@ -31,7 +28,6 @@ pub(super) struct AccessView {
     pub(super) mandates: Vec<MandateView>,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct SignInView {
     pub(super) id: FamilyId,
     pub(super) heading: String,
@@ -39,13 +35,11 @@ pub(super) struct SignInView {
     pub(super) terms: String,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct MandateView {
-    pub(super) id: OperationId,
     pub(super) path: String,
     pub(super) summary: String,
-    pub(super) label: String,
-    pub(super) tone: String,
+    pub(super) label: &'static str,
+    pub(super) tone: &'static str,
     pub(super) explanation: String,
     /// The heading of the sign-in that it serves, unless that has ended.
     pub(super) sign_in: Option<String>,
@@ -61,8 +55,11 @@ pub(super) async fn open_sign_ins(gateway: &Gateway, grant: &Grant) -> Result<Ve
 }
 
 fn heading(sign_in: &SignIn) -> String {
-    let how = if sign_in.allowance.by_password { " with your password" } else { "" };
-    format!("Signed in{how} on {}", moment(sign_in.allowance.given_at))
+    let when = moment(sign_in.allowance.given_at);
+    match sign_in.consent_number() {
+        Some(number) => format!("Sign-in {number}, of {when}"),
+        None => format!("A sign-in with your password, of {when}"),
+    }
 }
 
 impl AccessView {
@@ -88,11 +85,10 @@ impl AccessView {
             });
             let operation = mandate.operation();
             MandateView {
-                id: operation.id().clone(),
                 path: operation.path(),
                 summary: operation.revision().terms.summary.clone(),
-                label: outlook.state.label().to_owned(),
-                tone: if outlook.state == MandateState::InForce { tone::GOOD } else { tone::WAIT }.to_owned(),
+                label: outlook.state.label(),
+                tone: if outlook.state == MandateState::InForce { tone::GOOD } else { tone::WAIT },
                 explanation: outlook.explanation,
                 sign_in: served.map(heading),
             }

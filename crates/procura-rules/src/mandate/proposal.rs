@@ -264,10 +264,14 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
             ("Payments", terms.uses.map(|uses| format!("{uses} at most"))),
             ("Dates", Some(format!("{first_day} to {last_day}"))),
             (
-                "Same payment twice in 24 hours",
+                "Repeats",
                 Some(
-                    if terms.allow_repeats { "Is made without asking you" } else { "We ask you first" }
-                        .to_owned(),
+                    if terms.allow_repeats {
+                        "It may make the same payment twice in 24 hours"
+                    } else {
+                        "We ask you before the same payment is made twice in 24 hours"
+                    }
+                    .to_owned(),
                 ),
             ),
             (

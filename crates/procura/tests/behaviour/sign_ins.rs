@@ -130,7 +130,7 @@ async fn one_signature_moves_the_mandates_to_a_new_sign_in(store: Backend) {
     let mut second = first.clone();
     let sign_in = second.agent.begin_sign_in(ALL_SCOPES).unwrap();
     let page = second.open(sign_in.url.as_str()).await;
-    assert_eq!(page.text().matches("Only for: Signed in on").count(), 2, "{}", page.text());
+    assert_eq!(page.text().matches("Only for: Sign-in 1").count(), 2, "{}", page.text());
     assert!(page.text().contains("Let this agent pay Maple Street Rentals"), "{}", page.text());
 
     let mut other_terms = page.form(MOVE).unwrap();
