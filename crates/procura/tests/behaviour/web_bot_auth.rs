@@ -145,6 +145,7 @@ async fn an_upload_must_match_its_signed_digest() {
     host.put(Directory::PATH, json!(KeySet::of(&[&host.key])));
     let mortgage = |world: &World| {
         std::fs::write(world.dir.path().join("catalog.toml"), procura_sandbox::presets::MORTGAGE).unwrap();
+        world.edit("catalog.toml", "\ntypes = [", "\nissuers = [\"sandbox\"]\ntypes = [");
     };
     let world = host.world(Backend::Sqlite, mortgage).await;
     let mut pair = world.pair("cust-1001").await;

@@ -87,7 +87,7 @@ impl<'a> Case<'a> {
     }
 
     fn daily_limit(&self) -> u32 {
-        DEFAULT_DAILY_LIMIT
+        self.write.subject.action.daily_limit.map_or(DEFAULT_DAILY_LIMIT, u32::from)
     }
 
     /// Nobody looks at a write that needs no signature, so only a count stops an agent that is stuck in a loop.
