@@ -89,12 +89,11 @@ impl Gateway {
     }
 }
 
-#[allow(dead_code, reason = "the pages' router is about to merge it")]
 pub(crate) fn routes() -> Router<Gateway> {
     Router::new().route(CALLBACK, get(callback)).route(refused::DISCONNECT, post(refused::disconnect))
 }
 
-pub(crate) async fn callback(
+async fn callback(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
     RawQuery(query): RawQuery,
