@@ -113,7 +113,7 @@ async fn callback(
             log_weak_login(&gateway, &login);
             Ok((returned.cleared, cookie, Redirect::to(&returned.next)).into_response())
         }
-        Err(LoginRefusal::OtherSubject) => Err(other_subject()),
+        Err(LoginRefusal::OtherSubject) => Err(other_subject().retry_at(&returned.next)),
         Err(refusal) => match door.ask_again(&gateway, &headers, &returned, refusal).await? {
             Some(redirect) => Ok(redirect),
             None => refused::show(&gateway, &login.customer, &returned.next),

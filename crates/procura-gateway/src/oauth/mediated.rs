@@ -105,9 +105,11 @@ impl Gateway {
         let too_many =
             || OAuthError::too_many("There have been too many attempts for this account.", GUESS_WINDOW);
         let guess = self.guess(&["mediated", &account]).await?.ok_or_else(too_many)?;
-        match self.ask_bank(check).await {
-            Ok(Checked::Wrong) => Err(wrong()),
-            Ok(Checked::CodeSent { id, sent_to }) => {
+        // A check that fails stays counted. Some APIs answer a wrong password with an error inside a 200, a 500 or a
+        // long silence, and guessing must be limited there too.
+        match self.ask_bank(check).await? {
+            Checked::Wrong => Err(wrong()),
+            Checked::CodeSent { id, sent_to } => {
                 let (sign_in_id, attempt) = (Bearer::random(), self.keys.seal.seal(&[GRANT_TYPE], &id));
                 let step = SecondStep {
                     agent,
@@ -123,11 +125,10 @@ impl Gateway {
                 tx.commit().await?;
                 Err(step.ask(&sign_in_id, now))
             }
-            Ok(Checked::Customer(customer)) => {
+            Checked::Customer(customer) => {
                 self.was_not_wrong(guess).await?;
                 self.sign_in_as(&customer, &agent, &scopes, now, asked).await
             }
-            Err(outage) => self.was_not_wrong(guess).await.map_err(Into::into).and(Err(outage)),
         }
     }
 
@@ -172,7 +173,7 @@ impl Gateway {
     async fn ask_bank(&self, check: Cleared<CredentialCheck<'_>>) -> Result<Checked, OAuthError> {
         let began = Instant::now();
         let checked = self.at_bank(self.store.admit(check).await?).await;
-        if checked == Ok(Checked::Wrong) {
+        if matches!(checked, Ok(Checked::Wrong) | Err(_)) {
             tokio::time::sleep_until(began + Duration::from_secs(began.elapsed().as_secs() + 1)).await;
         }
         Ok(checked?)

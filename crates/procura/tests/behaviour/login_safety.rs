@@ -1,6 +1,7 @@
 //! Logins that must not count: old ones, revoked ones, and those of a customer id's next holder. And the notices that
 //! tell the bank of a change to a customer's keys.
 
+use futures_util::future::join_all;
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Event, Who};
 use procura_sandbox::agent::Reply;
@@ -137,6 +138,7 @@ on_both_stores!(
     staff_can_accept_a_customers_new_subject,
     a_bank_that_never_reuses_ids_may_give_one_several_subjects,
     mediated_sign_in_takes_no_address_for_a_customer_id,
+    a_password_counts_as_a_guess_however_the_bank_says_no,
     mediated_sign_in_heeds_a_revocation_and_a_contested_id,
     a_login_history_is_kept_only_while_it_guards_something,
 );
@@ -509,6 +511,21 @@ async fn mediated_sign_in_takes_no_address_for_a_customer_id(store: Backend) {
         host.put("/v1/credential-checks", json!({ "customer_id": id }));
         let reply = mediated_sign_in(&world, &host, &[("username", "one"), ("password", "right")]).await;
         assert_eq!(reply.error(), error, "{reply:?}");
+    }
+}
+
+async fn a_password_counts_as_a_guess_however_the_bank_says_no(store: Backend) {
+    let (world, host) = start(store, |world, host| {
+        allow_mediated_sign_in(world, host);
+        send_to_host(world, host, "/v1/credential-checks");
+    })
+    .await;
+    for (username, reply) in [("one", r#"{"error": "no"}"#), ("two", "<html>Wrong password</html>")] {
+        host.put("/v1/credential-checks", reply);
+        let fields = [("username", username), ("password", "a guess")];
+        let replies = join_all((0..5).map(|_| mediated_sign_in(&world, &host, &fields))).await;
+        assert!(replies.iter().all(|reply| ![200, 429].contains(&reply.status)), "{replies:?}");
+        assert_eq!(mediated_sign_in(&world, &host, &fields).await.status, 429, "{reply}");
     }
 }
 
