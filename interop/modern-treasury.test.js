@@ -156,13 +156,16 @@ test("the Modern Treasury example", { skip }, async (t) => {
     assert.deepEqual((await agent.ask("list_payees")).items, [{ id: PAYEE, party_name: "Landlord" }]);
   });
 
-  await t.test("another customer's account or payee, a debit, or a memo with an accent, never reaches it", async () => {
-    assert.equal((await pay({ from_account: OTHER })).error, "account_not_granted");
-    assert.equal((await pay({ payee: OTHER })).error, "not_found");
-    assert.equal((await pay({ direction: "debit" })).error, "invalid_arguments");
-    assert.equal((await pay({ memo: "Café" })).error, "invalid_arguments");
-    assert.deepEqual(mock.orders, []);
-  });
+  await t.test(
+    "another customer's account or payee, a debit, or a memo with an accent, never reaches it",
+    async () => {
+      assert.equal((await pay({ from_account: OTHER })).error, "account_not_granted");
+      assert.equal((await pay({ payee: OTHER })).error, "not_found");
+      assert.equal((await pay({ direction: "debit" })).error, "invalid_arguments");
+      assert.equal((await pay({ memo: "Café" })).error, "invalid_arguments");
+      assert.deepEqual(mock.orders, []);
+    },
+  );
 
   await t.test("a signed payment is sent once, with its key in the header and the body", async () => {
     const { approval } = await pay({ memo: "Rent" });
