@@ -6,7 +6,7 @@ use super::{Bank, BankReply, Work, lacks, require};
 use crate::agent::Agent;
 use crate::catalog::{Credentials, Request, Values};
 use crate::record::{Actors, Entry, Event};
-use crate::{Cleared, Code, CustomerId, Refusal, text};
+use crate::{Cleared, CustomerId, Refusal, text};
 
 const WHAT: &str = "customer.credentials";
 
@@ -27,21 +27,6 @@ pub enum Checked {
     },
     /// An unknown account and a wrong password are one answer.
     Wrong,
-}
-
-fn unreadable() -> Refusal {
-    Refusal::new(
-        Code::BankUnavailable,
-        "The bank's systems gave no answer that could be read. Try again in a minute.",
-    )
-}
-
-impl Checked {
-    /// Whether a check failed on a reply that the catalog does not describe. That may be the bank's way of saying "wrong
-    /// password", so it must still count as a guess.
-    pub fn is_unreadable(refusal: &Refusal) -> bool {
-        *refusal == unreadable()
-    }
 }
 
 impl Credentials {
@@ -107,10 +92,9 @@ impl Work for CredentialCheck<'_> {
         }
         // An outage must not be told to the customer as a wrong password.
         let accepted = accepted.as_ref().map(|test| &test.field);
-        require(bank, WHAT, &reply, [customer].into_iter().chain(accepted)).map_err(|_| unreadable())?;
+        require(bank, WHAT, &reply, [customer].into_iter().chain(accepted))?;
         if verdict == Some(None) {
-            lacks(bank, WHAT, accepted);
-            return Err(unreadable());
+            return Err(lacks(bank, WHAT, accepted).into());
         }
         Ok(customer
             .text(&reply)
