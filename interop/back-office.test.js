@@ -57,6 +57,9 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
   await fill({ "The bank's reference": "pay-77", Reason: "Seen in the core system" });
   await check("operation", /Settle it/);
   await staff.press("Settle");
+  await staff.press("Go back");
+  assert.equal(await page.locator("input[name=outcome]:checked").count(), 0);
+  await check("settled", /Correct its outcome/);
 
   await staff.open(`${office}/find`);
   await fill({ Amount: "$84.20", Date: new Date().toISOString().slice(0, 10) });
@@ -71,6 +74,11 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
   for (const box of await page.getByLabel(/^Dispute: /).all()) await box.check();
   await staff.press("Open a dispute");
   await check("dispute", /10 business days[^]*The customer bears 99\.20 USD/);
+
+  await fetch(`${sandbox.bank}/control/payments/pay-1`, { ...fault, body: '{"status":"returned"}' });
+  await fill({ "Notice given": "2020-07-01T09:30", Reason: "They had phoned the branch" });
+  await staff.press("Correct the dispute");
+  await check("corrected", /1 Jul 2020[^]*returned[^]*could not be asked[^]*and the bank 15\.00 USD/);
 
   const [download] = await Promise.all([
     page.waitForEvent("download"),

@@ -172,3 +172,47 @@ test("signatures by a second passkey and by the bank's app pass both verifiers",
     [1100, 1200],
   );
 });
+
+test("a move of mandates to a new sign-in passes both verifiers", async () => {
+  const helper = await (await Agent.register(sandbox)).signIn(customer);
+  const terms = { action: "pay_payee", from_account: "chk-1001", payees: ["grocer-9"], currency: "USD" };
+  await customer.approve((await helper.ask("propose_mandate", { ...terms, budget: "9.00" })).approval.url);
+  await helper.signIn({
+    async allow(url) {
+      await customer.open(url);
+      await customer.press("Allow, and move the mandates");
+      return new URL(customer.page.url());
+    },
+  });
+  const paid = await helper.ask("pay_payee", { ...payment("3.00"), idempotency_key: "moved" });
+  const { members, manifest } = await exported(paid.operation_id);
+  assert.match(String(members.get(`records/${manifest.export.grants[0]}.jsonl`)), /"kind":"mandates_moved"/);
+  assert.match(String(members.get("report.html")), /Inside a signed mandate/);
+});
+
+test("a login with a password alone gets evidence with no ID in it, which both verifiers pass", async () => {
+  const helper = await (await Agent.register(sandbox)).signIn(customer);
+  const wire = () => helper.ask("send_wire", payment("1500.00"));
+  await customer.open((await wire()).proof.url);
+  await customer.press("Use the sandbox wallet");
+  await customer.press("Share as cust-1001");
+  const { url } = (await wire()).approval;
+  await customer.approve(url);
+
+  const logIn = async (visitor) => {
+    await visitor.page.locator("[name=password_only]").check();
+    await visitor.press("cust-1001");
+  };
+  const visitor = await Customer.arrive(browser, { logIn });
+  await visitor.open(url);
+  await visitor.press("Download the evidence");
+  await look(visitor.page, "evidence-identity");
+  const [file] = await Promise.all([
+    visitor.page.waitForEvent("download"),
+    visitor.button("Download without my ID").click(),
+  ]);
+  const members = unpack(await file.path());
+  await verifyPackage(members, keys);
+  assert.ok(![...members.keys()].some((name) => name.startsWith("identity/")));
+  assert.match(String(procura("verify", await file.path(), "--keys", keysFile)), /left out of this copy/);
+});

@@ -7,7 +7,7 @@ import { calculateJwkThumbprint, compactVerify, decodeProtectedHeader, importJWK
 
 const AUTHORITY = [
   ...["consent", "mediated_sign_in", "sign_out", "disconnect", "lapse", "mandate_ended", "key_added"],
-  ...["keys_removed", "app_key_added", "app_key_removed", "notice", "dispute_closed"],
+  ...["keys_removed", "app_key_added", "app_key_removed", "notice", "dispute_closed", "mandates_moved"],
 ];
 const WITH_PROOF = [...AUTHORITY, "approval", "app_approval", "attempt"];
 const READS = ["read", "withheld", "lookup", "export", "viewed"];
@@ -192,9 +192,29 @@ async function verifyOperations(records, own, { manifest, grant, keys }) {
       if (kind === "approval") verifyAssertion(record, event.assertion, own, hash, claims.iss);
       else verifyAppApproval(record, own, hash);
       signed.push(claims);
+    } else if (kind === "mandates_moved") {
+      verifyMove(record, records, own, latest, grant);
     }
   }
   return signed;
+}
+
+function verifyMove(record, records, own, revisions, grant) {
+  const { terms, origin, assertion } = record.event;
+  const consents = [...before(record, records, "consent"), ...before(record, records, "mediated_sign_in")];
+  assert.equal(terms.grant, grant, `${record.name} is for another grant`);
+  assert.ok(
+    consents.some(({ family }) => family === terms.to),
+    `${record.name} is for no sign-in`,
+  );
+  const parts = ["procura mandate move 1", terms.grant, terms.to];
+  for (const id of Object.keys(terms.mandates).sort()) {
+    const revision = revisions.get(id);
+    const hash = bytes(terms.mandates[id]);
+    assert.ok(revision?.claims.mandate && revision.hash.equals(hash), `${record.name} moves other terms`);
+    parts.push(id, hash);
+  }
+  verifyAssertion(record, assertion, own, framed(...parts), origin);
 }
 
 const before = (record, own, kind) =>

@@ -8,7 +8,7 @@ use procura_formats::log::{Checkpoint, Inclusion};
 use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
 use procura_rules::dispute::{Export, Subject};
-use procura_rules::record::{Chain, Class, Entry, Event, Kind, Record};
+use procura_rules::record::{Chain, Class, Entry, Event, Kind, Record, escape_invisible};
 use procura_rules::regulation_e::Calendar;
 
 use crate::manifest::{self, CHECKPOINT, FORMAT, Manifest, Unsealed};
@@ -34,6 +34,7 @@ pub struct Assembly {
     to_prove: Vec<(Chain, i64)>,
     members: Members,
     bytes: usize,
+    names_staff: bool,
 }
 
 impl Assembly {
@@ -57,6 +58,7 @@ impl Assembly {
             to_prove: Vec::new(),
             members: Members::default(),
             bytes: 0,
+            names_staff: false,
         }
     }
 
@@ -90,24 +92,31 @@ impl Assembly {
                 }
                 _ if kind.class() == Class::Read && !self.bears_on_it(&entry) => record.body = None,
                 Event::Proof { proof, presentation, .. }
-                    if self.proofs.contains(&proof.id) || self.bears_on_it(&entry) =>
+                    if !self.manifest.export.withholds_identity
+                        && (self.proofs.contains(&proof.id) || self.bears_on_it(&entry)) =>
                 {
                     let opened =
                         proof.presentation(presentation, &self.seal).zip(proof.identification(&self.seal));
                     let (presentation, identification) =
                         opened.ok_or_else(|| fault(&"seal.key is not the key that sealed it"))?;
-                    let unsealed = serde_json::to_vec_pretty(&Unsealed { presentation, identification });
+                    let unsealed = serde_json::to_string_pretty(&Unsealed { presentation, identification });
                     self.write(
                         manifest::identity_name(chain, number),
-                        &unsealed.map_err(|error| fault(&error))?,
+                        escape_invisible(&unsealed.map_err(|error| fault(&error))?).as_bytes(),
                     )?;
                 }
                 _ if manifest::needs_inclusion(kind) => self.to_prove.push((chain.clone(), number)),
                 _ => {}
             }
+            self.names_staff |= record.body.is_some() && entry.clone().without_staff_names() != entry;
         }
         let line = serde_json::to_string(&record).map_err(|error| fault(&error))? + "\n";
-        self.write(name, line.as_bytes())
+        self.write(name, escape_invisible(&line).as_bytes())
+    }
+
+    /// Whether a record that it shows names staff, as those of format 1 may.
+    pub fn names_staff(&self) -> bool {
+        self.names_staff
     }
 
     pub fn to_prove(&self) -> Vec<(Chain, i64)> {

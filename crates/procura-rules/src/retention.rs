@@ -184,7 +184,8 @@ impl<'p> Survey<'p> {
     /// Takes the next record that has a body. True if it is a call that may go at once.
     pub fn see(&mut self, number: i64, entry: &Entry) -> bool {
         let class = entry.event.kind().class();
-        let until = self.policy.keeps_until(class, entry.at);
+        let is_lasting = matches!(&entry.event, Event::Staff(deed) if deed.is_lasting());
+        let until = self.policy.keeps_until(if is_lasting { Class::Authority } else { class }, entry.at);
         match (class, &entry.event, entry.event.operation()) {
             (Class::Read | Class::Call, ..) if until <= self.now => return true,
             (Class::Read | Class::Call, ..) => self.kept_calls += 1,

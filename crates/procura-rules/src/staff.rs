@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::agent::{AgentName, Change, Domain, Lei, Offer, Operator, Statement, Terms, Tier, Voucher, Whom};
+use crate::dispute::Correction;
 use crate::money::Money;
 use crate::record::Who;
 use crate::{AccountId, CustomerId, DisputeId, OperationId, PackageId, Rules, text};
@@ -59,6 +60,12 @@ pub enum Action {
         #[serde(default)]
         new_account: bool,
     },
+    AddToDispute {
+        dispute: DisputeId,
+        #[serde(default)]
+        operations: BTreeSet<OperationId>,
+    },
+    CorrectDispute(Correction),
     CloseDispute {
         dispute: DisputeId,
     },
@@ -163,6 +170,8 @@ impl Action {
             | Self::ResetKeys { .. }
             | Self::Settle { .. }
             | Self::OpenDispute { .. }
+            | Self::AddToDispute { .. }
+            | Self::CorrectDispute(_)
             | Self::CloseDispute { .. }
             | Self::Hold { .. } => Role::Disputes,
             Self::Release { .. } | Self::Erase { .. } | Self::Register(_) => Role::Administrator,
@@ -256,7 +265,7 @@ pub fn reason(typed: &str) -> Result<String, &'static str> {
         .ok_or("Say why in a few words, for the record.")
 }
 
-/// What staff did, with their reason. It is in the staff's own chain, which no package holds.
+/// What staff did, with their reason. It is in the staff's own chain, which no package holds, and which alone names them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Deed {
@@ -265,26 +274,48 @@ pub enum Deed {
     DisconnectedAccount { account: AccountId, customers: Vec<CustomerId>, reason: String },
     ResetKeys { customer: CustomerId, reason: String },
     Settled { operation: OperationId, customer: CustomerId, outcome: Settlement, reason: String },
+    CorrectedOutcome { operation: OperationId, customer: CustomerId, outcome: Settlement, reason: String },
     OpenedDispute { dispute: DisputeId, customer: CustomerId },
+    AddedToDispute { dispute: DisputeId, customer: CustomerId },
+    CorrectedDispute { dispute: DisputeId, customer: CustomerId, reason: String },
     ClosedDispute { dispute: DisputeId, customer: CustomerId },
     Exported { package: PackageId, customer: CustomerId },
+    Viewed { customer: CustomerId },
     Erased { customer: CustomerId, records: u64 },
+    Pruned { records: u64 },
+    Restored,
 }
 
 impl Deed {
     /// Those whose hold or dispute keeps its record.
     pub fn customers(&self) -> &[CustomerId] {
         match self {
-            Self::SignedIn(_) => &[],
+            Self::SignedIn(_) | Self::Pruned { .. } | Self::Restored => &[],
             Self::DisconnectedAccount { customers, .. } => customers,
             Self::DisconnectedCustomer { customer, .. }
             | Self::ResetKeys { customer, .. }
             | Self::Settled { customer, .. }
+            | Self::CorrectedOutcome { customer, .. }
             | Self::OpenedDispute { customer, .. }
+            | Self::AddedToDispute { customer, .. }
+            | Self::CorrectedDispute { customer, .. }
+            | Self::Viewed { customer }
             | Self::ClosedDispute { customer, .. }
             | Self::Exported { customer, .. }
             | Self::Erased { customer, .. } => std::slice::from_ref(customer),
         }
+    }
+
+    /// Whether it changed an authority or an outcome. This record alone says who did that, so it is kept as long.
+    pub(crate) fn is_lasting(&self) -> bool {
+        !matches!(
+            self,
+            Self::SignedIn(_)
+                | Self::Viewed { .. }
+                | Self::Exported { .. }
+                | Self::Erased { .. }
+                | Self::Pruned { .. }
+        )
     }
 }
 
@@ -309,13 +340,29 @@ impl fmt::Display for Deed {
             Self::Erased { customer, records } => {
                 write!(f, "An erasure for {customer} took {records} records")
             }
-            Self::Settled { operation, outcome: Settlement::Performed, reason, .. } => {
-                write!(f, "{operation} was settled as performed ({reason})")
+            Self::Settled { operation, outcome, reason, .. } => {
+                write!(f, "{operation} was settled as {outcome} ({reason})")
             }
-            Self::Settled { operation, reason, .. } => {
-                write!(f, "{operation} was settled as failed ({reason})")
+            Self::CorrectedOutcome { operation, outcome, reason, .. } => {
+                write!(f, "{operation} was corrected, and settled as {outcome} ({reason})")
+            }
+            Self::AddedToDispute { dispute, customer } => write!(f, "{dispute} of {customer} was added to"),
+            Self::CorrectedDispute { dispute, reason, .. } => write!(f, "{dispute} was corrected ({reason})"),
+            Self::Viewed { customer } => write!(f, "Records of {customer} were looked at"),
+            Self::Pruned { records } => write!(f, "{records} records whose time had passed were erased"),
+            Self::Restored => {
+                f.write_str("The store was restored from a backup, and every agent was disconnected")
             }
         }
+    }
+}
+
+impl fmt::Display for Settlement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Performed => "performed",
+            Self::Failed => "failed",
+        })
     }
 }
 

@@ -18,8 +18,8 @@ use crate::{Connection, Result};
 
 impl Connection {
     pub async fn operations_by_reference(&mut self, reference: &str, limit: u32) -> Result<Vec<Operation>> {
-        self.bodies(
-            query("SELECT body FROM operations WHERE reference = $1 LIMIT $2")
+        self.readable_operations(
+            query("SELECT body, id FROM operations WHERE reference = $1 LIMIT $2")
                 .bind(reference)
                 .bind(i64::from(limit)),
         )
@@ -34,22 +34,22 @@ impl Connection {
         sent: Range<Timestamp>,
         limit: u32,
     ) -> Result<Vec<Operation>> {
-        let sql = "SELECT body FROM operations WHERE account = $1 AND sent_at IS NOT NULL AND sent_at >= $2 AND sent_at < $3 \
+        let sql = "SELECT body, id FROM operations WHERE account = $1 AND sent_at IS NOT NULL AND sent_at >= $2 AND sent_at < $3 \
                    AND $4 IN (amount, debit) ORDER BY sent_at DESC LIMIT $5";
         let statement = query(sql).bind(account.as_str()).bind(millis(sent.start)).bind(millis(sent.end));
-        self.bodies(statement.bind(amount.minor_units()).bind(i64::from(limit))).await
+        self.readable_operations(statement.bind(amount.minor_units()).bind(i64::from(limit))).await
     }
 
     /// Those that went to the bank and have no outcome yet, oldest first.
     pub async fn unconfirmed_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
-        let sql = "SELECT body FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
-        self.bodies(query(sql).bind(i64::from(limit))).await
+        let sql = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
+        self.readable_operations(query(sql).bind(i64::from(limit))).await
     }
 
     /// A grant's latest, newest first.
     pub async fn latest_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
-        let sql = "SELECT body FROM operations WHERE grant_id = $1 ORDER BY created_at DESC LIMIT $2";
-        self.bodies(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+        let sql = "SELECT body, id FROM operations WHERE grant_id = $1 ORDER BY created_at DESC LIMIT $2";
+        self.readable_operations(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
     }
 
     /// The latest under this name, newest first.

@@ -10,12 +10,13 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use procura_gateway::keys::write_private;
 use procura_gateway::{Office, Wanted};
+use procura_rules::dispute::{Correction, DateFact};
 use procura_rules::staff::Action;
 use procura_rules::text::moment;
 use procura_rules::{DisputeId, GrantId, OperationId};
 
 use crate::staff::{act, operation_line, print};
-use crate::{id, operator};
+use crate::{id, operator, word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -34,7 +35,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
-    /// Record a customer's notice. This turns the agent off, and holds the customer's records
+    /// Record a customer's notice. This turns the agent off, and holds the customer's records. If the agent is in a
+    /// dispute already, this adds to that one, and the earliest notice stands
     Open {
         #[arg(value_name = "OPERATION_ID", required = true, value_parser = id::<OperationId>)]
         operations: Vec<OperationId>,
@@ -53,6 +55,42 @@ pub(crate) enum Command {
         /// A disputed payment came within 30 days after the account's first deposit
         #[arg(long)]
         new_account: bool,
+    },
+    /// Add operations to a dispute. Its notice and its other facts stay as they are
+    Add {
+        #[arg(value_name = "DISPUTE_ID", value_parser = id::<DisputeId>)]
+        dispute: DisputeId,
+        #[arg(value_name = "OPERATION_ID", required = true, value_parser = id::<OperationId>)]
+        operations: Vec<OperationId>,
+    },
+    /// Correct what is wrong in a dispute, on the record. Whatever is left out stays as it is
+    Correct {
+        #[arg(value_name = "DISPUTE_ID", value_parser = id::<DisputeId>)]
+        dispute: DisputeId,
+        /// Why, for the staff's journal
+        #[arg(long)]
+        reason: String,
+        /// When the customer first told the bank, such as 2027-03-05T09:30-05:00
+        #[arg(long, value_name = "TIME", value_parser = crate::time)]
+        notified: Option<Timestamp>,
+        /// When they learned of the loss, in the same form
+        #[arg(long, value_name = "TIME", value_parser = crate::time)]
+        learned: Option<Timestamp>,
+        /// The day on which the first statement that shows a disputed payment was sent
+        #[arg(long, value_name = "DATE", value_parser = crate::date)]
+        statement_sent: Option<Date>,
+        /// Whether the account is a business's
+        #[arg(long)]
+        business_account: Option<bool>,
+        /// Whether a disputed payment came within 30 days after the account's first deposit
+        #[arg(long)]
+        new_account: Option<bool>,
+        /// A date that should not have been entered: learned or statement_sent
+        #[arg(long, value_name = "FACT", value_parser = word::<DateFact>)]
+        clear: Vec<DateFact>,
+        /// An operation that should not have been added
+        #[arg(long, value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
+        remove: Vec<OperationId>,
     },
     /// Print a dispute's operations, deadlines and liability
     Show {
@@ -98,15 +136,47 @@ impl Command {
                 )
                 .await?;
             }
+            Self::Add { dispute, operations } => {
+                let operations = operations.into_iter().collect();
+                act(office, Action::AddToDispute { dispute, operations }, out).await?;
+            }
+            Self::Correct {
+                dispute,
+                reason,
+                notified,
+                learned,
+                statement_sent,
+                business_account,
+                new_account,
+                clear,
+                remove,
+            } => {
+                let correction = Correction {
+                    dispute,
+                    reason,
+                    notified,
+                    learned,
+                    statement_sent,
+                    business_account,
+                    new_account,
+                    clear: clear.into_iter().collect(),
+                    remove: remove.into_iter().collect(),
+                };
+                act(office, Action::CorrectDispute(correction), out).await?;
+            }
             Self::Show { dispute, json } => {
                 let file = office.dispute_file(&operator(), &dispute).await?;
                 let state = if file.dispute.closed_at.is_some() { "closed" } else { "open" };
                 let mut lines = vec![format!(
-                    "{dispute} of {} is {state}. Notice was given on {}.",
+                    "{} of {} is {state}. Notice was given on {}.",
+                    file.dispute.id,
                     file.dispute.customer,
                     moment(file.dispute.notified)
                 )];
                 lines.extend(file.operations.iter().map(operation_line).chain(file.why_no_analysis.clone()));
+                lines.extend(file.status_unconfirmed.iter().map(|id| {
+                    format!("The bank could not be asked for the latest status of {id}, or gave no answer.")
+                }));
                 print(&file, json, &lines, out)?;
                 file.regulation_e
                     .iter()

@@ -27,7 +27,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use procura_gateway::config::Config;
 use procura_gateway::{Clock, Office};
-use procura_rules::record::Who;
+use procura_rules::record::{Who, escape_invisible};
 use procura_rules::text;
 use tokio::runtime::{self, Runtime};
 
@@ -62,7 +62,7 @@ enum Command {
     Staff(staff::Command),
     /// Verify and block agents, and set what they may have
     Agents(WithConfig<agents::Command>),
-    /// Open a dispute, and write its package
+    /// Open, add to or correct a dispute, and write its package
     Dispute(WithConfig<dispute::Command>),
     /// Check a dispute package, offline; exits 0 if it is sound and 1 if not
     Verify {
@@ -149,10 +149,25 @@ fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 
 /// For a command whose result is its exit status, or its deed. A reader that has gone is no reason to stop.
 fn say(line: std::fmt::Arguments<'_>) {
-    drop(writeln!(std::io::stdout(), "{line}"));
+    drop(writeln!(Visible(std::io::stdout()), "{line}"));
 }
 
-/// Some of what is printed is an agent's text, and a terminal acts on control characters.
+/// Every command prints through this, so that no invisible character goes out raw. Each write is whole characters,
+/// since it comes from formatting a `str`.
+struct Visible<W>(W);
+
+impl<W: Write> Write for Visible<W> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write_all(escape_invisible(&String::from_utf8_lossy(bytes)).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Some of what is printed is an agent's text, which must not start a line of its own.
 fn plain(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
 }
@@ -179,7 +194,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // If this fails, there is nowhere to say so.
-            drop(writeln!(std::io::stderr(), "{error:#}"));
+            drop(writeln!(Visible(std::io::stderr()), "{error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -194,7 +209,7 @@ fn runtime() -> Result<Runtime> {
 }
 
 async fn run(command: Command) -> Result<()> {
-    let out = &mut std::io::stdout();
+    let out = &mut Visible(std::io::stdout());
     match command {
         Command::Demo { out } => sandbox::demo(out.as_deref()).await,
         Command::Sandbox(args) => sandbox::serve(args).await,

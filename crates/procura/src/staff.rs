@@ -15,7 +15,7 @@ use crate::{ConfigFile, id, operator, plain, word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show what needs attention: the read-only switch, unknown outcomes and open disputes
+    /// Show what needs attention: the read-only switch, overcharged payments, unknown outcomes and open disputes
     Status {
         #[arg(long)]
         json: bool,
@@ -24,7 +24,7 @@ pub(crate) enum Command {
     },
     /// Find a customer, account, agent, session or operation, or the payment on a line of a statement
     Find(Find),
-    /// Say what became of an operation whose outcome is unknown
+    /// Say what became of an operation whose outcome is unknown, or correct what staff said before
     Settle {
         #[arg(value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
         operation: OperationId,
@@ -77,6 +77,8 @@ impl Command {
                     format!("Unknown outcomes: {}", overview.unknown.len()),
                 ];
                 lines.extend(overview.unknown.iter().map(operation_line));
+                lines.push(format!("Overcharged payments: {}", overview.overcharged.len()));
+                lines.extend(overview.overcharged.iter().map(operation_line));
                 lines.push(format!("Open disputes: {}", overview.disputes.len()));
                 lines.extend(overview.disputes.iter().map(|DisputeRow { dispute, deadline }| {
                     let due = deadline.map(|date| format!(", deadline {date}")).unwrap_or_default();
@@ -127,10 +129,15 @@ impl Find {
 }
 
 pub(crate) fn operation_line(row: &OperationRow) -> String {
-    format!(
-        "{} {:.0} {} {} with {}: {}",
-        row.id, row.asked_at, row.status, row.customer, row.agent, row.summary
-    )
+    let status = if row.returned { "returned" } else { row.status };
+    let mut line = format!(
+        "{} {:.0} {status} {} with {}: {}",
+        row.id, row.asked_at, row.customer, row.agent, row.summary
+    );
+    if let Some(overcharge) = &row.overcharge {
+        line += &format!(" OVERCHARGED: the bank reports {}.", overcharge.reported);
+    }
+    line
 }
 
 /// Whoever can read the configuration has the store and the keys, and so every role.

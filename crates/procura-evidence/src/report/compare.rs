@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use procura_rules::agent::Agent;
+use procura_rules::agent::{Agent, Voucher};
 use procura_rules::consent::Offer;
 use procura_rules::grant::Grant;
 use procura_rules::limits::Limits;
@@ -50,6 +50,25 @@ fn amount(payment: &Payment) -> String {
     }
 }
 
+/// What the bank reported that a payment took. The signed figures never stand in for that.
+fn reported(story: &Story, payment: &Payment) -> String {
+    let charged = story.charged();
+    if story.receipt().is_none() {
+        return "Unknown: the bank's systems reported nothing.".to_owned();
+    }
+    let figures = match (charged.amount, charged.fee) {
+        (None, None) => "The bank's systems reported no amount.".to_owned(),
+        (None, Some(fee)) => format!("The bank's systems reported no amount, and a fee of {fee}."),
+        (Some(amount), None) if payment.fee().minor_units() != 0 => {
+            format!("{amount}, as the bank's systems reported. They did not state the fee.")
+        }
+        (Some(_), _) => {
+            format!("{}, as the bank's systems reported.", charged.in_words().unwrap_or_default())
+        }
+    };
+    if story.is_returned() { format!("{figures} It has since come back.") } else { figures }
+}
+
 fn mandate_caps(terms: &MandateTerms) -> String {
     let caps = [
         (Some(terms.per_payment), "a payment"),
@@ -64,7 +83,9 @@ fn mandate_caps(terms: &MandateTerms) -> String {
 
 pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
     let (history, story) = case.story(&judgement.operation)?;
-    let (terms, grant, acted_at) = (&story.terms, &story.grant, story.acted_at());
+    let terms = &story.terms;
+    let grant = story.own_consent().unwrap_or(&story.grant);
+    let acted_at = story.acted_at();
     let mandate = match &story.authority {
         Authority::Mandate { mandate, .. } => history.stories.get(mandate),
         _ => None,
@@ -75,8 +96,14 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
     let row = |label: &str, authorized: String, done: String| Row {
         label: label.to_owned(),
         authorized,
-        done: if acted_at.is_some() { done } else { "Nothing".to_owned() },
+        done: match acted_at {
+            Some(_) => done,
+            None if story.is_forgotten() => "Unknown".to_owned(),
+            None => "Nothing".to_owned(),
+        },
     };
+    // The bank's reply confirms only an amount, a reference and a status. The rest is what its systems were asked for.
+    let requested = |text: String| format!("Requested: {text}");
 
     let what = match (&story.authority, mandate) {
         (_, Some(mandate)) => mandate.terms.summary.clone(),
@@ -84,8 +111,13 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
         (Authority::Word { .. }, _) => format!("On the agent's word: {}", terms.summary),
         _ => "Only what the customer allowed when they connected the agent".to_owned(),
     };
+    let what_was_done = match (&terms.mandate, is_approved) {
+        (Some(_), _) => "The mandate was set up.".to_owned(),
+        (None, true) => "It was sent to the bank's systems.".to_owned(),
+        (None, false) => requested(terms.summary.clone()),
+    };
     let mut rows =
-        vec![row("What", what, terms.summary.clone()), row("By", agent(&grant.agent), agent(&terms.agent))];
+        vec![row("What", what, what_was_done), row("By", agent(&grant.agent), agent(&terms.agent))];
     if let Some(payment) = &terms.payment {
         let payees = |terms: &MandateTerms| {
             terms
@@ -98,22 +130,30 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
         let account =
             |id| grant.accounts.get(id).map_or_else(|| format!("{id}"), |name| format!("{name} ({id})"));
         rows.extend([
-            row("Amount", standing.map_or_else(|| approved(amount(payment)), mandate_caps), amount(payment)),
-            row("To", standing.map_or_else(|| approved(payee(payment)), payees), payee(payment)),
+            row(
+                "Amount",
+                standing.map_or_else(|| approved(amount(payment)), mandate_caps),
+                reported(story, payment),
+            ),
+            row("To", standing.map_or_else(|| approved(payee(payment)), payees), requested(payee(payment))),
             row(
                 "From",
                 standing.map_or_else(|| approved(account(&payment.account)), |terms| account(&terms.account)),
-                account(&payment.account),
+                requested(account(&payment.account)),
             ),
             row(
                 "Limits",
                 grant.limits.as_ref().map_or_else(|| "No payments".to_owned(), Limits::to_string),
-                format!("{} in this request", payment.debit),
+                if story.is_returned() {
+                    "Nothing counts against them.".to_owned()
+                } else {
+                    format!("{} counts against them.", payment.taken(story.charged()))
+                },
             ),
         ]);
     }
     let until = standing.map_or_else(
-        || format!("Until {}", moment(Timestamp::from_second(terms.exp).unwrap_or(Timestamp::MAX))),
+        || format!("Offered until {}", moment(Timestamp::from_second(terms.exp).unwrap_or(Timestamp::MAX))),
         |terms| format!("From {} until {}", day(terms.first_day), moment(terms.until)),
     );
     rows.push(row("When", until, acted_at.map(moment).unwrap_or_default()));
@@ -122,7 +162,7 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
         row(
             &format!("{}, in the agent's words", line.label),
             approved(format!("“{}”", line.text)),
-            format!("“{}”", line.text),
+            requested(format!("“{}”", line.text)),
         )
     }));
     rows.push(Row { label: "Outcome".to_owned(), authorized: String::new(), done: outcome(story) });
@@ -140,26 +180,31 @@ fn outcome(story: &Story) -> String {
             .to_owned();
         }
         Some(State::Performed(receipt)) => receipt,
-        _ if story.acted_at().is_some() => return "Unknown.".to_owned(),
+        _ if story.acted_at().is_some() || story.is_forgotten() => return "Unknown.".to_owned(),
+        Some(State::Failed(_)) if story.is_settled_by_staff => {
+            return "Failed, as the bank's staff found.".to_owned();
+        }
         Some(state) => return format!("{}.", label(state.status().as_str())),
         None => return "Still waiting.".to_owned(),
     };
-    let stated = |name: &str| receipt.result.get(name)?.as_str();
+    let accepted = if story.is_settled_by_staff {
+        "The bank's staff found that it was carried out."
+    } else {
+        "The bank accepted it."
+    };
     let parts = [
-        Some("The bank accepted it.".to_owned()),
-        stated("amount")
-            .zip(stated("currency"))
-            .map(|(amount, currency)| format!("Its amount: {amount} {currency}.")),
+        Some(accepted.to_owned()),
         receipt.reference.as_ref().map(|reference| format!("Its reference: {reference}.")),
-        receipt.bank_status.as_ref().map(|status| format!("Latest status: {status}.")),
+        receipt.bank_status.as_ref().map(|status| format!("Its last status on record: {status}.")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 /// The consents that the operations were done under or, where there are none, each grant's latest.
 pub(super) fn permissions(case: &Case<'_>) -> Vec<Permission> {
-    let mut wanted: BTreeSet<_> =
-        super::subjects(case).map(|story| (&story.grant.id, story.grant.version)).collect();
+    let consents =
+        super::subjects(case).flat_map(|story| [&*story.grant].into_iter().chain(story.own_consent()));
+    let mut wanted: BTreeSet<_> = consents.map(|grant| (&grant.id, grant.version)).collect();
     if wanted.is_empty() {
         wanted.extend(
             case.histories
@@ -204,7 +249,11 @@ fn permission(
         |name| format!("{name}, which the bank had verified"),
     );
     let verification = offer.and_then(|offer| offer.operator.as_ref()).into_iter().flat_map(|operator| {
-        let verified = format!("Verified on {} by {}", moment(operator.verified_at), operator.verified_by);
+        let verified_by = match &operator.verified_by {
+            Voucher::Staff(who) => who.unnamed().to_string(),
+            issuer @ Voucher::Issuer(_) => issuer.to_string(),
+        };
+        let verified = format!("Verified on {} by {verified_by}", moment(operator.verified_at));
         operator
             .lei
             .iter()

@@ -1,7 +1,8 @@
 //! What is proven, what rests on the bank's word, and what is missing.
 
-use procura_rules::operation::State;
-use procura_rules::text::moment;
+use std::collections::BTreeSet;
+
+use procura_rules::record::Event;
 
 use crate::verify::{Authority, Case, SoundChain, Story, Tally};
 
@@ -13,38 +14,56 @@ fn count(number: impl TryInto<u64>, one: &str, several: &str) -> Option<String> 
     }
 }
 
+/// How many reads, whose content is not shown, come directly before the first record of one of the package's operations.
+fn reads_before_requests(case: &Case<'_>, chain: &SoundChain) -> usize {
+    let mut unseen: BTreeSet<_> = case.judgements.iter().map(|judgement| &judgement.operation).collect();
+    let neighbours = chain.shown.iter().zip(chain.shown.iter().skip(1));
+    neighbours
+        .filter(|(_, later)| later.entry.event.operation().is_some_and(|id| unseen.remove(&id)))
+        .map(|(earlier, later)| chain.unshown_reads_between(earlier, later))
+        .sum()
+}
+
 pub(crate) fn account(case: &Case<'_>) -> Tally {
     let requests = |holds: &dyn Fn(&Story) -> bool| {
         count(super::subjects(case).filter(|story| holds(story)).count(), "request", "requests")
     };
-    let is_performed = |story: &Story| matches!(story.outcome, Some(State::Performed(_)));
+    let is_performed = |story: &Story| story.receipt().is_some();
+    let export = &case.manifest.export;
+    let has_event = |holds: fn(&Event) -> bool| {
+        case.chains.iter().flat_map(|chain| &chain.shown).any(|shown| holds(&shown.entry.event))
+    };
     let signed = requests(&|story| matches!(story.authority, Authority::Signed { .. }));
-    let mandated = requests(&|story| matches!(story.authority, Authority::Mandate { .. }));
+    let mandated = requests(&|story| {
+        let Authority::Mandate { mandate, .. } = &story.authority else { return false };
+        case.story(mandate).is_some_and(|(_, mandate)| matches!(mandate.authority, Authority::Signed { .. }))
+    });
     let has_layers = |story: &Story| {
         story.layers.is_some() || matches!(story.authority, Authority::Mandate { agent_signed: true, .. })
     };
     let records: i64 = case.chains.iter().map(|chain| chain.length).sum();
-    let (log, made_at) = (&case.checkpoint, moment(case.made_at));
+    let log = &case.checkpoint;
+    let has_erased_authority = case.chains.iter().any(|chain| chain.has_erased_authority);
 
     let proven = [
         Some(format!(
-            "These {records} records are whole and in order, up to the making of this package on {made_at}."
+            "These {records} records follow one another with no gap, up to the making of this package, and each that is shown is as the log has it."
         )),
         Some(format!(
             "They are in the bank's log, {}, at a checkpoint of {} records that the bank signed.",
             log.origin(),
             log.head().size
         )),
-        Some(
-            "None of them that tells of a consent, key, mandate, notice or disconnect is withheld."
-                .to_owned(),
-        ),
+        Some(format!(
+            "None of them that tells of a consent, key, mandate, notice or disconnect is withheld{}.",
+            if has_erased_authority { ", but for those that the bank says it erased" } else { "" }
+        )),
         requests(&|_| true).map(|requests| {
             format!("The bank signed the terms of {requests}, naming the agent and the customer.")
         }),
         signed
             .as_ref()
-            .map(|requests| format!("A key enrolled for the customer signed the exact terms of {requests}.")),
+            .map(|requests| format!("A key that the bank had enrolled for the customer signed the exact terms of {requests}.")),
         mandated.as_ref().map(|requests| {
             format!("For {requests}, the mandate's own terms and signature are here, and were checked.")
         }),
@@ -52,14 +71,20 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
             format!("For {requests}, the signed record of intent (Verifiable Intent) is sound and agrees with the terms.")
         }),
         requests(&|story| story.has_receipt)
-            .map(|requests| format!("The bank signed a receipt for {requests}, on the same terms.")),
+            .map(|requests| format!("The bank signed a receipt for {requests}, on the same terms. A receipt does not say what was taken, or what happened later.")),
     ];
     let on_the_banks_word = [
         signed.or(mandated).map(|_| "That the key belongs to the customer, and that the screen showed them the terms which it signed.".to_owned()),
-        Some("That it was the customer who signed in and connected the agent, and what the consent page showed.".to_owned()),
+        has_event(|event| matches!(event, Event::Consent { .. })).then(|| "That it was the customer who signed in and connected the agent, and what the consent page showed.".to_owned()),
+        has_event(|event| matches!(event, Event::MediatedSignIn { .. })).then(|| "That the agent had the customer's password. Nothing here shows who gave it to the agent.".to_owned()),
         Some("Who the agent is and who answers for it, and that the agent made these calls.".to_owned()),
         (!case.identities.is_empty()).then(|| "The credential's number, that it had not been revoked, and that the person in it is the customer.".to_owned()),
-        requests(&|story| story.acted_at().is_some()).map(|_| "What the bank's own systems did with each request.".to_owned()),
+        requests(&|story| story.sent_at.is_some()).map(|_| "What the bank's own systems did with each request, and every amount and status that they reported.".to_owned()),
+        requests(&|story| story.acted_at().is_none() && !story.is_forgotten())
+            .map(|requests| format!("That no money moved and nothing was done for {requests}, and why. The account's statement would show otherwise.")),
+        requests(&Story::is_returned).map(|requests| format!("That the money of {requests} came back.")),
+        requests(&|story| story.is_settled_by_staff).map(|requests| format!("What the bank's staff found to be the outcome of {requests}.")),
+        case.disputes.iter().next().map(|_| "When the customer gave notice, and the other facts of the dispute, which the bank's staff entered.".to_owned()),
         Some("That the bank recorded all that happened, and did not delete the latest records and carry on without them. An earlier package, or an audit of its database, would show if it had.".to_owned()),
         Some("Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
     ];
@@ -70,16 +95,27 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
                 && !matches!(story.authority, Authority::Signed { .. } | Authority::Mandate { .. })
         })
         .map(|requests| format!("The customer's signature on {requests}.")),
-        requests(&|story| story.acted_at().is_some() && !is_performed(story))
+        requests(&|story| story.acted_at().is_some() && !is_performed(story) || story.is_forgotten())
             .map(|requests| format!("The outcome of {requests}.")),
+        requests(&|story| story.lacks_latest_status(export)).map(|requests| {
+            format!("The latest status of {requests}, which the bank's systems did not give when this package was made.")
+        }),
+        requests(&|story| story.terms.payment.is_some() && is_performed(story) && story.charged().amount.is_none())
+            .map(|requests| format!("The amount that was taken for {requests}. The sums here use the amount in the terms.")),
         requests(&|story| is_performed(story) && !story.has_receipt)
             .map(|requests| format!("The bank's receipt for {requests}.")),
         requests(&|story| {
             story.proof.is_some_and(|id| case.identities.iter().all(|identity| identity.id != id))
         })
         .map(|requests| format!("The identity proof behind {requests}.")),
-        count(total(|chain| chain.withheld), "read or export", "reads and exports")
-            .map(|reads| format!("The content of {reads} with no bearing on this, left out for privacy.")),
+        (export.withholds_identity && has_event(|event| matches!(event, Event::Proof { .. }))).then(|| {
+            "The customer's identity credentials, which are left out of this copy. The bank can make one with them, as can the customer after signing in with their second factor.".to_owned()
+        }),
+        count(total(|chain| chain.withheld), "record", "records").map(|records| {
+            format!("The content of {records} of reads, look-ups, views by staff or earlier exports, left out for privacy. Nothing here shows whether they bear on this. The bank can export the whole grant, with every read of the agent's.")
+        }),
+        count(case.chains.iter().map(|chain| reads_before_requests(case, chain)).sum::<usize>(), "read", "reads")
+            .map(|reads| format!("Among those, {reads} that the agent made directly before a request here, which may show what led to it.")),
         count(total(|chain| chain.erased), "record", "records").map(|records| {
             format!("The content of {records}, which the bank says it erased when their time had passed.")
         }),

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use procura_rules::operation::{Claims, State, Withdrawal};
-use procura_rules::record::{Actors, CallRecord, Chain, Class, Entry, Event};
+use procura_rules::dispute::{Amendment, Dispute};
+use procura_rules::operation::{Charged, Claims, State, Withdrawal};
+use procura_rules::record::{Actors, CallRecord, Chain, Class, Entry, Event, Kind};
 use procura_rules::session::Approver;
-use procura_rules::text::{label, moment};
+use procura_rules::text::{day, label, moment};
+use procura_rules::token::FamilyEnd;
 use procura_rules::{Code, Name};
 
 use super::compare::agent;
 use crate::assemble::is_about;
-use crate::verify::{Authority, Case};
+use crate::verify::{Authority, Case, SoundChain};
 
 pub(super) struct Moment {
     pub(super) when: String,
@@ -29,19 +31,27 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
             if let Authority::Mandate { mandate, .. } = &story.authority { Some(mandate) } else { None }
         })
         .collect();
-    let mut entries: Vec<&Entry> =
-        case.chains.iter().flat_map(|chain| &chain.shown).map(|shown| &shown.entry).collect();
+    let mut records: Vec<Told<'_>> = case.chains.iter().flat_map(with_previous_kinds).collect();
     let is_subject = |entry: &Entry| is_about(&case.manifest.export.subject, entry);
-    let sessions: BTreeSet<_> = entries
+    let sessions: BTreeSet<_> = records
         .iter()
-        .filter(|entry| is_subject(entry))
-        .filter_map(|entry| Some(entry.session.as_ref()?.key()))
+        .filter(|told| is_subject(told.entry))
+        .filter_map(|told| Some(told.entry.session.as_ref()?.key()))
         .collect();
-    entries.retain(|entry| match (&entry.event, entry.event.operation()) {
+    // The customer's own chain tells of the closing of every dispute of theirs, whichever agent it was about.
+    let disputes: Vec<_> =
+        case.histories.iter().filter_map(|history| Some(&history.binding(&case.disputes)?.dispute)).collect();
+    records.retain(|Told { entry, .. }| match (&entry.event, entry.event.operation()) {
         (Event::Export(export), _) => {
             *export == case.manifest.export && matches!(entry.chain(), Chain::Customer(_))
         }
-        (Event::Proof { proof, .. }, _) => case.identities.iter().any(|identity| identity.id == proof.id),
+        (Event::Proof { proof, .. }, _) => {
+            case.identities.iter().any(|identity| identity.id == proof.id)
+                || super::subjects(case).any(|story| story.proof == Some(proof.id))
+        }
+        (Event::DisputeClosed { dispute: closed, absorbed_by }, _) => {
+            absorbed_by.is_none() && disputes.iter().any(|dispute| dispute.id == *closed)
+        }
         (_, Some(id)) => numbers.contains_key(&id) || mandates.contains(&id),
         (event, None) => {
             matches!(event.kind().class(), Class::Authority | Class::Erasure)
@@ -49,13 +59,26 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
                 || entry.session.as_ref().is_some_and(|session| sessions.contains(&session.key()))
         }
     });
-    entries.sort_by_key(|entry| entry.at);
+    records.sort_by_key(|told| told.entry.at);
     // A dispute over several grants is recorded in each.
-    entries.dedup_by(|a, b| a.at == b.at && a.event == b.event && matches!(a.actors, Actors::Office { .. }));
-    let moment = |entry: &Entry| {
+    let mut notices = Vec::new();
+    records.retain(|Told { entry, .. }| {
+        let Event::Notice(dispute) = &entry.event else { return true };
+        let notice = (entry.at, dispute);
+        let is_new = !notices.contains(&notice);
+        notices.extend(is_new.then_some(notice));
+        is_new
+    });
+    let agents: BTreeSet<_> =
+        case.histories.iter().filter_map(|history| Some(history.grant.as_ref()?.agent.key())).collect();
+    let moment = |Told { entry, previous }: Told<'_>| {
+        let mut what = tell(entry, previous)?;
+        if let Some(agent) = entry.actors.agent().filter(|_| agents.len() > 1) {
+            what += &format!(" (Agent {})", agent.id);
+        }
         Some(Moment {
             when: entry.at.strftime("%-d %b %Y, %H:%M:%S").to_string(),
-            what: tell(entry)?,
+            what,
             request: entry
                 .event
                 .operation()
@@ -64,24 +87,43 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
             is_authority: entry.event.kind().class() == Class::Authority,
         })
     };
-    entries.into_iter().filter_map(moment).collect()
+    records.into_iter().filter_map(moment).collect()
 }
 
-/// One sentence or two. `None` for the gateway's own housekeeping.
-pub fn tell(entry: &Entry) -> Option<String> {
+/// A record, with the kind of the one before it in its chain.
+struct Told<'a> {
+    entry: &'a Entry,
+    previous: Option<Kind>,
+}
+
+fn with_previous_kinds(chain: &SoundChain) -> impl Iterator<Item = Told<'_>> {
+    let kinds = chain.shown.iter().map(|shown| Some(shown.entry.event.kind()));
+    chain
+        .shown
+        .iter()
+        .zip([None].into_iter().chain(kinds))
+        .map(|(shown, previous)| Told { entry: &shown.entry, previous })
+}
+
+/// One sentence or two. `None` for the gateway's own housekeeping. `previous` is the kind of the record before it in
+/// its chain, since an outcome that follows a settlement is the staff's word. Only the staff's own chain names them.
+pub fn tell(entry: &Entry, previous: Option<Kind>) -> Option<String> {
     let who = match &entry.actors {
-        Actors::Office { who, .. } => who.to_string(),
+        Actors::Office { who, chain: Chain::Staff, .. } => who.to_string(),
+        Actors::Office { who, .. } => who.unnamed().to_string(),
         _ => "the bank".to_owned(),
     };
     Some(match &entry.event {
         Event::Call(call) => tell_call(call),
         Event::Withheld { action, refused } => format!("The reply to {} was kept from the agent: {}.", named(action.as_ref()), reason(*refused)),
         Event::Consent { grant, .. } if grant.version == 1 => format!("{}, was connected by the customer, who signed in at the bank.", agent(&grant.agent)),
-        Event::Consent { .. } => "The customer signed in at the bank and connected the agent again, choosing afresh what it may do.".to_owned(),
+        Event::Consent { .. } => "The customer signed in at the bank and allowed the agent another sign-in, choosing afresh what that may do.".to_owned(),
         Event::MediatedSignIn { grant, .. } => format!("{}, signed in with the customer's password.", agent(&grant.agent)),
-        Event::MandatesMoved(_) => "The customer signed for standing mandates to serve this sign-in.".to_owned(),
+        Event::MandatesMoved(moved) => format!("The customer's passkey signed for standing mandates to serve that sign-in: {} of them.", moved.terms.mandates.len()),
+        Event::SignOut { reason: FamilyEnd::EndedByCustomer, .. } => "The customer ended one of the agent's sign-ins.".to_owned(),
+        Event::SignOut { reason: FamilyEnd::CodeReused | FamilyEnd::RefreshTokenReused, .. } => "One of the agent's sign-ins was ended, because a secret that works once was presented again, as it would be if it had been copied.".to_owned(),
         Event::SignOut { .. } => "One of the agent's sign-ins was ended.".to_owned(),
-        Event::Disconnect { by } => format!("The agent was turned off by {by}."),
+        Event::Disconnect { by } => format!("The agent was turned off by {}.", by.unnamed()),
         Event::Lapse => "The agent's access, which had expired, was put away.".to_owned(),
         Event::Proof { .. } => "The customer proved who they are, with a credential from their wallet.".to_owned(),
         Event::ProofRefused { fault } => format!("An identity proof was refused: {}.", fault.code().replace('_', " ")),
@@ -104,20 +146,22 @@ pub fn tell(entry: &Entry) -> Option<String> {
             Withdrawal::KeyRemoved => "the key that signed it was removed",
         }),
         Event::Attempt { number: 1, .. } => "It was sent to the bank's systems.".to_owned(),
-        Event::Attempt { .. } => "It was sent again, marked as the same request, because no answer had come.".to_owned(),
+        Event::Attempt { .. } => "It was sent again, marked as the same request, because no clear answer had come.".to_owned(),
+        Event::Outcome { state, .. } if previous == Some(Kind::Settled) => format!("They found that it had {}been carried out.", if matches!(state, State::Performed(_)) { "" } else { "not " }),
         Event::Outcome { state, .. } => tell_outcome(state),
         Event::Overcharged { signed, .. } => format!("The bank's systems reported more than the {signed} in its terms."),
         Event::KeyAdded(_) => "A passkey was added for the customer.".to_owned(),
         Event::AppKeyAdded(_) => "A key in the bank's app was added for the customer.".to_owned(),
         Event::AppKeyRemoved { .. } => "A key in the bank's app was removed.".to_owned(),
         Event::KeysRemoved { login: None, .. } => format!("The customer's passkeys were removed by {who}."),
-        Event::Settled { by, .. } => format!("Its outcome was looked up and settled by {by}."),
+        Event::Settled { by, .. } => format!("Its outcome was settled by {}, in place of any that it had before.", by.unnamed()),
         Event::Viewed => format!("The customer's records were looked at by {who}."),
         Event::Register(change) => format!("{change} by {who}."),
         Event::Staff(deed) => format!("{deed} by {who}."),
         Event::KeysRemoved { .. } => "The customer reported their phone lost, and their passkeys were removed.".to_owned(),
-        Event::Notice(dispute) => format!("A dispute was opened by {who}. The customer had given notice on {}.", moment(dispute.notified)),
-        Event::DisputeClosed { .. } => format!("A dispute was closed by {who}."),
+        Event::Notice(dispute) => tell_notice(dispute, &who),
+        Event::DisputeClosed { dispute, absorbed_by: Some(other) } => format!("{dispute} was made part of {other} by {who}."),
+        Event::DisputeClosed { dispute, .. } => format!("{dispute} was closed by {who}."),
         Event::Export(_) => format!("A package of evidence was made for {who}."),
         Event::Erasure(_) => format!("Records whose time had passed were erased by {who}."),
         Event::Hold(hold) => format!("The records of {} were put on hold ({}) by {who}.", hold.customer, hold.reason),
@@ -125,6 +169,39 @@ pub fn tell(entry: &Entry) -> Option<String> {
         Event::Tally { calls, .. } => format!("{calls} further requests came too fast, and were refused."),
         Event::Lookup { .. } | Event::CredentialCheck | Event::Feedback { .. } | Event::Intent { .. } | Event::Receipt { .. } | Event::Alert { .. } => return None,
     })
+}
+
+fn tell_notice(dispute: &Dispute, who: &str) -> String {
+    let id = &dispute.id;
+    let notified = moment(dispute.notified);
+    let requests = match dispute.operations.len() {
+        1 => "1 request".to_owned(),
+        count => format!("{count} requests"),
+    };
+    let told = match dispute.amendment {
+        None => format!(
+            "A dispute was opened by {who} over {requests}, as {id}. It says that the customer had given notice on {notified}."
+        ),
+        Some(Amendment::Added) => format!(
+            "A further notice was recorded by {who} in {id}, which is now over {requests}. The earliest notice, of {notified}, stands."
+        ),
+        Some(Amendment::Corrected { notified_before }) if notified_before != dispute.notified => format!(
+            "{id} was corrected by {who}, and is over {requests}. The time of notice was changed from {} to {notified}. The reason is in the bank's own journal.",
+            moment(notified_before)
+        ),
+        Some(Amendment::Corrected { .. }) => format!(
+            "{id} was corrected by {who}, and is over {requests}. The notice of {notified} stands. The reason is in the bank's own journal."
+        ),
+    };
+    let facts = &dispute.circumstances;
+    let sentences = [
+        Some(told),
+        facts.learned.map(|at| format!("The customer learned of the loss on {}.", moment(at))),
+        facts.statement_sent.map(|on| format!("The statement was sent on {}.", day(on))),
+        facts.business_account.then(|| "The account is a business's.".to_owned()),
+        facts.new_account.then(|| "The account was new.".to_owned()),
+    ];
+    sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 fn named(action: Option<&Name>) -> String {
@@ -138,6 +215,7 @@ fn reason(code: Code) -> String {
     match code {
         Code::InvalidToken => "its access had ended".to_owned(),
         Code::InsufficientScope => "the customer had not allowed that".to_owned(),
+        Code::BankRefused => "the bank's systems refused it".to_owned(),
         Code::OverLimit => "it was over a spending limit".to_owned(),
         code => code.as_str().replace('_', " "),
     }
@@ -165,16 +243,21 @@ fn tell_call(call: &CallRecord) -> String {
 
 fn tell_outcome(state: &State) -> String {
     match state {
-        State::Performed(receipt) if receipt.bank_status != receipt.first_status => {
-            format!(
-                "The bank's systems changed its status to “{}”.",
-                receipt.bank_status.as_deref().unwrap_or_default()
-            )
+        // Format 1 did not count the bank's updates.
+        State::Performed(receipt) if receipt.updates > 0 || receipt.bank_status != receipt.first_status => {
+            let status = receipt.bank_status.iter().map(|status| format!("the status “{status}”"));
+            let news: Vec<_> = status.chain(receipt.charged.and_then(Charged::in_words)).collect();
+            if news.is_empty() {
+                "The bank's systems confirmed it.".to_owned()
+            } else {
+                format!("The bank's systems later reported {}.", news.join(", with "))
+            }
         }
         State::Performed(_) => "The bank accepted it.".to_owned(),
         State::Unknown => "No clear answer came, so its outcome was unknown.".to_owned(),
         State::Declined => "The customer declined it.".to_owned(),
-        State::Failed(why) => format!("It was not done: {}.", reason(why.code)),
+        State::Failed(why) => format!("It failed: {}.", reason(why.code)),
+        State::Cancelled(why) if state.is_forgotten() => why.description.clone(),
         state => format!("It was not done: it was {}.", state.status().as_str()),
     }
 }

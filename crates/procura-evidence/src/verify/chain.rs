@@ -23,6 +23,9 @@ pub(crate) struct SoundChain {
     pub(crate) withheld: usize,
     pub(crate) erased: usize,
     pub(crate) has_erased_operations: bool,
+    pub(crate) has_erased_authority: bool,
+    /// The numbers of the agent's own reads among those, in order.
+    unshown_reads: Vec<i64>,
 }
 
 /// A record with its body.
@@ -87,7 +90,20 @@ impl SoundChain {
             withheld: absent.len() - erased.len(),
             erased: erased.len(),
             has_erased_operations: erased.contains(&Class::Operation),
+            has_erased_authority: erased.contains(&Class::Authority),
+            unshown_reads: absent
+                .iter()
+                .filter(|(_, kind)| *kind == Kind::Read)
+                .map(|(number, _)| *number)
+                .collect(),
         })
+    }
+
+    /// How many reads the agent made between two records, whose content the package does not show.
+    pub(crate) fn unshown_reads_between(&self, earlier: &Shown, later: &Shown) -> usize {
+        let count_before =
+            |shown: &Shown| self.unshown_reads.partition_point(|number| *number < shown.number);
+        count_before(later).saturating_sub(count_before(earlier))
     }
 
     pub(super) fn fault(&self, at: &Shown, problem: impl Display) -> Fault {

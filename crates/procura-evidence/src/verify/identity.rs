@@ -24,13 +24,14 @@ impl Identity {
     pub(super) fn read_all(
         chain: &SoundChain,
         history: &History,
+        is_withheld: bool,
         keys: &BankKeys,
         reader: &mut Reader<'_>,
     ) -> Result<Vec<Self>, Fault> {
         let needed: BTreeSet<Digest> = history
             .stories
             .values()
-            .filter(|story| story.is_subject)
+            .filter(|story| story.is_subject && !is_withheld)
             .filter_map(|story| story.proof)
             .collect();
         let mut identities = Vec::new();

@@ -7,6 +7,7 @@
 mod chain;
 mod customer;
 mod identity;
+mod sign_in;
 mod story;
 
 use std::collections::BTreeSet;
@@ -15,12 +16,13 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 use procura_formats::log::Checkpoint;
 use procura_rules::OperationId;
-use procura_rules::dispute::Subject;
+use procura_rules::dispute::{DisputeCase, Disputes, Subject};
 use procura_rules::text::moment;
 
 pub(crate) use self::chain::{Shown, SoundChain};
 use self::customer::CustomerKeys;
 pub(crate) use self::identity::Identity;
+pub(crate) use self::sign_in::SignIn;
 pub(crate) use self::story::{Authority, History, Story};
 use crate::manifest::{CHECKPOINT, FACTS, MANIFEST, Manifest, REPORT};
 use crate::report::{self, account};
@@ -120,6 +122,7 @@ pub(crate) struct Case<'m> {
     /// The customer's, and then each grant's.
     pub(crate) chains: Vec<SoundChain>,
     pub(crate) histories: Vec<History>,
+    pub(crate) disputes: Disputes,
     pub(crate) identities: Vec<Identity>,
     /// Of the operations that the package is about, oldest first.
     pub(crate) judgements: Vec<Judgement>,
@@ -157,12 +160,25 @@ impl<'m> Case<'m> {
         };
 
         let customer_keys = CustomerKeys::read(own)?;
-        let (mut histories, mut identities, mut judgements) = (Vec::new(), Vec::new(), Vec::new());
+        let export = &manifest.export;
+        let mut histories = Vec::new();
+        let mut identities = Vec::new();
         for chain in grants {
-            let history = History::replay(chain, &manifest.export.subject, &customer_keys, keys)?;
-            identities.extend(Identity::read_all(chain, &history, keys, &mut reader)?);
-            judgements.extend(finding::judge(&history));
+            let history = History::replay(chain, &export.subject, &customer_keys, keys)?;
+            identities.extend(Identity::read_all(
+                chain,
+                &history,
+                export.withholds_identity,
+                keys,
+                &mut reader,
+            )?);
             histories.push(history);
+        }
+        let disputes = disputes_in(&histories);
+        let mut judgements = Vec::new();
+        for history in &histories {
+            let notified = history.binding(&disputes).map(|case| case.dispute.notified);
+            judgements.extend(finding::judge(history, notified, export));
         }
         judgements.sort_by_key(|judgement| judgement.asked_at);
         if let Subject::Operations(ids) = &manifest.export.subject {
@@ -176,10 +192,32 @@ impl<'m> Case<'m> {
             made_at: own.made_at,
             checkpoint,
             histories,
+            disputes,
             identities,
             judgements,
             read: reader.read,
             chains,
+        })
+    }
+}
+
+/// A dispute is recorded in the chain of each grant that it concerns, and the log gives the order of them all.
+fn disputes_in(histories: &[History]) -> Disputes {
+    let mut notices: Vec<_> = histories.iter().flat_map(|history| &history.notices).collect();
+    notices.sort_by_key(|(leaf, _)| *leaf);
+    let grant_of = |id: &OperationId| {
+        histories.iter().find_map(|history| Some(history.stories.get(id)?.grant.id.clone()))
+    };
+    Disputes::from_notices(notices.into_iter().map(|(_, dispute)| dispute.clone()), grant_of)
+}
+
+impl History {
+    /// The dispute whose notice ended this grant's authority.
+    pub(crate) fn binding<'d>(&self, disputes: &'d Disputes) -> Option<&'d DisputeCase> {
+        let grant = self.grant.as_deref()?;
+        disputes.binding(grant, |case| {
+            self.notices.values().any(|notice| case.dispute.includes(&notice.id))
+                && !case.dispute.released.contains(&grant.id)
         })
     }
 }

@@ -11,17 +11,19 @@ use procura_formats::Digest;
 use procura_formats::intent::verify::{Expected, Intent, intent};
 use procura_formats::intent::{Fulfilment, Usage, Verified, verify_autonomous, verify_immediate};
 use procura_formats::jose::KeySet;
-use procura_rules::OperationId;
 use procura_rules::dispute::{Dispute, Subject};
 use procura_rules::grant::Grant;
 use procura_rules::intent::Layers;
+use procura_rules::mandate::SignedMove;
 use procura_rules::money::Money;
 use procura_rules::operation::{Claims, State};
 use procura_rules::record::{Actors, Chain, Entry, Event, Who};
 use procura_rules::session::Approver;
+use procura_rules::token::FamilyEnd;
+use procura_rules::{FamilyId, OperationId};
 
 use super::customer::{CustomerKeys, Signer};
-use super::{Shown, SoundChain};
+use super::{Shown, SignIn, SoundChain};
 use crate::assemble::is_about;
 use crate::{BankKeys, Fault, Purpose};
 
@@ -31,8 +33,8 @@ pub(crate) struct History {
     /// The grant as its latest consent left it.
     pub(crate) grant: Option<Rc<Grant>>,
     pub(crate) disconnect: Option<(Timestamp, Who)>,
-    /// But for those that a later one replaced.
-    pub(crate) disputes: Vec<Dispute>,
+    /// Each form that a dispute has had, by its position in the log.
+    pub(super) notices: BTreeMap<u64, Dispute>,
 }
 
 pub(crate) struct Story {
@@ -46,13 +48,23 @@ pub(crate) struct Story {
     pub(crate) layers: Option<Layers>,
     /// The grant as it stood when the operation was sent or, if it never was, offered.
     pub(crate) grant: Rc<Grant>,
+    /// The sign-in that it was sent for, as that stood at its last attempt. Format 1 did not record one.
+    pub(crate) sign_in: Option<SignIn>,
     pub(crate) sent_at: Option<Timestamp>,
     pub(crate) was_sent_after_disconnect: bool,
     pub(crate) proof: Option<Digest>,
     pub(crate) outcome: Option<State>,
+    /// Whether that outcome is what staff found, and not what the bank's API said.
+    pub(crate) is_settled_by_staff: bool,
+    /// Whether an earlier outcome said the opposite of that one: performed where it is now failed, or the reverse.
+    pub(crate) was_overturned: bool,
     pub(crate) has_receipt: bool,
     /// Whether it is a mandate that has been ended, or was sent under one.
     pub(crate) mandate_had_ended: bool,
+    /// For a mandate, the sign-in that the customer last moved it to. For a payment under one, the same as of its approval.
+    moved_to: Option<FamilyId>,
+    /// Whether it was sent under a mandate that serves another sign-in.
+    pub(crate) used_anothers_mandate: bool,
 }
 
 /// What approved the latest revision.
@@ -70,6 +82,10 @@ struct Replay<'a> {
     intent_keys: KeySet,
     /// The amount that the agent named in the call that opened each operation.
     asked: BTreeMap<OperationId, Money>,
+    sign_ins: BTreeMap<FamilyId, SignIn>,
+    /// The operation whose next outcome is the staff's.
+    being_settled: Option<OperationId>,
+    has_erased_operations: bool,
 }
 
 type Checked<T = ()> = Result<T, String>;
@@ -92,6 +108,9 @@ impl History {
             revision_keys,
             intent_keys,
             asked: BTreeMap::new(),
+            sign_ins: BTreeMap::new(),
+            being_settled: None,
+            has_erased_operations: chain.has_erased_operations,
         };
         for shown in &chain.shown {
             replay.take(shown).map_err(|problem| chain.fault(shown, problem))?;
@@ -107,7 +126,7 @@ impl History {
 
 impl Replay<'_> {
     fn take(&mut self, Shown { entry, leaf, .. }: &Shown) -> Checked {
-        if let Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } = &entry.event {
+        if let Event::Consent { grant, family, .. } | Event::MediatedSignIn { grant, family } = &entry.event {
             let is_same =
                 self.history.grant.as_ref().is_none_or(|before| before.agent.key() == grant.agent.key());
             require(
@@ -115,6 +134,8 @@ impl Replay<'_> {
                 "the consent is for another grant or agent",
             )?;
             self.history.grant = Some(Rc::new((**grant).clone()));
+            let sign_in = SignIn { consent: self.history.grant.clone(), ..SignIn::without_consent(family) };
+            self.sign_ins.insert(family.clone(), sign_in);
         }
         let grant = self.history.grant.clone().ok_or("it comes before any consent")?;
         let is_the_agent =
@@ -151,20 +172,42 @@ impl Replay<'_> {
             Event::Mandated { operation, revision, mandate, agent_signature } => {
                 self.check_mandated(operation, mandate, agent_signature.as_ref(), at)?;
                 let agent_signed = agent_signature.is_some();
-                self.approved(operation, revision)?.authority =
-                    Authority::Mandate { at, mandate: mandate.clone(), agent_signed };
+                let moved_to = self.story(mandate)?.moved_to.clone();
+                let story = self.approved(operation, revision)?;
+                story.authority = Authority::Mandate { at, mandate: mandate.clone(), agent_signed };
+                story.moved_to = moved_to;
+            }
+            Event::MandatesMoved(signed) => self.move_mandates(signed, &grant, leaf)?,
+            Event::SignOut { family, reason: FamilyEnd::EndedByCustomer } => {
+                if let Some(sign_in) = self.sign_ins.get_mut(family) {
+                    sign_in.ended_by_customer.get_or_insert(at);
+                }
             }
             Event::Intent { operation, layers } => {
                 check_layers(self.story(operation)?, layers, &self.intent_keys, at)?;
                 self.story_mut(operation)?.layers = Some(layers.clone());
             }
-            Event::Attempt { operation, proof, .. } => self.send(operation, *proof, grant, entry)?,
+            Event::Attempt { operation, proof, sign_in, .. } => {
+                self.send(operation, *proof, grant, entry)?;
+                if let Some(family) = sign_in {
+                    self.send_for(operation, family)?;
+                }
+            }
+            Event::Settled { operation, .. } => self.being_settled = Some(operation.clone()),
             Event::Outcome { operation, state } => {
                 // A mandate is performed by its signature. Anything else that is performed was sent.
                 if matches!(state, State::Performed(_)) && self.story(operation)?.sent_at.is_none() {
                     self.send(operation, None, grant, entry)?;
                 }
-                self.story_mut(operation)?.outcome = Some(state.clone());
+                let is_settled_by_staff = self.being_settled.take().as_ref() == Some(operation);
+                let story = self.story_mut(operation)?;
+                story.is_settled_by_staff = is_settled_by_staff;
+                story.was_overturned |= matches!(
+                    (&story.outcome, state),
+                    (Some(State::Performed(_)), State::Failed(_))
+                        | (Some(State::Failed(_)), State::Performed(_))
+                );
+                story.outcome = Some(state.clone());
             }
             Event::Receipt { operation, jws } => {
                 let story = self.story(operation)?;
@@ -180,10 +223,7 @@ impl Replay<'_> {
                     .for_each(|story| story.mandate_had_ended = true);
             }
             Event::Disconnect { by } => self.history.disconnect = Some((at, by.clone())),
-            Event::Notice(dispute) => {
-                self.history.disputes.retain(|earlier| !dispute.replaces(earlier));
-                self.history.disputes.push((**dispute).clone());
-            }
+            Event::Notice(dispute) => drop(self.history.notices.insert(leaf, (**dispute).clone())),
             _ => {}
         }
         Ok(())
@@ -234,12 +274,17 @@ impl Replay<'_> {
             authority: Authority::Nothing,
             layers: None,
             grant,
+            sign_in: None,
             sent_at: None,
             was_sent_after_disconnect: false,
             proof: None,
             outcome: None,
+            is_settled_by_staff: false,
+            was_overturned: false,
             has_receipt: false,
             mandate_had_ended: false,
+            moved_to: None,
+            used_anothers_mandate: false,
         };
         self.history.stories.insert(id.clone(), story);
         Ok(())
@@ -256,6 +301,51 @@ impl Replay<'_> {
         story.was_sent_after_disconnect |= is_disconnected;
         if story.sent_at.is_none() {
             (story.sent_at, story.grant, story.proof) = (Some(entry.at), grant, proof);
+        }
+        Ok(())
+    }
+
+    /// Notes the sign-in that an attempt is for. A mandate may have been moved between approving a payment and sending it.
+    fn send_for(&mut self, id: &OperationId, family: &FamilyId) -> Checked {
+        let sign_in = self.sign_ins.get(family).cloned().unwrap_or_else(|| SignIn::without_consent(family));
+        let story = self.story(id)?;
+        let used_anothers_mandate = match &story.authority {
+            Authority::Mandate { mandate, .. } => {
+                let mandate = self.story(mandate)?;
+                mandate.terms.mandate.as_deref().is_some_and(|terms| {
+                    !sign_in.is_served_by(terms, story.moved_to.as_ref())
+                        && !sign_in.is_served_by(terms, mandate.moved_to.as_ref())
+                })
+            }
+            _ => false,
+        };
+        let story = self.story_mut(id)?;
+        story.used_anothers_mandate |= used_anothers_mandate;
+        story.sign_in = Some(sign_in);
+        Ok(())
+    }
+
+    /// A move that a removed key signed is sound evidence, and moves nothing.
+    fn move_mandates(&mut self, signed: &SignedMove, grant: &Grant, leaf: u64) -> Checked {
+        let SignedMove { terms, origin, assertion } = signed;
+        let signer = self.customer_keys.passkey(assertion, origin, &terms.challenge(), leaf);
+        let signer = signer.ok_or("no passkey of the customer's signed this move of mandates")?;
+        require(
+            terms.grant == grant.id && self.sign_ins.contains_key(&terms.to),
+            "it moves mandates to a sign-in that this grant has no consent for",
+        )?;
+        for (id, revision) in &terms.mandates {
+            if self.has_erased_operations && !self.history.stories.contains_key(id) {
+                continue;
+            }
+            let mandate = self.story_mut(id)?;
+            require(
+                mandate.terms.mandate.is_some() && mandate.revision == *revision,
+                "it moves a mandate on other terms than the bank offered",
+            )?;
+            if !signer.was_removed {
+                mandate.moved_to = Some(terms.to.clone());
+            }
         }
         Ok(())
     }

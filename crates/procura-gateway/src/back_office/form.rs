@@ -53,7 +53,12 @@ pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Valu
     {
         let value = match name {
             "form_token" | "back" => continue,
-            "operations" => form.all(name).collect(),
+            "operations" | "remove" | "clear" if members.contains_key(name) => continue,
+            "operations" | "remove" | "clear" => form.all(name).collect(),
+            // Taking either would act on an answer that nobody chose.
+            _ if members.contains_key(name) => {
+                return Err(OfficeError::Refused(format!("`{name}`: choose one answer.")));
+            }
             "on" | "business_account" | "new_account" => Value::Bool(text == "true"),
             "calls_a_minute" => {
                 let calls: std::num::NonZeroU32 =

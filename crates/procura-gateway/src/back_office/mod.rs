@@ -12,6 +12,7 @@ mod form;
 mod login;
 mod pages;
 mod view;
+mod visible;
 
 use std::sync::Arc;
 
@@ -79,6 +80,7 @@ impl BackOffice {
             .merge(pages::routes(gateway))
             .route("/metrics", get(observe::metrics))
             .layer(axum::Extension(Arc::clone(&self.doors)))
+            .layer(axum::middleware::map_response(visible::escape_hidden_text))
             .layer(axum::middleware::map_response(async |response| http::protect(response)))
             .layer(axum::middleware::from_fn_with_state(gateway.clone(), observe::back_office))
             .with_state(gateway.clone());

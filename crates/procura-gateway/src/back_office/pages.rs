@@ -21,6 +21,7 @@ use super::view::{PackageRequest, View};
 use super::{failure, form};
 use crate::config::Brand;
 use crate::http::Params;
+use crate::look::DisputeRow;
 use crate::pages::{Problem, assets, page};
 use crate::{Done, Gateway, OfficeError};
 
@@ -167,6 +168,10 @@ fn approval(by: &ApprovedBy) -> &'static str {
         ApprovedBy::AgentsWord => "Approved on the agent's word only",
         ApprovedBy::Grant => "It needed no approval",
     }
+}
+
+fn is_closed(row: &DisputeRow) -> bool {
+    row.dispute.closed_at.is_some()
 }
 
 fn is_domain(name: &AgentName) -> bool {

@@ -1,4 +1,4 @@
-//! The client for the bank's API. Its one method takes a [`Permit`].
+//! The client for the bank's API. Every request takes a [`Permit`].
 
 mod oauth;
 mod pause;
@@ -36,9 +36,8 @@ pub(crate) struct BankApi {
 
 impl Gateway {
     /// Does at the bank what the permit allows, and nothing else.
-    pub(crate) async fn at_bank<W: Work>(&self, permit: Permit<W>) -> W::Output {
-        let (entry, work) = permit.into_parts();
-        work.run(&Wire { api: &self.bank, entry, office: self, metrics: &self.metrics }).await
+    pub(crate) fn at_bank<W: Work>(&self, permit: Permit<W>) -> impl Future<Output = W::Output> {
+        self.bank.run(self, Some(&self.metrics), permit)
     }
 }
 
@@ -50,6 +49,16 @@ impl BankApi {
         }
         Ok(Self { services, statements: Statements::new() })
     }
+
+    pub(crate) async fn run<W: Work>(
+        &self,
+        office: &Office,
+        metrics: Option<&observe::Metrics>,
+        permit: Permit<W>,
+    ) -> W::Output {
+        let (entry, work) = permit.into_parts();
+        work.run(&Wire { api: self, entry, office, metrics }).await
+    }
 }
 
 /// The bank's API, as reached under one record.
@@ -57,7 +66,7 @@ struct Wire<'a> {
     api: &'a BankApi,
     entry: Entry,
     office: &'a Office,
-    metrics: &'a observe::Metrics,
+    metrics: Option<&'a observe::Metrics>,
 }
 
 fn not_sent(request: &BankRequest, cause: &str) -> BankReply {
@@ -159,7 +168,9 @@ impl Wire<'_> {
         let response = timeout_at(deadline.into(), service.transport.request(outgoing)).await;
         let status =
             response.as_ref().ok().and_then(|response| Some(response.as_ref().ok()?.status().as_u16()));
-        self.metrics.bank(&request.service, status, start.elapsed());
+        if let Some(metrics) = self.metrics {
+            metrics.bank(&request.service, status, start.elapsed());
+        }
         let cause = match response {
             Ok(Ok(response)) => {
                 let (head, body) = response.into_parts();

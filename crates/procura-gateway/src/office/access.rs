@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use procura_rules::grant::Grant;
-use procura_rules::record::{Actors, Chain, Event, Who};
+use procura_rules::record::{Actors, Chain, Entry, Event, Who};
 use procura_rules::{CustomerId, Name};
 
 use super::{Office, OfficeError, Result, read};
@@ -54,7 +54,8 @@ impl Office {
             let (mut pages, mut terms) = (self.pages(&chain, &[], i64::MAX), None::<Box<Grant>>);
             while let Some(records) = pages.next().await? {
                 for record in &records {
-                    let Some(entry) = read(&chain, record)? else { continue };
+                    // The bank hands this report to the customer.
+                    let Some(entry) = read(&chain, record)?.map(Entry::without_staff_names) else { continue };
                     let (at, session) =
                         (entry.at, entry.session.as_ref().map(|session| session.sid.as_str()));
                     match (entry.event, &entry.actors, terms.as_deref()) {

@@ -1,22 +1,24 @@
 //! Carrying out what staff have asked for, from a page, the API or the command line alike.
 
 use procura_rules::agent::{AgentName, Change, Whom};
+use procura_rules::dispute::{Amendment, Dispute};
 use procura_rules::record::Who;
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
-use procura_rules::text::moment;
+use procura_rules::text::{day, moment};
 use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Tx;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
+use super::disputes::disputed;
 use super::look::ROWS;
 use super::{Erased, Office, OfficeError, Result};
 
 #[derive(Debug, Serialize)]
 pub struct Done {
     pub message: String,
-    /// The one that was opened.
+    /// The one that was opened, added to or corrected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispute: Option<DisputeId>,
 }
@@ -76,15 +78,13 @@ impl Office {
             } => {
                 let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
                 let dispute = self.open_dispute(&who, &operations, notified, circumstances).await?;
-                let mut message = format!(
-                    "Opened {}, with notice given on {}. The agent is turned off.",
-                    dispute.id,
-                    moment(dispute.notified)
-                );
-                if let Some(caution) = dispute.caution(&self.operations(&operations).await?) {
-                    message += &format!(" {caution}");
-                }
-                return Ok(Done { message, dispute: Some(dispute.id) });
+                return self.dispute_done(dispute).await;
+            }
+            Action::AddToDispute { dispute, operations } => {
+                return self.dispute_done(self.add_to_dispute(&who, &dispute, &operations).await?).await;
+            }
+            Action::CorrectDispute(correction) => {
+                return self.dispute_done(self.correct_dispute(&who, &correction).await?).await;
             }
             Action::CloseDispute { dispute } => {
                 self.close_dispute(&who, &dispute).await.map(|()| format!("Closed {dispute}."))?
@@ -122,6 +122,30 @@ impl Office {
         Ok(Done { message, dispute: None })
     }
 
+    /// Says which facts stand, since they may not be those that staff have just typed.
+    async fn dispute_done(&self, dispute: Dispute) -> Result<Done> {
+        let Dispute { id, circumstances, .. } = &dispute;
+        let notified = moment(dispute.notified);
+        let count = dispute.operations.len();
+        let mut sentences = vec![match dispute.amendment {
+            None => format!("Opened {id}, with notice given on {notified}. The agent is turned off."),
+            Some(Amendment::Added) => format!(
+                "Updated {id}, which is open. Operations in it: {count}. The agent is turned off. The earliest notice, \
+                 of {notified}, stands until the dispute is corrected."
+            ),
+            Some(Amendment::Corrected { .. }) => {
+                format!("Corrected {id}, with notice given on {notified}. Operations in it: {count}.")
+            }
+        }];
+        sentences
+            .extend(circumstances.learned.map(|at| format!("The customer learned of it on {}.", moment(at))));
+        sentences
+            .extend(circumstances.statement_sent.map(|on| format!("The statement was sent on {}.", day(on))));
+        let operations = disputed(&mut self.store.read().await?, &dispute).await?;
+        sentences.extend(dispute.caution(&operations).map(str::to_owned));
+        Ok(Done { message: sentences.join(" "), dispute: Some(dispute.id) })
+    }
+
     /// Staff must not believe that they have stopped an agent, when what they typed names none.
     async fn check_name(&self, name: &AgentName) -> Result<&'static str> {
         let mut store = self.store.read().await?;
@@ -157,14 +181,18 @@ impl Office {
         reason: &str,
     ) -> Result<String> {
         let operation = self.operation(&id).await?;
-        let deed = Deed::Settled {
-            operation: id,
-            customer: operation.customer().clone(),
-            outcome: found.0,
-            reason: staff::reason(reason)?,
-        };
-        let (message, mut tx) = (format!("{deed}."), self.begin_deed(who, operation.customer(), deed).await?);
+        let customer = operation.customer().clone();
+        let reason = staff::reason(reason)?;
+        let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let latest = crate::perform::reload(&mut tx, &operation).await?;
+        let status_before = latest.stored_state().status();
+        let deed = if latest.is_settled_by_staff() {
+            Deed::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
+        } else {
+            Deed::Settled { operation: id, customer, outcome: found.0, reason }
+        };
+        let message = format!("{deed}.");
+        tx.record(&who.journal(deed, self.clock.now())).await?;
         let settled =
             tx.apply(self.add_receipt(latest.settle(&self.rules(), who, found, self.clock.now())?)?).await?;
         if let Some(reference) = settled.reference() {
@@ -179,7 +207,9 @@ impl Office {
             }
         }
         tx.commit().await?;
-        self.count_payment(&settled);
+        if settled.stored_state().status() != status_before {
+            self.count_payment(&settled);
+        }
         self.save_activity().await;
         Ok(message)
     }

@@ -1,19 +1,22 @@
 //! Disputes and legal holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use procura_rules::dispute::{Dispute, Hold};
+use procura_rules::dispute::{Chosen, Correction, Dispute, DisputeCase, DisputeError, Disputes, Hold};
+use procura_rules::grant::Grant;
+use procura_rules::operation::Operation;
 use procura_rules::record::{Chain, Event, Who};
 use procura_rules::regulation_e::Circumstances;
-use procura_rules::staff::Deed;
-use procura_rules::{CustomerId, DisputeId, OperationId};
-use procura_store::Tx;
+use procura_rules::staff::{self, Deed};
+use procura_rules::{CustomerId, DisputeId, GrantId, OperationId};
+use procura_store::{Connection, Tx};
 
 use super::{Office, OfficeError, Result};
 
 impl Office {
     /// Records the customer's notice. That ends the authority of each agent concerned, so they are turned off.
+    /// Where an earlier notice already binds one of these operations, they are added to that dispute.
     pub async fn open_dispute(
         &self,
         who: &Who,
@@ -22,28 +25,64 @@ impl Office {
         circumstances: Circumstances,
     ) -> Result<Dispute> {
         let chosen = self.chosen(operations).await?;
+        let now = self.clock.now();
+        let notice = Dispute::open(&chosen, notified.unwrap_or(now), circumstances, now)?;
+        self.take_notice(who, &chosen, notice, None).await
+    }
+
+    /// As [`Self::open_dispute`], but into this dispute, whichever agent the operations are of.
+    pub(super) async fn add_to_dispute(
+        &self,
+        who: &Who,
+        id: &DisputeId,
+        operations: &BTreeSet<OperationId>,
+    ) -> Result<Dispute> {
+        let chosen = self.chosen(operations).await?;
+        if self.stored_dispute(id).await?.customer != chosen.customer {
+            return Err(DisputeError::SeveralCustomers.into());
+        }
+        let now = self.clock.now();
+        let notice = Dispute::open(&chosen, now, Circumstances::default(), now)?;
+        self.take_notice(who, &chosen, notice, Some(id)).await
+    }
+
+    async fn take_notice(
+        &self,
+        who: &Who,
+        chosen: &Chosen,
+        notice: Dispute,
+        into: Option<&DisputeId>,
+    ) -> Result<Dispute> {
         let mut tx = self.store.begin_shared(Some(&chosen.customer)).await?;
         let now = self.clock.now();
-        let dispute = Dispute::open(&chosen, notified.unwrap_or(now), circumstances, now)?;
-        for earlier in tx.disputes(&chosen.customer).await? {
-            if earlier.closed_at.is_none() && dispute.replaces(&earlier) {
-                close(&mut tx, who, earlier, now).await?;
-            }
-        }
-        tx.put_dispute(&dispute).await?;
-        let deed = Deed::OpenedDispute { dispute: dispute.id.clone(), customer: dispute.customer.clone() };
-        tx.record(&who.journal(deed, now)).await?;
+        let disputes = disputes_of(&mut tx, &chosen.customer).await?;
         let grants = tx.grants(&chosen.customer).await?;
-        let agents: BTreeSet<_> = grants
-            .iter()
-            .filter(|grant| chosen.grants.contains(&grant.id))
-            .map(|grant| grant.agent.key())
+        let binding = grants.iter().filter(|grant| chosen.grants.contains(&grant.id)).filter_map(|grant| {
+            disputes.binding(grant, |case| of_the_same_agents(&grants, &case.grants).contains(&grant.id))
+        });
+        let related: BTreeMap<_, _> = binding
+            .chain(into.and_then(|id| disputes.named(id)))
+            .map(|case| (&case.dispute.id, case))
             .collect();
+
+        let customer = chosen.customer.clone();
+        let (case, deed) = match related.into_values().cloned().reduce(DisputeCase::join) {
+            Some(earlier) => {
+                let deed = Deed::AddedToDispute { dispute: earlier.dispute.id.clone(), customer };
+                let dispute = earlier.dispute.with_notice(notice)?;
+                (DisputeCase { dispute, grants: &earlier.grants | &chosen.grants }, deed)
+            }
+            None => {
+                let deed = Deed::OpenedDispute { dispute: notice.id.clone(), customer };
+                (DisputeCase { dispute: notice, grants: chosen.grants.clone() }, deed)
+            }
+        };
+        tx.record(&who.journal(deed, now)).await?;
+        let dispute = put_case(&mut tx, who, case, &grants, now).await?;
         // The agent may have been connected again since, under a later grant.
-        for grant in grants.into_iter().filter(|grant| agents.contains(&grant.agent.key())) {
-            let notice = Event::Notice(Box::new(dispute.clone()));
-            tx.record(&who.did(notice, Chain::Grant(grant.id.clone()), Some(&chosen.customer), now)).await?;
-            if grant.ended_at.is_none() {
+        let to_end = of_the_same_agents(&grants, &chosen.grants);
+        for grant in grants {
+            if grant.ended_at.is_none() && to_end.contains(&grant.id) {
                 self.end_grant(&mut tx, grant, who, now).await?;
             }
         }
@@ -51,33 +90,57 @@ impl Office {
         Ok(dispute)
     }
 
+    /// The reason may be anything that staff typed, so it goes in their own chain alone.
+    pub(super) async fn correct_dispute(&self, who: &Who, correction: &Correction) -> Result<Dispute> {
+        let reason = staff::reason(&correction.reason)?;
+        let customer = self.stored_dispute(&correction.dispute).await?.customer;
+        let mut tx = self.store.begin_shared(Some(&customer)).await?;
+        let now = self.clock.now();
+        let before = case_to_change(&mut tx, &customer, &correction.dispute).await?;
+        let mut dispute = correction.apply(&before.dispute, now)?;
+        let grants = tx.grants(&customer).await?;
+        // Those that it still binds are taken out of this again, when it is stored.
+        dispute.released.extend(of_the_same_agents(&grants, &before.grants));
+        let still_disputed = grants_of(&mut tx, &dispute.operations).await?.into_values().collect();
+        let deed = Deed::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
+        tx.record(&who.journal(deed, now)).await?;
+        let dispute =
+            put_case(&mut tx, who, DisputeCase { dispute, grants: still_disputed }, &grants, now).await?;
+        tx.commit().await?;
+        Ok(dispute)
+    }
+
+    /// As it now stands. For a dispute that has become part of another, this is that other.
     pub async fn dispute(&self, id: &DisputeId) -> Result<Dispute> {
-        self.store
-            .read()
-            .await?
-            .dispute(id)
-            .await?
-            .ok_or_else(|| OfficeError::NotFound(format!("There is no dispute {id}.")))
+        let customer = self.stored_dispute(id).await?.customer;
+        let disputes = disputes_of(&mut self.store.read().await?, &customer).await?;
+        disputes.named(id).map(|case| case.dispute.clone()).ok_or_else(|| no_such_dispute(id))
+    }
+
+    async fn stored_dispute(&self, id: &DisputeId) -> Result<Dispute> {
+        self.store.read().await?.dispute(id).await?.ok_or_else(|| no_such_dispute(id))
     }
 
     pub async fn close_dispute(&self, who: &Who, id: &DisputeId) -> Result<()> {
-        let customer = self.dispute(id).await?.customer;
+        let customer = self.stored_dispute(id).await?.customer;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
-        let open = tx.dispute(id).await?.filter(|dispute| dispute.closed_at.is_none());
-        let (open, now) =
-            (open.ok_or_else(|| OfficeError::Refused(format!("{id} is closed already.")))?, self.clock.now());
-        close(&mut tx, who, open, now).await?;
+        let dispute = case_to_change(&mut tx, &customer, id).await?.dispute;
+        if dispute.closed_at.is_some() {
+            return Err(OfficeError::Refused(format!("{id} is closed already.")));
+        }
+        for row in tx.disputes(&customer).await? {
+            if row.closed_at.is_none() && dispute.includes(&row.id) {
+                close(&mut tx, who, row, &dispute.id, self.clock.now()).await?;
+            }
+        }
         Ok(tx.commit().await?)
     }
 
     /// A hold is recorded apart from the customer's own chains, which they can download.
     pub async fn hold(&self, who: &Who, customer: &CustomerId, reason: &str) -> Result<()> {
         self.chains_of(customer).await?;
-        let hold = Hold {
-            customer: customer.clone(),
-            reason: procura_rules::staff::reason(reason)?,
-            since: self.clock.now(),
-        };
+        let hold =
+            Hold { customer: customer.clone(), reason: staff::reason(reason)?, since: self.clock.now() };
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.add_hold(&hold).await? {
             return Err(OfficeError::Refused("This customer's records are on hold already.".to_owned()));
@@ -97,12 +160,97 @@ impl Office {
     }
 }
 
-async fn close(tx: &mut Tx, who: &Who, dispute: Dispute, now: Timestamp) -> Result<()> {
-    let (closed, customer) = (Event::DisputeClosed { dispute: dispute.id.clone() }, &dispute.customer);
+fn no_such_dispute(id: &DisputeId) -> OfficeError {
+    OfficeError::NotFound(format!("There is no dispute {id}."))
+}
+
+/// A customer's disputes as they now stand, open or closed.
+pub(super) async fn disputes_of(store: &mut Connection, customer: &CustomerId) -> Result<Disputes> {
+    let rows = store.disputes(customer).await?;
+    let operations = rows.iter().flat_map(|row| row.operations.clone()).collect();
+    let grants = grants_of(store, &operations).await?;
+    Ok(Disputes::from_rows(rows, |operation| grants.get(operation).cloned()))
+}
+
+/// The grant of each of these operations that has not been erased.
+async fn grants_of(
+    store: &mut Connection,
+    operations: &BTreeSet<OperationId>,
+) -> Result<BTreeMap<OperationId, GrantId>> {
+    let mut grants = BTreeMap::new();
+    for id in operations {
+        grants.extend(store.operation(id).await?.map(|operation| (id.clone(), operation.grant().clone())));
+    }
+    Ok(grants)
+}
+
+/// Staff who name a dispute that has become part of another may not know what else they would change.
+async fn case_to_change(
+    store: &mut Connection,
+    customer: &CustomerId,
+    id: &DisputeId,
+) -> Result<DisputeCase> {
+    let disputes = disputes_of(store, customer).await?;
+    let case = disputes.named(id).ok_or_else(|| no_such_dispute(id))?;
+    if case.dispute.id != *id {
+        return Err(OfficeError::Refused(format!(
+            "{id} has become part of {}. Name that one.",
+            case.dispute.id
+        )));
+    }
+    Ok(case.clone())
+}
+
+/// Those among `all` of a customer's grants that are for the agent of one of the `chosen`.
+fn of_the_same_agents(all: &[Grant], chosen: &BTreeSet<GrantId>) -> BTreeSet<GrantId> {
+    let agents: BTreeSet<_> =
+        all.iter().filter(|grant| chosen.contains(&grant.id)).map(|grant| grant.agent.key()).collect();
+    all.iter().filter(|grant| agents.contains(&grant.agent.key())).map(|grant| grant.id.clone()).collect()
+}
+
+/// Stores a dispute, closes those that it has absorbed, and records it in every chain that it has ever concerned. So
+/// a package of any one of those grants has its latest form.
+async fn put_case(
+    tx: &mut Tx,
+    who: &Who,
+    case: DisputeCase,
+    grants: &[Grant],
+    now: Timestamp,
+) -> Result<Dispute> {
+    let concerned = of_the_same_agents(grants, &case.grants);
+    let dispute = Dispute { released: &case.dispute.released - &concerned, ..case.dispute };
+    for row in tx.disputes(&dispute.customer).await? {
+        if row.closed_at.is_none() && dispute.absorbed.contains(&row.id) {
+            close(tx, who, row, &dispute.id, now).await?;
+        }
+    }
+    tx.put_dispute(&dispute).await?;
+    for grant in grants {
+        if concerned.contains(&grant.id) || dispute.released.contains(&grant.id) {
+            let notice = Event::Notice(Box::new(dispute.clone()));
+            tx.record(&who.did(notice, Chain::Grant(grant.id.clone()), Some(&dispute.customer), now)).await?;
+        }
+    }
+    Ok(dispute)
+}
+
+/// `case` is the id of this very row, or of the dispute that it has become part of.
+async fn close(tx: &mut Tx, who: &Who, row: Dispute, case: &DisputeId, now: Timestamp) -> Result<()> {
+    let customer = &row.customer;
+    let absorbed_by = (*case != row.id).then(|| case.clone());
+    let closed = Event::DisputeClosed { dispute: row.id.clone(), absorbed_by };
     tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
-    tx.record(
-        &who.journal(Deed::ClosedDispute { dispute: dispute.id.clone(), customer: customer.clone() }, now),
-    )
-    .await?;
-    Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..dispute }).await?)
+    let deed = Deed::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
+    tx.record(&who.journal(deed, now)).await?;
+    Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..row }).await?)
+}
+
+/// The operations of a dispute that have not been erased, oldest first.
+pub(super) async fn disputed(store: &mut Connection, dispute: &Dispute) -> Result<Vec<Operation>> {
+    let mut operations = Vec::new();
+    for id in &dispute.operations {
+        operations.extend(store.operation(id).await?);
+    }
+    operations.sort_by_key(Operation::created_at);
+    Ok(operations)
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Class, Event, Who};
 use procura_rules::retention::{Lot, Survey};
+use procura_rules::staff::Deed;
 use procura_store::{Connection, Tx};
 
 use super::{Office, OfficeError, PAGE, Result, read};
@@ -68,6 +69,9 @@ impl Office {
                     }
                 }
             }
+        }
+        if count.erased > 0 {
+            self.store.record(&who.journal(Deed::Pruned { records: count.erased }, self.clock.now())).await?;
         }
         Ok(Erased { lingers: !self.store.scrub().await?, ..count })
     }

@@ -6,19 +6,23 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use procura_evidence::{Assembly, Letterhead, Purpose};
 use procura_formats::log::{Checkpoint, Inclusion};
-use procura_rules::dispute::{Export, Subject};
+use procura_rules::dispute::{Chosen, Export, Subject};
 use procura_rules::grant::Grant;
+use procura_rules::operation::Operation;
 use procura_rules::record::{Chain, Class, Event, Who};
 use procura_rules::staff::Deed;
 use procura_rules::{CustomerId, GrantId, OperationId, PackageId};
 use serde::Deserialize;
 
+use super::disputes::{disputed, disputes_of};
 use super::log::damaged;
 use super::{Office, OfficeError, Result, read};
 
 /// Bounds the wait behind a backlog, which only a log that has stood still can have.
 const MAX_ROUNDS: usize = 10_000;
 const MAX_SESSION_GRANTS: u32 = 50;
+/// How many of a grant's latest operations the bank is asked about. The report marks any others.
+const MAX_REFRESHED: u32 = 1000;
 const PROOFS_AT_ONCE: usize = 200;
 
 pub enum Wanted {
@@ -31,6 +35,24 @@ pub enum Wanted {
 pub struct Package {
     pub zip: Vec<u8>,
     pub report: Vec<u8>,
+    /// Whether the zip holds records of format 1 that name staff. The report never does.
+    pub(crate) names_staff: bool,
+}
+
+/// Whether a package holds the customer's identity credentials, in the clear.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Identity {
+    Included,
+    Withheld,
+}
+
+/// What a package will hold.
+struct Contents {
+    customer: CustomerId,
+    subject: Subject,
+    grants: BTreeSet<GrantId>,
+    /// Those that it judges, and the others that its Regulation E analysis counts.
+    operations: Vec<Operation>,
 }
 
 /// What somebody downloads of a package.
@@ -56,7 +78,20 @@ impl Package {
 
 impl Office {
     pub async fn export(&self, who: &Who, wanted: Wanted) -> Result<Package> {
-        let (customer, export) = self.resolve(wanted).await?;
+        // Its state is large, and would otherwise be part of every caller's.
+        Box::pin(self.export_with(who, wanted, Identity::Included)).await
+    }
+
+    pub(crate) async fn export_with(&self, who: &Who, wanted: Wanted, identity: Identity) -> Result<Package> {
+        let Contents { customer, subject, grants, operations } =
+            self.with_disputes(self.resolve(wanted).await?).await?;
+        let export = Export {
+            id: PackageId::random(),
+            subject,
+            grants,
+            status_confirmed: Some(self.refresh_statuses(operations).await?),
+            withholds_identity: identity == Identity::Withheld,
+        };
         let letterhead = Letterhead {
             bank: self.brand.name.to_string(),
             origin: self.rules().origin.clone(),
@@ -95,8 +130,10 @@ impl Office {
 
         let (keys, key) = (self.keys_file(), self.signing_key(Purpose::Package)?);
         let finish = move || {
+            let names_staff = assembly.names_staff();
             let mut members = assembly.finish(&checkpoint, &keys, &key)?;
             Ok(Package {
+                names_staff,
                 zip: members.zip()?,
                 report: members.0.remove(procura_evidence::REPORT).unwrap_or_default(),
             })
@@ -105,16 +142,12 @@ impl Office {
         tokio::task::spawn_blocking(finish).await.map_err(|error| OfficeError::Damaged(error.to_string()))?
     }
 
-    async fn resolve(&self, wanted: Wanted) -> Result<(CustomerId, Export)> {
+    async fn resolve(&self, wanted: Wanted) -> Result<Contents> {
         let (subject, grants): (_, Vec<Grant>) = match wanted {
             Wanted::Operations(ids) => {
-                let chosen = self.chosen(&ids).await?;
-                let export = Export {
-                    id: PackageId::random(),
-                    subject: Subject::Operations(ids),
-                    grants: chosen.grants,
-                };
-                return Ok((chosen.customer, export));
+                let operations = self.operations(&ids).await?;
+                let Chosen { customer, grants, .. } = Chosen::of(&operations)?;
+                return Ok(Contents { customer, subject: Subject::Operations(ids), grants, operations });
             }
             Wanted::Session(sid, only) => {
                 let grants =
@@ -136,12 +169,32 @@ impl Office {
                 "More than one customer or agent has a session of that id. Name the grant too.".to_owned(),
             ));
         }
-        let export = Export {
-            id: PackageId::random(),
+        let mut operations = Vec::new();
+        for grant in &grants {
+            operations.extend(self.store.read().await?.latest_operations(&grant.id, MAX_REFRESHED).await?);
+        }
+        Ok(Contents {
+            customer: first.customer.clone(),
             subject,
             grants: grants.iter().map(|grant| grant.id.clone()).collect(),
-        };
-        Ok((first.customer.clone(), export))
+            operations,
+        })
+    }
+
+    /// Adds the rest of each dispute over its operations, since liability is for a series of payments and not for each.
+    async fn with_disputes(&self, mut contents: Contents) -> Result<Contents> {
+        let mut store = self.store.read().await?;
+        let own: BTreeSet<_> = contents.operations.iter().map(|operation| operation.id().clone()).collect();
+        let disputes = disputes_of(&mut store, &contents.customer).await?;
+        let cases: Vec<_> =
+            disputes.iter().filter(|case| !case.dispute.operations.is_disjoint(&own)).collect();
+        for case in cases {
+            let mut others = disputed(&mut store, &case.dispute).await?;
+            others.retain(|operation| !own.contains(operation.id()));
+            contents.operations.extend(others);
+            contents.grants.extend(case.grants.clone());
+        }
+        Ok(contents)
     }
 
     /// Adds the inclusion proofs, and returns the checkpoint that they lead to.

@@ -1,5 +1,6 @@
-//! What the bank does with its own records. It needs the store and the keys, but no listener, no login and no
-//! bank API, so the command line works through the very code that a running node does.
+//! What the bank does with its own records. It needs the store and the keys, but no listener and no login, so the
+//! command line works through the very code that a running node does. It asks the bank's API only for a payment's
+//! latest status, and goes on without that.
 
 mod access;
 mod act;
@@ -13,6 +14,7 @@ mod log;
 pub mod look;
 mod register;
 mod restore;
+mod status;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
@@ -33,8 +35,9 @@ pub use self::access::Access;
 pub use self::act::Done;
 pub use self::audit::Audited;
 pub use self::erase::Erased;
-pub(crate) use self::export::Part;
+pub(crate) use self::export::{Identity, Part};
 pub use self::export::{Package, Wanted};
+use crate::bank::BankApi;
 use crate::config::{Brand, Config};
 use crate::keys::Keys;
 use crate::urls::Urls;
@@ -50,6 +53,8 @@ pub struct Office {
     pub(crate) keys: Keys,
     pub(crate) urls: Urls,
     pub(crate) brand: Brand,
+    /// For asking after payments, apart from agents' calls. A command may run without the bank's credentials.
+    bank: std::result::Result<BankApi, StartError>,
     calendar: Option<regulation_e::Calendar>,
     retention: retention::Policy,
     /// The largest that this process has seen the log.
@@ -111,6 +116,7 @@ impl Office {
         let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
         let store = Store::open_announcing(&config.database()?, announce).await?;
         keys.check_store(&store).await?;
+        let bank = BankApi::new(&config);
         let Config { file, brand, catalog, limits, .. } = config;
         let rules = Rules {
             catalog: Arc::new(catalog),
@@ -133,6 +139,7 @@ impl Office {
             keys,
             urls,
             brand,
+            bank,
             calendar: file.regulation_e,
             retention: file.retention,
             log_size: AtomicU64::new(0),

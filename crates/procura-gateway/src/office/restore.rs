@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use procura_rules::agent::Change;
 use procura_rules::operation::Operation;
 use procura_rules::record::Who;
+use procura_rules::staff::Deed;
 
 use super::{Office, PAGE, Result};
 use crate::StartError;
@@ -24,6 +25,7 @@ impl Office {
     pub async fn finish_restore(&self, who: &Who) -> Result<usize> {
         self.rename_log().await?;
         self.change_register(who, Change::ReadOnly(true)).await?;
+        self.store.record(&who.journal(Deed::Restored, self.clock.now())).await?;
         for operation in self.unfinished_operations().await? {
             let tx = self.store.begin(operation.customer()).await?;
             if let Some(step) = operation.forget(&self.rules(), self.clock.now()) {

@@ -184,9 +184,13 @@ pub enum Event {
     Register(Change),
     Staff(Deed),
     /// The customer has told the bank that they dispute these operations. It ends the agent's authority.
+    /// Each later change to the dispute is one more of these.
     Notice(Box<Dispute>),
     DisputeClosed {
         dispute: DisputeId,
+        /// The dispute that it has become part of, if it was not decided.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        absorbed_by: Option<DisputeId>,
     },
     /// The last record of each chain in a package.
     Export(Export),

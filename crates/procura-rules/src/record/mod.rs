@@ -1,6 +1,7 @@
 //! Records: what is written down, and how it is chained.
 
 mod chain;
+mod escape;
 mod event;
 mod kind;
 
@@ -10,9 +11,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::chain::{Body, Chain, Head, Record, verify};
+pub use self::escape::{escape_deceptive, escape_invisible};
 pub use self::event::{CallRecord, Event};
 pub use self::kind::{Class, Kind};
-use crate::agent::{Agent, Standing};
+use crate::agent::{Agent, Standing, Voucher};
 use crate::grant::{Epoch, Grant};
 use crate::operation::Operation;
 use crate::session::Session;
@@ -57,6 +59,10 @@ pub enum Who {
     Gateway,
     /// With the name of the account that ran it, where that is known.
     CommandLine(Option<String>),
+    /// Staff, as a customer's own chains have them. The staff's chain says who it was.
+    BankStaff,
+    /// The same for one of the bank's systems.
+    BankSystems,
 }
 
 impl fmt::Display for Who {
@@ -68,11 +74,26 @@ impl fmt::Display for Who {
             Self::Gateway => f.write_str("the gateway"),
             Self::CommandLine(Some(user)) => write!(f, "the bank's staff ({user}, at the command line)"),
             Self::CommandLine(None) => f.write_str("the bank's staff (at the command line)"),
+            Self::BankStaff => f.write_str("the bank's staff"),
+            Self::BankSystems => f.write_str("the bank's systems"),
         }
     }
 }
 
 impl Who {
+    /// As much of them as a customer may see.
+    pub fn unnamed(&self) -> Self {
+        match self {
+            Self::Staff(_) | Self::CommandLine(Some(_)) => Self::BankStaff,
+            Self::Api(_) => Self::BankSystems,
+            Self::Customer
+            | Self::Gateway
+            | Self::CommandLine(None)
+            | Self::BankStaff
+            | Self::BankSystems => self.clone(),
+        }
+    }
+
     /// The record of something that they did to `chain`, which is `customer`'s or nobody's.
     pub fn did(&self, event: Event, chain: Chain, customer: Option<&CustomerId>, at: Timestamp) -> Entry {
         Entry::new(Actors::Office { who: self.clone(), chain, customer: customer.cloned() }, event, at)
@@ -140,7 +161,29 @@ impl Rules {
 
 impl Entry {
     pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
-        Self { at, actors, session: None, event, seen: None }
+        Self { at, actors, session: None, event, seen: None }.without_staff_names()
+    }
+
+    /// A customer can download their own chains, and a body cannot be edited once it is hashed. So no name goes into
+    /// any chain but the staff's. Records of format 1 have names, and go through this before they are put in words.
+    pub fn without_staff_names(mut self) -> Self {
+        match &mut self.actors {
+            Actors::Office { chain: Chain::Staff, .. } => return self,
+            Actors::Office { who, .. } => *who = who.unnamed(),
+            _ => {}
+        }
+        match &mut self.event {
+            Event::Disconnect { by } | Event::Settled { by, .. } => *by = by.unnamed(),
+            Event::Consent { offer, .. } => {
+                if let Some(Voucher::Staff(who)) =
+                    offer.operator.as_mut().map(|operator| &mut operator.verified_by)
+                {
+                    *who = who.unnamed();
+                }
+            }
+            _ => {}
+        }
+        self
     }
 
     pub fn in_session(self, session: Option<Session>) -> Self {

@@ -1,28 +1,23 @@
 //! A payment, as Regulation E counts it.
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
 
 use super::Transfer;
 use crate::money::Money;
-use crate::operation::{Payment, amount_in};
+use crate::operation::{Charged, Payment, Receipt};
 
 impl Payment {
-    /// What Regulation E counts of it. The fee is part of what the customer lost, and of a plan the gateway
-    /// knows only of the first instalment.
-    pub fn transfer(&self, at: Timestamp) -> Transfer {
-        let later = self.amount.minor_units().saturating_mul(i64::from(self.times) - 1);
-        Transfer {
-            at,
-            amount: Money::new(self.debit.minor_units().saturating_sub(later), self.debit.currency()),
-            wire: self.wire,
+    /// What the customer has lost by it, if it was sent `at` that time. `receipt` is `None` while its outcome is
+    /// unknown. The fee is part of the loss, and of a plan the gateway knows only of the first instalment.
+    pub fn transfer(&self, receipt: Option<&Receipt>, at: Timestamp) -> Option<Transfer> {
+        if receipt.is_some_and(Receipt::is_returned) {
+            return None;
         }
-    }
-
-    /// Whether the bank's result states an amount that is none of this one's: an instalment, the whole, or the debit.
-    pub fn differs_from(&self, result: &Map<String, Value>) -> bool {
-        amount_in(result).is_some_and(|stated| {
-            ![Some(self.amount), self.amount.times(self.times), Some(self.debit)].contains(&Some(stated))
-        })
+        let charged = receipt.map(|receipt| self.reported(receipt)).unwrap_or_default();
+        let no_fee = Some(Money::new(0, self.debit.currency()));
+        let principal = self.taken(Charged { fee: no_fee, ..charged }).minor_units();
+        let later_instalments = principal.saturating_sub(principal / i64::from(self.times.max(1)));
+        let lost = self.taken(charged).minor_units().saturating_sub(later_instalments);
+        (lost > 0).then(|| Transfer { at, amount: Money::new(lost, self.debit.currency()), wire: self.wire })
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result, bail};
 use procura_gateway::Office;
 use procura_rules::operation::Claims;
-use procura_rules::record::{Body, Chain, Entry, Event, Head, Record};
+use procura_rules::record::{Body, Chain, Entry, Event, Head, Kind, Record};
 use procura_rules::{CustomerId, text};
 use serde_json::json;
 
@@ -46,12 +46,14 @@ pub(super) async fn identification(
 }
 
 pub(super) async fn chain(office: &Office, chain: &Chain, as_json: bool, out: &mut impl Write) -> Result<()> {
+    let mut previous = None;
     walk(office, chain, |record| {
         let text = match (&record.body, as_json) {
             (Some(Body { text, .. }), true) => text.clone(),
             (None, true) => json!({ "erased": record.kind }).to_string(),
-            (_, false) => line(record)?,
+            (_, false) => line(record, previous)?,
         };
+        previous = Kind::parse(&record.kind);
         Ok(writeln!(out, "{text}")?)
     })
     .await
@@ -76,9 +78,9 @@ async fn walk(office: &Office, chain: &Chain, mut visit: impl FnMut(&Record) -> 
     Ok(())
 }
 
-fn line(record: &Record) -> Result<String> {
+fn line(record: &Record, previous: Option<Kind>) -> Result<String> {
     let Some(entry) = record.entry()? else { return Ok(format!("(erased) - {}", record.kind)) };
-    let told = procura_evidence::tell(&entry).unwrap_or_default();
+    let told = procura_evidence::tell(&entry, previous).unwrap_or_default();
     let Entry { at, actors, session, event, .. } = entry;
     let agent = actors.agent().map(|agent| &agent.id).or(session.as_ref().map(|session| &session.client));
     let what = match event {

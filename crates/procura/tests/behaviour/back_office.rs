@@ -22,6 +22,12 @@ fn actions(operation: &str, dispute: &str) -> Vec<(&'static str, &'static str, V
         ("disputes", "reset_keys", customer.clone()),
         ("disputes", "settle", json!({ "operation": operation, "outcome": "failed", "reason": "A guess" })),
         ("disputes", "open_dispute", json!({ "operations": [operation] })),
+        ("disputes", "add_to_dispute", json!({ "dispute": dispute, "operations": [operation] })),
+        (
+            "disputes",
+            "correct_dispute",
+            json!({ "dispute": dispute, "new_account": true, "reason": "A slip" }),
+        ),
         ("disputes", "close_dispute", json!({ "dispute": dispute })),
         ("disputes", "hold", customer),
         ("administrator", "release", named.clone()),
@@ -180,7 +186,8 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
             && !session.body.to_string().contains("was connected")
     );
     assert_eq!(api.get("customer?id=cust-1002").await.status, 404);
-    assert!(world.command("customer report cust-1001").contains("looked at by the bank's systems (viewer)"));
+    assert!(world.command("customer report cust-1001").contains("looked at by the bank's systems\n"));
+    assert!(world.command("log staff").contains("cust-1001 were looked at by the bank's systems (viewer)"));
     let busiest = &api.get("overview").await.body["agents"][0];
     assert_eq!(
         (&busiest["name"], &busiest["counts"]),

@@ -13,7 +13,7 @@ use procura_sandbox::agent::Reply;
 use tempfile::TempDir;
 
 use crate::process::{procura, run};
-use crate::world::World;
+use crate::world::{ALL_SCOPES, Pair, World};
 
 pub(crate) const STAFF: Who = Who::CommandLine(None);
 
@@ -39,6 +39,13 @@ impl World {
         Office::open(Config::load(&self.sandbox.config_path()).unwrap(), self.clock.clone()).await.unwrap()
     }
 
+    /// A new agent for the same customer, who signs with the passkey that they have.
+    pub(crate) async fn another_agent(&self, pair: &Pair) -> Pair {
+        let mut other = Pair { customer: pair.customer.clone(), ..self.pair(&pair.customer.customer).await };
+        other.sign_in(ALL_SCOPES, |_| {}).await;
+        other
+    }
+
     pub(crate) fn key(&self, purpose: Purpose) -> SigningKey {
         Keys::load(&self.dir.path().join("keys"), self.now()).unwrap().signing(purpose, self.now()).unwrap()
     }
@@ -49,7 +56,7 @@ impl World {
     }
 
     pub(crate) async fn export(&self, wanted: Wanted) -> Evidence {
-        let office = self.office().await;
+        let office = Box::pin(self.office()).await;
         let members = Members::unzip(&office.export(&STAFF, wanted).await.unwrap().zip).unwrap();
         let keys = BankKeys::parse(&office.keys_file().to_json().to_string()).unwrap();
         Evidence { members, keys, package_key: self.key(Purpose::Package) }

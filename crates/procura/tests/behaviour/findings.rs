@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use procura_evidence::{Finding, Purpose};
 use procura_formats::Digest;
 use procura_gateway::{OfficeError, Wanted};
-use procura_rules::OperationId;
+use procura_rules::mandate::{MandateMove, SignedMove};
 use procura_rules::money::Money;
 use procura_rules::operation::{Claims, Draft, State};
-use procura_rules::record::{CallRecord, Entry, Event};
+use procura_rules::record::{CallRecord, Chain, Entry, Event, Head};
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::retention::Lot;
+use procura_rules::token::FamilyEnd;
+use procura_rules::{FamilyId, OperationId};
 use procura_sandbox::bank::Fault;
 use serde_json::json;
 
@@ -21,7 +23,9 @@ use crate::world::{ALL_SCOPES, Backend, World, payment, with};
 
 on_both_stores!(
     each_honest_story_gets_its_finding,
-    a_notice_ends_the_agents_authority_and_brings_regulation_e
+    a_notice_ends_the_agents_authority_and_brings_regulation_e,
+    a_payment_is_held_against_its_own_sign_in,
+    a_mandate_serves_another_sign_in_only_by_a_signed_move,
 );
 
 async fn each_honest_story_gets_its_finding(store: Backend) {
@@ -108,8 +112,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
         serde_json::from_str(&world.cli(&["reg-e", "facts.json", "--json"]).1).unwrap();
     assert_eq!(analysis["if_unauthorized"]["consumer_liability"], "50.00");
 
-    // A later dispute over the same operations corrects the time of notice.
-    let corrected = office.open_dispute(&STAFF, &both, None, Circumstances::default()).await.unwrap();
+    world.command(&format!("dispute correct {dispute} --notified {} --reason slip", world.now()));
     assert_eq!(world.evidence(&after).await.finding().0, Finding::Signed);
     assert!(
         world
@@ -118,10 +121,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
             .text("report.html")
             .contains("The customer bears $700.00")
     );
-    assert!(
-        !world.cli(&["dispute", "close", dispute]).0
-            && world.cli(&["dispute", "close", corrected.id.as_str()]).0
-    );
+    assert!(world.cli(&["dispute", "close", dispute]).0 && !world.cli(&["dispute", "close", dispute]).0);
     office.audit(|_, _| {}).await.unwrap();
 }
 
@@ -183,7 +183,11 @@ struct Forger {
 
 impl Forger {
     async fn start() -> (Self, crate::world::Pair) {
-        let world = World::start(Backend::Sqlite).await;
+        Self::start_on(Backend::Sqlite).await
+    }
+
+    async fn start_on(store: Backend) -> (Self, crate::world::Pair) {
+        let world = World::start(store).await;
         let pair = world.connect("cust-1001").await;
         let mandate = pair
             .propose("propose_mandate", &limits(&json!({ "budget": "30.00", "per_payment": "20.00" })))
@@ -242,13 +246,39 @@ impl Forger {
         operation
     }
 
+    /// Sends the next payment under the mandate for this sign-in.
+    async fn pay_for(&self, family: &FamilyId, cents: i64) {
+        let operation = self.pay_under_mandate(cents, |_| {}).await;
+        let sign_in = Some(family.clone());
+        self.record(Event::Attempt { operation, number: 2, request: Digest::ZERO, proof: None, sign_in })
+            .await;
+    }
+
+    async fn latest_sign_in(&self) -> FamilyId {
+        let entries = self.world.entries(&self.world.chain("cust-1001").await).await;
+        let family =
+            |entry: Entry| if let Event::Consent { family, .. } = entry.event { Some(family) } else { None };
+        entries.into_iter().rev().find_map(family).unwrap()
+    }
+
+    /// Deletes what follows `head`, since the verifier names only the first record that is wrong.
+    async fn cut_back(&self, chain: &Chain, head: Head) {
+        let Head { length, hash } = head;
+        let undo = format!(
+            "DELETE FROM records WHERE chain = '{chain}' AND number > {length}; \
+             UPDATE chains SET length = {length}, hash = '{hash}' WHERE id = '{chain}'"
+        );
+        self.world.sql(&undo).await;
+    }
+
     fn grant(&self) -> Wanted {
         Wanted::Grant(self.terms.grant.clone())
     }
 
     /// The finding on the latest operation.
     async fn expect(&self, finding: Finding, reason: &str) {
-        let judged = self.world.export(self.grant()).await.verify().unwrap().judgements.pop().unwrap();
+        let judged =
+            Box::pin(self.world.export(self.grant())).await.verify().unwrap().judgements.pop().unwrap();
         assert!(
             judged.finding == finding && judged.reasons.join(" ").contains(reason),
             "{reason}: {judged:?}"
@@ -357,11 +387,7 @@ async fn records_that_disagree_make_no_package() {
     };
     let (office, head) = (forger.world.office().await, forger.world.read().await.head(&chain).await.unwrap());
     for case in 0..12 {
-        let undo = format!(
-            "DELETE FROM records WHERE chain = '{chain}' AND number > {}; UPDATE chains SET length = {0}, hash = '{}' WHERE id = '{chain}'",
-            head.length, head.hash
-        );
-        forger.world.sql(&undo).await;
+        forger.cut_back(&chain, head).await;
         let id = OperationId::random();
         if let (9, Event::Call(call)) = (case, forger.honest("call")) {
             forger.record(Event::Call(CallRecord { operation: Some(id.clone()), ..call })).await;
@@ -429,5 +455,102 @@ async fn records_that_disagree_make_no_package() {
         ];
         let refused = office.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
         assert!(refused.contains(expected[case]), "{case}: {refused}");
+    }
+}
+
+async fn a_payment_is_held_against_its_own_sign_in(store: Backend) {
+    let (forger, pair) = Forger::start_on(store).await;
+    let beyond = Finding::BeyondAuthority;
+    let first = forger.latest_sign_in().await;
+    let little = |form: &mut procura_sandbox::browser::Form| {
+        form.set("account", "sav-1001").set("days", "1");
+        form.set("payment_limit", "1.00").set("day_limit", "1.00").set("month_limit", "1.00");
+    };
+    pair.clone().sign_in(ALL_SCOPES, little).await;
+    let narrow = forger.latest_sign_in().await;
+    pair.clone()
+        .sign_in("accounts:read", |form| {
+            form.untick("payments:write");
+        })
+        .await;
+    let read_only = forger.latest_sign_in().await;
+    let wide = |form: &mut procura_sandbox::browser::Form| {
+        form.set("account", "chk-1001").set("days", "90");
+        form.fields.push(("scope".to_owned(), "payments:write".to_owned()));
+        form.set("payment_limit", "100").set("day_limit", "100").set("month_limit", "100");
+    };
+    pair.clone().sign_in(ALL_SCOPES, wide).await;
+
+    forger.pay_for(&first, 100).await;
+    forger.expect(Finding::InsideMandate, "standing mandate").await;
+    forger.pay_for(&narrow, 60).await;
+    forger.expect(beyond, "had not shared this account with this sign-in").await;
+    forger.pay_for(&narrow, 60).await;
+    forger.expect(beyond, "over this sign-in's limit of 1.00 USD for 24 hours").await;
+    forger.pay_for(&read_only, 1).await;
+    forger.expect(beyond, "had not allowed this sign-in").await;
+    forger.pay_for(&FamilyId::random(), 1).await;
+    forger.expect(beyond, "no consent of the customer's").await;
+    forger.world.advance("25h");
+    forger.pay_for(&narrow, 1).await;
+    forger.expect(beyond, "This sign-in's access had expired").await;
+
+    forger.record(Event::SignOut { family: first.clone(), reason: FamilyEnd::EndedByCustomer }).await;
+    forger.pay_for(&first, 1).await;
+    forger.expect(beyond, "after the customer had ended this sign-in").await;
+    assert!(
+        forger.world.export(forger.grant()).await.text("report.html").contains("The customer ended one of")
+    );
+}
+
+async fn a_mandate_serves_another_sign_in_only_by_a_signed_move(store: Backend) {
+    let (forger, pair) = Forger::start_on(store).await;
+    let first = forger.latest_sign_in().await;
+    let mut form = pair
+        .open(pair.propose("pay_payee", &payment("25.00")).await.at("/approval/url"))
+        .await
+        .form("Approve")
+        .unwrap();
+    pair.clone().sign_in(ALL_SCOPES, |_| {}).await;
+    let second = forger.latest_sign_in().await;
+    forger.pay_for(&second, 1).await;
+    forger.expect(Finding::BeyondAuthority, "for another sign-in").await;
+
+    let hash = forger.world.read().await.operation(&forger.mandate).await.unwrap().unwrap().revision().hash;
+    let honest = MandateMove {
+        grant: forger.terms.grant.clone(),
+        to: second.clone(),
+        mandates: [(forger.mandate.clone(), hash)].into(),
+    };
+    let mut record = async |terms: &MandateMove, signed: &MandateMove| {
+        form.data.insert("challenge".to_owned(), signed.challenge().to_string());
+        let fields: serde_json::Value =
+            pair.customer.use_passkey(form.clone()).unwrap().fields.into_iter().collect();
+        let assertion = serde_json::from_value(fields).unwrap();
+        let signed = SignedMove { terms: terms.clone(), origin: forger.world.url(""), assertion };
+        forger.record(Event::MandatesMoved(Box::new(signed))).await;
+    };
+    record(&honest, &honest).await;
+    forger.pay_for(&second, 1).await;
+    forger.expect(Finding::InsideMandate, "standing mandate").await;
+    forger.pay_for(&first, 1).await;
+    forger.expect(Finding::BeyondAuthority, "for another sign-in").await;
+
+    let back = MandateMove { to: first, ..honest.clone() };
+    let other_terms =
+        MandateMove { mandates: [(forger.mandate.clone(), Digest::ZERO)].into(), ..honest.clone() };
+    let nowhere = MandateMove { to: FamilyId::random(), ..honest.clone() };
+    let chain = forger.world.chain("cust-1001").await;
+    let head = forger.world.read().await.head(&chain).await.unwrap();
+    let office = forger.world.office().await;
+    for (terms, signed, expected) in [
+        (&back, &honest, "no passkey of the customer's signed this move"),
+        (&other_terms, &other_terms, "on other terms"),
+        (&nowhere, &nowhere, "has no consent for"),
+    ] {
+        record(terms, signed).await;
+        let refused = office.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
+        assert!(refused.contains(expected), "{refused}");
+        forger.cut_back(&chain, head).await;
     }
 }

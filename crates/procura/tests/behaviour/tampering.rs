@@ -152,7 +152,7 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
     let cut = forge(&|records| records.truncate(at("disconnect")));
     assert!(cut.starts_with(&name) && cut.contains("cut short"), "{cut}");
     let spliced = forge(&|records| {
-        records.remove(at("disconnect"));
+        records.drain(at("disconnect")..records.len() - 1);
         rechain(records);
     });
     assert!(spliced.contains(".tlog-proof: its hashes do not lead to the checkpoint"), "{spliced}");

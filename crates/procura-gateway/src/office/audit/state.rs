@@ -107,14 +107,14 @@ impl Office {
     }
 
     async fn audit_grant(&self, chain: &Chain, id: &GrantId) -> Result<()> {
-        let (mut grant, mut has_ended, mut disputes) = (None, false, Vec::new());
+        let (mut grant, mut has_ended, mut disputes) = (None, false, BTreeMap::new());
         let mut operations = BTreeMap::<OperationId, Recorded>::new();
         self.replay(chain, |event| match event {
             Event::Consent { grant: given, .. } | Event::MediatedSignIn { grant: given, .. } => {
                 grant = Some(*given)
             }
             Event::Disconnect { .. } | Event::Lapse => has_ended = true,
-            Event::Notice(dispute) => disputes.push(dispute),
+            Event::Notice(dispute) => drop(disputes.insert(dispute.id.clone(), dispute)),
             Event::Revision { operation, jws, .. } => {
                 drop(operations.insert(operation, Recorded::offered(&jws)))
             }
@@ -135,7 +135,7 @@ impl Office {
             return Err(differs(id));
         }
         drop(store);
-        for dispute in disputes {
+        for dispute in disputes.into_values() {
             self.audit_dispute(&dispute).await?;
         }
         let mut store = self.store.read().await?;
@@ -154,7 +154,7 @@ impl Office {
         operations.keys().next().map_or(Ok(()), |lost| Err(differs(lost)))
     }
 
-    /// Its closing is in the customer's chain, and is committed with its row.
+    /// Holds a row against the latest notice of it. Its closing is in the customer's chain, and is committed with its row.
     async fn audit_dispute(&self, dispute: &Dispute) -> Result<()> {
         let stored = self
             .store
@@ -165,11 +165,14 @@ impl Office {
             .into_iter()
             .find(|stored| stored.id == dispute.id);
         let mut may_be_closed = false;
-        let closing = Event::DisputeClosed { dispute: dispute.id.clone() };
-        self.replay(&Chain::Customer(dispute.customer.clone()), |event| may_be_closed |= event == closing)
-            .await?;
+        self.replay(&Chain::Customer(dispute.customer.clone()), |event| {
+            may_be_closed |=
+                matches!(event, Event::DisputeClosed { dispute: closed, .. } if closed == dispute.id);
+        })
+        .await?;
         let fits = |stored: Dispute| {
-            (stored.closed_at.is_none() || may_be_closed) && Dispute { closed_at: None, ..stored } == *dispute
+            (stored.closed_at.is_none() || may_be_closed)
+                && Dispute { closed_at: dispute.closed_at, ..stored } == *dispute
         };
         stored.is_some_and(fits).then_some(()).ok_or_else(|| differs(&dispute.id))
     }
@@ -226,13 +229,21 @@ struct Recorded {
     is_approved: bool,
     is_sent: bool,
     has_ended: bool,
+    was_settled_by_staff: bool,
     outcome: Option<State>,
 }
 
 impl Recorded {
     fn offered(jws: &str) -> Self {
         let is_approved = Claims::recorded(jws).is_some_and(|terms| terms.needs == Approval::None);
-        Self { revision: Digest::of(jws), is_approved, is_sent: false, has_ended: false, outcome: None }
+        Self {
+            revision: Digest::of(jws),
+            is_approved,
+            is_sent: false,
+            has_ended: false,
+            was_settled_by_staff: false,
+            outcome: None,
+        }
     }
 
     fn take(&mut self, event: &Event) {
@@ -242,6 +253,7 @@ impl Recorded {
             | Event::RelayedApproval(_)
             | Event::Mandated { .. } => self.is_approved = true,
             Event::Attempt { .. } => self.is_sent = true,
+            Event::Settled { .. } => self.was_settled_by_staff = true,
             Event::MandateEnded { .. } => self.has_ended = true,
             Event::Outcome { state, .. } => self.outcome = Some(state.clone()),
             _ => {}
@@ -258,6 +270,7 @@ impl Recorded {
         };
         is_in_state
             && operation.revision().is(self.revision)
+            && (self.was_settled_by_staff || !operation.is_settled_by_staff())
             && !(self.has_ended && operation.stands_until().is_some())
     }
 }

@@ -19,6 +19,8 @@ use crate::office::{Office, Result};
 #[derive(Debug, Serialize)]
 pub struct Overview {
     pub read_only: bool,
+    /// Payments of which the bank reports more than was signed, and that have not come back. Newest first.
+    pub overcharged: Vec<OperationRow>,
     pub unknown: Vec<OperationRow>,
     pub disputes: Vec<DisputeRow>,
     pub activity: Activity,
@@ -73,11 +75,17 @@ impl Office {
         let mut store = self.store.read().await?;
         let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
         unknown.retain(|row| row.status == Status::Unknown.as_str());
-        let mut disputes = store.open_disputes(ROWS).await?;
-        // The deadlines run from the notice.
-        disputes.sort_by_key(|dispute| dispute.notified);
-        let disputes = self.dispute_rows(&mut store, disputes).await?;
-        Ok(Overview { read_only: self.rules().register.read_only, unknown, disputes, activity, agents })
+        let mut overcharged = self.operation_rows(&store.overcharged_operations(ROWS).await?);
+        overcharged.retain(|row| !row.returned);
+        let disputes = self.open_disputes(&mut store).await?;
+        Ok(Overview {
+            read_only: self.rules().register.read_only,
+            overcharged,
+            unknown,
+            disputes,
+            activity,
+            agents,
+        })
     }
 
     pub async fn agents(&self) -> Result<Agents> {

@@ -1,11 +1,12 @@
 //! A customer, and their grants and operations.
 
 use jiff::Timestamp;
-use procura_rules::dispute::Hold;
+use procura_rules::dispute::{Dispute, Hold};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Line;
-use procura_rules::record::{Chain, Class, Entry, Event, Who};
+use procura_rules::record::{Chain, Class, Entry, Event, Kind, Who};
 use procura_rules::{CustomerId, GrantId, OperationId};
+use procura_store::Connection;
 use serde::Serialize;
 
 use super::timeline::Moment;
@@ -40,7 +41,7 @@ pub struct OperationFile {
     #[serde(flatten)]
     pub row: OperationRow,
     pub lines: Vec<Line>,
-    /// Those that it is in.
+    /// The one that it is in, if any.
     pub disputes: Vec<DisputeRow>,
     pub timeline: Timeline,
 }
@@ -57,19 +58,29 @@ impl Office {
         let timeline =
             self.timeline(&Chain::Customer(id.clone()), before, |entry| entry.event != Event::Viewed).await?;
         let mut store = self.store.read().await?;
-        let (grants, mut operations): (Vec<_>, _) =
-            (store.grants(&id).await?.into_iter().rev().take(ROWS as usize).collect(), Vec::new());
-        for grant in &grants {
-            operations.extend(self.operation_rows(&store.latest_operations(&grant.id, ROWS).await?));
-        }
-        operations.sort_by_key(|row| std::cmp::Reverse(row.asked_at));
-        operations.truncate(ROWS as usize);
+        let operations = self.latest_operation_rows(&mut store, &id).await?;
         let mut keys: Vec<_> = store.passkeys(&id).await?.iter().map(|key| key.added_at).collect();
         keys.extend(store.app_keys(&id).await?.iter().map(|key| key.added_at));
-        let grants = grants.iter().map(|grant| self.grant_row(grant)).collect();
-        let (disputes, hold) = (store.disputes(&id).await?, store.hold(&id).await?);
-        let disputes = self.dispute_rows(&mut store, disputes).await?;
+        let grants = store.grants(&id).await?;
+        let grants = grants.iter().rev().take(ROWS as usize).map(|grant| self.grant_row(grant)).collect();
+        let hold = store.hold(&id).await?;
+        let disputes = self.customers_disputes(&mut store, &id, |_| true).await?;
         Ok(CustomerFile { grants, operations, disputes, hold, keys, timeline, id })
+    }
+
+    /// Newest first.
+    pub(super) async fn latest_operation_rows(
+        &self,
+        store: &mut Connection,
+        customer: &CustomerId,
+    ) -> Result<Vec<OperationRow>> {
+        let mut rows = Vec::new();
+        for grant in store.grants(customer).await?.iter().rev().take(ROWS as usize) {
+            rows.extend(self.operation_rows(&store.latest_operations(&grant.id, ROWS).await?));
+        }
+        rows.sort_by_key(|row| std::cmp::Reverse(row.asked_at));
+        rows.truncate(ROWS as usize);
+        Ok(rows)
     }
 
     pub async fn grant_file(
@@ -96,19 +107,20 @@ impl Office {
         self.viewed(who, operation.customer()).await?;
         let (chain, mut moments) = (Chain::Grant(operation.grant().clone()), Vec::new());
         let mut pages = self.pages(&chain, &[Class::Operation, Class::Authority], i64::MAX);
+        let mut previous = None;
         while let Some(records) = pages.next().await? {
             for record in &records {
                 let own = read(&chain, record)?.filter(|entry| entry.event.operation().as_ref() == Some(id));
-                moments.extend(own.and_then(|entry| Moment::of(record.number, entry)));
+                moments.extend(own.and_then(|entry| Moment::of(record.number, entry, previous)));
+                previous = Kind::parse(&record.kind);
             }
         }
         moments.reverse();
         let lines = operation.revision().terms.lines.clone();
         let mut store = self.store.read().await?;
-        let mut disputes = store.disputes(operation.customer()).await?;
-        disputes.retain(|dispute| dispute.operations.contains(id));
+        let is_over_it = |dispute: &Dispute| dispute.operations.contains(id);
         Ok(OperationFile {
-            disputes: self.dispute_rows(&mut store, disputes).await?,
+            disputes: self.customers_disputes(&mut store, operation.customer(), is_over_it).await?,
             row: self.operation_row(&operation),
             lines,
             timeline: Timeline { moments, older: None },

@@ -1,15 +1,19 @@
 //! Disputes, with their deadlines.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use jiff::civil::Date;
-use procura_rules::DisputeId;
 use procura_rules::dispute::Dispute;
-use procura_rules::operation::Operation;
+use procura_rules::operation::{Operation, State};
 use procura_rules::record::Who;
 use procura_rules::regulation_e::{self, Analysis, Facts};
+use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
 
-use super::OperationRow;
+use super::{OperationRow, ROWS};
+use crate::office::disputes::{disputed, disputes_of};
 use crate::office::{Office, Result};
 
 #[derive(Debug, Serialize)]
@@ -25,6 +29,11 @@ pub struct DisputeFile {
     pub dispute: Dispute,
     pub caution: Option<&'static str>,
     pub operations: Vec<OperationRow>,
+    /// The payments for which the bank's API has not just given its latest status. The figures may be out of date.
+    pub status_unconfirmed: BTreeSet<OperationId>,
+    /// Those of the customer's latest operations that are in no dispute, for the page to offer.
+    #[serde(skip)]
+    pub undisputed: Vec<OperationRow>,
     pub regulation_e: Option<Analysis>,
     pub why_no_analysis: Option<String>,
 }
@@ -33,23 +42,61 @@ impl Office {
     pub async fn dispute_file(&self, who: &Who, id: &DisputeId) -> Result<DisputeFile> {
         let dispute = self.dispute(id).await?;
         self.viewed(who, &dispute.customer).await?;
-        let operations = disputed(&mut self.store.read().await?, &dispute).await?;
+        let as_stored = disputed(&mut self.store.read().await?, &dispute).await?;
+        let confirmed = self.refresh_statuses(as_stored).await?;
+        let mut store = self.store.read().await?;
+        let operations = disputed(&mut store, &dispute).await?;
+        let status_unconfirmed = operations
+            .iter()
+            .filter(|operation| operation.revision().terms.payment.is_some())
+            .filter(|operation| operation.sent_at().is_some() || operation.is_settled_by_staff())
+            .map(|operation| operation.id().clone())
+            .filter(|id| !confirmed.contains(id))
+            .collect();
+        let disputes = disputes_of(&mut store, &dispute.customer).await?;
+        let mut undisputed = self.latest_operation_rows(&mut store, &dispute.customer).await?;
+        undisputed.retain(|row| disputes.over(&row.id).is_none());
         let analysis = self.analyse(&dispute, &operations);
         let why_no_analysis = analysis.as_ref().err().cloned();
         Ok(DisputeFile {
             caution: dispute.caution(&operations),
             dispute,
             operations: self.operation_rows(&operations),
+            status_unconfirmed,
+            undisputed,
             regulation_e: analysis.ok(),
             why_no_analysis,
         })
     }
 
-    pub(super) async fn dispute_rows(
+    /// Those of a customer's disputes that are wanted, newest first.
+    pub(super) async fn customers_disputes(
         &self,
         store: &mut Connection,
-        disputes: Vec<Dispute>,
+        customer: &CustomerId,
+        is_wanted: impl Fn(&Dispute) -> bool,
     ) -> Result<Vec<DisputeRow>> {
+        let all = disputes_of(store, customer).await?;
+        let mut wanted: Vec<_> = all.iter().map(|case| case.dispute.clone()).filter(is_wanted).collect();
+        wanted.sort_by_key(|dispute| Reverse(dispute.opened_at));
+        self.dispute_rows(store, wanted).await
+    }
+
+    /// Those that have been open longest, in the order of their notices, from which the deadlines run.
+    pub(super) async fn open_disputes(&self, store: &mut Connection) -> Result<Vec<DisputeRow>> {
+        let customers: BTreeSet<_> =
+            store.open_disputes(ROWS).await?.into_iter().map(|row| row.customer).collect();
+        let mut rows = Vec::new();
+        for customer in &customers {
+            rows.extend(
+                self.customers_disputes(store, customer, |dispute| dispute.closed_at.is_none()).await?,
+            );
+        }
+        rows.sort_by_key(|row| row.dispute.notified);
+        Ok(rows)
+    }
+
+    async fn dispute_rows(&self, store: &mut Connection, disputes: Vec<Dispute>) -> Result<Vec<DisputeRow>> {
         let (today, mut rows) = (self.zone().to_datetime(self.clock.now()).date(), Vec::new());
         for dispute in disputes {
             let mut dates = Vec::new();
@@ -70,20 +117,14 @@ impl Office {
             .as_ref()
             .ok_or("The configuration has no [regulation_e], so there are no deadlines.")?;
         let transfers = operations.iter().filter_map(|operation| {
-            Some(operation.revision().terms.payment.as_ref()?.transfer(operation.sent_at()?))
+            let receipt = match operation.stored_state() {
+                State::Performed(receipt) => Some(receipt),
+                _ => None,
+            };
+            operation.revision().terms.payment.as_ref()?.transfer(receipt, operation.sent_at()?)
         });
         Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers.collect::<Vec<_>>())
             .and_then(|facts| regulation_e::analyse(&facts))
             .map_err(|error| error.to_string())
     }
-}
-
-/// Oldest first.
-async fn disputed(store: &mut Connection, dispute: &Dispute) -> Result<Vec<Operation>> {
-    let mut operations = Vec::new();
-    for id in &dispute.operations {
-        operations.extend(store.operation(id).await?);
-    }
-    operations.sort_by_key(Operation::created_at);
-    Ok(operations)
 }

@@ -9,8 +9,10 @@ mod timeline;
 use jiff::Timestamp;
 use procura_rules::agent::{AgentName, Standing};
 use procura_rules::grant::Grant;
-use procura_rules::operation::{ApprovedBy, Operation};
+use procura_rules::money::Money;
+use procura_rules::operation::{ApprovedBy, Operation, State};
 use procura_rules::record::{Chain, Event, Who};
+use procura_rules::staff::Deed;
 use procura_rules::{CustomerId, GrantId, OperationId};
 use serde::Serialize;
 
@@ -39,6 +41,22 @@ pub struct OperationRow {
     pub asked_at: Timestamp,
     pub sent_at: Option<Timestamp>,
     pub reference: Option<String>,
+    /// The bank's latest word, once it has accepted it.
+    pub bank_status: Option<String>,
+    /// Whether the money of a payment that the bank accepted has come back.
+    pub returned: bool,
+    /// Whether its outcome is only what staff found, so that they may correct it.
+    pub settled_by_staff: bool,
+    pub overcharge: Option<Overcharge>,
+}
+
+/// The bank reports that a payment took more than was signed, or took another currency.
+#[derive(Clone, Debug, Serialize)]
+pub struct Overcharge {
+    pub signed: Money,
+    pub taken: Money,
+    /// The bank's own figures, in words.
+    pub reported: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -61,6 +79,16 @@ impl Office {
     }
 
     fn operation_row(&self, operation: &Operation) -> OperationRow {
+        let receipt = match operation.stored_state() {
+            State::Performed(receipt) => Some(receipt),
+            _ => None,
+        };
+        let paid = operation.revision().terms.payment.as_ref().zip(receipt);
+        let overcharge = paid.and_then(|(payment, receipt)| {
+            let charged = payment.reported(receipt);
+            let reported = charged.in_words().filter(|_| payment.is_exceeded_by(charged))?;
+            Some(Overcharge { signed: payment.debit, taken: payment.taken(charged), reported })
+        });
         OperationRow {
             id: operation.id().clone(),
             customer: operation.customer().clone(),
@@ -73,6 +101,10 @@ impl Office {
             asked_at: operation.created_at(),
             sent_at: operation.sent_at(),
             reference: operation.reference().map(str::to_owned),
+            bank_status: receipt.and_then(|receipt| receipt.bank_status.clone()),
+            returned: paid.is_some_and(|(_, receipt)| receipt.is_returned()),
+            settled_by_staff: operation.is_settled_by_staff(),
+            overcharge,
         }
     }
 
@@ -90,16 +122,13 @@ impl Office {
         }
     }
 
-    /// Opening a customer's file is an access to their data, so it is recorded before anything is shown.
+    /// Opening a customer's file is an access to their data, so it is recorded before anything is shown. The staff's
+    /// chain says who it was, and the customer's only that it happened.
     async fn viewed(&self, who: &Who, customer: &CustomerId) -> Result<()> {
-        Ok(self
-            .store
-            .record(&who.did(
-                Event::Viewed,
-                Chain::Customer(customer.clone()),
-                Some(customer),
-                self.clock.now(),
-            ))
-            .await?)
+        let now = self.clock.now();
+        let mut tx = self.store.begin_shared(Some(customer)).await?;
+        tx.record(&who.journal(Deed::Viewed { customer: customer.clone() }, now)).await?;
+        tx.record(&who.did(Event::Viewed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
+        Ok(tx.commit().await?)
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use procura_evidence::tell;
 use procura_rules::OperationId;
-use procura_rules::record::{Chain, Entry};
+use procura_rules::record::{Chain, Entry, Kind};
 use serde::Serialize;
 
 use super::ROWS;
@@ -42,8 +42,10 @@ impl Office {
     ) -> Result<Timeline> {
         let (mut moments, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
         for _ in 0..MAX_PAGES {
-            let records = self.store.read().await?.records_before(chain, before, PAGE).await?;
-            for record in &records {
+            // One more than a page, since a record is told in the light of the one before it.
+            let records = self.store.read().await?.records_before(chain, before, PAGE + 1).await?;
+            for (index, record) in records.iter().enumerate().take(PAGE as usize) {
+                let previous = records.get(index + 1).and_then(|earlier| Kind::parse(&earlier.kind));
                 if moments.len() == ROWS as usize {
                     return Ok(Timeline { moments, older: Some(before) });
                 }
@@ -51,10 +53,10 @@ impl Office {
                 moments.extend(
                     read(chain, record)?
                         .filter(&is_wanted)
-                        .and_then(|entry| Moment::of(record.number, entry)),
+                        .and_then(|entry| Moment::of(record.number, entry, previous)),
                 );
             }
-            if records.len() < PAGE as usize {
+            if records.len() <= PAGE as usize {
                 return Ok(Timeline { moments, older: None });
             }
         }
@@ -63,11 +65,11 @@ impl Office {
 }
 
 impl Moment {
-    pub(super) fn of(number: i64, entry: Entry) -> Option<Self> {
+    pub(super) fn of(number: i64, entry: Entry, previous: Option<Kind>) -> Option<Self> {
         Some(Self {
             number,
             at: entry.at,
-            what: tell(&entry)?,
+            what: tell(&entry, previous)?,
             operation: entry.event.operation(),
             session: entry.session.map(|session| session.sid),
         })

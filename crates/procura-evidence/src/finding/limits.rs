@@ -1,0 +1,103 @@
+//! Holding each payment against the limits, given what the payments before it really took.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use procura_rules::grant::Grant;
+use procura_rules::limits::{DAY, MONTH, Spent};
+use procura_rules::mandate::{Usage, WEEK};
+use procura_rules::money::Money;
+use procura_rules::operation::Payment;
+use procura_rules::{FamilyId, OperationId};
+
+use crate::verify::{Authority, History, Story};
+
+/// Payments in the order of their times, each with the sum of all before it.
+#[derive(Default)]
+struct Ledger {
+    entries: Vec<(i64, i64)>,
+    total: i64,
+}
+
+impl Ledger {
+    /// To the millisecond, as the gateway counts.
+    fn within(&self, period: SignedDuration, now: Timestamp) -> i64 {
+        let start = now.saturating_sub(period).unwrap_or(Timestamp::MIN).as_millisecond();
+        let first = self.entries.get(self.entries.partition_point(|(at, _)| *at <= start));
+        first.map_or(0, |(_, before)| self.total.saturating_sub(*before))
+    }
+
+    /// Fails with the limit of `grant` that one more payment would pass.
+    fn check(&self, grant: &Grant, debit: Money, at: Timestamp) -> Result<(), String> {
+        let spent = Spent { day: self.within(DAY, at), month: self.within(MONTH, at) };
+        grant.limits.ok_or("permission, which allows no payments")?.check(spent, debit)
+    }
+
+    /// Counts what a payment really took. One that came back took nothing.
+    fn add(&mut self, story: &Story, payment: &Payment, at: Timestamp) {
+        if !story.is_returned() {
+            self.entries.push((at.as_millisecond(), self.total));
+            self.total = self.total.saturating_add(payment.taken(story.charged()).minor_units());
+        }
+    }
+}
+
+/// A payment that was or may have been made, as of the moment from which a limit counts it.
+#[derive(Clone, Copy)]
+struct Paid<'h> {
+    at: Timestamp,
+    story: &'h Story,
+    payment: &'h Payment,
+}
+
+/// Holds each payment against the limits of the grant, its sign-in and its mandate, given the payments before it.
+pub(super) fn over_the_limits(history: &History) -> BTreeMap<&OperationId, Vec<String>> {
+    let paid =
+        |story| Some(Paid { at: Story::acted_at(story)?, story, payment: story.terms.payment.as_ref()? });
+    let mut paid: Vec<_> = history.stories.values().filter_map(paid).collect();
+    paid.sort_by_key(|paid| paid.at);
+
+    let mut excesses: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut of_grant = Ledger::default();
+    let mut of_sign_ins: BTreeMap<&FamilyId, Ledger> = BTreeMap::new();
+    for &Paid { at, story, payment } in &paid {
+        let over_grant = of_grant.check(&story.grant, payment.debit, at).err();
+        let mut excess = over_grant.map(|limit| format!("It was over the customer's {limit}."));
+        of_grant.add(story, payment, at);
+        if let Some((sign_in, consent)) = story.sign_in.as_ref().zip(story.own_consent()) {
+            let ledger = of_sign_ins.entry(&sign_in.family).or_default();
+            let over_sign_in = ledger.check(consent, payment.debit, at).err();
+            excess = excess.or(over_sign_in.map(|limit| format!("It was over this sign-in's {limit}.")));
+            ledger.add(story, payment, at);
+        }
+        excesses.entry(&story.terms.operation_id).or_default().extend(excess);
+    }
+
+    let mandated = paid.iter().filter_map(|paid| match &paid.story.authority {
+        Authority::Mandate { at, mandate, .. } => Some((Paid { at: *at, ..*paid }, mandate)),
+        _ => None,
+    });
+    let mut mandated: Vec<_> = mandated.collect();
+    mandated.sort_by_key(|(paid, _)| paid.at);
+    let mut of_mandates: BTreeMap<_, Ledger> = BTreeMap::new();
+    for (Paid { at, story, payment }, mandate) in mandated {
+        let Some(terms) = history.stories.get(mandate).and_then(|mandate| mandate.terms.mandate.as_ref())
+        else {
+            continue;
+        };
+        let ledger = of_mandates.entry(mandate).or_default();
+        let uses = ledger.entries.len().try_into().unwrap_or(u32::MAX);
+        let usage = Usage {
+            week: ledger.within(WEEK, at),
+            month: ledger.within(MONTH, at),
+            total: ledger.total,
+            uses,
+        };
+        excesses
+            .entry(&story.terms.operation_id)
+            .or_default()
+            .extend(terms.check(&story.terms.action, payment, usage, at).err().map(str::to_owned));
+        ledger.add(story, payment, at);
+    }
+    excesses
+}

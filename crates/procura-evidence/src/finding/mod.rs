@@ -1,0 +1,371 @@
+//! The finding on an operation: what was done, held against what was authorized.
+
+mod limits;
+
+use jiff::Timestamp;
+use procura_rules::catalog::Approval;
+use procura_rules::dispute::Export;
+use procura_rules::grant::Grant;
+use procura_rules::operation::{Charged, Receipt, State};
+use procura_rules::session::Approver;
+use procura_rules::text::moment;
+use procura_rules::{AccountId, OperationId};
+
+use self::limits::over_the_limits;
+use crate::verify::{Authority, History, Story};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Signed,
+    InsideMandate,
+    AgentsWord,
+    BeyondAuthority,
+    AfterNotice,
+    NeverPerformed,
+    /// It still waited when the package was made, or a restored store has forgotten what became of it.
+    Undecided,
+}
+
+impl Finding {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Signed => "Signed with the customer's key",
+            Self::InsideMandate => "Inside a signed mandate",
+            Self::AgentsWord => "Approved on the agent's word only",
+            Self::BeyondAuthority => "Beyond the authority given",
+            Self::AfterNotice => "After the customer's notice",
+            Self::NeverPerformed => "Refused and never performed",
+            Self::Undecided => "Not decided yet",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Judgement {
+    pub operation: OperationId,
+    pub asked_at: Timestamp,
+    /// The bank's own summary of the terms.
+    pub summary: String,
+    pub finding: Finding,
+    pub reasons: Vec<String>,
+}
+
+impl Story {
+    /// When it went to the bank, if it was or may have been performed.
+    pub(crate) fn acted_at(&self) -> Option<Timestamp> {
+        self.sent_at.filter(|_| matches!(self.outcome, None | Some(State::Performed(_) | State::Unknown)))
+    }
+
+    pub(crate) fn receipt(&self) -> Option<&Receipt> {
+        if let Some(State::Performed(receipt)) = &self.outcome { Some(receipt) } else { None }
+    }
+
+    /// What the bank reported that it took.
+    pub(crate) fn charged(&self) -> Charged {
+        let paid = self.terms.payment.as_ref().zip(self.receipt());
+        paid.map(|(payment, receipt)| payment.reported(receipt)).unwrap_or_default()
+    }
+
+    pub(crate) fn is_returned(&self) -> bool {
+        self.terms.payment.is_some() && self.receipt().is_some_and(Receipt::is_returned)
+    }
+
+    /// Whether a restore from a backup has left the bank unable to say what became of it.
+    pub(crate) fn is_forgotten(&self) -> bool {
+        self.outcome.as_ref().is_some_and(State::is_forgotten)
+    }
+
+    /// Whether it is a payment of which the bank may know more than its records here.
+    pub(crate) fn lacks_latest_status(&self, export: &Export) -> bool {
+        let is_confirmed =
+            export.status_confirmed.as_ref().is_some_and(|ids| ids.contains(&self.terms.operation_id));
+        self.terms.payment.is_some()
+            && (self.acted_at().is_some() || self.is_settled_by_staff)
+            && !is_confirmed
+    }
+
+    /// What the customer allowed the sign-in that it was sent for.
+    pub(crate) fn own_consent(&self) -> Option<&Grant> {
+        self.sign_in.as_ref()?.consent.as_deref()
+    }
+}
+
+/// `notified` is the notice that ended this grant's authority, if one did.
+pub(crate) fn judge(history: &History, notified: Option<Timestamp>, export: &Export) -> Vec<Judgement> {
+    let mut excesses = over_the_limits(history);
+    let judge = |(id, story): (&OperationId, &Story)| {
+        let (finding, mut reasons) = match story.acted_at() {
+            Some(at) => acted(history, story, at, notified, excesses.remove(id).unwrap_or_default()),
+            None => not_acted(story),
+        };
+        reasons.extend(doubts(story, export));
+        Judgement {
+            operation: id.clone(),
+            asked_at: story.asked_at,
+            summary: story.terms.summary.clone(),
+            finding,
+            reasons,
+        }
+    };
+    history.stories.iter().filter(|(_, story)| story.is_subject).map(judge).collect()
+}
+
+fn not_acted(story: &Story) -> (Finding, Vec<String>) {
+    let why = match &story.outcome {
+        Some(State::Cancelled(reason)) if story.is_forgotten() => {
+            return (Finding::Undecided, vec![reason.description.clone()]);
+        }
+        Some(State::Declined) => "The customer declined it.",
+        Some(State::Expired) => "Its terms expired before it could be carried out.",
+        Some(State::Cancelled(reason) | State::Failed(reason)) => {
+            reason.description.split_inclusive(". ").next().unwrap_or_default().trim_end()
+        }
+        _ => {
+            return (
+                Finding::Undecided,
+                vec!["It had not been sent to the bank's systems when this package was made.".to_owned()],
+            );
+        }
+    };
+    let nothing = match (&story.terms.payment, story.was_overturned) {
+        (Some(_), true) => "On the bank's word, the money did not leave or has come back.",
+        (Some(_), false) => "No money moved, on the bank's word.",
+        (None, _) => "Nothing was done, on the bank's word.",
+    };
+    (Finding::NeverPerformed, vec![why.to_owned(), nothing.to_owned()])
+}
+
+fn acted(
+    history: &History,
+    story: &Story,
+    at: Timestamp,
+    notified: Option<Timestamp>,
+    mut excesses: Vec<String>,
+) -> (Finding, Vec<String>) {
+    excesses.extend(outside_the_terms(history, story).into_iter().map(str::to_owned));
+    excesses.extend(outside_the_consent(story, at));
+    excesses.extend(overcharge(story));
+    let too_late = match (notified.filter(|notified| *notified < at), &history.disconnect) {
+        (Some(notified), _) => Some(format!(
+            "The customer gave the bank notice on {}, and this was sent on {}.",
+            moment(notified),
+            moment(at)
+        )),
+        (None, Some((ended, by))) if story.was_sent_after_disconnect => Some(format!(
+            "It was sent after {} had turned the agent off, on {}.",
+            by.unnamed(),
+            moment(*ended)
+        )),
+        _ => None,
+    };
+    let (approved, approval) = approval(history, story);
+    let finding = match (&too_late, excesses.is_empty()) {
+        (Some(_), _) => Finding::AfterNotice,
+        (None, false) => Finding::BeyondAuthority,
+        (None, true) => approved,
+    };
+    let reasons = too_late.into_iter().chain(excesses).chain(approval).chain(smaller_loss(story));
+    (finding, reasons.collect())
+}
+
+fn overcharge(story: &Story) -> Option<String> {
+    let payment = story.terms.payment.as_ref().filter(|payment| payment.is_exceeded_by(story.charged()))?;
+    Some(format!(
+        "The bank's systems report another amount than its terms allow: {}, where those were for {} in all.",
+        story.charged().in_words()?,
+        payment.debit
+    ))
+}
+
+/// That the customer is out of pocket by less than the terms say. It is no excess.
+fn smaller_loss(story: &Story) -> Option<String> {
+    let payment = story.terms.payment.as_ref()?;
+    if story.is_returned() {
+        let status = story.receipt()?.bank_status.as_deref().unwrap_or("returned");
+        return Some(format!(
+            "The bank's systems now report it as “{status}”, so on the bank's word it is no loss."
+        ));
+    }
+    let taken = payment.taken(story.charged());
+    (taken.minor_units() < payment.debit.minor_units() && !payment.is_exceeded_by(story.charged())).then(
+        || {
+            format!(
+                "The bank's systems report less than its terms: {taken} in all, where those were for {}.",
+                payment.debit
+            )
+        },
+    )
+}
+
+/// Why its outcome may not be as the records have it.
+fn doubts(story: &Story, export: &Export) -> Vec<String> {
+    let not_asked = match export.status_confirmed {
+        Some(_) => {
+            "The bank's systems could not be asked for its latest status when this package was made, or gave no answer."
+        }
+        None => "The bank's systems were not asked for its latest status when this package was made.",
+    };
+    let doubts = [
+        (
+            story.acted_at().is_some() && story.receipt().is_none(),
+            "The bank's systems never confirmed it, so it may or may not have been carried out.",
+        ),
+        (
+            story.is_settled_by_staff,
+            "Its outcome is what the bank's staff found, and no reply of its systems.",
+        ),
+        (story.was_overturned, "The bank had first recorded the opposite outcome. The timeline has both."),
+        (story.lacks_latest_status(export), not_asked),
+    ];
+    doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned()).collect()
+}
+
+/// The finding, if nothing is amiss, and the sentences for it.
+fn approval(history: &History, story: &Story) -> (Finding, Vec<String>) {
+    let signed = |story: &Story, what: &str| match &story.authority {
+        Authority::Signed { at, signer } => vec![
+            format!("The customer's {} signed {what} on {}.", signer.name, moment(*at)),
+            format!("{} That the key was the customer's rests on the bank's word.", signer.enrolment),
+        ],
+        _ => Vec::new(),
+    };
+    let no_signature = "The customer signed nothing for it.".to_owned();
+    match &story.authority {
+        Authority::Signed { .. } => (Finding::Signed, signed(story, "these exact terms")),
+        Authority::Mandate { mandate, agent_signed, .. } => {
+            let mut reasons =
+                vec!["It was sent under a standing mandate, without asking the customer again.".to_owned()];
+            reasons.extend(
+                history
+                    .stories
+                    .get(mandate)
+                    .map(|mandate| signed(mandate, "that mandate"))
+                    .unwrap_or_default(),
+            );
+            reasons
+                .extend(agent_signed.then(|| {
+                    "The agent signed this payment with the key that the mandate names.".to_owned()
+                }));
+            (Finding::InsideMandate, reasons)
+        }
+        Authority::Word { at, approver } => {
+            let who = if *approver == Approver::User {
+                "the customer had approved it"
+            } else {
+                "it had approved it on the customer's instructions"
+            };
+            (
+                Finding::AgentsWord,
+                vec![format!("On {}, the agent told the bank that {who}.", moment(*at)), no_signature],
+            )
+        }
+        Authority::Nothing if story.terms.needs == Approval::None => (
+            Finding::AgentsWord,
+            vec![
+                "The agent asked for it, and the bank takes no further approval for a change of this kind."
+                    .to_owned(),
+                no_signature,
+            ],
+        ),
+        Authority::Nothing => (Finding::BeyondAuthority, vec![no_signature]),
+    }
+}
+
+fn outside_the_terms(history: &History, story: &Story) -> Vec<&'static str> {
+    let terms = &story.terms;
+    let signer = |story: &Story| {
+        if let Authority::Signed { at, signer } = &story.authority {
+            Some((*at, signer.was_removed))
+        } else {
+            None
+        }
+    };
+    let (given, signature, lacks_agents_signature) = match &story.authority {
+        Authority::Signed { .. } => {
+            (Approval::Customer, signer(story).map(|signed| (signed, terms.exp)), false)
+        }
+        Authority::Mandate { mandate, agent_signed, .. } => {
+            let mandate = history.stories.get(mandate);
+            let signature = mandate.and_then(|mandate| Some((signer(mandate)?, mandate.terms.exp)));
+            let has_key = mandate
+                .and_then(|mandate| mandate.terms.mandate.as_ref())
+                .is_some_and(|terms| terms.agent_key.is_some());
+            (
+                if signature.is_some() { Approval::Customer } else { Approval::None },
+                signature,
+                has_key && !agent_signed,
+            )
+        }
+        Authority::Word { .. } => (Approval::Relayed, None, false),
+        Authority::Nothing => (Approval::None, None, false),
+    };
+    let needed = if account(story).is_some() { Approval::Customer } else { terms.needs };
+    let faults = [
+        (given < needed, "It was done without the approval that it needs."),
+        (
+            signature.is_some_and(|((_, was_removed), _)| was_removed),
+            "The key that signed had already been removed.",
+        ),
+        (
+            signature.is_some_and(|((at, _), expiry)| at.as_second() >= expiry),
+            "The terms had expired when they were signed.",
+        ),
+        (
+            lacks_agents_signature,
+            "The mandate needs the agent's signature on each payment, and this has none.",
+        ),
+        (terms.payment.is_some() && story.mandate_had_ended, "The mandate had been ended."),
+        (story.used_anothers_mandate, "The mandate was for another sign-in of the agent's."),
+    ];
+    faults.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect()
+}
+
+/// The account that it pays from, or lets the agent pay from.
+fn account(story: &Story) -> Option<&AccountId> {
+    story.terms.account.as_ref().or(story.terms.mandate.as_ref().map(|mandate| &mandate.account))
+}
+
+/// Holds it against the grant of the time, and against what the customer allowed the very sign-in that it was for.
+fn outside_the_consent(story: &Story, at: Timestamp) -> Vec<String> {
+    let checks: [ConsentCheck<'_>; 3] = [
+        ConsentCheck {
+            holds: &|grant| grant.is_live(at),
+            of_grant: "The agent's access had expired.",
+            of_sign_in: "This sign-in's access had expired.",
+        },
+        ConsentCheck {
+            holds: &|grant| story.terms.scope.as_ref().is_some_and(|scope| grant.scopes.contains(scope)),
+            of_grant: "The customer had not allowed the agent to do this.",
+            of_sign_in: "The customer had not allowed this sign-in to do this.",
+        },
+        ConsentCheck {
+            holds: &|grant| account(story).is_none_or(|account| grant.accounts.contains_key(account)),
+            of_grant: "The customer had not shared this account.",
+            of_sign_in: "The customer had not shared this account with this sign-in.",
+        },
+    ];
+    let mut faults = Vec::new();
+    for ConsentCheck { holds, of_grant, of_sign_in } in checks {
+        if !holds(&story.grant) {
+            faults.push(of_grant.to_owned());
+        } else if story.own_consent().is_some_and(|consent| !holds(consent)) {
+            faults.push(of_sign_in.to_owned());
+        }
+    }
+    if let Some(sign_in) = &story.sign_in {
+        if sign_in.consent.is_none() {
+            faults.push("It was sent for a sign-in that no consent of the customer's allowed.".to_owned());
+        }
+        faults.extend(sign_in.ended_by_customer.map(|ended| {
+            format!("It was sent after the customer had ended this sign-in, on {}.", moment(ended))
+        }));
+    }
+    faults
+}
+
+/// Something that a consent must allow, and the words for a grant or a sign-in that does not.
+struct ConsentCheck<'a> {
+    holds: &'a dyn Fn(&Grant) -> bool,
+    of_grant: &'static str,
+    of_sign_in: &'static str,
+}

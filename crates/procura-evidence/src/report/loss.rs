@@ -1,0 +1,93 @@
+//! What the customer has lost by the payments in a dispute, as the facts of a Regulation E analysis.
+
+use std::collections::BTreeMap;
+
+use procura_rules::regulation_e::{Facts, Transfer};
+use procura_rules::text::moment;
+
+use crate::verify::{Case, Story};
+
+pub(super) struct Loss {
+    pub(super) facts: Facts,
+    /// A line for each payment that was sent, which says how it is counted.
+    pub(super) notes: Vec<String>,
+}
+
+impl Loss {
+    /// Of the dispute over the package's operations. It counts every payment in that, since the limits on liability
+    /// are for a series of transfers and not for each (12 CFR 1005.6(b)). It fails with a sentence for the report.
+    pub(super) fn of(case: &Case<'_>) -> Result<Self, String> {
+        let none = |why: &str| format!("There is no analysis, because {why}.");
+        let nothing_lost =
+            || none("on the bank's word no payment here has taken money that has not come back");
+        let mut disputes: BTreeMap<_, _> = super::subjects(case)
+            .filter_map(|story| case.disputes.over(&story.terms.operation_id))
+            .map(|over| (&over.dispute.id, &over.dispute))
+            .collect();
+        let Some((_, dispute)) = disputes.pop_first() else {
+            return Err(none("the bank has recorded no dispute over this"));
+        };
+        if !disputes.is_empty() {
+            return Err(none(
+                "these requests are in separate disputes, each with its own notice. The package of each dispute has one",
+            ));
+        }
+        let stories: Option<Vec<_>> = dispute.operations.iter().map(|id| Some(case.story(id)?.1)).collect();
+        let mut stories = stories
+            .ok_or_else(|| none("the dispute also covers requests that this package does not hold"))?;
+        stories.sort_by_key(|story| story.sent_at);
+        let transfers: Vec<_> = stories.iter().copied().filter_map(transfer).collect();
+        if transfers.is_empty() {
+            return Err(nothing_lost());
+        }
+        let calendar = case
+            .manifest
+            .regulation_e
+            .as_ref()
+            .ok_or_else(|| none("the bank has not set its business days"))?;
+        let facts = Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers);
+        let notice =
+            format!("This is for {}, with notice given on {}.", dispute.id, moment(dispute.notified));
+        Ok(Self {
+            facts: facts.map_err(|error| format!("There is no analysis: {error}"))?,
+            notes: [notice].into_iter().chain(stories.iter().filter_map(|story| note(case, story))).collect(),
+        })
+    }
+}
+
+fn transfer(story: &Story) -> Option<Transfer> {
+    story.terms.payment.as_ref()?.transfer(story.receipt(), story.acted_at()?)
+}
+
+fn note(case: &Case<'_>, story: &Story) -> Option<String> {
+    let payment = story.terms.payment.as_ref()?;
+    let sent = moment(story.sent_at?);
+    let Some(transfer) = transfer(story) else {
+        let why = match (story.is_returned(), story.receipt()) {
+            (true, _) => "it has come back",
+            (false, Some(_)) => "it took nothing",
+            (false, None) => "it failed",
+        };
+        return Some(format!(
+            "Not counted: the payment of {} sent on {sent}. On the bank's word, {why}.",
+            payment.amount
+        ));
+    };
+    let remarks = [
+        (
+            payment.times > 1,
+            " That is the first payment of a plan. Add any later ones that the bank has made.",
+        ),
+        (
+            payment.is_exceeded_by(story.charged()),
+            " The bank's systems report more than its terms, or another currency, and the sums below do not set the excess apart.",
+        ),
+        (story.receipt().is_none(), " It was never confirmed. If no money moved, leave it out."),
+        (
+            story.receipt().is_some() && story.lacks_latest_status(&case.manifest.export),
+            " Its latest status is not known. If it has since failed or been returned, leave it out.",
+        ),
+    ];
+    let remarks: String = remarks.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect();
+    Some(format!("In dispute: ${}, sent on {sent}.{remarks}", transfer.amount.grouped()))
+}

@@ -1,0 +1,215 @@
+//! Disputes, legal holds, and what a package is asked to be about.
+
+mod correction;
+mod standing;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::correction::{Correction, DateFact};
+pub use self::standing::{DisputeCase, Disputes};
+use crate::operation::Operation;
+use crate::regulation_e::Circumstances;
+use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId};
+
+/// In one dispute or package. The Regulation E analysis takes no more.
+pub const MAX_OPERATIONS: usize = 10_000;
+
+/// A case that operations are added to. Each change is recorded whole, under the same id. While it is open, nothing
+/// of its customer's is erased.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dispute {
+    pub id: DisputeId,
+    pub customer: CustomerId,
+    pub operations: BTreeSet<OperationId>,
+    /// When the customer first told the bank, which may be long before staff wrote it down.
+    pub notified: Timestamp,
+    pub circumstances: Circumstances,
+    pub opened_at: Timestamp,
+    pub closed_at: Option<Timestamp>,
+    /// Its latest change. `None` while it is as it was opened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub amendment: Option<Amendment>,
+    /// Other disputes that have become part of this one.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub absorbed: BTreeSet<DisputeId>,
+    /// The grants of agents whose operations staff have all taken out again. Its notice no longer binds them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub released: BTreeSet<GrantId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amendment {
+    /// The customer gave notice again, of the same operations or of more.
+    Added,
+    /// Staff changed it on purpose. Nothing else can make its notice later.
+    Corrected { notified_before: Timestamp },
+}
+
+/// Operations of one customer, and the grants that they are under.
+#[derive(Clone, Debug)]
+pub struct Chosen {
+    pub customer: CustomerId,
+    pub operations: BTreeSet<OperationId>,
+    pub grants: BTreeSet<GrantId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DisputeError {
+    #[error("Choose from 1 to {MAX_OPERATIONS} operations.")]
+    Count,
+    #[error("These are of more than one customer. Take each customer's apart.")]
+    SeveralCustomers,
+    #[error(
+        "The notice cannot be in the future. Give the time at which the customer told the bank, and check its time zone."
+    )]
+    Future,
+    #[error("The customer cannot have learned of it after they told the bank.")]
+    LearnedLate,
+    #[error("That changes nothing. Give each fact that is wrong, and leave the rest empty.")]
+    NoChange,
+    #[error("A date cannot be both given and cleared. Choose one.")]
+    GivenAndCleared,
+    #[error("An operation to take out is not in this dispute.")]
+    NotInDispute,
+    #[error("A dispute needs at least one operation. Add the right one before you take out the last.")]
+    NothingLeft,
+}
+
+impl Chosen {
+    pub fn of(operations: &[Operation]) -> Result<Self, DisputeError> {
+        let first =
+            operations.first().filter(|_| operations.len() <= MAX_OPERATIONS).ok_or(DisputeError::Count)?;
+        if operations.iter().any(|operation| operation.customer() != first.customer()) {
+            return Err(DisputeError::SeveralCustomers);
+        }
+        Ok(Self {
+            customer: first.customer().clone(),
+            operations: operations.iter().map(|operation| operation.id().clone()).collect(),
+            grants: operations.iter().map(|operation| operation.grant().clone()).collect(),
+        })
+    }
+}
+
+impl Dispute {
+    /// For whoever typed the notice's time, since a slip there changes the finding.
+    pub fn caution(&self, disputed: &[Operation]) -> Option<&'static str> {
+        disputed.iter().any(|operation| self.notified < operation.created_at()).then_some(
+            "That notice is earlier than a disputed operation, which puts the loss on the bank. If the time is wrong, \
+             correct the dispute.",
+        )
+    }
+
+    pub fn open(
+        chosen: &Chosen,
+        notified: Timestamp,
+        circumstances: Circumstances,
+        now: Timestamp,
+    ) -> Result<Self, DisputeError> {
+        let dispute = Self {
+            id: DisputeId::random(),
+            customer: chosen.customer.clone(),
+            operations: chosen.operations.clone(),
+            notified,
+            circumstances,
+            opened_at: now,
+            closed_at: None,
+            amendment: None,
+            absorbed: BTreeSet::new(),
+            released: BTreeSet::new(),
+        };
+        dispute.check_times(now).map(|()| dispute)
+    }
+
+    /// Takes in a further notice, which opens it again if it was closed. The earliest notice stands.
+    ///
+    /// The dates that come with a notice are of the operations that it names. So they replace this dispute's only if
+    /// it names them all, and otherwise the earlier of each stands. What it leaves empty stays as it was.
+    pub fn with_notice(mut self, further: Self) -> Result<Self, DisputeError> {
+        self.notified = self.notified.min(further.notified);
+        let mut stated = further.circumstances;
+        stated.learned = stated.learned.filter(|learned| *learned <= self.notified);
+        if further.operations.is_superset(&self.operations) {
+            self.circumstances = stated.or(&self.circumstances);
+        } else {
+            self.circumstances = stated.earliest(&self.circumstances);
+        }
+        self.operations.extend(further.operations);
+        if self.operations.len() > MAX_OPERATIONS {
+            return Err(DisputeError::Count);
+        }
+        self.drop_late_learning();
+        Ok(Self { closed_at: None, amendment: Some(Amendment::Added), ..self })
+    }
+
+    fn check_times(&self, now: Timestamp) -> Result<(), DisputeError> {
+        if self.notified > now {
+            return Err(DisputeError::Future);
+        }
+        if self.circumstances.learned.is_some_and(|learned| learned > self.notified) {
+            return Err(DisputeError::LearnedLate);
+        }
+        Ok(())
+    }
+
+    /// Once an earlier notice stands, a later time of learning no longer says when the customer first knew.
+    fn drop_late_learning(&mut self) {
+        self.circumstances.learned = self.circumstances.learned.filter(|learned| *learned <= self.notified);
+    }
+}
+
+impl Circumstances {
+    /// These, and from `earlier` whatever these leave empty.
+    fn or(&self, earlier: &Self) -> Self {
+        Self {
+            learned: self.learned.or(earlier.learned),
+            statement_sent: self.statement_sent.or(earlier.statement_sent),
+            business_account: self.business_account || earlier.business_account,
+            new_account: self.new_account || earlier.new_account,
+        }
+    }
+
+    /// The circumstances of two sets of operations, taken as one series.
+    fn earliest(&self, other: &Self) -> Self {
+        Self {
+            learned: self.learned.into_iter().chain(other.learned).min(),
+            statement_sent: self.statement_sent.into_iter().chain(other.statement_sent).min(),
+            ..self.or(other)
+        }
+    }
+}
+
+/// Keeps all of a customer's records past their time, until it is released.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub customer: CustomerId,
+    pub reason: String,
+    pub since: Timestamp,
+}
+
+/// One making of a package. It is recorded in each chain that the package holds, so none can be cut short or left out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Export {
+    pub id: PackageId,
+    pub subject: Subject,
+    pub grants: BTreeSet<GrantId>,
+    /// The payments whose status the bank's API gave just before. `None` in format 1, which did not ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status_confirmed: Option<BTreeSet<OperationId>>,
+    /// Whether identity credentials are left out, because it is for a login with no fresh second factor.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withholds_identity: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Operations(BTreeSet<OperationId>),
+    /// A PAP session, by its `sid`.
+    Session(String),
+    /// All that was done under the grant.
+    Grant,
+}

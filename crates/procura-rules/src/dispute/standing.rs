@@ -1,0 +1,135 @@
+//! A customer's disputes as they now stand. The staff's pages and the verifier both read them through this, so a
+//! finding and a figure cannot rest on different notices.
+
+use std::collections::BTreeSet;
+
+use super::{Amendment, Dispute};
+use crate::grant::Grant;
+use crate::{DisputeId, GrantId, OperationId};
+
+/// No two of them share an operation, or a grant that an operation is under. Format 1 let disputes overlap, and here
+/// those count as one.
+#[derive(Clone, Debug, Default)]
+pub struct Disputes(Vec<DisputeCase>);
+
+#[derive(Clone, Debug)]
+pub struct DisputeCase {
+    pub dispute: Dispute,
+    /// The grants that its operations are under.
+    pub grants: BTreeSet<GrantId>,
+}
+
+impl Disputes {
+    /// From every notice on record, oldest first. `grant_of` need not know every operation.
+    pub fn from_notices(
+        notices: impl IntoIterator<Item = Dispute>,
+        grant_of: impl Fn(&OperationId) -> Option<GrantId>,
+    ) -> Self {
+        let mut latest: Vec<Dispute> = Vec::new();
+        for mut dispute in notices {
+            let replaced: Vec<_> = latest.extract_if(.., |earlier| dispute.replaces(earlier)).collect();
+            replaced.into_iter().for_each(|earlier| dispute.inherit(earlier));
+            latest.push(dispute);
+        }
+        let mut cases: Vec<DisputeCase> = Vec::new();
+        for dispute in latest {
+            let grants = dispute.operations.iter().filter_map(&grant_of).collect();
+            let case = DisputeCase { dispute, grants };
+            let overlapping: Vec<_> = cases.extract_if(.., |other| case.overlaps(other)).collect();
+            cases.push(overlapping.into_iter().fold(case, DisputeCase::join));
+        }
+        Self(cases)
+    }
+
+    /// From the store's rows, each of which is the latest form of one dispute.
+    pub fn from_rows(mut rows: Vec<Dispute>, grant_of: impl Fn(&OperationId) -> Option<GrantId>) -> Self {
+        let absorbed: BTreeSet<DisputeId> = rows.iter().flat_map(|row| row.absorbed.clone()).collect();
+        rows.retain(|row| !absorbed.contains(&row.id));
+        rows.sort_by_key(|row| row.opened_at);
+        Self::from_notices(rows, grant_of)
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &DisputeCase> {
+        self.0.iter()
+    }
+
+    /// The one that has this id, or has absorbed the dispute that had it.
+    pub fn named(&self, id: &DisputeId) -> Option<&DisputeCase> {
+        self.iter().find(|case| case.dispute.includes(id))
+    }
+
+    pub fn over(&self, operation: &OperationId) -> Option<&DisputeCase> {
+        self.iter().find(|case| case.dispute.operations.contains(operation))
+    }
+
+    /// The one whose notice ended a grant's authority. A customer who connects the agent again after their notice
+    /// gives it authority afresh, unless that dispute also covers something done under the new grant.
+    pub fn binding(
+        &self,
+        grant: &Grant,
+        is_over_its_agent: impl Fn(&DisputeCase) -> bool,
+    ) -> Option<&DisputeCase> {
+        self.iter().find(|case| case.grants.contains(&grant.id)).or_else(|| {
+            self.iter()
+                .filter(|case| grant.connected_at <= case.dispute.notified && is_over_its_agent(case))
+                .min_by_key(|case| case.dispute.notified)
+        })
+    }
+}
+
+impl DisputeCase {
+    /// The two as one, under the id of the older of those that are open.
+    pub fn join(self, other: Self) -> Self {
+        let rank = |case: &Self| (case.dispute.closed_at.is_some(), case.dispute.opened_at);
+        let (mut kept, absorbed) = if rank(&self) <= rank(&other) { (self, other) } else { (other, self) };
+        let dispute = &mut kept.dispute;
+        dispute.notified = dispute.notified.min(absorbed.dispute.notified);
+        dispute.circumstances = dispute.circumstances.earliest(&absorbed.dispute.circumstances);
+        dispute.drop_late_learning();
+        dispute.absorb(&absorbed.dispute);
+        dispute.operations.extend(absorbed.dispute.operations);
+        dispute.released.extend(absorbed.dispute.released);
+        kept.grants.extend(absorbed.grants);
+        kept
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        !self.grants.is_disjoint(&other.grants)
+            || !self.dispute.operations.is_disjoint(&other.dispute.operations)
+    }
+}
+
+impl Dispute {
+    /// Whether it has this id, or has absorbed the dispute that had it.
+    pub fn includes(&self, id: &DisputeId) -> bool {
+        self.id == *id || self.absorbed.contains(id)
+    }
+
+    /// In format 1, staff changed a dispute by opening another over all of its operations.
+    fn replaces(&self, earlier: &Self) -> bool {
+        let are_as_opened = self.amendment.is_none() && earlier.amendment.is_none();
+        self.includes(&earlier.id) || are_as_opened && self.operations.is_superset(&earlier.operations)
+    }
+
+    /// Keeps what a dispute that this one replaces had established, unless staff changed that on purpose.
+    fn inherit(&mut self, earlier: Self) {
+        self.absorb(&earlier);
+        let keeps_earlier_notice = match self.amendment {
+            Some(Amendment::Corrected { .. }) => false,
+            Some(Amendment::Added) => true,
+            None => {
+                self.circumstances = self.circumstances.or(&earlier.circumstances);
+                // A notice at the very instant of opening is a field that was left empty.
+                self.notified == self.opened_at
+            }
+        };
+        if keeps_earlier_notice {
+            self.notified = self.notified.min(earlier.notified);
+        }
+        self.drop_late_learning();
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        self.absorbed.extend(other.absorbed.iter().chain([&other.id]).filter(|id| **id != self.id).cloned());
+    }
+}
