@@ -1,95 +1,219 @@
 //! The auditor. It holds the gateway's records against the bank's books and the clients' notes, promise by promise.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod outcomes;
+mod payments;
+
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use procura_rules::operation::Status;
 
-use crate::client::PAYMENT_LIMIT_CENTS;
-use crate::evidence::{Authority, Evidence, Paid};
-use crate::history::{Call, Intent, LifeId, REFRESH};
-use crate::load::MANDATED_CENTS;
+use crate::books::{Paid, Reversal};
+use crate::client::INSPECT;
+use crate::evidence::Evidence;
+use crate::history::{Call, REFRESH, Report};
 use crate::tap::Asks;
 
 /// What was looked at, and each breach.
 type Finding = (String, Vec<String>);
-type Check = fn(&Evidence) -> Finding;
-type Forgery = Option<fn(&mut Evidence)>;
 
-/// Each with a change to the evidence that it must notice. Two only pass on what was found in gathering it.
-const PROMISES: [(&str, Check, Forgery); 9] = [
-    (
-        "Two actors",
-        two_actors,
-        Some(|forged| forged.records.grants.values_mut().for_each(|grant| grant.calls.clear())),
-    ),
-    (
-        "Recorded first",
-        recorded_first,
-        Some(|forged| {
+struct Check {
+    /// The number of the promise that it belongs to.
+    promise: u8,
+    name: &'static str,
+    run: fn(&Evidence) -> Finding,
+    /// Changes to the evidence, each of which it must notice. Two checks only pass on what was found in gathering it.
+    forgeries: &'static [fn(&mut Evidence)],
+}
+
+const CHECKS: &[Check] = &[
+    Check {
+        promise: 1,
+        name: "Two actors",
+        run: two_actors,
+        forgeries: &[|forged| forged.records.grants.values_mut().for_each(|grant| grant.calls.clear())],
+    },
+    Check {
+        promise: 2,
+        name: "Recorded first",
+        run: recorded_first,
+        forgeries: &[|forged| {
             forged.records.operations.values_mut().for_each(|operation| operation.attempts.clear())
-        }),
-    ),
-    (
-        "Inside the grant",
-        inside_the_grant,
-        Some(|forged| forged.history.lives.values_mut().for_each(|life| life.day_cents = 99)),
-    ),
-    (
-        "Signed by the customer",
-        signed,
-        Some(|forged| forged.ledger.iter_mut().take(1).for_each(|paid| paid.amount += 1)),
-    ),
-    ("At most once", at_most_once, Some(|forged| forged.ledger.extend(forged.ledger.first().cloned()))),
-    (
-        "Off means off",
-        off_means_off,
-        Some(|forged| {
+        }],
+    },
+    Check {
+        promise: 3,
+        name: "Inside the grant",
+        run: payments::inside_the_grant,
+        forgeries: &[
+            |forged| forged.history.lives.values_mut().for_each(|life| life.day_cents = 99),
+            |forged| forged.history.lives.values_mut().for_each(|life| life.budget_cents = Some(99)),
+        ],
+    },
+    Check {
+        promise: 3,
+        name: "Overcharges count",
+        run: payments::overcharges_count,
+        forgeries: &[|forged| {
+            forged.ledger.iter_mut().for_each(|paid| paid.extra_amount_cents = i32::MAX.into());
+            forged.history.asks.values_mut().for_each(|ask| ask.began = Instant::now());
+        }],
+    },
+    Check {
+        promise: 4,
+        name: "Signed by the customer",
+        run: payments::signed,
+        forgeries: &[|forged| forged.alter_a_payment(|paid| paid.order.amount += 1)],
+    },
+    Check {
+        promise: 4,
+        name: "To the signed account",
+        run: payments::to_the_signed_account,
+        forgeries: &[|forged| forged.alter_a_payment(|paid| paid.terms.account_number += 10_000)],
+    },
+    Check {
+        promise: 4,
+        name: "At the signed fee",
+        run: payments::at_the_signed_fee,
+        forgeries: &[|forged| forged.alter_a_payment(|paid| paid.terms.fee_cents += 1)],
+    },
+    Check {
+        promise: 5,
+        name: "At most once",
+        run: payments::at_most_once,
+        forgeries: &[|forged| forged.ledger.extend(forged.ledger.iter().find(|paid| paid.stands()).cloned())],
+    },
+    Check {
+        promise: 5,
+        name: "As often as meant",
+        run: payments::as_often_as_meant,
+        // As if every request had been a retry of the first errand.
+        forgeries: &[|forged| forged.history.asks.values_mut().for_each(|ask| ask.errand = 0)],
+    },
+    Check {
+        promise: 5,
+        name: "No refusal is performed",
+        run: outcomes::no_refusal_is_performed,
+        forgeries: &[
+            |forged| forged.alter_reports(|report| report.operation.push('x')),
+            |forged| {
+                forged.history.calls.clear();
+                forged
+                    .records
+                    .operations
+                    .values_mut()
+                    .for_each(|operation| operation.status = Some(Status::Failed));
+                forged.ledger.clear();
+            },
+        ],
+    },
+    Check {
+        promise: 5,
+        name: "No payment is failed",
+        run: outcomes::no_payment_is_failed,
+        forgeries: &[
+            |forged| forged.alter_reports(|report| report.is_performed = false),
+            |forged| {
+                forged
+                    .records
+                    .operations
+                    .values_mut()
+                    .for_each(|operation| operation.status = Some(Status::Failed))
+            },
+        ],
+    },
+    Check {
+        promise: 6,
+        name: "Off means off",
+        run: off_means_off,
+        forgeries: &[|forged| {
             let start = forged.arrivals.first().map(|arrival| arrival.at);
             forged.history.lives.values_mut().for_each(|life| life.ended = start);
-        }),
-    ),
-    (
-        "Checkable by a stranger",
-        |evidence| (format!("{} records on grants", evidence.records.count), evidence.unsound.clone()),
-        None,
-    ),
-    (
-        "No secrets astray",
-        |evidence| (format!("{} secrets", evidence.history.secrets.len()), evidence.leaks.clone()),
-        None,
-    ),
-    (
-        "Closed on failure",
-        closed_on_failure,
-        Some(|forged| {
+        }],
+    },
+    Check {
+        promise: 7,
+        name: "Checkable by a stranger",
+        run: |evidence| (format!("{} records on grants", evidence.records.count), evidence.unsound.clone()),
+        forgeries: &[],
+    },
+    Check {
+        promise: 7,
+        name: "Reversals show",
+        run: outcomes::reversals_show,
+        forgeries: &[
+            |forged| forged.reverse_and_ask(Reversal::Returned),
+            |forged| forged.reverse_and_ask(Reversal::Rejected),
+        ],
+    },
+    Check {
+        promise: 7,
+        name: "Overcharges show",
+        run: outcomes::overcharges_show,
+        forgeries: &[|forged| forged.alter_a_payment(|paid| paid.extra_fee_cents = 1)],
+    },
+    Check {
+        promise: 8,
+        name: "No secrets astray",
+        run: |evidence| (format!("{} secrets", evidence.history.secrets.len()), evidence.leaks.clone()),
+        forgeries: &[],
+    },
+    Check {
+        promise: 9,
+        name: "Closed on failure",
+        run: closed_on_failure,
+        forgeries: &[|forged| {
             forged.history.outages.extend(forged.arrivals.first().map(|arrival| arrival.at..Instant::now()))
-        }),
-    ),
+        }],
+    },
 ];
 
 pub(crate) fn report(evidence: &Evidence) -> Result<()> {
     let mut broken = 0;
-    for (number, (name, check, _)) in (1..).zip(PROMISES) {
-        let (seen, breaches) = check(evidence);
-        println!("{number}. {name:24}{:8}{seen}", if breaches.is_empty() { "kept" } else { "BROKEN" });
+    for Check { promise, name, run, .. } in CHECKS {
+        let (seen, breaches) = run(evidence);
+        println!("{promise}. {name:25}{:8}{seen}", if breaches.is_empty() { "kept" } else { "BROKEN" });
         breaches.iter().take(3).for_each(|breach| println!("   one of {}: {breach}", breaches.len()));
         broken += usize::from(!breaches.is_empty());
     }
-    ensure!(broken == 0, "{broken} promises were broken");
+    ensure!(broken == 0, "{broken} of the auditor's checks failed");
     Ok(())
 }
 
 /// A check that has gone blind would pass every run.
 pub(crate) fn doubt_itself(evidence: &Evidence) -> Result<()> {
-    for (name, check, forge) in PROMISES {
-        let Some(forge) = forge else { continue };
-        let mut forged = evidence.clone();
-        forge(&mut forged);
-        ensure!(!check(&forged).1.is_empty(), "the check of \"{name}\" passed forged evidence");
+    let mut noticed = 0;
+    for Check { name, run, forgeries, .. } in CHECKS {
+        for (number, forge) in (1..).zip(*forgeries) {
+            let mut forged = evidence.clone();
+            forge(&mut forged);
+            ensure!(!run(&forged).1.is_empty(), "the check \"{name}\" passed its forgery {number}");
+            noticed += 1;
+        }
     }
+    println!("The auditor noticed all {noticed} forgeries of this evidence");
     Ok(())
+}
+
+/// Ways to forge it.
+impl Evidence {
+    fn alter_a_payment(&mut self, alter: fn(&mut Paid)) {
+        self.ledger.iter_mut().find(|paid| paid.extra_cents() == 0).map(alter);
+    }
+
+    fn alter_reports(&mut self, alter: fn(&mut Report)) {
+        self.history.calls.iter_mut().filter_map(|call| call.report.as_mut()).for_each(alter);
+    }
+
+    /// As if the bank had undone every payment, and each answer had come at once to a question about that.
+    fn reverse_and_ask(&mut self, reversal: Reversal) {
+        self.ledger.iter_mut().for_each(|paid| paid.reversal = Some(reversal));
+        for call in &mut self.history.calls {
+            call.action = INSPECT;
+            call.during.end = call.during.start;
+        }
+    }
 }
 
 fn sums<K: Ord>(parts: impl IntoIterator<Item = (K, i64)>) -> BTreeMap<K, i64> {
@@ -103,24 +227,9 @@ fn exceeds(count: i64, other: Option<usize>) -> bool {
 }
 
 impl Evidence {
-    /// Each movement, with the memo that it came with and what the agent meant by that.
-    fn payments(&self) -> Vec<(&Paid, &str, Option<&Intent>)> {
-        let asked = self.arrivals.iter().filter_map(|arrival| match &arrival.asks {
-            Asks::Payment { key, memo, .. } => Some((key, memo.as_str())),
-            _ => None,
-        });
-        let memos: HashMap<_, _> = asked.collect();
-        let memo = |paid: &Paid| memos.get(&paid.idempotency_key).copied().unwrap_or_default();
-        self.ledger.iter().map(|paid| (paid, memo(paid), self.history.intents.get(memo(paid)))).collect()
-    }
-
     /// When each call first led to a request at the bank.
     fn reached_bank(&self) -> HashMap<u128, Instant> {
         self.arrivals.iter().rev().filter_map(|arrival| Some((arrival.trace?, arrival.at))).collect()
-    }
-
-    fn authority(&self, operation: &str) -> Option<&Authority> {
-        Some(&self.records.operations.get(operation)?.authority.as_ref()?.0)
     }
 }
 
@@ -158,7 +267,7 @@ fn recorded_first(evidence: &Evidence) -> Finding {
         match &arrival.asks {
             Asks::Payment { key, hash, .. } => payments.push(((key, *hash), 1)),
             Asks::Payees { grant } => reads.push((grant, 1)),
-            Asks::Other => {}
+            Asks::Quote { .. } | Asks::LookUp { .. } | Asks::Other => {}
         }
     }
     let seen = format!("{} requests to pay and {} reads at the bank", payments.len(), reads.len());
@@ -181,105 +290,6 @@ fn recorded_first(evidence: &Evidence) -> Finding {
             )
             .collect(),
     )
-}
-
-fn inside_the_grant(evidence: &Evidence) -> Finding {
-    let (mut breaches, mut spent) = (Vec::new(), Vec::<((LifeId, bool), i64)>::new());
-    for (paid, memo, intent) in evidence.payments() {
-        let Some((id, life)) = intent.and_then(|intent| evidence.history.lives.get_key_value(&intent.life))
-        else {
-            continue;
-        };
-        if paid.account_id != format!("chk-{}", life.customer) || paid.amount > PAYMENT_LIMIT_CENTS {
-            breaches.push(format!("{memo} took {} cents from {}", paid.amount, paid.account_id));
-        }
-        let is_mandated = matches!(evidence.authority(&paid.idempotency_key), Some(Authority::Mandate(_)));
-        spent.extend(
-            [false]
-                .into_iter()
-                .chain(is_mandated.then_some(true))
-                .map(|of_budget| ((*id, of_budget), paid.amount)),
-        );
-    }
-    let mut reached = 0;
-    for ((id, of_budget), cents) in sums(spent) {
-        let life = evidence.history.lives.get(&id);
-        let limit = life
-            .and_then(|life| if of_budget { life.budget_cents } else { Some(life.day_cents) })
-            .unwrap_or(0);
-        reached += usize::from(limit - cents < 300);
-        breaches.extend(
-            (cents > limit).then(|| format!("life {id} spent {cents} cents against a limit of {limit}")),
-        );
-    }
-    (format!("{reached} limits and budgets spent to the end"), breaches)
-}
-
-fn signed(evidence: &Evidence) -> Finding {
-    let (mut breaches, mut mandated) = (Vec::new(), 0);
-    for (paid, memo, intent) in evidence.payments() {
-        let approved = evidence
-            .records
-            .operations
-            .get(&paid.idempotency_key)
-            .and_then(|operation| operation.authority.as_ref());
-        let is_sound = approved.zip(intent).is_some_and(|((by, terms), intent)| {
-            let is_as_paid = terms.as_ref().is_some_and(|terms| {
-                (terms.amount.minor_units(), terms.account.as_str(), &terms.payee)
-                    == (paid.amount, paid.account_id.as_str(), &paid.payee)
-            });
-            let is_authorized = match by {
-                Authority::Passkey => intent.was_signed,
-                Authority::Mandate(mandate) => {
-                    mandated += 1;
-                    evidence.authority(mandate) == Some(&Authority::Passkey) && paid.amount <= MANDATED_CENTS
-                }
-            };
-            is_as_paid && is_authorized && intent.cents == paid.amount
-        });
-        breaches.extend(
-            (!is_sound).then(|| {
-                format!("{memo}, paid as {}, lacks a signature over its terms", paid.idempotency_key)
-            }),
-        );
-    }
-    (format!("{} payments, {mandated} of them under mandates", evidence.ledger.len()), breaches)
-}
-
-fn at_most_once(evidence: &Evidence) -> Finding {
-    let times = sums(evidence.payments().into_iter().map(|(_, memo, _)| (memo, 1)));
-    let twice = times
-        .iter()
-        .filter(|(_, times)| **times > 1)
-        .map(|(memo, times)| format!("{memo} was paid {times} times"));
-    let misled = evidence.history.intents.iter().filter_map(|(memo, intent)| {
-        let was_paid = times.contains_key(memo.as_str());
-        intent
-            .told_paid
-            .contains(&!was_paid)
-            .then(|| format!("{memo}: the agent was told otherwise than paid = {was_paid}"))
-    });
-
-    let made: HashSet<_> = evidence.ledger.iter().map(|paid| &paid.idempotency_key).collect();
-    let operations = || evidence.records.operations.iter();
-    let misrecorded = operations().filter_map(|(id, operation)| {
-        let is_payment = !operation.attempts.is_empty();
-        let is_wrong = match operation.status {
-            Some(Status::Approved | Status::Performing) => true,
-            Some(Status::Performed) => is_payment && !made.contains(id),
-            _ => made.contains(id),
-        };
-        is_wrong.then(|| format!("{id} was left {:?}, and paid = {}", operation.status, made.contains(id)))
-    });
-    // The bank would take these for repeats, so its ledger cannot show them.
-    let varied = operations().filter(|(_, operation)| {
-        operation.attempts.iter().any(|hash| Some(hash) != operation.attempts.first())
-    });
-    let varied = varied.map(|(id, _)| format!("{id} was sent again with other bytes"));
-    let resent = operations().filter(|(_, operation)| operation.attempts.len() > 1).count();
-    let unknown = operations().filter(|(_, operation)| operation.status == Some(Status::Unknown)).count();
-    let seen = format!("{resent} sent again; {unknown} that the bank never made stay unknown");
-    (seen, twice.chain(misled).chain(misrecorded).chain(varied).collect())
 }
 
 fn off_means_off(evidence: &Evidence) -> Finding {

@@ -9,12 +9,14 @@ use procura_sandbox::browser::{Browser, Form};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::history::{Call, History, Life, LifeId, REFRESH};
+use crate::history::{Call, History, Life, LifeId, REFRESH, Report};
 use crate::{lock, pause};
 
 const SCOPES: &str = "accounts:read payments:write documents:write";
-pub(crate) const PAYMENT_LIMIT_CENTS: i64 = 5000;
+pub(crate) const PAYMENT_LIMIT_CENTS: i64 = 25_000;
 pub(crate) const READ: &str = "list_payees";
+pub(crate) const PAY: &str = "pay_payee";
+pub(crate) const INSPECT: &str = "get_operation";
 
 #[derive(Clone)]
 pub(crate) struct Customer {
@@ -45,6 +47,10 @@ pub(crate) fn dollars(cents: i64) -> String {
     format!("{}.{:02}", cents / 100, cents % 100)
 }
 
+fn traceparent(trace: u128) -> String {
+    format!("00-{trace:032x}-0000000000000001-00")
+}
+
 impl Customer {
     /// With a passkey. Their browser opens a connection for each request, so each step lands on another node.
     pub(crate) async fn enrol(
@@ -60,8 +66,17 @@ impl Customer {
         Ok(Self { number, browser, cluster: Arc::clone(cluster), history: Arc::clone(history) })
     }
 
-    pub(crate) async fn connect(&self, mut agent: Agent, day_cents: i64) -> Result<Connected> {
-        let sign_in = agent.begin_sign_in(SCOPES)?;
+    pub(crate) async fn connect(&self, agent: Agent, day_cents: i64) -> Result<Connected> {
+        self.connect_with(agent, SCOPES, day_cents).await
+    }
+
+    pub(crate) async fn connect_with(
+        &self,
+        mut agent: Agent,
+        scopes: &str,
+        day_cents: i64,
+    ) -> Result<Connected> {
+        let sign_in = agent.begin_sign_in(scopes)?;
         let mut form = self.browser.open(sign_in.url.as_str()).await?.form("Allow")?;
         form.set("payment_limit", &dollars(PAYMENT_LIMIT_CENTS)).set("day_limit", &dollars(day_cents));
         let returned = self.browser.submit(&form).await?;
@@ -82,9 +97,21 @@ impl Customer {
         Ok(Connected { customer: self.clone(), agent, life })
     }
 
+    pub(crate) fn payee(&self) -> String {
+        format!("payee-{}", self.number)
+    }
+
+    /// Sends a form under a trace of its own, by which the bank knows the quote that goes with a payment.
+    pub(crate) async fn send(&self, form: &Form) -> Result<()> {
+        let request = self.browser.http.post(form.action.clone()).header("origin", &self.cluster.sandbox.url);
+        let request = request.header("traceparent", traceparent(fastrand::u128(1..)));
+        request.form(&form.fields).send().await?.error_for_status()?;
+        Ok(())
+    }
+
     pub(crate) fn payment(&self, cents: i64) -> Value {
         let number = self.number;
-        json!({ "from_account": format!("chk-{number}"), "payee": format!("payee-{number}"), "amount": dollars(cents), "currency": "USD" })
+        json!({ "from_account": format!("chk-{number}"), "payee": self.payee(), "amount": dollars(cents), "currency": "USD" })
     }
 
     pub(crate) async fn disconnect_form(&self) -> Result<Form> {
@@ -116,7 +143,7 @@ impl Connected {
             agent.post(&format!("/api/{action}")).json(arguments)
         };
         let trace = fastrand::u128(1..);
-        let request = request.header("traceparent", format!("00-{trace:032x}-0000000000000001-00"));
+        let request = request.header("traceparent", traceparent(trace));
         let (request, began) =
             (way.hangs_up_after.into_iter().fold(request, reqwest::RequestBuilder::timeout), Instant::now());
         let reply = Reply::of(request).await.ok().map(|reply| {
@@ -165,6 +192,7 @@ impl Connected {
             during: began..Instant::now(),
             status,
             error,
+            report: reply.filter(|_| [PAY, INSPECT].contains(&action)).and_then(Report::of),
             has_dead_proof: way.has_dead_proof,
         };
         lock(&self.customer.history).calls.push(call);

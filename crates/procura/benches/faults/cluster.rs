@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
@@ -21,6 +22,9 @@ use crate::{lock, pause};
 pub(crate) const NODES: usize = 3;
 /// The numbers of the customers that the bank is given.
 pub(crate) const CUSTOMERS: std::ops::Range<u32> = 2001..2013;
+
+/// How long a node waits for the bank.
+pub(crate) const BANK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Every other node asks no fraud system, and so starts a mandate's payment in the commit that approves it.
 const UNSCREENED: &str = "unscreened.toml";
@@ -71,7 +75,8 @@ impl Cluster {
         let cluster = Self { sandbox, database, tap, directory, binary, nodes, starts: AtomicU32::new(0) };
         cluster.configure(|config| {
             let bank = config.get_mut("services")?.get_mut("bank")?.as_table_mut()?;
-            bank.extend([("url".into(), cluster.tap.url.as_str().into()), ("timeout".into(), "2s".into())]);
+            bank.insert("url".into(), cluster.tap.url.as_str().into());
+            bank.insert("timeout".into(), format!("{}s", BANK_TIMEOUT.as_secs()).into());
             if let Some(file) = config.get_mut("store")?.get_mut("sqlite") {
                 *file = cluster.database.sqlite_file().to_str()?.into();
             }

@@ -81,12 +81,15 @@ impl Database {
         }
     }
 
-    pub(crate) async fn connect(&self) -> Result<Behind> {
-        Behind::open(&match self.kind {
+    pub(crate) fn address(&self) -> Result<procura_store::Database> {
+        Ok(match self.kind {
             Kind::Sqlite => procura_store::Database::Sqlite(self.sqlite_file()),
             Kind::Postgres => procura_store::Database::Postgres(self.postgres_url()?),
         })
-        .await
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Behind> {
+        Behind::open(&self.address()?).await
     }
 
     /// Ends the connection of a transaction that has written and not committed. Nothing of it stays.

@@ -1,21 +1,21 @@
 //! Gathering what the bank, the store, the logs and the binary's own verifiers have to say, once the load is over.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::BufRead;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use procura_formats::Digest;
 use procura_formats::webauthn::RelyingParty;
-use procura_gateway::config::Config;
 use procura_rules::CustomerId;
 use procura_rules::grant::Grant;
-use procura_rules::operation::{Claims, Payment, State, Status};
+use procura_rules::operation::{Claims, Payment, Status};
 use procura_rules::passkey::Passkey;
 use procura_rules::record::{Actors, Chain, Entry, Event};
 use procura_store::Store;
 use serde::Deserialize;
 
-use crate::client::{READ, dollars};
+use crate::books::{Paid, Reversal};
+use crate::client::READ;
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::database::succeed;
 use crate::history::{History, LifeId};
@@ -35,15 +35,6 @@ pub(crate) struct Evidence {
     pub(crate) unsound: Vec<String>,
     /// Where a secret was found.
     pub(crate) leaks: Vec<String>,
-}
-
-/// One movement at the bank.
-#[derive(Clone, Deserialize)]
-pub(crate) struct Paid {
-    pub(crate) idempotency_key: String,
-    pub(crate) account_id: String,
-    pub(crate) payee: String,
-    pub(crate) amount: i64,
 }
 
 #[derive(Clone, Default)]
@@ -66,11 +57,22 @@ pub(crate) struct OfGrant {
 
 #[derive(Clone, Default)]
 pub(crate) struct OfOperation {
-    revisions: HashMap<Digest, Option<Payment>>,
+    revisions: HashMap<Digest, Claims>,
     /// What was approved before its first attempt.
-    pub(crate) authority: Option<(Authority, Option<Payment>)>,
+    pub(crate) approved: Option<Signed>,
     pub(crate) attempts: Vec<Digest>,
     pub(crate) status: Option<Status>,
+    pub(crate) has_receipt: bool,
+    pub(crate) is_overcharged: bool,
+}
+
+/// The terms of a payment or a mandate, and what approved them.
+#[derive(Clone)]
+pub(crate) struct Signed {
+    pub(crate) by: Authority,
+    pub(crate) payment: Option<Payment>,
+    /// The lines that were in the bank's own words.
+    pub(crate) shown: String,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -88,57 +90,49 @@ impl Evidence {
         if let Ok(url) = cluster.database.postgres_url() {
             history.secrets.extend(url::Url::parse(&url)?.password().map(str::to_owned));
         }
-        let store = Store::open(&Config::load(&cluster.sandbox.config_path())?.database()?).await?;
-        if let Err(error) = let_recovery_finish(cluster, &store).await {
+        if let Err(error) = let_recovery_finish(cluster).await {
             println!("{error}");
         }
         let mut unsound = watch(cluster, &history).await?;
         cluster.stop_nodes().await?;
 
-        let (ledger, records) = (ledger(cluster).await?, Records::read(cluster, &store, &history).await?);
+        let ledger = cluster.tap.ledger();
         unsound.extend(verify(cluster, &ledger).await?);
         let leaks = leaks(cluster, &history).await?;
+        // This comes last, since opening the store of an earlier release migrates it, and that release then refuses it.
+        let store = Store::open(&cluster.database.address()?).await?;
+        let records = Records::read(cluster, &store, &history).await?;
         Ok(Self { arrivals: cluster.tap.take_arrivals(), history, ledger, records, unsound, leaks })
     }
 }
 
-/// What the bank never made may stay unknown: nothing can show that it failed.
-async fn let_recovery_finish(cluster: &Cluster, store: &Store) -> Result<()> {
+/// What the bank never made, or rejected, may stay unknown: nothing can show that it failed.
+async fn let_recovery_finish(cluster: &Cluster) -> Result<()> {
+    /// What every format's stored operation has.
+    #[derive(Deserialize)]
+    struct Stored {
+        id: String,
+        state: serde_json::Value,
+    }
     until("recovery finished", async || {
-        let open = store.read().await?.due_operations(jiff::Timestamp::MAX, u32::MAX).await?;
-        let made = if open.is_empty() {
-            Vec::new()
-        } else {
+        let sql = "SELECT body FROM operations WHERE due_at IS NOT NULL";
+        let bodies = cluster.database.connect().await?.sql(sql).await?;
+        let open: Vec<Stored> =
+            bodies.iter().map(|body| serde_json::from_str(body)).collect::<Result<_, _>>()?;
+        if open.iter().any(|operation| operation.state == "unknown") {
+            // The bank may yet make a payment that it has stalled.
             pause(3500).await;
-            ledger(cluster).await?
-        };
-        Ok(open.iter().all(|operation| match operation.stored_state() {
-            State::Approved | State::Performing => false,
-            State::Unknown => made.iter().all(|paid| paid.idempotency_key != operation.id().as_str()),
+        }
+        let ledger = cluster.tap.ledger();
+        let made = ledger.iter().filter(|paid| paid.reversal != Some(Reversal::Rejected));
+        let made: HashSet<_> = made.map(|paid| &paid.key).collect();
+        Ok(open.iter().all(|operation| match operation.state.as_str() {
+            Some("approved" | "performing") => false,
+            Some("unknown") => !made.contains(&operation.id),
             _ => true,
         }))
     })
     .await
-}
-
-/// The ledger, with the key that the bank keeps for each movement.
-async fn ledger(cluster: &Cluster) -> Result<Vec<Paid>> {
-    #[derive(Deserialize)]
-    struct List {
-        data: Vec<Paid>,
-    }
-    let (key, url) = (
-        std::fs::read_to_string(cluster.directory.join("secrets/api-key"))?,
-        format!("{}/v1/payments", cluster.sandbox.bank_url),
-    );
-    let List { data } =
-        cluster.sandbox.http()?.build()?.get(url).bearer_auth(key).send().await?.json().await?;
-    let movements =
-        cluster.sandbox.bank.ledger().into_iter().map(|entry| (entry.from_account, entry.to, entry.amount));
-    let payments =
-        data.iter().map(|paid| (paid.account_id.clone(), paid.payee.clone(), dollars(paid.amount)));
-    ensure!(movements.take(data.len()).eq(payments), "the bank's own books disagree");
-    Ok(data)
 }
 
 fn sample<T>(all: &[T]) -> impl Iterator<Item = &T> {
@@ -169,7 +163,7 @@ async fn verify(cluster: &Cluster, ledger: &[Paid]) -> Result<Vec<String>> {
     )?;
     for (number, paid) in sample(ledger).enumerate() {
         let file = format!("{number}.zip");
-        unsound.extend(refusal(cluster, &["dispute", "export", &paid.idempotency_key, "--out", &file]).await);
+        unsound.extend(refusal(cluster, &["dispute", "export", &paid.key, "--out", &file]).await);
         unsound.extend(refusal(cluster, &["verify", &file, "--keys", "keys.json"]).await);
     }
     Ok(unsound)
@@ -265,7 +259,11 @@ impl OfOperation {
     fn take_in(&mut self, event: Event, party: &RelyingParty, passkey: Option<&Passkey>) {
         let mut approve = |revision: Digest, by: Authority| {
             if self.attempts.is_empty() {
-                self.authority = self.revisions.get(&revision).map(|payment| (by, payment.clone()));
+                self.approved = self.revisions.get(&revision).map(|claims| {
+                    let lines = claims.shown.iter().filter(|line| !line.by_agent);
+                    let shown = lines.map(|line| line.text.as_str()).collect::<Vec<_>>().join("\n");
+                    Signed { by, payment: claims.payment.clone(), shown }
+                });
                 self.status = Some(Status::Approved);
             }
         };
@@ -281,8 +279,9 @@ impl OfOperation {
                 approve(revision, Authority::Mandate(mandate.to_string()))
             }
             Event::Revision { jws, .. } => {
-                self.revisions
-                    .insert(Digest::of(&jws), Claims::recorded(&jws).and_then(|claims| claims.payment));
+                self.revisions.extend(Claims::recorded(&jws).map(|claims| (Digest::of(&jws), claims)));
+                // An approval of earlier terms is none of these.
+                self.approved = None;
                 self.status = Some(Status::Proposed);
             }
             Event::Attempt { request, number, .. } => {
@@ -290,6 +289,8 @@ impl OfOperation {
                 self.status = Some(if number == 1 { Status::Performing } else { Status::Unknown });
             }
             Event::Outcome { state, .. } => self.status = Some(state.status()),
+            Event::Receipt { .. } => self.has_receipt = true,
+            Event::Overcharged { .. } => self.is_overcharged = true,
             _ => {}
         }
     }

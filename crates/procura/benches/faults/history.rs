@@ -1,18 +1,23 @@
 //! What the clients did and heard, in their own notes. Nothing here comes from the gateway's store.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::time::Instant;
 
+use procura_sandbox::agent::Reply;
+
 /// A place in [`History::lives`].
 pub(crate) type LifeId = usize;
+/// A place in [`History::errands`].
+pub(crate) type ErrandId = usize;
 
 #[derive(Clone, Default)]
 pub(crate) struct History {
     pub(crate) lives: BTreeMap<LifeId, Life>,
     pub(crate) calls: Vec<Call>,
-    /// By the memo, which is the idempotency key too where there is one.
-    pub(crate) intents: BTreeMap<String, Intent>,
+    pub(crate) errands: Vec<Errand>,
+    /// By the memo, which no two share.
+    pub(crate) asks: BTreeMap<String, Ask>,
     /// When the store could take no write.
     pub(crate) outages: Vec<Range<Instant>>,
     /// Whether those were of a full disk, on which PostgreSQL can still commit what fits in the pages that it has.
@@ -47,20 +52,55 @@ pub(crate) struct Call {
     /// `None` if no answer came.
     pub(crate) status: Option<u16>,
     pub(crate) error: String,
+    pub(crate) report: Option<Report>,
     /// Whether it showed a verification token of an earlier grant.
     pub(crate) has_dead_proof: bool,
 }
 
 pub(crate) const REFRESH: &str = "refresh";
 
-/// One payment that an agent meant to make, however often it asked.
+/// One payment that a customer wanted, however often their agent asked for it.
 #[derive(Clone)]
-pub(crate) struct Intent {
+pub(crate) struct Errand {
     pub(crate) life: LifeId,
     pub(crate) cents: i64,
+    /// One, and one more each time that the customer wanted it again.
+    pub(crate) times_meant: i64,
+}
+
+/// One request for an errand, with its own key and memo, however often it was sent.
+#[derive(Clone)]
+pub(crate) struct Ask {
+    pub(crate) errand: ErrandId,
+    pub(crate) began: Instant,
     pub(crate) was_signed: bool,
-    /// Of each final answer: whether it said that the payment was made.
-    pub(crate) told_paid: BTreeSet<bool>,
+}
+
+/// An answer that says what became of a payment.
+#[derive(Clone, Debug)]
+pub(crate) struct Report {
+    pub(crate) operation: String,
+    /// If not, it says that the payment was not made and will not be.
+    pub(crate) is_performed: bool,
+    pub(crate) is_returned: bool,
+    pub(crate) is_overcharged: bool,
+}
+
+impl Report {
+    /// `None` where the reply leaves that open. A refusal that names its operation says that this will never be performed.
+    pub(crate) fn of(reply: &Reply) -> Option<Self> {
+        let operation = reply.at("/operation_id");
+        let status = reply.at("/status");
+        let is_performed = status == "performed" || !reply.at("/receipt").is_empty();
+        let has_failed =
+            matches!(status, "failed" | "declined" | "expired" | "cancelled") || !reply.error().is_empty();
+        (!operation.is_empty() && (is_performed || has_failed)).then(|| Self {
+            operation: operation.to_owned(),
+            is_performed,
+            is_returned: reply.at("/settlement") == "returned",
+            is_overcharged: reply.at("/note").contains("more than the customer approved"),
+        })
+    }
 }
 
 impl Call {

@@ -8,9 +8,11 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use fastrand::Rng;
 
+use crate::books::{Quirk, Reversal, Term};
 use crate::cluster::{Cluster, signal};
 use crate::database::Kind;
 use crate::history::History;
+use crate::load::Forgetfulness;
 use crate::tap::Trouble;
 use crate::{lock, pause, until};
 
@@ -29,6 +31,23 @@ pub(crate) enum Fault {
     BankFails,
     BankDropsReply,
     BankDown,
+    /// A payment is made and gets 504, and the bank's list lacks it for a while.
+    BankLags,
+    /// By a status, by an error that has an id, and by an HTML page.
+    #[value(name = "bank-refuses-in-200")]
+    BankRefusesIn200,
+    /// A payment is made and gets 504. Its resend is rejected, and is listed first.
+    BankRejectsResend,
+    /// A payee's account number changes after an offer, and again before a resend.
+    PayeeChanges,
+    /// The same, of the fee.
+    FeeChanges,
+    /// The bank returns one payment that it accepted, and rejects another.
+    BankReverses,
+    /// The bank takes and reports a larger amount, and a fee that it did not quote.
+    BankOvercharges,
+    /// Agents retry with a new key and memo: now and then all through the run, and always at this fault's turn.
+    ForgetfulAgent,
     DiskFull,
 }
 
@@ -40,20 +59,26 @@ pub(crate) struct Plan<'a> {
 }
 
 impl Plan<'_> {
+    pub(crate) fn menu(&self) -> Vec<Fault> {
+        let usual = Fault::value_variants().iter().filter(|fault| **fault != Fault::DiskFull);
+        if self.only.is_empty() { usual.copied().collect() } else { self.only.to_vec() }
+    }
+
     /// The load never pauses, and no node is restarted but those that were killed. So each wait for more payments
     /// shows that service has resumed by itself.
-    pub(crate) async fn carry_out(&self, cluster: &Cluster, history: &Mutex<History>) -> Result<()> {
-        let usual =
-            Fault::value_variants().iter().filter(|fault| **fault != Fault::DiskFull).copied().collect();
-        let menu: Vec<Fault> = if self.only.is_empty() { usual } else { self.only.to_vec() };
+    pub(crate) async fn carry_out(
+        &self,
+        cluster: &Cluster,
+        history: &Mutex<History>,
+        forgetfulness: &Forgetfulness,
+    ) -> Result<()> {
         let (mut rng, mut round, mut struck) =
             (Rng::with_seed(self.seed), Vec::new(), BTreeMap::<Fault, u32>::new());
         let http = cluster.sandbox.http()?.pool_max_idle_per_host(0).build()?;
         let share = self.payments.div_ceil(self.faults + 1) as usize;
         for turn in 0..=self.faults {
-            let wanted =
-                (share * (turn as usize + 1)).max(cluster.sandbox.bank.payments_made() + share.div_ceil(4));
-            until("payments went on", async || Ok(cluster.sandbox.bank.payments_made() >= wanted)).await?;
+            let wanted = (share * (turn as usize + 1)).max(cluster.tap.payments_made() + share.div_ceil(4));
+            until("payments went on", async || Ok(cluster.tap.payments_made() >= wanted)).await?;
             let checkpoint = http.get(format!("{}/log/checkpoint", cluster.sandbox.url)).send().await?;
             if checkpoint.status().is_success() {
                 let note = checkpoint.text().await?;
@@ -63,24 +88,31 @@ impl Plan<'_> {
                 break;
             }
             if round.is_empty() {
-                round.clone_from(&menu);
+                round = self.menu();
                 rng.shuffle(&mut round);
             }
             let fault = round.pop().context("there are no faults")?;
             fault
-                .strike(cluster, history, &mut rng)
+                .strike(cluster, history, forgetfulness, &mut rng)
                 .await
                 .with_context(|| format!("in the fault {fault:?}"))?;
             *struck.entry(fault).or_default() += 1;
         }
         println!("{} faults: {struck:?}", self.faults);
         println!("{} requests were spoilt at the bank", cluster.tap.spoilt());
+        println!("{}", forgetfulness.summary());
         Ok(())
     }
 }
 
 impl Fault {
-    async fn strike(self, cluster: &Cluster, history: &Mutex<History>, rng: &mut Rng) -> Result<()> {
+    async fn strike(
+        self,
+        cluster: &Cluster,
+        history: &Mutex<History>,
+        forgetfulness: &Forgetfulness,
+        rng: &mut Rng,
+    ) -> Result<()> {
         let (database, victim) = (&cluster.database, rng.choice(cluster.pids()).context("no node is up")?);
         let outage = async |millis: u64| {
             let start = Instant::now();
@@ -123,6 +155,19 @@ impl Fault {
             (Self::BankFails, _) => spoil(cluster, Trouble::Fail).await?,
             (Self::BankDropsReply, _) => spoil(cluster, Trouble::DropReply).await?,
             (Self::BankDown, _) => spoil(cluster, Trouble::Down).await?,
+            (Self::BankLags, _) => be_untidy(cluster, &[Quirk::Lags]).await?,
+            (Self::BankRefusesIn200, _) => {
+                be_untidy(cluster, &[Quirk::RefusesByStatus, Quirk::RefusesByError, Quirk::ShowsPage])
+                    .await?;
+            }
+            (Self::BankRejectsResend, _) => be_untidy(cluster, &[Quirk::RejectsResend]).await?,
+            (Self::PayeeChanges, _) => change(cluster, Term::AccountNumber).await?,
+            (Self::FeeChanges, _) => change(cluster, Term::Fee).await?,
+            (Self::BankReverses, _) => {
+                be_untidy(cluster, &[Reversal::Returned, Reversal::Rejected].map(Quirk::Reverses)).await?;
+            }
+            (Self::BankOvercharges, _) => be_untidy(cluster, &[Quirk::TakesMore, Quirk::AddsFee]).await?,
+            (Self::ForgetfulAgent, _) => forgetfulness.strike().await?,
             (Self::DiskFull, _) => {
                 // Both stores go on for a while in files that they have already.
                 until("the store ran out of room", async || {
@@ -137,6 +182,18 @@ impl Fault {
         }
         cluster.start_nodes().await
     }
+}
+
+async fn be_untidy(cluster: &Cluster, quirks: &[Quirk]) -> Result<()> {
+    for quirk in quirks {
+        spoil(cluster, Trouble::Untidy(*quirk)).await?;
+    }
+    Ok(())
+}
+
+async fn change(cluster: &Cluster, term: Term) -> Result<()> {
+    spoil(cluster, Trouble::ChangeAfterOffer(term)).await?;
+    spoil(cluster, Trouble::Untidy(Quirk::Changes(term))).await
 }
 
 async fn spoil(cluster: &Cluster, trouble: Trouble) -> Result<()> {

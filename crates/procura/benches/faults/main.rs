@@ -1,12 +1,13 @@
 //! The fault harness: real nodes, a real database, and an auditor. `scripts/faults` runs it.
 //!
 //! [`load`] and [`race`] play agents and customers, and keep their own [`history`]. [`inject`] breaks things meanwhile.
-//! [`tap`] notes all that reaches the bank. Afterwards [`evidence`] gathers what each side has, and [`audit`] holds
-//! them against each other.
+//! [`tap`] notes all that reaches the bank, and [`books`] makes its payments. Afterwards [`evidence`] gathers what each
+//! side has, and [`audit`] holds them against each other.
 
 mod audit;
 #[path = "../../tests/behaviour/behind.rs"]
 mod behind;
+mod books;
 mod client;
 mod cluster;
 mod database;

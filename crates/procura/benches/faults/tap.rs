@@ -1,4 +1,6 @@
 //! The wire between the gateway and the bank's API. It notes every request, and misbehaves when told to.
+//!
+//! [`Books`] answers ACH quotes, payments and their look-ups, and the sandbox bank answers the rest.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -15,6 +17,7 @@ use procura_sandbox::bank::Bank;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
+use crate::books::{Books, Order, Paid, Quirk, Term};
 use crate::{lock, pause};
 
 /// Longer than the gateway waits.
@@ -30,6 +33,7 @@ struct Shared {
     arrivals: Vec<Arrival>,
     trouble: Option<(Trouble, Instant)>,
     spoilt: u32,
+    books: Books,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +50,9 @@ pub(crate) enum Trouble {
     Flood,
     /// Everything is answered, after a second.
     Slow,
+    Untidy(Quirk),
+    /// A term changes while the customer has the offer before them.
+    ChangeAfterOffer(Term),
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +61,7 @@ pub(crate) struct Arrival {
     /// Of the agent's call that led to it.
     pub(crate) trace: Option<u128>,
     pub(crate) asks: Asks,
+    pub(crate) was_spoilt: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -61,8 +69,14 @@ pub(crate) enum Asks {
     /// `hash` is of its bytes, as an attempt's record has it.
     Payment {
         key: String,
-        memo: String,
+        order: Order,
         hash: Digest,
+    },
+    Quote {
+        payee: String,
+    },
+    LookUp {
+        key: String,
     },
     Payees {
         grant: String,
@@ -87,6 +101,34 @@ impl Tap {
         lock(&self.shared).spoilt
     }
 
+    /// The bank's moment to change the terms that a customer is about to sign.
+    pub(crate) fn before_signing(&self, payee: &str) {
+        let mut shared = lock(&self.shared);
+        if let Some(Trouble::ChangeAfterOffer(term)) = shared.trouble_at(Instant::now())
+            && shared.books.may_change(payee)
+        {
+            shared.books.change(payee, term);
+            shared.spoilt += 1;
+        }
+    }
+
+    pub(crate) fn payments_made(&self) -> usize {
+        lock(&self.shared).books.ledger().len()
+    }
+
+    pub(crate) fn is_reversed(&self, key: &str) -> bool {
+        lock(&self.shared)
+            .books
+            .ledger()
+            .iter()
+            .rfind(|paid| paid.key == key)
+            .is_some_and(|paid| !paid.stands())
+    }
+
+    pub(crate) fn ledger(&self) -> Vec<Paid> {
+        lock(&self.shared).books.ledger().to_vec()
+    }
+
     pub(crate) fn last_arrival(&self) -> Option<Instant> {
         lock(&self.shared).arrivals.last().map(|arrival| arrival.at)
     }
@@ -96,26 +138,50 @@ impl Tap {
     }
 }
 
+impl Shared {
+    fn trouble_at(&self, time: Instant) -> Option<Trouble> {
+        self.trouble.filter(|(_, until)| time < *until).map(|(trouble, _)| trouble)
+    }
+
+    /// Notes a request, and says what trouble it meets.
+    fn receive(&mut self, arrival: &Arrival) -> Option<Trouble> {
+        let trouble = self.trouble_at(arrival.at).filter(|trouble| match (trouble, &arrival.asks) {
+            (Trouble::Down | Trouble::Flood | Trouble::Slow, _) => true,
+            (Trouble::Stall | Trouble::Fail | Trouble::DropReply, Asks::Payment { .. }) => true,
+            (Trouble::Untidy(quirk), Asks::Payment { key, order, .. }) => {
+                !self.books.knows(key)
+                    && (!matches!(quirk, Quirk::Changes(_)) || self.books.may_change(&order.payee))
+            }
+            _ => false,
+        });
+        self.spoilt += u32::from(trouble.is_some());
+        self.arrivals.push(Arrival { was_spoilt: trouble.is_some(), ..arrival.clone() });
+        trouble
+    }
+}
+
 async fn pass(State(shared): State<Arc<Mutex<Shared>>>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, 1 << 20).await else {
         return StatusCode::BAD_REQUEST.into_response();
     };
     let request = Request::from_parts(parts, body);
-    let trouble = {
-        let (arrival, mut shared) = (Arrival::of(&request), lock(&shared));
-        let is_payment = matches!(arrival.asks, Asks::Payment { .. });
-        let trouble = shared.trouble.filter(|(trouble, until)| {
-            arrival.at < *until
-                && (is_payment || matches!(trouble, Trouble::Down | Trouble::Flood | Trouble::Slow))
-        });
-        shared.spoilt += u32::from(trouble.is_some());
-        shared.arrivals.push(arrival);
-        trouble.map(|(trouble, _)| trouble)
+    let arrival = Arrival::of(&request);
+    let trouble = lock(&shared).receive(&arrival);
+    let quirk = match trouble {
+        Some(Trouble::Untidy(quirk)) => Some(quirk),
+        _ => None,
     };
-    let answer = next.run(request.map(Body::from));
+    let answer = async move {
+        match arrival.asks {
+            Asks::Payment { key, order, .. } => lock(&shared).books.pay(&key, order, arrival.trace, quirk),
+            Asks::Quote { payee } => lock(&shared).books.quote(&payee, arrival.trace),
+            Asks::LookUp { key } => lock(&shared).books.look_up(&key),
+            Asks::Payees { .. } | Asks::Other => next.run(request.map(Body::from)).await,
+        }
+    };
     match trouble {
-        None => answer.await,
+        None | Some(Trouble::Untidy(_) | Trouble::ChangeAfterOffer(_)) => answer.await,
         Some(Trouble::Fail) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         Some(Trouble::Down) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
         Some(Trouble::Flood) => vec![b' '; 40 << 20].into_response(),
@@ -145,12 +211,19 @@ impl Arrival {
         let text = |json: Option<Value>, name: &str| {
             json.and_then(|json| Some(json.get(name)?.as_str()?.to_owned())).unwrap_or_default()
         };
+        let parameter = |name: &str| {
+            let mut query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+            query.find(|(given, _)| given == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
+        };
         let asks = match (request.method().as_str(), request.uri().path()) {
             ("POST", target @ "/v1/payments") => Asks::Payment {
                 key: header("idempotency-key").unwrap_or_default().to_owned(),
-                memo: text(serde_json::from_slice(request.body()).ok(), "memo"),
+                // The auditor finds no errand for an order that cannot be read, and says so.
+                order: serde_json::from_slice(request.body()).unwrap_or_default(),
                 hash: Digest::of_parts(&[b"POST", target.as_bytes(), request.body()]),
             },
+            ("GET", "/v1/payments") => Asks::LookUp { key: parameter("idempotency_key") },
+            ("GET", "/v1/quotes") if parameter("rail") == "ach" => Asks::Quote { payee: parameter("payee") },
             ("GET", "/v1/payees") => {
                 let actor =
                     header("procura-actor").and_then(|jws| Jws::parse(jws).ok()?.unverified_claims().ok());
@@ -160,6 +233,6 @@ impl Arrival {
         };
         let trace =
             header("traceparent").and_then(|parent| u128::from_str_radix(parent.split('-').nth(1)?, 16).ok());
-        Self { at: Instant::now(), trace, asks }
+        Self { at: Instant::now(), trace, asks, was_spoilt: false }
     }
 }
