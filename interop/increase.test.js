@@ -36,8 +36,6 @@ async function startIncrease() {
     // The mock has the same next page for ever.
     if (url.includes("cursor=")) Object.assign(answer, { data: [], next_cursor: null });
     if (url.startsWith("/external_accounts/")) answer.description = "Landlord Zoë Müller-Lüdenscheid";
-    // The description's example is of a transfer that came back.
-    if (url.startsWith("/ach_transfers")) answer.status &&= "submitted";
     sendJson(response, answer, reply.status);
   });
   return { url: `http://127.0.0.1:${relay}`, requests };

@@ -161,15 +161,6 @@ impl Tx {
         self.put_sign_in(sign_in).await
     }
 
-    /// For a Mediated Sign-In.
-    pub async fn add_family(&mut self, family: &Family) -> Result<()> {
-        let grant =
-            self.body(query("SELECT body FROM grants WHERE id = $1").bind(family.grant.as_str())).await?;
-        let grant: Grant = grant.ok_or(StoreError::Damaged)?;
-        let allowance = procura_rules::sign_in::Allowance::mediated(&grant, grant.connected_at);
-        self.put_sign_in(&SignIn { family: family.clone(), allowance }).await
-    }
-
     /// Changes a family as it now stands, and so every token in it.
     pub async fn change_family(
         &mut self,

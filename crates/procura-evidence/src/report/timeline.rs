@@ -141,6 +141,7 @@ pub fn tell(entry: &Entry, previous: Option<Kind>) -> Option<String> {
         Event::MandateDrafted { .. } => "The customer filled in a standing mandate on the bank's page.".to_owned(),
         Event::MandateEnded { why, .. } => format!("A standing mandate ended, because {}.", match why {
             Withdrawal::Disconnect => "the agent was turned off",
+            Withdrawal::EndSignIn => "the customer ended the sign-in that it served",
             Withdrawal::LostPhone => "the customer's keys were removed",
             Withdrawal::EndMandate => "the customer ended it",
             Withdrawal::KeyRemoved => "the key that signed it was removed",

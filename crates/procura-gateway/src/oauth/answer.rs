@@ -18,6 +18,7 @@ use procura_store::{Result, Tx};
 use super::device::{self, Waiting};
 use super::request::{Request, Way};
 use crate::Gateway;
+use crate::login::Visit;
 use crate::secret::Bearer;
 
 pub(crate) enum Answered {
@@ -45,10 +46,15 @@ impl Gateway {
         &self,
         request: &Request,
         allowed: Option<Allowed<'_>>,
-        login: &Login,
+        visit: &Visit,
     ) -> Result<Answered> {
+        let login = &visit.login;
         let (mut tx, now) =
             (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
+        // "I lost my phone" may have signed this browser out since its form arrived.
+        if tx.visit(visit.cookie(), now).await?.is_none() {
+            return Ok(Answered::Gone);
+        }
         let consent = allowed.as_ref().map(|allowed| allowed.consent);
         let mut mandate_move = None;
         if let Some((terms, assertion)) = allowed.and_then(|allowed| allowed.mandate_move) {

@@ -8,6 +8,7 @@ use procura_rules::agent::Agent;
 use procura_rules::bank::{Checked, CredentialCheck, CustomerLookup};
 use procura_rules::catalog::Credentials;
 use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{Family, Resource};
 use procura_rules::{Cleared, Code, CustomerId, FamilyId, Scopes, consent};
 use serde::{Deserialize, Serialize};
@@ -233,7 +234,8 @@ impl Gateway {
             needs_session: false,
             ended: None,
         };
-        tx.add_family(&family).await?;
+        tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::mediated(&grant, now) })
+            .await?;
         let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
         tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
         self.issue_first(tx, &grant, &family, asked).await

@@ -34,8 +34,6 @@ impl Office {
                 };
                 let mut tx = self.begin_deed(&who, &customer, deed).await?;
                 let count = self.end_grants(&mut tx, &customer, &who, |_| true).await?;
-                // Whoever had the password may still be signed in to the customer's pages.
-                tx.end_visits(&customer).await?;
                 tx.commit().await?;
                 disconnected(count, "a customer")
             }

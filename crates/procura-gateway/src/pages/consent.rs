@@ -145,7 +145,7 @@ pub(super) async fn answer(
     let mandate_move = match (form.get("decision"), &question.mandate_move) {
         (Some("allow"), _) => None,
         (Some("move"), Some(terms)) => Some((terms.clone(), assertion(&form)?)),
-        _ => return conclude(&gateway, gateway.answer_request(&question.request, None, &visit.login).await?),
+        _ => return conclude(&gateway, gateway.answer_request(&question.request, None, &visit).await?),
     };
     let field = |name: &str| form.get(name).unwrap_or_default().to_owned();
     let choices = Choices {
@@ -166,7 +166,7 @@ pub(super) async fn answer(
         Err(error) => return ask_again(error).await,
     };
     let allowed = Allowed { consent: &consent, mandate_move };
-    match gateway.answer_request(&question.request, Some(allowed), &visit.login).await? {
+    match gateway.answer_request(&question.request, Some(allowed), &visit).await? {
         Answered::NotSigned(error) => ask_again(error.to_string()).await,
         answered => conclude(&gateway, answered),
     }

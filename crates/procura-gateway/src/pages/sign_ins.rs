@@ -145,7 +145,7 @@ pub(super) async fn end(
         let event = Event::SignOut { family: id, reason };
         tx.record(&Entry::new(Actors::of(&gateway.rules(), &grant, now), event, now)).await?;
         gateway
-            .withdraw(&mut tx, &grant.customer, Withdrawal::Disconnect, |it| it.belongs_to(&sign_in))
+            .withdraw(&mut tx, &grant.customer, Withdrawal::EndSignIn, |it| it.belongs_to(&sign_in))
             .await?;
     }
     tx.commit().await?;

@@ -158,6 +158,7 @@ struct Sent {
 #[serde(rename_all = "snake_case")]
 pub enum Withdrawal {
     Disconnect,
+    EndSignIn,
     LostPhone,
     EndMandate,
     KeyRemoved,
@@ -409,6 +410,7 @@ impl Operation {
         if self.state(now).is_waiting() {
             let description = match why {
                 Withdrawal::Disconnect => "The agent was disconnected.",
+                Withdrawal::EndSignIn => "The customer ended the sign-in that asked for it.",
                 Withdrawal::LostPhone => "The customer's keys were removed.",
                 Withdrawal::KeyRemoved => "The key that approved it was removed.",
                 Withdrawal::EndMandate => "The customer ended the mandate.",

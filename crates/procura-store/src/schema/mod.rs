@@ -12,11 +12,7 @@ use crate::{Connection, Result, StoreError};
 /// while it is made, and for a while after.
 pub(crate) const SCHEMA: Schema = Schema(&[
     include_str!("../../migrations/0001_tables.sql"),
-    concat!(
-        include_str!("../../migrations/0002/operations.sql"),
-        include_str!("../../migrations/0002/logins.sql"),
-        include_str!("../../migrations/0002/disputes.sql"),
-    ),
+    include_str!("../../migrations/0002_format_2.sql"),
 ]);
 
 /// The format that this version writes. It reads every earlier one.

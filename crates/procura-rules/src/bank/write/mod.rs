@@ -83,8 +83,11 @@ impl Work for Attempt<'_> {
             }
             BankReply::Answered { status: 200..=299, body, .. } => {
                 match self.format.read(bank, self.action, &rooted(body).unwrap_or_default()) {
-                    // What comes back in the very reply to a request was never accepted.
-                    Heard::Accepted(receipt) if receipt.settlement == Some(SettlementState::Returned) => {
+                    // "Returned" in the very reply to a request is a no, unless the catalog says what it means.
+                    Heard::Accepted(receipt)
+                        if receipt.settlement == Some(SettlementState::Returned)
+                            && !self.format.lists_status_of(&receipt) =>
+                    {
                         Heard::Rejected(receipt)
                     }
                     heard => heard,

@@ -79,6 +79,11 @@ impl ReplyFormat {
         self.reference.is_none() && self.status.is_none()
     }
 
+    /// Whether `outcome.states` has the status that `receipt` was read with.
+    pub(super) fn lists_status_of(&self, receipt: &Receipt) -> bool {
+        receipt.bank_status.as_deref().is_some_and(|status| self.states.meaning(status).is_some())
+    }
+
     /// The catalog's words for the error code in a reply, if it lists that code.
     pub(super) fn refusal(&self, body: &Value) -> Option<&str> {
         self.refusals.as_ref()?.explain(body)
