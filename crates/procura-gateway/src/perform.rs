@@ -164,7 +164,7 @@ impl Gateway {
         }
         if let Some(overcharge) = changed.overcharge().filter(|now| Some(*now) != latest.overcharge()) {
             let (signed, taken) = (overcharge.signed, overcharge.taken);
-            tracing::error!(operation = %changed.id(), %signed, %taken, "the bank reports more than the customer signed for");
+            tracing::error!(operation = %changed.id(), %signed, %taken, unreadable = overcharge.is_unreadable, "the bank reports more than the customer signed for, or a figure that cannot be read");
         }
         Ok(changed)
     }

@@ -13,8 +13,10 @@ use procura_rules::record::{Chain, Record};
 use procura_rules::{CustomerId, GrantId};
 
 use crate::chains::record;
-use crate::sql::{millis, query};
+use crate::sql::{body, millis, query, text};
 use crate::{Connection, Result};
+
+const UNCONFIRMED: &str = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
 
 impl Connection {
     pub async fn operations_by_reference(&mut self, reference: &str, limit: u32) -> Result<Vec<Operation>> {
@@ -42,8 +44,13 @@ impl Connection {
 
     /// Those that went to the bank and have no outcome yet, oldest first.
     pub async fn unconfirmed_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
-        let sql = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
-        self.readable_operations(query(sql).bind(i64::from(limit))).await
+        self.readable_operations(query(UNCONFIRMED).bind(i64::from(limit))).await
+    }
+
+    /// The ids of those that [`Self::unconfirmed_operations`] leaves out, because they cannot be read.
+    pub async fn unreadable_unconfirmed(&mut self, limit: u32) -> Result<Vec<String>> {
+        let rows = self.rows(query(UNCONFIRMED).bind(i64::from(limit))).await?;
+        rows.iter().filter(|row| body::<Operation>(row, 0).is_err()).map(|row| text(row, 1)).collect()
     }
 
     /// A grant's latest, newest first.

@@ -74,9 +74,14 @@ impl Command {
                 let overview = config.office().await?.overview().await?;
                 let mut lines = vec![
                     format!("Read-only: {}", if overview.read_only { "ON" } else { "off" }),
-                    format!("Unknown outcomes: {}", overview.unknown.len()),
+                    format!("Unknown outcomes: {}", overview.unknown.len() + overview.unreadable.len()),
                 ];
                 lines.extend(overview.unknown.iter().map(operation_line));
+                lines.extend(
+                    overview.unreadable.iter().map(|id| {
+                        format!("{id} cannot be read. Look for that id in the bank's own systems.")
+                    }),
+                );
                 lines.push(format!("Overcharged payments: {}", overview.overcharged.len()));
                 lines.extend(overview.overcharged.iter().map(operation_line));
                 lines.push(format!("Open disputes: {}", overview.disputes.len()));
@@ -135,7 +140,8 @@ pub(crate) fn operation_line(row: &OperationRow) -> String {
         row.id, row.asked_at, row.customer, row.agent, row.summary
     );
     if let Some(overcharge) = &row.overcharge {
-        line += &format!(" OVERCHARGED: the bank reports {}.", overcharge.reported);
+        let alert = if overcharge.unreadable { "CHECK THE AMOUNT" } else { "OVERCHARGED" };
+        line += &format!(" {alert}: the bank reports {}.", overcharge.reported);
     }
     line
 }

@@ -79,9 +79,7 @@ impl Story {
     pub(crate) fn lacks_latest_status(&self, export: &Export) -> bool {
         let is_confirmed =
             export.status_confirmed.as_ref().is_some_and(|ids| ids.contains(&self.terms.operation_id));
-        self.terms.payment.is_some()
-            && (self.acted_at().is_some() || self.is_settled_by_staff)
-            && !is_confirmed
+        self.terms.payment.is_some() && self.sent_at.is_some() && !is_confirmed
     }
 
     /// What the customer allowed the sign-in that it was sent for.
@@ -187,7 +185,7 @@ fn smaller_loss(story: &Story) -> Option<String> {
         ));
     }
     let taken = payment.taken(story.charged());
-    (taken.minor_units() < payment.debit.minor_units() && !payment.is_exceeded_by(story.charged())).then(
+    (taken.minor_units() < payment.debit.minor_units() && !payment.may_be_exceeded_by(story.charged())).then(
         || {
             format!(
                 "The bank's systems report less than its terms: {taken} in all, where those were for {}.",
@@ -213,6 +211,10 @@ fn doubts(story: &Story, export: &Export) -> Vec<String> {
         (
             story.is_settled_by_staff,
             "Its outcome is what the bank's staff found, and no reply of its systems.",
+        ),
+        (
+            story.charged().has_unreadable(),
+            "The bank's systems reported an amount or fee that cannot be read, so it may have taken more than its terms allow.",
         ),
         (story.was_overturned, "The bank had first recorded the opposite outcome. The timeline has both."),
         (story.lacks_latest_status(export), not_asked),

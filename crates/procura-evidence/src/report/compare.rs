@@ -57,6 +57,9 @@ fn reported(story: &Story, payment: &Payment) -> String {
         return "Unknown: the bank's systems reported nothing.".to_owned();
     }
     let figures = match (charged.amount, charged.fee) {
+        _ if charged.has_unreadable() => {
+            format!("The bank's systems reported {}.", charged.in_words().unwrap_or_default())
+        }
         (None, None) => "The bank's systems reported no amount.".to_owned(),
         (None, Some(fee)) => format!("The bank's systems reported no amount, and a fee of {fee}."),
         (Some(amount), None) if payment.fee().minor_units() != 0 => {

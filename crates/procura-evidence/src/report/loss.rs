@@ -82,6 +82,10 @@ fn note(case: &Case<'_>, story: &Story) -> Option<String> {
             payment.is_exceeded_by(story.charged()),
             " The bank's systems report more than its terms, or another currency, and the sums below do not set the excess apart.",
         ),
+        (
+            story.charged().has_unreadable(),
+            " The bank's systems report a figure that cannot be read, so more may have been taken. Check the bank's books.",
+        ),
         (story.receipt().is_none(), " It was never confirmed. If no money moved, leave it out."),
         (
             story.receipt().is_some() && story.lacks_latest_status(&case.manifest.export),

@@ -150,6 +150,7 @@ pub fn tell(entry: &Entry, previous: Option<Kind>) -> Option<String> {
         Event::Attempt { .. } => "It was sent again, marked as the same request, because no clear answer had come.".to_owned(),
         Event::Outcome { state, .. } if previous == Some(Kind::Settled) => format!("They found that it had {}been carried out.", if matches!(state, State::Performed(_)) { "" } else { "not " }),
         Event::Outcome { state, .. } => tell_outcome(state),
+        Event::Overcharged { is_unreadable: true, .. } => "What the bank's systems reported that it took cannot be read.".to_owned(),
         Event::Overcharged { signed, .. } => format!("The bank's systems reported more than the {signed} in its terms."),
         Event::KeyAdded(_) => "A passkey was added for the customer.".to_owned(),
         Event::AppKeyAdded(_) => "A key in the bank's app was added for the customer.".to_owned(),

@@ -2,6 +2,7 @@
 
 use procura_rules::agent::{AgentName, Change, Whom};
 use procura_rules::dispute::{Amendment, Dispute};
+use procura_rules::operation::Status;
 use procura_rules::record::Who;
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
@@ -184,7 +185,7 @@ impl Office {
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let latest = crate::perform::reload(&mut tx, &operation).await?;
         let status_before = latest.stored_state().status();
-        let deed = if latest.is_settled_by_staff() {
+        let deed = if status_before != Status::Unknown {
             Deed::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
         } else {
             Deed::Settled { operation: id, customer, outcome: found.0, reason }

@@ -107,12 +107,15 @@ fn performed(operation: &Operation, receipt: &Receipt) -> (&'static str, &'stati
     let payment = operation.revision().terms.payment.as_ref();
     let excess = payment.and_then(|payment| {
         let reported =
-            Some(payment.reported(receipt)).filter(|reported| payment.is_exceeded_by(*reported))?;
+            Some(payment.reported(receipt)).filter(|reported| payment.may_be_exceeded_by(*reported))?;
         let words = reported.in_words()?;
         Some(format!("You approved {}, but our systems report {words}. Please contact us.", payment.debit))
     });
     let (label, tone) = match receipt.settlement {
         _ if payment.is_some() && receipt.is_returned() => ("Returned", tone::STOP),
+        _ if operation.overcharge().is_some_and(|overcharge| overcharge.is_unreadable) => {
+            ("Amount not confirmed", tone::WAIT)
+        }
         _ if excess.is_some() => ("More than you approved", tone::STOP),
         Some(SettlementState::Pending | SettlementState::Settled) => ("Submitted", tone::GOOD),
         // Green would say that all is well, and nobody has said what the bank's new word means.

@@ -46,9 +46,9 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
         Event::Outcome { operation, state: State::Unknown } => {
             ("operation.unknown", json!({ "operation_id": operation }))
         }
-        Event::Overcharged { operation, signed, taken } => (
+        Event::Overcharged { operation, signed, taken, is_unreadable } => (
             "operation.overcharged",
-            json!({ "operation_id": operation, "signed": signed.decimal(), "taken": taken.decimal(), "currency": signed.currency() }),
+            json!({ "operation_id": operation, "signed": signed.decimal(), "taken": taken.decimal(), "currency": signed.currency(), "unreadable": is_unreadable }),
         ),
         _ => return None,
     };

@@ -23,7 +23,7 @@ pub use self::notice::Notice;
 pub use self::read::Read;
 pub(crate) use self::status::{Meaning, plain_meaning};
 pub use self::write::{Attempt, Enquiry, News};
-pub(crate) use self::write::{Heard, ReplyFormat, Tracking};
+pub(crate) use self::write::{Audience, Heard, ReplyFormat, Tracking};
 use crate::catalog::{Field, Request, Values};
 use crate::{Code, Refusal};
 

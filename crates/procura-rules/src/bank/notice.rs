@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::status::{VERDICT_MEMBERS, verdicts_in};
 use super::{Bank, BankReply, Work, reports_error};
 use crate::catalog::Values;
 use crate::record::{Actors, Entry, Event};
@@ -56,6 +58,9 @@ impl Work for NoticeAttempt<'_> {
             BankReply::Answered { status: status @ 200..=299, body, .. } if reports_error(&body) => {
                 format!("the bank answered {status} with an error in the body")
             }
+            BankReply::Answered { status: status @ 200..=299, body, .. } if has_doubtful_status(&body) => {
+                format!("the bank answered {status} with a status that is no success")
+            }
             BankReply::Answered { status: 200..=299, .. } => return Ok(()),
             BankReply::Answered { status, .. } => format!("the bank answered {status}"),
             BankReply::Busy { .. } => "the bank is busy".to_owned(),
@@ -64,4 +69,9 @@ impl Work for NoticeAttempt<'_> {
         };
         Err(cause)
     }
+}
+
+fn has_doubtful_status(body: &Value) -> bool {
+    let members = VERDICT_MEMBERS.iter().filter_map(|name| body.get(name));
+    members.flat_map(verdicts_in).any(|words| words.raise_doubt(true))
 }

@@ -1,6 +1,9 @@
 //! What a status from the bank's API means.
 
+use serde_json::Value;
+
 use crate::catalog::outcome::States;
+use crate::catalog::scalar;
 
 /// The meaning of one value of `outcome.status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,51 +15,119 @@ pub(crate) enum Meaning {
 }
 
 /// These say no, whatever was asked for. `rjct` is ISO 20022's.
-const REFUSALS: &[&str] = &[
-    "rejected",
-    "rjct",
-    "declined",
-    "denied",
-    "refused",
-    "failed",
-    "failure",
-    "unsuccessful",
-    "insufficient",
-];
+const REFUSALS: &str = "rejected reject rjct declined decline denied deny refused failed fail failure \
+    unsuccessful insufficient nsf";
 /// These say no of a payment. To a request that cancels, blocks or voids something, they are the success.
-const STOPPED_PAYMENTS: &[&str] =
-    &["cancelled", "canceled", "canc", "void", "voided", "blocked", "expired", "aborted", "abandoned"];
-const RETURNED_PAYMENTS: &[&str] = &["returned", "reversed", "refunded", "bounced"];
-/// These leave open whether the bank acted.
-const DOUBTS: &[&str] = &["error", "errored", "unknown", "timeout", "invalid", "duplicate", "not"];
+const STOPPED_PAYMENTS: &str = "cancelled canceled canc void voided blocked expired aborted abandoned";
+const RETURNED_PAYMENTS: &str = "returned reversed refunded bounced";
+/// These say that something went wrong, but not how far the bank had got.
+const ERRORS: &str = "error errored errors invalid exception unauthorized unauthorised forbidden exceeded \
+    unavailable undelivered unpaid nok false no not";
+/// These say that the bank may have acted, or may yet, whatever else it says.
+const LOOSE_ENDS: &str = "unknown timeout timed duplicate retry retrying";
+/// These say that a payment is made or on its way. The short ones are ISO 20022's.
+const SUCCESSES: &str = "ok true success successful succeeded accepted approved authorized authorised complete \
+    completed done paid posted settled sent submitted created new queued pending awaiting \
+    processing process processed progress transit scheduled initiated executed booked \
+    received confirmed cleared released captured active acsc acsp accp actc accc acwc acwp \
+    acfc pdng rcvd";
+/// These only say what a status is about.
+const FILLERS: &str = "payment transfer transaction request order status credit debit ach wire bank by for in \
+    to due";
+/// These say what an accepted payment waits for, or has been through.
+const STAGES: &str = "approval authorization authorisation review submission settlement clearing execution \
+    successfully";
+/// These say why the answer was no.
+const REASONS: &str = "funds balance limit exceeded account closed frozen invalid payee beneficiary recipient \
+    customer user compliance fraud risk policy validation";
 
-/// Whether one of the words of `status` is among `words`, however it is cased and joined: `PAYMENT_REJECTED`,
-/// `paymentRejected`.
-fn has_word(status: &str, words: &[&str]) -> bool {
-    let mut spaced = String::new();
-    let mut follows_lower_case = false;
-    for c in status.chars() {
-        if c.is_uppercase() && follows_lower_case {
-            spaced.push(' ');
+/// The words of a status, however it is cased and joined: `PAYMENT_REJECTED`, `paymentRejected`.
+pub(super) struct Words(Vec<String>);
+
+fn is_among(word: &str, lists: &[&str]) -> bool {
+    lists.iter().flat_map(|list| list.split(' ')).any(|listed| listed == word)
+}
+
+/// Like NACHA's `R01` or ISO 20022's `AC04`.
+fn is_reason_code(word: &str) -> bool {
+    let letters = word.trim_end_matches(|c: char| c.is_ascii_digit());
+    (1..=2).contains(&letters.len()) && word.len() == letters.len() + 2
+}
+
+fn is_http_error(word: &str) -> bool {
+    matches!(word.parse::<u16>(), Ok(400..=599))
+}
+
+impl Words {
+    pub(super) fn of(status: &str) -> Self {
+        let mut spaced = String::new();
+        let mut follows_lower_case = false;
+        for c in status.chars() {
+            if c.is_uppercase() && follows_lower_case {
+                spaced.push(' ');
+            }
+            follows_lower_case = c.is_lowercase();
+            spaced.extend(c.to_lowercase());
         }
-        follows_lower_case = c.is_lowercase();
-        spaced.extend(c.to_lowercase());
+        let words = spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        Self(words.map(str::to_owned).collect())
     }
-    spaced.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+
+    fn has(&self, lists: &[&str]) -> bool {
+        self.0.iter().any(|word| is_among(word, lists))
+    }
+
+    /// Whether it has a word that is at odds with success. `can_be_stopped` is false where `cancelled` may be the success.
+    pub(super) fn raise_doubt(&self, can_be_stopped: bool) -> bool {
+        self.has(&[REFUSALS, ERRORS, LOOSE_ENDS])
+            || can_be_stopped && self.has(&[STOPPED_PAYMENTS, RETURNED_PAYMENTS])
+            || self.0.iter().any(|word| is_http_error(word))
+    }
+
+    pub(super) fn leave_it_open(&self) -> bool {
+        self.has(&[LOOSE_ENDS])
+    }
+
+    /// Whether, as a whole, it says that a payment is made or on its way.
+    pub(super) fn say_yes(&self) -> bool {
+        let is_yes =
+            |word: &String| is_among(word, &[SUCCESSES]) || matches!(word.parse::<u16>(), Ok(200..=202));
+        self.0.iter().any(is_yes)
+            && self.0.iter().all(|word| is_yes(word) || is_among(word, &[FILLERS, STAGES]))
+    }
+
+    /// Whether it says only that there was an error, and so leaves the meaning to the error's code.
+    pub(super) fn are_only_an_error(&self) -> bool {
+        self.0.iter().all(|word| is_among(word, &[ERRORS, REFUSALS, FILLERS, REASONS]) || is_http_error(word))
+    }
 }
 
-/// The meaning of a status that plainly says no, for a catalog that does not list it.
+/// The meaning of a status that, as a whole, plainly says no, for a catalog that does not list it. Any word that is
+/// not known to go with a no may reverse it, as in `failed_will_retry`, and a payment taken as failed is paid again.
 pub(crate) fn plain_meaning(status: &str, is_payment: bool) -> Option<Meaning> {
-    if is_payment && has_word(status, RETURNED_PAYMENTS) {
-        return Some(Meaning::Returned);
+    let words = Words::of(status);
+    let noes: &[&str] =
+        if is_payment { &[REFUSALS, STOPPED_PAYMENTS, RETURNED_PAYMENTS] } else { &[REFUSALS] };
+    let goes_with_a_no =
+        |word: &String| is_among(word, noes) || is_among(word, &[FILLERS, REASONS]) || is_reason_code(word);
+    if !words.has(noes) || !words.0.iter().all(goes_with_a_no) {
+        return None;
     }
-    let says_no = has_word(status, REFUSALS) || is_payment && has_word(status, STOPPED_PAYMENTS);
-    says_no.then_some(Meaning::Failed)
+    Some(if words.has(&[RETURNED_PAYMENTS]) { Meaning::Returned } else { Meaning::Failed })
 }
 
-/// Whether a status that the catalog does not list is no acceptance, though it is no plain refusal either.
-pub(super) fn is_doubtful(status: &str) -> bool {
-    has_word(status, DOUBTS)
+/// Where most APIs say how a request went, the likeliest first.
+pub(super) const VERDICT_MEMBERS: [&str; 4] = ["status", "state", "result", "code"];
+
+/// What one of the [`VERDICT_MEMBERS`] says. Some APIs make it an object, as in `{"result": {"code": "declined"}}`.
+pub(super) fn verdicts_in(member: &Value) -> Vec<Words> {
+    let inner = VERDICT_MEMBERS.iter().filter_map(|name| member.get(name));
+    inner
+        .chain([member])
+        .filter_map(scalar)
+        .map(|text| Words::of(&text))
+        .filter(|words| !words.0.is_empty())
+        .collect()
 }
 
 impl States {
@@ -73,7 +144,46 @@ impl States {
             .flat_map(|(list, meaning)| list.iter().map(move |status| (status.as_str(), meaning)))
     }
 
+    /// Adds those statuses of `other` that this does not list.
+    pub(super) fn add_missing(&mut self, other: &Self) {
+        for (status, meaning) in other.all() {
+            let list = match meaning {
+                _ if self.meaning(status).is_some() => continue,
+                Meaning::Pending => &mut self.pending,
+                Meaning::Settled => &mut self.settled,
+                Meaning::Failed => &mut self.failed,
+                Meaning::Returned => &mut self.returned,
+            };
+            list.push(status.to_owned());
+        }
+    }
+
     pub(crate) fn meaning(&self, status: &str) -> Option<Meaning> {
         self.all().find(|(listed, _)| listed.eq_ignore_ascii_case(status)).map(|(_, meaning)| meaning)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_is_a_no_only_as_a_whole() {
+        for (status, expected) in [
+            ("PaymentDeclined", Some(Meaning::Failed)),
+            ("rejected_by_compliance", Some(Meaning::Failed)),
+            ("RETURNED-R01", Some(Meaning::Returned)),
+            ("returned_insufficient_funds", Some(Meaning::Returned)),
+            ("rejected_duplicate", None),
+            ("cancel_failed", None),
+            ("pending_cancelled", None),
+            ("not_rejected", None),
+            ("failed 504", None),
+            ("account_closed", None),
+            ("", None),
+        ] {
+            assert_eq!(plain_meaning(status, true), expected, "{status}");
+        }
+        assert_eq!(plain_meaning("cancelled", false), None);
     }
 }

@@ -54,14 +54,14 @@ pub struct MandateTerms {
 /// no wire after the catalog's rail is changed.
 fn request_form(action: &Action) -> Option<Digest> {
     let money = action.money.as_ref()?;
-    let arguments = [money.source.as_str(), money.payee.as_str(), "amount", "currency"];
+    let arguments = action.input.keys().map(|name| name.as_str()).chain(["amount", "currency"]);
     let terms = action.quote.iter().flat_map(|quote| quote.terms.keys()).map(|term| format!("quote.{term}"));
     let others = ["customer.id", "agent.id", "grant.id", "operation.id", "operation.key"].map(str::to_owned);
-    let slots = arguments.iter().map(|name| format!("args.{name}")).chain(terms).chain(others);
+    let slots = arguments.map(|name| format!("args.{name}")).chain(terms).chain(others);
     let request = action
         .request
         .fill(&slots.fold(Values::default(), |values, slot| values.with(slot.clone(), slot)))?;
-    Some(Digest::of_parts(&[request.hash().as_bytes(), &[money.wire.into()]]))
+    Some(Digest::of_parts(&[request.full_hash().as_bytes(), &[money.wire.into()]]))
 }
 
 /// A payment that an agent asks for, as a mandate weighs it.
@@ -72,7 +72,8 @@ pub(crate) struct Asked<'a> {
     pub(crate) payment: &'a Payment,
     /// What the bank's quote says of the payee today.
     pub(crate) payee_details: Digest,
-    pub(crate) repeat: Option<&'a Repeat>,
+    /// Every other payment like it. The warning names only one, and another may be what stops a mandate.
+    pub(crate) repeats: &'a [Repeat],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,7 +201,7 @@ impl Mandate {
                 "The payee's details have changed since the mandate was signed.",
             ),
             (
-                !asked.repeat.is_some_and(|repeat| repeat.stops_mandate(self.terms.allow_repeats)),
+                !asked.repeats.iter().any(|repeat| repeat.stops_mandate(self.terms.allow_repeats)),
                 "Only the customer can say that they want it again.",
             ),
         ];

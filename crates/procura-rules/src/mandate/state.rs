@@ -8,7 +8,7 @@ use super::survey::{Finding, Findings};
 use super::{Mandate, Payee};
 use crate::decide::check_scope;
 use crate::grant::Grant;
-use crate::limits::Totals;
+use crate::limits::{Limits, Totals};
 use crate::money::Money;
 use crate::{Rules, text};
 
@@ -76,7 +76,7 @@ impl Mandate {
             Some((state, explanation)) => Outlook { state, left_now: nothing, explanation },
             None => Outlook {
                 state: MandateState::InForce,
-                left_now: self.left_now(),
+                left_now: self.payable_now(circumstances),
                 explanation: self.what_is_left(circumstances),
             },
         }
@@ -89,10 +89,33 @@ impl Mandate {
     /// The names of the payees that the bank no longer has, or now describes otherwise.
     fn changed_payees(&self, findings: &Findings) -> Vec<&str> {
         let has_changed = |payee: &&Payee| match self.finding(payee, findings) {
-            Some(Finding::Quoted(details)) => details != payee.details,
+            Some(Finding::Quoted { details, .. }) => details != payee.details,
             finding => finding == Some(Finding::PayeeGone),
         };
         self.terms.payees.iter().filter(has_changed).map(|payee| payee.name.as_str()).collect()
+    }
+
+    /// The lowest fee that the bank quotes for a payee that it still pays.
+    fn least_fee(&self, findings: &Findings) -> Money {
+        let fee = |payee: &Payee| match self.finding(payee, findings) {
+            Some(Finding::Quoted { details, fee }) => {
+                (details == payee.details).then(|| fee.map_or(0, Money::minor_units))
+            }
+            Some(_) => None,
+            None => Some(0),
+        };
+        Money::new(self.terms.payees.iter().filter_map(fee).min().unwrap_or(0), self.terms.budget.currency())
+    }
+
+    /// What its own limits and the agent's leave for today. What is left under the bank's limit for all of a customer's
+    /// agents would tell this one what the others have spent, so that is not counted.
+    fn payable_now(&self, Circumstances { rules, grant, totals, now, .. }: Circumstances<'_>) -> Money {
+        let limits = grant.and_then(|grant| Some(grant.limits?.within(rules.cap(&grant.agent, now))));
+        let periods = limits
+            .into_iter()
+            .flat_map(|limits| [(limits.day, totals.agent.day), (limits.month, totals.agent.month)]);
+        let left = periods.map(|(limit, spent)| limit.minor_units().saturating_sub(spent));
+        Money::new(left.fold(self.left_now().minor_units(), i64::min).max(0), self.terms.budget.currency())
     }
 
     /// What lasts comes before what passes by itself.
@@ -105,6 +128,13 @@ impl Mandate {
 
         if terms.left_in_all(self.usage).minor_units() == 0 {
             return because(MandateState::UsedUp, "It is used up, so the agent must ask you each time.");
+        }
+        let fee = self.least_fee(findings);
+        if terms.left_in_all(self.usage).minor_units() <= fee.minor_units() {
+            let why = format!(
+                "What remains of it does not cover the fee of {fee}, so the agent must ask you each time."
+            );
+            return because(MandateState::UsedUp, &why);
         }
         let Some(grant) = grant.filter(|grant| grant.is_live(now)) else {
             return because(
@@ -144,6 +174,12 @@ impl Mandate {
                 "The payee's details have changed since you signed, so the agent must ask you each time.",
             );
         }
+        if terms.per_payment.minor_units() <= fee.minor_units() {
+            let why = format!(
+                "Its limit for one payment does not cover the fee of {fee}, so the agent must ask you each time."
+            );
+            return because(MandateState::LimitReached, &why);
+        }
         if was_found(Finding::CustomerOnHold) {
             return because(MandateState::Paused, "We have put a hold on your profile. Please contact us.");
         }
@@ -155,8 +191,8 @@ impl Mandate {
                 format!("It starts on {}. Until then the agent must ask you.", text::day(terms.first_day));
             return because(MandateState::NotStarted, &why);
         }
-        let least = Money::new(1, terms.budget.currency());
-        if self.left_now().minor_units() == 0 {
+        let least = Money::new(fee.minor_units().saturating_add(1), terms.budget.currency());
+        if self.left_now().minor_units() < least.minor_units() {
             let why = "Its limit for 7 or 30 days is reached, so for now the agent must ask you each time.";
             return because(MandateState::LimitReached, why);
         }
@@ -172,14 +208,25 @@ impl Mandate {
         None
     }
 
-    fn what_is_left(&self, Circumstances { rules, totals, findings, .. }: Circumstances<'_>) -> String {
+    fn what_is_left(&self, circumstances: Circumstances<'_>) -> String {
+        let Circumstances { rules, totals, findings, .. } = circumstances;
         let terms = &self.terms;
-        let now = self.left_now();
+        let now = self.payable_now(circumstances);
         let in_all = terms.left_in_all(self.usage);
-        let amount = match now == in_all {
-            true => format!("{in_all} is left."),
-            false => format!("{now} is left for now, and {in_all} in all."),
+        let amount = if now == in_all {
+            format!("{in_all} is left.")
+        } else if now == self.left_now() {
+            format!("{now} is left for now, and {in_all} in all.")
+        } else {
+            format!("{now} is left for now under the spending limits on this agent, and {in_all} in all.")
         };
+        let fee = self.least_fee(findings);
+        let fee = (fee.minor_units() > 0).then(|| format!("A fee of {fee} on a payment comes out of that."));
+        let for_all_agents = Limits { payment: now, ..rules.limits.customer };
+        let shared_limit = for_all_agents
+            .check(totals.customer, now)
+            .is_err()
+            .then(|| "Our limit for all of your agents together allows less for now.".to_owned());
         let uses = terms.uses_left(self.usage).map(|uses| format!("Payments left: {uses}."));
         let changed = self.changed_payees(findings);
         let changed = (!changed.is_empty())
@@ -191,7 +238,11 @@ impl Mandate {
         let is_unchecked = terms.payees.iter().any(|payee| self.finding(payee, findings).is_none());
         let unchecked =
             is_unchecked.then(|| "We could not check its account and payees just now.".to_owned());
-        [Some(amount), uses, changed, proof, unchecked].into_iter().flatten().collect::<Vec<_>>().join(" ")
+        [Some(amount), fee, shared_limit, uses, changed, proof, unchecked]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// Its row in `list_mandates`, for the sign-in that came from consent number `sign_in`.

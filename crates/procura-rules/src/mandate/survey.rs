@@ -1,15 +1,17 @@
 //! Asking the bank whether the accounts and payees of standing mandates are still as the customer signed for them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use procura_formats::Digest;
 
-use super::Mandate;
 use super::proposal::sample_payment;
+use super::{Mandate, MandateTerms};
 use crate::bank::{Bank, Customer, Subject, Work};
 use crate::grant::Grant;
+use crate::money::Money;
 use crate::record::{Actors, Entry, Event};
 use crate::{AccountId, Cleared, Code, Name, Refusal, Rules};
 
@@ -24,8 +26,11 @@ pub(super) struct Route {
 /// What the bank says of a [`Route`] today.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
-    /// With the hash of what its quote says of the payee.
-    Quoted(Digest),
+    Quoted {
+        /// The hash of what its quote says of the payee.
+        details: Digest,
+        fee: Option<Money>,
+    },
     PayeeGone,
     AccountGone,
     CustomerOnHold,
@@ -43,6 +48,13 @@ pub struct Survey<'r> {
 pub struct Findings(pub(super) BTreeMap<Route, Finding>);
 
 impl Mandate {
+    /// The amount to ask a quote for. A fee may grow with the amount, so this is no more than it could still pay.
+    fn largest_payment(&self) -> Money {
+        let left = self.left_now();
+        let is_less = (1..self.terms.per_payment.minor_units()).contains(&left.minor_units());
+        if is_less { left } else { self.terms.per_payment }
+    }
+
     pub(super) fn route_to(&self, payee: &str) -> Route {
         Route {
             action: self.terms.action.clone(),
@@ -72,8 +84,11 @@ impl<'r> Survey<'r> {
         now: Timestamp,
     ) -> Option<Self> {
         let mut samples = BTreeMap::new();
+        // Where mandates share a route, the one with least left has the last word, since a fee matters most to that.
+        let mut mandates: Vec<&Mandate> = mandates.iter().collect();
+        mandates.sort_by_key(|mandate| Reverse(mandate.largest_payment().minor_units()));
         for mandate in mandates {
-            let terms = mandate.terms();
+            let terms = &MandateTerms { per_payment: mandate.largest_payment(), ..mandate.terms().clone() };
             // What the catalog or the grant no longer allows is known without asking.
             let Some(action) = rules.catalog.action(terms.action.as_str()) else { continue };
             for payee in &terms.payees {
@@ -92,14 +107,18 @@ impl Work for Survey<'_> {
         let mut findings = Findings::default();
         let mut customer: Option<Arc<Customer>> = None;
         for (route, sample) in self.samples {
-            let details: Result<Digest, Refusal> = async {
+            let quoted: Result<Finding, Refusal> = async {
                 let facts = sample.establish(bank, customer.clone(), self.now).await?;
                 customer = Some(Arc::clone(&facts.customer));
-                Ok(sample.quote(bank, &facts).await?.details(sample.rules, &sample.grant.id))
+                let quoted = sample.quote(bank, &facts).await?;
+                Ok(Finding::Quoted {
+                    details: quoted.details(sample.rules, &sample.grant.id),
+                    fee: quoted.fee,
+                })
             }
             .await;
-            let finding = match details.map_err(|refusal| refusal.code()) {
-                Ok(details) => Finding::Quoted(details),
+            let finding = match quoted.map_err(|refusal| refusal.code()) {
+                Ok(finding) => finding,
                 Err(Code::NotFound) => Finding::PayeeGone,
                 Err(Code::AccountNotGranted) => Finding::AccountGone,
                 Err(Code::CustomerInactive) => Finding::CustomerOnHold,

@@ -7,19 +7,26 @@ use super::{Operation, Payment, Receipt, State};
 use crate::catalog::{AMOUNT, CURRENCY, FEE};
 use crate::money::{Currency, Money};
 
-/// The amounts in the bank's reply. Each is `None` where the bank did not state it.
+/// The amounts in the bank's reply. Each is `None` where the bank did not state it, or it cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charged {
     pub amount: Option<Money>,
     pub fee: Option<Money>,
+    /// Whether the bank stated one that is no exact amount in a known currency.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_amount_unreadable: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fee_unreadable: bool,
 }
 
-/// A payment of which the bank reports more than the customer signed for.
+/// A payment of which the bank reports more than the customer signed for, or a figure that may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Overcharge {
     pub signed: Money,
     /// In the signed currency, so it leaves out whatever the bank reported in another.
     pub taken: Money,
+    /// Whether all that is amiss is a figure that cannot be read.
+    pub is_unreadable: bool,
 }
 
 impl Operation {
@@ -28,24 +35,37 @@ impl Operation {
         let (State::Performed(receipt), Some(payment)) = (&self.state, &self.revision.terms.payment) else {
             return None;
         };
-        let charged = receipt.charged.filter(|charged| payment.is_exceeded_by(*charged))?;
-        Some(Overcharge { signed: payment.debit, taken: payment.taken(charged) })
+        let charged = receipt.charged.filter(|charged| payment.may_be_exceeded_by(*charged))?;
+        let is_unreadable = !payment.is_exceeded_by(charged);
+        Some(Overcharge { signed: payment.debit, taken: payment.taken(charged), is_unreadable })
     }
 }
 
 impl Charged {
     /// These figures, and those of `earlier` where the bank has not stated them again.
     pub(super) fn or(self, earlier: Self) -> Self {
-        Self { amount: self.amount.or(earlier.amount), fee: self.fee.or(earlier.fee) }
+        Self {
+            amount: self.amount.or(earlier.amount),
+            fee: self.fee.or(earlier.fee),
+            is_amount_unreadable: self.amount.is_none()
+                && (self.is_amount_unreadable || earlier.is_amount_unreadable),
+            is_fee_unreadable: self.fee.is_none() && (self.is_fee_unreadable || earlier.is_fee_unreadable),
+        }
+    }
+
+    pub fn has_unreadable(self) -> bool {
+        self.is_amount_unreadable || self.is_fee_unreadable
     }
 
     /// What the bank reported, in words: "8,000.00 USD and a fee of 35.00 USD".
     pub fn in_words(self) -> Option<String> {
-        match (self.amount, self.fee.filter(|fee| fee.minor_units() != 0)) {
-            (Some(amount), Some(fee)) => Some(format!("{amount} and a fee of {fee}")),
-            (Some(amount), None) => Some(amount.to_string()),
-            (None, fee) => fee.map(|fee| format!("a fee of {fee}")),
-        }
+        let parts = [
+            self.amount.map(|amount| amount.to_string()),
+            self.is_amount_unreadable.then(|| "an amount that cannot be read".to_owned()),
+            self.fee.filter(|fee| fee.minor_units() != 0).map(|fee| format!("a fee of {fee}")),
+            self.is_fee_unreadable.then(|| "a fee that cannot be read".to_owned()),
+        ];
+        parts.into_iter().flatten().reduce(|words, part| format!("{words} and {part}"))
     }
 }
 
@@ -66,7 +86,7 @@ impl Payment {
             let member = |name: &str| receipt.result.get(name).and_then(Value::as_str);
             let currency = member(CURRENCY).and_then(Currency::parse).unwrap_or(self.amount.currency());
             let amount = |name: &str| Money::positive(member(name)?, currency).ok();
-            Charged { amount: amount(AMOUNT), fee: amount(FEE) }
+            Charged { amount: amount(AMOUNT), fee: amount(FEE), ..Charged::default() }
         })
     }
 
@@ -95,6 +115,11 @@ impl Payment {
         is_foreign
             || is_larger(Charged { fee: None, ..charged })
             || is_larger(Charged { amount: None, ..charged })
+    }
+
+    /// Whether staff must look into it: a figure that cannot be read may be any amount.
+    pub fn may_be_exceeded_by(&self, charged: Charged) -> bool {
+        charged.has_unreadable() || self.is_exceeded_by(charged)
     }
 
     /// Whether `amount` is one that the customer signed: an instalment, the whole, or the whole with the fee.

@@ -9,7 +9,8 @@
 //!
 //! Some moves lie outside it. A mandate is performed by its signature. An expired operation is proposed again, with
 //! a new revision, when an approval is relayed too late (PAP Operations 6). A performed payment fails if the bank
-//! later rejects it. An outcome that staff settled can be corrected, by them or by the bank.
+//! later rejects it, or is unknown again if it was sent more than once. A failed one is performed if the bank turns out
+//! to have accepted it. Staff can correct the outcome of whatever was sent.
 //!
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
 
@@ -151,6 +152,9 @@ struct Sent {
     /// Format 1 did not keep this.
     #[serde(default)]
     tracking: Option<Box<Tracking>>,
+    /// `None` until the bank has shown that it has a record of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_word: Option<Box<outcome::BankWord>>,
 }
 
 /// Why the customer withdrew from everything that was still to happen.
@@ -273,7 +277,7 @@ impl Operation {
         Self { settled_by_staff: true, ..self }
     }
 
-    /// Whether its outcome rests on the staff's word alone, so that they may correct it.
+    /// Whether its outcome rests on the staff's word alone.
     pub fn is_settled_by_staff(&self) -> bool {
         self.settled_by_staff
     }
@@ -362,6 +366,11 @@ impl Operation {
 
     pub fn declined_at(&self) -> Option<Timestamp> {
         (self.state == State::Declined).then_some(self.changed_at)
+    }
+
+    /// Whether an attempt was ever made, whatever came of it.
+    pub fn was_sent(&self) -> bool {
+        self.sent.is_some()
     }
 
     /// When it went to the bank, if it was or may have been performed.

@@ -1,8 +1,9 @@
 //! What became of an operation that was sent: by the bank's reply, by a look-up, or on the staff's word.
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
-use super::{Operation, Reason, Receipt, State, in_flight_for};
+use super::{Operation, Overcharge, Reason, Receipt, SettlementState, State, in_flight_for};
 use crate::bank::{Enquiry, Heard, News, ReplyFormat, Tracking};
 use crate::limits::DAY;
 use crate::mandate::WEEK;
@@ -10,8 +11,27 @@ use crate::record::{Event, Step, Who};
 use crate::staff::Settlement;
 use crate::{Cleared, Code, Rules, text};
 
-/// How long recovery goes on looking for an operation that staff have settled as failed, in case they were wrong.
-const DOUBT_STAFF_FOR: SignedDuration = WEEK;
+/// How long recovery goes on looking for an operation that has failed, in case staff or the bank's list were wrong.
+const DOUBT_FAILURE_FOR: SignedDuration = WEEK;
+
+/// What the bank's own record of an operation last said. It outlasts a failure and a correction by staff.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct BankWord {
+    is_accepted: bool,
+    reference: Option<String>,
+    status: Option<String>,
+}
+
+impl BankWord {
+    fn of(heard: &Heard) -> Option<Box<Self>> {
+        let (Heard::Accepted(receipt) | Heard::Rejected(receipt)) = heard else { return None };
+        Some(Box::new(Self {
+            is_accepted: matches!(heard, Heard::Accepted(_)),
+            reference: receipt.reference.clone(),
+            status: receipt.bank_status.clone(),
+        }))
+    }
+}
 
 fn failed(description: &str) -> State {
     State::Failed(Reason { code: Code::BankRefused, description: description.to_owned() })
@@ -20,6 +40,15 @@ fn failed(description: &str) -> State {
 impl Receipt {
     /// This receipt with the bank's latest word in it, unless that is nothing new.
     fn updated(&self, latest: Receipt) -> Option<Self> {
+        // A list that lags may show a stage that the operation has left behind.
+        let is_stale = match self.settlement {
+            Some(SettlementState::Returned) => latest.settlement != self.settlement,
+            Some(SettlementState::Settled) => latest.settlement == Some(SettlementState::Pending),
+            Some(SettlementState::Pending) | None => false,
+        };
+        if is_stale {
+            return None;
+        }
         let has_status = latest.bank_status.is_some();
         let updated = Self {
             settlement: if has_status { latest.settlement } else { self.settlement },
@@ -37,53 +66,108 @@ impl Receipt {
             || updated.is_returned() != self.is_returned())
         .then(|| Self { updates: self.updates.saturating_add(1), ..updated })
     }
+
+    /// `latest`, which owes nothing to this receipt, as the next in its series.
+    fn replaced_by(&self, latest: Receipt) -> Self {
+        Self { updates: self.updates.saturating_add(1), ..latest }
+    }
 }
 
 impl Operation {
     /// Takes what the bank said. `None` where that changes nothing.
     pub fn learn(mut self, rules: &Rules, news: News, now: Timestamp) -> Option<Step> {
-        let sent = self.sent.as_mut().filter(|_| news.operation == self.id)?;
-        // A no may be about a resend, which a bank turns down because it has paid the first. So once there has been
-        // more than one attempt, only a no that bears the reference of the accepted one means anything.
-        let was_sent_once = sent.attempts == 1;
+        let before = self.sent.clone().filter(|_| news.operation == self.id)?;
+        let word = BankWord::of(&news.heard);
+        // Staff who corrected an outcome knew what the bank's API said, so saying it again does not undo that. But a
+        // failure lets the agent pay again, so nothing overrules the word that the money has arrived.
+        let is_settled = matches!(&news.heard, Heard::Accepted(receipt) if receipt.settlement == Some(SettlementState::Settled));
+        if self.settled_by_staff && word == before.last_word && !is_settled {
+            return None;
+        }
+        let sent = self.sent.as_mut()?;
+        if matches!(news.heard, Heard::Rejected(_)) {
+            sent.resend_until = None;
+        }
+        sent.last_word = word.or(sent.last_word.take());
+        let Some(state) = self.state_after(news.heard, before.attempts == 1) else {
+            return (self.sent != Some(before)).then(|| self.step(rules, [], now));
+        };
+        self.settled_by_staff = false;
+        Some(self.take_outcome(rules, state, now))
+    }
+
+    /// A no may be about a resend, which a bank turns down because it has paid the first. So no word of the bank's
+    /// fails what was sent more than once.
+    fn state_after(&self, heard: Heard, was_sent_once: bool) -> Option<State> {
         let is_payment = self.revision.terms.payment.is_some();
-        let state = match (&self.state, news.heard) {
-            (State::Performing | State::Unknown, Heard::Accepted(receipt)) => State::Performed(receipt),
+        Some(match (&self.state, heard) {
+            // The bank only says again that the payee does not have the money.
+            (State::Failed(_), Heard::Accepted(receipt))
+                if receipt.settlement == Some(SettlementState::Returned) && !self.settled_by_staff =>
+            {
+                return None;
+            }
+            (State::Performing | State::Unknown | State::Failed(_), Heard::Accepted(receipt)) => {
+                State::Performed(receipt)
+            }
             (State::Performing | State::Unknown, Heard::Rejected(_)) if was_sent_once => {
                 failed("The bank rejected it.")
             }
             (State::Performing | State::Unknown, Heard::Refused(reason)) if was_sent_once => {
                 State::Failed(reason)
             }
-            (State::Unknown, Heard::Rejected(_)) => {
-                sent.resend_until.take()?;
-                return Some(self.step(rules, [], now));
-            }
             (State::Performing, Heard::Unclear) => State::Unknown,
-            // The bank's own word outweighs what staff found.
-            (State::Failed(_), Heard::Accepted(receipt)) if self.settled_by_staff => {
-                State::Performed(receipt)
-            }
             (State::Performed(known), Heard::Accepted(latest)) if self.settled_by_staff => {
-                let first_status = latest.bank_status.clone();
-                State::Performed(Receipt { first_status, updates: known.updates.saturating_add(1), ..latest })
+                State::Performed(known.replaced_by(latest))
+            }
+            // The known reference may be that of a resend, which the bank took at first and will never pay.
+            (State::Performed(known), Heard::Accepted(latest))
+                if !was_sent_once && latest.reference != known.reference =>
+            {
+                let is_final = known.settlement > Some(SettlementState::Pending);
+                if is_final && latest.settlement != Some(SettlementState::Settled) {
+                    return None;
+                }
+                State::Performed(known.replaced_by(latest))
             }
             (State::Performed(known), Heard::Rejected(latest))
                 if !was_sent_once && (known.reference.is_none() || latest.reference != known.reference) =>
             {
                 return None;
             }
-            (State::Performed(_), Heard::Rejected(_)) if is_payment => {
+            (State::Performed(_), Heard::Rejected(_)) if is_payment && was_sent_once => {
                 failed("The bank accepted it at first, and later rejected it.")
             }
+            (State::Performed(_), Heard::Rejected(_)) if is_payment => State::Unknown,
             // An application that is later denied was submitted all the same.
             (State::Performed(known), Heard::Accepted(latest) | Heard::Rejected(latest)) => {
                 State::Performed(known.updated(latest)?)
             }
             _ => return None,
-        };
-        self.settled_by_staff = false;
-        Some(self.take_outcome(rules, state, now))
+        })
+    }
+
+    fn last_word(&self) -> Option<&BankWord> {
+        self.sent.as_ref()?.last_word.as_deref()
+    }
+
+    /// The reference to look it up by, which a failure does not take away.
+    fn last_reference(&self) -> Option<&str> {
+        self.reference().or_else(|| self.last_word()?.reference.as_deref())
+    }
+
+    /// Whether it failed by a refusal of the request itself, so that the bank is not known to have a record of it.
+    fn was_turned_away(&self) -> bool {
+        matches!(self.state, State::Failed(_)) && !self.settled_by_staff && self.last_word().is_none()
+    }
+
+    /// Whether the bank may yet say something that changes its outcome.
+    fn is_worth_asking_about(&self) -> bool {
+        match self.state {
+            State::Unknown | State::Performed(_) => true,
+            State::Failed(_) => self.settled_by_staff || self.revision.terms.payment.is_some(),
+            _ => false,
+        }
     }
 
     fn take_outcome(mut self, rules: &Rules, state: State, now: Timestamp) -> Step {
@@ -98,14 +182,23 @@ impl Operation {
             self.enter(state.clone(), now);
         }
         // Some look-ups can be put together only once the bank has given its reference.
-        let completed = self.tracking_today(rules, self.reference()).and_then(|today| today.find);
+        let completed = self.tracking_today(rules, self.last_reference()).and_then(|today| today.find);
         if let Some(kept) = self.sent.as_mut().and_then(|sent| sent.tracking.as_mut()) {
             kept.find = kept.find.take().or(completed);
         }
-        let overcharged =
-            self.overcharge().filter(|latest| Some(*latest) != overcharge_before).map(|latest| {
-                Event::Overcharged { operation: self.id.clone(), signed: latest.signed, taken: latest.taken }
-            });
+        let is_doubted =
+            matches!(state, State::Failed(_)) && self.is_worth_asking_about() && !self.was_turned_away();
+        if is_doubted && !self.ways_to_find(rules).is_empty() {
+            self.due_at = Some(now + SignedDuration::from_mins(1));
+        }
+        let overcharged = self.overcharge().filter(|latest| Some(*latest) != overcharge_before).map(
+            |Overcharge { signed, taken, is_unreadable }| Event::Overcharged {
+                operation: self.id.clone(),
+                signed,
+                taken,
+                is_unreadable,
+            },
+        );
         let outcome = Event::Outcome { operation: self.id.clone(), state };
         self.step(rules, [outcome].into_iter().chain(overcharged), now)
     }
@@ -123,7 +216,7 @@ impl Operation {
             State::Performed(_) => self.due_at = None,
             State::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
             State::Failed(_) => {
-                self.due_at = Some(now + wait).filter(|at| *at < self.changed_at + DOUBT_STAFF_FOR)
+                self.due_at = Some(now + wait).filter(|at| *at < self.changed_at + DOUBT_FAILURE_FOR)
             }
             // It stays due even when nothing more can be tried, so that it is never quietly forgotten.
             _ => self.due_at = Some(now + wait),
@@ -158,11 +251,15 @@ impl Operation {
     /// grant: it sends nothing, and the customer is owed the answer.
     pub fn enquiry(&self, rules: &Rules, now: Timestamp) -> Option<Cleared<Enquiry>> {
         let ways = self.ways_to_find(rules);
-        let is_open = matches!(self.state, State::Unknown | State::Performed(_)) || self.settled_by_staff;
-        let reference = self.reference().map(str::to_owned);
-        (is_open && !ways.is_empty()).then(|| {
-            let enquiry =
-                Enquiry { operation: self.id.clone(), action: self.action.clone(), reference, ways };
+        (self.is_worth_asking_about() && !ways.is_empty()).then(|| {
+            let enquiry = Enquiry {
+                operation: self.id.clone(),
+                action: self.action.clone(),
+                reference: self.last_reference().map(str::to_owned),
+                was_resent: self.sent.as_ref().is_some_and(|sent| sent.attempts > 1),
+                expects_no_row: self.was_turned_away(),
+                ways,
+            };
             Cleared::new(self.lookup_entry(rules, now), enquiry)
         })
     }
@@ -170,15 +267,23 @@ impl Operation {
     /// Today's way comes second, for a catalog that was changed because its `find` was wrong.
     fn ways_to_find(&self, rules: &Rules) -> Vec<Tracking> {
         let Some(sent) = &self.sent else { return Vec::new() };
-        let kept = sent.tracking.as_deref().cloned();
-        let mut ways: Vec<Tracking> =
-            kept.into_iter().chain(self.tracking_today(rules, self.reference())).collect();
+        let today = self.tracking_today(rules, self.last_reference());
+        let kept = sent.tracking.as_deref().cloned().map(|kept| match &today {
+            Some(today) => Tracking { format: kept.format.mended_by(&today.format), ..kept },
+            None => kept,
+        });
+        let mut ways: Vec<Tracking> = kept.into_iter().chain(today).collect();
         ways.retain(|way| way.find.is_some());
         ways.dedup();
         ways
     }
 
-    /// Staff settle an outcome that the bank's API never confirmed, or correct what they settled before.
+    /// Whether it was sent, and its first attempt is over.
+    pub fn can_be_settled(&self) -> bool {
+        self.was_sent() && self.state != State::Performing
+    }
+
+    /// Staff settle an outcome that the bank's API never confirmed, or correct one that it or they got wrong.
     pub fn settle(
         mut self,
         rules: &Rules,
@@ -186,8 +291,8 @@ impl Operation {
         (outcome, reference): (Settlement, Option<&str>),
         now: Timestamp,
     ) -> Result<Step, &'static str> {
-        let sent = self.sent.as_ref().filter(|_| self.state == State::Unknown || self.settled_by_staff).ok_or(
-            "Its outcome is not unknown, and is not one that staff settled, so there is nothing to settle or correct.",
+        let sent = self.sent.as_ref().filter(|_| self.can_be_settled()).ok_or(
+            "It has not been sent to the bank, or is still on its way, so there is nothing to settle or correct.",
         )?;
         let reference =
             reference.map(|typed| text::line(typed, 255)).filter(|reference| !reference.is_empty());
@@ -198,19 +303,25 @@ impl Operation {
                 );
             }
             (Settlement::Failed, State::Failed(_)) => {
-                return Err("It is settled as failed already, so there is nothing to settle.");
+                return Err("It has failed already, so there is nothing to settle.");
             }
             // The bank could yet accept that attempt, after the customer had been told that nothing was paid.
             (Settlement::Failed, _) if now < sent.last_at + in_flight_for(rules) => {
-                return Err("It has only just been sent again. Wait a minute, and look for it once more.");
+                return Err("It has only just been sent. Wait a minute, and look for it once more.");
             }
             (Settlement::Failed, _) => failed("The bank's staff found that it was not carried out."),
+            (Settlement::Performed, State::Performed(known)) if known.is_returned() => {
+                State::Performed(Receipt {
+                    reference: reference.or_else(|| known.reference.clone()),
+                    bank_status: None,
+                    settlement: None,
+                    ..known.replaced_by(known.clone())
+                })
+            }
             (Settlement::Performed, State::Performed(known))
                 if reference.is_none() || reference == known.reference =>
             {
-                return Err(
-                    "It is settled as performed already. To correct its reference, give the new one.",
-                );
+                return Err("It is performed already. To correct its reference, give the new one.");
             }
             (Settlement::Performed, State::Performed(known)) => State::Performed(Receipt {
                 reference,
@@ -222,9 +333,6 @@ impl Operation {
         self.settled_by_staff = true;
         let settled = self.entry(rules, Event::Settled { operation: self.id.clone(), by: by.clone() }, now);
         let mut step = self.take_outcome(rules, state, now);
-        if outcome == Settlement::Failed && !step.operation.ways_to_find(rules).is_empty() {
-            step.operation.due_at = Some(now + SignedDuration::from_mins(1));
-        }
         step.entries.insert(0, settled);
         Ok(step)
     }

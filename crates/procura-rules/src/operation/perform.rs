@@ -9,8 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
 use super::terms::request_for;
-use super::{Draft, Operation, Reason, Repeat, RepeatKind, Sent, State, Terms, in_flight_for};
-use crate::bank::{Attempt, Bank, BankRequest, Quoted, ReplyFormat, Subject, Work};
+use super::{Draft, Operation, Reason, Repeat, Sent, State, Terms, in_flight_for};
+use crate::bank::{
+    Attempt, Audience, Bank, BankRequest, Customer, Facts, Quoted, ReplyFormat, Subject, Work,
+};
 use crate::catalog::{Action, Approval};
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
@@ -32,8 +34,8 @@ pub struct Fresh {
     pub(crate) grant: Arc<Grant>,
     pub(crate) epoch: Epoch,
     pub(crate) fingerprint: Digest,
+    pub(crate) customer: Arc<Customer>,
     pub(crate) quoted: Quoted,
-    pub(crate) asked_at: Timestamp,
 }
 
 /// The customer's other operations, as far as they bear on sending one. It is read under the customer's lock.
@@ -63,14 +65,21 @@ pub struct Recheck<'r> {
     operation: Operation,
     epoch: Epoch,
     /// With this, only the fraud system is left to ask.
-    fresh: Option<Quoted>,
+    fresh: Option<Found>,
     now: Timestamp,
+}
+
+/// What the look-ups before an attempt found.
+#[derive(Debug)]
+struct Found {
+    customer: Arc<Customer>,
+    quoted: Quoted,
 }
 
 #[derive(Debug)]
 pub struct Rechecked<'r> {
     recheck: Recheck<'r>,
-    quoted: Result<Quoted, Refusal>,
+    found: Result<Found, Refusal>,
 }
 
 #[derive(Debug)]
@@ -141,12 +150,12 @@ impl Operation {
         };
         let fresh = fresh.filter(|fresh| {
             (&fresh.grant.id, fresh.fingerprint) == (&self.grant, self.fingerprint)
-                && now < fresh.asked_at + FRESH_FOR
+                && now < fresh.customer.read_at() + FRESH_FOR
         });
         let recheck = Recheck { subject, operation: self.clone(), epoch, fresh: None, now };
-        match fresh.map(|fresh| fresh.quoted) {
-            Some(quoted) if rules.catalog.customer().screen.is_none() => {
-                Prepared::Ready(Box::new(Rechecked { recheck, quoted: Ok(quoted) }))
+        match fresh.map(|Fresh { customer, quoted, .. }| Found { customer, quoted }) {
+            Some(found) if rules.catalog.customer().screen.is_none() => {
+                Prepared::Ready(Box::new(Rechecked { recheck, found: Ok(found) }))
             }
             fresh => {
                 let entry = self.lookup_entry(rules, now).relying_on(Some(rules.seen(epoch)));
@@ -203,15 +212,16 @@ impl<'r> Work for Recheck<'r> {
 
     async fn run(mut self, bank: &impl Bank) -> Rechecked<'r> {
         let fresh = self.fresh.take();
-        let quoted = async {
-            if let Some(quoted) = fresh {
-                return self.subject.screen(bank, &self.operation).await.map(|()| quoted);
+        let found = async {
+            if let Some(found) = fresh {
+                return self.subject.screen(bank, &self.operation).await.map(|()| found);
             }
             let facts = self.subject.establish(bank, None, self.now).await?;
             self.subject.screen(bank, &self.operation).await?;
-            self.subject.quote(bank, &facts).await
+            let quoted = self.subject.quote(bank, &facts).await?;
+            Ok(Found { customer: facts.customer, quoted })
         };
-        Rechecked { quoted: quoted.await, recheck: self }
+        Rechecked { found: found.await, recheck: self }
     }
 }
 
@@ -241,7 +251,7 @@ impl<'r> Rechecked<'r> {
         let Recheck { subject, epoch, .. } = &self.recheck;
         let Subject { rules, action, grant, .. } = subject;
         grant.check_live(now)?;
-        let quoted = self.quoted.as_ref().map_err(Clone::clone)?;
+        let Found { customer, quoted } = self.found.as_ref().map_err(Clone::clone)?;
         operation.grant_version = grant.version;
         let terms = Terms::new(subject, quoted, &operation.id)?;
         let is_as_signed = terms.offers_same_as(&operation.revision.terms);
@@ -252,7 +262,7 @@ impl<'r> Rechecked<'r> {
             let request = sent.request.clone().filter(|_| is_as_signed && is_remembered);
             let request =
                 request.ok_or_else(|| Refusal::new(Code::OperationCancelled, "Its terms have changed."))?;
-            return Ok(self.launch(operation, sent, request, now));
+            return Ok(self.launch(operation, sent, request, customer, now));
         }
 
         let totals = recent.totals;
@@ -269,8 +279,9 @@ impl<'r> Rechecked<'r> {
         // in the commit that approved this one.
         let repeat = Repeat::among(&recent.similar, &operation.id, now);
         let is_unwarned = operation.under.is_none()
-            && operation.revision.terms.repeat.is_none()
-            && repeat.as_ref().is_some_and(|repeat| repeat.kind != RepeatKind::Waiting);
+            && repeat
+                .as_ref()
+                .is_some_and(|repeat| repeat.is_news_after(operation.revision.terms.repeat.as_ref()));
         if !is_as_signed || is_unproven || has_lapsed || is_unwarned {
             if action.approval() == Approval::None && operation.revision.number >= MAX_UNAPPROVED_REVISIONS {
                 return Err(Refusal::new(
@@ -284,7 +295,7 @@ impl<'r> Rechecked<'r> {
         }
         operation.enter(State::Performing, now);
         let (sent, request) = first_sending(subject, &operation, quoted, now)?;
-        Ok(self.launch(operation, sent, request, now))
+        Ok(self.launch(operation, sent, request, customer, now))
     }
 
     /// Counts one more attempt, and makes its record.
@@ -293,9 +304,10 @@ impl<'r> Rechecked<'r> {
         mut operation: Operation,
         mut sent: Sent,
         request: BankRequest,
+        customer: &Arc<Customer>,
         now: Timestamp,
     ) -> Start<'r> {
-        let Recheck { subject: Subject { rules, name, action, .. }, epoch, .. } = &self.recheck;
+        let Recheck { subject: Subject { rules, name, action, grant, .. }, epoch, .. } = &self.recheck;
         (sent.attempts, sent.last_at) = (sent.attempts.saturating_add(1), now);
         let event = Event::Attempt {
             operation: operation.id.clone(),
@@ -308,14 +320,21 @@ impl<'r> Rechecked<'r> {
             operation.proving.proof.clone().filter(|proof| sent.attempts == 1 && proof.identifies(rules));
         let identified =
             identified.map(|proof| Event::Identification { operation: operation.id.clone(), proof });
+        let today = ReplyFormat::of(action, rules.catalog.amounts(action));
         let format = match &sent.tracking {
-            Some(kept) => kept.format.clone(),
-            None => ReplyFormat::of(action, rules.catalog.amounts(action)),
+            Some(kept) => kept.format.clone().mended_by(&today),
+            None => today,
         };
         operation.sent = Some(sent);
         operation.due_at = Some(now + in_flight_for(rules));
 
-        let attempt = Attempt { operation: operation.id.clone(), action: name, format, request };
+        let audience = Audience {
+            rules,
+            grant: Arc::clone(grant),
+            facts: Facts { customer: Arc::clone(customer) },
+            is_confined: rules.catalog.is_confined(action, &action.request),
+        };
+        let attempt = Attempt { operation: operation.id.clone(), action: name, format, request, audience };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
         Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt }))
     }
@@ -338,6 +357,7 @@ fn first_sending(
         attempts: 0,
         resend_until: remembered.map(|end| end.min(mandate_ends)),
         tracking: operation.tracking_today(subject.rules, None).map(Box::new),
+        last_word: None,
     };
     Ok((sent, request))
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Operation, State};
 use crate::Rules;
+use crate::money::Money;
 use crate::record::{Event, Step};
 
 impl Operation {
@@ -35,8 +36,8 @@ impl Step {
             "mandate_id": operation.mandate(),
             "reference": receipt.reference,
             "reported": receipt.charged.map(|charged| json!({
-                "amount": charged.amount.map(|amount| amount.to_string()),
-                "fee": charged.fee.map(|fee| fee.to_string()),
+                "amount": reported(charged.amount, charged.is_amount_unreadable),
+                "fee": reported(charged.fee, charged.is_fee_unreadable),
             })),
         }))
     }
@@ -47,4 +48,8 @@ impl Step {
         self.operation.signed_receipt = Some(jws);
         self
     }
+}
+
+fn reported(figure: Option<Money>, is_unreadable: bool) -> Option<String> {
+    if is_unreadable { Some("unreadable".to_owned()) } else { figure.map(|figure| figure.to_string()) }
 }

@@ -19,8 +19,8 @@ use crate::text::moment;
 pub enum RepeatKind {
     /// It waits for approval, so nothing has been paid.
     Waiting,
-    Performed,
     Declined,
+    Performed,
     /// It is approved, with the bank, or of unknown outcome.
     Unconfirmed,
 }
@@ -34,7 +34,7 @@ pub struct Repeat {
 }
 
 impl RepeatKind {
-    const ALL: [Self; 4] = [Self::Waiting, Self::Performed, Self::Declined, Self::Unconfirmed];
+    const ALL: [Self; 4] = [Self::Waiting, Self::Declined, Self::Performed, Self::Unconfirmed];
 
     fn as_str(self) -> &'static str {
         match self {
@@ -79,14 +79,31 @@ impl Repeat {
     /// The label of the line that warns of it, among the terms that the customer signs.
     pub const LABEL: &str = "Looks like a repeat";
 
-    /// The one of `similar`, other than `own`, that most needs the customer's attention. `similar` are what the store
-    /// holds under a payment's repeat keys.
-    pub(crate) fn among(similar: &[Operation], own: &OperationId, now: Timestamp) -> Option<Self> {
+    /// Each of `similar`, other than `own`, that still matters. `similar` are what the store holds under a payment's
+    /// repeat keys.
+    pub(crate) fn all_among(similar: &[Operation], own: &OperationId, now: Timestamp) -> Vec<Self> {
         let repeat = |other: &Operation| {
             let (kind, _) = other.repeat_kind().filter(|(_, until)| now < *until && other.id != *own)?;
             Some(Self { of: other.id.clone(), kind, asked_at: other.created_at })
         };
-        similar.iter().filter_map(repeat).max_by_key(|repeat| (repeat.kind, repeat.asked_at))
+        similar.iter().filter_map(repeat).collect()
+    }
+
+    /// The one that most needs the customer's attention.
+    pub(crate) fn among(similar: &[Operation], own: &OperationId, now: Timestamp) -> Option<Self> {
+        Self::all_among(similar, own, now).into_iter().max_by_key(|repeat| (repeat.kind, repeat.asked_at))
+    }
+
+    /// Whether a customer who signed with the warning `signed` must be asked again. Every warning but that of a decline
+    /// says that they may pay twice.
+    pub(super) fn is_news_after(&self, signed: Option<&Self>) -> bool {
+        match self.kind {
+            RepeatKind::Waiting => false,
+            RepeatKind::Declined => signed.is_none(),
+            RepeatKind::Performed | RepeatKind::Unconfirmed => {
+                signed.is_none_or(|signed| signed.kind == RepeatKind::Declined)
+            }
+        }
     }
 
     /// Whether a mandate must leave the payment to the customer. None overrules their own no, or pays while the

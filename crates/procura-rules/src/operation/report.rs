@@ -58,6 +58,10 @@ impl Operation {
                     (None, _) if self.revision.terms.payment.is_some() && receipt.is_returned() => {
                         "The bank accepted it, and it has since come back: the payee does not have the money. Tell the customer."
                     }
+                    (None, _) if self.overcharge().is_some_and(|overcharge| overcharge.is_unreadable) => {
+                        "The bank accepted it, but what it reports to have taken cannot be read, and its staff have been alerted. \
+                         Tell the customer to check their statement."
+                    }
                     (None, _) if self.overcharge().is_some() => {
                         "The bank reports that it took more than the customer approved, and its staff have been alerted. Tell \
                          the customer to check their statement and contact the bank."

@@ -44,8 +44,8 @@ fn is_zero(count: &u32) -> bool {
     *count == 0
 }
 
-/// How far an operation that the bank accepted has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How far an operation that the bank accepted has got, in the order of the stages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SettlementState {
     Pending,

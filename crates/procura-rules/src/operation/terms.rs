@@ -62,9 +62,7 @@ impl Terms {
         let offer_hash = Digest::of_parts(&[
             id.as_str().as_bytes(),
             raw.to_string().as_bytes(),
-            request.service.as_bytes(),
-            serde_json::json!(request.headers).to_string().as_bytes(),
-            request.hash().as_bytes(),
+            request.full_hash().as_bytes(),
         ]);
         Self::put_together(subject, quoted, offer_hash).ok_or_else(Refusal::bank_unavailable)
     }

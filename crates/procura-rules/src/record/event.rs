@@ -158,6 +158,9 @@ pub enum Event {
         operation: OperationId,
         signed: Money,
         taken: Money,
+        /// Whether all that is amiss is a figure that cannot be read, and so may be more.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_unreadable: bool,
     },
     /// The bank is about to be told of something that concerns the customer's security.
     Alert {

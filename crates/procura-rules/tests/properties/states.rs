@@ -165,7 +165,10 @@ proptest! {
             let before = run.status();
             run.make(step);
             let after = run.status();
-            prop_assert!(before == after || successors(before).contains(&after), "{before:?} to {after:?} by {step:?}");
+            let is_correction = matches!((before, after), (Performed, Failed) | (Failed, Performed))
+                && !run.attempts.is_empty()
+                && (matches!(step, Move::Settle(_)) || after == Performed && matches!(step, Move::Learn));
+            prop_assert!(before == after || is_correction || successors(before).contains(&after), "{before:?} to {after:?} by {step:?}");
             // This bank only ever refuses an attempt, which proves nothing about another.
             let may_fail = run.attempts.len() <= 1 && (before != Unknown || matches!(step, Move::Learn)) || matches!(step, Move::Settle(_));
             prop_assert!(before == after || after != Failed || may_fail, "{before:?} to failed by {step:?}");

@@ -6,10 +6,12 @@ use serde_json::json;
 use crate::bank_api::Relay;
 use crate::mandates::{keyed, limits};
 use crate::process::Served;
-use crate::untidy_bank::{LOOK_UPS, OUTCOME, PAYMENTS, answer, key_in, latest, set_outcome};
+use crate::untidy_bank::{LOOK_UPS, OUTCOME, PAYMENTS, answer, key_in, latest, list, set_outcome};
 use crate::world::{Backend, NEEDS_APPROVAL, Pair, World, eventually, payment};
 
 on_both_stores!(
+    a_mandate_stops_when_a_header_changes,
+    a_status_that_is_listed_later_gets_its_meaning,
     nothing_is_resent_once_the_bank_is_said_to_forget_keys,
     an_operation_is_found_and_reported_under_any_new_names,
     a_find_that_was_wrong_can_be_mended,
@@ -166,4 +168,31 @@ async fn a_new_default_does_not_make_a_retry_another_request(store: Backend) {
     assert_eq!(pair.call("pay_payee", &other).await.error(), "idempotency_key_reused");
     assert_eq!(pair.call("pay_payee", &keyed("6.00")).await.at("/status"), "performed");
     assert_eq!((bench.world.paid().len(), bench.world.asked_bank("POST /v1/appointments")), (3, 1));
+}
+
+async fn a_mandate_stops_when_a_header_changes(store: Backend) {
+    let mut bench = Bench::start(store, OUTCOME).await;
+    let pair = bench.pair.clone();
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50" }))).await).await;
+    let headers = "request.headers = { ";
+    bench
+        .restart(|world, _| world.edit("catalog.toml", headers, &format!("{headers}X-Rail = \"wire\", ")))
+        .await;
+    assert_eq!(pair.call("pay_payee", &keyed("5.00")).await.error(), NEEDS_APPROVAL);
+    assert_eq!(pair.call("list_mandates", &json!({})).await.at("/data/0/state"), "not_allowed");
+}
+
+async fn a_status_that_is_listed_later_gets_its_meaning(store: Backend) {
+    let states = OUTCOME.lines().find(|line| line.starts_with("states")).unwrap();
+    let mut bench = Bench::start(store, &OUTCOME.replace(&format!("{states}\n"), "")).await;
+    bench.bank.answer(PAYMENTS, 200, &[], r#"{"id": "p", "status": "received"}"#);
+    let asked = bench.pair.pay(&keyed("80.00")).await;
+    assert_eq!(bench.pair.status(&asked).await, "performed");
+    bench
+        .restart(|world, bank| {
+            set_outcome(world, &OUTCOME.replace("\"dropped\"", "\"received\""));
+            list(bank, &[("p", "received")]);
+        })
+        .await;
+    assert_eq!(bench.pair.status(&asked).await, "failed");
 }

@@ -367,6 +367,8 @@ async fn no_key_is_stored_when_the_notice_gets_an_error_in_a_200(store: Backend)
     for (reply, cause) in [
         ("<html>Down for maintenance</html>", "one that is not JSON"),
         (r#"{"error": {"code": "mailer_down"}}"#, "answered 200 with an error in the body"),
+        (r#"{"status": "failed", "message": "SMS gateway down"}"#, "with a status that is no success"),
+        (r#"{"status": "TIMEOUT"}"#, "with a status that is no success"),
     ] {
         host.put("/v1/notices", reply);
         let page = browser.press(&account, "Add a passkey").await.unwrap();

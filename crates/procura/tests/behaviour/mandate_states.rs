@@ -1,13 +1,17 @@
 //! Pages and agents are told whether a mandate can really pay.
 
+use procura_rules::money::Money;
 use procura_rules::text::{day, day_of};
 use procura_sandbox::bank::{AccountChange, PayeeChange};
 use serde_json::{Value, json};
 
+use crate::bank_api::Relay;
 use crate::mandates::{keyed, limits, mandated};
 use crate::world::{ALL_SCOPES, Backend, Pair, World};
 
 on_both_stores!(
+    what_is_left_must_cover_the_fee,
+    what_is_left_is_within_the_agents_own_limits,
     a_mandate_that_is_used_up_or_has_not_started_says_so,
     so_does_one_whose_sign_in_is_gone,
     so_does_one_whose_account_or_payee_has_changed,
@@ -92,4 +96,35 @@ async fn so_does_one_whose_account_or_payee_has_changed(store: Backend) {
 async fn so_does_one_for_a_wire_that_needs_id(store: Backend) {
     let (_world, pair) = mandated(store, json!({ "budget": "290", "action": "send_wire" })).await;
     is_shown_as(&pair, "needs_proof", "You must first prove who you are").await;
+}
+
+async fn what_is_left_must_cover_the_fee(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let bank = Relay::start(&world, "").await;
+    world.start_node().await;
+    let quote = json!({ "payee_name": "Corner Grocer", "account_number": "1111114821", "fee": 100 });
+    bank.answer("GET /v1/quotes", 200, &[], &quote.to_string());
+    let pair = world.connect("cust-1001").await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "100.00" }))).await).await;
+    is_shown_as(&pair, "in_force", "A fee of 1.00 USD").await;
+    assert_eq!(pair.call("pay_payee", &keyed("98.50")).await.at("/status"), "performed");
+    is_shown_as(&pair, "used_up", "does not cover the fee of 1.00 USD").await;
+}
+
+async fn what_is_left_is_within_the_agents_own_limits(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let grants = world.read().await.open_grants(&"cust-1001".to_owned().try_into().unwrap()).await.unwrap();
+    let a_day = grants[0].limits.unwrap().day;
+    pair.approve(
+        &pair
+            .propose("propose_mandate", &limits(&json!({ "budget": "9000.00", "per_payment": "100.00" })))
+            .await,
+    )
+    .await;
+    assert_eq!(pair.call("pay_payee", &keyed("88.50")).await.at("/status"), "performed");
+    let left = Money::new(a_day.minor_units() - 8850, a_day.currency());
+    let words =
+        format!("{left} is left for now under the spending limits on this agent, and 8,911.50 USD in all");
+    assert_eq!(is_shown_as(&pair, "in_force", &words).await["left_now"], left.decimal());
 }

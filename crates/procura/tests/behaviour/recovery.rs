@@ -16,6 +16,7 @@ use crate::untidy_bank::{LOOK_UPS, PAYMENTS, answer, key_in, stalled};
 use crate::world::{Backend, World, eventually, with};
 
 on_both_stores!(
+    staff_see_a_damaged_operation_of_unknown_outcome,
     a_damaged_operation_is_logged_and_holds_up_nothing,
     a_backlog_of_slow_look_ups_starves_nobody
 );
@@ -85,4 +86,22 @@ async fn a_backlog_of_slow_look_ups_starves_nobody(store: Backend) {
     asked_about.sort();
     asked_about.dedup();
     assert!(asked_about.len() < 32, "one customer took {} places", asked_about.len());
+}
+
+async fn staff_see_a_damaged_operation_of_unknown_outcome(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    let asked = pair.pay(&keyed("1.00")).await;
+    let id = asked.at("/approval/operation_id");
+    // Recovery may have it in hand, and then stores it whole again.
+    eventually("it was listed", async || {
+        world.sql(&format!("UPDATE operations SET body = '{{' WHERE id = '{id}'")).await;
+        let status = world.command("status");
+        status.contains("Unknown outcomes: 1") && status.contains(&format!("{id} cannot be read"))
+    })
+    .await;
+    assert_eq!(world.api("viewer").get("overview").await.body["unreadable"], json!([id]));
+    let page = world.staff_page(&world.desk("viewer"), "/").await.text();
+    assert!(page.contains(id) && !page.contains("No outcome is unknown"), "{page}");
 }

@@ -13,6 +13,8 @@ use crate::untidy_bank::{PAYMENTS, stalled};
 use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, Pair, World, eventually, payment, with};
 
 on_both_stores!(
+    a_decline_does_not_hide_that_it_was_paid,
+    a_signature_that_was_warned_only_of_a_decline_does_not_pay_twice,
     a_mandate_does_not_pay_again_under_a_new_key_or_memo,
     nor_while_the_bank_is_slow,
     nor_after_an_unknown_outcome_or_a_decline,
@@ -213,4 +215,28 @@ async fn past_that_limit_a_relayed_approval_must_be_signed(store: Backend) {
     let asked = pair.propose("cancel_appointment", &json!({ "appointment": booked.at("/result/id") })).await;
     pair.approve(&asked).await;
     eventually("it was cancelled", async || pair.status(&asked).await == "performed").await;
+}
+
+async fn a_decline_does_not_hide_that_it_was_paid(store: Backend) {
+    let (world, pair) = mandated(store, json!({ "budget": "2000", "allow_repeats": true })).await;
+    decline(&pair, &pair.propose("send_wire", &keyed("900.00")).await).await;
+    pair.approve(&is_put_to_the_customer(&pair, &keyed("900.00"), "You declined").await).await;
+    // The mandate would repeat what was performed, but the decline still stops it.
+    let third = is_put_to_the_customer(&pair, &keyed("900.00"), "has been made already").await;
+    assert!(third.at("/approval/warning").contains("was performed"), "{third:?}");
+    assert_eq!(world.paid(), ["900.00"]);
+}
+
+async fn a_signature_that_was_warned_only_of_a_decline_does_not_pay_twice(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let declined = pair.propose("pay_payee", &keyed("80.00")).await;
+    decline(&pair, &declined).await;
+    let first = is_put_to_the_customer(&pair, &keyed("80.00"), "You declined").await;
+    let signature = pair.signature(&first).await;
+    pair.pay(&keyed("80.00")).await;
+
+    let page = pair.customer.submit(&signature).await.unwrap().text();
+    assert!(page.contains("has been made already"), "{page}");
+    assert_eq!((pair.status(&first).await.as_str(), world.paid().len()), ("proposed", 1));
 }

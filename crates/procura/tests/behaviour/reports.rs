@@ -13,9 +13,12 @@ use serde_json::{Value, json};
 use crate::bank_api::Relay;
 use crate::evidence::{Evidence, id_of};
 use crate::mandates::{keyed, limits};
+use crate::untidy_bank::list;
 use crate::world::{ALL_SCOPES, Backend, Pair, World, payment};
 
 on_both_stores!(
+    figures_in_another_form_are_read_or_said_to_be_unreadable,
+    a_failed_payment_is_asked_about_before_a_dispute_is_shown,
     done_is_what_the_bank_reported,
     the_limits_count_what_was_really_taken,
     staff_correct_their_own_settlement_on_the_record,
@@ -141,12 +144,12 @@ async fn staff_correct_their_own_settlement_on_the_record(store: Backend) {
     api.act("settle", json!({ "operation": id, "outcome": "failed", "reason": "Another customer's" })).await;
     assert_eq!(world.command("log staff").matches("was corrected").count(), 3);
 
-    // The bank's own word outweighs them all, and is not the staff's to correct.
+    // The bank's own word outweighs them all.
     let row = json!({ "id": "pay-9", "idempotency_key": id, "status": "settled", "amount": 1000 });
     relay.answer("GET /v1/payments", 200, &[], &json!({ "data": [row] }).to_string());
     let (finding, reasons) = world.evidence(&paid).await.finding();
     assert!(finding == Finding::Signed && !reasons.contains("what the bank's staff found"), "{reasons}");
-    assert!(world.staff_page(&desk, &path).await.form("Correct the outcome").is_err());
+    assert!(world.staff_page(&desk, &path).await.form("Correct the outcome").is_ok());
     world.office().await.audit(|_, _| {}).await.unwrap();
 }
 
@@ -347,4 +350,69 @@ async fn hidden_characters_reach_staff_only_as_escapes(store: Backend) {
     let (succeeded, said) =
         world.cli(&["dispute", "export", id_of(&paid).as_str(), "--out", "/dev/null/\u{202E}"]);
     assert!(!succeeded && is_clean(&said), "{said}");
+}
+
+async fn figures_in_another_form_are_read_or_said_to_be_unreadable(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let relay = Relay::start(&world, "").await;
+    world.edit(
+        "catalog.toml",
+        "[actions.pay_payee]\n",
+        "[actions.pay_payee]\namount_format = \"decimal-string\"\n",
+    );
+    world.start_node().await;
+    let first = world.connect("cust-1001").await;
+    let quote = json!({ "payee_name": "Corner Grocer", "account_number": "1111114821", "fee": "0.00" });
+    let unreadable = "The bank's systems reported an amount that cannot be read";
+    // The largest comes last, since it uses up the bank's limit for this customer.
+    let cases = [
+        (json!({ "amount": 80, "currency": 840 }), "80.00 USD, as", false),
+        (json!({ "amount": "8000.005" }), unreadable, true),
+        (json!({ "amount": "80.00", "currency": "dollars" }), unreadable, true),
+        (
+            json!({ "amount": "80.00", "fee": "some" }),
+            "The bank's systems reported 80.00 USD and a fee that cannot",
+            true,
+        ),
+        (json!({ "amount": "80.00", "fee": 35 }), "80.00 USD and a fee of 35.00 USD", true),
+        (json!({ "amount": "80.00", "currency": "978" }), "80.00 EUR", true),
+        (json!({ "amount": "80.00", "currency": { "code": "EUR" } }), "80.00 EUR", true),
+        (json!({ "amount": "80.00", "currency_code": "EUR" }), "80.00 EUR", true),
+        (json!({ "amount": { "value": "90.00", "currency": "USD" } }), "90.00 USD", true),
+        (json!({ "amount": "1,000.00" }), "1,000.00 USD", true),
+        (json!({ "amount": 8000 }), "8,000.00 USD", true),
+    ];
+    for (number, (mut figures, stated, alerts)) in cases.into_iter().enumerate() {
+        let pair = world.another_agent(&first).await;
+        figures["id"] = json!(format!("pay-{number}"));
+        figures["status"] = json!("submitted");
+        let quote = quote.to_string();
+        relay.play(move |seen| match seen.line.starts_with("GET /v1/quotes") {
+            true => Some(quote.clone().into_response()),
+            false => seen.line.starts_with("POST /v1/payments").then(|| figures.to_string().into_response()),
+        });
+        let paid = pair.pay(&payment("80.00")).await;
+        let done = done(&world.evidence(&paid).await);
+        assert!(done[2].starts_with(stated), "{stated}: {done:?}");
+        let overview = world.api("viewer").get("overview").await.body["overcharged"].to_string();
+        assert_eq!(overview.contains(id_of(&paid).as_str()), alerts, "{stated}");
+    }
+}
+
+async fn a_failed_payment_is_asked_about_before_a_dispute_is_shown(store: Backend) {
+    let (world, relay) = relayed(store).await;
+    let pair = world.connect("cust-1001").await;
+    relay.answer("POST /v1/payments", 422, &[], "{}");
+    let paid = pair.pay(&payment("80.00")).await;
+    let opened =
+        world.api("administrator").act("open_dispute", json!({ "operations": [id_of(&paid)] })).await;
+    let show = || world.command(&format!("dispute show {}", opened.at("/dispute")));
+    assert!(!show().contains("could not be asked"), "the bank has no row for it, as expected");
+
+    relay.answer("GET /v1/payments", 500, &[], "{}");
+    assert!(show().contains("could not be asked"));
+    assert!(world.evidence(&paid).await.finding().1.contains("could not be asked"));
+    list(&relay, &[("p", "settled")]);
+    assert!(show().contains("bears $80.00"), "{}", show());
+    assert_eq!(world.evidence(&paid).await.finding().0, Finding::Signed);
 }

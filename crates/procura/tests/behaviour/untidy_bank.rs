@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::bank_api::{Relay, Seen};
 use crate::mandates::{keyed, limits};
 use crate::webhooks;
-use crate::world::{Backend, Pair, World, eventually, with};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, with};
 
 on_both_stores!(
     only_a_reply_with_what_the_catalog_declares_is_an_acceptance,
@@ -24,6 +24,13 @@ on_both_stores!(
     more_than_was_signed_counts_and_alerts_the_bank,
     an_outcome_that_staff_got_wrong_is_corrected,
     a_payees_name_cannot_pose_as_the_summary,
+    without_states_only_a_word_of_success_is_an_acceptance,
+    without_a_status_the_usual_members_are_read,
+    a_resend_that_is_rejected_later_does_not_hide_the_payment,
+    a_stale_rejection_is_put_right_without_anybody_asking,
+    a_payment_never_goes_back_to_an_earlier_stage,
+    staff_correct_what_the_bank_got_wrong,
+    a_writes_result_has_nothing_of_an_unticked_account,
 );
 
 pub(crate) const PAYMENTS: &str = "POST /v1/payments";
@@ -102,6 +109,15 @@ async fn only_a_reply_with_what_the_catalog_declares_is_an_acceptance(store: Bac
         (200, r#"{"id": "err-7", "code": "e42"}"#, "unknown"),
         (200, r#"{"id": "p", "status": "held_for_review"}"#, "unknown"),
         (200, r#"{"id": "", "status": "posted"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "REJECTED_INSUFFICIENT_FUNDS"}"#, "failed"),
+        (200, r#"{"id": "p", "status": "TIMEOUT_FAILURE"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "failed_will_retry"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "failed", "code": "upstream_timeout"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "posted_insufficient_funds_overdraft"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "submitted", "success": false}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "submitted", "error": "limit exceeded"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "submitted", "code": "insufficient_funds"}"#, "unknown"),
+        (200, r#"{"id": "p", "status": "came_back", "code": "insufficient_funds"}"#, "performed"),
         (200, "<html>Back soon</html>", "unknown"),
         (204, "", "unknown"),
     ];
@@ -283,7 +299,12 @@ async fn an_outcome_that_staff_got_wrong_is_corrected(store: Backend) {
     bank.answer(LOOK_UPS, 200, &[], &rows.to_string());
     world.advance("2m");
     eventually("it was found", async || left(&pair).await == "200.00").await;
-    assert!(!settle(&by_the_bank, "failed", None).await, "the bank's own word stands");
+    assert!(settle(&by_the_bank, "failed", None).await);
+    assert_eq!(
+        latest(&pair, &by_the_bank).await.at("/status"),
+        "performed",
+        "the bank says that it is settled"
+    );
     world.command("log verify");
 }
 
@@ -303,4 +324,175 @@ async fn a_payees_name_cannot_pose_as_the_summary(store: Backend) {
         asked.at("/approval/summary").starts_with(&format!("Let this agent pay {quoted} from ")),
         "{asked:?}"
     );
+}
+
+async fn without_states_only_a_word_of_success_is_an_acceptance(store: Backend) {
+    let (_world, bank, pair) =
+        start(store, "remembers_key = \"5m\"\nreference = \"id\"\nstatus = \"status\"").await;
+    let statuses = [
+        ("failed", json!(["fail", "reject", "decline", "NSF"])),
+        ("unknown", json!(["NOK", "unauthorized", "unpaid", "limit_exceeded", false, 402, "Z9"])),
+        (
+            "performed",
+            json!(["queued", "PAID", "pending_approval", "AcceptedSettlementInProcess", true, 201]),
+        ),
+    ];
+    let mut bodies = Vec::new();
+    for (expected, statuses) in statuses {
+        let body = |status| (json!({ "id": "p", "status": status }).to_string(), expected);
+        bodies.extend(statuses.as_array().unwrap().iter().map(body));
+    }
+    let cases: Vec<_> = bodies.iter().map(|(body, expected)| (200, body.as_str(), *expected)).collect();
+    hold_outcomes(&bank, &pair, &cases).await;
+}
+
+const RESPONSE: &str = r#"response = ["id", "status", "amount as amount", "fee as amount", "currency"]"#;
+
+async fn without_a_status_the_usual_members_are_read(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let bank = Relay::start(&world, "").await;
+    set_outcome(&world, "remembers_key = \"5m\"\nreference = \"id\"");
+    world.edit("catalog.toml", RESPONSE, r#"response = ["id"]"#);
+    world.start_node().await;
+    let pair = world.connect("cust-1001").await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "500.00" }))).await).await;
+    let cases = [
+        (200, r#"{"id": "err-7", "code": "insufficient_funds"}"#, "unknown"),
+        (200, r#"{"id": "err-7", "code": "e42"}"#, "unknown"),
+        (200, r#"{"id": "e", "state": "rejected"}"#, "failed"),
+        (200, r#"{"id": "e", "result": {"status": "declined"}}"#, "unknown"),
+        (200, r#"{"id": "e", "status": "ok", "state": "rejected"}"#, "unknown"),
+        (200, r#"{"id": "p"}"#, "performed"),
+        (200, r#"{"id": "p", "state": "posted", "code": "A7", "result": "success"}"#, "performed"),
+    ];
+    hold_outcomes(&bank, &pair, &cases).await;
+}
+
+/// Each is an id and a status.
+type Rows = &'static [(&'static str, &'static str)];
+
+/// Has every look-up find these rows under the key that it asks for.
+pub(crate) fn list(bank: &Relay, rows: Rows) {
+    bank.play(move |seen| {
+        let row = |(id, status): &(&str, &str)| json!({ "id": id, "status": status, "idempotency_key": key_in(seen) });
+        let rows: Value = rows.iter().map(row).collect();
+        seen.line.starts_with(LOOK_UPS).then(|| answer(200, json!({ "data": rows })))
+    });
+}
+
+async fn a_resend_that_is_rejected_later_does_not_hide_the_payment(store: Backend) {
+    let (world, bank, pair) = start(store, OUTCOME).await;
+    let resent = async |amount: &str| {
+        let sent = AtomicUsize::new(0);
+        bank.play(move |seen| match seen.line.starts_with(PAYMENTS) {
+            true if sent.fetch_add(1, Ordering::SeqCst) == 0 => Some(answer(504, "")),
+            true => Some(answer(200, json!({ "id": "t2", "status": "submitted" }))),
+            false => seen.line.starts_with(LOOK_UPS).then(|| answer(200, json!({ "data": [] }))),
+        });
+        let paid = pair.call("pay_payee", &keyed(amount)).await;
+        eventually("the resend was accepted", async || {
+            latest(&pair, &paid).await.at("/status") == "performed"
+        })
+        .await;
+        paid
+    };
+    let first = resent("300.00").await;
+    let second = resent("200.00").await;
+
+    list(&bank, &[("t2", "dropped")]);
+    assert_eq!(latest(&pair, &second).await.at("/status"), "unknown");
+    assert_eq!(left(&pair).await, "0.00");
+    list(&bank, &[("t1", "posted"), ("t2", "dropped")]);
+    for paid in [&first, &second] {
+        let found = latest(&pair, paid).await;
+        assert_eq!([found.at("/status"), found.at("/result/id")], ["performed", "t1"]);
+        assert_eq!(world.evidence(paid).await.finding().0, Finding::InsideMandate);
+    }
+    assert!(bank.seen(PAYMENTS).is_empty());
+    world.command("log verify");
+}
+
+/// A payment that the bank has accepted as `p`.
+async fn accepted(bank: &Relay, pair: &Pair, amount: &str) -> Reply {
+    bank.answer(PAYMENTS, 201, &[], r#"{"id": "p", "status": "submitted"}"#);
+    pair.call("pay_payee", &keyed(amount)).await
+}
+
+async fn a_stale_rejection_is_put_right_without_anybody_asking(store: Backend) {
+    let (world, bank, pair) = start(store, OUTCOME).await;
+    let paid = accepted(&bank, &pair, "500.00").await;
+    list(&bank, &[("p", "dropped")]);
+    assert_eq!([latest(&pair, &paid).await.at("/status"), &left(&pair).await], ["failed", "500.00"]);
+    list(&bank, &[("p", "came_back")]);
+    assert_eq!(latest(&pair, &paid).await.at("/status"), "failed", "the payee does not have it either way");
+    list(&bank, &[("p", "posted")]);
+    world.advance("2m");
+    eventually("it was found", async || left(&pair).await == "0.00").await;
+    assert!(latest(&pair, &paid).await.body.get("receipt").is_some());
+    world.command("log verify");
+}
+
+async fn a_payment_never_goes_back_to_an_earlier_stage(store: Backend) {
+    let (_world, bank, pair) = start(store, OUTCOME).await;
+    let paid = accepted(&bank, &pair, "5.00").await;
+    let steps: [(Rows, &str); 5] = [
+        (&[("p", "posted"), ("p", "submitted")], "settled"),
+        (&[("p", "submitted")], "settled"),
+        (&[("p", "came_back"), ("p", "posted"), ("p", "submitted")], "returned"),
+        (&[("p", "submitted")], "returned"),
+        (&[("p", "posted")], "returned"),
+    ];
+    for (rows, expected) in steps {
+        list(&bank, rows);
+        assert_eq!(latest(&pair, &paid).await.at("/settlement"), expected, "{rows:?}");
+    }
+}
+
+async fn staff_correct_what_the_bank_got_wrong(store: Backend) {
+    let (world, bank, pair) = start(store, OUTCOME).await;
+    let paid = accepted(&bank, &pair, "5.00").await;
+    world.advance("1m");
+    let settle = |outcome: &str| {
+        world.command(&format!("settle {} {outcome} --reason seen", paid.at("/operation_id")))
+    };
+    // Saying again what staff have overruled changes nothing, and saying something new does.
+    let steps: [(Rows, &str, &str); 3] = [
+        (&[("p", "submitted")], "performed", "failed"),
+        (&[("p", "dropped")], "failed", "performed"),
+        (&[("p", "came_back")], "performed", "performed"),
+    ];
+    for (rows, by_the_bank, by_staff) in steps {
+        list(&bank, rows);
+        assert_eq!(latest(&pair, &paid).await.at("/status"), by_the_bank, "{rows:?}");
+        assert!(settle(by_staff).contains("was corrected"));
+        let corrected = latest(&pair, &paid).await;
+        assert_eq!((corrected.at("/status"), corrected.body.get("settlement")), (by_staff, None), "{rows:?}");
+    }
+    world.command("log verify");
+}
+
+async fn a_writes_result_has_nothing_of_an_unticked_account(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let bank = Relay::start(&world, "").await;
+    set_outcome(&world, OUTCOME);
+    world.edit("catalog.toml", RESPONSE, r#"response = ["id", "linked", "source", "other.balance"]"#);
+    world.start_node().await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in(ALL_SCOPES, |form| _ = form.untick("sav-1001")).await;
+    pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "500.00" }))).await).await;
+    let kept_back = json!({ "id": "sav-1001", "balance": "secret" });
+    let reply = json!({ "id": "p", "status": "posted", "linked": kept_back, "other": kept_back, "source": { "id": "chk-1001" } });
+
+    bank.answer(PAYMENTS, 201, &[], &reply.to_string());
+    let answered = pair.call("pay_payee", &keyed("1.00")).await;
+    assert_eq!(answered.at("/result/source/id"), "chk-1001");
+    bank.play(move |seen| match seen.line.starts_with(LOOK_UPS) {
+        true => Some(answer(200, json!({ "data": [with(reply.clone(), "idempotency_key", key_in(seen))] }))),
+        false => seen.line.starts_with(PAYMENTS).then(|| answer(504, "")),
+    });
+    let lost = pair.call("pay_payee", &keyed("2.00")).await;
+    for told in [latest(&pair, &answered).await, latest(&pair, &lost).await, answered] {
+        assert_eq!(told.at("/result/id"), "p");
+        assert!(!told.body["result"].to_string().contains("secret"), "{told:?}");
+    }
 }

@@ -22,6 +22,8 @@ pub struct Overview {
     /// Payments of which the bank reports more than was signed, and that have not come back. Newest first.
     pub overcharged: Vec<OperationRow>,
     pub unknown: Vec<OperationRow>,
+    /// The ids of operations that were sent and have no outcome, and whose rows are damaged.
+    pub unreadable: Vec<String>,
     pub disputes: Vec<DisputeRow>,
     pub activity: Activity,
     pub agents: Vec<AgentRow>,
@@ -82,6 +84,7 @@ impl Office {
             read_only: self.rules().register.read_only,
             overcharged,
             unknown,
+            unreadable: store.unreadable_unconfirmed(ROWS).await?,
             disputes,
             activity,
             agents,

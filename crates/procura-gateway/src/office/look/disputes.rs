@@ -49,7 +49,7 @@ impl Office {
         let status_unconfirmed = operations
             .iter()
             .filter(|operation| operation.revision().terms.payment.is_some())
-            .filter(|operation| operation.sent_at().is_some() || operation.is_settled_by_staff())
+            .filter(|operation| operation.was_sent())
             .map(|operation| operation.id().clone())
             .filter(|id| !confirmed.contains(id))
             .collect();

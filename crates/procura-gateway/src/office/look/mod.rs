@@ -45,8 +45,11 @@ pub struct OperationRow {
     pub bank_status: Option<String>,
     /// Whether the money of a payment that the bank accepted has come back.
     pub returned: bool,
-    /// Whether its outcome is only what staff found, so that they may correct it.
+    /// Whether its outcome is only what staff found.
     pub settled_by_staff: bool,
+    /// Whether staff may settle it, or correct its outcome.
+    #[serde(skip)]
+    pub can_be_settled: bool,
     pub overcharge: Option<Overcharge>,
 }
 
@@ -57,6 +60,8 @@ pub struct Overcharge {
     pub taken: Money,
     /// The bank's own figures, in words.
     pub reported: String,
+    /// Whether all that is amiss is a figure that cannot be read.
+    pub unreadable: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -86,8 +91,13 @@ impl Office {
         let paid = operation.revision().terms.payment.as_ref().zip(receipt);
         let overcharge = paid.and_then(|(payment, receipt)| {
             let charged = payment.reported(receipt);
-            let reported = charged.in_words().filter(|_| payment.is_exceeded_by(charged))?;
-            Some(Overcharge { signed: payment.debit, taken: payment.taken(charged), reported })
+            let reported = charged.in_words().filter(|_| payment.may_be_exceeded_by(charged))?;
+            Some(Overcharge {
+                signed: payment.debit,
+                taken: payment.taken(charged),
+                reported,
+                unreadable: !payment.is_exceeded_by(charged),
+            })
         });
         OperationRow {
             id: operation.id().clone(),
@@ -104,6 +114,7 @@ impl Office {
             bank_status: receipt.and_then(|receipt| receipt.bank_status.clone()),
             returned: paid.is_some_and(|(_, receipt)| receipt.is_returned()),
             settled_by_staff: operation.is_settled_by_staff(),
+            can_be_settled: operation.can_be_settled(),
             overcharge,
         }
     }

@@ -1,14 +1,20 @@
 //! Sending a write, and asking later what became of it.
 
+mod figures;
 mod reply;
+
+use std::sync::Arc;
 
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub(crate) use self::reply::ReplyFormat;
-use super::{Bank, BankReply, BankRequest, Work, busy, read_reply, rooted};
+use super::sharing::Suspicion;
+use super::{Bank, BankReply, BankRequest, Facts, Fault, Work, busy, read_reply, rooted};
+use crate::grant::Grant;
 use crate::operation::{Reason, Receipt, SettlementState};
-use crate::{Code, Name, OperationId};
+use crate::{Code, Name, OperationId, Rules};
 
 /// How to read the bank's replies about one operation, and where to ask for it. An operation keeps this from the
 /// moment that it is sent, so that no later change to the catalog can lose it.
@@ -26,6 +32,25 @@ pub struct Attempt<'r> {
     pub(crate) action: &'r Name,
     pub(crate) format: ReplyFormat,
     pub(crate) request: BankRequest,
+    pub(crate) audience: Audience<'r>,
+}
+
+/// The sign-in that is shown a write's result, and what tells which accounts were kept back from it.
+#[derive(Debug)]
+pub(crate) struct Audience<'r> {
+    pub(crate) rules: &'r Rules,
+    pub(crate) grant: Arc<Grant>,
+    pub(crate) facts: Facts,
+    /// Whether the catalog shows that the reply is of no account but granted ones.
+    pub(crate) is_confined: bool,
+}
+
+impl Audience<'_> {
+    fn share(&self, reply: &Value) -> Value {
+        let mut shared = reply.clone();
+        let sharing = self.facts.sharing(self.rules, &self.grant);
+        if sharing.prune(&mut shared, Suspicion::of(self.is_confined)) { shared } else { Value::Null }
+    }
 }
 
 /// A look-up of an operation that was sent.
@@ -34,6 +59,9 @@ pub struct Enquiry {
     pub(crate) operation: OperationId,
     pub(crate) action: Name,
     pub(crate) reference: Option<String>,
+    pub(crate) was_resent: bool,
+    /// Whether the bank turned it away without ever making a record of it, so that finding none confirms that.
+    pub(crate) expects_no_row: bool,
     /// As the catalog had it when the operation was sent and then, if that differs, as it has it today.
     pub(crate) ways: Vec<Tracking>,
 }
@@ -43,12 +71,14 @@ pub struct Enquiry {
 pub struct News {
     pub(crate) operation: OperationId,
     pub(crate) heard: Heard,
+    is_answer: bool,
 }
 
 impl News {
-    /// Whether the bank said what became of the operation. A look-up that failed or found nothing did not.
+    /// Whether the bank said what became of the operation. A look-up that failed did not, nor did one that found
+    /// nothing where there may be something.
     pub fn is_answer(&self) -> bool {
-        !matches!(self.heard, Heard::Unclear | Heard::Nothing)
+        self.is_answer
     }
 }
 
@@ -66,6 +96,10 @@ pub(crate) enum Heard {
 }
 
 impl Heard {
+    fn is_answer(&self) -> bool {
+        !matches!(self, Self::Unclear | Self::Nothing)
+    }
+
     fn refused(code: Code, description: &str) -> Self {
         Self::Refused(Reason { code, description: description.to_owned() })
     }
@@ -82,7 +116,8 @@ impl Work for Attempt<'_> {
                 Heard::Accepted(Receipt::default())
             }
             BankReply::Answered { status: 200..=299, body, .. } => {
-                match self.format.read(bank, self.action, &rooted(body).unwrap_or_default()) {
+                let body = rooted(body).unwrap_or_default();
+                match self.format.read(bank, self.action, &body, &self.audience.share(&body)) {
                     // "Returned" in the very reply to a request is a no, unless the catalog says what it means.
                     Heard::Accepted(receipt)
                         if receipt.settlement == Some(SettlementState::Returned)
@@ -106,7 +141,7 @@ impl Work for Attempt<'_> {
             BankReply::NotSent => unreachable(),
             BankReply::Answered { .. } | BankReply::Lost => Heard::Unclear,
         };
-        News { operation: self.operation, heard }
+        News { operation: self.operation, is_answer: heard.is_answer(), heard }
     }
 }
 
@@ -114,28 +149,60 @@ impl Work for Enquiry {
     type Output = News;
 
     async fn run(self, bank: &impl Bank) -> News {
+        let mut heard = Heard::Unclear;
         for way in &self.ways {
-            if let Some(heard) = self.find(bank, way).await {
-                return News { operation: self.operation, heard };
+            match self.find(bank, way).await {
+                accepted @ Heard::Accepted(_) => {
+                    heard = accepted;
+                    break;
+                }
+                Heard::Unclear => {}
+                found if !heard.is_answer() => heard = found,
+                _ => {}
             }
         }
-        News { operation: self.operation, heard: Heard::Nothing }
+        let is_answer = heard.is_answer() || self.expects_no_row && matches!(heard, Heard::Nothing);
+        News { operation: self.operation, heard, is_answer }
     }
 }
 
 impl Enquiry {
-    async fn find(&self, bank: &impl Bank, way: &Tracking) -> Option<Heard> {
-        let reply = read_reply(bank, bank.send(way.find.as_ref()?).await).ok()?;
-        let rows = way.format.rows_about(bank, &reply, &self.operation, self.reference.as_deref());
-        // A bank may list a resend that it turned down beside the request that it paid, under the same key. So
-        // a refusal counts only if every row is one, and a row that cannot be read may be the payment.
-        let weight = |heard: &Heard| match heard {
-            Heard::Accepted(_) => 2,
-            Heard::Unclear | Heard::Nothing => 1,
-            Heard::Rejected(_) | Heard::Refused(_) => 0,
+    async fn find(&self, bank: &impl Bank, way: &Tracking) -> Heard {
+        let Some(request) = &way.find else { return Heard::Unclear };
+        let rows = match read_reply(bank, bank.send(request).await) {
+            Ok(reply) => way.format.rows_about(bank, &reply, self),
+            Err(Fault::Missing) => Some(Vec::new()),
+            Err(_) => None,
         };
-        let heard = rows.iter().map(|row| way.format.read(bank, &self.action, row)).max_by_key(weight)?;
-        Some(heard).filter(|heard| !matches!(heard, Heard::Unclear))
+        let Some(rows) = rows else { return Heard::Unclear };
+        let read = |row| way.format.read(bank, &self.action, row, &way.format.own_members(row));
+        self.weigh(&rows.iter().map(read).collect::<Vec<_>>()).cloned().unwrap_or(Heard::Nothing)
+    }
+
+    /// The row that says what became of the operation.
+    fn weigh<'h>(&self, rows: &'h [Heard]) -> Option<&'h Heard> {
+        // Rows with one reference are the history of one payment, in any order, and its furthest stage stands.
+        let is_overtaken = |receipt: &Receipt| {
+            rows.iter().any(|row| {
+                matches!(row, Heard::Accepted(other) if other.reference == receipt.reference && other.settlement > receipt.settlement)
+            })
+        };
+        let is_ours = |receipt: &Receipt| receipt.reference == self.reference;
+        // A bank may list a resend that it turned down or took back beside the request that it paid, under the same
+        // key. So money that has left counts before all else, and a row that cannot be read may be the payment.
+        let weight = |row: &&Heard| match row {
+            Heard::Accepted(receipt) => match receipt.settlement {
+                Some(SettlementState::Settled) => (4, is_ours(receipt)),
+                Some(SettlementState::Pending) | None => (3, is_ours(receipt)),
+                Some(SettlementState::Returned) => (2, is_ours(receipt)),
+            },
+            Heard::Unclear | Heard::Nothing => (1, false),
+            Heard::Rejected(receipt) => (0, is_ours(receipt)),
+            Heard::Refused(_) => (0, false),
+        };
+        rows.iter()
+            .filter(|row| !matches!(row, Heard::Accepted(receipt) if is_overtaken(receipt)))
+            .max_by_key(weight)
     }
 }
 
@@ -144,5 +211,11 @@ impl BankRequest {
     pub(crate) fn hash(&self) -> Digest {
         let body = self.body.as_deref().unwrap_or_default();
         Digest::of_parts(&[&self.method, &self.target, body].map(str::as_bytes))
+    }
+
+    /// The hash of all of it. Another service or header can make it another kind of payment.
+    pub(crate) fn full_hash(&self) -> Digest {
+        let headers = serde_json::json!(self.headers).to_string();
+        Digest::of_parts(&[self.service.as_bytes(), headers.as_bytes(), self.hash().as_bytes()])
     }
 }

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Heard;
-use crate::bank::status::{Meaning, is_doubtful, plain_meaning};
+use super::figures::ChargeFields;
+use super::{Enquiry, Heard};
+use crate::bank::status::{Meaning, VERDICT_MEMBERS, Words, plain_meaning, verdicts_in};
 use crate::bank::{Bank, reports_error};
 use crate::catalog::outcome::{Refusals, States};
-use crate::catalog::{AMOUNT, Action, Amounts, CURRENCY, FEE, Field, Shape, Shown, Style, Test};
-use crate::money::{Currency, Money};
-use crate::operation::{Charged, Receipt, SettlementState};
-use crate::{Code, Name, OperationId, text};
+use crate::catalog::{AMOUNT, Action, Amounts, FEE, Field, Shape, Shown, Style, Test};
+use crate::operation::{Receipt, SettlementState};
+use crate::{Code, Name, text};
 
 /// All that the catalog says of an action's replies. It is stored with each operation that is sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,13 +27,6 @@ pub(crate) struct ReplyFormat {
     /// Where the reply to a look-up has its rows, and where a row repeats the idempotency key.
     rows: Option<Field>,
     key: Option<Field>,
-}
-
-/// Where a payment's reply says what was paid.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct ChargeFields {
-    amount: Field,
-    fee: Field,
 }
 
 impl ReplyFormat {
@@ -59,6 +52,16 @@ impl ReplyFormat {
             fee: outcome.and_then(|outcome| outcome.fee.clone()).unwrap_or_else(|| format.usual(FEE)),
         });
         format
+    }
+
+    /// This format, with whatever today's says of statuses that this one could only guess at.
+    pub(crate) fn mended_by(mut self, today: &Self) -> Self {
+        self.status = self.status.or_else(|| today.status.clone());
+        self.rejected = self.rejected.or_else(|| today.rejected.clone());
+        if self.status == today.status {
+            self.states.add_missing(&today.states);
+        }
+        self
     }
 
     /// Where a reply most likely has `name`, for a catalog that does not say: in the one field of `response` that is
@@ -90,40 +93,87 @@ impl ReplyFormat {
     }
 
     /// What a 2xx reply says. It is an acceptance only if it has what the catalog declares, and nothing in it says no.
-    pub(super) fn read(&self, bank: &impl Bank, action: &Name, body: &Value) -> Heard {
-        let status_field = self.status.clone().unwrap_or_else(|| self.usual("status"));
-        let status = status_field.text(body).map(|status| text::line(&status, 60));
+    /// `shared` is the part of `body` that an agent may be shown.
+    pub(super) fn read(&self, bank: &impl Bank, action: &Name, body: &Value, shared: &Value) -> Heard {
+        let status = self.status_in(body);
         let listed = status.as_deref().and_then(|status| self.states.meaning(status));
-        let meaning = listed.or_else(|| plain_meaning(status.as_deref()?, self.charges.is_some()));
-        let receipt = self.receipt(body, status.clone(), meaning);
+        let is_left_open = self.verdicts(body).iter().any(Words::leave_it_open);
+        let plain = status.as_deref().and_then(|status| plain_meaning(status, self.charges.is_some()));
+        let meaning = listed.or(plain.filter(|_| !is_left_open));
+        let receipt = self.receipt(body, shared, status.clone(), meaning);
 
         if meaning == Some(Meaning::Failed) || self.rejected.as_ref().is_some_and(|test| test.passes(body)) {
             return Heard::Rejected(receipt);
         }
-        let missing = self.missing(body);
-        let doubt = match status {
-            _ if !missing.is_empty() => Some(format!("lacks {}", missing.join(", "))),
-            _ if listed.is_some() => None,
-            Some(status)
-                if meaning.is_none() && (is_doubtful(&status) || !self.states.settled.is_empty()) =>
-            {
-                Some(format!("has the status `{status}`, which `outcome.states` does not list"))
-            }
-            _ if meaning.is_none() && (reports_error(body) || self.refusal(body).is_some()) => {
-                Some("holds an error".to_owned())
-            }
-            _ => None,
+        let misfit = |fault: &str| {
+            bank.misfit(&format!(
+                "a 2xx reply to {action}, or the row that its `outcome.find` found, {fault}"
+            ));
         };
-        match (doubt, self.refusal(body)) {
-            (None, _) => Heard::Accepted(receipt),
-            (Some(_), Some(reason)) => Heard::refused(Code::BankRefused, reason),
-            (Some(doubt), None) => {
-                bank.misfit(&format!(
-                    "a 2xx reply to {action}, or the row that its `outcome.find` found, {doubt}"
-                ));
+        let Some(doubt) = self.doubt(body, status.as_deref(), meaning) else {
+            for field in self.charges.iter().flat_map(|fields| fields.unreadable(body, self.amounts)) {
+                misfit(&format!("has a `{field}` that cannot be read as an amount in a currency"));
+            }
+            return Heard::Accepted(receipt);
+        };
+        // A refusal's code beside a status that may mean yes is a contradiction, and proves nothing.
+        let says_no_more =
+            meaning.is_none() && status.is_none_or(|status| Words::of(&status).are_only_an_error());
+        match self.refusal(body).filter(|_| says_no_more) {
+            Some(reason) => Heard::refused(Code::BankRefused, reason),
+            None => {
+                misfit(&doubt);
                 Heard::Unclear
             }
         }
+    }
+
+    /// The declared status or, where the catalog declares none, the usual member for one.
+    fn status_in(&self, body: &Value) -> Option<String> {
+        let status = match &self.status {
+            Some(field) => field.text(body),
+            None => self.usual("status").text(body).or_else(|| self.usual("state").text(body)),
+        };
+        status.map(|status| text::line(&status, 60))
+    }
+
+    /// What the usual members say, in the reply itself and inside its envelope.
+    fn verdicts(&self, body: &Value) -> Vec<Words> {
+        let fields = VERDICT_MEMBERS.iter().flat_map(|name| [Field::member(name), self.usual(name)]);
+        let fields = fields.filter(|field| Some(field) != self.reference.as_ref());
+        fields.filter_map(|field| field.get(body)).flat_map(verdicts_in).collect()
+    }
+
+    /// Why a reply that is no plain refusal is no acceptance either, for the operator's log.
+    fn doubt(&self, body: &Value, status: Option<&str>, meaning: Option<Meaning>) -> Option<String> {
+        let missing = self.missing(body);
+        if !missing.is_empty() {
+            return Some(format!("lacks {}", missing.join(", ")));
+        }
+        // A return comes with its reason, which may well look like an error.
+        if meaning == Some(Meaning::Returned) {
+            return None;
+        }
+        if reports_error(body) || self.refusal(body).is_some() {
+            return Some("holds an error".to_owned());
+        }
+        if meaning.is_some() {
+            return None;
+        }
+        // There are more ways to say no than any list holds, so a payment needs a word that is known to say yes.
+        let is_payment = self.charges.is_some();
+        let is_no_yes = |words: &Words| words.raise_doubt(is_payment) || is_payment && !words.say_yes();
+        if let Some(status) =
+            status.filter(|status| !self.states.settled.is_empty() || is_no_yes(&Words::of(status)))
+        {
+            return Some(format!("has the status `{status}`, which `outcome.states` does not list"));
+        }
+        let verdicts = self.verdicts(body);
+        let is_doubtful = verdicts.iter().any(|words| words.raise_doubt(is_payment))
+            || status.is_none() && !verdicts.is_empty() && verdicts.iter().all(is_no_yes);
+        is_doubtful.then(|| {
+            "has a `status`, `state`, `result` or `code` that may mean no. Declare `outcome.status` and `outcome.states`".to_owned()
+        })
     }
 
     /// The declared fields that `body` lacks. Many errors have an `id`, so without a status to go by, a reply must
@@ -140,13 +190,18 @@ impl ReplyFormat {
         missing.iter().map(|field| format!("`{field}`")).collect()
     }
 
-    fn receipt(&self, body: &Value, status: Option<String>, meaning: Option<Meaning>) -> Receipt {
+    fn receipt(
+        &self,
+        body: &Value,
+        shared: &Value,
+        status: Option<String>,
+        meaning: Option<Meaning>,
+    ) -> Receipt {
         // A status that the catalog does not name is read for a plain no, and is shown to nobody.
         let status = status.filter(|_| self.status.is_some());
-        let amount = |field: &Field| self.amount(body, field);
         Receipt {
             // The bank has acted, so a member of the wrong shape costs the result and no more.
-            result: match self.response.show(body, self.amounts) {
+            result: match self.response.show(shared, self.amounts) {
                 Some(Value::Object(result)) => result,
                 _ => Default::default(),
             },
@@ -163,51 +218,53 @@ impl ReplyFormat {
                 Some(Meaning::Returned) => Some(SettlementState::Returned),
                 Some(Meaning::Failed) | None => None,
             },
-            charged: self
-                .charges
-                .as_ref()
-                .map(|fields| Charged { amount: amount(&fields.amount), fee: amount(&fields.fee) }),
+            charged: self.charges.as_ref().map(|fields| fields.read(body, self.amounts)),
             updates: 0,
         }
     }
 
-    /// In the currency that stands beside it, or else the catalog's. Some APIs write what leaves an account as negative.
-    fn amount(&self, body: &Value, field: &Field) -> Option<Money> {
-        let stated = field.beside(CURRENCY).text(body).and_then(|code| Currency::parse(&code.to_uppercase()));
-        let amounts = Amounts { currency: stated.unwrap_or(self.amounts.currency), ..self.amounts };
-        let amount = amounts.read(field.get(body)?)?;
-        Some(Money::new(amount.minor_units().saturating_abs(), amount.currency()))
-    }
-
-    /// The rows in a look-up's reply that are about one operation, each in the form of a write's reply. Those with its
-    /// reference count before those that only have its key.
+    /// The rows in a look-up's reply that are about one operation, each in the form of a write's reply. `None` if the
+    /// reply has no list where the catalog says.
     pub(super) fn rows_about(
         &self,
         bank: &impl Bank,
         reply: &Value,
-        operation: &OperationId,
-        reference: Option<&str>,
-    ) -> Vec<Value> {
+        enquiry: &Enquiry,
+    ) -> Option<Vec<Value>> {
         if let Some(rows) = self.rows.as_ref().filter(|rows| rows.lists() == 0 && rows.get(reply).is_none()) {
             bank.misfit(&format!("the reply to `outcome.find` lacks `{rows}`"));
+            return None;
         }
         let rows = self.rows.as_ref().map_or_else(|| vec![reply], |rows| rows.all(reply));
         let has = |field: &Option<Field>, body: &Value, ours: &str| {
             field.as_ref().and_then(|field| field.text(body)).is_some_and(|theirs| theirs == ours)
         };
-        let by_reference: Vec<Value> = reference
-            .into_iter()
-            .flat_map(|ours| {
-                rows.iter().map(|row| self.as_reply(row)).filter(move |row| has(&self.reference, row, ours))
-            })
-            .collect();
-        if !by_reference.is_empty() {
-            return by_reference;
+        let has_reference = |row: &Value| {
+            enquiry.reference.as_deref().is_some_and(|ours| has(&self.reference, &self.as_reply(row), ours))
+        };
+        // After a resend, the reference may be that of a duplicate, and the payment be another row under the same key.
+        let takes_key = enquiry.was_resent || !rows.iter().any(|row| has_reference(row));
+        let is_ours =
+            |row: &Value| has_reference(row) || takes_key && has(&self.key, row, enquiry.operation.as_str());
+        Some(rows.into_iter().filter(|row| is_ours(row)).map(|row| self.as_reply(row)).collect())
+    }
+
+    /// A row without the objects and lists in it, other than its envelope. A look-up runs long after the sign-in
+    /// asked, and may outlive it, so nothing is at hand to tell which accounts those may be of.
+    pub(super) fn own_members(&self, row: &Value) -> Value {
+        fn keep(value: &Value, envelope: &[&str]) -> Value {
+            let members = value.as_object().into_iter().flatten().filter_map(|(name, member)| {
+                let kept = match envelope.split_first() {
+                    Some((outer, inner)) if outer == name && member.is_object() => keep(member, inner),
+                    _ if member.is_object() || member.is_array() => return None,
+                    _ => member.clone(),
+                };
+                Some((name.clone(), kept))
+            });
+            members.collect()
         }
-        rows.iter()
-            .filter(|row| has(&self.key, row, operation.as_str()))
-            .map(|row| self.as_reply(row))
-            .collect()
+        let path = self.reference.as_ref().or(self.status.as_ref()).map(Field::to_string).unwrap_or_default();
+        keep(row, &path.split('.').collect::<Vec<_>>())
     }
 
     /// The outcome's fields are paths into the write's reply, which may have an envelope that a row lacks.

@@ -37,7 +37,7 @@ impl<'a> Case<'a> {
         let terms = quoted
             .and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?.warning_of(repeat), quoted)));
         let fit =
-            terms.as_ref().ok().and_then(|(terms, quoted)| weigh_mandates(write, history, terms, quoted));
+            terms.as_ref().ok().and_then(|(terms, quoted)| weigh_mandates(write, history, id, terms, quoted));
         let (fitting, misfit) = (fit.and_then(Result::ok), fit.and_then(Result::err));
         Self { write, history, terms, fitting, misfit, is_named }
     }
@@ -205,6 +205,7 @@ impl<'a> Case<'a> {
 fn weigh_mandates<'h>(
     write: &Write<'_>,
     history: &'h History,
+    id: &OperationId,
     terms: &Terms,
     quoted: &Quoted,
 ) -> Option<Result<&'h Mandate, &'static str>> {
@@ -214,9 +215,10 @@ fn weigh_mandates<'h>(
         return None;
     }
     let payee_details = quoted.details(subject.rules, &subject.grant.id);
+    let repeats = Repeat::all_among(&history.similar, id, note.now);
     let weighed = history.mandates.iter().map(|mandate| {
         let names_payee = mandate.terms().payees.iter().any(|payee| payee.id == payment.payee);
-        let asked = Asked { sign_in, payment, payee_details, repeat: terms.repeat.as_ref() };
+        let asked = Asked { sign_in, payment, payee_details, repeats: &repeats };
         (mandate.check(subject, asked, note.now).map(|()| mandate), names_payee)
     });
     weighed.min_by_key(|(fit, names_payee)| (fit.is_err(), !names_payee)).map(|(fit, _)| fit)

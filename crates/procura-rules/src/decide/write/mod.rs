@@ -115,9 +115,10 @@ impl<'r> Write<'r> {
 
     /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
     pub fn fresh(&self) -> Option<Fresh> {
-        let (asked_at, quoted) = (self.facts.as_ref()?.customer.read_at(), self.quoted.clone().ok()?);
+        let customer = Arc::clone(&self.facts.as_ref()?.customer);
+        let quoted = self.quoted.clone().ok()?;
         let (grant, epoch) = (Arc::clone(&self.subject.grant), self.note.seen?.epoch);
-        Some(Fresh { grant, epoch, fingerprint: self.fingerprint(), quoted, asked_at })
+        Some(Fresh { grant, epoch, fingerprint: self.fingerprint(), customer, quoted })
     }
 
     /// The operation that this call relays an approval of.
