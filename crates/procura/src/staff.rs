@@ -24,7 +24,7 @@ pub(crate) enum Command {
     },
     /// Find a customer, account, agent, session or operation, or the payment on a line of a statement
     Find(Find),
-    /// Say what became of an operation whose outcome is unknown, or correct what staff said before
+    /// Say what became of an operation whose outcome is unknown, or correct the outcome of one that was sent
     Settle {
         #[arg(value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
         operation: OperationId,
