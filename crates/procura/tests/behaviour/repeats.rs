@@ -107,7 +107,7 @@ async fn a_mandate_that_allows_repeats_repeats_only_what_was_performed(store: Ba
         assert_eq!(pair.call("pay_payee", &keyed("4.00")).await.at("/status"), "performed");
     }
     decline(&pair, &pair.propose("send_wire", &keyed("4.00")).await).await;
-    is_put_to_the_customer(&pair, &keyed("4.00"), "You declined").await;
+    is_put_to_the_customer(&pair, &keyed("4.00"), "has been made already").await;
 
     world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
     assert_eq!(pair.call("pay_payee", &keyed("5.00")).await.at("/status"), "unknown");

@@ -452,9 +452,7 @@ async fn staff_correct_what_the_bank_got_wrong(store: Backend) {
     let (world, bank, pair) = start(store, OUTCOME).await;
     let paid = accepted(&bank, &pair, "5.00").await;
     world.advance("1m");
-    let settle = |outcome: &str| {
-        world.command(&format!("settle {} {outcome} --reason seen", paid.at("/operation_id")))
-    };
+    let staff = world.api("administrator");
     // Saying again what staff have overruled changes nothing, and saying something new does.
     let steps: [(Rows, &str, &str); 3] = [
         (&[("p", "submitted")], "performed", "failed"),
@@ -464,7 +462,8 @@ async fn staff_correct_what_the_bank_got_wrong(store: Backend) {
     for (rows, by_the_bank, by_staff) in steps {
         list(&bank, rows);
         assert_eq!(latest(&pair, &paid).await.at("/status"), by_the_bank, "{rows:?}");
-        assert!(settle(by_staff).contains("was corrected"));
+        let found = json!({ "operation": paid.at("/operation_id"), "outcome": by_staff, "reason": "Seen" });
+        assert!(staff.act("settle", found).await.at("/message").contains("was corrected"));
         let corrected = latest(&pair, &paid).await;
         assert_eq!((corrected.at("/status"), corrected.body.get("settlement")), (by_staff, None), "{rows:?}");
     }
