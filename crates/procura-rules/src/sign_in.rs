@@ -1,7 +1,7 @@
 //! Sign-ins. An agent may sign in several times under one grant, and each time the customer consents anew.
 //!
-//! The grant holds their latest consent. A sign-in can lose by a later one, and never gains by it: whoever holds its
-//! tokens may be somebody else than whoever the customer allowed more.
+//! The grant holds their latest consent. A sign-in loses for good whatever a later one leaves out, and never gains:
+//! whoever holds its tokens may be somebody else than whoever the customer allowed more.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::grant::Grant;
 use crate::limits::Limits;
 use crate::token::Family;
-use crate::{AccountId, Scope};
+use crate::{AccountId, Scope, Scopes};
 
-/// What the customer allowed one sign-in, when it began. Its scopes are its token family's.
+/// What the customer allowed one sign-in, less whatever a later consent left out. Its scopes are its token family's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowance {
     pub given_at: Timestamp,
@@ -47,17 +47,36 @@ impl Allowance {
     pub fn mediated(grant: &Grant, now: Timestamp) -> Self {
         Self { by_password: true, limits: None, ..Self::consented(grant, now) }
     }
+
+    fn part_of(&self, scopes: &Scopes, mut grant: Grant) -> Grant {
+        grant.scopes = grant.scopes.and(scopes);
+        grant.accounts.retain(|account, _| self.accounts.contains(account));
+        grant.limits = grant.limits.zip(self.limits).map(|(given, own)| given.within(Some(own)));
+        grant.expires_at = grant.expires_at.min(self.expires_at);
+        grant
+    }
+}
+
+/// What is left of the grant of one consent after a `later` one. It is [`SignIn::narrowed`], for a reader of the records.
+pub fn narrowed(consent: Grant, later: &Grant) -> Grant {
+    Allowance::consented(later, later.connected_at).part_of(&later.scopes, consent)
 }
 
 impl SignIn {
     /// The part of `grant` that this sign-in has. Every decision on its calls and operations is made on this.
-    pub fn part_of(&self, mut grant: Grant) -> Grant {
-        let Allowance { accounts, limits, expires_at, .. } = &self.allowance;
-        grant.scopes = grant.scopes.and(&self.family.scopes);
-        grant.accounts.retain(|account, _| accounts.contains(account));
-        grant.limits = grant.limits.zip(*limits).map(|(latest, own)| latest.within(Some(own)));
-        grant.expires_at = grant.expires_at.min(*expires_at);
-        grant
+    pub fn part_of(&self, grant: Grant) -> Grant {
+        self.allowance.part_of(&self.family.scopes, grant)
+    }
+
+    /// This sign-in after a later consent, which left the grant as `grant`. It must be stored so, or the consent after
+    /// that would give back what this one took away.
+    pub fn narrowed(&self, grant: &Grant) -> Self {
+        let Grant { scopes, accounts, limits, expires_at, .. } = self.part_of(grant.clone());
+        let accounts = accounts.into_keys().collect();
+        Self {
+            family: Family { scopes, ..self.family.clone() },
+            allowance: Allowance { accounts, limits, expires_at, ..self.allowance },
+        }
     }
 
     /// Until when its tokens work, unless it has been ended.

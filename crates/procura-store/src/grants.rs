@@ -33,6 +33,20 @@ impl Connection {
         self.run(statement).await.map(drop)
     }
 
+    /// Ended sign-ins are narrowed too, since one that its agent ended may have operations that still wait.
+    pub(crate) async fn narrow_sign_ins(&mut self, grant: &Grant, now: Timestamp) -> Result<()> {
+        let sql = "SELECT body, allowance FROM families WHERE grant_id = $1 AND allowance IS NOT NULL \
+                   AND (open_until IS NULL OR open_until > $2)";
+        for row in self.rows(query(sql).bind(grant.id.as_str()).bind(millis(now))).await? {
+            let stored = sign_in(&row)?;
+            let narrowed = stored.narrowed(grant);
+            if narrowed != stored {
+                self.put_sign_in(&narrowed).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn sign_in(&mut self, id: &FamilyId) -> Result<Option<SignIn>> {
         let row = self
             .row(
@@ -150,6 +164,12 @@ impl Tx {
             self.run(statement.bind(grant.id.as_str()).bind(account.as_str())).await?;
         }
         self.advance_epoch(&grant.customer, &grant.id).await
+    }
+
+    /// Stores a grant as a consent has left it, and takes from its earlier sign-ins whatever that consent leaves out.
+    pub async fn put_consent(&mut self, grant: &Grant, now: Timestamp) -> Result<()> {
+        self.put_grant(grant).await?;
+        self.narrow_sign_ins(grant, now).await
     }
 
     pub async fn add_session(&mut self, sid: &str, grant: &GrantId) -> Result<()> {

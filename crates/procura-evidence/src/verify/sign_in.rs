@@ -1,4 +1,4 @@
-//! An agent's sign-ins under one grant. Each has only what the customer allowed that very sign-in.
+//! An agent's sign-ins under one grant. Each has only what its own consent and every later one allowed.
 
 use std::rc::Rc;
 
@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use procura_rules::FamilyId;
 use procura_rules::grant::Grant;
 use procura_rules::mandate::MandateTerms;
+use procura_rules::sign_in::narrowed;
 
 #[derive(Clone)]
 pub(crate) struct SignIn {
     pub(crate) family: FamilyId,
-    /// The grant as this sign-in's own consent had it. `None` where the chain has no consent for it.
+    /// The grant as this sign-in's own consent had it, less whatever a later one left out. `None` where
+    /// the chain has no consent for it.
     pub(crate) consent: Option<Rc<Grant>>,
     pub(crate) ended_by_customer: Option<Timestamp>,
 }
@@ -18,6 +20,20 @@ pub(crate) struct SignIn {
 impl SignIn {
     pub(super) fn without_consent(family: &FamilyId) -> Self {
         Self { family: family.clone(), consent: None, ended_by_customer: None }
+    }
+
+    pub(super) fn narrow(&mut self, later: &Grant) {
+        self.consent =
+            self.consent.take().map(|consent| narrowed(Rc::unwrap_or_clone(consent), later).into());
+    }
+
+    /// As it stands at a further attempt. A consent that came after the `first` attempt cannot have bound what was
+    /// sent then.
+    pub(super) fn after(self, first: Option<Self>) -> Self {
+        match first {
+            Some(first) if first.family == self.family => Self { consent: first.consent, ..self },
+            _ => self,
+        }
     }
 
     /// A mandate serves the sign-in that it was signed for, until the customer moves it to another.

@@ -133,6 +133,9 @@ impl Replay<'_> {
                 is_same && entry.chain() == Chain::Grant(grant.id.clone()),
                 "the consent is for another grant or agent",
             )?;
+            if matches!(entry.event, Event::Consent { .. }) {
+                self.sign_ins.values_mut().for_each(|earlier| earlier.narrow(grant));
+            }
             self.history.grant = Some(Rc::new((**grant).clone()));
             let sign_in = SignIn { consent: self.history.grant.clone(), ..SignIn::without_consent(family) };
             self.sign_ins.insert(family.clone(), sign_in);
@@ -321,7 +324,7 @@ impl Replay<'_> {
         };
         let story = self.story_mut(id)?;
         story.used_anothers_mandate |= used_anothers_mandate;
-        story.sign_in = Some(sign_in);
+        story.sign_in = Some(sign_in.after(story.sign_in.take()));
         Ok(())
     }
 

@@ -146,7 +146,7 @@ impl Gateway {
             needs_session: false,
             ended: None,
         };
-        tx.put_grant(&grant).await?;
+        tx.put_consent(&grant, now).await?;
         tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::consented(&grant, now) })
             .await?;
         tx.keep_client(&grant.agent.id, now + DAY * (2 * i32::from(MAX_DAYS))).await?;

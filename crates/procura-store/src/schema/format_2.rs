@@ -72,7 +72,10 @@ impl Connection {
 
     async fn fill_from(&mut self, entry: Entry) -> Result<()> {
         let (family, allowance) = match entry.event {
-            Event::Consent { grant, family, .. } => (family, Allowance::consented(&grant, entry.at)),
+            Event::Consent { grant, family, .. } => {
+                self.narrow_sign_ins(&grant, entry.at).await?;
+                (family, Allowance::consented(&grant, entry.at))
+            }
             Event::MediatedSignIn { grant, family } => (family, Allowance::mediated(&grant, entry.at)),
             Event::Settled { operation, .. } => {
                 let statement =

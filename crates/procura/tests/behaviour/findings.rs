@@ -462,18 +462,21 @@ async fn a_payment_is_held_against_its_own_sign_in(store: Backend) {
     let (forger, pair) = Forger::start_on(store).await;
     let beyond = Finding::BeyondAuthority;
     let first = forger.latest_sign_in().await;
+    forger.pay_for(&first, 100).await;
+    forger.expect(Finding::InsideMandate, "standing mandate").await;
     let little = |form: &mut procura_sandbox::browser::Form| {
         form.set("account", "sav-1001").set("days", "1");
+        form.fields.push(("scope".to_owned(), "payments:write".to_owned()));
         form.set("payment_limit", "1.00").set("day_limit", "1.00").set("month_limit", "1.00");
     };
-    pair.clone().sign_in(ALL_SCOPES, little).await;
-    let narrow = forger.latest_sign_in().await;
     pair.clone()
         .sign_in("accounts:read", |form| {
             form.untick("payments:write");
         })
         .await;
     let read_only = forger.latest_sign_in().await;
+    pair.clone().sign_in(ALL_SCOPES, little).await;
+    let narrow = forger.latest_sign_in().await;
     let wide = |form: &mut procura_sandbox::browser::Form| {
         form.set("account", "chk-1001").set("days", "90");
         form.fields.push(("scope".to_owned(), "payments:write".to_owned()));
@@ -481,8 +484,10 @@ async fn a_payment_is_held_against_its_own_sign_in(store: Backend) {
     };
     pair.clone().sign_in(ALL_SCOPES, wide).await;
 
+    // The first sign-in's own consent and the latest both allow this, but those in between did not.
     forger.pay_for(&first, 100).await;
-    forger.expect(Finding::InsideMandate, "standing mandate").await;
+    forger.expect(beyond, "had not shared this account with this sign-in").await;
+    forger.expect(beyond, "had not allowed this sign-in").await;
     forger.pay_for(&narrow, 60).await;
     forger.expect(beyond, "had not shared this account with this sign-in").await;
     forger.pay_for(&narrow, 60).await;

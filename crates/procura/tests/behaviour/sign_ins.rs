@@ -10,6 +10,7 @@ use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, Pair, World, with};
 
 on_both_stores!(
     an_earlier_sign_in_gains_nothing_by_a_later_consent,
+    what_a_sign_in_lost_by_one_consent_does_not_come_back_with_the_next,
     its_waiting_payments_keep_to_its_own_limits,
     the_customer_ends_one_sign_in_alone,
     one_signature_moves_the_mandates_to_a_new_sign_in,
@@ -61,6 +62,38 @@ async fn an_earlier_sign_in_gains_nothing_by_a_later_consent(store: Backend) {
     assert_eq!(first.agent.refresh().await.unwrap().error(), "invalid_grant");
     assert_eq!(second.agent.refresh().await.unwrap().status, 200);
     assert_eq!(second.accounts().await.status, 200);
+}
+
+async fn what_a_sign_in_lost_by_one_consent_does_not_come_back_with_the_next(store: Backend) {
+    let world = World::start(store).await;
+    let mut first = world.pair("cust-1001").await;
+    first.sign_in(ALL_SCOPES, everything).await;
+    let mandate = limits(&json!({ "budget": "500", "from_account": "sav-1001" }));
+    first.approve(&first.propose("propose_mandate", &mandate).await).await;
+    first.clone().sign_in(ALL_SCOPES, little).await;
+    let mut third = first.clone();
+    third.sign_in(ALL_SCOPES, everything).await;
+
+    let from_savings = with(keyed("400.00"), "from_account", "sav-1001");
+    assert_eq!(first.call("pay_payee", &from_savings).await.error(), "account_not_granted");
+    assert_eq!(first.call("pay_payee", &keyed("20.01")).await.error(), "over_limit");
+    assert_eq!(third.call("pay_payee", &from_savings).await.error(), NEEDS_APPROVAL);
+    assert!(world.paid().is_empty());
+
+    third.clone().sign_in(ALL_SCOPES, |form| _ = form.untick("payments:write")).await;
+    let mut fifth = third.clone();
+    let pays_again = |form: &mut Form| {
+        everything(form);
+        form.fields.push(("scope".to_owned(), "payments:write".to_owned()));
+    };
+    fifth.sign_in(ALL_SCOPES, pays_again).await;
+    assert_eq!(third.call("pay_payee", &keyed("1.00")).await.error(), "insufficient_scope");
+    assert_eq!(fifth.call("pay_payee", &keyed("1.00")).await.error(), NEEDS_APPROVAL);
+
+    world.advance("25h");
+    assert_eq!(first.agent.refresh().await.unwrap().error(), "invalid_grant");
+    assert_eq!(fifth.agent.refresh().await.unwrap().status, 200);
+    world.command("log verify");
 }
 
 async fn its_waiting_payments_keep_to_its_own_limits(store: Backend) {
