@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use serde_json::Value;
 
-use super::sharing::{Sharing, Suspicion};
+use super::sharing::Sharing;
 use super::{Bank, BankReply, Customer, Fault, fetch, gather, lacks, misfit, read_reply, require};
 use crate::catalog::{Action, Amounts, FEE, Field, Owned, Quote, Shown, Style, Values, scalar};
 use crate::decide::arguments::{Arguments, not_granted};
@@ -103,10 +103,15 @@ impl<'r> Subject<'r> {
     pub(crate) fn check_accounts(&self, customer: Arc<Customer>) -> Result<Facts, Refusal> {
         self.arguments.check_accounts(self.action, customer.accounts())?;
         let facts = Facts { customer };
-        // The bank's API can check that an id is the customer's, but is not told which accounts they shared.
-        let left_to_bank = self.arguments.owned(self.action).filter(|(_, owned, _)| **owned == Owned::Bank);
-        for (name, _, id) in left_to_bank {
-            if facts.sharing(self.rules, &self.grant).is_kept_back(name.as_str(), &id) {
+        // Whatever the catalog calls an argument, the bank's API may take it for an account, and is not told which
+        // accounts the customer shared.
+        let sharing = facts.sharing(self.rules, &self.grant);
+        for (name, _) in
+            self.action.input.iter().filter(|(_, argument)| argument.ownership != Some(Owned::Account))
+        {
+            let Some(value) = self.arguments.values.get(name.as_str()) else { continue };
+            if self.action.names_of_argument(name).iter().any(|called| sharing.holds_kept_back(called, value))
+            {
                 return Err(not_granted(name));
             }
         }
@@ -121,7 +126,7 @@ impl<'r> Subject<'r> {
         }
         let values = Values::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
         let sharing = facts.sharing(self.rules, &self.grant);
-        let suspicion = Suspicion::of(lookup.is_confined());
+        let topic = self.rules.catalog.topic_of_lookup(lookup);
         let what = format!("lookups.{name}");
         // Each owner is asked alone, since one of them not having it says nothing of the others.
         let owners = facts.customer.owners();
@@ -134,7 +139,7 @@ impl<'r> Subject<'r> {
             };
             for mut page in pages {
                 require(bank, &what, &page, [&lookup.id].into_iter().chain(lookup.ownership.field()))?;
-                if sharing.keep_own(&lookup.ownership, suspicion, &mut page)
+                if sharing.keep_own(bank, &what, &lookup.ownership, &topic, &mut page)
                     && lookup.id.all(&page).into_iter().filter_map(scalar).any(|found| found == id)
                 {
                     return Ok(true);
@@ -161,9 +166,9 @@ impl<'r> Subject<'r> {
         require(bank, &what, &reply, terms().chain(&quote.expires))?;
 
         // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
-        let suspicion = Suspicion::of(self.rules.catalog.is_confined(self.action, &quote.request));
+        let topic = self.rules.catalog.topic_of_quote(self.action, quote);
         let mut shared = reply.clone();
-        if !facts.sharing(self.rules, &self.grant).prune(&mut shared, suspicion)
+        if !facts.sharing(self.rules, &self.grant).prune(bank, &what, &topic, 0, &mut shared)
             || terms().any(|field| field.get(&shared) != field.get(&reply))
         {
             let text = "This concerns an account that the customer has not shared with this agent. \

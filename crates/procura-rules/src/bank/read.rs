@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::sharing::Suspicion;
 use super::{Bank, Facts, Fault, Work, fetch_page, gather, lacks, misfit, require_success};
 use crate::catalog::{Action, Ownership, Shape, Shown};
 use crate::decide::{Arguments, Note};
@@ -75,9 +74,9 @@ impl Read<'_> {
             return Ok(pages);
         };
         let sharing = facts.sharing(self.rules, grant);
-        let suspicion = Suspicion::of(self.rules.catalog.is_confined(self.action, &self.action.request));
+        let topic = self.rules.catalog.topic_of_read(self.action);
         let had_pages = !pages.is_empty();
-        pages.retain_mut(|page| sharing.keep_own(ownership, suspicion, page));
+        pages.retain_mut(|page| sharing.keep_own(bank, self.name.as_str(), ownership, &topic, page));
         if had_pages && pages.is_empty() {
             return Err(Fault::Missing);
         }

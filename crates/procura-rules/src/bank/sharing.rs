@@ -2,39 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::Customer;
-use crate::catalog::{IdNames, Ownership, items, scalar};
+use super::{Bank, Customer};
+use crate::catalog::{IdNames, Ownership, Topic, items, scalar};
 use crate::grant::Grant;
+use crate::text;
 
 /// A number with fewer digits could as well be an amount, or the id of something else.
 const DISTINCTIVE_DIGITS: usize = 8;
+const MAX_LOGGED_NAME_CHARS: usize = 60;
 
 /// One customer's accounts, as one sign-in may and may not see them.
 pub(super) struct Sharing<'a> {
     customer: &'a Customer,
-    grant: &'a Grant,
     id_names: &'a IdNames,
+    shared: BTreeSet<&'a str>,
     /// Theirs, but not in the grant or no longer open.
     kept_back: BTreeSet<&'a str>,
-}
-
-/// When an object in a reply counts as being of an account that was kept back.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Suspicion {
-    /// Only when it says so, in `id`, `account` or `account_id`. The catalog has shown whose the reply is, so any other
-    /// mention is of the other side of a transfer, or the like.
-    OwnAccount,
-    /// Whenever it mentions that account.
-    AnyMention,
-}
-
-impl Suspicion {
-    /// `is_confined` is whether the catalog shows that the reply is of no account but granted ones.
-    pub(super) fn of(is_confined: bool) -> Self {
-        if is_confined { Self::OwnAccount } else { Self::AnyMention }
-    }
 }
 
 /// `account`, `fromAcct`, `ACC_NO`.
@@ -42,95 +27,232 @@ fn speaks_of_account(name: &str) -> bool {
     name.to_ascii_lowercase().contains("acc")
 }
 
+/// Whether `name` is one of `words`, however it is cased and joined.
+fn is_called(name: &str, words: &[&str]) -> bool {
+    let letters = || name.bytes().filter(|b| !b"_-".contains(b)).map(|b| b.to_ascii_lowercase());
+    words.iter().any(|word| letters().eq(word.bytes()))
+}
+
+/// `default_account` says which account would be used, and not which one the record is of.
+fn is_setting(name: &str) -> bool {
+    ["default", "preferred"]
+        .iter()
+        .any(|word| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word)))
+}
+
+/// Each part of `text` that could be an id, as in `/accounts/sav-2` or `chk-1, sav-2`.
+fn ids_in(text: &str) -> impl Iterator<Item = &str> {
+    [text].into_iter().chain(text.split(['/', ',']).map(str::trim))
+}
+
+/// Many APIs ignore the case of an id.
+fn has_in_any_case(accounts: &BTreeSet<&str>, id: &str) -> bool {
+    accounts.iter().any(|account| account.eq_ignore_ascii_case(id))
+}
+
 impl<'a> Sharing<'a> {
     pub(super) fn new(customer: &'a Customer, grant: &'a Grant, id_names: &'a IdNames) -> Self {
-        let mut sharing = Self { customer, grant, id_names, kept_back: BTreeSet::new() };
-        sharing.kept_back = customer.every_account().filter(|id| !sharing.is_shared(id)).collect();
-        sharing
+        let is_shared = |id: &&str| grant.accounts.contains_key(*id) && customer.accounts().contains_key(*id);
+        let (shared, kept_back) = customer.every_account().partition(is_shared);
+        Self { customer, id_names, shared, kept_back }
     }
 
-    fn is_shared(&self, id: &str) -> bool {
-        self.grant.accounts.contains_key(id) && self.customer.accounts().contains_key(id)
+    /// Whether `text`, in an argument or member called `name`, names an account that was kept back.
+    fn is_kept_back(&self, name: &str, text: &str) -> bool {
+        let is_distinctive =
+            |id: &str| id.len() >= DISTINCTIVE_DIGITS || !id.bytes().all(|b| b.is_ascii_digit());
+        !self.shared.contains(text)
+            && ids_in(text).any(|id| {
+                has_in_any_case(&self.kept_back, id)
+                    && !self.shared.contains(id)
+                    && (is_distinctive(id) || speaks_of_account(name))
+            })
     }
 
-    /// Whether `id`, in an argument or member called `name`, is an account that was kept back.
-    pub(super) fn is_kept_back(&self, name: &str, id: &str) -> bool {
-        let is_distinctive = id.len() >= DISTINCTIVE_DIGITS || !id.bytes().all(|b| b.is_ascii_digit());
-        self.kept_back.contains(id) && (is_distinctive || speaks_of_account(name))
+    /// The same for an argument, at any depth of it.
+    pub(super) fn holds_kept_back(&self, name: &str, value: &Value) -> bool {
+        match value {
+            Value::Array(values) => values.iter().any(|value| self.holds_kept_back(name, value)),
+            Value::Object(members) => {
+                members.iter().any(|(key, member)| self.holds_kept_back(&format!("{name}.{key}"), member))
+            }
+            _ => scalar(value).is_some_and(|text| self.is_kept_back(name, &text)),
+        }
     }
 
-    /// Drops from a reply whatever is not the customer's, or not shared. False if that is all of it.
-    pub(super) fn keep_own(&self, ownership: &Ownership, suspicion: Suspicion, reply: &mut Value) -> bool {
+    /// Drops from the reply to `what` whatever is not the customer's, or not shared. False if that is all of it.
+    pub(super) fn keep_own(
+        &self,
+        bank: &impl Bank,
+        what: &str,
+        ownership: &Ownership,
+        topic: &Topic,
+        reply: &mut Value,
+    ) -> bool {
         let Some(field) = ownership.field() else {
-            return matches!(ownership, Ownership::Public) || self.prune(reply, suspicion);
+            return matches!(ownership, Ownership::Public) || self.prune(bank, what, topic, 0, reply);
         };
         let is_own = |value: &Value| {
             let ids = || items(value).iter().filter_map(scalar);
             match ownership {
                 Ownership::Account(_) => {
-                    ids().any(|id| self.is_shared(&id))
+                    ids().any(|id| self.shared.contains(id.as_ref()))
                         && !ids().any(|id| self.kept_back.contains(id.as_ref()))
                 }
                 _ => ids().any(|id| self.customer.is_owner(self.id_names, ownership, &id)),
             }
         };
-        field.retain(reply, &is_own) && field.rows_mut(reply).is_some_and(|rows| self.prune(rows, suspicion))
+        field.retain(reply, &is_own)
+            && field
+                .rows_mut(reply)
+                .is_some_and(|rows| self.prune(bank, what, topic, field.keys_to_rows(), rows))
     }
 
-    /// Drops, at any depth, what is of an account that was kept back. False if `value` itself is.
+    /// Drops, at any depth, what is of an account that is not shared. False if `value` itself is. It lies `depth`
+    /// members down in the reply to `what`.
     ///
     /// Only a reply can show that the rows of a payee or an owner have accounts too, or that an account comes with a
-    /// list of the others.
-    pub(super) fn prune(&self, value: &mut Value, suspicion: Suspicion) -> bool {
-        if self.kept_back.is_empty() {
-            return true;
+    /// list of the others. Where a catalog that is wrong could be the cause, the log names the field.
+    pub(super) fn prune(
+        &self,
+        bank: &impl Bank,
+        what: &str,
+        topic: &Topic,
+        depth: usize,
+        value: &mut Value,
+    ) -> bool {
+        let keys: Vec<&str>;
+        let place = match topic {
+            Topic::NoOtherAccount => Place::NoOtherAccount,
+            Topic::GrantedAccounts => Place::Granted,
+            Topic::Party(field) => {
+                keys = field.keys().skip(depth).collect();
+                Place::Party(&keys)
+            }
+            Topic::Unknown => Place::Unknown,
+        };
+        let mut sieve = Sieve { sharing: self, to_log: BTreeSet::new() };
+        let dropped_for = sieve.sift("", value, place).err();
+        let is_kept = dropped_for.is_none();
+        sieve.to_log.extend(dropped_for);
+        for name in sieve.to_log {
+            bank.misfit(&format!(
+                "in the reply to {what}, `{}` names an account that is not shared, so its record was dropped; if such \
+                 a record holds nothing of that account, set spans_accounts = false",
+                text::line(&name, MAX_LOGGED_NAME_CHARS)
+            ));
         }
-        let is_wary = suspicion == Suspicion::AnyMention;
+        is_kept
+    }
+}
+
+/// The [`Topic`] of one part of a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place<'k> {
+    Granted,
+    NoOtherAccount,
+    /// The customer's or a payee's record, or its envelope, with the names that lead further in. Whatever else it
+    /// holds, such as a latest payment, may be of an account.
+    Party(&'k [&'k str]),
+    Unknown,
+}
+
+/// One pass over a reply.
+struct Sieve<'s> {
+    sharing: &'s Sharing<'s>,
+    /// The fields that named an account which the bank does not list for this customer.
+    to_log: BTreeSet<String>,
+}
+
+impl Sieve<'_> {
+    /// `name` is the member that `value` stands in. Fails with the field for which all of `value` must go.
+    fn sift(&mut self, name: &str, value: &mut Value, place: Place<'_>) -> Result<(), String> {
         if let Value::Object(members) = value {
-            members.retain(|key, _| !self.kept_back.contains(key.as_str()));
+            members.retain(|key, _| !self.sharing.kept_back.contains(key.as_str()));
+            // A payee's `account` is the payee's own, and so may be that of a counterparty on a statement.
+            self.check_account(members, place == Place::Unknown)?;
         }
-        if value.is_object() && (self.is_own_account(value) || is_wary && self.mentions("", value, false)) {
-            return false;
+        let must_mention_none = match value {
+            Value::Object(_) => place == Place::Unknown,
+            Value::Array(_) => false,
+            _ => matches!(place, Place::Party(_) | Place::Unknown),
+        };
+        if must_mention_none && let Some(field) = self.mention(name, value, false) {
+            return Err(field.to_owned());
         }
         match value {
-            Value::Array(rows) => {
-                rows.retain_mut(|row| {
-                    !(is_wary && self.mentions("", row, true)) && self.prune(row, suspicion)
-                });
-            }
+            Value::Array(rows) => rows.retain_mut(|row| self.sift_row(name, row, place)),
             Value::Object(members) => {
-                for member in members.values_mut() {
-                    if !self.prune(member, suspicion) {
+                for (key, member) in members {
+                    let inner = match place {
+                        Place::Party([next, rest @ ..]) if next == key => Place::Party(rest),
+                        Place::Party(_) => Place::Unknown,
+                        _ => place,
+                    };
+                    if self.sift(key, member, inner).is_err() {
                         *member = Value::Null;
                     }
                 }
             }
             _ => {}
         }
-        true
+        Ok(())
     }
 
-    fn is_own_account(&self, object: &Value) -> bool {
-        object.as_object().into_iter().flatten().any(|(name, member)| {
-            let is_called = |word: &&str| name.replace(['_', '-'], "").eq_ignore_ascii_case(word);
-            let id = scalar(member.get("id").unwrap_or(member));
-            id.is_some_and(|id| self.is_kept_back(name, &id))
-                && ["id", "account", "accountid"].iter().any(is_called)
-        })
-    }
-
-    /// `name` is the member that `value` stands in. Without `in_rows`, objects in lists do not count: each is dropped
-    /// alone, and not with the envelope around it.
-    fn mentions(&self, name: &str, value: &Value, in_rows: bool) -> bool {
-        match value {
-            Value::Object(members) => members.iter().any(|(key, member)| {
-                // In `account.id`, it is the outer name that says what the number is.
-                self.mentions(if key == "id" { name } else { key }, member, in_rows)
-            }),
-            Value::Array(rows) => {
-                rows.iter().any(|row| (in_rows || !row.is_object()) && self.mentions(name, row, in_rows))
+    /// Whether a row stays. Unlike an envelope, it answers for the lists inside it too.
+    fn sift_row(&mut self, name: &str, row: &mut Value, place: Place<'_>) -> bool {
+        let is_of_another = match (place, &*row) {
+            (Place::Unknown, _) => self.mention(name, row, true).is_some(),
+            // In the row of a shared account, `account` may well be its number or its name.
+            (Place::Granted, Value::Object(members)) => {
+                let names_shared =
+                    members.values().filter_map(scalar).any(|id| self.sharing.shared.contains(id.as_ref()));
+                !names_shared && self.check_account(members, true).is_err()
             }
-            _ => scalar(value).is_some_and(|id| self.is_kept_back(name, &id)),
+            _ => false,
+        };
+        !is_of_another && self.sift(name, row, place).is_ok()
+    }
+
+    /// Fails with the field in which an object says that it is of an account that was kept back or, with
+    /// `must_be_shared`, of any but a shared one. The bank may have stopped listing a closed account.
+    fn check_account(&mut self, object: &Map<String, Value>, must_be_shared: bool) -> Result<(), String> {
+        for (name, member) in
+            object.iter().filter(|(name, _)| is_called(name, &["id", "account", "accountid"]))
+        {
+            let Some(text) = scalar(member.get("id").unwrap_or(member)) else { continue };
+            if self.sharing.is_kept_back(name, &text) {
+                return Err(name.clone());
+            }
+            let is_unlisted =
+                || !text.is_empty() && !ids_in(&text).any(|id| has_in_any_case(&self.sharing.shared, id));
+            if must_be_shared && speaks_of_account(name) && is_unlisted() {
+                self.to_log.insert(name.clone());
+                return Err(name.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The first field in `value` that mentions an account that was kept back. Without `in_rows`, objects in lists do
+    /// not count: each is dropped alone, and not with the envelope around it. So is a setting.
+    fn mention<'v>(&self, name: &'v str, value: &'v Value, in_rows: bool) -> Option<&'v str> {
+        match value {
+            Value::Object(members) => {
+                members.iter().filter(|(key, _)| !is_setting(key)).find_map(|(key, member)| {
+                    // In `account.id`, it is the outer name that says what the number is.
+                    self.mention(
+                        if key == "id" && speaks_of_account(name) { name } else { key },
+                        member,
+                        in_rows,
+                    )
+                })
+            }
+            Value::Array(rows) => rows
+                .iter()
+                .filter(|row| in_rows || !row.is_object())
+                .find_map(|row| self.mention(name, row, in_rows)),
+            _ => scalar(value).is_some_and(|text| self.sharing.is_kept_back(name, &text)).then_some(name),
         }
     }
 }

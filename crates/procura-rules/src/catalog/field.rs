@@ -79,9 +79,18 @@ impl Field {
 
     /// The name of the last member on this path.
     pub(crate) fn name(&self) -> &str {
-        let last =
-            self.0.iter().rev().find_map(|step| if let Step::Key(key) = step { Some(key) } else { None });
-        last.map_or("", String::as_str)
+        self.keys().last().unwrap_or_default()
+    }
+
+    /// The names of the members on this path, from the outermost.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None })
+    }
+
+    /// How many of those names lead to [`Self::rows_mut`].
+    pub(crate) fn keys_to_rows(&self) -> usize {
+        let depth = self.0.iter().position(|step| *step == Step::Each).unwrap_or(0);
+        self.0.iter().take(depth).filter(|step| matches!(step, Step::Key(_))).count()
     }
 
     /// Whether this path goes through the reply's own member `name`.

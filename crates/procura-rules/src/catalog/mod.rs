@@ -29,7 +29,7 @@ pub use self::customer::{CredentialField, Credentials};
 pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
 pub use self::draft::{UNANSWERED, likely_state};
 pub(crate) use self::field::{Amounts, Field, Shape, Shown, Style, Test, items, scalar};
-pub(crate) use self::ownership::{IdNames, Ownership};
+pub(crate) use self::ownership::{IdNames, Ownership, Topic};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
 pub use self::requirement::{Assurance, Requirement};
@@ -217,9 +217,16 @@ impl Catalog {
         self.file.lookups.get(name.as_str())
     }
 
-    /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
-    pub(crate) fn is_confined(&self, action: &Action, request: &Request) -> bool {
-        self.file.is_confined(action, request)
+    pub(crate) fn topic_of_read(&self, action: &Action) -> Topic {
+        self.file.topic_of_read(action)
+    }
+
+    pub(crate) fn topic_of_quote(&self, action: &Action, quote: &Quote) -> Topic {
+        self.file.topic_of_quote(action, quote)
+    }
+
+    pub(crate) fn topic_of_lookup(&self, lookup: &Lookup) -> Topic {
+        self.file.topic_of_lookup(lookup)
     }
 
     pub(crate) fn customer(&self) -> &CustomerLookups {

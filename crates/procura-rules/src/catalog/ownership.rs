@@ -7,13 +7,14 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::File;
-use super::action::Action;
+use super::action::{Action, Quote};
 use super::argument::{Argument, Owned};
 use super::customer::Lookup;
 use super::field::Field;
 use super::request::Request;
 use super::template::Values;
+use super::{File, PAYEE_NAME};
+use crate::Name;
 
 /// Why a reply holds nothing but the customer's own.
 #[derive(Debug, Deserialize)]
@@ -44,6 +45,25 @@ impl Ownership {
             }
             Self::Public | Self::Request | Self::Bank => None,
         }
+    }
+}
+
+/// What the catalog shows a reply to be about. That says what it means when the reply mentions an account.
+#[derive(Debug)]
+pub(crate) enum Topic {
+    /// No account but granted ones. A mention of another is of the other side of a transfer, or the like.
+    GrantedAccounts,
+    /// The same, on the catalog's own word: `spans_accounts = false`.
+    NoOtherAccount,
+    /// The customer or a payee, whose record holds this field. Neither belongs to an account that it mentions.
+    Party(Field),
+    /// It could be of any account, so it is taken to be of each that it mentions.
+    Unknown,
+}
+
+impl Topic {
+    fn confined(spans_accounts: Option<bool>) -> Self {
+        if spans_accounts == Some(false) { Self::NoOtherAccount } else { Self::GrantedAccounts }
     }
 }
 
@@ -84,12 +104,23 @@ impl IdNames {
 
 impl Lookup {
     /// Whether the catalog shows that what it finds is of no account but a granted one.
-    pub(crate) fn is_confined(&self) -> bool {
+    pub(super) fn is_confined(&self) -> bool {
         matches!(self.ownership.get(), Ownership::Account(_)) || self.spans_accounts == Some(false)
     }
 }
 
 impl Action {
+    /// What an argument is called, by the agent and in the requests that carry it.
+    pub(crate) fn names_of_argument(&self, name: &Name) -> Vec<String> {
+        let slot = format!("args.{name}");
+        let mut names = vec![name.to_string()];
+        for request in [&self.request].into_iter().chain(self.quote.as_ref().map(|quote| &quote.request)) {
+            names.extend(request.names_of(&slot).into_iter().map(str::to_owned));
+            names.extend(request.collections_of(&slot));
+        }
+        names
+    }
+
     /// Each argument that `request` carries every time, with its slot.
     pub(super) fn always_sent<'a>(
         &'a self,
@@ -135,6 +166,58 @@ impl File {
         action.spans_accounts == Some(false)
             || matches!(action.ownership(), Some(Ownership::Account(_)))
             || action.always_sent(request).any(|(_, argument)| self.is_in_granted_account(argument))
+    }
+
+    /// The look-ups that check who is paid.
+    fn payee_lookups(&self) -> impl Iterator<Item = &Lookup> {
+        let payees = self
+            .actions
+            .values()
+            .filter_map(|action| action.input.get(action.money.as_ref()?.payee.as_str()));
+        payees.filter_map(|payee| self.lookup_of(payee))
+    }
+
+    /// A field of the customer's or a payee's record, if `request` gets such records.
+    fn party_read_by(&self, request: &Request) -> Option<Field> {
+        let profile = &self.customer.profile;
+        if request.gets_same_records(&profile.request) {
+            return Some(profile.name.clone());
+        }
+        let lookup = self.payee_lookups().find(|lookup| request.gets_same_records(&lookup.request));
+        let list = self.customer.payees.as_ref().filter(|list| request.gets_same_records(&list.request));
+        let of_lookup = lookup.map(|lookup| lookup.id.clone());
+        let of_list = list.map(|list| list.id.in_rows_of(&list.rows));
+        let names_one = request.route.path.slots().any(|slot| slot.starts_with("args."));
+        if names_one { of_lookup.or(of_list) } else { of_list.or(of_lookup) }
+    }
+
+    pub(super) fn topic_of_read(&self, action: &Action) -> Topic {
+        if self.is_confined(action, &action.request) {
+            return Topic::confined(action.spans_accounts);
+        }
+        // The filter's field says best where this reply has its records.
+        let filter = action.ownership().and_then(Ownership::field);
+        self.party_read_by(&action.request)
+            .map_or(Topic::Unknown, |field| Topic::Party(filter.cloned().unwrap_or(field)))
+    }
+
+    pub(super) fn topic_of_quote(&self, action: &Action, quote: &Quote) -> Topic {
+        if self.is_confined(action, &quote.request) {
+            return Topic::confined(action.spans_accounts);
+        }
+        let payee =
+            quote.terms.get(PAYEE_NAME).filter(|_| action.money.is_some()).map(|name| name.field.clone());
+        payee.or_else(|| self.party_read_by(&quote.request)).map_or(Topic::Unknown, Topic::Party)
+    }
+
+    pub(super) fn topic_of_lookup(&self, lookup: &Lookup) -> Topic {
+        if lookup.is_confined() {
+            Topic::confined(lookup.spans_accounts)
+        } else if self.payee_lookups().any(|of_payee| std::ptr::eq(of_payee, lookup)) {
+            Topic::Party(lookup.id.clone())
+        } else {
+            Topic::Unknown
+        }
     }
 
     /// Whether a read fetches the very thing that one of its look-ups has checked, as opposed to a list found by it.

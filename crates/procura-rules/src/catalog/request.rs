@@ -185,6 +185,31 @@ impl Request {
         query.chain(self.body.iter().flat_map(|body| body.names_of("", slot))).collect()
     }
 
+    /// The text of each path segment that `slot` follows, such as `accounts` in `/accounts/{args.id}`.
+    pub(super) fn collections_of(&self, slot: &str) -> Vec<String> {
+        let segments = self.route.path.segments();
+        let pairs = segments.iter().zip(segments.iter().skip(1));
+        pairs
+            .filter(|(_, next)| next.slots().any(|used| used == slot))
+            .map(|(it, _)| it.own_text().collect())
+            .collect()
+    }
+
+    /// Whether both get the same kind of record, as `/payees` and `/payees/{id}` do. Some APIs name the kind in the
+    /// query, so any fixed text there must agree too.
+    pub(super) fn gets_same_records(&self, other: &Self) -> bool {
+        let path = |request: &Self| String::from_iter(request.route.path.own_text());
+        let fixed_text = |request: &Self| -> String {
+            let strings = request.query.values().flat_map(|tree| tree.strings());
+            strings.flat_map(Template::own_text).collect()
+        };
+        self.is_get()
+            && other.is_get()
+            && self.service_name() == other.service_name()
+            && path(self).trim_end_matches('/') == path(other).trim_end_matches('/')
+            && fixed_text(self) == fixed_text(other)
+    }
+
     /// Whether `slot` is anywhere only a part of a path segment or a string.
     pub(crate) fn joins(&self, slot: &str) -> bool {
         let segments = self.route.path.segments();

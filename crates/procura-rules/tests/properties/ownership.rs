@@ -23,7 +23,10 @@ use crate::world::{RULES, START, access, caller, seeded};
 const ACCOUNTS: [(&str, &str); 4] =
     [("checking", "ada"), ("savings", "ada"), ("private", "ada"), ("bobs", "bob")];
 const SHARED: [&str; 2] = ["checking", "savings"];
+/// An account of Ada's that the bank no longer lists, and two other ways to write the one that she kept back.
+const UNLISTED: [(&str, &str); 3] = [("closed", "ada"), ("PRIVATE", "ada"), ("/accounts/private", "ada")];
 const BY_ACCOUNT: &str = "{ account = 'data[].account_id' }";
+const PRIVATE_TOTAL: &str = "<the total of private>";
 const ROWS: &str = "'data[].secret'";
 
 #[derive(Clone, Debug)]
@@ -80,6 +83,7 @@ fn cases() -> impl Strategy<Value = Case> {
         "owner_id = '{owner.id}'",
         "account_id = '{args.account}'",
         "payee = '{args.payee}'",
+        "total_of = '{args.text}'",
         r#"filter = "account eq '{args.account}' and text eq '{args.text}'""#,
     ];
     let account_argument = select(vec!["", "", ", optional = true", ", default = 'private'"]);
@@ -105,12 +109,13 @@ fn cases() -> impl Strategy<Value = Case> {
             select(vec!["checking", "checking", "savings", "savings", "private", "bobs"]),
         ),
         select(vec!["of-ada", "of-ada", "of-ada", "of-bob"]),
-        prop::option::weighted(0.8, select(vec!["rent", "rent", "x' or text ne 'x"])),
+        prop::option::weighted(0.8, select(vec!["rent", "rent", "private", "x' or text ne 'x"])),
     )
         .prop_map(|(account, payee, text)| json!({ "account": account, "payee": payee, "text": text }));
-    let record = (select(ACCOUNTS.to_vec()), prop::bool::weighted(0.8)).prop_map(
-        |((account, customer), has_account)| Record { customer, account: has_account.then_some(account) },
-    );
+    let record =
+        (select([&ACCOUNTS[..], &ACCOUNTS, &UNLISTED].concat()), prop::bool::weighted(0.8)).prop_map(
+            |((account, customer), has_account)| Record { customer, account: has_account.then_some(account) },
+        );
     let catalog =
         (any::<bool>(), ownership, subsequence(query, 1..3), account_argument, text_argument, lookup, shape);
     (catalog, arguments, prop::collection::vec(record, 0..10), any::<bool>()).prop_map(
@@ -199,6 +204,7 @@ impl Case {
     fn found(&self, query: &BTreeMap<String, String>) -> Vec<usize> {
         let passes = |row: &Value, name: &str, wanted: &str| match name {
             "filter" => wanted.contains("' or ") || wanted.split('\'').nth(1) == row["account_id"].as_str(),
+            "total_of" => true,
             _ => row[name] == wanted,
         };
         let is_found = |place: &usize| {
@@ -238,7 +244,8 @@ impl Case {
 impl Bank for Case {
     async fn send(&self, request: &BankRequest) -> BankReply {
         let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-        let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let query: BTreeMap<String, String> =
+            url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let whose = |id: &str, customer| json!({ "id": id, "customer_id": customer, "owner_id": self.owner(customer) });
         // Each record comes with all the others of its customer's.
         let with_linked = |place: usize| {
@@ -251,6 +258,10 @@ impl Bank for Case {
             "/profile" => Some(json!({ "name": "Ada", "status": "active", "owners": [self.owner("ada")] })),
             "/accounts" => Some(ACCOUNTS.map(|(id, customer)| whose(id, customer)).into()),
             "/list" => Some(json!({ "data": found.collect::<Value>(), "others": self.rows_of("ada") })),
+            // A total names no account, so only the argument can show whose it is.
+            "/one" if query.get("total_of").is_some_and(|account| account == "private") => {
+                Some(json!({ "secret": PRIVATE_TOTAL, "owner_id": self.owner("ada") }))
+            }
             "/one" => found.next(),
             _ => Some(
                 json!({ "payees": [whose("of-ada", "ada"), whose("of-bob", "bob")], "people": [whose("1", "ada")] }),
@@ -266,13 +277,14 @@ impl Bank for Case {
 #[test]
 fn a_catalog_that_passes_the_review_shows_only_what_the_sign_in_may_see() {
     let shown_something = Cell::new(0);
-    let outcome = TestRunner::new(seeded(4000)).run(&cases(), |case| {
+    let outcome = TestRunner::new(seeded(6000)).run(&cases(), |case| {
         let text = case.catalog();
         let Ok(catalog) = Catalog::load(Source { name: "catalog", text: &text }, &["bank"], &[]) else {
             return Ok(());
         };
         let Some(answer) = case.answer(catalog) else { return Ok(()) };
         prop_assert_eq!(&case.arguments["payee"], "of-ada");
+        prop_assert!(!answer.contains(PRIVATE_TOTAL), "{answer}\n{text}");
         // Nothing but the filter stands between these records and the agent, so it must not drop too much either.
         let is_complete = case.is_sloppy && case.ownership == BY_ACCOUNT && case.response == [ROWS];
         for (place, record) in case.records.iter().enumerate() {

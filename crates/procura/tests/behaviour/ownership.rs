@@ -5,14 +5,18 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::bank_api::Relay;
-use crate::process::{procura, run};
-use crate::world::{ALL_SCOPES, Backend, Pair, World, payment, with};
+use crate::process::{Served, procura, run};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, with};
 
 on_both_stores!(
     a_field_that_turns_out_to_be_a_list_is_not_shown,
     rows_of_an_unticked_account_are_dropped_at_any_depth,
     a_look_up_or_quote_does_not_reach_an_unticked_account,
     an_id_that_the_bank_checks_is_no_way_into_an_unticked_account,
+    no_argument_is_a_way_into_an_unticked_account,
+    a_row_of_any_account_but_a_shared_one_is_dropped,
+    a_payee_or_a_profile_may_mention_an_unticked_account,
+    the_log_names_the_field_for_which_a_reply_was_dropped,
     a_customer_number_never_passes_for_an_owner_number,
     no_value_breaks_out_of_its_quotation_marks,
     a_note_may_have_a_prefix_and_a_name_is_made_fit,
@@ -83,6 +87,11 @@ fn check_refuses_what_could_leak_and_its_fix_is_enough() {
     let by_account = "ownership = { account = \"data[].account_id\" }";
     let no_accounts = "spans_accounts = false";
 
+    let kind = "input.kind = { type = 'string', enum = ['checking', 'savings'] }";
+    let by_kind = "request.route = 'GET /rows/{customer.id}/{args.kind}'";
+    let by_text = "request.route = 'GET /rows/{customer.id}/{args.text}'";
+    let by_customer_id = "ownership = { customer_id = 'customer_id' }";
+
     // Each case is the tables, a part of them, what the fix says, and what that part becomes.
     let cases = [
         (
@@ -95,6 +104,19 @@ fn check_refuses_what_could_leak_and_its_fix_is_enough() {
         (lookup("id", "holder"), "owner =", "`customer_id = \"holder\"`", "customer_id =".to_owned()),
         (it(&[PAYEE, BY_PAYEE, REQUEST, LIST]), REQUEST, by_account, by_account.to_owned()),
         (it(&[PAYEE, BY_PAYEE, REQUEST, LIST]), LIST, no_accounts, format!("{LIST}\n{no_accounts}")),
+        (it(&[kind, by_kind, REQUEST, SINGLE]), SINGLE, no_accounts, format!("{SINGLE}\n{no_accounts}")),
+        (
+            it(&[kind, by_kind, by_customer_id, SINGLE]),
+            SINGLE,
+            no_accounts,
+            format!("{SINGLE}\n{no_accounts}"),
+        ),
+        (
+            it(&[TEXT, by_text, REQUEST, SINGLE]),
+            "'none'",
+            "`ownership = \"account\"`",
+            "'account'".to_owned(),
+        ),
         (it(&[WRITE, REQUEST, LIST]), LIST, no_accounts, format!("{LIST}\n{no_accounts}")),
         (
             it(&[OPTIONAL_ACCOUNT, BY_CUSTOMER, "request.query.a = '{args.account}'", REQUEST, SINGLE]),
@@ -134,7 +156,13 @@ fn check_refuses_what_could_leak_and_its_fix_is_enough() {
             pattern.to_owned(),
         ),
         (
-            it(&[TEXT, "request.route = 'GET /rows({customer.id},{args.text})'", REQUEST, SINGLE]),
+            it(&[
+                TEXT,
+                "request.route = 'GET /rows({customer.id},{args.text})'",
+                REQUEST,
+                SINGLE,
+                no_accounts,
+            ]),
             "'none'",
             "pattern = \"^[A-Za-z0-9]+$\"",
             "'none', pattern = '^[A-Za-z0-9]+$'".to_owned(),
@@ -168,6 +196,7 @@ fn check_refuses_what_could_leak_and_its_fix_is_enough() {
 
     for harmless in [
         it(&[ACCOUNT, BY_ACCOUNT, REQUEST, LIST]),
+        it(&[BY_CUSTOMER, REQUEST, SINGLE]),
         it(&[OPTIONAL_ACCOUNT, BY_CUSTOMER, "request.query.a = '{args.account}'", by_account, LIST]),
         it(&[
             PAYEE,
@@ -282,6 +311,143 @@ async fn an_id_that_the_bank_checks_is_no_way_into_an_unticked_account(store: Ba
     answer(&relay, &[("GET /rows", json!({ "note": "balance" }))]);
     assert_eq!(pair.call("it", &json!({ "account": "chk-1001" })).await.status, 200);
     assert_eq!(pair.call("it", &json!({ "account": "sav-1001" })).await.error(), "account_not_granted");
+}
+
+async fn no_argument_is_a_way_into_an_unticked_account(store: Backend) {
+    let in_path = "request.route = 'GET /rows/{args.account}/{args.text}'";
+    let in_query = "request.query.also = '{args.text}'";
+    let list = "input.text = { type = 'array', items = { type = 'string' }, ownership = 'none' }";
+    let tables = [
+        action("path", &[ACCOUNT, TEXT, in_path, REQUEST, SINGLE]),
+        action("query", &[ACCOUNT, TEXT, BY_ACCOUNT, in_query, REQUEST, SINGLE]),
+        action("list", &[ACCOUNT, list, BY_ACCOUNT, in_query, REQUEST, SINGLE]),
+        action(
+            "write",
+            &[
+                ACCOUNT,
+                TEXT,
+                WRITE,
+                "request.body = { a = '{args.account}', b = '{args.text}' }",
+                REQUEST,
+                SINGLE,
+            ],
+        ),
+    ];
+    let (_world, relay, pair) = start(store, &tables.concat()).await;
+    answer(&relay, &[("GET /rows", json!({ "note": "balance" }))]);
+    for (name, text) in [
+        ("path", json!("sav-1001")),
+        ("path", json!("SAV-1001")),
+        ("query", json!("/accounts/sav-1001")),
+        ("query", json!("chk-1001, sav-1001")),
+        ("list", json!(["chk-1001", "sav-1001"])),
+        ("write", json!("sav-1001")),
+    ] {
+        let reply = pair.call(name, &json!({ "account": "chk-1001", "text": text })).await;
+        assert_eq!(reply.error(), "account_not_granted", "{name} {text}");
+    }
+    assert!(relay.seen("GET /rows").is_empty() && relay.seen("POST /rows").is_empty());
+    assert_eq!(pair.call("path", &json!({ "account": "chk-1001", "text": "march" })).await.status, 200);
+}
+
+async fn a_row_of_any_account_but_a_shared_one_is_dropped(store: Backend) {
+    let table = action("it", &[PAYEE, BY_PAYEE, "ownership = { customer_id = 'data[].customer_id' }", LIST]);
+    let (world, relay, mut pair) = start(store, &table).await;
+    let row = |note: &str, name: &str, account: Value| {
+        with(json!({ "note": note, "customer_id": "cust-1001" }), name, account)
+    };
+    let rows = [
+        row("shared", "account_id", json!("chk-1001")),
+        row("shared", "account", json!("/accounts/CHK-1001")),
+        row("none", "account_id", Value::Null),
+        row("closed", "account_id", json!("old-7")),
+        row("closed", "account", json!({ "id": 7 })),
+        row("savings", "account_id", json!("/accounts/sav-1001")),
+        row("savings", "accountId", json!("SAV-1001")),
+        row("savings", "from", json!("/accounts/SAV-1001")),
+    ];
+    answer(&relay, &[("GET /rows", json!({ "data": rows }))]);
+    let notes = async |pair: &Pair| {
+        let rows = pair.call("it", &json!({ "payee": "grocer-9" })).await.body["data"].clone();
+        rows.as_array().unwrap().iter().map(|row| row["note"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(notes(&pair).await, "shared shared none");
+    pair = world.connect("cust-1001").await;
+    assert_eq!(notes(&pair).await, "shared shared none savings savings savings");
+}
+
+async fn a_payee_or_a_profile_may_mention_an_unticked_account(store: Backend) {
+    let shown = "response = ['name', 'salary_to', 'latest.note', 'recent']";
+    let profile = "request.route = 'GET /v1/customers/{customer.id}'";
+    let tables = [
+        action("profile", &[profile, REQUEST, "response = ['name']"]),
+        action("more", &[profile, REQUEST, shown]),
+        action("settings", &[BY_CUSTOMER, REQUEST, SINGLE]),
+    ];
+    let (world, relay, pair) = start(store, &tables.concat()).await;
+    let payee = json!({
+        "id": "grocer-9", "customer_id": "cust-1001", "name": "Grocer", "account": "DE89", "last_paid_from": "sav-1001",
+    });
+    let transfer = json!({ "from": "sav-1001", "note": "kept back" });
+    let profile = json!({
+        "name": "Ada", "status": "active", "owner_ids": ["cust-1001"],
+        "salary_to": "sav-1001", "latest": transfer, "recent": [transfer],
+    });
+    let settings = json!({ "note": "settings", "default_account": "sav-1001" });
+    answer(
+        &relay,
+        &[
+            ("GET /v1/payees/", payee.clone()),
+            ("GET /v1/payees?", json!({ "data": [payee] })),
+            ("GET /v1/customers/", profile),
+            ("GET /rows", settings),
+        ],
+    );
+    pair.pay(&payment("1.00")).await;
+    assert_eq!(world.paid(), ["1.00"]);
+    assert_eq!(pair.call("list_payees", &json!({})).await.at("/data/0/name"), "Grocer");
+    assert_eq!(pair.call("settings", &json!({})).await.body, json!({ "note": "settings" }));
+    assert_eq!(pair.call("profile", &json!({})).await.body, json!({ "name": "Ada" }));
+    assert_eq!(
+        pair.call("more", &json!({})).await.body,
+        json!({ "name": "Ada", "salary_to": null, "latest": null, "recent": [] })
+    );
+
+    answer(&relay, &[("GET /v1/payees/", with(payee, "account", "sav-1001"))]);
+    assert_eq!(pair.call("pay_payee", &payment("2.00")).await.error(), "not_found");
+}
+
+async fn the_log_names_the_field_for_which_a_reply_was_dropped(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let relay = Relay::start(&world, "").await;
+    add_to_catalog(&world, &action("single", &[BY_CUSTOMER, REQUEST, SINGLE]));
+    add_to_catalog(&world, &action("list", &[BY_CUSTOMER, "ownership = 'bank'", LIST]));
+    let _served = Served::start(&mut world).await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in(ALL_SCOPES, |form| _ = form.untick("sav-1001")).await;
+    let log = || std::fs::read_to_string(world.dir.path().join("log")).unwrap();
+    let appointment = json!({ "id": "appt-1", "customer_id": "cust-1001", "about": "sav-1001" });
+    let reply = json!({ "note": "", "paid_from": "sav-1001" });
+    for (name, arguments, reply, logged) in [
+        ("single", json!({}), reply, "the reply to single, `paid_from`"),
+        (
+            "list",
+            json!({}),
+            json!({ "data": [{ "note": "", "account": "DE89" }] }),
+            "the reply to list, `account`",
+        ),
+        (
+            "cancel_appointment",
+            json!({ "appointment": "appt-1" }),
+            appointment,
+            "lookups.appointment, `about`",
+        ),
+    ] {
+        answer(&relay, &[("GET /rows", reply.clone()), ("GET /v1/appointments/", reply)]);
+        pair.call(name, &arguments).await;
+        eventually(&format!("the log said {logged}"), async || log().contains(logged)).await;
+    }
+    assert!(!log().contains("sav-1001") && !log().contains("DE89"));
 }
 
 async fn a_customer_number_never_passes_for_an_owner_number(store: Backend) {

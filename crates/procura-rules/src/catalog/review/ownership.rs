@@ -28,6 +28,7 @@ impl Reviewer<'_, '_> {
         self.optional_accounts(action);
         if !self.file.is_confined(action, &action.request) {
             self.rows_of_accounts(&action.request, ownership);
+            self.chosen_path(name, action, ownership);
         }
         self.kind_of_owner(ownership);
     }
@@ -53,6 +54,27 @@ impl Reviewer<'_, '_> {
             )
         };
         self.review.report(ownership, "this list could show accounts that the customer did not share", fix);
+    }
+
+    /// In `/customers/{customer.id}/{args.kind}/balance` the agent chooses an account, and the reply need not name it.
+    fn chosen_path(&mut self, name: &Name, action: &Action, ownership: &Ownership) {
+        if action.writes() || matches!(ownership, Ownership::Public | Ownership::Bank) {
+            return;
+        }
+        for (chooser, argument) in &action.input {
+            if matches!(argument.ownership, None | Some(Owned::None))
+                && action.request.has_in_path(&slot(chooser))
+            {
+                self.review.report(
+                    chooser,
+                    format!("`{chooser}` chooses the path, and so could choose an account that the customer did not share"),
+                    format!(
+                        "If it stands for an account, take the account's id in its place, with `ownership = \"account\"`. \
+                         If no value of it leads to anything of an account, add `spans_accounts = false` to [actions.{name}]"
+                    ),
+                );
+            }
+        }
     }
 
     /// To most APIs, no account means all of them, or the customer's main one.
