@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::{MandateTerms, Payee, request_form};
 use crate::bank::{Bank, Facts, Quoted, Subject};
-use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME, scalar};
+use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME, Style, scalar};
 use crate::decide::arguments::{self, Arguments, invalid};
 use crate::grant::Grant;
 use crate::money::Money;
@@ -20,9 +20,9 @@ use crate::{AccountId, Code, Name, Refusal, Rules, text};
 
 const MAX_PAYEES: usize = 10;
 const DEFAULT_DAYS: i32 = 30;
-/// The words of a mandate's summary, which no name in it may borrow unmarked.
+/// The words of a mandate's summary and of its payees' lines, which no name may borrow unmarked.
 const WORDING: &str =
-    "let this agent pay or from without asking you up to at time week month and in all until";
+    "let this agent pay or from without asking you up to at time week month and in all until ending";
 
 /// Terms that fit the grant, but for what only the bank can say of the payees.
 #[derive(Debug)]
@@ -166,14 +166,7 @@ impl<'r> Proposal<'r> {
                 .map(|term| &term.text)
                 .or(sample.grant.accounts.get(id.as_str()));
             let name = named.unwrap_or(id).clone();
-            let more = quoted.terms.iter().filter(|(term, _)| ![PAYEE_NAME, FEE].contains(&term.as_str()));
-            described.push(
-                [name.as_str()]
-                    .into_iter()
-                    .chain(more.map(|(_, term)| term.text.as_str()))
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            );
+            described.push(describe(sample.action, &name, &quoted));
             terms.payees.push(Payee {
                 id: id.clone(),
                 name,
@@ -209,6 +202,21 @@ pub(super) fn sample_payment<'r>(
     });
     let arguments = Arguments::check(rules, name, action, Some(grant), &sent)?;
     Subject::new(rules, (name, action), arguments, Arc::clone(grant))
+}
+
+/// A payee's "To" line: its name, and then its other details.
+fn describe(action: &Action, name: &str, quoted: &Quoted) -> String {
+    let mut parts = vec![set_apart(name, WORDING)];
+    for (term, declared) in action.quote.iter().flat_map(|quote| &quote.terms) {
+        let is_detail = ![PAYEE_NAME, FEE].contains(&term.as_str());
+        let Some(detail) = quoted.terms.get(term.as_str()).filter(|_| is_detail) else { continue };
+        // An amount or the last four digits is in the gateway's own words.
+        parts.push(match declared.style {
+            Style::Amount | Style::Last4 => detail.text.clone(),
+            Style::AsIs | Style::Single => set_apart(&detail.text, WORDING),
+        });
+    }
+    parts.join(", ")
 }
 
 fn check_inside(

@@ -67,6 +67,7 @@ mod monitoring;
 mod mortgage_preset;
 mod ownership;
 mod package;
+mod payee_names;
 mod personal_agent;
 mod proofs;
 mod recovery;

@@ -226,7 +226,7 @@ async fn the_records_say_who_signed_what_and_when(store: Backend) {
     assert!(summary("authorize_credit_pull").starts_with(authorization));
     assert_eq!(
         summary("submit_application"),
-        "Submit your application loan-1001 for a 30-year fixed mortgage of 360,000.00 USD. You state that \
+        "Submit your application loan-1001 for a “30-year fixed mortgage” of 360,000.00 USD. You state that \
          the home is worth 450,000.00 USD and that your yearly income is 120,000.50 USD."
     );
 
