@@ -77,7 +77,13 @@ impl Office {
             } => {
                 let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
                 let dispute = self.open_dispute(&who, &operations, notified, circumstances).await?;
-                return self.dispute_done(dispute).await;
+                let is_carried_over =
+                    dispute.amendment.is_none() && dispute.notified < notified.unwrap_or(dispute.opened_at);
+                let mut done = self.dispute_done(dispute).await?;
+                if is_carried_over {
+                    done.message.push_str(" The notice is carried over from the dispute that this agent's operations were taken out of.");
+                }
+                return Ok(done);
             }
             Action::AddToDispute { dispute, operations } => {
                 return self.dispute_done(self.add_to_dispute(&who, &dispute, &operations).await?).await;
@@ -136,6 +142,13 @@ impl Office {
                 format!("Corrected {id}, with notice given on {notified}. Operations in it: {count}.")
             }
         }];
+        if !dispute.absorbed.is_empty() {
+            let absorbed: Vec<_> = dispute.absorbed.iter().map(DisputeId::as_str).collect();
+            sentences.push(format!(
+                "These disputes have become part of it: {}. Its notice may be one of theirs, so check that it is right for every operation.",
+                absorbed.join(", ")
+            ));
+        }
         sentences
             .extend(circumstances.learned.map(|at| format!("The customer learned of it on {}.", moment(at))));
         sentences

@@ -30,7 +30,7 @@ impl Office {
         self.take_notice(who, &chosen, notice, None).await
     }
 
-    /// As [`Self::open_dispute`], but into this dispute, whichever agent the operations are of.
+    /// As [`Self::open_dispute`], but into this dispute, and never so as to join another to it.
     pub(super) async fn add_to_dispute(
         &self,
         who: &Who,
@@ -60,10 +60,12 @@ impl Office {
         let binding = grants.iter().filter(|grant| chosen.grants.contains(&grant.id)).filter_map(|grant| {
             disputes.binding(grant, |case| of_the_same_agents(&grants, &case.grants).contains(&grant.id))
         });
-        let related: BTreeMap<_, _> = binding
-            .chain(into.and_then(|id| disputes.named(id)))
-            .map(|case| (&case.dispute.id, case))
-            .collect();
+        let named = into.and_then(|id| disputes.named(id));
+        let related: BTreeMap<_, _> = binding.chain(named).map(|case| (&case.dispute.id, case)).collect();
+        if let Some(other) = named.and_then(|named| related.keys().find(|id| ***id != named.dispute.id)) {
+            return Err(DisputeError::BoundByAnother((*other).clone()).into());
+        }
+        let notice = disputes.carry_over(chosen, notice);
 
         let customer = chosen.customer.clone();
         let (case, deed) = match related.into_values().cloned().reduce(DisputeCase::join) {
@@ -104,8 +106,8 @@ impl Office {
         let still_disputed = grants_of(&mut tx, &dispute.operations).await?.into_values().collect();
         let deed = Deed::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
         tx.record(&who.journal(deed, now)).await?;
-        let dispute =
-            put_case(&mut tx, who, DisputeCase { dispute, grants: still_disputed }, &grants, now).await?;
+        let corrected = before.corrected(dispute, still_disputed, &grants);
+        let dispute = put_case(&mut tx, who, corrected, &grants, now).await?;
         tx.commit().await?;
         Ok(dispute)
     }

@@ -3,7 +3,7 @@
 mod correction;
 mod standing;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,9 @@ pub struct Dispute {
     /// The grants of agents whose operations staff have all taken out again. Its notice no longer binds them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub released: BTreeSet<GrantId>,
+    /// The notice that bound each grant until staff took its operations out. Their next dispute starts from it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub notice_before_removal: BTreeMap<GrantId, Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +60,7 @@ pub struct Chosen {
     pub grants: BTreeSet<GrantId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DisputeError {
     #[error("Choose from 1 to {MAX_OPERATIONS} operations.")]
     Count,
@@ -77,6 +80,11 @@ pub enum DisputeError {
     NotInDispute,
     #[error("A dispute needs at least one operation. Add the right one before you take out the last.")]
     NothingLeft,
+    #[error(
+        "The notice of {0} already binds one of these operations, and nothing was changed. Add it to {0}. To make the \
+         two disputes one, open a dispute over an operation of each."
+    )]
+    BoundByAnother(DisputeId),
 }
 
 impl Chosen {
@@ -120,6 +128,7 @@ impl Dispute {
             amendment: None,
             absorbed: BTreeSet::new(),
             released: BTreeSet::new(),
+            notice_before_removal: BTreeMap::new(),
         };
         dispute.check_times(now).map(|()| dispute)
     }

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Amendment, Dispute};
+use jiff::Timestamp;
+
+use super::{Amendment, Chosen, Dispute};
 use crate::grant::Grant;
 use crate::{DisputeId, GrantId, OperationId};
 
@@ -62,6 +64,18 @@ impl Disputes {
         self.iter().find(|case| case.dispute.operations.contains(operation))
     }
 
+    /// `notice` over the `chosen` operations, with any earlier time at which the customer gave notice of them before
+    /// staff took them out of a dispute. A grant that is in a dispute again has had its notice carried over already.
+    pub fn carry_over(&self, chosen: &Chosen, mut notice: Dispute) -> Dispute {
+        let in_none =
+            chosen.grants.iter().filter(|grant| !self.iter().any(|case| case.grants.contains(*grant)));
+        let earlier = in_none
+            .flat_map(|grant| self.iter().filter_map(|case| case.dispute.notice_before_removal.get(grant)));
+        notice.notified = earlier.copied().fold(notice.notified, Timestamp::min);
+        notice.drop_late_learning();
+        notice
+    }
+
     /// The one whose notice ended a grant's authority. A customer who connects the agent again after their notice
     /// gives it authority afresh, unless that dispute also covers something done under the new grant.
     pub fn binding(
@@ -89,8 +103,27 @@ impl DisputeCase {
         dispute.absorb(&absorbed.dispute);
         dispute.operations.extend(absorbed.dispute.operations);
         dispute.released.extend(absorbed.dispute.released);
+        for (grant, notified) in absorbed.dispute.notice_before_removal {
+            dispute.keep_notice(grant, notified);
+        }
         kept.grants.extend(absorbed.grants);
         kept
+    }
+
+    /// This case as a correction leaves it, with the `grants` that it still has operations under. `all` are the
+    /// customer's grants.
+    pub fn corrected(&self, mut dispute: Dispute, grants: BTreeSet<GrantId>, all: &[Grant]) -> Self {
+        let notified = self.dispute.notified;
+        let is_taken_out = |grant: &&Grant| self.grants.contains(&grant.id) && !grants.contains(&grant.id);
+        let agents: BTreeSet<_> = all.iter().filter(is_taken_out).map(|grant| grant.agent.key()).collect();
+        for grant in
+            all.iter().filter(|grant| agents.contains(&grant.agent.key()) && !grants.contains(&grant.id))
+        {
+            if self.grants.contains(&grant.id) || grant.connected_at <= notified {
+                dispute.keep_notice(grant.id.clone(), notified);
+            }
+        }
+        Self { dispute, grants }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -127,6 +160,11 @@ impl Dispute {
             self.notified = self.notified.min(earlier.notified);
         }
         self.drop_late_learning();
+    }
+
+    fn keep_notice(&mut self, grant: GrantId, notified: Timestamp) {
+        let kept = self.notice_before_removal.entry(grant).or_insert(notified);
+        *kept = notified.min(*kept);
     }
 
     fn absorb(&mut self, other: &Self) {

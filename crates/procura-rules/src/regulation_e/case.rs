@@ -148,7 +148,7 @@ fn covered<'a>(
         return Ok(Vec::new());
     }
     if facts.transfers.is_empty() {
-        notes.exclude("No transfer is disputed, so there is no loss to share (12 CFR 1005.6(b)).");
+        notes.exclude("No payment here has taken money that has not come back, so there is no loss to share (12 CFR 1005.6(b)).");
     }
     if is_order_unknown {
         notes.assume(

@@ -17,6 +17,9 @@ on_both_stores!(
     adding_a_payment_in_any_way_keeps_the_earliest_notice_and_the_facts,
     only_a_correction_with_a_reason_moves_the_notice,
     an_operation_is_in_one_dispute_and_one_notice_binds_an_agent,
+    adding_never_joins_two_disputes_and_opening_says_when_it_does,
+    a_payment_that_is_taken_out_keeps_its_notice,
+    a_dispute_over_payments_that_all_came_back_says_so,
     an_agent_that_is_connected_again_has_a_dispute_of_its_own,
     overlapping_disputes_of_format_1_count_as_one,
     a_later_record_cannot_quietly_move_the_notice,
@@ -185,6 +188,64 @@ async fn an_operation_is_in_one_dispute_and_one_notice_binds_an_agent(store: Bac
     let refused = api.post("add_to_dispute", json!({ "dispute": id, "operations": [theirs] })).await;
     assert!(refused.at("/error_description").contains("more than one customer"), "{refused:?}");
     world.office().await.audit(|_, _| {}).await.unwrap();
+}
+
+async fn adding_never_joins_two_disputes_and_opening_says_when_it_does(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let [own] = pay_each(&pair, ["100.00"]).await;
+    let others = pay_each(&world.another_agent(&pair).await, ["7.00", "8.00"]).await;
+    let first = open(&world, &[&own], json!({})).await;
+    let second = open(&world, &[&others[0]], json!({ "notified": days_ago(&world, 7) })).await;
+    for other in &others {
+        let (added, said) = world.cli(&["dispute", "add", &first, id_of(other).as_str()]);
+        assert!(!added && said.contains(&format!("Add it to {second}")), "{said}");
+    }
+    assert_eq!(open_disputes(&world).await, 2);
+    assert_eq!(shares(&world, &first, &own).await, ["100.00", "0.00"]);
+
+    let said = world.command(&format!("dispute open {} {}", id_of(&own), id_of(&others[1])));
+    assert!(said.contains(&format!("have become part of it: {second}")), "{said}");
+}
+
+async fn a_payment_that_is_taken_out_keeps_its_notice(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let [own] = pay_each(&pair, ["100.00"]).await;
+    let others = pay_each(&world.another_agent(&pair).await, ["7.00", "8.00"]).await;
+    let notified = days_ago(&world, 7);
+    let first = open(&world, &[&own], json!({})).await;
+    open(&world, &[&others[0]], json!({ "notified": notified })).await;
+    open(&world, &[&own, &others[0]], json!({})).await;
+    let taken_out = id_of(&others[0]);
+    world.command(&format!(
+        "dispute correct {first} --remove {taken_out} --notified {} --reason slip",
+        world.now()
+    ));
+    assert_eq!(shares(&world, &first, &own).await, ["100.00", "0.00"]);
+
+    let opened = world.api("administrator").act("open_dispute", json!({ "operations": [taken_out] })).await;
+    let again = opened.at("/dispute");
+    assert_eq!(file(&world, again).await.at("/dispute/notified"), notified.to_string());
+    assert!(opened.at("/message").contains("carried over"), "{opened:?}");
+    assert_eq!(shares(&world, again, &others[0]).await, ["0.00", "7.00"]);
+
+    // Once staff have made that notice later on purpose, it does not come back.
+    world.command(&format!("dispute correct {again} --notified {} --reason slip", world.now()));
+    world.command(&format!("dispute add {again} {}", id_of(&others[1])));
+    assert_eq!(shares(&world, again, &others[1]).await, ["15.00", "0.00"]);
+    world.office().await.audit(|_, _| {}).await.unwrap();
+}
+
+async fn a_dispute_over_payments_that_all_came_back_says_so(store: Backend) {
+    let world = World::start(store).await;
+    let paid = pay_each(&world.connect("cust-1001").await, ["100.00", "200.00"]).await;
+    let id = open(&world, &paid.each_ref(), json!({})).await;
+    world.bank.set_payment_status("pay-1", "returned").unwrap();
+    world.bank.set_payment_status("pay-2", "failed").unwrap();
+    let said = world.command(&format!("dispute show {id}"));
+    assert!(said.contains("No payment here has taken money that has not come back"), "{said}");
+    assert!(!said.contains("No transfer is disputed"), "{said}");
 }
 
 async fn an_agent_that_is_connected_again_has_a_dispute_of_its_own(store: Backend) {

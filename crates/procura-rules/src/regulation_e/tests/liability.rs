@@ -76,7 +76,7 @@ fn wires_and_business_accounts_get_no_figure() {
     for (more, citation) in [
         (json!({ "transfers": [wire] }), "1005.3(c)(3)"),
         (json!({ "business_account": true }), "1005.2(b)(1)"),
-        (json!({ "transfers": [] }), "No transfer"),
+        (json!({ "transfers": [] }), "No payment here has taken money"),
     ] {
         let analysis = analysis(late(more), &TAKEN);
         assert!(analysis["if_unauthorized"].is_null() && analysis["if_authority_exceeded"].is_null());
