@@ -168,7 +168,7 @@ impl<'r> Subject<'r> {
         // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
         let topic = self.rules.catalog.topic_of_quote(self.action, quote);
         let mut shared = reply.clone();
-        if !facts.sharing(self.rules, &self.grant).prune(bank, &what, &topic, 0, &mut shared)
+        if !facts.sharing(self.rules, &self.grant).prune_read(bank, &what, &topic, 0, &mut shared)
             || terms().any(|field| field.get(&shared) != field.get(&reply))
         {
             let text = "This concerns an account that the customer has not shared with this agent. \

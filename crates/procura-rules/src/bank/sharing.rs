@@ -22,6 +22,22 @@ pub(super) struct Sharing<'a> {
     kept_back: BTreeSet<&'a str>,
 }
 
+/// When an object in the reply to a write counts as being of an account that was kept back.
+#[derive(Clone, Copy)]
+pub(super) enum Suspicion {
+    /// Only when it says so, in `id`, `account` or `account_id`.
+    OwnAccount,
+    /// Whenever it mentions that account.
+    AnyMention,
+}
+
+impl Suspicion {
+    /// `is_confined` is whether the catalog shows that the reply is of no account but granted ones.
+    pub(super) fn of(is_confined: bool) -> Self {
+        if is_confined { Self::OwnAccount } else { Self::AnyMention }
+    }
+}
+
 /// `account`, `fromAcct`, `ACC_NO`.
 fn speaks_of_account(name: &str) -> bool {
     name.to_ascii_lowercase().contains("acc")
@@ -90,7 +106,7 @@ impl<'a> Sharing<'a> {
         reply: &mut Value,
     ) -> bool {
         let Some(field) = ownership.field() else {
-            return matches!(ownership, Ownership::Public) || self.prune(bank, what, topic, 0, reply);
+            return matches!(ownership, Ownership::Public) || self.prune_read(bank, what, topic, 0, reply);
         };
         let is_own = |value: &Value| {
             let ids = || items(value).iter().filter_map(scalar);
@@ -105,7 +121,17 @@ impl<'a> Sharing<'a> {
         field.retain(reply, &is_own)
             && field
                 .rows_mut(reply)
-                .is_some_and(|rows| self.prune(bank, what, topic, field.keys_to_rows(), rows))
+                .is_some_and(|rows| self.prune_read(bank, what, topic, field.keys_to_rows(), rows))
+    }
+
+    /// Drops from the reply to a write, at any depth, what is of an account that was kept back. False if `value` itself
+    /// is. An account that the bank does not list may be one that the write has just opened, so it stays.
+    pub(super) fn prune(&self, value: &mut Value, suspicion: Suspicion) -> bool {
+        let place = match suspicion {
+            Suspicion::OwnAccount => Place::Granted,
+            Suspicion::AnyMention => Place::Unknown,
+        };
+        Sieve { sharing: self, allows_unlisted: true, to_log: BTreeSet::new() }.sift("", value, place).is_ok()
     }
 
     /// Drops, at any depth, what is of an account that is not shared. False if `value` itself is. It lies `depth`
@@ -113,7 +139,7 @@ impl<'a> Sharing<'a> {
     ///
     /// Only a reply can show that the rows of a payee or an owner have accounts too, or that an account comes with a
     /// list of the others. Where a catalog that is wrong could be the cause, the log names the field.
-    pub(super) fn prune(
+    pub(super) fn prune_read(
         &self,
         bank: &impl Bank,
         what: &str,
@@ -131,7 +157,7 @@ impl<'a> Sharing<'a> {
             }
             Topic::Unknown => Place::Unknown,
         };
-        let mut sieve = Sieve { sharing: self, to_log: BTreeSet::new() };
+        let mut sieve = Sieve { sharing: self, allows_unlisted: false, to_log: BTreeSet::new() };
         let dropped_for = sieve.sift("", value, place).err();
         let is_kept = dropped_for.is_none();
         sieve.to_log.extend(dropped_for);
@@ -160,6 +186,8 @@ enum Place<'k> {
 /// One pass over a reply.
 struct Sieve<'s> {
     sharing: &'s Sharing<'s>,
+    /// Whether a record may be of an account that the bank does not list for this customer.
+    allows_unlisted: bool,
     /// The fields that named an account which the bank does not list for this customer.
     to_log: BTreeSet<String>,
 }
@@ -226,7 +254,7 @@ impl Sieve<'_> {
             }
             let is_unlisted =
                 || !text.is_empty() && !ids_in(&text).any(|id| has_in_any_case(&self.sharing.shared, id));
-            if must_be_shared && speaks_of_account(name) && is_unlisted() {
+            if must_be_shared && !self.allows_unlisted && speaks_of_account(name) && is_unlisted() {
                 self.to_log.insert(name.clone());
                 return Err(name.clone());
             }

@@ -217,6 +217,11 @@ impl Catalog {
         self.file.lookups.get(name.as_str())
     }
 
+    /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
+    pub(crate) fn is_confined(&self, action: &Action, request: &Request) -> bool {
+        self.file.is_confined(action, request)
+    }
+
     pub(crate) fn topic_of_read(&self, action: &Action) -> Topic {
         self.file.topic_of_read(action)
     }
