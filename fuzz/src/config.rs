@@ -3,10 +3,10 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use procura_gateway::config::Config;
 use procura_rules::Catalog;
 use procura_rules::regulation_e::{Facts, analyse};
 use procura_rules::source::Source;
+use procura_service::config::Config;
 use tempfile::TempDir;
 use toml::{Table, Value};
 

@@ -7,9 +7,10 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use procura_gateway::config::Config;
-use procura_gateway::keys::Keys;
-use procura_gateway::{Clock, Gateway};
+use procura_gateway::Gateway;
+use procura_service::clock::Clock;
+use procura_service::config::Config;
+use procura_service::keys::Keys;
 use reqwest::header::HeaderValue;
 use reqwest::{Client, Method, StatusCode};
 use serde_json::{Value, json};

@@ -1,30 +1,26 @@
-//! `/readyz`: whether a load balancer should send requests here.
-
-use std::time::Instant;
+//! `/readyz` for a load balancer, and `/metrics` for Prometheus.
 
 use axum::extract::State;
-use axum::http::StatusCode;
-use tokio::sync::Mutex;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 
-use crate::Gateway;
+use crate::state::Gateway;
 
-/// When the store was last heard, and whether it worked. All who waited for that share it, so any number of probes
-/// take one of its connections.
-#[derive(Default)]
-pub(crate) struct Readiness(Mutex<Option<(Instant, bool)>>);
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
-    if gateway.shutdown.has_begun() {
-        return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
+pub(crate) async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
+    if gateway.site.shutdown.has_begun() {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else if gateway.node.health.store_answers().await {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable\n")
     }
-    let asked_at = Instant::now();
-    let mut heard = gateway.readiness.0.lock().await;
-    if heard.is_none_or(|(at, _)| at < asked_at) {
-        let works = async { gateway.store.read().await?.ping().await }.await.is_ok();
-        *heard = Some((Instant::now(), works));
-    }
-    match *heard {
-        Some((_, true)) => (StatusCode::OK, "ready\n"),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable\n"),
+}
+
+pub(crate) async fn metrics(State(gateway): State<Gateway>) -> Response {
+    match gateway.node.health.scrape().await {
+        Some(page) => ([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response(),
+        None => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -1,5 +1,6 @@
-//! One way in by OpenID Connect, for customers or for staff: to the provider, and back with its claims.
+//! A browser's way to an OpenID provider and back, for customers or for staff.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::body::Body;
@@ -7,17 +8,20 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::jose::NumericDate;
+use procura_formats::seal::SealKey;
 use procura_formats::{Digest, random};
 use procura_rules::passkey::{Authentication, LoginRefusal};
+use procura_service::clock::Clock;
+use procura_service::oidc::{LoginSecrets, OidcClient};
+use procura_service::params::Params;
+use procura_service::wiring::Services;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::cookies::{Cookies, SetCookie};
-use super::provider::Provider;
-use crate::Office;
-use crate::http::Params;
-use crate::pages::Problem;
+use crate::html::error_page::ErrorPage;
+use crate::http;
+use crate::http::cookies::{Cookies, SetCookie};
 
 pub(crate) const CALLBACK: &str = "/login/callback";
 const PENDING_COOKIE: &str = "login_";
@@ -28,8 +32,10 @@ const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 const MAX_NEXT_BYTES: usize = 2600;
 const MAX_HOLD: SignedDuration = SignedDuration::from_secs(5);
 
-pub(crate) struct Door {
-    provider: Provider,
+pub(crate) struct BrowserLogin {
+    provider: Arc<OidcClient>,
+    clock: Clock,
+    seal: SealKey,
     /// Of the pages that it leads to, with no trailing slash.
     pub(crate) origin: String,
     pub(crate) cookies: Cookies,
@@ -53,9 +59,9 @@ pub(crate) enum Prompt {
 
 /// A login under way. The browser holds it, sealed, so strangers can make the gateway store nothing.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Pending {
-    pub(super) nonce: String,
-    pub(super) verifier: String,
+struct Pending {
+    #[serde(flatten)]
+    secrets: LoginSecrets,
     next: String,
     expires_at: Timestamp,
     #[serde(default)]
@@ -74,16 +80,19 @@ pub(crate) struct Returned {
     pending: Pending,
 }
 
-impl Door {
-    /// Browsers share cookies among the ports of a host, so each door has a `cookie_prefix` of its own.
+impl BrowserLogin {
+    /// Browsers share cookies among the ports of a host, so each login has a `cookie_prefix` of its own.
     pub(crate) fn new(
-        provider: Provider,
+        provider: Arc<OidcClient>,
+        services: &Services,
         url: &Url,
         cookie_prefix: &'static str,
         acr_values: Vec<String>,
     ) -> Self {
         Self {
             provider,
+            clock: services.clock.clone(),
+            seal: services.keys.seal.clone(),
             origin: url.origin().ascii_serialization(),
             cookies: Cookies::new(url, cookie_prefix),
             acr_values,
@@ -92,62 +101,55 @@ impl Door {
     }
 
     /// Sends the browser to the provider, and afterwards to the path `next`.
-    pub(crate) async fn enter(
+    pub(crate) async fn redirect_to_provider(
         &self,
-        office: &Office,
         headers: &HeaderMap,
         next: &str,
         prompt: Prompt,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response, ErrorPage> {
         if next.len() > MAX_NEXT_BYTES {
-            return Err(Problem::new(
+            return Err(ErrorPage::new(
                 StatusCode::URI_TOO_LONG,
                 "This link is too long",
                 "Whoever made it needs to shorten it.",
             ));
         }
-        let (state, expires_at) = (random::text::<16>(), office.clock.now() + LOGIN_LIFE);
+        let (state, expires_at) = (random::text::<16>(), self.clock.now() + LOGIN_LIFE);
         let (max_age, was_forced) = match prompt {
             Prompt::IfOlderThan(max_age) => (max_age, self.omits_auth_time.load(Ordering::Relaxed)),
             Prompt::Always { max_age } => (max_age, true),
             Prompt::Retry => (SignedDuration::ZERO, true),
         };
         let pending = Pending {
-            nonce: random::text::<16>(),
-            verifier: random::text::<32>(),
+            secrets: LoginSecrets::random(),
             next: next.to_owned(),
             expires_at,
             was_forced,
             is_retry: prompt == Prompt::Retry,
         };
-        let mut url = self.provider.login_url(&self.callback(), &state, &pending).await?;
+        let mut url = self.provider.login_url(&self.callback(), &state, &pending.secrets).await?;
         // `max_age` obliges the provider to say when the person logged in (OpenID Connect Core 3.1.2.1).
         url.query_pairs_mut()
             .extend_pairs((!self.acr_values.is_empty()).then(|| ("acr_values", self.acr_values.join(" "))))
             .append_pair("max_age", &max_age.as_secs().to_string())
             .extend_pairs(was_forced.then_some(("prompt", "login")));
         // One cookie for each login, so that two tabs do not spoil each other's.
-        let sealed = office.keys.seal.seal(&["login", &self.origin, &state], &pending);
+        let sealed = self.seal.seal(&["login", &self.origin, &state], &pending);
         let cookie = self.cookies.set(&format!("{PENDING_COOKIE}{state}"), &sealed, LOGIN_LIFE);
         let others = self.cookies.clear_all_but_last(headers, PENDING_COOKIE, MAX_OTHER_LOGINS);
         Ok((others, cookie, Redirect::to(url.as_str())).into_response())
     }
 
-    pub(crate) async fn returned(
-        &self,
-        office: &Office,
-        headers: &HeaderMap,
-        params: &Params,
-    ) -> Result<Returned, Problem> {
+    pub(crate) async fn finish(&self, headers: &HeaderMap, params: &Params) -> Result<Returned, ErrorPage> {
         // The cookie ties the response to the browser that began the login (OpenID Connect Core 3.1.2.1).
         let state = params.get("state").unwrap_or_default();
         let name = format!("{PENDING_COOKIE}{state}");
         let pending = self
             .cookies
             .get(headers, &name)
-            .and_then(|sealed| office.keys.seal.open::<Pending>(&["login", &self.origin, state], &sealed));
-        let pending = pending.filter(|pending| office.clock.now() < pending.expires_at).ok_or_else(|| {
-            Problem::new(
+            .and_then(|sealed| self.seal.open::<Pending>(&["login", &self.origin, state], &sealed));
+        let pending = pending.filter(|pending| self.clock.now() < pending.expires_at).ok_or_else(|| {
+            ErrorPage::new(
                 StatusCode::BAD_REQUEST,
                 "This sign-in has expired",
                 "Open the link that brought you here once more.",
@@ -155,8 +157,8 @@ impl Door {
         })?;
         // It is a path of our own, and it follows the origin, so it can lead nowhere else.
         let next = format!("{}{}", self.origin, pending.next);
-        let claims = self.provider.finish(&self.callback(), params, &pending, &office.clock).await;
-        let claims = claims.map_err(|problem| problem.retry_at(&next))?;
+        let claims = self.provider.finish(&self.callback(), params, &pending.secrets, &self.clock).await;
+        let claims = claims.map_err(|error| ErrorPage::from(error).retry_at(&next))?;
         let time = |claim: &str| Some(NumericDate::deserialize(claims.get(claim)?).ok()?.0);
         let authentication = Authentication {
             auth_time: time("auth_time"),
@@ -174,19 +176,18 @@ impl Door {
     /// tried already: a provider that ignores `prompt=login` would otherwise bounce it for ever.
     pub(crate) async fn ask_again(
         &self,
-        office: &Office,
         headers: &HeaderMap,
         returned: &Returned,
         refusal: LoginRefusal,
-    ) -> Result<Option<Response>, Problem> {
+    ) -> Result<Option<Response>, ErrorPage> {
         if returned.pending.is_retry {
             tracing::warn!(cause = %refusal, "a login was refused; check that the provider heeds prompt=login");
             return Ok(None);
         }
         if let LoginRefusal::Revoked { retry_at } = refusal {
-            hold_until(office, retry_at).await;
+            self.hold_until(retry_at).await;
         }
-        let redirect = self.enter(office, headers, &returned.pending.next, Prompt::Retry).await?;
+        let redirect = self.redirect_to_provider(headers, &returned.pending.next, Prompt::Retry).await?;
         Ok(Some((returned.cleared.clone(), redirect).into_response()))
     }
 
@@ -196,15 +197,15 @@ impl Door {
         headers: &HeaderMap,
         body: Body,
         expected: &str,
-    ) -> Result<Params, Problem> {
+    ) -> Result<Params, ErrorPage> {
         let foreign = || {
             let text = "It came from another site, or from an earlier sign-in. Nothing has changed. Open the page again.";
-            Problem::new(StatusCode::FORBIDDEN, "We did not accept that form", text)
+            ErrorPage::new(StatusCode::FORBIDDEN, "We did not accept that form", text)
         };
         if headers.get_all(header::ORIGIN).iter().any(|origin| origin != self.origin.as_str()) {
             return Err(foreign());
         }
-        let form = Params::of_form(headers, body).await?;
+        let form = http::form(headers, body).await?;
 
         // Hashes are compared, so the time that it takes says nothing about the token.
         (form.get("form_token").map(Digest::of) == Some(Digest::of(expected)))
@@ -215,16 +216,16 @@ impl Door {
     fn callback(&self) -> String {
         format!("{}{CALLBACK}", self.origin)
     }
+
+    /// Keeps a browser from the provider for the few seconds in which its new login could not be told from a revoked one.
+    pub(crate) async fn hold_until(&self, until: Timestamp) {
+        let hold = until.duration_since(self.clock.now()).clamp(SignedDuration::ZERO, MAX_HOLD);
+        tokio::time::sleep(hold.unsigned_abs()).await;
+    }
 }
 
-/// Keeps a browser from the provider for the few seconds in which its new login could not be told from a revoked one.
-pub(super) async fn hold_until(office: &Office, until: Timestamp) {
-    let hold = until.duration_since(office.clock.now()).clamp(SignedDuration::ZERO, MAX_HOLD);
-    tokio::time::sleep(hold.unsigned_abs()).await;
-}
-
-pub(crate) fn signed_out() -> Problem {
-    Problem::new(
+pub(crate) fn signed_out() -> ErrorPage {
+    ErrorPage::new(
         StatusCode::FORBIDDEN,
         "You have been signed out",
         "Nothing has changed. Go back, load the page again, and sign in.",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use procura_formats::jose::SigningKey;
 use procura_formats::random;
-use procura_gateway::keys::{Keys, write_private};
+use procura_service::keys::{Keys, write_private};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,

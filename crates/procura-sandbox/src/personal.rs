@@ -3,7 +3,7 @@
 use anyhow::Result;
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::{Digest, pap, random};
-use procura_gateway::Clock;
+use procura_service::clock::Clock;
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 

@@ -1,43 +1,55 @@
 //! Disputes and legal holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_rules::dispute::{Chosen, Correction, Dispute, DisputeCase, DisputeError, Disputes, Hold};
+use procura_rules::dispute::{self, Chosen, Correction, Dispute, DisputeCase, DisputeError, Hold};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
 use procura_rules::record::{Chain, Event, Who};
 use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, Deed};
 use procura_rules::{CustomerId, DisputeId, GrantId, OperationId};
-use procura_store::{Connection, Tx};
+use procura_store::{Connection, Store, Tx};
 
-use super::{Office, OfficeError, Result};
+use crate::clock::Clock;
+use crate::error::StaffError;
+use crate::grants::Grants;
+use crate::records::Records;
 
-impl Office {
+/// Opens, corrects and closes disputes, and places legal holds.
+pub struct Disputes {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) records: Arc<Records>,
+    pub(crate) grants: Arc<Grants>,
+}
+
+impl Disputes {
     /// Records the customer's notice. That ends the authority of each agent concerned, so they are turned off.
     /// Where an earlier notice already binds one of these operations, they are added to that dispute.
-    pub async fn open_dispute(
+    pub async fn open(
         &self,
         who: &Who,
         operations: &BTreeSet<OperationId>,
         notified: Option<Timestamp>,
         circumstances: Circumstances,
-    ) -> Result<Dispute> {
-        let chosen = self.chosen(operations).await?;
+    ) -> Result<Dispute, StaffError> {
+        let chosen = self.records.chosen(operations).await?;
         let now = self.clock.now();
         let notice = Dispute::open(&chosen, notified.unwrap_or(now), circumstances, now)?;
         self.take_notice(who, &chosen, notice, None).await
     }
 
-    /// As [`Self::open_dispute`], but into this dispute, and never so as to join another to it.
-    pub(super) async fn add_to_dispute(
+    /// As [`Self::open`], but into this dispute, and never so as to join another to it.
+    pub(crate) async fn add_operations(
         &self,
         who: &Who,
         id: &DisputeId,
         operations: &BTreeSet<OperationId>,
-    ) -> Result<Dispute> {
-        let chosen = self.chosen(operations).await?;
+    ) -> Result<Dispute, StaffError> {
+        let chosen = self.records.chosen(operations).await?;
         if self.stored_dispute(id).await?.customer != chosen.customer {
             return Err(DisputeError::SeveralCustomers.into());
         }
@@ -52,7 +64,7 @@ impl Office {
         chosen: &Chosen,
         notice: Dispute,
         into: Option<&DisputeId>,
-    ) -> Result<Dispute> {
+    ) -> Result<Dispute, StaffError> {
         let mut tx = self.store.begin_shared(Some(&chosen.customer)).await?;
         let now = self.clock.now();
         let disputes = disputes_of(&mut tx, &chosen.customer).await?;
@@ -85,7 +97,7 @@ impl Office {
         let to_end = of_the_same_agents(&grants, &chosen.grants);
         for grant in grants {
             if grant.ended_at.is_none() && to_end.contains(&grant.id) {
-                self.end_grant(&mut tx, grant, who, now).await?;
+                self.grants.end_grant(&mut tx, grant, who, now).await?;
             }
         }
         tx.commit().await?;
@@ -93,7 +105,7 @@ impl Office {
     }
 
     /// The reason may be anything that staff typed, so it goes in their own chain alone.
-    pub(super) async fn correct_dispute(&self, who: &Who, correction: &Correction) -> Result<Dispute> {
+    pub(crate) async fn correct(&self, who: &Who, correction: &Correction) -> Result<Dispute, StaffError> {
         let reason = staff::reason(&correction.reason)?;
         let customer = self.stored_dispute(&correction.dispute).await?.customer;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
@@ -113,48 +125,48 @@ impl Office {
     }
 
     /// As it now stands. For a dispute that has become part of another, this is that other.
-    pub async fn dispute(&self, id: &DisputeId) -> Result<Dispute> {
+    pub async fn find(&self, id: &DisputeId) -> Result<Dispute, StaffError> {
         let customer = self.stored_dispute(id).await?.customer;
         let disputes = disputes_of(&mut self.store.read().await?, &customer).await?;
         disputes.named(id).map(|case| case.dispute.clone()).ok_or_else(|| no_such_dispute(id))
     }
 
-    async fn stored_dispute(&self, id: &DisputeId) -> Result<Dispute> {
+    async fn stored_dispute(&self, id: &DisputeId) -> Result<Dispute, StaffError> {
         self.store.read().await?.dispute(id).await?.ok_or_else(|| no_such_dispute(id))
     }
 
-    pub async fn close_dispute(&self, who: &Who, id: &DisputeId) -> Result<()> {
+    pub async fn close(&self, who: &Who, id: &DisputeId) -> Result<(), StaffError> {
         let customer = self.stored_dispute(id).await?.customer;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let dispute = case_to_change(&mut tx, &customer, id).await?.dispute;
         if dispute.closed_at.is_some() {
-            return Err(OfficeError::Refused(format!("{id} is closed already.")));
+            return Err(StaffError::Refused(format!("{id} is closed already.")));
         }
         for row in tx.disputes(&customer).await? {
             if row.closed_at.is_none() && dispute.includes(&row.id) {
-                close(&mut tx, who, row, &dispute.id, self.clock.now()).await?;
+                close_row(&mut tx, who, row, &dispute.id, self.clock.now()).await?;
             }
         }
         Ok(tx.commit().await?)
     }
 
     /// A hold is recorded apart from the customer's own chains, which they can download.
-    pub async fn hold(&self, who: &Who, customer: &CustomerId, reason: &str) -> Result<()> {
-        self.chains_of(customer).await?;
+    pub async fn place_hold(&self, who: &Who, customer: &CustomerId, reason: &str) -> Result<(), StaffError> {
+        self.records.chains_of(customer).await?;
         let hold =
             Hold { customer: customer.clone(), reason: staff::reason(reason)?, since: self.clock.now() };
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.add_hold(&hold).await? {
-            return Err(OfficeError::Refused("This customer's records are on hold already.".to_owned()));
+            return Err(StaffError::Refused("This customer's records are on hold already.".to_owned()));
         }
         tx.record(&who.did(Event::Hold(hold), Chain::Staff, None, self.clock.now())).await?;
         Ok(tx.commit().await?)
     }
 
-    pub async fn release(&self, who: &Who, customer: &CustomerId) -> Result<()> {
+    pub async fn release_hold(&self, who: &Who, customer: &CustomerId) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.remove_hold(customer).await? {
-            return Err(OfficeError::NotFound("There is no hold on this customer's records.".to_owned()));
+            return Err(StaffError::NotFound("There is no hold on this customer's records.".to_owned()));
         }
         let released = Event::HoldReleased { customer: customer.clone() };
         tx.record(&who.did(released, Chain::Staff, None, self.clock.now())).await?;
@@ -162,23 +174,26 @@ impl Office {
     }
 }
 
-fn no_such_dispute(id: &DisputeId) -> OfficeError {
-    OfficeError::NotFound(format!("There is no dispute {id}."))
+fn no_such_dispute(id: &DisputeId) -> StaffError {
+    StaffError::NotFound(format!("There is no dispute {id}."))
 }
 
 /// A customer's disputes as they now stand, open or closed.
-pub(super) async fn disputes_of(store: &mut Connection, customer: &CustomerId) -> Result<Disputes> {
+pub(crate) async fn disputes_of(
+    store: &mut Connection,
+    customer: &CustomerId,
+) -> Result<dispute::Disputes, StaffError> {
     let rows = store.disputes(customer).await?;
     let operations = rows.iter().flat_map(|row| row.operations.clone()).collect();
     let grants = grants_of(store, &operations).await?;
-    Ok(Disputes::from_rows(rows, |operation| grants.get(operation).cloned()))
+    Ok(dispute::Disputes::from_rows(rows, |operation| grants.get(operation).cloned()))
 }
 
 /// The grant of each of these operations that has not been erased.
 async fn grants_of(
     store: &mut Connection,
     operations: &BTreeSet<OperationId>,
-) -> Result<BTreeMap<OperationId, GrantId>> {
+) -> Result<BTreeMap<OperationId, GrantId>, StaffError> {
     let mut grants = BTreeMap::new();
     for id in operations {
         grants.extend(store.operation(id).await?.map(|operation| (id.clone(), operation.grant().clone())));
@@ -191,11 +206,11 @@ async fn case_to_change(
     store: &mut Connection,
     customer: &CustomerId,
     id: &DisputeId,
-) -> Result<DisputeCase> {
+) -> Result<DisputeCase, StaffError> {
     let disputes = disputes_of(store, customer).await?;
     let case = disputes.named(id).ok_or_else(|| no_such_dispute(id))?;
     if case.dispute.id != *id {
-        return Err(OfficeError::Refused(format!(
+        return Err(StaffError::Refused(format!(
             "{id} has become part of {}. Name that one.",
             case.dispute.id
         )));
@@ -218,12 +233,12 @@ async fn put_case(
     case: DisputeCase,
     grants: &[Grant],
     now: Timestamp,
-) -> Result<Dispute> {
+) -> Result<Dispute, StaffError> {
     let concerned = of_the_same_agents(grants, &case.grants);
     let dispute = Dispute { released: &case.dispute.released - &concerned, ..case.dispute };
     for row in tx.disputes(&dispute.customer).await? {
         if row.closed_at.is_none() && dispute.absorbed.contains(&row.id) {
-            close(tx, who, row, &dispute.id, now).await?;
+            close_row(tx, who, row, &dispute.id, now).await?;
         }
     }
     tx.put_dispute(&dispute).await?;
@@ -237,7 +252,13 @@ async fn put_case(
 }
 
 /// `case` is the id of this very row, or of the dispute that it has become part of.
-async fn close(tx: &mut Tx, who: &Who, row: Dispute, case: &DisputeId, now: Timestamp) -> Result<()> {
+async fn close_row(
+    tx: &mut Tx,
+    who: &Who,
+    row: Dispute,
+    case: &DisputeId,
+    now: Timestamp,
+) -> Result<(), StaffError> {
     let customer = &row.customer;
     let absorbed_by = (*case != row.id).then(|| case.clone());
     let closed = Event::DisputeClosed { dispute: row.id.clone(), absorbed_by };
@@ -248,7 +269,10 @@ async fn close(tx: &mut Tx, who: &Who, row: Dispute, case: &DisputeId, now: Time
 }
 
 /// The operations of a dispute that have not been erased, oldest first.
-pub(super) async fn disputed(store: &mut Connection, dispute: &Dispute) -> Result<Vec<Operation>> {
+pub(crate) async fn disputed(
+    store: &mut Connection,
+    dispute: &Dispute,
+) -> Result<Vec<Operation>, StaffError> {
     let mut operations = Vec::new();
     for id in &dispute.operations {
         operations.extend(store.operation(id).await?);

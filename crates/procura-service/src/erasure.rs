@@ -1,15 +1,19 @@
 //! Erasing what has been kept for long enough. The rules say what that is.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Class, Event, Who};
-use procura_rules::retention::{Lot, Survey};
+use procura_rules::retention::{self, Lot, Survey};
 use procura_rules::staff::Deed;
-use procura_store::{Connection, Tx};
+use procura_store::{Connection, Store, Tx};
 
-use super::{Office, OfficeError, PAGE, Result, read};
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::StaffError;
+use crate::records::{PAGE, Records, read};
 
 /// Counts of records.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,19 +44,28 @@ struct Surveyed<'a> {
     length: i64,
 }
 
-impl Office {
-    pub async fn erase_customer(&self, who: &Who, customer: &CustomerId) -> Result<Erased> {
+/// Erases records whose retention has passed, unless a hold or a dispute keeps them.
+pub struct Eraser {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) records: Arc<Records>,
+    pub(crate) retention: retention::Policy,
+}
+
+impl Eraser {
+    pub async fn erase_customer(&self, who: &Who, customer: &CustomerId) -> Result<Erased, StaffError> {
         self.check_writable().await?;
         let mut count = Erased::default();
         check_not_held(&mut self.store.read().await?, customer).await?;
-        for chain in self.chains_of(customer).await? {
+        for chain in self.records.chains_of(customer).await? {
             self.erase_chain(who, &chain, &mut count).await?;
         }
         Ok(Erased { lingers: !self.store.scrub().await?, ..count })
     }
 
     /// The same for everybody. Customers' own chains come last, since their keys go only after their grants.
-    pub async fn prune(&self, who: &Who) -> Result<Erased> {
+    pub async fn prune(&self, who: &Who) -> Result<Erased, StaffError> {
         self.check_writable().await?;
         let mut count = Erased::default();
         for is_customers_turn in [false, true] {
@@ -64,7 +77,7 @@ impl Office {
                 let chains = page.into_iter().filter_map(|stored| Chain::try_from(stored.chain).ok());
                 for chain in chains.filter(|chain| matches!(chain, Chain::Customer(_)) == is_customers_turn) {
                     match self.erase_chain(who, &chain, &mut count).await {
-                        Err(OfficeError::Refused(_)) => count.held += 1,
+                        Err(StaffError::Refused(_)) => count.held += 1,
                         done => done?,
                     }
                 }
@@ -77,15 +90,15 @@ impl Office {
     }
 
     /// A restore forgets the latest holds and disputes, and leaves the gateway read-only until staff have made them again.
-    async fn check_writable(&self) -> Result<()> {
-        self.read_register().await?;
-        if self.rules().register.read_only || self.store.read().await?.is_half_restored().await? {
+    async fn check_writable(&self) -> Result<(), StaffError> {
+        self.registry.refresh().await?;
+        if self.registry.rules().register.read_only || self.store.read().await?.is_half_restored().await? {
             return Err("Nothing is erased while the gateway is read-only, as it is after a restore.".into());
         }
         Ok(())
     }
 
-    async fn erase_chain(&self, who: &Who, chain: &Chain, count: &mut Erased) -> Result<()> {
+    async fn erase_chain(&self, who: &Who, chain: &Chain, count: &mut Erased) -> Result<(), StaffError> {
         let mut store = self.store.read().await?;
         let length = store.head(chain).await?.length;
         let (customer, ended) = match chain {
@@ -108,7 +121,7 @@ impl Office {
 
         let (surveyed, mut survey) =
             (Surveyed { chain, customer, length }, Survey::new(&self.retention, self.clock.now()));
-        let mut pages = self.pages(chain, &[], length);
+        let mut pages = self.records.pages(chain, &[], length);
         while let Some(records) = pages.next().await? {
             let mut calls = Lot::default();
             for record in &records {
@@ -143,7 +156,7 @@ impl Office {
         mut lot: Lot,
         everything: bool,
         count: &mut Erased,
-    ) -> Result<()> {
+    ) -> Result<(), StaffError> {
         let (customer, size) = (surveyed.customer.as_ref(), lot.numbers.len() as u64);
         if lot.numbers.is_empty() {
             return Ok(());
@@ -170,15 +183,15 @@ impl Office {
     }
 }
 
-async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result<()> {
+async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result<(), StaffError> {
     if let Some(hold) = store.hold(customer).await? {
-        return Err(OfficeError::Refused(format!(
+        return Err(StaffError::Refused(format!(
             "A legal hold keeps all of this customer's records: {}",
             hold.reason
         )));
     }
     match store.disputes(customer).await?.iter().find(|dispute| dispute.closed_at.is_none()) {
-        Some(open) => Err(OfficeError::Refused(format!(
+        Some(open) => Err(StaffError::Refused(format!(
             "All of this customer's records are kept until {} is closed.",
             open.id
         ))),
@@ -187,7 +200,12 @@ async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result
 }
 
 /// Whether anything has come since the survey that rests on this lot.
-async fn has_moved_on(tx: &mut Tx, surveyed: &Surveyed<'_>, lot: &Lot, everything: bool) -> Result<bool> {
+async fn has_moved_on(
+    tx: &mut Tx,
+    surveyed: &Surveyed<'_>,
+    lot: &Lot,
+    everything: bool,
+) -> Result<bool, StaffError> {
     let Surveyed { chain, length, .. } = *surveyed;
     if everything {
         let has_grant =

@@ -1,25 +1,117 @@
-//! Taking authority away. Each of these is one transaction, and holds on every node once it returns.
+//! A customer's grants, and taking authority away. Each change is one transaction, and holds on every node once it
+//! has returned.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_rules::bank::Notice;
-use procura_rules::grant::Grant;
+use procura_rules::agent::Agent;
+use procura_rules::grant::{Epoch, Grant};
+use procura_rules::limits::Totals;
 use procura_rules::operation::{Operation, Withdrawal};
-use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Chain, Entry, Event, Who};
-use procura_rules::{CustomerId, GrantId, OperationId};
-use procura_store::{Result, Tx};
+use procura_rules::record::{Actors, Entry, Event, Record, Who};
+use procura_rules::sign_in::SignIn;
+use procura_rules::token::FamilyEnd;
+use procura_rules::{CustomerId, FamilyId, GrantId, OperationId};
+use procura_store::{Store, Tx};
 
-use super::Office;
-use crate::Gateway;
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::ServiceError;
 
-impl Office {
+/// Reads and ends the grants that customers have given their agents.
+pub struct Grants {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+}
+
+impl Grants {
+    /// One of this customer's grants, with its epoch. To anybody but its customer, a grant does not exist.
+    pub async fn own(
+        &self,
+        customer: &CustomerId,
+        id: &GrantId,
+    ) -> Result<Option<(Grant, Epoch)>, ServiceError> {
+        Ok(self.store.read().await?.grant(id).await?.filter(|(grant, _)| grant.customer == *customer))
+    }
+
+    /// The customer's grants that nobody has ended. Some of them may have expired.
+    pub async fn open(&self, customer: &CustomerId) -> Result<Vec<Grant>, ServiceError> {
+        Ok(self.store.read().await?.open_grants(customer).await?)
+    }
+
+    /// Up to `limit` of the customer's grants that have ended, the latest first.
+    pub async fn ended(&self, customer: &CustomerId, limit: u32) -> Result<Vec<Grant>, ServiceError> {
+        Ok(self.store.read().await?.ended_grants(customer, limit).await?)
+    }
+
+    /// The grant under which this agent acts for this customer now, if it is connected.
+    pub async fn live(&self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>, ServiceError> {
+        let open = self.store.read().await?.open_grant(customer, agent).await?;
+        Ok(open.filter(|grant| grant.is_live(self.clock.now())))
+    }
+
+    /// Up to `limit` of a grant's sign-ins whose tokens still work, the latest consent first.
+    pub async fn sign_ins(&self, grant: &Grant, limit: u32) -> Result<Vec<SignIn>, ServiceError> {
+        let now = self.clock.now();
+        if !grant.is_live(now) {
+            return Ok(Vec::new());
+        }
+        Ok(self.store.read().await?.sign_ins(&grant.id, limit, now).await?)
+    }
+
+    /// What the grant's agent, and all of the customer's agents together, have spent of their limits.
+    pub async fn totals(&self, grant: &Grant) -> Result<Totals, ServiceError> {
+        Ok(self.store.read().await?.totals(&grant.customer, &grant.agent, self.clock.now()).await?)
+    }
+
+    /// Up to `limit` records of calls on a grant, the latest first, from before record number `before`.
+    pub async fn calls(&self, grant: &GrantId, before: i64, limit: u32) -> Result<Vec<Record>, ServiceError> {
+        Ok(self.store.read().await?.calls(grant, before, limit).await?)
+    }
+
+    /// Ends one sign-in with its mandates and its waiting requests, and leaves the agent's other sign-ins as they are.
+    /// False if the customer has no such sign-in.
+    pub async fn end_sign_in(&self, customer: &CustomerId, id: FamilyId) -> Result<bool, ServiceError> {
+        let mut tx = self.store.begin_urgent(customer).await?;
+        let now = self.clock.now();
+        let Some(sign_in) = tx.sign_in(&id).await? else { return Ok(false) };
+        let own = tx.grant(&sign_in.family.grant).await?.filter(|(grant, _)| grant.customer == *customer);
+        let Some((grant, _)) = own else { return Ok(false) };
+        let reason = FamilyEnd::EndedByCustomer;
+        // The agent may have ended it since the page was drawn, which leaves its mandates standing.
+        if grant.is_live(now) && sign_in.family.ended != Some(reason) {
+            tx.change_family(&grant, &id, |family| family.ended = Some(reason)).await?;
+            let event = Event::SignOut { family: id, reason };
+            tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+            self.withdraw(&mut tx, customer, Withdrawal::EndSignIn, |it| it.belongs_to(&sign_in)).await?;
+        }
+        tx.commit().await?;
+        Ok(true)
+    }
+
+    /// A grant that has expired is put away, so that its tokens do not come back to life with the next.
+    pub(crate) async fn take_live(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        agent: &Agent,
+        now: Timestamp,
+    ) -> Result<Option<Grant>, ServiceError> {
+        let mut live = tx.open_grant(customer, agent).await?;
+        if let Some(lapsed) = live.take_if(|grant| !grant.is_live(now)) {
+            self.end_grant(tx, lapsed, &Who::Customer, now).await?;
+        }
+        Ok(live)
+    }
+
     /// Ends one of the customer's grants, or all of them. Returns the moment at which they ended.
-    pub(crate) async fn disconnect(
+    pub async fn disconnect(
         &self,
         customer: &CustomerId,
         only: Option<&GrantId>,
         by: &Who,
-    ) -> Result<Timestamp> {
+    ) -> Result<Timestamp, ServiceError> {
         let mut tx = self.store.begin_urgent(customer).await?;
         let now = self.clock.now();
         for grant in tx.open_grants(customer).await? {
@@ -27,7 +119,8 @@ impl Office {
                 self.end_grant(&mut tx, grant, by, now).await?;
             }
         }
-        tx.commit().await.map(|()| now)
+        tx.commit().await?;
+        Ok(now)
     }
 
     /// For staff: ends the chosen among a customer's grants, and says how many were live. Whoever connected those
@@ -38,7 +131,7 @@ impl Office {
         customer: &CustomerId,
         by: &Who,
         is_chosen: impl Fn(&Grant) -> bool + Send,
-    ) -> Result<usize> {
+    ) -> Result<usize, ServiceError> {
         let (mut grants, now) = (tx.open_grants(customer).await?, self.clock.now());
         grants.retain(is_chosen);
         let live = grants.iter().filter(|grant| grant.is_live(now)).count();
@@ -50,63 +143,25 @@ impl Office {
     }
 
     /// Signs every browser out. A session that is still open at the bank's login cannot sign one in again.
-    async fn revoke_logins(&self, tx: &mut Tx, customer: &CustomerId) -> Result<()> {
+    pub(crate) async fn revoke_logins(&self, tx: &mut Tx, customer: &CustomerId) -> Result<(), ServiceError> {
         let mut history = tx.login_history(customer).await?;
         history.revoke(self.clock.now());
         tx.put_login_history(customer, &history).await?;
-        tx.end_visits(customer).await
+        Ok(tx.end_visits(customer).await?)
     }
 
-    /// Whoever has the phone may be logged in on it, so the customer's logins are revoked too. `login` is the
-    /// customer's, if it was they.
-    pub(super) async fn remove_keys(
+    /// Ends one grant in `tx`. Its tokens need not be touched, since each is checked against the grant on every use.
+    pub(crate) async fn end_grant(
         &self,
         tx: &mut Tx,
-        customer: &CustomerId,
+        grant: Grant,
         by: &Who,
-        login: Option<Login>,
-    ) -> Result<()> {
-        let now = self.clock.now();
-        let is_by_staff = login.is_none();
-        let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
-        tx.record(&by.did(
-            Event::KeysRemoved { credential_ids, login },
-            Chain::Customer(customer.clone()),
-            Some(customer),
-            now,
-        ))
-        .await?;
-        tx.remove_passkeys(customer).await?;
-        tx.remove_app_keys(customer, now).await?;
-        self.revoke_logins(tx, customer).await?;
-        if is_by_staff {
-            self.accept_new_subject(tx, customer).await?;
-        }
-        // The keys are gone whether or not the bank is up, and nobody waits for it to hear.
-        let event = if is_by_staff { Notice::KEYS_RESET } else { Notice::PHONE_LOST };
-        if let Some(notice) = Notice::new(&self.rules(), customer, event) {
-            tx.queue_notice(&notice, now).await?;
-        }
-        self.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await
-    }
-
-    /// The way back in for a customer whom the bank's login has given a new `sub`. Staff have established who they
-    /// are before resetting their keys, and no agent, key or mandate of the earlier subject is left to inherit.
-    async fn accept_new_subject(&self, tx: &mut Tx, customer: &CustomerId) -> Result<()> {
-        let mut history = tx.login_history(customer).await?;
-        if history.accept_claimant(self.clock.now()) {
-            tracing::info!("a reset of keys gives a customer's id to the subject that was last refused it");
-            tx.put_login_history(customer, &history).await?;
-        }
-        Ok(())
-    }
-
-    /// Tokens need no visit: each hangs from the grant, and is checked against it on every use.
-    pub(crate) async fn end_grant(&self, tx: &mut Tx, grant: Grant, by: &Who, now: Timestamp) -> Result<()> {
+        now: Timestamp,
+    ) -> Result<(), ServiceError> {
         let event = if grant.is_live(now) { Event::Disconnect { by: by.clone() } } else { Event::Lapse };
         let grant = Grant { ended_at: Some(now), ..grant };
         tx.put_grant(&grant).await?;
-        tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
+        tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
         self.withdraw(tx, &grant.customer, Withdrawal::Disconnect, |operation| *operation.grant() == grant.id)
             .await
     }
@@ -118,7 +173,7 @@ impl Office {
         customer: &CustomerId,
         why: Withdrawal,
         is_chosen: impl Fn(&Operation) -> bool + Send,
-    ) -> Result<()> {
+    ) -> Result<(), ServiceError> {
         let (open, now) = (tx.open_operations(customer).await?, self.clock.now());
         let chosen: Vec<OperationId> = open
             .iter()
@@ -127,19 +182,9 @@ impl Office {
             .collect();
         for operation in open {
             if [operation.id()].into_iter().chain(operation.mandate()).any(|id| chosen.contains(id)) {
-                tx.apply(operation.withdraw(&self.rules(), why, now)).await?;
+                tx.apply(operation.withdraw(&self.registry.rules(), why, now)).await?;
             }
         }
         Ok(())
-    }
-}
-
-impl Gateway {
-    /// "I lost my phone".
-    pub(crate) async fn lose_phone(&self, login: &Login) -> Result<()> {
-        let customer = &login.customer;
-        let mut tx = self.store.begin_urgent(customer).await?;
-        self.remove_keys(&mut tx, customer, &Who::Customer, Some(login.clone())).await?;
-        tx.commit().await
     }
 }

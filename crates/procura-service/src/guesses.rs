@@ -2,36 +2,50 @@
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
-use procura_store::Result;
+use procura_formats::seal::SealKey;
+use procura_store::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::Gateway;
+use crate::clock::Clock;
+use crate::error::ServiceError;
 
 const MAX_WRONG: u32 = 5;
-pub(crate) const GUESS_WINDOW: SignedDuration = SignedDuration::from_mins(15);
+pub const GUESS_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 
 /// A guess that counts as wrong until it is shown to be right, so that guesses sent together all count.
 #[derive(Serialize, Deserialize)]
 #[must_use]
-pub(crate) struct Guess(Digest);
+pub struct Guess(Digest);
 
-impl Gateway {
+/// Counts wrong passwords and codes in the store, so that no node gives a guesser a fresh start.
+pub struct GuessLimiter {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) seal: SealKey,
+}
+
+impl GuessLimiter {
     /// `None` where there have been too many about `subject`. The store holds only a keyed hash of that.
-    pub(crate) async fn guess(&self, subject: &[&str]) -> Result<Option<Guess>> {
-        let key = Digest::of(self.keys.seal.derive(&[&["guesses"], subject].concat()));
+    pub async fn begin(&self, subject: &[&str]) -> Result<Option<Guess>, ServiceError> {
+        let key = Digest::of(self.seal.derive(&[&["guesses"], subject].concat()));
         Ok(self.recount(key, |wrong| (wrong < MAX_WRONG).then_some(wrong + 1)).await?.then_some(Guess(key)))
     }
 
     /// Takes back this guess alone: one right guess must not clear the wrong ones.
-    pub(crate) async fn was_not_wrong(&self, Guess(key): Guess) -> Result<()> {
+    pub async fn forgive(&self, Guess(key): Guess) -> Result<(), ServiceError> {
         self.recount(key, |wrong| wrong.checked_sub(1)).await.map(drop)
     }
 
-    async fn recount(&self, key: Digest, change: impl FnOnce(u32) -> Option<u32>) -> Result<bool> {
+    async fn recount(
+        &self,
+        key: Digest,
+        change: impl FnOnce(u32) -> Option<u32>,
+    ) -> Result<bool, ServiceError> {
         let (mut tx, now) = (self.store.begin_on(None, Some(key)).await?, self.clock.now());
         let (wrong, until): (u32, Timestamp) = tx.ticket(&key, now).await?.unwrap_or((0, now + GUESS_WINDOW));
         let Some(wrong) = change(wrong) else { return Ok(false) };
         tx.put_ticket(&key, &(wrong, until), until).await?;
-        tx.commit().await.map(|()| true)
+        tx.commit().await?;
+        Ok(true)
     }
 }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use procura_formats::jose::KeySet;
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use serde::de::DeserializeOwned;
 
-use crate::StartError;
 use crate::config::Config;
+use crate::error::StartError;
 
 pub(crate) const USER_AGENT: &str = concat!("procura/", env!("CARGO_PKG_VERSION"));
 pub(crate) const IDLE_CONNECTIONS: usize = 256;
@@ -38,17 +40,17 @@ pub(crate) fn build<'a>(
         let roots = certificates(&config.path(path))?;
         builder = builder.tls_certs_merge(roots.iter().filter_map(|root| Certificate::from_der(root).ok()));
     }
-    customize(builder).build().map_err(|error| StartError::Other(cause(error)))
+    customize(builder).build().map_err(|error| StartError::Setting(cause(error)))
 }
 
-pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
     let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(&pem(path)?).map(Result::ok).collect();
     found
         .filter(|found| !found.is_empty())
         .ok_or_else(|| StartError::file(path, "there is no PEM certificate here"))
 }
 
-pub(crate) fn pem(path: &Path) -> Result<Vec<u8>, StartError> {
+pub fn pem(path: &Path) -> Result<Vec<u8>, StartError> {
     let bytes = std::fs::read(path).map_err(|error| StartError::file(path, error))?;
     Ok(without_mark(&bytes).to_vec())
 }
@@ -106,7 +108,7 @@ pub enum Unread {
     BrokenOff,
 }
 
-pub async fn body(response: Response, max_bytes: usize) -> Result<axum::body::Bytes, Unread> {
+pub async fn body(response: Response, max_bytes: usize) -> Result<bytes::Bytes, Unread> {
     match Limited::new(reqwest::Body::from(response), max_bytes).collect().await {
         Ok(body) => Ok(body.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(Unread::TooLarge(max_bytes >> 10)),
@@ -122,4 +124,17 @@ pub(crate) fn cause(error: reqwest::Error) -> String {
 pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| (*error).source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// A JSON object from an agent, or what is wrong with it. serde's own messages would quote it (promise 8).
+pub(crate) fn document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let sent = procura_formats::json::strict(bytes).map_err(|error| error.to_string())?;
+    if !sent.is_object() {
+        return Err("it must be an object".to_owned());
+    }
+    serde_path_to_error::deserialize(sent).map_err(|error| match error.path().iter().next() {
+        _ if error.inner().to_string() == KeySet::TOO_MANY => KeySet::TOO_MANY.to_owned(),
+        Some(member) => format!("its member {member} has the wrong form"),
+        None => "a member is missing".to_owned(),
+    })
 }

@@ -11,21 +11,23 @@ use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::bank::BankService;
+use crate::clock::Clock;
 use crate::config::Config;
-use crate::http::client;
+use crate::http_client;
 use crate::keys::Keys;
-use crate::login::Discovery;
-use crate::{BackOffice, Clock, bank};
+use crate::oidc::Discovery;
+use crate::staff::BackOfficeCredentials;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 10;
 
 /// What was found to work, or what is wrong and how to fix it. Neither quotes a secret.
-pub type Outcome = Result<String, String>;
+pub type CheckResult = Result<String, String>;
 
 /// Reports each part by name as soon as it is tried, and goes on whatever it finds.
-pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, Outcome)) {
-    match Provider::discover(config).await {
+pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, CheckResult)) {
+    match ProviderCheck::discover(config).await {
         Ok(provider) => {
             report("login", Ok(provider.describe(config)));
             report("login keys", provider.keys().await);
@@ -34,32 +36,32 @@ pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, 
         Err(problem) => report("login", Err(problem)),
     }
     for (name, table) in &config.file.services {
-        let outcome = match bank::Service::new(config, name, table) {
+        let outcome = match BankService::new(config, name, table) {
             Ok(service) => service.probe(table.probe.as_ref().map(|path| path.as_str()), clock).await,
             Err(error) => Err(error.to_string()),
         };
         report(&format!("services.{name}"), outcome);
     }
     if config.file.back_office.is_some() {
-        let doors = BackOffice::doors(config).map_err(|error| error.to_string());
+        let credentials = BackOfficeCredentials::load(config).map_err(|error| error.to_string());
         report(
             "back_office",
-            doors.map(|_| "its secrets are usable. Only a login tries the staff's provider".to_owned()),
+            credentials.map(|_| "its secrets are usable. Only a login tries the staff's provider".to_owned()),
         );
     }
     report("store", store(config, clock).await);
     report("keys", keys(config, clock));
 }
 
-struct Provider {
+struct ProviderCheck {
     http: reqwest::Client,
     found: Discovery,
 }
 
-impl Provider {
+impl ProviderCheck {
     async fn discover(config: &Config) -> Result<Self, String> {
         let login = &config.file.login;
-        let http = client::build(config, &login.ca, TIMEOUT, |builder| builder)
+        let http = http_client::build(config, &login.ca, TIMEOUT, |builder| builder)
             .map_err(|error| error.to_string())?;
         let url = format!("{}/.well-known/openid-configuration", login.issuer.trim_end_matches('/'));
         let found: Discovery = get(&http, &url, "a discovery document. Check `issuer` in [login]").await?;
@@ -89,7 +91,7 @@ impl Provider {
         format!("{} has a discovery document{doubt}", self.found.issuer)
     }
 
-    async fn keys(&self) -> Outcome {
+    async fn keys(&self) -> CheckResult {
         let url = self.found.jwks_uri.as_str();
         let keys: KeySet = get(&self.http, url, "a JWK Set of at most 32 keys. Check the provider").await?;
         if keys.is_empty() {
@@ -101,7 +103,7 @@ impl Provider {
     }
 
     /// Redeems a code that nobody was given. A provider looks at the client before the code (RFC 6749 section 4.1.3).
-    async fn client(&self, config: &Config) -> Outcome {
+    async fn client(&self, config: &Config) -> CheckResult {
         let login = &config.file.login;
         let secret = config.secret(&login.client_secret).map_err(|error| error.to_string())?;
         let in_body = self.found.wants_secret_in_body();
@@ -114,13 +116,13 @@ impl Provider {
             ("code_verifier", &made_up),
         ];
         let request = self.http.post(self.found.token_endpoint.clone());
-        let request = client::as_oauth_client(
+        let request = http_client::as_oauth_client(
             request,
             &form,
             (&login.client_id, Some(secret.expose_secret())),
             in_body,
         );
-        let response = request.send().await.map_err(|error| client::advice(error, "login"))?;
+        let response = request.send().await.map_err(|error| http_client::advice(error, "login"))?;
         let status = response.status().as_u16();
         let reply: Value = read(response).await.unwrap_or_default();
         match (reply.get("error").and_then(Value::as_str), status) {
@@ -139,18 +141,21 @@ impl Provider {
 }
 
 async fn get<T: DeserializeOwned>(http: &reqwest::Client, url: &str, wanted: &str) -> Result<T, String> {
-    let response =
-        http.get(url).send().await.map_err(|error| format!("{url}: {}", client::advice(error, "login")))?;
+    let response = http
+        .get(url)
+        .send()
+        .await
+        .map_err(|error| format!("{url}: {}", http_client::advice(error, "login")))?;
     let status = response.status();
     let document = read(response).await.filter(|_| status.is_success());
     document.ok_or_else(|| format!("{url} answered {}, and not with {wanted}", status.as_u16()))
 }
 
 async fn read<T: DeserializeOwned>(response: reqwest::Response) -> Option<T> {
-    serde_json::from_slice(&client::body(response, MAX_REPLY_BYTES).await.ok()?).ok()
+    serde_json::from_slice(&http_client::body(response, MAX_REPLY_BYTES).await.ok()?).ok()
 }
 
-async fn store(config: &Config, clock: &Clock) -> Outcome {
+async fn store(config: &Config, clock: &Clock) -> CheckResult {
     let database = config.database().map_err(|error| error.to_string())?;
     let tried: Result<_, StoreError> = async {
         let unsafe_settings = database.unsafe_settings().await?;
@@ -185,7 +190,7 @@ async fn store(config: &Config, clock: &Clock) -> Outcome {
     Ok(format!("{database:?} is open, with its tables up to date"))
 }
 
-fn keys(config: &Config, clock: &Clock) -> Outcome {
+fn keys(config: &Config, clock: &Clock) -> CheckResult {
     let keys = Keys::open(config, clock.now()).map_err(|error| error.to_string())?;
     keys.check(clock.now()).map_err(|error| error.to_string())?;
     for purpose in Purpose::ALL {

@@ -1,35 +1,45 @@
 //! Telling the bank's API that a customer's keys have changed. Every node sends the notices that wait in the store,
 //! and a lease gives each to one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::SignedDuration;
 use procura_rules::bank::Notice;
-use procura_store::Message;
+use procura_store::{Message, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::Gateway;
-use crate::recovery::pause;
-use crate::webhooks::back_off;
+use crate::agents::AgentRegistry;
+use crate::bank::BankClient;
+use crate::clock::Clock;
+use crate::retry::{back_off, pause};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const AT_ONCE: u16 = 32;
 /// A lease covers one request to the bank, and this much more for the commits before and after it.
 const LEASE_FOR_COMMITS: SignedDuration = SignedDuration::from_secs(30);
 
-impl Gateway {
+/// Sends `customer.notice` to the bank's API.
+pub struct Notices {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) bank: Arc<BankClient>,
+}
+
+impl Notices {
     /// Records one attempt, and then makes it. The error is a cause for the operator's log.
-    pub(crate) async fn send_notice(&self, notice: Notice) -> Result<(), String> {
-        let rules = self.rules();
+    pub(crate) async fn send(&self, notice: Notice) -> Result<(), String> {
+        let rules = self.registry.rules();
         let permit = self.store.admit(notice.clear(&rules, self.clock.now())).await;
-        self.at_bank(permit.map_err(|error| error.to_string())?).await
+        self.bank.run(permit.map_err(|error| error.to_string())?).await
     }
 
-    pub(crate) async fn deliver_notices(&self, stop: &CancellationToken) {
+    pub(crate) async fn deliver_until(&self, stop: &CancellationToken) {
         while pause(LOOK_EVERY, stop).await {
             let now = self.clock.now();
-            let until = now + self.rules().bank_timeout + LEASE_FOR_COMMITS;
+            let until = now + self.registry.rules().bank_timeout + LEASE_FOR_COMMITS;
             // While the store is down, every call logs that already.
             let due = self.store.lease_notices(now, until, AT_ONCE).await.unwrap_or_default();
             join_all(due.iter().map(|message| self.deliver_notice(message))).await;
@@ -39,7 +49,7 @@ impl Gateway {
     /// A notice is never given up: it may be all that tells the bank that a thief has the customer's phone.
     async fn deliver_notice(&self, message: &Message) {
         let sent = match message.notice() {
-            Ok(notice) => self.send_notice(notice).await,
+            Ok(notice) => self.send(notice).await,
             Err(error) => Err(error.to_string()),
         };
         let retry_at = sent.is_err().then(|| self.clock.now() + back_off(message.attempts));

@@ -4,23 +4,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
-use procura_formats::Digest;
 use procura_formats::jose::{Audience, Jws, KeySet, NumericDate};
+use procura_formats::{Digest, random};
 use procura_rules::text;
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use super::door::Pending;
-use crate::config::{Config, Secret};
-use crate::http::{Params, client};
-use crate::pages::Problem;
-use crate::{Clock, StartError, urls};
+use crate::clock::Clock;
+use crate::config::{Config, SecretSource};
+use crate::error::StartError;
+use crate::params::Params;
+use crate::{http_client, urls};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 256 << 10;
@@ -28,15 +27,15 @@ const CACHE_LIFE: Duration = Duration::from_secs(300);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 /// The gateway's client at a provider, as the configuration has it.
-pub(crate) struct Registration<'a> {
+pub(crate) struct OidcRegistration<'a> {
     pub(crate) issuer: &'a str,
     pub(crate) client_id: &'a str,
-    pub(crate) secret: &'a Secret,
+    pub(crate) secret: &'a SecretSource,
     pub(crate) scopes: &'a [String],
     pub(crate) ca: &'a Option<PathBuf>,
 }
 
-pub(crate) struct Provider {
+pub struct OidcClient {
     issuer: String,
     client_id: String,
     client_secret: SecretString,
@@ -83,36 +82,70 @@ struct IdToken {
     nonce: String,
 }
 
-/// Whoever signs in hears only that it failed. The operator's log has the cause.
-pub(super) fn failed(cause: impl AsRef<str>) -> Problem {
-    tracing::warn!(cause = cause.as_ref(), "a login failed");
-    Problem::new(
-        StatusCode::BAD_GATEWAY,
-        "We could not sign you in",
-        "Nothing has changed. Please try again in a moment.",
-    )
+/// What ties the provider's answer to the request that this browser made (OpenID Connect Core 3.1.2.1, RFC 7636).
+#[derive(Serialize, Deserialize)]
+pub struct LoginSecrets {
+    nonce: String,
+    verifier: String,
 }
 
-impl Provider {
-    pub(crate) fn new(config: &Config, login: &Registration<'_>) -> Result<Self, StartError> {
+impl LoginSecrets {
+    /// New secrets, for one login.
+    pub fn random() -> Self {
+        Self { nonce: random::text::<16>(), verifier: random::text::<32>() }
+    }
+}
+
+/// Why a login gave no ID token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoginError {
+    /// The person cancelled it at the provider.
+    Cancelled,
+    /// The provider or its answer is at fault. The cause is in the operator's log, and is not for the person.
+    Failed,
+}
+
+impl LoginError {
+    /// Logs why a login failed.
+    pub fn failed(cause: impl AsRef<str>) -> Self {
+        tracing::warn!(cause = cause.as_ref(), "a login failed");
+        Self::Failed
+    }
+}
+
+impl OidcClient {
+    /// The client at the login that `[login]` describes.
+    pub fn for_customers(config: &Config) -> Result<Self, StartError> {
+        let login = &config.file.login;
+        let registration = OidcRegistration {
+            issuer: &login.issuer,
+            client_id: &login.client_id,
+            secret: &login.client_secret,
+            scopes: &login.scopes,
+            ca: &login.ca,
+        };
+        Self::new(config, &registration)
+    }
+
+    pub(crate) fn new(config: &Config, login: &OidcRegistration<'_>) -> Result<Self, StartError> {
         let others = login.scopes.iter().map(String::as_str).filter(|scope| *scope != "openid");
         Ok(Self {
             issuer: login.issuer.to_owned(),
             client_id: login.client_id.to_owned(),
             client_secret: config.secret(login.secret)?,
             scope: ["openid"].into_iter().chain(others).collect::<Vec<_>>().join(" "),
-            http: client::build(config, login.ca, TIMEOUT, |builder| builder)?,
+            http: http_client::build(config, login.ca, TIMEOUT, |builder| builder)?,
             discovery: Cache::builder().max_capacity(1).time_to_live(CACHE_LIFE).build(),
         })
     }
 
     /// OpenID Connect Core 3.1.2.1.
-    pub(super) async fn login_url(
+    pub async fn login_url(
         &self,
         callback: &str,
         state: &str,
-        pending: &Pending,
-    ) -> Result<Url, Problem> {
+        secrets: &LoginSecrets,
+    ) -> Result<Url, LoginError> {
         let mut url = self.discover().await?.authorization_endpoint.clone();
 
         url.query_pairs_mut()
@@ -121,54 +154,50 @@ impl Provider {
                 ("client_id", &self.client_id),
                 ("redirect_uri", callback),
             ])
-            .extend_pairs([("scope", self.scope.as_str()), ("state", state), ("nonce", &pending.nonce)])
+            .extend_pairs([("scope", self.scope.as_str()), ("state", state), ("nonce", &secrets.nonce)])
             .extend_pairs([
-                ("code_challenge", Digest::of(&pending.verifier).to_string().as_str()),
+                ("code_challenge", Digest::of(&secrets.verifier).to_string().as_str()),
                 ("code_challenge_method", "S256"),
             ]);
         Ok(url)
     }
 
     /// Whether its discovery document says that it can give `auth_time`.
-    pub(super) async fn lists_auth_time(&self) -> Result<bool, Problem> {
+    pub async fn lists_auth_time(&self) -> Result<bool, LoginError> {
         Ok(self.discover().await?.claims_supported.iter().flatten().any(|claim| claim == "auth_time"))
     }
 
-    pub(super) async fn finish(
+    pub async fn finish(
         &self,
         callback: &str,
         response: &Params,
-        pending: &Pending,
+        secrets: &LoginSecrets,
         clock: &Clock,
-    ) -> Result<Value, Problem> {
+    ) -> Result<Value, LoginError> {
         let discovery = self.discover().await?;
         // RFC 9207 section 2.4.
         let names_itself = discovery.authorization_response_iss_parameter_supported == Some(true);
         if response.get("iss").map_or(names_itself, |iss| iss != self.issuer) {
-            return Err(failed(
+            return Err(LoginError::failed(
                 "the response names another issuer, or lacks the iss that the provider promises",
             ));
         }
         if let Some(error) = response.get("error").filter(|error| *error != "access_denied") {
-            return Err(failed(format!("the provider answered {}", text::line(error, 60))));
+            return Err(LoginError::failed(format!("the provider answered {}", text::line(error, 60))));
         }
-        let code = response.get("code").ok_or_else(|| {
-            Problem::new(
-                StatusCode::FORBIDDEN,
-                "You are not signed in",
-                "The sign-in was cancelled, and nothing has changed.",
-            )
-        })?;
+        let code = response.get("code").ok_or(LoginError::Cancelled)?;
         let reply: TokenReply = self
-            .json(self.token_request(&discovery, callback, code, pending), "token endpoint")
+            .json(self.token_request(&discovery, callback, code, secrets), "token endpoint")
             .await
-            .map_err(failed)?;
+            .map_err(LoginError::failed)?;
         // Logins are rare beside calls, so the keys are fetched each time and a rotation is never missed.
-        let keys: KeySet =
-            self.json(self.http.get(discovery.jwks_uri.clone()), "jwks_uri").await.map_err(failed)?;
+        let keys: KeySet = self
+            .json(self.http.get(discovery.jwks_uri.clone()), "jwks_uri")
+            .await
+            .map_err(LoginError::failed)?;
         let claims = Jws::parse(&reply.id_token).and_then(|jws| jws.verify(&keys));
-        let claims = claims.map_err(|error| failed(format!("the ID token: {error}")))?;
-        self.check(&claims, pending, clock.now()).map(|()| claims).map_err(failed)
+        let claims = claims.map_err(|error| LoginError::failed(format!("the ID token: {error}")))?;
+        self.check(&claims, secrets, clock.now()).map(|()| claims).map_err(LoginError::failed)
     }
 
     fn token_request(
@@ -176,17 +205,17 @@ impl Provider {
         discovery: &Discovery,
         callback: &str,
         code: &str,
-        pending: &Pending,
+        secrets: &LoginSecrets,
     ) -> reqwest::RequestBuilder {
         let request = self.http.post(discovery.token_endpoint.clone());
         let form = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("redirect_uri", callback),
-            ("code_verifier", &pending.verifier),
+            ("code_verifier", &secrets.verifier),
         ];
         let in_body = discovery.wants_secret_in_body();
-        client::as_oauth_client(
+        http_client::as_oauth_client(
             request,
             &form,
             (&self.client_id, Some(self.client_secret.expose_secret())),
@@ -195,20 +224,20 @@ impl Provider {
     }
 
     /// OpenID Connect Core 3.1.3.7.
-    fn check(&self, claims: &Value, pending: &Pending, now: Timestamp) -> Result<(), &'static str> {
+    fn check(&self, claims: &Value, secrets: &LoginSecrets, now: Timestamp) -> Result<(), &'static str> {
         let token = IdToken::deserialize(claims).map_err(|_| "the ID token lacks iss, aud, exp or nonce")?;
         let is_ours = token.aud.contains(&self.client_id)
             && token.azp.map_or(token.aud.len() == 1, |azp| azp == self.client_id);
         if token.iss != self.issuer || !is_ours {
             return Err("the ID token is from another issuer, or for another client");
         }
-        if token.exp.0 <= now - CLOCK_SKEW || token.nonce != pending.nonce {
+        if token.exp.0 <= now - CLOCK_SKEW || token.nonce != secrets.nonce {
             return Err("the ID token has expired, or is from another login");
         }
         Ok(())
     }
 
-    async fn discover(&self) -> Result<Arc<Discovery>, Problem> {
+    async fn discover(&self) -> Result<Arc<Discovery>, LoginError> {
         let fetch = async {
             let url = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
             let found: Discovery = self.json(self.http.get(url), "discovery document").await?;
@@ -224,7 +253,7 @@ impl Provider {
             }
             Ok(Arc::new(found))
         };
-        self.discovery.try_get_with((), fetch).await.map_err(|cause| failed(cause.as_str()))
+        self.discovery.try_get_with((), fetch).await.map_err(|cause| LoginError::failed(cause.as_str()))
     }
 
     async fn json<T: DeserializeOwned>(
@@ -234,10 +263,10 @@ impl Provider {
     ) -> Result<T, String> {
         let response = request.send().await.and_then(reqwest::Response::error_for_status);
         let response =
-            response.map_err(|error| format!("the provider's {what}: {}", client::cause(error)))?;
-        let body = client::body(response, MAX_REPLY_BYTES).await;
+            response.map_err(|error| format!("the provider's {what}: {}", http_client::cause(error)))?;
+        let body = http_client::body(response, MAX_REPLY_BYTES).await;
         body.ok()
-            .and_then(|body| client::json(&body))
+            .and_then(|body| http_client::json(&body))
             .ok_or_else(|| format!("the provider's {what} is not what OpenID Connect describes"))
     }
 }

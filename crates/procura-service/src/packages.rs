@@ -1,22 +1,30 @@
 //! Making a package: record that it is being made, log that record, and take each chain up to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
-use procura_evidence::{Assembly, Letterhead, Purpose};
+use jiff::Timestamp;
+use procura_evidence::{Assembly, BankKeys, Letterhead, Purpose};
 use procura_formats::log::{Checkpoint, Inclusion};
 use procura_rules::dispute::{Chosen, Export, Subject};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
+use procura_rules::proof::Issuer;
 use procura_rules::record::{Chain, Class, Event, Who};
+use procura_rules::regulation_e::Calendar;
 use procura_rules::staff::Deed;
-use procura_rules::{CustomerId, GrantId, OperationId, PackageId};
-use serde::Deserialize;
+use procura_rules::{CustomerId, GrantId, Name, OperationId, PackageId};
+use procura_store::Store;
 
-use super::disputes::{disputed, disputes_of};
-use super::log::damaged;
-use super::{Office, OfficeError, Result, read};
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::disputes::{disputed, disputes_of};
+use crate::error::{ServiceError, StaffError, StartError};
+use crate::keys::{Keys, Signer};
+use crate::operations::Operations;
+use crate::proofs::credential_issuers;
+use crate::records::{Records, TransparencyLog, log_damaged, read};
 
 /// Bounds the wait behind a backlog, which only a log that has stood still can have.
 const MAX_ROUNDS: usize = 10_000;
@@ -36,12 +44,12 @@ pub struct Package {
     pub zip: Vec<u8>,
     pub report: Vec<u8>,
     /// Whether the zip holds records of format 1 that name staff. The report never does.
-    pub(crate) names_staff: bool,
+    pub names_staff: bool,
 }
 
 /// Whether a package holds the customer's identity credentials, in the clear.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Identity {
+pub enum Identity {
     Included,
     Withheld,
 }
@@ -55,50 +63,54 @@ struct Contents {
     operations: Vec<Operation>,
 }
 
-/// What somebody downloads of a package.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Part {
-    #[default]
-    Zip,
-    Report,
+/// Makes dispute packages.
+pub struct Packages {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) signer: Signer,
+    pub(crate) records: Arc<Records>,
+    pub(crate) log: Arc<TransparencyLog>,
+    pub(crate) operations: Arc<Operations>,
+    pub(crate) bank_name: String,
+    pub(crate) calendar: Option<Calendar>,
 }
 
-impl Package {
-    /// `suffix` goes into the file's name.
-    pub(crate) fn download(self, part: Part, suffix: &str) -> Response {
-        let (media_type, name, bytes) = match part {
-            Part::Zip => ("application/zip", format!("dispute{suffix}.zip"), self.zip),
-            Part::Report => ("text/html; charset=utf-8", format!("report{suffix}.html"), self.report),
-        };
-        let disposition = format!("attachment; filename=\"{name}\"");
-        ([(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, &disposition)], bytes).into_response()
+impl Packages {
+    /// All that a stranger needs in order to verify a package.
+    pub fn keys_file(&self) -> BankKeys {
+        keys_file(&self.keys, self.registry.rules().issuers.clone())
     }
-}
 
-impl Office {
-    pub async fn export(&self, who: &Who, wanted: Wanted) -> Result<Package> {
+    /// Makes a package with everything in it, as staff get it.
+    pub async fn export(&self, who: &Who, wanted: Wanted) -> Result<Package, StaffError> {
         // Its state is large, and would otherwise be part of every caller's.
         Box::pin(self.export_with(who, wanted, Identity::Included)).await
     }
 
-    pub(crate) async fn export_with(&self, who: &Who, wanted: Wanted, identity: Identity) -> Result<Package> {
+    pub async fn export_with(
+        &self,
+        who: &Who,
+        wanted: Wanted,
+        identity: Identity,
+    ) -> Result<Package, StaffError> {
         let Contents { customer, subject, grants, operations } =
             self.with_disputes(self.resolve(wanted).await?).await?;
         let export = Export {
             id: PackageId::random(),
             subject,
             grants,
-            status_confirmed: Some(self.refresh_statuses(operations).await?),
+            status_confirmed: Some(self.operations.refresh_statuses(operations).await?),
             withholds_identity: identity == Identity::Withheld,
         };
         let letterhead = Letterhead {
-            bank: self.brand.name.to_string(),
-            origin: self.rules().origin.clone(),
+            bank: self.bank_name.clone(),
+            origin: self.registry.rules().origin.clone(),
             regulation_e: self.calendar.clone(),
         };
         let mut assembly =
-            Assembly::new(letterhead, customer.clone(), export.clone(), self.rules().seal.clone());
+            Assembly::new(letterhead, customer.clone(), export.clone(), self.registry.rules().seal.clone());
 
         let (mut tx, mut heads) = (self.store.begin_shared(Some(&customer)).await?, Vec::new());
         let now = self.clock.now();
@@ -113,7 +125,7 @@ impl Office {
         tx.commit().await?;
 
         for (last, chain) in &heads {
-            let mut pages = self.pages(chain, &[Class::Operation], *last);
+            let mut pages = self.records.pages(chain, &[Class::Operation], *last);
             while let Some(records) = pages.next().await? {
                 for record in &records {
                     read(chain, record)?.inspect(|entry| assembly.survey(entry));
@@ -121,14 +133,14 @@ impl Office {
             }
         }
         for (last, chain) in &heads {
-            let mut pages = self.pages(chain, &[], *last);
+            let mut pages = self.records.pages(chain, &[], *last);
             while let Some(records) = pages.next().await? {
                 records.into_iter().try_for_each(|record| assembly.add(chain, record))?;
             }
         }
         let checkpoint = self.prove(&mut assembly).await?;
 
-        let (keys, key) = (self.keys_file(), self.signing_key(Purpose::Package)?);
+        let (keys, key) = (self.keys_file(), self.signer.key(Purpose::Package)?);
         let finish = move || {
             let names_staff = assembly.names_staff();
             let mut members = assembly.finish(&checkpoint, &keys, &key)?;
@@ -139,13 +151,15 @@ impl Office {
             })
         };
         // It checks every signature in the chains, which must not hold up the calls on this thread.
-        tokio::task::spawn_blocking(finish).await.map_err(|error| OfficeError::Damaged(error.to_string()))?
+        tokio::task::spawn_blocking(finish)
+            .await
+            .map_err(|_| ServiceError::TaskFailed { id: export.id.to_string() })?
     }
 
-    async fn resolve(&self, wanted: Wanted) -> Result<Contents> {
+    async fn resolve(&self, wanted: Wanted) -> Result<Contents, StaffError> {
         let (subject, grants): (_, Vec<Grant>) = match wanted {
             Wanted::Operations(ids) => {
-                let operations = self.operations(&ids).await?;
+                let operations = self.records.operations(&ids).await?;
                 let Chosen { customer, grants, .. } = Chosen::of(&operations)?;
                 return Ok(Contents { customer, subject: Subject::Operations(ids), grants, operations });
             }
@@ -160,12 +174,12 @@ impl Office {
             ),
         };
         let unknown = "There is no such grant or session, or its records have been erased. `procura customer report` lists a customer's.";
-        let first = grants.first().ok_or_else(|| OfficeError::NotFound(unknown.to_owned()))?;
+        let first = grants.first().ok_or_else(|| StaffError::NotFound(unknown.to_owned()))?;
         if grants
             .iter()
             .any(|grant| (&grant.customer, grant.agent.key()) != (&first.customer, first.agent.key()))
         {
-            return Err(OfficeError::Refused(
+            return Err(StaffError::Refused(
                 "More than one customer or agent has a session of that id. Name the grant too.".to_owned(),
             ));
         }
@@ -182,7 +196,7 @@ impl Office {
     }
 
     /// Adds the rest of each dispute over its operations, since liability is for a series of payments and not for each.
-    async fn with_disputes(&self, mut contents: Contents) -> Result<Contents> {
+    async fn with_disputes(&self, mut contents: Contents) -> Result<Contents, StaffError> {
         let mut store = self.store.read().await?;
         let own: BTreeSet<_> = contents.operations.iter().map(|operation| operation.id().clone()).collect();
         let disputes = disputes_of(&mut store, &contents.customer).await?;
@@ -198,19 +212,20 @@ impl Office {
     }
 
     /// Adds the inclusion proofs, and returns the checkpoint that they lead to.
-    async fn prove(&self, assembly: &mut Assembly) -> Result<Checkpoint> {
+    async fn prove(&self, assembly: &mut Assembly) -> Result<Checkpoint, StaffError> {
         let (wanted, mut leaves) = (assembly.to_prove(), Vec::new());
         for (chain, number) in &wanted {
             leaves.push(self.logged(chain, *number).await?);
         }
         let checkpoint = self
+            .log
             .checkpoint()
             .await?
-            .ok_or_else(|| OfficeError::Damaged("the log has no checkpoint".to_owned()))?;
+            .ok_or_else(|| StaffError::Damaged("the log has no checkpoint".to_owned()))?;
         for (wanted, leaves) in wanted.chunks(PROOFS_AT_ONCE).zip(leaves.chunks(PROOFS_AT_ONCE)) {
-            let tree = self.tree(&checkpoint, leaves).await?;
+            let tree = self.log.tree(&checkpoint, leaves).await?;
             for ((chain, number), &index) in wanted.iter().zip(leaves) {
-                let proof = Inclusion { index, path: tree.prove_inclusion(index).map_err(damaged)? };
+                let proof = Inclusion { index, path: tree.prove_inclusion(index).map_err(log_damaged)? };
                 assembly.prove(chain, *number, &proof, &checkpoint)?;
             }
         }
@@ -218,18 +233,28 @@ impl Office {
     }
 
     /// A record's position in the log. It does the logging itself if no node has yet.
-    async fn logged(&self, chain: &Chain, number: i64) -> Result<u64> {
+    async fn logged(&self, chain: &Chain, number: i64) -> Result<u64, StaffError> {
         let mut may_come = true;
         for _ in 0..MAX_ROUNDS {
             let leaf = self.store.read().await?.leaf(chain, number).await?;
             match leaf {
                 Some(leaf) => return Ok(leaf),
-                None if may_come => may_come = self.advance_log().await?,
+                None if may_come => may_come = self.log.advance().await?,
                 None => break,
             }
         }
-        Err(OfficeError::Damaged(format!(
+        Err(StaffError::Damaged(format!(
             "record {number} of {chain} is not in the log. Run `procura log verify`"
         )))
     }
+}
+
+/// As [`Packages::keys_file`], for a command that does not open the store.
+pub fn read_keys_file(config: &Config, now: Timestamp) -> Result<BankKeys, StartError> {
+    Ok(keys_file(&Keys::open(config, now)?, credential_issuers(config)?))
+}
+
+fn keys_file(keys: &Keys, issuers: BTreeMap<Name, Issuer>) -> BankKeys {
+    let issuers = issuers.into_iter().map(|(name, issuer)| (name, issuer.roots)).collect();
+    BankKeys { issuers, ..keys.public(&Purpose::ALL) }
 }

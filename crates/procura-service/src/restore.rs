@@ -2,19 +2,35 @@
 //! it allows can be trusted to be allowed still.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use procura_rules::agent::Change;
 use procura_rules::operation::Operation;
 use procura_rules::record::Who;
 use procura_rules::staff::Deed;
+use procura_store::Store;
 
-use super::{Office, PAGE, Result};
-use crate::StartError;
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::StaffError;
+use crate::grants::Grants;
+use crate::operations::Operations;
+use crate::records::{PAGE, TransparencyLog};
 
-impl Office {
+/// Finishes a restore from a backup.
+pub struct Restorer {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) log: Arc<TransparencyLog>,
+    pub(crate) grants: Arc<Grants>,
+    pub(crate) operations: Arc<Operations>,
+}
+
+impl Restorer {
     /// The operations that are not over, mandates apart. After a restore, any of them may have been performed.
-    pub async fn unfinished_operations(&self) -> Result<Vec<Operation>> {
+    pub async fn unfinished_operations(&self) -> Result<Vec<Operation>, StaffError> {
         let mut open = self.store.read().await?.due_operations(Timestamp::MAX, u32::MAX).await?;
         open.retain(|operation| operation.revision().terms.mandate.is_none());
         Ok(open)
@@ -22,14 +38,14 @@ impl Office {
 
     /// Ends every grant, and with it every mandate and all sending, and leaves the gateway read-only.
     /// Returns how many grants it ended.
-    pub async fn finish_restore(&self, who: &Who) -> Result<usize> {
-        self.rename_log().await?;
-        self.change_register(who, Change::ReadOnly(true)).await?;
+    pub async fn finish_restore(&self, who: &Who) -> Result<usize, StaffError> {
+        self.log.rename().await?;
+        self.registry.change(who, Change::ReadOnly(true)).await?;
         self.store.record(&who.journal(Deed::Restored, self.clock.now())).await?;
         for operation in self.unfinished_operations().await? {
             let tx = self.store.begin(operation.customer()).await?;
-            if let Some(step) = operation.forget(&self.rules(), self.clock.now()) {
-                self.commit_step(tx, step).await?;
+            if let Some(step) = operation.forget(&self.registry.rules(), self.clock.now()) {
+                self.operations.commit_step(tx, step).await?;
             }
         }
         let mut ended = 0;
@@ -39,7 +55,7 @@ impl Office {
                 break;
             }
             for customer in grants.iter().map(|grant| &grant.customer).collect::<BTreeSet<_>>() {
-                self.disconnect(customer, None, who).await?;
+                self.grants.disconnect(customer, None, who).await?;
             }
             ended += grants.len();
         }
@@ -47,13 +63,5 @@ impl Office {
         tx.finish_restore().await?;
         tx.commit().await?;
         Ok(ended)
-    }
-
-    pub(crate) async fn unless_half_restored(self) -> std::result::Result<Self, StartError> {
-        if self.store.read().await?.is_half_restored().await? {
-            let text = "a restore of this store was interrupted. Run `procura restore` again to finish it";
-            return Err(StartError::Other(text.to_owned()));
-        }
-        Ok(self)
     }
 }

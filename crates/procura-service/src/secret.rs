@@ -6,14 +6,14 @@ use procura_formats::seal::SealKey;
 use procura_formats::{Digest, random};
 use procura_rules::text::SECRET_PREFIX;
 
-pub(crate) struct Bearer(String);
+pub struct BearerSecret(String);
 
-impl Bearer {
+impl BearerSecret {
     pub(crate) fn random() -> Self {
         Self(format!("{SECRET_PREFIX}{}", random::text::<32>()))
     }
 
-    pub(crate) fn presented(text: &str) -> Self {
+    pub fn presented(text: &str) -> Self {
         Self(text.to_owned())
     }
 
@@ -23,17 +23,17 @@ impl Bearer {
         Self(format!("{SECRET_PREFIX}{}", key.derive(&["refresh token", &self.0])))
     }
 
-    pub(crate) fn hash(&self) -> Digest {
+    pub fn hash(&self) -> Digest {
         Digest::of(&self.0)
     }
 
     /// For the one response that hands it over.
-    pub(crate) fn reveal(&self) -> &str {
+    pub fn reveal(&self) -> &str {
         &self.0
     }
 }
 
-impl fmt::Debug for Bearer {
+impl fmt::Debug for BearerSecret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Bearer(..)")
     }

@@ -3,8 +3,24 @@
 use procura_rules::token::Resource;
 use url::{Host, Url};
 
-#[derive(Debug)]
-pub(crate) struct Urls {
+/// The path of OAuth's authorization endpoint, which is the consent page.
+pub const AUTHORIZE_PATH: &str = "/oauth/authorize";
+/// The path of OAuth's token endpoint.
+pub const TOKEN_PATH: &str = "/oauth/token";
+/// The path that takes pushed authorization requests (RFC 9126).
+pub const PAR_PATH: &str = "/oauth/par";
+/// The path at which an agent starts a device sign-in (RFC 8628).
+pub const DEVICE_AUTHORIZATION_PATH: &str = "/oauth/device";
+/// The path of the page at which the customer confirms a device sign-in's code.
+pub const DEVICE_PAGE_PATH: &str = "/device";
+/// The path that revokes tokens (RFC 7009).
+pub const REVOKE_PATH: &str = "/oauth/revoke";
+/// The path at which a wallet leaves a credential result that is too large for a header.
+pub const PROOF_RESULTS_PATH: &str = "/x401/results";
+
+/// The gateway's public URL, and the addresses that are made from it.
+#[derive(Clone, Debug)]
+pub struct Urls {
     url: Url,
     origin: String,
 }
@@ -15,11 +31,11 @@ impl Urls {
     }
 
     /// With no trailing slash. It is the OAuth issuer too.
-    pub(crate) fn origin(&self) -> &str {
+    pub fn origin(&self) -> &str {
         &self.origin
     }
 
-    pub(crate) fn at(&self, path: &str) -> String {
+    pub fn at(&self, path: &str) -> String {
         [&self.origin, path].concat()
     }
 
@@ -28,20 +44,20 @@ impl Urls {
     }
 
     /// The host, with its port unless that is the usual one.
-    pub(crate) fn authority(&self) -> &str {
+    pub fn authority(&self) -> &str {
         self.url.authority()
     }
 
-    pub(crate) fn is_https(&self) -> bool {
+    pub fn is_https(&self) -> bool {
         self.url.scheme() == "https"
     }
 
-    pub(crate) fn is_loopback(&self) -> bool {
+    pub fn is_loopback(&self) -> bool {
         is_loopback(&self.url)
     }
 
     /// The path of a resource below the origin.
-    pub(crate) fn path_of(resource: Resource) -> &'static str {
+    pub fn path_of(resource: Resource) -> &'static str {
         match resource {
             Resource::Gateway => "",
             Resource::Mcp => "/mcp",
@@ -60,11 +76,11 @@ impl Urls {
     }
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     url.host().is_some_and(is_loopback_host)
 }
 
-pub(crate) fn is_loopback_host(host: Host<impl AsRef<str>>) -> bool {
+pub fn is_loopback_host(host: Host<impl AsRef<str>>) -> bool {
     match host {
         Host::Domain(name) => name.as_ref() == "localhost",
         Host::Ipv4(address) => address.is_loopback(),

@@ -1,238 +1,524 @@
-//! What the bank does with its own records. It needs the store and the keys, but no listener and no login, so the
-//! command line works through the very code that a running node does. It asks the bank's API only for a payment's
-//! latest status, and goes on without that.
+//! Putting the services together. This is the one place that says which service depends on which.
 
-mod access;
-mod act;
-mod activity;
-mod audit;
-mod disconnect;
-mod disputes;
-mod erase;
-mod export;
-mod log;
-pub mod look;
-mod register;
-mod restore;
-mod status;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use std::collections::BTreeSet;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, RwLock};
-
-use jiff::tz::TimeZone;
-use procura_evidence::{BankKeys, Fault, Purpose};
-use procura_formats::jose::SigningKey;
 use procura_formats::webauthn::RelyingParty;
-use procura_rules::dispute::{Chosen, DisputeError};
-use procura_rules::operation::Operation;
-use procura_rules::proof::Issuer;
-use procura_rules::record::{Chain, Class, Entry, Record};
-use procura_rules::{Catalog, Name, OperationId, Rules, regulation_e, retention};
-use procura_store::{Announce, Store, StoreError};
+use procura_rules::Rules;
+use procura_store::{Announce, Store};
+use tokio_util::task::TaskTracker;
 
-pub use self::access::Access;
-pub use self::act::Done;
-pub use self::audit::Audited;
-pub use self::erase::Erased;
-pub(crate) use self::export::{Identity, Part};
-pub use self::export::{Package, Wanted};
-use crate::bank::BankApi;
-use crate::config::{Brand, Config};
-use crate::keys::Keys;
+use crate::agents::{ActivityCounter, AgentRegistry, operator_issuers};
+use crate::audit::Auditor;
+use crate::authentication::Authenticator;
+use crate::bank::{BankClient, BankService};
+use crate::calls::{Calls, customer_cache};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::customer_keys::{CustomerKeys, passkey_policy};
+use crate::customers::Customers;
+use crate::disputes::Disputes;
+use crate::erasure::Eraser;
+use crate::error::StartError;
+use crate::fetch::Fetcher;
+use crate::grants::Grants;
+use crate::guesses::GuessLimiter;
+use crate::health::Health;
+use crate::jobs::{BackgroundJobs, Recovery};
+use crate::keys::{Keys, Signer};
+use crate::limits::{RateLimits, RefusalTallies};
+use crate::mandates::Mandates;
+use crate::metrics::Metrics;
+use crate::notices::Notices;
+use crate::oauth::{AuthorizationRequests, Clients, Consents, MediatedSignIn, TokenEndpoint, Tokens};
+use crate::operations::Operations;
+use crate::packages::Packages;
+use crate::proofs::{Proofs, Verifier, credential_issuers};
+use crate::records::{Records, TransparencyLog};
+use crate::restore::Restorer;
+use crate::sessions::{CustomerIds, CustomerSessions, StaffSessions};
+use crate::staff::StaffActions;
+use crate::staff::views::StaffViews;
 use crate::urls::Urls;
-use crate::{Clock, StartError, webhooks, x401};
+use crate::webhooks::{self, WebhookReceiver, Webhooks};
 
-const PAGE: u32 = 1000;
-
-pub struct Office {
-    rules: RwLock<Arc<Rules>>,
-    pub(crate) catalog: Arc<Catalog>,
-    pub(crate) store: Store,
-    pub(crate) clock: Clock,
-    pub(crate) keys: Keys,
-    pub(crate) urls: Urls,
-    pub(crate) brand: Brand,
-    /// For asking after payments, apart from agents' calls. A command may run without the bank's credentials.
-    bank: std::result::Result<BankApi, StartError>,
-    calendar: Option<regulation_e::Calendar>,
-    retention: retention::Policy,
-    /// The largest that this process has seen the log.
-    log_size: AtomicU64,
-    activity: activity::Unsaved,
+/// The services that a node and the command line share. They need the store and the keys, but no listener and no login.
+pub struct Services {
+    /// The time, as every service reads it.
+    pub clock: Clock,
+    /// The gateway's public addresses.
+    pub urls: Urls,
+    /// The gateway's own keys.
+    pub keys: Arc<Keys>,
+    /// Counts and timings for Prometheus.
+    pub metrics: Arc<Metrics>,
+    /// The current rules, and the agents that the bank trusts or blocks.
+    pub registry: Arc<AgentRegistry>,
+    /// Look-ups of customers at the bank.
+    pub customers: Arc<Customers>,
+    /// Grants and sign-ins.
+    pub grants: Arc<Grants>,
+    /// Passkeys and app keys.
+    pub customer_keys: Arc<CustomerKeys>,
+    /// Payments and other writes.
+    pub operations: Arc<Operations>,
+    /// Standing mandates.
+    pub mandates: Arc<Mandates>,
+    /// The chains of records.
+    pub records: Arc<Records>,
+    /// The log over all records.
+    pub log: Arc<TransparencyLog>,
+    /// Disputes and legal holds.
+    pub disputes: Arc<Disputes>,
+    /// Dispute packages.
+    pub packages: Packages,
+    /// Retention.
+    pub erasure: Arc<Eraser>,
+    /// The check of the whole store.
+    pub auditor: Auditor,
+    /// The last steps of a restore.
+    pub restorer: Restorer,
+    /// What staff do.
+    pub staff_actions: StaffActions,
+    /// What staff look at.
+    pub staff_views: StaffViews,
+    store: Store,
+    bank: Arc<BankClient>,
+    notices: Arc<Notices>,
+    activity: Arc<ActivityCounter>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum OfficeError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Forbidden(#[from] procura_rules::staff::Forbidden),
-    #[error("{0}")]
-    NotFound(String),
-    /// It cannot be done as asked. The text says why, and what to do.
-    #[error("{0}")]
-    Refused(String),
-    /// The records are not as the gateway wrote them.
-    #[error("{0}")]
-    Damaged(String),
+/// The services that only a serving node has: those that agents and browsers reach, and the background work.
+pub struct NodeServices {
+    /// The limits on each kind of caller.
+    pub rates: Arc<RateLimits>,
+    /// Who is calling.
+    pub authenticator: Arc<Authenticator>,
+    /// Agents' calls.
+    pub calls: Calls,
+    /// Identity proofs.
+    pub proofs: Arc<Proofs>,
+    /// OAuth clients.
+    pub clients: Arc<Clients>,
+    /// Requests to sign in.
+    pub authorization_requests: AuthorizationRequests,
+    /// Customers' answers to those.
+    pub consents: Consents,
+    /// Tokens.
+    pub tokens: Arc<Tokens>,
+    /// The token endpoint.
+    pub token_endpoint: TokenEndpoint,
+    /// The limit on wrong codes and passwords.
+    pub guesses: Arc<GuessLimiter>,
+    /// Customers' browsers.
+    pub customer_sessions: CustomerSessions,
+    /// The staff's browsers.
+    pub staff_sessions: StaffSessions,
+    /// Readiness and metrics.
+    pub health: Arc<Health>,
+    /// The background work.
+    pub jobs: BackgroundJobs,
 }
 
-type Result<T> = std::result::Result<T, OfficeError>;
-
-impl From<DisputeError> for OfficeError {
-    fn from(error: DisputeError) -> Self {
-        Self::Refused(error.to_string())
-    }
-}
-
-impl From<&str> for OfficeError {
-    fn from(why: &str) -> Self {
-        Self::Refused(why.to_owned())
-    }
-}
-
-impl From<Fault> for OfficeError {
-    fn from(fault: Fault) -> Self {
-        Self::Damaged(format!("no sound package can be made: {fault}"))
-    }
-}
-
-impl Office {
-    pub async fn open(config: Config, clock: Clock) -> std::result::Result<Self, StartError> {
-        let keys = Keys::open(&config, clock.now())?;
+impl Services {
+    /// Opens a store that exists already, for a command. Without the credentials for the bank's API, all still works
+    /// but asking for a payment's latest status.
+    pub async fn open(config: &Config, clock: Clock) -> Result<Self, StartError> {
+        let keys = Keys::open(config, clock.now())?;
         config.existing_database().await?;
-        Self::with_keys(config, keys, clock).await
+        let bank_services = BankClient::load_services(config).unwrap_or_default();
+        Self::assemble(config, &clock, &Arc::new(keys), bank_services).await
     }
 
-    pub(crate) async fn with_keys(
-        config: Config,
-        keys: Keys,
-        clock: Clock,
-    ) -> std::result::Result<Self, StartError> {
-        let (urls, issuers, bank_timeout) =
-            (Urls::new(config.public_url()), x401::issuers(&config)?, config.bank_timeout());
-        let operator_issuers = register::issuers(&config)?;
+    async fn assemble(
+        config: &Config,
+        clock: &Clock,
+        keys: &Arc<Keys>,
+        bank_services: BTreeMap<String, BankService>,
+    ) -> Result<Self, StartError> {
+        let urls = Urls::new(config.public_url());
+        let mut rules = configured_rules(config, &urls, keys)?;
         let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
         let store = Store::open_announcing(&config.database()?, announce).await?;
         keys.check_store(&store).await?;
-        let bank = BankApi::new(&config);
-        let Config { file, brand, catalog, limits, .. } = config;
-        let rules = Rules {
-            catalog: Arc::new(catalog),
-            register: store.read().await?.register_after(0).await?.unwrap_or_default(),
-            operator_issuers,
-            agents: file.agents,
-            limits,
-            origin: urls.origin().to_owned(),
-            requires_dpop: file.sign_in.require_dpop,
-            relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
-            bank_timeout,
-            issuers,
-            seal: keys.seal.clone(),
-        };
-        let office = Self {
-            catalog: Arc::clone(&rules.catalog),
-            rules: RwLock::new(Arc::new(rules)),
-            store,
-            clock,
-            keys,
-            urls,
-            brand,
-            bank,
-            calendar: file.regulation_e,
-            retention: file.retention,
-            log_size: AtomicU64::new(0),
-            activity: activity::Unsaved::default(),
-        };
+        rules.register = store.read().await?.register_after(0).await?.unwrap_or_default();
+
+        let signer = Signer { keys: Arc::clone(keys), clock: clock.clone() };
+        let calendar = &config.file.regulation_e;
+        let metrics = &Arc::new(Metrics::new());
+        let registry = &Arc::new(AgentRegistry::new(store.clone(), clock.clone(), rules));
+        let bank = &Arc::new(BankClient::new(bank_services, signer.clone(), &urls, Arc::clone(metrics)));
+        let activity = &Arc::new(ActivityCounter {
+            store: store.clone(),
+            clock: clock.clone(),
+            unsaved: Default::default(),
+        });
+        let customers = &Arc::new(Customers {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+        });
+        let grants =
+            &Arc::new(Grants { store: store.clone(), clock: clock.clone(), registry: Arc::clone(registry) });
+        let notices = &Arc::new(Notices {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+        });
+        let customer_keys = &Arc::new(CustomerKeys {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            grants: Arc::clone(grants),
+            notices: Arc::clone(notices),
+            policy: passkey_policy(&config.file.login),
+        });
+        let operations = &Arc::new(Operations {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+            signer: signer.clone(),
+            activity: Arc::clone(activity),
+            tasks: TaskTracker::new(),
+        });
+        let mandates = &Arc::new(Mandates {
+            store: store.clone(),
+            clock: clock.clone(),
+            bank: Arc::clone(bank),
+            grants: Arc::clone(grants),
+        });
+        let records = &Arc::new(Records { store: store.clone() });
+        let log = &Arc::new(TransparencyLog {
+            store: store.clone(),
+            clock: clock.clone(),
+            urls: urls.clone(),
+            keys: Arc::clone(keys),
+            signer: signer.clone(),
+            log_size: Default::default(),
+        });
+        let disputes = &Arc::new(Disputes {
+            store: store.clone(),
+            clock: clock.clone(),
+            records: Arc::clone(records),
+            grants: Arc::clone(grants),
+        });
+        let erasure = &Arc::new(Eraser {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            records: Arc::clone(records),
+            retention: config.file.retention.clone(),
+        });
+
         // A damaged log is for the audit to name. It must not keep calls from being recorded.
-        if matches!(office.checkpoint().await, Ok(None)) {
-            office.advance_log().await.map_err(|error| StartError::Other(error.to_string()))?;
+        if matches!(log.checkpoint().await, Ok(None)) {
+            log.advance().await.map_err(|error| StartError::Setting(error.to_string()))?;
         }
-        Ok(office)
-    }
-
-    pub fn store(&self) -> &Store {
-        &self.store
-    }
-
-    pub fn seal(&self) -> &procura_formats::seal::SealKey {
-        &self.keys.seal
-    }
-
-    /// All that a stranger needs in order to verify a package.
-    pub fn keys_file(&self) -> BankKeys {
-        keys_file(&self.keys, self.rules().issuers.clone())
-    }
-
-    pub(crate) fn signing_key(&self, purpose: Purpose) -> procura_store::Result<SigningKey> {
-        self.keys.signing(purpose, self.clock.now()).map_err(|error| key_failed(purpose, error))
-    }
-
-    /// The bank's own, as far as the configuration says.
-    pub(crate) fn zone(&self) -> TimeZone {
-        self.calendar.as_ref().map_or(TimeZone::UTC, regulation_e::Calendar::zone)
-    }
-
-    async fn operation(&self, id: &OperationId) -> Result<Operation> {
-        let found = self.store.read().await?.operation(id).await?;
-        found.ok_or_else(|| {
-            OfficeError::NotFound(format!("There is no operation {id}, or its records have been erased."))
+        Ok(Self {
+            packages: Packages {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                keys: Arc::clone(keys),
+                signer: signer.clone(),
+                records: Arc::clone(records),
+                log: Arc::clone(log),
+                operations: Arc::clone(operations),
+                bank_name: config.brand.name.clone(),
+                calendar: calendar.clone(),
+            },
+            auditor: Auditor { store: store.clone(), records: Arc::clone(records), log: Arc::clone(log) },
+            restorer: Restorer {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                log: Arc::clone(log),
+                grants: Arc::clone(grants),
+                operations: Arc::clone(operations),
+            },
+            staff_actions: StaffActions {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                records: Arc::clone(records),
+                grants: Arc::clone(grants),
+                customer_keys: Arc::clone(customer_keys),
+                operations: Arc::clone(operations),
+                disputes: Arc::clone(disputes),
+                erasure: Arc::clone(erasure),
+                activity: Arc::clone(activity),
+            },
+            staff_views: StaffViews {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                records: Arc::clone(records),
+                operations: Arc::clone(operations),
+                disputes: Arc::clone(disputes),
+                activity: Arc::clone(activity),
+                calendar: calendar.clone(),
+            },
+            keys: Arc::clone(keys),
+            metrics: Arc::clone(metrics),
+            registry: Arc::clone(registry),
+            customers: Arc::clone(customers),
+            grants: Arc::clone(grants),
+            customer_keys: Arc::clone(customer_keys),
+            operations: Arc::clone(operations),
+            mandates: Arc::clone(mandates),
+            records: Arc::clone(records),
+            log: Arc::clone(log),
+            disputes: Arc::clone(disputes),
+            erasure: Arc::clone(erasure),
+            bank: Arc::clone(bank),
+            notices: Arc::clone(notices),
+            activity: Arc::clone(activity),
+            clock: clock.clone(),
+            urls,
+            store,
         })
     }
+}
 
-    async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<Chosen> {
-        Ok(Chosen::of(&self.operations(ids).await?)?)
+/// The rules as the configuration has them, with an empty list of trusted agents.
+fn configured_rules(config: &Config, urls: &Urls, keys: &Keys) -> Result<Rules, StartError> {
+    Ok(Rules {
+        catalog: Arc::clone(&config.catalog),
+        register: Default::default(),
+        issuers: credential_issuers(config)?,
+        operator_issuers: operator_issuers(config)?,
+        agents: config.file.agents.clone(),
+        limits: config.limits,
+        origin: urls.origin().to_owned(),
+        requires_dpop: config.file.sign_in.require_dpop,
+        relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
+        bank_timeout: config.bank_timeout(),
+        seal: keys.seal.clone(),
+    })
+}
+
+/// All that a node reads from files and the environment. It is read before the store is opened, so that a node which
+/// lacks a secret does not migrate the store and then fail to start.
+pub struct NodeSecrets {
+    keys: Keys,
+    bank_services: BTreeMap<String, BankService>,
+    fetcher: Fetcher,
+    verifier: Verifier,
+    webhook_receiver: Option<WebhookReceiver>,
+}
+
+impl NodeSecrets {
+    /// Reads the keys, credentials and certificates that the configuration names.
+    pub fn load(config: &Config, clock: &Clock) -> Result<Self, StartError> {
+        let keys = Keys::open(config, clock.now())?;
+        keys.check(clock.now())?;
+        Ok(Self {
+            bank_services: BankClient::load_services(config)?,
+            fetcher: Fetcher::new(config)?,
+            verifier: Verifier::new(config, &keys, clock.now())?,
+            webhook_receiver: WebhookReceiver::new(config)?,
+            keys,
+        })
     }
+}
 
-    async fn operations(&self, ids: &BTreeSet<OperationId>) -> Result<Vec<Operation>> {
-        let mut operations = Vec::new();
-        for id in ids {
-            operations.push(self.operation(id).await?);
+impl NodeServices {
+    /// Opens the store, or makes it, and starts every service of a node.
+    pub async fn start(
+        config: &Config,
+        clock: &Clock,
+        secrets: NodeSecrets,
+    ) -> Result<(Services, Self), StartError> {
+        let NodeSecrets { keys, bank_services, fetcher, verifier, webhook_receiver } = secrets;
+        let services = Services::assemble(config, clock, &Arc::new(keys), bank_services).await?;
+        if services.store.read().await?.is_half_restored().await? {
+            let text = "a restore of this store was interrupted. Run `procura restore` again to finish it";
+            return Err(StartError::Setting(text.to_owned()));
         }
-        Ok(operations)
+        let node = Self::assemble(config, &services, fetcher, verifier, webhook_receiver);
+        node.customer_sessions.disconnect_contact_addresses().await?;
+        Ok((services, node))
     }
 
-    /// A chain's records up to number `last`, a page at a time. With `classes`, only those.
-    fn pages<'a>(&'a self, chain: &'a Chain, classes: &'a [Class], last: i64) -> Pages<'a> {
-        Pages { store: &self.store, chain, classes, after: 0, last }
+    fn assemble(
+        config: &Config,
+        services: &Services,
+        fetcher: Fetcher,
+        verifier: Verifier,
+        webhook_receiver: Option<WebhookReceiver>,
+    ) -> Self {
+        let Services {
+            store,
+            clock,
+            urls,
+            keys,
+            metrics,
+            registry,
+            bank,
+            customers,
+            grants,
+            operations,
+            mandates,
+            notices,
+            log,
+            activity,
+            ..
+        } = services;
+        let seal = &keys.seal;
+        let tasks = &operations.tasks;
+        let customer_ids = CustomerIds::new(config);
+        let fetcher = &Arc::new(fetcher);
+        let tallies = &Arc::new(RefusalTallies::new(store.clone(), clock.clone()));
+        let rates = &Arc::new(RateLimits::new(&config.file.rates, &config.file.network, Arc::clone(tallies)));
+        let guesses =
+            &Arc::new(GuessLimiter { store: store.clone(), clock: clock.clone(), seal: seal.clone() });
+        let clients = &Arc::new(Clients {
+            store: store.clone(),
+            clock: clock.clone(),
+            urls: urls.clone(),
+            registry: Arc::clone(registry),
+            fetcher: Arc::clone(fetcher),
+            rates: Arc::clone(rates),
+        });
+        let tokens = &Arc::new(Tokens {
+            store: store.clone(),
+            clock: clock.clone(),
+            seal: seal.clone(),
+            urls: urls.clone(),
+            registry: Arc::clone(registry),
+            clients: Arc::clone(clients),
+            rates: Arc::clone(rates),
+        });
+        let proofs = &Arc::new(Proofs {
+            store: store.clone(),
+            clock: clock.clone(),
+            keys: Arc::clone(keys),
+            urls: urls.clone(),
+            registry: Arc::clone(registry),
+            customers: Arc::clone(customers),
+            fetcher: Arc::clone(fetcher),
+            rates: Arc::clone(rates),
+            tallies: Arc::clone(tallies),
+            verifier,
+        });
+        let authenticator = &Arc::new(Authenticator {
+            store: store.clone(),
+            clock: clock.clone(),
+            urls: urls.clone(),
+            registry: Arc::clone(registry),
+            clients: Arc::clone(clients),
+            fetcher: Arc::clone(fetcher),
+            rates: Arc::clone(rates),
+            tallies: Arc::clone(tallies),
+            activity: Arc::clone(activity),
+            caches: Default::default(),
+        });
+        let mediated = config.file.sign_in.mediated.then(|| MediatedSignIn {
+            store: store.clone(),
+            clock: clock.clone(),
+            seal: seal.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+            rates: Arc::clone(rates),
+            guesses: Arc::clone(guesses),
+            customers: Arc::clone(customers),
+            grants: Arc::clone(grants),
+            tokens: Arc::clone(tokens),
+            customer_ids: customer_ids.clone(),
+        });
+        let recovery = Arc::new(Recovery {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            operations: Arc::clone(operations),
+            tasks: tasks.clone(),
+        });
+        let webhooks = webhook_receiver.map(|receiver| Webhooks {
+            store: store.clone(),
+            clock: clock.clone(),
+            receiver,
+        });
+        Self {
+            health: Arc::new(Health {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                metrics: Arc::clone(metrics),
+                last_ping: Default::default(),
+                last_gauges: Default::default(),
+            }),
+            calls: Calls {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                bank: Arc::clone(bank),
+                keys: Arc::clone(keys),
+                authenticator: Arc::clone(authenticator),
+                operations: Arc::clone(operations),
+                mandates: Arc::clone(mandates),
+                proofs: Arc::clone(proofs),
+                rates: Arc::clone(rates),
+                tallies: Arc::clone(tallies),
+                activity: Arc::clone(activity),
+                metrics: Arc::clone(metrics),
+                customers: customer_cache(),
+            },
+            authorization_requests: AuthorizationRequests {
+                store: store.clone(),
+                clock: clock.clone(),
+                seal: seal.clone(),
+                urls: urls.clone(),
+                registry: Arc::clone(registry),
+                clients: Arc::clone(clients),
+                rates: Arc::clone(rates),
+                require_par: config.file.sign_in.require_par,
+            },
+            consents: Consents {
+                store: store.clone(),
+                clock: clock.clone(),
+                urls: urls.clone(),
+                registry: Arc::clone(registry),
+                grants: Arc::clone(grants),
+            },
+            token_endpoint: TokenEndpoint {
+                clock: clock.clone(),
+                urls: urls.clone(),
+                clients: Arc::clone(clients),
+                tokens: Arc::clone(tokens),
+                proofs: Arc::clone(proofs),
+                mediated,
+            },
+            customer_sessions: CustomerSessions {
+                store: store.clone(),
+                clock: clock.clone(),
+                seal: seal.clone(),
+                grants: Arc::clone(grants),
+                customer_ids,
+            },
+            staff_sessions: StaffSessions { store: store.clone(), clock: clock.clone(), seal: seal.clone() },
+            jobs: BackgroundJobs {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                keys: Arc::clone(keys),
+                log: Arc::clone(log),
+                notices: Arc::clone(notices),
+                rates: Arc::clone(rates),
+                tallies: Arc::clone(tallies),
+                activity: Arc::clone(activity),
+                tasks: tasks.clone(),
+                recovery,
+                webhooks,
+            },
+            rates: Arc::clone(rates),
+            authenticator: Arc::clone(authenticator),
+            proofs: Arc::clone(proofs),
+            clients: Arc::clone(clients),
+            tokens: Arc::clone(tokens),
+            guesses: Arc::clone(guesses),
+        }
     }
-}
-
-pub(crate) fn keys_file(keys: &Keys, issuers: impl IntoIterator<Item = (Name, Issuer)>) -> BankKeys {
-    let issuers = issuers.into_iter().map(|(name, issuer)| (name, issuer.roots)).collect();
-    BankKeys { issuers, ..keys.public(&Purpose::ALL) }
-}
-
-/// Without a signature there is no record to be had, so it closes the gateway as a failed store does.
-pub(crate) fn key_failed(purpose: Purpose, error: impl std::fmt::Display) -> StoreError {
-    StoreError::Unavailable(format!("the {purpose} key failed: {error}"))
-}
-
-struct Pages<'a> {
-    store: &'a Store,
-    chain: &'a Chain,
-    classes: &'a [Class],
-    after: i64,
-    last: i64,
-}
-
-impl Pages<'_> {
-    async fn next(&mut self) -> Result<Option<Vec<Record>>> {
-        let mut store = self.store.read().await?;
-        let mut records = match self.classes {
-            [] => store.records(self.chain, self.after, PAGE).await?,
-            classes => store.records_of(self.chain, classes, self.after, PAGE).await?,
-        };
-        records.retain(|record| record.number <= self.last);
-        self.after = records.last().map_or(self.last, |record| record.number);
-        Ok(Some(records).filter(|records| !records.is_empty()))
-    }
-}
-
-/// A record's entry, unless it is erased.
-fn read(chain: &Chain, record: &Record) -> Result<Option<Entry>> {
-    record
-        .entry()
-        .map_err(|_| OfficeError::Damaged(format!("record {} of {chain} cannot be read", record.number)))
 }

@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use procura_gateway::{Clock, Gateway};
 use procura_rules::record::{Actors, Entry};
 use procura_rules::{CustomerId, GrantId};
 use procura_sandbox::agent::Agent;
 use procura_sandbox::browser::Browser;
 use procura_sandbox::{Options, Sandbox};
+use procura_service::clock::Clock;
+use procura_service::config::Config;
+use procura_store::Store;
 use serde_json::json;
 
 const READS: u64 = 1000;
@@ -47,17 +49,18 @@ async fn main() -> Result<()> {
     let asked = agent.mcp("pay_payee", &payment).await?;
     customer.approve(asked.at("/approval/url")).await?;
 
+    let store = Store::open(&Config::load(&sandbox.config_path())?.database()?).await?;
     for read in 1..=READS {
         if agent.mcp("list_accounts", &json!({})).await?.status != 200 {
             agent.refresh().await?;
         }
-        fill(&gateway, records / READS).await?;
+        fill(&store, records / READS).await?;
         if read % (READS / 10) == 0 {
             eprintln!("{} records written", read * (records / READS));
         }
     }
-    while gateway.advance_log().await? {}
-    let size = gateway.checkpoint().await?.context("the log is empty")?.head().size;
+    while gateway.services.log.advance().await? {}
+    let size = gateway.services.log.checkpoint().await?.context("the log is empty")?.head().size;
     ensure!(size >= records, "the log has only {size} records");
 
     let export = ["dispute", "export", asked.at("/approval/operation_id"), "--out", "dispute.zip"];
@@ -79,21 +82,20 @@ async fn main() -> Result<()> {
 }
 
 /// Copies of a real read's record, under grants and customers of their own.
-async fn fill(gateway: &Gateway, count: u64) -> Result<()> {
-    let mut store = gateway.store().read().await?;
-    let grant = store
+async fn fill(store: &Store, count: u64) -> Result<()> {
+    let mut rows = store.read().await?;
+    let grant = rows
         .open_grants(&CustomerId::parse("cust-1001").context("no customer")?)
         .await?
         .pop()
         .context("no grant")?;
 
     let pattern =
-        store.calls(&grant.id, i64::MAX, 1).await?.pop().context("no call")?.entry()?.context("no body")?;
-    drop(store);
+        rows.calls(&grant.id, i64::MAX, 1).await?.pop().context("no call")?.entry()?.context("no body")?;
+    drop(rows);
     for _ in 0..count.div_ceil(RECORDS_A_GRANT * GRANTS_AT_ONCE) {
         let entries: Vec<Entry> = (0..GRANTS_AT_ONCE).filter_map(|_| of_a_stranger(&pattern)).collect();
-        let all =
-            entries.iter().flat_map(|entry| (0..RECORDS_A_GRANT).map(|_| gateway.store().record(entry)));
+        let all = entries.iter().flat_map(|entry| (0..RECORDS_A_GRANT).map(|_| store.record(entry)));
         try_join_all(all).await?;
     }
     Ok(())

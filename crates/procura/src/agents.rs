@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand};
 use jiff::civil::Date;
-use procura_gateway::Office;
 use procura_rules::agent::{AgentName, Domain, Lei, Offer, Tier};
 use procura_rules::money::Money;
 use procura_rules::staff::{Action, RegisterRequest};
+use procura_service::wiring::Services;
 
 use crate::staff::{act, print};
 use crate::{id, word};
@@ -86,9 +86,9 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, office: &Office, out: &mut impl Write) -> Result<()> {
+    pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         let request = match self {
-            Self::List { json } => return list(office, json, out).await,
+            Self::List { json } => return list(services, json, out).await,
             Self::Verify { domain, name, lei, contact, until } => {
                 RegisterRequest::Verify { domain, name, lei, contact, until }
             }
@@ -106,12 +106,12 @@ impl Command {
                 RegisterRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }
             }
         };
-        act(office, Action::Register(request), out).await
+        act(services, Action::Register(request), out).await
     }
 }
 
-async fn list(office: &Office, as_json: bool, out: &mut impl Write) -> Result<()> {
-    let all = office.agents().await?;
+async fn list(services: &Services, as_json: bool, out: &mut impl Write) -> Result<()> {
+    let all = services.staff_views.agents().await?;
     let mut lines: Vec<_> = all
         .tiers
         .iter()

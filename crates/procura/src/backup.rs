@@ -5,8 +5,8 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use procura_gateway::Clock;
-use procura_gateway::keys::Keys;
+use procura_service::clock::Clock;
+use procura_service::keys::Keys;
 use tempfile::NamedTempFile;
 
 use crate::{ConfigFile, operator, plain};
@@ -62,15 +62,15 @@ impl Restore {
             )?;
         }
 
-        let office = self.config.office().await?;
-        for operation in office.unfinished_operations().await? {
+        let services = self.config.services().await?;
+        for operation in services.restorer.unfinished_operations().await? {
             let (id, customer, action) = (operation.id(), operation.customer(), operation.action());
             let line = format!(
                 "{id} ({action}, for {customer}) may have been performed since. It will not be sent."
             );
             writeln!(out, "{}", plain(&line))?;
         }
-        let ended = office.finish_restore(&operator()).await?;
+        let ended = services.restorer.finish_restore(&operator()).await?;
         writeln!(
             out,
             "Restored the store, and ended {ended} grants. Customers must connect their agents again."
@@ -79,7 +79,7 @@ impl Restore {
             out,
             "The gateway is read-only. Redo the blocks since the backup before you start a node, and the disputes, holds and passkey resets before you lift that."
         )?;
-        office.audit(|_, _| {}).await.context("The restored store is NOT sound")?;
+        services.auditor.audit(|_, _| {}).await.context("The restored store is NOT sound")?;
         Ok(writeln!(out, "The store is sound.")?)
     }
 }

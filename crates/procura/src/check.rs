@@ -1,8 +1,9 @@
 //! `procura check`.
 
 use anyhow::{Result, ensure};
-use procura_gateway::config::Config;
-use procura_gateway::{Clock, live};
+use procura_service::clock::Clock;
+use procura_service::config::Config;
+use procura_service::live_check;
 
 use crate::{ConfigFile, plain, say};
 
@@ -34,7 +35,7 @@ impl Check {
 
 async fn try_live(config: &Config) -> Result<()> {
     let mut failed = 0_usize;
-    live::check(config, &Clock::system(), |what, outcome| {
+    live_check::check(config, &Clock::system(), |what, outcome| {
         failed += usize::from(outcome.is_err());
         let (verdict, text) = outcome.map_or_else(|text| ("FAILED", text), |text| ("ok", text));
         say(format_args!("{verdict:<6} {what}: {}", plain(&text)));

@@ -4,10 +4,11 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use procura_gateway::{Access, Office};
 use procura_rules::grant::Grant;
 use procura_rules::staff::Action;
 use procura_rules::{AccountId, CustomerId};
+use procura_service::records::Access;
+use procura_service::wiring::Services;
 use serde_json::{Value, json};
 
 use crate::staff::act;
@@ -62,7 +63,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, office: &Office, out: &mut impl Write) -> Result<()> {
+    pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         let action = match self {
             Self::Report { customer, json } => {
                 let print = |access: Access<'_>| match json {
@@ -71,7 +72,7 @@ impl Command {
                         Ok(as_lines(&access).iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
                     }
                 };
-                return office.accesses(&customer, print).await;
+                return services.records.accesses(&customer, print).await;
             }
             Self::Disconnect { customer: Some(customer), reason, .. } => {
                 Action::DisconnectCustomer { customer, reason }
@@ -85,7 +86,7 @@ impl Command {
             Self::Hold { customer, reason } => Action::Hold { customer, reason },
             Self::Release { customer } => Action::Release { customer },
         };
-        act(office, action, out).await
+        act(services, action, out).await
     }
 }
 

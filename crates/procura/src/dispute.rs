@@ -8,12 +8,13 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Subcommand};
 use jiff::Timestamp;
 use jiff::civil::Date;
-use procura_gateway::keys::write_private;
-use procura_gateway::{Office, Wanted};
 use procura_rules::dispute::{Correction, DateFact};
 use procura_rules::staff::Action;
 use procura_rules::text::moment;
 use procura_rules::{DisputeId, GrantId, OperationId};
+use procura_service::keys::write_private;
+use procura_service::packages::Wanted;
+use procura_service::wiring::Services;
 
 use crate::staff::{act, operation_line, print};
 use crate::{id, operator, word};
@@ -107,15 +108,15 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, office: &Office, out: &mut impl Write) -> Result<()> {
+    pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         match self {
             Self::Export { ids, session, grant, out: path } => {
                 let wanted = match (session, grant) {
                     (Some(sid), grant) => Wanted::Session(sid, grant),
                     (None, Some(grant)) => Wanted::Grant(grant),
-                    (None, None) => Wanted::Operations(operations(office, &ids).await?),
+                    (None, None) => Wanted::Operations(operations(services, &ids).await?),
                 };
-                let package = office.export(&operator(), wanted).await?;
+                let package = services.packages.export(&operator(), wanted).await?;
                 write_private(&path, &package.zip)
                     .with_context(|| format!("cannot write {}", path.display()))?;
                 writeln!(out, "Wrote {}. Its report is report.html, inside.", path.display())?;
@@ -123,7 +124,7 @@ impl Command {
             Self::Open { operations, notified, learned, statement_sent, business_account, new_account } => {
                 let operations = operations.into_iter().collect();
                 act(
-                    office,
+                    services,
                     Action::OpenDispute {
                         operations,
                         notified,
@@ -138,7 +139,7 @@ impl Command {
             }
             Self::Add { dispute, operations } => {
                 let operations = operations.into_iter().collect();
-                act(office, Action::AddToDispute { dispute, operations }, out).await?;
+                act(services, Action::AddToDispute { dispute, operations }, out).await?;
             }
             Self::Correct {
                 dispute,
@@ -162,10 +163,10 @@ impl Command {
                     clear: clear.into_iter().collect(),
                     remove: remove.into_iter().collect(),
                 };
-                act(office, Action::CorrectDispute(correction), out).await?;
+                act(services, Action::CorrectDispute(correction), out).await?;
             }
             Self::Show { dispute, json } => {
-                let file = office.dispute_file(&operator(), &dispute).await?;
+                let file = services.staff_views.dispute_file(&operator(), &dispute).await?;
                 let state = if file.dispute.closed_at.is_some() { "closed" } else { "open" };
                 let mut lines = vec![format!(
                     "{} of {} is {state}. Notice was given on {}.",
@@ -183,18 +184,18 @@ impl Command {
                     .filter(|_| !json)
                     .try_for_each(|analysis| crate::reg_e::print_analysis(analysis, out))?;
             }
-            Self::Close { dispute } => act(office, Action::CloseDispute { dispute }, out).await?,
+            Self::Close { dispute } => act(services, Action::CloseDispute { dispute }, out).await?,
         }
         Ok(())
     }
 }
 
-async fn operations(office: &Office, ids: &[String]) -> Result<BTreeSet<OperationId>> {
+async fn operations(services: &Services, ids: &[String]) -> Result<BTreeSet<OperationId>> {
     let mut operations = BTreeSet::new();
     for text in ids {
         match (id(text), id(text)) {
             (Ok(operation), _) => drop(operations.insert(operation)),
-            (_, Ok(dispute)) => operations.extend(office.dispute(&dispute).await?.operations),
+            (_, Ok(dispute)) => operations.extend(services.disputes.find(&dispute).await?.operations),
             _ => bail!("{text:?} is not the id of an operation (op_…) or of a dispute (dispute_…)"),
         }
     }

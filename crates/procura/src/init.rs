@@ -13,8 +13,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use procura_gateway::keys::Keys;
 use procura_sandbox::presets;
+use procura_service::keys::Keys;
 
 use self::document::Document;
 use self::selection::Selection;

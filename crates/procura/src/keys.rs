@@ -7,11 +7,11 @@ use clap::Subcommand;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::SignedDuration;
 use procura_evidence::Purpose;
-use procura_gateway::Clock;
-use procura_gateway::config::Config;
-use procura_gateway::keys::{Directory, Listed};
 use procura_rules::text::moment;
-use procura_store::Store;
+use procura_service::clock::Clock;
+use procura_service::config::Config;
+use procura_service::keys::{Directory, Keys, Listed};
+use procura_service::packages::read_keys_file;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -59,8 +59,8 @@ impl Command {
         match self {
             Self::Create { replace_lost } => {
                 let made = directory.create(replace_lost)?;
-                if replace_lost && config.database()?.has_store().await? {
-                    Store::open(&config.database()?).await?.forget_seal().await?;
+                if replace_lost {
+                    Keys::forget_in_store(config).await?;
                 }
                 writeln!(out, "Keys made in {}: {made}.", config.keys_directory().display())?;
             }
@@ -70,7 +70,7 @@ impl Command {
                     writeln!(out, "{:9}  {state:7}  {place:9}  {kid}  from {from}", purpose.as_str())?;
                 }
             }
-            Self::Export => writeln!(out, "{:#}", config.keys_file(now)?.to_json())?,
+            Self::Export => writeln!(out, "{:#}", read_keys_file(config, now)?.to_json())?,
             Self::Rotate { after, mut purposes } => {
                 if purposes.is_empty() {
                     purposes.extend(

@@ -4,8 +4,9 @@ use std::fmt;
 use std::io::{BufWriter, Stderr, Write};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use procura_gateway::Clock;
-use procura_gateway::http::{ACCESS_LOG, with_request_ids};
+use procura_gateway::ACCESS_LOG;
+use procura_service::clock::Clock;
+use procura_service::request_context::RequestContext;
 use serde::Serialize;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
@@ -57,10 +58,12 @@ impl<S: Subscriber> Layer<S> for JsonLines {
         let mut line = Line(Vec::with_capacity(320));
         line.add("time", &format_args!("{:.6}", self.0.now()));
         line.add("level", event.metadata().level().as_str());
-        with_request_ids(|request, trace| {
-            line.add("request_id", request);
-            trace.into_iter().for_each(|trace| line.add("trace_id", trace));
-        });
+        if let Some(request) = RequestContext::current() {
+            line.add("request_id", request.id.as_str());
+            if let Some(trace) = &request.trace {
+                line.add("trace_id", trace.id.as_str());
+            }
+        }
         event.record(&mut line);
         line.0.extend(b"}\n");
         let mut out = OUT.lock().unwrap_or_else(PoisonError::into_inner);

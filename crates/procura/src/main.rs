@@ -25,10 +25,11 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
 use jiff::Timestamp;
 use jiff::civil::Date;
-use procura_gateway::config::Config;
-use procura_gateway::{Clock, Office};
 use procura_rules::record::{Who, escape_invisible};
 use procura_rules::text;
+use procura_service::clock::Clock;
+use procura_service::config::Config;
+use procura_service::wiring::Services;
 use tokio::runtime::{self, Runtime};
 
 /// A gateway that lets a bank's customers' AI agents act without a shared password.
@@ -118,8 +119,8 @@ impl ConfigFile {
         Ok(Config::load(&self.path)?)
     }
 
-    async fn office(&self) -> Result<Office> {
-        Ok(Office::open(self.load()?, Clock::system()).await?)
+    async fn services(&self) -> Result<Services> {
+        Ok(Services::open(&self.load()?, Clock::system()).await?)
     }
 }
 
@@ -225,12 +226,14 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve { config, listen, back_office } => {
             serve::serve(config.load()?, listen, back_office).await
         }
-        Command::Dispute(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
+        Command::Dispute(WithConfig { command, config }) => command.run(&config.services().await?, out).await,
         Command::Staff(command) => command.run(out).await,
-        Command::Agents(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
+        Command::Agents(WithConfig { command, config }) => command.run(&config.services().await?, out).await,
         Command::Verify { package, keys } => verify::print(&package, &keys),
         Command::RegE { facts, json } => reg_e::print(&facts, json, out),
-        Command::Customer(WithConfig { command, config }) => command.run(&config.office().await?, out).await,
+        Command::Customer(WithConfig { command, config }) => {
+            command.run(&config.services().await?, out).await
+        }
         Command::Log(WithConfig { command, config }) => command.run(&config, out).await,
         Command::Keys(WithConfig { command, config }) => command.run(&config.load()?, out).await,
     }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use procura_gateway::Clock;
 use procura_sandbox::{Options, Sandbox};
+use procura_service::clock::Clock;
 
 use crate::say;
 use crate::serve::on_signal;

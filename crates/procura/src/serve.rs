@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use procura_gateway::config::Config;
-use procura_gateway::{BackOffice, Clock, Gateway};
+use procura_gateway::{BackOffice, Gateway};
+use procura_service::clock::Clock;
+use procura_service::config::Config;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

@@ -5,10 +5,10 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::civil::Date;
-use procura_gateway::Office;
-use procura_gateway::look::{DisputeRow, GrantRow, OperationRow, Search};
 use procura_rules::staff::{Action, RegisterRequest, Role, Settlement, Staff};
 use procura_rules::{AccountId, OperationId};
+use procura_service::staff::views::{DisputeRow, GrantRow, OperationRow, Search};
+use procura_service::wiring::Services;
 use serde::Serialize;
 
 use crate::{ConfigFile, id, operator, plain, word};
@@ -71,7 +71,7 @@ impl Command {
     pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
         match self {
             Self::Status { json, config } => {
-                let overview = config.office().await?.overview().await?;
+                let overview = config.services().await?.staff_views.overview().await?;
                 let mut lines = vec![
                     format!("Read-only: {}", if overview.read_only { "ON" } else { "off" }),
                     format!("Unknown outcomes: {}", overview.unknown.len() + overview.unreadable.len()),
@@ -96,12 +96,12 @@ impl Command {
             }
             Self::Find(find) => find.run(out).await,
             Self::Settle { operation, outcome, reference, reason, config } => {
-                act(&config.office().await?, Action::Settle { operation, outcome, reference, reason }, out)
+                act(&config.services().await?, Action::Settle { operation, outcome, reference, reason }, out)
                     .await
             }
             Self::ReadOnly { switch, config } => {
                 act(
-                    &config.office().await?,
+                    &config.services().await?,
                     Action::Register(RegisterRequest::ReadOnly { on: switch == "on" }),
                     out,
                 )
@@ -118,7 +118,7 @@ impl Find {
             (None, Some(account), Some(amount), Some(date)) => Search::Statement { account, amount, date },
             _ => bail!("Give some text, or else --account, --amount and --date."),
         };
-        let found = self.config.office().await?.find(&search).await?;
+        let found = self.config.services().await?.staff_views.find(&search).await?;
         let grant =
             |what: &str, row: &GrantRow| format!("{what} {} of {} with {}", row.id, row.customer, row.agent);
         let mut lines: Vec<_> = found.customers.iter().map(|id| format!("customer {id}")).collect();
@@ -147,9 +147,9 @@ pub(crate) fn operation_line(row: &OperationRow) -> String {
 }
 
 /// Whoever can read the configuration has the store and the keys, and so every role.
-pub(crate) async fn act(office: &Office, action: Action, out: &mut impl Write) -> Result<()> {
+pub(crate) async fn act(services: &Services, action: Action, out: &mut impl Write) -> Result<()> {
     let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
-    Ok(writeln!(out, "{}", plain(&office.act(allowed).await?.message))?)
+    Ok(writeln!(out, "{}", plain(&services.staff_actions.act(allowed).await?.message))?)
 }
 
 /// What the back office's API would send, or else these lines.

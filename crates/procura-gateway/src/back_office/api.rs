@@ -9,12 +9,14 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use procura_rules::staff::{Action, Staff};
+use procura_service::error::StaffError;
+use procura_service::params::Params;
+use procura_service::staff::Done;
 
-use super::failure::{Failure, read};
+use super::api_error::{ApiError, read};
 use super::view::{PackageRequest, View};
-use super::{Doors, bears};
-use crate::http::Params;
-use crate::{Done, Gateway, OfficeError};
+use super::{Entrances, bearer_token};
+use crate::state::Gateway;
 
 pub(super) fn routes() -> Router<Gateway> {
     Router::new().route("/api/package", post(package)).route("/api/{name}", get(look).post(act))
@@ -23,13 +25,16 @@ pub(super) fn routes() -> Router<Gateway> {
 struct Caller(Staff);
 
 impl FromRequestParts<Gateway> for Caller {
-    type Rejection = Failure;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Gateway) -> Result<Self, Failure> {
-        let mut tokens = parts.extensions.get::<Arc<Doors>>().into_iter().flat_map(|doors| &doors.api_tokens);
-        let staff =
-            tokens.find(|(hash, _)| bears(&parts.headers, hash)).map(|(_, staff)| Self(staff.clone()));
-        staff.ok_or_else(|| Failure::unauthorized("Send a token from [back_office.api] as a bearer token."))
+    async fn from_request_parts(parts: &mut Parts, _: &Gateway) -> Result<Self, ApiError> {
+        let entrances = parts.extensions.get::<Arc<Entrances>>();
+        let staff = entrances
+            .zip(bearer_token(&parts.headers))
+            .and_then(|(entrances, token)| entrances.credentials.api_caller(token))
+            .cloned()
+            .map(Self);
+        staff.ok_or_else(|| ApiError::unauthorized("Send a token from [back_office.api] as a bearer token."))
     }
 }
 
@@ -38,7 +43,7 @@ async fn look(
     Caller(staff): Caller,
     Path(name): Path<String>,
     RawQuery(query): RawQuery,
-) -> Result<Json<View>, Failure> {
+) -> Result<Json<View>, ApiError> {
     Ok(Json(View::of(&gateway, &staff.who, &name, &Params::of_query(query.as_deref())).await?))
 }
 
@@ -47,15 +52,15 @@ async fn act(
     Caller(staff): Caller,
     Path(name): Path<String>,
     body: Body,
-) -> Result<Json<Done>, Failure> {
-    let action = Action::read(&name, read(body).await?).map_err(Failure::invalid)?;
-    Ok(Json(gateway.act(staff.allow(action).map_err(OfficeError::from)?).await?))
+) -> Result<Json<Done>, ApiError> {
+    let action = Action::read(&name, read(body).await?).map_err(ApiError::invalid)?;
+    Ok(Json(gateway.services.staff_actions.act(staff.allow(action).map_err(StaffError::from)?).await?))
 }
 
 async fn package(
     State(gateway): State<Gateway>,
     Caller(staff): Caller,
     body: Body,
-) -> Result<Response, Failure> {
+) -> Result<Response, ApiError> {
     Ok(read::<PackageRequest>(body).await?.answer(&gateway, &staff).await?)
 }

@@ -6,19 +6,19 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::app_key::AppKeyError;
 use procura_rules::operation::ApproveError;
-use procura_store::StoreError;
+use procura_service::error::{ServiceError, StaffError};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{OfficeError, http};
+use crate::http;
 
-pub(super) struct Failure {
+pub(super) struct ApiError {
     status: StatusCode,
     code: &'static str,
     description: String,
 }
 
-impl Failure {
+impl ApiError {
     pub(super) fn new(status: StatusCode, code: &'static str, description: impl ToString) -> Self {
         Self { status, code, description: description.to_string() }
     }
@@ -36,27 +36,27 @@ impl Failure {
     }
 }
 
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
-        OfficeError::from(error).into()
+impl From<ServiceError> for ApiError {
+    fn from(error: ServiceError) -> Self {
+        StaffError::from(error).into()
     }
 }
 
-impl From<OfficeError> for Failure {
-    fn from(error: OfficeError) -> Self {
+impl From<StaffError> for ApiError {
+    fn from(error: StaffError) -> Self {
         let (status, code, description) = explain(&error);
         Self { status, code, description }
     }
 }
 
 /// Its status, code and description.
-pub(super) fn explain(error: &OfficeError) -> (StatusCode, &'static str, String) {
+pub(super) fn explain(error: &StaffError) -> (StatusCode, &'static str, String) {
     let (status, code) = match error {
-        OfficeError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
-        OfficeError::Refused(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
-        OfficeError::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
-        OfficeError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
-        OfficeError::Store(_) => {
+        StaffError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+        StaffError::Refused(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+        StaffError::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+        StaffError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+        StaffError::Service(_) => {
             tracing::error!(%error, "a back-office request failed");
             let advice = "The store is unavailable, and a change may or may not have been made. Ask again.";
             return (StatusCode::SERVICE_UNAVAILABLE, "unavailable", advice.to_owned());
@@ -65,12 +65,12 @@ pub(super) fn explain(error: &OfficeError) -> (StatusCode, &'static str, String)
     (status, code, error.to_string())
 }
 
-pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
-    let bytes = http::body(body).await.map_err(|refusal| Failure::invalid(refusal.description()))?;
-    procura_formats::json::strict(&bytes).and_then(serde_json::from_value).map_err(Failure::invalid)
+pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {
+    let bytes = http::body(body).await.map_err(|refusal| ApiError::invalid(refusal.description()))?;
+    procura_formats::json::strict(&bytes).and_then(serde_json::from_value).map_err(ApiError::invalid)
 }
 
-impl From<AppKeyError> for Failure {
+impl From<AppKeyError> for ApiError {
     fn from(error: AppKeyError) -> Self {
         match error {
             AppKeyError::NotP256 => Self::invalid(error),
@@ -79,7 +79,7 @@ impl From<AppKeyError> for Failure {
     }
 }
 
-impl From<ApproveError> for Failure {
+impl From<ApproveError> for ApiError {
     fn from(error: ApproveError) -> Self {
         match error {
             ApproveError::NotWaiting => Self::new(
@@ -109,7 +109,7 @@ impl From<ApproveError> for Failure {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);

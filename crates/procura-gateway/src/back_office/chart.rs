@@ -2,9 +2,8 @@
 
 use procura_rules::money::{Currency, Money};
 use procura_rules::text::day;
-use procura_store::Counts;
-
-use crate::look::{Activity, AgentRow};
+use procura_service::agents::Counts;
+use procura_service::staff::views::{Activity, AgentRow};
 
 const FULL: i64 = 100;
 const COLUMN: usize = 10;

@@ -2,10 +2,9 @@
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use procura_service::error::StaffError;
+use procura_service::params::Params;
 use serde_json::{Map, Value};
-
-use crate::OfficeError;
-use crate::http::Params;
 
 /// A form that was refused, with all that was typed into it. The default is none.
 #[derive(Default)]
@@ -44,7 +43,7 @@ fn is_required(name: &str) -> bool {
 }
 
 /// Times are typed by the bank's own clock, which is `zone`.
-pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Value>, OfficeError> {
+pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Value>, StaffError> {
     let mut members = Map::new();
     for (name, text) in form
         .pairs()
@@ -57,7 +56,7 @@ pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Valu
             "operations" | "remove" | "clear" => form.all(name).collect(),
             // Taking either would act on an answer that nobody chose.
             _ if members.contains_key(name) => {
-                return Err(OfficeError::Refused(format!("`{name}`: choose one answer.")));
+                return Err(StaffError::Refused(format!("`{name}`: choose one answer.")));
             }
             "on" | "business_account" | "new_account" => Value::Bool(text == "true"),
             "calls_a_minute" => {

@@ -1,5 +1,7 @@
 //! The staff's pages. They have no script, and load nothing from elsewhere.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::Router;
 use axum::extract::{Path, State};
@@ -13,17 +15,22 @@ use procura_rules::operation::ApprovedBy;
 use procura_rules::regulation_e::CAVEAT;
 use procura_rules::staff::{Action, Role};
 use procura_rules::text::{day, label};
+use procura_service::config::Brand;
+use procura_service::error::StaffError;
+use procura_service::params::Params;
+use procura_service::sessions::StaffSession;
+use procura_service::staff::Done;
+use procura_service::staff::views::DisputeRow;
 
+use super::api_error;
 use super::chart::{self, MEASURES};
-use super::form::Refused;
-use super::login::{self, Shift, Submitted};
+use super::form::{self, Refused};
+use super::login::{self, StaffForm};
 use super::view::{PackageRequest, View};
-use super::{failure, form};
-use crate::config::Brand;
-use crate::http::Params;
-use crate::look::DisputeRow;
-use crate::pages::{Problem, assets, page};
-use crate::{Done, Gateway, OfficeError};
+use crate::html::error_page::{self, ErrorPage, ErrorPageFrame};
+use crate::html::{assets, page};
+use crate::oidc_login::CALLBACK;
+use crate::state::Gateway;
 
 const DONE: &str = "/done";
 
@@ -35,12 +42,12 @@ pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/do/{action}", post(act))
         .route("/do/package", post(package))
         .route("/do/sign_out", post(sign_out))
-        .route(crate::login::CALLBACK, get(login::callback))
-        .merge(assets::routes(gateway, include_str!("../../assets/staff.css")))
-        .fallback(async || problem(OfficeError::NotFound("The back office has no such path.".to_owned())))
+        .route(CALLBACK, get(login::callback))
+        .merge(assets::routes(gateway.brand(), include_str!("../../assets/staff.css")))
+        .fallback(async || problem(StaffError::NotFound("The back office has no such path.".to_owned())))
         .layer(axum::middleware::map_response_with_state(
-            (gateway.clone(), ("/", "Go to the overview")),
-            crate::pages::render_problem,
+            Arc::new(ErrorPageFrame { brand: gateway.brand().clone(), home: ("/", "Go to the overview") }),
+            error_page::render,
         ))
 }
 
@@ -48,7 +55,7 @@ pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
 #[template(path = "staff/page.html")]
 struct Page<'a> {
     bank: &'a Brand,
-    shift: &'a Shift,
+    session: &'a StaffSession,
     view: View,
     refused: &'a Refused,
     /// The path and query of this page, and the text that was searched for.
@@ -62,26 +69,36 @@ struct Page<'a> {
     may_administer: bool,
 }
 
-async fn look(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Result<Response, Problem> {
-    show(&gateway, &shift, &uri, &Refused::default()).await
+async fn look(
+    State(gateway): State<Gateway>,
+    session: StaffSession,
+    uri: Uri,
+) -> Result<Response, ErrorPage> {
+    show(&gateway, &session, &uri, &Refused::default()).await
 }
 
-async fn show(gateway: &Gateway, shift: &Shift, uri: &Uri, refused: &Refused) -> Result<Response, Problem> {
+async fn show(
+    gateway: &Gateway,
+    session: &StaffSession,
+    uri: &Uri,
+    refused: &Refused,
+) -> Result<Response, ErrorPage> {
     let (name, params) = (uri.path().trim_start_matches('/'), Params::of_query(uri.query()));
-    let view = View::of(gateway, &shift.staff.who, if name.is_empty() { "overview" } else { name }, &params)
-        .await
-        .map_err(problem)?;
-    let zone = gateway.zone();
+    let view =
+        View::of(gateway, &session.staff.who, if name.is_empty() { "overview" } else { name }, &params)
+            .await
+            .map_err(problem)?;
+    let zone = gateway.services.staff_views.zone();
     page(&Page {
-        bank: &gateway.brand,
+        bank: gateway.brand(),
         here: uri.path_and_query().map_or("/", |here| here.as_str()),
         searched: params.get("q").unwrap_or_default().trim(),
         is_read_only: gateway.rules().register.read_only,
         zone: zone.iana_name().unwrap_or("UTC"),
-        today: zone.to_datetime(gateway.clock.now()).date(),
-        may_dispute: shift.staff.has(Role::Disputes).is_ok(),
-        may_administer: shift.staff.has(Role::Administrator).is_ok(),
-        shift,
+        today: zone.to_datetime(gateway.now()).date(),
+        may_dispute: session.staff.has(Role::Disputes).is_ok(),
+        may_administer: session.staff.has(Role::Administrator).is_ok(),
+        session,
         refused,
         view,
     })
@@ -90,8 +107,8 @@ async fn show(gateway: &Gateway, shift: &Shift, uri: &Uri, refused: &Refused) ->
 async fn act(
     State(gateway): State<Gateway>,
     Path(name): Path<String>,
-    Submitted(shift, form): Submitted,
-) -> Result<Response, Problem> {
+    StaffForm(session, form): StaffForm,
+) -> Result<Response, ErrorPage> {
     // A path of our own, which no browser can read as another host.
     let back = form
         .get("back")
@@ -100,56 +117,56 @@ async fn act(
         })
         .unwrap_or("/");
     let done = async {
-        let action =
-            Action::read(&name, form::members(&form, &gateway.zone())?).map_err(OfficeError::Refused)?;
-        gateway.act(shift.staff.allow(action)?).await
+        let action = Action::read(&name, form::members(&form, &gateway.services.staff_views.zone())?)
+            .map_err(StaffError::Refused)?;
+        gateway.services.staff_actions.act(session.staff.allow(action)?).await
     };
     Ok(match done.await {
-        Err(OfficeError::Refused(why)) => {
+        Err(StaffError::Refused(why)) => {
             let page = back.parse().unwrap_or_default();
-            let again = show(&gateway, &shift, &page, &Refused { action: name, form, why }).await?;
+            let again = show(&gateway, &session, &page, &Refused { action: name, form, why }).await?;
             (StatusCode::BAD_REQUEST, again).into_response()
         }
         Err(error) => return Err(problem(error).with_link(back, "Go back")),
         Ok(Done { dispute: Some(id), .. }) => Redirect::to(&format!("/dispute?id={id}")).into_response(),
         // A page that answered the form itself would act again when it was reloaded.
         Ok(Done { message, .. }) => {
-            let said = gateway.keys.seal.seal(&[DONE, &shift.form_token], &(message, back));
+            let said = gateway.seal().seal(&[DONE, &session.form_token], &(message, back));
             Redirect::to(&format!("{DONE}?said={said}")).into_response()
         }
     })
 }
 
-async fn done(State(gateway): State<Gateway>, shift: Shift, uri: Uri) -> Response {
+async fn done(State(gateway): State<Gateway>, session: StaffSession, uri: Uri) -> Response {
     let params = Params::of_query(uri.query());
-    let said = gateway.keys.seal.open(&[DONE, &shift.form_token], params.get("said").unwrap_or_default());
+    let said = gateway.seal().open(&[DONE, &session.form_token], params.get("said").unwrap_or_default());
     said.map_or(Redirect::to("/").into_response(), |(message, back): (String, String)| {
-        Problem::new(StatusCode::OK, "Done", message).with_link(&back, "Go back").into_response()
+        ErrorPage::new(StatusCode::OK, "Done", message).with_link(&back, "Go back").into_response()
     })
 }
 
 async fn package(
     State(gateway): State<Gateway>,
-    Submitted(shift, form): Submitted,
-) -> Result<Response, Problem> {
-    let members = form::members(&form, &gateway.zone()).map_err(problem)?;
+    StaffForm(session, form): StaffForm,
+) -> Result<Response, ErrorPage> {
+    let members = form::members(&form, &gateway.services.staff_views.zone()).map_err(problem)?;
     let request: PackageRequest = serde_json::from_value(members.into())
-        .map_err(|error| problem(OfficeError::Refused(error.to_string())))?;
-    request.answer(&gateway, &shift.staff).await.map_err(problem)
+        .map_err(|error| problem(StaffError::Refused(error.to_string())))?;
+    request.answer(&gateway, &session.staff).await.map_err(problem)
 }
 
 async fn sign_out(
     State(gateway): State<Gateway>,
-    Submitted(shift, _): Submitted,
-) -> Result<Problem, Problem> {
-    shift.end(&gateway).await?;
-    Ok(Problem::new(StatusCode::OK, "You are signed out", "Your session at the bank's login goes on.")
+    StaffForm(session, _): StaffForm,
+) -> Result<ErrorPage, ErrorPage> {
+    gateway.node.staff_sessions.end(session).await?;
+    Ok(ErrorPage::new(StatusCode::OK, "You are signed out", "Your session at the bank's login goes on.")
         .with_link("/", "Sign in again"))
 }
 
-fn problem(error: OfficeError) -> Problem {
-    let (status, _, text) = failure::explain(&error);
-    Problem::new(
+fn problem(error: StaffError) -> ErrorPage {
+    let (status, _, text) = api_error::explain(&error);
+    ErrorPage::new(
         status,
         if status == StatusCode::NOT_FOUND { "Not found" } else { "That was not done" },
         text,

@@ -4,14 +4,16 @@ use axum::response::Response;
 use procura_rules::record::Who;
 use procura_rules::staff::{Role, Staff};
 use procura_rules::{DisputeId, GrantId, OperationId};
-use serde::{Deserialize, Serialize};
-
-use crate::http::Params;
-use crate::look::{
+use procura_service::error::StaffError;
+use procura_service::packages::Wanted;
+use procura_service::params::Params;
+use procura_service::staff::views::{
     AgentFile, Agents, CustomerFile, DisputeFile, Found, GrantFile, OperationFile, Overview, Search, Timeline,
 };
-use crate::office::Part;
-use crate::{Gateway, OfficeError, Wanted};
+use serde::{Deserialize, Serialize};
+
+use crate::html::download::{Part, as_attachment};
+use crate::state::Gateway;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -27,9 +29,9 @@ pub(super) enum View {
     Journal(Timeline),
 }
 
-fn need<T: TryFrom<String, Error = &'static str>>(params: &Params, name: &str) -> Result<T, OfficeError> {
-    let text = params.get(name).ok_or_else(|| OfficeError::Refused(format!("Give `{name}`.")))?;
-    text.trim().to_owned().try_into().map_err(|why| OfficeError::Refused(format!("`{name}`: {why}.")))
+fn need<T: TryFrom<String, Error = &'static str>>(params: &Params, name: &str) -> Result<T, StaffError> {
+    let text = params.get(name).ok_or_else(|| StaffError::Refused(format!("Give `{name}`.")))?;
+    text.trim().to_owned().try_into().map_err(|why| StaffError::Refused(format!("`{name}`: {why}.")))
 }
 
 impl View {
@@ -38,28 +40,36 @@ impl View {
         who: &Who,
         name: &str,
         params: &Params,
-    ) -> Result<Self, OfficeError> {
+    ) -> Result<Self, StaffError> {
         let before = params.get("before").and_then(|number| number.parse().ok());
         Ok(match name {
-            "overview" => Self::Overview(gateway.overview().await?),
-            "find" => Self::Found(gateway.find(&search(params)?).await?),
-            "customer" => Self::Customer(gateway.customer_file(who, need(params, "id")?, before).await?),
+            "overview" => Self::Overview(gateway.services.staff_views.overview().await?),
+            "find" => Self::Found(gateway.services.staff_views.find(&search(params)?).await?),
+            "customer" => Self::Customer(
+                gateway.services.staff_views.customer_file(who, need(params, "id")?, before).await?,
+            ),
             "grant" => Self::Grant(Box::new(
                 gateway
+                    .services
+                    .staff_views
                     .grant_file(who, need(params, "id")?, params.get("session").map(str::to_owned), before)
                     .await?,
             )),
-            "operation" => Self::Operation(gateway.operation_file(who, &need(params, "id")?).await?),
-            "dispute" => Self::Dispute(Box::new(gateway.dispute_file(who, &need(params, "id")?).await?)),
-            "agents" => Self::Agents(gateway.agents().await?),
-            "agent" => Self::Agent(gateway.agent_file(need(params, "name")?).await?),
-            "journal" => Self::Journal(gateway.journal(before).await?),
-            _ => return Err(OfficeError::NotFound("The back office has no such path.".to_owned())),
+            "operation" => {
+                Self::Operation(gateway.services.staff_views.operation_file(who, &need(params, "id")?).await?)
+            }
+            "dispute" => Self::Dispute(Box::new(
+                gateway.services.staff_views.dispute_file(who, &need(params, "id")?).await?,
+            )),
+            "agents" => Self::Agents(gateway.services.staff_views.agents().await?),
+            "agent" => Self::Agent(gateway.services.staff_views.agent_file(need(params, "name")?).await?),
+            "journal" => Self::Journal(gateway.services.staff_views.journal(before).await?),
+            _ => return Err(StaffError::NotFound("The back office has no such path.".to_owned())),
         })
     }
 }
 
-fn search(params: &Params) -> Result<Search, OfficeError> {
+fn search(params: &Params) -> Result<Search, StaffError> {
     if params.get("account").is_none() {
         return Ok(Search::Text(params.get("q").unwrap_or_default().to_owned()));
     }
@@ -88,19 +98,22 @@ pub(super) struct PackageRequest {
 
 impl PackageRequest {
     /// A package holds the customer's identity in the clear, so a viewer gets none.
-    pub(super) async fn answer(self, gateway: &Gateway, staff: &Staff) -> Result<Response, OfficeError> {
+    pub(super) async fn answer(self, gateway: &Gateway, staff: &Staff) -> Result<Response, StaffError> {
         let (who, part) = (staff.has(Role::Disputes)?, self.part);
         let wanted = match self {
-            Self { dispute: Some(id), .. } => Wanted::Operations(gateway.dispute(&id).await?.operations),
+            Self { dispute: Some(id), .. } => {
+                Wanted::Operations(gateway.services.disputes.find(&id).await?.operations)
+            }
             Self { session: Some(sid), grant, .. } => Wanted::Session(sid, grant),
             Self { grant: Some(grant), .. } => Wanted::Grant(grant),
             Self { operations, .. } => Wanted::Operations(operations.into_iter().collect()),
         };
         let _place = gateway
+            .node
             .rates
             .allow_package()
             .map_err(|busy| busy.description().to_owned())
-            .map_err(OfficeError::Refused)?;
-        Ok(gateway.export(who, wanted).await?.download(part, ""))
+            .map_err(StaffError::Refused)?;
+        Ok(as_attachment(gateway.services.packages.export(who, wanted).await?, part, ""))
     }
 }

@@ -4,25 +4,27 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::http::header;
 use axum::routing::{MethodRouter, get};
-
-use crate::Gateway;
+use procura_service::config::Brand;
 
 const STYLE: &str = include_str!("../../assets/style.css");
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// `more_style` is for the pages of one listener alone.
-pub(crate) fn routes(gateway: &Gateway, more_style: &str) -> Router<Gateway> {
-    let style = [STYLE, more_style, &gateway.brand.style()].concat();
+pub(crate) fn routes<S: Clone + Send + Sync + 'static>(brand: &Brand, more_style: &str) -> Router<S> {
+    let style = [STYLE, more_style, &brand.style()].concat();
     let router = Router::new()
         .route("/assets/style.css", asset("text/css; charset=utf-8", style))
         .route("/assets/passkey.js", asset(SCRIPT, include_str!("../../assets/passkey.js")))
         .route("/assets/wallet.js", asset(SCRIPT, include_str!("../../assets/wallet.js")));
-    match gateway.brand.logo.clone() {
+    match brand.logo.clone() {
         Some((media_type, logo)) => router.route("/assets/logo", asset(media_type, logo)),
         None => router,
     }
 }
 
-fn asset(media_type: &'static str, content: impl Into<Bytes>) -> MethodRouter<Gateway> {
+fn asset<S: Clone + Send + Sync + 'static>(
+    media_type: &'static str,
+    content: impl Into<Bytes>,
+) -> MethodRouter<S> {
     get(([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=300")], content.into()))
 }

@@ -1,17 +1,18 @@
 //! The page for whatever went wrong: what happened, and what to do.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use procura_rules::{Code, Refusal};
-use procura_store::StoreError;
-
-use crate::Gateway;
-use crate::config::Brand;
+use procura_service::config::Brand;
+use procura_service::error::{ServiceError, StaffError};
+use procura_service::oidc::LoginError;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Problem {
+pub(crate) struct ErrorPage {
     status: StatusCode,
     title: &'static str,
     text: String,
@@ -22,19 +23,19 @@ pub(crate) struct Problem {
 
 #[derive(Template)]
 #[template(path = "message.html")]
-pub(super) struct Message<'a> {
-    pub(super) bank: &'a Brand,
-    pub(super) title: &'a str,
-    pub(super) text: &'a str,
-    pub(super) link: (&'a str, &'a str),
+pub(crate) struct Message<'a> {
+    pub(crate) bank: &'a Brand,
+    pub(crate) title: &'a str,
+    pub(crate) text: &'a str,
+    pub(crate) link: (&'a str, &'a str),
 }
 
-impl Problem {
+impl ErrorPage {
     pub(crate) fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
         Self { status, title, text: text.into(), link: None, wait_secs: None }
     }
 
-    pub(super) fn too_many(title: &'static str, text: impl Into<String>, wait_secs: Option<u64>) -> Self {
+    pub(crate) fn too_many(title: &'static str, text: impl Into<String>, wait_secs: Option<u64>) -> Self {
         Self { wait_secs, ..Self::new(StatusCode::TOO_MANY_REQUESTS, title, text) }
     }
 
@@ -47,17 +48,17 @@ impl Problem {
     }
 
     /// Another customer's page gets the very same answer.
-    pub(super) fn not_found() -> Self {
+    pub(crate) fn not_found() -> Self {
         let text = "Check the link. If an agent gave it to you, check too that you signed in as the customer it works for.";
         Self::new(StatusCode::NOT_FOUND, "We cannot find that page", text)
     }
 
-    pub(super) fn unavailable() -> Self {
+    pub(crate) fn unavailable() -> Self {
         let text = "Please try again in a moment, and then check on your agents page that it took effect.";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "We could not do that just now", text)
     }
 
-    pub(super) fn bad_form() -> Self {
+    pub(crate) fn bad_form() -> Self {
         Self::new(
             StatusCode::BAD_REQUEST,
             "That form has expired or is damaged",
@@ -66,14 +67,38 @@ impl Problem {
     }
 }
 
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
+impl From<ServiceError> for ErrorPage {
+    fn from(error: ServiceError) -> Self {
         tracing::error!(%error, "a page failed");
         Self::unavailable()
     }
 }
 
-impl From<Refusal> for Problem {
+impl From<StaffError> for ErrorPage {
+    fn from(error: StaffError) -> Self {
+        tracing::error!(%error, "a page failed");
+        Self::unavailable()
+    }
+}
+
+impl From<LoginError> for ErrorPage {
+    fn from(error: LoginError) -> Self {
+        match error {
+            LoginError::Cancelled => Self::new(
+                StatusCode::FORBIDDEN,
+                "You are not signed in",
+                "The sign-in was cancelled, and nothing has changed.",
+            ),
+            LoginError::Failed => Self::new(
+                StatusCode::BAD_GATEWAY,
+                "We could not sign you in",
+                "Nothing has changed. Please try again in a moment.",
+            ),
+        }
+    }
+}
+
+impl From<Refusal> for ErrorPage {
     fn from(refusal: Refusal) -> Self {
         match refusal.code() {
             Code::CustomerInactive => {
@@ -92,18 +117,22 @@ impl From<Refusal> for Problem {
 }
 
 /// [`render`] gives it its body, since only that knows the bank's name.
-impl IntoResponse for Problem {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         let wait = self.wait_secs.map(|wait| [(header::RETRY_AFTER, wait)]);
         (self.status, wait, axum::Extension(self)).into_response()
     }
 }
 
-/// `home` is the link, and its words, for a problem that has none of its own.
-pub(crate) async fn render(
-    State((gateway, home)): State<(Gateway, (&'static str, &'static str))>,
-    mut response: Response,
-) -> Response {
+/// What the error pages of one listener share.
+pub(crate) struct ErrorPageFrame {
+    pub(crate) brand: Brand,
+    /// The link, and its words, for a page that has none of its own.
+    pub(crate) home: (&'static str, &'static str),
+}
+
+/// Middleware that turns each [`ErrorPage`] into a whole page.
+pub(crate) async fn render(State(frame): State<Arc<ErrorPageFrame>>, mut response: Response) -> Response {
     // The router's own refusal of a path or a method is a bare line, or nothing at all.
     let is_bare = response.status().is_client_error()
         && response
@@ -111,13 +140,13 @@ pub(crate) async fn render(
             .get(header::CONTENT_TYPE)
             .is_none_or(|kind| !kind.as_bytes().starts_with(b"text/html"));
     let Some(problem) =
-        response.extensions_mut().remove::<Problem>().or_else(|| is_bare.then(Problem::not_found))
+        response.extensions_mut().remove::<ErrorPage>().or_else(|| is_bare.then(ErrorPage::not_found))
     else {
         return response;
     };
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response.headers_mut().remove(header::CONTENT_TYPE);
-    let link = problem.link.as_ref().map_or(home, |(url, words)| (url, words));
-    let message = Message { bank: &gateway.brand, title: problem.title, text: &problem.text, link };
+    let link = problem.link.as_ref().map_or(frame.home, |(url, words)| (url, words));
+    let message = Message { bank: &frame.brand, title: problem.title, text: &problem.text, link };
     (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()
 }

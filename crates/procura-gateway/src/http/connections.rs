@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use axum::http::request::Parts;
 use procura_rules::{Code, Refusal};
+use procura_service::config::{NetworkConfig, TrustedProxies};
+use procura_service::limits::Address;
 use tokio_util::sync::CancellationToken;
-
-use crate::config::Network;
-use crate::limits::{Address, Proxies};
 
 /// How long a connection is left for its request, before one from an address with no fewer may take its place.
 const GRACE: Duration = Duration::from_millis(100);
@@ -26,7 +25,7 @@ pub(crate) struct Connections {
     most: usize,
     most_of_an_address: usize,
     /// These speak for many, so they may have them all.
-    proxies: Proxies,
+    proxies: TrustedProxies,
     open: Mutex<Open>,
 }
 
@@ -64,7 +63,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Connections {
-    pub(crate) fn new(network: &Network) -> Arc<Self> {
+    pub(crate) fn new(network: &NetworkConfig) -> Arc<Self> {
         Arc::new(Self {
             most: network.connections.get(),
             most_of_an_address: network.connections_per_address.get(),

@@ -15,7 +15,7 @@ const MAX_DISCARDED_BYTES: usize = 1 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Its connection counts as waiting for the client until this is let go.
-pub(super) struct Arriving {
+pub(super) struct IncomingBody {
     /// `None` once it has ended.
     rest: Option<Incoming>,
     /// Whether the client holds it back until it is asked for (RFC 9110 section 10.1.1).
@@ -23,7 +23,7 @@ pub(super) struct Arriving {
     connection: Arc<Connection>,
 }
 
-impl Arriving {
+impl IncomingBody {
     pub(super) fn on(connection: &Arc<Connection>, body: Incoming, is_held_back: bool) -> Body {
         connection.wait_for_client();
         if body.is_end_stream() {
@@ -39,7 +39,7 @@ impl Arriving {
     }
 }
 
-impl HttpBody for Arriving {
+impl HttpBody for IncomingBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -61,7 +61,7 @@ impl HttpBody for Arriving {
 
 /// Closing a connection with a body unread resets it, and the client may never see why it was refused
 /// (RFC 9112 section 9.6).
-impl Drop for Arriving {
+impl Drop for IncomingBody {
     fn drop(&mut self) {
         self.connection.work();
         if let Some(rest) = self.rest.take().filter(|_| !self.is_held_back) {

@@ -1,78 +1,35 @@
-//! HTTP itself: the routes, the headers on every response, and the bounds on every body.
+//! HTTP itself: connections, bodies, cookies and headers. Nothing here knows a route.
 
-mod arriving;
-mod body;
-pub mod client;
-mod connections;
-mod headers;
-mod params;
-mod ready;
-mod server;
-mod shutdown;
+pub(crate) mod body;
+pub(crate) mod client_address;
+pub(crate) mod connections;
+pub(crate) mod cookies;
+mod incoming_body;
+pub(crate) mod server;
+pub(crate) mod shutdown;
 
-use std::sync::Arc;
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use procura_rules::Refusal;
+use procura_service::params::SingleValue;
 
-use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, header};
-use axum::middleware::{Next, from_fn, from_fn_with_state};
-use axum::response::Response;
-use axum::routing::get;
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-
-pub(crate) use self::body::{body, document, is_large};
-pub(crate) use self::connections::{Connection, Connections};
-pub(crate) use self::headers::{plain, protect, retry_after};
-pub(crate) use self::params::Params;
-pub(crate) use self::ready::Readiness;
+pub(crate) use self::body::{body, form, is_large, parse_json};
 pub use self::server::{Tls, serve};
-pub(crate) use self::shutdown::Shutdown;
-use crate::limits;
-pub use crate::observe::{ACCESS_LOG, with_request_ids};
-use crate::{Gateway, forward_auth, mcp, oauth, observe, pages, pap, rest, web_bot_auth, x401};
 
-/// Serves the public routes until `stop`.
-pub(crate) async fn serve_public(gateway: &Gateway, listener: TcpListener, stop: CancellationToken) {
-    let (connections, tls) = (Arc::clone(&gateway.connections), gateway.tls.clone());
-    let (router, gateway) = (router(gateway), gateway.clone());
-    let respond = move |request| around_all(gateway.clone(), router.clone(), request);
-    server::serve_within(connections, listener, respond, tls, stop).await;
+pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {
+    StatusCode::from_u16(refusal.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-fn router(gateway: &Gateway) -> Router {
-    let with_tokens = mcp::routes()
-        .merge(rest::routes())
-        .merge(pap::routes())
-        .route_layer(from_fn_with_state(gateway.clone(), around_calls));
-    let without = oauth::routes()
-        .merge(rest::documents())
-        .merge(pap::documents())
-        .merge(x401::routes())
-        .merge(crate::log::routes())
-        .route_layer(from_fn_with_state(gateway.clone(), limits::strangers))
-        .layer(from_fn(|request, next: Next| headers::cors(request, |request| next.run(request))));
-    Router::new()
-        .merge(with_tokens)
-        .merge(without)
-        .merge(pages::routes(gateway))
-        // These cost no more to answer than to refuse, and a rate would let strangers fail the load balancer's checks.
-        .route("/readyz", get(ready::ready))
-        .merge(forward_auth::routes())
-        .route("/healthz", get("ok\n"))
-        .with_state(gateway.clone())
+pub(crate) fn retry_after(refusal: &Refusal) -> Option<[(HeaderName, u64); 1]> {
+    refusal.wait_secs().map(|wait| [(header::RETRY_AFTER, wait)])
 }
 
-/// This is no layer of the router's, since each of those is cloned and boxed for each request.
-async fn around_all(gateway: Gateway, router: Router, request: Request) -> Response {
-    let route = |request| server::route(router, request);
-    observe::public(&gateway, request, |request| headers::guard(&gateway, request, route)).await
-}
-
-/// Three layers in one, for the same reason.
-async fn around_calls(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
-    let verify = |request| web_bot_auth::verify(&gateway, request, next);
-    headers::cors(request, |request| limits::callers(&gateway, request, verify)).await
+/// A header that may be sent only once, telling one that is absent from one that is repeated or unreadable.
+pub(crate) fn single<'a>(headers: &'a HeaderMap, name: &str) -> SingleValue<'a> {
+    match only(headers, name) {
+        Some(value) => SingleValue::Present(value),
+        None if headers.contains_key(name) => SingleValue::Malformed,
+        None => SingleValue::Absent,
+    }
 }
 
 /// The value of a header that is sent exactly once.

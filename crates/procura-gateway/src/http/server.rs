@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::http::{HeaderValue, Request, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
@@ -17,6 +16,9 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use procura_rules::Refusal;
+use procura_service::config::NetworkConfig;
+use procura_service::error::StartError;
+use procura_service::http_client;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::net::{TcpListener, TcpStream};
@@ -27,13 +29,10 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
-use super::arriving::Arriving;
+use super::client_address::Peer;
 use super::connections::{Connections, Place};
-use super::{client, retry_after};
-use crate::StartError;
-use crate::config::Network;
-use crate::limits::Peer;
-use crate::rest::status_of;
+use super::incoming_body::IncomingBody;
+use super::{retry_after, status_of};
 
 /// Connections that there is no room for, and that are being told so.
 const MAX_REFUSING: usize = 128;
@@ -52,8 +51,8 @@ pub struct Tls(TlsAcceptor);
 impl Tls {
     /// Both files are PEM. The certificate's has its chain after it.
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, StartError> {
-        let chain = client::certificates(certificate)?;
-        let private = PrivateKeyDer::from_pem_slice(&client::pem(key)?)
+        let chain = http_client::certificates(certificate)?;
+        let private = PrivateKeyDer::from_pem_slice(&http_client::pem(key)?)
             .map_err(|_| StartError::file(key, "there is no PEM private key here"))?;
         let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
             rustls::crypto::aws_lc_rs::default_provider(),
@@ -67,18 +66,14 @@ impl Tls {
 
 /// Serves until `stop`, then gives open requests time to finish.
 pub async fn serve(listener: TcpListener, router: Router, tls: Option<Tls>, stop: CancellationToken) {
-    let respond = move |request| route(router.clone(), request);
-    serve_within(Connections::new(&Network::default()), listener, respond, tls, stop).await;
+    serve_within(Connections::new(&NetworkConfig::default()), listener, router, tls, stop).await;
 }
 
-pub(super) fn route(mut router: Router, request: Request<Body>) -> impl Future<Output = Response> {
-    router.call(request).map(|Ok(response)| response)
-}
-
-pub(super) async fn serve_within<F: Future<Output = Response> + Send + 'static>(
+/// As [`serve`], with these limits on connections.
+pub(crate) async fn serve_within(
     connections: Arc<Connections>,
     listener: TcpListener,
-    respond: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
+    router: Router,
     tls: Option<Tls>,
     stop: CancellationToken,
 ) {
@@ -93,7 +88,7 @@ pub(super) async fn serve_within<F: Future<Output = Response> + Send + 'static>(
         };
         let client = Client { stream, tls: tls.clone(), watcher: open.watcher() };
         match connections.admit(peer.ip()) {
-            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), respond.clone()))),
+            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), router.clone()))),
             // Past that many, it is closed without a word.
             Err(refusal) => {
                 if let Ok(turn) = Arc::clone(&refusing).try_acquire_owned() {
@@ -115,19 +110,17 @@ struct Client {
 }
 
 impl Client {
-    async fn answer<F>(self, place: Place, peer: Peer, respond: impl Fn(Request<Body>) -> F + Send + 'static)
-    where
-        F: Future<Output = Response> + Send + 'static,
-    {
+    async fn answer(self, place: Place, peer: Peer, router: Router) {
         let connection = Arc::clone(&place.connection);
         let answer = move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             request.extensions_mut().insert(Arc::clone(&connection));
-            let is_reusable = Arriving::can_be_discarded(request.body());
+            let is_reusable = IncomingBody::can_be_discarded(request.body());
             let is_held_back = request.headers().contains_key(header::EXPECT);
-            let reply = respond(request.map(|body| Arriving::on(&connection, body, is_held_back)));
+            let reply =
+                router.clone().call(request.map(|body| IncomingBody::on(&connection, body, is_held_back)));
             let connection = Arc::clone(&connection);
-            reply.map(move |mut reply| {
+            reply.map(move |Ok(mut reply)| {
                 if !is_reusable && !reply.status().is_success() {
                     reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 }

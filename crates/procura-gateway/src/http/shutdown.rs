@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use procura_service::config::Config;
 use tokio_util::sync::CancellationToken;
-
-use crate::config::Config;
 
 pub(crate) struct Shutdown {
     notice: Duration,
@@ -21,7 +20,7 @@ impl Shutdown {
         }
     }
 
-    pub(super) fn has_begun(&self) -> bool {
+    pub(crate) fn has_begun(&self) -> bool {
         self.has_begun.load(Ordering::Relaxed)
     }
 

@@ -11,14 +11,15 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use procura_rules::CustomerId;
 use procura_rules::record::Who;
+use procura_service::config::Brand;
+use procura_service::sessions::SESSION_LIFE;
 use serde::{Deserialize, Serialize};
 
-use super::signed_out;
-use super::visit::VISIT_LIFE;
-use crate::Gateway;
-use crate::config::Brand;
-use crate::http::Params;
-use crate::pages::{Problem, page};
+use crate::html::error_page::{ErrorPage, Message};
+use crate::html::page;
+use crate::http;
+use crate::oidc_login::signed_out;
+use crate::state::Gateway;
 
 pub(super) const DISCONNECT: &str = "/login/disconnect";
 
@@ -38,33 +39,23 @@ struct RefusedPage<'a> {
     token: String,
 }
 
-#[derive(Template)]
-#[template(path = "message.html")]
-struct DisconnectedPage<'a> {
-    bank: &'a Brand,
-    title: &'a str,
-    text: &'a str,
-    link: (&'a str, &'a str),
-}
-
-pub(super) fn show(gateway: &Gateway, customer: &CustomerId, next: &str) -> Result<Response, Problem> {
-    let token = DisconnectToken { customer: customer.clone(), expires_at: gateway.clock.now() + VISIT_LIFE };
-    let token = gateway.keys.seal.seal(&[DISCONNECT], &token);
-    Ok((StatusCode::FORBIDDEN, page(&RefusedPage { bank: &gateway.brand, next, token })?).into_response())
+pub(super) fn show(gateway: &Gateway, customer: &CustomerId, next: &str) -> Result<Response, ErrorPage> {
+    let token = DisconnectToken { customer: customer.clone(), expires_at: gateway.now() + SESSION_LIFE };
+    let token = gateway.seal().seal(&[DISCONNECT], &token);
+    Ok((StatusCode::FORBIDDEN, page(&RefusedPage { bank: gateway.brand(), next, token })?).into_response())
 }
 
 pub(super) async fn disconnect(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Problem> {
-    let form = Params::of_form(&headers, body).await?;
-    let token =
-        gateway.keys.seal.open::<DisconnectToken>(&[DISCONNECT], form.get("token").unwrap_or_default());
-    let token = token.filter(|token| gateway.clock.now() < token.expires_at).ok_or_else(signed_out)?;
-    gateway.disconnect(&token.customer, None, &Who::Customer).await?;
-    page(&DisconnectedPage {
-        bank: &gateway.brand,
+) -> Result<Response, ErrorPage> {
+    let form = http::form(&headers, body).await?;
+    let token = gateway.seal().open::<DisconnectToken>(&[DISCONNECT], form.get("token").unwrap_or_default());
+    let token = token.filter(|token| gateway.now() < token.expires_at).ok_or_else(signed_out)?;
+    gateway.services.grants.disconnect(&token.customer, None, &Who::Customer).await?;
+    page(&Message {
+        bank: gateway.brand(),
         title: "All your agents are turned off",
         text: "None of them can see or do anything here now, and whatever was waiting for you is cancelled. This does \
                not undo what they had already sent to us. Sign in to see that.",

@@ -4,15 +4,17 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::catalog::GET_OPERATION;
 use procura_rules::{Call, Channel, Code, OperationId, Refusal};
+use procura_service::authentication::Authenticated;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::message::{Error, Id, Params};
 use super::revision::{self, Revision, Stage};
-use crate::Gateway;
-use crate::authenticate::Authenticated;
+use crate::http::{self, status_of};
 use crate::pap::APPROVAL_KEY;
-use crate::rest::status_of;
+use crate::refusals;
+use crate::state::Gateway;
+use crate::x401::proof_headers;
 
 pub(super) async fn answer(
     gateway: &Gateway,
@@ -30,7 +32,7 @@ pub(super) async fn answer(
         .await);
     };
     if let Some(operation) = params.get("requestState")
-        && let Some(ended) = Box::pin(ended_unperformed(gateway, who, operation)).await
+        && let Some(ended) = ended_unperformed(gateway, who, operation).await
     {
         return Ok(revision.reply(id, ended));
     }
@@ -38,7 +40,7 @@ pub(super) async fn answer(
     let arguments = params.remove("arguments").filter(|sent| !sent.is_null()).unwrap_or_else(|| json!({}));
     let approval = params.get("_meta").and_then(|meta| meta.get(APPROVAL_KEY)).cloned();
     let call = Call { channel: Channel::Mcp, action, arguments: Ok(arguments), approval };
-    let refusal = match gateway.call(who, &call).await {
+    let refusal = match gateway.node.calls.call(who, &call).await {
         Ok(result) => return Ok(revision.reply(id, ToolResult::success(result))),
         Err(refusal) => refusal,
     };
@@ -62,7 +64,7 @@ pub(super) async fn answer(
         });
         return Ok(revision.reply_with(id, Stage::InputRequired, None, offer));
     }
-    Ok(match Box::pin(gateway.proof_headers(&who.caller, &refusal)).await {
+    Ok(match proof_headers(gateway, &who.caller, &refusal).await {
         Ok(headers) => (headers, refused(gateway, revision, id, &refusal)).into_response(),
         Err(outage) => refused(gateway, revision, id, &outage),
     })
@@ -87,7 +89,7 @@ async fn ended_unperformed(gateway: &Gateway, who: &mut Authenticated, operation
         arguments: Ok(arguments),
         approval: None,
     };
-    let operation = gateway.call(who, &call).await.ok()?;
+    let operation = gateway.node.calls.call(who, &call).await.ok()?;
     let status = operation.get("status")?.as_str()?;
     matches!(status, "declined" | "expired" | "cancelled" | "failed").then(|| {
         let text = format!(
@@ -100,7 +102,7 @@ async fn ended_unperformed(gateway: &Gateway, who: &mut Authenticated, operation
 
 /// Some hosts start a sign-in on the HTTP status alone, and some on `_meta` alone, so a challenge is in both.
 fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) -> Response {
-    let challenge = gateway.challenge(refusal, Channel::Mcp);
+    let challenge = refusals::challenge(gateway, refusal, Channel::Mcp);
     let for_host = challenge.is_some() || matches!(refusal.code(), Code::Unavailable | Code::RateLimited);
     let status = if for_host { status_of(refusal) } else { StatusCode::OK };
     let result = ToolResult::new(refusal.text(), refusal.body().into(), true);
@@ -109,7 +111,7 @@ fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) ->
     (
         status,
         challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]),
-        crate::http::retry_after(refusal),
+        http::retry_after(refusal),
         reply,
     )
         .into_response()

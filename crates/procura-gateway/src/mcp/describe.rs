@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::message::{Error, Params};
 use super::revision::{Revision, SERVER};
-use crate::Gateway;
+use crate::state::Gateway;
 
 /// The catalog changes only with a restart, and is the same for every caller.
 const FRESH_MS: u32 = 300_000;
@@ -23,7 +23,7 @@ pub(super) fn initialize(gateway: &Gateway, params: &Params) -> Result<Value, Er
         "protocolVersion": agreed.unwrap_or(Revision::November2025).name(),
         "capabilities": { "tools": {} },
         "serverInfo": SERVER,
-        "instructions": instructions(gateway.bank_name()),
+        "instructions": instructions(&gateway.brand().name),
     }))
 }
 
@@ -31,7 +31,7 @@ pub(super) fn discover(gateway: &Gateway) -> Value {
     json!({
         "supportedVersions": Revision::ALL.map(Revision::name),
         "capabilities": { "tools": {} },
-        "instructions": instructions(gateway.bank_name()),
+        "instructions": instructions(&gateway.brand().name),
         "ttlMs": FRESH_MS,
         "cacheScope": CACHE_SCOPE,
     })

@@ -9,8 +9,9 @@ use procura_rules::{Channel, Refusal};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::Gateway;
-use crate::rest::status_of;
+use crate::http::status_of;
+use crate::refusals;
+use crate::state::Gateway;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -137,7 +138,7 @@ impl Error {
     pub(super) fn refused(gateway: &Gateway, refusal: &Refusal) -> Self {
         let status = status_of(refusal);
         let code = if status.is_server_error() { -32603 } else { -32600 };
-        let challenge = gateway.challenge(refusal, Channel::Mcp);
+        let challenge = refusals::challenge(gateway, refusal, Channel::Mcp);
         Self { status, challenge, is_bare: refusal.is_about_session(), ..Self::new(code, refusal.text()) }
             .with_data(refusal.body().into())
     }

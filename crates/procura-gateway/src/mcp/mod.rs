@@ -1,6 +1,6 @@
 //! MCP over Streamable HTTP. Each request stands alone and gets one JSON reply: no session, no stream.
 //!
-//! This module only translates. What a call may do is decided in [`Gateway::call`].
+//! This module only translates. What a call may do is decided in [`procura_service::calls`].
 
 mod call;
 mod describe;
@@ -15,13 +15,15 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use procura_rules::{Call, Channel, Code, Refusal};
+use procura_service::authentication::Authenticated;
 use serde_json::json;
 
 use self::describe::ToolList;
 use self::message::{Error, Request};
 use self::revision::Revision;
-use crate::authenticate::Authenticated;
-use crate::{Gateway, http};
+use crate::authenticate::{authenticate, call_body};
+use crate::http;
+use crate::state::Gateway;
 
 pub(crate) fn routes() -> Router<Gateway> {
     let tools = Arc::new(OnceLock::new());
@@ -43,19 +45,17 @@ async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> R
     if let Err(error) = check_origin(gateway, &parts.headers) {
         return error.reply(None);
     }
-    let mut who = match gateway.authenticate(&parts, Channel::Mcp).await {
+    let mut who = match authenticate(gateway, &parts, Channel::Mcp).await {
         Ok(who) => who,
         Err(refusal) => return Error::refused(gateway, &refusal).reply(None),
     };
     if let Err(error) = check_media_types(&parts.headers) {
         return unread(gateway, &mut who, error).await.reply(None);
     }
-    let (id, error) = match gateway.call_body(&who, body).await {
+    let (id, error) = match call_body(gateway, &parts, &who, body).await {
         Ok((bytes, _upload)) => match Request::parse(&bytes) {
             Ok(request) => {
                 let (id, revision) = (request.id.clone(), Revision::of(&parts.headers, &request));
-                // The headers hold on to the buffer that they were read into.
-                drop((parts, bytes));
                 return answer(gateway, tools, &mut who, request, revision)
                     .await
                     .unwrap_or_else(|error| error.reply(id));
@@ -71,8 +71,7 @@ async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> R
 async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Error {
     let arguments = Err(Refusal::invalid_request("The message could not be read."));
     let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
-    // Boxed, so that the calls that can be read keep no room for this.
-    match Box::pin(gateway.call(who, &call)).await {
+    match gateway.node.calls.call(who, &call).await {
         Err(refusal) if refusal.code() != Code::InvalidRequest => Error::refused(gateway, &refusal),
         _ => error,
     }
@@ -84,8 +83,12 @@ fn refuse(status: StatusCode, advice: &str) -> Result<(), Error> {
 
 fn check_origin(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
     // Streamable HTTP, "Security": an Origin that is present and invalid gets 403.
+    let is_allowed = |origin: &str| {
+        origin == gateway.urls().origin()
+            || gateway.site.browser_origins.iter().any(|allowed| allowed.admits(origin))
+    };
     let mut origins = headers.get_all(header::ORIGIN).iter();
-    if !origins.all(|origin| origin.to_str().is_ok_and(|origin| gateway.allows_origin(origin))) {
+    if !origins.all(|origin| origin.to_str().is_ok_and(is_allowed)) {
         return refuse(StatusCode::FORBIDDEN, "Pages at this origin may not call. Ask the bank to list it.");
     }
     Ok(())
@@ -143,7 +146,7 @@ async fn answer(
 
 /// Signed out, a client may look around only if there is something that it could then call.
 async fn check_caller(gateway: &Gateway, who: &mut Authenticated) -> Result<(), Error> {
-    Box::pin(gateway.check_caller(who)).await.map_err(|refusal| Error::refused(gateway, &refusal))?;
+    gateway.node.calls.check_caller(who).await.map_err(|refusal| Error::refused(gateway, &refusal))?;
     if who.caller.access().is_none() && gateway.catalog().tools().iter().all(|tool| tool.signed_in) {
         return Err(Error::refused(gateway, &Refusal::sign_in_required()));
     }

@@ -1,20 +1,17 @@
-//! What an operator sees of a running node: metrics, and a request's id and trace.
+//! The outermost layer: it gives each request an id, counts it, and writes its line in the log.
 
-mod metrics;
-mod route;
-mod trace;
-
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use axum::http::{HeaderName, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::Response;
+use procura_service::metrics::Metrics;
+use procura_service::request_context::RequestContext;
 
-pub(crate) use self::metrics::{Metrics, metrics};
-use self::trace::Trace;
-use crate::Gateway;
+use super::{route_name, trace};
+use crate::state::Gateway;
 
 /// The `tracing` target of the one line that each request gets.
 pub const ACCESS_LOG: &str = "procura::access";
@@ -23,69 +20,29 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// nginx's status for a client that left before its answer.
 const HUNG_UP: u16 = 499;
 
-tokio::task_local! {
-    static PRESENT: Option<Arc<Context>>;
+/// For the public listener.
+pub(crate) async fn public(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+    observe(&gateway.services.metrics, route_name::of(request.uri().path()), request, next).await
 }
 
-struct Context {
-    /// Never the caller's: that could be a secret, or somebody else's id.
-    id: String,
-    trace: Option<Trace>,
-    /// The action and the result, where the request was a call.
-    call: OnceLock<(String, &'static str)>,
-}
-
-fn present() -> Option<Arc<Context>> {
-    PRESENT.try_with(Clone::clone).ok().flatten()
-}
-
-/// Hands `read` the id and the trace id of the request that this task works for, if there is one.
-pub fn with_request_ids<T>(read: impl FnOnce(&str, Option<&str>) -> T) -> Option<T> {
-    present().map(|context| read(&context.id, context.trace.as_ref().map(Trace::id)))
-}
-
-/// The headers that carry the present request's trace on to the bank's API.
-pub(crate) fn trace_headers() -> HeaderMap {
-    present().and_then(|context| context.trace.as_ref().map(Trace::headers)).unwrap_or_default()
-}
-
-/// Keeps the present request's id and trace with work that is spawned from it.
-pub(crate) fn carry<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    PRESENT.scope(present(), work)
-}
-
-/// The outermost layer of the public listener.
-pub(crate) async fn public<F: Future<Output = Response>>(
-    gateway: &Gateway,
-    request: Request,
-    next: impl FnOnce(Request) -> F,
-) -> Response {
-    exchange(&gateway.metrics, route::of(request.uri().path()), request, next).await
-}
-
-/// The outermost layer of the back office's. Its paths name customers.
+/// For the back office's listener. Its paths name customers, so they are not logged.
 pub(crate) async fn back_office(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let route = if request.uri().path() == "/metrics" { "/metrics" } else { "back_office" };
-    exchange(&gateway.metrics, route, request, |request| next.run(request)).await
+    observe(&gateway.services.metrics, route, request, next).await
 }
 
-async fn exchange<F: Future<Output = Response>>(
-    metrics: &Metrics,
-    route: &'static str,
-    request: Request,
-    next: impl FnOnce(Request) -> F,
-) -> Response {
+async fn observe(metrics: &Metrics, route: &'static str, request: Request, next: Next) -> Response {
     let id = format!("{:032x}", fastrand::u128(..));
     let header = HeaderValue::from_str(&id);
-    let context = Arc::new(Context { id, trace: Trace::of(request.headers()), call: OnceLock::new() });
+    let context = RequestContext { id, trace: trace::of(request.headers()), call: OnceLock::new() };
     let method = method_name(request.method());
     let answer = async {
-        let mut access = Access { metrics, method, route, start: Instant::now(), status: HUNG_UP };
-        let response = next(request).await;
-        access.answered(&response);
+        let mut line = AccessLogLine { metrics, method, route, start: Instant::now(), status: HUNG_UP };
+        let response = next.run(request).await;
+        line.answered(&response);
         response
     };
-    let mut response = PRESENT.scope(Some(context), answer).await;
+    let mut response = context.scope(answer).await;
     response.headers_mut().extend(header.ok().map(|id| (REQUEST_ID, id)));
     response
 }
@@ -97,7 +54,7 @@ fn method_name(method: &Method) -> &'static str {
 }
 
 /// Counts and logs a request when it is dropped, which happens too if the client hangs up.
-struct Access<'a> {
+struct AccessLogLine<'a> {
     metrics: &'a Metrics,
     method: &'static str,
     route: &'static str,
@@ -105,15 +62,16 @@ struct Access<'a> {
     status: u16,
 }
 
-impl Access<'_> {
+impl AccessLogLine<'_> {
     fn answered(&mut self, response: &Response) {
         self.status = response.status().as_u16();
     }
 }
 
-impl Drop for Access<'_> {
+impl Drop for AccessLogLine<'_> {
     fn drop(&mut self) {
-        let (took, context) = (self.start.elapsed(), present());
+        let took = self.start.elapsed();
+        let context = RequestContext::current();
         self.metrics.response(self.route, self.status, took);
         let call = context.as_ref().and_then(|context| context.call.get());
         // Nothing here is the caller's text, so no secret can be (promise 8).
@@ -123,8 +81,8 @@ impl Drop for Access<'_> {
             route = self.route,
             status = self.status,
             duration_us = u64::try_from(took.as_micros()).unwrap_or(u64::MAX),
-            action = call.map(|(action, _)| action.as_str()),
-            result = call.map(|(_, result)| *result),
+            action = call.map(|call| call.action.as_str()),
+            result = call.map(|call| call.result),
             "request"
         );
     }

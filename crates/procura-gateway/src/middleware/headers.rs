@@ -1,27 +1,25 @@
 //! The headers that every response carries, and CORS for agents that run in a browser.
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use procura_rules::Refusal;
+use procura_service::urls;
 
-use crate::{Gateway, urls};
+use crate::state::Gateway;
 
 /// There is no `form-action`: it would also block the redirect to the agent that follows the consent form.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";
 
-pub(super) async fn guard<F: Future<Output = Response>>(
-    gateway: &Gateway,
-    request: Request,
-    next: impl FnOnce(Request) -> F,
-) -> Response {
+/// Refuses a request for another host than a loopback gateway's own, and adds the headers that every response has.
+pub(crate) async fn guard(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     // A web page can point a name of its own at 127.0.0.1, and so reach a gateway on this machine.
-    let mut response = protect(if gateway.urls.is_loopback() && !is_for_loopback(&request) {
+    let mut response = protect(if gateway.urls().is_loopback() && !is_for_loopback(&request) {
         (StatusCode::FORBIDDEN, "This gateway answers only as localhost.\n").into_response()
     } else {
-        next(request).await
+        next.run(request).await
     });
-    if gateway.urls.is_https() && !gateway.urls.is_loopback() {
+    if gateway.urls().is_https() && !gateway.urls().is_loopback() {
         response
             .headers_mut()
             .insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
@@ -49,15 +47,6 @@ pub(crate) fn protect(mut response: Response) -> Response {
     response
 }
 
-pub(crate) fn retry_after(refusal: &Refusal) -> Option<[(HeaderName, u64); 1]> {
-    refusal.wait_secs().map(|wait| [(header::RETRY_AFTER, wait)])
-}
-
-/// In the characters that an `error_description` may have (RFC 6749 section 5.2, RFC 6750 section 3).
-pub(crate) fn plain(text: &str) -> String {
-    text.replace(['"', '\\'], "'").replace(|c| !matches!(c, ' '..='~'), "?")
-}
-
 fn is_for_loopback(request: &Request) -> bool {
     let named = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     let host = named
@@ -68,10 +57,7 @@ fn is_for_loopback(request: &Request) -> bool {
 }
 
 /// These endpoints take no cookies, so a page anywhere gains nothing by calling them.
-pub(super) async fn cors<F: Future<Output = Response>>(
-    request: Request,
-    next: impl FnOnce(Request) -> F,
-) -> Response {
+pub(crate) async fn cors(request: Request, next: Next) -> Response {
     let allow = |name: HeaderName, value: &'static str| (name, HeaderValue::from_static(value));
     let is_preflight = request.method() == Method::OPTIONS
         && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
@@ -89,7 +75,7 @@ pub(super) async fn cors<F: Future<Output = Response>>(
         )
             .into_response()
     } else {
-        next(request).await
+        next.run(request).await
     };
     response.headers_mut().extend([
         allow(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),

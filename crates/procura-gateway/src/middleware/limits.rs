@@ -1,125 +1,65 @@
-//! Keeping one caller from using up a node. docs/reference/limits.md states each limit.
-//!
-//! Every public route is behind one of the layers here. A request on a grant counts against that grant and its agent,
-//! and not its address, since a hosted agent's many customers share a few. Any other counts against its address.
-
-mod address;
-mod at_once;
-mod rates;
-mod tally;
+//! The rate limits. Every public route is behind one of these three layers.
 
 use axum::extract::{Request, State};
-use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use procura_formats::Digest;
-use procura_rules::agent::Agent;
-use procura_rules::{Presented, Refusal};
+use procura_service::authentication::Identified;
+use procura_service::limits::Lane;
+use procura_service::urls::AUTHORIZE_PATH;
 
-pub(crate) use self::address::{Address, Peer, Proxies};
-pub(crate) use self::at_once::Places;
-pub(crate) use self::rates::{Lane, Rates};
-pub(crate) use self::tally::Tallies;
-use crate::authenticate::token_in;
-use crate::call::closed;
-use crate::http::Connection;
-use crate::oauth::OAuthError;
-use crate::pages::Problem;
-use crate::{Gateway, oauth, rest};
+use crate::authenticate::sent_token;
+use crate::html::error_page::ErrorPage;
+use crate::http::connections::Connection;
+use crate::login::browser_session;
+use crate::refusals::{OAuthErrorResponse, refused};
+use crate::state::Gateway;
 
-/// In the extensions of a request that has passed [`callers`].
-#[derive(Clone, Debug)]
-pub(crate) struct Entered {
-    pub(crate) token: Presented,
-    /// The hash of the token that was sent, and whether it came as a DPoP one.
-    pub(crate) sent: Option<(Digest, bool)>,
-    pub(crate) address: Address,
-    /// It is past a limit, and goes on only so that its refusal has a record.
-    pub(crate) excess: Option<Refusal>,
-}
-
-impl Entered {
-    pub(crate) fn of(parts: &Parts) -> Result<&Self, Refusal> {
-        parts.extensions.get().ok_or_else(Refusal::unavailable)
-    }
-}
-
-/// For the routes that take an access token.
-pub(crate) async fn callers<F: Future<Output = Response>>(
-    gateway: &Gateway,
-    request: Request,
-    next: impl FnOnce(Request) -> F,
-) -> Response {
+/// For the routes that take an access token. It leaves an [`Identified`] in the request's extensions.
+pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
-    match enter(gateway, &parts).await {
-        Ok((entered, _places)) => {
-            let token = entered.sent.filter(|_| matches!(entered.token, Presented::Known(_)));
-            parts.extensions.insert(entered);
-            let reply = next(Request::from_parts(parts, body)).await;
-            // Such a request may never have reached a commit, which is how a node learns that a token has ended.
-            if let (Some((token, _)), 400..=428) = (token, reply.status().as_u16()) {
-                gateway.forget_token(&token);
-            }
-            reply
-        }
-        Err(refusal) => rest::refused(gateway, &refusal),
-    }
-}
-
-async fn enter<'a>(gateway: &'a Gateway, parts: &Parts) -> Result<(Entered, Places<'a>), Refusal> {
-    let (sent, address) = (token_in(&parts.headers), gateway.proxies.address(parts));
-    let token = gateway.token(&parts.headers, sent.map(|(hash, _)| hash)).await.map_err(closed)?;
-    let mut entered = Entered { token, sent, address, excess: None };
-    let Presented::Known(access) = &entered.token else {
-        return Ok((entered, gateway.rates.allow_stranger(Lane::Agents, address)?));
+    let authenticator = &gateway.node.authenticator;
+    let token = sent_token(&parts.headers);
+    let (identified, places) = match authenticator.identify(token, gateway.address_of(&parts)).await {
+        Ok(admitted) => admitted,
+        Err(refusal) => return refused(&gateway, &refusal),
     };
-    let (rules, now) = (gateway.rules(), gateway.clock.now());
-    match gateway.rates.allow_on_grant(&rules, access, now) {
-        Ok(places) => {
-            if places.holds_any() {
-                Connection::keep(parts);
-            }
-            Ok((entered, places))
-        }
-        Err(refusal) if gateway.tallies.may_record_on(&rules, &access.grant, now) => {
-            entered.excess = Some(refusal);
-            Ok((entered, Places::default()))
-        }
-        Err(refusal) => {
-            gateway.count_call(&access.grant.agent, true);
-            Err(refusal)
-        }
+    let is_known = identified.has_known_token();
+    if is_known && places.holds_any() {
+        Connection::keep(&parts);
     }
+    parts.extensions.insert::<Identified>(identified);
+    let response = next.run(Request::from_parts(parts, body)).await;
+    // Such a request may never have reached a commit, which is how a node learns that a token has ended.
+    if is_known && matches!(response.status().as_u16(), 400..=428) {
+        authenticator.forget_token(token);
+    }
+    response
 }
 
 /// For the routes that anybody may use without a token.
 pub(crate) async fn strangers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    match gateway.rates.allow_stranger(Lane::Agents, gateway.proxies.address(&parts)) {
+    match gateway.node.rates.allow_stranger(Lane::Agents, gateway.address_of(&parts)) {
         Ok(_places) => next.run(Request::from_parts(parts, body)).await,
-        Err(refusal) => OAuthError::from(refusal).into_response(),
+        Err(refusal) => OAuthErrorResponse::from(refusal).into_response(),
     }
 }
 
 /// A browser that has signed in has a rate of its own, so that an agent on the same machine cannot keep it from Disconnect.
 pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    let allowed = match gateway.visit(&parts.headers).await {
-        Ok(Some(visit)) => gateway.rates.allow_in_visit(visit.cookie()).inspect(|_| Connection::keep(&parts)),
-        // That page may wait for the agent's own site, and so must not crowd out the login.
-        _ if parts.uri.path() == oauth::AUTHORIZE => {
-            gateway.rates.allow_stranger(Lane::Agents, gateway.proxies.address(&parts))
+    let allowed = match browser_session(&gateway, &parts.headers).await {
+        Ok(Some(session)) => {
+            gateway.node.rates.allow_in_session(session.cookie()).inspect(|_| Connection::keep(&parts))
         }
-        _ => gateway.rates.allow_stranger(Lane::Pages, gateway.proxies.address(&parts)),
+        // That page may wait for the agent's own site, and so must not crowd out the login.
+        _ if parts.uri.path() == AUTHORIZE_PATH => {
+            gateway.node.rates.allow_stranger(Lane::Agents, gateway.address_of(&parts))
+        }
+        _ => gateway.node.rates.allow_stranger(Lane::Pages, gateway.address_of(&parts)),
     };
     match allowed {
         Ok(_places) => next.run(Request::from_parts(parts, body)).await,
-        Err(refusal) => Problem::from(refusal).into_response(),
-    }
-}
-
-impl Gateway {
-    pub(crate) fn allow_sign_in(&self, agent: &Agent, address: Address) -> Result<(), Refusal> {
-        self.rates.allow_sign_in(self.rules().standing(agent, self.clock.now()).tier, address)
+        Err(refusal) => ErrorPage::from(refusal).into_response(),
     }
 }

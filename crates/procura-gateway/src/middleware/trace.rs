@@ -1,6 +1,7 @@
 //! W3C Trace Context. The gateway reports no spans of its own, so it passes the caller's on as they are.
 
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::HeaderMap;
+use procura_service::request_context::TraceContext;
 
 use crate::http;
 
@@ -8,46 +9,26 @@ use crate::http;
 const MAX_STATE_BYTES: usize = 512;
 const MAX_STATE_MEMBERS: usize = 32;
 
-pub(super) struct Trace {
-    id: String,
-    parent: HeaderValue,
-    state: Option<HeaderValue>,
-}
-
-impl Trace {
-    /// Section 3.2. Without a sound `traceparent` there is no trace, whatever `tracestate` says.
-    pub(super) fn of(headers: &HeaderMap) -> Option<Self> {
-        let mut fields = http::only(headers, "traceparent")?.split('-');
-        let mut hex = |length: usize| {
-            let is_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-            fields.next().filter(|field| field.len() == length && field.bytes().all(is_hex))
-        };
-        let (version, id, parent, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
-        let is_zero = |field: &str| field.bytes().all(|digit| digit == b'0');
-        // A later version may have more fields. They are dropped, and what is left is version 00.
-        if version == "ff" || version == "00" && fields.next().is_some() || is_zero(id) || is_zero(parent) {
-            return None;
-        }
-        let state = http::joined(headers, "tracestate").filter(|state| is_state(state));
-        Some(Self {
-            id: id.to_owned(),
-            parent: format!("00-{id}-{parent}-{flags}").try_into().ok()?,
-            state: state.and_then(|state| state.try_into().ok()),
-        })
+/// Section 3.2. Without a sound `traceparent` there is no trace, whatever `tracestate` says.
+pub(super) fn of(headers: &HeaderMap) -> Option<TraceContext> {
+    let mut fields = http::only(headers, "traceparent")?.split('-');
+    let mut hex = |length: usize| {
+        let is_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        fields.next().filter(|field| field.len() == length && field.bytes().all(is_hex))
+    };
+    let (version, id, parent, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+    let is_zero = |field: &str| field.bytes().all(|digit| digit == b'0');
+    // A later version may have more fields. They are dropped, and what is left is version 00.
+    if version == "ff" || version == "00" && fields.next().is_some() || is_zero(id) || is_zero(parent) {
+        return None;
     }
-
-    pub(super) fn id(&self) -> &str {
-        &self.id
+    let state = http::joined(headers, "tracestate").filter(|state| is_state(state));
+    let mut passed_on = HeaderMap::new();
+    passed_on.insert("traceparent", format!("00-{id}-{parent}-{flags}").try_into().ok()?);
+    if let Some(state) = state.and_then(|state| state.try_into().ok()) {
+        passed_on.insert("tracestate", state);
     }
-
-    pub(super) fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        headers.insert("traceparent", self.parent.clone());
-        if let Some(state) = &self.state {
-            headers.insert("tracestate", state.clone());
-        }
-        headers
-    }
+    Some(TraceContext { id: id.to_owned(), headers: passed_on })
 }
 
 /// Section 3.3.1.
@@ -77,7 +58,7 @@ mod tests {
         let mut headers = HeaderMap::new();
         headers.insert("traceparent", parent.parse().unwrap());
         headers.insert("tracestate", state.parse().unwrap());
-        Trace::of(&headers).map(|trace| trace.headers()).unwrap_or_default()
+        of(&headers).map(|trace| trace.headers).unwrap_or_default()
     }
 
     #[test]

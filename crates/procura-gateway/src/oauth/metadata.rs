@@ -6,28 +6,28 @@ use procura_evidence::Purpose;
 use procura_formats::jose::Algorithm;
 use procura_rules::Scope;
 use procura_rules::token::Resource;
+use procura_service::urls::{
+    AUTHORIZE_PATH, DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH, Urls,
+};
 use serde_json::{Value, json};
 
-use super::token::GRANT_TYPES;
-use super::{AUTHORIZE, DEVICE, JWKS, PUSH, REGISTER, REVOKE, TOKEN, mediated};
-use crate::Gateway;
-use crate::urls::Urls;
+use super::{JWKS, REGISTER};
+use crate::state::Gateway;
 
 /// RFC 8414 section 2. Some hosts use a client metadata URL only where `none` is among the methods.
 pub(super) async fn server(State(gateway): State<Gateway>) -> Json<Value> {
-    let urls = &gateway.urls;
+    let urls = gateway.urls();
     let (methods, algorithms) = (["private_key_jwt", "none"], Algorithm::ALL.map(Algorithm::name));
-    let grant_types: Vec<&str> =
-        GRANT_TYPES.into_iter().chain(gateway.mediated().map(|_| mediated::GRANT_TYPE)).collect();
+    let grant_types = gateway.node.token_endpoint.grant_types();
     Json(json!({
         "issuer": urls.origin(),
-        "authorization_endpoint": urls.at(AUTHORIZE),
-        "token_endpoint": urls.at(TOKEN),
-        "pushed_authorization_request_endpoint": urls.at(PUSH),
-        "require_pushed_authorization_requests": gateway.sign_in.require_par,
-        "device_authorization_endpoint": urls.at(DEVICE),
+        "authorization_endpoint": urls.at(AUTHORIZE_PATH),
+        "token_endpoint": urls.at(TOKEN_PATH),
+        "pushed_authorization_request_endpoint": urls.at(PAR_PATH),
+        "require_pushed_authorization_requests": gateway.node.authorization_requests.require_par,
+        "device_authorization_endpoint": urls.at(DEVICE_AUTHORIZATION_PATH),
         "dpop_signing_alg_values_supported": algorithms,
-        "revocation_endpoint": urls.at(REVOKE),
+        "revocation_endpoint": urls.at(REVOKE_PATH),
         "registration_endpoint": urls.at(REGISTER),
         "jwks_uri": urls.at(JWKS),
         "scopes_supported": scopes(&gateway),
@@ -56,9 +56,9 @@ pub(super) async fn mcp(State(gateway): State<Gateway>) -> Json<Value> {
 /// RFC 9728 section 2.
 fn resource(gateway: &Gateway, resource: Resource) -> Json<Value> {
     Json(json!({
-        "resource": gateway.urls.at(Urls::path_of(resource)),
-        "resource_name": gateway.bank_name(),
-        "authorization_servers": [gateway.urls.origin()],
+        "resource": gateway.urls().at(Urls::path_of(resource)),
+        "resource_name": &gateway.brand().name,
+        "authorization_servers": [gateway.urls().origin()],
         "scopes_supported": scopes(gateway),
         "bearer_methods_supported": ["header"],
         "dpop_signing_alg_values_supported": Algorithm::ALL.map(Algorithm::name),
@@ -70,6 +70,7 @@ pub(super) async fn keys(State(gateway): State<Gateway>) -> Json<Value> {
     // No issuer's root is here: whoever trusts this set for the bank's statements would trust that too.
     Json(
         gateway
+            .services
             .keys
             .public(&[Purpose::Revision, Purpose::Statement, Purpose::Intent, Purpose::Log, Purpose::Package])
             .to_json(),

@@ -7,16 +7,18 @@ use futures_util::future::try_join_all;
 use procura_rules::GrantId;
 use procura_rules::operation::State as OperationState;
 use procura_rules::record::Who;
+use procura_service::config::Brand;
+use procura_service::params::Params;
+use procura_service::sessions::BrowserSession;
 
+use super::ACCOUNT;
 use super::activity::GrantView;
 use super::passkeys::PasskeyForms;
-use super::problem::Message;
 use super::view::{AgentView, OperationView, day};
-use super::{ACCOUNT, Problem, page};
-use crate::Gateway;
-use crate::config::Brand;
-use crate::http::Params;
-use crate::login::{Posted, Visit};
+use crate::html::error_page::{ErrorPage, Message};
+use crate::html::page;
+use crate::login::{CustomerForm, SESSION_COOKIE};
+use crate::state::Gateway;
 
 const CALLS_SHOWN: u32 = 5;
 const PAST_AGENTS_SHOWN: u32 = 10;
@@ -44,11 +46,13 @@ struct DisconnectedPage<'a> {
 }
 
 /// It needs nothing of the bank's API, so Disconnect works while that is down, or the customer is frozen.
-pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result<Response, Problem> {
-    let (rules, now) = (&gateway.rules(), gateway.clock.now());
-    let keys = PasskeyForms::of(&gateway, &visit, ACCOUNT.to_owned()).await?;
-    let mut store = gateway.store.read().await?;
-    let open = store.open_operations(visit.customer()).await?;
+pub(super) async fn show(
+    State(gateway): State<Gateway>,
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
+    let (rules, now) = (&gateway.rules(), gateway.now());
+    let keys = PasskeyForms::of(&gateway, &session, ACCOUNT.to_owned()).await?;
+    let open = gateway.services.operations.open(session.customer()).await?;
     let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
     let waiting = waiting
         .map(|operation| (AgentView::of(rules, operation.agent(), now), OperationView::of(operation, now)))
@@ -57,10 +61,14 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
     let unconfirmed = open.iter().filter(|operation| *operation.state(now) == OperationState::Unknown);
     let unconfirmed = unconfirmed.map(|operation| OperationView::of(operation, now)).collect();
 
-    let (live, mut past): (Vec<_>, Vec<_>) =
-        store.open_grants(visit.customer()).await?.into_iter().partition(|grant| grant.is_live(now));
-    past.extend(store.ended_grants(visit.customer(), PAST_AGENTS_SHOWN).await?);
-    drop(store);
+    let (live, mut past): (Vec<_>, Vec<_>) = gateway
+        .services
+        .grants
+        .open(session.customer())
+        .await?
+        .into_iter()
+        .partition(|grant| grant.is_live(now));
+    past.extend(gateway.services.grants.ended(session.customer(), PAST_AGENTS_SHOWN).await?);
     let grants =
         try_join_all(live.iter().map(|grant| GrantView::read(&gateway, grant, i64::MAX, CALLS_SHOWN)))
             .await?;
@@ -69,8 +77,8 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
         .map(|grant| (AgentView::of(rules, &grant.agent, now), grant.id.clone(), day(grant.ends_at())))
         .collect();
     page(&AccountPage {
-        bank: &gateway.brand,
-        form_token: &visit.form_token,
+        bank: gateway.brand(),
+        form_token: &session.form_token,
         waiting,
         unconfirmed,
         grants,
@@ -81,13 +89,14 @@ pub(super) async fn show(State(gateway): State<Gateway>, visit: Visit) -> Result
 
 pub(super) async fn disconnect(
     State(gateway): State<Gateway>,
-    Posted { visit, form }: Posted,
-) -> Result<Redirect, Problem> {
+    CustomerForm { session, form }: CustomerForm,
+) -> Result<Redirect, ErrorPage> {
     let only = match form.get("grant") {
         Some("all") => None,
-        id => Some(id.and_then(GrantId::parse).ok_or_else(Problem::bad_form)?),
+        id => Some(id.and_then(GrantId::parse).ok_or_else(ErrorPage::bad_form)?),
     };
-    let ended_at = gateway.disconnect(visit.customer(), only.as_ref(), &Who::Customer).await?;
+    let ended_at =
+        gateway.services.grants.disconnect(session.customer(), only.as_ref(), &Who::Customer).await?;
     Ok(Redirect::to(&format!("/account/disconnected?at={}", ended_at.as_millisecond())))
 }
 
@@ -95,14 +104,14 @@ pub(super) async fn disconnect(
 pub(super) async fn disconnected(
     State(gateway): State<Gateway>,
     RawQuery(query): RawQuery,
-    visit: Visit,
-) -> Result<Response, Problem> {
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
     let at = Params::of_query(query.as_deref()).get("at").and_then(|at| at.parse::<i64>().ok());
-    let (mut store, now) = (gateway.store.read().await?, gateway.clock.now());
+    let now = gateway.now();
     let mut agents = Vec::new();
-    for grant in store.ended_grants(visit.customer(), MAX_ENDED_AT_ONCE).await? {
+    for grant in gateway.services.grants.ended(session.customer(), MAX_ENDED_AT_ONCE).await? {
         if grant.ended_at.map(|ended_at| ended_at.as_millisecond()) == at {
-            let sent = store.sent_operations(&grant.id, SENT_SHOWN).await?;
+            let sent = gateway.services.operations.sent(&grant.id, SENT_SHOWN).await?;
             let sent = sent.iter().map(|operation| OperationView::of(operation, now)).collect();
             agents.push((AgentView::of(&gateway.rules(), &grant.agent, now), grant.id, sent));
         }
@@ -110,16 +119,21 @@ pub(super) async fn disconnected(
     if agents.is_empty() {
         return Ok(Redirect::to(ACCOUNT).into_response());
     }
-    page(&DisconnectedPage { bank: &gateway.brand, agents })
+    page(&DisconnectedPage { bank: gateway.brand(), agents })
 }
 
 pub(super) async fn sign_out(
     State(gateway): State<Gateway>,
-    Posted { visit, .. }: Posted,
-) -> Result<Response, Problem> {
-    let cookie = gateway.end_visit(&visit).await?;
+    CustomerForm { session, .. }: CustomerForm,
+) -> Result<Response, ErrorPage> {
+    gateway.node.customer_sessions.end(&session).await?;
+    let cookie = gateway.site.login.cookies.clear(SESSION_COOKIE);
     let text = "Your agents stay connected until you disconnect them.";
-    let message =
-        Message { bank: &gateway.brand, title: "You are signed out", text, link: (ACCOUNT, "Sign in again") };
+    let message = Message {
+        bank: gateway.brand(),
+        title: "You are signed out",
+        text,
+        link: (ACCOUNT, "Sign in again"),
+    };
     Ok((cookie, page(&message)?).into_response())
 }

@@ -10,17 +10,18 @@ use procura_rules::money::Money;
 use procura_rules::record::{CallRecord, Event};
 use procura_rules::session::Session;
 use procura_rules::text::moment;
-use procura_rules::{Code, GrantId, Name, Rules};
-use procura_store::{Connection, StoreError};
+use procura_rules::{Code, CustomerId, GrantId, Name, Rules};
+use procura_service::config::Brand;
+use procura_service::error::ServiceError;
+use procura_service::params::Params;
+use procura_service::sessions::BrowserSession;
 
 use super::mandates;
 use super::sign_ins::AccessView;
 use super::view::{AgentView, OperationView, day, tone};
-use super::{Problem, page};
-use crate::Gateway;
-use crate::config::Brand;
-use crate::http::Params;
-use crate::login::Visit;
+use crate::html::error_page::ErrorPage;
+use crate::html::page;
+use crate::state::Gateway;
 
 const CALLS_A_PAGE: u32 = 50;
 
@@ -68,22 +69,25 @@ pub(super) struct CallView {
 }
 
 /// To anybody but its customer, a grant does not exist.
-pub(super) async fn own_grant(gateway: &Gateway, visit: &Visit, id: &str) -> Result<(Grant, Epoch), Problem> {
-    let found =
-        gateway.store.read().await?.grant(&GrantId::parse(id).ok_or_else(Problem::not_found)?).await?;
-    found.filter(|(grant, _)| grant.customer == *visit.customer()).ok_or_else(Problem::not_found)
+pub(super) async fn own_grant(
+    gateway: &Gateway,
+    session: &BrowserSession,
+    id: &str,
+) -> Result<(Grant, Epoch), ErrorPage> {
+    let id = GrantId::parse(id).ok_or_else(ErrorPage::not_found)?;
+    gateway.services.grants.own(session.customer(), &id).await?.ok_or_else(ErrorPage::not_found)
 }
 
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
     RawQuery(query): RawQuery,
-    visit: Visit,
-) -> Result<Response, Problem> {
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
     let before = Params::of_query(query.as_deref()).get("before").and_then(|number| number.parse().ok());
-    let (grant, _) = own_grant(&gateway, &visit, &id).await?;
+    let (grant, _) = own_grant(&gateway, &session, &id).await?;
     let grant = GrantView::read(&gateway, &grant, before.unwrap_or(i64::MAX), CALLS_A_PAGE).await?;
-    page(&ActivityPage { bank: &gateway.brand, form_token: &visit.form_token, grant })
+    page(&ActivityPage { bank: gateway.brand(), form_token: &session.form_token, grant })
 }
 
 impl GrantView {
@@ -93,16 +97,18 @@ impl GrantView {
         grant: &Grant,
         before: i64,
         count: u32,
-    ) -> Result<Self, StoreError> {
-        let (rules, now) = (&gateway.rules(), gateway.clock.now());
-        let mandates = gateway.store.read().await?.mandates(grant, now).await?;
+    ) -> Result<Self, ServiceError> {
+        let (rules, now) = (&gateway.rules(), gateway.now());
+        let mandates = gateway.services.mandates.standing(grant).await?;
         let access = AccessView::read(gateway, grant, &mandates).await?;
-        let store = &mut gateway.store.read().await?;
-        let records = store.calls(&grant.id, before, count).await?;
+        let grants = &gateway.services.grants;
+        let records = grants.calls(&grant.id, before, count).await?;
         let mut groups: Vec<(Option<Digest>, Vec<CallView>)> = Vec::new();
         for entry in records.iter().filter_map(|record| record.entry().ok()?) {
             let call = match &entry.event {
-                Event::Call(call) => CallView::read(store, rules, call, entry.at, now).await?,
+                Event::Call(call) => {
+                    CallView::read(gateway, &grant.customer, rules, call, entry.at, now).await?
+                }
                 Event::Withheld { action, refused } => CallView::refused(
                     entry.at,
                     title(rules, action.as_ref()).to_owned(),
@@ -128,11 +134,11 @@ impl GrantView {
             .map(|(key, calls)| SessionView { heading: has_sessions.then(|| heading(key)), calls })
             .collect();
         let latest =
-            store.calls(&grant.id, i64::MAX, 1).await?.pop().and_then(|record| record.entry().ok()?);
+            grants.calls(&grant.id, i64::MAX, 1).await?.pop().and_then(|record| record.entry().ok()?);
 
         let mut limits = Vec::new();
         if let Some(granted) = grant.limits {
-            let spent = store.totals(&grant.customer, &grant.agent, now).await?.agent;
+            let spent = grants.totals(grant).await?.agent;
             let used = |units, limit: Money| {
                 format!("{} used of {limit}", Money::new(units, limit.currency()).grouped())
             };
@@ -189,17 +195,18 @@ impl CallView {
     }
 
     async fn read(
-        store: &mut Connection,
+        gateway: &Gateway,
+        customer: &CustomerId,
         rules: &Rules,
         call: &CallRecord,
         at: Timestamp,
         now: Timestamp,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self, ServiceError> {
         let (when, title) = (moment(at), title(rules, call.action.as_ref()));
         let operation = match &call.operation {
             // Recovery logs a damaged one. It must not take the page with Disconnect down with it.
-            Some(id) => match store.operation(id).await {
-                Err(StoreError::Damaged) => return Ok(Self::unreadable(when, title)),
+            Some(id) => match gateway.services.operations.own(customer, id).await {
+                Err(error) if error.is_damaged_row() => return Ok(Self::unreadable(when, title)),
                 read => read?,
             },
             None => None,

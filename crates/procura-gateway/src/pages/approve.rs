@@ -5,16 +5,19 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::OperationId;
-use procura_rules::operation::{ApproveError, Operation, Revision, Signature, Status};
+use procura_rules::operation::{ApproveError, Operation, Revision, Status};
+use procura_service::config::Brand;
+use procura_service::operations::{ApprovalOutcome, CustomerSignature};
+use procura_service::sessions::BrowserSession;
 
 use super::passkeys::{PasskeyForms, assertion};
 use super::prove::ProofForms;
 use super::sign_ins::{AccessView, MandateView};
 use super::view::{AgentView, OperationView};
-use super::{Problem, page};
-use crate::Gateway;
-use crate::config::Brand;
-use crate::login::{Posted, Visit};
+use crate::html::error_page::ErrorPage;
+use crate::html::page;
+use crate::login::CustomerForm;
+use crate::state::Gateway;
 
 #[derive(Template)]
 #[template(path = "approve.html")]
@@ -37,37 +40,39 @@ struct ApprovePage<'a> {
 }
 
 /// The link is no credential. To anybody but its customer, an operation does not exist.
-pub(super) async fn own_operation(gateway: &Gateway, visit: &Visit, id: &str) -> Result<Operation, Problem> {
-    let id = OperationId::parse(id).ok_or_else(Problem::not_found)?;
-    let operation = gateway.store.read().await?.operation(&id).await?;
-    operation.filter(|operation| operation.customer() == visit.customer()).ok_or_else(Problem::not_found)
+pub(super) async fn own_operation(
+    gateway: &Gateway,
+    session: &BrowserSession,
+    id: &str,
+) -> Result<Operation, ErrorPage> {
+    let id = OperationId::parse(id).ok_or_else(ErrorPage::not_found)?;
+    gateway.services.operations.own(session.customer(), &id).await?.ok_or_else(ErrorPage::not_found)
 }
 
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-    visit: Visit,
-) -> Result<Response, Problem> {
-    let mut operation = own_operation(&gateway, &visit, &id).await?;
-    if let Some(enquiry) = operation.enquiry(&gateway.rules(), gateway.clock.now()) {
-        operation = gateway.enquire(&operation, enquiry).await?;
-    }
-    let operation = gateway.warn_afresh(operation).await?;
-    render(&gateway, &visit, &operation, None).await
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
+    let operations = &gateway.services.operations;
+    let operation = operations.with_latest_status(own_operation(&gateway, &session, &id).await?).await?;
+    let operation = operations.warn_afresh(operation).await?;
+    render(&gateway, &session, &operation, None).await
 }
 
 pub(super) async fn approve(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-    Posted { visit, form }: Posted,
-) -> Result<Response, Problem> {
-    let (operation, assertion) = (own_operation(&gateway, &visit, &id).await?, assertion(&form)?);
-    let mut tx = gateway.store.begin(visit.customer()).await?;
-    let signature = Signature::Passkey(assertion, tx.passkeys(visit.customer()).await?);
-    Ok(match gateway.approve(tx, &operation, signature).await? {
-        (_, None | Some(ApproveError::NotWaiting)) => Redirect::to(&operation.path()).into_response(),
-        (latest, error) => {
-            (StatusCode::BAD_REQUEST, render(&gateway, &visit, &latest, error).await?).into_response()
+    CustomerForm { session, form }: CustomerForm,
+) -> Result<Response, ErrorPage> {
+    let operation = own_operation(&gateway, &session, &id).await?;
+    let signature = CustomerSignature::Passkey(assertion(&form)?);
+    Ok(match gateway.services.operations.approve(&operation, signature).await? {
+        ApprovalOutcome { error: None | Some(ApproveError::NotWaiting), .. } => {
+            Redirect::to(&operation.path()).into_response()
+        }
+        ApprovalOutcome { operation: latest, error } => {
+            (StatusCode::BAD_REQUEST, render(&gateway, &session, &latest, error).await?).into_response()
         }
     })
 }
@@ -75,14 +80,14 @@ pub(super) async fn approve(
 pub(super) async fn decline(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-    Posted { visit, .. }: Posted,
-) -> Result<Redirect, Problem> {
-    let operation = own_operation(&gateway, &visit, &id).await?;
-    let latest = gateway.update(&operation, |latest, now| latest.decline(&gateway.rules(), now)).await?;
+    CustomerForm { session, .. }: CustomerForm,
+) -> Result<Redirect, ErrorPage> {
+    let operation = own_operation(&gateway, &session, &id).await?;
+    let latest = gateway.services.operations.decline(&operation).await?;
     let status = latest.stored_state().status();
     if status == Status::Performed || Status::UNDER_WAY.contains(&status) {
         let text = "It had already been approved. If you did not approve it, contact us at once.";
-        let problem = Problem::new(StatusCode::CONFLICT, "It is too late to decline this", text);
+        let problem = ErrorPage::new(StatusCode::CONFLICT, "It is too late to decline this", text);
         return Err(problem.with_link(&operation.path(), "See what became of it"));
     }
     Ok(Redirect::to(&operation.path()))
@@ -91,49 +96,51 @@ pub(super) async fn decline(
 pub(super) async fn receipt(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-    visit: Visit,
-) -> Result<Response, Problem> {
-    let operation = own_operation(&gateway, &visit, &id).await?;
-    let jws = operation.signed_receipt().ok_or_else(Problem::not_found)?.to_owned();
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
+    let operation = own_operation(&gateway, &session, &id).await?;
+    let jws = operation.signed_receipt().ok_or_else(ErrorPage::not_found)?.to_owned();
     let file = format!("attachment; filename=\"receipt-{}.jwt\"", operation.id());
     Ok(([(header::CONTENT_TYPE, "application/jwt".to_owned()), (header::CONTENT_DISPOSITION, file)], jws)
         .into_response())
 }
 
-async fn standing_mandate(gateway: &Gateway, operation: &Operation) -> Result<Option<MandateView>, Problem> {
-    let now = gateway.clock.now();
+async fn standing_mandate(
+    gateway: &Gateway,
+    operation: &Operation,
+) -> Result<Option<MandateView>, ErrorPage> {
+    let now = gateway.now();
     if operation.stands_until().is_none_or(|until| until <= now) {
         return Ok(None);
     }
-    let mut store = gateway.store.read().await?;
-    let (grant, _) = store.grant(operation.grant()).await?.ok_or_else(Problem::not_found)?;
-    let mut mandates = store.mandates(&grant, now).await?;
-    drop(store);
+    let grant = gateway.services.grants.own(operation.customer(), operation.grant()).await?;
+    let (grant, _) = grant.ok_or_else(ErrorPage::not_found)?;
+    let mut mandates = gateway.services.mandates.standing(&grant).await?;
     mandates.retain(|mandate| mandate.operation().id() == operation.id());
     Ok(AccessView::read(gateway, &grant, &mandates).await?.mandates.pop())
 }
 
 async fn render(
     gateway: &Gateway,
-    visit: &Visit,
+    session: &BrowserSession,
     operation: &Operation,
     error: Option<ApproveError>,
-) -> Result<Response, Problem> {
-    let (now, bar) = (gateway.clock.now(), operation.bar(&gateway.rules()));
+) -> Result<Response, ErrorPage> {
+    let (now, bar) = (gateway.now(), operation.bar(&gateway.rules()));
     let status = operation.state(now).status();
     let proof = match operation.proof_due(&gateway.rules(), now) {
         Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),
         None => None,
     };
     page(&ApprovePage {
-        bank: &gateway.brand,
-        form_token: &visit.form_token,
+        bank: gateway.brand(),
+        form_token: &session.form_token,
         agent: AgentView::of(&gateway.rules(), operation.agent(), now),
         operation: OperationView::of(operation, now),
         revision: operation.revision(),
         is_waiting: status == Status::Proposed,
         is_under_way: Status::UNDER_WAY.contains(&status),
-        keys: PasskeyForms::of(gateway, visit, operation.path()).await?,
+        keys: PasskeyForms::of(gateway, session, operation.path()).await?,
         mandate: standing_mandate(gateway, operation).await?,
         has_receipt: operation.signed_receipt().is_some(),
         is_proven: proof.is_none() && operation.has_proof(),

@@ -4,31 +4,31 @@ use askama::Template;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use procura_rules::bank::CustomerLookup;
 use procura_rules::consent::{Choices, DURATIONS, MAX_PURPOSE_CHARS, Offer};
 use procura_rules::mandate::MandateMove;
 use procura_rules::{Changes, FamilyId};
+use procura_service::config::Brand;
+use procura_service::oauth::{Allowed, Answered, AuthorizationRequest, Rejection, Way};
+use procura_service::params::Params;
+use procura_service::sessions::BrowserSession;
+use procura_service::urls;
 use serde::{Deserialize, Serialize};
 
+use super::ACCOUNT;
 use super::passkeys::{PasskeyForms, assertion};
-use super::problem::Message;
 use super::sign_ins::AccessView;
 use super::view::AgentView;
-use super::{ACCOUNT, Problem, page};
-use crate::config::Brand;
-use crate::http::Params;
-use crate::login::{Freshness, Posted, Visit};
-use crate::oauth::answer::{Allowed, Answered};
-use crate::oauth::authorize::Rejection;
-use crate::oauth::request::{Request, Way};
-use crate::{Gateway, urls};
+use crate::html::error_page::{ErrorPage, Message};
+use crate::html::page;
+use crate::login::{CustomerForm, Freshness, browser_session, log_in};
+use crate::state::Gateway;
 
 const DEFAULT_PURPOSE: &str = "Help me with my banking";
 
 /// What the page asks. The form carries it, sealed to the visit, so the answer is to these very words.
 #[derive(Serialize, Deserialize)]
 struct Question {
-    request: Request,
+    request: AuthorizationRequest,
     offer: Offer,
     customer_name: String,
     /// What the customer signs if they move the agent's mandates, and the passkeys that can sign it, separated by spaces.
@@ -60,28 +60,32 @@ pub(super) async fn show(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
     uri: Uri,
-) -> Result<Response, Problem> {
+) -> Result<Response, ErrorPage> {
     let params = Params::of_query(uri.query());
-    let request = match gateway.authorization_request(&params).await {
+    let request = match gateway.node.authorization_requests.read(&params).await {
         Ok(request) => request,
         Err(rejection) => return reject(*rejection),
     };
-    let Some(visit) = gateway.visit(&headers).await? else {
-        return gateway
-            .log_in(&headers, uri.path_and_query().map_or("/", |here| here.as_str()), Freshness::Recent)
-            .await;
+    let Some(session) = browser_session(&gateway, &headers).await? else {
+        return log_in(
+            &gateway,
+            &headers,
+            uri.path_and_query().map_or("/", |here| here.as_str()),
+            Freshness::Recent,
+        )
+        .await;
     };
 
-    put(&gateway, &visit, request).await
+    put(&gateway, &session, request).await
 }
 
-fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, Problem> {
+fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, ErrorPage> {
     let status = if error.status.is_server_error() { error.status } else { StatusCode::BAD_REQUEST };
     let text = format!(
         "Nothing has been shared. Its builder will want to know this: {} ({})",
         error.description, error.code
     );
-    let problem = Problem::new(status, "This agent cannot be connected", text);
+    let problem = ErrorPage::new(status, "This agent cannot be connected", text);
     match back {
         Some(url) if is_trusted => Ok(Redirect::to(url.as_str()).into_response()),
         Some(url) => Err(problem.with_link(
@@ -93,20 +97,22 @@ fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, 
 }
 
 /// Puts a request to the customer. The page is shown every time, whatever they granted before (PAP 10.8).
-pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> Result<Response, Problem> {
-    let now = gateway.clock.now();
+pub(super) async fn put(
+    gateway: &Gateway,
+    session: &BrowserSession,
+    request: AuthorizationRequest,
+) -> Result<Response, ErrorPage> {
+    let now = gateway.now();
     let rules = gateway.rules();
-    let lookup = CustomerLookup::clear(&rules, visit.customer(), now);
-    let customer = gateway.at_bank(gateway.store.admit(lookup).await?).await?;
-    let held = gateway.store.read().await?.open_grant(visit.customer(), &request.agent).await?;
-    let held = held.filter(|grant| grant.is_live(now));
+    let customer = gateway.services.customers.look_up(session.customer()).await??;
+    let held = gateway.services.grants.live(session.customer(), &request.agent).await?;
     let offer = Offer::new(
         &gateway.rules(),
         &customer,
         request.agent.clone(),
         &request.scopes,
         held.as_ref(),
-        gateway.clock.now(),
+        gateway.now(),
     );
     let choices = offer.suggest(&gateway.rules(), DEFAULT_PURPOSE, held.as_ref(), now);
 
@@ -119,8 +125,8 @@ pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> R
         credential_ids: String::new(),
     };
     if let Some(grant) = &held {
-        let mandates = gateway.store.read().await?.mandates(grant, now).await?;
-        let keys = PasskeyForms::of(gateway, visit, ACCOUNT.to_owned()).await?;
+        let mandates = gateway.services.mandates.standing(grant).await?;
+        let keys = PasskeyForms::of(gateway, session, ACCOUNT.to_owned()).await?;
         let asks_to_pay = question
             .offer
             .grantable()
@@ -132,20 +138,25 @@ pub(super) async fn put(gateway: &Gateway, visit: &Visit, request: Request) -> R
             .filter(|_| asks_to_pay && !keys.added.is_empty());
         question.credential_ids = keys.credential_ids;
     }
-    ask(gateway, visit, &question, &choices, None).await
+    ask(gateway, session, &question, &choices, None).await
 }
 
 pub(super) async fn answer(
     State(gateway): State<Gateway>,
-    Posted { visit, form }: Posted,
-) -> Result<Response, Problem> {
+    CustomerForm { session, form }: CustomerForm,
+) -> Result<Response, ErrorPage> {
     let sealed = form.get("question").unwrap_or_default();
     let question: Question =
-        gateway.keys.seal.open(&["consent", &visit.form_token], sealed).ok_or_else(Problem::bad_form)?;
+        gateway.seal().open(&["consent", &session.form_token], sealed).ok_or_else(ErrorPage::bad_form)?;
     let mandate_move = match (form.get("decision"), &question.mandate_move) {
         (Some("allow"), _) => None,
         (Some("move"), Some(terms)) => Some((terms.clone(), assertion(&form)?)),
-        _ => return conclude(&gateway, gateway.answer_request(&question.request, None, &visit).await?),
+        _ => {
+            return conclude(
+                &gateway,
+                gateway.node.consents.answer(&question.request, None, &session).await?,
+            );
+        }
     };
     let field = |name: &str| form.get(name).unwrap_or_default().to_owned();
     let choices = Choices {
@@ -158,7 +169,7 @@ pub(super) async fn answer(
         days: field("days"),
     };
     let ask_again = async |error: String| {
-        let page = ask(&gateway, &visit, &question, &choices, Some(error)).await?;
+        let page = ask(&gateway, &session, &question, &choices, Some(error)).await?;
         Ok((StatusCode::BAD_REQUEST, page).into_response())
     };
     let consent = match question.offer.accept(&gateway.rules(), &choices) {
@@ -166,15 +177,16 @@ pub(super) async fn answer(
         Err(error) => return ask_again(error).await,
     };
     let allowed = Allowed { consent: &consent, mandate_move };
-    match gateway.answer_request(&question.request, Some(allowed), &visit).await? {
+    match gateway.node.consents.answer(&question.request, Some(allowed), &session).await? {
         Answered::NotSigned(error) => ask_again(error.to_string()).await,
         answered => conclude(&gateway, answered),
     }
 }
 
-fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, Problem> {
+fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, ErrorPage> {
     let (title, text) = match answered {
-        Answered::Return(redirect) => return Ok(redirect.into_response()),
+        // This is a 303, so that the form is not posted on to the agent (RFC 9700 section 4.12).
+        Answered::Return(url) => return Ok(Redirect::to(url.as_str()).into_response()),
         Answered::Device { allowed: true } => ("The agent is connected", "You can go back to it now."),
         Answered::Device { allowed: false } => {
             ("The agent got nothing new", "Your agents page shows what, if anything, it can still do.")
@@ -182,27 +194,27 @@ fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, Problem> 
         Answered::Gone | Answered::NotSigned(_) => {
             let text =
                 "It has expired, or was answered already. Ask the agent to start again if you need to.";
-            return Err(Problem::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));
+            return Err(ErrorPage::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));
         }
     };
-    page(&Message { bank: &gateway.brand, title, text, link: (ACCOUNT, "See your agents") })
+    page(&Message { bank: gateway.brand(), title, text, link: (ACCOUNT, "See your agents") })
 }
 
-async fn earlier_access(gateway: &Gateway, offer: &Offer) -> Result<Option<AccessView>, Problem> {
-    let now = gateway.clock.now();
-    let held = gateway.store.read().await?.open_grant(&offer.customer, &offer.agent).await?;
-    let Some(grant) = held.filter(|grant| grant.is_live(now)) else { return Ok(None) };
-    let mandates = gateway.store.read().await?.mandates(&grant, now).await?;
+async fn earlier_access(gateway: &Gateway, offer: &Offer) -> Result<Option<AccessView>, ErrorPage> {
+    let Some(grant) = gateway.services.grants.live(&offer.customer, &offer.agent).await? else {
+        return Ok(None);
+    };
+    let mandates = gateway.services.mandates.standing(&grant).await?;
     Ok(Some(AccessView::read(gateway, &grant, &mandates).await?))
 }
 
 async fn ask(
     gateway: &Gateway,
-    visit: &Visit,
+    session: &BrowserSession,
     question: &Question,
     choices: &Choices,
     error: Option<String>,
-) -> Result<Response, Problem> {
+) -> Result<Response, ErrorPage> {
     let destination = |url: &url::Url| match url.host_str().unwrap_or_default() {
         host if urls::is_loopback(url) => format!("a program on this device ({host})"),
         host => host.to_owned(),
@@ -210,11 +222,11 @@ async fn ask(
     let earlier = earlier_access(gateway, &question.offer).await?;
     page(&ConsentPage {
         earlier,
-        bank: &gateway.brand,
-        form_token: &visit.form_token,
-        sealed: &gateway.keys.seal.seal(&["consent", &visit.form_token], question),
+        bank: gateway.brand(),
+        form_token: &session.form_token,
+        sealed: &gateway.seal().seal(&["consent", &session.form_token], question),
         question,
-        agent: AgentView::of(&gateway.rules(), &question.offer.agent, gateway.clock.now()),
+        agent: AgentView::of(&gateway.rules(), &question.offer.agent, gateway.now()),
         choices,
         destination: if let Way::Redirect { back, .. } = &question.request.way {
             Some(destination(&back.url))

@@ -4,13 +4,16 @@ use askama::Template;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use procura_service::config::Brand;
+use procura_service::guesses::GUESS_WINDOW;
+use procura_service::params::Params;
+use procura_service::sessions::BrowserSession;
 
-use super::{Problem, consent, page};
-use crate::Gateway;
-use crate::config::Brand;
-use crate::guesses::GUESS_WINDOW;
-use crate::http::Params;
-use crate::login::{Posted, Visit};
+use super::consent;
+use crate::html::error_page::ErrorPage;
+use crate::html::page;
+use crate::login::CustomerForm;
+use crate::state::Gateway;
 
 #[derive(Template)]
 #[template(path = "device.html")]
@@ -21,34 +24,48 @@ struct DevicePage<'a> {
     error: Option<&'a str>,
 }
 
-fn ask(gateway: &Gateway, visit: &Visit, params: &Params, error: Option<&str>) -> Result<Response, Problem> {
+fn ask(
+    gateway: &Gateway,
+    session: &BrowserSession,
+    params: &Params,
+    error: Option<&str>,
+) -> Result<Response, ErrorPage> {
     let typed = params.get("user_code").unwrap_or_default().chars();
     let code = typed.filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(9).collect();
-    page(&DevicePage { bank: &gateway.brand, form_token: &visit.form_token, code, error })
+    page(&DevicePage { bank: gateway.brand(), form_token: &session.form_token, code, error })
 }
 
 /// It does not look the code up, so it tells a guesser nothing.
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     RawQuery(query): RawQuery,
-    visit: Visit,
-) -> Result<Response, Problem> {
-    ask(&gateway, &visit, &Params::of_query(query.as_deref()), None)
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
+    ask(&gateway, &session, &Params::of_query(query.as_deref()), None)
 }
 
 /// RFC 8628 sections 5.1 and 5.4.
 pub(super) async fn confirm(
     State(gateway): State<Gateway>,
-    Posted { visit, form }: Posted,
-) -> Result<Response, Problem> {
-    let Some(guess) = gateway.guess(&["user code", visit.customer().as_str()]).await? else {
+    CustomerForm { session, form }: CustomerForm,
+) -> Result<Response, ErrorPage> {
+    let Some(guess) = gateway.node.guesses.begin(&["user code", session.customer().as_str()]).await? else {
         let text = "Wait 15 minutes, then ask your agent for a new code.";
-        return Err(Problem::too_many("Too many wrong codes", text, GUESS_WINDOW.as_secs().try_into().ok()));
+        return Err(ErrorPage::too_many(
+            "Too many wrong codes",
+            text,
+            GUESS_WINDOW.as_secs().try_into().ok(),
+        ));
     };
-    let Some(request) = gateway.device_request(form.get("user_code").unwrap_or_default()).await? else {
+    let Some(request) = gateway
+        .node
+        .authorization_requests
+        .find_by_user_code(form.get("user_code").unwrap_or_default())
+        .await?
+    else {
         let error = "That code is wrong, or has expired. Check it, or ask your agent for a new one.";
-        return Ok((StatusCode::BAD_REQUEST, ask(&gateway, &visit, &form, Some(error))?).into_response());
+        return Ok((StatusCode::BAD_REQUEST, ask(&gateway, &session, &form, Some(error))?).into_response());
     };
-    gateway.was_not_wrong(guess).await?;
-    consent::put(&gateway, &visit, request).await
+    gateway.node.guesses.forgive(guess).await?;
+    consent::put(&gateway, &session, request).await
 }

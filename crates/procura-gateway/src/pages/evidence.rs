@@ -5,13 +5,15 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use procura_rules::record::Who;
+use procura_service::config::Brand;
+use procura_service::packages::{Identity, Wanted};
 
 use super::approve::own_operation;
-use super::{Problem, page};
-use crate::config::Brand;
-use crate::login::{Freshness, Posted};
-use crate::office::{Identity, Part};
-use crate::{Gateway, OfficeError, Wanted};
+use crate::html::download::{Part, as_attachment};
+use crate::html::error_page::ErrorPage;
+use crate::html::page;
+use crate::login::{CustomerForm, Freshness, log_in};
+use crate::state::Gateway;
 
 /// Offers the choice between a copy with no identity credential, and signing in again for the whole.
 #[derive(Template)]
@@ -28,44 +30,38 @@ pub(super) async fn download(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
     headers: HeaderMap,
-    Posted { visit, form }: Posted,
-) -> Result<Response, Problem> {
-    let operation = own_operation(&gateway, &visit, &id).await?;
+    CustomerForm { session, form }: CustomerForm,
+) -> Result<Response, ErrorPage> {
+    let operation = own_operation(&gateway, &session, &id).await?;
     let operation_path = operation.path();
     let wants_report = form.get("part") == Some("report");
     // An agent may know the password, and a credential in the clear is as good as a copy of a passport.
-    let is_strong_login = gateway.login.passkeys.check_login(&visit.login, gateway.clock.now()).is_ok();
+    let is_strong_login =
+        gateway.services.customer_keys.policy.check_login(&session.login, gateway.now()).is_ok();
     let identity = match form.get("identity") {
-        Some("sign_in") => return gateway.log_in(&headers, &operation_path, Freshness::Now).await,
+        Some("sign_in") => return log_in(&gateway, &headers, &operation_path, Freshness::Now).await,
         Some("without") => Identity::Withheld,
         _ if is_strong_login => Identity::Included,
         _ if operation.has_proof() => {
             return page(&IdentityChoice {
-                bank: &gateway.brand,
-                form_token: &visit.form_token,
+                bank: gateway.brand(),
+                form_token: &session.form_token,
                 operation_path: &operation_path,
                 part: if wants_report { "report" } else { "package" },
             });
         }
         _ => Identity::Withheld,
     };
-    let allowed = gateway.rates.allow_export(visit.customer());
-    let _place = allowed.map_err(|refusal| Problem::from(refusal).retry_at(&operation_path))?;
+    let allowed = gateway.node.rates.allow_export(session.customer());
+    let _place = allowed.map_err(|refusal| ErrorPage::from(refusal).retry_at(&operation_path))?;
     let wanted = Wanted::Operations([operation.id().clone()].into());
-    let package = gateway.export_with(&Who::Customer, wanted, identity).await?;
+    let package = gateway.services.packages.export_with(&Who::Customer, wanted, identity).await?;
     if package.names_staff && !wants_report {
         let text = "Some older records in it name members of our staff, and it cannot be checked without them. \
                     You can download the report now, and we can send the evidence to whoever decides your dispute.";
-        let problem = Problem::new(StatusCode::FORBIDDEN, "Please ask us for this evidence", text);
+        let problem = ErrorPage::new(StatusCode::FORBIDDEN, "Please ask us for this evidence", text);
         return Err(problem.with_link(&operation_path, "Go back"));
     }
     let part = if wants_report { Part::Report } else { Part::Zip };
-    Ok(package.download(part, &format!("-{}", operation.id())))
-}
-
-impl From<OfficeError> for Problem {
-    fn from(error: OfficeError) -> Self {
-        tracing::error!(%error, "a page failed");
-        Self::unavailable()
-    }
+    Ok(as_attachment(package, part, &format!("-{}", operation.id())))
 }

@@ -7,23 +7,23 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
-use procura_rules::bank::PayeeLookup;
 use procura_rules::grant::Grant;
 use procura_rules::money::Money;
-use procura_rules::operation::{Operation, Withdrawal};
 use procura_rules::sign_in::SignIn;
 use procura_rules::{AccountId, Code, Rules, Tool};
+use procura_service::config::Brand;
+use procura_service::params::Params;
+use procura_service::sessions::BrowserSession;
 use serde_json::{Value, json};
 
 use super::activity::own_grant;
 use super::approve::own_operation;
 use super::sign_ins::open_sign_ins;
 use super::view::AgentView;
-use super::{Problem, page};
-use crate::Gateway;
-use crate::config::Brand;
-use crate::http::Params;
-use crate::login::{Posted, Visit};
+use crate::html::error_page::ErrorPage;
+use crate::html::page;
+use crate::login::CustomerForm;
+use crate::state::Gateway;
 
 const LIMITS: [(&str, &str); 4] = [
     ("per_payment", "One payment"),
@@ -41,14 +41,17 @@ pub(super) fn actions<'r>(rules: &'r Rules, grant: &Grant, now: Timestamp) -> Ve
 }
 
 /// The sign-in that a new mandate would serve: the latest that may make the payment.
-async fn paying_sign_in(gateway: &Gateway, grant: &Grant, action: &str) -> Result<SignIn, Problem> {
-    let scope =
-        gateway.catalog().tool(action).and_then(|tool| tool.scope.as_ref()).ok_or_else(Problem::not_found)?;
+async fn paying_sign_in(gateway: &Gateway, grant: &Grant, action: &str) -> Result<SignIn, ErrorPage> {
+    let scope = gateway
+        .catalog()
+        .tool(action)
+        .and_then(|tool| tool.scope.as_ref())
+        .ok_or_else(ErrorPage::not_found)?;
     let may_pay = |sign_in: &SignIn| sign_in.consent_number().is_some() && sign_in.has_scope(scope);
     open_sign_ins(gateway, grant).await?.into_iter().find(may_pay).ok_or_else(|| {
         let text =
             "None of its sign-ins may make this payment. Ask the agent to sign in again, and allow it then.";
-        Problem::new(StatusCode::CONFLICT, "This agent could not use a mandate", text)
+        ErrorPage::new(StatusCode::CONFLICT, "This agent could not use a mandate", text)
     })
 }
 
@@ -79,25 +82,26 @@ impl SetUpPage<'_> {
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     Path((id, action)): Path<(String, String)>,
-    visit: Visit,
-) -> Result<Response, Problem> {
-    let (grant, _) = own_grant(&gateway, &visit, &id).await?;
+    session: BrowserSession,
+) -> Result<Response, ErrorPage> {
+    let (grant, _) = own_grant(&gateway, &session, &id).await?;
     let grant = paying_sign_in(&gateway, &grant, &action).await?.part_of(grant);
-    render(&gateway, &visit, (&grant, &action), &Params::default(), None).await
+    render(&gateway, &session, (&grant, &action), &Params::default(), None).await
 }
 
 /// This only drafts it. The customer signs it on its own page, as they would an agent's proposal.
 pub(super) async fn draft(
     State(gateway): State<Gateway>,
     Path((id, action)): Path<(String, String)>,
-    Posted { visit, form }: Posted,
-) -> Result<Response, Problem> {
-    let (grant, epoch) = own_grant(&gateway, &visit, &id).await?;
+    CustomerForm { session, form }: CustomerForm,
+) -> Result<Response, ErrorPage> {
+    let (grant, epoch) = own_grant(&gateway, &session, &id).await?;
     let sign_in = paying_sign_in(&gateway, &grant, &action).await?;
     let error = match arguments(&gateway.rules(), &action, &form) {
         Err(error) => error,
-        Ok(arguments) => match gateway.draft_mandate((&grant, epoch), &sign_in, &arguments).await? {
-            Ok(_) => return Err(Problem::unavailable()),
+        Ok(arguments) => match gateway.node.calls.draft_mandate((&grant, epoch), &sign_in, &arguments).await?
+        {
+            Ok(_) => return Err(ErrorPage::unavailable()),
             Err(refusal) => match (refusal.waiting(), refusal.code()) {
                 (Some(waiting), _) => return Ok(Redirect::to(&waiting.url).into_response()),
                 // The first sentence says what is wrong. The rest is for an agent.
@@ -109,7 +113,7 @@ pub(super) async fn draft(
         },
     };
     let grant = sign_in.part_of(grant);
-    Ok((StatusCode::BAD_REQUEST, render(&gateway, &visit, (&grant, &action), &form, Some(error)).await?)
+    Ok((StatusCode::BAD_REQUEST, render(&gateway, &session, (&grant, &action), &form, Some(error)).await?)
         .into_response())
 }
 
@@ -158,27 +162,23 @@ fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String
 
 async fn render(
     gateway: &Gateway,
-    visit: &Visit,
+    session: &BrowserSession,
     (grant, action): (&Grant, &str),
     form: &Params,
     error: Option<String>,
-) -> Result<Response, Problem> {
-    let (rules, now) = (&gateway.rules(), gateway.clock.now());
+) -> Result<Response, ErrorPage> {
+    let (rules, now) = (&gateway.rules(), gateway.now());
     let found = actions(rules, grant, now).into_iter().find(|(tool, _)| tool.name == action);
-    let (action, pays_own_account) = found.ok_or_else(Problem::not_found)?;
+    let (action, pays_own_account) = found.ok_or_else(ErrorPage::not_found)?;
     let payees = match pays_own_account {
         true => grant.accounts.clone(),
-        false => {
-            gateway
-                .at_bank(gateway.store.admit(PayeeLookup::clear(rules, &grant.customer, now)).await?)
-                .await?
-        }
+        false => gateway.services.customers.payees(&grant.customer).await??,
     };
     let (agent, currency) =
-        (AgentView::of(rules, &grant.agent, gateway.clock.now()), rules.catalog.currency().code());
+        (AgentView::of(rules, &grant.agent, gateway.now()), rules.catalog.currency().code());
     page(&SetUpPage {
-        bank: &gateway.brand,
-        form_token: &visit.form_token,
+        bank: gateway.brand(),
+        form_token: &session.form_token,
         agent,
         grant,
         action,
@@ -189,16 +189,12 @@ async fn render(
     })
 }
 
-/// What it has approved but not yet sent ends with it, under the lock that a payment's start takes.
 pub(super) async fn end(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-    Posted { visit, .. }: Posted,
-) -> Result<Redirect, Problem> {
-    let mandate = own_operation(&gateway, &visit, &id).await?;
-    let mut tx = gateway.store.begin_urgent(visit.customer()).await?;
-    let is_it = |operation: &Operation| operation.id() == mandate.id() && operation.stands_until().is_some();
-    gateway.withdraw(&mut tx, visit.customer(), Withdrawal::EndMandate, is_it).await?;
-    tx.commit().await?;
+    CustomerForm { session, .. }: CustomerForm,
+) -> Result<Redirect, ErrorPage> {
+    let mandate = own_operation(&gateway, &session, &id).await?;
+    gateway.services.mandates.end(&mandate).await?;
     Ok(Redirect::to(&mandate.path()))
 }

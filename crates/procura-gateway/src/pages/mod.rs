@@ -3,34 +3,37 @@
 mod account;
 mod activity;
 mod approve;
-pub(crate) mod assets;
 mod consent;
 mod device;
 mod evidence;
 mod mandates;
 mod passkeys;
-mod problem;
 mod prove;
 mod sign_ins;
 mod view;
 
-use askama::Template;
+use std::sync::Arc;
+
 use axum::Router;
 use axum::extract::State;
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::Redirect;
 use axum::routing::{get, post};
+use procura_service::urls::{AUTHORIZE_PATH, DEVICE_PAGE_PATH};
 
-pub(crate) use self::problem::{Problem, render as render_problem};
-use crate::{Gateway, limits, login, oauth};
+use crate::html::assets;
+use crate::html::error_page::{self, ErrorPage, ErrorPageFrame};
+use crate::login;
+use crate::middleware::limits;
+use crate::state::Gateway;
 
 const ACCOUNT: &str = "/account";
 
 pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
     Router::new()
         .route("/", get(home))
-        .route(oauth::AUTHORIZE, get(consent::show))
+        .route(AUTHORIZE_PATH, get(consent::show))
         .route("/oauth/consent", post(consent::answer))
-        .route(oauth::device::PAGE, get(device::show).post(device::confirm))
+        .route(DEVICE_PAGE_PATH, get(device::show).post(device::confirm))
         .merge(login::routes())
         .route("/approve/{operation}", get(approve::show).post(approve::approve))
         .route("/approve/{operation}/decline", post(approve::decline))
@@ -49,20 +52,15 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/account/passkeys/log-in", post(passkeys::log_in))
         .route("/account/passkeys/confirm", post(passkeys::confirm))
         .route("/account/lost-phone", post(passkeys::lose_phone))
-        .merge(assets::routes(gateway, ""))
-        .fallback(async || Problem::not_found())
+        .merge(assets::routes(gateway.brand(), ""))
+        .fallback(async || ErrorPage::not_found())
         .layer(axum::middleware::from_fn_with_state(gateway.clone(), limits::browsers))
         .layer(axum::middleware::map_response_with_state(
-            (gateway.clone(), (ACCOUNT, "See your agents")),
-            render_problem,
+            Arc::new(ErrorPageFrame { brand: gateway.brand().clone(), home: (ACCOUNT, "See your agents") }),
+            error_page::render,
         ))
 }
 
 async fn home(State(gateway): State<Gateway>) -> Redirect {
-    Redirect::to(gateway.brand.home_url.as_ref().map_or(ACCOUNT, |url| url.as_str()))
-}
-
-/// Templates escape every value, so text from an agent stays text.
-pub(crate) fn page(template: &impl Template) -> Result<Response, Problem> {
-    Ok(Html(template.render().map_err(|_| Problem::unavailable())?).into_response())
+    Redirect::to(gateway.brand().home_url.as_ref().map_or(ACCOUNT, |url| url.as_str()))
 }

@@ -8,11 +8,11 @@ use procura_formats::{json, x401};
 use procura_rules::Name;
 use procura_rules::operation::Operation;
 use procura_rules::proof::{AskedBy, ProofFault};
+use procura_service::proofs::ProofFailure;
 
-use super::Problem;
-use crate::Gateway;
-use crate::http::{self, Params};
-use crate::x401::Failure;
+use crate::html::error_page::ErrorPage;
+use crate::http;
+use crate::state::Gateway;
 
 pub(super) const RETURN: &str = "/x401/return";
 
@@ -31,19 +31,21 @@ impl ProofForms {
         gateway: &Gateway,
         operation: &Operation,
         requirement: &Name,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, ErrorPage> {
         let asked_by = AskedBy::Page(operation.id().clone());
         let request =
-            gateway.ask_for_proof(operation.grant(), operation.customer(), requirement, asked_by).await?;
-        let mut payload = gateway.proof_payload(&request, requirement);
+            gateway.node.proofs.ask(operation.grant(), operation.customer(), requirement, asked_by).await?;
+        let mut payload = gateway.node.proofs.payload(&request, requirement);
         // Here the page is the intermediary that relays the request (x401, "Return Channel").
         payload
             .as_object_mut()
-            .map(|members| members.insert("return_uri".to_owned(), gateway.urls.at(RETURN).into()));
+            .map(|members| members.insert("return_uri".to_owned(), gateway.urls().at(RETURN).into()));
         Ok(Self {
             requirements: x401::credential_requirements(&request).to_string(),
             payload: x401::encode(&payload),
             wallets: gateway
+                .node
+                .proofs
                 .verifier
                 .wallets
                 .iter()
@@ -59,30 +61,25 @@ pub(super) async fn returned(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Redirect, Problem> {
+) -> Result<Redirect, ErrorPage> {
     let sent = match http::has_type(&headers, "application/json") {
         true => http::body(body).await?,
-        false => Params::of_form(&headers, body).await?.get("result").unwrap_or_default().to_owned().into(),
+        false => http::form(&headers, body).await?.get("result").unwrap_or_default().to_owned().into(),
     };
-    let opened = gateway.open_stray(&json::strict(&sent).unwrap_or_default()).await.map_err(problem)?;
-    let AskedBy::Page(id) = &opened.challenge.asked_by else {
-        return Err(problem(gateway.refuse(&opened.challenge, ProofFault::WrongGrant).await));
-    };
-    let page = Operation::path_of(id);
-    let mut proven = gateway.prove(&opened).await.map_err(|failure| problem(failure).retry_at(&page))?;
-
-    let operation = proven.tx.operation(id).await?.ok_or_else(Problem::not_found)?;
-    if let Some(step) = operation.prove(&gateway.rules(), &proven.accepted, gateway.clock.now()) {
-        proven.tx.apply(step).await?;
+    let proofs = &gateway.node.proofs;
+    let (opened, id) =
+        proofs.open_for_page(&json::strict(&sent).unwrap_or_default()).await.map_err(problem)?;
+    let page = Operation::path_of(&id);
+    if !proofs.prove_for_operation(&opened, &id).await.map_err(|failure| problem(failure).retry_at(&page))? {
+        return Err(ErrorPage::not_found());
     }
-    proven.tx.commit().await?;
     Ok(Redirect::to(&page))
 }
 
-fn problem(failure: Failure) -> Problem {
+fn problem(failure: ProofFailure) -> ErrorPage {
     match failure {
-        Failure::Outage(refusal) => refusal.into(),
-        Failure::Refused(fault) => {
+        ProofFailure::Outage(refusal) => refusal.into(),
+        ProofFailure::Refused(fault) => {
             let why = match fault {
                 ProofFault::OtherPerson => {
                     "The name or date of birth on that ID is not the one that we have for you.".to_owned()
@@ -95,7 +92,7 @@ fn problem(failure: Failure) -> Problem {
             let text = format!(
                 "{why} Nothing has been done. You can try again, with another ID if you have one, or contact us."
             );
-            Problem::new(StatusCode::FORBIDDEN, "We could not confirm who you are", text)
+            ErrorPage::new(StatusCode::FORBIDDEN, "We could not confirm who you are", text)
         }
     }
 }

@@ -4,19 +4,17 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use procura_rules::grant::Grant;
 use procura_rules::mandate::{Circumstances, Mandate, MandateState, Survey};
-use procura_rules::operation::Withdrawal;
-use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::sign_in::SignIn;
 use procura_rules::text::moment;
-use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, Rules};
-use procura_store::StoreError;
+use procura_service::error::ServiceError;
 
-use super::problem::Message;
+use super::ACCOUNT;
 use super::view::{day, tone};
-use super::{ACCOUNT, Problem, page};
-use crate::Gateway;
-use crate::login::Posted;
+use crate::html::error_page::{ErrorPage, Message};
+use crate::html::page;
+use crate::login::CustomerForm;
+use crate::state::Gateway;
 
 /// For one grant. Only an agent that signs in by password, again and again, comes near it.
 const MAX_SIGN_INS: u32 = 100;
@@ -46,12 +44,8 @@ pub(super) struct MandateView {
 }
 
 /// The sign-ins of a grant whose tokens still work, the latest consent first.
-pub(super) async fn open_sign_ins(gateway: &Gateway, grant: &Grant) -> Result<Vec<SignIn>, StoreError> {
-    let now = gateway.clock.now();
-    if !grant.is_live(now) {
-        return Ok(Vec::new());
-    }
-    gateway.store.read().await?.sign_ins(&grant.id, MAX_SIGN_INS + 1, now).await
+pub(super) async fn open_sign_ins(gateway: &Gateway, grant: &Grant) -> Result<Vec<SignIn>, ServiceError> {
+    gateway.services.grants.sign_ins(grant, MAX_SIGN_INS + 1).await
 }
 
 fn heading(sign_in: &SignIn) -> String {
@@ -68,11 +62,11 @@ impl AccessView {
         gateway: &Gateway,
         grant: &Grant,
         mandates: &[Mandate],
-    ) -> Result<Self, StoreError> {
-        let (rules, now) = (gateway.rules(), gateway.clock.now());
+    ) -> Result<Self, ServiceError> {
+        let (rules, now) = (gateway.rules(), gateway.now());
         let sign_ins = open_sign_ins(gateway, grant).await?;
-        let totals = gateway.store.read().await?.totals(&grant.customer, &grant.agent, now).await?;
-        let findings = gateway.survey(Survey::clear(&rules, grant, mandates, now)).await?;
+        let totals = gateway.services.grants.totals(grant).await?;
+        let findings = gateway.services.mandates.survey(Survey::clear(&rules, grant, mandates, now)).await?;
         let describe = |mandate: &Mandate| {
             let served = sign_ins.iter().find(|sign_in| sign_in.consent_number() == Some(mandate.serves()));
             let part = served.map(|sign_in| sign_in.part_of(grant.clone()));
@@ -129,28 +123,14 @@ impl SignInView {
 pub(super) async fn end(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-    Posted { visit, .. }: Posted,
-) -> Result<Response, Problem> {
-    let id = FamilyId::parse(&id).ok_or_else(Problem::not_found)?;
-    let mut tx = gateway.store.begin_urgent(visit.customer()).await?;
-    let now = gateway.clock.now();
-    let sign_in = tx.sign_in(&id).await?.ok_or_else(Problem::not_found)?;
-    // To anybody but its customer, a sign-in does not exist.
-    let own = tx.grant(&sign_in.family.grant).await?.filter(|(grant, _)| grant.customer == *visit.customer());
-    let (grant, _) = own.ok_or_else(Problem::not_found)?;
-    let reason = FamilyEnd::EndedByCustomer;
-    // The agent may have ended it since the page was drawn, which leaves its mandates standing.
-    if grant.is_live(now) && sign_in.family.ended != Some(reason) {
-        tx.change_family(&grant, &id, |family| family.ended = Some(reason)).await?;
-        let event = Event::SignOut { family: id, reason };
-        tx.record(&Entry::new(Actors::of(&gateway.rules(), &grant, now), event, now)).await?;
-        gateway
-            .withdraw(&mut tx, &grant.customer, Withdrawal::EndSignIn, |it| it.belongs_to(&sign_in))
-            .await?;
+    CustomerForm { session, .. }: CustomerForm,
+) -> Result<Response, ErrorPage> {
+    let id = FamilyId::parse(&id).ok_or_else(ErrorPage::not_found)?;
+    if !gateway.services.grants.end_sign_in(session.customer(), id).await? {
+        return Err(ErrorPage::not_found());
     }
-    tx.commit().await?;
     page(&Message {
-        bank: &gateway.brand,
+        bank: gateway.brand(),
         title: "That sign-in has ended",
         text: "It can do nothing more, and its standing mandates and waiting requests have ended with it. What had \
                already gone to the bank is in the agent's activity. The agent's other sign-ins go on.",

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use procura_rules::agent::{Agent, Lei, Standing, Tier};
 use procura_rules::catalog::Approval;
 use procura_rules::operation::{Operation, Receipt, SettlementState, State};
-use procura_rules::text::moment;
-use procura_rules::{Code, Rules, text};
+use procura_rules::text::{self, moment};
+use procura_rules::{Code, Rules};
 
 pub(super) fn day(time: Timestamp) -> String {
     text::day(text::day_of(time))

@@ -6,22 +6,25 @@ use procura_formats::pap::VERSION;
 use procura_rules::consent::mediated_scopes;
 use serde_json::{Value, json};
 
-use super::{OPERATIONS, TASKS};
-use crate::Gateway;
+use super::TASKS;
+use crate::authenticate::OPERATIONS;
+use crate::state::Gateway;
 
 pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
-    let (urls, scopes) = (&gateway.urls, || gateway.catalog().scopes());
+    let (urls, scopes) = (gateway.urls(), || gateway.catalog().scopes());
     let described: Value =
         scopes().map(|(scope, info)| (scope.as_str(), info.description.as_str())).collect();
     let hint = |info: &procura_rules::ScopeInfo| json!({ "changes": info.changes, "personal_data": info.personal_data });
     let hints: Value = scopes().map(|(scope, info)| (scope.as_str(), hint(info))).collect();
 
     let mut extensions = vec![(OPERATIONS.0, json!([{ "version": OPERATIONS.1 }]))];
-    if let Some(credentials) = gateway.mediated() {
+    if let Some(credentials) =
+        gateway.node.token_endpoint.mediated.as_ref().and(gateway.catalog().credentials())
+    {
         let entry = json!({ "version": "1", "fields": credentials.fields, "scopes": mediated_scopes(&gateway.rules()) });
         extensions.push(("mediated-sign-in", json!([entry])));
     }
-    let bank = gateway.bank_name();
+    let bank = &gateway.brand().name;
     Json(json!({
         "protocol_version": VERSION,
         "organization": { "name": bank, "domain": urls.authority() },
@@ -30,7 +33,7 @@ pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
             { "type": "mcp", "url": urls.at("/mcp"), "description": format!("All that {bank} offers agents, as tools") },
             { "type": "openapi", "url": urls.at("/openapi.json"), "description": "The same actions, as a REST API" },
         ],
-        "web": { "disabled": !gateway.brand.allow_browsing },
+        "web": { "disabled": !gateway.brand().allow_browsing },
         "tasks": { "endpoint": urls.at(TASKS) },
         "extensions": Value::from_iter(extensions),
     }))

@@ -1,7 +1,6 @@
-//! The Personal Agent Protocol 1.0: discovery, sessions, tasks and feedback. Its sign-ins are in [`crate::oauth`].
+//! The Personal Agent Protocol 1.0: discovery, sessions, tasks and feedback. Its sign-ins are in `oauth`.
 
 mod discovery;
-mod session;
 mod tasks;
 
 use axum::Router;
@@ -10,12 +9,11 @@ use axum::routing::{get, post};
 use procura_formats::pap;
 use serde_json::Value;
 
-pub(crate) use self::session::Delegations;
-use crate::{Gateway, http};
+use crate::http;
+use crate::state::Gateway;
 
 const TASKS: &str = "/poppy/tasks";
 const FEEDBACK: &str = "/poppy/feedback";
-const OPERATIONS: (&str, &str) = ("operations", "3");
 
 /// Where a tool call's `_meta` has a relayed approval (PAP Operations 6).
 pub(crate) const APPROVAL_KEY: &str = "personalagentprotocol.org/approval";
@@ -26,11 +24,6 @@ pub(crate) fn documents() -> Router<Gateway> {
 
 pub(crate) fn routes() -> Router<Gateway> {
     Router::new().route(TASKS, get(tasks::list)).route(FEEDBACK, post(tasks::feedback))
-}
-
-pub(crate) fn relays_approvals(headers: &HeaderMap) -> bool {
-    http::joined(headers, "poppy-extensions")
-        .is_some_and(|list| pap::declares(&list, OPERATIONS.0, OPERATIONS.1))
 }
 
 pub(crate) fn approval_in(headers: &HeaderMap) -> Option<Value> {

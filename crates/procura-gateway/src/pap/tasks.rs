@@ -7,46 +7,47 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use procura_rules::catalog::ExcludedTask;
-use procura_rules::{Caller, Channel, Refusal, session};
+use procura_rules::{Channel, Refusal, session};
+use procura_service::authentication::Authenticated;
 use serde_json::{Value, json};
 
 use super::FEEDBACK;
-use crate::call::closed;
-use crate::{Gateway, http, rest};
+use crate::authenticate::authenticate;
+use crate::http;
+use crate::refusals::refused;
+use crate::state::Gateway;
 
 pub(super) async fn list(State(gateway): State<Gateway>, parts: Parts) -> Response {
     if let Err(refusal) = in_session(&gateway, &parts).await {
-        return rest::refused(&gateway, &refusal);
+        return refused(&gateway, &refusal);
     }
     let excluded: Vec<Value> =
         gateway.catalog().excluded().iter().map(|task| excluded(&gateway, task)).collect();
-    Json(json!({ "excluded_tasks": excluded, "feedback": { "endpoint": gateway.urls.at(FEEDBACK) } }))
+    Json(json!({ "excluded_tasks": excluded, "feedback": { "endpoint": gateway.urls().at(FEEDBACK) } }))
         .into_response()
 }
 
 pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body: Body) -> Response {
     let recorded = async {
-        let caller = in_session(&gateway, &parts).await?;
+        let who = in_session(&gateway, &parts).await?;
         // PAP 9.3 has the one error for a report that is malformed or too long.
         let sent = http::body(body).await.map_err(|unread| Refusal::invalid_request(unread.description()))?;
-        let entry = procura_rules::feedback(&caller, &rest::parse(&sent)?, gateway.clock.now())?;
-        gateway.rates.allow_feedback(gateway.proxies.address(&parts))?;
-        gateway.store.record(&entry).await.map_err(closed)
+        gateway.node.calls.take_feedback(&who, &http::parse_json(&sent)?).await
     };
     recorded
         .await
-        .map_or_else(|refusal| rest::refused(&gateway, &refusal), |()| StatusCode::ACCEPTED.into_response())
+        .map_or_else(|refusal| refused(&gateway, &refusal), |()| StatusCode::ACCEPTED.into_response())
 }
 
-async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<Caller, Refusal> {
-    let mut who = gateway.authenticate(parts, Channel::Rest).await?;
-    gateway.check_caller(&mut who).await?;
-    if who.caller.session.is_some() { Ok(who.caller) } else { Err(session::invalid("is missing")) }
+async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<Authenticated, Refusal> {
+    let mut who = authenticate(gateway, parts, Channel::Rest).await?;
+    gateway.node.calls.check_caller(&mut who).await?;
+    if who.caller.session.is_some() { Ok(who) } else { Err(session::invalid("is missing")) }
 }
 
 /// PAP 9.1 and 9.2.
 fn excluded(gateway: &Gateway, task: &ExcludedTask) -> Value {
-    let (urls, mut references) = (&gateway.urls, Vec::new());
+    let (urls, mut references) = (gateway.urls(), Vec::new());
     if let Some(action) = &task.action {
         references.push(json!({ "type": "mcp", "url": urls.at("/mcp"), "tool": action.get() }));
         references.push(

@@ -1,6 +1,6 @@
 //! The REST API: `POST /api/{action}`, and `GET` with a query for reads.
 //!
-//! This module only translates. What a call may do is decided in [`Gateway::call`].
+//! This module only translates. What a call may do is decided in [`procura_service::calls`].
 
 mod openapi;
 mod query;
@@ -18,7 +18,12 @@ use procura_rules::operation::Status;
 use procura_rules::{Call, Changes, Channel, Code, Refusal};
 use serde_json::{Map, Value, json};
 
-use crate::{Gateway, http, pap};
+use crate::authenticate::{authenticate, call_body};
+use crate::http::{self, status_of};
+use crate::pap;
+use crate::refusals::refused;
+use crate::state::Gateway;
+use crate::x401::proof_headers;
 
 pub(crate) fn routes() -> Router<Gateway> {
     Router::new().route("/api/{*action}", any(serve)).route("/api/", any(not_found))
@@ -40,7 +45,7 @@ async fn serve(
 ) -> Response {
     let (parts, body) = request.into_parts();
     let Ok(Path(action)) = action else { return not_found().await };
-    let mut who = match gateway.authenticate(&parts, Channel::Rest).await {
+    let mut who = match authenticate(&gateway, &parts, Channel::Rest).await {
         Ok(who) => who,
         Err(refusal) => return refused(&gateway, &refusal),
     };
@@ -59,14 +64,14 @@ async fn serve(
         Method::POST if !query.is_empty() => {
             Err(Refusal::invalid_request("POST takes no query. Put every argument in the JSON body."))
         }
-        Method::POST => match gateway.call_body(&who, body).await {
+        Method::POST => match call_body(&gateway, &parts, &who, body).await {
             Ok((bytes, _)) if bytes.is_empty() => Ok(json!({})),
             Ok(_) if !http::has_type(headers, "application/json") => {
                 malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json.")
             }
             Ok((bytes, place)) => {
                 _upload = place;
-                parse(&bytes)
+                http::parse_json(&bytes)
             }
             Err(refusal) => Err(refusal),
         },
@@ -77,7 +82,7 @@ async fn serve(
     };
     let arguments = if reads { arguments } else { arguments.map(|arguments| with_key(arguments, headers)) };
     let call = Call { channel: Channel::Rest, action, arguments, approval: pap::approval_in(headers) };
-    match (gateway.call(&mut who, &call).await, status) {
+    match (gateway.node.calls.call(&mut who, &call).await, status) {
         // A client that looks no further than 200 must not take an unknown outcome for a payment.
         (Ok(result), _) if !reads && is_under_way(&result) => {
             (StatusCode::ACCEPTED, Json(result)).into_response()
@@ -87,7 +92,7 @@ async fn serve(
             (status, [(header::ALLOW, if reads { "GET, POST" } else { "POST" })], Json(refusal.body()))
                 .into_response()
         }
-        (Err(refusal), _) => match gateway.proof_headers(&who.caller, &refusal).await {
+        (Err(refusal), _) => match proof_headers(&gateway, &who.caller, &refusal).await {
             // To a Personal Agent, 401 means that it must sign in again (PAP 7).
             Ok(headers) if refusal.wanted_proof().is_some() && who.caller.session.is_some() => {
                 (StatusCode::FORBIDDEN, headers, Json(refusal.body())).into_response()
@@ -119,19 +124,4 @@ fn with_key(mut arguments: Value, headers: &HeaderMap) -> Value {
 
 fn is_under_way(report: &Map<String, Value>) -> bool {
     report.get("status").is_some_and(|status| Status::UNDER_WAY.iter().any(|each| status == each.as_str()))
-}
-
-pub(crate) fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
-    procura_formats::json::strict(bytes)
-        .map_err(|cause| Refusal::invalid_request(format!("The body cannot be read: {cause}")))
-}
-
-pub(crate) fn refused(gateway: &Gateway, refusal: &Refusal) -> Response {
-    let challenge =
-        gateway.challenge(refusal, Channel::Rest).map(|value| [(header::WWW_AUTHENTICATE, value)]);
-    (status_of(refusal), challenge, http::retry_after(refusal), Json(refusal.body())).into_response()
-}
-
-pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {
-    StatusCode::from_u16(refusal.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }

@@ -1,10 +1,11 @@
 //! The OpenAPI 3.1 document, derived from the catalog.
 
 use procura_rules::{Changes, Refusal, Tool};
+use procura_service::urls::{AUTHORIZE_PATH, TOKEN_PATH};
 use serde_json::{Map, Value, json};
 
 use super::query::has_type;
-use crate::{Gateway, oauth};
+use crate::state::Gateway;
 
 const OVERVIEW: &str = "Acts for one customer, within what that customer granted. Amounts are decimal strings. \
     A call that needs the customer's signature gets 403 `customer_approval_required`, with a link for them. \
@@ -19,7 +20,7 @@ pub(super) fn document(gateway: &Gateway) -> Value {
         catalog.scopes().map(|(scope, info)| (scope.to_string(), info.description.as_str())).collect();
     json!({
         "openapi": "3.1.0",
-        "info": { "title": gateway.bank_name(), "version": env!("CARGO_PKG_VERSION"), "description": OVERVIEW },
+        "info": { "title": &gateway.brand().name, "version": env!("CARGO_PKG_VERSION"), "description": OVERVIEW },
         "servers": [{ "url": urls.origin() }],
         "paths": paths,
         "components": {
@@ -36,9 +37,9 @@ pub(super) fn document(gateway: &Gateway) -> Value {
                     "description": "PKCE with S256 is required.",
                     "flows": {
                         "authorizationCode": {
-                            "authorizationUrl": urls.at(oauth::AUTHORIZE),
-                            "tokenUrl": urls.at(oauth::TOKEN),
-                            "refreshUrl": urls.at(oauth::TOKEN),
+                            "authorizationUrl": urls.at(AUTHORIZE_PATH),
+                            "tokenUrl": urls.at(TOKEN_PATH),
+                            "refreshUrl": urls.at(TOKEN_PATH),
                             "scopes": scopes,
                         },
                     },

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use procura_evidence::{BankKeys, Members, REPORT, verify};
-use procura_gateway::{Gateway, Wanted};
+use procura_gateway::Gateway;
 use procura_rules::OperationId;
 use procura_rules::record::Who;
 use procura_rules::regulation_e::Circumstances;
+use procura_service::packages::Wanted;
 
 use super::Story;
 
@@ -22,9 +23,9 @@ impl<W: Write> Story<'_, W> {
     ) -> Result<()> {
         self.scene("The customer disputes the first payment, and the bank exports the evidence")?;
         let (staff, operations) = (Who::CommandLine(None), BTreeSet::from([payment]));
-        gateway.open_dispute(&staff, &operations, None, Circumstances::default()).await?;
-        let package = gateway.export(&staff, Wanted::Operations(operations)).await?;
-        let keys_file = format!("{:#}\n", gateway.keys_file().to_json());
+        gateway.services.disputes.open(&staff, &operations, None, Circumstances::default()).await?;
+        let package = gateway.services.packages.export(&staff, Wanted::Operations(operations)).await?;
+        let keys_file = format!("{:#}\n", gateway.services.packages.keys_file().to_json());
         let (members, keys) =
             (Members::unzip(&package.zip)?, BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?);
         self.say(&format!(

@@ -11,8 +11,10 @@ mod seven_calls;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use procura_gateway::Gateway;
+use procura_rules::CustomerId;
+use procura_rules::record::{Chain, Record};
 use serde_json::Value;
 
 use crate::Sandbox;
@@ -75,4 +77,18 @@ impl<W: Write> Story<'_, W> {
         }
         Ok(reply)
     }
+}
+
+/// The records of the customer's latest grant. It fails unless they form a whole chain.
+async fn grant_records(gateway: &Gateway) -> Result<Vec<Record>> {
+    let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
+    let chains = gateway.services.records.chains_of(&customer).await?;
+    let chain = chains.iter().rfind(|chain| matches!(chain, Chain::Grant(_))).context("there is no grant")?;
+    let mut records = Vec::new();
+    let keep = |record: &Record| {
+        records.push(record.clone());
+        anyhow::Ok(())
+    };
+    gateway.services.records.walk(chain, keep).await?;
+    Ok(records)
 }

@@ -6,11 +6,10 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 use procura_formats::jose::SigningKey;
 use procura_gateway::Gateway;
-use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Event};
+use procura_rules::record::Event;
 use serde_json::json;
 
-use super::{CUSTOMER, Story};
+use super::{Story, grant_records};
 use crate::agent::{Agent, Reply};
 use crate::personal;
 
@@ -127,11 +126,8 @@ impl<W: Write> Story<'_, W> {
     }
 
     async fn show_what_was_signed(&mut self, gateway: &Gateway) -> Result<()> {
-        let mut store = gateway.store().read().await?;
-        let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
-        let chain = Chain::Grant(store.open_grants(&customer).await?.pop().context("there is no grant")?.id);
         self.scene("The records tell the agent's word from the customer's proof and signature")?;
-        for record in store.records(&chain, 0, 1000).await? {
+        for record in grant_records(gateway).await? {
             let entry = record.entry()?.context("a record has no body")?;
             let what = match entry.event {
                 Event::RelayedApproval(approval) => {

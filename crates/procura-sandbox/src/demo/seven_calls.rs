@@ -4,11 +4,11 @@ use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
 use procura_gateway::Gateway;
-use procura_rules::record::{self, Chain, Event};
-use procura_rules::{CustomerId, OperationId};
+use procura_rules::OperationId;
+use procura_rules::record::Event;
 use serde_json::{Value, json};
 
-use super::{CUSTOMER, Story};
+use super::{CUSTOMER, Story, grant_records};
 
 fn payment(amount: &str) -> Value {
     json!({ "from_account": "chk-1001", "payee": "grocer-9", "amount": amount, "currency": "USD" })
@@ -100,12 +100,7 @@ impl<W: Write> Story<'_, W> {
     }
 
     pub(super) async fn show_records(&mut self, gateway: &Gateway) -> Result<()> {
-        let mut store = gateway.store().read().await?;
-        let customer = CustomerId::parse(CUSTOMER).context("the customer's id is not valid")?;
-        let chain = Chain::Grant(
-            store.ended_grants(&customer, 1).await?.pop().context("the grant has not ended")?.id,
-        );
-        let records = store.records(&chain, 0, 1000).await?;
+        let records = grant_records(gateway).await?;
         self.scene("Each call left a record that names both actors")?;
         for record in &records {
             let entry = record.entry()?.context("a record has no body")?;
@@ -119,11 +114,9 @@ impl<W: Write> Story<'_, W> {
                 record.number, agent.name
             ))?;
         }
-        let head = record::verify(&chain, &records).ok().context("the chain is broken")?;
-        ensure!(head == store.head(&chain).await?, "the chain is cut short");
         self.say(&format!(
             "With the consent, look-ups, signature and disconnect, they form an unbroken chain of {}.",
-            head.length
+            records.len()
         ))
     }
 }

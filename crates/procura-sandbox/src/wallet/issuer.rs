@@ -13,7 +13,7 @@ use flate2::write::ZlibEncoder;
 use jiff::Timestamp;
 use procura_formats::jose::{PublicKey, SigningKey};
 use procura_formats::{Digest, base64url, random};
-use procura_gateway::keys::write_private;
+use procura_service::keys::write_private;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
     PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384, PKCS_ECDSA_P521_SHA512,

@@ -8,29 +8,31 @@ use jiff::civil::Date;
 use procura_rules::agent::{Agent, AgentName};
 use procura_rules::operation::{Operation, State};
 use procura_rules::text::day_of;
-use procura_store::Counts;
+use procura_store::{Counts, Store};
 
-use super::Office;
+use crate::clock::Clock;
 
-pub(super) const DAYS: i32 = 30;
+pub(crate) const DAYS: i32 = 30;
 /// Between two saves. Past it, further agents go uncounted.
 const MAX_AGENTS: usize = 2000;
 
-#[derive(Default)]
-pub(super) struct Unsaved(Mutex<BTreeMap<(Date, AgentName), Counts>>);
+/// Counts for the staff's charts. They are kept in memory between saves, so a crash loses a few seconds of them.
+pub struct ActivityCounter {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) unsaved: Mutex<BTreeMap<(Date, AgentName), Counts>>,
+}
 
-impl Unsaved {
+impl ActivityCounter {
     fn add(&self, key: (Date, AgentName), more: Counts) {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = self.unsaved.lock().unwrap_or_else(PoisonError::into_inner);
         if counts.len() < MAX_AGENTS || counts.contains_key(&key) {
             counts.entry(key).or_default().add(more);
         }
     }
-}
 
-impl Office {
     pub(crate) fn count_call(&self, agent: &Agent, is_refused: bool) {
-        self.activity.add(
+        self.add(
             (day_of(self.clock.now()), agent.listed_as()),
             Counts { calls: 1, refusals: is_refused.into(), paid: 0 },
         );
@@ -39,21 +41,21 @@ impl Office {
     /// For an operation whose outcome has just been learned.
     pub(crate) fn count_payment(&self, operation: &Operation) {
         if let (State::Performed(_), Some(debit)) = (operation.stored_state(), operation.debit()) {
-            self.activity.add(
+            self.add(
                 (day_of(self.clock.now()), operation.agent().listed_as()),
                 Counts { paid: debit.minor_units(), ..Counts::default() },
             );
         }
     }
 
-    pub(crate) async fn save_activity(&self) {
-        let counts = std::mem::take(&mut *self.activity.0.lock().unwrap_or_else(PoisonError::into_inner));
+    pub(crate) async fn save(&self) {
+        let counts = std::mem::take(&mut *self.unsaved.lock().unwrap_or_else(PoisonError::into_inner));
         if !counts.is_empty() && self.store.add_activity(&counts, self.first_day()).await.is_err() {
-            counts.into_iter().for_each(|(key, counts)| self.activity.add(key, counts));
+            counts.into_iter().for_each(|(key, counts)| self.add(key, counts));
         }
     }
 
-    pub(super) fn first_day(&self) -> Date {
+    pub(crate) fn first_day(&self) -> Date {
         day_of(self.clock.now()).saturating_sub((DAYS - 1).days())
     }
 }

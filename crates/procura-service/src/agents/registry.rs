@@ -1,18 +1,20 @@
 //! Keeping the register. A node decides on its own copy, and a stale one can admit no call: the commit confirms its version.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use procura_formats::jose::KeySet;
-use procura_rules::Rules;
 use procura_rules::agent::{Change, Register, Statement};
 use procura_rules::record::{Chain, Event, Who};
+use procura_rules::{Catalog, Rules};
+use procura_store::Store;
 
-use super::{Office, Result};
-use crate::StartError;
+use crate::clock::Clock;
 use crate::config::Config;
+use crate::error::{ServiceError, StaffError, StartError};
 
-pub(super) fn issuers(config: &Config) -> std::result::Result<BTreeMap<String, KeySet>, StartError> {
+/// The keys of those whose statements tie a domain to a company, by their `iss`.
+pub(crate) fn operator_issuers(config: &Config) -> Result<BTreeMap<String, KeySet>, StartError> {
     let mut issuers = BTreeMap::new();
     for table in config.file.operator_issuers.values() {
         let path = config.path(&table.keys);
@@ -28,14 +30,33 @@ pub(super) fn issuers(config: &Config) -> std::result::Result<BTreeMap<String, K
     Ok(issuers)
 }
 
-impl Office {
-    /// As this node last read them.
+/// This node's copy of the rules. Only their list of verified and blocked agents changes while it runs.
+///
+/// A stale copy can admit no call, because each commit confirms the list's version.
+pub struct AgentRegistry {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    catalog: Arc<Catalog>,
+    rules: RwLock<Arc<Rules>>,
+}
+
+impl AgentRegistry {
+    pub(crate) fn new(store: Store, clock: Clock, rules: Rules) -> Self {
+        Self { store, clock, catalog: Arc::clone(&rules.catalog), rules: RwLock::new(Arc::new(rules)) }
+    }
+
+    /// The bank's catalog of actions.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// The rules as this node last read them.
     pub fn rules(&self) -> Arc<Rules> {
         Arc::clone(&self.rules.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Costs one small read while nothing has changed.
-    pub(crate) async fn read_register(&self) -> procura_store::Result<()> {
+    pub(crate) async fn refresh(&self) -> Result<(), ServiceError> {
         let newer = self.store.read().await?.register_after(self.rules().register.version).await?;
         newer.into_iter().for_each(|register| self.adopt(register));
         Ok(())
@@ -49,7 +70,7 @@ impl Office {
     }
 
     /// Once this has returned, every node's next call is decided under it.
-    pub(super) async fn change_register(&self, who: &Who, change: Change) -> Result<()> {
+    pub(crate) async fn change(&self, who: &Who, change: Change) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(None).await?;
         let (register, now) = (tx.register_after(0).await?.unwrap_or_default(), self.clock.now());
         // Staff may have spoken since the statement was weighed.
@@ -73,9 +94,8 @@ impl Office {
         };
         if domain.as_str() == host
             && rules.register.takes(&domain, &operator, now)
-            && let Err(error) = self
-                .change_register(&Who::Gateway, Change::Verify { domain, operator: Box::new(operator) })
-                .await
+            && let Err(error) =
+                self.change(&Who::Gateway, Change::Verify { domain, operator: Box::new(operator) }).await
         {
             tracing::error!(%error, host, "an operator's statement was not entered");
         }

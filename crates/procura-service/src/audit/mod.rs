@@ -3,14 +3,16 @@
 mod state;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, TILE_WIDTH, Tile, TileId, Tree, leaf_hash};
 use procura_rules::record::{Chain, Event, Head};
 use procura_rules::retention::Erasure;
-use procura_store::Placed;
+use procura_store::{Placed, Store};
 
-use super::{Office, OfficeError, PAGE, Result};
+use crate::error::StaffError;
+use crate::records::{PAGE, Records, TransparencyLog};
 
 const TILES_KEPT: usize = 16;
 
@@ -24,7 +26,7 @@ pub struct Audited {
 }
 
 struct Audit<'a> {
-    office: &'a Office,
+    store: &'a Store,
     size: u64,
     count: Audited,
     tiles: BTreeMap<u64, Tile>,
@@ -32,17 +34,29 @@ struct Audit<'a> {
     erasure: Option<(String, i64, Erasure)>,
 }
 
-fn bad(chain: &str, number: i64, problem: &str) -> OfficeError {
-    OfficeError::Damaged(format!("record {number} of {chain} {problem}"))
+fn bad(chain: &str, number: i64, problem: &str) -> StaffError {
+    StaffError::Damaged(format!("record {number} of {chain} {problem}"))
 }
 
-impl Office {
+/// Checks the whole store: each chain, the log, and the rows that carry authority.
+pub struct Auditor {
+    pub(crate) store: Store,
+    pub(crate) records: Arc<Records>,
+    pub(crate) log: Arc<TransparencyLog>,
+}
+
+impl Auditor {
     /// Fails with the first thing that is wrong. `progress` hears how many records are checked, and of how many.
-    pub async fn audit(&self, progress: impl Fn(u64, u64)) -> Result<Audited> {
-        let checkpoint = self.checkpoint().await?;
+    pub async fn audit(&self, progress: impl Fn(u64, u64)) -> Result<Audited, StaffError> {
+        let checkpoint = self.log.checkpoint().await?;
         let size = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.head().size);
-        let mut audit =
-            Audit { office: self, size, count: Audited::default(), tiles: BTreeMap::new(), erasure: None };
+        let mut audit = Audit {
+            store: &self.store,
+            size,
+            count: Audited::default(),
+            tiles: BTreeMap::new(),
+            erasure: None,
+        };
         let mut after = i64::MIN;
         loop {
             let page = self.store.read().await?.placed(after, PAGE).await?;
@@ -56,7 +70,7 @@ impl Office {
         audit.count.chains = self.audit_chains().await?;
         if audit.count.logged != size {
             let lost = size.saturating_sub(audit.count.logged);
-            return Err(OfficeError::Damaged(format!(
+            return Err(StaffError::Damaged(format!(
                 "{lost} of the log's {size} records are gone, from the end of their chains"
             )));
         }
@@ -67,10 +81,10 @@ impl Office {
     }
 
     /// Builds the tree again from its leaves, and holds every stored tile and the signed root against it.
-    async fn audit_tree(&self, checkpoint: &Checkpoint) -> Result<()> {
+    async fn audit_tree(&self, checkpoint: &Checkpoint) -> Result<(), StaffError> {
         let (size, mut tree) = (checkpoint.head().size, Tree::default());
         let damaged = |id: TileId| {
-            OfficeError::Damaged(format!(
+            StaffError::Damaged(format!(
                 "tile {} on level {} of the log is missing or changed",
                 id.number, id.level
             ))
@@ -84,7 +98,7 @@ impl Office {
             }
         }
         if tree.head().ok().as_ref() != Some(checkpoint.head()) {
-            return Err(OfficeError::Damaged(
+            return Err(StaffError::Damaged(
                 "the records do not add up to the signed checkpoint: some were rewritten, with their hashes"
                     .to_owned(),
             ));
@@ -98,7 +112,7 @@ impl Office {
 }
 
 impl Audit<'_> {
-    async fn check_record(&mut self, placed: &Placed) -> Result<()> {
+    async fn check_record(&mut self, placed: &Placed) -> Result<(), StaffError> {
         let Placed { chain, record, .. } = placed;
         let (number, before) = (record.number, record.number.saturating_sub(1));
         let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
@@ -130,26 +144,25 @@ impl Audit<'_> {
         Ok(())
     }
 
-    async fn leaf(&mut self, index: u64) -> Result<Option<Digest>> {
+    async fn leaf(&mut self, index: u64) -> Result<Option<Digest>, StaffError> {
         let number = index / TILE_WIDTH;
         if !self.tiles.contains_key(&number) {
             if self.tiles.len() >= TILES_KEPT {
                 self.tiles.pop_first();
             }
-            let tile = self.office.store.read().await?.tile(TileId { level: 0, number }).await?;
+            let tile = self.store.read().await?.tile(TileId { level: 0, number }).await?;
             self.tiles.insert(number, tile.unwrap_or_default());
         }
         Ok(self.tiles.get(&number).and_then(|tile| tile.leaf(index)))
     }
 
     /// The erasure's own record is checked in its turn.
-    async fn is_erased(&mut self, placed: &Placed) -> Result<bool> {
+    async fn is_erased(&mut self, placed: &Placed) -> Result<bool, StaffError> {
         let Some((by, chain)) = placed.erased_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
             return Ok(false);
         };
         if self.erasure.as_ref().is_none_or(|(known, number, _)| (known, *number) != (&placed.chain, by)) {
-            let record =
-                self.office.store.read().await?.records(&chain, by.saturating_sub(1), 1).await?.pop();
+            let record = self.store.read().await?.records(&chain, by.saturating_sub(1), 1).await?.pop();
             let Some(Event::Erasure(erasure)) = record.and_then(|record| Some(record.entry().ok()??.event))
             else {
                 return Ok(false);

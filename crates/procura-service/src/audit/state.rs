@@ -13,19 +13,20 @@ use procura_rules::record::{Chain, Class, Event};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{Reliant, StoreError};
 
-use super::bad;
-use crate::office::{Office, OfficeError, PAGE, Result, read};
+use super::{Auditor, bad};
+use crate::error::{ServiceError, StaffError};
+use crate::records::{PAGE, read};
 
 /// How often to look again at a chain that grew while it was being compared.
 const MAX_LOOKS: usize = 3;
 
-fn differs(what: impl std::fmt::Display) -> OfficeError {
-    OfficeError::Damaged(format!("{what} is not as the records have it"))
+fn differs(what: impl std::fmt::Display) -> StaffError {
+    StaffError::Damaged(format!("{what} is not as the records have it"))
 }
 
-impl Office {
+impl Auditor {
     /// Returns how many chains there are.
-    pub(super) async fn audit_chains(&self) -> Result<u64> {
+    pub(super) async fn audit_chains(&self) -> Result<u64, StaffError> {
         let (mut after, mut count) = (String::new(), 0);
         loop {
             let page = self.store.read().await?.chains(&after, PAGE).await?;
@@ -55,7 +56,7 @@ impl Office {
             loop {
                 let mut page = self.store.read().await?.chains_relied_on(table, &after, PAGE).await?;
                 if let Some((name, _)) = page.iter().find(|(_, exists)| !exists) {
-                    return Err(OfficeError::Damaged(format!(
+                    return Err(StaffError::Damaged(format!(
                         "there is a grant or key of {name}, and no record of it"
                     )));
                 }
@@ -67,7 +68,7 @@ impl Office {
     }
 
     /// A difference counts only if the chain stood still meanwhile.
-    async fn audit_state(&self, chain: &Chain) -> Result<()> {
+    async fn audit_state(&self, chain: &Chain) -> Result<(), StaffError> {
         for _ in 0..MAX_LOOKS {
             let head = self.store.read().await?.head(chain).await?;
             let verdict = match chain {
@@ -78,7 +79,7 @@ impl Office {
             };
             let changes = [Class::Authority, Class::Operation, Class::Erasure];
             match verdict {
-                Err(OfficeError::Damaged(_))
+                Err(StaffError::Damaged(_))
                     if !self
                         .store
                         .read()
@@ -86,7 +87,7 @@ impl Office {
                         .records_of(chain, &changes, head.length, 1)
                         .await?
                         .is_empty() => {}
-                Err(OfficeError::Store(StoreError::Damaged)) => {
+                Err(StaffError::Service(ServiceError::Store(StoreError::Damaged))) => {
                     return Err(differs(format!("a row of {chain}")));
                 }
                 verdict => return verdict,
@@ -96,8 +97,8 @@ impl Office {
         Ok(())
     }
 
-    async fn replay(&self, chain: &Chain, mut each: impl FnMut(Event) + Send) -> Result<()> {
-        let mut pages = self.pages(chain, &[Class::Authority, Class::Operation], i64::MAX);
+    async fn replay(&self, chain: &Chain, mut each: impl FnMut(Event) + Send) -> Result<(), StaffError> {
+        let mut pages = self.records.pages(chain, &[Class::Authority, Class::Operation], i64::MAX);
         while let Some(records) = pages.next().await? {
             for record in &records {
                 read(chain, record)?.into_iter().for_each(|entry| each(entry.event));
@@ -106,7 +107,7 @@ impl Office {
         Ok(())
     }
 
-    async fn audit_grant(&self, chain: &Chain, id: &GrantId) -> Result<()> {
+    async fn audit_grant(&self, chain: &Chain, id: &GrantId) -> Result<(), StaffError> {
         let (mut grant, mut has_ended, mut disputes) = (None, false, BTreeMap::new());
         let mut operations = BTreeMap::<OperationId, Recorded>::new();
         self.replay(chain, |event| match event {
@@ -155,7 +156,7 @@ impl Office {
     }
 
     /// Holds a row against the latest notice of it. Its closing is in the customer's chain, and is committed with its row.
-    async fn audit_dispute(&self, dispute: &Dispute) -> Result<()> {
+    async fn audit_dispute(&self, dispute: &Dispute) -> Result<(), StaffError> {
         let stored = self
             .store
             .read()
@@ -177,7 +178,7 @@ impl Office {
         stored.is_some_and(fits).then_some(()).ok_or_else(|| differs(&dispute.id))
     }
 
-    async fn audit_keys(&self, chain: &Chain, customer: &CustomerId) -> Result<()> {
+    async fn audit_keys(&self, chain: &Chain, customer: &CustomerId) -> Result<(), StaffError> {
         let (mut passkeys, mut app_keys) = (Vec::new(), Vec::new());
         self.replay(chain, |event| match event {
             Event::KeyAdded(key) => passkeys.push(*key),
@@ -193,7 +194,7 @@ impl Office {
         is_same.then_some(()).ok_or_else(|| differs(format!("a key of the customer {customer}")))
     }
 
-    async fn audit_staff(&self) -> Result<()> {
+    async fn audit_staff(&self) -> Result<(), StaffError> {
         let (mut held, mut register) = (BTreeSet::new(), Some(Register::default()));
         self.replay(&Chain::Staff, |event| match event {
             Event::Register(change) => {

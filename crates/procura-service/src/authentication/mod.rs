@@ -1,143 +1,216 @@
 //! Who is calling: an access token, its DPoP proof, and a PAP session. Each request is authenticated once.
 
+mod pap_session;
+mod web_bot_auth;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, header};
 use moka::sync::Cache;
 use procura_formats::Digest;
-use procura_formats::http_signature::ContentDigest;
-use procura_formats::jose::Algorithm;
+use procura_formats::pap::Delegation;
 use procura_formats::request_proof::{Dpop, Once, Request};
 use procura_formats::x401::ProofResponse;
 use procura_rules::proof::ProofFault;
 use procura_rules::session::{self, Session};
 use procura_rules::token::Access;
-use procura_rules::{Caller, Channel, Code, Presented, Refusal, Scopes};
-use procura_store::StoreError;
+use procura_rules::{Caller, Channel, Code, Presented, Refusal};
+use procura_store::Store;
 
-use crate::call::closed;
-use crate::limits::{Address, Entered};
-use crate::secret::Bearer;
+pub use self::web_bot_auth::invalid_signature;
+use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::clock::Clock;
+use crate::error::{ServiceError, fail_closed};
+use crate::fetch::{Fetcher, MAX_AGE};
+use crate::limits::{Address, Lane, Places, RateLimits, RefusalTallies};
+use crate::oauth::{Clients, invalid_dpop, verify_dpop};
+use crate::params::SingleValue;
 use crate::urls::Urls;
-use crate::web_bot_auth::Signed;
-use crate::{Gateway, http, pap, x401};
 
-/// A stale entry here can never admit a call: the commit confirms the grant's epoch.
-pub(crate) struct TokenCache(Cache<Digest, Arc<Access>>);
+/// Finds out who is calling. It refuses almost nothing itself: what is wrong with a caller goes to `decide`, so that the
+/// refusal has a record.
+pub struct Authenticator {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) urls: Urls,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) rates: Arc<RateLimits>,
+    pub(crate) tallies: Arc<RefusalTallies>,
+    pub(crate) activity: Arc<ActivityCounter>,
+    pub(crate) caches: AuthenticationCaches,
+}
 
-impl TokenCache {
-    pub(crate) fn new() -> Self {
-        Self(Cache::builder().max_capacity(10_000).time_to_idle(Duration::from_secs(300)).build())
+pub(crate) struct AuthenticationCaches {
+    /// By the token's hash. A stale entry can never admit a call, because the commit confirms the grant's epoch.
+    tokens: Cache<Digest, Arc<Access>>,
+    /// A key that its agent has withdrawn works for up to twice [`MAX_AGE`] (PAP 5.2).
+    delegations: Cache<Digest, Delegation>,
+}
+
+impl Default for AuthenticationCaches {
+    fn default() -> Self {
+        Self {
+            tokens: Cache::builder().max_capacity(10_000).time_to_idle(Duration::from_secs(300)).build(),
+            delegations: Cache::builder().max_capacity(10_000).time_to_live(MAX_AGE.unsigned_abs()).build(),
+        }
     }
 }
 
-pub(crate) struct Authenticated {
-    pub(crate) caller: Caller,
-    pub(crate) channel: Channel,
+/// What a request had as its authorization.
+#[derive(Clone, Copy, Debug)]
+pub enum SentToken {
+    /// No token at all.
+    Absent,
+    /// Something that was meant as a token, and cannot be read.
+    Malformed,
+    /// A bearer token, by its hash.
+    Bearer(Digest),
+    /// A token that comes with a DPoP proof, by its hash.
+    Dpop(Digest),
+}
+
+impl SentToken {
+    fn hash(self) -> Option<Digest> {
+        match self {
+            Self::Bearer(hash) | Self::Dpop(hash) => Some(hash),
+            Self::Absent | Self::Malformed => None,
+        }
+    }
+}
+
+/// A request whose token has been looked up and counted against the rate limits. Its proofs are not checked yet.
+#[derive(Clone, Debug)]
+pub struct Identified {
+    token: Presented,
+    sent: SentToken,
+    address: Address,
+    /// Set if it is past a limit, and goes on only so that its refusal has a record.
+    over_limit: Option<Refusal>,
+}
+
+impl Identified {
+    /// Whether its token is one that the gateway issued.
+    pub fn has_known_token(&self) -> bool {
+        matches!(self.token, Presented::Known(_))
+    }
+}
+
+/// What a request shows beside its token.
+pub struct RequestProofs<'a> {
+    /// The method that its proofs must name.
+    pub method: &'a str,
+    /// The path that its proofs must name.
+    pub path: &'a str,
+    /// Its DPoP proof (RFC 9449).
+    pub dpop: SingleValue<'a>,
+    /// Its `Poppy-Session` (PAP 5.3).
+    pub session: SingleValue<'a>,
+    /// Its `Poppy-Version` (PAP 3.4).
+    pub pap_version: Option<&'a str>,
+    /// Whether it declares PAP's Operations extension, and so can relay the customer's approval.
+    pub relays_approvals: bool,
+    /// The host whose key signed it by Web Bot Auth, or why that signature fails.
+    pub signed_by: Option<Result<String, Refusal>>,
+    /// Its x401 `PROOF-RESPONSE`.
+    pub identity_proof: Option<Result<ProofResponse, ProofFault>>,
+}
+
+/// A caller whose proofs have been checked and spent.
+pub struct Authenticated {
+    /// Who they are, with anything that is wrong with what they showed.
+    pub caller: Caller,
+    /// Whether they called by MCP or by REST.
+    pub channel: Channel,
     pub(crate) address: Address,
-    /// What it sent in `PROOF-RESPONSE`.
+    /// What they sent in `PROOF-RESPONSE`. It is examined only if the call turns out to need it.
     pub(crate) proof: Option<Result<ProofResponse, ProofFault>>,
-    /// What a signature says of a body that was too large to check beside it.
-    pub(crate) upload_digest: Option<ContentDigest>,
     /// The hash of the access token.
     token: Option<Digest>,
 }
 
-/// The header is the only place for a token (RFC 6750 section 2.1, RFC 9449 section 7.1).
-pub(crate) fn token_in(headers: &HeaderMap) -> Option<(Digest, bool)> {
-    let (scheme, token) = http::only(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
-    is_our_scheme(scheme)
-        .then(|| (Bearer::presented(token.trim()).hash(), scheme.eq_ignore_ascii_case("dpop")))
-}
-
-fn is_our_scheme(scheme: &str) -> bool {
-    ["bearer", "dpop"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours))
-}
-
-/// RFC 6750 section 3.1: another scheme, such as a proxy's `Basic`, is no token and so no bad one.
-fn is_of_another_scheme(authorization: &HeaderValue) -> bool {
-    let scheme = authorization.to_str().ok().and_then(|value| value.split_once(' '));
-    scheme.is_some_and(|(scheme, _)| !is_our_scheme(scheme))
-}
-
-fn bad_proof(problem: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::InvalidDpopProof, format!("The DPoP proof {problem}."))
-}
-
-/// The request's one DPoP proof.
-pub(crate) fn dpop_in(headers: &HeaderMap, request: &Request<'_>) -> Result<Dpop, Refusal> {
-    Dpop::verify(http::only(headers, "dpop").ok_or_else(|| bad_proof("is missing, or sent twice"))?, request)
-        .map_err(bad_proof)
-}
-
-impl Gateway {
-    /// Fails only where nothing could be recorded. Any other fault stays in the caller, for `decide`.
-    pub(crate) async fn authenticate(
+impl Authenticator {
+    /// Looks the token up, and counts the request against the limits of its grant, or else of its address.
+    /// Keep the [`Places`] until the request is answered.
+    pub async fn identify(
         &self,
-        parts: &Parts,
+        sent: SentToken,
+        address: Address,
+    ) -> Result<(Identified, Places<'_>), Refusal> {
+        let token = match sent {
+            SentToken::Absent => Presented::Nothing,
+            SentToken::Malformed => Presented::Unknown,
+            SentToken::Bearer(hash) | SentToken::Dpop(hash) => match self.caches.tokens.get(&hash) {
+                Some(access) => Presented::Known(access),
+                None => self.read_token(hash).await.map_err(fail_closed)?,
+            },
+        };
+        let mut identified = Identified { token, sent, address, over_limit: None };
+        let Presented::Known(access) = &identified.token else {
+            return Ok((identified, self.rates.allow_stranger(Lane::Agents, address)?));
+        };
+        let rules = self.registry.rules();
+        let now = self.clock.now();
+        match self.rates.allow_on_grant(&rules, access, now) {
+            Ok(places) => Ok((identified, places)),
+            Err(refusal) if self.tallies.may_record_on(&rules, &access.grant, now) => {
+                identified.over_limit = Some(refusal);
+                Ok((identified, Places::default()))
+            }
+            Err(refusal) => {
+                self.activity.count_call(&access.grant.agent, true);
+                Err(refusal)
+            }
+        }
+    }
+
+    /// Checks and spends a request's proofs. It fails only where nothing could be recorded.
+    pub async fn authenticate(
+        &self,
+        identified: Identified,
+        proofs: RequestProofs<'_>,
         channel: Channel,
     ) -> Result<Authenticated, Refusal> {
-        let Entered { token: presented, sent, address, excess } = Entered::of(parts)?.clone();
-        let (headers, token) = (&parts.headers, sent.map(|(hash, _)| hash));
-        let mut caller = Caller { token: presented, fault: excess, ..Caller::default() };
+        let Identified { token: presented, sent, address, over_limit } = identified;
+        let token = sent.hash();
+        let mut caller = Caller { token: presented, fault: over_limit, ..Caller::default() };
         if caller.fault.is_some() {
             // It is refused whatever else it shows, so that is not worth a signature check or a write.
-            return Ok(Authenticated { caller, channel, address, proof: None, upload_digest: None, token });
+            return Ok(Authenticated { caller, channel, address, proof: None, token });
         }
 
-        let url = self.urls.at(parts.uri.path());
-        let request = Request { method: parts.method.as_str(), url: &url, token, now: self.clock.now() };
-        let is_dpop = sent.is_some_and(|(_, is_dpop)| is_dpop) && caller.access().is_some();
-        let session = self.verify_session(headers, &request).await;
-        let dpop = is_dpop.then(|| dpop_in(headers, &request)).transpose();
-        let signed = parts.extensions.get().map(|Signed(signed)| signed.clone()).transpose();
-        caller.fault = session.as_ref().err().or(dpop.as_ref().err()).or(signed.as_ref().err()).cloned();
-        caller.signed_by = signed.unwrap_or_default();
-        let (session, dpop) = (session.unwrap_or_default(), dpop.unwrap_or_default());
+        let url = self.urls.at(proofs.path);
+        let request = Request { method: proofs.method, url: &url, token, now: self.clock.now() };
+        let is_dpop = matches!(sent, SentToken::Dpop(_)) && caller.access().is_some();
+        let session = self.verify_session(&proofs, &request).await;
+        let dpop = is_dpop.then(|| verify_dpop(proofs.dpop, &request)).transpose();
+        let signed_by = proofs.signed_by.transpose();
+        caller.fault = session.as_ref().err().or(dpop.as_ref().err()).or(signed_by.as_ref().err()).cloned();
+        caller.signed_by = signed_by.unwrap_or_default();
+        let session = session.unwrap_or_default();
+        let dpop = dpop.unwrap_or_default();
         if caller.fault.is_none() && (session.is_some() || dpop.is_some()) {
             if caller.access().is_none() {
-                self.allow_signed_out(address)?;
+                self.rates.allow_signed_out(address)?;
             }
             caller.fault =
-                Box::pin(self.take_proofs(&caller, session.as_ref(), dpop)).await.map_err(closed)?.err();
+                self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(fail_closed)?.err();
         }
         // A refusal is recorded with its session, unless it is the session that is in doubt.
         let is_in_doubt = caller.fault.as_ref().is_some_and(|fault| fault.code() == Code::InvalidSession);
         caller.session = session.filter(|_| !is_in_doubt).map(|(session, _)| session);
         caller.dpop_key = dpop.map(|proof| proof.key);
-        caller.relays_approvals = pap::relays_approvals(headers);
-        let upload_digest = parts.extensions.get().cloned();
-        Ok(Authenticated {
-            caller,
-            channel,
-            address,
-            proof: x401::response_in(headers),
-            upload_digest,
-            token,
-        })
+        caller.relays_approvals = proofs.relays_approvals;
+        Ok(Authenticated { caller, channel, address, proof: proofs.identity_proof, token })
     }
 
-    pub(crate) async fn token(
-        &self,
-        headers: &HeaderMap,
-        hash: Option<Digest>,
-    ) -> Result<Presented, StoreError> {
-        match hash {
-            Some(hash) => match self.tokens.0.get(&hash) {
-                Some(access) => Ok(Presented::Known(access)),
-                None => Box::pin(self.read_token(hash)).await,
-            },
-            None if headers.get_all(header::AUTHORIZATION).iter().all(is_of_another_scheme) => {
-                Ok(Presented::Nothing)
-            }
-            None => Ok(Presented::Unknown),
+    /// Drops a token from the cache. A node learns that a token has ended from a commit, so this is for a request
+    /// that was refused before it reached one.
+    pub fn forget_token(&self, sent: SentToken) {
+        if let Some(hash) = sent.hash() {
+            self.caches.tokens.invalidate(&hash);
         }
-    }
-
-    pub(crate) fn forget_token(&self, hash: &Digest) {
-        self.tokens.0.invalidate(hash);
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.
@@ -146,7 +219,7 @@ impl Gateway {
         caller: &Caller,
         session: Option<&(Session, Once)>,
         dpop: Option<Dpop>,
-    ) -> Result<Result<(), Refusal>, StoreError> {
+    ) -> Result<Result<(), Refusal>, ServiceError> {
         let (access, now) = (caller.access(), self.clock.now());
         let grant = access.map(|access| &*access.grant);
         let mut tx = self
@@ -176,47 +249,25 @@ impl Gateway {
         if let Some(Dpop { once, .. }) = dpop
             && !tx.spend(&once.id, once.until).await?
         {
-            return Ok(Err(bad_proof("has been used before")));
+            return Ok(Err(invalid_dpop("has been used before")));
         }
-        tx.commit().await.map(Ok)
+        tx.commit().await?;
+        Ok(Ok(()))
     }
 
     /// Reads the caller's token and the register again, past the caches.
-    pub(crate) async fn refresh_caller(&self, who: &mut Authenticated) -> Result<(), StoreError> {
+    pub(crate) async fn refresh_caller(&self, who: &mut Authenticated) -> Result<(), ServiceError> {
         if let (Some(hash), Presented::Known(_)) = (who.token, &who.caller.token) {
             who.caller.token = self.read_token(hash).await?;
         }
-        self.read_register().await
+        self.registry.refresh().await
     }
 
-    async fn read_token(&self, hash: Digest) -> Result<Presented, StoreError> {
+    async fn read_token(&self, hash: Digest) -> Result<Presented, ServiceError> {
         let Some(access) = self.store.read().await?.token(&hash).await?.map(Arc::new) else {
             return Ok(Presented::Unknown);
         };
-        self.tokens.0.insert(hash, Arc::clone(&access));
+        self.caches.tokens.insert(hash, Arc::clone(&access));
         Ok(Presented::Known(access))
-    }
-
-    /// The `WWW-Authenticate` value for a refusal that a sign-in can cure, with a challenge for each scheme
-    /// (RFC 6750 section 3, RFC 9449 section 7.1, RFC 9728 section 5.1).
-    pub(crate) fn challenge(&self, refusal: &Refusal, channel: Channel) -> Option<HeaderValue> {
-        let error = match refusal.code() {
-            Code::SignInRequired => String::new(),
-            Code::InvalidToken | Code::InvalidDpopProof | Code::InsufficientScope => {
-                let plain = http::plain(refusal.description());
-                format!("error=\"{}\", error_description=\"{plain}\", ", refusal.code().as_str())
-            }
-            _ => return None,
-        };
-        // A first sign-in asks for every scope, since only some hosts can ask for more later.
-        let all = || self.catalog().scopes().map(|(scope, _)| scope.clone()).collect();
-        let scopes: Scopes = refusal.wanted_scopes().cloned().unwrap_or_else(all);
-        let metadata = self
-            .urls
-            .at(&format!("/.well-known/oauth-protected-resource{}", Urls::path_of(channel.resource())));
-        let params = format!("{error}resource_metadata=\"{metadata}\", scope=\"{scopes}\"");
-        let dpop = format!("DPoP {params}, algs=\"{}\"", Algorithm::ALL.map(Algorithm::name).join(" "));
-        let is_dpop_only = self.rules().requires_dpop || refusal.code() == Code::InvalidDpopProof;
-        if is_dpop_only { dpop } else { format!("Bearer {params}, {dpop}") }.try_into().ok()
     }
 }

@@ -7,66 +7,80 @@ mod statement;
 mod transport;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
-use axum::body::Bytes;
-use axum::http::{HeaderValue, Request, Response, StatusCode, header};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
 use procura_rules::record::{Entry, Event};
 use procura_store::Permit;
 use tokio::time::timeout_at;
 
+pub(crate) use self::service::BankService;
 use self::service::Credential;
-pub(crate) use self::service::Service;
-use self::statement::Statements;
+use self::statement::ActorStatements;
+use crate::clock::Clock;
 use crate::config::Config;
-use crate::http::client;
-use crate::{Gateway, Office, StartError, observe};
+use crate::error::StartError;
+use crate::http_client;
+use crate::keys::Signer;
+use crate::metrics::Metrics;
+use crate::request_context::RequestContext;
+use crate::urls::Urls;
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// With no body where that broke off or was too large.
 type Reply = Response<Option<Bytes>>;
 
-pub(crate) struct BankApi {
-    services: BTreeMap<String, Service>,
-    statements: Statements,
+/// The only way to the bank's API. It takes a [`Permit`], so nothing reaches the bank before its record is on disk.
+pub struct BankClient {
+    /// By their names in the configuration.
+    services: BTreeMap<String, BankService>,
+    statements: ActorStatements,
+    clock: Clock,
+    metrics: Arc<Metrics>,
 }
 
-impl Gateway {
-    /// Does at the bank what the permit allows, and nothing else.
-    pub(crate) fn at_bank<W: Work>(&self, permit: Permit<W>) -> impl Future<Output = W::Output> {
-        self.bank.run(self, Some(&self.metrics), permit)
-    }
-}
-
-impl BankApi {
-    pub(crate) fn new(config: &Config) -> Result<Self, StartError> {
-        let mut services = BTreeMap::new();
-        for (name, table) in &config.file.services {
-            services.insert(name.to_string(), Service::new(config, name, table)?);
+impl BankClient {
+    pub(crate) fn new(
+        services: BTreeMap<String, BankService>,
+        signer: Signer,
+        urls: &Urls,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self {
+            services,
+            clock: signer.clock.clone(),
+            statements: ActorStatements::new(signer, urls.origin()),
+            metrics,
         }
-        Ok(Self { services, statements: Statements::new() })
     }
 
-    pub(crate) async fn run<W: Work>(
-        &self,
-        office: &Office,
-        metrics: Option<&observe::Metrics>,
-        permit: Permit<W>,
-    ) -> W::Output {
+    /// Reads the credentials and certificates of each service that the configuration has.
+    pub(crate) fn load_services(config: &Config) -> Result<BTreeMap<String, BankService>, StartError> {
+        let services = config.file.services.iter();
+        services.map(|(name, table)| Ok((name.to_string(), BankService::new(config, name, table)?))).collect()
+    }
+
+    /// False in a command that runs without the credentials for the bank's API.
+    pub(crate) fn has_credentials(&self) -> bool {
+        !self.services.is_empty()
+    }
+
+    /// Does at the bank what the permit allows, and nothing else.
+    pub(crate) async fn run<W: Work>(&self, permit: Permit<W>) -> W::Output {
         let (entry, work) = permit.into_parts();
-        work.run(&Wire { api: self, entry, office, metrics }).await
+        work.run(&PermittedClient { client: self, entry }).await
     }
 }
 
-/// The bank's API, as reached under one record.
-struct Wire<'a> {
-    api: &'a BankApi,
+/// The client as the work of one permit sees it. Its requests name the actors of that permit's record.
+struct PermittedClient<'a> {
+    client: &'a BankClient,
     entry: Entry,
-    office: &'a Office,
-    metrics: Option<&'a observe::Metrics>,
 }
 
 fn not_sent(request: &BankRequest, cause: &str) -> BankReply {
@@ -74,9 +88,9 @@ fn not_sent(request: &BankRequest, cause: &str) -> BankReply {
     BankReply::NotSent
 }
 
-impl Bank for Wire<'_> {
+impl Bank for PermittedClient<'_> {
     async fn send(&self, request: &BankRequest) -> BankReply {
-        let Some(service) = self.api.services.get(&request.service) else {
+        let Some(service) = self.client.services.get(&request.service) else {
             return not_sent(request, "no such service");
         };
         let Ok(_place) = service.places.try_acquire() else {
@@ -84,7 +98,7 @@ impl Bank for Wire<'_> {
         };
         // An operation has just had its look-ups answered, and holding it back now would void a signature.
         if let Some(lane) = self.lane(request).filter(|_| !self.is_operation())
-            && let Some(wait_secs) = service.pauses.left(lane, self.office.clock.now())
+            && let Some(wait_secs) = service.pauses.left(lane, self.client.clock.now())
         {
             return BankReply::Busy { wait_secs };
         }
@@ -93,7 +107,7 @@ impl Bank for Wire<'_> {
             Err(reply) => return reply,
         };
 
-        let (status, now) = (response.status.as_u16(), self.office.clock.now());
+        let (status, now) = (response.status.as_u16(), self.client.clock.now());
         if matches!(status, 300..=399 | 401 | 403 | 429 | 500..) {
             tracing::warn!(service = request.service, status, "the bank answered with an error");
         }
@@ -110,7 +124,7 @@ impl Bank for Wire<'_> {
             self.misfit("a reply broke off, or is larger than 4 MiB");
             return BankReply::Lost;
         };
-        let body = match client::json(&body) {
+        let body = match http_client::json(&body) {
             Some(json) => json,
             None if response.status.is_success() && !body.trim_ascii().is_empty() => {
                 self.misfit("a successful reply is not JSON");
@@ -126,7 +140,7 @@ impl Bank for Wire<'_> {
     }
 }
 
-impl Wire<'_> {
+impl PermittedClient<'_> {
     fn is_operation(&self) -> bool {
         matches!(self.entry.event, Event::Attempt { .. })
     }
@@ -139,15 +153,15 @@ impl Wire<'_> {
     }
 
     /// All of this fits in the service's one time-out, which the rules on resending count on.
-    async fn signed_in(&self, service: &Service, request: &BankRequest) -> Result<Reply, BankReply> {
+    async fn signed_in(&self, service: &BankService, request: &BankRequest) -> Result<Reply, BankReply> {
         let deadline = Instant::now() + service.timeout;
         let mut may_repeat = request.method == "GET" && !self.is_operation();
         loop {
-            let credential = service.credential(&self.office.clock, deadline).await;
+            let credential = service.credential(&self.client.clock, deadline).await;
             let credential = credential.map_err(|cause| not_sent(request, &cause))?;
             let response = self.exchange(service, request, credential.as_ref(), deadline).await?;
             let is_renewed = response.status() == StatusCode::UNAUTHORIZED
-                && service.discard(credential.as_ref(), self.office.clock.now());
+                && service.discard(credential.as_ref(), self.client.clock.now());
             if !(is_renewed && std::mem::take(&mut may_repeat)) {
                 return Ok(response);
             }
@@ -156,7 +170,7 @@ impl Wire<'_> {
 
     async fn exchange(
         &self,
-        service: &Service,
+        service: &BankService,
         request: &BankRequest,
         credential: Option<&Credential>,
         deadline: Instant,
@@ -168,9 +182,7 @@ impl Wire<'_> {
         let response = timeout_at(deadline.into(), service.transport.request(outgoing)).await;
         let status =
             response.as_ref().ok().and_then(|response| Some(response.as_ref().ok()?.status().as_u16()));
-        if let Some(metrics) = self.metrics {
-            metrics.bank(&request.service, status, start.elapsed());
-        }
+        self.client.metrics.bank(&request.service, status, start.elapsed());
         let cause = match response {
             Ok(Ok(response)) => {
                 let (head, body) = response.into_parts();
@@ -180,8 +192,10 @@ impl Wire<'_> {
                     body.ok().and_then(|body| Some(body.ok()?.to_bytes())),
                 ));
             }
-            Ok(Err(error)) if error.is_connect() => return Err(not_sent(request, &client::causes(&error))),
-            Ok(Err(error)) => client::causes(&error),
+            Ok(Err(error)) if error.is_connect() => {
+                return Err(not_sent(request, &http_client::causes(&error)));
+            }
+            Ok(Err(error)) => http_client::causes(&error),
             Err(_) => "it timed out".to_owned(),
         };
         tracing::warn!(service = request.service, cause, "the bank did not answer");
@@ -191,7 +205,7 @@ impl Wire<'_> {
     /// The bank gets the gateway's own credential, and never the agent's token.
     fn build(
         &self,
-        service: &Service,
+        service: &BankService,
         request: &BankRequest,
         credential: Option<&Credential>,
     ) -> Option<Request<Full<Bytes>>> {
@@ -202,18 +216,17 @@ impl Wire<'_> {
             builder = builder.header(name, value);
         }
         let headers = builder.headers_mut()?;
-        let defaults = [(header::USER_AGENT, client::USER_AGENT), (header::ACCEPT, "application/json")];
+        let defaults = [(header::USER_AGENT, http_client::USER_AGENT), (header::ACCEPT, "application/json")];
         let kind = request.body.as_ref().map(|_| (header::CONTENT_TYPE, "application/json"));
         for (name, value) in defaults.into_iter().chain(kind) {
             headers.entry(name).or_insert(HeaderValue::from_static(value));
         }
-        headers.extend(observe::trace_headers());
+        headers.extend(RequestContext::trace_headers());
         if let Some((name, value)) = credential {
             headers.insert(name, value.clone());
         }
         if let Some(customer) = self.entry.actors.customer() {
-            let signed =
-                self.api.statements.of(self.office, (customer, &self.entry.actors), &service.base)?;
+            let signed = self.client.statements.of(customer, &self.entry.actors, &service.base)?;
             headers.insert(statement::HEADER, signed);
         }
 

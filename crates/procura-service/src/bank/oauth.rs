@@ -2,16 +2,17 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use axum::http::HeaderValue;
+use http::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
 use super::service::sensitive;
-use crate::config::{self, Config};
-use crate::http::client;
-use crate::{Clock, StartError};
+use crate::clock::Clock;
+use crate::config::{Config, ServiceConfig};
+use crate::error::StartError;
+use crate::http_client;
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
 const DEFAULT_LIFE_SECS: i64 = 300;
@@ -28,7 +29,7 @@ const ERRORS: &[&str] = &[
     "invalid_scope",
 ];
 
-pub(super) struct Tokens {
+pub(super) struct ServiceTokens {
     table: String,
     url: Url,
     client_id: String,
@@ -46,12 +47,12 @@ struct Latest {
     good_until: Timestamp,
 }
 
-impl Tokens {
+impl ServiceTokens {
     /// `None` where the service signs in another way.
     pub(super) fn new(
         config: &Config,
         table: &str,
-        service: &config::Service,
+        service: &ServiceConfig,
     ) -> Result<Option<Self>, StartError> {
         let Some(oauth) = &service.oauth else { return Ok(None) };
         let form = [
@@ -115,14 +116,18 @@ impl Tokens {
         let form: Vec<_> = self.form.iter().map(|(name, value)| (*name, value.as_str())).collect();
         let credentials =
             (self.client_id.as_str(), self.client_secret.as_ref().map(ExposeSecret::expose_secret));
-        let request =
-            client::as_oauth_client(http.post(self.url.clone()), &form, credentials, self.secret_in_body);
+        let request = http_client::as_oauth_client(
+            http.post(self.url.clone()),
+            &form,
+            credentials,
+            self.secret_in_body,
+        );
         let response = request.send().await;
         let response = response
-            .map_err(|error| format!("its token endpoint: {}", client::advice(error, &self.table)))?;
+            .map_err(|error| format!("its token endpoint: {}", http_client::advice(error, &self.table)))?;
         let status = response.status();
-        let body = client::body(response, MAX_REPLY_BYTES).await;
-        let reply: Value = body.ok().and_then(|body| client::json(&body)).unwrap_or_default();
+        let body = http_client::body(response, MAX_REPLY_BYTES).await;
+        let reply: Value = body.ok().and_then(|body| http_client::json(&body)).unwrap_or_default();
         let text = |name: &str| reply.get(name).and_then(Value::as_str);
 
         let is_bearer = text("token_type").is_none_or(|kind| kind.eq_ignore_ascii_case("bearer"));

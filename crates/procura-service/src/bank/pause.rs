@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use axum::http::header;
-use axum::http::response::Parts;
+use http::header;
+use http::response::Parts;
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
 use moka::sync::Cache;

@@ -2,26 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-use axum::http::{HeaderName, HeaderValue, Method, header};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use http::{HeaderName, HeaderValue, Method, header};
 use jiff::Timestamp;
 use procura_rules::Name;
 use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
 
-use super::oauth::Tokens;
+use super::oauth::ServiceTokens;
 use super::pause::Pauses;
 use super::transport::{self, Transport};
-use crate::config::{self, Config};
-use crate::http::client;
-use crate::{Clock, StartError};
+use crate::clock::Clock;
+use crate::config::{Config, ServiceConfig};
+use crate::error::StartError;
+use crate::http_client;
 
 const MAX_IN_FLIGHT: usize = 1024;
 
 pub(super) type Credential = (HeaderName, HeaderValue);
 
-pub(crate) struct Service {
+pub(crate) struct BankService {
     /// Its table in the configuration, for messages.
     table: String,
     /// With no trailing slash.
@@ -33,16 +34,16 @@ pub(crate) struct Service {
     pub(super) places: Semaphore,
     pub(super) pauses: Pauses,
     fixed: Option<Credential>,
-    tokens: Option<Tokens>,
+    tokens: Option<ServiceTokens>,
 }
 
-impl Service {
-    pub(crate) fn new(config: &Config, name: &Name, service: &config::Service) -> Result<Self, StartError> {
+impl BankService {
+    pub(crate) fn new(config: &Config, name: &Name, service: &ServiceConfig) -> Result<Self, StartError> {
         let (table, timeout) = (format!("services.{name}"), service.timeout().unsigned_abs());
         let tls = transport::tls(config, &table, service)?;
         Ok(Self {
             base: service.url.as_str().trim_end_matches('/').to_owned(),
-            client: client::build(config, None, timeout, |builder| {
+            client: http_client::build(config, None, timeout, |builder| {
                 builder.tls_backend_preconfigured(tls.clone())
             })?,
             transport: transport::new(tls, timeout),
@@ -50,7 +51,7 @@ impl Service {
             places: Semaphore::new(MAX_IN_FLIGHT),
             pauses: Pauses::new(),
             fixed: fixed(config, &table, service)?,
-            tokens: Tokens::new(config, &table, service)?,
+            tokens: ServiceTokens::new(config, &table, service)?,
             table,
         })
     }
@@ -63,7 +64,7 @@ impl Service {
     ) -> Result<Option<Credential>, String> {
         let Some(tokens) = &self.tokens else { return Ok(self.fixed.clone()) };
         let patience = deadline.saturating_duration_since(Instant::now()) / 2;
-        let token = tokio::time::timeout(patience, Box::pin(tokens.get(&self.client, clock))).await.map_err(|_| {
+        let token = tokio::time::timeout(patience, tokens.get(&self.client, clock)).await.map_err(|_| {
             format!("its token endpoint did not answer in time. Check `oauth.token_url` and `timeout` in [{}]", self.table)
         })??;
         Ok(Some((header::AUTHORIZATION, token)))
@@ -85,7 +86,8 @@ impl Service {
         if let (Some((name, value)), Some(_)) = (credential, path) {
             request = request.header(name, value);
         }
-        let status = request.send().await.map_err(|error| client::advice(error, table))?.status().as_u16();
+        let status =
+            request.send().await.map_err(|error| http_client::advice(error, table))?.status().as_u16();
         let fix = match (path, status) {
             // 501 is how some servers answer any HEAD.
             (_, 429 | 500 | 502..) => "It is down or busy. Try again later".to_owned(),
@@ -107,7 +109,7 @@ impl Service {
     }
 }
 
-fn fixed(config: &Config, table: &str, service: &config::Service) -> Result<Option<Credential>, StartError> {
+fn fixed(config: &Config, table: &str, service: &ServiceConfig) -> Result<Option<Credential>, StartError> {
     let (name, value) = match (&service.token, &service.token_header, &service.basic) {
         (Some(token), Some(name), _) => (name.as_str(), config.secret(token)?.expose_secret().to_owned()),
         (Some(token), None, _) => {
@@ -120,7 +122,7 @@ fn fixed(config: &Config, table: &str, service: &config::Service) -> Result<Opti
         (None, _, None) => return Ok(None),
     };
     let credential = HeaderName::try_from(name).ok().zip(sensitive(value));
-    credential.map(Some).ok_or_else(|| StartError::Other(format!("the token of {table} is not plain text")))
+    credential.map(Some).ok_or_else(|| StartError::Setting(format!("the token of {table} is not plain text")))
 }
 
 pub(super) fn sensitive(text: String) -> Option<HeaderValue> {

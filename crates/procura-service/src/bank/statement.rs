@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::http::HeaderValue;
+use http::HeaderValue;
 use moka::sync::Cache;
 use procura_evidence::Purpose;
 use procura_formats::{Digest, json};
@@ -11,7 +11,7 @@ use procura_rules::record::Actors;
 use procura_rules::{ClientId, CustomerId, GrantId};
 use serde::Serialize;
 
-use crate::Office;
+use crate::keys::Signer;
 
 pub(super) const HEADER: &str = "procura-actor";
 const TYPE: &str = "procura-actor+jwt";
@@ -41,22 +41,23 @@ struct Act<'a> {
     lei: Option<&'a Lei>,
 }
 
-/// By the hash of the key's id and every claim, so none that is kept can differ from a new one.
-pub(super) struct Statements(Cache<Digest, HeaderValue>);
+/// Signs statements, and keeps each for as long as it would come out the same.
+pub(super) struct ActorStatements {
+    signer: Signer,
+    issuer: String,
+    /// By the hash of the key's id and every claim, so none that is kept can differ from a new one.
+    signed: Cache<Digest, HeaderValue>,
+}
 
-impl Statements {
-    pub(super) fn new() -> Self {
+impl ActorStatements {
+    pub(super) fn new(signer: Signer, issuer: &str) -> Self {
         let step = Duration::from_secs(STEP_SECS.unsigned_abs());
-        Self(Cache::builder().max_capacity(10_000).time_to_live(step).build())
+        let signed = Cache::builder().max_capacity(10_000).time_to_live(step).build();
+        Self { signer, issuer: issuer.to_owned(), signed }
     }
 
-    /// `None` if it cannot be signed.
-    pub(super) fn of(
-        &self,
-        office: &Office,
-        (sub, actors): (&CustomerId, &Actors),
-        aud: &str,
-    ) -> Option<HeaderValue> {
+    /// The statement for a request to the service at `aud` about the customer `sub`. `None` if it cannot be signed.
+    pub(super) fn of(&self, sub: &CustomerId, actors: &Actors, aud: &str) -> Option<HeaderValue> {
         let (act, grant) = match actors {
             Actors::Grant { id, agent, standing, .. } => {
                 let (operator, lei) = (standing.operator.as_deref(), standing.lei.as_ref());
@@ -64,17 +65,17 @@ impl Statements {
             }
             _ => (None, None),
         };
-        let iat = office.clock.now().as_second() / STEP_SECS * STEP_SECS;
-        let claims = Claims { iss: office.urls.origin(), aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
-        let key = office.signing_key(Purpose::Statement).ok()?;
+        let iat = self.signer.clock.now().as_second() / STEP_SECS * STEP_SECS;
+        let claims = Claims { iss: &self.issuer, aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
+        let key = self.signer.key(Purpose::Statement).ok()?;
         let name = Digest::of(json::text(&(key.kid(), &claims)).ok()?);
-        if let Some(kept) = self.0.get(&name) {
+        if let Some(kept) = self.signed.get(&name) {
             return Some(kept);
         }
         let signed = HeaderValue::from_str(&key.sign(TYPE, &claims).ok()?).ok()?;
         // An HSM is asked each time, so that taking it away stops every call at once (promise 9).
-        if !office.keys.has_hsm() {
-            self.0.insert(name, signed.clone());
+        if !self.signer.keys.has_hsm() {
+            self.signed.insert(name, signed.clone());
         }
         Some(signed)
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::http::Uri;
+use bytes::Bytes;
+use http::Uri;
 use http_body_util::Full;
 use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::Client;
@@ -19,9 +19,9 @@ use tower::BoxError;
 use tower::timeout::Timeout;
 use tower::util::BoxCloneSyncService;
 
-use crate::StartError;
-use crate::config::{self, Config};
-use crate::http::client::{self, IDLE_CONNECTIONS, IDLE_TIMEOUT};
+use crate::config::{Config, ServiceConfig};
+use crate::error::StartError;
+use crate::http_client::{self, IDLE_CONNECTIONS, IDLE_TIMEOUT};
 
 /// It follows no redirect, uses no proxy, and sends nothing twice.
 pub(super) type Transport = Client<Connector, Full<Bytes>>;
@@ -41,14 +41,10 @@ pub(super) fn new(tls: ClientConfig, timeout: Duration) -> Transport {
 }
 
 /// The system's roots and the service's own, and the gateway's certificate if it has one for this service.
-pub(super) fn tls(
-    config: &Config,
-    table: &str,
-    service: &config::Service,
-) -> Result<ClientConfig, StartError> {
-    let unfit = |error| StartError::Other(format!("{error}. Check the files that [{table}] names"));
+pub(super) fn tls(config: &Config, table: &str, service: &ServiceConfig) -> Result<ClientConfig, StartError> {
+    let unfit = |error| StartError::Setting(format!("{error}. Check the files that [{table}] names"));
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let roots = service.ca.as_ref().map(|path| client::certificates(&config.path(path))).transpose()?;
+    let roots = service.ca.as_ref().map(|path| http_client::certificates(&config.path(path))).transpose()?;
     let verifier =
         Verifier::new_with_extra_roots(roots.unwrap_or_default(), Arc::clone(&provider)).map_err(unfit)?;
     let builder =
@@ -57,10 +53,10 @@ pub(super) fn tls(
     let Some(files) = &service.client_certificate else { return Ok(builder.with_no_client_auth()) };
 
     let (certificate, key) = (config.path(&files.certificate), config.path(&files.key));
-    let private = PrivateKeyDer::from_pem_slice(&client::pem(&key)?).map_err(|_| {
+    let private = PrivateKeyDer::from_pem_slice(&http_client::pem(&key)?).map_err(|_| {
         let problem =
             format!("this must be a PEM certificate, and {} its PEM key, with no passphrase", key.display());
         StartError::file(&certificate, problem)
     })?;
-    builder.with_client_auth_cert(client::certificates(&certificate)?, private).map_err(unfit)
+    builder.with_client_auth_cert(http_client::certificates(&certificate)?, private).map_err(unfit)
 }

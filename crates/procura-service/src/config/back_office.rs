@@ -9,49 +9,50 @@ use procura_rules::staff::Role;
 use serde::Deserialize;
 use url::Url;
 
-use crate::config::{Listen, Secret};
+use super::file::Listen;
+use super::secret::SecretSource;
 use crate::urls::is_secure;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Table {
+pub struct BackOfficeConfig {
     pub(crate) listen: Listen,
     /// For the back end of the bank's own app.
-    pub(super) token: Option<Secret>,
+    pub(crate) token: Option<SecretSource>,
     #[serde(default)]
-    pub(super) api: BTreeMap<Name, ApiToken>,
-    pub(super) login: Option<Login>,
+    pub(crate) api: BTreeMap<Name, ApiTokenConfig>,
+    pub(crate) login: Option<StaffLoginConfig>,
     #[serde(default)]
     pub(crate) allow_http: bool,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ApiToken {
-    pub(super) token: Secret,
-    pub(super) role: Role,
+pub struct ApiTokenConfig {
+    pub(crate) token: SecretSource,
+    pub(crate) role: Role,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Login {
+pub struct StaffLoginConfig {
     /// Where staff's browsers reach the back office.
-    pub(super) url: At<Url>,
-    pub(super) issuer: At<String>,
-    pub(super) client_id: String,
-    pub(super) client_secret: Secret,
-    pub(super) ca: Option<PathBuf>,
+    pub(crate) url: At<Url>,
+    pub(crate) issuer: At<String>,
+    pub(crate) client_id: String,
+    pub(crate) client_secret: SecretSource,
+    pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
-    pub(super) scopes: Vec<String>,
-    pub(super) name_claim: Option<String>,
-    pub(super) roles_claim: Option<String>,
+    pub(crate) scopes: Vec<String>,
+    pub(crate) name_claim: Option<String>,
+    pub(crate) roles_claim: Option<String>,
     /// The values of that claim which give each role.
-    pub(super) roles: At<BTreeMap<Role, Vec<String>>>,
+    pub(crate) roles: At<BTreeMap<Role, Vec<String>>>,
 }
 
-impl Table {
+impl BackOfficeConfig {
     pub(crate) fn review(&self, public_url: &Url, review: &mut Review<'_>) {
-        let Some(Login { url, issuer, roles, .. }) = &self.login else { return };
+        let Some(StaffLoginConfig { url, issuer, roles, .. }) = &self.login else { return };
         if !is_secure(url) || url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
             review.report(
                 url,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use axum::body::Bytes;
+use bytes::Bytes;
 use procura_rules::source::{At, Review};
 use serde::Deserialize;
 use url::Url;
@@ -18,7 +18,7 @@ const BLACK: Colour = Colour([0; 3]);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Table {
+pub(crate) struct BrandConfig {
     name: At<String>,
     logo: Option<At<PathBuf>>,
     #[serde(alias = "color")]
@@ -29,21 +29,21 @@ pub(crate) struct Table {
     allow_browsing: bool,
 }
 
-#[derive(Debug)]
-pub(crate) struct Brand {
-    pub(crate) name: String,
+#[derive(Clone, Debug)]
+pub struct Brand {
+    pub name: String,
     /// With its media type.
-    pub(crate) logo: Option<(&'static str, Bytes)>,
+    pub logo: Option<(&'static str, Bytes)>,
     colour: Option<Colour>,
     /// How to reach the bank, for the pages that say "contact us".
-    pub(crate) contact: Option<String>,
+    pub contact: Option<String>,
     /// Where a visitor to the gateway's bare address is sent.
-    pub(crate) home_url: Option<Url>,
+    pub home_url: Option<Url>,
     /// Without it, `poppy.json` asks agents to stay off the bank's website.
-    pub(crate) allow_browsing: bool,
+    pub allow_browsing: bool,
 }
 
-impl Table {
+impl BrandConfig {
     pub(super) fn review(&self, directory: &Path, review: &mut Review<'_>) -> Brand {
         if self.name.trim().is_empty() {
             review.report(&self.name, "the pages would not say whose they are", "Write the bank's name");
@@ -83,7 +83,7 @@ fn read_logo(path: &Path) -> std::io::Result<(&'static str, Bytes)> {
 
 impl Brand {
     /// What follows style.css. Whatever the colour, text on it and text in it stay readable.
-    pub(crate) fn style(&self) -> String {
+    pub fn style(&self) -> String {
         let Some(brand) = self.colour else { return String::new() };
         let on_brand = if brand.is_readable_with(WHITE) { WHITE } else { BLACK };
         let accent = if brand.is_readable_with(GROUND) { brand } else { INK };

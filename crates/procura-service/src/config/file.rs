@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use procura_rules::catalog::Assurance;
@@ -11,41 +11,45 @@ use procura_rules::{Name, agent};
 use serde::Deserialize;
 use url::Url;
 
-use super::{Secret, Service};
-use crate::limits::Proxies;
+use super::back_office::BackOfficeConfig;
+use super::brand::BrandConfig;
+use super::forward_auth::ForwardAuthConfig;
+use super::proxies::TrustedProxies;
+use super::secret::SecretSource;
+use super::service::ServiceConfig;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct File {
+pub struct ConfigToml {
     pub(crate) public_url: At<Url>,
     pub(crate) listen: Listen,
     pub(crate) catalog: At<PathBuf>,
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
-    pub(crate) hsm: Option<crate::keys::hsm::Table>,
+    pub(crate) hsm: Option<HsmConfig>,
     #[serde(default)]
-    pub(crate) forward_auth: crate::forward_auth::Table,
+    pub forward_auth: ForwardAuthConfig,
     #[serde(default)]
-    pub(crate) operator_issuers: BTreeMap<Name, OperatorIssuer>,
-    pub(crate) tls: Option<Tls>,
-    pub(crate) back_office: Option<crate::back_office::Table>,
-    pub(crate) webhooks: Option<Webhooks>,
-    pub(crate) bank: super::brand::Table,
-    pub(crate) login: Login,
-    pub(crate) services: BTreeMap<Name, Service>,
-    pub(crate) limits: Limits,
+    pub(crate) operator_issuers: BTreeMap<Name, OperatorIssuerConfig>,
+    pub tls: Option<TlsConfig>,
+    pub(crate) back_office: Option<BackOfficeConfig>,
+    pub(crate) webhooks: Option<WebhookConfig>,
+    pub(crate) bank: BrandConfig,
+    pub(crate) login: LoginConfig,
+    pub(crate) services: BTreeMap<Name, ServiceConfig>,
+    pub(crate) limits: LimitsConfig,
     #[serde(default)]
     pub(crate) agents: agent::Policy,
     #[serde(default)]
-    pub(crate) sign_in: SignIn,
+    pub(crate) sign_in: SignInConfig,
     #[serde(default)]
-    pub(crate) issuers: BTreeMap<Name, Issuer>,
+    pub(crate) issuers: BTreeMap<Name, IssuerConfig>,
     #[serde(default)]
-    pub(crate) verifier: Verifier,
+    pub(crate) verifier: VerifierConfig,
     #[serde(default)]
-    pub(crate) network: Network,
+    pub network: NetworkConfig,
     #[serde(default)]
-    pub(crate) rates: Rates,
+    pub(crate) rates: RatesConfig,
     #[serde(default)]
     pub(crate) retention: procura_rules::retention::Policy,
     pub(crate) regulation_e: Option<procura_rules::regulation_e::Calendar>,
@@ -53,7 +57,7 @@ pub(crate) struct File {
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Listen(pub(crate) SocketAddr);
+pub struct Listen(pub(crate) SocketAddr);
 
 impl TryFrom<String> for Listen {
     type Error = &'static str;
@@ -69,14 +73,14 @@ impl TryFrom<String> for Listen {
 #[serde(try_from = "StoreTable")]
 pub(crate) enum StoreChoice {
     Sqlite(PathBuf),
-    Postgres(Secret),
+    Postgres(SecretSource),
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoreTable {
     sqlite: Option<PathBuf>,
-    postgres: Option<Secret>,
+    postgres: Option<SecretSource>,
 }
 
 impl TryFrom<StoreTable> for StoreChoice {
@@ -96,16 +100,16 @@ impl TryFrom<StoreTable> for StoreChoice {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Tls {
-    pub(crate) certificate: PathBuf,
-    pub(crate) key: PathBuf,
+pub struct TlsConfig {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Webhooks {
+pub(crate) struct WebhookConfig {
     pub(crate) url: At<Url>,
-    pub(crate) secret: Secret,
+    pub(crate) secret: SecretSource,
     pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
     pub(crate) allow_http: bool,
@@ -113,11 +117,11 @@ pub(crate) struct Webhooks {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Login {
+pub struct LoginConfig {
     /// Kept as written, because an ID token's `iss` must match it letter for letter.
     pub(crate) issuer: At<String>,
     pub(crate) client_id: String,
-    pub(crate) client_secret: Secret,
+    pub(crate) client_secret: SecretSource,
     pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
     pub(crate) scopes: Vec<String>,
@@ -131,15 +135,15 @@ pub(crate) struct Login {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Limits {
-    pub(crate) suggested: Amounts,
-    pub(crate) customer: Amounts,
+pub(crate) struct LimitsConfig {
+    pub(crate) suggested: AmountsConfig,
+    pub(crate) customer: AmountsConfig,
     pub(crate) waiting: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Amounts {
+pub(crate) struct AmountsConfig {
     pub(crate) payment: At<String>,
     pub(crate) day: At<String>,
     pub(crate) month: At<String>,
@@ -147,23 +151,23 @@ pub(crate) struct Amounts {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Network {
+pub struct NetworkConfig {
     /// Lets agents' documents and status lists be fetched from this machine. Other private addresses stay out of reach.
     pub(crate) fetch_from_loopback: bool,
     /// Lets the public listener speak plain HTTP beyond loopback.
     pub(crate) allow_http: bool,
     /// Further roots for agents' documents and status lists.
     pub(crate) agent_ca: Vec<PathBuf>,
-    pub(crate) browser_origins: Vec<BrowserOrigin>,
+    pub browser_origins: Vec<BrowserOrigin>,
     /// How long a node that is told to stop works on, with `/readyz` failing.
-    pub(crate) shutdown_notice: Option<Period>,
+    pub shutdown_notice: Option<Period>,
     /// Whose `X-Forwarded-For` counts.
-    pub(crate) trusted_proxies: Proxies,
-    pub(crate) connections: NonZeroUsize,
-    pub(crate) connections_per_address: NonZeroUsize,
+    pub trusted_proxies: TrustedProxies,
+    pub connections: NonZeroUsize,
+    pub connections_per_address: NonZeroUsize,
 }
 
-impl Default for Network {
+impl Default for NetworkConfig {
     fn default() -> Self {
         let count = |count| NonZeroUsize::new(count).unwrap_or(NonZeroUsize::MIN);
         Self {
@@ -172,7 +176,7 @@ impl Default for Network {
             agent_ca: Vec::new(),
             browser_origins: Vec::new(),
             shutdown_notice: None,
-            trusted_proxies: Proxies::default(),
+            trusted_proxies: TrustedProxies::default(),
             connections: count(1024),
             connections_per_address: count(512),
         }
@@ -181,7 +185,7 @@ impl Default for Network {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct SignIn {
+pub struct SignInConfig {
     pub(crate) require_par: bool,
     pub(crate) require_dpop: bool,
     pub(crate) mediated: At<bool>,
@@ -189,7 +193,7 @@ pub(crate) struct SignIn {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Issuer {
+pub(crate) struct IssuerConfig {
     pub(crate) roots: PathBuf,
     pub(crate) assurance: Assurance,
     #[serde(default)]
@@ -201,17 +205,17 @@ pub(crate) struct Issuer {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Verifier {
+pub(crate) struct VerifierConfig {
     pub(crate) token_life: Option<Period>,
     /// A chain for the request key. Without it, the gateway signs one for itself.
     pub(crate) certificate: Option<PathBuf>,
-    pub(crate) wallets: Vec<Wallet>,
+    pub(crate) wallets: Vec<WalletConfig>,
 }
 
 /// Somebody whose signed statements tie a domain to a company.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct OperatorIssuer {
+pub(crate) struct OperatorIssuerConfig {
     pub(crate) issuer: String,
     /// A JWK Set.
     pub(crate) keys: PathBuf,
@@ -220,15 +224,15 @@ pub(crate) struct OperatorIssuer {
 /// A wallet on the web, which the proof page offers beside the browser's own.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Wallet {
-    pub(crate) name: String,
-    pub(crate) url: At<Url>,
+pub struct WalletConfig {
+    pub name: String,
+    pub url: At<Url>,
 }
 
 /// A web origin whose pages may call `/mcp`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) enum BrowserOrigin {
+pub enum BrowserOrigin {
     Loopback,
     Exactly(String),
 }
@@ -248,7 +252,7 @@ impl TryFrom<String> for BrowserOrigin {
 }
 
 impl BrowserOrigin {
-    pub(crate) fn admits(&self, origin: &str) -> bool {
+    pub fn admits(&self, origin: &str) -> bool {
         match self {
             Self::Loopback => Url::parse(origin).is_ok_and(|url| crate::urls::is_loopback(&url)),
             Self::Exactly(allowed) => allowed == origin,
@@ -259,7 +263,7 @@ impl BrowserOrigin {
 /// How many of each one node takes in a minute, or at once. Zero sets no limit.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Rates {
+pub struct RatesConfig {
     pub(crate) address: u32,
     pub(crate) grant: u32,
     pub(crate) agent: u32,
@@ -277,7 +281,7 @@ pub(crate) struct Rates {
     pub(crate) refreshes: u32,
 }
 
-impl Default for Rates {
+impl Default for RatesConfig {
     fn default() -> Self {
         Self {
             address: 6000,
@@ -294,4 +298,16 @@ impl Default for Rates {
             refreshes: 120,
         }
     }
+}
+
+/// The `[hsm]` table of the configuration.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HsmConfig {
+    /// The vendor's PKCS#11 library.
+    pub(crate) module: PathBuf,
+    /// The token's label.
+    pub(crate) token: String,
+    pub(crate) pin: SecretSource,
+    pub(crate) sessions: Option<NonZeroU8>,
 }

@@ -1,7 +1,10 @@
 //! `procura.toml`. Loading it needs no secret and no network.
 
+mod back_office;
 mod brand;
 mod file;
+mod forward_auth;
+mod proxies;
 mod review;
 mod secret;
 mod service;
@@ -9,18 +12,25 @@ mod service;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use procura_rules::source::{Review, Source};
 use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::brand::Brand;
-pub(crate) use self::file::{BrowserOrigin, Listen, Network, Rates, SignIn, Wallet};
-use self::file::{File, StoreChoice};
-pub(crate) use self::secret::Secret;
-pub(crate) use self::service::Service;
-use crate::StartError;
+pub use self::back_office::{ApiTokenConfig, BackOfficeConfig, StaffLoginConfig};
+pub use self::brand::Brand;
+use self::file::StoreChoice;
+pub use self::file::{
+    BrowserOrigin, ConfigToml, HsmConfig, Listen, LoginConfig, NetworkConfig, RatesConfig, SignInConfig,
+    TlsConfig, WalletConfig,
+};
+pub use self::forward_auth::ForwardAuthConfig;
+pub use self::proxies::TrustedProxies;
+pub use self::secret::SecretSource;
+pub use self::service::ServiceConfig;
+use crate::error::StartError;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -29,9 +39,9 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Config {
     /// Paths in the file are relative to this.
     directory: PathBuf,
-    pub(crate) file: File,
-    pub(crate) brand: Brand,
-    pub(crate) catalog: Catalog,
+    pub file: ConfigToml,
+    pub brand: Brand,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) limits: limits::Policy,
 }
 
@@ -40,7 +50,7 @@ impl Config {
         let (name, text) =
             (path.display().to_string(), read(path).map_err(|error| StartError::file(path, error))?);
         let source = Source { name: &name, text: &text };
-        let file: File = source.parse()?;
+        let file: ConfigToml = source.parse()?;
         let mut review = Review::of(source);
         review::addresses(&file, &mut review);
         review::customer_claim(&file.login, &mut review);
@@ -79,7 +89,7 @@ impl Config {
         }
         let limits = review::limits(&file.limits, catalog.currency(), &mut review);
         review.finish()?;
-        Ok(Self { directory, file, brand, catalog, limits })
+        Ok(Self { directory, file, brand, catalog: Arc::new(catalog), limits })
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -94,14 +104,9 @@ impl Config {
         self.path(&self.file.keys)
     }
 
-    /// All that a stranger needs in order to verify a package.
-    pub fn keys_file(&self, now: jiff::Timestamp) -> Result<procura_evidence::BankKeys, StartError> {
-        Ok(crate::office::keys_file(&crate::keys::Keys::open(self, now)?, crate::x401::issuers(self)?))
-    }
-
     /// The longest that a request to the bank's API may take.
     pub(crate) fn bank_timeout(&self) -> jiff::SignedDuration {
-        self.file.services.values().map(Service::timeout).max().unwrap_or_default()
+        self.file.services.values().map(ServiceConfig::timeout).max().unwrap_or_default()
     }
 
     /// The address to listen on: `chosen`, or else the file's.
@@ -110,7 +115,7 @@ impl Config {
         if self.file.public_url.scheme() == "http" && !address.ip().is_loopback() {
             let text =
                 format!("an http public_url is for this machine alone, so it cannot be served on {address}");
-            return Err(StartError::Other(format!(
+            return Err(StartError::Setting(format!(
                 "{text}. Listen on 127.0.0.1, or use an https public_url"
             )));
         }
@@ -141,7 +146,7 @@ impl Config {
         carried: &str,
     ) -> Result<(), StartError> {
         if self.file.tls.is_none() && !address.ip().is_loopback() && !allow_http {
-            return Err(StartError::Other(format!(
+            return Err(StartError::Setting(format!(
                 "on {address}, {carried} would cross the network in the clear. Listen on 127.0.0.1, \
                  add [tls], or add `allow_http = true` to [{table}] if something else encrypts this link"
             )));
@@ -149,9 +154,9 @@ impl Config {
         Ok(())
     }
 
-    pub(crate) fn back_office_table(&self) -> Result<&crate::back_office::Table, StartError> {
+    pub(crate) fn back_office_table(&self) -> Result<&BackOfficeConfig, StartError> {
         let missing = "there is no back office to open. Add [back_office] to the configuration";
-        self.file.back_office.as_ref().ok_or_else(|| StartError::Other(missing.to_owned()))
+        self.file.back_office.as_ref().ok_or_else(|| StartError::Setting(missing.to_owned()))
     }
 
     /// How many files a node needs open: its connections, as many to the bank, and some to spare.
@@ -165,7 +170,7 @@ impl Config {
         if database.has_store().await? {
             return Ok(database);
         }
-        Err(StartError::Other(format!(
+        Err(StartError::Setting(format!(
             "there is no store in {database:?}, and nothing was done. Check [store], or make it with `procura serve` or `procura check --live`"
         )))
     }
@@ -177,11 +182,11 @@ impl Config {
         })
     }
 
-    pub(crate) fn path(&self, path: &Path) -> PathBuf {
+    pub fn path(&self, path: &Path) -> PathBuf {
         self.directory.join(path)
     }
 
-    pub(crate) fn secret(&self, secret: &Secret) -> Result<SecretString, StartError> {
+    pub(crate) fn secret(&self, secret: &SecretSource) -> Result<SecretString, StartError> {
         secret.read(&self.directory)
     }
 }

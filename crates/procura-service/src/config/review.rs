@@ -7,7 +7,7 @@ use procura_rules::money::{Currency, Money};
 use procura_rules::source::{At, Review};
 use url::Url;
 
-use super::file::{self, Amounts, File};
+use super::file::{AmountsConfig, ConfigToml, LimitsConfig, LoginConfig};
 use crate::urls::{has_credentials, is_secure};
 
 const DEFAULT_WAITING: u32 = 10;
@@ -18,7 +18,7 @@ const CONTACT_CLAIMS: [&str; 7] = ["email", "emails", "mail", "phone_number", "p
 const NAME_CLAIMS: [&str; 7] =
     ["preferred_username", "username", "cognito:username", "nickname", "name", "upn", "unique_name"];
 
-pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
+pub(super) fn addresses(file: &ConfigToml, review: &mut Review<'_>) {
     let public = &file.public_url;
     if !is_secure(public) {
         let fix = "Use https, with [tls] here or a proxy in front; or http://localhost to try it out";
@@ -69,7 +69,7 @@ pub(super) fn addresses(file: &File, review: &mut Review<'_>) {
 
 /// Whoever next held such a value would get the last holder's agents, passkeys and history. And those agents would
 /// reach the new holder's accounts before any login could show that the value had moved.
-pub(super) fn customer_claim(login: &file::Login, review: &mut Review<'_>) {
+pub(super) fn customer_claim(login: &LoginConfig, review: &mut Review<'_>) {
     let Some(claim) = &login.customer_claim else { return };
     let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(claim));
     let problem =
@@ -96,7 +96,7 @@ pub(super) fn is_plain(url: &Url) -> bool {
     url.query().is_none() && url.fragment().is_none() && !has_credentials(url)
 }
 
-pub(super) fn limits(limits: &file::Limits, currency: Currency, review: &mut Review<'_>) -> limits::Policy {
+pub(super) fn limits(limits: &LimitsConfig, currency: Currency, review: &mut Review<'_>) -> limits::Policy {
     let customer = amounts(&limits.customer, None, currency, review);
     limits::Policy {
         suggested: amounts(&limits.suggested, Some(customer), currency, review),
@@ -105,7 +105,12 @@ pub(super) fn limits(limits: &file::Limits, currency: Currency, review: &mut Rev
     }
 }
 
-fn amounts(amounts: &Amounts, cap: Option<Limits>, currency: Currency, review: &mut Review<'_>) -> Limits {
+fn amounts(
+    amounts: &AmountsConfig,
+    cap: Option<Limits>,
+    currency: Currency,
+    review: &mut Review<'_>,
+) -> Limits {
     let mut read = |text: &At<String>, cap: Option<Money>| {
         let money = Money::typed(text, currency).unwrap_or_else(|error| {
             review.report(text, format!("this amount {error}"), "Write it like \"2000.00\"");

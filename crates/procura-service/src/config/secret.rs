@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use crate::StartError;
+use crate::error::StartError;
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub(crate) enum Secret {
+pub enum SecretSource {
     Env(String),
     File(PathBuf),
 }
 
-impl TryFrom<toml::Value> for Secret {
+impl TryFrom<toml::Value> for SecretSource {
     type Error = &'static str;
 
     /// Written by hand because serde's own message would quote a secret put here by mistake.
@@ -34,7 +34,7 @@ impl TryFrom<toml::Value> for Secret {
     }
 }
 
-impl Secret {
+impl SecretSource {
     pub(super) fn read(&self, directory: &Path) -> Result<SecretString, StartError> {
         let (place, text) = match self {
             Self::Env(name) => (
@@ -57,6 +57,6 @@ impl Secret {
             Ok(secret) => return Ok(secret.into()),
             Err(problem) => problem,
         };
-        Err(StartError::Other(format!("{place} {problem}. The configuration names it as a secret")))
+        Err(StartError::Setting(format!("{place} {problem}. The configuration names it as a secret")))
     }
 }

@@ -2,27 +2,27 @@
 
 use std::path::PathBuf;
 
-use axum::http::HeaderName;
+use http::HeaderName;
 use procura_rules::source::{At, Period, Review};
 use serde::Deserialize;
 use url::Url;
 
-use super::Secret;
 use super::review::{encrypted, is_plain};
+use super::secret::SecretSource;
 use crate::urls::has_credentials;
 
 const MAX_TIMEOUT_SECS: i64 = 120;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Service {
+pub struct ServiceConfig {
     pub(crate) url: At<Url>,
     /// Sent as a bearer token, or as it is in `token_header`.
-    pub(crate) token: Option<Secret>,
+    pub(crate) token: Option<SecretSource>,
     pub(crate) token_header: Option<At<String>>,
-    pub(crate) basic: Option<Basic>,
-    pub(crate) oauth: Option<OAuth>,
-    pub(crate) client_certificate: Option<ClientCertificate>,
+    pub(crate) basic: Option<BasicAuthConfig>,
+    pub(crate) oauth: Option<OAuthClientConfig>,
+    pub(crate) client_certificate: Option<ClientCertificateConfig>,
     /// A path that `procura check --live` may GET.
     pub(crate) probe: Option<At<String>>,
     pub(crate) ca: Option<PathBuf>,
@@ -33,19 +33,19 @@ pub(crate) struct Service {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Basic {
+pub(crate) struct BasicAuthConfig {
     pub(crate) username: At<String>,
-    pub(crate) password: Secret,
+    pub(crate) password: SecretSource,
 }
 
 /// The client credentials grant (RFC 6749 section 4.4).
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct OAuth {
+pub(crate) struct OAuthClientConfig {
     pub(crate) token_url: At<Url>,
     pub(crate) client_id: String,
     /// Without it, the client certificate is the credential (RFC 8705 section 2).
-    pub(crate) client_secret: Option<Secret>,
+    pub(crate) client_secret: Option<SecretSource>,
     #[serde(default)]
     pub(crate) secret_in_body: bool,
     pub(crate) scope: Option<String>,
@@ -55,12 +55,12 @@ pub(crate) struct OAuth {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ClientCertificate {
+pub(crate) struct ClientCertificateConfig {
     pub(crate) certificate: PathBuf,
     pub(crate) key: PathBuf,
 }
 
-impl Service {
+impl ServiceConfig {
     pub(crate) fn timeout(&self) -> jiff::SignedDuration {
         self.timeout.as_ref().map_or(jiff::SignedDuration::from_secs(10), |period| period.0)
     }
@@ -100,7 +100,7 @@ impl Service {
         if let Some(basic) = self.basic.as_ref().filter(|basic| basic.username.contains(':')) {
             review.report(&basic.username, "a user name cannot hold a colon", "Put the rest in `password`");
         }
-        if let Some(OAuth { token_url, client_secret, .. }) = &self.oauth {
+        if let Some(OAuthClientConfig { token_url, client_secret, .. }) = &self.oauth {
             if token_url.fragment().is_some() || has_credentials(token_url) {
                 let fix = "A credential goes in `client_secret`";
                 review.report(token_url, "this URL has a fragment or a password", fix);

@@ -7,8 +7,8 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::http::{StatusCode, header};
+use bytes::Bytes;
+use http::{StatusCode, header};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
 use procura_formats::credential::Status;
@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use url::{Host, Url};
 
-use crate::StartError;
 use crate::config::Config;
-use crate::http::client::{self, Unread};
+use crate::error::StartError;
+use crate::http_client::{self, Unread};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
@@ -78,7 +78,7 @@ impl Fetcher {
             (256 + url.as_str().len() + body.len()).try_into().unwrap_or(u32::MAX)
         };
         Ok(Self {
-            client: client::build(config, &network.agent_ca, TIMEOUT, guard)?,
+            client: http_client::build(config, &network.agent_ca, TIMEOUT, guard)?,
             allow_loopback,
             cache: Cache::builder()
                 .max_capacity(MAX_CACHE_BYTES)
@@ -120,7 +120,7 @@ impl Fetcher {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<T, FetchError> {
-        let read = |body: &Bytes| crate::http::document(body).map_err(FetchError::Malformed);
+        let read = |body: &Bytes| http_client::document(body).map_err(FetchError::Malformed);
         if let Some((body, _)) =
             self.cache.get(url).await.filter(|(_, at)| now.duration_since(*at) <= max_age)
         {
@@ -172,7 +172,7 @@ impl Fetcher {
             causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or(FetchError::Unreachable)
         })?;
         match response.status() {
-            StatusCode::OK => client::body(response, max_bytes).await.map_err(|unread| match unread {
+            StatusCode::OK => http_client::body(response, max_bytes).await.map_err(|unread| match unread {
                 Unread::TooLarge(kibibytes) => FetchError::TooLarge(kibibytes),
                 Unread::BrokenOff => FetchError::Unreachable,
             }),

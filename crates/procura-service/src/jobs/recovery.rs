@@ -1,16 +1,22 @@
-//! Background work. Every node does it; the customer's lock lets only one take each operation.
+//! Finishing what a crash or a silent bank left open. Every node does it, and the customer's lock lets only one take
+//! each operation.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::SignedDuration;
 use procura_rules::operation::{Due, Operation, RecoveryLane, State};
-use procura_store::{Result, StoreError};
+use procura_store::{Store, StoreError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::Gateway;
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::operations::Operations;
 
 const RECOVER_EVERY: Duration = Duration::from_millis(500);
 /// How soon to look for more, once an operation is dealt with and its place is free.
@@ -19,29 +25,20 @@ const PLACES_IN_A_LANE: u16 = 32;
 /// One customer's backlog leaves most of a lane to the others.
 const PLACES_FOR_A_CUSTOMER: u16 = 4;
 const RETRY_DAMAGED_AFTER: SignedDuration = SignedDuration::from_mins(10);
-const TIDY_EVERY: Duration = Duration::from_secs(10);
 
-pub(crate) async fn pause(period: Duration, stop: &CancellationToken) -> bool {
-    stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some()
+/// Takes over the operations that are due: expired offers, and attempts with no known outcome.
+pub(crate) struct Recovery {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) operations: Arc<Operations>,
+    pub(crate) tasks: TaskTracker,
 }
 
-impl Gateway {
-    /// The two run apart, so that a slow bank cannot delay a block or the read-only switch.
-    pub(crate) async fn recover(&self, stop: &CancellationToken) {
-        tokio::join!(self.follow_register(stop), self.recover_due(stop));
-    }
-
-    /// Pages and sign-ins have no commit to tell them that the register has moved.
-    async fn follow_register(&self, stop: &CancellationToken) {
-        while pause(RECOVER_EVERY, stop).await {
-            // While the store is down, every call logs that already.
-            drop(self.read_register().await);
-        }
-    }
-
+impl Recovery {
     /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation
     /// takes a place in a lane for as long as it needs, so a slow look-up holds up no other.
-    async fn recover_due(&self, stop: &CancellationToken) {
+    pub(crate) async fn run_until(self: &Arc<Self>, stop: &CancellationToken) {
         let mut in_hand: Vec<(RecoveryLane, Due)> = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut next_look = Instant::now() + RECOVER_EVERY;
@@ -57,9 +54,9 @@ impl Gateway {
                 () = tokio::time::sleep_until(next_look) => {
                     for due in self.fill_lanes(&mut in_hand).await {
                         // As a task, so that it does not stand still, perhaps inside a transaction, while this looks.
-                        let gateway = self.clone();
+                        let recovery = Arc::clone(self);
                         let work = due.clone();
-                        let task = self.tasks.spawn(async move { gateway.recover_or_log(&work).await });
+                        let task = self.tasks.spawn(async move { recovery.recover_or_log(&work).await });
                         running.push(async move { (due, task.await.unwrap_or(false)) });
                     }
                     next_look = Instant::now() + RECOVER_EVERY;
@@ -107,7 +104,7 @@ impl Gateway {
                 tracing::error!(operation = %due.operation, "recovery skips an operation that cannot be read");
                 self.postpone(due).await
             }
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         };
         recovered
             .inspect_err(
@@ -116,50 +113,26 @@ impl Gateway {
             .is_ok()
     }
 
-    async fn postpone(&self, due: &Due) -> Result<()> {
+    async fn postpone(&self, due: &Due) -> Result<(), ServiceError> {
         let mut tx = self.store.begin(&due.customer).await?;
         tx.postpone(due, self.clock.now() + RETRY_DAMAGED_AFTER).await?;
-        tx.commit().await
+        Ok(tx.commit().await?)
     }
 
-    async fn recover_one(&self, due: &Operation) -> Result<()> {
+    async fn recover_one(&self, due: &Operation) -> Result<(), ServiceError> {
         let mut is_ours = false;
-        let take_over =
-            |latest: Operation, now| latest.take_over(&self.rules(), now).inspect(|_| is_ours = true);
-        let mut operation = self.update(due, take_over).await?;
+        let take_over = |latest: Operation, now| {
+            latest.take_over(&self.registry.rules(), now).inspect(|_| is_ours = true)
+        };
+        let operation = self.operations.update(due, take_over).await?;
         if !is_ours {
             return Ok(());
         }
         // Ask before sending again: the answer may make that needless.
-        if let Some(enquiry) = operation.enquiry(&self.rules(), self.clock.now()) {
-            operation = self.enquire(&operation, enquiry).await?;
-        }
-        if *self.perform(&operation, None).await?.state(self.clock.now()) == State::Unknown {
+        let operation = self.operations.with_latest_status(operation).await?;
+        if *self.operations.perform(&operation, None).await?.state(self.clock.now()) == State::Unknown {
             tracing::warn!(operation = %operation.id(), "its outcome is still unknown; its id is its idempotency key");
         }
         Ok(())
-    }
-
-    /// Records the tallies of refusals, reads new keys, and deletes tokens and the like that have run out.
-    pub(crate) async fn tidy(&self, stop: &CancellationToken) {
-        while pause(TIDY_EVERY, stop).await {
-            self.record_tallies().await;
-            self.save_activity().await;
-            self.rates.forget_idle();
-            if let Err(error) = self.keys.reload(self.clock.now()) {
-                tracing::error!(%error, "the keys stay as they were");
-            }
-            // In small transactions, so that calls are admitted in between.
-            let log = |error: &StoreError| tracing::error!(%error, "the clean-up will try again");
-            while !stop.is_cancelled()
-                && self.sweep().await.inspect_err(log).is_ok_and(|deleted| deleted >= 1000)
-            {}
-        }
-    }
-
-    async fn sweep(&self) -> Result<u64> {
-        let mut tx = self.store.begin_sweep().await?;
-        let deleted = tx.sweep(self.clock.now()).await?;
-        tx.commit().await.map(|()| deleted)
     }
 }

@@ -7,33 +7,35 @@ use rustls::server::ParsedCertificate;
 use x509_cert::der::Encode;
 use x509_cert::der::asn1::UintRef;
 
-use crate::StartError;
 use crate::config::Config;
+use crate::error::StartError;
 
 /// Whom the certificate names.
-pub(crate) struct Subject {
+pub(crate) struct CertificateSubject {
     host: String,
     bank: String,
 }
 
-impl Subject {
+impl CertificateSubject {
     pub(crate) fn of(config: &Config) -> Self {
         let host = config.public_url().host_str().unwrap_or_default().to_owned();
         Self { host, bank: config.brand.name.as_str().to_owned() }
     }
 
     pub(crate) fn self_signed(&self, key: &SigningKey) -> Result<CertificateDer<'static>, StartError> {
-        let certificate = self.params().and_then(|params| params.self_signed(&Signer::of(key)));
+        let certificate = self.params().and_then(|params| params.self_signed(&CertificateSigner::of(key)));
         Ok(certificate.map_err(unusable)?.der().clone())
     }
 
     pub(super) fn signing_request(&self, key: &SigningKey) -> Result<String, StartError> {
-        self.params().and_then(|params| params.serialize_request(&Signer::of(key))?.pem()).map_err(unusable)
+        self.params()
+            .and_then(|params| params.serialize_request(&CertificateSigner::of(key))?.pem())
+            .map_err(unusable)
     }
 
     pub(crate) fn is_for(certificate: &CertificateDer<'_>, key: &SigningKey) -> bool {
         ParsedCertificate::try_from(certificate).is_ok_and(|parsed| {
-            *parsed.subject_public_key_info() == *Signer::of(key).subject_public_key_info()
+            *parsed.subject_public_key_info() == *CertificateSigner::of(key).subject_public_key_info()
         })
     }
 
@@ -45,21 +47,21 @@ impl Subject {
 }
 
 fn unusable(error: rcgen::Error) -> StartError {
-    StartError::Other(format!("the request key cannot be used: {error}"))
+    StartError::Setting(format!("the request key cannot be used: {error}"))
 }
 
-struct Signer<'a> {
+struct CertificateSigner<'a> {
     key: &'a SigningKey,
     point: Vec<u8>,
 }
 
-impl<'a> Signer<'a> {
+impl<'a> CertificateSigner<'a> {
     fn of(key: &'a SigningKey) -> Self {
         Self { key, point: key.public().p256_point().unwrap_or_default() }
     }
 }
 
-impl PublicKeyData for Signer<'_> {
+impl PublicKeyData for CertificateSigner<'_> {
     fn der_bytes(&self) -> &[u8] {
         &self.point
     }
@@ -69,7 +71,7 @@ impl PublicKeyData for Signer<'_> {
     }
 }
 
-impl rcgen::SigningKey for Signer<'_> {
+impl rcgen::SigningKey for CertificateSigner<'_> {
     /// X.509 has `r` and `s` as a sequence of two integers (RFC 5758, section 3.2).
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
         let in_der = |signature: Vec<u8>| {

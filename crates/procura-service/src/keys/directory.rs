@@ -12,10 +12,11 @@ use procura_formats::seal::SealKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::certificate::CertificateSubject;
 use super::hsm::{self, Hsm};
-use super::{Key, Rings, SEAL, Subject, missing, usable, write_private};
-use crate::StartError;
+use super::{Key, Rings, SEAL, missing, usable, write_private};
 use crate::config::Config;
+use crate::error::StartError;
 
 const STAMP: &str = "%Y%m%dT%H%M%SZ";
 /// Longer than a node takes to read the directory again.
@@ -164,7 +165,7 @@ impl Directory {
     /// A certificate signing request for the newest request key, in PEM.
     pub fn signing_request(&self, config: &Config) -> Result<String, StartError> {
         let newest = self.read()?.remove(&Purpose::Request).and_then(|mut ring| ring.pop_last()?.1.private);
-        Subject::of(config).signing_request(&newest.ok_or_else(|| self.lacks(Purpose::Request))?)
+        CertificateSubject::of(config).signing_request(&newest.ok_or_else(|| self.lacks(Purpose::Request))?)
     }
 
     fn generate(&self, purpose: Purpose, from: Timestamp) -> Result<(), StartError> {
@@ -174,7 +175,7 @@ impl Directory {
         }
         if let Some(hsm) = &self.hsm {
             let (id, label) = (random::text::<12>(), format!("procura {}", stem(purpose, from)));
-            let public = hsm.generate(&id, label, purpose.algorithm()).map_err(StartError::Other)?;
+            let public = hsm.generate(&id, label, purpose.algorithm()).map_err(StartError::Setting)?;
             return save(&in_token, &json!(InToken { id, public }).to_string());
         }
         let key = if purpose.algorithm() == Algorithm::EdDSA {

@@ -16,10 +16,9 @@ use cryptoki::slot::Slot;
 use procura_formats::Digest;
 use procura_formats::jose::{Algorithm, PublicKey};
 use secrecy::SecretString;
-use serde::Deserialize;
 
 use super::workers::Workers;
-use crate::config::{Config, Secret};
+use crate::config::{Config, HsmConfig};
 
 const DEFAULT_SESSIONS: u8 = 4;
 /// A signature may be made under the store's lock, for which others wait five seconds.
@@ -31,18 +30,6 @@ const P256: &[u8] = &[0x06, 0x08, 0x2A, 0x86, 0x48, 0xCE, 0x3D, 0x03, 0x01, 0x07
 const ED25519: &[u8] = &[0x06, 0x03, 0x2B, 0x65, 0x70];
 
 type Result<T> = std::result::Result<T, String>;
-
-/// The `[hsm]` table of the configuration.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Table {
-    /// The vendor's PKCS#11 library.
-    module: PathBuf,
-    /// The token's label.
-    token: String,
-    pin: Secret,
-    sessions: Option<NonZeroU8>,
-}
 
 /// Each worker uses one session at a time, which bounds them.
 #[derive(Debug)]
@@ -95,7 +82,7 @@ pub(super) fn sign(
 }
 
 impl Hsm {
-    pub(super) fn new(config: &Config, table: &Table) -> Self {
+    pub(super) fn new(config: &Config, table: &HsmConfig) -> Self {
         let token = Token {
             module: config.path(&table.module),
             label: table.token.clone(),

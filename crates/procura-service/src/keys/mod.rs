@@ -6,7 +6,8 @@
 
 mod certificate;
 mod directory;
-pub(crate) mod hsm;
+mod hsm;
+mod signer;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -20,10 +21,11 @@ use procura_formats::jose::{JoseError, PublicKey, SigningKey};
 use procura_formats::seal::SealKey;
 use procura_store::Store;
 
-pub(crate) use self::certificate::Subject;
+pub(crate) use self::certificate::CertificateSubject;
 pub use self::directory::{Directory, Listed};
-use crate::StartError;
+pub(crate) use self::signer::Signer;
 use crate::config::Config;
+use crate::error::StartError;
 
 const SEAL: &str = "seal.key";
 
@@ -32,7 +34,7 @@ pub struct Keys {
     directory: Directory,
     rings: RwLock<Rings>,
     /// Seals what a browser or an agent carries for the gateway.
-    pub(crate) seal: SealKey,
+    pub seal: SealKey,
 }
 
 /// Each purpose's keys, by the moment at which they start to sign.
@@ -111,6 +113,15 @@ impl Keys {
     /// A node with keys of its own would void what the others seal, and sign what nobody can verify.
     pub(crate) async fn check_store(&self, store: &Store) -> Result<(), StartError> {
         self.check_fingerprint(&store.offer_seal(&self.fingerprint()).await?)
+    }
+
+    /// Lets the store take new keys, for an operator who has lost the old ones for good.
+    pub async fn forget_in_store(config: &Config) -> Result<(), StartError> {
+        let database = config.database()?;
+        if database.has_store().await? {
+            Store::open(&database).await?.forget_seal().await?;
+        }
+        Ok(())
     }
 
     fn fingerprint(&self) -> String {

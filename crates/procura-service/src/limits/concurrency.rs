@@ -50,12 +50,12 @@ impl<K: Eq + Hash> Drop for Place<'_, K> {
 
 /// Held while a request is under way.
 #[derive(Default)]
-pub(crate) struct Places<'a> {
+pub struct Places<'a> {
     held: Option<Box<dyn Send + Sync + 'a>>,
 }
 
 impl<'a> Places<'a> {
-    pub(super) fn holds_any(&self) -> bool {
+    pub fn holds_any(&self) -> bool {
         self.held.is_some()
     }
 

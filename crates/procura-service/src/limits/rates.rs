@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
@@ -13,9 +13,10 @@ use procura_rules::agent::{AgentName, Tier};
 use procura_rules::token::Access;
 use procura_rules::{ClientId, Code, CustomerId, FamilyId, GrantId, Refusal, Rules};
 
-use super::Address;
-use super::at_once::{AtOnce, Places};
-use crate::config;
+use super::address::Address;
+use super::concurrency::{AtOnce, Places};
+use super::tally::RefusalTallies;
+use crate::config::{NetworkConfig, RatesConfig};
 
 /// How many addresses, or grants of one customer, can each have their full rate at once.
 const SHARES: u32 = 5;
@@ -27,14 +28,15 @@ const EXPORTS_AT_ONCE: u32 = 4;
 
 /// Each has a rate of its own for every address, so that a flood of one kind leaves the others open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lane {
+pub enum Lane {
     Agents,
     Pages,
 }
 
-pub(crate) struct Rates {
+pub struct RateLimits {
+    tallies: Arc<RefusalTallies>,
     addresses: Rate<(Lane, Address)>,
-    visits: Rate<Digest>,
+    sessions: Rate<Digest>,
     /// With whether the token is still good, so that one which has been revoked uses none of the grant's rate.
     grants: Rate<(GrantId, bool)>,
     customers: Rate<CustomerId>,
@@ -43,7 +45,7 @@ pub(crate) struct Rates {
     agent_default: u32,
     /// Half of a node's connections, so that a slow bank leaves the rest to customers.
     of_all_grants: AtOnce<()>,
-    of_visits: AtOnce<Digest>,
+    of_sessions: AtOnce<Digest>,
     uploads: AtOnce<()>,
     uploads_of_customers: AtOnce<CustomerId>,
     of_addresses: AtOnce<(Lane, Address)>,
@@ -61,16 +63,17 @@ pub(crate) struct Rates {
     of_exports: AtOnce<()>,
 }
 
-impl Rates {
-    pub(crate) fn new(rates: &config::Rates, network: &config::Network) -> Self {
+impl RateLimits {
+    pub(crate) fn new(rates: &RatesConfig, network: &NetworkConfig, tallies: Arc<RefusalTallies>) -> Self {
         let half = u32::try_from(network.connections.get().div_ceil(2)).unwrap_or(u32::MAX);
         Self {
+            tallies,
             of_all_grants: AtOnce::new(half, "of all agents on this node"),
-            of_visits: AtOnce::new(rates.grant_at_once, "from one browser"),
+            of_sessions: AtOnce::new(rates.grant_at_once, "from one browser"),
             uploads: AtOnce::new(UPLOADS_AT_ONCE, "with an upload on this node"),
             uploads_of_customers: AtOnce::new(UPLOADS_AT_ONCE / 4, "with an upload for one customer"),
             addresses: Rate::a_minute(rates.address, "requests from one address"),
-            visits: Rate::a_minute(rates.grant, "requests from one browser"),
+            sessions: Rate::a_minute(rates.grant, "requests from one browser"),
             grants: Rate::a_minute(rates.grant, "requests of one agent for one customer"),
             customers: Rate::a_minute(rates.grant.saturating_mul(SHARES), "requests for one customer"),
             agents: Mutex::default(),
@@ -91,17 +94,17 @@ impl Rates {
         }
     }
 
-    pub(super) fn allow_stranger(&self, lane: Lane, address: Address) -> Result<Places<'_>, Refusal> {
+    pub fn allow_stranger(&self, lane: Lane, address: Address) -> Result<Places<'_>, Refusal> {
         self.addresses.allow(&(lane, address))?;
         self.of_addresses.enter(&(lane, address)).map(Places::of)
     }
 
-    pub(super) fn allow_in_visit(&self, visit: &Digest) -> Result<Places<'_>, Refusal> {
-        self.visits.allow(visit)?;
-        self.of_visits.enter(visit).map(Places::of)
+    pub fn allow_in_session(&self, session: &Digest) -> Result<Places<'_>, Refusal> {
+        self.sessions.allow(session)?;
+        self.of_sessions.enter(session).map(Places::of)
     }
 
-    pub(crate) fn allow_upload(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
+    pub fn allow_upload(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
         Ok(Places::of((self.uploads_of_customers.enter(customer)?, self.uploads.enter(&())?)))
     }
 
@@ -111,7 +114,7 @@ impl Rates {
     }
 
     /// The narrowest limit comes first, so that what it refuses uses nothing of the wider ones.
-    pub(super) fn allow_on_grant(
+    pub(crate) fn allow_on_grant(
         &self,
         rules: &Rules,
         access: &Access,
@@ -139,8 +142,9 @@ impl Rates {
         )))
     }
 
-    pub(super) fn allow_signed_out(&self, address: Address) -> Result<(), Refusal> {
-        self.calls.allow(address)
+    /// A call that reaches the bank must have its own record, so past this rate it is refused, and only counted.
+    pub fn allow_signed_out(&self, address: Address) -> Result<(), Refusal> {
+        self.calls.allow(address).inspect_err(|_| self.tallies.count_stranger())
     }
 
     pub(crate) fn allow_registration(&self, address: Address) -> Result<(), Refusal> {
@@ -164,24 +168,24 @@ impl Rates {
         self.refreshes.allow(family)
     }
 
-    pub(crate) fn allow_proof(&self, address: Address) -> Result<(), Refusal> {
+    pub fn allow_proof(&self, address: Address) -> Result<(), Refusal> {
         self.proofs.allow(address)
     }
 
-    pub(crate) fn allow_export(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
+    pub fn allow_export(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
         self.exports.allow(customer)?;
         self.allow_package()
     }
 
     /// For the customer or for staff. Each is held in memory.
-    pub(crate) fn allow_package(&self) -> Result<Places<'_>, Refusal> {
+    pub fn allow_package(&self) -> Result<Places<'_>, Refusal> {
         self.of_exports.enter(&()).map(Places::of)
     }
 
     /// A caller is remembered only until their rate has filled up again.
     pub(crate) fn forget_idle(&self) {
         self.addresses.forget_idle();
-        self.visits.forget_idle();
+        self.sessions.forget_idle();
         self.grants.forget_idle();
         self.customers.forget_idle();
         self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(Rate::forget_idle);

@@ -1,9 +1,5 @@
 //! Direct Sign-In: the authorization request (RFC 6749 section 4.1, with PKCE), in the URL or pushed (RFC 9126).
 
-use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::{Digest, random};
 use procura_rules::agent::Tier;
@@ -12,12 +8,12 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::client::Client;
+use super::dpop::{endpoint_proof, spend_dpop};
 use super::error::OAuthError;
-use super::request::{Back, Request, Way};
-use super::{PUSH, form, required};
-use crate::http::Params;
-use crate::limits::Address;
-use crate::{Gateway, urls};
+use super::request::{AuthorizationRequest, AuthorizationRequests, Back, Way};
+use super::{EndpointRequest, required};
+use crate::params::Params;
+use crate::urls::{self, PAR_PATH};
 
 const REQUEST_URI_PREFIX: &str = "urn:ietf:params:oauth:request_uri:";
 const OPEN_WITHIN: SignedDuration = SignedDuration::from_secs(90);
@@ -27,84 +23,77 @@ const MAX_STATE_BYTES: usize = 2048;
 
 #[derive(Serialize, Deserialize)]
 struct Pushed {
-    request: Request,
+    request: AuthorizationRequest,
     opened_at: Option<Timestamp>,
 }
 
-pub(crate) struct Rejection {
-    pub(crate) error: OAuthError,
+pub struct Rejection {
+    pub error: OAuthError,
     /// The way back with this error, unless the client or its redirect is in doubt (RFC 6749 section 4.1.2.1).
-    pub(crate) back: Option<Url>,
+    pub back: Option<Url>,
     /// Whether to send the browser there unasked. Anybody can register a redirect, and would then have the
     /// bank's address lead wherever they liked (RFC 9700 section 4.11.2).
-    pub(crate) is_trusted: bool,
+    pub is_trusted: bool,
 }
 
-pub(super) async fn push(
-    State(gateway): State<Gateway>,
-    address: Address,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<(StatusCode, Json<Value>), OAuthError> {
-    let params = form(&headers, body).await?;
-    let client = gateway.authenticate_client(&headers, &params).await?.client;
-    // RFC 9126 section 2.1.
-    if params.get("request_uri").is_some() {
-        return Err(OAuthError::invalid_request("A pushed request cannot have a request_uri."));
-    }
-    let mut request = gateway.check_request(&params, &client, way_back(&params, &client)?)?;
-    let proof = gateway.proof(&headers, PUSH).transpose()?;
-    // RFC 9449 section 10.1.
-    if proof.zip(request.dpop_key).is_some_and(|(proof, named)| proof.key != named) {
-        return Err(OAuthError::new("invalid_dpop_proof", "dpop_jkt is not the key of the DPoP proof."));
-    }
-    request.dpop_key = request.dpop_key.or(proof.map(|proof| proof.key));
-    gateway.allow_sign_in(&client.agent(None), address)?;
+impl AuthorizationRequests {
+    /// Stores a pushed request, and returns the body of the answer (RFC 9126 section 2).
+    pub async fn push(&self, sent: &EndpointRequest<'_>) -> Result<Value, OAuthError> {
+        let params = sent.params;
+        let client = self.clients.authenticate(sent).await?.client;
+        // RFC 9126 section 2.1.
+        if params.get("request_uri").is_some() {
+            return Err(OAuthError::invalid_request("A pushed request cannot have a request_uri."));
+        }
+        let mut request = self.check_request(params, &client, way_back(params, &client)?)?;
+        let proof = endpoint_proof(sent.dpop, &self.urls.at(PAR_PATH), self.clock.now()).transpose()?;
+        // RFC 9449 section 10.1.
+        if proof.zip(request.dpop_key).is_some_and(|(proof, named)| proof.key != named) {
+            return Err(OAuthError::new("invalid_dpop_proof", "dpop_jkt is not the key of the DPoP proof."));
+        }
+        request.dpop_key = request.dpop_key.or(proof.map(|proof| proof.key));
+        self.count_sign_in(&client.agent(None), sent.address)?;
 
-    let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
-    let key = *request.ticket.insert(ticket_key(&uri));
-    let mut tx = gateway.store.begin_on(None, None).await?;
-    if let Some(proof) = proof {
-        super::token::spend(&mut tx, proof).await?;
+        let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
+        let key = *request.ticket.insert(ticket_key(&uri));
+        let mut tx = self.store.begin_on(None, None).await?;
+        if let Some(proof) = proof {
+            spend_dpop(&mut tx, proof).await?;
+        }
+        tx.put_ticket(&key, &Pushed { request, opened_at: None }, self.clock.now() + OPEN_WITHIN).await?;
+        tx.commit().await?;
+        Ok(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))
     }
-    tx.put_ticket(&key, &Pushed { request, opened_at: None }, gateway.clock.now() + OPEN_WITHIN).await?;
-    tx.commit().await?;
-    Ok((StatusCode::CREATED, Json(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))))
-}
 
-fn ticket_key(request_uri: &str) -> Digest {
-    Digest::of_parts(&[b"pushed request", request_uri.as_bytes()])
-}
-
-impl Gateway {
     /// Nothing is stored for a request in the URL until the customer allows it.
-    pub(crate) async fn authorization_request(&self, params: &Params) -> Result<Request, Box<Rejection>> {
+    pub async fn read(&self, params: &Params) -> Result<AuthorizationRequest, Box<Rejection>> {
         let stay = |error| Box::new(Rejection { error, back: None, is_trusted: false });
         if ["client_id", "redirect_uri", "request_uri"].iter().any(|name| params.all(name).count() > 1) {
             return Err(stay(OAuthError::invalid_request(
                 "client_id, redirect_uri or request_uri is sent twice.",
             )));
         }
-        let client = self.client(required(params, "client_id").map_err(stay)?).await.map_err(stay)?;
+        let client = self.clients.find(required(params, "client_id").map_err(stay)?).await.map_err(stay)?;
         if let Some(uri) = params.get("request_uri") {
             return self.open_pushed(&client, uri).await.map_err(stay);
         }
         let back = way_back(params, &client).map_err(stay)?;
-        let request = match self.sign_in.require_par {
+        let request = match self.require_par {
             true => Err(OAuthError::invalid_request("This bank requires a pushed authorization request.")),
             false => self.check_request(params, &client, back.clone()),
         };
         request.map_err(|error| {
-            let is_verified = self.rules().standing(&client.agent(Some(&back.url)), self.clock.now()).tier
-                == Tier::Verified;
-            let url =
-                back.url_with(self, &[("error", error.code), ("error_description", &error.description)]);
+            let is_verified =
+                self.registry.rules().standing(&client.agent(Some(&back.url)), self.clock.now()).tier
+                    == Tier::Verified;
+            let url = back
+                .url_with(&self.urls, &[("error", error.code), ("error_description", &error.description)]);
             Box::new(Rejection { error, is_trusted: is_verified || urls::is_loopback(&url), back: Some(url) })
         })
     }
 
     /// RFC 9126 section 4. It may be opened again, as the return from the login does, until it is answered.
-    async fn open_pushed(&self, client: &Client, uri: &str) -> Result<Request, OAuthError> {
+    async fn open_pushed(&self, client: &Client, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
         let (key, now) = (ticket_key(uri), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let pushed =
@@ -128,7 +117,12 @@ impl Gateway {
         Ok(request)
     }
 
-    fn check_request(&self, params: &Params, client: &Client, back: Back) -> Result<Request, OAuthError> {
+    fn check_request(
+        &self,
+        params: &Params,
+        client: &Client,
+        back: Back,
+    ) -> Result<AuthorizationRequest, OAuthError> {
         if params.has_repeat() {
             return Err(OAuthError::invalid_request("A parameter is sent twice."));
         }
@@ -165,4 +159,8 @@ fn way_back(params: &Params, client: &Client) -> Result<Back, OAuthError> {
         }
         state => Ok(Back { url, redirect_uri, state: state.map(str::to_owned) }),
     }
+}
+
+fn ticket_key(request_uri: &str) -> Digest {
+    Digest::of_parts(&[b"pushed request", request_uri.as_bytes()])
 }

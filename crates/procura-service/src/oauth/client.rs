@@ -1,16 +1,22 @@
 //! Clients: known by a metadata document that they host, or by dynamic registration.
 
+use std::sync::Arc;
+
 use jiff::SignedDuration;
 use procura_formats::jose::KeySet;
 use procura_rules::agent::Agent;
 use procura_rules::{ClientId, text};
+use procura_store::Store;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::device;
 use super::error::OAuthError;
-use crate::fetch::{FetchError, MAX_AGE};
-use crate::{Gateway, urls};
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::fetch::{FetchError, Fetcher, MAX_AGE};
+use crate::limits::RateLimits;
+use crate::urls::{self, Urls};
 
 const MAX_NAME_CHARS: usize = 60;
 const MAX_REDIRECTS: usize = 16;
@@ -162,9 +168,19 @@ fn domain_of(url: &Url) -> Option<String> {
     url.host_str().map(|host| host.trim_end_matches('.').to_owned())
 }
 
-impl Gateway {
+/// Finds, registers and authenticates the OAuth clients that agents are.
+pub struct Clients {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) urls: Urls,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) rates: Arc<RateLimits>,
+}
+
+impl Clients {
     /// The client with this id, unless the bank has blocked it.
-    pub(crate) async fn client(&self, id: &str) -> Result<Client, OAuthError> {
+    pub(crate) async fn find(&self, id: &str) -> Result<Client, OAuthError> {
         let unknown =
             || OAuthError::invalid_client("This client_id is neither registered nor an HTTPS metadata URL.");
         let id = ClientId::parse(id).ok_or_else(unknown)?;
@@ -172,8 +188,8 @@ impl Gateway {
             Ok(url) => self.hosted_client(id, &url).await?,
             Err(_) => self.store.read().await?.client(&id).await?.ok_or_else(unknown)?,
         };
-        self.read_register().await?;
-        if self.rules().blocks(&client.id, client.domain.as_deref()) {
+        self.registry.refresh().await?;
+        if self.registry.rules().blocks(&client.id, client.domain.as_deref()) {
             return Err(OAuthError::invalid_client("The bank has blocked this agent."));
         }
         Ok(client)
@@ -216,7 +232,7 @@ impl Gateway {
             ));
         }
         if let Some((statement, domain)) = metadata.operator_statement.as_ref().zip(domain_of(url)) {
-            self.take_statement(statement, &domain).await;
+            self.registry.take_statement(statement, &domain).await;
         }
         Client::new(id, domain_of(url), metadata)
             .map_err(|error| OAuthError::invalid_client(error.description))

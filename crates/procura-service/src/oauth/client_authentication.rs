@@ -1,17 +1,16 @@
 //! Client authentication at the token and revocation endpoints: a signed assertion, or none.
 
-use axum::http::{HeaderMap, StatusCode, header};
+use http::StatusCode;
 use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_formats::jose::{Audience, JoseError, Jws, NumericDate};
 use procura_rules::agent::Agent;
 use serde::Deserialize;
 
-use super::client::Client;
+use super::EndpointRequest;
+use super::client::{Client, Clients};
 use super::error::OAuthError;
-use super::{DEVICE, PUSH, REVOKE, TOKEN};
-use crate::Gateway;
-use crate::http::Params;
+use crate::urls::{DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH};
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 const MAX_ASSERTION_LIFE: SignedDuration = SignedDuration::from_mins(10);
@@ -42,13 +41,13 @@ struct Claims {
     jti: String,
 }
 
-impl Gateway {
-    pub(super) async fn authenticate_client(
+impl Clients {
+    pub(super) async fn authenticate(
         &self,
-        headers: &HeaderMap,
-        params: &Params,
+        request: &EndpointRequest<'_>,
     ) -> Result<AuthenticatedClient, OAuthError> {
-        if headers.contains_key(header::AUTHORIZATION) || params.get("client_secret").is_some() {
+        let params = request.params;
+        if request.has_authorization || params.get("client_secret").is_some() {
             // With 401 it would need a challenge for a scheme that is not offered (RFC 6749 section 5.2).
             let error =
                 OAuthError::invalid_client("There are no client secrets here. Use private_key_jwt, or none.");
@@ -58,7 +57,7 @@ impl Gateway {
             let id = params
                 .get("client_id")
                 .ok_or_else(|| OAuthError::invalid_client("Send client_id or a client_assertion."))?;
-            let client = self.client(id).await?;
+            let client = self.find(id).await?;
             if client.confidential {
                 return Err(OAuthError::invalid_client("This client must send a client_assertion."));
             }
@@ -77,7 +76,7 @@ impl Gateway {
         if params.get("client_id").is_some_and(|id| id != named.sub) {
             return Err(invalid("is for another client_id"));
         }
-        let client = self.client(&named.sub).await?;
+        let client = self.find(&named.sub).await?;
         let claims: Claims = self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(unsound)?;
         let signed = self.is_proof(&client, &claims.aud)?;
         self.check_claims(&client, &claims).await?;
@@ -90,7 +89,9 @@ impl Gateway {
         let names = |path: &str| audience.contains(&self.urls.at(path));
         if matches!(audience, Audience::One(aud) if aud == self.urls.origin()) {
             Ok(true)
-        } else if !client.confidential && ["", TOKEN, PUSH, DEVICE, REVOKE].into_iter().any(names) {
+        } else if !client.confidential
+            && ["", TOKEN_PATH, PAR_PATH, DEVICE_AUTHORIZATION_PATH, REVOKE_PATH].into_iter().any(names)
+        {
             Ok(false)
         } else {
             Err(invalid(&format!("must have the issuer, {}, as its one aud", self.urls.origin())))

@@ -1,32 +1,35 @@
 //! The customer's answer to a request: the next version of the grant, and a token family under it.
 
-use axum::response::Redirect;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use procura_formats::webauthn::Assertion;
-use procura_rules::agent::Agent;
 use procura_rules::consent::{Consent, MAX_DAYS};
-use procura_rules::grant::Grant;
 use procura_rules::limits::DAY;
 use procura_rules::mandate::{MandateMove, MoveError, VerifiedMove};
 use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Entry, Event, Who};
+use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, Family};
-use procura_rules::{CustomerId, FamilyId, GrantId};
-use procura_store::{Result, Tx};
+use procura_rules::{FamilyId, GrantId};
+use procura_store::{Store, Tx};
+use url::Url;
 
 use super::device::{self, Waiting};
-use super::request::{Request, Way};
-use crate::Gateway;
-use crate::login::Visit;
-use crate::secret::Bearer;
+use super::request::{AuthorizationRequest, Way};
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::grants::Grants;
+use crate::secret::BearerSecret;
+use crate::sessions::BrowserSession;
+use crate::urls::Urls;
 
-pub(crate) enum Answered {
-    Return(Redirect),
+pub enum Answered {
+    /// The browser goes back to the agent, at this address.
+    Return(Url),
     /// The agent is polling, and will hear by itself.
-    Device {
-        allowed: bool,
-    },
+    Device { allowed: bool },
     /// The request has expired, or was answered before.
     Gone,
     /// The customer chose to move the agent's mandates, and no passkey of theirs signed that. Nothing has changed.
@@ -34,25 +37,34 @@ pub(crate) enum Answered {
 }
 
 /// The customer's yes.
-pub(crate) struct Allowed<'a> {
-    pub(crate) consent: &'a Consent,
+pub struct Allowed<'a> {
+    pub consent: &'a Consent,
     /// With their passkey's answer, if they chose to move the agent's mandates to this sign-in.
-    pub(crate) mandate_move: Option<(MandateMove, Assertion)>,
+    pub mandate_move: Option<(MandateMove, Assertion)>,
 }
 
-impl Gateway {
+/// Takes the customer's answer to an authorization request.
+pub struct Consents {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) urls: Urls,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) grants: Arc<Grants>,
+}
+
+impl Consents {
     /// Without `allowed`, the customer said no.
-    pub(crate) async fn answer_request(
+    pub async fn answer(
         &self,
-        request: &Request,
+        request: &AuthorizationRequest,
         allowed: Option<Allowed<'_>>,
-        visit: &Visit,
-    ) -> Result<Answered> {
-        let login = &visit.login;
+        session: &BrowserSession,
+    ) -> Result<Answered, ServiceError> {
+        let login = &session.login;
         let (mut tx, now) =
             (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
         // "I lost my phone" may have signed this browser out since its form arrived.
-        if tx.visit(visit.cookie(), now).await?.is_none() {
+        if tx.visit(session.cookie(), now).await?.is_none() {
             return Ok(Answered::Gone);
         }
         let consent = allowed.as_ref().map(|allowed| allowed.consent);
@@ -63,7 +75,7 @@ impl Gateway {
                 return Ok(Answered::Gone);
             }
             match terms.verify(
-                &self.rules(),
+                &self.registry.rules(),
                 &login.customer,
                 &assertion,
                 &tx.passkeys(&login.customer).await?,
@@ -85,9 +97,10 @@ impl Gateway {
                 else {
                     let denied =
                         [("error", "access_denied"), ("error_description", "The customer did not allow it.")];
-                    return tx.commit().await.map(|()| Answered::Return(back.with(self, &denied)));
+                    tx.commit().await?;
+                    return Ok(Answered::Return(back.url_with(&self.urls, &denied)));
                 };
-                let (secret, redirect_uri) = (Bearer::random(), back.redirect_uri.clone());
+                let (secret, redirect_uri) = (BearerSecret::random(), back.redirect_uri.clone());
                 let code = AuthorizationCode {
                     redirect_uri,
                     code_challenge: *code_challenge,
@@ -95,7 +108,7 @@ impl Gateway {
                     used: false,
                 };
                 tx.put_token(&secret.hash(), &family, &code).await?;
-                Answered::Return(back.with(self, &[("code", secret.reveal())]))
+                Answered::Return(back.url_with(&self.urls, &[("code", secret.reveal())]))
             }
             (Way::Device { .. }, Some(key)) => {
                 let Some(waiting) =
@@ -116,22 +129,23 @@ impl Gateway {
             }
             (Way::Device { .. }, None) => Answered::Gone,
         };
-        tx.commit().await.map(|()| answered)
+        tx.commit().await?;
+        Ok(answered)
     }
 
     /// `None` where the customer allowed nothing that this sign-in asked for (PAP 4.7).
     async fn start_family(
         &self,
         tx: &mut Tx,
-        request: &Request,
+        request: &AuthorizationRequest,
         consent: Option<&Consent>,
         mandate_move: Option<VerifiedMove>,
         login: &Login,
         now: Timestamp,
-    ) -> Result<Option<FamilyId>> {
+    ) -> Result<Option<FamilyId>, ServiceError> {
         let Some(consent) = consent else { return Ok(None) };
         let offer = consent.offer();
-        let live = self.live_grant(tx, &offer.customer, &offer.agent, now).await?;
+        let live = self.grants.take_live(tx, &offer.customer, &offer.agent, now).await?;
         let grant = consent.grant(live.as_ref(), GrantId::random(), now);
         let family = Family {
             id: mandate_move.as_ref().map_or_else(FamilyId::random, |signed| signed.sign_in().clone()),
@@ -162,13 +176,15 @@ impl Gateway {
                 None
             },
         };
-        tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
+        tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
         if family.scopes.is_empty() {
             return Ok(None);
         }
         if let Some(signed) = mandate_move {
             let standing = tx.mandates(&grant, now).await?;
-            if let Some((entry, steps)) = signed.record(&self.rules(), &grant, &family, standing, now) {
+            if let Some((entry, steps)) =
+                signed.record(&self.registry.rules(), &grant, &family, standing, now)
+            {
                 tx.record(&entry).await?;
                 for step in steps {
                     tx.apply(step).await?;
@@ -176,20 +192,5 @@ impl Gateway {
             }
         }
         Ok(Some(family.id))
-    }
-
-    /// A grant that has expired is put away, so that its tokens do not come back to life with the next.
-    pub(super) async fn live_grant(
-        &self,
-        tx: &mut Tx,
-        customer: &CustomerId,
-        agent: &Agent,
-        now: Timestamp,
-    ) -> Result<Option<Grant>> {
-        let mut live = tx.open_grant(customer, agent).await?;
-        if let Some(lapsed) = live.take_if(|grant| !grant.is_live(now)) {
-            self.end_grant(tx, lapsed, &Who::Customer, now).await?;
-        }
-        Ok(live)
     }
 }

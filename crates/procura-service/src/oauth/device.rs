@@ -1,25 +1,20 @@
 //! Device Sign-In (RFC 8628).
 
-use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::HeaderMap;
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::{Digest, random};
 use procura_rules::token::DeviceCode;
-use procura_store::{StoreError, Tx};
+use procura_store::Tx;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::OAuthError;
-use super::request::{Request, Way};
-use super::token::{TokenRequest, unknown};
-use super::{form, required};
-use crate::Gateway;
-use crate::limits::Address;
-use crate::secret::Bearer;
+use super::request::{AuthorizationRequest, AuthorizationRequests, Way};
+use super::token::{TokenRequest, Tokens, unknown};
+use super::{EndpointRequest, required};
+use crate::error::ServiceError;
+use crate::secret::BearerSecret;
+use crate::urls::DEVICE_PAGE_PATH;
 
-pub(crate) const PAGE: &str = "/device";
 pub(super) const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 const LIFE: SignedDuration = SignedDuration::from_mins(10);
 const INTERVAL: SignedDuration = SignedDuration::from_secs(5);
@@ -31,7 +26,7 @@ const LETTERS: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
 /// A request that the customer has not allowed. Once they do, its device code becomes a token.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Waiting {
-    pub(super) request: Request,
+    pub(super) request: AuthorizationRequest,
     pub(super) device_code: Digest,
     pub(super) expires_at: Timestamp,
     pub(super) denied: bool,
@@ -50,8 +45,8 @@ fn ticket_key(device_code: &Digest) -> Digest {
 }
 
 /// It is kept past its life, so that a late poll hears `expired_token`.
-pub(super) async fn keep(tx: &mut Tx, waiting: &Waiting) -> Result<(), StoreError> {
-    tx.put_ticket(&ticket_key(&waiting.device_code), waiting, waiting.expires_at + LIFE).await
+pub(super) async fn keep(tx: &mut Tx, waiting: &Waiting) -> Result<(), ServiceError> {
+    Ok(tx.put_ticket(&ticket_key(&waiting.device_code), waiting, waiting.expires_at + LIFE).await?)
 }
 
 fn new_user_code() -> String {
@@ -66,64 +61,59 @@ fn new_user_code() -> String {
     code
 }
 
-pub(super) async fn start(
-    State(gateway): State<Gateway>,
-    address: Address,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Value>, OAuthError> {
-    let params = form(&headers, body).await?;
-    let client = gateway.authenticate_client(&headers, &params).await?.client;
-    if client.bars_device {
-        let text = format!("A public client's metadata must list {GRANT_TYPE} in grant_types.");
-        return Err(OAuthError::new("unauthorized_client", text));
-    }
-    let (device_code, user_code, now) = (Bearer::random(), new_user_code(), gateway.clock.now());
-    let mut request = gateway.request(&params, &client, Way::Device { user_code: user_code.clone() })?;
-    let (key, code_key) =
-        (*request.ticket.insert(ticket_key(&device_code.hash())), gateway.user_code_key(&user_code));
-    gateway.allow_sign_in(&client.agent(None), address)?;
+impl AuthorizationRequests {
+    /// Starts a device sign-in, and returns the body of the answer (sections 3.1 and 3.2).
+    pub async fn start_device_sign_in(&self, sent: &EndpointRequest<'_>) -> Result<Value, OAuthError> {
+        let client = self.clients.authenticate(sent).await?.client;
+        if client.bars_device {
+            let text = format!("A public client's metadata must list {GRANT_TYPE} in grant_types.");
+            return Err(OAuthError::new("unauthorized_client", text));
+        }
+        let (device_code, user_code, now) = (BearerSecret::random(), new_user_code(), self.clock.now());
+        let mut request = self.request(sent.params, &client, Way::Device { user_code: user_code.clone() })?;
+        let (key, code_key) =
+            (*request.ticket.insert(ticket_key(&device_code.hash())), self.user_code_key(&user_code));
+        self.count_sign_in(&client.agent(None), sent.address)?;
 
-    let mut tx = gateway.store.begin_on(None, Some(code_key)).await?;
-    if tx.ticket::<Digest>(&code_key, now).await?.is_some() {
-        return Err(OAuthError::unavailable("That code is taken. Ask again."));
+        let mut tx = self.store.begin_on(None, Some(code_key)).await?;
+        if tx.ticket::<Digest>(&code_key, now).await?.is_some() {
+            return Err(OAuthError::unavailable("That code is taken. Ask again."));
+        }
+        let expires_at = now + LIFE;
+        tx.put_ticket(&code_key, &key, expires_at).await?;
+        keep(
+            &mut tx,
+            &Waiting {
+                request,
+                device_code: device_code.hash(),
+                expires_at,
+                denied: false,
+                interval: INTERVAL,
+                polled_at: None,
+            },
+        )
+        .await?;
+        tx.commit().await?;
+        let page = self.urls.at(DEVICE_PAGE_PATH);
+        Ok(json!({
+            "device_code": device_code.reveal(),
+            "user_code": user_code,
+            "verification_uri_complete": format!("{page}?user_code={user_code}"),
+            "verification_uri": page,
+            "expires_in": LIFE.as_secs(),
+            "interval": INTERVAL.as_secs(),
+        }))
     }
-    let expires_at = now + LIFE;
-    tx.put_ticket(&code_key, &key, expires_at).await?;
-    keep(
-        &mut tx,
-        &Waiting {
-            request,
-            device_code: device_code.hash(),
-            expires_at,
-            denied: false,
-            interval: INTERVAL,
-            polled_at: None,
-        },
-    )
-    .await?;
-    tx.commit().await?;
-    let page = gateway.urls.at(PAGE);
-    Ok(Json(json!({
-        "device_code": device_code.reveal(),
-        "user_code": user_code,
-        "verification_uri_complete": format!("{page}?user_code={user_code}"),
-        "verification_uri": page,
-        "expires_in": LIFE.as_secs(),
-        "interval": INTERVAL.as_secs(),
-    })))
-}
 
-impl Gateway {
     /// Case, dashes and spaces do not count (section 6.1).
     fn user_code_key(&self, typed: &str) -> Digest {
         let letters: String =
             typed.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_uppercase()).collect();
-        Digest::of(self.keys.seal.derive(&["user code", &letters]))
+        Digest::of(self.seal.derive(&["user code", &letters]))
     }
 
     /// The request that waits under a code that a customer typed.
-    pub(crate) async fn device_request(&self, typed: &str) -> Result<Option<Request>, StoreError> {
+    pub async fn find_by_user_code(&self, typed: &str) -> Result<Option<AuthorizationRequest>, ServiceError> {
         let (mut store, now) = (self.store.read().await?, self.clock.now());
         let Some(key) = store.ticket::<Digest>(&self.user_code_key(typed), now).await? else {
             return Ok(None);
@@ -134,16 +124,18 @@ impl Gateway {
             .filter(|waiting| waiting.is_open(now))
             .map(|waiting| waiting.request))
     }
+}
 
-    /// Sections 3.4 and 3.5.
-    pub(super) async fn poll(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
-        let code = Bearer::presented(required(&asked.params, "device_code")?);
+impl Tokens {
+    /// Answers an agent that polls with its device code (sections 3.4 and 3.5).
+    pub(super) async fn redeem_device_code(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let code = BearerSecret::presented(required(asked.params, "device_code")?);
         if let Some(error) = self.still_waiting(asked, &code).await? {
             return Err(error);
         }
-        let (mut tx, held) = self.hold::<DeviceCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
+        let (mut tx, held) = self.lock::<DeviceCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
         if let Err(spoiled) = held.redeem(asked.key()?, self.clock.now()) {
-            return Err(self.spoil(tx, &held, spoiled).await);
+            return Err(self.reject(tx, &held, spoiled).await);
         }
         tx.put_token(&code.hash(), &held.family.id, &DeviceCode { used: true, ..held.token }).await?;
         self.issue_first(tx, &held.grant, &held.family, asked).await
@@ -151,9 +143,9 @@ impl Gateway {
 
     async fn still_waiting(
         &self,
-        asked: &TokenRequest,
-        code: &Bearer,
-    ) -> Result<Option<OAuthError>, StoreError> {
+        asked: &TokenRequest<'_>,
+        code: &BearerSecret,
+    ) -> Result<Option<OAuthError>, ServiceError> {
         let (key, now) = (ticket_key(&code.hash()), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let Some(mut waiting) = tx.ticket::<Waiting>(&key, now).await? else { return Ok(None) };

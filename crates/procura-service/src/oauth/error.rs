@@ -1,25 +1,23 @@
 //! Errors in OAuth's own form (RFC 6749 section 5.2). A description never quotes what was sent.
 
-use axum::Json;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 use jiff::SignedDuration;
 use procura_rules::proof::ProofFault;
 use procura_rules::{Code, Refusal};
 use procura_store::StoreError;
 use serde_json::{Map, Value};
 
-use crate::{http, x401};
+use crate::error::ServiceError;
 
 /// It has no `Debug`, because `members` may hold the id of a sign-in.
 #[derive(Clone)]
-pub(crate) struct OAuthError {
-    pub(crate) status: StatusCode,
-    pub(crate) code: &'static str,
-    pub(crate) description: String,
-    members: Map<String, Value>,
-    retry_after: Option<SignedDuration>,
-    fault: Option<ProofFault>,
+pub struct OAuthError {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub description: String,
+    pub members: Map<String, Value>,
+    pub retry_after: Option<SignedDuration>,
+    pub fault: Option<ProofFault>,
 }
 
 impl OAuthError {
@@ -27,7 +25,7 @@ impl OAuthError {
         Self {
             status: StatusCode::BAD_REQUEST,
             code,
-            description: http::plain(&description.into()),
+            description: printable(&description.into()),
             members: Map::new(),
             retry_after: None,
             fault: None,
@@ -50,11 +48,11 @@ impl OAuthError {
         }
     }
 
-    pub(super) fn with_status(self, status: StatusCode) -> Self {
+    pub fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }
 
-    pub(super) fn invalid_request(description: impl Into<String>) -> Self {
+    pub fn invalid_request(description: impl Into<String>) -> Self {
         Self::new("invalid_request", description)
     }
 
@@ -66,6 +64,11 @@ impl OAuthError {
         Self::new("invalid_grant", description)
     }
 
+    /// RFC 7591 section 3.2.2.
+    pub fn invalid_metadata(why: &str) -> Self {
+        Self::new("invalid_client_metadata", format!("This is not the metadata of RFC 7591: {why}."))
+    }
+
     /// RFC 8693 section 2.2.2.
     pub(super) fn refused_proof(fault: ProofFault) -> Self {
         Self { fault: Some(fault), ..Self::invalid_request(fault.to_string()) }
@@ -75,15 +78,16 @@ impl OAuthError {
     pub(super) fn unavailable(description: impl Into<String>) -> Self {
         Self::new("temporarily_unavailable", description).with_status(StatusCode::SERVICE_UNAVAILABLE)
     }
-
-    pub(super) fn wrong_method() -> Response {
-        let error = Self::invalid_request("Use POST here.").with_status(StatusCode::METHOD_NOT_ALLOWED);
-        ([(header::ALLOW, "POST")], error).into_response()
-    }
 }
 
 impl From<StoreError> for OAuthError {
     fn from(error: StoreError) -> Self {
+        ServiceError::from(error).into()
+    }
+}
+
+impl From<ServiceError> for OAuthError {
+    fn from(error: ServiceError) -> Self {
         tracing::error!(%error, "an OAuth request was refused");
         Self::unavailable("The gateway cannot do this just now. Try again in a few seconds.")
     }
@@ -104,15 +108,7 @@ impl From<Refusal> for OAuthError {
     }
 }
 
-impl IntoResponse for OAuthError {
-    fn into_response(self) -> Response {
-        let mut body = self.members;
-        body.extend([
-            ("error".to_owned(), self.code.into()),
-            ("error_description".to_owned(), self.description.into()),
-        ]);
-        let wait = self.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_secs())]);
-        let result = self.fault.and_then(x401::result_header).map(|value| [(x401::RESULT, value)]);
-        (self.status, wait, result, Json(body)).into_response()
-    }
+/// In the characters that an `error_description` may have (RFC 6749 section 5.2, RFC 6750 section 3).
+pub fn printable(text: &str) -> String {
+    text.replace(['"', '\\'], "'").replace(|c| !matches!(c, ' '..='~'), "?")
 }

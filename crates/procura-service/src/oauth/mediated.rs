@@ -1,26 +1,36 @@
 //! Mediated Sign-In: the agent sends the customer's credentials, and the bank's API checks them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
+use procura_formats::seal::SealKey;
 use procura_rules::agent::Agent;
-use procura_rules::bank::{Checked, CredentialCheck, CustomerLookup};
+use procura_rules::bank::{Checked, CredentialCheck};
 use procura_rules::catalog::Credentials;
 use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{Family, Resource};
-use procura_rules::{Cleared, Code, CustomerId, FamilyId, Scopes, consent};
+use procura_rules::{Cleared, Code, CustomerId, FamilyId, Refusal, Scopes, consent};
+use procura_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::error::OAuthError;
+use super::request::named_scopes;
 use super::required;
-use super::token::TokenRequest;
-use crate::Gateway;
-use crate::guesses::{GUESS_WINDOW, Guess};
-use crate::secret::Bearer;
+use super::token::{TokenRequest, Tokens};
+use crate::agents::AgentRegistry;
+use crate::bank::BankClient;
+use crate::clock::Clock;
+use crate::customers::Customers;
+use crate::grants::Grants;
+use crate::guesses::{GUESS_WINDOW, Guess, GuessLimiter};
+use crate::limits::RateLimits;
+use crate::secret::BearerSecret;
+use crate::sessions::CustomerIds;
 
 pub(super) const GRANT_TYPE: &str = "https://personalagentprotocol.org/grant/mediated-sign-in";
 const CODE_LIFE: SignedDuration = SignedDuration::from_mins(10);
@@ -45,21 +55,29 @@ fn wrong() -> OAuthError {
     OAuthError::invalid_grant("The sign-in did not succeed.")
 }
 
-fn ticket_key(sign_in_id: &Bearer) -> Digest {
+fn ticket_key(sign_in_id: &BearerSecret) -> Digest {
     Digest::of_parts(&[b"mediated sign-in", sign_in_id.hash().as_bytes()])
 }
 
-impl Gateway {
-    /// The catalog's check, if the bank has turned Mediated Sign-In on.
-    pub(crate) fn mediated(&self) -> Option<&Credentials> {
-        self.catalog().credentials().filter(|_| *self.sign_in.mediated)
-    }
+/// Signs an agent in with the customer's password, and perhaps a one-time code. It gets a read-only grant.
+pub struct MediatedSignIn {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) seal: SealKey,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) bank: Arc<BankClient>,
+    pub(crate) rates: Arc<RateLimits>,
+    pub(crate) guesses: Arc<GuessLimiter>,
+    pub(crate) customers: Arc<Customers>,
+    pub(crate) grants: Arc<Grants>,
+    pub(crate) tokens: Arc<Tokens>,
+    pub(crate) customer_ids: CustomerIds,
+}
 
-    pub(super) async fn mediate(
-        &self,
-        credentials: &Credentials,
-        asked: &TokenRequest,
-    ) -> Result<Value, OAuthError> {
+impl MediatedSignIn {
+    /// Takes the first or the second step, and returns the tokens once the bank has named the customer.
+    pub(super) async fn sign_in(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let credentials = self.registry.catalog().credentials().ok_or_else(Refusal::unavailable)?;
         let agent = asked.client.client.agent(None);
         if !agent.proven {
             return Err(OAuthError::new(
@@ -68,13 +86,14 @@ impl Gateway {
             ));
         }
         // A bad proof or resource must not be found out only after it has cost a guess or a code.
-        asked.proof(self)?;
-        self.target(&asked.params, Resource::Gateway)?;
+        asked.proof(&self.registry.rules())?;
+        self.tokens.target(asked.params, Resource::Gateway)?;
         self.rates.allow_mediated(&agent.id)?;
-        self.allow_sign_in(&agent, asked.address)?;
+        self.rates
+            .allow_sign_in(self.registry.rules().standing(&agent, self.clock.now()).tier, asked.address)?;
         match asked.params.get("sign_in_id") {
             None => self.first_step(credentials, agent, asked).await,
-            Some(id) => self.second_step(credentials, &Bearer::presented(id), &agent, asked).await,
+            Some(id) => self.second_step(credentials, &BearerSecret::presented(id), &agent, asked).await,
         }
     }
 
@@ -82,12 +101,11 @@ impl Gateway {
         &self,
         credentials: &Credentials,
         agent: Agent,
-        asked: &TokenRequest,
+        asked: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (params, now) = (&asked.params, self.clock.now());
-        let scopes = self
-            .scopes(params)?
-            .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.rules())) == *scopes);
+        let (params, now) = (asked.params, self.clock.now());
+        let scopes = named_scopes(self.registry.catalog(), params)?
+            .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.registry.rules())) == *scopes);
         let scopes = scopes.ok_or_else(|| {
             OAuthError::new("invalid_scope", "Name scopes that poppy.json lists for this grant.")
         })?;
@@ -105,13 +123,13 @@ impl Gateway {
             named.flat_map(str::chars).filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
         let too_many =
             || OAuthError::too_many("There have been too many attempts for this account.", GUESS_WINDOW);
-        let guess = self.guess(&["mediated", &account]).await?.ok_or_else(too_many)?;
+        let guess = self.guesses.begin(&["mediated", &account]).await?.ok_or_else(too_many)?;
         // A check that fails stays counted. Some APIs answer a wrong password with an error inside a 200, a 500 or a
         // long silence, and guessing must be limited there too.
         match self.ask_bank(check).await? {
             Checked::Wrong => Err(wrong()),
             Checked::CodeSent { id, sent_to } => {
-                let (sign_in_id, attempt) = (Bearer::random(), self.keys.seal.seal(&[GRANT_TYPE], &id));
+                let (sign_in_id, attempt) = (BearerSecret::random(), self.seal.seal(&[GRANT_TYPE], &id));
                 let step = SecondStep {
                     agent,
                     scopes,
@@ -127,7 +145,7 @@ impl Gateway {
                 Err(step.ask(&sign_in_id, now))
             }
             Checked::Customer(customer) => {
-                self.was_not_wrong(guess).await?;
+                self.guesses.forgive(guess).await?;
                 self.sign_in_as(&customer, &agent, &scopes, now, asked).await
             }
         }
@@ -136,11 +154,11 @@ impl Gateway {
     async fn second_step(
         &self,
         credentials: &Credentials,
-        id: &Bearer,
+        id: &BearerSecret,
         agent: &Agent,
-        asked: &TokenRequest,
+        asked: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (key, code, now) = (ticket_key(id), required(&asked.params, "one_time_code")?, self.clock.now());
+        let (key, code, now) = (ticket_key(id), required(asked.params, "one_time_code")?, self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let step = tx
             .ticket::<SecondStep>(&key, now)
@@ -154,14 +172,14 @@ impl Gateway {
         tx.put_ticket(&key, &step, step.expires_at + CODE_LIFE).await?;
         tx.commit().await?;
 
-        let attempt: String = self.keys.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(wrong)?;
+        let attempt: String = self.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(wrong)?;
         match self.ask_bank(credentials.check_code(agent, &attempt, code, now).ok_or_else(wrong)?).await? {
             Checked::Customer(customer) => {
                 let mut tx = self.store.begin_on(None, Some(key)).await?;
                 tx.ticket::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
                 tx.remove_ticket(&key).await?;
                 tx.commit().await?;
-                self.was_not_wrong(step.guess).await?;
+                self.guesses.forgive(step.guess).await?;
                 self.sign_in_as(&customer, agent, &step.scopes, step.expires_at - CODE_LIFE, asked).await
             }
             _ if step.codes < MAX_CODES => Err(step.ask(id, now)),
@@ -173,7 +191,7 @@ impl Gateway {
     /// answered only at the next whole second.
     async fn ask_bank(&self, check: Cleared<CredentialCheck<'_>>) -> Result<Checked, OAuthError> {
         let began = Instant::now();
-        let checked = self.at_bank(self.store.admit(check).await?).await;
+        let checked = self.bank.run(self.store.admit(check).await?).await;
         if matches!(checked, Ok(Checked::Wrong) | Err(_)) {
             tokio::time::sleep_until(began + Duration::from_secs(began.elapsed().as_secs() + 1)).await;
         }
@@ -187,23 +205,19 @@ impl Gateway {
         agent: &Agent,
         scopes: &Scopes,
         began_at: Timestamp,
-        asked: &TokenRequest,
+        asked: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
         let denied = || {
             OAuthError::new("access_denied", "The bank refuses this sign-in. Use Direct or Device Sign-In.")
         };
-        if self.login.customer_ids.refuses(customer) {
+        if self.customer_ids.refuses(customer) {
             tracing::warn!(
                 "customer.credentials gave an e-mail address or a phone number as the customer's id, which can pass to \
                  another person; have it give the id that login.customer_claim holds"
             );
             return Err(denied());
         }
-        let view = self
-            .at_bank(
-                self.store.admit(CustomerLookup::clear(&self.rules(), customer, self.clock.now())).await?,
-            )
-            .await;
+        let view = self.customers.look_up(customer).await?;
         let view =
             view.map_err(
                 |refusal| if refusal.code() == Code::CustomerInactive { denied() } else { refusal.into() },
@@ -211,14 +225,15 @@ impl Gateway {
 
         let (mut tx, now) = (self.store.begin(customer).await?, self.clock.now());
         let history = tx.login_history(customer).await?;
-        let is_contested = self.login.customer_ids.may_be_reused && history.is_contested();
+        let is_contested = self.customer_ids.may_be_reused && history.is_contested();
         if is_contested || history.is_revoked_since(began_at) {
             return Err(denied());
         }
-        let live = self.live_grant(&mut tx, customer, agent, now).await?;
+        let live = self.grants.take_live(&mut tx, customer, agent, now).await?;
         let last = tx.last_grant(customer, agent).await?;
         let (grant, scopes) =
-            consent::mediated(&self.rules(), &view, agent, scopes, last.as_ref(), now).ok_or_else(denied)?;
+            consent::mediated(&self.registry.rules(), &view, agent, scopes, last.as_ref(), now)
+                .ok_or_else(denied)?;
         if live.as_ref() != Some(&grant) {
             tx.put_grant(&grant).await?;
         }
@@ -237,13 +252,13 @@ impl Gateway {
         tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::mediated(&grant, now) })
             .await?;
         let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
-        tx.record(&Entry::new(Actors::of(&self.rules(), &grant, now), event, now)).await?;
-        self.issue_first(tx, &grant, &family, asked).await
+        tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        self.tokens.issue_first(tx, &grant, &family, asked).await
     }
 }
 
 impl SecondStep {
-    fn ask(&self, id: &Bearer, now: Timestamp) -> OAuthError {
+    fn ask(&self, id: &BearerSecret, now: Timestamp) -> OAuthError {
         let expires_in = self.expires_at.duration_since(now).as_secs();
         OAuthError::new("code_required", "Ask the customer for the one-time code that the bank sent them.")
             .with(json!({ "sign_in_id": id.reveal(), "sent_to": self.sent_to, "expires_in": expires_in }))

@@ -1,26 +1,32 @@
 //! A request to sign in, checked and ready to put to the customer.
 
-use axum::response::Redirect;
+use std::sync::Arc;
+
 use procura_formats::Digest;
+use procura_formats::seal::SealKey;
 use procura_rules::agent::Agent;
 use procura_rules::consent::MAX_PURPOSE_CHARS;
 use procura_rules::token::Resource;
-use procura_rules::{Scope, Scopes, text};
+use procura_rules::{Catalog, Refusal, Scope, Scopes, text};
+use procura_store::Store;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::client::Client;
+use super::client::{Client, Clients};
 use super::error::OAuthError;
-use crate::Gateway;
-use crate::http::Params;
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::limits::{Address, RateLimits};
+use crate::params::Params;
+use crate::urls::Urls;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub(crate) agent: Agent,
-    pub(crate) scopes: Scopes,
+pub struct AuthorizationRequest {
+    pub agent: Agent,
+    pub scopes: Scopes,
     /// The agent's own words.
-    pub(crate) purpose: Option<String>,
-    pub(crate) way: Way,
+    pub purpose: Option<String>,
+    pub way: Way,
     /// Where a pushed or device request is stored. The customer's answer uses it up.
     pub(super) ticket: Option<Digest>,
     pub(super) confidential: bool,
@@ -30,14 +36,14 @@ pub(crate) struct Request {
 
 /// How the agent learns the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Way {
+pub enum Way {
     Redirect { back: Back, code_challenge: Digest },
     Device { user_code: String },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Back {
-    pub(crate) url: Url,
+pub struct Back {
+    pub url: Url,
     /// As the agent spelled it, which it must do again for the token.
     pub(super) redirect_uri: String,
     pub(super) state: Option<String>,
@@ -45,39 +51,51 @@ pub(crate) struct Back {
 
 impl Back {
     /// Every response names the issuer (RFC 9207).
-    pub(super) fn url_with(&self, gateway: &Gateway, params: &[(&str, &str)]) -> Url {
+    pub(super) fn url_with(&self, urls: &Urls, params: &[(&str, &str)]) -> Url {
         let mut url = self.url.clone();
         let state = self.state.as_deref().map(|state| ("state", state));
-        url.query_pairs_mut()
-            .extend_pairs(params)
-            .extend_pairs(state)
-            .append_pair("iss", gateway.urls.origin());
+        url.query_pairs_mut().extend_pairs(params).extend_pairs(state).append_pair("iss", urls.origin());
         url
-    }
-
-    /// A 303, so that the form is not posted on (RFC 9700 section 4.12).
-    pub(super) fn with(&self, gateway: &Gateway, params: &[(&str, &str)]) -> Redirect {
-        Redirect::to(self.url_with(gateway, params).as_str())
     }
 }
 
-impl Gateway {
+/// Checks requests to sign in, and keeps those that wait for the customer: pushed ones, and those by device code.
+pub struct AuthorizationRequests {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) seal: SealKey,
+    pub(crate) urls: Urls,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) rates: Arc<RateLimits>,
+    /// Whether the bank takes only pushed requests (RFC 9126 section 5).
+    pub require_par: bool,
+}
+
+impl AuthorizationRequests {
     /// What every kind of sign-in that has a consent page shares.
-    pub(super) fn request(&self, params: &Params, client: &Client, way: Way) -> Result<Request, OAuthError> {
-        let resources =
-            params.all("resource").map(|named| self.resource(named)).collect::<Result<Vec<_>, _>>()?;
+    pub(super) fn request(
+        &self,
+        params: &Params,
+        client: &Client,
+        way: Way,
+    ) -> Result<AuthorizationRequest, OAuthError> {
+        let resources = params
+            .all("resource")
+            .map(|named| named_resource(&self.urls, named))
+            .collect::<Result<Vec<_>, _>>()?;
         let is_for_mcp = resources.contains(&Resource::Mcp);
-        let scopes = match self.scopes(params)? {
+        let scopes = match named_scopes(self.registry.catalog(), params)? {
             Some(scopes) => scopes,
             // MCP clients often name no scope, and the customer then chooses among them all. PAP 4.7 wants one.
             None if is_for_mcp || !client.confidential => {
-                self.catalog().scopes().map(|(scope, _)| scope.clone()).collect()
+                self.registry.catalog().scopes().map(|(scope, _)| scope.clone()).collect()
             }
             None => return Err(OAuthError::new("invalid_scope", "Name the scopes that the agent needs.")),
         };
         // RFC 9449 section 10.
         let dpop_key = params.get("dpop_jkt").map(str::parse).transpose();
-        Ok(Request {
+        Ok(AuthorizationRequest {
             agent: client.agent(if let Way::Redirect { back, .. } = &way { Some(&back.url) } else { None }),
             scopes,
             purpose: params.get("purpose").map(|purpose| text::line(purpose, MAX_PURPOSE_CHARS)),
@@ -94,26 +112,29 @@ impl Gateway {
         })
     }
 
-    pub(super) fn resource(&self, named: &str) -> Result<Resource, OAuthError> {
-        self.urls.resource(named).ok_or_else(|| {
-            OAuthError::new(
-                "invalid_target",
-                format!("The resource must be {0} or {0}/mcp.", self.urls.origin()),
-            )
-        })
+    /// Counts a sign-in that is about to be stored, by how far the bank trusts its agent.
+    pub(super) fn count_sign_in(&self, agent: &Agent, address: Address) -> Result<(), Refusal> {
+        self.rates.allow_sign_in(self.registry.rules().standing(agent, self.clock.now()).tier, address)
     }
+}
 
-    /// Every sign-in has a refresh token, so `offline_access` asks for nothing.
-    pub(super) fn scopes(&self, params: &Params) -> Result<Option<Scopes>, OAuthError> {
-        let known = |name: &str| Scope::parse(name).filter(|scope| self.catalog().scope(scope).is_some());
-        let named = params
-            .get("scope")
-            .unwrap_or_default()
-            .split(' ')
-            .filter(|name| !["", "offline_access"].contains(name));
-        let scopes: Option<Scopes> = named.map(known).collect();
-        let scopes = scopes
-            .ok_or_else(|| OAuthError::new("invalid_scope", "A scope is not among scopes_supported."))?;
-        Ok((!scopes.is_empty()).then_some(scopes))
-    }
+/// The resource that a `resource` parameter names (RFC 8707 section 2).
+pub(super) fn named_resource(urls: &Urls, named: &str) -> Result<Resource, OAuthError> {
+    urls.resource(named).ok_or_else(|| {
+        OAuthError::new("invalid_target", format!("The resource must be {0} or {0}/mcp.", urls.origin()))
+    })
+}
+
+/// Every sign-in has a refresh token, so `offline_access` asks for nothing.
+pub(super) fn named_scopes(catalog: &Catalog, params: &Params) -> Result<Option<Scopes>, OAuthError> {
+    let known = |name: &str| Scope::parse(name).filter(|scope| catalog.scope(scope).is_some());
+    let named = params
+        .get("scope")
+        .unwrap_or_default()
+        .split(' ')
+        .filter(|name| !["", "offline_access"].contains(name));
+    let scopes: Option<Scopes> = named.map(known).collect();
+    let scopes =
+        scopes.ok_or_else(|| OAuthError::new("invalid_scope", "A scope is not among scopes_supported."))?;
+    Ok((!scopes.is_empty()).then_some(scopes))
 }

@@ -1,49 +1,51 @@
-//! The token endpoint, with codes and refresh tokens. Each may be bound to a DPoP key (RFC 9449).
+//! Codes, refresh tokens and access tokens. Each may be bound to a DPoP key (RFC 9449).
 
-use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, header};
-use axum::response::IntoResponse;
+use std::sync::Arc;
+
 use procura_formats::Digest;
-use procura_formats::request_proof::{self, Dpop};
+use procura_formats::request_proof::Dpop;
+use procura_formats::seal::SealKey;
 use procura_formats::x401::EXCHANGE_GRANT;
-use procura_rules::Scopes;
 use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Entry, Event};
 use procura_rules::token::{
     ACCESS_LIFE, AccessToken, AuthorizationCode, Family, FamilyEnd, Held, RefreshToken, Resource, Spoiled,
     Token,
 };
-use procura_store::{StoreError, Tx};
+use procura_rules::{Rules, Scopes};
+use procura_store::{Store, Tx};
 use serde_json::{Value, json};
 
-use super::authenticate::AuthenticatedClient;
+use super::client::Clients;
+use super::client_authentication::AuthenticatedClient;
+use super::dpop::spend_dpop;
 use super::error::OAuthError;
-use super::exchange::exchange;
-use super::{TOKEN, device, form, mediated, required};
-use crate::Gateway;
-use crate::authenticate::dpop_in;
-use crate::http::Params;
-use crate::limits::Address;
-use crate::secret::Bearer;
+use super::request::{named_resource, named_scopes};
+use super::{device, required};
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::limits::{Address, RateLimits};
+use crate::params::Params;
+use crate::secret::BearerSecret;
+use crate::urls::Urls;
 
 pub(super) const GRANT_TYPES: [&str; 4] =
     ["authorization_code", "refresh_token", device::GRANT_TYPE, EXCHANGE_GRANT];
 /// How many rotations a straggler inside the grace period may be behind.
 const MAX_ROTATIONS_BEHIND: usize = 32;
 
-pub(super) struct TokenRequest {
+pub(super) struct TokenRequest<'a> {
     pub(super) client: AuthenticatedClient,
-    pub(super) params: Params,
+    pub(super) params: &'a Params,
     pub(super) address: Address,
-    proof: Option<Result<Dpop, OAuthError>>,
+    pub(super) proof: Option<Result<Dpop, OAuthError>>,
 }
 
-impl TokenRequest {
-    pub(super) fn proof(&self, gateway: &Gateway) -> Result<Option<Dpop>, OAuthError> {
+impl TokenRequest<'_> {
+    pub(super) fn proof(&self, rules: &Rules) -> Result<Option<Dpop>, OAuthError> {
         match self.proof.clone().transpose()? {
-            None if gateway.rules().requires_dpop => {
+            None if rules.requires_dpop => {
                 Err(OAuthError::new("invalid_dpop_proof", "This bank requires a DPoP proof."))
             }
             None if self.client.client.needs_dpop => {
@@ -59,86 +61,52 @@ impl TokenRequest {
     }
 }
 
-pub(super) async fn token(
-    State(gateway): State<Gateway>,
-    address: Address,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<impl IntoResponse, OAuthError> {
-    // RFC 6749 section 5.1.
-    let reply = |tokens: Value| ([(header::PRAGMA, "no-cache")], Json(tokens));
-    let params = form(&headers, body).await?;
-    let grant_type = required(&params, "grant_type")?.to_owned();
-    let credentials = gateway.mediated().filter(|_| grant_type == mediated::GRANT_TYPE);
-    if credentials.is_none() && !GRANT_TYPES.contains(&grant_type.as_str()) {
-        return Err(OAuthError::new("unsupported_grant_type", "Use one of grant_types_supported."));
-    }
-    if grant_type == EXCHANGE_GRANT {
-        return Box::pin(exchange(&gateway, &headers, &params)).await.map(reply);
-    }
-    let client = gateway.authenticate_client(&headers, &params).await?;
-    let asked = TokenRequest { client, params, address, proof: gateway.proof(&headers, TOKEN) };
-    match (grant_type.as_str(), credentials) {
-        (_, Some(credentials)) => Box::pin(gateway.mediate(credentials, &asked)).await,
-        ("refresh_token", _) => gateway.refresh(&asked).await,
-        (device::GRANT_TYPE, _) => gateway.poll(&asked).await,
-        _ => gateway.redeem(&asked).await,
-    }
-    .map(reply)
-}
-
 pub(super) fn unknown() -> OAuthError {
     OAuthError::invalid_grant("This code or token is not one that this client holds. Sign in again.")
 }
 
-/// RFC 9449 section 11.1.
-pub(super) async fn spend(tx: &mut Tx, Dpop { once, .. }: Dpop) -> Result<(), OAuthError> {
-    if tx.spend(&once.id, once.until).await? {
-        Ok(())
-    } else {
-        Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."))
-    }
+/// Issues, rotates and revokes the tokens of sign-ins.
+pub struct Tokens {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) seal: SealKey,
+    pub(crate) urls: Urls,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) rates: Arc<RateLimits>,
 }
 
-impl Gateway {
-    /// The DPoP proof of a POST to one of the OAuth endpoints, if it has one.
-    pub(super) fn proof(&self, headers: &HeaderMap, path: &str) -> Option<Result<Dpop, OAuthError>> {
-        let request = request_proof::Request {
-            method: "POST",
-            url: &self.urls.at(path),
-            token: None,
-            now: self.clock.now(),
-        };
-        headers.contains_key("dpop").then(|| Ok(dpop_in(headers, &request)?))
-    }
-
-    async fn redeem(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
-        let params = &asked.params;
+impl Tokens {
+    /// Exchanges an authorization code for tokens (RFC 6749 section 4.1.3).
+    pub(super) async fn redeem_code(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let params = asked.params;
         let (code, verifier) =
-            (Bearer::presented(required(params, "code")?), required(params, "code_verifier")?);
+            (BearerSecret::presented(required(params, "code")?), required(params, "code_verifier")?);
         let (mut tx, held) =
-            self.hold::<AuthorizationCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
+            self.lock::<AuthorizationCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
         if let Err(spoiled) =
             held.redeem(verifier, params.get("redirect_uri"), asked.key()?, self.clock.now())
         {
-            return Err(self.spoil(tx, &held, spoiled).await);
+            return Err(self.reject(tx, &held, spoiled).await);
         }
         tx.put_token(&code.hash(), &held.family.id, &AuthorizationCode { used: true, ..held.token.clone() })
             .await?;
         self.issue_first(tx, &held.grant, &held.family, asked).await
     }
 
-    async fn refresh(&self, asked: &TokenRequest) -> Result<Value, OAuthError> {
-        let presented = Bearer::presented(required(&asked.params, "refresh_token")?);
+    /// Rotates a refresh token (RFC 6749 section 6).
+    pub(super) async fn refresh(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let presented = BearerSecret::presented(required(asked.params, "refresh_token")?);
         let (mut tx, held) =
-            self.hold::<RefreshToken>(&asked.client, &presented).await?.ok_or_else(unknown)?;
+            self.lock::<RefreshToken>(&asked.client, &presented).await?.ok_or_else(unknown)?;
         let (key, now) = (asked.key()?, self.clock.now());
         if let Err(spoiled) = held.redeem(key, now) {
-            return Err(self.spoil(tx, &held, spoiled).await);
+            return Err(self.reject(tx, &held, spoiled).await);
         }
         // RFC 6749 sections 3.3 and 6. Some clients repeat what they first asked for, of which they got only part.
         let granted = &held.family.scopes;
-        let scopes = self.scopes(&asked.params)?.map_or_else(|| granted.clone(), |named| named.and(granted));
+        let scopes = named_scopes(self.registry.catalog(), asked.params)?
+            .map_or_else(|| granted.clone(), |named| named.and(granted));
         if scopes.is_empty() {
             return Err(OAuthError::new(
                 "invalid_scope",
@@ -150,7 +118,7 @@ impl Gateway {
             tx.change_family(&held.grant, &held.family.id, |family| family.bound_late = true).await?;
         }
 
-        let mut next = presented.successor(&self.keys.seal);
+        let mut next = presented.successor(&self.seal);
         if held.token.rotated_at.is_none() {
             tx.put_token(
                 &presented.hash(),
@@ -166,17 +134,17 @@ impl Gateway {
         for _ in 0..MAX_ROTATIONS_BEHIND {
             match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown)?.token.rotated_at {
                 None => return self.issue(tx, (&held.grant, &held.family), &scopes, asked, &next).await,
-                Some(_) => next = next.successor(&self.keys.seal),
+                Some(_) => next = next.successor(&self.seal),
             }
         }
         Err(unknown())
     }
 
     /// The client's own token, read under its customer's lock. `None` where nobody has it.
-    pub(super) async fn hold<T: Token>(
+    pub(super) async fn lock<T: Token>(
         &self,
         client: &AuthenticatedClient,
-        secret: &Bearer,
+        secret: &BearerSecret,
     ) -> Result<Option<(Tx, Held<T>)>, OAuthError> {
         let Some(seen) = self.store.read().await?.token::<T>(&secret.hash()).await? else { return Ok(None) };
         if !client.is(&seen.grant.agent, seen.family.confidential) {
@@ -186,7 +154,7 @@ impl Gateway {
         Ok(tx.token(&secret.hash()).await?.map(|held| (tx, held)))
     }
 
-    pub(super) async fn spoil<T: Token>(&self, tx: Tx, held: &Held<T>, spoiled: Spoiled) -> OAuthError {
+    pub(super) async fn reject<T: Token>(&self, tx: Tx, held: &Held<T>, spoiled: Spoiled) -> OAuthError {
         match spoiled {
             Spoiled::Invalid(reason) => OAuthError::invalid_grant(reason),
             Spoiled::Expired => OAuthError::expired(),
@@ -204,16 +172,16 @@ impl Gateway {
         mut tx: Tx,
         held: &Held<T>,
         reason: FamilyEnd,
-    ) -> Result<(), StoreError> {
+    ) -> Result<(), ServiceError> {
         tx.change_family(&held.grant, &held.family.id, |family| family.ended = Some(reason)).await?;
         let event = Event::SignOut { family: held.family.id.clone(), reason };
         tx.record(&Entry::new(
-            Actors::of(&self.rules(), &held.grant, self.clock.now()),
+            Actors::of(&self.registry.rules(), &held.grant, self.clock.now()),
             event,
             self.clock.now(),
         ))
         .await?;
-        tx.commit().await
+        Ok(tx.commit().await?)
     }
 
     /// A family's first refresh token, and an access token.
@@ -222,12 +190,12 @@ impl Gateway {
         mut tx: Tx,
         grant: &Grant,
         family: &Family,
-        asked: &TokenRequest,
+        asked: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
         if asked.client.signed && !family.confidential {
             tx.change_family(grant, &family.id, |family| family.confidential = true).await?;
         }
-        let refresh = Bearer::random();
+        let refresh = BearerSecret::random();
         tx.put_token(
             &refresh.hash(),
             &family.id,
@@ -241,7 +209,7 @@ impl Gateway {
     pub(super) fn target(&self, params: &Params, covered: Resource) -> Result<Resource, OAuthError> {
         let resource = match params.all("resource").collect::<Vec<_>>().as_slice() {
             [] => Some(covered),
-            [named] => Some(self.resource(named)?).filter(|resource| covered.covers(*resource)),
+            [named] => Some(named_resource(&self.urls, named)?).filter(|resource| covered.covers(*resource)),
             _ => None,
         };
         resource
@@ -254,17 +222,18 @@ impl Gateway {
         mut tx: Tx,
         (grant, family): (&Grant, &Family),
         scopes: &Scopes,
-        asked: &TokenRequest,
-        refresh: &Bearer,
+        asked: &TokenRequest<'_>,
+        refresh: &BearerSecret,
     ) -> Result<Value, OAuthError> {
-        let resource = self.target(&asked.params, family.resource)?;
-        let proof = asked.proof(self)?;
+        let resource = self.target(asked.params, family.resource)?;
+        let proof = asked.proof(&self.registry.rules())?;
         if let Some(proof) = proof {
-            spend(&mut tx, proof).await?;
+            spend_dpop(&mut tx, proof).await?;
             tx.change_family(grant, &family.id, |family| family.dpop_key = Some(proof.key)).await?;
         }
 
-        let (secret, now, dpop_key) = (Bearer::random(), self.clock.now(), proof.map(|proof| proof.key));
+        let (secret, now, dpop_key) =
+            (BearerSecret::random(), self.clock.now(), proof.map(|proof| proof.key));
         let expires_at = (now + ACCESS_LIFE).min(grant.expires_at);
         let token =
             AccessToken { scopes: scopes.and(&grant.scopes), resource, expires_at, dpop_key, revoked: false };

@@ -1,38 +1,89 @@
-//! Taking the customer's signature, from a page or from the bank's app.
+//! The customer's answer to an operation, from a page or from the bank's app.
+
+use std::sync::Arc;
 
 use procura_evidence::Purpose;
+use procura_formats::webauthn::Assertion;
+use procura_rules::app_key::AppSignature;
 use procura_rules::intent::{IntentKey, IssueError};
 use procura_rules::operation::{ApproveError, Operation, Signature};
-use procura_store::{Result, StoreError, Tx};
 
-use crate::Gateway;
-use crate::perform::reload;
+use super::{Operations, reload};
+use crate::error::ServiceError;
 
-impl Gateway {
-    /// `tx` is the one that the signature's keys were read in. "I lost my phone" takes the same lock, so a
-    /// removed key signs nothing. Returns the operation as it then stands, and why it was not approved.
-    pub(crate) async fn approve(
-        &self,
-        mut tx: Tx,
+/// A signature over an operation's terms, as it was sent. Nothing in it has been verified.
+pub enum CustomerSignature {
+    /// From a passkey, on the approval page.
+    Passkey(Assertion),
+    /// From a key in the bank's app.
+    App(AppSignature),
+}
+
+/// What became of a signature.
+pub struct ApprovalOutcome {
+    /// The operation as it then stands.
+    pub operation: Operation,
+    /// Why the signature did not approve it, if it did not.
+    pub error: Option<ApproveError>,
+}
+
+impl Operations {
+    /// Takes the customer's signature, and performs the operation if that approves it.
+    pub async fn approve(
+        self: &Arc<Self>,
         operation: &Operation,
-        signature: Signature,
-    ) -> Result<(Operation, Option<ApproveError>)> {
-        let latest = reload(&mut tx, operation).await?;
-
-        let signed = match latest.clone().approve(&self.rules(), signature, self.clock.now()) {
-            Ok(signed) => signed,
-            Err(error) => return Ok((latest, Some(error))),
+        signature: CustomerSignature,
+    ) -> Result<ApprovalOutcome, ServiceError> {
+        let customer = operation.customer();
+        // The keys are read under the lock that "I lost my phone" takes, so a removed key signs nothing.
+        let mut tx = self.store.begin(customer).await?;
+        let signature = match signature {
+            CustomerSignature::Passkey(assertion) => {
+                Signature::Passkey(assertion, tx.passkeys(customer).await?)
+            }
+            CustomerSignature::App(signature) => Signature::App(signature, tx.app_keys(customer).await?),
         };
-        let failed =
-            |error: IssueError| StoreError::Unavailable(format!("the intent was not recorded: {error}"));
-        let key = match tx.intent_key(latest.customer()).await? {
+        let latest = reload(&mut tx, operation).await?;
+        let rules = self.registry.rules();
+        let signed = match latest.clone().approve(&rules, signature, self.clock.now()) {
+            Ok(signed) => signed,
+            Err(error) => return Ok(ApprovalOutcome { operation: latest, error: Some(error) }),
+        };
+
+        let failed = |error: IssueError| ServiceError::signing(Purpose::Intent, error);
+        let intent_key = match tx.intent_key(customer).await? {
             Some(key) => key,
             None => {
-                let key = IntentKey::generate(&self.rules(), latest.customer()).map_err(failed)?;
-                tx.add_intent_key(latest.customer(), &key).await.map(|()| key)?
+                let key = IntentKey::generate(&rules, customer).map_err(failed)?;
+                tx.add_intent_key(customer, &key).await?;
+                key
             }
         };
-        let step = signed.record(&self.rules(), &self.signing_key(Purpose::Intent)?, &key).map_err(failed)?;
-        Ok((self.commit_and_perform(tx, step, None).await?, None))
+        let step = signed.record(&rules, &self.signer.key(Purpose::Intent)?, &intent_key).map_err(failed)?;
+        let operation = self.commit_and_perform(tx, step, None).await?;
+        Ok(ApprovalOutcome { operation, error: None })
+    }
+
+    /// Declines an operation if it still waits for the customer. Returns it as it then stands.
+    pub async fn decline(&self, operation: &Operation) -> Result<Operation, ServiceError> {
+        self.update(operation, |latest, now| latest.decline(&self.registry.rules(), now)).await
+    }
+
+    /// Has a waiting payment's terms say whether it looks like a repeat as things stand now, before they are shown.
+    pub async fn warn_afresh(&self, operation: Operation) -> Result<Operation, ServiceError> {
+        let (rules, now) = (self.registry.rules(), self.clock.now());
+        let keys = operation.repeat_keys();
+        let similar = self.store.read().await?.similar_operations(operation.customer(), &keys, now).await?;
+        // Most pages have nothing to change, and so need no lock.
+        if operation.clone().warn_afresh(&rules, &similar, now).is_none() {
+            return Ok(operation);
+        }
+        let mut tx = self.store.begin(operation.customer()).await?;
+        let latest = reload(&mut tx, &operation).await?;
+        let similar = tx.similar_operations(latest.customer(), &keys, now).await?;
+        match latest.clone().warn_afresh(&rules, &similar, now) {
+            Some(draft) => self.commit_step(tx, self.sign_offer(draft)?).await,
+            None => Ok(latest),
+        }
     }
 }

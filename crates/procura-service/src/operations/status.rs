@@ -1,72 +1,81 @@
-//! Asking the bank for the latest status of payments, before anybody is told what was lost by them.
+//! Asking the bank what has become of operations that were sent.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use procura_rules::OperationId;
+use procura_rules::bank::Enquiry;
 use procura_rules::operation::Operation;
+use procura_rules::{Cleared, OperationId};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Office, Result};
-use crate::bank::BankApi;
-use crate::perform::reload;
+use super::Operations;
+use crate::error::ServiceError;
 
 const LOOKUPS_AT_ONCE: usize = 8;
 /// For all of them together. Somebody is waiting for a page or a package.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-impl Office {
-    /// Stores what the bank says, and returns the payments that it answered for.
-    pub(super) async fn refresh_statuses(
+impl Operations {
+    /// The operation with the bank's latest word on it, where the catalog has a way to ask.
+    pub async fn with_latest_status(&self, operation: Operation) -> Result<Operation, ServiceError> {
+        match operation.enquiry(&self.registry.rules(), self.clock.now()) {
+            Some(lookup) => self.look_up_status(&operation, lookup).await,
+            None => Ok(operation),
+        }
+    }
+
+    pub(crate) async fn look_up_status(
+        &self,
+        operation: &Operation,
+        lookup: Cleared<Enquiry>,
+    ) -> Result<Operation, ServiceError> {
+        let outcome = self.bank.run(self.store.admit(lookup).await?).await;
+        self.record_bank_reply(operation, outcome).await
+    }
+
+    /// Asks after many payments at once, before anybody is told what was lost by them. Returns those that the bank
+    /// answered for in time.
+    pub(crate) async fn refresh_statuses(
         &self,
         mut operations: Vec<Operation>,
-    ) -> Result<BTreeSet<OperationId>> {
+    ) -> Result<BTreeSet<OperationId>, ServiceError> {
         operations.retain(|operation| operation.revision().terms.payment.is_some());
-        let bank = match &self.bank {
-            Ok(bank) => bank,
-            Err(error) => {
-                tracing::warn!(%error, "the bank cannot be asked for the latest status of payments");
-                return Ok(BTreeSet::new());
-            }
-        };
+        if !self.bank.has_credentials() {
+            tracing::warn!(
+                "the bank cannot be asked for the latest status of payments; `procura check --live` says why"
+            );
+            return Ok(BTreeSet::new());
+        }
         let deadline = Instant::now() + PATIENCE;
         // Each look-up runs to its end even if another fails, so that none is dropped in the middle of its commit.
         let answers: Vec<_> = stream::iter(operations)
-            .map(|operation| self.refresh_status(bank, operation, deadline))
+            .map(|operation| self.refresh_status(operation, deadline))
             .buffer_unordered(LOOKUPS_AT_ONCE)
             .collect()
             .await;
+        // A command may end before a node would next save the counts.
+        self.activity.save().await;
         answers.into_iter().filter_map(Result::transpose).collect()
     }
 
     /// The operation's id, if the bank answered.
     async fn refresh_status(
         &self,
-        bank: &BankApi,
         operation: Operation,
         deadline: Instant,
-    ) -> Result<Option<OperationId>> {
-        let rules = self.rules();
+    ) -> Result<Option<OperationId>, ServiceError> {
+        let rules = self.registry.rules();
         let Some(enquiry) = operation.enquiry(&rules, self.clock.now()).filter(|_| Instant::now() < deadline)
         else {
             return Ok(None);
         };
         let permit = self.store.admit(enquiry).await?;
-        let news = match timeout_at(deadline, bank.run(self, None, permit)).await {
-            Ok(news) if news.is_answer() => news,
+        let outcome = match timeout_at(deadline, self.bank.run(permit)).await {
+            Ok(outcome) if outcome.is_answer() => outcome,
             _ => return Ok(None),
         };
-        let mut tx = self.store.begin(operation.customer()).await?;
-        let latest = reload(&mut tx, &operation).await?;
-        let status_before = latest.stored_state().status();
-        if let Some(step) = latest.learn(&rules, news, self.clock.now()) {
-            let changed = self.commit_step(tx, step).await?;
-            if changed.stored_state().status() != status_before {
-                self.count_payment(&changed);
-                self.save_activity().await;
-            }
-        }
+        self.record_bank_reply(&operation, outcome).await?;
         Ok(Some(operation.id().clone()))
     }
 }

@@ -15,22 +15,23 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use crate::call::closed;
-use crate::config::{Config, Wallet};
-use crate::keys::{Keys, Subject};
-use crate::{Gateway, StartError, oauth};
+use super::Proofs;
+use crate::config::{Config, WalletConfig};
+use crate::error::{StartError, fail_closed};
+use crate::keys::{CertificateSubject, Keys};
+use crate::urls::TOKEN_PATH;
 
 const CLIENT_ID_PREFIX: &str = "x509_san_dns:";
 const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
 
 /// The gateway as a wallet sees it.
-pub(crate) struct Verifier {
+pub struct Verifier {
     pub(crate) client_id: String,
-    subject: Subject,
+    subject: CertificateSubject,
     certificate: Option<PathBuf>,
     certified: Mutex<Option<Arc<Certified>>>,
     pub(super) token_life: SignedDuration,
-    pub(crate) wallets: Vec<Wallet>,
+    pub wallets: Vec<WalletConfig>,
 }
 
 struct Certified {
@@ -50,7 +51,7 @@ impl Verifier {
         }
         let verifier = Self {
             client_id: format!("{CLIENT_ID_PREFIX}{}", config.public_url().host_str().unwrap_or_default()),
-            subject: Subject::of(config),
+            subject: CertificateSubject::of(config),
             certificate: config.file.verifier.certificate.as_ref().map(|path| config.path(path)),
             certified: Mutex::default(),
             token_life: config.file.verifier.token_life.map_or(DEFAULT_TOKEN_LIFE, |period| period.0),
@@ -63,7 +64,7 @@ impl Verifier {
     fn certified(&self, keys: &Keys, now: Timestamp) -> Result<Arc<Certified>, StartError> {
         let usable = keys.usable(Purpose::Request, now);
         let current =
-            usable.first().ok_or_else(|| StartError::Other("there is no request key".to_owned()))?;
+            usable.first().ok_or_else(|| StartError::Setting("there is no request key".to_owned()))?;
         let kept = || self.certified.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = kept().clone().filter(|known| known.while_current == current.kid()) {
             return Ok(known);
@@ -75,8 +76,9 @@ impl Verifier {
                     .and_then(Iterator::collect)
                     .map_err(|error| StartError::file(path, error))?;
                 // The next key's certificate may be put in place before that key's time.
-                let key =
-                    usable.iter().find(|key| chain.first().is_some_and(|leaf| Subject::is_for(leaf, key)));
+                let key = usable
+                    .iter()
+                    .find(|key| chain.first().is_some_and(|leaf| CertificateSubject::is_for(leaf, key)));
                 let problem = "its first certificate is not for the key that signs requests. \
                                `procura keys csr` asks for one that is";
                 let key = key.ok_or_else(|| StartError::file(path, problem))?;
@@ -106,16 +108,16 @@ pub(super) fn ticket_key(nonce: &str) -> Digest {
     Digest::of_parts(&[b"proof nonce", nonce.as_bytes()])
 }
 
-impl Gateway {
+impl Proofs {
     /// Stores a challenge, and returns the signed request for it.
-    pub(crate) async fn ask_for_proof(
+    pub async fn ask(
         &self,
         grant: &GrantId,
         customer: &CustomerId,
         name: &Name,
         asked_by: AskedBy,
     ) -> Result<String, Refusal> {
-        let requirement = self.catalog().requirement(name).ok_or_else(Refusal::unavailable)?;
+        let requirement = self.registry.catalog().requirement(name).ok_or_else(Refusal::unavailable)?;
         let (nonce, expires_at) = (random::text::<16>(), self.clock.now() + CHALLENGE_LIFE);
         // A key for each request, so that one that leaks opens one response.
         let key = DecryptionKey::generate().map_err(|_| Refusal::unavailable())?;
@@ -123,7 +125,7 @@ impl Gateway {
             client_id: &self.verifier.client_id,
             origin: self.urls.origin(),
             nonce: &nonce,
-            query: requirement.query(&self.rules(), &nonce),
+            query: requirement.query(&self.registry.rules(), &nonce),
             key: key.public(),
             asks_for_encryption: requirement.asks_for_encryption(),
             expires_at,
@@ -155,10 +157,10 @@ impl Gateway {
             tx.put_ticket(&ticket_key(&nonce), &challenge, expires_at + CHALLENGE_LIFE).await?;
             tx.commit().await
         };
-        stored.await.map(|()| signed).map_err(closed)
+        stored.await.map(|()| signed).map_err(fail_closed)
     }
 
-    pub(crate) fn proof_payload(&self, signed_request: &str, requirement: &Name) -> Value {
-        x401::payload(signed_request, &self.urls.at(oauth::TOKEN), requirement.as_str())
+    pub fn payload(&self, signed_request: &str, requirement: &Name) -> Value {
+        x401::payload(signed_request, &self.urls.at(TOKEN_PATH), requirement.as_str())
     }
 }

@@ -5,15 +5,18 @@ use procura_rules::ClientId;
 use procura_rules::proof::{AskedBy, ProofFault, VerificationToken};
 use serde_json::{Value, json};
 
-use super::Failure;
 use super::verify::Proven;
-use crate::Gateway;
-use crate::secret::Bearer;
+use super::{ProofFailure, Proofs};
+use crate::secret::BearerSecret;
 
-impl Gateway {
+impl Proofs {
     /// The token hangs from the family, and the session, that the proof was asked of. It is useless without
     /// an access token of that grant, so the caller need not be known; if it is, it must be that agent.
-    pub(crate) async fn exchange(&self, artifact: &str, client: Option<&ClientId>) -> Result<Value, Failure> {
+    pub(crate) async fn exchange(
+        &self,
+        artifact: &str,
+        client: Option<&ClientId>,
+    ) -> Result<Value, ProofFailure> {
         let result = match ProofResponse::decode(artifact) {
             Some(ProofResponse::Result(result)) => Ok(result),
             Some(ProofResponse::Reference(uri)) => self.follow(&uri).await,
@@ -33,9 +36,12 @@ impl Gateway {
         }
 
         let Proven { mut tx, accepted } = self.prove(&opened).await?;
-        let (secret, proof) = (Bearer::random(), accepted.proof().clone());
-        let fresh_for =
-            self.catalog().requirement(&proof.requirement).map(|requirement| requirement.fresh_for());
+        let (secret, proof) = (BearerSecret::random(), accepted.proof().clone());
+        let fresh_for = self
+            .registry
+            .catalog()
+            .requirement(&proof.requirement)
+            .map(|requirement| requirement.fresh_for());
         let life = fresh_for.unwrap_or_default().min(self.verifier.token_life);
         let token =
             VerificationToken { session: session.clone(), expires_at: proof.verified_at + life, proof };

@@ -5,21 +5,21 @@ use procura_formats::jose::{self, DecryptionKey};
 use procura_formats::openid4vp::{QueryId, Response};
 use procura_formats::x401::ProofResponse;
 use procura_formats::{Digest, json};
-use procura_rules::bank::{Customer, CustomerLookup};
+use procura_rules::bank::Customer;
 use procura_rules::grant::Grant;
 use procura_rules::proof::{Accepted, AskedBy, CHALLENGE_LIFE, Challenge, Evidence, ProofFault};
 use procura_rules::record::{Actors, Entry, Event};
-use procura_rules::{Name, Refusal, Write};
-use procura_store::{StoreError, Tx};
+use procura_rules::{Name, OperationId, Refusal, Write};
+use procura_store::Tx;
 use serde_json::Value;
 
-use super::Failure;
 use super::challenge::ticket_key;
-use crate::Gateway;
-use crate::secret::Bearer;
+use super::{ProofFailure, Proofs};
+use crate::error::ServiceError;
+use crate::secret::BearerSecret;
 
 /// A wallet's answer, with the challenge that it names. Nothing in it is verified.
-pub(crate) struct Opened {
+pub struct Opened {
     pub(crate) nonce: String,
     pub(crate) challenge: Challenge,
     query: QueryId,
@@ -40,7 +40,7 @@ pub(crate) struct Proven {
     pub(crate) accepted: Accepted,
 }
 
-impl Gateway {
+impl Proofs {
     /// `None` where the call showed nothing, or its action takes no proof. A reference is replaced by its
     /// result, since it can be followed only once and the call may be decided again.
     pub(crate) async fn examine_call(
@@ -53,7 +53,9 @@ impl Gateway {
         };
         let shown = async {
             let result = match sent.clone()? {
-                ProofResponse::Token(token) => return Ok(Shown::Token(Bearer::presented(&token).hash())),
+                ProofResponse::Token(token) => {
+                    return Ok(Shown::Token(BearerSecret::presented(&token).hash()));
+                }
                 ProofResponse::Reference(uri) => self.follow(&uri).await?,
                 ProofResponse::Result(result) => result,
             };
@@ -64,13 +66,13 @@ impl Gateway {
         };
         match shown.await {
             Ok(shown) => Ok(Some(shown)),
-            Err(Failure::Refused(fault)) => Ok(Some(Shown::Refused(fault))),
-            Err(Failure::Outage(refusal)) => Err(refusal),
+            Err(ProofFailure::Refused(fault)) => Ok(Some(Shown::Refused(fault))),
+            Err(ProofFailure::Outage(refusal)) => Err(refusal),
         }
     }
 
     /// The rest, under the customer's lock, so that a nonce works once and a token ends with its grant.
-    pub(crate) async fn confirm(&self, tx: &mut Tx, shown: Shown) -> Result<Evidence, StoreError> {
+    pub(crate) async fn confirm(&self, tx: &mut Tx, shown: Shown) -> Result<Evidence, ServiceError> {
         Ok(match shown {
             Shown::Refused(fault) => Evidence::Refused(fault),
             Shown::Token(hash) => tx
@@ -84,21 +86,40 @@ impl Gateway {
         })
     }
 
+    /// Opens a result that a wallet sent to the approval page, and says which operation the page asked for it.
+    pub async fn open_for_page(&self, result: &Value) -> Result<(Opened, OperationId), ProofFailure> {
+        let opened = self.open_stray(result).await?;
+        match opened.challenge.asked_by.clone() {
+            AskedBy::Page(operation) => Ok((opened, operation)),
+            AskedBy::Agent { .. } => Err(self.refuse(&opened.challenge, ProofFault::WrongGrant).await),
+        }
+    }
+
+    /// Verifies such a result, and attaches the proof to its operation. False if that operation is gone.
+    pub async fn prove_for_operation(&self, opened: &Opened, id: &OperationId) -> Result<bool, ProofFailure> {
+        let Proven { mut tx, accepted } = self.prove(opened).await?;
+        let Some(operation) = tx.operation(id).await? else { return Ok(false) };
+        if let Some(step) = operation.prove(&self.registry.rules(), &accepted, self.clock.now()) {
+            tx.apply(step).await?;
+        }
+        tx.commit().await?;
+        Ok(true)
+    }
+
     /// For the token exchange and the bank's page, where the challenge says whose the proof is.
-    pub(crate) async fn prove(&self, opened: &Opened) -> Result<Proven, Failure> {
+    pub(crate) async fn prove(&self, opened: &Opened) -> Result<Proven, ProofFailure> {
         let challenge = &opened.challenge;
         let grant = self.grant_of(challenge).await?;
         let proven = async {
             // Before anything is asked of the bank.
             challenge.check(&grant, &challenge.requirement, self.clock.now())?;
-            self.read_register().await?;
-            let rules = self.rules();
+            self.registry.refresh().await?;
+            let rules = self.registry.rules();
             if rules.blocks(&grant.agent.id, grant.agent.domain.as_deref()) {
                 return Err(ProofFault::WrongGrant.into());
             }
-            self.rates.allow_by_nonce(&grant.id).map_err(Failure::Outage)?;
-            let lookup = CustomerLookup::clear(&rules, &grant.customer, self.clock.now());
-            let customer = self.at_bank(self.store.admit(lookup).await?).await.map_err(Failure::Outage)?;
+            self.rates.allow_by_nonce(&grant.id).map_err(ProofFailure::Outage)?;
+            let customer = self.customers.look_up(&grant.customer).await?.map_err(ProofFailure::Outage)?;
             let accepted = self.verify(opened, &grant, &challenge.requirement, &customer).await?;
 
             let mut tx = self.store.begin(&grant.customer).await?;
@@ -111,16 +132,16 @@ impl Gateway {
             Ok(Proven { tx, accepted })
         };
         match proven.await {
-            Err(Failure::Refused(fault)) => Err(self.refuse(challenge, fault).await),
+            Err(ProofFailure::Refused(fault)) => Err(self.refuse(challenge, fault).await),
             other => other,
         }
     }
 
     /// Records a refusal under the grant that the challenge was made for.
-    pub(crate) async fn refuse(&self, challenge: &Challenge, fault: ProofFault) -> Failure {
+    pub(crate) async fn refuse(&self, challenge: &Challenge, fault: ProofFault) -> ProofFailure {
         let recorded = async {
             let grant = self.grant_of(challenge).await?;
-            if self.tallies.may_record_on(&self.rules(), &grant, self.clock.now()) {
+            if self.tallies.may_record_on(&self.registry.rules(), &grant, self.clock.now()) {
                 self.store.record(&self.entry_of(challenge, &grant, Event::ProofRefused { fault })).await?;
             }
             Ok(())
@@ -128,19 +149,19 @@ impl Gateway {
         recorded.await.err().unwrap_or(fault.into())
     }
 
-    pub(super) async fn grant_of(&self, challenge: &Challenge) -> Result<Grant, Failure> {
+    pub(super) async fn grant_of(&self, challenge: &Challenge) -> Result<Grant, ProofFailure> {
         Ok(self.store.read().await?.grant(&challenge.grant).await?.ok_or(ProofFault::WrongGrant)?.0)
     }
 
     fn entry_of(&self, challenge: &Challenge, grant: &Grant, event: Event) -> Entry {
         let session =
             if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
-        Entry::new(Actors::of(&self.rules(), grant, self.clock.now()), event, self.clock.now())
+        Entry::new(Actors::of(&self.registry.rules(), grant, self.clock.now()), event, self.clock.now())
             .in_session(session)
     }
 
     /// As [`Self::open`], outside any call. What names no challenge of ours is recorded as a stranger's.
-    pub(crate) async fn open_stray(&self, result: &Value) -> Result<Opened, Failure> {
+    pub(crate) async fn open_stray(&self, result: &Value) -> Result<Opened, ProofFailure> {
         match self.open(result).await {
             Err(failure) => Err(self.record_stray(failure).await),
             opened => opened,
@@ -148,7 +169,7 @@ impl Gateway {
     }
 
     /// Finds the challenge that an answer names, decrypting it if need be.
-    async fn open(&self, result: &Value) -> Result<Opened, Failure> {
+    async fn open(&self, result: &Value) -> Result<Opened, ProofFailure> {
         let (mut response, mut opened) = (Response::of_result(result), None);
         if let Some(Response::Encrypted(jwe)) = &response {
             let nonce = jose::encrypted_to(jwe).ok_or(ProofFault::Malformed)?;
@@ -175,7 +196,7 @@ impl Gateway {
             .or(of_key)
             .ok_or(ProofFault::NoHolderBinding)?;
         let challenge = match self.challenge_of(&nonce).await {
-            Err(Failure::Refused(_))
+            Err(ProofFailure::Refused(_))
                 if parsed.is_for_another(&self.verifier.client_id, self.urls.origin()) =>
             {
                 Err(ProofFault::WrongAudience.into())
@@ -185,7 +206,7 @@ impl Gateway {
         Ok(Opened { challenge: challenge?, nonce, query, presentation, encryption_key })
     }
 
-    async fn challenge_of(&self, nonce: &str) -> Result<Challenge, Failure> {
+    async fn challenge_of(&self, nonce: &str) -> Result<Challenge, ProofFailure> {
         Ok(self
             .store
             .read()
@@ -207,7 +228,7 @@ impl Gateway {
         let (client_id, origin) = (self.verifier.client_id.as_str(), self.urls.origin());
         let binding =
             Binding { client_id, origin, nonce: &opened.nonce, encryption_key: opened.encryption_key };
-        let rules = self.rules();
+        let rules = self.registry.rules();
         let examined =
             opened.challenge.clone().examine(&rules, &opened.query, &opened.presentation, &binding, now)?;
         let list = match examined.status() {
@@ -223,7 +244,7 @@ impl Gateway {
     }
 
     /// True once for each nonce. A refused proof does not use it up, so the customer can try another credential.
-    async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, StoreError> {
+    async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, ServiceError> {
         let key = ticket_key(nonce);
         let Some(challenge) =
             tx.ticket::<Challenge>(&key, self.clock.now()).await?.filter(|challenge| !challenge.used)
@@ -231,18 +252,19 @@ impl Gateway {
             return Ok(false);
         };
         let until = challenge.expires_at + CHALLENGE_LIFE;
-        tx.put_ticket(&key, &Challenge { used: true, ..challenge }, until).await.map(|()| true)
+        tx.put_ticket(&key, &Challenge { used: true, ..challenge }, until).await?;
+        Ok(true)
     }
 
-    pub(super) async fn record_stray(&self, failure: Failure) -> Failure {
+    pub(super) async fn record_stray(&self, failure: ProofFailure) -> ProofFailure {
         let now = self.clock.now();
         match failure {
-            Failure::Refused(fault) if self.tallies.may_record(now) => {
+            ProofFailure::Refused(fault) if self.tallies.may_record() => {
                 let recorded = self
                     .store
                     .record(&Entry::new(Actors::Unverified, Event::ProofRefused { fault }, now))
                     .await;
-                recorded.map_or_else(Failure::from, |()| failure)
+                recorded.map_or_else(ProofFailure::from, |()| failure)
             }
             _ => failure,
         }

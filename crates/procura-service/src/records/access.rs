@@ -5,7 +5,8 @@ use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Chain, Entry, Event, Who};
 use procura_rules::{CustomerId, Name};
 
-use super::{Office, OfficeError, Result, read};
+use super::{Records, read};
+use crate::error::StaffError;
 
 /// One entry of the report. A grant's terms come before the calls that were made under them.
 pub enum Access<'a> {
@@ -34,22 +35,22 @@ pub enum Access<'a> {
     },
 }
 
-impl Office {
+impl Records {
     /// Each of their grants, oldest first, and then their own.
-    pub async fn chains_of(&self, customer: &CustomerId) -> Result<Vec<Chain>> {
+    pub async fn chains_of(&self, customer: &CustomerId) -> Result<Vec<Chain>, StaffError> {
         let (mut store, own) = (self.store.read().await?, Chain::Customer(customer.clone()));
         let grants = store.grants(customer).await?;
         if grants.is_empty() && store.head(&own).await?.length == 0 {
-            return Err(OfficeError::NotFound(format!("There is no record of the customer {customer}.")));
+            return Err(StaffError::NotFound(format!("There is no record of the customer {customer}.")));
         }
         Ok(grants.into_iter().map(|grant| Chain::Grant(grant.id)).chain([own]).collect())
     }
 
-    pub async fn accesses<E: From<OfficeError>>(
+    pub async fn accesses<E: From<StaffError>>(
         &self,
         customer: &CustomerId,
-        mut each: impl FnMut(Access<'_>) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
+        mut each: impl FnMut(Access<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         for chain in self.chains_of(customer).await? {
             let (mut pages, mut terms) = (self.pages(&chain, &[], i64::MAX), None::<Box<Grant>>);
             while let Some(records) = pages.next().await? {

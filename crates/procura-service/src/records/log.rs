@@ -1,30 +1,46 @@
 //! Taking records into the log. Any node may; the store lets one of them move it on each time.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use procura_evidence::Purpose;
 use procura_formats::log::{Checkpoint, LogError, Path, Tree, TreeHead};
+use procura_store::Store;
 
-use super::{Office, OfficeError, Result, key_failed};
+use crate::clock::Clock;
+use crate::error::{ServiceError, StaffError};
+use crate::keys::{Keys, Signer};
+use crate::urls::Urls;
 
 const BATCHES_AT_ONCE: u16 = 200;
 
-pub(super) fn damaged(error: LogError) -> OfficeError {
-    OfficeError::Damaged(format!(
+pub(crate) fn log_damaged(error: LogError) -> StaffError {
+    StaffError::Damaged(format!(
         "the log's tree does not match its checkpoint ({error}). Run `procura log verify`"
     ))
 }
 
-impl Office {
+/// The Merkle tree over all records, and its signed checkpoints.
+pub struct TransparencyLog {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) urls: Urls,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) signer: Signer,
+    /// The largest that this process has seen the log, so that it notices if the log is put back.
+    pub(crate) log_size: AtomicU64,
+}
+
+impl TransparencyLog {
     /// The latest, if there is one yet.
-    pub async fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+    pub async fn checkpoint(&self) -> Result<Option<Checkpoint>, StaffError> {
         let seen = self.log_size.load(Ordering::SeqCst);
         let mut store = self.store.read().await?;
         // The empty log is signed before the first record, so records without a checkpoint have lost theirs.
         let has_records = !store.placed(i64::MIN, 1).await?.is_empty();
         let Some(note) = store.checkpoint().await? else {
             return if has_records || seen > 0 {
-                Err(OfficeError::Damaged("the log's checkpoint is gone".to_owned()))
+                Err(StaffError::Damaged("the log's checkpoint is gone".to_owned()))
             } else {
                 Ok(None)
             };
@@ -34,9 +50,9 @@ impl Office {
         let opened = open()
             .or_else(|error| self.keys.reload(self.clock.now()).map_err(|_| error).and_then(|()| open()));
         let latest = opened
-            .map_err(|error| OfficeError::Damaged(format!("the log's checkpoint is not sound: {error}")))?;
+            .map_err(|error| StaffError::Damaged(format!("the log's checkpoint is not sound: {error}")))?;
         if latest.head().size < seen {
-            return Err(OfficeError::Damaged(format!(
+            return Err(StaffError::Damaged(format!(
                 "the log had {seen} records, and has been put back to an earlier checkpoint"
             )));
         }
@@ -44,8 +60,13 @@ impl Office {
         Ok(Some(latest))
     }
 
+    /// The latest checkpoint as it is stored, unchecked. If somebody has tampered with it, an auditor should see that.
+    pub async fn stored_checkpoint(&self) -> Result<Option<String>, StaffError> {
+        Ok(self.store.read().await?.checkpoint().await?)
+    }
+
     /// Logs some of the records that wait. True if there may be more.
-    pub async fn advance_log(&self) -> Result<bool> {
+    pub async fn advance(&self) -> Result<bool, StaffError> {
         let last = self.checkpoint().await?;
         let batches = self.store.read().await?.unlogged(BATCHES_AT_ONCE).await?;
         let mut tree = match &last {
@@ -58,18 +79,18 @@ impl Office {
         let origin = last
             .as_ref()
             .map_or_else(|| format!("{}/log", self.urls.authority()), |last| last.origin().to_owned());
-        let next = self.sign_checkpoint(&origin, tree.head().map_err(damaged)?)?;
+        let next = self.sign_checkpoint(&origin, tree.head().map_err(log_damaged)?)?;
         let is_ours = self.store.extend_log(last.as_ref(), &batches, &tree, &next).await?;
         Ok(!is_ours || batches.len() == usize::from(BATCHES_AT_ONCE))
     }
 
     /// A restored store has forgotten its latest checkpoints, and no log may sign one that is inconsistent with those
     /// (tlog-checkpoint, "Signatures"). So it goes on as another log, which begins with the same records.
-    pub(super) async fn rename_log(&self) -> Result<()> {
+    pub(crate) async fn rename(&self) -> Result<(), StaffError> {
         let last = match self.checkpoint().await {
             Ok(Some(last)) => last,
             // That is for the audit to name.
-            Ok(None) | Err(OfficeError::Damaged(_)) => return Ok(()),
+            Ok(None) | Err(StaffError::Damaged(_)) => return Ok(()),
             Err(error) => return Err(error),
         };
         let origin = format!("{}/log/{}", self.urls.authority(), self.clock.now().as_millisecond());
@@ -80,29 +101,29 @@ impl Office {
             .ok_or("Something else is writing to this store. Stop it, and run this again.")?)
     }
 
-    fn sign_checkpoint(&self, origin: &str, head: TreeHead) -> Result<Checkpoint> {
-        let signed = Checkpoint::sign(origin, head, &self.signing_key(Purpose::Log)?);
-        Ok(signed.map_err(|error| key_failed(Purpose::Log, error))?)
+    fn sign_checkpoint(&self, origin: &str, head: TreeHead) -> Result<Checkpoint, StaffError> {
+        let signed = Checkpoint::sign(origin, head, &self.signer.key(Purpose::Log)?);
+        Ok(signed.map_err(|error| ServiceError::signing(Purpose::Log, error))?)
     }
 
     /// Tiles are only the database's word. They count once they lead to what the bank signed, so that nobody
     /// without the key can have a rewritten tree signed (tlog-checkpoint, "Signatures").
-    pub(super) async fn tree(&self, checkpoint: &Checkpoint, leaves: &[u64]) -> Result<Tree> {
+    pub(crate) async fn tree(&self, checkpoint: &Checkpoint, leaves: &[u64]) -> Result<Tree, StaffError> {
         let tree = self.store.read().await?.tree(checkpoint.head().size, leaves).await?;
-        (tree.head().map_err(damaged)? == *checkpoint.head())
+        (tree.head().map_err(log_damaged)? == *checkpoint.head())
             .then_some(tree)
             .ok_or(LogError::Unproven)
-            .map_err(damaged)
+            .map_err(log_damaged)
     }
 
     /// That the tree of size `to` begins with the tree of size `from`.
-    pub(crate) async fn prove_extends(&self, from: u64, to: u64) -> Result<Path> {
+    pub async fn prove_extends(&self, from: u64, to: u64) -> Result<Path, StaffError> {
         let size = self.checkpoint().await?.map_or(0, |latest| latest.head().size);
         if !(1..=to).contains(&from) || to > size {
-            return Err(OfficeError::NotFound(format!(
+            return Err(StaffError::NotFound(format!(
                 "The sizes must run from 1 to {size}, with `from` no more than `to`."
             )));
         }
-        self.store.read().await?.tree(to, &[from - 1]).await?.prove_extends(from).map_err(damaged)
+        self.store.read().await?.tree(to, &[from - 1]).await?.prove_extends(from).map_err(log_damaged)
     }
 }

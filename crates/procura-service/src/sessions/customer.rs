@@ -1,74 +1,75 @@
-//! A visit: a browser in which a customer has signed in, and the forms that it posts.
+//! The browsers in which customers have signed in.
 
-use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::HeaderMap;
-use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
+use std::sync::Arc;
+
 use jiff::SignedDuration;
 use procura_formats::Digest;
+use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
 use procura_rules::passkey::{Authentication, Login, LoginRefusal, Subject};
 use procura_rules::record::Who;
-use procura_store::StoreError;
+use procura_store::Store;
 
-use super::cookies::SetCookie;
-use super::{Freshness, signed_out};
-use crate::Gateway;
-use crate::http::Params;
-use crate::pages::Problem;
-use crate::secret::Bearer;
+use super::customer_id::CustomerIds;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::grants::Grants;
+use crate::secret::BearerSecret;
 
-pub(super) const VISIT_LIFE: SignedDuration = SignedDuration::from_mins(30);
-const VISIT_COOKIE: &str = "visit";
+pub const SESSION_LIFE: SignedDuration = SignedDuration::from_mins(30);
 
-/// As an extractor, it sends a browser that is not signed in to the bank's login and back.
-pub(crate) struct Visit {
-    pub(crate) login: Login,
+/// A browser in which a customer has signed in.
+pub struct BrowserSession {
+    pub login: Login,
     /// Goes in each form. A page elsewhere cannot know it.
-    pub(crate) form_token: String,
+    pub form_token: String,
     cookie: Digest,
 }
 
-/// A form that one of the gateway's own pages posted, in a visit.
-pub(crate) struct Posted {
-    pub(crate) visit: Visit,
-    pub(crate) form: Params,
-}
-
-impl Visit {
-    pub(crate) fn customer(&self) -> &CustomerId {
+impl BrowserSession {
+    pub fn customer(&self) -> &CustomerId {
         &self.login.customer
     }
 
-    pub(crate) fn cookie(&self) -> &Digest {
+    pub fn cookie(&self) -> &Digest {
         &self.cookie
     }
 }
 
-impl Gateway {
-    /// Judges a login under the customer's lock, which a revocation takes too. So the visit is either refused, or is
+/// Begins, finds and ends customers' browser sessions.
+pub struct CustomerSessions {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) seal: SealKey,
+    pub(crate) grants: Arc<Grants>,
+    /// Which claim of an ID token names the customer.
+    pub customer_ids: CustomerIds,
+}
+
+impl CustomerSessions {
+    /// Judges a login under the customer's lock, which a revocation takes too. Returns the value for its cookie. The session is either refused, or is
     /// ended by that revocation, on whichever node each of them runs.
-    pub(super) async fn begin_visit(
+    pub async fn begin(
         &self,
         login: &Login,
         subject: &Subject,
         authentication: Authentication,
-    ) -> Result<Result<SetCookie, LoginRefusal>, StoreError> {
+    ) -> Result<Result<BearerSecret, LoginRefusal>, ServiceError> {
         let customer = &login.customer;
         let mut tx = self.store.begin(customer).await?;
         let now = self.clock.now();
         let mut history = tx.login_history(customer).await?;
-        let binds_subject = self.login.customer_ids.may_be_reused;
-        let outcome = match history.admit(subject, authentication, binds_subject, VISIT_LIFE, now) {
+        let binds_subject = self.customer_ids.may_be_reused;
+        let outcome = match history.admit(subject, authentication, binds_subject, SESSION_LIFE, now) {
             Ok(()) => {
-                let secret = Bearer::random();
-                tx.add_visit(&secret.hash(), login, now + VISIT_LIFE).await?;
-                Ok(self.login.door.cookies.set(VISIT_COOKIE, secret.reveal(), VISIT_LIFE))
+                let secret = BearerSecret::random();
+                tx.add_visit(&secret.hash(), login, now + SESSION_LIFE).await?;
+                Ok(secret)
             }
             // The id may now lead to another person's accounts, which the earlier holder must not reach.
             Err(refusal @ LoginRefusal::OtherSubject) => {
                 for grant in tx.open_grants(customer).await? {
-                    self.end_grant(&mut tx, grant, &Who::Gateway, now).await?;
+                    self.grants.end_grant(&mut tx, grant, &Who::Gateway, now).await?;
                 }
                 tx.end_visits(customer).await?;
                 Err(refusal)
@@ -80,43 +81,21 @@ impl Gateway {
         Ok(outcome)
     }
 
-    pub(crate) async fn end_visit(&self, visit: &Visit) -> Result<SetCookie, StoreError> {
-        let mut tx = self.store.begin(visit.customer()).await?;
-        tx.end_visit(&visit.cookie).await?;
-        tx.commit().await?;
-        Ok(self.login.door.cookies.clear(VISIT_COOKIE))
+    /// Signs one browser out.
+    pub async fn end(&self, session: &BrowserSession) -> Result<(), ServiceError> {
+        let mut tx = self.store.begin(session.customer()).await?;
+        tx.end_visit(&session.cookie).await?;
+        Ok(tx.commit().await?)
     }
 
-    pub(crate) async fn visit(&self, headers: &HeaderMap) -> Result<Option<Visit>, StoreError> {
-        let Some(secret) = self.login.door.cookies.get(headers, VISIT_COOKIE) else { return Ok(None) };
-        let cookie = Bearer::presented(&secret).hash();
+    /// The session that a cookie's value stands for, unless it has ended.
+    pub async fn find(&self, secret: &str) -> Result<Option<BrowserSession>, ServiceError> {
+        let cookie = BearerSecret::presented(secret).hash();
         let login = self.store.read().await?.visit(&cookie, self.clock.now()).await?;
-        Ok(login.map(|login| Visit { login, form_token: self.keys.seal.derive(&["form", &secret]), cookie }))
-    }
-}
-
-impl FromRequestParts<Gateway> for Visit {
-    type Rejection = Response;
-
-    async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> Result<Self, Response> {
-        let here = parts.uri.path_and_query().map_or("/", |here| here.as_str());
-        match gateway.visit(&parts.headers).await {
-            Ok(Some(visit)) => Ok(visit),
-            Ok(None) => Err(gateway.log_in(&parts.headers, here, Freshness::Recent).await.into_response()),
-            Err(error) => Err(Problem::from(error).into_response()),
-        }
-    }
-}
-
-impl FromRequest<Gateway> for Posted {
-    type Rejection = Problem;
-
-    async fn from_request(request: Request, gateway: &Gateway) -> Result<Self, Problem> {
-        let (Parts { headers, .. }, body) = request.into_parts();
-        let visit = gateway.visit(&headers).await?.ok_or_else(signed_out)?;
-        let form = gateway.login.door.form(&headers, body, &visit.form_token).await?;
-        // The sender decides how long the body takes, and could hold it back until after the visit has ended.
-        gateway.visit(&headers).await?.ok_or_else(signed_out)?;
-        Ok(Self { visit, form })
+        Ok(login.map(|login| BrowserSession {
+            login,
+            form_token: self.seal.derive(&["form", secret]),
+            cookie,
+        }))
     }
 }

@@ -3,23 +3,24 @@
 use procura_rules::CustomerId;
 use procura_rules::passkey::is_contact_address;
 use procura_rules::record::Who;
-use procura_store::StoreError;
 use serde_json::Value;
 
-use crate::Gateway;
+use super::customer::CustomerSessions;
 use crate::config::Config;
+use crate::error::ServiceError;
 
 const SUB: &str = "sub";
 const CUSTOMERS_AT_ONCE: u32 = 1000;
 
-pub(crate) struct CustomerIds {
+#[derive(Clone)]
+pub struct CustomerIds {
     claim: String,
     /// True unless the bank has given its word that no id ever passes to another person.
     pub(crate) may_be_reused: bool,
 }
 
 /// A claim that is a string or a number, as text.
-pub(super) fn text<'a>(claims: &'a Value, name: &str) -> Option<&'a str> {
+pub fn claim_text<'a>(claims: &'a Value, name: &str) -> Option<&'a str> {
     match claims.get(name)? {
         Value::String(text) => Some(text),
         Value::Number(number) => Some(number.as_str()),
@@ -28,7 +29,7 @@ pub(super) fn text<'a>(claims: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 impl CustomerIds {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         let login = &config.file.login;
         Self {
             claim: login.customer_claim.as_ref().map_or(SUB, |claim| claim.as_str()).to_owned(),
@@ -37,11 +38,11 @@ impl CustomerIds {
     }
 
     /// The configuration's check knows a claim only by its name. Its value shows what any other claim holds.
-    pub(super) fn read(&self, claims: &Value) -> Result<CustomerId, &'static str> {
-        let id = text(claims, &self.claim).and_then(CustomerId::parse).ok_or(
+    pub fn read(&self, claims: &Value) -> Result<CustomerId, &'static str> {
+        let id = claim_text(claims, &self.claim).and_then(CustomerId::parse).ok_or(
             "the ID token lacks the claim that login.customer_claim names; login.scopes may need the scope that releases it",
         )?;
-        let is_their_number = text(claims, "phone_number") == Some(id.as_str());
+        let is_their_number = claim_text(claims, "phone_number") == Some(id.as_str());
         if self.refuses(&id) || self.may_be_reused && is_their_number {
             return Err(
                 "the claim that login.customer_claim names holds an e-mail address or a phone number, which can pass \
@@ -57,18 +58,18 @@ impl CustomerIds {
     }
 }
 
-impl Gateway {
+impl CustomerSessions {
     /// A store may hold grants from when an address could be a customer's id. Nobody can log in to end those, and their
     /// agents would reach the accounts of whoever holds the address next.
-    pub(crate) async fn disconnect_contact_addresses(&self) -> Result<(), StoreError> {
+    pub(crate) async fn disconnect_contact_addresses(&self) -> Result<(), ServiceError> {
         let mut after = String::new();
         let mut customers = 0_u64;
         loop {
             let page = self.store.read().await?.connected_under_addresses(&after, CUSTOMERS_AT_ONCE).await?;
             let Some(last) = page.last() else { break };
             after = last.to_string();
-            for customer in page.iter().filter(|id| self.login.customer_ids.refuses(id)) {
-                self.disconnect(customer, None, &Who::Gateway).await?;
+            for customer in page.iter().filter(|id| self.customer_ids.refuses(id)) {
+                self.grants.disconnect(customer, None, &Who::Gateway).await?;
                 customers += 1;
             }
         }

@@ -1,5 +1,7 @@
 //! Carrying out what staff have asked for, from a page, the API or the command line alike.
 
+use std::sync::Arc;
+
 use procura_rules::agent::{AgentName, Change, Whom};
 use procura_rules::dispute::{Amendment, Dispute};
 use procura_rules::operation::Status;
@@ -8,13 +10,20 @@ use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
 use procura_rules::text::{day, moment};
 use procura_rules::{CustomerId, DisputeId, OperationId};
-use procura_store::Tx;
+use procura_store::{Store, Tx};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use super::disputes::disputed;
-use super::look::ROWS;
-use super::{Erased, Office, OfficeError, Result};
+use super::views::ROWS;
+use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::clock::Clock;
+use crate::customer_keys::CustomerKeys;
+use crate::disputes::{Disputes, disputed};
+use crate::erasure::{Erased, Eraser};
+use crate::error::StaffError;
+use crate::grants::Grants;
+use crate::operations::{Operations, reload};
+use crate::records::Records;
 
 #[derive(Debug, Serialize)]
 pub struct Done {
@@ -24,8 +33,22 @@ pub struct Done {
     pub dispute: Option<DisputeId>,
 }
 
-impl Office {
-    pub async fn act(&self, allowed: Allowed) -> Result<Done> {
+/// Carries out what staff ask for, once the rules have checked their role.
+pub struct StaffActions {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) records: Arc<Records>,
+    pub(crate) grants: Arc<Grants>,
+    pub(crate) customer_keys: Arc<CustomerKeys>,
+    pub(crate) operations: Arc<Operations>,
+    pub(crate) disputes: Arc<Disputes>,
+    pub(crate) erasure: Arc<Eraser>,
+    pub(crate) activity: Arc<ActivityCounter>,
+}
+
+impl StaffActions {
+    pub async fn act(&self, allowed: Allowed) -> Result<Done, StaffError> {
         let (who, action) = allowed.into_parts();
         let message = match action {
             Action::DisconnectCustomer { customer, reason } => {
@@ -34,7 +57,7 @@ impl Office {
                     reason: staff::reason(&reason)?,
                 };
                 let mut tx = self.begin_deed(&who, &customer, deed).await?;
-                let count = self.end_grants(&mut tx, &customer, &who, |_| true).await?;
+                let count = self.grants.end_grants(&mut tx, &customer, &who, |_| true).await?;
                 tx.commit().await?;
                 disconnected(count, "a customer")
             }
@@ -49,6 +72,7 @@ impl Office {
                 for customer in sharers {
                     let mut tx = self.store.begin_urgent(&customer).await?;
                     count += self
+                        .grants
                         .end_grants(&mut tx, &customer, &who, |grant| grant.accounts.contains_key(&account))
                         .await?;
                     tx.commit().await?;
@@ -57,9 +81,9 @@ impl Office {
             }
             Action::ResetKeys { customer, reason } => {
                 let deed = Deed::ResetKeys { customer: customer.clone(), reason: staff::reason(&reason)? };
-                self.chains_of(&customer).await?;
+                self.records.chains_of(&customer).await?;
                 let mut tx = self.begin_deed(&who, &customer, deed).await?;
-                self.remove_keys(&mut tx, &customer, &who, None).await?;
+                self.customer_keys.remove_all(&mut tx, &customer, &who, None).await?;
                 tx.commit().await?;
                 "The customer's keys are removed, and their mandates and waiting operations have ended."
                     .to_owned()
@@ -76,7 +100,7 @@ impl Office {
                 new_account,
             } => {
                 let circumstances = Circumstances { learned, statement_sent, business_account, new_account };
-                let dispute = self.open_dispute(&who, &operations, notified, circumstances).await?;
+                let dispute = self.disputes.open(&who, &operations, notified, circumstances).await?;
                 let is_carried_over =
                     dispute.amendment.is_none() && dispute.notified < notified.unwrap_or(dispute.opened_at);
                 let mut done = self.dispute_done(dispute).await?;
@@ -86,23 +110,29 @@ impl Office {
                 return Ok(done);
             }
             Action::AddToDispute { dispute, operations } => {
-                return self.dispute_done(self.add_to_dispute(&who, &dispute, &operations).await?).await;
+                return self
+                    .dispute_done(self.disputes.add_operations(&who, &dispute, &operations).await?)
+                    .await;
             }
             Action::CorrectDispute(correction) => {
-                return self.dispute_done(self.correct_dispute(&who, &correction).await?).await;
+                return self.dispute_done(self.disputes.correct(&who, &correction).await?).await;
             }
             Action::CloseDispute { dispute } => {
-                self.close_dispute(&who, &dispute).await.map(|()| format!("Closed {dispute}."))?
+                self.disputes.close(&who, &dispute).await.map(|()| format!("Closed {dispute}."))?
             }
             Action::Hold { customer, reason } => self
-                .hold(&who, &customer, &reason)
+                .disputes
+                .place_hold(&who, &customer, &reason)
                 .await
                 .map(|()| format!("Nothing of {customer} will be erased until the hold is released."))?,
-            Action::Release { customer } => {
-                self.release(&who, &customer).await.map(|()| format!("Released the hold on {customer}."))?
-            }
+            Action::Release { customer } => self
+                .disputes
+                .release_hold(&who, &customer)
+                .await
+                .map(|()| format!("Released the hold on {customer}."))?,
             Action::Erase { customer } => {
-                let count @ Erased { erased, kept, .. } = self.erase_customer(&who, &customer).await?;
+                let count @ Erased { erased, kept, .. } =
+                    self.erasure.erase_customer(&who, &customer).await?;
                 self.store
                     .record(&who.journal(Deed::Erased { customer, records: erased }, self.clock.now()))
                     .await?;
@@ -112,8 +142,9 @@ impl Office {
                 )
             }
             Action::Register(request) => {
-                let change =
-                    request.change(&self.rules(), &who, self.clock.now()).map_err(OfficeError::Refused)?;
+                let change = request
+                    .change(&self.registry.rules(), &who, self.clock.now())
+                    .map_err(StaffError::Refused)?;
                 let caution = match &change {
                     Change::Block { agent, .. } | Change::Terms { whom: Whom::Agent(agent), .. } => {
                         self.check_name(agent).await?
@@ -121,14 +152,14 @@ impl Office {
                     _ => "",
                 };
                 let message = format!("{}.{caution}", change.to_string().trim_end_matches('.'));
-                self.change_register(&who, change).await.map(|()| message)?
+                self.registry.change(&who, change).await.map(|()| message)?
             }
         };
         Ok(Done { message, dispute: None })
     }
 
     /// Says which facts stand, since they may not be those that staff have just typed.
-    async fn dispute_done(&self, dispute: Dispute) -> Result<Done> {
+    async fn dispute_done(&self, dispute: Dispute) -> Result<Done, StaffError> {
         let Dispute { id, circumstances, .. } = &dispute;
         let notified = moment(dispute.notified);
         let count = dispute.operations.len();
@@ -159,9 +190,9 @@ impl Office {
     }
 
     /// Staff must not believe that they have stopped an agent, when what they typed names none.
-    async fn check_name(&self, name: &AgentName) -> Result<&'static str> {
+    async fn check_name(&self, name: &AgentName) -> Result<&'static str, StaffError> {
         let mut store = self.store.read().await?;
-        if self.rules().register.agents.contains_key(name)
+        if self.registry.rules().register.agents.contains_key(name)
             || !store.grants_of_agent(name, 1).await?.is_empty()
         {
             return Ok("");
@@ -171,7 +202,7 @@ impl Office {
             AgentName::Client(id) => id.host().is_some() || store.client::<IgnoredAny>(id).await?.is_some(),
         };
         if !could_exist {
-            return Err(OfficeError::NotFound(format!(
+            return Err(StaffError::NotFound(format!(
                 "No agent has the domain or id {name}, and nothing was changed. Find gives those for the name that an agent calls itself."
             )));
         }
@@ -179,7 +210,7 @@ impl Office {
     }
 
     /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.
-    async fn begin_deed(&self, who: &Who, customer: &CustomerId, deed: Deed) -> Result<Tx> {
+    async fn begin_deed(&self, who: &Who, customer: &CustomerId, deed: Deed) -> Result<Tx, StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         tx.record(&who.journal(deed, self.clock.now())).await?;
         Ok(tx)
@@ -191,12 +222,12 @@ impl Office {
         id: OperationId,
         found: (Settlement, Option<&str>),
         reason: &str,
-    ) -> Result<String> {
-        let operation = self.operation(&id).await?;
+    ) -> Result<String, StaffError> {
+        let operation = self.records.operation(&id).await?;
         let customer = operation.customer().clone();
         let reason = staff::reason(reason)?;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
-        let latest = crate::perform::reload(&mut tx, &operation).await?;
+        let latest = reload(&mut tx, &operation).await?;
         let status_before = latest.stored_state().status();
         let deed = if status_before != Status::Unknown {
             Deed::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
@@ -205,14 +236,20 @@ impl Office {
         };
         let message = format!("{deed}.");
         tx.record(&who.journal(deed, self.clock.now())).await?;
-        let settled =
-            tx.apply(self.add_receipt(latest.settle(&self.rules(), who, found, self.clock.now())?)?).await?;
+        let settled = tx
+            .apply(self.operations.add_receipt(latest.settle(
+                &self.registry.rules(),
+                who,
+                found,
+                self.clock.now(),
+            )?)?)
+            .await?;
         if let Some(reference) = settled.reference() {
             let bearers = tx.operations_by_reference(reference, ROWS).await?;
             if let Some(other) =
                 bearers.iter().find(|other| other.id() != settled.id() && other.action() == settled.action())
             {
-                return Err(OfficeError::Refused(format!(
+                return Err(StaffError::Refused(format!(
                     "That reference is already that of {}. Nothing was changed.",
                     other.id()
                 )));
@@ -220,9 +257,9 @@ impl Office {
         }
         tx.commit().await?;
         if settled.stored_state().status() != status_before {
-            self.count_payment(&settled);
+            self.activity.count_payment(&settled);
         }
-        self.save_activity().await;
+        self.activity.save().await;
         Ok(message)
     }
 }

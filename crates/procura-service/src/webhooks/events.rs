@@ -5,7 +5,7 @@ use procura_rules::operation::{Claims, State};
 use procura_rules::record::{Actors, Entry, Event};
 use serde_json::{Value, json};
 
-use crate::back_office::describe;
+use crate::agents::describe_agent;
 
 pub(crate) fn announce(entry: &Entry) -> Option<Value> {
     let (kind, mut data) = match &entry.event {
@@ -56,7 +56,7 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
     members.insert("customer_id".to_owned(), json!(entry.actors.customer()));
     if let Actors::Grant { id, agent, standing, .. } = &entry.actors {
         members.insert("grant_id".to_owned(), json!(id));
-        members.insert("agent".to_owned(), describe(agent, standing));
+        members.insert("agent".to_owned(), describe_agent(agent, standing));
     }
     Some(json!({ "type": kind, "timestamp": entry.at, "data": data }))
 }

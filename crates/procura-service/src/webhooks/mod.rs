@@ -9,34 +9,41 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use procura_store::Message;
+use procura_store::{Message, Store};
 use reqwest::{Client, header};
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 pub(crate) use self::events::announce;
+use crate::clock::Clock;
 use crate::config::Config;
-use crate::http::client;
-use crate::recovery::pause;
-use crate::{Gateway, StartError};
+use crate::error::StartError;
+use crate::http_client;
+use crate::retry::{back_off, pause};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const AT_ONCE: u16 = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Outlasts the wait for its own commit, and then one request.
 const LEASE: SignedDuration = SignedDuration::from_secs(30);
-const FIRST_PAUSE_SECS: i64 = 2;
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(1);
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(72);
 
+/// Sends the webhooks that wait in the store.
 pub(crate) struct Webhooks {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) receiver: WebhookReceiver,
+}
+
+/// The bank's endpoint for webhooks, and the key that they are signed with.
+pub(crate) struct WebhookReceiver {
     client: Client,
     url: Url,
     key: hmac::Key,
 }
 
-impl Webhooks {
+impl WebhookReceiver {
     pub(crate) fn new(config: &Config) -> Result<Option<Self>, StartError> {
         let Some(table) = &config.file.webhooks else { return Ok(None) };
         let secret = config.secret(&table.secret)?;
@@ -45,10 +52,10 @@ impl Webhooks {
         let key = key.filter(|key| (24..=64).contains(&key.len())).ok_or_else(|| {
             let text = "webhooks.secret must be whsec_ and then 24 to 64 random bytes in base64. \
                         Make one with `echo whsec_$(openssl rand -base64 32)`";
-            StartError::Other(text.to_owned())
+            StartError::Setting(text.to_owned())
         })?;
         Ok(Some(Self {
-            client: client::build(config, &table.ca, TIMEOUT, |builder| builder)?,
+            client: http_client::build(config, &table.ca, TIMEOUT, |builder| builder)?,
             url: table.url.get().clone(),
             key: hmac::Key::new(hmac::HMAC_SHA256, &key),
         }))
@@ -65,29 +72,28 @@ impl Webhooks {
             .header("webhook-id", id)
             .header("webhook-timestamp", timestamp)
             .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
-        let status = request.body(body.clone()).send().await.map_err(client::cause)?.status();
+        let status = request.body(body.clone()).send().await.map_err(http_client::cause)?.status();
         if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
     }
 }
 
-impl Gateway {
-    pub(crate) async fn deliver(&self, stop: &CancellationToken) {
-        let Some(webhooks) = &self.webhooks else { return };
+impl Webhooks {
+    pub(crate) async fn deliver_until(&self, stop: &CancellationToken) {
         while pause(LOOK_EVERY, stop).await {
-            while !stop.is_cancelled() && self.deliver_batch(webhooks).await == usize::from(AT_ONCE) {}
+            while !stop.is_cancelled() && self.deliver_batch().await == usize::from(AT_ONCE) {}
         }
     }
 
-    async fn deliver_batch(&self, webhooks: &Webhooks) -> usize {
+    async fn deliver_batch(&self) -> usize {
         let now = self.clock.now();
         // While the store is down, every call logs that already.
         let due = self.store.lease_messages(now, now + LEASE, AT_ONCE).await.unwrap_or_default();
-        join_all(due.iter().map(|message| self.deliver_one(webhooks, message))).await.len()
+        join_all(due.iter().map(|message| self.deliver_one(message))).await.len()
     }
 
-    async fn deliver_one(&self, webhooks: &Webhooks, message: &Message) {
+    async fn deliver_one(&self, message: &Message) {
         let (id, attempts) = (&message.id, message.attempts);
-        let failure = webhooks.send(message, self.clock.now()).await.err();
+        let failure = self.receiver.send(message, self.clock.now()).await.err();
         let retry_at = failure.and_then(|cause| {
             let retry_at = next_attempt(message, self.clock.now());
             match retry_at {
@@ -104,20 +110,4 @@ impl Gateway {
 
 fn next_attempt(message: &Message, now: Timestamp) -> Option<Timestamp> {
     (now.duration_since(message.created_at) < GIVE_UP_AFTER).then(|| now + back_off(message.attempts))
-}
-
-/// The pause after this many failed attempts. Each is twice the one before.
-pub(crate) fn back_off(attempts: i64) -> SignedDuration {
-    SignedDuration::from_secs(FIRST_PAUSE_SECS << (attempts.clamp(1, 20) - 1)).min(LONGEST_PAUSE)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pauses_double_up_to_an_hour() {
-        let pause = |attempts| back_off(attempts).as_secs();
-        assert_eq!([1, 2, 3, 11, 12, 500].map(pause), [2, 4, 8, 2048, 3600, 3600]);
-    }
 }

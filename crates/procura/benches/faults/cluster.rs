@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use procura_gateway::Clock;
 use procura_sandbox::bank::Bank;
 use procura_sandbox::{Options, Sandbox};
+use procura_service::clock::Clock;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use procura_formats::jose::SigningKey;
 use procura_formats::{Digest, pap, random};
-use procura_gateway::Clock;
+use procura_service::clock::Clock;
 use serde_json::json;
 
 use crate::load::Caller;

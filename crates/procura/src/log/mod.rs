@@ -8,9 +8,11 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use indicatif::{ProgressBar, ProgressStyle};
-use procura_gateway::{Audited, Erased, Office};
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
+use procura_service::audit::Audited;
+use procura_service::erasure::Erased;
+use procura_service::wiring::Services;
 
 use crate::{ConfigFile, id, operator, say};
 
@@ -52,21 +54,21 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, config: &ConfigFile, out: &mut impl Write) -> Result<()> {
         match self {
-            Self::Verify => verify(&config.office().await?).await,
+            Self::Verify => verify(&config.services().await?).await,
             Self::Watch(watch) => watch.run(out).await,
             Self::Show { customer, json } => {
-                show::customer(&config.office().await?, &customer, json, out).await
+                show::customer(&config.services().await?, &customer, json, out).await
             }
             Self::Identification { customer } => {
-                show::identification(&config.office().await?, &customer, out).await
+                show::identification(&config.services().await?, &customer, out).await
             }
             Self::Feedback { json } => {
-                show::chain(&config.office().await?, &Chain::Feedback, json, out).await
+                show::chain(&config.services().await?, &Chain::Feedback, json, out).await
             }
-            Self::Staff { json } => show::chain(&config.office().await?, &Chain::Staff, json, out).await,
+            Self::Staff { json } => show::chain(&config.services().await?, &Chain::Staff, json, out).await,
             Self::Prune => {
                 let count @ Erased { erased, kept, held, .. } =
-                    config.office().await?.prune(&operator()).await?;
+                    config.services().await?.erasure.prune(&operator()).await?;
                 Ok(writeln!(
                     out,
                     "Erased {erased} records and kept {kept}. A hold or a dispute spared {held} chains.{}",
@@ -77,11 +79,12 @@ impl Command {
     }
 }
 
-async fn verify(office: &Office) -> Result<()> {
+async fn verify(services: &Services) -> Result<()> {
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "{wide_bar} {human_pos} of {human_len} records, {eta} left",
     )?);
-    let audited = office
+    let audited = services
+        .auditor
         .audit(|done, all| {
             bar.update(|state| {
                 state.set_len(all);

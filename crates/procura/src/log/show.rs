@@ -2,80 +2,69 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
-use procura_gateway::Office;
+use anyhow::{Context, Result};
 use procura_rules::operation::Claims;
-use procura_rules::record::{Body, Chain, Entry, Event, Head, Kind, Record};
+use procura_rules::record::{Body, Chain, Entry, Event, Kind, Record};
 use procura_rules::{CustomerId, text};
+use procura_service::wiring::Services;
 use serde_json::json;
 
-const PAGE: u32 = 1000;
-
 pub(super) async fn customer(
-    office: &Office,
+    services: &Services,
     customer: &CustomerId,
     as_json: bool,
     out: &mut impl Write,
 ) -> Result<()> {
-    for each in office.chains_of(customer).await? {
-        chain(office, &each, as_json, out).await?;
+    for each in services.records.chains_of(customer).await? {
+        chain(services, &each, as_json, out).await?;
     }
     Ok(())
 }
 
 /// Each identification record of a customer, unsealed, as a line of JSON.
 pub(super) async fn identification(
-    office: &Office,
+    services: &Services,
     customer: &CustomerId,
     out: &mut impl Write,
 ) -> Result<()> {
-    for chain in office.chains_of(customer).await? {
-        walk(office, &chain, |record| {
-            if let Some(Event::Identification { operation, proof }) = record.entry()?.map(|entry| entry.event)
-            {
-                let opened = proof
-                    .identification(office.seal())
-                    .context("seal.key is not the key that sealed this record")?;
-                writeln!(out, "{}", json!({ "operation_id": operation, "identification": opened }))?;
-            }
-            Ok(())
-        })
-        .await?;
+    for chain in services.records.chains_of(customer).await? {
+        services
+            .records
+            .walk(&chain, |record| {
+                if let Some(Event::Identification { operation, proof }) =
+                    record.entry()?.map(|entry| entry.event)
+                {
+                    let opened = proof
+                        .identification(&services.keys.seal)
+                        .context("seal.key is not the key that sealed this record")?;
+                    writeln!(out, "{}", json!({ "operation_id": operation, "identification": opened }))?;
+                }
+                anyhow::Ok(())
+            })
+            .await?;
     }
     Ok(())
 }
 
-pub(super) async fn chain(office: &Office, chain: &Chain, as_json: bool, out: &mut impl Write) -> Result<()> {
+pub(super) async fn chain(
+    services: &Services,
+    chain: &Chain,
+    as_json: bool,
+    out: &mut impl Write,
+) -> Result<()> {
     let mut previous = None;
-    walk(office, chain, |record| {
-        let text = match (&record.body, as_json) {
-            (Some(Body { text, .. }), true) => text.clone(),
-            (None, true) => json!({ "erased": record.kind }).to_string(),
-            (_, false) => line(record, previous)?,
-        };
-        previous = Kind::parse(&record.kind);
-        Ok(writeln!(out, "{text}")?)
-    })
-    .await
-}
-
-/// Visits a chain's records, checking it on the way.
-async fn walk(office: &Office, chain: &Chain, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<()> {
-    let (store, name) = (office.store(), chain.to_string());
-    let (end, mut head) = (store.read().await?.head(chain).await?, Head::EMPTY);
-    while head.length < end.length {
-        let records = store.read().await?.records(chain, head.length, PAGE).await?;
-        if records.is_empty() {
-            bail!("record {} of {chain} is missing", head.length + 1);
-        }
-        for record in &records {
-            head = head
-                .follow(&name, record)
-                .with_context(|| format!("record {} of {chain} is not sound", head.length + 1))?;
-            visit(record)?;
-        }
-    }
-    Ok(())
+    services
+        .records
+        .walk(chain, |record| {
+            let text = match (&record.body, as_json) {
+                (Some(Body { text, .. }), true) => text.clone(),
+                (None, true) => json!({ "erased": record.kind }).to_string(),
+                (_, false) => line(record, previous)?,
+            };
+            previous = Kind::parse(&record.kind);
+            Ok(writeln!(out, "{text}")?)
+        })
+        .await
 }
 
 fn line(record: &Record, previous: Option<Kind>) -> Result<String> {

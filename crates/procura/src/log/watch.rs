@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use procura_evidence::{BankKeys, Purpose};
 use procura_formats::log::{Checkpoint, Path, TreeHead};
-use procura_gateway::Clock;
-use procura_gateway::http::client;
-use procura_gateway::keys::write_private;
+use procura_service::clock::Clock;
+use procura_service::http_client;
+use procura_service::keys::write_private;
 use reqwest::{Certificate, Client};
 use url::Url;
 
@@ -140,7 +140,7 @@ impl Watch {
         let url = self.url.join(path)?;
         let reply = http.get(url.clone()).send().await.with_context(|| format!("cannot reach {url}"))?;
         ensure!(reply.status().is_success(), "{url} answered {}", reply.status());
-        let body = client::body(reply, MAX_REPLY_BYTES)
+        let body = http_client::body(reply, MAX_REPLY_BYTES)
             .await
             .with_context(|| format!("cannot read the reply from {url}"))?;
         Ok(String::from_utf8(body.into())?)

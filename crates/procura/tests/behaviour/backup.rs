@@ -102,7 +102,7 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     pair.customer.submit(&signature).await.unwrap();
     assert_eq!(pair.status(&approved).await, "approved");
     does(&world, &["backup", "copy"]);
-    let first_log = world.office().await.checkpoint().await.unwrap().unwrap();
+    let first_log = world.services().await.log.checkpoint().await.unwrap().unwrap();
     world.bank.set_unavailable(false);
     world.advance("30s");
     eventually("it was paid", async || pair.status(&approved).await == "performed").await;
@@ -122,15 +122,24 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     assert!(said.contains(id_of(&approved).as_str()) && said.contains("ended 1 grants"), "{said}");
     let restored = pair.via(&world.start_node().await);
     assert_eq!(restored.accounts().await.status, 401);
-    let office = world.office().await;
-    assert!(office.rules().register.read_only);
+    let services = world.services().await;
+    assert!(services.registry.rules().register.read_only);
     assert!(
-        office.checkpoint().await.unwrap().unwrap().origin().starts_with(&format!("{}/", first_log.origin()))
+        services
+            .log
+            .checkpoint()
+            .await
+            .unwrap()
+            .unwrap()
+            .origin()
+            .starts_with(&format!("{}/", first_log.origin()))
     );
     // The holds and disputes since the backup are forgotten.
     refuses(&world, &["log", "prune"], "read-only");
     refuses(&world, &["customer", "erase", "cust-1001"], "read-only");
-    let mut rows = office.store().read().await.unwrap();
+    let restored =
+        procura_service::config::Config::load(&world.sandbox.config_path()).unwrap().database().unwrap();
+    let mut rows = procura_store::Store::open(&restored).await.unwrap().read().await.unwrap();
     let operation = rows.operation(&id_of(&approved)).await.unwrap().unwrap();
     assert!(operation.stored_state().is_forgotten(), "{operation:?}");
     let (finding, reasons) = world.evidence(&approved).await.finding();

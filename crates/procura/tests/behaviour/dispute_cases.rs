@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use procura_evidence::Finding;
-use procura_gateway::Wanted;
 use procura_rules::dispute::{Amendment, Chosen, Dispute};
 use procura_rules::record::Event;
 use procura_rules::regulation_e::Circumstances;
 use procura_sandbox::agent::Reply;
+use procura_service::packages::Wanted;
 use serde_json::{Value, json};
 
 use crate::bank_api::Relay;
@@ -151,7 +151,7 @@ async fn only_a_correction_with_a_reason_moves_the_notice(store: Backend) {
     assert!(evidence.text("report.html").contains("The time of notice was changed from"));
     assert!(!evidence.text(&evidence.name("records/grant")).contains("Sam typed"));
     assert!(world.command("log staff").contains("(Sam typed the wrong week) by the bank's staff (disputes)"));
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 async fn an_operation_is_in_one_dispute_and_one_notice_binds_an_agent(store: Backend) {
@@ -187,7 +187,7 @@ async fn an_operation_is_in_one_dispute_and_one_notice_binds_an_agent(store: Bac
     let theirs = id_of(&stranger.propose("pay_payee", &bill).await);
     let refused = api.post("add_to_dispute", json!({ "dispute": id, "operations": [theirs] })).await;
     assert!(refused.at("/error_description").contains("more than one customer"), "{refused:?}");
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 async fn adding_never_joins_two_disputes_and_opening_says_when_it_does(store: Backend) {
@@ -234,7 +234,7 @@ async fn a_payment_that_is_taken_out_keeps_its_notice(store: Backend) {
     world.command(&format!("dispute correct {again} --notified {} --reason slip", world.now()));
     world.command(&format!("dispute add {again} {}", id_of(&others[1])));
     assert_eq!(shares(&world, again, &others[1]).await, ["15.00", "0.00"]);
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 async fn a_dispute_over_payments_that_all_came_back_says_so(store: Backend) {
@@ -265,7 +265,7 @@ async fn an_agent_that_is_connected_again_has_a_dispute_of_its_own(store: Backen
     assert_eq!(world.evidence(&after).await.finding().0, Finding::Signed);
     assert_eq!(shares(&world, &own, &after).await, ["40.00", "0.00"]);
     assert_eq!(shares(&world, &id, &oldest).await, ["30.00", "0.00"]);
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 /// Stores and records a dispute just as it is given.
@@ -312,9 +312,10 @@ async fn overlapping_disputes_of_format_1_count_as_one(store: Backend) {
 async fn a_later_record_cannot_quietly_move_the_notice(store: Backend) {
     let world = World::start(store).await;
     let [paid] = pay_each(&world.connect("cust-1001").await, ["100.00"]).await;
-    let office = world.office().await;
+    let services = world.services().await;
     let notified = Some(days_ago(&world, 7));
-    let honest = office.open_dispute(&STAFF, &only(&paid), notified, Circumstances::default()).await.unwrap();
+    let honest =
+        services.disputes.open(&STAFF, &only(&paid), notified, Circumstances::default()).await.unwrap();
     plant(&world, &Dispute { notified: world.now(), amendment: Some(Amendment::Added), ..honest }).await;
     assert_eq!(world.evidence(&paid).await.finding().0, Finding::AfterNotice);
 }
@@ -352,7 +353,7 @@ async fn a_returned_payment_is_no_loss_wherever_it_is_shown(store: Backend) {
     world.bank.set_payment_status("pay-4", "returned").unwrap();
     assert!(world.command(&format!("dispute show {id}")).contains("bears $5.00"));
     assert!(world.evidence(&paid[3]).await.finding().1.contains("it is no loss"));
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 async fn a_page_and_a_report_say_when_the_bank_could_not_be_asked(store: Backend) {
@@ -383,8 +384,9 @@ async fn a_page_and_a_report_say_when_the_bank_could_not_be_asked(store: Backend
 
     // A bank that hangs gets a few look-ups at once, and no more after the time for them all has passed.
     relay.answer("GET /v1/payments", 200, &[("stall", "yes")], "{}");
-    let office = world.office().await;
-    let unanswered = office.dispute_file(&STAFF, &id.clone().try_into().unwrap()).await.unwrap();
+    let services = world.services().await;
+    let unanswered =
+        services.staff_views.dispute_file(&STAFF, &id.clone().try_into().unwrap()).await.unwrap();
     assert_eq!((unanswered.status_unconfirmed.len(), relay.seen("GET /v1/payments").len()), (9, 8));
 
     relay.play(|_| None);

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use procura_evidence::{BankKeys, Fault, Finding, Manifest, Members, Purpose, Verified, verify};
 use procura_formats::jose::SigningKey;
-use procura_gateway::config::Config;
-use procura_gateway::keys::Keys;
-use procura_gateway::{Office, Wanted};
 use procura_rules::OperationId;
 use procura_rules::record::{Chain, Record, Who};
 use procura_sandbox::agent::Reply;
+use procura_service::config::Config;
+use procura_service::keys::Keys;
+use procura_service::packages::Wanted;
+use procura_service::wiring::Services;
 use tempfile::TempDir;
 
 use crate::process::{procura, run};
@@ -35,8 +36,8 @@ pub(crate) struct Evidence {
 }
 
 impl World {
-    pub(crate) async fn office(&self) -> Office {
-        Office::open(Config::load(&self.sandbox.config_path()).unwrap(), self.clock.clone()).await.unwrap()
+    pub(crate) async fn services(&self) -> Services {
+        Services::open(&Config::load(&self.sandbox.config_path()).unwrap(), self.clock.clone()).await.unwrap()
     }
 
     /// A new agent for the same customer, who signs with the passkey that they have.
@@ -56,9 +57,9 @@ impl World {
     }
 
     pub(crate) async fn export(&self, wanted: Wanted) -> Evidence {
-        let office = Box::pin(self.office()).await;
-        let members = Members::unzip(&office.export(&STAFF, wanted).await.unwrap().zip).unwrap();
-        let keys = BankKeys::parse(&office.keys_file().to_json().to_string()).unwrap();
+        let services = Box::pin(self.services()).await;
+        let members = Members::unzip(&services.packages.export(&STAFF, wanted).await.unwrap().zip).unwrap();
+        let keys = BankKeys::parse(&services.packages.keys_file().to_json().to_string()).unwrap();
         Evidence { members, keys, package_key: self.key(Purpose::Package) }
     }
 
@@ -70,7 +71,7 @@ impl World {
     pub(crate) async fn findings(&self, customer: &str) -> Vec<Finding> {
         let Chain::Grant(grant) = self.chain(customer).await else { panic!() };
         let verified = self.export(Wanted::Grant(grant)).await.verify().unwrap();
-        self.office().await.audit(|_, _| {}).await.unwrap();
+        self.services().await.auditor.audit(|_, _| {}).await.unwrap();
         verified.judgements.iter().map(|judgement| judgement.finding).collect()
     }
 }

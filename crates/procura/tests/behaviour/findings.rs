@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use procura_evidence::{Finding, Purpose};
 use procura_formats::Digest;
-use procura_gateway::{OfficeError, Wanted};
 use procura_rules::mandate::{MandateMove, SignedMove};
 use procura_rules::money::Money;
 use procura_rules::operation::{Claims, Draft, State};
@@ -14,6 +13,8 @@ use procura_rules::retention::Lot;
 use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
 use procura_sandbox::bank::Fault;
+use procura_service::error::StaffError;
+use procura_service::packages::Wanted;
 use serde_json::json;
 
 use crate::evidence::{STAFF, id_of};
@@ -60,7 +61,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
     let notified = world.now();
     world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
     let after = pair.pay(&payment("600.00")).await;
-    let (office, both) = (world.office().await, BTreeSet::from([id_of(&before), id_of(&after)]));
+    let (services, both) = (world.services().await, BTreeSet::from([id_of(&before), id_of(&after)]));
     assert!(world.evidence(&before).await.text("report.html").contains("recorded no dispute"));
 
     let (ids, future) = ([id_of(&before), id_of(&after)].map(|id| id.to_string()), "2999-01-01T00:00Z");
@@ -69,8 +70,8 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
     );
     let late = Circumstances { learned: Some(world.now()), ..Circumstances::default() };
     assert!(matches!(
-        office.open_dispute(&STAFF, &both, Some(notified), late).await,
-        Err(OfficeError::Refused(_))
+        services.disputes.open(&STAFF, &both, Some(notified), late).await,
+        Err(StaffError::Refused(_))
     ));
     assert_eq!(pair.accounts().await.status, 200);
 
@@ -122,7 +123,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
             .contains("The customer bears $700.00")
     );
     assert!(world.cli(&["dispute", "close", dispute]).0 && !world.cli(&["dispute", "close", dispute]).0);
-    office.audit(|_, _| {}).await.unwrap();
+    services.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -141,9 +142,10 @@ async fn regulation_e_counts_every_dispute_and_only_money_that_moved() {
     }
     for each in &asked {
         world
-            .office()
+            .services()
             .await
-            .open_dispute(&STAFF, &[id_of(each)].into(), None, Circumstances::default())
+            .disputes
+            .open(&STAFF, &[id_of(each)].into(), None, Circumstances::default())
             .await
             .unwrap();
     }
@@ -168,7 +170,7 @@ async fn an_erasure_cannot_hide_what_has_just_happened() {
     let mut tx = forger.world.store().begin(&customer).await.unwrap();
     tx.erase(&STAFF, (&chain, Some(&customer)), &lot, false, forger.world.now()).await.unwrap();
     tx.commit().await.unwrap();
-    let refused = forger.world.office().await.export(&STAFF, forger.grant()).await.err().unwrap();
+    let refused = forger.world.services().await.packages.export(&STAFF, forger.grant()).await.err().unwrap();
     assert!(refused.to_string().contains("erased within 30 days"));
 }
 
@@ -385,7 +387,8 @@ async fn records_that_disagree_make_no_package() {
         honest: forger.world.entries(&chain).await.into_iter().map(|entry| entry.event).collect(),
         ..forger
     };
-    let (office, head) = (forger.world.office().await, forger.world.read().await.head(&chain).await.unwrap());
+    let (services, head) =
+        (forger.world.services().await, forger.world.read().await.head(&chain).await.unwrap());
     for case in 0..12 {
         forger.cut_back(&chain, head).await;
         let id = OperationId::random();
@@ -453,7 +456,7 @@ async fn records_that_disagree_make_no_package() {
             "Verifiable Intent disagrees",
             "another kind, chain or customer",
         ];
-        let refused = office.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
+        let refused = services.packages.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
         assert!(refused.contains(expected[case]), "{case}: {refused}");
     }
 }
@@ -547,14 +550,14 @@ async fn a_mandate_serves_another_sign_in_only_by_a_signed_move(store: Backend) 
     let nowhere = MandateMove { to: FamilyId::random(), ..honest.clone() };
     let chain = forger.world.chain("cust-1001").await;
     let head = forger.world.read().await.head(&chain).await.unwrap();
-    let office = forger.world.office().await;
+    let services = forger.world.services().await;
     for (terms, signed, expected) in [
         (&back, &honest, "no passkey of the customer's signed this move"),
         (&other_terms, &other_terms, "on other terms"),
         (&nowhere, &nowhere, "has no consent for"),
     ] {
         record(terms, signed).await;
-        let refused = office.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
+        let refused = services.packages.export(&STAFF, forger.grant()).await.err().unwrap().to_string();
         assert!(refused.contains(expected), "{refused}");
         forger.cut_back(&chain, head).await;
     }

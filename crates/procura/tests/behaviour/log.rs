@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use procura_evidence::Purpose;
 use procura_formats::log::{Checkpoint, TileId, Tree, TreeHead, leaf_hash};
-use procura_gateway::OfficeError;
 use procura_rules::record::{Body, Head};
+use procura_service::error::StaffError;
 use serde_json::json;
 
 use crate::evidence::{STAFF, id_of, only};
@@ -38,9 +38,9 @@ async fn every_record_enters_the_log_once_whichever_node_wrote_it(store: Backend
     all_logged(&world).await;
     assert!(watch(&world).1.contains("at first sight"));
 
-    let office = world.office().await;
+    let services = world.services().await;
     let calls = join_all((0..300).map(|number| callers[number % 2].accounts()));
-    let (_, rounds) = tokio::join!(calls, join_all((0..3).map(|_| office.advance_log())));
+    let (_, rounds) = tokio::join!(calls, join_all((0..3).map(|_| services.log.advance())));
     assert!(rounds.iter().all(Result::is_ok));
     all_logged(&world).await;
     let (sound, said) = world.cli(&["log", "verify"]);
@@ -67,9 +67,13 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
     let pair = world.connect("cust-1001").await;
     let paid = pair.pay(&payment("10.00")).await;
     let waiting = id_of(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await);
-    let (office, chain) = (world.office().await, world.chain("cust-1001").await);
-    office.hold(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena").await.unwrap();
-    office.open_dispute(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
+    let (services, chain) = (world.services().await, world.chain("cust-1001").await);
+    services
+        .disputes
+        .place_hold(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena")
+        .await
+        .unwrap();
+    services.disputes.open(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
     pair.accounts().await;
     all_logged(&world).await;
     drop(node);
@@ -186,7 +190,7 @@ format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash =
         .concat();
     for (edit, expected) in cases {
         world.sql(&edit).await;
-        let found = office.audit(|_, _| {}).await.err().map(|error| error.to_string());
+        let found = services.auditor.audit(|_, _| {}).await.err().map(|error| error.to_string());
         assert!(found.as_ref().is_some_and(|found| found.contains(&expected)), "{edit}: {found:?}");
         world
             .sql(&format!(
@@ -199,9 +203,13 @@ format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash =
     // Without the key, nobody can have a changed tree signed.
     world.sql("UPDATE tiles SET hashes = 'AAAAAAAA' || substr(hashes, 9)").await;
     let signed = world.read().await.checkpoint().await.unwrap();
-    let refused = office.export(&STAFF, procura_gateway::Wanted::Operations(only(&paid))).await.err();
+    let refused = services
+        .packages
+        .export(&STAFF, procura_service::packages::Wanted::Operations(only(&paid)))
+        .await
+        .err();
     assert!(
-        matches!(refused, Some(OfficeError::Damaged(_)))
+        matches!(refused, Some(StaffError::Damaged(_)))
             && world.read().await.checkpoint().await.unwrap() == signed
     );
     let (sound, said) = world.cli(&["log", "verify"]);
@@ -215,7 +223,7 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     pair.call("no_such_action", &json!({})).await;
     all_logged(&world).await;
     assert!(watch(&world).0);
-    let witness = world.office().await;
+    let witness = world.services().await;
     drop(node);
 
     // Somebody with the database and the key drops the last record, and has the gateway sign what is left.
@@ -227,7 +235,7 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     let empty =
         Checkpoint::sign("localhost/log", Tree::default().head().unwrap(), &world.key(Purpose::Log)).unwrap();
     world.sql(&format!("INSERT INTO checkpoint VALUES (1, '{}')", empty.note())).await;
-    assert!(witness.advance_log().await.unwrap_err().to_string().contains("put back"));
+    assert!(witness.log.advance().await.unwrap_err().to_string().contains("put back"));
     let _node = Served::start(&mut world).await;
     for how in ["and now has", "are not the ones that it had", "are not the ones that it had"] {
         all_logged(&world).await;

@@ -1,11 +1,11 @@
 //! What a dispute package holds, and what it does not.
 
 use procura_evidence::{Finding, Members, Purpose};
-use procura_gateway::Wanted;
-use procura_gateway::keys::Keys;
 use procura_rules::record::Chain;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::personal::Session;
+use procura_service::keys::Keys;
+use procura_service::packages::Wanted;
 use serde_json::json;
 
 use crate::evidence::{as_a_stranger, id_of};
@@ -157,7 +157,7 @@ async fn old_packages_verify_after_keys_rotate_and_certificates_expire(store: Ba
         assert!(verified.tally.proven.iter().any(|line| line.contains("was valid then")));
     }
     assert_eq!(procura_evidence::verify(&new.members, &old.keys).unwrap_err().part, "manifest.jws");
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 async fn a_customer_downloads_only_their_own(store: Backend) {

@@ -59,10 +59,10 @@ async fn a_block_stops_the_next_call_for_every_customer_on_every_node(store: Bac
     assert!(matches!(refusal.actors, Actors::Grant { standing, .. } if standing.tier == Tier::Blocked));
     assert_eq!(api.post("block", json!({ "agent": "*.agent.example", "reason": "x" })).await.status, 400);
 
-    let office = world.office().await;
-    office.audit(|_, _| {}).await.unwrap();
+    let services = world.services().await;
+    services.auditor.audit(|_, _| {}).await.unwrap();
     world.sql("UPDATE register SET body = replace(body, '\"again\"', 'null')").await;
-    assert!(office.audit(|_, _| {}).await.unwrap_err().to_string().contains("the register"));
+    assert!(services.auditor.audit(|_, _| {}).await.unwrap_err().to_string().contains("the register"));
 }
 
 async fn read_only_stops_every_write_at_once(store: Backend) {

@@ -150,7 +150,7 @@ async fn staff_correct_their_own_settlement_on_the_record(store: Backend) {
     let (finding, reasons) = world.evidence(&paid).await.finding();
     assert!(finding == Finding::Signed && !reasons.contains("what the bank's staff found"), "{reasons}");
     assert!(world.staff_page(&desk, &path).await.form("Correct the outcome").is_ok());
-    world.office().await.audit(|_, _| {}).await.unwrap();
+    world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
 async fn a_report_claims_no_more_than_its_records_show(store: Backend) {

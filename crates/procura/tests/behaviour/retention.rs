@@ -1,10 +1,11 @@
 //! Who saw a customer's data, how long it is kept, and erasing it.
 
 use procura_evidence::Finding;
-use procura_gateway::{OfficeError, Wanted};
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
 use procura_sandbox::bank::Fault;
+use procura_service::error::StaffError;
+use procura_service::packages::Wanted;
 use serde_json::{Value, json};
 
 use crate::behind::Behind;
@@ -35,9 +36,9 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     world.advance("480h");
     pair.agent.refresh().await.unwrap();
     let mandated = pair.call("pay_payee", &keyed("4.00")).await;
-    let (first, office, chain) =
-        (world.evidence(&wire).await, world.office().await, world.chain("cust-1001").await);
-    let erase = async || office.erase_customer(&STAFF, &customer()).await.unwrap().erased;
+    let (first, services, chain) =
+        (world.evidence(&wire).await, world.services().await, world.chain("cust-1001").await);
+    let erase = async || services.erasure.erase_customer(&STAFF, &customer()).await.unwrap().erased;
     assert!(world.cli(&["customer", "erase", "cust-1001"]).1.starts_with("Erased 0 records"));
 
     (0..2).for_each(|_| world.advance(YEAR));
@@ -57,8 +58,8 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     assert!(erase().await > 0);
     assert!(!world.everything_stored().await.contains("a private matter"));
     assert!(matches!(
-        office.export(&STAFF, Wanted::Operations(only(&wire))).await,
-        Err(OfficeError::NotFound(_))
+        services.packages.export(&STAFF, Wanted::Operations(only(&wire))).await,
+        Err(StaffError::NotFound(_))
     ));
     let left = world.evidence(&mandated).await;
     assert_eq!(left.finding().0, Finding::InsideMandate);
@@ -66,7 +67,7 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     assert_eq!(world.findings("cust-1001").await, [Finding::Signed, Finding::InsideMandate]);
 
     (0..3).for_each(|_| world.advance(YEAR));
-    assert_eq!(office.erase_customer(&STAFF, &customer()).await.unwrap().kept, 0);
+    assert_eq!(services.erasure.erase_customer(&STAFF, &customer()).await.unwrap().kept, 0);
     let stored = world.everything_stored().await;
     assert!(["chk-1001", "sav-1001", "grocer-9", "\"revision\":"].iter().all(|text| !stored.contains(text)));
     assert!(
@@ -86,7 +87,7 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     // The customer comes back, and their chain goes on.
     let again = world.connect("cust-1001").await.pay(&payment("1.00")).await;
     assert_eq!(world.evidence(&again).await.finding().0, Finding::Signed);
-    assert!(office.prune(&STAFF).await.unwrap().erased > 0);
+    assert!(services.erasure.prune(&STAFF).await.unwrap().erased > 0);
     assert_eq!(world.findings("cust-1001").await, [Finding::Signed]);
     assert_eq!(world.count("grants").await, 1);
 }
@@ -104,8 +105,8 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
     let paid = pair.pay(&payment("10.00")).await;
     world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
     let unknown = pair.pay(&payment("20.00")).await;
-    let office = world.office().await;
-    let dispute = office.open_dispute(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
+    let services = world.services().await;
+    let dispute = services.disputes.open(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
     assert!(world.cli(&["customer", "hold", "cust-1001", "--reason", "A subpoena"]).0);
     world.command("customer disconnect cust-1001 --reason theirs");
     world.command("customer disconnect cust-1002 --reason another's");
@@ -125,17 +126,19 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
         ("A subpoena", ["customer", "release", "cust-1001"]),
         (dispute.id.as_str(), ["dispute", "close", dispute.id.as_str()]),
     ] {
-        assert!(office.erase_customer(&STAFF, &customer()).await.unwrap_err().to_string().contains(why));
-        let pruned = office.prune(&STAFF).await.unwrap();
+        assert!(
+            services.erasure.erase_customer(&STAFF, &customer()).await.unwrap_err().to_string().contains(why)
+        );
+        let pruned = services.erasure.prune(&STAFF).await.unwrap();
         assert_eq!((pruned.held, world.count("operations").await), (2, 2));
         assert_eq!(world.calls(&world.chain("cust-1001").await).await.len(), 2);
         let journal = world.command("log staff");
         assert!(journal.contains("(theirs)") && !journal.contains("(another's)"), "{journal}");
         assert!(world.cli(&lift).0 && !world.cli(&lift).0);
     }
-    assert!(office.erase_customer(&STAFF, &customer()).await.unwrap().erased > 0);
+    assert!(services.erasure.erase_customer(&STAFF, &customer()).await.unwrap().erased > 0);
     assert_eq!(world.count("operations").await, 1);
-    office.prune(&STAFF).await.unwrap();
+    services.erasure.prune(&STAFF).await.unwrap();
     assert!(!world.command("log staff").contains("(theirs)"));
     assert!(world.evidence(&unknown).await.finding().1.contains("never confirmed"));
 
@@ -155,11 +158,14 @@ async fn an_erasure_says_so_when_a_reader_keeps_its_bytes() {
     let world = World::start(Backend::Sqlite).await;
     world.connect("cust-1001").await.call("list_transactions", &json!({ "account": "sav-1001" })).await;
     (0..2).for_each(|_| world.advance(YEAR));
-    let (office, mut reader) = (world.office().await, Behind::open(&world.database()).await.unwrap());
+    let (services, mut reader) = (world.services().await, Behind::open(&world.database()).await.unwrap());
     reader.sql("BEGIN; SELECT COUNT(*) FROM records").await.unwrap();
-    assert!(office.prune(&STAFF).await.unwrap().caution().contains("still in the store's files"));
+    assert!(services.erasure.prune(&STAFF).await.unwrap().caution().contains("still in the store's files"));
     drop(reader);
-    eventually("nothing lingered", async || office.prune(&STAFF).await.unwrap().caution().is_empty()).await;
+    eventually("nothing lingered", async || {
+        services.erasure.prune(&STAFF).await.unwrap().caution().is_empty()
+    })
+    .await;
     assert!(!world.everything_stored().await.contains("list_transactions"));
 }
 

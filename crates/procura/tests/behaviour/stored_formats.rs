@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use procura_evidence::Finding;
-use procura_gateway::Wanted;
-use procura_gateway::keys::write_private;
 use procura_rules::record::Chain;
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_sandbox::agent::Agent;
 use procura_sandbox::bank::Fault;
+use procura_service::keys::write_private;
+use procura_service::packages::Wanted;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -69,7 +69,7 @@ async fn erased_grant(world: &World) -> GrantId {
     pair.press("Disconnect").await;
     world.advance("26300h");
     let customer = CustomerId::parse("cust-1003").unwrap();
-    assert!(world.office().await.erase_customer(&STAFF, &customer).await.unwrap().erased > 0);
+    assert!(world.services().await.erasure.erase_customer(&STAFF, &customer).await.unwrap().erased > 0);
     grant_of(world, "cust-1003").await
 }
 
@@ -132,7 +132,7 @@ async fn make(folder: &Path) {
 
     let grant = grant_of(&world, "cust-1001").await;
     let personal = personal_grant(&world, Pair { customer: pair.customer.clone(), ..personal }).await;
-    let (findings, office) = (findings(&world, &grant).await, world.office().await);
+    let (findings, services) = (findings(&world, &grant).await, world.services().await);
     copy_keys(world.dir.path(), folder);
     for (name, wanted) in [
         ("erased.zip", Wanted::Grant(old)),
@@ -140,7 +140,7 @@ async fn make(folder: &Path) {
         ("grant.zip", Wanted::Grant(grant.clone())),
         ("dispute.zip", Wanted::Operations([disputed].into())),
     ] {
-        fs::write(folder.join(name), office.export(&STAFF, wanted).await.unwrap().zip).unwrap();
+        fs::write(folder.join(name), services.packages.export(&STAFF, wanted).await.unwrap().zip).unwrap();
     }
     fs::write(folder.join("keys.json"), world.command("keys export")).unwrap();
     world.command("backup store.backup");

@@ -23,7 +23,7 @@ async fn evidence() -> Evidence {
     pair.accounts().await;
     let wire = pair.propose("send_wire", &payment("1500.00")).await;
     pair.approve(&wire).await;
-    world.office().await.open_dispute(&STAFF, &only(&wire), None, Default::default()).await.unwrap();
+    world.services().await.disputes.open(&STAFF, &only(&wire), None, Default::default()).await.unwrap();
     world.evidence(&wire).await
 }
 

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::random;
-use procura_gateway::config::Config;
-use procura_gateway::{Clock, Gateway};
+use procura_gateway::Gateway;
 use procura_rules::CustomerId;
 use procura_rules::record::{CallRecord, Chain, Entry, Event};
 use procura_sandbox::agent::{Agent, Reply};
 use procura_sandbox::bank::Bank;
 use procura_sandbox::browser::{Browser, Form, Page};
 use procura_sandbox::{Options, Sandbox};
+use procura_service::clock::Clock;
+use procura_service::config::Config;
 use procura_store::{Connection, Database, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;

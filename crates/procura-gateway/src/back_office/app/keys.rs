@@ -6,13 +6,13 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use procura_formats::jose::PublicKey;
 use procura_rules::app_key::AppKey;
-use procura_rules::operation::{Operation, Withdrawal};
+use procura_service::customer_keys::AppKeyRegistration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::customer;
-use crate::Gateway;
-use crate::back_office::failure::{Failure, read};
+use crate::back_office::api_error::{ApiError, read};
+use crate::state::Gateway;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,8 +27,8 @@ fn describe(key: &AppKey) -> Value {
 pub(super) async fn list(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
-) -> Result<Json<Value>, Failure> {
-    let keys = gateway.store.read().await?.app_keys(&customer(id)?).await?;
+) -> Result<Json<Value>, ApiError> {
+    let keys = gateway.services.customer_keys.app_keys(&customer(id)?).await?;
     Ok(Json(json!({ "keys": keys.iter().map(describe).collect::<Vec<_>>() })))
 }
 
@@ -37,31 +37,21 @@ pub(super) async fn register(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,
     body: Body,
-) -> Result<(StatusCode, Json<Value>), Failure> {
+) -> Result<(StatusCode, Json<Value>), ApiError> {
     let (customer, Registration { jwk }) = (customer(id)?, read(body).await?);
-    let mut tx = gateway.store.begin(&customer).await?;
-    let existing = tx.app_keys(&customer).await?;
-    if let Some(known) = existing.iter().find(|known| known.key == jwk) {
-        // It may have been added earlier in this very batch, which is not yet on disk.
-        tx.commit().await?;
-        return Ok((StatusCode::OK, Json(describe(known))));
+    match gateway.services.customer_keys.add_app_key(customer, jwk).await? {
+        AppKeyRegistration::Added(key) => Ok((StatusCode::CREATED, Json(describe(&key)))),
+        AppKeyRegistration::Known(key) => Ok((StatusCode::OK, Json(describe(&key)))),
+        AppKeyRegistration::Refused(error) => Err(error.into()),
     }
-    let key = AppKey::enrol(customer, jwk, &existing, gateway.clock.now())?;
-    tx.add_app_key(&key).await?;
-    tx.commit().await?;
-    Ok((StatusCode::CREATED, Json(describe(&key))))
 }
 
 pub(super) async fn remove(
     State(gateway): State<Gateway>,
     Path((id, key_id)): Path<(String, String)>,
-) -> Result<StatusCode, Failure> {
-    let missing = || Failure::not_found("This customer has no such key.");
+) -> Result<StatusCode, ApiError> {
+    let missing = || ApiError::not_found("This customer has no such key.");
     let (customer, key_id) = (customer(id)?, key_id.parse().map_err(|_| missing())?);
-    let mut tx = gateway.store.begin_urgent(&customer).await?;
-    let was_there = tx.remove_app_key(&customer, key_id, gateway.clock.now()).await?;
-    let signed_with_it = |operation: &Operation| operation.app_key() == Some(key_id);
-    gateway.withdraw(&mut tx, &customer, Withdrawal::KeyRemoved, signed_with_it).await?;
-    tx.commit().await?;
+    let was_there = gateway.services.customer_keys.remove_app_key(&customer, key_id).await?;
     was_there.then_some(StatusCode::NO_CONTENT).ok_or_else(missing)
 }

@@ -6,20 +6,22 @@ use axum::extract::{Path, State};
 use jiff::Timestamp;
 use procura_formats::{Digest, base64url};
 use procura_rules::app_key::AppSignature;
-use procura_rules::operation::{ApproveError, Line, Operation, Signature};
+use procura_rules::operation::{ApproveError, Line, Operation};
 use procura_rules::{OperationId, Rules};
+use procura_service::agents::describe_agent;
+use procura_service::operations::CustomerSignature;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::UintRef;
 
 use super::customer;
-use crate::Gateway;
-use crate::back_office::failure::{Failure, read};
+use crate::back_office::api_error::{ApiError, read};
+use crate::state::Gateway;
 
 const SCALAR_BYTES: usize = 32;
 
-type Answer = Result<Json<Value>, Failure>;
+type Answer = Result<Json<Value>, ApiError>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,8 +31,8 @@ struct Signed {
 }
 
 pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<String>) -> Answer {
-    let open = gateway.store.read().await?.open_operations(&customer(id)?).await?;
-    let now = gateway.clock.now();
+    let open = gateway.services.operations.open(&customer(id)?).await?;
+    let now = gateway.now();
     let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
     let operations: Vec<_> = waiting.map(|operation| describe(&gateway.rules(), operation, now)).collect();
     Ok(Json(json!({ "operations": operations })))
@@ -38,7 +40,7 @@ pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<Strin
 
 pub(super) async fn show(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
     let operation = own_operation(&gateway, ids).await?;
-    Ok(Json(describe(&gateway.rules(), &operation, gateway.clock.now())))
+    Ok(Json(describe(&gateway.rules(), &operation, gateway.now())))
 }
 
 pub(super) async fn approve(
@@ -48,34 +50,35 @@ pub(super) async fn approve(
 ) -> Answer {
     let (operation, Signed { key_id, signature }) = (own_operation(&gateway, ids).await?, read(body).await?);
     let raw = base64url::decode(&signature).and_then(raw_signature).ok_or_else(|| {
-        Failure::invalid(
+        ApiError::invalid(
             "`signature` must be a P-256 signature, in DER or as 64 bytes, in base64url without padding.",
         )
     })?;
     let signature = AppSignature { key_id, signature: base64url::encode(raw) };
-    let mut tx = gateway.store.begin(operation.customer()).await?;
-    let keys = tx.app_keys(operation.customer()).await?;
-    match gateway.approve(tx, &operation, Signature::App(signature, keys)).await? {
-        (latest, None) => Ok(Json(describe(&gateway.rules(), &latest, gateway.clock.now()))),
-        (_, Some(error)) => Err(error.into()),
+    let outcome = gateway.services.operations.approve(&operation, CustomerSignature::App(signature)).await?;
+    match outcome.error {
+        None => Ok(Json(describe(&gateway.rules(), &outcome.operation, gateway.now()))),
+        Some(error) => Err(error.into()),
     }
 }
 
 pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
     let operation = own_operation(&gateway, ids).await?;
-    let latest = gateway.update(&operation, |latest, now| latest.decline(&gateway.rules(), now)).await?;
+    let latest = gateway.services.operations.decline(&operation).await?;
     if latest.declined_at().is_none() {
         return Err(ApproveError::NotWaiting.into());
     }
-    Ok(Json(describe(&gateway.rules(), &latest, gateway.clock.now())))
+    Ok(Json(describe(&gateway.rules(), &latest, gateway.now())))
 }
 
 /// The back end may pass on an id that an app gave it, so the id must be that customer's.
-async fn own_operation(gateway: &Gateway, (customer_id, id): (String, String)) -> Result<Operation, Failure> {
-    let missing = || Failure::not_found("This customer has no such operation.");
+async fn own_operation(
+    gateway: &Gateway,
+    (customer_id, id): (String, String),
+) -> Result<Operation, ApiError> {
+    let missing = || ApiError::not_found("This customer has no such operation.");
     let (customer, id) = (customer(customer_id)?, OperationId::parse(&id).ok_or_else(missing)?);
-    let operation = gateway.store.read().await?.operation(&id).await?;
-    operation.filter(|operation| *operation.customer() == customer).ok_or_else(missing)
+    gateway.services.operations.own(&customer, &id).await?.ok_or_else(missing)
 }
 
 fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
@@ -87,7 +90,7 @@ fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
         "revision": revision.hash,
         "summary": revision.terms.summary,
         "lines": revision.terms.lines.iter().map(line).collect::<Vec<_>>(),
-        "agent": super::describe(agent, &rules.standing(agent, now)),
+        "agent": describe_agent(agent, &rules.standing(agent, now)),
         "expires_at": revision.expires_at,
         "proof_due": operation.proof_due(rules, now).is_some(),
         "url": format!("{}{}", rules.origin, operation.path()),

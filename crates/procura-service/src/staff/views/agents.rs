@@ -11,9 +11,10 @@ use procura_rules::operation::Status;
 use procura_store::Counts;
 use serde::Serialize;
 
-use super::{DisputeRow, GrantRow, OperationRow, ROWS};
-use crate::office::activity::DAYS;
-use crate::office::{Office, Result};
+use super::disputes::DisputeRow;
+use super::{GrantRow, OperationRow, ROWS, StaffViews};
+use crate::agents::DAYS;
+use crate::error::StaffError;
 
 /// What needs attention, and the last 30 days.
 #[derive(Debug, Serialize)]
@@ -71,8 +72,8 @@ pub struct AgentFile {
     pub grants: Vec<GrantRow>,
 }
 
-impl Office {
-    pub async fn overview(&self) -> Result<Overview> {
+impl StaffViews {
+    pub async fn overview(&self) -> Result<Overview, StaffError> {
         let (activity, agents) = (self.activity_of(None).await?, self.busiest(10).await?);
         let mut store = self.store.read().await?;
         let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
@@ -81,7 +82,7 @@ impl Office {
         overcharged.retain(|row| !row.returned);
         let disputes = self.open_disputes(&mut store).await?;
         Ok(Overview {
-            read_only: self.rules().register.read_only,
+            read_only: self.registry.rules().register.read_only,
             overcharged,
             unknown,
             unreadable: store.unreadable_unconfirmed(ROWS).await?,
@@ -91,9 +92,9 @@ impl Office {
         })
     }
 
-    pub async fn agents(&self) -> Result<Agents> {
+    pub async fn agents(&self) -> Result<Agents, StaffError> {
         self.catch_up().await?;
-        let (mut agents, rules) = (self.busiest(ROWS).await?, self.rules());
+        let (mut agents, rules) = (self.busiest(ROWS).await?, self.registry.rules());
         let rest = rules.register.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
         agents.extend(
             rest.map(|name| self.agent_row(name.clone(), None, Counts::default())).collect::<Vec<_>>(),
@@ -104,14 +105,14 @@ impl Office {
             terms: rules.register.tiers.get(&tier).cloned().unwrap_or_default(),
         };
         Ok(Agents {
-            currency: self.catalog.currency(),
+            currency: self.registry.catalog().currency(),
             tiers: [Tier::Anonymous, Tier::Domain, Tier::Verified].map(tier).into(),
             agents,
         })
     }
 
     /// Any name has one, so that staff can verify or block an agent before it first calls.
-    pub async fn agent_file(&self, name: AgentName) -> Result<AgentFile> {
+    pub async fn agent_file(&self, name: AgentName) -> Result<AgentFile, StaffError> {
         let (activity, mut counts) = (self.activity_of(Some(&name)).await?, Counts::default());
         activity.days.values().for_each(|day| counts.add(*day));
         let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
@@ -122,23 +123,23 @@ impl Office {
         })
     }
 
-    async fn catch_up(&self) -> Result<()> {
-        self.save_activity().await;
-        Ok(self.read_register().await?)
+    async fn catch_up(&self) -> Result<(), StaffError> {
+        self.activity.save().await;
+        Ok(self.registry.refresh().await?)
     }
 
-    async fn activity_of(&self, agent: Option<&AgentName>) -> Result<Activity> {
+    async fn activity_of(&self, agent: Option<&AgentName>) -> Result<Activity, StaffError> {
         self.catch_up().await?;
-        let first = self.first_day();
+        let first = self.activity.first_day();
         let mut days: BTreeMap<_, _> =
             (0..DAYS).map(|day| (first.saturating_add(day.days()), Counts::default())).collect();
         days.extend(self.store.read().await?.activity_by_day(first, agent).await?);
-        Ok(Activity { currency: self.catalog.currency(), days })
+        Ok(Activity { currency: self.registry.catalog().currency(), days })
     }
 
-    async fn busiest(&self, limit: u32) -> Result<Vec<AgentRow>> {
+    async fn busiest(&self, limit: u32) -> Result<Vec<AgentRow>, StaffError> {
         let (mut store, mut rows) = (self.store.read().await?, Vec::new());
-        for (name, counts) in store.activity_by_agent(self.first_day(), limit).await? {
+        for (name, counts) in store.activity_by_agent(self.activity.first_day(), limit).await? {
             let latest = store.grants_of_agent(&name, 1).await?;
             rows.push(self.agent_row(name, latest.first(), counts));
         }
@@ -146,7 +147,7 @@ impl Office {
     }
 
     fn agent_row(&self, name: AgentName, latest: Option<&Grant>, counts: Counts) -> AgentRow {
-        let rules = self.rules();
+        let rules = self.registry.rules();
         let listing = rules.register.agents.get(&name).cloned().unwrap_or_default();
         let claimed_name = latest.map(|grant| grant.agent.name.clone());
         AgentRow { tier: rules.tier_of(&name, self.clock.now()), claimed_name, listing, counts, name }

@@ -9,9 +9,11 @@ use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
 
-use super::timeline::Moment;
-use super::{DisputeRow, GrantRow, OperationRow, ROWS, Timeline};
-use crate::office::{Office, OfficeError, Result, read};
+use super::disputes::DisputeRow;
+use super::timeline::{Moment, Timeline};
+use super::{GrantRow, OperationRow, ROWS, StaffViews};
+use crate::error::StaffError;
+use crate::records::read;
 
 #[derive(Debug, Serialize)]
 pub struct CustomerFile {
@@ -46,14 +48,14 @@ pub struct OperationFile {
     pub timeline: Timeline,
 }
 
-impl Office {
+impl StaffViews {
     pub async fn customer_file(
         &self,
         who: &Who,
         id: CustomerId,
         before: Option<i64>,
-    ) -> Result<CustomerFile> {
-        self.chains_of(&id).await?;
+    ) -> Result<CustomerFile, StaffError> {
+        self.records.chains_of(&id).await?;
         self.viewed(who, &id).await?;
         let timeline =
             self.timeline(&Chain::Customer(id.clone()), before, |entry| entry.event != Event::Viewed).await?;
@@ -73,7 +75,7 @@ impl Office {
         &self,
         store: &mut Connection,
         customer: &CustomerId,
-    ) -> Result<Vec<OperationRow>> {
+    ) -> Result<Vec<OperationRow>, StaffError> {
         let mut rows = Vec::new();
         for grant in store.grants(customer).await?.iter().rev().take(ROWS as usize) {
             rows.extend(self.operation_rows(&store.latest_operations(&grant.id, ROWS).await?));
@@ -89,10 +91,10 @@ impl Office {
         id: GrantId,
         session: Option<String>,
         before: Option<i64>,
-    ) -> Result<GrantFile> {
+    ) -> Result<GrantFile, StaffError> {
         let found = self.store.read().await?.grant(&id).await?;
         let (terms, _) = found.ok_or_else(|| {
-            OfficeError::NotFound(format!("There is no grant {id}, or its records have been erased."))
+            StaffError::NotFound(format!("There is no grant {id}, or its records have been erased."))
         })?;
         self.viewed(who, &terms.customer).await?;
         let is_wanted = |entry: &Entry| {
@@ -102,11 +104,11 @@ impl Office {
         Ok(GrantFile { row: self.grant_row(&terms), terms, session, timeline })
     }
 
-    pub async fn operation_file(&self, who: &Who, id: &OperationId) -> Result<OperationFile> {
-        let operation = self.operation(id).await?;
+    pub async fn operation_file(&self, who: &Who, id: &OperationId) -> Result<OperationFile, StaffError> {
+        let operation = self.records.operation(id).await?;
         self.viewed(who, operation.customer()).await?;
         let (chain, mut moments) = (Chain::Grant(operation.grant().clone()), Vec::new());
-        let mut pages = self.pages(&chain, &[Class::Operation, Class::Authority], i64::MAX);
+        let mut pages = self.records.pages(&chain, &[Class::Operation, Class::Authority], i64::MAX);
         let mut previous = None;
         while let Some(records) = pages.next().await? {
             for record in &records {

@@ -12,9 +12,9 @@ use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
 
-use super::{OperationRow, ROWS};
-use crate::office::disputes::{disputed, disputes_of};
-use crate::office::{Office, Result};
+use super::{OperationRow, ROWS, StaffViews};
+use crate::disputes::{disputed, disputes_of};
+use crate::error::StaffError;
 
 #[derive(Debug, Serialize)]
 pub struct DisputeRow {
@@ -38,12 +38,12 @@ pub struct DisputeFile {
     pub why_no_analysis: Option<String>,
 }
 
-impl Office {
-    pub async fn dispute_file(&self, who: &Who, id: &DisputeId) -> Result<DisputeFile> {
-        let dispute = self.dispute(id).await?;
+impl StaffViews {
+    pub async fn dispute_file(&self, who: &Who, id: &DisputeId) -> Result<DisputeFile, StaffError> {
+        let dispute = self.disputes.find(id).await?;
         self.viewed(who, &dispute.customer).await?;
         let as_stored = disputed(&mut self.store.read().await?, &dispute).await?;
-        let confirmed = self.refresh_statuses(as_stored).await?;
+        let confirmed = self.operations.refresh_statuses(as_stored).await?;
         let mut store = self.store.read().await?;
         let operations = disputed(&mut store, &dispute).await?;
         let status_unconfirmed = operations
@@ -75,7 +75,7 @@ impl Office {
         store: &mut Connection,
         customer: &CustomerId,
         is_wanted: impl Fn(&Dispute) -> bool,
-    ) -> Result<Vec<DisputeRow>> {
+    ) -> Result<Vec<DisputeRow>, StaffError> {
         let all = disputes_of(store, customer).await?;
         let mut wanted: Vec<_> = all.iter().map(|case| case.dispute.clone()).filter(is_wanted).collect();
         wanted.sort_by_key(|dispute| Reverse(dispute.opened_at));
@@ -83,7 +83,7 @@ impl Office {
     }
 
     /// Those that have been open longest, in the order of their notices, from which the deadlines run.
-    pub(super) async fn open_disputes(&self, store: &mut Connection) -> Result<Vec<DisputeRow>> {
+    pub(super) async fn open_disputes(&self, store: &mut Connection) -> Result<Vec<DisputeRow>, StaffError> {
         let customers: BTreeSet<_> =
             store.open_disputes(ROWS).await?.into_iter().map(|row| row.customer).collect();
         let mut rows = Vec::new();
@@ -96,7 +96,11 @@ impl Office {
         Ok(rows)
     }
 
-    async fn dispute_rows(&self, store: &mut Connection, disputes: Vec<Dispute>) -> Result<Vec<DisputeRow>> {
+    async fn dispute_rows(
+        &self,
+        store: &mut Connection,
+        disputes: Vec<Dispute>,
+    ) -> Result<Vec<DisputeRow>, StaffError> {
         let (today, mut rows) = (self.zone().to_datetime(self.clock.now()).date(), Vec::new());
         for dispute in disputes {
             let mut dates = Vec::new();
@@ -111,7 +115,7 @@ impl Office {
         Ok(rows)
     }
 
-    fn analyse(&self, dispute: &Dispute, operations: &[Operation]) -> std::result::Result<Analysis, String> {
+    fn analyse(&self, dispute: &Dispute, operations: &[Operation]) -> Result<Analysis, String> {
         let calendar = self
             .calendar
             .as_ref()

@@ -10,8 +10,8 @@ use procura_rules::money::Money;
 use procura_rules::{AccountId, CustomerId, DisputeId, GrantId, OperationId, text};
 use serde::Serialize;
 
-use super::{GrantRow, OperationRow, ROWS};
-use crate::office::{Office, OfficeError, Result};
+use super::{GrantRow, OperationRow, ROWS, StaffViews};
+use crate::error::StaffError;
 
 /// A statement shows the day on which a payment was posted, by the bank's clock. That can be a long weekend later.
 const POSTED_WITHIN_DAYS: i32 = 5;
@@ -47,16 +47,16 @@ impl Found {
     }
 }
 
-impl Office {
-    pub async fn find(&self, search: &Search) -> Result<Found> {
+impl StaffViews {
+    pub async fn find(&self, search: &Search) -> Result<Found, StaffError> {
         let (account, amount, date) = match search {
             Search::Text(text) => return self.find_text(text.trim()).await,
             Search::Statement { account, amount, date } => (account, amount, date),
         };
         // As a statement prints a debit: "-$1,250.00" or "(1,250.00)".
         let digits = amount.trim_matches(|c: char| c.is_whitespace() || "-−()$€£".contains(c));
-        let amount = Money::typed(digits, self.catalog.currency())
-            .map_err(|error| OfficeError::Refused(format!("The amount {error}.")))?;
+        let amount = Money::typed(digits, self.registry.catalog().currency())
+            .map_err(|error| StaffError::Refused(format!("The amount {error}.")))?;
         let start = |days: i32| {
             Offset::UTC.to_timestamp(date.saturating_add(days.days()).into()).unwrap_or(Timestamp::MAX)
         };
@@ -70,11 +70,11 @@ impl Office {
     }
 
     /// Tries it as everything that it could be. Each is an exact match on an index.
-    async fn find_text(&self, text: &str) -> Result<Found> {
+    async fn find_text(&self, text: &str) -> Result<Found, StaffError> {
         let Some((customer, account)) = CustomerId::parse(text).zip(AccountId::parse(text)) else {
             return self.find_agent(text, Found::default()).await;
         };
-        let is_customer = self.chains_of(&customer).await.is_ok();
+        let is_customer = self.records.chains_of(&customer).await.is_ok();
         let mut store = self.store.read().await?;
         let mut found = Found { customers: store.sharers(&account).await?, ..Found::default() };
         found.account = Some(account).filter(|_| !found.customers.is_empty());
@@ -97,12 +97,12 @@ impl Office {
         self.find_agent(text, found).await
     }
 
-    async fn find_agent(&self, text: &str, mut found: Found) -> Result<Found> {
+    async fn find_agent(&self, text: &str, mut found: Found) -> Result<Found, StaffError> {
         let named = self.store.read().await?.grants_named(&text::line(text, 200), ROWS).await?;
         found.agents.extend(named.iter().map(|grant| grant.agent.listed_as()));
         let Ok(name) = AgentName::try_from(text.to_owned()) else { return Ok(found) };
-        self.read_register().await?;
-        if self.rules().register.agents.contains_key(&name)
+        self.registry.refresh().await?;
+        if self.registry.rules().register.agents.contains_key(&name)
             || !self.store.read().await?.grants_of_agent(&name, 1).await?.is_empty()
         {
             found.agents.insert(name);

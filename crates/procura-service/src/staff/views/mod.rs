@@ -6,14 +6,19 @@ mod disputes;
 mod find;
 mod timeline;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use procura_rules::agent::{AgentName, Standing};
 use procura_rules::grant::Grant;
 use procura_rules::money::Money;
 use procura_rules::operation::{ApprovedBy, Operation, State};
 use procura_rules::record::{Chain, Event, Who};
+use procura_rules::regulation_e::Calendar;
 use procura_rules::staff::Deed;
 use procura_rules::{CustomerId, GrantId, OperationId};
+use procura_store::Store;
 use serde::Serialize;
 
 pub use self::agents::{Activity, AgentFile, AgentRow, Agents, Overview};
@@ -21,10 +26,15 @@ pub use self::customers::{CustomerFile, GrantFile, OperationFile};
 pub use self::disputes::{DisputeFile, DisputeRow};
 pub use self::find::{Found, Search};
 pub use self::timeline::Timeline;
-use super::{Office, Result};
+use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::clock::Clock;
+use crate::disputes::Disputes;
+use crate::error::StaffError;
+use crate::operations::Operations;
+use crate::records::Records;
 
 /// The most rows in any one list.
-pub(super) const ROWS: u32 = 100;
+pub(crate) const ROWS: u32 = 100;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct OperationRow {
@@ -78,7 +88,24 @@ pub struct GrantRow {
     pub is_live: bool,
 }
 
-impl Office {
+/// Gathers what staff look at. Opening a customer's data is recorded before anything is shown.
+pub struct StaffViews {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) records: Arc<Records>,
+    pub(crate) operations: Arc<Operations>,
+    pub(crate) disputes: Arc<Disputes>,
+    pub(crate) activity: Arc<ActivityCounter>,
+    pub(crate) calendar: Option<Calendar>,
+}
+
+impl StaffViews {
+    /// The bank's own time zone, as far as the configuration says.
+    pub fn zone(&self) -> TimeZone {
+        self.calendar.as_ref().map_or(TimeZone::UTC, Calendar::zone)
+    }
+
     fn operation_rows<'a>(&self, operations: impl IntoIterator<Item = &'a Operation>) -> Vec<OperationRow> {
         operations.into_iter().map(|operation| self.operation_row(operation)).collect()
     }
@@ -126,7 +153,7 @@ impl Office {
             customer: grant.customer.clone(),
             agent: grant.agent.listed_as(),
             claimed_name: grant.agent.name.clone(),
-            standing: self.rules().standing(&grant.agent, now),
+            standing: self.registry.rules().standing(&grant.agent, now),
             connected_at: grant.connected_at,
             ends_at: grant.ends_at(),
             is_live: grant.is_live(now),
@@ -135,7 +162,7 @@ impl Office {
 
     /// Opening a customer's file is an access to their data, so it is recorded before anything is shown. The staff's
     /// chain says who it was, and the customer's only that it happened.
-    async fn viewed(&self, who: &Who, customer: &CustomerId) -> Result<()> {
+    async fn viewed(&self, who: &Who, customer: &CustomerId) -> Result<(), StaffError> {
         let now = self.clock.now();
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         tx.record(&who.journal(Deed::Viewed { customer: customer.clone() }, now)).await?;

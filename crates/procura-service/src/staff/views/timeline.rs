@@ -6,8 +6,9 @@ use procura_rules::OperationId;
 use procura_rules::record::{Chain, Entry, Kind};
 use serde::Serialize;
 
-use super::ROWS;
-use crate::office::{Office, PAGE, Result, read};
+use super::{ROWS, StaffViews};
+use crate::error::StaffError;
+use crate::records::{PAGE, read};
 
 /// Bounds one request, where few of a long chain's records are wanted.
 const MAX_PAGES: usize = 20;
@@ -28,9 +29,9 @@ pub struct Moment {
     pub session: Option<String>,
 }
 
-impl Office {
+impl StaffViews {
     /// What staff have done.
-    pub async fn journal(&self, before: Option<i64>) -> Result<Timeline> {
+    pub async fn journal(&self, before: Option<i64>) -> Result<Timeline, StaffError> {
         self.timeline(&Chain::Staff, before, |_| true).await
     }
 
@@ -39,7 +40,7 @@ impl Office {
         chain: &Chain,
         before: Option<i64>,
         is_wanted: impl Fn(&Entry) -> bool,
-    ) -> Result<Timeline> {
+    ) -> Result<Timeline, StaffError> {
         let (mut moments, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
         for _ in 0..MAX_PAGES {
             // One more than a page, since a record is told in the light of the one before it.

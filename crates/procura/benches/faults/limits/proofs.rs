@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use procura_formats::jose::{Jws, SigningKey};
 use procura_formats::{Digest, base64url};
-use procura_gateway::Clock;
+use procura_service::clock::Clock;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 

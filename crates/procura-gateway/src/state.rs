@@ -1,0 +1,83 @@
+//! What every handler is given.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use jiff::Timestamp;
+use procura_formats::seal::SealKey;
+use procura_rules::{Catalog, Rules};
+use procura_service::config::{Brand, BrowserOrigin, ForwardAuthConfig, TrustedProxies};
+use procura_service::limits::Address;
+use procura_service::urls::Urls;
+use procura_service::wiring::{NodeServices, Services};
+
+use crate::http::Tls;
+use crate::http::client_address::client_address;
+use crate::http::connections::Connections;
+use crate::http::shutdown::Shutdown;
+use crate::oidc_login::BrowserLogin;
+
+/// One running node. It keeps no state that matters: all of that is in the store.
+#[derive(Clone)]
+pub struct Gateway {
+    /// The services that the command line has too.
+    pub services: Arc<Services>,
+    pub(crate) node: Arc<NodeServices>,
+    pub(crate) site: Arc<Site>,
+}
+
+/// The settings and state that concern HTTP alone.
+pub(crate) struct Site {
+    pub(crate) brand: Brand,
+    /// The customers' way to the bank's login and back.
+    pub(crate) login: BrowserLogin,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) connections: Arc<Connections>,
+    pub(crate) proxies: TrustedProxies,
+    /// The web pages, beside the gateway's own, that may call `/mcp`.
+    pub(crate) browser_origins: Vec<BrowserOrigin>,
+    pub(crate) forward_auth: ForwardAuthConfig,
+    pub(crate) shutdown: Shutdown,
+}
+
+impl Gateway {
+    pub(crate) fn now(&self) -> Timestamp {
+        self.services.clock.now()
+    }
+
+    pub(crate) fn rules(&self) -> Arc<Rules> {
+        self.services.registry.rules()
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        self.services.registry.catalog()
+    }
+
+    pub(crate) fn urls(&self) -> &Urls {
+        &self.services.urls
+    }
+
+    pub(crate) fn brand(&self) -> &Brand {
+        &self.site.brand
+    }
+
+    /// Seals what a page or a cookie carries, so that the browser can neither read nor change it.
+    pub(crate) fn seal(&self) -> &SealKey {
+        &self.services.keys.seal
+    }
+
+    /// Where a request comes from, as far as the trusted proxies say.
+    pub(crate) fn address_of(&self, parts: &Parts) -> Address {
+        client_address(&self.site.proxies, parts)
+    }
+}
+
+impl FromRequestParts<Gateway> for Address {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> Result<Self, Infallible> {
+        Ok(gateway.address_of(parts))
+    }
+}

@@ -1,0 +1,36 @@
+//! `network.trusted_proxies`: whose word counts about where a request comes from.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+/// `network.trusted_proxies`.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct TrustedProxies(Arc<[Proxy]>);
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Proxy(IpNet);
+
+impl TryFrom<String> for Proxy {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+            Ok(network) if network.prefix_len() > 0 => Ok(Self(network)),
+            Ok(_) => Err("this would let anybody choose their own address. List only your proxies"),
+            Err(_) => {
+                Err("this is not an address or a network. Write one like \"10.0.0.7\" or \"10.0.0.0/24\"")
+            }
+        }
+    }
+}
+
+impl TrustedProxies {
+    /// Whether `address` is that of a trusted proxy.
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|Proxy(network)| network.contains(&address.to_canonical()))
+    }
+}

@@ -1,0 +1,203 @@
+//! The keys that a customer signs with: passkeys, and keys in the bank's own app.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use procura_formats::Digest;
+use procura_formats::jose::PublicKey;
+use procura_formats::webauthn::{Credential, VerifiedAssertion};
+use procura_rules::CustomerId;
+use procura_rules::app_key::{AppKey, AppKeyError};
+use procura_rules::bank::Notice;
+use procura_rules::operation::{Operation, Withdrawal};
+use procura_rules::passkey::{self, EnrolError, Login, Passkey};
+use procura_rules::record::{Actors, Chain, Entry, Event, Who};
+use procura_store::{Store, StoreError, Tx};
+
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::config::LoginConfig;
+use crate::error::ServiceError;
+use crate::grants::Grants;
+use crate::notices::Notices;
+use crate::sessions::BrowserSession;
+
+const DEFAULT_PASSKEY_MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
+
+/// Adds and removes customers' signing keys, and tells the bank of each change.
+pub struct CustomerKeys {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) grants: Arc<Grants>,
+    pub(crate) notices: Arc<Notices>,
+    /// Which logins may add a first passkey.
+    pub policy: passkey::Policy,
+}
+
+/// Why a passkey was not added.
+#[derive(Debug, thiserror::Error)]
+pub enum AddPasskeyError {
+    /// The rules do not allow it.
+    #[error(transparent)]
+    Refused(#[from] EnrolError),
+    /// The bank's API did not take the notice that must come first. The operator's log has the cause.
+    #[error("the bank could not be told")]
+    BankNotTold,
+    /// The browser was signed out meanwhile.
+    #[error("the session has ended")]
+    SignedOut,
+    /// Procura itself failed.
+    #[error(transparent)]
+    Service(#[from] ServiceError),
+}
+
+impl From<StoreError> for AddPasskeyError {
+    fn from(error: StoreError) -> Self {
+        Self::Service(error.into())
+    }
+}
+
+/// What became of registering a key in the bank's app.
+pub enum AppKeyRegistration {
+    /// The key is new.
+    Added(AppKey),
+    /// The customer had it already, so nothing has changed.
+    Known(AppKey),
+    /// The rules do not allow it.
+    Refused(AppKeyError),
+}
+
+pub(crate) fn passkey_policy(login: &LoginConfig) -> passkey::Policy {
+    let max_age = login.passkey_max_age.map_or(DEFAULT_PASSKEY_MAX_AGE, |period| period.0);
+    passkey::Policy { acr: login.passkey_acr.get().clone(), max_age }
+}
+
+impl CustomerKeys {
+    /// The customer's passkeys.
+    pub async fn passkeys(&self, customer: &CustomerId) -> Result<Vec<Passkey>, ServiceError> {
+        Ok(self.store.read().await?.passkeys(customer).await?)
+    }
+
+    /// The customer's keys in the bank's app.
+    pub async fn app_keys(&self, customer: &CustomerId) -> Result<Vec<AppKey>, ServiceError> {
+        Ok(self.store.read().await?.app_keys(customer).await?)
+    }
+
+    /// Adds a passkey. The bank hears first, so there is never a key that it has not been told of.
+    ///
+    /// `endorsement` is an existing passkey's signature for the new one, with the nonce that it signed.
+    pub async fn add_passkey(
+        &self,
+        session: &BrowserSession,
+        credential: Credential,
+        endorsement: Option<(&VerifiedAssertion, &str)>,
+    ) -> Result<(), AddPasskeyError> {
+        let customer = session.customer();
+        let now = self.clock.now();
+        let check = |passkeys: Vec<Passkey>, app_keys: Vec<AppKey>| {
+            self.policy.enrol(&session.login, (&passkeys, &app_keys), credential.clone(), endorsement, now)
+        };
+        check(self.passkeys(customer).await?, self.app_keys(customer).await?)?;
+        let notice = Notice::new(&self.registry.rules(), customer, Notice::PASSKEY_ADDED)
+            .ok_or(EnrolError::NotNeeded)?;
+        self.notices.send(notice).await.map_err(|cause| {
+            tracing::warn!(cause, "customer.notice failed, so a passkey was not added");
+            AddPasskeyError::BankNotTold
+        })?;
+
+        let mut tx = self.store.begin(customer).await?;
+        // "I lost my phone" may have ended this session while the bank was being told.
+        tx.visit(session.cookie(), now).await?.ok_or(AddPasskeyError::SignedOut)?;
+        let enrolment = check(tx.passkeys(customer).await?, tx.app_keys(customer).await?)?;
+        if !tx.add_passkey(&enrolment).await? {
+            return Err(EnrolError::Duplicate.into());
+        }
+        let event = Event::KeyAdded(Box::new(enrolment.passkey().clone()));
+        tx.record(&Entry::new(Actors::Customer(customer.clone()), event, now)).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// Registers a key of the bank's app. Registering it again changes nothing, so a caller may retry.
+    pub async fn add_app_key(
+        &self,
+        customer: CustomerId,
+        public_key: PublicKey,
+    ) -> Result<AppKeyRegistration, ServiceError> {
+        let mut tx = self.store.begin(&customer).await?;
+        let existing = tx.app_keys(&customer).await?;
+        if let Some(known) = existing.iter().find(|known| known.key == public_key) {
+            // It may have been added earlier in this very batch, which is not yet on disk.
+            tx.commit().await?;
+            return Ok(AppKeyRegistration::Known(known.clone()));
+        }
+        let key = match AppKey::enrol(customer, public_key, &existing, self.clock.now()) {
+            Ok(key) => key,
+            Err(error) => return Ok(AppKeyRegistration::Refused(error)),
+        };
+        tx.add_app_key(&key).await?;
+        tx.commit().await?;
+        Ok(AppKeyRegistration::Added(key))
+    }
+
+    /// Removes a key of the bank's app, and ends what it signed that has not happened yet. False if there was no such key.
+    pub async fn remove_app_key(&self, customer: &CustomerId, key_id: Digest) -> Result<bool, ServiceError> {
+        let mut tx = self.store.begin_urgent(customer).await?;
+        let was_there = tx.remove_app_key(customer, key_id, self.clock.now()).await?;
+        let signed_with_it = |operation: &Operation| operation.app_key() == Some(key_id);
+        self.grants.withdraw(&mut tx, customer, Withdrawal::KeyRemoved, signed_with_it).await?;
+        tx.commit().await?;
+        Ok(was_there)
+    }
+
+    /// "I lost my phone": removes all of the customer's keys, at their own request.
+    pub async fn report_lost_phone(&self, login: &Login) -> Result<(), ServiceError> {
+        let mut tx = self.store.begin_urgent(&login.customer).await?;
+        self.remove_all(&mut tx, &login.customer, &Who::Customer, Some(login.clone())).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// Whoever has the phone may be logged in on it, so the customer's logins are revoked too. `login` is the
+    /// customer's, if it was they.
+    pub(crate) async fn remove_all(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        by: &Who,
+        login: Option<Login>,
+    ) -> Result<(), ServiceError> {
+        let now = self.clock.now();
+        let is_by_staff = login.is_none();
+        let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
+        tx.record(&by.did(
+            Event::KeysRemoved { credential_ids, login },
+            Chain::Customer(customer.clone()),
+            Some(customer),
+            now,
+        ))
+        .await?;
+        tx.remove_passkeys(customer).await?;
+        tx.remove_app_keys(customer, now).await?;
+        self.grants.revoke_logins(tx, customer).await?;
+        if is_by_staff {
+            self.accept_new_subject(tx, customer).await?;
+        }
+        // The keys are gone whether or not the bank is up, and nobody waits for it to hear.
+        let event = if is_by_staff { Notice::KEYS_RESET } else { Notice::PHONE_LOST };
+        if let Some(notice) = Notice::new(&self.registry.rules(), customer, event) {
+            tx.queue_notice(&notice, now).await?;
+        }
+        self.grants.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await
+    }
+
+    /// The way back in for a customer whom the bank's login has given a new `sub`. Staff have established who they
+    /// are before resetting their keys, and no agent, key or mandate of the earlier subject is left to inherit.
+    async fn accept_new_subject(&self, tx: &mut Tx, customer: &CustomerId) -> Result<(), ServiceError> {
+        let mut history = tx.login_history(customer).await?;
+        if history.accept_claimant(self.clock.now()) {
+            tracing::info!("a reset of keys gives a customer's id to the subject that was last refused it");
+            tx.put_login_history(customer, &history).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! What monitoring asks of a node: whether its store answers, and its metrics.
+//!
+//! Neither question needs a token, so any number of them must leave the store's connections to the calls. Those who
+//! ask at the same time share one reading.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use procura_rules::operation::{Operation, State};
+use procura_store::Store;
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
+
+use crate::agents::AgentRegistry;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::metrics::Metrics;
+
+/// A scrape counts no further than these.
+const MAX_OPERATIONS: u32 = 1000;
+const MAX_BATCHES: u16 = 200;
+/// Twice this is below the ten seconds for which Prometheus waits.
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Answers readiness probes and metrics scrapes.
+pub struct Health {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) last_ping: Mutex<Option<Ping>>,
+    pub(crate) last_gauges: Arc<Mutex<Option<GaugeReading>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Ping {
+    finished_at: Instant,
+    succeeded: bool,
+}
+
+pub(crate) struct GaugeReading {
+    began_at: Instant,
+    gauges: Arc<Registry>,
+}
+
+impl Health {
+    /// Whether the store has answered since this was called.
+    pub async fn store_answers(&self) -> bool {
+        let asked_at = Instant::now();
+        let mut last_ping = self.last_ping.lock().await;
+        if last_ping.is_none_or(|ping| ping.finished_at < asked_at) {
+            let succeeded = async { self.store.read().await?.ping().await }.await.is_ok();
+            *last_ping = Some(Ping { finished_at: Instant::now(), succeeded });
+        }
+        last_ping.is_some_and(|ping| ping.succeeded)
+    }
+
+    /// Every metric, as OpenMetrics text. `None` if that could not be written.
+    pub async fn scrape(self: &Arc<Self>) -> Option<String> {
+        let gauges = self.gauges().await?;
+        let mut page = String::new();
+        text::encode_registry(&mut page, &self.metrics.registry).ok()?;
+        text::encode(&mut page, &gauges).ok()?;
+        Some(page)
+    }
+
+    /// The reading is a task of its own, so that it goes on for the others if the client that began it hangs up.
+    async fn gauges(self: &Arc<Self>) -> Option<Arc<Registry>> {
+        let asked_at = Instant::now();
+        let mut last = Arc::clone(&self.last_gauges).lock_owned().await;
+        if let Some(reading) = last.as_ref().filter(|reading| reading.began_at >= asked_at) {
+            return Some(Arc::clone(&reading.gauges));
+        }
+        let health = Arc::clone(self);
+        let read = async move {
+            let began_at = Instant::now();
+            let mut gauges = Registry::with_prefix("procura");
+            let read = tokio::time::timeout(STORE_TIMEOUT, health.read_gauges(&mut gauges)).await;
+            let is_up = ConstGauge::new(i64::from(matches!(read, Ok(Ok(())))));
+            gauges.register("store_up", "Whether the store answered this scrape", is_up);
+            Arc::clone(&last.insert(GaugeReading { began_at, gauges: Arc::new(gauges) }).gauges)
+        };
+        tokio::spawn(read).await.ok()
+    }
+
+    /// These are read from the store, so every node gives the same. Without it they are absent, and never stale.
+    async fn read_gauges(&self, gauges: &mut Registry) -> Result<(), ServiceError> {
+        self.registry.refresh().await?;
+        let mut store = self.store.read().await?;
+        let (operations, batches) =
+            (store.unconfirmed_operations(MAX_OPERATIONS).await?, store.unlogged(MAX_BATCHES).await?);
+        let now = self.clock.now();
+        let unknown = operations.iter().filter(|operation| *operation.state(now) == State::Unknown).count();
+        let oldest = operations
+            .first()
+            .and_then(Operation::sent_at)
+            .map_or(0, |sent| now.duration_since(sent).as_secs());
+        let unlogged = batches.iter().map(|batch| batch.hashes.len()).sum();
+        for (name, help, value) in [
+            ("unconfirmed_operations", "Sent to the bank, with no outcome yet", operations.len()),
+            ("unknown_operations", "Those of them whose attempt ended with no answer", unknown),
+            (
+                "oldest_unconfirmed_seconds",
+                "Since the oldest of them was sent",
+                usize::try_from(oldest).unwrap_or(0),
+            ),
+            ("unlogged_records", "Records that wait for the log", unlogged),
+            (
+                "read_only",
+                "Whether staff have paused all changes",
+                usize::from(self.registry.rules().register.read_only),
+            ),
+        ] {
+            gauges.register(name, help, ConstGauge::new(value));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Background work. Every node does all of it and none leads, so nothing has to move when one dies.
+
+mod recovery;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use procura_store::Store;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::recovery::Recovery;
+use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::clock::Clock;
+use crate::error::{ServiceError, StaffError};
+use crate::keys::Keys;
+use crate::limits::{RateLimits, RefusalTallies};
+use crate::notices::Notices;
+use crate::records::TransparencyLog;
+use crate::retry::pause;
+use crate::webhooks::Webhooks;
+
+const REFRESH_REGISTRY_EVERY: Duration = Duration::from_millis(500);
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
+/// A sweep that deletes this many rows has probably left more.
+const FULL_SWEEP_ROWS: u64 = 1000;
+const LOG_EVERY: Duration = Duration::from_secs(1);
+const AFTER_DAMAGE: Duration = Duration::from_secs(10);
+
+/// The loops that run beside the listeners for as long as a node serves.
+pub struct BackgroundJobs {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) log: Arc<TransparencyLog>,
+    pub(crate) notices: Arc<Notices>,
+    pub(crate) rates: Arc<RateLimits>,
+    pub(crate) tallies: Arc<RefusalTallies>,
+    pub(crate) activity: Arc<ActivityCounter>,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) recovery: Arc<Recovery>,
+    pub(crate) webhooks: Option<Webhooks>,
+}
+
+impl BackgroundJobs {
+    /// Runs each loop until `stop`. They run side by side, so that a slow bank cannot delay a block or the log.
+    pub async fn run_until(&self, stop: &CancellationToken) {
+        tokio::join!(
+            self.follow_registry(stop),
+            self.recovery.run_until(stop),
+            self.clean_up(stop),
+            OptionFuture::from(self.webhooks.as_ref().map(|webhooks| webhooks.deliver_until(stop))),
+            self.notices.deliver_until(stop),
+            self.keep_log(stop),
+        );
+    }
+
+    /// Waits for whatever is with the bank, and saves what is only in memory. Call it once the listeners have closed.
+    pub async fn finish(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.tallies.flush().await;
+        self.activity.save().await;
+        // What this leaves, the next node to start takes in.
+        drop(self.log.advance().await);
+    }
+
+    /// Pages and sign-ins have no commit to tell them that the registry has changed.
+    async fn follow_registry(&self, stop: &CancellationToken) {
+        while pause(REFRESH_REGISTRY_EVERY, stop).await {
+            // While the store is down, every call logs that already.
+            drop(self.registry.refresh().await);
+        }
+    }
+
+    /// Records the counts of refusals, reads new keys, and deletes tokens and the like that have run out.
+    async fn clean_up(&self, stop: &CancellationToken) {
+        while pause(CLEAN_UP_EVERY, stop).await {
+            self.tallies.flush().await;
+            self.activity.save().await;
+            self.rates.forget_idle();
+            if let Err(error) = self.keys.reload(self.clock.now()) {
+                tracing::error!(%error, "the keys stay as they were");
+            }
+            if let Err(error) = self.sweep(stop).await {
+                tracing::error!(%error, "the clean-up will try again");
+            }
+        }
+    }
+
+    /// It works in small transactions, so that calls are admitted in between.
+    async fn sweep(&self, stop: &CancellationToken) -> Result<(), ServiceError> {
+        while !stop.is_cancelled() {
+            let mut tx = self.store.begin_sweep().await?;
+            let deleted = tx.sweep(self.clock.now()).await?;
+            tx.commit().await?;
+            if deleted < FULL_SWEEP_ROWS {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes each record into the log about a second after its commit.
+    async fn keep_log(&self, stop: &CancellationToken) {
+        loop {
+            let wait = match self.log.advance().await {
+                Ok(true) => Duration::ZERO,
+                // While the store is down, every call logs that already.
+                Ok(false) | Err(StaffError::Service(_)) => LOG_EVERY,
+                Err(error) => {
+                    tracing::error!(%error, "no record can enter the log");
+                    AFTER_DAMAGE
+                }
+            };
+            if !pause(wait, stop).await {
+                return;
+            }
+        }
+    }
+}

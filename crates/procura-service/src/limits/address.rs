@@ -1,0 +1,16 @@
+//! The unit that limits on strangers are kept by.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+/// What limits are kept by: an IPv4 address, or an IPv6 /64, since one machine has all of that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address(IpAddr);
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        Self(match address.to_canonical() {
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & (u128::MAX << 64)).into(),
+            v4 => v4,
+        })
+    }
+}

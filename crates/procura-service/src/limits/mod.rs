@@ -1,0 +1,14 @@
+//! Keeping one caller from using up a node. docs/reference/limits.md states each limit.
+//!
+//! A request on a grant counts against that grant and its agent, and not its address, since a hosted agent's many
+//! customers share a few addresses. Any other request counts against its address.
+
+mod address;
+mod concurrency;
+mod rates;
+mod tally;
+
+pub use self::address::Address;
+pub use self::concurrency::Places;
+pub use self::rates::{Lane, RateLimits};
+pub use self::tally::RefusalTallies;

@@ -1,0 +1,49 @@
+//! Standing mandates: reading them, finding out whether they can pay, and ending them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use procura_rules::Cleared;
+use procura_rules::grant::Grant;
+use procura_rules::mandate::{Findings, Mandate, Survey};
+use procura_rules::operation::{Operation, Withdrawal};
+use procura_store::Store;
+
+use crate::bank::BankClient;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::grants::Grants;
+
+/// The page that has Disconnect waits for a survey too, so it is short.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Reads and ends standing mandates. A mandate is made as any operation is, by an offer and a signature.
+pub struct Mandates {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) bank: Arc<BankClient>,
+    pub(crate) grants: Arc<Grants>,
+}
+
+impl Mandates {
+    /// The mandates under a grant that have been signed, and have not ended.
+    pub async fn standing(&self, grant: &Grant) -> Result<Vec<Mandate>, ServiceError> {
+        Ok(self.store.read().await?.mandates(grant, self.clock.now()).await?)
+    }
+
+    /// Asks the bank about mandates' accounts and payees. If it is slow, they are shown as unchecked.
+    pub async fn survey(&self, survey: Option<Cleared<Survey<'_>>>) -> Result<Findings, ServiceError> {
+        let Some(survey) = survey else { return Ok(Findings::default()) };
+        let permit = self.store.admit(survey).await?;
+        Ok(tokio::time::timeout(SURVEY_PATIENCE, self.bank.run(permit)).await.unwrap_or_default())
+    }
+
+    /// Ends a mandate, with what it has approved but not yet sent. A payment's start takes the same lock.
+    pub async fn end(&self, mandate: &Operation) -> Result<(), ServiceError> {
+        let mut tx = self.store.begin_urgent(mandate.customer()).await?;
+        let is_it =
+            |operation: &Operation| operation.id() == mandate.id() && operation.stands_until().is_some();
+        self.grants.withdraw(&mut tx, mandate.customer(), Withdrawal::EndMandate, is_it).await?;
+        Ok(tx.commit().await?)
+    }
+}

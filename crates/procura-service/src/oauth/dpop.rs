@@ -1,0 +1,39 @@
+//! DPoP proofs (RFC 9449), as the OAuth endpoints and the calls both take them.
+
+use jiff::Timestamp;
+use procura_formats::request_proof::{Dpop, Request};
+use procura_rules::{Code, Refusal};
+use procura_store::Tx;
+
+use super::error::OAuthError;
+use crate::params::SingleValue;
+
+/// The refusal of a request for what is wrong with its proof.
+pub(crate) fn invalid_dpop(problem: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::InvalidDpopProof, format!("The DPoP proof {problem}."))
+}
+
+/// Verifies a request's one proof. It counts only once it has been spent.
+pub(crate) fn verify_dpop(sent: SingleValue<'_>, request: &Request<'_>) -> Result<Dpop, Refusal> {
+    let SingleValue::Present(proof) = sent else { return Err(invalid_dpop("is missing, or sent twice")) };
+    Dpop::verify(proof, request).map_err(invalid_dpop)
+}
+
+/// The proof of a POST to the OAuth endpoint at `url`, if it has one.
+pub(super) fn endpoint_proof(
+    sent: SingleValue<'_>,
+    url: &str,
+    now: Timestamp,
+) -> Option<Result<Dpop, OAuthError>> {
+    let request = Request { method: "POST", url, token: None, now };
+    (sent != SingleValue::Absent).then(|| Ok(verify_dpop(sent, &request)?))
+}
+
+/// RFC 9449 section 11.1.
+pub(super) async fn spend_dpop(tx: &mut Tx, Dpop { once, .. }: Dpop) -> Result<(), OAuthError> {
+    if tx.spend(&once.id, once.until).await? {
+        Ok(())
+    } else {
+        Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."))
+    }
+}

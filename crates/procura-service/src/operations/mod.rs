@@ -1,0 +1,111 @@
+//! Operations: the writes that agents ask for, from the offer to the bank's answer.
+//!
+//! The rules decide each step in an operation's life. This service takes the customer's lock, signs, commits the step,
+//! and calls the bank.
+
+mod approve;
+mod perform;
+mod status;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use procura_evidence::Purpose;
+use procura_rules::operation::{Draft, Operation};
+use procura_rules::record::Step;
+use procura_rules::{CustomerId, GrantId, OperationId};
+use procura_store::{Connection, Store, Tx};
+use tokio_util::task::TaskTracker;
+
+pub use self::approve::{ApprovalOutcome, CustomerSignature};
+use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::bank::BankClient;
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::keys::Signer;
+
+/// How often to decide afresh when a grant changes between a decision and its commit.
+pub(crate) const MAX_DECISIONS: usize = 4;
+
+/// Reads operations, and moves them from one state to the next.
+pub struct Operations {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) bank: Arc<BankClient>,
+    pub(crate) signer: Signer,
+    pub(crate) activity: Arc<ActivityCounter>,
+    /// Attempts run here, so that they outlive the request that began them.
+    pub(crate) tasks: TaskTracker,
+}
+
+impl Operations {
+    /// One of this customer's operations. Its id is no credential: to anybody else, an operation does not exist.
+    pub async fn own(
+        &self,
+        customer: &CustomerId,
+        id: &OperationId,
+    ) -> Result<Option<Operation>, ServiceError> {
+        Ok(self.store.read().await?.operation(id).await?.filter(|operation| operation.customer() == customer))
+    }
+
+    /// The customer's operations that are not over.
+    pub async fn open(&self, customer: &CustomerId) -> Result<Vec<Operation>, ServiceError> {
+        Ok(self.store.read().await?.open_operations(customer).await?)
+    }
+
+    /// Up to `limit` of a grant's operations that have gone to the bank, the latest first.
+    pub async fn sent(&self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>, ServiceError> {
+        Ok(self.store.read().await?.sent_operations(grant, limit).await?)
+    }
+
+    /// Applies a transition to an operation as it stands under its customer's lock.
+    pub(crate) async fn update(
+        &self,
+        operation: &Operation,
+        transition: impl FnOnce(Operation, Timestamp) -> Option<Step>,
+    ) -> Result<Operation, ServiceError> {
+        let mut tx = self.store.begin(operation.customer()).await?;
+        let latest = reload(&mut tx, operation).await?;
+        let Some(step) = transition(latest.clone(), self.clock.now()) else { return Ok(latest) };
+        let changed = self.commit_step(tx, step).await?;
+        if changed.stored_state().status() != latest.stored_state().status() {
+            self.activity.count_payment(&changed);
+        }
+        if let Some(overcharge) = changed.overcharge().filter(|now| Some(*now) != latest.overcharge()) {
+            let (signed, taken) = (overcharge.signed, overcharge.taken);
+            tracing::error!(operation = %changed.id(), %signed, %taken, unreadable = overcharge.is_unreadable, "the bank reports more than the customer signed for, or a figure that cannot be read");
+        }
+        Ok(changed)
+    }
+
+    /// Signs the terms that are to be offered.
+    pub(crate) fn sign_offer(&self, draft: Draft) -> Result<Step, ServiceError> {
+        let jws = self.signer.sign(Purpose::Revision, Draft::TYPE, draft.claims())?;
+        Ok(draft.signed(jws))
+    }
+
+    /// Stores a step with its records, and with the bank's receipt if it is the one that performs the operation.
+    pub(crate) async fn commit_step(&self, mut tx: Tx, step: Step) -> Result<Operation, ServiceError> {
+        let changed = tx.apply(self.add_receipt(step)?).await?;
+        tx.commit().await?;
+        Ok(changed)
+    }
+
+    /// Signs the bank's receipt, if this is the step that performs its operation.
+    pub(crate) fn add_receipt(&self, step: Step) -> Result<Step, ServiceError> {
+        let Some(claims) = step.receipt(&self.registry.rules()) else { return Ok(step) };
+        Ok(step.with_receipt(
+            &self.registry.rules(),
+            self.signer.sign(Purpose::Revision, Step::RECEIPT_TYPE, &claims)?,
+        ))
+    }
+}
+
+/// The operation as the store has it now.
+pub(crate) async fn reload(
+    connection: &mut Connection,
+    operation: &Operation,
+) -> Result<Operation, ServiceError> {
+    connection.operation(operation.id()).await?.ok_or_else(|| ServiceError::row_missing(operation.id()))
+}

@@ -1,0 +1,101 @@
+//! Reading the chains of records, and the log that commits the bank to them.
+
+mod access;
+mod log;
+
+use std::collections::BTreeSet;
+
+use procura_rules::OperationId;
+use procura_rules::dispute::Chosen;
+use procura_rules::operation::Operation;
+use procura_rules::record::{Chain, Class, Entry, Head, Record};
+use procura_store::Store;
+
+pub use self::access::Access;
+pub use self::log::TransparencyLog;
+pub(crate) use self::log::log_damaged;
+use crate::error::StaffError;
+
+/// How many rows to read at once.
+pub(crate) const PAGE: u32 = 1000;
+
+/// Reads records and operations for staff, who may name any of them.
+pub struct Records {
+    pub(crate) store: Store,
+}
+
+impl Records {
+    pub(crate) async fn operation(&self, id: &OperationId) -> Result<Operation, StaffError> {
+        let found = self.store.read().await?.operation(id).await?;
+        found.ok_or_else(|| {
+            StaffError::NotFound(format!("There is no operation {id}, or its records have been erased."))
+        })
+    }
+
+    pub(crate) async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<Chosen, StaffError> {
+        Ok(Chosen::of(&self.operations(ids).await?)?)
+    }
+
+    pub(crate) async fn operations(&self, ids: &BTreeSet<OperationId>) -> Result<Vec<Operation>, StaffError> {
+        let mut operations = Vec::new();
+        for id in ids {
+            operations.push(self.operation(id).await?);
+        }
+        Ok(operations)
+    }
+
+    /// Visits each record of a chain in turn, and checks on the way that each follows from the one before.
+    pub async fn walk<E: From<StaffError>>(
+        &self,
+        chain: &Chain,
+        mut visit: impl FnMut(&Record) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let end = async { self.store.read().await?.head(chain).await }.await.map_err(StaffError::from)?;
+        let name = chain.to_string();
+        let damaged = |head: Head, problem: &str| {
+            StaffError::Damaged(format!("record {} of {chain} {problem}", head.length + 1))
+        };
+        let mut head = Head::EMPTY;
+        let mut pages = self.pages(chain, &[], end.length);
+        while head.length < end.length {
+            for record in &pages.next().await?.ok_or_else(|| damaged(head, "is missing"))? {
+                head = head.follow(&name, record).ok_or_else(|| damaged(head, "is not sound"))?;
+                visit(record)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A chain's records up to number `last`, a page at a time. With `classes`, only those.
+    pub(crate) fn pages<'a>(&'a self, chain: &'a Chain, classes: &'a [Class], last: i64) -> Pages<'a> {
+        Pages { store: &self.store, chain, classes, after: 0, last }
+    }
+}
+
+pub(crate) struct Pages<'a> {
+    store: &'a Store,
+    chain: &'a Chain,
+    classes: &'a [Class],
+    after: i64,
+    last: i64,
+}
+
+impl Pages<'_> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Record>>, StaffError> {
+        let mut store = self.store.read().await?;
+        let mut records = match self.classes {
+            [] => store.records(self.chain, self.after, PAGE).await?,
+            classes => store.records_of(self.chain, classes, self.after, PAGE).await?,
+        };
+        records.retain(|record| record.number <= self.last);
+        self.after = records.last().map_or(self.last, |record| record.number);
+        Ok(Some(records).filter(|records| !records.is_empty()))
+    }
+}
+
+/// A record's entry, unless it is erased.
+pub(crate) fn read(chain: &Chain, record: &Record) -> Result<Option<Entry>, StaffError> {
+    record
+        .entry()
+        .map_err(|_| StaffError::Damaged(format!("record {} of {chain} cannot be read", record.number)))
+}

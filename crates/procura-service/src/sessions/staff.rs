@@ -1,0 +1,65 @@
+//! The browsers in which staff have signed in.
+
+use jiff::SignedDuration;
+use procura_formats::Digest;
+use procura_formats::seal::SealKey;
+use procura_rules::staff::{Deed, Staff};
+use procura_store::Store;
+
+use crate::clock::Clock;
+use crate::error::ServiceError;
+use crate::secret::BearerSecret;
+
+/// How long a browser stays signed in, and how old the login that signs it in may be.
+pub const STAFF_SESSION_LIFE: SignedDuration = SignedDuration::from_hours(1);
+
+/// A browser in which one of the staff has signed in.
+pub struct StaffSession {
+    /// Who they are, and their role.
+    pub staff: Staff,
+    /// Goes in each form, so that a page elsewhere cannot post one.
+    pub form_token: String,
+    key: Digest,
+}
+
+/// Begins, finds and ends the staff's browser sessions.
+pub struct StaffSessions {
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) seal: SealKey,
+}
+
+fn ticket_key(secret: &str) -> Digest {
+    Digest::of_parts(&[b"shift", secret.as_bytes()])
+}
+
+impl StaffSessions {
+    /// Records that they have signed in, and returns the value for their cookie.
+    pub async fn begin(&self, staff: &Staff) -> Result<BearerSecret, ServiceError> {
+        let secret = BearerSecret::random();
+        let mut tx = self.store.begin_shared(None).await?;
+        let now = self.clock.now();
+        tx.put_ticket(&ticket_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
+        tx.record(&staff.who.journal(Deed::SignedIn(staff.role), now)).await?;
+        tx.commit().await?;
+        Ok(secret)
+    }
+
+    /// The session that a cookie's value stands for, unless it has ended.
+    pub async fn find(&self, secret: &str) -> Result<Option<StaffSession>, ServiceError> {
+        let key = ticket_key(secret);
+        let staff = self.store.read().await?.ticket(&key, self.clock.now()).await?;
+        Ok(staff.map(|staff| StaffSession {
+            staff,
+            form_token: self.seal.derive(&["staff form", secret]),
+            key,
+        }))
+    }
+
+    /// Signs one browser out.
+    pub async fn end(&self, session: StaffSession) -> Result<(), ServiceError> {
+        let mut tx = self.store.begin_on(None, Some(session.key)).await?;
+        tx.remove_ticket(&session.key).await?;
+        Ok(tx.commit().await?)
+    }
+}

@@ -1,0 +1,8 @@
+//! What the bank's staff do and look at. The back office's pages, its API and the command line all come here.
+
+mod actions;
+mod credentials;
+pub mod views;
+
+pub use self::actions::{Done, StaffActions};
+pub use self::credentials::{BackOfficeCredentials, StaffProvider};
