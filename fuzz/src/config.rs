@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use procura_rules::Catalog;
 use procura_rules::regulation_e::{Facts, analyse};
-use procura_rules::source::Source;
+use procura_rules::source::SourceFile;
 use procura_service::config::Config;
 use tempfile::TempDir;
 use toml::{Table, Value};
@@ -52,7 +52,7 @@ pub(crate) fn catalog_of(action: &str) -> String {
 
 fn catalog(input: &[u8]) -> Result<()> {
     let text = str::from_utf8(input)?;
-    let loaded = Catalog::load(Source { name: "catalog.toml", text }, &["bank"], &["state"]);
+    let loaded = Catalog::load(SourceFile { name: "catalog.toml", text }, &["bank"], &["state"]);
     for mistake in loaded.as_ref().err().into_iter().flat_map(|all| &all.0) {
         assert!(mistake.line <= text.lines().count() + 1, "{mistake}");
     }

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow};
-use procura_evidence::{Assembly, BankKeys, Letterhead, Manifest, Members, Purpose, verify};
+use procura_evidence::{BankDetails, BankKeys, KeyPurpose, Manifest, PackageBuilder, PackageFiles, verify};
 use procura_formats::Digest;
 use procura_formats::jose::SigningKey;
 use procura_formats::log::{Checkpoint, Inclusion, Path, Tile, TileId, Tree, TreeHead, leaf_hash};
 use procura_rules::Name;
-use procura_rules::record::{Body, Chain, Entry, Head, Record};
+use procura_rules::record::{Chain, ChainHead, Record, RecordBody, RecordEntry};
 
 use crate::credentials::ROOTS;
 use crate::{Parser, lines, recipe};
@@ -27,18 +27,18 @@ static LOG_KEY: LazyLock<SigningKey> =
     LazyLock::new(|| SigningKey::generate_ed25519().expect("a key is made"));
 static KEYS: LazyLock<BankKeys> = LazyLock::new(|| {
     let key = |purpose| match purpose {
-        Purpose::Log | Purpose::Package => LOG_KEY.public().clone(),
+        KeyPurpose::Log | KeyPurpose::Package => LOG_KEY.public().clone(),
         _ => recipe::public().clone(),
     };
     BankKeys {
-        own: Purpose::ALL.map(|purpose| (purpose, vec![key(purpose)])).into(),
+        own: KeyPurpose::ALL.map(|purpose| (purpose, vec![key(purpose)])).into(),
         issuers: Name::parse("state").map(|name| (name, ROOTS.clone())).into_iter().collect(),
     }
 });
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let members = [("a.json", "{}"), ("b.json", "[]"), ("log/c", "cccccccccccccccccccccccc")];
-    let zip = Members(members.map(|(name, text)| (name.to_owned(), text.into())).into()).zip();
+    let zip = PackageFiles(members.map(|(name, text)| (name.to_owned(), text.into())).into()).zip();
     vec![[b"zip\n".to_vec(), recipe::literal(&zip.expect("it is small"))].concat()]
 }
 
@@ -46,19 +46,24 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 fn records(input: &[u8]) -> Result<()> {
     let [manifest, entries] = lines(input)?;
     let Manifest { bank, origin, regulation_e, customer, export, .. } = serde_json::from_str(manifest)?;
-    let mut assembly =
-        Assembly::new(Letterhead { bank, origin, regulation_e }, customer, export, recipe::SEAL.clone());
+    let mut assembly = PackageBuilder::new(
+        BankDetails { bank, origin, regulation_e },
+        customer,
+        export,
+        recipe::SEAL.clone(),
+    );
     let entries = entries.lines().map(|line| Ok((line, serde_json::from_str(line)?)));
-    let entries: Vec<(&str, Entry)> = entries.collect::<Result<_>>()?;
+    let entries: Vec<(&str, RecordEntry)> = entries.collect::<Result<_>>()?;
     entries.iter().for_each(|(_, entry)| assembly.survey(entry));
 
-    let (mut tree, mut heads, mut leaves) = (Tree::default(), HashMap::<Chain, Head>::new(), HashMap::new());
+    let (mut tree, mut heads, mut leaves) =
+        (Tree::default(), HashMap::<Chain, ChainHead>::new(), HashMap::new());
     for (line, entry) in
         entries.iter().filter(|(_, entry)| assembly.chains().contains(&entry.chain())).collect::<Vec<_>>()
     {
         let (chain, kind) = (entry.chain(), entry.event.kind().as_str().to_owned());
-        let body = Body { salt: String::new(), text: (*line).to_owned() };
-        let (head, body_hash) = (heads.entry(chain.clone()).or_insert(Head::EMPTY), body.hash());
+        let body = RecordBody { salt: String::new(), text: (*line).to_owned() };
+        let (head, body_hash) = (heads.entry(chain.clone()).or_insert(ChainHead::EMPTY), body.hash());
         *head = head.extend(&chain.to_string(), &kind, &body_hash);
         leaves.insert((chain.clone(), head.length), tree.size());
         tree.push(&head.hash);
@@ -85,7 +90,7 @@ fn records(input: &[u8]) -> Result<()> {
 }
 
 fn zip(input: &[u8]) -> Result<()> {
-    let members = Members::unzip(input)?;
+    let members = PackageFiles::unzip(input)?;
     assert!(members.0.keys().all(|name| !name.starts_with('/') && name.split('/').all(|part| part != "..")));
     assert!(verify(&members, &KEYS).is_err());
     Ok(())
@@ -98,7 +103,7 @@ fn keys_file(input: &[u8]) -> Result<()> {
 }
 
 fn checkpoint(input: &[u8]) -> Result<()> {
-    let (note, keys) = (str::from_utf8(input)?, KEYS.of(Purpose::Log));
+    let (note, keys) = (str::from_utf8(input)?, KEYS.of(KeyPurpose::Log));
     assert!(Checkpoint::open(note, keys).is_err());
     let signed =
         Checkpoint::sign(note.lines().next().unwrap_or_default(), TreeHead::claimed(note)?, &LOG_KEY)?;
@@ -112,8 +117,10 @@ fn path(input: &[u8]) -> Result<()> {
     let [head, earlier] =
         [size.parse()?, earlier.parse()?].map(|size| TreeHead { size, root: leaf_hash(&Digest::ZERO) });
     let signed = Checkpoint::sign("bank.example/log", head, &LOG_KEY)?;
-    let (checkpoint, earlier) =
-        (Checkpoint::open(signed.note(), KEYS.of(Purpose::Log))?, Checkpoint::sign("a", earlier, &LOG_KEY)?);
+    let (checkpoint, earlier) = (
+        Checkpoint::open(signed.note(), KEYS.of(KeyPurpose::Log))?,
+        Checkpoint::sign("a", earlier, &LOG_KEY)?,
+    );
     let included =
         Inclusion::verify(&format!("{proof}\n\n{}", checkpoint.note()), &Digest::ZERO, &checkpoint);
     assert!(included.is_err() || head.size == 1);

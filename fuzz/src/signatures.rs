@@ -7,7 +7,7 @@ use procura_formats::pap::{self, SessionJwt};
 use procura_formats::request_proof::{Dpop, Request, WINDOW};
 use procura_formats::webauthn::{Assertion, Registration, RelyingParty};
 use procura_formats::{Digest, base64url, json};
-use procura_rules::agent::Statement;
+use procura_rules::agent::OperatorStatement;
 use serde_json::Value;
 
 use crate::recipe::{KEY, KEYS};
@@ -79,7 +79,8 @@ fn pap_headers(input: &[u8]) -> Result<()> {
 
 fn operator(input: &[u8]) -> Result<()> {
     let issuers = [("https://register.example".to_owned(), KEYS.clone())].into();
-    let statement = Statement::verify(str::from_utf8(input)?, &issuers, NOW).map_err(|why| anyhow!(why))?;
+    let statement =
+        OperatorStatement::verify(str::from_utf8(input)?, &issuers, NOW).map_err(|why| anyhow!(why))?;
     assert!(statement.operator.until > NOW);
     round_trip(&statement.domain);
     round_trip(&statement.operator);

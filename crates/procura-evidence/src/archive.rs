@@ -6,7 +6,7 @@ use std::io::{Cursor, Read as _, Write as _};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::Fault;
+use crate::PackageFault;
 
 pub const MAX_ZIP_BYTES: usize = 128 << 20;
 /// Of all members together, unpacked.
@@ -16,19 +16,19 @@ const MAX_MEMBERS: usize = 65_000;
 const ZIP: &str = "the zip";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Members(pub BTreeMap<String, Vec<u8>>);
+pub struct PackageFiles(pub BTreeMap<String, Vec<u8>>);
 
-fn too_large() -> Fault {
-    Fault::new(ZIP, "it is past the limit of 128 MiB, 256 MiB unpacked, or 65,000 members")
+fn too_large() -> PackageFault {
+    PackageFault::new(ZIP, "it is past the limit of 128 MiB, 256 MiB unpacked, or 65,000 members")
 }
 
-impl Members {
-    pub fn unzip(zip: &[u8]) -> Result<Self, Fault> {
+impl PackageFiles {
+    pub fn unzip(zip: &[u8]) -> Result<Self, PackageFault> {
         if zip.len() > MAX_ZIP_BYTES {
             return Err(too_large());
         }
         let mut archive = ZipArchive::new(Cursor::new(zip)).map_err(|error| {
-            Fault::new(
+            PackageFault::new(
                 ZIP,
                 format!("it is damaged, or no zip ({error}). Give the whole zip that the bank made"),
             )
@@ -40,18 +40,21 @@ impl Members {
         }
         // The library keeps one of two members of the same name, and another program may show the other.
         if count_entries(zip, archive.central_directory_start()) != archive.len() {
-            return Err(Fault::new(ZIP, "two members have the same name"));
+            return Err(PackageFault::new(ZIP, "two members have the same name"));
         }
         let (mut members, mut left) = (BTreeMap::new(), MAX_BYTES);
         for index in 0..archive.len() {
-            let member = archive.by_index(index).map_err(|error| Fault::new(ZIP, error))?;
+            let member = archive.by_index(index).map_err(|error| PackageFault::new(ZIP, error))?;
             let name = String::from_utf8_lossy(member.name_raw()).into_owned();
             if member.is_symlink() || !is_plain(name.strip_suffix('/').unwrap_or(&name)) {
-                return Err(Fault::new(&name, "this is not a plain name inside the package"));
+                return Err(PackageFault::new(&name, "this is not a plain name inside the package"));
             }
             // The sizes that a zip states are only its word.
             let mut bytes = Vec::new();
-            member.take(left as u64 + 1).read_to_end(&mut bytes).map_err(|error| Fault::new(&name, error))?;
+            member
+                .take(left as u64 + 1)
+                .read_to_end(&mut bytes)
+                .map_err(|error| PackageFault::new(&name, error))?;
             left = left.checked_sub(bytes.len()).ok_or_else(too_large)?;
             // Many programs that pack a folder list its folders too.
             if !(name.ends_with('/') && bytes.is_empty()) {
@@ -61,7 +64,7 @@ impl Members {
         Ok(Self(members))
     }
 
-    pub fn zip(&self) -> Result<Vec<u8>, Fault> {
+    pub fn zip(&self) -> Result<Vec<u8>, PackageFault> {
         if self.0.len() > MAX_MEMBERS || self.0.values().map(Vec::len).sum::<usize>() > MAX_BYTES {
             return Err(too_large());
         }
@@ -74,13 +77,13 @@ impl Members {
             }
             writer.finish().map(Cursor::into_inner)
         };
-        let zip = write().map_err(|error| Fault::new(ZIP, error))?;
+        let zip = write().map_err(|error| PackageFault::new(ZIP, error))?;
         if zip.len() > MAX_ZIP_BYTES { Err(too_large()) } else { Ok(zip) }
     }
 
-    pub(crate) fn text(&self, name: &str) -> Result<&str, Fault> {
-        str::from_utf8(self.0.get(name).ok_or_else(|| Fault::new(name, "it is missing"))?)
-            .map_err(|error| Fault::new(name, error))
+    pub(crate) fn text(&self, name: &str) -> Result<&str, PackageFault> {
+        str::from_utf8(self.0.get(name).ok_or_else(|| PackageFault::new(name, "it is missing"))?)
+            .map_err(|error| PackageFault::new(name, error))
     }
 }
 

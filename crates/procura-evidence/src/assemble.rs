@@ -7,17 +7,17 @@ use procura_formats::jose::SigningKey;
 use procura_formats::log::{Checkpoint, Inclusion};
 use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
-use procura_rules::dispute::{Export, Subject};
-use procura_rules::record::{Chain, Class, Entry, Event, Kind, Record, escape_invisible};
+use procura_rules::dispute::{Export, PackageSubject};
+use procura_rules::record::{Chain, Event, Record, RecordClass, RecordEntry, RecordKind, escape_invisible};
 use procura_rules::regulation_e::Calendar;
 
 use crate::manifest::{self, CHECKPOINT, FORMAT, Manifest, Unsealed};
 use crate::verify::Case;
-use crate::{BankKeys, Fault, MAX_BYTES, Members, report};
+use crate::{BankKeys, MAX_BYTES, PackageFault, PackageFiles, report};
 
 /// What a package says of the bank.
 #[derive(Clone, Debug)]
-pub struct Letterhead {
+pub struct BankDetails {
     pub bank: String,
     pub origin: String,
     pub regulation_e: Option<Calendar>,
@@ -25,21 +25,21 @@ pub struct Letterhead {
 
 /// Takes the operations' own records in [`Self::survey`], then each chain whole in [`Self::add`], then a proof
 /// for each record of [`Self::to_prove`].
-pub struct Assembly {
+pub struct PackageBuilder {
     manifest: Manifest,
     seal: SealKey,
     /// The sessions that the operations were part of, and the identity proofs that they rest on.
     sessions: BTreeSet<Digest>,
     proofs: BTreeSet<Digest>,
     to_prove: Vec<(Chain, i64)>,
-    members: Members,
+    members: PackageFiles,
     bytes: usize,
     names_staff: bool,
 }
 
-impl Assembly {
-    pub fn new(letterhead: Letterhead, customer: CustomerId, export: Export, seal: SealKey) -> Self {
-        let Letterhead { bank, origin, regulation_e } = letterhead;
+impl PackageBuilder {
+    pub fn new(letterhead: BankDetails, customer: CustomerId, export: Export, seal: SealKey) -> Self {
+        let BankDetails { bank, origin, regulation_e } = letterhead;
         let manifest = Manifest {
             format: FORMAT,
             edition: report::EDITION,
@@ -56,7 +56,7 @@ impl Assembly {
             sessions: BTreeSet::new(),
             proofs: BTreeSet::new(),
             to_prove: Vec::new(),
-            members: Members::default(),
+            members: PackageFiles::default(),
             bytes: 0,
             names_staff: false,
         }
@@ -66,7 +66,7 @@ impl Assembly {
         self.manifest.chains().collect()
     }
 
-    pub fn survey(&mut self, entry: &Entry) {
+    pub fn survey(&mut self, entry: &RecordEntry) {
         if is_about(&self.manifest.export.subject, entry) {
             self.sessions.extend(entry.session.as_ref().map(|session| session.key()));
             if let Event::Attempt { proof, .. } = entry.event {
@@ -75,22 +75,22 @@ impl Assembly {
         }
     }
 
-    fn bears_on_it(&self, entry: &Entry) -> bool {
+    fn bears_on_it(&self, entry: &RecordEntry) -> bool {
         is_about(&self.manifest.export.subject, entry)
             || entry.session.as_ref().is_some_and(|session| self.sessions.contains(&session.key()))
     }
 
-    pub fn add(&mut self, chain: &Chain, mut record: Record) -> Result<(), Fault> {
+    pub fn add(&mut self, chain: &Chain, mut record: Record) -> Result<(), PackageFault> {
         let (name, number) = (manifest::records_name(chain), record.number);
         let fault =
-            |problem: &dyn std::fmt::Display| Fault::new(&name, format!("record {number}: {problem}"));
+            |problem: &dyn std::fmt::Display| PackageFault::new(&name, format!("record {number}: {problem}"));
         if let Some(entry) = record.entry().map_err(|error| fault(&error))? {
-            let kind: Kind = entry.event.kind();
+            let kind: RecordKind = entry.event.kind();
             match &entry.event {
                 Event::Export(export) if *export == self.manifest.export => {
                     self.to_prove.push((chain.clone(), number))
                 }
-                _ if kind.class() == Class::Read && !self.bears_on_it(&entry) => record.body = None,
+                _ if kind.class() == RecordClass::Read && !self.bears_on_it(&entry) => record.body = None,
                 Event::Proof { proof, presentation, .. }
                     if !self.manifest.export.withholds_identity
                         && (self.proofs.contains(&proof.id) || self.bears_on_it(&entry)) =>
@@ -129,7 +129,7 @@ impl Assembly {
         number: i64,
         proof: &Inclusion,
         checkpoint: &Checkpoint,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), PackageFault> {
         self.write(manifest::inclusion_name(chain, number), proof.text(checkpoint).as_bytes())
     }
 
@@ -139,17 +139,17 @@ impl Assembly {
         checkpoint: &Checkpoint,
         keys: &BankKeys,
         key: &SigningKey,
-    ) -> Result<Members, Fault> {
+    ) -> Result<PackageFiles, PackageFault> {
         self.write(CHECKPOINT.to_owned(), checkpoint.note().as_bytes())?;
         let derived = report::derive(&Case::examine(&self.manifest, &self.members, keys)?)?;
         self.members.0.extend(derived.into_iter().map(|(name, text)| (name.to_owned(), text.into_bytes())));
         self.manifest.seal(&mut self.members, key).map(|()| self.members)
     }
 
-    fn write(&mut self, name: String, bytes: &[u8]) -> Result<(), Fault> {
+    fn write(&mut self, name: String, bytes: &[u8]) -> Result<(), PackageFault> {
         self.bytes += bytes.len();
         if self.bytes > MAX_BYTES {
-            return Err(Fault::new(&name, "the package would pass its limit of 256 MiB"));
+            return Err(PackageFault::new(&name, "the package would pass its limit of 256 MiB"));
         }
         self.members.0.entry(name).or_default().extend(bytes);
         Ok(())
@@ -157,10 +157,10 @@ impl Assembly {
 }
 
 /// Whether a record is part of what was asked for.
-pub(crate) fn is_about(subject: &Subject, entry: &Entry) -> bool {
+pub(crate) fn is_about(subject: &PackageSubject, entry: &RecordEntry) -> bool {
     match subject {
-        Subject::Operations(ids) => entry.event.operation().is_some_and(|id| ids.contains(&id)),
-        Subject::Session(sid) => entry.session.as_ref().is_some_and(|session| session.sid == *sid),
-        Subject::Grant => matches!(entry.chain(), Chain::Grant(_)),
+        PackageSubject::Operations(ids) => entry.event.operation().is_some_and(|id| ids.contains(&id)),
+        PackageSubject::Session(sid) => entry.session.as_ref().is_some_and(|session| session.sid == *sid),
+        PackageSubject::Grant => matches!(entry.chain(), Chain::Grant(_)),
     }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 /// The bank has a key for each, so that one kind of signature cannot pass for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Purpose {
+pub enum KeyPurpose {
     /// The terms that a customer is offered, and receipts.
     Revision,
     /// Who acts for whom, as the bank's API is told.
@@ -26,7 +26,7 @@ pub enum Purpose {
     Package,
 }
 
-impl Purpose {
+impl KeyPurpose {
     pub const ALL: [Self; 6] =
         [Self::Revision, Self::Statement, Self::Intent, Self::Request, Self::Log, Self::Package];
 
@@ -47,7 +47,7 @@ impl Purpose {
     }
 }
 
-impl fmt::Display for Purpose {
+impl fmt::Display for KeyPurpose {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
@@ -56,7 +56,7 @@ impl fmt::Display for Purpose {
 /// Every key that the bank signs with or ever did, and the roots of the issuers whose credentials it takes.
 #[derive(Clone, Debug, Default)]
 pub struct BankKeys {
-    pub own: BTreeMap<Purpose, Vec<PublicKey>>,
+    pub own: BTreeMap<KeyPurpose, Vec<PublicKey>>,
     pub issuers: BTreeMap<Name, Roots>,
 }
 
@@ -69,11 +69,11 @@ struct Root {
 }
 
 impl BankKeys {
-    pub fn of(&self, purpose: Purpose) -> &[PublicKey] {
+    pub fn of(&self, purpose: KeyPurpose) -> &[PublicKey] {
         self.own.get(&purpose).map_or(&[], Vec::as_slice)
     }
 
-    pub fn set(&self, purpose: Purpose) -> KeySet {
+    pub fn set(&self, purpose: KeyPurpose) -> KeySet {
         KeySet::of_public(self.of(purpose))
     }
 
@@ -91,7 +91,7 @@ impl BankKeys {
         for (number, jwk) in (1..).zip(&document.keys) {
             let damaged = |error: &dyn fmt::Display| format!("key {number} is damaged: {error}");
             let purpose = jwk.get("purpose").unwrap_or(&Value::Null);
-            if let Ok(purpose) = Purpose::deserialize(purpose) {
+            if let Ok(purpose) = KeyPurpose::deserialize(purpose) {
                 keys.own
                     .entry(purpose)
                     .or_default()

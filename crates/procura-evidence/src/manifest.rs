@@ -8,11 +8,11 @@ use procura_formats::jose::{Jws, SigningKey};
 use procura_rules::CustomerId;
 use procura_rules::dispute::Export;
 use procura_rules::proof::Identification;
-use procura_rules::record::{Chain, Class, Kind};
+use procura_rules::record::{Chain, RecordClass, RecordKind};
 use procura_rules::regulation_e::Calendar;
 use serde::{Deserialize, Serialize};
 
-use crate::{BankKeys, Fault, Members, Purpose};
+use crate::{BankKeys, KeyPurpose, PackageFault, PackageFiles};
 
 /// Every format keeps the manifest's name, its `format` and its signature, so that any version can name a later one.
 pub(crate) const FORMAT: NonZeroU32 = NonZeroU32::MIN;
@@ -77,8 +77,9 @@ pub(crate) fn identity_name(chain: &Chain, number: i64) -> String {
 
 /// The records whose place in the log matters: it orders them across chains, and dates them for whoever kept a
 /// checkpoint. The last record of each chain has a proof too, and so vouches for all the rest.
-pub(crate) fn needs_inclusion(kind: Kind) -> bool {
-    kind.class() == Class::Authority || matches!(kind, Kind::Approval | Kind::AppApproval | Kind::Attempt)
+pub(crate) fn needs_inclusion(kind: RecordKind) -> bool {
+    kind.class() == RecordClass::Authority
+        || matches!(kind, RecordKind::Approval | RecordKind::AppApproval | RecordKind::Attempt)
 }
 
 impl Manifest {
@@ -89,55 +90,60 @@ impl Manifest {
     }
 
     /// Lists the members as they now are, and adds itself and its signature to them.
-    pub fn seal(mut self, members: &mut Members, key: &SigningKey) -> Result<(), Fault> {
+    pub fn seal(mut self, members: &mut PackageFiles, key: &SigningKey) -> Result<(), PackageFault> {
         self.members = members
             .0
             .iter()
             .filter(|(name, _)| is_listed(name))
             .map(|(name, bytes)| (name.clone(), Digest::of(bytes)))
             .collect();
-        let text = serde_json::to_vec_pretty(&self).map_err(|error| Fault::new(MANIFEST, error))?;
+        let text = serde_json::to_vec_pretty(&self).map_err(|error| PackageFault::new(MANIFEST, error))?;
         let jws = key
             .sign(SIGNATURE_TYPE, &Signed { manifest: Digest::of(&text) })
-            .map_err(|error| Fault::new(SIGNATURE, error))?;
+            .map_err(|error| PackageFault::new(SIGNATURE, error))?;
         members.0.extend([(MANIFEST.to_owned(), text), (SIGNATURE.to_owned(), jws.into_bytes())]);
         Ok(())
     }
 
     /// The manifest, if the bank signed it and the members are just those that it lists.
-    pub(crate) fn open(members: &Members, keys: &BankKeys) -> Result<Self, Fault> {
+    pub(crate) fn open(members: &PackageFiles, keys: &BankKeys) -> Result<Self, PackageFault> {
         if !members.0.contains_key(SIGNATURE) && members.0.keys().any(|name| name.ends_with("/manifest.jws"))
         {
             let problem = "it is inside a folder, so this was unpacked and zipped again. Check the zip that the bank made";
-            return Err(Fault::new(SIGNATURE, problem));
+            return Err(PackageFault::new(SIGNATURE, problem));
         }
         let signed = Jws::parse(members.text(SIGNATURE)?)
-            .and_then(|jws| jws.verify_typed::<Signed>(SIGNATURE_TYPE, &keys.set(Purpose::Package)));
+            .and_then(|jws| jws.verify_typed::<Signed>(SIGNATURE_TYPE, &keys.set(KeyPurpose::Package)));
         let signed = signed.map_err(|error| {
-            Fault::new(SIGNATURE, format!("no package key in the keys file signed it ({error}). Either the keys are another bank's or out of \
+            PackageFault::new(SIGNATURE, format!("no package key in the keys file signed it ({error}). Either the keys are another bank's or out of \
                  date, or the package is forged. Get the latest keys from the bank"))
         })?;
         let text = members.text(MANIFEST)?;
         if Digest::of(text) != signed.manifest {
-            return Err(Fault::new(MANIFEST, "it is not the one that the bank signed"));
+            return Err(PackageFault::new(MANIFEST, "it is not the one that the bank signed"));
         }
         #[derive(Deserialize)]
         struct Version {
             format: NonZeroU32,
         }
-        let Version { format } = serde_json::from_str(text).map_err(|error| Fault::new(MANIFEST, error))?;
+        let Version { format } =
+            serde_json::from_str(text).map_err(|error| PackageFault::new(MANIFEST, error))?;
         if format > FORMAT {
-            return Err(Fault::too_new("format", format, FORMAT));
+            return Err(PackageFault::too_new("format", format, FORMAT));
         }
-        let manifest: Self = serde_json::from_str(text).map_err(|error| Fault::new(MANIFEST, error))?;
+        let manifest: Self =
+            serde_json::from_str(text).map_err(|error| PackageFault::new(MANIFEST, error))?;
         for (name, hash) in &manifest.members {
-            let bytes = members.0.get(name).ok_or_else(|| Fault::new(name, "it is missing"))?;
+            let bytes = members.0.get(name).ok_or_else(|| PackageFault::new(name, "it is missing"))?;
             if Digest::of(bytes) != *hash {
-                return Err(Fault::new(name, "it has been changed since the bank signed the manifest"));
+                return Err(PackageFault::new(
+                    name,
+                    "it has been changed since the bank signed the manifest",
+                ));
             }
         }
         match members.0.keys().find(|name| is_listed(name) && !manifest.members.contains_key(*name)) {
-            Some(name) => Err(Fault::new(
+            Some(name) => Err(PackageFault::new(
                 name,
                 "the manifest does not list it, so it was added later. Check the zip that the bank made",
             )),

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::jose::NumericDate;
 use procura_formats::seal::SealKey;
 use procura_formats::{Digest, random};
-use procura_rules::passkey::{Authentication, LoginRefusal};
+use procura_rules::passkey::{LoginRefusal, LoginTimes};
 use procura_service::clock::Clock;
 use procura_service::oidc::{LoginSecrets, OidcClient};
 use procura_service::params::Params;
@@ -73,7 +73,7 @@ struct Pending {
 pub(crate) struct Returned {
     /// Of an ID token that has been verified.
     pub(crate) claims: Value,
-    pub(crate) authentication: Authentication,
+    pub(crate) authentication: LoginTimes,
     /// The URL of the page that was asked for.
     pub(crate) next: String,
     pub(crate) cleared: SetCookie,
@@ -160,7 +160,7 @@ impl BrowserLogin {
         let claims = self.provider.finish(&self.callback(), params, &pending.secrets, &self.clock).await;
         let claims = claims.map_err(|error| ErrorPage::from(error).retry_at(&next))?;
         let time = |claim: &str| Some(NumericDate::deserialize(claims.get(claim)?).ok()?.0);
-        let authentication = Authentication {
+        let authentication = LoginTimes {
             auth_time: time("auth_time"),
             issued_at: time("iat"),
             requested_at: pending.expires_at - LOGIN_LIFE,

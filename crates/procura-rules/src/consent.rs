@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{Agent, Operator, Standing, Tier};
-use crate::bank::Customer;
-use crate::grant::{Basis, Grant};
+use crate::agent::{Agent, AgentTrust, Operator, Tier};
+use crate::bank::CustomerProfile;
+use crate::grant::{Grant, LegalBasis};
 use crate::limits::{DAY, Limits, MONTH};
 use crate::money::Money;
-use crate::{AccountId, Changes, CustomerId, GrantId, Rules, Scope, Scopes, text};
+use crate::{AccountId, CustomerId, Effect, GrantId, Rules, Scope, Scopes, text};
 
 pub const MAX_DAYS: u16 = 365;
 const DEFAULT_DAYS: u16 = 90;
@@ -21,10 +21,10 @@ pub const MAX_PURPOSE_CHARS: usize = 200;
 
 /// All that the page puts to the customer. It is kept in the consent's record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct ConsentOffer {
     pub customer: CustomerId,
     pub agent: Agent,
-    pub standing: Standing,
+    pub standing: AgentTrust,
     /// All that the register had on the company behind it.
     pub operator: Option<Operator>,
     pub scopes: Vec<OfferedScope>,
@@ -37,7 +37,7 @@ pub struct Offer {
 pub struct OfferedScope {
     pub scope: Scope,
     pub description: String,
-    pub changes: Changes,
+    pub changes: Effect,
     pub personal_data: bool,
     /// Whether the customer signs each of its changes.
     pub signed: bool,
@@ -47,7 +47,7 @@ pub struct OfferedScope {
 
 /// The form, as it opens or as the customer filled it in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Choices {
+pub struct ConsentChoices {
     pub purpose: String,
     pub scopes: Vec<String>,
     pub accounts: Vec<String>,
@@ -60,7 +60,7 @@ pub struct Choices {
 /// Choices that fit their offer.
 #[derive(Clone, Debug)]
 pub struct Consent {
-    offer: Offer,
+    offer: ConsentOffer,
     purpose: String,
     scopes: Scopes,
     accounts: BTreeMap<AccountId, String>,
@@ -68,11 +68,11 @@ pub struct Consent {
     days: u16,
 }
 
-impl Offer {
+impl ConsentOffer {
     /// A consent replaces the grant's terms, and earlier sign-ins lose what it leaves out. So it shows the scopes held already beside those asked for.
     pub fn new(
         rules: &Rules,
-        customer: &Customer,
+        customer: &CustomerProfile,
         agent: Agent,
         asked: &Scopes,
         held: Option<&Grant>,
@@ -116,7 +116,13 @@ impl Offer {
     }
 
     /// The form as it opens. What the customer chose last time stays as they left it.
-    pub fn suggest(&self, rules: &Rules, purpose: &str, held: Option<&Grant>, now: Timestamp) -> Choices {
+    pub fn suggest(
+        &self,
+        rules: &Rules,
+        purpose: &str,
+        held: Option<&Grant>,
+        now: Timestamp,
+    ) -> ConsentChoices {
         let was_refused = |scope: &Scope| held.is_some_and(|grant| grant.refused.contains(scope));
         let covers_rest = |grant: &Grant| {
             DURATIONS
@@ -126,7 +132,7 @@ impl Offer {
         };
         let limits =
             held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested).within(self.ceiling);
-        Choices {
+        ConsentChoices {
             purpose: text::line(
                 held.filter(|grant| !grant.by_password()).map_or(purpose, |grant| &grant.purpose),
                 MAX_PURPOSE_CHARS,
@@ -150,7 +156,7 @@ impl Offer {
     }
 
     /// Fails with a sentence for the customer. Whatever was not on offer is left out.
-    pub fn accept(&self, rules: &Rules, choices: &Choices) -> Result<Consent, String> {
+    pub fn accept(&self, rules: &Rules, choices: &ConsentChoices) -> Result<Consent, String> {
         let ticked = |ticks: &[String], name: &str| ticks.iter().any(|tick| tick == name);
         let scopes: Scopes =
             self.grantable().iter().filter(|s| ticked(&choices.scopes, s.as_str())).cloned().collect();
@@ -197,7 +203,7 @@ fn why_withheld(tier: Tier) -> &'static str {
 }
 
 impl Consent {
-    pub fn offer(&self) -> &Offer {
+    pub fn offer(&self) -> &ConsentOffer {
         &self.offer
     }
 
@@ -214,7 +220,7 @@ impl Consent {
             customer: self.offer.customer.clone(),
             agent: self.offer.agent.clone(),
             operator: self.offer.standing.operator.clone(),
-            lawful_basis: Basis::Consent,
+            lawful_basis: LegalBasis::Consent,
             purpose: self.purpose.clone(),
             scopes: self.scopes.clone(),
             refused: asked.iter().filter(|scope| !self.scopes.contains(scope)).cloned().collect(),
@@ -232,7 +238,7 @@ pub fn mediated_scopes(rules: &Rules) -> Scopes {
     rules
         .catalog
         .scopes()
-        .filter(|(_, info)| info.changes == Changes::None)
+        .filter(|(_, info)| info.changes == Effect::None)
         .map(|(scope, _)| scope.clone())
         .collect()
 }
@@ -243,7 +249,7 @@ pub fn mediated_scopes(rules: &Rules) -> Scopes {
 /// and undoes no disconnect.
 pub fn mediated(
     rules: &Rules,
-    customer: &Customer,
+    customer: &CustomerProfile,
     agent: &Agent,
     asked: &Scopes,
     last: Option<&Grant>,
@@ -269,7 +275,7 @@ pub fn mediated(
             customer: customer.id().clone(),
             agent: agent.clone(),
             operator: standing.operator,
-            lawful_basis: Basis::PasswordShared,
+            lawful_basis: LegalBasis::PasswordShared,
             purpose: "It signed in with your password".to_owned(),
             scopes: scopes.clone(),
             refused: Scopes::default(),

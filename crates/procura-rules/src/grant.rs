@@ -20,7 +20,7 @@ pub struct Grant {
     /// The company that answers for the agent, as the consent page named it.
     pub operator: Option<String>,
     pub purpose: String,
-    pub lawful_basis: Basis,
+    pub lawful_basis: LegalBasis,
     pub scopes: Scopes,
     /// What the customer has unticked, so that the next consent page does not tick it for them.
     pub refused: Scopes,
@@ -36,13 +36,13 @@ pub struct Grant {
 /// Why the bank may show the customer's data to the agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Basis {
+pub enum LegalBasis {
     Consent,
     /// A Mediated Sign-In made the grant, so the customer has chosen none of it.
     PasswordShared,
 }
 
-impl Basis {
+impl LegalBasis {
     pub fn plainly(self) -> &'static str {
         match self {
             Self::Consent => "The customer's consent, given on the bank's own page",
@@ -53,7 +53,7 @@ impl Basis {
 
 impl Grant {
     pub fn by_password(&self) -> bool {
-        self.lawful_basis == Basis::PasswordShared
+        self.lawful_basis == LegalBasis::PasswordShared
     }
 
     pub fn is_live(&self, now: Timestamp) -> bool {

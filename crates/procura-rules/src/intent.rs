@@ -19,7 +19,7 @@ const ACCOUNT_PROFILE: &str = "urn:procura:account:1";
 const IMMEDIATE_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Layers {
+pub struct IntentLayers {
     pub layer1: String,
     pub layer2: String,
     #[serde(flatten)]
@@ -99,7 +99,7 @@ pub(crate) fn issue(
     issuer: &SigningKey,
     key: &IntentKey,
     now: Timestamp,
-) -> Result<Option<Layers>, IssueError> {
+) -> Result<Option<IntentLayers>, IssueError> {
     let (revision, audience) = (operation.revision(), rules.origin.as_str());
     let begin = |account: &AccountId, until: Timestamp| {
         let holder = key.open(rules, operation.customer()).ok_or(IssueError::Key)?;
@@ -142,7 +142,7 @@ pub(crate) fn issue(
         }
         (None, None) => return Ok(None),
     };
-    Ok(Some(Layers { layer1, layer2, layer3: None }))
+    Ok(Some(IntentLayers { layer1, layer2, layer3: None }))
 }
 
 /// All that an agent needs in order to make layer 3 for this revision.
@@ -169,7 +169,7 @@ pub(crate) fn verify(
     operation: &Operation,
     signed: &Fulfilment,
     now: Timestamp,
-) -> Result<Layers, Refusal> {
+) -> Result<IntentLayers, Refusal> {
     let refuse = |why: &dyn std::fmt::Display| {
         let text = format!(
             "The intent was refused: {why}. Nothing was done. Repeat the call without it, and sign what that answers."
@@ -190,5 +190,5 @@ pub(crate) fn verify(
     {
         return Err(refuse(&"its payment is not the checkout's"));
     }
-    Ok(Layers { layer3: Some(signed.clone()), ..layers.clone() })
+    Ok(IntentLayers { layer3: Some(signed.clone()), ..layers.clone() })
 }

@@ -39,10 +39,11 @@ use procura_formats::jose::KeySet;
 use procura_formats::seal::SealKey;
 use procura_formats::webauthn::RelyingParty;
 
-pub use crate::catalog::{Catalog, Changes, ScopeInfo, Tool};
+pub use crate::catalog::{Catalog, Effect, ScopeInfo, Tool};
 pub use crate::decide::{
-    Answer, Asking, Call, Caller, Channel, Cleared, Decision, Found, History, Inspection, Listing, Lookups,
-    Presented, Verdict, Write, decide, draft_mandate, feedback,
+    Answer, Asking, Call, Caller, Channel, Cleared, Decision, LookupResults, Lookups, MandateQuery,
+    OperationQuery, PresentedToken, WriteDecision, WriteHistory, WriteRequest, decide, draft_mandate,
+    feedback,
 };
 pub use crate::ids::{
     AccountId, ClientId, CustomerId, DisputeId, FamilyId, GrantId, Name, OperationId, PackageId, Scope,
@@ -54,11 +55,11 @@ pub use crate::refusal::{ApprovalRequest, Code, Refusal, WantedProof};
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub catalog: Arc<Catalog>,
-    pub agents: agent::Policy,
-    pub register: agent::Register,
+    pub agents: agent::AgentPolicy,
+    pub register: agent::AgentRegistry,
     /// Whose statements tie a domain to a company, by their `iss`.
     pub operator_issuers: BTreeMap<String, KeySet>,
-    pub limits: limits::Policy,
+    pub limits: limits::LimitsPolicy,
     /// The gateway's public origin, with no trailing slash.
     pub origin: String,
     /// Whether every access token must be bound to a key.
@@ -67,7 +68,7 @@ pub struct Rules {
     /// The longest that a request to the bank's API may take.
     pub bank_timeout: SignedDuration,
     /// Whose credentials count as proof of a person.
-    pub issuers: BTreeMap<Name, proof::Issuer>,
+    pub issuers: BTreeMap<Name, proof::CredentialIssuer>,
     /// Seals what an agent must not forge or a record must not show: paging cursors, and credentials.
     pub seal: SealKey,
 }

@@ -21,7 +21,7 @@ pub struct Limits {
 
 /// The `[limits]` table of the configuration.
 #[derive(Clone, Copy, Debug)]
-pub struct Policy {
+pub struct LimitsPolicy {
     /// What the consent page opens with.
     pub suggested: Limits,
     /// The bank's cap on one customer, across all their agents.
@@ -39,7 +39,7 @@ pub struct Spent {
 
 /// What a customer has spent: through one agent, under all its grants, and through every agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
+pub struct SpendingTotals {
     pub agent: Spent,
     pub customer: Spent,
 }
@@ -48,7 +48,7 @@ impl Rules {
     pub(crate) fn check_limits(
         &self,
         grant: &Grant,
-        totals: Totals,
+        totals: SpendingTotals,
         debit: Money,
         now: Timestamp,
     ) -> Result<(), Refusal> {
@@ -56,13 +56,13 @@ impl Rules {
     }
 }
 
-impl Policy {
+impl LimitsPolicy {
     /// `cap` is the bank's own on this agent.
     fn check(
         &self,
         granted: Option<Limits>,
         cap: Option<Limits>,
-        totals: Totals,
+        totals: SpendingTotals,
         debit: Money,
     ) -> Result<(), Refusal> {
         let Some(granted) = granted else {
@@ -136,7 +136,7 @@ mod tests {
         let usd = |units| Money::new(units, Currency::parse("USD").unwrap());
         let granted = Limits { payment: usd(200), day: usd(500), month: usd(900) };
         let customer = Limits { payment: usd(1000), day: usd(1000), month: usd(2000) };
-        let policy = Policy { suggested: granted, customer, waiting: 5 };
+        let policy = LimitsPolicy { suggested: granted, customer, waiting: 5 };
         let spent = |day, month| Spent { day, month };
         for (agent, customer, debit, allowed) in [
             (spent(0, 0), spent(0, 0), 200, true),
@@ -148,12 +148,12 @@ mod tests {
             (spent(0, 0), spent(950, 950), 51, false),
             (spent(0, 0), spent(0, 2000), 1, false),
         ] {
-            let verdict = policy.check(Some(granted), None, Totals { agent, customer }, usd(debit));
+            let verdict = policy.check(Some(granted), None, SpendingTotals { agent, customer }, usd(debit));
             assert_eq!(verdict.is_ok(), allowed, "{agent:?} {customer:?} {debit}");
         }
-        assert!(policy.check(None, None, Totals::default(), usd(1)).is_err());
-        assert!(policy.check(Some(customer), Some(granted), Totals::default(), usd(201)).is_err());
+        assert!(policy.check(None, None, SpendingTotals::default(), usd(1)).is_err());
+        assert!(policy.check(Some(customer), Some(granted), SpendingTotals::default(), usd(201)).is_err());
         let euros = Money::new(1, Currency::parse("EUR").unwrap());
-        assert!(policy.check(Some(granted), None, Totals::default(), euros).is_err());
+        assert!(policy.check(Some(granted), None, SpendingTotals::default(), euros).is_err());
     }
 }

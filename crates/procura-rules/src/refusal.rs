@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::proof::ProofFault;
-use crate::session::Relayed;
+use crate::session::RelayedApproval;
 use crate::{Name, OperationId, Scopes};
 
 macro_rules! codes {
@@ -192,7 +192,7 @@ impl Refusal {
     }
 
     /// PAP Operations 6. `url` is the bank's own page for it, if it can still be approved there.
-    pub(crate) fn approval_declined(approval: &Relayed, reason: &str, url: Option<&str>) -> Self {
+    pub(crate) fn approval_declined(approval: &RelayedApproval, reason: &str, url: Option<&str>) -> Self {
         let mut members = vec![
             ("operation_id", json!(approval.operation_id)),
             ("revision", json!(approval.revision)),

@@ -8,17 +8,17 @@ use jiff::{Span, Timestamp, ToSpan};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Class, Entry, Event};
-use crate::source::{At, Review};
+use crate::record::{Event, RecordClass, RecordEntry};
+use crate::source::{Located, MistakeCollector};
 use crate::{CustomerId, OperationId};
 
 /// The `[retention]` table of the configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Policy {
-    approvals: At<Keep>,
-    identification: At<Keep>,
-    calls: At<Keep>,
+pub struct RetentionPolicy {
+    approvals: Located<Keep>,
+    identification: Located<Keep>,
+    calls: Located<Keep>,
 }
 
 /// A length of time on the calendar, written `"5y"`, `"18mo"` or `"90d"`.
@@ -57,15 +57,15 @@ impl Keep {
     }
 }
 
-impl Default for Policy {
+impl Default for RetentionPolicy {
     fn default() -> Self {
-        let years = |count: i32| At::new(Keep(count.years()));
+        let years = |count: i32| Located::new(Keep(count.years()));
         Self { approvals: years(5), identification: years(5), calls: years(2) }
     }
 }
 
-impl Policy {
-    pub fn review(&self, review: &mut Review<'_>) {
+impl RetentionPolicy {
+    pub fn review(&self, review: &mut MistakeCollector<'_>) {
         if self.identification.days() < self.approvals.days() {
             let fix = "Keep `identification` for as long as `approvals`, or longer";
             review.report(
@@ -77,12 +77,12 @@ impl Policy {
     }
 
     /// The earliest that a record of this class, made at `at`, may go.
-    pub fn keeps_until(&self, class: Class, at: Timestamp) -> Timestamp {
+    pub fn keeps_until(&self, class: RecordClass, at: Timestamp) -> Timestamp {
         match class {
-            Class::Read | Class::Call => self.calls.end(at),
-            Class::Operation | Class::Authority => self.approvals.end(at),
-            Class::Identity => self.identification.end(at),
-            Class::Erasure => Timestamp::MAX,
+            RecordClass::Read | RecordClass::Call => self.calls.end(at),
+            RecordClass::Operation | RecordClass::Authority => self.approvals.end(at),
+            RecordClass::Identity => self.identification.end(at),
+            RecordClass::Erasure => Timestamp::MAX,
         }
     }
 }
@@ -116,14 +116,14 @@ impl Erasure {
 
 /// Records that go in one transaction, and the operations that go with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lot {
+pub struct ErasureBatch {
     pub numbers: BTreeSet<i64>,
     pub operations: BTreeSet<OperationId>,
     /// Whom its records are about, where their chain is no customer's.
     pub concern: Vec<(i64, CustomerId)>,
 }
 
-impl Lot {
+impl ErasureBatch {
     /// Takes out the records that are about any of these.
     pub fn spare(&mut self, held: &BTreeSet<CustomerId>) {
         for (number, _) in self.concern.iter().filter(|(_, customer)| held.contains(customer)) {
@@ -137,8 +137,8 @@ impl Lot {
 /// A call goes alone. An operation goes whole, and a mandate together with its payments, so that what is left
 /// never tells half a story. Records of authority go last, when nothing rests on them.
 #[derive(Debug)]
-pub struct Survey<'p> {
-    policy: &'p Policy,
+pub struct RetentionScan<'p> {
+    policy: &'p RetentionPolicy,
     now: Timestamp,
     /// Under the mandate's id, or else the operation's own.
     groups: BTreeMap<OperationId, Group>,
@@ -151,15 +151,15 @@ pub struct Survey<'p> {
 
 #[derive(Debug, Default)]
 struct Group {
-    lot: Lot,
+    lot: ErasureBatch,
     proofs: BTreeSet<Digest>,
     until: Timestamp,
 }
 
-/// What a [`Survey`] found, beyond the calls that it has already given up.
+/// What a [`RetentionScan`] found, beyond the calls that it has already given up.
 #[derive(Debug)]
-pub struct Plan {
-    pub lots: Vec<Lot>,
+pub struct ErasurePlan {
+    pub lots: Vec<ErasureBatch>,
     /// The records of authority, if they are all that would be left and their own time has passed.
     pub last: Option<BTreeSet<i64>>,
     /// How many records must stay, besides those of authority.
@@ -167,8 +167,8 @@ pub struct Plan {
     pub authority: u64,
 }
 
-impl<'p> Survey<'p> {
-    pub fn new(policy: &'p Policy, now: Timestamp) -> Self {
+impl<'p> RetentionScan<'p> {
+    pub fn new(policy: &'p RetentionPolicy, now: Timestamp) -> Self {
         Self {
             policy,
             now,
@@ -182,14 +182,15 @@ impl<'p> Survey<'p> {
     }
 
     /// Takes the next record that has a body. True if it is a call that may go at once.
-    pub fn see(&mut self, number: i64, entry: &Entry) -> bool {
+    pub fn see(&mut self, number: i64, entry: &RecordEntry) -> bool {
         let class = entry.event.kind().class();
         let is_lasting = matches!(&entry.event, Event::Staff(deed) if deed.is_lasting());
-        let until = self.policy.keeps_until(if is_lasting { Class::Authority } else { class }, entry.at);
+        let until =
+            self.policy.keeps_until(if is_lasting { RecordClass::Authority } else { class }, entry.at);
         match (class, &entry.event, entry.event.operation()) {
-            (Class::Read | Class::Call, ..) if until <= self.now => return true,
-            (Class::Read | Class::Call, ..) => self.kept_calls += 1,
-            (Class::Authority, ..) => {
+            (RecordClass::Read | RecordClass::Call, ..) if until <= self.now => return true,
+            (RecordClass::Read | RecordClass::Call, ..) => self.kept_calls += 1,
+            (RecordClass::Authority, ..) => {
                 self.authority.insert(number);
                 self.authority_until = self.authority_until.max(until);
             }
@@ -213,7 +214,7 @@ impl<'p> Survey<'p> {
     }
 
     /// `open` are the operations that may still change. `ended` is when the chain's authority ends, or did.
-    pub fn plan(mut self, open: &BTreeSet<OperationId>, ended: Timestamp) -> Plan {
+    pub fn plan(mut self, open: &BTreeSet<OperationId>, ended: Timestamp) -> ErasurePlan {
         for (payment, mandate) in self.mandate_of {
             if let Some(Group { lot, proofs, until }) = self.groups.remove(&payment) {
                 let group = self.groups.entry(mandate).or_default();
@@ -232,14 +233,16 @@ impl<'p> Survey<'p> {
             .identities
             .iter()
             .partition(|(_, proof, until)| *until <= self.now && !needed.contains(proof));
-        let identities =
-            Lot { numbers: old.into_iter().map(|&(number, ..)| number).collect(), ..Lot::default() };
+        let identities = ErasureBatch {
+            numbers: old.into_iter().map(|&(number, ..)| number).collect(),
+            ..ErasureBatch::default()
+        };
 
         let kept = self.kept_calls
             + (fresh.len() + staying.iter().map(|group| group.lot.numbers.len()).sum::<usize>()) as u64;
         let is_over = kept == 0
-            && self.authority_until.max(self.policy.keeps_until(Class::Authority, ended)) <= self.now;
-        Plan {
+            && self.authority_until.max(self.policy.keeps_until(RecordClass::Authority, ended)) <= self.now;
+        ErasurePlan {
             lots: going
                 .into_iter()
                 .map(|group| group.lot)

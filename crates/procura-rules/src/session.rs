@@ -12,7 +12,7 @@ use crate::{ClientId, Code, CustomerId, GrantId, Refusal, text};
 
 /// One user's run of activity through one agent. It says who is calling, and grants nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Session {
+pub struct PapSession {
     pub client: ClientId,
     pub sid: String,
     /// The agent's own id for its user at this bank.
@@ -23,7 +23,7 @@ pub struct Session {
 
 /// What a session keeps from one request to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kept {
+pub struct SessionState {
     agent_id: Option<String>,
     customer: Option<CustomerId>,
     /// The grant that it was last used with.
@@ -34,14 +34,14 @@ pub fn invalid(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidSession, format!("The Poppy-Session header {problem}."))
 }
 
-impl Kept {
+impl SessionState {
     /// How long the gateway remembers a session after it began, or first signed in. Anybody can begin one.
     pub fn life(&self) -> SignedDuration {
         if self.customer.is_some() { MONTH } else { DAY }
     }
 }
 
-impl Session {
+impl PapSession {
     pub fn new(claims: SessionClaims) -> Result<Self, Refusal> {
         let SessionClaims { iss, sid, sub: user, agent_id, .. } = claims;
         let is_plain = |id: &String| !id.is_empty() && text::line(id, 256) == *id;
@@ -59,7 +59,11 @@ impl Session {
     }
 
     /// Starts or continues the session for a request. `grant` is that of its access token.
-    pub fn resume(&self, kept: Option<&Kept>, grant: Option<&Grant>) -> Result<Kept, Refusal> {
+    pub fn resume(
+        &self,
+        kept: Option<&SessionState>,
+        grant: Option<&Grant>,
+    ) -> Result<SessionState, Refusal> {
         // PAP 5.3, step 3.
         if grant.is_some_and(|grant| grant.agent.id != self.client) {
             return Err(invalid("is from another client than the access token was issued to"));
@@ -78,13 +82,13 @@ impl Session {
             ));
         }
         let grant = grant.map(|grant| &grant.id).or(kept.and_then(|kept| kept.grant.as_ref())).cloned();
-        Ok(Kept { agent_id: self.agent_id.clone(), customer: before.or(now).cloned(), grant })
+        Ok(SessionState { agent_id: self.agent_id.clone(), customer: before.or(now).cloned(), grant })
     }
 }
 
 /// An agent's statement that a revision was approved (PAP Operations 6). It proves nothing more.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Relayed {
+pub struct RelayedApproval {
     pub operation_id: String,
     pub revision: String,
     pub approver: Approver,
@@ -101,7 +105,7 @@ pub enum Approver {
     Agent,
 }
 
-impl Relayed {
+impl RelayedApproval {
     /// An optional member that does not fit is dropped: it must not cost the approval.
     pub(crate) fn read(sent: &Value) -> Result<Self, Refusal> {
         let string = |name: &str| {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::grant::Grant;
 use crate::limits::Limits;
-use crate::token::Family;
+use crate::token::TokenFamily;
 use crate::{AccountId, Scope, Scopes};
 
 /// What the customer allowed one sign-in, less whatever a later consent left out. Its scopes are its token family's.
@@ -27,7 +27,7 @@ pub struct Allowance {
 /// One sign-in: its family of tokens, and the most that they can ever do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {
-    pub family: Family,
+    pub family: TokenFamily,
     pub allowance: Allowance,
 }
 
@@ -74,7 +74,7 @@ impl SignIn {
         let Grant { scopes, accounts, limits, expires_at, .. } = self.part_of(grant.clone());
         let accounts = accounts.into_keys().collect();
         Self {
-            family: Family { scopes, ..self.family.clone() },
+            family: TokenFamily { scopes, ..self.family.clone() },
             allowance: Allowance { accounts, limits, expires_at, ..self.allowance },
         }
     }

@@ -13,7 +13,7 @@ use crate::text;
 
 /// A file's name and text.
 #[derive(Clone, Copy, Debug)]
-pub struct Source<'a> {
+pub struct SourceFile<'a> {
     pub name: &'a str,
     pub text: &'a str,
 }
@@ -38,7 +38,7 @@ impl fmt::Display for Mistake {
 #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Mistakes(pub Vec<Mistake>);
 
-impl<'a> Source<'a> {
+impl<'a> SourceFile<'a> {
     pub fn parse<T: DeserializeOwned>(self) -> Result<T, Mistakes> {
         self.read(self.table()?)
     }
@@ -113,17 +113,17 @@ pub fn choose<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, otherwi
 }
 
 /// Gathers the mistakes in one file, so that they are all reported at once.
-pub struct Review<'a> {
-    source: Source<'a>,
+pub struct MistakeCollector<'a> {
+    source: SourceFile<'a>,
     mistakes: Vec<Mistake>,
 }
 
-impl<'a> Review<'a> {
-    pub fn of(source: Source<'a>) -> Self {
+impl<'a> MistakeCollector<'a> {
+    pub fn of(source: SourceFile<'a>) -> Self {
         Self { source, mistakes: Vec::new() }
     }
 
-    pub fn report<T>(&mut self, at: &At<T>, problem: impl Into<String>, fix: impl Into<String>) {
+    pub fn report<T>(&mut self, at: &Located<T>, problem: impl Into<String>, fix: impl Into<String>) {
         self.report_at(at.offset, problem, fix);
     }
 
@@ -141,12 +141,12 @@ impl<'a> Review<'a> {
 /// A value with its place in the file. It compares as the value does.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Spanned<T>")]
-pub struct At<T> {
+pub struct Located<T> {
     offset: usize,
     value: T,
 }
 
-impl<T> At<T> {
+impl<T> Located<T> {
     /// A default, which stands nowhere in the file.
     pub(crate) fn new(value: T) -> Self {
         Self { offset: 0, value }
@@ -161,13 +161,13 @@ impl<T> At<T> {
     }
 }
 
-impl<T> From<Spanned<T>> for At<T> {
+impl<T> From<Spanned<T>> for Located<T> {
     fn from(spanned: Spanned<T>) -> Self {
         Self { offset: spanned.span().start, value: spanned.into_inner() }
     }
 }
 
-impl<T> Deref for At<T> {
+impl<T> Deref for Located<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -175,33 +175,33 @@ impl<T> Deref for At<T> {
     }
 }
 
-impl<T: Borrow<str>> Borrow<str> for At<T> {
+impl<T: Borrow<str>> Borrow<str> for Located<T> {
     fn borrow(&self) -> &str {
         self.value.borrow()
     }
 }
 
-impl<T: fmt::Display> fmt::Display for At<T> {
+impl<T: fmt::Display> fmt::Display for Located<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.value.fmt(f)
     }
 }
 
-impl<T: PartialEq> PartialEq for At<T> {
+impl<T: PartialEq> PartialEq for Located<T> {
     fn eq(&self, other: &Self) -> bool {
         self.value == other.value
     }
 }
 
-impl<T: Eq> Eq for At<T> {}
+impl<T: Eq> Eq for Located<T> {}
 
-impl<T: Ord> PartialOrd for At<T> {
+impl<T: Ord> PartialOrd for Located<T> {
     fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl<T: Ord> Ord for At<T> {
+impl<T: Ord> Ord for Located<T> {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         self.value.cmp(&other.value)
     }

@@ -10,10 +10,13 @@ use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::agent::{AgentName, Change, Domain, Lei, Offer, Operator, Statement, Terms, Tier, Voucher, Whom};
+use crate::agent::{
+    AgentName, AgentTerms, Domain, GrantableScopes, Lei, Operator, OperatorStatement, RegistryChange,
+    TermsTarget, Tier, VerifiedBy,
+};
 use crate::dispute::Correction;
 use crate::money::Money;
-use crate::record::Who;
+use crate::record::Initiator;
 use crate::{AccountId, CustomerId, DisputeId, OperationId, PackageId, Rules, text};
 
 const MAX_REASON_CHARS: usize = 200;
@@ -30,7 +33,7 @@ pub enum Role {
 /// docs/reference/back-office.md describes each.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Action {
+pub enum StaffRequest {
     DisconnectCustomer {
         customer: CustomerId,
         reason: String,
@@ -45,7 +48,7 @@ pub enum Action {
     },
     Settle {
         operation: OperationId,
-        outcome: Settlement,
+        outcome: SettledOutcome,
         reference: Option<String>,
         reason: String,
     },
@@ -112,7 +115,7 @@ pub enum RegisterRequest {
     SetTerms {
         tier: Option<Tier>,
         agent: Option<AgentName>,
-        scopes: Option<Offer>,
+        scopes: Option<GrantableScopes>,
         payment: Option<String>,
         day: Option<String>,
         month: Option<String>,
@@ -122,7 +125,7 @@ pub enum RegisterRequest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Settlement {
+pub enum SettledOutcome {
     Performed,
     Failed,
 }
@@ -130,16 +133,16 @@ pub enum Settlement {
 /// Somebody who has shown their role.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Staff {
-    pub who: Who,
+    pub who: Initiator,
     pub role: Role,
 }
 
 /// An action whose role has been checked. Nothing else can be carried out.
 #[derive(Debug)]
 #[must_use]
-pub struct Allowed {
-    who: Who,
-    action: Action,
+pub struct AuthorizedRequest {
+    who: Initiator,
+    action: StaffRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -147,22 +150,22 @@ pub struct Allowed {
 pub struct Forbidden(Role);
 
 impl Staff {
-    pub fn has(&self, role: Role) -> Result<&Who, Forbidden> {
+    pub fn has(&self, role: Role) -> Result<&Initiator, Forbidden> {
         if self.role >= role { Ok(&self.who) } else { Err(Forbidden(role)) }
     }
 
-    pub fn allow(&self, action: Action) -> Result<Allowed, Forbidden> {
-        Ok(Allowed { who: self.has(action.role())?.clone(), action })
+    pub fn allow(&self, action: StaffRequest) -> Result<AuthorizedRequest, Forbidden> {
+        Ok(AuthorizedRequest { who: self.has(action.role())?.clone(), action })
     }
 }
 
-impl Allowed {
-    pub fn into_parts(self) -> (Who, Action) {
+impl AuthorizedRequest {
+    pub fn into_parts(self) -> (Initiator, StaffRequest) {
         (self.who, self.action)
     }
 }
 
-impl Action {
+impl StaffRequest {
     fn role(&self) -> Role {
         match self {
             Self::DisconnectCustomer { .. }
@@ -200,47 +203,47 @@ impl Action {
 }
 
 impl RegisterRequest {
-    pub fn change(self, rules: &Rules, who: &Who, now: Timestamp) -> Result<Change, String> {
+    pub fn change(self, rules: &Rules, who: &Initiator, now: Timestamp) -> Result<RegistryChange, String> {
         Ok(match self {
-            Self::ReadOnly { on } => Change::ReadOnly(on),
-            Self::Block { agent, reason: typed } => Change::Block { agent, reason: reason(&typed)? },
-            Self::Unblock { agent } => Change::Unblock { agent },
-            Self::Unverify { domain } => Change::Unverify { domain, at: now },
+            Self::ReadOnly { on } => RegistryChange::ReadOnly(on),
+            Self::Block { agent, reason: typed } => RegistryChange::Block { agent, reason: reason(&typed)? },
+            Self::Unblock { agent } => RegistryChange::Unblock { agent },
+            Self::Unverify { domain } => RegistryChange::Unverify { domain, at: now },
             Self::Verify { domain, name, lei, contact, until } => {
                 let end = until
                     .tomorrow()
                     .ok()
                     .and_then(|day| Offset::UTC.to_timestamp(day.into()).ok())
                     .unwrap_or(Timestamp::MAX);
-                Change::Verify {
+                RegistryChange::Verify {
                     domain,
                     operator: Box::new(Operator::new(
                         &name,
                         lei,
                         &contact,
-                        Voucher::Staff(who.clone()),
+                        VerifiedBy::Staff(who.clone()),
                         (now, end),
                     )?),
                 }
             }
             Self::VerifyByStatement { statement } => {
-                let Statement { domain, operator } =
-                    Statement::verify(&statement, &rules.operator_issuers, now)?;
-                Change::Verify { domain, operator: Box::new(operator) }
+                let OperatorStatement { domain, operator } =
+                    OperatorStatement::verify(&statement, &rules.operator_issuers, now)?;
+                RegistryChange::Verify { domain, operator: Box::new(operator) }
             }
             Self::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute } => {
                 let whom = tier
-                    .map(Whom::Tier)
-                    .xor(agent.map(Whom::Agent))
+                    .map(TermsTarget::Tier)
+                    .xor(agent.map(TermsTarget::Agent))
                     .ok_or("Name either a tier or an agent.")?;
                 if let Some((problem, fix)) =
                     scopes.as_ref().and_then(|scopes| scopes.mistakes(&rules.catalog).pop())
                 {
                     return Err(format!("{}. {fix}", text::label(&problem)));
                 }
-                Change::Terms {
+                RegistryChange::Terms {
                     whom,
-                    terms: Terms {
+                    terms: AgentTerms {
                         scopes,
                         payment: limit(rules, payment, "one payment")?,
                         day: limit(rules, day, "24 hours")?,
@@ -268,13 +271,13 @@ pub fn reason(typed: &str) -> Result<String, &'static str> {
 /// What staff did, with their reason. It is in the staff's own chain, which no package holds, and which alone names them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Deed {
+pub enum StaffAction {
     SignedIn(Role),
     DisconnectedCustomer { customer: CustomerId, reason: String },
     DisconnectedAccount { account: AccountId, customers: Vec<CustomerId>, reason: String },
     ResetKeys { customer: CustomerId, reason: String },
-    Settled { operation: OperationId, customer: CustomerId, outcome: Settlement, reason: String },
-    CorrectedOutcome { operation: OperationId, customer: CustomerId, outcome: Settlement, reason: String },
+    Settled { operation: OperationId, customer: CustomerId, outcome: SettledOutcome, reason: String },
+    CorrectedOutcome { operation: OperationId, customer: CustomerId, outcome: SettledOutcome, reason: String },
     OpenedDispute { dispute: DisputeId, customer: CustomerId },
     AddedToDispute { dispute: DisputeId, customer: CustomerId },
     CorrectedDispute { dispute: DisputeId, customer: CustomerId, reason: String },
@@ -286,7 +289,7 @@ pub enum Deed {
     Restored,
 }
 
-impl Deed {
+impl StaffAction {
     /// Those whose hold or dispute keeps its record.
     pub fn customers(&self) -> &[CustomerId] {
         match self {
@@ -319,7 +322,7 @@ impl Deed {
     }
 }
 
-impl fmt::Display for Deed {
+impl fmt::Display for StaffAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SignedIn(role) => write!(f, "The back office was opened in the {role} role"),
@@ -357,7 +360,7 @@ impl fmt::Display for Deed {
     }
 }
 
-impl fmt::Display for Settlement {
+impl fmt::Display for SettledOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Performed => "performed",

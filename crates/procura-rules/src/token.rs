@@ -35,7 +35,7 @@ impl Resource {
 
 /// The tokens that descend from one sign-in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Family {
+pub struct TokenFamily {
     pub id: FamilyId,
     pub grant: GrantId,
     /// The grant's version when it began.
@@ -74,15 +74,15 @@ pub trait Token: Serialize + DeserializeOwned + Send + Sync {
 
 /// A token with all that it hangs from, as read at one moment.
 #[derive(Clone, Debug)]
-pub struct Held<T> {
+pub struct TokenWithGrant<T> {
     pub token: T,
-    pub family: Family,
+    pub family: TokenFamily,
     /// Only the part of the grant that this family's sign-in has: see [`crate::sign_in::SignIn::part_of`].
     pub grant: Arc<Grant>,
     pub epoch: Epoch,
 }
 
-pub type Access = Held<AccessToken>;
+pub type AccessTokenWithGrant = TokenWithGrant<AccessToken>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AccessToken {
@@ -149,7 +149,7 @@ impl Token for RefreshToken {
 
 /// Why a code or refresh token buys nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spoiled {
+pub enum RedeemError {
     Invalid(&'static str),
     /// For a device code, which has an error of its own for this.
     Expired,
@@ -157,12 +157,12 @@ pub enum Spoiled {
     Reused(FamilyEnd),
 }
 
-impl<T> Held<T> {
-    fn check_family(&self, now: Timestamp) -> Result<(), Spoiled> {
+impl<T> TokenWithGrant<T> {
+    fn check_family(&self, now: Timestamp) -> Result<(), RedeemError> {
         if !self.grant.is_live(now) {
-            Err(Spoiled::Invalid("The customer disconnected this agent, or their permission expired."))
+            Err(RedeemError::Invalid("The customer disconnected this agent, or their permission expired."))
         } else if self.family.ended.is_some() {
-            Err(Spoiled::Invalid("This sign-in has ended. Sign in again."))
+            Err(RedeemError::Invalid("This sign-in has ended. Sign in again."))
         } else {
             Ok(())
         }
@@ -170,18 +170,18 @@ impl<T> Held<T> {
 
     /// `shown` is the key of the request's DPoP proof. A copy without the key is turned away, and is no reuse
     /// (PAP 4.4), unless binding the family may have been a thief's way to hide one (RFC 9700 section 4.14.2).
-    fn check_key(&self, shown: Option<Digest>) -> Result<(), Spoiled> {
+    fn check_key(&self, shown: Option<Digest>) -> Result<(), RedeemError> {
         if self.family.dpop_key.is_none_or(|bound| Some(bound) == shown) {
             Ok(())
         } else if self.family.bound_late {
-            Err(Spoiled::Reused(FamilyEnd::RefreshTokenReused))
+            Err(RedeemError::Reused(FamilyEnd::RefreshTokenReused))
         } else {
-            Err(Spoiled::Invalid("This needs a DPoP proof by the key that it is bound to."))
+            Err(RedeemError::Invalid("This needs a DPoP proof by the key that it is bound to."))
         }
     }
 }
 
-impl Held<AuthorizationCode> {
+impl TokenWithGrant<AuthorizationCode> {
     /// The verifier is checked first, so that merely seeing a code lets nobody end its family.
     pub fn redeem(
         &self,
@@ -189,59 +189,59 @@ impl Held<AuthorizationCode> {
         redirect_uri: Option<&str>,
         key: Option<Digest>,
         now: Timestamp,
-    ) -> Result<(), Spoiled> {
+    ) -> Result<(), RedeemError> {
         self.check_family(now)?;
         let code = &self.token;
         // RFC 7636 sections 4.1 and 4.6.
         if !(43..=128).contains(&verifier.len()) || Digest::of(verifier) != code.code_challenge {
-            Err(Spoiled::Invalid("The code_verifier does not match the code_challenge."))
+            Err(RedeemError::Invalid("The code_verifier does not match the code_challenge."))
         } else if code.used {
             // RFC 6749 section 4.1.2.
-            Err(Spoiled::Reused(FamilyEnd::CodeReused))
+            Err(RedeemError::Reused(FamilyEnd::CodeReused))
         } else if code.expires_at <= now {
-            Err(Spoiled::Invalid("The code has expired. Sign in again."))
+            Err(RedeemError::Invalid("The code has expired. Sign in again."))
         } else if redirect_uri.is_some_and(|uri| uri != code.redirect_uri) {
             // RFC 6749 section 4.1.3. With PKCE, OAuth 2.1 lets a client leave it out.
-            Err(Spoiled::Invalid("The redirect_uri is not the one that the code was sent to."))
+            Err(RedeemError::Invalid("The redirect_uri is not the one that the code was sent to."))
         } else {
             self.check_key(key)
         }
     }
 }
 
-impl Held<DeviceCode> {
-    pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), Spoiled> {
+impl TokenWithGrant<DeviceCode> {
+    pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), RedeemError> {
         self.check_family(now)?;
         match self.token {
             DeviceCode { used: true, .. } => {
-                Err(Spoiled::Invalid("This device code has been used. Sign in again."))
+                Err(RedeemError::Invalid("This device code has been used. Sign in again."))
             }
-            DeviceCode { expires_at, .. } if expires_at <= now => Err(Spoiled::Expired),
+            DeviceCode { expires_at, .. } if expires_at <= now => Err(RedeemError::Expired),
             _ => self.check_key(key),
         }
     }
 }
 
-impl Held<RefreshToken> {
+impl TokenWithGrant<RefreshToken> {
     /// RFC 9700 section 4.14.2.
-    pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), Spoiled> {
+    pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), RedeemError> {
         self.check_family(now)?;
         self.check_key(key)?;
         match self.token.rotated_at {
             Some(rotated_at) if rotated_at + REFRESH_GRACE < now => {
-                Err(Spoiled::Reused(FamilyEnd::RefreshTokenReused))
+                Err(RedeemError::Reused(FamilyEnd::RefreshTokenReused))
             }
             _ => Ok(()),
         }
     }
 }
 
-impl Access {
+impl AccessTokenWithGrant {
     /// Whether the token is good at `resource` now.
     pub fn check(&self, resource: Resource, now: Timestamp) -> Result<(), Refusal> {
         self.grant.check_live(now)?;
         let text = match self.check_family(now) {
-            Err(Spoiled::Invalid(text)) => text,
+            Err(RedeemError::Invalid(text)) => text,
             _ if self.token.revoked || self.token.expires_at <= now => {
                 "The access token has expired or was revoked. Refresh it, then repeat the call."
             }

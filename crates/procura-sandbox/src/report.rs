@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::post;
 use axum::{Form, Router};
-use procura_evidence::{Members, REPORT};
+use procura_evidence::{PackageFiles, REPORT};
 use procura_rules::OperationId;
 use serde::Deserialize;
 use serde_json::json;
@@ -33,6 +33,6 @@ async fn dispute(back_office: &BackOffice, notice: &Notice) -> Result<Response> 
     let chosen = json!({ "operations": [operation] });
     back_office.post("/api/open_dispute", &chosen).await?;
     let zip = back_office.post("/api/package", &chosen).await?.bytes().await?;
-    let report = Members::unzip(&zip)?.0.remove(REPORT).context("The package has no report.")?;
+    let report = PackageFiles::unzip(&zip)?.0.remove(REPORT).context("The package has no report.")?;
     Ok(Html(report).into_response())
 }

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use moka::sync::Cache;
-use procura_evidence::Purpose;
-use procura_rules::bank::Customer;
+use procura_evidence::KeyPurpose;
+use procura_rules::bank::CustomerProfile;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::sign_in::SignIn;
 use procura_rules::{
-    Answer, Call, Cleared, CustomerId, Decision, Inspection, Listing, Lookups, OperationId, Refusal, Verdict,
-    Write, decide, draft_mandate,
+    Answer, Call, Cleared, CustomerId, Decision, Lookups, MandateQuery, OperationId, OperationQuery, Refusal,
+    WriteDecision, WriteRequest, decide, draft_mandate,
 };
 use procura_store::{Store, StoreError};
 use serde_json::{Map, Value};
 
-use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::agents::{ActivityCounter, RegistryCache};
 use crate::authentication::{Authenticated, Authenticator};
 use crate::bank::BankClient;
 use crate::clock::Clock;
@@ -32,15 +32,15 @@ use crate::proofs::{Proofs, Shown};
 pub type CallReply = Result<Map<String, Value>, Refusal>;
 
 /// The bank's latest view of each customer. `decide` says how long a read may rely on one.
-pub(crate) fn customer_cache() -> Cache<CustomerId, Arc<Customer>> {
-    Cache::builder().max_capacity(10_000).time_to_live(Customer::FRESH_FOR.unsigned_abs()).build()
+pub(crate) fn customer_cache() -> Cache<CustomerId, Arc<CustomerProfile>> {
+    Cache::builder().max_capacity(10_000).time_to_live(CustomerProfile::FRESH_FOR.unsigned_abs()).build()
 }
 
 /// Takes an agent's call from its decision to its answer. MCP and REST both end here.
 pub struct Calls {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) authenticator: Arc<Authenticator>,
@@ -51,7 +51,7 @@ pub struct Calls {
     pub(crate) tallies: Arc<RefusalTallies>,
     pub(crate) activity: Arc<ActivityCounter>,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) customers: Cache<CustomerId, Arc<Customer>>,
+    pub(crate) customers: Cache<CustomerId, Arc<CustomerProfile>>,
 }
 
 impl Calls {
@@ -190,7 +190,7 @@ impl Calls {
         }
     }
 
-    async fn list_mandates(&self, listing: Listing<'_>) -> Result<CallReply, ServiceError> {
+    async fn list_mandates(&self, listing: MandateQuery<'_>) -> Result<CallReply, ServiceError> {
         let (grant, now) = (listing.grant(), self.clock.now());
         let mut store = self.store.read().await?;
         let mandates = store.mandates(grant, now).await?;
@@ -200,7 +200,7 @@ impl Calls {
         self.answer(listing.decide(&mandates, totals, &findings)).await
     }
 
-    async fn inspect(&self, inspection: Inspection<'_>) -> Result<CallReply, ServiceError> {
+    async fn inspect(&self, inspection: OperationQuery<'_>) -> Result<CallReply, ServiceError> {
         let mut operation = self.store.read().await?.operation(inspection.operation_id()).await?;
         if let Some(known) = &operation
             && let Some(enquiry) = inspection.enquiry(known)
@@ -210,8 +210,12 @@ impl Calls {
         self.answer(inspection.decide(operation.as_ref())).await
     }
 
-    async fn write(&self, mut write: Write<'_>, shown: Option<Shown>) -> Result<CallReply, ServiceError> {
-        let issuer = self.keys.public(&[Purpose::Intent]).set(Purpose::Intent);
+    async fn write(
+        &self,
+        mut write: WriteRequest<'_>,
+        shown: Option<Shown>,
+    ) -> Result<CallReply, ServiceError> {
+        let issuer = self.keys.public(&[KeyPurpose::Intent]).set(KeyPurpose::Intent);
         let mut tx = self.store.begin(&write.grant().customer).await?;
         if let Some(shown) = shown
             && let Some(entry) = write.weigh(self.proofs.confirm(&mut tx, shown).await?)
@@ -222,14 +226,14 @@ impl Calls {
         let fresh = write.fresh();
         let (verdict, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match verdict {
-            Verdict::Answer(answer) => {
+            WriteDecision::Answer(answer) => {
                 tx.record(&answer.entry).await?;
                 tx.commit().await?;
                 self.mark_reported(answer.about.as_deref()).await;
                 return Ok(answer.result);
             }
-            Verdict::Offer(draft) => self.operations.sign_offer(*draft)?,
-            Verdict::Advance(step) => *step,
+            WriteDecision::Offer(draft) => self.operations.sign_offer(*draft)?,
+            WriteDecision::Advance(step) => *step,
         };
         let operation = self.operations.commit_and_perform(tx, step, fresh).await?;
         self.mark_reported(Some(&operation)).await;

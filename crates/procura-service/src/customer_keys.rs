@@ -8,13 +8,13 @@ use procura_formats::jose::PublicKey;
 use procura_formats::webauthn::{Credential, VerifiedAssertion};
 use procura_rules::CustomerId;
 use procura_rules::app_key::{AppKey, AppKeyError};
-use procura_rules::bank::Notice;
+use procura_rules::bank::CustomerNotice;
 use procura_rules::operation::{Operation, Withdrawal};
 use procura_rules::passkey::{self, EnrolError, Login, Passkey};
-use procura_rules::record::{Actors, Chain, Entry, Event, Who};
+use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_store::{Store, StoreError, Tx};
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::config::LoginConfig;
 use crate::error::ServiceError;
@@ -28,11 +28,11 @@ const DEFAULT_PASSKEY_MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
 pub struct CustomerKeys {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) grants: Arc<Grants>,
     pub(crate) notices: Arc<Notices>,
     /// Which logins may add a first passkey.
-    pub policy: passkey::Policy,
+    pub policy: passkey::PasskeyPolicy,
 }
 
 /// Why a passkey was not added.
@@ -68,9 +68,9 @@ pub enum AppKeyRegistration {
     Refused(AppKeyError),
 }
 
-pub(crate) fn passkey_policy(login: &LoginConfig) -> passkey::Policy {
+pub(crate) fn passkey_policy(login: &LoginConfig) -> passkey::PasskeyPolicy {
     let max_age = login.passkey_max_age.map_or(DEFAULT_PASSKEY_MAX_AGE, |period| period.0);
-    passkey::Policy { acr: login.passkey_acr.get().clone(), max_age }
+    passkey::PasskeyPolicy { acr: login.passkey_acr.get().clone(), max_age }
 }
 
 impl CustomerKeys {
@@ -99,7 +99,7 @@ impl CustomerKeys {
             self.policy.enrol(&session.login, (&passkeys, &app_keys), credential.clone(), endorsement, now)
         };
         check(self.passkeys(customer).await?, self.app_keys(customer).await?)?;
-        let notice = Notice::new(&self.registry.rules(), customer, Notice::PASSKEY_ADDED)
+        let notice = CustomerNotice::new(&self.registry.rules(), customer, CustomerNotice::PASSKEY_ADDED)
             .ok_or(EnrolError::NotNeeded)?;
         self.notices.send(notice).await.map_err(|cause| {
             tracing::warn!(cause, "customer.notice failed, so a passkey was not added");
@@ -114,7 +114,7 @@ impl CustomerKeys {
             return Err(EnrolError::Duplicate.into());
         }
         let event = Event::KeyAdded(Box::new(enrolment.passkey().clone()));
-        tx.record(&Entry::new(Actors::Customer(customer.clone()), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now)).await?;
         Ok(tx.commit().await?)
     }
 
@@ -153,7 +153,7 @@ impl CustomerKeys {
     /// "I lost my phone": removes all of the customer's keys, at their own request.
     pub async fn report_lost_phone(&self, login: &Login) -> Result<(), ServiceError> {
         let mut tx = self.store.begin_urgent(&login.customer).await?;
-        self.remove_all(&mut tx, &login.customer, &Who::Customer, Some(login.clone())).await?;
+        self.remove_all(&mut tx, &login.customer, &Initiator::Customer, Some(login.clone())).await?;
         Ok(tx.commit().await?)
     }
 
@@ -163,7 +163,7 @@ impl CustomerKeys {
         &self,
         tx: &mut Tx,
         customer: &CustomerId,
-        by: &Who,
+        by: &Initiator,
         login: Option<Login>,
     ) -> Result<(), ServiceError> {
         let now = self.clock.now();
@@ -183,8 +183,8 @@ impl CustomerKeys {
             self.accept_new_subject(tx, customer).await?;
         }
         // The keys are gone whether or not the bank is up, and nobody waits for it to hear.
-        let event = if is_by_staff { Notice::KEYS_RESET } else { Notice::PHONE_LOST };
-        if let Some(notice) = Notice::new(&self.registry.rules(), customer, event) {
+        let event = if is_by_staff { CustomerNotice::KEYS_RESET } else { CustomerNotice::PHONE_LOST };
+        if let Some(notice) = CustomerNotice::new(&self.registry.rules(), customer, event) {
             tx.queue_notice(&notice, now).await?;
         }
         self.grants.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await

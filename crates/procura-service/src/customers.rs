@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use procura_rules::bank::{Customer, CustomerLookup, PayeeLookup};
+use procura_rules::bank::{CustomerLookup, CustomerProfile, PayeeLookup};
 use procura_rules::{AccountId, CustomerId, Refusal};
 use procura_store::Store;
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::error::ServiceError;
@@ -16,13 +16,16 @@ use crate::error::ServiceError;
 pub struct Customers {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
 }
 
 impl Customers {
     /// The customer's profile and accounts. The refusal says that they are not active, or that the bank is down.
-    pub async fn look_up(&self, customer: &CustomerId) -> Result<Result<Customer, Refusal>, ServiceError> {
+    pub async fn look_up(
+        &self,
+        customer: &CustomerId,
+    ) -> Result<Result<CustomerProfile, Refusal>, ServiceError> {
         let rules = self.registry.rules();
         let permit = self.store.admit(CustomerLookup::clear(&rules, customer, self.clock.now())).await?;
         Ok(self.bank.run(permit).await)

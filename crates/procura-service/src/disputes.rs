@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_rules::dispute::{self, Chosen, Correction, Dispute, DisputeCase, DisputeError, Hold};
+use procura_rules::dispute::{
+    self, Correction, Dispute, DisputeCase, DisputeError, DisputedOperations, LegalHold,
+};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
-use procura_rules::record::{Chain, Event, Who};
+use procura_rules::record::{Chain, Event, Initiator};
 use procura_rules::regulation_e::Circumstances;
-use procura_rules::staff::{self, Deed};
+use procura_rules::staff::{self, StaffAction};
 use procura_rules::{CustomerId, DisputeId, GrantId, OperationId};
 use procura_store::{Connection, Store, Tx};
 
@@ -31,7 +33,7 @@ impl Disputes {
     /// Where an earlier notice already binds one of these operations, they are added to that dispute.
     pub async fn open(
         &self,
-        who: &Who,
+        who: &Initiator,
         operations: &BTreeSet<OperationId>,
         notified: Option<Timestamp>,
         circumstances: Circumstances,
@@ -45,7 +47,7 @@ impl Disputes {
     /// As [`Self::open`], but into this dispute, and never so as to join another to it.
     pub(crate) async fn add_operations(
         &self,
-        who: &Who,
+        who: &Initiator,
         id: &DisputeId,
         operations: &BTreeSet<OperationId>,
     ) -> Result<Dispute, StaffError> {
@@ -60,8 +62,8 @@ impl Disputes {
 
     async fn take_notice(
         &self,
-        who: &Who,
-        chosen: &Chosen,
+        who: &Initiator,
+        chosen: &DisputedOperations,
         notice: Dispute,
         into: Option<&DisputeId>,
     ) -> Result<Dispute, StaffError> {
@@ -82,12 +84,12 @@ impl Disputes {
         let customer = chosen.customer.clone();
         let (case, deed) = match related.into_values().cloned().reduce(DisputeCase::join) {
             Some(earlier) => {
-                let deed = Deed::AddedToDispute { dispute: earlier.dispute.id.clone(), customer };
+                let deed = StaffAction::AddedToDispute { dispute: earlier.dispute.id.clone(), customer };
                 let dispute = earlier.dispute.with_notice(notice)?;
                 (DisputeCase { dispute, grants: &earlier.grants | &chosen.grants }, deed)
             }
             None => {
-                let deed = Deed::OpenedDispute { dispute: notice.id.clone(), customer };
+                let deed = StaffAction::OpenedDispute { dispute: notice.id.clone(), customer };
                 (DisputeCase { dispute: notice, grants: chosen.grants.clone() }, deed)
             }
         };
@@ -105,7 +107,11 @@ impl Disputes {
     }
 
     /// The reason may be anything that staff typed, so it goes in their own chain alone.
-    pub(crate) async fn correct(&self, who: &Who, correction: &Correction) -> Result<Dispute, StaffError> {
+    pub(crate) async fn correct(
+        &self,
+        who: &Initiator,
+        correction: &Correction,
+    ) -> Result<Dispute, StaffError> {
         let reason = staff::reason(&correction.reason)?;
         let customer = self.stored_dispute(&correction.dispute).await?.customer;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
@@ -116,7 +122,7 @@ impl Disputes {
         // Those that it still binds are taken out of this again, when it is stored.
         dispute.released.extend(of_the_same_agents(&grants, &before.grants));
         let still_disputed = grants_of(&mut tx, &dispute.operations).await?.into_values().collect();
-        let deed = Deed::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
+        let deed = StaffAction::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
         tx.record(&who.journal(deed, now)).await?;
         let corrected = before.corrected(dispute, still_disputed, &grants);
         let dispute = put_case(&mut tx, who, corrected, &grants, now).await?;
@@ -135,7 +141,7 @@ impl Disputes {
         self.store.read().await?.dispute(id).await?.ok_or_else(|| no_such_dispute(id))
     }
 
-    pub async fn close(&self, who: &Who, id: &DisputeId) -> Result<(), StaffError> {
+    pub async fn close(&self, who: &Initiator, id: &DisputeId) -> Result<(), StaffError> {
         let customer = self.stored_dispute(id).await?.customer;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let dispute = case_to_change(&mut tx, &customer, id).await?.dispute;
@@ -151,10 +157,15 @@ impl Disputes {
     }
 
     /// A hold is recorded apart from the customer's own chains, which they can download.
-    pub async fn place_hold(&self, who: &Who, customer: &CustomerId, reason: &str) -> Result<(), StaffError> {
+    pub async fn place_hold(
+        &self,
+        who: &Initiator,
+        customer: &CustomerId,
+        reason: &str,
+    ) -> Result<(), StaffError> {
         self.records.chains_of(customer).await?;
         let hold =
-            Hold { customer: customer.clone(), reason: staff::reason(reason)?, since: self.clock.now() };
+            LegalHold { customer: customer.clone(), reason: staff::reason(reason)?, since: self.clock.now() };
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.add_hold(&hold).await? {
             return Err(StaffError::Refused("This customer's records are on hold already.".to_owned()));
@@ -163,7 +174,7 @@ impl Disputes {
         Ok(tx.commit().await?)
     }
 
-    pub async fn release_hold(&self, who: &Who, customer: &CustomerId) -> Result<(), StaffError> {
+    pub async fn release_hold(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.remove_hold(customer).await? {
             return Err(StaffError::NotFound("There is no hold on this customer's records.".to_owned()));
@@ -182,11 +193,11 @@ fn no_such_dispute(id: &DisputeId) -> StaffError {
 pub(crate) async fn disputes_of(
     store: &mut Connection,
     customer: &CustomerId,
-) -> Result<dispute::Disputes, StaffError> {
+) -> Result<dispute::CustomerDisputes, StaffError> {
     let rows = store.disputes(customer).await?;
     let operations = rows.iter().flat_map(|row| row.operations.clone()).collect();
     let grants = grants_of(store, &operations).await?;
-    Ok(dispute::Disputes::from_rows(rows, |operation| grants.get(operation).cloned()))
+    Ok(dispute::CustomerDisputes::from_rows(rows, |operation| grants.get(operation).cloned()))
 }
 
 /// The grant of each of these operations that has not been erased.
@@ -229,7 +240,7 @@ fn of_the_same_agents(all: &[Grant], chosen: &BTreeSet<GrantId>) -> BTreeSet<Gra
 /// a package of any one of those grants has its latest form.
 async fn put_case(
     tx: &mut Tx,
-    who: &Who,
+    who: &Initiator,
     case: DisputeCase,
     grants: &[Grant],
     now: Timestamp,
@@ -254,7 +265,7 @@ async fn put_case(
 /// `case` is the id of this very row, or of the dispute that it has become part of.
 async fn close_row(
     tx: &mut Tx,
-    who: &Who,
+    who: &Initiator,
     row: Dispute,
     case: &DisputeId,
     now: Timestamp,
@@ -263,7 +274,7 @@ async fn close_row(
     let absorbed_by = (*case != row.id).then(|| case.clone());
     let closed = Event::DisputeClosed { dispute: row.id.clone(), absorbed_by };
     tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
-    let deed = Deed::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
+    let deed = StaffAction::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
     tx.record(&who.journal(deed, now)).await?;
     Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..row }).await?)
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Class, Event, Who};
-use procura_rules::retention::{self, Lot, Survey};
-use procura_rules::staff::Deed;
+use procura_rules::record::{Chain, Event, Initiator, RecordClass};
+use procura_rules::retention::{self, ErasureBatch, RetentionScan};
+use procura_rules::staff::StaffAction;
 use procura_store::{Connection, Store, Tx};
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::StaffError;
 use crate::records::{PAGE, Records, read};
@@ -48,13 +48,13 @@ struct Surveyed<'a> {
 pub struct Eraser {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) records: Arc<Records>,
-    pub(crate) retention: retention::Policy,
+    pub(crate) retention: retention::RetentionPolicy,
 }
 
 impl Eraser {
-    pub async fn erase_customer(&self, who: &Who, customer: &CustomerId) -> Result<Erased, StaffError> {
+    pub async fn erase_customer(&self, who: &Initiator, customer: &CustomerId) -> Result<Erased, StaffError> {
         self.check_writable().await?;
         let mut count = Erased::default();
         check_not_held(&mut self.store.read().await?, customer).await?;
@@ -65,7 +65,7 @@ impl Eraser {
     }
 
     /// The same for everybody. Customers' own chains come last, since their keys go only after their grants.
-    pub async fn prune(&self, who: &Who) -> Result<Erased, StaffError> {
+    pub async fn prune(&self, who: &Initiator) -> Result<Erased, StaffError> {
         self.check_writable().await?;
         let mut count = Erased::default();
         for is_customers_turn in [false, true] {
@@ -84,7 +84,9 @@ impl Eraser {
             }
         }
         if count.erased > 0 {
-            self.store.record(&who.journal(Deed::Pruned { records: count.erased }, self.clock.now())).await?;
+            self.store
+                .record(&who.journal(StaffAction::Pruned { records: count.erased }, self.clock.now()))
+                .await?;
         }
         Ok(Erased { lingers: !self.store.scrub().await?, ..count })
     }
@@ -98,7 +100,12 @@ impl Eraser {
         Ok(())
     }
 
-    async fn erase_chain(&self, who: &Who, chain: &Chain, count: &mut Erased) -> Result<(), StaffError> {
+    async fn erase_chain(
+        &self,
+        who: &Initiator,
+        chain: &Chain,
+        count: &mut Erased,
+    ) -> Result<(), StaffError> {
         let mut store = self.store.read().await?;
         let length = store.head(chain).await?.length;
         let (customer, ended) = match chain {
@@ -120,10 +127,10 @@ impl Eraser {
         drop(store);
 
         let (surveyed, mut survey) =
-            (Surveyed { chain, customer, length }, Survey::new(&self.retention, self.clock.now()));
+            (Surveyed { chain, customer, length }, RetentionScan::new(&self.retention, self.clock.now()));
         let mut pages = self.records.pages(chain, &[], length);
         while let Some(records) = pages.next().await? {
-            let mut calls = Lot::default();
+            let mut calls = ErasureBatch::default();
             for record in &records {
                 if let Some(entry) = read(chain, record)?.filter(|entry| survey.see(record.number, entry)) {
                     calls.numbers.insert(record.number);
@@ -141,7 +148,14 @@ impl Eraser {
         }
         match plan.last.filter(|numbers| !numbers.is_empty()) {
             Some(numbers) => {
-                self.erase_lot(who, &surveyed, Lot { numbers, ..Lot::default() }, true, count).await?
+                self.erase_lot(
+                    who,
+                    &surveyed,
+                    ErasureBatch { numbers, ..ErasureBatch::default() },
+                    true,
+                    count,
+                )
+                .await?
             }
             None => count.kept += plan.authority,
         }
@@ -151,9 +165,9 @@ impl Eraser {
     /// Holds are read under a lock that making one takes, so one that has returned stops the very next lot.
     async fn erase_lot(
         &self,
-        who: &Who,
+        who: &Initiator,
         surveyed: &Surveyed<'_>,
-        mut lot: Lot,
+        mut lot: ErasureBatch,
         everything: bool,
         count: &mut Erased,
     ) -> Result<(), StaffError> {
@@ -203,7 +217,7 @@ async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result
 async fn has_moved_on(
     tx: &mut Tx,
     surveyed: &Surveyed<'_>,
-    lot: &Lot,
+    lot: &ErasureBatch,
     everything: bool,
 ) -> Result<bool, StaffError> {
     let Surveyed { chain, length, .. } = *surveyed;
@@ -215,7 +229,7 @@ async fn has_moved_on(
     if lot.operations.is_empty() {
         return Ok(false);
     }
-    let later = tx.records_of(chain, &[Class::Operation], length, PAGE).await?;
+    let later = tx.records_of(chain, &[RecordClass::Operation], length, PAGE).await?;
     let mut named = later.iter().filter_map(|record| record.entry().ok()??.event.operation());
     Ok(later.len() == PAGE as usize || named.any(|id| lot.operations.contains(&id)))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use procura_evidence::{Fault, Purpose};
+use procura_evidence::{KeyPurpose, PackageFault};
 use procura_rules::Refusal;
 use procura_rules::dispute::DisputeError;
 use procura_rules::source::Mistakes;
@@ -22,7 +22,7 @@ pub enum ServiceError {
     #[error("signing_failed: the {purpose} key failed: {cause}")]
     Signing {
         /// What the key is for.
-        purpose: Purpose,
+        purpose: KeyPurpose,
         /// What the key's file or the HSM reported.
         cause: String,
     },
@@ -46,7 +46,7 @@ impl ServiceError {
         matches!(self, Self::Store(StoreError::Damaged))
     }
 
-    pub(crate) fn signing(purpose: Purpose, cause: impl Display) -> Self {
+    pub(crate) fn signing(purpose: KeyPurpose, cause: impl Display) -> Self {
         Self::Signing { purpose, cause: cause.to_string() }
     }
 
@@ -100,8 +100,8 @@ impl From<&str> for StaffError {
     }
 }
 
-impl From<Fault> for StaffError {
-    fn from(fault: Fault) -> Self {
+impl From<PackageFault> for StaffError {
+    fn from(fault: PackageFault) -> Self {
         Self::Damaged(format!("no sound package can be made: {fault}"))
     }
 }

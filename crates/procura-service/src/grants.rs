@@ -6,15 +6,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use procura_rules::agent::Agent;
 use procura_rules::grant::{Epoch, Grant};
-use procura_rules::limits::Totals;
+use procura_rules::limits::SpendingTotals;
 use procura_rules::operation::{Operation, Withdrawal};
-use procura_rules::record::{Actors, Entry, Event, Record, Who};
+use procura_rules::record::{Actors, Event, Initiator, Record, RecordEntry};
 use procura_rules::sign_in::SignIn;
 use procura_rules::token::FamilyEnd;
 use procura_rules::{CustomerId, FamilyId, GrantId, OperationId};
 use procura_store::{Store, Tx};
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
 
@@ -22,7 +22,7 @@ use crate::error::ServiceError;
 pub struct Grants {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
 }
 
 impl Grants {
@@ -61,7 +61,7 @@ impl Grants {
     }
 
     /// What the grant's agent, and all of the customer's agents together, have spent of their limits.
-    pub async fn totals(&self, grant: &Grant) -> Result<Totals, ServiceError> {
+    pub async fn totals(&self, grant: &Grant) -> Result<SpendingTotals, ServiceError> {
         Ok(self.store.read().await?.totals(&grant.customer, &grant.agent, self.clock.now()).await?)
     }
 
@@ -83,7 +83,7 @@ impl Grants {
         if grant.is_live(now) && sign_in.family.ended != Some(reason) {
             tx.change_family(&grant, &id, |family| family.ended = Some(reason)).await?;
             let event = Event::SignOut { family: id, reason };
-            tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+            tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
             self.withdraw(&mut tx, customer, Withdrawal::EndSignIn, |it| it.belongs_to(&sign_in)).await?;
         }
         tx.commit().await?;
@@ -100,7 +100,7 @@ impl Grants {
     ) -> Result<Option<Grant>, ServiceError> {
         let mut live = tx.open_grant(customer, agent).await?;
         if let Some(lapsed) = live.take_if(|grant| !grant.is_live(now)) {
-            self.end_grant(tx, lapsed, &Who::Customer, now).await?;
+            self.end_grant(tx, lapsed, &Initiator::Customer, now).await?;
         }
         Ok(live)
     }
@@ -110,7 +110,7 @@ impl Grants {
         &self,
         customer: &CustomerId,
         only: Option<&GrantId>,
-        by: &Who,
+        by: &Initiator,
     ) -> Result<Timestamp, ServiceError> {
         let mut tx = self.store.begin_urgent(customer).await?;
         let now = self.clock.now();
@@ -129,7 +129,7 @@ impl Grants {
         &self,
         tx: &mut Tx,
         customer: &CustomerId,
-        by: &Who,
+        by: &Initiator,
         is_chosen: impl Fn(&Grant) -> bool + Send,
     ) -> Result<usize, ServiceError> {
         let (mut grants, now) = (tx.open_grants(customer).await?, self.clock.now());
@@ -155,13 +155,13 @@ impl Grants {
         &self,
         tx: &mut Tx,
         grant: Grant,
-        by: &Who,
+        by: &Initiator,
         now: Timestamp,
     ) -> Result<(), ServiceError> {
         let event = if grant.is_live(now) { Event::Disconnect { by: by.clone() } } else { Event::Lapse };
         let grant = Grant { ended_at: Some(now), ..grant };
         tx.put_grant(&grant).await?;
-        tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
         self.withdraw(tx, &grant.customer, Withdrawal::Disconnect, |operation| *operation.grant() == grant.id)
             .await
     }

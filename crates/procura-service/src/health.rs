@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use procura_rules::operation::{Operation, State};
+use procura_rules::operation::{Operation, OperationState};
 use procura_store::Store;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::metrics::Metrics;
@@ -28,7 +28,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Health {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) last_ping: Mutex<Option<Ping>>,
     pub(crate) last_gauges: Arc<Mutex<Option<GaugeReading>>>,
@@ -92,7 +92,8 @@ impl Health {
         let (operations, batches) =
             (store.unconfirmed_operations(MAX_OPERATIONS).await?, store.unlogged(MAX_BATCHES).await?);
         let now = self.clock.now();
-        let unknown = operations.iter().filter(|operation| *operation.state(now) == State::Unknown).count();
+        let unknown =
+            operations.iter().filter(|operation| *operation.state(now) == OperationState::Unknown).count();
         let oldest = operations
             .first()
             .and_then(Operation::sent_at)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::jose::KeySet;
 use procura_formats::random;
 use procura_rules::text;
@@ -193,11 +193,11 @@ async fn store(config: &Config, clock: &Clock) -> CheckResult {
 fn keys(config: &Config, clock: &Clock) -> CheckResult {
     let keys = Keys::open(config, clock.now()).map_err(|error| error.to_string())?;
     keys.check(clock.now()).map_err(|error| error.to_string())?;
-    for purpose in Purpose::ALL {
+    for purpose in KeyPurpose::ALL {
         let signed =
             keys.signing(purpose, clock.now()).and_then(|key| key.sign_bytes(b"procura check --live"));
         signed
             .map_err(|error| format!("the {purpose} key cannot sign: {error}. Check its file, or the HSM"))?;
     }
-    Ok(format!("each of the {} signs", Purpose::ALL.len()))
+    Ok(format!("each of the {} signs", KeyPurpose::ALL.len()))
 }

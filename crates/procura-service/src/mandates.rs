@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use procura_rules::Cleared;
 use procura_rules::grant::Grant;
-use procura_rules::mandate::{Findings, Mandate, Survey};
+use procura_rules::mandate::{Mandate, MandateFindings, MandateLookups};
 use procura_rules::operation::{Operation, Withdrawal};
 use procura_store::Store;
 
@@ -32,8 +32,11 @@ impl Mandates {
     }
 
     /// Asks the bank about mandates' accounts and payees. If it is slow, they are shown as unchecked.
-    pub async fn survey(&self, survey: Option<Cleared<Survey<'_>>>) -> Result<Findings, ServiceError> {
-        let Some(survey) = survey else { return Ok(Findings::default()) };
+    pub async fn survey(
+        &self,
+        survey: Option<Cleared<MandateLookups<'_>>>,
+    ) -> Result<MandateFindings, ServiceError> {
+        let Some(survey) = survey else { return Ok(MandateFindings::default()) };
         let permit = self.store.admit(survey).await?;
         Ok(tokio::time::timeout(SURVEY_PATIENCE, self.bank.run(permit)).await.unwrap_or_default())
     }

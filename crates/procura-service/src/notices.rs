@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::SignedDuration;
-use procura_rules::bank::Notice;
-use procura_store::{Message, Store};
+use procura_rules::bank::CustomerNotice;
+use procura_store::{OutboxMessage, Store};
 use tokio_util::sync::CancellationToken;
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::retry::{back_off, pause};
@@ -24,13 +24,13 @@ const LEASE_FOR_COMMITS: SignedDuration = SignedDuration::from_secs(30);
 pub struct Notices {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
 }
 
 impl Notices {
     /// Records one attempt, and then makes it. The error is a cause for the operator's log.
-    pub(crate) async fn send(&self, notice: Notice) -> Result<(), String> {
+    pub(crate) async fn send(&self, notice: CustomerNotice) -> Result<(), String> {
         let rules = self.registry.rules();
         let permit = self.store.admit(notice.clear(&rules, self.clock.now())).await;
         self.bank.run(permit.map_err(|error| error.to_string())?).await
@@ -47,13 +47,13 @@ impl Notices {
     }
 
     /// A notice is never given up: it may be all that tells the bank that a thief has the customer's phone.
-    async fn deliver_notice(&self, message: &Message) {
+    async fn deliver_notice(&self, message: &OutboxMessage) {
         let sent = match message.notice() {
             Ok(notice) => self.send(notice).await,
             Err(error) => Err(error.to_string()),
         };
         let retry_at = sent.is_err().then(|| self.clock.now() + back_off(message.attempts));
-        let Message { id, attempts, .. } = message;
+        let OutboxMessage { id, attempts, .. } = message;
         if let Err(error) = self.store.settle_message(message, retry_at).await {
             tracing::error!(%error, id, "a notice may be sent again when its lease ends");
         }

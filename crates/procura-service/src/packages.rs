@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_evidence::{Assembly, BankKeys, Letterhead, Purpose};
+use procura_evidence::{BankDetails, BankKeys, KeyPurpose, PackageBuilder};
 use procura_formats::log::{Checkpoint, Inclusion};
-use procura_rules::dispute::{Chosen, Export, Subject};
+use procura_rules::dispute::{DisputedOperations, Export, PackageSubject};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
-use procura_rules::proof::Issuer;
-use procura_rules::record::{Chain, Class, Event, Who};
+use procura_rules::proof::CredentialIssuer;
+use procura_rules::record::{Chain, Event, Initiator, RecordClass};
 use procura_rules::regulation_e::Calendar;
-use procura_rules::staff::Deed;
+use procura_rules::staff::StaffAction;
 use procura_rules::{CustomerId, GrantId, Name, OperationId, PackageId};
 use procura_store::Store;
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::disputes::{disputed, disputes_of};
@@ -57,7 +57,7 @@ pub enum Identity {
 /// What a package will hold.
 struct Contents {
     customer: CustomerId,
-    subject: Subject,
+    subject: PackageSubject,
     grants: BTreeSet<GrantId>,
     /// Those that it judges, and the others that its Regulation E analysis counts.
     operations: Vec<Operation>,
@@ -67,7 +67,7 @@ struct Contents {
 pub struct Packages {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) signer: Signer,
     pub(crate) records: Arc<Records>,
@@ -84,14 +84,14 @@ impl Packages {
     }
 
     /// Makes a package with everything in it, as staff get it.
-    pub async fn export(&self, who: &Who, wanted: Wanted) -> Result<Package, StaffError> {
+    pub async fn export(&self, who: &Initiator, wanted: Wanted) -> Result<Package, StaffError> {
         // Its state is large, and would otherwise be part of every caller's.
         Box::pin(self.export_with(who, wanted, Identity::Included)).await
     }
 
     pub async fn export_with(
         &self,
-        who: &Who,
+        who: &Initiator,
         wanted: Wanted,
         identity: Identity,
     ) -> Result<Package, StaffError> {
@@ -104,18 +104,22 @@ impl Packages {
             status_confirmed: Some(self.operations.refresh_statuses(operations).await?),
             withholds_identity: identity == Identity::Withheld,
         };
-        let letterhead = Letterhead {
+        let letterhead = BankDetails {
             bank: self.bank_name.clone(),
             origin: self.registry.rules().origin.clone(),
             regulation_e: self.calendar.clone(),
         };
-        let mut assembly =
-            Assembly::new(letterhead, customer.clone(), export.clone(), self.registry.rules().seal.clone());
+        let mut assembly = PackageBuilder::new(
+            letterhead,
+            customer.clone(),
+            export.clone(),
+            self.registry.rules().seal.clone(),
+        );
 
         let (mut tx, mut heads) = (self.store.begin_shared(Some(&customer)).await?, Vec::new());
         let now = self.clock.now();
-        if *who != Who::Customer {
-            let deed = Deed::Exported { package: export.id.clone(), customer: customer.clone() };
+        if *who != Initiator::Customer {
+            let deed = StaffAction::Exported { package: export.id.clone(), customer: customer.clone() };
             tx.record(&who.journal(deed, now)).await?;
         }
         for chain in assembly.chains() {
@@ -125,7 +129,7 @@ impl Packages {
         tx.commit().await?;
 
         for (last, chain) in &heads {
-            let mut pages = self.records.pages(chain, &[Class::Operation], *last);
+            let mut pages = self.records.pages(chain, &[RecordClass::Operation], *last);
             while let Some(records) = pages.next().await? {
                 for record in &records {
                     read(chain, record)?.inspect(|entry| assembly.survey(entry));
@@ -140,7 +144,7 @@ impl Packages {
         }
         let checkpoint = self.prove(&mut assembly).await?;
 
-        let (keys, key) = (self.keys_file(), self.signer.key(Purpose::Package)?);
+        let (keys, key) = (self.keys_file(), self.signer.key(KeyPurpose::Package)?);
         let finish = move || {
             let names_staff = assembly.names_staff();
             let mut members = assembly.finish(&checkpoint, &keys, &key)?;
@@ -160,16 +164,21 @@ impl Packages {
         let (subject, grants): (_, Vec<Grant>) = match wanted {
             Wanted::Operations(ids) => {
                 let operations = self.records.operations(&ids).await?;
-                let Chosen { customer, grants, .. } = Chosen::of(&operations)?;
-                return Ok(Contents { customer, subject: Subject::Operations(ids), grants, operations });
+                let DisputedOperations { customer, grants, .. } = DisputedOperations::of(&operations)?;
+                return Ok(Contents {
+                    customer,
+                    subject: PackageSubject::Operations(ids),
+                    grants,
+                    operations,
+                });
             }
             Wanted::Session(sid, only) => {
                 let grants =
                     self.store.read().await?.session_grants(&sid, only.as_ref(), MAX_SESSION_GRANTS).await?;
-                (Subject::Session(sid), grants)
+                (PackageSubject::Session(sid), grants)
             }
             Wanted::Grant(id) => (
-                Subject::Grant,
+                PackageSubject::Grant,
                 self.store.read().await?.grant(&id).await?.map(|(grant, _)| grant).into_iter().collect(),
             ),
         };
@@ -212,7 +221,7 @@ impl Packages {
     }
 
     /// Adds the inclusion proofs, and returns the checkpoint that they lead to.
-    async fn prove(&self, assembly: &mut Assembly) -> Result<Checkpoint, StaffError> {
+    async fn prove(&self, assembly: &mut PackageBuilder) -> Result<Checkpoint, StaffError> {
         let (wanted, mut leaves) = (assembly.to_prove(), Vec::new());
         for (chain, number) in &wanted {
             leaves.push(self.logged(chain, *number).await?);
@@ -254,7 +263,7 @@ pub fn read_keys_file(config: &Config, now: Timestamp) -> Result<BankKeys, Start
     Ok(keys_file(&Keys::open(config, now)?, credential_issuers(config)?))
 }
 
-fn keys_file(keys: &Keys, issuers: BTreeMap<Name, Issuer>) -> BankKeys {
+fn keys_file(keys: &Keys, issuers: BTreeMap<Name, CredentialIssuer>) -> BankKeys {
     let issuers = issuers.into_iter().map(|(name, issuer)| (name, issuer.roots)).collect();
-    BankKeys { issuers, ..keys.public(&Purpose::ALL) }
+    BankKeys { issuers, ..keys.public(&KeyPurpose::ALL) }
 }

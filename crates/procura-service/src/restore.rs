@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_rules::agent::Change;
+use procura_rules::agent::RegistryChange;
 use procura_rules::operation::Operation;
-use procura_rules::record::Who;
-use procura_rules::staff::Deed;
+use procura_rules::record::Initiator;
+use procura_rules::staff::StaffAction;
 use procura_store::Store;
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::StaffError;
 use crate::grants::Grants;
@@ -22,7 +22,7 @@ use crate::records::{PAGE, TransparencyLog};
 pub struct Restorer {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) log: Arc<TransparencyLog>,
     pub(crate) grants: Arc<Grants>,
     pub(crate) operations: Arc<Operations>,
@@ -38,10 +38,10 @@ impl Restorer {
 
     /// Ends every grant, and with it every mandate and all sending, and leaves the gateway read-only.
     /// Returns how many grants it ended.
-    pub async fn finish_restore(&self, who: &Who) -> Result<usize, StaffError> {
+    pub async fn finish_restore(&self, who: &Initiator) -> Result<usize, StaffError> {
         self.log.rename().await?;
-        self.registry.change(who, Change::ReadOnly(true)).await?;
-        self.store.record(&who.journal(Deed::Restored, self.clock.now())).await?;
+        self.registry.change(who, RegistryChange::ReadOnly(true)).await?;
+        self.store.record(&who.journal(StaffAction::Restored, self.clock.now())).await?;
         for operation in self.unfinished_operations().await? {
             let tx = self.store.begin(operation.customer()).await?;
             if let Some(step) = operation.forget(&self.registry.rules(), self.clock.now()) {

@@ -8,7 +8,7 @@ use procura_rules::Rules;
 use procura_store::{Announce, Store};
 use tokio_util::task::TaskTracker;
 
-use crate::agents::{ActivityCounter, AgentRegistry, operator_issuers};
+use crate::agents::{ActivityCounter, RegistryCache, operator_issuers};
 use crate::audit::Auditor;
 use crate::authentication::Authenticator;
 use crate::bank::{BankClient, BankService};
@@ -53,7 +53,7 @@ pub struct Services {
     /// Counts and timings for Prometheus.
     pub metrics: Arc<Metrics>,
     /// The current rules, and the agents that the bank trusts or blocks.
-    pub registry: Arc<AgentRegistry>,
+    pub registry: Arc<RegistryCache>,
     /// Look-ups of customers at the bank.
     pub customers: Arc<Customers>,
     /// Grants and sign-ins.
@@ -146,7 +146,7 @@ impl Services {
         let signer = Signer { keys: Arc::clone(keys), clock: clock.clone() };
         let calendar = &config.file.regulation_e;
         let metrics = &Arc::new(Metrics::new());
-        let registry = &Arc::new(AgentRegistry::new(store.clone(), clock.clone(), rules));
+        let registry = &Arc::new(RegistryCache::new(store.clone(), clock.clone(), rules));
         let bank = &Arc::new(BankClient::new(bank_services, signer.clone(), &urls, Arc::clone(metrics)));
         let activity = &Arc::new(ActivityCounter {
             store: store.clone(),

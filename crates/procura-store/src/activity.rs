@@ -11,14 +11,14 @@ use crate::sql::{Row, number, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Counts {
+pub struct ActivityCounts {
     pub calls: i64,
     pub refusals: i64,
     /// Minor units of the payments that the bank accepted.
     pub paid: i64,
 }
 
-impl Counts {
+impl ActivityCounts {
     pub fn add(&mut self, more: Self) {
         self.calls = self.calls.saturating_add(more.calls);
         self.refusals = self.refusals.saturating_add(more.refusals);
@@ -26,9 +26,10 @@ impl Counts {
     }
 }
 
-fn keyed<K>(rows: &[Row], key: impl Fn(String) -> Option<K>) -> Result<Vec<(K, Counts)>> {
+fn keyed<K>(rows: &[Row], key: impl Fn(String) -> Option<K>) -> Result<Vec<(K, ActivityCounts)>> {
     let read = |row| {
-        let counts = Counts { calls: number(row, 1)?, refusals: number(row, 2)?, paid: number(row, 3)? };
+        let counts =
+            ActivityCounts { calls: number(row, 1)?, refusals: number(row, 2)?, paid: number(row, 3)? };
         Ok((key(text(row, 0)?).ok_or(StoreError::Damaged)?, counts))
     };
     rows.iter().map(read).collect()
@@ -40,7 +41,7 @@ impl Connection {
         &mut self,
         since: Date,
         agent: Option<&AgentName>,
-    ) -> Result<Vec<(Date, Counts)>> {
+    ) -> Result<Vec<(Date, ActivityCounts)>> {
         let sql = "SELECT day, CAST(SUM(calls) AS BIGINT), CAST(SUM(refusals) AS BIGINT), CAST(SUM(paid) AS BIGINT) \
                    FROM activity WHERE day >= $1 AND $2 IN ('', agent) GROUP BY day";
         let statement =
@@ -49,7 +50,11 @@ impl Connection {
     }
 
     /// The busiest first.
-    pub async fn activity_by_agent(&mut self, since: Date, limit: u32) -> Result<Vec<(AgentName, Counts)>> {
+    pub async fn activity_by_agent(
+        &mut self,
+        since: Date,
+        limit: u32,
+    ) -> Result<Vec<(AgentName, ActivityCounts)>> {
         let sql = "SELECT agent, CAST(SUM(calls) AS BIGINT), CAST(SUM(refusals) AS BIGINT), CAST(SUM(paid) AS BIGINT) \
                    FROM activity WHERE day >= $1 GROUP BY agent ORDER BY 2 DESC, 1 LIMIT $2";
         keyed(&self.rows(query(sql).bind(since.to_string()).bind(i64::from(limit))).await?, |name| {
@@ -62,7 +67,7 @@ impl Store {
     /// Adds these counts, and forgets the days before `oldest`.
     pub async fn add_activity(
         &self,
-        counts: &BTreeMap<(Date, AgentName), Counts>,
+        counts: &BTreeMap<(Date, AgentName), ActivityCounts>,
         oldest: Date,
     ) -> Result<()> {
         let mut tx = self.begin_on(None, Some(Digest::of_parts(&[b"procura activity"]))).await?;

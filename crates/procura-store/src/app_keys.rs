@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
 use procura_rules::app_key::AppKey;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Event, RecordEntry};
 
 use crate::sql::{json, query};
 use crate::{Connection, Result, Tx};
@@ -25,7 +25,7 @@ impl Tx {
         let statement = statement.bind(key.customer.as_str()).bind(key.id().to_string()).bind(json(key)?);
         self.holding(Some(&key.customer))?.run(statement).await?;
         let event = Event::AppKeyAdded(Box::new(key.clone()));
-        self.record(&Entry::new(Actors::Customer(key.customer.clone()), event, key.added_at)).await
+        self.record(&RecordEntry::new(Actors::Customer(key.customer.clone()), event, key.added_at)).await
     }
 
     /// False if the customer has no such key.
@@ -41,7 +41,7 @@ impl Tx {
             return Ok(false);
         }
         let event = Event::AppKeyRemoved { key_id };
-        self.record(&Entry::new(Actors::Customer(customer.clone()), event, now)).await.map(|()| true)
+        self.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now)).await.map(|()| true)
     }
 
     pub async fn remove_app_keys(&mut self, customer: &CustomerId, now: Timestamp) -> Result<()> {

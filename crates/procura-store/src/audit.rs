@@ -3,7 +3,7 @@
 use procura_formats::Digest;
 use procura_rules::GrantId;
 use procura_rules::grant::Grant;
-use procura_rules::record::{Head, Record};
+use procura_rules::record::{ChainHead, Record};
 
 use crate::chains::{digest, record};
 use crate::log::leaf;
@@ -12,7 +12,7 @@ use crate::{Connection, Result};
 
 /// A record, with what the store says of its surroundings.
 #[derive(Debug)]
-pub struct Placed {
+pub struct PlacedRecord {
     pub place: i64,
     pub chain: String,
     pub record: Record,
@@ -30,19 +30,19 @@ pub struct Placed {
 #[derive(Debug)]
 pub struct StoredHead {
     pub chain: String,
-    pub head: Head,
+    pub head: ChainHead,
     pub last: Option<Digest>,
 }
 
 impl Connection {
     /// Up to `limit` records in the order in which they were written.
-    pub async fn placed(&mut self, after: i64, limit: u32) -> Result<Vec<Placed>> {
+    pub async fn placed(&mut self, after: i64, limit: u32) -> Result<Vec<PlacedRecord>> {
         let sql = "SELECT r.number, r.kind, r.body_hash, r.hash, r.salt, r.body, r.chain, r.erased_by, p.hash, c.length, b.id, \
                    r.place, b.first_leaf FROM (SELECT * FROM records WHERE place > $1 ORDER BY place LIMIT $2) r \
                    LEFT JOIN records p ON p.chain = r.chain AND p.number = r.number - 1 \
                    LEFT JOIN chains c ON c.id = r.chain LEFT JOIN batches b ON b.id = r.place / 256 ORDER BY r.place";
         let placed = |row| {
-            Ok(Placed {
+            Ok(PlacedRecord {
                 record: record(row)?,
                 chain: text(row, 6)?,
                 erased_by: optional(row, 7, number)?,
@@ -64,7 +64,7 @@ impl Connection {
             let last = optional(row, 3, text)?.and_then(|hash| hash.parse().ok());
             Ok(StoredHead {
                 chain: text(row, 0)?,
-                head: Head { length: number(row, 1)?, hash: digest(row, 2)? },
+                head: ChainHead { length: number(row, 1)?, hash: digest(row, 2)? },
                 last,
             })
         };
@@ -84,14 +84,14 @@ impl Connection {
     /// Up to `limit` names, after `after`, of chains that other tables rest on, each with whether it exists.
     pub async fn chains_relied_on(
         &mut self,
-        table: Reliant,
+        table: AuthorityTable,
         after: &str,
         limit: u32,
     ) -> Result<Vec<(String, bool)>> {
         let (name, column, prefix) = match table {
-            Reliant::Grants => ("grants", "id", ""),
-            Reliant::Passkeys => ("passkeys", "customer", "customer:"),
-            Reliant::AppKeys => ("app_keys", "customer", "customer:"),
+            AuthorityTable::Grants => ("grants", "id", ""),
+            AuthorityTable::Passkeys => ("passkeys", "customer", "customer:"),
+            AuthorityTable::AppKeys => ("app_keys", "customer", "customer:"),
         };
         let sql = format!(
             "SELECT t.k, c.id FROM (SELECT DISTINCT {column} AS k FROM {name} WHERE {column} > $1 ORDER BY {column} LIMIT $2) t \
@@ -104,7 +104,7 @@ impl Connection {
 
 /// A table whose rows carry authority, and so must follow from a chain.
 #[derive(Clone, Copy, Debug)]
-pub enum Reliant {
+pub enum AuthorityTable {
     Grants,
     Passkeys,
     AppKeys,

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use procura_formats::Digest;
 use procura_rules::grant::Epoch;
-use procura_rules::record::{Body, Chain, Class, Entry, Head, Kind, Record, Seen};
+use procura_rules::record::{
+    Chain, ChainHead, Record, RecordBody, RecordClass, RecordEntry, RecordKind, SeenVersions,
+};
 use procura_rules::{CustomerId, GrantId};
 
 use crate::log::PLACES;
 use crate::sql::{Row, number, optional, query, str, text};
-use crate::{Announce, Connection, Message, Result, StoreError, Tx};
+use crate::{Announce, Connection, OutboxMessage, Result, StoreError, Tx};
 
 type Texts = Vec<String>;
 type Columns = (Vec<i64>, Texts, Vec<i64>, Texts, Texts, Texts, Texts, Texts);
@@ -19,16 +21,16 @@ type Columns = (Vec<i64>, Texts, Vec<i64>, Texts, Texts, Texts, Texts, Texts);
 pub(crate) struct Sealed {
     pub(crate) customer: Option<CustomerId>,
     chain: String,
-    seen: Option<Seen>,
+    seen: Option<SeenVersions>,
     kind: &'static str,
-    body: Body,
+    body: RecordBody,
     body_hash: Digest,
-    message: Option<Message>,
+    message: Option<OutboxMessage>,
 }
 
 impl Sealed {
-    pub(crate) fn new(entry: &Entry, announce: Option<Announce>) -> Result<Self> {
-        let body = Body::of(entry).map_err(StoreError::unavailable)?;
+    pub(crate) fn new(entry: &RecordEntry, announce: Option<Announce>) -> Result<Self> {
+        let body = RecordBody::of(entry).map_err(StoreError::unavailable)?;
         let news = announce.and_then(|announce| announce(entry));
         Ok(Self {
             customer: entry.actors.customer().cloned(),
@@ -36,7 +38,7 @@ impl Sealed {
             seen: entry.seen(),
             kind: entry.event.kind().as_str(),
             body_hash: body.hash(),
-            message: news.map(|news| Message::new(&news, entry.at)).transpose()?,
+            message: news.map(|news| OutboxMessage::new(&news, entry.at)).transpose()?,
             body,
         })
     }
@@ -52,8 +54,8 @@ impl Connection {
         let register = chains.get(&staff).map_or(0, |(_, Epoch(version))| *version);
         let (mut admitted, mut verdicts) = (Vec::with_capacity(records.len()), Vec::new());
         for record in records {
-            let (head, epoch) = chains.entry(record.chain.clone()).or_insert((Head::EMPTY, Epoch(0)));
-            if record.seen.is_some_and(|seen| seen != Seen { epoch: *epoch, register }) {
+            let (head, epoch) = chains.entry(record.chain.clone()).or_insert((ChainHead::EMPTY, Epoch(0)));
+            if record.seen.is_some_and(|seen| seen != SeenVersions { epoch: *epoch, register }) {
                 verdicts.push(Err(StoreError::Stale));
                 continue;
             }
@@ -68,7 +70,7 @@ impl Connection {
     }
 
     /// As one batch. Each record comes with the head that it gives its chain.
-    async fn write(&mut self, records: Vec<(Sealed, Head)>) -> Result<()> {
+    async fn write(&mut self, records: Vec<(Sealed, ChainHead)>) -> Result<()> {
         for message in records.iter().filter_map(|(record, _)| record.message.as_ref()) {
             self.post(message).await?;
         }
@@ -103,7 +105,7 @@ impl Connection {
         self.run(insert.bind(body_hashes).bind(hashes).bind(salts).bind(bodies)).await.map(drop)
     }
 
-    async fn heads(&mut self, chains: BTreeSet<&String>) -> Result<BTreeMap<String, (Head, Epoch)>> {
+    async fn heads(&mut self, chains: BTreeSet<&String>) -> Result<BTreeMap<String, (ChainHead, Epoch)>> {
         if chains.is_empty() {
             return Ok(BTreeMap::new());
         }
@@ -112,15 +114,15 @@ impl Connection {
         let head = |row| {
             Ok((
                 text(row, 0)?,
-                (Head { length: number(row, 1)?, hash: digest(row, 2)? }, Epoch(number(row, 3)?)),
+                (ChainHead { length: number(row, 1)?, hash: digest(row, 2)? }, Epoch(number(row, 3)?)),
             ))
         };
         rows.iter().map(head).collect()
     }
 
-    pub async fn head(&mut self, chain: &Chain) -> Result<Head> {
+    pub async fn head(&mut self, chain: &Chain) -> Result<ChainHead> {
         let heads = self.heads(BTreeSet::from([&chain.to_string()])).await?;
-        Ok(heads.into_values().next().map_or(Head::EMPTY, |(head, _)| head))
+        Ok(heads.into_values().next().map_or(ChainHead::EMPTY, |(head, _)| head))
     }
 
     /// Up to `limit` records that follow number `after`, oldest first.
@@ -135,11 +137,12 @@ impl Connection {
     pub async fn records_of(
         &mut self,
         chain: &Chain,
-        classes: &[Class],
+        classes: &[RecordClass],
         after: i64,
         limit: u32,
     ) -> Result<Vec<Record>> {
-        let kinds: Vec<_> = classes.iter().copied().flat_map(Kind::of_class).map(Kind::as_str).collect();
+        let kinds: Vec<_> =
+            classes.iter().copied().flat_map(RecordKind::of_class).map(RecordKind::as_str).collect();
         let sql = format!(
             "SELECT number, kind, body_hash, hash, salt, body FROM records \
              WHERE chain = $1 AND number > $2 AND kind IN ('{}') ORDER BY number LIMIT $3",
@@ -161,12 +164,12 @@ impl Connection {
 
 impl Tx {
     /// Fails with [`StoreError::Stale`] if the entry's grant has changed.
-    pub async fn record(&mut self, entry: &Entry) -> Result<()> {
+    pub async fn record(&mut self, entry: &RecordEntry) -> Result<()> {
         self.record_all(std::slice::from_ref(entry)).await
     }
 
     /// Those of one step, which are far fewer than a batch has room for.
-    pub(crate) async fn record_all(&mut self, entries: &[Entry]) -> Result<()> {
+    pub(crate) async fn record_all(&mut self, entries: &[RecordEntry]) -> Result<()> {
         let mut sealed = Vec::new();
         for entry in entries {
             self.holding(entry.actors.customer())?;
@@ -185,7 +188,7 @@ impl Tx {
 /// From the columns `number, kind, body_hash, hash, salt, body`.
 pub(crate) fn record(row: &Row) -> Result<Record> {
     let salt = optional(row, 4, text)?.unwrap_or_default();
-    let body = optional(row, 5, text)?.map(|text| Body { salt, text });
+    let body = optional(row, 5, text)?.map(|text| RecordBody { salt, text });
     Ok(Record {
         number: number(row, 0)?,
         kind: text(row, 1)?,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use procura_formats::Digest;
 use procura_rules::CustomerId;
-use procura_rules::record::Entry;
+use procura_rules::record::RecordEntry;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, mpsc, oneshot};
 
 use crate::chains::Sealed;
@@ -61,7 +61,7 @@ impl Writer {
         Ok(Self { urgent, ordinary, announce })
     }
 
-    pub(crate) async fn record(&self, entry: &Entry) -> Result<()> {
+    pub(crate) async fn record(&self, entry: &RecordEntry) -> Result<()> {
         let (ack, acked) = oneshot::channel();
         self.submit(Queue::Ordinary, Job::Record(Box::new(Sealed::new(entry, self.announce)?), ack))?;
         answer(acked).await

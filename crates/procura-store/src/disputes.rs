@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use procura_rules::dispute::{Dispute, Hold};
+use procura_rules::dispute::{Dispute, LegalHold};
 use procura_rules::{CustomerId, DisputeId};
 
 use crate::sql::{json, millis, query};
@@ -19,7 +19,7 @@ impl Connection {
         self.bodies(query(sql).bind(customer.as_str())).await
     }
 
-    pub async fn hold(&mut self, customer: &CustomerId) -> Result<Option<Hold>> {
+    pub async fn hold(&mut self, customer: &CustomerId) -> Result<Option<LegalHold>> {
         self.body(query("SELECT body FROM holds WHERE customer = $1").bind(customer.as_str())).await
     }
 
@@ -43,7 +43,7 @@ impl Tx {
     }
 
     /// False if there is one already.
-    pub async fn add_hold(&mut self, hold: &Hold) -> Result<bool> {
+    pub async fn add_hold(&mut self, hold: &LegalHold) -> Result<bool> {
         let statement = query("INSERT INTO holds (customer, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         Ok(self
             .holding(Some(&hold.customer))?

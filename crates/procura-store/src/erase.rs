@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Event, Who};
-use procura_rules::retention::{Erasure, Lot};
+use procura_rules::record::{Chain, Event, Initiator};
+use procura_rules::retention::{Erasure, ErasureBatch};
 
 use crate::sql::{number, query};
 use crate::{Result, Store, Tx};
@@ -31,9 +31,9 @@ impl Tx {
     /// customer's keys go too.
     pub async fn erase(
         &mut self,
-        who: &Who,
+        who: &Initiator,
         (chain, customer): (&Chain, Option<&CustomerId>),
-        lot: &Lot,
+        lot: &ErasureBatch,
         everything: bool,
         now: Timestamp,
     ) -> Result<()> {

@@ -6,7 +6,7 @@ use procura_rules::agent::Agent;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
 use procura_rules::sign_in::SignIn;
-use procura_rules::token::{Access, AccessToken, Family, Held, Token};
+use procura_rules::token::{AccessToken, AccessTokenWithGrant, Token, TokenFamily, TokenWithGrant};
 use procura_rules::{CustomerId, FamilyId, GrantId};
 
 use crate::sql::{Row, body, json, millis, number, query};
@@ -57,7 +57,7 @@ impl Connection {
         row.map(|row| sign_in(&row)).transpose()
     }
 
-    pub async fn family(&mut self, id: &FamilyId) -> Result<Family> {
+    pub async fn family(&mut self, id: &FamilyId) -> Result<TokenFamily> {
         let stored = self.sign_in(id).await?.map(|sign_in| sign_in.family);
         stored.ok_or_else(|| StoreError::unavailable("a token's family is missing"))
     }
@@ -132,7 +132,7 @@ impl Connection {
     }
 
     /// One statement reads the token and its epoch, so that they are of the same moment.
-    pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<Held<T>>> {
+    pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<TokenWithGrant<T>>> {
         let sql = "SELECT f.body, f.allowance, t.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
                    JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id \
                    WHERE t.hash = $1 AND t.kind = $2 AND f.allowance IS NOT NULL";
@@ -140,7 +140,12 @@ impl Connection {
         let held = |row| {
             let sign_in = sign_in(row)?;
             let grant = sign_in.part_of(body(row, 3)?).into();
-            Ok(Held { token: body(row, 2)?, family: sign_in.family, grant, epoch: Epoch(number(row, 4)?) })
+            Ok(TokenWithGrant {
+                token: body(row, 2)?,
+                family: sign_in.family,
+                grant,
+                epoch: Epoch(number(row, 4)?),
+            })
         };
         row.as_ref().map(held).transpose()
     }
@@ -186,7 +191,7 @@ impl Tx {
         &mut self,
         grant: &Grant,
         id: &FamilyId,
-        change: impl FnOnce(&mut Family) + Send,
+        change: impl FnOnce(&mut TokenFamily) + Send,
     ) -> Result<()> {
         let stored =
             self.sign_in(id).await?.ok_or_else(|| StoreError::unavailable("a token's family is missing"))?;
@@ -207,7 +212,7 @@ impl Tx {
         self.run(statement.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
     }
 
-    pub async fn revoke_access(&mut self, hash: &Digest, access: &Access) -> Result<()> {
+    pub async fn revoke_access(&mut self, hash: &Digest, access: &AccessTokenWithGrant) -> Result<()> {
         self.put_token(hash, &access.family.id, &AccessToken { revoked: true, ..access.token.clone() })
             .await?;
         self.advance_epoch(&access.grant.customer, &access.grant.id).await

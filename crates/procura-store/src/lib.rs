@@ -32,19 +32,19 @@ mod sqlite;
 mod turnstile;
 
 use procura_formats::Digest;
-use procura_rules::bank::Attempt;
+use procura_rules::bank::WriteAttempt;
 use procura_rules::operation::Launch;
-use procura_rules::record::Entry;
+use procura_rules::record::RecordEntry;
 use procura_rules::{Cleared, CustomerId};
 
-pub use crate::activity::Counts;
-pub use crate::audit::{Placed, Reliant, StoredHead};
+pub use crate::activity::ActivityCounts;
+pub use crate::audit::{AuthorityTable, PlacedRecord, StoredHead};
 pub use crate::commit::Tx;
 use crate::commit::{Queue, Writer};
 pub use crate::connection::Connection;
-pub use crate::log::Batch;
+pub use crate::log::LogBatch;
 pub use crate::open::Database;
-pub use crate::outbox::{Announce, Message};
+pub use crate::outbox::{Announce, OutboxMessage};
 pub use crate::schema::FORMAT;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,11 +70,11 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 /// Leave to do one piece of work at the bank. Its record is on disk. It is boxed for the reason that [`Cleared`] is.
 #[derive(Debug)]
 #[must_use]
-pub struct Permit<W>(Box<(Entry, W)>);
+pub struct Permit<W>(Box<(RecordEntry, W)>);
 
 impl<W> Permit<W> {
     /// The work, and the record that it was admitted under.
-    pub fn into_parts(self) -> (Entry, W) {
+    pub fn into_parts(self) -> (RecordEntry, W) {
         *self.0
     }
 }
@@ -93,7 +93,7 @@ impl Store {
     }
 
     /// Commits a record, provided that its grant is still as the decision saw it.
-    pub async fn record(&self, entry: &Entry) -> Result<()> {
+    pub async fn record(&self, entry: &RecordEntry) -> Result<()> {
         self.writer.record(entry).await
     }
 
@@ -131,7 +131,7 @@ impl Store {
 
 impl Tx {
     /// Commits the start of an attempt.
-    pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<Attempt<'r>>> {
+    pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<WriteAttempt<'r>>> {
         let (step, entry, work) = launch.into_parts();
         self.apply(step).await?;
         self.commit().await?;

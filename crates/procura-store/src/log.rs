@@ -14,7 +14,7 @@ pub(crate) const PLACES: u16 = 256;
 
 /// Records that were written together, by their hashes.
 #[derive(Debug)]
-pub struct Batch {
+pub struct LogBatch {
     id: i64,
     pub hashes: Vec<Digest>,
 }
@@ -48,14 +48,14 @@ impl Connection {
 
     /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
     /// log has all of one customer's records in the order in which they happened.
-    pub async fn unlogged(&mut self, limit: u16) -> Result<Vec<Batch>> {
+    pub async fn unlogged(&mut self, limit: u16) -> Result<Vec<LogBatch>> {
         // A row for each record would take ten times the memory.
         let sql = "SELECT id, (SELECT string_agg(CAST(place % 256 AS TEXT) || ':' || hash, ' ') FROM records \
                                WHERE place BETWEEN b.id * 256 AND b.id * 256 + 255) \
                    FROM batches b WHERE first_leaf IS NULL ORDER BY id LIMIT $1";
         let batch = |row: Row| {
             let listed = optional(&row, 1, text)?.unwrap_or_default();
-            Ok(Batch { id: number(&row, 0)?, hashes: hashes(&listed) })
+            Ok(LogBatch { id: number(&row, 0)?, hashes: hashes(&listed) })
         };
         self.rows(query(sql).bind(i64::from(limit))).await?.into_iter().map(batch).collect()
     }
@@ -90,7 +90,7 @@ impl Store {
     pub async fn extend_log(
         &self,
         from: Option<&Checkpoint>,
-        batches: &[Batch],
+        batches: &[LogBatch],
         tree: &Tree,
         to: &Checkpoint,
     ) -> Result<bool> {

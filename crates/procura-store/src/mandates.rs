@@ -5,7 +5,7 @@ use procura_rules::CustomerId;
 use procura_rules::grant::Grant;
 use procura_rules::intent::IntentKey;
 use procura_rules::limits::MONTH;
-use procura_rules::mandate::{Mandate, Usage, WEEK};
+use procura_rules::mandate::{Mandate, MandateUsage, WEEK};
 use procura_rules::operation::Operation;
 
 use crate::sql::{json, millis, number, query};
@@ -26,15 +26,15 @@ impl Connection {
         Ok(mandates)
     }
 
-    async fn usage(&mut self, mandate: &Operation, now: Timestamp) -> Result<Usage> {
+    async fn usage(&mut self, mandate: &Operation, now: Timestamp) -> Result<MandateUsage> {
         let sql = "SELECT CAST(SUM(CASE WHEN charged_at > $2 THEN debit ELSE 0 END) AS BIGINT), \
                        CAST(SUM(CASE WHEN charged_at > $3 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT), COUNT(*) \
                    FROM operations WHERE mandate_id = $1 GROUP BY mandate_id";
         let statement =
             query(sql).bind(mandate.id().as_str()).bind(millis(now - WEEK)).bind(millis(now - MONTH));
-        let Some(row) = self.rows(statement).await?.pop() else { return Ok(Usage::default()) };
+        let Some(row) = self.rows(statement).await?.pop() else { return Ok(MandateUsage::default()) };
         let uses = number(&row, 3)?.try_into().unwrap_or(u32::MAX);
-        Ok(Usage { week: number(&row, 0)?, month: number(&row, 1)?, total: number(&row, 2)?, uses })
+        Ok(MandateUsage { week: number(&row, 0)?, month: number(&row, 1)?, total: number(&row, 2)?, uses })
     }
 }
 

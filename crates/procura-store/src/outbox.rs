@@ -3,8 +3,8 @@
 
 use jiff::Timestamp;
 use procura_formats::{Digest, random};
-use procura_rules::bank::Notice;
-use procura_rules::record::Entry;
+use procura_rules::bank::CustomerNotice;
+use procura_rules::record::RecordEntry;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,13 +12,13 @@ use crate::sql::{Row, json, millis, number, query, text};
 use crate::{Connection, Result, Store, StoreError, Tx};
 
 /// Says what the bank is to be told of a record, if anything.
-pub type Announce = fn(&Entry) -> Option<Value>;
+pub type Announce = fn(&RecordEntry) -> Option<Value>;
 
 const WEBHOOKS: &str = "outbox";
 const NOTICES: &str = "notices";
 
 #[derive(Debug)]
-pub struct Message {
+pub struct OutboxMessage {
     /// The table that it waits in.
     table: &'static str,
     pub id: String,
@@ -28,7 +28,7 @@ pub struct Message {
     pub attempts: i64,
 }
 
-impl Message {
+impl OutboxMessage {
     /// A webhook.
     pub(crate) fn new(body: &Value, created_at: Timestamp) -> Result<Self> {
         Self::for_table(WEBHOOKS, body, created_at)
@@ -45,13 +45,13 @@ impl Message {
     }
 
     /// The body of a message from [`Store::lease_notices`].
-    pub fn notice(&self) -> Result<Notice> {
+    pub fn notice(&self) -> Result<CustomerNotice> {
         serde_json::from_str(&self.body).map_err(|_| StoreError::Damaged)
     }
 }
 
 impl Connection {
-    pub(crate) async fn post(&mut self, message: &Message) -> Result<()> {
+    pub(crate) async fn post(&mut self, message: &OutboxMessage) -> Result<()> {
         let sql = "INSERT INTO outbox (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)";
         let statement =
             query(sql).bind(message.id.as_str()).bind(millis(message.created_at)).bind(message.body.as_str());
@@ -61,8 +61,8 @@ impl Connection {
 
 impl Tx {
     /// It takes the place of the same notice, if that still waits. So a customer has few, however long the bank is down.
-    pub async fn queue_notice(&mut self, notice: &Notice, now: Timestamp) -> Result<()> {
-        let Message { id, body, .. } = Message::for_table(NOTICES, notice, now)?;
+    pub async fn queue_notice(&mut self, notice: &CustomerNotice, now: Timestamp) -> Result<()> {
+        let OutboxMessage { id, body, .. } = OutboxMessage::for_table(NOTICES, notice, now)?;
         let customer = notice.customer.as_str();
         let delete = query("DELETE FROM notices WHERE customer = $1 AND body = $2");
         self.holding(Some(&notice.customer))?.run(delete.bind(customer).bind(body.as_str())).await?;
@@ -75,12 +75,22 @@ impl Tx {
 
 impl Store {
     /// Takes up to `limit` webhooks that are due. No node gets them again before `until`.
-    pub async fn lease_messages(&self, now: Timestamp, until: Timestamp, limit: u16) -> Result<Vec<Message>> {
+    pub async fn lease_messages(
+        &self,
+        now: Timestamp,
+        until: Timestamp,
+        limit: u16,
+    ) -> Result<Vec<OutboxMessage>> {
         self.lease(WEBHOOKS, now, until, limit).await
     }
 
     /// As [`Self::lease_messages`], for notices.
-    pub async fn lease_notices(&self, now: Timestamp, until: Timestamp, limit: u16) -> Result<Vec<Message>> {
+    pub async fn lease_notices(
+        &self,
+        now: Timestamp,
+        until: Timestamp,
+        limit: u16,
+    ) -> Result<Vec<OutboxMessage>> {
         self.lease(NOTICES, now, until, limit).await
     }
 
@@ -90,7 +100,7 @@ impl Store {
         now: Timestamp,
         until: Timestamp,
         limit: u16,
-    ) -> Result<Vec<Message>> {
+    ) -> Result<Vec<OutboxMessage>> {
         // An idle outbox costs a read, and no commit.
         let any = query(format!("SELECT id FROM {table} WHERE due_at <= $1 LIMIT 1")).bind(millis(now));
         if self.read().await?.rows(any).await?.is_empty() {
@@ -104,11 +114,11 @@ impl Store {
         let mut tx = self.lock_outbox().await?;
         let rows = tx.rows(query(sql).bind(millis(until)).bind(millis(now)).bind(i64::from(limit))).await?;
         tx.commit().await?;
-        rows.iter().map(|row| Message::from_row(table, row)).collect()
+        rows.iter().map(|row| OutboxMessage::from_row(table, row)).collect()
     }
 
     /// Ends a lease. The message is due again at `retry_at`, or else is deleted.
-    pub async fn settle_message(&self, message: &Message, retry_at: Option<Timestamp>) -> Result<()> {
+    pub async fn settle_message(&self, message: &OutboxMessage, retry_at: Option<Timestamp>) -> Result<()> {
         let table = message.table;
         let statement = match retry_at {
             // A node that outstayed its lease must not cut the next one short.

@@ -5,9 +5,9 @@
 #[path = "../../procura-rules/tests/properties/world.rs"]
 mod world;
 
-use procura_rules::limits::{DAY, MONTH, Spent, Totals};
+use procura_rules::limits::{DAY, MONTH, SpendingTotals, Spent};
 use procura_rules::mandate::WEEK;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_store::{Database, Store};
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -28,7 +28,7 @@ fn the_windows_hold_what_was_or_may_have_been_paid_in_them() {
             let mut tx = store.begin(&customer).await?;
             for access in &world.agents {
                 // A grant's chain begins before the grant is stored.
-                tx.record(&Entry::new(Actors::of(&RULES, &access.grant, START), Event::Viewed, START))
+                tx.record(&RecordEntry::new(Actors::of(&RULES, &access.grant, START), Event::Viewed, START))
                     .await?;
                 tx.put_grant(&access.grant).await?;
             }
@@ -51,7 +51,7 @@ fn the_windows_hold_what_was_or_may_have_been_paid_in_them() {
                     month: world.paid(MONTH, counts),
                 };
                 let expected =
-                    Totals { agent: spent(&|paid| paid.agent == agent), customer: spent(&|_| true) };
+                    SpendingTotals { agent: spent(&|paid| paid.agent == agent), customer: spent(&|_| true) };
                 prop_assert_eq!(
                     tx.totals(&customer, &world.agents[agent].grant.agent, world.now).await?,
                     expected

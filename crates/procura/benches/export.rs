@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use procura_rules::record::{Actors, Entry};
+use procura_rules::record::{Actors, RecordEntry};
 use procura_rules::{CustomerId, GrantId};
 use procura_sandbox::agent::Agent;
 use procura_sandbox::browser::Browser;
@@ -94,18 +94,18 @@ async fn fill(store: &Store, count: u64) -> Result<()> {
         rows.calls(&grant.id, i64::MAX, 1).await?.pop().context("no call")?.entry()?.context("no body")?;
     drop(rows);
     for _ in 0..count.div_ceil(RECORDS_A_GRANT * GRANTS_AT_ONCE) {
-        let entries: Vec<Entry> = (0..GRANTS_AT_ONCE).filter_map(|_| of_a_stranger(&pattern)).collect();
+        let entries: Vec<RecordEntry> = (0..GRANTS_AT_ONCE).filter_map(|_| of_a_stranger(&pattern)).collect();
         let all = entries.iter().flat_map(|entry| (0..RECORDS_A_GRANT).map(|_| store.record(entry)));
         try_join_all(all).await?;
     }
     Ok(())
 }
 
-fn of_a_stranger(pattern: &Entry) -> Option<Entry> {
+fn of_a_stranger(pattern: &RecordEntry) -> Option<RecordEntry> {
     let Actors::Grant { version, agent, standing, .. } = pattern.actors.clone() else { return None };
     let id = GrantId::random();
     let actors = Actors::Grant { customer: CustomerId::parse(id.as_str())?, id, version, agent, standing };
-    Some(Entry::new(actors, pattern.event.clone(), pattern.at))
+    Some(RecordEntry::new(actors, pattern.event.clone(), pattern.at))
 }
 
 /// The whole command, from the start of its process.

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand};
 use jiff::civil::Date;
-use procura_rules::agent::{AgentName, Domain, Lei, Offer, Tier};
+use procura_rules::agent::{AgentName, Domain, GrantableScopes, Lei, Tier};
 use procura_rules::money::Money;
-use procura_rules::staff::{Action, RegisterRequest};
+use procura_rules::staff::{RegisterRequest, StaffRequest};
 use procura_service::wiring::Services;
 
 use crate::staff::{act, print};
@@ -68,8 +68,8 @@ pub(crate) enum Command {
         #[arg(long, value_parser = word::<Tier>)]
         tier: Option<Tier>,
         /// nothing, read-only, everything, or scopes with commas between
-        #[arg(long, value_parser = word::<Offer>)]
-        scopes: Option<Offer>,
+        #[arg(long, value_parser = word::<GrantableScopes>)]
+        scopes: Option<GrantableScopes>,
         /// The most for one payment
         #[arg(long, value_name = "AMOUNT")]
         payment: Option<String>,
@@ -106,7 +106,7 @@ impl Command {
                 RegisterRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }
             }
         };
-        act(services, Action::Register(request), out).await
+        act(services, StaffRequest::Register(request), out).await
     }
 }
 

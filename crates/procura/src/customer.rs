@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use procura_rules::grant::Grant;
-use procura_rules::staff::Action;
+use procura_rules::staff::StaffRequest;
 use procura_rules::{AccountId, CustomerId};
 use procura_service::records::Access;
 use procura_service::wiring::Services;
@@ -75,16 +75,16 @@ impl Command {
                 return services.records.accesses(&customer, print).await;
             }
             Self::Disconnect { customer: Some(customer), reason, .. } => {
-                Action::DisconnectCustomer { customer, reason }
+                StaffRequest::DisconnectCustomer { customer, reason }
             }
-            Self::Disconnect { account, reason, .. } => Action::DisconnectAccount {
+            Self::Disconnect { account, reason, .. } => StaffRequest::DisconnectAccount {
                 account: account.context("Name a customer or an account.")?,
                 reason,
             },
-            Self::ResetKeys { customer, reason } => Action::ResetKeys { customer, reason },
-            Self::Erase { customer } => Action::Erase { customer },
-            Self::Hold { customer, reason } => Action::Hold { customer, reason },
-            Self::Release { customer } => Action::Release { customer },
+            Self::ResetKeys { customer, reason } => StaffRequest::ResetKeys { customer, reason },
+            Self::Erase { customer } => StaffRequest::Erase { customer },
+            Self::Hold { customer, reason } => StaffRequest::Hold { customer, reason },
+            Self::Release { customer } => StaffRequest::Release { customer },
         };
         act(services, action, out).await
     }

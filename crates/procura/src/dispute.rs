@@ -9,7 +9,7 @@ use clap::{ArgGroup, Subcommand};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use procura_rules::dispute::{Correction, DateFact};
-use procura_rules::staff::Action;
+use procura_rules::staff::StaffRequest;
 use procura_rules::text::moment;
 use procura_rules::{DisputeId, GrantId, OperationId};
 use procura_service::keys::write_private;
@@ -125,7 +125,7 @@ impl Command {
                 let operations = operations.into_iter().collect();
                 act(
                     services,
-                    Action::OpenDispute {
+                    StaffRequest::OpenDispute {
                         operations,
                         notified,
                         learned,
@@ -139,7 +139,7 @@ impl Command {
             }
             Self::Add { dispute, operations } => {
                 let operations = operations.into_iter().collect();
-                act(services, Action::AddToDispute { dispute, operations }, out).await?;
+                act(services, StaffRequest::AddToDispute { dispute, operations }, out).await?;
             }
             Self::Correct {
                 dispute,
@@ -163,7 +163,7 @@ impl Command {
                     clear: clear.into_iter().collect(),
                     remove: remove.into_iter().collect(),
                 };
-                act(services, Action::CorrectDispute(correction), out).await?;
+                act(services, StaffRequest::CorrectDispute(correction), out).await?;
             }
             Self::Show { dispute, json } => {
                 let file = services.staff_views.dispute_file(&operator(), &dispute).await?;
@@ -184,7 +184,7 @@ impl Command {
                     .filter(|_| !json)
                     .try_for_each(|analysis| crate::reg_e::print_analysis(analysis, out))?;
             }
-            Self::Close { dispute } => act(services, Action::CloseDispute { dispute }, out).await?,
+            Self::Close { dispute } => act(services, StaffRequest::CloseDispute { dispute }, out).await?,
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::SignedDuration;
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_rules::text::moment;
 use procura_service::clock::Clock;
 use procura_service::config::Config;
@@ -32,7 +32,7 @@ pub(crate) enum Command {
         after: SignedDuration,
         /// Rotate only this key; may be repeated [default: all, but for a request key with a certificate]
         #[arg(long = "purpose", value_name = "PURPOSE", value_parser = purpose())]
-        purposes: Vec<Purpose>,
+        purposes: Vec<KeyPurpose>,
     },
     /// Destroy the private half of each key that no longer signs. Old evidence still verifies
     Retire,
@@ -40,9 +40,9 @@ pub(crate) enum Command {
     Csr,
 }
 
-fn purpose() -> impl TypedValueParser<Value = Purpose> {
-    PossibleValuesParser::new(Purpose::ALL.map(Purpose::as_str)).try_map(|name| {
-        Purpose::ALL.into_iter().find(|purpose| purpose.as_str() == name).ok_or("no such purpose")
+fn purpose() -> impl TypedValueParser<Value = KeyPurpose> {
+    PossibleValuesParser::new(KeyPurpose::ALL.map(KeyPurpose::as_str)).try_map(|name| {
+        KeyPurpose::ALL.into_iter().find(|purpose| purpose.as_str() == name).ok_or("no such purpose")
     })
 }
 
@@ -74,7 +74,7 @@ impl Command {
             Self::Rotate { after, mut purposes } => {
                 if purposes.is_empty() {
                     purposes.extend(
-                        Purpose::ALL.into_iter().filter(|purpose| !directory.needs_certificate(*purpose)),
+                        KeyPurpose::ALL.into_iter().filter(|purpose| !directory.needs_certificate(*purpose)),
                     );
                 }
                 for file in directory.rotate(&purposes, now + after, now)? {
@@ -90,8 +90,8 @@ impl Command {
                     config.keys_directory().display(),
                     moment(now + after)
                 )?;
-                if directory.needs_certificate(Purpose::Request) {
-                    let advice = if purposes.contains(&Purpose::Request) {
+                if directory.needs_certificate(KeyPurpose::Request) {
+                    let advice = if purposes.contains(&KeyPurpose::Request) {
                         "By then, verifier.certificate must be for the new request key. `procura keys csr` asks for that."
                     } else {
                         "The request key has a certificate, so it stays until you name it with --purpose request."

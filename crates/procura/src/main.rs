@@ -25,7 +25,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
 use jiff::Timestamp;
 use jiff::civil::Date;
-use procura_rules::record::{Who, escape_invisible};
+use procura_rules::record::{Initiator, escape_invisible};
 use procura_rules::text;
 use procura_service::clock::Clock;
 use procura_service::config::Config;
@@ -125,9 +125,9 @@ impl ConfigFile {
 }
 
 /// Whoever runs this, as the records name them.
-fn operator() -> Who {
+fn operator() -> Initiator {
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
-    Who::CommandLine(user.map(|user| text::line(&user, 64)))
+    Initiator::CommandLine(user.map(|user| text::line(&user, 64)))
 }
 
 /// An id on the command line.

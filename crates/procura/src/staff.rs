@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::civil::Date;
-use procura_rules::staff::{Action, RegisterRequest, Role, Settlement, Staff};
+use procura_rules::staff::{RegisterRequest, Role, SettledOutcome, Staff, StaffRequest};
 use procura_rules::{AccountId, OperationId};
 use procura_service::staff::views::{DisputeRow, GrantRow, OperationRow, Search};
 use procura_service::wiring::Services;
@@ -29,8 +29,8 @@ pub(crate) enum Command {
         #[arg(value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
         operation: OperationId,
         /// performed or failed
-        #[arg(value_parser = word::<Settlement>)]
-        outcome: Settlement,
+        #[arg(value_parser = word::<SettledOutcome>)]
+        outcome: SettledOutcome,
         /// The bank's own, if it was performed
         #[arg(long)]
         reference: Option<String>,
@@ -96,13 +96,17 @@ impl Command {
             }
             Self::Find(find) => find.run(out).await,
             Self::Settle { operation, outcome, reference, reason, config } => {
-                act(&config.services().await?, Action::Settle { operation, outcome, reference, reason }, out)
-                    .await
+                act(
+                    &config.services().await?,
+                    StaffRequest::Settle { operation, outcome, reference, reason },
+                    out,
+                )
+                .await
             }
             Self::ReadOnly { switch, config } => {
                 act(
                     &config.services().await?,
-                    Action::Register(RegisterRequest::ReadOnly { on: switch == "on" }),
+                    StaffRequest::Register(RegisterRequest::ReadOnly { on: switch == "on" }),
                     out,
                 )
                 .await
@@ -147,7 +151,7 @@ pub(crate) fn operation_line(row: &OperationRow) -> String {
 }
 
 /// Whoever can read the configuration has the store and the keys, and so every role.
-pub(crate) async fn act(services: &Services, action: Action, out: &mut impl Write) -> Result<()> {
+pub(crate) async fn act(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
     let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
     Ok(writeln!(out, "{}", plain(&services.staff_actions.act(allowed).await?.message))?)
 }

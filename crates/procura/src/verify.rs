@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use procura_evidence::{BankKeys, MAX_ZIP_BYTES, Members, verify};
+use procura_evidence::{BankKeys, MAX_ZIP_BYTES, PackageFiles, verify};
 
 use crate::{plain, read_up_to, say};
 
@@ -16,11 +16,15 @@ pub(crate) fn print(package: &Path, keys: &Path) -> Result<()> {
     let keys = read_keys(keys)?;
     let zip = read_up_to(package, MAX_ZIP_BYTES + 1);
     let zip = zip.with_context(|| format!("cannot read {}", package.display()))?;
-    let verified = Members::unzip(&zip).and_then(|members| verify(&members, &keys)).map_err(|fault| {
-        let verdict =
-            if fault.is_too_new { "The package needs a later version" } else { "The package is NOT sound" };
-        anyhow::Error::new(fault).context(verdict)
-    })?;
+    let verified =
+        PackageFiles::unzip(&zip).and_then(|members| verify(&members, &keys)).map_err(|fault| {
+            let verdict = if fault.is_too_new {
+                "The package needs a later version"
+            } else {
+                "The package is NOT sound"
+            };
+            anyhow::Error::new(fault).context(verdict)
+        })?;
     verified.lines().iter().for_each(|line| say(format_args!("{}", plain(line))));
     Ok(())
 }

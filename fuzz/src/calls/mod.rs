@@ -6,7 +6,7 @@ use std::fmt::Debug;
 
 use anyhow::{Context, Result};
 use procura_formats::{Digest, base64url, json};
-use procura_rules::agent::{AgentName, Domain, Lei, Offer};
+use procura_rules::agent::{AgentName, Domain, GrantableScopes, Lei};
 use procura_rules::money::{Currency, Money};
 use procura_rules::record::Chain;
 use procura_rules::source::Period;
@@ -60,7 +60,7 @@ fn word(input: &[u8]) -> Result<()> {
         read::<Domain>,
         read::<Lei>,
         read::<Name>,
-        read::<Offer>,
+        read::<GrantableScopes>,
         read::<OperationId>,
         read::<Scope>,
     ];

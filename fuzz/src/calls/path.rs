@@ -10,19 +10,21 @@ use procura_formats::openid4vp::Response;
 use procura_formats::webauthn::RelyingParty;
 use procura_formats::{base64url, json};
 use procura_rules::app_key::{AppKey, AppSignature};
-use procura_rules::bank::{Bank, BankReply, BankRequest, CustomerLookup, Work};
+use procura_rules::bank::{BankApi, BankReply, BankRequest, BankWork, CustomerLookup};
 use procura_rules::catalog::Assurance;
 use procura_rules::grant::Epoch;
 use procura_rules::intent::IntentKey;
 use procura_rules::limits::{self, Limits};
-use procura_rules::operation::{Operation, Prepared, Recent, Signature, Start, State};
-use procura_rules::proof::{Challenge, Issuer};
-use procura_rules::session::Session;
-use procura_rules::source::Source;
-use procura_rules::token::Access;
+use procura_rules::operation::{
+    ApprovalSignature, AttemptDecision, AttemptPlan, Operation, OperationState, RecentPayments,
+};
+use procura_rules::proof::{CredentialIssuer, ProofChallenge};
+use procura_rules::session::PapSession;
+use procura_rules::source::SourceFile;
+use procura_rules::token::AccessTokenWithGrant;
 use procura_rules::{
-    Call, Caller, Catalog, Channel, Cleared, Decision, History, OperationId, Presented, Refusal, Rules,
-    Scopes, Verdict, decide,
+    Call, Caller, Catalog, Channel, Cleared, Decision, OperationId, PresentedToken, Refusal, Rules, Scopes,
+    WriteDecision, WriteHistory, decide,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -36,17 +38,21 @@ fn of<T: DeserializeOwned>(value: Value) -> T {
 }
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| {
-    let catalog = Catalog::load(Source { name: "catalog", text: CATALOG }, &["bank"], &["state"]);
+    let catalog = Catalog::load(SourceFile { name: "catalog", text: CATALOG }, &["bank"], &["state"]);
     let most = of(json!({ "minor_units": 100_000_000, "currency": "USD" }));
     let most = Limits { payment: most, day: most, month: most };
-    let issuer =
-        Issuer { roots: ROOTS.clone(), assurance: Assurance::Ial2, government: true, needs_status: false };
+    let issuer = CredentialIssuer {
+        roots: ROOTS.clone(),
+        assurance: Assurance::Ial2,
+        government: true,
+        needs_status: false,
+    };
     Rules {
         catalog: Arc::new(catalog.expect("it is sound")),
         agents: toml::from_str("anonymous = 'everything'").expect("it is a policy"),
         register: Default::default(),
         operator_issuers: Default::default(),
-        limits: limits::Policy { suggested: most, customer: most, waiting: 10 },
+        limits: limits::LimitsPolicy { suggested: most, customer: most, waiting: 10 },
         origin: BANK.to_owned(),
         requires_dpop: false,
         relying_party: RelyingParty::at(BANK).expect("it is an origin"),
@@ -56,10 +62,10 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
     }
 });
 
-static ACCESS: LazyLock<Arc<Access>> = LazyLock::new(|| {
+static ACCESS: LazyLock<Arc<AccessTokenWithGrant>> = LazyLock::new(|| {
     let scopes: Scopes = RULES.catalog.scopes().map(|(scope, _)| scope.clone()).collect();
     let (id, end) = (format!("grant_{:032}", 1), "2030-06-01T00:00:00Z");
-    Arc::new(Access {
+    Arc::new(AccessTokenWithGrant {
         token: of(json!({ "scopes": scopes, "resource": "gateway", "expires_at": end, "revoked": false })),
         family: of(json!({
             "id": format!("family_{:032}", 1), "grant": id, "grant_version": 1, "scopes": scopes,
@@ -82,7 +88,7 @@ const CUSTOMER: &str = r#"/v1/customers 200 {"name":"A","given_name":"Ada","fami
 /v1/accounts 200 {"data":[{"id":"a1","name":"A","owner_id":"o","status":"open"},{"id":"a2","owner_id":"o","status":"open"}]}
 /v1/screenings 200 {"decision":"allow"}"#;
 
-impl Bank for Replies<'_> {
+impl BankApi for Replies<'_> {
     async fn send(&self, request: &BankRequest) -> BankReply {
         // Nothing that an agent or the bank wrote may choose another endpoint, or add a header.
         let path = request.target.split('?').next().unwrap_or_default();
@@ -105,13 +111,13 @@ impl Bank for Replies<'_> {
 }
 
 impl Replies<'_> {
-    fn run<W: Work>(&self, work: W) -> W::Output {
+    fn run<W: BankWork>(&self, work: W) -> W::Output {
         let outcome = pin!(work.run(self)).poll(&mut task::Context::from_waker(Waker::noop()));
         let outcome = if let Poll::Ready(outcome) = outcome { Some(outcome) } else { None };
         outcome.expect("this bank never makes anybody wait")
     }
 
-    fn admit<W: Work>(&self, cleared: Cleared<W>) -> W::Output {
+    fn admit<W: BankWork>(&self, cleared: Cleared<W>) -> W::Output {
         self.run(cleared.into_parts().1)
     }
 }
@@ -126,8 +132,8 @@ pub(super) fn call(input: &[u8]) -> Result<()> {
     let (arguments, approval) = (json::strict(arguments.as_bytes())?, json::strict(approval.as_bytes()).ok());
     let client = ACCESS.grant.agent.id.clone();
     let caller = Caller {
-        token: Presented::Known(Arc::clone(&ACCESS)),
-        session: Some(Session { client, sid: "s".into(), user: "u".into(), agent_id: None }),
+        token: PresentedToken::Known(Arc::clone(&ACCESS)),
+        session: Some(PapSession { client, sid: "s".into(), user: "u".into(), agent_id: None }),
         relays_approvals: true,
         ..Caller::default()
     };
@@ -136,7 +142,9 @@ pub(super) fn call(input: &[u8]) -> Result<()> {
     let verdict = loop {
         match decision {
             Decision::LookUp(cleared) => decision = bank.admit(cleared).decide(NOW),
-            Decision::Write(write) => break write.decide(History::default(), &KEYS, OperationId::random()).0,
+            Decision::Write(write) => {
+                break write.decide(WriteHistory::default(), &KEYS, OperationId::random()).0;
+            }
             Decision::Read(cleared) => {
                 return bank.admit(cleared).or_else(|answer| answer.result).map(drop).map_err(refused);
             }
@@ -145,9 +153,9 @@ pub(super) fn call(input: &[u8]) -> Result<()> {
         }
     };
     let draft = match verdict {
-        Verdict::Offer(draft) => draft,
-        Verdict::Answer(answer) => return answer.result.map(drop).map_err(refused),
-        Verdict::Advance(_) => bail!("there was nothing to advance"),
+        WriteDecision::Offer(draft) => draft,
+        WriteDecision::Answer(answer) => return answer.result.map(drop).map_err(refused),
+        WriteDecision::Advance(_) => bail!("there was nothing to advance"),
     };
     assert!(draft.claims().agrees_with_itself());
     let jws = format!(
@@ -162,24 +170,30 @@ pub(super) fn call(input: &[u8]) -> Result<()> {
 }
 
 fn approve(operation: Operation) -> Result<Operation> {
-    if *operation.state(NOW) != State::Proposed {
+    if *operation.state(NOW) != OperationState::Proposed {
         return Ok(operation);
     }
     let (key, customer) = (recipe::signing_key(), ACCESS.grant.customer.clone());
     let signature = base64url::encode(key.sign_bytes(operation.revision().hash.as_bytes())?);
     let (intent_key, key_id) = (IntentKey::generate(&RULES, &customer)?, key.public().thumbprint());
     let enrolled = AppKey { customer, key: key.public().clone(), added_at: NOW };
-    let signed =
-        operation.approve(&RULES, Signature::App(AppSignature { key_id, signature }, vec![enrolled]), NOW)?;
+    let signed = operation.approve(
+        &RULES,
+        ApprovalSignature::App(AppSignature { key_id, signature }, vec![enrolled]),
+        NOW,
+    )?;
     Ok(signed.record(&RULES, &key, &intent_key)?.into_parts().0)
 }
 
 fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
-    let Prepared::Recheck(cleared) = operation.prepare(&RULES, &ACCESS.grant, ACCESS.epoch, None, NOW) else {
+    let AttemptPlan::Recheck(cleared) = operation.prepare(&RULES, &ACCESS.grant, ACCESS.epoch, None, NOW)
+    else {
         assert!(operation.stands_until().is_some(), "what was just approved cannot be sent");
         return Ok(());
     };
-    let Start::Send(launch) = bank.admit(*cleared).start(operation, &Recent::default(), NOW) else {
+    let AttemptDecision::Send(launch) =
+        bank.admit(*cleared).start(operation, &RecentPayments::default(), NOW)
+    else {
         bail!("the bank stopped it");
     };
     let (step, _, attempt) = launch.into_parts();
@@ -200,7 +214,7 @@ pub(super) fn proof(input: &[u8]) -> Result<()> {
         bail!("no presentation");
     };
     let grant = &ACCESS.grant;
-    let challenge: Challenge = of(json!({
+    let challenge: ProofChallenge = of(json!({
         "grant": grant.id, "customer": grant.customer, "requirement": "identification", "key": "",
         "asked_by": { "Page": OperationId::random() }, "expires_at": grant.expires_at, "used": false,
     }));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use procura_rules::grant::Grant;
 use procura_rules::limits::{DAY, MONTH, Spent};
-use procura_rules::mandate::{Usage, WEEK};
+use procura_rules::mandate::{MandateUsage, WEEK};
 use procura_rules::money::Money;
 use procura_rules::operation::Payment;
 use procura_rules::{FamilyId, OperationId};
@@ -87,7 +87,7 @@ pub(super) fn over_the_limits(history: &History) -> BTreeMap<&OperationId, Vec<S
         };
         let ledger = of_mandates.entry(mandate).or_default();
         let uses = ledger.entries.len().try_into().unwrap_or(u32::MAX);
-        let usage = Usage {
+        let usage = MandateUsage {
             week: ledger.within(WEEK, at),
             month: ledger.within(MONTH, at),
             total: ledger.total,

@@ -3,10 +3,10 @@
 mod limits;
 
 use jiff::Timestamp;
-use procura_rules::catalog::Approval;
+use procura_rules::catalog::RequiredApproval;
 use procura_rules::dispute::Export;
 use procura_rules::grant::Grant;
-use procura_rules::operation::{Charged, Receipt, State};
+use procura_rules::operation::{BankReceipt, ChargedAmounts, OperationState};
 use procura_rules::session::Approver;
 use procura_rules::text::moment;
 use procura_rules::{AccountId, OperationId};
@@ -53,26 +53,28 @@ pub struct Judgement {
 impl Story {
     /// When it went to the bank, if it was or may have been performed.
     pub(crate) fn acted_at(&self) -> Option<Timestamp> {
-        self.sent_at.filter(|_| matches!(self.outcome, None | Some(State::Performed(_) | State::Unknown)))
+        self.sent_at.filter(|_| {
+            matches!(self.outcome, None | Some(OperationState::Performed(_) | OperationState::Unknown))
+        })
     }
 
-    pub(crate) fn receipt(&self) -> Option<&Receipt> {
-        if let Some(State::Performed(receipt)) = &self.outcome { Some(receipt) } else { None }
+    pub(crate) fn receipt(&self) -> Option<&BankReceipt> {
+        if let Some(OperationState::Performed(receipt)) = &self.outcome { Some(receipt) } else { None }
     }
 
     /// What the bank reported that it took.
-    pub(crate) fn charged(&self) -> Charged {
+    pub(crate) fn charged(&self) -> ChargedAmounts {
         let paid = self.terms.payment.as_ref().zip(self.receipt());
         paid.map(|(payment, receipt)| payment.reported(receipt)).unwrap_or_default()
     }
 
     pub(crate) fn is_returned(&self) -> bool {
-        self.terms.payment.is_some() && self.receipt().is_some_and(Receipt::is_returned)
+        self.terms.payment.is_some() && self.receipt().is_some_and(BankReceipt::is_returned)
     }
 
     /// Whether a restore from a backup has left the bank unable to say what became of it.
     pub(crate) fn is_forgotten(&self) -> bool {
-        self.outcome.as_ref().is_some_and(State::is_forgotten)
+        self.outcome.as_ref().is_some_and(OperationState::is_forgotten)
     }
 
     /// Whether it is a payment of which the bank may know more than its records here.
@@ -110,12 +112,12 @@ pub(crate) fn judge(history: &History, notified: Option<Timestamp>, export: &Exp
 
 fn not_acted(story: &Story) -> (Finding, Vec<String>) {
     let why = match &story.outcome {
-        Some(State::Cancelled(reason)) if story.is_forgotten() => {
+        Some(OperationState::Cancelled(reason)) if story.is_forgotten() => {
             return (Finding::Undecided, vec![reason.description.clone()]);
         }
-        Some(State::Declined) => "The customer declined it.",
-        Some(State::Expired) => "Its terms expired before it could be carried out.",
-        Some(State::Cancelled(reason) | State::Failed(reason)) => {
+        Some(OperationState::Declined) => "The customer declined it.",
+        Some(OperationState::Expired) => "Its terms expired before it could be carried out.",
+        Some(OperationState::Cancelled(reason) | OperationState::Failed(reason)) => {
             reason.description.split_inclusive(". ").next().unwrap_or_default().trim_end()
         }
         _ => {
@@ -261,7 +263,7 @@ fn approval(history: &History, story: &Story) -> (Finding, Vec<String>) {
                 vec![format!("On {}, the agent told the bank that {who}.", moment(*at)), no_signature],
             )
         }
-        Authority::Nothing if story.terms.needs == Approval::None => (
+        Authority::Nothing if story.terms.needs == RequiredApproval::None => (
             Finding::AgentsWord,
             vec![
                 "The agent asked for it, and the bank takes no further approval for a change of this kind."
@@ -284,7 +286,7 @@ fn outside_the_terms(history: &History, story: &Story) -> Vec<&'static str> {
     };
     let (given, signature, lacks_agents_signature) = match &story.authority {
         Authority::Signed { .. } => {
-            (Approval::Customer, signer(story).map(|signed| (signed, terms.exp)), false)
+            (RequiredApproval::Customer, signer(story).map(|signed| (signed, terms.exp)), false)
         }
         Authority::Mandate { mandate, agent_signed, .. } => {
             let mandate = history.stories.get(mandate);
@@ -293,15 +295,15 @@ fn outside_the_terms(history: &History, story: &Story) -> Vec<&'static str> {
                 .and_then(|mandate| mandate.terms.mandate.as_ref())
                 .is_some_and(|terms| terms.agent_key.is_some());
             (
-                if signature.is_some() { Approval::Customer } else { Approval::None },
+                if signature.is_some() { RequiredApproval::Customer } else { RequiredApproval::None },
                 signature,
                 has_key && !agent_signed,
             )
         }
-        Authority::Word { .. } => (Approval::Relayed, None, false),
-        Authority::Nothing => (Approval::None, None, false),
+        Authority::Word { .. } => (RequiredApproval::Relayed, None, false),
+        Authority::Nothing => (RequiredApproval::None, None, false),
     };
-    let needed = if account(story).is_some() { Approval::Customer } else { terms.needs };
+    let needed = if account(story).is_some() { RequiredApproval::Customer } else { terms.needs };
     let faults = [
         (given < needed, "It was done without the approval that it needs."),
         (

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use procura_rules::agent::{Agent, Voucher};
-use procura_rules::consent::Offer;
+use procura_rules::agent::{Agent, VerifiedBy};
+use procura_rules::consent::ConsentOffer;
 use procura_rules::grant::Grant;
 use procura_rules::limits::Limits;
 use procura_rules::mandate::MandateTerms;
-use procura_rules::operation::{Payment, State};
+use procura_rules::operation::{OperationState, Payment};
 use procura_rules::record::Event;
 use procura_rules::text::{day, label, moment};
 
@@ -174,7 +174,7 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
 
 fn outcome(story: &Story) -> String {
     let receipt = match &story.outcome {
-        Some(State::Performed(_)) if story.terms.mandate.is_some() => {
+        Some(OperationState::Performed(_)) if story.terms.mandate.is_some() => {
             return if story.mandate_had_ended {
                 "The mandate took effect, and has been ended."
             } else {
@@ -182,9 +182,9 @@ fn outcome(story: &Story) -> String {
             }
             .to_owned();
         }
-        Some(State::Performed(receipt)) => receipt,
+        Some(OperationState::Performed(receipt)) => receipt,
         _ if story.acted_at().is_some() || story.is_forgotten() => return "Unknown.".to_owned(),
-        Some(State::Failed(_)) if story.is_settled_by_staff => {
+        Some(OperationState::Failed(_)) if story.is_settled_by_staff => {
             return "Failed, as the bank's staff found.".to_owned();
         }
         Some(state) => return format!("{}.", label(state.status().as_str())),
@@ -235,7 +235,7 @@ pub(super) fn permissions(case: &Case<'_>) -> Vec<Permission> {
 
 fn permission(
     grant: &Grant,
-    offer: Option<&Offer>,
+    offer: Option<&ConsentOffer>,
     reason: Option<&str>,
 ) -> Vec<(&'static str, Vec<String>)> {
     let scopes = |is_granted: bool| match offer {
@@ -253,8 +253,8 @@ fn permission(
     );
     let verification = offer.and_then(|offer| offer.operator.as_ref()).into_iter().flat_map(|operator| {
         let verified_by = match &operator.verified_by {
-            Voucher::Staff(who) => who.unnamed().to_string(),
-            issuer @ Voucher::Issuer(_) => issuer.to_string(),
+            VerifiedBy::Staff(who) => who.unnamed().to_string(),
+            issuer @ VerifiedBy::Issuer(_) => issuer.to_string(),
         };
         let verified = format!("Verified on {} by {verified_by}", moment(operator.verified_at));
         operator

@@ -8,7 +8,7 @@ mod timeline;
 use std::num::NonZeroU32;
 
 use askama::Template;
-use procura_rules::dispute::Subject;
+use procura_rules::dispute::PackageSubject;
 use procura_rules::record::escape_deceptive;
 use procura_rules::regulation_e::{self, Analysis, CAVEAT};
 use procura_rules::text::{day, moment};
@@ -18,8 +18,8 @@ use self::loss::Loss;
 pub(crate) use self::tally::account;
 pub use self::timeline::tell;
 use crate::manifest::{FACTS, Manifest, REPORT};
-use crate::verify::{Case, Identity, Story, Tally};
-use crate::{Fault, Finding, Judgement};
+use crate::verify::{Case, EvidenceSummary, Identity, Story};
+use crate::{Finding, Judgement, PackageFault};
 
 /// Raise this in any release that gives other bytes for the same evidence: by a word here or in the rules, by a finding,
 /// by the Regulation E analysis, or by a library. The packages that are out then still verify, all but their reports.
@@ -38,7 +38,7 @@ struct Report<'a> {
     /// The analysis, or why there is none.
     regulation_e: Result<Analysis, String>,
     counted: &'a [String],
-    tally: Tally,
+    tally: EvidenceSummary,
 }
 
 struct Section<'a> {
@@ -48,7 +48,7 @@ struct Section<'a> {
 }
 
 /// The members that follow from the evidence alone, by name.
-pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, Fault> {
+pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, PackageFault> {
     let loss = Loss::of(case);
     let analyse = |loss: &Loss| {
         regulation_e::analyse(&loss.facts).map_err(|error| format!("There is no analysis: {error}"))
@@ -58,10 +58,10 @@ pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, Fau
     let report = Report {
         manifest: case.manifest,
         about: match (&case.manifest.export.subject, case.judgements.len()) {
-            (Subject::Operations(_), 1) => "One request by an AI agent".to_owned(),
-            (Subject::Operations(_), count) => format!("{count} requests by AI agents"),
-            (Subject::Session(_), _) => "One session of an AI agent".to_owned(),
-            (Subject::Grant, _) => "What one AI agent did during one connection".to_owned(),
+            (PackageSubject::Operations(_), 1) => "One request by an AI agent".to_owned(),
+            (PackageSubject::Operations(_), count) => format!("{count} requests by AI agents"),
+            (PackageSubject::Session(_), _) => "One session of an AI agent".to_owned(),
+            (PackageSubject::Grant, _) => "What one AI agent did during one connection".to_owned(),
         },
         made_at: moment(case.made_at),
         operations: case.judgements.iter().filter_map(section).collect(),
@@ -72,10 +72,13 @@ pub(crate) fn derive(case: &Case<'_>) -> Result<Vec<(&'static str, String)>, Fau
         counted: loss.as_ref().map_or(&[], |loss| &loss.notes),
         tally: account(case),
     };
-    let page = report.render().map_err(|error| Fault::new(REPORT, error))?;
+    let page = report.render().map_err(|error| PackageFault::new(REPORT, error))?;
     let mut members = vec![(REPORT, escape_deceptive(&page))];
     if let Ok(Loss { facts, .. }) = &loss {
-        members.push((FACTS, serde_json::to_string_pretty(facts).map_err(|error| Fault::new(FACTS, error))?));
+        members.push((
+            FACTS,
+            serde_json::to_string_pretty(facts).map_err(|error| PackageFault::new(FACTS, error))?,
+        ));
     }
     Ok(members)
 }

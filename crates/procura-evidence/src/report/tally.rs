@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use procura_rules::record::Event;
 
-use crate::verify::{Authority, Case, SoundChain, Story, Tally};
+use crate::verify::{Authority, Case, EvidenceSummary, SoundChain, Story};
 
 fn count(number: impl TryInto<u64>, one: &str, several: &str) -> Option<String> {
     match number.try_into().ok()? {
@@ -24,7 +24,7 @@ fn reads_before_requests(case: &Case<'_>, chain: &SoundChain) -> usize {
         .sum()
 }
 
-pub(crate) fn account(case: &Case<'_>) -> Tally {
+pub(crate) fn account(case: &Case<'_>) -> EvidenceSummary {
     let requests = |holds: &dyn Fn(&Story) -> bool| {
         count(super::subjects(case).filter(|story| holds(story)).count(), "request", "requests")
     };
@@ -124,7 +124,7 @@ pub(crate) fn account(case: &Case<'_>) -> Tally {
             .any(|chain| chain.has_erased_operations)
             .then(|| "Erased requests, which could not be counted against the limits.".to_owned()),
     ];
-    Tally {
+    EvidenceSummary {
         proven: proven.into_iter().flatten().collect(),
         on_the_banks_word: on_the_banks_word.into_iter().flatten().collect(),
         missing: missing.into_iter().flatten().collect(),

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use procura_rules::dispute::{Amendment, Dispute};
-use procura_rules::operation::{Charged, Claims, State, Withdrawal};
-use procura_rules::record::{Actors, CallRecord, Chain, Class, Entry, Event, Kind};
+use procura_rules::operation::{ChargedAmounts, OperationState, RevisionClaims, Withdrawal};
+use procura_rules::record::{Actors, CallRecord, Chain, Event, RecordClass, RecordEntry, RecordKind};
 use procura_rules::session::Approver;
 use procura_rules::text::{day, label, moment};
 use procura_rules::token::FamilyEnd;
@@ -32,7 +32,7 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
         })
         .collect();
     let mut records: Vec<Told<'_>> = case.chains.iter().flat_map(with_previous_kinds).collect();
-    let is_subject = |entry: &Entry| is_about(&case.manifest.export.subject, entry);
+    let is_subject = |entry: &RecordEntry| is_about(&case.manifest.export.subject, entry);
     let sessions: BTreeSet<_> = records
         .iter()
         .filter(|told| is_subject(told.entry))
@@ -54,7 +54,7 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
         }
         (_, Some(id)) => numbers.contains_key(&id) || mandates.contains(&id),
         (event, None) => {
-            matches!(event.kind().class(), Class::Authority | Class::Erasure)
+            matches!(event.kind().class(), RecordClass::Authority | RecordClass::Erasure)
                 || is_subject(entry)
                 || entry.session.as_ref().is_some_and(|session| sessions.contains(&session.key()))
         }
@@ -84,7 +84,7 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
                 .operation()
                 .and_then(|id| numbers.get(&id).copied())
                 .filter(|_| numbers.len() > 1),
-            is_authority: entry.event.kind().class() == Class::Authority,
+            is_authority: entry.event.kind().class() == RecordClass::Authority,
         })
     };
     records.into_iter().filter_map(moment).collect()
@@ -92,8 +92,8 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
 
 /// A record, with the kind of the one before it in its chain.
 struct Told<'a> {
-    entry: &'a Entry,
-    previous: Option<Kind>,
+    entry: &'a RecordEntry,
+    previous: Option<RecordKind>,
 }
 
 fn with_previous_kinds(chain: &SoundChain) -> impl Iterator<Item = Told<'_>> {
@@ -107,7 +107,7 @@ fn with_previous_kinds(chain: &SoundChain) -> impl Iterator<Item = Told<'_>> {
 
 /// One sentence or two. `None` for the gateway's own housekeeping. `previous` is the kind of the record before it in
 /// its chain, since an outcome that follows a settlement is the staff's word. Only the staff's own chain names them.
-pub fn tell(entry: &Entry, previous: Option<Kind>) -> Option<String> {
+pub fn tell(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String> {
     let who = match &entry.actors {
         Actors::Office { who, chain: Chain::Staff, .. } => who.to_string(),
         Actors::Office { who, .. } => who.unnamed().to_string(),
@@ -129,7 +129,7 @@ pub fn tell(entry: &Entry, previous: Option<Kind>) -> Option<String> {
         Event::ProofRefused { fault } => format!("An identity proof was refused: {}.", fault.code().replace('_', " ")),
         Event::Identification { .. } => "The bank kept that proof as its record of who the customer is.".to_owned(),
         Event::Revision { jws, .. } => {
-            let terms = Claims::recorded(jws)?;
+            let terms = RevisionClaims::recorded(jws)?;
             format!("The bank signed {} terms: {}", if terms.revision == 1 { "these" } else { "new" }, terms.summary)
         }
         Event::Approval { .. } => "The customer's passkey signed those terms.".to_owned(),
@@ -148,7 +148,7 @@ pub fn tell(entry: &Entry, previous: Option<Kind>) -> Option<String> {
         }),
         Event::Attempt { number: 1, .. } => "It was sent to the bank's systems.".to_owned(),
         Event::Attempt { .. } => "It was sent again, marked as the same request, because no clear answer had come.".to_owned(),
-        Event::Outcome { state, .. } if previous == Some(Kind::Settled) => format!("They found that it had {}been carried out.", if matches!(state, State::Performed(_)) { "" } else { "not " }),
+        Event::Outcome { state, .. } if previous == Some(RecordKind::Settled) => format!("They found that it had {}been carried out.", if matches!(state, OperationState::Performed(_)) { "" } else { "not " }),
         Event::Outcome { state, .. } => tell_outcome(state),
         Event::Overcharged { is_unreadable: true, .. } => "What the bank's systems reported that it took cannot be read.".to_owned(),
         Event::Overcharged { signed, .. } => format!("The bank's systems reported more than the {signed} in its terms."),
@@ -243,23 +243,25 @@ fn tell_call(call: &CallRecord) -> String {
     }
 }
 
-fn tell_outcome(state: &State) -> String {
+fn tell_outcome(state: &OperationState) -> String {
     match state {
         // Format 1 did not count the bank's updates.
-        State::Performed(receipt) if receipt.updates > 0 || receipt.bank_status != receipt.first_status => {
+        OperationState::Performed(receipt)
+            if receipt.updates > 0 || receipt.bank_status != receipt.first_status =>
+        {
             let status = receipt.bank_status.iter().map(|status| format!("the status “{status}”"));
-            let news: Vec<_> = status.chain(receipt.charged.and_then(Charged::in_words)).collect();
+            let news: Vec<_> = status.chain(receipt.charged.and_then(ChargedAmounts::in_words)).collect();
             if news.is_empty() {
                 "The bank's systems confirmed it.".to_owned()
             } else {
                 format!("The bank's systems later reported {}.", news.join(", with "))
             }
         }
-        State::Performed(_) => "The bank accepted it.".to_owned(),
-        State::Unknown => "No clear answer came, so its outcome was unknown.".to_owned(),
-        State::Declined => "The customer declined it.".to_owned(),
-        State::Failed(why) => format!("It failed: {}.", reason(why.code)),
-        State::Cancelled(why) if state.is_forgotten() => why.description.clone(),
+        OperationState::Performed(_) => "The bank accepted it.".to_owned(),
+        OperationState::Unknown => "No clear answer came, so its outcome was unknown.".to_owned(),
+        OperationState::Declined => "The customer declined it.".to_owned(),
+        OperationState::Failed(why) => format!("It failed: {}.", reason(why.code)),
+        OperationState::Cancelled(why) if state.is_forgotten() => why.description.clone(),
         state => format!("It was not done: it was {}.", state.status().as_str()),
     }
 }

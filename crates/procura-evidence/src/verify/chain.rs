@@ -4,11 +4,11 @@ use std::fmt::Display;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::log::{Checkpoint, Inclusion};
-use procura_rules::record::{Chain, Class, Entry, Event, Head, Kind, Record};
+use procura_rules::record::{Chain, ChainHead, Event, Record, RecordClass, RecordEntry, RecordKind};
 use procura_rules::retention::Erasure;
 
 use super::Reader;
-use crate::Fault;
+use crate::PackageFault;
 use crate::manifest::{self, Manifest};
 
 /// The least retention, less a day for nodes' clocks.
@@ -31,13 +31,13 @@ pub(crate) struct SoundChain {
 /// A record with its body.
 pub(crate) struct Shown {
     pub(crate) number: i64,
-    pub(crate) entry: Entry,
+    pub(crate) entry: RecordEntry,
     /// Its position in the log, where the package proves one.
     pub(crate) leaf: Option<u64>,
 }
 
-fn fault(chain: &Chain, number: i64, problem: impl Display) -> Fault {
-    Fault::new(&manifest::records_name(chain), format!("record {number}: {problem}"))
+fn fault(chain: &Chain, number: i64, problem: impl Display) -> PackageFault {
+    PackageFault::new(&manifest::records_name(chain), format!("record {number}: {problem}"))
 }
 
 impl SoundChain {
@@ -46,15 +46,15 @@ impl SoundChain {
         manifest: &Manifest,
         checkpoint: &Checkpoint,
         reader: &mut Reader<'_>,
-    ) -> Result<Self, Fault> {
-        let (id, mut head) = (chain.to_string(), Head::EMPTY);
+    ) -> Result<Self, PackageFault> {
+        let (id, mut head) = (chain.to_string(), ChainHead::EMPTY);
         let (mut shown, mut absent) = (Vec::<Shown>::new(), Vec::new());
         for line in reader.text(&manifest::records_name(&chain))?.lines() {
             let number = head.length + 1;
             let fault = |problem: &dyn Display| fault(&chain, number, problem);
             let record: Record = serde_json::from_str(line).map_err(|error| fault(&error))?;
             head = head.follow(&id, &record).ok_or_else(|| fault(&"it was changed, removed or moved"))?;
-            let kind = Kind::parse(&record.kind).ok_or_else(|| fault(&"its kind is unknown"))?;
+            let kind = RecordKind::parse(&record.kind).ok_or_else(|| fault(&"its kind is unknown"))?;
             let Some(entry) = record.entry().map_err(|error| fault(&error))? else {
                 absent.push((number, kind));
                 continue;
@@ -69,7 +69,7 @@ impl SoundChain {
             if manifest::needs_inclusion(kind) || is_export(&entry, manifest) {
                 let name = manifest::inclusion_name(&chain, number);
                 let proven = Inclusion::verify(reader.text(&name)?, &record.hash, checkpoint);
-                leaf = Some(proven.map_err(|error| Fault::new(&name, error))?);
+                leaf = Some(proven.map_err(|error| PackageFault::new(&name, error))?);
             }
             shown.push(Shown { number, entry, leaf });
         }
@@ -89,11 +89,11 @@ impl SoundChain {
             shown,
             withheld: absent.len() - erased.len(),
             erased: erased.len(),
-            has_erased_operations: erased.contains(&Class::Operation),
-            has_erased_authority: erased.contains(&Class::Authority),
+            has_erased_operations: erased.contains(&RecordClass::Operation),
+            has_erased_authority: erased.contains(&RecordClass::Authority),
             unshown_reads: absent
                 .iter()
-                .filter(|(_, kind)| *kind == Kind::Read)
+                .filter(|(_, kind)| *kind == RecordKind::Read)
                 .map(|(number, _)| *number)
                 .collect(),
         })
@@ -106,20 +106,26 @@ impl SoundChain {
         count_before(later).saturating_sub(count_before(earlier))
     }
 
-    pub(super) fn fault(&self, at: &Shown, problem: impl Display) -> Fault {
+    pub(super) fn fault(&self, at: &Shown, problem: impl Display) -> PackageFault {
         fault(&self.chain, at.number, problem)
     }
 }
 
-fn is_export(entry: &Entry, manifest: &Manifest) -> bool {
+fn is_export(entry: &RecordEntry, manifest: &Manifest) -> bool {
     matches!(&entry.event, Event::Export(export) if *export == manifest.export)
 }
 
 /// Only a read may simply be withheld. Any other body is there, or a later record tells of its erasure. A record
 /// of authority goes only with everything before it. Returns the classes of what was erased.
-fn check_absent(chain: &Chain, shown: &[Shown], absent: &[(i64, Kind)]) -> Result<Vec<Class>, Fault> {
-    let first_kept =
-        shown.iter().find(|shown| shown.entry.event.kind() != Kind::Erasure).map_or(0, |shown| shown.number);
+fn check_absent(
+    chain: &Chain,
+    shown: &[Shown],
+    absent: &[(i64, RecordKind)],
+) -> Result<Vec<RecordClass>, PackageFault> {
+    let first_kept = shown
+        .iter()
+        .find(|shown| shown.entry.event.kind() != RecordKind::Erasure)
+        .map_or(0, |shown| shown.number);
     let (mut runs, mut fresh_start) = (Vec::new(), 0);
     for told in shown {
         let Event::Erasure(erasure) = &told.entry.event else { continue };
@@ -145,11 +151,11 @@ fn check_absent(chain: &Chain, shown: &[Shown], absent: &[(i64, Kind)]) -> Resul
     let (all, mut erased) = (Erasure { runs, everything: false }, Vec::new());
     for &(number, kind) in absent {
         match kind.class() {
-            Class::Authority if number > fresh_start => {
+            RecordClass::Authority if number > fresh_start => {
                 return Err(fault(chain, number, "it is a record of authority, and is withheld"));
             }
             class if all.covers(number) => erased.push(class),
-            Class::Read => {}
+            RecordClass::Read => {}
             _ => return Err(fault(chain, number, "it is withheld, and is neither a read nor erased")),
         }
     }

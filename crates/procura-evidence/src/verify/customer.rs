@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use procura_formats::Digest;
 use procura_formats::webauthn::{Assertion, RelyingParty};
 use procura_rules::app_key::{AppKey, AppSignature};
-use procura_rules::passkey::{Passkey, Voucher, endorsement_challenge};
+use procura_rules::passkey::{Passkey, PasskeyProvenance, endorsement_challenge};
 use procura_rules::record::Event;
 use procura_rules::text::moment;
 
 use super::SoundChain;
-use crate::Fault;
+use crate::PackageFault;
 
 #[derive(Default)]
 pub(super) struct CustomerKeys {
@@ -41,13 +41,13 @@ pub(crate) struct Signer {
 }
 
 impl CustomerKeys {
-    pub(super) fn read(chain: &SoundChain) -> Result<Self, Fault> {
+    pub(super) fn read(chain: &SoundChain) -> Result<Self, PackageFault> {
         let mut keys = Self::default();
         for shown in &chain.shown {
             let Some(leaf) = shown.leaf else { continue };
             let (id, owner, key) = match &shown.entry.event {
                 Event::KeyAdded(passkey) => {
-                    if let Voucher::Key { nonce, assertion, origin } = &passkey.vouched_by {
+                    if let PasskeyProvenance::Key { nonce, assertion, origin } = &passkey.vouched_by {
                         let challenge = endorsement_challenge(&passkey.customer, &passkey.credential, nonce);
                         let voucher = keys
                             .passkey(assertion, origin, &challenge, leaf)
@@ -95,11 +95,13 @@ impl CustomerKeys {
         };
         RelyingParty::at(origin)?.verify_assertion(assertion, &passkey.credential, challenge).ok()?;
         let how = match &passkey.vouched_by {
-            Voucher::Login(login) => format!(
+            PasskeyProvenance::Login(login) => format!(
                 "after a fresh sign-in with a second factor (the bank's level “{}”)",
                 login.acr.as_deref().unwrap_or_default()
             ),
-            Voucher::Key { .. } => "and one of the customer's earlier passkeys signed for it".to_owned(),
+            PasskeyProvenance::Key { .. } => {
+                "and one of the customer's earlier passkeys signed for it".to_owned()
+            }
         };
         Some(Signer {
             name: "passkey",

@@ -9,9 +9,9 @@ use procura_rules::proof::Identification;
 use procura_rules::record::Event;
 use procura_rules::text::moment;
 
-use super::{History, Reader, SoundChain, Tally};
+use super::{EvidenceSummary, History, Reader, SoundChain};
 use crate::manifest::{self, Unsealed};
-use crate::{BankKeys, Fault};
+use crate::{BankKeys, PackageFault};
 
 pub(crate) struct Identity {
     pub(crate) id: Digest,
@@ -27,7 +27,7 @@ impl Identity {
         is_withheld: bool,
         keys: &BankKeys,
         reader: &mut Reader<'_>,
-    ) -> Result<Vec<Self>, Fault> {
+    ) -> Result<Vec<Self>, PackageFault> {
         let needed: BTreeSet<Digest> = history
             .stories
             .values()
@@ -41,7 +41,7 @@ impl Identity {
             if !needed.contains(&proof.id) && !reader.members.0.contains_key(&name) {
                 continue;
             }
-            let fault = |problem: &dyn Display| Fault::new(&name, problem);
+            let fault = |problem: &dyn Display| PackageFault::new(&name, problem);
             let Unsealed { presentation, identification } =
                 serde_json::from_str(reader.text(&name)?).map_err(|error| fault(&error))?;
             if Digest::of(&presentation) != proof.id {
@@ -65,7 +65,7 @@ impl Identity {
         Ok(identities)
     }
 
-    pub(super) fn add_to(&self, tally: &mut Tally) {
+    pub(super) fn add_to(&self, tally: &mut EvidenceSummary) {
         let (issuer, shown) = (&self.identification.issuer, moment(self.identification.verified_at));
         if self.is_rooted {
             tally.proven.push(format!("The credential shown on {shown} was signed by the issuer “{issuer}”, was valid then, and its holder signed the bank's request."));

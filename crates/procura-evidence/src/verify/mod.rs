@@ -16,7 +16,7 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 use procura_formats::log::Checkpoint;
 use procura_rules::OperationId;
-use procura_rules::dispute::{DisputeCase, Disputes, Subject};
+use procura_rules::dispute::{CustomerDisputes, DisputeCase, PackageSubject};
 use procura_rules::text::moment;
 
 pub(crate) use self::chain::{Shown, SoundChain};
@@ -26,28 +26,28 @@ pub(crate) use self::sign_in::SignIn;
 pub(crate) use self::story::{Authority, History, Story};
 use crate::manifest::{CHECKPOINT, FACTS, MANIFEST, Manifest, REPORT};
 use crate::report::{self, account};
-use crate::{BankKeys, Fault, Judgement, Members, Purpose, finding};
+use crate::{BankKeys, Judgement, KeyPurpose, PackageFault, PackageFiles, finding};
 
 /// What a sound package shows.
 #[derive(Clone, Debug)]
-pub struct Verified {
+pub struct VerifiedPackage {
     pub bank: String,
     pub made_at: Timestamp,
     /// That of its report, if it is an earlier one and reads otherwise than this version would write it.
     pub unchecked_edition: Option<NonZeroU32>,
     pub judgements: Vec<Judgement>,
-    pub tally: Tally,
+    pub tally: EvidenceSummary,
 }
 
 /// How far the evidence goes, in sentences.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct EvidenceSummary {
     pub proven: Vec<String>,
     pub on_the_banks_word: Vec<String>,
     pub missing: Vec<String>,
 }
 
-impl Verified {
+impl VerifiedPackage {
     /// For a terminal.
     pub fn lines(&self) -> Vec<String> {
         let mut lines =
@@ -78,16 +78,20 @@ impl Verified {
     }
 }
 
-pub fn verify(members: &Members, keys: &BankKeys) -> Result<Verified, Fault> {
+pub fn verify(members: &PackageFiles, keys: &BankKeys) -> Result<VerifiedPackage, PackageFault> {
     verify_as(report::EDITION, members, keys)
 }
 
 /// As a version whose reports are of this edition.
-pub fn verify_as(edition: NonZeroU32, members: &Members, keys: &BankKeys) -> Result<Verified, Fault> {
+pub fn verify_as(
+    edition: NonZeroU32,
+    members: &PackageFiles,
+    keys: &BankKeys,
+) -> Result<VerifiedPackage, PackageFault> {
     let manifest = Manifest::open(members, keys)?;
     // Or a bank could have any report pass unread, by naming an edition that does not exist.
     if manifest.edition > edition {
-        return Err(Fault::too_new("edition", manifest.edition, edition));
+        return Err(PackageFault::too_new("edition", manifest.edition, edition));
     }
     let case = Case::examine(&manifest, members, keys)?;
     let derived = report::derive(&case)?;
@@ -96,16 +100,16 @@ pub fn verify_as(edition: NonZeroU32, members: &Members, keys: &BankKeys) -> Res
     let differing =
         [REPORT, FACTS].into_iter().find(|name| members.0.get(*name).map(Vec::as_slice) != written(*name));
     if let Some(name) = differing.filter(|_| manifest.edition == edition) {
-        return Err(Fault::new(name, "it differs from what the evidence shows"));
+        return Err(PackageFault::new(name, "it differs from what the evidence shows"));
     }
     // A member that nothing checks could say anything under the bank's signature.
     let has_place = |name: &str| case.read.contains(name) || [REPORT, FACTS].contains(&name);
     if let Some(name) = manifest.members.keys().find(|name| !has_place(name)) {
-        return Err(Fault::new(name, "the records have no place for it"));
+        return Err(PackageFault::new(name, "the records have no place for it"));
     }
     let mut tally = account(&case);
     case.identities.iter().for_each(|identity| identity.add_to(&mut tally));
-    Ok(Verified {
+    Ok(VerifiedPackage {
         bank: manifest.bank.clone(),
         made_at: case.made_at,
         unchecked_edition: differing.map(|_| manifest.edition),
@@ -122,7 +126,7 @@ pub(crate) struct Case<'m> {
     /// The customer's, and then each grant's.
     pub(crate) chains: Vec<SoundChain>,
     pub(crate) histories: Vec<History>,
-    pub(crate) disputes: Disputes,
+    pub(crate) disputes: CustomerDisputes,
     pub(crate) identities: Vec<Identity>,
     /// Of the operations that the package is about, oldest first.
     pub(crate) judgements: Vec<Judgement>,
@@ -132,12 +136,12 @@ pub(crate) struct Case<'m> {
 
 /// Hands out members, and remembers which.
 struct Reader<'a> {
-    members: &'a Members,
+    members: &'a PackageFiles,
     read: BTreeSet<String>,
 }
 
 impl<'a> Reader<'a> {
-    fn text(&mut self, name: &str) -> Result<&'a str, Fault> {
+    fn text(&mut self, name: &str) -> Result<&'a str, PackageFault> {
         self.read.insert(name.to_owned());
         self.members.text(name)
     }
@@ -148,15 +152,19 @@ impl<'m> Case<'m> {
         self.histories.iter().find_map(|history| Some((history, history.stories.get(id)?)))
     }
 
-    pub(crate) fn examine(manifest: &'m Manifest, members: &Members, keys: &BankKeys) -> Result<Self, Fault> {
+    pub(crate) fn examine(
+        manifest: &'m Manifest,
+        members: &PackageFiles,
+        keys: &BankKeys,
+    ) -> Result<Self, PackageFault> {
         let mut reader = Reader { members, read: BTreeSet::new() };
-        let checkpoint = Checkpoint::open(reader.text(CHECKPOINT)?, keys.of(Purpose::Log))
-            .map_err(|error| Fault::new(CHECKPOINT, error))?;
+        let checkpoint = Checkpoint::open(reader.text(CHECKPOINT)?, keys.of(KeyPurpose::Log))
+            .map_err(|error| PackageFault::new(CHECKPOINT, error))?;
         let chains =
             manifest.chains().map(|chain| SoundChain::read(chain, manifest, &checkpoint, &mut reader));
         let chains = chains.collect::<Result<Vec<_>, _>>()?;
         let Some((own, grants @ [_, ..])) = chains.split_first() else {
-            return Err(Fault::new(MANIFEST, "it names no grant"));
+            return Err(PackageFault::new(MANIFEST, "it names no grant"));
         };
 
         let customer_keys = CustomerKeys::read(own)?;
@@ -181,10 +189,10 @@ impl<'m> Case<'m> {
             judgements.extend(finding::judge(history, notified, export));
         }
         judgements.sort_by_key(|judgement| judgement.asked_at);
-        if let Subject::Operations(ids) = &manifest.export.subject {
+        if let PackageSubject::Operations(ids) = &manifest.export.subject {
             let judged: BTreeSet<_> = judgements.iter().map(|judgement| &judgement.operation).collect();
             if let Some(id) = ids.iter().find(|id| !judged.contains(id)) {
-                return Err(Fault::new(MANIFEST, format!("the records hold no terms for {id}")));
+                return Err(PackageFault::new(MANIFEST, format!("the records hold no terms for {id}")));
             }
         }
         Ok(Self {
@@ -202,18 +210,18 @@ impl<'m> Case<'m> {
 }
 
 /// A dispute is recorded in the chain of each grant that it concerns, and the log gives the order of them all.
-fn disputes_in(histories: &[History]) -> Disputes {
+fn disputes_in(histories: &[History]) -> CustomerDisputes {
     let mut notices: Vec<_> = histories.iter().flat_map(|history| &history.notices).collect();
     notices.sort_by_key(|(leaf, _)| *leaf);
     let grant_of = |id: &OperationId| {
         histories.iter().find_map(|history| Some(history.stories.get(id)?.grant.id.clone()))
     };
-    Disputes::from_notices(notices.into_iter().map(|(_, dispute)| dispute.clone()), grant_of)
+    CustomerDisputes::from_notices(notices.into_iter().map(|(_, dispute)| dispute.clone()), grant_of)
 }
 
 impl History {
     /// The dispute whose notice ended this grant's authority.
-    pub(crate) fn binding<'d>(&self, disputes: &'d Disputes) -> Option<&'d DisputeCase> {
+    pub(crate) fn binding<'d>(&self, disputes: &'d CustomerDisputes) -> Option<&'d DisputeCase> {
         let grant = self.grant.as_deref()?;
         disputes.binding(grant, |case| {
             self.notices.values().any(|notice| case.dispute.includes(&notice.id))

@@ -11,13 +11,13 @@ use procura_formats::Digest;
 use procura_formats::intent::verify::{Expected, Intent, intent};
 use procura_formats::intent::{Fulfilment, Usage, Verified, verify_autonomous, verify_immediate};
 use procura_formats::jose::KeySet;
-use procura_rules::dispute::{Dispute, Subject};
+use procura_rules::dispute::{Dispute, PackageSubject};
 use procura_rules::grant::Grant;
-use procura_rules::intent::Layers;
+use procura_rules::intent::IntentLayers;
 use procura_rules::mandate::SignedMove;
 use procura_rules::money::Money;
-use procura_rules::operation::{Claims, State};
-use procura_rules::record::{Actors, Chain, Entry, Event, Who};
+use procura_rules::operation::{OperationState, RevisionClaims};
+use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_rules::session::Approver;
 use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
@@ -25,14 +25,14 @@ use procura_rules::{FamilyId, OperationId};
 use super::customer::{CustomerKeys, Signer};
 use super::{Shown, SignIn, SoundChain};
 use crate::assemble::is_about;
-use crate::{BankKeys, Fault, Purpose};
+use crate::{BankKeys, KeyPurpose, PackageFault};
 
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) stories: BTreeMap<OperationId, Story>,
     /// The grant as its latest consent left it.
     pub(crate) grant: Option<Rc<Grant>>,
-    pub(crate) disconnect: Option<(Timestamp, Who)>,
+    pub(crate) disconnect: Option<(Timestamp, Initiator)>,
     /// Each form that a dispute has had, by its position in the log.
     pub(super) notices: BTreeMap<u64, Dispute>,
 }
@@ -42,10 +42,10 @@ pub(crate) struct Story {
     pub(crate) is_subject: bool,
     pub(crate) asked_at: Timestamp,
     /// Its latest revision, and the hash of that.
-    pub(crate) terms: Claims,
+    pub(crate) terms: RevisionClaims,
     revision: Digest,
     pub(crate) authority: Authority,
-    pub(crate) layers: Option<Layers>,
+    pub(crate) layers: Option<IntentLayers>,
     /// The grant as it stood when the operation was sent or, if it never was, offered.
     pub(crate) grant: Rc<Grant>,
     /// The sign-in that it was sent for, as that stood at its last attempt. Format 1 did not record one.
@@ -53,7 +53,7 @@ pub(crate) struct Story {
     pub(crate) sent_at: Option<Timestamp>,
     pub(crate) was_sent_after_disconnect: bool,
     pub(crate) proof: Option<Digest>,
-    pub(crate) outcome: Option<State>,
+    pub(crate) outcome: Option<OperationState>,
     /// Whether that outcome is what staff found, and not what the bank's API said.
     pub(crate) is_settled_by_staff: bool,
     /// Whether an earlier outcome said the opposite of that one: performed where it is now failed, or the reverse.
@@ -97,11 +97,11 @@ fn require(holds: bool, otherwise: &str) -> Checked {
 impl History {
     pub(super) fn replay(
         chain: &SoundChain,
-        subject: &Subject,
+        subject: &PackageSubject,
         customer_keys: &CustomerKeys,
         keys: &BankKeys,
-    ) -> Result<Self, Fault> {
-        let (revision_keys, intent_keys) = (keys.set(Purpose::Revision), keys.set(Purpose::Intent));
+    ) -> Result<Self, PackageFault> {
+        let (revision_keys, intent_keys) = (keys.set(KeyPurpose::Revision), keys.set(KeyPurpose::Intent));
         let mut replay = Replay {
             history: Self::default(),
             customer_keys,
@@ -199,7 +199,7 @@ impl Replay<'_> {
             Event::Settled { operation, .. } => self.being_settled = Some(operation.clone()),
             Event::Outcome { operation, state } => {
                 // A mandate is performed by its signature. Anything else that is performed was sent.
-                if matches!(state, State::Performed(_)) && self.story(operation)?.sent_at.is_none() {
+                if matches!(state, OperationState::Performed(_)) && self.story(operation)?.sent_at.is_none() {
                     self.send(operation, None, grant, entry)?;
                 }
                 let is_settled_by_staff = self.being_settled.take().as_ref() == Some(operation);
@@ -207,8 +207,8 @@ impl Replay<'_> {
                 story.is_settled_by_staff = is_settled_by_staff;
                 story.was_overturned |= matches!(
                     (&story.outcome, state),
-                    (Some(State::Performed(_)), State::Failed(_))
-                        | (Some(State::Failed(_)), State::Performed(_))
+                    (Some(OperationState::Performed(_)), OperationState::Failed(_))
+                        | (Some(OperationState::Failed(_)), OperationState::Performed(_))
                 );
                 story.outcome = Some(state.clone());
             }
@@ -248,7 +248,7 @@ impl Replay<'_> {
     }
 
     fn revise(&mut self, id: &OperationId, jws: &str, grant: Rc<Grant>, at: Timestamp) -> Checked {
-        let terms = Claims::verify(jws, &self.revision_keys)
+        let terms = RevisionClaims::verify(jws, &self.revision_keys)
             .map_err(|error| format!("the bank did not sign these terms: {error}"))?;
         let parties = (&terms.operation_id, &terms.grant, &terms.customer, terms.agent.key());
         require(
@@ -293,7 +293,13 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn send(&mut self, id: &OperationId, proof: Option<Digest>, grant: Rc<Grant>, entry: &Entry) -> Checked {
+    fn send(
+        &mut self,
+        id: &OperationId,
+        proof: Option<Digest>,
+        grant: Rc<Grant>,
+        entry: &RecordEntry,
+    ) -> Checked {
         let mandate_had_ended = match &self.story(id)?.authority {
             Authority::Mandate { mandate, .. } => self.story(mandate)?.mandate_had_ended,
             _ => false,
@@ -383,7 +389,7 @@ impl Replay<'_> {
 
 fn check_layers(
     story: &Story,
-    Layers { layer1, layer2, .. }: &Layers,
+    IntentLayers { layer1, layer2, .. }: &IntentLayers,
     keys: &KeySet,
     at: Timestamp,
 ) -> Checked {

@@ -8,7 +8,7 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use procura_rules::staff::{Action, Staff};
+use procura_rules::staff::{Staff, StaffRequest};
 use procura_service::error::StaffError;
 use procura_service::params::Params;
 use procura_service::staff::Done;
@@ -53,7 +53,7 @@ async fn act(
     Path(name): Path<String>,
     body: Body,
 ) -> Result<Json<Done>, ApiError> {
-    let action = Action::read(&name, read(body).await?).map_err(ApiError::invalid)?;
+    let action = StaffRequest::read(&name, read(body).await?).map_err(ApiError::invalid)?;
     Ok(Json(gateway.services.staff_actions.act(staff.allow(action).map_err(StaffError::from)?).await?))
 }
 

@@ -2,7 +2,7 @@
 
 use procura_rules::money::{Currency, Money};
 use procura_rules::text::day;
-use procura_service::agents::Counts;
+use procura_service::agents::ActivityCounts;
 use procura_service::staff::views::{Activity, AgentRow};
 
 const FULL: i64 = 100;
@@ -12,7 +12,7 @@ const COLUMN: usize = 10;
 pub(super) struct Measure {
     pub(super) name: &'static str,
     pub(super) class: &'static str,
-    of: fn(&Counts) -> i64,
+    of: fn(&ActivityCounts) -> i64,
     is_money: bool,
 }
 

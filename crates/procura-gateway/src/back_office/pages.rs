@@ -13,7 +13,7 @@ use jiff::civil::Date;
 use procura_rules::agent::AgentName;
 use procura_rules::operation::ApprovedBy;
 use procura_rules::regulation_e::CAVEAT;
-use procura_rules::staff::{Action, Role};
+use procura_rules::staff::{Role, StaffRequest};
 use procura_rules::text::{day, label};
 use procura_service::config::Brand;
 use procura_service::error::StaffError;
@@ -117,7 +117,7 @@ async fn act(
         })
         .unwrap_or("/");
     let done = async {
-        let action = Action::read(&name, form::members(&form, &gateway.services.staff_views.zone())?)
+        let action = StaffRequest::read(&name, form::members(&form, &gateway.services.staff_views.zone())?)
             .map_err(StaffError::Refused)?;
         gateway.services.staff_actions.act(session.staff.allow(action)?).await
     };

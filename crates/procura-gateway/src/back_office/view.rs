@@ -1,7 +1,7 @@
 //! What a path and its query ask to see. Pages and the API have the same ones.
 
 use axum::response::Response;
-use procura_rules::record::Who;
+use procura_rules::record::Initiator;
 use procura_rules::staff::{Role, Staff};
 use procura_rules::{DisputeId, GrantId, OperationId};
 use procura_service::error::StaffError;
@@ -37,7 +37,7 @@ fn need<T: TryFrom<String, Error = &'static str>>(params: &Params, name: &str) -
 impl View {
     pub(super) async fn of(
         gateway: &Gateway,
-        who: &Who,
+        who: &Initiator,
         name: &str,
         params: &Params,
     ) -> Result<Self, StaffError> {

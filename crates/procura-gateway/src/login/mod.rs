@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use jiff::SignedDuration;
-use procura_rules::passkey::{Login, LoginHistory, LoginRefusal, Subject};
+use procura_rules::passkey::{Login, LoginHistory, LoginRefusal, LoginSubject};
 use procura_service::oidc::LoginError;
 use procura_service::params::Params;
 use procura_service::sessions::{SESSION_LIFE, claim_text};
@@ -90,8 +90,8 @@ async fn callback(
     }
 }
 
-fn subject(claims: &Value) -> Option<Subject> {
-    Some(Subject {
+fn subject(claims: &Value) -> Option<LoginSubject> {
+    Some(LoginSubject {
         issuer: claim_text(claims, "iss")?.to_owned(),
         sub: claim_text(claims, "sub")?.to_owned(),
     })

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use procura_rules::CustomerId;
-use procura_rules::record::Who;
+use procura_rules::record::Initiator;
 use procura_service::config::Brand;
 use procura_service::sessions::SESSION_LIFE;
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ pub(super) async fn disconnect(
     let form = http::form(&headers, body).await?;
     let token = gateway.seal().open::<DisconnectToken>(&[DISCONNECT], form.get("token").unwrap_or_default());
     let token = token.filter(|token| gateway.now() < token.expires_at).ok_or_else(signed_out)?;
-    gateway.services.grants.disconnect(&token.customer, None, &Who::Customer).await?;
+    gateway.services.grants.disconnect(&token.customer, None, &Initiator::Customer).await?;
     page(&Message {
         bank: gateway.brand(),
         title: "All your agents are turned off",

@@ -1,6 +1,6 @@
 //! What the server says about itself and its tools.
 
-use procura_rules::{Catalog, Changes, Refusal, Tool};
+use procura_rules::{Catalog, Effect, Refusal, Tool};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -87,8 +87,8 @@ fn describe(tool: &Tool) -> Value {
         "outputSchema": { "type": "object", "anyOf": [tool.result_schema, Refusal::schema()] },
         "annotations": {
             "title": tool.title,
-            "readOnlyHint": tool.changes == Changes::None,
-            "destructiveHint": tool.changes == Changes::Irreversible,
+            "readOnlyHint": tool.changes == Effect::None,
+            "destructiveHint": tool.changes == Effect::Irreversible,
             "idempotentHint": true,
             "openWorldHint": false,
         },

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::jose::Algorithm;
 use procura_rules::Scope;
 use procura_rules::token::Resource;
@@ -72,7 +72,13 @@ pub(super) async fn keys(State(gateway): State<Gateway>) -> Json<Value> {
         gateway
             .services
             .keys
-            .public(&[Purpose::Revision, Purpose::Statement, Purpose::Intent, Purpose::Log, Purpose::Package])
+            .public(&[
+                KeyPurpose::Revision,
+                KeyPurpose::Statement,
+                KeyPurpose::Intent,
+                KeyPurpose::Log,
+                KeyPurpose::Package,
+            ])
             .to_json(),
     )
 }

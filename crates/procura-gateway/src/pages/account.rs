@@ -5,8 +5,8 @@ use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use futures_util::future::try_join_all;
 use procura_rules::GrantId;
-use procura_rules::operation::State as OperationState;
-use procura_rules::record::Who;
+use procura_rules::operation::OperationState;
+use procura_rules::record::Initiator;
 use procura_service::config::Brand;
 use procura_service::params::Params;
 use procura_service::sessions::BrowserSession;
@@ -96,7 +96,7 @@ pub(super) async fn disconnect(
         id => Some(id.and_then(GrantId::parse).ok_or_else(ErrorPage::bad_form)?),
     };
     let ended_at =
-        gateway.services.grants.disconnect(session.customer(), only.as_ref(), &Who::Customer).await?;
+        gateway.services.grants.disconnect(session.customer(), only.as_ref(), &Initiator::Customer).await?;
     Ok(Redirect::to(&format!("/account/disconnected?at={}", ended_at.as_millisecond())))
 }
 

@@ -8,7 +8,7 @@ use procura_formats::Digest;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::money::Money;
 use procura_rules::record::{CallRecord, Event};
-use procura_rules::session::Session;
+use procura_rules::session::PapSession;
 use procura_rules::text::moment;
 use procura_rules::{Code, CustomerId, GrantId, Name, Rules};
 use procura_service::config::Brand;
@@ -117,7 +117,7 @@ impl GrantView {
                 ),
                 _ => continue,
             };
-            let key = entry.session.as_ref().map(Session::key);
+            let key = entry.session.as_ref().map(PapSession::key);
             match groups.iter_mut().find(|(known, _)| *known == key) {
                 Some((_, calls)) => calls.push(call),
                 None => groups.push((key, vec![call])),

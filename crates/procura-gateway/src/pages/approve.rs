@@ -5,7 +5,7 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use procura_rules::OperationId;
-use procura_rules::operation::{ApproveError, Operation, Revision, Status};
+use procura_rules::operation::{ApproveError, Operation, OperationStatus, Revision};
 use procura_service::config::Brand;
 use procura_service::operations::{ApprovalOutcome, CustomerSignature};
 use procura_service::sessions::BrowserSession;
@@ -85,7 +85,7 @@ pub(super) async fn decline(
     let operation = own_operation(&gateway, &session, &id).await?;
     let latest = gateway.services.operations.decline(&operation).await?;
     let status = latest.stored_state().status();
-    if status == Status::Performed || Status::UNDER_WAY.contains(&status) {
+    if status == OperationStatus::Performed || OperationStatus::UNDER_WAY.contains(&status) {
         let text = "It had already been approved. If you did not approve it, contact us at once.";
         let problem = ErrorPage::new(StatusCode::CONFLICT, "It is too late to decline this", text);
         return Err(problem.with_link(&operation.path(), "See what became of it"));
@@ -138,8 +138,8 @@ async fn render(
         agent: AgentView::of(&gateway.rules(), operation.agent(), now),
         operation: OperationView::of(operation, now),
         revision: operation.revision(),
-        is_waiting: status == Status::Proposed,
-        is_under_way: Status::UNDER_WAY.contains(&status),
+        is_waiting: status == OperationStatus::Proposed,
+        is_under_way: OperationStatus::UNDER_WAY.contains(&status),
         keys: PasskeyForms::of(gateway, session, operation.path()).await?,
         mandate: standing_mandate(gateway, operation).await?,
         has_receipt: operation.signed_receipt().is_some(),

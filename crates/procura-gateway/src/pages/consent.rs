@@ -4,9 +4,9 @@ use askama::Template;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use procura_rules::consent::{Choices, DURATIONS, MAX_PURPOSE_CHARS, Offer};
+use procura_rules::consent::{ConsentChoices, ConsentOffer, DURATIONS, MAX_PURPOSE_CHARS};
 use procura_rules::mandate::MandateMove;
-use procura_rules::{Changes, FamilyId};
+use procura_rules::{Effect, FamilyId};
 use procura_service::config::Brand;
 use procura_service::oauth::{Allowed, Answered, AuthorizationRequest, Rejection, Way};
 use procura_service::params::Params;
@@ -29,7 +29,7 @@ const DEFAULT_PURPOSE: &str = "Help me with my banking";
 #[derive(Serialize, Deserialize)]
 struct Question {
     request: AuthorizationRequest,
-    offer: Offer,
+    offer: ConsentOffer,
     customer_name: String,
     /// What the customer signs if they move the agent's mandates, and the passkeys that can sign it, separated by spaces.
     mandate_move: Option<MandateMove>,
@@ -46,7 +46,7 @@ struct ConsentPage<'a> {
     agent: AgentView,
     /// What the agent has already, if it is connected.
     earlier: Option<AccessView>,
-    choices: &'a Choices,
+    choices: &'a ConsentChoices,
     /// Where the browser goes next. A device sign-in has its code instead.
     destination: Option<String>,
     error: Option<String>,
@@ -106,7 +106,7 @@ pub(super) async fn put(
     let rules = gateway.rules();
     let customer = gateway.services.customers.look_up(session.customer()).await??;
     let held = gateway.services.grants.live(session.customer(), &request.agent).await?;
-    let offer = Offer::new(
+    let offer = ConsentOffer::new(
         &gateway.rules(),
         &customer,
         request.agent.clone(),
@@ -159,7 +159,7 @@ pub(super) async fn answer(
         }
     };
     let field = |name: &str| form.get(name).unwrap_or_default().to_owned();
-    let choices = Choices {
+    let choices = ConsentChoices {
         purpose: field("purpose"),
         scopes: form.all("scope").map(str::to_owned).collect(),
         accounts: form.all("account").map(str::to_owned).collect(),
@@ -200,7 +200,7 @@ fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, ErrorPage
     page(&Message { bank: gateway.brand(), title, text, link: (ACCOUNT, "See your agents") })
 }
 
-async fn earlier_access(gateway: &Gateway, offer: &Offer) -> Result<Option<AccessView>, ErrorPage> {
+async fn earlier_access(gateway: &Gateway, offer: &ConsentOffer) -> Result<Option<AccessView>, ErrorPage> {
     let Some(grant) = gateway.services.grants.live(&offer.customer, &offer.agent).await? else {
         return Ok(None);
     };
@@ -212,7 +212,7 @@ async fn ask(
     gateway: &Gateway,
     session: &BrowserSession,
     question: &Question,
-    choices: &Choices,
+    choices: &ConsentChoices,
     error: Option<String>,
 ) -> Result<Response, ErrorPage> {
     let destination = |url: &url::Url| match url.host_str().unwrap_or_default() {

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use procura_rules::record::Who;
+use procura_rules::record::Initiator;
 use procura_service::config::Brand;
 use procura_service::packages::{Identity, Wanted};
 
@@ -55,7 +55,7 @@ pub(super) async fn download(
     let allowed = gateway.node.rates.allow_export(session.customer());
     let _place = allowed.map_err(|refusal| ErrorPage::from(refusal).retry_at(&operation_path))?;
     let wanted = Wanted::Operations([operation.id().clone()].into());
-    let package = gateway.services.packages.export_with(&Who::Customer, wanted, identity).await?;
+    let package = gateway.services.packages.export_with(&Initiator::Customer, wanted, identity).await?;
     if package.names_staff && !wants_report {
         let text = "Some older records in it name members of our staff, and it cannot be checked without them. \
                     You can download the report now, and we can send the evidence to whoever decides your dispute.";

@@ -3,7 +3,7 @@
 use axum::extract::{Path, State};
 use axum::response::Response;
 use procura_rules::grant::Grant;
-use procura_rules::mandate::{Circumstances, Mandate, MandateState, Survey};
+use procura_rules::mandate::{Mandate, MandateContext, MandateLookups, MandateState};
 use procura_rules::sign_in::SignIn;
 use procura_rules::text::moment;
 use procura_rules::{FamilyId, Rules};
@@ -66,11 +66,12 @@ impl AccessView {
         let (rules, now) = (gateway.rules(), gateway.now());
         let sign_ins = open_sign_ins(gateway, grant).await?;
         let totals = gateway.services.grants.totals(grant).await?;
-        let findings = gateway.services.mandates.survey(Survey::clear(&rules, grant, mandates, now)).await?;
+        let findings =
+            gateway.services.mandates.survey(MandateLookups::clear(&rules, grant, mandates, now)).await?;
         let describe = |mandate: &Mandate| {
             let served = sign_ins.iter().find(|sign_in| sign_in.consent_number() == Some(mandate.serves()));
             let part = served.map(|sign_in| sign_in.part_of(grant.clone()));
-            let outlook = mandate.outlook(Circumstances {
+            let outlook = mandate.outlook(MandateContext {
                 rules: &rules,
                 grant: part.as_ref(),
                 totals,

@@ -1,9 +1,9 @@
 //! Agents, operations and times in the customer's words, for more than one page.
 
 use jiff::Timestamp;
-use procura_rules::agent::{Agent, Lei, Standing, Tier};
-use procura_rules::catalog::Approval;
-use procura_rules::operation::{Operation, Receipt, SettlementState, State};
+use procura_rules::agent::{Agent, AgentTrust, Lei, Tier};
+use procura_rules::catalog::RequiredApproval;
+use procura_rules::operation::{BankReceipt, Operation, OperationState, SettlementState};
 use procura_rules::text::{self, moment};
 use procura_rules::{Code, Rules};
 
@@ -25,7 +25,7 @@ pub(super) struct AgentView {
 
 impl AgentView {
     pub(super) fn of(rules: &Rules, agent: &Agent, now: Timestamp) -> Self {
-        let Standing { tier, operator, lei } = rules.standing(agent, now);
+        let AgentTrust { tier, operator, lei } = rules.standing(agent, now);
         Self {
             heading: agent.proven_domain().unwrap_or("An unidentified agent").to_owned(),
             name: agent.name.clone(),
@@ -59,37 +59,41 @@ impl OperationView {
         let nothing =
             if revision.terms.payment.is_some() { "No money has moved." } else { "Nothing was done." };
         let (label, tone, detail) = match operation.state(now) {
-            State::Proposed => (
+            OperationState::Proposed => (
                 "Waiting for you",
                 tone::WAIT,
                 format!("This request expires on {}.", moment(revision.expires_at)),
             ),
-            State::Approved | State::Performing => {
+            OperationState::Approved | OperationState::Performing => {
                 ("On its way", tone::WAIT, "We are sending it now.".to_owned())
             }
-            State::Unknown => {
+            OperationState::Unknown => {
                 let text = "It may have gone through. Please do not ask for it again. If this has not changed in an hour, contact us.";
                 ("Not confirmed yet", tone::WAIT, text.to_owned())
             }
-            State::Performed(_) if revision.terms.mandate.is_some() => {
+            OperationState::Performed(_) if revision.terms.mandate.is_some() => {
                 match operation.stands_until().filter(|until| now < *until) {
                     // Whether it can pay takes look-ups, which its own page and the account page make.
                     Some(_) => ("Mandate signed", "", "Open it to see whether it can pay now.".to_owned()),
                     None => ("Mandate ended", tone::STOP, "Nothing more is paid under it.".to_owned()),
                 }
             }
-            State::Performed(receipt) => performed(operation, receipt),
-            State::Failed(reason) if reason.code == Code::BankRefused => {
+            OperationState::Performed(receipt) => performed(operation, receipt),
+            OperationState::Failed(reason) if reason.code == Code::BankRefused => {
                 ("Not done", tone::STOP, format!("{} {nothing}", reason.description))
             }
-            State::Failed(reason) => ("Not done", tone::STOP, format!("{} {nothing}", reason.code.plainly())),
-            State::Declined => ("Declined", tone::STOP, nothing.to_owned()),
-            State::Expired => ("Expired", tone::STOP, format!("{nothing} The agent can ask you again.")),
-            state @ State::Cancelled(_) if state.is_forgotten() => {
+            OperationState::Failed(reason) => {
+                ("Not done", tone::STOP, format!("{} {nothing}", reason.code.plainly()))
+            }
+            OperationState::Declined => ("Declined", tone::STOP, nothing.to_owned()),
+            OperationState::Expired => {
+                ("Expired", tone::STOP, format!("{nothing} The agent can ask you again."))
+            }
+            state @ OperationState::Cancelled(_) if state.is_forgotten() => {
                 let text = "It may have gone through. Check your statement, or contact us, before you ask for it again.";
                 ("Not confirmed", tone::WAIT, text.to_owned())
             }
-            State::Cancelled(_) => ("Cancelled", tone::STOP, nothing.to_owned()),
+            OperationState::Cancelled(_) => ("Cancelled", tone::STOP, nothing.to_owned()),
         };
         Self {
             path: operation.path(),
@@ -103,7 +107,7 @@ impl OperationView {
 }
 
 /// The label, tone and detail of an operation that the bank accepted. It may yet return a payment, so none is called "paid".
-fn performed(operation: &Operation, receipt: &Receipt) -> (&'static str, &'static str, String) {
+fn performed(operation: &Operation, receipt: &BankReceipt) -> (&'static str, &'static str, String) {
     let payment = operation.revision().terms.payment.as_ref();
     let excess = payment.and_then(|payment| {
         let reported =
@@ -128,7 +132,7 @@ fn performed(operation: &Operation, receipt: &Receipt) -> (&'static str, &'stati
         status.map(|status| format!("Latest status: {status}.")),
         receipt.reference.as_deref().map(|reference| format!("Reference: {reference}.")),
         operation.mandate().map(|_| "It was paid under your standing mandate.".to_owned()),
-        (operation.approval() == Approval::Relayed)
+        (operation.approval() == RequiredApproval::Relayed)
             .then(|| "The agent told us that it was approved.".to_owned()),
     ];
     (label, tone, words.into_iter().flatten().collect::<Vec<_>>().join(" "))

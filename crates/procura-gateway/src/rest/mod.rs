@@ -14,8 +14,8 @@ use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
-use procura_rules::operation::Status;
-use procura_rules::{Call, Changes, Channel, Code, Refusal};
+use procura_rules::operation::OperationStatus;
+use procura_rules::{Call, Channel, Code, Effect, Refusal};
 use serde_json::{Map, Value, json};
 
 use crate::authenticate::{authenticate, call_body};
@@ -52,7 +52,7 @@ async fn serve(
     let (headers, query, tool) =
         (&parts.headers, parts.uri.query().unwrap_or_default(), gateway.catalog().tool(&action));
     // Links are followed by previews and crawlers, so GET changes nothing.
-    let reads = tool.is_none_or(|tool| tool.changes == Changes::None);
+    let reads = tool.is_none_or(|tool| tool.changes == Effect::None);
     let (mut status, mut _upload) = (None, None);
     let mut malformed = |with: StatusCode, advice: &str| {
         status = Some(with);
@@ -123,5 +123,7 @@ fn with_key(mut arguments: Value, headers: &HeaderMap) -> Value {
 }
 
 fn is_under_way(report: &Map<String, Value>) -> bool {
-    report.get("status").is_some_and(|status| Status::UNDER_WAY.iter().any(|each| status == each.as_str()))
+    report
+        .get("status")
+        .is_some_and(|status| OperationStatus::UNDER_WAY.iter().any(|each| status == each.as_str()))
 }

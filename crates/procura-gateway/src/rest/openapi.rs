@@ -1,6 +1,6 @@
 //! The OpenAPI 3.1 document, derived from the catalog.
 
-use procura_rules::{Changes, Refusal, Tool};
+use procura_rules::{Effect, Refusal, Tool};
 use procura_service::urls::{AUTHORIZE_PATH, TOKEN_PATH};
 use serde_json::{Map, Value, json};
 
@@ -52,7 +52,7 @@ pub(super) fn document(gateway: &Gateway) -> Value {
 fn path(tool: &Tool) -> Value {
     let body = json!({ "required": true, "content": json_content(&tool.input_schema) });
     let mut path = Map::from_iter([("post".to_owned(), operation(tool, &tool.name, "requestBody", body))]);
-    if tool.changes == Changes::None {
+    if tool.changes == Effect::None {
         let id = format!("{}.query", tool.name);
         path.insert("get".to_owned(), operation(tool, &id, "parameters", parameters(&tool.input_schema)));
     }
@@ -64,7 +64,7 @@ fn operation(tool: &Tool, id: &str, input_member: &str, input: Value) -> Value {
     let answer = |text: &str| json!({ "description": text, "content": json_content(&tool.result_schema) });
     let mut responses =
         vec![("200", answer("Done.")), ("default", json!({ "$ref": "#/components/responses/Refused" }))];
-    if tool.changes != Changes::None {
+    if tool.changes != Effect::None {
         responses.push(("202", answer("It is with the bank, and its outcome is not known yet.")));
     }
     json!({

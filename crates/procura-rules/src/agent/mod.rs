@@ -10,9 +10,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::name::{AgentName, Domain};
-pub use self::operator::{Lei, Operator, Statement, Voucher};
-pub use self::policy::{Offer, Policy};
-pub use self::register::{Change, Listing, Register, Terms, Whom};
+pub use self::operator::{Lei, Operator, OperatorStatement, VerifiedBy};
+pub use self::policy::{AgentPolicy, GrantableScopes};
+pub use self::register::{AgentRegistry, AgentTerms, RegistryChange, RegistryEntry, TermsTarget};
 use crate::ClientId;
 
 /// An agent as it presented itself at sign-in.
@@ -50,7 +50,7 @@ pub enum Tier {
 
 /// The bank's present view of an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct AgentTrust {
     pub tier: Tier,
     /// The company that answers for it, where the bank has verified one.
     pub operator: Option<String>,

@@ -8,7 +8,7 @@ use procura_formats::jose::{Jws, KeySet, NumericDate};
 use serde::{Deserialize, Serialize};
 
 use super::Domain;
-use crate::record::Who;
+use crate::record::Initiator;
 use crate::text;
 
 const MAX_TEXT_CHARS: usize = 200;
@@ -21,15 +21,15 @@ pub struct Operator {
     /// Not every company has one.
     pub lei: Option<Lei>,
     pub contact: String,
-    pub verified_by: Voucher,
+    pub verified_by: VerifiedBy,
     pub verified_at: Timestamp,
     pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Voucher {
-    Staff(Who),
+pub enum VerifiedBy {
+    Staff(Initiator),
     /// By the `iss` of its statement.
     Issuer(String),
 }
@@ -64,7 +64,7 @@ impl Operator {
         name: &str,
         lei: Option<Lei>,
         contact: &str,
-        verified_by: Voucher,
+        verified_by: VerifiedBy,
         (verified_at, until): (Timestamp, Timestamp),
     ) -> Result<Self, &'static str> {
         let [name, contact] = [name, contact].map(|typed| text::line(typed, MAX_TEXT_CHARS));
@@ -80,7 +80,7 @@ impl Operator {
 
 /// An issuer's signed word that a company answers for a domain.
 #[derive(Debug)]
-pub struct Statement {
+pub struct OperatorStatement {
     pub domain: Domain,
     pub operator: Operator,
 }
@@ -96,7 +96,7 @@ struct Claims {
     exp: NumericDate,
 }
 
-impl Statement {
+impl OperatorStatement {
     pub const TYPE: &str = "operator-statement+jwt";
 
     /// `issuers` are those that the bank trusts, by their `iss`.
@@ -114,7 +114,7 @@ impl Statement {
         }
         Ok(Self {
             domain: sub,
-            operator: Operator::new(&name, lei, &contact, Voucher::Issuer(iss), (iat.0, exp.0))?,
+            operator: Operator::new(&name, lei, &contact, VerifiedBy::Issuer(iss), (iat.0, exp.0))?,
         })
     }
 }
@@ -125,7 +125,7 @@ impl fmt::Display for Lei {
     }
 }
 
-impl fmt::Display for Voucher {
+impl fmt::Display for VerifiedBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Staff(who) => who.fmt(f),

@@ -7,19 +7,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Agent, AgentName, Domain, Operator, Standing, Terms, Tier, Voucher};
+use super::{Agent, AgentName, AgentTerms, AgentTrust, Domain, Operator, Tier, VerifiedBy};
 use crate::limits::Limits;
 use crate::money::Money;
-use crate::source::{At, Review, choose};
-use crate::{Catalog, Changes, ClientId, Code, Refusal, Rules, Scope, Scopes};
+use crate::source::{Located, MistakeCollector, choose};
+use crate::{Catalog, ClientId, Code, Effect, Refusal, Rules, Scope, Scopes};
 
 /// The `[agents]` table of the configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Policy {
-    anonymous: At<Offer>,
-    domain: At<Offer>,
-    verified: At<Offer>,
+pub struct AgentPolicy {
+    anonymous: Located<GrantableScopes>,
+    domain: Located<GrantableScopes>,
+    verified: Located<GrantableScopes>,
     /// Whether every call needs a Web Bot Auth signature.
     require_signatures: bool,
 }
@@ -27,14 +27,14 @@ pub struct Policy {
 /// The scopes that a customer can grant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]
-pub enum Offer {
+pub enum GrantableScopes {
     Nothing,
     ReadOnly,
     Everything,
     Scopes(Scopes),
 }
 
-impl TryFrom<Value> for Offer {
+impl TryFrom<Value> for GrantableScopes {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
@@ -53,13 +53,13 @@ impl TryFrom<Value> for Offer {
     }
 }
 
-impl From<Offer> for String {
-    fn from(offer: Offer) -> Self {
+impl From<GrantableScopes> for String {
+    fn from(offer: GrantableScopes) -> Self {
         offer.to_string()
     }
 }
 
-impl fmt::Display for Offer {
+impl fmt::Display for GrantableScopes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Nothing => f.write_str("nothing"),
@@ -70,11 +70,11 @@ impl fmt::Display for Offer {
     }
 }
 
-impl Offer {
+impl GrantableScopes {
     pub fn has(&self, scope: &Scope, catalog: &Catalog) -> bool {
         catalog.scope(scope).is_some_and(|info| match self {
             Self::Nothing => false,
-            Self::ReadOnly => info.changes == Changes::None,
+            Self::ReadOnly => info.changes == Effect::None,
             Self::Everything => true,
             Self::Scopes(listed) => listed.contains(scope),
         })
@@ -95,29 +95,29 @@ impl Offer {
     }
 }
 
-impl Default for Policy {
+impl Default for AgentPolicy {
     fn default() -> Self {
         Self {
-            anonymous: At::new(Offer::ReadOnly),
-            domain: At::new(Offer::ReadOnly),
-            verified: At::new(Offer::Everything),
+            anonymous: Located::new(GrantableScopes::ReadOnly),
+            domain: Located::new(GrantableScopes::ReadOnly),
+            verified: Located::new(GrantableScopes::Everything),
             require_signatures: false,
         }
     }
 }
 
-impl Policy {
+impl AgentPolicy {
     /// What the configuration says, whatever the register does.
-    pub fn of(&self, tier: Tier) -> &Offer {
+    pub fn of(&self, tier: Tier) -> &GrantableScopes {
         match tier {
             Tier::Anonymous => &self.anonymous,
             Tier::Domain => &self.domain,
             Tier::Verified => &self.verified,
-            Tier::Blocked => &Offer::Nothing,
+            Tier::Blocked => &GrantableScopes::Nothing,
         }
     }
 
-    pub fn review(&self, catalog: &Catalog, review: &mut Review<'_>) {
+    pub fn review(&self, catalog: &Catalog, review: &mut MistakeCollector<'_>) {
         for offer in [&self.anonymous, &self.domain, &self.verified] {
             offer.mistakes(catalog).into_iter().for_each(|(problem, fix)| review.report(offer, problem, fix));
         }
@@ -125,7 +125,7 @@ impl Policy {
 }
 
 impl Rules {
-    pub fn standing(&self, agent: &Agent, now: Timestamp) -> Standing {
+    pub fn standing(&self, agent: &Agent, now: Timestamp) -> AgentTrust {
         let operator = self.operator(agent, now);
         let tier = match (operator, agent.proven_domain()) {
             _ if self.blocks(&agent.id, agent.domain.as_deref()) => Tier::Blocked,
@@ -133,7 +133,7 @@ impl Rules {
             (None, Some(_)) => Tier::Domain,
             (None, None) => Tier::Anonymous,
         };
-        Standing {
+        AgentTrust {
             tier,
             operator: operator.map(|operator| operator.name.clone()),
             lei: operator.and_then(|operator| operator.lei.clone()),
@@ -152,7 +152,7 @@ impl Rules {
 
     /// Who answers for it at `now`. A statement counts only while its issuer is trusted.
     pub fn operator(&self, agent: &Agent, now: Timestamp) -> Option<&Operator> {
-        let is_trusted = |operator: &Operator| !matches!(&operator.verified_by, Voucher::Issuer(issuer) if !self.operator_issuers.contains_key(issuer));
+        let is_trusted = |operator: &Operator| !matches!(&operator.verified_by, VerifiedBy::Issuer(issuer) if !self.operator_issuers.contains_key(issuer));
         self.register
             .agents
             .get(&agent.listed_as())?
@@ -175,7 +175,12 @@ impl Rules {
 
     /// The narrowest place that sets it. Any local program can borrow a metadata URL, so terms under that name
     /// are only for the agent that has proven it.
-    fn term<'a, T>(&'a self, agent: &Agent, tier: Tier, pick: impl Fn(&'a Terms) -> Option<T>) -> Option<T> {
+    fn term<'a, T>(
+        &'a self,
+        agent: &Agent,
+        tier: Tier,
+        pick: impl Fn(&'a AgentTerms) -> Option<T>,
+    ) -> Option<T> {
         let names = (agent.proven || agent.domain.is_none())
             .then(|| [AgentName::Client(agent.id.clone()), agent.listed_as()]);
         let own =
@@ -183,9 +188,9 @@ impl Rules {
         own.chain(self.register.tiers.get(&tier)).find_map(pick)
     }
 
-    pub fn offer(&self, agent: &Agent, now: Timestamp) -> &Offer {
+    pub fn offer(&self, agent: &Agent, now: Timestamp) -> &GrantableScopes {
         match self.standing(agent, now).tier {
-            Tier::Blocked => &Offer::Nothing,
+            Tier::Blocked => &GrantableScopes::Nothing,
             tier => self.term(agent, tier, |terms| terms.scopes.as_ref()).unwrap_or(self.agents.of(tier)),
         }
     }
@@ -203,7 +208,7 @@ impl Rules {
     /// The bank's own limits on what this agent pays for one customer.
     pub fn cap(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
         let (tier, widest) = (self.standing(agent, now).tier, self.limits.customer);
-        let picks: [fn(&Terms) -> Option<Money>; 3] =
+        let picks: [fn(&AgentTerms) -> Option<Money>; 3] =
             [|terms| terms.payment, |terms| terms.day, |terms| terms.month];
         let [payment, day, month] = picks.map(|pick| self.term(agent, tier, pick));
         payment.or(day).or(month).map(|_| Limits {

@@ -7,36 +7,36 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Domain, Offer, Operator, Tier, Voucher};
+use super::{AgentName, Domain, GrantableScopes, Operator, Tier, VerifiedBy};
 use crate::money::Money;
 
 /// Every node holds the whole of it.
 const MAX_LISTINGS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Register {
+pub struct AgentRegistry {
     /// Counts its changes. A decision names the one that it saw, and its commit fails if that has moved.
     pub version: i64,
     /// Whether every write is refused.
     pub read_only: bool,
-    pub tiers: BTreeMap<Tier, Terms>,
-    pub agents: BTreeMap<AgentName, Listing>,
+    pub tiers: BTreeMap<Tier, AgentTerms>,
+    pub agents: BTreeMap<AgentName, RegistryEntry>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct RegistryEntry {
     /// Why, if it is blocked. A domain's block covers its subdomains.
     pub blocked: Option<String>,
     pub operator: Option<Operator>,
     /// When staff last took its verification away. No statement from before then brings that back.
     pub unverified_at: Option<Timestamp>,
-    pub terms: Terms,
+    pub terms: AgentTerms,
 }
 
 /// Whatever is unset comes from the next wider place: client id, domain, tier, configuration.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
-    pub scopes: Option<Offer>,
+pub struct AgentTerms {
+    pub scopes: Option<GrantableScopes>,
     /// These three bound what one agent may pay for one customer.
     pub payment: Option<Money>,
     pub day: Option<Money>,
@@ -47,32 +47,32 @@ pub struct Terms {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Whom {
+pub enum TermsTarget {
     Tier(Tier),
     Agent(AgentName),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Change {
+pub enum RegistryChange {
     ReadOnly(bool),
     Block { agent: AgentName, reason: String },
     Unblock { agent: AgentName },
     Verify { domain: Domain, operator: Box<Operator> },
     Unverify { domain: Domain, at: Timestamp },
-    Terms { whom: Whom, terms: Terms },
+    Terms { whom: TermsTarget, terms: AgentTerms },
 }
 
-impl Register {
-    pub fn listing(&self, domain: &Domain) -> Option<&Listing> {
+impl AgentRegistry {
+    pub fn listing(&self, domain: &Domain) -> Option<&RegistryEntry> {
         self.agents.get(&AgentName::Domain(domain.clone()))
     }
 
     /// Whether a statement's operator is news. It never overrules what staff have said.
     pub fn takes(&self, domain: &Domain, stated: &Operator, now: Timestamp) -> bool {
         let is_outdated = |known: &Operator| match known.verified_by {
-            Voucher::Staff(_) => known.until <= now,
-            Voucher::Issuer(_) => known.verified_at < stated.verified_at,
+            VerifiedBy::Staff(_) => known.until <= now,
+            VerifiedBy::Issuer(_) => known.verified_at < stated.verified_at,
         };
         self.listing(domain).is_none_or(|listing| {
             listing.unverified_at.is_none_or(|at| at < stated.verified_at)
@@ -80,18 +80,20 @@ impl Register {
         })
     }
 
-    pub fn changed(mut self, change: &Change) -> Result<Self, &'static str> {
+    pub fn changed(mut self, change: &RegistryChange) -> Result<Self, &'static str> {
         match change.clone() {
-            Change::ReadOnly(read_only) => self.read_only = read_only,
-            Change::Block { agent, reason } => self.agents.entry(agent).or_default().blocked = Some(reason),
-            Change::Unblock { agent } => {
+            RegistryChange::ReadOnly(read_only) => self.read_only = read_only,
+            RegistryChange::Block { agent, reason } => {
+                self.agents.entry(agent).or_default().blocked = Some(reason)
+            }
+            RegistryChange::Unblock { agent } => {
                 let blocked = self.agents.get_mut(&agent).and_then(|listing| listing.blocked.take());
                 blocked.ok_or("Nothing is blocked under that very name.")?;
             }
-            Change::Verify { domain, operator } => {
+            RegistryChange::Verify { domain, operator } => {
                 self.agents.entry(AgentName::Domain(domain)).or_default().operator = Some(*operator)
             }
-            Change::Unverify { domain, at } => {
+            RegistryChange::Unverify { domain, at } => {
                 let listing = self
                     .agents
                     .get_mut(&AgentName::Domain(domain))
@@ -99,17 +101,20 @@ impl Register {
                 let listing = listing.ok_or("That domain has no operator.")?;
                 (listing.operator, listing.unverified_at) = (None, Some(at));
             }
-            Change::Terms { whom: Whom::Tier(Tier::Blocked), .. } => {
+            RegistryChange::Terms { whom: TermsTarget::Tier(Tier::Blocked), .. } => {
                 return Err("A blocked agent gets nothing.");
             }
-            Change::Terms { whom: Whom::Tier(tier), terms } => drop(self.tiers.insert(tier, terms)),
-            Change::Terms { whom: Whom::Agent(agent), terms } => {
+            RegistryChange::Terms { whom: TermsTarget::Tier(tier), terms } => {
+                drop(self.tiers.insert(tier, terms))
+            }
+            RegistryChange::Terms { whom: TermsTarget::Agent(agent), terms } => {
                 self.agents.entry(agent).or_default().terms = terms
             }
         }
-        self.agents.retain(|_, listing| *listing != Listing::default());
+        self.agents.retain(|_, listing| *listing != RegistryEntry::default());
         // A block must never fail for want of room.
-        if self.agents.len() > MAX_LISTINGS && matches!(change, Change::Verify { .. } | Change::Terms { .. })
+        if self.agents.len() > MAX_LISTINGS
+            && matches!(change, RegistryChange::Verify { .. } | RegistryChange::Terms { .. })
         {
             return Err("The register is full, at 10,000 agents.");
         }
@@ -118,7 +123,7 @@ impl Register {
     }
 }
 
-impl fmt::Display for Terms {
+impl fmt::Display for AgentTerms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             self.scopes.as_ref().map(|scopes| format!("scopes: {scopes}")),
@@ -132,7 +137,7 @@ impl fmt::Display for Terms {
     }
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for RegistryChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ReadOnly(true) => f.write_str("The gateway was made read-only"),
@@ -141,8 +146,10 @@ impl fmt::Display for Change {
             Self::Unblock { agent } => write!(f, "{agent} was unblocked"),
             Self::Verify { domain, operator } => write!(f, "{domain} was verified as {}", operator.name),
             Self::Unverify { domain, .. } => write!(f, "{domain} lost its verification"),
-            Self::Terms { whom: Whom::Tier(tier), terms } => write!(f, "The {tier} tier was given {terms}"),
-            Self::Terms { whom: Whom::Agent(agent), terms } => write!(f, "{agent} was given {terms}"),
+            Self::Terms { whom: TermsTarget::Tier(tier), terms } => {
+                write!(f, "The {tier} tier was given {terms}")
+            }
+            Self::Terms { whom: TermsTarget::Agent(agent), terms } => write!(f, "{agent} was given {terms}"),
         }
     }
 }

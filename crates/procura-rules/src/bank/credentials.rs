@@ -2,23 +2,23 @@
 
 use jiff::Timestamp;
 
-use super::{Bank, BankReply, Work, lacks, require};
+use super::{BankApi, BankReply, BankWork, lacks, require};
 use crate::agent::Agent;
-use crate::catalog::{Credentials, Request, Values};
-use crate::record::{Actors, Entry, Event};
+use crate::catalog::{PasswordCheck, Request, Values};
+use crate::record::{Actors, Event, RecordEntry};
 use crate::{Cleared, CustomerId, Refusal, text};
 
 const WHAT: &str = "customer.credentials";
 
 /// It has no `Debug`, because it holds a password.
 pub struct CredentialCheck<'r> {
-    credentials: &'r Credentials,
+    credentials: &'r PasswordCheck,
     request: &'r Request,
     values: Values,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Checked {
+pub enum CredentialOutcome {
     Customer(CustomerId),
     /// The bank has sent the customer a one-time code. `id` is the bank's name for this attempt.
     CodeSent {
@@ -29,7 +29,7 @@ pub enum Checked {
     Wrong,
 }
 
-impl Credentials {
+impl PasswordCheck {
     /// `value` gives what the agent sent for a field. `None` if one is missing.
     pub fn check<'a>(
         &self,
@@ -63,32 +63,34 @@ impl Credentials {
         agent: &Agent,
         now: Timestamp,
     ) -> Cleared<CredentialCheck<'r>> {
-        let entry = Entry::new(Actors::Agent(agent.clone()), Event::CredentialCheck, now);
+        let entry = RecordEntry::new(Actors::Agent(agent.clone()), Event::CredentialCheck, now);
         Cleared::new(entry, CredentialCheck { credentials: self, request, values })
     }
 }
 
-impl Work for CredentialCheck<'_> {
-    type Output = Result<Checked, Refusal>;
+impl BankWork for CredentialCheck<'_> {
+    type Output = Result<CredentialOutcome, Refusal>;
 
-    async fn run(self, bank: &impl Bank) -> Self::Output {
-        let Credentials { accepted, customer, second_step, .. } = self.credentials;
-        let reply =
-            match bank.send(&self.request.fill(&self.values).ok_or_else(Refusal::bank_unavailable)?).await {
-                BankReply::Answered { status: 200..=299, body, .. } => body,
-                BankReply::Answered { status: 400..=407 | 409..=428, .. } => return Ok(Checked::Wrong),
-                _ => return Err(Refusal::bank_unavailable()),
-            };
+    async fn run(self, bank: &impl BankApi) -> Self::Output {
+        let PasswordCheck { accepted, customer, second_step, .. } = self.credentials;
+        let reply = match bank
+            .send(&self.request.fill(&self.values).ok_or_else(Refusal::bank_unavailable)?)
+            .await
+        {
+            BankReply::Answered { status: 200..=299, body, .. } => body,
+            BankReply::Answered { status: 400..=407 | 409..=428, .. } => return Ok(CredentialOutcome::Wrong),
+            _ => return Err(Refusal::bank_unavailable()),
+        };
         // A reply that asks for a code may name the customer too, and must not sign them in.
         if let Some(step) = second_step
             && let Some(id) = step.id.text(&reply)
         {
             let sent_to = step.sent_to.text(&reply).unwrap_or("the customer".into());
-            return Ok(Checked::CodeSent { id: id.into(), sent_to: text::line(&sent_to, 100) });
+            return Ok(CredentialOutcome::CodeSent { id: id.into(), sent_to: text::line(&sent_to, 100) });
         }
         let verdict = accepted.as_ref().map(|test| test.result(&reply));
         if verdict == Some(Some(false)) {
-            return Ok(Checked::Wrong);
+            return Ok(CredentialOutcome::Wrong);
         }
         // An outage must not be told to the customer as a wrong password.
         let accepted = accepted.as_ref().map(|test| &test.field);
@@ -99,6 +101,6 @@ impl Work for CredentialCheck<'_> {
         Ok(customer
             .text(&reply)
             .and_then(|id| CustomerId::parse(&id))
-            .map_or(Checked::Wrong, Checked::Customer))
+            .map_or(CredentialOutcome::Wrong, CredentialOutcome::Customer))
     }
 }

@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Bank, Fault, Work, fetch, gather, lacks, misfit, require};
+use super::{BankApi, BankWork, Fault, fetch, gather, lacks, misfit, require};
 use crate::catalog::{CustomerLookups, IdNames, List, Ownership, Profile, Values, scalar};
 use crate::proof::Person;
-use crate::record::{Actors, Entry, Event};
+use crate::record::{Actors, Event, RecordEntry};
 use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
 
 const MAX_OWNERS: usize = 32;
 
 /// An active customer, as the bank described them at `read_at`.
 #[derive(Clone, Debug)]
-pub struct Customer {
+pub struct CustomerProfile {
     id: CustomerId,
     name: String,
     person: Option<Person>,
@@ -32,7 +32,7 @@ struct Rows {
     inactive: BTreeSet<AccountId>,
 }
 
-impl Customer {
+impl CustomerProfile {
     /// How long a read may rely on this, and so how long a frozen customer's agent can read on. A write never does.
     pub const FRESH_FOR: SignedDuration = SignedDuration::from_secs(10);
 
@@ -79,7 +79,7 @@ impl Customer {
     }
 
     pub(super) async fn read(
-        bank: &impl Bank,
+        bank: &impl BankApi,
         lookups: &CustomerLookups,
         id: &CustomerId,
         now: Timestamp,
@@ -132,7 +132,7 @@ impl Customer {
 
     async fn list(
         &self,
-        bank: &impl Bank,
+        bank: &impl BankApi,
         what: &str,
         list: &List,
         id_names: &IdNames,
@@ -191,16 +191,16 @@ pub struct CustomerLookup<'r> {
 impl<'r> CustomerLookup<'r> {
     pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
         let event = Event::Lookup { action: None, operation: None };
-        let entry = Entry::new(Actors::Customer(customer.clone()), event, now);
+        let entry = RecordEntry::new(Actors::Customer(customer.clone()), event, now);
         Cleared::new(entry, Self { rules, customer: customer.clone(), now })
     }
 }
 
-impl Work for CustomerLookup<'_> {
-    type Output = Result<Customer, Refusal>;
+impl BankWork for CustomerLookup<'_> {
+    type Output = Result<CustomerProfile, Refusal>;
 
-    async fn run(self, bank: &impl Bank) -> Self::Output {
-        Customer::read(bank, self.rules.catalog.customer(), &self.customer, self.now).await
+    async fn run(self, bank: &impl BankApi) -> Self::Output {
+        CustomerProfile::read(bank, self.rules.catalog.customer(), &self.customer, self.now).await
     }
 }
 
@@ -215,10 +215,10 @@ impl<'r> PayeeLookup<'r> {
     }
 }
 
-impl Work for PayeeLookup<'_> {
+impl BankWork for PayeeLookup<'_> {
     type Output = Result<BTreeMap<AccountId, String>, Refusal>;
 
-    async fn run(self, bank: &impl Bank) -> Self::Output {
+    async fn run(self, bank: &impl BankApi) -> Self::Output {
         let lookups = self.0.rules.catalog.customer();
         let Some(list) = &lookups.payees else { return Ok(BTreeMap::new()) };
         let customer = self.0.run(bank).await?;

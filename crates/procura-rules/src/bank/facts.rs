@@ -8,7 +8,7 @@ use procura_formats::Digest;
 use serde_json::Value;
 
 use super::sharing::Sharing;
-use super::{Bank, BankReply, Customer, Fault, fetch, gather, lacks, misfit, read_reply, require};
+use super::{BankApi, BankReply, CustomerProfile, Fault, fetch, gather, lacks, misfit, read_reply, require};
 use crate::catalog::{Action, Amounts, FEE, Field, Owned, Quote, Shown, Style, Values, scalar};
 use crate::decide::arguments::{Arguments, not_granted};
 use crate::grant::Grant;
@@ -29,7 +29,7 @@ pub(crate) struct Subject<'r> {
 /// Exists only where the customer is active, and owns all that the arguments name.
 #[derive(Debug)]
 pub(crate) struct Facts {
-    pub(crate) customer: Arc<Customer>,
+    pub(crate) customer: Arc<CustomerProfile>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,14 +75,14 @@ impl<'r> Subject<'r> {
     /// customer. `known` stands in for reading that view again.
     pub(crate) async fn establish(
         &self,
-        bank: &impl Bank,
-        known: Option<Arc<Customer>>,
+        bank: &impl BankApi,
+        known: Option<Arc<CustomerProfile>>,
         now: Timestamp,
     ) -> Result<Facts, Refusal> {
         let customer = match known {
             Some(customer) => customer,
             None => Arc::new(
-                Customer::read(bank, self.rules.catalog.customer(), &self.grant.customer, now).await?,
+                CustomerProfile::read(bank, self.rules.catalog.customer(), &self.grant.customer, now).await?,
             ),
         };
         let facts = self.check_accounts(customer)?;
@@ -100,7 +100,7 @@ impl<'r> Subject<'r> {
     }
 
     /// An account in the grant may since have been closed, or passed to somebody else.
-    pub(crate) fn check_accounts(&self, customer: Arc<Customer>) -> Result<Facts, Refusal> {
+    pub(crate) fn check_accounts(&self, customer: Arc<CustomerProfile>) -> Result<Facts, Refusal> {
         self.arguments.check_accounts(self.action, customer.accounts())?;
         let facts = Facts { customer };
         // Whatever the catalog calls an argument, the bank's API may take it for an account, and is not told which
@@ -118,7 +118,7 @@ impl<'r> Subject<'r> {
         Ok(facts)
     }
 
-    async fn owns(&self, bank: &impl Bank, facts: &Facts, name: &Name, id: &str) -> Result<bool, Fault> {
+    async fn owns(&self, bank: &impl BankApi, facts: &Facts, name: &Name, id: &str) -> Result<bool, Fault> {
         let lookup = self.rules.catalog.lookup(name).ok_or(Fault::Unavailable)?;
         // The id is still only the agent's text, so it must add nothing to a filter that it is a part of.
         if lookup.request.joins("id") && !id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
@@ -150,7 +150,7 @@ impl<'r> Subject<'r> {
     }
 
     /// Takes `Facts`, so that nobody is quoted for another customer's payee.
-    pub(crate) async fn quote(&self, bank: &impl Bank, facts: &Facts) -> Result<Quoted, Refusal> {
+    pub(crate) async fn quote(&self, bank: &impl BankApi, facts: &Facts) -> Result<Quoted, Refusal> {
         let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
         let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
         // What the bank would refuse anyway is better refused before the customer is asked to sign it.
@@ -193,7 +193,7 @@ impl<'r> Subject<'r> {
     }
 
     /// Asks the bank's fraud system, if the catalog names one.
-    pub(crate) async fn screen(&self, bank: &impl Bank, operation: &Operation) -> Result<(), Refusal> {
+    pub(crate) async fn screen(&self, bank: &impl BankApi, operation: &Operation) -> Result<(), Refusal> {
         let Some(screen) = &self.rules.catalog.customer().screen else { return Ok(()) };
         let mut values = self.values().with("operation.id", operation.id().as_str());
         values.set("operation.action", self.name.as_str());

@@ -1,7 +1,7 @@
 //! What the gateway asks of the bank's API, and what the replies mean.
 //!
-//! Each kind of [`Work`] is made by a decision, and reaches the gateway only inside a permit from the
-//! store. The gateway supplies the wire, as a [`Bank`].
+//! Each kind of [`BankWork`] is made by a decision, and reaches the gateway only inside a permit from the
+//! store. The gateway supplies the wire, as a [`BankApi`].
 
 mod credentials;
 mod customer;
@@ -16,14 +16,14 @@ use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::credentials::{Checked, CredentialCheck};
-pub use self::customer::{Customer, CustomerLookup, PayeeLookup};
+pub use self::credentials::{CredentialCheck, CredentialOutcome};
+pub use self::customer::{CustomerLookup, CustomerProfile, PayeeLookup};
 pub(crate) use self::facts::{Facts, Quoted, Subject};
-pub use self::notice::Notice;
-pub use self::read::Read;
+pub use self::notice::CustomerNotice;
+pub use self::read::BankRead;
 pub(crate) use self::status::{Meaning, plain_meaning};
-pub use self::write::{Attempt, Enquiry, News};
-pub(crate) use self::write::{Audience, Heard, ReplyFormat, Tracking};
+pub(crate) use self::write::{Audience, BankOutcome, ReplyFormat, Tracking};
+pub use self::write::{BankUpdate, StatusLookup, WriteAttempt};
 use crate::catalog::{Field, Request, Values};
 use crate::{Code, Refusal};
 
@@ -55,7 +55,7 @@ pub enum BankReply {
     Lost,
 }
 
-pub trait Bank: Sync {
+pub trait BankApi: Sync {
     fn send(&self, request: &BankRequest) -> impl Future<Output = BankReply> + Send;
 
     /// Tells the operator that a reply was not as the catalog describes it. The agent never hears why.
@@ -63,10 +63,10 @@ pub trait Bank: Sync {
 }
 
 /// Something to do at the bank, once its record is committed.
-pub trait Work: Send {
+pub trait BankWork: Send {
     type Output;
 
-    fn run(self, bank: &impl Bank) -> impl Future<Output = Self::Output> + Send;
+    fn run(self, bank: &impl BankApi) -> impl Future<Output = Self::Output> + Send;
 }
 
 /// Why a read from the bank gave nothing to use.
@@ -112,13 +112,13 @@ impl From<Fault> for Refusal {
     }
 }
 
-fn misfit(bank: &impl Bank, what: &str) -> Fault {
+fn misfit(bank: &impl BankApi, what: &str) -> Fault {
     bank.misfit(what);
     Fault::Unavailable
 }
 
 /// A reply that is a bare list appears as `items`, since fields and results start at an object.
-fn read_reply(bank: &impl Bank, reply: BankReply) -> Result<Value, Fault> {
+fn read_reply(bank: &impl BankApi, reply: BankReply) -> Result<Value, Fault> {
     match reply {
         BankReply::Answered { status: 200..=299, body, .. } => {
             rooted(body).ok_or_else(|| misfit(bank, "a reply is not a JSON object or list"))
@@ -131,7 +131,7 @@ fn read_reply(bank: &impl Bank, reply: BankReply) -> Result<Value, Fault> {
     }
 }
 
-async fn fetch(bank: &impl Bank, request: &Request, values: &Values) -> Result<Value, Fault> {
+async fn fetch(bank: &impl BankApi, request: &Request, values: &Values) -> Result<Value, Fault> {
     read_reply(bank, bank.send(&request.fill(values).ok_or(Fault::Missing)?).await)
 }
 
@@ -142,7 +142,7 @@ const SUCCESS_MEMBERS: [&str; 2] = ["success", "ok"];
 /// Holds a 2xx reply to the fields that the catalog declares for it. One that lacks any, or reports an error, says
 /// nothing of the customer: read as it stands, it would pass for "no accounts" or "not theirs".
 fn require<'f>(
-    bank: &impl Bank,
+    bank: &impl BankApi,
     what: &str,
     reply: &Value,
     declared: impl IntoIterator<Item = &'f Field>,
@@ -157,7 +157,7 @@ fn require<'f>(
 
 /// A catalog that reads `error` or `success` itself expects them, as in a failed payment's details.
 fn require_success<'f>(
-    bank: &impl Bank,
+    bank: &impl BankApi,
     what: &str,
     reply: &Value,
     declared: impl IntoIterator<Item = &'f Field>,
@@ -171,7 +171,7 @@ fn require_success<'f>(
 }
 
 /// Names the fields and never a value, since the log must hold none of the customer's data.
-fn lacks<'f>(bank: &impl Bank, what: &str, missing: impl IntoIterator<Item = &'f Field>) -> Fault {
+fn lacks<'f>(bank: &impl BankApi, what: &str, missing: impl IntoIterator<Item = &'f Field>) -> Fault {
     let names: Vec<String> = missing.into_iter().map(|field| format!("`{field}`")).collect();
     misfit(bank, &format!("the reply to {what} lacks {}", names.join(", ")))
 }
@@ -205,7 +205,7 @@ struct Page {
 }
 
 /// `None` where the bank says that there is nothing to list.
-async fn fetch_page(bank: &impl Bank, request: &Request, values: &Values) -> Result<Option<Page>, Fault> {
+async fn fetch_page(bank: &impl BankApi, request: &Request, values: &Values) -> Result<Option<Page>, Fault> {
     let mut reply = bank.send(&request.fill(values).ok_or(Fault::Missing)?).await;
     let headers = match &mut reply {
         BankReply::Answered { status: 204, .. } => return Ok(None),
@@ -219,7 +219,7 @@ async fn fetch_page(bank: &impl Bank, request: &Request, values: &Values) -> Res
 
 /// Every page of a read, for each of the customer's owner ids if it names one.
 async fn gather(
-    bank: &impl Bank,
+    bank: &impl BankApi,
     request: &Request,
     values: &Values,
     owners: &[String],

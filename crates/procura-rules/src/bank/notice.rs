@@ -5,27 +5,27 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::status::{VERDICT_MEMBERS, verdicts_in};
-use super::{Bank, BankReply, Work, reports_error};
+use super::{BankApi, BankReply, BankWork, reports_error};
 use crate::catalog::Values;
-use crate::record::{Actors, Entry, Event};
+use crate::record::{Actors, Event, RecordEntry};
 use crate::{Cleared, CustomerId, Rules};
 
 /// Tells the bank of a change to a customer's passkeys. It is stored for as long as it waits to be sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Notice {
+pub struct CustomerNotice {
     pub customer: CustomerId,
     /// The value of `{event}` in the catalog's request.
     event: String,
 }
 
-/// One attempt to send a [`Notice`].
+/// One attempt to send a [`CustomerNotice`].
 #[derive(Debug)]
 pub struct NoticeAttempt<'r> {
     rules: &'r Rules,
-    notice: Notice,
+    notice: CustomerNotice,
 }
 
-impl Notice {
+impl CustomerNotice {
     pub const PASSKEY_ADDED: &'static str = "passkey_added";
     pub const PHONE_LOST: &'static str = "phone_lost";
     pub const KEYS_RESET: &'static str = "keys_reset";
@@ -38,17 +38,17 @@ impl Notice {
 
     pub fn clear(self, rules: &Rules, now: Timestamp) -> Cleared<NoticeAttempt<'_>> {
         let event = Event::Alert { event: self.event.clone() };
-        let entry = Entry::new(Actors::Customer(self.customer.clone()), event, now);
+        let entry = RecordEntry::new(Actors::Customer(self.customer.clone()), event, now);
         Cleared::new(entry, NoticeAttempt { rules, notice: self })
     }
 }
 
-impl Work for NoticeAttempt<'_> {
+impl BankWork for NoticeAttempt<'_> {
     /// The error says why the bank cannot be taken to have the notice. It is for the operator's log.
     type Output = Result<(), String>;
 
-    async fn run(self, bank: &impl Bank) -> Self::Output {
-        let Notice { customer, event } = self.notice;
+    async fn run(self, bank: &impl BankApi) -> Self::Output {
+        let CustomerNotice { customer, event } = self.notice;
         let values = Values::default().with("customer.id", customer.as_str()).with("event", event.as_str());
         let declared = self.rules.catalog.customer().notice.as_ref();
         let declared = declared.ok_or("the catalog no longer has customer.notice")?;

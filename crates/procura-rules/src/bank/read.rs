@@ -5,33 +5,33 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Bank, Facts, Fault, Work, fetch_page, gather, lacks, misfit, require_success};
+use super::{BankApi, BankWork, Facts, Fault, fetch_page, gather, lacks, misfit, require_success};
 use crate::catalog::{Action, Ownership, Shape, Shown};
-use crate::decide::{Arguments, Note};
+use crate::decide::{Arguments, CallRecordBuilder};
 use crate::grant::Grant;
 use crate::{Answer, Name, Refusal, Rules};
 
 #[derive(Debug)]
-pub struct Read<'r> {
+pub struct BankRead<'r> {
     pub(crate) rules: &'r Rules,
     pub(crate) name: &'r Name,
     pub(crate) action: &'r Action,
     pub(crate) arguments: Arguments,
     /// `None` for a public action.
     pub(crate) reader: Option<(Arc<Grant>, Facts)>,
-    pub(crate) note: Note,
+    pub(crate) note: CallRecordBuilder,
 }
 
-impl Work for Read<'_> {
+impl BankWork for BankRead<'_> {
     type Output = Result<Map<String, Value>, Box<Answer>>;
 
-    async fn run(self, bank: &impl Bank) -> Self::Output {
+    async fn run(self, bank: &impl BankApi) -> Self::Output {
         self.read(bank).await.map_err(|refusal| Box::new(self.note.withheld(refusal)))
     }
 }
 
-impl Read<'_> {
-    async fn read(&self, bank: &impl Bank) -> Result<Map<String, Value>, Refusal> {
+impl BankRead<'_> {
+    async fn read(&self, bank: &impl BankApi) -> Result<Map<String, Value>, Refusal> {
         let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
         let grant = self.reader.as_ref().map(|(grant, _)| &**grant);
         let values = self.arguments.for_bank(amounts, grant);
@@ -60,7 +60,7 @@ impl Read<'_> {
     }
 
     /// The pages, once each is as the catalog describes it, without what this sign-in may not see.
-    fn keep_own(&self, bank: &impl Bank, mut pages: Vec<Value>) -> Result<Vec<Value>, Fault> {
+    fn keep_own(&self, bank: &impl BankApi, mut pages: Vec<Value>) -> Result<Vec<Value>, Fault> {
         let shown = self.action.response.fields();
         let filter = self.action.ownership().and_then(Ownership::field);
         let declared = || shown.iter().map(|shown| &shown.field).chain(filter);
@@ -88,7 +88,7 @@ impl Read<'_> {
     }
 
     /// Names each field that is not what `response` says it is.
-    fn unfit(&self, bank: &impl Bank, page: &Value) -> Fault {
+    fn unfit(&self, bank: &impl BankApi, page: &Value) -> Fault {
         let amounts = self.rules.catalog.amounts(self.action);
         let is_unfit = |shown: &Shown| {
             Shape::try_from(vec![shown.clone()]).is_ok_and(|alone| alone.show(page, amounts).is_none())

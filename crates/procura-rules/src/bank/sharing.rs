@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::{Bank, Customer};
+use super::{BankApi, CustomerProfile};
 use crate::catalog::{IdNames, Ownership, Topic, items, scalar};
 use crate::grant::Grant;
 use crate::text;
@@ -15,7 +15,7 @@ const MAX_LOGGED_NAME_CHARS: usize = 60;
 
 /// One customer's accounts, as one sign-in may and may not see them.
 pub(super) struct Sharing<'a> {
-    customer: &'a Customer,
+    customer: &'a CustomerProfile,
     id_names: &'a IdNames,
     shared: BTreeSet<&'a str>,
     /// Theirs, but not in the grant or no longer open.
@@ -67,7 +67,7 @@ fn has_in_any_case(accounts: &BTreeSet<&str>, id: &str) -> bool {
 }
 
 impl<'a> Sharing<'a> {
-    pub(super) fn new(customer: &'a Customer, grant: &'a Grant, id_names: &'a IdNames) -> Self {
+    pub(super) fn new(customer: &'a CustomerProfile, grant: &'a Grant, id_names: &'a IdNames) -> Self {
         let is_shared = |id: &&str| grant.accounts.contains_key(*id) && customer.accounts().contains_key(*id);
         let (shared, kept_back) = customer.every_account().partition(is_shared);
         Self { customer, id_names, shared, kept_back }
@@ -99,7 +99,7 @@ impl<'a> Sharing<'a> {
     /// Drops from the reply to `what` whatever is not the customer's, or not shared. False if that is all of it.
     pub(super) fn keep_own(
         &self,
-        bank: &impl Bank,
+        bank: &impl BankApi,
         what: &str,
         ownership: &Ownership,
         topic: &Topic,
@@ -141,7 +141,7 @@ impl<'a> Sharing<'a> {
     /// list of the others. Where a catalog that is wrong could be the cause, the log names the field.
     pub(super) fn prune_read(
         &self,
-        bank: &impl Bank,
+        bank: &impl BankApi,
         what: &str,
         topic: &Topic,
         depth: usize,

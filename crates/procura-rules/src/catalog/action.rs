@@ -12,9 +12,9 @@ use super::ownership::Ownership;
 use super::request::Request;
 use super::requirement::ProofRule;
 use super::template::Template;
-use super::{Changes, FEE};
+use super::{Effect, FEE};
 use crate::money::AmountFormat;
-use crate::source::At;
+use crate::source::Located;
 use crate::{Name, Scope};
 
 #[derive(Debug, Deserialize)]
@@ -23,29 +23,29 @@ pub(crate) struct Action {
     pub(crate) title: String,
     pub(crate) description: String,
     /// Absent only where `ownership` is public.
-    pub(super) scope: Option<At<Scope>>,
-    pub(super) changes: Option<Changes>,
-    pub(super) approval: Option<At<Approval>>,
+    pub(super) scope: Option<Located<Scope>>,
+    pub(super) changes: Option<Effect>,
+    pub(super) approval: Option<Located<RequiredApproval>>,
     /// Declines a relayed approval that the agent says it gave itself.
     #[serde(default)]
     pub(crate) needs_user: bool,
     /// How often in 24 hours one agent may do this for one customer without their signature.
     pub(crate) daily_limit: Option<NonZeroU32>,
     #[serde(default)]
-    pub(crate) input: BTreeMap<At<Name>, Argument>,
+    pub(crate) input: BTreeMap<Located<Name>, Argument>,
     pub(crate) request: Request,
-    pub(crate) response: At<Shape>,
+    pub(crate) response: Located<Shape>,
     /// Optional here so that its absence gets a better message than "missing".
-    pub(super) ownership: Option<At<Ownership>>,
+    pub(super) ownership: Option<Located<Ownership>>,
     /// `false` is the catalog's word that the reply holds nothing of an account that the request does not name.
     pub(super) spans_accounts: Option<bool>,
-    pub(crate) summary: Option<At<Template>>,
+    pub(crate) summary: Option<Located<Template>>,
     pub(super) amount_format: Option<AmountFormat>,
     pub(crate) money: Option<MoneyRule>,
     pub(crate) quote: Option<Quote>,
     pub(crate) proof: Option<ProofRule>,
     pub(crate) outcome: Option<Outcome>,
-    pub(super) idempotency: Option<At<Idempotency>>,
+    pub(super) idempotency: Option<Located<Idempotency>>,
 }
 
 /// What the catalog's author found out about repeats. The review holds the request to it.
@@ -60,7 +60,7 @@ pub(super) enum Idempotency {
 /// Who must agree to a write, from the least assurance to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Approval {
+pub enum RequiredApproval {
     /// The grant is enough.
     None,
     /// The agent may pass on the customer's answer. One that cannot sends them to the bank's page.
@@ -73,11 +73,11 @@ pub enum Approval {
 #[serde(deny_unknown_fields)]
 pub(crate) struct MoneyRule {
     /// The argument that names the account to debit.
-    pub(crate) source: At<Name>,
+    pub(crate) source: Located<Name>,
     /// The argument that names who is paid.
-    pub(crate) payee: At<Name>,
+    pub(crate) payee: Located<Name>,
     /// The argument that says how many times the amount is paid, for a plan.
-    pub(crate) times: Option<At<Name>>,
+    pub(crate) times: Option<Located<Name>>,
     /// Whether it goes by wire, which Regulation E does not cover (12 CFR 1005.3(c)(3)).
     #[serde(default)]
     pub(crate) wire: bool,
@@ -90,7 +90,7 @@ pub(crate) struct MoneyRule {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Quote {
     pub(crate) request: Request,
-    pub(crate) terms: BTreeMap<At<Name>, Shown>,
+    pub(crate) terms: BTreeMap<Located<Name>, Shown>,
     /// When the quote lapses, as an RFC 3339 time.
     pub(crate) expires: Option<Field>,
 }
@@ -105,16 +105,16 @@ impl Action {
     }
 
     /// Anything but a GET is taken to be irreversible until the catalog says otherwise.
-    pub(crate) fn changes(&self) -> Changes {
-        self.changes.unwrap_or(if self.request.is_get() { Changes::None } else { Changes::Irreversible })
+    pub(crate) fn changes(&self) -> Effect {
+        self.changes.unwrap_or(if self.request.is_get() { Effect::None } else { Effect::Irreversible })
     }
 
     pub(crate) fn writes(&self) -> bool {
-        self.changes() != Changes::None
+        self.changes() != Effect::None
     }
 
-    pub(crate) fn approval(&self) -> Approval {
-        let default = if self.writes() { Approval::Customer } else { Approval::None };
+    pub(crate) fn approval(&self) -> RequiredApproval {
+        let default = if self.writes() { RequiredApproval::Customer } else { RequiredApproval::None };
         self.approval.as_deref().copied().unwrap_or(default)
     }
 

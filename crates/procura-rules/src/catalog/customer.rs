@@ -6,7 +6,7 @@ use super::field::{Field, Test};
 use super::ownership::{IdNames, Ownership};
 use super::request::Request;
 use crate::Name;
-use crate::source::At;
+use crate::source::Located;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,7 +19,7 @@ pub(crate) struct CustomerLookups {
     pub(crate) screen: Option<Screen>,
     /// Tells the bank of a new passkey.
     pub(crate) notice: Option<Notice>,
-    pub(crate) credentials: Option<Credentials>,
+    pub(crate) credentials: Option<PasswordCheck>,
     /// Worked out from the whole catalog, once it is read.
     #[serde(skip)]
     pub(crate) id_names: IdNames,
@@ -78,7 +78,7 @@ pub(crate) struct Notice {
 /// How the bank's API checks a customer's credentials, for Mediated Sign-In.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Credentials {
+pub struct PasswordCheck {
     pub fields: Vec<CredentialField>,
     pub(crate) request: Request,
     /// For an API that answers 2xx to wrong credentials too.
@@ -112,7 +112,7 @@ pub(crate) struct Lookup {
     pub(crate) request: Request,
     /// Where the reply repeats the identifier, so that a loose match or another route cannot pass.
     pub(crate) id: Field,
-    pub(crate) ownership: At<Ownership>,
+    pub(crate) ownership: Located<Ownership>,
     /// As in an action.
     pub(super) spans_accounts: Option<bool>,
 }

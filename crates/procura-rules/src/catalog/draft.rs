@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{AMOUNT, CURRENCY};
 use crate::bank::{Meaning, plain_meaning};
-use crate::source::{Mistakes, Review, Source};
+use crate::source::{MistakeCollector, Mistakes, SourceFile};
 
 /// Stands in a draft wherever only the bank's engineer can know the answer.
 pub const UNANSWERED: &str = "REVIEW";
@@ -58,8 +58,8 @@ pub fn likely_state(status: &str) -> &'static str {
 type Node<'a> = Spanned<DeValue<'a>>;
 
 /// Takes out what is switched off, and says how many actions that was.
-pub(super) fn settle(source: Source<'_>, file: &mut DeTable<'_>) -> Result<usize, Mistakes> {
-    let mut review = Review::of(source);
+pub(super) fn settle(source: SourceFile<'_>, file: &mut DeTable<'_>) -> Result<usize, Mistakes> {
+    let mut review = MistakeCollector::of(source);
     let (mut on, mut off) = (Vec::new(), Vec::new());
     if let Some(actions) = table(file.get_mut("actions")) {
         for (name, mut action) in std::mem::take(actions) {
@@ -103,7 +103,7 @@ pub(super) fn settle(source: Source<'_>, file: &mut DeTable<'_>) -> Result<usize
     review.finish().map(|()| off.len())
 }
 
-fn is_enabled(action: &mut DeTable<'_>, review: &mut Review<'_>) -> bool {
+fn is_enabled(action: &mut DeTable<'_>, review: &mut MistakeCollector<'_>) -> bool {
     let Some(switch) = action.remove("enabled") else { return true };
     switch.get_ref().as_bool().unwrap_or_else(|| {
         review.report_at(
@@ -115,7 +115,7 @@ fn is_enabled(action: &mut DeTable<'_>, review: &mut Review<'_>) -> bool {
     })
 }
 
-fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut Review<'_>) {
+fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut MistakeCollector<'_>) {
     // Deleting a question from a draft does not answer it.
     let is_imported = action.remove("imported").is_some();
     let is_public = action.get("ownership").and_then(text) == Some("public");

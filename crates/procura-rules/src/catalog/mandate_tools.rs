@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::tool::operation_schema;
-use super::{Approval, Changes, File, LIST_MANDATES, PROPOSE_MANDATE, Tool};
+use super::{Effect, File, LIST_MANDATES, PROPOSE_MANDATE, RequiredApproval, Tool};
 
 pub(super) fn all(file: &File) -> Vec<Tool> {
     let actions = file.actions.iter().filter(|(_, action)| action.takes_mandates());
@@ -45,8 +45,8 @@ fn propose(file: &File, actions: &[&str]) -> Tool {
             .to_owned(),
         scope: None,
         signed_in: true,
-        changes: Changes::Reversible,
-        approval: Approval::Customer,
+        changes: Effect::Reversible,
+        approval: RequiredApproval::Customer,
         input_schema,
         result_schema: operation_schema(&json!({ "type": "object", "properties": { "mandate_id": { "type": "string" } } })),
     }
@@ -67,8 +67,8 @@ fn list() -> Tool {
             .to_owned(),
         scope: None,
         signed_in: true,
-        changes: Changes::None,
-        approval: Approval::None,
+        changes: Effect::None,
+        approval: RequiredApproval::None,
         input_schema: json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false }),
         result_schema: json!({
             "type": "object",

@@ -22,22 +22,22 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::action::Approval;
+pub use self::action::RequiredApproval;
 pub(crate) use self::action::{Action, Quote};
 pub(crate) use self::argument::{Kind, Owned};
-pub use self::customer::{CredentialField, Credentials};
+pub use self::customer::{CredentialField, PasswordCheck};
 pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
 pub use self::draft::{UNANSWERED, likely_state};
 pub(crate) use self::field::{Amounts, Field, Shape, Shown, Style, Test, items, scalar};
 pub(crate) use self::ownership::{IdNames, Ownership, Topic};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
-pub use self::requirement::{Assurance, Requirement};
+pub use self::requirement::{Assurance, ProofRequirement};
 pub(crate) use self::template::Values;
 pub use self::tool::Tool;
 pub(crate) use self::upload::Content;
 use crate::money::{AmountFormat, Currency};
-use crate::source::{At, Mistakes, Review, Source};
+use crate::source::{Located, MistakeCollector, Mistakes, SourceFile};
 use crate::{Name, Scope};
 
 /// The gateway's own actions. The last two are there if any payment takes mandates.
@@ -72,15 +72,15 @@ struct File {
     amount_format: AmountFormat,
     customer: CustomerLookups,
     #[serde(default)]
-    scopes: BTreeMap<At<Scope>, DeclaredScope>,
+    scopes: BTreeMap<Located<Scope>, DeclaredScope>,
     #[serde(default)]
-    lookups: BTreeMap<At<Name>, Lookup>,
+    lookups: BTreeMap<Located<Name>, Lookup>,
     #[serde(default)]
-    credentials: BTreeMap<At<Name>, CredentialKind>,
+    credentials: BTreeMap<Located<Name>, CredentialKind>,
     #[serde(default)]
-    proofs: BTreeMap<At<Name>, Requirement>,
+    proofs: BTreeMap<Located<Name>, ProofRequirement>,
     #[serde(default)]
-    actions: BTreeMap<At<Name>, Action>,
+    actions: BTreeMap<Located<Name>, Action>,
     #[serde(default)]
     excluded: Vec<ExcludedTask>,
 }
@@ -91,9 +91,9 @@ struct File {
 pub struct ExcludedTask {
     pub task: String,
     pub instructions: Option<String>,
-    pub url: Option<At<url::Url>>,
+    pub url: Option<Located<url::Url>>,
     /// An action that serves the same need.
-    pub action: Option<At<Name>>,
+    pub action: Option<Located<Name>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -107,7 +107,7 @@ struct DeclaredScope {
 #[derive(Clone, Debug)]
 pub struct ScopeInfo {
     pub description: String,
-    pub changes: Changes,
+    pub changes: Effect,
     pub personal_data: bool,
     pub moves_money: bool,
     /// Whether the customer signs each of its changes.
@@ -119,7 +119,7 @@ pub struct ScopeInfo {
 /// What an action does to the customer's affairs, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Changes {
+pub enum Effect {
     None,
     Reversible,
     Irreversible,
@@ -127,12 +127,12 @@ pub enum Changes {
 
 impl Catalog {
     /// `services` and `issuers` name those that the configuration declares.
-    pub fn load(source: Source<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
+    pub fn load(source: SourceFile<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let mut table = source.table()?;
         let switched_off = draft::settle(source, table.get_mut())?;
         let mut file: File = source.read(table)?;
         file.customer.id_names = IdNames::of(&file);
-        let mut review = Review::of(source);
+        let mut review = MistakeCollector::of(source);
         review::catalog(&file, services, issuers, &mut review);
         review.finish()?;
         file.bar_unforeseen_lists();
@@ -180,11 +180,11 @@ impl Catalog {
         &self.file.excluded
     }
 
-    pub fn credentials(&self) -> Option<&Credentials> {
+    pub fn credentials(&self) -> Option<&PasswordCheck> {
         self.file.customer.credentials.as_ref()
     }
 
-    pub fn requirement(&self, name: &Name) -> Option<&Requirement> {
+    pub fn requirement(&self, name: &Name) -> Option<&ProofRequirement> {
         self.file.proofs.get(name.as_str())
     }
 
@@ -204,7 +204,7 @@ impl Catalog {
 
     pub(crate) fn kinds<'c>(
         &'c self,
-        requirement: &'c Requirement,
+        requirement: &'c ProofRequirement,
     ) -> impl Iterator<Item = &'c CredentialKind> {
         requirement.credentials.iter().filter_map(|name| self.file.credentials.get(name.as_str()))
     }
@@ -255,14 +255,14 @@ impl File {
     fn bar_unforeseen_lists(&mut self) {
         let mut actions = std::mem::take(&mut self.actions);
         for action in actions.values_mut().filter(|action| !self.may_show_lists(action)) {
-            action.response = At::new(action.response.without_lists());
+            action.response = Located::new(action.response.without_lists());
         }
         self.actions = actions;
     }
 
     fn sum_up(&self, scope: &Scope, declared: &DeclaredScope) -> ScopeInfo {
         let actions = || self.actions.values().filter(|action| action.scope() == Some(scope));
-        let changes = actions().map(Action::changes).max().unwrap_or(Changes::None);
+        let changes = actions().map(Action::changes).max().unwrap_or(Effect::None);
         ScopeInfo {
             description: declared.description.clone(),
             changes,
@@ -272,8 +272,9 @@ impl File {
                 .max()
                 .unwrap_or(0),
             moves_money: actions().any(|action| action.money.is_some()),
-            signed: changes != Changes::None
-                && actions().all(|action| !action.writes() || action.approval() == Approval::Customer),
+            signed: changes != Effect::None
+                && actions()
+                    .all(|action| !action.writes() || action.approval() == RequiredApproval::Customer),
         }
     }
 }

@@ -7,16 +7,16 @@ use serde_json::Value;
 
 use super::field::{Field, Test};
 use super::request::Request;
-use crate::source::{At, Period};
+use crate::source::{Located, Period};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Outcome {
     /// How long the bank remembers `{operation.key}`. Without it, a write is never sent twice.
-    pub(crate) remembers_key: Option<At<Period>>,
+    pub(crate) remembers_key: Option<Located<Period>>,
     pub(crate) reference: Option<Field>,
     pub(crate) status: Option<Field>,
-    pub(crate) states: Option<At<States>>,
+    pub(crate) states: Option<Located<States>>,
     /// Marks a successful reply that nonetheless says the bank did nothing.
     pub(crate) rejected: Option<Test>,
     pub(crate) refusals: Option<Refusals>,

@@ -12,7 +12,7 @@ use super::paging::NextPage;
 use super::template::{Template, Values};
 use crate::Name;
 use crate::bank::BankRequest;
-use crate::source::At;
+use crate::source::Located;
 
 /// All but the unreserved characters of RFC 3986 section 2.3.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -22,13 +22,13 @@ const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Request {
-    pub(super) service: Option<At<Name>>,
-    pub(super) route: At<Route>,
+    pub(super) service: Option<Located<Name>>,
+    pub(super) route: Located<Route>,
     #[serde(default)]
-    pub(super) query: BTreeMap<String, At<Tree>>,
+    pub(super) query: BTreeMap<String, Located<Tree>>,
     #[serde(default)]
-    pub(super) headers: BTreeMap<At<String>, At<Tree>>,
-    pub(super) body: Option<At<Tree>>,
+    pub(super) headers: BTreeMap<Located<String>, Located<Tree>>,
+    pub(super) body: Option<Located<Tree>>,
     /// Where a reply has the bank's cursor for the next page.
     pub(crate) next_page: Option<NextPage>,
 }
@@ -160,7 +160,7 @@ impl Request {
     }
 
     /// The query, headers and body.
-    pub(super) fn trees(&self) -> impl Iterator<Item = &At<Tree>> {
+    pub(super) fn trees(&self) -> impl Iterator<Item = &Located<Tree>> {
         self.query.values().chain(self.headers.values()).chain(&self.body)
     }
 
@@ -169,7 +169,7 @@ impl Request {
     }
 
     pub(super) fn has_only_in_body(&self, slot: &str) -> bool {
-        let holds = |tree: &At<Tree>| tree.slots().contains(&slot);
+        let holds = |tree: &Located<Tree>| tree.slots().contains(&slot);
         self.body.as_ref().is_some_and(holds)
             && self.trees().filter(|tree| holds(tree)).count() == 1
             && !self.has_in_path(slot)

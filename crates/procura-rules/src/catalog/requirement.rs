@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::field::scalar;
-use crate::limits::Totals;
+use crate::limits::SpendingTotals;
 use crate::money::{Currency, Money};
-use crate::proof::{Issuer, Person};
-use crate::source::{At, Period};
+use crate::proof::{CredentialIssuer, Person};
+use crate::source::{Located, Period};
 use crate::{Name, Rules};
 
 const DEFAULT_FRESH_FOR: SignedDuration = SignedDuration::from_mins(30);
@@ -29,10 +29,10 @@ pub enum Assurance {
 /// `[proofs.NAME]`
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Requirement {
-    pub(super) credentials: At<Vec<Name>>,
+pub struct ProofRequirement {
+    pub(super) credentials: Located<Vec<Name>>,
     /// Without it, every issuer in the configuration.
-    pub(super) issuers: Option<Vec<At<Name>>>,
+    pub(super) issuers: Option<Vec<Located<Name>>>,
     pub(crate) assurance: Assurance,
     fresh_for: Option<Period>,
     /// Whether to keep the record that the CIP rule asks for.
@@ -46,15 +46,15 @@ pub struct Requirement {
 #[serde(deny_unknown_fields)]
 pub(crate) struct CredentialKind {
     pub(crate) format: Format,
-    pub(crate) types: At<Vec<String>>,
+    pub(crate) types: Located<Vec<String>>,
     /// Who may issue this kind. It may be left out only where a requirement takes one issuer at most.
-    pub(super) issuers: Option<Vec<At<Name>>>,
+    pub(super) issuers: Option<Vec<Located<Name>>>,
     /// The namespace or object that holds the claims.
     pub(super) under: Option<String>,
     given_name: String,
     family_name: String,
     /// Issuers differ on its name, so any of these will do.
-    pub(super) birth_date: At<Vec<String>>,
+    pub(super) birth_date: Located<Vec<String>>,
     document_number: Option<String>,
     assurance: Option<AssuranceClaim>,
 }
@@ -70,8 +70,8 @@ struct AssuranceClaim {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProofRule {
-    pub(crate) name: At<Name>,
-    pub(super) above: Option<At<String>>,
+    pub(crate) name: Located<Name>,
+    pub(super) above: Option<Located<String>>,
 }
 
 impl ProofRule {
@@ -80,7 +80,7 @@ impl ProofRule {
     }
 
     /// The day's total counts too, through every agent, so that splitting a payment does not dodge it.
-    pub(crate) fn applies(&self, debit: Option<Money>, totals: Totals) -> bool {
+    pub(crate) fn applies(&self, debit: Option<Money>, totals: SpendingTotals) -> bool {
         let below = |debit: Money| {
             Some(
                 debit.minor_units().saturating_add(totals.customer.day)
@@ -91,7 +91,7 @@ impl ProofRule {
     }
 }
 
-impl Requirement {
+impl ProofRequirement {
     pub fn fresh_for(&self) -> SignedDuration {
         self.fresh_for.map_or(DEFAULT_FRESH_FOR, |period| period.0)
     }
@@ -105,7 +105,7 @@ impl Requirement {
         &self,
         kind: &CredentialKind,
         rules: &'r Rules,
-    ) -> impl Iterator<Item = (&'r Name, &'r Issuer)> {
+    ) -> impl Iterator<Item = (&'r Name, &'r CredentialIssuer)> {
         rules.issuers.iter().filter(|(name, _)| {
             let mut lists = [&self.issuers, &kind.issuers].into_iter().flatten();
             lists.all(|listed| listed.iter().any(|each| each.get() == *name))
@@ -171,7 +171,7 @@ impl CredentialKind {
     }
 
     /// `claims`, and `claim_sets` where there is a choice: of birth date, or of having a document number.
-    fn claims(&self, requirement: &Requirement) -> Vec<(&'static str, Value)> {
+    fn claims(&self, requirement: &ProofRequirement) -> Vec<(&'static str, Value)> {
         let mut claims = Vec::new();
         let mut ask = |name: &str, values: Option<Vec<&String>>| {
             let (id, path): (_, Vec<&str>) =

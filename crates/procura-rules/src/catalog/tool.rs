@@ -3,10 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    AMOUNT, Action, Approval, CURRENCY, CURSOR, Changes, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT,
+    AMOUNT, Action, CURRENCY, CURSOR, Effect, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, RequiredApproval,
     mandate_tools,
 };
-use crate::operation::{SettlementState, Status};
+use crate::operation::{OperationStatus, SettlementState};
 use crate::{ApprovalRequest, Name, Scope};
 
 #[derive(Clone, Debug)]
@@ -17,8 +17,8 @@ pub struct Tool {
     pub scope: Option<Scope>,
     /// False where the action needs no sign-in.
     pub signed_in: bool,
-    pub changes: Changes,
-    pub approval: Approval,
+    pub changes: Effect,
+    pub approval: RequiredApproval,
     pub input_schema: Value,
     /// The schema of a success. [`crate::Refusal::schema`] has the rest.
     pub result_schema: Value,
@@ -34,11 +34,11 @@ pub(super) fn all(file: &File) -> Vec<Tool> {
 fn tool(file: &File, name: &Name, action: &Action) -> Tool {
     let mut description = action.description.trim().to_owned();
     description.push_str(match action.approval() {
-        Approval::None => "",
-        Approval::Relayed => {
+        RequiredApproval::None => "",
+        RequiredApproval::Relayed => {
             " The customer must approve this: the first call does nothing, and says how to ask them."
         }
-        Approval::Customer => {
+        RequiredApproval::Customer => {
             " The customer must approve this at the bank: the first call answers customer_approval_required, \
              with a link to give them."
         }
@@ -119,7 +119,7 @@ pub(super) fn operation_schema(result: &Value) -> Value {
         "required": ["operation_id", "status"],
         "properties": {
             "operation_id": text,
-            "status": { "type": "string", "enum": Status::ALL.map(Status::as_str) },
+            "status": { "type": "string", "enum": OperationStatus::ALL.map(OperationStatus::as_str) },
             "summary": text,
             "result": result,
             "bank_status": { "type": "string", "description": "The bank's latest word on a performed operation." },
@@ -146,8 +146,8 @@ fn get_operation() -> Tool {
                 .to_owned(),
         scope: None,
         signed_in: true,
-        changes: Changes::None,
-        approval: Approval::None,
+        changes: Effect::None,
+        approval: RequiredApproval::None,
         input_schema: json!({
             "type": "object",
             "properties": {

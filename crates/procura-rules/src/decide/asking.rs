@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::mandate::Mandate;
-use crate::operation::{Operation, State};
-use crate::session::Relayed;
+use crate::operation::{Operation, OperationState};
+use crate::session::RelayedApproval;
 use crate::{Code, Refusal, Rules, WantedProof, intent};
 
 /// How this caller is told of an operation that still needs approval.
@@ -16,7 +16,7 @@ pub enum Asking {
     /// Put the terms to the user, and relay their answer (PAP Operations 4).
     ThroughTheAgent,
     /// The approval that it relayed will not do, and the bank's page will (PAP Operations 6).
-    Decline(Relayed, &'static str),
+    Decline(RelayedApproval, &'static str),
     /// A mandate covers it, once the agent has signed it with that mandate's key.
     AgentSigns(Box<Mandate>),
 }
@@ -35,7 +35,7 @@ impl Asking {
                 fault: None,
                 waiting: Some(operation.approval_request(rules)),
             }))
-        } else if *operation.state(now) == State::Proposed {
+        } else if *operation.state(now) == OperationState::Proposed {
             Err(self.refusal(rules, operation))
         } else {
             operation.outcome(rules, now)

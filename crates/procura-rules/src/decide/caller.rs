@@ -6,17 +6,17 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 
 use super::Channel;
-use crate::session::{self, Session};
-use crate::token::Access;
+use crate::session::{self, PapSession};
+use crate::token::AccessTokenWithGrant;
 use crate::{ClientId, Code, OperationId, Refusal, Rules};
 
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
-    pub token: Presented,
+    pub token: PresentedToken,
     /// The key of a DPoP proof that verified, where the token came under that scheme.
     pub dpop_key: Option<Digest>,
     /// A PAP session that verified. Without a `fault`, the store has confirmed it too.
-    pub session: Option<Session>,
+    pub session: Option<PapSession>,
     /// Whether that session declares version 3 of the Operations extension.
     pub relays_approvals: bool,
     /// The operation whose approval this call was waiting for, where an MCP host takes that very call up again.
@@ -28,35 +28,40 @@ pub struct Caller {
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum Presented {
+pub enum PresentedToken {
     #[default]
     Nothing,
     /// A token that the gateway does not know.
     Unknown,
-    Known(Arc<Access>),
+    Known(Arc<AccessTokenWithGrant>),
 }
 
 impl Caller {
     /// The token that they sent, whether or not it is still good.
-    pub fn access(&self) -> Option<&Access> {
-        if let Presented::Known(access) = &self.token { Some(access) } else { None }
+    pub fn access(&self) -> Option<&AccessTokenWithGrant> {
+        if let PresentedToken::Known(access) = &self.token { Some(access) } else { None }
     }
 
     /// Refuses a caller who may make no call at all. `None` is a caller who is signed out.
-    pub fn check(&self, rules: &Rules, channel: Channel, now: Timestamp) -> Result<Option<&Access>, Refusal> {
+    pub fn check(
+        &self,
+        rules: &Rules,
+        channel: Channel,
+        now: Timestamp,
+    ) -> Result<Option<&AccessTokenWithGrant>, Refusal> {
         let invalid_token = |text: &str| Err(Refusal::new(Code::InvalidToken, text));
         let access = match (&self.fault, &self.token) {
             (Some(fault), _) => return Err(fault.clone()),
-            (None, Presented::Nothing) => {
+            (None, PresentedToken::Nothing) => {
                 let client = self.session.as_ref().map(|session| &session.client);
                 return self
                     .check_agent(rules, client, client.and_then(ClientId::host).as_deref())
                     .map(|()| None);
             }
-            (None, Presented::Unknown) => {
+            (None, PresentedToken::Unknown) => {
                 return invalid_token("The access token is not valid. Sign in again.");
             }
-            (None, Presented::Known(access)) => access,
+            (None, PresentedToken::Known(access)) => access,
         };
         access.check(channel.resource(), now)?;
         // RFC 9449 sections 7.1 and 7.2.

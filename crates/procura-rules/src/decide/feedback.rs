@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Caller;
-use crate::record::{Actors, Entry, Event};
+use crate::record::{Actors, Event, RecordEntry};
 use crate::{Refusal, text};
 
 /// The record of a report. It names the session and no customer, since it is about the task.
-pub fn feedback(caller: &Caller, sent: &Value, now: Timestamp) -> Result<Entry, Refusal> {
+pub fn feedback(caller: &Caller, sent: &Value, now: Timestamp) -> Result<RecordEntry, Refusal> {
     let member = |name: &str, max_chars: usize| {
         let sent = sent.get(name).and_then(Value::as_str).filter(|text| text.chars().count() <= max_chars);
         let plain = sent.map(|text| text::line(text, max_chars)).filter(|text| !text.is_empty());
@@ -17,5 +17,5 @@ pub fn feedback(caller: &Caller, sent: &Value, now: Timestamp) -> Result<Entry, 
         })
     };
     let event = Event::Feedback { task: member("task", 200)?, description: member("description", 2000)? };
-    Ok(Entry::new(Actors::SignedOut, event, now).in_session(caller.session.clone()))
+    Ok(RecordEntry::new(Actors::SignedOut, event, now).in_session(caller.session.clone()))
 }

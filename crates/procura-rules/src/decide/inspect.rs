@@ -2,19 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Cleared, Note, arguments};
-use crate::bank::Enquiry;
+use super::{Answer, CallRecordBuilder, Cleared, arguments};
+use crate::bank::StatusLookup;
 use crate::operation::Operation;
-use crate::token::Access;
+use crate::token::AccessTokenWithGrant;
 use crate::{Code, OperationId, Refusal, Rules};
 
 #[derive(Debug)]
-pub struct Inspection<'r> {
+pub struct OperationQuery<'r> {
     rules: &'r Rules,
-    access: Box<Access>,
+    access: Box<AccessTokenWithGrant>,
     id: OperationId,
     includes_intent: bool,
-    note: Box<Note>,
+    note: Box<CallRecordBuilder>,
 }
 
 /// One answer for another's operation and for none, so that ids cannot be probed.
@@ -23,12 +23,12 @@ fn not_found() -> Refusal {
     Refusal::new(Code::NotFound, text)
 }
 
-impl<'r> Inspection<'r> {
+impl<'r> OperationQuery<'r> {
     pub(super) fn begin(
         rules: &'r Rules,
-        access: &Access,
+        access: &AccessTokenWithGrant,
         sent: &Value,
-        note: &Note,
+        note: &CallRecordBuilder,
     ) -> Result<Self, Refusal> {
         let mut sent = arguments::object(sent)?;
         let id = sent.remove("operation_id");
@@ -54,7 +54,7 @@ impl<'r> Inspection<'r> {
     }
 
     /// A look-up of the bank's latest word, where the agent may see the operation and there can be one.
-    pub fn enquiry(&self, operation: &Operation) -> Option<Cleared<Enquiry>> {
+    pub fn enquiry(&self, operation: &Operation) -> Option<Cleared<StatusLookup>> {
         let cleared = operation.enquiry(self.rules, self.note.now).filter(|_| self.may_see(operation))?;
         let (entry, enquiry) = cleared.into_parts();
         Some(Cleared::new(self.note.entry_of(entry.event), enquiry))
@@ -83,7 +83,7 @@ impl<'r> Inspection<'r> {
 
 /// An operation outlives its grant, and shows only to a sign-in that has its accounts and its scope. That scope may
 /// since have been renamed, so the name that its action has today will do too.
-pub(super) fn may_see(rules: &Rules, access: &Access, operation: &Operation) -> bool {
+pub(super) fn may_see(rules: &Rules, access: &AccessTokenWithGrant, operation: &Operation) -> bool {
     let Some(reach) = operation.reach(rules) else { return false };
     let mandate = operation.revision().terms.mandate.as_deref();
     let action = mandate.map_or(operation.action(), |terms| &terms.action);

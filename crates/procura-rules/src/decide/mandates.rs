@@ -5,14 +5,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Answer, Cleared, Decision, Lookups, Note, arguments, check_scope, inspect};
+use super::{Answer, CallRecordBuilder, Cleared, Decision, Lookups, arguments, check_scope, inspect};
 use crate::bank::Subject;
 use crate::grant::{Epoch, Grant};
-use crate::limits::Totals;
-use crate::mandate::{Circumstances, Findings, Mandate, Proposal, Survey};
+use crate::limits::SpendingTotals;
+use crate::mandate::{Mandate, MandateContext, MandateFindings, MandateLookups, Proposal};
 use crate::record::Event;
 use crate::sign_in::SignIn;
-use crate::token::Access;
+use crate::token::AccessTokenWithGrant;
 use crate::{Refusal, Rules, Scopes};
 
 /// A mandate that the customer sets up on their own page, for one of the agent's sign-ins. From here it goes
@@ -25,7 +25,7 @@ pub fn draft_mandate<'r>(
     now: Timestamp,
 ) -> Decision<'r> {
     let grant = Arc::new(sign_in.part_of(grant.clone()));
-    let mut note = Note::on_own_page(rules, &grant, epoch, &sign_in.family, now);
+    let mut note = CallRecordBuilder::on_own_page(rules, &grant, epoch, &sign_in.family, now);
     let decision =
         grant.check_live(now).and_then(|()| propose(rules, &grant, &grant.scopes, sent, &mut note));
     decision.unwrap_or_else(|refusal| note.refuse(refusal))
@@ -37,7 +37,7 @@ pub(super) fn propose<'r>(
     grant: &Arc<Grant>,
     held: &Scopes,
     sent: &Value,
-    note: &mut Note,
+    note: &mut CallRecordBuilder,
 ) -> Result<Decision<'r>, Refusal> {
     let (name, (_, action)) = (rules.catalog.propose_mandate(), Proposal::action(rules, sent)?);
     check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
@@ -49,18 +49,18 @@ pub(super) fn propose<'r>(
 }
 
 #[derive(Debug)]
-pub struct Listing<'r> {
+pub struct MandateQuery<'r> {
     rules: &'r Rules,
-    access: Box<Access>,
-    note: Box<Note>,
+    access: Box<AccessTokenWithGrant>,
+    note: Box<CallRecordBuilder>,
 }
 
-impl<'r> Listing<'r> {
+impl<'r> MandateQuery<'r> {
     pub(super) fn begin(
         rules: &'r Rules,
-        access: &Access,
+        access: &AccessTokenWithGrant,
         sent: &Value,
-        note: &Note,
+        note: &CallRecordBuilder,
     ) -> Result<Self, Refusal> {
         arguments::check_none_left(&arguments::object(sent)?)?;
         Ok(Self { rules, access: Box::new(access.clone()), note: Box::new(note.clone()) })
@@ -80,15 +80,16 @@ impl<'r> Listing<'r> {
     }
 
     /// The look-ups that say whether they can still pay. `None` where there is nothing to ask.
-    pub fn survey(&self, mandates: &[Mandate]) -> Option<Cleared<Survey<'r>>> {
-        let survey = Survey::of(self.rules, &self.access.grant, &self.visible(mandates), self.note.now)?;
+    pub fn survey(&self, mandates: &[Mandate]) -> Option<Cleared<MandateLookups<'r>>> {
+        let survey =
+            MandateLookups::of(self.rules, &self.access.grant, &self.visible(mandates), self.note.now)?;
         let event = Event::Lookup { action: self.note.record.action.clone(), operation: None };
         Some(Cleared::new(self.note.entry_of(event), survey))
     }
 
-    pub fn decide(self, mandates: &[Mandate], totals: Totals, findings: &Findings) -> Answer {
+    pub fn decide(self, mandates: &[Mandate], totals: SpendingTotals, findings: &MandateFindings) -> Answer {
         let grant = Some(&*self.access.grant);
-        let circumstances = Circumstances { rules: self.rules, grant, totals, findings, now: self.note.now };
+        let circumstances = MandateContext { rules: self.rules, grant, totals, findings, now: self.note.now };
         let report = |mandate: &Mandate| mandate.report(self.access.family.grant_version, circumstances);
         let rows = self.visible(mandates).iter().map(report).collect();
         self.note.answer(Ok(Map::from_iter([("data".to_owned(), rows)])))

@@ -21,19 +21,19 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::arguments::Arguments;
 pub use self::asking::Asking;
-pub use self::caller::{Caller, Presented};
+pub use self::caller::{Caller, PresentedToken};
 pub use self::feedback::feedback;
-pub use self::inspect::Inspection;
-pub use self::mandates::{Listing, draft_mandate};
-pub(crate) use self::note::Note;
-pub use self::write::{History, Verdict, Write};
-use crate::bank::{Bank, Customer, Facts, Quoted, Read, Subject, Work};
+pub use self::inspect::OperationQuery;
+pub use self::mandates::{MandateQuery, draft_mandate};
+pub(crate) use self::note::CallRecordBuilder;
+pub use self::write::{WriteDecision, WriteHistory, WriteRequest};
+use crate::bank::{BankApi, BankRead, BankWork, CustomerProfile, Facts, Quoted, Subject};
 use crate::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use crate::grant::Grant;
 use crate::mandate::Proposal;
 use crate::operation::Operation;
-use crate::record::{Entry, Event};
-use crate::session::Relayed;
+use crate::record::{Event, RecordEntry};
+use crate::session::RelayedApproval;
 use crate::token::Resource;
 use crate::{Code, Name, Refusal, Rules, Scope, Scopes, text};
 
@@ -69,13 +69,13 @@ pub enum Decision<'r> {
     Refuse(Box<Answer>),
     /// The bank must be asked first. Running this yields the next decision.
     LookUp(Cleared<Lookups<'r>>),
-    Read(Cleared<Read<'r>>),
+    Read(Cleared<BankRead<'r>>),
     /// What remains depends on earlier operations.
-    Write(Box<Write<'r>>),
+    Write(Box<WriteRequest<'r>>),
     /// `get_operation`.
-    Inspect(Inspection<'r>),
+    Inspect(OperationQuery<'r>),
     /// `list_mandates`.
-    List(Listing<'r>),
+    List(MandateQuery<'r>),
 }
 
 /// Work for the bank, with the record that must be committed before it. The store turns it into a permit.
@@ -83,20 +83,20 @@ pub enum Decision<'r> {
 #[must_use]
 pub struct Cleared<W> {
     /// Both are boxed, since each future that a value passes through keeps room for it.
-    entry: Box<Entry>,
+    entry: Box<RecordEntry>,
     work: Box<W>,
 }
 
 impl<W> Cleared<W> {
-    pub(crate) fn new(entry: Entry, work: W) -> Self {
+    pub(crate) fn new(entry: RecordEntry, work: W) -> Self {
         Self { entry: Box::new(entry), work: Box::new(work) }
     }
 
-    pub fn entry(&self) -> &Entry {
+    pub fn entry(&self) -> &RecordEntry {
         &self.entry
     }
 
-    pub fn into_parts(self) -> (Entry, W) {
+    pub fn into_parts(self) -> (RecordEntry, W) {
         (*self.entry, *self.work)
     }
 }
@@ -105,7 +105,7 @@ impl<W> Cleared<W> {
 #[derive(Debug)]
 #[must_use]
 pub struct Answer {
-    pub entry: Entry,
+    pub entry: RecordEntry,
     pub result: Result<Map<String, Value>, Refusal>,
     /// The operation that it tells of.
     pub about: Option<Box<Operation>>,
@@ -115,7 +115,7 @@ impl Answer {
     /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
     pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
         let refusal = caller.check(rules, channel, now).err()?;
-        Some(Note::begin(rules, caller, (channel, ""), now).answer(Err(refusal)))
+        Some(CallRecordBuilder::begin(rules, caller, (channel, ""), now).answer(Err(refusal)))
     }
 }
 
@@ -124,10 +124,10 @@ pub fn decide<'r>(
     rules: &'r Rules,
     caller: &Caller,
     call: &Call,
-    known: Option<Arc<Customer>>,
+    known: Option<Arc<CustomerProfile>>,
     now: Timestamp,
 ) -> Decision<'r> {
-    let mut note = Note::begin(rules, caller, (call.channel, &call.action), now);
+    let mut note = CallRecordBuilder::begin(rules, caller, (call.channel, &call.action), now);
     check(rules, caller, call, known, &mut note).unwrap_or_else(|refusal| note.refuse(refusal))
 }
 
@@ -135,17 +135,19 @@ fn check<'r>(
     rules: &'r Rules,
     caller: &Caller,
     call: &Call,
-    known: Option<Arc<Customer>>,
-    note: &mut Note,
+    known: Option<Arc<CustomerProfile>>,
+    note: &mut CallRecordBuilder,
 ) -> Result<Decision<'r>, Refusal> {
     let access = caller.check(rules, call.channel, note.now)?;
     let sent = call.arguments.as_ref().map_err(Clone::clone)?;
     let signed_in = || access.ok_or_else(Refusal::sign_in_required);
     match rules.catalog.tool(&call.action).map(|tool| tool.name.as_str()) {
         Some(GET_OPERATION) => {
-            return Inspection::begin(rules, signed_in()?, sent, note).map(Decision::Inspect);
+            return OperationQuery::begin(rules, signed_in()?, sent, note).map(Decision::Inspect);
         }
-        Some(LIST_MANDATES) => return Listing::begin(rules, signed_in()?, sent, note).map(Decision::List),
+        Some(LIST_MANDATES) => {
+            return MandateQuery::begin(rules, signed_in()?, sent, note).map(Decision::List);
+        }
         Some(PROPOSE_MANDATE) => {
             return mandates::propose(rules, &signed_in()?.grant, &signed_in()?.scopes(), sent, note);
         }
@@ -158,7 +160,7 @@ fn check<'r>(
         note.record.arguments = Some(Arc::clone(&arguments.values));
         return Ok(Decision::Read(Cleared::new(
             note.entry(),
-            Read { rules, name, action, arguments, reader: None, note: note.clone() },
+            BankRead { rules, name, action, arguments, reader: None, note: note.clone() },
         )));
     };
 
@@ -173,7 +175,7 @@ fn check<'r>(
     note.record.arguments = Some(Arc::clone(&arguments.values));
     note.stated = action.writes().then(|| write::stated(&access.grant, &arguments, sent));
     note.record.approval =
-        call.approval.as_ref().filter(|_| note.relays_approvals).map(Relayed::read).transpose()?;
+        call.approval.as_ref().filter(|_| note.relays_approvals).map(RelayedApproval::read).transpose()?;
     let subject = Subject::new(rules, (name, action), arguments, Arc::clone(&access.grant))?;
 
     // Status and ownership are read again before each write, and within minutes for a read.
@@ -224,11 +226,11 @@ pub(crate) fn check_scope(
     Ok(())
 }
 
-fn read<'r>(subject: Subject<'r>, facts: Facts, note: &Note) -> Decision<'r> {
+fn read<'r>(subject: Subject<'r>, facts: Facts, note: &CallRecordBuilder) -> Decision<'r> {
     let Subject { rules, name, action, arguments, grant } = subject;
     Decision::Read(Cleared::new(
         note.entry(),
-        Read { rules, name, action, arguments, reader: Some((grant, facts)), note: note.clone() },
+        BankRead { rules, name, action, arguments, reader: Some((grant, facts)), note: note.clone() },
     ))
 }
 
@@ -237,16 +239,16 @@ fn read<'r>(subject: Subject<'r>, facts: Facts, note: &Note) -> Decision<'r> {
 pub struct Lookups<'r> {
     subject: Subject<'r>,
     proposal: Option<Proposal<'r>>,
-    known: Option<Arc<Customer>>,
-    note: Note,
+    known: Option<Arc<CustomerProfile>>,
+    note: CallRecordBuilder,
 }
 
 /// What the look-ups found.
 #[derive(Debug)]
-pub struct Found<'r> {
+pub struct LookupResults<'r> {
     subject: Subject<'r>,
     facts: Result<(Facts, Result<Quoted, Refusal>), Refusal>,
-    note: Note,
+    note: CallRecordBuilder,
 }
 
 impl<'r> Lookups<'r> {
@@ -256,14 +258,14 @@ impl<'r> Lookups<'r> {
     }
 }
 
-impl<'r> Work for Lookups<'r> {
-    type Output = Found<'r>;
+impl<'r> BankWork for Lookups<'r> {
+    type Output = LookupResults<'r>;
 
-    async fn run(self, bank: &impl Bank) -> Found<'r> {
+    async fn run(self, bank: &impl BankApi) -> LookupResults<'r> {
         let Self { subject, proposal, known, note } = self;
         if let Some(proposal) = proposal {
             let facts = proposal.survey(bank, note.now).await.map(|(facts, quoted)| (facts, Ok(quoted)));
-            return Found { subject, facts, note };
+            return LookupResults { subject, facts, note };
         }
         let facts = match subject.establish(bank, known, note.now).await {
             Ok(facts) => {
@@ -272,13 +274,13 @@ impl<'r> Work for Lookups<'r> {
             }
             Err(refusal) => Err(refusal),
         };
-        Found { subject, facts, note }
+        LookupResults { subject, facts, note }
     }
 }
 
-impl<'r> Found<'r> {
+impl<'r> LookupResults<'r> {
     /// The view of the customer to keep for later reads. `None` means that any earlier one is void.
-    pub fn customer(&self) -> Option<Arc<Customer>> {
+    pub fn customer(&self) -> Option<Arc<CustomerProfile>> {
         self.facts.as_ref().ok().map(|(facts, _)| Arc::clone(&facts.customer))
     }
 
@@ -288,11 +290,11 @@ impl<'r> Found<'r> {
         match (subject.grant.check_live(now).and(facts), subject.action.writes()) {
             (Ok((facts, _)), false) => read(subject, facts, &note),
             (Ok((facts, quoted)), true) => {
-                Decision::Write(Box::new(Write::new(subject, Some(facts), quoted, note)))
+                Decision::Write(Box::new(WriteRequest::new(subject, Some(facts), quoted, note)))
             }
             // A retry must still learn that its first call may have paid, though the bank is down or the payee is gone.
             (Err(refusal), true) if matches!(refusal.code(), Code::BankUnavailable | Code::NotFound) => {
-                Decision::Write(Box::new(Write::new(subject, None, Err(refusal), note)))
+                Decision::Write(Box::new(WriteRequest::new(subject, None, Err(refusal), note)))
             }
             (Err(refusal), _) => note.refuse(refusal),
         }

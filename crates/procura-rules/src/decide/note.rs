@@ -4,19 +4,19 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use serde_json::{Map, Value};
 
-use super::{Answer, Caller, Channel, Decision, Presented};
+use super::{Answer, Caller, Channel, Decision, PresentedToken};
 use crate::catalog::PROPOSE_MANDATE;
 use crate::grant::{Epoch, Grant};
-use crate::record::{Actors, CallRecord, Entry, Event, Seen};
-use crate::session::Session;
-use crate::token::Family;
-use crate::{Changes, Name, OperationId, Refusal, Rules};
+use crate::record::{Actors, CallRecord, Event, RecordEntry, SeenVersions};
+use crate::session::PapSession;
+use crate::token::TokenFamily;
+use crate::{Effect, Name, OperationId, Refusal, Rules};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Note {
+pub(crate) struct CallRecordBuilder {
     actors: Actors,
-    pub(super) seen: Option<Seen>,
-    pub(super) session: Option<Session>,
+    pub(super) seen: Option<SeenVersions>,
+    pub(super) session: Option<PapSession>,
     pub(super) relays_approvals: bool,
     pub(super) resumes: Option<OperationId>,
     /// The number of the consent that the sign-in came from. `None` for a caller who is signed out.
@@ -28,7 +28,7 @@ pub(crate) struct Note {
     pub(super) now: Timestamp,
 }
 
-impl Note {
+impl CallRecordBuilder {
     pub(super) fn begin(
         rules: &Rules,
         caller: &Caller,
@@ -38,7 +38,9 @@ impl Note {
         let access = caller.access();
         let actors = match access {
             Some(access) => Actors::of(rules, &access.grant, now),
-            None if matches!(caller.token, Presented::Nothing) && caller.fault.is_none() => Actors::SignedOut,
+            None if matches!(caller.token, PresentedToken::Nothing) && caller.fault.is_none() => {
+                Actors::SignedOut
+            }
             None => Actors::Unverified,
         };
         let tool = rules.catalog.tool(action);
@@ -47,7 +49,7 @@ impl Note {
             family: access.map(|access| access.family.id.clone()),
             signed_by: caller.signed_by.clone(),
             action: tool.and_then(|tool| Name::parse(&tool.name)),
-            writes: tool.is_some_and(|tool| tool.changes != Changes::None),
+            writes: tool.is_some_and(|tool| tool.changes != Effect::None),
             arguments: None,
             operation: None,
             approval: None,
@@ -75,7 +77,7 @@ impl Note {
         rules: &Rules,
         grant: &Grant,
         epoch: Epoch,
-        family: &Family,
+        family: &TokenFamily,
         now: Timestamp,
     ) -> Self {
         let signed_out = Self::begin(rules, &Caller::default(), (Channel::Rest, PROPOSE_MANDATE), now);
@@ -89,13 +91,13 @@ impl Note {
         }
     }
 
-    pub(super) fn entry_of(&self, event: Event) -> Entry {
-        Entry::new(self.actors.clone(), event, self.now)
+    pub(super) fn entry_of(&self, event: Event) -> RecordEntry {
+        RecordEntry::new(self.actors.clone(), event, self.now)
             .in_session(self.session.clone())
             .relying_on(self.seen)
     }
 
-    pub(super) fn entry(&self) -> Entry {
+    pub(super) fn entry(&self) -> RecordEntry {
         let record = self.record.clone();
         if self.is_on_own_page {
             let CallRecord { arguments, operation, refused, .. } = record;

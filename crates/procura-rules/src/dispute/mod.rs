@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::correction::{Correction, DateFact};
-pub use self::standing::{DisputeCase, Disputes};
+pub use self::standing::{CustomerDisputes, DisputeCase};
 use crate::operation::Operation;
 use crate::regulation_e::Circumstances;
 use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId};
@@ -54,7 +54,7 @@ pub enum Amendment {
 
 /// Operations of one customer, and the grants that they are under.
 #[derive(Clone, Debug)]
-pub struct Chosen {
+pub struct DisputedOperations {
     pub customer: CustomerId,
     pub operations: BTreeSet<OperationId>,
     pub grants: BTreeSet<GrantId>,
@@ -87,7 +87,7 @@ pub enum DisputeError {
     BoundByAnother(DisputeId),
 }
 
-impl Chosen {
+impl DisputedOperations {
     pub fn of(operations: &[Operation]) -> Result<Self, DisputeError> {
         let first =
             operations.first().filter(|_| operations.len() <= MAX_OPERATIONS).ok_or(DisputeError::Count)?;
@@ -112,7 +112,7 @@ impl Dispute {
     }
 
     pub fn open(
-        chosen: &Chosen,
+        chosen: &DisputedOperations,
         notified: Timestamp,
         circumstances: Circumstances,
         now: Timestamp,
@@ -193,7 +193,7 @@ impl Circumstances {
 
 /// Keeps all of a customer's records past their time, until it is released.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct LegalHold {
     pub customer: CustomerId,
     pub reason: String,
     pub since: Timestamp,
@@ -203,7 +203,7 @@ pub struct Hold {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Export {
     pub id: PackageId,
-    pub subject: Subject,
+    pub subject: PackageSubject,
     pub grants: BTreeSet<GrantId>,
     /// The payments whose status the bank's API gave just before. `None` in format 1, which did not ask.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -215,7 +215,7 @@ pub struct Export {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Subject {
+pub enum PackageSubject {
     Operations(BTreeSet<OperationId>),
     /// A PAP session, by its `sid`.
     Session(String),

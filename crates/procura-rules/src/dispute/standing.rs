@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Amendment, Chosen, Dispute};
+use super::{Amendment, Dispute, DisputedOperations};
 use crate::grant::Grant;
 use crate::{DisputeId, GrantId, OperationId};
 
 /// No two of them share an operation, or a grant that an operation is under. Format 1 let disputes overlap, and here
 /// those count as one.
 #[derive(Clone, Debug, Default)]
-pub struct Disputes(Vec<DisputeCase>);
+pub struct CustomerDisputes(Vec<DisputeCase>);
 
 #[derive(Clone, Debug)]
 pub struct DisputeCase {
@@ -21,7 +21,7 @@ pub struct DisputeCase {
     pub grants: BTreeSet<GrantId>,
 }
 
-impl Disputes {
+impl CustomerDisputes {
     /// From every notice on record, oldest first. `grant_of` need not know every operation.
     pub fn from_notices(
         notices: impl IntoIterator<Item = Dispute>,
@@ -66,7 +66,7 @@ impl Disputes {
 
     /// `notice` over the `chosen` operations, with any earlier time at which the customer gave notice of them before
     /// staff took them out of a dispute. A grant that is in a dispute again has had its notice carried over already.
-    pub fn carry_over(&self, chosen: &Chosen, mut notice: Dispute) -> Dispute {
+    pub fn carry_over(&self, chosen: &DisputedOperations, mut notice: Dispute) -> Dispute {
         let in_none =
             chosen.grants.iter().filter(|grant| !self.iter().any(|case| case.grants.contains(*grant)));
         let earlier = in_none

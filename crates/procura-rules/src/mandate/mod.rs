@@ -12,8 +12,8 @@ use procura_formats::jose::PublicKey;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::proposal::Proposal;
-pub use self::state::{Circumstances, MandateState, Outlook};
-pub use self::survey::{Findings, Survey};
+pub use self::state::{MandateContext, MandateState, MandateStatus};
+pub use self::survey::{MandateFindings, MandateLookups};
 pub use self::transfer::{MandateMove, MoveError, SignedMove, VerifiedMove};
 use crate::bank::Subject;
 use crate::catalog::{Action, Values};
@@ -86,7 +86,7 @@ pub struct Payee {
 
 /// Minor units taken by the payments under a mandate that are approved, performed or unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
+pub struct MandateUsage {
     pub week: i64,
     pub month: i64,
     pub total: i64,
@@ -94,18 +94,18 @@ pub struct Usage {
 }
 
 impl MandateTerms {
-    fn left_now(&self, usage: Usage) -> Money {
+    fn left_now(&self, usage: MandateUsage) -> Money {
         let caps = [(self.per_week, usage.week), (self.per_month, usage.month)].into_iter();
         let left = caps.filter_map(|(cap, spent)| Some(cap?.minor_units().saturating_sub(spent)));
         Money::new(left.fold(self.left_in_all(usage).minor_units(), i64::min).max(0), self.budget.currency())
     }
 
-    fn left_in_all(&self, usage: Usage) -> Money {
+    fn left_in_all(&self, usage: MandateUsage) -> Money {
         let left = self.budget.minor_units().saturating_sub(usage.total).max(0);
         Money::new(if self.uses_left(usage) == Some(0) { 0 } else { left }, self.budget.currency())
     }
 
-    fn uses_left(&self, usage: Usage) -> Option<u32> {
+    fn uses_left(&self, usage: MandateUsage) -> Option<u32> {
         self.uses.map(|uses| uses.saturating_sub(usage.uses))
     }
 
@@ -114,7 +114,7 @@ impl MandateTerms {
         &self,
         action: &Name,
         payment: &Payment,
-        usage: Usage,
+        usage: MandateUsage,
         now: Timestamp,
     ) -> Result<(), &'static str> {
         let fits = |cap: Money| {
@@ -140,11 +140,11 @@ impl MandateTerms {
 pub struct Mandate {
     operation: Operation,
     terms: MandateTerms,
-    usage: Usage,
+    usage: MandateUsage,
 }
 
 impl Mandate {
-    pub fn new(operation: Operation, usage: Usage) -> Option<Self> {
+    pub fn new(operation: Operation, usage: MandateUsage) -> Option<Self> {
         operation.stands_until()?;
         Some(Self { terms: operation.revision().terms.mandate.as_deref()?.clone(), operation, usage })
     }
@@ -157,7 +157,7 @@ impl Mandate {
         &self.terms
     }
 
-    pub(crate) fn usage(&self) -> Usage {
+    pub(crate) fn usage(&self) -> MandateUsage {
         self.usage
     }
 

@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{MandateTerms, Payee, request_form};
-use crate::bank::{Bank, Facts, Quoted, Subject};
+use crate::bank::{BankApi, Facts, Quoted, Subject};
 use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME, Style, scalar};
 use crate::decide::arguments::{self, Arguments, invalid};
 use crate::grant::Grant;
 use crate::money::Money;
-use crate::operation::{Line, Terms, set_apart};
+use crate::operation::{TermLine, Terms, set_apart};
 use crate::{AccountId, Code, Name, Refusal, Rules, text};
 
 const MAX_PAYEES: usize = 10;
@@ -155,7 +155,11 @@ impl<'r> Proposal<'r> {
     }
 
     /// Holds each payee against the bank's view of the customer, and takes its details from a quote.
-    pub(crate) async fn survey(self, bank: &impl Bank, now: Timestamp) -> Result<(Facts, Quoted), Refusal> {
+    pub(crate) async fn survey(
+        self,
+        bank: &impl BankApi,
+        now: Timestamp,
+    ) -> Result<(Facts, Quoted), Refusal> {
         let (mut terms, mut known, mut described) = (self.terms, None::<Facts>, Vec::new());
         for (id, sample) in &self.samples {
             let facts = sample.establish(bank, known.map(|facts| Arc::clone(&facts.customer)), now).await?;
@@ -290,7 +294,7 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
             ("Each payment", terms.agent_key.as_ref().map(|_| "Is signed by the agent".to_owned())),
         ]);
     let lines = lines
-        .filter_map(|(label, text)| Some(Line { label: label.to_owned(), text: text?, by_agent: false }))
+        .filter_map(|(label, text)| Some(TermLine { label: label.to_owned(), text: text?, by_agent: false }))
         .collect();
     let payees: Value = terms.payees.iter().map(|payee| json!(payee)).collect();
     let values = json!({

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::survey::{Finding, Findings};
+use super::survey::{Finding, MandateFindings};
 use super::{Mandate, Payee};
 use crate::decide::check_scope;
 use crate::grant::Grant;
-use crate::limits::{Limits, Totals};
+use crate::limits::{Limits, SpendingTotals};
 use crate::money::Money;
 use crate::{Rules, text};
 
@@ -34,18 +34,18 @@ pub enum MandateState {
 
 /// All that a mandate's state depends on, beside the mandate.
 #[derive(Clone, Copy, Debug)]
-pub struct Circumstances<'a> {
+pub struct MandateContext<'a> {
     pub rules: &'a Rules,
     /// The part of the grant that the mandate's sign-in has. `None` if that sign-in has ended.
     pub grant: Option<&'a Grant>,
-    pub totals: Totals,
-    pub findings: &'a Findings,
+    pub totals: SpendingTotals,
+    pub findings: &'a MandateFindings,
     pub now: Timestamp,
 }
 
 /// A mandate's state, with what is left of it and the words for both.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outlook {
+pub struct MandateStatus {
     pub state: MandateState,
     /// The most that it would pay today, in one payment or several. It is zero unless it is in force.
     pub left_now: Money,
@@ -70,11 +70,11 @@ impl MandateState {
 }
 
 impl Mandate {
-    pub fn outlook(&self, circumstances: Circumstances<'_>) -> Outlook {
+    pub fn outlook(&self, circumstances: MandateContext<'_>) -> MandateStatus {
         let nothing = Money::new(0, self.terms.budget.currency());
         match self.obstacle(circumstances) {
-            Some((state, explanation)) => Outlook { state, left_now: nothing, explanation },
-            None => Outlook {
+            Some((state, explanation)) => MandateStatus { state, left_now: nothing, explanation },
+            None => MandateStatus {
                 state: MandateState::InForce,
                 left_now: self.payable_now(circumstances),
                 explanation: self.what_is_left(circumstances),
@@ -82,12 +82,12 @@ impl Mandate {
         }
     }
 
-    fn finding(&self, payee: &Payee, findings: &Findings) -> Option<Finding> {
+    fn finding(&self, payee: &Payee, findings: &MandateFindings) -> Option<Finding> {
         findings.0.get(&self.route_to(&payee.id)).copied()
     }
 
     /// The names of the payees that the bank no longer has, or now describes otherwise.
-    fn changed_payees(&self, findings: &Findings) -> Vec<&str> {
+    fn changed_payees(&self, findings: &MandateFindings) -> Vec<&str> {
         let has_changed = |payee: &&Payee| match self.finding(payee, findings) {
             Some(Finding::Quoted { details, .. }) => details != payee.details,
             finding => finding == Some(Finding::PayeeGone),
@@ -96,7 +96,7 @@ impl Mandate {
     }
 
     /// The lowest fee that the bank quotes for a payee that it still pays.
-    fn least_fee(&self, findings: &Findings) -> Money {
+    fn least_fee(&self, findings: &MandateFindings) -> Money {
         let fee = |payee: &Payee| match self.finding(payee, findings) {
             Some(Finding::Quoted { details, fee }) => {
                 (details == payee.details).then(|| fee.map_or(0, Money::minor_units))
@@ -109,7 +109,7 @@ impl Mandate {
 
     /// What its own limits and the agent's leave for today. What is left under the bank's limit for all of a customer's
     /// agents would tell this one what the others have spent, so that is not counted.
-    fn payable_now(&self, Circumstances { rules, grant, totals, now, .. }: Circumstances<'_>) -> Money {
+    fn payable_now(&self, MandateContext { rules, grant, totals, now, .. }: MandateContext<'_>) -> Money {
         let limits = grant.and_then(|grant| Some(grant.limits?.within(rules.cap(&grant.agent, now))));
         let periods = limits
             .into_iter()
@@ -119,8 +119,8 @@ impl Mandate {
     }
 
     /// What lasts comes before what passes by itself.
-    fn obstacle(&self, circumstances: Circumstances<'_>) -> Option<(MandateState, String)> {
-        let Circumstances { rules, grant, totals, findings, now } = circumstances;
+    fn obstacle(&self, circumstances: MandateContext<'_>) -> Option<(MandateState, String)> {
+        let MandateContext { rules, grant, totals, findings, now } = circumstances;
         let terms = &self.terms;
         let because = |state: MandateState, why: &str| Some((state, why.to_owned()));
         let was_found =
@@ -208,8 +208,8 @@ impl Mandate {
         None
     }
 
-    fn what_is_left(&self, circumstances: Circumstances<'_>) -> String {
-        let Circumstances { rules, totals, findings, .. } = circumstances;
+    fn what_is_left(&self, circumstances: MandateContext<'_>) -> String {
+        let MandateContext { rules, totals, findings, .. } = circumstances;
         let terms = &self.terms;
         let now = self.payable_now(circumstances);
         let in_all = terms.left_in_all(self.usage);
@@ -246,10 +246,12 @@ impl Mandate {
     }
 
     /// Its row in `list_mandates`, for the sign-in that came from consent number `sign_in`.
-    pub(crate) fn report(&self, sign_in: u32, circumstances: Circumstances<'_>) -> Value {
+    pub(crate) fn report(&self, sign_in: u32, circumstances: MandateContext<'_>) -> Value {
         let serves_caller = self.serves() == sign_in;
-        let outlook = self
-            .outlook(Circumstances { grant: circumstances.grant.filter(|_| serves_caller), ..circumstances });
+        let outlook = self.outlook(MandateContext {
+            grant: circumstances.grant.filter(|_| serves_caller),
+            ..circumstances
+        });
         let terms = &self.operation.revision().terms;
         json!({
             "mandate_id": self.operation.id(),

@@ -9,10 +9,10 @@ use procura_formats::Digest;
 
 use super::proposal::sample_payment;
 use super::{Mandate, MandateTerms};
-use crate::bank::{Bank, Customer, Subject, Work};
+use crate::bank::{BankApi, BankWork, CustomerProfile, Subject};
 use crate::grant::Grant;
 use crate::money::Money;
-use crate::record::{Actors, Entry, Event};
+use crate::record::{Actors, Event, RecordEntry};
 use crate::{AccountId, Cleared, Code, Name, Refusal, Rules};
 
 /// One payee, as paid from one account by one action.
@@ -38,14 +38,14 @@ pub(super) enum Finding {
 
 /// The look-ups that a payment to each payee of some mandates would make.
 #[derive(Debug)]
-pub struct Survey<'r> {
+pub struct MandateLookups<'r> {
     samples: BTreeMap<Route, Subject<'r>>,
     now: Timestamp,
 }
 
-/// What a [`Survey`] found. It is empty where the bank was not asked, or did not answer.
+/// What a [`MandateLookups`] found. It is empty where the bank was not asked, or did not answer.
 #[derive(Clone, Debug, Default)]
-pub struct Findings(pub(super) BTreeMap<Route, Finding>);
+pub struct MandateFindings(pub(super) BTreeMap<Route, Finding>);
 
 impl Mandate {
     /// The amount to ask a quote for. A fee may grow with the amount, so this is no more than it could still pay.
@@ -64,7 +64,7 @@ impl Mandate {
     }
 }
 
-impl<'r> Survey<'r> {
+impl<'r> MandateLookups<'r> {
     /// For the customer's own pages. `None` where there is nothing to ask.
     pub fn clear(
         rules: &'r Rules,
@@ -73,7 +73,7 @@ impl<'r> Survey<'r> {
         now: Timestamp,
     ) -> Option<Cleared<Self>> {
         let event = Event::Lookup { action: None, operation: None };
-        let entry = Entry::new(Actors::Customer(grant.customer.clone()), event, now);
+        let entry = RecordEntry::new(Actors::Customer(grant.customer.clone()), event, now);
         Self::of(rules, &Arc::new(grant.clone()), mandates, now).map(|survey| Cleared::new(entry, survey))
     }
 
@@ -100,12 +100,12 @@ impl<'r> Survey<'r> {
     }
 }
 
-impl Work for Survey<'_> {
-    type Output = Findings;
+impl BankWork for MandateLookups<'_> {
+    type Output = MandateFindings;
 
-    async fn run(self, bank: &impl Bank) -> Findings {
-        let mut findings = Findings::default();
-        let mut customer: Option<Arc<Customer>> = None;
+    async fn run(self, bank: &impl BankApi) -> MandateFindings {
+        let mut findings = MandateFindings::default();
+        let mut customer: Option<Arc<CustomerProfile>> = None;
         for (route, sample) in self.samples {
             let quoted: Result<Finding, Refusal> = async {
                 let facts = sample.establish(bank, customer.clone(), self.now).await?;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::Mandate;
 use crate::grant::Grant;
 use crate::passkey::Passkey;
-use crate::record::{Actors, Entry, Event, Step};
-use crate::token::Family;
+use crate::record::{Actors, Event, OperationStep, RecordEntry};
+use crate::token::TokenFamily;
 use crate::{CustomerId, FamilyId, GrantId, OperationId, Rules};
 
 /// What the customer signs on the consent page, to have mandates serve the sign-in that they are allowing.
@@ -56,10 +56,10 @@ impl VerifiedMove {
         self,
         rules: &Rules,
         grant: &Grant,
-        family: &Family,
+        family: &TokenFamily,
         standing: Vec<Mandate>,
         now: Timestamp,
-    ) -> Option<(Entry, Vec<Step>)> {
+    ) -> Option<(RecordEntry, Vec<OperationStep>)> {
         let terms = &self.0.terms;
         if terms.grant != grant.id || terms.to != family.id {
             return None;
@@ -69,7 +69,10 @@ impl VerifiedMove {
         };
         let steps =
             standing.into_iter().filter(is_named).map(|mandate| mandate.operation.move_to(family)).collect();
-        Some((Entry::new(Actors::of(rules, grant, now), Event::MandatesMoved(Box::new(self.0)), now), steps))
+        Some((
+            RecordEntry::new(Actors::of(rules, grant, now), Event::MandatesMoved(Box::new(self.0)), now),
+            steps,
+        ))
     }
 }
 

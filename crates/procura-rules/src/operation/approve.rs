@@ -5,17 +5,17 @@ use procura_formats::jose::SigningKey;
 use procura_formats::webauthn::Assertion;
 use serde_json::Map;
 
-use super::{Operation, Receipt, State};
+use super::{BankReceipt, Operation, OperationState};
 use crate::Rules;
 use crate::app_key::{AppKey, AppSignature};
-use crate::catalog::Approval;
+use crate::catalog::RequiredApproval;
 use crate::intent::{self, IntentKey, IssueError};
 use crate::passkey::Passkey;
-use crate::record::{Event, Step};
+use crate::record::{Event, OperationStep};
 
 /// A signature, with the customer's keys of its kind as they were read under their lock.
 #[derive(Debug)]
-pub enum Signature {
+pub enum ApprovalSignature {
     Passkey(Assertion, Vec<Passkey>),
     App(AppSignature, Vec<AppKey>),
 }
@@ -39,29 +39,34 @@ pub enum ApproveError {
 /// An approval that has been verified. Only this can put the customer's layer 2 key to work.
 #[derive(Debug)]
 #[must_use]
-pub struct Signed {
+pub struct VerifiedApproval {
     operation: Operation,
     approval: Event,
     at: Timestamp,
 }
 
-impl Signed {
+impl VerifiedApproval {
     /// Adds Verifiable Intent's layers. A payment then goes to the bank, and a mandate stands.
-    pub fn record(self, rules: &Rules, issuer: &SigningKey, key: &IntentKey) -> Result<Step, IssueError> {
+    pub fn record(
+        self,
+        rules: &Rules,
+        issuer: &SigningKey,
+        key: &IntentKey,
+    ) -> Result<OperationStep, IssueError> {
         let Self { mut operation, approval, at } = self;
         let id = operation.id.clone();
         (operation.approval, operation.layers) =
-            (Approval::Customer, intent::issue(rules, &operation, issuer, key, at)?);
+            (RequiredApproval::Customer, intent::issue(rules, &operation, issuer, key, at)?);
         if let Event::AppApproval { signature, .. } = &approval {
             operation.app_key = Some(signature.key_id);
         }
         let mut events = vec![approval];
         events.extend(operation.layers.clone().map(|layers| Event::Intent { operation: id.clone(), layers }));
         if operation.revision.terms.mandate.is_none() {
-            operation.enter(State::Approved, at);
+            operation.enter(OperationState::Approved, at);
         } else {
             let result = Map::from_iter([("mandate_id".to_owned(), id.as_str().into())]);
-            operation.enter(State::Performed(Receipt { result, ..Receipt::default() }), at);
+            operation.enter(OperationState::Performed(BankReceipt { result, ..BankReceipt::default() }), at);
             events.push(Event::Outcome { operation: id, state: operation.state.clone() });
         }
         Ok(operation.step(rules, events, at))
@@ -73,10 +78,10 @@ impl Operation {
     pub fn approve(
         self,
         rules: &Rules,
-        signature: Signature,
+        signature: ApprovalSignature,
         now: Timestamp,
-    ) -> Result<Signed, ApproveError> {
-        if *self.state(now) != State::Proposed {
+    ) -> Result<VerifiedApproval, ApproveError> {
+        if *self.state(now) != OperationState::Proposed {
             return Err(ApproveError::NotWaiting);
         }
         self.bar(rules).map_or(Ok(()), Err)?;
@@ -84,7 +89,7 @@ impl Operation {
             return Err(ApproveError::NotProven);
         }
         let approval = self.verify(rules, signature).ok_or(ApproveError::NotSigned)?;
-        Ok(Signed { operation: self, approval, at: now })
+        Ok(VerifiedApproval { operation: self, approval, at: now })
     }
 
     /// Why the bank takes no signature for it just now.
@@ -95,10 +100,10 @@ impl Operation {
             .or(rules.register.read_only.then_some(ApproveError::ReadOnly))
     }
 
-    fn verify(&self, rules: &Rules, signature: Signature) -> Option<Event> {
+    fn verify(&self, rules: &Rules, signature: ApprovalSignature) -> Option<Event> {
         let (operation, revision) = (self.id.clone(), self.revision.hash);
         match signature {
-            Signature::Passkey(assertion, keys) => {
+            ApprovalSignature::Passkey(assertion, keys) => {
                 let key = keys.iter().find(|key| {
                     key.customer == self.customer && key.credential.id == assertion.credential_id
                 })?;
@@ -106,7 +111,7 @@ impl Operation {
                     rules.relying_party.verify_assertion(&assertion, &key.credential, &revision).ok()?;
                 Some(Event::Approval { operation, revision, assertion: signed.assertion().clone() })
             }
-            Signature::App(signature, keys) => {
+            ApprovalSignature::App(signature, keys) => {
                 let is_signed =
                     keys.iter().any(|key| key.customer == self.customer && key.signed(&signature, &revision));
                 is_signed.then_some(Event::AppApproval { operation, revision, signature })

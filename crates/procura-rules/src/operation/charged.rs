@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Operation, Payment, Receipt, State};
+use super::{BankReceipt, Operation, OperationState, Payment};
 use crate::catalog::{AMOUNT, CURRENCY, FEE};
 use crate::money::{Currency, Money};
 
 /// The amounts in the bank's reply. Each is `None` where the bank did not state it, or it cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charged {
+pub struct ChargedAmounts {
     pub amount: Option<Money>,
     pub fee: Option<Money>,
     /// Whether the bank stated one that is no exact amount in a known currency.
@@ -32,7 +32,8 @@ pub struct Overcharge {
 impl Operation {
     /// Format 1 counted every payment as it was signed, and the totals that it stored stay as they were.
     pub fn overcharge(&self) -> Option<Overcharge> {
-        let (State::Performed(receipt), Some(payment)) = (&self.state, &self.revision.terms.payment) else {
+        let (OperationState::Performed(receipt), Some(payment)) = (&self.state, &self.revision.terms.payment)
+        else {
             return None;
         };
         let charged = receipt.charged.filter(|charged| payment.may_be_exceeded_by(*charged))?;
@@ -41,7 +42,7 @@ impl Operation {
     }
 }
 
-impl Charged {
+impl ChargedAmounts {
     /// These figures, and those of `earlier` where the bank has not stated them again.
     pub(super) fn or(self, earlier: Self) -> Self {
         Self {
@@ -81,17 +82,17 @@ impl Payment {
     }
 
     /// What the bank reported of this payment. Format 1 kept that only in the result that the agent saw.
-    pub fn reported(&self, receipt: &Receipt) -> Charged {
+    pub fn reported(&self, receipt: &BankReceipt) -> ChargedAmounts {
         receipt.charged.unwrap_or_else(|| {
             let member = |name: &str| receipt.result.get(name).and_then(Value::as_str);
             let currency = member(CURRENCY).and_then(Currency::parse).unwrap_or(self.amount.currency());
             let amount = |name: &str| Money::positive(member(name)?, currency).ok();
-            Charged { amount: amount(AMOUNT), fee: amount(FEE), ..Charged::default() }
+            ChargedAmounts { amount: amount(AMOUNT), fee: amount(FEE), ..ChargedAmounts::default() }
         })
     }
 
     /// All that left the account, in the signed currency: the bank's figures, and the signed ones where it gave none.
-    pub fn taken(&self, charged: Charged) -> Money {
+    pub fn taken(&self, charged: ChargedAmounts) -> Money {
         let comparable =
             |money: Option<Money>| money.filter(|money| money.currency() == self.debit.currency());
         let fee = comparable(charged.fee).unwrap_or(self.fee()).minor_units();
@@ -106,19 +107,19 @@ impl Payment {
     }
 
     /// Whether the bank reports more than was signed: a larger amount or fee, or money in another currency.
-    pub fn is_exceeded_by(&self, charged: Charged) -> bool {
+    pub fn is_exceeded_by(&self, charged: ChargedAmounts) -> bool {
         let is_foreign = [charged.amount, charged.fee]
             .into_iter()
             .flatten()
             .any(|money| money.currency() != self.debit.currency() && money.minor_units() != 0);
-        let is_larger = |part: Charged| self.taken(part).minor_units() > self.debit.minor_units();
+        let is_larger = |part: ChargedAmounts| self.taken(part).minor_units() > self.debit.minor_units();
         is_foreign
-            || is_larger(Charged { fee: None, ..charged })
-            || is_larger(Charged { amount: None, ..charged })
+            || is_larger(ChargedAmounts { fee: None, ..charged })
+            || is_larger(ChargedAmounts { amount: None, ..charged })
     }
 
     /// Whether staff must look into it: a figure that cannot be read may be any amount.
-    pub fn may_be_exceeded_by(&self, charged: Charged) -> bool {
+    pub fn may_be_exceeded_by(&self, charged: ChargedAmounts) -> bool {
         charged.has_unreadable() || self.is_exceeded_by(charged)
     }
 

@@ -6,17 +6,17 @@ use procura_formats::jose::{JoseError, Jws, KeySet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Draft, Line, Payment, Repeat};
+use super::{Payment, Repeat, RevisionDraft, TermLine};
 use crate::agent::Agent;
-use crate::catalog::{AMOUNT, Approval, CURRENCY};
+use crate::catalog::{AMOUNT, CURRENCY, RequiredApproval};
 use crate::mandate::MandateTerms;
 use crate::money::{Currency, Money};
-use crate::record::Step;
+use crate::record::OperationStep;
 use crate::{AccountId, CustomerId, GrantId, Name, OperationId, Scope};
 
 /// It stands alone, so that a stranger needs no catalog to read it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claims {
+pub struct RevisionClaims {
     pub iss: String,
     pub iat: i64,
     pub exp: i64,
@@ -28,13 +28,13 @@ pub struct Claims {
     pub action: Name,
     pub scope: Option<Scope>,
     /// The least approval that the action takes.
-    pub needs: Approval,
+    pub needs: RequiredApproval,
     pub account: Option<AccountId>,
     /// Verifiable Intent holds this against a mandate's allowed merchants.
     pub merchant: Option<Party>,
     pub summary: String,
     pub terms: Map<String, Value>,
-    pub shown: Vec<Line>,
+    pub shown: Vec<TermLine>,
     pub payment: Option<Payment>,
     pub mandate: Option<Box<MandateTerms>>,
     /// The payment that the customer was warned that this one repeats.
@@ -42,7 +42,7 @@ pub struct Claims {
     pub repeat: Option<Repeat>,
 }
 
-impl Claims {
+impl RevisionClaims {
     /// Above any revision, since a call's body is bounded.
     const MAX_BYTES: usize = 512 << 10;
 
@@ -52,7 +52,7 @@ impl Claims {
     }
 
     pub fn verify(jws: &str, keys: &KeySet) -> Result<Self, JoseError> {
-        Jws::parse_within(jws, Self::MAX_BYTES)?.verify_typed(Draft::TYPE, keys)
+        Jws::parse_within(jws, Self::MAX_BYTES)?.verify_typed(RevisionDraft::TYPE, keys)
     }
 
     /// Whether the amount, account and payee are the same wherever it states them.
@@ -75,7 +75,7 @@ impl Claims {
     /// That the bank signed `jws` as the receipt for these terms, whose hash is `revision`.
     pub fn check_receipt(&self, revision: Digest, jws: &str, keys: &KeySet) -> Result<(), String> {
         let receipt = Jws::parse_within(jws, Self::MAX_BYTES)
-            .and_then(|jws| jws.verify_typed::<Value>(Step::RECEIPT_TYPE, keys));
+            .and_then(|jws| jws.verify_typed::<Value>(OperationStep::RECEIPT_TYPE, keys));
         let receipt = receipt.map_err(|error| format!("the bank did not sign this receipt: {error}"))?;
         let expected = [
             ("operation_id", json!(self.operation_id)),

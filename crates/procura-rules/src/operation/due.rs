@@ -4,7 +4,7 @@ use crate::{CustomerId, OperationId};
 
 /// An operation that recovery must look at.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Due {
+pub struct DueOperation {
     pub operation: OperationId,
     pub customer: CustomerId,
 }

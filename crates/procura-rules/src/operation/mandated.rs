@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, State};
+use super::{Operation, OperationState};
 use crate::OperationId;
-use crate::catalog::Approval;
-use crate::intent::Layers;
+use crate::catalog::RequiredApproval;
+use crate::intent::IntentLayers;
 use crate::mandate::{Mandate, MandateTerms};
-use crate::record::{Entry, Event, Step};
+use crate::record::{Event, OperationStep, RecordEntry};
 use crate::sign_in::SignIn;
-use crate::token::Family;
+use crate::token::TokenFamily;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Use {
@@ -28,8 +28,9 @@ impl Use {
 impl Operation {
     /// When it lapses, if it is a mandate that is signed and not ended.
     pub fn stands_until(&self) -> Option<Timestamp> {
-        self.due_at
-            .filter(|_| matches!(self.state, State::Performed(_)) && self.revision.terms.mandate.is_some())
+        self.due_at.filter(|_| {
+            matches!(self.state, OperationState::Performed(_)) && self.revision.terms.mandate.is_some()
+        })
     }
 
     pub(crate) fn moved_to(&self) -> Option<u32> {
@@ -37,10 +38,10 @@ impl Operation {
     }
 
     /// Has a mandate serve another sign-in. The record of the customer's signature is the move's own.
-    pub(crate) fn move_to(mut self, sign_in: &Family) -> Step {
+    pub(crate) fn move_to(mut self, sign_in: &TokenFamily) -> OperationStep {
         self.moved_to = Some(sign_in.grant_version);
         self.sign_in = Some(sign_in.id.clone());
-        Step { operation: self, entries: Vec::new() }
+        OperationStep { operation: self, entries: Vec::new() }
     }
 
     /// Whether it is done for this sign-in, and so ends with it. Format 1 names a sign-in only in a mandate's terms.
@@ -60,19 +61,24 @@ impl Operation {
 
     /// The mandate whose budget it holds, and since when. A failure gives that back; an unknown outcome does not.
     pub fn charge(&self) -> Option<(&OperationId, Timestamp)> {
-        let holds = self.state == State::Approved || self.sent_at().is_some();
+        let holds = self.state == OperationState::Approved || self.sent_at().is_some();
         self.under.as_ref().filter(|_| holds).map(|under| (&under.mandate, under.at))
     }
 
     /// `layers` are there, verified, where the mandate has the agent's key.
-    pub(crate) fn approve_under(mut self, mandate: &Mandate, layers: Option<Layers>, call: Entry) -> Step {
+    pub(crate) fn approve_under(
+        mut self,
+        mandate: &Mandate,
+        layers: Option<IntentLayers>,
+        call: RecordEntry,
+    ) -> OperationStep {
         (self.layers, self.session) = (layers, call.session.clone());
         let mandated = call.then(self.take(Use::of(mandate, call.at)));
-        Step { operation: self, entries: vec![call, mandated] }
+        OperationStep { operation: self, entries: vec![call, mandated] }
     }
 
     pub(super) fn take(&mut self, under: Use) -> Event {
-        self.enter(State::Approved, under.at);
+        self.enter(OperationState::Approved, under.at);
         let agent_signature = self.layers.as_ref().and_then(|layers| layers.layer3.clone());
         let event = Event::Mandated {
             operation: self.id.clone(),
@@ -80,7 +86,7 @@ impl Operation {
             mandate: under.mandate.clone(),
             agent_signature,
         };
-        (self.approval, self.under) = (Approval::Customer, Some(under));
+        (self.approval, self.under) = (RequiredApproval::Customer, Some(under));
         event
     }
 }

@@ -12,7 +12,7 @@
 //! later rejects it, or is unknown again if it was sent more than once. A failed one is performed if the bank turns out
 //! to have accepted it. Staff can correct the outcome of whatever was sent.
 //!
-//! Each transition takes the operation as it was read under its customer's lock, and yields a [`Step`].
+//! Each transition takes the operation as it was read under its customer's lock, and yields a [`OperationStep`].
 
 mod approve;
 mod charged;
@@ -36,29 +36,31 @@ use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::approve::{ApproveError, Signature, Signed};
-pub use self::charged::{Charged, Overcharge};
-pub use self::claims::Claims;
+pub use self::approve::{ApprovalSignature, ApproveError, VerifiedApproval};
+pub use self::charged::{ChargedAmounts, Overcharge};
+pub use self::claims::RevisionClaims;
 pub(crate) use self::claims::amount_in;
-pub use self::due::{Due, RecoveryLane};
-pub use self::perform::{Fresh, Launch, Prepared, Recent, Recheck, Rechecked, Start};
+pub use self::due::{DueOperation, RecoveryLane};
+pub use self::perform::{
+    AttemptDecision, AttemptPlan, FreshLookups, Launch, PreflightLookups, PreflightResults, RecentPayments,
+};
 pub(crate) use self::repeat::PaymentIdentity;
 pub use self::repeat::{Repeat, RepeatKind};
-pub use self::revision::{Draft, Revision};
-pub use self::state::{Reason, Receipt, SettlementState, State, Status};
+pub use self::revision::{Revision, RevisionDraft};
+pub use self::state::{BankReceipt, FailureReason, OperationState, OperationStatus, SettlementState};
 pub(crate) use self::summary::set_apart;
-pub use self::terms::{Line, Payment, Terms};
+pub use self::terms::{Payment, TermLine, Terms};
 use crate::agent::Agent;
 use crate::bank::{BankRequest, Tracking};
-use crate::catalog::{Action, Approval, Content, Owned, scalar};
+use crate::catalog::{Action, Content, Owned, RequiredApproval, scalar};
 use crate::decide::Arguments;
 use crate::grant::Grant;
-use crate::intent::Layers;
+use crate::intent::IntentLayers;
 use crate::limits::DAY;
 use crate::money::Money;
-use crate::proof::{Accepted, Proving};
-use crate::record::{Actors, Entry, Event, Step};
-use crate::session::{Relayed, Session};
+use crate::proof::{AcceptedProof, Proving};
+use crate::record::{Actors, Event, OperationStep, RecordEntry};
+use crate::session::{PapSession, RelayedApproval};
 use crate::{AccountId, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Refusal, Rules, Scope};
 
 /// How long whoever took an operation in hand has, before recovery takes it over.
@@ -90,7 +92,7 @@ pub struct Operation {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     moved_to: Option<u32>,
     /// The session in which its terms were last put to the agent, or approved by it.
-    session: Option<Session>,
+    session: Option<PapSession>,
     action: Name,
     arguments: Map<String, Value>,
     /// Uploads are never stored, so only the call that brought them can send them.
@@ -99,9 +101,9 @@ pub struct Operation {
     fingerprint: Digest,
     idempotency_key: Option<Digest>,
     revision: Revision,
-    state: State,
+    state: OperationState,
     /// What approved this revision.
-    approval: Approval,
+    approval: RequiredApproval,
     /// The key in the bank's app that approved it, if one did.
     app_key: Option<Digest>,
     /// Whether its revision was put to the agent, to sign under a mandate.
@@ -109,7 +111,7 @@ pub struct Operation {
     /// The mandate that approved it, if one did.
     under: Option<mandated::Use>,
     proving: Proving,
-    layers: Option<Layers>,
+    layers: Option<IntentLayers>,
     /// Once it is performed.
     signed_receipt: Option<String>,
     sent: Option<Sent>,
@@ -177,7 +179,7 @@ impl Operation {
         &self.grant
     }
 
-    pub fn layers(&self) -> Option<&Layers> {
+    pub fn layers(&self) -> Option<&IntentLayers> {
         self.layers.as_ref()
     }
 
@@ -201,7 +203,7 @@ impl Operation {
     /// Format 1 has it only in the signed terms, which name the account of a payment or a mandate and no other.
     pub(crate) fn reach(&self, rules: &Rules) -> Option<Reach> {
         self.reach.clone().or_else(|| {
-            let signed = Claims::recorded(&self.revision.jws)?;
+            let signed = RevisionClaims::recorded(&self.revision.jws)?;
             let mut accounts: BTreeSet<AccountId> =
                 signed.account.into_iter().chain(signed.mandate.map(|terms| terms.account)).collect();
             if let Some((_, action)) = rules.catalog.action(self.action.as_str()) {
@@ -215,7 +217,7 @@ impl Operation {
         self.stated
     }
 
-    pub(crate) fn session(&self) -> Option<&Session> {
+    pub(crate) fn session(&self) -> Option<&PapSession> {
         self.session.as_ref()
     }
 
@@ -224,7 +226,7 @@ impl Operation {
         self.customer == grant.customer && self.agent.key() == grant.agent.key()
     }
 
-    pub fn approval(&self) -> Approval {
+    pub fn approval(&self) -> RequiredApproval {
         self.approval
     }
 
@@ -232,9 +234,9 @@ impl Operation {
     pub fn approved_by(&self) -> ApprovedBy {
         match self.approval {
             _ if self.under.is_some() => ApprovedBy::Mandate,
-            Approval::Customer => ApprovedBy::Customer,
-            Approval::Relayed => ApprovedBy::AgentsWord,
-            Approval::None => ApprovedBy::Grant,
+            RequiredApproval::Customer => ApprovedBy::Customer,
+            RequiredApproval::Relayed => ApprovedBy::AgentsWord,
+            RequiredApproval::None => ApprovedBy::Grant,
         }
     }
 
@@ -263,13 +265,17 @@ impl Operation {
     }
 
     /// An operation is expired from the moment that its revision is, whether or not that is stored yet.
-    pub fn state(&self, now: Timestamp) -> &State {
-        if self.state.is_waiting() && self.revision.expires_at <= now { &State::Expired } else { &self.state }
+    pub fn state(&self, now: Timestamp) -> &OperationState {
+        if self.state.is_waiting() && self.revision.expires_at <= now {
+            &OperationState::Expired
+        } else {
+            &self.state
+        }
     }
 
     /// The bank's own, once it has accepted it.
     pub fn reference(&self) -> Option<&str> {
-        if let State::Performed(receipt) = &self.state { receipt.reference.as_deref() } else { None }
+        if let OperationState::Performed(receipt) = &self.state { receipt.reference.as_deref() } else { None }
     }
 
     /// For the migration from format 1, which had this in the records alone.
@@ -283,18 +289,18 @@ impl Operation {
     }
 
     /// The state that its last record gave it.
-    pub fn stored_state(&self) -> &State {
+    pub fn stored_state(&self) -> &OperationState {
         &self.state
     }
 
     /// Until when it counts as waiting for the customer, if it does.
     pub fn waits_until(&self) -> Option<Timestamp> {
-        (self.state == State::Proposed).then_some(self.revision.expires_at)
+        (self.state == OperationState::Proposed).then_some(self.revision.expires_at)
     }
 
     /// The identity proof that the customer must give before they can approve it.
     pub fn proof_due(&self, rules: &Rules, now: Timestamp) -> Option<&Name> {
-        self.proving.due(rules, now).filter(|_| *self.state(now) == State::Proposed)
+        self.proving.due(rules, now).filter(|_| *self.state(now) == OperationState::Proposed)
     }
 
     /// Whether it needs a proof, and has never had one.
@@ -312,7 +318,7 @@ impl Operation {
     }
 
     pub fn waits_for_customer(&self, now: Timestamp) -> bool {
-        *self.state(now) == State::Proposed && !self.is_for_agent
+        *self.state(now) == OperationState::Proposed && !self.is_for_agent
     }
 
     pub fn app_key(&self) -> Option<Digest> {
@@ -328,7 +334,7 @@ impl Operation {
     }
 
     /// Takes a proof that the customer gave on its page. `None` if it has no use for it.
-    pub fn prove(self, rules: &Rules, accepted: &Accepted, now: Timestamp) -> Option<Step> {
+    pub fn prove(self, rules: &Rules, accepted: &AcceptedProof, now: Timestamp) -> Option<OperationStep> {
         let is_wanted =
             self.proof_due(rules, now) == Some(&accepted.proof.requirement) && accepted.grant == self.grant;
         let proving = Proving { proof: Some(accepted.proof.clone()), ..self.proving.clone() };
@@ -342,12 +348,12 @@ impl Operation {
     /// Until when a call with the same arguments and no key repeats it, if one does.
     pub fn repeats_until(&self) -> Option<Timestamp> {
         match self.state {
-            State::Proposed | State::Approved => Some(self.revision.expires_at),
-            State::Performing | State::Unknown => Some(Timestamp::MAX),
-            State::Performed(_) if self.revision.terms.mandate.is_some() => {
+            OperationState::Proposed | OperationState::Approved => Some(self.revision.expires_at),
+            OperationState::Performing | OperationState::Unknown => Some(Timestamp::MAX),
+            OperationState::Performed(_) if self.revision.terms.mandate.is_some() => {
                 self.stands_until().map(|until| until.min(self.changed_at + DAY))
             }
-            State::Performed(_) => Some(self.changed_at + DAY),
+            OperationState::Performed(_) => Some(self.changed_at + DAY),
             _ if self.has_untold_end() => Some(self.changed_at + DAY),
             _ => None,
         }
@@ -356,16 +362,16 @@ impl Operation {
     /// An agent may learn an outcome by repeating its call. Until it has heard "no", a repeat must tell
     /// it that, and not ask the customer again.
     pub fn has_untold_end(&self) -> bool {
-        !self.told && matches!(self.state, State::Declined | State::Failed(_))
+        !self.told && matches!(self.state, OperationState::Declined | OperationState::Failed(_))
     }
 
-    pub fn mark_told(mut self) -> Step {
+    pub fn mark_told(mut self) -> OperationStep {
         self.told = true;
-        Step { operation: self, entries: Vec::new() }
+        OperationStep { operation: self, entries: Vec::new() }
     }
 
     pub fn declined_at(&self) -> Option<Timestamp> {
-        (self.state == State::Declined).then_some(self.changed_at)
+        (self.state == OperationState::Declined).then_some(self.changed_at)
     }
 
     /// Whether an attempt was ever made, whatever came of it.
@@ -375,7 +381,10 @@ impl Operation {
 
     /// When it went to the bank, if it was or may have been performed.
     pub fn sent_at(&self) -> Option<Timestamp> {
-        let counts = matches!(self.state, State::Performing | State::Unknown | State::Performed(_));
+        let counts = matches!(
+            self.state,
+            OperationState::Performing | OperationState::Unknown | OperationState::Performed(_)
+        );
         self.sent.as_ref().filter(|_| counts).map(|sent| sent.first_at)
     }
 
@@ -388,34 +397,35 @@ impl Operation {
 
     /// Its action, if it was or may yet be performed with no signature of the customer's. Those have a daily limit.
     pub fn unsigned_action(&self) -> Option<&Name> {
-        let counts = self.state == State::Approved || self.sent_at().is_some();
-        (counts && self.approval != Approval::Customer).then_some(&self.action)
+        let counts = self.state == OperationState::Approved || self.sent_at().is_some();
+        (counts && self.approval != RequiredApproval::Customer).then_some(&self.action)
     }
 
     /// `call` is the record of the call that relayed the approval.
-    pub(crate) fn approve_on_word(mut self, approval: &Relayed, call: Entry) -> Step {
-        self.approval = Approval::Relayed;
+    pub(crate) fn approve_on_word(mut self, approval: &RelayedApproval, call: RecordEntry) -> OperationStep {
+        self.approval = RequiredApproval::Relayed;
         self.session = call.session.clone();
-        self.enter(State::Approved, call.at);
+        self.enter(OperationState::Approved, call.at);
         let relayed = call.then(Event::RelayedApproval(approval.clone()));
-        Step { operation: self, entries: vec![call, relayed] }
+        OperationStep { operation: self, entries: vec![call, relayed] }
     }
 
-    pub fn decline(self, rules: &Rules, now: Timestamp) -> Option<Step> {
-        (*self.state(now) == State::Proposed).then(|| self.conclude(rules, State::Declined, now))
+    pub fn decline(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
+        (*self.state(now) == OperationState::Proposed)
+            .then(|| self.conclude(rules, OperationState::Declined, now))
     }
 
     /// Ends one that waited when a backup was made. It may have been performed since, even if it has expired by now.
-    pub fn forget(self, rules: &Rules, now: Timestamp) -> Option<Step> {
+    pub fn forget(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
         let description =
             "The bank's records were restored from a backup, and it may have been performed since."
                 .to_owned();
-        let state = State::Cancelled(Reason { code: Code::OperationForgotten, description });
+        let state = OperationState::Cancelled(FailureReason { code: Code::OperationForgotten, description });
         self.state.is_waiting().then(|| self.conclude(rules, state, now))
     }
 
     /// Cancels it if it still waits, and ends it if it is a mandate. If it is already with the bank, it is never sent again.
-    pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> Step {
+    pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> OperationStep {
         if self.state(now).is_waiting() {
             let description = match why {
                 Withdrawal::Disconnect => "The agent was disconnected.",
@@ -424,8 +434,9 @@ impl Operation {
                 Withdrawal::KeyRemoved => "The key that approved it was removed.",
                 Withdrawal::EndMandate => "The customer ended the mandate.",
             };
-            let reason = Reason { code: Code::OperationCancelled, description: description.to_owned() };
-            return self.conclude(rules, State::Cancelled(reason), now);
+            let reason =
+                FailureReason { code: Code::OperationCancelled, description: description.to_owned() };
+            return self.conclude(rules, OperationState::Cancelled(reason), now);
         }
         if self.stands_until().is_some() {
             self.due_at = None;
@@ -447,36 +458,36 @@ impl Operation {
         Arguments::restore(rules, name, action, &self.arguments, &self.files)
     }
 
-    fn enter(&mut self, state: State, now: Timestamp) {
+    fn enter(&mut self, state: OperationState, now: Timestamp) {
         self.due_at = match state {
-            State::Proposed => Some(self.revision.expires_at),
-            State::Approved => Some(now + HANDOVER),
-            State::Performing | State::Unknown => Some(now),
+            OperationState::Proposed => Some(self.revision.expires_at),
+            OperationState::Approved => Some(now + HANDOVER),
+            OperationState::Performing | OperationState::Unknown => Some(now),
             // A mandate is open for as long as it stands, so whatever withdraws open operations ends it.
-            State::Performed(_) => self.revision.terms.mandate.as_ref().map(|terms| terms.until),
+            OperationState::Performed(_) => self.revision.terms.mandate.as_ref().map(|terms| terms.until),
             _ => None,
         };
         self.state = state;
         self.changed_at = now;
     }
 
-    fn conclude(mut self, rules: &Rules, state: State, now: Timestamp) -> Step {
+    fn conclude(mut self, rules: &Rules, state: OperationState, now: Timestamp) -> OperationStep {
         self.enter(state.clone(), now);
         let event = Event::Outcome { operation: self.id.clone(), state };
         self.step(rules, [event], now)
     }
 
-    fn step(self, rules: &Rules, events: impl IntoIterator<Item = Event>, now: Timestamp) -> Step {
+    fn step(self, rules: &Rules, events: impl IntoIterator<Item = Event>, now: Timestamp) -> OperationStep {
         let entries = events.into_iter().map(|event| self.entry(rules, event, now)).collect();
-        Step { operation: self, entries }
+        OperationStep { operation: self, entries }
     }
 
-    fn lookup_entry(&self, rules: &Rules, now: Timestamp) -> Entry {
+    fn lookup_entry(&self, rules: &Rules, now: Timestamp) -> RecordEntry {
         let event = Event::Lookup { action: Some(self.action.clone()), operation: Some(self.id.clone()) };
         self.entry(rules, event, now)
     }
 
-    fn entry(&self, rules: &Rules, event: Event, now: Timestamp) -> Entry {
+    fn entry(&self, rules: &Rules, event: Event, now: Timestamp) -> RecordEntry {
         let actors = Actors::Grant {
             id: self.grant.clone(),
             version: self.grant_version,
@@ -484,7 +495,7 @@ impl Operation {
             agent: self.agent.clone(),
             standing: rules.standing(&self.agent, now),
         };
-        Entry::new(actors, event, now).in_session(self.session.clone())
+        RecordEntry::new(actors, event, now).in_session(self.session.clone())
     }
 }
 

@@ -3,12 +3,14 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, Overcharge, Reason, Receipt, SettlementState, State, in_flight_for};
-use crate::bank::{Enquiry, Heard, News, ReplyFormat, Tracking};
+use super::{
+    BankReceipt, FailureReason, Operation, OperationState, Overcharge, SettlementState, in_flight_for,
+};
+use crate::bank::{BankOutcome, BankUpdate, ReplyFormat, StatusLookup, Tracking};
 use crate::limits::DAY;
 use crate::mandate::WEEK;
-use crate::record::{Event, Step, Who};
-use crate::staff::Settlement;
+use crate::record::{Event, Initiator, OperationStep};
+use crate::staff::SettledOutcome;
 use crate::{Cleared, Code, Rules, text};
 
 /// How long recovery goes on looking for an operation that has failed, in case staff or the bank's list were wrong.
@@ -23,23 +25,23 @@ pub(super) struct BankWord {
 }
 
 impl BankWord {
-    fn of(heard: &Heard) -> Option<Box<Self>> {
-        let (Heard::Accepted(receipt) | Heard::Rejected(receipt)) = heard else { return None };
+    fn of(heard: &BankOutcome) -> Option<Box<Self>> {
+        let (BankOutcome::Accepted(receipt) | BankOutcome::Rejected(receipt)) = heard else { return None };
         Some(Box::new(Self {
-            is_accepted: matches!(heard, Heard::Accepted(_)),
+            is_accepted: matches!(heard, BankOutcome::Accepted(_)),
             reference: receipt.reference.clone(),
             status: receipt.bank_status.clone(),
         }))
     }
 }
 
-fn failed(description: &str) -> State {
-    State::Failed(Reason { code: Code::BankRefused, description: description.to_owned() })
+fn failed(description: &str) -> OperationState {
+    OperationState::Failed(FailureReason { code: Code::BankRefused, description: description.to_owned() })
 }
 
-impl Receipt {
+impl BankReceipt {
     /// This receipt with the bank's latest word in it, unless that is nothing new.
-    fn updated(&self, latest: Receipt) -> Option<Self> {
+    fn updated(&self, latest: BankReceipt) -> Option<Self> {
         // A list that lags may show a stage that the operation has left behind.
         let is_stale = match self.settlement {
             Some(SettlementState::Returned) => latest.settlement != self.settlement,
@@ -68,24 +70,24 @@ impl Receipt {
     }
 
     /// `latest`, which owes nothing to this receipt, as the next in its series.
-    fn replaced_by(&self, latest: Receipt) -> Self {
+    fn replaced_by(&self, latest: BankReceipt) -> Self {
         Self { updates: self.updates.saturating_add(1), ..latest }
     }
 }
 
 impl Operation {
     /// Takes what the bank said. `None` where that changes nothing.
-    pub fn learn(mut self, rules: &Rules, news: News, now: Timestamp) -> Option<Step> {
+    pub fn learn(mut self, rules: &Rules, news: BankUpdate, now: Timestamp) -> Option<OperationStep> {
         let before = self.sent.clone().filter(|_| news.operation == self.id)?;
         let word = BankWord::of(&news.heard);
         // Staff who corrected an outcome knew what the bank's API said, so saying it again does not undo that. But a
         // failure lets the agent pay again, so nothing overrules the word that the money has arrived.
-        let is_settled = matches!(&news.heard, Heard::Accepted(receipt) if receipt.settlement == Some(SettlementState::Settled));
+        let is_settled = matches!(&news.heard, BankOutcome::Accepted(receipt) if receipt.settlement == Some(SettlementState::Settled));
         if self.settled_by_staff && word == before.last_word && !is_settled {
             return None;
         }
         let sent = self.sent.as_mut()?;
-        if matches!(news.heard, Heard::Rejected(_)) {
+        if matches!(news.heard, BankOutcome::Rejected(_)) {
             sent.resend_until = None;
         }
         sent.last_word = word.or(sent.last_word.take());
@@ -98,51 +100,57 @@ impl Operation {
 
     /// A no may be about a resend, which a bank turns down because it has paid the first. So no word of the bank's
     /// fails what was sent more than once.
-    fn state_after(&self, heard: Heard, was_sent_once: bool) -> Option<State> {
+    fn state_after(&self, heard: BankOutcome, was_sent_once: bool) -> Option<OperationState> {
         let is_payment = self.revision.terms.payment.is_some();
         Some(match (&self.state, heard) {
             // The bank only says again that the payee does not have the money.
-            (State::Failed(_), Heard::Accepted(receipt))
+            (OperationState::Failed(_), BankOutcome::Accepted(receipt))
                 if receipt.settlement == Some(SettlementState::Returned) && !self.settled_by_staff =>
             {
                 return None;
             }
-            (State::Performing | State::Unknown | State::Failed(_), Heard::Accepted(receipt)) => {
-                State::Performed(receipt)
-            }
-            (State::Performing | State::Unknown, Heard::Rejected(_)) if was_sent_once => {
+            (
+                OperationState::Performing | OperationState::Unknown | OperationState::Failed(_),
+                BankOutcome::Accepted(receipt),
+            ) => OperationState::Performed(receipt),
+            (OperationState::Performing | OperationState::Unknown, BankOutcome::Rejected(_))
+                if was_sent_once =>
+            {
                 failed("The bank rejected it.")
             }
-            (State::Performing | State::Unknown, Heard::Refused(reason)) if was_sent_once => {
-                State::Failed(reason)
+            (OperationState::Performing | OperationState::Unknown, BankOutcome::Refused(reason))
+                if was_sent_once =>
+            {
+                OperationState::Failed(reason)
             }
-            (State::Performing, Heard::Unclear) => State::Unknown,
-            (State::Performed(known), Heard::Accepted(latest)) if self.settled_by_staff => {
-                State::Performed(known.replaced_by(latest))
+            (OperationState::Performing, BankOutcome::Unclear) => OperationState::Unknown,
+            (OperationState::Performed(known), BankOutcome::Accepted(latest)) if self.settled_by_staff => {
+                OperationState::Performed(known.replaced_by(latest))
             }
             // The known reference may be that of a resend, which the bank took at first and will never pay.
-            (State::Performed(known), Heard::Accepted(latest))
+            (OperationState::Performed(known), BankOutcome::Accepted(latest))
                 if !was_sent_once && latest.reference != known.reference =>
             {
                 let is_final = known.settlement > Some(SettlementState::Pending);
                 if is_final && latest.settlement != Some(SettlementState::Settled) {
                     return None;
                 }
-                State::Performed(known.replaced_by(latest))
+                OperationState::Performed(known.replaced_by(latest))
             }
-            (State::Performed(known), Heard::Rejected(latest))
+            (OperationState::Performed(known), BankOutcome::Rejected(latest))
                 if !was_sent_once && (known.reference.is_none() || latest.reference != known.reference) =>
             {
                 return None;
             }
-            (State::Performed(_), Heard::Rejected(_)) if is_payment && was_sent_once => {
+            (OperationState::Performed(_), BankOutcome::Rejected(_)) if is_payment && was_sent_once => {
                 failed("The bank accepted it at first, and later rejected it.")
             }
-            (State::Performed(_), Heard::Rejected(_)) if is_payment => State::Unknown,
+            (OperationState::Performed(_), BankOutcome::Rejected(_)) if is_payment => OperationState::Unknown,
             // An application that is later denied was submitted all the same.
-            (State::Performed(known), Heard::Accepted(latest) | Heard::Rejected(latest)) => {
-                State::Performed(known.updated(latest)?)
-            }
+            (
+                OperationState::Performed(known),
+                BankOutcome::Accepted(latest) | BankOutcome::Rejected(latest),
+            ) => OperationState::Performed(known.updated(latest)?),
             _ => return None,
         })
     }
@@ -158,21 +166,23 @@ impl Operation {
 
     /// Whether it failed by a refusal of the request itself, so that the bank is not known to have a record of it.
     fn was_turned_away(&self) -> bool {
-        matches!(self.state, State::Failed(_)) && !self.settled_by_staff && self.last_word().is_none()
+        matches!(self.state, OperationState::Failed(_))
+            && !self.settled_by_staff
+            && self.last_word().is_none()
     }
 
     /// Whether the bank may yet say something that changes its outcome.
     fn is_worth_asking_about(&self) -> bool {
         match self.state {
-            State::Unknown | State::Performed(_) => true,
-            State::Failed(_) => self.settled_by_staff || self.revision.terms.payment.is_some(),
+            OperationState::Unknown | OperationState::Performed(_) => true,
+            OperationState::Failed(_) => self.settled_by_staff || self.revision.terms.payment.is_some(),
             _ => false,
         }
     }
 
-    fn take_outcome(mut self, rules: &Rules, state: State, now: Timestamp) -> Step {
+    fn take_outcome(mut self, rules: &Rules, state: OperationState, now: Timestamp) -> OperationStep {
         let overcharge_before = self.overcharge();
-        if let (State::Performed(known), State::Performed(latest)) = (&self.state, &state) {
+        if let (OperationState::Performed(known), OperationState::Performed(latest)) = (&self.state, &state) {
             // It was performed when it was, and a receipt holds for as long as its reference does.
             self.signed_receipt = self.signed_receipt.take().filter(|_| known.reference == latest.reference);
             self.state = state.clone();
@@ -186,8 +196,9 @@ impl Operation {
         if let Some(kept) = self.sent.as_mut().and_then(|sent| sent.tracking.as_mut()) {
             kept.find = kept.find.take().or(completed);
         }
-        let is_doubted =
-            matches!(state, State::Failed(_)) && self.is_worth_asking_about() && !self.was_turned_away();
+        let is_doubted = matches!(state, OperationState::Failed(_))
+            && self.is_worth_asking_about()
+            && !self.was_turned_away();
         if is_doubted && !self.ways_to_find(rules).is_empty() {
             self.due_at = Some(now + SignedDuration::from_mins(1));
         }
@@ -204,18 +215,18 @@ impl Operation {
     }
 
     /// Takes an operation in hand for recovery, if it is due, and sets when to look again.
-    pub fn take_over(mut self, rules: &Rules, now: Timestamp) -> Option<Step> {
+    pub fn take_over(mut self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
         self.due_at.filter(|due_at| *due_at <= now)?;
         // The wait doubles, since it is as long as the operation has been in this state.
         let wait = now.duration_since(self.changed_at).clamp(SignedDuration::from_secs(1), DAY);
         match self.state(now) {
-            State::Expired => return Some(self.conclude(rules, State::Expired, now)),
+            OperationState::Expired => return Some(self.conclude(rules, OperationState::Expired, now)),
             // Whoever sent it has died or stalled, and nobody knows what the bank did.
-            State::Performing => return Some(self.conclude(rules, State::Unknown, now)),
+            OperationState::Performing => return Some(self.conclude(rules, OperationState::Unknown, now)),
             // A mandate has run its time.
-            State::Performed(_) => self.due_at = None,
-            State::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
-            State::Failed(_) => {
+            OperationState::Performed(_) => self.due_at = None,
+            OperationState::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
+            OperationState::Failed(_) => {
                 self.due_at = Some(now + wait).filter(|at| *at < self.changed_at + DOUBT_FAILURE_FOR)
             }
             // It stays due even when nothing more can be tried, so that it is never quietly forgotten.
@@ -249,10 +260,10 @@ impl Operation {
 
     /// A look-up of what became of it, where it was sent and there is a way to find it. It needs no live
     /// grant: it sends nothing, and the customer is owed the answer.
-    pub fn enquiry(&self, rules: &Rules, now: Timestamp) -> Option<Cleared<Enquiry>> {
+    pub fn enquiry(&self, rules: &Rules, now: Timestamp) -> Option<Cleared<StatusLookup>> {
         let ways = self.ways_to_find(rules);
         (self.is_worth_asking_about() && !ways.is_empty()).then(|| {
-            let enquiry = Enquiry {
+            let enquiry = StatusLookup {
                 operation: self.id.clone(),
                 action: self.action.clone(),
                 reference: self.last_reference().map(str::to_owned),
@@ -280,55 +291,59 @@ impl Operation {
 
     /// Whether it was sent, and its first attempt is over.
     pub fn can_be_settled(&self) -> bool {
-        self.was_sent() && self.state != State::Performing
+        self.was_sent() && self.state != OperationState::Performing
     }
 
     /// Staff settle an outcome that the bank's API never confirmed, or correct one that it or they got wrong.
     pub fn settle(
         mut self,
         rules: &Rules,
-        by: &Who,
-        (outcome, reference): (Settlement, Option<&str>),
+        by: &Initiator,
+        (outcome, reference): (SettledOutcome, Option<&str>),
         now: Timestamp,
-    ) -> Result<Step, &'static str> {
+    ) -> Result<OperationStep, &'static str> {
         let sent = self.sent.as_ref().filter(|_| self.can_be_settled()).ok_or(
             "It has not been sent to the bank, or is still on its way, so there is nothing to settle or correct.",
         )?;
         let reference =
             reference.map(|typed| text::line(typed, 255)).filter(|reference| !reference.is_empty());
         let state = match (outcome, &self.state) {
-            (Settlement::Failed, _) if reference.is_some() => {
+            (SettledOutcome::Failed, _) if reference.is_some() => {
                 return Err(
                     "A reference says that the bank carried it out, and the outcome says that it failed. Settle it as performed, or leave the reference empty.",
                 );
             }
-            (Settlement::Failed, State::Failed(_)) => {
+            (SettledOutcome::Failed, OperationState::Failed(_)) => {
                 return Err("It has failed already, so there is nothing to settle.");
             }
             // The bank could yet accept that attempt, after the customer had been told that nothing was paid.
-            (Settlement::Failed, _) if now < sent.last_at + in_flight_for(rules) => {
+            (SettledOutcome::Failed, _) if now < sent.last_at + in_flight_for(rules) => {
                 return Err("It has only just been sent. Wait a minute, and look for it once more.");
             }
-            (Settlement::Failed, _) => failed("The bank's staff found that it was not carried out."),
-            (Settlement::Performed, State::Performed(known)) if known.is_returned() => {
-                State::Performed(Receipt {
+            (SettledOutcome::Failed, _) => failed("The bank's staff found that it was not carried out."),
+            (SettledOutcome::Performed, OperationState::Performed(known)) if known.is_returned() => {
+                OperationState::Performed(BankReceipt {
                     reference: reference.or_else(|| known.reference.clone()),
                     bank_status: None,
                     settlement: None,
                     ..known.replaced_by(known.clone())
                 })
             }
-            (Settlement::Performed, State::Performed(known))
+            (SettledOutcome::Performed, OperationState::Performed(known))
                 if reference.is_none() || reference == known.reference =>
             {
                 return Err("It is performed already. To correct its reference, give the new one.");
             }
-            (Settlement::Performed, State::Performed(known)) => State::Performed(Receipt {
-                reference,
-                updates: known.updates.saturating_add(1),
-                ..known.clone()
-            }),
-            (Settlement::Performed, _) => State::Performed(Receipt { reference, ..Receipt::default() }),
+            (SettledOutcome::Performed, OperationState::Performed(known)) => {
+                OperationState::Performed(BankReceipt {
+                    reference,
+                    updates: known.updates.saturating_add(1),
+                    ..known.clone()
+                })
+            }
+            (SettledOutcome::Performed, _) => {
+                OperationState::Performed(BankReceipt { reference, ..BankReceipt::default() })
+            }
         };
         self.settled_by_staff = true;
         let settled = self.entry(rules, Event::Settled { operation: self.id.clone(), by: by.clone() }, now);

@@ -1,6 +1,6 @@
 //! Performing an operation at most once, through retries, races, time-outs and crashes.
 //!
-//! [`Operation::prepare`] clears the look-ups, and [`Rechecked::start`] decides under the customer's lock
+//! [`Operation::prepare`] clears the look-ups, and [`PreflightResults::start`] decides under the customer's lock
 //! whether to send. [`super::outcome`] takes it from there.
 
 use std::sync::Arc;
@@ -9,16 +9,17 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
 use super::terms::request_for;
-use super::{Draft, Operation, Reason, Repeat, Sent, State, Terms, in_flight_for};
+use super::{FailureReason, Operation, OperationState, Repeat, RevisionDraft, Sent, Terms, in_flight_for};
 use crate::bank::{
-    Attempt, Audience, Bank, BankRequest, Customer, Facts, Quoted, ReplyFormat, Subject, Work,
+    Audience, BankApi, BankRequest, BankWork, CustomerProfile, Facts, Quoted, ReplyFormat, Subject,
+    WriteAttempt,
 };
-use crate::catalog::{Action, Approval};
+use crate::catalog::{Action, RequiredApproval};
 use crate::decide::check_scope;
 use crate::grant::{Epoch, Grant};
-use crate::limits::Totals;
+use crate::limits::SpendingTotals;
 use crate::proof::Proving;
-use crate::record::{Entry, Event, Step};
+use crate::record::{Event, OperationStep, RecordEntry};
 use crate::{Cleared, Code, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
@@ -29,29 +30,29 @@ const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a call's look-ups found, for an operation that the same call approves.
 #[derive(Clone, Debug)]
-pub struct Fresh {
+pub struct FreshLookups {
     /// As it stood at `epoch`.
     pub(crate) grant: Arc<Grant>,
     pub(crate) epoch: Epoch,
     pub(crate) fingerprint: Digest,
-    pub(crate) customer: Arc<Customer>,
+    pub(crate) customer: Arc<CustomerProfile>,
     pub(crate) quoted: Quoted,
 }
 
 /// The customer's other operations, as far as they bear on sending one. It is read under the customer's lock.
 #[derive(Clone, Debug, Default)]
-pub struct Recent {
-    pub totals: Totals,
+pub struct RecentPayments {
+    pub totals: SpendingTotals,
     /// What the store holds under the operation's [`Operation::repeat_keys`].
     pub similar: Vec<Operation>,
 }
 
 #[derive(Debug)]
 #[must_use]
-pub enum Prepared<'r> {
-    Recheck(Box<Cleared<Recheck<'r>>>),
+pub enum AttemptPlan<'r> {
+    Recheck(Box<Cleared<PreflightLookups<'r>>>),
     /// Its look-ups are fresh, and the bank has no fraud system to ask.
-    Ready(Box<Rechecked<'r>>),
+    Ready(Box<PreflightResults<'r>>),
     /// Its grant no longer allows it. [`Operation::stop`] takes this.
     Barred(Refusal),
     /// There is nothing to send.
@@ -60,7 +61,7 @@ pub enum Prepared<'r> {
 
 /// The look-ups before an attempt: the customer's status, ownership, the quote and the fraud system.
 #[derive(Debug)]
-pub struct Recheck<'r> {
+pub struct PreflightLookups<'r> {
     subject: Subject<'r>,
     operation: Operation,
     epoch: Epoch,
@@ -72,23 +73,23 @@ pub struct Recheck<'r> {
 /// What the look-ups before an attempt found.
 #[derive(Debug)]
 struct Found {
-    customer: Arc<Customer>,
+    customer: Arc<CustomerProfile>,
     quoted: Quoted,
 }
 
 #[derive(Debug)]
-pub struct Rechecked<'r> {
-    recheck: Recheck<'r>,
+pub struct PreflightResults<'r> {
+    recheck: PreflightLookups<'r>,
     found: Result<Found, Refusal>,
 }
 
 #[derive(Debug)]
 #[must_use]
-pub enum Start<'r> {
+pub enum AttemptDecision<'r> {
     Send(Box<Launch<'r>>),
     /// The terms moved.
-    Revise(Box<Draft>),
-    Stop(Box<Step>),
+    Revise(Box<RevisionDraft>),
+    Stop(Box<OperationStep>),
     /// Somebody else has moved it on, or it must wait for the bank.
     Leave,
 }
@@ -97,35 +98,38 @@ pub enum Start<'r> {
 #[derive(Debug)]
 #[must_use]
 pub struct Launch<'r> {
-    step: Step,
+    step: OperationStep,
     /// These two are no [`Cleared`], since that would get a permit without the step.
-    entry: Entry,
-    attempt: Attempt<'r>,
+    entry: RecordEntry,
+    attempt: WriteAttempt<'r>,
 }
 
 impl<'r> Launch<'r> {
     /// The attempt's record is also the step's last.
-    pub fn into_parts(mut self) -> (Step, Entry, Attempt<'r>) {
+    pub fn into_parts(mut self) -> (OperationStep, RecordEntry, WriteAttempt<'r>) {
         self.step.entries.push(self.entry.clone());
         (self.step, self.entry, self.attempt)
     }
 }
 
-impl Step {
+impl OperationStep {
     /// This step and the first attempt as one, if it approves its operation and nothing is left to ask the bank.
     /// `recent` was read under the lock that the step is committed under.
     pub fn launch<'r>(
         &self,
         rules: &'r Rules,
-        fresh: Fresh,
-        recent: &Recent,
+        fresh: FreshLookups,
+        recent: &RecentPayments,
         now: Timestamp,
     ) -> Option<Launch<'r>> {
         let (grant, epoch) = (Arc::clone(&fresh.grant), fresh.epoch);
-        let Prepared::Ready(checked) = self.operation.prepare(rules, &grant, epoch, Some(fresh), now) else {
+        let AttemptPlan::Ready(checked) = self.operation.prepare(rules, &grant, epoch, Some(fresh), now)
+        else {
             return None;
         };
-        let Start::Send(mut launch) = checked.start(self.operation.clone(), recent, now) else { return None };
+        let AttemptDecision::Send(mut launch) = checked.start(self.operation.clone(), recent, now) else {
+            return None;
+        };
         launch.step.entries.splice(..0, self.entries.iter().cloned());
         Some(*launch)
     }
@@ -138,36 +142,36 @@ impl Operation {
         rules: &'r Rules,
         grant: &Grant,
         epoch: Epoch,
-        fresh: Option<Fresh>,
+        fresh: Option<FreshLookups>,
         now: Timestamp,
-    ) -> Prepared<'r> {
+    ) -> AttemptPlan<'r> {
         if grant.id != self.grant || rules.register.read_only || !self.may_be_sent(now) {
-            return Prepared::Idle;
+            return AttemptPlan::Idle;
         }
         let subject = match self.subject(rules, grant, now) {
             Ok(subject) => subject,
-            Err(refusal) => return Prepared::Barred(refusal),
+            Err(refusal) => return AttemptPlan::Barred(refusal),
         };
         let fresh = fresh.filter(|fresh| {
             (&fresh.grant.id, fresh.fingerprint) == (&self.grant, self.fingerprint)
                 && now < fresh.customer.read_at() + FRESH_FOR
         });
-        let recheck = Recheck { subject, operation: self.clone(), epoch, fresh: None, now };
-        match fresh.map(|Fresh { customer, quoted, .. }| Found { customer, quoted }) {
+        let recheck = PreflightLookups { subject, operation: self.clone(), epoch, fresh: None, now };
+        match fresh.map(|FreshLookups { customer, quoted, .. }| Found { customer, quoted }) {
             Some(found) if rules.catalog.customer().screen.is_none() => {
-                Prepared::Ready(Box::new(Rechecked { recheck, found: Ok(found) }))
+                AttemptPlan::Ready(Box::new(PreflightResults { recheck, found: Ok(found) }))
             }
             fresh => {
                 let entry = self.lookup_entry(rules, now).relying_on(Some(rules.seen(epoch)));
-                Prepared::Recheck(Box::new(Cleared::new(entry, Recheck { fresh, ..recheck })))
+                AttemptPlan::Recheck(Box::new(Cleared::new(entry, PreflightLookups { fresh, ..recheck })))
             }
         }
     }
 
     fn may_be_sent(&self, now: Timestamp) -> bool {
         match (self.state(now), &self.sent) {
-            (State::Approved, None) => true,
-            (State::Unknown, Some(sent)) => {
+            (OperationState::Approved, None) => true,
+            (OperationState::Unknown, Some(sent)) => {
                 sent.attempts < MAX_ATTEMPTS && sent.resend_until.is_some_and(|end| now < end)
             }
             _ => false,
@@ -192,13 +196,14 @@ impl Operation {
     }
 
     /// Fails an operation that was never sent. One that was stays unknown, and is not sent again.
-    pub fn stop(mut self, rules: &Rules, refusal: &Refusal, now: Timestamp) -> Option<Step> {
+    pub fn stop(mut self, rules: &Rules, refusal: &Refusal, now: Timestamp) -> Option<OperationStep> {
         match (self.state(now).clone(), &mut self.sent) {
-            (State::Approved, None) => {
-                let reason = Reason { code: refusal.code(), description: refusal.description().to_owned() };
-                Some(self.conclude(rules, State::Failed(reason), now))
+            (OperationState::Approved, None) => {
+                let reason =
+                    FailureReason { code: refusal.code(), description: refusal.description().to_owned() };
+                Some(self.conclude(rules, OperationState::Failed(reason), now))
             }
-            (State::Unknown, Some(sent)) => {
+            (OperationState::Unknown, Some(sent)) => {
                 sent.resend_until = None;
                 Some(self.step(rules, [], now))
             }
@@ -207,10 +212,10 @@ impl Operation {
     }
 }
 
-impl<'r> Work for Recheck<'r> {
-    type Output = Rechecked<'r>;
+impl<'r> BankWork for PreflightLookups<'r> {
+    type Output = PreflightResults<'r>;
 
-    async fn run(mut self, bank: &impl Bank) -> Rechecked<'r> {
+    async fn run(mut self, bank: &impl BankApi) -> PreflightResults<'r> {
         let fresh = self.fresh.take();
         let found = async {
             if let Some(found) = fresh {
@@ -221,34 +226,34 @@ impl<'r> Work for Recheck<'r> {
             let quoted = self.subject.quote(bank, &facts).await?;
             Ok(Found { customer: facts.customer, quoted })
         };
-        Rechecked { found: found.await, recheck: self }
+        PreflightResults { found: found.await, recheck: self }
     }
 }
 
-impl<'r> Rechecked<'r> {
+impl<'r> PreflightResults<'r> {
     /// `operation` and `recent` are as read under the customer's lock.
-    pub fn start(self, operation: Operation, recent: &Recent, now: Timestamp) -> Start<'r> {
+    pub fn start(self, operation: Operation, recent: &RecentPayments, now: Timestamp) -> AttemptDecision<'r> {
         let checked = &self.recheck.operation;
         let is_as_checked = operation.revision == checked.revision && operation.sent == checked.sent;
         if !is_as_checked || !operation.may_be_sent(now) {
-            return Start::Leave;
+            return AttemptDecision::Leave;
         }
         match self.decide(operation.clone(), recent, now) {
             Ok(start) => start,
-            Err(refusal) if refusal.code() == Code::BankUnavailable => Start::Leave,
+            Err(refusal) if refusal.code() == Code::BankUnavailable => AttemptDecision::Leave,
             Err(refusal) => operation
                 .stop(self.recheck.subject.rules, &refusal, now)
-                .map_or(Start::Leave, |step| Start::Stop(Box::new(step))),
+                .map_or(AttemptDecision::Leave, |step| AttemptDecision::Stop(Box::new(step))),
         }
     }
 
     fn decide(
         &self,
         mut operation: Operation,
-        recent: &Recent,
+        recent: &RecentPayments,
         now: Timestamp,
-    ) -> Result<Start<'r>, Refusal> {
-        let Recheck { subject, epoch, .. } = &self.recheck;
+    ) -> Result<AttemptDecision<'r>, Refusal> {
+        let PreflightLookups { subject, epoch, .. } = &self.recheck;
         let Subject { rules, action, grant, .. } = subject;
         grant.check_live(now)?;
         let Found { customer, quoted } = self.found.as_ref().map_err(Clone::clone)?;
@@ -283,17 +288,20 @@ impl<'r> Rechecked<'r> {
                 .as_ref()
                 .is_some_and(|repeat| repeat.is_news_after(operation.revision.terms.repeat.as_ref()));
         if !is_as_signed || is_unproven || has_lapsed || is_unwarned {
-            if action.approval() == Approval::None && operation.revision.number >= MAX_UNAPPROVED_REVISIONS {
+            if action.approval() == RequiredApproval::None
+                && operation.revision.number >= MAX_UNAPPROVED_REVISIONS
+            {
                 return Err(Refusal::new(
                     Code::BankRefused,
                     "Its terms changed each time the bank was asked.",
                 ));
             }
             let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
-            let draft = Draft::next(subject, operation, terms.warning_of(repeat), quoted, proving, cause)?;
-            return Ok(Start::Revise(Box::new(draft)));
+            let draft =
+                RevisionDraft::next(subject, operation, terms.warning_of(repeat), quoted, proving, cause)?;
+            return Ok(AttemptDecision::Revise(Box::new(draft)));
         }
-        operation.enter(State::Performing, now);
+        operation.enter(OperationState::Performing, now);
         let (sent, request) = first_sending(subject, &operation, quoted, now)?;
         Ok(self.launch(operation, sent, request, customer, now))
     }
@@ -304,10 +312,11 @@ impl<'r> Rechecked<'r> {
         mut operation: Operation,
         mut sent: Sent,
         request: BankRequest,
-        customer: &Arc<Customer>,
+        customer: &Arc<CustomerProfile>,
         now: Timestamp,
-    ) -> Start<'r> {
-        let Recheck { subject: Subject { rules, name, action, grant, .. }, epoch, .. } = &self.recheck;
+    ) -> AttemptDecision<'r> {
+        let PreflightLookups { subject: Subject { rules, name, action, grant, .. }, epoch, .. } =
+            &self.recheck;
         (sent.attempts, sent.last_at) = (sent.attempts.saturating_add(1), now);
         let event = Event::Attempt {
             operation: operation.id.clone(),
@@ -334,9 +343,14 @@ impl<'r> Rechecked<'r> {
             facts: Facts { customer: Arc::clone(customer) },
             is_confined: rules.catalog.is_confined(action, &action.request),
         };
-        let attempt = Attempt { operation: operation.id.clone(), action: name, format, request, audience };
+        let attempt =
+            WriteAttempt { operation: operation.id.clone(), action: name, format, request, audience };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
-        Start::Send(Box::new(Launch { step: operation.step(rules, identified, now), entry, attempt }))
+        AttemptDecision::Send(Box::new(Launch {
+            step: operation.step(rules, identified, now),
+            entry,
+            attempt,
+        }))
     }
 }
 

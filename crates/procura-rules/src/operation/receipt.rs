@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Operation, State};
+use super::{Operation, OperationState};
 use crate::Rules;
 use crate::money::Money;
-use crate::record::{Event, Step};
+use crate::record::{Event, OperationStep};
 
 impl Operation {
     pub fn signed_receipt(&self) -> Option<&str> {
@@ -13,13 +13,13 @@ impl Operation {
     }
 }
 
-impl Step {
+impl OperationStep {
     pub const RECEIPT_TYPE: &str = "procura-receipt+jwt";
 
     /// What the bank signs, if this is the step in which the operation is performed.
     pub fn receipt(&self, rules: &Rules) -> Option<Value> {
         let operation = &self.operation;
-        let (State::Performed(receipt), None) = (&operation.state, &operation.signed_receipt) else {
+        let (OperationState::Performed(receipt), None) = (&operation.state, &operation.signed_receipt) else {
             return None;
         };
         let approved_by = operation.approved_by();

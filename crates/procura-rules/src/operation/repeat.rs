@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Line, Operation, Payment, State};
+use super::{Operation, OperationState, Payment, TermLine};
 use crate::OperationId;
 use crate::limits::DAY;
 use crate::money::Money;
@@ -145,8 +145,8 @@ impl Repeat {
         )
     }
 
-    pub(super) fn line(&self) -> Line {
-        Line { label: Self::LABEL.to_owned(), text: self.for_the_customer(), by_agent: false }
+    pub(super) fn line(&self) -> TermLine {
+        TermLine { label: Self::LABEL.to_owned(), text: self.for_the_customer(), by_agent: false }
     }
 }
 
@@ -156,13 +156,15 @@ impl Operation {
         self.revision.terms.payment.as_ref()?;
         let for_a_day = self.changed_at + DAY;
         match &self.state {
-            State::Proposed => Some((RepeatKind::Waiting, self.revision.expires_at)),
-            State::Approved => Some((RepeatKind::Unconfirmed, self.revision.expires_at)),
-            State::Performing | State::Unknown => Some((RepeatKind::Unconfirmed, Timestamp::MAX)),
-            State::Performed(_) => Some((RepeatKind::Performed, for_a_day)),
-            State::Declined => Some((RepeatKind::Declined, for_a_day)),
+            OperationState::Proposed => Some((RepeatKind::Waiting, self.revision.expires_at)),
+            OperationState::Approved => Some((RepeatKind::Unconfirmed, self.revision.expires_at)),
+            OperationState::Performing | OperationState::Unknown => {
+                Some((RepeatKind::Unconfirmed, Timestamp::MAX))
+            }
+            OperationState::Performed(_) => Some((RepeatKind::Performed, for_a_day)),
+            OperationState::Declined => Some((RepeatKind::Declined, for_a_day)),
             state if state.is_forgotten() => Some((RepeatKind::Unconfirmed, for_a_day)),
-            State::Failed(_) | State::Expired | State::Cancelled(_) => None,
+            OperationState::Failed(_) | OperationState::Expired | OperationState::Cancelled(_) => None,
         }
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Operation, Reason, Repeat, State};
+use super::{FailureReason, Operation, OperationState, Repeat};
 use crate::{ApprovalRequest, Code, OperationId, Refusal, Rules};
 
 const REPEAT: &str = "This call was taken as a retry of an earlier one, and this is the outcome of that. It was done once, \
@@ -29,26 +29,26 @@ impl Operation {
         put("status", state.status().as_str().into());
         put("summary", self.revision.terms.summary.as_str().into());
         let note = match state {
-            State::Proposed if self.proof_due(rules, now).is_some() => {
+            OperationState::Proposed if self.proof_due(rules, now).is_some() => {
                 put("approval", json!(self.approval_request(rules)));
                 "The customer has still to prove who they are, and approve this. Give them the link, and ask again later."
             }
-            State::Proposed => {
+            OperationState::Proposed => {
                 put("approval", json!(self.approval_request(rules)));
                 "The customer has not approved this yet. Give them the link, and ask again later."
             }
-            State::Approved | State::Performing => {
+            OperationState::Approved | OperationState::Performing => {
                 "It is on its way to the bank. Call get_operation in a few seconds."
             }
-            State::Unknown if self.sent.as_ref().is_some_and(|sent| sent.request.is_none()) => {
+            OperationState::Unknown if self.sent.as_ref().is_some_and(|sent| sent.request.is_none()) => {
                 "The bank has not confirmed it, and the file was not kept, so it will not be sent again. Check whether \
                  it arrived. If it did not, send it again under a new idempotency_key."
             }
-            State::Unknown => {
+            OperationState::Unknown => {
                 "The bank has not confirmed it, and it may have been performed. Do not ask for it again under a new \
                  key. Tell the customer, and call get_operation later."
             }
-            State::Performed(receipt) => {
+            OperationState::Performed(receipt) => {
                 put("result", receipt.result.clone().into());
                 receipt.bank_status.as_deref().and_then(|status| put("bank_status", status.into()));
                 receipt.settlement.and_then(|settlement| put("settlement", json!(settlement)));
@@ -77,7 +77,10 @@ impl Operation {
                     (Some(_), None) => "The customer signed this mandate, and it has since ended.",
                 }
             }
-            State::Failed(_) | State::Declined | State::Expired | State::Cancelled(_) => {
+            OperationState::Failed(_)
+            | OperationState::Declined
+            | OperationState::Expired
+            | OperationState::Cancelled(_) => {
                 let why = self
                     .refusal(state)
                     .map(|why| json!({ "error": why.code(), "error_description": why.description() }));
@@ -97,7 +100,7 @@ impl Operation {
     pub(crate) fn mark_repeat(&self, mut report: Map<String, Value>) -> Map<String, Value> {
         report.insert("replayed".to_owned(), true.into());
         // Any other note has something to say that matters more.
-        let is_plainly_done = matches!(&self.state, State::Performed(receipt) if !receipt.is_returned())
+        let is_plainly_done = matches!(&self.state, OperationState::Performed(receipt) if !receipt.is_returned())
             && self.overcharge().is_none();
         if is_plainly_done && self.revision.terms.mandate.is_none() {
             report.insert("note".to_owned(), REPEAT.into());
@@ -117,16 +120,18 @@ impl Operation {
         }
     }
 
-    fn refusal(&self, state: &State) -> Option<Refusal> {
+    fn refusal(&self, state: &OperationState) -> Option<Refusal> {
         let (code, what) = match state {
             // A 401 or a scope challenge is about the token of this call, not about an old operation.
-            State::Failed(Reason {
+            OperationState::Failed(FailureReason {
                 code: Code::InvalidToken | Code::InsufficientScope | Code::UnknownAction,
                 ..
             }) => (Code::OperationCancelled, "It was no longer allowed when its turn came."),
-            State::Failed(reason) | State::Cancelled(reason) => (reason.code, reason.description.as_str()),
-            State::Declined => (Code::ApprovalDeclined, "The customer declined it."),
-            State::Expired => (Code::OperationExpired, "It expired before it could be performed."),
+            OperationState::Failed(reason) | OperationState::Cancelled(reason) => {
+                (reason.code, reason.description.as_str())
+            }
+            OperationState::Declined => (Code::ApprovalDeclined, "The customer declined it."),
+            OperationState::Expired => (Code::OperationExpired, "It expired before it could be performed."),
             _ => return None,
         };
         let again = "Nothing was done. Ask again, with a new idempotency_key, only if the customer wants it.";

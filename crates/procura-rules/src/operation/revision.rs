@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::mandated::Use;
-use super::{Claims, Line, Operation, Reach, Repeat, State, Terms, accounts_named};
+use super::{Operation, OperationState, Reach, Repeat, RevisionClaims, TermLine, Terms, accounts_named};
 use crate::bank::{Quoted, Subject};
-use crate::catalog::Approval;
+use crate::catalog::RequiredApproval;
 use crate::mandate::Mandate;
 use crate::proof::Proving;
-use crate::record::{Entry, Event, Step};
+use crate::record::{Event, OperationStep, RecordEntry};
 use crate::{FamilyId, OperationId, Refusal, Rules, intent};
 
 const OPEN_FOR: SignedDuration = SignedDuration::from_mins(30);
@@ -22,7 +22,7 @@ pub struct Revision {
     pub number: u32,
     pub terms: Terms,
     /// The lines of the revision before that no longer hold. `None` if the terms are as they were.
-    pub replaced: Option<Vec<Line>>,
+    pub replaced: Option<Vec<TermLine>>,
     pub expires_at: Timestamp,
     pub(crate) jws: String,
     /// SHA-256 of the bank's JWS: the passkey's challenge.
@@ -34,14 +34,14 @@ impl Revision {
     pub fn is(&self, hash: Digest) -> bool {
         let Terms { summary, values, lines, payment, mandate, .. } = &self.terms;
         [self.hash, Digest::of(&self.jws)] == [hash; 2]
-            && Claims::recorded(&self.jws).is_some_and(|signed| {
+            && RevisionClaims::recorded(&self.jws).is_some_and(|signed| {
                 (&signed.summary, &signed.terms, &signed.shown, &signed.payment, &signed.mandate, signed.exp)
                     == (summary, values, lines, payment, mandate, self.expires_at.as_second())
             })
     }
 
     /// What a line said in the revision before, if that was something else.
-    pub fn was(&self, line: &Line) -> Option<&str> {
+    pub fn was(&self, line: &TermLine) -> Option<&str> {
         self.replaced.as_ref()?.iter().find(|old| old.label == line.label).map(|old| old.text.as_str())
     }
 }
@@ -49,15 +49,15 @@ impl Revision {
 /// A revision that lacks only the bank's signature.
 #[derive(Debug)]
 #[must_use]
-pub struct Draft {
+pub struct RevisionDraft {
     operation: Operation,
-    claims: Claims,
+    claims: RevisionClaims,
     /// The record of the call or look-up that led to it.
-    cause: Entry,
+    cause: RecordEntry,
     under: Option<Use>,
 }
 
-impl Draft {
+impl RevisionDraft {
     pub const TYPE: &str = "procura-revision+jwt";
 
     pub(crate) fn first(
@@ -66,7 +66,7 @@ impl Draft {
         terms: Terms,
         quoted: &Quoted,
         proving: Proving,
-        call: Entry,
+        call: RecordEntry,
     ) -> Result<Self, Refusal> {
         let Subject { grant, arguments, .. } = subject;
         let operation = Operation {
@@ -81,7 +81,7 @@ impl Draft {
             moved_to: None,
             session: None,
             files: arguments.files.clone(),
-            approval: Approval::None,
+            approval: RequiredApproval::None,
             action: subject.name.clone(),
             arguments: Map::clone(&arguments.values),
             fingerprint: arguments.fingerprint,
@@ -94,7 +94,7 @@ impl Draft {
                 jws: String::new(),
                 hash: Digest::ZERO,
             },
-            state: State::Proposed,
+            state: OperationState::Proposed,
             proving: Proving::default(),
             app_key: None,
             is_for_agent: false,
@@ -118,7 +118,7 @@ impl Draft {
         terms: Terms,
         quoted: &Quoted,
         proving: Proving,
-        cause: Entry,
+        cause: RecordEntry,
     ) -> Result<Self, Refusal> {
         let now = cause.at;
         let until = (now + OPEN_FOR).min(subject.grant.expires_at).min(
@@ -128,7 +128,7 @@ impl Draft {
         let expires_at = Timestamp::from_second(until.as_second()).ok().filter(|at| *at > now);
         let expires_at = expires_at.ok_or_else(Refusal::bank_unavailable)?;
         let number = operation.revision.number.saturating_add(1);
-        let claims = Claims {
+        let claims = RevisionClaims {
             iss: subject.rules.origin.clone(),
             iat: now.as_second(),
             exp: expires_at.as_second(),
@@ -160,10 +160,11 @@ impl Draft {
             Revision { number, terms, replaced, expires_at, jws: String::new(), hash: Digest::ZERO };
         (operation.under, operation.layers, operation.app_key, operation.is_for_agent) =
             (None, None, None, false);
-        (operation.approval, operation.session) = (Approval::None, cause.session.clone());
+        (operation.approval, operation.session) = (RequiredApproval::None, cause.session.clone());
         operation.proving = proving;
-        let needs_approval = subject.action.approval() != Approval::None;
-        operation.enter(if needs_approval { State::Proposed } else { State::Approved }, now);
+        let needs_approval = subject.action.approval() != RequiredApproval::None;
+        operation
+            .enter(if needs_approval { OperationState::Proposed } else { OperationState::Approved }, now);
         Ok(Self { operation, claims, cause, under: None })
     }
 
@@ -188,17 +189,17 @@ impl Draft {
     }
 
     /// What the bank signs, as a JWS of [`Self::TYPE`].
-    pub fn claims(&self) -> &Claims {
+    pub fn claims(&self) -> &RevisionClaims {
         &self.claims
     }
 
-    pub fn signed(self, jws: String) -> Step {
+    pub fn signed(self, jws: String) -> OperationStep {
         let Self { mut operation, cause, under, .. } = self;
         let waits = under.is_none() && operation.waits_for_customer(cause.at);
         (operation.revision.hash, operation.revision.jws) = (Digest::of(&jws), jws.clone());
         let revision = cause.then(Event::Revision { operation: operation.id.clone(), jws, waits });
         let mandated = under.map(|under| cause.then(operation.take(under)));
-        Step { operation, entries: [cause, revision].into_iter().chain(mandated).collect() }
+        OperationStep { operation, entries: [cause, revision].into_iter().chain(mandated).collect() }
     }
 }
 
@@ -206,15 +207,20 @@ impl Operation {
     /// The same offer again, if it waits for the customer and its warning of a repeat no longer says how things stand.
     /// The warning is among the signed terms, so a signature shows that the customer was warned. `similar` are what
     /// the store holds under [`Self::repeat_keys`].
-    pub fn warn_afresh(mut self, rules: &Rules, similar: &[Operation], now: Timestamp) -> Option<Draft> {
+    pub fn warn_afresh(
+        mut self,
+        rules: &Rules,
+        similar: &[Operation],
+        now: Timestamp,
+    ) -> Option<RevisionDraft> {
         let repeat = Repeat::among(similar, &self.id, now);
         if !self.waits_for_customer(now) || repeat == self.revision.terms.repeat {
             return None;
         }
-        let offered = Claims::recorded(&self.revision.jws)?;
+        let offered = RevisionClaims::recorded(&self.revision.jws)?;
         self.revision.number = self.revision.number.saturating_add(1);
         self.revision.terms = self.revision.terms.warning_of(repeat.clone());
-        let claims = Claims {
+        let claims = RevisionClaims {
             iat: now.as_second(),
             revision: self.revision.number,
             shown: self.revision.terms.lines.clone(),
@@ -222,6 +228,6 @@ impl Operation {
             ..offered
         };
         let cause = self.lookup_entry(rules, now);
-        Some(Draft { operation: self, claims, cause, under: None })
+        Some(RevisionDraft { operation: self, claims, cause, under: None })
     }
 }

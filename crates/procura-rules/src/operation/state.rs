@@ -3,27 +3,27 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Charged;
+use super::ChargedAmounts;
 use crate::Code;
 use crate::bank::plain_meaning;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum OperationState {
     Proposed,
     Approved,
     Performing,
     Unknown,
-    Performed(Receipt),
-    Failed(Reason),
+    Performed(BankReceipt),
+    Failed(FailureReason),
     Declined,
     Expired,
-    Cancelled(Reason),
+    Cancelled(FailureReason),
 }
 
 /// What the bank said when it accepted an operation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct BankReceipt {
     pub result: Map<String, Value>,
     pub reference: Option<String>,
     pub first_status: Option<String>,
@@ -34,7 +34,7 @@ pub struct Receipt {
     pub settlement: Option<SettlementState>,
     /// What the bank says that a payment took. Read it through [`super::Payment::reported`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub charged: Option<Charged>,
+    pub charged: Option<ChargedAmounts>,
     /// How often the bank has changed its word since it accepted the operation.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub updates: u32,
@@ -57,7 +57,7 @@ impl SettlementState {
     pub const ALL: [Self; 3] = [Self::Pending, Self::Settled, Self::Returned];
 }
 
-impl Receipt {
+impl BankReceipt {
     /// Whether the money has come back, or in the end never left. Format 1 kept only the bank's word for that.
     pub fn is_returned(&self) -> bool {
         match self.settlement {
@@ -68,14 +68,14 @@ impl Receipt {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reason {
+pub struct FailureReason {
     pub code: Code,
     pub description: String,
 }
 
-/// A [`State`] without its details.
+/// A [`OperationState`] without its details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum OperationStatus {
     Proposed,
     Approved,
     Performing,
@@ -87,7 +87,7 @@ pub enum Status {
     Cancelled,
 }
 
-impl Status {
+impl OperationStatus {
     pub const ALL: [Self; 9] = [
         Self::Proposed,
         Self::Approved,
@@ -118,24 +118,24 @@ impl Status {
     }
 }
 
-impl State {
-    pub fn status(&self) -> Status {
+impl OperationState {
+    pub fn status(&self) -> OperationStatus {
         match self {
-            Self::Proposed => Status::Proposed,
-            Self::Approved => Status::Approved,
-            Self::Performing => Status::Performing,
-            Self::Unknown => Status::Unknown,
-            Self::Performed(_) => Status::Performed,
-            Self::Failed(_) => Status::Failed,
-            Self::Declined => Status::Declined,
-            Self::Expired => Status::Expired,
-            Self::Cancelled(_) => Status::Cancelled,
+            Self::Proposed => OperationStatus::Proposed,
+            Self::Approved => OperationStatus::Approved,
+            Self::Performing => OperationStatus::Performing,
+            Self::Unknown => OperationStatus::Unknown,
+            Self::Performed(_) => OperationStatus::Performed,
+            Self::Failed(_) => OperationStatus::Failed,
+            Self::Declined => OperationStatus::Declined,
+            Self::Expired => OperationStatus::Expired,
+            Self::Cancelled(_) => OperationStatus::Cancelled,
         }
     }
 
     /// Whether a restore ended it. The store then cannot say that it was not performed.
     pub fn is_forgotten(&self) -> bool {
-        matches!(self, Self::Cancelled(Reason { code: Code::OperationForgotten, .. }))
+        matches!(self, Self::Cancelled(FailureReason { code: Code::OperationForgotten, .. }))
     }
 
     pub(super) fn is_waiting(&self) -> bool {

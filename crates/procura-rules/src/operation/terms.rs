@@ -18,7 +18,7 @@ pub struct Terms {
     /// The arguments under their own names, and the quote's terms.
     pub values: Map<String, Value>,
     /// The same, as the approval page shows them.
-    pub lines: Vec<Line>,
+    pub lines: Vec<TermLine>,
     pub payment: Option<Payment>,
     pub mandate: Option<Box<MandateTerms>>,
     /// The payment that this looks like a repeat of. The first of `lines` then says so.
@@ -31,7 +31,7 @@ pub struct Terms {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Line {
+pub struct TermLine {
     pub label: String,
     pub text: String,
     /// Whether these are the agent's own words, which the bank has not checked.
@@ -83,7 +83,7 @@ impl Terms {
     pub(crate) fn of_mandate(
         summary: String,
         values: Map<String, Value>,
-        lines: Vec<Line>,
+        lines: Vec<TermLine>,
         terms: MandateTerms,
     ) -> Self {
         Self {
@@ -125,7 +125,11 @@ impl Terms {
             // The bank's name for the payee says more than its id does.
             let is_named_payee = subject.action.money.as_ref().is_some_and(|money| money.payee == *name)
                 && quoted.terms.contains_key(PAYEE_NAME);
-            lines.extend((!is_named_payee).then(|| Line { label, text, by_agent: argument.is_free_text() }));
+            lines.extend((!is_named_payee).then(|| TermLine {
+                label,
+                text,
+                by_agent: argument.is_free_text(),
+            }));
         }
         let mut quoted_terms: Vec<_> = quoted.terms.iter().collect();
         quoted_terms.sort_by_key(|(name, _)| (name.as_str() != PAYEE_NAME, name.as_str() == FEE));
@@ -138,7 +142,11 @@ impl Terms {
             });
             let in_sentence = if is_banks_text { set_apart(&term.text, &wording) } else { term.text.clone() };
             words.set(format!("quote.{name}"), in_sentence);
-            lines.push(Line { label: text::label(name.as_str()), text: term.text.clone(), by_agent: false });
+            lines.push(TermLine {
+                label: text::label(name.as_str()),
+                text: term.text.clone(),
+                by_agent: false,
+            });
         }
 
         let mut payment = None;
@@ -156,7 +164,7 @@ impl Terms {
             words.set("args.amount", amount.to_string());
             words.set("total", debit.to_string());
             words.set("args.currency", amount.currency().code());
-            lines.extend((debit != amount).then(|| Line {
+            lines.extend((debit != amount).then(|| TermLine {
                 label: "Total".to_owned(),
                 text: debit.to_string(),
                 by_agent: false,

@@ -12,7 +12,7 @@ const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a verified ID token, and the request that led to it, show of the time of a login.
 #[derive(Clone, Copy, Debug)]
-pub struct Authentication {
+pub struct LoginTimes {
     /// The token's `auth_time`, by the provider's clock.
     pub auth_time: Option<Timestamp>,
     /// The token's `iat`, by the provider's clock.
@@ -41,7 +41,7 @@ pub enum LoginRefusal {
     OtherSubject,
 }
 
-impl Authentication {
+impl LoginTimes {
     /// The time of the login by the gateway's clock, if that is within `max_age`.
     pub fn check(&self, max_age: SignedDuration, now: Timestamp) -> Result<Timestamp, LoginRefusal> {
         let time = match self.auth_time {

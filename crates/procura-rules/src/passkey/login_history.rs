@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Authentication, LoginRefusal};
+use super::{LoginRefusal, LoginTimes};
 
 /// A login this soon after a revocation cannot be told from one just before it, since `auth_time` has whole seconds
 /// and no two clocks quite agree.
@@ -19,7 +19,7 @@ const KEEP_AFTER_REVOCATION: SignedDuration = SignedDuration::from_hours(90 * 24
 
 /// The one name for a person that a provider promises never to give to another (OpenID Connect Core 5.7).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Subject {
+pub struct LoginSubject {
     pub issuer: String,
     pub sub: String,
 }
@@ -28,7 +28,7 @@ pub struct Subject {
 #[serde(default)]
 pub struct LoginHistory {
     /// Who first logged in under this customer id.
-    subject: Option<Subject>,
+    subject: Option<LoginSubject>,
     /// Somebody else who has presented the id since `subject` last did.
     claimant: Option<Claimant>,
     /// The latest `auth_time` that got a session, by the provider's clock.
@@ -39,7 +39,7 @@ pub struct LoginHistory {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Claimant {
-    subject: Subject,
+    subject: LoginSubject,
     refused_at: Timestamp,
 }
 
@@ -60,8 +60,8 @@ impl LoginHistory {
     /// customer's id. After [`LoginRefusal::OtherSubject`] the history has changed too, and must be stored.
     pub fn admit(
         &mut self,
-        subject: &Subject,
-        authentication: Authentication,
+        subject: &LoginSubject,
+        authentication: LoginTimes,
         binds_subject: bool,
         max_age: SignedDuration,
         now: Timestamp,
@@ -70,7 +70,7 @@ impl LoginHistory {
         let known = self.subject.as_ref().filter(|known| known.issuer == subject.issuer);
         let latest_auth_time = known.and(self.latest_auth_time);
         let expects_auth_time = authentication.expects_auth_time || latest_auth_time.is_some();
-        let time = Authentication { expects_auth_time, ..authentication }.check(max_age, now)?;
+        let time = LoginTimes { expects_auth_time, ..authentication }.check(max_age, now)?;
 
         if let Some(revocation) = self.revocation {
             let was_seen =

@@ -9,9 +9,9 @@ use procura_formats::Digest;
 use procura_formats::webauthn::{Assertion, Credential, VerifiedAssertion};
 use serde::{Deserialize, Serialize};
 
-pub use self::authentication::{Authentication, LoginRefusal};
+pub use self::authentication::{LoginRefusal, LoginTimes};
 pub use self::customer_id::is_contact_address;
-pub use self::login_history::{LoginHistory, Subject};
+pub use self::login_history::{LoginHistory, LoginSubject};
 use crate::CustomerId;
 use crate::app_key::AppKey;
 
@@ -25,7 +25,7 @@ pub struct Login {
 
 /// The login that a first key needs.
 #[derive(Clone, Debug)]
-pub struct Policy {
+pub struct PasskeyPolicy {
     pub acr: Vec<String>,
     pub max_age: SignedDuration,
 }
@@ -35,13 +35,13 @@ pub struct Passkey {
     pub customer: CustomerId,
     pub credential: Credential,
     pub added_at: Timestamp,
-    pub vouched_by: Voucher,
+    pub vouched_by: PasskeyProvenance,
 }
 
 /// Why the bank believes that a key is the customer's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Voucher {
+pub enum PasskeyProvenance {
     Login(Login),
     /// An existing key signed [`endorsement_challenge`] for this one.
     Key {
@@ -82,7 +82,7 @@ pub enum EnrolError {
 
 const MAX_KEYS: usize = 10;
 
-impl Policy {
+impl PasskeyPolicy {
     /// An agent may know the customer's password, so a password alone never enrols a key.
     pub fn check_login(&self, login: &Login, now: Timestamp) -> Result<(), EnrolError> {
         if !login.acr.as_ref().is_some_and(|acr| self.acr.contains(acr)) {
@@ -110,13 +110,13 @@ impl Policy {
             // A login may vouch only for a first key of either kind.
             None if existing.is_empty() && !app_keys.is_empty() => return Err(EnrolError::SignsInApp),
             None if existing.is_empty() => {
-                self.check_login(login, now).map(|()| Voucher::Login(login.clone()))?
+                self.check_login(login, now).map(|()| PasskeyProvenance::Login(login.clone()))?
             }
             Some((signed, nonce))
                 if holds(signed.credential_id())
                     && *signed.challenge() == endorsement_challenge(&login.customer, &credential, nonce) =>
             {
-                Voucher::Key {
+                PasskeyProvenance::Key {
                     nonce: nonce.to_owned(),
                     assertion: signed.assertion().clone(),
                     origin: signed.origin().to_owned(),

@@ -6,8 +6,8 @@ use procura_formats::credential::{Binding, Credential, CredentialError, Format, 
 use procura_formats::openid4vp::QueryId;
 use serde::{Deserialize, Serialize};
 
-use super::{Challenge, Identification, Issuer, Person, Proof, ProofFault};
-use crate::bank::Customer;
+use super::{CredentialIssuer, Identification, Person, Proof, ProofChallenge, ProofFault};
+use crate::bank::CustomerProfile;
 use crate::catalog::{Assurance, CredentialKind};
 use crate::record::Event;
 use crate::{GrantId, Name, Rules, text};
@@ -16,20 +16,20 @@ const METHOD: &str = "A verifiable credential: its issuer's signature and certif
                       signature over the bank's nonce were checked, and its name and birth date held against the bank's own.";
 
 /// A credential that is sound and of a kind that the requirement takes. It may be revoked, or a stranger's.
-pub struct Examined<'r> {
+pub struct ExaminedCredential<'r> {
     rules: &'r Rules,
-    challenge: Challenge,
+    challenge: ProofChallenge,
     kind: &'r CredentialKind,
-    issuer: (&'r Name, &'r Issuer),
+    issuer: (&'r Name, &'r CredentialIssuer),
     credential: Credential,
     assurance: Assurance,
     compact: String,
-    asked: Asked,
+    asked: PresentationContext,
 }
 
 /// What it takes to check a presentation again, years later.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Asked {
+pub struct PresentationContext {
     pub format: Format,
     pub issuer: Name,
     client_id: String,
@@ -38,7 +38,7 @@ pub struct Asked {
     encryption_key: Option<Digest>,
 }
 
-impl Asked {
+impl PresentationContext {
     pub fn binding(&self) -> Binding<'_> {
         let Self { client_id, origin, nonce, encryption_key, .. } = self;
         Binding { client_id, origin, nonce, encryption_key: *encryption_key }
@@ -47,15 +47,15 @@ impl Asked {
 
 /// A proof, with the presentation that it rests on.
 #[derive(Debug)]
-pub struct Accepted {
+pub struct AcceptedProof {
     pub(crate) proof: Proof,
     pub(crate) grant: GrantId,
     /// Sealed.
     presentation: String,
-    asked: Asked,
+    asked: PresentationContext,
 }
 
-impl Accepted {
+impl AcceptedProof {
     pub fn proof(&self) -> &Proof {
         &self.proof
     }
@@ -69,7 +69,7 @@ impl Accepted {
     }
 }
 
-impl Challenge {
+impl ProofChallenge {
     pub fn examine<'r>(
         self,
         rules: &'r Rules,
@@ -77,7 +77,7 @@ impl Challenge {
         compact: &str,
         binding: &Binding<'_>,
         now: Timestamp,
-    ) -> Result<Examined<'r>, ProofFault> {
+    ) -> Result<ExaminedCredential<'r>, ProofFault> {
         let requirement = rules.catalog.requirement(&self.requirement).ok_or(ProofFault::WrongRequirement)?;
         let kind =
             rules.catalog.kinds(requirement).nth(query.index).filter(|kind| kind.format == query.format);
@@ -97,7 +97,7 @@ impl Challenge {
             .assurance(&credential.claims, issuer.1.assurance)
             .filter(|level| *level >= requirement.assurance);
         let assurance = assurance.ok_or(ProofFault::LowAssurance)?;
-        let asked = Asked {
+        let asked = PresentationContext {
             format: kind.format,
             issuer: issuer.0.clone(),
             client_id: binding.client_id.to_owned(),
@@ -105,7 +105,7 @@ impl Challenge {
             nonce: binding.nonce.to_owned(),
             encryption_key: binding.encryption_key,
         };
-        Ok(Examined {
+        Ok(ExaminedCredential {
             asked,
             rules,
             challenge: self,
@@ -118,7 +118,7 @@ impl Challenge {
     }
 }
 
-impl Examined<'_> {
+impl ExaminedCredential<'_> {
     /// The list to fetch. A trusted issuer named it, and no stranger.
     pub fn status(&self) -> Option<&Status> {
         self.credential.status.as_ref()
@@ -128,9 +128,9 @@ impl Examined<'_> {
     pub fn conclude(
         self,
         status_list: Option<&[u8]>,
-        customer: &Customer,
+        customer: &CustomerProfile,
         now: Timestamp,
-    ) -> Result<Accepted, ProofFault> {
+    ) -> Result<AcceptedProof, ProofFault> {
         let Self {
             rules,
             challenge,
@@ -177,7 +177,7 @@ impl Examined<'_> {
         };
         let id = Digest::of(&compact);
         let identification = rules.seal.seal(&["identification", &id.to_string()], &identification);
-        Ok(Accepted {
+        Ok(AcceptedProof {
             asked,
             grant: challenge.grant,
             proof: Proof {

@@ -1,7 +1,7 @@
 //! Identity proofs, and the bridge from a credential to a grant.
 //!
-//! A [`Challenge`] ties a nonce to one grant and requirement. [`Challenge::examine`] checks what a wallet
-//! answered, and [`Examined::conclude`] that it is not revoked and is of the grant's own customer. A
+//! A [`ProofChallenge`] ties a nonce to one grant and requirement. [`ProofChallenge::examine`] checks what a wallet
+//! answered, and [`ExaminedCredential::conclude`] that it is not revoked and is of the grant's own customer. A
 //! [`Proof`] then lets an operation go on to the customer's signature. It never stands in for that.
 
 mod examine;
@@ -15,15 +15,15 @@ use procura_formats::seal::SealKey;
 use procura_formats::x509::Roots;
 use serde::{Deserialize, Serialize};
 
-pub use self::examine::{Accepted, Asked, Examined};
+pub use self::examine::{AcceptedProof, ExaminedCredential, PresentationContext};
 pub use self::fault::ProofFault;
 pub use self::person::Person;
 use crate::catalog::{Action, Assurance};
 use crate::grant::Grant;
-use crate::limits::{DAY, Totals};
+use crate::limits::{DAY, SpendingTotals};
 use crate::operation::Terms;
-use crate::session::Session;
-use crate::token::{Held, Token};
+use crate::session::PapSession;
+use crate::token::{Token, TokenWithGrant};
 use crate::{CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
 
 /// Long enough for a relay to a wallet, and for the customer to find their phone.
@@ -31,7 +31,7 @@ pub const CHALLENGE_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 /// Somebody whose credentials the bank trusts.
 #[derive(Clone, Debug)]
-pub struct Issuer {
+pub struct CredentialIssuer {
     pub roots: Roots,
     /// The level of its credentials, and the most that a claim in one can state.
     pub assurance: Assurance,
@@ -42,7 +42,7 @@ pub struct Issuer {
 
 /// What a nonce was issued for. It is stored under the nonce.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Challenge {
+pub struct ProofChallenge {
     pub grant: GrantId,
     pub customer: CustomerId,
     pub requirement: Name,
@@ -57,13 +57,13 @@ pub struct Challenge {
 pub enum AskedBy {
     Agent {
         family: FamilyId,
-        session: Option<Session>,
+        session: Option<PapSession>,
     },
     /// The bank's own page for this operation.
     Page(OperationId),
 }
 
-impl Challenge {
+impl ProofChallenge {
     /// A nonce belongs to one grant and requirement, and works once.
     pub fn check(&self, grant: &Grant, requirement: &Name, now: Timestamp) -> Result<(), ProofFault> {
         match self {
@@ -140,7 +140,7 @@ pub(crate) struct Proving {
 }
 
 impl Proving {
-    pub(crate) fn new(action: &Action, terms: &Terms, totals: Totals, proof: Option<Proof>) -> Self {
+    pub(crate) fn new(action: &Action, terms: &Terms, totals: SpendingTotals, proof: Option<Proof>) -> Self {
         let debit = terms.payment.as_ref().map(|payment| payment.debit);
         let rule = action.proof.as_ref().filter(|rule| rule.applies(debit, totals));
         Self { required: rule.map(|rule| rule.name.get().clone()), proof }
@@ -158,7 +158,7 @@ impl Proving {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VerificationToken {
     pub proof: Proof,
-    pub session: Option<Session>,
+    pub session: Option<PapSession>,
     pub expires_at: Timestamp,
 }
 
@@ -170,13 +170,13 @@ impl Token for VerificationToken {
     }
 }
 
-impl Held<VerificationToken> {
+impl TokenWithGrant<VerificationToken> {
     /// It counts only beside an access token of the same grant, and in its own session if it has one.
     pub(crate) fn present(
         &self,
         rules: &Rules,
         grant: &Grant,
-        session: Option<&Session>,
+        session: Option<&PapSession>,
         requirement: &Name,
         now: Timestamp,
     ) -> Result<Proof, ProofFault> {
@@ -198,9 +198,9 @@ impl Held<VerificationToken> {
 
 /// What a call brought to prove the person.
 #[derive(Debug)]
-pub enum Evidence {
+pub enum ProofEvidence {
     /// Its nonce has been spent, in the transaction that the call is decided in.
-    Credential(Box<Accepted>),
-    Token(Box<Held<VerificationToken>>),
+    Credential(Box<AcceptedProof>),
+    Token(Box<TokenWithGrant<VerificationToken>>),
     Refused(ProofFault),
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use procura_formats::{Digest, json, random};
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::RecordEntry;
 use crate::{CustomerId, GrantId};
 
 /// A numbered sequence of records.
@@ -57,12 +57,12 @@ impl TryFrom<String> for Chain {
 
 /// The end of a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Head {
+pub struct ChainHead {
     pub length: i64,
     pub hash: Digest,
 }
 
-impl Head {
+impl ChainHead {
     pub const EMPTY: Self = Self { length: 0, hash: Digest::ZERO };
 
     /// The head after one more record. The body enters by a salted hash alone, so that it can be
@@ -94,19 +94,19 @@ pub struct Record {
     pub hash: Digest,
     /// `None` once it is erased, or where a package withholds it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub body: Option<Body>,
+    pub body: Option<RecordBody>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Body {
+pub struct RecordBody {
     pub salt: String,
-    /// An [`Entry`] as JSON: the very bytes that were hashed.
+    /// An [`RecordEntry`] as JSON: the very bytes that were hashed.
     pub text: String,
 }
 
-impl Body {
-    pub fn of(entry: &Entry) -> serde_json::Result<Self> {
+impl RecordBody {
+    pub fn of(entry: &RecordEntry) -> serde_json::Result<Self> {
         Ok(Self { salt: random::text::<16>(), text: json::text(entry)? })
     }
 
@@ -116,13 +116,15 @@ impl Body {
 }
 
 impl Record {
-    pub fn entry(&self) -> serde_json::Result<Option<Entry>> {
+    pub fn entry(&self) -> serde_json::Result<Option<RecordEntry>> {
         self.body.as_ref().map(|body| serde_json::from_str(&body.text)).transpose()
     }
 }
 
 /// Follows a chain from its start. Fails with the number of the first record that does not belong.
-pub fn verify(chain: &Chain, records: &[Record]) -> Result<Head, i64> {
+pub fn verify(chain: &Chain, records: &[Record]) -> Result<ChainHead, i64> {
     let chain = chain.to_string();
-    records.iter().try_fold(Head::EMPTY, |head, record| head.follow(&chain, record).ok_or(head.length + 1))
+    records
+        .iter()
+        .try_fold(ChainHead::EMPTY, |head, record| head.follow(&chain, record).ok_or(head.length + 1))
 }

@@ -9,21 +9,21 @@ use procura_formats::webauthn::Assertion;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Who;
-use crate::agent::Change;
+use super::Initiator;
+use crate::agent::RegistryChange;
 use crate::app_key::{AppKey, AppSignature};
-use crate::consent::Offer;
-use crate::dispute::{Dispute, Export, Hold};
+use crate::consent::ConsentOffer;
+use crate::dispute::{Dispute, Export, LegalHold};
 use crate::grant::Grant;
-use crate::intent::Layers;
+use crate::intent::IntentLayers;
 use crate::mandate::SignedMove;
 use crate::money::Money;
-use crate::operation::{State, Withdrawal, amount_in};
+use crate::operation::{OperationState, Withdrawal, amount_in};
 use crate::passkey::{Login, Passkey};
-use crate::proof::{Asked, Proof, ProofFault};
+use crate::proof::{PresentationContext, Proof, ProofFault};
 use crate::retention::Erasure;
-use crate::session::Relayed;
-use crate::staff::Deed;
+use crate::session::RelayedApproval;
+use crate::staff::StaffAction;
 use crate::token::FamilyEnd;
 use crate::{Channel, Code, CustomerId, DisputeId, FamilyId, Name, OperationId};
 
@@ -48,7 +48,7 @@ pub enum Event {
     },
     Consent {
         grant: Box<Grant>,
-        offer: Box<Offer>,
+        offer: Box<ConsentOffer>,
         login: Login,
         family: FamilyId,
         /// The reason that the agent gave, which the page showed as its own words.
@@ -72,7 +72,7 @@ pub enum Event {
         reason: FamilyEnd,
     },
     Disconnect {
-        by: Who,
+        by: Initiator,
     },
     /// A grant that had expired was put away.
     Lapse,
@@ -80,7 +80,7 @@ pub enum Event {
     Proof {
         proof: Proof,
         presentation: String,
-        asked: Asked,
+        asked: PresentationContext,
     },
     ProofRefused {
         fault: ProofFault,
@@ -110,7 +110,7 @@ pub enum Event {
     /// Verifiable Intent's layers for the approval just before it. Alone they authorize nothing.
     Intent {
         operation: OperationId,
-        layers: Layers,
+        layers: IntentLayers,
     },
     /// A payment is approved by a mandate that the customer signed.
     Mandated {
@@ -137,7 +137,7 @@ pub enum Event {
         jws: String,
     },
     /// The agent's word that a revision was approved.
-    RelayedApproval(Relayed),
+    RelayedApproval(RelayedApproval),
     /// A request is about to go to the bank's API. `request` is the hash of its bytes.
     Attempt {
         operation: OperationId,
@@ -151,7 +151,7 @@ pub enum Event {
     },
     Outcome {
         operation: OperationId,
-        state: State,
+        state: OperationState,
     },
     /// The bank reports that a payment took more than the customer signed for. It follows that payment's outcome.
     Overcharged {
@@ -180,12 +180,12 @@ pub enum Event {
     /// The outcome that follows is what staff found, and not what the bank's API said.
     Settled {
         operation: OperationId,
-        by: Who,
+        by: Initiator,
     },
     /// Staff looked at this customer's records.
     Viewed,
-    Register(Change),
-    Staff(Deed),
+    Register(RegistryChange),
+    Staff(StaffAction),
     /// The customer has told the bank that they dispute these operations. It ends the agent's authority.
     /// Each later change to the dispute is one more of these.
     Notice(Box<Dispute>),
@@ -198,7 +198,7 @@ pub enum Event {
     /// The last record of each chain in a package.
     Export(Export),
     Erasure(Erasure),
-    Hold(Hold),
+    Hold(LegalHold),
     HoldReleased {
         customer: CustomerId,
     },
@@ -220,7 +220,7 @@ pub struct CallRecord {
     pub arguments: Option<Arc<Map<String, Value>>>,
     pub operation: Option<OperationId>,
     /// An approval that the call carried, whether or not it counted.
-    pub approval: Option<Relayed>,
+    pub approval: Option<RelayedApproval>,
     /// Whether the call repeated an earlier one, and so started nothing.
     pub repeat: bool,
     pub refused: Option<Code>,

@@ -4,7 +4,7 @@ use super::{CallRecord, Event};
 
 /// Decides how long a record is kept, and whether a package may withhold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum RecordClass {
     /// It changed nothing.
     Read,
     /// Any other call, and what the bank does in passing.
@@ -21,11 +21,11 @@ pub enum Class {
 macro_rules! kinds {
     ($($variant:ident = $name:literal, $class:ident, $event:pat,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Kind {
+        pub enum RecordKind {
             $($variant,)*
         }
 
-        impl Kind {
+        impl RecordKind {
             pub fn parse(name: &str) -> Option<Self> {
                 match name { $($name => Some(Self::$variant),)* _ => None }
             }
@@ -34,18 +34,18 @@ macro_rules! kinds {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            pub fn class(self) -> Class {
-                match self { $(Self::$variant => Class::$class,)* }
+            pub fn class(self) -> RecordClass {
+                match self { $(Self::$variant => RecordClass::$class,)* }
             }
 
-            pub fn of_class(class: Class) -> impl Iterator<Item = Self> {
+            pub fn of_class(class: RecordClass) -> impl Iterator<Item = Self> {
                 [$(Self::$variant,)*].into_iter().filter(move |kind| kind.class() == class)
             }
         }
 
         impl Event {
-            pub fn kind(&self) -> Kind {
-                match self { $($event => Kind::$variant,)* }
+            pub fn kind(&self) -> RecordKind {
+                match self { $($event => RecordKind::$variant,)* }
             }
         }
     };

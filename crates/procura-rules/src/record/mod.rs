@@ -10,15 +10,15 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::chain::{Body, Chain, Head, Record, verify};
+pub use self::chain::{Chain, ChainHead, Record, RecordBody, verify};
 pub use self::escape::{escape_deceptive, escape_invisible};
 pub use self::event::{CallRecord, Event};
-pub use self::kind::{Class, Kind};
-use crate::agent::{Agent, Standing, Voucher};
+pub use self::kind::{RecordClass, RecordKind};
+use crate::agent::{Agent, AgentTrust, VerifiedBy};
 use crate::grant::{Epoch, Grant};
 use crate::operation::Operation;
-use crate::session::Session;
-use crate::staff::Deed;
+use crate::session::PapSession;
+use crate::staff::StaffAction;
 use crate::{CustomerId, GrantId, Rules};
 
 /// Who acted, and for whom.
@@ -30,14 +30,14 @@ pub enum Actors {
         version: u32,
         customer: CustomerId,
         agent: Agent,
-        standing: Standing,
+        standing: AgentTrust,
     },
     Customer(CustomerId),
     /// An agent that is signing in, before anybody knows for whom.
     Agent(Agent),
     /// Somebody who works on the records themselves. It names no agent, so it can outlive the rest.
     Office {
-        who: Who,
+        who: Initiator,
         chain: Chain,
         customer: Option<CustomerId>,
     },
@@ -49,7 +49,7 @@ pub enum Actors {
 /// Who took a step that an agent cannot take.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Who {
+pub enum Initiator {
     Customer,
     /// As the staff's login names them.
     Staff(String),
@@ -65,7 +65,7 @@ pub enum Who {
     BankSystems,
 }
 
-impl fmt::Display for Who {
+impl fmt::Display for Initiator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Customer => f.write_str("the customer"),
@@ -80,7 +80,7 @@ impl fmt::Display for Who {
     }
 }
 
-impl Who {
+impl Initiator {
     /// As much of them as a customer may see.
     pub fn unnamed(&self) -> Self {
         match self {
@@ -95,12 +95,18 @@ impl Who {
     }
 
     /// The record of something that they did to `chain`, which is `customer`'s or nobody's.
-    pub fn did(&self, event: Event, chain: Chain, customer: Option<&CustomerId>, at: Timestamp) -> Entry {
-        Entry::new(Actors::Office { who: self.clone(), chain, customer: customer.cloned() }, event, at)
+    pub fn did(
+        &self,
+        event: Event,
+        chain: Chain,
+        customer: Option<&CustomerId>,
+        at: Timestamp,
+    ) -> RecordEntry {
+        RecordEntry::new(Actors::Office { who: self.clone(), chain, customer: customer.cloned() }, event, at)
     }
 
     /// A line in the staff's journal.
-    pub fn journal(&self, deed: Deed, at: Timestamp) -> Entry {
+    pub fn journal(&self, deed: StaffAction, at: Timestamp) -> RecordEntry {
         self.did(Event::Staff(deed), Chain::Staff, None, at)
     }
 }
@@ -134,32 +140,32 @@ impl Actors {
 
 /// A record's body, before it has a place in its chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct RecordEntry {
     pub at: Timestamp,
     pub actors: Actors,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub session: Option<Session>,
+    pub session: Option<PapSession>,
     pub event: Event,
     /// What the decision relied on. The store refuses the entry if that has moved.
     #[serde(skip)]
-    seen: Option<Seen>,
+    seen: Option<SeenVersions>,
 }
 
 /// The state of the authority behind a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seen {
+pub struct SeenVersions {
     pub epoch: Epoch,
     /// The register's version.
     pub register: i64,
 }
 
 impl Rules {
-    pub(crate) fn seen(&self, epoch: Epoch) -> Seen {
-        Seen { epoch, register: self.register.version }
+    pub(crate) fn seen(&self, epoch: Epoch) -> SeenVersions {
+        SeenVersions { epoch, register: self.register.version }
     }
 }
 
-impl Entry {
+impl RecordEntry {
     pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
         Self { at, actors, session: None, event, seen: None }.without_staff_names()
     }
@@ -175,7 +181,7 @@ impl Entry {
         match &mut self.event {
             Event::Disconnect { by } | Event::Settled { by, .. } => *by = by.unnamed(),
             Event::Consent { offer, .. } => {
-                if let Some(Voucher::Staff(who)) =
+                if let Some(VerifiedBy::Staff(who)) =
                     offer.operator.as_mut().map(|operator| &mut operator.verified_by)
                 {
                     *who = who.unnamed();
@@ -186,7 +192,7 @@ impl Entry {
         self
     }
 
-    pub fn in_session(self, session: Option<Session>) -> Self {
+    pub fn in_session(self, session: Option<PapSession>) -> Self {
         Self { session, ..self }
     }
 
@@ -205,11 +211,11 @@ impl Entry {
         }
     }
 
-    pub(crate) fn relying_on(self, seen: Option<Seen>) -> Self {
+    pub(crate) fn relying_on(self, seen: Option<SeenVersions>) -> Self {
         Self { seen, ..self }
     }
 
-    pub fn seen(&self) -> Option<Seen> {
+    pub fn seen(&self) -> Option<SeenVersions> {
         self.seen
     }
 }
@@ -217,17 +223,17 @@ impl Entry {
 /// A change to an operation with the records of it. The store keeps both or neither.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Step {
+pub struct OperationStep {
     pub(crate) operation: Operation,
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<RecordEntry>,
 }
 
-impl Step {
+impl OperationStep {
     pub fn operation(&self) -> &Operation {
         &self.operation
     }
 
-    pub fn into_parts(self) -> (Operation, Vec<Entry>) {
+    pub fn into_parts(self) -> (Operation, Vec<RecordEntry>) {
         (self.operation, self.entries)
     }
 }

@@ -4,18 +4,18 @@ use jiff::Timestamp;
 
 use super::Transfer;
 use crate::money::Money;
-use crate::operation::{Charged, Payment, Receipt};
+use crate::operation::{BankReceipt, ChargedAmounts, Payment};
 
 impl Payment {
     /// What the customer has lost by it, if it was sent `at` that time. `receipt` is `None` while its outcome is
     /// unknown. The fee is part of the loss, and of a plan the gateway knows only of the first instalment.
-    pub fn transfer(&self, receipt: Option<&Receipt>, at: Timestamp) -> Option<Transfer> {
-        if receipt.is_some_and(Receipt::is_returned) {
+    pub fn transfer(&self, receipt: Option<&BankReceipt>, at: Timestamp) -> Option<Transfer> {
+        if receipt.is_some_and(BankReceipt::is_returned) {
             return None;
         }
         let charged = receipt.map(|receipt| self.reported(receipt)).unwrap_or_default();
         let no_fee = Some(Money::new(0, self.debit.currency()));
-        let principal = self.taken(Charged { fee: no_fee, ..charged }).minor_units();
+        let principal = self.taken(ChargedAmounts { fee: no_fee, ..charged }).minor_units();
         let later_instalments = principal.saturating_sub(principal / i64::from(self.times.max(1)));
         let lost = self.taken(charged).minor_units().saturating_sub(later_instalments);
         (lost > 0).then(|| Transfer { at, amount: Money::new(lost, self.debit.currency()), wire: self.wire })

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use procura_rules::agent::Change;
+use procura_rules::agent::RegistryChange;
 use procura_rules::limits::DAY;
-use procura_rules::operation::{State, Status};
-use procura_rules::record::{Actors, Entry};
-use procura_rules::{AccountId, Call, Channel, Code, Decision, History, OperationId, Verdict, decide};
+use procura_rules::operation::{OperationState, OperationStatus};
+use procura_rules::record::{Actors, RecordEntry};
+use procura_rules::{
+    AccountId, Call, Channel, Code, Decision, OperationId, WriteDecision, WriteHistory, decide,
+};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::json;
@@ -79,7 +81,7 @@ proptest! {
         rules.register.tiers = of(json!({ "domain": { "scopes": offered } }));
         for bar in &bars {
             let mut block = |name: &str| {
-                let change = Change::Block { agent: of(json!(name)), reason: String::new() };
+                let change = RegistryChange::Block { agent: of(json!(name)), reason: String::new() };
                 rules.register = rules.register.clone().changed(&change).unwrap();
             };
             match bar {
@@ -104,7 +106,7 @@ proptest! {
         let may_ask = bars.is_empty() && is_well_formed && (action == "list_mandates" || action != "no_such_action" && is_inside);
 
         let call = Call { channel: Channel::Mcp, action: action.into(), arguments: Ok(arguments), approval: None };
-        let (mut decision, mut records) = (decide(&rules, &caller(&access), &call, None, START), Vec::<Entry>::new());
+        let (mut decision, mut records) = (decide(&rules, &caller(&access), &call, None, START), Vec::<RecordEntry>::new());
         prop_assert_eq!(!matches!(decision, Decision::Refuse(_)), may_ask);
         if let Decision::LookUp(cleared) = decision {
             let (entry, lookups) = cleared.into_parts();
@@ -116,8 +118,8 @@ proptest! {
             Decision::Refuse(answer) => records.push(answer.entry),
             Decision::Read(cleared) => records.push(cleared.into_parts().0),
             Decision::List(listing) => records.push(listing.decide(&[], Default::default(), &Default::default()).entry),
-            Decision::Write(write) => match write.decide(History::default(), &Default::default(), OperationId::random()).0 {
-                Verdict::Offer(draft) => records.extend(draft.signed(String::new()).into_parts().1),
+            Decision::Write(write) => match write.decide(WriteHistory::default(), &Default::default(), OperationId::random()).0 {
+                WriteDecision::Offer(draft) => records.extend(draft.signed(String::new()).into_parts().1),
                 other => panic!("{other:?}"),
             },
             other => panic!("{other:?}"),
@@ -163,7 +165,7 @@ proptest! {
         prop_assert_eq!(world.call(agent, "pay", arguments, Some(word)), Ok(place));
 
         let is_covered = has_mandate && difference.is_none();
-        prop_assert_eq!(*world.operations[place].stored_state() == State::Approved, is_covered);
+        prop_assert_eq!(*world.operations[place].stored_state() == OperationState::Approved, is_covered);
         prop_assert_eq!(world.perform(place), is_covered);
         prop_assert!(is_covered || world.approve(place) && world.perform(place));
     }
@@ -177,8 +179,8 @@ proptest! {
             match (step, latest) {
                 (Move::Call { amount, key }, _) => {
                     let is_open = |place: usize| match world.operations[place].state(world.now).status() {
-                        Status::Performed => world.now < performed[&place] + DAY,
-                        status => matches!(status, Status::Proposed | Status::Unknown),
+                        OperationStatus::Performed => world.now < performed[&place] + DAY,
+                        status => matches!(status, OperationStatus::Proposed | OperationStatus::Unknown),
                     };
                     let has_twin = (0..amounts.len()).any(|place| amounts[place] == amount && is_open(place));
                     let answer = world.call(0, "pay", payment(amount, key), None);

@@ -3,7 +3,7 @@
 use procura_rules::Code;
 use procura_rules::limits::{DAY, MONTH};
 use procura_rules::mandate::WEEK;
-use procura_rules::operation::State;
+use procura_rules::operation::OperationState;
 use proptest::prelude::*;
 
 use crate::world::*;
@@ -70,7 +70,7 @@ proptest! {
                 prop_assert!(!fits(&world, 0, amount + fee));
                 continue;
             };
-            prop_assert_eq!(*world.operations[place].stored_state() == State::Approved, is_covered);
+            prop_assert_eq!(*world.operations[place].stored_state() == OperationState::Approved, is_covered);
             prop_assert_eq!(world.perform(place), is_covered);
         }
     }

@@ -9,8 +9,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
-use procura_rules::source::Source;
+use procura_rules::bank::{BankApi, BankReply, BankRequest, BankWork};
+use procura_rules::source::SourceFile;
 use procura_rules::{Call, Catalog, Channel, Decision, decide};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -233,7 +233,7 @@ impl Case {
         Some(Value::Object(self.run(read.into_parts().1).ok()?).to_string())
     }
 
-    fn run<W: Work>(&self, work: W) -> W::Output {
+    fn run<W: BankWork>(&self, work: W) -> W::Output {
         match pin!(work.run(self)).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(output) => output,
             Poll::Pending => panic!("this bank makes nobody wait"),
@@ -241,7 +241,7 @@ impl Case {
     }
 }
 
-impl Bank for Case {
+impl BankApi for Case {
     async fn send(&self, request: &BankRequest) -> BankReply {
         let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
         let query: BTreeMap<String, String> =
@@ -279,7 +279,7 @@ fn a_catalog_that_passes_the_review_shows_only_what_the_sign_in_may_see() {
     let shown_something = Cell::new(0);
     let outcome = TestRunner::new(seeded(6000)).run(&cases(), |case| {
         let text = case.catalog();
-        let Ok(catalog) = Catalog::load(Source { name: "catalog", text: &text }, &["bank"], &[]) else {
+        let Ok(catalog) = Catalog::load(SourceFile { name: "catalog", text: &text }, &["bank"], &[]) else {
             return Ok(());
         };
         let Some(answer) = case.answer(catalog) else { return Ok(()) };

@@ -2,12 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 use procura_rules::Refusal;
-use procura_rules::bank::News;
+use procura_rules::bank::BankUpdate;
 use procura_rules::grant::Epoch;
-use procura_rules::operation::Status::{self, *};
-use procura_rules::operation::{Prepared, Rechecked, Start, Withdrawal};
-use procura_rules::record::Who;
-use procura_rules::staff::Settlement;
+use procura_rules::operation::OperationStatus::{self, *};
+use procura_rules::operation::{AttemptDecision, AttemptPlan, PreflightResults, Withdrawal};
+use procura_rules::record::Initiator;
+use procura_rules::staff::SettledOutcome;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -17,7 +17,7 @@ use crate::world::*;
 const KEY_IS_REMEMBERED: SignedDuration = SignedDuration::from_hours(1);
 
 /// The diagram in `operation/mod.rs`.
-fn successors(status: Status) -> &'static [Status] {
+fn successors(status: OperationStatus) -> &'static [OperationStatus] {
     match status {
         Proposed => &[Approved, Declined, Expired, Cancelled],
         Approved => &[Performing, Proposed, Failed, Expired, Cancelled],
@@ -40,7 +40,7 @@ enum Move {
     Learn,
     Enquire(Reply),
     Stop,
-    Settle(Settlement),
+    Settle(SettledOutcome),
     Wait(i64),
     RaiseFee,
 }
@@ -55,8 +55,8 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         Withdraw,
         Stop,
         RaiseFee,
-        Settle(Settlement::Performed),
-        Settle(Settlement::Failed),
+        Settle(SettledOutcome::Performed),
+        Settle(SettledOutcome::Failed),
     ];
     let outcome = || prop_oneof![2 => Just(Reply::IsSilent), 1 => Just(Reply::Refuses), 1 => reply()];
     let run = prop_oneof![
@@ -74,15 +74,15 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 
 struct Run {
     world: World,
-    rechecked: Vec<Rechecked<'static>>,
-    news: Vec<News>,
+    rechecked: Vec<PreflightResults<'static>>,
+    news: Vec<BankUpdate>,
     attempts: Vec<Timestamp>,
     is_signed: bool,
     is_withdrawn: bool,
 }
 
 impl Run {
-    fn status(&self) -> Status {
+    fn status(&self) -> OperationStatus {
         self.world.operations[0].state(self.world.now).status()
     }
 
@@ -98,7 +98,7 @@ impl Run {
             }
             Move::TakeOver => operation.take_over(&RULES, now),
             Move::Prepare => {
-                if let Prepared::Recheck(cleared) =
+                if let AttemptPlan::Recheck(cleared) =
                     operation.prepare(&RULES, &self.world.agents[0].grant, Epoch(1), None, now)
                 {
                     self.rechecked.push(self.world.bank.run(cleared.into_parts().1));
@@ -117,7 +117,7 @@ impl Run {
             }
             Move::Stop => operation.stop(&RULES, &Refusal::unavailable(), now),
             Move::Settle(outcome) => {
-                operation.settle(&RULES, &Who::Staff("Sam".into()), (outcome, None), now).ok()
+                operation.settle(&RULES, &Initiator::Staff("Sam".into()), (outcome, None), now).ok()
             }
             Move::Wait(seconds) => return self.world.now += SignedDuration::from_secs(seconds),
             Move::RaiseFee => return self.world.bank.fee = 1,
@@ -134,7 +134,7 @@ impl Run {
             &world.recent(0, &world.operations[0]),
             world.now,
         ) {
-            Start::Send(launch) => {
+            AttemptDecision::Send(launch) => {
                 assert!(self.is_signed, "it was sent with no signature on these terms");
                 assert!(!self.is_withdrawn, "it was sent after a withdrawal");
                 let (step, _, attempt) = launch.into_parts();
@@ -143,12 +143,12 @@ impl Run {
                 self.news.push(world.bank.run(attempt));
                 self.attempts.push(world.now);
             }
-            Start::Revise(draft) => {
+            AttemptDecision::Revise(draft) => {
                 self.is_signed = false;
                 world.offer(*draft);
             }
-            Start::Stop(step) => _ = world.apply(*step),
-            Start::Leave => {}
+            AttemptDecision::Stop(step) => _ = world.apply(*step),
+            AttemptDecision::Leave => {}
         }
     }
 }

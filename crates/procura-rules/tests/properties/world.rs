@@ -10,20 +10,22 @@ use procura_formats::seal::SealKey;
 use procura_formats::webauthn::RelyingParty;
 use procura_formats::{Digest, base64url};
 use procura_rules::app_key::{AppKey, AppSignature};
-use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
+use procura_rules::bank::{BankApi, BankReply, BankRequest, BankWork};
 use procura_rules::grant::Epoch;
 use procura_rules::intent::IntentKey;
-use procura_rules::limits::{self, DAY, Limits, MONTH, Spent, Totals};
-use procura_rules::mandate::{Mandate, Usage, WEEK};
+use procura_rules::limits::{self, DAY, Limits, MONTH, SpendingTotals, Spent};
+use procura_rules::mandate::{Mandate, MandateUsage, WEEK};
 use procura_rules::money::{Currency, Money};
-use procura_rules::operation::{Draft, Operation, Prepared, Recent, Signature, Start};
-use procura_rules::record::Step;
-use procura_rules::session::Session;
-use procura_rules::source::Source;
-use procura_rules::token::Access;
+use procura_rules::operation::{
+    ApprovalSignature, AttemptDecision, AttemptPlan, Operation, RecentPayments, RevisionDraft,
+};
+use procura_rules::record::OperationStep;
+use procura_rules::session::PapSession;
+use procura_rules::source::SourceFile;
+use procura_rules::token::AccessTokenWithGrant;
 use procura_rules::{
-    Call, Caller, Catalog, Channel, Code, Decision, FamilyId, GrantId, History, OperationId, Presented,
-    Rules, Verdict, decide,
+    Call, Caller, Catalog, Channel, Code, Decision, FamilyId, GrantId, OperationId, PresentedToken, Rules,
+    WriteDecision, WriteHistory, decide,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -39,7 +41,7 @@ pub(crate) const CUSTOMER_LIMITS: [i64; 3] = [6, 14, 32];
 static KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::generate().unwrap());
 pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
     let catalog =
-        Catalog::load(Source { name: "catalog", text: include_str!("catalog.toml") }, &["bank"], &[]);
+        Catalog::load(SourceFile { name: "catalog", text: include_str!("catalog.toml") }, &["bank"], &[]);
     Rules {
         catalog: Arc::new(catalog.unwrap()),
         agents: Default::default(),
@@ -47,7 +49,7 @@ pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
             json!({ "version": 0, "read_only": false, "agents": {}, "tiers": { "domain": { "scopes": "everything" } } }),
         ),
         operator_issuers: Default::default(),
-        limits: limits::Policy {
+        limits: limits::LimitsPolicy {
             suggested: limits(AGENT_LIMITS),
             customer: limits(CUSTOMER_LIMITS),
             waiting: 100,
@@ -97,9 +99,9 @@ pub(crate) fn payment(amount: i64, key: Option<usize>) -> Value {
 }
 
 /// A sign-in with every scope, which outlasts every test.
-pub(crate) fn access(domain: &str) -> Access {
+pub(crate) fn access(domain: &str) -> AccessTokenWithGrant {
     let (id, scopes, end) = (GrantId::random(), ["read", "pay"], START + MONTH * 100);
-    Access {
+    AccessTokenWithGrant {
         token: of(json!({ "scopes": scopes, "resource": "gateway", "expires_at": end, "revoked": false })),
         family: of(json!({
             "id": FamilyId::random(), "grant": id, "grant_version": 1, "scopes": scopes, "resource": "gateway",
@@ -115,10 +117,14 @@ pub(crate) fn access(domain: &str) -> Access {
     }
 }
 
-pub(crate) fn caller(access: &Access) -> Caller {
-    let session =
-        Session { client: access.grant.agent.id.clone(), sid: "s".into(), user: "u".into(), agent_id: None };
-    let token = Presented::Known(Arc::new(access.clone()));
+pub(crate) fn caller(access: &AccessTokenWithGrant) -> Caller {
+    let session = PapSession {
+        client: access.grant.agent.id.clone(),
+        sid: "s".into(),
+        user: "u".into(),
+        agent_id: None,
+    };
+    let token = PresentedToken::Known(Arc::new(access.clone()));
     Caller { token, session: Some(session), relays_approvals: true, ..Caller::default() }
 }
 
@@ -142,7 +148,7 @@ pub(crate) struct TestBank {
     pub(crate) payments: Mutex<Vec<BankRequest>>,
 }
 
-impl Bank for TestBank {
+impl BankApi for TestBank {
     async fn send(&self, request: &BankRequest) -> BankReply {
         let (mut status, route) = (200, request.target.split(['/', '?']).nth(1).unwrap());
         let body = match route {
@@ -170,7 +176,7 @@ impl Bank for TestBank {
 }
 
 impl TestBank {
-    pub(crate) fn run<W: Work>(&self, work: W) -> W::Output {
+    pub(crate) fn run<W: BankWork>(&self, work: W) -> W::Output {
         match pin!(work.run(self)).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(output) => output,
             Poll::Pending => panic!("this bank makes nobody wait"),
@@ -192,12 +198,12 @@ pub(crate) struct Paid {
 
 pub(crate) struct World {
     pub(crate) now: Timestamp,
-    pub(crate) agents: [Access; 2],
+    pub(crate) agents: [AccessTokenWithGrant; 2],
     pub(crate) bank: TestBank,
     pub(crate) ledger: Vec<Paid>,
     pub(crate) operations: Vec<Operation>,
     /// All that a store would have been given.
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<OperationStep>,
 }
 
 impl World {
@@ -217,7 +223,7 @@ impl World {
     }
 
     /// Returns the operation's place in the list.
-    pub(crate) fn apply(&mut self, step: Step) -> usize {
+    pub(crate) fn apply(&mut self, step: OperationStep) -> usize {
         let operation = step.operation().clone();
         self.steps.push(step);
         let place = self.operations.iter().position(|known| known.id() == operation.id());
@@ -228,8 +234,8 @@ impl World {
         place.unwrap_or(self.operations.len() - 1)
     }
 
-    pub(crate) fn offer(&mut self, draft: Draft) -> usize {
-        let jws = KEY.sign(Draft::TYPE, draft.claims()).unwrap();
+    pub(crate) fn offer(&mut self, draft: RevisionDraft) -> usize {
+        let jws = KEY.sign(RevisionDraft::TYPE, draft.claims()).unwrap();
         self.apply(draft.signed(jws))
     }
 
@@ -258,7 +264,7 @@ impl World {
                 operation.fingerprint() == write.fingerprint() && operation.repeats_until() > Some(self.now)
             }
         });
-        let history = History {
+        let history = WriteHistory {
             earlier: earlier.cloned(),
             named: own().find(|operation| write.names().as_ref() == Some(operation.id())).cloned(),
             totals: self.totals(agent),
@@ -266,12 +272,12 @@ impl World {
             mandates: own()
                 .filter_map(|operation| Mandate::new(operation.clone(), self.usage(operation)))
                 .collect(),
-            ..History::default()
+            ..WriteHistory::default()
         };
         match write.decide(history, &KeySet::default(), OperationId::random()).0 {
-            Verdict::Offer(draft) => Ok(self.offer(*draft)),
-            Verdict::Advance(step) => Ok(self.apply(*step)),
-            Verdict::Answer(answer) => match answer.about {
+            WriteDecision::Offer(draft) => Ok(self.offer(*draft)),
+            WriteDecision::Advance(step) => Ok(self.apply(*step)),
+            WriteDecision::Answer(answer) => match answer.about {
                 Some(about) => Ok(self.operations.iter().position(|known| known.id() == about.id()).unwrap()),
                 None => Err(answer.result.unwrap_err().code()),
             },
@@ -296,7 +302,7 @@ impl World {
         let (intent_key, key_id) = (IntentKey::generate(&RULES, &key.customer).unwrap(), key.id());
         let signed = operation.approve(
             &RULES,
-            Signature::App(AppSignature { key_id, signature }, vec![key]),
+            ApprovalSignature::App(AppSignature { key_id, signature }, vec![key]),
             self.now,
         );
         signed.map(|signed| self.apply(signed.record(&RULES, &KEY, &intent_key).unwrap())).is_ok()
@@ -322,7 +328,7 @@ impl World {
     pub(crate) fn perform(&mut self, place: usize) -> bool {
         let operation = self.operations[place].clone();
         let agent = usize::from(*operation.grant() != self.agents[0].grant.id);
-        let Prepared::Recheck(cleared) =
+        let AttemptPlan::Recheck(cleared) =
             operation.prepare(&RULES, &self.agents[agent].grant, Epoch(1), None, self.now)
         else {
             return false;
@@ -333,16 +339,16 @@ impl World {
             &self.recent(agent, &operation),
             self.now,
         ) {
-            Start::Send(launch) => launch.into_parts(),
-            Start::Revise(draft) => {
+            AttemptDecision::Send(launch) => launch.into_parts(),
+            AttemptDecision::Revise(draft) => {
                 self.offer(*draft);
                 return false;
             }
-            Start::Stop(step) => {
+            AttemptDecision::Stop(step) => {
                 self.apply(*step);
                 return false;
             }
-            Start::Leave => return false,
+            AttemptDecision::Leave => return false,
         };
         self.apply(step);
         let news = self.bank.run(attempt);
@@ -360,8 +366,8 @@ impl World {
         true
     }
 
-    pub(crate) fn recent(&self, agent: usize, operation: &Operation) -> Recent {
-        Recent { totals: self.totals(agent), similar: self.similar(&operation.repeat_keys()) }
+    pub(crate) fn recent(&self, agent: usize, operation: &Operation) -> RecentPayments {
+        RecentPayments { totals: self.totals(agent), similar: self.similar(&operation.repeat_keys()) }
     }
 
     fn similar(&self, keys: &[Digest]) -> Vec<Operation> {
@@ -372,7 +378,7 @@ impl World {
     }
 
     /// As the store adds them up: from what each operation says of itself.
-    pub(crate) fn totals(&self, agent: usize) -> Totals {
+    pub(crate) fn totals(&self, agent: usize) -> SpendingTotals {
         let spent = |counts: &dyn Fn(&Operation) -> bool| {
             let [day, month] = [DAY, MONTH].map(|window| {
                 self.debits(|operation| counts(operation) && operation.sent_at() > Some(self.now - window))
@@ -380,19 +386,19 @@ impl World {
             });
             Spent { day, month }
         };
-        Totals {
+        SpendingTotals {
             agent: spent(&|operation| *operation.grant() == self.agents[agent].grant.id),
             customer: spent(&|_| true),
         }
     }
 
-    fn usage(&self, mandate: &Operation) -> Usage {
+    fn usage(&self, mandate: &Operation) -> MandateUsage {
         let since = |start| {
             self.debits(move |each| each.charge().is_some_and(|(id, at)| id == mandate.id() && at > start))
         };
         let [week, month, total] =
             [self.now - WEEK, self.now - MONTH, Timestamp::MIN].map(|start| since(start).sum());
-        Usage { week, month, total, uses: since(Timestamp::MIN).count().try_into().unwrap() }
+        MandateUsage { week, month, total, uses: since(Timestamp::MIN).count().try_into().unwrap() }
     }
 
     fn debits(&self, counts: impl Fn(&Operation) -> bool) -> impl Iterator<Item = i64> {

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use procura_evidence::{BankKeys, Members, REPORT, verify};
+use procura_evidence::{BankKeys, PackageFiles, REPORT, verify};
 use procura_gateway::Gateway;
 use procura_rules::OperationId;
-use procura_rules::record::Who;
+use procura_rules::record::Initiator;
 use procura_rules::regulation_e::Circumstances;
 use procura_service::packages::Wanted;
 
@@ -22,12 +22,14 @@ impl<W: Write> Story<'_, W> {
         keep: Option<&Path>,
     ) -> Result<()> {
         self.scene("The customer disputes the first payment, and the bank exports the evidence")?;
-        let (staff, operations) = (Who::CommandLine(None), BTreeSet::from([payment]));
+        let (staff, operations) = (Initiator::CommandLine(None), BTreeSet::from([payment]));
         gateway.services.disputes.open(&staff, &operations, None, Circumstances::default()).await?;
         let package = gateway.services.packages.export(&staff, Wanted::Operations(operations)).await?;
         let keys_file = format!("{:#}\n", gateway.services.packages.keys_file().to_json());
-        let (members, keys) =
-            (Members::unzip(&package.zip)?, BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?);
+        let (members, keys) = (
+            PackageFiles::unzip(&package.zip)?,
+            BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?,
+        );
         self.say(&format!(
             "One zip of {} files: the records, their signatures, proofs from the log, and a report.",
             members.0.len()

@@ -6,9 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use jiff::ToSpan;
 use jiff::civil::Date;
 use procura_rules::agent::{Agent, AgentName};
-use procura_rules::operation::{Operation, State};
+use procura_rules::operation::{Operation, OperationState};
 use procura_rules::text::day_of;
-use procura_store::{Counts, Store};
+use procura_store::{ActivityCounts, Store};
 
 use crate::clock::Clock;
 
@@ -20,11 +20,11 @@ const MAX_AGENTS: usize = 2000;
 pub struct ActivityCounter {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) unsaved: Mutex<BTreeMap<(Date, AgentName), Counts>>,
+    pub(crate) unsaved: Mutex<BTreeMap<(Date, AgentName), ActivityCounts>>,
 }
 
 impl ActivityCounter {
-    fn add(&self, key: (Date, AgentName), more: Counts) {
+    fn add(&self, key: (Date, AgentName), more: ActivityCounts) {
         let mut counts = self.unsaved.lock().unwrap_or_else(PoisonError::into_inner);
         if counts.len() < MAX_AGENTS || counts.contains_key(&key) {
             counts.entry(key).or_default().add(more);
@@ -34,16 +34,16 @@ impl ActivityCounter {
     pub(crate) fn count_call(&self, agent: &Agent, is_refused: bool) {
         self.add(
             (day_of(self.clock.now()), agent.listed_as()),
-            Counts { calls: 1, refusals: is_refused.into(), paid: 0 },
+            ActivityCounts { calls: 1, refusals: is_refused.into(), paid: 0 },
         );
     }
 
     /// For an operation whose outcome has just been learned.
     pub(crate) fn count_payment(&self, operation: &Operation) {
-        if let (State::Performed(_), Some(debit)) = (operation.stored_state(), operation.debit()) {
+        if let (OperationState::Performed(_), Some(debit)) = (operation.stored_state(), operation.debit()) {
             self.add(
                 (day_of(self.clock.now()), operation.agent().listed_as()),
-                Counts { paid: debit.minor_units(), ..Counts::default() },
+                ActivityCounts { paid: debit.minor_units(), ..ActivityCounts::default() },
             );
         }
     }

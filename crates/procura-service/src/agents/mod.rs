@@ -3,17 +3,17 @@
 mod activity;
 mod registry;
 
-use procura_rules::agent::{Agent, Standing};
+use procura_rules::agent::{Agent, AgentTrust};
 use serde_json::{Value, json};
 
 pub use self::activity::ActivityCounter;
 pub(crate) use self::activity::DAYS;
-pub use self::registry::AgentRegistry;
+pub use self::registry::RegistryCache;
 pub(crate) use self::registry::operator_issuers;
-pub use procura_store::Counts;
+pub use procura_store::ActivityCounts;
 
 /// An agent, as the bank's systems are told of it. The agent chose its own name.
-pub fn describe_agent(agent: &Agent, standing: &Standing) -> Value {
+pub fn describe_agent(agent: &Agent, standing: &AgentTrust) -> Value {
     json!({
         "id": agent.id,
         "claimed_name": agent.name,

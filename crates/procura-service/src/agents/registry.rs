@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use procura_formats::jose::KeySet;
-use procura_rules::agent::{Change, Register, Statement};
-use procura_rules::record::{Chain, Event, Who};
+use procura_rules::agent::{AgentRegistry, OperatorStatement, RegistryChange};
+use procura_rules::record::{Chain, Event, Initiator};
 use procura_rules::{Catalog, Rules};
 use procura_store::Store;
 
@@ -33,14 +33,14 @@ pub(crate) fn operator_issuers(config: &Config) -> Result<BTreeMap<String, KeySe
 /// This node's copy of the rules. Only their list of verified and blocked agents changes while it runs.
 ///
 /// A stale copy can admit no call, because each commit confirms the list's version.
-pub struct AgentRegistry {
+pub struct RegistryCache {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     catalog: Arc<Catalog>,
     rules: RwLock<Arc<Rules>>,
 }
 
-impl AgentRegistry {
+impl RegistryCache {
     pub(crate) fn new(store: Store, clock: Clock, rules: Rules) -> Self {
         Self { store, clock, catalog: Arc::clone(&rules.catalog), rules: RwLock::new(Arc::new(rules)) }
     }
@@ -62,7 +62,7 @@ impl AgentRegistry {
         Ok(())
     }
 
-    fn adopt(&self, register: Register) {
+    fn adopt(&self, register: AgentRegistry) {
         let mut rules = self.rules.write().unwrap_or_else(PoisonError::into_inner);
         if register.version > rules.register.version {
             Arc::make_mut(&mut rules).register = register;
@@ -70,11 +70,11 @@ impl AgentRegistry {
     }
 
     /// Once this has returned, every node's next call is decided under it.
-    pub(crate) async fn change(&self, who: &Who, change: Change) -> Result<(), StaffError> {
+    pub(crate) async fn change(&self, who: &Initiator, change: RegistryChange) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(None).await?;
         let (register, now) = (tx.register_after(0).await?.unwrap_or_default(), self.clock.now());
         // Staff may have spoken since the statement was weighed.
-        if let (Who::Gateway, Change::Verify { domain, operator }) = (who, &change)
+        if let (Initiator::Gateway, RegistryChange::Verify { domain, operator }) = (who, &change)
             && !register.takes(domain, operator, now)
         {
             return Ok(());
@@ -89,13 +89,16 @@ impl AgentRegistry {
     /// First contact with an agent whose metadata has a statement. One that does not count leaves it unverified.
     pub(crate) async fn take_statement(&self, jws: &str, host: &str) {
         let (rules, now) = (self.rules(), self.clock.now());
-        let Ok(Statement { domain, operator }) = Statement::verify(jws, &rules.operator_issuers, now) else {
+        let Ok(OperatorStatement { domain, operator }) =
+            OperatorStatement::verify(jws, &rules.operator_issuers, now)
+        else {
             return;
         };
         if domain.as_str() == host
             && rules.register.takes(&domain, &operator, now)
-            && let Err(error) =
-                self.change(&Who::Gateway, Change::Verify { domain, operator: Box::new(operator) }).await
+            && let Err(error) = self
+                .change(&Initiator::Gateway, RegistryChange::Verify { domain, operator: Box::new(operator) })
+                .await
         {
             tracing::error!(%error, host, "an operator's statement was not entered");
         }

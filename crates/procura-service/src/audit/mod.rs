@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, TILE_WIDTH, Tile, TileId, Tree, leaf_hash};
-use procura_rules::record::{Chain, Event, Head};
+use procura_rules::record::{Chain, ChainHead, Event};
 use procura_rules::retention::Erasure;
-use procura_store::{Placed, Store};
+use procura_store::{PlacedRecord, Store};
 
 use crate::error::StaffError;
 use crate::records::{PAGE, Records, TransparencyLog};
@@ -112,12 +112,12 @@ impl Auditor {
 }
 
 impl Audit<'_> {
-    async fn check_record(&mut self, placed: &Placed) -> Result<(), StaffError> {
-        let Placed { chain, record, .. } = placed;
+    async fn check_record(&mut self, placed: &PlacedRecord) -> Result<(), StaffError> {
+        let PlacedRecord { chain, record, .. } = placed;
         let (number, before) = (record.number, record.number.saturating_sub(1));
         let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
         let previous =
-            Head { length: before, hash: previous.ok_or_else(|| bad(chain, before, "is missing"))? };
+            ChainHead { length: before, hash: previous.ok_or_else(|| bad(chain, before, "is missing"))? };
         previous.follow(chain, record).ok_or_else(|| bad(chain, number, "has been changed"))?;
         match placed.leaf.filter(|leaf| *leaf < self.size) {
             Some(leaf) if self.leaf(leaf).await? == Some(leaf_hash(&record.hash)) => self.count.logged += 1,
@@ -157,7 +157,7 @@ impl Audit<'_> {
     }
 
     /// The erasure's own record is checked in its turn.
-    async fn is_erased(&mut self, placed: &Placed) -> Result<bool, StaffError> {
+    async fn is_erased(&mut self, placed: &PlacedRecord) -> Result<bool, StaffError> {
         let Some((by, chain)) = placed.erased_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
             return Ok(false);
         };

@@ -4,14 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use procura_formats::Digest;
-use procura_rules::agent::Register;
-use procura_rules::catalog::Approval;
+use procura_rules::agent::AgentRegistry;
+use procura_rules::catalog::RequiredApproval;
 use procura_rules::dispute::Dispute;
 use procura_rules::grant::Grant;
-use procura_rules::operation::{Claims, Operation, State, Status};
-use procura_rules::record::{Chain, Class, Event};
+use procura_rules::operation::{Operation, OperationState, OperationStatus, RevisionClaims};
+use procura_rules::record::{Chain, Event, RecordClass};
 use procura_rules::{CustomerId, GrantId, OperationId};
-use procura_store::{Reliant, StoreError};
+use procura_store::{AuthorityTable, StoreError};
 
 use super::{Auditor, bad};
 use crate::error::{ServiceError, StaffError};
@@ -51,7 +51,7 @@ impl Auditor {
         if self.store.read().await?.head(&Chain::Staff).await?.length == 0 {
             self.audit_state(&Chain::Staff).await?;
         }
-        for table in [Reliant::Grants, Reliant::Passkeys, Reliant::AppKeys] {
+        for table in [AuthorityTable::Grants, AuthorityTable::Passkeys, AuthorityTable::AppKeys] {
             after.clear();
             loop {
                 let mut page = self.store.read().await?.chains_relied_on(table, &after, PAGE).await?;
@@ -77,7 +77,7 @@ impl Auditor {
                 Chain::Staff => self.audit_staff().await,
                 Chain::Public | Chain::Feedback => Ok(()),
             };
-            let changes = [Class::Authority, Class::Operation, Class::Erasure];
+            let changes = [RecordClass::Authority, RecordClass::Operation, RecordClass::Erasure];
             match verdict {
                 Err(StaffError::Damaged(_))
                     if !self
@@ -98,7 +98,8 @@ impl Auditor {
     }
 
     async fn replay(&self, chain: &Chain, mut each: impl FnMut(Event) + Send) -> Result<(), StaffError> {
-        let mut pages = self.records.pages(chain, &[Class::Authority, Class::Operation], i64::MAX);
+        let mut pages =
+            self.records.pages(chain, &[RecordClass::Authority, RecordClass::Operation], i64::MAX);
         while let Some(records) = pages.next().await? {
             for record in &records {
                 read(chain, record)?.into_iter().for_each(|entry| each(entry.event));
@@ -195,7 +196,7 @@ impl Auditor {
     }
 
     async fn audit_staff(&self) -> Result<(), StaffError> {
-        let (mut held, mut register) = (BTreeSet::new(), Some(Register::default()));
+        let (mut held, mut register) = (BTreeSet::new(), Some(AgentRegistry::default()));
         self.replay(&Chain::Staff, |event| match event {
             Event::Register(change) => {
                 register = register.take().and_then(|before| before.changed(&change).ok())
@@ -231,12 +232,13 @@ struct Recorded {
     is_sent: bool,
     has_ended: bool,
     was_settled_by_staff: bool,
-    outcome: Option<State>,
+    outcome: Option<OperationState>,
 }
 
 impl Recorded {
     fn offered(jws: &str) -> Self {
-        let is_approved = Claims::recorded(jws).is_some_and(|terms| terms.needs == Approval::None);
+        let is_approved =
+            RevisionClaims::recorded(jws).is_some_and(|terms| terms.needs == RequiredApproval::None);
         Self {
             revision: Digest::of(jws),
             is_approved,
@@ -265,9 +267,9 @@ impl Recorded {
         let state = operation.stored_state();
         let is_in_state = match (&self.outcome, self.is_sent, self.is_approved) {
             (Some(outcome), ..) => state == outcome,
-            (None, true, _) => state.status() == Status::Performing,
-            (None, false, true) => state.status() == Status::Approved,
-            (None, false, false) => state.status() == Status::Proposed,
+            (None, true, _) => state.status() == OperationStatus::Performing,
+            (None, false, true) => state.status() == OperationStatus::Approved,
+            (None, false, false) => state.status() == OperationStatus::Proposed,
         };
         is_in_state
             && operation.revision().is(self.revision)

@@ -12,13 +12,13 @@ use procura_formats::pap::Delegation;
 use procura_formats::request_proof::{Dpop, Once, Request};
 use procura_formats::x401::ProofResponse;
 use procura_rules::proof::ProofFault;
-use procura_rules::session::{self, Session};
-use procura_rules::token::Access;
-use procura_rules::{Caller, Channel, Code, Presented, Refusal};
+use procura_rules::session::{self, PapSession};
+use procura_rules::token::AccessTokenWithGrant;
+use procura_rules::{Caller, Channel, Code, PresentedToken, Refusal};
 use procura_store::Store;
 
 pub use self::web_bot_auth::invalid_signature;
-use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::error::{ServiceError, fail_closed};
 use crate::fetch::{Fetcher, MAX_AGE};
@@ -33,7 +33,7 @@ pub struct Authenticator {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) urls: Urls,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) clients: Arc<Clients>,
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) rates: Arc<RateLimits>,
@@ -44,7 +44,7 @@ pub struct Authenticator {
 
 pub(crate) struct AuthenticationCaches {
     /// By the token's hash. A stale entry can never admit a call, because the commit confirms the grant's epoch.
-    tokens: Cache<Digest, Arc<Access>>,
+    tokens: Cache<Digest, Arc<AccessTokenWithGrant>>,
     /// A key that its agent has withdrawn works for up to twice [`MAX_AGE`] (PAP 5.2).
     delegations: Cache<Digest, Delegation>,
 }
@@ -83,7 +83,7 @@ impl SentToken {
 /// A request whose token has been looked up and counted against the rate limits. Its proofs are not checked yet.
 #[derive(Clone, Debug)]
 pub struct Identified {
-    token: Presented,
+    token: PresentedToken,
     sent: SentToken,
     address: Address,
     /// Set if it is past a limit, and goes on only so that its refusal has a record.
@@ -93,7 +93,7 @@ pub struct Identified {
 impl Identified {
     /// Whether its token is one that the gateway issued.
     pub fn has_known_token(&self) -> bool {
-        matches!(self.token, Presented::Known(_))
+        matches!(self.token, PresentedToken::Known(_))
     }
 }
 
@@ -139,15 +139,15 @@ impl Authenticator {
         address: Address,
     ) -> Result<(Identified, Places<'_>), Refusal> {
         let token = match sent {
-            SentToken::Absent => Presented::Nothing,
-            SentToken::Malformed => Presented::Unknown,
+            SentToken::Absent => PresentedToken::Nothing,
+            SentToken::Malformed => PresentedToken::Unknown,
             SentToken::Bearer(hash) | SentToken::Dpop(hash) => match self.caches.tokens.get(&hash) {
-                Some(access) => Presented::Known(access),
+                Some(access) => PresentedToken::Known(access),
                 None => self.read_token(hash).await.map_err(fail_closed)?,
             },
         };
         let mut identified = Identified { token, sent, address, over_limit: None };
-        let Presented::Known(access) = &identified.token else {
+        let PresentedToken::Known(access) = &identified.token else {
             return Ok((identified, self.rates.allow_stranger(Lane::Agents, address)?));
         };
         let rules = self.registry.rules();
@@ -217,7 +217,7 @@ impl Authenticator {
     async fn take_proofs(
         &self,
         caller: &Caller,
-        session: Option<&(Session, Once)>,
+        session: Option<&(PapSession, Once)>,
         dpop: Option<Dpop>,
     ) -> Result<Result<(), Refusal>, ServiceError> {
         let (access, now) = (caller.access(), self.clock.now());
@@ -257,17 +257,17 @@ impl Authenticator {
 
     /// Reads the caller's token and the register again, past the caches.
     pub(crate) async fn refresh_caller(&self, who: &mut Authenticated) -> Result<(), ServiceError> {
-        if let (Some(hash), Presented::Known(_)) = (who.token, &who.caller.token) {
+        if let (Some(hash), PresentedToken::Known(_)) = (who.token, &who.caller.token) {
             who.caller.token = self.read_token(hash).await?;
         }
         self.registry.refresh().await
     }
 
-    async fn read_token(&self, hash: Digest) -> Result<Presented, ServiceError> {
+    async fn read_token(&self, hash: Digest) -> Result<PresentedToken, ServiceError> {
         let Some(access) = self.store.read().await?.token(&hash).await?.map(Arc::new) else {
-            return Ok(Presented::Unknown);
+            return Ok(PresentedToken::Unknown);
         };
         self.caches.tokens.insert(hash, Arc::clone(&access));
-        Ok(Presented::Known(access))
+        Ok(PresentedToken::Known(access))
     }
 }

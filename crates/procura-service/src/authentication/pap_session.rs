@@ -2,7 +2,7 @@
 
 use procura_formats::pap::{self, Delegation, SessionJwt};
 use procura_formats::request_proof::{Once, Request};
-use procura_rules::session::{Session, invalid};
+use procura_rules::session::{PapSession, invalid};
 use procura_rules::{Code, Refusal};
 
 use super::{Authenticator, RequestProofs};
@@ -14,7 +14,7 @@ impl Authenticator {
         &self,
         proofs: &RequestProofs<'_>,
         request: &Request<'_>,
-    ) -> Result<Option<(Session, Once)>, Refusal> {
+    ) -> Result<Option<(PapSession, Once)>, Refusal> {
         if proofs.session == SingleValue::Absent {
             return Ok(None);
         }
@@ -32,7 +32,7 @@ impl Authenticator {
             None => self.verify_delegation(&jwt, request).await?,
         };
         let (claims, once) = jwt.verify(&delegation, self.urls.origin(), request).map_err(invalid)?;
-        Ok(Some((Session::new(claims)?, once)))
+        Ok(Some((PapSession::new(claims)?, once)))
     }
 
     async fn verify_delegation(

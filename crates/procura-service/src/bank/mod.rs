@@ -13,8 +13,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
-use procura_rules::bank::{Bank, BankReply, BankRequest, Work};
-use procura_rules::record::{Entry, Event};
+use procura_rules::bank::{BankApi, BankReply, BankRequest, BankWork};
+use procura_rules::record::{Event, RecordEntry};
 use procura_store::Permit;
 use tokio::time::timeout_at;
 
@@ -71,7 +71,7 @@ impl BankClient {
     }
 
     /// Does at the bank what the permit allows, and nothing else.
-    pub(crate) async fn run<W: Work>(&self, permit: Permit<W>) -> W::Output {
+    pub(crate) async fn run<W: BankWork>(&self, permit: Permit<W>) -> W::Output {
         let (entry, work) = permit.into_parts();
         work.run(&PermittedClient { client: self, entry }).await
     }
@@ -80,7 +80,7 @@ impl BankClient {
 /// The client as the work of one permit sees it. Its requests name the actors of that permit's record.
 struct PermittedClient<'a> {
     client: &'a BankClient,
-    entry: Entry,
+    entry: RecordEntry,
 }
 
 fn not_sent(request: &BankRequest, cause: &str) -> BankReply {
@@ -88,7 +88,7 @@ fn not_sent(request: &BankRequest, cause: &str) -> BankReply {
     BankReply::NotSent
 }
 
-impl Bank for PermittedClient<'_> {
+impl BankApi for PermittedClient<'_> {
     async fn send(&self, request: &BankRequest) -> BankReply {
         let Some(service) = self.client.services.get(&request.service) else {
             return not_sent(request, "no such service");

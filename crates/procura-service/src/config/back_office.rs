@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use procura_rules::Name;
-use procura_rules::source::{At, Review};
+use procura_rules::source::{Located, MistakeCollector};
 use procura_rules::staff::Role;
 use serde::Deserialize;
 use url::Url;
@@ -37,8 +37,8 @@ pub struct ApiTokenConfig {
 #[serde(deny_unknown_fields)]
 pub struct StaffLoginConfig {
     /// Where staff's browsers reach the back office.
-    pub(crate) url: At<Url>,
-    pub(crate) issuer: At<String>,
+    pub(crate) url: Located<Url>,
+    pub(crate) issuer: Located<String>,
     pub(crate) client_id: String,
     pub(crate) client_secret: SecretSource,
     pub(crate) ca: Option<PathBuf>,
@@ -47,11 +47,11 @@ pub struct StaffLoginConfig {
     pub(crate) name_claim: Option<String>,
     pub(crate) roles_claim: Option<String>,
     /// The values of that claim which give each role.
-    pub(crate) roles: At<BTreeMap<Role, Vec<String>>>,
+    pub(crate) roles: Located<BTreeMap<Role, Vec<String>>>,
 }
 
 impl BackOfficeConfig {
-    pub(crate) fn review(&self, public_url: &Url, review: &mut Review<'_>) {
+    pub(crate) fn review(&self, public_url: &Url, review: &mut MistakeCollector<'_>) {
         let Some(StaffLoginConfig { url, issuer, roles, .. }) = &self.login else { return };
         if !is_secure(url) || url.as_str() != format!("{}/", url.origin().ascii_serialization()) {
             review.report(

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use procura_rules::source::{At, Review};
+use procura_rules::source::{Located, MistakeCollector};
 use serde::Deserialize;
 use url::Url;
 
@@ -19,8 +19,8 @@ const BLACK: Colour = Colour([0; 3]);
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BrandConfig {
-    name: At<String>,
-    logo: Option<At<PathBuf>>,
+    name: Located<String>,
+    logo: Option<Located<PathBuf>>,
     #[serde(alias = "color")]
     colour: Option<Colour>,
     contact: Option<String>,
@@ -44,7 +44,7 @@ pub struct Brand {
 }
 
 impl BrandConfig {
-    pub(super) fn review(&self, directory: &Path, review: &mut Review<'_>) -> Brand {
+    pub(super) fn review(&self, directory: &Path, review: &mut MistakeCollector<'_>) -> Brand {
         if self.name.trim().is_empty() {
             review.report(&self.name, "the pages would not say whose they are", "Write the bank's name");
         }

@@ -6,7 +6,7 @@ use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use procura_rules::catalog::Assurance;
-use procura_rules::source::{At, Period};
+use procura_rules::source::{Located, Period};
 use procura_rules::{Name, agent};
 use serde::Deserialize;
 use url::Url;
@@ -21,9 +21,9 @@ use super::service::ServiceConfig;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConfigToml {
-    pub(crate) public_url: At<Url>,
+    pub(crate) public_url: Located<Url>,
     pub(crate) listen: Listen,
-    pub(crate) catalog: At<PathBuf>,
+    pub(crate) catalog: Located<PathBuf>,
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
     pub(crate) hsm: Option<HsmConfig>,
@@ -39,7 +39,7 @@ pub struct ConfigToml {
     pub(crate) services: BTreeMap<Name, ServiceConfig>,
     pub(crate) limits: LimitsConfig,
     #[serde(default)]
-    pub(crate) agents: agent::Policy,
+    pub(crate) agents: agent::AgentPolicy,
     #[serde(default)]
     pub(crate) sign_in: SignInConfig,
     #[serde(default)]
@@ -51,7 +51,7 @@ pub struct ConfigToml {
     #[serde(default)]
     pub(crate) rates: RatesConfig,
     #[serde(default)]
-    pub(crate) retention: procura_rules::retention::Policy,
+    pub(crate) retention: procura_rules::retention::RetentionPolicy,
     pub(crate) regulation_e: Option<procura_rules::regulation_e::Calendar>,
 }
 
@@ -108,7 +108,7 @@ pub struct TlsConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WebhookConfig {
-    pub(crate) url: At<Url>,
+    pub(crate) url: Located<Url>,
     pub(crate) secret: SecretSource,
     pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
@@ -119,17 +119,17 @@ pub(crate) struct WebhookConfig {
 #[serde(deny_unknown_fields)]
 pub struct LoginConfig {
     /// Kept as written, because an ID token's `iss` must match it letter for letter.
-    pub(crate) issuer: At<String>,
+    pub(crate) issuer: Located<String>,
     pub(crate) client_id: String,
     pub(crate) client_secret: SecretSource,
     pub(crate) ca: Option<PathBuf>,
     #[serde(default)]
     pub(crate) scopes: Vec<String>,
-    pub(crate) customer_claim: Option<At<String>>,
+    pub(crate) customer_claim: Option<Located<String>>,
     /// The bank's word that an id never passes to another person, whatever it looks like and whoever presents it.
     #[serde(default)]
     pub(crate) customer_ids_never_reused: bool,
-    pub(crate) passkey_acr: At<Vec<String>>,
+    pub(crate) passkey_acr: Located<Vec<String>>,
     pub(crate) passkey_max_age: Option<Period>,
 }
 
@@ -144,9 +144,9 @@ pub(crate) struct LimitsConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AmountsConfig {
-    pub(crate) payment: At<String>,
-    pub(crate) day: At<String>,
-    pub(crate) month: At<String>,
+    pub(crate) payment: Located<String>,
+    pub(crate) day: Located<String>,
+    pub(crate) month: Located<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -188,7 +188,7 @@ impl Default for NetworkConfig {
 pub struct SignInConfig {
     pub(crate) require_par: bool,
     pub(crate) require_dpop: bool,
-    pub(crate) mediated: At<bool>,
+    pub(crate) mediated: Located<bool>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -226,7 +226,7 @@ pub(crate) struct OperatorIssuerConfig {
 #[serde(deny_unknown_fields)]
 pub struct WalletConfig {
     pub name: String,
-    pub url: At<Url>,
+    pub url: Located<Url>,
 }
 
 /// A web origin whose pages may call `/mcp`.

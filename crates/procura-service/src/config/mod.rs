@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use procura_rules::source::{Review, Source};
+use procura_rules::source::{MistakeCollector, SourceFile};
 use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
@@ -42,16 +42,16 @@ pub struct Config {
     pub file: ConfigToml,
     pub brand: Brand,
     pub(crate) catalog: Arc<Catalog>,
-    pub(crate) limits: limits::Policy,
+    pub(crate) limits: limits::LimitsPolicy,
 }
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, StartError> {
         let (name, text) =
             (path.display().to_string(), read(path).map_err(|error| StartError::file(path, error))?);
-        let source = Source { name: &name, text: &text };
+        let source = SourceFile { name: &name, text: &text };
         let file: ConfigToml = source.parse()?;
-        let mut review = Review::of(source);
+        let mut review = MistakeCollector::of(source);
         review::addresses(&file, &mut review);
         review::customer_claim(&file.login, &mut review);
         file.back_office.iter().for_each(|table| table.review(&file.public_url, &mut review));
@@ -72,12 +72,12 @@ impl Config {
         let services: Vec<&str> = file.services.keys().map(|name| name.as_str()).collect();
         let issuers: Vec<&str> = file.issuers.keys().map(|name| name.as_str()).collect();
         let catalog = Catalog::load(
-            Source { name: &catalog_path.display().to_string(), text: &catalog_text },
+            SourceFile { name: &catalog_path.display().to_string(), text: &catalog_text },
             &services,
             &issuers,
         )?;
 
-        let mut review = Review::of(source);
+        let mut review = MistakeCollector::of(source);
         file.agents.review(&catalog, &mut review);
         file.retention.review(&mut review);
         if *file.sign_in.mediated && catalog.credentials().is_none() {

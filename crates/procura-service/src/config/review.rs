@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use procura_rules::limits::{self, Limits};
 use procura_rules::money::{Currency, Money};
-use procura_rules::source::{At, Review};
+use procura_rules::source::{Located, MistakeCollector};
 use url::Url;
 
 use super::file::{AmountsConfig, ConfigToml, LimitsConfig, LoginConfig};
@@ -18,7 +18,7 @@ const CONTACT_CLAIMS: [&str; 7] = ["email", "emails", "mail", "phone_number", "p
 const NAME_CLAIMS: [&str; 7] =
     ["preferred_username", "username", "cognito:username", "nickname", "name", "upn", "unique_name"];
 
-pub(super) fn addresses(file: &ConfigToml, review: &mut Review<'_>) {
+pub(super) fn addresses(file: &ConfigToml, review: &mut MistakeCollector<'_>) {
     let public = &file.public_url;
     if !is_secure(public) {
         let fix = "Use https, with [tls] here or a proxy in front; or http://localhost to try it out";
@@ -69,7 +69,7 @@ pub(super) fn addresses(file: &ConfigToml, review: &mut Review<'_>) {
 
 /// Whoever next held such a value would get the last holder's agents, passkeys and history. And those agents would
 /// reach the new holder's accounts before any login could show that the value had moved.
-pub(super) fn customer_claim(login: &LoginConfig, review: &mut Review<'_>) {
+pub(super) fn customer_claim(login: &LoginConfig, review: &mut MistakeCollector<'_>) {
     let Some(claim) = &login.customer_claim else { return };
     let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(claim));
     let problem =
@@ -85,7 +85,7 @@ pub(super) fn customer_claim(login: &LoginConfig, review: &mut Review<'_>) {
     }
 }
 
-pub(super) fn encrypted(url: &At<Url>, allow_http: bool, review: &mut Review<'_>) {
+pub(super) fn encrypted(url: &Located<Url>, allow_http: bool, review: &mut MistakeCollector<'_>) {
     if !(is_secure(url) || allow_http && url.scheme() == "http") {
         let fix = "Use https, or add `allow_http = true` if something else encrypts this link";
         review.report(url, "customers' data would cross the network in the clear", fix);
@@ -96,9 +96,13 @@ pub(super) fn is_plain(url: &Url) -> bool {
     url.query().is_none() && url.fragment().is_none() && !has_credentials(url)
 }
 
-pub(super) fn limits(limits: &LimitsConfig, currency: Currency, review: &mut Review<'_>) -> limits::Policy {
+pub(super) fn limits(
+    limits: &LimitsConfig,
+    currency: Currency,
+    review: &mut MistakeCollector<'_>,
+) -> limits::LimitsPolicy {
     let customer = amounts(&limits.customer, None, currency, review);
-    limits::Policy {
+    limits::LimitsPolicy {
         suggested: amounts(&limits.suggested, Some(customer), currency, review),
         customer,
         waiting: limits.waiting.map_or(DEFAULT_WAITING, NonZeroU32::get),
@@ -109,9 +113,9 @@ fn amounts(
     amounts: &AmountsConfig,
     cap: Option<Limits>,
     currency: Currency,
-    review: &mut Review<'_>,
+    review: &mut MistakeCollector<'_>,
 ) -> Limits {
-    let mut read = |text: &At<String>, cap: Option<Money>| {
+    let mut read = |text: &Located<String>, cap: Option<Money>| {
         let money = Money::typed(text, currency).unwrap_or_else(|error| {
             review.report(text, format!("this amount {error}"), "Write it like \"2000.00\"");
             Money::new(0, currency)

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use http::HeaderName;
-use procura_rules::source::{At, Period, Review};
+use procura_rules::source::{Located, MistakeCollector, Period};
 use serde::Deserialize;
 use url::Url;
 
@@ -16,17 +16,17 @@ const MAX_TIMEOUT_SECS: i64 = 120;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceConfig {
-    pub(crate) url: At<Url>,
+    pub(crate) url: Located<Url>,
     /// Sent as a bearer token, or as it is in `token_header`.
     pub(crate) token: Option<SecretSource>,
-    pub(crate) token_header: Option<At<String>>,
+    pub(crate) token_header: Option<Located<String>>,
     pub(crate) basic: Option<BasicAuthConfig>,
     pub(crate) oauth: Option<OAuthClientConfig>,
     pub(crate) client_certificate: Option<ClientCertificateConfig>,
     /// A path that `procura check --live` may GET.
-    pub(crate) probe: Option<At<String>>,
+    pub(crate) probe: Option<Located<String>>,
     pub(crate) ca: Option<PathBuf>,
-    pub(crate) timeout: Option<At<Period>>,
+    pub(crate) timeout: Option<Located<Period>>,
     #[serde(default)]
     pub(crate) allow_http: bool,
 }
@@ -34,7 +34,7 @@ pub struct ServiceConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BasicAuthConfig {
-    pub(crate) username: At<String>,
+    pub(crate) username: Located<String>,
     pub(crate) password: SecretSource,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct BasicAuthConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OAuthClientConfig {
-    pub(crate) token_url: At<Url>,
+    pub(crate) token_url: Located<Url>,
     pub(crate) client_id: String,
     /// Without it, the client certificate is the credential (RFC 8705 section 2).
     pub(crate) client_secret: Option<SecretSource>,
@@ -65,7 +65,7 @@ impl ServiceConfig {
         self.timeout.as_ref().map_or(jiff::SignedDuration::from_secs(10), |period| period.0)
     }
 
-    pub(super) fn review(&self, review: &mut Review<'_>) {
+    pub(super) fn review(&self, review: &mut MistakeCollector<'_>) {
         if !is_plain(&self.url) {
             let fix = "Write the base URL alone. A credential goes in `token`";
             review.report(&self.url, "this URL has a query, a fragment or a password", fix);
@@ -83,7 +83,7 @@ impl ServiceConfig {
         self.review_credentials(review);
     }
 
-    fn review_credentials(&self, review: &mut Review<'_>) {
+    fn review_credentials(&self, review: &mut MistakeCollector<'_>) {
         let ways = [self.token.is_some(), self.basic.is_some(), self.oauth.is_some()];
         if ways.into_iter().filter(|is_set| *is_set).count() > 1 {
             let fix = "Keep one of `token`, `basic` and `oauth`";

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::recovery::Recovery;
-use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::error::{ServiceError, StaffError};
 use crate::keys::Keys;
@@ -32,7 +32,7 @@ const AFTER_DAMAGE: Duration = Duration::from_secs(10);
 pub struct BackgroundJobs {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) log: Arc<TransparencyLog>,
     pub(crate) notices: Arc<Notices>,

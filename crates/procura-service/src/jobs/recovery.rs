@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::SignedDuration;
-use procura_rules::operation::{Due, Operation, RecoveryLane, State};
+use procura_rules::operation::{DueOperation, Operation, OperationState, RecoveryLane};
 use procura_store::{Store, StoreError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::operations::Operations;
@@ -30,7 +30,7 @@ const RETRY_DAMAGED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 pub(crate) struct Recovery {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) operations: Arc<Operations>,
     pub(crate) tasks: TaskTracker,
 }
@@ -39,7 +39,7 @@ impl Recovery {
     /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation
     /// takes a place in a lane for as long as it needs, so a slow look-up holds up no other.
     pub(crate) async fn run_until(self: &Arc<Self>, stop: &CancellationToken) {
-        let mut in_hand: Vec<(RecoveryLane, Due)> = Vec::new();
+        let mut in_hand: Vec<(RecoveryLane, DueOperation)> = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut next_look = Instant::now() + RECOVER_EVERY;
         loop {
@@ -66,7 +66,7 @@ impl Recovery {
     }
 
     /// Gives the free places to operations that are due, and returns those.
-    async fn fill_lanes(&self, in_hand: &mut Vec<(RecoveryLane, Due)>) -> Vec<Due> {
+    async fn fill_lanes(&self, in_hand: &mut Vec<(RecoveryLane, DueOperation)>) -> Vec<DueOperation> {
         let mut taken = Vec::new();
         for lane in RecoveryLane::ALL {
             // Some of them are in hand already, in this lane or another.
@@ -95,7 +95,7 @@ impl Recovery {
     }
 
     /// False if it is still due.
-    async fn recover_or_log(&self, due: &Due) -> bool {
+    async fn recover_or_log(&self, due: &DueOperation) -> bool {
         let stored = async { self.store.read().await?.operation(&due.operation).await };
         let recovered = match stored.await {
             Ok(Some(operation)) => self.recover_one(&operation).await,
@@ -113,7 +113,7 @@ impl Recovery {
             .is_ok()
     }
 
-    async fn postpone(&self, due: &Due) -> Result<(), ServiceError> {
+    async fn postpone(&self, due: &DueOperation) -> Result<(), ServiceError> {
         let mut tx = self.store.begin(&due.customer).await?;
         tx.postpone(due, self.clock.now() + RETRY_DAMAGED_AFTER).await?;
         Ok(tx.commit().await?)
@@ -130,7 +130,9 @@ impl Recovery {
         }
         // Ask before sending again: the answer may make that needless.
         let operation = self.operations.with_latest_status(operation).await?;
-        if *self.operations.perform(&operation, None).await?.state(self.clock.now()) == State::Unknown {
+        if *self.operations.perform(&operation, None).await?.state(self.clock.now())
+            == OperationState::Unknown
+        {
             tracing::warn!(operation = %operation.id(), "its outcome is still unknown; its id is its idempotency key");
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::jose::{Algorithm, PublicKey, SigningKey};
 use procura_formats::random;
 use procura_formats::seal::SealKey;
@@ -39,7 +39,7 @@ struct InToken {
 
 #[derive(Debug)]
 pub struct Listed {
-    pub purpose: Purpose,
+    pub purpose: KeyPurpose,
     pub kid: String,
     /// `None` for the first of its purpose.
     pub from: Option<Timestamp>,
@@ -62,8 +62,8 @@ impl Directory {
     }
 
     /// Whether a new key for this purpose is of no use until somebody else has certified it.
-    pub fn needs_certificate(&self, purpose: Purpose) -> bool {
-        purpose == Purpose::Request && self.has_certificate
+    pub fn needs_certificate(&self, purpose: KeyPurpose) -> bool {
+        purpose == KeyPurpose::Request && self.has_certificate
     }
 
     /// Makes the keys of a new gateway, and returns how many it made. It never overwrites one.
@@ -71,7 +71,7 @@ impl Directory {
         let (seal, rings) =
             (self.path.join(SEAL), if self.path.exists() { self.read()? } else { Rings::new() });
         let lacking: Vec<_> =
-            Purpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose)).collect();
+            KeyPurpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose)).collect();
         let count = lacking.len() + usize::from(!seal.exists());
         if count > 0 && !rings.is_empty() && !replace_lost {
             return Err(StartError::file(
@@ -90,7 +90,7 @@ impl Directory {
     /// A key that was to take over later is destroyed, since it may be what was stolen. Returns the files of those.
     pub fn rotate(
         &self,
-        purposes: &[Purpose],
+        purposes: &[KeyPurpose],
         from: Timestamp,
         now: Timestamp,
     ) -> Result<Vec<PathBuf>, StartError> {
@@ -108,10 +108,15 @@ impl Directory {
 
     /// Destroys the private half of each key that has stopped signing. Returns how many there were.
     pub fn retire(&self, now: Timestamp) -> Result<usize, StartError> {
-        self.retire_among(&self.read_whole(now)?, &Purpose::ALL, now)
+        self.retire_among(&self.read_whole(now)?, &KeyPurpose::ALL, now)
     }
 
-    fn retire_among(&self, rings: &Rings, purposes: &[Purpose], now: Timestamp) -> Result<usize, StartError> {
+    fn retire_among(
+        &self,
+        rings: &Rings,
+        purposes: &[KeyPurpose],
+        now: Timestamp,
+    ) -> Result<usize, StartError> {
         let mut count = 0;
         for (&purpose, ring) in rings.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
             let starts = || ring.range(..=now).rev();
@@ -131,7 +136,7 @@ impl Directory {
     }
 
     /// Destroys it in the token, if it is there. Returns its file.
-    fn destroy(&self, purpose: Purpose, from: Timestamp, key: &Key) -> Result<PathBuf, StartError> {
+    fn destroy(&self, purpose: KeyPurpose, from: Timestamp, key: &Key) -> Result<PathBuf, StartError> {
         let file = self.file(purpose, from, if key.is_in_a_file() { "pem" } else { "hsm" });
         if let (Some(id), Some(hsm)) = (&key.hsm_id, &self.hsm) {
             hsm.destroy(id).map_err(|cause| StartError::file(&file, cause))?;
@@ -164,11 +169,13 @@ impl Directory {
 
     /// A certificate signing request for the newest request key, in PEM.
     pub fn signing_request(&self, config: &Config) -> Result<String, StartError> {
-        let newest = self.read()?.remove(&Purpose::Request).and_then(|mut ring| ring.pop_last()?.1.private);
-        CertificateSubject::of(config).signing_request(&newest.ok_or_else(|| self.lacks(Purpose::Request))?)
+        let newest =
+            self.read()?.remove(&KeyPurpose::Request).and_then(|mut ring| ring.pop_last()?.1.private);
+        CertificateSubject::of(config)
+            .signing_request(&newest.ok_or_else(|| self.lacks(KeyPurpose::Request))?)
     }
 
-    fn generate(&self, purpose: Purpose, from: Timestamp) -> Result<(), StartError> {
+    fn generate(&self, purpose: KeyPurpose, from: Timestamp) -> Result<(), StartError> {
         let [pem, in_token, retired] = ["pem", "hsm", "jwk"].map(|end| self.file(purpose, from, end));
         if let Some(path) = [&pem, &in_token, &retired].into_iter().find(|path| path.exists()) {
             return Err(StartError::file(path, "a key starts at that moment already. Try again in a second"));
@@ -190,14 +197,14 @@ impl Directory {
     pub(super) fn read_whole(&self, now: Timestamp) -> Result<Rings, StartError> {
         let rings = self.read()?;
         let is_lacking =
-            |purpose: &Purpose| rings.get(purpose).is_none_or(|ring| usable(ring, now).next().is_none());
-        match Purpose::ALL.into_iter().find(is_lacking) {
+            |purpose: &KeyPurpose| rings.get(purpose).is_none_or(|ring| usable(ring, now).next().is_none());
+        match KeyPurpose::ALL.into_iter().find(is_lacking) {
             Some(purpose) => Err(self.lacks(purpose)),
             None => Ok(rings),
         }
     }
 
-    fn lacks(&self, purpose: Purpose) -> StartError {
+    fn lacks(&self, purpose: KeyPurpose) -> StartError {
         let end = if self.hsm.is_some() { "hsm" } else { "pem" };
         missing(&self.file(purpose, Timestamp::MIN, end), &"there is no such key")
     }
@@ -231,7 +238,12 @@ impl Directory {
         Ok(rings)
     }
 
-    fn read_key(&self, path: &Path, purpose: Purpose, end: &str) -> Result<Key, Box<dyn std::error::Error>> {
+    fn read_key(
+        &self,
+        path: &Path,
+        purpose: KeyPurpose,
+        end: &str,
+    ) -> Result<Key, Box<dyn std::error::Error>> {
         let text = std::fs::read_to_string(path)?;
         Ok(match end {
             "pem" => {
@@ -252,17 +264,17 @@ impl Directory {
         })
     }
 
-    pub(super) fn file(&self, purpose: Purpose, from: Timestamp, end: &str) -> PathBuf {
+    pub(super) fn file(&self, purpose: KeyPurpose, from: Timestamp, end: &str) -> PathBuf {
         self.path.join(format!("{}.{end}", stem(purpose, from)))
     }
 }
 
-fn stem(purpose: Purpose, from: Timestamp) -> String {
+fn stem(purpose: KeyPurpose, from: Timestamp) -> String {
     if from == Timestamp::MIN { purpose.to_string() } else { format!("{purpose}.{}", from.strftime(STAMP)) }
 }
 
 /// The purpose, the start and the ending of a key's file. Any other file is left alone.
-fn name_of(path: &Path) -> Option<(Purpose, Timestamp, &str)> {
+fn name_of(path: &Path) -> Option<(KeyPurpose, Timestamp, &str)> {
     let end = path.extension()?.to_str().filter(|end| ["pem", "hsm", "jwk"].contains(end))?;
     let stem = path.file_stem()?.to_str()?;
     let (name, from) = match stem.split_once('.') {
@@ -271,7 +283,7 @@ fn name_of(path: &Path) -> Option<(Purpose, Timestamp, &str)> {
         }
         None => (stem, Timestamp::MIN),
     };
-    Some((Purpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?, from, end))
+    Some((KeyPurpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?, from, end))
 }
 
 fn save(path: &Path, text: &str) -> Result<(), StartError> {

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::{PoisonError, RwLock};
 
 use jiff::Timestamp;
-use procura_evidence::{BankKeys, Purpose};
+use procura_evidence::{BankKeys, KeyPurpose};
 use procura_formats::jose::{JoseError, PublicKey, SigningKey};
 use procura_formats::seal::SealKey;
 use procura_store::Store;
@@ -38,7 +38,7 @@ pub struct Keys {
 }
 
 /// Each purpose's keys, by the moment at which they start to sign.
-type Rings = BTreeMap<Purpose, Ring>;
+type Rings = BTreeMap<KeyPurpose, Ring>;
 type Ring = BTreeMap<Timestamp, Key>;
 
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl Keys {
     /// [`Directory::rotate`], in files.
     pub fn rotate(
         directory: &Path,
-        purposes: &[Purpose],
+        purposes: &[KeyPurpose],
         from: Timestamp,
         now: Timestamp,
     ) -> Result<(), StartError> {
@@ -166,7 +166,7 @@ impl Keys {
     }
 
     /// The key that signs for this purpose at `now`.
-    pub fn signing(&self, purpose: Purpose, now: Timestamp) -> Result<SigningKey, JoseError> {
+    pub fn signing(&self, purpose: KeyPurpose, now: Timestamp) -> Result<SigningKey, JoseError> {
         let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
         rings
             .get(&purpose)
@@ -175,14 +175,14 @@ impl Keys {
     }
 
     /// That key, and then those that are to follow it.
-    pub(crate) fn usable(&self, purpose: Purpose, now: Timestamp) -> Vec<SigningKey> {
+    pub(crate) fn usable(&self, purpose: KeyPurpose, now: Timestamp) -> Vec<SigningKey> {
         let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
         let keys = rings.get(&purpose).into_iter().flat_map(|ring| usable(ring, now));
         keys.filter_map(|(_, key)| key.private.clone()).collect()
     }
 
     /// The public half of every key for these purposes: past, present and to come.
-    pub fn public(&self, purposes: &[Purpose]) -> BankKeys {
+    pub fn public(&self, purposes: &[KeyPurpose]) -> BankKeys {
         let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
         let rings = rings.iter().filter(|(purpose, _)| purposes.contains(purpose));
         let own = rings

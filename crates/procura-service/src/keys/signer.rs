@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::jose::SigningKey;
 use serde::Serialize;
 
@@ -19,14 +19,14 @@ pub(crate) struct Signer {
 
 impl Signer {
     /// The key that signs for `purpose` now.
-    pub(crate) fn key(&self, purpose: Purpose) -> Result<SigningKey, ServiceError> {
+    pub(crate) fn key(&self, purpose: KeyPurpose) -> Result<SigningKey, ServiceError> {
         self.keys.signing(purpose, self.clock.now()).map_err(|error| ServiceError::signing(purpose, error))
     }
 
     /// A JWS of type `typ` over `claims`.
     pub(crate) fn sign(
         &self,
-        purpose: Purpose,
+        purpose: KeyPurpose,
         typ: &str,
         claims: &impl Serialize,
     ) -> Result<String, ServiceError> {

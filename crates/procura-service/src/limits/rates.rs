@@ -10,7 +10,7 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::agent::{AgentName, Tier};
-use procura_rules::token::Access;
+use procura_rules::token::AccessTokenWithGrant;
 use procura_rules::{ClientId, Code, CustomerId, FamilyId, GrantId, Refusal, Rules};
 
 use super::address::Address;
@@ -117,7 +117,7 @@ impl RateLimits {
     pub(crate) fn allow_on_grant(
         &self,
         rules: &Rules,
-        access: &Access,
+        access: &AccessTokenWithGrant,
         now: Timestamp,
     ) -> Result<Places<'_>, Refusal> {
         let (grant, is_good) = (&access.grant, access.check(access.token.resource, now).is_ok());

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use procura_rules::grant::Grant;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::{GrantId, Rules};
 use procura_store::Store;
 
@@ -67,7 +67,12 @@ impl RefusalTallies {
         let open = std::mem::take(&mut *self.open.lock().unwrap_or_else(PoisonError::into_inner));
         let record = |(key, tally): (Option<GrantId>, Tally)| async move {
             let event = Event::Tally { calls: tally.calls, since: tally.since };
-            if self.store.record(&Entry::new(tally.actors.clone(), event, self.clock.now())).await.is_err() {
+            if self
+                .store
+                .record(&RecordEntry::new(tally.actors.clone(), event, self.clock.now()))
+                .await
+                .is_err()
+            {
                 self.add(key, tally);
             }
         };

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::device;
 use super::error::OAuthError;
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::fetch::{FetchError, Fetcher, MAX_AGE};
 use crate::limits::RateLimits;
@@ -173,7 +173,7 @@ pub struct Clients {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) urls: Urls,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) rates: Arc<RateLimits>,
 }

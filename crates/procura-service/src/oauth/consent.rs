@@ -8,16 +8,16 @@ use procura_rules::consent::{Consent, MAX_DAYS};
 use procura_rules::limits::DAY;
 use procura_rules::mandate::{MandateMove, MoveError, VerifiedMove};
 use procura_rules::passkey::Login;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
-use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, Family};
+use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, TokenFamily};
 use procura_rules::{FamilyId, GrantId};
 use procura_store::{Store, Tx};
 use url::Url;
 
 use super::device::{self, Waiting};
 use super::request::{AuthorizationRequest, Way};
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::grants::Grants;
@@ -48,7 +48,7 @@ pub struct Consents {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) urls: Urls,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) grants: Arc<Grants>,
 }
 
@@ -147,7 +147,7 @@ impl Consents {
         let offer = consent.offer();
         let live = self.grants.take_live(tx, &offer.customer, &offer.agent, now).await?;
         let grant = consent.grant(live.as_ref(), GrantId::random(), now);
-        let family = Family {
+        let family = TokenFamily {
             id: mandate_move.as_ref().map_or_else(FamilyId::random, |signed| signed.sign_in().clone()),
             grant: grant.id.clone(),
             // The grant keeps what it held before, but this sign-in gets no more than it asked for.
@@ -176,7 +176,7 @@ impl Consents {
                 None
             },
         };
-        tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
         if family.scopes.is_empty() {
             return Ok(None);
         }

@@ -7,11 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::seal::SealKey;
 use procura_rules::agent::Agent;
-use procura_rules::bank::{Checked, CredentialCheck};
-use procura_rules::catalog::Credentials;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::bank::{CredentialCheck, CredentialOutcome};
+use procura_rules::catalog::PasswordCheck;
+use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
-use procura_rules::token::{Family, Resource};
+use procura_rules::token::{Resource, TokenFamily};
 use procura_rules::{Cleared, Code, CustomerId, FamilyId, Refusal, Scopes, consent};
 use procura_store::Store;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ use super::error::OAuthError;
 use super::request::named_scopes;
 use super::required;
 use super::token::{TokenRequest, Tokens};
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::customers::Customers;
@@ -64,7 +64,7 @@ pub struct MediatedSignIn {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) seal: SealKey,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
     pub(crate) rates: Arc<RateLimits>,
     pub(crate) guesses: Arc<GuessLimiter>,
@@ -99,7 +99,7 @@ impl MediatedSignIn {
 
     async fn first_step(
         &self,
-        credentials: &Credentials,
+        credentials: &PasswordCheck,
         agent: Agent,
         asked: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
@@ -127,8 +127,8 @@ impl MediatedSignIn {
         // A check that fails stays counted. Some APIs answer a wrong password with an error inside a 200, a 500 or a
         // long silence, and guessing must be limited there too.
         match self.ask_bank(check).await? {
-            Checked::Wrong => Err(wrong()),
-            Checked::CodeSent { id, sent_to } => {
+            CredentialOutcome::Wrong => Err(wrong()),
+            CredentialOutcome::CodeSent { id, sent_to } => {
                 let (sign_in_id, attempt) = (BearerSecret::random(), self.seal.seal(&[GRANT_TYPE], &id));
                 let step = SecondStep {
                     agent,
@@ -144,7 +144,7 @@ impl MediatedSignIn {
                 tx.commit().await?;
                 Err(step.ask(&sign_in_id, now))
             }
-            Checked::Customer(customer) => {
+            CredentialOutcome::Customer(customer) => {
                 self.guesses.forgive(guess).await?;
                 self.sign_in_as(&customer, &agent, &scopes, now, asked).await
             }
@@ -153,7 +153,7 @@ impl MediatedSignIn {
 
     async fn second_step(
         &self,
-        credentials: &Credentials,
+        credentials: &PasswordCheck,
         id: &BearerSecret,
         agent: &Agent,
         asked: &TokenRequest<'_>,
@@ -174,7 +174,7 @@ impl MediatedSignIn {
 
         let attempt: String = self.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(wrong)?;
         match self.ask_bank(credentials.check_code(agent, &attempt, code, now).ok_or_else(wrong)?).await? {
-            Checked::Customer(customer) => {
+            CredentialOutcome::Customer(customer) => {
                 let mut tx = self.store.begin_on(None, Some(key)).await?;
                 tx.ticket::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
                 tx.remove_ticket(&key).await?;
@@ -189,10 +189,10 @@ impl MediatedSignIn {
 
     /// A bank often takes longer over a wrong password than over an unknown account, so a failure is
     /// answered only at the next whole second.
-    async fn ask_bank(&self, check: Cleared<CredentialCheck<'_>>) -> Result<Checked, OAuthError> {
+    async fn ask_bank(&self, check: Cleared<CredentialCheck<'_>>) -> Result<CredentialOutcome, OAuthError> {
         let began = Instant::now();
         let checked = self.bank.run(self.store.admit(check).await?).await;
-        if matches!(checked, Ok(Checked::Wrong) | Err(_)) {
+        if matches!(checked, Ok(CredentialOutcome::Wrong) | Err(_)) {
             tokio::time::sleep_until(began + Duration::from_secs(began.elapsed().as_secs() + 1)).await;
         }
         Ok(checked?)
@@ -237,7 +237,7 @@ impl MediatedSignIn {
         if live.as_ref() != Some(&grant) {
             tx.put_grant(&grant).await?;
         }
-        let family = Family {
+        let family = TokenFamily {
             id: FamilyId::random(),
             grant: grant.id.clone(),
             scopes,
@@ -252,7 +252,7 @@ impl MediatedSignIn {
         tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::mediated(&grant, now) })
             .await?;
         let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
-        tx.record(&Entry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
         self.tokens.issue_first(tx, &grant, &family, asked).await
     }
 }

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::client::{Client, Clients};
 use super::error::OAuthError;
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::limits::{Address, RateLimits};
 use crate::params::Params;
@@ -65,7 +65,7 @@ pub struct AuthorizationRequests {
     pub(crate) clock: Clock,
     pub(crate) seal: SealKey,
     pub(crate) urls: Urls,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) clients: Arc<Clients>,
     pub(crate) rates: Arc<RateLimits>,
     /// Whether the bank takes only pushed requests (RFC 9126 section 5).

@@ -7,10 +7,10 @@ use procura_formats::request_proof::Dpop;
 use procura_formats::seal::SealKey;
 use procura_formats::x401::EXCHANGE_GRANT;
 use procura_rules::grant::Grant;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::token::{
-    ACCESS_LIFE, AccessToken, AuthorizationCode, Family, FamilyEnd, Held, RefreshToken, Resource, Spoiled,
-    Token,
+    ACCESS_LIFE, AccessToken, AuthorizationCode, FamilyEnd, RedeemError, RefreshToken, Resource, Token,
+    TokenFamily, TokenWithGrant,
 };
 use procura_rules::{Rules, Scopes};
 use procura_store::{Store, Tx};
@@ -22,7 +22,7 @@ use super::dpop::spend_dpop;
 use super::error::OAuthError;
 use super::request::{named_resource, named_scopes};
 use super::{device, required};
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::limits::{Address, RateLimits};
@@ -71,7 +71,7 @@ pub struct Tokens {
     pub(crate) clock: Clock,
     pub(crate) seal: SealKey,
     pub(crate) urls: Urls,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) clients: Arc<Clients>,
     pub(crate) rates: Arc<RateLimits>,
 }
@@ -145,7 +145,7 @@ impl Tokens {
         &self,
         client: &AuthenticatedClient,
         secret: &BearerSecret,
-    ) -> Result<Option<(Tx, Held<T>)>, OAuthError> {
+    ) -> Result<Option<(Tx, TokenWithGrant<T>)>, OAuthError> {
         let Some(seen) = self.store.read().await?.token::<T>(&secret.hash()).await? else { return Ok(None) };
         if !client.is(&seen.grant.agent, seen.family.confidential) {
             return Err(unknown());
@@ -154,11 +154,16 @@ impl Tokens {
         Ok(tx.token(&secret.hash()).await?.map(|held| (tx, held)))
     }
 
-    pub(super) async fn reject<T: Token>(&self, tx: Tx, held: &Held<T>, spoiled: Spoiled) -> OAuthError {
+    pub(super) async fn reject<T: Token>(
+        &self,
+        tx: Tx,
+        held: &TokenWithGrant<T>,
+        spoiled: RedeemError,
+    ) -> OAuthError {
         match spoiled {
-            Spoiled::Invalid(reason) => OAuthError::invalid_grant(reason),
-            Spoiled::Expired => OAuthError::expired(),
-            Spoiled::Reused(reason) => match self.end_family(tx, held, reason).await {
+            RedeemError::Invalid(reason) => OAuthError::invalid_grant(reason),
+            RedeemError::Expired => OAuthError::expired(),
+            RedeemError::Reused(reason) => match self.end_family(tx, held, reason).await {
                 Ok(()) => OAuthError::invalid_grant(
                     "This was used before, so the sign-in has been ended. Sign in again.",
                 ),
@@ -170,12 +175,12 @@ impl Tokens {
     pub(super) async fn end_family<T: Token>(
         &self,
         mut tx: Tx,
-        held: &Held<T>,
+        held: &TokenWithGrant<T>,
         reason: FamilyEnd,
     ) -> Result<(), ServiceError> {
         tx.change_family(&held.grant, &held.family.id, |family| family.ended = Some(reason)).await?;
         let event = Event::SignOut { family: held.family.id.clone(), reason };
-        tx.record(&Entry::new(
+        tx.record(&RecordEntry::new(
             Actors::of(&self.registry.rules(), &held.grant, self.clock.now()),
             event,
             self.clock.now(),
@@ -189,7 +194,7 @@ impl Tokens {
         &self,
         mut tx: Tx,
         grant: &Grant,
-        family: &Family,
+        family: &TokenFamily,
         asked: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
         if asked.client.signed && !family.confidential {
@@ -220,7 +225,7 @@ impl Tokens {
     async fn issue(
         &self,
         mut tx: Tx,
-        (grant, family): (&Grant, &Family),
+        (grant, family): (&Grant, &TokenFamily),
         scopes: &Scopes,
         asked: &TokenRequest<'_>,
         refresh: &BearerSecret,

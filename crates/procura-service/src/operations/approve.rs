@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::webauthn::Assertion;
 use procura_rules::app_key::AppSignature;
 use procura_rules::intent::{IntentKey, IssueError};
-use procura_rules::operation::{ApproveError, Operation, Signature};
+use procura_rules::operation::{ApprovalSignature, ApproveError, Operation};
 
 use super::{Operations, reload};
 use crate::error::ServiceError;
@@ -39,9 +39,11 @@ impl Operations {
         let mut tx = self.store.begin(customer).await?;
         let signature = match signature {
             CustomerSignature::Passkey(assertion) => {
-                Signature::Passkey(assertion, tx.passkeys(customer).await?)
+                ApprovalSignature::Passkey(assertion, tx.passkeys(customer).await?)
             }
-            CustomerSignature::App(signature) => Signature::App(signature, tx.app_keys(customer).await?),
+            CustomerSignature::App(signature) => {
+                ApprovalSignature::App(signature, tx.app_keys(customer).await?)
+            }
         };
         let latest = reload(&mut tx, operation).await?;
         let rules = self.registry.rules();
@@ -50,7 +52,7 @@ impl Operations {
             Err(error) => return Ok(ApprovalOutcome { operation: latest, error: Some(error) }),
         };
 
-        let failed = |error: IssueError| ServiceError::signing(Purpose::Intent, error);
+        let failed = |error: IssueError| ServiceError::signing(KeyPurpose::Intent, error);
         let intent_key = match tx.intent_key(customer).await? {
             Some(key) => key,
             None => {
@@ -59,7 +61,8 @@ impl Operations {
                 key
             }
         };
-        let step = signed.record(&rules, &self.signer.key(Purpose::Intent)?, &intent_key).map_err(failed)?;
+        let step =
+            signed.record(&rules, &self.signer.key(KeyPurpose::Intent)?, &intent_key).map_err(failed)?;
         let operation = self.commit_and_perform(tx, step, None).await?;
         Ok(ApprovalOutcome { operation, error: None })
     }

@@ -10,15 +10,15 @@ mod status;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_evidence::Purpose;
-use procura_rules::operation::{Draft, Operation};
-use procura_rules::record::Step;
+use procura_evidence::KeyPurpose;
+use procura_rules::operation::{Operation, RevisionDraft};
+use procura_rules::record::OperationStep;
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{Connection, Store, Tx};
 use tokio_util::task::TaskTracker;
 
 pub use self::approve::{ApprovalOutcome, CustomerSignature};
-use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::agents::{ActivityCounter, RegistryCache};
 use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::error::ServiceError;
@@ -31,7 +31,7 @@ pub(crate) const MAX_DECISIONS: usize = 4;
 pub struct Operations {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
     pub(crate) signer: Signer,
     pub(crate) activity: Arc<ActivityCounter>,
@@ -63,7 +63,7 @@ impl Operations {
     pub(crate) async fn update(
         &self,
         operation: &Operation,
-        transition: impl FnOnce(Operation, Timestamp) -> Option<Step>,
+        transition: impl FnOnce(Operation, Timestamp) -> Option<OperationStep>,
     ) -> Result<Operation, ServiceError> {
         let mut tx = self.store.begin(operation.customer()).await?;
         let latest = reload(&mut tx, operation).await?;
@@ -80,24 +80,28 @@ impl Operations {
     }
 
     /// Signs the terms that are to be offered.
-    pub(crate) fn sign_offer(&self, draft: Draft) -> Result<Step, ServiceError> {
-        let jws = self.signer.sign(Purpose::Revision, Draft::TYPE, draft.claims())?;
+    pub(crate) fn sign_offer(&self, draft: RevisionDraft) -> Result<OperationStep, ServiceError> {
+        let jws = self.signer.sign(KeyPurpose::Revision, RevisionDraft::TYPE, draft.claims())?;
         Ok(draft.signed(jws))
     }
 
     /// Stores a step with its records, and with the bank's receipt if it is the one that performs the operation.
-    pub(crate) async fn commit_step(&self, mut tx: Tx, step: Step) -> Result<Operation, ServiceError> {
+    pub(crate) async fn commit_step(
+        &self,
+        mut tx: Tx,
+        step: OperationStep,
+    ) -> Result<Operation, ServiceError> {
         let changed = tx.apply(self.add_receipt(step)?).await?;
         tx.commit().await?;
         Ok(changed)
     }
 
     /// Signs the bank's receipt, if this is the step that performs its operation.
-    pub(crate) fn add_receipt(&self, step: Step) -> Result<Step, ServiceError> {
+    pub(crate) fn add_receipt(&self, step: OperationStep) -> Result<OperationStep, ServiceError> {
         let Some(claims) = step.receipt(&self.registry.rules()) else { return Ok(step) };
         Ok(step.with_receipt(
             &self.registry.rules(),
-            self.signer.sign(Purpose::Revision, Step::RECEIPT_TYPE, &claims)?,
+            self.signer.sign(KeyPurpose::Revision, OperationStep::RECEIPT_TYPE, &claims)?,
         ))
     }
 }

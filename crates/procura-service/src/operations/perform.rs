@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use procura_rules::bank::News;
-use procura_rules::operation::{Fresh, Operation, Prepared, Start, State};
-use procura_rules::record::Step;
+use procura_rules::bank::BankUpdate;
+use procura_rules::operation::{AttemptDecision, AttemptPlan, FreshLookups, Operation, OperationState};
+use procura_rules::record::OperationStep;
 use procura_store::{StoreError, Tx};
 use tokio::sync::oneshot;
 
@@ -23,10 +23,10 @@ impl Operations {
     pub(crate) async fn commit_and_perform(
         self: &Arc<Self>,
         tx: Tx,
-        step: Step,
-        fresh: Option<Fresh>,
+        step: OperationStep,
+        fresh: Option<FreshLookups>,
     ) -> Result<Operation, ServiceError> {
-        if *step.operation().state(self.clock.now()) != State::Approved {
+        if *step.operation().state(self.clock.now()) != OperationState::Approved {
             return self.commit_step(tx, step).await;
         }
         let id = step.operation().id().to_string();
@@ -55,7 +55,7 @@ impl Operations {
     pub(crate) async fn perform(
         &self,
         operation: &Operation,
-        mut fresh: Option<Fresh>,
+        mut fresh: Option<FreshLookups>,
     ) -> Result<Operation, ServiceError> {
         for _ in 0..MAX_DECISIONS {
             match self.attempt(operation, fresh.take()).await {
@@ -67,17 +67,21 @@ impl Operations {
     }
 
     /// Checks the operation against the bank again, commits the start of an attempt, sends it, and stores the reply.
-    async fn attempt(&self, operation: &Operation, fresh: Option<Fresh>) -> Result<Operation, ServiceError> {
+    async fn attempt(
+        &self,
+        operation: &Operation,
+        fresh: Option<FreshLookups>,
+    ) -> Result<Operation, ServiceError> {
         let grant = self.store.read().await?.grant_for(operation).await?;
         let (grant, epoch) = grant.ok_or_else(|| ServiceError::row_missing(operation.grant()))?;
         let rules = self.registry.rules();
         let rechecked = match operation.prepare(&rules, &grant, epoch, fresh, self.clock.now()) {
-            Prepared::Idle => return Ok(operation.clone()),
-            Prepared::Barred(refusal) => {
+            AttemptPlan::Idle => return Ok(operation.clone()),
+            AttemptPlan::Barred(refusal) => {
                 return self.update(operation, |latest, now| latest.stop(&rules, &refusal, now)).await;
             }
-            Prepared::Ready(rechecked) => *rechecked,
-            Prepared::Recheck(lookups) => self.bank.run(self.store.admit(*lookups).await?).await,
+            AttemptPlan::Ready(rechecked) => *rechecked,
+            AttemptPlan::Recheck(lookups) => self.bank.run(self.store.admit(*lookups).await?).await,
         };
 
         // The limits are taken under the customer's lock, in the commit that yields the permit to send.
@@ -86,10 +90,10 @@ impl Operations {
         let now = self.clock.now();
         let recent = tx.recent(&latest, now).await?;
         match rechecked.start(latest.clone(), &recent, now) {
-            Start::Leave => Ok(latest),
-            Start::Stop(step) => self.commit_step(tx, *step).await,
-            Start::Revise(draft) => self.commit_step(tx, self.sign_offer(*draft)?).await,
-            Start::Send(launch) => {
+            AttemptDecision::Leave => Ok(latest),
+            AttemptDecision::Stop(step) => self.commit_step(tx, *step).await,
+            AttemptDecision::Revise(draft) => self.commit_step(tx, self.sign_offer(*draft)?).await,
+            AttemptDecision::Send(launch) => {
                 let permit = tx.launch(*launch).await?;
                 let outcome = self.bank.run(permit).await;
                 self.record_bank_reply(operation, outcome).await
@@ -101,7 +105,7 @@ impl Operations {
     pub(super) async fn record_bank_reply(
         &self,
         operation: &Operation,
-        outcome: News,
+        outcome: BankUpdate,
     ) -> Result<Operation, ServiceError> {
         self.update(operation, |latest, now| latest.learn(&self.registry.rules(), outcome, now)).await
     }

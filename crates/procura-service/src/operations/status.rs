@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use procura_rules::bank::Enquiry;
+use procura_rules::bank::StatusLookup;
 use procura_rules::operation::Operation;
 use procura_rules::{Cleared, OperationId};
 use tokio::time::{Instant, timeout_at};
@@ -28,7 +28,7 @@ impl Operations {
     pub(crate) async fn look_up_status(
         &self,
         operation: &Operation,
-        lookup: Cleared<Enquiry>,
+        lookup: Cleared<StatusLookup>,
     ) -> Result<Operation, ServiceError> {
         let outcome = self.bank.run(self.store.admit(lookup).await?).await;
         self.record_bank_reply(operation, outcome).await

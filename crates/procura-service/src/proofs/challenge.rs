@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::jose::{DecryptionKey, SigningKey};
 use procura_formats::openid4vp::{REQUEST_TYPE, Request};
 use procura_formats::{Digest, random, x401, x509};
-use procura_rules::proof::{AskedBy, CHALLENGE_LIFE, Challenge};
+use procura_rules::proof::{AskedBy, CHALLENGE_LIFE, ProofChallenge};
 use procura_rules::{CustomerId, GrantId, Name, Refusal};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -62,7 +62,7 @@ impl Verifier {
 
     /// The request key with its certificate, which is made or read again whenever a new key takes over.
     fn certified(&self, keys: &Keys, now: Timestamp) -> Result<Arc<Certified>, StartError> {
-        let usable = keys.usable(Purpose::Request, now);
+        let usable = keys.usable(KeyPurpose::Request, now);
         let current =
             usable.first().ok_or_else(|| StartError::Setting("there is no request key".to_owned()))?;
         let kept = || self.certified.lock().unwrap_or_else(PoisonError::into_inner);
@@ -142,7 +142,7 @@ impl Proofs {
             .keys
             .seal
             .seal(&["response key", &nonce], &key.to_text().map_err(|_| Refusal::unavailable())?);
-        let challenge = Challenge {
+        let challenge = ProofChallenge {
             grant: grant.clone(),
             customer: customer.clone(),
             requirement: name.clone(),

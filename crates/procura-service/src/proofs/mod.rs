@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use procura_formats::x509::Roots;
-use procura_rules::proof::{Issuer, ProofFault};
+use procura_rules::proof::{CredentialIssuer, ProofFault};
 use procura_rules::{Name, Refusal};
 use procura_store::{Store, StoreError};
 
 pub use self::challenge::Verifier;
 pub(crate) use self::verify::Shown;
-use crate::agents::AgentRegistry;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::customers::Customers;
@@ -31,7 +31,7 @@ pub struct Proofs {
     pub(crate) clock: Clock,
     pub(crate) keys: Arc<Keys>,
     pub(crate) urls: Urls,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) customers: Arc<Customers>,
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) rates: Arc<RateLimits>,
@@ -41,7 +41,7 @@ pub struct Proofs {
 }
 
 /// Reads the roots of the issuers whose credentials count.
-pub(crate) fn credential_issuers(config: &Config) -> Result<BTreeMap<Name, Issuer>, StartError> {
+pub(crate) fn credential_issuers(config: &Config) -> Result<BTreeMap<Name, CredentialIssuer>, StartError> {
     let mut issuers = BTreeMap::new();
     for (name, issuer) in &config.file.issuers {
         let path = config.path(&issuer.roots);
@@ -51,7 +51,12 @@ pub(crate) fn credential_issuers(config: &Config) -> Result<BTreeMap<Name, Issue
         let needs_status = issuer.needs_status.unwrap_or(true);
         issuers.insert(
             name.clone(),
-            Issuer { roots, assurance: issuer.assurance, government: issuer.government, needs_status },
+            CredentialIssuer {
+                roots,
+                assurance: issuer.assurance,
+                government: issuer.government,
+                needs_status,
+            },
         );
     }
     Ok(issuers)

@@ -5,11 +5,13 @@ use procura_formats::jose::{self, DecryptionKey};
 use procura_formats::openid4vp::{QueryId, Response};
 use procura_formats::x401::ProofResponse;
 use procura_formats::{Digest, json};
-use procura_rules::bank::Customer;
+use procura_rules::bank::CustomerProfile;
 use procura_rules::grant::Grant;
-use procura_rules::proof::{Accepted, AskedBy, CHALLENGE_LIFE, Challenge, Evidence, ProofFault};
-use procura_rules::record::{Actors, Entry, Event};
-use procura_rules::{Name, OperationId, Refusal, Write};
+use procura_rules::proof::{
+    AcceptedProof, AskedBy, CHALLENGE_LIFE, ProofChallenge, ProofEvidence, ProofFault,
+};
+use procura_rules::record::{Actors, Event, RecordEntry};
+use procura_rules::{Name, OperationId, Refusal, WriteRequest};
 use procura_store::Tx;
 use serde_json::Value;
 
@@ -21,7 +23,7 @@ use crate::secret::BearerSecret;
 /// A wallet's answer, with the challenge that it names. Nothing in it is verified.
 pub struct Opened {
     pub(crate) nonce: String,
-    pub(crate) challenge: Challenge,
+    pub(crate) challenge: ProofChallenge,
     query: QueryId,
     presentation: String,
     encryption_key: Option<Digest>,
@@ -29,7 +31,7 @@ pub struct Opened {
 
 /// What a call showed, checked as far as can be outside its transaction.
 pub(crate) enum Shown {
-    Credential { nonce: String, accepted: Box<Accepted> },
+    Credential { nonce: String, accepted: Box<AcceptedProof> },
     Token(Digest),
     Refused(ProofFault),
 }
@@ -37,7 +39,7 @@ pub(crate) enum Shown {
 /// A proof outside any call, with the transaction that has spent its nonce and recorded it.
 pub(crate) struct Proven {
     pub(crate) tx: Tx,
-    pub(crate) accepted: Accepted,
+    pub(crate) accepted: AcceptedProof,
 }
 
 impl Proofs {
@@ -46,7 +48,7 @@ impl Proofs {
     pub(crate) async fn examine_call(
         &self,
         sent: &mut Option<Result<ProofResponse, ProofFault>>,
-        write: &Write<'_>,
+        write: &WriteRequest<'_>,
     ) -> Result<Option<Shown>, Refusal> {
         let (Some(sent), Some((requirement, customer))) = (sent, write.takes_proof()) else {
             return Ok(None);
@@ -72,17 +74,18 @@ impl Proofs {
     }
 
     /// The rest, under the customer's lock, so that a nonce works once and a token ends with its grant.
-    pub(crate) async fn confirm(&self, tx: &mut Tx, shown: Shown) -> Result<Evidence, ServiceError> {
+    pub(crate) async fn confirm(&self, tx: &mut Tx, shown: Shown) -> Result<ProofEvidence, ServiceError> {
         Ok(match shown {
-            Shown::Refused(fault) => Evidence::Refused(fault),
-            Shown::Token(hash) => tx
-                .token(&hash)
-                .await?
-                .map_or(Evidence::Refused(ProofFault::UnknownToken), |held| Evidence::Token(Box::new(held))),
-            Shown::Credential { nonce, accepted } if self.spend_nonce(tx, &nonce).await? => {
-                Evidence::Credential(accepted)
+            Shown::Refused(fault) => ProofEvidence::Refused(fault),
+            Shown::Token(hash) => {
+                tx.token(&hash).await?.map_or(ProofEvidence::Refused(ProofFault::UnknownToken), |held| {
+                    ProofEvidence::Token(Box::new(held))
+                })
             }
-            Shown::Credential { .. } => Evidence::Refused(ProofFault::Replayed),
+            Shown::Credential { nonce, accepted } if self.spend_nonce(tx, &nonce).await? => {
+                ProofEvidence::Credential(accepted)
+            }
+            Shown::Credential { .. } => ProofEvidence::Refused(ProofFault::Replayed),
         })
     }
 
@@ -138,7 +141,7 @@ impl Proofs {
     }
 
     /// Records a refusal under the grant that the challenge was made for.
-    pub(crate) async fn refuse(&self, challenge: &Challenge, fault: ProofFault) -> ProofFailure {
+    pub(crate) async fn refuse(&self, challenge: &ProofChallenge, fault: ProofFault) -> ProofFailure {
         let recorded = async {
             let grant = self.grant_of(challenge).await?;
             if self.tallies.may_record_on(&self.registry.rules(), &grant, self.clock.now()) {
@@ -149,14 +152,14 @@ impl Proofs {
         recorded.await.err().unwrap_or(fault.into())
     }
 
-    pub(super) async fn grant_of(&self, challenge: &Challenge) -> Result<Grant, ProofFailure> {
+    pub(super) async fn grant_of(&self, challenge: &ProofChallenge) -> Result<Grant, ProofFailure> {
         Ok(self.store.read().await?.grant(&challenge.grant).await?.ok_or(ProofFault::WrongGrant)?.0)
     }
 
-    fn entry_of(&self, challenge: &Challenge, grant: &Grant, event: Event) -> Entry {
+    fn entry_of(&self, challenge: &ProofChallenge, grant: &Grant, event: Event) -> RecordEntry {
         let session =
             if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
-        Entry::new(Actors::of(&self.registry.rules(), grant, self.clock.now()), event, self.clock.now())
+        RecordEntry::new(Actors::of(&self.registry.rules(), grant, self.clock.now()), event, self.clock.now())
             .in_session(session)
     }
 
@@ -206,7 +209,7 @@ impl Proofs {
         Ok(Opened { challenge: challenge?, nonce, query, presentation, encryption_key })
     }
 
-    async fn challenge_of(&self, nonce: &str) -> Result<Challenge, ProofFailure> {
+    async fn challenge_of(&self, nonce: &str) -> Result<ProofChallenge, ProofFailure> {
         Ok(self
             .store
             .read()
@@ -221,8 +224,8 @@ impl Proofs {
         opened: &Opened,
         grant: &Grant,
         requirement: &Name,
-        customer: &Customer,
-    ) -> Result<Accepted, ProofFault> {
+        customer: &CustomerProfile,
+    ) -> Result<AcceptedProof, ProofFault> {
         let now = self.clock.now();
         opened.challenge.check(grant, requirement, now)?;
         let (client_id, origin) = (self.verifier.client_id.as_str(), self.urls.origin());
@@ -247,12 +250,12 @@ impl Proofs {
     async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, ServiceError> {
         let key = ticket_key(nonce);
         let Some(challenge) =
-            tx.ticket::<Challenge>(&key, self.clock.now()).await?.filter(|challenge| !challenge.used)
+            tx.ticket::<ProofChallenge>(&key, self.clock.now()).await?.filter(|challenge| !challenge.used)
         else {
             return Ok(false);
         };
         let until = challenge.expires_at + CHALLENGE_LIFE;
-        tx.put_ticket(&key, &Challenge { used: true, ..challenge }, until).await?;
+        tx.put_ticket(&key, &ProofChallenge { used: true, ..challenge }, until).await?;
         Ok(true)
     }
 
@@ -262,7 +265,7 @@ impl Proofs {
             ProofFailure::Refused(fault) if self.tallies.may_record() => {
                 let recorded = self
                     .store
-                    .record(&Entry::new(Actors::Unverified, Event::ProofRefused { fault }, now))
+                    .record(&RecordEntry::new(Actors::Unverified, Event::ProofRefused { fault }, now))
                     .await;
                 recorded.map_or_else(ProofFailure::from, |()| failure)
             }

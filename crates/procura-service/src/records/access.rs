@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use procura_rules::grant::Grant;
-use procura_rules::record::{Actors, Chain, Entry, Event, Who};
+use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_rules::{CustomerId, Name};
 
 use super::{Records, read};
@@ -27,11 +27,11 @@ pub enum Access<'a> {
     },
     Exported {
         at: Timestamp,
-        who: &'a Who,
+        who: &'a Initiator,
     },
     Viewed {
         at: Timestamp,
-        who: &'a Who,
+        who: &'a Initiator,
     },
 }
 
@@ -56,7 +56,9 @@ impl Records {
             while let Some(records) = pages.next().await? {
                 for record in &records {
                     // The bank hands this report to the customer.
-                    let Some(entry) = read(&chain, record)?.map(Entry::without_staff_names) else { continue };
+                    let Some(entry) = read(&chain, record)?.map(RecordEntry::without_staff_names) else {
+                        continue;
+                    };
                     let (at, session) =
                         (entry.at, entry.session.as_ref().map(|session| session.sid.as_str()));
                     match (entry.event, &entry.actors, terms.as_deref()) {

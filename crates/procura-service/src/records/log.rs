@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::log::{Checkpoint, LogError, Path, Tree, TreeHead};
 use procura_store::Store;
 
@@ -45,7 +45,7 @@ impl TransparencyLog {
                 Ok(None)
             };
         };
-        let open = || Checkpoint::open(&note, self.keys.public(&[Purpose::Log]).of(Purpose::Log));
+        let open = || Checkpoint::open(&note, self.keys.public(&[KeyPurpose::Log]).of(KeyPurpose::Log));
         // Somebody may have signed with a key that this node has not read yet.
         let opened = open()
             .or_else(|error| self.keys.reload(self.clock.now()).map_err(|_| error).and_then(|()| open()));
@@ -102,8 +102,8 @@ impl TransparencyLog {
     }
 
     fn sign_checkpoint(&self, origin: &str, head: TreeHead) -> Result<Checkpoint, StaffError> {
-        let signed = Checkpoint::sign(origin, head, &self.signer.key(Purpose::Log)?);
-        Ok(signed.map_err(|error| ServiceError::signing(Purpose::Log, error))?)
+        let signed = Checkpoint::sign(origin, head, &self.signer.key(KeyPurpose::Log)?);
+        Ok(signed.map_err(|error| ServiceError::signing(KeyPurpose::Log, error))?)
     }
 
     /// Tiles are only the database's word. They count once they lead to what the bank signed, so that nobody

@@ -6,9 +6,9 @@ mod log;
 use std::collections::BTreeSet;
 
 use procura_rules::OperationId;
-use procura_rules::dispute::Chosen;
+use procura_rules::dispute::DisputedOperations;
 use procura_rules::operation::Operation;
-use procura_rules::record::{Chain, Class, Entry, Head, Record};
+use procura_rules::record::{Chain, ChainHead, Record, RecordClass, RecordEntry};
 use procura_store::Store;
 
 pub use self::access::Access;
@@ -32,8 +32,8 @@ impl Records {
         })
     }
 
-    pub(crate) async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<Chosen, StaffError> {
-        Ok(Chosen::of(&self.operations(ids).await?)?)
+    pub(crate) async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<DisputedOperations, StaffError> {
+        Ok(DisputedOperations::of(&self.operations(ids).await?)?)
     }
 
     pub(crate) async fn operations(&self, ids: &BTreeSet<OperationId>) -> Result<Vec<Operation>, StaffError> {
@@ -52,10 +52,10 @@ impl Records {
     ) -> Result<(), E> {
         let end = async { self.store.read().await?.head(chain).await }.await.map_err(StaffError::from)?;
         let name = chain.to_string();
-        let damaged = |head: Head, problem: &str| {
+        let damaged = |head: ChainHead, problem: &str| {
             StaffError::Damaged(format!("record {} of {chain} {problem}", head.length + 1))
         };
-        let mut head = Head::EMPTY;
+        let mut head = ChainHead::EMPTY;
         let mut pages = self.pages(chain, &[], end.length);
         while head.length < end.length {
             for record in &pages.next().await?.ok_or_else(|| damaged(head, "is missing"))? {
@@ -67,7 +67,7 @@ impl Records {
     }
 
     /// A chain's records up to number `last`, a page at a time. With `classes`, only those.
-    pub(crate) fn pages<'a>(&'a self, chain: &'a Chain, classes: &'a [Class], last: i64) -> Pages<'a> {
+    pub(crate) fn pages<'a>(&'a self, chain: &'a Chain, classes: &'a [RecordClass], last: i64) -> Pages<'a> {
         Pages { store: &self.store, chain, classes, after: 0, last }
     }
 }
@@ -75,7 +75,7 @@ impl Records {
 pub(crate) struct Pages<'a> {
     store: &'a Store,
     chain: &'a Chain,
-    classes: &'a [Class],
+    classes: &'a [RecordClass],
     after: i64,
     last: i64,
 }
@@ -94,7 +94,7 @@ impl Pages<'_> {
 }
 
 /// A record's entry, unless it is erased.
-pub(crate) fn read(chain: &Chain, record: &Record) -> Result<Option<Entry>, StaffError> {
+pub(crate) fn read(chain: &Chain, record: &Record) -> Result<Option<RecordEntry>, StaffError> {
     record
         .entry()
         .map_err(|_| StaffError::Damaged(format!("record {} of {chain} cannot be read", record.number)))

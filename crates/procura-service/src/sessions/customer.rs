@@ -6,8 +6,8 @@ use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
-use procura_rules::passkey::{Authentication, Login, LoginRefusal, Subject};
-use procura_rules::record::Who;
+use procura_rules::passkey::{Login, LoginRefusal, LoginSubject, LoginTimes};
+use procura_rules::record::Initiator;
 use procura_store::Store;
 
 use super::customer_id::CustomerIds;
@@ -52,8 +52,8 @@ impl CustomerSessions {
     pub async fn begin(
         &self,
         login: &Login,
-        subject: &Subject,
-        authentication: Authentication,
+        subject: &LoginSubject,
+        authentication: LoginTimes,
     ) -> Result<Result<BearerSecret, LoginRefusal>, ServiceError> {
         let customer = &login.customer;
         let mut tx = self.store.begin(customer).await?;
@@ -69,7 +69,7 @@ impl CustomerSessions {
             // The id may now lead to another person's accounts, which the earlier holder must not reach.
             Err(refusal @ LoginRefusal::OtherSubject) => {
                 for grant in tx.open_grants(customer).await? {
-                    self.grants.end_grant(&mut tx, grant, &Who::Gateway, now).await?;
+                    self.grants.end_grant(&mut tx, grant, &Initiator::Gateway, now).await?;
                 }
                 tx.end_visits(customer).await?;
                 Err(refusal)

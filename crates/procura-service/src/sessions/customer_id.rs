@@ -2,7 +2,7 @@
 
 use procura_rules::CustomerId;
 use procura_rules::passkey::is_contact_address;
-use procura_rules::record::Who;
+use procura_rules::record::Initiator;
 use serde_json::Value;
 
 use super::customer::CustomerSessions;
@@ -69,7 +69,7 @@ impl CustomerSessions {
             let Some(last) = page.last() else { break };
             after = last.to_string();
             for customer in page.iter().filter(|id| self.customer_ids.refuses(id)) {
-                self.grants.disconnect(customer, None, &Who::Gateway).await?;
+                self.grants.disconnect(customer, None, &Initiator::Gateway).await?;
                 customers += 1;
             }
         }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_formats::seal::SealKey;
-use procura_rules::staff::{Deed, Staff};
+use procura_rules::staff::{Staff, StaffAction};
 use procura_store::Store;
 
 use crate::clock::Clock;
@@ -40,7 +40,7 @@ impl StaffSessions {
         let mut tx = self.store.begin_shared(None).await?;
         let now = self.clock.now();
         tx.put_ticket(&ticket_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
-        tx.record(&staff.who.journal(Deed::SignedIn(staff.role), now)).await?;
+        tx.record(&staff.who.journal(StaffAction::SignedIn(staff.role), now)).await?;
         tx.commit().await?;
         Ok(secret)
     }

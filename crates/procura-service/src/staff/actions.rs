@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use procura_rules::agent::{AgentName, Change, Whom};
+use procura_rules::agent::{AgentName, RegistryChange, TermsTarget};
 use procura_rules::dispute::{Amendment, Dispute};
-use procura_rules::operation::Status;
-use procura_rules::record::Who;
+use procura_rules::operation::OperationStatus;
+use procura_rules::record::Initiator;
 use procura_rules::regulation_e::Circumstances;
-use procura_rules::staff::{self, Action, Allowed, Deed, Settlement};
+use procura_rules::staff::{self, AuthorizedRequest, SettledOutcome, StaffAction, StaffRequest};
 use procura_rules::text::{day, moment};
 use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::{Store, Tx};
@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use super::views::ROWS;
-use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::customer_keys::CustomerKeys;
 use crate::disputes::{Disputes, disputed};
@@ -37,7 +37,7 @@ pub struct Done {
 pub struct StaffActions {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) records: Arc<Records>,
     pub(crate) grants: Arc<Grants>,
     pub(crate) customer_keys: Arc<CustomerKeys>,
@@ -48,11 +48,11 @@ pub struct StaffActions {
 }
 
 impl StaffActions {
-    pub async fn act(&self, allowed: Allowed) -> Result<Done, StaffError> {
+    pub async fn act(&self, allowed: AuthorizedRequest) -> Result<Done, StaffError> {
         let (who, action) = allowed.into_parts();
         let message = match action {
-            Action::DisconnectCustomer { customer, reason } => {
-                let deed = Deed::DisconnectedCustomer {
+            StaffRequest::DisconnectCustomer { customer, reason } => {
+                let deed = StaffAction::DisconnectedCustomer {
                     customer: customer.clone(),
                     reason: staff::reason(&reason)?,
                 };
@@ -61,9 +61,9 @@ impl StaffActions {
                 tx.commit().await?;
                 disconnected(count, "a customer")
             }
-            Action::DisconnectAccount { account, reason } => {
+            StaffRequest::DisconnectAccount { account, reason } => {
                 let (sharers, mut count) = (self.store.read().await?.sharers(&account).await?, 0);
-                let deed = Deed::DisconnectedAccount {
+                let deed = StaffAction::DisconnectedAccount {
                     account: account.clone(),
                     customers: sharers.clone(),
                     reason: staff::reason(&reason)?,
@@ -79,8 +79,9 @@ impl StaffActions {
                 }
                 disconnected(count, "an account")
             }
-            Action::ResetKeys { customer, reason } => {
-                let deed = Deed::ResetKeys { customer: customer.clone(), reason: staff::reason(&reason)? };
+            StaffRequest::ResetKeys { customer, reason } => {
+                let deed =
+                    StaffAction::ResetKeys { customer: customer.clone(), reason: staff::reason(&reason)? };
                 self.records.chains_of(&customer).await?;
                 let mut tx = self.begin_deed(&who, &customer, deed).await?;
                 self.customer_keys.remove_all(&mut tx, &customer, &who, None).await?;
@@ -88,10 +89,10 @@ impl StaffActions {
                 "The customer's keys are removed, and their mandates and waiting operations have ended."
                     .to_owned()
             }
-            Action::Settle { operation, outcome, reference, reason } => {
+            StaffRequest::Settle { operation, outcome, reference, reason } => {
                 self.settle(&who, operation, (outcome, reference.as_deref()), &reason).await?
             }
-            Action::OpenDispute {
+            StaffRequest::OpenDispute {
                 operations,
                 notified,
                 learned,
@@ -109,44 +110,45 @@ impl StaffActions {
                 }
                 return Ok(done);
             }
-            Action::AddToDispute { dispute, operations } => {
+            StaffRequest::AddToDispute { dispute, operations } => {
                 return self
                     .dispute_done(self.disputes.add_operations(&who, &dispute, &operations).await?)
                     .await;
             }
-            Action::CorrectDispute(correction) => {
+            StaffRequest::CorrectDispute(correction) => {
                 return self.dispute_done(self.disputes.correct(&who, &correction).await?).await;
             }
-            Action::CloseDispute { dispute } => {
+            StaffRequest::CloseDispute { dispute } => {
                 self.disputes.close(&who, &dispute).await.map(|()| format!("Closed {dispute}."))?
             }
-            Action::Hold { customer, reason } => self
+            StaffRequest::Hold { customer, reason } => self
                 .disputes
                 .place_hold(&who, &customer, &reason)
                 .await
                 .map(|()| format!("Nothing of {customer} will be erased until the hold is released."))?,
-            Action::Release { customer } => self
+            StaffRequest::Release { customer } => self
                 .disputes
                 .release_hold(&who, &customer)
                 .await
                 .map(|()| format!("Released the hold on {customer}."))?,
-            Action::Erase { customer } => {
+            StaffRequest::Erase { customer } => {
                 let count @ Erased { erased, kept, .. } =
                     self.erasure.erase_customer(&who, &customer).await?;
                 self.store
-                    .record(&who.journal(Deed::Erased { customer, records: erased }, self.clock.now()))
+                    .record(&who.journal(StaffAction::Erased { customer, records: erased }, self.clock.now()))
                     .await?;
                 format!(
                     "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on.{}",
                     count.caution()
                 )
             }
-            Action::Register(request) => {
+            StaffRequest::Register(request) => {
                 let change = request
                     .change(&self.registry.rules(), &who, self.clock.now())
                     .map_err(StaffError::Refused)?;
                 let caution = match &change {
-                    Change::Block { agent, .. } | Change::Terms { whom: Whom::Agent(agent), .. } => {
+                    RegistryChange::Block { agent, .. }
+                    | RegistryChange::Terms { whom: TermsTarget::Agent(agent), .. } => {
                         self.check_name(agent).await?
                     }
                     _ => "",
@@ -210,7 +212,12 @@ impl StaffActions {
     }
 
     /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.
-    async fn begin_deed(&self, who: &Who, customer: &CustomerId, deed: Deed) -> Result<Tx, StaffError> {
+    async fn begin_deed(
+        &self,
+        who: &Initiator,
+        customer: &CustomerId,
+        deed: StaffAction,
+    ) -> Result<Tx, StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         tx.record(&who.journal(deed, self.clock.now())).await?;
         Ok(tx)
@@ -218,9 +225,9 @@ impl StaffActions {
 
     async fn settle(
         &self,
-        who: &Who,
+        who: &Initiator,
         id: OperationId,
-        found: (Settlement, Option<&str>),
+        found: (SettledOutcome, Option<&str>),
         reason: &str,
     ) -> Result<String, StaffError> {
         let operation = self.records.operation(&id).await?;
@@ -229,10 +236,10 @@ impl StaffActions {
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let latest = reload(&mut tx, &operation).await?;
         let status_before = latest.stored_state().status();
-        let deed = if status_before != Status::Unknown {
-            Deed::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
+        let deed = if status_before != OperationStatus::Unknown {
+            StaffAction::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
         } else {
-            Deed::Settled { operation: id, customer, outcome: found.0, reason }
+            StaffAction::Settled { operation: id, customer, outcome: found.0, reason }
         };
         let message = format!("{deed}.");
         tx.record(&who.journal(deed, self.clock.now())).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use procura_formats::Digest;
-use procura_rules::record::Who;
+use procura_rules::record::Initiator;
 use procura_rules::staff::{Role, Staff};
 use procura_rules::text;
 use secrecy::ExposeSecret;
@@ -43,7 +43,7 @@ impl BackOfficeCredentials {
                     "back_office.api.{name} shares its token. Give each its own"
                 )));
             }
-            api_tokens.push((hash, Staff { who: Who::Api(name.to_string()), role: api.role }));
+            api_tokens.push((hash, Staff { who: Initiator::Api(name.to_string()), role: api.role }));
         }
         let login = table.login.as_ref().map(|login| StaffProvider::new(config, login)).transpose()?;
         Ok(Self { app_token, api_tokens, login })
@@ -123,6 +123,6 @@ impl StaffProvider {
             groups == group || groups.as_array().is_some_and(|groups| groups.iter().any(|own| own == group))
         };
         let (role, _) = self.roles.iter().rfind(|(_, groups)| groups.iter().any(is_in))?;
-        Some(Staff { who: Who::Staff(name), role: *role })
+        Some(Staff { who: Initiator::Staff(name), role: *role })
     }
 }

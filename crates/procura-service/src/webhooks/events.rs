@@ -1,13 +1,13 @@
 //! Which records the bank hears of. Members are picked one by one, so a record's other contents stay here.
 
 use procura_formats::Digest;
-use procura_rules::operation::{Claims, State};
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::operation::{OperationState, RevisionClaims};
+use procura_rules::record::{Actors, Event, RecordEntry};
 use serde_json::{Value, json};
 
 use crate::agents::describe_agent;
 
-pub(crate) fn announce(entry: &Entry) -> Option<Value> {
+pub(crate) fn announce(entry: &RecordEntry) -> Option<Value> {
     let (kind, mut data) = match &entry.event {
         Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => {
             ("agent.connected", json!({ "scopes": grant.scopes, "by_password": grant.by_password() }))
@@ -17,7 +17,7 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
         Event::AppKeyAdded(key) => ("app_key.added", json!({ "key_id": key.id() })),
         Event::AppKeyRemoved { key_id } => ("app_key.removed", json!({ "key_id": key_id })),
         Event::Revision { operation, jws, waits: true } => {
-            let summary = Claims::recorded(jws).map(|terms| terms.summary);
+            let summary = RevisionClaims::recorded(jws).map(|terms| terms.summary);
             (
                 "approval.waiting",
                 json!({ "operation_id": operation, "revision": Digest::of(jws), "summary": summary }),
@@ -27,12 +27,12 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
             ("mandate.ended", json!({ "mandate_id": mandate, "why": why }))
         }
         // A mandate's result is its own id. Nothing went to the bank's API.
-        Event::Outcome { operation, state: State::Performed(receipt) }
+        Event::Outcome { operation, state: OperationState::Performed(receipt) }
             if receipt.result.get("mandate_id") == Some(&json!(operation)) =>
         {
             ("mandate.signed", json!({ "mandate_id": operation }))
         }
-        Event::Outcome { operation, state: State::Performed(receipt) } => {
+        Event::Outcome { operation, state: OperationState::Performed(receipt) } => {
             // A payment that is later returned must not read as a second payment.
             let is_first = receipt.updates == 0;
             (
@@ -40,10 +40,10 @@ pub(crate) fn announce(entry: &Entry) -> Option<Value> {
                 json!({ "operation_id": operation, "reference": receipt.reference, "bank_status": receipt.bank_status, "settlement": receipt.settlement }),
             )
         }
-        Event::Outcome { operation, state: State::Failed(reason) } => {
+        Event::Outcome { operation, state: OperationState::Failed(reason) } => {
             ("operation.failed", json!({ "operation_id": operation, "reason": reason.code }))
         }
-        Event::Outcome { operation, state: State::Unknown } => {
+        Event::Outcome { operation, state: OperationState::Unknown } => {
             ("operation.unknown", json!({ "operation_id": operation }))
         }
         Event::Overcharged { operation, signed, taken, is_unreadable } => (

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use procura_store::{Message, Store};
+use procura_store::{OutboxMessage, Store};
 use reqwest::{Client, header};
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
@@ -62,8 +62,8 @@ impl WebhookReceiver {
     }
 
     /// Each attempt has the same id and body, under a timestamp and signature of its own.
-    async fn send(&self, message: &Message, now: Timestamp) -> Result<(), String> {
-        let (Message { id, body, .. }, timestamp) = (message, now.as_second());
+    async fn send(&self, message: &OutboxMessage, now: Timestamp) -> Result<(), String> {
+        let (OutboxMessage { id, body, .. }, timestamp) = (message, now.as_second());
         let signature = hmac::sign(&self.key, format!("{id}.{timestamp}.{body}").as_bytes());
         let request = self
             .client
@@ -91,7 +91,7 @@ impl Webhooks {
         join_all(due.iter().map(|message| self.deliver_one(message))).await.len()
     }
 
-    async fn deliver_one(&self, message: &Message) {
+    async fn deliver_one(&self, message: &OutboxMessage) {
         let (id, attempts) = (&message.id, message.attempts);
         let failure = self.receiver.send(message, self.clock.now()).await.err();
         let retry_at = failure.and_then(|cause| {
@@ -108,6 +108,6 @@ impl Webhooks {
     }
 }
 
-fn next_attempt(message: &Message, now: Timestamp) -> Option<Timestamp> {
+fn next_attempt(message: &OutboxMessage, now: Timestamp) -> Option<Timestamp> {
     (now.duration_since(message.created_at) < GIVE_UP_AFTER).then(|| now + back_off(message.attempts))
 }

@@ -1,7 +1,7 @@
 //! The operations that recovery must look at.
 
 use jiff::Timestamp;
-use procura_rules::operation::{Due, Operation, RecoveryLane};
+use procura_rules::operation::{DueOperation, Operation, RecoveryLane};
 use procura_rules::{CustomerId, OperationId};
 
 use crate::sql::{millis, query, text};
@@ -22,7 +22,7 @@ impl Connection {
         each: u32,
         limit: u32,
         now: Timestamp,
-    ) -> Result<Vec<Due>> {
+    ) -> Result<Vec<DueOperation>> {
         let (sent, order) = match lane {
             RecoveryLane::Unsent => ("sent_at IS NULL", "due_at"),
             RecoveryLane::LatestSent => ("sent_at IS NOT NULL", "sent_at DESC"),
@@ -39,7 +39,7 @@ impl Connection {
         for row in self.rows(statement).await? {
             let id = text(&row, 0)?;
             match OperationId::parse(&id).zip(CustomerId::parse(&text(&row, 1)?)) {
-                Some((operation, customer)) => due.push(Due { operation, customer }),
+                Some((operation, customer)) => due.push(DueOperation { operation, customer }),
                 None => tracing::error!(
                     operation = id,
                     "recovery skips an operation whose id or customer is damaged"
@@ -52,7 +52,7 @@ impl Connection {
 
 impl Tx {
     /// Puts off an operation whose body cannot be read, and so cannot say when it is next due.
-    pub async fn postpone(&mut self, due: &Due, until: Timestamp) -> Result<()> {
+    pub async fn postpone(&mut self, due: &DueOperation, until: Timestamp) -> Result<()> {
         let statement = query("UPDATE operations SET due_at = $2 WHERE id = $1 AND due_at IS NOT NULL");
         let statement = statement.bind(due.operation.as_str()).bind(millis(until));
         self.holding(Some(&due.customer))?.run(statement).await.map(drop)

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::agent::Agent;
 use procura_rules::grant::Grant;
-use procura_rules::limits::{DAY, MONTH, Spent, Totals};
+use procura_rules::limits::{DAY, MONTH, SpendingTotals, Spent};
 use procura_rules::money::Money;
-use procura_rules::operation::{Operation, Recent};
-use procura_rules::record::Step;
-use procura_rules::{CustomerId, GrantId, History, Name, OperationId, Write};
+use procura_rules::operation::{Operation, RecentPayments};
+use procura_rules::record::OperationStep;
+use procura_rules::{CustomerId, GrantId, Name, OperationId, WriteHistory, WriteRequest};
 
 use crate::sql::{Query, body, json, millis, number, optional, query, text};
 use crate::{Connection, Result, Tx};
@@ -69,10 +69,10 @@ impl Connection {
     }
 
     /// All that bears on sending `operation` now.
-    pub async fn recent(&mut self, operation: &Operation, now: Timestamp) -> Result<Recent> {
+    pub async fn recent(&mut self, operation: &Operation, now: Timestamp) -> Result<RecentPayments> {
         let totals = self.totals(operation.customer(), operation.agent(), now).await?;
         let similar = self.similar_operations(operation.customer(), &operation.repeat_keys(), now).await?;
-        Ok(Recent { totals, similar })
+        Ok(RecentPayments { totals, similar })
     }
 
     /// A grant's latest operations that went to the bank.
@@ -124,11 +124,16 @@ impl Connection {
     }
 
     /// Totals follow the agent and not the grant, so that connecting again resets nothing.
-    pub async fn totals(&mut self, customer: &CustomerId, agent: &Agent, now: Timestamp) -> Result<Totals> {
+    pub async fn totals(
+        &mut self,
+        customer: &CustomerId,
+        agent: &Agent,
+        now: Timestamp,
+    ) -> Result<SpendingTotals> {
         let sql = "SELECT agent, CAST(SUM(CASE WHEN sent_at > $2 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT) \
                    FROM operations WHERE customer = $1 AND sent_at IS NOT NULL AND sent_at > $3 GROUP BY agent";
         let statement = query(sql).bind(customer.as_str()).bind(millis(now - DAY)).bind(millis(now - MONTH));
-        let mut totals = Totals::default();
+        let mut totals = SpendingTotals::default();
         for row in self.rows(statement).await? {
             let spent = Spent { day: number(&row, 1)?, month: number(&row, 2)? };
             totals.customer.day = totals.customer.day.saturating_add(spent.day);
@@ -142,7 +147,7 @@ impl Connection {
 }
 
 impl Tx {
-    pub async fn history(&mut self, write: &Write<'_>, now: Timestamp) -> Result<History> {
+    pub async fn history(&mut self, write: &WriteRequest<'_>, now: Timestamp) -> Result<WriteHistory> {
         let grant = write.grant();
         let (customer, agent) = (grant.customer.as_str(), grant.agent.key());
         let earlier = match write.idempotency_key() {
@@ -186,7 +191,7 @@ impl Tx {
             Some(action) => self.count_unsigned(grant, action, now - DAY).await?,
             None => 0,
         };
-        Ok(History {
+        Ok(WriteHistory {
             earlier,
             named,
             was_declined,
@@ -209,7 +214,7 @@ impl Tx {
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.
-    pub async fn apply(&mut self, step: Step) -> Result<Operation> {
+    pub async fn apply(&mut self, step: OperationStep) -> Result<Operation> {
         let (operation, entries) = step.into_parts();
         self.record_all(&entries).await?;
         self.holding(Some(operation.customer()))?.put_operation(&operation).await?;

@@ -2,9 +2,9 @@
 
 use procura_rules::limits::DAY;
 use procura_rules::operation::Operation;
-use procura_rules::record::{Entry, Event};
+use procura_rules::record::{Event, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
-use procura_rules::token::Family;
+use procura_rules::token::TokenFamily;
 
 use crate::sql::{body, number, query, text};
 use crate::{Connection, Result};
@@ -60,7 +60,7 @@ impl Connection {
                        (SELECT place FROM places_to_read WHERE place > $1 ORDER BY place LIMIT $2) ORDER BY place";
             let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
             for row in &page {
-                match body::<Entry>(row, 0) {
+                match body::<RecordEntry>(row, 0) {
                     Ok(entry) => self.fill_from(entry).await?,
                     Err(error) => tracing::error!(%error, place = number(row, 1)?, "a record is passed over"),
                 }
@@ -70,7 +70,7 @@ impl Connection {
         }
     }
 
-    async fn fill_from(&mut self, entry: Entry) -> Result<()> {
+    async fn fill_from(&mut self, entry: RecordEntry) -> Result<()> {
         let (family, allowance) = match entry.event {
             Event::Consent { grant, family, .. } => {
                 self.narrow_sign_ins(&grant, entry.at).await?;
@@ -88,7 +88,7 @@ impl Connection {
             _ => return Ok(()),
         };
         let statement = query("SELECT body FROM families WHERE id = $1").bind(family.as_str());
-        match self.body::<Family>(statement).await? {
+        match self.body::<TokenFamily>(statement).await? {
             Some(family) => self.put_sign_in(&SignIn { family, allowance }).await,
             None => Ok(()),
         }

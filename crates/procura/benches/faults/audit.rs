@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use procura_rules::operation::Status;
+use procura_rules::operation::OperationStatus;
 
 use crate::books::{Paid, Reversal};
 use crate::client::INSPECT;
@@ -103,7 +103,7 @@ const CHECKS: &[Check] = &[
                     .records
                     .operations
                     .values_mut()
-                    .for_each(|operation| operation.status = Some(Status::Failed));
+                    .for_each(|operation| operation.status = Some(OperationStatus::Failed));
                 forged.ledger.clear();
             },
         ],
@@ -119,7 +119,7 @@ const CHECKS: &[Check] = &[
                     .records
                     .operations
                     .values_mut()
-                    .for_each(|operation| operation.status = Some(Status::Failed))
+                    .for_each(|operation| operation.status = Some(OperationStatus::Failed))
             },
         ],
     },

@@ -8,9 +8,9 @@ use procura_formats::Digest;
 use procura_formats::webauthn::RelyingParty;
 use procura_rules::CustomerId;
 use procura_rules::grant::Grant;
-use procura_rules::operation::{Claims, Payment, Status};
+use procura_rules::operation::{OperationStatus, Payment, RevisionClaims};
 use procura_rules::passkey::Passkey;
-use procura_rules::record::{Actors, Chain, Entry, Event};
+use procura_rules::record::{Actors, Chain, Event, RecordEntry};
 use procura_store::Store;
 use serde::Deserialize;
 
@@ -57,11 +57,11 @@ pub(crate) struct OfGrant {
 
 #[derive(Clone, Default)]
 pub(crate) struct OfOperation {
-    revisions: HashMap<Digest, Claims>,
+    revisions: HashMap<Digest, RevisionClaims>,
     /// What was approved before its first attempt.
     pub(crate) approved: Option<Signed>,
     pub(crate) attempts: Vec<Digest>,
-    pub(crate) status: Option<Status>,
+    pub(crate) status: Option<OperationStatus>,
     pub(crate) has_receipt: bool,
     pub(crate) is_overcharged: bool,
 }
@@ -227,7 +227,7 @@ impl Records {
         (party, passkey): (&RelyingParty, Option<&Passkey>),
     ) -> Result<OfGrant> {
         let mut found = OfGrant { id: grant.id.to_string(), ..OfGrant::default() };
-        for Entry { actors, event, .. } in entries(store, &Chain::Grant(grant.id.clone())).await? {
+        for RecordEntry { actors, event, .. } in entries(store, &Chain::Grant(grant.id.clone())).await? {
             self.count += 1;
             let names_both = matches!(&actors, Actors::Grant { customer, agent, .. } if *customer == grant.customer && agent.id == grant.agent.id);
             let is_admission = matches!(&event, Event::Attempt { .. })
@@ -264,7 +264,7 @@ impl OfOperation {
                     let shown = lines.map(|line| line.text.as_str()).collect::<Vec<_>>().join("\n");
                     Signed { by, payment: claims.payment.clone(), shown }
                 });
-                self.status = Some(Status::Approved);
+                self.status = Some(OperationStatus::Approved);
             }
         };
         match event {
@@ -279,14 +279,16 @@ impl OfOperation {
                 approve(revision, Authority::Mandate(mandate.to_string()))
             }
             Event::Revision { jws, .. } => {
-                self.revisions.extend(Claims::recorded(&jws).map(|claims| (Digest::of(&jws), claims)));
+                self.revisions
+                    .extend(RevisionClaims::recorded(&jws).map(|claims| (Digest::of(&jws), claims)));
                 // An approval of earlier terms is none of these.
                 self.approved = None;
-                self.status = Some(Status::Proposed);
+                self.status = Some(OperationStatus::Proposed);
             }
             Event::Attempt { request, number, .. } => {
                 self.attempts.push(request);
-                self.status = Some(if number == 1 { Status::Performing } else { Status::Unknown });
+                self.status =
+                    Some(if number == 1 { OperationStatus::Performing } else { OperationStatus::Unknown });
             }
             Event::Outcome { state, .. } => self.status = Some(state.status()),
             Event::Receipt { .. } => self.has_receipt = true,
@@ -296,7 +298,7 @@ impl OfOperation {
     }
 }
 
-async fn entries(store: &Store, chain: &Chain) -> Result<Vec<Entry>> {
+async fn entries(store: &Store, chain: &Chain) -> Result<Vec<RecordEntry>> {
     let records = store.read().await?.records(chain, 0, u32::MAX).await?;
     records.iter().map(|record| record.entry()?.context("a record has no body")).collect()
 }

@@ -4,16 +4,16 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use procura_formats::{Digest, random};
 use procura_rules::grant::Grant;
-use procura_rules::record::{Actors, Entry};
+use procura_rules::record::{Actors, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
-use procura_rules::token::{Access, Family};
+use procura_rules::token::{AccessTokenWithGrant, TokenFamily};
 use procura_rules::{AccountId, CustomerId, FamilyId, GrantId};
 use procura_sandbox::Sandbox;
 use procura_sandbox::agent::Agent;
 use procura_store::{Database, Store};
 use serde_json::json;
 
-use crate::bank::Customer;
+use crate::bank::CustomerProfile;
 
 const RECORDS_A_GRANT: usize = 10;
 const GRANTS_AT_ONCE: usize = 250;
@@ -28,7 +28,7 @@ pub(crate) async fn copy(
     let agent = Agent { access_token: Some(customer.access_token.clone()), ..Agent::public(sandbox, "")? };
     agent.mcp("read_0", &json!({ "account": format!("chk-{}", customer.id) })).await?;
     let store = Store::open(database).await?;
-    let access: Access =
+    let access: AccessTokenWithGrant =
         store.read().await?.token(&Digest::of(&customer.access_token)).await?.context("no token")?;
     let read = store.read().await?.calls(&access.grant.id, i64::MAX, 1).await?.pop().context("no read")?;
     let read = read.entry()?.context("no body")?;
@@ -43,18 +43,24 @@ pub(crate) async fn copy(
     Ok(())
 }
 
-fn stranger(access: &Access, read: &Entry) -> Option<(Access, Entry)> {
+fn stranger(
+    access: &AccessTokenWithGrant,
+    read: &RecordEntry,
+) -> Option<(AccessTokenWithGrant, RecordEntry)> {
     let Actors::Grant { version, agent, standing, .. } = read.actors.clone() else { return None };
     let (id, customer) = (GrantId::random(), CustomerId::parse(&format!("cust-{}", random::text::<9>()))?);
     let accounts = [(AccountId::parse(&format!("chk-{customer}"))?, "Everyday checking".to_owned())].into();
     let grant = Grant { id: id.clone(), customer: customer.clone(), accounts, ..Grant::clone(&access.grant) };
-    let family = Family { id: FamilyId::random(), grant: id.clone(), ..access.family.clone() };
-    let read =
-        Entry::new(Actors::Grant { id, version, customer, agent, standing }, read.event.clone(), read.at);
-    Some((Access { grant: grant.into(), family, ..access.clone() }, read))
+    let family = TokenFamily { id: FamilyId::random(), grant: id.clone(), ..access.family.clone() };
+    let read = RecordEntry::new(
+        Actors::Grant { id, version, customer, agent, standing },
+        read.event.clone(),
+        read.at,
+    );
+    Some((AccessTokenWithGrant { grant: grant.into(), family, ..access.clone() }, read))
 }
 
-async fn put(store: &Store, access: &Access) -> procura_store::Result<()> {
+async fn put(store: &Store, access: &AccessTokenWithGrant) -> procura_store::Result<()> {
     let mut tx = store.begin(&access.grant.customer).await?;
     tx.put_grant(&access.grant).await?;
     let allowance = Allowance::consented(&access.grant, access.grant.connected_at);

@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use procura_rules::operation::Claims;
-use procura_rules::record::{Body, Chain, Entry, Event, Kind, Record};
+use procura_rules::operation::RevisionClaims;
+use procura_rules::record::{Chain, Event, Record, RecordBody, RecordEntry, RecordKind};
 use procura_rules::{CustomerId, text};
 use procura_service::wiring::Services;
 use serde_json::json;
@@ -57,20 +57,20 @@ pub(super) async fn chain(
         .records
         .walk(chain, |record| {
             let text = match (&record.body, as_json) {
-                (Some(Body { text, .. }), true) => text.clone(),
+                (Some(RecordBody { text, .. }), true) => text.clone(),
                 (None, true) => json!({ "erased": record.kind }).to_string(),
                 (_, false) => line(record, previous)?,
             };
-            previous = Kind::parse(&record.kind);
+            previous = RecordKind::parse(&record.kind);
             Ok(writeln!(out, "{text}")?)
         })
         .await
 }
 
-fn line(record: &Record, previous: Option<Kind>) -> Result<String> {
+fn line(record: &Record, previous: Option<RecordKind>) -> Result<String> {
     let Some(entry) = record.entry()? else { return Ok(format!("(erased) - {}", record.kind)) };
     let told = procura_evidence::tell(&entry, previous).unwrap_or_default();
-    let Entry { at, actors, session, event, .. } = entry;
+    let RecordEntry { at, actors, session, event, .. } = entry;
     let agent = actors.agent().map(|agent| &agent.id).or(session.as_ref().map(|session| &session.client));
     let what = match event {
         Event::Call(call) => {
@@ -80,7 +80,7 @@ fn line(record: &Record, previous: Option<Kind>) -> Result<String> {
         Event::Revision { operation, jws, .. } => {
             format!(
                 "{operation} offered as: {}",
-                Claims::recorded(&jws).map(|terms| terms.summary).unwrap_or_default()
+                RevisionClaims::recorded(&jws).map(|terms| terms.summary).unwrap_or_default()
             )
         }
         Event::Approval { operation, .. } => format!("{operation} signed with the customer's passkey"),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use procura_evidence::{BankKeys, Purpose};
+use procura_evidence::{BankKeys, KeyPurpose};
 use procura_formats::log::{Checkpoint, Path, TreeHead};
 use procura_service::clock::Clock;
 use procura_service::http_client;
@@ -111,7 +111,7 @@ impl Watch {
             None => BankKeys::parse(&self.get(http, "/.well-known/jwks.json").await?)
                 .map_err(|problem| anyhow!(problem))?,
         };
-        let latest = Checkpoint::open(&note, keys.of(Purpose::Log))
+        let latest = Checkpoint::open(&note, keys.of(KeyPurpose::Log))
             .context("the gateway's checkpoint is not sound")?;
         let head = *latest.head();
         Ok(match kept {

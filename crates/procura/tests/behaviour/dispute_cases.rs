@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use procura_evidence::Finding;
-use procura_rules::dispute::{Amendment, Chosen, Dispute};
+use procura_rules::dispute::{Amendment, Dispute, DisputedOperations};
 use procura_rules::record::Event;
 use procura_rules::regulation_e::Circumstances;
 use procura_sandbox::agent::Reply;
@@ -285,7 +285,7 @@ async fn plant_new(world: &World, paid: &[&Reply], notified: Option<Timestamp>) 
         operations.extend(world.read().await.operation(&id_of(reply)).await.unwrap());
     }
     let now = world.now();
-    let chosen = Chosen::of(&operations).unwrap();
+    let chosen = DisputedOperations::of(&operations).unwrap();
     let dispute = Dispute::open(&chosen, notified.unwrap_or(now), Circumstances::default(), now).unwrap();
     plant(world, &dispute).await;
     dispute
@@ -347,7 +347,8 @@ async fn a_returned_payment_is_no_loss_wherever_it_is_shown(store: Backend) {
     world.command(&format!("dispute export {id} --out dispute.zip"));
     let zip = std::fs::read(world.dir.path().join("dispute.zip")).unwrap();
     let report =
-        String::from_utf8(procura_evidence::Members::unzip(&zip).unwrap().0["report.html"].clone()).unwrap();
+        String::from_utf8(procura_evidence::PackageFiles::unzip(&zip).unwrap().0["report.html"].clone())
+            .unwrap();
     assert!(report.contains("bears $45.00") && !report.contains("could not be asked"), "{report}");
 
     world.bank.set_payment_status("pay-4", "returned").unwrap();

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use procura_evidence::{BankKeys, Fault, Finding, Manifest, Members, Purpose, Verified, verify};
+use procura_evidence::{
+    BankKeys, Finding, KeyPurpose, Manifest, PackageFault, PackageFiles, VerifiedPackage, verify,
+};
 use procura_formats::jose::SigningKey;
 use procura_rules::OperationId;
-use procura_rules::record::{Chain, Record, Who};
+use procura_rules::record::{Chain, Initiator, Record};
 use procura_sandbox::agent::Reply;
 use procura_service::config::Config;
 use procura_service::keys::Keys;
@@ -16,7 +18,7 @@ use tempfile::TempDir;
 use crate::process::{procura, run};
 use crate::world::{ALL_SCOPES, Pair, World};
 
-pub(crate) const STAFF: Who = Who::CommandLine(None);
+pub(crate) const STAFF: Initiator = Initiator::CommandLine(None);
 
 /// The operation that a reply is about, in whichever form it names it.
 pub(crate) fn id_of(reply: &Reply) -> OperationId {
@@ -30,7 +32,7 @@ pub(crate) fn only(reply: &Reply) -> BTreeSet<OperationId> {
 
 #[derive(Clone)]
 pub(crate) struct Evidence {
-    pub(crate) members: Members,
+    pub(crate) members: PackageFiles,
     pub(crate) keys: BankKeys,
     pub(crate) package_key: SigningKey,
 }
@@ -47,7 +49,7 @@ impl World {
         other
     }
 
-    pub(crate) fn key(&self, purpose: Purpose) -> SigningKey {
+    pub(crate) fn key(&self, purpose: KeyPurpose) -> SigningKey {
         Keys::load(&self.dir.path().join("keys"), self.now()).unwrap().signing(purpose, self.now()).unwrap()
     }
 
@@ -58,9 +60,10 @@ impl World {
 
     pub(crate) async fn export(&self, wanted: Wanted) -> Evidence {
         let services = Box::pin(self.services()).await;
-        let members = Members::unzip(&services.packages.export(&STAFF, wanted).await.unwrap().zip).unwrap();
+        let members =
+            PackageFiles::unzip(&services.packages.export(&STAFF, wanted).await.unwrap().zip).unwrap();
         let keys = BankKeys::parse(&services.packages.keys_file().to_json().to_string()).unwrap();
-        Evidence { members, keys, package_key: self.key(Purpose::Package) }
+        Evidence { members, keys, package_key: self.key(KeyPurpose::Package) }
     }
 
     pub(crate) async fn evidence(&self, reply: &Reply) -> Evidence {
@@ -77,7 +80,7 @@ impl World {
 }
 
 impl Evidence {
-    pub(crate) fn verify(&self) -> Result<Verified, Fault> {
+    pub(crate) fn verify(&self) -> Result<VerifiedPackage, PackageFault> {
         verify(&self.members, &self.keys)
     }
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use procura_evidence::{Finding, Purpose};
+use procura_evidence::{Finding, KeyPurpose};
 use procura_formats::Digest;
 use procura_rules::mandate::{MandateMove, SignedMove};
 use procura_rules::money::Money;
-use procura_rules::operation::{Claims, Draft, State};
-use procura_rules::record::{CallRecord, Chain, Entry, Event, Head};
+use procura_rules::operation::{OperationState, RevisionClaims, RevisionDraft};
+use procura_rules::record::{CallRecord, Chain, ChainHead, Event, RecordEntry};
 use procura_rules::regulation_e::Circumstances;
-use procura_rules::retention::Lot;
+use procura_rules::retention::ErasureBatch;
 use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
 use procura_sandbox::bank::Fault;
@@ -163,9 +163,9 @@ async fn regulation_e_counts_every_dispute_and_only_money_that_moved() {
 async fn an_erasure_cannot_hide_what_has_just_happened() {
     let (forger, _) = Forger::start().await;
     let (chain, customer) = (forger.world.chain("cust-1001").await, forger.terms.customer.clone());
-    let lot = Lot {
+    let lot = ErasureBatch {
         numbers: [forger.world.read().await.head(&chain).await.unwrap().length].into(),
-        ..Lot::default()
+        ..ErasureBatch::default()
     };
     let mut tx = forger.world.store().begin(&customer).await.unwrap();
     tx.erase(&STAFF, (&chain, Some(&customer)), &lot, false, forger.world.now()).await.unwrap();
@@ -177,8 +177,8 @@ async fn an_erasure_cannot_hide_what_has_just_happened() {
 /// Writes records that no sound gateway would, on the pattern of one honest mandate and a payment under it.
 struct Forger {
     world: World,
-    pattern: Entry,
-    terms: Claims,
+    pattern: RecordEntry,
+    terms: RevisionClaims,
     mandate: OperationId,
     honest: Vec<Event>,
 }
@@ -198,7 +198,7 @@ impl Forger {
         pair.call("pay_payee", &keyed("15.00")).await;
         let entries = world.entries(&world.chain("cust-1001").await).await;
         let terms = entries.iter().rev().find_map(|entry| {
-            if let Event::Revision { jws, .. } = &entry.event { Claims::recorded(jws) } else { None }
+            if let Event::Revision { jws, .. } = &entry.event { RevisionClaims::recorded(jws) } else { None }
         });
         let (pattern, honest) = (entries[0].clone(), entries.into_iter().map(|entry| entry.event).collect());
         (Self { world, pattern, terms: terms.unwrap(), mandate: id_of(&mandate), honest }, pair)
@@ -207,18 +207,18 @@ impl Forger {
     async fn record(&self, event: Event) {
         self.world
             .store()
-            .record(&Entry::new(self.pattern.actors.clone(), event, self.world.now()))
+            .record(&RecordEntry::new(self.pattern.actors.clone(), event, self.world.now()))
             .await
             .unwrap();
     }
 
-    async fn offer(&self, cents: i64, change: impl FnOnce(&mut Claims)) -> (OperationId, Digest) {
-        let mut terms = Claims { operation_id: OperationId::random(), ..self.terms.clone() };
+    async fn offer(&self, cents: i64, change: impl FnOnce(&mut RevisionClaims)) -> (OperationId, Digest) {
+        let mut terms = RevisionClaims { operation_id: OperationId::random(), ..self.terms.clone() };
         let payment = terms.payment.as_mut().unwrap();
         (payment.amount, payment.debit) = [Money::new(cents, payment.amount.currency()); 2].into();
         terms.terms["amount"] = payment.amount.decimal().into();
         change(&mut terms);
-        let jws = self.world.key(Purpose::Revision).sign(Draft::TYPE, &terms).unwrap();
+        let jws = self.world.key(KeyPurpose::Revision).sign(RevisionDraft::TYPE, &terms).unwrap();
         let offered = (terms.operation_id.clone(), Digest::of(&jws));
         self.record(Event::Revision { operation: terms.operation_id, jws, waits: false }).await;
         offered
@@ -235,7 +235,7 @@ impl Forger {
         .await;
     }
 
-    async fn pay_under_mandate(&self, cents: i64, change: impl FnOnce(&mut Claims)) -> OperationId {
+    async fn pay_under_mandate(&self, cents: i64, change: impl FnOnce(&mut RevisionClaims)) -> OperationId {
         let (operation, revision) = self.offer(cents, change).await;
         self.record(Event::Mandated {
             operation: operation.clone(),
@@ -258,14 +258,15 @@ impl Forger {
 
     async fn latest_sign_in(&self) -> FamilyId {
         let entries = self.world.entries(&self.world.chain("cust-1001").await).await;
-        let family =
-            |entry: Entry| if let Event::Consent { family, .. } = entry.event { Some(family) } else { None };
+        let family = |entry: RecordEntry| {
+            if let Event::Consent { family, .. } = entry.event { Some(family) } else { None }
+        };
         entries.into_iter().rev().find_map(family).unwrap()
     }
 
     /// Deletes what follows `head`, since the verifier names only the first record that is wrong.
-    async fn cut_back(&self, chain: &Chain, head: Head) {
-        let Head { length, hash } = head;
+    async fn cut_back(&self, chain: &Chain, head: ChainHead) {
+        let ChainHead { length, hash } = head;
         let undo = format!(
             "DELETE FROM records WHERE chain = '{chain}' AND number > {length}; \
              UPDATE chains SET length = {length}, hash = '{hash}' WHERE id = '{chain}'"
@@ -297,7 +298,7 @@ async fn what_was_done_beyond_the_authority_given_is_found_to_be() {
     let ((forger, pair), beyond) = (Forger::start().await, Finding::BeyondAuthority);
     let performed = forger.pay_under_mandate(100, |_| {}).await;
     forger.expect(Finding::InsideMandate, "standing mandate").await;
-    let Event::Outcome { state: state @ State::Performed(_), .. } = forger.honest("outcome") else {
+    let Event::Outcome { state: state @ OperationState::Performed(_), .. } = forger.honest("outcome") else {
         panic!()
     };
     forger.record(Event::Outcome { operation: performed, state }).await;
@@ -325,7 +326,12 @@ async fn what_was_done_beyond_the_authority_given_is_found_to_be() {
     forger.expect(beyond, "for one payment").await;
 
     forger
-        .send(forger.offer(199_900, |terms| terms.needs = procura_rules::catalog::Approval::None).await.0)
+        .send(
+            forger
+                .offer(199_900, |terms| terms.needs = procura_rules::catalog::RequiredApproval::None)
+                .await
+                .0,
+        )
         .await;
     forger.expect(beyond, "without the approval that it needs").await;
     forger.send(forger.offer(199_900, |_| {}).await.0).await;
@@ -395,7 +401,7 @@ async fn records_that_disagree_make_no_package() {
         if let (9, Event::Call(call)) = (case, forger.honest("call")) {
             forger.record(Event::Call(CallRecord { operation: Some(id.clone()), ..call })).await;
         }
-        let change = |terms: &mut Claims| match case {
+        let change = |terms: &mut RevisionClaims| match case {
             0 => terms.agent.id = procura_rules::ClientId::random(),
             1 => terms.customer = procura_rules::CustomerId::parse("cust-1002").unwrap(),
             2 => terms.terms["amount"] = "9.00".into(),

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
-use procura_rules::record::{self, Actors, Chain, Entry, Event};
+use procura_rules::record::{self, Actors, Chain, Event, RecordEntry};
 use procura_rules::token::RefreshToken;
 
 use crate::world::{Backend, World};
@@ -16,8 +16,11 @@ on_both_stores!(
 async fn one_bad_job_does_not_fail_its_batch(store: Backend) {
     let world = World::without_gateway(store, None).await;
     let (store, now, customer) = (world.store(), world.now(), CustomerId::parse("cust-1001").unwrap());
-    let entry =
-        Entry::new(Actors::Customer(customer.clone()), Event::Lookup { action: None, operation: None }, now);
+    let entry = RecordEntry::new(
+        Actors::Customer(customer.clone()),
+        Event::Lookup { action: None, operation: None },
+        now,
+    );
     let job = async |number: usize| {
         if number.is_multiple_of(4) {
             return store.record(&entry).await;
@@ -49,5 +52,5 @@ async fn a_transaction_cannot_write_for_a_customer_whose_lock_it_lacks(store: Ba
     let world = World::without_gateway(store, None).await;
     let [locked, other] = ["cust-1001", "cust-1002"].map(|id| CustomerId::parse(id).unwrap());
     let mut tx = world.store().begin(&locked).await.unwrap();
-    assert!(tx.record(&Entry::new(Actors::Customer(other), Event::Lapse, world.now())).await.is_err());
+    assert!(tx.record(&RecordEntry::new(Actors::Customer(other), Event::Lapse, world.now())).await.is_err());
 }

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use procura_formats::jose::SigningKey;
 use procura_rules::CustomerId;
-use procura_rules::record::{Actors, Chain, Entry, Event};
+use procura_rules::record::{Actors, Chain, Event, RecordEntry};
 use procura_sandbox::agent::{REDIRECT_URI, Reply};
 use procura_sandbox::bank::Fault;
 use procura_sandbox::wallet::Person;
@@ -70,7 +70,7 @@ async fn a_noisy_agent_is_refused_and_counted_and_starves_nobody(store: Backend)
     assert_eq!(quiet.via(&node).accounts().await.status, 200);
 
     let refusals = async || {
-        let count = |entry: Entry| match (entry.actors, entry.event) {
+        let count = |entry: RecordEntry| match (entry.actors, entry.event) {
             (Actors::Grant { .. }, Event::Tally { calls, .. }) => Some(calls),
             (Actors::Grant { .. }, Event::Call(call)) => {
                 (call.refused?.as_str() == "rate_limited").then_some(1)
@@ -227,7 +227,7 @@ async fn all_that_a_stranger_makes_is_swept_away(store: Backend) {
 async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
     let world = World::without_gateway(store, None).await;
     let (store, customer) = (world.store(), CustomerId::parse("cust-1001").unwrap());
-    let entry = |event| Entry::new(Actors::Customer(customer.clone()), event, world.now());
+    let entry = |event| RecordEntry::new(Actors::Customer(customer.clone()), event, world.now());
     let (call, held) =
         (entry(Event::Lookup { action: None, operation: None }), store.begin(&customer).await.unwrap());
     let mut queue = Vec::new();

@@ -1,9 +1,9 @@
 //! The log: every record enters it, `log verify` finds an edit, and `log watch` finds a rewrite.
 
 use futures_util::future::join_all;
-use procura_evidence::Purpose;
+use procura_evidence::KeyPurpose;
 use procura_formats::log::{Checkpoint, TileId, Tree, TreeHead, leaf_hash};
-use procura_rules::record::{Body, Head};
+use procura_rules::record::{ChainHead, RecordBody};
 use procura_service::error::StaffError;
 use serde_json::json;
 
@@ -80,11 +80,11 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
 
     let (last, id) = (world.read().await.head(&chain).await.unwrap(), id_of(&paid));
     let record = world.read().await.records(&chain, last.length - 2, 2).await.unwrap();
-    let forged = Body {
+    let forged = RecordBody {
         text: record[1].body.as_ref().unwrap().text.replace("list_accounts", "list_payees"),
         salt: "salt".to_owned(),
     };
-    let forged_head = Head { length: last.length - 1, hash: record[0].hash }.extend(
+    let forged_head = ChainHead { length: last.length - 1, hash: record[0].hash }.extend(
         &chain.to_string(),
         "read",
         &forged.hash(),
@@ -233,7 +233,8 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     world.sql(rebuild).await;
     assert!(world.cli(&["log", "verify"]).1.contains("checkpoint is gone"));
     let empty =
-        Checkpoint::sign("localhost/log", Tree::default().head().unwrap(), &world.key(Purpose::Log)).unwrap();
+        Checkpoint::sign("localhost/log", Tree::default().head().unwrap(), &world.key(KeyPurpose::Log))
+            .unwrap();
     world.sql(&format!("INSERT INTO checkpoint VALUES (1, '{}')", empty.note())).await;
     assert!(witness.log.advance().await.unwrap_err().to_string().contains("put back"));
     let _node = Served::start(&mut world).await;

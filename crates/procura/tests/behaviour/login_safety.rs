@@ -3,7 +3,7 @@
 
 use futures_util::future::join_all;
 use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Event, Who};
+use procura_rules::record::{Chain, Event, Initiator};
 use procura_sandbox::agent::Reply;
 use procura_sandbox::browser::{Browser, Page};
 use serde_json::{Value, json};
@@ -453,7 +453,7 @@ async fn the_next_holder_of_an_id_inherits_nothing(store: Backend) {
     assert!(page.status == 403 && page.text().contains("contact us"), "{}", page.text());
     assert_eq!((earlier.accounts().await.status, world.count("visits").await), (401, 0));
     let entries = world.entries(&world.chain(CUSTOMER).await).await;
-    assert!(entries.iter().any(|entry| entry.event == Event::Disconnect { by: Who::Gateway }));
+    assert!(entries.iter().any(|entry| entry.event == Event::Disconnect { by: Initiator::Gateway }));
     assert_eq!(provider.log_in(&world.browser(CUSTOMER), &holder(&provider, "bob")).await.status, 403);
 }
 

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::jose::{Jws, KeySet};
-use procura_rules::record::{Entry, Event};
+use procura_rules::record::{Event, RecordEntry};
 use serde_json::{Value, json};
 
 use crate::banking_preset::{assert_refused, at_bank, column, file, pdf, sign, sign_unheard, world_of};
@@ -177,7 +177,7 @@ async fn a_rate_that_moves_gives_a_new_revision_and_no_lock_at_the_old_price(sto
 }
 
 /// The last approval of an action that the records hold, and the offer whose hash it signs.
-fn last_signed<'a>(entries: &'a [Entry], keys: &KeySet, action: &str) -> (&'a Entry, Value) {
+fn last_signed<'a>(entries: &'a [RecordEntry], keys: &KeySet, action: &str) -> (&'a RecordEntry, Value) {
     let offer = |hash: &Digest| {
         entries.iter().find_map(|entry| match &entry.event {
             Event::Revision { jws, .. } if Digest::of(jws) == *hash => {

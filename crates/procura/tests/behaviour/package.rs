@@ -1,6 +1,6 @@
 //! What a dispute package holds, and what it does not.
 
-use procura_evidence::{Finding, Members, Purpose};
+use procura_evidence::{Finding, KeyPurpose, PackageFiles};
 use procura_rules::record::Chain;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::personal::Session;
@@ -47,7 +47,7 @@ async fn a_stranger_verifies_a_proven_wire_and_learns_nothing_else(store: Backen
         assert!(said.contains(expected), "{expected}: {said}");
     }
 
-    let members = Members::unzip(&zip).unwrap();
+    let members = PackageFiles::unzip(&zip).unwrap();
     let all: String =
         members.0.iter().map(|(name, bytes)| format!("{name}\n{}", str::from_utf8(bytes).unwrap())).collect();
     assert!(
@@ -144,11 +144,11 @@ async fn old_packages_verify_after_keys_rotate_and_certificates_expire(store: Ba
     // The sandbox's issuer is certified for less than this.
     for _ in 0..2 {
         world.advance("100000h");
-        Keys::rotate(&directory, &Purpose::ALL, world.now(), world.now()).unwrap();
+        Keys::rotate(&directory, &KeyPurpose::ALL, world.now(), world.now()).unwrap();
     }
     assert!(
         !directory.join("revision.pem").exists()
-            && old.package_key.kid() != world.key(Purpose::Package).kid()
+            && old.package_key.kid() != world.key(KeyPurpose::Package).kid()
     );
     let new = world.evidence(&wire).await;
     for members in [&old.members, &new.members] {

@@ -1,7 +1,7 @@
 //! Identity proofs: thresholds, freshness, races and records. `interop/` has others' credentials.
 
 use futures_util::future::join_all;
-use procura_rules::record::{Entry, Event};
+use procura_rules::record::{Event, RecordEntry};
 use procura_sandbox::agent::Reply;
 use procura_sandbox::wallet::Person;
 use serde_json::{Value, json};
@@ -46,7 +46,7 @@ async fn events(world: &World) -> Vec<Event> {
         .entries(&world.chain("cust-1001").await)
         .await
         .into_iter()
-        .map(|Entry { event, .. }| event)
+        .map(|RecordEntry { event, .. }| event)
         .collect()
 }
 

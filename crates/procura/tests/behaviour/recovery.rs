@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
 use procura_rules::OperationId;
-use procura_rules::operation::Status;
+use procura_rules::operation::OperationStatus;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::bank::Fault;
 use serde_json::json;
@@ -22,7 +22,7 @@ on_both_stores!(
 );
 
 /// As the store has it, since `get_operation` would look it up itself.
-async fn stored_status(world: &World, asked: &Reply) -> Status {
+async fn stored_status(world: &World, asked: &Reply) -> OperationStatus {
     let id = OperationId::parse(asked.at("/approval/operation_id")).unwrap();
     world.read().await.operation(&id).await.unwrap().unwrap().stored_state().status()
 }
@@ -80,7 +80,8 @@ async fn a_backlog_of_slow_look_ups_starves_nobody(store: Backend) {
     other.customer.submit(&other.signature(&lost).await).await.unwrap();
     eventually("the other customer's was sent again", async || world.paid() == ["20.00"]).await;
     world.advance("31m");
-    eventually("theirs expired", async || stored_status(&world, &unsigned).await == Status::Expired).await;
+    eventually("theirs expired", async || stored_status(&world, &unsigned).await == OperationStatus::Expired)
+        .await;
     let mut asked_about: Vec<String> =
         bank.seen(LOOK_UPS).iter().map(|seen| key_in(seen).to_owned()).collect();
     asked_about.sort();

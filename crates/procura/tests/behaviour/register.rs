@@ -1,7 +1,7 @@
 //! The register: operators, blocks, terms and the read-only switch, all changed while the gateway runs.
 
 use procura_formats::jose::{KeySet, SigningKey};
-use procura_rules::agent::{Statement, Tier};
+use procura_rules::agent::{OperatorStatement, Tier};
 use procura_rules::record::Actors;
 use procura_sandbox::bank::Fault;
 use serde_json::{Value, json};
@@ -198,16 +198,21 @@ async fn an_operator_is_verified_by_staff_or_by_a_trusted_statement_and_for_a_ti
     };
     let is_verified = async |pair: &Pair| consent_page(pair).await.text().contains("Run by Example Agents");
     for unsound in [
-        stating("/a.json", &host.key, Statement::TYPE, claims.clone()),
+        stating("/a.json", &host.key, OperatorStatement::TYPE, claims.clone()),
         stating("/b.json", &issuer, "JWT", claims.clone()),
-        stating("/c.json", &issuer, Statement::TYPE, with(claims.clone(), "sub", "elsewhere.example")),
-        stating("/d.json", &issuer, Statement::TYPE, with(claims.clone(), "exp", now - 1)),
+        stating(
+            "/c.json",
+            &issuer,
+            OperatorStatement::TYPE,
+            with(claims.clone(), "sub", "elsewhere.example"),
+        ),
+        stating("/d.json", &issuer, OperatorStatement::TYPE, with(claims.clone(), "exp", now - 1)),
     ] {
         assert!(!is_verified(&unsound).await);
     }
     assert_eq!(world.count("register").await, 0);
 
-    let mut pair = stating("/agent.json", &issuer, Statement::TYPE, claims);
+    let mut pair = stating("/agent.json", &issuer, OperatorStatement::TYPE, claims);
     assert!(
         consent_page(&pair)
             .await

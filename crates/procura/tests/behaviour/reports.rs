@@ -2,8 +2,8 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use procura_evidence::{Finding, Members};
-use procura_rules::record::{Actors, Event, Who};
+use procura_evidence::{Finding, PackageFiles};
+use procura_rules::record::{Actors, Event, Initiator};
 use procura_rules::text::is_deceptive;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::bank::Fault;
@@ -188,13 +188,13 @@ async fn a_report_claims_no_more_than_its_records_show(store: Backend) {
     assert!(done(&world.evidence(&unknown).await)[2].contains("reported nothing"));
 }
 
-async fn download(browser: &Browser, form: &Form) -> Members {
+async fn download(browser: &Browser, form: &Form) -> PackageFiles {
     let request = browser.http.post(form.action.clone()).form(&form.fields);
     let response = request.header("origin", &browser.origins[0]).send().await.unwrap();
-    Members::unzip(&response.bytes().await.unwrap()).unwrap()
+    PackageFiles::unzip(&response.bytes().await.unwrap()).unwrap()
 }
 
-async fn own_package(pair: &Pair, paid: &Reply) -> Members {
+async fn own_package(pair: &Pair, paid: &Reply) -> PackageFiles {
     download(
         &pair.customer,
         &pair.open(paid.at("/approval/url")).await.form("Download the evidence").unwrap(),
@@ -202,7 +202,7 @@ async fn own_package(pair: &Pair, paid: &Reply) -> Members {
     .await
 }
 
-fn all_text(members: &Members) -> String {
+fn all_text(members: &PackageFiles) -> String {
     members.0.values().map(|bytes| str::from_utf8(bytes).unwrap()).collect()
 }
 
@@ -299,7 +299,7 @@ async fn older_records_that_name_staff_stay_with_the_bank(store: Backend) {
     let mut named = world.entries(&world.chain("cust-1001").await).await.remove(0);
     assert!(matches!(named.actors, Actors::Grant { .. }));
     named.at = world.now();
-    named.event = Event::Disconnect { by: Who::Staff("Quentin".to_owned()) };
+    named.event = Event::Disconnect { by: Initiator::Staff("Quentin".to_owned()) };
     world.store().record(&named).await.unwrap();
 
     let page = pair.open(paid.at("/approval/url")).await;
@@ -318,7 +318,8 @@ async fn hidden_characters_reach_staff_only_as_escapes(store: Backend) {
     let hidden = "paid\u{202E}\u{200B}\u{E0041}\u{200D}\u{9B}";
     let entries = world.entries(&world.chain("cust-1001").await).await;
     let mut entry = entries.into_iter().rfind(|entry| matches!(entry.event, Event::Outcome { .. })).unwrap();
-    let Event::Outcome { state: procura_rules::operation::State::Performed(receipt), .. } = &mut entry.event
+    let Event::Outcome { state: procura_rules::operation::OperationState::Performed(receipt), .. } =
+        &mut entry.event
     else {
         panic!()
     };

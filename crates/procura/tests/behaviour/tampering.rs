@@ -2,10 +2,10 @@
 
 use std::io::{Cursor, Write};
 
-use procura_evidence::{EDITION, Finding, MAX_BYTES, Members, Purpose, verify_as};
+use procura_evidence::{EDITION, Finding, KeyPurpose, MAX_BYTES, PackageFiles, verify_as};
 use procura_formats::jose::SigningKey;
 use procura_formats::log::{Checkpoint, TreeHead};
-use procura_rules::record::{Body, Chain, Head, Record};
+use procura_rules::record::{Chain, ChainHead, Record, RecordBody};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -53,7 +53,7 @@ fn changes() -> impl Strategy<Value = (Index, Change)> {
 }
 
 /// Returns the names of the members that it touched.
-fn apply(members: &mut Members, names: &[String], (which, change): &(Index, Change)) -> Vec<String> {
+fn apply(members: &mut PackageFiles, names: &[String], (which, change): &(Index, Change)) -> Vec<String> {
     let mut touched = vec![which.get(names).clone()];
     let mut bytes = members.0.remove(&touched[0]).unwrap();
     let mut lines: Vec<Vec<u8>> = bytes.split_inclusive(|byte| *byte == b'\n').map(<[u8]>::to_vec).collect();
@@ -141,8 +141,8 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
         forged.reseal().verify().unwrap_err().to_string()
     };
     let rechain = |records: &mut Vec<Record>| {
-        records.iter_mut().fold(Head::EMPTY, |head, record| {
-            record.body_hash = record.body.as_ref().map_or(record.body_hash, Body::hash);
+        records.iter_mut().fold(ChainHead::EMPTY, |head, record| {
+            record.body_hash = record.body.as_ref().map_or(record.body_hash, RecordBody::hash);
             let next = head.extend(&chain, &record.kind, &record.body_hash);
             (record.number, record.hash) = (next.length, next.hash);
             next
@@ -205,7 +205,7 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
         forged.members.0.insert("log/checkpoint".to_owned(), signed.note().into());
         assert_eq!(forged.reseal().verify().unwrap_err().part, "log/checkpoint");
     }
-    for purpose in [Purpose::Revision, Purpose::Intent] {
+    for purpose in [KeyPurpose::Revision, KeyPurpose::Intent] {
         let mut short = sound.clone();
         short.keys.own.remove(&purpose);
         assert_eq!(short.verify().unwrap_err().part, name);
@@ -242,7 +242,7 @@ async fn a_package_outlives_its_reports_wording_and_a_newer_one_is_named() {
 }
 
 /// In the opposite order, and with its folders listed, as another program might.
-fn repack(members: &Members, method: CompressionMethod) -> Vec<u8> {
+fn repack(members: &PackageFiles, method: CompressionMethod) -> Vec<u8> {
     let (mut zip, options) =
         (ZipWriter::new(Cursor::new(Vec::new())), SimpleFileOptions::default().compression_method(method));
     zip.add_directory("log", options).unwrap();
@@ -299,7 +299,7 @@ async fn only_names_and_bytes_count_and_a_bad_zip_is_refused() {
         assert!(code == Some(1) && said.contains(expected), "{expected}: {said}");
     }
     assert!(
-        Members::unzip(&vec![0; procura_evidence::MAX_ZIP_BYTES + 1])
+        PackageFiles::unzip(&vec![0; procura_evidence::MAX_ZIP_BYTES + 1])
             .unwrap_err()
             .problem
             .contains("past the limit")

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use jiff::SignedDuration;
 use procura_rules::CustomerId;
-use procura_rules::record::{Actors, Entry, Event};
+use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_store::Store;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -113,9 +113,9 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
 
     let node = Store::open_announcing(&world.database(), Some(|_| Some(json!("news")))).await.unwrap();
     let (customer, now) = (CustomerId::parse("cust-1001").unwrap(), world.now());
-    let entry = Entry::new(
+    let entry = RecordEntry::new(
         Actors::Customer(customer.clone()),
-        Event::Disconnect { by: procura_rules::record::Who::Customer },
+        Event::Disconnect { by: procura_rules::record::Initiator::Customer },
         now,
     );
     let mut undone = node.begin(&customer).await.unwrap();

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::random;
 use procura_gateway::Gateway;
 use procura_rules::CustomerId;
-use procura_rules::record::{CallRecord, Chain, Entry, Event};
+use procura_rules::record::{CallRecord, Chain, Event, RecordEntry};
 use procura_sandbox::agent::{Agent, Reply};
 use procura_sandbox::bank::Bank;
 use procura_sandbox::browser::{Browser, Form, Page};
@@ -168,7 +168,7 @@ impl World {
         Chain::Grant(grants.remove(0).id)
     }
 
-    pub(crate) async fn entries(&self, chain: &Chain) -> Vec<Entry> {
+    pub(crate) async fn entries(&self, chain: &Chain) -> Vec<RecordEntry> {
         self.read()
             .await
             .records(chain, 0, 10_000)
@@ -179,8 +179,8 @@ impl World {
             .collect()
     }
 
-    pub(crate) async fn calls(&self, chain: &Chain) -> Vec<(Entry, CallRecord)> {
-        let call = |entry: Entry| {
+    pub(crate) async fn calls(&self, chain: &Chain) -> Vec<(RecordEntry, CallRecord)> {
+        let call = |entry: RecordEntry| {
             if let Event::Call(call) = entry.event.clone() { Some((entry, call)) } else { None }
         };
         self.entries(chain).await.into_iter().filter_map(call).collect()

@@ -6,7 +6,7 @@ use axum::extract::{Path, State};
 use jiff::Timestamp;
 use procura_formats::{Digest, base64url};
 use procura_rules::app_key::AppSignature;
-use procura_rules::operation::{ApproveError, Line, Operation};
+use procura_rules::operation::{ApproveError, Operation, TermLine};
 use procura_rules::{OperationId, Rules};
 use procura_service::agents::describe_agent;
 use procura_service::operations::CustomerSignature;
@@ -83,7 +83,7 @@ async fn own_operation(
 
 fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
     let (revision, agent) = (operation.revision(), operation.agent());
-    let line = |line: &Line| json!({ "label": line.label, "text": line.text, "by_agent": line.by_agent, "was": revision.was(line) });
+    let line = |line: &TermLine| json!({ "label": line.label, "text": line.text, "by_agent": line.by_agent, "was": revision.was(line) });
     json!({
         "operation_id": operation.id(),
         "status": operation.state(now).status().as_str(),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::catalog::{Amounts, Field, scalar};
 use crate::money::{AmountFormat, Currency, Money};
-use crate::operation::Charged;
+use crate::operation::ChargedAmounts;
 
 const CURRENCY_MEMBERS: [&str; 7] =
     ["currency", "currency_code", "currencyCode", "iso_currency_code", "ccy", "Currency", "Ccy"];
@@ -23,10 +23,10 @@ pub(super) struct ChargeFields {
 struct Unreadable;
 
 impl ChargeFields {
-    pub(super) fn read(&self, body: &Value, amounts: Amounts) -> Charged {
+    pub(super) fn read(&self, body: &Value, amounts: Amounts) -> ChargedAmounts {
         let amount = figure(body, &self.amount, amounts);
         let fee = figure(body, &self.fee, amounts);
-        Charged {
+        ChargedAmounts {
             amount: amount.unwrap_or_default(),
             fee: fee.unwrap_or_default(),
             is_amount_unreadable: amount.is_err(),

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 pub(crate) use self::reply::ReplyFormat;
 use super::sharing::Suspicion;
-use super::{Bank, BankReply, BankRequest, Facts, Fault, Work, busy, read_reply, rooted};
+use super::{BankApi, BankReply, BankRequest, BankWork, Facts, Fault, busy, read_reply, rooted};
 use crate::grant::Grant;
-use crate::operation::{Reason, Receipt, SettlementState};
+use crate::operation::{BankReceipt, FailureReason, SettlementState};
 use crate::{Code, Name, OperationId, Rules};
 
 /// How to read the bank's replies about one operation, and where to ask for it. An operation keeps this from the
@@ -27,7 +27,7 @@ pub(crate) struct Tracking {
 
 /// One sending of an operation's request.
 #[derive(Debug)]
-pub struct Attempt<'r> {
+pub struct WriteAttempt<'r> {
     pub(crate) operation: OperationId,
     pub(crate) action: &'r Name,
     pub(crate) format: ReplyFormat,
@@ -55,7 +55,7 @@ impl Audience<'_> {
 
 /// A look-up of an operation that was sent.
 #[derive(Debug)]
-pub struct Enquiry {
+pub struct StatusLookup {
     pub(crate) operation: OperationId,
     pub(crate) action: Name,
     pub(crate) reference: Option<String>,
@@ -68,13 +68,13 @@ pub struct Enquiry {
 
 /// What the bank said about an operation. [`crate::operation::Operation::learn`] takes it.
 #[derive(Clone, Debug)]
-pub struct News {
+pub struct BankUpdate {
     pub(crate) operation: OperationId,
-    pub(crate) heard: Heard,
+    pub(crate) heard: BankOutcome,
     is_answer: bool,
 }
 
-impl News {
+impl BankUpdate {
     /// Whether the bank said what became of the operation. A look-up that failed did not, nor did one that found
     /// nothing where there may be something.
     pub fn is_answer(&self) -> bool {
@@ -83,125 +83,125 @@ impl News {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Heard {
-    Accepted(Receipt),
+pub(crate) enum BankOutcome {
+    Accepted(BankReceipt),
     /// The bank has a record of the request, and says that it did not carry that out.
-    Rejected(Receipt),
+    Rejected(BankReceipt),
     /// This attempt did nothing. That says nothing of an earlier one.
-    Refused(Reason),
+    Refused(FailureReason),
     /// This attempt may or may not have been carried out.
     Unclear,
     /// A look-up found nothing, which proves nothing: the request may still be on its way.
     Nothing,
 }
 
-impl Heard {
+impl BankOutcome {
     fn is_answer(&self) -> bool {
         !matches!(self, Self::Unclear | Self::Nothing)
     }
 
     fn refused(code: Code, description: &str) -> Self {
-        Self::Refused(Reason { code, description: description.to_owned() })
+        Self::Refused(FailureReason { code, description: description.to_owned() })
     }
 }
 
-impl Work for Attempt<'_> {
-    type Output = News;
+impl BankWork for WriteAttempt<'_> {
+    type Output = BankUpdate;
 
-    async fn run(self, bank: &impl Bank) -> News {
+    async fn run(self, bank: &impl BankApi) -> BankUpdate {
         let unreachable =
-            || Heard::refused(Code::BankUnavailable, "The bank's systems could not be reached.");
+            || BankOutcome::refused(Code::BankUnavailable, "The bank's systems could not be reached.");
         let heard = match bank.send(&self.request).await {
             BankReply::Answered { status: 204, .. } if self.format.needs_no_body() => {
-                Heard::Accepted(Receipt::default())
+                BankOutcome::Accepted(BankReceipt::default())
             }
             BankReply::Answered { status: 200..=299, body, .. } => {
                 let body = rooted(body).unwrap_or_default();
                 match self.format.read(bank, self.action, &body, &self.audience.share(&body)) {
                     // "Returned" in the very reply to a request is a no, unless the catalog says what it means.
-                    Heard::Accepted(receipt)
+                    BankOutcome::Accepted(receipt)
                         if receipt.settlement == Some(SettlementState::Returned)
                             && !self.format.lists_status_of(&receipt) =>
                     {
-                        Heard::Rejected(receipt)
+                        BankOutcome::Rejected(receipt)
                     }
                     heard => heard,
                 }
             }
             BankReply::Answered { status: status @ 400..=499, body, .. } => {
                 match (self.format.refusal(&body), status) {
-                    (Some(reason), _) => Heard::refused(Code::BankRefused, reason),
+                    (Some(reason), _) => BankOutcome::refused(Code::BankRefused, reason),
                     // A proxy gave up on a request that went on, or the key is in use (RFC 9110 section 15.5).
-                    (None, 408 | 409 | 425 | 460 | 499) => Heard::Unclear,
+                    (None, 408 | 409 | 425 | 460 | 499) => BankOutcome::Unclear,
                     (None, 401) => unreachable(),
-                    (None, _) => Heard::refused(Code::BankRefused, "The bank did not accept it."),
+                    (None, _) => BankOutcome::refused(Code::BankRefused, "The bank did not accept it."),
                 }
             }
-            BankReply::Busy { wait_secs } => Heard::refused(Code::BankUnavailable, &busy(wait_secs)),
+            BankReply::Busy { wait_secs } => BankOutcome::refused(Code::BankUnavailable, &busy(wait_secs)),
             BankReply::NotSent => unreachable(),
-            BankReply::Answered { .. } | BankReply::Lost => Heard::Unclear,
+            BankReply::Answered { .. } | BankReply::Lost => BankOutcome::Unclear,
         };
-        News { operation: self.operation, is_answer: heard.is_answer(), heard }
+        BankUpdate { operation: self.operation, is_answer: heard.is_answer(), heard }
     }
 }
 
-impl Work for Enquiry {
-    type Output = News;
+impl BankWork for StatusLookup {
+    type Output = BankUpdate;
 
-    async fn run(self, bank: &impl Bank) -> News {
-        let mut heard = Heard::Unclear;
+    async fn run(self, bank: &impl BankApi) -> BankUpdate {
+        let mut heard = BankOutcome::Unclear;
         for way in &self.ways {
             match self.find(bank, way).await {
-                accepted @ Heard::Accepted(_) => {
+                accepted @ BankOutcome::Accepted(_) => {
                     heard = accepted;
                     break;
                 }
-                Heard::Unclear => {}
+                BankOutcome::Unclear => {}
                 found if !heard.is_answer() => heard = found,
                 _ => {}
             }
         }
-        let is_answer = heard.is_answer() || self.expects_no_row && matches!(heard, Heard::Nothing);
-        News { operation: self.operation, heard, is_answer }
+        let is_answer = heard.is_answer() || self.expects_no_row && matches!(heard, BankOutcome::Nothing);
+        BankUpdate { operation: self.operation, heard, is_answer }
     }
 }
 
-impl Enquiry {
-    async fn find(&self, bank: &impl Bank, way: &Tracking) -> Heard {
-        let Some(request) = &way.find else { return Heard::Unclear };
+impl StatusLookup {
+    async fn find(&self, bank: &impl BankApi, way: &Tracking) -> BankOutcome {
+        let Some(request) = &way.find else { return BankOutcome::Unclear };
         let rows = match read_reply(bank, bank.send(request).await) {
             Ok(reply) => way.format.rows_about(bank, &reply, self),
             Err(Fault::Missing) => Some(Vec::new()),
             Err(_) => None,
         };
-        let Some(rows) = rows else { return Heard::Unclear };
+        let Some(rows) = rows else { return BankOutcome::Unclear };
         let read = |row| way.format.read(bank, &self.action, row, &way.format.own_members(row));
-        self.weigh(&rows.iter().map(read).collect::<Vec<_>>()).cloned().unwrap_or(Heard::Nothing)
+        self.weigh(&rows.iter().map(read).collect::<Vec<_>>()).cloned().unwrap_or(BankOutcome::Nothing)
     }
 
     /// The row that says what became of the operation.
-    fn weigh<'h>(&self, rows: &'h [Heard]) -> Option<&'h Heard> {
+    fn weigh<'h>(&self, rows: &'h [BankOutcome]) -> Option<&'h BankOutcome> {
         // Rows with one reference are the history of one payment, in any order, and its furthest stage stands.
-        let is_overtaken = |receipt: &Receipt| {
+        let is_overtaken = |receipt: &BankReceipt| {
             rows.iter().any(|row| {
-                matches!(row, Heard::Accepted(other) if other.reference == receipt.reference && other.settlement > receipt.settlement)
+                matches!(row, BankOutcome::Accepted(other) if other.reference == receipt.reference && other.settlement > receipt.settlement)
             })
         };
-        let is_ours = |receipt: &Receipt| receipt.reference == self.reference;
+        let is_ours = |receipt: &BankReceipt| receipt.reference == self.reference;
         // A bank may list a resend that it turned down or took back beside the request that it paid, under the same
         // key. So money that has left counts before all else, and a row that cannot be read may be the payment.
-        let weight = |row: &&Heard| match row {
-            Heard::Accepted(receipt) => match receipt.settlement {
+        let weight = |row: &&BankOutcome| match row {
+            BankOutcome::Accepted(receipt) => match receipt.settlement {
                 Some(SettlementState::Settled) => (4, is_ours(receipt)),
                 Some(SettlementState::Pending) | None => (3, is_ours(receipt)),
                 Some(SettlementState::Returned) => (2, is_ours(receipt)),
             },
-            Heard::Unclear | Heard::Nothing => (1, false),
-            Heard::Rejected(receipt) => (0, is_ours(receipt)),
-            Heard::Refused(_) => (0, false),
+            BankOutcome::Unclear | BankOutcome::Nothing => (1, false),
+            BankOutcome::Rejected(receipt) => (0, is_ours(receipt)),
+            BankOutcome::Refused(_) => (0, false),
         };
         rows.iter()
-            .filter(|row| !matches!(row, Heard::Accepted(receipt) if is_overtaken(receipt)))
+            .filter(|row| !matches!(row, BankOutcome::Accepted(receipt) if is_overtaken(receipt)))
             .max_by_key(weight)
     }
 }

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::figures::ChargeFields;
-use super::{Enquiry, Heard};
+use super::{BankOutcome, StatusLookup};
 use crate::bank::status::{Meaning, VERDICT_MEMBERS, Words, plain_meaning, verdicts_in};
-use crate::bank::{Bank, reports_error};
+use crate::bank::{BankApi, reports_error};
 use crate::catalog::outcome::{Refusals, States};
 use crate::catalog::{AMOUNT, Action, Amounts, FEE, Field, Shape, Shown, Style, Test};
-use crate::operation::{Receipt, SettlementState};
+use crate::operation::{BankReceipt, SettlementState};
 use crate::{Code, Name, text};
 
 /// All that the catalog says of an action's replies. It is stored with each operation that is sent.
@@ -83,7 +83,7 @@ impl ReplyFormat {
     }
 
     /// Whether `outcome.states` has the status that `receipt` was read with.
-    pub(super) fn lists_status_of(&self, receipt: &Receipt) -> bool {
+    pub(super) fn lists_status_of(&self, receipt: &BankReceipt) -> bool {
         receipt.bank_status.as_deref().is_some_and(|status| self.states.meaning(status).is_some())
     }
 
@@ -94,7 +94,13 @@ impl ReplyFormat {
 
     /// What a 2xx reply says. It is an acceptance only if it has what the catalog declares, and nothing in it says no.
     /// `shared` is the part of `body` that an agent may be shown.
-    pub(super) fn read(&self, bank: &impl Bank, action: &Name, body: &Value, shared: &Value) -> Heard {
+    pub(super) fn read(
+        &self,
+        bank: &impl BankApi,
+        action: &Name,
+        body: &Value,
+        shared: &Value,
+    ) -> BankOutcome {
         let status = self.status_in(body);
         let listed = status.as_deref().and_then(|status| self.states.meaning(status));
         let is_left_open = self.verdicts(body).iter().any(Words::leave_it_open);
@@ -103,7 +109,7 @@ impl ReplyFormat {
         let receipt = self.receipt(body, shared, status.clone(), meaning);
 
         if meaning == Some(Meaning::Failed) || self.rejected.as_ref().is_some_and(|test| test.passes(body)) {
-            return Heard::Rejected(receipt);
+            return BankOutcome::Rejected(receipt);
         }
         let misfit = |fault: &str| {
             bank.misfit(&format!(
@@ -114,16 +120,16 @@ impl ReplyFormat {
             for field in self.charges.iter().flat_map(|fields| fields.unreadable(body, self.amounts)) {
                 misfit(&format!("has a `{field}` that cannot be read as an amount in a currency"));
             }
-            return Heard::Accepted(receipt);
+            return BankOutcome::Accepted(receipt);
         };
         // A refusal's code beside a status that may mean yes is a contradiction, and proves nothing.
         let says_no_more =
             meaning.is_none() && status.is_none_or(|status| Words::of(&status).are_only_an_error());
         match self.refusal(body).filter(|_| says_no_more) {
-            Some(reason) => Heard::refused(Code::BankRefused, reason),
+            Some(reason) => BankOutcome::refused(Code::BankRefused, reason),
             None => {
                 misfit(&doubt);
-                Heard::Unclear
+                BankOutcome::Unclear
             }
         }
     }
@@ -196,10 +202,10 @@ impl ReplyFormat {
         shared: &Value,
         status: Option<String>,
         meaning: Option<Meaning>,
-    ) -> Receipt {
+    ) -> BankReceipt {
         // A status that the catalog does not name is read for a plain no, and is shown to nobody.
         let status = status.filter(|_| self.status.is_some());
-        Receipt {
+        BankReceipt {
             // The bank has acted, so a member of the wrong shape costs the result and no more.
             result: match self.response.show(shared, self.amounts) {
                 Some(Value::Object(result)) => result,
@@ -227,9 +233,9 @@ impl ReplyFormat {
     /// reply has no list where the catalog says.
     pub(super) fn rows_about(
         &self,
-        bank: &impl Bank,
+        bank: &impl BankApi,
         reply: &Value,
-        enquiry: &Enquiry,
+        enquiry: &StatusLookup,
     ) -> Option<Vec<Value>> {
         if let Some(rows) = self.rows.as_ref().filter(|rows| rows.lists() == 0 && rows.get(reply).is_none()) {
             bank.misfit(&format!("the reply to `outcome.find` lacks `{rows}`"));

@@ -1,7 +1,7 @@
 //! What a catalog must get right about the customer, and about whose a thing is.
 
 use super::{ACTORS, CUSTOMER, Reviewer, slots};
-use crate::catalog::customer::Credentials;
+use crate::catalog::customer::PasswordCheck;
 
 const SCREENED: &[&str] = &[
     "operation.id",
@@ -50,7 +50,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn credentials(&mut self, credentials: &Credentials) {
+    fn credentials(&mut self, credentials: &PasswordCheck) {
         let (route, fields) = (&credentials.request.route, &credentials.fields);
         if fields.iter().all(|field| field.secret) || fields.iter().all(|field| !field.secret) {
             self.review.report(

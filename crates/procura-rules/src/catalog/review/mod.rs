@@ -7,14 +7,14 @@ mod proofs;
 mod strings;
 mod write;
 
-use super::action::{Action, Approval};
+use super::action::{Action, RequiredApproval};
 use super::argument::{Argument, Owned};
 use super::request::Request;
 use super::{
     AMOUNT, CURRENCY, CURSOR, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, LIST_MANDATES, PROPOSE_MANDATE,
 };
 use crate::Name;
-use crate::source::{At, Review, choose};
+use crate::source::{Located, MistakeCollector, choose};
 
 const CUSTOMER: &[&str] = &["customer.id", "owner.id"];
 const ACTORS: &[&str] = &["customer.id", "agent.id", "grant.id"];
@@ -29,7 +29,7 @@ const OWN_HEADERS: &[&str] = &[
     "procura-actor",
 ];
 
-pub(super) fn catalog(file: &File, services: &[&str], issuers: &[&str], review: &mut Review<'_>) {
+pub(super) fn catalog(file: &File, services: &[&str], issuers: &[&str], review: &mut MistakeCollector<'_>) {
     let mut reviewer = Reviewer { file, services, review };
     reviewer.customer();
     for (name, action) in &file.actions {
@@ -49,7 +49,7 @@ pub(super) fn catalog(file: &File, services: &[&str], issuers: &[&str], review: 
 struct Reviewer<'a, 'b> {
     file: &'a File,
     services: &'a [&'a str],
-    review: &'a mut Review<'b>,
+    review: &'a mut MistakeCollector<'b>,
 }
 
 fn slots(groups: &[&[&str]]) -> Vec<String> {
@@ -81,7 +81,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn action(&mut self, name: &At<Name>, action: &Action) {
+    fn action(&mut self, name: &Located<Name>, action: &Action) {
         if [GET_OPERATION, PROPOSE_MANDATE, LIST_MANDATES].contains(&name.as_str()) {
             self.review.report(name, format!("`{name}` is the gateway's own action"), "Choose another name");
         }
@@ -96,7 +96,9 @@ impl Reviewer<'_, '_> {
         self.ownership(name, action);
         self.action_strings(action);
         self.idempotency(action);
-        if action.daily_limit.is_some() && (!action.writes() || action.approval() == Approval::Customer) {
+        if action.daily_limit.is_some()
+            && (!action.writes() || action.approval() == RequiredApproval::Customer)
+        {
             self.review.report(
                 name,
                 "`daily_limit` is for a write that the customer does not sign",
@@ -118,7 +120,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn argument(&mut self, action: &Action, name: &At<Name>, argument: &Argument) {
+    fn argument(&mut self, action: &Action, name: &Located<Name>, argument: &Argument) {
         let is_reserved = [CURSOR, IDEMPOTENCY_KEY].contains(&name.as_str())
             || action.money.is_some() && [AMOUNT, CURRENCY, INTENT].contains(&name.as_str());
         if is_reserved {
@@ -135,7 +137,7 @@ impl Reviewer<'_, '_> {
                 "Remove `optional`",
             );
         }
-        if argument.upload().is_some() && (!action.writes() || action.approval() != Approval::None) {
+        if argument.upload().is_some() && (!action.writes() || action.approval() != RequiredApproval::None) {
             let fix = "Take files only in a write with `approval = \"none\"`";
             self.review.report(name, "a file is not kept, so it cannot wait for an approval", fix);
         }
@@ -162,9 +164,9 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn read(&mut self, name: &At<Name>, action: &Action, mut known: Vec<String>) {
+    fn read(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
         let as_write = action.money.is_some() || action.quote.is_some() || action.outcome.is_some();
-        if as_write || action.summary.is_some() || action.approval() != Approval::None {
+        if as_write || action.summary.is_some() || action.approval() != RequiredApproval::None {
             let fix = "Remove its `money`, `quote`, `outcome`, `summary` and `approval`, or set `changes`";
             self.review.report(name, format!("`{name}` is a read, but is described as a write"), fix);
         }
@@ -206,7 +208,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn slots<'s, T>(&mut self, at: &At<T>, used: impl Iterator<Item = &'s str>, known: &[String]) {
+    fn slots<'s, T>(&mut self, at: &Located<T>, used: impl Iterator<Item = &'s str>, known: &[String]) {
         for slot in used.filter(|slot| !known.iter().any(|known| known == slot)) {
             let fix = choose(slot, known.iter().map(String::as_str), "Remove it");
             self.review.report(at, format!("{{{slot}}} has no value here"), fix);

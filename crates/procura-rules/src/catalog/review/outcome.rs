@@ -4,10 +4,10 @@ use super::{Reviewer, slots};
 use crate::Name;
 use crate::catalog::action::{Action, Idempotency};
 use crate::catalog::outcome::Outcome;
-use crate::source::At;
+use crate::source::Located;
 
 impl Reviewer<'_, '_> {
-    pub(super) fn outcome(&mut self, name: &At<Name>, action: &Action, known: &[String]) {
+    pub(super) fn outcome(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
         let Some(outcome) = &action.outcome else {
             let fix = "Add `outcome`, with `remembers_key` if the bank's API takes an idempotency key";
             return self.review.report(name, format!("the write `{name}` says nothing on its outcome"), fix);
@@ -55,7 +55,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn fields(&mut self, name: &At<Name>, action: &Action, outcome: &Outcome) {
+    fn fields(&mut self, name: &Located<Name>, action: &Action, outcome: &Outcome) {
         let fields = [&outcome.reference, &outcome.status, &outcome.amount, &outcome.fee];
         for field in fields.into_iter().flatten().filter(|field| field.lists() > 0) {
             let problem = format!("`{field}` in the outcome of `{name}` is a list, and not one value");

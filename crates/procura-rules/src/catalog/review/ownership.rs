@@ -8,10 +8,10 @@ use crate::catalog::customer::{List, Lookup};
 use crate::catalog::field::Field;
 use crate::catalog::ownership::Ownership;
 use crate::catalog::request::Request;
-use crate::source::At;
+use crate::source::Located;
 
 impl Reviewer<'_, '_> {
-    pub(super) fn ownership(&mut self, name: &At<Name>, action: &Action) {
+    pub(super) fn ownership(&mut self, name: &Located<Name>, action: &Action) {
         let Some(ownership) = &action.ownership else {
             return self.review.report(
                 name,
@@ -33,7 +33,7 @@ impl Reviewer<'_, '_> {
         self.kind_of_owner(ownership);
     }
 
-    fn lists(&mut self, name: &Name, action: &Action, ownership: &At<Ownership>) {
+    fn lists(&mut self, name: &Name, action: &Action, ownership: &Located<Ownership>) {
         if self.file.may_show_lists(action) || !action.response.has_list() {
             return;
         }
@@ -104,7 +104,7 @@ impl Reviewer<'_, '_> {
     }
 
     /// Rows that the catalog tells apart by account in one place are not all shared in another.
-    fn rows_of_accounts(&mut self, request: &Request, ownership: &At<Ownership>) {
+    fn rows_of_accounts(&mut self, request: &Request, ownership: &Located<Ownership>) {
         let Some(owner) = ownership.field() else { return };
         let accounts = &self.file.customer.accounts;
         let listed = accounts.id.in_rows_of(&accounts.rows);
@@ -147,7 +147,7 @@ impl Reviewer<'_, '_> {
         customer.profile.owners.is_some() && !is_settled
     }
 
-    fn kind_of_owner(&mut self, ownership: &At<Ownership>) {
+    fn kind_of_owner(&mut self, ownership: &Located<Ownership>) {
         if let Ownership::Owner(field) = ownership.get()
             && self.is_ambiguous(field)
         {
@@ -155,7 +155,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn report_ambiguous<T>(&mut self, at: &At<T>, field: &Field) {
+    fn report_ambiguous<T>(&mut self, at: &Located<T>, field: &Field) {
         self.review.report(
             at,
             format!("`{field}` could hold a customer's id or an owner id, and one person's could pass for another's"),

@@ -3,11 +3,11 @@
 use procura_formats::credential::Format;
 
 use crate::catalog::File;
-use crate::catalog::action::{Action, Approval};
+use crate::catalog::action::{Action, RequiredApproval};
 use crate::catalog::requirement::ProofRule;
-use crate::source::{Review, choose};
+use crate::source::{MistakeCollector, choose};
 
-pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut Review<'_>) {
+pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut MistakeCollector<'_>) {
     for kind in file.credentials.values() {
         if kind.types.is_empty() || kind.format == Format::Mdoc && kind.types.len() > 1 {
             review.report(
@@ -61,7 +61,7 @@ pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut Review<'_>) {
 
 /// SD-JWT VC, "Issuer Authorization". An issuer that is trusted for its own customers' cards must not be able to make
 /// driving licences, so wherever there is a choice of issuer the catalog has to make it.
-fn who_issues_what(file: &File, issuers: &[&str], review: &mut Review<'_>) {
+fn who_issues_what(file: &File, issuers: &[&str], review: &mut MistakeCollector<'_>) {
     for (name, kind) in file.credentials.iter().filter(|(_, kind)| kind.issuers.is_none()) {
         let mut taking =
             file.proofs.values().filter(|requirement| requirement.credentials.contains(name.get()));
@@ -85,7 +85,7 @@ fn who_issues_what(file: &File, issuers: &[&str], review: &mut Review<'_>) {
     }
 }
 
-fn rule(file: &File, action: &Action, rule: &ProofRule, review: &mut Review<'_>) {
+fn rule(file: &File, action: &Action, rule: &ProofRule, review: &mut MistakeCollector<'_>) {
     let (name, profile) = (&rule.name, &file.customer.profile);
     if !file.proofs.contains_key(name) {
         let fix = choose(
@@ -95,7 +95,7 @@ fn rule(file: &File, action: &Action, rule: &ProofRule, review: &mut Review<'_>)
         );
         review.report(name, format!("there is no proof `{name}`"), fix);
     }
-    if !action.writes() || action.approval() == Approval::None {
+    if !action.writes() || action.approval() == RequiredApproval::None {
         review.report(
             name,
             "a proof belongs to an operation that waits for the customer",

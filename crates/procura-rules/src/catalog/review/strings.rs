@@ -8,7 +8,7 @@ use crate::catalog::action::Action;
 use crate::catalog::argument::{Argument, Owned};
 use crate::catalog::request::Request;
 use crate::catalog::template::Template;
-use crate::source::At;
+use crate::source::Located;
 
 fn argument<'a>(action: Option<&'a Action>, slot: &str) -> Option<&'a Argument> {
     action?.input.get(slot.strip_prefix("args.")?)
@@ -71,7 +71,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn string<T>(&mut self, at: &At<T>, string: &Template, action: Option<&Action>) {
+    fn string<T>(&mut self, at: &Located<T>, string: &Template, action: Option<&Action>) {
         if !string.is_joined() || is_one_word(string) {
             return;
         }

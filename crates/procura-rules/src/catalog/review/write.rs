@@ -3,17 +3,17 @@
 use super::{ACTORS, Reviewer, slot, slots};
 use crate::Name;
 use crate::catalog::FEE;
-use crate::catalog::action::{Action, Approval};
+use crate::catalog::action::{Action, RequiredApproval};
 use crate::catalog::argument::{Argument, Owned};
 use crate::catalog::field::Style;
-use crate::source::At;
+use crate::source::Located;
 
 fn is_fee_like(term: &Name) -> bool {
     ["fee", "charge", "cost", "commission"].iter().any(|word| term.as_str().contains(word))
 }
 
 impl Reviewer<'_, '_> {
-    pub(super) fn write(&mut self, name: &At<Name>, action: &Action, mut known: Vec<String>) {
+    pub(super) fn write(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
         if let Some(quote) = &action.quote {
             self.request(&quote.request, &known);
             for (term, shown) in &quote.terms {
@@ -46,7 +46,7 @@ impl Reviewer<'_, '_> {
             }
             known.extend(quote.terms.keys().map(|term| format!("quote.{term}")));
         }
-        if action.approval() != Approval::None && self.file.customer.notice.is_none() {
+        if action.approval() != RequiredApproval::None && self.file.customer.notice.is_none() {
             let fix = "Add [customer.notice], with the request that tells the bank";
             self.review.report(
                 name,
@@ -61,13 +61,13 @@ impl Reviewer<'_, '_> {
         for (name, _) in action.input.iter().filter(|(_, argument)| argument.upload().is_some()) {
             known.extend(["data", "media_type"].map(|part| format!("args.{name}.{part}")));
         }
-        if action.needs_user && action.approval() != Approval::Relayed {
+        if action.needs_user && action.approval() != RequiredApproval::Relayed {
             self.review.report(name, "`needs_user` is for an approval that is relayed", "Remove it");
         }
         self.request(&action.request, &known);
     }
 
-    fn summary(&mut self, name: &At<Name>, action: &Action, known: &[String]) {
+    fn summary(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
         let Some(summary) = &action.summary else {
             let fix = "Add `summary`: the one sentence that the customer approves";
             return self.review.report(name, format!("the write `{name}` has no summary"), fix);
@@ -100,9 +100,9 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn money(&mut self, name: &At<Name>, action: &Action) {
+    fn money(&mut self, name: &Located<Name>, action: &Action) {
         let Some(money) = &action.money else { return };
-        if action.approval() != Approval::Customer {
+        if action.approval() != RequiredApproval::Customer {
             self.review.report(name, "money moves only with the customer's signature", "Remove `approval`");
         }
         if !action.request.uses("args.amount") {

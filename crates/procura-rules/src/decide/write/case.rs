@@ -1,13 +1,13 @@
 //! A write on today's terms: whether they are within the limits, and who must approve them.
 
-use super::{History, Verdict, Write};
+use super::{WriteDecision, WriteHistory, WriteRequest};
 use crate::bank::Quoted;
-use crate::catalog::Approval;
+use crate::catalog::RequiredApproval;
 use crate::decide::Asking;
 use crate::mandate::{Asked, MAX_STANDING, Mandate};
-use crate::operation::{Draft, Operation, Repeat, Terms};
+use crate::operation::{Operation, Repeat, RevisionDraft, Terms};
 use crate::proof::Proving;
-use crate::record::Entry;
+use crate::record::RecordEntry;
 use crate::session::Approver;
 use crate::{Code, OperationId, Refusal, WantedProof};
 
@@ -18,8 +18,8 @@ const DEFAULT_DAILY_LIMIT: u32 = 10;
 
 /// A write beside its history, with what follows from the two worked out once.
 pub(super) struct Case<'a> {
-    pub(super) write: &'a Write<'a>,
-    history: &'a History,
+    pub(super) write: &'a WriteRequest<'a>,
+    history: &'a WriteHistory,
     /// Today's, with the quote that they rest on.
     pub(super) terms: Result<(Terms, &'a Quoted), Refusal>,
     /// The mandate that those terms fit.
@@ -31,7 +31,12 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn new(write: &'a Write<'a>, history: &'a History, id: &OperationId, is_named: bool) -> Self {
+    pub(super) fn new(
+        write: &'a WriteRequest<'a>,
+        history: &'a WriteHistory,
+        id: &OperationId,
+        is_named: bool,
+    ) -> Self {
         let quoted = write.quoted.as_ref().map_err(Clone::clone);
         let repeat = Repeat::among(&history.similar, id, write.note.now);
         let terms = quoted
@@ -43,11 +48,11 @@ impl<'a> Case<'a> {
     }
 
     /// The first revision of a new operation.
-    pub(super) fn open(&self, id: OperationId) -> Result<Verdict, Refusal> {
+    pub(super) fn open(&self, id: OperationId) -> Result<WriteDecision, Refusal> {
         let Self { write, history, .. } = self;
         write.subject.rules.check_writable()?;
         let (terms, quoted) = self.within_limits()?;
-        if write.subject.action.approval() == Approval::None && self.is_past_daily_limit() {
+        if write.subject.action.approval() == RequiredApproval::None && self.is_past_daily_limit() {
             let text = format!(
                 "This agent has done this {} times in 24 hours, which is all that the bank allows without the \
                  customer. Stop, and tell them: they can do it at the bank themselves.",
@@ -82,7 +87,7 @@ impl<'a> Case<'a> {
             _ => self.check_waiting()?,
         }
         let entry = self.entry_for(&id, &proving);
-        let draft = Draft::first(&write.subject, id, terms.clone(), quoted, proving.clone(), entry)?;
+        let draft = RevisionDraft::first(&write.subject, id, terms.clone(), quoted, proving.clone(), entry)?;
         Ok(self.offer(draft.asked_as(write.note.stated), &proving))
     }
 
@@ -96,23 +101,29 @@ impl<'a> Case<'a> {
     }
 
     /// The next revision of one that exists.
-    pub(super) fn revise(&self, operation: Operation) -> Result<Verdict, Refusal> {
+    pub(super) fn revise(&self, operation: Operation) -> Result<WriteDecision, Refusal> {
         let (terms, quoted) = self.within_limits()?;
         let proving = self.proving(terms, Some(&operation))?;
         let entry = self.entry_for(operation.id(), &proving);
-        let draft =
-            Draft::next(&self.write.subject, operation, terms.clone(), quoted, proving.clone(), entry)?;
+        let draft = RevisionDraft::next(
+            &self.write.subject,
+            operation,
+            terms.clone(),
+            quoted,
+            proving.clone(),
+            entry,
+        )?;
         Ok(self.offer(draft, &proving))
     }
 
-    fn offer(&self, draft: Draft, proving: &Proving) -> Verdict {
+    fn offer(&self, draft: RevisionDraft, proving: &Proving) -> WriteDecision {
         let draft = draft.for_sign_in(self.write.note.record.family.clone());
         let draft = match (self.approving(proving), self.asking()) {
             (Some(mandate), _) => draft.under(mandate),
             (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
             (None, _) => draft,
         };
-        Verdict::Offer(Box::new(draft))
+        WriteDecision::Offer(Box::new(draft))
     }
 
     fn within_limits(&self) -> Result<(&Terms, &Quoted), Refusal> {
@@ -126,7 +137,7 @@ impl<'a> Case<'a> {
 
     /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
     pub(super) fn proving(&self, terms: &Terms, earlier: Option<&Operation>) -> Result<Proving, Refusal> {
-        let Write { subject, proof, .. } = self.write;
+        let WriteRequest { subject, proof, .. } = self.write;
         let shown = proof.clone().transpose();
         let held = earlier.and_then(|earlier| earlier.proving().proof.clone());
         let proving =
@@ -159,27 +170,29 @@ impl<'a> Case<'a> {
         let (action, approval) = (self.write.subject.action, self.write.relayed().filter(|_| self.is_named));
         let decline = |reason| approval.map(|approval| Asking::Decline(approval.clone(), reason));
         match action.approval() {
-            Approval::Relayed if self.history.was_declined => {
+            RequiredApproval::Relayed if self.history.was_declined => {
                 decline("The customer declined this at the bank, and must approve it there.")
             }
-            Approval::Relayed if self.is_past_daily_limit() => {
+            RequiredApproval::Relayed if self.is_past_daily_limit() => {
                 decline("This agent has relayed as many approvals of this as the bank takes in 24 hours.")
             }
-            Approval::Relayed
+            RequiredApproval::Relayed
                 if action.needs_user
                     && approval.is_some_and(|approval| approval.approver == Approver::Agent) =>
             {
                 decline("The customer must approve this themselves.")
             }
-            Approval::Relayed => self.write.note.relays_approvals.then_some(Asking::ThroughTheAgent),
-            Approval::Customer | Approval::None => decline("The customer must sign this at the bank."),
+            RequiredApproval::Relayed => self.write.note.relays_approvals.then_some(Asking::ThroughTheAgent),
+            RequiredApproval::Customer | RequiredApproval::None => {
+                decline("The customer must sign this at the bank.")
+            }
         }
         .unwrap_or(Asking::AtTheBank(self.misfit))
     }
 
     pub(super) fn check_waiting(&self) -> Result<(), Refusal> {
         let (subject, waiting) = (&self.write.subject, self.history.waiting);
-        if subject.action.approval() == Approval::None || waiting < subject.rules.limits.waiting {
+        if subject.action.approval() == RequiredApproval::None || waiting < subject.rules.limits.waiting {
             return Ok(());
         }
         let text = format!(
@@ -189,13 +202,13 @@ impl<'a> Case<'a> {
     }
 
     /// The record of a call that leaves an operation waiting, unless it needs no approval.
-    pub(super) fn entry_for(&self, id: &OperationId, proving: &Proving) -> Entry {
+    pub(super) fn entry_for(&self, id: &OperationId, proving: &Proving) -> RecordEntry {
         let (subject, mut note) = (&self.write.subject, self.write.note.clone());
         note.record.operation = Some(id.clone());
         note.record.refused = match proving.due(subject.rules, note.now) {
             Some(_) => Some(Code::ProofRequired),
             None if self.approving(proving).is_some() => None,
-            None => (subject.action.approval() != Approval::None).then(|| self.asking().code()),
+            None => (subject.action.approval() != RequiredApproval::None).then(|| self.asking().code()),
         };
         note.entry()
     }
@@ -203,13 +216,13 @@ impl<'a> Case<'a> {
 
 /// The mandate that the terms fit, or why the likeliest does not. `None` where there is none to speak of.
 fn weigh_mandates<'h>(
-    write: &Write<'_>,
-    history: &'h History,
+    write: &WriteRequest<'_>,
+    history: &'h WriteHistory,
     id: &OperationId,
     terms: &Terms,
     quoted: &Quoted,
 ) -> Option<Result<&'h Mandate, &'static str>> {
-    let Write { subject, note, .. } = write;
+    let WriteRequest { subject, note, .. } = write;
     let (payment, sign_in) = (terms.payment.as_ref()?, note.sign_in?);
     if history.mandates.is_empty() || !subject.action.takes_mandates() {
         return None;

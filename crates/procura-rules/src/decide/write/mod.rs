@@ -1,6 +1,6 @@
 //! The rest of the decision on a write: repeats, limits, identity proof and approval.
 //!
-//! [`Write`] says what the store must read, and finds the operation that the call is about. [`case`] decides on
+//! [`WriteRequest`] says what the store must read, and finds the operation that the call is about. [`case`] decides on
 //! a new one, and [`repeat`] on one that exists.
 
 mod case;
@@ -13,43 +13,43 @@ use procura_formats::jose::KeySet;
 use serde_json::Value;
 
 use self::case::Case;
-use super::{Answer, Arguments, Asking, Note};
-use crate::bank::{Customer, Facts, Quoted, Subject};
-use crate::catalog::{AMOUNT, Approval, scalar};
+use super::{Answer, Arguments, Asking, CallRecordBuilder};
+use crate::bank::{CustomerProfile, Facts, Quoted, Subject};
+use crate::catalog::{AMOUNT, RequiredApproval, scalar};
 use crate::grant::Grant;
-use crate::limits::Totals;
+use crate::limits::SpendingTotals;
 use crate::mandate::Mandate;
-use crate::operation::{Draft, Fresh, Operation, PaymentIdentity};
-use crate::proof::{Evidence, Proof, ProofFault};
-use crate::record::{Entry, Event, Step};
-use crate::session::Relayed;
+use crate::operation::{FreshLookups, Operation, PaymentIdentity, RevisionDraft};
+use crate::proof::{Proof, ProofEvidence, ProofFault};
+use crate::record::{Event, OperationStep, RecordEntry};
+use crate::session::RelayedApproval;
 use crate::{Code, Name, OperationId, Refusal};
 
 /// A write whose arguments and ownership have passed.
 #[derive(Debug)]
-pub struct Write<'r> {
+pub struct WriteRequest<'r> {
     subject: Subject<'r>,
     /// `None` where the look-ups failed, so that only a retry can be answered.
     facts: Option<Facts>,
     quoted: Result<Quoted, Refusal>,
     proof: Option<Result<Proof, ProofFault>>,
-    note: Note,
+    note: CallRecordBuilder,
 }
 
 /// What the store knows that bears on a write, read under the customer's lock.
 #[derive(Clone, Debug, Default)]
-pub struct History {
+pub struct WriteHistory {
     /// The operation with this call's key or, for a call without one, the latest that it would repeat.
     pub earlier: Option<Operation>,
     /// The operation that a relayed approval names, whoever's it is.
     pub named: Option<Operation>,
     /// Whether the customer declined these same arguments at the bank in the last day, under any key.
     pub was_declined: bool,
-    /// What the store holds under [`Write::repeat_keys`].
+    /// What the store holds under [`WriteRequest::repeat_keys`].
     pub similar: Vec<Operation>,
-    /// How often in the last day the agent has done [`Write::unsigned_action`] without a signature.
+    /// How often in the last day the agent has done [`WriteRequest::unsigned_action`] without a signature.
     pub unsigned_today: u32,
-    pub totals: Totals,
+    pub totals: SpendingTotals,
     /// The grant's mandates that stand, if its action takes any.
     pub mandates: Vec<Mandate>,
     /// How many of the grant's operations wait for approval, and how many for something else.
@@ -59,21 +59,21 @@ pub struct History {
 
 #[derive(Debug)]
 #[must_use]
-pub enum Verdict {
+pub enum WriteDecision {
     /// A refusal, or the answer to a repeat.
     Answer(Box<Answer>),
     /// A new operation, or new terms for one, once the bank has signed the revision.
-    Offer(Box<Draft>),
+    Offer(Box<RevisionDraft>),
     /// The agent has brought a proof, or an approval that counts.
-    Advance(Box<Step>),
+    Advance(Box<OperationStep>),
 }
 
-impl<'r> Write<'r> {
+impl<'r> WriteRequest<'r> {
     pub(super) fn new(
         subject: Subject<'r>,
         facts: Option<Facts>,
         quoted: Result<Quoted, Refusal>,
-        note: Note,
+        note: CallRecordBuilder,
     ) -> Self {
         Self { subject, facts, quoted, proof: None, note }
     }
@@ -105,7 +105,7 @@ impl<'r> Write<'r> {
 
     /// Its action, if that can be performed without the customer's signature.
     pub fn unsigned_action(&self) -> Option<&Name> {
-        (self.subject.action.approval() != Approval::Customer).then_some(self.subject.name)
+        (self.subject.action.approval() != RequiredApproval::Customer).then_some(self.subject.name)
     }
 
     /// Whether the grant's mandates bear on it at all.
@@ -114,11 +114,11 @@ impl<'r> Write<'r> {
     }
 
     /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
-    pub fn fresh(&self) -> Option<Fresh> {
+    pub fn fresh(&self) -> Option<FreshLookups> {
         let customer = Arc::clone(&self.facts.as_ref()?.customer);
         let quoted = self.quoted.clone().ok()?;
         let (grant, epoch) = (Arc::clone(&self.subject.grant), self.note.seen?.epoch);
-        Some(Fresh { grant, epoch, fingerprint: self.fingerprint(), customer, quoted })
+        Some(FreshLookups { grant, epoch, fingerprint: self.fingerprint(), customer, quoted })
     }
 
     /// The operation that this call relays an approval of.
@@ -126,25 +126,25 @@ impl<'r> Write<'r> {
         OperationId::parse(&self.relayed()?.operation_id)
     }
 
-    fn relayed(&self) -> Option<&Relayed> {
+    fn relayed(&self) -> Option<&RelayedApproval> {
         self.note.record.approval.as_ref()
     }
 
     /// The requirement that its action may have, and the customer whose a credential must be.
-    pub fn takes_proof(&self) -> Option<(&Name, &Customer)> {
+    pub fn takes_proof(&self) -> Option<(&Name, &CustomerProfile)> {
         Some((self.subject.action.proof.as_ref()?.name.get(), &self.facts.as_ref()?.customer))
     }
 
     /// Takes what the call showed, and returns the record of that. A token's proof has one already.
     #[must_use]
-    pub fn weigh(&mut self, evidence: Evidence) -> Option<Entry> {
+    pub fn weigh(&mut self, evidence: ProofEvidence) -> Option<RecordEntry> {
         let (requirement, _) = self.takes_proof()?;
         let (proof, event) = match evidence {
-            Evidence::Credential(accepted) if accepted.grant == self.grant().id => {
+            ProofEvidence::Credential(accepted) if accepted.grant == self.grant().id => {
                 (Ok(accepted.proof().clone()), Some(accepted.event()))
             }
-            Evidence::Credential(_) => (Err(ProofFault::WrongGrant), None),
-            Evidence::Token(held) => (
+            ProofEvidence::Credential(_) => (Err(ProofFault::WrongGrant), None),
+            ProofEvidence::Token(held) => (
                 held.present(
                     self.subject.rules,
                     self.grant(),
@@ -154,7 +154,7 @@ impl<'r> Write<'r> {
                 ),
                 None,
             ),
-            Evidence::Refused(fault) => (Err(fault), None),
+            ProofEvidence::Refused(fault) => (Err(fault), None),
         };
         let event = event.or(proof.as_ref().err().map(|&fault| Event::ProofRefused { fault }));
         self.proof = Some(proof);
@@ -163,7 +163,12 @@ impl<'r> Write<'r> {
 
     /// The verdict, and how this caller is told if the operation still waits after it. `issuer` has the key that
     /// signs Verifiable Intent's layer 1.
-    pub fn decide(mut self, mut history: History, issuer: &KeySet, new_id: OperationId) -> (Verdict, Asking) {
+    pub fn decide(
+        mut self,
+        mut history: WriteHistory,
+        issuer: &KeySet,
+        new_id: OperationId,
+    ) -> (WriteDecision, Asking) {
         let named = history.named.take().filter(|named| self.is_about(named));
         let is_named = named.is_some();
         let is_retried = |similar: &&Operation| {
@@ -192,7 +197,10 @@ impl<'r> Write<'r> {
             None => case.open(new_id),
         };
         let asking = case.asking();
-        (verdict.unwrap_or_else(|refusal| Verdict::Answer(Box::new(self.note.answer(Err(refusal))))), asking)
+        (
+            verdict.unwrap_or_else(|refusal| WriteDecision::Answer(Box::new(self.note.answer(Err(refusal))))),
+            asking,
+        )
     }
 
     /// Whether it asks for what `earlier` did. The catalog may since have given an argument a default, or the action
@@ -209,7 +217,8 @@ impl<'r> Write<'r> {
     fn is_about(&self, named: &Operation) -> bool {
         let is_callers = named.is_of(self.grant())
             && named.action() == self.subject.name
-            && (self.subject.action.approval() != Approval::Relayed || self.is_offered_to_caller(named));
+            && (self.subject.action.approval() != RequiredApproval::Relayed
+                || self.is_offered_to_caller(named));
         is_callers && (self.asks_same_as(named) || named.sent_at().is_some())
     }
 

@@ -3,18 +3,18 @@
 use procura_formats::jose::KeySet;
 use serde_json::{Map, Value};
 
-use super::{Case, Verdict};
+use super::{Case, WriteDecision};
 use crate::decide::{Answer, Asking};
-use crate::operation::{Operation, State};
-use crate::record::Step;
-use crate::session::Relayed;
+use crate::operation::{Operation, OperationState};
+use crate::record::OperationStep;
+use crate::session::RelayedApproval;
 use crate::{Refusal, intent};
 
 impl Case<'_> {
-    pub(super) fn repeat(&self, earlier: Operation, issuer: &KeySet) -> Result<Verdict, Refusal> {
+    pub(super) fn repeat(&self, earlier: Operation, issuer: &KeySet) -> Result<WriteDecision, Refusal> {
         let (write, now) = (self.write, self.write.note.now);
         // Whatever has left the customer's hands is reported even now: it may have been paid.
-        if matches!(earlier.state(now), State::Proposed | State::Expired) {
+        if matches!(earlier.state(now), OperationState::Proposed | OperationState::Expired) {
             write.subject.rules.check_writable()?;
         }
         let is_relaying = matches!(self.asking(), Asking::ThroughTheAgent);
@@ -22,23 +22,23 @@ impl Case<'_> {
 
         match (earlier.state(now), approval) {
             // PAP Operations 6, check 3: what is approved too late is offered again.
-            (State::Expired, Some(_)) if is_relaying && *earlier.grant() == write.grant().id => {
+            (OperationState::Expired, Some(_)) if is_relaying && *earlier.grant() == write.grant().id => {
                 self.check_waiting()?;
                 self.revise(earlier)
             }
-            (State::Proposed, _) if is_relaying && !write.is_offered_to_caller(&earlier) => {
+            (OperationState::Proposed, _) if is_relaying && !write.is_offered_to_caller(&earlier) => {
                 self.revise(earlier)
             }
             // Its mandate no longer covers it, so it is put to the customer.
-            (State::Proposed, _)
+            (OperationState::Proposed, _)
                 if earlier.is_for_agent() && write.quoted.is_ok() && self.fitting.is_none() =>
             {
                 self.check_waiting()?;
                 self.revise(earlier)
             }
-            (State::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier),
-            (State::Proposed, _) => self.advance(earlier, approval.filter(|_| is_relaying), issuer),
-            (State::Declined, Some(approval)) => {
+            (OperationState::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier),
+            (OperationState::Proposed, _) => self.advance(earlier, approval.filter(|_| is_relaying), issuer),
+            (OperationState::Declined, Some(approval)) => {
                 let refusal =
                     Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
                 Ok(self.tell(earlier, Err(refusal)))
@@ -55,9 +55,9 @@ impl Case<'_> {
     fn advance(
         &self,
         waiting: Operation,
-        relayed: Option<&Relayed>,
+        relayed: Option<&RelayedApproval>,
         issuer: &KeySet,
-    ) -> Result<Verdict, Refusal> {
+    ) -> Result<WriteDecision, Refusal> {
         let (subject, note) = (&self.write.subject, &self.write.note);
         let proving = self.proving(&waiting.revision().terms, Some(&waiting))?;
         let is_proven = proving.due(subject.rules, note.now).is_none();
@@ -80,16 +80,16 @@ impl Case<'_> {
                 if waiting.lacks_proof() {
                     self.check_waiting()?;
                 }
-                Step {
+                OperationStep {
                     entries: vec![self.entry_for(waiting.id(), &proving)],
                     operation: waiting.with(proving),
                 }
             }
         };
-        Ok(Verdict::Advance(Box::new(step)))
+        Ok(WriteDecision::Advance(Box::new(step)))
     }
 
-    fn report(&self, earlier: Operation) -> Verdict {
+    fn report(&self, earlier: Operation) -> WriteDecision {
         let answer = self.asking().answer(self.write.subject.rules, &earlier, self.write.note.now);
         // To the model, a call that its host takes up again after the approval is still the first one.
         let is_resumed = self.write.note.resumes.as_ref() == Some(earlier.id());
@@ -97,8 +97,8 @@ impl Case<'_> {
         self.tell(earlier, answer)
     }
 
-    fn tell(&self, about: Operation, answer: Result<Map<String, Value>, Refusal>) -> Verdict {
+    fn tell(&self, about: Operation, answer: Result<Map<String, Value>, Refusal>) -> WriteDecision {
         let answer = self.write.note.clone().answer(answer);
-        Verdict::Answer(Box::new(Answer { about: Some(Box::new(about)), ..answer }))
+        WriteDecision::Answer(Box::new(Answer { about: Some(Box::new(about)), ..answer }))
     }
 }

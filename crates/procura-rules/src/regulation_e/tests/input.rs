@@ -1,7 +1,7 @@
 use super::*;
 use crate::money::{Currency, Money};
 use crate::regulation_e::{Calendar, Circumstances, Transfer};
-use crate::source::Source;
+use crate::source::SourceFile;
 
 #[test]
 fn a_refusal_names_the_member_and_the_cause() {
@@ -68,7 +68,7 @@ fn a_json_number_is_read_exactly_or_refused() {
 }
 
 fn calendar(text: &str) -> Result<Calendar, String> {
-    Source { name: "procura.toml", text }.parse().map_err(|mistakes| mistakes.to_string())
+    SourceFile { name: "procura.toml", text }.parse().map_err(|mistakes| mistakes.to_string())
 }
 
 #[test]

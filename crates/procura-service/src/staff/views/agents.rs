@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::ToSpan;
 use jiff::civil::Date;
-use procura_rules::agent::{AgentName, Listing, Offer, Terms, Tier};
+use procura_rules::agent::{AgentName, AgentTerms, GrantableScopes, RegistryEntry, Tier};
 use procura_rules::grant::Grant;
 use procura_rules::money::Currency;
-use procura_rules::operation::Status;
-use procura_store::Counts;
+use procura_rules::operation::OperationStatus;
+use procura_store::ActivityCounts;
 use serde::Serialize;
 
 use super::disputes::DisputeRow;
@@ -34,7 +34,7 @@ pub struct Overview {
 pub struct Activity {
     pub currency: Currency,
     /// Every one of the last 30, in UTC.
-    pub days: BTreeMap<Date, Counts>,
+    pub days: BTreeMap<Date, ActivityCounts>,
 }
 
 #[derive(Debug, Serialize)]
@@ -44,9 +44,9 @@ pub struct AgentRow {
     pub claimed_name: Option<String>,
     /// As it stands now, for an agent that proves this name.
     pub tier: Tier,
-    pub listing: Listing,
+    pub listing: RegistryEntry,
     /// Over the last 30 days.
-    pub counts: Counts,
+    pub counts: ActivityCounts,
 }
 
 #[derive(Debug, Serialize)]
@@ -60,8 +60,8 @@ pub struct Agents {
 #[derive(Debug, Serialize)]
 pub struct TierRow {
     pub tier: Tier,
-    pub configured: Offer,
-    pub terms: Terms,
+    pub configured: GrantableScopes,
+    pub terms: AgentTerms,
 }
 
 #[derive(Debug, Serialize)]
@@ -77,7 +77,7 @@ impl StaffViews {
         let (activity, agents) = (self.activity_of(None).await?, self.busiest(10).await?);
         let mut store = self.store.read().await?;
         let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
-        unknown.retain(|row| row.status == Status::Unknown.as_str());
+        unknown.retain(|row| row.status == OperationStatus::Unknown.as_str());
         let mut overcharged = self.operation_rows(&store.overcharged_operations(ROWS).await?);
         overcharged.retain(|row| !row.returned);
         let disputes = self.open_disputes(&mut store).await?;
@@ -97,7 +97,8 @@ impl StaffViews {
         let (mut agents, rules) = (self.busiest(ROWS).await?, self.registry.rules());
         let rest = rules.register.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
         agents.extend(
-            rest.map(|name| self.agent_row(name.clone(), None, Counts::default())).collect::<Vec<_>>(),
+            rest.map(|name| self.agent_row(name.clone(), None, ActivityCounts::default()))
+                .collect::<Vec<_>>(),
         );
         let tier = |tier: Tier| TierRow {
             tier,
@@ -113,7 +114,7 @@ impl StaffViews {
 
     /// Any name has one, so that staff can verify or block an agent before it first calls.
     pub async fn agent_file(&self, name: AgentName) -> Result<AgentFile, StaffError> {
-        let (activity, mut counts) = (self.activity_of(Some(&name)).await?, Counts::default());
+        let (activity, mut counts) = (self.activity_of(Some(&name)).await?, ActivityCounts::default());
         activity.days.values().for_each(|day| counts.add(*day));
         let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
         Ok(AgentFile {
@@ -132,7 +133,7 @@ impl StaffViews {
         self.catch_up().await?;
         let first = self.activity.first_day();
         let mut days: BTreeMap<_, _> =
-            (0..DAYS).map(|day| (first.saturating_add(day.days()), Counts::default())).collect();
+            (0..DAYS).map(|day| (first.saturating_add(day.days()), ActivityCounts::default())).collect();
         days.extend(self.store.read().await?.activity_by_day(first, agent).await?);
         Ok(Activity { currency: self.registry.catalog().currency(), days })
     }
@@ -146,7 +147,7 @@ impl StaffViews {
         Ok(rows)
     }
 
-    fn agent_row(&self, name: AgentName, latest: Option<&Grant>, counts: Counts) -> AgentRow {
+    fn agent_row(&self, name: AgentName, latest: Option<&Grant>, counts: ActivityCounts) -> AgentRow {
         let rules = self.registry.rules();
         let listing = rules.register.agents.get(&name).cloned().unwrap_or_default();
         let claimed_name = latest.map(|grant| grant.agent.name.clone());

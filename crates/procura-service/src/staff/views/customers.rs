@@ -1,10 +1,10 @@
 //! A customer, and their grants and operations.
 
 use jiff::Timestamp;
-use procura_rules::dispute::{Dispute, Hold};
+use procura_rules::dispute::{Dispute, LegalHold};
 use procura_rules::grant::Grant;
-use procura_rules::operation::Line;
-use procura_rules::record::{Chain, Class, Entry, Event, Kind, Who};
+use procura_rules::operation::TermLine;
+use procura_rules::record::{Chain, Event, Initiator, RecordClass, RecordEntry, RecordKind};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
@@ -21,7 +21,7 @@ pub struct CustomerFile {
     pub grants: Vec<GrantRow>,
     pub operations: Vec<OperationRow>,
     pub disputes: Vec<DisputeRow>,
-    pub hold: Option<Hold>,
+    pub hold: Option<LegalHold>,
     /// When each passkey or app key was added.
     pub keys: Vec<Timestamp>,
     /// Of their own chain: keys, exports and erasures.
@@ -42,7 +42,7 @@ pub struct GrantFile {
 pub struct OperationFile {
     #[serde(flatten)]
     pub row: OperationRow,
-    pub lines: Vec<Line>,
+    pub lines: Vec<TermLine>,
     /// The one that it is in, if any.
     pub disputes: Vec<DisputeRow>,
     pub timeline: Timeline,
@@ -51,7 +51,7 @@ pub struct OperationFile {
 impl StaffViews {
     pub async fn customer_file(
         &self,
-        who: &Who,
+        who: &Initiator,
         id: CustomerId,
         before: Option<i64>,
     ) -> Result<CustomerFile, StaffError> {
@@ -87,7 +87,7 @@ impl StaffViews {
 
     pub async fn grant_file(
         &self,
-        who: &Who,
+        who: &Initiator,
         id: GrantId,
         session: Option<String>,
         before: Option<i64>,
@@ -97,24 +97,29 @@ impl StaffViews {
             StaffError::NotFound(format!("There is no grant {id}, or its records have been erased."))
         })?;
         self.viewed(who, &terms.customer).await?;
-        let is_wanted = |entry: &Entry| {
+        let is_wanted = |entry: &RecordEntry| {
             session.is_none() || entry.session.as_ref().map(|own| &own.sid) == session.as_ref()
         };
         let timeline = self.timeline(&Chain::Grant(id), before, is_wanted).await?;
         Ok(GrantFile { row: self.grant_row(&terms), terms, session, timeline })
     }
 
-    pub async fn operation_file(&self, who: &Who, id: &OperationId) -> Result<OperationFile, StaffError> {
+    pub async fn operation_file(
+        &self,
+        who: &Initiator,
+        id: &OperationId,
+    ) -> Result<OperationFile, StaffError> {
         let operation = self.records.operation(id).await?;
         self.viewed(who, operation.customer()).await?;
         let (chain, mut moments) = (Chain::Grant(operation.grant().clone()), Vec::new());
-        let mut pages = self.records.pages(&chain, &[Class::Operation, Class::Authority], i64::MAX);
+        let mut pages =
+            self.records.pages(&chain, &[RecordClass::Operation, RecordClass::Authority], i64::MAX);
         let mut previous = None;
         while let Some(records) = pages.next().await? {
             for record in &records {
                 let own = read(&chain, record)?.filter(|entry| entry.event.operation().as_ref() == Some(id));
                 moments.extend(own.and_then(|entry| Moment::of(record.number, entry, previous)));
-                previous = Kind::parse(&record.kind);
+                previous = RecordKind::parse(&record.kind);
             }
         }
         moments.reverse();

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use jiff::civil::Date;
 use procura_rules::dispute::Dispute;
-use procura_rules::operation::{Operation, State};
-use procura_rules::record::Who;
+use procura_rules::operation::{Operation, OperationState};
+use procura_rules::record::Initiator;
 use procura_rules::regulation_e::{self, Analysis, Facts};
 use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Connection;
@@ -39,7 +39,7 @@ pub struct DisputeFile {
 }
 
 impl StaffViews {
-    pub async fn dispute_file(&self, who: &Who, id: &DisputeId) -> Result<DisputeFile, StaffError> {
+    pub async fn dispute_file(&self, who: &Initiator, id: &DisputeId) -> Result<DisputeFile, StaffError> {
         let dispute = self.disputes.find(id).await?;
         self.viewed(who, &dispute.customer).await?;
         let as_stored = disputed(&mut self.store.read().await?, &dispute).await?;
@@ -122,7 +122,7 @@ impl StaffViews {
             .ok_or("The configuration has no [regulation_e], so there are no deadlines.")?;
         let transfers = operations.iter().filter_map(|operation| {
             let receipt = match operation.stored_state() {
-                State::Performed(receipt) => Some(receipt),
+                OperationState::Performed(receipt) => Some(receipt),
                 _ => None,
             };
             operation.revision().terms.payment.as_ref()?.transfer(receipt, operation.sent_at()?)

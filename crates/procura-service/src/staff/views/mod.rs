@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use procura_rules::agent::{AgentName, Standing};
+use procura_rules::agent::{AgentName, AgentTrust};
 use procura_rules::grant::Grant;
 use procura_rules::money::Money;
-use procura_rules::operation::{ApprovedBy, Operation, State};
-use procura_rules::record::{Chain, Event, Who};
+use procura_rules::operation::{ApprovedBy, Operation, OperationState};
+use procura_rules::record::{Chain, Event, Initiator};
 use procura_rules::regulation_e::Calendar;
-use procura_rules::staff::Deed;
+use procura_rules::staff::StaffAction;
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Store;
 use serde::Serialize;
@@ -26,7 +26,7 @@ pub use self::customers::{CustomerFile, GrantFile, OperationFile};
 pub use self::disputes::{DisputeFile, DisputeRow};
 pub use self::find::{Found, Search};
 pub use self::timeline::Timeline;
-use crate::agents::{ActivityCounter, AgentRegistry};
+use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::disputes::Disputes;
 use crate::error::StaffError;
@@ -82,7 +82,7 @@ pub struct GrantRow {
     /// The agent's own choice.
     pub claimed_name: String,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub standing: AgentTrust,
     pub connected_at: Timestamp,
     pub ends_at: Timestamp,
     pub is_live: bool,
@@ -92,7 +92,7 @@ pub struct GrantRow {
 pub struct StaffViews {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
-    pub(crate) registry: Arc<AgentRegistry>,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) records: Arc<Records>,
     pub(crate) operations: Arc<Operations>,
     pub(crate) disputes: Arc<Disputes>,
@@ -112,7 +112,7 @@ impl StaffViews {
 
     fn operation_row(&self, operation: &Operation) -> OperationRow {
         let receipt = match operation.stored_state() {
-            State::Performed(receipt) => Some(receipt),
+            OperationState::Performed(receipt) => Some(receipt),
             _ => None,
         };
         let paid = operation.revision().terms.payment.as_ref().zip(receipt);
@@ -162,10 +162,10 @@ impl StaffViews {
 
     /// Opening a customer's file is an access to their data, so it is recorded before anything is shown. The staff's
     /// chain says who it was, and the customer's only that it happened.
-    async fn viewed(&self, who: &Who, customer: &CustomerId) -> Result<(), StaffError> {
+    async fn viewed(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
         let now = self.clock.now();
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        tx.record(&who.journal(Deed::Viewed { customer: customer.clone() }, now)).await?;
+        tx.record(&who.journal(StaffAction::Viewed { customer: customer.clone() }, now)).await?;
         tx.record(&who.did(Event::Viewed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
         Ok(tx.commit().await?)
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use procura_evidence::tell;
 use procura_rules::OperationId;
-use procura_rules::record::{Chain, Entry, Kind};
+use procura_rules::record::{Chain, RecordEntry, RecordKind};
 use serde::Serialize;
 
 use super::{ROWS, StaffViews};
@@ -39,14 +39,14 @@ impl StaffViews {
         &self,
         chain: &Chain,
         before: Option<i64>,
-        is_wanted: impl Fn(&Entry) -> bool,
+        is_wanted: impl Fn(&RecordEntry) -> bool,
     ) -> Result<Timeline, StaffError> {
         let (mut moments, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
         for _ in 0..MAX_PAGES {
             // One more than a page, since a record is told in the light of the one before it.
             let records = self.store.read().await?.records_before(chain, before, PAGE + 1).await?;
             for (index, record) in records.iter().enumerate().take(PAGE as usize) {
-                let previous = records.get(index + 1).and_then(|earlier| Kind::parse(&earlier.kind));
+                let previous = records.get(index + 1).and_then(|earlier| RecordKind::parse(&earlier.kind));
                 if moments.len() == ROWS as usize {
                     return Ok(Timeline { moments, older: Some(before) });
                 }
@@ -66,7 +66,7 @@ impl StaffViews {
 }
 
 impl Moment {
-    pub(super) fn of(number: i64, entry: Entry, previous: Option<Kind>) -> Option<Self> {
+    pub(super) fn of(number: i64, entry: RecordEntry, previous: Option<RecordKind>) -> Option<Self> {
         Some(Self {
             number,
             at: entry.at,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use procura_rules::operation::Status;
+use procura_rules::operation::OperationStatus;
 
 use super::Finding;
 use crate::books::{Paid, Reversal};
@@ -33,13 +33,15 @@ pub(super) fn no_refusal_is_performed(evidence: &Evidence) -> Finding {
     let told = told.map(|(_, report)| report.operation.as_str());
     // A mandate is performed too, and is never sent.
     let sent = || evidence.records.operations.iter().filter(|(_, operation)| !operation.attempts.is_empty());
-    let recorded =
-        sent().filter(|(_, operation)| operation.has_receipt || operation.status == Some(Status::Performed));
+    let recorded = sent().filter(|(_, operation)| {
+        operation.has_receipt || operation.status == Some(OperationStatus::Performed)
+    });
     let claimed = told.chain(recorded.map(|(id, _)| id.as_str()));
     let breaches = claimed.filter(|id| !paid.contains_key(id));
 
     let unpaid = || sent().filter(|(id, _)| !paid.contains_key(id.as_str()));
-    let unknown = unpaid().filter(|(_, operation)| operation.status == Some(Status::Unknown)).count();
+    let unknown =
+        unpaid().filter(|(_, operation)| operation.status == Some(OperationStatus::Unknown)).count();
     (
         format!("{} were sent and never made, of which {unknown} stay unknown", unpaid().count()),
         once_each(
@@ -54,7 +56,7 @@ pub(super) fn no_payment_is_failed(evidence: &Evidence) -> Finding {
     let told = evidence.reports().filter(|(_, report)| !report.is_performed);
     let told = told.map(|(_, report)| report.operation.as_str());
     let status = |id: &str| evidence.records.operations.get(id).and_then(|operation| operation.status);
-    let recorded = paid.keys().copied().filter(|id| status(id) != Some(Status::Performed));
+    let recorded = paid.keys().copied().filter(|id| status(id) != Some(OperationStatus::Performed));
     let breaches = told.filter(|id| paid.contains_key(id)).chain(recorded);
     (
         format!("{} payments that the bank did not reject", paid.len()),

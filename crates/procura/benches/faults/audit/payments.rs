@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use procura_rules::operation::Status;
+use procura_rules::operation::OperationStatus;
 
 use super::{Finding, sums};
 use crate::books::Paid;
@@ -186,8 +186,9 @@ pub(super) fn at_most_once(evidence: &Evidence) -> Finding {
         operation.attempts.iter().any(|hash| Some(hash) != operation.attempts.first())
     });
     let varied = varied.map(|(id, _)| format!("{id} was sent again with other bytes"));
-    let stuck = operations()
-        .filter(|(_, operation)| matches!(operation.status, Some(Status::Approved | Status::Performing)));
+    let stuck = operations().filter(|(_, operation)| {
+        matches!(operation.status, Some(OperationStatus::Approved | OperationStatus::Performing))
+    });
     let stuck = stuck.map(|(id, operation)| format!("{id} was left {:?}", operation.status));
     let resent = operations().filter(|(_, operation)| operation.attempts.len() > 1).count();
     (format!("{resent} sent again"), twice.chain(varied).chain(stuck).collect())
