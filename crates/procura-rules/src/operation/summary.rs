@@ -6,6 +6,8 @@ use icu_properties::props::{GeneralCategory, QuotationMark, Script};
 use icu_properties::{CodePointMapData, CodePointSetData};
 use unicode_normalization::UnicodeNormalization;
 
+use super::Payment;
+
 const MAX_PLAIN_CHARS: usize = 60;
 
 fn words(text: &str) -> impl Iterator<Item = String> {
@@ -81,6 +83,13 @@ fn is_plain_name(name: &str, wording: &str) -> bool {
 fn is_figure(text: &str) -> bool {
     let mut parts = text.strip_suffix('%').unwrap_or(text).split(['.', '-']);
     parts.all(|part| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit()))
+}
+
+impl Payment {
+    /// The payee's name as a heading shows it after the word "to", if the bank gave one.
+    pub fn payee_heading(&self) -> Option<String> {
+        self.payee_name.as_deref().map(|name| set_apart(name, "to"))
+    }
 }
 
 /// `name` as it goes into a sentence whose own words are `wording`. It stands in quotation marks, which it cannot

@@ -319,6 +319,7 @@ async fn a_payees_name_cannot_pose_as_the_summary(store: Backend) {
     let asked = pair.propose("pay_payee", &keyed("80.00")).await;
     let expected = format!("Pay 80.00 USD to {quoted}, account ending 9999, from ");
     assert!(asked.at("/approval/summary").starts_with(&expected), "{asked:?}");
+    assert!(pair.open(asked.at("/approval/url")).await.html.contains("to <bdi>“Corner Grocer"));
     let asked = pair.propose("propose_mandate", &limits(&json!({ "budget": "5" }))).await;
     assert!(
         asked.at("/approval/summary").starts_with(&format!("Let this agent pay {quoted} from ")),
