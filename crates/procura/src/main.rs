@@ -181,7 +181,7 @@ fn read_up_to(path: &Path, max_bytes: usize) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A call makes hundreds of small allocations, and frees many on another thread. `.cargo/config.toml` has the settings.
+/// A call makes hundreds of small allocations, and frees many of them on another thread, which jemalloc does well.
 #[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
