@@ -1,4 +1,4 @@
-//! Several nodes on one store. The fault harness, in `benches/faults`, does the same with processes that die.
+//! Several nodes on one store. The fault harness, in `procura-harness`, does the same with processes that die.
 
 use futures_util::future::join_all;
 use procura_formats::Digest;

@@ -28,7 +28,6 @@ macro_rules! on_both_stores {
 }
 
 mod at_most_once;
-mod behind;
 mod checkable_by_a_stranger;
 mod closed_on_failure;
 mod inside_the_grant;

@@ -3,6 +3,7 @@
 use std::process::{Child, Command};
 
 use futures_util::future::join_all;
+use procura_harness::Behind;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::bank::Fault;
 use reqwest::header::HeaderMap;
@@ -11,7 +12,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
-use crate::behind::Behind;
 use crate::process::procura;
 use crate::world::{Backend, World, eventually, payment};
 

@@ -1,6 +1,7 @@
 //! Who saw a customer's data, how long it is kept, and erasing it.
 
 use procura_evidence::Finding;
+use procura_harness::Behind;
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
 use procura_sandbox::bank::Fault;
@@ -8,7 +9,6 @@ use procura_service::error::StaffError;
 use procura_service::packages::Wanted;
 use serde_json::{Value, json};
 
-use crate::behind::Behind;
 use crate::evidence::{STAFF, only};
 use crate::mandates::{keyed, limits};
 use crate::world::{Backend, World, eventually, payment, with};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::random;
 use procura_gateway::Gateway;
+use procura_harness::Behind;
 use procura_rules::CustomerId;
 use procura_rules::record::{CallRecord, Chain, Event, RecordEntry};
 use procura_sandbox::agent::{Agent, Reply};
@@ -19,8 +20,6 @@ use procura_service::config::Config;
 use procura_store::{Connection, Database, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-
-use crate::behind::Behind;
 
 pub(crate) const ALL_SCOPES: &str =
     "accounts:read transactions:read payments:write appointments:read appointments:write";

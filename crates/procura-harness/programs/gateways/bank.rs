@@ -13,6 +13,8 @@ use axum::{Json, Router};
 use futures_util::future::try_join_all;
 use procura_formats::jose::SigningKey;
 use procura_gateway::http::{Tls, serve};
+use procura_harness::Behind;
+use procura_harness::paths::POSTGRES_SCRIPT;
 use procura_sandbox::agent::Agent;
 use procura_sandbox::browser::Browser;
 use procura_sandbox::{Options, Sandbox, personal};
@@ -23,12 +25,10 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::behind::Behind;
 use crate::callers::{Identity, READS};
 use crate::fill;
 use crate::server::{Processes, Server};
 
-const POSTGRES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres");
 const SIGN_INS_AT_ONCE: usize = 10;
 /// Every limit is checked, as it is by default, and none is reached.
 const OUT_OF_REACH: i64 = 100_000_000;
@@ -141,7 +141,7 @@ async fn start(kind: Kind, setting: &Setting, directory: &Path, port: u16) -> Re
     let mut command = Command::new(&setting.binary);
     if kind == Kind::SlowDisk {
         let (source, library) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gateways/slow_flush.c"),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gateways/slow_flush.c"),
             directory.join("slow_flush.so"),
         );
         let compiled = Command::new("cc")
@@ -224,7 +224,7 @@ impl Postgres {
     fn start() -> Result<Self> {
         let server = Self(tempfile::TempDir::with_prefix_in("procura-postgres-", "/var/tmp")?);
         ensure!(
-            Command::new(POSTGRES).arg("start").arg(server.0.path()).status()?.success(),
+            Command::new(POSTGRES_SCRIPT).arg("start").arg(server.0.path()).status()?.success(),
             "PostgreSQL did not start"
         );
         Ok(server)
@@ -243,6 +243,6 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        drop(Command::new(POSTGRES).arg("stop").arg(self.0.path()).status());
+        drop(Command::new(POSTGRES_SCRIPT).arg("stop").arg(self.0.path()).status());
     }
 }

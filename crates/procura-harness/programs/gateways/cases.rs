@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use procura_formats::jose::SigningKey;
+use procura_harness::paths;
 use tempfile::TempDir;
 
 use crate::bank::{Bank, Customer, Kind, Setting};
@@ -133,12 +134,11 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) async fn start(binary: &Path, grants: u32) -> Result<Self> {
-        // Beside the build, since the system's own folder may be in memory.
-        let directory = TempDir::with_prefix_in("procura-bench-", env!("CARGO_TARGET_TMPDIR"))?;
+        let directory = TempDir::with_prefix_in("procura-bench-", paths::scratch_directory()?)?;
         let upstream = peers::upstream(directory.path()).await?;
         let setting = Setting {
             directory: directory.path().to_owned(),
-            binary: std::path::absolute(binary)?,
+            binary: binary.to_owned(),
             upstream: upstream.port,
             customers: (0..grants).map(|number| 100_000 + number).collect(),
         };

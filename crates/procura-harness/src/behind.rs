@@ -1,4 +1,4 @@
-//! A connection to a store behind the gateway's back, which shares no code with it. The benchmarks use it too.
+//! Direct access to a store's tables. It shares no code with the gateway, so it can check what the gateway wrote.
 
 use anyhow::Result;
 use procura_store::Database;
@@ -6,13 +6,17 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
-pub(crate) enum Behind {
+/// One connection of a test's own, for reading or changing the tables directly.
+pub enum Behind {
+    /// A connection to a SQLite file.
     Sqlite(rusqlite::Connection),
+    /// A connection to a PostgreSQL server.
     Postgres(Box<PgConnection>),
 }
 
 impl Behind {
-    pub(crate) async fn open(database: &Database) -> Result<Self> {
+    /// Connects to the database without migrating or checking it.
+    pub async fn open(database: &Database) -> Result<Self> {
         Ok(match database {
             Database::Sqlite(path) => Self::Sqlite(rusqlite::Connection::open(path)?),
             Database::Postgres(url) => Self::Postgres(Box::new(PgConnection::connect(url).await?)),
@@ -20,7 +24,7 @@ impl Behind {
     }
 
     /// Runs any number of statements, and returns the first column of each row as text.
-    pub(crate) async fn sql(&mut self, statements: &str) -> Result<Vec<String>> {
+    pub async fn sql(&mut self, statements: &str) -> Result<Vec<String>> {
         match self {
             Self::Sqlite(connection) => {
                 let (mut batch, mut found) = (rusqlite::Batch::new(connection, statements), Vec::new());

@@ -71,7 +71,7 @@ impl Cluster {
         let nodes = Arc::default();
         tokio::spawn(balance(TcpListener::bind(("127.0.0.1", public)).await?, Arc::clone(&nodes)));
 
-        let (tap, binary) = (Tap::before(&sandbox.bank).await?, std::path::absolute(binary)?);
+        let (tap, binary) = (Tap::before(&sandbox.bank).await?, binary.to_owned());
         let cluster = Self { sandbox, database, tap, directory, binary, nodes, starts: AtomicU32::new(0) };
         cluster.configure(|config| {
             let bank = config.get_mut("services")?.get_mut("bank")?.as_table_mut()?;

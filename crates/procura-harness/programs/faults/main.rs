@@ -5,8 +5,6 @@
 //! side has, and [`audit`] holds them against each other.
 
 mod audit;
-#[path = "../../tests/behaviour/behind.rs"]
-mod behind;
 mod books;
 mod client;
 mod cluster;
@@ -25,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use procura_harness::paths;
 
 use crate::cluster::Cluster;
 use crate::database::Kind;
@@ -45,11 +44,8 @@ struct Options {
     #[arg(long, global = true, default_value_t = 30)]
     minutes: u64,
     /// The gateway to run, if not the one that was built with this
-    #[arg(long, global = true, default_value = env!("CARGO_BIN_EXE_procura"))]
-    binary: PathBuf,
-    /// Cargo passes this
-    #[arg(long, global = true, hide = true)]
-    bench: bool,
+    #[arg(long, global = true)]
+    binary: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -81,12 +77,11 @@ enum Scenario {
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    // Cargo starts it in the crate's folder, and paths are given from the repository's root.
-    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+    let binary = paths::procura_binary(options.binary.as_deref())?;
     rlimit::increase_nofile_limit(u64::MAX)?;
     let fills_disk =
         matches!(&options.scenario, Scenario::Run { only, .. } if only.contains(&Fault::DiskFull));
-    let cluster = Arc::new(Cluster::prepare(options.store, &options.binary, fills_disk).await?);
+    let cluster = Arc::new(Cluster::prepare(options.store, &binary, fills_disk).await?);
     let outcome = tokio::select! {
         played = tokio::time::timeout(Duration::from_secs(60 * options.minutes), play(&cluster, &options)) => {
             played.context("it did not end in time").flatten()

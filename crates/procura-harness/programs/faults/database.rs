@@ -4,12 +4,12 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use procura_harness::Behind;
+use procura_harness::paths::POSTGRES_SCRIPT;
 use tokio::process::Command;
 
-use crate::behind::Behind;
 use crate::until;
 
-const POSTGRES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres");
 const OF_NODES: &str =
     "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
 
@@ -68,7 +68,7 @@ impl Database {
     async fn control(&self, verb: &str) -> Result<()> {
         match self.kind {
             Kind::Sqlite => Ok(()),
-            Kind::Postgres => succeed(Command::new(POSTGRES).arg(verb).arg(&self.directory)).await,
+            Kind::Postgres => succeed(Command::new(POSTGRES_SCRIPT).arg(verb).arg(&self.directory)).await,
         }
     }
 

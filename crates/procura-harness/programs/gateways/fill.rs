@@ -13,7 +13,7 @@ use procura_sandbox::agent::Agent;
 use procura_store::{Database, Store};
 use serde_json::json;
 
-use crate::bank::CustomerProfile;
+use crate::bank::Customer;
 
 const RECORDS_A_GRANT: usize = 10;
 const GRANTS_AT_ONCE: usize = 250;

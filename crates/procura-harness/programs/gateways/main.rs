@@ -6,8 +6,6 @@
 #![expect(clippy::float_arithmetic, reason = "these are measurements, and no money")]
 
 mod bank;
-#[path = "../../tests/behaviour/behind.rs"]
-mod behind;
 mod callers;
 mod cases;
 mod chart;
@@ -23,6 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
+use procura_harness::paths;
 
 use crate::cases::{Bench, Case, Figures};
 use crate::targets::Target;
@@ -48,21 +47,17 @@ struct Options {
     #[arg(long)]
     chart: Option<PathBuf>,
     /// The gateway to run, if not the one that was built with this
-    #[arg(long, default_value = env!("CARGO_BIN_EXE_procura"))]
-    binary: PathBuf,
-    /// Cargo passes this
-    #[arg(long, hide = true)]
-    bench: bool,
+    #[arg(long)]
+    binary: Option<PathBuf>,
 }
 
 /// One thread, so that the load takes at most one core from the servers.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    // Cargo starts it in the crate's folder, and paths are given from the repository's root.
-    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+    let binary = paths::procura_binary(options.binary.as_deref())?;
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let mut bench = Bench::start(&options.binary, options.grants).await?;
+    let mut bench = Bench::start(&binary, options.grants).await?;
     tokio::select! {
         measured = measure(&mut bench, &options) => measured,
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("it was interrupted")),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use procura_harness::paths;
 use procura_rules::record::{Actors, RecordEntry};
 use procura_rules::{CustomerId, GrantId};
 use procura_sandbox::agent::Agent;
@@ -27,7 +28,7 @@ const RUNS: usize = 9;
 #[tokio::main]
 async fn main() -> Result<()> {
     let records = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(10_000_000_u64);
-    let dir = tempfile::TempDir::with_prefix_in("procura-bench-", env!("CARGO_TARGET_TMPDIR"))?;
+    let dir = tempfile::TempDir::with_prefix_in("procura-bench-", paths::scratch_directory()?)?;
     let options = Options {
         port: 0,
         data: dir.path().to_owned(),
@@ -111,7 +112,7 @@ fn of_a_stranger(pattern: &RecordEntry) -> Option<RecordEntry> {
 /// The whole command, from the start of its process.
 fn run(directory: &Path, args: &[&str]) -> Result<(Duration, String)> {
     let start = Instant::now();
-    let output = Command::new(env!("CARGO_BIN_EXE_procura")).current_dir(directory).args(args).output()?;
+    let output = Command::new(paths::procura_binary(None)?).current_dir(directory).args(args).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok((start.elapsed(), String::from_utf8(output.stdout)?))
 }
