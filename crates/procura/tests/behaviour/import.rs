@@ -355,7 +355,9 @@ fn files_as_people_save_them_give_the_same_result() {
 #[test]
 fn real_documents_import_whole() {
     let Some(shared) = std::env::var_os("PROCURA_SHARED") else {
-        return eprintln!("skipped: PROCURA_SHARED is not set");
+        // The test runner would hide what `eprintln!` prints.
+        let note = b"skipped: the real OpenAPI documents need PROCURA_SHARED\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
     };
     for (file, count) in [("increase.json", 240), ("modern-treasury.yaml", 181)] {
         let draft = Draft::of(std::fs::read(Path::new(&shared).join("openapi").join(file)).unwrap(), &[]);
