@@ -8,9 +8,9 @@ use std::io::{BufRead, Read, Write};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::dialect::Dialect;
+use crate::db::dialect::Dialect;
+use crate::db::sql::{Cell, Row, query};
 use crate::schema::{SCHEMA, Schema};
-use crate::sql::{Cell, Row, query};
 use crate::{Connection, Database, StoreError, Tx};
 
 /// Others refer to these, so they go first.

@@ -6,7 +6,7 @@ use procura_rules::record::{Event, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::TokenFamily;
 
-use crate::sql::{body, number, query, text};
+use crate::db::sql::{body, number, query, text};
 use crate::{Connection, Result};
 
 const PAGE: i64 = 500;

@@ -4,8 +4,8 @@ mod format_2;
 
 use procura_formats::Digest;
 
-use crate::sql::{query, text};
-use crate::{Connection, Result, StoreError};
+use crate::db::sql::{query, text};
+use crate::{Connection, Database, Result, StoreError};
 
 /// A released migration is known by its hash, so not even a comment in it may change. Add the next one instead, also
 /// when only a stored body takes a form that the release before cannot read. That release's nodes are still running
@@ -38,6 +38,35 @@ impl Schema {
     /// Replication tools and extensions put tables of their own beside these.
     pub(crate) fn has_table(self, name: &str) -> bool {
         self.0.iter().any(|sql| sql.contains(&format!("CREATE TABLE {name} (")))
+    }
+}
+
+impl Database {
+    /// Whether a store has been made there. This makes none.
+    pub async fn has_store(&self) -> Result<bool> {
+        Ok(self.format().await? > 0)
+    }
+
+    /// That of the store there, or 0. This migrates nothing.
+    pub async fn format(&self) -> Result<usize> {
+        if matches!(self, Self::Sqlite(path) if !path.exists()) {
+            return Ok(0);
+        }
+        self.connect().await?.format(SCHEMA).await
+    }
+
+    /// Wholly or not at all.
+    pub(crate) async fn migrate(&self, schema: Schema) -> Result<()> {
+        let mut connection = self.connect().await?;
+        let migrate = async {
+            if connection.format(schema).await? == schema.format() {
+                return Ok(());
+            }
+            connection.script(connection.dialect.begin_migration).await?;
+            connection.migrate(schema).await?;
+            connection.script("COMMIT").await
+        };
+        self.turnstile()?.pass(migrate).await
     }
 }
 

@@ -1,0 +1,175 @@
+//! The task that owns the writing connection, and commits the waiting jobs in batches.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use procura_formats::Digest;
+use procura_rules::CustomerId;
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+
+use super::append::{PLACES, Sealed};
+use super::job::{Ack, Job, Lent};
+use super::locks::{SHARED, lock_number};
+use super::thread::Desk;
+use crate::db::connection::Pool;
+use crate::db::sql::{Query, query};
+use crate::db::writer_file_lock::Turnstile;
+use crate::{Announce, Connection, Result, Tx};
+
+const MAX_BATCH: usize = PLACES as usize;
+/// A batch this large is worth its flush. Gathering every call into one would leave the cores idle during it.
+const ENOUGH: usize = 16;
+pub(super) struct Committer {
+    pub(super) pool: Pool,
+    pub(super) desk: Desk,
+    pub(super) turnstile: Turnstile,
+    pub(super) announce: Option<Announce>,
+    pub(super) connection: Arc<Mutex<Option<Connection>>>,
+}
+
+impl Committer {
+    pub(super) async fn run(
+        self: Arc<Self>,
+        mut urgent: mpsc::Receiver<Job>,
+        mut ordinary: mpsc::Receiver<Job>,
+    ) {
+        loop {
+            let (mut first, mut others) = (Vec::new(), Vec::new());
+            let jobs = tokio::select! {
+                biased;
+                1.. = urgent.recv_many(&mut first, MAX_BATCH) => first,
+                1.. = ordinary.recv_many(&mut others, MAX_BATCH) => gather(&mut ordinary, others, &urgent).await,
+                else => return,
+            };
+            // A failed batch drops its jobs, and each caller takes that as the failure.
+            if let Err(error) = self.commit(jobs).await {
+                tracing::error!(%error, "a commit failed");
+                self.disconnect().await;
+            }
+        }
+    }
+
+    async fn commit(self: &Arc<Self>, jobs: Vec<Job>) -> Result<()> {
+        let locks = self.pool.dialect().lock.map(|sql| query(sql).bind(lock_numbers(&jobs)));
+        let (mut records, mut turns) = (Vec::new(), Vec::new());
+        for job in jobs {
+            match job {
+                Job::Record(sealed, ack) => records.push((*sealed, ack)),
+                Job::Turn(customer, key, lend) => turns.push((customer, key, lend)),
+            }
+        }
+        let ((records, acks), mut kept): ((_, Vec<_>), _) = (records.into_iter().unzip(), Vec::new());
+        let (begin, end) = (Arc::clone(self).begin(locks), Arc::clone(self).end(records));
+        let verdicts = if turns.is_empty() {
+            self.desk
+                .run(async {
+                    begin.await?;
+                    end.await
+                })
+                .await?
+        } else {
+            self.desk.run(begin).await?;
+            for (customer, key, lend) in turns {
+                kept.extend(self.turn(customer, key, lend).await?);
+            }
+            self.desk.run(end).await?
+        };
+        for (ack, result) in kept.into_iter().map(|ack| (ack, Ok(()))).chain(acks.into_iter().zip(verdicts)) {
+            // Its caller may have stopped waiting.
+            let _ = ack.send(result);
+        }
+        Ok(())
+    }
+
+    async fn begin(self: Arc<Self>, locks: Option<Query>) -> Result<()> {
+        let try_to_begin = async || {
+            let mut connection = self.connection().await?;
+            let begin = query(connection.dialect.begin);
+            self.turnstile.pass(connection.run(begin)).await
+        };
+        // The database may have restarted while the connection lay idle.
+        if try_to_begin().await.is_err() {
+            self.disconnect().await;
+            try_to_begin().await?;
+        }
+        if let Some(locks) = locks {
+            self.connection().await?.rows(locks).await?;
+        }
+        Ok(())
+    }
+
+    /// Lends the connection for one turn. Returns whom to answer, if they kept their changes.
+    async fn turn(
+        &self,
+        customer: Option<CustomerId>,
+        key: Option<Digest>,
+        lend: oneshot::Sender<Result<Tx>>,
+    ) -> Result<Option<Ack>> {
+        let mut connection = self.connection().await?;
+        connection.run(query("SAVEPOINT turn")).await?;
+        let (finish, finished) = oneshot::channel();
+        drop(lend.send(Ok(Tx { connection, customer, key, announce: self.announce, finish })));
+        let ack = finished.await.ok();
+
+        let mut connection = self.connection().await?;
+        if ack.is_none() {
+            connection.run(query("ROLLBACK TO SAVEPOINT turn")).await?;
+        }
+        connection.run(query("RELEASE SAVEPOINT turn")).await?;
+        Ok(ack)
+    }
+
+    async fn end(self: Arc<Self>, records: Vec<Sealed>) -> Result<Vec<Result<()>>> {
+        let mut connection = self.connection().await?;
+        let verdicts = connection.append(records).await?;
+        connection.run(query("COMMIT")).await.map(|_| verdicts)
+    }
+
+    /// Waits for whoever has borrowed it. It is made anew only after [`Self::disconnect`], which ends a batch.
+    async fn connection(&self) -> Result<Lent> {
+        let mut slot = Arc::clone(&self.connection).lock_owned().await;
+        let connection = match slot.take() {
+            Some(connection) => connection,
+            None => self.pool.writer().await?,
+        };
+        Ok(OwnedMutexGuard::map(slot, |slot| slot.insert(connection)))
+    }
+
+    /// Closing the connection is the one rollback that always works.
+    async fn disconnect(&self) {
+        if let Some(mut connection) = self.connection.lock().await.take() {
+            connection.discard();
+        }
+    }
+}
+
+/// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
+/// brings more records, there are not [`ENOUGH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn:
+/// turns run one after another, and the other cores should have work meanwhile.
+async fn gather(
+    queue: &mut mpsc::Receiver<Job>,
+    mut jobs: Vec<Job>,
+    urgent: &mpsc::Receiver<Job>,
+) -> Vec<Job> {
+    let mut count = 0;
+    while count < jobs.len()
+        && jobs.len() < ENOUGH
+        && urgent.is_empty()
+        && jobs.iter().all(|job| matches!(job, Job::Record(..)))
+    {
+        tokio::task::yield_now().await;
+        count = jobs.len();
+        jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - count));
+    }
+    jobs
+}
+
+/// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
+fn lock_numbers(jobs: &[Job]) -> Vec<i64> {
+    let of = |customer: &CustomerId| Digest::of(customer.as_str());
+    let locks = jobs.iter().flat_map(|job| match job {
+        Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(SHARED, of)), None],
+        Job::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
+    });
+    locks.flatten().map(lock_number).collect::<BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,37 @@
+//! Messages for the bank that are written in the same commit as the change that they report.
+
+use jiff::Timestamp;
+use procura_formats::random;
+use procura_rules::record::RecordEntry;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::db::sql::{json, millis, query};
+use crate::{Connection, Result};
+
+/// Says what the bank is to be told of a record, if anything.
+pub type Announce = fn(&RecordEntry) -> Option<Value>;
+
+/// A webhook or a notice that has its id and body, and is not yet stored.
+#[derive(Debug)]
+pub(crate) struct NewMessage {
+    pub(crate) id: String,
+    pub(crate) body: String,
+    created_at: Timestamp,
+}
+
+impl NewMessage {
+    pub(crate) fn new(body: &impl Serialize, created_at: Timestamp) -> Result<Self> {
+        let id = format!("msg_{:032x}", u128::from_be_bytes(random::bytes()));
+        Ok(Self { id, body: json(body)?, created_at })
+    }
+}
+
+impl Connection {
+    pub(crate) async fn post(&mut self, message: &NewMessage) -> Result<()> {
+        let sql = "INSERT INTO outbox (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)";
+        let statement =
+            query(sql).bind(message.id.as_str()).bind(millis(message.created_at)).bind(message.body.as_str());
+        self.run(statement).await.map(drop)
+    }
+}

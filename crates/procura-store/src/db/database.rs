@@ -1,0 +1,60 @@
+//! Which database to use, and connecting to it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::db::connection::Pool;
+use crate::db::sql::query;
+use crate::db::writer_file_lock::Turnstile;
+use crate::db::{postgres, sqlite};
+use crate::{Connection, Result, StoreError};
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Database {
+    Sqlite(PathBuf),
+    /// A URL, which may hold a password.
+    Postgres(String),
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "SQLite at {}", path.display()),
+            Self::Postgres(_) => f.write_str("PostgreSQL"),
+        }
+    }
+}
+
+impl Database {
+    /// The server's settings that are off, and so let a power cut undo a commit. No client can turn them on.
+    pub async fn unsafe_settings(&self) -> Result<Vec<String>> {
+        let Self::Postgres(_) = self else { return Ok(Vec::new()) };
+        self.connect().await?.texts(query(postgres::UNSAFE_SETTINGS)).await
+    }
+
+    /// A connection for one job. Whatever it leaves uncommitted is undone.
+    pub(crate) async fn connect(&self) -> Result<Connection> {
+        let mut connection = self.turnstile()?.pass(self.pool(1)?.writer()).await?;
+        connection.discard();
+        // Text that the encoding lacks would fail a whole batch, and any agent can send some.
+        if let Self::Postgres(_) = self
+            && let Some(encoding) = connection.texts(query(postgres::NARROW_ENCODING)).await?.pop()
+        {
+            return Err(StoreError::unavailable(format!(
+                "its encoding is {encoding}. Create the database with ENCODING 'UTF8'"
+            )));
+        }
+        Ok(connection)
+    }
+
+    pub(crate) fn turnstile(&self) -> Result<Turnstile> {
+        if let Self::Sqlite(path) = self { Turnstile::beside(path) } else { Ok(Turnstile::NONE) }
+    }
+
+    pub(crate) fn pool(&self, size: u32) -> Result<Pool> {
+        match self {
+            Self::Sqlite(path) => sqlite::Pool::new(path, size).map(Pool::Sqlite),
+            Self::Postgres(url) => postgres::Pool::new(url, size).map(Pool::Postgres),
+        }
+    }
+}

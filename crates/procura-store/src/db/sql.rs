@@ -1,0 +1,113 @@
+//! Statements and rows, the same for both databases. Every column is a whole number or text.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, StoreError};
+
+/// Its parameters are `$1`, `$2` and so on.
+#[derive(Debug)]
+pub(crate) struct Query {
+    pub(crate) sql: Cow<'static, str>,
+    pub(crate) parameters: Vec<Parameter>,
+}
+
+/// PostgreSQL takes a list as an array. SQLite runs the statement once for each item, which is its fastest way.
+#[derive(Debug)]
+pub(crate) enum Parameter {
+    Number(Option<i64>),
+    Text(Option<String>),
+    Numbers(Vec<i64>),
+    Texts(Vec<String>),
+}
+
+pub(crate) fn query(sql: impl Into<Cow<'static, str>>) -> Query {
+    Query { sql: sql.into(), parameters: Vec::new() }
+}
+
+impl Query {
+    pub(crate) fn bind(mut self, value: impl Into<Parameter>) -> Self {
+        self.parameters.push(value.into());
+        self
+    }
+}
+
+macro_rules! parameters {
+    ($($type:ty: $convert:expr;)*) => {$(
+        impl From<$type> for Parameter {
+            fn from(value: $type) -> Self {
+                ($convert)(value)
+            }
+        }
+    )*};
+}
+
+parameters! {
+    i64: |number| Self::Number(Some(number));
+    Option<i64>: Self::Number;
+    Vec<i64>: Self::Numbers;
+    String: |text| Self::Text(Some(text));
+    Option<String>: Self::Text;
+    &str: |text: &str| Self::Text(Some(text.to_owned()));
+    Option<&str>: |text: Option<&str>| Self::Text(text.map(str::to_owned));
+    Vec<String>: Self::Texts;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Cell {
+    Null,
+    Number(i64),
+    Text(String),
+}
+
+pub(crate) type Row = Vec<Cell>;
+
+/// Is handed the names of the columns with each row.
+pub(crate) type Scan<'a, E> = dyn FnMut(&[String], Row) -> std::result::Result<(), E> + Send + 'a;
+
+fn misfit() -> StoreError {
+    StoreError::unavailable("a column is missing, or of another type")
+}
+
+fn cell(row: &Row, column: usize) -> Result<&Cell> {
+    row.get(column).ok_or_else(misfit)
+}
+
+pub(crate) fn str(row: &Row, column: usize) -> Result<&str> {
+    if let Cell::Text(text) = cell(row, column)? { Ok(text) } else { Err(misfit()) }
+}
+
+pub(crate) fn text(row: &Row, column: usize) -> Result<String> {
+    str(row, column).map(str::to_owned)
+}
+
+pub(crate) fn number(row: &Row, column: usize) -> Result<i64> {
+    if let Cell::Number(number) = cell(row, column)? { Ok(*number) } else { Err(misfit()) }
+}
+
+/// What `read` makes of a column, unless that is null.
+pub(crate) fn optional<T>(row: &Row, column: usize, read: fn(&Row, usize) -> Result<T>) -> Result<Option<T>> {
+    if let Cell::Null = cell(row, column)? { Ok(None) } else { read(row, column).map(Some) }
+}
+
+pub(crate) fn body<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+    serde_json::from_str(str(row, column)?).map_err(|_| StoreError::Damaged)
+}
+
+/// Text that is no hash matches none, so whoever checks the chain names the record that it is in.
+pub(crate) fn digest(row: &Row, column: usize) -> Result<Digest> {
+    Ok(str(row, column)?.parse().unwrap_or(Digest::ZERO))
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(StoreError::unavailable)
+}
+
+pub(crate) fn millis(time: Timestamp) -> i64 {
+    time.as_millisecond()
+}

@@ -1,0 +1,111 @@
+//! Reading the whole store, page by page, with all that is needed to check each row.
+
+use procura_formats::Digest;
+use procura_rules::GrantId;
+use procura_rules::grant::Grant;
+use procura_rules::record::{ChainHead, Record};
+
+use crate::db::sql::{body, digest, millis, number, optional, query, text};
+use crate::tables::log::leaf;
+use crate::tables::records::record;
+use crate::{Connection, Result};
+
+/// A record, with what the store says of its surroundings.
+#[derive(Debug)]
+pub struct PlacedRecord {
+    pub place: i64,
+    pub chain: String,
+    pub record: Record,
+    /// The hash of the record before it in its chain, if that is there.
+    pub previous: Option<Digest>,
+    /// Whether the log has it, or will.
+    pub is_batched: bool,
+    pub leaf: Option<u64>,
+    pub erased_by: Option<i64>,
+    /// The length that its chain is said to have.
+    pub chain_length: Option<i64>,
+}
+
+/// Where a chain is said to end, and the hash of the record that is there.
+#[derive(Debug)]
+pub struct StoredHead {
+    pub chain: String,
+    pub head: ChainHead,
+    pub last: Option<Digest>,
+}
+
+impl Connection {
+    /// Up to `limit` records in the order in which they were written.
+    pub async fn placed(&mut self, after: i64, limit: u32) -> Result<Vec<PlacedRecord>> {
+        let sql = "SELECT r.number, r.kind, r.body_hash, r.hash, r.salt, r.body, r.chain, r.erased_by, p.hash, c.length, b.id, \
+                   r.place, b.first_leaf FROM (SELECT * FROM records WHERE place > $1 ORDER BY place LIMIT $2) r \
+                   LEFT JOIN records p ON p.chain = r.chain AND p.number = r.number - 1 \
+                   LEFT JOIN chains c ON c.id = r.chain LEFT JOIN batches b ON b.id = r.place / 256 ORDER BY r.place";
+        let placed = |row| {
+            Ok(PlacedRecord {
+                record: record(row)?,
+                chain: text(row, 6)?,
+                erased_by: optional(row, 7, number)?,
+                previous: optional(row, 8, text)?.and_then(|hash| hash.parse().ok()),
+                chain_length: optional(row, 9, number)?,
+                is_batched: optional(row, 10, number)?.is_some(),
+                place: number(row, 11)?,
+                leaf: leaf(row, 11)?,
+            })
+        };
+        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(placed).collect()
+    }
+
+    /// Up to `limit` chains whose names follow `after`.
+    pub async fn chains(&mut self, after: &str, limit: u32) -> Result<Vec<StoredHead>> {
+        let sql = "SELECT c.id, c.length, c.hash, r.hash FROM (SELECT * FROM chains WHERE id > $1 ORDER BY id LIMIT $2) c \
+                   LEFT JOIN records r ON r.chain = c.id AND r.number = c.length ORDER BY c.id";
+        let stored = |row| {
+            let last = optional(row, 3, text)?.and_then(|hash| hash.parse().ok());
+            Ok(StoredHead {
+                chain: text(row, 0)?,
+                head: ChainHead { length: number(row, 1)?, hash: digest(row, 2)? },
+                last,
+            })
+        };
+        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(stored).collect()
+    }
+
+    /// Whether the columns that a grant is found by agree with its body.
+    pub async fn has_own_columns(&mut self, id: &GrantId) -> Result<bool> {
+        let statement =
+            query("SELECT body, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
+        let Some(row) = self.row(statement).await? else { return Ok(true) };
+        let grant: Grant = body(&row, 0)?;
+        Ok((text(&row, 1)?, text(&row, 2)?, optional(&row, 3, number)?)
+            == (grant.customer.to_string(), grant.agent.key(), grant.ended_at.map(millis)))
+    }
+
+    /// Up to `limit` names, after `after`, of chains that other tables rest on, each with whether it exists.
+    pub async fn chains_relied_on(
+        &mut self,
+        table: AuthorityTable,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<(String, bool)>> {
+        let (name, column, prefix) = match table {
+            AuthorityTable::Grants => ("grants", "id", ""),
+            AuthorityTable::Passkeys => ("passkeys", "customer", "customer:"),
+            AuthorityTable::AppKeys => ("app_keys", "customer", "customer:"),
+        };
+        let sql = format!(
+            "SELECT t.k, c.id FROM (SELECT DISTINCT {column} AS k FROM {name} WHERE {column} > $1 ORDER BY {column} LIMIT $2) t \
+             LEFT JOIN chains c ON c.id = '{prefix}' || t.k ORDER BY t.k"
+        );
+        let rows = self.rows(query(sql).bind(after).bind(i64::from(limit))).await?;
+        rows.iter().map(|row| Ok((text(row, 0)?, optional(row, 1, text)?.is_some()))).collect()
+    }
+}
+
+/// A table whose rows carry authority, and so must follow from a chain.
+#[derive(Clone, Copy, Debug)]
+pub enum AuthorityTable {
+    Grants,
+    Passkeys,
+    AppKeys,
+}

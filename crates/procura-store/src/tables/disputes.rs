@@ -1,0 +1,60 @@
+//! Disputes and legal holds.
+
+use std::collections::BTreeSet;
+
+use procura_rules::dispute::{Dispute, LegalHold};
+use procura_rules::{CustomerId, DisputeId};
+
+use crate::db::sql::{json, millis, query};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    pub async fn dispute(&mut self, id: &DisputeId) -> Result<Option<Dispute>> {
+        self.body(query("SELECT body FROM disputes WHERE id = $1").bind(id.as_str())).await
+    }
+
+    /// Newest first.
+    pub async fn disputes(&mut self, customer: &CustomerId) -> Result<Vec<Dispute>> {
+        let sql = "SELECT body FROM disputes WHERE customer = $1 ORDER BY opened_at DESC";
+        self.bodies(query(sql).bind(customer.as_str())).await
+    }
+
+    pub async fn hold(&mut self, customer: &CustomerId) -> Result<Option<LegalHold>> {
+        self.body(query("SELECT body FROM holds WHERE customer = $1").bind(customer.as_str())).await
+    }
+
+    /// All who have a hold or an open dispute.
+    pub async fn held_customers(&mut self) -> Result<BTreeSet<CustomerId>> {
+        let sql = "SELECT customer FROM holds UNION SELECT customer FROM disputes WHERE closed_at IS NULL";
+        Ok(self.texts(query(sql)).await?.iter().filter_map(|id| CustomerId::parse(id)).collect())
+    }
+}
+
+impl Tx {
+    pub async fn put_dispute(&mut self, dispute: &Dispute) -> Result<()> {
+        let sql = "INSERT INTO disputes (id, customer, opened_at, closed_at, body) VALUES ($1, $2, $3, $4, $5) \
+                   ON CONFLICT (id) DO UPDATE SET closed_at = excluded.closed_at, body = excluded.body";
+        let statement = query(sql).bind(dispute.id.as_str()).bind(dispute.customer.as_str());
+        let statement = statement
+            .bind(millis(dispute.opened_at))
+            .bind(dispute.closed_at.map(millis))
+            .bind(json(dispute)?);
+        self.holding(Some(&dispute.customer))?.run(statement).await.map(drop)
+    }
+
+    /// False if there is one already.
+    pub async fn add_hold(&mut self, hold: &LegalHold) -> Result<bool> {
+        let statement = query("INSERT INTO holds (customer, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        Ok(self
+            .holding(Some(&hold.customer))?
+            .run(statement.bind(hold.customer.as_str()).bind(json(hold)?))
+            .await?
+            == 1)
+    }
+
+    /// False if there was none.
+    pub async fn remove_hold(&mut self, customer: &CustomerId) -> Result<bool> {
+        let statement = query("DELETE FROM holds WHERE customer = $1").bind(customer.as_str());
+        Ok(self.holding(Some(customer))?.run(statement).await? == 1)
+    }
+}

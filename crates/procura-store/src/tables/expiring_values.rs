@@ -1,0 +1,35 @@
+//! Short-lived values that any node may need, such as the state of a sign-in that is under way. They are in the
+//! table `tickets`, each under a hash that its caller chooses.
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::db::sql::{json, millis, query};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    pub async fn ticket<T: DeserializeOwned>(&mut self, key: &Digest, now: Timestamp) -> Result<Option<T>> {
+        let statement = query("SELECT body FROM tickets WHERE hash = $1 AND keep_until > $2");
+        self.body(statement.bind(key.to_string()).bind(millis(now))).await
+    }
+}
+
+impl Tx {
+    /// To change a ticket on the strength of what it said, hold its lock: see [`crate::Store::begin_on`].
+    pub async fn put_ticket(
+        &mut self,
+        key: &Digest,
+        ticket: &(impl Serialize + Sync),
+        until: Timestamp,
+    ) -> Result<()> {
+        let sql = "INSERT INTO tickets (hash, keep_until, body) VALUES ($1, $2, $3) \
+                   ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
+        self.run(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(ticket)?)).await.map(drop)
+    }
+
+    pub async fn remove_ticket(&mut self, key: &Digest) -> Result<()> {
+        self.run(query("DELETE FROM tickets WHERE hash = $1").bind(key.to_string())).await.map(drop)
+    }
+}

@@ -1,0 +1,33 @@
+//! The queries, one file for each subject.
+//!
+//! Reads are methods of [`crate::Connection`], and writes are methods of [`crate::Tx`]. A method of [`crate::Store`]
+//! runs a whole transaction of its own. Most tables keep a value as JSON in the column `body`, and repeat in other
+//! columns only what it is found or summed by.
+
+mod activity;
+mod agent_registry;
+mod app_keys;
+mod audit;
+mod browser_sessions;
+mod clients;
+mod disputes;
+mod erasure;
+mod expiring_values;
+mod grants;
+mod log;
+mod login_histories;
+mod mandates;
+mod one_time_values;
+mod operations;
+mod outbox;
+mod passkeys;
+mod records;
+mod seal_key;
+mod search;
+mod sweep;
+mod tokens;
+
+pub use self::activity::ActivityCounts;
+pub use self::audit::{AuthorityTable, PlacedRecord, StoredHead};
+pub use self::log::LogBatch;
+pub use self::outbox::OutboxMessage;

@@ -1,0 +1,16 @@
+//! Values that may be used only once, such as the id of a DPoP proof. They are in the table `spent`.
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+
+use crate::commit::lock_number;
+use crate::db::sql::{millis, query};
+use crate::{Result, Tx};
+
+impl Tx {
+    /// True the first time for each value, on any node, until `until` has passed.
+    pub async fn spend(&mut self, value: &Digest, until: Timestamp) -> Result<bool> {
+        let statement = query(self.dialect.spend).bind(value.to_string()).bind(millis(until));
+        Ok(self.run(statement.bind(lock_number(*value))).await? == 1)
+    }
+}

@@ -1,0 +1,60 @@
+//! The operations that recovery must look at.
+
+use jiff::Timestamp;
+use procura_rules::operation::{DueOperation, Operation, RecoveryLane};
+use procura_rules::{CustomerId, OperationId};
+
+use crate::db::sql::{millis, query, text};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    /// Whichever operations may still change by `time`, longest due first.
+    pub async fn due_operations(&mut self, time: Timestamp, limit: u32) -> Result<Vec<Operation>> {
+        let sql = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND due_at <= $1 ORDER BY due_at LIMIT $2";
+        self.readable_operations(query(sql).bind(millis(time)).bind(i64::from(limit))).await
+    }
+
+    /// Up to `limit` operations that are due in one lane, at most `each` of any customer, and every customer's first
+    /// before anybody's second. It reads no body, so one that is damaged hides no other.
+    pub async fn due_in_lane(
+        &mut self,
+        lane: RecoveryLane,
+        each: u32,
+        limit: u32,
+        now: Timestamp,
+    ) -> Result<Vec<DueOperation>> {
+        let (sent, order) = match lane {
+            RecoveryLane::Unsent => ("sent_at IS NULL", "due_at"),
+            RecoveryLane::LatestSent => ("sent_at IS NOT NULL", "sent_at DESC"),
+            RecoveryLane::LongestDue => ("sent_at IS NOT NULL", "due_at"),
+        };
+        let sql = format!(
+            "SELECT id, customer FROM (SELECT id, customer, due_at, sent_at, \
+             ROW_NUMBER() OVER (PARTITION BY customer ORDER BY {order}) AS turn \
+             FROM operations WHERE due_at IS NOT NULL AND due_at <= $1 AND {sent}) AS due \
+             WHERE turn <= $2 ORDER BY turn, {order} LIMIT $3"
+        );
+        let statement = query(sql).bind(millis(now)).bind(i64::from(each)).bind(i64::from(limit));
+        let mut due = Vec::new();
+        for row in self.rows(statement).await? {
+            let id = text(&row, 0)?;
+            match OperationId::parse(&id).zip(CustomerId::parse(&text(&row, 1)?)) {
+                Some((operation, customer)) => due.push(DueOperation { operation, customer }),
+                None => tracing::error!(
+                    operation = id,
+                    "recovery skips an operation whose id or customer is damaged"
+                ),
+            }
+        }
+        Ok(due)
+    }
+}
+
+impl Tx {
+    /// Puts off an operation whose body cannot be read, and so cannot say when it is next due.
+    pub async fn postpone(&mut self, due: &DueOperation, until: Timestamp) -> Result<()> {
+        let statement = query("UPDATE operations SET due_at = $2 WHERE id = $1 AND due_at IS NOT NULL");
+        let statement = statement.bind(due.operation.as_str()).bind(millis(until));
+        self.holding(Some(&due.customer))?.run(statement).await.map(drop)
+    }
+}

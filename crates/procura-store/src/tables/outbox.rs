@@ -1,0 +1,115 @@
+//! Messages for the bank, each written in the transaction of the record that it tells of. Webhooks wait in the
+//! table `outbox`, and notices for the bank's API in `notices`.
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use procura_rules::bank::CustomerNotice;
+
+use crate::commit::NewMessage;
+use crate::db::sql::{Row, millis, number, query, text};
+use crate::{Result, Store, StoreError, Tx};
+
+const WEBHOOKS: &str = "outbox";
+const NOTICES: &str = "notices";
+
+#[derive(Debug)]
+pub struct OutboxMessage {
+    /// The table that it waits in.
+    table: &'static str,
+    pub id: String,
+    pub body: String,
+    pub created_at: Timestamp,
+    /// Counts the leases taken, this one included.
+    pub attempts: i64,
+}
+
+impl OutboxMessage {
+    fn from_row(table: &'static str, row: &Row) -> Result<Self> {
+        let created_at = Timestamp::from_millisecond(number(row, 2)?).map_err(StoreError::unavailable)?;
+        Ok(Self { table, id: text(row, 0)?, body: text(row, 1)?, created_at, attempts: number(row, 3)? })
+    }
+
+    /// The body of a message from [`Store::lease_notices`].
+    pub fn notice(&self) -> Result<CustomerNotice> {
+        serde_json::from_str(&self.body).map_err(|_| StoreError::Damaged)
+    }
+}
+
+impl Tx {
+    /// It takes the place of the same notice, if that still waits. So a customer has few, however long the bank is down.
+    pub async fn queue_notice(&mut self, notice: &CustomerNotice, now: Timestamp) -> Result<()> {
+        let NewMessage { id, body, .. } = NewMessage::new(notice, now)?;
+        let customer = notice.customer.as_str();
+        let delete = query("DELETE FROM notices WHERE customer = $1 AND body = $2");
+        self.holding(Some(&notice.customer))?.run(delete.bind(customer).bind(body.as_str())).await?;
+        let insert = query(
+            "INSERT INTO notices (id, customer, created_at, due_at, attempts, body) VALUES ($1, $2, $3, $3, 0, $4)",
+        );
+        self.run(insert.bind(id).bind(customer).bind(millis(now)).bind(body)).await.map(drop)
+    }
+}
+
+impl Store {
+    /// Takes up to `limit` webhooks that are due. No node gets them again before `until`.
+    pub async fn lease_messages(
+        &self,
+        now: Timestamp,
+        until: Timestamp,
+        limit: u16,
+    ) -> Result<Vec<OutboxMessage>> {
+        self.lease(WEBHOOKS, now, until, limit).await
+    }
+
+    /// As [`Self::lease_messages`], for notices.
+    pub async fn lease_notices(
+        &self,
+        now: Timestamp,
+        until: Timestamp,
+        limit: u16,
+    ) -> Result<Vec<OutboxMessage>> {
+        self.lease(NOTICES, now, until, limit).await
+    }
+
+    async fn lease(
+        &self,
+        table: &'static str,
+        now: Timestamp,
+        until: Timestamp,
+        limit: u16,
+    ) -> Result<Vec<OutboxMessage>> {
+        // An idle outbox costs a read, and no commit.
+        let any = query(format!("SELECT id FROM {table} WHERE due_at <= $1 LIMIT 1")).bind(millis(now));
+        if self.read().await?.rows(any).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "UPDATE {table} SET due_at = $1, attempts = attempts + 1 \
+             WHERE id IN (SELECT id FROM {table} WHERE due_at <= $2 ORDER BY due_at LIMIT $3) \
+             RETURNING id, body, created_at, attempts"
+        );
+        let mut tx = self.lock_outbox().await?;
+        let rows = tx.rows(query(sql).bind(millis(until)).bind(millis(now)).bind(i64::from(limit))).await?;
+        tx.commit().await?;
+        rows.iter().map(|row| OutboxMessage::from_row(table, row)).collect()
+    }
+
+    /// Ends a lease. The message is due again at `retry_at`, or else is deleted.
+    pub async fn settle_message(&self, message: &OutboxMessage, retry_at: Option<Timestamp>) -> Result<()> {
+        let table = message.table;
+        let statement = match retry_at {
+            // A node that outstayed its lease must not cut the next one short.
+            Some(at) => query(format!("UPDATE {table} SET due_at = $1 WHERE id = $2 AND attempts = $3"))
+                .bind(millis(at))
+                .bind(message.id.as_str())
+                .bind(message.attempts),
+            None => query(format!("DELETE FROM {table} WHERE id = $1")).bind(message.id.as_str()),
+        };
+        let mut tx = self.lock_outbox().await?;
+        tx.run(statement).await?;
+        tx.commit().await
+    }
+
+    async fn lock_outbox(&self) -> Result<Tx> {
+        self.begin_on(None, Some(Digest::of_parts(&[b"procura outbox"]))).await
+    }
+}

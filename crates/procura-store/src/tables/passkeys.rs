@@ -1,0 +1,37 @@
+//! Customers' passkeys.
+
+use procura_formats::Digest;
+use procura_rules::CustomerId;
+use procura_rules::passkey::{Enrolment, Passkey};
+
+use crate::db::sql::{json, query};
+use crate::{Connection, Result, Tx};
+
+impl Connection {
+    /// Oldest first.
+    pub async fn passkeys(&mut self, customer: &CustomerId) -> Result<Vec<Passkey>> {
+        let statement = query("SELECT body FROM passkeys WHERE customer = $1").bind(customer.as_str());
+        let mut keys: Vec<Passkey> = self.bodies(statement).await?;
+        keys.sort_by_key(|key| key.added_at);
+        Ok(keys)
+    }
+}
+
+impl Tx {
+    /// False if the credential is already somebody's (WebAuthn section 7.1, step 26).
+    pub async fn add_passkey(&mut self, enrolment: &Enrolment) -> Result<bool> {
+        let passkey = enrolment.passkey();
+        let statement =
+            query("INSERT INTO passkeys (hash, customer, body) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+        let statement = statement
+            .bind(Digest::of(&passkey.credential.id).to_string())
+            .bind(passkey.customer.as_str())
+            .bind(json(passkey)?);
+        Ok(self.holding(Some(&passkey.customer))?.run(statement).await? == 1)
+    }
+
+    pub async fn remove_passkeys(&mut self, customer: &CustomerId) -> Result<()> {
+        let statement = query("DELETE FROM passkeys WHERE customer = $1").bind(customer.as_str());
+        self.holding(Some(customer))?.run(statement).await.map(drop)
+    }
+}

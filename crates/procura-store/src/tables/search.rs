@@ -1,0 +1,110 @@
+//! What staff look things up by.
+
+use std::ops::Range;
+
+use jiff::Timestamp;
+use procura_rules::AccountId;
+use procura_rules::agent::AgentName;
+use procura_rules::dispute::Dispute;
+use procura_rules::grant::Grant;
+use procura_rules::money::Money;
+use procura_rules::operation::Operation;
+use procura_rules::record::{Chain, Record};
+use procura_rules::{CustomerId, GrantId};
+
+use crate::db::sql::{body, millis, query, text};
+use crate::tables::records::record;
+use crate::{Connection, Result};
+
+const UNCONFIRMED: &str = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
+
+impl Connection {
+    pub async fn operations_by_reference(&mut self, reference: &str, limit: u32) -> Result<Vec<Operation>> {
+        self.readable_operations(
+            query("SELECT body, id FROM operations WHERE reference = $1 LIMIT $2")
+                .bind(reference)
+                .bind(i64::from(limit)),
+        )
+        .await
+    }
+
+    /// Payments from an account that were sent in this period. A statement may show the amount, or that with its fee.
+    pub async fn payments(
+        &mut self,
+        account: &AccountId,
+        amount: Money,
+        sent: Range<Timestamp>,
+        limit: u32,
+    ) -> Result<Vec<Operation>> {
+        let sql = "SELECT body, id FROM operations WHERE account = $1 AND sent_at IS NOT NULL AND sent_at >= $2 AND sent_at < $3 \
+                   AND $4 IN (amount, debit) ORDER BY sent_at DESC LIMIT $5";
+        let statement = query(sql).bind(account.as_str()).bind(millis(sent.start)).bind(millis(sent.end));
+        self.readable_operations(statement.bind(amount.minor_units()).bind(i64::from(limit))).await
+    }
+
+    /// Those that went to the bank and have no outcome yet, oldest first.
+    pub async fn unconfirmed_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
+        self.readable_operations(query(UNCONFIRMED).bind(i64::from(limit))).await
+    }
+
+    /// The ids of those that [`Self::unconfirmed_operations`] leaves out, because they cannot be read.
+    pub async fn unreadable_unconfirmed(&mut self, limit: u32) -> Result<Vec<String>> {
+        let rows = self.rows(query(UNCONFIRMED).bind(i64::from(limit))).await?;
+        rows.iter().filter(|row| body::<Operation>(row, 0).is_err()).map(|row| text(row, 1)).collect()
+    }
+
+    /// A grant's latest, newest first.
+    pub async fn latest_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
+        let sql = "SELECT body, id FROM operations WHERE grant_id = $1 ORDER BY created_at DESC LIMIT $2";
+        self.readable_operations(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+    }
+
+    /// The latest under this name, newest first.
+    pub async fn grants_of_agent(&mut self, agent: &AgentName, limit: u32) -> Result<Vec<Grant>> {
+        let statement = match agent {
+            AgentName::Domain(domain) => {
+                query("SELECT body FROM grants WHERE domain = $1 ORDER BY connected_at DESC LIMIT $2").bind(domain.as_str())
+            }
+            AgentName::Client(id) => {
+                query("SELECT body FROM grants WHERE agent IN ('proven:' || $1, 'claimed:' || $1) ORDER BY connected_at DESC LIMIT $2").bind(id.as_str())
+            }
+        };
+        self.bodies(statement.bind(i64::from(limit))).await
+    }
+
+    /// The latest of agents that call themselves this, in any case.
+    pub async fn grants_named(&mut self, name: &str, limit: u32) -> Result<Vec<Grant>> {
+        let sql = "SELECT body FROM grants WHERE name = $1 ORDER BY connected_at DESC LIMIT $2";
+        self.bodies(query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
+    }
+
+    /// Who has shared this account with an agent that has not been disconnected. A joint account has several.
+    pub async fn sharers(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
+        let sql =
+            "SELECT g.body FROM shared_accounts s JOIN grants g ON g.id = s.grant_id WHERE s.account = $1";
+        let grants: Vec<Grant> = self.bodies(query(sql).bind(account.as_str())).await?;
+        Ok(grants
+            .into_iter()
+            .map(|grant| grant.customer)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect())
+    }
+
+    /// Oldest first, since their deadlines are nearest.
+    pub async fn open_disputes(&mut self, limit: u32) -> Result<Vec<Dispute>> {
+        let sql = "SELECT body FROM disputes WHERE closed_at IS NULL ORDER BY opened_at LIMIT $1";
+        self.bodies(query(sql).bind(i64::from(limit))).await
+    }
+
+    /// Up to `limit` records that precede number `before`, newest first.
+    pub async fn records_before(&mut self, chain: &Chain, before: i64, limit: u32) -> Result<Vec<Record>> {
+        let sql = "SELECT number, kind, body_hash, hash, salt, body FROM records \
+                   WHERE chain = $1 AND number < $2 ORDER BY number DESC LIMIT $3";
+        self.rows(query(sql).bind(chain.to_string()).bind(before).bind(i64::from(limit)))
+            .await?
+            .iter()
+            .map(record)
+            .collect()
+    }
+}
