@@ -222,7 +222,7 @@ impl Calls {
         {
             tx.record(&entry).await?;
         }
-        let history = tx.history(&write, self.clock.now()).await?;
+        let history = tx.write_history(&write, self.clock.now()).await?;
         let fresh = write.fresh();
         let (verdict, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match verdict {

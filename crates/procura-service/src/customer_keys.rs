@@ -108,7 +108,7 @@ impl CustomerKeys {
 
         let mut tx = self.store.begin(customer).await?;
         // "I lost my phone" may have ended this session while the bank was being told.
-        tx.visit(session.cookie(), now).await?.ok_or(AddPasskeyError::SignedOut)?;
+        tx.browser_session(session.cookie(), now).await?.ok_or(AddPasskeyError::SignedOut)?;
         let enrolment = check(tx.passkeys(customer).await?, tx.app_keys(customer).await?)?;
         if !tx.add_passkey(&enrolment).await? {
             return Err(EnrolError::Duplicate.into());

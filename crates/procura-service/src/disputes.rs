@@ -167,7 +167,7 @@ impl Disputes {
         let hold =
             LegalHold { customer: customer.clone(), reason: staff::reason(reason)?, since: self.clock.now() };
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        if !tx.add_hold(&hold).await? {
+        if !tx.add_legal_hold(&hold).await? {
             return Err(StaffError::Refused("This customer's records are on hold already.".to_owned()));
         }
         tx.record(&who.did(Event::Hold(hold), Chain::Staff, None, self.clock.now())).await?;
@@ -176,7 +176,7 @@ impl Disputes {
 
     pub async fn release_hold(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        if !tx.remove_hold(customer).await? {
+        if !tx.remove_legal_hold(customer).await? {
             return Err(StaffError::NotFound("There is no hold on this customer's records.".to_owned()));
         }
         let released = Event::HoldReleased { customer: customer.clone() };

@@ -71,7 +71,7 @@ impl Eraser {
         for is_customers_turn in [false, true] {
             let mut after = String::new();
             loop {
-                let page = self.store.read().await?.chains(&after, PAGE).await?;
+                let page = self.store.read().await?.chain_heads(&after, PAGE).await?;
                 let Some(last) = page.last() else { break };
                 after.clone_from(&last.chain);
                 let chains = page.into_iter().filter_map(|stored| Chain::try_from(stored.chain).ok());
@@ -189,7 +189,7 @@ impl Eraser {
             count.kept += size;
             return Ok(());
         }
-        tx.erase(who, (surveyed.chain, customer), &lot, everything, self.clock.now()).await?;
+        tx.erase(who, surveyed.chain, customer, &lot, everything, self.clock.now()).await?;
         tx.commit().await?;
         count.erased += lot.numbers.len() as u64;
         count.kept += size - lot.numbers.len() as u64;
@@ -198,7 +198,7 @@ impl Eraser {
 }
 
 async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result<(), StaffError> {
-    if let Some(hold) = store.hold(customer).await? {
+    if let Some(hold) = store.legal_hold(customer).await? {
         return Err(StaffError::Refused(format!(
             "A legal hold keeps all of this customer's records: {}",
             hold.reason

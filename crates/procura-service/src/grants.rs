@@ -147,7 +147,7 @@ impl Grants {
         let mut history = tx.login_history(customer).await?;
         history.revoke(self.clock.now());
         tx.put_login_history(customer, &history).await?;
-        Ok(tx.end_visits(customer).await?)
+        Ok(tx.end_browser_sessions(customer).await?)
     }
 
     /// Ends one grant in `tx`. Its tokens need not be touched, since each is checked against the grant on every use.

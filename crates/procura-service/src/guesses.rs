@@ -42,9 +42,10 @@ impl GuessLimiter {
         change: impl FnOnce(u32) -> Option<u32>,
     ) -> Result<bool, ServiceError> {
         let (mut tx, now) = (self.store.begin_on(None, Some(key)).await?, self.clock.now());
-        let (wrong, until): (u32, Timestamp) = tx.ticket(&key, now).await?.unwrap_or((0, now + GUESS_WINDOW));
+        let (wrong, until): (u32, Timestamp) =
+            tx.expiring_value(&key, now).await?.unwrap_or((0, now + GUESS_WINDOW));
         let Some(wrong) = change(wrong) else { return Ok(false) };
-        tx.put_ticket(&key, &(wrong, until), until).await?;
+        tx.put_expiring_value(&key, &(wrong, until), until).await?;
         tx.commit().await?;
         Ok(true)
     }

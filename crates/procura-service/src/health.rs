@@ -90,7 +90,7 @@ impl Health {
         self.registry.refresh().await?;
         let mut store = self.store.read().await?;
         let (operations, batches) =
-            (store.unconfirmed_operations(MAX_OPERATIONS).await?, store.unlogged(MAX_BATCHES).await?);
+            (store.unconfirmed_operations(MAX_OPERATIONS).await?, store.unlogged_batches(MAX_BATCHES).await?);
         let now = self.clock.now();
         let unknown =
             operations.iter().filter(|operation| *operation.state(now) == OperationState::Unknown).count();

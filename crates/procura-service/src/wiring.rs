@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use procura_formats::webauthn::RelyingParty;
 use procura_rules::Rules;
-use procura_store::{Announce, Store};
+use procura_store::{Store, WebhookBuilder};
 use tokio_util::task::TaskTracker;
 
 use crate::agents::{ActivityCounter, RegistryCache, operator_issuers};
@@ -138,10 +138,10 @@ impl Services {
     ) -> Result<Self, StartError> {
         let urls = Urls::new(config.public_url());
         let mut rules = configured_rules(config, &urls, keys)?;
-        let announce = config.file.webhooks.is_some().then_some::<Announce>(webhooks::announce);
-        let store = Store::open_announcing(&config.database()?, announce).await?;
+        let announce = config.file.webhooks.is_some().then_some::<WebhookBuilder>(webhooks::announce);
+        let store = Store::open_with_webhooks(&config.database()?, announce).await?;
         keys.check_store(&store).await?;
-        rules.register = store.read().await?.register_after(0).await?.unwrap_or_default();
+        rules.register = store.read().await?.agent_registry_after(0).await?.unwrap_or_default();
 
         let signer = Signer { keys: Arc::clone(keys), clock: clock.clone() };
         let calendar = &config.file.regulation_e;

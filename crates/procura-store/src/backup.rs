@@ -9,8 +9,8 @@ use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::db::dialect::Dialect;
-use crate::db::sql::{Cell, Row, query};
-use crate::schema::{SCHEMA, Schema};
+use crate::db::sql::{Row, SqlValue, query};
+use crate::schema::{Migrations, SCHEMA};
 use crate::{Connection, Database, StoreError, Tx};
 
 /// Others refer to these, so they go first.
@@ -47,7 +47,7 @@ type Result<T> = std::result::Result<T, BackupError>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
+enum BackupLine {
     ProcuraBackup { format: usize, version: String, schema: Digest },
     Table { name: String, columns: Vec<String> },
     Row(Row),
@@ -66,17 +66,17 @@ impl Database {
         self.restore_under(SCHEMA, backup).await
     }
 
-    async fn back_up_under(&self, schema: Schema, out: &mut (impl Write + Send)) -> Result<u64> {
+    async fn back_up_under(&self, schema: Migrations, out: &mut (impl Write + Send)) -> Result<u64> {
         let mut connection = self.begin_long(|dialect| dialect.snapshot).await?;
         let stored = schema.at(connection.format(schema).await?).unwrap_or(schema);
         let (mut hash, mut count) = (Digest::ZERO, 0);
-        let mut write = |line: &dyn Fn(Digest) -> Line| {
+        let mut write = |line: &dyn Fn(Digest) -> BackupLine| {
             let mut bytes = serde_json::to_vec(&line(hash))?;
             bytes.push(b'\n');
             hash = Digest::of_parts(&[hash.as_bytes(), &bytes]);
             out.write_all(&bytes)
         };
-        write(&|_| Line::ProcuraBackup {
+        write(&|_| BackupLine::ProcuraBackup {
             format: stored.format(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             schema: stored.hash(),
@@ -88,18 +88,18 @@ impl Database {
             let before = count;
             let mut take = |columns: &[String], row: Row| {
                 if count == before {
-                    write(&|_| Line::Table { name: name.clone(), columns: columns.to_vec() })?;
+                    write(&|_| BackupLine::Table { name: name.clone(), columns: columns.to_vec() })?;
                 }
                 count += 1;
-                write(&|_| Line::Row(row.clone())).map_err(BackupError::Io)
+                write(&|_| BackupLine::Row(row.clone())).map_err(BackupError::Io)
             };
             connection.scan(&format!("SELECT * FROM {name}"), &mut take).await?;
         }
-        write(&Line::End)?;
+        write(&BackupLine::End)?;
         if count == 0 { Err(BackupError::Empty) } else { Ok(count) }
     }
 
-    async fn restore_under(&self, schema: Schema, backup: impl BufRead) -> Result<bool> {
+    async fn restore_under(&self, schema: Migrations, backup: impl BufRead) -> Result<bool> {
         let mut connection = self.begin_long(|dialect| dialect.begin_migration).await?;
         let found = connection.format(schema).await?;
         if found > 0 && connection.is_half_restored().await? {
@@ -110,8 +110,8 @@ impl Database {
                 return Err(BackupError::NotEmpty);
             }
         }
-        let mut lines = Lines { backup, hash: Digest::ZERO };
-        let Line::ProcuraBackup { format, version, schema: hash } = lines.next()? else {
+        let mut lines = BackupReader { backup, hash: Digest::ZERO };
+        let BackupLine::ProcuraBackup { format, version, schema: hash } = lines.next()? else {
             return Err(BackupError::Damaged);
         };
         let theirs = match schema.at(format) {
@@ -131,9 +131,13 @@ impl Database {
         fill(&mut connection, theirs, lines).await?;
         connection.migrate(schema).await?;
 
-        let mark = vec![Cell::Text(UNFINISHED.into()), Cell::Number(i64::MAX), Cell::Text("null".into())];
+        let mark = vec![
+            SqlValue::Text(UNFINISHED.into()),
+            SqlValue::Number(i64::MAX),
+            SqlValue::Text("null".into()),
+        ];
         insert(&mut connection, "tickets (hash, keep_until, body)", &[mark]).await?;
-        for sql in connection.dialect.recount.into_iter().chain(["COMMIT"]) {
+        for sql in connection.dialect.reset_sequences.into_iter().chain(["COMMIT"]) {
             connection.script(sql).await?;
         }
         Ok(true)
@@ -142,8 +146,8 @@ impl Database {
     /// A transaction with no time limit, which ends with its connection.
     async fn begin_long(&self, begin: fn(&Dialect) -> &'static str) -> Result<Connection> {
         let mut connection = self.connect().await?;
-        self.turnstile()?.pass(connection.script(begin(connection.dialect))).await?;
-        if let Some(sql) = connection.dialect.patience {
+        self.writer_file_lock()?.while_locked(connection.script(begin(connection.dialect))).await?;
+        if let Some(sql) = connection.dialect.lift_timeouts {
             connection.script(sql).await?;
         }
         Ok(connection)
@@ -151,25 +155,25 @@ impl Database {
 }
 
 /// In the order in which to fill them.
-async fn tables(connection: &mut Connection, schema: Schema) -> Result<Vec<String>> {
+async fn tables(connection: &mut Connection, schema: Migrations) -> Result<Vec<String>> {
     let mut tables = connection.tables().await?;
     tables.retain(|name| name != "migrations" && schema.has_table(name));
     tables.sort_by_key(|name| FIRST.iter().position(|first| first == name).unwrap_or(FIRST.len()));
     Ok(tables)
 }
 
-struct Lines<R> {
+struct BackupReader<R> {
     backup: R,
     /// Of all that have been read.
     hash: Digest,
 }
 
-impl<R: BufRead> Lines<R> {
-    fn next(&mut self) -> Result<Line> {
+impl<R: BufRead> BackupReader<R> {
+    fn next(&mut self) -> Result<BackupLine> {
         let mut bytes = Vec::new();
         self.backup.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)?;
         let line = serde_json::from_slice(&bytes).map_err(|_| BackupError::Damaged)?;
-        if matches!(line, Line::End(theirs) if theirs != self.hash) {
+        if matches!(line, BackupLine::End(theirs) if theirs != self.hash) {
             return Err(BackupError::Damaged);
         }
         self.hash = Digest::of_parts(&[self.hash.as_bytes(), &bytes]);
@@ -177,20 +181,24 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-async fn fill(connection: &mut Connection, schema: Schema, mut lines: Lines<impl BufRead>) -> Result<()> {
+async fn fill(
+    connection: &mut Connection,
+    schema: Migrations,
+    mut lines: BackupReader<impl BufRead>,
+) -> Result<()> {
     let (tables, mut into, mut rows) = (tables(connection, schema).await?, String::new(), Vec::new());
     let is_name = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     loop {
         let line = lines.next()?;
-        if !rows.is_empty() && (rows.len() == ROWS_AT_ONCE || !matches!(line, Line::Row(_))) {
+        if !rows.is_empty() && (rows.len() == ROWS_AT_ONCE || !matches!(line, BackupLine::Row(_))) {
             insert(connection, &into, &std::mem::take(&mut rows)).await?;
         }
         match line {
-            Line::Table { name, columns } if tables.contains(&name) && columns.iter().all(is_name) => {
+            BackupLine::Table { name, columns } if tables.contains(&name) && columns.iter().all(is_name) => {
                 into = format!("{name} ({})", columns.join(", "));
             }
-            Line::Row(values) if !into.is_empty() => rows.push(values),
-            Line::End(_) => return Ok(()),
+            BackupLine::Row(values) if !into.is_empty() => rows.push(values),
+            BackupLine::End(_) => return Ok(()),
             _ => return Err(BackupError::Damaged),
         }
     }
@@ -199,10 +207,10 @@ async fn fill(connection: &mut Connection, schema: Schema, mut lines: Lines<impl
 /// Only text is bound, since PostgreSQL would want to be told the type of each null.
 async fn insert(connection: &mut Connection, into: &str, rows: &[Row]) -> Result<()> {
     let mut texts = Vec::new();
-    let mut term = |cell: &Cell| match cell {
-        Cell::Null => "NULL".to_owned(),
-        Cell::Number(number) => number.to_string(),
-        Cell::Text(text) => {
+    let mut term = |cell: &SqlValue| match cell {
+        SqlValue::Null => "NULL".to_owned(),
+        SqlValue::Number(number) => number.to_string(),
+        SqlValue::Text(text) => {
             texts.push(text.clone());
             format!("${}", texts.len())
         }
@@ -242,7 +250,7 @@ mod tests {
     use super::*;
 
     /// What a later release might do: add a table, and move rows into it.
-    const LATER: Schema = Schema(&[
+    const LATER: Migrations = Migrations(&[
         include_str!("../migrations/0001_tables.sql"),
         "CREATE TABLE seals (mark TEXT NOT NULL); INSERT INTO seals SELECT fingerprint FROM seal; DROP TABLE seal",
     ]);

@@ -22,10 +22,12 @@ mod schema;
 mod store;
 mod tables;
 
-pub use crate::commit::{Announce, Permit, Tx};
+pub use crate::commit::{Permit, Tx, WebhookBuilder};
 pub use crate::db::connection::Connection;
 pub use crate::db::database::Database;
 pub use crate::error::{Result, StoreError};
 pub use crate::schema::FORMAT;
 pub use crate::store::Store;
-pub use crate::tables::{ActivityCounts, AuthorityTable, LogBatch, OutboxMessage, PlacedRecord, StoredHead};
+pub use crate::tables::{
+    ActivityCounts, AuthorityTable, LogBatch, OutboxMessage, RecordInContext, StoredHead,
+};

@@ -1,24 +1,27 @@
 //! Opening a store: migrating its database, and starting its pool of readers and its group commit.
 
-use crate::commit::Writer;
+use crate::commit::GroupCommit;
 use crate::schema::SCHEMA;
-use crate::{Announce, Database, Result, Store};
+use crate::{Database, Result, Store, WebhookBuilder};
 
 impl Store {
     /// Opens the database, creating and migrating its tables as needed.
     pub async fn open(database: &Database) -> Result<Self> {
-        Self::open_announcing(database, None).await
+        Self::open_with_webhooks(database, None).await
     }
 
-    /// As [`Self::open`]. Whatever `announce` says of a record goes into the outbox, in the same commit.
-    pub async fn open_announcing(database: &Database, announce: Option<Announce>) -> Result<Self> {
+    /// As [`Self::open`]. Whatever `webhook_builder` says of a record goes into the outbox, in the same commit.
+    pub async fn open_with_webhooks(
+        database: &Database,
+        webhook_builder: Option<WebhookBuilder>,
+    ) -> Result<Self> {
         database.migrate(SCHEMA).await?;
-        let (pool, turnstile) = (database.pool(1)?, database.turnstile()?);
+        let (pool, writer_file_lock) = (database.pool(1)?, database.writer_file_lock()?);
         let dialect = pool.dialect();
         Ok(Self {
             dialect,
             readers: database.pool(dialect.readers)?,
-            writer: Writer::start(pool, turnstile, announce)?,
+            writer: GroupCommit::start(pool, writer_file_lock, webhook_builder)?,
         })
     }
 }

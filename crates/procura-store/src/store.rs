@@ -4,16 +4,16 @@ use procura_formats::Digest;
 use procura_rules::record::RecordEntry;
 use procura_rules::{Cleared, CustomerId};
 
-use crate::commit::{self, Queue, Writer};
-use crate::db::connection::Pool;
+use crate::commit::{self, CommitQueue, GroupCommit};
+use crate::db::connection::ConnectionPool;
 use crate::db::dialect::Dialect;
 use crate::{Connection, Permit, Result, Tx};
 
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) dialect: &'static Dialect,
-    pub(crate) readers: Pool,
-    pub(crate) writer: Writer,
+    pub(crate) readers: ConnectionPool,
+    pub(crate) writer: GroupCommit,
 }
 
 impl Store {
@@ -40,17 +40,17 @@ impl Store {
 
     /// As [`Self::begin`], ahead of every call that waits. It is for taking authority away.
     pub async fn begin_urgent(&self, customer: &CustomerId) -> Result<Tx> {
-        self.writer.begin(Queue::Urgent, Some(customer.clone()), None).await
+        self.writer.begin(CommitQueue::Urgent, Some(customer.clone()), None).await
     }
 
     /// As [`Self::begin_urgent`], and it may also write to the chains that are no customer's. It is for the staff's work.
     pub async fn begin_shared(&self, customer: Option<&CustomerId>) -> Result<Tx> {
-        self.writer.begin(Queue::Urgent, customer.cloned(), Some(commit::SHARED)).await
+        self.writer.begin(CommitQueue::Urgent, customer.cloned(), Some(commit::SHARED_LOCK)).await
     }
 
     /// A transaction under the lock of a customer, of a ticket or one-time value, of both, or of neither.
     pub async fn begin_on(&self, customer: Option<&CustomerId>, key: Option<Digest>) -> Result<Tx> {
-        self.writer.begin(Queue::Ordinary, customer.cloned(), key).await
+        self.writer.begin(CommitQueue::Ordinary, customer.cloned(), key).await
     }
 
     /// For [`Tx::sweep`]. Two nodes that deleted the same rows could deadlock.

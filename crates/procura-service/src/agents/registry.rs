@@ -57,7 +57,7 @@ impl RegistryCache {
 
     /// Costs one small read while nothing has changed.
     pub(crate) async fn refresh(&self) -> Result<(), ServiceError> {
-        let newer = self.store.read().await?.register_after(self.rules().register.version).await?;
+        let newer = self.store.read().await?.agent_registry_after(self.rules().register.version).await?;
         newer.into_iter().for_each(|register| self.adopt(register));
         Ok(())
     }
@@ -72,7 +72,7 @@ impl RegistryCache {
     /// Once this has returned, every node's next call is decided under it.
     pub(crate) async fn change(&self, who: &Initiator, change: RegistryChange) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(None).await?;
-        let (register, now) = (tx.register_after(0).await?.unwrap_or_default(), self.clock.now());
+        let (register, now) = (tx.agent_registry_after(0).await?.unwrap_or_default(), self.clock.now());
         // Staff may have spoken since the statement was weighed.
         if let (Initiator::Gateway, RegistryChange::Verify { domain, operator }) = (who, &change)
             && !register.takes(domain, operator, now)
@@ -80,7 +80,7 @@ impl RegistryCache {
             return Ok(());
         }
         let register = register.changed(&change)?;
-        tx.put_register(&register, &who.did(Event::Register(change), Chain::Staff, None, now)).await?;
+        tx.put_agent_registry(&register, &who.did(Event::Register(change), Chain::Staff, None, now)).await?;
         tx.commit().await?;
         self.adopt(register);
         Ok(())

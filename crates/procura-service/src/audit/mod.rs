@@ -9,7 +9,7 @@ use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, TILE_WIDTH, Tile, TileId, Tree, leaf_hash};
 use procura_rules::record::{Chain, ChainHead, Event};
 use procura_rules::retention::Erasure;
-use procura_store::{PlacedRecord, Store};
+use procura_store::{RecordInContext, Store};
 
 use crate::error::StaffError;
 use crate::records::{PAGE, Records, TransparencyLog};
@@ -59,13 +59,13 @@ impl Auditor {
         };
         let mut after = i64::MIN;
         loop {
-            let page = self.store.read().await?.placed(after, PAGE).await?;
+            let page = self.store.read().await?.records_in_write_order(after, PAGE).await?;
             for placed in &page {
                 audit.check_record(placed).await?;
             }
             progress(audit.count.logged, size);
             let Some(last) = page.last() else { break };
-            after = last.place;
+            after = last.position;
         }
         audit.count.chains = self.audit_chains().await?;
         if audit.count.logged != size {
@@ -112,8 +112,8 @@ impl Auditor {
 }
 
 impl Audit<'_> {
-    async fn check_record(&mut self, placed: &PlacedRecord) -> Result<(), StaffError> {
-        let PlacedRecord { chain, record, .. } = placed;
+    async fn check_record(&mut self, placed: &RecordInContext) -> Result<(), StaffError> {
+        let RecordInContext { chain, record, .. } = placed;
         let (number, before) = (record.number, record.number.saturating_sub(1));
         let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
         let previous =
@@ -157,7 +157,7 @@ impl Audit<'_> {
     }
 
     /// The erasure's own record is checked in its turn.
-    async fn is_erased(&mut self, placed: &PlacedRecord) -> Result<bool, StaffError> {
+    async fn is_erased(&mut self, placed: &RecordInContext) -> Result<bool, StaffError> {
         let Some((by, chain)) = placed.erased_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
             return Ok(false);
         };

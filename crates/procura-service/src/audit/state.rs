@@ -29,7 +29,7 @@ impl Auditor {
     pub(super) async fn audit_chains(&self) -> Result<u64, StaffError> {
         let (mut after, mut count) = (String::new(), 0);
         loop {
-            let page = self.store.read().await?.chains(&after, PAGE).await?;
+            let page = self.store.read().await?.chain_heads(&after, PAGE).await?;
             for stored in &page {
                 match stored.last {
                     None => return Err(bad(&stored.chain, stored.head.length, "is missing")),
@@ -133,7 +133,7 @@ impl Auditor {
             .grant(id)
             .await?
             .map(|(stored, _)| (stored.ended_at.is_some(), Grant { ended_at: None, ..stored }));
-        if stored != grant.map(|grant| (has_ended, grant)) || !store.has_own_columns(id).await? {
+        if stored != grant.map(|grant| (has_ended, grant)) || !store.grant_columns_agree(id).await? {
             return Err(differs(id));
         }
         drop(store);
@@ -143,7 +143,7 @@ impl Auditor {
         let mut store = self.store.read().await?;
         let mut after = None;
         loop {
-            let page = store.operations(id, after.as_ref(), PAGE).await?;
+            let page = store.operations_for_audit(id, after.as_ref(), PAGE).await?;
             for (operation, has_own_columns) in &page {
                 let recorded = operations.remove(operation.id());
                 recorded
@@ -206,14 +206,14 @@ impl Auditor {
             _ => {}
         })
         .await?;
-        if register != Some(self.store.read().await?.register_after(0).await?.unwrap_or_default()) {
+        if register != Some(self.store.read().await?.agent_registry_after(0).await?.unwrap_or_default()) {
             return Err(differs("the register"));
         }
         for customer in held {
             self.store
                 .read()
                 .await?
-                .hold(&customer)
+                .legal_hold(&customer)
                 .await?
                 .ok_or_else(|| differs(format!("the hold on the customer {customer}")))?;
         }

@@ -227,14 +227,14 @@ impl Authenticator {
             .begin_on(grant.map(|grant| &grant.customer), session.map(|(session, _)| session.key()))
             .await?;
         if let Some((session, once)) = session {
-            if !tx.spend(&once.id, once.until).await? {
+            if !tx.use_once(&once.id, once.until).await? {
                 return Ok(Err(session::invalid("has been used before")));
             }
-            let kept = tx.ticket(&session.key(), now).await?;
+            let kept = tx.expiring_value(&session.key(), now).await?;
             match session.resume(kept.as_ref(), grant) {
                 Ok(next) if kept.as_ref() == Some(&next) => {}
                 Ok(next) => {
-                    tx.put_ticket(&session.key(), &next, now + next.life()).await?;
+                    tx.put_expiring_value(&session.key(), &next, now + next.life()).await?;
                     if let Some(grant) = grant {
                         tx.add_session(&session.sid, &grant.id).await?;
                     }
@@ -247,7 +247,7 @@ impl Authenticator {
             }
         }
         if let Some(Dpop { once, .. }) = dpop
-            && !tx.spend(&once.id, once.until).await?
+            && !tx.use_once(&once.id, once.until).await?
         {
             return Ok(Err(invalid_dpop("has been used before")));
         }

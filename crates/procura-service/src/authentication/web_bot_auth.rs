@@ -44,7 +44,7 @@ impl Authenticator {
     /// Spends a signature's nonce, so that the signature works once on any node.
     pub async fn spend_signature(&self, once: Once) -> Result<(), Refusal> {
         let mut tx = self.store.begin_on(None, Some(once.id)).await.map_err(fail_closed)?;
-        let is_new = tx.spend(&once.id, once.until).await.map_err(fail_closed)?;
+        let is_new = tx.use_once(&once.id, once.until).await.map_err(fail_closed)?;
         tx.commit().await.map_err(fail_closed)?;
         if is_new {
             Ok(())

@@ -71,8 +71,9 @@ impl Recovery {
         for lane in RecoveryLane::ALL {
             // Some of them are in hand already, in this lane or another.
             let (each, limit) = (2 * u32::from(PLACES_FOR_A_CUSTOMER), 4 * u32::from(PLACES_IN_A_LANE));
-            let found =
-                async { self.store.read().await?.due_in_lane(lane, each, limit, self.clock.now()).await };
+            let found = async {
+                self.store.read().await?.due_for_recovery(lane, each, limit, self.clock.now()).await
+            };
             let found = match found.await {
                 Ok(found) => found,
                 Err(error) => {

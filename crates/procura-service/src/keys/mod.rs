@@ -112,14 +112,14 @@ impl Keys {
 
     /// A node with keys of its own would void what the others seal, and sign what nobody can verify.
     pub(crate) async fn check_store(&self, store: &Store) -> Result<(), StartError> {
-        self.check_fingerprint(&store.offer_seal(&self.fingerprint()).await?)
+        self.check_fingerprint(&store.offer_seal_key_fingerprint(&self.fingerprint()).await?)
     }
 
     /// Lets the store take new keys, for an operator who has lost the old ones for good.
     pub async fn forget_in_store(config: &Config) -> Result<(), StartError> {
         let database = config.database()?;
         if database.has_store().await? {
-            Store::open(&database).await?.forget_seal().await?;
+            Store::open(&database).await?.forget_seal_key_fingerprint().await?;
         }
         Ok(())
     }

@@ -60,7 +60,8 @@ impl AuthorizationRequests {
         if let Some(proof) = proof {
             spend_dpop(&mut tx, proof).await?;
         }
-        tx.put_ticket(&key, &Pushed { request, opened_at: None }, self.clock.now() + OPEN_WITHIN).await?;
+        tx.put_expiring_value(&key, &Pushed { request, opened_at: None }, self.clock.now() + OPEN_WITHIN)
+            .await?;
         tx.commit().await?;
         Ok(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))
     }
@@ -96,8 +97,10 @@ impl AuthorizationRequests {
     async fn open_pushed(&self, client: &Client, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
         let (key, now) = (ticket_key(uri), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
-        let pushed =
-            tx.ticket::<Pushed>(&key, now).await?.filter(|pushed| pushed.request.agent.id == client.id);
+        let pushed = tx
+            .expiring_value::<Pushed>(&key, now)
+            .await?
+            .filter(|pushed| pushed.request.agent.id == client.id);
         let gone = || {
             OAuthError::new(
                 "invalid_request_uri",
@@ -106,7 +109,7 @@ impl AuthorizationRequests {
         };
         let Pushed { request, opened_at } = pushed.ok_or_else(gone)?;
         if opened_at.is_none() {
-            tx.put_ticket(
+            tx.put_expiring_value(
                 &key,
                 &Pushed { request: request.clone(), opened_at: Some(now) },
                 now + ANSWER_WITHIN,

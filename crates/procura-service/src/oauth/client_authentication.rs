@@ -113,7 +113,7 @@ impl Clients {
         let id =
             Digest::of_parts(&[b"client assertion", client.id.as_str().as_bytes(), claims.jti.as_bytes()]);
         let mut tx = self.store.begin_on(None, Some(id)).await?;
-        if !tx.spend(&id, claims.exp.0 + CLOCK_SKEW * 2).await? {
+        if !tx.use_once(&id, claims.exp.0 + CLOCK_SKEW * 2).await? {
             return Err(invalid("has been used before"));
         }
         Ok(tx.commit().await?)

@@ -64,7 +64,7 @@ impl Consents {
         let (mut tx, now) =
             (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
         // "I lost my phone" may have signed this browser out since its form arrived.
-        if tx.visit(session.cookie(), now).await?.is_none() {
+        if tx.browser_session(session.cookie(), now).await?.is_none() {
             return Ok(Answered::Gone);
         }
         let consent = allowed.as_ref().map(|allowed| allowed.consent);
@@ -87,10 +87,10 @@ impl Consents {
         let answered = match (&request.way, request.ticket) {
             (Way::Redirect { back, code_challenge }, ticket) => {
                 if let Some(ticket) = ticket {
-                    if tx.ticket::<serde::de::IgnoredAny>(&ticket, now).await?.is_none() {
+                    if tx.expiring_value::<serde::de::IgnoredAny>(&ticket, now).await?.is_none() {
                         return Ok(Answered::Gone);
                     }
-                    tx.remove_ticket(&ticket).await?;
+                    tx.remove_expiring_value(&ticket).await?;
                 }
                 let Some(family) =
                     self.start_family(&mut tx, request, consent, mandate_move, login, now).await?
@@ -112,7 +112,7 @@ impl Consents {
             }
             (Way::Device { .. }, Some(key)) => {
                 let Some(waiting) =
-                    tx.ticket::<Waiting>(&key, now).await?.filter(|waiting| waiting.is_open(now))
+                    tx.expiring_value::<Waiting>(&key, now).await?.filter(|waiting| waiting.is_open(now))
                 else {
                     return Ok(Answered::Gone);
                 };
@@ -121,7 +121,7 @@ impl Consents {
                     let expires_at = waiting.expires_at.max(now + CODE_LIFE);
                     tx.put_token(&waiting.device_code, family, &DeviceCode { expires_at, used: false })
                         .await?;
-                    tx.remove_ticket(&key).await?;
+                    tx.remove_expiring_value(&key).await?;
                 } else {
                     device::keep(&mut tx, &Waiting { denied: true, ..waiting }).await?;
                 }

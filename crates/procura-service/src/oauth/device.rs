@@ -46,7 +46,7 @@ fn ticket_key(device_code: &Digest) -> Digest {
 
 /// It is kept past its life, so that a late poll hears `expired_token`.
 pub(super) async fn keep(tx: &mut Tx, waiting: &Waiting) -> Result<(), ServiceError> {
-    Ok(tx.put_ticket(&ticket_key(&waiting.device_code), waiting, waiting.expires_at + LIFE).await?)
+    Ok(tx.put_expiring_value(&ticket_key(&waiting.device_code), waiting, waiting.expires_at + LIFE).await?)
 }
 
 fn new_user_code() -> String {
@@ -76,11 +76,11 @@ impl AuthorizationRequests {
         self.count_sign_in(&client.agent(None), sent.address)?;
 
         let mut tx = self.store.begin_on(None, Some(code_key)).await?;
-        if tx.ticket::<Digest>(&code_key, now).await?.is_some() {
+        if tx.expiring_value::<Digest>(&code_key, now).await?.is_some() {
             return Err(OAuthError::unavailable("That code is taken. Ask again."));
         }
         let expires_at = now + LIFE;
-        tx.put_ticket(&code_key, &key, expires_at).await?;
+        tx.put_expiring_value(&code_key, &key, expires_at).await?;
         keep(
             &mut tx,
             &Waiting {
@@ -115,11 +115,11 @@ impl AuthorizationRequests {
     /// The request that waits under a code that a customer typed.
     pub async fn find_by_user_code(&self, typed: &str) -> Result<Option<AuthorizationRequest>, ServiceError> {
         let (mut store, now) = (self.store.read().await?, self.clock.now());
-        let Some(key) = store.ticket::<Digest>(&self.user_code_key(typed), now).await? else {
+        let Some(key) = store.expiring_value::<Digest>(&self.user_code_key(typed), now).await? else {
             return Ok(None);
         };
         Ok(store
-            .ticket::<Waiting>(&key, now)
+            .expiring_value::<Waiting>(&key, now)
             .await?
             .filter(|waiting| waiting.is_open(now))
             .map(|waiting| waiting.request))
@@ -148,7 +148,7 @@ impl Tokens {
     ) -> Result<Option<OAuthError>, ServiceError> {
         let (key, now) = (ticket_key(&code.hash()), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
-        let Some(mut waiting) = tx.ticket::<Waiting>(&key, now).await? else { return Ok(None) };
+        let Some(mut waiting) = tx.expiring_value::<Waiting>(&key, now).await? else { return Ok(None) };
         let error = if !asked.client.is(&waiting.request.agent, waiting.request.confidential) {
             unknown()
         } else if waiting.denied {

@@ -31,7 +31,7 @@ pub(super) fn endpoint_proof(
 
 /// RFC 9449 section 11.1.
 pub(super) async fn spend_dpop(tx: &mut Tx, Dpop { once, .. }: Dpop) -> Result<(), OAuthError> {
-    if tx.spend(&once.id, once.until).await? {
+    if tx.use_once(&once.id, once.until).await? {
         Ok(())
     } else {
         Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."))

@@ -140,7 +140,7 @@ impl MediatedSignIn {
                     guess,
                 };
                 let mut tx = self.store.begin_on(None, None).await?;
-                tx.put_ticket(&ticket_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
+                tx.put_expiring_value(&ticket_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
                 tx.commit().await?;
                 Err(step.ask(&sign_in_id, now))
             }
@@ -161,7 +161,7 @@ impl MediatedSignIn {
         let (key, code, now) = (ticket_key(id), required(asked.params, "one_time_code")?, self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let step = tx
-            .ticket::<SecondStep>(&key, now)
+            .expiring_value::<SecondStep>(&key, now)
             .await?
             .filter(|step| step.agent.id == agent.id && step.codes < MAX_CODES);
         let mut step = step.ok_or_else(wrong)?;
@@ -169,15 +169,15 @@ impl MediatedSignIn {
             return Err(OAuthError::expired());
         }
         step.codes += 1;
-        tx.put_ticket(&key, &step, step.expires_at + CODE_LIFE).await?;
+        tx.put_expiring_value(&key, &step, step.expires_at + CODE_LIFE).await?;
         tx.commit().await?;
 
         let attempt: String = self.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(wrong)?;
         match self.ask_bank(credentials.check_code(agent, &attempt, code, now).ok_or_else(wrong)?).await? {
             CredentialOutcome::Customer(customer) => {
                 let mut tx = self.store.begin_on(None, Some(key)).await?;
-                tx.ticket::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
-                tx.remove_ticket(&key).await?;
+                tx.expiring_value::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
+                tx.remove_expiring_value(&key).await?;
                 tx.commit().await?;
                 self.guesses.forgive(step.guess).await?;
                 self.sign_in_as(&customer, agent, &step.scopes, step.expires_at - CODE_LIFE, asked).await

@@ -88,7 +88,7 @@ impl Operations {
         let mut tx = self.store.begin(operation.customer()).await?;
         let latest = reload(&mut tx, operation).await?;
         let now = self.clock.now();
-        let recent = tx.recent(&latest, now).await?;
+        let recent = tx.recent_payments(&latest, now).await?;
         match rechecked.start(latest.clone(), &recent, now) {
             AttemptDecision::Leave => Ok(latest),
             AttemptDecision::Stop(step) => self.commit_step(tx, *step).await,

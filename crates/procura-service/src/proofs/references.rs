@@ -24,7 +24,7 @@ fn ticket_key(uri: &str) -> Digest {
 async fn take_place(tx: &mut Tx, opened: &Opened) -> Result<bool, ServiceError> {
     for place in 0..MAX_PER_NONCE {
         let id = Digest::of_parts(&[b"result place", opened.nonce.as_bytes(), &[place]]);
-        if tx.spend(&id, opened.challenge.expires_at + CHALLENGE_LIFE).await? {
+        if tx.use_once(&id, opened.challenge.expires_at + CHALLENGE_LIFE).await? {
             return Ok(true);
         }
     }
@@ -51,7 +51,7 @@ impl Proofs {
                 format!("This request has had its {MAX_PER_NONCE} results. Repeat the call for a new one.");
             return Err(ProofFailure::Outage(Refusal::new(Code::RateLimited, text)));
         }
-        tx.put_ticket(
+        tx.put_expiring_value(
             &ticket_key(&uri),
             &self.keys.seal.seal(&[PROOF_RESULTS_PATH, &uri], result),
             expires_at,
@@ -65,8 +65,9 @@ impl Proofs {
     pub(super) async fn follow(&self, uri: &str) -> Result<Value, ProofFailure> {
         let key = ticket_key(uri);
         let mut tx = self.store.begin_on(None, Some(key)).await?;
-        let sealed: String = tx.ticket(&key, self.clock.now()).await?.ok_or(ProofFault::UnknownReference)?;
-        tx.remove_ticket(&key).await?;
+        let sealed: String =
+            tx.expiring_value(&key, self.clock.now()).await?.ok_or(ProofFault::UnknownReference)?;
+        tx.remove_expiring_value(&key).await?;
         tx.commit().await?;
         Ok(self.keys.seal.open(&[PROOF_RESULTS_PATH, uri], &sealed).ok_or(ProofFault::UnknownReference)?)
     }

@@ -214,7 +214,7 @@ impl Proofs {
             .store
             .read()
             .await?
-            .ticket(&ticket_key(nonce), self.clock.now())
+            .expiring_value(&ticket_key(nonce), self.clock.now())
             .await?
             .ok_or(ProofFault::UnknownNonce)?)
     }
@@ -249,13 +249,15 @@ impl Proofs {
     /// True once for each nonce. A refused proof does not use it up, so the customer can try another credential.
     async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, ServiceError> {
         let key = ticket_key(nonce);
-        let Some(challenge) =
-            tx.ticket::<ProofChallenge>(&key, self.clock.now()).await?.filter(|challenge| !challenge.used)
+        let Some(challenge) = tx
+            .expiring_value::<ProofChallenge>(&key, self.clock.now())
+            .await?
+            .filter(|challenge| !challenge.used)
         else {
             return Ok(false);
         };
         let until = challenge.expires_at + CHALLENGE_LIFE;
-        tx.put_ticket(&key, &ProofChallenge { used: true, ..challenge }, until).await?;
+        tx.put_expiring_value(&key, &ProofChallenge { used: true, ..challenge }, until).await?;
         Ok(true)
     }
 

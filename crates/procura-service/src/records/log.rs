@@ -37,7 +37,7 @@ impl TransparencyLog {
         let seen = self.log_size.load(Ordering::SeqCst);
         let mut store = self.store.read().await?;
         // The empty log is signed before the first record, so records without a checkpoint have lost theirs.
-        let has_records = !store.placed(i64::MIN, 1).await?.is_empty();
+        let has_records = !store.records_in_write_order(i64::MIN, 1).await?.is_empty();
         let Some(note) = store.checkpoint().await? else {
             return if has_records || seen > 0 {
                 Err(StaffError::Damaged("the log's checkpoint is gone".to_owned()))
@@ -68,7 +68,7 @@ impl TransparencyLog {
     /// Logs some of the records that wait. True if there may be more.
     pub async fn advance(&self) -> Result<bool, StaffError> {
         let last = self.checkpoint().await?;
-        let batches = self.store.read().await?.unlogged(BATCHES_AT_ONCE).await?;
+        let batches = self.store.read().await?.unlogged_batches(BATCHES_AT_ONCE).await?;
         let mut tree = match &last {
             Some(_) if batches.is_empty() => return Ok(false),
             Some(last) => self.tree(last, &[]).await?,

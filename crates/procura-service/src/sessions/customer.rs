@@ -63,7 +63,7 @@ impl CustomerSessions {
         let outcome = match history.admit(subject, authentication, binds_subject, SESSION_LIFE, now) {
             Ok(()) => {
                 let secret = BearerSecret::random();
-                tx.add_visit(&secret.hash(), login, now + SESSION_LIFE).await?;
+                tx.add_browser_session(&secret.hash(), login, now + SESSION_LIFE).await?;
                 Ok(secret)
             }
             // The id may now lead to another person's accounts, which the earlier holder must not reach.
@@ -71,7 +71,7 @@ impl CustomerSessions {
                 for grant in tx.open_grants(customer).await? {
                     self.grants.end_grant(&mut tx, grant, &Initiator::Gateway, now).await?;
                 }
-                tx.end_visits(customer).await?;
+                tx.end_browser_sessions(customer).await?;
                 Err(refusal)
             }
             Err(refusal) => return Ok(Err(refusal)),
@@ -84,14 +84,14 @@ impl CustomerSessions {
     /// Signs one browser out.
     pub async fn end(&self, session: &BrowserSession) -> Result<(), ServiceError> {
         let mut tx = self.store.begin(session.customer()).await?;
-        tx.end_visit(&session.cookie).await?;
+        tx.end_browser_session(&session.cookie).await?;
         Ok(tx.commit().await?)
     }
 
     /// The session that a cookie's value stands for, unless it has ended.
     pub async fn find(&self, secret: &str) -> Result<Option<BrowserSession>, ServiceError> {
         let cookie = BearerSecret::presented(secret).hash();
-        let login = self.store.read().await?.visit(&cookie, self.clock.now()).await?;
+        let login = self.store.read().await?.browser_session(&cookie, self.clock.now()).await?;
         Ok(login.map(|login| BrowserSession {
             login,
             form_token: self.seal.derive(&["form", secret]),

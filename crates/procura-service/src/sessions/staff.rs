@@ -39,7 +39,7 @@ impl StaffSessions {
         let secret = BearerSecret::random();
         let mut tx = self.store.begin_shared(None).await?;
         let now = self.clock.now();
-        tx.put_ticket(&ticket_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
+        tx.put_expiring_value(&ticket_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
         tx.record(&staff.who.journal(StaffAction::SignedIn(staff.role), now)).await?;
         tx.commit().await?;
         Ok(secret)
@@ -48,7 +48,7 @@ impl StaffSessions {
     /// The session that a cookie's value stands for, unless it has ended.
     pub async fn find(&self, secret: &str) -> Result<Option<StaffSession>, ServiceError> {
         let key = ticket_key(secret);
-        let staff = self.store.read().await?.ticket(&key, self.clock.now()).await?;
+        let staff = self.store.read().await?.expiring_value(&key, self.clock.now()).await?;
         Ok(staff.map(|staff| StaffSession {
             staff,
             form_token: self.seal.derive(&["staff form", secret]),
@@ -59,7 +59,7 @@ impl StaffSessions {
     /// Signs one browser out.
     pub async fn end(&self, session: StaffSession) -> Result<(), ServiceError> {
         let mut tx = self.store.begin_on(None, Some(session.key)).await?;
-        tx.remove_ticket(&session.key).await?;
+        tx.remove_expiring_value(&session.key).await?;
         Ok(tx.commit().await?)
     }
 }

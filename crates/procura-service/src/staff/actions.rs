@@ -62,7 +62,7 @@ impl StaffActions {
                 disconnected(count, "a customer")
             }
             StaffRequest::DisconnectAccount { account, reason } => {
-                let (sharers, mut count) = (self.store.read().await?.sharers(&account).await?, 0);
+                let (sharers, mut count) = (self.store.read().await?.customers_sharing(&account).await?, 0);
                 let deed = StaffAction::DisconnectedAccount {
                     account: account.clone(),
                     customers: sharers.clone(),

@@ -87,7 +87,7 @@ impl Webhooks {
     async fn deliver_batch(&self) -> usize {
         let now = self.clock.now();
         // While the store is down, every call logs that already.
-        let due = self.store.lease_messages(now, now + LEASE, AT_ONCE).await.unwrap_or_default();
+        let due = self.store.lease_webhooks(now, now + LEASE, AT_ONCE).await.unwrap_or_default();
         join_all(due.iter().map(|message| self.deliver_one(message))).await.len()
     }
 

@@ -9,17 +9,17 @@ use procura_rules::record::{Chain, ChainHead, RecordBody, RecordEntry, SeenVersi
 
 use super::NewMessage;
 use crate::db::sql::{digest, number, query, text};
-use crate::{Announce, Connection, Result, StoreError};
+use crate::{Connection, Result, StoreError, WebhookBuilder};
 
 /// The most records in one batch. The queries here spell it out.
-pub(crate) const PLACES: u16 = 256;
+pub(crate) const MAX_BATCH_RECORDS: u16 = 256;
 
 type Texts = Vec<String>;
 type Columns = (Vec<i64>, Texts, Vec<i64>, Texts, Texts, Texts, Texts, Texts);
 
 /// An entry made ready by its caller, so that nothing about it can fail the batch.
 #[derive(Debug)]
-pub(crate) struct Sealed {
+pub(crate) struct PreparedRecord {
     pub(crate) customer: Option<CustomerId>,
     chain: String,
     seen: Option<SeenVersions>,
@@ -29,17 +29,17 @@ pub(crate) struct Sealed {
     message: Option<NewMessage>,
 }
 
-impl Sealed {
-    pub(crate) fn new(entry: &RecordEntry, announce: Option<Announce>) -> Result<Self> {
+impl PreparedRecord {
+    pub(crate) fn new(entry: &RecordEntry, webhook_builder: Option<WebhookBuilder>) -> Result<Self> {
         let body = RecordBody::of(entry).map_err(StoreError::unavailable)?;
-        let news = announce.and_then(|announce| announce(entry));
+        let webhook = webhook_builder.and_then(|webhook_builder| webhook_builder(entry));
         Ok(Self {
             customer: entry.actors.customer().cloned(),
             chain: entry.chain().to_string(),
             seen: entry.seen(),
             kind: entry.event.kind().as_str(),
             body_hash: body.hash(),
-            message: news.map(|news| NewMessage::new(&news, entry.at)).transpose()?,
+            message: webhook.map(|webhook| NewMessage::new(&webhook, entry.at)).transpose()?,
             body,
         })
     }
@@ -48,7 +48,7 @@ impl Sealed {
 impl Connection {
     /// Appends each record whose grant and register are still as its decision saw them. The caller holds
     /// the locks, so this one comparison is what makes a disconnect or a block immediate on every node.
-    pub(crate) async fn append(&mut self, records: Vec<Sealed>) -> Result<Vec<Result<()>>> {
+    pub(crate) async fn append(&mut self, records: Vec<PreparedRecord>) -> Result<Vec<Result<()>>> {
         let staff = Chain::Staff.to_string();
         let names = records.iter().flat_map(|record| [Some(&record.chain), record.seen.map(|_| &staff)]);
         let mut chains = self.heads(names.flatten().collect()).await?;
@@ -71,9 +71,9 @@ impl Connection {
     }
 
     /// As one batch. Each record comes with the head that it gives its chain.
-    async fn write(&mut self, records: Vec<(Sealed, ChainHead)>) -> Result<()> {
+    async fn write(&mut self, records: Vec<(PreparedRecord, ChainHead)>) -> Result<()> {
         for message in records.iter().filter_map(|(record, _)| record.message.as_ref()) {
-            self.post(message).await?;
+            self.queue_webhook(message).await?;
         }
         let heads: BTreeMap<_, _> = records.iter().map(|(record, head)| (&record.chain, head)).collect();
         let (chains, lengths, hashes): (Vec<_>, Vec<_>, Vec<_>) = heads
@@ -86,9 +86,9 @@ impl Connection {
         if let Some(sql) = self.dialect.added_id {
             batch = self.row(query(sql)).await?;
         }
-        let first_place = number(&batch.unwrap_or_default(), 0)? * i64::from(PLACES);
+        let first_place = number(&batch.unwrap_or_default(), 0)? * i64::from(MAX_BATCH_RECORDS);
         let rows = (first_place..).zip(records).map(
-            |(place, (Sealed { chain, kind, body, body_hash, .. }, head))| {
+            |(place, (PreparedRecord { chain, kind, body, body_hash, .. }, head))| {
                 (
                     place,
                     chain,

@@ -7,31 +7,31 @@ use procura_formats::Digest;
 use procura_rules::CustomerId;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
-use super::append::{PLACES, Sealed};
-use super::job::{Ack, Job, Lent};
-use super::locks::{SHARED, lock_number};
-use super::thread::Desk;
-use crate::db::connection::Pool;
-use crate::db::sql::{Query, query};
-use crate::db::writer_file_lock::Turnstile;
-use crate::{Announce, Connection, Result, Tx};
+use super::append::{MAX_BATCH_RECORDS, PreparedRecord};
+use super::job::{Ack, CommitJob, WriterConnection};
+use super::locks::{SHARED_LOCK, lock_number};
+use super::thread::CommitThread;
+use crate::db::connection::ConnectionPool;
+use crate::db::sql::{SqlQuery, query};
+use crate::db::writer_file_lock::WriterFileLock;
+use crate::{Connection, Result, Tx, WebhookBuilder};
 
-const MAX_BATCH: usize = PLACES as usize;
+const MAX_BATCH: usize = MAX_BATCH_RECORDS as usize;
 /// A batch this large is worth its flush. Gathering every call into one would leave the cores idle during it.
-const ENOUGH: usize = 16;
+const LARGE_BATCH: usize = 16;
 pub(super) struct Committer {
-    pub(super) pool: Pool,
-    pub(super) desk: Desk,
-    pub(super) turnstile: Turnstile,
-    pub(super) announce: Option<Announce>,
+    pub(super) pool: ConnectionPool,
+    pub(super) thread: CommitThread,
+    pub(super) writer_file_lock: WriterFileLock,
+    pub(super) webhook_builder: Option<WebhookBuilder>,
     pub(super) connection: Arc<Mutex<Option<Connection>>>,
 }
 
 impl Committer {
     pub(super) async fn run(
         self: Arc<Self>,
-        mut urgent: mpsc::Receiver<Job>,
-        mut ordinary: mpsc::Receiver<Job>,
+        mut urgent: mpsc::Receiver<CommitJob>,
+        mut ordinary: mpsc::Receiver<CommitJob>,
     ) {
         loop {
             let (mut first, mut others) = (Vec::new(), Vec::new());
@@ -49,30 +49,30 @@ impl Committer {
         }
     }
 
-    async fn commit(self: &Arc<Self>, jobs: Vec<Job>) -> Result<()> {
+    async fn commit(self: &Arc<Self>, jobs: Vec<CommitJob>) -> Result<()> {
         let locks = self.pool.dialect().lock.map(|sql| query(sql).bind(lock_numbers(&jobs)));
         let (mut records, mut turns) = (Vec::new(), Vec::new());
         for job in jobs {
             match job {
-                Job::Record(sealed, ack) => records.push((*sealed, ack)),
-                Job::Turn(customer, key, lend) => turns.push((customer, key, lend)),
+                CommitJob::Record(prepared, ack) => records.push((*prepared, ack)),
+                CommitJob::Turn(customer, key, lend) => turns.push((customer, key, lend)),
             }
         }
         let ((records, acks), mut kept): ((_, Vec<_>), _) = (records.into_iter().unzip(), Vec::new());
         let (begin, end) = (Arc::clone(self).begin(locks), Arc::clone(self).end(records));
         let verdicts = if turns.is_empty() {
-            self.desk
+            self.thread
                 .run(async {
                     begin.await?;
                     end.await
                 })
                 .await?
         } else {
-            self.desk.run(begin).await?;
+            self.thread.run(begin).await?;
             for (customer, key, lend) in turns {
                 kept.extend(self.turn(customer, key, lend).await?);
             }
-            self.desk.run(end).await?
+            self.thread.run(end).await?
         };
         for (ack, result) in kept.into_iter().map(|ack| (ack, Ok(()))).chain(acks.into_iter().zip(verdicts)) {
             // Its caller may have stopped waiting.
@@ -81,11 +81,11 @@ impl Committer {
         Ok(())
     }
 
-    async fn begin(self: Arc<Self>, locks: Option<Query>) -> Result<()> {
+    async fn begin(self: Arc<Self>, locks: Option<SqlQuery>) -> Result<()> {
         let try_to_begin = async || {
             let mut connection = self.connection().await?;
             let begin = query(connection.dialect.begin);
-            self.turnstile.pass(connection.run(begin)).await
+            self.writer_file_lock.while_locked(connection.run(begin)).await
         };
         // The database may have restarted while the connection lay idle.
         if try_to_begin().await.is_err() {
@@ -108,7 +108,7 @@ impl Committer {
         let mut connection = self.connection().await?;
         connection.run(query("SAVEPOINT turn")).await?;
         let (finish, finished) = oneshot::channel();
-        drop(lend.send(Ok(Tx { connection, customer, key, announce: self.announce, finish })));
+        drop(lend.send(Ok(Tx { connection, customer, key, webhook_builder: self.webhook_builder, finish })));
         let ack = finished.await.ok();
 
         let mut connection = self.connection().await?;
@@ -119,14 +119,14 @@ impl Committer {
         Ok(ack)
     }
 
-    async fn end(self: Arc<Self>, records: Vec<Sealed>) -> Result<Vec<Result<()>>> {
+    async fn end(self: Arc<Self>, records: Vec<PreparedRecord>) -> Result<Vec<Result<()>>> {
         let mut connection = self.connection().await?;
         let verdicts = connection.append(records).await?;
         connection.run(query("COMMIT")).await.map(|_| verdicts)
     }
 
     /// Waits for whoever has borrowed it. It is made anew only after [`Self::disconnect`], which ends a batch.
-    async fn connection(&self) -> Result<Lent> {
+    async fn connection(&self) -> Result<WriterConnection> {
         let mut slot = Arc::clone(&self.connection).lock_owned().await;
         let connection = match slot.take() {
             Some(connection) => connection,
@@ -144,18 +144,18 @@ impl Committer {
 }
 
 /// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
-/// brings more records, there are not [`ENOUGH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn:
+/// brings more records, there are not [`LARGE_BATCH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn:
 /// turns run one after another, and the other cores should have work meanwhile.
 async fn gather(
-    queue: &mut mpsc::Receiver<Job>,
-    mut jobs: Vec<Job>,
-    urgent: &mpsc::Receiver<Job>,
-) -> Vec<Job> {
+    queue: &mut mpsc::Receiver<CommitJob>,
+    mut jobs: Vec<CommitJob>,
+    urgent: &mpsc::Receiver<CommitJob>,
+) -> Vec<CommitJob> {
     let mut count = 0;
     while count < jobs.len()
-        && jobs.len() < ENOUGH
+        && jobs.len() < LARGE_BATCH
         && urgent.is_empty()
-        && jobs.iter().all(|job| matches!(job, Job::Record(..)))
+        && jobs.iter().all(|job| matches!(job, CommitJob::Record(..)))
     {
         tokio::task::yield_now().await;
         count = jobs.len();
@@ -165,11 +165,11 @@ async fn gather(
 }
 
 /// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
-fn lock_numbers(jobs: &[Job]) -> Vec<i64> {
+fn lock_numbers(jobs: &[CommitJob]) -> Vec<i64> {
     let of = |customer: &CustomerId| Digest::of(customer.as_str());
     let locks = jobs.iter().flat_map(|job| match job {
-        Job::Record(sealed, _) => [Some(sealed.customer.as_ref().map_or(SHARED, of)), None],
-        Job::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
+        CommitJob::Record(prepared, _) => [Some(prepared.customer.as_ref().map_or(SHARED_LOCK, of)), None],
+        CommitJob::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
     });
     locks.flatten().map(lock_number).collect::<BTreeSet<_>>().into_iter().collect()
 }

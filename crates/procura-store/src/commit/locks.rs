@@ -3,7 +3,7 @@
 use procura_formats::Digest;
 
 /// The lock of the chains that are no customer's.
-pub(crate) const SHARED: Digest = Digest::ZERO;
+pub(crate) const SHARED_LOCK: Digest = Digest::ZERO;
 
 pub(crate) fn lock_number(lock: Digest) -> i64 {
     lock.as_bytes().first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes))

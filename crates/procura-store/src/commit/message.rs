@@ -10,7 +10,7 @@ use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result};
 
 /// Says what the bank is to be told of a record, if anything.
-pub type Announce = fn(&RecordEntry) -> Option<Value>;
+pub type WebhookBuilder = fn(&RecordEntry) -> Option<Value>;
 
 /// A webhook or a notice that has its id and body, and is not yet stored.
 #[derive(Debug)]
@@ -28,7 +28,7 @@ impl NewMessage {
 }
 
 impl Connection {
-    pub(crate) async fn post(&mut self, message: &NewMessage) -> Result<()> {
+    pub(crate) async fn queue_webhook(&mut self, message: &NewMessage) -> Result<()> {
         let sql = "INSERT INTO outbox (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)";
         let statement =
             query(sql).bind(message.id.as_str()).bind(millis(message.created_at)).bind(message.body.as_str());

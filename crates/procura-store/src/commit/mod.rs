@@ -21,65 +21,74 @@ use procura_rules::CustomerId;
 use procura_rules::record::RecordEntry;
 use tokio::sync::{mpsc, oneshot};
 
-pub(crate) use self::append::PLACES;
-use self::append::Sealed;
+pub(crate) use self::append::MAX_BATCH_RECORDS;
+use self::append::PreparedRecord;
 use self::committer::Committer;
-use self::job::{Job, answer};
-pub(crate) use self::locks::{SHARED, lock_number};
-pub use self::message::Announce;
+use self::job::{CommitJob, wait_for};
+pub(crate) use self::locks::{SHARED_LOCK, lock_number};
 pub(crate) use self::message::NewMessage;
+pub use self::message::WebhookBuilder;
 pub use self::permit::Permit;
-use self::thread::Desk;
+use self::thread::CommitThread;
 pub use self::tx::Tx;
-use crate::db::connection::Pool;
-use crate::db::writer_file_lock::Turnstile;
+use crate::db::connection::ConnectionPool;
+use crate::db::writer_file_lock::WriterFileLock;
 use crate::{Result, StoreError};
 
 const MAX_QUEUED: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Queue {
+pub(crate) enum CommitQueue {
     Urgent,
     Ordinary,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Writer {
-    urgent: mpsc::Sender<Job>,
-    ordinary: mpsc::Sender<Job>,
-    announce: Option<Announce>,
+pub(crate) struct GroupCommit {
+    urgent: mpsc::Sender<CommitJob>,
+    ordinary: mpsc::Sender<CommitJob>,
+    webhook_builder: Option<WebhookBuilder>,
 }
 
-impl Writer {
-    pub(crate) fn start(pool: Pool, turnstile: Turnstile, announce: Option<Announce>) -> Result<Self> {
-        let desk = if let Pool::Sqlite(_) = pool { Desk::with_thread()? } else { Desk::NONE };
+impl GroupCommit {
+    pub(crate) fn start(
+        pool: ConnectionPool,
+        writer_file_lock: WriterFileLock,
+        webhook_builder: Option<WebhookBuilder>,
+    ) -> Result<Self> {
+        let thread =
+            if let ConnectionPool::Sqlite(_) = pool { CommitThread::spawn()? } else { CommitThread::NONE };
         let ((urgent, first), (ordinary, others)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
-        let committer = Committer { pool, desk, turnstile, announce, connection: Arc::default() };
+        let committer =
+            Committer { pool, thread, writer_file_lock, webhook_builder, connection: Arc::default() };
         tokio::spawn(Arc::new(committer).run(first, others));
-        Ok(Self { urgent, ordinary, announce })
+        Ok(Self { urgent, ordinary, webhook_builder })
     }
 
     pub(crate) async fn record(&self, entry: &RecordEntry) -> Result<()> {
         let (ack, acked) = oneshot::channel();
-        self.submit(Queue::Ordinary, Job::Record(Box::new(Sealed::new(entry, self.announce)?), ack))?;
-        answer(acked).await
+        self.submit(
+            CommitQueue::Ordinary,
+            CommitJob::Record(Box::new(PreparedRecord::new(entry, self.webhook_builder)?), ack),
+        )?;
+        wait_for(acked).await
     }
 
     pub(crate) async fn begin(
         &self,
-        queue: Queue,
+        queue: CommitQueue,
         customer: Option<CustomerId>,
         key: Option<Digest>,
     ) -> Result<Tx> {
         let (lend, lent) = oneshot::channel();
-        self.submit(queue, Job::Turn(customer, key, lend))?;
-        answer(lent).await
+        self.submit(queue, CommitJob::Turn(customer, key, lend))?;
+        wait_for(lent).await
     }
 
-    fn submit(&self, queue: Queue, job: Job) -> Result<()> {
+    fn submit(&self, queue: CommitQueue, job: CommitJob) -> Result<()> {
         let jobs = match queue {
-            Queue::Urgent => &self.urgent,
-            Queue::Ordinary => &self.ordinary,
+            CommitQueue::Urgent => &self.urgent,
+            CommitQueue::Ordinary => &self.ordinary,
         };
         jobs.try_send(job).map_err(|_| StoreError::unavailable("too many writes are waiting"))
     }

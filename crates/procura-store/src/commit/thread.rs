@@ -13,13 +13,13 @@ type Work = Box<dyn FnOnce() + Send>;
 /// SQLite's waits block a thread, so it has one. The runtime's pool would hand each commit to another thread, each
 /// with cold caches. `None` on PostgreSQL, whose waits block nothing.
 #[derive(Debug)]
-pub(crate) struct Desk(Option<mpsc::SyncSender<Work>>);
+pub(crate) struct CommitThread(Option<mpsc::SyncSender<Work>>);
 
-impl Desk {
+impl CommitThread {
     pub(crate) const NONE: Self = Self(None);
 
     /// Its thread ends when this is dropped.
-    pub(crate) fn with_thread() -> Result<Self> {
+    pub(crate) fn spawn() -> Result<Self> {
         let (hand_over, handed) = mpsc::sync_channel::<Work>(1);
         let thread = std::thread::Builder::new().name("commit".to_owned());
         // A panic fails its own commit, and not every later one.

@@ -7,18 +7,18 @@ use procura_rules::CustomerId;
 use procura_rules::record::RecordEntry;
 use tokio::sync::oneshot;
 
-use super::append::Sealed;
-use super::job::{Ack, Lent, answer};
-use super::locks::SHARED;
-use crate::{Announce, Connection, Result, StoreError};
+use super::append::PreparedRecord;
+use super::job::{Ack, WriterConnection, wait_for};
+use super::locks::SHARED_LOCK;
+use crate::{Connection, Result, StoreError, WebhookBuilder};
 
 /// A transaction. Dropping it without [`Tx::commit`] undoes it.
 #[derive(Debug)]
 pub struct Tx {
-    pub(super) connection: Lent,
+    pub(super) connection: WriterConnection,
     pub(super) customer: Option<CustomerId>,
     pub(super) key: Option<Digest>,
-    pub(super) announce: Option<Announce>,
+    pub(super) webhook_builder: Option<WebhookBuilder>,
     pub(super) finish: oneshot::Sender<Ack>,
 }
 
@@ -28,7 +28,7 @@ impl Tx {
         let (ack, acked) = oneshot::channel();
         drop(self.connection);
         self.finish.send(ack).map_err(|_| StoreError::unavailable("the transaction failed"))?;
-        answer(acked).await
+        wait_for(acked).await
     }
 
     /// Fails with [`StoreError::Stale`] if the entry's grant has changed.
@@ -38,17 +38,17 @@ impl Tx {
 
     /// Those of one step, which are far fewer than a batch has room for.
     pub(crate) async fn record_all(&mut self, entries: &[RecordEntry]) -> Result<()> {
-        let mut sealed = Vec::new();
+        let mut prepared = Vec::new();
         for entry in entries {
-            self.holding(entry.actors.customer())?;
-            sealed.push(Sealed::new(entry, self.announce)?);
+            self.require_lock(entry.actors.customer())?;
+            prepared.push(PreparedRecord::new(entry, self.webhook_builder)?);
         }
-        self.append(sealed).await?.into_iter().collect()
+        self.append(prepared).await?.into_iter().collect()
     }
 
-    /// Everything of a customer's is written under their lock, and the chains of no customer under [`SHARED`].
-    pub(crate) fn holding(&mut self, customer: Option<&CustomerId>) -> Result<&mut Connection> {
-        if customer.map_or(self.key == Some(SHARED), |_| customer == self.customer.as_ref()) {
+    /// Everything of a customer's is written under their lock, and the chains of no customer under [`SHARED_LOCK`].
+    pub(crate) fn require_lock(&mut self, customer: Option<&CustomerId>) -> Result<&mut Connection> {
+        if customer.map_or(self.key == Some(SHARED_LOCK), |_| customer == self.customer.as_ref()) {
             Ok(&mut self.connection)
         } else {
             Err(StoreError::unavailable("this transaction does not hold that customer's lock"))

@@ -6,46 +6,46 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use crate::db::dialect::{Dialect, POSTGRES, SQLITE};
-use crate::db::sql::{Query, Row, Scan, body, query, text};
+use crate::db::sql::{Row, RowVisitor, SqlQuery, body, query, text};
 use crate::db::{postgres, sqlite};
 use crate::{Result, StoreError};
 
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Debug)]
-pub(crate) enum Pool {
-    Sqlite(Arc<sqlite::Pool>),
-    Postgres(postgres::Pool),
+pub(crate) enum ConnectionPool {
+    Sqlite(Arc<sqlite::SqlitePool>),
+    Postgres(postgres::PostgresPool),
 }
 
 /// Its public methods read. A [`crate::Tx`] has them too, and adds those that write.
 #[derive(Debug)]
 pub struct Connection {
-    /// `None` if a read was given up while it had the link.
-    link: Option<Link>,
+    /// `None` if a read was given up while it had the driver.
+    driver: Option<DriverConnection>,
     pub(crate) dialect: &'static Dialect,
     /// Whether every write waits while this is in use.
     is_writer: bool,
 }
 
 #[derive(Debug)]
-enum Link {
-    Sqlite(sqlite::Link),
-    Postgres(postgres::Link),
+enum DriverConnection {
+    Sqlite(sqlite::SqliteConnection),
+    Postgres(postgres::PostgresConnection),
 }
 
-impl Pool {
+impl ConnectionPool {
     pub(crate) fn dialect(&self) -> &'static Dialect {
         if let Self::Sqlite(_) = self { &SQLITE } else { &POSTGRES }
     }
 
     pub(crate) async fn reader(&self) -> Result<Connection> {
-        let link = match self {
-            Self::Sqlite(pool) => Link::Sqlite(pool.acquire().await?),
+        let driver = match self {
+            Self::Sqlite(pool) => DriverConnection::Sqlite(pool.acquire().await?),
             // Boxed, as below, so that each call's future does not grow by the size of the driver's.
-            Self::Postgres(pool) => Link::Postgres(Box::pin(pool.acquire()).await?),
+            Self::Postgres(pool) => DriverConnection::Postgres(Box::pin(pool.acquire()).await?),
         };
-        Ok(Connection { link: Some(link), dialect: self.dialect(), is_writer: false })
+        Ok(Connection { driver: Some(driver), dialect: self.dialect(), is_writer: false })
     }
 
     pub(crate) async fn writer(&self) -> Result<Connection> {
@@ -54,15 +54,15 @@ impl Pool {
 }
 
 impl Connection {
-    fn link(&mut self) -> Result<&mut Link> {
-        self.link.as_mut().ok_or_else(|| StoreError::unavailable("the connection is closed"))
+    fn driver(&mut self) -> Result<&mut DriverConnection> {
+        self.driver.as_mut().ok_or_else(|| StoreError::unavailable("the connection is closed"))
     }
 
     /// Keeps a connection in an unknown state out of the pool, once it is dropped.
     pub(crate) fn discard(&mut self) {
-        match &mut self.link {
-            Some(Link::Sqlite(link)) => link.discard(),
-            Some(Link::Postgres(link)) => link.discard(),
+        match &mut self.driver {
+            Some(DriverConnection::Sqlite(driver)) => driver.discard(),
+            Some(DriverConnection::Postgres(driver)) => driver.discard(),
             None => {}
         }
     }
@@ -73,58 +73,59 @@ impl Connection {
     }
 
     /// Returns how many rows it changed.
-    pub(crate) async fn run(&mut self, query: Query) -> Result<u64> {
-        match self.link()? {
-            Link::Sqlite(link) => link.run(&query),
-            Link::Postgres(link) => Box::pin(link.run(query)).await,
+    pub(crate) async fn run(&mut self, query: SqlQuery) -> Result<u64> {
+        match self.driver()? {
+            DriverConnection::Sqlite(driver) => driver.run(&query),
+            DriverConnection::Postgres(driver) => Box::pin(driver.run(query)).await,
         }
     }
 
     /// For a row that is found by a key. That takes SQLite less time than handing it to another thread would.
-    pub(crate) async fn row(&mut self, query: Query) -> Result<Option<Row>> {
-        self.rows_here(query).await.map(|mut rows| rows.pop())
+    pub(crate) async fn row(&mut self, query: SqlQuery) -> Result<Option<Row>> {
+        self.rows_on_this_thread(query).await.map(|mut rows| rows.pop())
     }
 
-    pub(crate) async fn rows(&mut self, query: Query) -> Result<Vec<Row>> {
-        match self.link.take() {
-            Some(Link::Sqlite(link)) if !self.is_writer => {
-                let (rows, link) = sqlite::aside(move || Ok((link.rows(&query), link))).await?;
-                self.link = Some(Link::Sqlite(link));
+    pub(crate) async fn rows(&mut self, query: SqlQuery) -> Result<Vec<Row>> {
+        match self.driver.take() {
+            Some(DriverConnection::Sqlite(driver)) if !self.is_writer => {
+                let (rows, driver) =
+                    sqlite::on_blocking_thread(move || Ok((driver.rows(&query), driver))).await?;
+                self.driver = Some(DriverConnection::Sqlite(driver));
                 rows
             }
-            link => {
-                self.link = link;
-                self.rows_here(query).await
+            driver => {
+                self.driver = driver;
+                self.rows_on_this_thread(query).await
             }
         }
     }
 
-    async fn rows_here(&mut self, query: Query) -> Result<Vec<Row>> {
-        match self.link()? {
-            Link::Sqlite(link) => link.rows(&query),
-            Link::Postgres(link) => Box::pin(link.rows(query)).await,
+    async fn rows_on_this_thread(&mut self, query: SqlQuery) -> Result<Vec<Row>> {
+        match self.driver()? {
+            DriverConnection::Sqlite(driver) => driver.rows(&query),
+            DriverConnection::Postgres(driver) => Box::pin(driver.rows(query)).await,
         }
     }
 
     /// The JSON in the first column of a [`Self::row`].
-    pub(crate) async fn body<T: DeserializeOwned>(&mut self, query: Query) -> Result<Option<T>> {
+    pub(crate) async fn body<T: DeserializeOwned>(&mut self, query: SqlQuery) -> Result<Option<T>> {
         self.row(query).await?.map(|row| body(&row, 0)).transpose()
     }
 
-    pub(crate) async fn bodies<T: DeserializeOwned>(&mut self, query: Query) -> Result<Vec<T>> {
+    pub(crate) async fn bodies<T: DeserializeOwned>(&mut self, query: SqlQuery) -> Result<Vec<T>> {
         self.rows(query).await?.iter().map(|row| body(row, 0)).collect()
     }
 
     /// The first column of each row.
-    pub(crate) async fn texts(&mut self, query: Query) -> Result<Vec<String>> {
+    pub(crate) async fn texts(&mut self, query: SqlQuery) -> Result<Vec<String>> {
         self.rows(query).await?.iter().map(|row| text(row, 0)).collect()
     }
 
     /// Any number of statements, with no time limit.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<()> {
-        match self.link()? {
-            Link::Sqlite(link) => link.script(sql),
-            Link::Postgres(link) => link.script(sql).await,
+        match self.driver()? {
+            DriverConnection::Sqlite(driver) => driver.script(sql),
+            DriverConnection::Postgres(driver) => driver.script(sql).await,
         }
     }
 
@@ -132,11 +133,11 @@ impl Connection {
     pub(crate) async fn scan<E: From<StoreError>>(
         &mut self,
         sql: &str,
-        take: &mut Scan<'_, E>,
+        take: &mut RowVisitor<'_, E>,
     ) -> std::result::Result<(), E> {
-        match self.link()? {
-            Link::Sqlite(link) => link.scan(sql, take),
-            Link::Postgres(link) => link.scan(sql, take).await,
+        match self.driver()? {
+            DriverConnection::Sqlite(driver) => driver.scan(sql, take),
+            DriverConnection::Postgres(driver) => driver.scan(sql, take).await,
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::db::connection::Pool;
+use crate::db::connection::ConnectionPool;
 use crate::db::sql::query;
-use crate::db::writer_file_lock::Turnstile;
+use crate::db::writer_file_lock::WriterFileLock;
 use crate::db::{postgres, sqlite};
 use crate::{Connection, Result, StoreError};
 
@@ -34,7 +34,7 @@ impl Database {
 
     /// A connection for one job. Whatever it leaves uncommitted is undone.
     pub(crate) async fn connect(&self) -> Result<Connection> {
-        let mut connection = self.turnstile()?.pass(self.pool(1)?.writer()).await?;
+        let mut connection = self.writer_file_lock()?.while_locked(self.pool(1)?.writer()).await?;
         connection.discard();
         // Text that the encoding lacks would fail a whole batch, and any agent can send some.
         if let Self::Postgres(_) = self
@@ -47,14 +47,14 @@ impl Database {
         Ok(connection)
     }
 
-    pub(crate) fn turnstile(&self) -> Result<Turnstile> {
-        if let Self::Sqlite(path) = self { Turnstile::beside(path) } else { Ok(Turnstile::NONE) }
+    pub(crate) fn writer_file_lock(&self) -> Result<WriterFileLock> {
+        if let Self::Sqlite(path) = self { WriterFileLock::beside(path) } else { Ok(WriterFileLock::NONE) }
     }
 
-    pub(crate) fn pool(&self, size: u32) -> Result<Pool> {
+    pub(crate) fn pool(&self, size: u32) -> Result<ConnectionPool> {
         match self {
-            Self::Sqlite(path) => sqlite::Pool::new(path, size).map(Pool::Sqlite),
-            Self::Postgres(url) => postgres::Pool::new(url, size).map(Pool::Postgres),
+            Self::Sqlite(path) => sqlite::SqlitePool::new(path, size).map(ConnectionPool::Sqlite),
+            Self::Postgres(url) => postgres::PostgresPool::new(url, size).map(ConnectionPool::Postgres),
         }
     }
 }

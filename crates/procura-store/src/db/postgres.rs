@@ -15,7 +15,7 @@ use sqlx::{
 use tokio::sync::Mutex;
 
 use crate::db::connection::QUERY_TIMEOUT;
-use crate::db::sql::{Cell, Parameter, Query, Row, Scan};
+use crate::db::sql::{Row, RowVisitor, SqlParameter, SqlQuery, SqlValue};
 use crate::{Result, StoreError};
 
 /// A commit waits for the disk, and for that of each synchronous standby. Only `remote_apply` is stricter than `on`.
@@ -28,10 +28,10 @@ pub(crate) const UNSAFE_SETTINGS: &str =
 /// `SQL_ASCII` keeps any bytes as they come.
 pub(crate) const NARROW_ENCODING: &str =
     "SELECT name FROM current_setting('server_encoding') AS name WHERE name NOT IN ('UTF8', 'SQL_ASCII')";
-const LOOK_AFTER: Duration = Duration::from_millis(100);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const PROBE_AFTER: Duration = Duration::from_millis(100);
+const PROBE_EVERY: Duration = Duration::from_millis(500);
 /// PostgreSQL's `cannot_connect_now`: it is starting, recovering or stopping.
-const NOT_NOW: &str = "57P03";
+const CANNOT_CONNECT_NOW: &str = "57P03";
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
@@ -40,52 +40,52 @@ impl From<sqlx::Error> for StoreError {
 }
 
 #[derive(Clone)]
-pub(crate) struct Pool {
+pub(crate) struct PostgresPool {
     pool: PgPool,
-    last_look: Arc<Mutex<Option<Look>>>,
+    last_probe: Arc<Mutex<Option<Probe>>>,
 }
 
 /// When the server was tried, and why it was down if it was.
-type Look = (Instant, Option<StoreError>);
+type Probe = (Instant, Option<StoreError>);
 
 #[derive(Debug)]
-pub(crate) struct Link(PoolConnection<Postgres>);
+pub(crate) struct PostgresConnection(PoolConnection<Postgres>);
 
 /// Its options hold the password.
-impl fmt::Debug for Pool {
+impl fmt::Debug for PostgresPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Pool")
+        f.write_str("PostgresPool")
     }
 }
 
-impl Pool {
+impl PostgresPool {
     pub(crate) fn new(url: &str, size: u32) -> Result<Self> {
         let pool = PgPoolOptions::new()
             .max_connections(size)
             .acquire_timeout(QUERY_TIMEOUT)
             .after_connect(|connection, _| Box::pin(async { connection.execute(SETTINGS).await.map(drop) }))
             .connect_lazy_with(options(url)?.disable_statement_logging());
-        Ok(Self { pool, last_look: Arc::default() })
+        Ok(Self { pool, last_probe: Arc::default() })
     }
 
     /// Left to itself, the library would try a server that is down until its time-out, and then not say why.
-    pub(crate) async fn acquire(&self) -> Result<Link> {
+    pub(crate) async fn acquire(&self) -> Result<PostgresConnection> {
         tokio::select! {
             biased;
-            acquired = self.pool.acquire() => Ok(Link(acquired?)),
+            acquired = self.pool.acquire() => Ok(PostgresConnection(acquired?)),
             outage = Box::pin(self.outage()) => Err(outage),
         }
     }
 
-    /// Returns only if the server is found to be down. All who wait share each look.
+    /// Returns only if the server is found to be down. All who wait share each probe.
     async fn outage(&self) -> StoreError {
         loop {
-            tokio::time::sleep(LOOK_AFTER).await;
-            let mut last = self.last_look.lock().await;
-            if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= LOOK_EVERY) {
+            tokio::time::sleep(PROBE_AFTER).await;
+            let mut last = self.last_probe.lock().await;
+            if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= PROBE_EVERY) {
                 // Noted first, since whoever looks may get a connection meanwhile and go.
                 let (_, found) = last.insert((Instant::now(), None));
-                *found = self.look().await;
+                *found = self.probe().await;
             }
             if let Some((_, Some(outage))) = &*last {
                 return outage.clone();
@@ -93,11 +93,11 @@ impl Pool {
         }
     }
 
-    async fn look(&self) -> Option<StoreError> {
+    async fn probe(&self) -> Option<StoreError> {
         match self.pool.connect_options().connect().await {
             Ok(connection) => connection.close().await.map_or(None, |()| None),
             // Such as having no room for one more connection, while the pool's own still work.
-            Err(sqlx::Error::Database(error)) if error.code().as_deref() != Some(NOT_NOW) => None,
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() != Some(CANNOT_CONNECT_NOW) => None,
             Err(error) => Some(error.into()),
         }
     }
@@ -127,7 +127,7 @@ fn options(text: &str) -> Result<PgConnectOptions> {
     Ok(if must_verify { options.ssl_mode(PgSslMode::VerifyFull) } else { options })
 }
 
-impl Link {
+impl PostgresConnection {
     pub(crate) fn discard(&mut self) {
         self.0.close_on_drop();
     }
@@ -136,12 +136,12 @@ impl Link {
         Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut *self.0).await.map(drop)?)
     }
 
-    pub(crate) async fn run(&mut self, query: Query) -> Result<u64> {
+    pub(crate) async fn run(&mut self, query: SqlQuery) -> Result<u64> {
         let outcome = tokio::time::timeout(QUERY_TIMEOUT, bound(query).execute(&mut *self.0)).await;
         Ok(outcome.map_err(|_| self.give_up())??.rows_affected())
     }
 
-    pub(crate) async fn rows(&mut self, query: Query) -> Result<Vec<Row>> {
+    pub(crate) async fn rows(&mut self, query: SqlQuery) -> Result<Vec<Row>> {
         let outcome = tokio::time::timeout(QUERY_TIMEOUT, bound(query).fetch_all(&mut *self.0)).await;
         outcome.map_err(|_| self.give_up())??.iter().map(cells).collect()
     }
@@ -149,7 +149,7 @@ impl Link {
     pub(crate) async fn scan<E: From<StoreError>>(
         &mut self,
         sql: &str,
-        take: &mut Scan<'_, E>,
+        take: &mut RowVisitor<'_, E>,
     ) -> std::result::Result<(), E> {
         let (mut rows, mut names) = (sqlx::query(AssertSqlSafe(sql)).fetch(&mut *self.0), None);
         while let Some(row) = rows.try_next().await.map_err(StoreError::from)? {
@@ -167,20 +167,20 @@ impl Link {
     }
 }
 
-fn bound(query: Query) -> sqlx::query::Query<'static, Postgres, PgArguments> {
+fn bound(query: SqlQuery) -> sqlx::query::Query<'static, Postgres, PgArguments> {
     let statement = sqlx::query(AssertSqlSafe(query.sql));
     query.parameters.into_iter().fold(statement, |statement, parameter| match parameter {
-        Parameter::Number(number) => statement.bind(number),
-        Parameter::Text(text) => statement.bind(text),
-        Parameter::Numbers(numbers) => statement.bind(numbers),
-        Parameter::Texts(texts) => statement.bind(texts),
+        SqlParameter::Number(number) => statement.bind(number),
+        SqlParameter::Text(text) => statement.bind(text),
+        SqlParameter::Numbers(numbers) => statement.bind(numbers),
+        SqlParameter::Texts(texts) => statement.bind(texts),
     })
 }
 
 fn cells(row: &PgRow) -> Result<Row> {
     let cell = |column: &sqlx::postgres::PgColumn| match column.type_info().name() {
-        "INT8" => Ok(row.try_get::<Option<_>, _>(column.ordinal())?.map_or(Cell::Null, Cell::Number)),
-        _ => Ok(row.try_get::<Option<_>, _>(column.ordinal())?.map_or(Cell::Null, Cell::Text)),
+        "INT8" => Ok(row.try_get::<Option<_>, _>(column.ordinal())?.map_or(SqlValue::Null, SqlValue::Number)),
+        _ => Ok(row.try_get::<Option<_>, _>(column.ordinal())?.map_or(SqlValue::Null, SqlValue::Text)),
     };
     row.columns().iter().map(cell).collect()
 }

@@ -11,26 +11,26 @@ use crate::{Result, StoreError};
 
 /// Its parameters are `$1`, `$2` and so on.
 #[derive(Debug)]
-pub(crate) struct Query {
+pub(crate) struct SqlQuery {
     pub(crate) sql: Cow<'static, str>,
-    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) parameters: Vec<SqlParameter>,
 }
 
 /// PostgreSQL takes a list as an array. SQLite runs the statement once for each item, which is its fastest way.
 #[derive(Debug)]
-pub(crate) enum Parameter {
+pub(crate) enum SqlParameter {
     Number(Option<i64>),
     Text(Option<String>),
     Numbers(Vec<i64>),
     Texts(Vec<String>),
 }
 
-pub(crate) fn query(sql: impl Into<Cow<'static, str>>) -> Query {
-    Query { sql: sql.into(), parameters: Vec::new() }
+pub(crate) fn query(sql: impl Into<Cow<'static, str>>) -> SqlQuery {
+    SqlQuery { sql: sql.into(), parameters: Vec::new() }
 }
 
-impl Query {
-    pub(crate) fn bind(mut self, value: impl Into<Parameter>) -> Self {
+impl SqlQuery {
+    pub(crate) fn bind(mut self, value: impl Into<SqlParameter>) -> Self {
         self.parameters.push(value.into());
         self
     }
@@ -38,7 +38,7 @@ impl Query {
 
 macro_rules! parameters {
     ($($type:ty: $convert:expr;)*) => {$(
-        impl From<$type> for Parameter {
+        impl From<$type> for SqlParameter {
             fn from(value: $type) -> Self {
                 ($convert)(value)
             }
@@ -59,27 +59,27 @@ parameters! {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Cell {
+pub(crate) enum SqlValue {
     Null,
     Number(i64),
     Text(String),
 }
 
-pub(crate) type Row = Vec<Cell>;
+pub(crate) type Row = Vec<SqlValue>;
 
 /// Is handed the names of the columns with each row.
-pub(crate) type Scan<'a, E> = dyn FnMut(&[String], Row) -> std::result::Result<(), E> + Send + 'a;
+pub(crate) type RowVisitor<'a, E> = dyn FnMut(&[String], Row) -> std::result::Result<(), E> + Send + 'a;
 
 fn misfit() -> StoreError {
     StoreError::unavailable("a column is missing, or of another type")
 }
 
-fn cell(row: &Row, column: usize) -> Result<&Cell> {
+fn cell(row: &Row, column: usize) -> Result<&SqlValue> {
     row.get(column).ok_or_else(misfit)
 }
 
 pub(crate) fn str(row: &Row, column: usize) -> Result<&str> {
-    if let Cell::Text(text) = cell(row, column)? { Ok(text) } else { Err(misfit()) }
+    if let SqlValue::Text(text) = cell(row, column)? { Ok(text) } else { Err(misfit()) }
 }
 
 pub(crate) fn text(row: &Row, column: usize) -> Result<String> {
@@ -87,12 +87,12 @@ pub(crate) fn text(row: &Row, column: usize) -> Result<String> {
 }
 
 pub(crate) fn number(row: &Row, column: usize) -> Result<i64> {
-    if let Cell::Number(number) = cell(row, column)? { Ok(*number) } else { Err(misfit()) }
+    if let SqlValue::Number(number) = cell(row, column)? { Ok(*number) } else { Err(misfit()) }
 }
 
 /// What `read` makes of a column, unless that is null.
 pub(crate) fn optional<T>(row: &Row, column: usize, read: fn(&Row, usize) -> Result<T>) -> Result<Option<T>> {
-    if let Cell::Null = cell(row, column)? { Ok(None) } else { read(row, column).map(Some) }
+    if let SqlValue::Null = cell(row, column)? { Ok(None) } else { read(row, column).map(Some) }
 }
 
 pub(crate) fn body<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {

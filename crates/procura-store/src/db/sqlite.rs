@@ -10,7 +10,7 @@ use rusqlite::{OpenFlags, Statement};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::db::connection::QUERY_TIMEOUT;
-use crate::db::sql::{Cell, Parameter, Query, Row, Scan};
+use crate::db::sql::{Row, RowVisitor, SqlParameter, SqlQuery, SqlValue};
 use crate::{Result, StoreError};
 
 /// `FULL` flushes the log at each commit; `NORMAL` can lose the last commits to a power cut. Each grant has pages
@@ -31,23 +31,23 @@ impl From<rusqlite::Error> for StoreError {
 }
 
 #[derive(Debug)]
-pub(crate) struct Pool {
+pub(crate) struct SqlitePool {
     path: PathBuf,
     size: u32,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     idle: Mutex<Vec<rusqlite::Connection>>,
 }
 
 /// Goes back to its pool when it is dropped, unless it was discarded.
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct SqliteConnection {
     connection: Option<rusqlite::Connection>,
     is_discarded: bool,
-    pool: Arc<Pool>,
-    _place: OwnedSemaphorePermit,
+    pool: Arc<SqlitePool>,
+    _slot: OwnedSemaphorePermit,
 }
 
-impl Pool {
+impl SqlitePool {
     /// Creates the file for its owner alone. SQLite gives its log the same mode.
     pub(crate) fn new(path: &Path, size: u32) -> Result<Arc<Self>> {
         let failed = |error: std::io::Error| StoreError::unavailable(format!("{}: {error}", path.display()));
@@ -56,20 +56,25 @@ impl Pool {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(failed(error)),
             _ => {}
         }
-        let (path, places) = (std::path::absolute(path).map_err(failed)?, Semaphore::new(size as usize));
-        Ok(Arc::new(Self { path, size, places: places.into(), idle: Mutex::default() }))
+        let (path, slots) = (std::path::absolute(path).map_err(failed)?, Semaphore::new(size as usize));
+        Ok(Arc::new(Self { path, size, slots: slots.into(), idle: Mutex::default() }))
     }
 
-    pub(crate) async fn acquire(self: &Arc<Self>) -> Result<Link> {
-        let place = tokio::time::timeout(QUERY_TIMEOUT, Arc::clone(&self.places).acquire_owned()).await;
-        let place = place.ok().and_then(|place| place.ok());
-        let place = place.ok_or_else(|| StoreError::unavailable("no connection came free"))?;
+    pub(crate) async fn acquire(self: &Arc<Self>) -> Result<SqliteConnection> {
+        let slot = tokio::time::timeout(QUERY_TIMEOUT, Arc::clone(&self.slots).acquire_owned()).await;
+        let slot = slot.ok().and_then(|slot| slot.ok());
+        let slot = slot.ok_or_else(|| StoreError::unavailable("no connection came free"))?;
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let connection = match (idle, Arc::clone(self)) {
             (Some(connection), _) => connection,
-            (None, pool) => aside(move || pool.connect()).await?,
+            (None, pool) => on_blocking_thread(move || pool.connect()).await?,
         };
-        Ok(Link { connection: Some(connection), is_discarded: false, pool: Arc::clone(self), _place: place })
+        Ok(SqliteConnection {
+            connection: Some(connection),
+            is_discarded: false,
+            pool: Arc::clone(self),
+            _slot: slot,
+        })
     }
 
     fn connect(&self) -> Result<rusqlite::Connection> {
@@ -89,18 +94,20 @@ impl Pool {
 }
 
 /// For a read that may wait for the disk, so that no call waits behind it.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn on_blocking_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
 }
 
-impl Drop for Link {
+impl Drop for SqliteConnection {
     fn drop(&mut self) {
         let reusable = self.connection.take().filter(|_| !self.is_discarded);
         self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(reusable);
     }
 }
 
-impl Link {
+impl SqliteConnection {
     fn connection(&self) -> Result<&rusqlite::Connection> {
         self.connection.as_ref().ok_or_else(|| StoreError::unavailable("the connection is closed"))
     }
@@ -113,13 +120,13 @@ impl Link {
         Ok(self.connection()?.execute_batch(sql)?)
     }
 
-    pub(crate) fn run(&self, query: &Query) -> Result<u64> {
+    pub(crate) fn run(&self, query: &SqlQuery) -> Result<u64> {
         let mut changed = 0;
         self.for_each_item(query, |statement| statement.raw_execute().map(|rows| changed += rows as u64))?;
         Ok(changed)
     }
 
-    pub(crate) fn rows(&self, query: &Query) -> Result<Vec<Row>> {
+    pub(crate) fn rows(&self, query: &SqlQuery) -> Result<Vec<Row>> {
         let mut found = Vec::new();
         self.for_each_item(query, |statement| {
             statement.raw_query().mapped(cells).try_for_each(|row| row.map(|row| found.push(row)))
@@ -130,7 +137,7 @@ impl Link {
     pub(crate) fn scan<E: From<StoreError>>(
         &self,
         sql: &str,
-        take: &mut Scan<'_, E>,
+        take: &mut RowVisitor<'_, E>,
     ) -> std::result::Result<(), E> {
         let mut statement = self.connection()?.prepare(sql).map_err(StoreError::from)?;
         let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
@@ -139,23 +146,25 @@ impl Link {
 
     fn for_each_item(
         &self,
-        query: &Query,
+        query: &SqlQuery,
         mut step: impl FnMut(&mut Statement<'_>) -> rusqlite::Result<()>,
     ) -> Result<()> {
         // SQLite takes `$1` for a name, and `?1` for a position.
         let mut statement = self.connection()?.prepare_cached(&query.sql.replace('$', "?"))?;
         let items = match query.parameters.first() {
-            Some(Parameter::Numbers(numbers)) => numbers.len(),
-            Some(Parameter::Texts(texts)) => texts.len(),
+            Some(SqlParameter::Numbers(numbers)) => numbers.len(),
+            Some(SqlParameter::Texts(texts)) => texts.len(),
             _ => 1,
         };
         for item in 0..items {
             for (position, parameter) in (1..).zip(&query.parameters) {
                 match parameter {
-                    Parameter::Number(number) => statement.raw_bind_parameter(position, number),
-                    Parameter::Text(text) => statement.raw_bind_parameter(position, text),
-                    Parameter::Numbers(numbers) => statement.raw_bind_parameter(position, numbers.get(item)),
-                    Parameter::Texts(texts) => statement.raw_bind_parameter(position, texts.get(item)),
+                    SqlParameter::Number(number) => statement.raw_bind_parameter(position, number),
+                    SqlParameter::Text(text) => statement.raw_bind_parameter(position, text),
+                    SqlParameter::Numbers(numbers) => {
+                        statement.raw_bind_parameter(position, numbers.get(item))
+                    }
+                    SqlParameter::Texts(texts) => statement.raw_bind_parameter(position, texts.get(item)),
                 }?;
             }
             step(&mut statement)?;
@@ -166,9 +175,9 @@ impl Link {
 
 fn cells(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
     let cell = |column: usize| match row.get_ref(column)? {
-        ValueRef::Null => Ok(Cell::Null),
-        ValueRef::Integer(number) => Ok(Cell::Number(number)),
-        _ => row.get(column).map(Cell::Text),
+        ValueRef::Null => Ok(SqlValue::Null),
+        ValueRef::Integer(number) => Ok(SqlValue::Number(number)),
+        _ => row.get(column).map(SqlValue::Text),
     };
     (0..row.as_ref().column_count()).map(cell).collect()
 }

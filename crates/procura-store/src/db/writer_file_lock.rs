@@ -14,9 +14,9 @@ const TRY_EVERY: Duration = Duration::from_millis(1);
 
 /// `None` on PostgreSQL, whose locks are fair.
 #[derive(Debug)]
-pub(crate) struct Turnstile(Option<File>);
+pub(crate) struct WriterFileLock(Option<File>);
 
-impl Turnstile {
+impl WriterFileLock {
     pub(crate) const NONE: Self = Self(None);
 
     pub(crate) fn beside(database: &Path) -> Result<Self> {
@@ -31,7 +31,7 @@ impl Turnstile {
     }
 
     /// Keeps every other writer from beginning until `work` is done.
-    pub(crate) async fn pass<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn while_locked<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let Some(file) = &self.0 else { return work.await };
         let start = Instant::now();
         loop {

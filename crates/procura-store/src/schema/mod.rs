@@ -10,7 +10,7 @@ use crate::{Connection, Database, Result, StoreError};
 /// A released migration is known by its hash, so not even a comment in it may change. Add the next one instead, also
 /// when only a stored body takes a form that the release before cannot read. That release's nodes are still running
 /// while it is made, and for a while after.
-pub(crate) const SCHEMA: Schema = Schema(&[
+pub(crate) const SCHEMA: Migrations = Migrations(&[
     include_str!("../../migrations/0001_tables.sql"),
     include_str!("../../migrations/0002_format_2.sql"),
 ]);
@@ -19,9 +19,9 @@ pub(crate) const SCHEMA: Schema = Schema(&[
 pub const FORMAT: usize = SCHEMA.format();
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Schema(pub(crate) &'static [&'static str]);
+pub(crate) struct Migrations(pub(crate) &'static [&'static str]);
 
-impl Schema {
+impl Migrations {
     pub(crate) const fn format(self) -> usize {
         self.0.len()
     }
@@ -56,7 +56,7 @@ impl Database {
     }
 
     /// Wholly or not at all.
-    pub(crate) async fn migrate(&self, schema: Schema) -> Result<()> {
+    pub(crate) async fn migrate(&self, schema: Migrations) -> Result<()> {
         let mut connection = self.connect().await?;
         let migrate = async {
             if connection.format(schema).await? == schema.format() {
@@ -66,7 +66,7 @@ impl Database {
             connection.migrate(schema).await?;
             connection.script("COMMIT").await
         };
-        self.turnstile()?.pass(migrate).await
+        self.writer_file_lock()?.while_locked(migrate).await
     }
 }
 
@@ -76,12 +76,12 @@ impl Connection {
     }
 
     /// 0 where there is no store yet. Fails if `schema` does not lead through it.
-    pub(crate) async fn format(&mut self, schema: Schema) -> Result<usize> {
+    pub(crate) async fn format(&mut self, schema: Migrations) -> Result<usize> {
         if !self.tables().await?.iter().any(|name| name == "migrations") {
             return Ok(0);
         }
         let made = self.rows(query("SELECT hash FROM migrations ORDER BY number")).await?;
-        let Some(Schema(known)) = schema.at(made.len()) else {
+        let Some(Migrations(known)) = schema.at(made.len()) else {
             return Err(StoreError::unavailable(format!(
                 "it is of format {}, and this version of procura reads up to format {}. Run a later version",
                 made.len(),
@@ -99,9 +99,9 @@ impl Connection {
     }
 
     /// Makes the migrations that are lacking, in a transaction that began with `begin_migration`.
-    pub(crate) async fn migrate(&mut self, schema: Schema) -> Result<()> {
+    pub(crate) async fn migrate(&mut self, schema: Migrations) -> Result<()> {
         for (number, sql) in (1_i64..).zip(schema.0).skip(self.format(schema).await?) {
-            let words = self.dialect.words.iter();
+            let words = self.dialect.placeholders.iter();
             self.script(&words.fold((*sql).to_owned(), |sql, (word, meaning)| sql.replace(word, meaning)))
                 .await?;
             if SCHEMA.0.get(1) == Some(sql) {

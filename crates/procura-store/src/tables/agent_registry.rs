@@ -8,19 +8,19 @@ use crate::{Connection, Result, Tx};
 
 impl Connection {
     /// `None` while it is still at `version`. Version 0 is the empty register.
-    pub async fn register_after(&mut self, version: i64) -> Result<Option<AgentRegistry>> {
+    pub async fn agent_registry_after(&mut self, version: i64) -> Result<Option<AgentRegistry>> {
         self.body(query("SELECT body FROM register WHERE version > $1").bind(version)).await
     }
 }
 
 impl Tx {
     /// With the record of its change. This voids every decision, on any node, that was made before it.
-    pub async fn put_register(&mut self, register: &AgentRegistry, change: &RecordEntry) -> Result<()> {
+    pub async fn put_agent_registry(&mut self, registry: &AgentRegistry, change: &RecordEntry) -> Result<()> {
         self.record(change).await?;
         let sql = "INSERT INTO register (id, version, body) VALUES (1, $1, $2) \
                    ON CONFLICT (id) DO UPDATE SET version = excluded.version, body = excluded.body";
-        self.run(query(sql).bind(register.version).bind(json(register)?)).await?;
+        self.run(query(sql).bind(registry.version).bind(json(registry)?)).await?;
         let statement = query("UPDATE chains SET epoch = $1 WHERE id = $2");
-        self.run(statement.bind(register.version).bind(Chain::Staff.to_string())).await.map(drop)
+        self.run(statement.bind(registry.version).bind(Chain::Staff.to_string())).await.map(drop)
     }
 }

@@ -23,7 +23,7 @@ impl Tx {
     pub async fn add_app_key(&mut self, key: &AppKey) -> Result<()> {
         let statement = query("INSERT INTO app_keys (customer, id, body) VALUES ($1, $2, $3)");
         let statement = statement.bind(key.customer.as_str()).bind(key.id().to_string()).bind(json(key)?);
-        self.holding(Some(&key.customer))?.run(statement).await?;
+        self.require_lock(Some(&key.customer))?.run(statement).await?;
         let event = Event::AppKeyAdded(Box::new(key.clone()));
         self.record(&RecordEntry::new(Actors::Customer(key.customer.clone()), event, key.added_at)).await
     }
@@ -37,7 +37,7 @@ impl Tx {
     ) -> Result<bool> {
         let statement = query("DELETE FROM app_keys WHERE customer = $1 AND id = $2");
         let statement = statement.bind(customer.as_str()).bind(key_id.to_string());
-        if self.holding(Some(customer))?.run(statement).await? == 0 {
+        if self.require_lock(Some(customer))?.run(statement).await? == 0 {
             return Ok(false);
         }
         let event = Event::AppKeyRemoved { key_id };

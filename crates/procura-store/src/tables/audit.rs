@@ -12,8 +12,8 @@ use crate::{Connection, Result};
 
 /// A record, with what the store says of its surroundings.
 #[derive(Debug)]
-pub struct PlacedRecord {
-    pub place: i64,
+pub struct RecordInContext {
+    pub position: i64,
     pub chain: String,
     pub record: Record,
     /// The hash of the record before it in its chain, if that is there.
@@ -36,28 +36,28 @@ pub struct StoredHead {
 
 impl Connection {
     /// Up to `limit` records in the order in which they were written.
-    pub async fn placed(&mut self, after: i64, limit: u32) -> Result<Vec<PlacedRecord>> {
+    pub async fn records_in_write_order(&mut self, after: i64, limit: u32) -> Result<Vec<RecordInContext>> {
         let sql = "SELECT r.number, r.kind, r.body_hash, r.hash, r.salt, r.body, r.chain, r.erased_by, p.hash, c.length, b.id, \
                    r.place, b.first_leaf FROM (SELECT * FROM records WHERE place > $1 ORDER BY place LIMIT $2) r \
                    LEFT JOIN records p ON p.chain = r.chain AND p.number = r.number - 1 \
                    LEFT JOIN chains c ON c.id = r.chain LEFT JOIN batches b ON b.id = r.place / 256 ORDER BY r.place";
-        let placed = |row| {
-            Ok(PlacedRecord {
+        let in_context = |row| {
+            Ok(RecordInContext {
                 record: record(row)?,
                 chain: text(row, 6)?,
                 erased_by: optional(row, 7, number)?,
                 previous: optional(row, 8, text)?.and_then(|hash| hash.parse().ok()),
                 chain_length: optional(row, 9, number)?,
                 is_batched: optional(row, 10, number)?.is_some(),
-                place: number(row, 11)?,
+                position: number(row, 11)?,
                 leaf: leaf(row, 11)?,
             })
         };
-        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(placed).collect()
+        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(in_context).collect()
     }
 
     /// Up to `limit` chains whose names follow `after`.
-    pub async fn chains(&mut self, after: &str, limit: u32) -> Result<Vec<StoredHead>> {
+    pub async fn chain_heads(&mut self, after: &str, limit: u32) -> Result<Vec<StoredHead>> {
         let sql = "SELECT c.id, c.length, c.hash, r.hash FROM (SELECT * FROM chains WHERE id > $1 ORDER BY id LIMIT $2) c \
                    LEFT JOIN records r ON r.chain = c.id AND r.number = c.length ORDER BY c.id";
         let stored = |row| {
@@ -72,7 +72,7 @@ impl Connection {
     }
 
     /// Whether the columns that a grant is found by agree with its body.
-    pub async fn has_own_columns(&mut self, id: &GrantId) -> Result<bool> {
+    pub async fn grant_columns_agree(&mut self, id: &GrantId) -> Result<bool> {
         let statement =
             query("SELECT body, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
         let Some(row) = self.row(statement).await? else { return Ok(true) };

@@ -10,25 +10,30 @@ use crate::{Connection, Result, Tx};
 
 impl Connection {
     /// The login behind a browser's cookie, while it lasts.
-    pub async fn visit(&mut self, cookie: &Digest, now: Timestamp) -> Result<Option<Login>> {
+    pub async fn browser_session(&mut self, cookie: &Digest, now: Timestamp) -> Result<Option<Login>> {
         let statement = query("SELECT body FROM visits WHERE hash = $1 AND keep_until > $2");
         self.body(statement.bind(cookie.to_string()).bind(millis(now))).await
     }
 }
 
 impl Tx {
-    pub async fn add_visit(&mut self, cookie: &Digest, login: &Login, until: Timestamp) -> Result<()> {
+    pub async fn add_browser_session(
+        &mut self,
+        cookie: &Digest,
+        login: &Login,
+        until: Timestamp,
+    ) -> Result<()> {
         let statement =
             query("INSERT INTO visits (hash, customer, keep_until, body) VALUES ($1, $2, $3, $4)");
         let statement = statement.bind(cookie.to_string()).bind(login.customer.as_str()).bind(millis(until));
         self.run(statement.bind(json(login)?)).await.map(drop)
     }
 
-    pub async fn end_visit(&mut self, cookie: &Digest) -> Result<()> {
+    pub async fn end_browser_session(&mut self, cookie: &Digest) -> Result<()> {
         self.run(query("DELETE FROM visits WHERE hash = $1").bind(cookie.to_string())).await.map(drop)
     }
 
-    pub async fn end_visits(&mut self, customer: &CustomerId) -> Result<()> {
+    pub async fn end_browser_sessions(&mut self, customer: &CustomerId) -> Result<()> {
         self.run(query("DELETE FROM visits WHERE customer = $1").bind(customer.as_str())).await.map(drop)
     }
 }

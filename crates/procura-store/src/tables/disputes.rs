@@ -19,7 +19,7 @@ impl Connection {
         self.bodies(query(sql).bind(customer.as_str())).await
     }
 
-    pub async fn hold(&mut self, customer: &CustomerId) -> Result<Option<LegalHold>> {
+    pub async fn legal_hold(&mut self, customer: &CustomerId) -> Result<Option<LegalHold>> {
         self.body(query("SELECT body FROM holds WHERE customer = $1").bind(customer.as_str())).await
     }
 
@@ -39,22 +39,22 @@ impl Tx {
             .bind(millis(dispute.opened_at))
             .bind(dispute.closed_at.map(millis))
             .bind(json(dispute)?);
-        self.holding(Some(&dispute.customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(&dispute.customer))?.run(statement).await.map(drop)
     }
 
     /// False if there is one already.
-    pub async fn add_hold(&mut self, hold: &LegalHold) -> Result<bool> {
+    pub async fn add_legal_hold(&mut self, hold: &LegalHold) -> Result<bool> {
         let statement = query("INSERT INTO holds (customer, body) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         Ok(self
-            .holding(Some(&hold.customer))?
+            .require_lock(Some(&hold.customer))?
             .run(statement.bind(hold.customer.as_str()).bind(json(hold)?))
             .await?
             == 1)
     }
 
     /// False if there was none.
-    pub async fn remove_hold(&mut self, customer: &CustomerId) -> Result<bool> {
+    pub async fn remove_legal_hold(&mut self, customer: &CustomerId) -> Result<bool> {
         let statement = query("DELETE FROM holds WHERE customer = $1").bind(customer.as_str());
-        Ok(self.holding(Some(customer))?.run(statement).await? == 1)
+        Ok(self.require_lock(Some(customer))?.run(statement).await? == 1)
     }
 }

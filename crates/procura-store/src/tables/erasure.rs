@@ -32,12 +32,13 @@ impl Tx {
     pub async fn erase(
         &mut self,
         who: &Initiator,
-        (chain, customer): (&Chain, Option<&CustomerId>),
-        lot: &ErasureBatch,
+        chain: &Chain,
+        customer: Option<&CustomerId>,
+        batch: &ErasureBatch,
         everything: bool,
         now: Timestamp,
     ) -> Result<()> {
-        let erasure = Erasure::of(&lot.numbers, everything);
+        let erasure = Erasure::of(&batch.numbers, everything);
         self.record(&who.did(Event::Erasure(erasure.clone()), chain.clone(), customer, now)).await?;
         let erased_by = self.head(chain).await?.length;
         for (first, last) in erasure.runs {
@@ -45,7 +46,7 @@ impl Tx {
                        WHERE chain = $2 AND number BETWEEN $3 AND $4 AND body IS NOT NULL";
             self.run(query(sql).bind(erased_by).bind(chain.to_string()).bind(first).bind(last)).await?;
         }
-        for id in &lot.operations {
+        for id in &batch.operations {
             let statement = query("DELETE FROM operations WHERE id = $1 AND grant_id = $2");
             self.run(statement.bind(id.as_str()).bind(chain.to_string())).await?;
         }

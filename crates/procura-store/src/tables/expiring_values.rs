@@ -10,7 +10,11 @@ use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    pub async fn ticket<T: DeserializeOwned>(&mut self, key: &Digest, now: Timestamp) -> Result<Option<T>> {
+    pub async fn expiring_value<T: DeserializeOwned>(
+        &mut self,
+        key: &Digest,
+        now: Timestamp,
+    ) -> Result<Option<T>> {
         let statement = query("SELECT body FROM tickets WHERE hash = $1 AND keep_until > $2");
         self.body(statement.bind(key.to_string()).bind(millis(now))).await
     }
@@ -18,7 +22,7 @@ impl Connection {
 
 impl Tx {
     /// To change a ticket on the strength of what it said, hold its lock: see [`crate::Store::begin_on`].
-    pub async fn put_ticket(
+    pub async fn put_expiring_value(
         &mut self,
         key: &Digest,
         ticket: &(impl Serialize + Sync),
@@ -29,7 +33,7 @@ impl Tx {
         self.run(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(ticket)?)).await.map(drop)
     }
 
-    pub async fn remove_ticket(&mut self, key: &Digest) -> Result<()> {
+    pub async fn remove_expiring_value(&mut self, key: &Digest) -> Result<()> {
         self.run(query("DELETE FROM tickets WHERE hash = $1").bind(key.to_string())).await.map(drop)
     }
 }

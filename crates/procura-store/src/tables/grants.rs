@@ -81,7 +81,7 @@ impl Tx {
             query(sql).bind(grant.id.as_str()).bind(grant.customer.as_str()).bind(grant.agent.key());
         let statement =
             statement.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
-        self.holding(Some(&grant.customer))?
+        self.require_lock(Some(&grant.customer))?
             .run(statement.bind(grant.agent.proven_domain()).bind(grant.agent.name.to_lowercase()))
             .await?;
         self.run(query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str())).await?;

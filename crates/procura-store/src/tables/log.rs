@@ -6,7 +6,7 @@ use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, Tile, TileId, Tree};
 use procura_rules::record::Chain;
 
-use crate::commit::PLACES;
+use crate::commit::MAX_BATCH_RECORDS;
 use crate::db::sql::{Row, number, optional, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
@@ -23,7 +23,8 @@ fn signed(number: u64) -> Result<i64> {
 
 /// From the columns `place, first_leaf`, starting at `column`. `None` until the log has taken the record in.
 pub(crate) fn leaf(row: &Row, column: usize) -> Result<Option<u64>> {
-    let (position, first) = (number(row, column)? % i64::from(PLACES), optional(row, column + 1, number)?);
+    let (position, first) =
+        (number(row, column)? % i64::from(MAX_BATCH_RECORDS), optional(row, column + 1, number)?);
     Ok(first.map(|first| first.saturating_add(position).unsigned_abs()))
 }
 
@@ -46,7 +47,7 @@ impl Connection {
 
     /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
     /// log has all of one customer's records in the order in which they happened.
-    pub async fn unlogged(&mut self, limit: u16) -> Result<Vec<LogBatch>> {
+    pub async fn unlogged_batches(&mut self, limit: u16) -> Result<Vec<LogBatch>> {
         // A row for each record would take ten times the memory.
         let sql = "SELECT id, (SELECT string_agg(CAST(place % 256 AS TEXT) || ':' || hash, ' ') FROM records \
                                WHERE place BETWEEN b.id * 256 AND b.id * 256 + 255) \

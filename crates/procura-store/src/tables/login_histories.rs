@@ -42,7 +42,7 @@ impl Tx {
                    ON CONFLICT (customer) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
         let statement =
             query(sql).bind(customer.as_str()).bind(millis(history.keep_until())).bind(json(history)?);
-        self.holding(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.run(statement).await.map(drop)
     }
 
     /// Deletes the customer's history, if their last grant and key are gone.

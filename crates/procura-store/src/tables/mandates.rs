@@ -47,6 +47,6 @@ impl Tx {
         let statement = query("INSERT INTO intent_keys (customer, body) VALUES ($1, $2)")
             .bind(customer.as_str())
             .bind(json(key)?);
-        self.holding(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.run(statement).await.map(drop)
     }
 }

@@ -28,6 +28,6 @@ mod sweep;
 mod tokens;
 
 pub use self::activity::ActivityCounts;
-pub use self::audit::{AuthorityTable, PlacedRecord, StoredHead};
+pub use self::audit::{AuthorityTable, RecordInContext, StoredHead};
 pub use self::log::LogBatch;
 pub use self::outbox::OutboxMessage;

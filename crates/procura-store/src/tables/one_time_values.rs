@@ -9,8 +9,8 @@ use crate::{Result, Tx};
 
 impl Tx {
     /// True the first time for each value, on any node, until `until` has passed.
-    pub async fn spend(&mut self, value: &Digest, until: Timestamp) -> Result<bool> {
-        let statement = query(self.dialect.spend).bind(value.to_string()).bind(millis(until));
+    pub async fn use_once(&mut self, value: &Digest, until: Timestamp) -> Result<bool> {
+        let statement = query(self.dialect.use_once).bind(value.to_string()).bind(millis(until));
         Ok(self.run(statement.bind(lock_number(*value))).await? == 1)
     }
 }

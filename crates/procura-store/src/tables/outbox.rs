@@ -41,7 +41,7 @@ impl Tx {
         let NewMessage { id, body, .. } = NewMessage::new(notice, now)?;
         let customer = notice.customer.as_str();
         let delete = query("DELETE FROM notices WHERE customer = $1 AND body = $2");
-        self.holding(Some(&notice.customer))?.run(delete.bind(customer).bind(body.as_str())).await?;
+        self.require_lock(Some(&notice.customer))?.run(delete.bind(customer).bind(body.as_str())).await?;
         let insert = query(
             "INSERT INTO notices (id, customer, created_at, due_at, attempts, body) VALUES ($1, $2, $3, $3, 0, $4)",
         );
@@ -51,7 +51,7 @@ impl Tx {
 
 impl Store {
     /// Takes up to `limit` webhooks that are due. No node gets them again before `until`.
-    pub async fn lease_messages(
+    pub async fn lease_webhooks(
         &self,
         now: Timestamp,
         until: Timestamp,
@@ -60,7 +60,7 @@ impl Store {
         self.lease(WEBHOOKS, now, until, limit).await
     }
 
-    /// As [`Self::lease_messages`], for notices.
+    /// As [`Self::lease_webhooks`], for notices.
     pub async fn lease_notices(
         &self,
         now: Timestamp,

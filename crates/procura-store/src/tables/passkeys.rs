@@ -27,11 +27,11 @@ impl Tx {
             .bind(Digest::of(&passkey.credential.id).to_string())
             .bind(passkey.customer.as_str())
             .bind(json(passkey)?);
-        Ok(self.holding(Some(&passkey.customer))?.run(statement).await? == 1)
+        Ok(self.require_lock(Some(&passkey.customer))?.run(statement).await? == 1)
     }
 
     pub async fn remove_passkeys(&mut self, customer: &CustomerId) -> Result<()> {
         let statement = query("DELETE FROM passkeys WHERE customer = $1").bind(customer.as_str());
-        self.holding(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.run(statement).await.map(drop)
     }
 }

@@ -48,7 +48,7 @@ impl Tx {
     /// Voids every decision, on any node, that was made on the grant as it stood before.
     pub(crate) async fn advance_epoch(&mut self, customer: &CustomerId, grant: &GrantId) -> Result<()> {
         let statement = query("UPDATE chains SET epoch = epoch + 1 WHERE id = $1").bind(grant.as_str());
-        self.holding(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.run(statement).await.map(drop)
     }
 }
 

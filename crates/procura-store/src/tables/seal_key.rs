@@ -4,23 +4,23 @@ use crate::db::sql::query;
 use crate::{Result, Store, StoreError};
 
 impl Store {
-    pub async fn known_seal(&self) -> Result<Option<String>> {
+    pub async fn seal_key_fingerprint(&self) -> Result<Option<String>> {
         Ok(self.read().await?.texts(query("SELECT fingerprint FROM seal")).await?.pop())
     }
 
     /// The first fingerprint that is offered stays. Returns that one.
-    pub async fn offer_seal(&self, fingerprint: &str) -> Result<String> {
-        if let Some(known) = self.known_seal().await? {
+    pub async fn offer_seal_key_fingerprint(&self, fingerprint: &str) -> Result<String> {
+        if let Some(known) = self.seal_key_fingerprint().await? {
             return Ok(known);
         }
         let mut tx = self.begin_shared(None).await?;
         let sql = "INSERT INTO seal (id, fingerprint) VALUES (1, $1) ON CONFLICT DO NOTHING";
         tx.run(query(sql).bind(fingerprint)).await?;
         tx.commit().await?;
-        self.known_seal().await?.ok_or(StoreError::Damaged)
+        self.seal_key_fingerprint().await?.ok_or(StoreError::Damaged)
     }
 
-    pub async fn forget_seal(&self) -> Result<()> {
+    pub async fn forget_seal_key_fingerprint(&self) -> Result<()> {
         let mut tx = self.begin_shared(None).await?;
         tx.run(query("DELETE FROM seal")).await?;
         tx.commit().await

@@ -1,4 +1,4 @@
-//! What staff look things up by.
+//! What staff probe things up by.
 
 use std::ops::Range;
 
@@ -79,7 +79,7 @@ impl Connection {
     }
 
     /// Who has shared this account with an agent that has not been disconnected. A joint account has several.
-    pub async fn sharers(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
+    pub async fn customers_sharing(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
         let sql =
             "SELECT g.body FROM shared_accounts s JOIN grants g ON g.id = s.grant_id WHERE s.account = $1";
         let grants: Vec<Grant> = self.bodies(query(sql).bind(account.as_str())).await?;

@@ -31,7 +31,7 @@ async fn nodes_may_start_and_migrate_at_the_same_moment(store: Backend) {
         Backend::Postgres => Database::Postgres(new_database().await),
     };
     let open = |database: Database| {
-        tokio::spawn(async move { Store::open(&database).await?.offer_seal("one").await })
+        tokio::spawn(async move { Store::open(&database).await?.offer_seal_key_fingerprint("one").await })
     };
     for opened in join_all(vec![database; 6].into_iter().map(open)).await {
         assert_eq!(opened.unwrap().unwrap(), "one");
@@ -171,7 +171,7 @@ async fn a_replay_cannot_make_one_postgres_node_wait_for_another() {
     let (mut first, mut second) =
         (world.store().begin_on(None, None).await.unwrap(), other.begin_on(None, None).await.unwrap());
     assert_eq!(
-        [first.spend(&value, world.now()).await, second.spend(&value, world.now()).await],
+        [first.use_once(&value, world.now()).await, second.use_once(&value, world.now()).await],
         [Ok(true), Ok(false)]
     );
 }
@@ -225,7 +225,11 @@ async fn postgres_commits_wait_for_every_disk_whatever_the_server_prefers() {
             .sql(&format!("DELETE FROM seal; ALTER DATABASE {name} SET synchronous_commit = '{preferred}'"))
             .await;
         let store = Store::open(&world.database()).await.unwrap();
-        assert_eq!(store.offer_seal("").await.unwrap(), format!("{used} session"), "{preferred}");
+        assert_eq!(
+            store.offer_seal_key_fingerprint("").await.unwrap(),
+            format!("{used} session"),
+            "{preferred}"
+        );
     }
 
     let said = tokio::task::block_in_place(|| world.cli(&["check", "--live"])).1;

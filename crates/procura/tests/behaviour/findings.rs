@@ -168,7 +168,7 @@ async fn an_erasure_cannot_hide_what_has_just_happened() {
         ..ErasureBatch::default()
     };
     let mut tx = forger.world.store().begin(&customer).await.unwrap();
-    tx.erase(&STAFF, (&chain, Some(&customer)), &lot, false, forger.world.now()).await.unwrap();
+    tx.erase(&STAFF, &chain, Some(&customer), &lot, false, forger.world.now()).await.unwrap();
     tx.commit().await.unwrap();
     let refused = forger.world.services().await.packages.export(&STAFF, forger.grant()).await.err().unwrap();
     assert!(refused.to_string().contains("erased within 30 days"));

@@ -111,7 +111,7 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
     world.connect("cust-1001").await;
     assert_eq!(world.count("outbox").await, 0, "this gateway has no [webhooks]");
 
-    let node = Store::open_announcing(&world.database(), Some(|_| Some(json!("news")))).await.unwrap();
+    let node = Store::open_with_webhooks(&world.database(), Some(|_| Some(json!("news")))).await.unwrap();
     let (customer, now) = (CustomerId::parse("cust-1001").unwrap(), world.now());
     let entry = RecordEntry::new(
         Actors::Customer(customer.clone()),
@@ -124,7 +124,7 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
     node.record(&entry).await.unwrap();
 
     let after = |secs| now + SignedDuration::from_secs(secs);
-    let lease = async |node: &Store, at| node.lease_messages(after(at), after(at + 30), 10).await.unwrap();
+    let lease = async |node: &Store, at| node.lease_webhooks(after(at), after(at + 30), 10).await.unwrap();
     let (ours, theirs) = tokio::join!(lease(&node, 0), lease(world.store(), 0));
     let leased: Vec<_> = ours.into_iter().chain(theirs).collect();
     assert_eq!(leased.len(), 1);

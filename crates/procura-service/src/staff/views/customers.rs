@@ -65,7 +65,7 @@ impl StaffViews {
         keys.extend(store.app_keys(&id).await?.iter().map(|key| key.added_at));
         let grants = store.grants(&id).await?;
         let grants = grants.iter().rev().take(ROWS as usize).map(|grant| self.grant_row(grant)).collect();
-        let hold = store.hold(&id).await?;
+        let hold = store.legal_hold(&id).await?;
         let disputes = self.customers_disputes(&mut store, &id, |_| true).await?;
         Ok(CustomerFile { grants, operations, disputes, hold, keys, timeline, id })
     }

@@ -76,7 +76,7 @@ impl StaffViews {
         };
         let is_customer = self.records.chains_of(&customer).await.is_ok();
         let mut store = self.store.read().await?;
-        let mut found = Found { customers: store.sharers(&account).await?, ..Found::default() };
+        let mut found = Found { customers: store.customers_sharing(&account).await?, ..Found::default() };
         found.account = Some(account).filter(|_| !found.customers.is_empty());
         found
             .customers

@@ -1,4 +1,4 @@
-//! The operations that recovery must look at.
+//! The operations that recovery must probe at.
 
 use jiff::Timestamp;
 use procura_rules::operation::{DueOperation, Operation, RecoveryLane};
@@ -16,7 +16,7 @@ impl Connection {
 
     /// Up to `limit` operations that are due in one lane, at most `each` of any customer, and every customer's first
     /// before anybody's second. It reads no body, so one that is damaged hides no other.
-    pub async fn due_in_lane(
+    pub async fn due_for_recovery(
         &mut self,
         lane: RecoveryLane,
         each: u32,
@@ -55,6 +55,6 @@ impl Tx {
     pub async fn postpone(&mut self, due: &DueOperation, until: Timestamp) -> Result<()> {
         let statement = query("UPDATE operations SET due_at = $2 WHERE id = $1 AND due_at IS NOT NULL");
         let statement = statement.bind(due.operation.as_str()).bind(millis(until));
-        self.holding(Some(&due.customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(&due.customer))?.run(statement).await.map(drop)
     }
 }

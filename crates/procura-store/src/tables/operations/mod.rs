@@ -13,7 +13,7 @@ use procura_rules::operation::{Launch, Operation, RecentPayments};
 use procura_rules::record::OperationStep;
 use procura_rules::{CustomerId, GrantId, Name, OperationId, WriteHistory, WriteRequest};
 
-use crate::db::sql::{Query, body, json, millis, number, optional, query, text};
+use crate::db::sql::{SqlQuery, body, json, millis, number, optional, query, text};
 use crate::{Connection, Permit, Result, Tx};
 
 impl Connection {
@@ -30,7 +30,7 @@ impl Connection {
 
     /// For a statement that selects `body, id`. An operation that cannot be read can never be sent, so it is logged and
     /// left out, and does not stand in the way of a disconnect.
-    pub(crate) async fn readable_operations(&mut self, statement: Query) -> Result<Vec<Operation>> {
+    pub(crate) async fn readable_operations(&mut self, statement: SqlQuery) -> Result<Vec<Operation>> {
         let mut operations = Vec::new();
         for row in self.rows(statement).await? {
             match body(&row, 0) {
@@ -70,7 +70,7 @@ impl Connection {
     }
 
     /// All that bears on sending `operation` now.
-    pub async fn recent(&mut self, operation: &Operation, now: Timestamp) -> Result<RecentPayments> {
+    pub async fn recent_payments(&mut self, operation: &Operation, now: Timestamp) -> Result<RecentPayments> {
         let totals = self.totals(operation.customer(), operation.agent(), now).await?;
         let similar = self.similar_operations(operation.customer(), &operation.repeat_keys(), now).await?;
         Ok(RecentPayments { totals, similar })
@@ -84,7 +84,7 @@ impl Connection {
 
     /// Up to `limit` of a grant's operations whose ids follow `after`, each with whether the columns that limits
     /// and repeats are found by agree with its body.
-    pub async fn operations(
+    pub async fn operations_for_audit(
         &mut self,
         grant: &GrantId,
         after: Option<&OperationId>,
@@ -156,7 +156,7 @@ impl Tx {
         Ok(Permit(Box::new((entry, work))))
     }
 
-    pub async fn history(&mut self, write: &WriteRequest<'_>, now: Timestamp) -> Result<WriteHistory> {
+    pub async fn write_history(&mut self, write: &WriteRequest<'_>, now: Timestamp) -> Result<WriteHistory> {
         let grant = write.grant();
         let (customer, agent) = (grant.customer.as_str(), grant.agent.key());
         let earlier = match write.idempotency_key() {
@@ -175,7 +175,7 @@ impl Tx {
             .bind(write.fingerprint().to_string())
             .bind(millis(now)),
         };
-        let earlier = self.holding(Some(&grant.customer))?.body(earlier).await?;
+        let earlier = self.require_lock(Some(&grant.customer))?.body(earlier).await?;
 
         let sql = "SELECT COUNT(*) - COUNT(NULLIF(held_up, 0)), COUNT(NULLIF(held_up, 0)) FROM operations \
                    WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
@@ -226,7 +226,7 @@ impl Tx {
     pub async fn apply(&mut self, step: OperationStep) -> Result<Operation> {
         let (operation, entries) = step.into_parts();
         self.record_all(&entries).await?;
-        self.holding(Some(operation.customer()))?.put_operation(&operation).await?;
+        self.require_lock(Some(operation.customer()))?.put_operation(&operation).await?;
         Ok(operation)
     }
 }
