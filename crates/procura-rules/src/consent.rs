@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, AgentTrust, Operator, Tier};
-use crate::bank::CustomerProfile;
+use crate::customer::CustomerProfile;
+pub use crate::grant::MAX_DAYS;
 use crate::grant::{Grant, LegalBasis};
 use crate::limits::{DAY, Limits, MONTH};
 use crate::money::Money;
 use crate::{AccountId, CustomerId, Effect, GrantId, Rules, Scope, Scopes, text};
 
-pub const MAX_DAYS: u16 = 365;
 const DEFAULT_DAYS: u16 = 90;
 /// How long access can last, in days and in words.
 pub const DURATIONS: [(u16, &str); 5] =

@@ -9,6 +9,9 @@ use crate::agent::Agent;
 use crate::limits::Limits;
 use crate::{AccountId, Code, CustomerId, GrantId, Refusal, Scopes};
 
+/// The longest that one consent can last, in days.
+pub const MAX_DAYS: u16 = 365;
+
 /// What one customer lets one agent do. [`crate::consent`] makes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {

@@ -6,13 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::intent::{
     self, Amount, Delegation, Fulfilment, Instrument, IntentError, Item, Party, Profile,
 };
-use procura_formats::jose::{KeySet, SigningKey};
+use procura_formats::jose::SigningKey;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
-use crate::mandate::{Mandate, MandateTerms};
-use crate::operation::{Operation, Payment};
-use crate::{AccountId, Code, CustomerId, Refusal, Rules, text};
+use crate::terms::{MandateTerms, Payment, Revision, RevisionClaims};
+use crate::{AccountId, CustomerId, Rules, text};
 
 const ACCOUNT_PROFILE: &str = "urn:procura:account:1";
 /// Credential Format, section 7.
@@ -74,6 +73,13 @@ pub(crate) fn final_payment(origin: &str, payment: &Payment) -> intent::Payment 
     }
 }
 
+impl RevisionClaims {
+    /// The payment that Verifiable Intent must show for these terms.
+    pub fn final_payment(&self) -> Option<intent::Payment> {
+        Some(final_payment(&self.iss, self.payment.as_ref()?))
+    }
+}
+
 fn delegation(rules: &Rules, terms: &MandateTerms, summary: &str) -> Option<Delegation> {
     let agent_key = terms.agent_key.clone()?;
     Some(Delegation {
@@ -95,18 +101,19 @@ fn delegation(rules: &Rules, terms: &MandateTerms, summary: &str) -> Option<Dele
 /// Layers 1 and 2 of a payment, or of a mandate with an agent's key. Nothing else has any.
 pub(crate) fn issue(
     rules: &Rules,
-    operation: &Operation,
+    customer: &CustomerId,
+    revision: &Revision,
     issuer: &SigningKey,
     key: &IntentKey,
     now: Timestamp,
 ) -> Result<Option<IntentLayers>, IssueError> {
-    let (revision, audience) = (operation.revision(), rules.origin.as_str());
+    let audience = rules.origin.as_str();
     let begin = |account: &AccountId, until: Timestamp| {
-        let holder = key.open(rules, operation.customer()).ok_or(IssueError::Key)?;
+        let holder = key.open(rules, customer).ok_or(IssueError::Key)?;
         let claims = Map::from_iter([("account_id".to_owned(), json!(account))]);
         let profile = Profile {
             iss: rules.origin.clone(),
-            sub: operation.customer().to_string(),
+            sub: customer.to_string(),
             vct: ACCOUNT_PROFILE.to_owned(),
             claims,
         };
@@ -143,52 +150,4 @@ pub(crate) fn issue(
         (None, None) => return Ok(None),
     };
     Ok(Some(IntentLayers { layer1, layer2, layer3: None }))
-}
-
-/// All that an agent needs in order to make layer 3 for this revision.
-pub(crate) fn request(rules: &Rules, mandate: &Mandate, operation: &Operation) -> Value {
-    let (layers, revision) = (mandate.operation().layers(), operation.revision());
-    json!({
-        "operation_id": operation.id(),
-        "mandate_id": mandate.operation().id(),
-        "layer1": layers.map(|layers| &layers.layer1),
-        "layer2": layers.map(|layers| &layers.layer2),
-        "audience": rules.origin,
-        "checkout_jwt": revision.jws,
-        "item_id": operation.action(),
-        "payment": revision.terms.payment.as_ref().map(|payment| final_payment(&rules.origin, payment)),
-    })
-}
-
-/// Layer 3 must be under the mandate's own layer 2, and over this revision. A revision is performed at most
-/// once and the budget is the mandate's, so neither other disclosures nor a re-encoded signature gain anything.
-pub(crate) fn verify(
-    rules: &Rules,
-    issuer: &KeySet,
-    mandate: &Mandate,
-    operation: &Operation,
-    signed: &Fulfilment,
-    now: Timestamp,
-) -> Result<IntentLayers, Refusal> {
-    let refuse = |why: &dyn std::fmt::Display| {
-        let text = format!(
-            "The intent was refused: {why}. Nothing was done. Repeat the call without it, and sign what that answers."
-        );
-        Refusal::new(Code::InvalidIntent, text)
-    };
-    let (layers, revision) =
-        (mandate.operation().layers().ok_or_else(Refusal::unavailable)?, operation.revision());
-    let usage = intent::Usage { spent: mandate.usage().total, uses: mandate.usage().uses };
-    let verified =
-        intent::verify_autonomous(issuer, &layers.layer1, &layers.layer2, signed, &rules.origin, usage, now);
-    let verified = verified.map_err(|error| refuse(&error))?;
-    if verified.checkout_hash != revision.hash {
-        return Err(refuse(&"it is over another checkout"));
-    }
-    if revision.terms.payment.as_ref().map(|payment| final_payment(&rules.origin, payment))
-        != Some(verified.payment)
-    {
-        return Err(refuse(&"its payment is not the checkout's"));
-    }
-    Ok(IntentLayers { layer3: Some(signed.clone()), ..layers.clone() })
 }

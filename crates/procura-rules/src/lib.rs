@@ -2,76 +2,77 @@
 //! decision on a call.
 //!
 //! Nothing here does I/O or reads a clock. A check returns the value that the next step needs, and
-//! only this crate can make those values, so the gateway cannot skip one. Start at [`decide`].
+//! only this crate can make those values, so the gateway cannot skip one. Start at [`decide()`].
+//!
+//! # Layers
+//!
+//! A module uses only the layers above its own in this list, and the modules of one layer form no circle.
+//!
+//! 1. **Values**: `ids`, [`money`], [`text`], [`source`], `person`, `initiator`, `refusal`, [`limits`], and `outcome`,
+//!    which has the states of an operation.
+//! 2. **The catalog**: [`catalog`] has the actions that the bank offers, and how each maps to its API.
+//! 3. **Grants**: who an [`agent`] is; the [`grant`] that a customer's [`consent`] makes, with its [`sign_in`]s,
+//!    [`token`]s and [`session`]s; the `customer`, and their [`passkey`]s and [`app_key`]s; the `channel` and the
+//!    `arguments` of a call; and `rules`, where [`Rules`] holds all of the bank's settings.
+//! 4. **Evidence**: the `terms` that a customer signs, with their [`intent`] layers and identity [`proof`]s;
+//!    [`dispute`]s and [`regulation_e`]; what [`staff`] can do; the [`record`]s that tell of all these, and their
+//!    [`retention`].
+//! 5. **Operations**: work at the [`bank`], which is `cleared` only together with its record; the life of an
+//!    [`operation`]; and the standing [`mandate`]s that some operations make.
+//! 6. **Decisions**: `decide` takes an agent's call through all of the above.
+//!
+//! The types of a private module are exported here, or by the module that callers use them with. So the terms of a
+//! payment are [`operation::Terms`], and those of a mandate are [`mandate::MandateTerms`].
 
 pub mod agent;
 pub mod app_key;
+mod arguments;
 pub mod bank;
 pub mod catalog;
+mod channel;
+mod cleared;
 pub mod consent;
+mod customer;
 mod decide;
 pub mod dispute;
 pub mod grant;
 mod ids;
+mod initiator;
 pub mod intent;
 pub mod limits;
 pub mod mandate;
 pub mod money;
 pub mod operation;
+mod outcome;
 pub mod passkey;
+mod person;
 pub mod proof;
 pub mod record;
 mod refusal;
 pub mod regulation_e;
 pub mod retention;
+mod rules;
 pub mod session;
 pub mod sign_in;
 pub mod source;
 pub mod staff;
+mod terms;
 pub mod text;
 pub mod token;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use jiff::SignedDuration;
-use procura_formats::jose::KeySet;
-use procura_formats::seal::SealKey;
-use procura_formats::webauthn::RelyingParty;
-
 pub use crate::catalog::{Catalog, Effect, ScopeInfo, Tool};
+pub use crate::channel::Channel;
+pub use crate::cleared::Cleared;
 pub use crate::decide::{
-    Answer, Asking, Call, Caller, Channel, Cleared, Decision, LookupResults, Lookups, MandateQuery,
-    OperationQuery, PresentedToken, WriteDecision, WriteHistory, WriteRequest, decide, draft_mandate,
-    feedback,
+    Answer, Asking, BankRead, Call, Caller, Decision, LookupResults, Lookups, MandateQuery, OperationQuery,
+    PresentedToken, WriteDecision, WriteHistory, WriteRequest, decide, draft_mandate, feedback,
 };
 pub use crate::ids::{
     AccountId, ClientId, CustomerId, DisputeId, FamilyId, GrantId, Name, OperationId, PackageId, Scope,
     Scopes,
 };
 pub use crate::refusal::{ApprovalRequest, Code, Refusal, WantedProof};
-
-/// What the bank has laid down for every call, at one moment.
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub catalog: Arc<Catalog>,
-    pub agents: agent::AgentPolicy,
-    pub register: agent::AgentRegistry,
-    /// Whose statements tie a domain to a company, by their `iss`.
-    pub operator_issuers: BTreeMap<String, KeySet>,
-    pub limits: limits::LimitsPolicy,
-    /// The gateway's public origin, with no trailing slash.
-    pub origin: String,
-    /// Whether every access token must be bound to a key.
-    pub requires_dpop: bool,
-    pub relying_party: RelyingParty,
-    /// The longest that a request to the bank's API may take.
-    pub bank_timeout: SignedDuration,
-    /// Whose credentials count as proof of a person.
-    pub issuers: BTreeMap<Name, proof::CredentialIssuer>,
-    /// Seals what an agent must not forge or a record must not show: paging cursors, and credentials.
-    pub seal: SealKey,
-}
+pub use crate::rules::Rules;
 
 /// The same cases on every run, and no file of failures.
 #[cfg(test)]

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use crate::grant::Grant;
 use crate::money::Money;
-use crate::{Code, Refusal, Rules};
+use crate::{Code, Refusal};
 
 pub const DAY: SignedDuration = SignedDuration::from_hours(24);
 pub const MONTH: SignedDuration = SignedDuration::from_hours(24 * 30);
@@ -44,21 +43,9 @@ pub struct SpendingTotals {
     pub customer: Spent,
 }
 
-impl Rules {
-    pub(crate) fn check_limits(
-        &self,
-        grant: &Grant,
-        totals: SpendingTotals,
-        debit: Money,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
-        self.limits.check(grant.limits, self.cap(&grant.agent, now), totals, debit)
-    }
-}
-
 impl LimitsPolicy {
     /// `cap` is the bank's own on this agent.
-    fn check(
+    pub(crate) fn check(
         &self,
         granted: Option<Limits>,
         cap: Option<Limits>,

@@ -6,8 +6,9 @@ use jiff::civil::date;
 use jiff::tz::Offset;
 use jiff::{Span, Timestamp, ToSpan};
 use procura_formats::Digest;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+pub use crate::record::Erasure;
 use crate::record::{Event, RecordClass, RecordEntry};
 use crate::source::{Located, MistakeCollector};
 use crate::{CustomerId, OperationId};
@@ -84,33 +85,6 @@ impl RetentionPolicy {
             RecordClass::Identity => self.identification.end(at),
             RecordClass::Erasure => Timestamp::MAX,
         }
-    }
-}
-
-/// The bodies that were dropped from a chain.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Erasure {
-    /// The first and last number of each run, in order.
-    pub runs: Vec<(i64, i64)>,
-    /// Whether no body but an erasure's is left before it. Only then do records of authority go.
-    pub everything: bool,
-}
-
-impl Erasure {
-    pub fn of(numbers: &BTreeSet<i64>, everything: bool) -> Self {
-        let mut runs: Vec<(i64, i64)> = Vec::new();
-        for &number in numbers {
-            match runs.last_mut() {
-                Some((_, last)) if *last + 1 == number => *last = number,
-                _ => runs.push((number, number)),
-            }
-        }
-        Self { runs, everything }
-    }
-
-    pub fn covers(&self, number: i64) -> bool {
-        let run = self.runs.get(self.runs.partition_point(|(_, last)| *last < number));
-        run.is_some_and(|(first, _)| *first <= number)
     }
 }
 

@@ -15,8 +15,8 @@ use crate::agent::{
     TermsTarget, Tier, VerifiedBy,
 };
 use crate::dispute::Correction;
+use crate::initiator::Initiator;
 use crate::money::Money;
-use crate::record::Initiator;
 use crate::{AccountId, CustomerId, DisputeId, OperationId, PackageId, Rules, text};
 
 const MAX_REASON_CHARS: usize = 200;

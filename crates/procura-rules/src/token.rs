@@ -7,8 +7,7 @@ use procura_formats::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::consent::MAX_DAYS;
-use crate::grant::{Epoch, Grant};
+use crate::grant::{Epoch, Grant, MAX_DAYS};
 use crate::limits::{DAY, MONTH};
 use crate::{Code, FamilyId, GrantId, Refusal, Scopes};
 

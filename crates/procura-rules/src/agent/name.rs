@@ -50,7 +50,7 @@ impl Domain {
     }
 
     /// `host` and each domain that it is under.
-    pub(super) fn above(host: &str) -> impl Iterator<Item = Self> {
+    pub(crate) fn above(host: &str) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(host), |host| Some(host.split_once('.')?.1))
             .map(|host| Self(host.to_owned()))
     }

@@ -8,7 +8,7 @@ use procura_formats::jose::{Jws, KeySet, NumericDate};
 use serde::{Deserialize, Serialize};
 
 use super::Domain;
-use crate::record::Initiator;
+use crate::initiator::Initiator;
 use crate::text;
 
 const MAX_TEXT_CHARS: usize = 200;

@@ -1,17 +1,13 @@
-//! What an agent may have: by its tier in the configuration, and by the register over that.
+//! The scopes that the configuration offers to each tier of agents.
 
 use std::fmt;
-use std::num::NonZeroU32;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Agent, AgentName, AgentTerms, AgentTrust, Domain, Operator, Tier, VerifiedBy};
-use crate::limits::Limits;
-use crate::money::Money;
+use super::Tier;
 use crate::source::{Located, MistakeCollector, choose};
-use crate::{Catalog, ClientId, Code, Effect, Refusal, Rules, Scope, Scopes};
+use crate::{Catalog, Effect, Scope, Scopes};
 
 /// The `[agents]` table of the configuration.
 #[derive(Clone, Debug, Deserialize)]
@@ -21,7 +17,7 @@ pub struct AgentPolicy {
     domain: Located<GrantableScopes>,
     verified: Located<GrantableScopes>,
     /// Whether every call needs a Web Bot Auth signature.
-    require_signatures: bool,
+    pub(crate) require_signatures: bool,
 }
 
 /// The scopes that a customer can grant.
@@ -121,125 +117,5 @@ impl AgentPolicy {
         for offer in [&self.anonymous, &self.domain, &self.verified] {
             offer.mistakes(catalog).into_iter().for_each(|(problem, fix)| review.report(offer, problem, fix));
         }
-    }
-}
-
-impl Rules {
-    pub fn standing(&self, agent: &Agent, now: Timestamp) -> AgentTrust {
-        let operator = self.operator(agent, now);
-        let tier = match (operator, agent.proven_domain()) {
-            _ if self.blocks(&agent.id, agent.domain.as_deref()) => Tier::Blocked,
-            (Some(_), _) => Tier::Verified,
-            (None, Some(_)) => Tier::Domain,
-            (None, None) => Tier::Anonymous,
-        };
-        AgentTrust {
-            tier,
-            operator: operator.map(|operator| operator.name.clone()),
-            lei: operator.and_then(|operator| operator.lei.clone()),
-        }
-    }
-
-    /// The tier of an agent that has shown this name to be its own, as far as a name can be.
-    pub fn tier_of(&self, name: &AgentName, now: Timestamp) -> Tier {
-        let (id, domain) = match name {
-            AgentName::Client(id) => (id.clone(), id.host()),
-            AgentName::Domain(domain) => (ClientId::random(), Some(domain.to_string())),
-        };
-        let proven = matches!(name, AgentName::Domain(_));
-        self.standing(&Agent { id, name: String::new(), domain, proven }, now).tier
-    }
-
-    /// Who answers for it at `now`. A statement counts only while its issuer is trusted.
-    pub fn operator(&self, agent: &Agent, now: Timestamp) -> Option<&Operator> {
-        let is_trusted = |operator: &Operator| !matches!(&operator.verified_by, VerifiedBy::Issuer(issuer) if !self.operator_issuers.contains_key(issuer));
-        self.register
-            .agents
-            .get(&agent.listed_as())?
-            .operator
-            .as_ref()
-            .filter(|operator| now < operator.until && is_trusted(operator))
-    }
-
-    /// Merely claiming a blocked name is enough.
-    pub fn blocks(&self, id: &ClientId, domain: Option<&str>) -> bool {
-        let mut names = domain
-            .into_iter()
-            .flat_map(Domain::above)
-            .map(AgentName::Domain)
-            .chain([AgentName::Client(id.clone())]);
-        !self.register.agents.is_empty()
-            && names
-                .any(|name| self.register.agents.get(&name).is_some_and(|listing| listing.blocked.is_some()))
-    }
-
-    /// The narrowest place that sets it. Any local program can borrow a metadata URL, so terms under that name
-    /// are only for the agent that has proven it.
-    fn term<'a, T>(
-        &'a self,
-        agent: &Agent,
-        tier: Tier,
-        pick: impl Fn(&'a AgentTerms) -> Option<T>,
-    ) -> Option<T> {
-        let names = (agent.proven || agent.domain.is_none())
-            .then(|| [AgentName::Client(agent.id.clone()), agent.listed_as()]);
-        let own =
-            names.into_iter().flatten().filter_map(|name| Some(&self.register.agents.get(&name)?.terms));
-        own.chain(self.register.tiers.get(&tier)).find_map(pick)
-    }
-
-    pub fn offer(&self, agent: &Agent, now: Timestamp) -> &GrantableScopes {
-        match self.standing(agent, now).tier {
-            Tier::Blocked => &GrantableScopes::Nothing,
-            tier => self.term(agent, tier, |terms| terms.scopes.as_ref()).unwrap_or(self.agents.of(tier)),
-        }
-    }
-
-    pub fn offered(&self, agent: &Agent, now: Timestamp) -> Scopes {
-        let offer = self.offer(agent, now);
-        self.catalog
-            .scopes()
-            .map(|(scope, _)| scope)
-            .filter(|scope| offer.has(scope, &self.catalog))
-            .cloned()
-            .collect()
-    }
-
-    /// The bank's own limits on what this agent pays for one customer.
-    pub fn cap(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
-        let (tier, widest) = (self.standing(agent, now).tier, self.limits.customer);
-        let picks: [fn(&AgentTerms) -> Option<Money>; 3] =
-            [|terms| terms.payment, |terms| terms.day, |terms| terms.month];
-        let [payment, day, month] = picks.map(|pick| self.term(agent, tier, pick));
-        payment.or(day).or(month).map(|_| Limits {
-            payment: payment.unwrap_or(widest.payment),
-            day: day.unwrap_or(widest.day),
-            month: month.unwrap_or(widest.month),
-        })
-    }
-
-    pub fn calls_a_minute(&self, agent: &Agent, now: Timestamp) -> Option<NonZeroU32> {
-        self.term(agent, self.standing(agent, now).tier, |terms| terms.calls_a_minute)
-    }
-
-    /// Anybody can host a key. So where an agent has a domain, only a signature from that domain, or from one
-    /// that it is under, says that the call is the agent's.
-    pub(crate) fn check_signer(&self, signed_by: Option<&str>, domain: Option<&str>) -> Result<(), Refusal> {
-        let text = match (signed_by, domain) {
-            _ if !self.agents.require_signatures => return Ok(()),
-            (None, _) => {
-                "This bank requires a Web Bot Auth signature on every call. Sign the request, and repeat it."
-            }
-            (Some(signer), Some(domain)) if !Domain::above(domain).any(|above| above.as_str() == signer) => {
-                "The Signature-Agent is not this agent's own domain. Sign with a key that is published there."
-            }
-            _ => return Ok(()),
-        };
-        Err(Refusal::new(Code::InvalidSignature, text))
-    }
-
-    pub(crate) fn check_writable(&self) -> Result<(), Refusal> {
-        let text = "The bank has paused all changes through agents, and nothing was done. Reads and get_operation still work. Try again later.";
-        if self.register.read_only { Err(Refusal::new(Code::ReadOnly, text)) } else { Ok(()) }
     }
 }

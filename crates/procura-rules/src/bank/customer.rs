@@ -1,83 +1,20 @@
-//! The bank's own view of a customer.
+//! Reading a customer's profile, accounts and payees from the bank's API.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{BankApi, BankWork, Fault, fetch, gather, lacks, misfit, require};
-use crate::catalog::{CustomerLookups, IdNames, List, Ownership, Profile, Values, scalar};
-use crate::proof::Person;
+use crate::catalog::{CustomerLookups, IdNames, List, Profile, Values, scalar};
+use crate::customer::{AccountRows, CustomerProfile};
+use crate::person::Person;
 use crate::record::{Actors, Event, RecordEntry};
 use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
 
 const MAX_OWNERS: usize = 32;
 
-/// An active customer, as the bank described them at `read_at`.
-#[derive(Clone, Debug)]
-pub struct CustomerProfile {
-    id: CustomerId,
-    name: String,
-    person: Option<Person>,
-    owners: Vec<String>,
-    accounts: Rows,
-    read_at: Timestamp,
-}
-
-/// The rows of `customer.accounts` or `customer.payees` that are the customer's.
-#[derive(Clone, Debug, Default)]
-struct Rows {
-    /// Each with its name.
-    active: BTreeMap<AccountId, String>,
-    inactive: BTreeSet<AccountId>,
-}
-
 impl CustomerProfile {
-    /// How long a read may rely on this, and so how long a frozen customer's agent can read on. A write never does.
-    pub const FRESH_FOR: SignedDuration = SignedDuration::from_secs(10);
-
-    pub fn id(&self) -> &CustomerId {
-        &self.id
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(crate) fn person(&self) -> Option<&Person> {
-        self.person.as_ref()
-    }
-
-    /// Each open account, with its name.
-    pub fn accounts(&self) -> &BTreeMap<AccountId, String> {
-        &self.accounts.active
-    }
-
-    /// Closed ones too, where the bank lists them.
-    pub(super) fn every_account(&self) -> impl Iterator<Item = &str> {
-        self.accounts.active.keys().chain(&self.accounts.inactive).map(AccountId::as_str)
-    }
-
-    pub(super) fn owners(&self) -> &[String] {
-        &self.owners
-    }
-
-    /// Whether `id`, found in the field of `ownership`, is this customer.
-    pub(super) fn is_owner(&self, id_names: &IdNames, ownership: &Ownership, id: &str) -> bool {
-        if id_names.means_customer_id(ownership) {
-            return self.id.as_str() == id;
-        }
-        self.owners.iter().any(|owner| owner == id)
-    }
-
-    pub(crate) fn read_at(&self) -> Timestamp {
-        self.read_at
-    }
-
-    pub(crate) fn is_fresh(&self, now: Timestamp) -> bool {
-        now.duration_since(self.read_at) < Self::FRESH_FOR
-    }
-
     pub(super) async fn read(
         bank: &impl BankApi,
         lookups: &CustomerLookups,
@@ -121,7 +58,7 @@ impl CustomerProfile {
             name: text::line(&name.text(&profile).unwrap_or_default(), 100),
             person: person(&lookups.profile, &profile),
             owners,
-            accounts: Rows::default(),
+            accounts: AccountRows::default(),
             read_at: now,
         };
 
@@ -136,7 +73,7 @@ impl CustomerProfile {
         what: &str,
         list: &List,
         id_names: &IdNames,
-    ) -> Result<Rows, Refusal> {
+    ) -> Result<AccountRows, Refusal> {
         let values = Values::default().with("customer.id", self.id.as_str());
         let pages = gather(bank, &list.request, &values, &self.owners).await.map_err(Fault::outage)?;
         for page in &pages {
@@ -144,7 +81,7 @@ impl CustomerProfile {
         }
         let ownership = list.ownership();
         let in_a_row = format!("{what}, in one of its rows,");
-        let mut found = Rows::default();
+        let mut found = AccountRows::default();
         for row in pages.iter().flat_map(|page| list.rows.all(page)).filter(|row| !row.is_null()) {
             if let Some(ownership) = &ownership
                 && let Some(field) = ownership.field()

@@ -8,13 +8,14 @@ use procura_formats::Digest;
 use serde_json::Value;
 
 use super::sharing::Sharing;
-use super::{BankApi, BankReply, CustomerProfile, Fault, fetch, gather, lacks, misfit, read_reply, require};
+use super::{BankApi, BankReply, Fault, fetch, gather, lacks, misfit, read_reply, require};
+use crate::arguments::{Arguments, not_granted};
 use crate::catalog::{Action, Amounts, FEE, Field, Owned, Quote, Shown, Style, Values, scalar};
-use crate::decide::arguments::{Arguments, not_granted};
+use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::money::Money;
-use crate::operation::{Operation, Terms};
-use crate::{Code, GrantId, Name, Refusal, Rules, text};
+use crate::terms::Terms;
+use crate::{Code, GrantId, Name, OperationId, Refusal, Rules, text};
 
 /// An action with arguments that fit it, under a grant that allows it.
 #[derive(Debug)]
@@ -193,11 +194,16 @@ impl<'r> Subject<'r> {
     }
 
     /// Asks the bank's fraud system, if the catalog names one.
-    pub(crate) async fn screen(&self, bank: &impl BankApi, operation: &Operation) -> Result<(), Refusal> {
+    pub(crate) async fn screen(
+        &self,
+        bank: &impl BankApi,
+        id: &OperationId,
+        terms: &Terms,
+    ) -> Result<(), Refusal> {
         let Some(screen) = &self.rules.catalog.customer().screen else { return Ok(()) };
-        let mut values = self.values().with("operation.id", operation.id().as_str());
+        let mut values = self.values().with("operation.id", id.as_str());
         values.set("operation.action", self.name.as_str());
-        if let Some(payment) = &operation.revision().terms.payment {
+        if let Some(payment) = &terms.payment {
             values.set("operation.amount", self.rules.catalog.default_amounts().format.write(payment.amount));
             values.set("operation.currency", payment.amount.currency().code());
             values.set("operation.account", payment.account.as_str());

@@ -9,38 +9,26 @@ mod facts;
 mod notice;
 mod read;
 mod sharing;
-mod status;
+mod verdict;
 mod write;
 
 use http::HeaderMap;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::credentials::{CredentialCheck, CredentialOutcome};
-pub use self::customer::{CustomerLookup, CustomerProfile, PayeeLookup};
+pub use self::customer::{CustomerLookup, PayeeLookup};
 pub(crate) use self::facts::{Facts, Quoted, Subject};
 pub use self::notice::CustomerNotice;
-pub use self::read::BankRead;
-pub(crate) use self::status::{Meaning, plain_meaning};
+pub(crate) use self::read::ReadQuery;
 pub(crate) use self::write::{Audience, BankOutcome, ReplyFormat, Tracking};
 pub use self::write::{BankUpdate, StatusLookup, WriteAttempt};
+pub use crate::catalog::BankRequest;
 use crate::catalog::{Field, Request, Values};
+pub use crate::customer::CustomerProfile;
 use crate::{Code, Refusal};
 
 /// The most pages that the gateway follows for one owner, where it gathers a whole list.
 const MAX_PAGES: usize = 20;
-
-/// A request, down to its bytes. A second attempt sends the very same one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BankRequest {
-    pub service: String,
-    pub method: String,
-    /// The path and query, already encoded.
-    pub target: String,
-    pub headers: Vec<(String, String)>,
-    /// JSON.
-    pub body: Option<String>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BankReply {

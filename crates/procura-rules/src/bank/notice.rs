@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::status::{VERDICT_MEMBERS, verdicts_in};
+use super::verdict::{VERDICT_MEMBERS, verdicts_in};
 use super::{BankApi, BankReply, BankWork, reports_error};
 use crate::catalog::Values;
 use crate::record::{Actors, Event, RecordEntry};

@@ -5,33 +5,24 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{BankApi, BankWork, Facts, Fault, fetch_page, gather, lacks, misfit, require_success};
+use super::{BankApi, Facts, Fault, fetch_page, gather, lacks, misfit, require_success};
+use crate::arguments::Arguments;
 use crate::catalog::{Action, Ownership, Shape, Shown};
-use crate::decide::{Arguments, CallRecordBuilder};
 use crate::grant::Grant;
-use crate::{Answer, Name, Refusal, Rules};
+use crate::{Name, Refusal, Rules};
 
 #[derive(Debug)]
-pub struct BankRead<'r> {
+pub(crate) struct ReadQuery<'r> {
     pub(crate) rules: &'r Rules,
     pub(crate) name: &'r Name,
     pub(crate) action: &'r Action,
     pub(crate) arguments: Arguments,
     /// `None` for a public action.
     pub(crate) reader: Option<(Arc<Grant>, Facts)>,
-    pub(crate) note: CallRecordBuilder,
 }
 
-impl BankWork for BankRead<'_> {
-    type Output = Result<Map<String, Value>, Box<Answer>>;
-
-    async fn run(self, bank: &impl BankApi) -> Self::Output {
-        self.read(bank).await.map_err(|refusal| Box::new(self.note.withheld(refusal)))
-    }
-}
-
-impl BankRead<'_> {
-    async fn read(&self, bank: &impl BankApi) -> Result<Map<String, Value>, Refusal> {
+impl ReadQuery<'_> {
+    pub(crate) async fn read(&self, bank: &impl BankApi) -> Result<Map<String, Value>, Refusal> {
         let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
         let grant = self.reader.as_ref().map(|(grant, _)| &**grant);
         let values = self.arguments.for_bank(amounts, grant);

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::{BankApi, CustomerProfile};
+use super::BankApi;
 use crate::catalog::{IdNames, Ownership, Topic, items, scalar};
+use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::text;
 

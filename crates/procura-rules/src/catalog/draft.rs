@@ -8,7 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{AMOUNT, CURRENCY};
-use crate::bank::{Meaning, plain_meaning};
+use crate::outcome::{Meaning, plain_meaning};
 use crate::source::{MistakeCollector, Mistakes, SourceFile};
 
 /// Stands in a draft wherever only the bank's engineer can know the answer.

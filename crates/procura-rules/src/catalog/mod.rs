@@ -4,6 +4,7 @@
 
 mod action;
 mod argument;
+mod bank_request;
 mod customer;
 mod draft;
 mod field;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use self::action::RequiredApproval;
 pub(crate) use self::action::{Action, Quote};
 pub(crate) use self::argument::{Kind, Owned};
+pub use self::bank_request::BankRequest;
 pub use self::customer::{CredentialField, PasswordCheck};
 pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
 pub use self::draft::{UNANSWERED, likely_state};
@@ -32,7 +34,7 @@ pub(crate) use self::field::{Amounts, Field, Shape, Shown, Style, Test, items, s
 pub(crate) use self::ownership::{IdNames, Ownership, Topic};
 pub(crate) use self::request::{Request, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
-pub use self::requirement::{Assurance, ProofRequirement};
+pub use self::requirement::{Assurance, CredentialIssuer, ProofRequirement};
 pub(crate) use self::template::Values;
 pub use self::tool::Tool;
 pub(crate) use self::upload::Content;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::field::{Field, Test};
 use super::request::Request;
+use crate::outcome::Meaning;
 use crate::source::{Located, Period};
 
 #[derive(Debug, Deserialize)]
@@ -67,5 +68,38 @@ impl Outcome {
     /// The catalog's words for the error code in a reply, if it lists that code.
     pub(crate) fn refusal(&self, reply: &Value) -> Option<&str> {
         self.refusals.as_ref()?.explain(reply)
+    }
+}
+
+impl States {
+    /// Each listed status, with its meaning.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, Meaning)> {
+        let lists = [
+            (&self.pending, Meaning::Pending),
+            (&self.settled, Meaning::Settled),
+            (&self.failed, Meaning::Failed),
+            (&self.returned, Meaning::Returned),
+        ];
+        lists
+            .into_iter()
+            .flat_map(|(list, meaning)| list.iter().map(move |status| (status.as_str(), meaning)))
+    }
+
+    /// Adds those statuses of `other` that this does not list.
+    pub(crate) fn add_missing(&mut self, other: &Self) {
+        for (status, meaning) in other.all() {
+            let list = match meaning {
+                _ if self.meaning(status).is_some() => continue,
+                Meaning::Pending => &mut self.pending,
+                Meaning::Settled => &mut self.settled,
+                Meaning::Failed => &mut self.failed,
+                Meaning::Returned => &mut self.returned,
+            };
+            list.push(status.to_owned());
+        }
+    }
+
+    pub(crate) fn meaning(&self, status: &str) -> Option<Meaning> {
+        self.all().find(|(listed, _)| listed.eq_ignore_ascii_case(status)).map(|(_, meaning)| meaning)
     }
 }

@@ -7,11 +7,11 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::BankRequest;
 use super::field::{items, scalar};
 use super::paging::NextPage;
 use super::template::{Template, Values};
 use crate::Name;
-use crate::bank::BankRequest;
 use crate::source::Located;
 
 /// All but the unreserved characters of RFC 3986 section 2.3.

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use procura_formats::credential::Format;
 use procura_formats::openid4vp::QueryId;
+use procura_formats::x509::Roots;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Catalog;
 use super::field::scalar;
+use crate::Name;
 use crate::limits::SpendingTotals;
 use crate::money::{Currency, Money};
-use crate::proof::{CredentialIssuer, Person};
+use crate::person::Person;
 use crate::source::{Located, Period};
-use crate::{Name, Rules};
 
 const DEFAULT_FRESH_FOR: SignedDuration = SignedDuration::from_mins(30);
 
@@ -24,6 +26,17 @@ pub enum Assurance {
     Ial1,
     Ial2,
     Ial3,
+}
+
+/// Somebody whose credentials the bank trusts.
+#[derive(Clone, Debug)]
+pub struct CredentialIssuer {
+    pub roots: Roots,
+    /// The level of its credentials, and the most that a claim in one can state.
+    pub assurance: Assurance,
+    pub government: bool,
+    /// Whether a credential that names no status list is refused.
+    pub needs_status: bool,
 }
 
 /// `[proofs.NAME]`
@@ -104,32 +117,41 @@ impl ProofRequirement {
     pub(crate) fn issuers<'r>(
         &self,
         kind: &CredentialKind,
-        rules: &'r Rules,
+        trusted: &'r BTreeMap<Name, CredentialIssuer>,
     ) -> impl Iterator<Item = (&'r Name, &'r CredentialIssuer)> {
-        rules.issuers.iter().filter(|(name, _)| {
+        trusted.iter().filter(|(name, _)| {
             let mut lists = [&self.issuers, &kind.issuers].into_iter().flatten();
             lists.all(|listed| listed.iter().any(|each| each.get() == *name))
         })
     }
 
     /// They only help a wallet to choose, and too many would outgrow what clients take in a header.
-    fn authorities(&self, kind: &CredentialKind, rules: &Rules) -> Option<Value> {
+    fn authorities(
+        &self,
+        kind: &CredentialKind,
+        trusted: &BTreeMap<Name, CredentialIssuer>,
+    ) -> Option<Value> {
         let key_ids: Option<Vec<_>> =
-            self.issuers(kind, rules).map(|(_, issuer)| issuer.roots.key_ids()).collect();
+            self.issuers(kind, trusted).map(|(_, issuer)| issuer.roots.key_ids()).collect();
         let key_ids = key_ids?.concat();
         (1..=16).contains(&key_ids.len()).then(|| json!([{ "type": "aki", "values": key_ids }]))
     }
 
     /// Any one of its credentials, with only the claims that it needs (OpenID4VP section 6).
-    pub fn query(&self, rules: &Rules, nonce: &str) -> Value {
+    pub(crate) fn query(
+        &self,
+        catalog: &Catalog,
+        trusted: &BTreeMap<Name, CredentialIssuer>,
+        nonce: &str,
+    ) -> Value {
         let (mut credentials, mut options) = (Vec::new(), Vec::new());
-        for (index, kind) in rules.catalog.kinds(self).enumerate() {
+        for (index, kind) in catalog.kinds(self).enumerate() {
             let id = QueryId::write(kind.format, index, nonce);
             let members =
                 [("id", json!(id)), ("format", json!(kind.format)), ("meta", kind.meta())].into_iter();
             credentials.push(Value::from_iter(
                 members
-                    .chain(self.authorities(kind, rules).map(|listed| ("trusted_authorities", listed)))
+                    .chain(self.authorities(kind, trusted).map(|listed| ("trusted_authorities", listed)))
                     .chain(kind.claims(self)),
             ));
             options.push([id]);

@@ -6,7 +6,7 @@ use super::{
     AMOUNT, Action, CURRENCY, CURSOR, Effect, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, RequiredApproval,
     mandate_tools,
 };
-use crate::operation::{OperationStatus, SettlementState};
+use crate::outcome::{OperationStatus, SettlementState};
 use crate::{ApprovalRequest, Name, Scope};
 
 #[derive(Clone, Debug)]

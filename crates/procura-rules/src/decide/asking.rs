@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::mandate::Mandate;
-use crate::operation::{Operation, OperationState};
+use crate::operation::Operation;
+use crate::outcome::OperationState;
 use crate::session::RelayedApproval;
-use crate::{Code, Refusal, Rules, WantedProof, intent};
+use crate::{Code, Refusal, Rules, WantedProof};
 
 /// How this caller is told of an operation that still needs approval.
 #[derive(Clone, Debug)]
@@ -46,13 +47,16 @@ impl Asking {
         let request = operation.approval_request(rules);
         match self {
             Self::AgentSigns(mandate) => {
-                Refusal::intent_required(&intent::request(rules, mandate, operation), &request.url)
+                Refusal::intent_required(&mandate.intent_request(rules, operation), &request.url)
             }
             Self::AtTheBank(misfit) => Refusal::customer_approval_required(request, *misfit),
             Self::ThroughTheAgent => Refusal::approval_required(request),
-            Self::Decline(approval, reason) => {
-                Refusal::approval_declined(approval, reason, Some(&request.url))
-            }
+            Self::Decline(approval, reason) => Refusal::approval_declined(
+                &approval.operation_id,
+                &approval.revision,
+                reason,
+                Some(&request.url),
+            ),
         }
     }
 

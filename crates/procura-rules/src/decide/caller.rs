@@ -5,10 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use procura_formats::Digest;
 
-use super::Channel;
 use crate::session::{self, PapSession};
 use crate::token::AccessTokenWithGrant;
-use crate::{ClientId, Code, OperationId, Refusal, Rules};
+use crate::{Channel, ClientId, Code, OperationId, Refusal, Rules};
 
 #[derive(Clone, Debug, Default)]
 pub struct Caller {

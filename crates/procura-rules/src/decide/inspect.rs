@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, CallRecordBuilder, Cleared, arguments};
+use super::{Answer, CallRecordBuilder};
 use crate::bank::StatusLookup;
 use crate::operation::Operation;
 use crate::token::AccessTokenWithGrant;
-use crate::{Code, OperationId, Refusal, Rules};
+use crate::{Cleared, Code, OperationId, Refusal, Rules, arguments};
 
 #[derive(Debug)]
 pub struct OperationQuery<'r> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Answer, CallRecordBuilder, Cleared, Decision, Lookups, arguments, check_scope, inspect};
+use super::{Answer, CallRecordBuilder, Decision, Lookups, inspect};
 use crate::bank::Subject;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
@@ -13,7 +13,7 @@ use crate::mandate::{Mandate, MandateContext, MandateFindings, MandateLookups, P
 use crate::record::Event;
 use crate::sign_in::SignIn;
 use crate::token::AccessTokenWithGrant;
-use crate::{Refusal, Rules, Scopes};
+use crate::{Cleared, Refusal, Rules, Scopes, arguments};
 
 /// A mandate that the customer sets up on their own page, for one of the agent's sign-ins. From here it goes
 /// the way of an agent's proposal.
@@ -40,7 +40,7 @@ pub(super) fn propose<'r>(
     note: &mut CallRecordBuilder,
 ) -> Result<Decision<'r>, Refusal> {
     let (name, (_, action)) = (rules.catalog.propose_mandate(), Proposal::action(rules, sent)?);
-    check_scope(rules, grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
+    rules.check_scope(grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
     let (proposal, arguments) =
         Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
     note.record.arguments = Some(Arc::clone(&arguments.values));

@@ -4,38 +4,37 @@
 //! limits, identity proof, approval. Where the next check needs something from the bank or the store, the decision
 //! pauses, and hands back the only value from which it can go on.
 
-pub(crate) mod arguments;
 mod asking;
 mod caller;
 mod feedback;
 mod inspect;
 mod mandates;
 mod note;
+mod read;
 mod write;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use self::arguments::Arguments;
 pub use self::asking::Asking;
 pub use self::caller::{Caller, PresentedToken};
 pub use self::feedback::feedback;
 pub use self::inspect::OperationQuery;
 pub use self::mandates::{MandateQuery, draft_mandate};
-pub(crate) use self::note::CallRecordBuilder;
+use self::note::CallRecordBuilder;
+pub use self::read::BankRead;
 pub use self::write::{WriteDecision, WriteHistory, WriteRequest};
-use crate::bank::{BankApi, BankRead, BankWork, CustomerProfile, Facts, Quoted, Subject};
+use crate::arguments::Arguments;
+use crate::bank::{BankApi, BankWork, Facts, Quoted, ReadQuery, Subject};
 use crate::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
-use crate::grant::Grant;
+use crate::customer::CustomerProfile;
 use crate::mandate::Proposal;
 use crate::operation::Operation;
 use crate::record::{Event, RecordEntry};
 use crate::session::RelayedApproval;
-use crate::token::Resource;
-use crate::{Code, Name, Refusal, Rules, Scope, Scopes, text};
+use crate::{Channel, Cleared, Code, Name, Refusal, Rules, Scopes, text};
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -45,22 +44,6 @@ pub struct Call {
     pub arguments: Result<Value, Refusal>,
     /// An approval that the agent relays, as it was sent.
     pub approval: Option<Value>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Channel {
-    Mcp,
-    Rest,
-}
-
-impl Channel {
-    pub fn resource(self) -> Resource {
-        match self {
-            Self::Mcp => Resource::Mcp,
-            Self::Rest => Resource::Gateway,
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -76,29 +59,6 @@ pub enum Decision<'r> {
     Inspect(OperationQuery<'r>),
     /// `list_mandates`.
     List(MandateQuery<'r>),
-}
-
-/// Work for the bank, with the record that must be committed before it. The store turns it into a permit.
-#[derive(Debug)]
-#[must_use]
-pub struct Cleared<W> {
-    /// Both are boxed, since each future that a value passes through keeps room for it.
-    entry: Box<RecordEntry>,
-    work: Box<W>,
-}
-
-impl<W> Cleared<W> {
-    pub(crate) fn new(entry: RecordEntry, work: W) -> Self {
-        Self { entry: Box::new(entry), work: Box::new(work) }
-    }
-
-    pub fn entry(&self) -> &RecordEntry {
-        &self.entry
-    }
-
-    pub fn into_parts(self) -> (RecordEntry, W) {
-        (*self.entry, *self.work)
-    }
 }
 
 /// What to tell the agent once `entry` is committed.
@@ -158,10 +118,7 @@ fn check<'r>(
     let Some(scope) = action.scope() else {
         let arguments = Arguments::check(rules, name, action, None, sent)?;
         note.record.arguments = Some(Arc::clone(&arguments.values));
-        return Ok(Decision::Read(Cleared::new(
-            note.entry(),
-            BankRead { rules, name, action, arguments, reader: None, note: note.clone() },
-        )));
+        return Ok(BankRead::clear(ReadQuery { rules, name, action, arguments, reader: None }, note));
     };
 
     let access = access.ok_or_else(|| match caller.session {
@@ -169,7 +126,7 @@ fn check<'r>(
         Some(_) => Refusal::sign_in_required().wanting(Scopes::from_iter([scope.clone()])),
         None => Refusal::sign_in_required(),
     })?;
-    check_scope(rules, &access.grant, &access.scopes(), scope, note.now)?;
+    rules.check_scope(&access.grant, &access.scopes(), scope, note.now)?;
 
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
     note.record.arguments = Some(Arc::clone(&arguments.values));
@@ -200,38 +157,9 @@ fn unknown_action(rules: &Rules, asked: &str) -> Refusal {
     Refusal::new(Code::UnknownAction, text)
 }
 
-/// The tier is read on every call, so that a change to it binds grants that are already out.
-pub(crate) fn check_scope(
-    rules: &Rules,
-    grant: &Grant,
-    held: &Scopes,
-    scope: &Scope,
-    now: Timestamp,
-) -> Result<(), Refusal> {
-    if !rules.offer(&grant.agent, now).has(scope, &rules.catalog) {
-        let tier = rules.standing(&grant.agent, now).tier;
-        let text = format!(
-            "The bank does not offer {scope} to this agent, whose tier is {tier}, and signing in again will not change that. \
-             The customer can do this at the bank themselves."
-        );
-        return Err(Refusal::new(Code::AgentNotAllowed, text));
-    }
-    if !held.contains(scope) {
-        let text = format!(
-            "The customer has not granted {scope}. If they want this, have them sign in again and allow it."
-        );
-        let wanted = held.iter().chain([scope]).cloned().collect();
-        return Err(Refusal::new(Code::InsufficientScope, text).wanting(wanted));
-    }
-    Ok(())
-}
-
 fn read<'r>(subject: Subject<'r>, facts: Facts, note: &CallRecordBuilder) -> Decision<'r> {
     let Subject { rules, name, action, arguments, grant } = subject;
-    Decision::Read(Cleared::new(
-        note.entry(),
-        BankRead { rules, name, action, arguments, reader: Some((grant, facts)), note: note.clone() },
-    ))
+    BankRead::clear(ReadQuery { rules, name, action, arguments, reader: Some((grant, facts)) }, note)
 }
 
 /// The reads that a decision waits for. Their permit covers nothing else.

@@ -4,16 +4,16 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use serde_json::{Map, Value};
 
-use super::{Answer, Caller, Channel, Decision, PresentedToken};
+use super::{Answer, Caller, Decision, PresentedToken};
 use crate::catalog::PROPOSE_MANDATE;
 use crate::grant::{Epoch, Grant};
 use crate::record::{Actors, CallRecord, Event, RecordEntry, SeenVersions};
 use crate::session::PapSession;
 use crate::token::TokenFamily;
-use crate::{Effect, Name, OperationId, Refusal, Rules};
+use crate::{Channel, Effect, Name, OperationId, Refusal, Rules};
 
 #[derive(Clone, Debug)]
-pub(crate) struct CallRecordBuilder {
+pub(super) struct CallRecordBuilder {
     actors: Actors,
     pub(super) seen: Option<SeenVersions>,
     pub(super) session: Option<PapSession>,
@@ -108,7 +108,7 @@ impl CallRecordBuilder {
 
     /// The second record of a read that was admitted, and then gave the agent nothing. The read has been
     /// made, so this relies on no epoch.
-    pub(crate) fn withheld(self, refusal: Refusal) -> Answer {
+    pub(super) fn withheld(self, refusal: Refusal) -> Answer {
         let event = Event::Withheld { action: self.record.action.clone(), refused: refusal.code() };
         Answer { entry: self.entry_of(event).relying_on(None), result: Err(refusal), about: None }
     }

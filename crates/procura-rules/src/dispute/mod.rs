@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 pub use self::correction::{Correction, DateFact};
 pub use self::standing::{CustomerDisputes, DisputeCase};
-use crate::operation::Operation;
 use crate::regulation_e::Circumstances;
 use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId};
 
@@ -87,30 +86,7 @@ pub enum DisputeError {
     BoundByAnother(DisputeId),
 }
 
-impl DisputedOperations {
-    pub fn of(operations: &[Operation]) -> Result<Self, DisputeError> {
-        let first =
-            operations.first().filter(|_| operations.len() <= MAX_OPERATIONS).ok_or(DisputeError::Count)?;
-        if operations.iter().any(|operation| operation.customer() != first.customer()) {
-            return Err(DisputeError::SeveralCustomers);
-        }
-        Ok(Self {
-            customer: first.customer().clone(),
-            operations: operations.iter().map(|operation| operation.id().clone()).collect(),
-            grants: operations.iter().map(|operation| operation.grant().clone()).collect(),
-        })
-    }
-}
-
 impl Dispute {
-    /// For whoever typed the notice's time, since a slip there changes the finding.
-    pub fn caution(&self, disputed: &[Operation]) -> Option<&'static str> {
-        disputed.iter().any(|operation| self.notified < operation.created_at()).then_some(
-            "That notice is earlier than a disputed operation, which puts the loss on the bank. If the time is wrong, \
-             correct the dispute.",
-        )
-    }
-
     pub fn open(
         chosen: &DisputedOperations,
         notified: Timestamp,

@@ -9,13 +9,12 @@ use procura_formats::jose::PublicKey;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{MandateTerms, Payee, request_form};
+use crate::arguments::{self, Arguments, invalid};
 use crate::bank::{BankApi, Facts, Quoted, Subject};
 use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME, Style, scalar};
-use crate::decide::arguments::{self, Arguments, invalid};
 use crate::grant::Grant;
 use crate::money::Money;
-use crate::operation::{TermLine, Terms, set_apart};
+use crate::terms::{MandateTerms, Payee, TermLine, Terms, request_form, set_apart};
 use crate::{AccountId, Code, Name, Refusal, Rules, text};
 
 const MAX_PAYEES: usize = 10;

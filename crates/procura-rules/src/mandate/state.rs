@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Mandate;
 use super::survey::{Finding, MandateFindings};
-use super::{Mandate, Payee};
-use crate::decide::check_scope;
 use crate::grant::Grant;
 use crate::limits::{Limits, SpendingTotals};
 use crate::money::Money;
+use crate::terms::Payee;
 use crate::{Rules, text};
 
 /// The first thing that keeps a mandate from paying, if anything does.
@@ -153,7 +153,7 @@ impl Mandate {
             );
         };
         let has_scope =
-            action.scope().is_some_and(|scope| check_scope(rules, grant, &grant.scopes, scope, now).is_ok());
+            action.scope().is_some_and(|scope| rules.check_scope(grant, &grant.scopes, scope, now).is_ok());
         if !has_scope || grant.limits.is_none() {
             return because(MandateState::NotAllowed, "The agent is no longer allowed to make this payment.");
         }

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use procura_formats::Digest;
 
+use super::Mandate;
 use super::proposal::sample_payment;
-use super::{Mandate, MandateTerms};
-use crate::bank::{BankApi, BankWork, CustomerProfile, Subject};
+use crate::bank::{BankApi, BankWork, Subject};
+use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::money::Money;
 use crate::record::{Actors, Event, RecordEntry};
+use crate::terms::MandateTerms;
 use crate::{AccountId, Cleared, Code, Name, Refusal, Rules};
 
 /// One payee, as paid from one account by one action.

@@ -1,37 +1,16 @@
 //! Moving standing mandates from an agent's earlier sign-ins to a new one.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
-use procura_formats::Digest;
 use procura_formats::webauthn::Assertion;
-use serde::{Deserialize, Serialize};
 
 use super::Mandate;
 use crate::grant::Grant;
+use crate::operation::OperationStep;
 use crate::passkey::Passkey;
-use crate::record::{Actors, Event, OperationStep, RecordEntry};
+use crate::record::{Actors, Event, RecordEntry};
+use crate::terms::{MandateMove, SignedMove};
 use crate::token::TokenFamily;
-use crate::{CustomerId, FamilyId, GrantId, OperationId, Rules};
-
-/// What the customer signs on the consent page, to have mandates serve the sign-in that they are allowing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MandateMove {
-    pub grant: GrantId,
-    /// The new sign-in.
-    pub to: FamilyId,
-    /// Each mandate, with the hash of the terms that the customer signed for it.
-    pub mandates: BTreeMap<OperationId, Digest>,
-}
-
-/// A move with the customer's signature, as it is recorded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SignedMove {
-    pub terms: MandateMove,
-    /// Where the page was.
-    pub origin: String,
-    pub assertion: Assertion,
-}
+use crate::{CustomerId, FamilyId, Rules};
 
 /// A move that one of the customer's passkeys has signed. Nothing else moves a mandate.
 #[derive(Clone, Debug)]
@@ -104,12 +83,5 @@ impl MandateMove {
             .or(Err(MoveError))?;
         let origin = signed.origin().to_owned();
         Ok(VerifiedMove(SignedMove { terms: self, origin, assertion: signed.assertion().clone() }))
-    }
-
-    /// The passkey's challenge. It can never be the hash of a revision.
-    pub fn challenge(&self) -> Digest {
-        let head = [b"procura mandate move 1", self.grant.as_str().as_bytes(), self.to.as_str().as_bytes()];
-        let mandates = self.mandates.iter().flat_map(|(id, hash)| [id.as_str().as_bytes(), hash.as_bytes()]);
-        Digest::of_parts(&head.into_iter().chain(mandates).collect::<Vec<_>>())
     }
 }

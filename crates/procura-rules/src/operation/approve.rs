@@ -5,13 +5,14 @@ use procura_formats::jose::SigningKey;
 use procura_formats::webauthn::Assertion;
 use serde_json::Map;
 
-use super::{BankReceipt, Operation, OperationState};
+use super::{Operation, OperationStep};
 use crate::Rules;
 use crate::app_key::{AppKey, AppSignature};
 use crate::catalog::RequiredApproval;
 use crate::intent::{self, IntentKey, IssueError};
+use crate::outcome::{BankReceipt, OperationState};
 use crate::passkey::Passkey;
-use crate::record::{Event, OperationStep};
+use crate::record::Event;
 
 /// A signature, with the customer's keys of its kind as they were read under their lock.
 #[derive(Debug)]
@@ -55,8 +56,10 @@ impl VerifiedApproval {
     ) -> Result<OperationStep, IssueError> {
         let Self { mut operation, approval, at } = self;
         let id = operation.id.clone();
-        (operation.approval, operation.layers) =
-            (RequiredApproval::Customer, intent::issue(rules, &operation, issuer, key, at)?);
+        (operation.approval, operation.layers) = (
+            RequiredApproval::Customer,
+            intent::issue(rules, &operation.customer, &operation.revision, issuer, key, at)?,
+        );
         if let Event::AppApproval { signature, .. } = &approval {
             operation.app_key = Some(signature.key_id);
         }

@@ -3,26 +3,21 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, OperationState};
+use super::{Operation, OperationStep};
 use crate::OperationId;
 use crate::catalog::RequiredApproval;
 use crate::intent::IntentLayers;
-use crate::mandate::{Mandate, MandateTerms};
-use crate::record::{Event, OperationStep, RecordEntry};
+use crate::outcome::OperationState;
+use crate::record::{Event, RecordEntry};
 use crate::sign_in::SignIn;
+use crate::terms::MandateTerms;
 use crate::token::TokenFamily;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Use {
-    mandate: OperationId,
-    at: Timestamp,
-    pub(super) until: Timestamp,
-}
-
-impl Use {
-    pub(super) fn of(mandate: &Mandate, at: Timestamp) -> Self {
-        Self { mandate: mandate.operation().id.clone(), at, until: mandate.terms().until }
-    }
+pub(crate) struct MandateUse {
+    pub(crate) mandate: OperationId,
+    pub(crate) at: Timestamp,
+    pub(crate) until: Timestamp,
 }
 
 impl Operation {
@@ -68,16 +63,16 @@ impl Operation {
     /// `layers` are there, verified, where the mandate has the agent's key.
     pub(crate) fn approve_under(
         mut self,
-        mandate: &Mandate,
+        under: MandateUse,
         layers: Option<IntentLayers>,
         call: RecordEntry,
     ) -> OperationStep {
         (self.layers, self.session) = (layers, call.session.clone());
-        let mandated = call.then(self.take(Use::of(mandate, call.at)));
+        let mandated = call.then(self.take(under));
         OperationStep { operation: self, entries: vec![call, mandated] }
     }
 
-    pub(super) fn take(&mut self, under: Use) -> Event {
+    pub(super) fn take(&mut self, under: MandateUse) -> Event {
         self.enter(OperationState::Approved, under.at);
         let agent_signature = self.layers.as_ref().and_then(|layers| layers.layer3.clone());
         let event = Event::Mandated {

@@ -16,7 +16,7 @@
 
 mod approve;
 mod charged;
-mod claims;
+mod disputed;
 mod due;
 mod mandated;
 mod outcome;
@@ -25,8 +25,7 @@ mod receipt;
 mod repeat;
 mod report;
 mod revision;
-mod state;
-mod summary;
+mod step;
 mod terms;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,30 +36,29 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::approve::{ApprovalSignature, ApproveError, VerifiedApproval};
-pub use self::charged::{ChargedAmounts, Overcharge};
-pub use self::claims::RevisionClaims;
-pub(crate) use self::claims::amount_in;
+pub use self::charged::Overcharge;
 pub use self::due::{DueOperation, RecoveryLane};
+pub(crate) use self::mandated::MandateUse;
 pub use self::perform::{
     AttemptDecision, AttemptPlan, FreshLookups, Launch, PreflightLookups, PreflightResults, RecentPayments,
 };
-pub(crate) use self::repeat::PaymentIdentity;
-pub use self::repeat::{Repeat, RepeatKind};
-pub use self::revision::{Revision, RevisionDraft};
-pub use self::state::{BankReceipt, FailureReason, OperationState, OperationStatus, SettlementState};
-pub(crate) use self::summary::set_apart;
-pub use self::terms::{Payment, TermLine, Terms};
+pub use self::revision::RevisionDraft;
+pub use self::step::OperationStep;
 use crate::agent::Agent;
-use crate::bank::{BankRequest, Tracking};
-use crate::catalog::{Action, Content, Owned, RequiredApproval, scalar};
-use crate::decide::Arguments;
+use crate::arguments::Arguments;
+use crate::bank::Tracking;
+use crate::catalog::{Action, BankRequest, Content, Owned, RequiredApproval, scalar};
 use crate::grant::Grant;
 use crate::intent::IntentLayers;
 use crate::limits::DAY;
 use crate::money::Money;
+pub use crate::outcome::{
+    BankReceipt, ChargedAmounts, FailureReason, OperationState, OperationStatus, SettlementState, Withdrawal,
+};
 use crate::proof::{AcceptedProof, Proving};
-use crate::record::{Actors, Event, OperationStep, RecordEntry};
+use crate::record::{Actors, Event, RecordEntry};
 use crate::session::{PapSession, RelayedApproval};
+pub use crate::terms::{Payment, Repeat, RepeatKind, Revision, RevisionClaims, TermLine, Terms};
 use crate::{AccountId, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Refusal, Rules, Scope};
 
 /// How long whoever took an operation in hand has, before recovery takes it over.
@@ -109,7 +107,7 @@ pub struct Operation {
     /// Whether its revision was put to the agent, to sign under a mandate.
     is_for_agent: bool,
     /// The mandate that approved it, if one did.
-    under: Option<mandated::Use>,
+    under: Option<MandateUse>,
     proving: Proving,
     layers: Option<IntentLayers>,
     /// Once it is performed.
@@ -157,17 +155,6 @@ struct Sent {
     /// `None` until the bank has shown that it has a record of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     last_word: Option<Box<outcome::BankWord>>,
-}
-
-/// Why the customer withdrew from everything that was still to happen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Withdrawal {
-    Disconnect,
-    EndSignIn,
-    LostPhone,
-    EndMandate,
-    KeyRemoved,
 }
 
 impl Operation {

@@ -3,18 +3,17 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    BankReceipt, FailureReason, Operation, OperationState, Overcharge, SettlementState, in_flight_for,
-};
+use super::{Operation, OperationStep, Overcharge, in_flight_for};
 use crate::bank::{BankOutcome, BankUpdate, ReplyFormat, StatusLookup, Tracking};
+use crate::initiator::Initiator;
 use crate::limits::DAY;
-use crate::mandate::WEEK;
-use crate::record::{Event, Initiator, OperationStep};
+use crate::outcome::{BankReceipt, FailureReason, OperationState, SettlementState};
+use crate::record::Event;
 use crate::staff::SettledOutcome;
 use crate::{Cleared, Code, Rules, text};
 
 /// How long recovery goes on looking for an operation that has failed, in case staff or the bank's list were wrong.
-const DOUBT_FAILURE_FOR: SignedDuration = WEEK;
+const DOUBT_FAILURE_FOR: SignedDuration = SignedDuration::from_hours(24 * 7);
 
 /// What the bank's own record of an operation last said. It outlasts a failure and a correction by staff.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,17 +9,16 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
 use super::terms::request_for;
-use super::{FailureReason, Operation, OperationState, Repeat, RevisionDraft, Sent, Terms, in_flight_for};
-use crate::bank::{
-    Audience, BankApi, BankRequest, BankWork, CustomerProfile, Facts, Quoted, ReplyFormat, Subject,
-    WriteAttempt,
-};
-use crate::catalog::{Action, RequiredApproval};
-use crate::decide::check_scope;
+use super::{Operation, OperationStep, RevisionDraft, Sent, in_flight_for};
+use crate::bank::{Audience, BankApi, BankWork, Facts, Quoted, ReplyFormat, Subject, WriteAttempt};
+use crate::catalog::{Action, BankRequest, RequiredApproval};
+use crate::customer::CustomerProfile;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
+use crate::outcome::{FailureReason, OperationState};
 use crate::proof::Proving;
-use crate::record::{Event, OperationStep, RecordEntry};
+use crate::record::{Event, RecordEntry};
+use crate::terms::{Repeat, Terms};
 use crate::{Cleared, Code, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
@@ -184,7 +183,7 @@ impl Operation {
         grant.check_live(now)?;
         let (name, action) =
             rules.catalog.action(self.action.as_str()).filter(|(_, a)| a.writes()).ok_or_else(gone)?;
-        check_scope(rules, grant, &grant.scopes, action.scope().ok_or_else(gone)?, now)?;
+        rules.check_scope(grant, &grant.scopes, action.scope().ok_or_else(gone)?, now)?;
         let arguments = self.arguments(rules, name, action)?;
         if arguments.lacks_a_file(action) {
             return Err(Refusal::new(
@@ -219,10 +218,14 @@ impl<'r> BankWork for PreflightLookups<'r> {
         let fresh = self.fresh.take();
         let found = async {
             if let Some(found) = fresh {
-                return self.subject.screen(bank, &self.operation).await.map(|()| found);
+                return self
+                    .subject
+                    .screen(bank, &self.operation.id, &self.operation.revision.terms)
+                    .await
+                    .map(|()| found);
             }
             let facts = self.subject.establish(bank, None, self.now).await?;
-            self.subject.screen(bank, &self.operation).await?;
+            self.subject.screen(bank, &self.operation.id, &self.operation.revision.terms).await?;
             let quoted = self.subject.quote(bank, &facts).await?;
             Ok(Found { customer: facts.customer, quoted })
         };

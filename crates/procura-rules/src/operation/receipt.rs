@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Operation, OperationState};
+use super::{Operation, OperationStep};
 use crate::Rules;
 use crate::money::Money;
-use crate::record::{Event, OperationStep};
+use crate::outcome::OperationState;
+use crate::record::Event;
+use crate::terms::RECEIPT_TYPE;
 
 impl Operation {
     pub fn signed_receipt(&self) -> Option<&str> {
@@ -14,7 +16,7 @@ impl Operation {
 }
 
 impl OperationStep {
-    pub const RECEIPT_TYPE: &str = "procura-receipt+jwt";
+    pub const RECEIPT_TYPE: &str = RECEIPT_TYPE;
 
     /// What the bank signs, if this is the step in which the operation is performed.
     pub fn receipt(&self, rules: &Rules) -> Option<Value> {

@@ -1,84 +1,15 @@
-//! Telling that a request looks like a repeat of another.
-//!
-//! A model that retries often makes a new idempotency key and rewords its memo. So a payment is known by its account,
-//! payee and amount alone, whichever of the customer's agents asks, and only the customer can say that they want it twice.
+//! Finding the earlier operations that a request may repeat.
 
 use jiff::Timestamp;
 use procura_formats::Digest;
-use serde::{Deserialize, Serialize};
 
-use super::{Operation, OperationState, Payment, TermLine};
+use super::Operation;
 use crate::OperationId;
 use crate::limits::DAY;
-use crate::money::Money;
-use crate::text::moment;
-
-/// What has become of the other payment, from the least reason for care to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RepeatKind {
-    /// It waits for approval, so nothing has been paid.
-    Waiting,
-    Declined,
-    Performed,
-    /// It is approved, with the bank, or of unknown outcome.
-    Unconfirmed,
-}
-
-/// Another payment with the same account, payee and amount.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Repeat {
-    pub of: OperationId,
-    pub kind: RepeatKind,
-    pub asked_at: Timestamp,
-}
-
-impl RepeatKind {
-    const ALL: [Self; 4] = [Self::Waiting, Self::Declined, Self::Performed, Self::Unconfirmed];
-
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Performed => "performed",
-            Self::Declined => "declined",
-            Self::Unconfirmed => "unconfirmed",
-        }
-    }
-}
-
-/// What makes two payments the same one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PaymentIdentity<'a> {
-    pub(crate) account: &'a str,
-    pub(crate) payee: &'a str,
-    pub(crate) amount: Money,
-}
-
-impl PaymentIdentity<'_> {
-    /// Each kind has its own key, so that the store finds one of each without reading them all.
-    fn key(self, kind: RepeatKind) -> Digest {
-        // Where the bank checks the payee, the agent types it, and may space or case an IBAN differently next time.
-        let payee: String =
-            self.payee.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
-        let amount = self.amount.to_string();
-        Digest::of_parts(&["payment", kind.as_str(), self.account, &payee, &amount].map(str::as_bytes))
-    }
-
-    pub(crate) fn keys(self) -> Vec<Digest> {
-        RepeatKind::ALL.map(|kind| self.key(kind)).into()
-    }
-}
-
-impl Payment {
-    fn identity(&self) -> PaymentIdentity<'_> {
-        PaymentIdentity { account: self.account.as_str(), payee: &self.payee, amount: self.amount }
-    }
-}
+use crate::outcome::OperationState;
+use crate::terms::{Repeat, RepeatKind};
 
 impl Repeat {
-    /// The label of the line that warns of it, among the terms that the customer signs.
-    pub const LABEL: &str = "Looks like a repeat";
-
     /// Each of `similar`, other than `own`, that still matters. `similar` are what the store holds under a payment's
     /// repeat keys.
     pub(crate) fn all_among(similar: &[Operation], own: &OperationId, now: Timestamp) -> Vec<Self> {
@@ -92,61 +23,6 @@ impl Repeat {
     /// The one that most needs the customer's attention.
     pub(crate) fn among(similar: &[Operation], own: &OperationId, now: Timestamp) -> Option<Self> {
         Self::all_among(similar, own, now).into_iter().max_by_key(|repeat| (repeat.kind, repeat.asked_at))
-    }
-
-    /// Whether a customer who signed with the warning `signed` must be asked again. Every warning but that of a decline
-    /// says that they may pay twice.
-    pub(super) fn is_news_after(&self, signed: Option<&Self>) -> bool {
-        match self.kind {
-            RepeatKind::Waiting => false,
-            RepeatKind::Declined => signed.is_none(),
-            RepeatKind::Performed | RepeatKind::Unconfirmed => {
-                signed.is_none_or(|signed| signed.kind == RepeatKind::Declined)
-            }
-        }
-    }
-
-    /// Whether a mandate must leave the payment to the customer. None overrules their own no, or pays while the
-    /// first may still go through.
-    pub(crate) fn stops_mandate(&self, allows_repeats: bool) -> bool {
-        match self.kind {
-            RepeatKind::Waiting => false,
-            RepeatKind::Performed => !allows_repeats,
-            RepeatKind::Declined | RepeatKind::Unconfirmed => true,
-        }
-    }
-
-    pub fn for_the_customer(&self) -> String {
-        let asked = moment(self.asked_at);
-        match self.kind {
-            RepeatKind::Waiting => format!(
-                "The same payment was also asked for on {asked}, and waits for you. If you approve both, we pay twice."
-            ),
-            RepeatKind::Performed => format!(
-                "The same payment, asked for on {asked}, has been made already. If you approve this, we pay again."
-            ),
-            RepeatKind::Declined => format!("You declined the same payment, which was asked for on {asked}."),
-            RepeatKind::Unconfirmed => format!(
-                "The same payment, asked for on {asked}, may have been made already. If you approve this, we may pay twice."
-            ),
-        }
-    }
-
-    pub(crate) fn for_the_agent(&self) -> String {
-        let other = match self.kind {
-            RepeatKind::Waiting => "already waits for approval",
-            RepeatKind::Performed => "was performed in the last 24 hours",
-            RepeatKind::Declined => "was declined by the customer in the last 24 hours",
-            RepeatKind::Unconfirmed => "is under way, or may have been made",
-        };
-        format!(
-            "This looks like a repeat: a payment with the same account, payee and amount {other}. Tell the customer \
-             so. If you only meant to retry, leave this one unsigned."
-        )
-    }
-
-    pub(super) fn line(&self) -> TermLine {
-        TermLine { label: Self::LABEL.to_owned(), text: self.for_the_customer(), by_agent: false }
     }
 }
 

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{FailureReason, Operation, OperationState, Repeat};
+use super::Operation;
+use crate::outcome::{FailureReason, OperationState};
+use crate::terms::Repeat;
 use crate::{ApprovalRequest, Code, OperationId, Refusal, Rules};
 
 const REPEAT: &str = "This call was taken as a retry of an earlier one, and this is the outcome of that. It was done once, \

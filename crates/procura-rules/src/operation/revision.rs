@@ -1,50 +1,19 @@
-//! A revision: the exact terms that the bank offers and the customer signs.
+//! Drafting a revision of an operation, for the bank to sign.
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
-use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
-use super::mandated::Use;
-use super::{Operation, OperationState, Reach, Repeat, RevisionClaims, TermLine, Terms, accounts_named};
+use super::{MandateUse, Operation, OperationStep, Reach, accounts_named};
 use crate::bank::{Quoted, Subject};
 use crate::catalog::RequiredApproval;
-use crate::mandate::Mandate;
+use crate::outcome::OperationState;
 use crate::proof::Proving;
-use crate::record::{Event, OperationStep, RecordEntry};
+use crate::record::{Event, RecordEntry};
+use crate::terms::{REVISION_TYPE, Repeat, Revision, RevisionClaims, Terms};
 use crate::{FamilyId, OperationId, Refusal, Rules, intent};
 
 const OPEN_FOR: SignedDuration = SignedDuration::from_mins(30);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revision {
-    /// Counts from 1.
-    pub number: u32,
-    pub terms: Terms,
-    /// The lines of the revision before that no longer hold. `None` if the terms are as they were.
-    pub replaced: Option<Vec<TermLine>>,
-    pub expires_at: Timestamp,
-    pub(crate) jws: String,
-    /// SHA-256 of the bank's JWS: the passkey's challenge.
-    pub hash: Digest,
-}
-
-impl Revision {
-    /// Whether it is the one whose JWS has this hash, term for term.
-    pub fn is(&self, hash: Digest) -> bool {
-        let Terms { summary, values, lines, payment, mandate, .. } = &self.terms;
-        [self.hash, Digest::of(&self.jws)] == [hash; 2]
-            && RevisionClaims::recorded(&self.jws).is_some_and(|signed| {
-                (&signed.summary, &signed.terms, &signed.shown, &signed.payment, &signed.mandate, signed.exp)
-                    == (summary, values, lines, payment, mandate, self.expires_at.as_second())
-            })
-    }
-
-    /// What a line said in the revision before, if that was something else.
-    pub fn was(&self, line: &TermLine) -> Option<&str> {
-        self.replaced.as_ref()?.iter().find(|old| old.label == line.label).map(|old| old.text.as_str())
-    }
-}
 
 /// A revision that lacks only the bank's signature.
 #[derive(Debug)]
@@ -54,11 +23,11 @@ pub struct RevisionDraft {
     claims: RevisionClaims,
     /// The record of the call or look-up that led to it.
     cause: RecordEntry,
-    under: Option<Use>,
+    under: Option<MandateUse>,
 }
 
 impl RevisionDraft {
-    pub const TYPE: &str = "procura-revision+jwt";
+    pub const TYPE: &str = REVISION_TYPE;
 
     pub(crate) fn first(
         subject: &Subject<'_>,
@@ -169,8 +138,8 @@ impl RevisionDraft {
     }
 
     /// A mandate approves it as soon as the bank has signed it.
-    pub(crate) fn under(self, mandate: &Mandate) -> Self {
-        Self { under: Some(Use::of(mandate, self.cause.at)), ..self }
+    pub(crate) fn under(self, under: MandateUse) -> Self {
+        Self { under: Some(under), ..self }
     }
 
     pub(crate) fn for_sign_in(self, sign_in: Option<FamilyId>) -> Self {

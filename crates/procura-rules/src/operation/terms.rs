@@ -1,56 +1,12 @@
-//! An operation's terms: what the customer is shown, and the request that it stands for.
+//! Putting an operation's terms together from its arguments and the bank's quote, and the request that they stand for.
 
 use procura_formats::Digest;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Repeat, set_apart};
-use crate::bank::{BankRequest, Quoted, Subject};
-use crate::catalog::{AMOUNT, FEE, Owned, PAYEE_NAME, Style, Values, scalar};
-use crate::mandate::MandateTerms;
-use crate::money::Money;
+use crate::bank::{Quoted, Subject};
+use crate::catalog::{AMOUNT, BankRequest, FEE, Owned, PAYEE_NAME, Style, Values, scalar};
+use crate::terms::{Payment, TermLine, Terms, set_apart};
 use crate::{AccountId, Code, Name, OperationId, Refusal, text};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
-    /// The bank's words alone.
-    pub summary: String,
-    /// The arguments under their own names, and the quote's terms.
-    pub values: Map<String, Value>,
-    /// The same, as the approval page shows them.
-    pub lines: Vec<TermLine>,
-    pub payment: Option<Payment>,
-    pub mandate: Option<Box<MandateTerms>>,
-    /// The payment that this looks like a repeat of. The first of `lines` then says so.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub repeat: Option<Repeat>,
-    /// Covers the quote as the bank wrote it, and the request down to its bytes. So a change behind the last four
-    /// digits counts, and so does one in the catalog that no line shows, such as another rail.
-    #[serde(rename = "quote_hash")]
-    offer_hash: Digest,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TermLine {
-    pub label: String,
-    pub text: String,
-    /// Whether these are the agent's own words, which the bank has not checked.
-    pub by_agent: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Payment {
-    pub amount: Money,
-    /// How many times it is paid.
-    pub times: u16,
-    /// All that leaves the account: every instalment, and the fee.
-    pub debit: Money,
-    pub account: AccountId,
-    pub payee: String,
-    /// As the bank knows them.
-    pub payee_name: Option<String>,
-    pub wire: bool,
-}
 
 impl Terms {
     pub(crate) fn new(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Result<Self, Refusal> {
@@ -65,36 +21,6 @@ impl Terms {
             request.full_hash().as_bytes(),
         ]);
         Self::put_together(subject, quoted, offer_hash).ok_or_else(Refusal::bank_unavailable)
-    }
-
-    /// The same terms, with this warning in place of any that they had.
-    pub(crate) fn warning_of(mut self, repeat: Option<Repeat>) -> Self {
-        let had_warning = self.repeat.is_some();
-        let rest = self.lines.into_iter().skip(had_warning.into());
-        self.lines = repeat.iter().map(Repeat::line).chain(rest).collect();
-        Self { repeat, ..self }
-    }
-
-    /// Whether both offer the same thing, whatever each warns of.
-    pub(crate) fn offers_same_as(&self, other: &Self) -> bool {
-        self.clone().warning_of(other.repeat.clone()) == *other
-    }
-
-    pub(crate) fn of_mandate(
-        summary: String,
-        values: Map<String, Value>,
-        lines: Vec<TermLine>,
-        terms: MandateTerms,
-    ) -> Self {
-        Self {
-            summary,
-            values,
-            lines,
-            payment: None,
-            mandate: Some(Box::new(terms)),
-            repeat: None,
-            offer_hash: Digest::ZERO,
-        }
     }
 
     fn put_together(subject: &Subject<'_>, quoted: &Quoted, offer_hash: Digest) -> Option<Self> {

@@ -6,10 +6,11 @@ use procura_formats::credential::{Binding, Credential, CredentialError, Format, 
 use procura_formats::openid4vp::QueryId;
 use serde::{Deserialize, Serialize};
 
-use super::{CredentialIssuer, Identification, Person, Proof, ProofChallenge, ProofFault};
-use crate::bank::CustomerProfile;
-use crate::catalog::{Assurance, CredentialKind};
-use crate::record::Event;
+use super::{Identification, Proof, ProofChallenge};
+use crate::catalog::{Assurance, CredentialIssuer, CredentialKind};
+use crate::customer::CustomerProfile;
+use crate::person::Person;
+use crate::refusal::ProofFault;
 use crate::{GrantId, Name, Rules, text};
 
 const METHOD: &str = "A verifiable credential: its issuer's signature and certificate chain, its validity, and the holder's \
@@ -51,21 +52,13 @@ pub struct AcceptedProof {
     pub(crate) proof: Proof,
     pub(crate) grant: GrantId,
     /// Sealed.
-    presentation: String,
-    asked: PresentationContext,
+    pub(crate) presentation: String,
+    pub(crate) asked: PresentationContext,
 }
 
 impl AcceptedProof {
     pub fn proof(&self) -> &Proof {
         &self.proof
-    }
-
-    pub fn event(&self) -> Event {
-        Event::Proof {
-            proof: self.proof.clone(),
-            presentation: self.presentation.clone(),
-            asked: self.asked.clone(),
-        }
     }
 }
 
@@ -85,7 +78,7 @@ impl ProofChallenge {
         let presentation = Presentation::parse(kind.format, compact)?;
 
         let mut verdicts = requirement
-            .issuers(kind, rules)
+            .issuers(kind, &rules.issuers)
             .map(|issuer| (issuer, presentation.verify(&issuer.1.roots, binding, now)));
         let found = verdicts.find(|(_, verdict)| !matches!(verdict, Err(CredentialError::UntrustedIssuer)));
         let (issuer, credential) = found.ok_or(ProofFault::UntrustedIssuer)?;

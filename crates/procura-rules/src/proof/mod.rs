@@ -5,40 +5,27 @@
 //! [`Proof`] then lets an operation go on to the customer's signature. It never stands in for that.
 
 mod examine;
-mod fault;
-mod person;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use procura_formats::credential::Format;
 use procura_formats::seal::SealKey;
-use procura_formats::x509::Roots;
 use serde::{Deserialize, Serialize};
 
 pub use self::examine::{AcceptedProof, ExaminedCredential, PresentationContext};
-pub use self::fault::ProofFault;
-pub use self::person::Person;
+pub use crate::catalog::CredentialIssuer;
 use crate::catalog::{Action, Assurance};
 use crate::grant::Grant;
 use crate::limits::{DAY, SpendingTotals};
-use crate::operation::Terms;
+pub use crate::person::Person;
+pub use crate::refusal::ProofFault;
 use crate::session::PapSession;
+use crate::terms::Terms;
 use crate::token::{Token, TokenWithGrant};
 use crate::{CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
 
 /// Long enough for a relay to a wallet, and for the customer to find their phone.
 pub const CHALLENGE_LIFE: SignedDuration = SignedDuration::from_mins(15);
-
-/// Somebody whose credentials the bank trusts.
-#[derive(Clone, Debug)]
-pub struct CredentialIssuer {
-    pub roots: Roots,
-    /// The level of its credentials, and the most that a claim in one can state.
-    pub assurance: Assurance,
-    pub government: bool,
-    /// Whether a credential that names no status list is refused.
-    pub needs_status: bool,
-}
 
 /// What a nonce was issued for. It is stored under the nonce.
 #[derive(Clone, Debug, Serialize, Deserialize)]

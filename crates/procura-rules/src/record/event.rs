@@ -9,21 +9,22 @@ use procura_formats::webauthn::Assertion;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Initiator;
+use super::Erasure;
 use crate::agent::RegistryChange;
 use crate::app_key::{AppKey, AppSignature};
 use crate::consent::ConsentOffer;
 use crate::dispute::{Dispute, Export, LegalHold};
 use crate::grant::Grant;
+use crate::initiator::Initiator;
 use crate::intent::IntentLayers;
-use crate::mandate::SignedMove;
 use crate::money::Money;
-use crate::operation::{OperationState, Withdrawal, amount_in};
+use crate::outcome::{OperationState, Withdrawal};
 use crate::passkey::{Login, Passkey};
-use crate::proof::{PresentationContext, Proof, ProofFault};
-use crate::retention::Erasure;
+use crate::proof::{AcceptedProof, PresentationContext, Proof};
+use crate::refusal::ProofFault;
 use crate::session::RelayedApproval;
 use crate::staff::StaffAction;
+use crate::terms::{SignedMove, amount_in};
 use crate::token::FamilyEnd;
 use crate::{Channel, Code, CustomerId, DisputeId, FamilyId, Name, OperationId};
 
@@ -254,6 +255,16 @@ impl Event {
             | Self::Outcome { operation, .. } => Some(operation.clone()),
             Self::RelayedApproval(approval) => OperationId::parse(&approval.operation_id),
             _ => None,
+        }
+    }
+}
+
+impl AcceptedProof {
+    pub fn event(&self) -> Event {
+        Event::Proof {
+            proof: self.proof.clone(),
+            presentation: self.presentation.clone(),
+            asked: self.asked.clone(),
         }
     }
 }

@@ -1,22 +1,22 @@
 //! Records: what is written down, and how it is chained.
 
 mod chain;
+mod erasure;
 mod escape;
 mod event;
 mod kind;
-
-use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::chain::{Chain, ChainHead, Record, RecordBody, verify};
+pub use self::erasure::Erasure;
 pub use self::escape::{escape_deceptive, escape_invisible};
 pub use self::event::{CallRecord, Event};
 pub use self::kind::{RecordClass, RecordKind};
 use crate::agent::{Agent, AgentTrust, VerifiedBy};
 use crate::grant::{Epoch, Grant};
-use crate::operation::Operation;
+pub use crate::initiator::Initiator;
 use crate::session::PapSession;
 use crate::staff::StaffAction;
 use crate::{CustomerId, GrantId, Rules};
@@ -46,54 +46,7 @@ pub enum Actors {
     Unverified,
 }
 
-/// Who took a step that an agent cannot take.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Initiator {
-    Customer,
-    /// As the staff's login names them.
-    Staff(String),
-    /// One of the bank's systems, by the name of its token.
-    Api(String),
-    /// The gateway, on an issuer's statement.
-    Gateway,
-    /// With the name of the account that ran it, where that is known.
-    CommandLine(Option<String>),
-    /// Staff, as a customer's own chains have them. The staff's chain says who it was.
-    BankStaff,
-    /// The same for one of the bank's systems.
-    BankSystems,
-}
-
-impl fmt::Display for Initiator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Customer => f.write_str("the customer"),
-            Self::Staff(name) => write!(f, "the bank's staff ({name})"),
-            Self::Api(name) => write!(f, "the bank's systems ({name})"),
-            Self::Gateway => f.write_str("the gateway"),
-            Self::CommandLine(Some(user)) => write!(f, "the bank's staff ({user}, at the command line)"),
-            Self::CommandLine(None) => f.write_str("the bank's staff (at the command line)"),
-            Self::BankStaff => f.write_str("the bank's staff"),
-            Self::BankSystems => f.write_str("the bank's systems"),
-        }
-    }
-}
-
 impl Initiator {
-    /// As much of them as a customer may see.
-    pub fn unnamed(&self) -> Self {
-        match self {
-            Self::Staff(_) | Self::CommandLine(Some(_)) => Self::BankStaff,
-            Self::Api(_) => Self::BankSystems,
-            Self::Customer
-            | Self::Gateway
-            | Self::CommandLine(None)
-            | Self::BankStaff
-            | Self::BankSystems => self.clone(),
-        }
-    }
-
     /// The record of something that they did to `chain`, which is `customer`'s or nobody's.
     pub fn did(
         &self,
@@ -217,23 +170,5 @@ impl RecordEntry {
 
     pub fn seen(&self) -> Option<SeenVersions> {
         self.seen
-    }
-}
-
-/// A change to an operation with the records of it. The store keeps both or neither.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct OperationStep {
-    pub(crate) operation: Operation,
-    pub(crate) entries: Vec<RecordEntry>,
-}
-
-impl OperationStep {
-    pub fn operation(&self) -> &Operation {
-        &self.operation
-    }
-
-    pub fn into_parts(self) -> (Operation, Vec<RecordEntry>) {
-        (self.operation, self.entries)
     }
 }

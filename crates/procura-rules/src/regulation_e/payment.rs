@@ -4,7 +4,8 @@ use jiff::Timestamp;
 
 use super::Transfer;
 use crate::money::Money;
-use crate::operation::{BankReceipt, ChargedAmounts, Payment};
+use crate::outcome::{BankReceipt, ChargedAmounts};
+use crate::terms::Payment;
 
 impl Payment {
     /// What the customer has lost by it, if it was sent `at` that time. `receipt` is `None` while its outcome is

@@ -17,9 +17,8 @@ use procura_rules::limits::{self, DAY, Limits, MONTH, SpendingTotals, Spent};
 use procura_rules::mandate::{Mandate, MandateUsage, WEEK};
 use procura_rules::money::{Currency, Money};
 use procura_rules::operation::{
-    ApprovalSignature, AttemptDecision, AttemptPlan, Operation, RecentPayments, RevisionDraft,
+    ApprovalSignature, AttemptDecision, AttemptPlan, Operation, OperationStep, RecentPayments, RevisionDraft,
 };
-use procura_rules::record::OperationStep;
 use procura_rules::session::PapSession;
 use procura_rules::source::SourceFile;
 use procura_rules::token::AccessTokenWithGrant;

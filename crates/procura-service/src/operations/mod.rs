@@ -11,8 +11,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use procura_evidence::KeyPurpose;
-use procura_rules::operation::{Operation, RevisionDraft};
-use procura_rules::record::OperationStep;
+use procura_rules::operation::{Operation, OperationStep, RevisionDraft};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{Connection, Store, Tx};
 use tokio_util::task::TaskTracker;

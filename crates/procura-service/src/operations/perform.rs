@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use procura_rules::bank::BankUpdate;
-use procura_rules::operation::{AttemptDecision, AttemptPlan, FreshLookups, Operation, OperationState};
-use procura_rules::record::OperationStep;
+use procura_rules::operation::{
+    AttemptDecision, AttemptPlan, FreshLookups, Operation, OperationState, OperationStep,
+};
 use procura_store::{StoreError, Tx};
 use tokio::sync::oneshot;
 

@@ -125,7 +125,7 @@ impl Proofs {
             client_id: &self.verifier.client_id,
             origin: self.urls.origin(),
             nonce: &nonce,
-            query: requirement.query(&self.registry.rules(), &nonce),
+            query: self.registry.rules().proof_query(requirement, &nonce),
             key: key.public(),
             asks_for_encryption: requirement.asks_for_encryption(),
             expires_at,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::catalog::{Amounts, Field, scalar};
 use crate::money::{AmountFormat, Currency, Money};
-use crate::operation::ChargedAmounts;
+use crate::outcome::ChargedAmounts;
 
 const CURRENCY_MEMBERS: [&str; 7] =
     ["currency", "currency_code", "currencyCode", "iso_currency_code", "ccy", "Currency", "Ccy"];

@@ -5,15 +5,15 @@ mod reply;
 
 use std::sync::Arc;
 
-use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::reply::ReplyFormat;
 use super::sharing::Suspicion;
-use super::{BankApi, BankReply, BankRequest, BankWork, Facts, Fault, busy, read_reply, rooted};
+use super::{BankApi, BankReply, BankWork, Facts, Fault, busy, read_reply, rooted};
+use crate::catalog::BankRequest;
 use crate::grant::Grant;
-use crate::operation::{BankReceipt, FailureReason, SettlementState};
+use crate::outcome::{BankReceipt, FailureReason, SettlementState};
 use crate::{Code, Name, OperationId, Rules};
 
 /// How to read the bank's replies about one operation, and where to ask for it. An operation keeps this from the
@@ -203,19 +203,5 @@ impl StatusLookup {
         rows.iter()
             .filter(|row| !matches!(row, BankOutcome::Accepted(receipt) if is_overtaken(receipt)))
             .max_by_key(weight)
-    }
-}
-
-impl BankRequest {
-    /// The hash of its method, target and body, as an attempt's record has it.
-    pub(crate) fn hash(&self) -> Digest {
-        let body = self.body.as_deref().unwrap_or_default();
-        Digest::of_parts(&[&self.method, &self.target, body].map(str::as_bytes))
-    }
-
-    /// The hash of all of it. Another service or header can make it another kind of payment.
-    pub(crate) fn full_hash(&self) -> Digest {
-        let headers = serde_json::json!(self.headers).to_string();
-        Digest::of_parts(&[self.service.as_bytes(), headers.as_bytes(), self.hash().as_bytes()])
     }
 }

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::figures::ChargeFields;
 use super::{BankOutcome, StatusLookup};
-use crate::bank::status::{Meaning, VERDICT_MEMBERS, Words, plain_meaning, verdicts_in};
+use crate::bank::verdict::{VERDICT_MEMBERS, verdicts_in};
 use crate::bank::{BankApi, reports_error};
 use crate::catalog::outcome::{Refusals, States};
 use crate::catalog::{AMOUNT, Action, Amounts, FEE, Field, Shape, Shown, Style, Test};
-use crate::operation::{BankReceipt, SettlementState};
+use crate::outcome::{BankReceipt, Meaning, SettlementState, Words, plain_meaning};
 use crate::{Code, Name, text};
 
 /// All that the catalog says of an action's replies. It is stored with each operation that is sent.

@@ -5,10 +5,11 @@ use crate::bank::Quoted;
 use crate::catalog::RequiredApproval;
 use crate::decide::Asking;
 use crate::mandate::{Asked, MAX_STANDING, Mandate};
-use crate::operation::{Operation, Repeat, RevisionDraft, Terms};
+use crate::operation::{Operation, RevisionDraft};
 use crate::proof::Proving;
 use crate::record::RecordEntry;
 use crate::session::Approver;
+use crate::terms::{Repeat, Terms};
 use crate::{Code, OperationId, Refusal, WantedProof};
 
 /// Operations that wait for a proof or for the agent's signature are bounded apart from the rest.
@@ -119,7 +120,7 @@ impl<'a> Case<'a> {
     fn offer(&self, draft: RevisionDraft, proving: &Proving) -> WriteDecision {
         let draft = draft.for_sign_in(self.write.note.record.family.clone());
         let draft = match (self.approving(proving), self.asking()) {
-            (Some(mandate), _) => draft.under(mandate),
+            (Some(mandate), _) => draft.under(mandate.use_at(self.write.note.now)),
             (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
             (None, _) => draft,
         };

@@ -13,16 +13,20 @@ use procura_formats::jose::KeySet;
 use serde_json::Value;
 
 use self::case::Case;
-use super::{Answer, Arguments, Asking, CallRecordBuilder};
-use crate::bank::{CustomerProfile, Facts, Quoted, Subject};
+use super::{Answer, Asking, CallRecordBuilder};
+use crate::arguments::Arguments;
+use crate::bank::{Facts, Quoted, Subject};
 use crate::catalog::{AMOUNT, RequiredApproval, scalar};
+use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::limits::SpendingTotals;
 use crate::mandate::Mandate;
-use crate::operation::{FreshLookups, Operation, PaymentIdentity, RevisionDraft};
-use crate::proof::{Proof, ProofEvidence, ProofFault};
-use crate::record::{Event, OperationStep, RecordEntry};
+use crate::operation::{FreshLookups, Operation, OperationStep, RevisionDraft};
+use crate::proof::{Proof, ProofEvidence};
+use crate::record::{Event, RecordEntry};
+use crate::refusal::ProofFault;
 use crate::session::RelayedApproval;
+use crate::terms::PaymentIdentity;
 use crate::{Code, Name, OperationId, Refusal};
 
 /// A write whose arguments and ownership have passed.

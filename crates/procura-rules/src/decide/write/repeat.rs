@@ -4,11 +4,11 @@ use procura_formats::jose::KeySet;
 use serde_json::{Map, Value};
 
 use super::{Case, WriteDecision};
+use crate::Refusal;
 use crate::decide::{Answer, Asking};
-use crate::operation::{Operation, OperationState};
-use crate::record::OperationStep;
+use crate::operation::{Operation, OperationStep};
+use crate::outcome::OperationState;
 use crate::session::RelayedApproval;
-use crate::{Refusal, intent};
 
 impl Case<'_> {
     pub(super) fn repeat(&self, earlier: Operation, issuer: &KeySet) -> Result<WriteDecision, Refusal> {
@@ -39,8 +39,12 @@ impl Case<'_> {
             (OperationState::Proposed, _) if self.have_terms_moved(&earlier) => self.revise(earlier),
             (OperationState::Proposed, _) => self.advance(earlier, approval.filter(|_| is_relaying), issuer),
             (OperationState::Declined, Some(approval)) => {
-                let refusal =
-                    Refusal::approval_declined(approval, "The customer declined it at the bank.", None);
+                let refusal = Refusal::approval_declined(
+                    &approval.operation_id,
+                    &approval.revision,
+                    "The customer declined it at the bank.",
+                    None,
+                );
                 Ok(self.tell(earlier, Err(refusal)))
             }
             _ => Ok(self.report(earlier)),
@@ -69,11 +73,11 @@ impl Case<'_> {
         let step = match (relayed, self.covering().filter(|_| is_proven), &subject.arguments.intent) {
             (Some(approval), ..) => approved(waiting, proving).approve_on_word(approval, note.entry()),
             (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
-                approved(waiting, proving).approve_under(mandate, None, note.entry())
+                approved(waiting, proving).approve_under(mandate.use_at(note.now), None, note.entry())
             }
             (None, Some(mandate), Some(signed)) => {
-                let layers = intent::verify(subject.rules, issuer, mandate, &waiting, signed, note.now)?;
-                approved(waiting, proving).approve_under(mandate, Some(layers), note.entry())
+                let layers = mandate.verify_intent(subject.rules, issuer, &waiting, signed, note.now)?;
+                approved(waiting, proving).approve_under(mandate.use_at(note.now), Some(layers), note.entry())
             }
             _ if proving == *waiting.proving() => return Ok(self.report(waiting)),
             _ => {

@@ -9,8 +9,7 @@ use procura_rules::bank::WriteAttempt;
 use procura_rules::grant::Grant;
 use procura_rules::limits::{DAY, MONTH, SpendingTotals, Spent};
 use procura_rules::money::Money;
-use procura_rules::operation::{Launch, Operation, RecentPayments};
-use procura_rules::record::OperationStep;
+use procura_rules::operation::{Launch, Operation, OperationStep, RecentPayments};
 use procura_rules::{CustomerId, GrantId, Name, OperationId, WriteHistory, WriteRequest};
 
 use crate::db::sql::{SqlQuery, body, json, millis, number, optional, query, text};

@@ -1,11 +1,12 @@
 //! Refusals. Each has a stable code, and says what happened and what to do next.
 
+mod proof_fault;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::proof::ProofFault;
-use crate::session::RelayedApproval;
+pub use self::proof_fault::ProofFault;
 use crate::{Name, OperationId, Scopes};
 
 macro_rules! codes {
@@ -110,6 +111,8 @@ enum Detail {
     Proof(WantedProof),
     /// Members of the body, beside the code and the description.
     Members(Value),
+    /// How many seconds the caller should let pass before it asks again.
+    RetryAfter(u32),
     Scopes(Scopes),
 }
 
@@ -192,10 +195,15 @@ impl Refusal {
     }
 
     /// PAP Operations 6. `url` is the bank's own page for it, if it can still be approved there.
-    pub(crate) fn approval_declined(approval: &RelayedApproval, reason: &str, url: Option<&str>) -> Self {
+    pub(crate) fn approval_declined(
+        operation_id: &str,
+        revision: &str,
+        reason: &str,
+        url: Option<&str>,
+    ) -> Self {
         let mut members = vec![
-            ("operation_id", json!(approval.operation_id)),
-            ("revision", json!(approval.revision)),
+            ("operation_id", json!(operation_id)),
+            ("revision", json!(revision)),
             ("reason", json!(reason)),
         ];
         members.extend(url.map(|url| {
@@ -212,12 +220,12 @@ impl Refusal {
 
     /// How many seconds the caller should let pass, where that is known.
     pub fn wait_secs(&self) -> Option<u64> {
-        let Some(Detail::Members(members)) = self.detail.as_deref() else { return None };
-        members.get("retry_after")?.as_u64()
+        let Some(Detail::RetryAfter(seconds)) = self.detail.as_deref() else { return None };
+        Some((*seconds).into())
     }
 
     pub fn retry_after(self, seconds: u32) -> Self {
-        self.with(Detail::Members(json!({ "retry_after": seconds })))
+        self.with(Detail::RetryAfter(seconds))
     }
 
     pub(crate) fn wanting(self, scopes: Scopes) -> Self {
@@ -310,6 +318,7 @@ impl Refusal {
         if let Some(Detail::Members(Value::Object(members))) = self.detail.as_deref() {
             body.extend(members.clone());
         }
+        body.extend(self.wait_secs().map(|seconds| ("retry_after".to_owned(), seconds.into())));
         body
     }
 

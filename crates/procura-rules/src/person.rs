@@ -21,7 +21,7 @@ impl Person {
         (!fold(given_name).is_empty() || !fold(family_name).is_empty()).then_some(person)
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         let key = |person: &Self| (fold(&person.given_name), fold(&person.family_name), person.birth_date);
         key(self) == key(other)
     }

@@ -1,10 +1,5 @@
 //! What a status from the bank's API means.
 
-use serde_json::Value;
-
-use crate::catalog::outcome::States;
-use crate::catalog::scalar;
-
 /// The meaning of one value of `outcome.status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Meaning {
@@ -42,7 +37,7 @@ const REASONS: &str = "funds balance limit exceeded account closed frozen invali
     customer user compliance fraud risk policy validation";
 
 /// The words of a status, however it is cased and joined: `PAYMENT_REJECTED`, `paymentRejected`.
-pub(super) struct Words(Vec<String>);
+pub(crate) struct Words(Vec<String>);
 
 fn is_among(word: &str, lists: &[&str]) -> bool {
     lists.iter().flat_map(|list| list.split(' ')).any(|listed| listed == word)
@@ -59,7 +54,7 @@ fn is_http_error(word: &str) -> bool {
 }
 
 impl Words {
-    pub(super) fn of(status: &str) -> Self {
+    pub(crate) fn of(status: &str) -> Self {
         let mut spaced = String::new();
         let mut follows_lower_case = false;
         for c in status.chars() {
@@ -73,23 +68,27 @@ impl Words {
         Self(words.map(str::to_owned).collect())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn has(&self, lists: &[&str]) -> bool {
         self.0.iter().any(|word| is_among(word, lists))
     }
 
     /// Whether it has a word that is at odds with success. `can_be_stopped` is false where `cancelled` may be the success.
-    pub(super) fn raise_doubt(&self, can_be_stopped: bool) -> bool {
+    pub(crate) fn raise_doubt(&self, can_be_stopped: bool) -> bool {
         self.has(&[REFUSALS, ERRORS, LOOSE_ENDS])
             || can_be_stopped && self.has(&[STOPPED_PAYMENTS, RETURNED_PAYMENTS])
             || self.0.iter().any(|word| is_http_error(word))
     }
 
-    pub(super) fn leave_it_open(&self) -> bool {
+    pub(crate) fn leave_it_open(&self) -> bool {
         self.has(&[LOOSE_ENDS])
     }
 
     /// Whether, as a whole, it says that a payment is made or on its way.
-    pub(super) fn say_yes(&self) -> bool {
+    pub(crate) fn say_yes(&self) -> bool {
         let is_yes =
             |word: &String| is_among(word, &[SUCCESSES]) || matches!(word.parse::<u16>(), Ok(200..=202));
         self.0.iter().any(is_yes)
@@ -97,7 +96,7 @@ impl Words {
     }
 
     /// Whether it says only that there was an error, and so leaves the meaning to the error's code.
-    pub(super) fn are_only_an_error(&self) -> bool {
+    pub(crate) fn are_only_an_error(&self) -> bool {
         self.0.iter().all(|word| is_among(word, &[ERRORS, REFUSALS, FILLERS, REASONS]) || is_http_error(word))
     }
 }
@@ -114,53 +113,6 @@ pub(crate) fn plain_meaning(status: &str, is_payment: bool) -> Option<Meaning> {
         return None;
     }
     Some(if words.has(&[RETURNED_PAYMENTS]) { Meaning::Returned } else { Meaning::Failed })
-}
-
-/// Where most APIs say how a request went, the likeliest first.
-pub(super) const VERDICT_MEMBERS: [&str; 4] = ["status", "state", "result", "code"];
-
-/// What one of the [`VERDICT_MEMBERS`] says. Some APIs make it an object, as in `{"result": {"code": "declined"}}`.
-pub(super) fn verdicts_in(member: &Value) -> Vec<Words> {
-    let inner = VERDICT_MEMBERS.iter().filter_map(|name| member.get(name));
-    inner
-        .chain([member])
-        .filter_map(scalar)
-        .map(|text| Words::of(&text))
-        .filter(|words| !words.0.is_empty())
-        .collect()
-}
-
-impl States {
-    /// Each listed status, with its meaning.
-    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, Meaning)> {
-        let lists = [
-            (&self.pending, Meaning::Pending),
-            (&self.settled, Meaning::Settled),
-            (&self.failed, Meaning::Failed),
-            (&self.returned, Meaning::Returned),
-        ];
-        lists
-            .into_iter()
-            .flat_map(|(list, meaning)| list.iter().map(move |status| (status.as_str(), meaning)))
-    }
-
-    /// Adds those statuses of `other` that this does not list.
-    pub(super) fn add_missing(&mut self, other: &Self) {
-        for (status, meaning) in other.all() {
-            let list = match meaning {
-                _ if self.meaning(status).is_some() => continue,
-                Meaning::Pending => &mut self.pending,
-                Meaning::Settled => &mut self.settled,
-                Meaning::Failed => &mut self.failed,
-                Meaning::Returned => &mut self.returned,
-            };
-            list.push(status.to_owned());
-        }
-    }
-
-    pub(crate) fn meaning(&self, status: &str) -> Option<Meaning> {
-        self.all().find(|(listed, _)| listed.eq_ignore_ascii_case(status)).map(|(_, meaning)| meaning)
-    }
 }
 
 #[cfg(test)]

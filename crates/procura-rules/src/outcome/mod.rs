@@ -1,11 +1,15 @@
-//! The states of an operation.
+//! The states of an operation, and what the bank has said about one. This is plain data: [`crate::operation`] has the
+//! moves between the states.
+
+mod charged;
+mod words;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::ChargedAmounts;
+pub use self::charged::ChargedAmounts;
+pub(crate) use self::words::{Meaning, Words, plain_meaning};
 use crate::Code;
-use crate::bank::plain_meaning;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,7 +36,7 @@ pub struct BankReceipt {
     /// What `bank_status` means, where the catalog or the word itself says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settlement: Option<SettlementState>,
-    /// What the bank says that a payment took. Read it through [`super::Payment::reported`].
+    /// What the bank says that a payment took. Read it through [`crate::operation::Payment::reported`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charged: Option<ChargedAmounts>,
     /// How often the bank has changed its word since it accepted the operation.
@@ -138,7 +142,18 @@ impl OperationState {
         matches!(self, Self::Cancelled(FailureReason { code: Code::OperationForgotten, .. }))
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         matches!(self, Self::Proposed | Self::Approved)
     }
+}
+
+/// Why the customer withdrew from everything that was still to happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Withdrawal {
+    Disconnect,
+    EndSignIn,
+    LostPhone,
+    EndMandate,
+    KeyRemoved,
 }

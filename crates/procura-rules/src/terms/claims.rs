@@ -1,18 +1,21 @@
 //! A revision as the bank signs it, and as a stranger reads it.
 
 use procura_formats::Digest;
-use procura_formats::intent::{self, Party};
+use procura_formats::intent::Party;
 use procura_formats::jose::{JoseError, Jws, KeySet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Payment, Repeat, RevisionDraft, TermLine};
+use super::{MandateTerms, Payment, Repeat, TermLine};
 use crate::agent::Agent;
 use crate::catalog::{AMOUNT, CURRENCY, RequiredApproval};
-use crate::mandate::MandateTerms;
 use crate::money::{Currency, Money};
-use crate::record::OperationStep;
 use crate::{AccountId, CustomerId, GrantId, Name, OperationId, Scope};
+
+/// The `typ` of the JWS in which the bank signs a revision.
+pub(crate) const REVISION_TYPE: &str = "procura-revision+jwt";
+/// The `typ` of the JWS in which the bank signs a receipt.
+pub(crate) const RECEIPT_TYPE: &str = "procura-receipt+jwt";
 
 /// It stands alone, so that a stranger needs no catalog to read it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +55,7 @@ impl RevisionClaims {
     }
 
     pub fn verify(jws: &str, keys: &KeySet) -> Result<Self, JoseError> {
-        Jws::parse_within(jws, Self::MAX_BYTES)?.verify_typed(RevisionDraft::TYPE, keys)
+        Jws::parse_within(jws, Self::MAX_BYTES)?.verify_typed(REVISION_TYPE, keys)
     }
 
     /// Whether the amount, account and payee are the same wherever it states them.
@@ -67,15 +70,10 @@ impl RevisionClaims {
             && self.merchant.as_ref().is_some_and(|merchant| merchant.id.as_ref() == Some(&payment.payee))
     }
 
-    /// The payment that Verifiable Intent must show for these terms.
-    pub fn final_payment(&self) -> Option<intent::Payment> {
-        Some(crate::intent::final_payment(&self.iss, self.payment.as_ref()?))
-    }
-
     /// That the bank signed `jws` as the receipt for these terms, whose hash is `revision`.
     pub fn check_receipt(&self, revision: Digest, jws: &str, keys: &KeySet) -> Result<(), String> {
         let receipt = Jws::parse_within(jws, Self::MAX_BYTES)
-            .and_then(|jws| jws.verify_typed::<Value>(OperationStep::RECEIPT_TYPE, keys));
+            .and_then(|jws| jws.verify_typed::<Value>(RECEIPT_TYPE, keys));
         let receipt = receipt.map_err(|error| format!("the bank did not sign this receipt: {error}"))?;
         let expected = [
             ("operation_id", json!(self.operation_id)),

@@ -1,0 +1,29 @@
+//! A read that a decision has allowed.
+
+use serde_json::{Map, Value};
+
+use super::{Answer, CallRecordBuilder, Decision};
+use crate::Cleared;
+use crate::bank::{BankApi, BankWork, ReadQuery};
+
+/// An agent's read from the bank's API, with what is needed to record a reply that must be withheld.
+#[derive(Debug)]
+pub struct BankRead<'r> {
+    query: ReadQuery<'r>,
+    note: CallRecordBuilder,
+}
+
+impl<'r> BankRead<'r> {
+    /// The decision to make this read, once the call's record is committed.
+    pub(super) fn clear(query: ReadQuery<'r>, note: &CallRecordBuilder) -> Decision<'r> {
+        Decision::Read(Cleared::new(note.entry(), Self { query, note: note.clone() }))
+    }
+}
+
+impl BankWork for BankRead<'_> {
+    type Output = Result<Map<String, Value>, Box<Answer>>;
+
+    async fn run(self, bank: &impl BankApi) -> Self::Output {
+        self.query.read(bank).await.map_err(|refusal| Box::new(self.note.withheld(refusal)))
+    }
+}

@@ -1,0 +1,22 @@
+//! A change to an operation, together with the records of that change.
+
+use super::Operation;
+use crate::record::RecordEntry;
+
+/// A change to an operation with the records of it. The store keeps both or neither.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct OperationStep {
+    pub(crate) operation: Operation,
+    pub(crate) entries: Vec<RecordEntry>,
+}
+
+impl OperationStep {
+    pub fn operation(&self) -> &Operation {
+        &self.operation
+    }
+
+    pub fn into_parts(self) -> (Operation, Vec<RecordEntry>) {
+        (self.operation, self.entries)
+    }
+}

@@ -1,0 +1,84 @@
+//! The bank's settings as one value, and what they allow an agent or a grant at a given moment.
+
+mod agents;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::jose::KeySet;
+use procura_formats::seal::SealKey;
+use procura_formats::webauthn::RelyingParty;
+use serde_json::Value;
+
+use crate::agent::{AgentPolicy, AgentRegistry};
+use crate::catalog::{Catalog, CredentialIssuer, ProofRequirement};
+use crate::grant::Grant;
+use crate::limits::{LimitsPolicy, SpendingTotals};
+use crate::money::Money;
+use crate::{Code, Name, Refusal, Scope, Scopes};
+
+/// What the bank has laid down for every call, at one moment.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub catalog: Arc<Catalog>,
+    pub agents: AgentPolicy,
+    pub register: AgentRegistry,
+    /// Whose statements tie a domain to a company, by their `iss`.
+    pub operator_issuers: BTreeMap<String, KeySet>,
+    pub limits: LimitsPolicy,
+    /// The gateway's public origin, with no trailing slash.
+    pub origin: String,
+    /// Whether every access token must be bound to a key.
+    pub requires_dpop: bool,
+    pub relying_party: RelyingParty,
+    /// The longest that a request to the bank's API may take.
+    pub bank_timeout: SignedDuration,
+    /// Whose credentials count as proof of a person.
+    pub issuers: BTreeMap<Name, CredentialIssuer>,
+    /// Seals what an agent must not forge or a record must not show: paging cursors, and credentials.
+    pub seal: SealKey,
+}
+
+impl Rules {
+    pub(crate) fn check_limits(
+        &self,
+        grant: &Grant,
+        totals: SpendingTotals,
+        debit: Money,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        self.limits.check(grant.limits, self.cap(&grant.agent, now), totals, debit)
+    }
+
+    /// The tier is read on every call, so that a change to it binds grants that are already out.
+    pub(crate) fn check_scope(
+        &self,
+        grant: &Grant,
+        held: &Scopes,
+        scope: &Scope,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        if !self.offer(&grant.agent, now).has(scope, &self.catalog) {
+            let tier = self.standing(&grant.agent, now).tier;
+            let text = format!(
+                "The bank does not offer {scope} to this agent, whose tier is {tier}, and signing in again will not change that. \
+             The customer can do this at the bank themselves."
+            );
+            return Err(Refusal::new(Code::AgentNotAllowed, text));
+        }
+        if !held.contains(scope) {
+            let text = format!(
+                "The customer has not granted {scope}. If they want this, have them sign in again and allow it."
+            );
+            let wanted = held.iter().chain([scope]).cloned().collect();
+            return Err(Refusal::new(Code::InsufficientScope, text).wanting(wanted));
+        }
+        Ok(())
+    }
+
+    /// The OpenID4VP query that asks a wallet for a credential that meets `requirement`.
+    pub fn proof_query(&self, requirement: &ProofRequirement, nonce: &str) -> Value {
+        requirement.query(&self.catalog, &self.issuers, nonce)
+    }
+}

@@ -1,0 +1,110 @@
+//! The limits that the customer signs for a standing mandate.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use procura_formats::Digest;
+use procura_formats::jose::PublicKey;
+use serde::{Deserialize, Serialize};
+
+use super::Payment;
+use crate::catalog::{Action, Values};
+use crate::money::Money;
+use crate::{AccountId, Name, text};
+
+/// What the customer signs. Fees count against every amount.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MandateTerms {
+    /// The sign-in that it was signed for, by the number of its consent. The customer may move it to a later one.
+    pub sign_in: u32,
+    pub action: Name,
+    pub account: AccountId,
+    pub payees: Vec<Payee>,
+    pub per_payment: Money,
+    pub per_week: Option<Money>,
+    pub per_month: Option<Money>,
+    pub budget: Money,
+    pub uses: Option<u32>,
+    pub first_day: Date,
+    pub until: Timestamp,
+    /// With one, the agent signs each payment.
+    pub agent_key: Option<PublicKey>,
+    /// Whether it pays the same amount to the same payee again within 24 hours, once the first has been performed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_repeats: bool,
+    /// The [`request_form`] of its action when it was signed. Format 1 did not keep this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) request_form: Option<Digest>,
+}
+
+/// Covers how the catalog has the bank make a payment, whatever its values. So a mandate that was signed for ACH pays
+/// no wire after the catalog's rail is changed.
+pub(crate) fn request_form(action: &Action) -> Option<Digest> {
+    let money = action.money.as_ref()?;
+    let arguments = action.input.keys().map(|name| name.as_str()).chain(["amount", "currency"]);
+    let terms = action.quote.iter().flat_map(|quote| quote.terms.keys()).map(|term| format!("quote.{term}"));
+    let others = ["customer.id", "agent.id", "grant.id", "operation.id", "operation.key"].map(str::to_owned);
+    let slots = arguments.map(|name| format!("args.{name}")).chain(terms).chain(others);
+    let request = action
+        .request
+        .fill(&slots.fold(Values::default(), |values, slot| values.with(slot.clone(), slot)))?;
+    Some(Digest::of_parts(&[request.full_hash().as_bytes(), &[money.wire.into()]]))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payee {
+    pub id: String,
+    pub name: String,
+    /// Covers what the bank's quote said of them, so that another account behind the same id is not paid.
+    pub(crate) details: Digest,
+}
+
+/// Minor units taken by the payments under a mandate that are approved, performed or unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MandateUsage {
+    pub week: i64,
+    pub month: i64,
+    pub total: i64,
+    pub uses: u32,
+}
+
+impl MandateTerms {
+    pub(crate) fn left_now(&self, usage: MandateUsage) -> Money {
+        let caps = [(self.per_week, usage.week), (self.per_month, usage.month)].into_iter();
+        let left = caps.filter_map(|(cap, spent)| Some(cap?.minor_units().saturating_sub(spent)));
+        Money::new(left.fold(self.left_in_all(usage).minor_units(), i64::min).max(0), self.budget.currency())
+    }
+
+    pub(crate) fn left_in_all(&self, usage: MandateUsage) -> Money {
+        let left = self.budget.minor_units().saturating_sub(usage.total).max(0);
+        Money::new(if self.uses_left(usage) == Some(0) { 0 } else { left }, self.budget.currency())
+    }
+
+    pub(crate) fn uses_left(&self, usage: MandateUsage) -> Option<u32> {
+        self.uses.map(|uses| uses.saturating_sub(usage.uses))
+    }
+
+    /// Fails with the way in which a payment is outside it.
+    pub fn check(
+        &self,
+        action: &Name,
+        payment: &Payment,
+        usage: MandateUsage,
+        now: Timestamp,
+    ) -> Result<(), &'static str> {
+        let fits = |cap: Money| {
+            cap.currency() == payment.debit.currency() && payment.debit.minor_units() <= cap.minor_units()
+        };
+        let terms = [
+            (self.action == *action, "The mandate is for another kind of payment."),
+            (self.account == payment.account, "The mandate is for another account."),
+            (
+                self.payees.iter().any(|payee| payee.id == payment.payee),
+                "The mandate does not name this payee.",
+            ),
+            (self.first_day <= text::day_of(now) && now < self.until, "It was outside the mandate's dates."),
+            (fits(self.per_payment), "It was more than the mandate allows for one payment."),
+            (fits(self.left_now(usage)), "It was more than was left of the mandate."),
+        ];
+        terms.into_iter().try_for_each(|(holds, otherwise)| holds.then_some(()).ok_or(otherwise))
+    }
+}

@@ -1,0 +1,85 @@
+//! What the bank offers and the customer signs: the terms of a payment, a mandate or another write.
+//!
+//! This is plain data, which records hold too. [`crate::operation`] and [`crate::mandate`] make it.
+
+mod claims;
+mod mandate;
+mod mandate_move;
+mod payment;
+mod repeat;
+mod revision;
+mod summary;
+
+use procura_formats::Digest;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use self::claims::RevisionClaims;
+pub(crate) use self::claims::{RECEIPT_TYPE, REVISION_TYPE, amount_in};
+pub(crate) use self::mandate::request_form;
+pub use self::mandate::{MandateTerms, MandateUsage, Payee};
+pub use self::mandate_move::{MandateMove, SignedMove};
+pub use self::payment::Payment;
+pub(crate) use self::repeat::PaymentIdentity;
+pub use self::repeat::{Repeat, RepeatKind};
+pub use self::revision::Revision;
+pub(crate) use self::summary::set_apart;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// The bank's words alone.
+    pub summary: String,
+    /// The arguments under their own names, and the quote's terms.
+    pub values: Map<String, Value>,
+    /// The same, as the approval page shows them.
+    pub lines: Vec<TermLine>,
+    pub payment: Option<Payment>,
+    pub mandate: Option<Box<MandateTerms>>,
+    /// The payment that this looks like a repeat of. The first of `lines` then says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeat>,
+    /// Covers the quote as the bank wrote it, and the request down to its bytes. So a change behind the last four
+    /// digits counts, and so does one in the catalog that no line shows, such as another rail.
+    #[serde(rename = "quote_hash")]
+    pub(crate) offer_hash: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TermLine {
+    pub label: String,
+    pub text: String,
+    /// Whether these are the agent's own words, which the bank has not checked.
+    pub by_agent: bool,
+}
+
+impl Terms {
+    /// The same terms, with this warning in place of any that they had.
+    pub(crate) fn warning_of(mut self, repeat: Option<Repeat>) -> Self {
+        let had_warning = self.repeat.is_some();
+        let rest = self.lines.into_iter().skip(had_warning.into());
+        self.lines = repeat.iter().map(Repeat::line).chain(rest).collect();
+        Self { repeat, ..self }
+    }
+
+    /// Whether both offer the same thing, whatever each warns of.
+    pub(crate) fn offers_same_as(&self, other: &Self) -> bool {
+        self.clone().warning_of(other.repeat.clone()) == *other
+    }
+
+    pub(crate) fn of_mandate(
+        summary: String,
+        values: Map<String, Value>,
+        lines: Vec<TermLine>,
+        terms: MandateTerms,
+    ) -> Self {
+        Self {
+            summary,
+            values,
+            lines,
+            payment: None,
+            mandate: Some(Box::new(terms)),
+            repeat: None,
+            offer_hash: Digest::ZERO,
+        }
+    }
+}

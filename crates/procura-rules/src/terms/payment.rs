@@ -1,0 +1,82 @@
+//! The money that an operation moves, and how it compares with what the bank says that it took.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::AccountId;
+use crate::catalog::{AMOUNT, CURRENCY, FEE};
+use crate::money::{Currency, Money};
+use crate::outcome::{BankReceipt, ChargedAmounts};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payment {
+    pub amount: Money,
+    /// How many times it is paid.
+    pub times: u16,
+    /// All that leaves the account: every instalment, and the fee.
+    pub debit: Money,
+    pub account: AccountId,
+    pub payee: String,
+    /// As the bank knows them.
+    pub payee_name: Option<String>,
+    pub wire: bool,
+}
+
+impl Payment {
+    /// The fee that the customer signed for, which may be zero.
+    pub fn fee(&self) -> Money {
+        Money::new(self.debit.minor_units().saturating_sub(self.whole().minor_units()), self.debit.currency())
+    }
+
+    /// Every instalment, without the fee.
+    fn whole(&self) -> Money {
+        self.amount.times(self.times).unwrap_or(self.amount)
+    }
+
+    /// What the bank reported of this payment. Format 1 kept that only in the result that the agent saw.
+    pub fn reported(&self, receipt: &BankReceipt) -> ChargedAmounts {
+        receipt.charged.unwrap_or_else(|| {
+            let member = |name: &str| receipt.result.get(name).and_then(Value::as_str);
+            let currency = member(CURRENCY).and_then(Currency::parse).unwrap_or(self.amount.currency());
+            let amount = |name: &str| Money::positive(member(name)?, currency).ok();
+            ChargedAmounts { amount: amount(AMOUNT), fee: amount(FEE), ..ChargedAmounts::default() }
+        })
+    }
+
+    /// All that left the account, in the signed currency: the bank's figures, and the signed ones where it gave none.
+    pub fn taken(&self, charged: ChargedAmounts) -> Money {
+        let comparable =
+            |money: Option<Money>| money.filter(|money| money.currency() == self.debit.currency());
+        let fee = comparable(charged.fee).unwrap_or(self.fee()).minor_units();
+        let principal = match comparable(charged.amount) {
+            // APIs differ in whether `amount` is one instalment, all of them, or the total with the signed fee.
+            Some(amount) if !self.is_signed_figure(amount) => {
+                amount.minor_units().saturating_mul(self.times.into())
+            }
+            _ => self.whole().minor_units(),
+        };
+        Money::new(principal.saturating_add(fee), self.debit.currency())
+    }
+
+    /// Whether the bank reports more than was signed: a larger amount or fee, or money in another currency.
+    pub fn is_exceeded_by(&self, charged: ChargedAmounts) -> bool {
+        let is_foreign = [charged.amount, charged.fee]
+            .into_iter()
+            .flatten()
+            .any(|money| money.currency() != self.debit.currency() && money.minor_units() != 0);
+        let is_larger = |part: ChargedAmounts| self.taken(part).minor_units() > self.debit.minor_units();
+        is_foreign
+            || is_larger(ChargedAmounts { fee: None, ..charged })
+            || is_larger(ChargedAmounts { amount: None, ..charged })
+    }
+
+    /// Whether staff must look into it: a figure that cannot be read may be any amount.
+    pub fn may_be_exceeded_by(&self, charged: ChargedAmounts) -> bool {
+        charged.has_unreadable() || self.is_exceeded_by(charged)
+    }
+
+    /// Whether `amount` is one that the customer signed: an instalment, the whole, or the whole with the fee.
+    pub fn is_signed_figure(&self, amount: Money) -> bool {
+        [self.amount, self.whole(), self.debit].contains(&amount)
+    }
+}
