@@ -11,9 +11,9 @@ use procura_formats::x401::ProofResponse;
 use procura_rules::proof::ProofFault;
 use procura_rules::{Channel, Code, Refusal};
 use procura_service::authentication::{
-    Authenticated, Identified, RequestProofs, SentToken, invalid_signature,
+    AuthenticatedCaller, IdentifiedRequest, RequestProofs, SentToken, invalid_signature,
 };
-use procura_service::limits::Places;
+use procura_service::limits::InFlightGuard;
 use procura_service::secret::BearerSecret;
 
 use crate::http;
@@ -51,7 +51,7 @@ fn is_of_another_scheme(authorization: &HeaderValue) -> bool {
 }
 
 /// What the middleware that limits callers has left in a request's extensions.
-pub(crate) fn identified(parts: &Parts) -> Result<&Identified, Refusal> {
+pub(crate) fn identified(parts: &Parts) -> Result<&IdentifiedRequest, Refusal> {
     parts.extensions.get().ok_or_else(Refusal::unavailable)
 }
 
@@ -60,7 +60,7 @@ pub(crate) async fn authenticate(
     gateway: &Gateway,
     parts: &Parts,
     channel: Channel,
-) -> Result<Authenticated, Refusal> {
+) -> Result<AuthenticatedCaller, Refusal> {
     let headers = &parts.headers;
     let extensions = http::joined(headers, "poppy-extensions");
     let proofs = RequestProofs {
@@ -91,9 +91,9 @@ fn proof_response(headers: &HeaderMap) -> Option<Result<ProofResponse, ProofFaul
 pub(crate) async fn call_body<'g>(
     gateway: &'g Gateway,
     parts: &Parts,
-    who: &Authenticated,
+    who: &AuthenticatedCaller,
     body: Body,
-) -> Result<(Bytes, Option<Places<'g>>), Refusal> {
+) -> Result<(Bytes, Option<InFlightGuard<'g>>), Refusal> {
     let access = http::is_large(body.size_hint().lower())
         .then(|| who.caller.check(&gateway.rules(), who.channel, gateway.now()))
         .transpose()?
@@ -110,11 +110,11 @@ pub(crate) async fn call_body<'g>(
         return Ok((read?, None));
     };
 
-    let place = gateway.node.rates.allow_upload(&access.grant.customer)?;
+    let upload_slot = gateway.node.rates.allow_upload(&access.grant.customer)?;
     // Base64 with its lines wrapped adds a little under half.
     let bytes = read(body, MAX_BYTES + file_bytes + file_bytes / 2, UPLOAD_TIMEOUT).await?;
     if let Some(digest) = parts.extensions.get::<ContentDigest>() {
         digest.check(&bytes).map_err(invalid_signature)?;
     }
-    Ok((bytes, Some(place)))
+    Ok((bytes, Some(upload_slot)))
 }

@@ -5,23 +5,27 @@ use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use procura_service::error::StaffError;
-use procura_service::limits::Address;
+use procura_service::limits::ClientAddress;
 use procura_service::params::Params;
 
 use crate::state::Gateway;
 
-type Reply = Result<String, (StatusCode, String)>;
+type TextResult = Result<String, (StatusCode, String)>;
 
 pub(crate) fn routes() -> Router<Gateway> {
     Router::new().route("/log/checkpoint", get(checkpoint)).route("/log/consistency", get(consistency))
 }
 
-async fn checkpoint(State(gateway): State<Gateway>) -> Reply {
+async fn checkpoint(State(gateway): State<Gateway>) -> TextResult {
     let stored = gateway.services.log.stored_checkpoint().await.map_err(refusal)?;
     stored.ok_or((StatusCode::SERVICE_UNAVAILABLE, "The log has no checkpoint yet.\n".to_owned()))
 }
 
-async fn consistency(State(gateway): State<Gateway>, address: Address, RawQuery(query): RawQuery) -> Reply {
+async fn consistency(
+    State(gateway): State<Gateway>,
+    address: ClientAddress,
+    RawQuery(query): RawQuery,
+) -> TextResult {
     let params = Params::of_query(query.as_deref());
     let size = |name: &str| params.get(name)?.parse().ok();
     let (from, to) = size("from")

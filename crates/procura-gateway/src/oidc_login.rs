@@ -30,7 +30,7 @@ const MAX_OTHER_LOGINS: usize = 3;
 const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 /// The page to return to travels in a cookie, and browsers keep 4,096 bytes of one.
 const MAX_NEXT_BYTES: usize = 2600;
-const MAX_HOLD: SignedDuration = SignedDuration::from_secs(5);
+const MAX_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
 pub(crate) struct BrowserLogin {
     provider: Arc<OidcClient>,
@@ -59,7 +59,7 @@ pub(crate) enum Prompt {
 
 /// A login under way. The browser holds it, sealed, so strangers can make the gateway store nothing.
 #[derive(Serialize, Deserialize)]
-struct Pending {
+struct PendingLogin {
     #[serde(flatten)]
     secrets: LoginSecrets,
     next: String,
@@ -70,14 +70,14 @@ struct Pending {
     is_retry: bool,
 }
 
-pub(crate) struct Returned {
+pub(crate) struct CompletedLogin {
     /// Of an ID token that has been verified.
     pub(crate) claims: Value,
     pub(crate) authentication: LoginTimes,
     /// The URL of the page that was asked for.
     pub(crate) next: String,
     pub(crate) cleared: SetCookie,
-    pending: Pending,
+    pending: PendingLogin,
 }
 
 impl BrowserLogin {
@@ -120,7 +120,7 @@ impl BrowserLogin {
             Prompt::Always { max_age } => (max_age, true),
             Prompt::Retry => (SignedDuration::ZERO, true),
         };
-        let pending = Pending {
+        let pending = PendingLogin {
             secrets: LoginSecrets::random(),
             next: next.to_owned(),
             expires_at,
@@ -140,14 +140,18 @@ impl BrowserLogin {
         Ok((others, cookie, Redirect::to(url.as_str())).into_response())
     }
 
-    pub(crate) async fn finish(&self, headers: &HeaderMap, params: &Params) -> Result<Returned, ErrorPage> {
+    pub(crate) async fn finish(
+        &self,
+        headers: &HeaderMap,
+        params: &Params,
+    ) -> Result<CompletedLogin, ErrorPage> {
         // The cookie ties the response to the browser that began the login (OpenID Connect Core 3.1.2.1).
         let state = params.get("state").unwrap_or_default();
         let name = format!("{PENDING_COOKIE}{state}");
         let pending = self
             .cookies
             .get(headers, &name)
-            .and_then(|sealed| self.seal.open::<Pending>(&["login", &self.origin, state], &sealed));
+            .and_then(|sealed| self.seal.open::<PendingLogin>(&["login", &self.origin, state], &sealed));
         let pending = pending.filter(|pending| self.clock.now() < pending.expires_at).ok_or_else(|| {
             ErrorPage::new(
                 StatusCode::BAD_REQUEST,
@@ -169,26 +173,26 @@ impl BrowserLogin {
         };
         let omits_auth_time = authentication.auth_time.is_none() && !authentication.expects_auth_time;
         self.omits_auth_time.store(omits_auth_time, Ordering::Relaxed);
-        Ok(Returned { claims, authentication, next, cleared: self.cookies.clear(&name), pending })
+        Ok(CompletedLogin { claims, authentication, next, cleared: self.cookies.clear(&name), pending })
     }
 
     /// Sends a browser whose login was not recent enough back to the provider, to log in anew. `None` if that was
     /// tried already: a provider that ignores `prompt=login` would otherwise bounce it for ever.
-    pub(crate) async fn ask_again(
+    pub(crate) async fn retry_login(
         &self,
         headers: &HeaderMap,
-        returned: &Returned,
+        completed: &CompletedLogin,
         refusal: LoginRefusal,
     ) -> Result<Option<Response>, ErrorPage> {
-        if returned.pending.is_retry {
+        if completed.pending.is_retry {
             tracing::warn!(cause = %refusal, "a login was refused; check that the provider heeds prompt=login");
             return Ok(None);
         }
         if let LoginRefusal::Revoked { retry_at } = refusal {
-            self.hold_until(retry_at).await;
+            self.wait_until(retry_at).await;
         }
-        let redirect = self.redirect_to_provider(headers, &returned.pending.next, Prompt::Retry).await?;
-        Ok(Some((returned.cleared.clone(), redirect).into_response()))
+        let redirect = self.redirect_to_provider(headers, &completed.pending.next, Prompt::Retry).await?;
+        Ok(Some((completed.cleared.clone(), redirect).into_response()))
     }
 
     /// A form that one of its own pages posted. `expected` is the token of the browser's sign-in.
@@ -218,8 +222,8 @@ impl BrowserLogin {
     }
 
     /// Keeps a browser from the provider for the few seconds in which its new login could not be told from a revoked one.
-    pub(crate) async fn hold_until(&self, until: Timestamp) {
-        let hold = until.duration_since(self.clock.now()).clamp(SignedDuration::ZERO, MAX_HOLD);
+    pub(crate) async fn wait_until(&self, until: Timestamp) {
+        let hold = until.duration_since(self.clock.now()).clamp(SignedDuration::ZERO, MAX_WAIT);
         tokio::time::sleep(hold.unsigned_abs()).await;
     }
 }

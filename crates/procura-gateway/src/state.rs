@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use procura_formats::seal::SealKey;
 use procura_rules::{Catalog, Rules};
 use procura_service::config::{Brand, BrowserOrigin, ForwardAuthConfig, TrustedProxies};
-use procura_service::limits::Address;
+use procura_service::limits::ClientAddress;
 use procura_service::urls::Urls;
 use procura_service::wiring::{NodeServices, Services};
 
@@ -25,11 +25,11 @@ pub struct Gateway {
     /// The services that the command line has too.
     pub services: Arc<Services>,
     pub(crate) node: Arc<NodeServices>,
-    pub(crate) site: Arc<Site>,
+    pub(crate) site: Arc<HttpState>,
 }
 
 /// The settings and state that concern HTTP alone.
-pub(crate) struct Site {
+pub(crate) struct HttpState {
     pub(crate) brand: Brand,
     /// The customers' way to the bank's login and back.
     pub(crate) login: BrowserLogin,
@@ -69,12 +69,12 @@ impl Gateway {
     }
 
     /// Where a request comes from, as far as the trusted proxies say.
-    pub(crate) fn address_of(&self, parts: &Parts) -> Address {
+    pub(crate) fn address_of(&self, parts: &Parts) -> ClientAddress {
         client_address(&self.site.proxies, parts)
     }
 }
 
-impl FromRequestParts<Gateway> for Address {
+impl FromRequestParts<Gateway> for ClientAddress {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> Result<Self, Infallible> {

@@ -20,7 +20,7 @@ use crate::http::shutdown::Shutdown;
 use crate::http::{Tls, server};
 use crate::middleware::{access_log, headers, limits, web_bot_auth};
 use crate::oidc_login::BrowserLogin;
-use crate::state::{Gateway, Site};
+use crate::state::{Gateway, HttpState};
 use crate::{forward_auth, health, log, mcp, oauth, pages, pap, rest, x401};
 
 impl Gateway {
@@ -33,7 +33,7 @@ impl Gateway {
         let provider = Arc::new(OidcClient::for_customers(&config)?);
         let (services, node) = NodeServices::start(&config, &clock, secrets).await?;
         let acr_values = services.customer_keys.policy.acr.clone();
-        let site = Site {
+        let site = HttpState {
             login: BrowserLogin::new(provider, &services, config.public_url(), "procura_", acr_values),
             tls,
             shutdown: Shutdown::new(&config),

@@ -17,7 +17,7 @@ use procura_store::{Store, StoreError};
 use serde_json::{Map, Value};
 
 use crate::agents::{ActivityCounter, RegistryCache};
-use crate::authentication::{Authenticated, Authenticator};
+use crate::authentication::{AuthenticatedCaller, CallerAuthenticator};
 use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::error::{ServiceError, fail_closed};
@@ -26,7 +26,7 @@ use crate::limits::{RateLimits, RefusalTallies};
 use crate::mandates::Mandates;
 use crate::metrics::Metrics;
 use crate::operations::{MAX_DECISIONS, Operations};
-use crate::proofs::{Proofs, Shown};
+use crate::proofs::{PresentedProof, Proofs};
 
 /// What an agent is told: the result, or the refusal.
 pub type CallReply = Result<Map<String, Value>, Refusal>;
@@ -43,7 +43,7 @@ pub struct Calls {
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
     pub(crate) keys: Arc<Keys>,
-    pub(crate) authenticator: Arc<Authenticator>,
+    pub(crate) authenticator: Arc<CallerAuthenticator>,
     pub(crate) operations: Arc<Operations>,
     pub(crate) mandates: Arc<Mandates>,
     pub(crate) proofs: Arc<Proofs>,
@@ -56,10 +56,10 @@ pub struct Calls {
 
 impl Calls {
     /// Decides a call, records it, and does what the decision says.
-    pub async fn call(&self, who: &mut Authenticated, call: &Call) -> CallReply {
+    pub async fn call(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
         let start = std::time::Instant::now();
-        let reply = self.decide_afresh(who, call).await;
-        if let Some(access) = who.caller.access() {
+        let reply = self.decide_afresh(authenticated, call).await;
+        if let Some(access) = authenticated.caller.access() {
             self.activity.count_call(&access.grant.agent, reply.as_ref().is_err_and(Refusal::is_final));
         }
         let action = self.registry.catalog().tool(&call.action).map(|tool| tool.name.as_str());
@@ -68,18 +68,22 @@ impl Calls {
     }
 
     /// Records an agent's report of a task that it could not do (PAP 9.3).
-    pub async fn take_feedback(&self, who: &Authenticated, report: &Value) -> Result<(), Refusal> {
-        let entry = procura_rules::feedback(&who.caller, report, self.clock.now())?;
-        self.rates.allow_feedback(who.address)?;
+    pub async fn take_feedback(
+        &self,
+        authenticated: &AuthenticatedCaller,
+        report: &Value,
+    ) -> Result<(), Refusal> {
+        let entry = procura_rules::feedback(&authenticated.caller, report, self.clock.now())?;
+        self.rates.allow_feedback(authenticated.address)?;
         self.store.record(&entry).await.map_err(fail_closed)
     }
 
     /// A commit is refused if the grant or the registry has changed since the decision. Then both are read again.
-    async fn decide_afresh(&self, who: &mut Authenticated, call: &Call) -> CallReply {
+    async fn decide_afresh(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
         for _ in 0..MAX_DECISIONS {
-            match self.carry_out(who, call).await {
+            match self.carry_out(authenticated, call).await {
                 Err(ServiceError::Store(StoreError::Stale)) => {
-                    self.authenticator.refresh_caller(who).await.map_err(fail_closed)?
+                    self.authenticator.refresh_caller(authenticated).await.map_err(fail_closed)?
                 }
                 done => return done.map_err(fail_closed)?,
             }
@@ -88,12 +92,15 @@ impl Calls {
     }
 
     /// For a request that is no call, such as a listing of tools. No commit confirms its token, so that is read afresh.
-    pub async fn check_caller(&self, who: &mut Authenticated) -> Result<(), Refusal> {
+    pub async fn check_caller(&self, authenticated: &mut AuthenticatedCaller) -> Result<(), Refusal> {
         for _ in 0..MAX_DECISIONS {
-            self.authenticator.refresh_caller(who).await.map_err(fail_closed)?;
-            let Some(refusal) =
-                Answer::to_caller(&self.registry.rules(), &who.caller, who.channel, self.clock.now())
-            else {
+            self.authenticator.refresh_caller(authenticated).await.map_err(fail_closed)?;
+            let Some(refusal) = Answer::to_caller(
+                &self.registry.rules(),
+                &authenticated.caller,
+                authenticated.channel,
+                self.clock.now(),
+            ) else {
                 return Ok(());
             };
             match self.answer(refusal).await {
@@ -104,23 +111,27 @@ impl Calls {
         Err(fail_closed(StoreError::Stale))
     }
 
-    async fn carry_out(&self, who: &mut Authenticated, call: &Call) -> Result<CallReply, ServiceError> {
-        let Authenticated { caller, proof, address, .. } = who;
+    async fn carry_out(
+        &self,
+        authenticated: &mut AuthenticatedCaller,
+        call: &Call,
+    ) -> Result<CallReply, ServiceError> {
+        let AuthenticatedCaller { caller, proof, address, .. } = authenticated;
         let customer = caller.access().map(|access| &access.grant.customer);
-        let known = customer.and_then(|customer| self.customers.get(customer));
+        let cached = customer.and_then(|customer| self.customers.get(customer));
         let rules = self.registry.rules();
-        let mut decision = decide(&rules, caller, call, known, self.clock.now());
+        let mut decision = decide(&rules, caller, call, cached, self.clock.now());
         loop {
             decision = match decision {
                 Decision::Refuse(answer) => return self.answer(*answer).await,
-                Decision::Inspect(inspection) => return self.inspect(inspection).await,
+                Decision::Inspect(query) => return self.inspect(query).await,
                 Decision::Write(write) => {
                     return match self.proofs.examine_call(proof, &write).await {
-                        Ok(shown) => self.write(*write, shown).await,
+                        Ok(presented) => self.write(*write, presented).await,
                         Err(outage) => Ok(Err(outage)),
                     };
                 }
-                Decision::List(listing) => return self.list_mandates(listing).await,
+                Decision::List(query) => return self.list_mandates(query).await,
                 Decision::Read(read) => {
                     // A caller with a session was counted when that was taken.
                     if customer.is_none()
@@ -146,7 +157,7 @@ impl Calls {
     ) -> Result<Decision<'r>, ServiceError> {
         let found = self.bank.run(self.store.admit(lookups).await?).await;
         match (found.customer(), customer) {
-            (Some(view), _) => self.customers.insert(view.id().clone(), view),
+            (Some(profile), _) => self.customers.insert(profile.id().clone(), profile),
             (None, Some(customer)) => self.customers.invalidate(customer),
             (None, None) => {}
         }
@@ -190,42 +201,42 @@ impl Calls {
         }
     }
 
-    async fn list_mandates(&self, listing: MandateQuery<'_>) -> Result<CallReply, ServiceError> {
-        let (grant, now) = (listing.grant(), self.clock.now());
+    async fn list_mandates(&self, query: MandateQuery<'_>) -> Result<CallReply, ServiceError> {
+        let (grant, now) = (query.grant(), self.clock.now());
         let mut store = self.store.read().await?;
         let mandates = store.mandates(grant, now).await?;
         let totals = store.totals(&grant.customer, &grant.agent, now).await?;
         drop(store);
-        let findings = self.mandates.survey(listing.survey(&mandates)).await?;
-        self.answer(listing.decide(&mandates, totals, &findings)).await
+        let findings = self.mandates.survey(query.survey(&mandates)).await?;
+        self.answer(query.decide(&mandates, totals, &findings)).await
     }
 
-    async fn inspect(&self, inspection: OperationQuery<'_>) -> Result<CallReply, ServiceError> {
-        let mut operation = self.store.read().await?.operation(inspection.operation_id()).await?;
-        if let Some(known) = &operation
-            && let Some(enquiry) = inspection.enquiry(known)
+    async fn inspect(&self, query: OperationQuery<'_>) -> Result<CallReply, ServiceError> {
+        let mut operation = self.store.read().await?.operation(query.operation_id()).await?;
+        if let Some(stored) = &operation
+            && let Some(lookup) = query.enquiry(stored)
         {
-            operation = Some(self.operations.look_up_status(known, enquiry).await?);
+            operation = Some(self.operations.look_up_status(stored, lookup).await?);
         }
-        self.answer(inspection.decide(operation.as_ref())).await
+        self.answer(query.decide(operation.as_ref())).await
     }
 
     async fn write(
         &self,
         mut write: WriteRequest<'_>,
-        shown: Option<Shown>,
+        presented: Option<PresentedProof>,
     ) -> Result<CallReply, ServiceError> {
         let issuer = self.keys.public(&[KeyPurpose::Intent]).set(KeyPurpose::Intent);
         let mut tx = self.store.begin(&write.grant().customer).await?;
-        if let Some(shown) = shown
-            && let Some(entry) = write.weigh(self.proofs.confirm(&mut tx, shown).await?)
+        if let Some(presented) = presented
+            && let Some(entry) = write.weigh(self.proofs.confirm(&mut tx, presented).await?)
         {
             tx.record(&entry).await?;
         }
         let history = tx.write_history(&write, self.clock.now()).await?;
         let fresh = write.fresh();
-        let (verdict, asking) = write.decide(history, &issuer, OperationId::random());
-        let step = match verdict {
+        let (decision, asking) = write.decide(history, &issuer, OperationId::random());
+        let step = match decision {
             WriteDecision::Answer(answer) => {
                 tx.record(&answer.entry).await?;
                 tx.commit().await?;

@@ -17,7 +17,7 @@ use crate::records::{PAGE, Records, read};
 
 /// Counts of records.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Erased {
+pub struct ErasureCounts {
     pub erased: u64,
     pub kept: u64,
     /// Chains that were left alone for a hold or a dispute.
@@ -26,7 +26,7 @@ pub struct Erased {
     lingers: bool,
 }
 
-impl Erased {
+impl ErasureCounts {
     /// To follow the counts.
     pub fn caution(&self) -> &'static str {
         if self.lingers {
@@ -38,7 +38,7 @@ impl Erased {
 }
 
 /// A chain, with whose it is and how much of it was surveyed.
-struct Surveyed<'a> {
+struct ScannedChain<'a> {
     chain: &'a Chain,
     customer: Option<CustomerId>,
     length: i64,
@@ -54,20 +54,24 @@ pub struct Eraser {
 }
 
 impl Eraser {
-    pub async fn erase_customer(&self, who: &Initiator, customer: &CustomerId) -> Result<Erased, StaffError> {
+    pub async fn erase_customer(
+        &self,
+        who: &Initiator,
+        customer: &CustomerId,
+    ) -> Result<ErasureCounts, StaffError> {
         self.check_writable().await?;
-        let mut count = Erased::default();
+        let mut count = ErasureCounts::default();
         check_not_held(&mut self.store.read().await?, customer).await?;
         for chain in self.records.chains_of(customer).await? {
             self.erase_chain(who, &chain, &mut count).await?;
         }
-        Ok(Erased { lingers: !self.store.scrub().await?, ..count })
+        Ok(ErasureCounts { lingers: !self.store.scrub().await?, ..count })
     }
 
     /// The same for everybody. Customers' own chains come last, since their keys go only after their grants.
-    pub async fn prune(&self, who: &Initiator) -> Result<Erased, StaffError> {
+    pub async fn prune(&self, who: &Initiator) -> Result<ErasureCounts, StaffError> {
         self.check_writable().await?;
-        let mut count = Erased::default();
+        let mut count = ErasureCounts::default();
         for is_customers_turn in [false, true] {
             let mut after = String::new();
             loop {
@@ -88,7 +92,7 @@ impl Eraser {
                 .record(&who.journal(StaffAction::Pruned { records: count.erased }, self.clock.now()))
                 .await?;
         }
-        Ok(Erased { lingers: !self.store.scrub().await?, ..count })
+        Ok(ErasureCounts { lingers: !self.store.scrub().await?, ..count })
     }
 
     /// A restore forgets the latest holds and disputes, and leaves the gateway read-only until staff have made them again.
@@ -104,7 +108,7 @@ impl Eraser {
         &self,
         who: &Initiator,
         chain: &Chain,
-        count: &mut Erased,
+        count: &mut ErasureCounts,
     ) -> Result<(), StaffError> {
         let mut store = self.store.read().await?;
         let length = store.head(chain).await?.length;
@@ -127,7 +131,7 @@ impl Eraser {
         drop(store);
 
         let (surveyed, mut survey) =
-            (Surveyed { chain, customer, length }, RetentionScan::new(&self.retention, self.clock.now()));
+            (ScannedChain { chain, customer, length }, RetentionScan::new(&self.retention, self.clock.now()));
         let mut pages = self.records.pages(chain, &[], length);
         while let Some(records) = pages.next().await? {
             let mut calls = ErasureBatch::default();
@@ -166,10 +170,10 @@ impl Eraser {
     async fn erase_lot(
         &self,
         who: &Initiator,
-        surveyed: &Surveyed<'_>,
+        surveyed: &ScannedChain<'_>,
         mut lot: ErasureBatch,
         everything: bool,
-        count: &mut Erased,
+        count: &mut ErasureCounts,
     ) -> Result<(), StaffError> {
         let (customer, size) = (surveyed.customer.as_ref(), lot.numbers.len() as u64);
         if lot.numbers.is_empty() {
@@ -216,11 +220,11 @@ async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result
 /// Whether anything has come since the survey that rests on this lot.
 async fn has_moved_on(
     tx: &mut Tx,
-    surveyed: &Surveyed<'_>,
+    surveyed: &ScannedChain<'_>,
     lot: &ErasureBatch,
     everything: bool,
 ) -> Result<bool, StaffError> {
-    let Surveyed { chain, length, .. } = *surveyed;
+    let ScannedChain { chain, length, .. } = *surveyed;
     if everything {
         let has_grant =
             if let Chain::Customer(id) = chain { !tx.grants(id).await?.is_empty() } else { false };

@@ -101,18 +101,18 @@ pub(crate) fn advice(error: reqwest::Error, table: &str) -> String {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unread {
+pub enum BodyError {
     #[error("it is larger than {0} KiB")]
     TooLarge(usize),
     #[error("it broke off")]
     BrokenOff,
 }
 
-pub async fn body(response: Response, max_bytes: usize) -> Result<bytes::Bytes, Unread> {
+pub async fn body(response: Response, max_bytes: usize) -> Result<bytes::Bytes, BodyError> {
     match Limited::new(reqwest::Body::from(response), max_bytes).collect().await {
         Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Unread::TooLarge(max_bytes >> 10)),
-        Err(_) => Err(Unread::BrokenOff),
+        Err(error) if error.is::<LengthLimitError>() => Err(BodyError::TooLarge(max_bytes >> 10)),
+        Err(_) => Err(BodyError::BrokenOff),
     }
 }
 

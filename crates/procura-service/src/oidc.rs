@@ -74,7 +74,7 @@ struct TokenReply {
 }
 
 #[derive(Deserialize)]
-struct IdToken {
+struct IdTokenClaims {
     iss: String,
     aud: Audience,
     azp: Option<String>,
@@ -225,7 +225,8 @@ impl OidcClient {
 
     /// OpenID Connect Core 3.1.3.7.
     fn check(&self, claims: &Value, secrets: &LoginSecrets, now: Timestamp) -> Result<(), &'static str> {
-        let token = IdToken::deserialize(claims).map_err(|_| "the ID token lacks iss, aud, exp or nonce")?;
+        let token =
+            IdTokenClaims::deserialize(claims).map_err(|_| "the ID token lacks iss, aud, exp or nonce")?;
         let is_ours = token.aud.contains(&self.client_id)
             && token.azp.map_or(token.aud.len() == 1, |azp| azp == self.client_id);
         if token.iss != self.issuer || !is_ours {

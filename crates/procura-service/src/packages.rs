@@ -21,7 +21,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::disputes::{disputed, disputes_of};
 use crate::error::{ServiceError, StaffError, StartError};
-use crate::keys::{Keys, Signer};
+use crate::keys::{KeySigner, Keys};
 use crate::operations::Operations;
 use crate::proofs::credential_issuers;
 use crate::records::{Records, TransparencyLog, log_damaged, read};
@@ -33,7 +33,7 @@ const MAX_SESSION_GRANTS: u32 = 50;
 const MAX_REFRESHED: u32 = 1000;
 const PROOFS_AT_ONCE: usize = 200;
 
-pub enum Wanted {
+pub enum PackageScope {
     Operations(BTreeSet<OperationId>),
     /// Agents choose a `sid`, so it may take the grant to say which session is meant.
     Session(String, Option<GrantId>),
@@ -49,13 +49,13 @@ pub struct Package {
 
 /// Whether a package holds the customer's identity credentials, in the clear.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Identity {
+pub enum IdentityDisclosure {
     Included,
     Withheld,
 }
 
 /// What a package will hold.
-struct Contents {
+struct PackageContents {
     customer: CustomerId,
     subject: PackageSubject,
     grants: BTreeSet<GrantId>,
@@ -69,7 +69,7 @@ pub struct Packages {
     pub(crate) clock: Clock,
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) keys: Arc<Keys>,
-    pub(crate) signer: Signer,
+    pub(crate) signer: KeySigner,
     pub(crate) records: Arc<Records>,
     pub(crate) log: Arc<TransparencyLog>,
     pub(crate) operations: Arc<Operations>,
@@ -84,25 +84,25 @@ impl Packages {
     }
 
     /// Makes a package with everything in it, as staff get it.
-    pub async fn export(&self, who: &Initiator, wanted: Wanted) -> Result<Package, StaffError> {
+    pub async fn export(&self, who: &Initiator, scope: PackageScope) -> Result<Package, StaffError> {
         // Its state is large, and would otherwise be part of every caller's.
-        Box::pin(self.export_with(who, wanted, Identity::Included)).await
+        Box::pin(self.export_with(who, scope, IdentityDisclosure::Included)).await
     }
 
     pub async fn export_with(
         &self,
         who: &Initiator,
-        wanted: Wanted,
-        identity: Identity,
+        scope: PackageScope,
+        identity: IdentityDisclosure,
     ) -> Result<Package, StaffError> {
-        let Contents { customer, subject, grants, operations } =
-            self.with_disputes(self.resolve(wanted).await?).await?;
+        let PackageContents { customer, subject, grants, operations } =
+            self.with_disputes(self.resolve(scope).await?).await?;
         let export = Export {
             id: PackageId::random(),
             subject,
             grants,
             status_confirmed: Some(self.operations.refresh_statuses(operations).await?),
-            withholds_identity: identity == Identity::Withheld,
+            withholds_identity: identity == IdentityDisclosure::Withheld,
         };
         let letterhead = BankDetails {
             bank: self.bank_name.clone(),
@@ -160,24 +160,24 @@ impl Packages {
             .map_err(|_| ServiceError::TaskFailed { id: export.id.to_string() })?
     }
 
-    async fn resolve(&self, wanted: Wanted) -> Result<Contents, StaffError> {
-        let (subject, grants): (_, Vec<Grant>) = match wanted {
-            Wanted::Operations(ids) => {
+    async fn resolve(&self, scope: PackageScope) -> Result<PackageContents, StaffError> {
+        let (subject, grants): (_, Vec<Grant>) = match scope {
+            PackageScope::Operations(ids) => {
                 let operations = self.records.operations(&ids).await?;
                 let DisputedOperations { customer, grants, .. } = DisputedOperations::of(&operations)?;
-                return Ok(Contents {
+                return Ok(PackageContents {
                     customer,
                     subject: PackageSubject::Operations(ids),
                     grants,
                     operations,
                 });
             }
-            Wanted::Session(sid, only) => {
+            PackageScope::Session(sid, only) => {
                 let grants =
                     self.store.read().await?.session_grants(&sid, only.as_ref(), MAX_SESSION_GRANTS).await?;
                 (PackageSubject::Session(sid), grants)
             }
-            Wanted::Grant(id) => (
+            PackageScope::Grant(id) => (
                 PackageSubject::Grant,
                 self.store.read().await?.grant(&id).await?.map(|(grant, _)| grant).into_iter().collect(),
             ),
@@ -196,7 +196,7 @@ impl Packages {
         for grant in &grants {
             operations.extend(self.store.read().await?.latest_operations(&grant.id, MAX_REFRESHED).await?);
         }
-        Ok(Contents {
+        Ok(PackageContents {
             customer: first.customer.clone(),
             subject,
             grants: grants.iter().map(|grant| grant.id.clone()).collect(),
@@ -205,7 +205,7 @@ impl Packages {
     }
 
     /// Adds the rest of each dispute over its operations, since liability is for a series of payments and not for each.
-    async fn with_disputes(&self, mut contents: Contents) -> Result<Contents, StaffError> {
+    async fn with_disputes(&self, mut contents: PackageContents) -> Result<PackageContents, StaffError> {
         let mut store = self.store.read().await?;
         let own: BTreeSet<_> = contents.operations.iter().map(|operation| operation.id().clone()).collect();
         let disputes = disputes_of(&mut store, &contents.customer).await?;
@@ -222,8 +222,8 @@ impl Packages {
 
     /// Adds the inclusion proofs, and returns the checkpoint that they lead to.
     async fn prove(&self, assembly: &mut PackageBuilder) -> Result<Checkpoint, StaffError> {
-        let (wanted, mut leaves) = (assembly.to_prove(), Vec::new());
-        for (chain, number) in &wanted {
+        let (unproved, mut leaves) = (assembly.to_prove(), Vec::new());
+        for (chain, number) in &unproved {
             leaves.push(self.logged(chain, *number).await?);
         }
         let checkpoint = self
@@ -231,9 +231,9 @@ impl Packages {
             .checkpoint()
             .await?
             .ok_or_else(|| StaffError::Damaged("the log has no checkpoint".to_owned()))?;
-        for (wanted, leaves) in wanted.chunks(PROOFS_AT_ONCE).zip(leaves.chunks(PROOFS_AT_ONCE)) {
+        for (chunk, leaves) in unproved.chunks(PROOFS_AT_ONCE).zip(leaves.chunks(PROOFS_AT_ONCE)) {
             let tree = self.log.tree(&checkpoint, leaves).await?;
-            for ((chain, number), &index) in wanted.iter().zip(leaves) {
+            for ((chain, number), &index) in chunk.iter().zip(leaves) {
                 let proof = Inclusion { index, path: tree.prove_inclusion(index).map_err(log_damaged)? };
                 assembly.prove(chain, *number, &proof, &checkpoint)?;
             }

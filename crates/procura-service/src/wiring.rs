@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::agents::{ActivityCounter, RegistryCache, operator_issuers};
 use crate::audit::Auditor;
-use crate::authentication::Authenticator;
+use crate::authentication::CallerAuthenticator;
 use crate::bank::{BankClient, BankService};
 use crate::calls::{Calls, customer_cache};
 use crate::clock::Clock;
@@ -25,7 +25,7 @@ use crate::grants::Grants;
 use crate::guesses::GuessLimiter;
 use crate::health::Health;
 use crate::jobs::{BackgroundJobs, Recovery};
-use crate::keys::{Keys, Signer};
+use crate::keys::{KeySigner, Keys};
 use crate::limits::{RateLimits, RefusalTallies};
 use crate::mandates::Mandates;
 use crate::metrics::Metrics;
@@ -93,7 +93,7 @@ pub struct NodeServices {
     /// The limits on each kind of caller.
     pub rates: Arc<RateLimits>,
     /// Who is calling.
-    pub authenticator: Arc<Authenticator>,
+    pub authenticator: Arc<CallerAuthenticator>,
     /// Agents' calls.
     pub calls: Calls,
     /// Identity proofs.
@@ -143,7 +143,7 @@ impl Services {
         keys.check_store(&store).await?;
         rules.register = store.read().await?.agent_registry_after(0).await?.unwrap_or_default();
 
-        let signer = Signer { keys: Arc::clone(keys), clock: clock.clone() };
+        let signer = KeySigner { keys: Arc::clone(keys), clock: clock.clone() };
         let calendar = &config.file.regulation_e;
         let metrics = &Arc::new(Metrics::new());
         let registry = &Arc::new(RegistryCache::new(store.clone(), clock.clone(), rules));
@@ -404,7 +404,7 @@ impl NodeServices {
             tallies: Arc::clone(tallies),
             verifier,
         });
-        let authenticator = &Arc::new(Authenticator {
+        let authenticator = &Arc::new(CallerAuthenticator {
             store: store.clone(),
             clock: clock.clone(),
             urls: urls.clone(),

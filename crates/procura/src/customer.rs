@@ -7,7 +7,7 @@ use clap::Subcommand;
 use procura_rules::grant::Grant;
 use procura_rules::staff::StaffRequest;
 use procura_rules::{AccountId, CustomerId};
-use procura_service::records::Access;
+use procura_service::records::DataAccess;
 use procura_service::wiring::Services;
 use serde_json::{Value, json};
 
@@ -66,7 +66,7 @@ impl Command {
     pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         let action = match self {
             Self::Report { customer, json } => {
-                let print = |access: Access<'_>| match json {
+                let print = |access: DataAccess<'_>| match json {
                     true => anyhow::Ok(writeln!(out, "{}", as_json(&access))?),
                     false => {
                         Ok(as_lines(&access).iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
@@ -90,9 +90,9 @@ impl Command {
     }
 }
 
-fn as_lines(access: &Access<'_>) -> Vec<String> {
+fn as_lines(access: &DataAccess<'_>) -> Vec<String> {
     match access {
-        Access::Granted { at, grant } => vec![
+        DataAccess::Granted { at, grant } => vec![
             String::new(),
             format!("{at:.0}  {} was given access, until {:.0}", grant.id, grant.expires_at),
             format!("  Agent:         {}, which calls itself “{}”", grant.agent.id, grant.agent.name),
@@ -104,18 +104,20 @@ fn as_lines(access: &Access<'_>) -> Vec<String> {
             format!("  Lawful basis:  {}", grant.lawful_basis.plainly()),
             format!("  Scopes:        {}", grant.scopes),
         ],
-        Access::Call { at, action, session: Some(sid), .. } => {
+        DataAccess::Call { at, action, session: Some(sid), .. } => {
             vec![format!("{at:.0}  {action}, in session {sid}")]
         }
-        Access::Call { at, action, .. } => vec![format!("{at:.0}  {action}")],
-        Access::Viewed { at, who } => vec![format!("{at:.0}  their records were looked at by {who}")],
-        Access::Ended { at, .. } => vec![format!("{at:.0}  access was ended")],
-        Access::Exported { at, who } => vec![format!("{at:.0}  a package of evidence was made for {who}")],
+        DataAccess::Call { at, action, .. } => vec![format!("{at:.0}  {action}")],
+        DataAccess::Viewed { at, who } => vec![format!("{at:.0}  their records were looked at by {who}")],
+        DataAccess::Ended { at, .. } => vec![format!("{at:.0}  access was ended")],
+        DataAccess::Exported { at, who } => {
+            vec![format!("{at:.0}  a package of evidence was made for {who}")]
+        }
     }
 }
 
 /// Each line stands alone.
-fn as_json(access: &Access<'_>) -> Value {
+fn as_json(access: &DataAccess<'_>) -> Value {
     let under = |grant: &Grant| {
         json!({
             "id": grant.id, "agent": grant.agent, "operator": grant.operator, "purpose": grant.purpose,
@@ -123,12 +125,12 @@ fn as_json(access: &Access<'_>) -> Value {
         })
     };
     match access {
-        Access::Granted { at, grant } => json!({ "at": at, "event": "granted", "grant": under(grant) }),
-        Access::Call { at, grant, action, session } => {
+        DataAccess::Granted { at, grant } => json!({ "at": at, "event": "granted", "grant": under(grant) }),
+        DataAccess::Call { at, grant, action, session } => {
             json!({ "at": at, "event": "call", "action": action, "session": session, "grant": under(grant) })
         }
-        Access::Viewed { at, who } => json!({ "at": at, "event": "viewed", "by": who.to_string() }),
-        Access::Ended { at, grant } => json!({ "at": at, "event": "ended", "grant": under(grant) }),
-        Access::Exported { at, who } => json!({ "at": at, "event": "exported", "for": who.to_string() }),
+        DataAccess::Viewed { at, who } => json!({ "at": at, "event": "viewed", "by": who.to_string() }),
+        DataAccess::Ended { at, grant } => json!({ "at": at, "event": "ended", "grant": under(grant) }),
+        DataAccess::Exported { at, who } => json!({ "at": at, "event": "exported", "for": who.to_string() }),
     }
 }

@@ -13,7 +13,7 @@ use procura_rules::staff::StaffRequest;
 use procura_rules::text::moment;
 use procura_rules::{DisputeId, GrantId, OperationId};
 use procura_service::keys::write_private;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use procura_service::wiring::Services;
 
 use crate::staff::{act, operation_line, print};
@@ -112,9 +112,9 @@ impl Command {
         match self {
             Self::Export { ids, session, grant, out: path } => {
                 let wanted = match (session, grant) {
-                    (Some(sid), grant) => Wanted::Session(sid, grant),
-                    (None, Some(grant)) => Wanted::Grant(grant),
-                    (None, None) => Wanted::Operations(operations(services, &ids).await?),
+                    (Some(sid), grant) => PackageScope::Session(sid, grant),
+                    (None, Some(grant)) => PackageScope::Grant(grant),
+                    (None, None) => PackageScope::Operations(operations(services, &ids).await?),
                 };
                 let package = services.packages.export(&operator(), wanted).await?;
                 write_private(&path, &package.zip)
@@ -166,7 +166,7 @@ impl Command {
                 act(services, StaffRequest::CorrectDispute(correction), out).await?;
             }
             Self::Show { dispute, json } => {
-                let file = services.staff_views.dispute_file(&operator(), &dispute).await?;
+                let file = services.staff_views.dispute_details(&operator(), &dispute).await?;
                 let state = if file.dispute.closed_at.is_some() { "closed" } else { "open" };
                 let mut lines = vec![format!(
                     "{} of {} is {state}. Notice was given on {}.",

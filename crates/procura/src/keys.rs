@@ -10,7 +10,7 @@ use procura_evidence::KeyPurpose;
 use procura_rules::text::moment;
 use procura_service::clock::Clock;
 use procura_service::config::Config;
-use procura_service::keys::{Directory, Keys, Listed};
+use procura_service::keys::{KeyDirectory, KeyListing, Keys};
 use procura_service::packages::read_keys_file;
 
 #[derive(Subcommand)]
@@ -55,7 +55,7 @@ fn period(text: &str) -> Result<SignedDuration, &'static str> {
 
 impl Command {
     pub(crate) async fn run(self, config: &Config, out: &mut impl Write) -> Result<()> {
-        let (directory, now) = (Directory::of(config), Clock::system().now());
+        let (directory, now) = (KeyDirectory::of(config), Clock::system().now());
         match self {
             Self::Create { replace_lost } => {
                 let made = directory.create(replace_lost)?;
@@ -65,7 +65,7 @@ impl Command {
                 writeln!(out, "Keys made in {}: {made}.", config.keys_directory().display())?;
             }
             Self::List => {
-                for Listed { purpose, kid, from, state, place } in directory.list(now)? {
+                for KeyListing { purpose, kid, from, state, location } in directory.list(now)? {
                     let from = from.map_or_else(|| "the start".to_owned(), |from| moment(from).to_string());
                     writeln!(out, "{:9}  {state:7}  {place:9}  {kid}  from {from}", purpose.as_str())?;
                 }
@@ -101,7 +101,7 @@ impl Command {
             }
             Self::Retire => {
                 writeln!(out, "Destroyed {} private keys.", directory.retire(now)?)?;
-                if directory.list(now)?.iter().any(|key| (key.state, key.place) == ("past", "hsm")) {
+                if directory.list(now)?.iter().any(|key| (key.state, key.location) == ("past", "hsm")) {
                     writeln!(
                         out,
                         "Some in the HSM stay, since a node may still use them. Run this again in a minute."

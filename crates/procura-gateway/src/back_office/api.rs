@@ -11,24 +11,24 @@ use axum::{Json, Router};
 use procura_rules::staff::{Staff, StaffRequest};
 use procura_service::error::StaffError;
 use procura_service::params::Params;
-use procura_service::staff::Done;
+use procura_service::staff::StaffActionOutcome;
 
 use super::api_error::{ApiError, read};
-use super::view::{PackageRequest, View};
-use super::{Entrances, bearer_token};
+use super::view::{PackageRequest, StaffView};
+use super::{BackOfficeAuth, bearer_token};
 use crate::state::Gateway;
 
 pub(super) fn routes() -> Router<Gateway> {
-    Router::new().route("/api/package", post(package)).route("/api/{name}", get(look).post(act))
+    Router::new().route("/api/package", post(package)).route("/api/{name}", get(get_view).post(act))
 }
 
-struct Caller(Staff);
+struct StaffApiCaller(Staff);
 
-impl FromRequestParts<Gateway> for Caller {
+impl FromRequestParts<Gateway> for StaffApiCaller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &Gateway) -> Result<Self, ApiError> {
-        let entrances = parts.extensions.get::<Arc<Entrances>>();
+        let entrances = parts.extensions.get::<Arc<BackOfficeAuth>>();
         let staff = entrances
             .zip(bearer_token(&parts.headers))
             .and_then(|(entrances, token)| entrances.credentials.api_caller(token))
@@ -38,28 +38,28 @@ impl FromRequestParts<Gateway> for Caller {
     }
 }
 
-async fn look(
+async fn get_view(
     State(gateway): State<Gateway>,
-    Caller(staff): Caller,
+    StaffApiCaller(staff): StaffApiCaller,
     Path(name): Path<String>,
     RawQuery(query): RawQuery,
-) -> Result<Json<View>, ApiError> {
-    Ok(Json(View::of(&gateway, &staff.who, &name, &Params::of_query(query.as_deref())).await?))
+) -> Result<Json<StaffView>, ApiError> {
+    Ok(Json(StaffView::of(&gateway, &staff.who, &name, &Params::of_query(query.as_deref())).await?))
 }
 
 async fn act(
     State(gateway): State<Gateway>,
-    Caller(staff): Caller,
+    StaffApiCaller(staff): StaffApiCaller,
     Path(name): Path<String>,
     body: Body,
-) -> Result<Json<Done>, ApiError> {
+) -> Result<Json<StaffActionOutcome>, ApiError> {
     let action = StaffRequest::read(&name, read(body).await?).map_err(ApiError::invalid)?;
     Ok(Json(gateway.services.staff_actions.act(staff.allow(action).map_err(StaffError::from)?).await?))
 }
 
 async fn package(
     State(gateway): State<Gateway>,
-    Caller(staff): Caller,
+    StaffApiCaller(staff): StaffApiCaller,
     body: Body,
 ) -> Result<Response, ApiError> {
     Ok(read::<PackageRequest>(body).await?.answer(&gateway, &staff).await?)

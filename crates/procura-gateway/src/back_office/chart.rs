@@ -3,7 +3,7 @@
 use procura_rules::money::{Currency, Money};
 use procura_rules::text::day;
 use procura_service::agents::ActivityCounts;
-use procura_service::staff::views::{Activity, AgentRow};
+use procura_service::staff::views::{AgentRow, DailyActivity};
 
 const FULL: i64 = 100;
 const COLUMN: usize = 10;
@@ -46,7 +46,7 @@ impl Measure {
         if self.is_money { Money::new(value, currency).to_string() } else { value.to_string() }
     }
 
-    pub(super) fn by_day(&self, Activity { currency, days }: &Activity) -> Chart {
+    pub(super) fn by_day(&self, DailyActivity { currency, days }: &DailyActivity) -> Chart {
         let most = days.values().map(self.of).max().unwrap_or(0);
         let bars = (0..).step_by(COLUMN).zip(days).map(|(x, (date, counts))| {
             let value = (self.of)(counts);

@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 
 /// A form that was refused, with all that was typed into it. The default is none.
 #[derive(Default)]
-pub(super) struct Refused {
+pub(super) struct RefusedForm {
     pub(super) action: String,
     pub(super) form: Params,
     pub(super) why: String,
 }
 
-impl Refused {
+impl RefusedForm {
     /// A fault in one member starts with its name, as the API has it.
     fn member(&self) -> Option<(&str, &str)> {
         self.why.strip_prefix('`')?.split_once("`: ")

@@ -11,7 +11,7 @@ use procura_service::params::Params;
 use procura_service::sessions::{STAFF_SESSION_LIFE, StaffSession};
 use procura_service::staff::StaffProvider;
 
-use super::Entrances;
+use super::BackOfficeAuth;
 use crate::html::error_page::ErrorPage;
 use crate::oidc_login::{BrowserLogin, Prompt, signed_out};
 use crate::state::Gateway;
@@ -28,7 +28,7 @@ struct StaffLogin<'a> {
 }
 
 impl<'a> StaffLogin<'a> {
-    fn of(entrances: Option<&'a Arc<Entrances>>) -> Result<Self, ErrorPage> {
+    fn of(entrances: Option<&'a Arc<BackOfficeAuth>>) -> Result<Self, ErrorPage> {
         let login = entrances.and_then(|entrances| {
             Some(Self { provider: entrances.credentials.login.as_ref()?, browser: entrances.login.as_ref()? })
         });
@@ -48,25 +48,25 @@ impl<'a> StaffLogin<'a> {
 
 pub(super) async fn callback(
     State(gateway): State<Gateway>,
-    Extension(entrances): Extension<Arc<Entrances>>,
+    Extension(entrances): Extension<Arc<BackOfficeAuth>>,
     headers: HeaderMap,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ErrorPage> {
     let login = StaffLogin::of(Some(&entrances))?;
-    let returned = login.browser.finish(&headers, &Params::of_query(query.as_deref())).await?;
-    if let Err(refusal) = returned.authentication.check(STAFF_SESSION_LIFE, gateway.now()) {
-        return login.browser.ask_again(&headers, &returned, refusal).await?.ok_or_else(|| {
+    let completed = login.browser.finish(&headers, &Params::of_query(query.as_deref())).await?;
+    if let Err(refusal) = completed.authentication.check(STAFF_SESSION_LIFE, gateway.now()) {
+        return login.browser.retry_login(&headers, &completed, refusal).await?.ok_or_else(|| {
             let text = format!(
                 "Your login was refused, because {refusal}. Sign out at the bank's login, and try again."
             );
-            ErrorPage::new(StatusCode::FORBIDDEN, "Please sign in afresh", text).retry_at(&returned.next)
+            ErrorPage::new(StatusCode::FORBIDDEN, "Please sign in afresh", text).retry_at(&completed.next)
         });
     }
-    let staff = login.provider.staff(&returned.claims);
+    let staff = login.provider.staff(&completed.claims);
     let staff = staff.map_err(|text| ErrorPage::new(StatusCode::FORBIDDEN, "You have no role here", text))?;
     let secret = gateway.node.staff_sessions.begin(&staff).await?;
     let cookie = login.browser.cookies.set(COOKIE, secret.reveal(), STAFF_SESSION_LIFE);
-    Ok((returned.cleared, cookie, Redirect::to(&returned.next)).into_response())
+    Ok((completed.cleared, cookie, Redirect::to(&completed.next)).into_response())
 }
 
 /// It sends a browser that is not signed in to the login and back.

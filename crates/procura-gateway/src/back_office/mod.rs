@@ -36,7 +36,7 @@ pub struct BackOffice {
 }
 
 /// In the extensions of each request to the back office: the ways in that the configuration has.
-struct Entrances {
+struct BackOfficeAuth {
     credentials: BackOfficeCredentials,
     /// The staff's way to their provider and back.
     login: Option<BrowserLogin>,
@@ -58,7 +58,7 @@ impl BackOffice {
                 Vec::new(),
             )
         });
-        let entrances = Arc::new(Entrances { credentials: self.credentials, login });
+        let entrances = Arc::new(BackOfficeAuth { credentials: self.credentials, login });
         let router = Router::new()
             .merge(app::routes(&entrances))
             .merge(api::routes())

@@ -19,14 +19,14 @@ use procura_service::config::Brand;
 use procura_service::error::StaffError;
 use procura_service::params::Params;
 use procura_service::sessions::StaffSession;
-use procura_service::staff::Done;
+use procura_service::staff::StaffActionOutcome;
 use procura_service::staff::views::DisputeRow;
 
 use super::api_error;
 use super::chart::{self, MEASURES};
-use super::form::{self, Refused};
+use super::form::{self, RefusedForm};
 use super::login::{self, StaffForm};
-use super::view::{PackageRequest, View};
+use super::view::{PackageRequest, StaffView};
 use crate::html::error_page::{self, ErrorPage, ErrorPageFrame};
 use crate::html::{assets, page};
 use crate::oidc_login::CALLBACK;
@@ -36,15 +36,17 @@ const DONE: &str = "/done";
 
 pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
     Router::new()
-        .route("/", get(look))
-        .route("/{view}", get(look))
+        .route("/", get(get_view))
+        .route("/{view}", get(get_view))
         .route(DONE, get(done))
         .route("/do/{action}", post(act))
         .route("/do/package", post(package))
         .route("/do/sign_out", post(sign_out))
         .route(CALLBACK, get(login::callback))
         .merge(assets::routes(gateway.brand(), include_str!("../../assets/staff.css")))
-        .fallback(async || problem(StaffError::NotFound("The back office has no such path.".to_owned())))
+        .fallback(async || {
+            staff_error_page(StaffError::NotFound("The back office has no such path.".to_owned()))
+        })
         .layer(axum::middleware::map_response_with_state(
             Arc::new(ErrorPageFrame { brand: gateway.brand().clone(), home: ("/", "Go to the overview") }),
             error_page::render,
@@ -53,11 +55,11 @@ pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
 
 #[derive(Template)]
 #[template(path = "staff/page.html")]
-struct Page<'a> {
+struct StaffPage<'a> {
     bank: &'a Brand,
     session: &'a StaffSession,
-    view: View,
-    refused: &'a Refused,
+    view: StaffView,
+    refused: &'a RefusedForm,
     /// The path and query of this page, and the text that was searched for.
     here: &'a str,
     searched: &'a str,
@@ -69,27 +71,27 @@ struct Page<'a> {
     may_administer: bool,
 }
 
-async fn look(
+async fn get_view(
     State(gateway): State<Gateway>,
     session: StaffSession,
     uri: Uri,
 ) -> Result<Response, ErrorPage> {
-    show(&gateway, &session, &uri, &Refused::default()).await
+    show(&gateway, &session, &uri, &RefusedForm::default()).await
 }
 
 async fn show(
     gateway: &Gateway,
     session: &StaffSession,
     uri: &Uri,
-    refused: &Refused,
+    refused: &RefusedForm,
 ) -> Result<Response, ErrorPage> {
     let (name, params) = (uri.path().trim_start_matches('/'), Params::of_query(uri.query()));
     let view =
-        View::of(gateway, &session.staff.who, if name.is_empty() { "overview" } else { name }, &params)
+        StaffView::of(gateway, &session.staff.who, if name.is_empty() { "overview" } else { name }, &params)
             .await
-            .map_err(problem)?;
+            .map_err(staff_error_page)?;
     let zone = gateway.services.staff_views.zone();
-    page(&Page {
+    page(&StaffPage {
         bank: gateway.brand(),
         here: uri.path_and_query().map_or("/", |here| here.as_str()),
         searched: params.get("q").unwrap_or_default().trim(),
@@ -124,13 +126,15 @@ async fn act(
     Ok(match done.await {
         Err(StaffError::Refused(why)) => {
             let page = back.parse().unwrap_or_default();
-            let again = show(&gateway, &session, &page, &Refused { action: name, form, why }).await?;
+            let again = show(&gateway, &session, &page, &RefusedForm { action: name, form, why }).await?;
             (StatusCode::BAD_REQUEST, again).into_response()
         }
-        Err(error) => return Err(problem(error).with_link(back, "Go back")),
-        Ok(Done { dispute: Some(id), .. }) => Redirect::to(&format!("/dispute?id={id}")).into_response(),
+        Err(error) => return Err(staff_error_page(error).with_link(back, "Go back")),
+        Ok(StaffActionOutcome { dispute: Some(id), .. }) => {
+            Redirect::to(&format!("/dispute?id={id}")).into_response()
+        }
         // A page that answered the form itself would act again when it was reloaded.
-        Ok(Done { message, .. }) => {
+        Ok(StaffActionOutcome { message, .. }) => {
             let said = gateway.seal().seal(&[DONE, &session.form_token], &(message, back));
             Redirect::to(&format!("{DONE}?said={said}")).into_response()
         }
@@ -149,10 +153,10 @@ async fn package(
     State(gateway): State<Gateway>,
     StaffForm(session, form): StaffForm,
 ) -> Result<Response, ErrorPage> {
-    let members = form::members(&form, &gateway.services.staff_views.zone()).map_err(problem)?;
+    let members = form::members(&form, &gateway.services.staff_views.zone()).map_err(staff_error_page)?;
     let request: PackageRequest = serde_json::from_value(members.into())
-        .map_err(|error| problem(StaffError::Refused(error.to_string())))?;
-    request.answer(&gateway, &session.staff).await.map_err(problem)
+        .map_err(|error| staff_error_page(StaffError::Refused(error.to_string())))?;
+    request.answer(&gateway, &session.staff).await.map_err(staff_error_page)
 }
 
 async fn sign_out(
@@ -164,7 +168,7 @@ async fn sign_out(
         .with_link("/", "Sign in again"))
 }
 
-fn problem(error: StaffError) -> ErrorPage {
+fn staff_error_page(error: StaffError) -> ErrorPage {
     let (status, _, text) = api_error::explain(&error);
     ErrorPage::new(
         status,

@@ -5,36 +5,37 @@ use procura_rules::record::Initiator;
 use procura_rules::staff::{Role, Staff};
 use procura_rules::{DisputeId, GrantId, OperationId};
 use procura_service::error::StaffError;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use procura_service::params::Params;
 use procura_service::staff::views::{
-    AgentFile, Agents, CustomerFile, DisputeFile, Found, GrantFile, OperationFile, Overview, Search, Timeline,
+    AgentDetails, AgentList, CustomerDetails, DisputeDetails, GrantDetails, OperationDetails, Overview,
+    Search, SearchResults, Timeline,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::html::download::{Part, as_attachment};
+use crate::html::download::{PackagePart, as_attachment};
 use crate::state::Gateway;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub(super) enum View {
+pub(super) enum StaffView {
     Overview(Overview),
-    Found(Found),
-    Customer(CustomerFile),
-    Grant(Box<GrantFile>),
-    Operation(OperationFile),
-    Dispute(Box<DisputeFile>),
-    Agents(Agents),
-    Agent(AgentFile),
+    Found(SearchResults),
+    Customer(CustomerDetails),
+    Grant(Box<GrantDetails>),
+    Operation(OperationDetails),
+    Dispute(Box<DisputeDetails>),
+    Agents(AgentList),
+    Agent(AgentDetails),
     Journal(Timeline),
 }
 
-fn need<T: TryFrom<String, Error = &'static str>>(params: &Params, name: &str) -> Result<T, StaffError> {
+fn required<T: TryFrom<String, Error = &'static str>>(params: &Params, name: &str) -> Result<T, StaffError> {
     let text = params.get(name).ok_or_else(|| StaffError::Refused(format!("Give `{name}`.")))?;
     text.trim().to_owned().try_into().map_err(|why| StaffError::Refused(format!("`{name}`: {why}.")))
 }
 
-impl View {
+impl StaffView {
     pub(super) async fn of(
         gateway: &Gateway,
         who: &Initiator,
@@ -46,23 +47,28 @@ impl View {
             "overview" => Self::Overview(gateway.services.staff_views.overview().await?),
             "find" => Self::Found(gateway.services.staff_views.find(&search(params)?).await?),
             "customer" => Self::Customer(
-                gateway.services.staff_views.customer_file(who, need(params, "id")?, before).await?,
+                gateway.services.staff_views.customer_file(who, required(params, "id")?, before).await?,
             ),
             "grant" => Self::Grant(Box::new(
                 gateway
                     .services
                     .staff_views
-                    .grant_file(who, need(params, "id")?, params.get("session").map(str::to_owned), before)
+                    .grant_file(
+                        who,
+                        required(params, "id")?,
+                        params.get("session").map(str::to_owned),
+                        before,
+                    )
                     .await?,
             )),
-            "operation" => {
-                Self::Operation(gateway.services.staff_views.operation_file(who, &need(params, "id")?).await?)
-            }
+            "operation" => Self::Operation(
+                gateway.services.staff_views.operation_file(who, &required(params, "id")?).await?,
+            ),
             "dispute" => Self::Dispute(Box::new(
-                gateway.services.staff_views.dispute_file(who, &need(params, "id")?).await?,
+                gateway.services.staff_views.dispute_file(who, &required(params, "id")?).await?,
             )),
             "agents" => Self::Agents(gateway.services.staff_views.agents().await?),
-            "agent" => Self::Agent(gateway.services.staff_views.agent_file(need(params, "name")?).await?),
+            "agent" => Self::Agent(gateway.services.staff_views.agent_file(required(params, "name")?).await?),
             "journal" => Self::Journal(gateway.services.staff_views.journal(before).await?),
             _ => return Err(StaffError::NotFound("The back office has no such path.".to_owned())),
         })
@@ -78,7 +84,7 @@ fn search(params: &Params) -> Result<Search, StaffError> {
         .and_then(|date| date.trim().parse().ok())
         .ok_or("Give the statement's `date`, such as 2027-03-05.")?;
     Ok(Search::Statement {
-        account: need(params, "account")?,
+        account: required(params, "account")?,
         amount: params.get("amount").unwrap_or_default().to_owned(),
         date,
     })
@@ -93,20 +99,20 @@ pub(super) struct PackageRequest {
     grant: Option<GrantId>,
     session: Option<String>,
     #[serde(default)]
-    part: Part,
+    part: PackagePart,
 }
 
 impl PackageRequest {
     /// A package holds the customer's identity in the clear, so a viewer gets none.
     pub(super) async fn answer(self, gateway: &Gateway, staff: &Staff) -> Result<Response, StaffError> {
         let (who, part) = (staff.has(Role::Disputes)?, self.part);
-        let wanted = match self {
+        let scope = match self {
             Self { dispute: Some(id), .. } => {
-                Wanted::Operations(gateway.services.disputes.find(&id).await?.operations)
+                PackageScope::Operations(gateway.services.disputes.find(&id).await?.operations)
             }
-            Self { session: Some(sid), grant, .. } => Wanted::Session(sid, grant),
-            Self { grant: Some(grant), .. } => Wanted::Grant(grant),
-            Self { operations, .. } => Wanted::Operations(operations.into_iter().collect()),
+            Self { session: Some(sid), grant, .. } => PackageScope::Session(sid, grant),
+            Self { grant: Some(grant), .. } => PackageScope::Grant(grant),
+            Self { operations, .. } => PackageScope::Operations(operations.into_iter().collect()),
         };
         let _place = gateway
             .node
@@ -114,6 +120,6 @@ impl PackageRequest {
             .allow_package()
             .map_err(|busy| busy.description().to_owned())
             .map_err(StaffError::Refused)?;
-        Ok(as_attachment(gateway.services.packages.export(who, wanted).await?, part, ""))
+        Ok(as_attachment(gateway.services.packages.export(who, scope).await?, part, ""))
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct ErrorPage {
 
 #[derive(Template)]
 #[template(path = "message.html")]
-pub(crate) struct Message<'a> {
+pub(crate) struct MessagePage<'a> {
     pub(crate) bank: &'a Brand,
     pub(crate) title: &'a str,
     pub(crate) text: &'a str,
@@ -147,6 +147,6 @@ pub(crate) async fn render(State(frame): State<Arc<ErrorPageFrame>>, mut respons
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response.headers_mut().remove(header::CONTENT_TYPE);
     let link = problem.link.as_ref().map_or(frame.home, |(url, words)| (url, words));
-    let message = Message { bank: &frame.brand, title: problem.title, text: &problem.text, link };
+    let message = MessagePage { bank: &frame.brand, title: problem.title, text: &problem.text, link };
     (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()
 }

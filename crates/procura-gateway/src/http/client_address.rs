@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use procura_service::config::TrustedProxies;
-use procura_service::limits::Address;
+use procura_service::limits::ClientAddress;
 
 /// In the extensions of each request: the other end of its connection.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Peer(pub(crate) IpAddr);
 
-pub(crate) fn client_address(proxies: &TrustedProxies, parts: &Parts) -> Address {
+pub(crate) fn client_address(proxies: &TrustedProxies, parts: &Parts) -> ClientAddress {
     let peer = parts.extensions.get().map_or(Ipv4Addr::UNSPECIFIED.into(), |Peer(peer)| *peer);
     behind(proxies, peer, &parts.headers).into()
 }
@@ -58,7 +58,7 @@ mod tests {
             for line in lines {
                 headers.append("x-forwarded-for", HeaderValue::from_bytes(line.as_bytes()).unwrap());
             }
-            let found = Address::from(behind(&proxies, peer.parse().unwrap(), &headers));
+            let found = ClientAddress::from(behind(&proxies, peer.parse().unwrap(), &headers));
             assert_eq!(found, expected.parse::<IpAddr>().unwrap().into(), "{peer} {lines:?}");
         }
         assert!(serde_json::from_str::<TrustedProxies>(r#"["0.0.0.0/0"]"#).is_err());

@@ -9,7 +9,7 @@ use axum::body::{Body, Bytes, HttpBody};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Frame, Incoming, SizeHint};
 
-use super::connections::Connection;
+use super::connections::ClientConnection;
 
 const MAX_DISCARDED_BYTES: usize = 1 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -19,18 +19,18 @@ pub(super) struct IncomingBody {
     /// `None` once it has ended.
     rest: Option<Incoming>,
     /// Whether the client holds it back until it is asked for (RFC 9110 section 10.1.1).
-    is_held_back: bool,
-    connection: Arc<Connection>,
+    expects_continue: bool,
+    connection: Arc<ClientConnection>,
 }
 
 impl IncomingBody {
-    pub(super) fn on(connection: &Arc<Connection>, body: Incoming, is_held_back: bool) -> Body {
-        connection.wait_for_client();
+    pub(super) fn on(connection: &Arc<ClientConnection>, body: Incoming, expects_continue: bool) -> Body {
+        connection.mark_waiting();
         if body.is_end_stream() {
-            connection.work();
+            connection.mark_busy();
             return Body::empty();
         }
-        Body::new(Self { rest: Some(body), is_held_back, connection: Arc::clone(connection) })
+        Body::new(Self { rest: Some(body), expects_continue, connection: Arc::clone(connection) })
     }
 
     /// Whether its connection can serve another request even if this is refused unread.
@@ -47,7 +47,7 @@ impl HttpBody for IncomingBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        self.is_held_back = false;
+        self.expects_continue = false;
         let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(rest).poll_frame(context));
         self.rest.take_if(|_| !matches!(frame, Some(Ok(_))));
@@ -63,8 +63,8 @@ impl HttpBody for IncomingBody {
 /// (RFC 9112 section 9.6).
 impl Drop for IncomingBody {
     fn drop(&mut self) {
-        self.connection.work();
-        if let Some(rest) = self.rest.take().filter(|_| !self.is_held_back) {
+        self.connection.mark_busy();
+        if let Some(rest) = self.rest.take().filter(|_| !self.expects_continue) {
             let mut rest = Limited::new(rest, MAX_DISCARDED_BYTES);
             let discard = async move { while let Some(Ok(_)) = rest.frame().await {} };
             tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discard));

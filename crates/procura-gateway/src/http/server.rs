@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use tower::Service;
 
 use super::client_address::Peer;
-use super::connections::{Connections, Place};
+use super::connections::{ConnectionSlot, Connections};
 use super::incoming_body::IncomingBody;
 use super::{retry_after, status_of};
 
@@ -86,9 +86,9 @@ pub(crate) async fn serve_within(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let client = Client { stream, tls: tls.clone(), watcher: open.watcher() };
+        let client = AcceptedStream { stream, tls: tls.clone(), watcher: open.watcher() };
         match connections.admit(peer.ip()) {
-            Ok(place) => drop(tokio::spawn(client.answer(place, Peer(peer.ip()), router.clone()))),
+            Ok(slot) => drop(tokio::spawn(client.answer(slot, Peer(peer.ip()), router.clone()))),
             // Past that many, it is closed without a word.
             Err(refusal) => {
                 if let Ok(turn) = Arc::clone(&refusing).try_acquire_owned() {
@@ -103,35 +103,36 @@ pub(crate) async fn serve_within(
     }
 }
 
-struct Client {
+struct AcceptedStream {
     stream: TcpStream,
     tls: Option<Tls>,
     watcher: Watcher,
 }
 
-impl Client {
-    async fn answer(self, place: Place, peer: Peer, router: Router) {
-        let connection = Arc::clone(&place.connection);
+impl AcceptedStream {
+    async fn answer(self, slot: ConnectionSlot, peer: Peer, router: Router) {
+        let connection = Arc::clone(&slot.connection);
         let answer = move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer);
             request.extensions_mut().insert(Arc::clone(&connection));
             let is_reusable = IncomingBody::can_be_discarded(request.body());
-            let is_held_back = request.headers().contains_key(header::EXPECT);
-            let reply =
-                router.clone().call(request.map(|body| IncomingBody::on(&connection, body, is_held_back)));
+            let expects_continue = request.headers().contains_key(header::EXPECT);
+            let reply = router
+                .clone()
+                .call(request.map(|body| IncomingBody::on(&connection, body, expects_continue)));
             let connection = Arc::clone(&connection);
             reply.map(move |Ok(mut reply)| {
                 if !is_reusable && !reply.status().is_success() {
                     reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 }
-                connection.wait_for_client();
+                connection.mark_waiting();
                 Ok(reply)
             })
         };
         tokio::select! {
             biased;
-            () = place.connection.is_over() => {}
-            () = self.converse(answer) => {}
+            () = slot.connection.wait_until_closed() => {}
+            () = self.serve_http(answer) => {}
         }
     }
 
@@ -140,10 +141,10 @@ impl Client {
             let headers = (retry_after(&refusal), [(header::CONNECTION, "close")]);
             ready(Ok((status_of(&refusal), headers, Json(refusal.body())).into_response()))
         };
-        drop(timeout(REFUSAL_TIMEOUT, self.converse(answer)).await);
+        drop(timeout(REFUSAL_TIMEOUT, self.serve_http(answer)).await);
     }
 
-    async fn converse<F>(self, answer: impl Fn(Request<Incoming>) -> F + Send + 'static)
+    async fn serve_http<F>(self, answer: impl Fn(Request<Incoming>) -> F + Send + 'static)
     where
         F: Future<Output = Result<Response, Infallible>> + Send + 'static,
     {

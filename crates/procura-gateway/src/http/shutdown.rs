@@ -24,9 +24,9 @@ impl Shutdown {
         self.has_begun.load(Ordering::Relaxed)
     }
 
-    /// Once `asked`, `/readyz` fails while all else works on for the notice. Then this cancels `stop`.
-    pub(crate) async fn give_notice(&self, asked: &CancellationToken, stop: &CancellationToken) {
-        asked.cancelled().await;
+    /// Once `requested`, `/readyz` fails while all else works on for the notice. Then this cancels `stop`.
+    pub(crate) async fn give_notice(&self, requested: &CancellationToken, stop: &CancellationToken) {
+        requested.cancelled().await;
         self.has_begun.store(true, Ordering::Relaxed);
         tokio::time::sleep(self.notice).await;
         stop.cancel();

@@ -41,7 +41,7 @@ pub(crate) async fn log_in(
     let sealed = gateway.site.login.cookies.get(headers, REVOKED_COOKIE);
     let revoked_at = sealed.and_then(|sealed| gateway.seal().open(&[REVOKED_COOKIE], &sealed));
     if let Some(revoked_at) = revoked_at {
-        gateway.site.login.hold_until(LoginHistory::next_login_after(revoked_at)).await;
+        gateway.site.login.wait_until(LoginHistory::next_login_after(revoked_at)).await;
     }
     let prompt = if freshness == Freshness::Now || revoked_at.is_some() {
         Prompt::Always { max_age: gateway.services.customer_keys.policy.max_age }
@@ -67,25 +67,25 @@ async fn callback(
     RawQuery(query): RawQuery,
 ) -> Result<Response, ErrorPage> {
     let provider = &gateway.site.login;
-    let returned = provider.finish(&headers, &Params::of_query(query.as_deref())).await?;
-    let claims = &returned.claims;
-    let failed = |cause| ErrorPage::from(LoginError::failed(cause)).retry_at(&returned.next);
+    let completed = provider.finish(&headers, &Params::of_query(query.as_deref())).await?;
+    let claims = &completed.claims;
+    let failed = |cause| ErrorPage::from(LoginError::failed(cause)).retry_at(&completed.next);
     let subject = subject(claims).ok_or_else(|| failed("the ID token lacks sub"))?;
     let login = Login {
         customer: gateway.node.customer_sessions.customer_ids.read(claims).map_err(failed)?,
         acr: claims.get("acr").and_then(Value::as_str).map(str::to_owned),
-        auth_time: returned.authentication.auth_time,
+        auth_time: completed.authentication.auth_time,
     };
-    match gateway.node.customer_sessions.begin(&login, &subject, returned.authentication).await? {
+    match gateway.node.customer_sessions.begin(&login, &subject, completed.authentication).await? {
         Ok(secret) => {
             let cookie = provider.cookies.set(SESSION_COOKIE, secret.reveal(), SESSION_LIFE);
             log_weak_login(&gateway, &login);
-            Ok((returned.cleared, cookie, Redirect::to(&returned.next)).into_response())
+            Ok((completed.cleared, cookie, Redirect::to(&completed.next)).into_response())
         }
-        Err(LoginRefusal::OtherSubject) => Err(other_subject().retry_at(&returned.next)),
-        Err(refusal) => match provider.ask_again(&headers, &returned, refusal).await? {
+        Err(LoginRefusal::OtherSubject) => Err(other_subject().retry_at(&completed.next)),
+        Err(refusal) => match provider.retry_login(&headers, &completed, refusal).await? {
             Some(redirect) => Ok(redirect),
-            None => refused::show(&gateway, &login.customer, &returned.next),
+            None => refused::show(&gateway, &login.customer, &completed.next),
         },
     }
 }

@@ -15,7 +15,7 @@ use procura_service::config::Brand;
 use procura_service::sessions::SESSION_LIFE;
 use serde::{Deserialize, Serialize};
 
-use crate::html::error_page::{ErrorPage, Message};
+use crate::html::error_page::{ErrorPage, MessagePage};
 use crate::html::page;
 use crate::http;
 use crate::oidc_login::signed_out;
@@ -54,7 +54,7 @@ pub(super) async fn disconnect(
     let token = gateway.seal().open::<DisconnectToken>(&[DISCONNECT], form.get("token").unwrap_or_default());
     let token = token.filter(|token| gateway.now() < token.expires_at).ok_or_else(signed_out)?;
     gateway.services.grants.disconnect(&token.customer, None, &Initiator::Customer).await?;
-    page(&Message {
+    page(&MessagePage {
         bank: gateway.brand(),
         title: "All your agents are turned off",
         text: "None of them can see or do anything here now, and whatever was waiting for you is cancelled. This does \

@@ -4,12 +4,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::catalog::GET_OPERATION;
 use procura_rules::{Call, Channel, Code, OperationId, Refusal};
-use procura_service::authentication::Authenticated;
+use procura_service::authentication::AuthenticatedCaller;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::message::{Error, Id, Params};
-use super::revision::{self, Revision, Stage};
+use super::message::{RpcError, RpcId, RpcParams};
+use super::revision::{self, McpRevision, ResultType};
 use crate::http::{self, status_of};
 use crate::pap::APPROVAL_KEY;
 use crate::refusals;
@@ -18,16 +18,16 @@ use crate::x401::proof_headers;
 
 pub(super) async fn answer(
     gateway: &Gateway,
-    who: &mut Authenticated,
-    revision: Revision,
-    id: &Id,
-    mut params: Params,
-) -> Result<Response, Error> {
+    who: &mut AuthenticatedCaller,
+    revision: McpRevision,
+    id: &RpcId,
+    mut params: RpcParams,
+) -> Result<Response, RpcError> {
     let Some(Value::String(action)) = params.remove("name") else {
-        return Err(super::unread(
+        return Err(super::record_unreadable(
             gateway,
             who,
-            Error::invalid_params("`params.name` must name a tool from tools/list."),
+            RpcError::invalid_params("`params.name` must name a tool from tools/list."),
         )
         .await);
     };
@@ -45,10 +45,10 @@ pub(super) async fn answer(
         Err(refusal) => refusal,
     };
     if refusal.is_about_session() {
-        return Err(Error::refused(gateway, &refusal));
+        return Err(RpcError::refused(gateway, &refusal));
     }
     if refusal.code() == Code::UnknownAction {
-        return Err(Error::invalid_params(refusal.text()).with_data(refusal.body().into()));
+        return Err(RpcError::invalid_params(refusal.text()).with_data(refusal.body().into()));
     }
     if let Some(approval) = refusal.approval()
         && !revision.has_handshake()
@@ -62,7 +62,7 @@ pub(super) async fn answer(
             "inputRequests": { "approval": { "method": "elicitation/create", "params": link } },
             "requestState": approval.operation_id,
         });
-        return Ok(revision.reply_with(id, Stage::InputRequired, None, offer));
+        return Ok(revision.reply_with(id, ResultType::InputRequired, None, offer));
     }
     Ok(match proof_headers(gateway, &who.caller, &refusal).await {
         Ok(headers) => (headers, refused(gateway, revision, id, &refusal)).into_response(),
@@ -72,7 +72,7 @@ pub(super) async fn answer(
 
 /// The link is offered once. What the client answers is never read: only a signature approves, and until
 /// there is one the retry gets the usual refusal, which the model sees.
-fn may_offer_link(params: &Params) -> bool {
+fn may_offer_link(params: &RpcParams) -> bool {
     let declared = revision::capabilities(params).and_then(|all| all.pointer("/elicitation/url"));
     declared.is_some_and(Value::is_object)
         && !params.contains_key("requestState")
@@ -81,7 +81,11 @@ fn may_offer_link(params: &Params) -> bool {
 
 /// A client retries by itself after showing the link. If the customer has said no meanwhile, that retry must
 /// not ask them again. The state needs no seal: it is an operation's id, read under the caller's own token.
-async fn ended_unperformed(gateway: &Gateway, who: &mut Authenticated, operation: &Value) -> Option<Value> {
+async fn ended_unperformed(
+    gateway: &Gateway,
+    who: &mut AuthenticatedCaller,
+    operation: &Value,
+) -> Option<Value> {
     let arguments = json!({ "operation_id": operation });
     let call = Call {
         channel: Channel::Mcp,
@@ -96,18 +100,18 @@ async fn ended_unperformed(gateway: &Gateway, who: &mut Authenticated, operation
             "This has ended, with the status `{status}`. Ask the customer before you try again. {}",
             json!(operation)
         );
-        json!({ "content": [Text { text }], "isError": true })
+        json!({ "content": [TextContent { text }], "isError": true })
     })
 }
 
 /// Some hosts start a sign-in on the HTTP status alone, and some on `_meta` alone, so a challenge is in both.
-fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) -> Response {
+fn refused(gateway: &Gateway, revision: McpRevision, id: &RpcId, refusal: &Refusal) -> Response {
     let challenge = refusals::challenge(gateway, refusal, Channel::Mcp);
     let for_host = challenge.is_some() || matches!(refusal.code(), Code::Unavailable | Code::RateLimited);
     let status = if for_host { status_of(refusal) } else { StatusCode::OK };
     let result = ToolResult::new(refusal.text(), refusal.body().into(), true);
     let in_meta = challenge.as_ref().and_then(|challenge| challenge.to_str().ok());
-    let reply = revision.reply_with(id, Stage::Complete, in_meta, result);
+    let reply = revision.reply_with(id, ResultType::Complete, in_meta, result);
     (
         status,
         challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]),
@@ -120,14 +124,14 @@ fn refused(gateway: &Gateway, revision: Revision, id: &Id, refusal: &Refusal) ->
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ToolResult {
-    content: [Text; 1],
+    content: [TextContent; 1],
     structured_content: Value,
     is_error: bool,
 }
 
 impl ToolResult {
     fn new(text: String, structured_content: Value, is_error: bool) -> Self {
-        Self { content: [Text { text }], structured_content, is_error }
+        Self { content: [TextContent { text }], structured_content, is_error }
     }
 
     /// Tools, "Structured Content": the same JSON goes in the text, for hosts that show a model only that.
@@ -139,6 +143,6 @@ impl ToolResult {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "text")]
-struct Text {
+struct TextContent {
     text: String,
 }

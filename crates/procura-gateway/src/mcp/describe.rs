@@ -5,22 +5,24 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::message::{Error, Params};
-use super::revision::{Revision, SERVER};
+use super::message::{RpcError, RpcParams};
+use super::revision::{McpRevision, SERVER};
 use crate::state::Gateway;
 
 /// The catalog changes only with a restart, and is the same for every caller.
 const FRESH_MS: u32 = 300_000;
 const CACHE_SCOPE: &str = "public";
 
-pub(super) fn initialize(gateway: &Gateway, params: &Params) -> Result<Value, Error> {
-    let Some(Value::String(asked)) = params.get("protocolVersion") else {
-        return Err(Error::invalid_params("`params.protocolVersion` must be a string, such as 2025-11-25."));
+pub(super) fn initialize(gateway: &Gateway, params: &RpcParams) -> Result<Value, RpcError> {
+    let Some(Value::String(requested)) = params.get("protocolVersion") else {
+        return Err(RpcError::invalid_params(
+            "`params.protocolVersion` must be a string, such as 2025-11-25.",
+        ));
     };
     // Lifecycle, "Version Negotiation": the client's revision if we have it, or else our latest.
-    let agreed = Revision::named(asked).filter(|asked| asked.has_handshake());
+    let agreed = McpRevision::named(requested).filter(|requested| requested.has_handshake());
     Ok(json!({
-        "protocolVersion": agreed.unwrap_or(Revision::November2025).name(),
+        "protocolVersion": agreed.unwrap_or(McpRevision::November2025).name(),
         "capabilities": { "tools": {} },
         "serverInfo": SERVER,
         "instructions": instructions(&gateway.brand().name),
@@ -29,7 +31,7 @@ pub(super) fn initialize(gateway: &Gateway, params: &Params) -> Result<Value, Er
 
 pub(super) fn discover(gateway: &Gateway) -> Value {
     json!({
-        "supportedVersions": Revision::ALL.map(Revision::name),
+        "supportedVersions": McpRevision::ALL.map(McpRevision::name),
         "capabilities": { "tools": {} },
         "instructions": instructions(&gateway.brand().name),
         "ttlMs": FRESH_MS,
@@ -61,19 +63,19 @@ impl ToolList {
         Self(to_raw_value(&catalog.tools().iter().map(describe).collect::<Vec<_>>()))
     }
 
-    pub(super) fn page(&self, params: &Params) -> Result<impl Serialize, Error> {
+    pub(super) fn page(&self, params: &RpcParams) -> Result<impl Serialize, RpcError> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
-        struct Page<'a> {
+        struct ToolPage<'a> {
             tools: &'a RawValue,
             ttl_ms: u32,
             cache_scope: &'static str,
         }
         if params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
-            return Err(Error::invalid_params("All the tools are on one page. Ask without a cursor."));
+            return Err(RpcError::invalid_params("All the tools are on one page. Ask without a cursor."));
         }
-        let tools = self.0.as_deref().map_err(Error::internal)?;
-        Ok(Page { tools, ttl_ms: FRESH_MS, cache_scope: CACHE_SCOPE })
+        let tools = self.0.as_deref().map_err(RpcError::internal)?;
+        Ok(ToolPage { tools, ttl_ms: FRESH_MS, cache_scope: CACHE_SCOPE })
     }
 }
 

@@ -15,34 +15,34 @@ use crate::state::Gateway;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-pub(super) type Params = Map<String, Value>;
+pub(super) type RpcParams = Map<String, Value>;
 
 /// A string or an integer, chosen by the client. It names a reply, never an operation.
 #[derive(Clone, Serialize)]
-pub(super) struct Id(Value);
+pub(super) struct RpcId(Value);
 
-pub(super) struct Request {
+pub(super) struct RpcRequest {
     /// Absent in a notification.
-    pub(super) id: Option<Id>,
+    pub(super) id: Option<RpcId>,
     pub(super) method: String,
-    pub(super) params: Params,
+    pub(super) params: RpcParams,
 }
 
-impl Request {
+impl RpcRequest {
     /// An error comes with the request's id, if that much could be read.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, (Option<Id>, Error)> {
-        let invalid = |id, advice| Err((id, Error::invalid_request(advice)));
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, (Option<RpcId>, RpcError)> {
+        let invalid = |id, advice| Err((id, RpcError::invalid_request(advice)));
         let mut message = match json::strict(bytes) {
             Ok(Value::Object(message)) => message,
             Ok(Value::Array(_)) => return invalid(None, "MCP has no batches. Send one message a request."),
             Ok(_) => return invalid(None, "Send one JSON-RPC message, as a JSON object."),
             Err(cause) => {
-                return Err((None, Error::new(-32700, format!("The body cannot be read: {cause}"))));
+                return Err((None, RpcError::new(-32700, format!("The body cannot be read: {cause}"))));
             }
         };
         let id = match message.remove("id") {
             None => None,
-            Some(id) if id.is_string() || id.is_i64() || id.is_u64() => Some(Id(id)),
+            Some(id) if id.is_string() || id.is_i64() || id.is_u64() => Some(RpcId(id)),
             Some(_) => return invalid(None, "`id` must be a string or an integer."),
         };
         if message.get("jsonrpc").and_then(Value::as_str) != Some("2.0") {
@@ -59,29 +59,29 @@ impl Request {
             return invalid(None, "This method is no notification, so it needs an `id`. Nothing was done.");
         }
         match message.remove("params") {
-            None => Ok(Self { id, method, params: Params::new() }),
+            None => Ok(Self { id, method, params: RpcParams::new() }),
             Some(Value::Object(params)) => Ok(Self { id, method, params }),
             Some(_) => invalid(id, "`params` must be an object."),
         }
     }
 }
 
-pub(super) fn result(id: &Id, result: impl Serialize) -> Response {
+pub(super) fn result(id: &RpcId, result: impl Serialize) -> Response {
     #[derive(Serialize)]
-    struct Reply<'a, T> {
+    struct SuccessResponse<'a, T> {
         jsonrpc: &'static str,
-        id: &'a Id,
+        id: &'a RpcId,
         result: T,
     }
-    match json::text(&Reply { jsonrpc: "2.0", id, result }) {
+    match json::text(&SuccessResponse { jsonrpc: "2.0", id, result }) {
         Ok(text) => ([(header::CONTENT_TYPE, JSON)], Body::from(text)).into_response(),
-        Err(cause) => Error::internal(&cause).reply(Some(id.clone())),
+        Err(cause) => RpcError::internal(&cause).reply(Some(id.clone())),
     }
 }
 
 /// A JSON-RPC error, with the HTTP status that carries it.
 #[derive(Serialize)]
-pub(super) struct Error {
+pub(super) struct RpcError {
     code: i32,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,7 +95,7 @@ pub(super) struct Error {
     is_bare: bool,
 }
 
-impl Error {
+impl RpcError {
     fn new(code: i32, message: impl Into<String>) -> Self {
         Self {
             code,
@@ -151,14 +151,14 @@ impl Error {
         Self { data: Some(Box::new(data)), ..self }
     }
 
-    pub(super) fn reply(mut self, id: Option<Id>) -> Response {
+    pub(super) fn reply(mut self, id: Option<RpcId>) -> Response {
         #[derive(Serialize)]
-        struct Reply {
+        struct ErrorResponse {
             jsonrpc: &'static str,
             // MCP's schema leaves out an id that could not be read, where plain JSON-RPC writes null.
             #[serde(skip_serializing_if = "Option::is_none")]
-            id: Option<Id>,
-            error: Error,
+            id: Option<RpcId>,
+            error: RpcError,
         }
         if self.is_bare {
             return (self.status, Json(self.data)).into_response();
@@ -169,6 +169,7 @@ impl Error {
             .as_ref()
             .and_then(|data| data.get("retry_after")?.as_u64())
             .map(|wait| [(header::RETRY_AFTER, wait)]);
-        (self.status, challenge, wait, Json(Reply { jsonrpc: "2.0", id, error: self })).into_response()
+        (self.status, challenge, wait, Json(ErrorResponse { jsonrpc: "2.0", id, error: self }))
+            .into_response()
     }
 }

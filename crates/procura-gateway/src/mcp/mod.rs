@@ -15,12 +15,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use procura_rules::{Call, Channel, Code, Refusal};
-use procura_service::authentication::Authenticated;
+use procura_service::authentication::AuthenticatedCaller;
 use serde_json::json;
 
 use self::describe::ToolList;
-use self::message::{Error, Request};
-use self::revision::Revision;
+use self::message::{RpcError, RpcRequest};
+use self::revision::McpRevision;
 use crate::authenticate::{authenticate, call_body};
 use crate::http;
 use crate::state::Gateway;
@@ -37,7 +37,7 @@ pub(crate) fn routes() -> Router<Gateway> {
 /// Streamable HTTP: a server with no stream and no session answers GET and DELETE with 405.
 async fn only_post() -> Response {
     let advice = "Send each message with POST. This server keeps no session and opens no stream.";
-    Error::invalid_request(advice).with_status(StatusCode::METHOD_NOT_ALLOWED).reply(None)
+    RpcError::invalid_request(advice).with_status(StatusCode::METHOD_NOT_ALLOWED).reply(None)
 }
 
 async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> Response {
@@ -47,41 +47,41 @@ async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> R
     }
     let mut who = match authenticate(gateway, &parts, Channel::Mcp).await {
         Ok(who) => who,
-        Err(refusal) => return Error::refused(gateway, &refusal).reply(None),
+        Err(refusal) => return RpcError::refused(gateway, &refusal).reply(None),
     };
     if let Err(error) = check_media_types(&parts.headers) {
-        return unread(gateway, &mut who, error).await.reply(None);
+        return record_unreadable(gateway, &mut who, error).await.reply(None);
     }
     let (id, error) = match call_body(gateway, &parts, &who, body).await {
-        Ok((bytes, _upload)) => match Request::parse(&bytes) {
+        Ok((bytes, _upload)) => match RpcRequest::parse(&bytes) {
             Ok(request) => {
-                let (id, revision) = (request.id.clone(), Revision::of(&parts.headers, &request));
+                let (id, revision) = (request.id.clone(), McpRevision::of(&parts.headers, &request));
                 return answer(gateway, tools, &mut who, request, revision)
                     .await
                     .unwrap_or_else(|error| error.reply(id));
             }
-            Err(unread) => unread,
+            Err(record_unreadable) => record_unreadable,
         },
-        Err(refusal) => (None, Error::refused(gateway, &refusal)),
+        Err(refusal) => (None, RpcError::refused(gateway, &refusal)),
     };
-    unread(gateway, &mut who, error).await.reply(id)
+    record_unreadable(gateway, &mut who, error).await.reply(id)
 }
 
 /// What could not be read may have been a call, so it is recorded as a refused one.
-async fn unread(gateway: &Gateway, who: &mut Authenticated, error: Error) -> Error {
+async fn record_unreadable(gateway: &Gateway, who: &mut AuthenticatedCaller, error: RpcError) -> RpcError {
     let arguments = Err(Refusal::invalid_request("The message could not be read."));
     let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
     match gateway.node.calls.call(who, &call).await {
-        Err(refusal) if refusal.code() != Code::InvalidRequest => Error::refused(gateway, &refusal),
+        Err(refusal) if refusal.code() != Code::InvalidRequest => RpcError::refused(gateway, &refusal),
         _ => error,
     }
 }
 
-fn refuse(status: StatusCode, advice: &str) -> Result<(), Error> {
-    Err(Error::invalid_request(advice).with_status(status))
+fn refuse(status: StatusCode, advice: &str) -> Result<(), RpcError> {
+    Err(RpcError::invalid_request(advice).with_status(status))
 }
 
-fn check_origin(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
+fn check_origin(gateway: &Gateway, headers: &HeaderMap) -> Result<(), RpcError> {
     // Streamable HTTP, "Security": an Origin that is present and invalid gets 403.
     let is_allowed = |origin: &str| {
         origin == gateway.urls().origin()
@@ -94,7 +94,7 @@ fn check_origin(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Error> {
     Ok(())
 }
 
-fn check_media_types(headers: &HeaderMap) -> Result<(), Error> {
+fn check_media_types(headers: &HeaderMap) -> Result<(), RpcError> {
     if !http::has_type(headers, "application/json") {
         return refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json.");
     }
@@ -115,15 +115,17 @@ fn accepts_json(headers: &HeaderMap) -> bool {
 async fn answer(
     gateway: &Gateway,
     tools: &ToolList,
-    who: &mut Authenticated,
-    request: Request,
-    revision: Result<Revision, Error>,
-) -> Result<Response, Error> {
+    who: &mut AuthenticatedCaller,
+    request: RpcRequest,
+    revision: Result<McpRevision, RpcError>,
+) -> Result<Response, RpcError> {
     let revision = match revision {
-        Err(error) if request.method == "tools/call" => return Err(unread(gateway, who, error).await),
+        Err(error) if request.method == "tools/call" => {
+            return Err(record_unreadable(gateway, who, error).await);
+        }
         revision => revision?,
     };
-    let Request { id, method, params } = request;
+    let RpcRequest { id, method, params } = request;
     let Some(id) = id else {
         // No notification changes anything here, and a cancelled call is still performed at most once.
         check_caller(gateway, who).await?;
@@ -139,16 +141,16 @@ async fn answer(
         ("server/discover", false) => Ok(revision.reply(&id, describe::discover(gateway))),
         ("tools/list", _) => Ok(revision.reply(&id, tools.page(&params)?)),
         // Before 2026, a 404 tells the client that its session has ended.
-        (_, true) => Err(Error::method_not_found()),
-        (_, false) => Err(Error::method_not_found().with_status(StatusCode::NOT_FOUND)),
+        (_, true) => Err(RpcError::method_not_found()),
+        (_, false) => Err(RpcError::method_not_found().with_status(StatusCode::NOT_FOUND)),
     }
 }
 
 /// Signed out, a client may look around only if there is something that it could then call.
-async fn check_caller(gateway: &Gateway, who: &mut Authenticated) -> Result<(), Error> {
-    gateway.node.calls.check_caller(who).await.map_err(|refusal| Error::refused(gateway, &refusal))?;
+async fn check_caller(gateway: &Gateway, who: &mut AuthenticatedCaller) -> Result<(), RpcError> {
+    gateway.node.calls.check_caller(who).await.map_err(|refusal| RpcError::refused(gateway, &refusal))?;
     if who.caller.access().is_none() && gateway.catalog().tools().iter().all(|tool| tool.signed_in) {
-        return Err(Error::refused(gateway, &Refusal::sign_in_required()));
+        return Err(RpcError::refused(gateway, &Refusal::sign_in_required()));
     }
     Ok(())
 }

@@ -62,7 +62,7 @@ pub(crate) async fn cors(request: Request, next: Next) -> Response {
     let is_preflight = request.method() == Method::OPTIONS
         && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
     let mut response = if is_preflight {
-        let asked = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        let requested = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
         let fixed = [
             allow(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
             allow(header::ACCESS_CONTROL_MAX_AGE, "7200"),
@@ -70,7 +70,7 @@ pub(crate) async fn cors(request: Request, next: Next) -> Response {
         (
             StatusCode::NO_CONTENT,
             fixed,
-            asked.map(|asked| [(header::ACCESS_CONTROL_ALLOW_HEADERS, asked)]),
+            requested.map(|requested| [(header::ACCESS_CONTROL_ALLOW_HEADERS, requested)]),
             (),
         )
             .into_response()

@@ -3,18 +3,18 @@
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use procura_service::authentication::Identified;
-use procura_service::limits::Lane;
+use procura_service::authentication::IdentifiedRequest;
+use procura_service::limits::TrafficClass;
 use procura_service::urls::AUTHORIZE_PATH;
 
 use crate::authenticate::sent_token;
 use crate::html::error_page::ErrorPage;
-use crate::http::connections::Connection;
+use crate::http::connections::ClientConnection;
 use crate::login::browser_session;
 use crate::refusals::{OAuthErrorResponse, refused};
 use crate::state::Gateway;
 
-/// For the routes that take an access token. It leaves an [`Identified`] in the request's extensions.
+/// For the routes that take an access token. It leaves an [`IdentifiedRequest`] in the request's extensions.
 pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
     let authenticator = &gateway.node.authenticator;
@@ -25,9 +25,9 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
     };
     let is_known = identified.has_known_token();
     if is_known && places.holds_any() {
-        Connection::keep(&parts);
+        ClientConnection::protect_from_eviction(&parts);
     }
-    parts.extensions.insert::<Identified>(identified);
+    parts.extensions.insert::<IdentifiedRequest>(identified);
     let response = next.run(Request::from_parts(parts, body)).await;
     // Such a request may never have reached a commit, which is how a node learns that a token has ended.
     if is_known && matches!(response.status().as_u16(), 400..=428) {
@@ -39,7 +39,7 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
 /// For the routes that anybody may use without a token.
 pub(crate) async fn strangers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    match gateway.node.rates.allow_stranger(Lane::Agents, gateway.address_of(&parts)) {
+    match gateway.node.rates.allow_stranger(TrafficClass::Agents, gateway.address_of(&parts)) {
         Ok(_places) => next.run(Request::from_parts(parts, body)).await,
         Err(refusal) => OAuthErrorResponse::from(refusal).into_response(),
     }
@@ -49,14 +49,16 @@ pub(crate) async fn strangers(State(gateway): State<Gateway>, request: Request, 
 pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let allowed = match browser_session(&gateway, &parts.headers).await {
-        Ok(Some(session)) => {
-            gateway.node.rates.allow_in_session(session.cookie()).inspect(|_| Connection::keep(&parts))
-        }
+        Ok(Some(session)) => gateway
+            .node
+            .rates
+            .allow_in_session(session.cookie())
+            .inspect(|_| ClientConnection::protect_from_eviction(&parts)),
         // That page may wait for the agent's own site, and so must not crowd out the login.
         _ if parts.uri.path() == AUTHORIZE_PATH => {
-            gateway.node.rates.allow_stranger(Lane::Agents, gateway.address_of(&parts))
+            gateway.node.rates.allow_stranger(TrafficClass::Agents, gateway.address_of(&parts))
         }
-        _ => gateway.node.rates.allow_stranger(Lane::Pages, gateway.address_of(&parts)),
+        _ => gateway.node.rates.allow_stranger(TrafficClass::Pages, gateway.address_of(&parts)),
     };
     match allowed {
         Ok(_places) => next.run(Request::from_parts(parts, body)).await,

@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
-use procura_service::limits::Address;
+use procura_service::limits::ClientAddress;
 use procura_service::oauth::{EndpointRequest, OAuthError};
 use procura_service::params::Params;
 use procura_service::urls::{DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH};
@@ -43,7 +43,7 @@ fn wrong_method() -> Response {
 /// A form that an agent posted to one of these endpoints.
 struct OAuthForm {
     params: Params,
-    address: Address,
+    address: ClientAddress,
     headers: HeaderMap,
 }
 
@@ -95,7 +95,7 @@ async fn revoke(State(gateway): State<Gateway>, form: OAuthForm) -> Result<(), O
 
 async fn register(
     State(gateway): State<Gateway>,
-    address: Address,
+    address: ClientAddress,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, OAuthErrorResponse> {

@@ -15,7 +15,7 @@ use super::ACCOUNT;
 use super::activity::GrantView;
 use super::passkeys::PasskeyForms;
 use super::view::{AgentView, OperationView, day};
-use crate::html::error_page::{ErrorPage, Message};
+use crate::html::error_page::{ErrorPage, MessagePage};
 use crate::html::page;
 use crate::login::{CustomerForm, SESSION_COOKIE};
 use crate::state::Gateway;
@@ -129,7 +129,7 @@ pub(super) async fn sign_out(
     gateway.node.customer_sessions.end(&session).await?;
     let cookie = gateway.site.login.cookies.clear(SESSION_COOKIE);
     let text = "Your agents stay connected until you disconnect them.";
-    let message = Message {
+    let message = MessagePage {
         bank: gateway.brand(),
         title: "You are signed out",
         text,

@@ -8,7 +8,9 @@ use procura_rules::consent::{ConsentChoices, ConsentOffer, DURATIONS, MAX_PURPOS
 use procura_rules::mandate::MandateMove;
 use procura_rules::{Effect, FamilyId};
 use procura_service::config::Brand;
-use procura_service::oauth::{Allowed, Answered, AuthorizationRequest, Rejection, Way};
+use procura_service::oauth::{
+    AuthorizationFlow, AuthorizationRejection, AuthorizationRequest, ConsentOutcome, GivenConsent,
+};
 use procura_service::params::Params;
 use procura_service::sessions::BrowserSession;
 use procura_service::urls;
@@ -18,7 +20,7 @@ use super::ACCOUNT;
 use super::passkeys::{PasskeyForms, assertion};
 use super::sign_ins::AccessView;
 use super::view::AgentView;
-use crate::html::error_page::{ErrorPage, Message};
+use crate::html::error_page::{ErrorPage, MessagePage};
 use crate::html::page;
 use crate::login::{CustomerForm, Freshness, browser_session, log_in};
 use crate::state::Gateway;
@@ -27,7 +29,7 @@ const DEFAULT_PURPOSE: &str = "Help me with my banking";
 
 /// What the page asks. The form carries it, sealed to the visit, so the answer is to these very words.
 #[derive(Serialize, Deserialize)]
-struct Question {
+struct ConsentQuestion {
     request: AuthorizationRequest,
     offer: ConsentOffer,
     customer_name: String,
@@ -42,7 +44,7 @@ struct ConsentPage<'a> {
     bank: &'a Brand,
     form_token: &'a str,
     sealed: &'a str,
-    question: &'a Question,
+    question: &'a ConsentQuestion,
     agent: AgentView,
     /// What the agent has already, if it is connected.
     earlier: Option<AccessView>,
@@ -76,17 +78,19 @@ pub(super) async fn show(
         .await;
     };
 
-    put(&gateway, &session, request).await
+    present(&gateway, &session, request).await
 }
 
-fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, ErrorPage> {
+fn reject(
+    AuthorizationRejection { error, target, is_trusted }: AuthorizationRejection,
+) -> Result<Response, ErrorPage> {
     let status = if error.status.is_server_error() { error.status } else { StatusCode::BAD_REQUEST };
     let text = format!(
         "Nothing has been shared. Its builder will want to know this: {} ({})",
         error.description, error.code
     );
     let problem = ErrorPage::new(status, "This agent cannot be connected", text);
-    match back {
+    match target {
         Some(url) if is_trusted => Ok(Redirect::to(url.as_str()).into_response()),
         Some(url) => Err(problem.with_link(
             url.as_str(),
@@ -97,7 +101,7 @@ fn reject(Rejection { error, back, is_trusted }: Rejection) -> Result<Response, 
 }
 
 /// Puts a request to the customer. The page is shown every time, whatever they granted before (PAP 10.8).
-pub(super) async fn put(
+pub(super) async fn present(
     gateway: &Gateway,
     session: &BrowserSession,
     request: AuthorizationRequest,
@@ -105,18 +109,18 @@ pub(super) async fn put(
     let now = gateway.now();
     let rules = gateway.rules();
     let customer = gateway.services.customers.look_up(session.customer()).await??;
-    let held = gateway.services.grants.live(session.customer(), &request.agent).await?;
+    let live_grant = gateway.services.grants.live(session.customer(), &request.agent).await?;
     let offer = ConsentOffer::new(
         &gateway.rules(),
         &customer,
         request.agent.clone(),
         &request.scopes,
-        held.as_ref(),
+        live_grant.as_ref(),
         gateway.now(),
     );
-    let choices = offer.suggest(&gateway.rules(), DEFAULT_PURPOSE, held.as_ref(), now);
+    let choices = offer.suggest(&gateway.rules(), DEFAULT_PURPOSE, live_grant.as_ref(), now);
 
-    let mut question = Question {
+    let mut question = ConsentQuestion {
         request,
         offer,
         customer_name: customer.name().to_owned(),
@@ -124,7 +128,7 @@ pub(super) async fn put(
         mandate_move: None,
         credential_ids: String::new(),
     };
-    if let Some(grant) = &held {
+    if let Some(grant) = &live_grant {
         let mandates = gateway.services.mandates.standing(grant).await?;
         let keys = PasskeyForms::of(gateway, session, ACCOUNT.to_owned()).await?;
         let asks_to_pay = question
@@ -138,7 +142,7 @@ pub(super) async fn put(
             .filter(|_| asks_to_pay && !keys.added.is_empty());
         question.credential_ids = keys.credential_ids;
     }
-    ask(gateway, session, &question, &choices, None).await
+    render(gateway, session, &question, &choices, None).await
 }
 
 pub(super) async fn answer(
@@ -146,13 +150,13 @@ pub(super) async fn answer(
     CustomerForm { session, form }: CustomerForm,
 ) -> Result<Response, ErrorPage> {
     let sealed = form.get("question").unwrap_or_default();
-    let question: Question =
+    let question: ConsentQuestion =
         gateway.seal().open(&["consent", &session.form_token], sealed).ok_or_else(ErrorPage::bad_form)?;
     let mandate_move = match (form.get("decision"), &question.mandate_move) {
         (Some("allow"), _) => None,
         (Some("move"), Some(terms)) => Some((terms.clone(), assertion(&form)?)),
         _ => {
-            return conclude(
+            return outcome_response(
                 &gateway,
                 gateway.node.consents.answer(&question.request, None, &session).await?,
             );
@@ -169,35 +173,35 @@ pub(super) async fn answer(
         days: field("days"),
     };
     let ask_again = async |error: String| {
-        let page = ask(&gateway, &session, &question, &choices, Some(error)).await?;
+        let page = render(&gateway, &session, &question, &choices, Some(error)).await?;
         Ok((StatusCode::BAD_REQUEST, page).into_response())
     };
     let consent = match question.offer.accept(&gateway.rules(), &choices) {
         Ok(consent) => consent,
         Err(error) => return ask_again(error).await,
     };
-    let allowed = Allowed { consent: &consent, mandate_move };
+    let allowed = GivenConsent { consent: &consent, mandate_move };
     match gateway.node.consents.answer(&question.request, Some(allowed), &session).await? {
-        Answered::NotSigned(error) => ask_again(error.to_string()).await,
-        answered => conclude(&gateway, answered),
+        ConsentOutcome::NotSigned(error) => ask_again(error.to_string()).await,
+        outcome => outcome_response(&gateway, outcome),
     }
 }
 
-fn conclude(gateway: &Gateway, answered: Answered) -> Result<Response, ErrorPage> {
-    let (title, text) = match answered {
+fn outcome_response(gateway: &Gateway, outcome: ConsentOutcome) -> Result<Response, ErrorPage> {
+    let (title, text) = match outcome {
         // This is a 303, so that the form is not posted on to the agent (RFC 9700 section 4.12).
-        Answered::Return(url) => return Ok(Redirect::to(url.as_str()).into_response()),
-        Answered::Device { allowed: true } => ("The agent is connected", "You can go back to it now."),
-        Answered::Device { allowed: false } => {
+        ConsentOutcome::Redirect(url) => return Ok(Redirect::to(url.as_str()).into_response()),
+        ConsentOutcome::Device { allowed: true } => ("The agent is connected", "You can go back to it now."),
+        ConsentOutcome::Device { allowed: false } => {
             ("The agent got nothing new", "Your agents page shows what, if anything, it can still do.")
         }
-        Answered::Gone | Answered::NotSigned(_) => {
+        ConsentOutcome::NoLongerOpen | ConsentOutcome::NotSigned(_) => {
             let text =
                 "It has expired, or was answered already. Ask the agent to start again if you need to.";
             return Err(ErrorPage::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));
         }
     };
-    page(&Message { bank: gateway.brand(), title, text, link: (ACCOUNT, "See your agents") })
+    page(&MessagePage { bank: gateway.brand(), title, text, link: (ACCOUNT, "See your agents") })
 }
 
 async fn earlier_access(gateway: &Gateway, offer: &ConsentOffer) -> Result<Option<AccessView>, ErrorPage> {
@@ -208,10 +212,10 @@ async fn earlier_access(gateway: &Gateway, offer: &ConsentOffer) -> Result<Optio
     Ok(Some(AccessView::read(gateway, &grant, &mandates).await?))
 }
 
-async fn ask(
+async fn render(
     gateway: &Gateway,
     session: &BrowserSession,
-    question: &Question,
+    question: &ConsentQuestion,
     choices: &ConsentChoices,
     error: Option<String>,
 ) -> Result<Response, ErrorPage> {
@@ -228,8 +232,8 @@ async fn ask(
         question,
         agent: AgentView::of(&gateway.rules(), &question.offer.agent, gateway.now()),
         choices,
-        destination: if let Way::Redirect { back, .. } = &question.request.way {
-            Some(destination(&back.url))
+        destination: if let AuthorizationFlow::Redirect { target, .. } = &question.request.way {
+            Some(destination(&target.url))
         } else {
             None
         },

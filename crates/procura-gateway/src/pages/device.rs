@@ -24,7 +24,7 @@ struct DevicePage<'a> {
     error: Option<&'a str>,
 }
 
-fn ask(
+fn render(
     gateway: &Gateway,
     session: &BrowserSession,
     params: &Params,
@@ -41,7 +41,7 @@ pub(super) async fn show(
     RawQuery(query): RawQuery,
     session: BrowserSession,
 ) -> Result<Response, ErrorPage> {
-    ask(&gateway, &session, &Params::of_query(query.as_deref()), None)
+    render(&gateway, &session, &Params::of_query(query.as_deref()), None)
 }
 
 /// RFC 8628 sections 5.1 and 5.4.
@@ -64,8 +64,8 @@ pub(super) async fn confirm(
         .await?
     else {
         let error = "That code is wrong, or has expired. Check it, or ask your agent for a new one.";
-        return Ok((StatusCode::BAD_REQUEST, ask(&gateway, &session, &form, Some(error))?).into_response());
+        return Ok((StatusCode::BAD_REQUEST, render(&gateway, &session, &form, Some(error))?).into_response());
     };
     gateway.node.guesses.forgive(guess).await?;
-    consent::put(&gateway, &session, request).await
+    consent::present(&gateway, &session, request).await
 }

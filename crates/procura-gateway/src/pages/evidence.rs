@@ -6,10 +6,10 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use procura_rules::record::Initiator;
 use procura_service::config::Brand;
-use procura_service::packages::{Identity, Wanted};
+use procura_service::packages::{IdentityDisclosure, PackageScope};
 
 use super::approve::own_operation;
-use crate::html::download::{Part, as_attachment};
+use crate::html::download::{PackagePart, as_attachment};
 use crate::html::error_page::ErrorPage;
 use crate::html::page;
 use crate::login::{CustomerForm, Freshness, log_in};
@@ -40,8 +40,8 @@ pub(super) async fn download(
         gateway.services.customer_keys.policy.check_login(&session.login, gateway.now()).is_ok();
     let identity = match form.get("identity") {
         Some("sign_in") => return log_in(&gateway, &headers, &operation_path, Freshness::Now).await,
-        Some("without") => Identity::Withheld,
-        _ if is_strong_login => Identity::Included,
+        Some("without") => IdentityDisclosure::Withheld,
+        _ if is_strong_login => IdentityDisclosure::Included,
         _ if operation.has_proof() => {
             return page(&IdentityChoice {
                 bank: gateway.brand(),
@@ -50,18 +50,18 @@ pub(super) async fn download(
                 part: if wants_report { "report" } else { "package" },
             });
         }
-        _ => Identity::Withheld,
+        _ => IdentityDisclosure::Withheld,
     };
     let allowed = gateway.node.rates.allow_export(session.customer());
     let _place = allowed.map_err(|refusal| ErrorPage::from(refusal).retry_at(&operation_path))?;
-    let wanted = Wanted::Operations([operation.id().clone()].into());
-    let package = gateway.services.packages.export_with(&Initiator::Customer, wanted, identity).await?;
+    let scope = PackageScope::Operations([operation.id().clone()].into());
+    let package = gateway.services.packages.export_with(&Initiator::Customer, scope, identity).await?;
     if package.names_staff && !wants_report {
         let text = "Some older records in it name members of our staff, and it cannot be checked without them. \
                     You can download the report now, and we can send the evidence to whoever decides your dispute.";
         let problem = ErrorPage::new(StatusCode::FORBIDDEN, "Please ask us for this evidence", text);
         return Err(problem.with_link(&operation_path, "Go back"));
     }
-    let part = if wants_report { Part::Report } else { Part::Zip };
+    let part = if wants_report { PackagePart::Report } else { PackagePart::Zip };
     Ok(as_attachment(package, part, &format!("-{}", operation.id())))
 }

@@ -41,7 +41,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/approve/{operation}/evidence", post(evidence::download))
         .route("/approve/{operation}/end", post(mandates::end))
         .route("/account/agents/{grant}/mandates/{action}", get(mandates::show).post(mandates::draft))
-        .route(prove::RETURN, post(prove::returned))
+        .route(prove::RETURN, post(prove::receive_result))
         .route(ACCOUNT, get(account::show))
         .route("/account/agents/{grant}", get(activity::show))
         .route("/account/disconnect", post(account::disconnect))

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ACCOUNT;
 use super::view::day;
-use crate::html::error_page::{ErrorPage, Message};
+use crate::html::error_page::{ErrorPage, MessagePage};
 use crate::html::page;
 use crate::login::{self, CustomerForm, Freshness, revoked_cookie};
 use crate::state::Gateway;
@@ -40,7 +40,7 @@ pub(super) struct PasskeyForms {
 
 /// A new key that waits for an existing one to vouch for it.
 #[derive(Serialize, Deserialize)]
-struct Candidate {
+struct PendingPasskey {
     credential: Credential,
     nonce: String,
 }
@@ -133,7 +133,7 @@ pub(super) async fn add(
     if keys.added.is_empty() {
         return enrol(&gateway, &session, &form, credential, None).await;
     }
-    let candidate = Candidate { credential, nonce: random::text::<16>() };
+    let candidate = PendingPasskey { credential, nonce: random::text::<16>() };
     page(&ConfirmPage {
         bank: gateway.brand(),
         form_token: &session.form_token,
@@ -148,7 +148,7 @@ pub(super) async fn confirm(
     CustomerForm { session, form }: CustomerForm,
 ) -> Result<Response, ErrorPage> {
     let sealed = form.get("candidate").unwrap_or_default();
-    let Candidate { credential, nonce } =
+    let PendingPasskey { credential, nonce } =
         gateway.seal().open(&["passkey", &session.form_token], sealed).ok_or_else(ErrorPage::bad_form)?;
     let (assertion, challenge) =
         (assertion(&form)?, endorsement_challenge(session.customer(), &credential, &nonce));
@@ -186,7 +186,7 @@ pub(super) async fn lose_phone(
     CustomerForm { session, .. }: CustomerForm,
 ) -> Result<Response, ErrorPage> {
     gateway.services.customer_keys.report_lost_phone(&session.login).await?;
-    let message = Message {
+    let message = MessagePage {
         bank: gateway.brand(),
         title: "Your passkeys are removed",
         text: "Nothing can be approved with them now, and we ended your standing mandates and every request that was waiting. Your agents stay \

@@ -57,7 +57,7 @@ impl ProofForms {
 
 /// A web wallet posts here from its own site, with no cookie. It needs none: the nonce was shown only in
 /// the customer's visit, and a proof approves nothing.
-pub(super) async fn returned(
+pub(super) async fn receive_result(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
     body: Body,
@@ -67,16 +67,20 @@ pub(super) async fn returned(
         false => http::form(&headers, body).await?.get("result").unwrap_or_default().to_owned().into(),
     };
     let proofs = &gateway.node.proofs;
-    let (opened, id) =
-        proofs.open_for_page(&json::strict(&sent).unwrap_or_default()).await.map_err(problem)?;
+    let (unverified, id) =
+        proofs.open_for_page(&json::strict(&sent).unwrap_or_default()).await.map_err(error_page)?;
     let page = Operation::path_of(&id);
-    if !proofs.prove_for_operation(&opened, &id).await.map_err(|failure| problem(failure).retry_at(&page))? {
+    if !proofs
+        .prove_for_operation(&unverified, &id)
+        .await
+        .map_err(|failure| error_page(failure).retry_at(&page))?
+    {
         return Err(ErrorPage::not_found());
     }
     Ok(Redirect::to(&page))
 }
 
-fn problem(failure: ProofFailure) -> ErrorPage {
+fn error_page(failure: ProofFailure) -> ErrorPage {
     match failure {
         ProofFailure::Outage(refusal) => refusal.into(),
         ProofFailure::Refused(fault) => {

@@ -11,7 +11,7 @@ use procura_service::error::ServiceError;
 
 use super::ACCOUNT;
 use super::view::{day, tone};
-use crate::html::error_page::{ErrorPage, Message};
+use crate::html::error_page::{ErrorPage, MessagePage};
 use crate::html::page;
 use crate::login::CustomerForm;
 use crate::state::Gateway;
@@ -130,7 +130,7 @@ pub(super) async fn end(
     if !gateway.services.grants.end_sign_in(session.customer(), id).await? {
         return Err(ErrorPage::not_found());
     }
-    page(&Message {
+    page(&MessagePage {
         bank: gateway.brand(),
         title: "That sign-in has ended",
         text: "It can do nothing more, and its standing mandates and waiting requests have ended with it. What had \

@@ -47,7 +47,7 @@ pub(super) mod tone {
 pub(super) struct OperationView {
     pub(super) path: String,
     pub(super) summary: String,
-    pub(super) asked: String,
+    pub(super) requested_at: String,
     pub(super) label: &'static str,
     pub(super) tone: &'static str,
     pub(super) detail: String,
@@ -98,7 +98,7 @@ impl OperationView {
         Self {
             path: operation.path(),
             summary: revision.terms.summary.clone(),
-            asked: moment(operation.created_at()),
+            requested_at: moment(operation.created_at()),
             label,
             tone,
             detail,

@@ -8,7 +8,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use procura_rules::catalog::ExcludedTask;
 use procura_rules::{Channel, Refusal, session};
-use procura_service::authentication::Authenticated;
+use procura_service::authentication::AuthenticatedCaller;
 use serde_json::{Value, json};
 
 use super::FEEDBACK;
@@ -31,7 +31,8 @@ pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body:
     let recorded = async {
         let who = in_session(&gateway, &parts).await?;
         // PAP 9.3 has the one error for a report that is malformed or too long.
-        let sent = http::body(body).await.map_err(|unread| Refusal::invalid_request(unread.description()))?;
+        let sent =
+            http::body(body).await.map_err(|refusal| Refusal::invalid_request(refusal.description()))?;
         gateway.node.calls.take_feedback(&who, &http::parse_json(&sent)?).await
     };
     recorded
@@ -39,7 +40,7 @@ pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body:
         .map_or_else(|refusal| refused(&gateway, &refusal), |()| StatusCode::ACCEPTED.into_response())
 }
 
-async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<Authenticated, Refusal> {
+async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<AuthenticatedCaller, Refusal> {
     let mut who = authenticate(gateway, parts, Channel::Rest).await?;
     gateway.node.calls.check_caller(&mut who).await?;
     if who.caller.session.is_some() { Ok(who) } else { Err(session::invalid("is missing")) }

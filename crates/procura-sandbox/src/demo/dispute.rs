@@ -10,7 +10,7 @@ use procura_gateway::Gateway;
 use procura_rules::OperationId;
 use procura_rules::record::Initiator;
 use procura_rules::regulation_e::Circumstances;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 
 use super::Story;
 
@@ -24,7 +24,7 @@ impl<W: Write> Story<'_, W> {
         self.scene("The customer disputes the first payment, and the bank exports the evidence")?;
         let (staff, operations) = (Initiator::CommandLine(None), BTreeSet::from([payment]));
         gateway.services.disputes.open(&staff, &operations, None, Circumstances::default()).await?;
-        let package = gateway.services.packages.export(&staff, Wanted::Operations(operations)).await?;
+        let package = gateway.services.packages.export(&staff, PackageScope::Operations(operations)).await?;
         let keys_file = format!("{:#}\n", gateway.services.packages.keys_file().to_json());
         let (members, keys) = (
             PackageFiles::unzip(&package.zip)?,

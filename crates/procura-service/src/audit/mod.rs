@@ -17,7 +17,7 @@ use crate::records::{PAGE, Records, TransparencyLog};
 const TILES_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default)]
-pub struct Audited {
+pub struct AuditSummary {
     /// Records under the checkpoint, and those that have come since.
     pub logged: u64,
     pub newer: u64,
@@ -25,16 +25,16 @@ pub struct Audited {
     pub chains: u64,
 }
 
-struct Audit<'a> {
+struct RecordAudit<'a> {
     store: &'a Store,
     size: u64,
-    count: Audited,
+    count: AuditSummary,
     tiles: BTreeMap<u64, Tile>,
     /// The erasure that was last needed: its chain, its number and what it covers.
     erasure: Option<(String, i64, Erasure)>,
 }
 
-fn bad(chain: &str, number: i64, problem: &str) -> StaffError {
+fn damaged_record(chain: &str, number: i64, problem: &str) -> StaffError {
     StaffError::Damaged(format!("record {number} of {chain} {problem}"))
 }
 
@@ -47,13 +47,13 @@ pub struct Auditor {
 
 impl Auditor {
     /// Fails with the first thing that is wrong. `progress` hears how many records are checked, and of how many.
-    pub async fn audit(&self, progress: impl Fn(u64, u64)) -> Result<Audited, StaffError> {
+    pub async fn audit(&self, progress: impl Fn(u64, u64)) -> Result<AuditSummary, StaffError> {
         let checkpoint = self.log.checkpoint().await?;
         let size = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.head().size);
-        let mut audit = Audit {
+        let mut audit = RecordAudit {
             store: &self.store,
             size,
-            count: Audited::default(),
+            count: AuditSummary::default(),
             tiles: BTreeMap::new(),
             erasure: None,
         };
@@ -111,34 +111,35 @@ impl Auditor {
     }
 }
 
-impl Audit<'_> {
+impl RecordAudit<'_> {
     async fn check_record(&mut self, placed: &RecordInContext) -> Result<(), StaffError> {
         let RecordInContext { chain, record, .. } = placed;
         let (number, before) = (record.number, record.number.saturating_sub(1));
         let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
-        let previous =
-            ChainHead { length: before, hash: previous.ok_or_else(|| bad(chain, before, "is missing"))? };
-        previous.follow(chain, record).ok_or_else(|| bad(chain, number, "has been changed"))?;
+        let previous = ChainHead {
+            length: before,
+            hash: previous.ok_or_else(|| damaged_record(chain, before, "is missing"))?,
+        };
+        previous.follow(chain, record).ok_or_else(|| damaged_record(chain, number, "has been changed"))?;
         match placed.leaf.filter(|leaf| *leaf < self.size) {
             Some(leaf) if self.leaf(leaf).await? == Some(leaf_hash(&record.hash)) => self.count.logged += 1,
             Some(leaf) => {
-                return Err(bad(
+                return Err(damaged_record(
                     chain,
                     number,
                     &format!("is not the one that the log has at position {leaf}"),
                 ));
             }
             None if placed.is_batched => self.count.newer += 1,
-            None => return Err(bad(chain, number, "is not in the log, and does not wait for it")),
+            None => return Err(damaged_record(chain, number, "is not in the log, and does not wait for it")),
         }
         if placed.chain_length.is_none_or(|length| length < number) {
-            return Err(bad(chain, number, "lies past the stated end of its chain"));
+            return Err(damaged_record(chain, number, "lies past the stated end of its chain"));
         }
         if record.body.is_none() {
-            self.is_erased(placed)
-                .await?
-                .then_some(())
-                .ok_or_else(|| bad(chain, number, "has lost its body, and no erasure tells of that"))?;
+            self.is_erased(placed).await?.then_some(()).ok_or_else(|| {
+                damaged_record(chain, number, "has lost its body, and no erasure tells of that")
+            })?;
             self.count.erased += 1;
         }
         Ok(())

@@ -13,14 +13,14 @@ use procura_rules::record::{Chain, Event, RecordClass};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{AuthorityTable, StoreError};
 
-use super::{Auditor, bad};
+use super::{Auditor, damaged_record};
 use crate::error::{ServiceError, StaffError};
 use crate::records::{PAGE, read};
 
 /// How often to look again at a chain that grew while it was being compared.
 const MAX_LOOKS: usize = 3;
 
-fn differs(what: impl std::fmt::Display) -> StaffError {
+fn mismatch(what: impl std::fmt::Display) -> StaffError {
     StaffError::Damaged(format!("{what} is not as the records have it"))
 }
 
@@ -32,13 +32,13 @@ impl Auditor {
             let page = self.store.read().await?.chain_heads(&after, PAGE).await?;
             for stored in &page {
                 match stored.last {
-                    None => return Err(bad(&stored.chain, stored.head.length, "is missing")),
+                    None => return Err(damaged_record(&stored.chain, stored.head.length, "is missing")),
                     Some(hash) if hash != stored.head.hash => {
-                        return Err(differs(format!("the end of {}", stored.chain)));
+                        return Err(mismatch(format!("the end of {}", stored.chain)));
                     }
                     Some(_) => {
                         self.audit_state(
-                            &Chain::try_from(stored.chain.clone()).map_err(|_| differs(&stored.chain))?,
+                            &Chain::try_from(stored.chain.clone()).map_err(|_| mismatch(&stored.chain))?,
                         )
                         .await?
                     }
@@ -88,7 +88,7 @@ impl Auditor {
                         .await?
                         .is_empty() => {}
                 Err(StaffError::Service(ServiceError::Store(StoreError::Damaged))) => {
-                    return Err(differs(format!("a row of {chain}")));
+                    return Err(mismatch(format!("a row of {chain}")));
                 }
                 verdict => return verdict,
             }
@@ -110,7 +110,7 @@ impl Auditor {
 
     async fn audit_grant(&self, chain: &Chain, id: &GrantId) -> Result<(), StaffError> {
         let (mut grant, mut has_ended, mut disputes) = (None, false, BTreeMap::new());
-        let mut operations = BTreeMap::<OperationId, Recorded>::new();
+        let mut operations = BTreeMap::<OperationId, RecordedOperation>::new();
         self.replay(chain, |event| match event {
             Event::Consent { grant: given, .. } | Event::MediatedSignIn { grant: given, .. } => {
                 grant = Some(*given)
@@ -118,13 +118,13 @@ impl Auditor {
             Event::Disconnect { .. } | Event::Lapse => has_ended = true,
             Event::Notice(dispute) => drop(disputes.insert(dispute.id.clone(), dispute)),
             Event::Revision { operation, jws, .. } => {
-                drop(operations.insert(operation, Recorded::offered(&jws)))
+                drop(operations.insert(operation, RecordedOperation::offered(&jws)))
             }
             event => event
                 .operation()
                 .and_then(|id| operations.get_mut(&id))
                 .into_iter()
-                .for_each(|recorded| recorded.take(&event)),
+                .for_each(|recorded| recorded.apply_event(&event)),
         })
         .await?;
 
@@ -134,7 +134,7 @@ impl Auditor {
             .await?
             .map(|(stored, _)| (stored.ended_at.is_some(), Grant { ended_at: None, ..stored }));
         if stored != grant.map(|grant| (has_ended, grant)) || !store.grant_columns_agree(id).await? {
-            return Err(differs(id));
+            return Err(mismatch(id));
         }
         drop(store);
         for dispute in disputes.into_values() {
@@ -147,13 +147,13 @@ impl Auditor {
             for (operation, has_own_columns) in &page {
                 let recorded = operations.remove(operation.id());
                 recorded
-                    .filter(|recorded| *has_own_columns && recorded.fits(operation))
-                    .ok_or_else(|| differs(operation.id()))?;
+                    .filter(|recorded| *has_own_columns && recorded.matches_row(operation))
+                    .ok_or_else(|| mismatch(operation.id()))?;
             }
             let Some((last, _)) = page.last() else { break };
             after = Some(last.id().clone());
         }
-        operations.keys().next().map_or(Ok(()), |lost| Err(differs(lost)))
+        operations.keys().next().map_or(Ok(()), |lost| Err(mismatch(lost)))
     }
 
     /// Holds a row against the latest notice of it. Its closing is in the customer's chain, and is committed with its row.
@@ -172,11 +172,11 @@ impl Auditor {
                 matches!(event, Event::DisputeClosed { dispute: closed, .. } if closed == dispute.id);
         })
         .await?;
-        let fits = |stored: Dispute| {
+        let matches_row = |stored: Dispute| {
             (stored.closed_at.is_none() || may_be_closed)
                 && Dispute { closed_at: dispute.closed_at, ..stored } == *dispute
         };
-        stored.is_some_and(fits).then_some(()).ok_or_else(|| differs(&dispute.id))
+        stored.is_some_and(matches_row).then_some(()).ok_or_else(|| mismatch(&dispute.id))
     }
 
     async fn audit_keys(&self, chain: &Chain, customer: &CustomerId) -> Result<(), StaffError> {
@@ -192,7 +192,7 @@ impl Auditor {
         let mut store = self.store.read().await?;
         let is_same = is_same(&store.passkeys(customer).await?, &passkeys)
             && is_same(&store.app_keys(customer).await?, &app_keys);
-        is_same.then_some(()).ok_or_else(|| differs(format!("a key of the customer {customer}")))
+        is_same.then_some(()).ok_or_else(|| mismatch(format!("a key of the customer {customer}")))
     }
 
     async fn audit_staff(&self) -> Result<(), StaffError> {
@@ -207,7 +207,7 @@ impl Auditor {
         })
         .await?;
         if register != Some(self.store.read().await?.agent_registry_after(0).await?.unwrap_or_default()) {
-            return Err(differs("the register"));
+            return Err(mismatch("the register"));
         }
         for customer in held {
             self.store
@@ -215,7 +215,7 @@ impl Auditor {
                 .await?
                 .legal_hold(&customer)
                 .await?
-                .ok_or_else(|| differs(format!("the hold on the customer {customer}")))?;
+                .ok_or_else(|| mismatch(format!("the hold on the customer {customer}")))?;
         }
         Ok(())
     }
@@ -226,7 +226,7 @@ fn is_same<T: PartialEq>(stored: &[T], recorded: &[T]) -> bool {
 }
 
 /// What an operation's records say of it.
-struct Recorded {
+struct RecordedOperation {
     revision: Digest,
     is_approved: bool,
     is_sent: bool,
@@ -235,7 +235,7 @@ struct Recorded {
     outcome: Option<OperationState>,
 }
 
-impl Recorded {
+impl RecordedOperation {
     fn offered(jws: &str) -> Self {
         let is_approved =
             RevisionClaims::recorded(jws).is_some_and(|terms| terms.needs == RequiredApproval::None);
@@ -249,7 +249,7 @@ impl Recorded {
         }
     }
 
-    fn take(&mut self, event: &Event) {
+    fn apply_event(&mut self, event: &Event) {
         match event {
             Event::Approval { .. }
             | Event::AppApproval { .. }
@@ -263,7 +263,7 @@ impl Recorded {
         }
     }
 
-    fn fits(&self, operation: &Operation) -> bool {
+    fn matches_row(&self, operation: &Operation) -> bool {
         let state = operation.stored_state();
         let is_in_state = match (&self.outcome, self.is_sent, self.is_approved) {
             (Some(outcome), ..) => state == outcome,

@@ -22,14 +22,14 @@ use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::error::{ServiceError, fail_closed};
 use crate::fetch::{Fetcher, MAX_AGE};
-use crate::limits::{Address, Lane, Places, RateLimits, RefusalTallies};
+use crate::limits::{ClientAddress, InFlightGuard, RateLimits, RefusalTallies, TrafficClass};
 use crate::oauth::{Clients, invalid_dpop, verify_dpop};
 use crate::params::SingleValue;
 use crate::urls::Urls;
 
 /// Finds out who is calling. It refuses almost nothing itself: what is wrong with a caller goes to `decide`, so that the
 /// refusal has a record.
-pub struct Authenticator {
+pub struct CallerAuthenticator {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) urls: Urls,
@@ -82,15 +82,15 @@ impl SentToken {
 
 /// A request whose token has been looked up and counted against the rate limits. Its proofs are not checked yet.
 #[derive(Clone, Debug)]
-pub struct Identified {
+pub struct IdentifiedRequest {
     token: PresentedToken,
     sent: SentToken,
-    address: Address,
+    address: ClientAddress,
     /// Set if it is past a limit, and goes on only so that its refusal has a record.
     over_limit: Option<Refusal>,
 }
 
-impl Identified {
+impl IdentifiedRequest {
     /// Whether its token is one that the gateway issued.
     pub fn has_known_token(&self) -> bool {
         matches!(self.token, PresentedToken::Known(_))
@@ -118,26 +118,26 @@ pub struct RequestProofs<'a> {
 }
 
 /// A caller whose proofs have been checked and spent.
-pub struct Authenticated {
+pub struct AuthenticatedCaller {
     /// Who they are, with anything that is wrong with what they showed.
     pub caller: Caller,
     /// Whether they called by MCP or by REST.
     pub channel: Channel,
-    pub(crate) address: Address,
+    pub(crate) address: ClientAddress,
     /// What they sent in `PROOF-RESPONSE`. It is examined only if the call turns out to need it.
     pub(crate) proof: Option<Result<ProofResponse, ProofFault>>,
     /// The hash of the access token.
     token: Option<Digest>,
 }
 
-impl Authenticator {
+impl CallerAuthenticator {
     /// Looks the token up, and counts the request against the limits of its grant, or else of its address.
-    /// Keep the [`Places`] until the request is answered.
+    /// Keep the [`InFlightGuard`] until the request is answered.
     pub async fn identify(
         &self,
         sent: SentToken,
-        address: Address,
-    ) -> Result<(Identified, Places<'_>), Refusal> {
+        address: ClientAddress,
+    ) -> Result<(IdentifiedRequest, InFlightGuard<'_>), Refusal> {
         let token = match sent {
             SentToken::Absent => PresentedToken::Nothing,
             SentToken::Malformed => PresentedToken::Unknown,
@@ -146,9 +146,9 @@ impl Authenticator {
                 None => self.read_token(hash).await.map_err(fail_closed)?,
             },
         };
-        let mut identified = Identified { token, sent, address, over_limit: None };
+        let mut identified = IdentifiedRequest { token, sent, address, over_limit: None };
         let PresentedToken::Known(access) = &identified.token else {
-            return Ok((identified, self.rates.allow_stranger(Lane::Agents, address)?));
+            return Ok((identified, self.rates.allow_stranger(TrafficClass::Agents, address)?));
         };
         let rules = self.registry.rules();
         let now = self.clock.now();
@@ -156,7 +156,7 @@ impl Authenticator {
             Ok(places) => Ok((identified, places)),
             Err(refusal) if self.tallies.may_record_on(&rules, &access.grant, now) => {
                 identified.over_limit = Some(refusal);
-                Ok((identified, Places::default()))
+                Ok((identified, InFlightGuard::default()))
             }
             Err(refusal) => {
                 self.activity.count_call(&access.grant.agent, true);
@@ -168,16 +168,16 @@ impl Authenticator {
     /// Checks and spends a request's proofs. It fails only where nothing could be recorded.
     pub async fn authenticate(
         &self,
-        identified: Identified,
+        identified: IdentifiedRequest,
         proofs: RequestProofs<'_>,
         channel: Channel,
-    ) -> Result<Authenticated, Refusal> {
-        let Identified { token: presented, sent, address, over_limit } = identified;
+    ) -> Result<AuthenticatedCaller, Refusal> {
+        let IdentifiedRequest { token: presented, sent, address, over_limit } = identified;
         let token = sent.hash();
         let mut caller = Caller { token: presented, fault: over_limit, ..Caller::default() };
         if caller.fault.is_some() {
             // It is refused whatever else it shows, so that is not worth a signature check or a write.
-            return Ok(Authenticated { caller, channel, address, proof: None, token });
+            return Ok(AuthenticatedCaller { caller, channel, address, proof: None, token });
         }
 
         let url = self.urls.at(proofs.path);
@@ -202,7 +202,7 @@ impl Authenticator {
         caller.session = session.filter(|_| !is_in_doubt).map(|(session, _)| session);
         caller.dpop_key = dpop.map(|proof| proof.key);
         caller.relays_approvals = proofs.relays_approvals;
-        Ok(Authenticated { caller, channel, address, proof: proofs.identity_proof, token })
+        Ok(AuthenticatedCaller { caller, channel, address, proof: proofs.identity_proof, token })
     }
 
     /// Drops a token from the cache. A node learns that a token has ended from a commit, so this is for a request
@@ -256,7 +256,7 @@ impl Authenticator {
     }
 
     /// Reads the caller's token and the register again, past the caches.
-    pub(crate) async fn refresh_caller(&self, who: &mut Authenticated) -> Result<(), ServiceError> {
+    pub(crate) async fn refresh_caller(&self, who: &mut AuthenticatedCaller) -> Result<(), ServiceError> {
         if let (Some(hash), PresentedToken::Known(_)) = (who.token, &who.caller.token) {
             who.caller.token = self.read_token(hash).await?;
         }

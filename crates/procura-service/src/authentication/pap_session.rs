@@ -5,10 +5,10 @@ use procura_formats::request_proof::{Once, Request};
 use procura_rules::session::{PapSession, invalid};
 use procura_rules::{Code, Refusal};
 
-use super::{Authenticator, RequestProofs};
+use super::{CallerAuthenticator, RequestProofs};
 use crate::params::SingleValue;
 
-impl Authenticator {
+impl CallerAuthenticator {
     /// `None` for a request without the header. The session counts only once its proof is spent.
     pub(crate) async fn verify_session(
         &self,

@@ -5,7 +5,7 @@ use procura_formats::http_signature::{Claim, SignatureError, Verified};
 use procura_formats::request_proof::Once;
 use procura_rules::{Code, Refusal};
 
-use super::{Authenticator, Identified};
+use super::{CallerAuthenticator, IdentifiedRequest};
 use crate::error::fail_closed;
 use crate::fetch::{FetchError, MAX_AGE};
 
@@ -17,11 +17,11 @@ pub fn invalid_signature(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidSignature, format!("The Web Bot Auth signature {problem}."))
 }
 
-impl Authenticator {
+impl CallerAuthenticator {
     /// Verifies a signature with the keys in its operator's directory. It counts only once its nonce is spent.
     pub async fn verify_signature(
         &self,
-        identified: &Identified,
+        identified: &IdentifiedRequest,
         claim: &Claim,
     ) -> Result<Verified, Refusal> {
         // What follows costs a fetch and a write, and anybody can host a key.

@@ -19,13 +19,13 @@ use procura_store::Permit;
 use tokio::time::timeout_at;
 
 pub(crate) use self::service::BankService;
-use self::service::Credential;
+use self::service::CredentialHeader;
 use self::statement::ActorStatements;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::StartError;
 use crate::http_client;
-use crate::keys::Signer;
+use crate::keys::KeySigner;
 use crate::metrics::Metrics;
 use crate::request_context::RequestContext;
 use crate::urls::Urls;
@@ -33,7 +33,7 @@ use crate::urls::Urls;
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 /// With no body where that broke off or was too large.
-type Reply = Response<Option<Bytes>>;
+type RawResponse = Response<Option<Bytes>>;
 
 /// The only way to the bank's API. It takes a [`Permit`], so nothing reaches the bank before its record is on disk.
 pub struct BankClient {
@@ -47,7 +47,7 @@ pub struct BankClient {
 impl BankClient {
     pub(crate) fn new(
         services: BTreeMap<String, BankService>,
-        signer: Signer,
+        signer: KeySigner,
         urls: &Urls,
         metrics: Arc<Metrics>,
     ) -> Self {
@@ -97,12 +97,12 @@ impl BankApi for PermittedClient<'_> {
             return not_sent(request, "too many are under way");
         };
         // An operation has just had its look-ups answered, and holding it back now would void a signature.
-        if let Some(lane) = self.lane(request).filter(|_| !self.is_operation())
-            && let Some(wait_secs) = service.pauses.left(lane, self.client.clock.now())
+        if let Some(pause_key) = self.pause_key(request).filter(|_| !self.is_operation())
+            && let Some(wait_secs) = service.pauses.left(pause_key, self.client.clock.now())
         {
             return BankReply::Busy { wait_secs };
         }
-        let (response, body) = match self.signed_in(service, request).await {
+        let (response, body) = match self.send_authenticated(service, request).await {
             Ok(response) => response.into_parts(),
             Err(reply) => return reply,
         };
@@ -111,9 +111,9 @@ impl BankApi for PermittedClient<'_> {
         if matches!(status, 300..=399 | 401 | 403 | 429 | 500..) {
             tracing::warn!(service = request.service, status, "the bank answered with an error");
         }
-        if let Some(wait_secs) = pause::asked_for(&response, now) {
-            if let Some(lane) = self.lane(request) {
-                service.pauses.begin(lane, wait_secs, now);
+        if let Some(wait_secs) = pause::requested_wait_secs(&response, now) {
+            if let Some(pause_key) = self.pause_key(request) {
+                service.pauses.begin(pause_key, wait_secs, now);
             }
             // A 503 may come from a proxy, after the bank has acted.
             if status == 429 || !self.is_operation() {
@@ -147,13 +147,17 @@ impl PermittedClient<'_> {
 
     /// Whose requests wait together when the bank is busy. Each customer has a lane, so that no agent can
     /// shut out the others by running into a limit. Public reads share one.
-    fn lane(&self, request: &BankRequest) -> Option<&str> {
+    fn pause_key(&self, request: &BankRequest) -> Option<&str> {
         let customer = self.entry.actors.customer().map(|customer| customer.as_str());
         customer.or((request.method == "GET").then_some(""))
     }
 
     /// All of this fits in the service's one time-out, which the rules on resending count on.
-    async fn signed_in(&self, service: &BankService, request: &BankRequest) -> Result<Reply, BankReply> {
+    async fn send_authenticated(
+        &self,
+        service: &BankService,
+        request: &BankRequest,
+    ) -> Result<RawResponse, BankReply> {
         let deadline = Instant::now() + service.timeout;
         let mut may_repeat = request.method == "GET" && !self.is_operation();
         loop {
@@ -172,9 +176,9 @@ impl PermittedClient<'_> {
         &self,
         service: &BankService,
         request: &BankRequest,
-        credential: Option<&Credential>,
+        credential: Option<&CredentialHeader>,
         deadline: Instant,
-    ) -> Result<Reply, BankReply> {
+    ) -> Result<RawResponse, BankReply> {
         let outgoing = self
             .build(service, request, credential)
             .ok_or_else(|| not_sent(request, "it could not be built"))?;
@@ -207,7 +211,7 @@ impl PermittedClient<'_> {
         &self,
         service: &BankService,
         request: &BankRequest,
-        credential: Option<&Credential>,
+        credential: Option<&CredentialHeader>,
     ) -> Option<Request<Full<Bytes>>> {
         let mut builder = Request::builder()
             .method(request.method.as_str())

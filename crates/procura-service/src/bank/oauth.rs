@@ -18,7 +18,7 @@ const MAX_REPLY_BYTES: usize = 64 << 10;
 const DEFAULT_LIFE_SECS: i64 = 300;
 const MAX_LIFE_SECS: i64 = 86_400;
 /// The token endpoint is asked at most this often, whatever goes wrong.
-const REST: SignedDuration = SignedDuration::from_secs(5);
+const MIN_FETCH_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 /// RFC 6749 section 5.2. Whatever else the endpoint says is not repeated, since it may quote the secret.
 const ERRORS: &[&str] = &[
     "invalid_request",
@@ -36,14 +36,14 @@ pub(super) struct ServiceTokens {
     client_secret: Option<SecretString>,
     secret_in_body: bool,
     form: Vec<(&'static str, String)>,
-    latest: Mutex<Option<Latest>>,
+    latest: Mutex<Option<CachedToken>>,
     /// Held by the one caller who asks for everybody.
-    asking: tokio::sync::Mutex<()>,
+    fetching: tokio::sync::Mutex<()>,
 }
 
-struct Latest {
+struct CachedToken {
     token: Result<HeaderValue, String>,
-    asked_at: Timestamp,
+    fetched_at: Timestamp,
     good_until: Timestamp,
 }
 
@@ -69,7 +69,7 @@ impl ServiceTokens {
             secret_in_body: oauth.secret_in_body,
             form: form.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
             latest: Mutex::default(),
-            asking: tokio::sync::Mutex::default(),
+            fetching: tokio::sync::Mutex::default(),
         }))
     }
 
@@ -81,17 +81,17 @@ impl ServiceTokens {
         if let Some(token) = kept() {
             return token;
         }
-        let _turn = self.asking.lock().await;
+        let _turn = self.fetching.lock().await;
         if let Some(token) = kept() {
             return token;
         }
-        let asked_at = clock.now();
-        let (token, good_until) = match self.ask(http).await {
+        let fetched_at = clock.now();
+        let (token, good_until) = match self.fetch(http).await {
             // It is renewed early, so that none lapses between a look-up and its write.
-            Ok((token, life)) => (Ok(token), asked_at + life * 4 / 5),
-            Err(cause) => (Err(cause), clock.now() + REST),
+            Ok((token, life)) => (Ok(token), fetched_at + life * 4 / 5),
+            Err(cause) => (Err(cause), clock.now() + MIN_FETCH_INTERVAL),
         };
-        *self.latest() = Some(Latest { token: token.clone(), asked_at, good_until });
+        *self.latest() = Some(CachedToken { token: token.clone(), fetched_at, good_until });
         token
     }
 
@@ -101,18 +101,18 @@ impl ServiceTokens {
         let Some(same) = latest.as_ref().filter(|latest| latest.token.as_ref() == Ok(refused)) else {
             return true;
         };
-        let is_due = now >= same.asked_at + REST;
+        let is_due = now >= same.fetched_at + MIN_FETCH_INTERVAL;
         if is_due {
             *latest = None;
         }
         is_due
     }
 
-    fn latest(&self) -> MutexGuard<'_, Option<Latest>> {
+    fn latest(&self) -> MutexGuard<'_, Option<CachedToken>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn ask(&self, http: &reqwest::Client) -> Result<(HeaderValue, SignedDuration), String> {
+    async fn fetch(&self, http: &reqwest::Client) -> Result<(HeaderValue, SignedDuration), String> {
         let form: Vec<_> = self.form.iter().map(|(name, value)| (*name, value.as_str())).collect();
         let credentials =
             (self.client_id.as_str(), self.client_secret.as_ref().map(ExposeSecret::expose_secret));

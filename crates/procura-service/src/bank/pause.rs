@@ -19,18 +19,18 @@ impl Pauses {
         Self(Cache::builder().max_capacity(10_000).time_to_live(Duration::from_secs(MAX_SECS.into())).build())
     }
 
-    pub(super) fn begin(&self, lane: &str, wait_secs: u32, now: Timestamp) {
-        self.0.insert(lane.to_owned(), now + SignedDuration::from_secs(wait_secs.into()));
+    pub(super) fn begin(&self, pause_key: &str, wait_secs: u32, now: Timestamp) {
+        self.0.insert(pause_key.to_owned(), now + SignedDuration::from_secs(wait_secs.into()));
     }
 
     /// In whole seconds.
-    pub(super) fn left(&self, lane: &str, now: Timestamp) -> Option<u32> {
-        self.0.get(lane).filter(|end| now < *end).map(|end| seconds_until(end, now))
+    pub(super) fn left(&self, pause_key: &str, now: Timestamp) -> Option<u32> {
+        self.0.get(pause_key).filter(|end| now < *end).map(|end| seconds_until(end, now))
     }
 }
 
 /// How long a reply asks the gateway to wait (RFC 6585 section 4, RFC 9110 section 10.2.3).
-pub(super) fn asked_for(response: &Parts, now: Timestamp) -> Option<u32> {
+pub(super) fn requested_wait_secs(response: &Parts, now: Timestamp) -> Option<u32> {
     let stated = response.headers.get(header::RETRY_AFTER).and_then(|value| {
         let text = value.to_str().ok()?;
         let date = || DateTimeParser::new().parse_timestamp(text).ok();

@@ -20,7 +20,7 @@ use crate::http_client;
 
 const MAX_IN_FLIGHT: usize = 1024;
 
-pub(super) type Credential = (HeaderName, HeaderValue);
+pub(super) type CredentialHeader = (HeaderName, HeaderValue);
 
 pub(crate) struct BankService {
     /// Its table in the configuration, for messages.
@@ -33,7 +33,7 @@ pub(crate) struct BankService {
     pub(super) timeout: Duration,
     pub(super) places: Semaphore,
     pub(super) pauses: Pauses,
-    fixed: Option<Credential>,
+    fixed: Option<CredentialHeader>,
     tokens: Option<ServiceTokens>,
 }
 
@@ -61,17 +61,17 @@ impl BankService {
         &self,
         clock: &Clock,
         deadline: Instant,
-    ) -> Result<Option<Credential>, String> {
+    ) -> Result<Option<CredentialHeader>, String> {
         let Some(tokens) = &self.tokens else { return Ok(self.fixed.clone()) };
-        let patience = deadline.saturating_duration_since(Instant::now()) / 2;
-        let token = tokio::time::timeout(patience, tokens.get(&self.client, clock)).await.map_err(|_| {
+        let max_wait = deadline.saturating_duration_since(Instant::now()) / 2;
+        let token = tokio::time::timeout(max_wait, tokens.get(&self.client, clock)).await.map_err(|_| {
             format!("its token endpoint did not answer in time. Check `oauth.token_url` and `timeout` in [{}]", self.table)
         })??;
         Ok(Some((header::AUTHORIZATION, token)))
     }
 
     /// For a credential that got a 401. Returns whether there may be another to try.
-    pub(super) fn discard(&self, refused: Option<&Credential>, now: Timestamp) -> bool {
+    pub(super) fn discard(&self, refused: Option<&CredentialHeader>, now: Timestamp) -> bool {
         self.tokens.as_ref().zip(refused).is_some_and(|(tokens, (_, token))| tokens.discard(token, now))
     }
 
@@ -109,7 +109,11 @@ impl BankService {
     }
 }
 
-fn fixed(config: &Config, table: &str, service: &ServiceConfig) -> Result<Option<Credential>, StartError> {
+fn fixed(
+    config: &Config,
+    table: &str,
+    service: &ServiceConfig,
+) -> Result<Option<CredentialHeader>, StartError> {
     let (name, value) = match (&service.token, &service.token_header, &service.basic) {
         (Some(token), Some(name), _) => (name.as_str(), config.secret(token)?.expose_secret().to_owned()),
         (Some(token), None, _) => {

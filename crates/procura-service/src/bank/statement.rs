@@ -11,7 +11,7 @@ use procura_rules::record::Actors;
 use procura_rules::{ClientId, CustomerId, GrantId};
 use serde::Serialize;
 
-use crate::keys::Signer;
+use crate::keys::KeySigner;
 
 pub(super) const HEADER: &str = "procura-actor";
 const TYPE: &str = "procura-actor+jwt";
@@ -21,20 +21,20 @@ const STEP_SECS: i64 = 15;
 
 /// `sub` is the customer and `act` the agent (RFC 8693 section 4.1).
 #[derive(Serialize)]
-struct Claims<'a> {
+struct ActorClaims<'a> {
     iss: &'a str,
     aud: &'a str,
     sub: &'a CustomerId,
     iat: i64,
     exp: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    act: Option<Act<'a>>,
+    act: Option<ActClaim<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     grant: Option<&'a GrantId>,
 }
 
 #[derive(Serialize)]
-struct Act<'a> {
+struct ActClaim<'a> {
     sub: &'a ClientId,
     tier: Tier,
     operator: Option<&'a str>,
@@ -43,14 +43,14 @@ struct Act<'a> {
 
 /// Signs statements, and keeps each for as long as it would come out the same.
 pub(super) struct ActorStatements {
-    signer: Signer,
+    signer: KeySigner,
     issuer: String,
     /// By the hash of the key's id and every claim, so none that is kept can differ from a new one.
     signed: Cache<Digest, HeaderValue>,
 }
 
 impl ActorStatements {
-    pub(super) fn new(signer: Signer, issuer: &str) -> Self {
+    pub(super) fn new(signer: KeySigner, issuer: &str) -> Self {
         let step = Duration::from_secs(STEP_SECS.unsigned_abs());
         let signed = Cache::builder().max_capacity(10_000).time_to_live(step).build();
         Self { signer, issuer: issuer.to_owned(), signed }
@@ -61,12 +61,12 @@ impl ActorStatements {
         let (act, grant) = match actors {
             Actors::Grant { id, agent, standing, .. } => {
                 let (operator, lei) = (standing.operator.as_deref(), standing.lei.as_ref());
-                (Some(Act { sub: &agent.id, tier: standing.tier, operator, lei }), Some(id))
+                (Some(ActClaim { sub: &agent.id, tier: standing.tier, operator, lei }), Some(id))
             }
             _ => (None, None),
         };
         let iat = self.signer.clock.now().as_second() / STEP_SECS * STEP_SECS;
-        let claims = Claims { iss: &self.issuer, aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
+        let claims = ActorClaims { iss: &self.issuer, aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
         let key = self.signer.key(KeyPurpose::Statement).ok()?;
         let name = Digest::of(json::text(&(key.kid(), &claims)).ok()?);
         if let Some(kept) = self.signed.get(&name) {

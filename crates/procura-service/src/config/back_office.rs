@@ -9,14 +9,14 @@ use procura_rules::staff::Role;
 use serde::Deserialize;
 use url::Url;
 
-use super::file::Listen;
+use super::file::ListenAddress;
 use super::secret::SecretSource;
 use crate::urls::is_secure;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BackOfficeConfig {
-    pub(crate) listen: Listen,
+    pub(crate) listen: ListenAddress,
     /// For the back end of the bank's own app.
     pub(crate) token: Option<SecretSource>,
     #[serde(default)]

@@ -22,7 +22,7 @@ use super::service::ServiceConfig;
 #[serde(deny_unknown_fields)]
 pub struct ConfigToml {
     pub(crate) public_url: Located<Url>,
-    pub(crate) listen: Listen,
+    pub(crate) listen: ListenAddress,
     pub(crate) catalog: Located<PathBuf>,
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
@@ -57,9 +57,9 @@ pub struct ConfigToml {
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Listen(pub(crate) SocketAddr);
+pub struct ListenAddress(pub(crate) SocketAddr);
 
-impl TryFrom<String> for Listen {
+impl TryFrom<String> for ListenAddress {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

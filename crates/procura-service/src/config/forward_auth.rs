@@ -30,15 +30,15 @@ const BROWSER_WORDS: &str = "Android AppleWebKit Chrome CriOS Edg Firefox FxiOS 
 #[serde(default, deny_unknown_fields)]
 pub struct ForwardAuthConfig {
     /// Beside [`KNOWN_AGENTS`].
-    user_agents: Vec<Product>,
+    user_agents: Vec<UserAgentWord>,
 }
 
 /// One word of a `User-Agent`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-struct Product(String);
+struct UserAgentWord(String);
 
-impl TryFrom<String> for Product {
+impl TryFrom<String> for UserAgentWord {
     type Error = &'static str;
 
     fn try_from(word: String) -> Result<Self, Self::Error> {

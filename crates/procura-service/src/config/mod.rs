@@ -23,8 +23,8 @@ pub use self::back_office::{ApiTokenConfig, BackOfficeConfig, StaffLoginConfig};
 pub use self::brand::Brand;
 use self::file::StoreChoice;
 pub use self::file::{
-    BrowserOrigin, ConfigToml, HsmConfig, Listen, LoginConfig, NetworkConfig, RatesConfig, SignInConfig,
-    TlsConfig, WalletConfig,
+    BrowserOrigin, ConfigToml, HsmConfig, ListenAddress, LoginConfig, NetworkConfig, RatesConfig,
+    SignInConfig, TlsConfig, WalletConfig,
 };
 pub use self::forward_auth::ForwardAuthConfig;
 pub use self::proxies::TrustedProxies;

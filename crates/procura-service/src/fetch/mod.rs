@@ -20,7 +20,7 @@ use url::{Host, Url};
 
 use crate::config::Config;
 use crate::error::StartError;
-use crate::http_client::{self, Unread};
+use crate::http_client::{self, BodyError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
@@ -172,9 +172,9 @@ impl Fetcher {
             causes.find_map(|cause| cause.downcast_ref().cloned()).unwrap_or(FetchError::Unreachable)
         })?;
         match response.status() {
-            StatusCode::OK => http_client::body(response, max_bytes).await.map_err(|unread| match unread {
-                Unread::TooLarge(kibibytes) => FetchError::TooLarge(kibibytes),
-                Unread::BrokenOff => FetchError::Unreachable,
+            StatusCode::OK => http_client::body(response, max_bytes).await.map_err(|error| match error {
+                BodyError::TooLarge(kibibytes) => FetchError::TooLarge(kibibytes),
+                BodyError::BrokenOff => FetchError::Unreachable,
             }),
             StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Err(FetchError::Unreachable),
             status if status.is_server_error() => Err(FetchError::Unreachable),
@@ -194,8 +194,8 @@ impl Resolve for PublicOnly {
         let (allow_loopback, places) = (self.allow_loopback, Arc::clone(&self.places));
         Box::pin(async move {
             // A look-up keeps its thread after its caller has given up, and so it must keep its place.
-            let place = places.acquire_owned().await?;
-            let look_up = move || ((name.as_str(), 0).to_socket_addrs(), place);
+            let slot = places.acquire_owned().await?;
+            let look_up = move || ((name.as_str(), 0).to_socket_addrs(), slot);
             let mut found: Vec<SocketAddr> = tokio::task::spawn_blocking(look_up).await?.0?.collect();
             found.retain(|found| address::is_allowed(found.ip(), allow_loopback));
             if found.is_empty() {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::certificate::CertificateSubject;
 use super::hsm::{self, Hsm};
-use super::{Key, Rings, SEAL, missing, usable, write_private};
+use super::{KeyRings, SEAL, StoredKey, missing, usable, write_private};
 use crate::config::Config;
 use crate::error::StartError;
 
@@ -24,7 +24,7 @@ const HANDOVER: SignedDuration = SignedDuration::from_secs(15);
 
 /// With an HSM, new keys are made inside it.
 #[derive(Debug)]
-pub struct Directory {
+pub struct KeyDirectory {
     pub(super) path: PathBuf,
     pub(super) hsm: Option<Arc<Hsm>>,
     has_certificate: bool,
@@ -32,23 +32,23 @@ pub struct Directory {
 
 /// A `.hsm` file.
 #[derive(Serialize, Deserialize)]
-struct InToken {
+struct HsmKeyFile {
     id: String,
     public: PublicKey,
 }
 
 #[derive(Debug)]
-pub struct Listed {
+pub struct KeyListing {
     pub purpose: KeyPurpose,
     pub kid: String,
     /// `None` for the first of its purpose.
     pub from: Option<Timestamp>,
     pub state: &'static str,
     /// Where its private half is.
-    pub place: &'static str,
+    pub location: &'static str,
 }
 
-impl Directory {
+impl KeyDirectory {
     pub fn of(config: &Config) -> Self {
         Self {
             path: config.keys_directory(),
@@ -69,7 +69,7 @@ impl Directory {
     /// Makes the keys of a new gateway, and returns how many it made. It never overwrites one.
     pub fn create(&self, replace_lost: bool) -> Result<usize, StartError> {
         let (seal, rings) =
-            (self.path.join(SEAL), if self.path.exists() { self.read()? } else { Rings::new() });
+            (self.path.join(SEAL), if self.path.exists() { self.read()? } else { KeyRings::new() });
         let lacking: Vec<_> =
             KeyPurpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose)).collect();
         let count = lacking.len() + usize::from(!seal.exists());
@@ -113,7 +113,7 @@ impl Directory {
 
     fn retire_among(
         &self,
-        rings: &Rings,
+        rings: &KeyRings,
         purposes: &[KeyPurpose],
         now: Timestamp,
     ) -> Result<usize, StartError> {
@@ -136,7 +136,7 @@ impl Directory {
     }
 
     /// Destroys it in the token, if it is there. Returns its file.
-    fn destroy(&self, purpose: KeyPurpose, from: Timestamp, key: &Key) -> Result<PathBuf, StartError> {
+    fn destroy(&self, purpose: KeyPurpose, from: Timestamp, key: &StoredKey) -> Result<PathBuf, StartError> {
         let file = self.file(purpose, from, if key.is_in_a_file() { "pem" } else { "hsm" });
         if let (Some(id), Some(hsm)) = (&key.hsm_id, &self.hsm) {
             hsm.destroy(id).map_err(|cause| StartError::file(&file, cause))?;
@@ -144,11 +144,11 @@ impl Directory {
         Ok(file)
     }
 
-    pub fn list(&self, now: Timestamp) -> Result<Vec<Listed>, StartError> {
+    pub fn list(&self, now: Timestamp) -> Result<Vec<KeyListing>, StartError> {
         let mut listed = Vec::new();
         for (&purpose, ring) in &self.read()? {
             let current = usable(ring, now).next().map(|(from, _)| *from);
-            listed.extend(ring.iter().map(|(&from, key)| Listed {
+            listed.extend(ring.iter().map(|(&from, key)| KeyListing {
                 purpose,
                 kid: key.public.thumbprint().to_string(),
                 from: Some(from).filter(|from| *from != Timestamp::MIN),
@@ -157,9 +157,9 @@ impl Directory {
                     Some(current) if current < from => "next",
                     _ => "past",
                 },
-                place: match key {
-                    Key { private: None, .. } => "destroyed",
-                    Key { hsm_id: None, .. } => "file",
+                location: match key {
+                    StoredKey { private: None, .. } => "destroyed",
+                    StoredKey { hsm_id: None, .. } => "file",
                     _ => "hsm",
                 },
             }));
@@ -183,7 +183,7 @@ impl Directory {
         if let Some(hsm) = &self.hsm {
             let (id, label) = (random::text::<12>(), format!("procura {}", stem(purpose, from)));
             let public = hsm.generate(&id, label, purpose.algorithm()).map_err(StartError::Setting)?;
-            return save(&in_token, &json!(InToken { id, public }).to_string());
+            return save(&in_token, &json!(HsmKeyFile { id, public }).to_string());
         }
         let key = if purpose.algorithm() == Algorithm::EdDSA {
             SigningKey::generate_ed25519()
@@ -194,7 +194,7 @@ impl Directory {
     }
 
     /// Provided that every purpose has a key to sign with.
-    pub(super) fn read_whole(&self, now: Timestamp) -> Result<Rings, StartError> {
+    pub(super) fn read_whole(&self, now: Timestamp) -> Result<KeyRings, StartError> {
         let rings = self.read()?;
         let is_lacking =
             |purpose: &KeyPurpose| rings.get(purpose).is_none_or(|ring| usable(ring, now).next().is_none());
@@ -209,10 +209,10 @@ impl Directory {
         missing(&self.file(purpose, Timestamp::MIN, end), &"there is no such key")
     }
 
-    fn read(&self) -> Result<Rings, StartError> {
+    fn read(&self) -> Result<KeyRings, StartError> {
         let files = std::fs::read_dir(&self.path)
             .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
-        let mut rings = Rings::new();
+        let mut rings = KeyRings::new();
         for path in files.map_err(|error| missing(&self.path, &error))? {
             let Some((purpose, from, end)) = name_of(&path) else { continue };
             let key = self.read_key(&path, purpose, end).map_err(|error| StartError::file(&path, error))?;
@@ -243,24 +243,24 @@ impl Directory {
         path: &Path,
         purpose: KeyPurpose,
         end: &str,
-    ) -> Result<Key, Box<dyn std::error::Error>> {
+    ) -> Result<StoredKey, Box<dyn std::error::Error>> {
         let text = std::fs::read_to_string(path)?;
         Ok(match end {
             "pem" => {
                 let private = SigningKey::from_pem(&text)?;
-                Key { public: private.public().clone(), private: Some(private), hsm_id: None }
+                StoredKey { public: private.public().clone(), private: Some(private), hsm_id: None }
             }
             "hsm" => {
-                let InToken { id, public } = serde_json::from_str(&text)?;
+                let HsmKeyFile { id, public } = serde_json::from_str(&text)?;
                 let (hsm, hsm_id) = (self.hsm.clone(), Some(id.clone()));
                 let private = SigningKey::held_elsewhere(public.clone(), move |message| {
                     hsm::sign(hsm.as_ref(), &id, purpose.algorithm(), message)
                         .inspect_err(|cause| tracing::error!(%purpose, cause, "nothing was signed"))
                         .ok()
                 });
-                Key { public, private: Some(private?), hsm_id }
+                StoredKey { public, private: Some(private?), hsm_id }
             }
-            _ => Key { public: serde_json::from_str(&text)?, private: None, hsm_id: None },
+            _ => StoredKey { public: serde_json::from_str(&text)?, private: None, hsm_id: None },
         })
     }
 

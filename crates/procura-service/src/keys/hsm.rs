@@ -34,29 +34,29 @@ type Result<T> = std::result::Result<T, String>;
 /// Each worker uses one session at a time, which bounds them.
 #[derive(Debug)]
 pub(super) struct Hsm {
-    token: Arc<Token>,
+    token: Arc<HsmToken>,
     sessions: u8,
     workers: OnceLock<Workers>,
 }
 
 #[derive(Debug)]
-struct Token {
+struct HsmToken {
     module: PathBuf,
     label: String,
     /// Or why there is none to try.
     pin: Mutex<Result<SecretString>>,
-    link: Mutex<Option<Arc<Link>>>,
+    library_handle: Mutex<Option<Arc<LoadedLibrary>>>,
 }
 
 /// The library, from its initialisation until something fails.
 #[derive(Debug)]
-struct Link {
+struct LoadedLibrary {
     library: Pkcs11,
-    idle: Mutex<Vec<Open>>,
+    idle: Mutex<Vec<HsmSession>>,
 }
 
 #[derive(Debug)]
-struct Open {
+struct HsmSession {
     session: Session,
     /// The private keys that it has found, by id.
     found: HashMap<String, ObjectHandle>,
@@ -72,7 +72,7 @@ pub(super) fn sign(
     let hsm = hsm.ok_or("this key is in an HSM, and the configuration has no [hsm]")?;
     let (id, is_edwards) = (id.to_owned(), algorithm == Algorithm::EdDSA);
     let input = if is_edwards { message.to_vec() } else { Digest::of(message).as_bytes().to_vec() };
-    let sign = move |open: &mut Open| {
+    let sign = move |open: &mut HsmSession| {
         let pure = Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure));
         let key = open.private_key(&id)?;
         open.session.sign(if is_edwards { &pure } else { &Mechanism::Ecdsa }, key, &input).map_err(failed)
@@ -83,12 +83,12 @@ pub(super) fn sign(
 
 impl Hsm {
     pub(super) fn new(config: &Config, table: &HsmConfig) -> Self {
-        let token = Token {
+        let token = HsmToken {
             module: config.path(&table.module),
             label: table.token.clone(),
             // What only reads public keys does without it.
             pin: Mutex::new(config.secret(&table.pin).map_err(|error| error.to_string())),
-            link: Mutex::default(),
+            library_handle: Mutex::default(),
         };
         let sessions = table.sessions.map_or(DEFAULT_SESSIONS, NonZeroU8::get);
         Self { token: Arc::new(token), sessions, workers: OnceLock::new() }
@@ -97,7 +97,7 @@ impl Hsm {
     /// Makes a key that can sign, and can never leave the token.
     pub(super) fn generate(&self, id: &str, label: String, algorithm: Algorithm) -> Result<PublicKey> {
         let id = id.as_bytes().to_vec();
-        let generate = move |open: &mut Open| {
+        let generate = move |open: &mut HsmSession| {
             let (mechanism, curve, length) = match algorithm {
                 Algorithm::EdDSA => (Mechanism::EccEdwardsKeyPairGen, ED25519, 32),
                 _ => (Mechanism::EccKeyPairGen, P256, 65),
@@ -135,7 +135,7 @@ impl Hsm {
 
     pub(super) fn destroy(&self, id: &str) -> Result<()> {
         let template = [Attribute::Id(id.as_bytes().to_vec())];
-        let destroy = move |open: &mut Open| {
+        let destroy = move |open: &mut HsmSession| {
             let halves = open.session.find_objects(&template).map_err(failed)?;
             halves.into_iter().try_for_each(|half| open.session.destroy_object(half)).map_err(failed)
         };
@@ -145,7 +145,7 @@ impl Hsm {
     fn run<T: Send + 'static>(
         &self,
         timeout: Duration,
-        work: impl FnOnce(&Token) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&HsmToken) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (token, workers) =
             (Arc::clone(&self.token), self.workers.get_or_init(|| Workers::start(self.sessions)));
@@ -153,27 +153,27 @@ impl Hsm {
     }
 }
 
-impl Token {
-    fn in_session<T>(&self, work: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-        let link = self.link()?;
-        let idle = lock(&link.idle).pop();
+impl HsmToken {
+    fn in_session<T>(&self, work: impl FnOnce(&mut HsmSession) -> Result<T>) -> Result<T> {
+        let library_handle = self.library_handle()?;
+        let idle = lock(&library_handle.idle).pop();
         let outcome = idle
-            .map_or_else(|| self.log_in(&link.library), Ok)
-            .and_then(|mut open| work(&mut open).inspect(|_| lock(&link.idle).push(open)));
+            .map_or_else(|| self.log_in(&library_handle.library), Ok)
+            .and_then(|mut open| work(&mut open).inspect(|_| lock(&library_handle.idle).push(open)));
         if outcome.is_err() {
             // Many libraries see that a token is back only once they start anew, which must wait for their last user.
-            lock(&link.idle).clear();
-            drop(link);
-            let mut shared = lock(&self.link);
-            drop(shared.take_if(|link| Arc::strong_count(link) == 1));
+            lock(&library_handle.idle).clear();
+            drop(library_handle);
+            let mut shared = lock(&self.library_handle);
+            drop(shared.take_if(|library_handle| Arc::strong_count(library_handle) == 1));
         }
         outcome
     }
 
-    fn link(&self) -> Result<Arc<Link>> {
-        let mut link = lock(&self.link);
-        if let Some(link) = link.as_ref() {
-            return Ok(Arc::clone(link));
+    fn library_handle(&self) -> Result<Arc<LoadedLibrary>> {
+        let mut library_handle = lock(&self.library_handle);
+        if let Some(library_handle) = library_handle.as_ref() {
+            return Ok(Arc::clone(library_handle));
         }
         let library = Pkcs11::new(&self.module)
             .map_err(|error| format!("hsm.module, {}, cannot be loaded: {error}", self.module.display()))?;
@@ -181,16 +181,16 @@ impl Token {
             Ok(()) | Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => {}
             Err(error) => return Err(failed(error)),
         }
-        Ok(Arc::clone(link.insert(Arc::new(Link { library, idle: Mutex::default() }))))
+        Ok(Arc::clone(library_handle.insert(Arc::new(LoadedLibrary { library, idle: Mutex::default() }))))
     }
 
-    fn log_in(&self, library: &Pkcs11) -> Result<Open> {
+    fn log_in(&self, library: &Pkcs11) -> Result<HsmSession> {
         let mut pin = lock(&self.pin);
         let secret = pin.as_ref().map_err(String::clone)?;
         let session = library.open_rw_session(self.slot(library)?).map_err(failed)?;
         match session.login(UserType::User, Some(secret)) {
             Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => {
-                Ok(Open { session, found: HashMap::new() })
+                Ok(HsmSession { session, found: HashMap::new() })
             }
             // A few more tries would lock the token for every node.
             Err(Error::Pkcs11(RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange, _)) => {
@@ -216,7 +216,7 @@ impl Token {
     }
 }
 
-impl Open {
+impl HsmSession {
     fn private_key(&mut self, id: &str) -> Result<ObjectHandle> {
         if let Some(key) = self.found.get(id) {
             return Ok(*key);
@@ -233,7 +233,7 @@ impl Open {
     }
 }
 
-impl Drop for Link {
+impl Drop for LoadedLibrary {
     fn drop(&mut self) {
         lock(&self.idle).clear();
         drop(self.library.clone().finalize());

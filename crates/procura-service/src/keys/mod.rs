@@ -22,8 +22,8 @@ use procura_formats::seal::SealKey;
 use procura_store::Store;
 
 pub(crate) use self::certificate::CertificateSubject;
-pub use self::directory::{Directory, Listed};
-pub(crate) use self::signer::Signer;
+pub use self::directory::{KeyDirectory, KeyListing};
+pub(crate) use self::signer::KeySigner;
 use crate::config::Config;
 use crate::error::StartError;
 
@@ -31,18 +31,18 @@ const SEAL: &str = "seal.key";
 
 #[derive(Debug)]
 pub struct Keys {
-    directory: Directory,
-    rings: RwLock<Rings>,
+    directory: KeyDirectory,
+    rings: RwLock<KeyRings>,
     /// Seals what a browser or an agent carries for the gateway.
     pub seal: SealKey,
 }
 
 /// Each purpose's keys, by the moment at which they start to sign.
-type Rings = BTreeMap<KeyPurpose, Ring>;
-type Ring = BTreeMap<Timestamp, Key>;
+type KeyRings = BTreeMap<KeyPurpose, KeyRing>;
+type KeyRing = BTreeMap<Timestamp, StoredKey>;
 
 #[derive(Debug)]
-struct Key {
+struct StoredKey {
     public: PublicKey,
     /// `None` once it is retired.
     private: Option<SigningKey>,
@@ -50,38 +50,38 @@ struct Key {
     hsm_id: Option<String>,
 }
 
-impl Key {
+impl StoredKey {
     fn is_in_a_file(&self) -> bool {
         self.private.is_some() && self.hsm_id.is_none()
     }
 }
 
 impl Keys {
-    /// [`Directory::create`], in files.
+    /// [`KeyDirectory::create`], in files.
     pub fn create(directory: &Path) -> Result<(), StartError> {
-        Directory::of_files(directory).create(false).map(drop)
+        KeyDirectory::of_files(directory).create(false).map(drop)
     }
 
-    /// [`Directory::rotate`], in files.
+    /// [`KeyDirectory::rotate`], in files.
     pub fn rotate(
         directory: &Path,
         purposes: &[KeyPurpose],
         from: Timestamp,
         now: Timestamp,
     ) -> Result<(), StartError> {
-        Directory::of_files(directory).rotate(purposes, from, now).map(drop)
+        KeyDirectory::of_files(directory).rotate(purposes, from, now).map(drop)
     }
 
     /// As the configuration has them. An HSM is not reached until something is signed.
     pub fn open(config: &Config, now: Timestamp) -> Result<Self, StartError> {
-        Self::read(Directory::of(config), now)
+        Self::read(KeyDirectory::of(config), now)
     }
 
     pub fn load(directory: &Path, now: Timestamp) -> Result<Self, StartError> {
-        Self::read(Directory::of_files(directory), now)
+        Self::read(KeyDirectory::of_files(directory), now)
     }
 
-    fn read(directory: Directory, now: Timestamp) -> Result<Self, StartError> {
+    fn read(directory: KeyDirectory, now: Timestamp) -> Result<Self, StartError> {
         let keys = Self { seal: Self::load_seal(&directory.path)?, directory, rings: RwLock::default() };
         keys.reload(now).map(|()| keys)
     }
@@ -192,7 +192,7 @@ impl Keys {
 }
 
 /// The key that signs at `now`, and those after it. A node whose clock lags a retirement uses the next key a little early.
-fn usable(ring: &Ring, now: Timestamp) -> impl Iterator<Item = (&Timestamp, &Key)> {
+fn usable(ring: &KeyRing, now: Timestamp) -> impl Iterator<Item = (&Timestamp, &StoredKey)> {
     let start = ring.range(..=now).next_back().map_or(Timestamp::MIN, |(start, _)| *start);
     ring.range(start..).filter(|(_, key)| key.private.is_some())
 }

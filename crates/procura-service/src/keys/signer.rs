@@ -12,12 +12,12 @@ use crate::error::ServiceError;
 
 /// The gateway's keys together with the clock that says which of them sign now.
 #[derive(Clone)]
-pub(crate) struct Signer {
+pub(crate) struct KeySigner {
     pub(crate) keys: Arc<Keys>,
     pub(crate) clock: Clock,
 }
 
-impl Signer {
+impl KeySigner {
     /// The key that signs for `purpose` now.
     pub(crate) fn key(&self, purpose: KeyPurpose) -> Result<SigningKey, ServiceError> {
         self.keys.signing(purpose, self.clock.now()).map_err(|error| ServiceError::signing(purpose, error))

@@ -9,18 +9,18 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 const MAX_WAITING: usize = 256;
 
-type Job = Box<dyn FnOnce() + Send>;
+type BlockingJob = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug)]
 pub(super) struct Workers {
-    jobs: SyncSender<Job>,
+    jobs: SyncSender<BlockingJob>,
     /// From when a job is late until one is on time.
     is_stalled: Arc<AtomicBool>,
 }
 
 impl Workers {
     pub(super) fn start(count: u8) -> Self {
-        let (jobs, waiting) = sync_channel::<Job>(MAX_WAITING);
+        let (jobs, waiting) = sync_channel::<BlockingJob>(MAX_WAITING);
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..count {
             let waiting = Arc::clone(&waiting);

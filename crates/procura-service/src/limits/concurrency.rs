@@ -7,37 +7,38 @@ use std::sync::{Mutex, PoisonError};
 use procura_rules::{Code, Refusal};
 
 /// Zero sets no limit.
-pub(super) struct AtOnce<K> {
-    most: u32,
-    whose: &'static str,
+pub(super) struct ConcurrencyLimit<K> {
+    max: u32,
+    description: &'static str,
     counts: Mutex<HashMap<K, u32>>,
 }
 
-pub(super) struct Place<'a, K: Eq + Hash>(Option<(&'a AtOnce<K>, K)>);
+pub(super) struct ConcurrencySlot<'a, K: Eq + Hash>(Option<(&'a ConcurrencyLimit<K>, K)>);
 
-impl<K: Clone + Eq + Hash> AtOnce<K> {
-    pub(super) fn new(most: u32, whose: &'static str) -> Self {
-        Self { most, whose, counts: Mutex::default() }
+impl<K: Clone + Eq + Hash> ConcurrencyLimit<K> {
+    pub(super) fn new(max: u32, description: &'static str) -> Self {
+        Self { max, description, counts: Mutex::default() }
     }
 
-    pub(super) fn enter(&self, key: &K) -> Result<Place<'_, K>, Refusal> {
-        let Self { most, whose, counts } = self;
-        if *most == 0 {
-            return Ok(Place(None));
+    pub(super) fn enter(&self, key: &K) -> Result<ConcurrencySlot<'_, K>, Refusal> {
+        let Self { max, description, counts } = self;
+        if *max == 0 {
+            return Ok(ConcurrencySlot(None));
         }
         let mut counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
         let count = counts.entry(key.clone()).or_default();
-        if count == most {
-            let text =
-                format!("This is over the limit of {most} requests {whose} at once. Wait for their answers.");
+        if count == max {
+            let text = format!(
+                "This is over the limit of {max} requests {description} at once. Wait for their answers."
+            );
             return Err(Refusal::new(Code::RateLimited, text).retry_after(1));
         }
         *count += 1;
-        Ok(Place(Some((self, key.clone()))))
+        Ok(ConcurrencySlot(Some((self, key.clone()))))
     }
 }
 
-impl<K: Eq + Hash> Drop for Place<'_, K> {
+impl<K: Eq + Hash> Drop for ConcurrencySlot<'_, K> {
     fn drop(&mut self) {
         let Some((at_once, key)) = &self.0 else { return };
         let mut counts = at_once.counts.lock().unwrap_or_else(PoisonError::into_inner);
@@ -50,11 +51,11 @@ impl<K: Eq + Hash> Drop for Place<'_, K> {
 
 /// Held while a request is under way.
 #[derive(Default)]
-pub struct Places<'a> {
+pub struct InFlightGuard<'a> {
     held: Option<Box<dyn Send + Sync + 'a>>,
 }
 
-impl<'a> Places<'a> {
+impl<'a> InFlightGuard<'a> {
     pub fn holds_any(&self) -> bool {
         self.held.is_some()
     }

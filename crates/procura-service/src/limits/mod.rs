@@ -8,7 +8,7 @@ mod concurrency;
 mod rates;
 mod tally;
 
-pub use self::address::Address;
-pub use self::concurrency::Places;
-pub use self::rates::{Lane, RateLimits};
+pub use self::address::ClientAddress;
+pub use self::concurrency::InFlightGuard;
+pub use self::rates::{RateLimits, TrafficClass};
 pub use self::tally::RefusalTallies;

@@ -13,8 +13,8 @@ use procura_rules::agent::{AgentName, Tier};
 use procura_rules::token::AccessTokenWithGrant;
 use procura_rules::{ClientId, Code, CustomerId, FamilyId, GrantId, Refusal, Rules};
 
-use super::address::Address;
-use super::concurrency::{AtOnce, Places};
+use super::address::ClientAddress;
+use super::concurrency::{ConcurrencyLimit, InFlightGuard};
 use super::tally::RefusalTallies;
 use crate::config::{NetworkConfig, RatesConfig};
 
@@ -28,39 +28,39 @@ const EXPORTS_AT_ONCE: u32 = 4;
 
 /// Each has a rate of its own for every address, so that a flood of one kind leaves the others open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum TrafficClass {
     Agents,
     Pages,
 }
 
 pub struct RateLimits {
     tallies: Arc<RefusalTallies>,
-    addresses: Rate<(Lane, Address)>,
-    sessions: Rate<Digest>,
+    addresses: RateLimit<(TrafficClass, ClientAddress)>,
+    sessions: RateLimit<Digest>,
     /// With whether the token is still good, so that one which has been revoked uses none of the grant's rate.
-    grants: Rate<(GrantId, bool)>,
-    customers: Rate<CustomerId>,
+    grants: RateLimit<(GrantId, bool)>,
+    customers: RateLimit<CustomerId>,
     /// By the count, since the register can change an agent's at any time.
-    agents: Mutex<BTreeMap<u32, Rate<AgentName>>>,
+    agents: Mutex<BTreeMap<u32, RateLimit<AgentName>>>,
     agent_default: u32,
     /// Half of a node's connections, so that a slow bank leaves the rest to customers.
-    of_all_grants: AtOnce<()>,
-    of_sessions: AtOnce<Digest>,
-    uploads: AtOnce<()>,
-    uploads_of_customers: AtOnce<CustomerId>,
-    of_addresses: AtOnce<(Lane, Address)>,
-    of_grants: AtOnce<GrantId>,
-    of_customers: AtOnce<CustomerId>,
-    of_agents: AtOnce<AgentName>,
-    calls: Shared,
-    registrations: Shared,
-    sign_ins: Shared,
-    feedback: Shared,
-    proofs: Shared,
-    mediated: Rate<ClientId>,
-    refreshes: Rate<FamilyId>,
-    exports: Rate<CustomerId>,
-    of_exports: AtOnce<()>,
+    of_all_grants: ConcurrencyLimit<()>,
+    of_sessions: ConcurrencyLimit<Digest>,
+    uploads: ConcurrencyLimit<()>,
+    uploads_of_customers: ConcurrencyLimit<CustomerId>,
+    of_addresses: ConcurrencyLimit<(TrafficClass, ClientAddress)>,
+    of_grants: ConcurrencyLimit<GrantId>,
+    of_customers: ConcurrencyLimit<CustomerId>,
+    of_agents: ConcurrencyLimit<AgentName>,
+    calls: AnonymousRateLimit,
+    registrations: AnonymousRateLimit,
+    sign_ins: AnonymousRateLimit,
+    feedback: AnonymousRateLimit,
+    proofs: AnonymousRateLimit,
+    mediated: RateLimit<ClientId>,
+    refreshes: RateLimit<FamilyId>,
+    exports: RateLimit<CustomerId>,
+    of_exports: ConcurrencyLimit<()>,
 }
 
 impl RateLimits {
@@ -68,44 +68,54 @@ impl RateLimits {
         let half = u32::try_from(network.connections.get().div_ceil(2)).unwrap_or(u32::MAX);
         Self {
             tallies,
-            of_all_grants: AtOnce::new(half, "of all agents on this node"),
-            of_sessions: AtOnce::new(rates.grant_at_once, "from one browser"),
-            uploads: AtOnce::new(UPLOADS_AT_ONCE, "with an upload on this node"),
-            uploads_of_customers: AtOnce::new(UPLOADS_AT_ONCE / 4, "with an upload for one customer"),
-            addresses: Rate::a_minute(rates.address, "requests from one address"),
-            sessions: Rate::a_minute(rates.grant, "requests from one browser"),
-            grants: Rate::a_minute(rates.grant, "requests of one agent for one customer"),
-            customers: Rate::a_minute(rates.grant.saturating_mul(SHARES), "requests for one customer"),
+            of_all_grants: ConcurrencyLimit::new(half, "of all agents on this node"),
+            of_sessions: ConcurrencyLimit::new(rates.grant_at_once, "from one browser"),
+            uploads: ConcurrencyLimit::new(UPLOADS_AT_ONCE, "with an upload on this node"),
+            uploads_of_customers: ConcurrencyLimit::new(
+                UPLOADS_AT_ONCE / 4,
+                "with an upload for one customer",
+            ),
+            addresses: RateLimit::a_minute(rates.address, "requests from one address"),
+            sessions: RateLimit::a_minute(rates.grant, "requests from one browser"),
+            grants: RateLimit::a_minute(rates.grant, "requests of one agent for one customer"),
+            customers: RateLimit::a_minute(rates.grant.saturating_mul(SHARES), "requests for one customer"),
             agents: Mutex::default(),
             agent_default: rates.agent,
-            of_addresses: AtOnce::new(rates.address_at_once, "from one address"),
-            of_grants: AtOnce::new(rates.grant_at_once, "of one agent for one customer"),
-            of_customers: AtOnce::new(rates.grant_at_once.saturating_mul(SHARES), "for one customer"),
-            of_agents: AtOnce::new(rates.agent_at_once, "of one agent"),
-            calls: Shared::a_minute(rates.signed_out_calls, "signed-out calls"),
-            registrations: Shared::a_minute(rates.registrations, "registrations"),
-            sign_ins: Shared::a_minute(rates.pending_sign_ins, "sign-ins"),
-            feedback: Shared::a_minute(rates.feedback, "reports"),
-            proofs: Shared::a_minute(PROOFS_A_MINUTE, "requests for proofs"),
-            mediated: Rate::a_minute(rates.mediated_sign_ins, "mediated sign-ins by one agent"),
-            refreshes: Rate::a_minute(rates.refreshes, "refreshes of one sign-in"),
-            exports: Rate::a_minute(EXPORTS_A_MINUTE, "downloads for one customer"),
-            of_exports: AtOnce::new(EXPORTS_AT_ONCE, "for a download on this node"),
+            of_addresses: ConcurrencyLimit::new(rates.address_at_once, "from one address"),
+            of_grants: ConcurrencyLimit::new(rates.grant_at_once, "of one agent for one customer"),
+            of_customers: ConcurrencyLimit::new(
+                rates.grant_at_once.saturating_mul(SHARES),
+                "for one customer",
+            ),
+            of_agents: ConcurrencyLimit::new(rates.agent_at_once, "of one agent"),
+            calls: AnonymousRateLimit::a_minute(rates.signed_out_calls, "signed-out calls"),
+            registrations: AnonymousRateLimit::a_minute(rates.registrations, "registrations"),
+            sign_ins: AnonymousRateLimit::a_minute(rates.pending_sign_ins, "sign-ins"),
+            feedback: AnonymousRateLimit::a_minute(rates.feedback, "reports"),
+            proofs: AnonymousRateLimit::a_minute(PROOFS_A_MINUTE, "requests for proofs"),
+            mediated: RateLimit::a_minute(rates.mediated_sign_ins, "mediated sign-ins by one agent"),
+            refreshes: RateLimit::a_minute(rates.refreshes, "refreshes of one sign-in"),
+            exports: RateLimit::a_minute(EXPORTS_A_MINUTE, "downloads for one customer"),
+            of_exports: ConcurrencyLimit::new(EXPORTS_AT_ONCE, "for a download on this node"),
         }
     }
 
-    pub fn allow_stranger(&self, lane: Lane, address: Address) -> Result<Places<'_>, Refusal> {
-        self.addresses.allow(&(lane, address))?;
-        self.of_addresses.enter(&(lane, address)).map(Places::of)
+    pub fn allow_stranger(
+        &self,
+        class: TrafficClass,
+        address: ClientAddress,
+    ) -> Result<InFlightGuard<'_>, Refusal> {
+        self.addresses.allow(&(class, address))?;
+        self.of_addresses.enter(&(class, address)).map(InFlightGuard::of)
     }
 
-    pub fn allow_in_session(&self, session: &Digest) -> Result<Places<'_>, Refusal> {
+    pub fn allow_in_session(&self, session: &Digest) -> Result<InFlightGuard<'_>, Refusal> {
         self.sessions.allow(session)?;
-        self.of_sessions.enter(session).map(Places::of)
+        self.of_sessions.enter(session).map(InFlightGuard::of)
     }
 
-    pub fn allow_upload(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
-        Ok(Places::of((self.uploads_of_customers.enter(customer)?, self.uploads.enter(&())?)))
+    pub fn allow_upload(&self, customer: &CustomerId) -> Result<InFlightGuard<'_>, Refusal> {
+        Ok(InFlightGuard::of((self.uploads_of_customers.enter(customer)?, self.uploads.enter(&())?)))
     }
 
     /// For a proof that comes with no token, and names its grant by a nonce. Anybody may hold that, as they may a dead token.
@@ -119,11 +129,11 @@ impl RateLimits {
         rules: &Rules,
         access: &AccessTokenWithGrant,
         now: Timestamp,
-    ) -> Result<Places<'_>, Refusal> {
+    ) -> Result<InFlightGuard<'_>, Refusal> {
         let (grant, is_good) = (&access.grant, access.check(access.token.resource, now).is_ok());
         self.grants.allow(&(grant.id.clone(), is_good))?;
         if !is_good {
-            return Ok(Places::default());
+            return Ok(InFlightGuard::default());
         }
         let (agent, own) = (grant.agent.listed_as(), self.of_grants.enter(&grant.id)?);
         self.customers.allow(&grant.customer)?;
@@ -131,10 +141,10 @@ impl RateLimits {
         let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
         agents
             .entry(count)
-            .or_insert_with(|| Rate::a_minute(count, "requests of one agent"))
+            .or_insert_with(|| RateLimit::a_minute(count, "requests of one agent"))
             .allow(&agent)?;
         drop(agents);
-        Ok(Places::of((
+        Ok(InFlightGuard::of((
             own,
             self.of_customers.enter(&grant.customer)?,
             self.of_agents.enter(&agent)?,
@@ -143,20 +153,20 @@ impl RateLimits {
     }
 
     /// A call that reaches the bank must have its own record, so past this rate it is refused, and only counted.
-    pub fn allow_signed_out(&self, address: Address) -> Result<(), Refusal> {
+    pub fn allow_signed_out(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.calls.allow(address).inspect_err(|_| self.tallies.count_stranger())
     }
 
-    pub(crate) fn allow_registration(&self, address: Address) -> Result<(), Refusal> {
+    pub(crate) fn allow_registration(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.registrations.allow(address)
     }
 
     /// A verified agent is no stranger, so strangers cannot use up its share.
-    pub(crate) fn allow_sign_in(&self, tier: Tier, address: Address) -> Result<(), Refusal> {
+    pub(crate) fn allow_sign_in(&self, tier: Tier, address: ClientAddress) -> Result<(), Refusal> {
         if tier == Tier::Verified { self.sign_ins.each.allow(&address) } else { self.sign_ins.allow(address) }
     }
 
-    pub(crate) fn allow_feedback(&self, address: Address) -> Result<(), Refusal> {
+    pub(crate) fn allow_feedback(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.feedback.allow(address)
     }
 
@@ -168,18 +178,18 @@ impl RateLimits {
         self.refreshes.allow(family)
     }
 
-    pub fn allow_proof(&self, address: Address) -> Result<(), Refusal> {
+    pub fn allow_proof(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.proofs.allow(address)
     }
 
-    pub fn allow_export(&self, customer: &CustomerId) -> Result<Places<'_>, Refusal> {
+    pub fn allow_export(&self, customer: &CustomerId) -> Result<InFlightGuard<'_>, Refusal> {
         self.exports.allow(customer)?;
         self.allow_package()
     }
 
     /// For the customer or for staff. Each is held in memory.
-    pub fn allow_package(&self) -> Result<Places<'_>, Refusal> {
-        self.of_exports.enter(&()).map(Places::of)
+    pub fn allow_package(&self) -> Result<InFlightGuard<'_>, Refusal> {
+        self.of_exports.enter(&()).map(InFlightGuard::of)
     }
 
     /// A caller is remembered only until their rate has filled up again.
@@ -188,7 +198,7 @@ impl RateLimits {
         self.sessions.forget_idle();
         self.grants.forget_idle();
         self.customers.forget_idle();
-        self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(Rate::forget_idle);
+        self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(RateLimit::forget_idle);
         for shared in [&self.calls, &self.registrations, &self.sign_ins, &self.feedback, &self.proofs] {
             shared.each.forget_idle();
         }
@@ -199,12 +209,12 @@ impl RateLimits {
 }
 
 /// A minute's worth may come at once. Zero sets no limit.
-pub(super) struct Rate<K: Clone + Eq + Hash> {
+pub(super) struct RateLimit<K: Clone + Eq + Hash> {
     limiter: Option<DefaultKeyedRateLimiter<K>>,
     limit: String,
 }
 
-impl<K: Clone + Eq + Hash> Rate<K> {
+impl<K: Clone + Eq + Hash> RateLimit<K> {
     pub(super) fn a_minute(count: u32, what: &str) -> Self {
         Self {
             limiter: NonZeroU32::new(count).map(|count| RateLimiter::keyed(Quota::per_minute(count))),
@@ -230,20 +240,20 @@ impl<K: Clone + Eq + Hash> Rate<K> {
 }
 
 /// For what a stranger can make a node store. One address cannot use it up, and many cannot fill the store.
-struct Shared {
-    each: Rate<Address>,
-    all: Rate<()>,
+struct AnonymousRateLimit {
+    each: RateLimit<ClientAddress>,
+    all: RateLimit<()>,
 }
 
-impl Shared {
+impl AnonymousRateLimit {
     fn a_minute(count: u32, what: &str) -> Self {
         Self {
-            each: Rate::a_minute(count, &format!("{what} from one address")),
-            all: Rate::a_minute(count.saturating_mul(SHARES), &format!("{what} from everybody")),
+            each: RateLimit::a_minute(count, &format!("{what} from one address")),
+            all: RateLimit::a_minute(count.saturating_mul(SHARES), &format!("{what} from everybody")),
         }
     }
 
-    fn allow(&self, address: Address) -> Result<(), Refusal> {
+    fn allow(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.each.allow(&address).and_then(|()| self.all.allow(&()))
     }
 }

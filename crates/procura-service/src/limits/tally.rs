@@ -10,7 +10,7 @@ use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::{GrantId, Rules};
 use procura_store::Store;
 
-use super::rates::Rate;
+use super::rates::RateLimit;
 use crate::clock::Clock;
 
 /// For each grant that is past a limit, and for all strangers together.
@@ -21,7 +21,7 @@ const WRITTEN_AT_ONCE: usize = 64;
 pub struct RefusalTallies {
     store: Store,
     clock: Clock,
-    records: Rate<Option<GrantId>>,
+    records: RateLimit<Option<GrantId>>,
     open: Mutex<HashMap<Option<GrantId>, Tally>>,
 }
 
@@ -33,7 +33,12 @@ struct Tally {
 
 impl RefusalTallies {
     pub(crate) fn new(store: Store, clock: Clock) -> Self {
-        Self { store, clock, records: Rate::a_minute(RECORDED_A_MINUTE, "records"), open: Mutex::default() }
+        Self {
+            store,
+            clock,
+            records: RateLimit::a_minute(RECORDED_A_MINUTE, "records"),
+            open: Mutex::default(),
+        }
     }
 
     /// Whether a stranger's refusal gets a record of its own. If not, it has been counted.

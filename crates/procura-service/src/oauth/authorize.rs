@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::client::Client;
+use super::client::OAuthClient;
 use super::dpop::{endpoint_proof, spend_dpop};
 use super::error::OAuthError;
-use super::request::{AuthorizationRequest, AuthorizationRequests, Back, Way};
+use super::request::{AuthorizationFlow, AuthorizationRequest, AuthorizationRequests, RedirectTarget};
 use super::{EndpointRequest, required};
 use crate::params::Params;
 use crate::urls::{self, PAR_PATH};
@@ -22,15 +22,15 @@ const ANSWER_WITHIN: SignedDuration = SignedDuration::from_mins(30);
 const MAX_STATE_BYTES: usize = 2048;
 
 #[derive(Serialize, Deserialize)]
-struct Pushed {
+struct PushedRequest {
     request: AuthorizationRequest,
     opened_at: Option<Timestamp>,
 }
 
-pub struct Rejection {
+pub struct AuthorizationRejection {
     pub error: OAuthError,
     /// The way back with this error, unless the client or its redirect is in doubt (RFC 6749 section 4.1.2.1).
-    pub back: Option<Url>,
+    pub target: Option<Url>,
     /// Whether to send the browser there unasked. Anybody can register a redirect, and would then have the
     /// bank's address lead wherever they liked (RFC 9700 section 4.11.2).
     pub is_trusted: bool,
@@ -60,15 +60,19 @@ impl AuthorizationRequests {
         if let Some(proof) = proof {
             spend_dpop(&mut tx, proof).await?;
         }
-        tx.put_expiring_value(&key, &Pushed { request, opened_at: None }, self.clock.now() + OPEN_WITHIN)
-            .await?;
+        tx.put_expiring_value(
+            &key,
+            &PushedRequest { request, opened_at: None },
+            self.clock.now() + OPEN_WITHIN,
+        )
+        .await?;
         tx.commit().await?;
         Ok(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))
     }
 
     /// Nothing is stored for a request in the URL until the customer allows it.
-    pub async fn read(&self, params: &Params) -> Result<AuthorizationRequest, Box<Rejection>> {
-        let stay = |error| Box::new(Rejection { error, back: None, is_trusted: false });
+    pub async fn read(&self, params: &Params) -> Result<AuthorizationRequest, Box<AuthorizationRejection>> {
+        let stay = |error| Box::new(AuthorizationRejection { error, target: None, is_trusted: false });
         if ["client_id", "redirect_uri", "request_uri"].iter().any(|name| params.all(name).count() > 1) {
             return Err(stay(OAuthError::invalid_request(
                 "client_id, redirect_uri or request_uri is sent twice.",
@@ -78,27 +82,31 @@ impl AuthorizationRequests {
         if let Some(uri) = params.get("request_uri") {
             return self.open_pushed(&client, uri).await.map_err(stay);
         }
-        let back = way_back(params, &client).map_err(stay)?;
+        let target = way_back(params, &client).map_err(stay)?;
         let request = match self.require_par {
             true => Err(OAuthError::invalid_request("This bank requires a pushed authorization request.")),
-            false => self.check_request(params, &client, back.clone()),
+            false => self.check_request(params, &client, target.clone()),
         };
         request.map_err(|error| {
             let is_verified =
-                self.registry.rules().standing(&client.agent(Some(&back.url)), self.clock.now()).tier
+                self.registry.rules().standing(&client.agent(Some(&target.url)), self.clock.now()).tier
                     == Tier::Verified;
-            let url = back
+            let url = target
                 .url_with(&self.urls, &[("error", error.code), ("error_description", &error.description)]);
-            Box::new(Rejection { error, is_trusted: is_verified || urls::is_loopback(&url), back: Some(url) })
+            Box::new(AuthorizationRejection {
+                error,
+                is_trusted: is_verified || urls::is_loopback(&url),
+                target: Some(url),
+            })
         })
     }
 
     /// RFC 9126 section 4. It may be opened again, as the return from the login does, until it is answered.
-    async fn open_pushed(&self, client: &Client, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
+    async fn open_pushed(&self, client: &OAuthClient, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
         let (key, now) = (ticket_key(uri), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let pushed = tx
-            .expiring_value::<Pushed>(&key, now)
+            .expiring_value::<PushedRequest>(&key, now)
             .await?
             .filter(|pushed| pushed.request.agent.id == client.id);
         let gone = || {
@@ -107,11 +115,11 @@ impl AuthorizationRequests {
                 "The request_uri has expired, was used, or is another client's.",
             )
         };
-        let Pushed { request, opened_at } = pushed.ok_or_else(gone)?;
+        let PushedRequest { request, opened_at } = pushed.ok_or_else(gone)?;
         if opened_at.is_none() {
             tx.put_expiring_value(
                 &key,
-                &Pushed { request: request.clone(), opened_at: Some(now) },
+                &PushedRequest { request: request.clone(), opened_at: Some(now) },
                 now + ANSWER_WITHIN,
             )
             .await?;
@@ -123,8 +131,8 @@ impl AuthorizationRequests {
     fn check_request(
         &self,
         params: &Params,
-        client: &Client,
-        back: Back,
+        client: &OAuthClient,
+        target: RedirectTarget,
     ) -> Result<AuthorizationRequest, OAuthError> {
         if params.has_repeat() {
             return Err(OAuthError::invalid_request("A parameter is sent twice."));
@@ -144,11 +152,11 @@ impl AuthorizationRequests {
         let code_challenge = challenge.filter(|_| params.get("code_challenge_method") == Some("S256"));
         let code_challenge =
             code_challenge.ok_or_else(|| OAuthError::invalid_request("PKCE with S256 is required."))?;
-        self.request(params, client, Way::Redirect { back, code_challenge })
+        self.request(params, client, AuthorizationFlow::Redirect { target, code_challenge })
     }
 }
 
-fn way_back(params: &Params, client: &Client) -> Result<Back, OAuthError> {
+fn way_back(params: &Params, client: &OAuthClient) -> Result<RedirectTarget, OAuthError> {
     let redirect_uri = match (params.get("redirect_uri"), client.redirect_uris.as_slice()) {
         (None, [only]) => only.clone(),
         _ => required(params, "redirect_uri")?.to_owned(),
@@ -160,7 +168,7 @@ fn way_back(params: &Params, client: &Client) -> Result<Back, OAuthError> {
         Some(state) if state.len() > MAX_STATE_BYTES => {
             Err(OAuthError::invalid_request("state is longer than 2048 bytes."))
         }
-        state => Ok(Back { url, redirect_uri, state: state.map(str::to_owned) }),
+        state => Ok(RedirectTarget { url, redirect_uri, state: state.map(str::to_owned) }),
     }
 }
 

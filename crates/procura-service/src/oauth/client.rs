@@ -28,7 +28,7 @@ pub(super) const PRIVATE_KEY_JWT: &str = "private_key_jwt";
 /// Client metadata as it is sent (RFC 7591 section 2). Grants, methods and members that the gateway
 /// has no use for are ignored.
 #[derive(Debug, Deserialize)]
-pub(super) struct Metadata {
+pub(super) struct ClientMetadata {
     client_id: Option<String>,
     client_name: Option<String>,
     redirect_uris: Option<Vec<String>>,
@@ -43,7 +43,7 @@ pub(super) struct Metadata {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Client {
+pub(crate) struct OAuthClient {
     pub(super) id: ClientId,
     pub(super) name: String,
     /// The host of its metadata URL.
@@ -68,9 +68,13 @@ pub(super) enum ClientKeys {
     JwksUri(Url),
 }
 
-impl Client {
+impl OAuthClient {
     /// Fails with the error code of RFC 7591 section 3.2.2, and the reason.
-    pub(super) fn new(id: ClientId, domain: Option<String>, metadata: Metadata) -> Result<Self, OAuthError> {
+    pub(super) fn new(
+        id: ClientId,
+        domain: Option<String>,
+        metadata: ClientMetadata,
+    ) -> Result<Self, OAuthError> {
         let invalid = |text: &str| OAuthError::new("invalid_client_metadata", text);
         let mut redirect_uris = metadata.redirect_uris.unwrap_or_default();
         let grant_types = metadata.grant_types.unwrap_or_else(|| vec!["authorization_code".to_owned()]);
@@ -133,11 +137,11 @@ impl Client {
 
     /// An exact match, but for the port of plain HTTP on loopback (RFC 8252 section 7.3). Clients change it
     /// on `localhost` as they do on `127.0.0.1`.
-    pub(super) fn redirect(&self, asked: &str) -> Option<Url> {
-        let url = parse_redirect(asked)?;
-        let on_loopback = portless(asked).filter(|_| urls::is_loopback(&url));
+    pub(super) fn redirect(&self, requested: &str) -> Option<Url> {
+        let url = parse_redirect(requested)?;
+        let on_loopback = portless(requested).filter(|_| urls::is_loopback(&url));
         let matches =
-            |listed: &String| listed == asked || on_loopback.is_some() && portless(listed) == on_loopback;
+            |listed: &String| listed == requested || on_loopback.is_some() && portless(listed) == on_loopback;
         self.redirect_uris.iter().any(matches).then_some(url)
     }
 
@@ -180,7 +184,7 @@ pub struct Clients {
 
 impl Clients {
     /// The client with this id, unless the bank has blocked it.
-    pub(crate) async fn find(&self, id: &str) -> Result<Client, OAuthError> {
+    pub(crate) async fn find(&self, id: &str) -> Result<OAuthClient, OAuthError> {
         let unknown =
             || OAuthError::invalid_client("This client_id is neither registered nor an HTTPS metadata URL.");
         let id = ClientId::parse(id).ok_or_else(unknown)?;
@@ -198,7 +202,7 @@ impl Clients {
     /// Runs `verify` with the client's keys. If it fails, the agent may have new ones, so they are fetched again.
     pub(crate) async fn with_keys<T, E>(
         &self,
-        client: &Client,
+        client: &OAuthClient,
         verify: impl Fn(&KeySet) -> Result<T, E>,
     ) -> Result<Result<T, E>, OAuthError> {
         let url = match &client.keys {
@@ -214,14 +218,14 @@ impl Clients {
     }
 
     /// OAuth Client ID Metadata Document, sections 3 and 4.
-    async fn hosted_client(&self, id: ClientId, url: &Url) -> Result<Client, OAuthError> {
+    async fn hosted_client(&self, id: ClientId, url: &Url) -> Result<OAuthClient, OAuthError> {
         // One spelling for each URL, so that an agent has one identity: no dot segments, no upper-case host.
         if url.as_str() != id.as_str() || url.path() == "/" || url.fragment().is_some() {
             return Err(OAuthError::invalid_client(
                 "A client_id URL must be in its normal form, with a path and no fragment.",
             ));
         }
-        let metadata: Metadata = self
+        let metadata: ClientMetadata = self
             .fetcher
             .json(url, MAX_AGE, self.clock.now())
             .await
@@ -234,7 +238,7 @@ impl Clients {
         if let Some((statement, domain)) = metadata.operator_statement.as_ref().zip(domain_of(url)) {
             self.registry.take_statement(statement, &domain).await;
         }
-        Client::new(id, domain_of(url), metadata)
+        OAuthClient::new(id, domain_of(url), metadata)
             .map_err(|error| OAuthError::invalid_client(error.description))
     }
 }

@@ -8,7 +8,7 @@ use procura_rules::agent::Agent;
 use serde::Deserialize;
 
 use super::EndpointRequest;
-use super::client::{Client, Clients};
+use super::client::{Clients, OAuthClient};
 use super::error::OAuthError;
 use crate::urls::{DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH};
 
@@ -19,7 +19,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 /// A client that has shown who it is, as far as its kind can.
 #[derive(Debug)]
 pub(super) struct AuthenticatedClient {
-    pub(super) client: Client,
+    pub(super) client: OAuthClient,
     pub(super) signed: bool,
 }
 
@@ -31,7 +31,7 @@ impl AuthenticatedClient {
 }
 
 #[derive(Deserialize)]
-struct Claims {
+struct ClientAssertionClaims {
     iss: String,
     sub: String,
     aud: Audience,
@@ -69,23 +69,24 @@ impl Clients {
                 "client_assertion_type must be {ASSERTION_TYPE}."
             )));
         }
-        let jws = Jws::parse(assertion).map_err(unsound)?;
-        let named: Claims =
+        let jws = Jws::parse(assertion).map_err(invalid_jws)?;
+        let named: ClientAssertionClaims =
             jws.unverified_claims().map_err(|_| invalid("needs iss, sub, aud, exp and jti"))?;
         // RFC 7521 section 4.2: client_id may be left out, but must not differ.
         if params.get("client_id").is_some_and(|id| id != named.sub) {
             return Err(invalid("is for another client_id"));
         }
         let client = self.find(&named.sub).await?;
-        let claims: Claims = self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(unsound)?;
-        let signed = self.is_proof(&client, &claims.aud)?;
+        let claims: ClientAssertionClaims =
+            self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(invalid_jws)?;
+        let signed = self.audience_proves_client(&client, &claims.aud)?;
         self.check_claims(&client, &claims).await?;
         Ok(AuthenticatedClient { client, signed })
     }
 
     /// Another server can name our endpoint as its own and relay what it gets; it cannot name our issuer (PAP 4.1).
     /// RFC 7523 allows the endpoint, so a client that may send no assertion at all is taken as having sent none.
-    fn is_proof(&self, client: &Client, audience: &Audience) -> Result<bool, OAuthError> {
+    fn audience_proves_client(&self, client: &OAuthClient, audience: &Audience) -> Result<bool, OAuthError> {
         let names = |path: &str| audience.contains(&self.urls.at(path));
         if matches!(audience, Audience::One(aud) if aud == self.urls.origin()) {
             Ok(true)
@@ -99,7 +100,11 @@ impl Clients {
     }
 
     /// RFC 7523 section 3.
-    async fn check_claims(&self, client: &Client, claims: &Claims) -> Result<(), OAuthError> {
+    async fn check_claims(
+        &self,
+        client: &OAuthClient,
+        claims: &ClientAssertionClaims,
+    ) -> Result<(), OAuthError> {
         let now = self.clock.now();
         if claims.iss != client.id.as_str() || claims.sub != client.id.as_str() {
             return Err(invalid("must have the client_id as its iss and sub"));
@@ -124,6 +129,6 @@ fn invalid(problem: &str) -> OAuthError {
     OAuthError::invalid_client(format!("The client_assertion {problem}."))
 }
 
-fn unsound(error: JoseError) -> OAuthError {
+fn invalid_jws(error: JoseError) -> OAuthError {
     invalid(&format!("is not sound: {error}"))
 }

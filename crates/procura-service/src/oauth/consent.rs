@@ -15,8 +15,8 @@ use procura_rules::{FamilyId, GrantId};
 use procura_store::{Store, Tx};
 use url::Url;
 
-use super::device::{self, Waiting};
-use super::request::{AuthorizationRequest, Way};
+use super::device::{self, PendingDeviceRequest};
+use super::request::{AuthorizationFlow, AuthorizationRequest};
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
@@ -25,19 +25,19 @@ use crate::secret::BearerSecret;
 use crate::sessions::BrowserSession;
 use crate::urls::Urls;
 
-pub enum Answered {
+pub enum ConsentOutcome {
     /// The browser goes back to the agent, at this address.
-    Return(Url),
+    Redirect(Url),
     /// The agent is polling, and will hear by itself.
     Device { allowed: bool },
     /// The request has expired, or was answered before.
-    Gone,
+    NoLongerOpen,
     /// The customer chose to move the agent's mandates, and no passkey of theirs signed that. Nothing has changed.
     NotSigned(MoveError),
 }
 
 /// The customer's yes.
-pub struct Allowed<'a> {
+pub struct GivenConsent<'a> {
     pub consent: &'a Consent,
     /// With their passkey's answer, if they chose to move the agent's mandates to this sign-in.
     pub mandate_move: Option<(MandateMove, Assertion)>,
@@ -57,22 +57,22 @@ impl Consents {
     pub async fn answer(
         &self,
         request: &AuthorizationRequest,
-        allowed: Option<Allowed<'_>>,
+        allowed: Option<GivenConsent<'_>>,
         session: &BrowserSession,
-    ) -> Result<Answered, ServiceError> {
+    ) -> Result<ConsentOutcome, ServiceError> {
         let login = &session.login;
         let (mut tx, now) =
             (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
         // "I lost my phone" may have signed this browser out since its form arrived.
         if tx.browser_session(session.cookie(), now).await?.is_none() {
-            return Ok(Answered::Gone);
+            return Ok(ConsentOutcome::NoLongerOpen);
         }
         let consent = allowed.as_ref().map(|allowed| allowed.consent);
         let mut mandate_move = None;
         if let Some((terms, assertion)) = allowed.and_then(|allowed| allowed.mandate_move) {
             // The form is sent a second time, and the first has made that sign-in.
             if tx.sign_in(&terms.to).await?.is_some() {
-                return Ok(Answered::Gone);
+                return Ok(ConsentOutcome::NoLongerOpen);
             }
             match terms.verify(
                 &self.registry.rules(),
@@ -81,14 +81,14 @@ impl Consents {
                 &tx.passkeys(&login.customer).await?,
             ) {
                 Ok(verified) => mandate_move = Some(verified),
-                Err(error) => return Ok(Answered::NotSigned(error)),
+                Err(error) => return Ok(ConsentOutcome::NotSigned(error)),
             }
         }
-        let answered = match (&request.way, request.ticket) {
-            (Way::Redirect { back, code_challenge }, ticket) => {
+        let outcome = match (&request.way, request.ticket) {
+            (AuthorizationFlow::Redirect { target, code_challenge }, ticket) => {
                 if let Some(ticket) = ticket {
                     if tx.expiring_value::<serde::de::IgnoredAny>(&ticket, now).await?.is_none() {
-                        return Ok(Answered::Gone);
+                        return Ok(ConsentOutcome::NoLongerOpen);
                     }
                     tx.remove_expiring_value(&ticket).await?;
                 }
@@ -98,9 +98,9 @@ impl Consents {
                     let denied =
                         [("error", "access_denied"), ("error_description", "The customer did not allow it.")];
                     tx.commit().await?;
-                    return Ok(Answered::Return(back.url_with(&self.urls, &denied)));
+                    return Ok(ConsentOutcome::Redirect(target.url_with(&self.urls, &denied)));
                 };
-                let (secret, redirect_uri) = (BearerSecret::random(), back.redirect_uri.clone());
+                let (secret, redirect_uri) = (BearerSecret::random(), target.redirect_uri.clone());
                 let code = AuthorizationCode {
                     redirect_uri,
                     code_challenge: *code_challenge,
@@ -108,29 +108,31 @@ impl Consents {
                     used: false,
                 };
                 tx.put_token(&secret.hash(), &family, &code).await?;
-                Answered::Return(back.url_with(&self.urls, &[("code", secret.reveal())]))
+                ConsentOutcome::Redirect(target.url_with(&self.urls, &[("code", secret.reveal())]))
             }
-            (Way::Device { .. }, Some(key)) => {
-                let Some(waiting) =
-                    tx.expiring_value::<Waiting>(&key, now).await?.filter(|waiting| waiting.is_open(now))
+            (AuthorizationFlow::Device { .. }, Some(key)) => {
+                let Some(pending) = tx
+                    .expiring_value::<PendingDeviceRequest>(&key, now)
+                    .await?
+                    .filter(|pending| pending.is_open(now))
                 else {
-                    return Ok(Answered::Gone);
+                    return Ok(ConsentOutcome::NoLongerOpen);
                 };
                 let family = self.start_family(&mut tx, request, consent, mandate_move, login, now).await?;
                 if let Some(family) = &family {
-                    let expires_at = waiting.expires_at.max(now + CODE_LIFE);
-                    tx.put_token(&waiting.device_code, family, &DeviceCode { expires_at, used: false })
+                    let expires_at = pending.expires_at.max(now + CODE_LIFE);
+                    tx.put_token(&pending.device_code, family, &DeviceCode { expires_at, used: false })
                         .await?;
                     tx.remove_expiring_value(&key).await?;
                 } else {
-                    device::keep(&mut tx, &Waiting { denied: true, ..waiting }).await?;
+                    device::save_pending(&mut tx, &PendingDeviceRequest { denied: true, ..pending }).await?;
                 }
-                Answered::Device { allowed: family.is_some() }
+                ConsentOutcome::Device { allowed: family.is_some() }
             }
-            (Way::Device { .. }, None) => Answered::Gone,
+            (AuthorizationFlow::Device { .. }, None) => ConsentOutcome::NoLongerOpen,
         };
         tx.commit().await?;
-        Ok(answered)
+        Ok(outcome)
     }
 
     /// `None` where the customer allowed nothing that this sign-in asked for (PAP 4.7).
@@ -170,8 +172,8 @@ impl Consents {
             login: login.clone(),
             family: family.id.clone(),
             asked_because: request.purpose.clone(),
-            returns_to: if let Way::Redirect { back, .. } = &request.way {
-                Some(back.url.origin().ascii_serialization())
+            returns_to: if let AuthorizationFlow::Redirect { target, .. } = &request.way {
+                Some(target.url.origin().ascii_serialization())
             } else {
                 None
             },

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::OAuthError;
-use super::request::{AuthorizationRequest, AuthorizationRequests, Way};
-use super::token::{TokenRequest, Tokens, unknown};
+use super::request::{AuthorizationFlow, AuthorizationRequest, AuthorizationRequests};
+use super::token::{TokenRequest, Tokens, unknown_token};
 use super::{EndpointRequest, required};
 use crate::error::ServiceError;
 use crate::secret::BearerSecret;
@@ -25,7 +25,7 @@ const LETTERS: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
 
 /// A request that the customer has not allowed. Once they do, its device code becomes a token.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Waiting {
+pub(super) struct PendingDeviceRequest {
     pub(super) request: AuthorizationRequest,
     pub(super) device_code: Digest,
     pub(super) expires_at: Timestamp,
@@ -34,7 +34,7 @@ pub(super) struct Waiting {
     pub(super) polled_at: Option<Timestamp>,
 }
 
-impl Waiting {
+impl PendingDeviceRequest {
     pub(super) fn is_open(&self, now: Timestamp) -> bool {
         !self.denied && now < self.expires_at
     }
@@ -45,8 +45,8 @@ fn ticket_key(device_code: &Digest) -> Digest {
 }
 
 /// It is kept past its life, so that a late poll hears `expired_token`.
-pub(super) async fn keep(tx: &mut Tx, waiting: &Waiting) -> Result<(), ServiceError> {
-    Ok(tx.put_expiring_value(&ticket_key(&waiting.device_code), waiting, waiting.expires_at + LIFE).await?)
+pub(super) async fn save_pending(tx: &mut Tx, pending: &PendingDeviceRequest) -> Result<(), ServiceError> {
+    Ok(tx.put_expiring_value(&ticket_key(&pending.device_code), pending, pending.expires_at + LIFE).await?)
 }
 
 fn new_user_code() -> String {
@@ -70,7 +70,8 @@ impl AuthorizationRequests {
             return Err(OAuthError::new("unauthorized_client", text));
         }
         let (device_code, user_code, now) = (BearerSecret::random(), new_user_code(), self.clock.now());
-        let mut request = self.request(sent.params, &client, Way::Device { user_code: user_code.clone() })?;
+        let mut request =
+            self.request(sent.params, &client, AuthorizationFlow::Device { user_code: user_code.clone() })?;
         let (key, code_key) =
             (*request.ticket.insert(ticket_key(&device_code.hash())), self.user_code_key(&user_code));
         self.count_sign_in(&client.agent(None), sent.address)?;
@@ -81,9 +82,9 @@ impl AuthorizationRequests {
         }
         let expires_at = now + LIFE;
         tx.put_expiring_value(&code_key, &key, expires_at).await?;
-        keep(
+        save_pending(
             &mut tx,
-            &Waiting {
+            &PendingDeviceRequest {
                 request,
                 device_code: device_code.hash(),
                 expires_at,
@@ -119,48 +120,51 @@ impl AuthorizationRequests {
             return Ok(None);
         };
         Ok(store
-            .expiring_value::<Waiting>(&key, now)
+            .expiring_value::<PendingDeviceRequest>(&key, now)
             .await?
-            .filter(|waiting| waiting.is_open(now))
-            .map(|waiting| waiting.request))
+            .filter(|pending| pending.is_open(now))
+            .map(|pending| pending.request))
     }
 }
 
 impl Tokens {
     /// Answers an agent that polls with its device code (sections 3.4 and 3.5).
-    pub(super) async fn redeem_device_code(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
-        let code = BearerSecret::presented(required(asked.params, "device_code")?);
-        if let Some(error) = self.still_waiting(asked, &code).await? {
+    pub(super) async fn redeem_device_code(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let code = BearerSecret::presented(required(request.params, "device_code")?);
+        if let Some(error) = self.poll_pending(request, &code).await? {
             return Err(error);
         }
-        let (mut tx, held) = self.lock::<DeviceCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
-        if let Err(spoiled) = held.redeem(asked.key()?, self.clock.now()) {
-            return Err(self.reject(tx, &held, spoiled).await);
+        let (mut tx, stored) =
+            self.lock::<DeviceCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
+        if let Err(spoiled) = stored.redeem(request.key()?, self.clock.now()) {
+            return Err(self.reject(tx, &stored, spoiled).await);
         }
-        tx.put_token(&code.hash(), &held.family.id, &DeviceCode { used: true, ..held.token }).await?;
-        self.issue_first(tx, &held.grant, &held.family, asked).await
+        tx.put_token(&code.hash(), &stored.family.id, &DeviceCode { used: true, ..stored.token }).await?;
+        self.issue_first(tx, &stored.grant, &stored.family, request).await
     }
 
-    async fn still_waiting(
+    async fn poll_pending(
         &self,
-        asked: &TokenRequest<'_>,
+        request: &TokenRequest<'_>,
         code: &BearerSecret,
     ) -> Result<Option<OAuthError>, ServiceError> {
         let (key, now) = (ticket_key(&code.hash()), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
-        let Some(mut waiting) = tx.expiring_value::<Waiting>(&key, now).await? else { return Ok(None) };
-        let error = if !asked.client.is(&waiting.request.agent, waiting.request.confidential) {
-            unknown()
-        } else if waiting.denied {
+        let Some(mut pending) = tx.expiring_value::<PendingDeviceRequest>(&key, now).await? else {
+            return Ok(None);
+        };
+        let error = if !request.client.is(&pending.request.agent, pending.request.confidential) {
+            unknown_token()
+        } else if pending.denied {
             OAuthError::new("access_denied", "The customer did not allow it.")
-        } else if waiting.expires_at <= now {
+        } else if pending.expires_at <= now {
             OAuthError::expired()
         } else {
             let is_early =
-                waiting.polled_at.replace(now).is_some_and(|last| now + JITTER < last + waiting.interval);
-            waiting.interval =
-                (waiting.interval + if is_early { INTERVAL } else { SignedDuration::ZERO }).min(LIFE);
-            keep(&mut tx, &waiting).await?;
+                pending.polled_at.replace(now).is_some_and(|last| now + JITTER < last + pending.interval);
+            pending.interval =
+                (pending.interval + if is_early { INTERVAL } else { SignedDuration::ZERO }).min(LIFE);
+            save_pending(&mut tx, &pending).await?;
             tx.commit().await?;
             match is_early {
                 true => OAuthError::new("slow_down", "Wait five seconds longer between polls."),

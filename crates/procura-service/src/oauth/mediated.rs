@@ -38,7 +38,7 @@ const MAX_CODES: u32 = 3;
 
 /// A sign-in that waits for its one-time code.
 #[derive(Serialize, Deserialize)]
-struct SecondStep {
+struct PendingCodeCheck {
     agent: Agent,
     scopes: Scopes,
     /// The bank's name for the attempt, sealed.
@@ -51,7 +51,7 @@ struct SecondStep {
 }
 
 /// One error for an unknown account and a wrong password.
-fn wrong() -> OAuthError {
+fn sign_in_failed() -> OAuthError {
     OAuthError::invalid_grant("The sign-in did not succeed.")
 }
 
@@ -76,9 +76,9 @@ pub struct MediatedSignIn {
 
 impl MediatedSignIn {
     /// Takes the first or the second step, and returns the tokens once the bank has named the customer.
-    pub(super) async fn sign_in(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+    pub(super) async fn sign_in(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
         let credentials = self.registry.catalog().credentials().ok_or_else(Refusal::unavailable)?;
-        let agent = asked.client.client.agent(None);
+        let agent = request.client.client.agent(None);
         if !agent.proven {
             return Err(OAuthError::new(
                 "unauthorized_client",
@@ -86,14 +86,14 @@ impl MediatedSignIn {
             ));
         }
         // A bad proof or resource must not be found out only after it has cost a guess or a code.
-        asked.proof(&self.registry.rules())?;
-        self.tokens.target(asked.params, Resource::Gateway)?;
+        request.proof(&self.registry.rules())?;
+        self.tokens.target(request.params, Resource::Gateway)?;
         self.rates.allow_mediated(&agent.id)?;
         self.rates
-            .allow_sign_in(self.registry.rules().standing(&agent, self.clock.now()).tier, asked.address)?;
-        match asked.params.get("sign_in_id") {
-            None => self.first_step(credentials, agent, asked).await,
-            Some(id) => self.second_step(credentials, &BearerSecret::presented(id), &agent, asked).await,
+            .allow_sign_in(self.registry.rules().standing(&agent, self.clock.now()).tier, request.address)?;
+        match request.params.get("sign_in_id") {
+            None => self.first_step(credentials, agent, request).await,
+            Some(id) => self.second_step(credentials, &BearerSecret::presented(id), &agent, request).await,
         }
     }
 
@@ -101,9 +101,9 @@ impl MediatedSignIn {
         &self,
         credentials: &PasswordCheck,
         agent: Agent,
-        asked: &TokenRequest<'_>,
+        request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (params, now) = (asked.params, self.clock.now());
+        let (params, now) = (request.params, self.clock.now());
         let scopes = named_scopes(self.registry.catalog(), params)?
             .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.registry.rules())) == *scopes);
         let scopes = scopes.ok_or_else(|| {
@@ -127,10 +127,10 @@ impl MediatedSignIn {
         // A check that fails stays counted. Some APIs answer a wrong password with an error inside a 200, a 500 or a
         // long silence, and guessing must be limited there too.
         match self.ask_bank(check).await? {
-            CredentialOutcome::Wrong => Err(wrong()),
+            CredentialOutcome::Wrong => Err(sign_in_failed()),
             CredentialOutcome::CodeSent { id, sent_to } => {
                 let (sign_in_id, attempt) = (BearerSecret::random(), self.seal.seal(&[GRANT_TYPE], &id));
-                let step = SecondStep {
+                let step = PendingCodeCheck {
                     agent,
                     scopes,
                     attempt,
@@ -142,11 +142,11 @@ impl MediatedSignIn {
                 let mut tx = self.store.begin_on(None, None).await?;
                 tx.put_expiring_value(&ticket_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
                 tx.commit().await?;
-                Err(step.ask(&sign_in_id, now))
+                Err(step.code_required(&sign_in_id, now))
             }
             CredentialOutcome::Customer(customer) => {
                 self.guesses.forgive(guess).await?;
-                self.sign_in_as(&customer, &agent, &scopes, now, asked).await
+                self.sign_in_as(&customer, &agent, &scopes, now, request).await
             }
         }
     }
@@ -156,15 +156,15 @@ impl MediatedSignIn {
         credentials: &PasswordCheck,
         id: &BearerSecret,
         agent: &Agent,
-        asked: &TokenRequest<'_>,
+        request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (key, code, now) = (ticket_key(id), required(asked.params, "one_time_code")?, self.clock.now());
+        let (key, code, now) = (ticket_key(id), required(request.params, "one_time_code")?, self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let step = tx
-            .expiring_value::<SecondStep>(&key, now)
+            .expiring_value::<PendingCodeCheck>(&key, now)
             .await?
             .filter(|step| step.agent.id == agent.id && step.codes < MAX_CODES);
-        let mut step = step.ok_or_else(wrong)?;
+        let mut step = step.ok_or_else(sign_in_failed)?;
         if step.expires_at <= now {
             return Err(OAuthError::expired());
         }
@@ -172,18 +172,21 @@ impl MediatedSignIn {
         tx.put_expiring_value(&key, &step, step.expires_at + CODE_LIFE).await?;
         tx.commit().await?;
 
-        let attempt: String = self.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(wrong)?;
-        match self.ask_bank(credentials.check_code(agent, &attempt, code, now).ok_or_else(wrong)?).await? {
+        let attempt: String = self.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(sign_in_failed)?;
+        match self
+            .ask_bank(credentials.check_code(agent, &attempt, code, now).ok_or_else(sign_in_failed)?)
+            .await?
+        {
             CredentialOutcome::Customer(customer) => {
                 let mut tx = self.store.begin_on(None, Some(key)).await?;
-                tx.expiring_value::<SecondStep>(&key, now).await?.ok_or_else(wrong)?;
+                tx.expiring_value::<PendingCodeCheck>(&key, now).await?.ok_or_else(sign_in_failed)?;
                 tx.remove_expiring_value(&key).await?;
                 tx.commit().await?;
                 self.guesses.forgive(step.guess).await?;
-                self.sign_in_as(&customer, agent, &step.scopes, step.expires_at - CODE_LIFE, asked).await
+                self.sign_in_as(&customer, agent, &step.scopes, step.expires_at - CODE_LIFE, request).await
             }
-            _ if step.codes < MAX_CODES => Err(step.ask(id, now)),
-            _ => Err(wrong()),
+            _ if step.codes < MAX_CODES => Err(step.code_required(id, now)),
+            _ => Err(sign_in_failed()),
         }
     }
 
@@ -205,7 +208,7 @@ impl MediatedSignIn {
         agent: &Agent,
         scopes: &Scopes,
         began_at: Timestamp,
-        asked: &TokenRequest<'_>,
+        request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
         let denied = || {
             OAuthError::new("access_denied", "The bank refuses this sign-in. Use Direct or Device Sign-In.")
@@ -217,11 +220,10 @@ impl MediatedSignIn {
             );
             return Err(denied());
         }
-        let view = self.customers.look_up(customer).await?;
-        let view =
-            view.map_err(
-                |refusal| if refusal.code() == Code::CustomerInactive { denied() } else { refusal.into() },
-            )?;
+        let profile = self.customers.look_up(customer).await?;
+        let profile = profile.map_err(|refusal| {
+            if refusal.code() == Code::CustomerInactive { denied() } else { refusal.into() }
+        })?;
 
         let (mut tx, now) = (self.store.begin(customer).await?, self.clock.now());
         let history = tx.login_history(customer).await?;
@@ -232,7 +234,7 @@ impl MediatedSignIn {
         let live = self.grants.take_live(&mut tx, customer, agent, now).await?;
         let last = tx.last_grant(customer, agent).await?;
         let (grant, scopes) =
-            consent::mediated(&self.registry.rules(), &view, agent, scopes, last.as_ref(), now)
+            consent::mediated(&self.registry.rules(), &profile, agent, scopes, last.as_ref(), now)
                 .ok_or_else(denied)?;
         if live.as_ref() != Some(&grant) {
             tx.put_grant(&grant).await?;
@@ -253,12 +255,12 @@ impl MediatedSignIn {
             .await?;
         let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
         tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
-        self.tokens.issue_first(tx, &grant, &family, asked).await
+        self.tokens.issue_first(tx, &grant, &family, request).await
     }
 }
 
-impl SecondStep {
-    fn ask(&self, id: &BearerSecret, now: Timestamp) -> OAuthError {
+impl PendingCodeCheck {
+    fn code_required(&self, id: &BearerSecret, now: Timestamp) -> OAuthError {
         let expires_in = self.expires_at.duration_since(now).as_secs();
         OAuthError::new("code_required", "Ask the customer for the one-time code that the bank sent them.")
             .with(json!({ "sign_in_id": id.reveal(), "sent_to": self.sent_to, "expires_in": expires_in }))

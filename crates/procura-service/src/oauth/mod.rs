@@ -18,18 +18,18 @@ mod revoke;
 mod token;
 mod token_endpoint;
 
-pub use self::authorize::Rejection;
+pub use self::authorize::AuthorizationRejection;
 pub use self::client::Clients;
-pub use self::consent::{Allowed, Answered, Consents};
+pub use self::consent::{ConsentOutcome, Consents, GivenConsent};
 pub(crate) use self::dpop::invalid_dpop;
 pub(crate) use self::dpop::verify_dpop;
 pub use self::error::{OAuthError, printable};
 pub use self::mediated::MediatedSignIn;
-pub use self::register::Registered;
-pub use self::request::{AuthorizationRequest, AuthorizationRequests, Back, Way};
+pub use self::register::RegisteredClient;
+pub use self::request::{AuthorizationFlow, AuthorizationRequest, AuthorizationRequests, RedirectTarget};
 pub use self::token::Tokens;
 pub use self::token_endpoint::TokenEndpoint;
-use crate::limits::Address;
+use crate::limits::ClientAddress;
 use crate::params::{Params, SingleValue};
 
 /// What an agent posted to one of the OAuth endpoints.
@@ -37,7 +37,7 @@ pub struct EndpointRequest<'a> {
     /// The parameters of its form.
     pub params: &'a Params,
     /// Where it came from.
-    pub address: Address,
+    pub address: ClientAddress,
     /// Whether it has an `Authorization` header, which is how a client secret is usually sent.
     pub has_authorization: bool,
     /// Its DPoP proof.

@@ -4,17 +4,17 @@ use procura_rules::ClientId;
 use procura_rules::limits::MONTH;
 use serde::Serialize;
 
-use super::client::{Client, ClientKeys, Clients, PRIVATE_KEY_JWT};
+use super::client::{ClientKeys, Clients, OAuthClient, PRIVATE_KEY_JWT};
 use super::error::OAuthError;
 use super::token::GRANT_TYPES;
 use crate::http_client;
-use crate::limits::Address;
+use crate::limits::ClientAddress;
 
 const MAX_KEPT_BYTES: usize = 16 << 10;
 
 /// What was registered, which may be less than was asked for (RFC 7591 section 3.2.1).
 #[derive(Serialize)]
-pub struct Registered {
+pub struct RegisteredClient {
     client_id: ClientId,
     client_id_issued_at: i64,
     client_name: String,
@@ -29,9 +29,13 @@ pub struct Registered {
 
 impl Clients {
     /// Registers a client from its metadata, which is JSON.
-    pub async fn register(&self, metadata: &[u8], address: Address) -> Result<Registered, OAuthError> {
+    pub async fn register(
+        &self,
+        metadata: &[u8],
+        address: ClientAddress,
+    ) -> Result<RegisteredClient, OAuthError> {
         let metadata = http_client::document(metadata).map_err(|why| OAuthError::invalid_metadata(&why))?;
-        let client = Client::new(ClientId::random(), None, metadata)?;
+        let client = OAuthClient::new(ClientId::random(), None, metadata)?;
         if serde_json::to_vec(&client).is_ok_and(|kept| kept.len() > MAX_KEPT_BYTES) {
             return Err(OAuthError::new(
                 "invalid_client_metadata",
@@ -44,7 +48,7 @@ impl Clients {
         let mut tx = self.store.begin_on(None, None).await?;
         tx.add_client(&client.id, &client, now + MONTH).await?;
         tx.commit().await?;
-        let registered = Registered {
+        let registered = RegisteredClient {
             client_id: client.id,
             client_id_issued_at: now.as_second(),
             client_name: client.name,

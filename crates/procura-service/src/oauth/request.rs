@@ -12,11 +12,11 @@ use procura_store::Store;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::client::{Client, Clients};
+use super::client::{Clients, OAuthClient};
 use super::error::OAuthError;
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
-use crate::limits::{Address, RateLimits};
+use crate::limits::{ClientAddress, RateLimits};
 use crate::params::Params;
 use crate::urls::Urls;
 
@@ -26,7 +26,7 @@ pub struct AuthorizationRequest {
     pub scopes: Scopes,
     /// The agent's own words.
     pub purpose: Option<String>,
-    pub way: Way,
+    pub way: AuthorizationFlow,
     /// Where a pushed or device request is stored. The customer's answer uses it up.
     pub(super) ticket: Option<Digest>,
     pub(super) confidential: bool,
@@ -36,20 +36,26 @@ pub struct AuthorizationRequest {
 
 /// How the agent learns the answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Way {
-    Redirect { back: Back, code_challenge: Digest },
-    Device { user_code: String },
+pub enum AuthorizationFlow {
+    Redirect {
+        #[serde(rename = "back")]
+        target: RedirectTarget,
+        code_challenge: Digest,
+    },
+    Device {
+        user_code: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Back {
+pub struct RedirectTarget {
     pub url: Url,
     /// As the agent spelled it, which it must do again for the token.
     pub(super) redirect_uri: String,
     pub(super) state: Option<String>,
 }
 
-impl Back {
+impl RedirectTarget {
     /// Every response names the issuer (RFC 9207).
     pub(super) fn url_with(&self, urls: &Urls, params: &[(&str, &str)]) -> Url {
         let mut url = self.url.clone();
@@ -77,8 +83,8 @@ impl AuthorizationRequests {
     pub(super) fn request(
         &self,
         params: &Params,
-        client: &Client,
-        way: Way,
+        client: &OAuthClient,
+        way: AuthorizationFlow,
     ) -> Result<AuthorizationRequest, OAuthError> {
         let resources = params
             .all("resource")
@@ -96,7 +102,11 @@ impl AuthorizationRequests {
         // RFC 9449 section 10.
         let dpop_key = params.get("dpop_jkt").map(str::parse).transpose();
         Ok(AuthorizationRequest {
-            agent: client.agent(if let Way::Redirect { back, .. } = &way { Some(&back.url) } else { None }),
+            agent: client.agent(if let AuthorizationFlow::Redirect { target, .. } = &way {
+                Some(&target.url)
+            } else {
+                None
+            }),
             scopes,
             purpose: params.get("purpose").map(|purpose| text::line(purpose, MAX_PURPOSE_CHARS)),
             way,
@@ -113,7 +123,7 @@ impl AuthorizationRequests {
     }
 
     /// Counts a sign-in that is about to be stored, by how far the bank trusts its agent.
-    pub(super) fn count_sign_in(&self, agent: &Agent, address: Address) -> Result<(), Refusal> {
+    pub(super) fn count_sign_in(&self, agent: &Agent, address: ClientAddress) -> Result<(), Refusal> {
         self.rates.allow_sign_in(self.registry.rules().standing(agent, self.clock.now()).tier, address)
     }
 }

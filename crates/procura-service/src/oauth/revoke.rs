@@ -17,16 +17,16 @@ impl Tokens {
     pub async fn revoke(&self, sent: &EndpointRequest<'_>) -> Result<(), OAuthError> {
         let client = self.clients.authenticate(sent).await?;
         let secret = BearerSecret::presented(required(sent.params, "token")?);
-        if let Some((tx, held)) = self.lock::<RefreshToken>(&client, &secret).await? {
-            if held.family.ended.is_none() {
-                self.end_family(tx, &held, FamilyEnd::Revoked).await?;
+        if let Some((tx, stored)) = self.lock::<RefreshToken>(&client, &secret).await? {
+            if stored.family.ended.is_none() {
+                self.end_family(tx, &stored, FamilyEnd::Revoked).await?;
             }
-        } else if let Some((mut tx, held)) = self.lock::<AccessToken>(&client, &secret).await? {
-            tx.revoke_access(&secret.hash(), &held).await?;
+        } else if let Some((mut tx, stored)) = self.lock::<AccessToken>(&client, &secret).await? {
+            tx.revoke_access(&secret.hash(), &stored).await?;
             tx.commit().await?;
-        } else if let Some((mut tx, held)) = self.lock::<VerificationToken>(&client, &secret).await? {
-            let expired = VerificationToken { expires_at: self.clock.now() - SKEW, ..held.token };
-            tx.put_token(&secret.hash(), &held.family.id, &expired).await?;
+        } else if let Some((mut tx, stored)) = self.lock::<VerificationToken>(&client, &secret).await? {
+            let expired = VerificationToken { expires_at: self.clock.now() - SKEW, ..stored.token };
+            tx.put_token(&secret.hash(), &stored.family.id, &expired).await?;
             tx.commit().await?;
         }
         Ok(())

@@ -25,7 +25,7 @@ use super::{device, required};
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
-use crate::limits::{Address, RateLimits};
+use crate::limits::{ClientAddress, RateLimits};
 use crate::params::Params;
 use crate::secret::BearerSecret;
 use crate::urls::Urls;
@@ -38,7 +38,7 @@ const MAX_ROTATIONS_BEHIND: usize = 32;
 pub(super) struct TokenRequest<'a> {
     pub(super) client: AuthenticatedClient,
     pub(super) params: &'a Params,
-    pub(super) address: Address,
+    pub(super) address: ClientAddress,
     pub(super) proof: Option<Result<Dpop, OAuthError>>,
 }
 
@@ -61,7 +61,7 @@ impl TokenRequest<'_> {
     }
 }
 
-pub(super) fn unknown() -> OAuthError {
+pub(super) fn unknown_token() -> OAuthError {
     OAuthError::invalid_grant("This code or token is not one that this client holds. Sign in again.")
 }
 
@@ -78,34 +78,38 @@ pub struct Tokens {
 
 impl Tokens {
     /// Exchanges an authorization code for tokens (RFC 6749 section 4.1.3).
-    pub(super) async fn redeem_code(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
-        let params = asked.params;
+    pub(super) async fn redeem_code(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let params = request.params;
         let (code, verifier) =
             (BearerSecret::presented(required(params, "code")?), required(params, "code_verifier")?);
-        let (mut tx, held) =
-            self.lock::<AuthorizationCode>(&asked.client, &code).await?.ok_or_else(unknown)?;
+        let (mut tx, stored) =
+            self.lock::<AuthorizationCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
         if let Err(spoiled) =
-            held.redeem(verifier, params.get("redirect_uri"), asked.key()?, self.clock.now())
+            stored.redeem(verifier, params.get("redirect_uri"), request.key()?, self.clock.now())
         {
-            return Err(self.reject(tx, &held, spoiled).await);
+            return Err(self.reject(tx, &stored, spoiled).await);
         }
-        tx.put_token(&code.hash(), &held.family.id, &AuthorizationCode { used: true, ..held.token.clone() })
-            .await?;
-        self.issue_first(tx, &held.grant, &held.family, asked).await
+        tx.put_token(
+            &code.hash(),
+            &stored.family.id,
+            &AuthorizationCode { used: true, ..stored.token.clone() },
+        )
+        .await?;
+        self.issue_first(tx, &stored.grant, &stored.family, request).await
     }
 
     /// Rotates a refresh token (RFC 6749 section 6).
-    pub(super) async fn refresh(&self, asked: &TokenRequest<'_>) -> Result<Value, OAuthError> {
-        let presented = BearerSecret::presented(required(asked.params, "refresh_token")?);
-        let (mut tx, held) =
-            self.lock::<RefreshToken>(&asked.client, &presented).await?.ok_or_else(unknown)?;
-        let (key, now) = (asked.key()?, self.clock.now());
-        if let Err(spoiled) = held.redeem(key, now) {
-            return Err(self.reject(tx, &held, spoiled).await);
+    pub(super) async fn refresh(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
+        let presented = BearerSecret::presented(required(request.params, "refresh_token")?);
+        let (mut tx, stored) =
+            self.lock::<RefreshToken>(&request.client, &presented).await?.ok_or_else(unknown_token)?;
+        let (key, now) = (request.key()?, self.clock.now());
+        if let Err(spoiled) = stored.redeem(key, now) {
+            return Err(self.reject(tx, &stored, spoiled).await);
         }
         // RFC 6749 sections 3.3 and 6. Some clients repeat what they first asked for, of which they got only part.
-        let granted = &held.family.scopes;
-        let scopes = named_scopes(self.registry.catalog(), asked.params)?
+        let granted = &stored.family.scopes;
+        let scopes = named_scopes(self.registry.catalog(), request.params)?
             .map_or_else(|| granted.clone(), |named| named.and(granted));
         if scopes.is_empty() {
             return Err(OAuthError::new(
@@ -113,31 +117,33 @@ impl Tokens {
                 "A refresh cannot add a scope. Sign in again to ask for it.",
             ));
         }
-        self.rates.allow_refresh(&held.family.id)?;
-        if key.is_some() && held.family.dpop_key.is_none() {
-            tx.change_family(&held.grant, &held.family.id, |family| family.bound_late = true).await?;
+        self.rates.allow_refresh(&stored.family.id)?;
+        if key.is_some() && stored.family.dpop_key.is_none() {
+            tx.change_family(&stored.grant, &stored.family.id, |family| family.bound_late = true).await?;
         }
 
         let mut next = presented.successor(&self.seal);
-        if held.token.rotated_at.is_none() {
+        if stored.token.rotated_at.is_none() {
             tx.put_token(
                 &presented.hash(),
-                &held.family.id,
-                &RefreshToken { rotated_at: Some(now), ..held.token },
+                &stored.family.id,
+                &RefreshToken { rotated_at: Some(now), ..stored.token },
             )
             .await?;
-            tx.put_token(&next.hash(), &held.family.id, &RefreshToken { issued_at: now, rotated_at: None })
+            tx.put_token(&next.hash(), &stored.family.id, &RefreshToken { issued_at: now, rotated_at: None })
                 .await?;
-            return self.issue(tx, (&held.grant, &held.family), &scopes, asked, &next).await;
+            return self.issue(tx, (&stored.grant, &stored.family), &scopes, request, &next).await;
         }
         // A straggler gets the family's present token, and not one that would later end the family.
         for _ in 0..MAX_ROTATIONS_BEHIND {
-            match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown)?.token.rotated_at {
-                None => return self.issue(tx, (&held.grant, &held.family), &scopes, asked, &next).await,
+            match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown_token)?.token.rotated_at {
+                None => {
+                    return self.issue(tx, (&stored.grant, &stored.family), &scopes, request, &next).await;
+                }
                 Some(_) => next = next.successor(&self.seal),
             }
         }
-        Err(unknown())
+        Err(unknown_token())
     }
 
     /// The client's own token, read under its customer's lock. `None` where nobody has it.
@@ -148,22 +154,22 @@ impl Tokens {
     ) -> Result<Option<(Tx, TokenWithGrant<T>)>, OAuthError> {
         let Some(seen) = self.store.read().await?.token::<T>(&secret.hash()).await? else { return Ok(None) };
         if !client.is(&seen.grant.agent, seen.family.confidential) {
-            return Err(unknown());
+            return Err(unknown_token());
         }
         let mut tx = self.store.begin(&seen.grant.customer).await?;
-        Ok(tx.token(&secret.hash()).await?.map(|held| (tx, held)))
+        Ok(tx.token(&secret.hash()).await?.map(|stored| (tx, stored)))
     }
 
     pub(super) async fn reject<T: Token>(
         &self,
         tx: Tx,
-        held: &TokenWithGrant<T>,
+        stored: &TokenWithGrant<T>,
         spoiled: RedeemError,
     ) -> OAuthError {
         match spoiled {
             RedeemError::Invalid(reason) => OAuthError::invalid_grant(reason),
             RedeemError::Expired => OAuthError::expired(),
-            RedeemError::Reused(reason) => match self.end_family(tx, held, reason).await {
+            RedeemError::Reused(reason) => match self.end_family(tx, stored, reason).await {
                 Ok(()) => OAuthError::invalid_grant(
                     "This was used before, so the sign-in has been ended. Sign in again.",
                 ),
@@ -175,13 +181,13 @@ impl Tokens {
     pub(super) async fn end_family<T: Token>(
         &self,
         mut tx: Tx,
-        held: &TokenWithGrant<T>,
+        stored: &TokenWithGrant<T>,
         reason: FamilyEnd,
     ) -> Result<(), ServiceError> {
-        tx.change_family(&held.grant, &held.family.id, |family| family.ended = Some(reason)).await?;
-        let event = Event::SignOut { family: held.family.id.clone(), reason };
+        tx.change_family(&stored.grant, &stored.family.id, |family| family.ended = Some(reason)).await?;
+        let event = Event::SignOut { family: stored.family.id.clone(), reason };
         tx.record(&RecordEntry::new(
-            Actors::of(&self.registry.rules(), &held.grant, self.clock.now()),
+            Actors::of(&self.registry.rules(), &stored.grant, self.clock.now()),
             event,
             self.clock.now(),
         ))
@@ -195,9 +201,9 @@ impl Tokens {
         mut tx: Tx,
         grant: &Grant,
         family: &TokenFamily,
-        asked: &TokenRequest<'_>,
+        request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        if asked.client.signed && !family.confidential {
+        if request.client.signed && !family.confidential {
             tx.change_family(grant, &family.id, |family| family.confidential = true).await?;
         }
         let refresh = BearerSecret::random();
@@ -207,7 +213,7 @@ impl Tokens {
             &RefreshToken { issued_at: self.clock.now(), rotated_at: None },
         )
         .await?;
-        self.issue(tx, (grant, family), &family.scopes, asked, &refresh).await
+        self.issue(tx, (grant, family), &family.scopes, request, &refresh).await
     }
 
     /// Where the token that is asked for will work (RFC 8707 section 2.2).
@@ -227,11 +233,11 @@ impl Tokens {
         mut tx: Tx,
         (grant, family): (&Grant, &TokenFamily),
         scopes: &Scopes,
-        asked: &TokenRequest<'_>,
+        request: &TokenRequest<'_>,
         refresh: &BearerSecret,
     ) -> Result<Value, OAuthError> {
-        let resource = self.target(asked.params, family.resource)?;
-        let proof = asked.proof(&self.registry.rules())?;
+        let resource = self.target(request.params, family.resource)?;
+        let proof = request.proof(&self.registry.rules())?;
         if let Some(proof) = proof {
             spend_dpop(&mut tx, proof).await?;
             tx.change_family(grant, &family.id, |family| family.dpop_key = Some(proof.key)).await?;

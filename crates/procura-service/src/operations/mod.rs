@@ -21,7 +21,7 @@ use crate::agents::{ActivityCounter, RegistryCache};
 use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::error::ServiceError;
-use crate::keys::Signer;
+use crate::keys::KeySigner;
 
 /// How often to decide afresh when a grant changes between a decision and its commit.
 pub(crate) const MAX_DECISIONS: usize = 4;
@@ -32,7 +32,7 @@ pub struct Operations {
     pub(crate) clock: Clock,
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) bank: Arc<BankClient>,
-    pub(crate) signer: Signer,
+    pub(crate) signer: KeySigner,
     pub(crate) activity: Arc<ActivityCounter>,
     /// Attempts run here, so that they outlive the request that began them.
     pub(crate) tasks: TaskTracker,

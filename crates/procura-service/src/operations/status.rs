@@ -66,11 +66,11 @@ impl Operations {
         deadline: Instant,
     ) -> Result<Option<OperationId>, ServiceError> {
         let rules = self.registry.rules();
-        let Some(enquiry) = operation.enquiry(&rules, self.clock.now()).filter(|_| Instant::now() < deadline)
+        let Some(lookup) = operation.enquiry(&rules, self.clock.now()).filter(|_| Instant::now() < deadline)
         else {
             return Ok(None);
         };
-        let permit = self.store.admit(enquiry).await?;
+        let permit = self.store.admit(lookup).await?;
         let outcome = match timeout_at(deadline, self.bank.run(permit)).await {
             Ok(outcome) if outcome.is_answer() => outcome,
             _ => return Ok(None),

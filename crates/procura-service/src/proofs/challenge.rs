@@ -29,12 +29,12 @@ pub struct Verifier {
     pub(crate) client_id: String,
     subject: CertificateSubject,
     certificate: Option<PathBuf>,
-    certified: Mutex<Option<Arc<Certified>>>,
+    certified: Mutex<Option<Arc<CertifiedKey>>>,
     pub(super) token_life: SignedDuration,
     pub wallets: Vec<WalletConfig>,
 }
 
-struct Certified {
+struct CertifiedKey {
     /// It is good for as long as the request key with this id is the current one.
     while_current: String,
     key: SigningKey,
@@ -61,7 +61,7 @@ impl Verifier {
     }
 
     /// The request key with its certificate, which is made or read again whenever a new key takes over.
-    fn certified(&self, keys: &Keys, now: Timestamp) -> Result<Arc<Certified>, StartError> {
+    fn certified(&self, keys: &Keys, now: Timestamp) -> Result<Arc<CertifiedKey>, StartError> {
         let usable = keys.usable(KeyPurpose::Request, now);
         let current =
             usable.first().ok_or_else(|| StartError::Setting("there is no request key".to_owned()))?;
@@ -94,7 +94,7 @@ impl Verifier {
                 (key, chain)
             }
         };
-        let certified = Arc::new(Certified {
+        let certified = Arc::new(CertifiedKey {
             while_current: current.kid().to_owned(),
             key: key.clone(),
             chain: chain.iter().map(|der| BASE64_STANDARD.encode(der)).collect(),

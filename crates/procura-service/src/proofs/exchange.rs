@@ -5,7 +5,7 @@ use procura_rules::ClientId;
 use procura_rules::proof::{AskedBy, ProofFault, VerificationToken};
 use serde_json::{Value, json};
 
-use super::verify::Proven;
+use super::verify::RecordedProof;
 use super::{ProofFailure, Proofs};
 use crate::secret::BearerSecret;
 
@@ -19,14 +19,15 @@ impl Proofs {
     ) -> Result<Value, ProofFailure> {
         let result = match ProofResponse::decode(artifact) {
             Some(ProofResponse::Result(result)) => Ok(result),
-            Some(ProofResponse::Reference(uri)) => self.follow(&uri).await,
+            Some(ProofResponse::Reference(uri)) => self.take_referenced_result(&uri).await,
             _ => Err(ProofFault::Malformed.into()),
         };
-        let opened = match result {
+        let unverified = match result {
             Ok(result) => self.open_stray(&result).await?,
             Err(failure) => return Err(self.record_stray(failure).await),
         };
-        let (challenge, agent) = (&opened.challenge, self.grant_of(&opened.challenge).await?.agent.id);
+        let (challenge, agent) =
+            (&unverified.challenge, self.grant_of(&unverified.challenge).await?.agent.id);
         let AskedBy::Agent { family, session } = &challenge.asked_by else {
             return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
         };
@@ -35,7 +36,7 @@ impl Proofs {
             return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
         }
 
-        let Proven { mut tx, accepted } = self.prove(&opened).await?;
+        let RecordedProof { mut tx, accepted } = self.prove(&unverified).await?;
         let (secret, proof) = (BearerSecret::random(), accepted.proof().clone());
         let fresh_for = self
             .registry

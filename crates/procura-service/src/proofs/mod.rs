@@ -14,7 +14,7 @@ use procura_rules::{Name, Refusal};
 use procura_store::{Store, StoreError};
 
 pub use self::challenge::Verifier;
-pub(crate) use self::verify::Shown;
+pub(crate) use self::verify::PresentedProof;
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::config::Config;

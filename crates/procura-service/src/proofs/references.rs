@@ -8,7 +8,7 @@ use procura_rules::{Code, Refusal};
 use procura_store::Tx;
 use serde_json::{Value, json};
 
-use super::verify::Opened;
+use super::verify::UnverifiedProof;
 use super::{ProofFailure, Proofs};
 use crate::error::ServiceError;
 use crate::secret::BearerSecret;
@@ -21,10 +21,10 @@ fn ticket_key(uri: &str) -> Digest {
     Digest::of_parts(&[b"result reference", uri.as_bytes()])
 }
 
-async fn take_place(tx: &mut Tx, opened: &Opened) -> Result<bool, ServiceError> {
-    for place in 0..MAX_PER_NONCE {
-        let id = Digest::of_parts(&[b"result place", opened.nonce.as_bytes(), &[place]]);
-        if tx.use_once(&id, opened.challenge.expires_at + CHALLENGE_LIFE).await? {
+async fn take_place(tx: &mut Tx, unverified: &UnverifiedProof) -> Result<bool, ServiceError> {
+    for slot in 0..MAX_PER_NONCE {
+        let id = Digest::of_parts(&[b"result place", unverified.nonce.as_bytes(), &[slot]]);
+        if tx.use_once(&id, unverified.challenge.expires_at + CHALLENGE_LIFE).await? {
             return Ok(true);
         }
     }
@@ -36,8 +36,8 @@ impl Proofs {
     /// it must answer a request of ours that is still open.
     pub async fn store_result(&self, sent: &Value) -> Result<Value, ProofFailure> {
         let result = sent.get("credential_result").unwrap_or(sent);
-        let opened = self.open_stray(result).await?;
-        let (challenge, grant) = (&opened.challenge, self.grant_of(&opened.challenge).await?);
+        let unverified = self.open_stray(result).await?;
+        let (challenge, grant) = (&unverified.challenge, self.grant_of(&unverified.challenge).await?);
         if let Err(fault) = challenge.check(&grant, &challenge.requirement, self.clock.now()) {
             return Err(self.refuse(challenge, fault).await);
         }
@@ -46,7 +46,7 @@ impl Proofs {
             self.clock.now() + LIFE,
         );
         let mut tx = self.store.begin_on(None, None).await?;
-        if !take_place(&mut tx, &opened).await? {
+        if !take_place(&mut tx, &unverified).await? {
             let text =
                 format!("This request has had its {MAX_PER_NONCE} results. Repeat the call for a new one.");
             return Err(ProofFailure::Outage(Refusal::new(Code::RateLimited, text)));
@@ -62,7 +62,7 @@ impl Proofs {
     }
 
     /// Works once for each reference.
-    pub(super) async fn follow(&self, uri: &str) -> Result<Value, ProofFailure> {
+    pub(super) async fn take_referenced_result(&self, uri: &str) -> Result<Value, ProofFailure> {
         let key = ticket_key(uri);
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let sealed: String =

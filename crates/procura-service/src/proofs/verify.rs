@@ -21,7 +21,7 @@ use crate::error::ServiceError;
 use crate::secret::BearerSecret;
 
 /// A wallet's answer, with the challenge that it names. Nothing in it is verified.
-pub struct Opened {
+pub struct UnverifiedProof {
     pub(crate) nonce: String,
     pub(crate) challenge: ProofChallenge,
     query: QueryId,
@@ -30,14 +30,14 @@ pub struct Opened {
 }
 
 /// What a call showed, checked as far as can be outside its transaction.
-pub(crate) enum Shown {
+pub(crate) enum PresentedProof {
     Credential { nonce: String, accepted: Box<AcceptedProof> },
     Token(Digest),
     Refused(ProofFault),
 }
 
 /// A proof outside any call, with the transaction that has spent its nonce and recorded it.
-pub(crate) struct Proven {
+pub(crate) struct RecordedProof {
     pub(crate) tx: Tx,
     pub(crate) accepted: AcceptedProof,
 }
@@ -49,58 +49,69 @@ impl Proofs {
         &self,
         sent: &mut Option<Result<ProofResponse, ProofFault>>,
         write: &WriteRequest<'_>,
-    ) -> Result<Option<Shown>, Refusal> {
+    ) -> Result<Option<PresentedProof>, Refusal> {
         let (Some(sent), Some((requirement, customer))) = (sent, write.takes_proof()) else {
             return Ok(None);
         };
-        let shown = async {
+        let presented = async {
             let result = match sent.clone()? {
                 ProofResponse::Token(token) => {
-                    return Ok(Shown::Token(BearerSecret::presented(&token).hash()));
+                    return Ok(PresentedProof::Token(BearerSecret::presented(&token).hash()));
                 }
-                ProofResponse::Reference(uri) => self.follow(&uri).await?,
+                ProofResponse::Reference(uri) => self.take_referenced_result(&uri).await?,
                 ProofResponse::Result(result) => result,
             };
             *sent = Ok(ProofResponse::Result(result.clone()));
-            let opened = self.open(&result).await?;
-            let accepted = self.verify(&opened, write.grant(), requirement, customer).await?;
-            Ok(Shown::Credential { nonce: opened.nonce, accepted: Box::new(accepted) })
+            let unverified = self.open(&result).await?;
+            let accepted = self.verify(&unverified, write.grant(), requirement, customer).await?;
+            Ok(PresentedProof::Credential { nonce: unverified.nonce, accepted: Box::new(accepted) })
         };
-        match shown.await {
-            Ok(shown) => Ok(Some(shown)),
-            Err(ProofFailure::Refused(fault)) => Ok(Some(Shown::Refused(fault))),
+        match presented.await {
+            Ok(presented) => Ok(Some(presented)),
+            Err(ProofFailure::Refused(fault)) => Ok(Some(PresentedProof::Refused(fault))),
             Err(ProofFailure::Outage(refusal)) => Err(refusal),
         }
     }
 
     /// The rest, under the customer's lock, so that a nonce works once and a token ends with its grant.
-    pub(crate) async fn confirm(&self, tx: &mut Tx, shown: Shown) -> Result<ProofEvidence, ServiceError> {
-        Ok(match shown {
-            Shown::Refused(fault) => ProofEvidence::Refused(fault),
-            Shown::Token(hash) => {
+    pub(crate) async fn confirm(
+        &self,
+        tx: &mut Tx,
+        presented: PresentedProof,
+    ) -> Result<ProofEvidence, ServiceError> {
+        Ok(match presented {
+            PresentedProof::Refused(fault) => ProofEvidence::Refused(fault),
+            PresentedProof::Token(hash) => {
                 tx.token(&hash).await?.map_or(ProofEvidence::Refused(ProofFault::UnknownToken), |held| {
                     ProofEvidence::Token(Box::new(held))
                 })
             }
-            Shown::Credential { nonce, accepted } if self.spend_nonce(tx, &nonce).await? => {
+            PresentedProof::Credential { nonce, accepted } if self.spend_nonce(tx, &nonce).await? => {
                 ProofEvidence::Credential(accepted)
             }
-            Shown::Credential { .. } => ProofEvidence::Refused(ProofFault::Replayed),
+            PresentedProof::Credential { .. } => ProofEvidence::Refused(ProofFault::Replayed),
         })
     }
 
     /// Opens a result that a wallet sent to the approval page, and says which operation the page asked for it.
-    pub async fn open_for_page(&self, result: &Value) -> Result<(Opened, OperationId), ProofFailure> {
-        let opened = self.open_stray(result).await?;
-        match opened.challenge.asked_by.clone() {
-            AskedBy::Page(operation) => Ok((opened, operation)),
-            AskedBy::Agent { .. } => Err(self.refuse(&opened.challenge, ProofFault::WrongGrant).await),
+    pub async fn open_for_page(
+        &self,
+        result: &Value,
+    ) -> Result<(UnverifiedProof, OperationId), ProofFailure> {
+        let unverified = self.open_stray(result).await?;
+        match unverified.challenge.asked_by.clone() {
+            AskedBy::Page(operation) => Ok((unverified, operation)),
+            AskedBy::Agent { .. } => Err(self.refuse(&unverified.challenge, ProofFault::WrongGrant).await),
         }
     }
 
     /// Verifies such a result, and attaches the proof to its operation. False if that operation is gone.
-    pub async fn prove_for_operation(&self, opened: &Opened, id: &OperationId) -> Result<bool, ProofFailure> {
-        let Proven { mut tx, accepted } = self.prove(opened).await?;
+    pub async fn prove_for_operation(
+        &self,
+        unverified: &UnverifiedProof,
+        id: &OperationId,
+    ) -> Result<bool, ProofFailure> {
+        let RecordedProof { mut tx, accepted } = self.prove(unverified).await?;
         let Some(operation) = tx.operation(id).await? else { return Ok(false) };
         if let Some(step) = operation.prove(&self.registry.rules(), &accepted, self.clock.now()) {
             tx.apply(step).await?;
@@ -110,8 +121,8 @@ impl Proofs {
     }
 
     /// For the token exchange and the bank's page, where the challenge says whose the proof is.
-    pub(crate) async fn prove(&self, opened: &Opened) -> Result<Proven, ProofFailure> {
-        let challenge = &opened.challenge;
+    pub(crate) async fn prove(&self, unverified: &UnverifiedProof) -> Result<RecordedProof, ProofFailure> {
+        let challenge = &unverified.challenge;
         let grant = self.grant_of(challenge).await?;
         let proven = async {
             // Before anything is asked of the bank.
@@ -123,16 +134,16 @@ impl Proofs {
             }
             self.rates.allow_by_nonce(&grant.id).map_err(ProofFailure::Outage)?;
             let customer = self.customers.look_up(&grant.customer).await?.map_err(ProofFailure::Outage)?;
-            let accepted = self.verify(opened, &grant, &challenge.requirement, &customer).await?;
+            let accepted = self.verify(unverified, &grant, &challenge.requirement, &customer).await?;
 
             let mut tx = self.store.begin(&grant.customer).await?;
             let (latest, _) = tx.grant(&grant.id).await?.ok_or(ProofFault::WrongGrant)?;
             challenge.check(&latest, &challenge.requirement, self.clock.now())?;
-            if !self.spend_nonce(&mut tx, &opened.nonce).await? {
+            if !self.spend_nonce(&mut tx, &unverified.nonce).await? {
                 return Err(ProofFault::Replayed.into());
             }
             tx.record(&self.entry_of(challenge, &grant, accepted.event())).await?;
-            Ok(Proven { tx, accepted })
+            Ok(RecordedProof { tx, accepted })
         };
         match proven.await {
             Err(ProofFailure::Refused(fault)) => Err(self.refuse(challenge, fault).await),
@@ -164,16 +175,16 @@ impl Proofs {
     }
 
     /// As [`Self::open`], outside any call. What names no challenge of ours is recorded as a stranger's.
-    pub(crate) async fn open_stray(&self, result: &Value) -> Result<Opened, ProofFailure> {
+    pub(crate) async fn open_stray(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
         match self.open(result).await {
             Err(failure) => Err(self.record_stray(failure).await),
-            opened => opened,
+            unverified => unverified,
         }
     }
 
     /// Finds the challenge that an answer names, decrypting it if need be.
-    async fn open(&self, result: &Value) -> Result<Opened, ProofFailure> {
-        let (mut response, mut opened) = (Response::of_result(result), None);
+    async fn open(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
+        let (mut response, mut unverified) = (Response::of_result(result), None);
         if let Some(Response::Encrypted(jwe)) = &response {
             let nonce = jose::encrypted_to(jwe).ok_or(ProofFault::Malformed)?;
             let sealed = self.challenge_of(&nonce).await?.key;
@@ -184,14 +195,14 @@ impl Proofs {
                 .and_then(|text| DecryptionKey::from_text(&text).ok());
             let key = key.ok_or(ProofFault::RequestExpired)?;
             response = key.decrypt(jwe).ok().and_then(|plain| Response::of_data(&json::strict(&plain).ok()?));
-            opened = Some((nonce, key.public().thumbprint()));
+            unverified = Some((nonce, key.public().thumbprint()));
         }
         let Some(Response::Plain { query, presentation }) = response else {
             return Err(ProofFault::Malformed.into());
         };
         let parsed = Presentation::parse(query.format, &presentation).map_err(ProofFault::from)?;
 
-        let (of_key, encryption_key) = opened.unzip();
+        let (of_key, encryption_key) = unverified.unzip();
         let nonce = parsed
             .claimed_nonce()
             .map(str::to_owned)
@@ -206,7 +217,7 @@ impl Proofs {
             }
             found => found,
         };
-        Ok(Opened { challenge: challenge?, nonce, query, presentation, encryption_key })
+        Ok(UnverifiedProof { challenge: challenge?, nonce, query, presentation, encryption_key })
     }
 
     async fn challenge_of(&self, nonce: &str) -> Result<ProofChallenge, ProofFailure> {
@@ -221,19 +232,28 @@ impl Proofs {
 
     async fn verify(
         &self,
-        opened: &Opened,
+        unverified: &UnverifiedProof,
         grant: &Grant,
         requirement: &Name,
         customer: &CustomerProfile,
     ) -> Result<AcceptedProof, ProofFault> {
         let now = self.clock.now();
-        opened.challenge.check(grant, requirement, now)?;
+        unverified.challenge.check(grant, requirement, now)?;
         let (client_id, origin) = (self.verifier.client_id.as_str(), self.urls.origin());
-        let binding =
-            Binding { client_id, origin, nonce: &opened.nonce, encryption_key: opened.encryption_key };
+        let binding = Binding {
+            client_id,
+            origin,
+            nonce: &unverified.nonce,
+            encryption_key: unverified.encryption_key,
+        };
         let rules = self.registry.rules();
-        let examined =
-            opened.challenge.clone().examine(&rules, &opened.query, &opened.presentation, &binding, now)?;
+        let examined = unverified.challenge.clone().examine(
+            &rules,
+            &unverified.query,
+            &unverified.presentation,
+            &binding,
+            now,
+        )?;
         let list = match examined.status() {
             Some(status) => self
                 .fetcher

@@ -9,7 +9,7 @@ use super::{Records, read};
 use crate::error::StaffError;
 
 /// One entry of the report. A grant's terms come before the calls that were made under them.
-pub enum Access<'a> {
+pub enum DataAccess<'a> {
     Granted {
         at: Timestamp,
         grant: &'a Grant,
@@ -49,7 +49,7 @@ impl Records {
     pub async fn accesses<E: From<StaffError>>(
         &self,
         customer: &CustomerId,
-        mut each: impl FnMut(Access<'_>) -> Result<(), E>,
+        mut each: impl FnMut(DataAccess<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         for chain in self.chains_of(customer).await? {
             let (mut pages, mut terms) = (self.pages(&chain, &[], i64::MAX), None::<Box<Grant>>);
@@ -63,20 +63,22 @@ impl Records {
                         (entry.at, entry.session.as_ref().map(|session| session.sid.as_str()));
                     match (entry.event, &entry.actors, terms.as_deref()) {
                         (Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. }, ..) => {
-                            each(Access::Granted { at, grant: terms.insert(grant) })?;
+                            each(DataAccess::Granted { at, grant: terms.insert(grant) })?;
                         }
                         (Event::Call(call), _, Some(grant))
                             if call.refused.is_none() || call.operation.is_some() =>
                         {
-                            call.action
-                                .as_ref()
-                                .map_or(Ok(()), |action| each(Access::Call { at, grant, action, session }))?;
+                            call.action.as_ref().map_or(Ok(()), |action| {
+                                each(DataAccess::Call { at, grant, action, session })
+                            })?;
                         }
-                        (Event::Disconnect { .. }, _, Some(grant)) => each(Access::Ended { at, grant })?,
+                        (Event::Disconnect { .. }, _, Some(grant)) => each(DataAccess::Ended { at, grant })?,
                         (Event::Export(_), Actors::Office { who, chain: Chain::Customer(_), .. }, _) => {
-                            each(Access::Exported { at, who })?
+                            each(DataAccess::Exported { at, who })?
                         }
-                        (Event::Viewed, Actors::Office { who, .. }, _) => each(Access::Viewed { at, who })?,
+                        (Event::Viewed, Actors::Office { who, .. }, _) => {
+                            each(DataAccess::Viewed { at, who })?
+                        }
                         _ => {}
                     }
                 }

@@ -9,7 +9,7 @@ use procura_store::Store;
 
 use crate::clock::Clock;
 use crate::error::{ServiceError, StaffError};
-use crate::keys::{Keys, Signer};
+use crate::keys::{KeySigner, Keys};
 use crate::urls::Urls;
 
 const BATCHES_AT_ONCE: u16 = 200;
@@ -26,7 +26,7 @@ pub struct TransparencyLog {
     pub(crate) clock: Clock,
     pub(crate) urls: Urls,
     pub(crate) keys: Arc<Keys>,
-    pub(crate) signer: Signer,
+    pub(crate) signer: KeySigner,
     /// The largest that this process has seen the log, so that it notices if the log is put back.
     pub(crate) log_size: AtomicU64,
 }

@@ -11,7 +11,7 @@ use procura_rules::operation::Operation;
 use procura_rules::record::{Chain, ChainHead, Record, RecordClass, RecordEntry};
 use procura_store::Store;
 
-pub use self::access::Access;
+pub use self::access::DataAccess;
 pub use self::log::TransparencyLog;
 pub(crate) use self::log::log_damaged;
 use crate::error::StaffError;
@@ -67,12 +67,17 @@ impl Records {
     }
 
     /// A chain's records up to number `last`, a page at a time. With `classes`, only those.
-    pub(crate) fn pages<'a>(&'a self, chain: &'a Chain, classes: &'a [RecordClass], last: i64) -> Pages<'a> {
-        Pages { store: &self.store, chain, classes, after: 0, last }
+    pub(crate) fn pages<'a>(
+        &'a self,
+        chain: &'a Chain,
+        classes: &'a [RecordClass],
+        last: i64,
+    ) -> RecordPages<'a> {
+        RecordPages { store: &self.store, chain, classes, after: 0, last }
     }
 }
 
-pub(crate) struct Pages<'a> {
+pub(crate) struct RecordPages<'a> {
     store: &'a Store,
     chain: &'a Chain,
     classes: &'a [RecordClass],
@@ -80,7 +85,7 @@ pub(crate) struct Pages<'a> {
     last: i64,
 }
 
-impl Pages<'_> {
+impl RecordPages<'_> {
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Record>>, StaffError> {
         let mut store = self.store.read().await?;
         let mut records = match self.classes {

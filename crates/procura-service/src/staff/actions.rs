@@ -19,14 +19,14 @@ use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::customer_keys::CustomerKeys;
 use crate::disputes::{Disputes, disputed};
-use crate::erasure::{Erased, Eraser};
+use crate::erasure::{Eraser, ErasureCounts};
 use crate::error::StaffError;
 use crate::grants::Grants;
 use crate::operations::{Operations, reload};
 use crate::records::Records;
 
 #[derive(Debug, Serialize)]
-pub struct Done {
+pub struct StaffActionOutcome {
     pub message: String,
     /// The one that was opened, added to or corrected.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,7 +48,7 @@ pub struct StaffActions {
 }
 
 impl StaffActions {
-    pub async fn act(&self, allowed: AuthorizedRequest) -> Result<Done, StaffError> {
+    pub async fn act(&self, allowed: AuthorizedRequest) -> Result<StaffActionOutcome, StaffError> {
         let (who, action) = allowed.into_parts();
         let message = match action {
             StaffRequest::DisconnectCustomer { customer, reason } => {
@@ -132,7 +132,7 @@ impl StaffActions {
                 .await
                 .map(|()| format!("Released the hold on {customer}."))?,
             StaffRequest::Erase { customer } => {
-                let count @ Erased { erased, kept, .. } =
+                let count @ ErasureCounts { erased, kept, .. } =
                     self.erasure.erase_customer(&who, &customer).await?;
                 self.store
                     .record(&who.journal(StaffAction::Erased { customer, records: erased }, self.clock.now()))
@@ -157,11 +157,11 @@ impl StaffActions {
                 self.registry.change(&who, change).await.map(|()| message)?
             }
         };
-        Ok(Done { message, dispute: None })
+        Ok(StaffActionOutcome { message, dispute: None })
     }
 
     /// Says which facts stand, since they may not be those that staff have just typed.
-    async fn dispute_done(&self, dispute: Dispute) -> Result<Done, StaffError> {
+    async fn dispute_done(&self, dispute: Dispute) -> Result<StaffActionOutcome, StaffError> {
         let Dispute { id, circumstances, .. } = &dispute;
         let notified = moment(dispute.notified);
         let count = dispute.operations.len();
@@ -188,7 +188,7 @@ impl StaffActions {
             .extend(circumstances.statement_sent.map(|on| format!("The statement was sent on {}.", day(on))));
         let operations = disputed(&mut self.store.read().await?, &dispute).await?;
         sentences.extend(dispute.caution(&operations).map(str::to_owned));
-        Ok(Done { message: sentences.join(" "), dispute: Some(dispute.id) })
+        Ok(StaffActionOutcome { message: sentences.join(" "), dispute: Some(dispute.id) })
     }
 
     /// Staff must not believe that they have stopped an agent, when what they typed names none.

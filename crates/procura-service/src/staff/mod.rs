@@ -4,5 +4,5 @@ mod actions;
 mod credentials;
 pub mod views;
 
-pub use self::actions::{Done, StaffActions};
+pub use self::actions::{StaffActionOutcome, StaffActions};
 pub use self::credentials::{BackOfficeCredentials, StaffProvider};

@@ -10,8 +10,8 @@ use clap::Subcommand;
 use indicatif::{ProgressBar, ProgressStyle};
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
-use procura_service::audit::Audited;
-use procura_service::erasure::Erased;
+use procura_service::audit::AuditSummary;
+use procura_service::erasure::ErasureCounts;
 use procura_service::wiring::Services;
 
 use crate::{ConfigFile, id, operator, say};
@@ -67,7 +67,7 @@ impl Command {
             }
             Self::Staff { json } => show::chain(&config.services().await?, &Chain::Staff, json, out).await,
             Self::Prune => {
-                let count @ Erased { erased, kept, held, .. } =
+                let count @ ErasureCounts { erased, kept, held, .. } =
                     config.services().await?.erasure.prune(&operator()).await?;
                 Ok(writeln!(
                     out,
@@ -93,7 +93,7 @@ async fn verify(services: &Services) -> Result<()> {
         })
         .await;
     bar.finish_and_clear();
-    let Audited { logged, newer, erased, chains } = audited.context("The store is NOT sound")?;
+    let AuditSummary { logged, newer, erased, chains } = audited.context("The store is NOT sound")?;
     say(format_args!(
         "The store is sound: {} records in {chains} chains, {erased} of them erased.",
         logged + newer

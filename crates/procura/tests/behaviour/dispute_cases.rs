@@ -6,7 +6,7 @@ use procura_rules::dispute::{Amendment, Dispute, DisputedOperations};
 use procura_rules::record::Event;
 use procura_rules::regulation_e::Circumstances;
 use procura_sandbox::agent::Reply;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use serde_json::{Value, json};
 
 use crate::bank_api::Relay;
@@ -163,7 +163,7 @@ async fn an_operation_is_in_one_dispute_and_one_notice_binds_an_agent(store: Bac
     let id = open(&world, &[&first], json!({ "notified": days_ago(&world, 7) })).await;
     let apart = open(&world, &[&others], json!({})).await;
     assert_ne!(apart, id);
-    let both = world.export(Wanted::Operations([id_of(&first), id_of(&others)].into())).await;
+    let both = world.export(PackageScope::Operations([id_of(&first), id_of(&others)].into())).await;
     assert!(both.text("report.html").contains("in separate disputes"));
 
     // Closing a dispute does not take back its notice.

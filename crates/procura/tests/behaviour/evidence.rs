@@ -11,7 +11,7 @@ use procura_rules::record::{Chain, Initiator, Record};
 use procura_sandbox::agent::Reply;
 use procura_service::config::Config;
 use procura_service::keys::Keys;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use procura_service::wiring::Services;
 use tempfile::TempDir;
 
@@ -58,7 +58,7 @@ impl World {
         run(procura(self.dir.path(), args))
     }
 
-    pub(crate) async fn export(&self, wanted: Wanted) -> Evidence {
+    pub(crate) async fn export(&self, wanted: PackageScope) -> Evidence {
         let services = Box::pin(self.services()).await;
         let members =
             PackageFiles::unzip(&services.packages.export(&STAFF, wanted).await.unwrap().zip).unwrap();
@@ -67,13 +67,13 @@ impl World {
     }
 
     pub(crate) async fn evidence(&self, reply: &Reply) -> Evidence {
-        self.export(Wanted::Operations(only(reply))).await
+        self.export(PackageScope::Operations(only(reply))).await
     }
 
     /// The findings on all that was done under the customer's latest grant, once the whole store is found sound.
     pub(crate) async fn findings(&self, customer: &str) -> Vec<Finding> {
         let Chain::Grant(grant) = self.chain(customer).await else { panic!() };
-        let verified = self.export(Wanted::Grant(grant)).await.verify().unwrap();
+        let verified = self.export(PackageScope::Grant(grant)).await.verify().unwrap();
         self.services().await.auditor.audit(|_, _| {}).await.unwrap();
         verified.judgements.iter().map(|judgement| judgement.finding).collect()
     }

@@ -14,7 +14,7 @@ use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
 use procura_sandbox::bank::Fault;
 use procura_service::error::StaffError;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use serde_json::json;
 
 use crate::evidence::{STAFF, id_of};
@@ -98,7 +98,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
 
     let dispute = said.split([' ', ',']).nth(1).unwrap();
     assert!(world.cli(&["dispute", "export", dispute, "--out", "dispute.zip"]).0);
-    let evidence = world.export(Wanted::Operations(both.clone())).await;
+    let evidence = world.export(PackageScope::Operations(both.clone())).await;
     let report = evidence.text("report.html");
     for expected in [
         "The customer bears $50.00</strong>, and the bank $650.00",
@@ -117,7 +117,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
     assert_eq!(world.evidence(&after).await.finding().0, Finding::Signed);
     assert!(
         world
-            .export(Wanted::Operations(both))
+            .export(PackageScope::Operations(both))
             .await
             .text("report.html")
             .contains("The customer bears $700.00")
@@ -150,7 +150,7 @@ async fn regulation_e_counts_every_dispute_and_only_money_that_moved() {
             .unwrap();
     }
     let report =
-        world.export(Wanted::Operations(asked.iter().map(id_of).collect())).await.text("report.html");
+        world.export(PackageScope::Operations(asked.iter().map(id_of).collect())).await.text("report.html");
     assert!(
         ["The customer bears $107.00", "first payment of a plan", "1005.3(c)(3)"]
             .iter()
@@ -274,8 +274,8 @@ impl Forger {
         self.world.sql(&undo).await;
     }
 
-    fn grant(&self) -> Wanted {
-        Wanted::Grant(self.terms.grant.clone())
+    fn grant(&self) -> PackageScope {
+        PackageScope::Grant(self.terms.grant.clone())
     }
 
     /// The finding on the latest operation.

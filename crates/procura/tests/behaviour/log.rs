@@ -205,7 +205,7 @@ format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash =
     let signed = world.read().await.checkpoint().await.unwrap();
     let refused = services
         .packages
-        .export(&STAFF, procura_service::packages::Wanted::Operations(only(&paid)))
+        .export(&STAFF, procura_service::packages::PackageScope::Operations(only(&paid)))
         .await
         .err();
     assert!(

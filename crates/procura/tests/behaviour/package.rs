@@ -5,7 +5,7 @@ use procura_rules::record::Chain;
 use procura_sandbox::agent::Reply;
 use procura_sandbox::personal::Session;
 use procura_service::keys::Keys;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use serde_json::json;
 
 use crate::evidence::{as_a_stranger, id_of};
@@ -112,9 +112,9 @@ async fn reads_show_only_in_the_sessions_that_were_asked_for(store: Backend) {
 
     let Chain::Grant(grant) = world.chain("cust-1001").await else { panic!() };
     for (wanted, reads, amounts) in [
-        (Wanted::Operations([id_of(&paid)].into()), [true, false], vec!["10.00"]),
-        (Wanted::Session("second".to_owned(), None), [false, true], vec!["20.00"]),
-        (Wanted::Grant(grant), [true, true], vec!["10.00", "20.00"]),
+        (PackageScope::Operations([id_of(&paid)].into()), [true, false], vec!["10.00"]),
+        (PackageScope::Session("second".to_owned(), None), [false, true], vec!["20.00"]),
+        (PackageScope::Grant(grant), [true, true], vec!["10.00", "20.00"]),
     ] {
         let evidence = world.export(wanted).await;
         let records = evidence.text(&evidence.name("records/grant"));

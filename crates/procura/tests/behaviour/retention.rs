@@ -6,7 +6,7 @@ use procura_rules::CustomerId;
 use procura_rules::record::Chain;
 use procura_sandbox::bank::Fault;
 use procura_service::error::StaffError;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use serde_json::{Value, json};
 
 use crate::evidence::{STAFF, only};
@@ -58,7 +58,7 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     assert!(erase().await > 0);
     assert!(!world.everything_stored().await.contains("a private matter"));
     assert!(matches!(
-        services.packages.export(&STAFF, Wanted::Operations(only(&wire))).await,
+        services.packages.export(&STAFF, PackageScope::Operations(only(&wire))).await,
         Err(StaffError::NotFound(_))
     ));
     let left = world.evidence(&mandated).await;

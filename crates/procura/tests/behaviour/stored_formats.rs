@@ -11,7 +11,7 @@ use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_sandbox::agent::Agent;
 use procura_sandbox::bank::Fault;
 use procura_service::keys::write_private;
-use procura_service::packages::Wanted;
+use procura_service::packages::PackageScope;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -57,7 +57,7 @@ fn copy_keys(from: &Path, to: &Path) {
 }
 
 async fn findings(world: &World, grant: &GrantId) -> Vec<String> {
-    let verified = world.export(Wanted::Grant(grant.clone())).await.verify().unwrap();
+    let verified = world.export(PackageScope::Grant(grant.clone())).await.verify().unwrap();
     verified.judgements.iter().map(|judgement| format!("{:?}", judgement.finding)).collect()
 }
 
@@ -135,10 +135,10 @@ async fn make(folder: &Path) {
     let (findings, services) = (findings(&world, &grant).await, world.services().await);
     copy_keys(world.dir.path(), folder);
     for (name, wanted) in [
-        ("erased.zip", Wanted::Grant(old)),
-        ("personal.zip", Wanted::Grant(personal)),
-        ("grant.zip", Wanted::Grant(grant.clone())),
-        ("dispute.zip", Wanted::Operations([disputed].into())),
+        ("erased.zip", PackageScope::Grant(old)),
+        ("personal.zip", PackageScope::Grant(personal)),
+        ("grant.zip", PackageScope::Grant(grant.clone())),
+        ("dispute.zip", PackageScope::Operations([disputed].into())),
     ] {
         fs::write(folder.join(name), services.packages.export(&STAFF, wanted).await.unwrap().zip).unwrap();
     }

@@ -16,7 +16,7 @@ use crate::state::Gateway;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Registration {
+struct AppKeyBody {
     jwk: PublicKey,
 }
 
@@ -38,7 +38,7 @@ pub(super) async fn register(
     Path(id): Path<String>,
     body: Body,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let (customer, Registration { jwk }) = (customer(id)?, read(body).await?);
+    let (customer, AppKeyBody { jwk }) = (customer(id)?, read(body).await?);
     match gateway.services.customer_keys.add_app_key(customer, jwk).await? {
         AppKeyRegistration::Added(key) => Ok((StatusCode::CREATED, Json(describe(&key)))),
         AppKeyRegistration::Known(key) => Ok((StatusCode::OK, Json(describe(&key)))),

@@ -13,10 +13,10 @@ use axum::routing::{delete, get, post};
 use procura_rules::CustomerId;
 
 use super::api_error::ApiError;
-use super::{Entrances, bearer_token};
+use super::{BackOfficeAuth, bearer_token};
 use crate::state::Gateway;
 
-pub(super) fn routes(entrances: &Arc<Entrances>) -> Router<Gateway> {
+pub(super) fn routes(entrances: &Arc<BackOfficeAuth>) -> Router<Gateway> {
     Router::new()
         .route("/customers/{customer}/app-keys", get(keys::list).post(keys::register))
         .route("/customers/{customer}/app-keys/{id}", delete(keys::remove))
@@ -28,7 +28,7 @@ pub(super) fn routes(entrances: &Arc<Entrances>) -> Router<Gateway> {
 }
 
 async fn guard(
-    State(entrances): State<Arc<Entrances>>,
+    State(entrances): State<Arc<BackOfficeAuth>>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {

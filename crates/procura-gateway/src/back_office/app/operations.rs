@@ -21,16 +21,16 @@ use crate::state::Gateway;
 
 const SCALAR_BYTES: usize = 32;
 
-type Answer = Result<Json<Value>, ApiError>;
+type JsonResult = Result<Json<Value>, ApiError>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Signed {
+struct ApprovalBody {
     key_id: Digest,
     signature: String,
 }
 
-pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<String>) -> Answer {
+pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<String>) -> JsonResult {
     let open = gateway.services.operations.open(&customer(id)?).await?;
     let now = gateway.now();
     let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
@@ -38,7 +38,7 @@ pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<Strin
     Ok(Json(json!({ "operations": operations })))
 }
 
-pub(super) async fn show(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
+pub(super) async fn show(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> JsonResult {
     let operation = own_operation(&gateway, ids).await?;
     Ok(Json(describe(&gateway.rules(), &operation, gateway.now())))
 }
@@ -47,8 +47,9 @@ pub(super) async fn approve(
     State(gateway): State<Gateway>,
     Path(ids): Path<(String, String)>,
     body: Body,
-) -> Answer {
-    let (operation, Signed { key_id, signature }) = (own_operation(&gateway, ids).await?, read(body).await?);
+) -> JsonResult {
+    let (operation, ApprovalBody { key_id, signature }) =
+        (own_operation(&gateway, ids).await?, read(body).await?);
     let raw = base64url::decode(&signature).and_then(raw_signature).ok_or_else(|| {
         ApiError::invalid(
             "`signature` must be a P-256 signature, in DER or as 64 bytes, in base64url without padding.",
@@ -62,7 +63,7 @@ pub(super) async fn approve(
     }
 }
 
-pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> Answer {
+pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> JsonResult {
     let operation = own_operation(&gateway, ids).await?;
     let latest = gateway.services.operations.decline(&operation).await?;
     if latest.declined_at().is_none() {

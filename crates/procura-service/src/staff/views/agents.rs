@@ -26,12 +26,12 @@ pub struct Overview {
     /// The ids of operations that were sent and have no outcome, and whose rows are damaged.
     pub unreadable: Vec<String>,
     pub disputes: Vec<DisputeRow>,
-    pub activity: Activity,
+    pub activity: DailyActivity,
     pub agents: Vec<AgentRow>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Activity {
+pub struct DailyActivity {
     pub currency: Currency,
     /// Every one of the last 30, in UTC.
     pub days: BTreeMap<Date, ActivityCounts>,
@@ -50,7 +50,7 @@ pub struct AgentRow {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Agents {
+pub struct AgentList {
     pub currency: Currency,
     pub tiers: Vec<TierRow>,
     /// The busiest, and then the rest of the register.
@@ -65,10 +65,10 @@ pub struct TierRow {
 }
 
 #[derive(Debug, Serialize)]
-pub struct AgentFile {
+pub struct AgentDetails {
     #[serde(flatten)]
     pub row: AgentRow,
-    pub activity: Activity,
+    pub activity: DailyActivity,
     pub grants: Vec<GrantRow>,
 }
 
@@ -92,7 +92,7 @@ impl StaffViews {
         })
     }
 
-    pub async fn agents(&self) -> Result<Agents, StaffError> {
+    pub async fn agents(&self) -> Result<AgentList, StaffError> {
         self.catch_up().await?;
         let (mut agents, rules) = (self.busiest(ROWS).await?, self.registry.rules());
         let rest = rules.register.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
@@ -105,7 +105,7 @@ impl StaffViews {
             configured: rules.agents.of(tier).clone(),
             terms: rules.register.tiers.get(&tier).cloned().unwrap_or_default(),
         };
-        Ok(Agents {
+        Ok(AgentList {
             currency: self.registry.catalog().currency(),
             tiers: [Tier::Anonymous, Tier::Domain, Tier::Verified].map(tier).into(),
             agents,
@@ -113,11 +113,11 @@ impl StaffViews {
     }
 
     /// Any name has one, so that staff can verify or block an agent before it first calls.
-    pub async fn agent_file(&self, name: AgentName) -> Result<AgentFile, StaffError> {
+    pub async fn agent_file(&self, name: AgentName) -> Result<AgentDetails, StaffError> {
         let (activity, mut counts) = (self.activity_of(Some(&name)).await?, ActivityCounts::default());
         activity.days.values().for_each(|day| counts.add(*day));
         let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
-        Ok(AgentFile {
+        Ok(AgentDetails {
             row: self.agent_row(name, grants.first(), counts),
             activity,
             grants: grants.iter().map(|grant| self.grant_row(grant)).collect(),
@@ -129,13 +129,13 @@ impl StaffViews {
         Ok(self.registry.refresh().await?)
     }
 
-    async fn activity_of(&self, agent: Option<&AgentName>) -> Result<Activity, StaffError> {
+    async fn activity_of(&self, agent: Option<&AgentName>) -> Result<DailyActivity, StaffError> {
         self.catch_up().await?;
         let first = self.activity.first_day();
         let mut days: BTreeMap<_, _> =
             (0..DAYS).map(|day| (first.saturating_add(day.days()), ActivityCounts::default())).collect();
         days.extend(self.store.read().await?.activity_by_day(first, agent).await?);
-        Ok(Activity { currency: self.registry.catalog().currency(), days })
+        Ok(DailyActivity { currency: self.registry.catalog().currency(), days })
     }
 
     async fn busiest(&self, limit: u32) -> Result<Vec<AgentRow>, StaffError> {

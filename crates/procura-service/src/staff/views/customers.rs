@@ -10,13 +10,13 @@ use procura_store::Connection;
 use serde::Serialize;
 
 use super::disputes::DisputeRow;
-use super::timeline::{Moment, Timeline};
+use super::timeline::{Timeline, TimelineEntry};
 use super::{GrantRow, OperationRow, ROWS, StaffViews};
 use crate::error::StaffError;
 use crate::records::read;
 
 #[derive(Debug, Serialize)]
-pub struct CustomerFile {
+pub struct CustomerDetails {
     pub id: CustomerId,
     pub grants: Vec<GrantRow>,
     pub operations: Vec<OperationRow>,
@@ -29,7 +29,7 @@ pub struct CustomerFile {
 }
 
 #[derive(Debug, Serialize)]
-pub struct GrantFile {
+pub struct GrantDetails {
     #[serde(flatten)]
     pub row: GrantRow,
     pub terms: Grant,
@@ -39,7 +39,7 @@ pub struct GrantFile {
 }
 
 #[derive(Debug, Serialize)]
-pub struct OperationFile {
+pub struct OperationDetails {
     #[serde(flatten)]
     pub row: OperationRow,
     pub lines: Vec<TermLine>,
@@ -54,7 +54,7 @@ impl StaffViews {
         who: &Initiator,
         id: CustomerId,
         before: Option<i64>,
-    ) -> Result<CustomerFile, StaffError> {
+    ) -> Result<CustomerDetails, StaffError> {
         self.records.chains_of(&id).await?;
         self.viewed(who, &id).await?;
         let timeline =
@@ -67,7 +67,7 @@ impl StaffViews {
         let grants = grants.iter().rev().take(ROWS as usize).map(|grant| self.grant_row(grant)).collect();
         let hold = store.legal_hold(&id).await?;
         let disputes = self.customers_disputes(&mut store, &id, |_| true).await?;
-        Ok(CustomerFile { grants, operations, disputes, hold, keys, timeline, id })
+        Ok(CustomerDetails { grants, operations, disputes, hold, keys, timeline, id })
     }
 
     /// Newest first.
@@ -91,7 +91,7 @@ impl StaffViews {
         id: GrantId,
         session: Option<String>,
         before: Option<i64>,
-    ) -> Result<GrantFile, StaffError> {
+    ) -> Result<GrantDetails, StaffError> {
         let found = self.store.read().await?.grant(&id).await?;
         let (terms, _) = found.ok_or_else(|| {
             StaffError::NotFound(format!("There is no grant {id}, or its records have been erased."))
@@ -101,14 +101,14 @@ impl StaffViews {
             session.is_none() || entry.session.as_ref().map(|own| &own.sid) == session.as_ref()
         };
         let timeline = self.timeline(&Chain::Grant(id), before, is_wanted).await?;
-        Ok(GrantFile { row: self.grant_row(&terms), terms, session, timeline })
+        Ok(GrantDetails { row: self.grant_row(&terms), terms, session, timeline })
     }
 
     pub async fn operation_file(
         &self,
         who: &Initiator,
         id: &OperationId,
-    ) -> Result<OperationFile, StaffError> {
+    ) -> Result<OperationDetails, StaffError> {
         let operation = self.records.operation(id).await?;
         self.viewed(who, operation.customer()).await?;
         let (chain, mut moments) = (Chain::Grant(operation.grant().clone()), Vec::new());
@@ -118,7 +118,7 @@ impl StaffViews {
         while let Some(records) = pages.next().await? {
             for record in &records {
                 let own = read(&chain, record)?.filter(|entry| entry.event.operation().as_ref() == Some(id));
-                moments.extend(own.and_then(|entry| Moment::of(record.number, entry, previous)));
+                moments.extend(own.and_then(|entry| TimelineEntry::of(record.number, entry, previous)));
                 previous = RecordKind::parse(&record.kind);
             }
         }
@@ -126,7 +126,7 @@ impl StaffViews {
         let lines = operation.revision().terms.lines.clone();
         let mut store = self.store.read().await?;
         let is_over_it = |dispute: &Dispute| dispute.operations.contains(id);
-        Ok(OperationFile {
+        Ok(OperationDetails {
             disputes: self.customers_disputes(&mut store, operation.customer(), is_over_it).await?,
             row: self.operation_row(&operation),
             lines,

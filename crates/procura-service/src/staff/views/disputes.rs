@@ -25,7 +25,7 @@ pub struct DisputeRow {
 }
 
 #[derive(Debug, Serialize)]
-pub struct DisputeFile {
+pub struct DisputeDetails {
     pub dispute: Dispute,
     pub caution: Option<&'static str>,
     pub operations: Vec<OperationRow>,
@@ -39,7 +39,7 @@ pub struct DisputeFile {
 }
 
 impl StaffViews {
-    pub async fn dispute_file(&self, who: &Initiator, id: &DisputeId) -> Result<DisputeFile, StaffError> {
+    pub async fn dispute_file(&self, who: &Initiator, id: &DisputeId) -> Result<DisputeDetails, StaffError> {
         let dispute = self.disputes.find(id).await?;
         self.viewed(who, &dispute.customer).await?;
         let as_stored = disputed(&mut self.store.read().await?, &dispute).await?;
@@ -58,7 +58,7 @@ impl StaffViews {
         undisputed.retain(|row| disputes.over(&row.id).is_none());
         let analysis = self.analyse(&dispute, &operations);
         let why_no_analysis = analysis.as_ref().err().cloned();
-        Ok(DisputeFile {
+        Ok(DisputeDetails {
             caution: dispute.caution(&operations),
             dispute,
             operations: self.operation_rows(&operations),

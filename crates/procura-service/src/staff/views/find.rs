@@ -22,7 +22,7 @@ pub enum Search {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Found {
+pub struct SearchResults {
     pub customers: Vec<CustomerId>,
     /// The text, if it names an account that is shared with an agent.
     pub account: Option<AccountId>,
@@ -34,7 +34,7 @@ pub struct Found {
     pub disputes: Vec<DisputeId>,
 }
 
-impl Found {
+impl SearchResults {
     pub fn is_empty(&self) -> bool {
         [
             self.customers.len(),
@@ -48,7 +48,7 @@ impl Found {
 }
 
 impl StaffViews {
-    pub async fn find(&self, search: &Search) -> Result<Found, StaffError> {
+    pub async fn find(&self, search: &Search) -> Result<SearchResults, StaffError> {
         let (account, amount, date) = match search {
             Search::Text(text) => return self.find_text(text.trim()).await,
             Search::Statement { account, amount, date } => (account, amount, date),
@@ -66,17 +66,18 @@ impl StaffViews {
             .await?
             .payments(account, amount, start(-POSTED_WITHIN_DAYS - 1)..start(2), ROWS)
             .await?;
-        Ok(Found { operations: self.operation_rows(&payments), ..Found::default() })
+        Ok(SearchResults { operations: self.operation_rows(&payments), ..SearchResults::default() })
     }
 
     /// Tries it as everything that it could be. Each is an exact match on an index.
-    async fn find_text(&self, text: &str) -> Result<Found, StaffError> {
+    async fn find_text(&self, text: &str) -> Result<SearchResults, StaffError> {
         let Some((customer, account)) = CustomerId::parse(text).zip(AccountId::parse(text)) else {
-            return self.find_agent(text, Found::default()).await;
+            return self.find_agent(text, SearchResults::default()).await;
         };
         let is_customer = self.records.chains_of(&customer).await.is_ok();
         let mut store = self.store.read().await?;
-        let mut found = Found { customers: store.customers_sharing(&account).await?, ..Found::default() };
+        let mut found =
+            SearchResults { customers: store.customers_sharing(&account).await?, ..SearchResults::default() };
         found.account = Some(account).filter(|_| !found.customers.is_empty());
         found
             .customers
@@ -97,7 +98,7 @@ impl StaffViews {
         self.find_agent(text, found).await
     }
 
-    async fn find_agent(&self, text: &str, mut found: Found) -> Result<Found, StaffError> {
+    async fn find_agent(&self, text: &str, mut found: SearchResults) -> Result<SearchResults, StaffError> {
         let named = self.store.read().await?.grants_named(&text::line(text, 200), ROWS).await?;
         found.agents.extend(named.iter().map(|grant| grant.agent.listed_as()));
         let Ok(name) = AgentName::try_from(text.to_owned()) else { return Ok(found) };

@@ -21,10 +21,10 @@ use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Store;
 use serde::Serialize;
 
-pub use self::agents::{Activity, AgentFile, AgentRow, Agents, Overview};
-pub use self::customers::{CustomerFile, GrantFile, OperationFile};
-pub use self::disputes::{DisputeFile, DisputeRow};
-pub use self::find::{Found, Search};
+pub use self::agents::{AgentDetails, AgentList, AgentRow, DailyActivity, Overview};
+pub use self::customers::{CustomerDetails, GrantDetails, OperationDetails};
+pub use self::disputes::{DisputeDetails, DisputeRow};
+pub use self::find::{Search, SearchResults};
 pub use self::timeline::Timeline;
 use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
@@ -60,12 +60,12 @@ pub struct OperationRow {
     /// Whether staff may settle it, or correct its outcome.
     #[serde(skip)]
     pub can_be_settled: bool,
-    pub overcharge: Option<Overcharge>,
+    pub overcharge: Option<OverchargeDetails>,
 }
 
 /// The bank reports that a payment took more than was signed, or took another currency.
 #[derive(Clone, Debug, Serialize)]
-pub struct Overcharge {
+pub struct OverchargeDetails {
     pub signed: Money,
     pub taken: Money,
     /// The bank's own figures, in words.
@@ -119,7 +119,7 @@ impl StaffViews {
         let overcharge = paid.and_then(|(payment, receipt)| {
             let charged = payment.reported(receipt);
             let reported = charged.in_words().filter(|_| payment.may_be_exceeded_by(charged))?;
-            Some(Overcharge {
+            Some(OverchargeDetails {
                 signed: payment.debit,
                 taken: payment.taken(charged),
                 reported,

@@ -15,13 +15,13 @@ const MAX_PAGES: usize = 20;
 
 #[derive(Debug, Serialize)]
 pub struct Timeline {
-    pub moments: Vec<Moment>,
+    pub moments: Vec<TimelineEntry>,
     /// The number to go on from, as `before`, if the chain goes further back.
     pub older: Option<i64>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Moment {
+pub struct TimelineEntry {
     pub number: i64,
     pub at: Timestamp,
     pub what: String,
@@ -54,7 +54,7 @@ impl StaffViews {
                 moments.extend(
                     read(chain, record)?
                         .filter(&is_wanted)
-                        .and_then(|entry| Moment::of(record.number, entry, previous)),
+                        .and_then(|entry| TimelineEntry::of(record.number, entry, previous)),
                 );
             }
             if records.len() <= PAGE as usize {
@@ -65,7 +65,7 @@ impl StaffViews {
     }
 }
 
-impl Moment {
+impl TimelineEntry {
     pub(super) fn of(number: i64, entry: RecordEntry, previous: Option<RecordKind>) -> Option<Self> {
         Some(Self {
             number,
