@@ -20,8 +20,10 @@ use crate::http;
 use crate::http::body::{MAX_BYTES, read};
 use crate::state::Gateway;
 
-/// The name and version of PAP's extension under which an agent may relay an approval.
-pub(crate) const OPERATIONS: (&str, &str) = ("operations", "3");
+/// The name of PAP's extension under which an agent may relay an approval.
+pub(crate) const OPERATIONS_EXTENSION: &str = "operations";
+/// The version of that extension that the gateway implements.
+pub(crate) const OPERATIONS_VERSION: &str = "3";
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// In the extensions of a request that carries a Web Bot Auth signature: the host whose key made it, or why it fails.
@@ -69,7 +71,8 @@ pub(crate) async fn authenticate(
         dpop: http::single(headers, "dpop"),
         session: http::single(headers, "poppy-session"),
         pap_version: http::only(headers, "poppy-version"),
-        relays_approvals: extensions.is_some_and(|list| pap::declares(&list, OPERATIONS.0, OPERATIONS.1)),
+        relays_approvals: extensions
+            .is_some_and(|list| pap::declares(&list, OPERATIONS_EXTENSION, OPERATIONS_VERSION)),
         signed_by: parts.extensions.get().map(|SignedBy(signer)| signer.clone()),
         identity_proof: proof_response(headers),
     };
@@ -86,14 +89,20 @@ fn proof_response(headers: &HeaderMap) -> Option<Result<ProofResponse, ProofFaul
     })
 }
 
-/// The body of a call. It may be large only where it says so, and the caller holds a scope that takes
-/// files. Keep the place until the call is answered.
+/// The body of a call.
+pub(crate) struct CallBody<'g> {
+    pub(crate) bytes: Bytes,
+    /// Counts a large body against the limit on uploads. Keep it until the call is answered.
+    pub(crate) upload_slot: Option<InFlightGuard<'g>>,
+}
+
+/// Reads a call's body. A large one needs a `Content-Length`, and a caller who holds a scope that takes files.
 pub(crate) async fn call_body<'g>(
     gateway: &'g Gateway,
     parts: &Parts,
     who: &AuthenticatedCaller,
     body: Body,
-) -> Result<(Bytes, Option<InFlightGuard<'g>>), Refusal> {
+) -> Result<CallBody<'g>, Refusal> {
     let access = http::is_large(body.size_hint().lower())
         .then(|| who.caller.check(&gateway.rules(), who.channel, gateway.now()))
         .transpose()?
@@ -107,7 +116,7 @@ pub(crate) async fn call_body<'g>(
         let read = http::body(body).await.map_err(|why| {
             if why.code() == Code::TooLarge { Refusal::new(Code::TooLarge, advice) } else { why }
         });
-        return Ok((read?, None));
+        return Ok(CallBody { bytes: read?, upload_slot: None });
     };
 
     let upload_slot = gateway.node.rates.allow_upload(&access.grant.customer)?;
@@ -116,5 +125,5 @@ pub(crate) async fn call_body<'g>(
     if let Some(digest) = parts.extensions.get::<ContentDigest>() {
         digest.check(&bytes).map_err(invalid_signature)?;
     }
-    Ok((bytes, Some(upload_slot)))
+    Ok(CallBody { bytes, upload_slot: Some(upload_slot) })
 }

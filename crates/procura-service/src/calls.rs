@@ -31,7 +31,7 @@ use crate::proofs::{PresentedProof, Proofs};
 /// What an agent is told: the result, or the refusal.
 pub type CallReply = Result<Map<String, Value>, Refusal>;
 
-/// The bank's latest view of each customer. `decide` says how long a read may rely on one.
+/// A cache of the profile that the bank last gave for each customer. `decide` says how long a read may rely on one.
 pub(crate) fn customer_cache() -> Cache<CustomerId, Arc<CustomerProfile>> {
     Cache::builder().max_capacity(10_000).time_to_live(CustomerProfile::FRESH_FOR.unsigned_abs()).build()
 }
@@ -91,7 +91,8 @@ impl Calls {
         Err(fail_closed(StoreError::Stale))
     }
 
-    /// For a request that is no call, such as a listing of tools. No commit confirms its token, so that is read afresh.
+    /// Checks the caller of a request that is not a call, such as a listing of tools. No commit will confirm that the
+    /// token is still good, so it is read from the store and not from the cache.
     pub async fn check_caller(&self, authenticated: &mut AuthenticatedCaller) -> Result<(), Refusal> {
         for _ in 0..MAX_DECISIONS {
             self.authenticator.refresh_caller(authenticated).await.map_err(fail_closed)?;
@@ -133,7 +134,7 @@ impl Calls {
                 }
                 Decision::List(query) => return self.list_mandates(query).await,
                 Decision::Read(read) => {
-                    // A caller with a session was counted when that was taken.
+                    // A caller with a PAP session was already counted, when its session's proof was spent.
                     if customer.is_none()
                         && caller.session.is_none()
                         && let Err(refusal) = self.rates.allow_signed_out(*address)
@@ -150,6 +151,7 @@ impl Calls {
         }
     }
 
+    /// Makes the look-ups that a decision needs, caches the customer's profile, and returns the next decision.
     async fn look_up<'r>(
         &self,
         lookups: Cleared<Lookups<'r>>,
@@ -164,18 +166,19 @@ impl Calls {
         Ok(found.decide(self.clock.now()))
     }
 
-    /// The same path, for a mandate that the customer fills in on their own page.
+    /// Offers a mandate that the customer has filled in on their own page, by the same path as an agent's call.
     pub async fn draft_mandate(
         &self,
-        grant: (&Grant, Epoch),
+        grant: &Grant,
+        epoch: Epoch,
         sign_in: &SignIn,
         sent: &Value,
     ) -> Result<CallReply, ServiceError> {
         self.registry.refresh().await?;
         let rules = self.registry.rules();
-        let mut decision = draft_mandate(&rules, grant, sign_in, sent, self.clock.now());
+        let mut decision = draft_mandate(&rules, (grant, epoch), sign_in, sent, self.clock.now());
         if let Decision::LookUp(lookups) = decision {
-            decision = self.look_up(lookups, Some(&grant.0.customer)).await?;
+            decision = self.look_up(lookups, Some(&grant.customer)).await?;
         }
         match decision {
             Decision::Write(write) => self.write(*write, None).await,
@@ -184,6 +187,7 @@ impl Calls {
         }
     }
 
+    /// Records an answer that needs nothing more from the bank, and returns it.
     async fn answer(&self, answer: Answer) -> Result<CallReply, ServiceError> {
         if answer.entry.chain() != Chain::Public || self.tallies.may_record() {
             self.store.record(&answer.entry).await?;
@@ -192,7 +196,7 @@ impl Calls {
         Ok(answer.result)
     }
 
-    /// If this fails, the agent merely hears the same once more.
+    /// Notes that the agent has been told how an operation ended. If this fails, the agent is merely told once more.
     async fn mark_reported(&self, operation: Option<&Operation>) {
         if let Some(operation) = operation.filter(|operation| operation.has_untold_end())
             && let Err(error) = self.operations.update(operation, |latest, _| Some(latest.mark_told())).await
@@ -211,6 +215,7 @@ impl Calls {
         self.answer(query.decide(&mandates, totals, &findings)).await
     }
 
+    /// Answers `get_operation`, asking the bank for the latest status where the rules allow that.
     async fn inspect(&self, query: OperationQuery<'_>) -> Result<CallReply, ServiceError> {
         let mut operation = self.store.read().await?.operation(query.operation_id()).await?;
         if let Some(stored) = &operation
@@ -221,6 +226,8 @@ impl Calls {
         self.answer(query.decide(operation.as_ref())).await
     }
 
+    /// Decides a write under the customer's lock, and commits the result: an answer, an offer for the customer to sign,
+    /// or an approved operation that is then performed.
     async fn write(
         &self,
         mut write: WriteRequest<'_>,

@@ -31,7 +31,7 @@ impl Mandates {
         Ok(self.store.read().await?.mandates(grant, self.clock.now()).await?)
     }
 
-    /// Asks the bank about mandates' accounts and payees. If it is slow, they are shown as unchecked.
+    /// Asks the bank about mandates' accounts and payees. If the bank is slow, the mandates are shown as unchecked.
     pub async fn survey(
         &self,
         survey: Option<Cleared<MandateLookups<'_>>>,
@@ -41,7 +41,8 @@ impl Mandates {
         Ok(tokio::time::timeout(SURVEY_PATIENCE, self.bank.run(permit)).await.unwrap_or_default())
     }
 
-    /// Ends a mandate, with what it has approved but not yet sent. A payment's start takes the same lock.
+    /// Ends a mandate, with the payments that it has approved but not yet sent. Sending a payment takes the same lock,
+    /// so none slips through.
     pub async fn end(&self, mandate: &Operation) -> Result<(), ServiceError> {
         let mut tx = self.store.begin_urgent(mandate.customer()).await?;
         let is_it =

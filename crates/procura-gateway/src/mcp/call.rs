@@ -16,6 +16,7 @@ use crate::refusals;
 use crate::state::Gateway;
 use crate::x401::proof_headers;
 
+/// Answers `tools/call`.
 pub(super) async fn answer(
     gateway: &Gateway,
     who: &mut AuthenticatedCaller,
@@ -24,12 +25,8 @@ pub(super) async fn answer(
     mut params: RpcParams,
 ) -> Result<Response, RpcError> {
     let Some(Value::String(action)) = params.remove("name") else {
-        return Err(super::record_unreadable(
-            gateway,
-            who,
-            RpcError::invalid_params("`params.name` must name a tool from tools/list."),
-        )
-        .await);
+        let error = RpcError::invalid_params("`params.name` must name a tool from tools/list.");
+        return Err(record_unreadable(gateway, who, error).await);
     };
     if let Some(operation) = params.get("requestState")
         && let Some(ended) = ended_unperformed(gateway, who, operation).await
@@ -70,8 +67,22 @@ pub(super) async fn answer(
     })
 }
 
-/// The link is offered once. What the client answers is never read: only a signature approves, and until
-/// there is one the retry gets the usual refusal, which the model sees.
+/// Records a message that could not be read as a refused call, since it may have been one. Returns the error to send.
+pub(super) async fn record_unreadable(
+    gateway: &Gateway,
+    who: &mut AuthenticatedCaller,
+    error: RpcError,
+) -> RpcError {
+    let arguments = Err(Refusal::invalid_request("The message could not be read."));
+    let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
+    match gateway.node.calls.call(who, &call).await {
+        Err(refusal) if refusal.code() != Code::InvalidRequest => RpcError::refused(gateway, &refusal),
+        _ => error,
+    }
+}
+
+/// Whether to ask the client to show the approval link. It is offered once, and the client's answer is never read: only
+/// a signature approves, and until there is one the retry gets the usual refusal, which the model sees.
 fn may_offer_link(params: &RpcParams) -> bool {
     let declared = revision::capabilities(params).and_then(|all| all.pointer("/elicitation/url"));
     declared.is_some_and(Value::is_object)
@@ -121,6 +132,7 @@ fn refused(gateway: &Gateway, revision: McpRevision, id: &RpcId, refusal: &Refus
         .into_response()
 }
 
+/// MCP's `CallToolResult`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ToolResult {
@@ -141,6 +153,7 @@ impl ToolResult {
     }
 }
 
+/// A block of text in a tool's result.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "text")]
 struct TextContent {

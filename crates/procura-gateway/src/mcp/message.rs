@@ -15,12 +15,15 @@ use crate::state::Gateway;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
+/// The `params` object of a request.
 pub(super) type RpcParams = Map<String, Value>;
 
-/// A string or an integer, chosen by the client. It names a reply, never an operation.
+/// A request's id: a string or an integer, chosen by the client. It only pairs a reply with its request, and is no
+/// idempotency key.
 #[derive(Clone, Serialize)]
 pub(super) struct RpcId(Value);
 
+/// A JSON-RPC request or notification.
 pub(super) struct RpcRequest {
     /// Absent in a notification.
     pub(super) id: Option<RpcId>,
@@ -28,16 +31,24 @@ pub(super) struct RpcRequest {
     pub(super) params: RpcParams,
 }
 
+/// A body that is not a JSON-RPC request.
+pub(super) struct UnreadableMessage {
+    /// The request's id, if that much could be read.
+    pub(super) id: Option<RpcId>,
+    pub(super) error: RpcError,
+}
+
 impl RpcRequest {
-    /// An error comes with the request's id, if that much could be read.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, (Option<RpcId>, RpcError)> {
-        let invalid = |id, advice| Err((id, RpcError::invalid_request(advice)));
+    /// Reads a body as one JSON-RPC message.
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, UnreadableMessage> {
+        let invalid = |id, advice| Err(UnreadableMessage { id, error: RpcError::invalid_request(advice) });
         let mut message = match json::strict(bytes) {
             Ok(Value::Object(message)) => message,
             Ok(Value::Array(_)) => return invalid(None, "MCP has no batches. Send one message a request."),
             Ok(_) => return invalid(None, "Send one JSON-RPC message, as a JSON object."),
             Err(cause) => {
-                return Err((None, RpcError::new(-32700, format!("The body cannot be read: {cause}"))));
+                let error = RpcError::new(-32700, format!("The body cannot be read: {cause}"));
+                return Err(UnreadableMessage { id: None, error });
             }
         };
         let id = match message.remove("id") {
@@ -66,6 +77,7 @@ impl RpcRequest {
     }
 }
 
+/// The response that carries a successful result.
 pub(super) fn result(id: &RpcId, result: impl Serialize) -> Response {
     #[derive(Serialize)]
     struct SuccessResponse<'a, T> {
@@ -116,7 +128,7 @@ impl RpcError {
         Self::new(-32601, advice).with_status(StatusCode::OK)
     }
 
-    /// With status 200: at any other, clients show the status and drop the message.
+    /// This error has status 200, because at any other status clients show the status and drop the message.
     pub(super) fn invalid_params(advice: impl Into<String>) -> Self {
         Self::new(-32602, advice).with_status(StatusCode::OK)
     }

@@ -10,16 +10,20 @@ mod revision;
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{self, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use procura_rules::{Call, Channel, Code, Refusal};
+use procura_rules::{Channel, Refusal};
 use procura_service::authentication::AuthenticatedCaller;
+use procura_service::limits::InFlightGuard;
 use serde_json::json;
 
+use self::call::record_unreadable;
 use self::describe::ToolList;
-use self::message::{RpcError, RpcRequest};
+use self::message::{RpcError, RpcRequest, UnreadableMessage};
 use self::revision::McpRevision;
 use crate::authenticate::{authenticate, call_body};
 use crate::http;
@@ -49,32 +53,28 @@ async fn serve(gateway: &Gateway, tools: &ToolList, sent: extract::Request) -> R
         Ok(who) => who,
         Err(refusal) => return RpcError::refused(gateway, &refusal).reply(None),
     };
-    if let Err(error) = check_media_types(&parts.headers) {
-        return record_unreadable(gateway, &mut who, error).await.reply(None);
-    }
-    let (id, error) = match call_body(gateway, &parts, &who, body).await {
-        Ok((bytes, _upload)) => match RpcRequest::parse(&bytes) {
-            Ok(request) => {
-                let (id, revision) = (request.id.clone(), McpRevision::of(&parts.headers, &request));
-                return answer(gateway, tools, &mut who, request, revision)
-                    .await
-                    .unwrap_or_else(|error| error.reply(id));
-            }
-            Err(record_unreadable) => record_unreadable,
-        },
-        Err(refusal) => (None, RpcError::refused(gateway, &refusal)),
+    // The slot of an upload is held until the call is answered.
+    let (request, _upload_slot) = match read_request(gateway, &parts, &who, body).await {
+        Ok(read) => read,
+        Err(UnreadableMessage { id, error }) => {
+            return record_unreadable(gateway, &mut who, error).await.reply(id);
+        }
     };
-    record_unreadable(gateway, &mut who, error).await.reply(id)
+    let id = request.id.clone();
+    dispatch(gateway, tools, &mut who, &parts.headers, request).await.unwrap_or_else(|error| error.reply(id))
 }
 
-/// What could not be read may have been a call, so it is recorded as a refused one.
-async fn record_unreadable(gateway: &Gateway, who: &mut AuthenticatedCaller, error: RpcError) -> RpcError {
-    let arguments = Err(Refusal::invalid_request("The message could not be read."));
-    let call = Call { channel: Channel::Mcp, action: String::new(), arguments, approval: None };
-    match gateway.node.calls.call(who, &call).await {
-        Err(refusal) if refusal.code() != Code::InvalidRequest => RpcError::refused(gateway, &refusal),
-        _ => error,
-    }
+async fn read_request<'g>(
+    gateway: &'g Gateway,
+    parts: &Parts,
+    who: &AuthenticatedCaller,
+    body: Body,
+) -> Result<(RpcRequest, Option<InFlightGuard<'g>>), UnreadableMessage> {
+    let without_id = |error| UnreadableMessage { id: None, error };
+    check_media_types(&parts.headers).map_err(without_id)?;
+    let body = call_body(gateway, parts, who, body).await;
+    let body = body.map_err(|refusal| without_id(RpcError::refused(gateway, &refusal)))?;
+    Ok((RpcRequest::parse(&body.bytes)?, body.upload_slot))
 }
 
 fn refuse(status: StatusCode, advice: &str) -> Result<(), RpcError> {
@@ -112,14 +112,15 @@ fn accepts_json(headers: &HeaderMap) -> bool {
         || ranges.any(|range| json.iter().any(|json| json.eq_ignore_ascii_case(range)))
 }
 
-async fn answer(
+/// Hands a request to the code for its method.
+async fn dispatch(
     gateway: &Gateway,
     tools: &ToolList,
     who: &mut AuthenticatedCaller,
+    headers: &HeaderMap,
     request: RpcRequest,
-    revision: Result<McpRevision, RpcError>,
 ) -> Result<Response, RpcError> {
-    let revision = match revision {
+    let revision = match McpRevision::of(headers, &request) {
         Err(error) if request.method == "tools/call" => {
             return Err(record_unreadable(gateway, who, error).await);
         }

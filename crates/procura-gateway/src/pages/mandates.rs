@@ -99,8 +99,7 @@ pub(super) async fn draft(
     let sign_in = paying_sign_in(&gateway, &grant, &action).await?;
     let error = match arguments(&gateway.rules(), &action, &form) {
         Err(error) => error,
-        Ok(arguments) => match gateway.node.calls.draft_mandate((&grant, epoch), &sign_in, &arguments).await?
-        {
+        Ok(arguments) => match gateway.node.calls.draft_mandate(&grant, epoch, &sign_in, &arguments).await? {
             Ok(_) => return Err(ErrorPage::unavailable()),
             Err(refusal) => match (refusal.waiting(), refusal.code()) {
                 (Some(waiting), _) => return Ok(Redirect::to(&waiting.url).into_response()),

@@ -7,7 +7,7 @@ use procura_rules::consent::mediated_scopes;
 use serde_json::{Value, json};
 
 use super::TASKS;
-use crate::authenticate::OPERATIONS;
+use crate::authenticate::{OPERATIONS_EXTENSION, OPERATIONS_VERSION};
 use crate::state::Gateway;
 
 pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
@@ -17,7 +17,7 @@ pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
     let hint = |info: &procura_rules::ScopeInfo| json!({ "changes": info.changes, "personal_data": info.personal_data });
     let hints: Value = scopes().map(|(scope, info)| (scope.as_str(), hint(info))).collect();
 
-    let mut extensions = vec![(OPERATIONS.0, json!([{ "version": OPERATIONS.1 }]))];
+    let mut extensions = vec![(OPERATIONS_EXTENSION, json!([{ "version": OPERATIONS_VERSION }]))];
     if let Some(credentials) =
         gateway.node.token_endpoint.mediated.as_ref().and(gateway.catalog().credentials())
     {

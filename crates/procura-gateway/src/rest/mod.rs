@@ -7,18 +7,21 @@ mod query;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use procura_rules::operation::OperationStatus;
 use procura_rules::{Call, Channel, Code, Effect, Refusal};
+use procura_service::authentication::AuthenticatedCaller;
+use procura_service::limits::InFlightGuard;
 use serde_json::{Map, Value, json};
 
-use crate::authenticate::{authenticate, call_body};
+use crate::authenticate::{CallBody, authenticate, call_body};
 use crate::http::{self, status_of};
 use crate::pap;
 use crate::refusals::refused;
@@ -49,57 +52,92 @@ async fn serve(
         Ok(who) => who,
         Err(refusal) => return refused(&gateway, &refusal),
     };
-    let (headers, query, tool) =
-        (&parts.headers, parts.uri.query().unwrap_or_default(), gateway.catalog().tool(&action));
-    // Links are followed by previews and crawlers, so GET changes nothing.
-    let reads = tool.is_none_or(|tool| tool.changes == Effect::None);
-    let (mut status, mut _upload) = (None, None);
-    let mut malformed = |with: StatusCode, advice: &str| {
-        status = Some(with);
-        Err(Refusal::invalid_request(advice))
-    };
-    let arguments = match parts.method {
-        Method::GET if reads => query::arguments(query, tool.map(|tool| &tool.input_schema)),
-        // Ignoring it could drop an idempotency key.
-        Method::POST if !query.is_empty() => {
-            Err(Refusal::invalid_request("POST takes no query. Put every argument in the JSON body."))
+    let tool = gateway.catalog().tool(&action);
+    let is_read = tool.is_none_or(|tool| tool.changes == Effect::None);
+
+    let ReceivedArguments { mut arguments, malformed_status, _upload_slot } = match parts.method {
+        // Links are followed by previews and crawlers, so GET changes nothing.
+        Method::GET if is_read => {
+            let query = parts.uri.query().unwrap_or_default();
+            ReceivedArguments::of(query::arguments(query, tool.map(|tool| &tool.input_schema)))
         }
-        Method::POST => match call_body(&gateway, &parts, &who, body).await {
-            Ok((bytes, _)) if bytes.is_empty() => Ok(json!({})),
-            Ok(_) if !http::has_type(headers, "application/json") => {
-                malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json.")
-            }
-            Ok((bytes, place)) => {
-                _upload = place;
-                http::parse_json(&bytes)
-            }
-            Err(refusal) => Err(refusal),
-        },
-        _ => malformed(
+        Method::POST => read_posted(&gateway, &parts, &who, body).await,
+        _ => ReceivedArguments::malformed(
             StatusCode::METHOD_NOT_ALLOWED,
             "Use POST, with the arguments as a JSON body. Only reads answer GET too.",
         ),
     };
-    let arguments = if reads { arguments } else { arguments.map(|arguments| with_key(arguments, headers)) };
-    let call = Call { channel: Channel::Rest, action, arguments, approval: pap::approval_in(headers) };
-    match (gateway.node.calls.call(&mut who, &call).await, status) {
+    if !is_read {
+        arguments = arguments.map(|arguments| with_idempotency_key(arguments, &parts.headers));
+    }
+
+    let call = Call { channel: Channel::Rest, action, arguments, approval: pap::approval_in(&parts.headers) };
+    match (gateway.node.calls.call(&mut who, &call).await, malformed_status) {
         // A client that looks no further than 200 must not take an unknown outcome for a payment.
-        (Ok(result), _) if !reads && is_under_way(&result) => {
+        (Ok(result), _) if !is_read && is_under_way(&result) => {
             (StatusCode::ACCEPTED, Json(result)).into_response()
         }
         (Ok(result), _) => Json(result).into_response(),
         (Err(refusal), Some(status)) if refusal.code() == Code::InvalidRequest => {
-            (status, [(header::ALLOW, if reads { "GET, POST" } else { "POST" })], Json(refusal.body()))
-                .into_response()
+            let allowed_methods = if is_read { "GET, POST" } else { "POST" };
+            (status, [(header::ALLOW, allowed_methods)], Json(refusal.body())).into_response()
         }
-        (Err(refusal), _) => match proof_headers(&gateway, &who.caller, &refusal).await {
-            // To a Personal Agent, 401 means that it must sign in again (PAP 7).
-            Ok(headers) if refusal.wanted_proof().is_some() && who.caller.session.is_some() => {
-                (StatusCode::FORBIDDEN, headers, Json(refusal.body())).into_response()
-            }
-            Ok(headers) => (headers, refused(&gateway, &refusal)).into_response(),
-            Err(outage) => refused(&gateway, &outage),
-        },
+        (Err(refusal), _) => refusal_response(&gateway, &who, &refusal).await,
+    }
+}
+
+/// What could be read of a call's arguments. An unreadable request still becomes a call, so that it is recorded.
+struct ReceivedArguments<'g> {
+    arguments: Result<Value, Refusal>,
+    /// The status to use in place of 400, where HTTP has a more exact one.
+    malformed_status: Option<StatusCode>,
+    /// Counts a large body against the limit on uploads until the call is answered.
+    _upload_slot: Option<InFlightGuard<'g>>,
+}
+
+impl ReceivedArguments<'_> {
+    fn of(arguments: Result<Value, Refusal>) -> Self {
+        Self { arguments, malformed_status: None, _upload_slot: None }
+    }
+
+    fn malformed(status: StatusCode, advice: &str) -> Self {
+        Self { malformed_status: Some(status), ..Self::of(Err(Refusal::invalid_request(advice))) }
+    }
+}
+
+async fn read_posted<'g>(
+    gateway: &'g Gateway,
+    parts: &Parts,
+    who: &AuthenticatedCaller,
+    body: Body,
+) -> ReceivedArguments<'g> {
+    // Ignoring a query could drop an idempotency key.
+    if parts.uri.query().is_some_and(|query| !query.is_empty()) {
+        let advice = "POST takes no query. Put every argument in the JSON body.";
+        return ReceivedArguments::of(Err(Refusal::invalid_request(advice)));
+    }
+    match call_body(gateway, parts, who, body).await {
+        Ok(body) if body.bytes.is_empty() => ReceivedArguments::of(Ok(json!({}))),
+        Ok(_) if !http::has_type(&parts.headers, "application/json") => ReceivedArguments::malformed(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Send Content-Type: application/json.",
+        ),
+        Ok(CallBody { bytes, upload_slot }) => {
+            ReceivedArguments { _upload_slot: upload_slot, ..ReceivedArguments::of(http::parse_json(&bytes)) }
+        }
+        Err(refusal) => ReceivedArguments::of(Err(refusal)),
+    }
+}
+
+/// The response for a refused call, with a request for an identity proof if the refusal wants one.
+async fn refusal_response(gateway: &Gateway, who: &AuthenticatedCaller, refusal: &Refusal) -> Response {
+    match proof_headers(gateway, &who.caller, refusal).await {
+        // To a Personal Agent, 401 means that it must sign in again (PAP 7).
+        Ok(headers) if refusal.wanted_proof().is_some() && who.caller.session.is_some() => {
+            (StatusCode::FORBIDDEN, headers, Json(refusal.body())).into_response()
+        }
+        Ok(headers) => (headers, refused(gateway, refusal)).into_response(),
+        Err(outage) => refused(gateway, &outage),
     }
 }
 
@@ -110,7 +148,7 @@ async fn not_found() -> Response {
 }
 
 /// The `Idempotency-Key` header stands for the argument. Its draft writes the value in quotes; most clients do not.
-fn with_key(mut arguments: Value, headers: &HeaderMap) -> Value {
+fn with_idempotency_key(mut arguments: Value, headers: &HeaderMap) -> Value {
     if let (Some(key), Some(members)) = (http::joined(headers, "idempotency-key"), arguments.as_object_mut())
     {
         let sent = members.entry("idempotency_key").or_insert(Value::Null);

@@ -72,7 +72,8 @@ impl Operations {
         self.update(operation, |latest, now| latest.decline(&self.registry.rules(), now)).await
     }
 
-    /// Has a waiting payment's terms say whether it looks like a repeat as things stand now, before they are shown.
+    /// Revises a waiting payment's terms if it has begun or ceased to look like a repeat of another. Call this before
+    /// the terms are shown.
     pub async fn warn_afresh(&self, operation: Operation) -> Result<Operation, ServiceError> {
         let (rules, now) = (self.registry.rules(), self.clock.now());
         let keys = operation.repeat_keys();

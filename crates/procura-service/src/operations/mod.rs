@@ -23,7 +23,7 @@ use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::keys::KeySigner;
 
-/// How often to decide afresh when a grant changes between a decision and its commit.
+/// How many times to decide, at most, when a grant keeps changing between a decision and its commit.
 pub(crate) const MAX_DECISIONS: usize = 4;
 
 /// Reads operations, and moves them from one state to the next.

@@ -17,7 +17,7 @@ const LOOKUPS_AT_ONCE: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Operations {
-    /// The operation with the bank's latest word on it, where the catalog has a way to ask.
+    /// The operation with its latest status at the bank, where the catalog has a way to ask for that.
     pub async fn with_latest_status(&self, operation: Operation) -> Result<Operation, ServiceError> {
         match operation.enquiry(&self.registry.rules(), self.clock.now()) {
             Some(lookup) => self.look_up_status(&operation, lookup).await,
@@ -25,6 +25,7 @@ impl Operations {
         }
     }
 
+    /// Records a status look-up, makes it, and stores the bank's reply.
     pub(crate) async fn look_up_status(
         &self,
         operation: &Operation,
@@ -34,8 +35,8 @@ impl Operations {
         self.record_bank_reply(operation, outcome).await
     }
 
-    /// Asks after many payments at once, before anybody is told what was lost by them. Returns those that the bank
-    /// answered for in time.
+    /// Asks the bank for the status of many payments, so that a dispute's figures are up to date. Returns those that
+    /// the bank answered for in time.
     pub(crate) async fn refresh_statuses(
         &self,
         mut operations: Vec<Operation>,
