@@ -8,6 +8,7 @@
 pub mod agents;
 pub mod audit;
 pub mod authentication;
+pub mod backup;
 pub mod bank;
 pub mod calls;
 pub mod clock;

@@ -5,6 +5,7 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use procura_service::backup::{BackupLoader, BackupWriter, LoadOutcome};
 use procura_service::clock::Clock;
 use procura_service::keys::Keys;
 use tempfile::NamedTempFile;
@@ -21,7 +22,8 @@ pub(crate) struct Backup {
 
 impl Backup {
     pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
-        let (database, name) = (self.config.load()?.existing_database().await?, self.file.display());
+        let backup = BackupWriter::open(&self.config.load()?).await?;
+        let name = self.file.display();
         ensure!(!self.file.exists(), "{name} exists already. Name a new file");
 
         let written = async {
@@ -30,7 +32,7 @@ impl Backup {
             // It gets its name only once it is whole and on disk.
             let file = NamedTempFile::new_in(directory)?;
             let mut writer = BufWriter::new(file.as_file());
-            let rows = database.back_up(&mut writer).await?;
+            let rows = backup.write(&mut writer).await?;
             writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
             file.persist_noclobber(&path)?;
             File::open(directory)?.sync_all()?;
@@ -51,11 +53,12 @@ pub(crate) struct Restore {
 
 impl Restore {
     pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
-        let (config, name) = (self.config.load()?, self.file.display());
+        let config = self.config.load()?;
+        let name = self.file.display();
         Keys::open(&config, Clock::system().now())?;
         let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
-        let restored = config.database()?.restore(BufReader::new(file)).await;
-        if !restored.with_context(|| format!("cannot restore {name}"))? {
+        let restored = BackupLoader::new(&config)?.load(BufReader::new(file)).await;
+        if restored.with_context(|| format!("cannot restore {name}"))? == LoadOutcome::AlreadyLoaded {
             writeln!(
                 out,
                 "Finishing an earlier restore that was interrupted. {name} is not read again: to restore another backup, name a new store."
@@ -64,7 +67,9 @@ impl Restore {
 
         let services = self.config.services().await?;
         for operation in services.restorer.unfinished_operations().await? {
-            let (id, customer, action) = (operation.id(), operation.customer(), operation.action());
+            let id = operation.id();
+            let customer = operation.customer();
+            let action = operation.action();
             let line = format!(
                 "{id} ({action}, for {customer}) may have been performed since. It will not be sent."
             );
