@@ -33,10 +33,10 @@ pub(crate) fn routes() -> Router<Gateway> {
 
 /// nginx's `auth_request` understands only 2xx, 401 and 403, and a 401 would ask for the password.
 async fn check(State(gateway): State<Gateway>, headers: HeaderMap) -> Response {
-    let Some(declaration) = declaration(&gateway.site.forward_auth, &headers) else {
+    let Some(declaration) = declaration(&gateway.http.forward_auth, &headers) else {
         return StatusCode::NO_CONTENT.into_response();
     };
-    gateway.services.metrics.turned_away(declaration);
+    gateway.services.metrics.login_refused(declaration);
     let (urls, bank) = (gateway.urls(), &gateway.brand().name);
     let (poppy, mcp) = (urls.at("/.well-known/poppy.json"), urls.at("/mcp"));
     let advice = format!(

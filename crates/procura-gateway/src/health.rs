@@ -9,7 +9,7 @@ use crate::state::Gateway;
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) async fn ready(State(gateway): State<Gateway>) -> (StatusCode, &'static str) {
-    if gateway.site.shutdown.has_begun() {
+    if gateway.http.shutdown.has_begun() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
     } else if gateway.node.health.store_answers().await {
         (StatusCode::OK, "ready\n")

@@ -34,7 +34,7 @@ async fn consistency(
     gateway
         .node
         .rates
-        .allow_proof(address)
+        .allow_log_proof(address)
         .map_err(|refusal| (StatusCode::TOO_MANY_REQUESTS, format!("{}\n", refusal.description())))?;
     Ok(gateway.services.log.prove_extends(from, to).await.map_err(refusal)?.text())
 }

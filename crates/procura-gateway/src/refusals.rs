@@ -40,8 +40,8 @@ pub(crate) fn challenge(gateway: &Gateway, refusal: &Refusal, channel: Channel) 
         .at(&format!("/.well-known/oauth-protected-resource{}", Urls::path_of(channel.resource())));
     let params = format!("{error}resource_metadata=\"{metadata}\", scope=\"{scopes}\"");
     let dpop = format!("DPoP {params}, algs=\"{}\"", Algorithm::ALL.map(Algorithm::name).join(" "));
-    let is_dpop_only = gateway.rules().requires_dpop || refusal.code() == Code::InvalidDpopProof;
-    if is_dpop_only { dpop } else { format!("Bearer {params}, {dpop}") }.try_into().ok()
+    let requires_dpop = gateway.rules().requires_dpop || refusal.code() == Code::InvalidDpopProof;
+    if requires_dpop { dpop } else { format!("Bearer {params}, {dpop}") }.try_into().ok()
 }
 
 /// The `PROOF-RESULT` that says why an identity proof was refused.

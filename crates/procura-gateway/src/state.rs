@@ -25,7 +25,7 @@ pub struct Gateway {
     /// The services that the command line has too.
     pub services: Arc<Services>,
     pub(crate) node: Arc<NodeServices>,
-    pub(crate) site: Arc<HttpState>,
+    pub(crate) http: Arc<HttpState>,
 }
 
 /// The settings and state that concern HTTP alone.
@@ -60,7 +60,7 @@ impl Gateway {
     }
 
     pub(crate) fn brand(&self) -> &Brand {
-        &self.site.brand
+        &self.http.brand
     }
 
     /// Seals what a page or a cookie carries, so that the browser can neither read nor change it.
@@ -70,7 +70,7 @@ impl Gateway {
 
     /// Where a request comes from, as far as the trusted proxies say.
     pub(crate) fn address_of(&self, parts: &Parts) -> ClientAddress {
-        client_address(&self.site.proxies, parts)
+        client_address(&self.http.proxies, parts)
     }
 }
 

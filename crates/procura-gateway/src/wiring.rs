@@ -33,7 +33,7 @@ impl Gateway {
         let provider = Arc::new(OidcClient::for_customers(&config)?);
         let (services, node) = NodeServices::start(&config, &clock, secrets).await?;
         let acr_values = services.customer_keys.policy.acr.clone();
-        let site = HttpState {
+        let http = HttpState {
             login: BrowserLogin::new(provider, &services, config.public_url(), "procura_", acr_values),
             tls,
             shutdown: Shutdown::new(&config),
@@ -43,7 +43,7 @@ impl Gateway {
             forward_auth: config.file.forward_auth,
             brand: config.brand,
         };
-        Ok(Self { services: Arc::new(services), node: Arc::new(node), site: Arc::new(site) })
+        Ok(Self { services: Arc::new(services), node: Arc::new(node), http: Arc::new(http) })
     }
 
     /// Serves until `asked_to_stop`, and then lets whatever is with the bank finish.
@@ -55,7 +55,7 @@ impl Gateway {
     ) {
         let stop = CancellationToken::new();
         tokio::join!(
-            self.site.shutdown.give_notice(&asked_to_stop, &stop),
+            self.http.shutdown.give_notice(&asked_to_stop, &stop),
             serve_public(&self, listener, stop.clone()),
             OptionFuture::from(back_office.map(|back_office| back_office.serve(&self, &stop))),
             self.node.jobs.run_until(&stop),
@@ -65,8 +65,8 @@ impl Gateway {
 }
 
 async fn serve_public(gateway: &Gateway, listener: TcpListener, stop: CancellationToken) {
-    let site = &gateway.site;
-    server::serve_within(Arc::clone(&site.connections), listener, router(gateway), site.tls.clone(), stop)
+    let http = &gateway.http;
+    server::serve_within(Arc::clone(&http.connections), listener, router(gateway), http.tls.clone(), stop)
         .await;
 }
 
@@ -83,7 +83,7 @@ fn router(gateway: &Gateway) -> Router {
         .merge(pap::documents())
         .merge(x401::routes())
         .merge(log::routes())
-        .route_layer(from_fn_with_state(gateway.clone(), limits::strangers))
+        .route_layer(from_fn_with_state(gateway.clone(), limits::anonymous))
         .layer(from_fn(headers::cors));
     Router::new()
         .merge(with_tokens)

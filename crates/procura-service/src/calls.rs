@@ -58,7 +58,7 @@ impl Calls {
     /// Decides a call, records it, and does what the decision says.
     pub async fn call(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
         let start = std::time::Instant::now();
-        let reply = self.decide_afresh(authenticated, call).await;
+        let reply = self.execute_with_retries(authenticated, call).await;
         if let Some(access) = authenticated.caller.access() {
             self.activity.count_call(&access.grant.agent, reply.as_ref().is_err_and(Refusal::is_final));
         }
@@ -68,7 +68,7 @@ impl Calls {
     }
 
     /// Records an agent's report of a task that it could not do (PAP 9.3).
-    pub async fn take_feedback(
+    pub async fn record_feedback(
         &self,
         authenticated: &AuthenticatedCaller,
         report: &Value,
@@ -78,10 +78,11 @@ impl Calls {
         self.store.record(&entry).await.map_err(fail_closed)
     }
 
-    /// A commit is refused if the grant or the registry has changed since the decision. Then both are read again.
-    async fn decide_afresh(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
+    /// Executes a call. The store refuses a commit if the grant or the agent registry has changed since the decision,
+    /// in which case both are read again and the call is decided anew.
+    async fn execute_with_retries(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
         for _ in 0..MAX_DECISIONS {
-            match self.carry_out(authenticated, call).await {
+            match self.decide_and_execute(authenticated, call).await {
                 Err(ServiceError::Store(StoreError::Stale)) => {
                     self.authenticator.refresh_caller(authenticated).await.map_err(fail_closed)?
                 }
@@ -112,7 +113,9 @@ impl Calls {
         Err(fail_closed(StoreError::Stale))
     }
 
-    async fn carry_out(
+    /// Asks the rules for a decision and acts on it. The rules may first want look-ups at the bank, and decide again
+    /// with their results.
+    async fn decide_and_execute(
         &self,
         authenticated: &mut AuthenticatedCaller,
         call: &Call,
@@ -127,7 +130,7 @@ impl Calls {
                 Decision::Refuse(answer) => return self.answer(*answer).await,
                 Decision::Inspect(query) => return self.inspect(query).await,
                 Decision::Write(write) => {
-                    return match self.proofs.examine_call(proof, &write).await {
+                    return match self.proofs.examine_for_call(proof, &write).await {
                         Ok(presented) => self.write(*write, presented).await,
                         Err(outage) => Ok(Err(outage)),
                     };

@@ -41,7 +41,7 @@ impl Disputes {
         let chosen = self.records.chosen(operations).await?;
         let now = self.clock.now();
         let notice = Dispute::open(&chosen, notified.unwrap_or(now), circumstances, now)?;
-        self.take_notice(who, &chosen, notice, None).await
+        self.record_notice(who, &chosen, notice, None).await
     }
 
     /// As [`Self::open`], but into this dispute, and never so as to join another to it.
@@ -57,10 +57,10 @@ impl Disputes {
         }
         let now = self.clock.now();
         let notice = Dispute::open(&chosen, now, Circumstances::default(), now)?;
-        self.take_notice(who, &chosen, notice, Some(id)).await
+        self.record_notice(who, &chosen, notice, Some(id)).await
     }
 
-    async fn take_notice(
+    async fn record_notice(
         &self,
         who: &Initiator,
         chosen: &DisputedOperations,
@@ -82,18 +82,19 @@ impl Disputes {
         let notice = disputes.carry_over(chosen, notice);
 
         let customer = chosen.customer.clone();
-        let (case, deed) = match related.into_values().cloned().reduce(DisputeCase::join) {
+        let (case, staff_action) = match related.into_values().cloned().reduce(DisputeCase::join) {
             Some(earlier) => {
-                let deed = StaffAction::AddedToDispute { dispute: earlier.dispute.id.clone(), customer };
+                let staff_action =
+                    StaffAction::AddedToDispute { dispute: earlier.dispute.id.clone(), customer };
                 let dispute = earlier.dispute.with_notice(notice)?;
-                (DisputeCase { dispute, grants: &earlier.grants | &chosen.grants }, deed)
+                (DisputeCase { dispute, grants: &earlier.grants | &chosen.grants }, staff_action)
             }
             None => {
-                let deed = StaffAction::OpenedDispute { dispute: notice.id.clone(), customer };
-                (DisputeCase { dispute: notice, grants: chosen.grants.clone() }, deed)
+                let staff_action = StaffAction::OpenedDispute { dispute: notice.id.clone(), customer };
+                (DisputeCase { dispute: notice, grants: chosen.grants.clone() }, staff_action)
             }
         };
-        tx.record(&who.journal(deed, now)).await?;
+        tx.record(&who.journal(staff_action, now)).await?;
         let dispute = put_case(&mut tx, who, case, &grants, now).await?;
         // The agent may have been connected again since, under a later grant.
         let to_end = of_the_same_agents(&grants, &chosen.grants);
@@ -122,8 +123,8 @@ impl Disputes {
         // Those that it still binds are taken out of this again, when it is stored.
         dispute.released.extend(of_the_same_agents(&grants, &before.grants));
         let still_disputed = grants_of(&mut tx, &dispute.operations).await?.into_values().collect();
-        let deed = StaffAction::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
-        tx.record(&who.journal(deed, now)).await?;
+        let staff_action = StaffAction::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
+        tx.record(&who.journal(staff_action, now)).await?;
         let corrected = before.corrected(dispute, still_disputed, &grants);
         let dispute = put_case(&mut tx, who, corrected, &grants, now).await?;
         tx.commit().await?;
@@ -274,8 +275,8 @@ async fn close_row(
     let absorbed_by = (*case != row.id).then(|| case.clone());
     let closed = Event::DisputeClosed { dispute: row.id.clone(), absorbed_by };
     tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
-    let deed = StaffAction::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
-    tx.record(&who.journal(deed, now)).await?;
+    let staff_action = StaffAction::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
+    tx.record(&who.journal(staff_action, now)).await?;
     Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..row }).await?)
 }
 

@@ -130,7 +130,7 @@ impl Eraser {
         }
         drop(store);
 
-        let (surveyed, mut survey) =
+        let (scanned, mut survey) =
             (ScannedChain { chain, customer, length }, RetentionScan::new(&self.retention, self.clock.now()));
         let mut pages = self.records.pages(chain, &[], length);
         while let Some(records) = pages.next().await? {
@@ -138,23 +138,25 @@ impl Eraser {
             for record in &records {
                 if let Some(entry) = read(chain, record)?.filter(|entry| survey.see(record.number, entry)) {
                     calls.numbers.insert(record.number);
-                    if let Event::Staff(deed) = entry.event {
-                        calls.concern.extend(deed.customers().iter().map(|id| (record.number, id.clone())));
+                    if let Event::Staff(staff_action) = entry.event {
+                        calls
+                            .concern
+                            .extend(staff_action.customers().iter().map(|id| (record.number, id.clone())));
                     }
                 }
             }
-            self.erase_lot(who, &surveyed, calls, false, count).await?;
+            self.erase_batch(who, &scanned, calls, false, count).await?;
         }
         let plan = survey.plan(&open, ended);
         count.kept += plan.kept;
-        for lot in plan.lots {
-            self.erase_lot(who, &surveyed, lot, false, count).await?;
+        for batch in plan.lots {
+            self.erase_batch(who, &scanned, batch, false, count).await?;
         }
         match plan.last.filter(|numbers| !numbers.is_empty()) {
             Some(numbers) => {
-                self.erase_lot(
+                self.erase_batch(
                     who,
-                    &surveyed,
+                    &scanned,
                     ErasureBatch { numbers, ..ErasureBatch::default() },
                     true,
                     count,
@@ -167,16 +169,16 @@ impl Eraser {
     }
 
     /// Holds are read under a lock that making one takes, so one that has returned stops the very next lot.
-    async fn erase_lot(
+    async fn erase_batch(
         &self,
         who: &Initiator,
-        surveyed: &ScannedChain<'_>,
-        mut lot: ErasureBatch,
+        scanned: &ScannedChain<'_>,
+        mut batch: ErasureBatch,
         everything: bool,
         count: &mut ErasureCounts,
     ) -> Result<(), StaffError> {
-        let (customer, size) = (surveyed.customer.as_ref(), lot.numbers.len() as u64);
-        if lot.numbers.is_empty() {
+        let (customer, size) = (scanned.customer.as_ref(), batch.numbers.len() as u64);
+        if batch.numbers.is_empty() {
             return Ok(());
         }
         let mut tx = match customer {
@@ -186,17 +188,17 @@ impl Eraser {
         if let Some(customer) = customer {
             check_not_held(&mut tx, customer).await?;
         }
-        if !lot.concern.is_empty() {
-            lot.spare(&tx.held_customers().await?);
+        if !batch.concern.is_empty() {
+            batch.spare(&tx.held_customers().await?);
         }
-        if lot.numbers.is_empty() || has_moved_on(&mut tx, surveyed, &lot, everything).await? {
+        if batch.numbers.is_empty() || has_new_dependants(&mut tx, scanned, &batch, everything).await? {
             count.kept += size;
             return Ok(());
         }
-        tx.erase(who, surveyed.chain, customer, &lot, everything, self.clock.now()).await?;
+        tx.erase(who, scanned.chain, customer, &batch, everything, self.clock.now()).await?;
         tx.commit().await?;
-        count.erased += lot.numbers.len() as u64;
-        count.kept += size - lot.numbers.len() as u64;
+        count.erased += batch.numbers.len() as u64;
+        count.kept += size - batch.numbers.len() as u64;
         Ok(())
     }
 }
@@ -218,22 +220,22 @@ async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result
 }
 
 /// Whether anything has come since the survey that rests on this lot.
-async fn has_moved_on(
+async fn has_new_dependants(
     tx: &mut Tx,
-    surveyed: &ScannedChain<'_>,
-    lot: &ErasureBatch,
+    scanned: &ScannedChain<'_>,
+    batch: &ErasureBatch,
     everything: bool,
 ) -> Result<bool, StaffError> {
-    let ScannedChain { chain, length, .. } = *surveyed;
+    let ScannedChain { chain, length, .. } = *scanned;
     if everything {
         let has_grant =
             if let Chain::Customer(id) = chain { !tx.grants(id).await?.is_empty() } else { false };
         return Ok(has_grant || tx.added_since(chain, length).await? > 0);
     }
-    if lot.operations.is_empty() {
+    if batch.operations.is_empty() {
         return Ok(false);
     }
     let later = tx.records_of(chain, &[RecordClass::Operation], length, PAGE).await?;
     let mut named = later.iter().filter_map(|record| record.entry().ok()??.event.operation());
-    Ok(later.len() == PAGE as usize || named.any(|id| lot.operations.contains(&id)))
+    Ok(later.len() == PAGE as usize || named.any(|id| batch.operations.contains(&id)))
 }

@@ -91,7 +91,7 @@ impl Grants {
     }
 
     /// A grant that has expired is put away, so that its tokens do not come back to life with the next.
-    pub(crate) async fn take_live(
+    pub(crate) async fn live_or_end_expired(
         &self,
         tx: &mut Tx,
         customer: &CustomerId,

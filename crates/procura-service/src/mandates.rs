@@ -14,8 +14,8 @@ use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::grants::Grants;
 
-/// The page that has Disconnect waits for a survey too, so it is short.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
+/// The page with the Disconnect button waits for these look-ups too, so the wait is short.
+const MAX_LOOKUP_WAIT: Duration = Duration::from_secs(2);
 
 /// Reads and ends standing mandates. A mandate is made as any operation is, by an offer and a signature.
 pub struct Mandates {
@@ -38,7 +38,7 @@ impl Mandates {
     ) -> Result<MandateFindings, ServiceError> {
         let Some(survey) = survey else { return Ok(MandateFindings::default()) };
         let permit = self.store.admit(survey).await?;
-        Ok(tokio::time::timeout(SURVEY_PATIENCE, self.bank.run(permit)).await.unwrap_or_default())
+        Ok(tokio::time::timeout(MAX_LOOKUP_WAIT, self.bank.run(permit)).await.unwrap_or_default())
     }
 
     /// Ends a mandate, with the payments that it has approved but not yet sent. Sending a payment takes the same lock,

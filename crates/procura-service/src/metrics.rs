@@ -36,7 +36,7 @@ pub struct Metrics {
     bank_durations: Durations<String>,
     responses: Family<ResponseLabels, Counter>,
     response_durations: Durations<&'static str>,
-    turned_away: Family<[(&'static str, &'static str); 1], Counter>,
+    login_refused: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Metrics {
@@ -50,7 +50,7 @@ impl Metrics {
             bank_durations: Family::new_with_constructor(histogram),
             responses: Family::default(),
             response_durations: Family::new_with_constructor(histogram),
-            turned_away: Family::default(),
+            login_refused: Family::default(),
         };
         let all = &mut new.registry;
         all.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
@@ -60,7 +60,7 @@ impl Metrics {
         all.register("bank_duration_seconds", "Until the bank's reply began", new.bank_durations.clone());
         all.register("http_responses", "Responses on both listeners", new.responses.clone());
         all.register("http_duration_seconds", "From request to response", new.response_durations.clone());
-        all.register("logins_turned_away", "Agents kept from the password login", new.turned_away.clone());
+        all.register("logins_turned_away", "Agents kept from the password login", new.login_refused.clone());
         new
     }
 
@@ -88,8 +88,8 @@ impl Metrics {
         self.bank_durations.get_or_create(&[service]).observe(took.as_secs_f64());
     }
 
-    pub fn turned_away(&self, declared_by: &'static str) {
-        self.turned_away.get_or_create(&[("declared_by", declared_by)]).inc();
+    pub fn login_refused(&self, declared_by: &'static str) {
+        self.login_refused.get_or_create(&[("declared_by", declared_by)]).inc();
     }
 
     pub fn response(&self, route: &'static str, status: u16, took: Duration) {

@@ -15,8 +15,8 @@ use crate::bank::BankClient;
 use crate::clock::Clock;
 use crate::retry::{back_off, pause};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const AT_ONCE: u16 = 32;
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const BATCH_SIZE: u16 = 32;
 /// A lease covers one request to the bank, and this much more for the commits before and after it.
 const LEASE_FOR_COMMITS: SignedDuration = SignedDuration::from_secs(30);
 
@@ -37,11 +37,11 @@ impl Notices {
     }
 
     pub(crate) async fn deliver_until(&self, stop: &CancellationToken) {
-        while pause(LOOK_EVERY, stop).await {
+        while pause(POLL_EVERY, stop).await {
             let now = self.clock.now();
             let until = now + self.registry.rules().bank_timeout + LEASE_FOR_COMMITS;
             // While the store is down, every call logs that already.
-            let due = self.store.lease_notices(now, until, AT_ONCE).await.unwrap_or_default();
+            let due = self.store.lease_notices(now, until, BATCH_SIZE).await.unwrap_or_default();
             join_all(due.iter().map(|message| self.deliver_notice(message))).await;
         }
     }

@@ -104,13 +104,13 @@ impl Packages {
             status_confirmed: Some(self.operations.refresh_statuses(operations).await?),
             withholds_identity: identity == IdentityDisclosure::Withheld,
         };
-        let letterhead = BankDetails {
+        let bank_details = BankDetails {
             bank: self.bank_name.clone(),
             origin: self.registry.rules().origin.clone(),
             regulation_e: self.calendar.clone(),
         };
-        let mut assembly = PackageBuilder::new(
-            letterhead,
+        let mut builder = PackageBuilder::new(
+            bank_details,
             customer.clone(),
             export.clone(),
             self.registry.rules().seal.clone(),
@@ -119,10 +119,11 @@ impl Packages {
         let (mut tx, mut heads) = (self.store.begin_shared(Some(&customer)).await?, Vec::new());
         let now = self.clock.now();
         if *who != Initiator::Customer {
-            let deed = StaffAction::Exported { package: export.id.clone(), customer: customer.clone() };
-            tx.record(&who.journal(deed, now)).await?;
+            let staff_action =
+                StaffAction::Exported { package: export.id.clone(), customer: customer.clone() };
+            tx.record(&who.journal(staff_action, now)).await?;
         }
-        for chain in assembly.chains() {
+        for chain in builder.chains() {
             tx.record(&who.did(Event::Export(export.clone()), chain.clone(), Some(&customer), now)).await?;
             heads.push((tx.head(&chain).await?.length, chain));
         }
@@ -132,22 +133,22 @@ impl Packages {
             let mut pages = self.records.pages(chain, &[RecordClass::Operation], *last);
             while let Some(records) = pages.next().await? {
                 for record in &records {
-                    read(chain, record)?.inspect(|entry| assembly.survey(entry));
+                    read(chain, record)?.inspect(|entry| builder.survey(entry));
                 }
             }
         }
         for (last, chain) in &heads {
             let mut pages = self.records.pages(chain, &[], *last);
             while let Some(records) = pages.next().await? {
-                records.into_iter().try_for_each(|record| assembly.add(chain, record))?;
+                records.into_iter().try_for_each(|record| builder.add(chain, record))?;
             }
         }
-        let checkpoint = self.prove(&mut assembly).await?;
+        let checkpoint = self.prove(&mut builder).await?;
 
         let (keys, key) = (self.keys_file(), self.signer.key(KeyPurpose::Package)?);
         let finish = move || {
-            let names_staff = assembly.names_staff();
-            let mut members = assembly.finish(&checkpoint, &keys, &key)?;
+            let names_staff = builder.names_staff();
+            let mut members = builder.finish(&checkpoint, &keys, &key)?;
             Ok(Package {
                 names_staff,
                 zip: members.zip()?,
@@ -221,8 +222,8 @@ impl Packages {
     }
 
     /// Adds the inclusion proofs, and returns the checkpoint that they lead to.
-    async fn prove(&self, assembly: &mut PackageBuilder) -> Result<Checkpoint, StaffError> {
-        let (unproved, mut leaves) = (assembly.to_prove(), Vec::new());
+    async fn prove(&self, builder: &mut PackageBuilder) -> Result<Checkpoint, StaffError> {
+        let (unproved, mut leaves) = (builder.to_prove(), Vec::new());
         for (chain, number) in &unproved {
             leaves.push(self.logged(chain, *number).await?);
         }
@@ -235,7 +236,7 @@ impl Packages {
             let tree = self.log.tree(&checkpoint, leaves).await?;
             for ((chain, number), &index) in chunk.iter().zip(leaves) {
                 let proof = Inclusion { index, path: tree.prove_inclusion(index).map_err(log_damaged)? };
-                assembly.prove(chain, *number, &proof, &checkpoint)?;
+                builder.prove(chain, *number, &proof, &checkpoint)?;
             }
         }
         Ok(checkpoint)

@@ -67,7 +67,7 @@ impl Command {
             Self::List => {
                 for KeyListing { purpose, kid, from, state, location } in directory.list(now)? {
                     let from = from.map_or_else(|| "the start".to_owned(), |from| moment(from).to_string());
-                    writeln!(out, "{:9}  {state:7}  {place:9}  {kid}  from {from}", purpose.as_str())?;
+                    writeln!(out, "{:9}  {state:7}  {location:9}  {kid}  from {from}", purpose.as_str())?;
                 }
             }
             Self::Export => writeln!(out, "{:#}", read_keys_file(config, now)?.to_json())?,

@@ -28,10 +28,10 @@ impl FromRequestParts<Gateway> for StaffApiCaller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &Gateway) -> Result<Self, ApiError> {
-        let entrances = parts.extensions.get::<Arc<BackOfficeAuth>>();
-        let staff = entrances
+        let auth = parts.extensions.get::<Arc<BackOfficeAuth>>();
+        let staff = auth
             .zip(bearer_token(&parts.headers))
-            .and_then(|(entrances, token)| entrances.credentials.api_caller(token))
+            .and_then(|(auth, token)| auth.credentials.api_caller(token))
             .cloned()
             .map(Self);
         staff.ok_or_else(|| ApiError::unauthorized("Send a token from [back_office.api] as a bearer token."))

@@ -28,9 +28,9 @@ struct StaffLogin<'a> {
 }
 
 impl<'a> StaffLogin<'a> {
-    fn of(entrances: Option<&'a Arc<BackOfficeAuth>>) -> Result<Self, ErrorPage> {
-        let login = entrances.and_then(|entrances| {
-            Some(Self { provider: entrances.credentials.login.as_ref()?, browser: entrances.login.as_ref()? })
+    fn of(auth: Option<&'a Arc<BackOfficeAuth>>) -> Result<Self, ErrorPage> {
+        let login = auth.and_then(|auth| {
+            Some(Self { provider: auth.credentials.login.as_ref()?, browser: auth.login.as_ref()? })
         });
         let text = "Add [back_office.login] to the configuration, or use the command line.";
         login.ok_or_else(|| ErrorPage::new(StatusCode::NOT_FOUND, "Staff cannot sign in here", text))
@@ -48,11 +48,11 @@ impl<'a> StaffLogin<'a> {
 
 pub(super) async fn callback(
     State(gateway): State<Gateway>,
-    Extension(entrances): Extension<Arc<BackOfficeAuth>>,
+    Extension(auth): Extension<Arc<BackOfficeAuth>>,
     headers: HeaderMap,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ErrorPage> {
-    let login = StaffLogin::of(Some(&entrances))?;
+    let login = StaffLogin::of(Some(&auth))?;
     let completed = login.browser.finish(&headers, &Params::of_query(query.as_deref())).await?;
     if let Err(refusal) = completed.authentication.check(STAFF_SESSION_LIFE, gateway.now()) {
         return login.browser.retry_login(&headers, &completed, refusal).await?.ok_or_else(|| {

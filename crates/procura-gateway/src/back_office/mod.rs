@@ -58,18 +58,18 @@ impl BackOffice {
                 Vec::new(),
             )
         });
-        let entrances = Arc::new(BackOfficeAuth { credentials: self.credentials, login });
+        let auth = Arc::new(BackOfficeAuth { credentials: self.credentials, login });
         let router = Router::new()
-            .merge(app::routes(&entrances))
+            .merge(app::routes(&auth))
             .merge(api::routes())
             .merge(pages::routes(gateway))
             .route("/metrics", get(health::metrics))
-            .layer(axum::Extension(Arc::clone(&entrances)))
+            .layer(axum::Extension(Arc::clone(&auth)))
             .layer(axum::middleware::map_response(visible::escape_hidden_text))
             .layer(axum::middleware::map_response(async |response| headers::protect(response)))
             .layer(axum::middleware::from_fn_with_state(gateway.clone(), access_log::back_office))
             .with_state(gateway.clone());
-        http::serve(self.listener, router, gateway.site.tls.clone(), stop.clone()).await;
+        http::serve(self.listener, router, gateway.http.tls.clone(), stop.clone()).await;
     }
 }
 

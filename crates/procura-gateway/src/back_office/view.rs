@@ -47,13 +47,13 @@ impl StaffView {
             "overview" => Self::Overview(gateway.services.staff_views.overview().await?),
             "find" => Self::Found(gateway.services.staff_views.find(&search(params)?).await?),
             "customer" => Self::Customer(
-                gateway.services.staff_views.customer_file(who, required(params, "id")?, before).await?,
+                gateway.services.staff_views.customer_details(who, required(params, "id")?, before).await?,
             ),
             "grant" => Self::Grant(Box::new(
                 gateway
                     .services
                     .staff_views
-                    .grant_file(
+                    .grant_details(
                         who,
                         required(params, "id")?,
                         params.get("session").map(str::to_owned),
@@ -62,13 +62,15 @@ impl StaffView {
                     .await?,
             )),
             "operation" => Self::Operation(
-                gateway.services.staff_views.operation_file(who, &required(params, "id")?).await?,
+                gateway.services.staff_views.operation_details(who, &required(params, "id")?).await?,
             ),
             "dispute" => Self::Dispute(Box::new(
-                gateway.services.staff_views.dispute_file(who, &required(params, "id")?).await?,
+                gateway.services.staff_views.dispute_details(who, &required(params, "id")?).await?,
             )),
             "agents" => Self::Agents(gateway.services.staff_views.agents().await?),
-            "agent" => Self::Agent(gateway.services.staff_views.agent_file(required(params, "name")?).await?),
+            "agent" => {
+                Self::Agent(gateway.services.staff_views.agent_details(required(params, "name")?).await?)
+            }
             "journal" => Self::Journal(gateway.services.staff_views.journal(before).await?),
             _ => return Err(StaffError::NotFound("The back office has no such path.".to_owned())),
         })
@@ -114,7 +116,7 @@ impl PackageRequest {
             Self { grant: Some(grant), .. } => PackageScope::Grant(grant),
             Self { operations, .. } => PackageScope::Operations(operations.into_iter().collect()),
         };
-        let _place = gateway
+        let _slot = gateway
             .node
             .rates
             .allow_package()

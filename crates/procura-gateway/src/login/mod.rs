@@ -38,23 +38,23 @@ pub(crate) async fn log_in(
     next: &str,
     freshness: Freshness,
 ) -> Result<Response, ErrorPage> {
-    let sealed = gateway.site.login.cookies.get(headers, REVOKED_COOKIE);
+    let sealed = gateway.http.login.cookies.get(headers, REVOKED_COOKIE);
     let revoked_at = sealed.and_then(|sealed| gateway.seal().open(&[REVOKED_COOKIE], &sealed));
     if let Some(revoked_at) = revoked_at {
-        gateway.site.login.wait_until(LoginHistory::next_login_after(revoked_at)).await;
+        gateway.http.login.wait_until(LoginHistory::next_login_after(revoked_at)).await;
     }
     let prompt = if freshness == Freshness::Now || revoked_at.is_some() {
         Prompt::Always { max_age: gateway.services.customer_keys.policy.max_age }
     } else {
         Prompt::IfOlderThan(SESSION_LIFE)
     };
-    gateway.site.login.redirect_to_provider(headers, next, prompt).await
+    gateway.http.login.redirect_to_provider(headers, next, prompt).await
 }
 
 /// For the browser that has just had the customer's logins revoked, so that its next login counts at the first try.
 pub(crate) fn revoked_cookie(gateway: &Gateway) -> SetCookie {
     let sealed = gateway.seal().seal(&[REVOKED_COOKIE], &gateway.now());
-    gateway.site.login.cookies.set(REVOKED_COOKIE, &sealed, REVOKED_COOKIE_LIFE)
+    gateway.http.login.cookies.set(REVOKED_COOKIE, &sealed, REVOKED_COOKIE_LIFE)
 }
 
 pub(crate) fn routes() -> Router<Gateway> {
@@ -66,7 +66,7 @@ async fn callback(
     headers: HeaderMap,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ErrorPage> {
-    let provider = &gateway.site.login;
+    let provider = &gateway.http.login;
     let completed = provider.finish(&headers, &Params::of_query(query.as_deref())).await?;
     let claims = &completed.claims;
     let failed = |cause| ErrorPage::from(LoginError::failed(cause)).retry_at(&completed.next);

@@ -26,7 +26,7 @@ pub(crate) async fn browser_session(
     gateway: &Gateway,
     headers: &HeaderMap,
 ) -> Result<Option<BrowserSession>, ServiceError> {
-    match gateway.site.login.cookies.get(headers, SESSION_COOKIE) {
+    match gateway.http.login.cookies.get(headers, SESSION_COOKIE) {
         Some(secret) => gateway.node.customer_sessions.find(&secret).await,
         None => Ok(None),
     }
@@ -52,7 +52,7 @@ impl FromRequest<Gateway> for CustomerForm {
     async fn from_request(request: Request, gateway: &Gateway) -> Result<Self, ErrorPage> {
         let (Parts { headers, .. }, body) = request.into_parts();
         let session = browser_session(gateway, &headers).await?.ok_or_else(signed_out)?;
-        let form = gateway.site.login.form(&headers, body, &session.form_token).await?;
+        let form = gateway.http.login.form(&headers, body, &session.form_token).await?;
         // The sender decides how long the body takes, and could hold it back until after the visit has ended.
         browser_session(gateway, &headers).await?.ok_or_else(signed_out)?;
         Ok(Self { session, form })

@@ -85,7 +85,7 @@ fn check_origin(gateway: &Gateway, headers: &HeaderMap) -> Result<(), RpcError> 
     // Streamable HTTP, "Security": an Origin that is present and invalid gets 403.
     let is_allowed = |origin: &str| {
         origin == gateway.urls().origin()
-            || gateway.site.browser_origins.iter().any(|allowed| allowed.admits(origin))
+            || gateway.http.browser_origins.iter().any(|allowed| allowed.admits(origin))
     };
     let mut origins = headers.get_all(header::ORIGIN).iter();
     if !origins.all(|origin| origin.to_str().is_ok_and(is_allowed)) {

@@ -19,12 +19,12 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
     let (mut parts, body) = request.into_parts();
     let authenticator = &gateway.node.authenticator;
     let token = sent_token(&parts.headers);
-    let (identified, places) = match authenticator.identify(token, gateway.address_of(&parts)).await {
+    let (identified, in_flight) = match authenticator.identify(token, gateway.address_of(&parts)).await {
         Ok(admitted) => admitted,
         Err(refusal) => return refused(&gateway, &refusal),
     };
     let is_known = identified.has_known_token();
-    if is_known && places.holds_any() {
+    if is_known && in_flight.is_counted() {
         ClientConnection::protect_from_eviction(&parts);
     }
     parts.extensions.insert::<IdentifiedRequest>(identified);
@@ -37,10 +37,10 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
 }
 
 /// For the routes that anybody may use without a token.
-pub(crate) async fn strangers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+pub(crate) async fn anonymous(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
-    match gateway.node.rates.allow_stranger(TrafficClass::Agents, gateway.address_of(&parts)) {
-        Ok(_places) => next.run(Request::from_parts(parts, body)).await,
+    match gateway.node.rates.allow_by_address(TrafficClass::Agents, gateway.address_of(&parts)) {
+        Ok(_in_flight) => next.run(Request::from_parts(parts, body)).await,
         Err(refusal) => OAuthErrorResponse::from(refusal).into_response(),
     }
 }
@@ -56,12 +56,12 @@ pub(crate) async fn browsers(State(gateway): State<Gateway>, request: Request, n
             .inspect(|_| ClientConnection::protect_from_eviction(&parts)),
         // That page may wait for the agent's own site, and so must not crowd out the login.
         _ if parts.uri.path() == AUTHORIZE_PATH => {
-            gateway.node.rates.allow_stranger(TrafficClass::Agents, gateway.address_of(&parts))
+            gateway.node.rates.allow_by_address(TrafficClass::Agents, gateway.address_of(&parts))
         }
-        _ => gateway.node.rates.allow_stranger(TrafficClass::Pages, gateway.address_of(&parts)),
+        _ => gateway.node.rates.allow_by_address(TrafficClass::Pages, gateway.address_of(&parts)),
     };
     match allowed {
-        Ok(_places) => next.run(Request::from_parts(parts, body)).await,
+        Ok(_in_flight) => next.run(Request::from_parts(parts, body)).await,
         Err(refusal) => ErrorPage::from(refusal).into_response(),
     }
 }

@@ -127,7 +127,7 @@ pub(super) async fn sign_out(
     CustomerForm { session, .. }: CustomerForm,
 ) -> Result<Response, ErrorPage> {
     gateway.node.customer_sessions.end(&session).await?;
-    let cookie = gateway.site.login.cookies.clear(SESSION_COOKIE);
+    let cookie = gateway.http.login.cookies.clear(SESSION_COOKIE);
     let text = "Your agents stay connected until you disconnect them.";
     let message = MessagePage {
         bank: gateway.brand(),

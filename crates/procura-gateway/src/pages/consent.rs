@@ -232,7 +232,7 @@ async fn render(
         question,
         agent: AgentView::of(&gateway.rules(), &question.offer.agent, gateway.now()),
         choices,
-        destination: if let AuthorizationFlow::Redirect { target, .. } = &question.request.way {
+        destination: if let AuthorizationFlow::Redirect { target, .. } = &question.request.flow {
             Some(destination(&target.url))
         } else {
             None

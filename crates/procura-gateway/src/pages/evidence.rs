@@ -53,7 +53,7 @@ pub(super) async fn download(
         _ => IdentityDisclosure::Withheld,
     };
     let allowed = gateway.node.rates.allow_export(session.customer());
-    let _place = allowed.map_err(|refusal| ErrorPage::from(refusal).retry_at(&operation_path))?;
+    let _slot = allowed.map_err(|refusal| ErrorPage::from(refusal).retry_at(&operation_path))?;
     let scope = PackageScope::Operations([operation.id().clone()].into());
     let package = gateway.services.packages.export_with(&Initiator::Customer, scope, identity).await?;
     if package.names_staff && !wants_report {

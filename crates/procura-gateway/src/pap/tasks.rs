@@ -33,7 +33,7 @@ pub(super) async fn feedback(State(gateway): State<Gateway>, parts: Parts, body:
         // PAP 9.3 has the one error for a report that is malformed or too long.
         let sent =
             http::body(body).await.map_err(|refusal| Refusal::invalid_request(refusal.description()))?;
-        gateway.node.calls.take_feedback(&who, &http::parse_json(&sent)?).await
+        gateway.node.calls.record_feedback(&who, &http::parse_json(&sent)?).await
     };
     recorded
         .await

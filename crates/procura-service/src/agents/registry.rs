@@ -87,7 +87,7 @@ impl RegistryCache {
     }
 
     /// First contact with an agent whose metadata has a statement. One that does not count leaves it unverified.
-    pub(crate) async fn take_statement(&self, jws: &str, host: &str) {
+    pub(crate) async fn accept_operator_statement(&self, jws: &str, host: &str) {
         let (rules, now) = (self.rules(), self.clock.now());
         let Ok(OperatorStatement { domain, operator }) =
             OperatorStatement::verify(jws, &rules.operator_issuers, now)

@@ -18,7 +18,7 @@ use crate::error::{ServiceError, StaffError};
 use crate::records::{PAGE, read};
 
 /// How often to look again at a chain that grew while it was being compared.
-const MAX_LOOKS: usize = 3;
+const MAX_COMPARISONS: usize = 3;
 
 fn mismatch(what: impl std::fmt::Display) -> StaffError {
     StaffError::Damaged(format!("{what} is not as the records have it"))
@@ -69,7 +69,7 @@ impl Auditor {
 
     /// A difference counts only if the chain stood still meanwhile.
     async fn audit_state(&self, chain: &Chain) -> Result<(), StaffError> {
-        for _ in 0..MAX_LOOKS {
+        for _ in 0..MAX_COMPARISONS {
             let head = self.store.read().await?.head(chain).await?;
             let verdict = match chain {
                 Chain::Grant(id) => self.audit_grant(chain, id).await,

@@ -148,12 +148,12 @@ impl CallerAuthenticator {
         };
         let mut identified = IdentifiedRequest { token, sent, address, over_limit: None };
         let PresentedToken::Known(access) = &identified.token else {
-            return Ok((identified, self.rates.allow_stranger(TrafficClass::Agents, address)?));
+            return Ok((identified, self.rates.allow_by_address(TrafficClass::Agents, address)?));
         };
         let rules = self.registry.rules();
         let now = self.clock.now();
         match self.rates.allow_on_grant(&rules, access, now) {
-            Ok(places) => Ok((identified, places)),
+            Ok(in_flight) => Ok((identified, in_flight)),
             Err(refusal) if self.tallies.may_record_on(&rules, &access.grant, now) => {
                 identified.over_limit = Some(refusal);
                 Ok((identified, InFlightGuard::default()))
@@ -195,7 +195,7 @@ impl CallerAuthenticator {
                 self.rates.allow_signed_out(address)?;
             }
             caller.fault =
-                self.take_proofs(&caller, session.as_ref(), dpop).await.map_err(fail_closed)?.err();
+                self.spend_proofs(&caller, session.as_ref(), dpop).await.map_err(fail_closed)?.err();
         }
         // A refusal is recorded with its session, unless it is the session that is in doubt.
         let is_in_doubt = caller.fault.as_ref().is_some_and(|fault| fault.code() == Code::InvalidSession);
@@ -214,7 +214,7 @@ impl CallerAuthenticator {
     }
 
     /// Spends each proof, so that it works once on any node, and continues the session.
-    async fn take_proofs(
+    async fn spend_proofs(
         &self,
         caller: &Caller,
         session: Option<&(PapSession, Once)>,

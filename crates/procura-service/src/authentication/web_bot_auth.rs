@@ -33,10 +33,10 @@ impl CallerAuthenticator {
         }
         let now = self.clock.now();
         let directory = |max_age| self.fetcher.key_directory(claim.directory(), max_age, now);
-        let mut verified = claim.verify(&directory(MAX_AGE).await.map_err(unfetched)?, now);
+        let mut verified = claim.verify(&directory(MAX_AGE).await.map_err(fetch_failed)?, now);
         if matches!(verified, Err(SignatureError::UnknownKey)) {
             // The operator may have added the key since.
-            verified = claim.verify(&directory(REFETCH_AFTER).await.map_err(unfetched)?, now);
+            verified = claim.verify(&directory(REFETCH_AFTER).await.map_err(fetch_failed)?, now);
         }
         verified.map_err(invalid_signature)
     }
@@ -54,7 +54,7 @@ impl CallerAuthenticator {
     }
 }
 
-fn unfetched(error: FetchError) -> Refusal {
+fn fetch_failed(error: FetchError) -> Refusal {
     if error == FetchError::Unreachable {
         let text = "The Signature-Agent's key directory could not be reached, and nothing was done. Try again shortly.";
         return Refusal::new(Code::Unavailable, text);

@@ -93,7 +93,7 @@ impl BankApi for PermittedClient<'_> {
         let Some(service) = self.client.services.get(&request.service) else {
             return not_sent(request, "no such service");
         };
-        let Ok(_place) = service.places.try_acquire() else {
+        let Ok(_slot) = service.slots.try_acquire() else {
             return not_sent(request, "too many are under way");
         };
         // An operation has just had its look-ups answered, and holding it back now would void a signature.

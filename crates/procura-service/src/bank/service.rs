@@ -31,7 +31,7 @@ pub(crate) struct BankService {
     /// For the token endpoint and the probe.
     client: reqwest::Client,
     pub(super) timeout: Duration,
-    pub(super) places: Semaphore,
+    pub(super) slots: Semaphore,
     pub(super) pauses: Pauses,
     fixed: Option<CredentialHeader>,
     tokens: Option<ServiceTokens>,
@@ -48,7 +48,7 @@ impl BankService {
             })?,
             transport: transport::new(tls, timeout),
             timeout,
-            places: Semaphore::new(MAX_IN_FLIGHT),
+            slots: Semaphore::new(MAX_IN_FLIGHT),
             pauses: Pauses::new(),
             fixed: fixed(config, &table, service)?,
             tokens: ServiceTokens::new(config, &table, service)?,

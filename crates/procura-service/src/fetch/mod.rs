@@ -57,9 +57,9 @@ pub(crate) struct Fetcher {
     cache: Cache<Url, (Bytes, Timestamp)>,
     /// Lets callers share a fetch. An entry goes as soon as they have it.
     under_way: Cache<Url, Bytes>,
-    places: Semaphore,
-    directory_places: Semaphore,
-    list_places: Semaphore,
+    slots: Semaphore,
+    directory_slots: Semaphore,
+    status_list_slots: Semaphore,
 }
 
 impl Fetcher {
@@ -70,7 +70,7 @@ impl Fetcher {
             builder
                 .dns_resolver(Arc::new(PublicOnly {
                     allow_loopback,
-                    places: Semaphore::new(MAX_RESOLVING).into(),
+                    slots: Semaphore::new(MAX_RESOLVING).into(),
                 }))
                 .pool_max_idle_per_host(0)
         };
@@ -86,9 +86,9 @@ impl Fetcher {
                 .time_to_live(MAX_AGE.unsigned_abs())
                 .build(),
             under_way: Cache::builder().max_capacity(MAX_IN_FLIGHT as u64).time_to_live(TIMEOUT).build(),
-            places: Semaphore::new(MAX_IN_FLIGHT),
-            directory_places: Semaphore::new(MAX_IN_FLIGHT),
-            list_places: Semaphore::new(MAX_IN_FLIGHT),
+            slots: Semaphore::new(MAX_IN_FLIGHT),
+            directory_slots: Semaphore::new(MAX_IN_FLIGHT),
+            status_list_slots: Semaphore::new(MAX_IN_FLIGHT),
         })
     }
 
@@ -99,7 +99,7 @@ impl Fetcher {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<T, FetchError> {
-        self.cached(url, self.document(url, "application/json", &self.places), max_age, now).await
+        self.cached(url, self.document(url, "application/json", &self.slots), max_age, now).await
     }
 
     /// As [`Self::json`], with places of its own, so that slow directories cannot hold up sign-ins.
@@ -109,8 +109,7 @@ impl Fetcher {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<Directory, FetchError> {
-        self.cached(url, self.document(url, Directory::MEDIA_TYPE, &self.directory_places), max_age, now)
-            .await
+        self.cached(url, self.document(url, Directory::MEDIA_TYPE, &self.directory_slots), max_age, now).await
     }
 
     async fn cached<T: DeserializeOwned>(
@@ -137,18 +136,18 @@ impl Fetcher {
         document
     }
 
-    async fn document(&self, url: &Url, accept: &str, places: &Semaphore) -> Result<Bytes, FetchError> {
+    async fn document(&self, url: &Url, accept: &str, slots: &Semaphore) -> Result<Bytes, FetchError> {
         if url.scheme() != "https" {
             return Err(FetchError::NotHttps);
         }
-        let _place = places.try_acquire().map_err(|_| FetchError::Unreachable)?;
+        let _slot = slots.try_acquire().map_err(|_| FetchError::Unreachable)?;
         self.download(url, accept, MAX_DOCUMENT_BYTES).await
     }
 
     /// Never cached, so that a revocation counts at once. It has places of its own, which strangers cannot fill.
     pub(crate) async fn status_list(&self, status: &Status) -> Result<Bytes, FetchError> {
         let url = Url::parse(status.uri()).ok().filter(crate::urls::is_secure).ok_or(FetchError::NotHttps)?;
-        let _place = self.list_places.try_acquire().map_err(|_| FetchError::Unreachable)?;
+        let _slot = self.status_list_slots.try_acquire().map_err(|_| FetchError::Unreachable)?;
         self.download(&url, status.media_types(), MAX_STATUS_LIST_BYTES).await
     }
 
@@ -186,15 +185,15 @@ impl Fetcher {
 /// The addresses that are checked are the ones that are connected to, so a name cannot change in between.
 struct PublicOnly {
     allow_loopback: bool,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
 }
 
 impl Resolve for PublicOnly {
     fn resolve(&self, name: Name) -> Resolving {
-        let (allow_loopback, places) = (self.allow_loopback, Arc::clone(&self.places));
+        let (allow_loopback, slots) = (self.allow_loopback, Arc::clone(&self.slots));
         Box::pin(async move {
             // A look-up keeps its thread after its caller has given up, and so it must keep its place.
-            let slot = places.acquire_owned().await?;
+            let slot = slots.acquire_owned().await?;
             let look_up = move || ((name.as_str(), 0).to_socket_addrs(), slot);
             let mut found: Vec<SocketAddr> = tokio::task::spawn_blocking(look_up).await?.0?.collect();
             found.retain(|found| address::is_allowed(found.ip(), allow_loopback));

@@ -21,9 +21,9 @@ use crate::operations::Operations;
 const RECOVER_EVERY: Duration = Duration::from_millis(500);
 /// How soon to look for more, once an operation is dealt with and its place is free.
 const REFILL_AFTER: Duration = Duration::from_millis(50);
-const PLACES_IN_A_LANE: u16 = 32;
+const SLOTS_PER_LANE: u16 = 32;
 /// One customer's backlog leaves most of a lane to the others.
-const PLACES_FOR_A_CUSTOMER: u16 = 4;
+const SLOTS_PER_CUSTOMER: u16 = 4;
 const RETRY_DAMAGED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 /// Takes over the operations that are due: expired offers, and attempts with no known outcome.
@@ -39,20 +39,20 @@ impl Recovery {
     /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation
     /// takes a place in a lane for as long as it needs, so a slow look-up holds up no other.
     pub(crate) async fn run_until(self: &Arc<Self>, stop: &CancellationToken) {
-        let mut in_hand: Vec<(RecoveryLane, DueOperation)> = Vec::new();
+        let mut in_progress: Vec<(RecoveryLane, DueOperation)> = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut next_look = Instant::now() + RECOVER_EVERY;
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
                 Some((done, made_progress)) = running.next() => {
-                    in_hand.retain(|(_, due)| *due != done);
+                    in_progress.retain(|(_, due)| *due != done);
                     if made_progress {
                         next_look = next_look.min(Instant::now() + REFILL_AFTER);
                     }
                 }
                 () = tokio::time::sleep_until(next_look) => {
-                    for due in self.fill_lanes(&mut in_hand).await {
+                    for due in self.fill_lanes(&mut in_progress).await {
                         // As a task, so that it does not stand still, perhaps inside a transaction, while this looks.
                         let recovery = Arc::clone(self);
                         let work = due.clone();
@@ -66,11 +66,11 @@ impl Recovery {
     }
 
     /// Gives the free places to operations that are due, and returns those.
-    async fn fill_lanes(&self, in_hand: &mut Vec<(RecoveryLane, DueOperation)>) -> Vec<DueOperation> {
+    async fn fill_lanes(&self, in_progress: &mut Vec<(RecoveryLane, DueOperation)>) -> Vec<DueOperation> {
         let mut taken = Vec::new();
         for lane in RecoveryLane::ALL {
             // Some of them are in hand already, in this lane or another.
-            let (each, limit) = (2 * u32::from(PLACES_FOR_A_CUSTOMER), 4 * u32::from(PLACES_IN_A_LANE));
+            let (each, limit) = (2 * u32::from(SLOTS_PER_CUSTOMER), 4 * u32::from(SLOTS_PER_LANE));
             let found = async {
                 self.store.read().await?.due_for_recovery(lane, each, limit, self.clock.now()).await
             };
@@ -82,12 +82,13 @@ impl Recovery {
                 }
             };
             for due in found {
-                let in_lane = || in_hand.iter().filter(|(held_in, _)| *held_in == lane).map(|(_, held)| held);
-                let has_place = in_lane().count() < PLACES_IN_A_LANE.into()
+                let in_lane =
+                    || in_progress.iter().filter(|(held_in, _)| *held_in == lane).map(|(_, held)| held);
+                let has_slot = in_lane().count() < SLOTS_PER_LANE.into()
                     && in_lane().filter(|held| held.customer == due.customer).count()
-                        < PLACES_FOR_A_CUSTOMER.into();
-                if has_place && in_hand.iter().all(|(_, held)| *held != due) {
-                    in_hand.push((lane, due.clone()));
+                        < SLOTS_PER_CUSTOMER.into();
+                if has_slot && in_progress.iter().all(|(_, held)| *held != due) {
+                    in_progress.push((lane, due.clone()));
                     taken.push(due);
                 }
             }

@@ -56,7 +56,7 @@ pub struct InFlightGuard<'a> {
 }
 
 impl<'a> InFlightGuard<'a> {
-    pub fn holds_any(&self) -> bool {
+    pub fn is_counted(&self) -> bool {
         self.held.is_some()
     }
 

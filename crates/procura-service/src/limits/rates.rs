@@ -100,7 +100,7 @@ impl RateLimits {
         }
     }
 
-    pub fn allow_stranger(
+    pub fn allow_by_address(
         &self,
         class: TrafficClass,
         address: ClientAddress,
@@ -154,7 +154,7 @@ impl RateLimits {
 
     /// A call that reaches the bank must have its own record, so past this rate it is refused, and only counted.
     pub fn allow_signed_out(&self, address: ClientAddress) -> Result<(), Refusal> {
-        self.calls.allow(address).inspect_err(|_| self.tallies.count_stranger())
+        self.calls.allow(address).inspect_err(|_| self.tallies.count_anonymous())
     }
 
     pub(crate) fn allow_registration(&self, address: ClientAddress) -> Result<(), Refusal> {
@@ -178,7 +178,7 @@ impl RateLimits {
         self.refreshes.allow(family)
     }
 
-    pub fn allow_proof(&self, address: ClientAddress) -> Result<(), Refusal> {
+    pub fn allow_log_proof(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.proofs.allow(address)
     }
 

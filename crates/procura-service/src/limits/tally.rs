@@ -43,7 +43,7 @@ impl RefusalTallies {
 
     /// Whether a stranger's refusal gets a record of its own. If not, it has been counted.
     pub(crate) fn may_record(&self) -> bool {
-        self.records.allow(&None).inspect_err(|_| self.count_stranger()).is_ok()
+        self.records.allow(&None).inspect_err(|_| self.count_anonymous()).is_ok()
     }
 
     /// The same, for a request that is past a limit of its grant's, or a proof that came with no token.
@@ -54,7 +54,7 @@ impl RefusalTallies {
         self.records.allow(&key).inspect_err(|_| count()).is_ok()
     }
 
-    pub(super) fn count_stranger(&self) {
+    pub(super) fn count_anonymous(&self) {
         let now = self.clock.now();
         self.add(None, Tally { actors: Actors::Unverified, calls: 1, since: now });
     }

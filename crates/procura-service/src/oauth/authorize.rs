@@ -45,7 +45,7 @@ impl AuthorizationRequests {
         if params.get("request_uri").is_some() {
             return Err(OAuthError::invalid_request("A pushed request cannot have a request_uri."));
         }
-        let mut request = self.check_request(params, &client, way_back(params, &client)?)?;
+        let mut request = self.check_request(params, &client, redirect_target(params, &client)?)?;
         let proof = endpoint_proof(sent.dpop, &self.urls.at(PAR_PATH), self.clock.now()).transpose()?;
         // RFC 9449 section 10.1.
         if proof.zip(request.dpop_key).is_some_and(|(proof, named)| proof.key != named) {
@@ -55,7 +55,7 @@ impl AuthorizationRequests {
         self.count_sign_in(&client.agent(None), sent.address)?;
 
         let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
-        let key = *request.ticket.insert(ticket_key(&uri));
+        let key = *request.ticket.insert(storage_key(&uri));
         let mut tx = self.store.begin_on(None, None).await?;
         if let Some(proof) = proof {
             spend_dpop(&mut tx, proof).await?;
@@ -82,7 +82,7 @@ impl AuthorizationRequests {
         if let Some(uri) = params.get("request_uri") {
             return self.open_pushed(&client, uri).await.map_err(stay);
         }
-        let target = way_back(params, &client).map_err(stay)?;
+        let target = redirect_target(params, &client).map_err(stay)?;
         let request = match self.require_par {
             true => Err(OAuthError::invalid_request("This bank requires a pushed authorization request.")),
             false => self.check_request(params, &client, target.clone()),
@@ -103,7 +103,7 @@ impl AuthorizationRequests {
 
     /// RFC 9126 section 4. It may be opened again, as the return from the login does, until it is answered.
     async fn open_pushed(&self, client: &OAuthClient, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
-        let (key, now) = (ticket_key(uri), self.clock.now());
+        let (key, now) = (storage_key(uri), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let pushed = tx
             .expiring_value::<PushedRequest>(&key, now)
@@ -156,7 +156,7 @@ impl AuthorizationRequests {
     }
 }
 
-fn way_back(params: &Params, client: &OAuthClient) -> Result<RedirectTarget, OAuthError> {
+fn redirect_target(params: &Params, client: &OAuthClient) -> Result<RedirectTarget, OAuthError> {
     let redirect_uri = match (params.get("redirect_uri"), client.redirect_uris.as_slice()) {
         (None, [only]) => only.clone(),
         _ => required(params, "redirect_uri")?.to_owned(),
@@ -172,6 +172,6 @@ fn way_back(params: &Params, client: &OAuthClient) -> Result<RedirectTarget, OAu
     }
 }
 
-fn ticket_key(request_uri: &str) -> Digest {
+fn storage_key(request_uri: &str) -> Digest {
     Digest::of_parts(&[b"pushed request", request_uri.as_bytes()])
 }

@@ -58,7 +58,7 @@ pub(crate) struct OAuthClient {
     /// A public client's metadata URL is no secret. By device code a stranger anywhere could sign in under it,
     /// and share its grant, so it must ask for that flow (RFC 7591 section 2).
     #[serde(skip)]
-    pub(super) bars_device: bool,
+    pub(super) forbids_device_flow: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ impl OAuthClient {
         Ok(Self {
             id,
             name: name.unwrap_or_else(|| "Unnamed agent".to_owned()),
-            bars_device: domain.is_some() && !confidential && !lists(device::GRANT_TYPE),
+            forbids_device_flow: domain.is_some() && !confidential && !lists(device::GRANT_TYPE),
             domain,
             redirect_uris,
             keys,
@@ -211,10 +211,11 @@ impl Clients {
             Some(ClientKeys::JwksUri(url)) => url,
         };
         let keys = |max_age| self.fetcher.json::<KeySet>(url, max_age, self.clock.now());
-        if let Ok(verified) = verify(&keys(MAX_AGE).await.map_err(|error| unfetched("jwks_uri", &error))?) {
+        if let Ok(verified) = verify(&keys(MAX_AGE).await.map_err(|error| fetch_failed("jwks_uri", &error))?)
+        {
             return Ok(Ok(verified));
         }
-        Ok(verify(&keys(KEYS_RETRY).await.map_err(|error| unfetched("jwks_uri", &error))?))
+        Ok(verify(&keys(KEYS_RETRY).await.map_err(|error| fetch_failed("jwks_uri", &error))?))
     }
 
     /// OAuth Client ID Metadata Document, sections 3 and 4.
@@ -229,21 +230,21 @@ impl Clients {
             .fetcher
             .json(url, MAX_AGE, self.clock.now())
             .await
-            .map_err(|error| unfetched("metadata", &error))?;
+            .map_err(|error| fetch_failed("metadata", &error))?;
         if metadata.client_id.as_deref() != Some(id.as_str()) {
             return Err(OAuthError::invalid_client(
                 "The client_id in the metadata is not the URL that it is served at.",
             ));
         }
         if let Some((statement, domain)) = metadata.operator_statement.as_ref().zip(domain_of(url)) {
-            self.registry.take_statement(statement, &domain).await;
+            self.registry.accept_operator_statement(statement, &domain).await;
         }
         OAuthClient::new(id, domain_of(url), metadata)
             .map_err(|error| OAuthError::invalid_client(error.description))
     }
 }
 
-fn unfetched(what: &str, error: &FetchError) -> OAuthError {
+fn fetch_failed(what: &str, error: &FetchError) -> OAuthError {
     let text = format!("The client's {what} {error}.");
     if *error == FetchError::Unreachable {
         OAuthError::unavailable(text)

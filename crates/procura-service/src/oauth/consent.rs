@@ -84,7 +84,7 @@ impl Consents {
                 Err(error) => return Ok(ConsentOutcome::NotSigned(error)),
             }
         }
-        let outcome = match (&request.way, request.ticket) {
+        let outcome = match (&request.flow, request.ticket) {
             (AuthorizationFlow::Redirect { target, code_challenge }, ticket) => {
                 if let Some(ticket) = ticket {
                     if tx.expiring_value::<serde::de::IgnoredAny>(&ticket, now).await?.is_none() {
@@ -147,7 +147,7 @@ impl Consents {
     ) -> Result<Option<FamilyId>, ServiceError> {
         let Some(consent) = consent else { return Ok(None) };
         let offer = consent.offer();
-        let live = self.grants.take_live(tx, &offer.customer, &offer.agent, now).await?;
+        let live = self.grants.live_or_end_expired(tx, &offer.customer, &offer.agent, now).await?;
         let grant = consent.grant(live.as_ref(), GrantId::random(), now);
         let family = TokenFamily {
             id: mandate_move.as_ref().map_or_else(FamilyId::random, |signed| signed.sign_in().clone()),
@@ -172,7 +172,7 @@ impl Consents {
             login: login.clone(),
             family: family.id.clone(),
             asked_because: request.purpose.clone(),
-            returns_to: if let AuthorizationFlow::Redirect { target, .. } = &request.way {
+            returns_to: if let AuthorizationFlow::Redirect { target, .. } = &request.flow {
                 Some(target.url.origin().ascii_serialization())
             } else {
                 None

@@ -40,13 +40,13 @@ impl PendingDeviceRequest {
     }
 }
 
-fn ticket_key(device_code: &Digest) -> Digest {
+fn storage_key(device_code: &Digest) -> Digest {
     Digest::of_parts(&[b"device request", device_code.as_bytes()])
 }
 
 /// It is kept past its life, so that a late poll hears `expired_token`.
 pub(super) async fn save_pending(tx: &mut Tx, pending: &PendingDeviceRequest) -> Result<(), ServiceError> {
-    Ok(tx.put_expiring_value(&ticket_key(&pending.device_code), pending, pending.expires_at + LIFE).await?)
+    Ok(tx.put_expiring_value(&storage_key(&pending.device_code), pending, pending.expires_at + LIFE).await?)
 }
 
 fn new_user_code() -> String {
@@ -65,7 +65,7 @@ impl AuthorizationRequests {
     /// Starts a device sign-in, and returns the body of the answer (sections 3.1 and 3.2).
     pub async fn start_device_sign_in(&self, sent: &EndpointRequest<'_>) -> Result<Value, OAuthError> {
         let client = self.clients.authenticate(sent).await?.client;
-        if client.bars_device {
+        if client.forbids_device_flow {
             let text = format!("A public client's metadata must list {GRANT_TYPE} in grant_types.");
             return Err(OAuthError::new("unauthorized_client", text));
         }
@@ -73,7 +73,7 @@ impl AuthorizationRequests {
         let mut request =
             self.request(sent.params, &client, AuthorizationFlow::Device { user_code: user_code.clone() })?;
         let (key, code_key) =
-            (*request.ticket.insert(ticket_key(&device_code.hash())), self.user_code_key(&user_code));
+            (*request.ticket.insert(storage_key(&device_code.hash())), self.user_code_key(&user_code));
         self.count_sign_in(&client.agent(None), sent.address)?;
 
         let mut tx = self.store.begin_on(None, Some(code_key)).await?;
@@ -136,8 +136,8 @@ impl Tokens {
         }
         let (mut tx, stored) =
             self.lock::<DeviceCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
-        if let Err(spoiled) = stored.redeem(request.key()?, self.clock.now()) {
-            return Err(self.reject(tx, &stored, spoiled).await);
+        if let Err(error) = stored.redeem(request.key()?, self.clock.now()) {
+            return Err(self.reject(tx, &stored, error).await);
         }
         tx.put_token(&code.hash(), &stored.family.id, &DeviceCode { used: true, ..stored.token }).await?;
         self.issue_first(tx, &stored.grant, &stored.family, request).await
@@ -148,7 +148,7 @@ impl Tokens {
         request: &TokenRequest<'_>,
         code: &BearerSecret,
     ) -> Result<Option<OAuthError>, ServiceError> {
-        let (key, now) = (ticket_key(&code.hash()), self.clock.now());
+        let (key, now) = (storage_key(&code.hash()), self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let Some(mut pending) = tx.expiring_value::<PendingDeviceRequest>(&key, now).await? else {
             return Ok(None);

@@ -55,7 +55,7 @@ fn sign_in_failed() -> OAuthError {
     OAuthError::invalid_grant("The sign-in did not succeed.")
 }
 
-fn ticket_key(sign_in_id: &BearerSecret) -> Digest {
+fn storage_key(sign_in_id: &BearerSecret) -> Digest {
     Digest::of_parts(&[b"mediated sign-in", sign_in_id.hash().as_bytes()])
 }
 
@@ -140,7 +140,7 @@ impl MediatedSignIn {
                     guess,
                 };
                 let mut tx = self.store.begin_on(None, None).await?;
-                tx.put_expiring_value(&ticket_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
+                tx.put_expiring_value(&storage_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
                 tx.commit().await?;
                 Err(step.code_required(&sign_in_id, now))
             }
@@ -158,7 +158,8 @@ impl MediatedSignIn {
         agent: &Agent,
         request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (key, code, now) = (ticket_key(id), required(request.params, "one_time_code")?, self.clock.now());
+        let (key, code, now) =
+            (storage_key(id), required(request.params, "one_time_code")?, self.clock.now());
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let step = tx
             .expiring_value::<PendingCodeCheck>(&key, now)
@@ -231,7 +232,7 @@ impl MediatedSignIn {
         if is_contested || history.is_revoked_since(began_at) {
             return Err(denied());
         }
-        let live = self.grants.take_live(&mut tx, customer, agent, now).await?;
+        let live = self.grants.live_or_end_expired(&mut tx, customer, agent, now).await?;
         let last = tx.last_grant(customer, agent).await?;
         let (grant, scopes) =
             consent::mediated(&self.registry.rules(), &profile, agent, scopes, last.as_ref(), now)

@@ -26,7 +26,8 @@ pub struct AuthorizationRequest {
     pub scopes: Scopes,
     /// The agent's own words.
     pub purpose: Option<String>,
-    pub way: AuthorizationFlow,
+    #[serde(rename = "way")]
+    pub flow: AuthorizationFlow,
     /// Where a pushed or device request is stored. The customer's answer uses it up.
     pub(super) ticket: Option<Digest>,
     pub(super) confidential: bool,
@@ -84,7 +85,7 @@ impl AuthorizationRequests {
         &self,
         params: &Params,
         client: &OAuthClient,
-        way: AuthorizationFlow,
+        flow: AuthorizationFlow,
     ) -> Result<AuthorizationRequest, OAuthError> {
         let resources = params
             .all("resource")
@@ -102,14 +103,14 @@ impl AuthorizationRequests {
         // RFC 9449 section 10.
         let dpop_key = params.get("dpop_jkt").map(str::parse).transpose();
         Ok(AuthorizationRequest {
-            agent: client.agent(if let AuthorizationFlow::Redirect { target, .. } = &way {
+            agent: client.agent(if let AuthorizationFlow::Redirect { target, .. } = &flow {
                 Some(&target.url)
             } else {
                 None
             }),
             scopes,
             purpose: params.get("purpose").map(|purpose| text::line(purpose, MAX_PURPOSE_CHARS)),
-            way,
+            flow,
             ticket: None,
             confidential: client.confidential,
             resource: if is_for_mcp && !resources.contains(&Resource::Gateway) {

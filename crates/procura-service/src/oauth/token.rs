@@ -84,10 +84,10 @@ impl Tokens {
             (BearerSecret::presented(required(params, "code")?), required(params, "code_verifier")?);
         let (mut tx, stored) =
             self.lock::<AuthorizationCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
-        if let Err(spoiled) =
+        if let Err(error) =
             stored.redeem(verifier, params.get("redirect_uri"), request.key()?, self.clock.now())
         {
-            return Err(self.reject(tx, &stored, spoiled).await);
+            return Err(self.reject(tx, &stored, error).await);
         }
         tx.put_token(
             &code.hash(),
@@ -104,8 +104,8 @@ impl Tokens {
         let (mut tx, stored) =
             self.lock::<RefreshToken>(&request.client, &presented).await?.ok_or_else(unknown_token)?;
         let (key, now) = (request.key()?, self.clock.now());
-        if let Err(spoiled) = stored.redeem(key, now) {
-            return Err(self.reject(tx, &stored, spoiled).await);
+        if let Err(error) = stored.redeem(key, now) {
+            return Err(self.reject(tx, &stored, error).await);
         }
         // RFC 6749 sections 3.3 and 6. Some clients repeat what they first asked for, of which they got only part.
         let granted = &stored.family.scopes;
@@ -164,9 +164,9 @@ impl Tokens {
         &self,
         tx: Tx,
         stored: &TokenWithGrant<T>,
-        spoiled: RedeemError,
+        error: RedeemError,
     ) -> OAuthError {
-        match spoiled {
+        match error {
             RedeemError::Invalid(reason) => OAuthError::invalid_grant(reason),
             RedeemError::Expired => OAuthError::expired(),
             RedeemError::Reused(reason) => match self.end_family(tx, stored, reason).await {

@@ -15,7 +15,7 @@ use crate::error::ServiceError;
 use crate::request_context::RequestContext;
 
 /// How long a caller is kept waiting for the bank before being told that the operation is under way.
-const PATIENCE: Duration = Duration::from_secs(8);
+const MAX_WAIT: Duration = Duration::from_secs(8);
 
 impl Operations {
     /// Commits a step, and performs its operation if that is then approved. It fails only if the step's own commit does.
@@ -45,7 +45,7 @@ impl Operations {
         }));
         let approved = on_commit.await.map_err(|_| ServiceError::TaskFailed { id })??;
         // From here on it may be paid, so no answer may say that it was refused.
-        if let Ok(Ok(Ok(latest))) = tokio::time::timeout(PATIENCE, task).await {
+        if let Ok(Ok(Ok(latest))) = tokio::time::timeout(MAX_WAIT, task).await {
             return Ok(latest);
         }
         let latest = async { reload(&mut self.store.read().await?, &approved).await };

@@ -13,8 +13,8 @@ use super::Operations;
 use crate::error::ServiceError;
 
 const LOOKUPS_AT_ONCE: usize = 8;
-/// For all of them together. Somebody is waiting for a page or a package.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The time for all of one refresh's look-ups together. Somebody is waiting for a page or a package.
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 impl Operations {
     /// The operation with its latest status at the bank, where the catalog has a way to ask for that.
@@ -48,7 +48,7 @@ impl Operations {
             );
             return Ok(BTreeSet::new());
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         // Each look-up runs to its end even if another fails, so that none is dropped in the middle of its commit.
         let answers: Vec<_> = stream::iter(operations)
             .map(|operation| self.refresh_status(operation, deadline))

@@ -104,7 +104,7 @@ impl Verifier {
     }
 }
 
-pub(super) fn ticket_key(nonce: &str) -> Digest {
+pub(super) fn storage_key(nonce: &str) -> Digest {
     Digest::of_parts(&[b"proof nonce", nonce.as_bytes()])
 }
 
@@ -154,7 +154,7 @@ impl Proofs {
         let stored = async {
             let mut tx = self.store.begin(customer).await?;
             // It is kept past its life, so that a late answer hears why it is refused.
-            tx.put_expiring_value(&ticket_key(&nonce), &challenge, expires_at + CHALLENGE_LIFE).await?;
+            tx.put_expiring_value(&storage_key(&nonce), &challenge, expires_at + CHALLENGE_LIFE).await?;
             tx.commit().await
         };
         stored.await.map(|()| signed).map_err(fail_closed)

@@ -23,8 +23,8 @@ impl Proofs {
             _ => Err(ProofFault::Malformed.into()),
         };
         let unverified = match result {
-            Ok(result) => self.open_stray(&result).await?,
-            Err(failure) => return Err(self.record_stray(failure).await),
+            Ok(result) => self.open_outside_call(&result).await?,
+            Err(failure) => return Err(self.record_unattributed_refusal(failure).await),
         };
         let (challenge, agent) =
             (&unverified.challenge, self.grant_of(&unverified.challenge).await?.agent.id);

@@ -17,11 +17,11 @@ use crate::urls::PROOF_RESULTS_PATH;
 const LIFE: SignedDuration = SignedDuration::from_mins(5);
 const MAX_PER_NONCE: u8 = 5;
 
-fn ticket_key(uri: &str) -> Digest {
+fn storage_key(uri: &str) -> Digest {
     Digest::of_parts(&[b"result reference", uri.as_bytes()])
 }
 
-async fn take_place(tx: &mut Tx, unverified: &UnverifiedProof) -> Result<bool, ServiceError> {
+async fn reserve_result_slot(tx: &mut Tx, unverified: &UnverifiedProof) -> Result<bool, ServiceError> {
     for slot in 0..MAX_PER_NONCE {
         let id = Digest::of_parts(&[b"result place", unverified.nonce.as_bytes(), &[slot]]);
         if tx.use_once(&id, unverified.challenge.expires_at + CHALLENGE_LIFE).await? {
@@ -36,7 +36,7 @@ impl Proofs {
     /// it must answer a request of ours that is still open.
     pub async fn store_result(&self, sent: &Value) -> Result<Value, ProofFailure> {
         let result = sent.get("credential_result").unwrap_or(sent);
-        let unverified = self.open_stray(result).await?;
+        let unverified = self.open_outside_call(result).await?;
         let (challenge, grant) = (&unverified.challenge, self.grant_of(&unverified.challenge).await?);
         if let Err(fault) = challenge.check(&grant, &challenge.requirement, self.clock.now()) {
             return Err(self.refuse(challenge, fault).await);
@@ -46,13 +46,13 @@ impl Proofs {
             self.clock.now() + LIFE,
         );
         let mut tx = self.store.begin_on(None, None).await?;
-        if !take_place(&mut tx, &unverified).await? {
+        if !reserve_result_slot(&mut tx, &unverified).await? {
             let text =
                 format!("This request has had its {MAX_PER_NONCE} results. Repeat the call for a new one.");
             return Err(ProofFailure::Outage(Refusal::new(Code::RateLimited, text)));
         }
         tx.put_expiring_value(
-            &ticket_key(&uri),
+            &storage_key(&uri),
             &self.keys.seal.seal(&[PROOF_RESULTS_PATH, &uri], result),
             expires_at,
         )
@@ -63,7 +63,7 @@ impl Proofs {
 
     /// Works once for each reference.
     pub(super) async fn take_referenced_result(&self, uri: &str) -> Result<Value, ProofFailure> {
-        let key = ticket_key(uri);
+        let key = storage_key(uri);
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let sealed: String =
             tx.expiring_value(&key, self.clock.now()).await?.ok_or(ProofFault::UnknownReference)?;

@@ -15,7 +15,7 @@ use procura_rules::{Name, OperationId, Refusal, WriteRequest};
 use procura_store::Tx;
 use serde_json::Value;
 
-use super::challenge::ticket_key;
+use super::challenge::storage_key;
 use super::{ProofFailure, Proofs};
 use crate::error::ServiceError;
 use crate::secret::BearerSecret;
@@ -45,7 +45,7 @@ pub(crate) struct RecordedProof {
 impl Proofs {
     /// `None` where the call showed nothing, or its action takes no proof. A reference is replaced by its
     /// result, since it can be followed only once and the call may be decided again.
-    pub(crate) async fn examine_call(
+    pub(crate) async fn examine_for_call(
         &self,
         sent: &mut Option<Result<ProofResponse, ProofFault>>,
         write: &WriteRequest<'_>,
@@ -98,7 +98,7 @@ impl Proofs {
         &self,
         result: &Value,
     ) -> Result<(UnverifiedProof, OperationId), ProofFailure> {
-        let unverified = self.open_stray(result).await?;
+        let unverified = self.open_outside_call(result).await?;
         match unverified.challenge.asked_by.clone() {
             AskedBy::Page(operation) => Ok((unverified, operation)),
             AskedBy::Agent { .. } => Err(self.refuse(&unverified.challenge, ProofFault::WrongGrant).await),
@@ -175,9 +175,9 @@ impl Proofs {
     }
 
     /// As [`Self::open`], outside any call. What names no challenge of ours is recorded as a stranger's.
-    pub(crate) async fn open_stray(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
+    pub(crate) async fn open_outside_call(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
         match self.open(result).await {
-            Err(failure) => Err(self.record_stray(failure).await),
+            Err(failure) => Err(self.record_unattributed_refusal(failure).await),
             unverified => unverified,
         }
     }
@@ -225,7 +225,7 @@ impl Proofs {
             .store
             .read()
             .await?
-            .expiring_value(&ticket_key(nonce), self.clock.now())
+            .expiring_value(&storage_key(nonce), self.clock.now())
             .await?
             .ok_or(ProofFault::UnknownNonce)?)
     }
@@ -268,7 +268,7 @@ impl Proofs {
 
     /// True once for each nonce. A refused proof does not use it up, so the customer can try another credential.
     async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, ServiceError> {
-        let key = ticket_key(nonce);
+        let key = storage_key(nonce);
         let Some(challenge) = tx
             .expiring_value::<ProofChallenge>(&key, self.clock.now())
             .await?
@@ -281,7 +281,7 @@ impl Proofs {
         Ok(true)
     }
 
-    pub(super) async fn record_stray(&self, failure: ProofFailure) -> ProofFailure {
+    pub(super) async fn record_unattributed_refusal(&self, failure: ProofFailure) -> ProofFailure {
         let now = self.clock.now();
         match failure {
             ProofFailure::Refused(fault) if self.tallies.may_record() => {

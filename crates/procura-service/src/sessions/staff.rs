@@ -29,7 +29,7 @@ pub struct StaffSessions {
     pub(crate) seal: SealKey,
 }
 
-fn ticket_key(secret: &str) -> Digest {
+fn storage_key(secret: &str) -> Digest {
     Digest::of_parts(&[b"shift", secret.as_bytes()])
 }
 
@@ -39,7 +39,7 @@ impl StaffSessions {
         let secret = BearerSecret::random();
         let mut tx = self.store.begin_shared(None).await?;
         let now = self.clock.now();
-        tx.put_expiring_value(&ticket_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
+        tx.put_expiring_value(&storage_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
         tx.record(&staff.who.journal(StaffAction::SignedIn(staff.role), now)).await?;
         tx.commit().await?;
         Ok(secret)
@@ -47,7 +47,7 @@ impl StaffSessions {
 
     /// The session that a cookie's value stands for, unless it has ended.
     pub async fn find(&self, secret: &str) -> Result<Option<StaffSession>, ServiceError> {
-        let key = ticket_key(secret);
+        let key = storage_key(secret);
         let staff = self.store.read().await?.expiring_value(&key, self.clock.now()).await?;
         Ok(staff.map(|staff| StaffSession {
             staff,

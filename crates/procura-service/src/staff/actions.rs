@@ -52,23 +52,23 @@ impl StaffActions {
         let (who, action) = allowed.into_parts();
         let message = match action {
             StaffRequest::DisconnectCustomer { customer, reason } => {
-                let deed = StaffAction::DisconnectedCustomer {
+                let staff_action = StaffAction::DisconnectedCustomer {
                     customer: customer.clone(),
                     reason: staff::reason(&reason)?,
                 };
-                let mut tx = self.begin_deed(&who, &customer, deed).await?;
+                let mut tx = self.begin_staff_action(&who, &customer, staff_action).await?;
                 let count = self.grants.end_grants(&mut tx, &customer, &who, |_| true).await?;
                 tx.commit().await?;
                 disconnected(count, "a customer")
             }
             StaffRequest::DisconnectAccount { account, reason } => {
                 let (sharers, mut count) = (self.store.read().await?.customers_sharing(&account).await?, 0);
-                let deed = StaffAction::DisconnectedAccount {
+                let staff_action = StaffAction::DisconnectedAccount {
                     account: account.clone(),
                     customers: sharers.clone(),
                     reason: staff::reason(&reason)?,
                 };
-                self.store.record(&who.journal(deed, self.clock.now())).await?;
+                self.store.record(&who.journal(staff_action, self.clock.now())).await?;
                 for customer in sharers {
                     let mut tx = self.store.begin_urgent(&customer).await?;
                     count += self
@@ -80,10 +80,10 @@ impl StaffActions {
                 disconnected(count, "an account")
             }
             StaffRequest::ResetKeys { customer, reason } => {
-                let deed =
+                let staff_action =
                     StaffAction::ResetKeys { customer: customer.clone(), reason: staff::reason(&reason)? };
                 self.records.chains_of(&customer).await?;
-                let mut tx = self.begin_deed(&who, &customer, deed).await?;
+                let mut tx = self.begin_staff_action(&who, &customer, staff_action).await?;
                 self.customer_keys.remove_all(&mut tx, &customer, &who, None).await?;
                 tx.commit().await?;
                 "The customer's keys are removed, and their mandates and waiting operations have ended."
@@ -212,14 +212,14 @@ impl StaffActions {
     }
 
     /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.
-    async fn begin_deed(
+    async fn begin_staff_action(
         &self,
         who: &Initiator,
         customer: &CustomerId,
-        deed: StaffAction,
+        staff_action: StaffAction,
     ) -> Result<Tx, StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        tx.record(&who.journal(deed, self.clock.now())).await?;
+        tx.record(&who.journal(staff_action, self.clock.now())).await?;
         Ok(tx)
     }
 
@@ -236,13 +236,13 @@ impl StaffActions {
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
         let latest = reload(&mut tx, &operation).await?;
         let status_before = latest.stored_state().status();
-        let deed = if status_before != OperationStatus::Unknown {
+        let staff_action = if status_before != OperationStatus::Unknown {
             StaffAction::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
         } else {
             StaffAction::Settled { operation: id, customer, outcome: found.0, reason }
         };
-        let message = format!("{deed}.");
-        tx.record(&who.journal(deed, self.clock.now())).await?;
+        let message = format!("{staff_action}.");
+        tx.record(&who.journal(staff_action, self.clock.now())).await?;
         let settled = tx
             .apply(self.operations.add_receipt(latest.settle(
                 &self.registry.rules(),

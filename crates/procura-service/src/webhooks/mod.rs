@@ -22,8 +22,8 @@ use crate::error::StartError;
 use crate::http_client;
 use crate::retry::{back_off, pause};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-const AT_ONCE: u16 = 32;
+const POLL_EVERY: Duration = Duration::from_millis(250);
+const BATCH_SIZE: u16 = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Outlasts the wait for its own commit, and then one request.
 const LEASE: SignedDuration = SignedDuration::from_secs(30);
@@ -79,15 +79,15 @@ impl WebhookReceiver {
 
 impl Webhooks {
     pub(crate) async fn deliver_until(&self, stop: &CancellationToken) {
-        while pause(LOOK_EVERY, stop).await {
-            while !stop.is_cancelled() && self.deliver_batch().await == usize::from(AT_ONCE) {}
+        while pause(POLL_EVERY, stop).await {
+            while !stop.is_cancelled() && self.deliver_batch().await == usize::from(BATCH_SIZE) {}
         }
     }
 
     async fn deliver_batch(&self) -> usize {
         let now = self.clock.now();
         // While the store is down, every call logs that already.
-        let due = self.store.lease_webhooks(now, now + LEASE, AT_ONCE).await.unwrap_or_default();
+        let due = self.store.lease_webhooks(now, now + LEASE, BATCH_SIZE).await.unwrap_or_default();
         join_all(due.iter().map(|message| self.deliver_one(message))).await.len()
     }
 

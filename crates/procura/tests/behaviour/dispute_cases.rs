@@ -387,7 +387,7 @@ async fn a_page_and_a_report_say_when_the_bank_could_not_be_asked(store: Backend
     relay.answer("GET /v1/payments", 200, &[("stall", "yes")], "{}");
     let services = world.services().await;
     let unanswered =
-        services.staff_views.dispute_file(&STAFF, &id.clone().try_into().unwrap()).await.unwrap();
+        services.staff_views.dispute_details(&STAFF, &id.clone().try_into().unwrap()).await.unwrap();
     assert_eq!((unanswered.status_unconfirmed.len(), relay.seen("GET /v1/payments").len()), (9, 8));
 
     relay.play(|_| None);

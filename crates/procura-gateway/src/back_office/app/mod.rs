@@ -16,7 +16,7 @@ use super::api_error::ApiError;
 use super::{BackOfficeAuth, bearer_token};
 use crate::state::Gateway;
 
-pub(super) fn routes(entrances: &Arc<BackOfficeAuth>) -> Router<Gateway> {
+pub(super) fn routes(auth: &Arc<BackOfficeAuth>) -> Router<Gateway> {
     Router::new()
         .route("/customers/{customer}/app-keys", get(keys::list).post(keys::register))
         .route("/customers/{customer}/app-keys/{id}", delete(keys::remove))
@@ -24,15 +24,15 @@ pub(super) fn routes(entrances: &Arc<BackOfficeAuth>) -> Router<Gateway> {
         .route("/customers/{customer}/operations/{id}", get(operations::show))
         .route("/customers/{customer}/operations/{id}/approve", post(operations::approve))
         .route("/customers/{customer}/operations/{id}/decline", post(operations::decline))
-        .route_layer(axum::middleware::from_fn_with_state(Arc::clone(entrances), guard))
+        .route_layer(axum::middleware::from_fn_with_state(Arc::clone(auth), guard))
 }
 
 async fn guard(
-    State(entrances): State<Arc<BackOfficeAuth>>,
+    State(auth): State<Arc<BackOfficeAuth>>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    if !bearer_token(request.headers()).is_some_and(|token| entrances.credentials.is_app_token(token)) {
+    if !bearer_token(request.headers()).is_some_and(|token| auth.credentials.is_app_token(token)) {
         return Err(ApiError::unauthorized("Send back_office.token as a bearer token."));
     }
     Ok(next.run(request).await)

@@ -113,7 +113,7 @@ impl StaffViews {
     }
 
     /// Any name has one, so that staff can verify or block an agent before it first calls.
-    pub async fn agent_file(&self, name: AgentName) -> Result<AgentDetails, StaffError> {
+    pub async fn agent_details(&self, name: AgentName) -> Result<AgentDetails, StaffError> {
         let (activity, mut counts) = (self.activity_of(Some(&name)).await?, ActivityCounts::default());
         activity.days.values().for_each(|day| counts.add(*day));
         let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;

@@ -49,7 +49,7 @@ pub struct OperationDetails {
 }
 
 impl StaffViews {
-    pub async fn customer_file(
+    pub async fn customer_details(
         &self,
         who: &Initiator,
         id: CustomerId,
@@ -85,7 +85,7 @@ impl StaffViews {
         Ok(rows)
     }
 
-    pub async fn grant_file(
+    pub async fn grant_details(
         &self,
         who: &Initiator,
         id: GrantId,
@@ -104,25 +104,25 @@ impl StaffViews {
         Ok(GrantDetails { row: self.grant_row(&terms), terms, session, timeline })
     }
 
-    pub async fn operation_file(
+    pub async fn operation_details(
         &self,
         who: &Initiator,
         id: &OperationId,
     ) -> Result<OperationDetails, StaffError> {
         let operation = self.records.operation(id).await?;
         self.viewed(who, operation.customer()).await?;
-        let (chain, mut moments) = (Chain::Grant(operation.grant().clone()), Vec::new());
+        let (chain, mut entries) = (Chain::Grant(operation.grant().clone()), Vec::new());
         let mut pages =
             self.records.pages(&chain, &[RecordClass::Operation, RecordClass::Authority], i64::MAX);
         let mut previous = None;
         while let Some(records) = pages.next().await? {
             for record in &records {
                 let own = read(&chain, record)?.filter(|entry| entry.event.operation().as_ref() == Some(id));
-                moments.extend(own.and_then(|entry| TimelineEntry::of(record.number, entry, previous)));
+                entries.extend(own.and_then(|entry| TimelineEntry::of(record.number, entry, previous)));
                 previous = RecordKind::parse(&record.kind);
             }
         }
-        moments.reverse();
+        entries.reverse();
         let lines = operation.revision().terms.lines.clone();
         let mut store = self.store.read().await?;
         let is_over_it = |dispute: &Dispute| dispute.operations.contains(id);
@@ -130,7 +130,7 @@ impl StaffViews {
             disputes: self.customers_disputes(&mut store, operation.customer(), is_over_it).await?,
             row: self.operation_row(&operation),
             lines,
-            timeline: Timeline { moments, older: None },
+            timeline: Timeline { entries, older: None },
         })
     }
 }

@@ -39,7 +39,11 @@ pub struct DisputeDetails {
 }
 
 impl StaffViews {
-    pub async fn dispute_file(&self, who: &Initiator, id: &DisputeId) -> Result<DisputeDetails, StaffError> {
+    pub async fn dispute_details(
+        &self,
+        who: &Initiator,
+        id: &DisputeId,
+    ) -> Result<DisputeDetails, StaffError> {
         let dispute = self.disputes.find(id).await?;
         self.viewed(who, &dispute.customer).await?;
         let as_stored = disputed(&mut self.store.read().await?, &dispute).await?;

@@ -15,7 +15,8 @@ const MAX_PAGES: usize = 20;
 
 #[derive(Debug, Serialize)]
 pub struct Timeline {
-    pub moments: Vec<TimelineEntry>,
+    #[serde(rename = "moments")]
+    pub entries: Vec<TimelineEntry>,
     /// The number to go on from, as `before`, if the chain goes further back.
     pub older: Option<i64>,
 }
@@ -41,27 +42,27 @@ impl StaffViews {
         before: Option<i64>,
         is_wanted: impl Fn(&RecordEntry) -> bool,
     ) -> Result<Timeline, StaffError> {
-        let (mut moments, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
+        let (mut entries, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
         for _ in 0..MAX_PAGES {
             // One more than a page, since a record is told in the light of the one before it.
             let records = self.store.read().await?.records_before(chain, before, PAGE + 1).await?;
             for (index, record) in records.iter().enumerate().take(PAGE as usize) {
                 let previous = records.get(index + 1).and_then(|earlier| RecordKind::parse(&earlier.kind));
-                if moments.len() == ROWS as usize {
-                    return Ok(Timeline { moments, older: Some(before) });
+                if entries.len() == ROWS as usize {
+                    return Ok(Timeline { entries, older: Some(before) });
                 }
                 before = record.number;
-                moments.extend(
+                entries.extend(
                     read(chain, record)?
                         .filter(&is_wanted)
                         .and_then(|entry| TimelineEntry::of(record.number, entry, previous)),
                 );
             }
             if records.len() <= PAGE as usize {
-                return Ok(Timeline { moments, older: None });
+                return Ok(Timeline { entries, older: None });
             }
         }
-        Ok(Timeline { moments, older: Some(before) })
+        Ok(Timeline { entries, older: Some(before) })
     }
 }
 
