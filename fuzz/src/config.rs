@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use procura_rules::Catalog;
-use procura_rules::regulation_e::{Facts, analyse};
+use procura_rules::regulation_e::{DisputeFacts, analyse};
 use procura_rules::source::SourceFile;
 use procura_service::config::Config;
 use tempfile::TempDir;
@@ -76,7 +76,7 @@ fn config(input: &[u8]) -> Result<()> {
 }
 
 fn facts(input: &[u8]) -> Result<()> {
-    let facts = Facts::parse(str::from_utf8(input)?)?;
+    let facts = DisputeFacts::parse(str::from_utf8(input)?)?;
     let analysis = analyse(&facts)?;
     let readings = [&analysis.if_unauthorized, &analysis.if_authority_exceeded].map(|reading| {
         let shares = reading.as_ref().map(|reading| [reading.consumer_liability, reading.bank_liability])?;
@@ -87,7 +87,7 @@ fn facts(input: &[u8]) -> Result<()> {
     assert!(analysis.deadlines.is_sorted_by_key(|deadline| deadline.date));
 
     // A package holds its facts, so that a stranger comes to the same figures.
-    let again = Facts::parse(&serde_json::to_string(&facts)?).and_then(|again| analyse(&again));
+    let again = DisputeFacts::parse(&serde_json::to_string(&facts)?).and_then(|again| analyse(&again));
     assert_eq!(serde_json::to_value(again.expect("they were taken once"))?, serde_json::to_value(analysis)?);
     Ok(())
 }

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use procura_formats::x401;
-use procura_rules::proof::AskedBy;
+use procura_rules::proof::ProofRequester;
 use procura_rules::{Caller, Refusal};
 use procura_service::proofs::ProofFailure;
 use procura_service::urls::PROOF_RESULTS_PATH;
@@ -47,7 +47,8 @@ pub(crate) async fn proof_headers(
     let (Some(wanted), Some(access)) = (refusal.wanted_proof(), caller.access()) else {
         return Ok(headers);
     };
-    let asked_by = AskedBy::Agent { family: access.family.id.clone(), session: caller.session.clone() };
+    let asked_by =
+        ProofRequester::Agent { family: access.family.id.clone(), session: caller.session.clone() };
     let request = gateway
         .node
         .proofs

@@ -9,8 +9,8 @@ use procura_formats::intent::Fulfilment;
 use serde_json::{Map, Value};
 
 use crate::catalog::{
-    AMOUNT, Action, Amounts, CURRENCY, CURSOR, Content, IDEMPOTENCY_KEY, INTENT, Kind, Owned, Values,
-    is_path_segment, scalar,
+    AMOUNT, Action, AmountReader, ArgumentKind, ArgumentOwnership, CURRENCY, CURSOR, FileContent,
+    IDEMPOTENCY_KEY, INTENT, SlotValues, is_path_segment, scalar,
 };
 use crate::grant::Grant;
 use crate::money::{Currency, Money};
@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
     pub(crate) values: Arc<Map<String, Value>>,
     /// Each argument that is money, the payment's own `amount` among them.
     pub(crate) amounts: BTreeMap<String, Money>,
-    pub(crate) files: BTreeMap<Name, Content>,
+    pub(crate) files: BTreeMap<Name, FileContent>,
     pub(crate) idempotency_key: Option<Digest>,
     /// The agent's signature under a mandate. It is no part of what is asked.
     pub(crate) intent: Option<Fulfilment>,
@@ -65,7 +65,7 @@ impl Arguments {
         name: &Name,
         action: &Action,
         values: &Map<String, Value>,
-        files: &BTreeMap<Name, Content>,
+        files: &BTreeMap<Name, FileContent>,
     ) -> Result<Self, Refusal> {
         Self::read(rules, name, action, None, values.clone(), Some(files))
     }
@@ -77,7 +77,7 @@ impl Arguments {
         action: &Action,
         grant: Option<&Grant>,
         mut sent: Map<String, Value>,
-        restored: Option<&BTreeMap<Name, Content>>,
+        restored: Option<&BTreeMap<Name, FileContent>>,
     ) -> Result<Self, Refusal> {
         let currency = rules.catalog.currency();
         let (mut values, mut amounts, mut files) =
@@ -90,17 +90,17 @@ impl Arguments {
             };
             let unfit = |why: String| invalid(format!("`{name}`: {why}"));
             let value = match &argument.kind {
-                Kind::Plain(_) => check_plain(&value)
+                ArgumentKind::Plain(_) => check_plain(&value)
                     .and_then(|()| argument.validate(&value))
                     .map(|()| if argument.keyword("type") == Some("integer") { whole(value) } else { value })
                     .map_err(unfit)?,
-                Kind::Amount => amounts
+                ArgumentKind::Amount => amounts
                     .entry(name.to_string())
                     .or_insert(amount(name.as_str(), Some(value), currency)?)
                     .decimal()
                     .into(),
-                Kind::File(_) if restored.is_some() => value,
-                Kind::File(upload) => {
+                ArgumentKind::File(_) if restored.is_some() => value,
+                ArgumentKind::File(upload) => {
                     let (kept, content) = upload.check(&value).map_err(unfit)?;
                     files.insert(name.get().clone(), content);
                     kept
@@ -178,7 +178,7 @@ impl Arguments {
     pub(crate) fn owned<'a>(
         &'a self,
         action: &'a Action,
-    ) -> impl Iterator<Item = (&'a Name, &'a Owned, Cow<'a, str>)> {
+    ) -> impl Iterator<Item = (&'a Name, &'a ArgumentOwnership, Cow<'a, str>)> {
         action.input.iter().filter_map(|(name, argument)| {
             Some((name.get(), argument.ownership.as_ref()?, scalar(self.values.get(name.as_str())?)?))
         })
@@ -189,18 +189,17 @@ impl Arguments {
         action: &Action,
         accounts: &BTreeMap<AccountId, String>,
     ) -> Result<(), Refusal> {
-        match self
-            .owned(action)
-            .find(|(_, owned, id)| **owned == Owned::Account && !accounts.contains_key(id.as_ref()))
-        {
+        match self.owned(action).find(|(_, owned, id)| {
+            **owned == ArgumentOwnership::Account && !accounts.contains_key(id.as_ref())
+        }) {
             None => Ok(()),
             Some((name, ..)) => Err(not_granted(name)),
         }
     }
 
     /// The values for a request. The customer's id comes from the grant, never from an argument.
-    pub(crate) fn for_bank(&self, amounts: Amounts, grant: Option<&Grant>) -> Values {
-        let mut values = Values::default().with(CURSOR, self.cursor.clone());
+    pub(crate) fn for_bank(&self, amounts: AmountReader, grant: Option<&Grant>) -> SlotValues {
+        let mut values = SlotValues::default().with(CURSOR, self.cursor.clone());
         for (name, value) in self.values.iter() {
             values.set(slot(name.as_str()), value.clone());
         }

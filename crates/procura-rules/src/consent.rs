@@ -24,7 +24,8 @@ pub const MAX_PURPOSE_CHARS: usize = 200;
 pub struct ConsentOffer {
     pub customer: CustomerId,
     pub agent: Agent,
-    pub standing: AgentTrust,
+    #[serde(rename = "standing")]
+    pub trust: AgentTrust,
     /// All that the register had on the company behind it.
     pub operator: Option<Operator>,
     pub scopes: Vec<OfferedScope>,
@@ -78,8 +79,8 @@ impl ConsentOffer {
         held: Option<&Grant>,
         now: Timestamp,
     ) -> Self {
-        let (standing, on_offer) = (rules.standing(&agent, now), rules.offered(&agent, now));
-        let shown = held.map_or_else(|| asked.clone(), |grant| asked.or(&grant.scopes));
+        let (trust, on_offer) = (rules.trust(&agent, now), rules.offered_scopes(&agent, now));
+        let shown = held.map_or_else(|| asked.clone(), |grant| asked.union(&grant.scopes));
         let mut moves_money = false;
         let mut scopes = Vec::new();
         for (scope, info) in rules.catalog.scopes().filter(|(scope, _)| shown.contains(scope)) {
@@ -91,16 +92,16 @@ impl ConsentOffer {
                 changes: info.changes,
                 personal_data: info.personal_data,
                 signed: info.signed,
-                withheld: (!offered).then(|| why_withheld(standing.tier).to_owned()),
+                withheld: (!offered).then(|| why_withheld(trust.tier).to_owned()),
             });
         }
         scopes.sort_by_key(|offered| offered.changes);
-        let ceiling = moves_money.then(|| rules.limits.customer.within(rules.cap(&agent, now)));
+        let ceiling = moves_money.then(|| rules.limits.customer.within(rules.agent_limits(&agent, now)));
         Self {
             customer: customer.id().clone(),
             operator: rules.operator(&agent, now).cloned(),
             agent,
-            standing,
+            trust,
             scopes,
             accounts: customer.accounts().clone(),
             ceiling,
@@ -213,13 +214,14 @@ impl Consent {
 
     /// The next version of the agent's live grant, or the first of a new one.
     pub fn grant(&self, live: Option<&Grant>, new_id: GrantId, now: Timestamp) -> Grant {
-        let asked = self.offer.grantable().or(&live.map(|grant| grant.refused.clone()).unwrap_or_default());
+        let asked =
+            self.offer.grantable().union(&live.map(|grant| grant.refused.clone()).unwrap_or_default());
         Grant {
             id: live.map_or(new_id, |grant| grant.id.clone()),
             version: live.map_or(1, |grant| grant.version.saturating_add(1)),
             customer: self.offer.customer.clone(),
             agent: self.offer.agent.clone(),
-            operator: self.offer.standing.operator.clone(),
+            operator: self.offer.trust.operator.clone(),
             lawful_basis: LegalBasis::Consent,
             purpose: self.purpose.clone(),
             scopes: self.scopes.clone(),
@@ -255,15 +257,15 @@ pub fn mediated(
     last: Option<&Grant>,
     now: Timestamp,
 ) -> Option<(Grant, Scopes)> {
-    let standing = rules.standing(agent, now);
-    let scopes = asked.and(&mediated_scopes(rules)).and(&rules.offered(agent, now));
+    let trust = rules.trust(agent, now);
+    let scopes = asked.intersection(&mediated_scopes(rules)).intersection(&rules.offered_scopes(agent, now));
     let grant = match last {
         Some(grant)
-            if grant.is_live(now) && grant.by_password() && scopes.or(&grant.scopes) != grant.scopes =>
+            if grant.is_live(now) && grant.by_password() && scopes.union(&grant.scopes) != grant.scopes =>
         {
             Grant {
                 version: grant.version.saturating_add(1),
-                scopes: scopes.or(&grant.scopes),
+                scopes: scopes.union(&grant.scopes),
                 ..grant.clone()
             }
         }
@@ -274,7 +276,7 @@ pub fn mediated(
             version: 1,
             customer: customer.id().clone(),
             agent: agent.clone(),
-            operator: standing.operator,
+            operator: trust.operator,
             lawful_basis: LegalBasis::PasswordShared,
             purpose: "It signed in with your password".to_owned(),
             scopes: scopes.clone(),
@@ -286,6 +288,6 @@ pub fn mediated(
             ended_at: None,
         },
     };
-    let scopes = scopes.and(&grant.scopes);
+    let scopes = scopes.intersection(&grant.scopes);
     (!scopes.is_empty()).then_some((grant, scopes))
 }

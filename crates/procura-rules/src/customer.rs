@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::catalog::{IdNames, Ownership};
-use crate::person::Person;
+use crate::person::PersonDetails;
 use crate::{AccountId, CustomerId};
 
 /// An active customer, as the bank described them at `read_at`.
@@ -13,7 +13,7 @@ use crate::{AccountId, CustomerId};
 pub struct CustomerProfile {
     pub(crate) id: CustomerId,
     pub(crate) name: String,
-    pub(crate) person: Option<Person>,
+    pub(crate) person: Option<PersonDetails>,
     pub(crate) owners: Vec<String>,
     pub(crate) accounts: AccountRows,
     pub(crate) read_at: Timestamp,
@@ -39,7 +39,7 @@ impl CustomerProfile {
         &self.name
     }
 
-    pub(crate) fn person(&self) -> Option<&Person> {
+    pub(crate) fn person(&self) -> Option<&PersonDetails> {
         self.person.as_ref()
     }
 

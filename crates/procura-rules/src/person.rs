@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Person {
+pub struct PersonDetails {
     pub given_name: String,
     pub family_name: String,
     pub birth_date: Date,
 }
 
-impl Person {
+impl PersonDetails {
     /// `None` unless all three are there. A date is ISO 8601, since 01/02/1990 could be either of two.
     pub(crate) fn new(given_name: &str, family_name: &str, birth_date: &str) -> Option<Self> {
         let birth_date = birth_date.trim().split('T').next()?.parse().ok()?;
@@ -57,9 +57,9 @@ fn fold(name: &str) -> String {
 mod tests {
     use super::*;
 
-    fn person(text: &str) -> Option<Person> {
+    fn person(text: &str) -> Option<PersonDetails> {
         let [given, family, born] = text.split('|').collect::<Vec<_>>()[..] else { panic!("{text}") };
-        Person::new(given, family, born)
+        PersonDetails::new(given, family, born)
     }
 
     #[test]

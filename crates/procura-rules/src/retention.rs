@@ -17,17 +17,17 @@ use crate::{CustomerId, OperationId};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RetentionPolicy {
-    approvals: Located<Keep>,
-    identification: Located<Keep>,
-    calls: Located<Keep>,
+    approvals: Located<RetentionPeriod>,
+    identification: Located<RetentionPeriod>,
+    calls: Located<RetentionPeriod>,
 }
 
 /// A length of time on the calendar, written `"5y"`, `"18mo"` or `"90d"`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
-struct Keep(Span);
+struct RetentionPeriod(Span);
 
-impl TryFrom<String> for Keep {
+impl TryFrom<String> for RetentionPeriod {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -44,7 +44,7 @@ impl TryFrom<String> for Keep {
     }
 }
 
-impl Keep {
+impl RetentionPeriod {
     fn end(self, start: Timestamp) -> Timestamp {
         Offset::UTC
             .to_timestamp(Offset::UTC.to_datetime(start).saturating_add(self.0))
@@ -60,7 +60,7 @@ impl Keep {
 
 impl Default for RetentionPolicy {
     fn default() -> Self {
-        let years = |count: i32| Located::new(Keep(count.years()));
+        let years = |count: i32| Located::new(RetentionPeriod(count.years()));
         Self { approvals: years(5), identification: years(5), calls: years(2) }
     }
 }
@@ -94,13 +94,13 @@ pub struct ErasureBatch {
     pub numbers: BTreeSet<i64>,
     pub operations: BTreeSet<OperationId>,
     /// Whom its records are about, where their chain is no customer's.
-    pub concern: Vec<(i64, CustomerId)>,
+    pub customers: Vec<(i64, CustomerId)>,
 }
 
 impl ErasureBatch {
     /// Takes out the records that are about any of these.
-    pub fn spare(&mut self, held: &BTreeSet<CustomerId>) {
-        for (number, _) in self.concern.iter().filter(|(_, customer)| held.contains(customer)) {
+    pub fn exclude_held(&mut self, held: &BTreeSet<CustomerId>) {
+        for (number, _) in self.customers.iter().filter(|(_, customer)| held.contains(customer)) {
             self.numbers.remove(number);
         }
     }
@@ -115,7 +115,7 @@ pub struct RetentionScan<'p> {
     policy: &'p RetentionPolicy,
     now: Timestamp,
     /// Under the mandate's id, or else the operation's own.
-    groups: BTreeMap<OperationId, Group>,
+    groups: BTreeMap<OperationId, OperationGroup>,
     mandate_of: Vec<(OperationId, OperationId)>,
     identities: Vec<(i64, Digest, Timestamp)>,
     authority: BTreeSet<i64>,
@@ -124,7 +124,7 @@ pub struct RetentionScan<'p> {
 }
 
 #[derive(Debug, Default)]
-struct Group {
+struct OperationGroup {
     lot: ErasureBatch,
     proofs: BTreeSet<Digest>,
     until: Timestamp,
@@ -133,12 +133,12 @@ struct Group {
 /// What a [`RetentionScan`] found, beyond the calls that it has already given up.
 #[derive(Debug)]
 pub struct ErasurePlan {
-    pub lots: Vec<ErasureBatch>,
+    pub batches: Vec<ErasureBatch>,
     /// The records of authority, if they are all that would be left and their own time has passed.
-    pub last: Option<BTreeSet<i64>>,
+    pub final_batch: Option<BTreeSet<i64>>,
     /// How many records must stay, besides those of authority.
     pub kept: u64,
-    pub authority: u64,
+    pub authority_count: u64,
 }
 
 impl<'p> RetentionScan<'p> {
@@ -156,7 +156,7 @@ impl<'p> RetentionScan<'p> {
     }
 
     /// Takes the next record that has a body. True if it is a call that may go at once.
-    pub fn see(&mut self, number: i64, entry: &RecordEntry) -> bool {
+    pub fn add_record(&mut self, number: i64, entry: &RecordEntry) -> bool {
         let class = entry.event.kind().class();
         let is_lasting = matches!(&entry.event, Event::Staff(deed) if deed.is_lasting());
         let until =
@@ -190,7 +190,7 @@ impl<'p> RetentionScan<'p> {
     /// `open` are the operations that may still change. `ended` is when the chain's authority ends, or did.
     pub fn plan(mut self, open: &BTreeSet<OperationId>, ended: Timestamp) -> ErasurePlan {
         for (payment, mandate) in self.mandate_of {
-            if let Some(Group { lot, proofs, until }) = self.groups.remove(&payment) {
+            if let Some(OperationGroup { lot, proofs, until }) = self.groups.remove(&payment) {
                 let group = self.groups.entry(mandate).or_default();
                 group.lot.numbers.extend(lot.numbers);
                 group.lot.operations.extend(lot.operations);
@@ -217,15 +217,15 @@ impl<'p> RetentionScan<'p> {
         let is_over = kept == 0
             && self.authority_until.max(self.policy.keeps_until(RecordClass::Authority, ended)) <= self.now;
         ErasurePlan {
-            lots: going
+            batches: going
                 .into_iter()
                 .map(|group| group.lot)
                 .chain([identities])
                 .filter(|lot| !lot.numbers.is_empty())
                 .collect(),
             kept,
-            authority: self.authority.len() as u64,
-            last: is_over.then_some(self.authority),
+            authority_count: self.authority.len() as u64,
+            final_batch: is_over.then_some(self.authority),
         }
     }
 }

@@ -49,7 +49,7 @@ impl Allowance {
     }
 
     fn part_of(&self, scopes: &Scopes, mut grant: Grant) -> Grant {
-        grant.scopes = grant.scopes.and(scopes);
+        grant.scopes = grant.scopes.intersection(scopes);
         grant.accounts.retain(|account, _| self.accounts.contains(account));
         grant.limits = grant.limits.zip(self.limits).map(|(given, own)| given.within(Some(own)));
         grant.expires_at = grant.expires_at.min(self.expires_at);

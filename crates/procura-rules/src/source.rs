@@ -73,9 +73,9 @@ fn explain(message: &str) -> (String, String) {
     let subject = quoted.next().unwrap_or_default();
     let known: Vec<&str> = quoted.collect();
     if message.starts_with("unknown field") {
-        (format!("unknown key `{subject}`"), choose(subject, known, "Remove it"))
+        (format!("unknown key `{subject}`"), suggest_name(subject, known, "Remove it"))
     } else if message.starts_with("unknown variant") {
-        (format!("unknown value `{subject}`"), choose(subject, known, "Remove it"))
+        (format!("unknown value `{subject}`"), suggest_name(subject, known, "Remove it"))
     } else if message.starts_with("missing field") {
         (format!("`{subject}` is missing"), format!("Add `{subject}` to this table"))
     } else if message.starts_with("duplicate key") {
@@ -103,7 +103,7 @@ fn explain(message: &str) -> (String, String) {
 }
 
 /// The fix for a name that is not among `known`.
-pub fn choose<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+pub fn suggest_name<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     match text::nearest(typed, known.iter().copied()) {
         Some(meant) => format!("Did you mean `{meant}`?"),

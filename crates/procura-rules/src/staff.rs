@@ -83,12 +83,12 @@ pub enum StaffRequest {
         customer: CustomerId,
     },
     #[serde(skip)]
-    Register(RegisterRequest),
+    Registry(RegistryRequest),
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum RegisterRequest {
+pub enum RegistryRequest {
     ReadOnly {
         on: bool,
     },
@@ -177,7 +177,7 @@ impl StaffRequest {
             | Self::CorrectDispute(_)
             | Self::CloseDispute { .. }
             | Self::Hold { .. } => Role::Disputes,
-            Self::Release { .. } | Self::Erase { .. } | Self::Register(_) => Role::Administrator,
+            Self::Release { .. } | Self::Erase { .. } | Self::Registry(_) => Role::Administrator,
         }
     }
 
@@ -190,7 +190,7 @@ impl StaffRequest {
         };
         match serde_path_to_error::deserialize(&named) {
             Err(error) if error.inner().to_string().starts_with(&format!("unknown variant `{name}`")) => {
-                serde_path_to_error::deserialize(&named).map(Self::Register).map_err(|error| {
+                serde_path_to_error::deserialize(&named).map(Self::Registry).map_err(|error| {
                     match error.path().iter().next() {
                         None => "There is no such action.".to_owned(),
                         Some(_) => explain(error),
@@ -202,7 +202,7 @@ impl StaffRequest {
     }
 }
 
-impl RegisterRequest {
+impl RegistryRequest {
     pub fn change(self, rules: &Rules, who: &Initiator, now: Timestamp) -> Result<RegistryChange, String> {
         Ok(match self {
             Self::ReadOnly { on } => RegistryChange::ReadOnly(on),
@@ -222,7 +222,8 @@ impl RegisterRequest {
                         lei,
                         &contact,
                         VerifiedBy::Staff(who.clone()),
-                        (now, end),
+                        now,
+                        end,
                     )?),
                 }
             }

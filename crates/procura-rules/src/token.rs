@@ -64,7 +64,7 @@ pub enum FamilyEnd {
 }
 
 /// What a bearer secret stands for. The secret itself is stored only as a hash.
-pub trait Token: Serialize + DeserializeOwned + Send + Sync {
+pub trait StoredToken: Serialize + DeserializeOwned + Send + Sync {
     const KIND: &'static str;
 
     /// It is kept past its life, so that a late use is still laid at the right grant's door.
@@ -113,7 +113,7 @@ pub struct DeviceCode {
     pub used: bool,
 }
 
-impl Token for DeviceCode {
+impl StoredToken for DeviceCode {
     const KIND: &'static str = "device";
 
     fn keep_until(&self) -> Timestamp {
@@ -121,7 +121,7 @@ impl Token for DeviceCode {
     }
 }
 
-impl Token for AccessToken {
+impl StoredToken for AccessToken {
     const KIND: &'static str = "access";
 
     fn keep_until(&self) -> Timestamp {
@@ -129,7 +129,7 @@ impl Token for AccessToken {
     }
 }
 
-impl Token for AuthorizationCode {
+impl StoredToken for AuthorizationCode {
     const KIND: &'static str = "code";
 
     fn keep_until(&self) -> Timestamp {
@@ -137,7 +137,7 @@ impl Token for AuthorizationCode {
     }
 }
 
-impl Token for RefreshToken {
+impl StoredToken for RefreshToken {
     const KIND: &'static str = "refresh";
 
     fn keep_until(&self) -> Timestamp {
@@ -254,6 +254,6 @@ impl AccessTokenWithGrant {
 
     /// A later consent can take a scope away from a token that is already out.
     pub fn scopes(&self) -> Scopes {
-        self.token.scopes.and(&self.grant.scopes)
+        self.token.scopes.intersection(&self.grant.scopes)
     }
 }

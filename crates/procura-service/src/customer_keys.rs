@@ -10,7 +10,7 @@ use procura_rules::CustomerId;
 use procura_rules::app_key::{AppKey, AppKeyError};
 use procura_rules::bank::CustomerNotice;
 use procura_rules::operation::{Operation, Withdrawal};
-use procura_rules::passkey::{self, EnrolError, Login, Passkey};
+use procura_rules::passkey::{self, CustomerLogin, EnrolError, Passkey};
 use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_store::{Store, StoreError, Tx};
 
@@ -96,7 +96,7 @@ impl CustomerKeys {
         let customer = session.customer();
         let now = self.clock.now();
         let check = |passkeys: Vec<Passkey>, app_keys: Vec<AppKey>| {
-            self.policy.enrol(&session.login, (&passkeys, &app_keys), credential.clone(), endorsement, now)
+            self.policy.enrol(&session.login, &passkeys, &app_keys, credential.clone(), endorsement, now)
         };
         check(self.passkeys(customer).await?, self.app_keys(customer).await?)?;
         let notice = CustomerNotice::new(&self.registry.rules(), customer, CustomerNotice::PASSKEY_ADDED)
@@ -151,7 +151,7 @@ impl CustomerKeys {
     }
 
     /// "I lost my phone": removes all of the customer's keys, at their own request.
-    pub async fn report_lost_phone(&self, login: &Login) -> Result<(), ServiceError> {
+    pub async fn report_lost_phone(&self, login: &CustomerLogin) -> Result<(), ServiceError> {
         let mut tx = self.store.begin_urgent(&login.customer).await?;
         self.remove_all(&mut tx, &login.customer, &Initiator::Customer, Some(login.clone())).await?;
         Ok(tx.commit().await?)
@@ -164,7 +164,7 @@ impl CustomerKeys {
         tx: &mut Tx,
         customer: &CustomerId,
         by: &Initiator,
-        login: Option<Login>,
+        login: Option<CustomerLogin>,
     ) -> Result<(), ServiceError> {
         let now = self.clock.now();
         let is_by_staff = login.is_none();

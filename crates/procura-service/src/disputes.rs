@@ -74,7 +74,7 @@ impl Disputes {
         let binding = grants.iter().filter(|grant| chosen.grants.contains(&grant.id)).filter_map(|grant| {
             disputes.binding(grant, |case| of_the_same_agents(&grants, &case.grants).contains(&grant.id))
         });
-        let named = into.and_then(|id| disputes.named(id));
+        let named = into.and_then(|id| disputes.by_id(id));
         let related: BTreeMap<_, _> = binding.chain(named).map(|case| (&case.dispute.id, case)).collect();
         if let Some(other) = named.and_then(|named| related.keys().find(|id| ***id != named.dispute.id)) {
             return Err(DisputeError::BoundByAnother((*other).clone()).into());
@@ -135,7 +135,7 @@ impl Disputes {
     pub async fn find(&self, id: &DisputeId) -> Result<Dispute, StaffError> {
         let customer = self.stored_dispute(id).await?.customer;
         let disputes = disputes_of(&mut self.store.read().await?, &customer).await?;
-        disputes.named(id).map(|case| case.dispute.clone()).ok_or_else(|| no_such_dispute(id))
+        disputes.by_id(id).map(|case| case.dispute.clone()).ok_or_else(|| no_such_dispute(id))
     }
 
     async fn stored_dispute(&self, id: &DisputeId) -> Result<Dispute, StaffError> {
@@ -220,7 +220,7 @@ async fn case_to_change(
     id: &DisputeId,
 ) -> Result<DisputeCase, StaffError> {
     let disputes = disputes_of(store, customer).await?;
-    let case = disputes.named(id).ok_or_else(|| no_such_dispute(id))?;
+    let case = disputes.by_id(id).ok_or_else(|| no_such_dispute(id))?;
     if case.dispute.id != *id {
         return Err(StaffError::Refused(format!(
             "{id} has become part of {}. Name that one.",

@@ -98,7 +98,7 @@ impl Eraser {
     /// A restore forgets the latest holds and disputes, and leaves the gateway read-only until staff have made them again.
     async fn check_writable(&self) -> Result<(), StaffError> {
         self.registry.refresh().await?;
-        if self.registry.rules().register.read_only || self.store.read().await?.is_half_restored().await? {
+        if self.registry.rules().registry.read_only || self.store.read().await?.is_half_restored().await? {
             return Err("Nothing is erased while the gateway is read-only, as it is after a restore.".into());
         }
         Ok(())
@@ -136,11 +136,13 @@ impl Eraser {
         while let Some(records) = pages.next().await? {
             let mut calls = ErasureBatch::default();
             for record in &records {
-                if let Some(entry) = read(chain, record)?.filter(|entry| survey.see(record.number, entry)) {
+                if let Some(entry) =
+                    read(chain, record)?.filter(|entry| survey.add_record(record.number, entry))
+                {
                     calls.numbers.insert(record.number);
                     if let Event::Staff(staff_action) = entry.event {
                         calls
-                            .concern
+                            .customers
                             .extend(staff_action.customers().iter().map(|id| (record.number, id.clone())));
                     }
                 }
@@ -149,10 +151,10 @@ impl Eraser {
         }
         let plan = survey.plan(&open, ended);
         count.kept += plan.kept;
-        for batch in plan.lots {
+        for batch in plan.batches {
             self.erase_batch(who, &scanned, batch, false, count).await?;
         }
-        match plan.last.filter(|numbers| !numbers.is_empty()) {
+        match plan.final_batch.filter(|numbers| !numbers.is_empty()) {
             Some(numbers) => {
                 self.erase_batch(
                     who,
@@ -163,7 +165,7 @@ impl Eraser {
                 )
                 .await?
             }
-            None => count.kept += plan.authority,
+            None => count.kept += plan.authority_count,
         }
         Ok(())
     }
@@ -188,8 +190,8 @@ impl Eraser {
         if let Some(customer) = customer {
             check_not_held(&mut tx, customer).await?;
         }
-        if !batch.concern.is_empty() {
-            batch.spare(&tx.held_customers().await?);
+        if !batch.customers.is_empty() {
+            batch.exclude_held(&tx.held_customers().await?);
         }
         if batch.numbers.is_empty() || has_new_dependants(&mut tx, scanned, &batch, everything).await? {
             count.kept += size;

@@ -111,7 +111,7 @@ impl Health {
             (
                 "read_only",
                 "Whether staff have paused all changes",
-                usize::from(self.registry.rules().register.read_only),
+                usize::from(self.registry.rules().registry.read_only),
             ),
         ] {
             gauges.register(name, help, ConstGauge::new(value));

@@ -141,7 +141,7 @@ impl Services {
         let announce = config.file.webhooks.is_some().then_some::<WebhookBuilder>(webhooks::announce);
         let store = Store::open_with_webhooks(&config.database()?, announce).await?;
         keys.check_store(&store).await?;
-        rules.register = store.read().await?.agent_registry_after(0).await?.unwrap_or_default();
+        rules.registry = store.read().await?.agent_registry_after(0).await?.unwrap_or_default();
 
         let signer = KeySigner { keys: Arc::clone(keys), clock: clock.clone() };
         let calendar = &config.file.regulation_e;
@@ -287,7 +287,7 @@ impl Services {
 fn configured_rules(config: &Config, urls: &Urls, keys: &Keys) -> Result<Rules, StartError> {
     Ok(Rules {
         catalog: Arc::clone(&config.catalog),
-        register: Default::default(),
+        registry: Default::default(),
         issuers: credential_issuers(config)?,
         operator_issuers: operator_issuers(config)?,
         agents: config.file.agents.clone(),

@@ -9,7 +9,7 @@ use clap::{ArgGroup, Subcommand};
 use jiff::civil::Date;
 use procura_rules::agent::{AgentName, Domain, GrantableScopes, Lei, Tier};
 use procura_rules::money::Money;
-use procura_rules::staff::{RegisterRequest, StaffRequest};
+use procura_rules::staff::{RegistryRequest, StaffRequest};
 use procura_service::wiring::Services;
 
 use crate::staff::{act, print};
@@ -90,23 +90,23 @@ impl Command {
         let request = match self {
             Self::List { json } => return list(services, json, out).await,
             Self::Verify { domain, name, lei, contact, until } => {
-                RegisterRequest::Verify { domain, name, lei, contact, until }
+                RegistryRequest::Verify { domain, name, lei, contact, until }
             }
             Self::VerifyByStatement { file } => {
                 let statement = std::fs::read_to_string(&file)
                     .with_context(|| format!("cannot read {}", file.display()))?;
-                RegisterRequest::VerifyByStatement {
+                RegistryRequest::VerifyByStatement {
                     statement: statement.trim_start_matches('\u{FEFF}').to_owned(),
                 }
             }
-            Self::Unverify { domain } => RegisterRequest::Unverify { domain },
-            Self::Block { agent, reason } => RegisterRequest::Block { agent, reason },
-            Self::Unblock { agent } => RegisterRequest::Unblock { agent },
+            Self::Unverify { domain } => RegistryRequest::Unverify { domain },
+            Self::Block { agent, reason } => RegistryRequest::Block { agent, reason },
+            Self::Unblock { agent } => RegistryRequest::Unblock { agent },
             Self::SetTerms { agent, tier, scopes, payment, day, month, calls_a_minute } => {
-                RegisterRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }
+                RegistryRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }
             }
         };
-        act(services, StaffRequest::Register(request), out).await
+        act(services, StaffRequest::Registry(request), out).await
     }
 }
 

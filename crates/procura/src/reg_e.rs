@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use procura_rules::regulation_e::{Analysis, CAVEAT, Facts, analyse};
+use procura_rules::regulation_e::{Analysis, CAVEAT, DisputeFacts, analyse};
 
 pub(crate) fn print(facts: &Path, as_json: bool, out: &mut impl Write) -> Result<()> {
     let analysis = read(facts).with_context(|| facts.display().to_string())?;
@@ -42,12 +42,12 @@ pub(crate) fn print_analysis(analysis: &Analysis, out: &mut impl Write) -> Resul
 }
 
 fn read(path: &Path) -> Result<Analysis> {
-    let (mut bytes, most) = (Vec::new(), u64::from(Facts::MAX_BYTES));
+    let (mut bytes, most) = (Vec::new(), u64::from(DisputeFacts::MAX_BYTES));
     let length = File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
     ensure!(u64::try_from(length)? <= most, "this is over {} MiB, too large for a file of facts", most >> 20);
     ensure!(!bytes.starts_with(b"PK"), "this is a zip. Give the regulation-e.json that is inside it");
     let json = String::from_utf8(bytes).ok().context("this is not UTF-8 text. Save it as UTF-8")?;
-    Ok(analyse(&Facts::parse(&json)?)?)
+    Ok(analyse(&DisputeFacts::parse(&json)?)?)
 }
 
 fn list(sentences: &[String], out: &mut impl Write) -> Result<()> {

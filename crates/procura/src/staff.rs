@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::civil::Date;
-use procura_rules::staff::{RegisterRequest, Role, SettledOutcome, Staff, StaffRequest};
+use procura_rules::staff::{RegistryRequest, Role, SettledOutcome, Staff, StaffRequest};
 use procura_rules::{AccountId, OperationId};
 use procura_service::staff::views::{DisputeRow, GrantRow, OperationRow, Search};
 use procura_service::wiring::Services;
@@ -106,7 +106,7 @@ impl Command {
             Self::ReadOnly { switch, config } => {
                 act(
                     &config.services().await?,
-                    StaffRequest::Register(RegisterRequest::ReadOnly { on: switch == "on" }),
+                    StaffRequest::Registry(RegistryRequest::ReadOnly { on: switch == "on" }),
                     out,
                 )
                 .await

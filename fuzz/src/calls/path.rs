@@ -50,7 +50,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
     Rules {
         catalog: Arc::new(catalog.expect("it is sound")),
         agents: toml::from_str("anonymous = 'everything'").expect("it is a policy"),
-        register: Default::default(),
+        registry: Default::default(),
         operator_issuers: Default::default(),
         limits: limits::LimitsPolicy { suggested: most, customer: most, waiting: 10 },
         origin: BANK.to_owned(),

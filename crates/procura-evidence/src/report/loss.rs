@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use procura_rules::regulation_e::{Facts, Transfer};
+use procura_rules::regulation_e::{DisputeFacts, RecordedTransfer};
 use procura_rules::text::moment;
 
 use crate::verify::{Case, Story};
 
 pub(super) struct Loss {
-    pub(super) facts: Facts,
+    pub(super) facts: DisputeFacts,
     /// A line for each payment that was sent, which says how it is counted.
     pub(super) notes: Vec<String>,
 }
@@ -21,7 +21,7 @@ impl Loss {
         let nothing_lost =
             || none("on the bank's word no payment here has taken money that has not come back");
         let mut disputes: BTreeMap<_, _> = super::subjects(case)
-            .filter_map(|story| case.disputes.over(&story.terms.operation_id))
+            .filter_map(|story| case.disputes.covering(&story.terms.operation_id))
             .map(|over| (&over.dispute.id, &over.dispute))
             .collect();
         let Some((_, dispute)) = disputes.pop_first() else {
@@ -45,7 +45,7 @@ impl Loss {
             .regulation_e
             .as_ref()
             .ok_or_else(|| none("the bank has not set its business days"))?;
-        let facts = Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers);
+        let facts = DisputeFacts::of(calendar, dispute.notified, &dispute.circumstances, &transfers);
         let notice =
             format!("This is for {}, with notice given on {}.", dispute.id, moment(dispute.notified));
         Ok(Self {
@@ -55,7 +55,7 @@ impl Loss {
     }
 }
 
-fn transfer(story: &Story) -> Option<Transfer> {
+fn transfer(story: &Story) -> Option<RecordedTransfer> {
     story.terms.payment.as_ref()?.transfer(story.receipt(), story.acted_at()?)
 }
 

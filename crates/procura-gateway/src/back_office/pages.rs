@@ -95,7 +95,7 @@ async fn show(
         bank: gateway.brand(),
         here: uri.path_and_query().map_or("/", |here| here.as_str()),
         searched: params.get("q").unwrap_or_default().trim(),
-        is_read_only: gateway.rules().register.read_only,
+        is_read_only: gateway.rules().registry.read_only,
         zone: zone.iana_name().unwrap_or("UTC"),
         today: zone.to_datetime(gateway.now()).date(),
         may_dispute: session.staff.has(Role::Disputes).is_ok(),

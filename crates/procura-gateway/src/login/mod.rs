@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use jiff::SignedDuration;
-use procura_rules::passkey::{Login, LoginHistory, LoginRefusal, LoginSubject};
+use procura_rules::passkey::{CustomerLogin, LoginHistory, LoginRefusal, LoginSubject};
 use procura_service::oidc::LoginError;
 use procura_service::params::Params;
 use procura_service::sessions::{SESSION_LIFE, claim_text};
@@ -71,7 +71,7 @@ async fn callback(
     let claims = &completed.claims;
     let failed = |cause| ErrorPage::from(LoginError::failed(cause)).retry_at(&completed.next);
     let subject = subject(claims).ok_or_else(|| failed("the ID token lacks sub"))?;
-    let login = Login {
+    let login = CustomerLogin {
         customer: gateway.node.customer_sessions.customer_ids.read(claims).map_err(failed)?,
         acr: claims.get("acr").and_then(Value::as_str).map(str::to_owned),
         auth_time: completed.authentication.auth_time,
@@ -97,7 +97,7 @@ fn subject(claims: &Value) -> Option<LoginSubject> {
     })
 }
 
-fn log_weak_login(gateway: &Gateway, login: &Login) {
+fn log_weak_login(gateway: &Gateway, login: &CustomerLogin) {
     if let Err(why) = gateway.services.customer_keys.policy.check_login(login, gateway.now()) {
         let acr = login.acr.as_deref();
         let has_auth_time = login.auth_time.is_some();

@@ -134,7 +134,7 @@ pub(super) async fn present(
         let asks_to_pay = question
             .offer
             .grantable()
-            .and(&question.request.scopes)
+            .intersection(&question.request.scopes)
             .iter()
             .any(|scope| rules.catalog.scope(scope).is_some_and(|scope| scope.moves_money));
 

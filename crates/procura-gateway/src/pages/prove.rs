@@ -7,7 +7,7 @@ use axum::response::Redirect;
 use procura_formats::{json, x401};
 use procura_rules::Name;
 use procura_rules::operation::Operation;
-use procura_rules::proof::{AskedBy, ProofFault};
+use procura_rules::proof::{ProofFault, ProofRequester};
 use procura_service::proofs::ProofFailure;
 
 use crate::html::error_page::ErrorPage;
@@ -32,7 +32,7 @@ impl ProofForms {
         operation: &Operation,
         requirement: &Name,
     ) -> Result<Self, ErrorPage> {
-        let asked_by = AskedBy::Page(operation.id().clone());
+        let asked_by = ProofRequester::Page(operation.id().clone());
         let request =
             gateway.node.proofs.ask(operation.grant(), operation.customer(), requirement, asked_by).await?;
         let mut payload = gateway.node.proofs.payload(&request, requirement);

@@ -25,7 +25,7 @@ pub(super) struct AgentView {
 
 impl AgentView {
     pub(super) fn of(rules: &Rules, agent: &Agent, now: Timestamp) -> Self {
-        let AgentTrust { tier, operator, lei } = rules.standing(agent, now);
+        let AgentTrust { tier, operator, lei } = rules.trust(agent, now);
         Self {
             heading: agent.proven_domain().unwrap_or("An unidentified agent").to_owned(),
             name: agent.name.clone(),

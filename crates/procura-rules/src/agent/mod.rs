@@ -3,7 +3,7 @@
 mod name;
 mod operator;
 mod policy;
-mod register;
+mod registry;
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::name::{AgentName, Domain};
 pub use self::operator::{Lei, Operator, OperatorStatement, VerifiedBy};
 pub use self::policy::{AgentPolicy, GrantableScopes};
-pub use self::register::{AgentRegistry, AgentTerms, RegistryChange, RegistryEntry, TermsTarget};
+pub use self::registry::{AgentRegistry, AgentTerms, RegistryChange, RegistryEntry, TermsTarget};
 use crate::ClientId;
 
 /// An agent as it presented itself at sign-in.

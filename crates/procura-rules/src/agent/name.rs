@@ -74,7 +74,7 @@ impl TryFrom<String> for AgentName {
 
 impl Agent {
     /// The name that staff know it by: its domain if it has proven one, and else its id.
-    pub fn listed_as(&self) -> AgentName {
+    pub fn registry_name(&self) -> AgentName {
         self.proven_domain().map_or_else(
             || AgentName::Client(self.id.clone()),
             |domain| AgentName::Domain(Domain(domain.to_owned())),

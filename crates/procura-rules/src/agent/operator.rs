@@ -65,7 +65,8 @@ impl Operator {
         lei: Option<Lei>,
         contact: &str,
         verified_by: VerifiedBy,
-        (verified_at, until): (Timestamp, Timestamp),
+        verified_at: Timestamp,
+        until: Timestamp,
     ) -> Result<Self, &'static str> {
         let [name, contact] = [name, contact].map(|typed| text::line(typed, MAX_TEXT_CHARS));
         if name.is_empty() || contact.is_empty() {
@@ -86,7 +87,7 @@ pub struct OperatorStatement {
 }
 
 #[derive(Deserialize)]
-struct Claims {
+struct StatementClaims {
     iss: String,
     sub: Domain,
     name: String,
@@ -103,18 +104,18 @@ impl OperatorStatement {
     pub fn verify(jws: &str, issuers: &BTreeMap<String, KeySet>, now: Timestamp) -> Result<Self, String> {
         let unsound = |error| format!("The statement is not sound: {error}.");
         let jws = Jws::parse(jws.trim()).map_err(unsound)?;
-        let named: Claims = jws.unverified_claims().map_err(
+        let named: StatementClaims = jws.unverified_claims().map_err(
             |_| "The statement needs iss, sub, name, contact, iat and exp, and any lei must be sound.",
         )?;
         let keys = issuers.get(&named.iss).ok_or("The statement is from no issuer in [operator_issuers].")?;
-        let Claims { iss, sub, name, lei, contact, iat, exp } =
+        let StatementClaims { iss, sub, name, lei, contact, iat, exp } =
             jws.verify_typed(Self::TYPE, keys).map_err(unsound)?;
         if exp.0 <= now || iat.0.duration_since(now) > SignedDuration::from_mins(1) {
             return Err("The statement has expired, or is dated in the future.".to_owned());
         }
         Ok(Self {
             domain: sub,
-            operator: Operator::new(&name, lei, &contact, VerifiedBy::Issuer(iss), (iat.0, exp.0))?,
+            operator: Operator::new(&name, lei, &contact, VerifiedBy::Issuer(iss), iat.0, exp.0)?,
         })
     }
 }

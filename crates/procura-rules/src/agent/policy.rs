@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Tier;
-use crate::source::{Located, MistakeCollector, choose};
+use crate::source::{Located, MistakeCollector, suggest_name};
 use crate::{Catalog, Effect, Scope, Scopes};
 
 /// The `[agents]` table of the configuration.
@@ -85,7 +85,10 @@ impl GrantableScopes {
         let unknown = listed.iter().filter(|scope| catalog.scope(scope).is_none());
         unknown
             .map(|scope| {
-                (format!("the catalog has no scope `{scope}`"), choose(scope.as_str(), known(), "Remove it"))
+                (
+                    format!("the catalog has no scope `{scope}`"),
+                    suggest_name(scope.as_str(), known(), "Remove it"),
+                )
             })
             .collect()
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{BankApi, BankReply, BankWork, lacks, require};
 use crate::agent::Agent;
-use crate::catalog::{PasswordCheck, Request, Values};
+use crate::catalog::{PasswordCheck, RequestTemplate, SlotValues};
 use crate::record::{Actors, Event, RecordEntry};
 use crate::{Cleared, CustomerId, Refusal, text};
 
@@ -13,8 +13,8 @@ const WHAT: &str = "customer.credentials";
 /// It has no `Debug`, because it holds a password.
 pub struct CredentialCheck<'r> {
     credentials: &'r PasswordCheck,
-    request: &'r Request,
-    values: Values,
+    request: &'r RequestTemplate,
+    values: SlotValues,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl PasswordCheck {
         value: impl Fn(&str) -> Option<&'a str>,
         now: Timestamp,
     ) -> Option<Cleared<CredentialCheck<'_>>> {
-        let mut values = Values::default();
+        let mut values = SlotValues::default();
         for field in &self.fields {
             values.set(format!("credentials.{}", field.name), value(field.name.as_str())?);
         }
@@ -52,14 +52,14 @@ impl PasswordCheck {
         code: &str,
         now: Timestamp,
     ) -> Option<Cleared<CredentialCheck<'_>>> {
-        let values = Values::default().with("id", id).with("code", code);
+        let values = SlotValues::default().with("id", id).with("code", code);
         Some(self.clear(&self.second_step.as_ref()?.request, values, agent, now))
     }
 
     fn clear<'r>(
         &'r self,
-        request: &'r Request,
-        values: Values,
+        request: &'r RequestTemplate,
+        values: SlotValues,
         agent: &Agent,
         now: Timestamp,
     ) -> Cleared<CredentialCheck<'r>> {

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{BankApi, BankWork, Fault, fetch, gather, lacks, misfit, require};
-use crate::catalog::{CustomerLookups, IdNames, List, Profile, Values, scalar};
+use crate::catalog::{CustomerLookups, IdNames, ListLookup, ProfileLookup, SlotValues, scalar};
 use crate::customer::{AccountRows, CustomerProfile};
-use crate::person::Person;
+use crate::person::PersonDetails;
 use crate::record::{Actors, Event, RecordEntry};
 use crate::{AccountId, Cleared, Code, CustomerId, Refusal, Rules, text};
 
@@ -25,7 +25,7 @@ impl CustomerProfile {
             let text = "The bank has this customer on hold, or no longer knows them. Stop, and tell them to contact the bank.";
             Refusal::new(Code::CustomerInactive, text)
         };
-        let values = Values::default().with("customer.id", id.as_str());
+        let values = SlotValues::default().with("customer.id", id.as_str());
         let profile = fetch(bank, &lookups.profile.request, &values).await.map_err(|fault| match fault {
             Fault::Missing => {
                 bank.misfit(
@@ -35,7 +35,7 @@ impl CustomerProfile {
             }
             _ => fault.outage(),
         })?;
-        let Profile { name, owners, active, .. } = &lookups.profile;
+        let ProfileLookup { name, owners, active, .. } = &lookups.profile;
         let is_active = active.result(&profile);
         // The bank may say nothing more of a customer who is on hold.
         if is_active == Some(false) && !super::reports_error(&profile) {
@@ -71,10 +71,10 @@ impl CustomerProfile {
         &self,
         bank: &impl BankApi,
         what: &str,
-        list: &List,
+        list: &ListLookup,
         id_names: &IdNames,
     ) -> Result<AccountRows, Refusal> {
-        let values = Values::default().with("customer.id", self.id.as_str());
+        let values = SlotValues::default().with("customer.id", self.id.as_str());
         let pages = gather(bank, &list.request, &values, &self.owners).await.map_err(Fault::outage)?;
         for page in &pages {
             require(bank, what, page, [&list.rows])?;
@@ -111,10 +111,10 @@ impl CustomerProfile {
 }
 
 /// Some people have one name only, and the bank's API may leave the other out.
-fn person(fields: &Profile, reply: &Value) -> Option<Person> {
+fn person(fields: &ProfileLookup, reply: &Value) -> Option<PersonDetails> {
     let [given, family, born] = [&fields.given_name, &fields.family_name, &fields.birth_date]
         .map(|field| field.as_ref().and_then(|field| field.text(reply)));
-    Person::new(&given.unwrap_or_default(), &family.unwrap_or_default(), &born?)
+    PersonDetails::new(&given.unwrap_or_default(), &family.unwrap_or_default(), &born?)
 }
 
 /// Reads a customer for their own pages.

@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::sharing::Sharing;
 use super::{BankApi, BankReply, Fault, fetch, gather, lacks, misfit, read_reply, require};
 use crate::arguments::{Arguments, not_granted};
-use crate::catalog::{Action, Amounts, FEE, Field, Owned, Quote, Shown, Style, Values, scalar};
+use crate::catalog::{
+    Action, AmountReader, ArgumentOwnership, FEE, Field, FieldStyle, QuoteRule, ShownField, SlotValues,
+    scalar,
+};
 use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::money::Money;
@@ -64,12 +67,12 @@ impl<'r> Subject<'r> {
         Ok(Self { rules, name, action, arguments, grant })
     }
 
-    pub(crate) fn values(&self) -> Values {
+    pub(crate) fn values(&self) -> SlotValues {
         self.arguments.for_bank(self.rules.catalog.amounts(self.action), Some(&self.grant))
     }
 
     pub(crate) fn needs_lookups(&self) -> bool {
-        self.arguments.owned(self.action).any(|(_, owned, _)| matches!(owned, Owned::Lookup(_)))
+        self.arguments.owned(self.action).any(|(_, owned, _)| matches!(owned, ArgumentOwnership::Lookup(_)))
     }
 
     /// Many APIs check nothing themselves, so every identifier is held against the bank's view of the
@@ -88,7 +91,7 @@ impl<'r> Subject<'r> {
         };
         let facts = self.check_accounts(customer)?;
         for (name, owned, id) in self.arguments.owned(self.action) {
-            let Owned::Lookup(lookup) = owned else { continue };
+            let ArgumentOwnership::Lookup(lookup) = owned else { continue };
             if !self.owns(bank, &facts, lookup, &id).await? {
                 // One answer for "somebody else's" and "nobody's", so that ids cannot be probed.
                 let text = format!(
@@ -107,8 +110,11 @@ impl<'r> Subject<'r> {
         // Whatever the catalog calls an argument, the bank's API may take it for an account, and is not told which
         // accounts the customer shared.
         let sharing = facts.sharing(self.rules, &self.grant);
-        for (name, _) in
-            self.action.input.iter().filter(|(_, argument)| argument.ownership != Some(Owned::Account))
+        for (name, _) in self
+            .action
+            .input
+            .iter()
+            .filter(|(_, argument)| argument.ownership != Some(ArgumentOwnership::Account))
         {
             let Some(value) = self.arguments.values.get(name.as_str()) else { continue };
             if self.action.names_of_argument(name).iter().any(|called| sharing.holds_kept_back(called, value))
@@ -125,7 +131,7 @@ impl<'r> Subject<'r> {
         if lookup.request.joins("id") && !id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
             return Ok(false);
         }
-        let values = Values::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
+        let values = SlotValues::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
         let sharing = facts.sharing(self.rules, &self.grant);
         let topic = self.rules.catalog.topic_of_lookup(lookup);
         let what = format!("lookups.{name}");
@@ -240,11 +246,11 @@ impl Quoted {
     }
 
     /// Fails with the field whose value cannot be used.
-    fn read<'q>(quote: &'q Quote, reply: &Value, amounts: Amounts) -> Result<Self, &'q Field> {
+    fn read<'q>(quote: &'q QuoteRule, reply: &Value, amounts: AmountReader) -> Result<Self, &'q Field> {
         let mut quoted = Self::default();
         for (name, declared) in &quote.terms {
             let term = Term::read(declared, reply, amounts).ok_or(&declared.field)?;
-            if name.as_str() == FEE && declared.style == Style::Amount {
+            if name.as_str() == FEE && declared.style == FieldStyle::Amount {
                 let fee = amounts.read(&term.raw).filter(|fee| fee.minor_units() >= 0);
                 quoted.fee = Some(fee.ok_or(&declared.field)?);
             }
@@ -258,13 +264,13 @@ impl Quoted {
 }
 
 impl Term {
-    fn read(declared: &Shown, reply: &Value, amounts: Amounts) -> Option<Self> {
+    fn read(declared: &ShownField, reply: &Value, amounts: AmountReader) -> Option<Self> {
         let raw = declared.field.get(reply)?;
         let shown = declared.style.apply(raw, amounts)?;
         let text = match declared.style {
-            Style::Amount => amounts.read(raw)?.to_string(),
-            Style::Last4 => format!("ending {}", text::line(&scalar(&shown)?, 4)),
-            Style::AsIs | Style::Single => text::time(&text::line(&scalar(raw)?, 200)),
+            FieldStyle::Amount => amounts.read(raw)?.to_string(),
+            FieldStyle::Last4 => format!("ending {}", text::line(&scalar(&shown)?, 4)),
+            FieldStyle::AsIs | FieldStyle::Single => text::time(&text::line(&scalar(raw)?, 200)),
         };
         Some(Self { raw: raw.clone(), shown, text })
     }

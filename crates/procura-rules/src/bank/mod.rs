@@ -23,7 +23,7 @@ pub(crate) use self::read::ReadQuery;
 pub(crate) use self::write::{Audience, BankOutcome, ReplyFormat, Tracking};
 pub use self::write::{BankUpdate, StatusLookup, WriteAttempt};
 pub use crate::catalog::BankRequest;
-use crate::catalog::{Field, Request, Values};
+use crate::catalog::{Field, RequestTemplate, SlotValues};
 pub use crate::customer::CustomerProfile;
 use crate::{Code, Refusal};
 
@@ -119,7 +119,7 @@ fn read_reply(bank: &impl BankApi, reply: BankReply) -> Result<Value, Fault> {
     }
 }
 
-async fn fetch(bank: &impl BankApi, request: &Request, values: &Values) -> Result<Value, Fault> {
+async fn fetch(bank: &impl BankApi, request: &RequestTemplate, values: &SlotValues) -> Result<Value, Fault> {
     read_reply(bank, bank.send(&request.fill(values).ok_or(Fault::Missing)?).await)
 }
 
@@ -193,7 +193,11 @@ struct Page {
 }
 
 /// `None` where the bank says that there is nothing to list.
-async fn fetch_page(bank: &impl BankApi, request: &Request, values: &Values) -> Result<Option<Page>, Fault> {
+async fn fetch_page(
+    bank: &impl BankApi,
+    request: &RequestTemplate,
+    values: &SlotValues,
+) -> Result<Option<Page>, Fault> {
     let mut reply = bank.send(&request.fill(values).ok_or(Fault::Missing)?).await;
     let headers = match &mut reply {
         BankReply::Answered { status: 204, .. } => return Ok(None),
@@ -208,8 +212,8 @@ async fn fetch_page(bank: &impl BankApi, request: &Request, values: &Values) -> 
 /// Every page of a read, for each of the customer's owner ids if it names one.
 async fn gather(
     bank: &impl BankApi,
-    request: &Request,
-    values: &Values,
+    request: &RequestTemplate,
+    values: &SlotValues,
     owners: &[String],
 ) -> Result<Vec<Value>, Fault> {
     let variants = if request.is_for_each_owner() {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::verdict::{VERDICT_MEMBERS, verdicts_in};
 use super::{BankApi, BankReply, BankWork, reports_error};
-use crate::catalog::Values;
+use crate::catalog::SlotValues;
 use crate::record::{Actors, Event, RecordEntry};
 use crate::{Cleared, CustomerId, Rules};
 
@@ -49,7 +49,8 @@ impl BankWork for NoticeAttempt<'_> {
 
     async fn run(self, bank: &impl BankApi) -> Self::Output {
         let CustomerNotice { customer, event } = self.notice;
-        let values = Values::default().with("customer.id", customer.as_str()).with("event", event.as_str());
+        let values =
+            SlotValues::default().with("customer.id", customer.as_str()).with("event", event.as_str());
         let declared = self.rules.catalog.customer().notice.as_ref();
         let declared = declared.ok_or("the catalog no longer has customer.notice")?;
         let request =

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{BankApi, Facts, Fault, fetch_page, gather, lacks, misfit, require_success};
 use crate::arguments::Arguments;
-use crate::catalog::{Action, Ownership, Shape, Shown};
+use crate::catalog::{Action, Ownership, ResponseShape, ShownField};
 use crate::grant::Grant;
 use crate::{Name, Refusal, Rules};
 
@@ -81,8 +81,9 @@ impl ReadQuery<'_> {
     /// Names each field that is not what `response` says it is.
     fn unfit(&self, bank: &impl BankApi, page: &Value) -> Fault {
         let amounts = self.rules.catalog.amounts(self.action);
-        let is_unfit = |shown: &Shown| {
-            Shape::try_from(vec![shown.clone()]).is_ok_and(|alone| alone.show(page, amounts).is_none())
+        let is_unfit = |shown: &ShownField| {
+            ResponseShape::try_from(vec![shown.clone()])
+                .is_ok_and(|alone| alone.show(page, amounts).is_none())
         };
         let names: Vec<String> = self
             .action
@@ -103,10 +104,10 @@ impl ReadQuery<'_> {
 
 /// Whether a reply is the one that `response` describes. Any one field may be optional, but not all of them. An error
 /// has a `status`, `code` or `message` too, so those count only where there is nothing else to go by.
-fn resembles(response: &[Shown], reply: &Value) -> bool {
+fn resembles(response: &[ShownField], reply: &Value) -> bool {
     let is_telling =
-        |shown: &&Shown| !["status", "code", "message"].iter().any(|name| shown.field.starts_at(name));
-    let is_present = |shown: &Shown| shown.field.is_in(reply);
+        |shown: &&ShownField| !["status", "code", "message"].iter().any(|name| shown.field.starts_at(name));
+    let is_present = |shown: &ShownField| shown.field.is_in(reply);
     match response.iter().find(is_telling) {
         Some(_) => response.iter().filter(is_telling).any(is_present),
         None => response.is_empty() || response.iter().any(is_present),

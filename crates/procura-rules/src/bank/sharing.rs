@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use super::BankApi;
-use crate::catalog::{IdNames, Ownership, Topic, items, scalar};
+use crate::catalog::{IdNames, Ownership, ReplySubject, items, scalar};
 use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::text;
@@ -103,7 +103,7 @@ impl<'a> Sharing<'a> {
         bank: &impl BankApi,
         what: &str,
         ownership: &Ownership,
-        topic: &Topic,
+        topic: &ReplySubject,
         reply: &mut Value,
     ) -> bool {
         let Some(field) = ownership.field() else {
@@ -144,19 +144,19 @@ impl<'a> Sharing<'a> {
         &self,
         bank: &impl BankApi,
         what: &str,
-        topic: &Topic,
+        topic: &ReplySubject,
         depth: usize,
         value: &mut Value,
     ) -> bool {
         let keys: Vec<&str>;
         let place = match topic {
-            Topic::NoOtherAccount => Place::NoOtherAccount,
-            Topic::GrantedAccounts => Place::Granted,
-            Topic::Party(field) => {
+            ReplySubject::NoOtherAccount => Place::NoOtherAccount,
+            ReplySubject::GrantedAccounts => Place::Granted,
+            ReplySubject::Party(field) => {
                 keys = field.keys().skip(depth).collect();
                 Place::Party(&keys)
             }
-            Topic::Unknown => Place::Unknown,
+            ReplySubject::Unknown => Place::Unknown,
         };
         let mut sieve = Sieve { sharing: self, allows_unlisted: false, to_log: BTreeSet::new() };
         let dropped_for = sieve.sift("", value, place).err();
@@ -173,7 +173,7 @@ impl<'a> Sharing<'a> {
     }
 }
 
-/// The [`Topic`] of one part of a reply.
+/// The [`ReplySubject`] of one part of a reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place<'k> {
     Granted,

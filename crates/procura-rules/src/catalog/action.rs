@@ -5,11 +5,11 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::argument::{Argument, Owned};
-use super::field::{Field, Shape, Shown};
-use super::outcome::Outcome;
+use super::argument::{Argument, ArgumentOwnership};
+use super::field::{Field, ResponseShape, ShownField};
+use super::outcome::OutcomeRule;
 use super::ownership::Ownership;
-use super::request::Request;
+use super::request::RequestTemplate;
 use super::requirement::ProofRule;
 use super::template::Template;
 use super::{Effect, FEE};
@@ -33,8 +33,8 @@ pub(crate) struct Action {
     pub(crate) daily_limit: Option<NonZeroU32>,
     #[serde(default)]
     pub(crate) input: BTreeMap<Located<Name>, Argument>,
-    pub(crate) request: Request,
-    pub(crate) response: Located<Shape>,
+    pub(crate) request: RequestTemplate,
+    pub(crate) response: Located<ResponseShape>,
     /// Optional here so that its absence gets a better message than "missing".
     pub(super) ownership: Option<Located<Ownership>>,
     /// `false` is the catalog's word that the reply holds nothing of an account that the request does not name.
@@ -42,9 +42,9 @@ pub(crate) struct Action {
     pub(crate) summary: Option<Located<Template>>,
     pub(super) amount_format: Option<AmountFormat>,
     pub(crate) money: Option<MoneyRule>,
-    pub(crate) quote: Option<Quote>,
+    pub(crate) quote: Option<QuoteRule>,
     pub(crate) proof: Option<ProofRule>,
-    pub(crate) outcome: Option<Outcome>,
+    pub(crate) outcome: Option<OutcomeRule>,
     pub(super) idempotency: Option<Located<Idempotency>>,
 }
 
@@ -87,10 +87,10 @@ pub(crate) struct MoneyRule {
 
 /// A read that supplies the terms which the bank knows and the agent does not.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Quote {
-    pub(crate) request: Request,
-    pub(crate) terms: BTreeMap<Located<Name>, Shown>,
+#[serde(deny_unknown_fields, expecting = "struct Quote")]
+pub(crate) struct QuoteRule {
+    pub(crate) request: RequestTemplate,
+    pub(crate) terms: BTreeMap<Located<Name>, ShownField>,
     /// When the quote lapses, as an RFC 3339 time.
     pub(crate) expires: Option<Field>,
 }
@@ -120,7 +120,7 @@ impl Action {
 
     pub(crate) fn pays_own_account(&self) -> bool {
         let payee = self.money.as_ref().and_then(|money| self.input.get(money.payee.as_str()));
-        payee.is_some_and(|payee| payee.ownership == Some(Owned::Account))
+        payee.is_some_and(|payee| payee.ownership == Some(ArgumentOwnership::Account))
     }
 
     /// A mandate names a source, payees and amounts. So nothing but a note may come beside them, and there must
@@ -133,7 +133,7 @@ impl Action {
         };
         let is_aside = |argument: &Argument| {
             !argument.is_required()
-                && argument.ownership == Some(Owned::None)
+                && argument.ownership == Some(ArgumentOwnership::None)
                 && argument.is_free_text()
                 && argument.keyword("type") == Some("string")
         };

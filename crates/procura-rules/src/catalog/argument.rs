@@ -4,9 +4,9 @@ use jsonschema::Validator;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::upload::Upload;
+use super::upload::FileArgument;
 use crate::Name;
-use crate::source::choose;
+use crate::source::suggest_name;
 
 const DEFAULT_MAX_LENGTH: u32 = 500;
 
@@ -43,23 +43,23 @@ const KEYWORDS: &[&str] = &[
 pub(crate) struct Argument {
     pub(crate) schema: Value,
     pub(crate) optional: bool,
-    pub(crate) ownership: Option<Owned>,
-    pub(crate) kind: Kind,
+    pub(crate) ownership: Option<ArgumentOwnership>,
+    pub(crate) kind: ArgumentKind,
 }
 
 #[derive(Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ArgumentKind {
     /// Whatever its JSON Schema says.
     Plain(Validator),
     /// Money that is not paid, such as an income.
     Amount,
-    File(Upload),
+    File(FileArgument),
 }
 
 /// What shows that an argument names nothing of another customer's.
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Owned {
+pub(crate) enum ArgumentOwnership {
     /// It must be an account in the grant.
     Account,
     Lookup(Name),
@@ -73,22 +73,23 @@ impl TryFrom<toml::Table> for Argument {
     type Error = String;
 
     fn try_from(mut table: toml::Table) -> Result<Self, String> {
-        let ownership = table.remove("ownership").map(Owned::deserialize).transpose().map_err(|_| {
-            "this `ownership` is not known. Use \"account\", { lookup = \"NAME\" }, \"bank\" or \"none\""
-                .to_owned()
-        })?;
+        let ownership =
+            table.remove("ownership").map(ArgumentOwnership::deserialize).transpose().map_err(|_| {
+                "this `ownership` is not known. Use \"account\", { lookup = \"NAME\" }, \"bank\" or \"none\""
+                    .to_owned()
+            })?;
         let optional = table.remove("optional").map(|flag| flag.as_bool());
         let optional =
             optional.unwrap_or(Some(false)).ok_or("`optional` is not a boolean. Write true or false")?;
         let named = table.get("type").and_then(toml::Value::as_str).map(str::to_owned);
         if named.as_deref() == Some("file") {
             table.remove("type");
-            let upload = Upload::read(table)?;
+            let upload = FileArgument::read(table)?;
             return Ok(Self {
                 schema: upload.schema(),
                 optional,
-                ownership: Some(Owned::None),
-                kind: Kind::File(upload),
+                ownership: Some(ArgumentOwnership::None),
+                kind: ArgumentKind::File(upload),
             });
         }
         let Ok(Value::Object(mut schema)) = serde_json::to_value(table) else {
@@ -108,7 +109,7 @@ impl TryFrom<toml::Table> for Argument {
         if schema.get("default").is_some_and(|default| !validator.is_valid(default)) {
             return Err("`default` does not fit its own schema. Correct one or the other".to_owned());
         }
-        Ok(Self { schema, optional, ownership, kind: Kind::Plain(validator) })
+        Ok(Self { schema, optional, ownership, kind: ArgumentKind::Plain(validator) })
     }
 }
 
@@ -116,7 +117,7 @@ impl TryFrom<toml::Table> for Argument {
 fn tighten(schema: &mut Map<String, Value>) -> Result<(), String> {
     if let Some(unknown) = schema.keys().find(|key| !KEYWORDS.contains(&key.as_str())) {
         let known = KEYWORDS.iter().copied().chain(["optional", "ownership"]);
-        return Err(format!("unknown key `{unknown}`. {}", choose(unknown, known, "Remove it")));
+        return Err(format!("unknown key `{unknown}`. {}", suggest_name(unknown, known, "Remove it")));
     }
     match schema.get("type").and_then(Value::as_str) {
         Some("string") if !schema.contains_key("enum") => {
@@ -151,16 +152,21 @@ impl Argument {
             ("type".to_owned(), "string".into()),
             ("description".to_owned(), description.trim().into()),
         ]);
-        Ok(Self { schema: schema.into(), optional, ownership: Some(Owned::None), kind: Kind::Amount })
+        Ok(Self {
+            schema: schema.into(),
+            optional,
+            ownership: Some(ArgumentOwnership::None),
+            kind: ArgumentKind::Amount,
+        })
     }
 
-    pub(crate) fn upload(&self) -> Option<&Upload> {
-        if let Kind::File(upload) = &self.kind { Some(upload) } else { None }
+    pub(crate) fn upload(&self) -> Option<&FileArgument> {
+        if let ArgumentKind::File(upload) = &self.kind { Some(upload) } else { None }
     }
 
     /// Fails with what is wrong, without quoting the value.
     pub(crate) fn validate(&self, value: &Value) -> Result<(), String> {
-        let Kind::Plain(validator) = &self.kind else { return Ok(()) };
+        let ArgumentKind::Plain(validator) = &self.kind else { return Ok(()) };
         validator.validate(value).map_err(|error| match error.kind() {
             jsonschema::error::ValidationErrorKind::AdditionalProperties { .. } => {
                 "it has a member that its schema does not".to_owned()
@@ -225,8 +231,9 @@ impl Argument {
 
     /// Whether the agent can put words of its own in it. Those never enter the bank's summary.
     pub(crate) fn is_free_text(&self) -> bool {
-        let is_checked = matches!(self.ownership, Some(Owned::Account | Owned::Lookup(_)));
-        matches!(self.kind, Kind::Plain(_))
+        let is_checked =
+            matches!(self.ownership, Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_)));
+        matches!(self.kind, ArgumentKind::Plain(_))
             && !(is_checked || self.is_closed() || matches!(self.keyword("type"), Some("integer" | "number")))
     }
 }

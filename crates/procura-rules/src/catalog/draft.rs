@@ -55,7 +55,7 @@ pub fn likely_state(status: &str) -> &'static str {
     }
 }
 
-type Node<'a> = Spanned<DeValue<'a>>;
+type TomlNode<'a> = Spanned<DeValue<'a>>;
 
 /// Takes out what is switched off, and says how many actions that was.
 pub(super) fn settle(source: SourceFile<'_>, file: &mut DeTable<'_>) -> Result<usize, Mistakes> {
@@ -92,7 +92,7 @@ pub(super) fn settle(source: SourceFile<'_>, file: &mut DeTable<'_>) -> Result<u
     }
     for lookup in ["profile", "accounts"].into_iter().filter(|_| !on.is_empty()) {
         let route = file.get("customer").and_then(|customer| at(customer, &[lookup, "request", "route"]));
-        let is_drafted = |route: &&Node<'_>| {
+        let is_drafted = |route: &&TomlNode<'_>| {
             text(route).is_some_and(|route| route.split('/').any(|part| part == UNANSWERED))
         };
         if let Some(route) = route.filter(is_drafted) {
@@ -154,23 +154,23 @@ fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut Mi
     }
 }
 
-fn table<'n, 'a>(node: Option<&'n mut Node<'a>>) -> Option<&'n mut DeTable<'a>> {
+fn table<'n, 'a>(node: Option<&'n mut TomlNode<'a>>) -> Option<&'n mut DeTable<'a>> {
     if let DeValue::Table(table) = node?.get_mut() { Some(table) } else { None }
 }
 
-fn members<'n, 'a>(node: Option<&'n Node<'a>>) -> impl Iterator<Item = (&'n str, &'n Node<'a>)> {
+fn members<'n, 'a>(node: Option<&'n TomlNode<'a>>) -> impl Iterator<Item = (&'n str, &'n TomlNode<'a>)> {
     let table = node.and_then(|node| node.get_ref().as_table());
     table.into_iter().flatten().map(|(key, value)| (&**key.get_ref(), value))
 }
 
-fn at<'n, 'a>(node: &'n Node<'a>, path: &[&str]) -> Option<&'n Node<'a>> {
+fn at<'n, 'a>(node: &'n TomlNode<'a>, path: &[&str]) -> Option<&'n TomlNode<'a>> {
     path.iter().try_fold(node, |node, key| node.get_ref().as_table()?.get(*key))
 }
 
-fn text<'n>(node: &'n Node<'_>) -> Option<&'n str> {
+fn text<'n>(node: &'n TomlNode<'_>) -> Option<&'n str> {
     node.get_ref().as_str()
 }
 
-fn is_open(node: &Node<'_>) -> bool {
+fn is_open(node: &TomlNode<'_>) -> bool {
     text(node).is_some_and(|text| text.eq_ignore_ascii_case(UNANSWERED))
 }

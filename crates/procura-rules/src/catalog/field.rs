@@ -15,10 +15,10 @@ const MAX_STEPS: usize = 16;
 /// A path such as `data[].source.category`. `[]` goes through each row of a list, and `[0]` takes the first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Field(Vec<Step>);
+pub(crate) struct Field(Vec<PathStep>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Step {
+enum PathStep {
     Key(String),
     Each,
     Row(usize),
@@ -31,8 +31,8 @@ impl TryFrom<String> for Field {
         let mut steps = Vec::new();
         for part in text.split('.') {
             let (key, into_list) = match part.strip_suffix(']').and_then(|open| open.split_once('[')) {
-                Some((key, "")) => (key, Some(Step::Each)),
-                Some((key, row)) => row.parse().map_or((part, None), |row| (key, Some(Step::Row(row)))),
+                Some((key, "")) => (key, Some(PathStep::Each)),
+                Some((key, row)) => row.parse().map_or((part, None), |row| (key, Some(PathStep::Row(row)))),
                 None => (part, None),
             };
             if key.is_empty() || key.contains(['[', ']', ' ', '*', '/']) || steps.len() >= MAX_STEPS {
@@ -40,7 +40,7 @@ impl TryFrom<String> for Field {
                     "`{text}` is not a field. Write it like \"status\" or \"data[].source.name\""
                 ));
             }
-            steps.push(Step::Key(key.to_owned()));
+            steps.push(PathStep::Key(key.to_owned()));
             steps.extend(into_list);
         }
         Ok(Self(steps))
@@ -51,10 +51,10 @@ impl TryFrom<String> for Field {
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(place, step)| match step {
-            Step::Key(key) if place == 0 => f.write_str(key),
-            Step::Key(key) => write!(f, ".{key}"),
-            Step::Each => f.write_str("[]"),
-            Step::Row(row) => write!(f, "[{row}]"),
+            PathStep::Key(key) if place == 0 => f.write_str(key),
+            PathStep::Key(key) => write!(f, ".{key}"),
+            PathStep::Each => f.write_str("[]"),
+            PathStep::Row(row) => write!(f, "[{row}]"),
         })
     }
 }
@@ -69,12 +69,12 @@ impl Field {
     /// The member called `name` of the object that holds this field.
     pub(crate) fn beside(&self, name: &str) -> Self {
         let parent = self.0.iter().take(self.0.len().saturating_sub(1)).cloned();
-        Self(parent.chain([Step::Key(name.to_owned())]).collect())
+        Self(parent.chain([PathStep::Key(name.to_owned())]).collect())
     }
 
     /// The member called `name` of the reply itself.
     pub(crate) fn member(name: &str) -> Self {
-        Self(vec![Step::Key(name.to_owned())])
+        Self(vec![PathStep::Key(name.to_owned())])
     }
 
     /// The name of the last member on this path.
@@ -84,30 +84,30 @@ impl Field {
 
     /// The names of the members on this path, from the outermost.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None })
+        self.0.iter().filter_map(|step| if let PathStep::Key(key) = step { Some(key.as_str()) } else { None })
     }
 
     /// How many of those names lead to [`Self::rows_mut`].
     pub(crate) fn keys_to_rows(&self) -> usize {
-        let depth = self.0.iter().position(|step| *step == Step::Each).unwrap_or(0);
-        self.0.iter().take(depth).filter(|step| matches!(step, Step::Key(_))).count()
+        let depth = self.0.iter().position(|step| *step == PathStep::Each).unwrap_or(0);
+        self.0.iter().take(depth).filter(|step| matches!(step, PathStep::Key(_))).count()
     }
 
     /// Whether this path goes through the reply's own member `name`.
     pub(crate) fn starts_at(&self, name: &str) -> bool {
-        matches!(self.0.first(), Some(Step::Key(key)) if key == name)
+        matches!(self.0.first(), Some(PathStep::Key(key)) if key == name)
     }
 
     pub(crate) fn is_named(&self, name: &str) -> bool {
-        matches!(self.0.last(), Some(Step::Key(key)) if key == name)
+        matches!(self.0.last(), Some(PathStep::Key(key)) if key == name)
     }
 
     /// Every value at this path, with a list at its end taken apart too.
     pub(crate) fn all<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
         let found = self.0.iter().fold(vec![root], |values, step| match step {
-            Step::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
-            Step::Row(row) => values.into_iter().filter_map(|value| value.get(row)).collect(),
-            Step::Each => values.into_iter().filter_map(Value::as_array).flatten().collect(),
+            PathStep::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
+            PathStep::Row(row) => values.into_iter().filter_map(|value| value.get(row)).collect(),
+            PathStep::Each => values.into_iter().filter_map(Value::as_array).flatten().collect(),
         });
         found.into_iter().flat_map(items).collect()
     }
@@ -115,17 +115,17 @@ impl Field {
     /// The value at a path that goes through no list.
     pub(crate) fn get<'a>(&self, root: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(root, |value, step| match step {
-            Step::Key(key) => value.get(key),
-            Step::Row(row) => value.get(row),
-            Step::Each => None,
+            PathStep::Key(key) => value.get(key),
+            PathStep::Row(row) => value.get(row),
+            PathStep::Each => None,
         })
     }
 
     /// `row`, in as much of this path's envelope as it takes for the path to reach a value.
     pub(crate) fn around(&self, row: &Value) -> Option<Value> {
-        let wrap = |inner: Value, step: &Step| match step {
-            Step::Key(key) => json!({ key: inner }),
-            Step::Each | Step::Row(_) => json!([inner]),
+        let wrap = |inner: Value, step: &PathStep| match step {
+            PathStep::Key(key) => json!({ key: inner }),
+            PathStep::Each | PathStep::Row(_) => json!([inner]),
         };
         let mut wrapped =
             (0..self.0.len()).map(|depth| self.0.iter().take(depth).rev().fold(row.clone(), wrap));
@@ -138,18 +138,18 @@ impl Field {
 
     /// Drops each row whose value at this path fails `keep`. False if `root` itself fails.
     pub(crate) fn retain(&self, root: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
-        fn walk(steps: &[Step], value: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
+        fn walk(steps: &[PathStep], value: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
             match (steps.split_first(), value) {
                 (None, value) => keep(value),
-                (Some((Step::Key(key), rest)), value) => {
+                (Some((PathStep::Key(key), rest)), value) => {
                     value.get_mut(key).is_some_and(|next| walk(rest, next, keep))
                 }
-                (Some((Step::Row(_), _)), _) => false,
-                (Some((Step::Each, rest)), Value::Array(rows)) => {
+                (Some((PathStep::Row(_), _)), _) => false,
+                (Some((PathStep::Each, rest)), Value::Array(rows)) => {
                     rows.retain_mut(|row| walk(rest, row, keep));
                     true
                 }
-                (Some((Step::Each, _)), value) => value.is_null(),
+                (Some((PathStep::Each, _)), value) => value.is_null(),
             }
         }
         walk(&self.0, root, keep)
@@ -158,15 +158,15 @@ impl Field {
     /// Whether a reply has this path. It does if any row of a list has, or if the list is empty. A null at the path's
     /// end is the bank saying "none", and so is a null in place of a list.
     pub(crate) fn is_in(&self, root: &Value) -> bool {
-        fn walk(steps: &[Step], value: &Value) -> bool {
+        fn walk(steps: &[PathStep], value: &Value) -> bool {
             match (steps.split_first(), value) {
                 (None, _) => true,
-                (Some((Step::Key(key), rest)), _) => value.get(key).is_some_and(|next| walk(rest, next)),
-                (Some((Step::Row(row), rest)), _) => value.get(row).is_some_and(|next| walk(rest, next)),
-                (Some((Step::Each, rest)), Value::Array(rows)) => {
+                (Some((PathStep::Key(key), rest)), _) => value.get(key).is_some_and(|next| walk(rest, next)),
+                (Some((PathStep::Row(row), rest)), _) => value.get(row).is_some_and(|next| walk(rest, next)),
+                (Some((PathStep::Each, rest)), Value::Array(rows)) => {
                     rows.is_empty() || rows.iter().any(|row| walk(rest, row))
                 }
-                (Some((Step::Each, _)), _) => value.is_null(),
+                (Some((PathStep::Each, _)), _) => value.is_null(),
             }
         }
         walk(&self.0, root)
@@ -174,17 +174,17 @@ impl Field {
 
     /// The first list that this path goes through, or `root` if it goes through none.
     pub(crate) fn rows_mut<'a>(&self, root: &'a mut Value) -> Option<&'a mut Value> {
-        let depth = self.0.iter().position(|step| *step == Step::Each).unwrap_or(0);
+        let depth = self.0.iter().position(|step| *step == PathStep::Each).unwrap_or(0);
         self.0.iter().take(depth).try_fold(root, |value, step| match step {
-            Step::Key(key) => value.get_mut(key),
-            Step::Row(row) => value.get_mut(row),
-            Step::Each => None,
+            PathStep::Key(key) => value.get_mut(key),
+            PathStep::Row(row) => value.get_mut(row),
+            PathStep::Each => None,
         })
     }
 
     /// The steps into the rows that hold this field. There are none if the reply itself holds it.
-    fn steps_to_rows(&self) -> &[Step] {
-        let depth = self.0.iter().rposition(|step| *step == Step::Each).map_or(0, |last| last + 1);
+    fn steps_to_rows(&self) -> &[PathStep] {
+        let depth = self.0.iter().rposition(|step| *step == PathStep::Each).map_or(0, |last| last + 1);
         self.0.get(..depth).unwrap_or_default()
     }
 
@@ -195,25 +195,25 @@ impl Field {
 
     /// The member called `name` of the rows that hold this field.
     pub(super) fn in_same_rows(&self, name: &str) -> Self {
-        Self([self.steps_to_rows(), &[Step::Key(name.to_owned())]].concat())
+        Self([self.steps_to_rows(), &[PathStep::Key(name.to_owned())]].concat())
     }
 
     /// This field in each row of the list `rows`.
     pub(super) fn in_rows_of(&self, rows: &Self) -> Self {
-        let each = (!rows.ends_in_list()).then_some(Step::Each);
+        let each = (!rows.ends_in_list()).then_some(PathStep::Each);
         Self(rows.0.iter().cloned().chain(each).chain(self.0.iter().cloned()).collect())
     }
 
     pub(crate) fn lists(&self) -> usize {
-        self.0.iter().filter(|step| **step == Step::Each).count()
+        self.0.iter().filter(|step| **step == PathStep::Each).count()
     }
 
     pub(super) fn picks_a_row(&self) -> bool {
-        self.0.iter().any(|step| matches!(step, Step::Row(_)))
+        self.0.iter().any(|step| matches!(step, PathStep::Row(_)))
     }
 
     pub(super) fn ends_in_list(&self) -> bool {
-        self.0.last() == Some(&Step::Each)
+        self.0.last() == Some(&PathStep::Each)
     }
 }
 
@@ -261,17 +261,17 @@ fn visible(value: &Value) -> Value {
 
 /// `{ field = "status", is = ["open"] }`
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Test {
+#[serde(deny_unknown_fields, expecting = "struct Test")]
+pub(crate) struct FieldTest {
     pub(crate) field: Field,
-    is: Accepted,
+    is: AcceptedValues,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-struct Accepted(Vec<String>);
+struct AcceptedValues(Vec<String>);
 
-impl TryFrom<Vec<String>> for Accepted {
+impl TryFrom<Vec<String>> for AcceptedValues {
     type Error = &'static str;
 
     fn try_from(values: Vec<String>) -> Result<Self, Self::Error> {
@@ -283,7 +283,7 @@ impl TryFrom<Vec<String>> for Accepted {
     }
 }
 
-impl Test {
+impl FieldTest {
     pub(crate) fn passes(&self, root: &Value) -> bool {
         self.result(root) == Some(true)
     }
@@ -296,12 +296,12 @@ impl Test {
 
 /// How to read the amounts in one action's replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Amounts {
+pub(crate) struct AmountReader {
     pub(crate) format: AmountFormat,
     pub(crate) currency: Currency,
 }
 
-impl Amounts {
+impl AmountReader {
     /// An amount is in the currency that stands beside it, if one does.
     pub(crate) fn within(self, object: &Value) -> Self {
         let stated = object.get("currency").and_then(Value::as_str).and_then(Currency::parse);
@@ -316,13 +316,13 @@ impl Amounts {
 /// A field and how to show it: `balance as amount`, `account_number as last4`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Shown {
+pub(crate) struct ShownField {
     pub(crate) field: Field,
-    pub(crate) style: Style,
+    pub(crate) style: FieldStyle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Style {
+pub(crate) enum FieldStyle {
     AsIs,
     /// As it is, provided that there is no list in it.
     Single,
@@ -330,15 +330,15 @@ pub(crate) enum Style {
     Last4,
 }
 
-impl TryFrom<String> for Shown {
+impl TryFrom<String> for ShownField {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         let (path, style) = match text.split_once(" as ") {
-            None => (text.as_str(), Style::AsIs),
-            Some((path, "single")) => (path, Style::Single),
-            Some((path, "amount")) => (path, Style::Amount),
-            Some((path, "last4")) => (path, Style::Last4),
+            None => (text.as_str(), FieldStyle::AsIs),
+            Some((path, "single")) => (path, FieldStyle::Single),
+            Some((path, "amount")) => (path, FieldStyle::Amount),
+            Some((path, "last4")) => (path, FieldStyle::Last4),
             Some((_, other)) => {
                 return Err(format!("`as {other}` is not known. Use `as amount` or `as last4`"));
             }
@@ -347,20 +347,20 @@ impl TryFrom<String> for Shown {
     }
 }
 
-impl From<Shown> for String {
-    fn from(Shown { field, style }: Shown) -> Self {
+impl From<ShownField> for String {
+    fn from(ShownField { field, style }: ShownField) -> Self {
         match style {
-            Style::AsIs => field.to_string(),
-            Style::Single => format!("{field} as single"),
-            Style::Amount => format!("{field} as amount"),
-            Style::Last4 => format!("{field} as last4"),
+            FieldStyle::AsIs => field.to_string(),
+            FieldStyle::Single => format!("{field} as single"),
+            FieldStyle::Amount => format!("{field} as amount"),
+            FieldStyle::Last4 => format!("{field} as last4"),
         }
     }
 }
 
-impl Style {
+impl FieldStyle {
     /// `None` where the bank's value is not what the catalog says it is.
-    pub(crate) fn apply(self, value: &Value, amounts: Amounts) -> Option<Value> {
+    pub(crate) fn apply(self, value: &Value, amounts: AmountReader) -> Option<Value> {
         match self {
             _ if value.is_null() => Some(Value::Null),
             Self::Single if holds_rows(value) => None,
@@ -376,19 +376,19 @@ impl Style {
 
 /// The fields that an agent may see, as a tree. An operation stores it as the catalog's own list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<Shown>", into = "Vec<Shown>")]
-pub(crate) enum Shape {
-    Leaf(Style),
-    Object(BTreeMap<String, Shape>),
-    List(Box<Shape>),
+#[serde(try_from = "Vec<ShownField>", into = "Vec<ShownField>")]
+pub(crate) enum ResponseShape {
+    Leaf(FieldStyle),
+    Object(BTreeMap<String, ResponseShape>),
+    List(Box<ResponseShape>),
 }
 
-impl TryFrom<Vec<Shown>> for Shape {
+impl TryFrom<Vec<ShownField>> for ResponseShape {
     type Error = &'static str;
 
-    fn try_from(fields: Vec<Shown>) -> Result<Self, Self::Error> {
+    fn try_from(fields: Vec<ShownField>) -> Result<Self, Self::Error> {
         let mut shape = Self::Object(BTreeMap::new());
-        for Shown { field, style } in &fields {
+        for ShownField { field, style } in &fields {
             if field.picks_a_row() {
                 return Err("`response` cannot pick one row of a list. Write `[]` for all of them");
             }
@@ -399,48 +399,48 @@ impl TryFrom<Vec<Shown>> for Shape {
     }
 }
 
-impl From<Shape> for Vec<Shown> {
-    fn from(shape: Shape) -> Self {
+impl From<ResponseShape> for Vec<ShownField> {
+    fn from(shape: ResponseShape) -> Self {
         shape.fields()
     }
 }
 
-impl Shape {
+impl ResponseShape {
     /// Each field that it shows.
-    pub(crate) fn fields(&self) -> Vec<Shown> {
-        let under = |step: Step, shape: &Self| {
+    pub(crate) fn fields(&self) -> Vec<ShownField> {
+        let under = |step: PathStep, shape: &Self| {
             let mut fields = shape.fields();
             fields.iter_mut().for_each(|shown| shown.field.0.insert(0, step.clone()));
             fields
         };
         match self {
-            Self::Leaf(style) => vec![Shown { field: Field(Vec::new()), style: *style }],
-            Self::List(row) => under(Step::Each, row),
+            Self::Leaf(style) => vec![ShownField { field: Field(Vec::new()), style: *style }],
+            Self::List(row) => under(PathStep::Each, row),
             Self::Object(members) => {
-                members.iter().flat_map(|(key, shape)| under(Step::Key(key.clone()), shape)).collect()
+                members.iter().flat_map(|(key, shape)| under(PathStep::Key(key.clone()), shape)).collect()
             }
         }
     }
 
-    fn insert(&mut self, steps: &[Step], style: Style) -> Option<()> {
-        let branch = |rest: &[Step]| {
+    fn insert(&mut self, steps: &[PathStep], style: FieldStyle) -> Option<()> {
+        let branch = |rest: &[PathStep]| {
             rest.iter().rfold(Self::Leaf(style), |inner, step| match step {
-                Step::Key(key) => Self::Object(BTreeMap::from([(key.clone(), inner)])),
-                Step::Each | Step::Row(_) => Self::List(Box::new(inner)),
+                PathStep::Key(key) => Self::Object(BTreeMap::from([(key.clone(), inner)])),
+                PathStep::Each | PathStep::Row(_) => Self::List(Box::new(inner)),
             })
         };
         match (self, steps.split_first()?) {
-            (Self::Object(members), (Step::Key(key), rest)) => match members.get_mut(key) {
+            (Self::Object(members), (PathStep::Key(key), rest)) => match members.get_mut(key) {
                 Some(member) => member.insert(rest, style),
                 None => members.insert(key.clone(), branch(rest)).is_none().then_some(()),
             },
-            (Self::List(row), (Step::Each, rest)) => row.insert(rest, style),
+            (Self::List(row), (PathStep::Each, rest)) => row.insert(rest, style),
             _ => None,
         }
     }
 
     /// The part of `value` that may be seen. `None` where the reply has another shape.
-    pub(crate) fn show(&self, value: &Value, amounts: Amounts) -> Option<Value> {
+    pub(crate) fn show(&self, value: &Value, amounts: AmountReader) -> Option<Value> {
         match (self, value) {
             (_, Value::Null) => Some(Value::Null),
             (Self::Leaf(style), _) => style.apply(value, amounts),
@@ -461,7 +461,7 @@ impl Shape {
     /// A field written without `[]` may yet turn out to hold a list. In this shape, such a reply does not fit.
     pub(super) fn without_lists(&self) -> Self {
         match self {
-            Self::Leaf(Style::AsIs) => Self::Leaf(Style::Single),
+            Self::Leaf(FieldStyle::AsIs) => Self::Leaf(FieldStyle::Single),
             Self::Leaf(_) | Self::List(_) => self.clone(),
             Self::Object(members) => Self::Object(
                 members.iter().map(|(key, shape)| (key.clone(), shape.without_lists())).collect(),
@@ -485,11 +485,11 @@ impl Shape {
 
     fn schema(&self) -> Value {
         match self {
-            Self::Leaf(Style::AsIs | Style::Single) => json!({}),
-            Self::Leaf(Style::Amount) => {
+            Self::Leaf(FieldStyle::AsIs | FieldStyle::Single) => json!({}),
+            Self::Leaf(FieldStyle::Amount) => {
                 json!({ "type": ["string", "null"], "description": "A decimal amount." })
             }
-            Self::Leaf(Style::Last4) => {
+            Self::Leaf(FieldStyle::Last4) => {
                 json!({ "type": ["string", "null"], "description": "The last four digits." })
             }
             Self::List(row) => json!({ "type": ["array", "null"], "items": row.schema() }),
@@ -506,13 +506,18 @@ mod tests {
         path.to_owned().try_into().unwrap()
     }
 
-    fn shape(fields: &[&str]) -> Result<Shape, &'static str> {
-        fields.iter().map(|text| Shown::try_from((*text).to_owned()).unwrap()).collect::<Vec<_>>().try_into()
+    fn shape(fields: &[&str]) -> Result<ResponseShape, &'static str> {
+        fields
+            .iter()
+            .map(|text| ShownField::try_from((*text).to_owned()).unwrap())
+            .collect::<Vec<_>>()
+            .try_into()
     }
 
     #[test]
     fn only_the_named_fields_are_shown() {
-        let amounts = Amounts { format: AmountFormat::MinorUnits, currency: Currency::parse("USD").unwrap() };
+        let amounts =
+            AmountReader { format: AmountFormat::MinorUnits, currency: Currency::parse("USD").unwrap() };
         let shape =
             shape(&["data[].balance as amount", "data[].to.number as last4", "data[].absent"]).unwrap();
         let reply = json!({ "secret": 1, "data": [

@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use super::tool::operation_schema;
-use super::{Effect, File, LIST_MANDATES, PROPOSE_MANDATE, RequiredApproval, Tool};
+use super::{CatalogFile, Effect, LIST_MANDATES, PROPOSE_MANDATE, RequiredApproval, Tool};
 
-pub(super) fn all(file: &File) -> Vec<Tool> {
+pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
     let actions = file.actions.iter().filter(|(_, action)| action.takes_mandates());
     let actions: Vec<&str> = actions.map(|(name, _)| name.as_str()).collect();
     if actions.is_empty() { Vec::new() } else { vec![propose(file, &actions), list()] }
 }
 
-fn propose(file: &File, actions: &[&str]) -> Tool {
+fn propose(file: &CatalogFile, actions: &[&str]) -> Tool {
     let text = |description: &str| json!({ "type": "string", "description": description });
     let cap = |what: &str| text(&format!("The most {what}, fees included, as a decimal string."));
     let date = |description: &str| json!({ "type": "string", "format": "date", "description": description });

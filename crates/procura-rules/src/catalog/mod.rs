@@ -24,20 +24,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::RequiredApproval;
-pub(crate) use self::action::{Action, Quote};
-pub(crate) use self::argument::{Kind, Owned};
+pub(crate) use self::action::{Action, QuoteRule};
+pub(crate) use self::argument::{ArgumentKind, ArgumentOwnership};
 pub use self::bank_request::BankRequest;
 pub use self::customer::{CredentialField, PasswordCheck};
-pub(crate) use self::customer::{CustomerLookups, List, Lookup, Profile};
+pub(crate) use self::customer::{CustomerLookups, ListLookup, OwnershipLookup, ProfileLookup};
 pub use self::draft::{UNANSWERED, likely_state};
-pub(crate) use self::field::{Amounts, Field, Shape, Shown, Style, Test, items, scalar};
-pub(crate) use self::ownership::{IdNames, Ownership, Topic};
-pub(crate) use self::request::{Request, is_path_segment};
+pub(crate) use self::field::{
+    AmountReader, Field, FieldStyle, FieldTest, ResponseShape, ShownField, items, scalar,
+};
+pub(crate) use self::ownership::{IdNames, Ownership, ReplySubject};
+pub(crate) use self::request::{RequestTemplate, is_path_segment};
 pub(crate) use self::requirement::CredentialKind;
 pub use self::requirement::{Assurance, CredentialIssuer, ProofRequirement};
-pub(crate) use self::template::Values;
+pub(crate) use self::template::SlotValues;
 pub use self::tool::Tool;
-pub(crate) use self::upload::Content;
+pub(crate) use self::upload::FileContent;
 use crate::money::{AmountFormat, Currency};
 use crate::source::{Located, MistakeCollector, Mistakes, SourceFile};
 use crate::{Name, Scope};
@@ -60,7 +62,7 @@ pub(crate) const PAYEE_NAME: &str = "payee_name";
 
 #[derive(Debug)]
 pub struct Catalog {
-    file: File,
+    file: CatalogFile,
     scopes: BTreeMap<Scope, ScopeInfo>,
     tools: Vec<Tool>,
     propose_mandate: Name,
@@ -69,14 +71,14 @@ pub struct Catalog {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct CatalogFile {
     currency: Currency,
     amount_format: AmountFormat,
     customer: CustomerLookups,
     #[serde(default)]
     scopes: BTreeMap<Located<Scope>, DeclaredScope>,
     #[serde(default)]
-    lookups: BTreeMap<Located<Name>, Lookup>,
+    lookups: BTreeMap<Located<Name>, OwnershipLookup>,
     #[serde(default)]
     credentials: BTreeMap<Located<Name>, CredentialKind>,
     #[serde(default)]
@@ -132,7 +134,7 @@ impl Catalog {
     pub fn load(source: SourceFile<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let mut table = source.table()?;
         let switched_off = draft::settle(source, table.get_mut())?;
-        let mut file: File = source.read(table)?;
+        let mut file: CatalogFile = source.read(table)?;
         file.customer.id_names = IdNames::of(&file);
         let mut review = MistakeCollector::of(source);
         review::catalog(&file, services, issuers, &mut review);
@@ -215,24 +217,24 @@ impl Catalog {
         self.file.actions.get_key_value(name).map(|(name, action)| (name.get(), action))
     }
 
-    pub(crate) fn lookup(&self, name: &Name) -> Option<&Lookup> {
+    pub(crate) fn lookup(&self, name: &Name) -> Option<&OwnershipLookup> {
         self.file.lookups.get(name.as_str())
     }
 
     /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
-    pub(crate) fn is_confined(&self, action: &Action, request: &Request) -> bool {
+    pub(crate) fn is_confined(&self, action: &Action, request: &RequestTemplate) -> bool {
         self.file.is_confined(action, request)
     }
 
-    pub(crate) fn topic_of_read(&self, action: &Action) -> Topic {
+    pub(crate) fn topic_of_read(&self, action: &Action) -> ReplySubject {
         self.file.topic_of_read(action)
     }
 
-    pub(crate) fn topic_of_quote(&self, action: &Action, quote: &Quote) -> Topic {
+    pub(crate) fn topic_of_quote(&self, action: &Action, quote: &QuoteRule) -> ReplySubject {
         self.file.topic_of_quote(action, quote)
     }
 
-    pub(crate) fn topic_of_lookup(&self, lookup: &Lookup) -> Topic {
+    pub(crate) fn topic_of_lookup(&self, lookup: &OwnershipLookup) -> ReplySubject {
         self.file.topic_of_lookup(lookup)
     }
 
@@ -240,19 +242,19 @@ impl Catalog {
         &self.file.customer
     }
 
-    pub(crate) fn amounts(&self, action: &Action) -> Amounts {
-        Amounts {
+    pub(crate) fn amounts(&self, action: &Action) -> AmountReader {
+        AmountReader {
             format: action.amount_format.unwrap_or(self.file.amount_format),
             currency: self.file.currency,
         }
     }
 
-    pub(crate) fn default_amounts(&self) -> Amounts {
-        Amounts { format: self.file.amount_format, currency: self.file.currency }
+    pub(crate) fn default_amounts(&self) -> AmountReader {
+        AmountReader { format: self.file.amount_format, currency: self.file.currency }
     }
 }
 
-impl File {
+impl CatalogFile {
     /// The review sees only the lists that a `response` writes with `[]`. Any other shows only in a reply.
     fn bar_unforeseen_lists(&mut self) {
         let mut actions = std::mem::take(&mut self.actions);

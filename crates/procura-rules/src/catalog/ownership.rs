@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::action::{Action, Quote};
-use super::argument::{Argument, Owned};
-use super::customer::Lookup;
+use super::action::{Action, QuoteRule};
+use super::argument::{Argument, ArgumentOwnership};
+use super::customer::OwnershipLookup;
 use super::field::Field;
-use super::request::Request;
-use super::template::Values;
-use super::{File, PAYEE_NAME};
+use super::request::RequestTemplate;
+use super::template::SlotValues;
+use super::{CatalogFile, PAYEE_NAME};
 use crate::Name;
 
 /// Why a reply holds nothing but the customer's own.
@@ -50,7 +50,7 @@ impl Ownership {
 
 /// What the catalog shows a reply to be about. That says what it means when the reply mentions an account.
 #[derive(Debug)]
-pub(crate) enum Topic {
+pub(crate) enum ReplySubject {
     /// No account but granted ones. A mention of another is of the other side of a transfer, or the like.
     GrantedAccounts,
     /// The same, on the catalog's own word: `spans_accounts = false`.
@@ -61,7 +61,7 @@ pub(crate) enum Topic {
     Unknown,
 }
 
-impl Topic {
+impl ReplySubject {
     fn confined(spans_accounts: Option<bool>) -> Self {
         if spans_accounts == Some(false) { Self::NoOtherAccount } else { Self::GrantedAccounts }
     }
@@ -78,7 +78,7 @@ pub(crate) struct IdNames {
 }
 
 impl IdNames {
-    pub(super) fn of(file: &File) -> Self {
+    pub(super) fn of(file: &CatalogFile) -> Self {
         let names =
             |slot| file.requests().flat_map(|request| request.names_of(slot)).map(str::to_owned).collect();
         Self { of_customer: names("customer.id"), of_owner: names("owner.id") }
@@ -102,7 +102,7 @@ impl IdNames {
     }
 }
 
-impl Lookup {
+impl OwnershipLookup {
     /// Whether the catalog shows that what it finds is of no account but a granted one.
     pub(super) fn is_confined(&self) -> bool {
         matches!(self.ownership.get(), Ownership::Account(_)) || self.spans_accounts == Some(false)
@@ -124,16 +124,16 @@ impl Action {
     /// Each argument that `request` carries every time, with its slot.
     pub(super) fn always_sent<'a>(
         &'a self,
-        request: &'a Request,
+        request: &'a RequestTemplate,
     ) -> impl Iterator<Item = (String, &'a Argument)> {
         let arguments = self.input.iter().map(|(name, argument)| (format!("args.{name}"), argument));
         arguments.filter(|(slot, argument)| argument.is_always_present() && request.uses(slot))
     }
 }
 
-impl File {
+impl CatalogFile {
     /// Every request that can name the customer.
-    fn requests(&self) -> impl Iterator<Item = &Request> {
+    fn requests(&self) -> impl Iterator<Item = &RequestTemplate> {
         let customer = &self.customer;
         let of_actions = self.actions.values().flat_map(|action| {
             let quote = action.quote.as_ref().map(|quote| &quote.request);
@@ -148,28 +148,28 @@ impl File {
             .chain(of_actions)
     }
 
-    fn lookup_of(&self, argument: &Argument) -> Option<&Lookup> {
-        let Some(Owned::Lookup(name)) = &argument.ownership else { return None };
+    fn lookup_of(&self, argument: &Argument) -> Option<&OwnershipLookup> {
+        let Some(ArgumentOwnership::Lookup(name)) = &argument.ownership else { return None };
         self.lookups.get(name.as_str())
     }
 
     /// Whether an argument must be a granted account, or something that lies in one.
     pub(super) fn is_in_granted_account(&self, argument: &Argument) -> bool {
-        argument.ownership == Some(Owned::Account)
+        argument.ownership == Some(ArgumentOwnership::Account)
             || self
                 .lookup_of(argument)
                 .is_some_and(|lookup| matches!(lookup.ownership.get(), Ownership::Account(_)))
     }
 
     /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
-    pub(super) fn is_confined(&self, action: &Action, request: &Request) -> bool {
+    pub(super) fn is_confined(&self, action: &Action, request: &RequestTemplate) -> bool {
         action.spans_accounts == Some(false)
             || matches!(action.ownership(), Some(Ownership::Account(_)))
             || action.always_sent(request).any(|(_, argument)| self.is_in_granted_account(argument))
     }
 
     /// The look-ups that check who is paid.
-    fn payee_lookups(&self) -> impl Iterator<Item = &Lookup> {
+    fn payee_lookups(&self) -> impl Iterator<Item = &OwnershipLookup> {
         let payees = self
             .actions
             .values()
@@ -178,7 +178,7 @@ impl File {
     }
 
     /// A field of the customer's or a payee's record, if `request` gets such records.
-    fn party_read_by(&self, request: &Request) -> Option<Field> {
+    fn party_read_by(&self, request: &RequestTemplate) -> Option<Field> {
         let profile = &self.customer.profile;
         if request.gets_same_records(&profile.request) {
             return Some(profile.name.clone());
@@ -191,39 +191,41 @@ impl File {
         if names_one { of_lookup.or(of_list) } else { of_list.or(of_lookup) }
     }
 
-    pub(super) fn topic_of_read(&self, action: &Action) -> Topic {
+    pub(super) fn topic_of_read(&self, action: &Action) -> ReplySubject {
         if self.is_confined(action, &action.request) {
-            return Topic::confined(action.spans_accounts);
+            return ReplySubject::confined(action.spans_accounts);
         }
         // The filter's field says best where this reply has its records.
         let filter = action.ownership().and_then(Ownership::field);
         self.party_read_by(&action.request)
-            .map_or(Topic::Unknown, |field| Topic::Party(filter.cloned().unwrap_or(field)))
+            .map_or(ReplySubject::Unknown, |field| ReplySubject::Party(filter.cloned().unwrap_or(field)))
     }
 
-    pub(super) fn topic_of_quote(&self, action: &Action, quote: &Quote) -> Topic {
+    pub(super) fn topic_of_quote(&self, action: &Action, quote: &QuoteRule) -> ReplySubject {
         if self.is_confined(action, &quote.request) {
-            return Topic::confined(action.spans_accounts);
+            return ReplySubject::confined(action.spans_accounts);
         }
         let payee =
             quote.terms.get(PAYEE_NAME).filter(|_| action.money.is_some()).map(|name| name.field.clone());
-        payee.or_else(|| self.party_read_by(&quote.request)).map_or(Topic::Unknown, Topic::Party)
+        payee
+            .or_else(|| self.party_read_by(&quote.request))
+            .map_or(ReplySubject::Unknown, ReplySubject::Party)
     }
 
-    pub(super) fn topic_of_lookup(&self, lookup: &Lookup) -> Topic {
+    pub(super) fn topic_of_lookup(&self, lookup: &OwnershipLookup) -> ReplySubject {
         if lookup.is_confined() {
-            Topic::confined(lookup.spans_accounts)
+            ReplySubject::confined(lookup.spans_accounts)
         } else if self.payee_lookups().any(|of_payee| std::ptr::eq(of_payee, lookup)) {
-            Topic::Party(lookup.id.clone())
+            ReplySubject::Party(lookup.id.clone())
         } else {
-            Topic::Unknown
+            ReplySubject::Unknown
         }
     }
 
     /// Whether a read fetches the very thing that one of its look-ups has checked, as opposed to a list found by it.
     fn reads_checked_thing(&self, action: &Action) -> bool {
         action.always_sent(&action.request).any(|(slot, argument)| {
-            let values = Values::default().with("id", "id").with(slot, "id");
+            let values = SlotValues::default().with("id", "id").with(slot, "id");
             let values = values.with("customer.id", "customer").with("owner.id", "owner");
             let read = action.request.fill(&values);
             self.lookup_of(argument).is_some_and(|lookup| {

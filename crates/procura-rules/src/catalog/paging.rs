@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::field::{Field, scalar};
-use super::template::Values;
+use super::template::SlotValues;
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
@@ -39,7 +39,7 @@ impl TryFrom<toml::Value> for NextPage {
 
 impl NextPage {
     /// `sent` filled the request that this is the reply to. `None` on the last page.
-    pub(crate) fn cursor(&self, sent: &Values, headers: &HeaderMap, body: &Value) -> Option<String> {
+    pub(crate) fn cursor(&self, sent: &SlotValues, headers: &HeaderMap, body: &Value) -> Option<String> {
         let lines = |name: &str| headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
         let cursor = match self {
             Self::Field(field) => field.text(body)?.into_owned(),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::BankRequest;
 use super::field::{items, scalar};
 use super::paging::NextPage;
-use super::template::{Template, Values};
+use super::template::{SlotValues, Template};
 use crate::Name;
 use crate::source::Located;
 
@@ -20,15 +20,15 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Request {
+#[serde(deny_unknown_fields, expecting = "struct Request")]
+pub(crate) struct RequestTemplate {
     pub(super) service: Option<Located<Name>>,
-    pub(super) route: Located<Route>,
+    pub(super) route: Located<RouteTemplate>,
     #[serde(default)]
-    pub(super) query: BTreeMap<String, Located<Tree>>,
+    pub(super) query: BTreeMap<String, Located<JsonTemplate>>,
     #[serde(default)]
-    pub(super) headers: BTreeMap<Located<String>, Located<Tree>>,
-    pub(super) body: Option<Located<Tree>>,
+    pub(super) headers: BTreeMap<Located<String>, Located<JsonTemplate>>,
+    pub(super) body: Option<Located<JsonTemplate>>,
     /// Where a reply has the bank's cursor for the next page.
     pub(crate) next_page: Option<NextPage>,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Request {
 /// `GET /accounts/{args.account}`
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Route {
+pub(super) struct RouteTemplate {
     method: String,
     pub(super) path: Template,
 }
@@ -44,14 +44,14 @@ pub(super) struct Route {
 /// A JSON value whose strings are templates.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub(super) enum Tree {
+pub(super) enum JsonTemplate {
     Text(Template),
     Constant(Value),
-    List(Vec<Tree>),
-    Object(Vec<(String, Tree)>),
+    List(Vec<JsonTemplate>),
+    Object(Vec<(String, JsonTemplate)>),
 }
 
-impl TryFrom<String> for Route {
+impl TryFrom<String> for RouteTemplate {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -72,7 +72,7 @@ impl TryFrom<String> for Route {
     }
 }
 
-impl TryFrom<toml::Value> for Tree {
+impl TryFrom<toml::Value> for JsonTemplate {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
@@ -93,7 +93,7 @@ impl TryFrom<toml::Value> for Tree {
     }
 }
 
-impl Tree {
+impl JsonTemplate {
     pub(super) fn strings(&self) -> Vec<&Template> {
         match self {
             Self::Text(template) => vec![template],
@@ -120,7 +120,7 @@ impl Tree {
     }
 
     /// Whatever needs an absent value is left out.
-    fn fill(&self, values: &Values) -> Option<Value> {
+    fn fill(&self, values: &SlotValues) -> Option<Value> {
         match self {
             Self::Text(template) => template.value(values),
             Self::Constant(value) => Some(value.clone()),
@@ -135,7 +135,7 @@ impl Tree {
     }
 
     /// So is an object that has lost all its members: to many APIs, `{}` is an address without a street.
-    fn fill_member(&self, values: &Values) -> Option<Value> {
+    fn fill_member(&self, values: &SlotValues) -> Option<Value> {
         let had_members = matches!(self, Self::Object(members) if !members.is_empty());
         self.fill(values)
             .filter(|value| !had_members || value.as_object().is_some_and(|left| !left.is_empty()))
@@ -148,7 +148,7 @@ pub(crate) fn is_path_segment(value: &str) -> bool {
     !value.is_empty() && !value.starts_with('.') && !value.contains(breaks_out)
 }
 
-impl Request {
+impl RequestTemplate {
     const DEFAULT_SERVICE: &str = "bank";
 
     pub(super) fn is_get(&self) -> bool {
@@ -160,7 +160,7 @@ impl Request {
     }
 
     /// The query, headers and body.
-    pub(super) fn trees(&self) -> impl Iterator<Item = &Located<Tree>> {
+    pub(super) fn trees(&self) -> impl Iterator<Item = &Located<JsonTemplate>> {
         self.query.values().chain(self.headers.values()).chain(&self.body)
     }
 
@@ -169,7 +169,7 @@ impl Request {
     }
 
     pub(super) fn has_only_in_body(&self, slot: &str) -> bool {
-        let holds = |tree: &Located<Tree>| tree.slots().contains(&slot);
+        let holds = |tree: &Located<JsonTemplate>| tree.slots().contains(&slot);
         self.body.as_ref().is_some_and(holds)
             && self.trees().filter(|tree| holds(tree)).count() == 1
             && !self.has_in_path(slot)
@@ -230,13 +230,13 @@ impl Request {
     }
 
     /// Whether one of `values` would break out of the quotation marks that the catalog puts around it.
-    pub(crate) fn is_broken_by(&self, values: &Values) -> bool {
+    pub(crate) fn is_broken_by(&self, values: &SlotValues) -> bool {
         let mut strings = self.trees().flat_map(|tree| tree.strings()).chain([&self.route.path]);
         strings.any(|string| string.is_broken_by(values))
     }
 
     /// `None` where a value cannot go in its place without changing the request's meaning.
-    pub(crate) fn fill(&self, values: &Values) -> Option<BankRequest> {
+    pub(crate) fn fill(&self, values: &SlotValues) -> Option<BankRequest> {
         if self.is_broken_by(values) {
             return None;
         }
@@ -271,13 +271,13 @@ mod tests {
     use super::*;
 
     fn fill(id: &str) -> Option<BankRequest> {
-        let request: Request = toml::from_str(
+        let request: RequestTemplate = toml::from_str(
             r#"route = "POST /payees/{args.id}/notes"
                query = { q = "{args.text}", absent = "{args.absent}" }
                body = { note = { text = "{args.text}", absent = "{args.absent}", n = 1 } }"#,
         )
         .unwrap();
-        request.fill(&Values::default().with("args.id", id).with("args.text", "a&b=\"{args.id}\"#"))
+        request.fill(&SlotValues::default().with("args.id", id).with("args.text", "a&b=\"{args.id}\"#"))
     }
 
     #[test]

@@ -14,7 +14,7 @@ use super::field::scalar;
 use crate::Name;
 use crate::limits::SpendingTotals;
 use crate::money::{Currency, Money};
-use crate::person::Person;
+use crate::person::PersonDetails;
 use crate::source::{Located, Period};
 
 const DEFAULT_FRESH_FOR: SignedDuration = SignedDuration::from_mins(30);
@@ -166,9 +166,13 @@ impl CredentialKind {
             .map(Into::into)
     }
 
-    pub(crate) fn person(&self, claims: &Value) -> Option<Person> {
+    pub(crate) fn person(&self, claims: &Value) -> Option<PersonDetails> {
         let born = self.birth_date.iter().find_map(|name| self.claim(claims, name))?;
-        Person::new(&self.claim(claims, &self.given_name)?, &self.claim(claims, &self.family_name)?, &born)
+        PersonDetails::new(
+            &self.claim(claims, &self.given_name)?,
+            &self.claim(claims, &self.family_name)?,
+            &born,
+        )
     }
 
     pub(crate) fn document_number(&self, claims: &Value) -> Option<String> {

@@ -15,10 +15,10 @@ const QUOTES: [char; 3] = ['\'', '"', '`'];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Template(Vec<Piece>);
+pub(crate) struct Template(Vec<TemplatePiece>);
 
 #[derive(Clone, Debug)]
-enum Piece {
+enum TemplatePiece {
     Text(String),
     Slot(Slot),
 }
@@ -45,7 +45,7 @@ impl Slot {
         Ok(Self { name: name.to_owned(), ascii_chars: chars })
     }
 
-    fn text<'v>(&self, values: &'v Values) -> Option<Cow<'v, str>> {
+    fn text<'v>(&self, values: &'v SlotValues) -> Option<Cow<'v, str>> {
         let whole = scalar(values.get(&self.name)?)?;
         Some(self.ascii_chars.map_or(whole.clone(), |chars| text::ascii(&whole, chars).into()))
     }
@@ -53,9 +53,9 @@ impl Slot {
 
 /// What the slots stand for in one request or summary, by their names: `args.payee`, `customer.id`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Values(BTreeMap<Cow<'static, str>, Value>);
+pub(crate) struct SlotValues(BTreeMap<Cow<'static, str>, Value>);
 
-impl Values {
+impl SlotValues {
     pub(crate) fn set(&mut self, slot: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
         self.0.insert(slot.into(), value.into());
     }
@@ -84,14 +84,16 @@ impl TryFrom<String> for Template {
                 '{' => {
                     let slot: String = std::iter::from_fn(|| chars.next_if(|c| !"{}".contains(*c))).collect();
                     chars.next_if_eq(&'}').ok_or(unmatched)?;
-                    pieces.extend((!literal.is_empty()).then(|| Piece::Text(std::mem::take(&mut literal))));
-                    pieces.push(Piece::Slot(Slot::read(slot.trim())?));
+                    pieces.extend(
+                        (!literal.is_empty()).then(|| TemplatePiece::Text(std::mem::take(&mut literal))),
+                    );
+                    pieces.push(TemplatePiece::Slot(Slot::read(slot.trim())?));
                 }
                 '}' => return Err(unmatched),
                 _ => literal.push(c),
             }
         }
-        pieces.extend((!literal.is_empty()).then_some(Piece::Text(literal)));
+        pieces.extend((!literal.is_empty()).then_some(TemplatePiece::Text(literal)));
         Ok(Self(pieces))
     }
 }
@@ -99,8 +101,8 @@ impl TryFrom<String> for Template {
 impl Template {
     pub(crate) fn slots(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| match piece {
-            Piece::Slot(slot) => Some(slot.name.as_str()),
-            Piece::Text(_) => None,
+            TemplatePiece::Slot(slot) => Some(slot.name.as_str()),
+            TemplatePiece::Text(_) => None,
         })
     }
 
@@ -112,8 +114,8 @@ impl Template {
     /// What the catalog itself wrote between the slots.
     pub(super) fn own_text(&self) -> impl Iterator<Item = char> {
         self.0.iter().flat_map(|piece| match piece {
-            Piece::Text(text) => text.chars(),
-            Piece::Slot(_) => "".chars(),
+            TemplatePiece::Text(text) => text.chars(),
+            TemplatePiece::Slot(_) => "".chars(),
         })
     }
 
@@ -121,24 +123,24 @@ impl Template {
     pub(super) fn quotes(&self, name: &str) -> bool {
         let mut open = None;
         self.0.iter().all(|piece| match piece {
-            Piece::Text(text) => {
+            TemplatePiece::Text(text) => {
                 for mark in text.chars().filter(|c| QUOTES.contains(c)) {
                     open = if open == Some(mark) { None } else { open.or(Some(mark)) };
                 }
                 true
             }
-            Piece::Slot(slot) => slot.name != name || open.is_some(),
+            TemplatePiece::Slot(slot) => slot.name != name || open.is_some(),
         })
     }
 
     /// Whether a value could end the quotation that it stands in, and go on as a filter or a command.
-    pub(super) fn is_broken_by(&self, values: &Values) -> bool {
+    pub(super) fn is_broken_by(&self, values: &SlotValues) -> bool {
         let breaks = |c: char| QUOTES.contains(&c) && self.own_text().any(|own| own == c) || c == '\\';
         self.0.iter().any(|piece| match piece {
-            Piece::Slot(slot) => {
+            TemplatePiece::Slot(slot) => {
                 self.quotes(&slot.name) && slot.text(values).is_some_and(|text| text.contains(breaks))
             }
-            Piece::Text(_) => false,
+            TemplatePiece::Text(_) => false,
         })
     }
 
@@ -147,13 +149,13 @@ impl Template {
         let mut segments = Vec::new();
         let mut current = Vec::new();
         for piece in &self.0 {
-            let Piece::Text(text) = piece else {
+            let TemplatePiece::Text(text) = piece else {
                 current.push(piece.clone());
                 continue;
             };
             for (place, part) in text.split('/').enumerate() {
                 segments.extend((place > 0).then(|| Self(std::mem::take(&mut current))));
-                current.extend((!part.is_empty()).then(|| Piece::Text(part.to_owned())));
+                current.extend((!part.is_empty()).then(|| TemplatePiece::Text(part.to_owned())));
             }
         }
         segments.push(Self(current));
@@ -161,18 +163,22 @@ impl Template {
     }
 
     /// A template that is one slot keeps that value's JSON type. `None` if a value is absent.
-    pub(crate) fn value(&self, values: &Values) -> Option<Value> {
+    pub(crate) fn value(&self, values: &SlotValues) -> Option<Value> {
         match self.0.as_slice() {
-            [Piece::Slot(Slot { name, ascii_chars: None })] => values.get(name).cloned(),
+            [TemplatePiece::Slot(Slot { name, ascii_chars: None })] => values.get(name).cloned(),
             _ => self.text(values, |text| Some(text.to_owned())).map(Value::String),
         }
     }
 
     /// Fills each slot through `escape`. Values are never read as templates themselves.
-    pub(crate) fn text(&self, values: &Values, escape: impl Fn(&str) -> Option<String>) -> Option<String> {
+    pub(crate) fn text(
+        &self,
+        values: &SlotValues,
+        escape: impl Fn(&str) -> Option<String>,
+    ) -> Option<String> {
         self.0.iter().try_fold(String::with_capacity(USUAL_BYTES), |whole, piece| match piece {
-            Piece::Text(text) => Some(whole + text),
-            Piece::Slot(slot) => Some(whole + &escape(&slot.text(values)?)?),
+            TemplatePiece::Text(text) => Some(whole + text),
+            TemplatePiece::Slot(slot) => Some(whole + &escape(&slot.text(values)?)?),
         })
     }
 }

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    AMOUNT, Action, CURRENCY, CURSOR, Effect, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, RequiredApproval,
-    mandate_tools,
+    AMOUNT, Action, CURRENCY, CURSOR, CatalogFile, Effect, GET_OPERATION, IDEMPOTENCY_KEY, INTENT,
+    RequiredApproval, mandate_tools,
 };
 use crate::outcome::{OperationStatus, SettlementState};
 use crate::{ApprovalRequest, Name, Scope};
@@ -24,14 +24,14 @@ pub struct Tool {
     pub result_schema: Value,
 }
 
-pub(super) fn all(file: &File) -> Vec<Tool> {
+pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
     let declared = file.actions.iter().map(|(name, action)| tool(file, name, action));
     let mut tools: Vec<Tool> = declared.chain([get_operation()]).chain(mandate_tools::all(file)).collect();
     tools.sort_by(|a, b| a.name.cmp(&b.name));
     tools
 }
 
-fn tool(file: &File, name: &Name, action: &Action) -> Tool {
+fn tool(file: &CatalogFile, name: &Name, action: &Action) -> Tool {
     let mut description = action.description.trim().to_owned();
     description.push_str(match action.approval() {
         RequiredApproval::None => "",
@@ -71,7 +71,7 @@ fn tool(file: &File, name: &Name, action: &Action) -> Tool {
     }
 }
 
-fn input_schema(file: &File, action: &Action) -> Value {
+fn input_schema(file: &CatalogFile, action: &Action) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     let mut add = |name: &str, is_required: bool, schema: Value| {
         properties.insert(name.to_owned(), schema);

@@ -11,7 +11,7 @@ const MAX_BYTES: usize = 20_000_000;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Upload {
+pub(crate) struct FileArgument {
     media_types: Vec<MediaType>,
     pub(super) max_bytes: usize,
     description: Option<String>,
@@ -40,15 +40,15 @@ impl MediaType {
 
 /// A file's bytes in base64, for as long as the call that brought them lasts.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Content(pub(crate) Arc<str>);
+pub(crate) struct FileContent(pub(crate) Arc<str>);
 
-impl std::fmt::Debug for Content {
+impl std::fmt::Debug for FileContent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Content(..)")
     }
 }
 
-impl Upload {
+impl FileArgument {
     pub(super) fn read(table: toml::Table) -> Result<Self, String> {
         let upload = Self::deserialize(table).map_err(|error| error.message().to_owned())?;
         if upload.media_types.is_empty() || !(1..=MAX_BYTES).contains(&upload.max_bytes) {
@@ -77,7 +77,7 @@ impl Upload {
     }
 
     /// Returns what is kept of the file, and its content.
-    pub(crate) fn check(&self, sent: &Value) -> Result<(Value, Content), String> {
+    pub(crate) fn check(&self, sent: &Value) -> Result<(Value, FileContent), String> {
         let member = |name: &str| {
             sent.get(name)
                 .and_then(Value::as_str)
@@ -103,7 +103,7 @@ impl Upload {
         let sha256: String = Digest::of(&bytes).as_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
         Ok((
             json!({ "media_type": media_type, "bytes": bytes.len(), "sha256": sha256 }),
-            Content(data.into()),
+            FileContent(data.into()),
         ))
     }
 }

@@ -123,7 +123,7 @@ fn check<'r>(
 
     let access = access.ok_or_else(|| match caller.session {
         // PAP 7. Other clients are told of every scope, since only some can ask for more later.
-        Some(_) => Refusal::sign_in_required().wanting(Scopes::from_iter([scope.clone()])),
+        Some(_) => Refusal::sign_in_required().with_wanted_scopes(Scopes::from_iter([scope.clone()])),
         None => Refusal::sign_in_required(),
     })?;
     rules.check_scope(&access.grant, &access.scopes(), scope, note.now)?;

@@ -1,15 +1,15 @@
 //! Disputes, legal holds, and what a package is asked to be about.
 
+mod cases;
 mod correction;
-mod standing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::cases::{CustomerDisputes, DisputeCase};
 pub use self::correction::{Correction, DateFact};
-pub use self::standing::{CustomerDisputes, DisputeCase};
 use crate::regulation_e::Circumstances;
 use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId};
 

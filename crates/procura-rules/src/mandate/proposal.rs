@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::arguments::{self, Arguments, invalid};
 use crate::bank::{BankApi, Facts, Quoted, Subject};
-use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, PAYEE_NAME, Style, scalar};
+use crate::catalog::{AMOUNT, Action, CURRENCY, FEE, FieldStyle, PAYEE_NAME, scalar};
 use crate::grant::Grant;
 use crate::money::Money;
 use crate::terms::{MandateTerms, Payee, TermLine, Terms, request_form, set_apart};
@@ -215,8 +215,8 @@ fn describe(action: &Action, name: &str, quoted: &Quoted) -> String {
         let Some(detail) = quoted.terms.get(term.as_str()).filter(|_| is_detail) else { continue };
         // An amount or the last four digits is in the gateway's own words.
         parts.push(match declared.style {
-            Style::Amount | Style::Last4 => detail.text.clone(),
-            Style::AsIs | Style::Single => set_apart(&detail.text, WORDING),
+            FieldStyle::Amount | FieldStyle::Last4 => detail.text.clone(),
+            FieldStyle::AsIs | FieldStyle::Single => set_apart(&detail.text, WORDING),
         });
     }
     parts.join(", ")

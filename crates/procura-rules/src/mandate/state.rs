@@ -110,7 +110,8 @@ impl Mandate {
     /// What its own limits and the agent's leave for today. What is left under the bank's limit for all of a customer's
     /// agents would tell this one what the others have spent, so that is not counted.
     fn payable_now(&self, MandateContext { rules, grant, totals, now, .. }: MandateContext<'_>) -> Money {
-        let limits = grant.and_then(|grant| Some(grant.limits?.within(rules.cap(&grant.agent, now))));
+        let limits =
+            grant.and_then(|grant| Some(grant.limits?.within(rules.agent_limits(&grant.agent, now))));
         let periods = limits
             .into_iter()
             .flat_map(|limits| [(limits.day, totals.agent.day), (limits.month, totals.agent.month)]);
@@ -183,7 +184,7 @@ impl Mandate {
         if was_found(Finding::CustomerOnHold) {
             return because(MandateState::Paused, "We have put a hold on your profile. Please contact us.");
         }
-        if rules.register.read_only {
+        if rules.registry.read_only {
             return because(MandateState::Paused, "We have paused payments through agents for now.");
         }
         if text::day_of(now) < terms.first_day {

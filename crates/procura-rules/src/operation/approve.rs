@@ -100,7 +100,7 @@ impl Operation {
         let is_blocked = rules.blocks(&self.agent.id, self.agent.domain.as_deref());
         is_blocked
             .then_some(ApproveError::Blocked)
-            .or(rules.register.read_only.then_some(ApproveError::ReadOnly))
+            .or(rules.registry.read_only.then_some(ApproveError::ReadOnly))
     }
 
     fn verify(&self, rules: &Rules, signature: ApprovalSignature) -> Option<Event> {

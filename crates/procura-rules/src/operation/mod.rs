@@ -47,7 +47,7 @@ pub use self::step::OperationStep;
 use crate::agent::Agent;
 use crate::arguments::Arguments;
 use crate::bank::Tracking;
-use crate::catalog::{Action, BankRequest, Content, Owned, RequiredApproval, scalar};
+use crate::catalog::{Action, ArgumentOwnership, BankRequest, FileContent, RequiredApproval, scalar};
 use crate::grant::Grant;
 use crate::intent::IntentLayers;
 use crate::limits::DAY;
@@ -55,7 +55,7 @@ use crate::money::Money;
 pub use crate::outcome::{
     BankReceipt, ChargedAmounts, FailureReason, OperationState, OperationStatus, SettlementState, Withdrawal,
 };
-use crate::proof::{AcceptedProof, Proving};
+use crate::proof::{AcceptedProof, ProofStatus};
 use crate::record::{Actors, Event, RecordEntry};
 use crate::session::{PapSession, RelayedApproval};
 pub use crate::terms::{Payment, Repeat, RepeatKind, Revision, RevisionClaims, TermLine, Terms};
@@ -95,7 +95,7 @@ pub struct Operation {
     arguments: Map<String, Value>,
     /// Uploads are never stored, so only the call that brought them can send them.
     #[serde(skip)]
-    files: BTreeMap<Name, Content>,
+    files: BTreeMap<Name, FileContent>,
     fingerprint: Digest,
     idempotency_key: Option<Digest>,
     revision: Revision,
@@ -108,7 +108,7 @@ pub struct Operation {
     is_for_agent: bool,
     /// The mandate that approved it, if one did.
     under: Option<MandateUse>,
-    proving: Proving,
+    proving: ProofStatus,
     layers: Option<IntentLayers>,
     /// Once it is performed.
     signed_receipt: Option<String>,
@@ -316,7 +316,7 @@ impl Operation {
         self.proving.proof.is_some()
     }
 
-    pub(crate) fn proving(&self) -> &Proving {
+    pub(crate) fn proving(&self) -> &ProofStatus {
         &self.proving
     }
 
@@ -324,11 +324,11 @@ impl Operation {
     pub fn prove(self, rules: &Rules, accepted: &AcceptedProof, now: Timestamp) -> Option<OperationStep> {
         let is_wanted =
             self.proof_due(rules, now) == Some(&accepted.proof.requirement) && accepted.grant == self.grant;
-        let proving = Proving { proof: Some(accepted.proof.clone()), ..self.proving.clone() };
+        let proving = ProofStatus { proof: Some(accepted.proof.clone()), ..self.proving.clone() };
         is_wanted.then(|| self.with(proving).step(rules, [], now))
     }
 
-    pub(crate) fn with(self, proving: Proving) -> Self {
+    pub(crate) fn with(self, proving: ProofStatus) -> Self {
         Self { proving, ..self }
     }
 
@@ -480,7 +480,7 @@ impl Operation {
             version: self.grant_version,
             customer: self.customer.clone(),
             agent: self.agent.clone(),
-            standing: rules.standing(&self.agent, now),
+            standing: rules.trust(&self.agent, now),
         };
         RecordEntry::new(actors, event, now).in_session(self.session.clone())
     }
@@ -488,6 +488,7 @@ impl Operation {
 
 /// The accounts among an action's arguments.
 fn accounts_named(action: &Action, arguments: &Map<String, Value>) -> BTreeSet<AccountId> {
-    let accounts = action.input.iter().filter(|(_, argument)| argument.ownership == Some(Owned::Account));
+    let accounts =
+        action.input.iter().filter(|(_, argument)| argument.ownership == Some(ArgumentOwnership::Account));
     accounts.filter_map(|(name, _)| AccountId::parse(&scalar(arguments.get(name.as_str())?)?)).collect()
 }

@@ -16,7 +16,7 @@ use crate::customer::CustomerProfile;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
 use crate::outcome::{FailureReason, OperationState};
-use crate::proof::Proving;
+use crate::proof::ProofStatus;
 use crate::record::{Event, RecordEntry};
 use crate::terms::{Repeat, Terms};
 use crate::{Cleared, Code, Refusal, Rules};
@@ -144,7 +144,7 @@ impl Operation {
         fresh: Option<FreshLookups>,
         now: Timestamp,
     ) -> AttemptPlan<'r> {
-        if grant.id != self.grant || rules.register.read_only || !self.may_be_sent(now) {
+        if grant.id != self.grant || rules.registry.read_only || !self.may_be_sent(now) {
             return AttemptPlan::Idle;
         }
         let subject = match self.subject(rules, grant, now) {
@@ -278,7 +278,7 @@ impl<'r> PreflightResults<'r> {
             rules.check_limits(grant, totals, payment.debit, now)?;
         }
         // The day's total may since have passed a threshold. A proof counts if it was fresh at the approval.
-        let proving = Proving::new(action, &terms, totals, operation.proving.proof.clone());
+        let proving = ProofStatus::new(action, &terms, totals, operation.proving.proof.clone());
         let is_unproven = proving.due(rules, operation.changed_at).is_some();
         // The catalog may since have come to ask for more than this approval.
         let has_lapsed = operation.approval < action.approval()

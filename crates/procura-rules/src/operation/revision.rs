@@ -8,7 +8,7 @@ use super::{MandateUse, Operation, OperationStep, Reach, accounts_named};
 use crate::bank::{Quoted, Subject};
 use crate::catalog::RequiredApproval;
 use crate::outcome::OperationState;
-use crate::proof::Proving;
+use crate::proof::ProofStatus;
 use crate::record::{Event, RecordEntry};
 use crate::terms::{REVISION_TYPE, Repeat, Revision, RevisionClaims, Terms};
 use crate::{FamilyId, OperationId, Refusal, Rules, intent};
@@ -34,7 +34,7 @@ impl RevisionDraft {
         id: OperationId,
         terms: Terms,
         quoted: &Quoted,
-        proving: Proving,
+        proving: ProofStatus,
         call: RecordEntry,
     ) -> Result<Self, Refusal> {
         let Subject { grant, arguments, .. } = subject;
@@ -64,7 +64,7 @@ impl RevisionDraft {
                 hash: Digest::ZERO,
             },
             state: OperationState::Proposed,
-            proving: Proving::default(),
+            proving: ProofStatus::default(),
             app_key: None,
             is_for_agent: false,
             under: None,
@@ -86,7 +86,7 @@ impl RevisionDraft {
         mut operation: Operation,
         terms: Terms,
         quoted: &Quoted,
-        proving: Proving,
+        proving: ProofStatus,
         cause: RecordEntry,
     ) -> Result<Self, Refusal> {
         let now = cause.at;

@@ -4,7 +4,9 @@ use procura_formats::Digest;
 use serde_json::{Map, Value};
 
 use crate::bank::{Quoted, Subject};
-use crate::catalog::{AMOUNT, BankRequest, FEE, Owned, PAYEE_NAME, Style, Values, scalar};
+use crate::catalog::{
+    AMOUNT, ArgumentOwnership, BankRequest, FEE, FieldStyle, PAYEE_NAME, SlotValues, scalar,
+};
 use crate::terms::{Payment, TermLine, Terms, set_apart};
 use crate::{AccountId, Code, Name, OperationId, Refusal, text};
 
@@ -26,17 +28,17 @@ impl Terms {
     fn put_together(subject: &Subject<'_>, quoted: &Quoted, offer_hash: Digest) -> Option<Self> {
         let sentence = subject.action.summary.as_ref()?;
         let blanks =
-            sentence.slots().fold(Values::default(), |blanks, slot| blanks.with(slot.to_owned(), " "));
+            sentence.slots().fold(SlotValues::default(), |blanks, slot| blanks.with(slot.to_owned(), " "));
         let wording = sentence.text(&blanks, |blank| Some(blank.to_owned()))?;
         let (mut values, mut lines, mut words) =
-            (Map::clone(&subject.arguments.values), Vec::new(), Values::default());
+            (Map::clone(&subject.arguments.values), Vec::new(), SlotValues::default());
         for (name, argument) in &subject.action.input {
             let Some(value) = values.get(name.as_str()) else { continue };
             let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
             if argument.keyword("format") == Some("date-time") {
                 text = text::time(&text);
             }
-            if argument.ownership == Some(Owned::Account) {
+            if argument.ownership == Some(ArgumentOwnership::Account) {
                 text =
                     format!("{} ({text})", set_apart(subject.grant.accounts.get(text.as_str())?, &wording));
             }
@@ -64,7 +66,8 @@ impl Terms {
             // An amount, a time or the last four digits is in the gateway's own words.
             let is_banks_text = term.shown.as_str().is_some_and(|shown| {
                 let declared = subject.action.quote.as_ref().and_then(|quote| quote.terms.get(name.as_str()));
-                declared.is_some_and(|declared| declared.style == Style::AsIs) && text::time(shown) == shown
+                declared.is_some_and(|declared| declared.style == FieldStyle::AsIs)
+                    && text::time(shown) == shown
             });
             let in_sentence = if is_banks_text { set_apart(&term.text, &wording) } else { term.text.clone() };
             words.set(format!("quote.{name}"), in_sentence);

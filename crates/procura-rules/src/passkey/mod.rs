@@ -17,7 +17,7 @@ use crate::app_key::AppKey;
 
 /// What the bank's login said about a customer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Login {
+pub struct CustomerLogin {
     pub customer: CustomerId,
     pub acr: Option<String>,
     pub auth_time: Option<Timestamp>,
@@ -42,7 +42,7 @@ pub struct Passkey {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PasskeyProvenance {
-    Login(Login),
+    Login(CustomerLogin),
     /// An existing key signed [`endorsement_challenge`] for this one.
     Key {
         nonce: String,
@@ -84,7 +84,7 @@ const MAX_KEYS: usize = 10;
 
 impl PasskeyPolicy {
     /// An agent may know the customer's password, so a password alone never enrols a key.
-    pub fn check_login(&self, login: &Login, now: Timestamp) -> Result<(), EnrolError> {
+    pub fn check_login(&self, login: &CustomerLogin, now: Timestamp) -> Result<(), EnrolError> {
         if !login.acr.as_ref().is_some_and(|acr| self.acr.contains(acr)) {
             return Err(EnrolError::WeakLogin);
         }
@@ -97,8 +97,9 @@ impl PasskeyPolicy {
     /// `endorsement` is an existing key's signature, with the nonce that its challenge was made from.
     pub fn enrol(
         &self,
-        login: &Login,
-        (existing, app_keys): (&[Passkey], &[AppKey]),
+        login: &CustomerLogin,
+        existing: &[Passkey],
+        app_keys: &[AppKey],
         credential: Credential,
         endorsement: Option<(&VerifiedAssertion, &str)>,
         now: Timestamp,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Identification, Proof, ProofChallenge};
 use crate::catalog::{Assurance, CredentialIssuer, CredentialKind};
 use crate::customer::CustomerProfile;
-use crate::person::Person;
+use crate::person::PersonDetails;
 use crate::refusal::ProofFault;
 use crate::{GrantId, Name, Rules, text};
 
@@ -139,7 +139,7 @@ impl ExaminedCredential<'_> {
             (None, _) if !issuer.needs_status => {}
             _ => return Err(ProofFault::StatusUnavailable),
         }
-        let person: Person = kind.person(&credential.claims).ok_or(ProofFault::MissingClaim)?;
+        let person: PersonDetails = kind.person(&credential.claims).ok_or(ProofFault::MissingClaim)?;
         if *customer.id() != challenge.customer || !customer.person().is_some_and(|known| known.is(&person)) {
             return Err(ProofFault::OtherPerson);
         }

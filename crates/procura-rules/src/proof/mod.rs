@@ -17,11 +17,11 @@ pub use crate::catalog::CredentialIssuer;
 use crate::catalog::{Action, Assurance};
 use crate::grant::Grant;
 use crate::limits::{DAY, SpendingTotals};
-pub use crate::person::Person;
+pub use crate::person::PersonDetails;
 pub use crate::refusal::ProofFault;
 use crate::session::PapSession;
 use crate::terms::Terms;
-use crate::token::{Token, TokenWithGrant};
+use crate::token::{StoredToken, TokenWithGrant};
 use crate::{CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
 
 /// Long enough for a relay to a wallet, and for the customer to find their phone.
@@ -33,7 +33,7 @@ pub struct ProofChallenge {
     pub grant: GrantId,
     pub customer: CustomerId,
     pub requirement: Name,
-    pub asked_by: AskedBy,
+    pub asked_by: ProofRequester,
     /// The key that the response may be encrypted to, sealed.
     pub key: String,
     pub expires_at: Timestamp,
@@ -41,7 +41,7 @@ pub struct ProofChallenge {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum AskedBy {
+pub enum ProofRequester {
     Agent {
         family: FamilyId,
         session: Option<PapSession>,
@@ -78,7 +78,7 @@ pub struct Proof {
 /// What the Customer Identification Program rule has a bank keep (31 CFR 1020.220(a)(3)).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identification {
-    pub person: Person,
+    pub person: PersonDetails,
     pub format: Format,
     pub document_type: String,
     pub document_number: Option<String>,
@@ -121,12 +121,12 @@ impl Proof {
 
 /// The proof that an operation needs, and the one that it has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Proving {
+pub(crate) struct ProofStatus {
     pub(crate) required: Option<Name>,
     pub(crate) proof: Option<Proof>,
 }
 
-impl Proving {
+impl ProofStatus {
     pub(crate) fn new(action: &Action, terms: &Terms, totals: SpendingTotals, proof: Option<Proof>) -> Self {
         let debit = terms.payment.as_ref().map(|payment| payment.debit);
         let rule = action.proof.as_ref().filter(|rule| rule.applies(debit, totals));
@@ -149,7 +149,7 @@ pub struct VerificationToken {
     pub expires_at: Timestamp,
 }
 
-impl Token for VerificationToken {
+impl StoredToken for VerificationToken {
     const KIND: &'static str = "verification";
 
     fn keep_until(&self) -> Timestamp {

@@ -19,7 +19,7 @@ use crate::initiator::Initiator;
 use crate::intent::IntentLayers;
 use crate::money::Money;
 use crate::outcome::{OperationState, Withdrawal};
-use crate::passkey::{Login, Passkey};
+use crate::passkey::{CustomerLogin, Passkey};
 use crate::proof::{AcceptedProof, PresentationContext, Proof};
 use crate::refusal::ProofFault;
 use crate::session::RelayedApproval;
@@ -50,7 +50,7 @@ pub enum Event {
     Consent {
         grant: Box<Grant>,
         offer: Box<ConsentOffer>,
-        login: Login,
+        login: CustomerLogin,
         family: FamilyId,
         /// The reason that the agent gave, which the page showed as its own words.
         asked_because: Option<String>,
@@ -176,7 +176,7 @@ pub enum Event {
     KeysRemoved {
         credential_ids: Vec<String>,
         /// `None` where staff did it.
-        login: Option<Login>,
+        login: Option<CustomerLogin>,
     },
     /// The outcome that follows is what staff found, and not what the bank's API said.
     Settled {

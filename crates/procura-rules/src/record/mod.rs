@@ -71,7 +71,7 @@ impl Actors {
             version: grant.version,
             customer: grant.customer.clone(),
             agent: grant.agent.clone(),
-            standing: rules.standing(&grant.agent, now),
+            standing: rules.trust(&grant.agent, now),
         }
     }
 
@@ -114,7 +114,7 @@ pub struct SeenVersions {
 
 impl Rules {
     pub(crate) fn seen(&self, epoch: Epoch) -> SeenVersions {
-        SeenVersions { epoch, register: self.register.version }
+        SeenVersions { epoch, register: self.registry.version }
     }
 }
 

@@ -102,11 +102,11 @@ pub struct WantedProof {
 pub struct Refusal {
     code: Code,
     description: String,
-    detail: Option<Box<Detail>>,
+    detail: Option<Box<RefusalDetail>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Detail {
+enum RefusalDetail {
     Approval(ApprovalRequest),
     Proof(WantedProof),
     /// Members of the body, beside the code and the description.
@@ -148,7 +148,7 @@ impl Refusal {
         let why = misfit.map(|misfit| format!("No mandate covers this. {misfit} ")).unwrap_or_default();
         let warning = approval.warning.as_ref().map(|warning| format!("{warning} ")).unwrap_or_default();
         Self::new(Code::CustomerApprovalRequired, format!("{warning}{why}{text}"))
-            .with(Detail::Approval(approval))
+            .with(RefusalDetail::Approval(approval))
     }
 
     pub(crate) fn proof_required(wanted: WantedProof) -> Self {
@@ -173,7 +173,7 @@ impl Refusal {
         let warning = wanted.waiting.as_ref().and_then(|waiting| waiting.warning.as_ref());
         let warning = warning.map(|warning| format!("{warning} ")).unwrap_or_default();
         Self::new(Code::ProofRequired, format!("{warning}{why} Nothing has been done yet. {next}"))
-            .with(Detail::Proof(wanted))
+            .with(RefusalDetail::Proof(wanted))
     }
 
     pub(crate) fn intent_required(request: &Value, url: &str) -> Self {
@@ -181,7 +181,7 @@ impl Refusal {
         let alternative =
             alternative("If you cannot sign, give the customer this link, to approve it at the bank.", url);
         Self::new(Code::IntentRequired, format!("{text} Or give the customer this link: {url}"))
-            .with(Detail::Members(json!({ "intent": request, "alternative": alternative })))
+            .with(RefusalDetail::Members(json!({ "intent": request, "alternative": alternative })))
     }
 
     /// PAP Operations 4.
@@ -191,7 +191,8 @@ impl Refusal {
             "Not done yet. Put this to the customer, then repeat the call with their approval: {summary}"
         );
         let operation = json!({ "operation_id": operation_id, "revision": revision, "summary": summary, "terms": terms, "expires_at": expires_at });
-        Self::new(Code::ApprovalRequired, text).with(Detail::Members(json!({ "operation": operation })))
+        Self::new(Code::ApprovalRequired, text)
+            .with(RefusalDetail::Members(json!({ "operation": operation })))
     }
 
     /// PAP Operations 6. `url` is the bank's own page for it, if it can still be approved there.
@@ -211,28 +212,28 @@ impl Refusal {
         }));
         let link = url.map(|url| format!(" Give them this link: {url}")).unwrap_or_default();
         Self::new(Code::ApprovalDeclined, format!("Nothing was done. {reason}{link}"))
-            .with(Detail::Members(Value::from_iter(members)))
+            .with(RefusalDetail::Members(Value::from_iter(members)))
     }
 
     pub(crate) fn about(self, operation: &OperationId) -> Self {
-        self.with(Detail::Members(json!({ "operation_id": operation })))
+        self.with(RefusalDetail::Members(json!({ "operation_id": operation })))
     }
 
     /// How many seconds the caller should let pass, where that is known.
     pub fn wait_secs(&self) -> Option<u64> {
-        let Some(Detail::RetryAfter(seconds)) = self.detail.as_deref() else { return None };
+        let Some(RefusalDetail::RetryAfter(seconds)) = self.detail.as_deref() else { return None };
         Some((*seconds).into())
     }
 
     pub fn retry_after(self, seconds: u32) -> Self {
-        self.with(Detail::RetryAfter(seconds))
+        self.with(RefusalDetail::RetryAfter(seconds))
     }
 
-    pub(crate) fn wanting(self, scopes: Scopes) -> Self {
-        self.with(Detail::Scopes(scopes))
+    pub(crate) fn with_wanted_scopes(self, scopes: Scopes) -> Self {
+        self.with(RefusalDetail::Scopes(scopes))
     }
 
-    fn with(self, detail: Detail) -> Self {
+    fn with(self, detail: RefusalDetail) -> Self {
         Self { detail: Some(Box::new(detail)), ..self }
     }
 
@@ -266,14 +267,14 @@ impl Refusal {
 
     pub fn approval(&self) -> Option<&ApprovalRequest> {
         match self.detail.as_deref() {
-            Some(Detail::Approval(approval)) => Some(approval),
+            Some(RefusalDetail::Approval(approval)) => Some(approval),
             _ => None,
         }
     }
 
     pub fn wanted_proof(&self) -> Option<&WantedProof> {
         match self.detail.as_deref() {
-            Some(Detail::Proof(wanted)) => Some(wanted),
+            Some(RefusalDetail::Proof(wanted)) => Some(wanted),
             _ => None,
         }
     }
@@ -286,7 +287,7 @@ impl Refusal {
     /// The scopes to ask for at the next sign-in: the missing one, and those already held.
     pub fn wanted_scopes(&self) -> Option<&Scopes> {
         match self.detail.as_deref() {
-            Some(Detail::Scopes(scopes)) => Some(scopes),
+            Some(RefusalDetail::Scopes(scopes)) => Some(scopes),
             _ => None,
         }
     }
@@ -315,7 +316,7 @@ impl Refusal {
                 "Give the customer this link, to prove who they are and approve it at the bank.";
             body.insert("alternative".to_owned(), alternative(instructions, url));
         }
-        if let Some(Detail::Members(Value::Object(members))) = self.detail.as_deref() {
+        if let Some(RefusalDetail::Members(Value::Object(members))) = self.detail.as_deref() {
             body.extend(members.clone());
         }
         body.extend(self.wait_secs().map(|seconds| ("retry_after".to_owned(), seconds.into())));

@@ -26,18 +26,18 @@ const WEEKDAYS: [(&str, &str); 7] = [
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Calendar {
-    pub(super) time_zone: Zone,
+    pub(super) time_zone: BankTimeZone,
     #[serde(default)]
-    pub(super) business_days: Week,
+    pub(super) business_days: BusinessWeek,
     #[serde(default)]
     pub(super) holidays: Holidays,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(super) struct Zone(TimeZone);
+pub(super) struct BankTimeZone(TimeZone);
 
-impl TryFrom<String> for Zone {
+impl TryFrom<String> for BankTimeZone {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
@@ -46,8 +46,8 @@ impl TryFrom<String> for Zone {
     }
 }
 
-impl From<Zone> for String {
-    fn from(zone: Zone) -> Self {
+impl From<BankTimeZone> for String {
+    fn from(zone: BankTimeZone) -> Self {
         zone.0.iana_name().unwrap_or_default().to_owned()
     }
 }
@@ -55,15 +55,15 @@ impl From<Zone> for String {
 /// Days counted from Monday; never empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<&'static str>")]
-pub(super) struct Week(BTreeSet<i8>);
+pub(super) struct BusinessWeek(BTreeSet<i8>);
 
-impl Default for Week {
+impl Default for BusinessWeek {
     fn default() -> Self {
         Self((0..5).collect())
     }
 }
 
-impl TryFrom<Vec<String>> for Week {
+impl TryFrom<Vec<String>> for BusinessWeek {
     type Error = &'static str;
 
     fn try_from(names: Vec<String>) -> Result<Self, Self::Error> {
@@ -79,8 +79,8 @@ impl TryFrom<Vec<String>> for Week {
     }
 }
 
-impl From<Week> for Vec<&'static str> {
-    fn from(week: Week) -> Self {
+impl From<BusinessWeek> for Vec<&'static str> {
+    fn from(week: BusinessWeek) -> Self {
         (0..).zip(WEEKDAYS).filter(|(day, _)| week.0.contains(day)).map(|(_, (short, _))| short).collect()
     }
 }
@@ -103,8 +103,8 @@ impl TryFrom<Vec<toml::Value>> for Holidays {
                 toml::Value::Datetime(date) => Some(date.to_string()),
                 _ => None,
             };
-            match text.map(Moment::try_from) {
-                Some(Ok(Moment::Day(date))) => Ok(date),
+            match text.map(StatedTime::try_from) {
+                Some(Ok(StatedTime::Day(date))) => Ok(date),
                 _ => Err(format!("holiday {place} is not a date. Write it like \"2027-07-05\"")),
             }
         };
@@ -113,7 +113,7 @@ impl TryFrom<Vec<toml::Value>> for Holidays {
 }
 
 pub(super) struct BusinessDays {
-    pub(super) week: Week,
+    pub(super) week: BusinessWeek,
     pub(super) holidays: Holidays,
 }
 
@@ -141,14 +141,14 @@ pub(super) fn days_after(day: Date, count: usize) -> Date {
 /// When something happened, as exactly as the facts say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(super) enum Moment {
+pub(super) enum StatedTime {
     Day(Date),
     /// By the bank's own clock.
     Local(DateTime),
     Instant(Timestamp),
 }
 
-impl TryFrom<String> for Moment {
+impl TryFrom<String> for StatedTime {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -167,18 +167,18 @@ impl TryFrom<String> for Moment {
     }
 }
 
-impl From<Moment> for String {
-    fn from(moment: Moment) -> Self {
+impl From<StatedTime> for String {
+    fn from(moment: StatedTime) -> Self {
         match moment {
-            Moment::Day(date) => date.to_string(),
-            Moment::Local(time) => time.to_string(),
-            Moment::Instant(time) => time.to_string(),
+            StatedTime::Day(date) => date.to_string(),
+            StatedTime::Local(time) => time.to_string(),
+            StatedTime::Instant(time) => time.to_string(),
         }
     }
 }
 
-impl Moment {
-    pub(super) fn place(self, zone: Option<&Zone>) -> Result<Placed, &'static str> {
+impl StatedTime {
+    pub(super) fn place(self, zone: Option<&BankTimeZone>) -> Result<CalendarTime, &'static str> {
         const OUT_OF_RANGE: &str = "the year is not between 1970 and 2999. Correct it";
         let (day, instant) = match (self, zone) {
             (Self::Day(day), _) => (day, None),
@@ -188,7 +188,7 @@ impl Moment {
                             Add it, such as \"America/New_York\"",
                 );
             }
-            (Self::Instant(time), Some(Zone(zone))) => (zone.to_datetime(time).date(), Some(time)),
+            (Self::Instant(time), Some(BankTimeZone(zone))) => (zone.to_datetime(time).date(), Some(time)),
             (Self::Local(time), zone) => {
                 // With no zone every time is local, and any fixed offset puts them in order.
                 let zone = zone.map_or(TimeZone::UTC, |zone| zone.0.clone());
@@ -202,18 +202,18 @@ impl Moment {
                 (time.date(), Some(instant.unambiguous().map_err(|_| OUT_OF_RANGE)?))
             }
         };
-        if YEARS.contains(&day.year()) { Ok(Placed { day, instant }) } else { Err(OUT_OF_RANGE) }
+        if YEARS.contains(&day.year()) { Ok(CalendarTime { day, instant }) } else { Err(OUT_OF_RANGE) }
     }
 }
 
 /// A moment on the bank's calendar, whose days end at midnight (comment 2(d)-1).
 #[derive(Clone, Copy)]
-pub(super) struct Placed {
+pub(super) struct CalendarTime {
     pub(super) day: Date,
     instant: Option<Timestamp>,
 }
 
-impl Placed {
+impl CalendarTime {
     /// `None` if the two share a day and one has no time.
     pub(super) fn is_before(self, other: Self) -> Option<bool> {
         match (self.instant, other.instant) {

@@ -2,20 +2,20 @@
 
 use jiff::civil::Date;
 
-use super::Notes;
-use super::calendar::{BusinessDays, Moment, Placed};
-use super::facts::{Disputed, Facts, FactsError};
+use super::AnalysisNotes;
+use super::calendar::{BusinessDays, CalendarTime, StatedTime};
+use super::facts::{DisputeFacts, DisputedTransfer, FactsError};
 use crate::money::{Currency, Money};
 use crate::text::day;
 
 /// With the bound on an amount, this keeps every sum within an `i64`.
 const MAX_TRANSFERS: usize = 10_000;
 
-pub(super) struct Case<'a> {
-    pub(super) facts: &'a Facts,
+pub(super) struct CheckedFacts<'a> {
+    pub(super) facts: &'a DisputeFacts,
     pub(super) business_days: BusinessDays,
     /// Never empty.
-    pub(super) transfers: Vec<Covered<'a>>,
+    pub(super) transfers: Vec<CoveredTransfer<'a>>,
     pub(super) notified: Date,
     /// When notice reached the bank, which starts the bank's own periods.
     pub(super) received: Date,
@@ -30,17 +30,18 @@ pub(super) struct Case<'a> {
     currency: Currency,
 }
 
-pub(super) struct Covered<'a> {
-    pub(super) facts: &'a Disputed,
+pub(super) struct CoveredTransfer<'a> {
+    pub(super) facts: &'a DisputedTransfer,
     pub(super) day: Date,
     pub(super) is_before_notice: bool,
 }
 
-impl<'a> Case<'a> {
+impl<'a> CheckedFacts<'a> {
     /// `None` if the regulation covers none of the transfers.
-    pub(super) fn of(facts: &'a Facts, notes: &mut Notes) -> Result<Option<Self>, FactsError> {
+    pub(super) fn of(facts: &'a DisputeFacts, notes: &mut AnalysisNotes) -> Result<Option<Self>, FactsError> {
         let notified = place(facts, "notified", facts.notified)?;
-        let optional = |member, moment: Option<Moment>| moment.map(|at| place(facts, member, at)).transpose();
+        let optional =
+            |member, moment: Option<StatedTime>| moment.map(|at| place(facts, member, at)).transpose();
         let date = |member, moment| Ok::<_, FactsError>(optional(member, moment)?.map(|placed| placed.day));
         let since_notice = |member, moment| match optional(member, moment)? {
             Some(placed) if placed.is_before(notified) == Some(true) => {
@@ -97,7 +98,7 @@ impl<'a> Case<'a> {
     }
 
     /// In cents.
-    pub(super) fn sum(&self, counts: impl Fn(&Covered<'_>) -> bool) -> i64 {
+    pub(super) fn sum(&self, counts: impl Fn(&CoveredTransfer<'_>) -> bool) -> i64 {
         let counted = self.transfers.iter().filter(|transfer| counts(transfer));
         counted.map(|transfer| transfer.facts.amount.0.minor_units()).sum()
     }
@@ -112,10 +113,10 @@ impl<'a> Case<'a> {
 }
 
 fn covered<'a>(
-    facts: &'a Facts,
-    notified: Placed,
-    notes: &mut Notes,
-) -> Result<Vec<Covered<'a>>, FactsError> {
+    facts: &'a DisputeFacts,
+    notified: CalendarTime,
+    notes: &mut AnalysisNotes,
+) -> Result<Vec<CoveredTransfer<'a>>, FactsError> {
     if facts.transfers.len() > MAX_TRANSFERS {
         let problem = format!("there are more than {MAX_TRANSFERS}. Add together those of one day");
         return Err(FactsError::at("transfers", &problem));
@@ -138,7 +139,11 @@ fn covered<'a>(
         }
         let order = at.is_before(notified);
         is_order_unknown |= order.is_none();
-        transfers.push(Covered { facts: transfer, day: at.day, is_before_notice: order == Some(true) });
+        transfers.push(CoveredTransfer {
+            facts: transfer,
+            day: at.day,
+            is_before_notice: order == Some(true),
+        });
     }
     if facts.business_account == Some(true) {
         notes.exclude(
@@ -159,6 +164,6 @@ fn covered<'a>(
     Ok(transfers)
 }
 
-fn place(facts: &Facts, member: &str, moment: Moment) -> Result<Placed, FactsError> {
+fn place(facts: &DisputeFacts, member: &str, moment: StatedTime) -> Result<CalendarTime, FactsError> {
     moment.place(facts.time_zone.as_ref()).map_err(|problem| FactsError::at(member, problem))
 }

@@ -3,14 +3,14 @@
 use jiff::civil::Date;
 
 use super::calendar::days_after;
-use super::case::{Case, Covered};
-use super::facts::Confirmation;
+use super::case::{CheckedFacts, CoveredTransfer};
+use super::facts::WrittenConfirmation;
 use super::liability::{self, FIRST_TIER_CENTS};
-use super::{Deadline, Notes};
+use super::{AnalysisNotes, Deadline};
 use crate::text::day;
 
-pub(super) fn of(case: &Case<'_>, notes: &mut Notes) -> Vec<Deadline> {
-    let mut list = List { case, deadlines: Vec::new() };
+pub(super) fn of(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> Vec<Deadline> {
+    let mut list = DeadlineList { case, deadlines: Vec::new() };
     list.customer();
     if is_bank_bound(case, notes) {
         list.bank(notes);
@@ -30,12 +30,12 @@ pub(super) fn of(case: &Case<'_>, notes: &mut Notes) -> Vec<Deadline> {
 }
 
 /// The 60 days of 1005.11(b)(1)(i), which 1005.6(b)(4) does not extend.
-fn last_day_for_notice(case: &Case<'_>) -> Option<Date> {
+fn last_day_for_notice(case: &CheckedFacts<'_>) -> Option<Date> {
     case.statement_sent.map(|sent| days_after(sent, 60))
 }
 
 /// Comment 11(b)(1)-7: a late notice frees the bank from 1005.11, but not from 1005.6.
-fn is_bank_bound(case: &Case<'_>, notes: &mut Notes) -> bool {
+fn is_bank_bound(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> bool {
     let Some(last) = last_day_for_notice(case).filter(|last| case.received > *last) else { return true };
     notes.exclude(format!(
         "The notice reached the bank after {}, so its deadlines do not bind it for the transfers on that \
@@ -52,12 +52,12 @@ fn is_bank_bound(case: &Case<'_>, notes: &mut Notes) -> bool {
     has_later
 }
 
-struct List<'a> {
-    case: &'a Case<'a>,
+struct DeadlineList<'a> {
+    case: &'a CheckedFacts<'a>,
     deadlines: Vec<Deadline>,
 }
 
-impl List<'_> {
+impl DeadlineList<'_> {
     fn add(&mut self, name: &'static str, date: Date, citation: &'static str, duty: impl Into<String>) {
         self.deadlines.push(Deadline { name, date, duty: duty.into(), citation });
     }
@@ -77,10 +77,11 @@ impl List<'_> {
         }
     }
 
-    fn bank(&mut self, notes: &mut Notes) {
+    fn bank(&mut self, notes: &mut AnalysisNotes) {
         let case = self.case;
         let is_new = is_new_account(case);
-        let is_slow = |t: &Covered<'_>| t.facts.point_of_sale == Some(true) || t.facts.foreign == Some(true);
+        let is_slow =
+            |t: &CoveredTransfer<'_>| t.facts.point_of_sale == Some(true) || t.facts.foreign == Some(true);
         let (business_days, short_citation) =
             if is_new { (20, "12 CFR 1005.11(c)(1) and (c)(3)(i)") } else { (10, "12 CFR 1005.11(c)(1)") };
         let (days, long_citation) = if is_new || case.transfers.iter().any(is_slow) {
@@ -142,9 +143,9 @@ impl List<'_> {
     }
 
     /// Whether the bank owes one, if it is to take longer than `short`.
-    fn provisional_credit(&mut self, short: Date, notes: &mut Notes) -> bool {
+    fn provisional_credit(&mut self, short: Date, notes: &mut AnalysisNotes) -> bool {
         let case = self.case;
-        let excuse = if case.facts.written_confirmation == Some(Confirmation::NotReceived) {
+        let excuse = if case.facts.written_confirmation == Some(WrittenConfirmation::NotReceived) {
             Some(("the written confirmation that it asked for did not come in time", 'A'))
         } else {
             (case.facts.regulation_t_account == Some(true))
@@ -203,7 +204,7 @@ impl List<'_> {
 }
 
 /// 1005.11(c)(3): a transfer within 30 days after the first deposit.
-fn is_new_account(case: &Case<'_>) -> bool {
+fn is_new_account(case: &CheckedFacts<'_>) -> bool {
     case.first_deposit.map_or(case.facts.new_account == Some(true), |first| {
         let window = first..=days_after(first, 30);
         case.transfers.iter().any(|transfer| window.contains(&transfer.day))

@@ -5,7 +5,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::calendar::{Calendar, Holidays, Moment, Week, Zone};
+use super::calendar::{BankTimeZone, BusinessWeek, Calendar, Holidays, StatedTime};
 use crate::money::{AmountError, Currency, Money};
 use crate::text;
 
@@ -23,7 +23,7 @@ impl FactsError {
 
 /// A disputed transfer, from the records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Transfer {
+pub struct RecordedTransfer {
     pub at: Timestamp,
     pub amount: Money,
     pub wire: bool,
@@ -45,15 +45,15 @@ pub struct Circumstances {
 /// docs/reference/regulation-e.md describes each member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `access_device`, `notified` and `transfers`")]
-pub struct Facts {
+pub struct DisputeFacts {
     pub(super) access_device: bool,
-    pub(super) notified: Moment,
-    pub(super) learned: Option<Moment>,
-    pub(super) statement_sent: Option<Moment>,
-    pub(super) transfers: Vec<Disputed>,
+    pub(super) notified: StatedTime,
+    pub(super) learned: Option<StatedTime>,
+    pub(super) statement_sent: Option<StatedTime>,
+    pub(super) transfers: Vec<DisputedTransfer>,
 
-    pub(super) time_zone: Option<Zone>,
-    pub(super) business_days: Option<Week>,
+    pub(super) time_zone: Option<BankTimeZone>,
+    pub(super) business_days: Option<BusinessWeek>,
     pub(super) holidays: Option<Holidays>,
 
     pub(super) business_account: Option<bool>,
@@ -61,24 +61,24 @@ pub struct Facts {
     pub(super) device_accepted: Option<bool>,
     pub(super) means_to_identify: Option<bool>,
     pub(super) preventable: Option<bool>,
-    pub(super) extended_to: Option<Moment>,
+    pub(super) extended_to: Option<StatedTime>,
     pub(super) liability_cap: Option<Dollars>,
 
-    pub(super) notice_received: Option<Moment>,
-    pub(super) written_confirmation: Option<Confirmation>,
+    pub(super) notice_received: Option<StatedTime>,
+    pub(super) written_confirmation: Option<WrittenConfirmation>,
     pub(super) new_account: Option<bool>,
-    pub(super) first_deposit: Option<Moment>,
+    pub(super) first_deposit: Option<StatedTime>,
     pub(super) regulation_t_account: Option<bool>,
-    pub(super) provisionally_credited: Option<Moment>,
-    pub(super) determined: Option<Moment>,
+    pub(super) provisionally_credited: Option<StatedTime>,
+    pub(super) determined: Option<StatedTime>,
     pub(super) error_found: Option<bool>,
-    pub(super) reversal_notified: Option<Moment>,
+    pub(super) reversal_notified: Option<StatedTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `date` and `amount`")]
-pub(super) struct Disputed {
-    pub(super) date: Moment,
+pub(super) struct DisputedTransfer {
+    pub(super) date: StatedTime,
     pub(super) amount: Dollars,
     pub(super) wire: Option<bool>,
     pub(super) point_of_sale: Option<bool>,
@@ -89,13 +89,13 @@ pub(super) struct Disputed {
 /// Of an oral notice, where the bank requires one (1005.11(b)(2)).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Confirmation {
+pub(super) enum WrittenConfirmation {
     Awaited,
     Received,
     NotReceived,
 }
 
-impl Facts {
+impl DisputeFacts {
     pub const MAX_BYTES: u32 = 4 << 20;
 
     /// Reads a facts file.
@@ -119,16 +119,16 @@ impl Facts {
         calendar: &Calendar,
         notified: Timestamp,
         circumstances: &Circumstances,
-        transfers: &[Transfer],
+        transfers: &[RecordedTransfer],
     ) -> Result<Self, FactsError> {
-        let disputed = |(index, transfer): (usize, &Transfer)| {
+        let disputed = |(index, transfer): (usize, &RecordedTransfer)| {
             let refuse = |problem: &str| FactsError::at(&format!("transfers[{index}].amount"), problem);
             let code = transfer.amount.currency().code();
             if code != "USD" {
                 return Err(refuse(&format!("this is in {code}, and Regulation E's limits are in USD")));
             }
-            Ok(Disputed {
-                date: Moment::Instant(transfer.at),
+            Ok(DisputedTransfer {
+                date: StatedTime::Instant(transfer.at),
                 amount: Dollars::parse(&transfer.amount.decimal()).map_err(|problem| refuse(&problem))?,
                 wire: Some(transfer.wire),
                 point_of_sale: None,
@@ -138,9 +138,9 @@ impl Facts {
         };
         Ok(Self {
             access_device: true,
-            notified: Moment::Instant(notified),
-            learned: circumstances.learned.map(Moment::Instant),
-            statement_sent: circumstances.statement_sent.map(Moment::Day),
+            notified: StatedTime::Instant(notified),
+            learned: circumstances.learned.map(StatedTime::Instant),
+            statement_sent: circumstances.statement_sent.map(StatedTime::Day),
             transfers: transfers.iter().enumerate().map(disputed).collect::<Result<_, _>>()?,
             time_zone: Some(calendar.time_zone.clone()),
             business_days: Some(calendar.business_days.clone()),

@@ -3,8 +3,8 @@
 use jiff::civil::Date;
 
 use super::calendar::days_after;
-use super::case::{Case, Covered};
-use super::{Notes, Reading};
+use super::case::{CheckedFacts, CoveredTransfer};
+use super::{AnalysisNotes, LiabilityReading};
 use crate::text::day;
 
 pub(super) const FIRST_TIER_CENTS: i64 = 5_000;
@@ -13,14 +13,14 @@ const SECOND_TIER_CENTS: i64 = 50_000;
 const UNAUTHORIZED: &str = "If the transfers count as unauthorized";
 const AUTHORITY_EXCEEDED: &str = "If the customer gave the agent access, and it went beyond its authority";
 
-pub(super) fn if_unauthorized(case: &Case<'_>, notes: &mut Notes) -> Reading {
+pub(super) fn if_unauthorized(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> LiabilityReading {
     if let Some(unmet) = unmet_condition(case) {
         let working = vec![format!("{unmet}, so the customer bears nothing.")];
         return reading(case, UNAUTHORIZED, 0, "12 CFR 1005.6(a)", working);
     }
     assume_conditions(case, notes);
 
-    let mut tiers = Tiers { case, working: Vec::new(), relies_on_prevention: false };
+    let mut tiers = TierCalculation { case, working: Vec::new(), relies_on_prevention: false };
     if let Some(end) = case.extended_to {
         tiers.working.push(format!(
             "Because of the customer's circumstances, no time limit ends before {} (12 CFR 1005.6(b)(4)).",
@@ -29,21 +29,21 @@ pub(super) fn if_unauthorized(case: &Case<'_>, notes: &mut Notes) -> Reading {
     }
     // Comment 6(b)(3)-1: the first two tiers take what the third does not, so nothing counts twice.
     let missed = last_day_after_statement(case).filter(|last| case.notified > *last);
-    let is_unlimited = |t: &Covered<'_>| missed.is_some_and(|last| is_avoidable(case, t, last));
+    let is_unlimited = |t: &CoveredTransfer<'_>| missed.is_some_and(|last| is_avoidable(case, t, last));
     let (limited, tier) = tiers.first_or_second(|t| t.is_before_notice && !is_unlimited(t), notes);
     let unlimited = tiers.third(missed);
-    let Tiers { mut working, relies_on_prevention, .. } = tiers;
+    let TierCalculation { mut working, relies_on_prevention, .. } = tiers;
     if relies_on_prevention {
         notes.assume("The bank can show that notice in time would have stopped the later transfers.");
     }
 
     let mut cents = limited + unlimited;
     let mut citation = match (tier, missed) {
-        (Tier::First, None) => "12 CFR 1005.6(b)(1)",
-        (Tier::First, Some(_)) => "12 CFR 1005.6(b)(1) and (b)(3)",
-        (Tier::Second, None) => "12 CFR 1005.6(b)(2)",
-        (Tier::Second, Some(_)) => "12 CFR 1005.6(b)(2) and (b)(3)",
-        (Tier::Neither, _) => "12 CFR 1005.6(b)(3)",
+        (LiabilityTier::First, None) => "12 CFR 1005.6(b)(1)",
+        (LiabilityTier::First, Some(_)) => "12 CFR 1005.6(b)(1) and (b)(3)",
+        (LiabilityTier::Second, None) => "12 CFR 1005.6(b)(2)",
+        (LiabilityTier::Second, Some(_)) => "12 CFR 1005.6(b)(2) and (b)(3)",
+        (LiabilityTier::Neither, _) => "12 CFR 1005.6(b)(3)",
     };
     if let Some(cap) = case.facts.liability_cap.map(|cap| cap.0.minor_units()).filter(|cap| *cap < cents) {
         working.push(format!(
@@ -58,11 +58,18 @@ pub(super) fn if_unauthorized(case: &Case<'_>, notes: &mut Notes) -> Reading {
 }
 
 /// Comment 2(m)-2. Until notice these are not unauthorized transfers, so nothing in 1005.6 limits them.
-pub(super) fn if_authority_exceeded(case: &Case<'_>, unauthorized: &Reading) -> Reading {
+pub(super) fn if_authority_exceeded(
+    case: &CheckedFacts<'_>,
+    unauthorized: &LiabilityReading,
+) -> LiabilityReading {
     if !case.facts.access_device {
         let same = "No card, code or other means of access was used, so the customer gave the agent none. \
                     The result is the same as for unauthorized transfers.";
-        return Reading { title: AUTHORITY_EXCEEDED, working: vec![same.to_owned()], ..unauthorized.clone() };
+        return LiabilityReading {
+            title: AUTHORITY_EXCEEDED,
+            working: vec![same.to_owned()],
+            ..unauthorized.clone()
+        };
     }
     let cents = case.sum(|transfer| transfer.is_before_notice);
     let mut working = vec![
@@ -84,7 +91,7 @@ pub(super) fn if_authority_exceeded(case: &Case<'_>, unauthorized: &Reading) -> 
 }
 
 /// The first of the conditions of 1005.6(a) that the bank has not met.
-pub(super) fn unmet_condition(case: &Case<'_>) -> Option<&'static str> {
+pub(super) fn unmet_condition(case: &CheckedFacts<'_>) -> Option<&'static str> {
     let facts = case.facts;
     if facts.disclosures_made == Some(false) {
         Some("The bank did not give the customer the required disclosures")
@@ -97,7 +104,7 @@ pub(super) fn unmet_condition(case: &Case<'_>) -> Option<&'static str> {
     }
 }
 
-fn assume_conditions(case: &Case<'_>, notes: &mut Notes) {
+fn assume_conditions(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) {
     let facts = case.facts;
     if facts.disclosures_made.is_none() {
         notes.assume("The bank gave the customer the required disclosures (12 CFR 1005.6(a)).");
@@ -111,44 +118,48 @@ fn assume_conditions(case: &Case<'_>, notes: &mut Notes) {
 }
 
 /// The close of the two business days of 1005.6(b)(1), as extended under (b)(4).
-pub(super) fn last_day_after_learning(case: &Case<'_>) -> Option<Date> {
+pub(super) fn last_day_after_learning(case: &CheckedFacts<'_>) -> Option<Date> {
     let learned = case.learned.filter(|_| case.facts.access_device)?;
     Some(case.business_days.after(learned, 2)).max(case.extended_to)
 }
 
 /// The close of the 60 days of 1005.6(b)(3), as extended under (b)(4).
-pub(super) fn last_day_after_statement(case: &Case<'_>) -> Option<Date> {
+pub(super) fn last_day_after_statement(case: &CheckedFacts<'_>) -> Option<Date> {
     Some(days_after(case.statement_sent?, 60)).max(case.extended_to)
 }
 
 /// Whether notice by `last` would have stopped a transfer, which is for the bank to establish.
-fn is_avoidable(case: &Case<'_>, transfer: &Covered<'_>, last: Date) -> bool {
+fn is_avoidable(case: &CheckedFacts<'_>, transfer: &CoveredTransfer<'_>, last: Date) -> bool {
     is_during_delay(transfer, last) && preventable(case, transfer) != Some(false)
 }
 
-fn is_during_delay(transfer: &Covered<'_>, last: Date) -> bool {
+fn is_during_delay(transfer: &CoveredTransfer<'_>, last: Date) -> bool {
     transfer.is_before_notice && transfer.day > last
 }
 
-fn preventable(case: &Case<'_>, transfer: &Covered<'_>) -> Option<bool> {
+fn preventable(case: &CheckedFacts<'_>, transfer: &CoveredTransfer<'_>) -> Option<bool> {
     transfer.facts.preventable.or(case.facts.preventable)
 }
 
-enum Tier {
+enum LiabilityTier {
     First,
     Second,
     Neither,
 }
 
-struct Tiers<'a> {
-    case: &'a Case<'a>,
+struct TierCalculation<'a> {
+    case: &'a CheckedFacts<'a>,
     working: Vec<String>,
     /// Whether a figure rests on a `preventable` that the facts leave out.
     relies_on_prevention: bool,
 }
 
-impl Tiers<'_> {
-    fn first_or_second(&mut self, counts: impl Fn(&Covered<'_>) -> bool, notes: &mut Notes) -> (i64, Tier) {
+impl TierCalculation<'_> {
+    fn first_or_second(
+        &mut self,
+        counts: impl Fn(&CoveredTransfer<'_>) -> bool,
+        notes: &mut AnalysisNotes,
+    ) -> (i64, LiabilityTier) {
         let case = self.case;
         // Comment 6(b)(3)-2.
         if !case.facts.access_device {
@@ -157,14 +168,14 @@ impl Tiers<'_> {
                  after the statement."
                     .to_owned(),
             );
-            return (0, Tier::Neither);
+            return (0, LiabilityTier::Neither);
         }
         let told = day(case.notified);
         let Some(last) = last_day_after_learning(case) else {
             // Comment 6(b)(1)-2: that a statement was sent does not prove that the customer knew.
             notes.assume("The customer told the bank within two business days of learning of the problem.");
             self.working.push(format!("The customer told the bank on {told}, which is taken to be in time."));
-            return (self.first(case.sum(counts)), Tier::First);
+            return (self.first(case.sum(counts)), LiabilityTier::First);
         };
         let is_timely = case.notified <= last;
         self.working.push(format!(
@@ -174,7 +185,7 @@ impl Tiers<'_> {
             if is_timely { "in time" } else { "late" }
         ));
         if is_timely {
-            return (self.first(case.sum(counts)), Tier::First);
+            return (self.first(case.sum(counts)), LiabilityTier::First);
         }
 
         // Read to the letter, (b)(2)(i) would make late notice cheaper than timely notice.
@@ -199,7 +210,7 @@ impl Tiers<'_> {
             case.dollars(later),
             case.dollars(cents)
         ));
-        (cents, Tier::Second)
+        (cents, LiabilityTier::Second)
     }
 
     fn first(&mut self, taken: i64) -> i64 {
@@ -231,7 +242,7 @@ impl Tiers<'_> {
     }
 
     /// What notice by `last` would have saved.
-    fn during_delay(&mut self, last: Date, counts: impl Fn(&Covered<'_>) -> bool) -> i64 {
+    fn during_delay(&mut self, last: Date, counts: impl Fn(&CoveredTransfer<'_>) -> bool) -> i64 {
         let case = self.case;
         let sum = |fact| case.sum(|t| counts(t) && is_during_delay(t, last) && preventable(case, t) == fact);
         let (shown, assumed, unshown) = (sum(Some(true)), sum(None), sum(Some(false)));
@@ -247,18 +258,18 @@ impl Tiers<'_> {
     }
 }
 
-fn after_notice(case: &Case<'_>) -> Option<String> {
+fn after_notice(case: &CheckedFacts<'_>) -> Option<String> {
     let cents = case.sum(|transfer| !transfer.is_before_notice);
     (cents > 0).then(|| format!("The bank bears all of the {} taken after notice.", case.dollars(cents)))
 }
 
 fn reading(
-    case: &Case<'_>,
+    case: &CheckedFacts<'_>,
     title: &'static str,
     cents: i64,
     citation: &'static str,
     working: Vec<String>,
-) -> Reading {
+) -> LiabilityReading {
     let bank_liability = case.money(case.sum(|_| true) - cents);
-    Reading { title, consumer_liability: case.money(cents), bank_liability, citation, working }
+    LiabilityReading { title, consumer_liability: case.money(cents), bank_liability, citation, working }
 }

@@ -18,8 +18,8 @@ use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
 pub use self::calendar::Calendar;
-use self::case::Case;
-pub use self::facts::{Circumstances, Facts, FactsError, Transfer};
+use self::case::CheckedFacts;
+pub use self::facts::{Circumstances, DisputeFacts, FactsError, RecordedTransfer};
 use crate::money::Money;
 
 pub const CAVEAT: &str = "This is an aid for staff and not legal advice. No regulator has decided which of the \
@@ -28,8 +28,8 @@ pub const CAVEAT: &str = "This is an aid for staff and not legal advice. No regu
 #[derive(Clone, Debug)]
 pub struct Analysis {
     /// `None`, as the other reading is, where the regulation covers none of the transfers.
-    pub if_unauthorized: Option<Reading>,
-    pub if_authority_exceeded: Option<Reading>,
+    pub if_unauthorized: Option<LiabilityReading>,
+    pub if_authority_exceeded: Option<LiabilityReading>,
     /// The earliest first.
     pub deadlines: Vec<Deadline>,
     /// What the regulation does not reach, with citations.
@@ -40,7 +40,7 @@ pub struct Analysis {
 
 /// One way to read the law. The two amounts add up to the covered transfers.
 #[derive(Clone, Debug, Serialize)]
-pub struct Reading {
+pub struct LiabilityReading {
     pub title: &'static str,
     #[serde(serialize_with = "decimal")]
     pub consumer_liability: Money,
@@ -61,9 +61,9 @@ pub struct Deadline {
     pub citation: &'static str,
 }
 
-pub fn analyse(facts: &Facts) -> Result<Analysis, FactsError> {
-    let mut notes = Notes::default();
-    let (if_unauthorized, if_authority_exceeded, deadlines) = match Case::of(facts, &mut notes)? {
+pub fn analyse(facts: &DisputeFacts) -> Result<Analysis, FactsError> {
+    let mut notes = AnalysisNotes::default();
+    let (if_unauthorized, if_authority_exceeded, deadlines) = match CheckedFacts::of(facts, &mut notes)? {
         Some(case) => {
             let unauthorized = liability::if_unauthorized(&case, &mut notes);
             let exceeded = liability::if_authority_exceeded(&case, &unauthorized);
@@ -71,17 +71,17 @@ pub fn analyse(facts: &Facts) -> Result<Analysis, FactsError> {
         }
         None => (None, None, Vec::new()),
     };
-    let Notes { outside, assumptions } = notes;
+    let AnalysisNotes { outside, assumptions } = notes;
     Ok(Analysis { if_unauthorized, if_authority_exceeded, deadlines, outside, assumptions })
 }
 
 #[derive(Default)]
-struct Notes {
+struct AnalysisNotes {
     outside: Vec<String>,
     assumptions: Vec<String>,
 }
 
-impl Notes {
+impl AnalysisNotes {
     fn exclude(&mut self, sentence: impl Into<String>) {
         self.outside.push(sentence.into());
     }
@@ -97,7 +97,7 @@ impl Serialize for Analysis {
         let mut members = serializer.serialize_struct("Analysis", 6)?;
         members.serialize_field("if_unauthorized", &self.if_unauthorized)?;
         members.serialize_field("if_authority_exceeded", &self.if_authority_exceeded)?;
-        members.serialize_field("deadlines", &ByName(&self.deadlines))?;
+        members.serialize_field("deadlines", &DeadlinesByName(&self.deadlines))?;
         members.serialize_field("outside", &self.outside)?;
         members.serialize_field("assumptions", &self.assumptions)?;
         members.serialize_field("caveat", CAVEAT)?;
@@ -105,9 +105,9 @@ impl Serialize for Analysis {
     }
 }
 
-struct ByName<'a>(&'a [Deadline]);
+struct DeadlinesByName<'a>(&'a [Deadline]);
 
-impl Serialize for ByName<'_> {
+impl Serialize for DeadlinesByName<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|deadline| (deadline.name, deadline)))
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::Transfer;
+use super::RecordedTransfer;
 use crate::money::Money;
 use crate::outcome::{BankReceipt, ChargedAmounts};
 use crate::terms::Payment;
@@ -10,7 +10,7 @@ use crate::terms::Payment;
 impl Payment {
     /// What the customer has lost by it, if it was sent `at` that time. `receipt` is `None` while its outcome is
     /// unknown. The fee is part of the loss, and of a plan the gateway knows only of the first instalment.
-    pub fn transfer(&self, receipt: Option<&BankReceipt>, at: Timestamp) -> Option<Transfer> {
+    pub fn transfer(&self, receipt: Option<&BankReceipt>, at: Timestamp) -> Option<RecordedTransfer> {
         if receipt.is_some_and(BankReceipt::is_returned) {
             return None;
         }
@@ -19,6 +19,10 @@ impl Payment {
         let principal = self.taken(ChargedAmounts { fee: no_fee, ..charged }).minor_units();
         let later_instalments = principal.saturating_sub(principal / i64::from(self.times.max(1)));
         let lost = self.taken(charged).minor_units().saturating_sub(later_instalments);
-        (lost > 0).then(|| Transfer { at, amount: Money::new(lost, self.debit.currency()), wire: self.wire })
+        (lost > 0).then(|| RecordedTransfer {
+            at,
+            amount: Money::new(lost, self.debit.currency()),
+            wire: self.wire,
+        })
     }
 }

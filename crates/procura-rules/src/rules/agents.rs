@@ -12,7 +12,7 @@ use crate::money::Money;
 use crate::{ClientId, Code, Refusal, Rules, Scopes};
 
 impl Rules {
-    pub fn standing(&self, agent: &Agent, now: Timestamp) -> AgentTrust {
+    pub fn trust(&self, agent: &Agent, now: Timestamp) -> AgentTrust {
         let operator = self.operator(agent, now);
         let tier = match (operator, agent.proven_domain()) {
             _ if self.blocks(&agent.id, agent.domain.as_deref()) => Tier::Blocked,
@@ -34,15 +34,15 @@ impl Rules {
             AgentName::Domain(domain) => (ClientId::random(), Some(domain.to_string())),
         };
         let proven = matches!(name, AgentName::Domain(_));
-        self.standing(&Agent { id, name: String::new(), domain, proven }, now).tier
+        self.trust(&Agent { id, name: String::new(), domain, proven }, now).tier
     }
 
     /// Who answers for it at `now`. A statement counts only while its issuer is trusted.
     pub fn operator(&self, agent: &Agent, now: Timestamp) -> Option<&Operator> {
         let is_trusted = |operator: &Operator| !matches!(&operator.verified_by, VerifiedBy::Issuer(issuer) if !self.operator_issuers.contains_key(issuer));
-        self.register
+        self.registry
             .agents
-            .get(&agent.listed_as())?
+            .get(&agent.registry_name())?
             .operator
             .as_ref()
             .filter(|operator| now < operator.until && is_trusted(operator))
@@ -55,9 +55,9 @@ impl Rules {
             .flat_map(Domain::above)
             .map(AgentName::Domain)
             .chain([AgentName::Client(id.clone())]);
-        !self.register.agents.is_empty()
+        !self.registry.agents.is_empty()
             && names
-                .any(|name| self.register.agents.get(&name).is_some_and(|listing| listing.blocked.is_some()))
+                .any(|name| self.registry.agents.get(&name).is_some_and(|listing| listing.blocked.is_some()))
     }
 
     /// The narrowest place that sets it. Any local program can borrow a metadata URL, so terms under that name
@@ -69,21 +69,21 @@ impl Rules {
         pick: impl Fn(&'a AgentTerms) -> Option<T>,
     ) -> Option<T> {
         let names = (agent.proven || agent.domain.is_none())
-            .then(|| [AgentName::Client(agent.id.clone()), agent.listed_as()]);
+            .then(|| [AgentName::Client(agent.id.clone()), agent.registry_name()]);
         let own =
-            names.into_iter().flatten().filter_map(|name| Some(&self.register.agents.get(&name)?.terms));
-        own.chain(self.register.tiers.get(&tier)).find_map(pick)
+            names.into_iter().flatten().filter_map(|name| Some(&self.registry.agents.get(&name)?.terms));
+        own.chain(self.registry.tiers.get(&tier)).find_map(pick)
     }
 
-    pub fn offer(&self, agent: &Agent, now: Timestamp) -> &GrantableScopes {
-        match self.standing(agent, now).tier {
+    pub fn grantable_scopes(&self, agent: &Agent, now: Timestamp) -> &GrantableScopes {
+        match self.trust(agent, now).tier {
             Tier::Blocked => &GrantableScopes::Nothing,
             tier => self.term(agent, tier, |terms| terms.scopes.as_ref()).unwrap_or(self.agents.of(tier)),
         }
     }
 
-    pub fn offered(&self, agent: &Agent, now: Timestamp) -> Scopes {
-        let offer = self.offer(agent, now);
+    pub fn offered_scopes(&self, agent: &Agent, now: Timestamp) -> Scopes {
+        let offer = self.grantable_scopes(agent, now);
         self.catalog
             .scopes()
             .map(|(scope, _)| scope)
@@ -93,8 +93,8 @@ impl Rules {
     }
 
     /// The bank's own limits on what this agent pays for one customer.
-    pub fn cap(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
-        let (tier, widest) = (self.standing(agent, now).tier, self.limits.customer);
+    pub fn agent_limits(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
+        let (tier, widest) = (self.trust(agent, now).tier, self.limits.customer);
         let picks: [fn(&AgentTerms) -> Option<Money>; 3] =
             [|terms| terms.payment, |terms| terms.day, |terms| terms.month];
         let [payment, day, month] = picks.map(|pick| self.term(agent, tier, pick));
@@ -106,7 +106,7 @@ impl Rules {
     }
 
     pub fn calls_a_minute(&self, agent: &Agent, now: Timestamp) -> Option<NonZeroU32> {
-        self.term(agent, self.standing(agent, now).tier, |terms| terms.calls_a_minute)
+        self.term(agent, self.trust(agent, now).tier, |terms| terms.calls_a_minute)
     }
 
     /// Anybody can host a key. So where an agent has a domain, only a signature from that domain, or from one
@@ -127,6 +127,6 @@ impl Rules {
 
     pub(crate) fn check_writable(&self) -> Result<(), Refusal> {
         let text = "The bank has paused all changes through agents, and nothing was done. Reads and get_operation still work. Try again later.";
-        if self.register.read_only { Err(Refusal::new(Code::ReadOnly, text)) } else { Ok(()) }
+        if self.registry.read_only { Err(Refusal::new(Code::ReadOnly, text)) } else { Ok(()) }
     }
 }

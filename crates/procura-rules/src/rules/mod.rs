@@ -23,7 +23,7 @@ use crate::{Code, Name, Refusal, Scope, Scopes};
 pub struct Rules {
     pub catalog: Arc<Catalog>,
     pub agents: AgentPolicy,
-    pub register: AgentRegistry,
+    pub registry: AgentRegistry,
     /// Whose statements tie a domain to a company, by their `iss`.
     pub operator_issuers: BTreeMap<String, KeySet>,
     pub limits: LimitsPolicy,
@@ -48,7 +48,7 @@ impl Rules {
         debit: Money,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        self.limits.check(grant.limits, self.cap(&grant.agent, now), totals, debit)
+        self.limits.check(grant.limits, self.agent_limits(&grant.agent, now), totals, debit)
     }
 
     /// The tier is read on every call, so that a change to it binds grants that are already out.
@@ -59,8 +59,8 @@ impl Rules {
         scope: &Scope,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        if !self.offer(&grant.agent, now).has(scope, &self.catalog) {
-            let tier = self.standing(&grant.agent, now).tier;
+        if !self.grantable_scopes(&grant.agent, now).has(scope, &self.catalog) {
+            let tier = self.trust(&grant.agent, now).tier;
             let text = format!(
                 "The bank does not offer {scope} to this agent, whose tier is {tier}, and signing in again will not change that. \
              The customer can do this at the bank themselves."
@@ -72,7 +72,7 @@ impl Rules {
                 "The customer has not granted {scope}. If they want this, have them sign in again and allow it."
             );
             let wanted = held.iter().chain([scope]).cloned().collect();
-            return Err(Refusal::new(Code::InsufficientScope, text).wanting(wanted));
+            return Err(Refusal::new(Code::InsufficientScope, text).with_wanted_scopes(wanted));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use procura_formats::jose::PublicKey;
 use serde::{Deserialize, Serialize};
 
 use super::Payment;
-use crate::catalog::{Action, Values};
+use crate::catalog::{Action, SlotValues};
 use crate::money::Money;
 use crate::{AccountId, Name, text};
 
@@ -46,7 +46,7 @@ pub(crate) fn request_form(action: &Action) -> Option<Digest> {
     let slots = arguments.map(|name| format!("args.{name}")).chain(terms).chain(others);
     let request = action
         .request
-        .fill(&slots.fold(Values::default(), |values, slot| values.with(slot.clone(), slot)))?;
+        .fill(&slots.fold(SlotValues::default(), |values, slot| values.with(slot.clone(), slot)))?;
     Some(Digest::of_parts(&[request.full_hash().as_bytes(), &[money.wire.into()]]))
 }
 

@@ -78,11 +78,11 @@ proptest! {
         grant.expires_at = START + SignedDuration::from_secs(2);
         (grant.scopes, access.token.scopes) = (of(json!(granted)), of(json!(held)));
         grant.accounts.retain(|id, _| shared.contains(&AccountId::as_str(id)));
-        rules.register.tiers = of(json!({ "domain": { "scopes": offered } }));
+        rules.registry.tiers = of(json!({ "domain": { "scopes": offered } }));
         for bar in &bars {
             let mut block = |name: &str| {
                 let change = RegistryChange::Block { agent: of(json!(name)), reason: String::new() };
-                rules.register = rules.register.clone().changed(&change).unwrap();
+                rules.registry = rules.registry.clone().changed(&change).unwrap();
             };
             match bar {
                 Bar::Disconnected => grant.ended_at = Some(START),

@@ -44,7 +44,7 @@ pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
     Rules {
         catalog: Arc::new(catalog.unwrap()),
         agents: Default::default(),
-        register: of(
+        registry: of(
             json!({ "version": 0, "read_only": false, "agents": {}, "tiers": { "domain": { "scopes": "everything" } } }),
         ),
         operator_issuers: Default::default(),

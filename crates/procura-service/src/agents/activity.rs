@@ -33,7 +33,7 @@ impl ActivityCounter {
 
     pub(crate) fn count_call(&self, agent: &Agent, is_refused: bool) {
         self.add(
-            (day_of(self.clock.now()), agent.listed_as()),
+            (day_of(self.clock.now()), agent.registry_name()),
             ActivityCounts { calls: 1, refusals: is_refused.into(), paid: 0 },
         );
     }
@@ -42,7 +42,7 @@ impl ActivityCounter {
     pub(crate) fn count_payment(&self, operation: &Operation) {
         if let (OperationState::Performed(_), Some(debit)) = (operation.stored_state(), operation.debit()) {
             self.add(
-                (day_of(self.clock.now()), operation.agent().listed_as()),
+                (day_of(self.clock.now()), operation.agent().registry_name()),
                 ActivityCounts { paid: debit.minor_units(), ..ActivityCounts::default() },
             );
         }

@@ -57,15 +57,15 @@ impl RegistryCache {
 
     /// Costs one small read while nothing has changed.
     pub(crate) async fn refresh(&self) -> Result<(), ServiceError> {
-        let newer = self.store.read().await?.agent_registry_after(self.rules().register.version).await?;
+        let newer = self.store.read().await?.agent_registry_after(self.rules().registry.version).await?;
         newer.into_iter().for_each(|register| self.adopt(register));
         Ok(())
     }
 
     fn adopt(&self, register: AgentRegistry) {
         let mut rules = self.rules.write().unwrap_or_else(PoisonError::into_inner);
-        if register.version > rules.register.version {
-            Arc::make_mut(&mut rules).register = register;
+        if register.version > rules.registry.version {
+            Arc::make_mut(&mut rules).registry = register;
         }
     }
 
@@ -75,7 +75,7 @@ impl RegistryCache {
         let (register, now) = (tx.agent_registry_after(0).await?.unwrap_or_default(), self.clock.now());
         // Staff may have spoken since the statement was weighed.
         if let (Initiator::Gateway, RegistryChange::Verify { domain, operator }) = (who, &change)
-            && !register.takes(domain, operator, now)
+            && !register.accepts_statement(domain, operator, now)
         {
             return Ok(());
         }
@@ -95,7 +95,7 @@ impl RegistryCache {
             return;
         };
         if domain.as_str() == host
-            && rules.register.takes(&domain, &operator, now)
+            && rules.registry.accepts_statement(&domain, &operator, now)
             && let Err(error) = self
                 .change(&Initiator::Gateway, RegistryChange::Verify { domain, operator: Box::new(operator) })
                 .await

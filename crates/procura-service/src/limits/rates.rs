@@ -135,7 +135,7 @@ impl RateLimits {
         if !is_good {
             return Ok(InFlightGuard::default());
         }
-        let (agent, own) = (grant.agent.listed_as(), self.of_grants.enter(&grant.id)?);
+        let (agent, own) = (grant.agent.registry_name(), self.of_grants.enter(&grant.id)?);
         self.customers.allow(&grant.customer)?;
         let count = rules.calls_a_minute(&grant.agent, now).map_or(self.agent_default, NonZeroU32::get);
         let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);

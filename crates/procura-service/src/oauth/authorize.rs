@@ -89,7 +89,7 @@ impl AuthorizationRequests {
         };
         request.map_err(|error| {
             let is_verified =
-                self.registry.rules().standing(&client.agent(Some(&target.url)), self.clock.now()).tier
+                self.registry.rules().trust(&client.agent(Some(&target.url)), self.clock.now()).tier
                     == Tier::Verified;
             let url = target
                 .url_with(&self.urls, &[("error", error.code), ("error_description", &error.description)]);

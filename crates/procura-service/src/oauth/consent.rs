@@ -7,7 +7,7 @@ use procura_formats::webauthn::Assertion;
 use procura_rules::consent::{Consent, MAX_DAYS};
 use procura_rules::limits::DAY;
 use procura_rules::mandate::{MandateMove, MoveError, VerifiedMove};
-use procura_rules::passkey::Login;
+use procura_rules::passkey::CustomerLogin;
 use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{AuthorizationCode, CODE_LIFE, DeviceCode, TokenFamily};
@@ -142,7 +142,7 @@ impl Consents {
         request: &AuthorizationRequest,
         consent: Option<&Consent>,
         mandate_move: Option<VerifiedMove>,
-        login: &Login,
+        login: &CustomerLogin,
         now: Timestamp,
     ) -> Result<Option<FamilyId>, ServiceError> {
         let Some(consent) = consent else { return Ok(None) };
@@ -153,7 +153,7 @@ impl Consents {
             id: mandate_move.as_ref().map_or_else(FamilyId::random, |signed| signed.sign_in().clone()),
             grant: grant.id.clone(),
             // The grant keeps what it held before, but this sign-in gets no more than it asked for.
-            scopes: request.scopes.and(&grant.scopes),
+            scopes: request.scopes.intersection(&grant.scopes),
             resource: request.resource,
             confidential: request.confidential,
             dpop_key: request.dpop_key,

@@ -90,7 +90,7 @@ impl MediatedSignIn {
         self.tokens.target(request.params, Resource::Gateway)?;
         self.rates.allow_mediated(&agent.id)?;
         self.rates
-            .allow_sign_in(self.registry.rules().standing(&agent, self.clock.now()).tier, request.address)?;
+            .allow_sign_in(self.registry.rules().trust(&agent, self.clock.now()).tier, request.address)?;
         match request.params.get("sign_in_id") {
             None => self.first_step(credentials, agent, request).await,
             Some(id) => self.second_step(credentials, &BearerSecret::presented(id), &agent, request).await,
@@ -104,8 +104,9 @@ impl MediatedSignIn {
         request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
         let (params, now) = (request.params, self.clock.now());
-        let scopes = named_scopes(self.registry.catalog(), params)?
-            .filter(|scopes| scopes.and(&consent::mediated_scopes(&self.registry.rules())) == *scopes);
+        let scopes = named_scopes(self.registry.catalog(), params)?.filter(|scopes| {
+            scopes.intersection(&consent::mediated_scopes(&self.registry.rules())) == *scopes
+        });
         let scopes = scopes.ok_or_else(|| {
             OAuthError::new("invalid_scope", "Name scopes that poppy.json lists for this grant.")
         })?;

@@ -125,7 +125,7 @@ impl AuthorizationRequests {
 
     /// Counts a sign-in that is about to be stored, by how far the bank trusts its agent.
     pub(super) fn count_sign_in(&self, agent: &Agent, address: ClientAddress) -> Result<(), Refusal> {
-        self.rates.allow_sign_in(self.registry.rules().standing(agent, self.clock.now()).tier, address)
+        self.rates.allow_sign_in(self.registry.rules().trust(agent, self.clock.now()).tier, address)
     }
 }
 

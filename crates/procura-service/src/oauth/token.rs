@@ -9,7 +9,7 @@ use procura_formats::x401::EXCHANGE_GRANT;
 use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::token::{
-    ACCESS_LIFE, AccessToken, AuthorizationCode, FamilyEnd, RedeemError, RefreshToken, Resource, Token,
+    ACCESS_LIFE, AccessToken, AuthorizationCode, FamilyEnd, RedeemError, RefreshToken, Resource, StoredToken,
     TokenFamily, TokenWithGrant,
 };
 use procura_rules::{Rules, Scopes};
@@ -110,7 +110,7 @@ impl Tokens {
         // RFC 6749 sections 3.3 and 6. Some clients repeat what they first asked for, of which they got only part.
         let granted = &stored.family.scopes;
         let scopes = named_scopes(self.registry.catalog(), request.params)?
-            .map_or_else(|| granted.clone(), |named| named.and(granted));
+            .map_or_else(|| granted.clone(), |named| named.intersection(granted));
         if scopes.is_empty() {
             return Err(OAuthError::new(
                 "invalid_scope",
@@ -147,7 +147,7 @@ impl Tokens {
     }
 
     /// The client's own token, read under its customer's lock. `None` where nobody has it.
-    pub(super) async fn lock<T: Token>(
+    pub(super) async fn lock<T: StoredToken>(
         &self,
         client: &AuthenticatedClient,
         secret: &BearerSecret,
@@ -160,7 +160,7 @@ impl Tokens {
         Ok(tx.token(&secret.hash()).await?.map(|stored| (tx, stored)))
     }
 
-    pub(super) async fn reject<T: Token>(
+    pub(super) async fn reject<T: StoredToken>(
         &self,
         tx: Tx,
         stored: &TokenWithGrant<T>,
@@ -178,7 +178,7 @@ impl Tokens {
         }
     }
 
-    pub(super) async fn end_family<T: Token>(
+    pub(super) async fn end_family<T: StoredToken>(
         &self,
         mut tx: Tx,
         stored: &TokenWithGrant<T>,
@@ -246,8 +246,13 @@ impl Tokens {
         let (secret, now, dpop_key) =
             (BearerSecret::random(), self.clock.now(), proof.map(|proof| proof.key));
         let expires_at = (now + ACCESS_LIFE).min(grant.expires_at);
-        let token =
-            AccessToken { scopes: scopes.and(&grant.scopes), resource, expires_at, dpop_key, revoked: false };
+        let token = AccessToken {
+            scopes: scopes.intersection(&grant.scopes),
+            resource,
+            expires_at,
+            dpop_key,
+            revoked: false,
+        };
         tx.put_token(&secret.hash(), &family.id, &token).await?;
         tx.commit().await?;
         Ok(json!({

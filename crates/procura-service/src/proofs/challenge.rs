@@ -9,7 +9,7 @@ use procura_evidence::KeyPurpose;
 use procura_formats::jose::{DecryptionKey, SigningKey};
 use procura_formats::openid4vp::{REQUEST_TYPE, Request};
 use procura_formats::{Digest, random, x401, x509};
-use procura_rules::proof::{AskedBy, CHALLENGE_LIFE, ProofChallenge};
+use procura_rules::proof::{CHALLENGE_LIFE, ProofChallenge, ProofRequester};
 use procura_rules::{CustomerId, GrantId, Name, Refusal};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -115,7 +115,7 @@ impl Proofs {
         grant: &GrantId,
         customer: &CustomerId,
         name: &Name,
-        asked_by: AskedBy,
+        asked_by: ProofRequester,
     ) -> Result<String, Refusal> {
         let requirement = self.registry.catalog().requirement(name).ok_or_else(Refusal::unavailable)?;
         let (nonce, expires_at) = (random::text::<16>(), self.clock.now() + CHALLENGE_LIFE);

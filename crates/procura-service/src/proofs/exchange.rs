@@ -2,7 +2,7 @@
 
 use procura_formats::x401::ProofResponse;
 use procura_rules::ClientId;
-use procura_rules::proof::{AskedBy, ProofFault, VerificationToken};
+use procura_rules::proof::{ProofFault, ProofRequester, VerificationToken};
 use serde_json::{Value, json};
 
 use super::verify::RecordedProof;
@@ -28,7 +28,7 @@ impl Proofs {
         };
         let (challenge, agent) =
             (&unverified.challenge, self.grant_of(&unverified.challenge).await?.agent.id);
-        let AskedBy::Agent { family, session } = &challenge.asked_by else {
+        let ProofRequester::Agent { family, session } = &challenge.asked_by else {
             return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
         };
         let has_ended = self.store.read().await?.family(family).await?.ended.is_some();

@@ -8,7 +8,7 @@ use procura_formats::{Digest, json};
 use procura_rules::bank::CustomerProfile;
 use procura_rules::grant::Grant;
 use procura_rules::proof::{
-    AcceptedProof, AskedBy, CHALLENGE_LIFE, ProofChallenge, ProofEvidence, ProofFault,
+    AcceptedProof, CHALLENGE_LIFE, ProofChallenge, ProofEvidence, ProofFault, ProofRequester,
 };
 use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::{Name, OperationId, Refusal, WriteRequest};
@@ -100,8 +100,10 @@ impl Proofs {
     ) -> Result<(UnverifiedProof, OperationId), ProofFailure> {
         let unverified = self.open_outside_call(result).await?;
         match unverified.challenge.asked_by.clone() {
-            AskedBy::Page(operation) => Ok((unverified, operation)),
-            AskedBy::Agent { .. } => Err(self.refuse(&unverified.challenge, ProofFault::WrongGrant).await),
+            ProofRequester::Page(operation) => Ok((unverified, operation)),
+            ProofRequester::Agent { .. } => {
+                Err(self.refuse(&unverified.challenge, ProofFault::WrongGrant).await)
+            }
         }
     }
 
@@ -168,8 +170,11 @@ impl Proofs {
     }
 
     fn entry_of(&self, challenge: &ProofChallenge, grant: &Grant, event: Event) -> RecordEntry {
-        let session =
-            if let AskedBy::Agent { session, .. } = &challenge.asked_by { session.clone() } else { None };
+        let session = if let ProofRequester::Agent { session, .. } = &challenge.asked_by {
+            session.clone()
+        } else {
+            None
+        };
         RecordEntry::new(Actors::of(&self.registry.rules(), grant, self.clock.now()), event, self.clock.now())
             .in_session(session)
     }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
-use procura_rules::passkey::{Login, LoginRefusal, LoginSubject, LoginTimes};
+use procura_rules::passkey::{CustomerLogin, LoginRefusal, LoginSubject, LoginTimes};
 use procura_rules::record::Initiator;
 use procura_store::Store;
 
@@ -20,7 +20,7 @@ pub const SESSION_LIFE: SignedDuration = SignedDuration::from_mins(30);
 
 /// A browser in which a customer has signed in.
 pub struct BrowserSession {
-    pub login: Login,
+    pub login: CustomerLogin,
     /// Goes in each form. A page elsewhere cannot know it.
     pub form_token: String,
     cookie: Digest,
@@ -51,7 +51,7 @@ impl CustomerSessions {
     /// ended by that revocation, on whichever node each of them runs.
     pub async fn begin(
         &self,
-        login: &Login,
+        login: &CustomerLogin,
         subject: &LoginSubject,
         authentication: LoginTimes,
     ) -> Result<Result<BearerSecret, LoginRefusal>, ServiceError> {

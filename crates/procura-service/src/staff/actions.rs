@@ -142,7 +142,7 @@ impl StaffActions {
                     count.caution()
                 )
             }
-            StaffRequest::Register(request) => {
+            StaffRequest::Registry(request) => {
                 let change = request
                     .change(&self.registry.rules(), &who, self.clock.now())
                     .map_err(StaffError::Refused)?;
@@ -194,7 +194,7 @@ impl StaffActions {
     /// Staff must not believe that they have stopped an agent, when what they typed names none.
     async fn check_name(&self, name: &AgentName) -> Result<&'static str, StaffError> {
         let mut store = self.store.read().await?;
-        if self.registry.rules().register.agents.contains_key(name)
+        if self.registry.rules().registry.agents.contains_key(name)
             || !store.grants_of_agent(name, 1).await?.is_empty()
         {
             return Ok("");

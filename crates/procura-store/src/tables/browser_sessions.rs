@@ -3,14 +3,18 @@
 use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::CustomerId;
-use procura_rules::passkey::Login;
+use procura_rules::passkey::CustomerLogin;
 
 use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
     /// The login behind a browser's cookie, while it lasts.
-    pub async fn browser_session(&mut self, cookie: &Digest, now: Timestamp) -> Result<Option<Login>> {
+    pub async fn browser_session(
+        &mut self,
+        cookie: &Digest,
+        now: Timestamp,
+    ) -> Result<Option<CustomerLogin>> {
         let statement = query("SELECT body FROM visits WHERE hash = $1 AND keep_until > $2");
         self.body(statement.bind(cookie.to_string()).bind(millis(now))).await
     }
@@ -20,7 +24,7 @@ impl Tx {
     pub async fn add_browser_session(
         &mut self,
         cookie: &Digest,
-        login: &Login,
+        login: &CustomerLogin,
         until: Timestamp,
     ) -> Result<()> {
         let statement =

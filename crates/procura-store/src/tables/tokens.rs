@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::sign_in::SignIn;
-use procura_rules::token::{AccessToken, AccessTokenWithGrant, Token, TokenFamily, TokenWithGrant};
+use procura_rules::token::{AccessToken, AccessTokenWithGrant, StoredToken, TokenFamily, TokenWithGrant};
 use procura_rules::{FamilyId, GrantId};
 
 use crate::db::sql::{Row, body, json, millis, number, query};
@@ -70,7 +70,7 @@ impl Connection {
     }
 
     /// One statement reads the token and its epoch, so that they are of the same moment.
-    pub async fn token<T: Token>(&mut self, hash: &Digest) -> Result<Option<TokenWithGrant<T>>> {
+    pub async fn token<T: StoredToken>(&mut self, hash: &Digest) -> Result<Option<TokenWithGrant<T>>> {
         let sql = "SELECT f.body, f.allowance, t.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
                    JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id \
                    WHERE t.hash = $1 AND t.kind = $2 AND f.allowance IS NOT NULL";
@@ -113,7 +113,12 @@ impl Tx {
     }
 
     /// Adds a token, or marks a code or refresh token as used.
-    pub async fn put_token<T: Token>(&mut self, hash: &Digest, family: &FamilyId, token: &T) -> Result<()> {
+    pub async fn put_token<T: StoredToken>(
+        &mut self,
+        hash: &Digest,
+        family: &FamilyId,
+        token: &T,
+    ) -> Result<()> {
         let sql = "INSERT INTO tokens (hash, kind, family, keep_until, body) VALUES ($1, $2, $3, $4, $5) \
                    ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
         let statement = query(sql).bind(hash.to_string()).bind(T::KIND).bind(family.as_str());

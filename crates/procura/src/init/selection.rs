@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
-use procura_rules::source::choose;
+use procura_rules::source::suggest_name;
 
 use super::document::{METHODS, Operation};
 use super::write::excerpt;
@@ -28,7 +28,7 @@ pub(super) struct Selection {
 impl Selection {
     pub(super) fn pick<'d>(&self, mut all: Vec<Operation<'d>>) -> Result<Vec<Operation<'d>>> {
         let missing = |what: &str, typed: &str, known: BTreeSet<&str>| {
-            let fix = Some(choose(typed, known, "")).filter(|fix| fix.starts_with("Did you mean"));
+            let fix = Some(suggest_name(typed, known, "")).filter(|fix| fix.starts_with("Did you mean"));
             let fix = fix.unwrap_or_else(|| "A draft of the whole document shows what there is".to_owned());
             anyhow!("no operation has the {what} `{typed}`, and nothing was written. {}", excerpt(&fix, 300))
         };

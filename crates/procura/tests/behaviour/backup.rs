@@ -123,7 +123,7 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     let restored = pair.via(&world.start_node().await);
     assert_eq!(restored.accounts().await.status, 401);
     let services = world.services().await;
-    assert!(services.registry.rules().register.read_only);
+    assert!(services.registry.rules().registry.read_only);
     assert!(
         services
             .log

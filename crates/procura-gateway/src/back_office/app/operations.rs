@@ -91,7 +91,7 @@ fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
         "revision": revision.hash,
         "summary": revision.terms.summary,
         "lines": revision.terms.lines.iter().map(line).collect::<Vec<_>>(),
-        "agent": describe_agent(agent, &rules.standing(agent, now)),
+        "agent": describe_agent(agent, &rules.trust(agent, now)),
         "expires_at": revision.expires_at,
         "proof_due": operation.proof_due(rules, now).is_some(),
         "url": format!("{}{}", rules.origin, operation.path()),

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::catalog::{Amounts, Field, scalar};
+use crate::catalog::{AmountReader, Field, scalar};
 use crate::money::{AmountFormat, Currency, Money};
 use crate::outcome::ChargedAmounts;
 
@@ -23,7 +23,7 @@ pub(super) struct ChargeFields {
 struct Unreadable;
 
 impl ChargeFields {
-    pub(super) fn read(&self, body: &Value, amounts: Amounts) -> ChargedAmounts {
+    pub(super) fn read(&self, body: &Value, amounts: AmountReader) -> ChargedAmounts {
         let amount = figure(body, &self.amount, amounts);
         let fee = figure(body, &self.fee, amounts);
         ChargedAmounts {
@@ -34,7 +34,7 @@ impl ChargeFields {
         }
     }
 
-    pub(super) fn unreadable(&self, body: &Value, amounts: Amounts) -> Vec<&Field> {
+    pub(super) fn unreadable(&self, body: &Value, amounts: AmountReader) -> Vec<&Field> {
         [&self.amount, &self.fee].into_iter().filter(|field| figure(body, field, amounts).is_err()).collect()
     }
 }
@@ -50,7 +50,7 @@ fn is_stated(value: &&Value) -> bool {
 }
 
 /// In the currency that stands in or beside it, or else the catalog's.
-fn figure(body: &Value, field: &Field, amounts: Amounts) -> Result<Option<Money>, Unreadable> {
+fn figure(body: &Value, field: &Field, amounts: AmountReader) -> Result<Option<Money>, Unreadable> {
     let Some(stated) = field.get(body).filter(is_stated) else { return Ok(None) };
     let its_own = [format!("{}_currency", field.name()), format!("{}Currency", field.name())];
     let names = its_own.iter().map(String::as_str).chain(CURRENCY_MEMBERS);

@@ -7,21 +7,23 @@ use super::figures::ChargeFields;
 use super::{BankOutcome, StatusLookup};
 use crate::bank::verdict::{VERDICT_MEMBERS, verdicts_in};
 use crate::bank::{BankApi, reports_error};
-use crate::catalog::outcome::{Refusals, States};
-use crate::catalog::{AMOUNT, Action, Amounts, FEE, Field, Shape, Shown, Style, Test};
+use crate::catalog::outcome::{BankErrorCodes, StatusMeanings};
+use crate::catalog::{
+    AMOUNT, Action, AmountReader, FEE, Field, FieldStyle, FieldTest, ResponseShape, ShownField,
+};
 use crate::outcome::{BankReceipt, Meaning, SettlementState, Words, plain_meaning};
 use crate::{Code, Name, text};
 
 /// All that the catalog says of an action's replies. It is stored with each operation that is sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ReplyFormat {
-    amounts: Amounts,
-    response: Shape,
+    amounts: AmountReader,
+    response: ResponseShape,
     reference: Option<Field>,
     status: Option<Field>,
-    states: States,
-    rejected: Option<Test>,
-    refusals: Option<Refusals>,
+    states: StatusMeanings,
+    rejected: Option<FieldTest>,
+    refusals: Option<BankErrorCodes>,
     /// `None` unless the action is a payment.
     charges: Option<ChargeFields>,
     /// Where the reply to a look-up has its rows, and where a row repeats the idempotency key.
@@ -30,7 +32,7 @@ pub(crate) struct ReplyFormat {
 }
 
 impl ReplyFormat {
-    pub(crate) fn of(action: &Action, amounts: Amounts) -> Self {
+    pub(crate) fn of(action: &Action, amounts: AmountReader) -> Self {
         let outcome = action.outcome.as_ref();
         let find = outcome.and_then(|outcome| outcome.find.as_ref());
         let mut format = Self {
@@ -67,8 +69,8 @@ impl ReplyFormat {
     /// Where a reply most likely has `name`, for a catalog that does not say: in the one field of `response` that is
     /// called so, or else beside the reference.
     fn usual(&self, name: &str) -> Field {
-        let is_it = |shown: &Shown| {
-            shown.field.is_named(name) && shown.field.lists() == 0 && shown.style != Style::Last4
+        let is_it = |shown: &ShownField| {
+            shown.field.is_named(name) && shown.field.lists() == 0 && shown.style != FieldStyle::Last4
         };
         let mut named = self.response.fields().into_iter().filter(is_it);
         match (named.next(), named.next()) {

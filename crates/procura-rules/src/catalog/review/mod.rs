@@ -8,13 +8,14 @@ mod strings;
 mod write;
 
 use super::action::{Action, RequiredApproval};
-use super::argument::{Argument, Owned};
-use super::request::Request;
+use super::argument::{Argument, ArgumentOwnership};
+use super::request::RequestTemplate;
 use super::{
-    AMOUNT, CURRENCY, CURSOR, File, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, LIST_MANDATES, PROPOSE_MANDATE,
+    AMOUNT, CURRENCY, CURSOR, CatalogFile, GET_OPERATION, IDEMPOTENCY_KEY, INTENT, LIST_MANDATES,
+    PROPOSE_MANDATE,
 };
 use crate::Name;
-use crate::source::{Located, MistakeCollector, choose};
+use crate::source::{Located, MistakeCollector, suggest_name};
 
 const CUSTOMER: &[&str] = &["customer.id", "owner.id"];
 const ACTORS: &[&str] = &["customer.id", "agent.id", "grant.id"];
@@ -29,7 +30,12 @@ const OWN_HEADERS: &[&str] = &[
     "procura-actor",
 ];
 
-pub(super) fn catalog(file: &File, services: &[&str], issuers: &[&str], review: &mut MistakeCollector<'_>) {
+pub(super) fn catalog(
+    file: &CatalogFile,
+    services: &[&str],
+    issuers: &[&str],
+    review: &mut MistakeCollector<'_>,
+) {
     let mut reviewer = Reviewer { file, services, review };
     reviewer.customer();
     for (name, action) in &file.actions {
@@ -47,7 +53,7 @@ pub(super) fn catalog(file: &File, services: &[&str], issuers: &[&str], review: 
 }
 
 struct Reviewer<'a, 'b> {
-    file: &'a File,
+    file: &'a CatalogFile,
     services: &'a [&'a str],
     review: &'a mut MistakeCollector<'b>,
 }
@@ -67,14 +73,17 @@ impl Reviewer<'_, '_> {
                 self.review.report(url, "agents ignore a URL that is not HTTPS", "Use https");
             }
             if let Some(name) = task.action.as_ref().filter(|name| !self.file.actions.contains_key(*name)) {
-                let fix =
-                    choose(name.as_str(), self.file.actions.keys().map(|name| name.as_str()), "Remove it");
+                let fix = suggest_name(
+                    name.as_str(),
+                    self.file.actions.keys().map(|name| name.as_str()),
+                    "Remove it",
+                );
                 self.review.report(name, format!("there is no action `{name}`"), fix);
             }
         }
     }
 
-    fn names_customer(&mut self, request: &Request) {
+    fn names_customer(&mut self, request: &RequestTemplate) {
         if !CUSTOMER.iter().any(|slot| request.uses(slot)) {
             let fix = "Put {customer.id} or {owner.id} in its route or query";
             self.review.report(&request.route, "this request does not say which customer it is about", fix);
@@ -87,7 +96,7 @@ impl Reviewer<'_, '_> {
         }
         if let Some(scope) = action.scope.as_ref().filter(|scope| !self.file.scopes.contains_key(*scope)) {
             let known = self.file.scopes.keys().map(|scope| scope.as_str());
-            let fix = choose(scope.as_str(), known, "Declare it under [scopes]");
+            let fix = suggest_name(scope.as_str(), known, "Declare it under [scopes]");
             self.review.report(scope, format!("the scope `{scope}` is not declared"), fix);
         }
         for (argument_name, argument) in &action.input {
@@ -149,15 +158,15 @@ impl Reviewer<'_, '_> {
                 "Add `ownership` to it: \"account\", { lookup = \"NAME\" }, \"bank\" if the bank's API checks it, \
                  or \"none\" if it is not an identifier",
             ),
-            Some(Owned::Account | Owned::Lookup(_)) if action.scope().is_none() => {
+            Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_)) if action.scope().is_none() => {
                 self.review.report(name, "a public action has no customer to own this", "Give the action a scope");
             }
-            Some(Owned::Account | Owned::Lookup(_)) if !matches!(argument.keyword("type"), Some("string" | "integer")) => {
+            Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_)) if !matches!(argument.keyword("type"), Some("string" | "integer")) => {
                 self.review.report(name, "only one identifier can be checked here", "Use `type = \"string\"`");
             }
-            Some(Owned::Lookup(lookup)) if !self.file.lookups.contains_key(lookup.as_str()) => {
+            Some(ArgumentOwnership::Lookup(lookup)) if !self.file.lookups.contains_key(lookup.as_str()) => {
                 let known = self.file.lookups.keys().map(|name| name.as_str());
-                let fix = choose(lookup.as_str(), known, &format!("Declare [lookups.{lookup}]"));
+                let fix = suggest_name(lookup.as_str(), known, &format!("Declare [lookups.{lookup}]"));
                 self.review.report(name, format!("there is no look-up `{lookup}`"), fix);
             }
             Some(_) => {}
@@ -175,11 +184,14 @@ impl Reviewer<'_, '_> {
         self.request(&action.request, &known);
     }
 
-    fn request(&mut self, request: &Request, known: &[String]) {
+    fn request(&mut self, request: &RequestTemplate, known: &[String]) {
         let service = request.service_name();
         if !self.services.contains(&service) {
-            let fix =
-                choose(service, self.services.iter().copied(), &format!("Add [services.{service}] there"));
+            let fix = suggest_name(
+                service,
+                self.services.iter().copied(),
+                &format!("Add [services.{service}] there"),
+            );
             self.review.report(&request.route, format!("the configuration has no service `{service}`"), fix);
         }
         self.slots(&request.route, request.route.path.slots(), known);
@@ -210,7 +222,7 @@ impl Reviewer<'_, '_> {
 
     fn slots<'s, T>(&mut self, at: &Located<T>, used: impl Iterator<Item = &'s str>, known: &[String]) {
         for slot in used.filter(|slot| !known.iter().any(|known| known == slot)) {
-            let fix = choose(slot, known.iter().map(String::as_str), "Remove it");
+            let fix = suggest_name(slot, known.iter().map(String::as_str), "Remove it");
             self.review.report(at, format!("{{{slot}}} has no value here"), fix);
         }
     }

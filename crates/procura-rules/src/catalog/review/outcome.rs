@@ -3,7 +3,7 @@
 use super::{Reviewer, slots};
 use crate::Name;
 use crate::catalog::action::{Action, Idempotency};
-use crate::catalog::outcome::Outcome;
+use crate::catalog::outcome::OutcomeRule;
 use crate::source::Located;
 
 impl Reviewer<'_, '_> {
@@ -44,7 +44,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn states(&mut self, outcome: &Outcome) {
+    fn states(&mut self, outcome: &OutcomeRule) {
         let Some(states) = &outcome.states else { return };
         if outcome.status.is_none() {
             let fix = "Add `status` to `outcome`: the field that has these values";
@@ -55,7 +55,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn fields(&mut self, name: &Located<Name>, action: &Action, outcome: &Outcome) {
+    fn fields(&mut self, name: &Located<Name>, action: &Action, outcome: &OutcomeRule) {
         let fields = [&outcome.reference, &outcome.status, &outcome.amount, &outcome.fee];
         for field in fields.into_iter().flatten().filter(|field| field.lists() > 0) {
             let problem = format!("`{field}` in the outcome of `{name}` is a list, and not one value");

@@ -3,11 +3,11 @@
 use super::{CUSTOMER, Reviewer, slot};
 use crate::Name;
 use crate::catalog::action::Action;
-use crate::catalog::argument::Owned;
-use crate::catalog::customer::{List, Lookup};
+use crate::catalog::argument::ArgumentOwnership;
+use crate::catalog::customer::{ListLookup, OwnershipLookup};
 use crate::catalog::field::Field;
 use crate::catalog::ownership::Ownership;
-use crate::catalog::request::Request;
+use crate::catalog::request::RequestTemplate;
 use crate::source::Located;
 
 impl Reviewer<'_, '_> {
@@ -62,7 +62,7 @@ impl Reviewer<'_, '_> {
             return;
         }
         for (chooser, argument) in &action.input {
-            if matches!(argument.ownership, None | Some(Owned::None))
+            if matches!(argument.ownership, None | Some(ArgumentOwnership::None))
                 && action.request.has_in_path(&slot(chooser))
             {
                 self.review.report(
@@ -84,7 +84,7 @@ impl Reviewer<'_, '_> {
             .always_sent(&action.request)
             .any(|(_, argument)| self.file.is_in_granted_account(argument));
         for (name, argument) in action.input.iter().filter(|(_, argument)| !argument.is_always_present()) {
-            let fix = if action.writes() && argument.ownership == Some(Owned::Account) {
+            let fix = if action.writes() && argument.ownership == Some(ArgumentOwnership::Account) {
                 format!("Remove `optional = true` from `{name}`")
             } else if !(action.writes() || is_filtered || names_another)
                 && self.file.is_in_granted_account(argument)
@@ -104,7 +104,7 @@ impl Reviewer<'_, '_> {
     }
 
     /// Rows that the catalog tells apart by account in one place are not all shared in another.
-    fn rows_of_accounts(&mut self, request: &Request, ownership: &Located<Ownership>) {
+    fn rows_of_accounts(&mut self, request: &RequestTemplate, ownership: &Located<Ownership>) {
         let Some(owner) = ownership.field() else { return };
         let accounts = &self.file.customer.accounts;
         let listed = accounts.id.in_rows_of(&accounts.rows);
@@ -166,7 +166,7 @@ impl Reviewer<'_, '_> {
         );
     }
 
-    pub(super) fn list_ownership(&mut self, list: &List) {
+    pub(super) fn list_ownership(&mut self, list: &ListLookup) {
         self.names_customer(&list.request);
         if [&list.owner, &list.customer_id, &list.owner_id].into_iter().flatten().count() > 1 {
             let fix = "Keep one of `owner`, `customer_id` and `owner_id`";
@@ -176,7 +176,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    pub(super) fn lookup_ownership(&mut self, lookup: &Lookup) {
+    pub(super) fn lookup_ownership(&mut self, lookup: &OwnershipLookup) {
         let ownership = &lookup.ownership;
         match (ownership.get(), ownership.field()) {
             (Ownership::Request, _) => self.names_customer(&lookup.request),
@@ -212,7 +212,10 @@ impl Reviewer<'_, '_> {
 /// The problem and its fix, where `ownership` does not show that an action's reply is this customer's at all.
 fn open_question(action: &Action, ownership: &Ownership) -> Option<(&'static str, &'static str)> {
     let names_owned_thing = action.always_sent(&action.request).any(|(_, argument)| {
-        matches!(argument.ownership, Some(Owned::Account | Owned::Lookup(_) | Owned::Bank))
+        matches!(
+            argument.ownership,
+            Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_) | ArgumentOwnership::Bank)
+        )
     });
     let names_customer = CUSTOMER.iter().any(|slot| action.request.uses(slot));
     Some(match (ownership, ownership.field()) {

@@ -2,12 +2,12 @@
 
 use procura_formats::credential::Format;
 
-use crate::catalog::File;
+use crate::catalog::CatalogFile;
 use crate::catalog::action::{Action, RequiredApproval};
 use crate::catalog::requirement::ProofRule;
-use crate::source::{MistakeCollector, choose};
+use crate::source::{MistakeCollector, suggest_name};
 
-pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut MistakeCollector<'_>) {
+pub(super) fn catalog(file: &CatalogFile, issuers: &[&str], review: &mut MistakeCollector<'_>) {
     for kind in file.credentials.values() {
         if kind.types.is_empty() || kind.format == Format::Mdoc && kind.types.len() > 1 {
             review.report(
@@ -36,7 +36,7 @@ pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut MistakeCollect
             review.report(listed, "nothing could meet this requirement", "List one or more of [credentials]");
         }
         for name in listed.iter().filter(|name| !file.credentials.contains_key(name.as_str())) {
-            let fix = choose(
+            let fix = suggest_name(
                 name.as_str(),
                 file.credentials.keys().map(|name| name.as_str()),
                 &format!("Declare [credentials.{name}]"),
@@ -48,7 +48,8 @@ pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut MistakeCollect
     let named =
         of_kinds.chain(file.proofs.values().map(|requirement| &requirement.issuers)).flatten().flatten();
     for name in named.filter(|name| !issuers.contains(&name.as_str())) {
-        let fix = choose(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
+        let fix =
+            suggest_name(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
         review.report(name, format!("the configuration has no issuer `{name}`"), fix);
     }
     who_issues_what(file, issuers, review);
@@ -61,7 +62,7 @@ pub(super) fn catalog(file: &File, issuers: &[&str], review: &mut MistakeCollect
 
 /// SD-JWT VC, "Issuer Authorization". An issuer that is trusted for its own customers' cards must not be able to make
 /// driving licences, so wherever there is a choice of issuer the catalog has to make it.
-fn who_issues_what(file: &File, issuers: &[&str], review: &mut MistakeCollector<'_>) {
+fn who_issues_what(file: &CatalogFile, issuers: &[&str], review: &mut MistakeCollector<'_>) {
     for (name, kind) in file.credentials.iter().filter(|(_, kind)| kind.issuers.is_none()) {
         let mut taking =
             file.proofs.values().filter(|requirement| requirement.credentials.contains(name.get()));
@@ -85,10 +86,10 @@ fn who_issues_what(file: &File, issuers: &[&str], review: &mut MistakeCollector<
     }
 }
 
-fn rule(file: &File, action: &Action, rule: &ProofRule, review: &mut MistakeCollector<'_>) {
+fn rule(file: &CatalogFile, action: &Action, rule: &ProofRule, review: &mut MistakeCollector<'_>) {
     let (name, profile) = (&rule.name, &file.customer.profile);
     if !file.proofs.contains_key(name) {
-        let fix = choose(
+        let fix = suggest_name(
             name.as_str(),
             file.proofs.keys().map(|name| name.as_str()),
             &format!("Declare [proofs.{name}]"),

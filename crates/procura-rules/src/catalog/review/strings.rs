@@ -5,8 +5,8 @@
 
 use super::{CUSTOMER, Reviewer};
 use crate::catalog::action::Action;
-use crate::catalog::argument::{Argument, Owned};
-use crate::catalog::request::Request;
+use crate::catalog::argument::{Argument, ArgumentOwnership};
+use crate::catalog::request::RequestTemplate;
 use crate::catalog::template::Template;
 use crate::source::Located;
 
@@ -24,8 +24,9 @@ fn is_free(action: Option<&Action>, string: &Template, slot: &str) -> bool {
 
 /// Whether `slot` says whose things a request is about.
 fn is_restriction(action: Option<&Action>, slot: &str) -> bool {
-    let is_checked =
-        |argument: &Argument| argument.ownership.as_ref().is_some_and(|owned| *owned != Owned::None);
+    let is_checked = |argument: &Argument| {
+        argument.ownership.as_ref().is_some_and(|owned| *owned != ArgumentOwnership::None)
+    };
     CUSTOMER.contains(&slot) || slot == "id" || argument(action, slot).is_some_and(is_checked)
 }
 
@@ -55,7 +56,7 @@ impl Reviewer<'_, '_> {
     }
 
     /// `action` is the one whose arguments fill the request, if any do.
-    pub(super) fn strings(&mut self, request: &Request, action: Option<&Action>) {
+    pub(super) fn strings(&mut self, request: &RequestTemplate, action: Option<&Action>) {
         for segment in request.route.path.segments() {
             self.string(&request.route, &segment, action);
         }

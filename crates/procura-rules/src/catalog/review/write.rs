@@ -4,8 +4,8 @@ use super::{ACTORS, Reviewer, slot, slots};
 use crate::Name;
 use crate::catalog::FEE;
 use crate::catalog::action::{Action, RequiredApproval};
-use crate::catalog::argument::{Argument, Owned};
-use crate::catalog::field::Style;
+use crate::catalog::argument::{Argument, ArgumentOwnership};
+use crate::catalog::field::FieldStyle;
 use crate::source::Located;
 
 fn is_fee_like(term: &Name) -> bool {
@@ -23,14 +23,15 @@ impl Reviewer<'_, '_> {
                         format!("`{term}` is an argument too"),
                         "Give the term another name",
                     );
-                } else if term.as_str() == FEE && action.money.is_some() && shown.style != Style::Amount {
+                } else if term.as_str() == FEE && action.money.is_some() && shown.style != FieldStyle::Amount
+                {
                     self.review.report(
                         term,
                         "the fee counts against the limits",
                         "Add ` as amount` to its field",
                     );
                 } else if action.money.is_some()
-                    && shown.style == Style::Amount
+                    && shown.style == FieldStyle::Amount
                     && term.as_str() != FEE
                     && is_fee_like(term)
                     && !quote.terms.contains_key(FEE)
@@ -119,11 +120,11 @@ impl Reviewer<'_, '_> {
         }
         let required =
             |name: &Name| action.input.get(name.as_str()).filter(|argument| argument.is_always_present());
-        if required(&money.source).is_none_or(|source| source.ownership != Some(Owned::Account)) {
+        if required(&money.source).is_none_or(|source| source.ownership != Some(ArgumentOwnership::Account)) {
             let fix = "Name a required argument that has `ownership = \"account\"`";
             self.review.report(&money.source, format!("`{}` cannot be the source", money.source), fix);
         }
-        if required(&money.payee).is_none_or(|payee| payee.ownership == Some(Owned::None)) {
+        if required(&money.payee).is_none_or(|payee| payee.ownership == Some(ArgumentOwnership::None)) {
             let fix = "Name an argument that is not `optional`, and whose `ownership` is a look-up, \"account\" or \"bank\"";
             self.review.report(&money.payee, format!("`{}` cannot be the payee", money.payee), fix);
         }

@@ -6,7 +6,7 @@ use crate::catalog::RequiredApproval;
 use crate::decide::Asking;
 use crate::mandate::{Asked, MAX_STANDING, Mandate};
 use crate::operation::{Operation, RevisionDraft};
-use crate::proof::Proving;
+use crate::proof::ProofStatus;
 use crate::record::RecordEntry;
 use crate::session::Approver;
 use crate::terms::{Repeat, Terms};
@@ -117,7 +117,7 @@ impl<'a> Case<'a> {
         Ok(self.offer(draft, &proving))
     }
 
-    fn offer(&self, draft: RevisionDraft, proving: &Proving) -> WriteDecision {
+    fn offer(&self, draft: RevisionDraft, proving: &ProofStatus) -> WriteDecision {
         let draft = draft.for_sign_in(self.write.note.record.family.clone());
         let draft = match (self.approving(proving), self.asking()) {
             (Some(mandate), _) => draft.under(mandate.use_at(self.write.note.now)),
@@ -137,12 +137,16 @@ impl<'a> Case<'a> {
     }
 
     /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
-    pub(super) fn proving(&self, terms: &Terms, earlier: Option<&Operation>) -> Result<Proving, Refusal> {
+    pub(super) fn proving(&self, terms: &Terms, earlier: Option<&Operation>) -> Result<ProofStatus, Refusal> {
         let WriteRequest { subject, proof, .. } = self.write;
         let shown = proof.clone().transpose();
         let held = earlier.and_then(|earlier| earlier.proving().proof.clone());
-        let proving =
-            Proving::new(subject.action, terms, self.history.totals, shown.clone().ok().flatten().or(held));
+        let proving = ProofStatus::new(
+            subject.action,
+            terms,
+            self.history.totals,
+            shown.clone().ok().flatten().or(held),
+        );
         match (shown, proving.required.clone()) {
             (Err(fault), Some(requirement)) => {
                 let waiting = earlier.map(|earlier| earlier.approval_request(subject.rules));
@@ -158,7 +162,7 @@ impl<'a> Case<'a> {
     }
 
     /// The mandate that approves this call with nothing more.
-    fn approving(&self, proving: &Proving) -> Option<&'a Mandate> {
+    fn approving(&self, proving: &ProofStatus) -> Option<&'a Mandate> {
         let is_proven = proving.due(self.write.subject.rules, self.write.note.now).is_none();
         self.covering().filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
     }
@@ -203,7 +207,7 @@ impl<'a> Case<'a> {
     }
 
     /// The record of a call that leaves an operation waiting, unless it needs no approval.
-    pub(super) fn entry_for(&self, id: &OperationId, proving: &Proving) -> RecordEntry {
+    pub(super) fn entry_for(&self, id: &OperationId, proving: &ProofStatus) -> RecordEntry {
         let (subject, mut note) = (&self.write.subject, self.write.note.clone());
         note.record.operation = Some(id.clone());
         note.record.refused = match proving.due(subject.rules, note.now) {

@@ -1,6 +1,6 @@
 use super::*;
 use crate::money::{Currency, Money};
-use crate::regulation_e::{Calendar, Circumstances, Transfer};
+use crate::regulation_e::{Calendar, Circumstances, RecordedTransfer};
 use crate::source::SourceFile;
 
 #[test]
@@ -59,7 +59,7 @@ fn the_largest_facts_neither_overflow_nor_loop() {
 fn a_json_number_is_read_exactly_or_refused() {
     let read = |number| {
         let transfers = format!(r#"[{{"date":"2027-03-02","amount":{number}}}]"#);
-        let facts = Facts::parse(&format!(
+        let facts = DisputeFacts::parse(&format!(
             r#"{{"access_device":true,"notified":"2027-03-05","transfers":{transfers}}}"#
         ));
         facts.ok().map(|facts| facts.transfers[0].amount.0.minor_units())
@@ -93,11 +93,11 @@ fn facts_from_the_records_are_a_facts_file_and_only_in_dollars() {
     let of = |code| {
         let amount = Money::new(60_000, Currency::parse(code).unwrap());
         // Still Wednesday at the bank.
-        let transfer = Transfer { at: "2027-03-04T07:00:00Z".parse().unwrap(), amount, wire: false };
-        Facts::of(&calendar, "2027-03-05T20:00:00Z".parse().unwrap(), &known, &[transfer])
+        let transfer = RecordedTransfer { at: "2027-03-04T07:00:00Z".parse().unwrap(), amount, wire: false };
+        DisputeFacts::of(&calendar, "2027-03-05T20:00:00Z".parse().unwrap(), &known, &[transfer])
     };
     let facts = of("USD").unwrap();
-    assert_eq!(Facts::parse(&json!(facts).to_string()).unwrap(), facts);
+    assert_eq!(DisputeFacts::parse(&json!(facts).to_string()).unwrap(), facts);
     assert_eq!(analyse(&facts).unwrap().if_unauthorized.unwrap().consumer_liability.decimal(), "50.00");
     assert!(of("EUR").unwrap_err().to_string().contains("EUR"));
 }

@@ -101,7 +101,7 @@ proptest! {
                 "access_device": device, "learned": on(learned), "notified": on(notified),
                 "statement_sent": on(statement), "preventable": preventable, "transfers": transfers,
             });
-            let analysis = analyse(&Facts::parse(&facts.to_string()).unwrap()).unwrap();
+            let analysis = analyse(&DisputeFacts::parse(&facts.to_string()).unwrap()).unwrap();
             analysis.if_unauthorized.unwrap().consumer_liability.minor_units()
         };
         let notified = learned + delay;

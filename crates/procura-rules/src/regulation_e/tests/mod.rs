@@ -7,7 +7,7 @@ mod liability;
 
 use serde_json::{Value, json};
 
-use super::{Facts, analyse};
+use super::{DisputeFacts, analyse};
 
 /// The analysis as JSON, or the refusal. An access device is involved unless `facts` says otherwise.
 fn attempt(mut facts: Value, transfers: &[(&str, &str)]) -> Result<Value, String> {
@@ -16,7 +16,7 @@ fn attempt(mut facts: Value, transfers: &[(&str, &str)]) -> Result<Value, String
     let members = facts.as_object_mut().unwrap();
     members.entry("access_device").or_insert(true.into());
     members.entry("transfers").or_insert(listed.into());
-    let analysis = Facts::parse(&facts.to_string()).and_then(|facts| analyse(&facts));
+    let analysis = DisputeFacts::parse(&facts.to_string()).and_then(|facts| analyse(&facts));
     analysis.map(|analysis| json!(analysis)).map_err(|error| error.to_string())
 }
 

@@ -82,7 +82,7 @@ impl StaffViews {
         overcharged.retain(|row| !row.returned);
         let disputes = self.open_disputes(&mut store).await?;
         Ok(Overview {
-            read_only: self.registry.rules().register.read_only,
+            read_only: self.registry.rules().registry.read_only,
             overcharged,
             unknown,
             unreadable: store.unreadable_unconfirmed(ROWS).await?,
@@ -95,7 +95,7 @@ impl StaffViews {
     pub async fn agents(&self) -> Result<AgentList, StaffError> {
         self.catch_up().await?;
         let (mut agents, rules) = (self.busiest(ROWS).await?, self.registry.rules());
-        let rest = rules.register.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
+        let rest = rules.registry.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
         agents.extend(
             rest.map(|name| self.agent_row(name.clone(), None, ActivityCounts::default()))
                 .collect::<Vec<_>>(),
@@ -103,7 +103,7 @@ impl StaffViews {
         let tier = |tier: Tier| TierRow {
             tier,
             configured: rules.agents.of(tier).clone(),
-            terms: rules.register.tiers.get(&tier).cloned().unwrap_or_default(),
+            terms: rules.registry.tiers.get(&tier).cloned().unwrap_or_default(),
         };
         Ok(AgentList {
             currency: self.registry.catalog().currency(),
@@ -149,7 +149,7 @@ impl StaffViews {
 
     fn agent_row(&self, name: AgentName, latest: Option<&Grant>, counts: ActivityCounts) -> AgentRow {
         let rules = self.registry.rules();
-        let listing = rules.register.agents.get(&name).cloned().unwrap_or_default();
+        let listing = rules.registry.agents.get(&name).cloned().unwrap_or_default();
         let claimed_name = latest.map(|grant| grant.agent.name.clone());
         AgentRow { tier: rules.tier_of(&name, self.clock.now()), claimed_name, listing, counts, name }
     }

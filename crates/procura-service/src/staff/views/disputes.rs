@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use procura_rules::dispute::Dispute;
 use procura_rules::operation::{Operation, OperationState};
 use procura_rules::record::Initiator;
-use procura_rules::regulation_e::{self, Analysis, Facts};
+use procura_rules::regulation_e::{self, Analysis, DisputeFacts};
 use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
@@ -59,7 +59,7 @@ impl StaffViews {
             .collect();
         let disputes = disputes_of(&mut store, &dispute.customer).await?;
         let mut undisputed = self.latest_operation_rows(&mut store, &dispute.customer).await?;
-        undisputed.retain(|row| disputes.over(&row.id).is_none());
+        undisputed.retain(|row| disputes.covering(&row.id).is_none());
         let analysis = self.analyse(&dispute, &operations);
         let why_no_analysis = analysis.as_ref().err().cloned();
         Ok(DisputeDetails {
@@ -131,7 +131,7 @@ impl StaffViews {
             };
             operation.revision().terms.payment.as_ref()?.transfer(receipt, operation.sent_at()?)
         });
-        Facts::of(calendar, dispute.notified, &dispute.circumstances, &transfers.collect::<Vec<_>>())
+        DisputeFacts::of(calendar, dispute.notified, &dispute.circumstances, &transfers.collect::<Vec<_>>())
             .and_then(|facts| regulation_e::analyse(&facts))
             .map_err(|error| error.to_string())
     }

@@ -100,10 +100,10 @@ impl StaffViews {
 
     async fn find_agent(&self, text: &str, mut found: SearchResults) -> Result<SearchResults, StaffError> {
         let named = self.store.read().await?.grants_named(&text::line(text, 200), ROWS).await?;
-        found.agents.extend(named.iter().map(|grant| grant.agent.listed_as()));
+        found.agents.extend(named.iter().map(|grant| grant.agent.registry_name()));
         let Ok(name) = AgentName::try_from(text.to_owned()) else { return Ok(found) };
         self.registry.refresh().await?;
-        if self.registry.rules().register.agents.contains_key(&name)
+        if self.registry.rules().registry.agents.contains_key(&name)
             || !self.store.read().await?.grants_of_agent(&name, 1).await?.is_empty()
         {
             found.agents.insert(name);

@@ -11,7 +11,7 @@ use super::{AgentName, Domain, GrantableScopes, Operator, Tier, VerifiedBy};
 use crate::money::Money;
 
 /// Every node holds the whole of it.
-const MAX_LISTINGS: usize = 10_000;
+const MAX_ENTRIES: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentRegistry {
@@ -64,19 +64,19 @@ pub enum RegistryChange {
 }
 
 impl AgentRegistry {
-    pub fn listing(&self, domain: &Domain) -> Option<&RegistryEntry> {
+    fn domain_entry(&self, domain: &Domain) -> Option<&RegistryEntry> {
         self.agents.get(&AgentName::Domain(domain.clone()))
     }
 
     /// Whether a statement's operator is news. It never overrules what staff have said.
-    pub fn takes(&self, domain: &Domain, stated: &Operator, now: Timestamp) -> bool {
+    pub fn accepts_statement(&self, domain: &Domain, stated: &Operator, now: Timestamp) -> bool {
         let is_outdated = |known: &Operator| match known.verified_by {
             VerifiedBy::Staff(_) => known.until <= now,
             VerifiedBy::Issuer(_) => known.verified_at < stated.verified_at,
         };
-        self.listing(domain).is_none_or(|listing| {
-            listing.unverified_at.is_none_or(|at| at < stated.verified_at)
-                && listing.operator.as_ref().is_none_or(is_outdated)
+        self.domain_entry(domain).is_none_or(|entry| {
+            entry.unverified_at.is_none_or(|at| at < stated.verified_at)
+                && entry.operator.as_ref().is_none_or(is_outdated)
         })
     }
 
@@ -87,19 +87,17 @@ impl AgentRegistry {
                 self.agents.entry(agent).or_default().blocked = Some(reason)
             }
             RegistryChange::Unblock { agent } => {
-                let blocked = self.agents.get_mut(&agent).and_then(|listing| listing.blocked.take());
+                let blocked = self.agents.get_mut(&agent).and_then(|entry| entry.blocked.take());
                 blocked.ok_or("Nothing is blocked under that very name.")?;
             }
             RegistryChange::Verify { domain, operator } => {
                 self.agents.entry(AgentName::Domain(domain)).or_default().operator = Some(*operator)
             }
             RegistryChange::Unverify { domain, at } => {
-                let listing = self
-                    .agents
-                    .get_mut(&AgentName::Domain(domain))
-                    .filter(|listing| listing.operator.is_some());
-                let listing = listing.ok_or("That domain has no operator.")?;
-                (listing.operator, listing.unverified_at) = (None, Some(at));
+                let entry =
+                    self.agents.get_mut(&AgentName::Domain(domain)).filter(|entry| entry.operator.is_some());
+                let entry = entry.ok_or("That domain has no operator.")?;
+                (entry.operator, entry.unverified_at) = (None, Some(at));
             }
             RegistryChange::Terms { whom: TermsTarget::Tier(Tier::Blocked), .. } => {
                 return Err("A blocked agent gets nothing.");
@@ -111,9 +109,9 @@ impl AgentRegistry {
                 self.agents.entry(agent).or_default().terms = terms
             }
         }
-        self.agents.retain(|_, listing| *listing != RegistryEntry::default());
+        self.agents.retain(|_, entry| *entry != RegistryEntry::default());
         // A block must never fail for want of room.
-        if self.agents.len() > MAX_LISTINGS
+        if self.agents.len() > MAX_ENTRIES
             && matches!(change, RegistryChange::Verify { .. } | RegistryChange::Terms { .. })
         {
             return Err("The register is full, at 10,000 agents.");

@@ -56,11 +56,11 @@ impl CustomerDisputes {
     }
 
     /// The one that has this id, or has absorbed the dispute that had it.
-    pub fn named(&self, id: &DisputeId) -> Option<&DisputeCase> {
+    pub fn by_id(&self, id: &DisputeId) -> Option<&DisputeCase> {
         self.iter().find(|case| case.dispute.includes(id))
     }
 
-    pub fn over(&self, operation: &OperationId) -> Option<&DisputeCase> {
+    pub fn covering(&self, operation: &OperationId) -> Option<&DisputeCase> {
         self.iter().find(|case| case.dispute.operations.contains(operation))
     }
 
