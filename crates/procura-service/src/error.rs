@@ -43,7 +43,7 @@ pub enum ServiceError {
 impl ServiceError {
     /// Whether one row could not be read, while the store as a whole still works.
     pub fn is_damaged_row(&self) -> bool {
-        matches!(self, Self::Store(StoreError::Damaged))
+        matches!(self, Self::Store(StoreError::RowDamaged { .. }))
     }
 
     pub(crate) fn signing(purpose: KeyPurpose, cause: impl Display) -> Self {

@@ -234,8 +234,8 @@ impl Connection {
 
     /// Some of the grants that have not been ended.
     pub async fn any_open_grants(&mut self, limit: u32) -> crate::Result<Vec<procura_rules::grant::Grant>> {
-        let statement = query("SELECT body FROM grants WHERE ended_at IS NULL LIMIT $1");
-        self.bodies(statement.bind(i64::from(limit))).await
+        let statement = query("SELECT body, id FROM grants WHERE ended_at IS NULL LIMIT $1");
+        self.bodies("grants", statement.bind(i64::from(limit))).await
     }
 }
 

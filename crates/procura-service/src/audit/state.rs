@@ -87,7 +87,7 @@ impl Auditor {
                         .records_of(chain, &changes, head.length, 1)
                         .await?
                         .is_empty() => {}
-                Err(StaffError::Service(ServiceError::Store(StoreError::Damaged))) => {
+                Err(StaffError::Service(ServiceError::Store(StoreError::RowDamaged { .. }))) => {
                     return Err(mismatch(format!("a row of {chain}")));
                 }
                 verdict => return verdict,

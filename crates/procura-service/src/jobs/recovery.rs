@@ -102,7 +102,7 @@ impl Recovery {
         let recovered = match stored.await {
             Ok(Some(operation)) => self.recover_one(&operation).await,
             Ok(None) => Ok(()),
-            Err(StoreError::Damaged) => {
+            Err(StoreError::RowDamaged { .. }) => {
                 tracing::error!(operation = %due.operation, "recovery skips an operation that cannot be read");
                 self.postpone(due).await
             }

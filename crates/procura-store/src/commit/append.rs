@@ -31,7 +31,7 @@ pub(crate) struct PreparedRecord {
 
 impl PreparedRecord {
     pub(crate) fn new(entry: &RecordEntry, webhook_builder: Option<WebhookBuilder>) -> Result<Self> {
-        let body = RecordBody::of(entry).map_err(StoreError::unavailable)?;
+        let body = RecordBody::of(entry).map_err(StoreError::internal)?;
         let webhook = webhook_builder.and_then(|webhook_builder| webhook_builder(entry));
         Ok(Self {
             customer: entry.actors.customer().cloned(),

@@ -19,10 +19,21 @@ pub(super) enum CommitJob {
     Turn(Option<CustomerId>, Option<Digest>, oneshot::Sender<Result<Tx>>),
 }
 
-pub(super) async fn wait_for<T>(receiver: oneshot::Receiver<Result<T>>) -> Result<T> {
+/// Waits until the caller's transaction may begin. Nothing has been written yet, whatever goes wrong.
+pub(super) async fn wait_for_turn(receiver: oneshot::Receiver<Result<Tx>>) -> Result<Tx> {
     match tokio::time::timeout(MAX_WAIT, receiver).await {
         Ok(Ok(result)) => result,
-        Ok(Err(_)) => Err(StoreError::unavailable("the transaction failed")),
-        Err(_) => Err(StoreError::unavailable("the commit took too long")),
+        Ok(Err(_)) => Err(StoreError::TransactionAborted),
+        Err(_) => Err(StoreError::Busy("the writes ahead of this transaction took too long".to_owned())),
+    }
+}
+
+/// Waits until a write is on disk. A batch can fail after its `COMMIT` has reached the database, so silence does not
+/// mean that nothing was written.
+pub(super) async fn wait_for_commit(receiver: oneshot::Receiver<Result<()>>) -> Result<()> {
+    match tokio::time::timeout(MAX_WAIT, receiver).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) => Err(StoreError::CommitUnconfirmed("the transaction failed")),
+        Err(_) => Err(StoreError::CommitUnconfirmed("the commit took too long")),
     }
 }

@@ -24,7 +24,7 @@ use tokio::sync::{mpsc, oneshot};
 pub(crate) use self::append::MAX_BATCH_RECORDS;
 use self::append::PreparedRecord;
 use self::committer::Committer;
-use self::job::{CommitJob, wait_for};
+use self::job::{CommitJob, wait_for_commit, wait_for_turn};
 pub(crate) use self::locks::{SHARED_LOCK, lock_number};
 pub(crate) use self::message::NewMessage;
 pub use self::message::WebhookBuilder;
@@ -71,7 +71,7 @@ impl GroupCommit {
             CommitQueue::Ordinary,
             CommitJob::Record(Box::new(PreparedRecord::new(entry, self.webhook_builder)?), ack),
         )?;
-        wait_for(acked).await
+        wait_for_commit(acked).await
     }
 
     pub(crate) async fn begin(
@@ -82,7 +82,7 @@ impl GroupCommit {
     ) -> Result<Tx> {
         let (lend, lent) = oneshot::channel();
         self.submit(queue, CommitJob::Turn(customer, key, lend))?;
-        wait_for(lent).await
+        wait_for_turn(lent).await
     }
 
     fn submit(&self, queue: CommitQueue, job: CommitJob) -> Result<()> {
@@ -90,6 +90,6 @@ impl GroupCommit {
             CommitQueue::Urgent => &self.urgent,
             CommitQueue::Ordinary => &self.ordinary,
         };
-        jobs.try_send(job).map_err(|_| StoreError::unavailable("too many writes are waiting"))
+        jobs.try_send(job).map_err(|_| StoreError::Overloaded)
     }
 }

@@ -24,7 +24,7 @@ impl CommitThread {
         let thread = std::thread::Builder::new().name("commit".to_owned());
         // A panic fails its own commit, and not every later one.
         let serve = || handed.into_iter().for_each(|work| drop(catch_unwind(AssertUnwindSafe(work))));
-        thread.spawn(serve).map_err(StoreError::unavailable)?;
+        thread.spawn(serve).map_err(StoreError::internal)?;
         Ok(Self(Some(hand_over)))
     }
 
@@ -36,7 +36,7 @@ impl CommitThread {
         let Some(hand_over) = &self.0 else { return work.await };
         let (runtime, (finish, finished)) = (Handle::current(), oneshot::channel());
         let work = Box::new(move || drop(finish.send(runtime.block_on(work))));
-        hand_over.try_send(work).map_err(StoreError::unavailable)?;
-        finished.await.map_err(StoreError::unavailable)?
+        hand_over.try_send(work).map_err(StoreError::internal)?;
+        finished.await.map_err(StoreError::internal)?
     }
 }

@@ -8,7 +8,7 @@ use procura_rules::record::RecordEntry;
 use tokio::sync::oneshot;
 
 use super::append::PreparedRecord;
-use super::job::{Ack, WriterConnection, wait_for};
+use super::job::{Ack, WriterConnection, wait_for_commit};
 use super::locks::SHARED_LOCK;
 use crate::{Connection, Result, StoreError, WebhookBuilder};
 
@@ -27,8 +27,8 @@ impl Tx {
     pub async fn commit(self) -> Result<()> {
         let (ack, acked) = oneshot::channel();
         drop(self.connection);
-        self.finish.send(ack).map_err(|_| StoreError::unavailable("the transaction failed"))?;
-        wait_for(acked).await
+        self.finish.send(ack).map_err(|_| StoreError::TransactionAborted)?;
+        wait_for_commit(acked).await
     }
 
     /// Fails with [`StoreError::Stale`] if the entry's grant has changed.
@@ -51,7 +51,7 @@ impl Tx {
         if customer.map_or(self.key == Some(SHARED_LOCK), |_| customer == self.customer.as_ref()) {
             Ok(&mut self.connection)
         } else {
-            Err(StoreError::unavailable("this transaction does not hold that customer's lock"))
+            Err(StoreError::internal("this transaction does not hold that customer's lock"))
         }
     }
 }

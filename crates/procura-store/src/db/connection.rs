@@ -55,7 +55,7 @@ impl ConnectionPool {
 
 impl Connection {
     fn driver(&mut self) -> Result<&mut DriverConnection> {
-        self.driver.as_mut().ok_or_else(|| StoreError::unavailable("the connection is closed"))
+        self.driver.as_mut().ok_or_else(|| StoreError::internal("the connection is closed"))
     }
 
     /// Keeps a connection in an unknown state out of the pool, once it is dropped.
@@ -107,13 +107,21 @@ impl Connection {
         }
     }
 
-    /// The JSON in the first column of a [`Self::row`].
-    pub(crate) async fn body<T: DeserializeOwned>(&mut self, query: SqlQuery) -> Result<Option<T>> {
-        self.row(query).await?.map(|row| body(&row, 0)).transpose()
+    /// Parses the one row of `table` that a query finds by a key. [`body`] says what the query must select.
+    pub(crate) async fn body<T: DeserializeOwned>(
+        &mut self,
+        table: &'static str,
+        query: SqlQuery,
+    ) -> Result<Option<T>> {
+        self.row(query).await?.map(|row| body(table, &row, 0)).transpose()
     }
 
-    pub(crate) async fn bodies<T: DeserializeOwned>(&mut self, query: SqlQuery) -> Result<Vec<T>> {
-        self.rows(query).await?.iter().map(|row| body(row, 0)).collect()
+    pub(crate) async fn bodies<T: DeserializeOwned>(
+        &mut self,
+        table: &'static str,
+        query: SqlQuery,
+    ) -> Result<Vec<T>> {
+        self.rows(query).await?.iter().map(|row| body(table, row, 0)).collect()
     }
 
     /// The first column of each row.

@@ -40,7 +40,7 @@ impl Database {
         if let Self::Postgres(_) = self
             && let Some(encoding) = connection.texts(query(postgres::NARROW_ENCODING)).await?.pop()
         {
-            return Err(StoreError::unavailable(format!(
+            return Err(StoreError::Misconfigured(format!(
                 "its encoding is {encoding}. Create the database with ENCODING 'UTF8'"
             )));
         }

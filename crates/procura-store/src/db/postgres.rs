@@ -32,10 +32,35 @@ const PROBE_AFTER: Duration = Duration::from_millis(100);
 const PROBE_EVERY: Duration = Duration::from_millis(500);
 /// PostgreSQL's `cannot_connect_now`: it is starting, recovering or stopping.
 const CANNOT_CONNECT_NOW: &str = "57P03";
+/// The SQLSTATE classes of a broken connection, and of a server that is starting or stopping.
+const UNREACHABLE: &[&str] = &["08", "57P"];
+/// The SQLSTATEs `lock_not_available` and `too_many_connections`.
+const BUSY: &[&str] = &["55P03", "53300"];
+/// The SQLSTATE classes of a refused login, and of a database that does not exist.
+const MISCONFIGURED: &[&str] = &["28", "3D"];
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::unavailable(error)
+        let cause = error.to_string();
+        match error {
+            sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_) => Self::Unreachable(cause),
+            sqlx::Error::PoolTimedOut => Self::Busy(cause),
+            sqlx::Error::Configuration(_) => Self::Misconfigured(cause),
+            sqlx::Error::Database(error) => {
+                let code = error.code().unwrap_or_default();
+                let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| code.starts_with(prefix));
+                if is_among(UNREACHABLE) {
+                    Self::Unreachable(cause)
+                } else if is_among(BUSY) {
+                    Self::Busy(cause)
+                } else if is_among(MISCONFIGURED) {
+                    Self::Misconfigured(cause)
+                } else {
+                    Self::QueryFailed(cause)
+                }
+            }
+            _ => Self::QueryFailed(cause),
+        }
     }
 }
 
@@ -107,12 +132,14 @@ impl PostgresPool {
 /// libpq, it ignores `sslrootcert` under `require`, and under `verify-ca` takes a public certificate for any name.
 fn options(text: &str) -> Result<PgConnectOptions> {
     // The parser's message could quote the password.
-    let invalid = || StoreError::unavailable("its URL is not valid");
+    let invalid = || StoreError::Misconfigured("its URL is not valid".to_owned());
     let url = url::Url::parse(text).map_err(|_| invalid())?;
     let names = |wanted: &[&str]| url.query_pairs().any(|(name, _)| wanted.contains(&name.as_ref()));
     // The driver would log it, as it does each parameter that it ignores.
     if names(&["sslpassword"]) {
-        return Err(StoreError::unavailable("its URL has `sslpassword`. Give `sslkey` a key without one"));
+        return Err(StoreError::Misconfigured(
+            "its URL has `sslpassword`. Give `sslkey` a key without one".to_owned(),
+        ));
     }
     let options = PgConnectOptions::from_str(text).map_err(|_| invalid())?;
     let host = options.get_host().trim_matches(['[', ']']);
@@ -163,7 +190,7 @@ impl PostgresConnection {
 
     fn give_up(&mut self) -> StoreError {
         self.discard();
-        StoreError::unavailable("a query timed out")
+        StoreError::QueryTimedOut
     }
 }
 

@@ -70,16 +70,16 @@ pub(crate) type Row = Vec<SqlValue>;
 /// Is handed the names of the columns with each row.
 pub(crate) type RowVisitor<'a, E> = dyn FnMut(&[String], Row) -> std::result::Result<(), E> + Send + 'a;
 
-fn misfit() -> StoreError {
-    StoreError::unavailable("a column is missing, or of another type")
-}
-
 fn cell(row: &Row, column: usize) -> Result<&SqlValue> {
-    row.get(column).ok_or_else(misfit)
+    row.get(column).ok_or(StoreError::ColumnMismatch(column))
 }
 
 pub(crate) fn str(row: &Row, column: usize) -> Result<&str> {
-    if let SqlValue::Text(text) = cell(row, column)? { Ok(text) } else { Err(misfit()) }
+    if let SqlValue::Text(text) = cell(row, column)? {
+        Ok(text)
+    } else {
+        Err(StoreError::ColumnMismatch(column))
+    }
 }
 
 pub(crate) fn text(row: &Row, column: usize) -> Result<String> {
@@ -87,7 +87,11 @@ pub(crate) fn text(row: &Row, column: usize) -> Result<String> {
 }
 
 pub(crate) fn number(row: &Row, column: usize) -> Result<i64> {
-    if let SqlValue::Number(number) = cell(row, column)? { Ok(*number) } else { Err(misfit()) }
+    if let SqlValue::Number(number) = cell(row, column)? {
+        Ok(*number)
+    } else {
+        Err(StoreError::ColumnMismatch(column))
+    }
 }
 
 /// What `read` makes of a column, unless that is null.
@@ -95,8 +99,12 @@ pub(crate) fn optional<T>(row: &Row, column: usize, read: fn(&Row, usize) -> Res
     if let SqlValue::Null = cell(row, column)? { Ok(None) } else { read(row, column).map(Some) }
 }
 
-pub(crate) fn body<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
-    serde_json::from_str(str(row, column)?).map_err(|_| StoreError::Damaged)
+/// Parses the JSON in the column `body` of a row of `table`. The query selects the row's id right after its body, so
+/// that a damaged row can be named. The body comes last where the row's key is the hash of a secret.
+pub(crate) fn body<T: DeserializeOwned>(table: &'static str, row: &Row, column: usize) -> Result<T> {
+    // The parser's own message could quote the body.
+    serde_json::from_str(str(row, column)?)
+        .map_err(|_| StoreError::RowDamaged { table, id: text(row, column + 1).ok() })
 }
 
 /// Text that is no hash matches none, so whoever checks the chain names the record that it is in.
@@ -105,7 +113,7 @@ pub(crate) fn digest(row: &Row, column: usize) -> Result<Digest> {
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(StoreError::unavailable)
+    serde_json::to_string(value).map_err(StoreError::internal)
 }
 
 pub(crate) fn millis(time: Timestamp) -> i64 {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
-use rusqlite::{OpenFlags, Statement};
+use rusqlite::{ErrorCode, OpenFlags, Statement};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::db::connection::QUERY_TIMEOUT;
@@ -26,7 +26,11 @@ const STATEMENTS_KEPT: usize = 128;
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::unavailable(error)
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Busy(error.to_string()),
+            Some(ErrorCode::CannotOpen) => Self::Unreachable(error.to_string()),
+            _ => Self::QueryFailed(error.to_string()),
+        }
     }
 }
 
@@ -50,7 +54,7 @@ pub(crate) struct SqliteConnection {
 impl SqlitePool {
     /// Creates the file for its owner alone. SQLite gives its log the same mode.
     pub(crate) fn new(path: &Path, size: u32) -> Result<Arc<Self>> {
-        let failed = |error: std::io::Error| StoreError::unavailable(format!("{}: {error}", path.display()));
+        let failed = |error: std::io::Error| StoreError::file(path, error);
         // Closing any handle to an existing file would drop this process's SQLite locks on it.
         match std::fs::File::options().write(true).create_new(true).mode(0o600).open(path) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(failed(error)),
@@ -63,7 +67,7 @@ impl SqlitePool {
     pub(crate) async fn acquire(self: &Arc<Self>) -> Result<SqliteConnection> {
         let slot = tokio::time::timeout(QUERY_TIMEOUT, Arc::clone(&self.slots).acquire_owned()).await;
         let slot = slot.ok().and_then(|slot| slot.ok());
-        let slot = slot.ok_or_else(|| StoreError::unavailable("no connection came free"))?;
+        let slot = slot.ok_or_else(|| StoreError::Busy("no connection came free".to_owned()))?;
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let connection = match (idle, Arc::clone(self)) {
             (Some(connection), _) => connection,
@@ -97,7 +101,7 @@ impl SqlitePool {
 pub(crate) async fn on_blocking_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::internal)?
 }
 
 impl Drop for SqliteConnection {
@@ -109,7 +113,7 @@ impl Drop for SqliteConnection {
 
 impl SqliteConnection {
     fn connection(&self) -> Result<&rusqlite::Connection> {
-        self.connection.as_ref().ok_or_else(|| StoreError::unavailable("the connection is closed"))
+        self.connection.as_ref().ok_or_else(|| StoreError::internal("the connection is closed"))
     }
 
     pub(crate) fn discard(&mut self) {

@@ -4,7 +4,8 @@
 //! command line's disconnect out for good. So each writer holds this while it waits, and the busy one must stop here.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::db::connection::QUERY_TIMEOUT;
@@ -12,27 +13,30 @@ use crate::{Result, StoreError};
 
 const TRY_EVERY: Duration = Duration::from_millis(1);
 
-/// `None` on PostgreSQL, whose locks are fair.
+/// A lock on a file beside the SQLite database. It holds `None` on PostgreSQL, whose own locks are fair.
 #[derive(Debug)]
-pub(crate) struct WriterFileLock(Option<File>);
+pub(crate) struct WriterFileLock(Option<LockFile>);
+
+#[derive(Debug)]
+struct LockFile {
+    file: File,
+    path: PathBuf,
+}
 
 impl WriterFileLock {
     pub(crate) const NONE: Self = Self(None);
 
     pub(crate) fn beside(database: &Path) -> Result<Self> {
-        let mut path = database.as_os_str().to_owned();
-        path.push("-turn");
-        let mut options = File::options();
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let opened = options.create(true).append(true).open(&path);
-        opened
-            .map(|file| Self(Some(file)))
-            .map_err(|error| StoreError::unavailable(format!("{}: {error}", path.display())))
+        let mut path = database.to_owned();
+        path.as_mut_os_string().push("-turn");
+        let opened = File::options().mode(0o600).create(true).append(true).open(&path);
+        let file = opened.map_err(|error| StoreError::file(&path, error))?;
+        Ok(Self(Some(LockFile { file, path })))
     }
 
     /// Keeps every other writer from beginning until `work` is done.
     pub(crate) async fn while_locked<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let Some(file) = &self.0 else { return work.await };
+        let Some(LockFile { file, path }) = &self.0 else { return work.await };
         let start = Instant::now();
         loop {
             match file.try_lock() {
@@ -41,12 +45,12 @@ impl WriterFileLock {
                     tokio::time::sleep(TRY_EVERY).await
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(StoreError::unavailable("another process keeps it locked"));
+                    return Err(StoreError::Busy("another process keeps the database locked".to_owned()));
                 }
-                Err(TryLockError::Error(error)) => return Err(StoreError::unavailable(error)),
+                Err(TryLockError::Error(error)) => return Err(StoreError::file(path, error)),
             }
         }
         let done = work.await;
-        file.unlock().map_err(StoreError::unavailable).and(done)
+        file.unlock().map_err(|error| StoreError::file(path, error)).and(done)
     }
 }

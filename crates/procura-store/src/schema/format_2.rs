@@ -33,7 +33,7 @@ impl Connection {
                        (SELECT id FROM operations_to_fill WHERE id > $1 ORDER BY id LIMIT $2) ORDER BY id";
             let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
             for row in &page {
-                match body::<Operation>(row, 0) {
+                match body::<Operation>("operations", row, 0) {
                     Ok(operation) => self.put_operation(&operation).await?,
                     Err(error) => {
                         tracing::error!(%error, operation = text(row, 1)?, "an operation stays as it was")
@@ -60,7 +60,7 @@ impl Connection {
                        (SELECT place FROM places_to_read WHERE place > $1 ORDER BY place LIMIT $2) ORDER BY place";
             let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
             for row in &page {
-                match body::<RecordEntry>(row, 0) {
+                match body::<RecordEntry>("records", row, 0) {
                     Ok(entry) => self.fill_from(entry).await?,
                     Err(error) => tracing::error!(%error, place = number(row, 1)?, "a record is passed over"),
                 }
@@ -87,8 +87,8 @@ impl Connection {
             }
             _ => return Ok(()),
         };
-        let statement = query("SELECT body FROM families WHERE id = $1").bind(family.as_str());
-        match self.body::<TokenFamily>(statement).await? {
+        let statement = query("SELECT body, id FROM families WHERE id = $1").bind(family.as_str());
+        match self.body::<TokenFamily>("families", statement).await? {
             Some(family) => self.put_sign_in(&SignIn { family, allowance }).await,
             None => Ok(()),
         }

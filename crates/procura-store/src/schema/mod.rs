@@ -82,17 +82,11 @@ impl Connection {
         }
         let made = self.rows(query("SELECT hash FROM migrations ORDER BY number")).await?;
         let Some(Migrations(known)) = schema.at(made.len()) else {
-            return Err(StoreError::unavailable(format!(
-                "it is of format {}, and this version of procura reads up to format {}. Run a later version",
-                made.len(),
-                schema.format()
-            )));
+            return Err(StoreError::FormatTooNew { found: made.len(), known: schema.format() });
         };
         for (sql, row) in known.iter().zip(&made) {
             if Digest::of(sql).to_string() != text(row, 0)? {
-                return Err(StoreError::unavailable(
-                    "its tables are not those of any release of procura. Check which database the configuration names",
-                ));
+                return Err(StoreError::Unrecognized);
             }
         }
         Ok(made.len())

@@ -30,7 +30,8 @@ fn keyed<K>(rows: &[Row], key: impl Fn(String) -> Option<K>) -> Result<Vec<(K, A
     let read = |row| {
         let counts =
             ActivityCounts { calls: number(row, 1)?, refusals: number(row, 2)?, paid: number(row, 3)? };
-        Ok((key(text(row, 0)?).ok_or(StoreError::Damaged)?, counts))
+        let stored = text(row, 0)?;
+        Ok((key(stored.clone()).ok_or_else(|| StoreError::damaged("activity", &stored))?, counts))
     };
     rows.iter().map(read).collect()
 }

@@ -9,7 +9,7 @@ use crate::{Connection, Result, Tx};
 impl Connection {
     /// `None` while it is still at `version`. Version 0 is the empty register.
     pub async fn agent_registry_after(&mut self, version: i64) -> Result<Option<AgentRegistry>> {
-        self.body(query("SELECT body FROM register WHERE version > $1").bind(version)).await
+        self.body("register", query("SELECT body FROM register WHERE version > $1").bind(version)).await
     }
 }
 

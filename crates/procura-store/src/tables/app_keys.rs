@@ -12,8 +12,8 @@ use crate::{Connection, Result, Tx};
 impl Connection {
     /// Oldest first.
     pub async fn app_keys(&mut self, customer: &CustomerId) -> Result<Vec<AppKey>> {
-        let statement = query("SELECT body FROM app_keys WHERE customer = $1").bind(customer.as_str());
-        let mut keys: Vec<AppKey> = self.bodies(statement).await?;
+        let statement = query("SELECT body, id FROM app_keys WHERE customer = $1").bind(customer.as_str());
+        let mut keys: Vec<AppKey> = self.bodies("app_keys", statement).await?;
         keys.sort_by_key(|key| key.added_at);
         Ok(keys)
     }

@@ -74,11 +74,12 @@ impl Connection {
     /// Whether the columns that a grant is found by agree with its body.
     pub async fn grant_columns_agree(&mut self, id: &GrantId) -> Result<bool> {
         let statement =
-            query("SELECT body, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
+            query("SELECT body, id, customer, agent, ended_at FROM grants WHERE id = $1").bind(id.as_str());
         let Some(row) = self.row(statement).await? else { return Ok(true) };
-        let grant: Grant = body(&row, 0)?;
-        Ok((text(&row, 1)?, text(&row, 2)?, optional(&row, 3, number)?)
-            == (grant.customer.to_string(), grant.agent.key(), grant.ended_at.map(millis)))
+        let grant: Grant = body("grants", &row, 0)?;
+        Ok(text(&row, 2)? == grant.customer.as_str()
+            && text(&row, 3)? == grant.agent.key()
+            && optional(&row, 4, number)? == grant.ended_at.map(millis))
     }
 
     /// Up to `limit` names, after `after`, of chains that other tables rest on, each with whether it exists.

@@ -15,8 +15,8 @@ impl Connection {
         cookie: &Digest,
         now: Timestamp,
     ) -> Result<Option<CustomerLogin>> {
-        let statement = query("SELECT body FROM visits WHERE hash = $1 AND keep_until > $2");
-        self.body(statement.bind(cookie.to_string()).bind(millis(now))).await
+        let statement = query("SELECT body, customer FROM visits WHERE hash = $1 AND keep_until > $2");
+        self.body("visits", statement.bind(cookie.to_string()).bind(millis(now))).await
     }
 }
 

@@ -11,8 +11,11 @@ use crate::{Connection, Result, Tx};
 
 impl Connection {
     pub async fn client<T: DeserializeOwned>(&mut self, id: &ClientId) -> Result<Option<T>> {
-        self.body(query("SELECT body FROM clients WHERE hash = $1").bind(Digest::of(id.as_str()).to_string()))
-            .await
+        self.body(
+            "clients",
+            query("SELECT body FROM clients WHERE hash = $1").bind(Digest::of(id.as_str()).to_string()),
+        )
+        .await
     }
 }
 

@@ -10,17 +10,21 @@ use crate::{Connection, Result, Tx};
 
 impl Connection {
     pub async fn dispute(&mut self, id: &DisputeId) -> Result<Option<Dispute>> {
-        self.body(query("SELECT body FROM disputes WHERE id = $1").bind(id.as_str())).await
+        self.body("disputes", query("SELECT body, id FROM disputes WHERE id = $1").bind(id.as_str())).await
     }
 
     /// Newest first.
     pub async fn disputes(&mut self, customer: &CustomerId) -> Result<Vec<Dispute>> {
-        let sql = "SELECT body FROM disputes WHERE customer = $1 ORDER BY opened_at DESC";
-        self.bodies(query(sql).bind(customer.as_str())).await
+        let sql = "SELECT body, id FROM disputes WHERE customer = $1 ORDER BY opened_at DESC";
+        self.bodies("disputes", query(sql).bind(customer.as_str())).await
     }
 
     pub async fn legal_hold(&mut self, customer: &CustomerId) -> Result<Option<LegalHold>> {
-        self.body(query("SELECT body FROM holds WHERE customer = $1").bind(customer.as_str())).await
+        self.body(
+            "holds",
+            query("SELECT body, customer FROM holds WHERE customer = $1").bind(customer.as_str()),
+        )
+        .await
     }
 
     /// All who have a hold or an open dispute.

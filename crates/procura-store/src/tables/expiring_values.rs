@@ -16,7 +16,7 @@ impl Connection {
         now: Timestamp,
     ) -> Result<Option<T>> {
         let statement = query("SELECT body FROM tickets WHERE hash = $1 AND keep_until > $2");
-        self.body(statement.bind(key.to_string()).bind(millis(now))).await
+        self.body("tickets", statement.bind(key.to_string()).bind(millis(now))).await
     }
 }
 

@@ -18,15 +18,15 @@ impl Connection {
     }
 
     pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
-        let sql = "SELECT g.body, c.epoch FROM grants g JOIN chains c ON c.id = g.id WHERE g.id = $1";
+        let sql = "SELECT g.body, g.id, c.epoch FROM grants g JOIN chains c ON c.id = g.id WHERE g.id = $1";
         let row = self.row(query(sql).bind(id.as_str())).await?;
-        row.map(|row| Ok((body(&row, 0)?, Epoch(number(&row, 1)?)))).transpose()
+        row.map(|row| Ok((body("grants", &row, 0)?, Epoch(number(&row, 2)?)))).transpose()
     }
 
     /// The agent's grant that has not been ended. It may have expired.
     pub async fn open_grant(&mut self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>> {
-        let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NULL";
-        self.body(query(sql).bind(customer.as_str()).bind(agent.key())).await
+        let sql = "SELECT body, id FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NULL";
+        self.body("grants", query(sql).bind(customer.as_str()).bind(agent.key())).await
     }
 
     /// The agent's latest grant, ended or not.
@@ -34,21 +34,21 @@ impl Connection {
         if let Some(open) = self.open_grant(customer, agent).await? {
             return Ok(Some(open));
         }
-        let sql = "SELECT body FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NOT NULL \
+        let sql = "SELECT body, id FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NOT NULL \
                    ORDER BY ended_at DESC LIMIT 1";
-        self.body(query(sql).bind(customer.as_str()).bind(agent.key())).await
+        self.body("grants", query(sql).bind(customer.as_str()).bind(agent.key())).await
     }
 
     /// All that have not been ended, newest first. Only the customer can add to them.
     pub async fn open_grants(&mut self, customer: &CustomerId) -> Result<Vec<Grant>> {
         let sql =
-            "SELECT body FROM grants WHERE customer = $1 AND ended_at IS NULL ORDER BY connected_at DESC";
-        self.bodies(query(sql).bind(customer.as_str())).await
+            "SELECT body, id FROM grants WHERE customer = $1 AND ended_at IS NULL ORDER BY connected_at DESC";
+        self.bodies("grants", query(sql).bind(customer.as_str())).await
     }
 
     pub async fn ended_grants(&mut self, customer: &CustomerId, limit: u32) -> Result<Vec<Grant>> {
-        let sql = "SELECT body FROM grants WHERE customer = $1 AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT $2";
-        self.bodies(query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
+        let sql = "SELECT body, id FROM grants WHERE customer = $1 AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT $2";
+        self.bodies("grants", query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
     }
 
     /// Every grant of a customer's, oldest first.
@@ -66,9 +66,13 @@ impl Connection {
         only: Option<&GrantId>,
         limit: u32,
     ) -> Result<Vec<Grant>> {
-        let sql = "SELECT g.body FROM sessions s JOIN grants g ON g.id = s.grant_id \
+        let sql = "SELECT g.body, g.id FROM sessions s JOIN grants g ON g.id = s.grant_id \
                    WHERE s.sid = $1 AND $3 IN ('', s.grant_id) LIMIT $2";
-        self.bodies(query(sql).bind(sid).bind(i64::from(limit)).bind(only.map_or("", GrantId::as_str))).await
+        self.bodies(
+            "grants",
+            query(sql).bind(sid).bind(i64::from(limit)).bind(only.map_or("", GrantId::as_str)),
+        )
+        .await
     }
 }
 

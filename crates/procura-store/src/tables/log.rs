@@ -18,7 +18,7 @@ pub struct LogBatch {
 }
 
 fn signed(number: u64) -> Result<i64> {
-    number.try_into().map_err(StoreError::unavailable)
+    number.try_into().map_err(StoreError::internal)
 }
 
 /// From the columns `place, first_leaf`, starting at `column`. `None` until the log has taken the record in.

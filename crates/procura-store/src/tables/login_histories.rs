@@ -23,8 +23,9 @@ const IS_DUE: &str = "\
 impl Connection {
     /// An empty one, for a customer who has never logged in.
     pub async fn login_history(&mut self, customer: &CustomerId) -> Result<LoginHistory> {
-        let statement = query("SELECT body FROM login_histories WHERE customer = $1").bind(customer.as_str());
-        Ok(self.body(statement).await?.unwrap_or_default())
+        let statement =
+            query("SELECT body, customer FROM login_histories WHERE customer = $1").bind(customer.as_str());
+        Ok(self.body("login_histories", statement).await?.unwrap_or_default())
     }
 
     /// The next customers after `after` who have an open grant, and an id with an `@` in it or a `+` at its start.
@@ -32,7 +33,7 @@ impl Connection {
         let sql = "SELECT DISTINCT customer FROM grants WHERE ended_at IS NULL AND customer > $1 \
                    AND (customer LIKE '%@%' OR customer LIKE '+%') ORDER BY customer LIMIT $2";
         let ids = self.texts(query(sql).bind(after).bind(i64::from(limit))).await?;
-        ids.iter().map(|id| CustomerId::parse(id).ok_or(StoreError::Damaged)).collect()
+        ids.iter().map(|id| CustomerId::parse(id).ok_or_else(|| StoreError::damaged("grants", id))).collect()
     }
 }
 

@@ -40,7 +40,11 @@ impl Connection {
 
 impl Tx {
     pub async fn intent_key(&mut self, customer: &CustomerId) -> Result<Option<IntentKey>> {
-        self.body(query("SELECT body FROM intent_keys WHERE customer = $1").bind(customer.as_str())).await
+        self.body(
+            "intent_keys",
+            query("SELECT body, customer FROM intent_keys WHERE customer = $1").bind(customer.as_str()),
+        )
+        .await
     }
 
     pub async fn add_intent_key(&mut self, customer: &CustomerId, key: &IntentKey) -> Result<()> {

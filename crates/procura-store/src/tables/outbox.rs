@@ -25,13 +25,15 @@ pub struct OutboxMessage {
 
 impl OutboxMessage {
     fn from_row(table: &'static str, row: &Row) -> Result<Self> {
-        let created_at = Timestamp::from_millisecond(number(row, 2)?).map_err(StoreError::unavailable)?;
-        Ok(Self { table, id: text(row, 0)?, body: text(row, 1)?, created_at, attempts: number(row, 3)? })
+        let id = text(row, 0)?;
+        let created_at =
+            Timestamp::from_millisecond(number(row, 2)?).map_err(|_| StoreError::damaged(table, &id))?;
+        Ok(Self { table, id, body: text(row, 1)?, created_at, attempts: number(row, 3)? })
     }
 
     /// The body of a message from [`Store::lease_notices`].
     pub fn notice(&self) -> Result<CustomerNotice> {
-        serde_json::from_str(&self.body).map_err(|_| StoreError::Damaged)
+        serde_json::from_str(&self.body).map_err(|_| StoreError::damaged(self.table, &self.id))
     }
 }
 

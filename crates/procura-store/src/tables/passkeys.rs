@@ -10,8 +10,9 @@ use crate::{Connection, Result, Tx};
 impl Connection {
     /// Oldest first.
     pub async fn passkeys(&mut self, customer: &CustomerId) -> Result<Vec<Passkey>> {
-        let statement = query("SELECT body FROM passkeys WHERE customer = $1").bind(customer.as_str());
-        let mut keys: Vec<Passkey> = self.bodies(statement).await?;
+        let statement =
+            query("SELECT body, customer FROM passkeys WHERE customer = $1").bind(customer.as_str());
+        let mut keys: Vec<Passkey> = self.bodies("passkeys", statement).await?;
         keys.sort_by_key(|key| key.added_at);
         Ok(keys)
     }

@@ -17,7 +17,9 @@ impl Store {
         let sql = "INSERT INTO seal (id, fingerprint) VALUES (1, $1) ON CONFLICT DO NOTHING";
         tx.run(query(sql).bind(fingerprint)).await?;
         tx.commit().await?;
-        self.seal_key_fingerprint().await?.ok_or(StoreError::Damaged)
+        self.seal_key_fingerprint()
+            .await?
+            .ok_or_else(|| StoreError::missing("seal", "the fingerprint of seal.key"))
     }
 
     pub async fn forget_seal_key_fingerprint(&self) -> Result<()> {

@@ -50,7 +50,10 @@ impl Connection {
     /// The ids of those that [`Self::unconfirmed_operations`] leaves out, because they cannot be read.
     pub async fn unreadable_unconfirmed(&mut self, limit: u32) -> Result<Vec<String>> {
         let rows = self.rows(query(UNCONFIRMED).bind(i64::from(limit))).await?;
-        rows.iter().filter(|row| body::<Operation>(row, 0).is_err()).map(|row| text(row, 1)).collect()
+        rows.iter()
+            .filter(|row| body::<Operation>("operations", row, 0).is_err())
+            .map(|row| text(row, 1))
+            .collect()
     }
 
     /// A grant's latest, newest first.
@@ -63,26 +66,25 @@ impl Connection {
     pub async fn grants_of_agent(&mut self, agent: &AgentName, limit: u32) -> Result<Vec<Grant>> {
         let statement = match agent {
             AgentName::Domain(domain) => {
-                query("SELECT body FROM grants WHERE domain = $1 ORDER BY connected_at DESC LIMIT $2").bind(domain.as_str())
+                query("SELECT body, id FROM grants WHERE domain = $1 ORDER BY connected_at DESC LIMIT $2").bind(domain.as_str())
             }
             AgentName::Client(id) => {
-                query("SELECT body FROM grants WHERE agent IN ('proven:' || $1, 'claimed:' || $1) ORDER BY connected_at DESC LIMIT $2").bind(id.as_str())
+                query("SELECT body, id FROM grants WHERE agent IN ('proven:' || $1, 'claimed:' || $1) ORDER BY connected_at DESC LIMIT $2").bind(id.as_str())
             }
         };
-        self.bodies(statement.bind(i64::from(limit))).await
+        self.bodies("grants", statement.bind(i64::from(limit))).await
     }
 
     /// The latest of agents that call themselves this, in any case.
     pub async fn grants_named(&mut self, name: &str, limit: u32) -> Result<Vec<Grant>> {
-        let sql = "SELECT body FROM grants WHERE name = $1 ORDER BY connected_at DESC LIMIT $2";
-        self.bodies(query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
+        let sql = "SELECT body, id FROM grants WHERE name = $1 ORDER BY connected_at DESC LIMIT $2";
+        self.bodies("grants", query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
     }
 
     /// Who has shared this account with an agent that has not been disconnected. A joint account has several.
     pub async fn customers_sharing(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
-        let sql =
-            "SELECT g.body FROM shared_accounts s JOIN grants g ON g.id = s.grant_id WHERE s.account = $1";
-        let grants: Vec<Grant> = self.bodies(query(sql).bind(account.as_str())).await?;
+        let sql = "SELECT g.body, g.id FROM shared_accounts s JOIN grants g ON g.id = s.grant_id WHERE s.account = $1";
+        let grants: Vec<Grant> = self.bodies("grants", query(sql).bind(account.as_str())).await?;
         Ok(grants
             .into_iter()
             .map(|grant| grant.customer)
@@ -93,8 +95,8 @@ impl Connection {
 
     /// Oldest first, since their deadlines are nearest.
     pub async fn open_disputes(&mut self, limit: u32) -> Result<Vec<Dispute>> {
-        let sql = "SELECT body FROM disputes WHERE closed_at IS NULL ORDER BY opened_at LIMIT $1";
-        self.bodies(query(sql).bind(i64::from(limit))).await
+        let sql = "SELECT body, id FROM disputes WHERE closed_at IS NULL ORDER BY opened_at LIMIT $1";
+        self.bodies("disputes", query(sql).bind(i64::from(limit))).await
     }
 
     /// Up to `limit` records that precede number `before`, newest first.

@@ -11,10 +11,10 @@ use procura_rules::{FamilyId, GrantId};
 use crate::db::sql::{Row, body, json, millis, number, query};
 use crate::{Connection, Result, StoreError, Tx};
 
-/// From a row that starts with a family's `body, allowance`. A family of format 1 whose consent could not be read has
+/// From a row that starts with a family's `body, id, allowance, id`. A family of format 1 whose consent could not be read has
 /// no allowance. Its bounds are not known, so no query finds it, and its agent must sign in again.
 fn sign_in(row: &Row) -> Result<SignIn> {
-    Ok(SignIn { family: body(row, 0)?, allowance: body(row, 1)? })
+    Ok(SignIn { family: body("families", row, 0)?, allowance: body("families", row, 2)? })
 }
 
 impl Connection {
@@ -34,7 +34,7 @@ impl Connection {
 
     /// Ended sign-ins are narrowed too, since one that its agent ended may have operations that still wait.
     pub(crate) async fn narrow_sign_ins(&mut self, grant: &Grant, now: Timestamp) -> Result<()> {
-        let sql = "SELECT body, allowance FROM families WHERE grant_id = $1 AND allowance IS NOT NULL \
+        let sql = "SELECT body, id, allowance, id FROM families WHERE grant_id = $1 AND allowance IS NOT NULL \
                    AND (open_until IS NULL OR open_until > $2)";
         for row in self.rows(query(sql).bind(grant.id.as_str()).bind(millis(now))).await? {
             let stored = sign_in(&row)?;
@@ -49,7 +49,7 @@ impl Connection {
     pub async fn sign_in(&mut self, id: &FamilyId) -> Result<Option<SignIn>> {
         let row = self
             .row(
-                query("SELECT body, allowance FROM families WHERE id = $1 AND allowance IS NOT NULL")
+                query("SELECT body, id, allowance, id FROM families WHERE id = $1 AND allowance IS NOT NULL")
                     .bind(id.as_str()),
             )
             .await?;
@@ -58,12 +58,12 @@ impl Connection {
 
     pub async fn family(&mut self, id: &FamilyId) -> Result<TokenFamily> {
         let stored = self.sign_in(id).await?.map(|sign_in| sign_in.family);
-        stored.ok_or_else(|| StoreError::unavailable("a token's family is missing"))
+        stored.ok_or_else(|| StoreError::missing("families", id.as_str()))
     }
 
     /// Up to `limit` of a grant's sign-ins whose tokens work: the latest consents first, and those by password last.
     pub async fn sign_ins(&mut self, grant: &GrantId, limit: u32, now: Timestamp) -> Result<Vec<SignIn>> {
-        let sql = "SELECT body, allowance FROM families WHERE grant_id = $1 AND open_until > $2 \
+        let sql = "SELECT body, id, allowance, id FROM families WHERE grant_id = $1 AND open_until > $2 \
                    ORDER BY consent DESC, id LIMIT $3";
         let statement = query(sql).bind(grant.as_str()).bind(millis(now)).bind(i64::from(limit));
         self.rows(statement).await?.iter().map(sign_in).collect()
@@ -71,18 +71,20 @@ impl Connection {
 
     /// One statement reads the token and its epoch, so that they are of the same moment.
     pub async fn token<T: StoredToken>(&mut self, hash: &Digest) -> Result<Option<TokenWithGrant<T>>> {
-        let sql = "SELECT f.body, f.allowance, t.body, g.body, c.epoch FROM tokens t JOIN families f ON f.id = t.family \
+        // A damaged token is named by its family, since its own key is the hash of a secret.
+        let sql = "SELECT f.body, f.id, f.allowance, f.id, t.body, t.family, g.body, g.id, c.epoch \
+                   FROM tokens t JOIN families f ON f.id = t.family \
                    JOIN grants g ON g.id = f.grant_id JOIN chains c ON c.id = g.id \
                    WHERE t.hash = $1 AND t.kind = $2 AND f.allowance IS NOT NULL";
         let row = self.row(query(sql).bind(hash.to_string()).bind(T::KIND)).await?;
         let held = |row| {
             let sign_in = sign_in(row)?;
-            let grant = sign_in.part_of(body(row, 3)?).into();
+            let grant = sign_in.part_of(body("grants", row, 6)?).into();
             Ok(TokenWithGrant {
-                token: body(row, 2)?,
+                token: body("tokens", row, 4)?,
                 family: sign_in.family,
                 grant,
-                epoch: Epoch(number(row, 4)?),
+                epoch: Epoch(number(row, 8)?),
             })
         };
         row.as_ref().map(held).transpose()
@@ -101,8 +103,7 @@ impl Tx {
         id: &FamilyId,
         change: impl FnOnce(&mut TokenFamily) + Send,
     ) -> Result<()> {
-        let stored =
-            self.sign_in(id).await?.ok_or_else(|| StoreError::unavailable("a token's family is missing"))?;
+        let stored = self.sign_in(id).await?.ok_or_else(|| StoreError::missing("families", id.as_str()))?;
         let mut changed = stored.clone();
         change(&mut changed.family);
         if stored == changed {

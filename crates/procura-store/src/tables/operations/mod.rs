@@ -17,7 +17,8 @@ use crate::{Connection, Permit, Result, Tx};
 
 impl Connection {
     pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
-        self.body(query("SELECT body FROM operations WHERE id = $1").bind(id.as_str())).await
+        self.body("operations", query("SELECT body, id FROM operations WHERE id = $1").bind(id.as_str()))
+            .await
     }
 
     /// The customer's operations that may still change, oldest first.
@@ -32,7 +33,7 @@ impl Connection {
     pub(crate) async fn readable_operations(&mut self, statement: SqlQuery) -> Result<Vec<Operation>> {
         let mut operations = Vec::new();
         for row in self.rows(statement).await? {
-            match body(&row, 0) {
+            match body("operations", &row, 0) {
                 Ok(operation) => operations.push(operation),
                 Err(error) => tracing::error!(%error, operation = text(&row, 1)?, "an operation is left out"),
             }
@@ -58,14 +59,18 @@ impl Connection {
         }
         let under_key = |place: usize| {
             format!(
-                "SELECT body FROM (SELECT body FROM operations WHERE customer = $1 AND repeat_key = ${} \
+                "SELECT body, id FROM (SELECT body, id FROM operations WHERE customer = $1 AND repeat_key = ${} \
                  AND repeat_key_until > $2 ORDER BY repeat_key_until DESC LIMIT 2) AS latest",
                 place + 3
             )
         };
         let sql = (0..keys.len()).map(under_key).collect::<Vec<_>>().join(" UNION ALL ");
         let statement = query(sql).bind(customer.as_str()).bind(millis(now));
-        self.bodies(keys.iter().fold(statement, |statement, key| statement.bind(key.to_string()))).await
+        self.bodies(
+            "operations",
+            keys.iter().fold(statement, |statement, key| statement.bind(key.to_string())),
+        )
+        .await
     }
 
     /// All that bears on sending `operation` now.
@@ -77,8 +82,8 @@ impl Connection {
 
     /// A grant's latest operations that went to the bank.
     pub async fn sent_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
-        let sql = "SELECT body FROM operations WHERE grant_id = $1 AND sent_at IS NOT NULL ORDER BY created_at DESC LIMIT $2";
-        self.bodies(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
+        let sql = "SELECT body, id FROM operations WHERE grant_id = $1 AND sent_at IS NOT NULL ORDER BY created_at DESC LIMIT $2";
+        self.bodies("operations", query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
     }
 
     /// Up to `limit` of a grant's operations whose ids follow `after`, each with whether the columns that limits
@@ -89,35 +94,21 @@ impl Connection {
         after: Option<&OperationId>,
         limit: u32,
     ) -> Result<Vec<(Operation, bool)>> {
-        let sql = "SELECT body, customer, agent, debit, sent_at, mandate_id, idempotency_key FROM operations \
+        let sql = "SELECT body, id, customer, agent, debit, sent_at, mandate_id, idempotency_key FROM operations \
                    WHERE grant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
         let statement = query(sql)
             .bind(grant.as_str())
             .bind(after.map_or("", OperationId::as_str))
             .bind(i64::from(limit));
         let read = |row| {
-            let operation: Operation = body(row, 0)?;
-            let stored = (
-                text(row, 1)?,
-                text(row, 2)?,
-                number(row, 3)?,
-                optional(row, 4, number)?,
-                optional(row, 5, text)?,
-                optional(row, 6, text)?,
-            );
-            let (debit, mandate) = (
-                operation.debit().map_or(0, Money::minor_units),
-                operation.charge().map(|(mandate, _)| mandate.to_string()),
-            );
-            let agrees = stored
-                == (
-                    operation.customer().to_string(),
-                    operation.agent().key(),
-                    debit,
-                    operation.sent_at().map(millis),
-                    mandate,
-                    operation.idempotency_key().map(|key| key.to_string()),
-                );
+            let operation: Operation = body("operations", row, 0)?;
+            let mandate = operation.charge().map(|(mandate, _)| mandate.to_string());
+            let agrees = text(row, 2)? == operation.customer().as_str()
+                && text(row, 3)? == operation.agent().key()
+                && number(row, 4)? == operation.debit().map_or(0, Money::minor_units)
+                && optional(row, 5, number)? == operation.sent_at().map(millis)
+                && optional(row, 6, text)? == mandate
+                && optional(row, 7, text)? == operation.idempotency_key().map(|key| key.to_string());
             Ok((operation, agrees))
         };
         self.rows(statement).await?.iter().map(read).collect()
@@ -160,13 +151,13 @@ impl Tx {
         let (customer, agent) = (grant.customer.as_str(), grant.agent.key());
         let earlier = match write.idempotency_key() {
             Some(key) => query(
-                "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND idempotency_key = $3",
+                "SELECT body, id FROM operations WHERE customer = $1 AND agent = $2 AND idempotency_key = $3",
             )
             .bind(customer)
             .bind(agent)
             .bind(key.to_string()),
             None => query(
-                "SELECT body FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
+                "SELECT body, id FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
                  AND repeats_until IS NOT NULL AND repeats_until > $4 ORDER BY created_at DESC LIMIT 1",
             )
             .bind(customer)
@@ -174,7 +165,7 @@ impl Tx {
             .bind(write.fingerprint().to_string())
             .bind(millis(now)),
         };
-        let earlier = self.require_lock(Some(&grant.customer))?.body(earlier).await?;
+        let earlier = self.require_lock(Some(&grant.customer))?.body("operations", earlier).await?;
 
         let sql = "SELECT COUNT(*) - COUNT(NULLIF(held_up, 0)), COUNT(NULLIF(held_up, 0)) FROM operations \
                    WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
