@@ -7,12 +7,12 @@ use procura_formats::jose::SigningKey;
 use procura_formats::log::{Checkpoint, Inclusion};
 use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
-use procura_rules::dispute::{Export, PackageSubject};
+use procura_rules::dispute::Export;
 use procura_rules::record::{Chain, Event, Record, RecordClass, RecordEntry, RecordKind, escape_invisible};
 use procura_rules::regulation_e::Calendar;
 
-use crate::manifest::{self, CHECKPOINT, FORMAT, Manifest, Unsealed};
-use crate::verify::Case;
+use crate::examine::Case;
+use crate::manifest::{self, CHECKPOINT, FORMAT, Manifest, Unsealed, is_about};
 use crate::{BankKeys, MAX_BYTES, PackageFault, PackageFiles, report};
 
 /// What a package says of the bank.
@@ -153,14 +153,5 @@ impl PackageBuilder {
         }
         self.members.0.entry(name).or_default().extend(bytes);
         Ok(())
-    }
-}
-
-/// Whether a record is part of what was asked for.
-pub(crate) fn is_about(subject: &PackageSubject, entry: &RecordEntry) -> bool {
-    match subject {
-        PackageSubject::Operations(ids) => entry.event.operation().is_some_and(|id| ids.contains(&id)),
-        PackageSubject::Session(sid) => entry.session.as_ref().is_some_and(|session| session.sid == *sid),
-        PackageSubject::Grant => matches!(entry.chain(), Chain::Grant(_)),
     }
 }

@@ -6,9 +6,9 @@ use std::num::NonZeroU32;
 use procura_formats::Digest;
 use procura_formats::jose::{Jws, SigningKey};
 use procura_rules::CustomerId;
-use procura_rules::dispute::Export;
+use procura_rules::dispute::{Export, PackageSubject};
 use procura_rules::proof::Identification;
-use procura_rules::record::{Chain, RecordClass, RecordKind};
+use procura_rules::record::{Chain, RecordClass, RecordEntry, RecordKind};
 use procura_rules::regulation_e::Calendar;
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,15 @@ pub(crate) fn needs_inclusion(kind: RecordKind) -> bool {
         || matches!(kind, RecordKind::Approval | RecordKind::AppApproval | RecordKind::Attempt)
 }
 
+/// Whether a record is part of what was asked for.
+pub(crate) fn is_about(subject: &PackageSubject, entry: &RecordEntry) -> bool {
+    match subject {
+        PackageSubject::Operations(ids) => entry.event.operation().is_some_and(|id| ids.contains(&id)),
+        PackageSubject::Session(sid) => entry.session.as_ref().is_some_and(|session| session.sid == *sid),
+        PackageSubject::Grant => matches!(entry.chain(), Chain::Grant(_)),
+    }
+}
+
 impl Manifest {
     pub(crate) fn chains(&self) -> impl Iterator<Item = Chain> {
         [Chain::Customer(self.customer.clone())]
@@ -129,7 +138,7 @@ impl Manifest {
         let Version { format } =
             serde_json::from_str(text).map_err(|error| PackageFault::new(MANIFEST, error))?;
         if format > FORMAT {
-            return Err(PackageFault::too_new("format", format, FORMAT));
+            return Err(PackageFault::too_new(MANIFEST, "format", format, FORMAT));
         }
         let manifest: Self =
             serde_json::from_str(text).map_err(|error| PackageFault::new(MANIFEST, error))?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aws_lc_rs::signature::{RsaPublicKeyComponents, RsaSubjectPublicKey};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeIdIter, VerifiedPath};
 use x509_cert::Certificate;
@@ -20,8 +20,10 @@ use x509_cert::name::Name;
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
 use crate::base64url;
-use crate::credential::{CredentialError, SKEW};
 use crate::jose::PublicKey;
+
+/// How far another party's clock may be from ours.
+pub(crate) const SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 const MAX_CERTIFICATES: usize = 5;
 
@@ -68,6 +70,18 @@ pub enum RootsError {
     NotCertificate(usize),
 }
 
+/// Why a certificate chain does not show that its leaf may sign for an issuer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ChainError {
+    TooLong,
+    Malformed,
+    UntrustedIssuer,
+    LeafMayNotSign,
+    UnsupportedKey,
+    Expired,
+    NotYetValid,
+}
+
 /// What a leaf is to sign.
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
@@ -86,7 +100,7 @@ pub(crate) struct Signer {
 impl Signer {
     /// What ISO 18013-5 asks of the signer of an mdoc: that its certificate was valid at `signed` (12.8.1), is of its
     /// CA's country and state (12.8.3), and has the key usage and, for a driving licence, the purpose of table B.3.
-    pub(crate) fn check_for_mdoc(&self, is_licence: bool, signed: Timestamp) -> Result<(), CredentialError> {
+    pub(crate) fn check_for_mdoc(&self, is_licence: bool, signed: Timestamp) -> Result<(), ChainError> {
         let leaf = self.leaf.tbs_certificate();
         let [from, until] = [leaf.validity().not_before, leaf.validity().not_after].map(|time| {
             Timestamp::UNIX_EPOCH.saturating_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX)
@@ -104,7 +118,7 @@ impl Signer {
         let signs = allows(&self.leaf, KeyUsage::digital_signature);
         let may_sign =
             signs && is_in_time && is_at_home && (!is_licence || is_for_licences || self.any_purpose);
-        may_sign.then_some(()).ok_or(CredentialError::LeafMayNotSign)
+        may_sign.then_some(()).ok_or(ChainError::LeafMayNotSign)
     }
 }
 
@@ -150,39 +164,34 @@ impl Roots {
 
     /// Checks a chain in DER, leaf first. A stranger's chain is `UntrustedIssuer` whatever else is wrong
     /// with it, so that the caller goes on to the next issuer.
-    pub(crate) fn signer(
-        &self,
-        chain: &[Vec<u8>],
-        work: Work,
-        now: Timestamp,
-    ) -> Result<Signer, CredentialError> {
+    pub(crate) fn signer(&self, chain: &[Vec<u8>], work: Work, now: Timestamp) -> Result<Signer, ChainError> {
         if chain.len() > MAX_CERTIFICATES {
-            return Err(CredentialError::TooLarge);
+            return Err(ChainError::TooLong);
         }
         let chain: Vec<CertificateDer<'_>> = chain.iter().map(|der| der.as_slice().into()).collect();
-        let leaf = chain.first().ok_or(CredentialError::UntrustedIssuer)?;
-        let leaf = Certificate::from_der(leaf).map_err(|_| CredentialError::Malformed)?;
+        let leaf = chain.first().ok_or(ChainError::UntrustedIssuer)?;
+        let leaf = Certificate::from_der(leaf).map_err(|_| ChainError::Malformed)?;
 
-        let now = u64::try_from(now.as_second()).map_err(|_| CredentialError::NotYetValid)?;
+        let now = u64::try_from(now.as_second()).map_err(|_| ChainError::NotYetValid)?;
         let valid_at = self.nearest_valid_second(&chain, now)?;
         if valid_at.abs_diff(now) > SKEW.unsigned_abs().as_secs() {
-            return Err(if valid_at < now { CredentialError::Expired } else { CredentialError::NotYetValid });
+            return Err(if valid_at < now { ChainError::Expired } else { ChainError::NotYetValid });
         }
         // RFC 5280, section 4.2.1.3, which webpki leaves to its caller.
         let signs = allows(&leaf, |usage| usage.digital_signature() || usage.non_repudiation());
         if !signs || !self.any_purpose && is_for_other_than(work, &leaf) {
-            return Err(CredentialError::LeafMayNotSign);
+            return Err(ChainError::LeafMayNotSign);
         }
         let signed = leaf.tbs_certificate();
-        let key = public_key(signed.subject_public_key_info()).ok_or(CredentialError::BadSignature)?;
+        let key = public_key(signed.subject_public_key_info()).ok_or(ChainError::UnsupportedKey)?;
         Ok(Signer { subject: signed.subject().to_string(), key, leaf, any_purpose: self.any_purpose })
     }
 
     /// webpki judges a certificate's dates before it looks for a root. Asking again at the date that it
     /// names tells a lapsed chain of ours from a stranger's.
-    fn nearest_valid_second(&self, chain: &[CertificateDer<'_>], now: u64) -> Result<u64, CredentialError> {
-        let (leaf, intermediates) = chain.split_first().ok_or(CredentialError::UntrustedIssuer)?;
-        let leaf = EndEntityCert::try_from(leaf).map_err(|_| CredentialError::UntrustedIssuer)?;
+    fn nearest_valid_second(&self, chain: &[CertificateDer<'_>], now: u64) -> Result<u64, ChainError> {
+        let (leaf, intermediates) = chain.split_first().ok_or(ChainError::UntrustedIssuer)?;
+        let leaf = EndEntityCert::try_from(leaf).map_err(|_| ChainError::UntrustedIssuer)?;
         let may_certify = |path: &VerifiedPath<'_>| self.intermediates_may_certify(path);
         let mut second = now;
         for _ in 0..=chain.len() {
@@ -201,12 +210,12 @@ impl Roots {
                 Err(webpki::Error::CertNotValidYet { not_before, .. }) => not_before.as_secs(),
                 // webpki follows no path from a CA, so names alone choose between the two refusals.
                 Err(webpki::Error::CaUsedAsEndEntity) if chain.iter().any(|der| self.named_by(der)) => {
-                    return Err(CredentialError::LeafMayNotSign);
+                    return Err(ChainError::LeafMayNotSign);
                 }
                 Err(_) => break,
             };
         }
-        Err(CredentialError::UntrustedIssuer)
+        Err(ChainError::UntrustedIssuer)
     }
 
     /// RFC 5280, section 6.1.4 (n). A CA that is held to other work must not escape by leaving a leaf's purpose out.

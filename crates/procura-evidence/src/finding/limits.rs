@@ -10,7 +10,7 @@ use procura_rules::money::Money;
 use procura_rules::operation::Payment;
 use procura_rules::{FamilyId, OperationId};
 
-use crate::verify::{Authority, History, Story};
+use crate::replay::{Authority, History, Story};
 
 /// Payments in the order of their times, each with the sum of all before it.
 #[derive(Default)]

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use procura_rules::catalog::RequiredApproval;
 use procura_rules::dispute::Export;
 use procura_rules::grant::Grant;
-use procura_rules::operation::{BankReceipt, ChargedAmounts, OperationState};
+use procura_rules::operation::OperationState;
 use procura_rules::session::Approver;
 use procura_rules::text::moment;
 use procura_rules::{AccountId, OperationId};
 
 use self::limits::over_the_limits;
-use crate::verify::{Authority, History, Story};
+use crate::replay::{Authority, History, Story};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -48,46 +48,6 @@ pub struct Judgement {
     pub summary: String,
     pub finding: Finding,
     pub reasons: Vec<String>,
-}
-
-impl Story {
-    /// When it went to the bank, if it was or may have been performed.
-    pub(crate) fn acted_at(&self) -> Option<Timestamp> {
-        self.sent_at.filter(|_| {
-            matches!(self.outcome, None | Some(OperationState::Performed(_) | OperationState::Unknown))
-        })
-    }
-
-    pub(crate) fn receipt(&self) -> Option<&BankReceipt> {
-        if let Some(OperationState::Performed(receipt)) = &self.outcome { Some(receipt) } else { None }
-    }
-
-    /// What the bank reported that it took.
-    pub(crate) fn charged(&self) -> ChargedAmounts {
-        let paid = self.terms.payment.as_ref().zip(self.receipt());
-        paid.map(|(payment, receipt)| payment.reported(receipt)).unwrap_or_default()
-    }
-
-    pub(crate) fn is_returned(&self) -> bool {
-        self.terms.payment.is_some() && self.receipt().is_some_and(BankReceipt::is_returned)
-    }
-
-    /// Whether a restore from a backup has left the bank unable to say what became of it.
-    pub(crate) fn is_forgotten(&self) -> bool {
-        self.outcome.as_ref().is_some_and(OperationState::is_forgotten)
-    }
-
-    /// Whether it is a payment of which the bank may know more than its records here.
-    pub(crate) fn lacks_latest_status(&self, export: &Export) -> bool {
-        let is_confirmed =
-            export.status_confirmed.as_ref().is_some_and(|ids| ids.contains(&self.terms.operation_id));
-        self.terms.payment.is_some() && self.sent_at.is_some() && !is_confirmed
-    }
-
-    /// What the customer allowed the sign-in that it was sent for.
-    pub(crate) fn own_consent(&self) -> Option<&Grant> {
-        self.sign_in.as_ref()?.consent.as_deref()
-    }
 }
 
 /// `notified` is the notice that ended this grant's authority, if one did.

@@ -13,7 +13,8 @@ use procura_rules::record::Event;
 use procura_rules::text::{day, label, moment};
 
 use crate::Judgement;
-use crate::verify::{Authority, Case, Story};
+use crate::examine::Case;
+use crate::replay::{Authority, Story};
 
 pub(super) struct Row {
     pub(super) label: String,

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use procura_rules::regulation_e::{DisputeFacts, RecordedTransfer};
 use procura_rules::text::moment;
 
-use crate::verify::{Case, Story};
+use crate::examine::Case;
+use crate::replay::Story;
 
 pub(super) struct Loss {
     pub(super) facts: DisputeFacts,

@@ -1,8 +1,9 @@
 //! The report. A verifier of the same [`EDITION`] writes it again and compares the bytes.
 
 mod compare;
+mod describe;
 mod loss;
-mod tally;
+mod summary;
 mod timeline;
 
 use std::num::NonZeroU32;
@@ -14,11 +15,13 @@ use procura_rules::regulation_e::{self, Analysis, CAVEAT};
 use procura_rules::text::{day, moment};
 
 use self::compare::{Permission, Row};
+pub use self::describe::tell;
 use self::loss::Loss;
-pub(crate) use self::tally::account;
-pub use self::timeline::tell;
+pub use self::summary::EvidenceSummary;
+pub(crate) use self::summary::account;
+use crate::examine::Case;
 use crate::manifest::{FACTS, Manifest, REPORT};
-use crate::verify::{Case, EvidenceSummary, Identity, Story};
+use crate::replay::{Identity, Story};
 use crate::{Finding, Judgement, PackageFault};
 
 /// Raise this in any release that gives other bytes for the same evidence: by a word here or in the rules, by a finding,

@@ -20,7 +20,7 @@ use serde_json::Value;
 pub use status::Status;
 
 use crate::Digest;
-use crate::x509::Roots;
+use crate::x509::{ChainError, Roots, SKEW};
 
 const MAX_BYTES: usize = 48 * 1024;
 
@@ -28,9 +28,6 @@ const MAX_BYTES: usize = 48 * 1024;
 const MAX_DISCLOSURES: usize = 200;
 
 const MAX_DEPTH: usize = 32;
-
-/// How far another party's clock may be from ours.
-pub(crate) const SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Format {
@@ -181,6 +178,20 @@ pub enum CredentialError {
     Revoked,
     #[error("the credential's status list is unavailable, untrusted or of an unsupported kind")]
     StatusUnavailable,
+}
+
+impl From<ChainError> for CredentialError {
+    fn from(error: ChainError) -> Self {
+        match error {
+            ChainError::TooLong => Self::TooLarge,
+            ChainError::Malformed => Self::Malformed,
+            ChainError::UntrustedIssuer => Self::UntrustedIssuer,
+            ChainError::LeafMayNotSign => Self::LeafMayNotSign,
+            ChainError::UnsupportedKey => Self::BadSignature,
+            ChainError::Expired => Self::Expired,
+            ChainError::NotYetValid => Self::NotYetValid,
+        }
+    }
 }
 
 /// Refuses a time before any of `starts` or from any of `ends` on (RFC 7519, sections 4.1.4 and 4.1.5).

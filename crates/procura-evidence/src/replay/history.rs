@@ -11,20 +11,19 @@ use procura_formats::Digest;
 use procura_formats::intent::verify::{Expected, Intent, intent};
 use procura_formats::intent::{Fulfilment, Usage, Verified, verify_autonomous, verify_immediate};
 use procura_formats::jose::KeySet;
-use procura_rules::dispute::{Dispute, PackageSubject};
+use procura_rules::dispute::{CustomerDisputes, Dispute, DisputeCase, PackageSubject};
 use procura_rules::grant::Grant;
 use procura_rules::intent::IntentLayers;
 use procura_rules::mandate::SignedMove;
 use procura_rules::money::Money;
 use procura_rules::operation::{OperationState, RevisionClaims};
 use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
-use procura_rules::session::Approver;
 use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
 
-use super::customer::{CustomerKeys, Signer};
-use super::{Shown, SignIn, SoundChain};
-use crate::assemble::is_about;
+use super::customer_keys::CustomerKeys;
+use super::{Authority, Shown, SignIn, SoundChain, Story};
+use crate::manifest::is_about;
 use crate::{BankKeys, KeyPurpose, PackageFault};
 
 #[derive(Default)]
@@ -34,45 +33,7 @@ pub(crate) struct History {
     pub(crate) grant: Option<Rc<Grant>>,
     pub(crate) disconnect: Option<(Timestamp, Initiator)>,
     /// Each form that a dispute has had, by its position in the log.
-    pub(super) notices: BTreeMap<u64, Dispute>,
-}
-
-pub(crate) struct Story {
-    /// Whether the package is about it.
-    pub(crate) is_subject: bool,
-    pub(crate) asked_at: Timestamp,
-    /// Its latest revision, and the hash of that.
-    pub(crate) terms: RevisionClaims,
-    revision: Digest,
-    pub(crate) authority: Authority,
-    pub(crate) layers: Option<IntentLayers>,
-    /// The grant as it stood when the operation was sent or, if it never was, offered.
-    pub(crate) grant: Rc<Grant>,
-    /// The sign-in that it was sent for, as that stood at its last attempt. Format 1 did not record one.
-    pub(crate) sign_in: Option<SignIn>,
-    pub(crate) sent_at: Option<Timestamp>,
-    pub(crate) was_sent_after_disconnect: bool,
-    pub(crate) proof: Option<Digest>,
-    pub(crate) outcome: Option<OperationState>,
-    /// Whether that outcome is what staff found, and not what the bank's API said.
-    pub(crate) is_settled_by_staff: bool,
-    /// Whether an earlier outcome said the opposite of that one: performed where it is now failed, or the reverse.
-    pub(crate) was_overturned: bool,
-    pub(crate) has_receipt: bool,
-    /// Whether it is a mandate that has been ended, or was sent under one.
-    pub(crate) mandate_had_ended: bool,
-    /// For a mandate, the sign-in that the customer last moved it to. For a payment under one, the same as of its approval.
-    moved_to: Option<FamilyId>,
-    /// Whether it was sent under a mandate that serves another sign-in.
-    pub(crate) used_anothers_mandate: bool,
-}
-
-/// What approved the latest revision.
-pub(crate) enum Authority {
-    Nothing,
-    Signed { at: Timestamp, signer: Signer },
-    Mandate { at: Timestamp, mandate: OperationId, agent_signed: bool },
-    Word { at: Timestamp, approver: Approver },
+    pub(crate) notices: BTreeMap<u64, Dispute>,
 }
 
 struct Replay<'a> {
@@ -95,7 +56,16 @@ fn require(holds: bool, otherwise: &str) -> Checked {
 }
 
 impl History {
-    pub(super) fn replay(
+    /// The dispute whose notice ended this grant's authority.
+    pub(crate) fn binding<'d>(&self, disputes: &'d CustomerDisputes) -> Option<&'d DisputeCase> {
+        let grant = self.grant.as_deref()?;
+        disputes.binding(grant, |case| {
+            self.notices.values().any(|notice| case.dispute.includes(&notice.id))
+                && !case.dispute.released.contains(&grant.id)
+        })
+    }
+
+    pub(crate) fn replay(
         chain: &SoundChain,
         subject: &PackageSubject,
         customer_keys: &CustomerKeys,

@@ -13,7 +13,7 @@ use super::SoundChain;
 use crate::PackageFault;
 
 #[derive(Default)]
-pub(super) struct CustomerKeys {
+pub(crate) struct CustomerKeys {
     /// By credential id, or an app key's thumbprint. A key that was removed may be enrolled again.
     terms: BTreeMap<String, Vec<Term>>,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Signer {
 }
 
 impl CustomerKeys {
-    pub(super) fn read(chain: &SoundChain) -> Result<Self, PackageFault> {
+    pub(crate) fn read(chain: &SoundChain) -> Result<Self, PackageFault> {
         let mut keys = Self::default();
         for shown in &chain.shown {
             let Some(leaf) = shown.leaf else { continue };

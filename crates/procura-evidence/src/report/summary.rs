@@ -3,8 +3,29 @@
 use std::collections::BTreeSet;
 
 use procura_rules::record::Event;
+use procura_rules::text::moment;
 
-use crate::verify::{Authority, Case, EvidenceSummary, SoundChain, Story};
+use crate::examine::Case;
+use crate::replay::{Authority, Identity, SoundChain, Story};
+
+/// How far the evidence goes, in sentences.
+#[derive(Clone, Debug, Default)]
+pub struct EvidenceSummary {
+    pub proven: Vec<String>,
+    pub on_the_banks_word: Vec<String>,
+    pub missing: Vec<String>,
+}
+
+impl EvidenceSummary {
+    pub(crate) fn add_identity(&mut self, identity: &Identity) {
+        let (issuer, shown) = (&identity.identification.issuer, moment(identity.identification.verified_at));
+        if identity.is_rooted {
+            self.proven.push(format!("The credential shown on {shown} was signed by the issuer “{issuer}”, was valid then, and its holder signed the bank's request."));
+        } else {
+            self.missing.push(format!("The keys file lacks the root of the issuer “{issuer}”, so the credential shown on {shown} is unchecked."));
+        }
+    }
+}
 
 fn count(number: impl TryInto<u64>, one: &str, several: &str) -> Option<String> {
     match number.try_into().ok()? {

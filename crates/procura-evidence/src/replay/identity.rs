@@ -9,7 +9,7 @@ use procura_rules::proof::Identification;
 use procura_rules::record::Event;
 use procura_rules::text::moment;
 
-use super::{EvidenceSummary, History, Reader, SoundChain};
+use super::{History, Reader, SoundChain};
 use crate::manifest::{self, Unsealed};
 use crate::{BankKeys, PackageFault};
 
@@ -17,11 +17,11 @@ pub(crate) struct Identity {
     pub(crate) id: Digest,
     pub(crate) identification: Identification,
     /// Whether the keys file has its issuer's root. The report must not depend on that.
-    is_rooted: bool,
+    pub(crate) is_rooted: bool,
 }
 
 impl Identity {
-    pub(super) fn read_all(
+    pub(crate) fn read_all(
         chain: &SoundChain,
         history: &History,
         is_withheld: bool,
@@ -63,15 +63,6 @@ impl Identity {
             identities.push(Self { id: proof.id, identification, is_rooted });
         }
         Ok(identities)
-    }
-
-    pub(super) fn add_to(&self, tally: &mut EvidenceSummary) {
-        let (issuer, shown) = (&self.identification.issuer, moment(self.identification.verified_at));
-        if self.is_rooted {
-            tally.proven.push(format!("The credential shown on {shown} was signed by the issuer “{issuer}”, was valid then, and its holder signed the bank's request."));
-        } else {
-            tally.missing.push(format!("The keys file lacks the root of the issuer “{issuer}”, so the credential shown on {shown} is unchecked."));
-        }
     }
 }
 

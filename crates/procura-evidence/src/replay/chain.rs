@@ -41,7 +41,7 @@ fn fault(chain: &Chain, number: i64, problem: impl Display) -> PackageFault {
 }
 
 impl SoundChain {
-    pub(super) fn read(
+    pub(crate) fn read(
         chain: Chain,
         manifest: &Manifest,
         checkpoint: &Checkpoint,

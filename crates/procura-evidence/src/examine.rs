@@ -1,0 +1,100 @@
+//! Examining all the evidence in a package. Making a package and verifying one both start here.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use procura_formats::log::Checkpoint;
+use procura_rules::OperationId;
+use procura_rules::dispute::{CustomerDisputes, PackageSubject};
+
+use crate::manifest::{CHECKPOINT, MANIFEST, Manifest};
+use crate::replay::{CustomerKeys, History, Identity, Reader, SoundChain, Story};
+use crate::{BankKeys, Judgement, KeyPurpose, PackageFault, PackageFiles, finding};
+
+/// All the evidence in a package, once it has been checked.
+pub(crate) struct Case<'m> {
+    pub(crate) manifest: &'m Manifest,
+    pub(crate) made_at: Timestamp,
+    pub(crate) checkpoint: Checkpoint,
+    /// The customer's, and then each grant's.
+    pub(crate) chains: Vec<SoundChain>,
+    pub(crate) histories: Vec<History>,
+    pub(crate) disputes: CustomerDisputes,
+    pub(crate) identities: Vec<Identity>,
+    /// Of the operations that the package is about, oldest first.
+    pub(crate) judgements: Vec<Judgement>,
+    /// The members that it took.
+    pub(crate) read: BTreeSet<String>,
+}
+
+impl<'m> Case<'m> {
+    pub(crate) fn story(&self, id: &OperationId) -> Option<(&History, &Story)> {
+        self.histories.iter().find_map(|history| Some((history, history.stories.get(id)?)))
+    }
+
+    pub(crate) fn examine(
+        manifest: &'m Manifest,
+        members: &PackageFiles,
+        keys: &BankKeys,
+    ) -> Result<Self, PackageFault> {
+        let mut reader = Reader { members, read: BTreeSet::new() };
+        let checkpoint = Checkpoint::open(reader.text(CHECKPOINT)?, keys.of(KeyPurpose::Log))
+            .map_err(|error| PackageFault::new(CHECKPOINT, error))?;
+        let chains =
+            manifest.chains().map(|chain| SoundChain::read(chain, manifest, &checkpoint, &mut reader));
+        let chains = chains.collect::<Result<Vec<_>, _>>()?;
+        let Some((own, grants @ [_, ..])) = chains.split_first() else {
+            return Err(PackageFault::new(MANIFEST, "it names no grant"));
+        };
+
+        let customer_keys = CustomerKeys::read(own)?;
+        let export = &manifest.export;
+        let mut histories = Vec::new();
+        let mut identities = Vec::new();
+        for chain in grants {
+            let history = History::replay(chain, &export.subject, &customer_keys, keys)?;
+            identities.extend(Identity::read_all(
+                chain,
+                &history,
+                export.withholds_identity,
+                keys,
+                &mut reader,
+            )?);
+            histories.push(history);
+        }
+        let disputes = disputes_in(&histories);
+        let mut judgements = Vec::new();
+        for history in &histories {
+            let notified = history.binding(&disputes).map(|case| case.dispute.notified);
+            judgements.extend(finding::judge(history, notified, export));
+        }
+        judgements.sort_by_key(|judgement| judgement.asked_at);
+        if let PackageSubject::Operations(ids) = &manifest.export.subject {
+            let judged: BTreeSet<_> = judgements.iter().map(|judgement| &judgement.operation).collect();
+            if let Some(id) = ids.iter().find(|id| !judged.contains(id)) {
+                return Err(PackageFault::new(MANIFEST, format!("the records hold no terms for {id}")));
+            }
+        }
+        Ok(Self {
+            manifest,
+            made_at: own.made_at,
+            checkpoint,
+            histories,
+            disputes,
+            identities,
+            judgements,
+            read: reader.read,
+            chains,
+        })
+    }
+}
+
+/// A dispute is recorded in the chain of each grant that it concerns, and the log gives the order of them all.
+fn disputes_in(histories: &[History]) -> CustomerDisputes {
+    let mut notices: Vec<_> = histories.iter().flat_map(|history| &history.notices).collect();
+    notices.sort_by_key(|(leaf, _)| *leaf);
+    let grant_of = |id: &OperationId| {
+        histories.iter().find_map(|history| Some(history.stories.get(id)?.grant.id.clone()))
+    };
+    CustomerDisputes::from_notices(notices.into_iter().map(|(_, dispute)| dispute.clone()), grant_of)
+}

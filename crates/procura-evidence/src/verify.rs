@@ -1,0 +1,96 @@
+//! Checking a package, trusting nothing in it.
+//!
+//! The manifest's signature shows that nobody else has changed the package. The other checks hold against the bank
+//! too: each record is tied to the log, each signature is verified, and the report is written again and compared.
+
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+use procura_rules::text::moment;
+
+use crate::examine::Case;
+use crate::manifest::{FACTS, MANIFEST, Manifest, REPORT};
+use crate::report::{self, account};
+use crate::{BankKeys, EvidenceSummary, Judgement, PackageFault, PackageFiles};
+
+/// What a sound package shows.
+#[derive(Clone, Debug)]
+pub struct VerifiedPackage {
+    pub bank: String,
+    pub made_at: Timestamp,
+    /// That of its report, if it is an earlier one and reads otherwise than this version would write it.
+    pub unchecked_edition: Option<NonZeroU32>,
+    pub judgements: Vec<Judgement>,
+    pub tally: EvidenceSummary,
+}
+
+impl VerifiedPackage {
+    /// For a terminal.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines =
+            vec![format!("The package is sound. {} made it on {}.", self.bank, moment(self.made_at))];
+        lines.extend(self.unchecked_edition.map(|edition| {
+            format!(
+                "Its report and its Regulation E facts are NOT checked, and are only the bank's word: a version that \
+                 writes edition {edition} can check them. What follows comes from the evidence itself."
+            )
+        }));
+        let mut section = |heading: String, items: &[String]| {
+            lines.extend([String::new(), heading]);
+            lines.extend(items.iter().map(|item| format!("  - {item}")));
+            lines.extend(items.is_empty().then(|| "  - Nothing.".to_owned()));
+        };
+        for Judgement { operation, summary, finding, reasons, .. } in &self.judgements {
+            section(
+                format!("{operation}: {}", finding.title()),
+                &[std::slice::from_ref(summary), reasons].concat(),
+            );
+        }
+        section("Proven".to_owned(), &self.tally.proven);
+        section("On the bank's word".to_owned(), &self.tally.on_the_banks_word);
+        section("Missing".to_owned(), &self.tally.missing);
+        lines
+            .extend([String::new(), format!("Read the {REPORT} inside this zip. No copy of it is checked.")]);
+        lines
+    }
+}
+
+pub fn verify(members: &PackageFiles, keys: &BankKeys) -> Result<VerifiedPackage, PackageFault> {
+    verify_as(report::EDITION, members, keys)
+}
+
+/// As a version whose reports are of this edition.
+pub fn verify_as(
+    edition: NonZeroU32,
+    members: &PackageFiles,
+    keys: &BankKeys,
+) -> Result<VerifiedPackage, PackageFault> {
+    let manifest = Manifest::open(members, keys)?;
+    // Or a bank could have any report pass unread, by naming an edition that does not exist.
+    if manifest.edition > edition {
+        return Err(PackageFault::too_new(MANIFEST, "edition", manifest.edition, edition));
+    }
+    let case = Case::examine(&manifest, members, keys)?;
+    let derived = report::derive(&case)?;
+    let written = |name| derived.iter().find(|(own, _)| *own == name).map(|(_, text)| text.as_bytes());
+    members.text(REPORT)?;
+    let differing =
+        [REPORT, FACTS].into_iter().find(|name| members.0.get(*name).map(Vec::as_slice) != written(*name));
+    if let Some(name) = differing.filter(|_| manifest.edition == edition) {
+        return Err(PackageFault::new(name, "it differs from what the evidence shows"));
+    }
+    // A member that nothing checks could say anything under the bank's signature.
+    let has_place = |name: &str| case.read.contains(name) || [REPORT, FACTS].contains(&name);
+    if let Some(name) = manifest.members.keys().find(|name| !has_place(name)) {
+        return Err(PackageFault::new(name, "the records have no place for it"));
+    }
+    let mut tally = account(&case);
+    case.identities.iter().for_each(|identity| tally.add_identity(identity));
+    Ok(VerifiedPackage {
+        bank: manifest.bank.clone(),
+        made_at: case.made_at,
+        unchecked_edition: differing.map(|_| manifest.edition),
+        judgements: case.judgements,
+        tally,
+    })
+}
