@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use procura_formats::credential::{Binding, Format, Presentation};
-use procura_formats::openid4vp::Response;
+use procura_formats::openid4vp::PresentationResponse;
 use procura_formats::x401::ProofResponse;
 use procura_formats::x509::{self, Roots};
 
@@ -55,13 +55,15 @@ fn x401(input: &[u8]) -> Result<()> {
     else {
         return Ok(());
     };
-    let response = match Response::of_result(&result).context("not OpenID4VP")? {
-        Response::Encrypted(jwe) => {
-            Response::of_data(&procura_formats::json::strict(&recipe::KEY.decrypt(&jwe)?)?)
+    let response = match PresentationResponse::of_result(&result).context("not OpenID4VP")? {
+        PresentationResponse::Encrypted(jwe) => {
+            PresentationResponse::of_data(&procura_formats::json::strict(&recipe::KEY.decrypt(&jwe)?)?)
         }
         plain => Some(plain),
     };
-    let Some(Response::Plain { query, presentation }) = response else { bail!("no presentation") };
+    let Some(PresentationResponse::Plain { query, presentation }) = response else {
+        bail!("no presentation")
+    };
     Presentation::parse(query.format, &presentation)?;
     Ok(())
 }

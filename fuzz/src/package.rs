@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use procura_evidence::{BankDetails, BankKeys, KeyPurpose, Manifest, PackageBuilder, PackageFiles, verify};
 use procura_formats::Digest;
 use procura_formats::jose::SigningKey;
-use procura_formats::log::{Checkpoint, Inclusion, Path, Tile, TileId, Tree, TreeHead, leaf_hash};
+use procura_formats::log::{Checkpoint, Inclusion, MerkleTree, ProofPath, Tile, TileId, TreeHead, leaf_hash};
 use procura_rules::Name;
 use procura_rules::record::{Chain, ChainHead, Record, RecordBody, RecordEntry};
 
@@ -57,7 +57,7 @@ fn records(input: &[u8]) -> Result<()> {
     entries.iter().for_each(|(_, entry)| assembly.survey(entry));
 
     let (mut tree, mut heads, mut leaves) =
-        (Tree::default(), HashMap::<Chain, ChainHead>::new(), HashMap::new());
+        (MerkleTree::default(), HashMap::<Chain, ChainHead>::new(), HashMap::new());
     for (line, entry) in
         entries.iter().filter(|(_, entry)| assembly.chains().contains(&entry.chain())).collect::<Vec<_>>()
     {
@@ -127,7 +127,7 @@ fn path(input: &[u8]) -> Result<()> {
 
     let [_, _, hashes] = lines(proof.as_bytes())?;
     let earlier = TreeHead::claimed(earlier.note())?;
-    assert!(head.check_extends(&earlier, &Path::parse(hashes)?).is_err() || earlier.size <= head.size);
+    assert!(head.check_extends(&earlier, &ProofPath::parse(hashes)?).is_err() || earlier.size <= head.size);
     Ok(())
 }
 
@@ -136,8 +136,8 @@ fn tile(input: &[u8]) -> Result<()> {
     let [size, index, text] = lines(input)?;
     let (size, index, tile) = (size.parse()?, index.parse()?, Tile::parse(text).context("no tile")?);
     assert_eq!(tile.text(), text);
-    let tiles = Tree::tiles_for(size, [index]).into_iter().map(|id: TileId| (id, tile.clone()));
-    let tree = Tree::new(size, tiles.collect());
+    let tiles = MerkleTree::tiles_for(size, [index]).into_iter().map(|id: TileId| (id, tile.clone()));
+    let tree = MerkleTree::new(size, tiles.collect());
     tree.prove_extends(index).ok();
     let (head, path) = (tree.head()?, tree.prove_inclusion(index)?);
     if size <= 256 {

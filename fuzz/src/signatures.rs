@@ -1,10 +1,10 @@
 //! What agents and customers sign: JOSE, PAP sessions, HTTP signatures and WebAuthn.
 
 use anyhow::{Context, Result, anyhow};
-use procura_formats::http_signature::{self, Claim, Directory};
+use procura_formats::http_signature::{self, SignatureKeyDirectory, UnverifiedSignature};
 use procura_formats::jose::{self, Jws, KeySet, NumericDate, PublicKey};
 use procura_formats::pap::{self, SessionJwt};
-use procura_formats::request_proof::{Dpop, Request, WINDOW};
+use procura_formats::request_proof::{Dpop, ProofTarget, WINDOW};
 use procura_formats::webauthn::{Assertion, Registration, RelyingParty};
 use procura_formats::{Digest, base64url, json};
 use procura_rules::agent::OperatorStatement;
@@ -25,8 +25,8 @@ pub(crate) const PARSERS: &[Parser] = &[
     ("passkey", passkey),
 ];
 
-const REQUEST: Request<'_> =
-    Request { method: "POST", url: "https://bank.example/mcp", token: None, now: NOW };
+const REQUEST: ProofTarget<'_> =
+    ProofTarget { method: "POST", url: "https://bank.example/mcp", token: None, now: NOW };
 
 fn jws(input: &[u8]) -> Result<()> {
     let [compact, keys] = lines(input)?;
@@ -57,7 +57,7 @@ fn jwk(input: &[u8]) -> Result<()> {
 
 fn dpop(input: &[u8]) -> Result<()> {
     let proof =
-        Dpop::verify(str::from_utf8(input)?, &Request { token: Some(Digest::of("token")), ..REQUEST })?;
+        Dpop::verify(str::from_utf8(input)?, &ProofTarget { token: Some(Digest::of("token")), ..REQUEST })?;
     assert!((NOW + WINDOW..=NOW + WINDOW * 3).contains(&proof.once.until));
     Ok(())
 }
@@ -92,7 +92,7 @@ fn signed_request(input: &[u8]) -> Result<()> {
     let [directory, query, headers] = lines(input)?;
     let headers = headers.lines().filter_map(|line| line.split_once(": "));
     let headers: Vec<_> = headers.map(|(name, value)| (name, value.as_bytes())).collect();
-    let request = http_signature::Request {
+    let request = http_signature::SignedRequest {
         method: "POST",
         scheme: "https",
         authority: "bank.example",
@@ -100,9 +100,12 @@ fn signed_request(input: &[u8]) -> Result<()> {
         query: Some(query).filter(|query| !query.is_empty()),
         headers: &headers,
     };
-    let claim = Claim::of(&request, NOW)?.context("no signature")?;
+    let claim = UnverifiedSignature::of(&request, NOW)?.context("no signature")?;
     let url = claim.directory();
-    assert!(url.scheme() == "https" && url.path() == Directory::PATH && url.username().is_empty(), "{url}");
+    assert!(
+        url.scheme() == "https" && url.path() == SignatureKeyDirectory::PATH && url.username().is_empty(),
+        "{url}"
+    );
     let verified = claim.verify(&serde_json::from_str(directory)?, NOW)?;
     assert_eq!(Some(verified.host.as_str()), url.host_str());
     Ok(verified.body.map_or(Ok(()), |digest| digest.check(b"{}"))?)

@@ -11,8 +11,8 @@ use procura_rules::dispute::Export;
 use procura_rules::record::{Chain, Event, Record, RecordClass, RecordEntry, RecordKind, escape_invisible};
 use procura_rules::regulation_e::Calendar;
 
-use crate::examine::Case;
-use crate::manifest::{self, CHECKPOINT, FORMAT, Manifest, Unsealed, is_about};
+use crate::examine::ExaminedPackage;
+use crate::manifest::{self, CHECKPOINT, DisclosedIdentity, FORMAT, Manifest, is_about};
 use crate::{BankKeys, MAX_BYTES, PackageFault, PackageFiles, report};
 
 /// What a package says of the bank.
@@ -38,8 +38,8 @@ pub struct PackageBuilder {
 }
 
 impl PackageBuilder {
-    pub fn new(letterhead: BankDetails, customer: CustomerId, export: Export, seal: SealKey) -> Self {
-        let BankDetails { bank, origin, regulation_e } = letterhead;
+    pub fn new(details: BankDetails, customer: CustomerId, export: Export, seal: SealKey) -> Self {
+        let BankDetails { bank, origin, regulation_e } = details;
         let manifest = Manifest {
             format: FORMAT,
             edition: report::EDITION,
@@ -75,7 +75,7 @@ impl PackageBuilder {
         }
     }
 
-    fn bears_on_it(&self, entry: &RecordEntry) -> bool {
+    fn is_relevant(&self, entry: &RecordEntry) -> bool {
         is_about(&self.manifest.export.subject, entry)
             || entry.session.as_ref().is_some_and(|session| self.sessions.contains(&session.key()))
     }
@@ -90,16 +90,17 @@ impl PackageBuilder {
                 Event::Export(export) if *export == self.manifest.export => {
                     self.to_prove.push((chain.clone(), number))
                 }
-                _ if kind.class() == RecordClass::Read && !self.bears_on_it(&entry) => record.body = None,
+                _ if kind.class() == RecordClass::Read && !self.is_relevant(&entry) => record.body = None,
                 Event::Proof { proof, presentation, .. }
                     if !self.manifest.export.withholds_identity
-                        && (self.proofs.contains(&proof.id) || self.bears_on_it(&entry)) =>
+                        && (self.proofs.contains(&proof.id) || self.is_relevant(&entry)) =>
                 {
                     let opened =
                         proof.presentation(presentation, &self.seal).zip(proof.identification(&self.seal));
                     let (presentation, identification) =
                         opened.ok_or_else(|| fault(&"seal.key is not the key that sealed it"))?;
-                    let unsealed = serde_json::to_string_pretty(&Unsealed { presentation, identification });
+                    let unsealed =
+                        serde_json::to_string_pretty(&DisclosedIdentity { presentation, identification });
                     self.write(
                         manifest::identity_name(chain, number),
                         escape_invisible(&unsealed.map_err(|error| fault(&error))?).as_bytes(),
@@ -141,7 +142,7 @@ impl PackageBuilder {
         key: &SigningKey,
     ) -> Result<PackageFiles, PackageFault> {
         self.write(CHECKPOINT.to_owned(), checkpoint.note().as_bytes())?;
-        let derived = report::derive(&Case::examine(&self.manifest, &self.members, keys)?)?;
+        let derived = report::derive(&ExaminedPackage::examine(&self.manifest, &self.members, keys)?)?;
         self.members.0.extend(derived.into_iter().map(|(name, text)| (name.to_owned(), text.into_bytes())));
         self.manifest.seal(&mut self.members, key).map(|()| self.members)
     }

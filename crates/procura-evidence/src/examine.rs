@@ -8,28 +8,30 @@ use procura_rules::OperationId;
 use procura_rules::dispute::{CustomerDisputes, PackageSubject};
 
 use crate::manifest::{CHECKPOINT, MANIFEST, Manifest};
-use crate::replay::{CustomerKeys, History, Identity, Reader, SoundChain, Story};
+use crate::replay::{
+    CheckedIdentityProof, CustomerKeyHistory, GrantHistory, OperationHistory, PackageReader, VerifiedChain,
+};
 use crate::{BankKeys, Judgement, KeyPurpose, PackageFault, PackageFiles, finding};
 
 /// All the evidence in a package, once it has been checked.
-pub(crate) struct Case<'m> {
+pub(crate) struct ExaminedPackage<'m> {
     pub(crate) manifest: &'m Manifest,
     pub(crate) made_at: Timestamp,
     pub(crate) checkpoint: Checkpoint,
     /// The customer's, and then each grant's.
-    pub(crate) chains: Vec<SoundChain>,
-    pub(crate) histories: Vec<History>,
+    pub(crate) chains: Vec<VerifiedChain>,
+    pub(crate) histories: Vec<GrantHistory>,
     pub(crate) disputes: CustomerDisputes,
-    pub(crate) identities: Vec<Identity>,
+    pub(crate) identities: Vec<CheckedIdentityProof>,
     /// Of the operations that the package is about, oldest first.
     pub(crate) judgements: Vec<Judgement>,
     /// The members that it took.
     pub(crate) read: BTreeSet<String>,
 }
 
-impl<'m> Case<'m> {
-    pub(crate) fn story(&self, id: &OperationId) -> Option<(&History, &Story)> {
-        self.histories.iter().find_map(|history| Some((history, history.stories.get(id)?)))
+impl<'m> ExaminedPackage<'m> {
+    pub(crate) fn operation(&self, id: &OperationId) -> Option<(&GrantHistory, &OperationHistory)> {
+        self.histories.iter().find_map(|history| Some((history, history.operations.get(id)?)))
     }
 
     pub(crate) fn examine(
@@ -37,23 +39,23 @@ impl<'m> Case<'m> {
         members: &PackageFiles,
         keys: &BankKeys,
     ) -> Result<Self, PackageFault> {
-        let mut reader = Reader { members, read: BTreeSet::new() };
+        let mut reader = PackageReader { members, read: BTreeSet::new() };
         let checkpoint = Checkpoint::open(reader.text(CHECKPOINT)?, keys.of(KeyPurpose::Log))
             .map_err(|error| PackageFault::new(CHECKPOINT, error))?;
         let chains =
-            manifest.chains().map(|chain| SoundChain::read(chain, manifest, &checkpoint, &mut reader));
+            manifest.chains().map(|chain| VerifiedChain::read(chain, manifest, &checkpoint, &mut reader));
         let chains = chains.collect::<Result<Vec<_>, _>>()?;
         let Some((own, grants @ [_, ..])) = chains.split_first() else {
             return Err(PackageFault::new(MANIFEST, "it names no grant"));
         };
 
-        let customer_keys = CustomerKeys::read(own)?;
+        let customer_keys = CustomerKeyHistory::read(own)?;
         let export = &manifest.export;
         let mut histories = Vec::new();
         let mut identities = Vec::new();
         for chain in grants {
-            let history = History::replay(chain, &export.subject, &customer_keys, keys)?;
-            identities.extend(Identity::read_all(
+            let history = GrantHistory::replay(chain, &export.subject, &customer_keys, keys)?;
+            identities.extend(CheckedIdentityProof::read_all(
                 chain,
                 &history,
                 export.withholds_identity,
@@ -90,11 +92,11 @@ impl<'m> Case<'m> {
 }
 
 /// A dispute is recorded in the chain of each grant that it concerns, and the log gives the order of them all.
-fn disputes_in(histories: &[History]) -> CustomerDisputes {
+fn disputes_in(histories: &[GrantHistory]) -> CustomerDisputes {
     let mut notices: Vec<_> = histories.iter().flat_map(|history| &history.notices).collect();
     notices.sort_by_key(|(leaf, _)| *leaf);
     let grant_of = |id: &OperationId| {
-        histories.iter().find_map(|history| Some(history.stories.get(id)?.grant.id.clone()))
+        histories.iter().find_map(|history| Some(history.operations.get(id)?.grant.id.clone()))
     };
     CustomerDisputes::from_notices(notices.into_iter().map(|(_, dispute)| dispute.clone()), grant_of)
 }

@@ -61,7 +61,7 @@ pub struct BankKeys {
 }
 
 #[derive(Deserialize)]
-struct Root {
+struct IssuerRootJwk {
     issuer: Name,
     x5c: [String; 1],
     #[serde(default)]
@@ -80,10 +80,10 @@ impl BankKeys {
     /// A key for any other purpose is ignored (RFC 7517, section 5).
     pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
-        struct Document {
+        struct KeysFile {
             keys: Vec<Value>,
         }
-        let document: Document =
+        let document: KeysFile =
             serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(|error| {
                 format!("this is not a JWK Set, as `procura keys export` prints one: {error}")
             })?;
@@ -97,8 +97,8 @@ impl BankKeys {
                     .or_default()
                     .push(PublicKey::deserialize(jwk).map_err(|error| damaged(&error))?);
             } else if purpose == "issuer" {
-                let Root { issuer, x5c: [der], any_purpose } =
-                    Root::deserialize(jwk).map_err(|error| damaged(&error))?;
+                let IssuerRootJwk { issuer, x5c: [der], any_purpose } =
+                    IssuerRootJwk::deserialize(jwk).map_err(|error| damaged(&error))?;
                 let der = BASE64_STANDARD.decode(der).map_err(|error| damaged(&error))?;
                 roots.entry(issuer).or_insert((Vec::new(), any_purpose)).0.push(der);
             }

@@ -30,5 +30,5 @@ pub use crate::fault::PackageFault;
 pub use crate::finding::{Finding, Judgement};
 pub use crate::keys::{BankKeys, KeyPurpose};
 pub use crate::manifest::{Manifest, REPORT};
-pub use crate::report::{EDITION, EvidenceSummary, tell};
+pub use crate::report::{EDITION, EvidenceSummary, describe_record};
 pub use crate::verify::{VerifiedPackage, verify, verify_as};

@@ -28,7 +28,7 @@ pub(crate) const FACTS: &str = "regulation-e.json";
 pub struct Manifest {
     pub format: NonZeroU32,
     /// Of the report.
-    #[serde(default = "first")]
+    #[serde(default = "first_edition")]
     pub edition: NonZeroU32,
     pub bank: String,
     /// The gateway's address.
@@ -41,19 +41,19 @@ pub struct Manifest {
     pub members: BTreeMap<String, Digest>,
 }
 
-fn first() -> NonZeroU32 {
+fn first_edition() -> NonZeroU32 {
     NonZeroU32::MIN
 }
 
 #[derive(Serialize, Deserialize)]
-struct Signed {
+struct ManifestSignatureClaims {
     manifest: Digest,
 }
 
 /// A member of `identity/`: what a proof's record holds under seal.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Unsealed {
+pub(crate) struct DisclosedIdentity {
     pub(crate) presentation: String,
     pub(crate) identification: Identification,
 }
@@ -108,7 +108,7 @@ impl Manifest {
             .collect();
         let text = serde_json::to_vec_pretty(&self).map_err(|error| PackageFault::new(MANIFEST, error))?;
         let jws = key
-            .sign(SIGNATURE_TYPE, &Signed { manifest: Digest::of(&text) })
+            .sign(SIGNATURE_TYPE, &ManifestSignatureClaims { manifest: Digest::of(&text) })
             .map_err(|error| PackageFault::new(SIGNATURE, error))?;
         members.0.extend([(MANIFEST.to_owned(), text), (SIGNATURE.to_owned(), jws.into_bytes())]);
         Ok(())
@@ -121,8 +121,9 @@ impl Manifest {
             let problem = "it is inside a folder, so this was unpacked and zipped again. Check the zip that the bank made";
             return Err(PackageFault::new(SIGNATURE, problem));
         }
-        let signed = Jws::parse(members.text(SIGNATURE)?)
-            .and_then(|jws| jws.verify_typed::<Signed>(SIGNATURE_TYPE, &keys.set(KeyPurpose::Package)));
+        let signed = Jws::parse(members.text(SIGNATURE)?).and_then(|jws| {
+            jws.verify_typed::<ManifestSignatureClaims>(SIGNATURE_TYPE, &keys.set(KeyPurpose::Package))
+        });
         let signed = signed.map_err(|error| {
             PackageFault::new(SIGNATURE, format!("no package key in the keys file signed it ({error}). Either the keys are another bank's or out of \
                  date, or the package is forged. Get the latest keys from the bank"))
@@ -132,10 +133,10 @@ impl Manifest {
             return Err(PackageFault::new(MANIFEST, "it is not the one that the bank signed"));
         }
         #[derive(Deserialize)]
-        struct Version {
+        struct FormatOnly {
             format: NonZeroU32,
         }
-        let Version { format } =
+        let FormatOnly { format } =
             serde_json::from_str(text).map_err(|error| PackageFault::new(MANIFEST, error))?;
         if format > FORMAT {
             return Err(PackageFault::too_new(MANIFEST, "format", format, FORMAT));

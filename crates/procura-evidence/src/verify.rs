@@ -8,9 +8,9 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 use procura_rules::text::moment;
 
-use crate::examine::Case;
+use crate::examine::ExaminedPackage;
 use crate::manifest::{FACTS, MANIFEST, Manifest, REPORT};
-use crate::report::{self, account};
+use crate::report::{self, summarize};
 use crate::{BankKeys, EvidenceSummary, Judgement, PackageFault, PackageFiles};
 
 /// What a sound package shows.
@@ -21,7 +21,7 @@ pub struct VerifiedPackage {
     /// That of its report, if it is an earlier one and reads otherwise than this version would write it.
     pub unchecked_edition: Option<NonZeroU32>,
     pub judgements: Vec<Judgement>,
-    pub tally: EvidenceSummary,
+    pub summary: EvidenceSummary,
 }
 
 impl VerifiedPackage {
@@ -46,9 +46,9 @@ impl VerifiedPackage {
                 &[std::slice::from_ref(summary), reasons].concat(),
             );
         }
-        section("Proven".to_owned(), &self.tally.proven);
-        section("On the bank's word".to_owned(), &self.tally.on_the_banks_word);
-        section("Missing".to_owned(), &self.tally.missing);
+        section("Proven".to_owned(), &self.summary.proven);
+        section("On the bank's word".to_owned(), &self.summary.on_the_banks_word);
+        section("Missing".to_owned(), &self.summary.missing);
         lines
             .extend([String::new(), format!("Read the {REPORT} inside this zip. No copy of it is checked.")]);
         lines
@@ -70,8 +70,8 @@ pub fn verify_as(
     if manifest.edition > edition {
         return Err(PackageFault::too_new(MANIFEST, "edition", manifest.edition, edition));
     }
-    let case = Case::examine(&manifest, members, keys)?;
-    let derived = report::derive(&case)?;
+    let package = ExaminedPackage::examine(&manifest, members, keys)?;
+    let derived = report::derive(&package)?;
     let written = |name| derived.iter().find(|(own, _)| *own == name).map(|(_, text)| text.as_bytes());
     members.text(REPORT)?;
     let differing =
@@ -80,17 +80,17 @@ pub fn verify_as(
         return Err(PackageFault::new(name, "it differs from what the evidence shows"));
     }
     // A member that nothing checks could say anything under the bank's signature.
-    let has_place = |name: &str| case.read.contains(name) || [REPORT, FACTS].contains(&name);
+    let has_place = |name: &str| package.read.contains(name) || [REPORT, FACTS].contains(&name);
     if let Some(name) = manifest.members.keys().find(|name| !has_place(name)) {
         return Err(PackageFault::new(name, "the records have no place for it"));
     }
-    let mut tally = account(&case);
-    case.identities.iter().for_each(|identity| tally.add_identity(identity));
+    let mut summary = summarize(&package);
+    package.identities.iter().for_each(|identity| summary.add_identity(identity));
     Ok(VerifiedPackage {
         bank: manifest.bank.clone(),
-        made_at: case.made_at,
+        made_at: package.made_at,
         unchecked_edition: differing.map(|_| manifest.edition),
-        judgements: case.judgements,
-        tally,
+        judgements: package.judgements,
+        summary,
     })
 }

@@ -19,7 +19,7 @@ const PRIVATE_PREFIX: &str = "$serde_json::private::";
 /// Parses JSON, keeping each number's digits. Refuses duplicate member names (RFC 7493, section 2.3),
 /// nesting past 32 levels, over 2,000 values, and serde_json's private names. No error quotes the input.
 pub fn strict(input: &[u8]) -> Result<Value, serde_json::Error> {
-    Check { input, depth: 0, values: &Cell::new(0) }
+    StrictWalk { input, depth: 0, values: &Cell::new(0) }
         .deserialize(&mut serde_json::Deserializer::from_slice(input))?;
     serde_json::from_slice(input)
 }
@@ -33,14 +33,14 @@ pub fn text(value: &impl Serialize) -> Result<String, serde_json::Error> {
 
 /// Walks one value, which sits inside `depth` arrays and objects.
 #[derive(Clone, Copy)]
-struct Check<'a> {
+struct StrictWalk<'a> {
     input: &'a [u8],
     depth: usize,
     /// How many have been walked so far.
     values: &'a Cell<usize>,
 }
 
-impl Check<'_> {
+impl StrictWalk<'_> {
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format_args!("JSON may nest at most {MAX_DEPTH} levels deep")));
@@ -50,13 +50,13 @@ impl Check<'_> {
 
     /// serde_json presents a long or fractional number as an object with one private name. That name is
     /// its own constant, where a sender's is either a slice of the input or an unescaped copy.
-    fn is_number(&self, name: &Name<'_>) -> bool {
+    fn is_number(&self, name: &MemberName<'_>) -> bool {
         matches!(name.0, Cow::Borrowed(text)
             if text.starts_with(PRIVATE_PREFIX) && !self.input.as_ptr_range().contains(&text.as_ptr()))
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Check<'_> {
+impl<'de> DeserializeSeed<'de> for StrictWalk<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -67,7 +67,7 @@ impl<'de> DeserializeSeed<'de> for Check<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Check<'_> {
+impl<'de> Visitor<'de> for StrictWalk<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -75,13 +75,13 @@ impl<'de> Visitor<'de> for Check<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let mut next = members.next_key::<Name<'de>>()?;
+        let mut next = members.next_key::<MemberName<'de>>()?;
         if next.as_ref().is_some_and(|name| self.is_number(name)) {
             return members.next_value::<IgnoredAny>().map(drop);
         }
         let inner = self.deeper()?;
         let mut seen = BTreeSet::new();
-        while let Some(Name(name)) = next {
+        while let Some(MemberName(name)) = next {
             if name.starts_with(PRIVATE_PREFIX) {
                 return Err(de::Error::custom("a member has a reserved name"));
             }
@@ -124,7 +124,7 @@ impl<'de> Visitor<'de> for Check<'_> {
 /// A member's name, borrowed unless it had escapes.
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct MemberName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[cfg(test)]
 mod tests {

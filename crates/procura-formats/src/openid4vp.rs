@@ -12,7 +12,7 @@ pub const REQUEST_TYPE: &str = "oauth-authz-req+jwt";
 
 /// A request for one credential.
 #[derive(Debug)]
-pub struct Request<'a> {
+pub struct PresentationRequest<'a> {
     pub client_id: &'a str,
     pub origin: &'a str,
     pub nonce: &'a str,
@@ -24,7 +24,7 @@ pub struct Request<'a> {
     pub expires_at: Timestamp,
 }
 
-impl Request<'_> {
+impl PresentationRequest<'_> {
     /// All that a wallet needs is in here, since a relayed request comes with no origin (x401, "Composing a Request").
     pub fn claims(&self) -> Value {
         let mut key = json!(self.key);
@@ -86,16 +86,16 @@ impl QueryId {
 }
 
 /// What a wallet answered. It has no `Debug`, because it holds a credential.
-pub enum Response {
+pub enum PresentationResponse {
     Plain {
         query: QueryId,
         presentation: String,
     },
-    /// A JWE, which holds what [`Response::of_data`] reads.
+    /// A JWE, which holds what [`PresentationResponse::of_data`] reads.
     Encrypted(String),
 }
 
-impl Response {
+impl PresentationResponse {
     /// From the `{ protocol, data }` of the Digital Credentials API.
     pub fn of_result(result: &Value) -> Option<Self> {
         result.get("protocol").filter(|protocol| *protocol == PROTOCOL)?;

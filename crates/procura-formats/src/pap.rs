@@ -7,7 +7,7 @@ use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
 use crate::Digest;
 use crate::jose::{Algorithm, Audience, Jws, KeySet, NumericDate, PublicKey};
-use crate::request_proof::{Once, ProofError, Request, RequestClaims, WINDOW, require};
+use crate::request_proof::{ProofError, ProofTarget, ReplayMarker, RequestClaims, WINDOW, require};
 
 pub const VERSION: &str = "1.0";
 pub const SESSION_TYPE: &str = "poppy-session+jwt";
@@ -24,7 +24,7 @@ pub struct SessionJwt {
 
 /// A key that one of the agent's published keys has vouched for.
 #[derive(Clone, Debug)]
-pub struct Delegation {
+pub struct DelegatedKey {
     issuer: String,
     key: PublicKey,
     expires_at: Timestamp,
@@ -42,14 +42,14 @@ pub struct SessionClaims {
 #[derive(Deserialize)]
 struct DelegationClaims {
     iss: String,
-    cnf: Confirmation,
+    cnf: DelegationConfirmation,
     iat: NumericDate,
     exp: NumericDate,
     jti: String,
 }
 
 #[derive(Deserialize)]
-struct Confirmation {
+struct DelegationConfirmation {
     jwk: PublicKey,
 }
 
@@ -81,7 +81,7 @@ impl SessionJwt {
     }
 
     /// PAP 5.2, "Delegated keys", steps 1 and 2. `keys` are those of [`Self::claimed_issuer`].
-    pub fn verify_delegation(&self, keys: &KeySet, now: Timestamp) -> Result<Delegation, ProofError> {
+    pub fn verify_delegation(&self, keys: &KeySet, now: Timestamp) -> Result<DelegatedKey, ProofError> {
         let jws = Jws::parse(&self.delegation)?;
         let header = jws.header();
         require(jws.has_type(DELEGATION_TYPE), "has a delegation whose typ is not poppy-delegation+jwt")?;
@@ -99,16 +99,16 @@ impl SessionJwt {
         let is_short =
             claims.exp.0.duration_since(claims.iat.0) <= MAX_DELEGATION_LIFE && claims.iat.0 <= now + WINDOW;
         require(is_short, "has a delegation that lasts more than 24 hours, or is dated in the future")?;
-        Ok(Delegation { issuer: claims.iss, key: claims.cnf.jwk, expires_at: claims.exp.0 })
+        Ok(DelegatedKey { issuer: claims.iss, key: claims.cnf.jwk, expires_at: claims.exp.0 })
     }
 
     /// Step 3 there, and PAP 5.3, step 2.
     pub fn verify(
         &self,
-        delegation: &Delegation,
+        delegation: &DelegatedKey,
         audience: &str,
-        request: &Request<'_>,
-    ) -> Result<(SessionClaims, Once), ProofError> {
+        request: &ProofTarget<'_>,
+    ) -> Result<(SessionClaims, ReplayMarker), ProofError> {
         let claims: SessionClaims = self.jws.verify_with(&delegation.key)?;
         let bound: RequestClaims =
             self.jws.unverified_claims().map_err(|_| ProofError::Unfit("needs htm, htu, iat and jti"))?;

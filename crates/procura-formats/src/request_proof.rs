@@ -12,7 +12,7 @@ pub const WINDOW: SignedDuration = SignedDuration::from_secs(60);
 
 /// The request that a JWT came with.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct ProofTarget<'a> {
     pub method: &'a str,
     /// Its public URL, with no query.
     pub url: &'a str,
@@ -37,7 +37,7 @@ pub(crate) fn require(holds: bool, otherwise: &'static str) -> Result<(), ProofE
 /// What to remember, and for how long, so that a JWT works once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Once {
+pub struct ReplayMarker {
     pub id: Digest,
     pub until: Timestamp,
 }
@@ -53,7 +53,11 @@ pub(crate) struct RequestClaims {
 
 impl RequestClaims {
     /// RFC 9449 section 4.3, steps 8 to 12. `jti` is unique within `signer`.
-    pub(crate) fn check(&self, request: &Request<'_>, signer: &Digest) -> Result<Once, ProofError> {
+    pub(crate) fn check(
+        &self,
+        request: &ProofTarget<'_>,
+        signer: &Digest,
+    ) -> Result<ReplayMarker, ProofError> {
         let bare = |url: &str| {
             let mut url = Url::parse(url).ok()?;
             url.set_query(None);
@@ -76,7 +80,7 @@ impl RequestClaims {
         require(!self.jti.is_empty(), "has an empty jti")?;
         let id = Digest::of_parts(&[b"request proof", signer.as_bytes(), self.jti.as_bytes()]);
         // Twice the window, for nodes whose clocks differ.
-        Ok(Once { id, until: self.iat.0 + WINDOW * 2 })
+        Ok(ReplayMarker { id, until: self.iat.0 + WINDOW * 2 })
     }
 }
 
@@ -85,12 +89,12 @@ impl RequestClaims {
 pub struct Dpop {
     /// The thumbprint of the key that signed it.
     pub key: Digest,
-    pub once: Once,
+    pub once: ReplayMarker,
 }
 
 impl Dpop {
     /// RFC 9449 section 4.3.
-    pub fn verify(compact: &str, request: &Request<'_>) -> Result<Self, ProofError> {
+    pub fn verify(compact: &str, request: &ProofTarget<'_>) -> Result<Self, ProofError> {
         let jws = Jws::parse(compact)?;
         require(jws.has_type("dpop+jwt"), "must have the typ dpop+jwt")?;
         let key = jws.header().jwk.as_ref().ok_or(ProofError::Unfit("has no jwk in its header"))?;

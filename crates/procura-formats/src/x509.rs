@@ -23,12 +23,12 @@ use crate::base64url;
 use crate::jose::PublicKey;
 
 /// How far another party's clock may be from ours.
-pub(crate) const SKEW: SignedDuration = SignedDuration::from_secs(60);
+pub(crate) const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 const MAX_CERTIFICATES: usize = 5;
 
 /// RFC 5280, section 4.2.1.12. A root may also certify web servers, staff and verifiers, and they issue no credentials.
-const OTHER_WORK: [ObjectIdentifier; 8] = [
+const OTHER_PURPOSES: [ObjectIdentifier; 8] = [
     ID_KP_SERVER_AUTH,
     ID_KP_CLIENT_AUTH,
     ID_KP_CODE_SIGNING,
@@ -84,20 +84,20 @@ pub(crate) enum ChainError {
 
 /// What a leaf is to sign.
 #[derive(Clone, Copy)]
-pub(crate) enum Work {
+pub(crate) enum SigningPurpose {
     Credentials,
     StatusLists,
 }
 
 /// A leaf that chains to a root and may sign.
-pub(crate) struct Signer {
+pub(crate) struct IssuerSigner {
     pub(crate) subject: String,
     pub(crate) key: PublicKey,
     leaf: Certificate,
     any_purpose: bool,
 }
 
-impl Signer {
+impl IssuerSigner {
     /// What ISO 18013-5 asks of the signer of an mdoc: that its certificate was valid at `signed` (12.8.1), is of its
     /// CA's country and state (12.8.3), and has the key usage and, for a driving licence, the purpose of table B.3.
     pub(crate) fn check_for_mdoc(&self, is_licence: bool, signed: Timestamp) -> Result<(), ChainError> {
@@ -105,7 +105,8 @@ impl Signer {
         let [from, until] = [leaf.validity().not_before, leaf.validity().not_after].map(|time| {
             Timestamp::UNIX_EPOCH.saturating_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX)
         });
-        let is_in_time = from.duration_since(signed) <= SKEW && signed.duration_since(until) <= SKEW;
+        let is_in_time =
+            from.duration_since(signed) <= CLOCK_SKEW && signed.duration_since(until) <= CLOCK_SKEW;
 
         let region = |name: &Name| {
             let state = name.state_or_province().ok().flatten().map(|state| state.value().into_owned());
@@ -164,7 +165,12 @@ impl Roots {
 
     /// Checks a chain in DER, leaf first. A stranger's chain is `UntrustedIssuer` whatever else is wrong
     /// with it, so that the caller goes on to the next issuer.
-    pub(crate) fn signer(&self, chain: &[Vec<u8>], work: Work, now: Timestamp) -> Result<Signer, ChainError> {
+    pub(crate) fn signer(
+        &self,
+        chain: &[Vec<u8>],
+        signing_purpose: SigningPurpose,
+        now: Timestamp,
+    ) -> Result<IssuerSigner, ChainError> {
         if chain.len() > MAX_CERTIFICATES {
             return Err(ChainError::TooLong);
         }
@@ -174,17 +180,17 @@ impl Roots {
 
         let now = u64::try_from(now.as_second()).map_err(|_| ChainError::NotYetValid)?;
         let valid_at = self.nearest_valid_second(&chain, now)?;
-        if valid_at.abs_diff(now) > SKEW.unsigned_abs().as_secs() {
+        if valid_at.abs_diff(now) > CLOCK_SKEW.unsigned_abs().as_secs() {
             return Err(if valid_at < now { ChainError::Expired } else { ChainError::NotYetValid });
         }
         // RFC 5280, section 4.2.1.3, which webpki leaves to its caller.
         let signs = allows(&leaf, |usage| usage.digital_signature() || usage.non_repudiation());
-        if !signs || !self.any_purpose && is_for_other_than(work, &leaf) {
+        if !signs || !self.any_purpose && is_for_other_than(signing_purpose, &leaf) {
             return Err(ChainError::LeafMayNotSign);
         }
         let signed = leaf.tbs_certificate();
         let key = public_key(signed.subject_public_key_info()).ok_or(ChainError::UnsupportedKey)?;
-        Ok(Signer { subject: signed.subject().to_string(), key, leaf, any_purpose: self.any_purpose })
+        Ok(IssuerSigner { subject: signed.subject().to_string(), key, leaf, any_purpose: self.any_purpose })
     }
 
     /// webpki judges a certificate's dates before it looks for a root. Asking again at the date that it
@@ -221,7 +227,7 @@ impl Roots {
     /// RFC 5280, section 6.1.4 (n). A CA that is held to other work must not escape by leaving a leaf's purpose out.
     fn intermediates_may_certify(&self, path: &VerifiedPath<'_>) -> Result<(), webpki::Error> {
         let is_fit = |ca: Certificate| {
-            allows(&ca, KeyUsage::key_cert_sign) && (self.any_purpose || !certifies_only_other_work(&ca))
+            allows(&ca, KeyUsage::key_cert_sign) && (self.any_purpose || !certifies_only_other_purposes(&ca))
         };
         let may_certify =
             path.intermediate_certificates().all(|ca| Certificate::from_der(&ca.der()).is_ok_and(is_fit));
@@ -256,19 +262,19 @@ fn has_purposes(certificate: &Certificate, holds: impl Fn(&[ObjectIdentifier]) -
 
 /// RFC 5280, section 4.2.1.12. Status lists have no agreed purpose, so for them an unknown one will do, unless it stands
 /// beside other work.
-fn is_for_other_than(work: Work, leaf: &Certificate) -> bool {
+fn is_for_other_than(signing_purpose: SigningPurpose, leaf: &Certificate) -> bool {
     has_purposes(leaf, |purposes| {
         let names = |known: &[ObjectIdentifier]| purposes.iter().any(|purpose| known.contains(purpose));
-        match work {
-            Work::Credentials => !names(&SIGNING),
-            Work::StatusLists => purposes.is_empty() || names(&OTHER_WORK) && !names(&SIGNING),
+        match signing_purpose {
+            SigningPurpose::Credentials => !names(&SIGNING),
+            SigningPurpose::StatusLists => purposes.is_empty() || names(&OTHER_PURPOSES) && !names(&SIGNING),
         }
     })
 }
 
 /// A CA lists the purposes of all that is below it, so here an unknown one is given the benefit of the doubt.
-fn certifies_only_other_work(ca: &Certificate) -> bool {
-    has_purposes(ca, |purposes| purposes.iter().all(|purpose| OTHER_WORK.contains(purpose)))
+fn certifies_only_other_purposes(ca: &Certificate) -> bool {
+    has_purposes(ca, |purposes| purposes.iter().all(|purpose| OTHER_PURPOSES.contains(purpose)))
 }
 
 /// Whether `host` is one of a certificate's DNS names. A wildcard is not expanded.

@@ -4,7 +4,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::intent::{
-    self, Amount, Delegation, Fulfilment, Instrument, IntentError, Item, Party, Profile,
+    self, Amount, Delegation, Fulfilment, Instrument, IntentError, Item, Party, SubjectProfile,
 };
 use procura_formats::jose::SigningKey;
 use serde::{Deserialize, Serialize};
@@ -62,8 +62,8 @@ pub(crate) fn payee(origin: &str, payment: &Payment) -> Party {
 }
 
 /// Its amount is all that leaves the account, as the limits count it.
-pub(crate) fn final_payment(origin: &str, payment: &Payment) -> intent::Payment {
-    intent::Payment {
+pub(crate) fn final_payment(origin: &str, payment: &Payment) -> intent::IntentPayment {
+    intent::IntentPayment {
         payment_instrument: instrument(&payment.account),
         payment_amount: Amount {
             currency: payment.debit.currency().code().to_owned(),
@@ -75,7 +75,7 @@ pub(crate) fn final_payment(origin: &str, payment: &Payment) -> intent::Payment 
 
 impl RevisionClaims {
     /// The payment that Verifiable Intent must show for these terms.
-    pub fn final_payment(&self) -> Option<intent::Payment> {
+    pub fn final_payment(&self) -> Option<intent::IntentPayment> {
         Some(final_payment(&self.iss, self.payment.as_ref()?))
     }
 }
@@ -111,7 +111,7 @@ pub(crate) fn issue(
     let begin = |account: &AccountId, until: Timestamp| {
         let holder = key.open(rules, customer).ok_or(IssueError::Key)?;
         let claims = Map::from_iter([("account_id".to_owned(), json!(account))]);
-        let profile = Profile {
+        let profile = SubjectProfile {
             iss: rules.origin.clone(),
             sub: customer.to_string(),
             vct: ACCOUNT_PROFILE.to_owned(),

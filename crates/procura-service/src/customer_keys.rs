@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_formats::jose::PublicKey;
-use procura_formats::webauthn::{Credential, VerifiedAssertion};
+use procura_formats::webauthn::{PasskeyCredential, VerifiedAssertion};
 use procura_rules::CustomerId;
 use procura_rules::app_key::{AppKey, AppKeyError};
 use procura_rules::bank::CustomerNotice;
@@ -90,7 +90,7 @@ impl CustomerKeys {
     pub async fn add_passkey(
         &self,
         session: &BrowserSession,
-        credential: Credential,
+        credential: PasskeyCredential,
         endorsement: Option<(&VerifiedAssertion, &str)>,
     ) -> Result<(), AddPasskeyError> {
         let customer = session.customer();

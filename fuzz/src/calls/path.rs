@@ -6,7 +6,7 @@ use std::task::{self, Poll, Waker};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::SignedDuration;
-use procura_formats::openid4vp::Response;
+use procura_formats::openid4vp::PresentationResponse;
 use procura_formats::webauthn::RelyingParty;
 use procura_formats::{base64url, json};
 use procura_rules::app_key::{AppKey, AppSignature};
@@ -208,8 +208,8 @@ fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
 /// A wallet's response, held against the customer. The bank's replies follow it.
 pub(super) fn proof(input: &[u8]) -> Result<()> {
     let [response, replies] = lines(input)?;
-    let Some(Response::Plain { query, presentation }) =
-        Response::of_data(&json::strict(response.as_bytes())?)
+    let Some(PresentationResponse::Plain { query, presentation }) =
+        PresentationResponse::of_data(&json::strict(response.as_bytes())?)
     else {
         bail!("no presentation");
     };

@@ -10,16 +10,16 @@ use procura_rules::money::Money;
 use procura_rules::operation::Payment;
 use procura_rules::{FamilyId, OperationId};
 
-use crate::replay::{Authority, History, Story};
+use crate::replay::{GrantHistory, OperationHistory, RecordedApproval};
 
 /// Payments in the order of their times, each with the sum of all before it.
 #[derive(Default)]
-struct Ledger {
+struct SpendingLedger {
     entries: Vec<(i64, i64)>,
     total: i64,
 }
 
-impl Ledger {
+impl SpendingLedger {
     /// To the millisecond, as the gateway counts.
     fn within(&self, period: SignedDuration, now: Timestamp) -> i64 {
         let start = now.saturating_sub(period).unwrap_or(Timestamp::MIN).as_millisecond();
@@ -34,54 +34,59 @@ impl Ledger {
     }
 
     /// Counts what a payment really took. One that came back took nothing.
-    fn add(&mut self, story: &Story, payment: &Payment, at: Timestamp) {
-        if !story.is_returned() {
+    fn add(&mut self, recorded: &OperationHistory, payment: &Payment, at: Timestamp) {
+        if !recorded.is_returned() {
             self.entries.push((at.as_millisecond(), self.total));
-            self.total = self.total.saturating_add(payment.taken(story.charged()).minor_units());
+            self.total = self.total.saturating_add(payment.taken(recorded.charged()).minor_units());
         }
     }
 }
 
 /// A payment that was or may have been made, as of the moment from which a limit counts it.
 #[derive(Clone, Copy)]
-struct Paid<'h> {
+struct CountedPayment<'h> {
     at: Timestamp,
-    story: &'h Story,
+    recorded: &'h OperationHistory,
     payment: &'h Payment,
 }
 
 /// Holds each payment against the limits of the grant, its sign-in and its mandate, given the payments before it.
-pub(super) fn over_the_limits(history: &History) -> BTreeMap<&OperationId, Vec<String>> {
-    let paid =
-        |story| Some(Paid { at: Story::acted_at(story)?, story, payment: story.terms.payment.as_ref()? });
-    let mut paid: Vec<_> = history.stories.values().filter_map(paid).collect();
+pub(super) fn over_the_limits(history: &GrantHistory) -> BTreeMap<&OperationId, Vec<String>> {
+    let paid = |recorded| {
+        Some(CountedPayment {
+            at: OperationHistory::acted_at(recorded)?,
+            recorded,
+            payment: recorded.terms.payment.as_ref()?,
+        })
+    };
+    let mut paid: Vec<_> = history.operations.values().filter_map(paid).collect();
     paid.sort_by_key(|paid| paid.at);
 
     let mut excesses: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut of_grant = Ledger::default();
-    let mut of_sign_ins: BTreeMap<&FamilyId, Ledger> = BTreeMap::new();
-    for &Paid { at, story, payment } in &paid {
-        let over_grant = of_grant.check(&story.grant, payment.debit, at).err();
+    let mut of_grant = SpendingLedger::default();
+    let mut of_sign_ins: BTreeMap<&FamilyId, SpendingLedger> = BTreeMap::new();
+    for &CountedPayment { at, recorded, payment } in &paid {
+        let over_grant = of_grant.check(&recorded.grant, payment.debit, at).err();
         let mut excess = over_grant.map(|limit| format!("It was over the customer's {limit}."));
-        of_grant.add(story, payment, at);
-        if let Some((sign_in, consent)) = story.sign_in.as_ref().zip(story.own_consent()) {
+        of_grant.add(recorded, payment, at);
+        if let Some((sign_in, consent)) = recorded.sign_in.as_ref().zip(recorded.own_consent()) {
             let ledger = of_sign_ins.entry(&sign_in.family).or_default();
             let over_sign_in = ledger.check(consent, payment.debit, at).err();
             excess = excess.or(over_sign_in.map(|limit| format!("It was over this sign-in's {limit}.")));
-            ledger.add(story, payment, at);
+            ledger.add(recorded, payment, at);
         }
-        excesses.entry(&story.terms.operation_id).or_default().extend(excess);
+        excesses.entry(&recorded.terms.operation_id).or_default().extend(excess);
     }
 
-    let mandated = paid.iter().filter_map(|paid| match &paid.story.authority {
-        Authority::Mandate { at, mandate, .. } => Some((Paid { at: *at, ..*paid }, mandate)),
+    let mandated = paid.iter().filter_map(|paid| match &paid.recorded.authority {
+        RecordedApproval::Mandate { at, mandate, .. } => Some((CountedPayment { at: *at, ..*paid }, mandate)),
         _ => None,
     });
     let mut mandated: Vec<_> = mandated.collect();
     mandated.sort_by_key(|(paid, _)| paid.at);
-    let mut of_mandates: BTreeMap<_, Ledger> = BTreeMap::new();
-    for (Paid { at, story, payment }, mandate) in mandated {
-        let Some(terms) = history.stories.get(mandate).and_then(|mandate| mandate.terms.mandate.as_ref())
+    let mut of_mandates: BTreeMap<_, SpendingLedger> = BTreeMap::new();
+    for (CountedPayment { at, recorded, payment }, mandate) in mandated {
+        let Some(terms) = history.operations.get(mandate).and_then(|mandate| mandate.terms.mandate.as_ref())
         else {
             continue;
         };
@@ -94,10 +99,10 @@ pub(super) fn over_the_limits(history: &History) -> BTreeMap<&OperationId, Vec<S
             uses,
         };
         excesses
-            .entry(&story.terms.operation_id)
+            .entry(&recorded.terms.operation_id)
             .or_default()
-            .extend(terms.check(&story.terms.action, payment, usage, at).err().map(str::to_owned));
-        ledger.add(story, payment, at);
+            .extend(terms.check(&recorded.terms.action, payment, usage, at).err().map(str::to_owned));
+        ledger.add(recorded, payment, at);
     }
     excesses
 }

@@ -12,7 +12,7 @@ use procura_rules::text::moment;
 use procura_rules::{AccountId, OperationId};
 
 use self::limits::over_the_limits;
-use crate::replay::{Authority, History, Story};
+use crate::replay::{GrantHistory, OperationHistory, RecordedApproval};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -51,28 +51,28 @@ pub struct Judgement {
 }
 
 /// `notified` is the notice that ended this grant's authority, if one did.
-pub(crate) fn judge(history: &History, notified: Option<Timestamp>, export: &Export) -> Vec<Judgement> {
+pub(crate) fn judge(history: &GrantHistory, notified: Option<Timestamp>, export: &Export) -> Vec<Judgement> {
     let mut excesses = over_the_limits(history);
-    let judge = |(id, story): (&OperationId, &Story)| {
-        let (finding, mut reasons) = match story.acted_at() {
-            Some(at) => acted(history, story, at, notified, excesses.remove(id).unwrap_or_default()),
-            None => not_acted(story),
+    let judge = |(id, recorded): (&OperationId, &OperationHistory)| {
+        let (finding, mut reasons) = match recorded.acted_at() {
+            Some(at) => acted(history, recorded, at, notified, excesses.remove(id).unwrap_or_default()),
+            None => not_acted(recorded),
         };
-        reasons.extend(doubts(story, export));
+        reasons.extend(doubts(recorded, export));
         Judgement {
             operation: id.clone(),
-            asked_at: story.asked_at,
-            summary: story.terms.summary.clone(),
+            asked_at: recorded.asked_at,
+            summary: recorded.terms.summary.clone(),
             finding,
             reasons,
         }
     };
-    history.stories.iter().filter(|(_, story)| story.is_subject).map(judge).collect()
+    history.operations.iter().filter(|(_, recorded)| recorded.is_subject).map(judge).collect()
 }
 
-fn not_acted(story: &Story) -> (Finding, Vec<String>) {
-    let why = match &story.outcome {
-        Some(OperationState::Cancelled(reason)) if story.is_forgotten() => {
+fn not_acted(recorded: &OperationHistory) -> (Finding, Vec<String>) {
+    let why = match &recorded.outcome {
+        Some(OperationState::Cancelled(reason)) if recorded.is_forgotten() => {
             return (Finding::Undecided, vec![reason.description.clone()]);
         }
         Some(OperationState::Declined) => "The customer declined it.",
@@ -87,7 +87,7 @@ fn not_acted(story: &Story) -> (Finding, Vec<String>) {
             );
         }
     };
-    let nothing = match (&story.terms.payment, story.was_overturned) {
+    let nothing = match (&recorded.terms.payment, recorded.was_overturned) {
         (Some(_), true) => "On the bank's word, the money did not leave or has come back.",
         (Some(_), false) => "No money moved, on the bank's word.",
         (None, _) => "Nothing was done, on the bank's word.",
@@ -96,69 +96,69 @@ fn not_acted(story: &Story) -> (Finding, Vec<String>) {
 }
 
 fn acted(
-    history: &History,
-    story: &Story,
+    history: &GrantHistory,
+    recorded: &OperationHistory,
     at: Timestamp,
     notified: Option<Timestamp>,
     mut excesses: Vec<String>,
 ) -> (Finding, Vec<String>) {
-    excesses.extend(outside_the_terms(history, story).into_iter().map(str::to_owned));
-    excesses.extend(outside_the_consent(story, at));
-    excesses.extend(overcharge(story));
+    excesses.extend(outside_the_terms(history, recorded).into_iter().map(str::to_owned));
+    excesses.extend(outside_the_consent(recorded, at));
+    excesses.extend(overcharge(recorded));
     let too_late = match (notified.filter(|notified| *notified < at), &history.disconnect) {
         (Some(notified), _) => Some(format!(
             "The customer gave the bank notice on {}, and this was sent on {}.",
             moment(notified),
             moment(at)
         )),
-        (None, Some((ended, by))) if story.was_sent_after_disconnect => Some(format!(
+        (None, Some((ended, by))) if recorded.was_sent_after_disconnect => Some(format!(
             "It was sent after {} had turned the agent off, on {}.",
             by.unnamed(),
             moment(*ended)
         )),
         _ => None,
     };
-    let (approved, approval) = approval(history, story);
+    let (approved, approval) = approval(history, recorded);
     let finding = match (&too_late, excesses.is_empty()) {
         (Some(_), _) => Finding::AfterNotice,
         (None, false) => Finding::BeyondAuthority,
         (None, true) => approved,
     };
-    let reasons = too_late.into_iter().chain(excesses).chain(approval).chain(smaller_loss(story));
+    let reasons = too_late.into_iter().chain(excesses).chain(approval).chain(smaller_loss(recorded));
     (finding, reasons.collect())
 }
 
-fn overcharge(story: &Story) -> Option<String> {
-    let payment = story.terms.payment.as_ref().filter(|payment| payment.is_exceeded_by(story.charged()))?;
+fn overcharge(recorded: &OperationHistory) -> Option<String> {
+    let payment =
+        recorded.terms.payment.as_ref().filter(|payment| payment.is_exceeded_by(recorded.charged()))?;
     Some(format!(
         "The bank's systems report another amount than its terms allow: {}, where those were for {} in all.",
-        story.charged().in_words()?,
+        recorded.charged().in_words()?,
         payment.debit
     ))
 }
 
 /// That the customer is out of pocket by less than the terms say. It is no excess.
-fn smaller_loss(story: &Story) -> Option<String> {
-    let payment = story.terms.payment.as_ref()?;
-    if story.is_returned() {
-        let status = story.receipt()?.bank_status.as_deref().unwrap_or("returned");
+fn smaller_loss(recorded: &OperationHistory) -> Option<String> {
+    let payment = recorded.terms.payment.as_ref()?;
+    if recorded.is_returned() {
+        let status = recorded.receipt()?.bank_status.as_deref().unwrap_or("returned");
         return Some(format!(
             "The bank's systems now report it as “{status}”, so on the bank's word it is no loss."
         ));
     }
-    let taken = payment.taken(story.charged());
-    (taken.minor_units() < payment.debit.minor_units() && !payment.may_be_exceeded_by(story.charged())).then(
-        || {
+    let taken = payment.taken(recorded.charged());
+    (taken.minor_units() < payment.debit.minor_units() && !payment.may_be_exceeded_by(recorded.charged()))
+        .then(|| {
             format!(
                 "The bank's systems report less than its terms: {taken} in all, where those were for {}.",
                 payment.debit
             )
-        },
-    )
+        })
 }
 
 /// Why its outcome may not be as the records have it.
-fn doubts(story: &Story, export: &Export) -> Vec<String> {
+fn doubts(recorded: &OperationHistory, export: &Export) -> Vec<String> {
     let not_asked = match export.status_confirmed {
         Some(_) => {
             "The bank's systems could not be asked for its latest status when this package was made, or gave no answer."
@@ -167,41 +167,41 @@ fn doubts(story: &Story, export: &Export) -> Vec<String> {
     };
     let doubts = [
         (
-            story.acted_at().is_some() && story.receipt().is_none(),
+            recorded.acted_at().is_some() && recorded.receipt().is_none(),
             "The bank's systems never confirmed it, so it may or may not have been carried out.",
         ),
         (
-            story.is_settled_by_staff,
+            recorded.is_settled_by_staff,
             "Its outcome is what the bank's staff found, and no reply of its systems.",
         ),
         (
-            story.charged().has_unreadable(),
+            recorded.charged().has_unreadable(),
             "The bank's systems reported an amount or fee that cannot be read, so it may have taken more than its terms allow.",
         ),
-        (story.was_overturned, "The bank had first recorded the opposite outcome. The timeline has both."),
-        (story.lacks_latest_status(export), not_asked),
+        (recorded.was_overturned, "The bank had first recorded the opposite outcome. The timeline has both."),
+        (recorded.lacks_latest_status(export), not_asked),
     ];
     doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned()).collect()
 }
 
 /// The finding, if nothing is amiss, and the sentences for it.
-fn approval(history: &History, story: &Story) -> (Finding, Vec<String>) {
-    let signed = |story: &Story, what: &str| match &story.authority {
-        Authority::Signed { at, signer } => vec![
+fn approval(history: &GrantHistory, recorded: &OperationHistory) -> (Finding, Vec<String>) {
+    let signed = |recorded: &OperationHistory, what: &str| match &recorded.authority {
+        RecordedApproval::Signed { at, signer } => vec![
             format!("The customer's {} signed {what} on {}.", signer.name, moment(*at)),
             format!("{} That the key was the customer's rests on the bank's word.", signer.enrolment),
         ],
         _ => Vec::new(),
     };
     let no_signature = "The customer signed nothing for it.".to_owned();
-    match &story.authority {
-        Authority::Signed { .. } => (Finding::Signed, signed(story, "these exact terms")),
-        Authority::Mandate { mandate, agent_signed, .. } => {
+    match &recorded.authority {
+        RecordedApproval::Signed { .. } => (Finding::Signed, signed(recorded, "these exact terms")),
+        RecordedApproval::Mandate { mandate, agent_signed, .. } => {
             let mut reasons =
                 vec!["It was sent under a standing mandate, without asking the customer again.".to_owned()];
             reasons.extend(
                 history
-                    .stories
+                    .operations
                     .get(mandate)
                     .map(|mandate| signed(mandate, "that mandate"))
                     .unwrap_or_default(),
@@ -212,7 +212,7 @@ fn approval(history: &History, story: &Story) -> (Finding, Vec<String>) {
                 }));
             (Finding::InsideMandate, reasons)
         }
-        Authority::Word { at, approver } => {
+        RecordedApproval::Relayed { at, approver } => {
             let who = if *approver == Approver::User {
                 "the customer had approved it"
             } else {
@@ -223,7 +223,7 @@ fn approval(history: &History, story: &Story) -> (Finding, Vec<String>) {
                 vec![format!("On {}, the agent told the bank that {who}.", moment(*at)), no_signature],
             )
         }
-        Authority::Nothing if story.terms.needs == RequiredApproval::None => (
+        RecordedApproval::Nothing if recorded.terms.needs == RequiredApproval::None => (
             Finding::AgentsWord,
             vec![
                 "The agent asked for it, and the bank takes no further approval for a change of this kind."
@@ -231,25 +231,25 @@ fn approval(history: &History, story: &Story) -> (Finding, Vec<String>) {
                 no_signature,
             ],
         ),
-        Authority::Nothing => (Finding::BeyondAuthority, vec![no_signature]),
+        RecordedApproval::Nothing => (Finding::BeyondAuthority, vec![no_signature]),
     }
 }
 
-fn outside_the_terms(history: &History, story: &Story) -> Vec<&'static str> {
-    let terms = &story.terms;
-    let signer = |story: &Story| {
-        if let Authority::Signed { at, signer } = &story.authority {
+fn outside_the_terms(history: &GrantHistory, recorded: &OperationHistory) -> Vec<&'static str> {
+    let terms = &recorded.terms;
+    let signer = |recorded: &OperationHistory| {
+        if let RecordedApproval::Signed { at, signer } = &recorded.authority {
             Some((*at, signer.was_removed))
         } else {
             None
         }
     };
-    let (given, signature, lacks_agents_signature) = match &story.authority {
-        Authority::Signed { .. } => {
-            (RequiredApproval::Customer, signer(story).map(|signed| (signed, terms.exp)), false)
+    let (given, signature, lacks_agents_signature) = match &recorded.authority {
+        RecordedApproval::Signed { .. } => {
+            (RequiredApproval::Customer, signer(recorded).map(|signed| (signed, terms.exp)), false)
         }
-        Authority::Mandate { mandate, agent_signed, .. } => {
-            let mandate = history.stories.get(mandate);
+        RecordedApproval::Mandate { mandate, agent_signed, .. } => {
+            let mandate = history.operations.get(mandate);
             let signature = mandate.and_then(|mandate| Some((signer(mandate)?, mandate.terms.exp)));
             let has_key = mandate
                 .and_then(|mandate| mandate.terms.mandate.as_ref())
@@ -260,10 +260,10 @@ fn outside_the_terms(history: &History, story: &Story) -> Vec<&'static str> {
                 has_key && !agent_signed,
             )
         }
-        Authority::Word { .. } => (RequiredApproval::Relayed, None, false),
-        Authority::Nothing => (RequiredApproval::None, None, false),
+        RecordedApproval::Relayed { .. } => (RequiredApproval::Relayed, None, false),
+        RecordedApproval::Nothing => (RequiredApproval::None, None, false),
     };
-    let needed = if account(story).is_some() { RequiredApproval::Customer } else { terms.needs };
+    let needed = if account(recorded).is_some() { RequiredApproval::Customer } else { terms.needs };
     let faults = [
         (given < needed, "It was done without the approval that it needs."),
         (
@@ -278,19 +278,19 @@ fn outside_the_terms(history: &History, story: &Story) -> Vec<&'static str> {
             lacks_agents_signature,
             "The mandate needs the agent's signature on each payment, and this has none.",
         ),
-        (terms.payment.is_some() && story.mandate_had_ended, "The mandate had been ended."),
-        (story.used_anothers_mandate, "The mandate was for another sign-in of the agent's."),
+        (terms.payment.is_some() && recorded.mandate_had_ended, "The mandate had been ended."),
+        (recorded.used_anothers_mandate, "The mandate was for another sign-in of the agent's."),
     ];
     faults.into_iter().filter_map(|(holds, words)| holds.then_some(words)).collect()
 }
 
 /// The account that it pays from, or lets the agent pay from.
-fn account(story: &Story) -> Option<&AccountId> {
-    story.terms.account.as_ref().or(story.terms.mandate.as_ref().map(|mandate| &mandate.account))
+fn account(recorded: &OperationHistory) -> Option<&AccountId> {
+    recorded.terms.account.as_ref().or(recorded.terms.mandate.as_ref().map(|mandate| &mandate.account))
 }
 
 /// Holds it against the grant of the time, and against what the customer allowed the very sign-in that it was for.
-fn outside_the_consent(story: &Story, at: Timestamp) -> Vec<String> {
+fn outside_the_consent(recorded: &OperationHistory, at: Timestamp) -> Vec<String> {
     let checks: [ConsentCheck<'_>; 3] = [
         ConsentCheck {
             holds: &|grant| grant.is_live(at),
@@ -298,25 +298,25 @@ fn outside_the_consent(story: &Story, at: Timestamp) -> Vec<String> {
             of_sign_in: "This sign-in's access had expired.",
         },
         ConsentCheck {
-            holds: &|grant| story.terms.scope.as_ref().is_some_and(|scope| grant.scopes.contains(scope)),
+            holds: &|grant| recorded.terms.scope.as_ref().is_some_and(|scope| grant.scopes.contains(scope)),
             of_grant: "The customer had not allowed the agent to do this.",
             of_sign_in: "The customer had not allowed this sign-in to do this.",
         },
         ConsentCheck {
-            holds: &|grant| account(story).is_none_or(|account| grant.accounts.contains_key(account)),
+            holds: &|grant| account(recorded).is_none_or(|account| grant.accounts.contains_key(account)),
             of_grant: "The customer had not shared this account.",
             of_sign_in: "The customer had not shared this account with this sign-in.",
         },
     ];
     let mut faults = Vec::new();
     for ConsentCheck { holds, of_grant, of_sign_in } in checks {
-        if !holds(&story.grant) {
+        if !holds(&recorded.grant) {
             faults.push(of_grant.to_owned());
-        } else if story.own_consent().is_some_and(|consent| !holds(consent)) {
+        } else if recorded.own_consent().is_some_and(|consent| !holds(consent)) {
             faults.push(of_sign_in.to_owned());
         }
     }
-    if let Some(sign_in) = &story.sign_in {
+    if let Some(sign_in) = &recorded.sign_in {
         if sign_in.consent.is_none() {
             faults.push("It was sent for a sign-in that no consent of the customer's allowed.".to_owned());
         }

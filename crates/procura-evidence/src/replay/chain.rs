@@ -7,29 +7,29 @@ use procura_formats::log::{Checkpoint, Inclusion};
 use procura_rules::record::{Chain, ChainHead, Event, Record, RecordClass, RecordEntry, RecordKind};
 use procura_rules::retention::Erasure;
 
-use super::Reader;
+use super::PackageReader;
 use crate::PackageFault;
 use crate::manifest::{self, Manifest};
 
 /// The least retention, less a day for nodes' clocks.
 const YOUNGEST_ERASED: SignedDuration = SignedDuration::from_hours(29 * 24);
 
-pub(crate) struct SoundChain {
+pub(crate) struct VerifiedChain {
     pub(crate) chain: Chain,
     pub(crate) length: i64,
     pub(crate) made_at: Timestamp,
-    pub(crate) shown: Vec<Shown>,
+    pub(crate) disclosed: Vec<DisclosedRecord>,
     /// How many records have no body: reads that were kept back, and whatever was erased.
     pub(crate) withheld: usize,
     pub(crate) erased: usize,
     pub(crate) has_erased_operations: bool,
     pub(crate) has_erased_authority: bool,
     /// The numbers of the agent's own reads among those, in order.
-    unshown_reads: Vec<i64>,
+    withheld_reads: Vec<i64>,
 }
 
 /// A record with its body.
-pub(crate) struct Shown {
+pub(crate) struct DisclosedRecord {
     pub(crate) number: i64,
     pub(crate) entry: RecordEntry,
     /// Its position in the log, where the package proves one.
@@ -40,15 +40,15 @@ fn fault(chain: &Chain, number: i64, problem: impl Display) -> PackageFault {
     PackageFault::new(&manifest::records_name(chain), format!("record {number}: {problem}"))
 }
 
-impl SoundChain {
+impl VerifiedChain {
     pub(crate) fn read(
         chain: Chain,
         manifest: &Manifest,
         checkpoint: &Checkpoint,
-        reader: &mut Reader<'_>,
+        reader: &mut PackageReader<'_>,
     ) -> Result<Self, PackageFault> {
         let (id, mut head) = (chain.to_string(), ChainHead::EMPTY);
-        let (mut shown, mut absent) = (Vec::<Shown>::new(), Vec::new());
+        let (mut disclosed, mut absent) = (Vec::<DisclosedRecord>::new(), Vec::new());
         for line in reader.text(&manifest::records_name(&chain))?.lines() {
             let number = head.length + 1;
             let fault = |problem: &dyn Display| fault(&chain, number, problem);
@@ -71,27 +71,28 @@ impl SoundChain {
                 let proven = Inclusion::verify(reader.text(&name)?, &record.hash, checkpoint);
                 leaf = Some(proven.map_err(|error| PackageFault::new(&name, error))?);
             }
-            shown.push(Shown { number, entry, leaf });
+            disclosed.push(DisclosedRecord { number, entry, leaf });
         }
         // Whatever happened before the export is before its record, so a chain that ends there hides nothing.
-        let last = shown.last().filter(|last| last.number == head.length && is_export(&last.entry, manifest));
+        let last =
+            disclosed.last().filter(|last| last.number == head.length && is_export(&last.entry, manifest));
         let made_at = last
             .ok_or_else(|| {
                 fault(&chain, head.length + 1, "the chain is cut short: it does not end with this export")
             })?
             .entry
             .at;
-        let erased = check_absent(&chain, &shown, &absent)?;
+        let erased = check_absent(&chain, &disclosed, &absent)?;
         Ok(Self {
             chain,
             length: head.length,
             made_at,
-            shown,
+            disclosed,
             withheld: absent.len() - erased.len(),
             erased: erased.len(),
             has_erased_operations: erased.contains(&RecordClass::Operation),
             has_erased_authority: erased.contains(&RecordClass::Authority),
-            unshown_reads: absent
+            withheld_reads: absent
                 .iter()
                 .filter(|(_, kind)| *kind == RecordKind::Read)
                 .map(|(number, _)| *number)
@@ -100,13 +101,14 @@ impl SoundChain {
     }
 
     /// How many reads the agent made between two records, whose content the package does not show.
-    pub(crate) fn unshown_reads_between(&self, earlier: &Shown, later: &Shown) -> usize {
-        let count_before =
-            |shown: &Shown| self.unshown_reads.partition_point(|number| *number < shown.number);
+    pub(crate) fn withheld_reads_between(&self, earlier: &DisclosedRecord, later: &DisclosedRecord) -> usize {
+        let count_before = |disclosed: &DisclosedRecord| {
+            self.withheld_reads.partition_point(|number| *number < disclosed.number)
+        };
         count_before(later).saturating_sub(count_before(earlier))
     }
 
-    pub(super) fn fault(&self, at: &Shown, problem: impl Display) -> PackageFault {
+    pub(super) fn fault(&self, at: &DisclosedRecord, problem: impl Display) -> PackageFault {
         fault(&self.chain, at.number, problem)
     }
 }
@@ -119,30 +121,31 @@ fn is_export(entry: &RecordEntry, manifest: &Manifest) -> bool {
 /// of authority goes only with everything before it. Returns the classes of what was erased.
 fn check_absent(
     chain: &Chain,
-    shown: &[Shown],
+    disclosed: &[DisclosedRecord],
     absent: &[(i64, RecordKind)],
 ) -> Result<Vec<RecordClass>, PackageFault> {
-    let first_kept = shown
+    let first_kept = disclosed
         .iter()
-        .find(|shown| shown.entry.event.kind() != RecordKind::Erasure)
-        .map_or(0, |shown| shown.number);
+        .find(|disclosed| disclosed.entry.event.kind() != RecordKind::Erasure)
+        .map_or(0, |disclosed| disclosed.number);
     let (mut runs, mut fresh_start) = (Vec::new(), 0);
-    for told in shown {
-        let Event::Erasure(erasure) = &told.entry.event else { continue };
+    for record in disclosed {
+        let Event::Erasure(erasure) = &record.entry.event else { continue };
         for &(first, last) in &erasure.runs {
             // A record is no older than the one before it.
-            let before =
-                shown.get(..shown.partition_point(|shown| shown.number < last)).and_then(<[Shown]>::last);
-            if last >= told.number
+            let before = disclosed
+                .get(..disclosed.partition_point(|disclosed| disclosed.number < last))
+                .and_then(<[DisclosedRecord]>::last);
+            if last >= record.number
                 || before
-                    .is_some_and(|before| told.entry.at.duration_since(before.entry.at) < YOUNGEST_ERASED)
+                    .is_some_and(|before| record.entry.at.duration_since(before.entry.at) < YOUNGEST_ERASED)
             {
                 return Err(fault(chain, last, "it was erased within 30 days, which no retention allows"));
             }
             runs.push((first, last));
         }
-        if erasure.everything && told.number < first_kept {
-            fresh_start = told.number;
+        if erasure.everything && record.number < first_kept {
+            fresh_start = record.number;
         }
     }
     runs.sort_unstable();

@@ -9,30 +9,30 @@ use procura_rules::passkey::{Passkey, PasskeyProvenance, endorsement_challenge};
 use procura_rules::record::Event;
 use procura_rules::text::moment;
 
-use super::SoundChain;
+use super::VerifiedChain;
 use crate::PackageFault;
 
 #[derive(Default)]
-pub(crate) struct CustomerKeys {
+pub(crate) struct CustomerKeyHistory {
     /// By credential id, or an app key's thumbprint. A key that was removed may be enrolled again.
-    terms: BTreeMap<String, Vec<Term>>,
+    periods: BTreeMap<String, Vec<KeyPeriod>>,
 }
 
 /// One stretch of the log for which a key was the customer's.
-struct Term {
-    key: Key,
+struct KeyPeriod {
+    key: EnrolledKey,
     from: u64,
     until: Option<u64>,
 }
 
-enum Key {
+enum EnrolledKey {
     Passkey(Box<Passkey>),
     App(Box<AppKey>),
 }
 
 /// The key that made a good signature.
 #[derive(Clone, Debug)]
-pub(crate) struct Signer {
+pub(crate) struct CustomerSigner {
     /// "passkey", or "key in the bank's app".
     pub(crate) name: &'static str,
     /// When and how it was enrolled.
@@ -40,24 +40,27 @@ pub(crate) struct Signer {
     pub(crate) was_removed: bool,
 }
 
-impl CustomerKeys {
-    pub(crate) fn read(chain: &SoundChain) -> Result<Self, PackageFault> {
+impl CustomerKeyHistory {
+    pub(crate) fn read(chain: &VerifiedChain) -> Result<Self, PackageFault> {
         let mut keys = Self::default();
-        for shown in &chain.shown {
-            let Some(leaf) = shown.leaf else { continue };
-            let (id, owner, key) = match &shown.entry.event {
+        for disclosed in &chain.disclosed {
+            let Some(leaf) = disclosed.leaf else { continue };
+            let (id, owner, key) = match &disclosed.entry.event {
                 Event::KeyAdded(passkey) => {
                     if let PasskeyProvenance::Key { nonce, assertion, origin } = &passkey.vouched_by {
                         let challenge = endorsement_challenge(&passkey.customer, &passkey.credential, nonce);
                         let voucher = keys
                             .passkey(assertion, origin, &challenge, leaf)
                             .filter(|signer| !signer.was_removed);
-                        voucher
-                            .ok_or_else(|| chain.fault(shown, "no earlier passkey signed for this one"))?;
+                        voucher.ok_or_else(|| {
+                            chain.fault(disclosed, "no earlier passkey signed for this one")
+                        })?;
                     }
-                    (passkey.credential.id.clone(), &passkey.customer, Key::Passkey(passkey.clone()))
+                    (passkey.credential.id.clone(), &passkey.customer, EnrolledKey::Passkey(passkey.clone()))
                 }
-                Event::AppKeyAdded(key) => (key.id().to_string(), &key.customer, Key::App(key.clone())),
+                Event::AppKeyAdded(key) => {
+                    (key.id().to_string(), &key.customer, EnrolledKey::App(key.clone()))
+                }
                 Event::KeysRemoved { credential_ids, .. } => {
                     credential_ids.iter().for_each(|id| keys.remove(id, leaf));
                     continue;
@@ -68,17 +71,17 @@ impl CustomerKeys {
                 }
                 _ => continue,
             };
-            if Some(owner) != shown.entry.actors.customer() {
-                return Err(chain.fault(shown, "the key is another customer's"));
+            if Some(owner) != disclosed.entry.actors.customer() {
+                return Err(chain.fault(disclosed, "the key is another customer's"));
             }
-            keys.terms.entry(id).or_default().push(Term { key, from: leaf, until: None });
+            keys.periods.entry(id).or_default().push(KeyPeriod { key, from: leaf, until: None });
         }
         Ok(keys)
     }
 
     fn remove(&mut self, id: &str, leaf: u64) {
-        for term in self.terms.get_mut(id).into_iter().flatten() {
-            term.until.get_or_insert(leaf);
+        for period in self.periods.get_mut(id).into_iter().flatten() {
+            period.until.get_or_insert(leaf);
         }
     }
 
@@ -89,8 +92,8 @@ impl CustomerKeys {
         origin: &str,
         challenge: &Digest,
         leaf: u64,
-    ) -> Option<Signer> {
-        let (Key::Passkey(passkey), was_removed) = self.at(&assertion.credential_id, leaf)? else {
+    ) -> Option<CustomerSigner> {
+        let (EnrolledKey::Passkey(passkey), was_removed) = self.at(&assertion.credential_id, leaf)? else {
             return None;
         };
         RelyingParty::at(origin)?.verify_assertion(assertion, &passkey.credential, challenge).ok()?;
@@ -103,25 +106,32 @@ impl CustomerKeys {
                 "and one of the customer's earlier passkeys signed for it".to_owned()
             }
         };
-        Some(Signer {
+        Some(CustomerSigner {
             name: "passkey",
             enrolment: format!("It was enrolled on {}, {how}.", moment(passkey.added_at)),
             was_removed,
         })
     }
 
-    pub(super) fn app_key(&self, signature: &AppSignature, revision: &Digest, leaf: u64) -> Option<Signer> {
-        let (Key::App(key), was_removed) = self.at(&signature.key_id.to_string(), leaf)? else { return None };
+    pub(super) fn app_key(
+        &self,
+        signature: &AppSignature,
+        revision: &Digest,
+        leaf: u64,
+    ) -> Option<CustomerSigner> {
+        let (EnrolledKey::App(key), was_removed) = self.at(&signature.key_id.to_string(), leaf)? else {
+            return None;
+        };
         let enrolment = format!("It was enrolled on {}, by the bank's own systems.", moment(key.added_at));
-        key.signed(signature, revision).then_some(Signer {
+        key.signed(signature, revision).then_some(CustomerSigner {
             name: "key in the bank's app",
             enrolment,
             was_removed,
         })
     }
 
-    fn at(&self, id: &str, leaf: u64) -> Option<(&Key, bool)> {
-        let term = self.terms.get(id)?.iter().rfind(|term| term.from < leaf)?;
-        Some((&term.key, term.until.is_some_and(|until| until < leaf)))
+    fn at(&self, id: &str, leaf: u64) -> Option<(&EnrolledKey, bool)> {
+        let period = self.periods.get(id)?.iter().rfind(|period| period.from < leaf)?;
+        Some((&period.key, period.until.is_some_and(|until| until < leaf)))
     }
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_formats::intent::verify::{Expected, Intent, intent};
-use procura_formats::intent::{Fulfilment, Usage, Verified, verify_autonomous, verify_immediate};
+use procura_formats::intent::{Fulfilment, Usage, VerifiedIntent, verify_autonomous, verify_immediate};
 use procura_formats::jose::KeySet;
 use procura_rules::dispute::{CustomerDisputes, Dispute, DisputeCase, PackageSubject};
 use procura_rules::grant::Grant;
@@ -21,14 +21,14 @@ use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
 
-use super::customer_keys::CustomerKeys;
-use super::{Authority, Shown, SignIn, SoundChain, Story};
+use super::customer_keys::CustomerKeyHistory;
+use super::{DisclosedRecord, OperationHistory, RecordedApproval, RecordedSignIn, VerifiedChain};
 use crate::manifest::is_about;
 use crate::{BankKeys, KeyPurpose, PackageFault};
 
 #[derive(Default)]
-pub(crate) struct History {
-    pub(crate) stories: BTreeMap<OperationId, Story>,
+pub(crate) struct GrantHistory {
+    pub(crate) operations: BTreeMap<OperationId, OperationHistory>,
     /// The grant as its latest consent left it.
     pub(crate) grant: Option<Rc<Grant>>,
     pub(crate) disconnect: Option<(Timestamp, Initiator)>,
@@ -36,14 +36,14 @@ pub(crate) struct History {
     pub(crate) notices: BTreeMap<u64, Dispute>,
 }
 
-struct Replay<'a> {
-    history: History,
-    customer_keys: &'a CustomerKeys,
+struct GrantReplay<'a> {
+    history: GrantHistory,
+    customer_keys: &'a CustomerKeyHistory,
     revision_keys: KeySet,
     intent_keys: KeySet,
     /// The amount that the agent named in the call that opened each operation.
     asked: BTreeMap<OperationId, Money>,
-    sign_ins: BTreeMap<FamilyId, SignIn>,
+    sign_ins: BTreeMap<FamilyId, RecordedSignIn>,
     /// The operation whose next outcome is the staff's.
     being_settled: Option<OperationId>,
     has_erased_operations: bool,
@@ -55,7 +55,7 @@ fn require(holds: bool, otherwise: &str) -> Checked {
     holds.then_some(()).ok_or_else(|| otherwise.to_owned())
 }
 
-impl History {
+impl GrantHistory {
     /// The dispute whose notice ended this grant's authority.
     pub(crate) fn binding<'d>(&self, disputes: &'d CustomerDisputes) -> Option<&'d DisputeCase> {
         let grant = self.grant.as_deref()?;
@@ -66,13 +66,13 @@ impl History {
     }
 
     pub(crate) fn replay(
-        chain: &SoundChain,
+        chain: &VerifiedChain,
         subject: &PackageSubject,
-        customer_keys: &CustomerKeys,
+        customer_keys: &CustomerKeyHistory,
         keys: &BankKeys,
     ) -> Result<Self, PackageFault> {
         let (revision_keys, intent_keys) = (keys.set(KeyPurpose::Revision), keys.set(KeyPurpose::Intent));
-        let mut replay = Replay {
+        let mut replay = GrantReplay {
             history: Self::default(),
             customer_keys,
             revision_keys,
@@ -82,20 +82,20 @@ impl History {
             being_settled: None,
             has_erased_operations: chain.has_erased_operations,
         };
-        for shown in &chain.shown {
-            replay.take(shown).map_err(|problem| chain.fault(shown, problem))?;
-            if let Some(story) =
-                shown.entry.event.operation().and_then(|id| replay.history.stories.get_mut(&id))
+        for disclosed in &chain.disclosed {
+            replay.take(disclosed).map_err(|problem| chain.fault(disclosed, problem))?;
+            if let Some(recorded) =
+                disclosed.entry.event.operation().and_then(|id| replay.history.operations.get_mut(&id))
             {
-                story.is_subject |= is_about(subject, &shown.entry);
+                recorded.is_subject |= is_about(subject, &disclosed.entry);
             }
         }
         Ok(replay.history)
     }
 }
 
-impl Replay<'_> {
-    fn take(&mut self, Shown { entry, leaf, .. }: &Shown) -> Checked {
+impl GrantReplay<'_> {
+    fn take(&mut self, DisclosedRecord { entry, leaf, .. }: &DisclosedRecord) -> Checked {
         if let Event::Consent { grant, family, .. } | Event::MediatedSignIn { grant, family } = &entry.event {
             let is_same =
                 self.history.grant.as_ref().is_none_or(|before| before.agent.key() == grant.agent.key());
@@ -107,7 +107,10 @@ impl Replay<'_> {
                 self.sign_ins.values_mut().for_each(|earlier| earlier.narrow(grant));
             }
             self.history.grant = Some(Rc::new((**grant).clone()));
-            let sign_in = SignIn { consent: self.history.grant.clone(), ..SignIn::without_consent(family) };
+            let sign_in = RecordedSignIn {
+                consent: self.history.grant.clone(),
+                ..RecordedSignIn::without_consent(family)
+            };
             self.sign_ins.insert(family.clone(), sign_in);
         }
         let grant = self.history.grant.clone().ok_or("it comes before any consent")?;
@@ -123,9 +126,9 @@ impl Replay<'_> {
             Event::Call(call) if !call.repeat => self.asked.extend(call.operation.clone().zip(call.amount())),
             Event::Revision { operation, jws, .. } => self.revise(operation, jws, grant, at)?,
             Event::Approval { operation, revision, assertion } => {
-                let story = self.approved(operation, revision)?;
-                let signer = keys.passkey(assertion, &story.terms.iss, revision, leaf);
-                story.authority = Authority::Signed {
+                let recorded = self.approved(operation, revision)?;
+                let signer = keys.passkey(assertion, &recorded.terms.iss, revision, leaf);
+                recorded.authority = RecordedApproval::Signed {
                     at,
                     signer: signer.ok_or("no passkey of the customer's made this signature")?,
                 };
@@ -134,21 +137,21 @@ impl Replay<'_> {
                 let signer = keys
                     .app_key(signature, revision, leaf)
                     .ok_or("no app key of the customer's made this signature")?;
-                self.approved(operation, revision)?.authority = Authority::Signed { at, signer };
+                self.approved(operation, revision)?.authority = RecordedApproval::Signed { at, signer };
             }
             Event::RelayedApproval(said) => {
                 let named = OperationId::parse(&said.operation_id).zip(said.revision.parse().ok());
                 let (operation, revision) = named.ok_or("it names no revision")?;
                 self.approved(&operation, &revision)?.authority =
-                    Authority::Word { at, approver: said.approver };
+                    RecordedApproval::Relayed { at, approver: said.approver };
             }
             Event::Mandated { operation, revision, mandate, agent_signature } => {
                 self.check_mandated(operation, mandate, agent_signature.as_ref(), at)?;
                 let agent_signed = agent_signature.is_some();
-                let moved_to = self.story(mandate)?.moved_to.clone();
-                let story = self.approved(operation, revision)?;
-                story.authority = Authority::Mandate { at, mandate: mandate.clone(), agent_signed };
-                story.moved_to = moved_to;
+                let moved_to = self.operation(mandate)?.moved_to.clone();
+                let recorded = self.approved(operation, revision)?;
+                recorded.authority = RecordedApproval::Mandate { at, mandate: mandate.clone(), agent_signed };
+                recorded.moved_to = moved_to;
             }
             Event::MandatesMoved(signed) => self.move_mandates(signed, &grant, leaf)?,
             Event::SignOut { family, reason: FamilyEnd::EndedByCustomer } => {
@@ -157,8 +160,8 @@ impl Replay<'_> {
                 }
             }
             Event::Intent { operation, layers } => {
-                check_layers(self.story(operation)?, layers, &self.intent_keys, at)?;
-                self.story_mut(operation)?.layers = Some(layers.clone());
+                check_layers(self.operation(operation)?, layers, &self.intent_keys, at)?;
+                self.operation_mut(operation)?.layers = Some(layers.clone());
             }
             Event::Attempt { operation, proof, sign_in, .. } => {
                 self.send(operation, *proof, grant, entry)?;
@@ -169,31 +172,33 @@ impl Replay<'_> {
             Event::Settled { operation, .. } => self.being_settled = Some(operation.clone()),
             Event::Outcome { operation, state } => {
                 // A mandate is performed by its signature. Anything else that is performed was sent.
-                if matches!(state, OperationState::Performed(_)) && self.story(operation)?.sent_at.is_none() {
+                if matches!(state, OperationState::Performed(_))
+                    && self.operation(operation)?.sent_at.is_none()
+                {
                     self.send(operation, None, grant, entry)?;
                 }
                 let is_settled_by_staff = self.being_settled.take().as_ref() == Some(operation);
-                let story = self.story_mut(operation)?;
-                story.is_settled_by_staff = is_settled_by_staff;
-                story.was_overturned |= matches!(
-                    (&story.outcome, state),
+                let recorded = self.operation_mut(operation)?;
+                recorded.is_settled_by_staff = is_settled_by_staff;
+                recorded.was_overturned |= matches!(
+                    (&recorded.outcome, state),
                     (Some(OperationState::Performed(_)), OperationState::Failed(_))
                         | (Some(OperationState::Failed(_)), OperationState::Performed(_))
                 );
-                story.outcome = Some(state.clone());
+                recorded.outcome = Some(state.clone());
             }
             Event::Receipt { operation, jws } => {
-                let story = self.story(operation)?;
-                story.terms.check_receipt(story.revision, jws, &self.revision_keys)?;
-                self.story_mut(operation)?.has_receipt = true;
+                let recorded = self.operation(operation)?;
+                recorded.terms.check_receipt(recorded.revision, jws, &self.revision_keys)?;
+                self.operation_mut(operation)?.has_receipt = true;
             }
             Event::MandateEnded { mandate, .. } => {
                 // Its other records may have been erased.
                 self.history
-                    .stories
+                    .operations
                     .get_mut(mandate)
                     .into_iter()
-                    .for_each(|story| story.mandate_had_ended = true);
+                    .for_each(|recorded| recorded.mandate_had_ended = true);
             }
             Event::Disconnect { by } => self.history.disconnect = Some((at, by.clone())),
             Event::Notice(dispute) => drop(self.history.notices.insert(leaf, (**dispute).clone())),
@@ -202,19 +207,19 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn story(&self, id: &OperationId) -> Checked<&Story> {
-        self.history.stories.get(id).ok_or_else(|| format!("no terms for {id} come before it"))
+    fn operation(&self, id: &OperationId) -> Checked<&OperationHistory> {
+        self.history.operations.get(id).ok_or_else(|| format!("no terms for {id} come before it"))
     }
 
-    fn story_mut(&mut self, id: &OperationId) -> Checked<&mut Story> {
-        self.history.stories.get_mut(id).ok_or_else(|| format!("no terms for {id} come before it"))
+    fn operation_mut(&mut self, id: &OperationId) -> Checked<&mut OperationHistory> {
+        self.history.operations.get_mut(id).ok_or_else(|| format!("no terms for {id} come before it"))
     }
 
     /// An approval counts only for the terms that stand, and only before they are acted on.
-    fn approved(&mut self, id: &OperationId, revision: &Digest) -> Checked<&mut Story> {
-        let story = self.story_mut(id)?;
-        require(story.revision == *revision, "it approves other terms than the bank offered")?;
-        require(story.sent_at.is_none(), "it approves what had already been sent").map(|()| story)
+    fn approved(&mut self, id: &OperationId, revision: &Digest) -> Checked<&mut OperationHistory> {
+        let recorded = self.operation_mut(id)?;
+        require(recorded.revision == *revision, "it approves other terms than the bank offered")?;
+        require(recorded.sent_at.is_none(), "it approves what had already been sent").map(|()| recorded)
     }
 
     fn revise(&mut self, id: &OperationId, jws: &str, grant: Rc<Grant>, at: Timestamp) -> Checked {
@@ -234,17 +239,17 @@ impl Replay<'_> {
             amounts.is_none_or(|(asked, payment)| *asked == payment.amount),
             "the terms are for another amount than the agent asked for",
         )?;
-        let before = self.history.stories.remove(id);
+        let before = self.history.operations.remove(id);
         require(
             before.as_ref().is_none_or(|before| before.sent_at.is_none()),
             "it changes the terms of what had already been sent",
         )?;
-        let story = Story {
+        let recorded = OperationHistory {
             is_subject: before.as_ref().is_some_and(|before| before.is_subject),
             asked_at: before.map_or(at, |before| before.asked_at),
             terms,
             revision: Digest::of(jws),
-            authority: Authority::Nothing,
+            authority: RecordedApproval::Nothing,
             layers: None,
             grant,
             sign_in: None,
@@ -259,7 +264,7 @@ impl Replay<'_> {
             moved_to: None,
             used_anothers_mandate: false,
         };
-        self.history.stories.insert(id.clone(), story);
+        self.history.operations.insert(id.clone(), recorded);
         Ok(())
     }
 
@@ -270,37 +275,38 @@ impl Replay<'_> {
         grant: Rc<Grant>,
         entry: &RecordEntry,
     ) -> Checked {
-        let mandate_had_ended = match &self.story(id)?.authority {
-            Authority::Mandate { mandate, .. } => self.story(mandate)?.mandate_had_ended,
+        let mandate_had_ended = match &self.operation(id)?.authority {
+            RecordedApproval::Mandate { mandate, .. } => self.operation(mandate)?.mandate_had_ended,
             _ => false,
         };
         let is_disconnected = self.history.disconnect.is_some();
-        let story = self.story_mut(id)?;
-        story.mandate_had_ended |= mandate_had_ended;
-        story.was_sent_after_disconnect |= is_disconnected;
-        if story.sent_at.is_none() {
-            (story.sent_at, story.grant, story.proof) = (Some(entry.at), grant, proof);
+        let recorded = self.operation_mut(id)?;
+        recorded.mandate_had_ended |= mandate_had_ended;
+        recorded.was_sent_after_disconnect |= is_disconnected;
+        if recorded.sent_at.is_none() {
+            (recorded.sent_at, recorded.grant, recorded.proof) = (Some(entry.at), grant, proof);
         }
         Ok(())
     }
 
     /// Notes the sign-in that an attempt is for. A mandate may have been moved between approving a payment and sending it.
     fn send_for(&mut self, id: &OperationId, family: &FamilyId) -> Checked {
-        let sign_in = self.sign_ins.get(family).cloned().unwrap_or_else(|| SignIn::without_consent(family));
-        let story = self.story(id)?;
-        let used_anothers_mandate = match &story.authority {
-            Authority::Mandate { mandate, .. } => {
-                let mandate = self.story(mandate)?;
+        let sign_in =
+            self.sign_ins.get(family).cloned().unwrap_or_else(|| RecordedSignIn::without_consent(family));
+        let recorded = self.operation(id)?;
+        let used_anothers_mandate = match &recorded.authority {
+            RecordedApproval::Mandate { mandate, .. } => {
+                let mandate = self.operation(mandate)?;
                 mandate.terms.mandate.as_deref().is_some_and(|terms| {
-                    !sign_in.is_served_by(terms, story.moved_to.as_ref())
+                    !sign_in.is_served_by(terms, recorded.moved_to.as_ref())
                         && !sign_in.is_served_by(terms, mandate.moved_to.as_ref())
                 })
             }
             _ => false,
         };
-        let story = self.story_mut(id)?;
-        story.used_anothers_mandate |= used_anothers_mandate;
-        story.sign_in = Some(sign_in.after(story.sign_in.take()));
+        let recorded = self.operation_mut(id)?;
+        recorded.used_anothers_mandate |= used_anothers_mandate;
+        recorded.sign_in = Some(sign_in.after(recorded.sign_in.take()));
         Ok(())
     }
 
@@ -314,10 +320,10 @@ impl Replay<'_> {
             "it moves mandates to a sign-in that this grant has no consent for",
         )?;
         for (id, revision) in &terms.mandates {
-            if self.has_erased_operations && !self.history.stories.contains_key(id) {
+            if self.has_erased_operations && !self.history.operations.contains_key(id) {
                 continue;
             }
-            let mandate = self.story_mut(id)?;
+            let mandate = self.operation_mut(id)?;
             require(
                 mandate.terms.mandate.is_some() && mandate.revision == *revision,
                 "it moves a mandate on other terms than the bank offered",
@@ -337,7 +343,7 @@ impl Replay<'_> {
         signed: Option<&Fulfilment>,
         at: Timestamp,
     ) -> Checked {
-        let (story, mandate) = (self.story(id)?, self.story(mandate)?);
+        let (recorded, mandate) = (self.operation(id)?, self.operation(mandate)?);
         require(mandate.terms.mandate.is_some(), "what it names is not a mandate")?;
         let Some(signed) = signed else { return Ok(()) };
         let layers = mandate
@@ -349,35 +355,36 @@ impl Replay<'_> {
             &layers.layer1,
             &layers.layer2,
             signed,
-            &story.terms.iss,
+            &recorded.terms.iss,
             Usage::default(),
             at,
         );
-        check_intent(story, &verified.map_err(|error| error.to_string())?)
+        check_intent(recorded, &verified.map_err(|error| error.to_string())?)
     }
 }
 
 fn check_layers(
-    story: &Story,
+    recorded: &OperationHistory,
     IntentLayers { layer1, layer2, .. }: &IntentLayers,
     keys: &KeySet,
     at: Timestamp,
 ) -> Checked {
-    if story.terms.mandate.is_some() {
+    if recorded.terms.mandate.is_some() {
         let verified =
             intent(keys, layer1, layer2, Expected::default(), at).map_err(|error| error.to_string())?;
         return require(matches!(verified, Intent::Autonomous(_)), "its layer 2 is not a mandate");
     }
     check_intent(
-        story,
-        &verify_immediate(keys, layer1, layer2, &story.terms.iss, at).map_err(|error| error.to_string())?,
+        recorded,
+        &verify_immediate(keys, layer1, layer2, &recorded.terms.iss, at)
+            .map_err(|error| error.to_string())?,
     )
 }
 
-fn check_intent(story: &Story, verified: &Verified) -> Checked {
-    let is_same = verified.checkout_hash == story.revision
-        && verified.profile.sub == story.terms.customer.as_str()
-        && story.terms.final_payment().as_ref() == Some(&verified.payment);
+fn check_intent(recorded: &OperationHistory, verified: &VerifiedIntent) -> Checked {
+    let is_same = verified.checkout_hash == recorded.revision
+        && verified.profile.sub == recorded.terms.customer.as_str()
+        && recorded.terms.final_payment().as_ref() == Some(&verified.payment);
     require(
         is_same,
         "its Verifiable Intent disagrees with the terms on the customer, the amount or the payee",

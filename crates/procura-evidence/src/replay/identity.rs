@@ -7,42 +7,41 @@ use procura_formats::Digest;
 use procura_formats::credential::{Credential, CredentialError, Presentation};
 use procura_rules::proof::Identification;
 use procura_rules::record::Event;
-use procura_rules::text::moment;
 
-use super::{History, Reader, SoundChain};
-use crate::manifest::{self, Unsealed};
+use super::{GrantHistory, PackageReader, VerifiedChain};
+use crate::manifest::{self, DisclosedIdentity};
 use crate::{BankKeys, PackageFault};
 
-pub(crate) struct Identity {
+pub(crate) struct CheckedIdentityProof {
     pub(crate) id: Digest,
     pub(crate) identification: Identification,
     /// Whether the keys file has its issuer's root. The report must not depend on that.
     pub(crate) is_rooted: bool,
 }
 
-impl Identity {
+impl CheckedIdentityProof {
     pub(crate) fn read_all(
-        chain: &SoundChain,
-        history: &History,
+        chain: &VerifiedChain,
+        history: &GrantHistory,
         is_withheld: bool,
         keys: &BankKeys,
-        reader: &mut Reader<'_>,
+        reader: &mut PackageReader<'_>,
     ) -> Result<Vec<Self>, PackageFault> {
         let needed: BTreeSet<Digest> = history
-            .stories
+            .operations
             .values()
-            .filter(|story| story.is_subject && !is_withheld)
-            .filter_map(|story| story.proof)
+            .filter(|recorded| recorded.is_subject && !is_withheld)
+            .filter_map(|recorded| recorded.proof)
             .collect();
         let mut identities = Vec::new();
-        for shown in &chain.shown {
+        for shown in &chain.disclosed {
             let Event::Proof { proof, asked, .. } = &shown.entry.event else { continue };
             let name = manifest::identity_name(&chain.chain, shown.number);
             if !needed.contains(&proof.id) && !reader.members.0.contains_key(&name) {
                 continue;
             }
             let fault = |problem: &dyn Display| PackageFault::new(&name, problem);
-            let Unsealed { presentation, identification } =
+            let DisclosedIdentity { presentation, identification } =
                 serde_json::from_str(reader.text(&name)?).map_err(|error| fault(&error))?;
             if Digest::of(&presentation) != proof.id {
                 return Err(fault(&"it is not the credential that was recorded"));

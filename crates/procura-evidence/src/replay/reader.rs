@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use crate::{PackageFault, PackageFiles};
 
 /// Hands out members, and remembers which.
-pub(crate) struct Reader<'a> {
+pub(crate) struct PackageReader<'a> {
     pub(crate) members: &'a PackageFiles,
     pub(crate) read: BTreeSet<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> PackageReader<'a> {
     pub(crate) fn text(&mut self, name: &str) -> Result<&'a str, PackageFault> {
         self.read.insert(name.to_owned());
         self.members.text(name)

@@ -9,7 +9,7 @@ use procura_rules::mandate::MandateTerms;
 use procura_rules::sign_in::narrowed;
 
 #[derive(Clone)]
-pub(crate) struct SignIn {
+pub(crate) struct RecordedSignIn {
     pub(crate) family: FamilyId,
     /// The grant as this sign-in's own consent had it, less whatever a later one left out. `None` where
     /// the chain has no consent for it.
@@ -17,7 +17,7 @@ pub(crate) struct SignIn {
     pub(crate) ended_by_customer: Option<Timestamp>,
 }
 
-impl SignIn {
+impl RecordedSignIn {
     pub(super) fn without_consent(family: &FamilyId) -> Self {
         Self { family: family.clone(), consent: None, ended_by_customer: None }
     }

@@ -13,17 +13,17 @@ use procura_rules::record::Event;
 use procura_rules::text::{day, label, moment};
 
 use crate::Judgement;
-use crate::examine::Case;
-use crate::replay::{Authority, Story};
+use crate::examine::ExaminedPackage;
+use crate::replay::{OperationHistory, RecordedApproval};
 
-pub(super) struct Row {
+pub(super) struct ComparisonRow {
     pub(super) label: String,
     pub(super) authorized: String,
     pub(super) done: String,
 }
 
 /// One consent, as the page put it and as the customer answered.
-pub(super) struct Permission {
+pub(super) struct ConsentSection {
     pub(super) given_at: String,
     pub(super) lines: Vec<(&'static str, Vec<String>)>,
 }
@@ -52,9 +52,9 @@ fn amount(payment: &Payment) -> String {
 }
 
 /// What the bank reported that a payment took. The signed figures never stand in for that.
-fn reported(story: &Story, payment: &Payment) -> String {
-    let charged = story.charged();
-    if story.receipt().is_none() {
+fn reported(recorded: &OperationHistory, payment: &Payment) -> String {
+    let charged = recorded.charged();
+    if recorded.receipt().is_none() {
         return "Unknown: the bank's systems reported nothing.".to_owned();
     }
     let figures = match (charged.amount, charged.fee) {
@@ -70,7 +70,7 @@ fn reported(story: &Story, payment: &Payment) -> String {
             format!("{}, as the bank's systems reported.", charged.in_words().unwrap_or_default())
         }
     };
-    if story.is_returned() { format!("{figures} It has since come back.") } else { figures }
+    if recorded.is_returned() { format!("{figures} It has since come back.") } else { figures }
 }
 
 fn mandate_caps(terms: &MandateTerms) -> String {
@@ -85,34 +85,35 @@ fn mandate_caps(terms: &MandateTerms) -> String {
     format!("Up to {}", caps.join(", "))
 }
 
-pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
-    let (history, story) = case.story(&judgement.operation)?;
-    let terms = &story.terms;
-    let grant = story.own_consent().unwrap_or(&story.grant);
-    let acted_at = story.acted_at();
-    let mandate = match &story.authority {
-        Authority::Mandate { mandate, .. } => history.stories.get(mandate),
+pub(super) fn rows(package: &ExaminedPackage<'_>, judgement: &Judgement) -> Option<Vec<ComparisonRow>> {
+    let (history, recorded) = package.operation(&judgement.operation)?;
+    let terms = &recorded.terms;
+    let grant = recorded.own_consent().unwrap_or(&recorded.grant);
+    let acted_at = recorded.acted_at();
+    let mandate = match &recorded.authority {
+        RecordedApproval::Mandate { mandate, .. } => history.operations.get(mandate),
         _ => None,
     };
     let standing = mandate.and_then(|mandate| mandate.terms.mandate.as_deref());
-    let is_approved = matches!(story.authority, Authority::Signed { .. } | Authority::Word { .. });
+    let is_approved =
+        matches!(recorded.authority, RecordedApproval::Signed { .. } | RecordedApproval::Relayed { .. });
     let approved = |text: String| if is_approved { text } else { "Not approved".to_owned() };
-    let row = |label: &str, authorized: String, done: String| Row {
+    let row = |label: &str, authorized: String, done: String| ComparisonRow {
         label: label.to_owned(),
         authorized,
         done: match acted_at {
             Some(_) => done,
-            None if story.is_forgotten() => "Unknown".to_owned(),
+            None if recorded.is_forgotten() => "Unknown".to_owned(),
             None => "Nothing".to_owned(),
         },
     };
     // The bank's reply confirms only an amount, a reference and a status. The rest is what its systems were asked for.
     let requested = |text: String| format!("Requested: {text}");
 
-    let what = match (&story.authority, mandate) {
+    let what = match (&recorded.authority, mandate) {
         (_, Some(mandate)) => mandate.terms.summary.clone(),
-        (Authority::Signed { .. }, _) => terms.summary.clone(),
-        (Authority::Word { .. }, _) => format!("On the agent's word: {}", terms.summary),
+        (RecordedApproval::Signed { .. }, _) => terms.summary.clone(),
+        (RecordedApproval::Relayed { .. }, _) => format!("On the agent's word: {}", terms.summary),
         _ => "Only what the customer allowed when they connected the agent".to_owned(),
     };
     let what_was_done = match (&terms.mandate, is_approved) {
@@ -137,7 +138,7 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
             row(
                 "Amount",
                 standing.map_or_else(|| approved(amount(payment)), mandate_caps),
-                reported(story, payment),
+                reported(recorded, payment),
             ),
             row("To", standing.map_or_else(|| approved(payee(payment)), payees), requested(payee(payment))),
             row(
@@ -148,10 +149,10 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
             row(
                 "Limits",
                 grant.limits.as_ref().map_or_else(|| "No payments".to_owned(), Limits::to_string),
-                if story.is_returned() {
+                if recorded.is_returned() {
                     "Nothing counts against them.".to_owned()
                 } else {
-                    format!("{} counts against them.", payment.taken(story.charged()))
+                    format!("{} counts against them.", payment.taken(recorded.charged()))
                 },
             ),
         ]);
@@ -169,14 +170,18 @@ pub(super) fn rows(case: &Case<'_>, judgement: &Judgement) -> Option<Vec<Row>> {
             requested(format!("“{}”", line.text)),
         )
     }));
-    rows.push(Row { label: "Outcome".to_owned(), authorized: String::new(), done: outcome(story) });
+    rows.push(ComparisonRow {
+        label: "Outcome".to_owned(),
+        authorized: String::new(),
+        done: outcome(recorded),
+    });
     Some(rows)
 }
 
-fn outcome(story: &Story) -> String {
-    let receipt = match &story.outcome {
-        Some(OperationState::Performed(_)) if story.terms.mandate.is_some() => {
-            return if story.mandate_had_ended {
+fn outcome(recorded: &OperationHistory) -> String {
+    let receipt = match &recorded.outcome {
+        Some(OperationState::Performed(_)) if recorded.terms.mandate.is_some() => {
+            return if recorded.mandate_had_ended {
                 "The mandate took effect, and has been ended."
             } else {
                 "The mandate took effect."
@@ -184,14 +189,14 @@ fn outcome(story: &Story) -> String {
             .to_owned();
         }
         Some(OperationState::Performed(receipt)) => receipt,
-        _ if story.acted_at().is_some() || story.is_forgotten() => return "Unknown.".to_owned(),
-        Some(OperationState::Failed(_)) if story.is_settled_by_staff => {
+        _ if recorded.acted_at().is_some() || recorded.is_forgotten() => return "Unknown.".to_owned(),
+        Some(OperationState::Failed(_)) if recorded.is_settled_by_staff => {
             return "Failed, as the bank's staff found.".to_owned();
         }
         Some(state) => return format!("{}.", label(state.status().as_str())),
         None => return "Still waiting.".to_owned(),
     };
-    let accepted = if story.is_settled_by_staff {
+    let accepted = if recorded.is_settled_by_staff {
         "The bank's staff found that it was carried out."
     } else {
         "The bank accepted it."
@@ -205,19 +210,20 @@ fn outcome(story: &Story) -> String {
 }
 
 /// The consents that the operations were done under or, where there are none, each grant's latest.
-pub(super) fn permissions(case: &Case<'_>) -> Vec<Permission> {
-    let consents =
-        super::subjects(case).flat_map(|story| [&*story.grant].into_iter().chain(story.own_consent()));
+pub(super) fn permissions(package: &ExaminedPackage<'_>) -> Vec<ConsentSection> {
+    let consents = super::subjects(package)
+        .flat_map(|recorded| [&*recorded.grant].into_iter().chain(recorded.own_consent()));
     let mut wanted: BTreeSet<_> = consents.map(|grant| (&grant.id, grant.version)).collect();
     if wanted.is_empty() {
         wanted.extend(
-            case.histories
+            package
+                .histories
                 .iter()
                 .filter_map(|history| history.grant.as_ref())
                 .map(|grant| (&grant.id, grant.version)),
         );
     }
-    let entries = case.chains.iter().flat_map(|chain| &chain.shown).map(|shown| &shown.entry);
+    let entries = package.chains.iter().flat_map(|chain| &chain.disclosed).map(|shown| &shown.entry);
     let consents = entries.filter_map(|entry| match &entry.event {
         Event::Consent { grant, offer, asked_because, .. } => {
             Some((entry.at, grant, Some(&**offer), asked_because.as_deref()))
@@ -227,7 +233,7 @@ pub(super) fn permissions(case: &Case<'_>) -> Vec<Permission> {
     });
     consents
         .filter(|(_, grant, ..)| wanted.remove(&(&grant.id, grant.version)))
-        .map(|(at, grant, offer, reason)| Permission {
+        .map(|(at, grant, offer, reason)| ConsentSection {
             given_at: moment(at),
             lines: permission(grant, offer, reason),
         })

@@ -12,14 +12,14 @@ use super::compare::agent;
 
 /// One sentence or two. `None` for the gateway's own housekeeping. `previous` is the kind of the record before it in
 /// its chain, since an outcome that follows a settlement is the staff's word. Only the staff's own chain names them.
-pub fn tell(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String> {
+pub fn describe_record(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String> {
     let who = match &entry.actors {
         Actors::Office { who, chain: Chain::Staff, .. } => who.to_string(),
         Actors::Office { who, .. } => who.unnamed().to_string(),
         _ => "the bank".to_owned(),
     };
     Some(match &entry.event {
-        Event::Call(call) => tell_call(call),
+        Event::Call(call) => describe_call(call),
         Event::Withheld { action, refused } => format!("The reply to {} was kept from the agent: {}.", named(action.as_ref()), reason(*refused)),
         Event::Consent { grant, .. } if grant.version == 1 => format!("{}, was connected by the customer, who signed in at the bank.", agent(&grant.agent)),
         Event::Consent { .. } => "The customer signed in at the bank and allowed the agent another sign-in, choosing afresh what that may do.".to_owned(),
@@ -54,7 +54,7 @@ pub fn tell(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String>
         Event::Attempt { number: 1, .. } => "It was sent to the bank's systems.".to_owned(),
         Event::Attempt { .. } => "It was sent again, marked as the same request, because no clear answer had come.".to_owned(),
         Event::Outcome { state, .. } if previous == Some(RecordKind::Settled) => format!("They found that it had {}been carried out.", if matches!(state, OperationState::Performed(_)) { "" } else { "not " }),
-        Event::Outcome { state, .. } => tell_outcome(state),
+        Event::Outcome { state, .. } => describe_outcome(state),
         Event::Overcharged { is_unreadable: true, .. } => "What the bank's systems reported that it took cannot be read.".to_owned(),
         Event::Overcharged { signed, .. } => format!("The bank's systems reported more than the {signed} in its terms."),
         Event::KeyAdded(_) => "A passkey was added for the customer.".to_owned(),
@@ -66,7 +66,7 @@ pub fn tell(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String>
         Event::Register(change) => format!("{change} by {who}."),
         Event::Staff(deed) => format!("{deed} by {who}."),
         Event::KeysRemoved { .. } => "The customer reported their phone lost, and their passkeys were removed.".to_owned(),
-        Event::Notice(dispute) => tell_notice(dispute, &who),
+        Event::Notice(dispute) => describe_notice(dispute, &who),
         Event::DisputeClosed { dispute, absorbed_by: Some(other) } => format!("{dispute} was made part of {other} by {who}."),
         Event::DisputeClosed { dispute, .. } => format!("{dispute} was closed by {who}."),
         Event::Export(_) => format!("A package of evidence was made for {who}."),
@@ -78,14 +78,14 @@ pub fn tell(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String>
     })
 }
 
-fn tell_notice(dispute: &Dispute, who: &str) -> String {
+fn describe_notice(dispute: &Dispute, who: &str) -> String {
     let id = &dispute.id;
     let notified = moment(dispute.notified);
     let requests = match dispute.operations.len() {
         1 => "1 request".to_owned(),
         count => format!("{count} requests"),
     };
-    let told = match dispute.amendment {
+    let notice = match dispute.amendment {
         None => format!(
             "A dispute was opened by {who} over {requests}, as {id}. It says that the customer had given notice on {notified}."
         ),
@@ -102,7 +102,7 @@ fn tell_notice(dispute: &Dispute, who: &str) -> String {
     };
     let facts = &dispute.circumstances;
     let sentences = [
-        Some(told),
+        Some(notice),
         facts.learned.map(|at| format!("The customer learned of the loss on {}.", moment(at))),
         facts.statement_sent.map(|on| format!("The statement was sent on {}.", day(on))),
         facts.business_account.then(|| "The account is a business's.".to_owned()),
@@ -128,7 +128,7 @@ fn reason(code: Code) -> String {
     }
 }
 
-fn tell_call(call: &CallRecord) -> String {
+fn describe_call(call: &CallRecord) -> String {
     let amount = call.amount().map(|amount| format!(", of {amount}")).unwrap_or_default();
     let asked = format!(
         "The agent asked{} for {}{amount}.",
@@ -148,7 +148,7 @@ fn tell_call(call: &CallRecord) -> String {
     }
 }
 
-fn tell_outcome(state: &OperationState) -> String {
+fn describe_outcome(state: &OperationState) -> String {
     match state {
         // Format 1 did not count the bank's updates.
         OperationState::Performed(receipt)

@@ -5,24 +5,24 @@ use std::collections::BTreeMap;
 use procura_rules::regulation_e::{DisputeFacts, RecordedTransfer};
 use procura_rules::text::moment;
 
-use crate::examine::Case;
-use crate::replay::Story;
+use crate::examine::ExaminedPackage;
+use crate::replay::OperationHistory;
 
-pub(super) struct Loss {
+pub(super) struct DisputedLoss {
     pub(super) facts: DisputeFacts,
     /// A line for each payment that was sent, which says how it is counted.
     pub(super) notes: Vec<String>,
 }
 
-impl Loss {
+impl DisputedLoss {
     /// Of the dispute over the package's operations. It counts every payment in that, since the limits on liability
     /// are for a series of transfers and not for each (12 CFR 1005.6(b)). It fails with a sentence for the report.
-    pub(super) fn of(case: &Case<'_>) -> Result<Self, String> {
+    pub(super) fn of(package: &ExaminedPackage<'_>) -> Result<Self, String> {
         let none = |why: &str| format!("There is no analysis, because {why}.");
         let nothing_lost =
             || none("on the bank's word no payment here has taken money that has not come back");
-        let mut disputes: BTreeMap<_, _> = super::subjects(case)
-            .filter_map(|story| case.disputes.covering(&story.terms.operation_id))
+        let mut disputes: BTreeMap<_, _> = super::subjects(package)
+            .filter_map(|recorded| package.disputes.covering(&recorded.terms.operation_id))
             .map(|over| (&over.dispute.id, &over.dispute))
             .collect();
         let Some((_, dispute)) = disputes.pop_first() else {
@@ -33,15 +33,16 @@ impl Loss {
                 "these requests are in separate disputes, each with its own notice. The package of each dispute has one",
             ));
         }
-        let stories: Option<Vec<_>> = dispute.operations.iter().map(|id| Some(case.story(id)?.1)).collect();
-        let mut stories = stories
+        let operations: Option<Vec<_>> =
+            dispute.operations.iter().map(|id| Some(package.operation(id)?.1)).collect();
+        let mut operations = operations
             .ok_or_else(|| none("the dispute also covers requests that this package does not hold"))?;
-        stories.sort_by_key(|story| story.sent_at);
-        let transfers: Vec<_> = stories.iter().copied().filter_map(transfer).collect();
+        operations.sort_by_key(|recorded| recorded.sent_at);
+        let transfers: Vec<_> = operations.iter().copied().filter_map(transfer).collect();
         if transfers.is_empty() {
             return Err(nothing_lost());
         }
-        let calendar = case
+        let calendar = package
             .manifest
             .regulation_e
             .as_ref()
@@ -51,20 +52,23 @@ impl Loss {
             format!("This is for {}, with notice given on {}.", dispute.id, moment(dispute.notified));
         Ok(Self {
             facts: facts.map_err(|error| format!("There is no analysis: {error}"))?,
-            notes: [notice].into_iter().chain(stories.iter().filter_map(|story| note(case, story))).collect(),
+            notes: [notice]
+                .into_iter()
+                .chain(operations.iter().filter_map(|recorded| note(package, recorded)))
+                .collect(),
         })
     }
 }
 
-fn transfer(story: &Story) -> Option<RecordedTransfer> {
-    story.terms.payment.as_ref()?.transfer(story.receipt(), story.acted_at()?)
+fn transfer(recorded: &OperationHistory) -> Option<RecordedTransfer> {
+    recorded.terms.payment.as_ref()?.transfer(recorded.receipt(), recorded.acted_at()?)
 }
 
-fn note(case: &Case<'_>, story: &Story) -> Option<String> {
-    let payment = story.terms.payment.as_ref()?;
-    let sent = moment(story.sent_at?);
-    let Some(transfer) = transfer(story) else {
-        let why = match (story.is_returned(), story.receipt()) {
+fn note(package: &ExaminedPackage<'_>, recorded: &OperationHistory) -> Option<String> {
+    let payment = recorded.terms.payment.as_ref()?;
+    let sent = moment(recorded.sent_at?);
+    let Some(transfer) = transfer(recorded) else {
+        let why = match (recorded.is_returned(), recorded.receipt()) {
             (true, _) => "it has come back",
             (false, Some(_)) => "it took nothing",
             (false, None) => "it failed",
@@ -80,16 +84,16 @@ fn note(case: &Case<'_>, story: &Story) -> Option<String> {
             " That is the first payment of a plan. Add any later ones that the bank has made.",
         ),
         (
-            payment.is_exceeded_by(story.charged()),
+            payment.is_exceeded_by(recorded.charged()),
             " The bank's systems report more than its terms, or another currency, and the sums below do not set the excess apart.",
         ),
         (
-            story.charged().has_unreadable(),
+            recorded.charged().has_unreadable(),
             " The bank's systems report a figure that cannot be read, so more may have been taken. Check the bank's books.",
         ),
-        (story.receipt().is_none(), " It was never confirmed. If no money moved, leave it out."),
+        (recorded.receipt().is_none(), " It was never confirmed. If no money moved, leave it out."),
         (
-            story.receipt().is_some() && story.lacks_latest_status(&case.manifest.export),
+            recorded.receipt().is_some() && recorded.lacks_latest_status(&package.manifest.export),
             " Its latest status is not known. If it has since failed or been returned, leave it out.",
         ),
     ];

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use procura_rules::record::Event;
 use procura_rules::text::moment;
 
-use crate::examine::Case;
-use crate::replay::{Authority, Identity, SoundChain, Story};
+use crate::examine::ExaminedPackage;
+use crate::replay::{CheckedIdentityProof, OperationHistory, RecordedApproval, VerifiedChain};
 
 /// How far the evidence goes, in sentences.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,7 @@ pub struct EvidenceSummary {
 }
 
 impl EvidenceSummary {
-    pub(crate) fn add_identity(&mut self, identity: &Identity) {
+    pub(crate) fn add_identity(&mut self, identity: &CheckedIdentityProof) {
         let (issuer, shown) = (&identity.identification.issuer, moment(identity.identification.verified_at));
         if identity.is_rooted {
             self.proven.push(format!("The credential shown on {shown} was signed by the issuer “{issuer}”, was valid then, and its holder signed the bank's request."));
@@ -36,35 +36,38 @@ fn count(number: impl TryInto<u64>, one: &str, several: &str) -> Option<String> 
 }
 
 /// How many reads, whose content is not shown, come directly before the first record of one of the package's operations.
-fn reads_before_requests(case: &Case<'_>, chain: &SoundChain) -> usize {
-    let mut unseen: BTreeSet<_> = case.judgements.iter().map(|judgement| &judgement.operation).collect();
-    let neighbours = chain.shown.iter().zip(chain.shown.iter().skip(1));
+fn reads_before_requests(package: &ExaminedPackage<'_>, chain: &VerifiedChain) -> usize {
+    let mut unseen: BTreeSet<_> = package.judgements.iter().map(|judgement| &judgement.operation).collect();
+    let neighbours = chain.disclosed.iter().zip(chain.disclosed.iter().skip(1));
     neighbours
         .filter(|(_, later)| later.entry.event.operation().is_some_and(|id| unseen.remove(&id)))
-        .map(|(earlier, later)| chain.unshown_reads_between(earlier, later))
+        .map(|(earlier, later)| chain.withheld_reads_between(earlier, later))
         .sum()
 }
 
-pub(crate) fn account(case: &Case<'_>) -> EvidenceSummary {
-    let requests = |holds: &dyn Fn(&Story) -> bool| {
-        count(super::subjects(case).filter(|story| holds(story)).count(), "request", "requests")
+pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
+    let requests = |holds: &dyn Fn(&OperationHistory) -> bool| {
+        count(super::subjects(package).filter(|recorded| holds(recorded)).count(), "request", "requests")
     };
-    let is_performed = |story: &Story| story.receipt().is_some();
-    let export = &case.manifest.export;
+    let is_performed = |recorded: &OperationHistory| recorded.receipt().is_some();
+    let export = &package.manifest.export;
     let has_event = |holds: fn(&Event) -> bool| {
-        case.chains.iter().flat_map(|chain| &chain.shown).any(|shown| holds(&shown.entry.event))
+        package.chains.iter().flat_map(|chain| &chain.disclosed).any(|shown| holds(&shown.entry.event))
     };
-    let signed = requests(&|story| matches!(story.authority, Authority::Signed { .. }));
-    let mandated = requests(&|story| {
-        let Authority::Mandate { mandate, .. } = &story.authority else { return false };
-        case.story(mandate).is_some_and(|(_, mandate)| matches!(mandate.authority, Authority::Signed { .. }))
+    let signed = requests(&|recorded| matches!(recorded.authority, RecordedApproval::Signed { .. }));
+    let mandated = requests(&|recorded| {
+        let RecordedApproval::Mandate { mandate, .. } = &recorded.authority else { return false };
+        package
+            .operation(mandate)
+            .is_some_and(|(_, mandate)| matches!(mandate.authority, RecordedApproval::Signed { .. }))
     });
-    let has_layers = |story: &Story| {
-        story.layers.is_some() || matches!(story.authority, Authority::Mandate { agent_signed: true, .. })
+    let has_layers = |recorded: &OperationHistory| {
+        recorded.layers.is_some()
+            || matches!(recorded.authority, RecordedApproval::Mandate { agent_signed: true, .. })
     };
-    let records: i64 = case.chains.iter().map(|chain| chain.length).sum();
-    let log = &case.checkpoint;
-    let has_erased_authority = case.chains.iter().any(|chain| chain.has_erased_authority);
+    let records: i64 = package.chains.iter().map(|chain| chain.length).sum();
+    let log = &package.checkpoint;
+    let has_erased_authority = package.chains.iter().any(|chain| chain.has_erased_authority);
 
     let proven = [
         Some(format!(
@@ -91,7 +94,7 @@ pub(crate) fn account(case: &Case<'_>) -> EvidenceSummary {
         requests(&has_layers).map(|requests| {
             format!("For {requests}, the signed record of intent (Verifiable Intent) is sound and agrees with the terms.")
         }),
-        requests(&|story| story.has_receipt)
+        requests(&|recorded| recorded.has_receipt)
             .map(|requests| format!("The bank signed a receipt for {requests}, on the same terms. A receipt does not say what was taken, or what happened later.")),
     ];
     let on_the_banks_word = [
@@ -99,34 +102,34 @@ pub(crate) fn account(case: &Case<'_>) -> EvidenceSummary {
         has_event(|event| matches!(event, Event::Consent { .. })).then(|| "That it was the customer who signed in and connected the agent, and what the consent page showed.".to_owned()),
         has_event(|event| matches!(event, Event::MediatedSignIn { .. })).then(|| "That the agent had the customer's password. Nothing here shows who gave it to the agent.".to_owned()),
         Some("Who the agent is and who answers for it, and that the agent made these calls.".to_owned()),
-        (!case.identities.is_empty()).then(|| "The credential's number, that it had not been revoked, and that the person in it is the customer.".to_owned()),
-        requests(&|story| story.sent_at.is_some()).map(|_| "What the bank's own systems did with each request, and every amount and status that they reported.".to_owned()),
-        requests(&|story| story.acted_at().is_none() && !story.is_forgotten())
+        (!package.identities.is_empty()).then(|| "The credential's number, that it had not been revoked, and that the person in it is the customer.".to_owned()),
+        requests(&|recorded| recorded.sent_at.is_some()).map(|_| "What the bank's own systems did with each request, and every amount and status that they reported.".to_owned()),
+        requests(&|recorded| recorded.acted_at().is_none() && !recorded.is_forgotten())
             .map(|requests| format!("That no money moved and nothing was done for {requests}, and why. The account's statement would show otherwise.")),
-        requests(&Story::is_returned).map(|requests| format!("That the money of {requests} came back.")),
-        requests(&|story| story.is_settled_by_staff).map(|requests| format!("What the bank's staff found to be the outcome of {requests}.")),
-        case.disputes.iter().next().map(|_| "When the customer gave notice, and the other facts of the dispute, which the bank's staff entered.".to_owned()),
+        requests(&OperationHistory::is_returned).map(|requests| format!("That the money of {requests} came back.")),
+        requests(&|recorded| recorded.is_settled_by_staff).map(|requests| format!("What the bank's staff found to be the outcome of {requests}.")),
+        package.disputes.iter().next().map(|_| "When the customer gave notice, and the other facts of the dispute, which the bank's staff entered.".to_owned()),
         Some("That the bank recorded all that happened, and did not delete the latest records and carry on without them. An earlier package, or an audit of its database, would show if it had.".to_owned()),
         Some("Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
     ];
-    let total = |of: fn(&SoundChain) -> usize| case.chains.iter().map(of).sum::<usize>();
+    let total = |of: fn(&VerifiedChain) -> usize| package.chains.iter().map(of).sum::<usize>();
     let missing = [
-        requests(&|story| {
-            story.acted_at().is_some()
-                && !matches!(story.authority, Authority::Signed { .. } | Authority::Mandate { .. })
+        requests(&|recorded| {
+            recorded.acted_at().is_some()
+                && !matches!(recorded.authority, RecordedApproval::Signed { .. } | RecordedApproval::Mandate { .. })
         })
         .map(|requests| format!("The customer's signature on {requests}.")),
-        requests(&|story| story.acted_at().is_some() && !is_performed(story) || story.is_forgotten())
+        requests(&|recorded| recorded.acted_at().is_some() && !is_performed(recorded) || recorded.is_forgotten())
             .map(|requests| format!("The outcome of {requests}.")),
-        requests(&|story| story.lacks_latest_status(export)).map(|requests| {
+        requests(&|recorded| recorded.lacks_latest_status(export)).map(|requests| {
             format!("The latest status of {requests}, which the bank's systems did not give when this package was made.")
         }),
-        requests(&|story| story.terms.payment.is_some() && is_performed(story) && story.charged().amount.is_none())
+        requests(&|recorded| recorded.terms.payment.is_some() && is_performed(recorded) && recorded.charged().amount.is_none())
             .map(|requests| format!("The amount that was taken for {requests}. The sums here use the amount in the terms.")),
-        requests(&|story| is_performed(story) && !story.has_receipt)
+        requests(&|recorded| is_performed(recorded) && !recorded.has_receipt)
             .map(|requests| format!("The bank's receipt for {requests}.")),
-        requests(&|story| {
-            story.proof.is_some_and(|id| case.identities.iter().all(|identity| identity.id != id))
+        requests(&|recorded| {
+            recorded.proof.is_some_and(|id| package.identities.iter().all(|identity| identity.id != id))
         })
         .map(|requests| format!("The identity proof behind {requests}.")),
         (export.withholds_identity && has_event(|event| matches!(event, Event::Proof { .. }))).then(|| {
@@ -135,12 +138,12 @@ pub(crate) fn account(case: &Case<'_>) -> EvidenceSummary {
         count(total(|chain| chain.withheld), "record", "records").map(|records| {
             format!("The content of {records} of reads, look-ups, views by staff or earlier exports, left out for privacy. Nothing here shows whether they bear on this. The bank can export the whole grant, with every read of the agent's.")
         }),
-        count(case.chains.iter().map(|chain| reads_before_requests(case, chain)).sum::<usize>(), "read", "reads")
+        count(package.chains.iter().map(|chain| reads_before_requests(package, chain)).sum::<usize>(), "read", "reads")
             .map(|reads| format!("Among those, {reads} that the agent made directly before a request here, which may show what led to it.")),
         count(total(|chain| chain.erased), "record", "records").map(|records| {
             format!("The content of {records}, which the bank says it erased when their time had passed.")
         }),
-        case.chains
+        package.chains
             .iter()
             .any(|chain| chain.has_erased_operations)
             .then(|| "Erased requests, which could not be counted against the limits.".to_owned()),

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use procura_rules::record::{Chain, Event, RecordClass, RecordEntry, RecordKind};
 
-use super::describe::tell;
-use crate::examine::Case;
+use super::describe::describe_record;
+use crate::examine::ExaminedPackage;
 use crate::manifest::is_about;
-use crate::replay::{Authority, SoundChain};
+use crate::replay::{RecordedApproval, VerifiedChain};
 
-pub(super) struct Moment {
+pub(super) struct TimelineEntry {
     pub(super) when: String,
     pub(super) what: String,
     /// The request's number in this report.
@@ -18,31 +18,38 @@ pub(super) struct Moment {
 }
 
 /// Every change of authority, and whatever bears on the operations: their own steps, their mandates' and their sessions'.
-pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
+pub(super) fn of(package: &ExaminedPackage<'_>) -> Vec<TimelineEntry> {
     let numbers: BTreeMap<_, _> =
-        case.judgements.iter().map(|judgement| &judgement.operation).zip(1..).collect();
-    let mandates: BTreeSet<_> = super::subjects(case)
-        .filter_map(|story| {
-            if let Authority::Mandate { mandate, .. } = &story.authority { Some(mandate) } else { None }
+        package.judgements.iter().map(|judgement| &judgement.operation).zip(1..).collect();
+    let mandates: BTreeSet<_> = super::subjects(package)
+        .filter_map(|recorded| {
+            if let RecordedApproval::Mandate { mandate, .. } = &recorded.authority {
+                Some(mandate)
+            } else {
+                None
+            }
         })
         .collect();
-    let mut records: Vec<Told<'_>> = case.chains.iter().flat_map(with_previous_kinds).collect();
-    let is_subject = |entry: &RecordEntry| is_about(&case.manifest.export.subject, entry);
+    let mut records: Vec<ChainedEntry<'_>> = package.chains.iter().flat_map(with_previous_kinds).collect();
+    let is_subject = |entry: &RecordEntry| is_about(&package.manifest.export.subject, entry);
     let sessions: BTreeSet<_> = records
         .iter()
-        .filter(|told| is_subject(told.entry))
-        .filter_map(|told| Some(told.entry.session.as_ref()?.key()))
+        .filter(|record| is_subject(record.entry))
+        .filter_map(|record| Some(record.entry.session.as_ref()?.key()))
         .collect();
     // The customer's own chain tells of the closing of every dispute of theirs, whichever agent it was about.
-    let disputes: Vec<_> =
-        case.histories.iter().filter_map(|history| Some(&history.binding(&case.disputes)?.dispute)).collect();
-    records.retain(|Told { entry, .. }| match (&entry.event, entry.event.operation()) {
+    let disputes: Vec<_> = package
+        .histories
+        .iter()
+        .filter_map(|history| Some(&history.binding(&package.disputes)?.dispute))
+        .collect();
+    records.retain(|ChainedEntry { entry, .. }| match (&entry.event, entry.event.operation()) {
         (Event::Export(export), _) => {
-            *export == case.manifest.export && matches!(entry.chain(), Chain::Customer(_))
+            *export == package.manifest.export && matches!(entry.chain(), Chain::Customer(_))
         }
         (Event::Proof { proof, .. }, _) => {
-            case.identities.iter().any(|identity| identity.id == proof.id)
-                || super::subjects(case).any(|story| story.proof == Some(proof.id))
+            package.identities.iter().any(|identity| identity.id == proof.id)
+                || super::subjects(package).any(|recorded| recorded.proof == Some(proof.id))
         }
         (Event::DisputeClosed { dispute: closed, absorbed_by }, _) => {
             absorbed_by.is_none() && disputes.iter().any(|dispute| dispute.id == *closed)
@@ -54,10 +61,10 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
                 || entry.session.as_ref().is_some_and(|session| sessions.contains(&session.key()))
         }
     });
-    records.sort_by_key(|told| told.entry.at);
+    records.sort_by_key(|record| record.entry.at);
     // A dispute over several grants is recorded in each.
     let mut notices = Vec::new();
-    records.retain(|Told { entry, .. }| {
+    records.retain(|ChainedEntry { entry, .. }| {
         let Event::Notice(dispute) = &entry.event else { return true };
         let notice = (entry.at, dispute);
         let is_new = !notices.contains(&notice);
@@ -65,13 +72,13 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
         is_new
     });
     let agents: BTreeSet<_> =
-        case.histories.iter().filter_map(|history| Some(history.grant.as_ref()?.agent.key())).collect();
-    let moment = |Told { entry, previous }: Told<'_>| {
-        let mut what = tell(entry, previous)?;
+        package.histories.iter().filter_map(|history| Some(history.grant.as_ref()?.agent.key())).collect();
+    let moment = |ChainedEntry { entry, previous }: ChainedEntry<'_>| {
+        let mut what = describe_record(entry, previous)?;
         if let Some(agent) = entry.actors.agent().filter(|_| agents.len() > 1) {
             what += &format!(" (Agent {})", agent.id);
         }
-        Some(Moment {
+        Some(TimelineEntry {
             when: entry.at.strftime("%-d %b %Y, %H:%M:%S").to_string(),
             what,
             request: entry
@@ -86,16 +93,16 @@ pub(super) fn of(case: &Case<'_>) -> Vec<Moment> {
 }
 
 /// A record, with the kind of the one before it in its chain.
-struct Told<'a> {
+struct ChainedEntry<'a> {
     entry: &'a RecordEntry,
     previous: Option<RecordKind>,
 }
 
-fn with_previous_kinds(chain: &SoundChain) -> impl Iterator<Item = Told<'_>> {
-    let kinds = chain.shown.iter().map(|shown| Some(shown.entry.event.kind()));
+fn with_previous_kinds(chain: &VerifiedChain) -> impl Iterator<Item = ChainedEntry<'_>> {
+    let kinds = chain.disclosed.iter().map(|shown| Some(shown.entry.event.kind()));
     chain
-        .shown
+        .disclosed
         .iter()
         .zip([None].into_iter().chain(kinds))
-        .map(|(shown, previous)| Told { entry: &shown.entry, previous })
+        .map(|(shown, previous)| ChainedEntry { entry: &shown.entry, previous })
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{CredentialError, cbor};
 use crate::jose::{Algorithm, PublicKey};
-use crate::x509::{Roots, Signer, Work};
+use crate::x509::{IssuerSigner, Roots, SigningPurpose};
 
 const SIGN1_TAG: u64 = iana::CborTag::CoseSign1 as u64;
 
@@ -63,10 +63,10 @@ impl Sign1 {
     pub(super) fn verify_issuer(
         &self,
         roots: &Roots,
-        work: Work,
+        signing_purpose: SigningPurpose,
         now: Timestamp,
-    ) -> Result<(Signer, Value), CredentialError> {
-        let signer = roots.signer(&self.chain, work, now)?;
+    ) -> Result<(IssuerSigner, Value), CredentialError> {
+        let signer = roots.signer(&self.chain, signing_purpose, now)?;
         let payload = self.payload.as_deref().ok_or(CredentialError::Malformed)?;
         if !self.signs(payload, &signer.key) {
             return Err(CredentialError::BadSignature);

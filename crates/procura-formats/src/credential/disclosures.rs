@@ -14,7 +14,7 @@ pub(super) fn apply(
     disclosures: &[String],
     hash: &'static Algorithm,
 ) -> Result<Value, CredentialError> {
-    let mut walk = Walk { unused: BTreeMap::new(), seen: BTreeSet::new() };
+    let mut walk = DisclosureWalk { unused: BTreeMap::new(), seen: BTreeSet::new() };
     for disclosure in disclosures {
         if walk.unused.insert(digest(hash, disclosure), disclosure).is_some() {
             return Err(CredentialError::RepeatedDisclosure);
@@ -34,12 +34,12 @@ pub(super) fn digest(hash: &'static Algorithm, text: &str) -> String {
     base64url::encode(aws_lc_rs::digest::digest(hash, text.as_bytes()))
 }
 
-struct Walk<'a> {
+struct DisclosureWalk<'a> {
     unused: BTreeMap<String, &'a str>,
     seen: BTreeSet<String>,
 }
 
-impl Walk<'_> {
+impl DisclosureWalk<'_> {
     /// `depth` runs on through disclosures, each of which may nest as deep again.
     fn value(&mut self, value: &Value, depth: usize) -> Result<Value, CredentialError> {
         match value {

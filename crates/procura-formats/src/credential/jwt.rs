@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Binding, CredentialError, MAX_BYTES, check_period};
 use crate::jose::{Audience, Jws, NumericDate, PublicKey};
-use crate::x509::{Roots, Signer, Work};
+use crate::x509::{IssuerSigner, Roots, SigningPurpose};
 
 const MAX_HOLDER_AGE: SignedDuration = SignedDuration::from_mins(15);
 
@@ -26,26 +26,26 @@ pub(super) fn parse(compact: &str) -> Result<Jws, CredentialError> {
 pub(super) fn verify_issuer(
     jws: &Jws,
     roots: &Roots,
-    work: Work,
+    signing_purpose: SigningPurpose,
     now: Timestamp,
-) -> Result<(Signer, Value), CredentialError> {
+) -> Result<(IssuerSigner, Value), CredentialError> {
     let x5c = jws.header().member("x5c").ok_or(CredentialError::UntrustedIssuer)?;
     // RFC 7515, section 4.1.6: base64, not base64url.
     let chain: Option<Vec<Vec<u8>>> =
         x5c.as_array().and_then(|all| all.iter().map(|one| STANDARD.decode(one.as_str()?).ok()).collect());
-    let signer = roots.signer(&chain.ok_or(CredentialError::Malformed)?, work, now)?;
+    let signer = roots.signer(&chain.ok_or(CredentialError::Malformed)?, signing_purpose, now)?;
     let claims = jws.verify_with(&signer.key).map_err(|_| CredentialError::BadSignature)?;
     Ok((signer, claims))
 }
 
 /// The times of RFC 7519, section 4.1.
-pub(super) struct Times {
+pub(super) struct JwtTimes {
     pub(super) iat: Option<Timestamp>,
     pub(super) nbf: Option<Timestamp>,
     pub(super) exp: Option<Timestamp>,
 }
 
-impl Times {
+impl JwtTimes {
     pub(super) fn checked(claims: &Value, now: Timestamp) -> Result<Self, CredentialError> {
         let time = |name: &str| {
             let date = claims.get(name).map(NumericDate::deserialize).transpose();
@@ -117,7 +117,7 @@ impl HolderJwt {
         if self.nonce() != Some(binding.nonce) {
             return Err(CredentialError::WrongNonce);
         }
-        let times = Times::checked(&self.claims, now).map_err(|_| CredentialError::NoHolderBinding)?;
+        let times = JwtTimes::checked(&self.claims, now).map_err(|_| CredentialError::NoHolderBinding)?;
         if times.iat.is_some_and(|iat| now.duration_since(iat) > MAX_HOLDER_AGE) {
             return Err(CredentialError::NoHolderBinding);
         }

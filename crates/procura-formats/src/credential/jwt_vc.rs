@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use serde::Deserialize as _;
 use serde_json::Value;
 
-use super::jwt::{self, HolderJwt, Times};
-use super::{Binding, Credential, CredentialError, Status, check_period};
+use super::jwt::{self, HolderJwt, JwtTimes};
+use super::{Binding, Credential, CredentialError, StatusListEntry, check_period};
 use crate::jose::{Jws, PublicKey};
-use crate::x509::{Roots, Work};
+use crate::x509::{Roots, SigningPurpose};
 use crate::{base64url, json};
 
 pub(super) struct JwtVc {
@@ -36,7 +36,7 @@ impl JwtVc {
         binding: &Binding<'_>,
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
-        let (signer, claims) = jwt::verify_issuer(&self.issuer, roots, Work::Credentials, now)?;
+        let (signer, claims) = jwt::verify_issuer(&self.issuer, roots, SigningPurpose::Credentials, now)?;
         let vc = claims.get("vc").ok_or(CredentialError::Malformed)?;
         let types = vc.get("type").map(one_or_many).unwrap_or_default();
         let types: Option<Vec<String>> = types.iter().map(|name| name.as_str().map(str::to_owned)).collect();
@@ -83,7 +83,7 @@ pub(super) fn checked_period(
     vc: &Value,
     now: Timestamp,
 ) -> Result<(Option<Timestamp>, Option<Timestamp>), CredentialError> {
-    let Times { iat, nbf, exp } = Times::checked(claims, now)?;
+    let JwtTimes { iat, nbf, exp } = JwtTimes::checked(claims, now)?;
     let date = |name: &str| {
         vc.get(name).map(Timestamp::deserialize).transpose().map_err(|_| CredentialError::Malformed)
     };
@@ -107,11 +107,11 @@ fn holder_key(claims: &Value) -> Option<PublicKey> {
     PublicKey::deserialize(json::strict(&jwk).ok()?).ok()
 }
 
-fn status(claims: &Value, vc: &Value) -> Result<Option<Status>, CredentialError> {
+fn status(claims: &Value, vc: &Value) -> Result<Option<StatusListEntry>, CredentialError> {
     match (claims.get("status"), vc.get("credentialStatus").map(one_or_many)) {
         (None, None) => Ok(None),
-        (Some(status), None) => Status::in_jwt(status).map(Some),
-        (None, Some([entry])) => Status::in_w3c_entry(entry).map(Some),
+        (Some(status), None) => StatusListEntry::in_jwt(status).map(Some),
+        (None, Some([entry])) => StatusListEntry::in_w3c_entry(entry).map(Some),
         // One list is fetched, and a second must not go unread.
         _ => Err(CredentialError::StatusUnavailable),
     }

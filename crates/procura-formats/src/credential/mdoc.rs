@@ -9,14 +9,14 @@ use serde_json::{Map, Value as Json};
 
 use super::cbor::{self, get, required, text};
 use super::cose::{self, Sign1};
-use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, Status, check_period};
-use crate::x509::{Roots, Work};
+use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, StatusListEntry, check_period};
+use crate::x509::{Roots, SigningPurpose};
 use crate::{Digest, base64url};
 
 const LICENCE: &str = "org.iso.18013.5.1.mDL";
 
 /// The one document of a `DeviceResponse`.
-pub(super) struct Document {
+pub(super) struct MdocDocument {
     doc_type: String,
     issuer_auth: Sign1,
     /// Each namespace, with its `IssuerSignedItemBytes`.
@@ -25,7 +25,7 @@ pub(super) struct Document {
     device_signed: Option<(Value, Sign1)>,
 }
 
-impl Document {
+impl MdocDocument {
     pub(super) fn parse(encoded: &str) -> Result<Self, CredentialError> {
         let response = cbor::decode(&base64url::decode(encoded).ok_or(CredentialError::Malformed)?)?;
         let succeeded =
@@ -55,7 +55,7 @@ impl Document {
         binding: &Binding<'_>,
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
-        let (signer, payload) = self.issuer_auth.verify_issuer(roots, Work::Credentials, now)?;
+        let (signer, payload) = self.issuer_auth.verify_issuer(roots, SigningPurpose::Credentials, now)?;
         // The mobile security object: all that the issuer signed.
         let mso = cbor::embedded(&payload)?;
         if !text(&mso, "version")?.starts_with("1.") || text(&mso, "docType")? != self.doc_type {
@@ -70,8 +70,10 @@ impl Document {
         signer.check_for_mdoc(self.doc_type == LICENCE, issued_at)?;
 
         self.check_device(&mso, binding)?;
-        let status =
-            get(&mso, "status").map(Status::in_mdoc).transpose()?.map(|status| status.of(signer.key));
+        let status = get(&mso, "status")
+            .map(StatusListEntry::in_mdoc)
+            .transpose()?
+            .map(|status| status.of(signer.key));
         Ok(Credential {
             types: vec![self.doc_type.clone()],
             signer: signer.subject,

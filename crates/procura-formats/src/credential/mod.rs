@@ -13,14 +13,14 @@ mod tests;
 
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use status::Status;
+pub use status::StatusListEntry;
 
 use crate::Digest;
-use crate::x509::{ChainError, Roots, SKEW};
+use crate::x509::{CLOCK_SKEW, ChainError, Roots};
 
 const MAX_BYTES: usize = 48 * 1024;
 
@@ -51,11 +51,11 @@ pub struct Binding<'a> {
 }
 
 /// One well-formed entry of a `vp_token`, not yet verified.
-pub struct Presentation(Box<Parsed>);
+pub struct Presentation(Box<ParsedPresentation>);
 
-enum Parsed {
+enum ParsedPresentation {
     SdJwt(sd_jwt::SdJwt),
-    Mdoc(mdoc::Document),
+    Mdoc(mdoc::MdocDocument),
     JwtVc(jwt_vc::JwtVc),
 }
 
@@ -65,9 +65,9 @@ impl Presentation {
             return Err(CredentialError::TooLarge);
         }
         Ok(Self(Box::new(match format {
-            Format::SdJwt => Parsed::SdJwt(sd_jwt::SdJwt::parse(text)?),
-            Format::Mdoc => Parsed::Mdoc(mdoc::Document::parse(text)?),
-            Format::JwtVc => Parsed::JwtVc(jwt_vc::JwtVc::parse(text)?),
+            Format::SdJwt => ParsedPresentation::SdJwt(sd_jwt::SdJwt::parse(text)?),
+            Format::Mdoc => ParsedPresentation::Mdoc(mdoc::MdocDocument::parse(text)?),
+            Format::JwtVc => ParsedPresentation::JwtVc(jwt_vc::JwtVc::parse(text)?),
         })))
     }
 
@@ -89,17 +89,17 @@ impl Presentation {
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
         match &*self.0 {
-            Parsed::SdJwt(sd_jwt) => sd_jwt.verify(roots, binding, now),
-            Parsed::Mdoc(document) => document.verify(roots, binding, now),
-            Parsed::JwtVc(jwt_vc) => jwt_vc.verify(roots, binding, now),
+            ParsedPresentation::SdJwt(sd_jwt) => sd_jwt.verify(roots, binding, now),
+            ParsedPresentation::Mdoc(document) => document.verify(roots, binding, now),
+            ParsedPresentation::JwtVc(jwt_vc) => jwt_vc.verify(roots, binding, now),
         }
     }
 
     fn holder(&self) -> Option<&jwt::HolderJwt> {
         match &*self.0 {
-            Parsed::SdJwt(sd_jwt) => sd_jwt.holder.as_ref(),
-            Parsed::Mdoc(_) => None,
-            Parsed::JwtVc(jwt_vc) => jwt_vc.holder.as_ref(),
+            ParsedPresentation::SdJwt(sd_jwt) => sd_jwt.holder.as_ref(),
+            ParsedPresentation::Mdoc(_) => None,
+            ParsedPresentation::JwtVc(jwt_vc) => jwt_vc.holder.as_ref(),
         }
     }
 }
@@ -107,9 +107,9 @@ impl Presentation {
 impl fmt::Debug for Presentation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let format = match *self.0 {
-            Parsed::SdJwt(_) => Format::SdJwt,
-            Parsed::Mdoc(_) => Format::Mdoc,
-            Parsed::JwtVc(_) => Format::JwtVc,
+            ParsedPresentation::SdJwt(_) => Format::SdJwt,
+            ParsedPresentation::Mdoc(_) => Format::Mdoc,
+            ParsedPresentation::JwtVc(_) => Format::JwtVc,
         };
         f.debug_struct("Presentation").field("format", &format).finish_non_exhaustive()
     }
@@ -128,7 +128,7 @@ pub struct Credential {
     pub issued_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
     /// Still to be checked.
-    pub status: Option<Status>,
+    pub status: Option<StatusListEntry>,
 }
 
 impl fmt::Debug for Credential {
@@ -200,10 +200,10 @@ fn check_period(
     ends: &[Option<Timestamp>],
     now: Timestamp,
 ) -> Result<(), CredentialError> {
-    if ends.iter().flatten().any(|end| now.duration_since(*end) >= SKEW) {
+    if ends.iter().flatten().any(|end| now.duration_since(*end) >= CLOCK_SKEW) {
         return Err(CredentialError::Expired);
     }
-    if starts.iter().flatten().any(|start| start.duration_since(now) > SKEW) {
+    if starts.iter().flatten().any(|start| start.duration_since(now) > CLOCK_SKEW) {
         return Err(CredentialError::NotYetValid);
     }
     Ok(())

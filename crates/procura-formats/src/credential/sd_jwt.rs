@@ -4,10 +4,10 @@ use aws_lc_rs::digest::{SHA256, SHA384, SHA512};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::jwt::{self, HolderJwt, Times};
-use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, Status, disclosures};
+use super::jwt::{self, HolderJwt, JwtTimes};
+use super::{Binding, Credential, CredentialError, MAX_DISCLOSURES, StatusListEntry, disclosures};
 use crate::jose::Jws;
-use crate::x509::{Roots, Work};
+use crate::x509::{Roots, SigningPurpose};
 
 /// SD-JWT VC keeps these in the clear, whole, since a holder could otherwise withhold them.
 const NEVER_DISCLOSED: [&str; 8] = ["iss", "nbf", "exp", "cnf", "vct", "vct#integrity", "aka_vcts", "status"];
@@ -39,7 +39,7 @@ impl SdJwt {
         binding: &Binding<'_>,
         now: Timestamp,
     ) -> Result<Credential, CredentialError> {
-        let (signer, signed) = jwt::verify_issuer(&self.issuer, roots, Work::Credentials, now)?;
+        let (signer, signed) = jwt::verify_issuer(&self.issuer, roots, SigningPurpose::Credentials, now)?;
         if !["dc+sd-jwt", "vc+sd-jwt"].iter().any(|typ| self.issuer.has_type(typ)) {
             return Err(CredentialError::Malformed);
         }
@@ -58,7 +58,7 @@ impl SdJwt {
         let vct = claims.get("vct").and_then(Value::as_str).ok_or(CredentialError::Malformed)?;
         let also =
             claims.get("aka_vcts").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        let times = Times::checked(&claims, now)?;
+        let times = JwtTimes::checked(&claims, now)?;
         jwt::check_issuer_audience(&claims, binding)?;
 
         // Section 7.3, steps 2 and 5.
@@ -79,7 +79,11 @@ impl SdJwt {
             signer: signer.subject,
             issued_at: times.iat.or(times.nbf),
             expires_at: times.exp,
-            status: claims.get("status").map(Status::in_jwt).transpose()?.map(|status| status.of(signer.key)),
+            status: claims
+                .get("status")
+                .map(StatusListEntry::in_jwt)
+                .transpose()?
+                .map(|status| status.of(signer.key)),
             claims,
         })
     }

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::cose::Sign1;
-use super::jwt::{self, Times};
+use super::jwt::{self, JwtTimes};
 use super::jwt_vc::{checked_period, names};
 use super::{CredentialError, cbor, check_period};
 use crate::base64url;
 use crate::jose::{Jws, PublicKey};
-use crate::x509::{Roots, Work};
+use crate::x509::{Roots, SigningPurpose};
 
 const MAX_FETCHED_BYTES: usize = 4 * 1024 * 1024;
 const MAX_LIST_BYTES: u64 = 16 * 1024 * 1024;
@@ -28,21 +28,21 @@ const CWT_STATUS_LIST_CLAIM: i64 = 65533;
 
 /// Where a credential's issuer says whether it still stands.
 #[derive(Clone, Debug)]
-pub struct Status {
+pub struct StatusListEntry {
     uri: String,
     index: usize,
-    mechanism: Mechanism,
+    mechanism: StatusMechanism,
     /// The key that signed the credential. A list that it signs needs no chain of its own.
     issuer_key: Option<PublicKey>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Mechanism {
+enum StatusMechanism {
     TokenList { is_of_mdoc: bool },
     Bitstring { purpose: &'static str },
 }
 
-impl Status {
+impl StatusListEntry {
     pub fn uri(&self) -> &str {
         &self.uri
     }
@@ -50,13 +50,13 @@ impl Status {
     /// The `Accept` header to fetch it with.
     pub fn media_types(&self) -> &'static str {
         match self.mechanism {
-            Mechanism::TokenList { is_of_mdoc: false } => {
+            StatusMechanism::TokenList { is_of_mdoc: false } => {
                 "application/statuslist+jwt, application/statuslist+cwt;q=0.9"
             }
-            Mechanism::TokenList { is_of_mdoc: true } => {
+            StatusMechanism::TokenList { is_of_mdoc: true } => {
                 "application/statuslist+cwt, application/statuslist+jwt;q=0.9"
             }
-            Mechanism::Bitstring { .. } => "application/vc+jwt, application/jwt;q=0.9",
+            StatusMechanism::Bitstring { .. } => "application/vc+jwt, application/jwt;q=0.9",
         }
     }
 
@@ -65,9 +65,9 @@ impl Status {
     pub fn check(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Result<(), CredentialError> {
         let status = match self.mechanism {
             _ if fetched.len() > MAX_FETCHED_BYTES => None,
-            Mechanism::TokenList { .. } if fetched.is_ascii() => self.read_jwt(fetched, roots, now),
-            Mechanism::TokenList { .. } => self.read_cwt(fetched, roots, now),
-            Mechanism::Bitstring { purpose } => self.read_bitstring(purpose, fetched, roots, now),
+            StatusMechanism::TokenList { .. } if fetched.is_ascii() => self.read_jwt(fetched, roots, now),
+            StatusMechanism::TokenList { .. } => self.read_cwt(fetched, roots, now),
+            StatusMechanism::Bitstring { purpose } => self.read_bitstring(purpose, fetched, roots, now),
         };
         match status {
             Some(0) => Ok(()),
@@ -98,7 +98,7 @@ impl Status {
         Some(Self {
             uri: reference.get("uri")?.as_str()?.to_owned(),
             index: reference.get("idx")?.as_u64()?.try_into().ok()?,
-            mechanism: Mechanism::TokenList { is_of_mdoc },
+            mechanism: StatusMechanism::TokenList { is_of_mdoc },
             issuer_key: None,
         })
     }
@@ -112,7 +112,7 @@ impl Status {
             (one_bit && names(entry, "type", "BitstringStatusListEntry")).then_some(Self {
                 uri: entry.get("statusListCredential")?.as_str()?.to_owned(),
                 index: entry.get("statusListIndex")?.as_str()?.parse().ok()?,
-                mechanism: Mechanism::Bitstring { purpose },
+                mechanism: StatusMechanism::Bitstring { purpose },
                 issuer_key: None,
             })
         };
@@ -122,13 +122,13 @@ impl Status {
     /// A list says when it was issued. An mdoc's must expire too (ISO 18013-5, 12.3.6.3), or a stale copy could hide a
     /// revocation for good.
     fn is_dated(&self, issued_at: Option<Timestamp>, expires_at: Option<Timestamp>) -> bool {
-        let must_expire = matches!(self.mechanism, Mechanism::TokenList { is_of_mdoc: true });
+        let must_expire = matches!(self.mechanism, StatusMechanism::TokenList { is_of_mdoc: true });
         issued_at.is_some() && (expires_at.is_some() || !must_expire)
     }
 
     fn read_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
         let (jws, claims) = self.signed_jwt(fetched, roots, now)?;
-        let times = Times::checked(&claims, now).ok()?;
+        let times = JwtTimes::checked(&claims, now).ok()?;
         if !self.is_dated(times.iat, times.exp)
             || !jws.has_type("statuslist+jwt")
             || claims.get("sub")?.as_str()? != self.uri
@@ -142,8 +142,8 @@ impl Status {
     fn read_cwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<u8> {
         let message = Sign1::read(&cbor::decode(fetched).ok()?).ok()?;
         let by_issuer = self.issuer_key.as_ref().and_then(|key| message.verify_with(key));
-        let claims =
-            by_issuer.or_else(|| Some(message.verify_issuer(roots, Work::StatusLists, now).ok()?.1))?;
+        let claims = by_issuer
+            .or_else(|| Some(message.verify_issuer(roots, SigningPurpose::StatusLists, now).ok()?.1))?;
         let claim = |name: CwtClaimName| cbor::get(&claims, name as i64);
         // The outer `None` is a time that cannot be read; the inner, one that is not given.
         let time = |name: CwtClaimName| match claim(name) {
@@ -201,8 +201,8 @@ impl Status {
     fn signed_jwt(&self, fetched: &[u8], roots: &Roots, now: Timestamp) -> Option<(Jws, Value)> {
         let jws = Jws::parse_within(str::from_utf8(fetched).ok()?.trim_ascii(), MAX_FETCHED_BYTES).ok()?;
         let by_issuer = self.issuer_key.as_ref().and_then(|key| jws.verify_with(key).ok());
-        let claims =
-            by_issuer.or_else(|| Some(jwt::verify_issuer(&jws, roots, Work::StatusLists, now).ok()?.1))?;
+        let claims = by_issuer
+            .or_else(|| Some(jwt::verify_issuer(&jws, roots, SigningPurpose::StatusLists, now).ok()?.1))?;
         Some((jws, claims))
     }
 }

@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{Algorithm, SHA256, SHA512, digest};
 
 use super::SignatureError;
-use super::message::{Request, Signature, bytes_of};
+use super::message::{MessageSignature, SignedRequest, bytes_of};
 
 static ALGORITHMS: [(&str, &Algorithm); 2] = [("sha-256", &SHA256), ("sha-512", &SHA512)];
 
@@ -13,8 +13,8 @@ pub struct ContentDigest(Vec<(&'static Algorithm, Vec<u8>)>);
 
 impl ContentDigest {
     pub(super) fn covered_by(
-        signature: &Signature,
-        request: &Request<'_>,
+        signature: &MessageSignature,
+        request: &SignedRequest<'_>,
     ) -> Result<Option<Self>, SignatureError> {
         let keys: Vec<Option<&str>> = signature.covered("content-digest").collect();
         if keys.is_empty() {

@@ -21,19 +21,19 @@ const ALGORITHMS: [(&str, Algorithm); 5] = [
 
 /// A JWK Set. A key that cannot be used is ignored (RFC 7517 section 5).
 #[derive(Debug, Deserialize)]
-pub struct Directory {
+pub struct SignatureKeyDirectory {
     keys: Vec<Value>,
 }
 
 #[derive(Deserialize)]
-struct Labels {
+struct DirectoryKeyLabels {
     alg: Option<String>,
     r#use: Option<String>,
     nbf: Option<NumericDate>,
     exp: Option<NumericDate>,
 }
 
-impl Directory {
+impl SignatureKeyDirectory {
     pub const PATH: &str = "/.well-known/http-message-signatures-directory";
     pub const MEDIA_TYPE: &str = "application/http-message-signatures-directory+json";
 
@@ -45,7 +45,8 @@ impl Directory {
         now: Timestamp,
     ) -> Result<(PublicKey, Algorithm), SignatureError> {
         let found = self.keys.iter().take(MAX_KEYS).find_map(|jwk| {
-            let (key, labels) = (PublicKey::deserialize(jwk).ok()?, Labels::deserialize(jwk).ok()?);
+            let (key, labels) =
+                (PublicKey::deserialize(jwk).ok()?, DirectoryKeyLabels::deserialize(jwk).ok()?);
             let is_usable = labels.r#use.is_none_or(|purpose| purpose == "sig")
                 && labels.nbf.is_none_or(|from| from.0 <= now)
                 && labels.exp.is_none_or(|until| now < until.0);

@@ -14,7 +14,7 @@ const MAX_SIGNATURES: usize = 4;
 
 /// A request as its sender addressed it, whatever proxy it came through.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct SignedRequest<'a> {
     pub method: &'a str,
     pub scheme: &'a str,
     /// In lower case, with no default port.
@@ -26,7 +26,7 @@ pub struct Request<'a> {
     pub headers: &'a [(&'a str, &'a [u8])],
 }
 
-impl Request<'_> {
+impl SignedRequest<'_> {
     /// Section 2.1.
     pub(super) fn field(&self, name: &str) -> Option<String> {
         let lines = self.headers.iter().filter(|(own, _)| own.eq_ignore_ascii_case(name));
@@ -90,17 +90,17 @@ pub(super) fn bytes_of(member: &ListEntry) -> Option<&[u8]> {
 }
 
 #[derive(Debug)]
-pub(super) struct Signature {
+pub(super) struct MessageSignature {
     label: String,
     input: InnerList,
     base: String,
     value: Vec<u8>,
 }
 
-impl Signature {
+impl MessageSignature {
     /// In the order in which they were sent.
     pub(super) fn tagged(
-        request: &Request<'_>,
+        request: &SignedRequest<'_>,
         tag: &str,
     ) -> Result<impl Iterator<Item = Result<Self, SignatureError>>, SignatureError> {
         let inputs = request.dictionary("signature-input").ok_or(SignatureError::Field("Signature-Input"))?;
@@ -112,7 +112,7 @@ impl Signature {
         Ok(tagged.take(MAX_SIGNATURES))
     }
 
-    fn read(request: &Request<'_>, label: &str, input: InnerList) -> Result<Self, SignatureError> {
+    fn read(request: &SignedRequest<'_>, label: &str, input: InnerList) -> Result<Self, SignatureError> {
         let value = request.dictionary("signature").and_then(|all| Some(bytes_of(all.get(label)?)?.to_vec()));
         let value = value.ok_or(SignatureError::Field("Signature"))?;
         // Section 2.5.

@@ -1,6 +1,6 @@
 //! Web Bot Auth (draft-meunier-webbotauth-httpsig-protocol), a profile of HTTP Message Signatures (RFC 9421).
 //!
-//! [`Claim::of`] reads a request and says which [`Directory`] to fetch. Only [`Claim::verify`] names a signer.
+//! [`UnverifiedSignature::of`] reads a request and says which [`SignatureKeyDirectory`] to fetch. Only [`UnverifiedSignature::verify`] names a signer.
 
 mod content_digest;
 mod directory;
@@ -13,11 +13,11 @@ use sfv::{Item, ListEntry, Parser};
 use url::Url;
 
 pub use self::content_digest::ContentDigest;
-pub use self::directory::Directory;
-pub use self::message::Request;
-use self::message::Signature;
+pub use self::directory::SignatureKeyDirectory;
+use self::message::MessageSignature;
+pub use self::message::SignedRequest;
 use crate::Digest;
-use crate::request_proof::{Once, WINDOW};
+use crate::request_proof::{ReplayMarker, WINDOW};
 
 pub const TAG: &str = "web-bot-auth";
 /// The longest that the draft recommends.
@@ -76,27 +76,27 @@ pub enum SignatureError {
 
 /// A signature that fits the profile and is in date. Until it is verified, it says nothing of who made it.
 #[derive(Debug)]
-pub struct Claim {
-    signature: Signature,
+pub struct UnverifiedSignature {
+    signature: MessageSignature,
     directory: Url,
     expires: Timestamp,
     body: Option<ContentDigest>,
 }
 
 #[derive(Debug)]
-pub struct Verified {
+pub struct VerifiedSignature {
     /// In lower case, with no port.
     pub host: String,
     /// Its nonce, which the caller must spend.
-    pub once: Option<Once>,
+    pub once: Option<ReplayMarker>,
     /// What the caller must find the body to be.
     pub body: Option<ContentDigest>,
 }
 
-impl Claim {
+impl UnverifiedSignature {
     /// The first signature with the tag whose keys are in a directory. `None` is a request that has no such one.
-    pub fn of(request: &Request<'_>, now: Timestamp) -> Result<Option<Self>, SignatureError> {
-        for signature in Signature::tagged(request, TAG)? {
+    pub fn of(request: &SignedRequest<'_>, now: Timestamp) -> Result<Option<Self>, SignatureError> {
+        for signature in MessageSignature::tagged(request, TAG)? {
             let signature = signature?;
             if let Some(directory) = directory_of(&signature, request)? {
                 return Self::check(signature, directory, request, now).map(Some);
@@ -106,9 +106,9 @@ impl Claim {
     }
 
     fn check(
-        signature: Signature,
+        signature: MessageSignature,
         directory: Url,
-        request: &Request<'_>,
+        request: &SignedRequest<'_>,
         now: Timestamp,
     ) -> Result<Self, SignatureError> {
         // Or a signature that was sent to another site would work here.
@@ -142,7 +142,11 @@ impl Claim {
     }
 
     /// `directory` must be what [`Self::directory`] served: a key counts only for the site that publishes it.
-    pub fn verify(&self, directory: &Directory, now: Timestamp) -> Result<Verified, SignatureError> {
+    pub fn verify(
+        &self,
+        directory: &SignatureKeyDirectory,
+        now: Timestamp,
+    ) -> Result<VerifiedSignature, SignatureError> {
         let key_id = self.signature.text("keyid")?.ok_or(SignatureError::Parameter("keyid"))?;
         let host = self.directory.host_str().ok_or(SignatureError::NotOrigin)?;
         // "Test and Demonstration Keys". No operator has a name that is kept for tests (RFC 6761).
@@ -151,19 +155,22 @@ impl Claim {
         }
         let (key, algorithm) = directory.key(key_id, self.signature.text("alg")?, now)?;
         self.signature.verify(&key, algorithm)?;
-        let once = self.signature.text("nonce")?.map(|nonce| Once {
+        let once = self.signature.text("nonce")?.map(|nonce| ReplayMarker {
             id: Digest::of_parts(&[b"web bot auth", key_id.as_bytes(), nonce.as_bytes()]),
             // A while longer, for nodes whose clocks differ.
             until: self.expires + WINDOW,
         });
-        Ok(Verified { host: host.to_owned(), once, body: self.body.clone() })
+        Ok(VerifiedSignature { host: host.to_owned(), once, body: self.body.clone() })
     }
 }
 
 /// `None` where the member is of another type. Those have a path of the signer's choice, and so do not show that
 /// whoever runs the host stands behind the keys ("Binding a Key to a Web Origin"). A member that is more than an origin
 /// must be ignored too ("Key Distribution and Discovery").
-fn directory_of(signature: &Signature, request: &Request<'_>) -> Result<Option<Url>, SignatureError> {
+fn directory_of(
+    signature: &MessageSignature,
+    request: &SignedRequest<'_>,
+) -> Result<Option<Url>, SignatureError> {
     let agent = agent_of(signature, request)?;
     let kind = agent.params.get("type");
     if kind.is_some_and(|kind| kind.as_token().is_none_or(|kind| kind.as_str() != "directory")) {
@@ -172,11 +179,11 @@ fn directory_of(signature: &Signature, request: &Request<'_>) -> Result<Option<U
     let url = agent.bare_item.as_string().and_then(|text| Url::parse(text.as_str()).ok());
     let url = url.filter(|url| url.scheme() == "https").ok_or(SignatureError::NotOrigin)?;
     let is_origin = url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization());
-    Ok(url.join(Directory::PATH).ok().filter(|_| is_origin))
+    Ok(url.join(SignatureKeyDirectory::PATH).ok().filter(|_| is_origin))
 }
 
 /// A signature is never put down to a member that it does not cover ("Multiple Signatures").
-fn agent_of(signature: &Signature, request: &Request<'_>) -> Result<Item, SignatureError> {
+fn agent_of(signature: &MessageSignature, request: &SignedRequest<'_>) -> Result<Item, SignatureError> {
     const NAME: &str = "Signature-Agent";
     let keys: Vec<Option<&str>> = signature.covered("signature-agent").collect();
     if keys.is_empty() {

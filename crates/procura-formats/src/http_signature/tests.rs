@@ -17,17 +17,28 @@ fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap()
 }
 
-fn with_request<T>(authority: &str, headers: &[(&str, &str)], read: impl FnOnce(&Request<'_>) -> T) -> T {
+fn with_request<T>(
+    authority: &str,
+    headers: &[(&str, &str)],
+    read: impl FnOnce(&SignedRequest<'_>) -> T,
+) -> T {
     let headers: Vec<_> = headers.iter().map(|(name, value)| (*name, value.as_bytes())).collect();
     let query = Some("q=with+plus%0A&fa%C3%A7ade=x&twice=1&twice=2");
-    read(&Request { method: "POST", scheme: "https", authority, path: "/a%20b", query, headers: &headers })
+    read(&SignedRequest {
+        method: "POST",
+        scheme: "https",
+        authority,
+        path: "/a%20b",
+        query,
+        headers: &headers,
+    })
 }
 
-fn first(request: &Request<'_>) -> Result<Signature, SignatureError> {
-    Signature::tagged(request, TAG)?.next().unwrap()
+fn first(request: &SignedRequest<'_>) -> Result<MessageSignature, SignatureError> {
+    MessageSignature::tagged(request, TAG)?.next().unwrap()
 }
 
-fn directory(jwk: &Value) -> Directory {
+fn directory(jwk: &Value) -> SignatureKeyDirectory {
     serde_json::from_value(json!({ "keys": [{ "kty": "oct" }, jwk] })).unwrap()
 }
 
@@ -37,7 +48,7 @@ fn judge(
     params: &str,
     headers: &[(&str, &str)],
     labels: &Value,
-) -> Result<Option<Verified>, SignatureError> {
+) -> Result<Option<VerifiedSignature>, SignatureError> {
     let pair = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
     let key = PublicKey::ed25519(pair.public_key().as_ref()).unwrap();
     let (id, expires) = (key.thumbprint(), NOW + 60);
@@ -50,7 +61,7 @@ fn judge(
     let signed = [headers.as_slice(), &[("signature", signature.as_str())]].concat();
     let mut jwk = json!(key);
     jwk.as_object_mut().unwrap().extend(labels.as_object().unwrap().clone());
-    let claim = with_request("bank.example", &signed, |request| Claim::of(request, at(NOW)))?;
+    let claim = with_request("bank.example", &signed, |request| UnverifiedSignature::of(request, at(NOW)))?;
     claim.map(|claim| claim.verify(&directory(&jwk), at(NOW))).transpose()
 }
 
@@ -207,7 +218,7 @@ fn the_public_vectors_verify_and_those_outside_the_profile_are_refused() {
             let elsewhere = judge(COVERS, &format!(r#";keyid="{id}""#), &[AGENT], &jwk);
             assert_eq!(elsewhere.unwrap_err(), TestKey);
         }
-        let claim = with_request("example.com", &headers, |request| Claim::of(request, now));
+        let claim = with_request("example.com", &headers, |request| UnverifiedSignature::of(request, now));
         verdicts
             .push(claim.and_then(|claim| claim.unwrap().verify(&keys, now)).map(|verified| verified.host));
     }

@@ -3,22 +3,24 @@
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Bought, Line, MatchMode, Party, Usage, Violation, line_items, require};
+use super::{
+    AllowedLineItem, Amount, MatchMode, Party, PurchasedItem, Usage, Violation, line_items, require,
+};
 use crate::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type")]
 pub enum Constraint {
     #[serde(rename = "mandate.checkout.allowed_merchants")]
-    AllowedMerchants { allowed: Vec<Entry<Party>> },
+    AllowedMerchants { allowed: Vec<AllowlistEntry<Party>> },
     #[serde(rename = "mandate.checkout.line_items")]
     LineItems {
-        items: Vec<Entry<Line>>,
+        items: Vec<AllowlistEntry<AllowedLineItem>>,
         #[serde(default)]
         match_mode: MatchMode,
     },
     #[serde(rename = "mandate.payment.allowed_payees")]
-    AllowedPayees { allowed: Vec<Entry<Party>> },
+    AllowedPayees { allowed: Vec<AllowlistEntry<Party>> },
     #[serde(rename = "mandate.payment.amount_range")]
     AmountRange {
         currency: String,
@@ -39,7 +41,7 @@ pub enum Constraint {
     Recurrence(Schedule),
     #[serde(rename = "mandate.payment.agent_recurrence")]
     AgentRecurrence {
-        frequency: Frequency,
+        frequency: RecurrenceFrequency,
         start_date: Date,
         end_date: Date,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,7 +57,7 @@ pub enum Constraint {
 /// An element of an allowlist, or the digest that stands for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Entry<T> {
+pub enum AllowlistEntry<T> {
     Withheld {
         #[serde(rename = "...")]
         digest: Digest,
@@ -66,7 +68,7 @@ pub enum Entry<T> {
 /// A subscription's terms.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
-    pub frequency: Frequency,
+    pub frequency: RecurrenceFrequency,
     pub start_date: Date,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_date: Option<Date>,
@@ -77,7 +79,7 @@ pub struct Schedule {
 /// ISO 20022's codes, and `ON_DEMAND`, which is for an agent only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Frequency {
+pub enum RecurrenceFrequency {
     OnDemand,
     Inda,
     Dail,
@@ -94,9 +96,9 @@ pub enum Frequency {
 }
 
 /// The final values (Constraints, section 2.4). A constraint on one that is absent is violated.
-pub(super) struct Facts<'a> {
+pub(super) struct FinalValues<'a> {
     pub(super) merchant: Option<Party>,
-    pub(super) line_items: &'a [Bought],
+    pub(super) line_items: &'a [PurchasedItem],
     pub(super) payee: Option<&'a Party>,
     pub(super) amount: Option<&'a Amount>,
     /// The merchant's own terms, which section 4.6 checks only where there are some.
@@ -105,7 +107,7 @@ pub(super) struct Facts<'a> {
     pub(super) today: Date,
 }
 
-impl<T> Entry<T> {
+impl<T> AllowlistEntry<T> {
     pub fn shown(&self) -> Option<&T> {
         match self {
             Self::Shown(value) => Some(value),
@@ -119,7 +121,7 @@ impl Constraint {
         matches!(self, Self::AllowedMerchants { .. } | Self::LineItems { .. })
     }
 
-    pub(super) fn check(&self, facts: &Facts<'_>) -> Result<(), Violation> {
+    pub(super) fn check(&self, facts: &FinalValues<'_>) -> Result<(), Violation> {
         match self {
             Self::AllowedMerchants { allowed } => {
                 listed(allowed, facts.merchant.as_ref(), Violation::Merchant)
@@ -135,8 +137,8 @@ impl Constraint {
             }
             Self::Recurrence(allowed) => {
                 let covered = |asked| Schedule::deserialize(asked).is_ok_and(|asked| allowed.covers(&asked));
-                let holds =
-                    allowed.frequency != Frequency::OnDemand && facts.recurrence.as_ref().is_none_or(covered);
+                let holds = allowed.frequency != RecurrenceFrequency::OnDemand
+                    && facts.recurrence.as_ref().is_none_or(covered);
                 require(holds, Violation::Recurrence)
             }
             // Section 4.7: the frequency is advice.
@@ -161,13 +163,22 @@ impl Schedule {
 }
 
 /// The specification skips a list that is wholly withheld, which would let the agent lift it.
-fn listed(allowed: &[Entry<Party>], party: Option<&Party>, otherwise: Violation) -> Result<(), Violation> {
-    let mut shown = allowed.iter().filter_map(Entry::shown).peekable();
+fn listed(
+    allowed: &[AllowlistEntry<Party>],
+    party: Option<&Party>,
+    otherwise: Violation,
+) -> Result<(), Violation> {
+    let mut shown = allowed.iter().filter_map(AllowlistEntry::shown).peekable();
     require(shown.peek().is_some(), Violation::Withheld)?;
     require(party.is_some_and(|party| shown.any(|entry| entry.matches(party))), otherwise)
 }
 
-fn within(facts: &Facts<'_>, currency: &str, min: Option<i64>, max: Option<i64>) -> Result<i64, Violation> {
+fn within(
+    facts: &FinalValues<'_>,
+    currency: &str,
+    min: Option<i64>,
+    max: Option<i64>,
+) -> Result<i64, Violation> {
     let paid = facts.amount.ok_or(Violation::Amount)?;
     require(paid.currency == currency, Violation::Currency)?;
     require((min.unwrap_or(0)..=max.unwrap_or(i64::MAX)).contains(&paid.amount), Violation::Amount)?;

@@ -4,13 +4,13 @@ use crate::jose::JoseError;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IntentError {
     #[error("in layer 1, {0}")]
-    Layer1(Cause),
+    Layer1(LayerError),
     #[error("in layer 2, {0}")]
-    Layer2(Cause),
+    Layer2(LayerError),
     #[error("in layer 3a, {0}")]
-    Layer3a(Cause),
+    Layer3a(LayerError),
     #[error("in layer 3b, {0}")]
-    Layer3b(Cause),
+    Layer3b(LayerError),
     /// Constraints, section 5.3: every violation, not only the first.
     #[error("layer 3 is outside layer 2's constraints: {}", list(.0))]
     Constraints(Vec<Violation>),
@@ -21,7 +21,7 @@ fn list(violations: &[Violation]) -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
+pub enum LayerError {
     #[error(transparent)]
     Jose(#[from] JoseError),
     #[error("the SD-JWT must be a JWS and its disclosures, each followed by a tilde")]

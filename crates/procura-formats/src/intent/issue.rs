@@ -7,10 +7,15 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::mandate::{Confirmation, FinalCheckout, FinalPayment, Mandate, OpenCheckout, OpenPayment};
-use super::token::{self, DELEGATING, ROOT, TERMINAL, Token};
+use super::mandate::{
+    FinalCheckout, FinalPayment, IntentMandate, KeyConfirmation, OpenCheckout, OpenPayment,
+};
+use super::token::{self, DELEGATING, LayerToken, ROOT, TERMINAL};
 use super::verify::{LAYER1_CLAIMS, MAX_LAYER3_SECONDS};
-use super::{AgentKey, Bought, Cause, Constraint, Entry, Instrument, IntentError, Payment, Profile, require};
+use super::{
+    AgentKey, AllowlistEntry, Constraint, Instrument, IntentError, IntentPayment, LayerError, PurchasedItem,
+    SubjectProfile, require,
+};
 use crate::jose::{JoseError, PublicKey, SigningKey};
 use crate::{Digest, base64url, random};
 
@@ -36,17 +41,17 @@ pub struct Disclosures(Vec<String>);
 
 impl Disclosures {
     /// Makes an allowlist's element a disclosure of its own (Format, section 9.2).
-    pub fn conceal<T: Serialize>(&mut self, element: &T) -> Result<Entry<T>, IntentError> {
+    pub fn conceal<T: Serialize>(&mut self, element: &T) -> Result<AllowlistEntry<T>, IntentError> {
         let digest = self.add(&(random::text::<16>(), element)).map_err(IntentError::Layer2)?;
-        Ok(Entry::Withheld { digest })
+        Ok(AllowlistEntry::Withheld { digest })
     }
 
-    fn mandate(&mut self, mandate: &Mandate) -> Result<Digest, Cause> {
+    fn mandate(&mut self, mandate: &IntentMandate) -> Result<Digest, LayerError> {
         mandate.check()?;
         self.add(&(random::text::<16>(), mandate))
     }
 
-    fn add(&mut self, contents: &impl Serialize) -> Result<Digest, Cause> {
+    fn add(&mut self, contents: &impl Serialize) -> Result<Digest, LayerError> {
         let disclosure = base64url::encode(ascii_json(contents)?);
         let digest = Digest::of(&disclosure);
         self.0.push(disclosure);
@@ -58,14 +63,14 @@ impl Disclosures {
 pub fn layer1(
     issuer: &SigningKey,
     holder: &PublicKey,
-    profile: &Profile,
+    profile: &SubjectProfile,
     concealed: &Map<String, Value>,
     life: Range<Timestamp>,
 ) -> Result<String, IntentError> {
     let make = || {
         for name in LAYER1_CLAIMS.into_iter().chain(["sd_hash"]) {
             let taken = profile.claims.contains_key(name) || concealed.contains_key(name);
-            require(!taken, Cause::Forbidden(name))?;
+            require(!taken, LayerError::Forbidden(name))?;
         }
         let mut disclosures = Disclosures::default();
         let conceal = |(name, value)| disclosures.add(&(random::text::<16>(), name, value));
@@ -89,10 +94,10 @@ pub fn layer1(
 pub fn final_layer2(
     holder: &SigningKey,
     layer1: &str,
-    purchases: &[(&str, &Payment)],
+    purchases: &[(&str, &IntentPayment)],
     envelope: &Envelope<'_>,
 ) -> Result<String, IntentError> {
-    held_until(holder, layer1)?;
+    layer1_expiry(holder, layer1)?;
     let make = || {
         let (mut disclosures, mut digests) = (Disclosures::default(), Vec::new());
         for (checkout_jwt, payment) in purchases {
@@ -113,18 +118,18 @@ pub fn open_layer2(
     mut disclosures: Disclosures,
     envelope: &Envelope<'_>,
 ) -> Result<String, IntentError> {
-    let last_second = held_until(holder, layer1)?;
+    let last_second = layer1_expiry(holder, layer1)?;
     let make = || {
         // Format, section 7.
-        require(envelope.life.end.as_second() <= last_second, Cause::Lifetime)?;
+        require(envelope.life.end.as_second() <= last_second, LayerError::Lifetime)?;
         let mut digests = Vec::new();
         for OpenPair { checkout, mut payment, instrument, summary } in pairs {
-            let cnf = Confirmation { jwk: agent.clone() };
+            let cnf = KeyConfirmation { jwk: agent.clone() };
             let checkout = OpenCheckout { cnf: cnf.clone(), constraints: checkout, prompt_summary: summary };
-            let checkout = disclosures.mandate(&Mandate::OpenCheckout(checkout))?;
+            let checkout = disclosures.mandate(&IntentMandate::OpenCheckout(checkout))?;
             payment.push(Constraint::Reference { conditional_transaction_id: checkout.to_string() });
             let payment = OpenPayment { cnf, constraints: payment, payment_instrument: instrument };
-            digests.extend([checkout, disclosures.mandate(&Mandate::OpenPayment(payment))?]);
+            digests.extend([checkout, disclosures.mandate(&IntentMandate::OpenPayment(payment))?]);
         }
         sign(
             holder,
@@ -144,7 +149,7 @@ pub fn layer3a(
     kid: &str,
     view: &str,
     checkout_hash: Digest,
-    payment: &Payment,
+    payment: &IntentPayment,
     envelope: &Envelope<'_>,
 ) -> Result<String, IntentError> {
     layer3(agent, kid, view, &final_payment(checkout_hash, payment), envelope).map_err(IntentError::Layer3a)
@@ -156,7 +161,7 @@ pub fn layer3b(
     kid: &str,
     view: &str,
     checkout_jwt: &str,
-    line_items: &[Bought],
+    line_items: &[PurchasedItem],
     envelope: &Envelope<'_>,
 ) -> Result<String, IntentError> {
     layer3(agent, kid, view, &final_checkout(checkout_jwt, line_items), envelope)
@@ -167,34 +172,37 @@ fn layer3(
     agent: &SigningKey,
     kid: &str,
     view: &str,
-    mandate: &Mandate,
+    mandate: &IntentMandate,
     envelope: &Envelope<'_>,
-) -> Result<String, Cause> {
+) -> Result<String, LayerError> {
     let life = &envelope.life;
-    require(life.end.as_second() - life.start.as_second() <= MAX_LAYER3_SECONDS, Cause::Lifetime)?;
+    require(life.end.as_second() - life.start.as_second() <= MAX_LAYER3_SECONDS, LayerError::Lifetime)?;
     let mut disclosures = Disclosures::default();
     let digest = disclosures.mandate(mandate)?;
     sign(agent, kid, TERMINAL, bound(view, envelope, &[digest])?, life, &disclosures)
 }
 
 /// Layer 1's `exp`, if it names this holder.
-fn held_until(holder: &SigningKey, layer1: &str) -> Result<i64, IntentError> {
-    let token = Token::parse(layer1).map_err(IntentError::Layer1)?;
-    let named: Confirmation<PublicKey> = token.claim("cnf").map_err(IntentError::Layer1)?;
-    require(named.jwk == *holder.public(), IntentError::Layer2(Cause::WrongKey))?;
+fn layer1_expiry(holder: &SigningKey, layer1: &str) -> Result<i64, IntentError> {
+    let token = LayerToken::parse(layer1).map_err(IntentError::Layer1)?;
+    let named: KeyConfirmation<PublicKey> = token.claim("cnf").map_err(IntentError::Layer1)?;
+    require(named.jwk == *holder.public(), IntentError::Layer2(LayerError::WrongKey))?;
     token.claim("exp").map_err(IntentError::Layer1)
 }
 
-fn final_checkout(checkout_jwt: &str, line_items: &[Bought]) -> Mandate {
-    Mandate::Checkout(FinalCheckout {
+fn final_checkout(checkout_jwt: &str, line_items: &[PurchasedItem]) -> IntentMandate {
+    IntentMandate::Checkout(FinalCheckout {
         checkout_jwt: checkout_jwt.to_owned(),
         checkout_hash: Digest::of(checkout_jwt).to_string(),
         line_items: line_items.to_vec(),
     })
 }
 
-fn final_payment(checkout_hash: Digest, payment: &Payment) -> Mandate {
-    Mandate::Payment(FinalPayment { payment: payment.clone(), transaction_id: checkout_hash.to_string() })
+fn final_payment(checkout_hash: Digest, payment: &IntentPayment) -> IntentMandate {
+    IntentMandate::Payment(FinalPayment {
+        payment: payment.clone(),
+        transaction_id: checkout_hash.to_string(),
+    })
 }
 
 /// The claims that tie a layer to the one `before`. `_sd` is empty, as RFC 9901 allows a digest only once.
@@ -202,9 +210,9 @@ fn bound(
     before: &str,
     envelope: &Envelope<'_>,
     mandates: &[Digest],
-) -> Result<[(&'static str, Value); 5], Cause> {
-    require(!mandates.is_empty(), Cause::Mandate)?;
-    require(!envelope.audience.is_empty(), Cause::Claim("aud"))?;
+) -> Result<[(&'static str, Value); 5], LayerError> {
+    require(!mandates.is_empty(), LayerError::Mandate)?;
+    require(!envelope.audience.is_empty(), LayerError::Claim("aud"))?;
     Ok([
         ("nonce", json!(random::text::<16>())),
         ("aud", json!(envelope.audience)),
@@ -221,21 +229,21 @@ fn sign<'a>(
     claims: impl IntoIterator<Item = (&'a str, Value)>,
     life: &Range<Timestamp>,
     disclosures: &Disclosures,
-) -> Result<String, Cause> {
+) -> Result<String, LayerError> {
     let (iat, exp) = (life.start.as_second(), life.end.as_second());
-    require(iat < exp, Cause::Lifetime)?;
+    require(iat < exp, LayerError::Lifetime)?;
     let common = [("iat", json!(iat)), ("exp", json!(exp)), ("_sd_alg", json!("sha-256"))];
     let claims = ascii_json(&Value::from_iter(claims.into_iter().chain(common)))?;
     let claims = RawValue::from_string(claims).map_err(|_| JoseError::Claims)?;
     let jwt = key.sign_with([("typ", json!(typ)), ("kid", json!(kid))], &claims)?;
     let text = token::serialize(&jwt, &disclosures.0);
     // What no verifier of ours would read is not handed out.
-    Token::parse(&text)?.disclosed()?;
+    LayerToken::parse(&text)?.disclosed()?;
     Ok(text)
 }
 
 /// The reference verifier checks a signature over its own re-encoding, which is compact and escapes like this.
-fn ascii_json(value: &impl Serialize) -> Result<String, Cause> {
+fn ascii_json(value: &impl Serialize) -> Result<String, LayerError> {
     let mut ascii = String::new();
     for character in serde_json::to_string(value).map_err(|_| JoseError::Claims)?.chars() {
         if character <= '~' {

@@ -5,13 +5,13 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Item};
+use super::{AllowlistEntry, Item};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Line {
+pub struct AllowedLineItem {
     pub id: String,
     /// An empty list allows any item. A list whose entries are all withheld allows none.
-    pub acceptable_items: Vec<Entry<Item>>,
+    pub acceptable_items: Vec<AllowlistEntry<Item>>,
     pub quantity: NonZeroU32,
 }
 
@@ -25,16 +25,16 @@ pub enum MatchMode {
 
 /// An entry of a final checkout mandate's `line_items`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bought {
+pub struct PurchasedItem {
     /// The example in Format, section 11.2, calls it `sku`.
     #[serde(alias = "sku")]
     pub id: String,
     pub quantity: u32,
 }
 
-impl Line {
+impl AllowedLineItem {
     fn lists(&self, id: &str) -> bool {
-        self.acceptable_items.iter().filter_map(Entry::shown).any(|item| item.id == id)
+        self.acceptable_items.iter().filter_map(AllowlistEntry::shown).any(|item| item.id == id)
     }
 
     fn allows_any(&self) -> bool {
@@ -42,20 +42,24 @@ impl Line {
     }
 }
 
-pub(super) fn allow(entries: &[Entry<Line>], mode: MatchMode, bought: &[Bought]) -> bool {
-    let lines: Vec<&Line> = entries.iter().filter_map(Entry::shown).collect();
+pub(super) fn allow(
+    entries: &[AllowlistEntry<AllowedLineItem>],
+    mode: MatchMode,
+    bought: &[PurchasedItem],
+) -> bool {
+    let lines: Vec<&AllowedLineItem> = entries.iter().filter_map(AllowlistEntry::shown).collect();
     let mut cart = BTreeMap::<&str, u64>::new();
     for item in bought.iter().filter(|item| item.quantity > 0) {
         *cart.entry(&item.id).or_default() += u64::from(item.quantity);
     }
-    let room = |counts: &dyn Fn(&Line) -> bool| -> u64 {
+    let room = |counts: &dyn Fn(&AllowedLineItem) -> bool| -> u64 {
         lines.iter().filter(|line| counts(line)).map(|line| u64::from(line.quantity.get())).sum()
     };
     let room_for = |id: &str| match room(&|line| line.lists(id)) {
-        0 => room(&Line::allows_any),
+        0 => room(&AllowedLineItem::allows_any),
         listed => listed,
     };
-    let is_filled = |entry: &Entry<Line>| {
+    let is_filled = |entry: &AllowlistEntry<AllowedLineItem>| {
         entry.shown().is_some_and(|line| line.allows_any() || cart.keys().any(|id| line.lists(id)))
     };
     !cart.is_empty()

@@ -16,9 +16,9 @@ pub mod verify;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use constraint::{Constraint, Entry, Frequency, Schedule};
-pub use error::{Cause, IntentError, Violation};
-pub use line_items::{Bought, Line, MatchMode};
+pub use constraint::{AllowlistEntry, Constraint, RecurrenceFrequency, Schedule};
+pub use error::{IntentError, LayerError, Violation};
+pub use line_items::{AllowedLineItem, MatchMode, PurchasedItem};
 pub use mandate::AgentKey;
 pub use single::{
     Delegation, Fulfilment, autonomous, fulfil, immediate, layer1, verify_autonomous, verify_immediate,
@@ -52,7 +52,7 @@ pub struct Amount {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Payment {
+pub struct IntentPayment {
     pub payment_instrument: Instrument,
     pub payment_amount: Amount,
     pub payee: Party,
@@ -66,7 +66,7 @@ pub struct Item {
 
 /// What layer 1 says of its subject. `claims` are those that the profile named by `vct` defines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Profile {
+pub struct SubjectProfile {
     pub iss: String,
     pub sub: String,
     pub vct: String,
@@ -82,10 +82,10 @@ pub struct Usage {
 
 /// A payment that its chain allows. The caller still compares it, and the checkout, with what it will perform.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Verified {
+pub struct VerifiedIntent {
     pub checkout_hash: Digest,
-    pub payment: Payment,
-    pub profile: Profile,
+    pub payment: IntentPayment,
+    pub profile: SubjectProfile,
     /// Of layer 2's payment mandate. No choice of disclosures and no encoding of a signature changes it.
     pub mandate: Digest,
 }
@@ -100,13 +100,13 @@ impl Party {
     }
 }
 
-impl Payment {
+impl IntentPayment {
     /// Format, section 4.4.2.
-    fn check(&self) -> Result<(), Cause> {
+    fn check(&self) -> Result<(), LayerError> {
         let Self { payment_instrument: instrument, payment_amount: amount, payee } = self;
         let texts = [&instrument.kind, &instrument.id, &amount.currency, &payee.name, &payee.website];
         let complete = amount.amount >= 0 && texts.iter().all(|text| !text.trim().is_empty());
-        require(complete, Cause::Payment)
+        require(complete, LayerError::Payment)
     }
 }
 

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use super::issue::{self, Disclosures, Envelope, OpenPair};
-use super::token::{self, Token};
+use super::token::{self, LayerToken};
 use super::verify::{self, Expected, Intent, Presented};
 use super::{
-    AgentKey, Bought, Cause, Constraint, Entry, Frequency, Instrument, IntentError, Item, Line, MatchMode,
-    Party, Payment, Profile, Usage, Verified, require,
+    AgentKey, AllowedLineItem, AllowlistEntry, Constraint, Instrument, IntentError, IntentPayment, Item,
+    LayerError, MatchMode, Party, PurchasedItem, RecurrenceFrequency, SubjectProfile, Usage, VerifiedIntent,
+    require,
 };
 use crate::Digest;
 use crate::jose::{KeySet, PublicKey, SigningKey};
@@ -44,7 +45,7 @@ pub struct Fulfilment {
 pub fn layer1(
     issuer: &SigningKey,
     holder: &PublicKey,
-    profile: &Profile,
+    profile: &SubjectProfile,
     life: Range<Timestamp>,
 ) -> Result<String, IntentError> {
     issue::layer1(issuer, holder, profile, &Map::new(), life)
@@ -55,7 +56,7 @@ pub fn immediate(
     layer1: &str,
     audience: &str,
     checkout_jwt: &str,
-    payment: &Payment,
+    payment: &IntentPayment,
     life: Range<Timestamp>,
 ) -> Result<String, IntentError> {
     issue::final_layer2(holder, layer1, &[(checkout_jwt, payment)], &Envelope { audience, life })
@@ -72,19 +73,22 @@ pub fn autonomous(
 ) -> Result<String, IntentError> {
     let Delegation { agent_key, agent_kid, instrument, payees, item, currency, summary, .. } =
         delegation.clone();
-    let allowed: Vec<_> = payees.into_iter().map(Entry::Shown).collect();
-    let line =
-        Line { id: item.id.clone(), acceptable_items: vec![Entry::Shown(item)], quantity: NonZeroU32::MIN };
+    let allowed: Vec<_> = payees.into_iter().map(AllowlistEntry::Shown).collect();
+    let line = AllowedLineItem {
+        id: item.id.clone(),
+        acceptable_items: vec![AllowlistEntry::Shown(item)],
+        quantity: NonZeroU32::MIN,
+    };
     let checkout = vec![
         Constraint::AllowedMerchants { allowed: allowed.clone() },
-        Constraint::LineItems { items: vec![Entry::Shown(line)], match_mode: MatchMode::Minimum },
+        Constraint::LineItems { items: vec![AllowlistEntry::Shown(line)], match_mode: MatchMode::Minimum },
     ];
     let payment = vec![
         Constraint::AllowedPayees { allowed },
         Constraint::AmountRange { currency: currency.clone(), min: None, max: Some(delegation.max_payment) },
         Constraint::Budget { currency, min: None, max: delegation.budget },
         Constraint::AgentRecurrence {
-            frequency: Frequency::OnDemand,
+            frequency: RecurrenceFrequency::OnDemand,
             start_date: delegation.first_day,
             end_date: delegation.last_day,
             max_occurrences: delegation.max_uses,
@@ -101,21 +105,23 @@ pub fn fulfil(
     layer2: &str,
     audience: &str,
     checkout_jwt: &str,
-    payment: &Payment,
+    payment: &IntentPayment,
     item_id: &str,
     life: Range<Timestamp>,
 ) -> Result<Fulfilment, IntentError> {
-    let token = Token::parse(layer2).map_err(IntentError::Layer2)?;
+    let token = LayerToken::parse(layer2).map_err(IntentError::Layer2)?;
     let open = only(verify::open_pairs(&token).map_err(IntentError::Layer2)?)?;
-    require(open.agent.key == *agent.public(), IntentError::Layer3a(Cause::WrongKey))?;
+    require(open.agent.key == *agent.public(), IntentError::Layer3a(LayerError::WrongKey))?;
     let view = |mandate: Option<Digest>| {
         let disclosure = mandate.and_then(|digest| token.disclosure(digest));
-        disclosure.map(|own| token::serialize(token.jwt, &[own])).ok_or(IntentError::Layer2(Cause::Mandate))
+        disclosure
+            .map(|own| token::serialize(token.jwt, &[own]))
+            .ok_or(IntentError::Layer2(LayerError::Mandate))
     };
     let payment_view = view(open.payment.map(|(digest, _)| digest))?;
     let checkout_view = view(open.checkout.map(|(digest, _)| digest))?;
     let (kid, envelope) = (&open.agent.kid, Envelope { audience, life });
-    let bought = [Bought { id: item_id.to_owned(), quantity: 1 }];
+    let bought = [PurchasedItem { id: item_id.to_owned(), quantity: 1 }];
     Ok(Fulfilment {
         layer3a: issue::layer3a(agent, kid, &payment_view, Digest::of(checkout_jwt), payment, &envelope)?,
         layer3b: issue::layer3b(agent, kid, &checkout_view, checkout_jwt, &bought, &envelope)?,
@@ -128,10 +134,10 @@ pub fn verify_immediate(
     layer2: &str,
     audience: &str,
     now: Timestamp,
-) -> Result<Verified, IntentError> {
+) -> Result<VerifiedIntent, IntentError> {
     match verify::intent(issuer, layer1, layer2, Expected { audience: Some(audience), nonce: None }, now)? {
         Intent::Immediate(payments) => only(payments),
-        Intent::Autonomous(_) => Err(IntentError::Layer2(Cause::Header("typ"))),
+        Intent::Autonomous(_) => Err(IntentError::Layer2(LayerError::Header("typ"))),
     }
 }
 
@@ -144,9 +150,9 @@ pub fn verify_autonomous(
     audience: &str,
     usage: Usage,
     now: Timestamp,
-) -> Result<Verified, IntentError> {
+) -> Result<VerifiedIntent, IntentError> {
     let Intent::Autonomous(pairs) = verify::intent(issuer, layer1, layer2, Expected::default(), now)? else {
-        return Err(IntentError::Layer2(Cause::Header("typ")));
+        return Err(IntentError::Layer2(LayerError::Header("typ")));
     };
     let expected = Expected { audience: Some(audience), nonce: None };
     let [layer3a, layer3b] = [&fulfilment.layer3a, &fulfilment.layer3b]
@@ -157,5 +163,5 @@ pub fn verify_autonomous(
 fn only<T>(pairs: Vec<T>) -> Result<T, IntentError> {
     <[T; 1]>::try_from(pairs)
         .map(|[pair]| pair)
-        .map_err(|_| IntentError::Layer2(Cause::Unexpected("delegate_payload")))
+        .map_err(|_| IntentError::Layer2(LayerError::Unexpected("delegate_payload")))
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Cause, require};
+use super::{LayerError, require};
 use crate::jose::{Algorithm, Jws};
 use crate::{Digest, base64url, json};
 
@@ -22,7 +22,7 @@ pub(super) const DELEGATING: &str = "kb-sd-jwt+kb";
 
 /// Well formed, and not yet verified.
 #[derive(Clone, Debug)]
-pub(super) struct Token<'a> {
+pub(super) struct LayerToken<'a> {
     pub(super) jws: Jws,
     pub(super) jwt: &'a str,
     pub(super) disclosures: Vec<&'a str>,
@@ -30,20 +30,20 @@ pub(super) struct Token<'a> {
     pub(super) signed: Map<String, Value>,
 }
 
-impl<'a> Token<'a> {
-    pub(super) fn parse(text: &'a str) -> Result<Self, Cause> {
-        require(text.len() <= MAX_BYTES, Cause::TooLarge)?;
-        let mut parts = text.strip_suffix('~').ok_or(Cause::NotSdJwt)?.split('~');
-        let jwt = parts.next().ok_or(Cause::NotSdJwt)?;
+impl<'a> LayerToken<'a> {
+    pub(super) fn parse(text: &'a str) -> Result<Self, LayerError> {
+        require(text.len() <= MAX_BYTES, LayerError::TooLarge)?;
+        let mut parts = text.strip_suffix('~').ok_or(LayerError::NotSdJwt)?.split('~');
+        let jwt = parts.next().ok_or(LayerError::NotSdJwt)?;
         let disclosures: Vec<&str> = parts.collect();
-        require(disclosures.len() <= MAX_DISCLOSURES, Cause::TooLarge)?;
-        require(BTreeSet::from_iter(&disclosures).len() == disclosures.len(), Cause::Repeated)?;
+        require(disclosures.len() <= MAX_DISCLOSURES, LayerError::TooLarge)?;
+        require(BTreeSet::from_iter(&disclosures).len() == disclosures.len(), LayerError::Repeated)?;
 
         let jws = Jws::parse_within(jwt, MAX_BYTES)?;
         // Format, section 12.
-        require(jws.header().alg == Algorithm::ES256, Cause::Header("alg"))?;
+        require(jws.header().alg == Algorithm::ES256, LayerError::Header("alg"))?;
         let token = Self { signed: jws.unverified_claims()?, jws, jwt, disclosures };
-        require(token.text("_sd_alg")? == "sha-256", Cause::Claim("_sd_alg"))?;
+        require(token.text("_sd_alg")? == "sha-256", LayerError::Claim("_sd_alg"))?;
         Ok(token)
     }
 
@@ -51,16 +51,16 @@ impl<'a> Token<'a> {
         self.jws.header().typ.as_deref() == Some(typ)
     }
 
-    pub(super) fn claim<T: DeserializeOwned>(&self, name: &'static str) -> Result<T, Cause> {
-        self.signed.get(name).and_then(|value| T::deserialize(value).ok()).ok_or(Cause::Claim(name))
+    pub(super) fn claim<T: DeserializeOwned>(&self, name: &'static str) -> Result<T, LayerError> {
+        self.signed.get(name).and_then(|value| T::deserialize(value).ok()).ok_or(LayerError::Claim(name))
     }
 
-    pub(super) fn text(&self, name: &'static str) -> Result<&str, Cause> {
+    pub(super) fn text(&self, name: &'static str) -> Result<&str, LayerError> {
         self.signed
             .get(name)
             .and_then(Value::as_str)
             .filter(|text| !text.is_empty())
-            .ok_or(Cause::Claim(name))
+            .ok_or(LayerError::Claim(name))
     }
 
     pub(super) fn disclosure(&self, digest: Digest) -> Option<&'a str> {
@@ -68,23 +68,23 @@ impl<'a> Token<'a> {
     }
 
     /// The claims with each disclosure in its place. A withheld element stays as `{"...": digest}`.
-    pub(super) fn disclosed(&self) -> Result<Map<String, Value>, Cause> {
+    pub(super) fn disclosed(&self) -> Result<Map<String, Value>, LayerError> {
         let known = self.disclosures.iter().map(|text| (Digest::of(text), *text)).collect();
-        let mut walk = Walk { known, used: BTreeSet::new(), expanded: 0 };
+        let mut walk = LayerDisclosureWalk { known, used: BTreeSet::new(), expanded: 0 };
         let claims = walk.object(&self.signed, 0)?;
         // RFC 9901, section 7.1, step 5.
-        require(walk.used.len() == self.disclosures.len(), Cause::Unreferenced)?;
+        require(walk.used.len() == self.disclosures.len(), LayerError::Unreferenced)?;
         Ok(claims)
     }
 
     /// Each entry of `delegate_payload` by its digest, with its value unless that is withheld.
-    pub(super) fn delegated(&self) -> Result<Vec<(Digest, Option<Value>)>, Cause> {
+    pub(super) fn delegated(&self) -> Result<Vec<(Digest, Option<Value>)>, LayerError> {
         const NAME: &str = "delegate_payload";
         let Some(Value::Array(values)) = self.disclosed()?.remove(NAME) else {
-            return Err(Cause::Claim(NAME));
+            return Err(LayerError::Claim(NAME));
         };
         let entry = |(reference, value): (&Value, Value)| {
-            let digest = digest(placeholder(reference).ok_or(Cause::Claim(NAME))?)?;
+            let digest = digest(placeholder(reference).ok_or(LayerError::Claim(NAME))?)?;
             Ok((digest, placeholder(&value).is_none().then_some(value)))
         };
         self.claim::<Vec<Value>>(NAME)?.iter().zip(values).map(entry).collect()
@@ -95,10 +95,10 @@ pub(super) fn serialize(jwt: &str, disclosures: &[impl AsRef<str>]) -> String {
     std::iter::once(jwt).chain(disclosures.iter().map(AsRef::as_ref)).flat_map(|part| [part, "~"]).collect()
 }
 
-fn contents(disclosure: &str) -> Result<Vec<Value>, Cause> {
+fn contents(disclosure: &str) -> Result<Vec<Value>, LayerError> {
     match base64url::decode(disclosure).map(|bytes| json::strict(&bytes)) {
         Some(Ok(Value::Array(contents))) => Ok(contents),
-        _ => Err(Cause::Disclosure),
+        _ => Err(LayerError::Disclosure),
     }
 }
 
@@ -106,19 +106,19 @@ fn placeholder(value: &Value) -> Option<&Value> {
     value.as_object().filter(|members| members.len() == 1)?.get("...")
 }
 
-fn digest(value: &Value) -> Result<Digest, Cause> {
-    value.as_str().and_then(|text| text.parse().ok()).ok_or(Cause::Disclosure)
+fn digest(value: &Value) -> Result<Digest, LayerError> {
+    value.as_str().and_then(|text| text.parse().ok()).ok_or(LayerError::Disclosure)
 }
 
-struct Walk<'a> {
+struct LayerDisclosureWalk<'a> {
     known: BTreeMap<Digest, &'a str>,
     used: BTreeSet<Digest>,
     expanded: usize,
 }
 
-impl Walk<'_> {
-    fn value(&mut self, value: &Value, depth: usize) -> Result<Value, Cause> {
-        require(depth < MAX_DEPTH, Cause::TooLarge)?;
+impl LayerDisclosureWalk<'_> {
+    fn value(&mut self, value: &Value, depth: usize) -> Result<Value, LayerError> {
+        require(depth < MAX_DEPTH, LayerError::TooLarge)?;
         match value {
             Value::Object(members) => self.object(members, depth + 1).map(Value::Object),
             Value::Array(items) => self.array(items, depth + 1).map(Value::Array),
@@ -126,15 +126,19 @@ impl Walk<'_> {
         }
     }
 
-    fn object(&mut self, members: &Map<String, Value>, depth: usize) -> Result<Map<String, Value>, Cause> {
+    fn object(
+        &mut self,
+        members: &Map<String, Value>,
+        depth: usize,
+    ) -> Result<Map<String, Value>, LayerError> {
         let mut claims = Map::new();
         for (name, value) in members.iter().filter(|(name, _)| *name != "_sd") {
-            require(name != "...", Cause::Disclosure)?;
+            require(name != "...", LayerError::Disclosure)?;
             claims.insert(name.clone(), self.value(value, depth)?);
         }
         let Some(digests) = members.get("_sd") else { return Ok(claims) };
         let mut seen = BTreeSet::new();
-        for digest in digests.as_array().ok_or(Cause::Claim("_sd"))? {
+        for digest in digests.as_array().ok_or(LayerError::Claim("_sd"))? {
             match self.take(digest, &mut seen)?.as_deref() {
                 None => {}
                 // Format, section 11: the top-level `_sd` lists array elements too.
@@ -144,33 +148,33 @@ impl Walk<'_> {
                 {
                     claims.insert(name.clone(), self.value(value, depth)?);
                 }
-                Some(_) => return Err(Cause::Disclosure),
+                Some(_) => return Err(LayerError::Disclosure),
             }
         }
         Ok(claims)
     }
 
-    fn array(&mut self, items: &[Value], depth: usize) -> Result<Vec<Value>, Cause> {
+    fn array(&mut self, items: &[Value], depth: usize) -> Result<Vec<Value>, LayerError> {
         let mut seen = BTreeSet::new();
         let element = |item: &Value| {
             let Some(digest) = placeholder(item) else { return self.value(item, depth) };
             match self.take(digest, &mut seen)?.as_deref() {
                 None => Ok(item.clone()),
                 Some([Value::String(_salt), value]) => self.value(value, depth),
-                Some(_) => Err(Cause::Disclosure),
+                Some(_) => Err(LayerError::Disclosure),
             }
         };
         items.iter().map(element).collect()
     }
 
     /// `seen` holds the digests before this one in the same array.
-    fn take(&mut self, value: &Value, seen: &mut BTreeSet<Digest>) -> Result<Option<Vec<Value>>, Cause> {
+    fn take(&mut self, value: &Value, seen: &mut BTreeSet<Digest>) -> Result<Option<Vec<Value>>, LayerError> {
         let digest = digest(value)?;
-        require(seen.insert(digest), Cause::Repeated)?;
+        require(seen.insert(digest), LayerError::Repeated)?;
         let Some(disclosure) = self.known.get(&digest) else { return Ok(None) };
         self.used.insert(digest);
         self.expanded += disclosure.len();
-        require(self.expanded <= MAX_EXPANDED_BYTES, Cause::TooLarge)?;
+        require(self.expanded <= MAX_EXPANDED_BYTES, LayerError::TooLarge)?;
         contents(disclosure).map(Some)
     }
 }

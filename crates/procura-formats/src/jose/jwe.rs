@@ -55,8 +55,8 @@ impl DecryptionKey {
         if header.get("zip").is_some() || header.get("crit").is_some() || !wrapped_key.is_empty() {
             return Err(JoseError::UnsupportedEncryption);
         }
-        let Header { alg: Management::Direct, enc, epk, apu, apv } =
-            Header::deserialize(&header).map_err(|_| JoseError::UnsupportedEncryption)?;
+        let JweHeader { alg: KeyManagement::Direct, enc, epk, apu, apv } =
+            JweHeader::deserialize(&header).map_err(|_| JoseError::UnsupportedEncryption)?;
 
         let decode = |part: &str| base64url::decode(part).ok_or(JoseError::NotJwe);
         let nonce = Nonce::try_assume_unique_for_key(&decode(iv)?).map_err(|_| JoseError::NotJwe)?;
@@ -134,8 +134,8 @@ fn split(compact: &str) -> Result<(Value, [&str; 5]), JoseError> {
 }
 
 #[derive(Deserialize)]
-struct Header {
-    alg: Management,
+struct JweHeader {
+    alg: KeyManagement,
     enc: Cipher,
     /// Reading it checks that the point is on its curve.
     epk: PublicKey,
@@ -146,7 +146,7 @@ struct Header {
 }
 
 #[derive(Deserialize)]
-enum Management {
+enum KeyManagement {
     #[serde(rename = "ECDH-ES")]
     Direct,
 }

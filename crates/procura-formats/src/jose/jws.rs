@@ -11,14 +11,14 @@ const MAX_BYTES: usize = 16 * 1024;
 /// A well-formed compact JWS whose signature has not been checked.
 #[derive(Clone)]
 pub struct Jws {
-    header: Header,
+    header: JwsHeader,
     payload: Vec<u8>,
     signing_input: String,
     signature: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct JwsHeader {
     pub alg: Algorithm,
     pub kid: Option<String>,
     pub typ: Option<String>,
@@ -42,12 +42,12 @@ impl Jws {
         let decode = |part: &str| base64url::decode(part).ok_or(JoseError::NotCompact);
         let (header, payload, signature) = (decode(header)?, decode(payload)?, decode(signature)?);
 
-        let header = Header::read(object(&header, "header")?)?;
+        let header = JwsHeader::read(object(&header, "header")?)?;
         object(&payload, "payload")?;
         Ok(Self { header, payload, signing_input: signing_input.to_owned(), signature })
     }
 
-    pub fn header(&self) -> &Header {
+    pub fn header(&self) -> &JwsHeader {
         &self.header
     }
 
@@ -96,7 +96,7 @@ impl fmt::Debug for Jws {
     }
 }
 
-impl Header {
+impl JwsHeader {
     /// Any member, as it was sent.
     pub fn member(&self, name: &str) -> Option<&Value> {
         self.members.get(name)

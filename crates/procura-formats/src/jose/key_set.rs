@@ -3,24 +3,24 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::{Algorithm, Header, JoseError, PublicKey, SigningKey};
+use super::{Algorithm, JoseError, JwsHeader, PublicKey, SigningKey};
 
 /// Bounds the verifications that one JWS without a `kid` can cost.
 const MAX_KEYS: usize = 32;
 
 /// The signature keys of a JWK Set (RFC 7517, section 5). Reading one with more than 32 is an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct KeySet(Vec<Entry>);
+pub struct KeySet(Vec<KeySetEntry>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Entry {
+struct KeySetEntry {
     key: PublicKey,
     kid: Option<String>,
     alg: Option<Algorithm>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Document<K> {
+struct JwkSetDocument<K> {
     keys: Vec<K>,
 }
 
@@ -34,7 +34,7 @@ impl KeySet {
 
     /// Each key goes by its thumbprint, as a [`SigningKey`] does.
     pub fn of_public<'a>(keys: impl IntoIterator<Item = &'a PublicKey>) -> Self {
-        let entry = |key: &PublicKey| Entry {
+        let entry = |key: &PublicKey| KeySetEntry {
             key: key.clone(),
             kid: Some(key.thumbprint().to_string()),
             alg: Some(key.own_algorithm()),
@@ -47,7 +47,7 @@ impl KeySet {
     }
 
     /// The keys that may have signed under `header`; never none.
-    pub(super) fn candidates(&self, header: &Header) -> Result<Vec<&PublicKey>, JoseError> {
+    pub(super) fn candidates(&self, header: &JwsHeader) -> Result<Vec<&PublicKey>, JoseError> {
         let named = || self.0.iter().filter(|entry| header.kid.is_none() || entry.kid == header.kid);
         let keys: Vec<&PublicKey> =
             named().filter(|entry| entry.allows(header.alg)).map(|entry| &entry.key).collect();
@@ -61,7 +61,7 @@ impl KeySet {
     }
 }
 
-impl Entry {
+impl KeySetEntry {
     /// RFC 8725, section 3.1: a key that names its algorithm is used with no other.
     fn allows(&self, algorithm: Algorithm) -> bool {
         self.key.fits(algorithm) && self.alg.is_none_or(|own| own == algorithm)
@@ -70,14 +70,14 @@ impl Entry {
     /// RFC 7517, section 5: a key that cannot be used is ignored.
     fn from_jwk(jwk: &Value) -> Option<Self> {
         #[derive(Deserialize)]
-        struct Labels {
+        struct JwkLabels {
             kid: Option<String>,
             alg: Option<Algorithm>,
             r#use: Option<String>,
             key_ops: Option<Vec<String>>,
         }
 
-        let Labels { kid, alg, r#use, key_ops } = Labels::deserialize(jwk).ok()?;
+        let JwkLabels { kid, alg, r#use, key_ops } = JwkLabels::deserialize(jwk).ok()?;
         let key = PublicKey::from_jwk(jwk.as_object()?).ok()?;
         let usable = r#use.is_none_or(|purpose| purpose == "sig")
             && key_ops.is_none_or(|operations| operations.iter().any(|operation| operation == "verify"))
@@ -96,15 +96,15 @@ impl Entry {
 
 impl Serialize for KeySet {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Document { keys: self.0.iter().map(Entry::to_jwk).collect() }.serialize(serializer)
+        JwkSetDocument { keys: self.0.iter().map(KeySetEntry::to_jwk).collect() }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for KeySet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let document = Document::<Value>::deserialize(deserializer)?;
-        let entries: Vec<Entry> =
-            document.keys.iter().filter_map(Entry::from_jwk).take(MAX_KEYS + 1).collect();
+        let document = JwkSetDocument::<Value>::deserialize(deserializer)?;
+        let entries: Vec<KeySetEntry> =
+            document.keys.iter().filter_map(KeySetEntry::from_jwk).take(MAX_KEYS + 1).collect();
         if entries.len() > MAX_KEYS {
             return Err(de::Error::custom(Self::TOO_MANY));
         }

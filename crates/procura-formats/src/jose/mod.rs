@@ -15,7 +15,7 @@ mod tests;
 pub use algorithm::Algorithm;
 pub use claims::{Audience, NumericDate};
 pub use jwe::{DecryptionKey, encrypt, encrypted_to};
-pub use jws::{Header, Jws};
+pub use jws::{Jws, JwsHeader};
 pub use key_set::KeySet;
 pub use public_key::PublicKey;
 pub use signing_key::SigningKey;

@@ -12,38 +12,38 @@ use crate::{KeyError, base64url};
 
 /// A private key: P-256, or Ed25519.
 #[derive(Clone)]
-pub struct SigningKey(Arc<Pair>);
+pub struct SigningKey(Arc<SigningKeyParts>);
 
-struct Pair {
-    private: Private,
+struct SigningKeyParts {
+    private: PrivateKeyMaterial,
     public: PublicKey,
     kid: String,
 }
 
-enum Private {
+enum PrivateKeyMaterial {
     P256(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
-    Elsewhere(PublicKey, Box<Signer>),
+    Elsewhere(PublicKey, Box<ExternalSigner>),
 }
 
-type Signer = dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync;
+type ExternalSigner = dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync;
 
 impl SigningKey {
     pub fn generate() -> Result<Self, KeyError> {
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING);
-        Self::new(Private::P256(pair.map_err(|_| KeyError::Library)?))
+        Self::new(PrivateKeyMaterial::P256(pair.map_err(|_| KeyError::Library)?))
     }
 
     pub fn generate_ed25519() -> Result<Self, KeyError> {
-        Self::new(Private::Ed25519(Ed25519KeyPair::generate().map_err(|_| KeyError::Library)?))
+        Self::new(PrivateKeyMaterial::Ed25519(Ed25519KeyPair::generate().map_err(|_| KeyError::Library)?))
     }
 
     /// Reads unencrypted PKCS#8.
     pub fn from_pem(text: &str) -> Result<Self, KeyError> {
         let pem = pem::parse(text).map_err(|_| KeyError::NotSigningKey)?;
         let private = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, pem.contents())
-            .map(Private::P256)
-            .or_else(|_| Ed25519KeyPair::from_pkcs8(pem.contents()).map(Private::Ed25519));
+            .map(PrivateKeyMaterial::P256)
+            .or_else(|_| Ed25519KeyPair::from_pkcs8(pem.contents()).map(PrivateKeyMaterial::Ed25519));
         Self::new(private.map_err(|_| KeyError::NotSigningKey)?)
     }
 
@@ -52,23 +52,23 @@ impl SigningKey {
         public: PublicKey,
         sign: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
     ) -> Result<Self, KeyError> {
-        Self::new(Private::Elsewhere(public, Box::new(sign)))
+        Self::new(PrivateKeyMaterial::Elsewhere(public, Box::new(sign)))
     }
 
-    fn new(private: Private) -> Result<Self, KeyError> {
+    fn new(private: PrivateKeyMaterial) -> Result<Self, KeyError> {
         let public = match &private {
-            Private::P256(pair) => PublicKey::from_point("P-256", pair.public_key().as_ref())?,
-            Private::Ed25519(pair) => PublicKey::ed25519(pair.public_key().as_ref())?,
-            Private::Elsewhere(public, _) => public.clone(),
+            PrivateKeyMaterial::P256(pair) => PublicKey::from_point("P-256", pair.public_key().as_ref())?,
+            PrivateKeyMaterial::Ed25519(pair) => PublicKey::ed25519(pair.public_key().as_ref())?,
+            PrivateKeyMaterial::Elsewhere(public, _) => public.clone(),
         };
-        Ok(Self(Arc::new(Pair { private, kid: public.thumbprint().to_string(), public })))
+        Ok(Self(Arc::new(SigningKeyParts { private, kid: public.thumbprint().to_string(), public })))
     }
 
     pub fn to_pem(&self) -> Result<String, KeyError> {
         let pkcs8 = match &self.0.private {
-            Private::P256(pair) => pair.to_pkcs8v1(),
-            Private::Ed25519(pair) => pair.to_pkcs8v1(),
-            Private::Elsewhere(..) => return Err(KeyError::Library),
+            PrivateKeyMaterial::P256(pair) => pair.to_pkcs8v1(),
+            PrivateKeyMaterial::Ed25519(pair) => pair.to_pkcs8v1(),
+            PrivateKeyMaterial::Elsewhere(..) => return Err(KeyError::Library),
         };
         let pem = Pem::new("PRIVATE KEY", pkcs8.map_err(|_| KeyError::Library)?.as_ref());
         Ok(pem::encode_config(&pem, EncodeConfig::new().set_line_ending(LineEnding::LF)))
@@ -108,9 +108,9 @@ impl SigningKey {
     /// A signature in the encoding that JWS uses.
     pub fn sign_bytes(&self, message: &[u8]) -> Result<Vec<u8>, JoseError> {
         let signature = match &self.0.private {
-            Private::P256(pair) => pair.sign(&SystemRandom::new(), message),
-            Private::Ed25519(pair) => pair.try_sign(message),
-            Private::Elsewhere(public, sign) => {
+            PrivateKeyMaterial::P256(pair) => pair.sign(&SystemRandom::new(), message),
+            PrivateKeyMaterial::Ed25519(pair) => pair.try_sign(message),
+            PrivateKeyMaterial::Elsewhere(public, sign) => {
                 // A wrong signature in a record could never be mended.
                 let signature = sign(message).ok_or(JoseError::Signing)?;
                 return public.verify(self.algorithm(), message, &signature).map(|()| signature);

@@ -2,7 +2,7 @@
 
 use signed_note::{Note, Signature, Verifier, VerifierList, key_id};
 
-use super::{LogError, MAX_SIZE, Path, TreeHead, leaf_hash, ours, theirs};
+use super::{LogError, MAX_SIZE, ProofPath, TreeHead, leaf_hash, to_digest, to_tlog_hash};
 use crate::Digest;
 use crate::jose::{Algorithm, PublicKey, SigningKey};
 
@@ -22,15 +22,16 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inclusion {
     pub index: u64,
-    pub path: Path,
+    pub path: ProofPath,
 }
 
 impl Checkpoint {
     /// The key goes by the log's own name, as tlog-checkpoint advises.
     pub fn sign(origin: &str, head: TreeHead, key: &SigningKey) -> Result<Self, LogError> {
         let note = || {
-            let text = tlog_tiles::Checkpoint::new(origin, head.size, theirs(head.root), "").ok()?.to_bytes();
-            let id = key_id(origin, &typed(key.public())?);
+            let text =
+                tlog_tiles::Checkpoint::new(origin, head.size, to_tlog_hash(head.root), "").ok()?.to_bytes();
+            let id = key_id(origin, &typed_key_bytes(key.public())?);
             let signature = Signature::new(origin.to_owned(), id, key.sign_bytes(&text).ok()?).ok()?;
             String::from_utf8(Note::new(&text, &[signature]).ok()?.to_bytes()).ok()
         };
@@ -41,8 +42,8 @@ impl Checkpoint {
     pub fn open(note: &str, keys: &[PublicKey]) -> Result<Self, LogError> {
         let (signed, origin, head) = parse(note)?;
         let named = |key: &PublicKey| -> Option<Box<dyn Verifier>> {
-            Some(Box::new(Named {
-                id: key_id(&origin, &typed(key)?),
+            Some(Box::new(NamedLogKey {
+                id: key_id(&origin, &typed_key_bytes(key)?),
                 name: origin.clone(),
                 key: key.clone(),
             }))
@@ -79,7 +80,7 @@ fn parse(note: &str) -> Result<(Note, String, TreeHead), LogError> {
         .ok()
         .filter(|text| text.size() < MAX_SIZE)
         .ok_or(LogError::Malformed)?;
-    Ok((signed, text.origin().to_owned(), TreeHead { size: text.size(), root: ours(*text.hash()) }))
+    Ok((signed, text.origin().to_owned(), TreeHead { size: text.size(), root: to_digest(*text.hash()) }))
 }
 
 impl Inclusion {
@@ -92,7 +93,7 @@ impl Inclusion {
     pub fn verify(text: &str, entry: &Digest, checkpoint: &Checkpoint) -> Result<u64, LogError> {
         let read = || {
             let (index, rest) = text.strip_prefix(PROOF_HEADER)?.strip_prefix("index ")?.split_once('\n')?;
-            let path = Path::parse(rest.strip_suffix(checkpoint.note())?.strip_suffix('\n')?).ok()?;
+            let path = ProofPath::parse(rest.strip_suffix(checkpoint.note())?.strip_suffix('\n')?).ok()?;
             Some(Self { index: index.parse().ok()?, path })
         };
         let proof = read().filter(|proof| proof.text(checkpoint) == text).ok_or(LogError::Malformed)?;
@@ -100,17 +101,17 @@ impl Inclusion {
     }
 }
 
-fn typed(key: &PublicKey) -> Option<Vec<u8>> {
+fn typed_key_bytes(key: &PublicKey) -> Option<Vec<u8>> {
     Some([&[ED25519], key.ed25519_bytes()?].concat())
 }
 
-struct Named {
+struct NamedLogKey {
     name: String,
     id: u32,
     key: PublicKey,
 }
 
-impl Verifier for Named {
+impl Verifier for NamedLogKey {
     fn name(&self) -> &str {
         &self.name
     }

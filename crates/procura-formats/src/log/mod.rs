@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use tlog_tiles::Hash;
 
 pub use self::checkpoint::{Checkpoint, Inclusion};
-pub use self::tree::{TILE_WIDTH, Tile, TileId, Tree};
+pub use self::tree::{MerkleTree, TILE_WIDTH, Tile, TileId};
 use crate::Digest;
 
 /// Far above any real log, and low enough that no sum of positions overflows.
@@ -38,34 +38,40 @@ pub struct TreeHead {
 
 /// The hashes of an inclusion proof or of a consistency proof.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Path(Vec<Digest>);
+pub struct ProofPath(Vec<Digest>);
 
 /// The hash of the leaf whose content is `entry`.
 pub fn leaf_hash(entry: &Digest) -> Digest {
-    ours(tlog_tiles::record_hash(entry.as_bytes()))
+    to_digest(tlog_tiles::record_hash(entry.as_bytes()))
 }
 
 impl TreeHead {
     /// RFC 9162, section 2.1.3.2.
-    pub fn check_inclusion(&self, index: u64, leaf_hash: Digest, path: &Path) -> Result<(), LogError> {
-        tlog_tiles::check_record(&path.hashes(), self.size, theirs(self.root), index, theirs(leaf_hash))
-            .map_err(|_| LogError::Unproven)
+    pub fn check_inclusion(&self, index: u64, leaf_hash: Digest, path: &ProofPath) -> Result<(), LogError> {
+        tlog_tiles::check_record(
+            &path.hashes(),
+            self.size,
+            to_tlog_hash(self.root),
+            index,
+            to_tlog_hash(leaf_hash),
+        )
+        .map_err(|_| LogError::Unproven)
     }
 
     /// That this tree begins with all of `earlier` (RFC 9162, section 2.1.4.2).
-    pub fn check_extends(&self, earlier: &Self, path: &Path) -> Result<(), LogError> {
+    pub fn check_extends(&self, earlier: &Self, path: &ProofPath) -> Result<(), LogError> {
         tlog_tiles::check_tree(
             &path.hashes(),
             self.size,
-            theirs(self.root),
+            to_tlog_hash(self.root),
             earlier.size,
-            theirs(earlier.root),
+            to_tlog_hash(earlier.root),
         )
         .map_err(|_| LogError::Unproven)
     }
 }
 
-impl Path {
+impl ProofPath {
     /// One hash a line, in base64.
     pub fn parse(text: &str) -> Result<Self, LogError> {
         let hash = |line: &str| Some(Digest::from_bytes(BASE64_STANDARD.decode(line).ok()?.try_into().ok()?));
@@ -77,14 +83,14 @@ impl Path {
     }
 
     fn hashes(&self) -> Vec<Hash> {
-        self.0.iter().copied().map(theirs).collect()
+        self.0.iter().copied().map(to_tlog_hash).collect()
     }
 }
 
-fn theirs(digest: Digest) -> Hash {
+fn to_tlog_hash(digest: Digest) -> Hash {
     Hash(*digest.as_bytes())
 }
 
-fn ours(hash: Hash) -> Digest {
+fn to_digest(hash: Hash) -> Digest {
     Digest::from_bytes(hash.0)
 }

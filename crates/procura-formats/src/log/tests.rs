@@ -25,18 +25,18 @@ fn root_by_definition(leaves: &[Digest]) -> Digest {
     }
 }
 
-fn grown(size: u64) -> Tree {
-    let mut tree = Tree::default();
+fn grown(size: u64) -> MerkleTree {
+    let mut tree = MerkleTree::default();
     (0..size).for_each(|index| tree.push(&entry(index)));
     tree
 }
 
-/// Only the tiles that [`Tree::tiles_for`] names, through their stored form.
-fn read(whole: &Tree, size: u64, leaves: &[u64]) -> Tree {
-    let ids = Tree::tiles_for(size, leaves.iter().copied());
+/// Only the tiles that [`MerkleTree::tiles_for`] names, through their stored form.
+fn read(whole: &MerkleTree, size: u64, leaves: &[u64]) -> MerkleTree {
+    let ids = MerkleTree::tiles_for(size, leaves.iter().copied());
     let tiles: BTreeMap<_, _> =
         ids.into_iter().map(|id| (id, Tile::parse(&whole.tiles()[&id].text()).unwrap())).collect();
-    Tree::new(size, tiles)
+    MerkleTree::new(size, tiles)
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_few_tiles_give_the_root_and_every_proof() {
         resumed.take_full_tiles();
     }
     assert_eq!(resumed.head(), whole.head());
-    assert_eq!(Tree::new(5, BTreeMap::new()).head(), Err(LogError::MissingTile));
+    assert_eq!(MerkleTree::new(5, BTreeMap::new()).head(), Err(LogError::MissingTile));
 }
 
 #[test]
@@ -82,12 +82,15 @@ fn a_checkpoint_opens_under_its_own_key_alone() {
     assert_eq!(Checkpoint::open("7\n", &keys), Err(LogError::Malformed));
 
     // Another implementation of Ed25519, from the key as others take it (signed-note, "Verifier keys").
-    let (origin, typed) = (signed.origin(), [&[1], key.public().ed25519_bytes().unwrap()].concat());
-    let name =
-        format!("{origin}+{:08x}+{}", signed_note::key_id(origin, &typed), BASE64_STANDARD.encode(&typed));
-    let theirs = signed_note::StandardVerifier::new(&name).unwrap();
+    let (origin, typed_key_bytes) = (signed.origin(), [&[1], key.public().ed25519_bytes().unwrap()].concat());
+    let name = format!(
+        "{origin}+{:08x}+{}",
+        signed_note::key_id(origin, &typed_key_bytes),
+        BASE64_STANDARD.encode(&typed_key_bytes)
+    );
+    let to_tlog_hash = signed_note::StandardVerifier::new(&name).unwrap();
     let note = signed_note::Note::from_bytes(signed.note().as_bytes()).unwrap();
-    note.verify(&signed_note::VerifierList::new(vec![Box::new(theirs)])).unwrap();
+    note.verify(&signed_note::VerifierList::new(vec![Box::new(to_tlog_hash)])).unwrap();
 
     let proof = Inclusion { index: 3, path: tree.prove_inclusion(3).unwrap() }.text(&signed);
     assert_eq!(Inclusion::verify(&proof, &entry(3), &signed), Ok(3));
@@ -126,9 +129,10 @@ fn every_published_proof_gets_its_verdict() {
             .flatten()
             .map(|line| format!("{}\n", line.as_str().unwrap()));
         let verdict =
-            Path::parse(&lines.collect::<String>()).and_then(|path| match case["leafIdx"].as_u64() {
+            ProofPath::parse(&lines.collect::<String>()).and_then(|path| match case["leafIdx"].as_u64() {
                 Some(index) => {
-                    let leaf = Path::parse(&format!("{}\n", case["leafHash"].as_str().unwrap_or_default()))?;
+                    let leaf =
+                        ProofPath::parse(&format!("{}\n", case["leafHash"].as_str().unwrap_or_default()))?;
                     head("treeSize", "root").check_inclusion(index, leaf.0[0], &path)
                 }
                 None => head("size2", "root2").check_extends(&head("size1", "root1"), &path),

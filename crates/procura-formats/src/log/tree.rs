@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tlog_tiles::{Hash, HashReader, node_hash, split_stored_hash_index};
 
-use super::{LogError, MAX_SIZE, Path, TreeHead, leaf_hash, ours, theirs};
+use super::{LogError, MAX_SIZE, ProofPath, TreeHead, leaf_hash, to_digest, to_tlog_hash};
 use crate::{Digest, base64url};
 
 const HEIGHT: u8 = 8;
@@ -23,7 +23,7 @@ pub struct Tile(Vec<Hash>);
 
 /// As much of a tree as has been read.
 #[derive(Clone, Debug, Default)]
-pub struct Tree {
+pub struct MerkleTree {
     size: u64,
     tiles: BTreeMap<TileId, Tile>,
 }
@@ -53,16 +53,16 @@ impl Tile {
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = Digest> {
-        self.0.iter().copied().map(ours)
+        self.0.iter().copied().map(to_digest)
     }
 
     /// In a tile of leaves, the one at this position in the log.
     pub fn leaf(&self, index: u64) -> Option<Digest> {
-        self.0.get(usize::try_from(index % TILE_WIDTH).ok()?).copied().map(ours)
+        self.0.get(usize::try_from(index % TILE_WIDTH).ok()?).copied().map(to_digest)
     }
 }
 
-impl Tree {
+impl MerkleTree {
     /// The tiles that a tree of `size` needs for its root, to grow, and for a proof that ends at any of `leaves`.
     pub fn tiles_for(size: u64, leaves: impl IntoIterator<Item = u64>) -> BTreeSet<TileId> {
         leaves.into_iter().chain([size]).flat_map(TileId::above).filter(|id| id.width(size) > 0).collect()
@@ -88,7 +88,7 @@ impl Tree {
     }
 
     pub fn push_hash(&mut self, leaf_hash: Digest) {
-        let mut hash = theirs(leaf_hash);
+        let mut hash = to_tlog_hash(leaf_hash);
         for id in TileId::above(self.size) {
             let Tile(hashes) = self.tiles.entry(id).or_default();
             hashes.push(hash);
@@ -106,17 +106,17 @@ impl Tree {
     }
 
     pub fn head(&self) -> Result<TreeHead, LogError> {
-        let root = tlog_tiles::tree_hash(self.size, &Reader(self)).map_err(|_| LogError::MissingTile)?;
-        Ok(TreeHead { size: self.size, root: ours(root) })
+        let root = tlog_tiles::tree_hash(self.size, &TileReader(self)).map_err(|_| LogError::MissingTile)?;
+        Ok(TreeHead { size: self.size, root: to_digest(root) })
     }
 
-    pub fn prove_inclusion(&self, index: u64) -> Result<Path, LogError> {
-        path(tlog_tiles::prove_record(self.size, index, &Reader(self)))
+    pub fn prove_inclusion(&self, index: u64) -> Result<ProofPath, LogError> {
+        path(tlog_tiles::prove_record(self.size, index, &TileReader(self)))
     }
 
     /// It needs the tiles for the last leaf of the earlier tree.
-    pub fn prove_extends(&self, earlier_size: u64) -> Result<Path, LogError> {
-        path(tlog_tiles::prove_tree(self.size, earlier_size, &Reader(self)))
+    pub fn prove_extends(&self, earlier_size: u64) -> Result<ProofPath, LogError> {
+        path(tlog_tiles::prove_tree(self.size, earlier_size, &TileReader(self)))
     }
 
     fn node(&self, height: u8, number: u64) -> Option<Hash> {
@@ -126,9 +126,9 @@ impl Tree {
     }
 }
 
-struct Reader<'a>(&'a Tree);
+struct TileReader<'a>(&'a MerkleTree);
 
-impl HashReader for Reader<'_> {
+impl HashReader for TileReader<'_> {
     fn read_hashes(&self, indexes: &[u64]) -> Result<Vec<Hash>, tlog_tiles::Error> {
         let nodes = indexes.iter().map(|index| split_stored_hash_index(*index));
         nodes
@@ -146,6 +146,6 @@ fn root_of(hashes: &[Hash]) -> Option<Hash> {
     Some(node_hash(root_of(left)?, root_of(right)?))
 }
 
-fn path(proof: Result<Vec<Hash>, tlog_tiles::Error>) -> Result<Path, LogError> {
-    Ok(Path(proof.map_err(|_| LogError::MissingTile)?.into_iter().map(ours).collect()))
+fn path(proof: Result<Vec<Hash>, tlog_tiles::Error>) -> Result<ProofPath, LogError> {
+    Ok(ProofPath(proof.map_err(|_| LogError::MissingTile)?.into_iter().map(to_digest).collect()))
 }

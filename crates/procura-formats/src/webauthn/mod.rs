@@ -47,7 +47,7 @@ pub struct Assertion {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Credential {
+pub struct PasskeyCredential {
     /// In base64url.
     pub id: String,
     pub algorithm: Algorithm,
@@ -104,7 +104,7 @@ impl RelyingParty {
         &self,
         registration: &Registration,
         challenge: &Digest,
-    ) -> Result<Credential, WebAuthnError> {
+    ) -> Result<PasskeyCredential, WebAuthnError> {
         let client_data = field(&registration.client_data_json, "client data", MAX_FIELD_CHARS)?;
         client_data::check(&client_data, "webauthn.create", challenge, &self.origin)?;
 
@@ -113,14 +113,19 @@ impl RelyingParty {
         let data = AuthenticatorData::check(&bytes, &self.id)?;
         let attested = data.credential.ok_or(authenticator_data::MALFORMED)?;
         let (algorithm, key) = cose_key::read(attested.key).ok_or(WebAuthnError::UnsupportedKey)?;
-        Ok(Credential { id: base64url::encode(attested.id), algorithm, key, backed_up: data.backed_up })
+        Ok(PasskeyCredential {
+            id: base64url::encode(attested.id),
+            algorithm,
+            key,
+            backed_up: data.backed_up,
+        })
     }
 
     /// Section 7.2. The counter (step 22) is reported and not enforced: synced passkeys keep none.
     pub fn verify_assertion(
         &self,
         assertion: &Assertion,
-        credential: &Credential,
+        credential: &PasskeyCredential,
         challenge: &Digest,
     ) -> Result<VerifiedAssertion, WebAuthnError> {
         // Step 6.

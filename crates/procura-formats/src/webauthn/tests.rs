@@ -55,7 +55,7 @@ impl Device {
         self.data(0x40, &[&[0; 16][..], &length, &self.id, &cbor(&key)].concat())
     }
 
-    fn register_with(&self, attestation: &[u8]) -> Result<Credential, WebAuthnError> {
+    fn register_with(&self, attestation: &[u8]) -> Result<PasskeyCredential, WebAuthnError> {
         let client_data_json = encode(self.client_data("webauthn.create"));
         rp().verify_registration(
             &Registration { client_data_json, attestation_object: encode(attestation) },
@@ -63,7 +63,7 @@ impl Device {
         )
     }
 
-    fn register(&self) -> Result<Credential, WebAuthnError> {
+    fn register(&self) -> Result<PasskeyCredential, WebAuthnError> {
         self.register_with(&attestation(&self.attested(), Value::Map(vec![])))
     }
 

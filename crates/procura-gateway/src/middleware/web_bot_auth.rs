@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
-use procura_formats::http_signature::{self, Claim, SignatureError, TAG, Verified};
+use procura_formats::http_signature::{self, SignatureError, TAG, UnverifiedSignature, VerifiedSignature};
 use procura_rules::Refusal;
 use procura_service::authentication::invalid_signature;
 
@@ -36,7 +36,7 @@ pub(crate) async fn verify(State(gateway): State<Gateway>, request: Request, nex
 async fn signer(gateway: &Gateway, parts: &mut Parts, body: &mut Body) -> Result<Option<String>, Refusal> {
     let Some(claim) = claim_in(gateway, parts).map_err(invalid_signature)? else { return Ok(None) };
     let authenticator = &gateway.node.authenticator;
-    let Verified { host, once, body: digest } =
+    let VerifiedSignature { host, once, body: digest } =
         authenticator.verify_signature(identified(parts)?, &claim).await?;
     match digest {
         // Only a caller who may upload gets to send that much, so `call_body` checks it.
@@ -55,10 +55,10 @@ async fn signer(gateway: &Gateway, parts: &mut Parts, body: &mut Body) -> Result
 }
 
 /// A proxy may be in front, so the authority is `public_url`'s and never the `Host` header's.
-fn claim_in(gateway: &Gateway, parts: &Parts) -> Result<Option<Claim>, SignatureError> {
+fn claim_in(gateway: &Gateway, parts: &Parts) -> Result<Option<UnverifiedSignature>, SignatureError> {
     let headers: Vec<_> =
         parts.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
-    let request = http_signature::Request {
+    let request = http_signature::SignedRequest {
         method: parts.method.as_str(),
         scheme: if gateway.urls().is_https() { "https" } else { "http" },
         authority: gateway.urls().authority(),
@@ -66,5 +66,5 @@ fn claim_in(gateway: &Gateway, parts: &Parts) -> Result<Option<Claim>, Signature
         query: parts.uri.query(),
         headers: &headers,
     };
-    Claim::of(&request, gateway.now())
+    UnverifiedSignature::of(&request, gateway.now())
 }

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
-use procura_formats::webauthn::{Assertion, Credential, Registration, VerifiedAssertion};
+use procura_formats::webauthn::{Assertion, PasskeyCredential, Registration, VerifiedAssertion};
 use procura_formats::{Digest, random};
 use procura_rules::OperationId;
 use procura_rules::passkey::{EnrolError, Passkey, endorsement_challenge};
@@ -41,7 +41,7 @@ pub(super) struct PasskeyForms {
 /// A new key that waits for an existing one to vouch for it.
 #[derive(Serialize, Deserialize)]
 struct PendingPasskey {
-    credential: Credential,
+    credential: PasskeyCredential,
     nonce: String,
 }
 
@@ -164,7 +164,7 @@ async fn enrol(
     gateway: &Gateway,
     session: &BrowserSession,
     form: &Params,
-    credential: Credential,
+    credential: PasskeyCredential,
     endorsement: Option<(&VerifiedAssertion, &str)>,
 ) -> Result<Response, ErrorPage> {
     match gateway.services.customer_keys.add_passkey(session, credential, endorsement).await {

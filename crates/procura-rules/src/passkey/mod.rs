@@ -6,7 +6,7 @@ mod login_history;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
-use procura_formats::webauthn::{Assertion, Credential, VerifiedAssertion};
+use procura_formats::webauthn::{Assertion, PasskeyCredential, VerifiedAssertion};
 use serde::{Deserialize, Serialize};
 
 pub use self::authentication::{LoginRefusal, LoginTimes};
@@ -33,7 +33,7 @@ pub struct PasskeyPolicy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Passkey {
     pub customer: CustomerId,
-    pub credential: Credential,
+    pub credential: PasskeyCredential,
     pub added_at: Timestamp,
     pub vouched_by: PasskeyProvenance,
 }
@@ -100,7 +100,7 @@ impl PasskeyPolicy {
         login: &CustomerLogin,
         existing: &[Passkey],
         app_keys: &[AppKey],
-        credential: Credential,
+        credential: PasskeyCredential,
         endorsement: Option<(&VerifiedAssertion, &str)>,
         now: Timestamp,
     ) -> Result<Enrolment, EnrolError> {
@@ -130,7 +130,7 @@ impl PasskeyPolicy {
 }
 
 /// What an existing key signs to vouch for `new`. It can never be the hash of a revision.
-pub fn endorsement_challenge(customer: &CustomerId, new: &Credential, nonce: &str) -> Digest {
+pub fn endorsement_challenge(customer: &CustomerId, new: &PasskeyCredential, nonce: &str) -> Digest {
     let (customer, key) = (customer.as_str().as_bytes(), new.key.thumbprint());
     Digest::of_parts(&[b"procura passkey 1", customer, new.id.as_bytes(), key.as_bytes(), nonce.as_bytes()])
 }

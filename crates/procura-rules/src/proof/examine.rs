@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use procura_formats::Digest;
-use procura_formats::credential::{Binding, Credential, CredentialError, Format, Presentation, Status};
+use procura_formats::credential::{
+    Binding, Credential, CredentialError, Format, Presentation, StatusListEntry,
+};
 use procura_formats::openid4vp::QueryId;
 use serde::{Deserialize, Serialize};
 
@@ -113,7 +115,7 @@ impl ProofChallenge {
 
 impl ExaminedCredential<'_> {
     /// The list to fetch. A trusted issuer named it, and no stranger.
-    pub fn status(&self) -> Option<&Status> {
+    pub fn status(&self) -> Option<&StatusListEntry> {
         self.credential.status.as_ref()
     }
 

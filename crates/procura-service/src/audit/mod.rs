@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use procura_formats::Digest;
-use procura_formats::log::{Checkpoint, TILE_WIDTH, Tile, TileId, Tree, leaf_hash};
+use procura_formats::log::{Checkpoint, MerkleTree, TILE_WIDTH, Tile, TileId, leaf_hash};
 use procura_rules::record::{Chain, ChainHead, Event};
 use procura_rules::retention::Erasure;
 use procura_store::{RecordInContext, Store};
@@ -82,7 +82,7 @@ impl Auditor {
 
     /// Builds the tree again from its leaves, and holds every stored tile and the signed root against it.
     async fn audit_tree(&self, checkpoint: &Checkpoint) -> Result<(), StaffError> {
-        let (size, mut tree) = (checkpoint.head().size, Tree::default());
+        let (size, mut tree) = (checkpoint.head().size, MerkleTree::default());
         let damaged = |id: TileId| {
             StaffError::Damaged(format!(
                 "tile {} on level {} of the log is missing or changed",

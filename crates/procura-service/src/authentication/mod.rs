@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use moka::sync::Cache;
 use procura_formats::Digest;
-use procura_formats::pap::Delegation;
-use procura_formats::request_proof::{Dpop, Once, Request};
+use procura_formats::pap::DelegatedKey;
+use procura_formats::request_proof::{Dpop, ProofTarget, ReplayMarker};
 use procura_formats::x401::ProofResponse;
 use procura_rules::proof::ProofFault;
 use procura_rules::session::{self, PapSession};
@@ -46,7 +46,7 @@ pub(crate) struct AuthenticationCaches {
     /// By the token's hash. A stale entry can never admit a call, because the commit confirms the grant's epoch.
     tokens: Cache<Digest, Arc<AccessTokenWithGrant>>,
     /// A key that its agent has withdrawn works for up to twice [`MAX_AGE`] (PAP 5.2).
-    delegations: Cache<Digest, Delegation>,
+    delegations: Cache<Digest, DelegatedKey>,
 }
 
 impl Default for AuthenticationCaches {
@@ -181,7 +181,7 @@ impl CallerAuthenticator {
         }
 
         let url = self.urls.at(proofs.path);
-        let request = Request { method: proofs.method, url: &url, token, now: self.clock.now() };
+        let request = ProofTarget { method: proofs.method, url: &url, token, now: self.clock.now() };
         let is_dpop = matches!(sent, SentToken::Dpop(_)) && caller.access().is_some();
         let session = self.verify_session(&proofs, &request).await;
         let dpop = is_dpop.then(|| verify_dpop(proofs.dpop, &request)).transpose();
@@ -217,7 +217,7 @@ impl CallerAuthenticator {
     async fn spend_proofs(
         &self,
         caller: &Caller,
-        session: Option<&(PapSession, Once)>,
+        session: Option<&(PapSession, ReplayMarker)>,
         dpop: Option<Dpop>,
     ) -> Result<Result<(), Refusal>, ServiceError> {
         let (access, now) = (caller.access(), self.clock.now());

@@ -1,7 +1,7 @@
 //! Verifying the `Poppy-Session` header (PAP 5.3).
 
-use procura_formats::pap::{self, Delegation, SessionJwt};
-use procura_formats::request_proof::{Once, Request};
+use procura_formats::pap::{self, DelegatedKey, SessionJwt};
+use procura_formats::request_proof::{ProofTarget, ReplayMarker};
 use procura_rules::session::{PapSession, invalid};
 use procura_rules::{Code, Refusal};
 
@@ -13,8 +13,8 @@ impl CallerAuthenticator {
     pub(crate) async fn verify_session(
         &self,
         proofs: &RequestProofs<'_>,
-        request: &Request<'_>,
-    ) -> Result<Option<(PapSession, Once)>, Refusal> {
+        request: &ProofTarget<'_>,
+    ) -> Result<Option<(PapSession, ReplayMarker)>, Refusal> {
         if proofs.session == SingleValue::Absent {
             return Ok(None);
         }
@@ -38,8 +38,8 @@ impl CallerAuthenticator {
     async fn verify_delegation(
         &self,
         jwt: &SessionJwt,
-        request: &Request<'_>,
-    ) -> Result<Delegation, Refusal> {
+        request: &ProofTarget<'_>,
+    ) -> Result<DelegatedKey, Refusal> {
         let verified = async {
             let client = self.clients.find(jwt.claimed_issuer()).await?.hosted()?;
             self.clients.with_keys(&client, |keys| jwt.verify_delegation(keys, request.now)).await

@@ -1,8 +1,8 @@
 //! Verifying that an agent's operator signed a request (Web Bot Auth, RFC 9421).
 
 use jiff::SignedDuration;
-use procura_formats::http_signature::{Claim, SignatureError, Verified};
-use procura_formats::request_proof::Once;
+use procura_formats::http_signature::{SignatureError, UnverifiedSignature, VerifiedSignature};
+use procura_formats::request_proof::ReplayMarker;
 use procura_rules::{Code, Refusal};
 
 use super::{CallerAuthenticator, IdentifiedRequest};
@@ -22,8 +22,8 @@ impl CallerAuthenticator {
     pub async fn verify_signature(
         &self,
         identified: &IdentifiedRequest,
-        claim: &Claim,
-    ) -> Result<Verified, Refusal> {
+        claim: &UnverifiedSignature,
+    ) -> Result<VerifiedSignature, Refusal> {
         // What follows costs a fetch and a write, and anybody can host a key.
         if let Some(refusal) = &identified.over_limit {
             return Err(refusal.clone());
@@ -42,7 +42,7 @@ impl CallerAuthenticator {
     }
 
     /// Spends a signature's nonce, so that the signature works once on any node.
-    pub async fn spend_signature(&self, once: Once) -> Result<(), Refusal> {
+    pub async fn spend_signature(&self, once: ReplayMarker) -> Result<(), Refusal> {
         let mut tx = self.store.begin_on(None, Some(once.id)).await.map_err(fail_closed)?;
         let is_new = tx.use_once(&once.id, once.until).await.map_err(fail_closed)?;
         tx.commit().await.map_err(fail_closed)?;

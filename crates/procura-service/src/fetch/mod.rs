@@ -11,8 +11,8 @@ use bytes::Bytes;
 use http::{StatusCode, header};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
-use procura_formats::credential::Status;
-use procura_formats::http_signature::Directory;
+use procura_formats::credential::StatusListEntry;
+use procura_formats::http_signature::SignatureKeyDirectory;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -108,8 +108,14 @@ impl Fetcher {
         url: &Url,
         max_age: SignedDuration,
         now: Timestamp,
-    ) -> Result<Directory, FetchError> {
-        self.cached(url, self.document(url, Directory::MEDIA_TYPE, &self.directory_slots), max_age, now).await
+    ) -> Result<SignatureKeyDirectory, FetchError> {
+        self.cached(
+            url,
+            self.document(url, SignatureKeyDirectory::MEDIA_TYPE, &self.directory_slots),
+            max_age,
+            now,
+        )
+        .await
     }
 
     async fn cached<T: DeserializeOwned>(
@@ -145,7 +151,7 @@ impl Fetcher {
     }
 
     /// Never cached, so that a revocation counts at once. It has places of its own, which strangers cannot fill.
-    pub(crate) async fn status_list(&self, status: &Status) -> Result<Bytes, FetchError> {
+    pub(crate) async fn status_list(&self, status: &StatusListEntry) -> Result<Bytes, FetchError> {
         let url = Url::parse(status.uri()).ok().filter(crate::urls::is_secure).ok_or(FetchError::NotHttps)?;
         let _slot = self.status_list_slots.try_acquire().map_err(|_| FetchError::Unreachable)?;
         self.download(&url, status.media_types(), MAX_STATUS_LIST_BYTES).await

@@ -1,7 +1,7 @@
 //! DPoP proofs (RFC 9449), as the OAuth endpoints and the calls both take them.
 
 use jiff::Timestamp;
-use procura_formats::request_proof::{Dpop, Request};
+use procura_formats::request_proof::{Dpop, ProofTarget};
 use procura_rules::{Code, Refusal};
 use procura_store::Tx;
 
@@ -14,7 +14,7 @@ pub(crate) fn invalid_dpop(problem: impl std::fmt::Display) -> Refusal {
 }
 
 /// Verifies a request's one proof. It counts only once it has been spent.
-pub(crate) fn verify_dpop(sent: SingleValue<'_>, request: &Request<'_>) -> Result<Dpop, Refusal> {
+pub(crate) fn verify_dpop(sent: SingleValue<'_>, request: &ProofTarget<'_>) -> Result<Dpop, Refusal> {
     let SingleValue::Present(proof) = sent else { return Err(invalid_dpop("is missing, or sent twice")) };
     Dpop::verify(proof, request).map_err(invalid_dpop)
 }
@@ -25,7 +25,7 @@ pub(super) fn endpoint_proof(
     url: &str,
     now: Timestamp,
 ) -> Option<Result<Dpop, OAuthError>> {
-    let request = Request { method: "POST", url, token: None, now };
+    let request = ProofTarget { method: "POST", url, token: None, now };
     (sent != SingleValue::Absent).then(|| Ok(verify_dpop(sent, &request)?))
 }
 

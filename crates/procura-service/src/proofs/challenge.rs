@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use procura_evidence::KeyPurpose;
 use procura_formats::jose::{DecryptionKey, SigningKey};
-use procura_formats::openid4vp::{REQUEST_TYPE, Request};
+use procura_formats::openid4vp::{PresentationRequest, REQUEST_TYPE};
 use procura_formats::{Digest, random, x401, x509};
 use procura_rules::proof::{CHALLENGE_LIFE, ProofChallenge, ProofRequester};
 use procura_rules::{CustomerId, GrantId, Name, Refusal};
@@ -121,7 +121,7 @@ impl Proofs {
         let (nonce, expires_at) = (random::text::<16>(), self.clock.now() + CHALLENGE_LIFE);
         // A key for each request, so that one that leaks opens one response.
         let key = DecryptionKey::generate().map_err(|_| Refusal::unavailable())?;
-        let request = Request {
+        let request = PresentationRequest {
             client_id: &self.verifier.client_id,
             origin: self.urls.origin(),
             nonce: &nonce,

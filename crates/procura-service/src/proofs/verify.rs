@@ -2,7 +2,7 @@
 
 use procura_formats::credential::{Binding, Presentation};
 use procura_formats::jose::{self, DecryptionKey};
-use procura_formats::openid4vp::{QueryId, Response};
+use procura_formats::openid4vp::{PresentationResponse, QueryId};
 use procura_formats::x401::ProofResponse;
 use procura_formats::{Digest, json};
 use procura_rules::bank::CustomerProfile;
@@ -189,8 +189,8 @@ impl Proofs {
 
     /// Finds the challenge that an answer names, decrypting it if need be.
     async fn open(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
-        let (mut response, mut unverified) = (Response::of_result(result), None);
-        if let Some(Response::Encrypted(jwe)) = &response {
+        let (mut response, mut unverified) = (PresentationResponse::of_result(result), None);
+        if let Some(PresentationResponse::Encrypted(jwe)) = &response {
             let nonce = jose::encrypted_to(jwe).ok_or(ProofFault::Malformed)?;
             let sealed = self.challenge_of(&nonce).await?.key;
             let key = self
@@ -199,10 +199,13 @@ impl Proofs {
                 .open::<String>(&["response key", &nonce], &sealed)
                 .and_then(|text| DecryptionKey::from_text(&text).ok());
             let key = key.ok_or(ProofFault::RequestExpired)?;
-            response = key.decrypt(jwe).ok().and_then(|plain| Response::of_data(&json::strict(&plain).ok()?));
+            response = key
+                .decrypt(jwe)
+                .ok()
+                .and_then(|plain| PresentationResponse::of_data(&json::strict(&plain).ok()?));
             unverified = Some((nonce, key.public().thumbprint()));
         }
-        let Some(Response::Plain { query, presentation }) = response else {
+        let Some(PresentationResponse::Plain { query, presentation }) = response else {
             return Err(ProofFault::Malformed.into());
         };
         let parsed = Presentation::parse(query.format, &presentation).map_err(ProofFault::from)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use procura_evidence::KeyPurpose;
-use procura_formats::log::{Checkpoint, LogError, Path, Tree, TreeHead};
+use procura_formats::log::{Checkpoint, LogError, MerkleTree, ProofPath, TreeHead};
 use procura_store::Store;
 
 use crate::clock::Clock;
@@ -72,7 +72,7 @@ impl TransparencyLog {
         let mut tree = match &last {
             Some(_) if batches.is_empty() => return Ok(false),
             Some(last) => self.tree(last, &[]).await?,
-            None => Tree::default(),
+            None => MerkleTree::default(),
         };
         batches.iter().flat_map(|batch| &batch.hashes).for_each(|hash| tree.push(hash));
         // A log keeps its first name, even if the gateway moves.
@@ -95,7 +95,7 @@ impl TransparencyLog {
         };
         let origin = format!("{}/log/{}", self.urls.authority(), self.clock.now().as_millisecond());
         let next = self.sign_checkpoint(&origin, *last.head())?;
-        let is_ours = self.store.extend_log(Some(&last), &[], &Tree::default(), &next).await?;
+        let is_ours = self.store.extend_log(Some(&last), &[], &MerkleTree::default(), &next).await?;
         Ok(is_ours
             .then_some(())
             .ok_or("Something else is writing to this store. Stop it, and run this again.")?)
@@ -108,7 +108,11 @@ impl TransparencyLog {
 
     /// Tiles are only the database's word. They count once they lead to what the bank signed, so that nobody
     /// without the key can have a rewritten tree signed (tlog-checkpoint, "Signatures").
-    pub(crate) async fn tree(&self, checkpoint: &Checkpoint, leaves: &[u64]) -> Result<Tree, StaffError> {
+    pub(crate) async fn tree(
+        &self,
+        checkpoint: &Checkpoint,
+        leaves: &[u64],
+    ) -> Result<MerkleTree, StaffError> {
         let tree = self.store.read().await?.tree(checkpoint.head().size, leaves).await?;
         (tree.head().map_err(log_damaged)? == *checkpoint.head())
             .then_some(tree)
@@ -117,7 +121,7 @@ impl TransparencyLog {
     }
 
     /// That the tree of size `to` begins with the tree of size `from`.
-    pub async fn prove_extends(&self, from: u64, to: u64) -> Result<Path, StaffError> {
+    pub async fn prove_extends(&self, from: u64, to: u64) -> Result<ProofPath, StaffError> {
         let size = self.checkpoint().await?.map_or(0, |latest| latest.head().size);
         if !(1..=to).contains(&from) || to > size {
             return Err(StaffError::NotFound(format!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use procura_formats::Digest;
-use procura_formats::log::{Checkpoint, Tile, TileId, Tree};
+use procura_formats::log::{Checkpoint, MerkleTree, Tile, TileId};
 use procura_rules::record::Chain;
 
 use crate::commit::MAX_BATCH_RECORDS;
@@ -67,12 +67,12 @@ impl Connection {
     }
 
     /// Enough of the tree of `size` for its root, and for proofs that end at these leaves.
-    pub async fn tree(&mut self, size: u64, leaves: &[u64]) -> Result<Tree> {
+    pub async fn tree(&mut self, size: u64, leaves: &[u64]) -> Result<MerkleTree> {
         let mut tiles = BTreeMap::new();
-        for id in Tree::tiles_for(size, leaves.iter().copied()) {
+        for id in MerkleTree::tiles_for(size, leaves.iter().copied()) {
             tiles.extend(self.tile(id).await?.map(|tile| (id, tile)));
         }
-        Ok(Tree::new(size, tiles))
+        Ok(MerkleTree::new(size, tiles))
     }
 
     /// A record's position in the log, once it has one.
@@ -90,7 +90,7 @@ impl Store {
         &self,
         from: Option<&Checkpoint>,
         batches: &[LogBatch],
-        tree: &Tree,
+        tree: &MerkleTree,
         to: &Checkpoint,
     ) -> Result<bool> {
         let mut tx = self.begin_on(None, Some(Digest::of_parts(&[b"procura log"]))).await?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use procura_evidence::{BankKeys, KeyPurpose};
-use procura_formats::log::{Checkpoint, Path, TreeHead};
+use procura_formats::log::{Checkpoint, ProofPath, TreeHead};
 use procura_service::clock::Clock;
 use procura_service::http_client;
 use procura_service::keys::write_private;
@@ -123,9 +123,10 @@ impl Watch {
             Some(kept) => {
                 let proof =
                     self.get(http, &format!("/log/consistency?from={}&to={}", kept.size, head.size)).await?;
-                match head
-                    .check_extends(&kept, &Path::parse(&proof).context("the gateway's proof is not sound")?)
-                {
+                match head.check_extends(
+                    &kept,
+                    &ProofPath::parse(&proof).context("the gateway's proof is not sound")?,
+                ) {
                     Ok(()) => Seen::Grown(latest),
                     Err(_) => Seen::Rewritten(
                         latest,

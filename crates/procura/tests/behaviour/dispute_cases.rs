@@ -377,7 +377,7 @@ async fn a_page_and_a_report_say_when_the_bank_could_not_be_asked(store: Backend
         evidence
             .verify()
             .unwrap()
-            .tally
+            .summary
             .missing
             .iter()
             .any(|line| line.contains("The latest status of 1 request"))

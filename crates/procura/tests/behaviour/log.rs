@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use procura_evidence::KeyPurpose;
-use procura_formats::log::{Checkpoint, TileId, Tree, TreeHead, leaf_hash};
+use procura_formats::log::{Checkpoint, MerkleTree, TileId, TreeHead, leaf_hash};
 use procura_rules::record::{ChainHead, RecordBody};
 use procura_service::error::StaffError;
 use serde_json::json;
@@ -93,8 +93,10 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         format!("chain = '{chain}' AND number = 3"),
         format!("chain = '{chain}' AND number = {}", last.length),
     );
-    let (leaves, mut tree) =
-        (world.read().await.tile(TileId { level: 0, number: 0 }).await.unwrap().unwrap(), Tree::default());
+    let (leaves, mut tree) = (
+        world.read().await.tile(TileId { level: 0, number: 0 }).await.unwrap().unwrap(),
+        MerkleTree::default(),
+    );
     leaves.hashes().for_each(|hash| {
         if hash == leaf_hash(&last.hash) { tree.push(&forged_head.hash) } else { tree.push_hash(hash) }
     });
@@ -233,7 +235,7 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     world.sql(rebuild).await;
     assert!(world.cli(&["log", "verify"]).1.contains("checkpoint is gone"));
     let empty =
-        Checkpoint::sign("localhost/log", Tree::default().head().unwrap(), &world.key(KeyPurpose::Log))
+        Checkpoint::sign("localhost/log", MerkleTree::default().head().unwrap(), &world.key(KeyPurpose::Log))
             .unwrap();
     world.sql(&format!("INSERT INTO checkpoint VALUES (1, '{}')", empty.note())).await;
     assert!(witness.log.advance().await.unwrap_err().to_string().contains("put back"));

@@ -236,7 +236,7 @@ async fn an_agent_with_a_key_signs_each_payment(store: Backend) {
     let key = SigningKey::generate().unwrap();
     let (world, pair) = mandated(store, json!({ "budget": "100.00", "agent_key": key.public() })).await;
     let sign = |key: &SigningKey, asked: &Reply, amount: i64| {
-        let mut paid: intent::Payment =
+        let mut paid: intent::IntentPayment =
             serde_json::from_value(asked.body["intent"]["payment"].clone()).unwrap();
         paid.payment_amount.amount = amount;
         let [layer2, checkout, audience] =

@@ -154,7 +154,7 @@ async fn old_packages_verify_after_keys_rotate_and_certificates_expire(store: Ba
     for members in [&old.members, &new.members] {
         let verified = procura_evidence::verify(members, &new.keys).unwrap();
         assert_eq!(verified.judgements[0].finding, Finding::Signed);
-        assert!(verified.tally.proven.iter().any(|line| line.contains("was valid then")));
+        assert!(verified.summary.proven.iter().any(|line| line.contains("was valid then")));
     }
     assert_eq!(procura_evidence::verify(&new.members, &old.keys).unwrap_err().part, "manifest.jws");
     world.services().await.auditor.audit(|_, _| {}).await.unwrap();

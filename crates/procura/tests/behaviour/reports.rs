@@ -183,7 +183,7 @@ async fn a_report_claims_no_more_than_its_records_show(store: Backend) {
 
     let evidence = world.evidence(&declined).await;
     assert!(evidence.finding().1.contains("No money moved, on the bank's word"));
-    let tally = evidence.verify().unwrap().tally;
+    let tally = evidence.verify().unwrap().summary;
     assert!(tally.on_the_banks_word.iter().any(|line| line.contains("no money moved")), "{tally:?}");
     assert!(done(&world.evidence(&unknown).await)[2].contains("reported nothing"));
 }
@@ -226,7 +226,7 @@ async fn a_password_alone_downloads_no_identity_credential(store: Backend) {
     let members = download(&browser, &choice.form("Download without my ID").unwrap()).await;
     assert!(!reveals(&all_text(&members)) && members.0.keys().all(|name| !name.starts_with("identity/")));
     let verified = Evidence { members, ..world.evidence(&wire).await }.verify().unwrap();
-    assert!(verified.tally.missing.iter().any(|line| line.contains("left out of this copy")));
+    assert!(verified.summary.missing.iter().any(|line| line.contains("left out of this copy")));
 
     // Signing in again counts only with the second factor, and only for a few minutes.
     let page = browser.press(&choice, "Sign in to include it").await.unwrap();

@@ -46,7 +46,7 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     assert!(!world.everything_stored().await.contains("list_transactions"));
     let later = world.evidence(&wire).await;
     assert_eq!(later.finding().0, Finding::Signed);
-    assert!(later.verify().unwrap().tally.missing.iter().any(|line| line.contains("erased")));
+    assert!(later.verify().unwrap().summary.missing.iter().any(|line| line.contains("erased")));
     assert_eq!(world.calls(&world.chain("cust-1002").await).await.len(), 1);
 
     // Five years after the wire, but not yet after the payment that rests on the mandate.

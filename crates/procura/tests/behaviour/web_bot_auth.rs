@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use procura_formats::http_signature::Directory;
+use procura_formats::http_signature::SignatureKeyDirectory;
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::{Digest, random};
 use procura_rules::Code;
@@ -66,7 +66,7 @@ fn assert_invalid(reply: &Reply, why: &str) {
 
 async fn a_signature_is_recorded_and_its_nonce_works_once_on_any_node(store: Backend) {
     let host = Host::start().await;
-    host.put(Directory::PATH, json!(KeySet::of(&[&host.key])));
+    host.put(SignatureKeyDirectory::PATH, json!(KeySet::of(&[&host.key])));
     let require =
         |world: &World| world.edit("procura.toml", "[agents]\n", "[agents]\nrequire_signatures = true\n");
     let mut world = host.world(store, require).await;
@@ -82,7 +82,7 @@ async fn a_signature_is_recorded_and_its_nonce_works_once_on_any_node(store: Bac
     assert_eq!(send(&other_node, LIST, &signed, &empty).await.status, 200);
     assert_invalid(&send(&pair, LIST, &signed, &empty).await, "used before");
     let late = signer.sign(LIST, &empty);
-    assert_eq!(host.hits(Directory::PATH), 2);
+    assert_eq!(host.hits(SignatureKeyDirectory::PATH), 2);
     world.advance("301s");
     assert_invalid(&send(&pair, LIST, &late, &empty).await, "expired");
 
@@ -109,20 +109,20 @@ async fn keys_count_only_while_their_own_site_publishes_them() {
     let new = Signer { key: &added, ..old };
 
     assert_invalid(&old.list(&strict).await, "private address");
-    assert_eq!(host.hits(Directory::PATH), 0);
+    assert_eq!(host.hits(SignatureKeyDirectory::PATH), 0);
     assert_invalid(&old.list(&stranger).await, "answered 404");
-    assert_eq!((old.list(&stranger).await.status, host.hits(Directory::PATH)), (429, 1));
+    assert_eq!((old.list(&stranger).await.status, host.hits(SignatureKeyDirectory::PATH)), (429, 1));
 
-    host.put(Directory::PATH, json!(KeySet::of(&[&host.key])));
+    host.put(SignatureKeyDirectory::PATH, json!(KeySet::of(&[&host.key])));
     assert_eq!(old.list(&pair).await.status, 200);
-    host.put(Directory::PATH, json!(KeySet::of(&[&added])));
+    host.put(SignatureKeyDirectory::PATH, json!(KeySet::of(&[&added])));
     assert_invalid(&new.list(&pair).await, "keyid");
-    assert_eq!(host.hits(Directory::PATH), 2);
+    assert_eq!(host.hits(SignatureKeyDirectory::PATH), 2);
     world.advance("31s");
     assert_eq!(new.list(&pair).await.status, 200);
     assert_invalid(&old.list(&pair).await, "keyid");
 
-    host.put(Directory::PATH, "down for maintenance");
+    host.put(SignatureKeyDirectory::PATH, "down for maintenance");
     world.advance("31s");
     assert_eq!([old.list(&pair).await.status, new.list(&pair).await.status], [403, 200]);
 
@@ -142,7 +142,7 @@ async fn keys_count_only_while_their_own_site_publishes_them() {
 async fn an_upload_must_match_its_signed_digest() {
     const UPLOAD: &str = "/api/upload_loan_document";
     let host = Host::start().await;
-    host.put(Directory::PATH, json!(KeySet::of(&[&host.key])));
+    host.put(SignatureKeyDirectory::PATH, json!(KeySet::of(&[&host.key])));
     let mortgage = |world: &World| {
         std::fs::write(world.dir.path().join("catalog.toml"), procura_sandbox::presets::MORTGAGE).unwrap();
         world.edit("catalog.toml", "\ntypes = [", "\nissuers = [\"sandbox\"]\ntypes = [");

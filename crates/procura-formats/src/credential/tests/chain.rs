@@ -1,10 +1,10 @@
 use rcgen::{ExtendedKeyUsagePurpose, date_time_ymd};
 
 use super::*;
-use crate::x509::Work::{Credentials, StatusLists};
+use crate::x509::SigningPurpose::{Credentials, StatusLists};
 
 fn refusal(roots: &Party, party: &Party, now: i64) -> Option<CredentialError> {
-    roots.roots().signer(&party.chain, Credentials, at(now)).err()
+    roots.roots().signer(&party.chain, Credentials, at(now)).err().map(CredentialError::from)
 }
 
 fn changed(mut params: CertificateParams, change: impl Fn(&mut CertificateParams)) -> CertificateParams {
@@ -29,7 +29,10 @@ fn curves_rsa_and_hashes_mix_in_one_chain_with_or_without_its_root() {
             assert_eq!(signer.subject, "CN=Signer");
             assert!(signer.key.verify_der(algorithm, b"m", &party.key.sign(b"m").unwrap()), "{algorithm}");
         }
-        assert_eq!(root.roots().signer(&party.chain[..1], Credentials, at(NOW)).err(), Some(UntrustedIssuer));
+        assert_eq!(
+            root.roots().signer(&party.chain[..1], Credentials, at(NOW)).err().map(CredentialError::from),
+            Some(UntrustedIssuer)
+        );
     }
 }
 
@@ -112,7 +115,10 @@ fn a_strangers_chain_is_untrusted_whatever_else_is_wrong() {
     ] {
         assert_eq!(refusal(&root, &party, NOW), Some(UntrustedIssuer));
     }
-    assert_eq!(root.roots().signer(&[], Credentials, at(NOW)).err(), Some(UntrustedIssuer));
+    assert_eq!(
+        root.roots().signer(&[], Credentials, at(NOW)).err().map(CredentialError::from),
+        Some(UntrustedIssuer)
+    );
 }
 
 #[test]

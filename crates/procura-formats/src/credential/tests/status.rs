@@ -3,7 +3,7 @@ use std::io::Read as _;
 use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
 
-use super::super::Status;
+use super::super::StatusListEntry;
 use super::*;
 
 const URI: &str = "https://issuer.example/1";
@@ -15,7 +15,7 @@ fn zlib(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn check(issuer: &Party, index: usize, fetched: impl AsRef<[u8]>) -> Option<CredentialError> {
-    let status = Status::in_jwt(&json!({ "status_list": { "idx": index, "uri": URI } })).unwrap();
+    let status = StatusListEntry::in_jwt(&json!({ "status_list": { "idx": index, "uri": URI } })).unwrap();
     status.check(fetched.as_ref(), &issuer.roots(), at(NOW)).err()
 }
 
@@ -89,7 +89,8 @@ fn a_list_that_cannot_be_relied_on_says_nothing() {
 fn an_mdocs_list_must_expire() {
     let (issuer, good) = (Party::issuer(), claims(1, &zlib(&[0])));
     let status =
-        Status::in_mdoc(&map([("status_list", map([("idx", 0.into()), ("uri", URI.into())]))])).unwrap();
+        StatusListEntry::in_mdoc(&map([("status_list", map([("idx", 0.into()), ("uri", URI.into())]))]))
+            .unwrap();
     let check_mdoc = |token: &Vec<u8>| status.check(token, &issuer.roots(), at(NOW)).err();
     assert_eq!(both(&issuer, &good).each_ref().map(check_mdoc), [None; 2]);
     for token in both(&issuer, &patched(good, &json!({ "exp": null }))) {
@@ -118,7 +119,7 @@ fn a_bitstring_is_read_from_the_left_and_must_be_the_list_that_was_named() {
         "credentialSubject": { "type": "BitstringStatusList", "statusPurpose": "revocation", "encodedList": encoded(16 * 1024) },
     });
     let check = |signer: &Party, index: usize, claims: &Value| {
-        let status = Status::in_w3c_entry(&bitstring_entry(index)).unwrap();
+        let status = StatusListEntry::in_w3c_entry(&bitstring_entry(index)).unwrap();
         status.check(signer.jwt("vc+jwt", claims).as_bytes(), &issuer.roots(), at(NOW)).err()
     };
     for claims in [&list, &json!({ "vc": list })] {
@@ -139,6 +140,9 @@ fn a_bitstring_is_read_from_the_left_and_must_be_the_list_that_was_named() {
     for patch in
         [json!({ "type": "Other" }), json!({ "statusPurpose": "message" }), json!({ "statusSize": 2 })]
     {
-        assert_eq!(Status::in_w3c_entry(&patched(bitstring_entry(0), &patch)).err(), Some(StatusUnavailable));
+        assert_eq!(
+            StatusListEntry::in_w3c_entry(&patched(bitstring_entry(0), &patch)).err(),
+            Some(StatusUnavailable)
+        );
     }
 }

@@ -1,13 +1,13 @@
-use super::super::constraint::Facts;
+use super::super::constraint::FinalValues;
 use super::*;
 
 /// Holds constraints against final values in the shape that the published vectors give them.
 pub(super) fn violations(constraints: &Value, values: &Value) -> Vec<Violation> {
     let (payee, amount): (Option<Party>, Option<Amount>) =
         (read(&values["payee"]), read(&values["payment_amount"]));
-    let facts = Facts {
+    let facts = FinalValues {
         merchant: read(&values["merchant"]),
-        line_items: &read::<Option<Vec<Bought>>>(&values["line_items"]).unwrap_or_default(),
+        line_items: &read::<Option<Vec<PurchasedItem>>>(&values["line_items"]).unwrap_or_default(),
         payee: payee.as_ref(),
         amount: amount.as_ref(),
         recurrence: values.get("recurrence").cloned(),
@@ -36,7 +36,7 @@ fn caps_hold_to_the_last_unit() {
 #[test]
 fn payee_merchant_currency_item_and_day_must_be_allowed() {
     let world = World::new();
-    let verdict = |checkout: &str, paid: &Payment, item, offset| {
+    let verdict = |checkout: &str, paid: &IntentPayment, item, offset| {
         let life = at(offset)..at(offset + 300);
         let sent = fulfil(&world.agent, &world.layer2, BANK, checkout, paid, item, life).unwrap();
         verify_autonomous(
@@ -52,10 +52,10 @@ fn payee_merchant_currency_item_and_day_must_be_allowed() {
     };
     let other = Party { id: Some("p2".into()), ..grocer() };
     let elsewhere = world.issuer.sign("checkout+jwt", &json!({ "merchant": other })).unwrap();
-    let euros = Payment { payment_amount: Amount { currency: "EUR".into(), amount: 1 }, ..payment(1) };
+    let euros = IntentPayment { payment_amount: Amount { currency: "EUR".into(), amount: 1 }, ..payment(1) };
     let (checkout, paid) = (&world.checkout, payment(1));
     assert_eq!(
-        verdict(checkout, &Payment { payee: other, ..payment(1) }, "pay", 0),
+        verdict(checkout, &IntentPayment { payee: other, ..payment(1) }, "pay", 0),
         refused(&[Violation::Payee])
     );
     assert_eq!(verdict(&elsewhere, &paid, "pay", 0), refused(&[Violation::Merchant]));

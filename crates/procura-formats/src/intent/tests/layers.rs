@@ -8,7 +8,7 @@ fn both_modes_verify_and_are_ascii() {
     let world = World::new();
     let (layer2, fulfilment) = (world.immediate(), world.fulfil(&payment(200)));
     for verified in [world.verify_immediate(&layer2), world.verify(&fulfilment, Usage::default())] {
-        let Verified { checkout_hash, payment: paid, profile, .. } = verified.unwrap();
+        let VerifiedIntent { checkout_hash, payment: paid, profile, .. } = verified.unwrap();
         assert_eq!((checkout_hash, paid), (Digest::of(&world.checkout), payment(200)));
         assert_eq!(profile, world.profile);
     }
@@ -19,7 +19,7 @@ fn both_modes_verify_and_are_ascii() {
     }
     assert_eq!(
         world.verify_immediate(&world.layer2).unwrap_err(),
-        IntentError::Layer2(Cause::Unexpected("aud"))
+        IntentError::Layer2(LayerError::Unexpected("aud"))
     );
 }
 
@@ -34,16 +34,16 @@ fn every_layer_needs_its_claims_and_its_own_key() {
     for name in ["exp", "iat", "aud", "nonce", "sd_hash", "_sd_alg"] {
         let edit = |all: &mut Value| remove(&mut all["claims"], name);
         let verdict = world.verify_immediate(&edited(&world.holder, &layer2, edit));
-        assert_eq!(verdict, Err(IntentError::Layer2(Cause::Claim(name))));
+        assert_eq!(verdict, Err(IntentError::Layer2(LayerError::Claim(name))));
         let verdict = world.verify(&with(&world.agent, &edit), Usage::default());
-        assert_eq!(verdict, Err(IntentError::Layer3b(Cause::Claim(name))));
+        assert_eq!(verdict, Err(IntentError::Layer3b(LayerError::Claim(name))));
     }
     for name in ["exp", "iat", "iss", "sub", "vct", "cnf"] {
         let layer1 = edited(&world.issuer, &world.layer1, |all| remove(&mut all["claims"], name));
         let verdict = verify_immediate(&world.keys(), &layer1, &layer2, BANK, at(0));
-        assert_eq!(verdict, Err(IntentError::Layer1(Cause::Claim(name))));
+        assert_eq!(verdict, Err(IntentError::Layer1(LayerError::Claim(name))));
     }
-    let forged = Cause::Jose(JoseError::BadSignature);
+    let forged = LayerError::Jose(JoseError::BadSignature);
     assert_eq!(world.verify_immediate(&edited(&stranger, &layer2, |_| ())), Err(IntentError::Layer2(forged)));
     assert_eq!(world.verify(&with(&stranger, &|_| ()), Usage::default()), Err(IntentError::Layer3b(forged)));
 }
@@ -51,18 +51,18 @@ fn every_layer_needs_its_claims_and_its_own_key() {
 #[test]
 fn a_bad_immediate_layer_is_refused() {
     let world = World::new();
-    let cases: [(Edit, Cause); 9] = [
-        (|all| all["claims"]["sd_hash"] = json!(Digest::ZERO), Cause::Binding),
-        (|all| all["header"]["typ"] = json!("jwt"), Cause::Header("typ")),
-        (|all| all["mandates"][0]["checkout_jwt"] = json!("other"), Cause::CheckoutHash),
-        (|all| all["mandates"][1]["cnf"] = json!({}), Cause::Forbidden("cnf")),
-        (|all| all["mandates"][1]["vct"] = json!("mandate.payment.2"), Cause::Mandate),
-        (|all| all["mandates"][1]["payment_amount"] = json!(["USD", 1]), Cause::Mandate),
-        (|all| all["mandates"][1]["payment_amount"]["amount"] = json!(-1), Cause::Payment),
-        (|all| all["mandates"] = json!([all["mandates"][1]]), Cause::Pairing),
+    let cases: [(Edit, LayerError); 9] = [
+        (|all| all["claims"]["sd_hash"] = json!(Digest::ZERO), LayerError::Binding),
+        (|all| all["header"]["typ"] = json!("jwt"), LayerError::Header("typ")),
+        (|all| all["mandates"][0]["checkout_jwt"] = json!("other"), LayerError::CheckoutHash),
+        (|all| all["mandates"][1]["cnf"] = json!({}), LayerError::Forbidden("cnf")),
+        (|all| all["mandates"][1]["vct"] = json!("mandate.payment.2"), LayerError::Mandate),
+        (|all| all["mandates"][1]["payment_amount"] = json!(["USD", 1]), LayerError::Mandate),
+        (|all| all["mandates"][1]["payment_amount"]["amount"] = json!(-1), LayerError::Payment),
+        (|all| all["mandates"] = json!([all["mandates"][1]]), LayerError::Pairing),
         (
             |all| all["mandates"] = json!([all["mandates"][0], all["mandates"][1], all["mandates"][1]]),
-            Cause::Pairing,
+            LayerError::Pairing,
         ),
     ];
     for (edit, cause) in cases {
@@ -74,21 +74,21 @@ fn a_bad_immediate_layer_is_refused() {
 #[test]
 fn a_bad_delegation_is_refused() {
     let world = World::new();
-    let cases: [(Edit, Cause); 6] = [
+    let cases: [(Edit, LayerError); 6] = [
         (
             |all| push(&mut all["mandates"][0]["constraints"], json!({ "type": "x" })),
-            Cause::UnknownConstraint,
+            LayerError::UnknownConstraint,
         ),
         (
             |all| push(&mut all["mandates"][1]["constraints"], json!({ "type": "x" })),
-            Cause::UnknownConstraint,
+            LayerError::UnknownConstraint,
         ),
-        (|all| all["mandates"][1]["cnf"]["jwk"]["kid"] = json!("other"), Cause::AgentKey),
-        (|all| all["claims"]["exp"] = json!(NOW + 900_001), Cause::Lifetime),
-        (|all| all["mandates"] = json!([all["mandates"][0]]), Cause::Pairing),
+        (|all| all["mandates"][1]["cnf"]["jwk"]["kid"] = json!("other"), LayerError::AgentKey),
+        (|all| all["claims"]["exp"] = json!(NOW + 900_001), LayerError::Lifetime),
+        (|all| all["mandates"] = json!([all["mandates"][0]]), LayerError::Pairing),
         (
             |all| _ = all["mandates"][1]["constraints"].as_array_mut().unwrap().remove(2),
-            Cause::MissingConstraint("budget"),
+            LayerError::MissingConstraint("budget"),
         ),
     ];
     for (edit, cause) in cases {
@@ -103,17 +103,17 @@ fn a_bad_layer_3_is_refused() {
     let good = world.fulfil(&payment(1));
     let nonce = decode(world.layer2.split('.').nth(1).unwrap())["nonce"].clone();
     type Capturing<'a> = &'a dyn Fn(&mut Value);
-    let cases: [(Capturing<'_>, Cause); 10] = [
-        (&|all| all["header"]["kid"] = json!("other"), Cause::Header("kid")),
-        (&|all| all["header"]["typ"] = json!("kb-sd-jwt+kb"), Cause::Header("typ")),
-        (&|all| all["header"]["jwk"] = json!(world.agent.public()), Cause::Forbidden("jwk")),
-        (&|all| all["claims"]["cnf"] = json!({}), Cause::Forbidden("cnf")),
-        (&|all| all["claims"]["nonce"] = nonce.clone(), Cause::Unexpected("nonce")),
-        (&|all| all["claims"]["exp"] = json!(NOW + 3601), Cause::Lifetime),
-        (&|all| all["claims"]["exp"] = json!(NOW - 301), Cause::Expired),
-        (&|all| all["mandates"][0]["payment_instrument"]["id"] = json!("a2"), Cause::Instrument),
-        (&|all| all["mandates"][0]["transaction_id"] = json!(Digest::ZERO), Cause::CheckoutHash),
-        (&|all| all["mandates"] = json!([all["mandates"][0], all["mandates"][0]]), Cause::Mandate),
+    let cases: [(Capturing<'_>, LayerError); 10] = [
+        (&|all| all["header"]["kid"] = json!("other"), LayerError::Header("kid")),
+        (&|all| all["header"]["typ"] = json!("kb-sd-jwt+kb"), LayerError::Header("typ")),
+        (&|all| all["header"]["jwk"] = json!(world.agent.public()), LayerError::Forbidden("jwk")),
+        (&|all| all["claims"]["cnf"] = json!({}), LayerError::Forbidden("cnf")),
+        (&|all| all["claims"]["nonce"] = nonce.clone(), LayerError::Unexpected("nonce")),
+        (&|all| all["claims"]["exp"] = json!(NOW + 3601), LayerError::Lifetime),
+        (&|all| all["claims"]["exp"] = json!(NOW - 301), LayerError::Expired),
+        (&|all| all["mandates"][0]["payment_instrument"]["id"] = json!("a2"), LayerError::Instrument),
+        (&|all| all["mandates"][0]["transaction_id"] = json!(Digest::ZERO), LayerError::CheckoutHash),
+        (&|all| all["mandates"] = json!([all["mandates"][0], all["mandates"][0]]), LayerError::Mandate),
     ];
     for (edit, cause) in cases {
         let fulfilment = Fulfilment { layer3a: edited(&world.agent, &good.layer3a, edit), ..good.clone() };
@@ -131,11 +131,11 @@ fn disclosures_must_be_signed_once_and_name_each_member_once() {
     for (text, cause) in [
         (
             signed(&world.holder, &jwt[0], jwt[1].clone(), &[parts[1].into(), base64url::encode(twice)]),
-            Cause::Disclosure,
+            LayerError::Disclosure,
         ),
-        (format!("{layer2}{}~", parts[1]), Cause::Repeated),
-        (format!("{layer2}{}~", base64url::encode(r#"["s",1]"#)), Cause::Unreferenced),
-        (parts.join("~"), Cause::NotSdJwt),
+        (format!("{layer2}{}~", parts[1]), LayerError::Repeated),
+        (format!("{layer2}{}~", base64url::encode(r#"["s",1]"#)), LayerError::Unreferenced),
+        (parts.join("~"), LayerError::NotSdJwt),
     ] {
         assert_eq!(world.verify_immediate(&text), Err(IntentError::Layer2(cause)));
     }
@@ -159,7 +159,7 @@ fn any_view_with_the_mandate_binds_and_names_the_same_mandate() {
         assert_eq!(verdict(view), Ok(Digest::of(paying)));
     }
     for view in [&[checkout][..], &[]] {
-        assert_eq!(verdict(view), Err(IntentError::Layer3a(Cause::Binding)));
+        assert_eq!(verdict(view), Err(IntentError::Layer3a(LayerError::Binding)));
     }
 }
 
@@ -192,7 +192,7 @@ fn a_network_checks_its_view_of_one_pair_among_several() {
     };
     assert_eq!(verdict(&layer2, 1, &shown, 0), Ok(()));
     assert_eq!(verdict(&shown, 0, &shown, 0), Ok(()));
-    assert_eq!(verdict(&layer2, 0, &shown, 0), Err(IntentError::Layer3a(Cause::Binding)));
+    assert_eq!(verdict(&layer2, 0, &shown, 0), Err(IntentError::Layer3a(LayerError::Binding)));
     assert_eq!(verdict(&shown, 0, &shown, 1), Err(IntentError::Constraints(vec![Violation::Uses])));
     assert_eq!(verdict(&withheld, 0, &withheld, 0), Err(IntentError::Constraints(vec![Violation::Withheld])));
 }

@@ -33,8 +33,8 @@ fn grocer() -> Party {
     Party { id: Some("p1".into()), name: "Épicerie 🍎".into(), website: "https://grocer.example".into() }
 }
 
-fn payment(amount: i64) -> Payment {
-    Payment {
+fn payment(amount: i64) -> IntentPayment {
+    IntentPayment {
         payment_instrument: Instrument { kind: "account".into(), id: "a1".into(), description: None },
         payment_amount: Amount { currency: "USD".into(), amount },
         payee: grocer(),
@@ -84,7 +84,7 @@ struct World {
     issuer: SigningKey,
     holder: SigningKey,
     agent: SigningKey,
-    profile: Profile,
+    profile: SubjectProfile,
     layer1: String,
     checkout: String,
     layer2: String,
@@ -94,7 +94,8 @@ impl World {
     fn new() -> Self {
         let [issuer, holder, agent] = [(); 3].map(|()| SigningKey::generate().unwrap());
         let claims = read(&json!({ "bank": "Crédit" }));
-        let profile = Profile { iss: BANK.into(), sub: "c1".into(), vct: format!("{BANK}/account"), claims };
+        let profile =
+            SubjectProfile { iss: BANK.into(), sub: "c1".into(), vct: format!("{BANK}/account"), claims };
         let layer1 = layer1(&issuer, holder.public(), &profile, life(900_000)).unwrap();
         let checkout = issuer.sign("checkout+jwt", &json!({ "merchant": grocer() })).unwrap();
         let delegation = Delegation {
@@ -124,19 +125,19 @@ impl World {
         immediate(&self.holder, &self.layer1, BANK, &self.checkout, &payment(200), life(900)).unwrap()
     }
 
-    fn verify_immediate(&self, layer2: &str) -> Result<Verified, IntentError> {
+    fn verify_immediate(&self, layer2: &str) -> Result<VerifiedIntent, IntentError> {
         verify_immediate(&self.keys(), &self.layer1, layer2, BANK, at(0))
     }
 
-    fn fulfil(&self, payment: &Payment) -> Fulfilment {
+    fn fulfil(&self, payment: &IntentPayment) -> Fulfilment {
         fulfil(&self.agent, &self.layer2, BANK, &self.checkout, payment, "pay", life(300)).unwrap()
     }
 
-    fn verify(&self, fulfilment: &Fulfilment, usage: Usage) -> Result<Verified, IntentError> {
+    fn verify(&self, fulfilment: &Fulfilment, usage: Usage) -> Result<VerifiedIntent, IntentError> {
         verify_autonomous(&self.keys(), &self.layer1, &self.layer2, fulfilment, BANK, usage, at(0))
     }
 
-    fn pairs<'a>(&self, layer2: &'a str) -> Result<Vec<verify::Pair<'a>>, IntentError> {
+    fn pairs<'a>(&self, layer2: &'a str) -> Result<Vec<verify::MandatePair<'a>>, IntentError> {
         match verify::intent(&self.keys(), &self.layer1, layer2, verify::Expected::default(), at(0))? {
             verify::Intent::Autonomous(pairs) => Ok(pairs),
             verify::Intent::Immediate(_) => panic!("not autonomous"),

@@ -63,18 +63,18 @@ fn chains() {
             "immediate_valid" => Ok(Ok(())),
             // Its checkout names no merchant, and its layer 3b has no line items.
             "autonomous_valid" => Ok(Err(Constraints(vec![Violation::Merchant, Violation::Items]))),
-            "immediate_wrong_aud" => Err(Layer2(Cause::Unexpected("aud"))),
-            "immediate_wrong_nonce" => Err(Layer2(Cause::Unexpected("nonce"))),
-            "immediate_expired" | "autonomous_l3_expired" => Err(Layer2(Cause::Expired)),
-            "immediate_iat_future" => Err(Layer1(Cause::Early)),
+            "immediate_wrong_aud" => Err(Layer2(LayerError::Unexpected("aud"))),
+            "immediate_wrong_nonce" => Err(Layer2(LayerError::Unexpected("nonce"))),
+            "immediate_expired" | "autonomous_l3_expired" => Err(Layer2(LayerError::Expired)),
+            "immediate_iat_future" => Err(Layer1(LayerError::Early)),
             "immediate_tampered_l1" => Err(Layer1(JoseError::BadSignature.into())),
             "immediate_missing_issuer_key" | "autonomous_skip_issuer_ok" => {
                 Err(Layer1(JoseError::UnknownKey.into()))
             }
-            "immediate_duplicate_l1_sd" => Err(Layer1(Cause::Repeated)),
-            "autonomous_swapped_l3" => Err(Layer3a(Cause::Binding)),
-            "autonomous_wrong_l3_aud" => Err(Layer3a(Cause::Unexpected("aud"))),
-            "autonomous_split_agent" => Err(Layer2(Cause::AgentKey)),
+            "immediate_duplicate_l1_sd" => Err(Layer1(LayerError::Repeated)),
+            "autonomous_swapped_l3" => Err(Layer3a(LayerError::Binding)),
+            "autonomous_wrong_l3_aud" => Err(Layer3a(LayerError::Unexpected("aud"))),
+            "autonomous_split_agent" => Err(Layer2(LayerError::AgentKey)),
             _ => panic!("{name} is new"),
         };
         assert_eq!(ours, reason, "{name}");
@@ -108,7 +108,7 @@ fn bindings() {
                     overlay(&mut all["mandates"][0], &case["checkout_mandate"]);
                     overlay(&mut all["mandates"][1], &case["payment_mandate"]);
                 });
-                (world.verify_immediate(&layer2).err(), IntentError::Layer2(Cause::Pairing))
+                (world.verify_immediate(&layer2).err(), IntentError::Layer2(LayerError::Pairing))
             }
             "l3_xref" => {
                 let good = world.fulfil(&payment(1));
@@ -124,7 +124,7 @@ fn bindings() {
                     expected: Expected::default(),
                 });
                 let error = world.pairs(&world.layer2).unwrap()[0].bind(Some(a), Some(b), at(0)).err();
-                (error, IntentError::Layer3b(Cause::CheckoutHash))
+                (error, IntentError::Layer3b(LayerError::CheckoutHash))
             }
             "l2_ref" => {
                 let checkout: String = read(&case["checkout_disclosure"]);
@@ -135,7 +135,7 @@ fn bindings() {
                 let jwt: Vec<_> = world.layer2.split('.').take(2).map(decode).collect();
                 let disclosures = [checkout, base64url::encode(json!(["salt", mandate]).to_string())];
                 let layer2 = signed(&world.holder, &jwt[0], jwt[1].clone(), &disclosures);
-                (world.pairs(&layer2).err(), IntentError::Layer2(Cause::Pairing))
+                (world.pairs(&layer2).err(), IntentError::Layer2(LayerError::Pairing))
             }
             kind => panic!("{kind} is new"),
         };

@@ -5,12 +5,12 @@ use jiff::tz::TimeZone;
 use serde::Deserialize as _;
 use serde_json::Value;
 
-use super::{Expected, MAX_LAYER3_SECONDS, Pair, life};
+use super::{Expected, MAX_LAYER3_SECONDS, MandatePair, life};
 use crate::Digest;
-use crate::intent::constraint::Facts;
-use crate::intent::mandate::{FinalCheckout, FinalPayment, Mandate};
-use crate::intent::token::{self, TERMINAL, Token};
-use crate::intent::{Cause, IntentError, Party, Usage, Verified, Violation, require};
+use crate::intent::constraint::FinalValues;
+use crate::intent::mandate::{FinalCheckout, FinalPayment, IntentMandate};
+use crate::intent::token::{self, LayerToken, TERMINAL};
+use crate::intent::{IntentError, LayerError, Party, Usage, VerifiedIntent, Violation, require};
 use crate::jose::Jws;
 
 /// A layer 3.
@@ -26,21 +26,21 @@ pub struct Presented<'a> {
 /// Final values that the agent signed. They have not yet been held against the constraints.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Bound<'a> {
-    pair: &'a Pair<'a>,
+pub struct BoundFulfilment<'a> {
+    pair: &'a MandatePair<'a>,
     payment: Option<FinalPayment>,
     checkout: Option<FinalCheckout>,
 }
 
-impl Pair<'_> {
+impl MandatePair<'_> {
     /// Verifies signatures and hashes. A network may hold layer 3a alone, and a merchant layer 3b alone.
     pub fn bind(
         &self,
         layer3a: Option<Presented<'_>>,
         layer3b: Option<Presented<'_>>,
         now: Timestamp,
-    ) -> Result<Bound<'_>, IntentError> {
-        require(layer3a.is_some() || layer3b.is_some(), IntentError::Layer3a(Cause::Mandate))?;
+    ) -> Result<BoundFulfilment<'_>, IntentError> {
+        require(layer3a.is_some() || layer3b.is_some(), IntentError::Layer3a(LayerError::Mandate))?;
         let payment =
             layer3a.map(|layer| self.payment(layer, now)).transpose().map_err(IntentError::Layer3a)?;
         let checkout =
@@ -48,57 +48,61 @@ impl Pair<'_> {
         if let (Some(payment), Some(checkout)) = (&payment, &checkout) {
             require(
                 payment.transaction_id == checkout.checkout_hash,
-                IntentError::Layer3a(Cause::CheckoutHash),
+                IntentError::Layer3a(LayerError::CheckoutHash),
             )?;
         }
-        Ok(Bound { pair: self, payment, checkout })
+        Ok(BoundFulfilment { pair: self, payment, checkout })
     }
 
-    fn payment(&self, layer: Presented<'_>, now: Timestamp) -> Result<FinalPayment, Cause> {
-        let (digest, open) = self.open.payment.as_ref().ok_or(Cause::Binding)?;
-        let Mandate::Payment(paid) = self.read(layer, *digest, now)? else { return Err(Cause::Mandate) };
+    fn payment(&self, layer: Presented<'_>, now: Timestamp) -> Result<FinalPayment, LayerError> {
+        let (digest, open) = self.open.payment.as_ref().ok_or(LayerError::Binding)?;
+        let IntentMandate::Payment(paid) = self.read(layer, *digest, now)? else {
+            return Err(LayerError::Mandate);
+        };
         let (allowed, used) = (&open.payment_instrument, &paid.payment.payment_instrument);
-        require(allowed.kind == used.kind && allowed.id == used.id, Cause::Instrument)?;
+        require(allowed.kind == used.kind && allowed.id == used.id, LayerError::Instrument)?;
         Ok(paid)
     }
 
-    fn checkout(&self, layer: Presented<'_>, now: Timestamp) -> Result<FinalCheckout, Cause> {
-        let (digest, _) = self.open.checkout.as_ref().ok_or(Cause::Binding)?;
-        let Mandate::Checkout(checkout) = self.read(layer, *digest, now)? else { return Err(Cause::Mandate) };
+    fn checkout(&self, layer: Presented<'_>, now: Timestamp) -> Result<FinalCheckout, LayerError> {
+        let (digest, _) = self.open.checkout.as_ref().ok_or(LayerError::Binding)?;
+        let IntentMandate::Checkout(checkout) = self.read(layer, *digest, now)? else {
+            return Err(LayerError::Mandate);
+        };
         Ok(checkout)
     }
 
     /// The one mandate of a layer 3 that answers the mandate `open`.
-    fn read(&self, layer: Presented<'_>, open: Digest, now: Timestamp) -> Result<Mandate, Cause> {
-        let token = Token::parse(layer.token)?;
+    fn read(&self, layer: Presented<'_>, open: Digest, now: Timestamp) -> Result<IntentMandate, LayerError> {
+        let token = LayerToken::parse(layer.token)?;
         let (header, agent) = (token.jws.header(), &self.open.agent);
-        require(token.is(TERMINAL), Cause::Header("typ"))?;
-        require(header.kid.as_ref() == Some(&agent.kid), Cause::Header("kid"))?;
+        require(token.is(TERMINAL), LayerError::Header("typ"))?;
+        require(header.kid.as_ref() == Some(&agent.kid), LayerError::Header("kid"))?;
         // Format, section 13.3.
-        require(header.jwk.is_none(), Cause::Forbidden("jwk"))?;
+        require(header.jwk.is_none(), LayerError::Forbidden("jwk"))?;
         token.jws.verify_with::<Value>(&agent.key)?;
 
-        let own = self.layer2.disclosure(open).ok_or(Cause::Binding)?;
-        require(self.is_view(token.claim("sd_hash")?, layer.view, own), Cause::Binding)?;
+        let own = self.layer2.disclosure(open).ok_or(LayerError::Binding)?;
+        require(self.is_view(token.claim("sd_hash")?, layer.view, own), LayerError::Binding)?;
         let (iat, exp) = life(&token, now)?;
-        require(exp.saturating_sub(iat) <= MAX_LAYER3_SECONDS, Cause::Lifetime)?;
+        require(exp.saturating_sub(iat) <= MAX_LAYER3_SECONDS, LayerError::Lifetime)?;
         layer.expected.check(&token)?;
-        require(token.text("nonce")? != self.layer2.text("nonce")?, Cause::Unexpected("nonce"))?;
-        require(!token.disclosed()?.contains_key("cnf"), Cause::Forbidden("cnf"))?;
+        require(token.text("nonce")? != self.layer2.text("nonce")?, LayerError::Unexpected("nonce"))?;
+        require(!token.disclosed()?.contains_key("cnf"), LayerError::Forbidden("cnf"))?;
 
         // The selected merchant or items may stand beside the mandate. They have no `vct`, and decide nothing.
         let values = token.delegated()?.into_iter().filter_map(|(_, value)| value);
         match values.filter(|value| value.get("vct").is_some()).collect::<Vec<_>>().as_slice() {
-            [mandate] => Mandate::read(mandate),
-            _ => Err(Cause::Mandate),
+            [mandate] => IntentMandate::read(mandate),
+            _ => Err(LayerError::Mandate),
         }
     }
 
     /// Whether `sd_hash` is of a view of this layer 2 that has the disclosure `own` (Format, section 5.4).
     fn is_view(&self, sd_hash: Digest, view: Option<&str>, own: &str) -> bool {
-        let Token { jwt, disclosures, .. } = &*self.layer2;
+        let LayerToken { jwt, disclosures, .. } = &*self.layer2;
         let hashes = |chosen: &[&str]| Digest::of(token::serialize(jwt, chosen)) == sd_hash;
-        match view.map(Token::parse) {
+        match view.map(LayerToken::parse) {
             Some(Ok(view)) => {
                 view.jwt == *jwt
                     && view.disclosures.contains(&own)
@@ -116,7 +120,7 @@ impl Pair<'_> {
     }
 }
 
-impl Bound<'_> {
+impl BoundFulfilment<'_> {
     /// Checks the constraints on each side that was presented. Dates are those of UTC.
     pub fn check(&self, usage: Usage, now: Timestamp) -> Result<(), IntentError> {
         // Format, section 6.3, leaves the checkout's schema and signature to whoever knows the merchant.
@@ -125,7 +129,7 @@ impl Bound<'_> {
             Jws::parse_within(jwt, jwt.len()).ok()?.unverified_claims::<Value>().ok()
         });
         let member = |name: &str| cart.as_ref()?.get(name);
-        let facts = Facts {
+        let facts = FinalValues {
             merchant: member("merchant").and_then(|merchant| Party::deserialize(merchant).ok()),
             line_items: self.checkout.as_ref().map_or(&[], |checkout| &checkout.line_items),
             payee: self.payment.as_ref().map(|paid| &paid.payment.payee),
@@ -149,12 +153,12 @@ impl Bound<'_> {
     }
 
     /// Needs both layers, and checks every constraint.
-    pub fn authorize(self, usage: Usage, now: Timestamp) -> Result<Verified, IntentError> {
+    pub fn authorize(self, usage: Usage, now: Timestamp) -> Result<VerifiedIntent, IntentError> {
         self.check(usage, now)?;
-        let checkout = self.checkout.ok_or(IntentError::Layer3b(Cause::Mandate))?;
+        let checkout = self.checkout.ok_or(IntentError::Layer3b(LayerError::Mandate))?;
         let (paid, mandate) =
-            self.payment.zip(self.pair.mandate()).ok_or(IntentError::Layer3a(Cause::Mandate))?;
+            self.payment.zip(self.pair.mandate()).ok_or(IntentError::Layer3a(LayerError::Mandate))?;
         let profile = self.pair.profile.clone();
-        Ok(Verified { checkout_hash: checkout.hash(), payment: paid.payment, profile, mandate })
+        Ok(VerifiedIntent { checkout_hash: checkout.hash(), payment: paid.payment, profile, mandate })
     }
 }

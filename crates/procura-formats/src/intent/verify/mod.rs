@@ -1,5 +1,5 @@
-//! Verifies a chain in three steps: [`intent`] for layers 1 and 2, [`Pair::bind`] for layer 3, and
-//! [`Bound::authorize`] for the constraints.
+//! Verifies a chain in three steps: [`intent`] for layers 1 and 2, [`MandatePair::bind`] for layer 3, and
+//! [`BoundFulfilment::authorize`] for the constraints.
 
 mod layer3;
 mod pairing;
@@ -7,13 +7,13 @@ mod pairing;
 use jiff::Timestamp;
 use serde_json::Value;
 
-pub use layer3::{Bound, Presented};
-pub use pairing::Pair;
+pub use layer3::{BoundFulfilment, Presented};
+pub use pairing::MandatePair;
 pub(super) use pairing::open_pairs;
 
-use super::mandate::Confirmation;
-use super::token::{DELEGATING, ROOT, TERMINAL, Token};
-use super::{Cause, Instrument, IntentError, Profile, Verified, require};
+use super::mandate::KeyConfirmation;
+use super::token::{DELEGATING, LayerToken, ROOT, TERMINAL};
+use super::{Instrument, IntentError, LayerError, SubjectProfile, VerifiedIntent, require};
 use crate::Digest;
 use crate::jose::{KeySet, PublicKey};
 
@@ -34,9 +34,9 @@ pub struct Expected<'a> {
 /// What layer 2 says, in the order of its mandates.
 #[derive(Clone, Debug)]
 pub enum Intent<'a> {
-    Immediate(Vec<Verified>),
+    Immediate(Vec<VerifiedIntent>),
     /// Allows no payment until a pair has been bound and authorized.
-    Autonomous(Vec<Pair<'a>>),
+    Autonomous(Vec<MandatePair<'a>>),
 }
 
 /// Verifies layers 1 and 2. An autonomous `layer2` may be a view that withholds mandates.
@@ -47,70 +47,70 @@ pub fn intent<'a>(
     expected: Expected<'_>,
     now: Timestamp,
 ) -> Result<Intent<'a>, IntentError> {
-    let root = Root::verify(issuer, layer1, now).map_err(IntentError::Layer1)?;
+    let root = VerifiedLayer1::verify(issuer, layer1, now).map_err(IntentError::Layer1)?;
     let read = || {
         // Format, section 4.7.
-        let token = Token::parse(layer2)?;
+        let token = LayerToken::parse(layer2)?;
         token.jws.verify_with::<Value>(&root.holder)?;
-        require(token.claim::<Digest>("sd_hash")? == Digest::of(layer1), Cause::Binding)?;
+        require(token.claim::<Digest>("sd_hash")? == Digest::of(layer1), LayerError::Binding)?;
         let (_, exp) = life(&token, now)?;
         expected.check(&token)?;
         if token.is(TERMINAL) {
             return pairing::final_pairs(&token, &root.profile).map(Intent::Immediate);
         }
-        require(token.is(DELEGATING), Cause::Header("typ"))?;
+        require(token.is(DELEGATING), LayerError::Header("typ"))?;
         // Format, section 7.
-        require(exp <= root.exp, Cause::Lifetime)?;
+        require(exp <= root.exp, LayerError::Lifetime)?;
         pairing::verified_pairs(token, &root.profile).map(Intent::Autonomous)
     };
     read().map_err(IntentError::Layer2)
 }
 
-struct Root {
-    profile: Profile,
+struct VerifiedLayer1 {
+    profile: SubjectProfile,
     holder: PublicKey,
     exp: i64,
 }
 
-impl Root {
+impl VerifiedLayer1 {
     /// Format, section 3.5.
-    fn verify(issuer: &KeySet, layer1: &str, now: Timestamp) -> Result<Self, Cause> {
-        let token = Token::parse(layer1)?;
-        require(token.is(ROOT), Cause::Header("typ"))?;
-        require(token.jws.header().kid.is_some(), Cause::Header("kid"))?;
+    fn verify(issuer: &KeySet, layer1: &str, now: Timestamp) -> Result<Self, LayerError> {
+        let token = LayerToken::parse(layer1)?;
+        require(token.is(ROOT), LayerError::Header("typ"))?;
+        require(token.jws.header().kid.is_some(), LayerError::Header("kid"))?;
         token.jws.verify::<Value>(issuer)?;
         let (_, exp) = life(&token, now)?;
         let mut claims = token.disclosed()?;
-        require(!claims.contains_key("sd_hash"), Cause::Forbidden("sd_hash"))?;
+        require(!claims.contains_key("sd_hash"), LayerError::Forbidden("sd_hash"))?;
         claims.retain(|name, _| !LAYER1_CLAIMS.contains(&name.as_str()));
 
         let text = |name| token.text(name).map(str::to_owned);
-        let profile = Profile { iss: text("iss")?, sub: text("sub")?, vct: text("vct")?, claims };
-        require(url::Url::parse(&profile.vct).is_ok(), Cause::Claim("vct"))?;
-        Ok(Self { profile, holder: token.claim::<Confirmation<PublicKey>>("cnf")?.jwk, exp })
+        let profile = SubjectProfile { iss: text("iss")?, sub: text("sub")?, vct: text("vct")?, claims };
+        require(url::Url::parse(&profile.vct).is_ok(), LayerError::Claim("vct"))?;
+        Ok(Self { profile, holder: token.claim::<KeyConfirmation<PublicKey>>("cnf")?.jwk, exp })
     }
 }
 
 impl Expected<'_> {
-    fn check(self, token: &Token<'_>) -> Result<(), Cause> {
+    fn check(self, token: &LayerToken<'_>) -> Result<(), LayerError> {
         for (name, expected) in [("aud", self.audience), ("nonce", self.nonce)] {
             let sent = token.text(name)?;
-            require(expected.is_none_or(|expected| expected == sent), Cause::Unexpected(name))?;
+            require(expected.is_none_or(|expected| expected == sent), LayerError::Unexpected(name))?;
         }
         Ok(())
     }
 }
 
 /// `iat` and `exp`, if `now` is between them.
-fn life(token: &Token<'_>, now: Timestamp) -> Result<(i64, i64), Cause> {
+fn life(token: &LayerToken<'_>, now: Timestamp) -> Result<(i64, i64), LayerError> {
     let (iat, exp): (i64, i64) = (token.claim("iat")?, token.claim("exp")?);
-    require(iat <= now.as_second() + SKEW_SECONDS, Cause::Early)?;
-    require(exp >= now.as_second() - SKEW_SECONDS, Cause::Expired)?;
-    require(iat < exp, Cause::Lifetime)?;
+    require(iat <= now.as_second() + SKEW_SECONDS, LayerError::Early)?;
+    require(exp >= now.as_second() - SKEW_SECONDS, LayerError::Expired)?;
+    require(iat < exp, LayerError::Lifetime)?;
     Ok((iat, exp))
 }
 
 /// A layer 1 that names a card is for that card alone.
-fn check_card(profile: &Profile, instrument: &Instrument) -> Result<(), Cause> {
-    require(profile.claims.get("card_id").is_none_or(|id| *id == *instrument.id), Cause::Instrument)
+fn check_card(profile: &SubjectProfile, instrument: &Instrument) -> Result<(), LayerError> {
+    require(profile.claims.get("card_id").is_none_or(|id| *id == *instrument.id), LayerError::Instrument)
 }

@@ -1,7 +1,7 @@
 //! A chain in plain words, newest first.
 
 use jiff::Timestamp;
-use procura_evidence::tell;
+use procura_evidence::describe_record;
 use procura_rules::OperationId;
 use procura_rules::record::{Chain, RecordEntry, RecordKind};
 use serde::Serialize;
@@ -71,7 +71,7 @@ impl TimelineEntry {
         Some(Self {
             number,
             at: entry.at,
-            what: tell(&entry, previous)?,
+            what: describe_record(&entry, previous)?,
             operation: entry.event.operation(),
             session: entry.session.map(|session| session.sid),
         })

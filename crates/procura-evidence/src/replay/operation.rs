@@ -11,22 +11,22 @@ use procura_rules::operation::{BankReceipt, ChargedAmounts, OperationState, Revi
 use procura_rules::session::Approver;
 use procura_rules::{FamilyId, OperationId};
 
-use super::SignIn;
-use super::customer_keys::Signer;
+use super::RecordedSignIn;
+use super::customer_keys::CustomerSigner;
 
-pub(crate) struct Story {
+pub(crate) struct OperationHistory {
     /// Whether the package is about it.
     pub(crate) is_subject: bool,
     pub(crate) asked_at: Timestamp,
     /// Its latest revision, and the hash of that.
     pub(crate) terms: RevisionClaims,
     pub(super) revision: Digest,
-    pub(crate) authority: Authority,
+    pub(crate) authority: RecordedApproval,
     pub(crate) layers: Option<IntentLayers>,
     /// The grant as it stood when the operation was sent or, if it never was, offered.
     pub(crate) grant: Rc<Grant>,
     /// The sign-in that it was sent for, as that stood at its last attempt. Format 1 did not record one.
-    pub(crate) sign_in: Option<SignIn>,
+    pub(crate) sign_in: Option<RecordedSignIn>,
     pub(crate) sent_at: Option<Timestamp>,
     pub(crate) was_sent_after_disconnect: bool,
     pub(crate) proof: Option<Digest>,
@@ -45,14 +45,14 @@ pub(crate) struct Story {
 }
 
 /// What approved the latest revision.
-pub(crate) enum Authority {
+pub(crate) enum RecordedApproval {
     Nothing,
-    Signed { at: Timestamp, signer: Signer },
+    Signed { at: Timestamp, signer: CustomerSigner },
     Mandate { at: Timestamp, mandate: OperationId, agent_signed: bool },
-    Word { at: Timestamp, approver: Approver },
+    Relayed { at: Timestamp, approver: Approver },
 }
 
-impl Story {
+impl OperationHistory {
     /// When it went to the bank, if it was or may have been performed.
     pub(crate) fn acted_at(&self) -> Option<Timestamp> {
         self.sent_at.filter(|_| {
