@@ -37,8 +37,10 @@ async fn check(State(gateway): State<Gateway>, headers: HeaderMap) -> Response {
         return StatusCode::NO_CONTENT.into_response();
     };
     gateway.services.metrics.login_refused(declaration);
-    let (urls, bank) = (gateway.urls(), &gateway.brand().name);
-    let (poppy, mcp) = (urls.at("/.well-known/poppy.json"), urls.at("/mcp"));
+    let urls = gateway.urls();
+    let bank = &gateway.brand().name;
+    let poppy = urls.at("/.well-known/poppy.json");
+    let mcp = urls.at("/mcp");
     let advice = format!(
         "This login is for people. Do not ask for the customer's password, and do not enter it. {bank} lets agents \
          in another way: read {poppy}, or connect to the MCP server at {mcp}. Then give the customer the sign-in \

@@ -114,7 +114,8 @@ impl BrowserLogin {
                 "Whoever made it needs to shorten it.",
             ));
         }
-        let (state, expires_at) = (random::text::<16>(), self.clock.now() + LOGIN_LIFE);
+        let state = random::text::<16>();
+        let expires_at = self.clock.now() + LOGIN_LIFE;
         let (max_age, was_forced) = match prompt {
             Prompt::IfOlderThan(max_age) => (max_age, self.omits_auth_time.load(Ordering::Relaxed)),
             Prompt::Always { max_age } => (max_age, true),

@@ -209,7 +209,8 @@ impl Calls {
     }
 
     async fn list_mandates(&self, query: MandateQuery<'_>) -> Result<CallReply, ServiceError> {
-        let (grant, now) = (query.grant(), self.clock.now());
+        let grant = query.grant();
+        let now = self.clock.now();
         let mut store = self.store.read().await?;
         let mandates = store.mandates(grant, now).await?;
         let totals = store.totals(&grant.customer, &grant.agent, now).await?;

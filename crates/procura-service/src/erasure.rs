@@ -130,8 +130,8 @@ impl Eraser {
         }
         drop(store);
 
-        let (scanned, mut survey) =
-            (ScannedChain { chain, customer, length }, RetentionScan::new(&self.retention, self.clock.now()));
+        let scanned = ScannedChain { chain, customer, length };
+        let mut survey = RetentionScan::new(&self.retention, self.clock.now());
         let mut pages = self.records.pages(chain, &[], length);
         while let Some(records) = pages.next().await? {
             let mut calls = ErasureBatch::default();
@@ -179,7 +179,8 @@ impl Eraser {
         everything: bool,
         count: &mut ErasureCounts,
     ) -> Result<(), StaffError> {
-        let (customer, size) = (scanned.customer.as_ref(), batch.numbers.len() as u64);
+        let customer = scanned.customer.as_ref();
+        let size = batch.numbers.len() as u64;
         if batch.numbers.is_empty() {
             return Ok(());
         }

@@ -132,7 +132,8 @@ impl Grants {
         by: &Initiator,
         is_chosen: impl Fn(&Grant) -> bool + Send,
     ) -> Result<usize, ServiceError> {
-        let (mut grants, now) = (tx.open_grants(customer).await?, self.clock.now());
+        let mut grants = tx.open_grants(customer).await?;
+        let now = self.clock.now();
         grants.retain(is_chosen);
         let live = grants.iter().filter(|grant| grant.is_live(now)).count();
         for grant in grants {
@@ -174,7 +175,8 @@ impl Grants {
         why: Withdrawal,
         is_chosen: impl Fn(&Operation) -> bool + Send,
     ) -> Result<(), ServiceError> {
-        let (open, now) = (tx.open_operations(customer).await?, self.clock.now());
+        let open = tx.open_operations(customer).await?;
+        let now = self.clock.now();
         let chosen: Vec<OperationId> = open
             .iter()
             .filter(|operation| is_chosen(operation))

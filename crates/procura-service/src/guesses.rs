@@ -41,7 +41,8 @@ impl GuessLimiter {
         key: Digest,
         change: impl FnOnce(u32) -> Option<u32>,
     ) -> Result<bool, ServiceError> {
-        let (mut tx, now) = (self.store.begin_on(None, Some(key)).await?, self.clock.now());
+        let mut tx = self.store.begin_on(None, Some(key)).await?;
+        let now = self.clock.now();
         let (wrong, until): (u32, Timestamp) =
             tx.expiring_value(&key, now).await?.unwrap_or((0, now + GUESS_WINDOW));
         let Some(wrong) = change(wrong) else { return Ok(false) };

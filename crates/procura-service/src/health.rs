@@ -89,8 +89,8 @@ impl Health {
     async fn read_gauges(&self, gauges: &mut Registry) -> Result<(), ServiceError> {
         self.registry.refresh().await?;
         let mut store = self.store.read().await?;
-        let (operations, batches) =
-            (store.unconfirmed_operations(MAX_OPERATIONS).await?, store.unlogged_batches(MAX_BATCHES).await?);
+        let operations = store.unconfirmed_operations(MAX_OPERATIONS).await?;
+        let batches = store.unlogged_batches(MAX_BATCHES).await?;
         let now = self.clock.now();
         let unknown =
             operations.iter().filter(|operation| *operation.state(now) == OperationState::Unknown).count();
@@ -99,23 +99,18 @@ impl Health {
             .and_then(Operation::sent_at)
             .map_or(0, |sent| now.duration_since(sent).as_secs());
         let unlogged = batches.iter().map(|batch| batch.hashes.len()).sum();
-        for (name, help, value) in [
-            ("unconfirmed_operations", "Sent to the bank, with no outcome yet", operations.len()),
-            ("unknown_operations", "Those of them whose attempt ended with no answer", unknown),
-            (
-                "oldest_unconfirmed_seconds",
-                "Since the oldest of them was sent",
-                usize::try_from(oldest).unwrap_or(0),
-            ),
-            ("unlogged_records", "Records that wait for the log", unlogged),
-            (
-                "read_only",
-                "Whether staff have paused all changes",
-                usize::from(self.registry.rules().registry.read_only),
-            ),
-        ] {
-            gauges.register(name, help, ConstGauge::new(value));
-        }
+        let is_read_only = self.registry.rules().registry.read_only;
+        let mut add =
+            |name: &str, help: &str, value: usize| gauges.register(name, help, ConstGauge::new(value));
+        add("unconfirmed_operations", "Sent to the bank, with no outcome yet", operations.len());
+        add("unknown_operations", "Those of them whose attempt ended with no answer", unknown);
+        add(
+            "oldest_unconfirmed_seconds",
+            "Since the oldest of them was sent",
+            usize::try_from(oldest).unwrap_or(0),
+        );
+        add("unlogged_records", "Records that wait for the log", unlogged);
+        add("read_only", "Whether staff have paused all changes", usize::from(is_read_only));
         Ok(())
     }
 }

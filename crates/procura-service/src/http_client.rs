@@ -69,7 +69,8 @@ fn without_mark(bytes: &[u8]) -> &[u8] {
 pub(crate) fn as_oauth_client(
     request: RequestBuilder,
     form: &[(&str, &str)],
-    (id, secret): (&str, Option<&str>),
+    id: &str,
+    secret: Option<&str>,
     in_body: bool,
 ) -> RequestBuilder {
     let request = request.header(reqwest::header::ACCEPT, "application/json");
@@ -83,7 +84,8 @@ pub(crate) fn as_oauth_client(
 
 /// Why a request got no reply, and what to try. `table` is where the configuration describes the server.
 pub(crate) fn advice(error: reqwest::Error, table: &str) -> String {
-    let (is_timeout, cause) = (error.is_timeout(), cause(error));
+    let is_timeout = error.is_timeout();
+    let cause = cause(error);
     let fix = if cause.contains("NotValidForName") || cause.contains("not valid for name") {
         format!("Use the host name that is in the server's certificate, in [{table}]")
     } else if cause.contains("invalid peer certificate") {

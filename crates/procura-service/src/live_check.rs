@@ -119,7 +119,8 @@ impl ProviderCheck {
         let request = http_client::as_oauth_client(
             request,
             &form,
-            (&login.client_id, Some(secret.expose_secret())),
+            &login.client_id,
+            Some(secret.expose_secret()),
             in_body,
         );
         let response = request.send().await.map_err(|error| http_client::advice(error, "login"))?;

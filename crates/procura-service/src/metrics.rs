@@ -71,7 +71,8 @@ impl Metrics {
             Channel::Rest => "rest",
         };
         // No action's name can have brackets.
-        let (action, result) = (action.unwrap_or("(unknown)").to_owned(), refused.map_or("ok", Code::as_str));
+        let action = action.unwrap_or("(unknown)").to_owned();
+        let result = refused.map_or("ok", Code::as_str);
         self.call_durations.get_or_create(&[("action", action.clone())]).observe(took.as_secs_f64());
         let labels = CallLabels { channel, action, result };
         self.calls.get_or_create(&labels).inc();
@@ -82,8 +83,8 @@ impl Metrics {
 
     /// `status` is `None` where no reply came.
     pub(crate) fn bank(&self, service: &str, status: Option<u16>, took: Duration) {
-        let (service, status) =
-            (("service", service.to_owned()), status.map_or("none".into(), |code| code.to_string()));
+        let service = ("service", service.to_owned());
+        let status = status.map_or("none".into(), |code| code.to_string());
         self.bank_requests.get_or_create(&[service.clone(), ("status", status)]).inc();
         self.bank_durations.get_or_create(&[service]).observe(took.as_secs_f64());
     }

@@ -218,7 +218,8 @@ impl OidcClient {
         http_client::as_oauth_client(
             request,
             &form,
-            (&self.client_id, Some(self.client_secret.expose_secret())),
+            &self.client_id,
+            Some(self.client_secret.expose_secret()),
             in_body,
         )
     }

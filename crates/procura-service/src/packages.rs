@@ -116,7 +116,8 @@ impl Packages {
             self.registry.rules().seal.clone(),
         );
 
-        let (mut tx, mut heads) = (self.store.begin_shared(Some(&customer)).await?, Vec::new());
+        let mut tx = self.store.begin_shared(Some(&customer)).await?;
+        let mut heads = Vec::new();
         let now = self.clock.now();
         if *who != Initiator::Customer {
             let staff_action =
@@ -145,7 +146,8 @@ impl Packages {
         }
         let checkpoint = self.prove(&mut builder).await?;
 
-        let (keys, key) = (self.keys_file(), self.signer.key(KeyPurpose::Package)?);
+        let keys = self.keys_file();
+        let key = self.signer.key(KeyPurpose::Package)?;
         let finish = move || {
             let names_staff = builder.names_staff();
             let mut members = builder.finish(&checkpoint, &keys, &key)?;
@@ -223,7 +225,8 @@ impl Packages {
 
     /// Adds the inclusion proofs, and returns the checkpoint that they lead to.
     async fn prove(&self, builder: &mut PackageBuilder) -> Result<Checkpoint, StaffError> {
-        let (unproved, mut leaves) = (builder.to_prove(), Vec::new());
+        let unproved = builder.to_prove();
+        let mut leaves = Vec::new();
         for (chain, number) in &unproved {
             leaves.push(self.logged(chain, *number).await?);
         }

@@ -13,9 +13,9 @@ use serde_json::json;
 use crate::http;
 
 pub(super) struct ApiError {
-    status: StatusCode,
+    pub(super) status: StatusCode,
     code: &'static str,
-    description: String,
+    pub(super) description: String,
 }
 
 impl ApiError {
@@ -44,25 +44,20 @@ impl From<ServiceError> for ApiError {
 
 impl From<StaffError> for ApiError {
     fn from(error: StaffError) -> Self {
-        let (status, code, description) = explain(&error);
-        Self { status, code, description }
+        let (status, code) = match error {
+            StaffError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            StaffError::Refused(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            StaffError::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            StaffError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+            StaffError::Service(_) => {
+                tracing::error!(%error, "a back-office request failed");
+                let advice =
+                    "The store is unavailable, and a change may or may not have been made. Ask again.";
+                return Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", advice);
+            }
+        };
+        Self::new(status, code, error)
     }
-}
-
-/// Its status, code and description.
-pub(super) fn explain(error: &StaffError) -> (StatusCode, &'static str, String) {
-    let (status, code) = match error {
-        StaffError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
-        StaffError::Refused(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
-        StaffError::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
-        StaffError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
-        StaffError::Service(_) => {
-            tracing::error!(%error, "a back-office request failed");
-            let advice = "The store is unavailable, and a change may or may not have been made. Ask again.";
-            return (StatusCode::SERVICE_UNAVAILABLE, "unavailable", advice.to_owned());
-        }
-    };
-    (status, code, error.to_string())
 }
 
 pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {

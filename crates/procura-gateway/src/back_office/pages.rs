@@ -22,7 +22,7 @@ use procura_service::sessions::StaffSession;
 use procura_service::staff::StaffActionOutcome;
 use procura_service::staff::views::DisputeRow;
 
-use super::api_error;
+use super::api_error::ApiError;
 use super::chart::{self, MEASURES};
 use super::form::{self, RefusedForm};
 use super::login::{self, StaffForm};
@@ -85,7 +85,8 @@ async fn show(
     uri: &Uri,
     refused: &RefusedForm,
 ) -> Result<Response, ErrorPage> {
-    let (name, params) = (uri.path().trim_start_matches('/'), Params::of_query(uri.query()));
+    let name = uri.path().trim_start_matches('/');
+    let params = Params::of_query(uri.query());
     let view =
         StaffView::of(gateway, &session.staff.who, if name.is_empty() { "overview" } else { name }, &params)
             .await
@@ -169,7 +170,7 @@ async fn sign_out(
 }
 
 fn staff_error_page(error: StaffError) -> ErrorPage {
-    let (status, _, text) = api_error::explain(&error);
+    let ApiError { status, description: text, .. } = error.into();
     ErrorPage::new(
         status,
         if status == StatusCode::NOT_FOUND { "Not found" } else { "That was not done" },

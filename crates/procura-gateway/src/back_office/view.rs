@@ -107,7 +107,8 @@ pub(super) struct PackageRequest {
 impl PackageRequest {
     /// A package holds the customer's identity in the clear, so a viewer gets none.
     pub(super) async fn answer(self, gateway: &Gateway, staff: &Staff) -> Result<Response, StaffError> {
-        let (who, part) = (staff.has(Role::Disputes)?, self.part);
+        let who = staff.has(Role::Disputes)?;
+        let part = self.part;
         let scope = match self {
             Self { dispute: Some(id), .. } => {
                 PackageScope::Operations(gateway.services.disputes.find(&id).await?.operations)

@@ -73,7 +73,8 @@ impl Connections {
     }
 
     pub(super) fn admit(self: &Arc<Self>, peer: IpAddr) -> Result<ConnectionSlot, Refusal> {
-        let (mut open, address) = (lock(&self.open), ClientAddress::from(peer));
+        let mut open = lock(&self.open);
+        let address = ClientAddress::from(peer);
         let own = open.get(&address).map_or(0, Vec::len);
         if own >= self.max_per_address && !self.proxies.has(peer) {
             evict(&mut open, own, |other| other == address).ok_or_else(|| {
@@ -106,18 +107,32 @@ fn evict(
     own: usize,
     is_among: impl Fn(ClientAddress) -> bool,
 ) -> Option<()> {
-    let (now, candidates) = (Instant::now(), open.iter().filter(|(address, _)| is_among(**address)));
-    let all = candidates.flat_map(|(address, held)| {
-        held.iter().map(move |connection| (held.len(), *lock(&connection.state), *address, connection))
+    let now = Instant::now();
+    let candidates = open.iter().filter(|(address, _)| is_among(**address)).flat_map(|(address, held)| {
+        held.iter().map(move |connection| EvictionCandidate {
+            connection,
+            state: *lock(&connection.state),
+            address: *address,
+            held_by_address: held.len(),
+        })
     });
-    let (.., address, connection) = all
-        .filter(|(_, state, ..)| !(state.is_busy && state.is_known))
-        .filter(|(count, state, ..)| state.since + EVICTION_GRACE <= now || *count > own + 1)
-        .max_by_key(|(count, state, ..)| (*count, !state.is_busy, Reverse(state.since)))?;
-    let connection = Arc::clone(connection);
+    let chosen = candidates
+        .filter(|each| !(each.state.is_busy && each.state.is_known))
+        .filter(|each| each.state.since + EVICTION_GRACE <= now || each.held_by_address > own + 1)
+        .max_by_key(|each| (each.held_by_address, !each.state.is_busy, Reverse(each.state.since)))?;
+    let address = chosen.address;
+    let connection = Arc::clone(chosen.connection);
     connection.evicted.cancel();
     remove(open, address, &connection);
     Some(())
+}
+
+/// An open connection, with what decides whether it is the one to close.
+struct EvictionCandidate<'a> {
+    connection: &'a Arc<ClientConnection>,
+    state: ConnectionState,
+    address: ClientAddress,
+    held_by_address: usize,
 }
 
 fn remove(open: &mut ConnectionsByAddress, address: ClientAddress, connection: &Arc<ClientConnection>) {

@@ -77,7 +77,8 @@ pub(crate) async fn serve_within(
     tls: Option<Tls>,
     stop: CancellationToken,
 ) {
-    let (open, refusing) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_REFUSING)));
+    let open = GracefulShutdown::new();
+    let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Ok((stream, peer)) =
             accepted.inspect_err(|error| tracing::warn!(%error, "could not accept a connection"))

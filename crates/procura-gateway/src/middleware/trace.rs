@@ -16,7 +16,10 @@ pub(super) fn of(headers: &HeaderMap) -> Option<TraceContext> {
         let is_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
         fields.next().filter(|field| field.len() == length && field.bytes().all(is_hex))
     };
-    let (version, id, parent, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+    let version = hex(2)?;
+    let id = hex(32)?;
+    let parent = hex(16)?;
+    let flags = hex(2)?;
     let is_zero = |field: &str| field.bytes().all(|digit| digit == b'0');
     // A later version may have more fields. They are dropped, and what is left is version 00.
     if version == "ff" || version == "00" && fields.next().is_some() || is_zero(id) || is_zero(parent) {
@@ -79,7 +82,8 @@ mod tests {
         ] {
             assert!(passed_on(&parent, "a=1").is_empty(), "{parent}");
         }
-        let (many, long) = ("a=1,".repeat(33), format!("a={},", "x".repeat(200)).repeat(3));
+        let many = "a=1,".repeat(33);
+        let long = format!("a={},", "x".repeat(200)).repeat(3);
         for state in ["", "a", "A=1", "a=", "a=b=c", &many, &long] {
             assert_eq!(passed_on(&sound, state).keys().collect::<Vec<_>>(), ["traceparent"], "{state}");
         }

@@ -17,7 +17,8 @@ use crate::state::Gateway;
 /// RFC 8414 section 2. Some hosts use a client metadata URL only where `none` is among the methods.
 pub(super) async fn server(State(gateway): State<Gateway>) -> Json<Value> {
     let urls = gateway.urls();
-    let (methods, algorithms) = (["private_key_jwt", "none"], Algorithm::ALL.map(Algorithm::name));
+    let methods = ["private_key_jwt", "none"];
+    let algorithms = Algorithm::ALL.map(Algorithm::name);
     let grant_types = gateway.node.token_endpoint.grant_types();
     Json(json!({
         "issuer": urls.origin(),

@@ -33,8 +33,7 @@ struct AccountPage<'a> {
     waiting: Vec<(AgentView, OperationView)>,
     unconfirmed: Vec<OperationView>,
     grants: Vec<GrantView>,
-    /// Each with its grant and the day that it ended.
-    past: Vec<(AgentView, GrantId, String)>,
+    past: Vec<PastAgent>,
     keys: PasskeyForms,
 }
 
@@ -42,7 +41,22 @@ struct AccountPage<'a> {
 #[template(path = "disconnected.html")]
 struct DisconnectedPage<'a> {
     bank: &'a Brand,
-    agents: Vec<(AgentView, GrantId, Vec<OperationView>)>,
+    agents: Vec<DisconnectedAgent>,
+}
+
+/// An agent whose access has ended.
+struct PastAgent {
+    agent: AgentView,
+    grant: GrantId,
+    ended_on: String,
+}
+
+/// An agent that has just been disconnected.
+struct DisconnectedAgent {
+    agent: AgentView,
+    grant: GrantId,
+    /// What it had already sent to the bank, which a disconnect cannot undo.
+    sent: Vec<OperationView>,
 }
 
 /// It needs nothing of the bank's API, so Disconnect works while that is down, or the customer is frozen.
@@ -50,7 +64,8 @@ pub(super) async fn show(
     State(gateway): State<Gateway>,
     session: BrowserSession,
 ) -> Result<Response, ErrorPage> {
-    let (rules, now) = (&gateway.rules(), gateway.now());
+    let rules = &gateway.rules();
+    let now = gateway.now();
     let keys = PasskeyForms::of(&gateway, &session, ACCOUNT.to_owned()).await?;
     let open = gateway.services.operations.open(session.customer()).await?;
     let waiting = open.iter().filter(|operation| operation.waits_for_customer(now));
@@ -74,7 +89,11 @@ pub(super) async fn show(
             .await?;
     let past = past
         .into_iter()
-        .map(|grant| (AgentView::of(rules, &grant.agent, now), grant.id.clone(), day(grant.ends_at())))
+        .map(|grant| PastAgent {
+            agent: AgentView::of(rules, &grant.agent, now),
+            ended_on: day(grant.ends_at()),
+            grant: grant.id,
+        })
         .collect();
     page(&AccountPage {
         bank: gateway.brand(),
@@ -113,7 +132,11 @@ pub(super) async fn disconnected(
         if grant.ended_at.map(|ended_at| ended_at.as_millisecond()) == at {
             let sent = gateway.services.operations.sent(&grant.id, SENT_SHOWN).await?;
             let sent = sent.iter().map(|operation| OperationView::of(operation, now)).collect();
-            agents.push((AgentView::of(&gateway.rules(), &grant.agent, now), grant.id, sent));
+            agents.push(DisconnectedAgent {
+                agent: AgentView::of(&gateway.rules(), &grant.agent, now),
+                grant: grant.id,
+                sent,
+            });
         }
     }
     if agents.is_empty() {

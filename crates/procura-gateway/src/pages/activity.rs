@@ -98,7 +98,8 @@ impl GrantView {
         before: i64,
         count: u32,
     ) -> Result<Self, ServiceError> {
-        let (rules, now) = (&gateway.rules(), gateway.now());
+        let rules = &gateway.rules();
+        let now = gateway.now();
         let mandates = gateway.services.mandates.standing(grant).await?;
         let access = AccessView::read(gateway, grant, &mandates).await?;
         let grants = &gateway.services.grants;
@@ -202,7 +203,8 @@ impl CallView {
         at: Timestamp,
         now: Timestamp,
     ) -> Result<Self, ServiceError> {
-        let (when, title) = (moment(at), title(rules, call.action.as_ref()));
+        let when = moment(at);
+        let title = title(rules, call.action.as_ref());
         let operation = match &call.operation {
             // Recovery logs a damaged one. It must not take the page with Disconnect down with it.
             Some(id) => match gateway.services.operations.own(customer, id).await {

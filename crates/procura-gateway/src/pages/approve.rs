@@ -126,7 +126,8 @@ async fn render(
     operation: &Operation,
     error: Option<ApproveError>,
 ) -> Result<Response, ErrorPage> {
-    let (now, bar) = (gateway.now(), operation.bar(&gateway.rules()));
+    let now = gateway.now();
+    let bar = operation.bar(&gateway.rules());
     let status = operation.state(now).status();
     let proof = match operation.proof_due(&gateway.rules(), now) {
         Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),

@@ -86,7 +86,7 @@ pub(super) async fn show(
 ) -> Result<Response, ErrorPage> {
     let (grant, _) = own_grant(&gateway, &session, &id).await?;
     let grant = paying_sign_in(&gateway, &grant, &action).await?.part_of(grant);
-    render(&gateway, &session, (&grant, &action), &Params::default(), None).await
+    render(&gateway, &session, &grant, &action, &Params::default(), None).await
 }
 
 /// This only drafts it. The customer signs it on its own page, as they would an agent's proposal.
@@ -112,14 +112,13 @@ pub(super) async fn draft(
         },
     };
     let grant = sign_in.part_of(grant);
-    Ok((StatusCode::BAD_REQUEST, render(&gateway, &session, (&grant, &action), &form, Some(error)).await?)
+    Ok((StatusCode::BAD_REQUEST, render(&gateway, &session, &grant, &action, &form, Some(error)).await?)
         .into_response())
 }
 
 fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String> {
-    let (currency, typed) = (rules.catalog.currency(), |name: &str| {
-        form.get(name).map(str::trim).filter(|typed| !typed.is_empty())
-    });
+    let currency = rules.catalog.currency();
+    let typed = |name: &str| form.get(name).map(str::trim).filter(|typed| !typed.is_empty());
     let account = typed("account").ok_or("Choose the account to pay from.")?;
     let payees: Vec<&str> = form.all("payee").collect();
     if payees.is_empty() {
@@ -162,19 +161,21 @@ fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String
 async fn render(
     gateway: &Gateway,
     session: &BrowserSession,
-    (grant, action): (&Grant, &str),
+    grant: &Grant,
+    action: &str,
     form: &Params,
     error: Option<String>,
 ) -> Result<Response, ErrorPage> {
-    let (rules, now) = (&gateway.rules(), gateway.now());
+    let rules = &gateway.rules();
+    let now = gateway.now();
     let found = actions(rules, grant, now).into_iter().find(|(tool, _)| tool.name == action);
     let (action, pays_own_account) = found.ok_or_else(ErrorPage::not_found)?;
     let payees = match pays_own_account {
         true => grant.accounts.clone(),
         false => gateway.services.customers.payees(&grant.customer).await??,
     };
-    let (agent, currency) =
-        (AgentView::of(rules, &grant.agent, gateway.now()), rules.catalog.currency().code());
+    let agent = AgentView::of(rules, &grant.agent, gateway.now());
+    let currency = rules.catalog.currency().code();
     page(&SetUpPage {
         bank: gateway.brand(),
         form_token: &session.form_token,

@@ -150,8 +150,8 @@ pub(super) async fn confirm(
     let sealed = form.get("candidate").unwrap_or_default();
     let PendingPasskey { credential, nonce } =
         gateway.seal().open(&["passkey", &session.form_token], sealed).ok_or_else(ErrorPage::bad_form)?;
-    let (assertion, challenge) =
-        (assertion(&form)?, endorsement_challenge(session.customer(), &credential, &nonce));
+    let assertion = assertion(&form)?;
+    let challenge = endorsement_challenge(session.customer(), &credential, &nonce);
     let keys = gateway.services.customer_keys.passkeys(session.customer()).await?;
     let verify = |key: &Passkey| {
         gateway.rules().relying_party.verify_assertion(&assertion, &key.credential, &challenge).ok()

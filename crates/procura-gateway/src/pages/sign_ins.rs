@@ -63,7 +63,8 @@ impl AccessView {
         grant: &Grant,
         mandates: &[Mandate],
     ) -> Result<Self, ServiceError> {
-        let (rules, now) = (gateway.rules(), gateway.now());
+        let rules = gateway.rules();
+        let now = gateway.now();
         let sign_ins = open_sign_ins(gateway, grant).await?;
         let totals = gateway.services.grants.totals(grant).await?;
         let findings =

@@ -53,47 +53,68 @@ pub(super) struct OperationView {
     pub(super) detail: String,
 }
 
+/// An operation's status in the customer's words.
+struct StatusText {
+    label: &'static str,
+    tone: &'static str,
+    detail: String,
+}
+
+impl StatusText {
+    fn new(label: &'static str, tone: &'static str, detail: String) -> Self {
+        Self { label, tone, detail }
+    }
+}
+
 impl OperationView {
     pub(super) fn of(operation: &Operation, now: Timestamp) -> Self {
         let revision = operation.revision();
         let nothing =
             if revision.terms.payment.is_some() { "No money has moved." } else { "Nothing was done." };
-        let (label, tone, detail) = match operation.state(now) {
-            OperationState::Proposed => (
+        let StatusText { label, tone, detail } = match operation.state(now) {
+            OperationState::Proposed => StatusText::new(
                 "Waiting for you",
                 tone::WAIT,
                 format!("This request expires on {}.", moment(revision.expires_at)),
             ),
             OperationState::Approved | OperationState::Performing => {
-                ("On its way", tone::WAIT, "We are sending it now.".to_owned())
+                StatusText::new("On its way", tone::WAIT, "We are sending it now.".to_owned())
             }
             OperationState::Unknown => {
                 let text = "It may have gone through. Please do not ask for it again. If this has not changed in an hour, contact us.";
-                ("Not confirmed yet", tone::WAIT, text.to_owned())
+                StatusText::new("Not confirmed yet", tone::WAIT, text.to_owned())
             }
             OperationState::Performed(_) if revision.terms.mandate.is_some() => {
                 match operation.stands_until().filter(|until| now < *until) {
                     // Whether it can pay takes look-ups, which its own page and the account page make.
-                    Some(_) => ("Mandate signed", "", "Open it to see whether it can pay now.".to_owned()),
-                    None => ("Mandate ended", tone::STOP, "Nothing more is paid under it.".to_owned()),
+                    Some(_) => StatusText::new(
+                        "Mandate signed",
+                        "",
+                        "Open it to see whether it can pay now.".to_owned(),
+                    ),
+                    None => StatusText::new(
+                        "Mandate ended",
+                        tone::STOP,
+                        "Nothing more is paid under it.".to_owned(),
+                    ),
                 }
             }
             OperationState::Performed(receipt) => performed(operation, receipt),
             OperationState::Failed(reason) if reason.code == Code::BankRefused => {
-                ("Not done", tone::STOP, format!("{} {nothing}", reason.description))
+                StatusText::new("Not done", tone::STOP, format!("{} {nothing}", reason.description))
             }
             OperationState::Failed(reason) => {
-                ("Not done", tone::STOP, format!("{} {nothing}", reason.code.plainly()))
+                StatusText::new("Not done", tone::STOP, format!("{} {nothing}", reason.code.plainly()))
             }
-            OperationState::Declined => ("Declined", tone::STOP, nothing.to_owned()),
+            OperationState::Declined => StatusText::new("Declined", tone::STOP, nothing.to_owned()),
             OperationState::Expired => {
-                ("Expired", tone::STOP, format!("{nothing} The agent can ask you again."))
+                StatusText::new("Expired", tone::STOP, format!("{nothing} The agent can ask you again."))
             }
             state @ OperationState::Cancelled(_) if state.is_forgotten() => {
                 let text = "It may have gone through. Check your statement, or contact us, before you ask for it again.";
-                ("Not confirmed", tone::WAIT, text.to_owned())
+                StatusText::new("Not confirmed", tone::WAIT, text.to_owned())
             }
-            OperationState::Cancelled(_) => ("Cancelled", tone::STOP, nothing.to_owned()),
+            OperationState::Cancelled(_) => StatusText::new("Cancelled", tone::STOP, nothing.to_owned()),
         };
         Self {
             path: operation.path(),
@@ -107,7 +128,7 @@ impl OperationView {
 }
 
 /// The label, tone and detail of an operation that the bank accepted. It may yet return a payment, so none is called "paid".
-fn performed(operation: &Operation, receipt: &BankReceipt) -> (&'static str, &'static str, String) {
+fn performed(operation: &Operation, receipt: &BankReceipt) -> StatusText {
     let payment = operation.revision().terms.payment.as_ref();
     let excess = payment.and_then(|payment| {
         let reported =
@@ -135,5 +156,5 @@ fn performed(operation: &Operation, receipt: &BankReceipt) -> (&'static str, &'s
         (operation.approval() == RequiredApproval::Relayed)
             .then(|| "The agent told us that it was approved.".to_owned()),
     ];
-    (label, tone, words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    StatusText::new(label, tone, words.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }

@@ -11,7 +11,8 @@ use crate::authenticate::{OPERATIONS_EXTENSION, OPERATIONS_VERSION};
 use crate::state::Gateway;
 
 pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
-    let (urls, scopes) = (gateway.urls(), || gateway.catalog().scopes());
+    let urls = gateway.urls();
+    let scopes = || gateway.catalog().scopes();
     let described: Value =
         scopes().map(|(scope, info)| (scope.as_str(), info.description.as_str())).collect();
     let hint = |info: &procura_rules::ScopeInfo| json!({ "changes": info.changes, "personal_data": info.personal_data });

@@ -48,7 +48,8 @@ async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<AuthenticatedCal
 
 /// PAP 9.1 and 9.2.
 fn excluded(gateway: &Gateway, task: &ExcludedTask) -> Value {
-    let (urls, mut references) = (gateway.urls(), Vec::new());
+    let urls = gateway.urls();
+    let mut references = Vec::new();
     if let Some(action) = &task.action {
         references.push(json!({ "type": "mcp", "url": urls.at("/mcp"), "tool": action.get() }));
         references.push(

@@ -13,7 +13,8 @@ const OVERVIEW: &str = "Acts for one customer, within what that customer granted
     The bank acts as soon as they sign; learn the outcome from `get_operation`, or by repeating the call.";
 
 pub(super) fn document(gateway: &Gateway) -> Value {
-    let (catalog, urls) = (gateway.catalog(), gateway.urls());
+    let catalog = gateway.catalog();
+    let urls = gateway.urls();
     let paths: Value =
         catalog.tools().iter().map(|tool| (format!("/api/{}", tool.name), path(tool))).collect();
     let scopes: Value =

@@ -72,7 +72,8 @@ impl RegistryCache {
     /// Once this has returned, every node's next call is decided under it.
     pub(crate) async fn change(&self, who: &Initiator, change: RegistryChange) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(None).await?;
-        let (register, now) = (tx.agent_registry_after(0).await?.unwrap_or_default(), self.clock.now());
+        let register = tx.agent_registry_after(0).await?.unwrap_or_default();
+        let now = self.clock.now();
         // Staff may have spoken since the statement was weighed.
         if let (Initiator::Gateway, RegistryChange::Verify { domain, operator }) = (who, &change)
             && !register.accepts_statement(domain, operator, now)
@@ -88,7 +89,8 @@ impl RegistryCache {
 
     /// First contact with an agent whose metadata has a statement. One that does not count leaves it unverified.
     pub(crate) async fn accept_operator_statement(&self, jws: &str, host: &str) {
-        let (rules, now) = (self.rules(), self.clock.now());
+        let rules = self.rules();
+        let now = self.clock.now();
         let Ok(OperatorStatement { domain, operator }) =
             OperatorStatement::verify(jws, &rules.operator_issuers, now)
         else {

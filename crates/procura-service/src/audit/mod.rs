@@ -30,8 +30,15 @@ struct RecordAudit<'a> {
     size: u64,
     count: AuditSummary,
     tiles: BTreeMap<u64, Tile>,
-    /// The erasure that was last needed: its chain, its number and what it covers.
-    erasure: Option<(String, i64, Erasure)>,
+    /// The erasure that was last needed. Erased records come in runs, so the next one is likely to need it too.
+    erasure: Option<CachedErasure>,
+}
+
+/// An erasure, and where its own record is.
+struct CachedErasure {
+    chain: String,
+    number: i64,
+    erasure: Erasure,
 }
 
 fn damaged_record(chain: &str, number: i64, problem: &str) -> StaffError {
@@ -82,7 +89,8 @@ impl Auditor {
 
     /// Builds the tree again from its leaves, and holds every stored tile and the signed root against it.
     async fn audit_tree(&self, checkpoint: &Checkpoint) -> Result<(), StaffError> {
-        let (size, mut tree) = (checkpoint.head().size, MerkleTree::default());
+        let size = checkpoint.head().size;
+        let mut tree = MerkleTree::default();
         let damaged = |id: TileId| {
             StaffError::Damaged(format!(
                 "tile {} on level {} of the log is missing or changed",
@@ -90,7 +98,8 @@ impl Auditor {
             ))
         };
         for number in 0..size.div_ceil(TILE_WIDTH) {
-            let (mut store, id) = (self.store.read().await?, TileId { level: 0, number });
+            let mut store = self.store.read().await?;
+            let id = TileId { level: 0, number };
             let leaves = store.tile(id).await?.ok_or_else(|| damaged(id))?;
             (tree.size()..size).zip(leaves.hashes()).for_each(|(_, hash)| tree.push_hash(hash));
             for (id, tile) in tree.take_full_tiles().into_iter().filter(|(id, _)| id.level > 0) {
@@ -114,7 +123,8 @@ impl Auditor {
 impl RecordAudit<'_> {
     async fn check_record(&mut self, placed: &RecordInContext) -> Result<(), StaffError> {
         let RecordInContext { chain, record, .. } = placed;
-        let (number, before) = (record.number, record.number.saturating_sub(1));
+        let number = record.number;
+        let before = record.number.saturating_sub(1);
         let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
         let previous = ChainHead {
             length: before,
@@ -162,14 +172,14 @@ impl RecordAudit<'_> {
         let Some((by, chain)) = placed.erased_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
             return Ok(false);
         };
-        if self.erasure.as_ref().is_none_or(|(known, number, _)| (known, *number) != (&placed.chain, by)) {
+        if self.erasure.as_ref().is_none_or(|cached| cached.chain != placed.chain || cached.number != by) {
             let record = self.store.read().await?.records(&chain, by.saturating_sub(1), 1).await?.pop();
             let Some(Event::Erasure(erasure)) = record.and_then(|record| Some(record.entry().ok()??.event))
             else {
                 return Ok(false);
             };
-            self.erasure = Some((placed.chain.clone(), by, erasure));
+            self.erasure = Some(CachedErasure { chain: placed.chain.clone(), number: by, erasure });
         }
-        Ok(self.erasure.as_ref().is_some_and(|(.., erasure)| erasure.covers(placed.record.number)))
+        Ok(self.erasure.as_ref().is_some_and(|cached| cached.erasure.covers(placed.record.number)))
     }
 }

@@ -27,7 +27,8 @@ fn mismatch(what: impl std::fmt::Display) -> StaffError {
 impl Auditor {
     /// Returns how many chains there are.
     pub(super) async fn audit_chains(&self) -> Result<u64, StaffError> {
-        let (mut after, mut count) = (String::new(), 0);
+        let mut after = String::new();
+        let mut count = 0;
         loop {
             let page = self.store.read().await?.chain_heads(&after, PAGE).await?;
             for stored in &page {
@@ -109,7 +110,9 @@ impl Auditor {
     }
 
     async fn audit_grant(&self, chain: &Chain, id: &GrantId) -> Result<(), StaffError> {
-        let (mut grant, mut has_ended, mut disputes) = (None, false, BTreeMap::new());
+        let mut grant = None;
+        let mut has_ended = false;
+        let mut disputes = BTreeMap::new();
         let mut operations = BTreeMap::<OperationId, RecordedOperation>::new();
         self.replay(chain, |event| match event {
             Event::Consent { grant: given, .. } | Event::MediatedSignIn { grant: given, .. } => {
@@ -180,7 +183,8 @@ impl Auditor {
     }
 
     async fn audit_keys(&self, chain: &Chain, customer: &CustomerId) -> Result<(), StaffError> {
-        let (mut passkeys, mut app_keys) = (Vec::new(), Vec::new());
+        let mut passkeys = Vec::new();
+        let mut app_keys = Vec::new();
         self.replay(chain, |event| match event {
             Event::KeyAdded(key) => passkeys.push(*key),
             Event::KeysRemoved { .. } => passkeys.clear(),
@@ -196,7 +200,8 @@ impl Auditor {
     }
 
     async fn audit_staff(&self) -> Result<(), StaffError> {
-        let (mut held, mut register) = (BTreeSet::new(), Some(AgentRegistry::default()));
+        let mut held = BTreeSet::new();
+        let mut register = Some(AgentRegistry::default());
         self.replay(&Chain::Staff, |event| match event {
             Event::Register(change) => {
                 register = register.take().and_then(|before| before.changed(&change).ok())

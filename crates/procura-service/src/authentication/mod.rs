@@ -220,7 +220,8 @@ impl CallerAuthenticator {
         session: Option<&(PapSession, ReplayMarker)>,
         dpop: Option<Dpop>,
     ) -> Result<Result<(), Refusal>, ServiceError> {
-        let (access, now) = (caller.access(), self.clock.now());
+        let access = caller.access();
+        let now = self.clock.now();
         let grant = access.map(|access| &*access.grant);
         let mut tx = self
             .store

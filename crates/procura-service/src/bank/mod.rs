@@ -107,7 +107,8 @@ impl BankApi for PermittedClient<'_> {
             Err(reply) => return reply,
         };
 
-        let (status, now) = (response.status.as_u16(), self.client.clock.now());
+        let status = response.status.as_u16();
+        let now = self.client.clock.now();
         if matches!(status, 300..=399 | 401 | 403 | 429 | 500..) {
             tracing::warn!(service = request.service, status, "the bank answered with an error");
         }

@@ -114,12 +114,12 @@ impl ServiceTokens {
 
     async fn fetch(&self, http: &reqwest::Client) -> Result<(HeaderValue, SignedDuration), String> {
         let form: Vec<_> = self.form.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        let credentials =
-            (self.client_id.as_str(), self.client_secret.as_ref().map(ExposeSecret::expose_secret));
+        let secret = self.client_secret.as_ref().map(ExposeSecret::expose_secret);
         let request = http_client::as_oauth_client(
             http.post(self.url.clone()),
             &form,
-            credentials,
+            &self.client_id,
+            secret,
             self.secret_in_body,
         );
         let response = request.send().await;

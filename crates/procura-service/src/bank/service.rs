@@ -39,7 +39,8 @@ pub(crate) struct BankService {
 
 impl BankService {
     pub(crate) fn new(config: &Config, name: &Name, service: &ServiceConfig) -> Result<Self, StartError> {
-        let (table, timeout) = (format!("services.{name}"), service.timeout().unsigned_abs());
+        let table = format!("services.{name}");
+        let timeout = service.timeout().unsigned_abs();
         let tls = transport::tls(config, &table, service)?;
         Ok(Self {
             base: service.url.as_str().trim_end_matches('/').to_owned(),

@@ -60,7 +60,8 @@ impl ActorStatements {
     pub(super) fn of(&self, sub: &CustomerId, actors: &Actors, aud: &str) -> Option<HeaderValue> {
         let (act, grant) = match actors {
             Actors::Grant { id, agent, standing, .. } => {
-                let (operator, lei) = (standing.operator.as_deref(), standing.lei.as_ref());
+                let operator = standing.operator.as_deref();
+                let lei = standing.lei.as_ref();
                 (Some(ActClaim { sub: &agent.id, tier: standing.tier, operator, lei }), Some(id))
             }
             _ => (None, None),

@@ -52,7 +52,8 @@ pub(super) fn tls(config: &Config, table: &str, service: &ServiceConfig) -> Resu
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let Some(files) = &service.client_certificate else { return Ok(builder.with_no_client_auth()) };
 
-    let (certificate, key) = (config.path(&files.certificate), config.path(&files.key));
+    let certificate = config.path(&files.certificate);
+    let key = config.path(&files.key);
     let private = PrivateKeyDer::from_pem_slice(&http_client::pem(&key)?).map_err(|_| {
         let problem =
             format!("this must be a PEM certificate, and {} its PEM key, with no passphrase", key.display());

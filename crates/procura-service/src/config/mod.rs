@@ -47,8 +47,8 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, StartError> {
-        let (name, text) =
-            (path.display().to_string(), read(path).map_err(|error| StartError::file(path, error))?);
+        let name = path.display().to_string();
+        let text = read(path).map_err(|error| StartError::file(path, error))?;
         let source = SourceFile { name: &name, text: &text };
         let file: ConfigToml = source.parse()?;
         let mut review = MistakeCollector::of(source);
@@ -119,11 +119,7 @@ impl Config {
                 "{text}. Listen on 127.0.0.1, or use an https public_url"
             )));
         }
-        self.check_encrypted(
-            address,
-            ("network", self.file.network.allow_http),
-            "tokens and customers' data",
-        )?;
+        self.check_encrypted(address, "network", self.file.network.allow_http, "tokens and customers' data")?;
         Ok(address)
     }
 
@@ -134,7 +130,7 @@ impl Config {
         }
         let table = self.back_office_table()?;
         let address = chosen.unwrap_or(table.listen.0);
-        self.check_encrypted(address, ("back_office", table.allow_http), "the back office's tokens")?;
+        self.check_encrypted(address, "back_office", table.allow_http, "the back office's tokens")?;
         Ok(Some(address))
     }
 
@@ -142,7 +138,8 @@ impl Config {
     fn check_encrypted(
         &self,
         address: SocketAddr,
-        (table, allow_http): (&str, bool),
+        table: &str,
+        allow_http: bool,
         carried: &str,
     ) -> Result<(), StartError> {
         if self.file.tls.is_none() && !address.ip().is_loopback() && !allow_http {

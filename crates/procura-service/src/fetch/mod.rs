@@ -196,7 +196,8 @@ struct PublicOnly {
 
 impl Resolve for PublicOnly {
     fn resolve(&self, name: Name) -> Resolving {
-        let (allow_loopback, slots) = (self.allow_loopback, Arc::clone(&self.slots));
+        let allow_loopback = self.allow_loopback;
+        let slots = Arc::clone(&self.slots);
         Box::pin(async move {
             // A look-up keeps its thread after its caller has given up, and so it must keep its place.
             let slot = slots.acquire_owned().await?;

@@ -70,7 +70,8 @@ impl Recovery {
         let mut taken = Vec::new();
         for lane in RecoveryLane::ALL {
             // Some of them are in hand already, in this lane or another.
-            let (each, limit) = (2 * u32::from(SLOTS_PER_CUSTOMER), 4 * u32::from(SLOTS_PER_LANE));
+            let each = 2 * u32::from(SLOTS_PER_CUSTOMER);
+            let limit = 4 * u32::from(SLOTS_PER_LANE);
             let found = async {
                 self.store.read().await?.due_for_recovery(lane, each, limit, self.clock.now()).await
             };

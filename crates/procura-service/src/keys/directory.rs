@@ -68,8 +68,8 @@ impl KeyDirectory {
 
     /// Makes the keys of a new gateway, and returns how many it made. It never overwrites one.
     pub fn create(&self, replace_lost: bool) -> Result<usize, StartError> {
-        let (seal, rings) =
-            (self.path.join(SEAL), if self.path.exists() { self.read()? } else { KeyRings::new() });
+        let seal = self.path.join(SEAL);
+        let rings = if self.path.exists() { self.read()? } else { KeyRings::new() };
         let lacking: Vec<_> =
             KeyPurpose::ALL.into_iter().filter(|purpose| !rings.contains_key(purpose)).collect();
         let count = lacking.len() + usize::from(!seal.exists());
@@ -94,7 +94,8 @@ impl KeyDirectory {
         from: Timestamp,
         now: Timestamp,
     ) -> Result<Vec<PathBuf>, StartError> {
-        let (before, mut overtaken) = (self.read_whole(now)?, Vec::new());
+        let before = self.read_whole(now)?;
+        let mut overtaken = Vec::new();
         for (&purpose, ring) in before.iter().filter(|(purpose, _)| purposes.contains(purpose)) {
             self.generate(purpose, from)?;
             for (&later, key) in ring.range(from.max(now)..).filter(|(_, key)| key.private.is_some()) {
@@ -176,12 +177,14 @@ impl KeyDirectory {
     }
 
     fn generate(&self, purpose: KeyPurpose, from: Timestamp) -> Result<(), StartError> {
-        let [pem, in_token, retired] = ["pem", "hsm", "jwk"].map(|end| self.file(purpose, from, end));
+        let [pem, in_token, retired] =
+            ["pem", "hsm", "jwk"].map(|extension| self.file(purpose, from, extension));
         if let Some(path) = [&pem, &in_token, &retired].into_iter().find(|path| path.exists()) {
             return Err(StartError::file(path, "a key starts at that moment already. Try again in a second"));
         }
         if let Some(hsm) = &self.hsm {
-            let (id, label) = (random::text::<12>(), format!("procura {}", stem(purpose, from)));
+            let id = random::text::<12>();
+            let label = format!("procura {}", stem(purpose, from));
             let public = hsm.generate(&id, label, purpose.algorithm()).map_err(StartError::Setting)?;
             return save(&in_token, &json!(HsmKeyFile { id, public }).to_string());
         }
@@ -205,8 +208,8 @@ impl KeyDirectory {
     }
 
     fn lacks(&self, purpose: KeyPurpose) -> StartError {
-        let end = if self.hsm.is_some() { "hsm" } else { "pem" };
-        missing(&self.file(purpose, Timestamp::MIN, end), &"there is no such key")
+        let extension = if self.hsm.is_some() { "hsm" } else { "pem" };
+        missing(&self.file(purpose, Timestamp::MIN, extension), &"there is no such key")
     }
 
     fn read(&self) -> Result<KeyRings, StartError> {
@@ -214,8 +217,9 @@ impl KeyDirectory {
             .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
         let mut rings = KeyRings::new();
         for path in files.map_err(|error| missing(&self.path, &error))? {
-            let Some((purpose, from, end)) = name_of(&path) else { continue };
-            let key = self.read_key(&path, purpose, end).map_err(|error| StartError::file(&path, error))?;
+            let Some(KeyFileName { purpose, from, extension }) = parse_file_name(&path) else { continue };
+            let key =
+                self.read_key(&path, purpose, extension).map_err(|error| StartError::file(&path, error))?;
             if key.public.own_algorithm() != purpose.algorithm() {
                 return Err(StartError::file(
                     &path,
@@ -242,17 +246,18 @@ impl KeyDirectory {
         &self,
         path: &Path,
         purpose: KeyPurpose,
-        end: &str,
+        extension: &str,
     ) -> Result<StoredKey, Box<dyn std::error::Error>> {
         let text = std::fs::read_to_string(path)?;
-        Ok(match end {
+        Ok(match extension {
             "pem" => {
                 let private = SigningKey::from_pem(&text)?;
                 StoredKey { public: private.public().clone(), private: Some(private), hsm_id: None }
             }
             "hsm" => {
                 let HsmKeyFile { id, public } = serde_json::from_str(&text)?;
-                let (hsm, hsm_id) = (self.hsm.clone(), Some(id.clone()));
+                let hsm = self.hsm.clone();
+                let hsm_id = Some(id.clone());
                 let private = SigningKey::held_elsewhere(public.clone(), move |message| {
                     hsm::sign(hsm.as_ref(), &id, purpose.algorithm(), message)
                         .inspect_err(|cause| tracing::error!(%purpose, cause, "nothing was signed"))
@@ -264,8 +269,8 @@ impl KeyDirectory {
         })
     }
 
-    pub(super) fn file(&self, purpose: KeyPurpose, from: Timestamp, end: &str) -> PathBuf {
-        self.path.join(format!("{}.{end}", stem(purpose, from)))
+    pub(super) fn file(&self, purpose: KeyPurpose, from: Timestamp, extension: &str) -> PathBuf {
+        self.path.join(format!("{}.{extension}", stem(purpose, from)))
     }
 }
 
@@ -273,9 +278,18 @@ fn stem(purpose: KeyPurpose, from: Timestamp) -> String {
     if from == Timestamp::MIN { purpose.to_string() } else { format!("{purpose}.{}", from.strftime(STAMP)) }
 }
 
-/// The purpose, the start and the ending of a key's file. Any other file is left alone.
-fn name_of(path: &Path) -> Option<(KeyPurpose, Timestamp, &str)> {
-    let end = path.extension()?.to_str().filter(|end| ["pem", "hsm", "jwk"].contains(end))?;
+/// What the name of a key's file says.
+struct KeyFileName<'a> {
+    purpose: KeyPurpose,
+    /// When the key starts to sign.
+    from: Timestamp,
+    extension: &'a str,
+}
+
+/// `None` for any file that is not a key's, which is left alone.
+fn parse_file_name(path: &Path) -> Option<KeyFileName<'_>> {
+    let extension =
+        path.extension()?.to_str().filter(|extension| ["pem", "hsm", "jwk"].contains(extension))?;
     let stem = path.file_stem()?.to_str()?;
     let (name, from) = match stem.split_once('.') {
         Some((name, stamp)) => {
@@ -283,7 +297,8 @@ fn name_of(path: &Path) -> Option<(KeyPurpose, Timestamp, &str)> {
         }
         None => (stem, Timestamp::MIN),
     };
-    Some((KeyPurpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?, from, end))
+    let purpose = KeyPurpose::ALL.into_iter().find(|purpose| purpose.as_str() == name)?;
+    Some(KeyFileName { purpose, from, extension })
 }
 
 fn save(path: &Path, text: &str) -> Result<(), StartError> {

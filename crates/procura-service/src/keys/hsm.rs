@@ -70,7 +70,8 @@ pub(super) fn sign(
     message: &[u8],
 ) -> Result<Vec<u8>> {
     let hsm = hsm.ok_or("this key is in an HSM, and the configuration has no [hsm]")?;
-    let (id, is_edwards) = (id.to_owned(), algorithm == Algorithm::EdDSA);
+    let id = id.to_owned();
+    let is_edwards = algorithm == Algorithm::EdDSA;
     let input = if is_edwards { message.to_vec() } else { Digest::of(message).as_bytes().to_vec() };
     let sign = move |open: &mut HsmSession| {
         let pure = Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure));
@@ -147,8 +148,8 @@ impl Hsm {
         timeout: Duration,
         work: impl FnOnce(&HsmToken) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (token, workers) =
-            (Arc::clone(&self.token), self.workers.get_or_init(|| Workers::start(self.sessions)));
+        let token = Arc::clone(&self.token);
+        let workers = self.workers.get_or_init(|| Workers::start(self.sessions));
         workers.run(timeout, move || work(&token)).ok_or("the HSM does not answer in time")?
     }
 }

@@ -37,9 +37,10 @@ impl Workers {
         timeout: Duration,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let (start, (reply, outcome)) = (Instant::now(), sync_channel(1));
-        let (is_stalled, was_stalled) =
-            (Arc::clone(&self.is_stalled), self.is_stalled.load(Ordering::SeqCst));
+        let start = Instant::now();
+        let (reply, outcome) = sync_channel(1);
+        let is_stalled = Arc::clone(&self.is_stalled);
+        let was_stalled = self.is_stalled.load(Ordering::SeqCst);
         let job = move || {
             if start.elapsed() < timeout {
                 let done = work();
@@ -63,7 +64,8 @@ mod tests {
 
     #[test]
     fn a_call_that_hangs_is_given_up_and_nobody_waits_behind_it() {
-        let (workers, (release, held)) = (Workers::start(1), sync_channel::<()>(0));
+        let workers = Workers::start(1);
+        let (release, held) = sync_channel::<()>(0);
         let for_good = Duration::from_secs(3600);
         assert_eq!(workers.run(for_good, || 1), Some(1));
         // The only thread hangs.

@@ -130,12 +130,14 @@ impl RateLimits {
         access: &AccessTokenWithGrant,
         now: Timestamp,
     ) -> Result<InFlightGuard<'_>, Refusal> {
-        let (grant, is_good) = (&access.grant, access.check(access.token.resource, now).is_ok());
+        let grant = &access.grant;
+        let is_good = access.check(access.token.resource, now).is_ok();
         self.grants.allow(&(grant.id.clone(), is_good))?;
         if !is_good {
             return Ok(InFlightGuard::default());
         }
-        let (agent, own) = (grant.agent.registry_name(), self.of_grants.enter(&grant.id)?);
+        let agent = grant.agent.registry_name();
+        let own = self.of_grants.enter(&grant.id)?;
         self.customers.allow(&grant.customer)?;
         let count = rules.calls_a_minute(&grant.agent, now).map_or(self.agent_default, NonZeroU32::get);
         let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);

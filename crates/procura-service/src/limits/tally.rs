@@ -61,7 +61,8 @@ impl RefusalTallies {
 
     fn add(&self, key: Option<GrantId>, more: Tally) {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let (calls, since) = (more.calls, more.since);
+        let calls = more.calls;
+        let since = more.since;
         let tally = open.entry(key).or_insert(Tally { calls: 0, ..more });
         (tally.calls, tally.since) = (tally.calls.saturating_add(calls), tally.since.min(since));
     }

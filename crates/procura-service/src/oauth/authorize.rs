@@ -103,7 +103,8 @@ impl AuthorizationRequests {
 
     /// RFC 9126 section 4. It may be opened again, as the return from the login does, until it is answered.
     async fn open_pushed(&self, client: &OAuthClient, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
-        let (key, now) = (storage_key(uri), self.clock.now());
+        let key = storage_key(uri);
+        let now = self.clock.now();
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let pushed = tx
             .expiring_value::<PushedRequest>(&key, now)

@@ -61,8 +61,8 @@ impl Consents {
         session: &BrowserSession,
     ) -> Result<ConsentOutcome, ServiceError> {
         let login = &session.login;
-        let (mut tx, now) =
-            (self.store.begin_on(Some(&login.customer), request.ticket).await?, self.clock.now());
+        let mut tx = self.store.begin_on(Some(&login.customer), request.ticket).await?;
+        let now = self.clock.now();
         // "I lost my phone" may have signed this browser out since its form arrived.
         if tx.browser_session(session.cookie(), now).await?.is_none() {
             return Ok(ConsentOutcome::NoLongerOpen);
@@ -100,7 +100,8 @@ impl Consents {
                     tx.commit().await?;
                     return Ok(ConsentOutcome::Redirect(target.url_with(&self.urls, &denied)));
                 };
-                let (secret, redirect_uri) = (BearerSecret::random(), target.redirect_uri.clone());
+                let secret = BearerSecret::random();
+                let redirect_uri = target.redirect_uri.clone();
                 let code = AuthorizationCode {
                     redirect_uri,
                     code_challenge: *code_challenge,

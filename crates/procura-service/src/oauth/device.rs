@@ -69,11 +69,13 @@ impl AuthorizationRequests {
             let text = format!("A public client's metadata must list {GRANT_TYPE} in grant_types.");
             return Err(OAuthError::new("unauthorized_client", text));
         }
-        let (device_code, user_code, now) = (BearerSecret::random(), new_user_code(), self.clock.now());
+        let device_code = BearerSecret::random();
+        let user_code = new_user_code();
+        let now = self.clock.now();
         let mut request =
             self.request(sent.params, &client, AuthorizationFlow::Device { user_code: user_code.clone() })?;
-        let (key, code_key) =
-            (*request.ticket.insert(storage_key(&device_code.hash())), self.user_code_key(&user_code));
+        let key = *request.ticket.insert(storage_key(&device_code.hash()));
+        let code_key = self.user_code_key(&user_code);
         self.count_sign_in(&client.agent(None), sent.address)?;
 
         let mut tx = self.store.begin_on(None, Some(code_key)).await?;
@@ -115,7 +117,8 @@ impl AuthorizationRequests {
 
     /// The request that waits under a code that a customer typed.
     pub async fn find_by_user_code(&self, typed: &str) -> Result<Option<AuthorizationRequest>, ServiceError> {
-        let (mut store, now) = (self.store.read().await?, self.clock.now());
+        let mut store = self.store.read().await?;
+        let now = self.clock.now();
         let Some(key) = store.expiring_value::<Digest>(&self.user_code_key(typed), now).await? else {
             return Ok(None);
         };
@@ -148,7 +151,8 @@ impl Tokens {
         request: &TokenRequest<'_>,
         code: &BearerSecret,
     ) -> Result<Option<OAuthError>, ServiceError> {
-        let (key, now) = (storage_key(&code.hash()), self.clock.now());
+        let key = storage_key(&code.hash());
+        let now = self.clock.now();
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let Some(mut pending) = tx.expiring_value::<PendingDeviceRequest>(&key, now).await? else {
             return Ok(None);

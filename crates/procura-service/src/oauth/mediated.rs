@@ -103,7 +103,8 @@ impl MediatedSignIn {
         agent: Agent,
         request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (params, now) = (request.params, self.clock.now());
+        let params = request.params;
+        let now = self.clock.now();
         let scopes = named_scopes(self.registry.catalog(), params)?.filter(|scopes| {
             scopes.intersection(&consent::mediated_scopes(&self.registry.rules())) == *scopes
         });
@@ -130,7 +131,8 @@ impl MediatedSignIn {
         match self.ask_bank(check).await? {
             CredentialOutcome::Wrong => Err(sign_in_failed()),
             CredentialOutcome::CodeSent { id, sent_to } => {
-                let (sign_in_id, attempt) = (BearerSecret::random(), self.seal.seal(&[GRANT_TYPE], &id));
+                let sign_in_id = BearerSecret::random();
+                let attempt = self.seal.seal(&[GRANT_TYPE], &id);
                 let step = PendingCodeCheck {
                     agent,
                     scopes,
@@ -159,8 +161,9 @@ impl MediatedSignIn {
         agent: &Agent,
         request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        let (key, code, now) =
-            (storage_key(id), required(request.params, "one_time_code")?, self.clock.now());
+        let key = storage_key(id);
+        let code = required(request.params, "one_time_code")?;
+        let now = self.clock.now();
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let step = tx
             .expiring_value::<PendingCodeCheck>(&key, now)
@@ -227,7 +230,8 @@ impl MediatedSignIn {
             if refusal.code() == Code::CustomerInactive { denied() } else { refusal.into() }
         })?;
 
-        let (mut tx, now) = (self.store.begin(customer).await?, self.clock.now());
+        let mut tx = self.store.begin(customer).await?;
+        let now = self.clock.now();
         let history = tx.login_history(customer).await?;
         let is_contested = self.customer_ids.may_be_reused && history.is_contested();
         if is_contested || history.is_revoked_since(began_at) {

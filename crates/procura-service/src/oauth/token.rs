@@ -80,8 +80,8 @@ impl Tokens {
     /// Exchanges an authorization code for tokens (RFC 6749 section 4.1.3).
     pub(super) async fn redeem_code(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
         let params = request.params;
-        let (code, verifier) =
-            (BearerSecret::presented(required(params, "code")?), required(params, "code_verifier")?);
+        let code = BearerSecret::presented(required(params, "code")?);
+        let verifier = required(params, "code_verifier")?;
         let (mut tx, stored) =
             self.lock::<AuthorizationCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
         if let Err(error) =
@@ -103,7 +103,8 @@ impl Tokens {
         let presented = BearerSecret::presented(required(request.params, "refresh_token")?);
         let (mut tx, stored) =
             self.lock::<RefreshToken>(&request.client, &presented).await?.ok_or_else(unknown_token)?;
-        let (key, now) = (request.key()?, self.clock.now());
+        let key = request.key()?;
+        let now = self.clock.now();
         if let Err(error) = stored.redeem(key, now) {
             return Err(self.reject(tx, &stored, error).await);
         }
@@ -132,13 +133,13 @@ impl Tokens {
             .await?;
             tx.put_token(&next.hash(), &stored.family.id, &RefreshToken { issued_at: now, rotated_at: None })
                 .await?;
-            return self.issue(tx, (&stored.grant, &stored.family), &scopes, request, &next).await;
+            return self.issue(tx, &stored.grant, &stored.family, &scopes, request, &next).await;
         }
         // A straggler gets the family's present token, and not one that would later end the family.
         for _ in 0..MAX_ROTATIONS_BEHIND {
             match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown_token)?.token.rotated_at {
                 None => {
-                    return self.issue(tx, (&stored.grant, &stored.family), &scopes, request, &next).await;
+                    return self.issue(tx, &stored.grant, &stored.family, &scopes, request, &next).await;
                 }
                 Some(_) => next = next.successor(&self.seal),
             }
@@ -213,7 +214,7 @@ impl Tokens {
             &RefreshToken { issued_at: self.clock.now(), rotated_at: None },
         )
         .await?;
-        self.issue(tx, (grant, family), &family.scopes, request, &refresh).await
+        self.issue(tx, grant, family, &family.scopes, request, &refresh).await
     }
 
     /// Where the token that is asked for will work (RFC 8707 section 2.2).
@@ -231,7 +232,8 @@ impl Tokens {
     async fn issue(
         &self,
         mut tx: Tx,
-        (grant, family): (&Grant, &TokenFamily),
+        grant: &Grant,
+        family: &TokenFamily,
         scopes: &Scopes,
         request: &TokenRequest<'_>,
         refresh: &BearerSecret,
@@ -243,8 +245,9 @@ impl Tokens {
             tx.change_family(grant, &family.id, |family| family.dpop_key = Some(proof.key)).await?;
         }
 
-        let (secret, now, dpop_key) =
-            (BearerSecret::random(), self.clock.now(), proof.map(|proof| proof.key));
+        let secret = BearerSecret::random();
+        let now = self.clock.now();
+        let dpop_key = proof.map(|proof| proof.key);
         let expires_at = (now + ACCESS_LIFE).min(grant.expires_at);
         let token = AccessToken {
             scopes: scopes.intersection(&grant.scopes),

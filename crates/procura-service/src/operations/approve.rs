@@ -75,7 +75,8 @@ impl Operations {
     /// Revises a waiting payment's terms if it has begun or ceased to look like a repeat of another. Call this before
     /// the terms are shown.
     pub async fn warn_afresh(&self, operation: Operation) -> Result<Operation, ServiceError> {
-        let (rules, now) = (self.registry.rules(), self.clock.now());
+        let rules = self.registry.rules();
+        let now = self.clock.now();
         let keys = operation.repeat_keys();
         let similar = self.store.read().await?.similar_operations(operation.customer(), &keys, now).await?;
         // Most pages have nothing to change, and so need no lock.

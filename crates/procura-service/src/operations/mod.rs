@@ -72,7 +72,8 @@ impl Operations {
             self.activity.count_payment(&changed);
         }
         if let Some(overcharge) = changed.overcharge().filter(|now| Some(*now) != latest.overcharge()) {
-            let (signed, taken) = (overcharge.signed, overcharge.taken);
+            let signed = overcharge.signed;
+            let taken = overcharge.taken;
             tracing::error!(operation = %changed.id(), %signed, %taken, unreadable = overcharge.is_unreadable, "the bank reports more than the customer signed for, or a figure that cannot be read");
         }
         Ok(changed)

@@ -118,7 +118,8 @@ impl Proofs {
         asked_by: ProofRequester,
     ) -> Result<String, Refusal> {
         let requirement = self.registry.catalog().requirement(name).ok_or_else(Refusal::unavailable)?;
-        let (nonce, expires_at) = (random::text::<16>(), self.clock.now() + CHALLENGE_LIFE);
+        let nonce = random::text::<16>();
+        let expires_at = self.clock.now() + CHALLENGE_LIFE;
         // A key for each request, so that one that leaks opens one response.
         let key = DecryptionKey::generate().map_err(|_| Refusal::unavailable())?;
         let request = PresentationRequest {

@@ -26,8 +26,8 @@ impl Proofs {
             Ok(result) => self.open_outside_call(&result).await?,
             Err(failure) => return Err(self.record_unattributed_refusal(failure).await),
         };
-        let (challenge, agent) =
-            (&unverified.challenge, self.grant_of(&unverified.challenge).await?.agent.id);
+        let challenge = &unverified.challenge;
+        let agent = self.grant_of(&unverified.challenge).await?.agent.id;
         let ProofRequester::Agent { family, session } = &challenge.asked_by else {
             return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
         };
@@ -37,7 +37,8 @@ impl Proofs {
         }
 
         let RecordedProof { mut tx, accepted } = self.prove(&unverified).await?;
-        let (secret, proof) = (BearerSecret::random(), accepted.proof().clone());
+        let secret = BearerSecret::random();
+        let proof = accepted.proof().clone();
         let fresh_for = self
             .registry
             .catalog()

@@ -37,14 +37,13 @@ impl Proofs {
     pub async fn store_result(&self, sent: &Value) -> Result<Value, ProofFailure> {
         let result = sent.get("credential_result").unwrap_or(sent);
         let unverified = self.open_outside_call(result).await?;
-        let (challenge, grant) = (&unverified.challenge, self.grant_of(&unverified.challenge).await?);
+        let challenge = &unverified.challenge;
+        let grant = self.grant_of(&unverified.challenge).await?;
         if let Err(fault) = challenge.check(&grant, &challenge.requirement, self.clock.now()) {
             return Err(self.refuse(challenge, fault).await);
         }
-        let (uri, expires_at) = (
-            self.urls.at(&format!("{PROOF_RESULTS_PATH}/{}", BearerSecret::random().reveal())),
-            self.clock.now() + LIFE,
-        );
+        let uri = self.urls.at(&format!("{PROOF_RESULTS_PATH}/{}", BearerSecret::random().reveal()));
+        let expires_at = self.clock.now() + LIFE;
         let mut tx = self.store.begin_on(None, None).await?;
         if !reserve_result_slot(&mut tx, &unverified).await? {
             let text =

@@ -189,7 +189,8 @@ impl Proofs {
 
     /// Finds the challenge that an answer names, decrypting it if need be.
     async fn open(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
-        let (mut response, mut unverified) = (PresentationResponse::of_result(result), None);
+        let mut response = PresentationResponse::of_result(result);
+        let mut unverified = None;
         if let Some(PresentationResponse::Encrypted(jwe)) = &response {
             let nonce = jose::encrypted_to(jwe).ok_or(ProofFault::Malformed)?;
             let sealed = self.challenge_of(&nonce).await?.key;
@@ -247,7 +248,8 @@ impl Proofs {
     ) -> Result<AcceptedProof, ProofFault> {
         let now = self.clock.now();
         unverified.challenge.check(grant, requirement, now)?;
-        let (client_id, origin) = (self.verifier.client_id.as_str(), self.urls.origin());
+        let client_id = self.verifier.client_id.as_str();
+        let origin = self.urls.origin();
         let binding = Binding {
             client_id,
             origin,

@@ -38,7 +38,8 @@ pub enum DataAccess<'a> {
 impl Records {
     /// Each of their grants, oldest first, and then their own.
     pub async fn chains_of(&self, customer: &CustomerId) -> Result<Vec<Chain>, StaffError> {
-        let (mut store, own) = (self.store.read().await?, Chain::Customer(customer.clone()));
+        let mut store = self.store.read().await?;
+        let own = Chain::Customer(customer.clone());
         let grants = store.grants(customer).await?;
         if grants.is_empty() && store.head(&own).await?.length == 0 {
             return Err(StaffError::NotFound(format!("There is no record of the customer {customer}.")));
@@ -52,15 +53,16 @@ impl Records {
         mut each: impl FnMut(DataAccess<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         for chain in self.chains_of(customer).await? {
-            let (mut pages, mut terms) = (self.pages(&chain, &[], i64::MAX), None::<Box<Grant>>);
+            let mut pages = self.pages(&chain, &[], i64::MAX);
+            let mut terms = None::<Box<Grant>>;
             while let Some(records) = pages.next().await? {
                 for record in &records {
                     // The bank hands this report to the customer.
                     let Some(entry) = read(&chain, record)?.map(RecordEntry::without_staff_names) else {
                         continue;
                     };
-                    let (at, session) =
-                        (entry.at, entry.session.as_ref().map(|session| session.sid.as_str()));
+                    let at = entry.at;
+                    let session = entry.session.as_ref().map(|session| session.sid.as_str());
                     match (entry.event, &entry.actors, terms.as_deref()) {
                         (Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. }, ..) => {
                             each(DataAccess::Granted { at, grant: terms.insert(grant) })?;

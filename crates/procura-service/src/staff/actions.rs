@@ -62,7 +62,8 @@ impl StaffActions {
                 disconnected(count, "a customer")
             }
             StaffRequest::DisconnectAccount { account, reason } => {
-                let (sharers, mut count) = (self.store.read().await?.customers_sharing(&account).await?, 0);
+                let sharers = self.store.read().await?.customers_sharing(&account).await?;
+                let mut count = 0;
                 let staff_action = StaffAction::DisconnectedAccount {
                     account: account.clone(),
                     customers: sharers.clone(),
@@ -90,7 +91,7 @@ impl StaffActions {
                     .to_owned()
             }
             StaffRequest::Settle { operation, outcome, reference, reason } => {
-                self.settle(&who, operation, (outcome, reference.as_deref()), &reason).await?
+                self.settle(&who, operation, outcome, reference.as_deref(), &reason).await?
             }
             StaffRequest::OpenDispute {
                 operations,
@@ -227,7 +228,8 @@ impl StaffActions {
         &self,
         who: &Initiator,
         id: OperationId,
-        found: (SettledOutcome, Option<&str>),
+        outcome: SettledOutcome,
+        reference: Option<&str>,
         reason: &str,
     ) -> Result<String, StaffError> {
         let operation = self.records.operation(&id).await?;
@@ -237,9 +239,9 @@ impl StaffActions {
         let latest = reload(&mut tx, &operation).await?;
         let status_before = latest.stored_state().status();
         let staff_action = if status_before != OperationStatus::Unknown {
-            StaffAction::CorrectedOutcome { operation: id, customer, outcome: found.0, reason }
+            StaffAction::CorrectedOutcome { operation: id, customer, outcome, reason }
         } else {
-            StaffAction::Settled { operation: id, customer, outcome: found.0, reason }
+            StaffAction::Settled { operation: id, customer, outcome, reason }
         };
         let message = format!("{staff_action}.");
         tx.record(&who.journal(staff_action, self.clock.now())).await?;
@@ -247,7 +249,7 @@ impl StaffActions {
             .apply(self.operations.add_receipt(latest.settle(
                 &self.registry.rules(),
                 who,
-                found,
+                (outcome, reference),
                 self.clock.now(),
             )?)?)
             .await?;

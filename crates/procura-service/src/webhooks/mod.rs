@@ -63,7 +63,8 @@ impl WebhookReceiver {
 
     /// Each attempt has the same id and body, under a timestamp and signature of its own.
     async fn send(&self, message: &OutboxMessage, now: Timestamp) -> Result<(), String> {
-        let (OutboxMessage { id, body, .. }, timestamp) = (message, now.as_second());
+        let OutboxMessage { id, body, .. } = message;
+        let timestamp = now.as_second();
         let signature = hmac::sign(&self.key, format!("{id}.{timestamp}.{body}").as_bytes());
         let request = self
             .client
@@ -92,7 +93,8 @@ impl Webhooks {
     }
 
     async fn deliver_one(&self, message: &OutboxMessage) {
-        let (id, attempts) = (&message.id, message.attempts);
+        let id = &message.id;
+        let attempts = message.attempts;
         let failure = self.receiver.send(message, self.clock.now()).await.err();
         let retry_at = failure.and_then(|cause| {
             let retry_at = next_attempt(message, self.clock.now());

@@ -38,7 +38,8 @@ pub(super) async fn register(
     Path(id): Path<String>,
     body: Body,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let (customer, AppKeyBody { jwk }) = (customer(id)?, read(body).await?);
+    let customer = customer(id)?;
+    let AppKeyBody { jwk } = read(body).await?;
     match gateway.services.customer_keys.add_app_key(customer, jwk).await? {
         AppKeyRegistration::Added(key) => Ok((StatusCode::CREATED, Json(describe(&key)))),
         AppKeyRegistration::Known(key) => Ok((StatusCode::OK, Json(describe(&key)))),
@@ -51,7 +52,8 @@ pub(super) async fn remove(
     Path((id, key_id)): Path<(String, String)>,
 ) -> Result<StatusCode, ApiError> {
     let missing = || ApiError::not_found("This customer has no such key.");
-    let (customer, key_id) = (customer(id)?, key_id.parse().map_err(|_| missing())?);
+    let customer = customer(id)?;
+    let key_id = key_id.parse().map_err(|_| missing())?;
     let was_there = gateway.services.customer_keys.remove_app_key(&customer, key_id).await?;
     was_there.then_some(StatusCode::NO_CONTENT).ok_or_else(missing)
 }

@@ -30,6 +30,13 @@ struct ApprovalBody {
     signature: String,
 }
 
+/// The parameters in the path of one operation.
+#[derive(Deserialize)]
+pub(super) struct OperationPath {
+    customer: String,
+    id: String,
+}
+
 pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<String>) -> JsonResult {
     let open = gateway.services.operations.open(&customer(id)?).await?;
     let now = gateway.now();
@@ -38,18 +45,18 @@ pub(super) async fn waiting(State(gateway): State<Gateway>, Path(id): Path<Strin
     Ok(Json(json!({ "operations": operations })))
 }
 
-pub(super) async fn show(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> JsonResult {
-    let operation = own_operation(&gateway, ids).await?;
+pub(super) async fn show(State(gateway): State<Gateway>, Path(path): Path<OperationPath>) -> JsonResult {
+    let operation = own_operation(&gateway, path).await?;
     Ok(Json(describe(&gateway.rules(), &operation, gateway.now())))
 }
 
 pub(super) async fn approve(
     State(gateway): State<Gateway>,
-    Path(ids): Path<(String, String)>,
+    Path(path): Path<OperationPath>,
     body: Body,
 ) -> JsonResult {
-    let (operation, ApprovalBody { key_id, signature }) =
-        (own_operation(&gateway, ids).await?, read(body).await?);
+    let operation = own_operation(&gateway, path).await?;
+    let ApprovalBody { key_id, signature } = read(body).await?;
     let raw = base64url::decode(&signature).and_then(raw_signature).ok_or_else(|| {
         ApiError::invalid(
             "`signature` must be a P-256 signature, in DER or as 64 bytes, in base64url without padding.",
@@ -63,8 +70,8 @@ pub(super) async fn approve(
     }
 }
 
-pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(String, String)>) -> JsonResult {
-    let operation = own_operation(&gateway, ids).await?;
+pub(super) async fn decline(State(gateway): State<Gateway>, Path(path): Path<OperationPath>) -> JsonResult {
+    let operation = own_operation(&gateway, path).await?;
     let latest = gateway.services.operations.decline(&operation).await?;
     if latest.declined_at().is_none() {
         return Err(ApproveError::NotWaiting.into());
@@ -73,17 +80,16 @@ pub(super) async fn decline(State(gateway): State<Gateway>, Path(ids): Path<(Str
 }
 
 /// The back end may pass on an id that an app gave it, so the id must be that customer's.
-async fn own_operation(
-    gateway: &Gateway,
-    (customer_id, id): (String, String),
-) -> Result<Operation, ApiError> {
+async fn own_operation(gateway: &Gateway, path: OperationPath) -> Result<Operation, ApiError> {
     let missing = || ApiError::not_found("This customer has no such operation.");
-    let (customer, id) = (customer(customer_id)?, OperationId::parse(&id).ok_or_else(missing)?);
+    let customer = customer(path.customer)?;
+    let id = OperationId::parse(&path.id).ok_or_else(missing)?;
     gateway.services.operations.own(&customer, &id).await?.ok_or_else(missing)
 }
 
 fn describe(rules: &Rules, operation: &Operation, now: Timestamp) -> Value {
-    let (revision, agent) = (operation.revision(), operation.agent());
+    let revision = operation.revision();
+    let agent = operation.agent();
     let line = |line: &TermLine| json!({ "label": line.label, "text": line.text, "by_agent": line.by_agent, "was": revision.was(line) });
     json!({
         "operation_id": operation.id(),

@@ -74,7 +74,8 @@ pub struct AgentDetails {
 
 impl StaffViews {
     pub async fn overview(&self) -> Result<Overview, StaffError> {
-        let (activity, agents) = (self.activity_of(None).await?, self.busiest(10).await?);
+        let activity = self.activity_of(None).await?;
+        let agents = self.busiest(10).await?;
         let mut store = self.store.read().await?;
         let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
         unknown.retain(|row| row.status == OperationStatus::Unknown.as_str());
@@ -94,7 +95,8 @@ impl StaffViews {
 
     pub async fn agents(&self) -> Result<AgentList, StaffError> {
         self.catch_up().await?;
-        let (mut agents, rules) = (self.busiest(ROWS).await?, self.registry.rules());
+        let mut agents = self.busiest(ROWS).await?;
+        let rules = self.registry.rules();
         let rest = rules.registry.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
         agents.extend(
             rest.map(|name| self.agent_row(name.clone(), None, ActivityCounts::default()))
@@ -114,7 +116,8 @@ impl StaffViews {
 
     /// Any name has one, so that staff can verify or block an agent before it first calls.
     pub async fn agent_details(&self, name: AgentName) -> Result<AgentDetails, StaffError> {
-        let (activity, mut counts) = (self.activity_of(Some(&name)).await?, ActivityCounts::default());
+        let activity = self.activity_of(Some(&name)).await?;
+        let mut counts = ActivityCounts::default();
         activity.days.values().for_each(|day| counts.add(*day));
         let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
         Ok(AgentDetails {
@@ -139,7 +142,8 @@ impl StaffViews {
     }
 
     async fn busiest(&self, limit: u32) -> Result<Vec<AgentRow>, StaffError> {
-        let (mut store, mut rows) = (self.store.read().await?, Vec::new());
+        let mut store = self.store.read().await?;
+        let mut rows = Vec::new();
         for (name, counts) in store.activity_by_agent(self.activity.first_day(), limit).await? {
             let latest = store.grants_of_agent(&name, 1).await?;
             rows.push(self.agent_row(name, latest.first(), counts));

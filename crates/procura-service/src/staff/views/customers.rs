@@ -111,7 +111,8 @@ impl StaffViews {
     ) -> Result<OperationDetails, StaffError> {
         let operation = self.records.operation(id).await?;
         self.viewed(who, operation.customer()).await?;
-        let (chain, mut entries) = (Chain::Grant(operation.grant().clone()), Vec::new());
+        let chain = Chain::Grant(operation.grant().clone());
+        let mut entries = Vec::new();
         let mut pages =
             self.records.pages(&chain, &[RecordClass::Operation, RecordClass::Authority], i64::MAX);
         let mut previous = None;

@@ -105,7 +105,8 @@ impl StaffViews {
         store: &mut Connection,
         disputes: Vec<Dispute>,
     ) -> Result<Vec<DisputeRow>, StaffError> {
-        let (today, mut rows) = (self.zone().to_datetime(self.clock.now()).date(), Vec::new());
+        let today = self.zone().to_datetime(self.clock.now()).date();
+        let mut rows = Vec::new();
         for dispute in disputes {
             let mut dates = Vec::new();
             if dispute.closed_at.is_none()

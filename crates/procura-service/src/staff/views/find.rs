@@ -36,23 +36,32 @@ pub struct SearchResults {
 
 impl SearchResults {
     pub fn is_empty(&self) -> bool {
-        [
-            self.customers.len(),
-            self.agents.len(),
-            self.grants.len(),
-            self.sessions.len(),
-            self.operations.len(),
-            self.disputes.len(),
-        ] == [0; 6]
+        self.customers.is_empty()
+            && self.agents.is_empty()
+            && self.grants.is_empty()
+            && self.sessions.is_empty()
+            && self.operations.is_empty()
+            && self.disputes.is_empty()
     }
 }
 
 impl StaffViews {
     pub async fn find(&self, search: &Search) -> Result<SearchResults, StaffError> {
-        let (account, amount, date) = match search {
-            Search::Text(text) => return self.find_text(text.trim()).await,
-            Search::Statement { account, amount, date } => (account, amount, date),
-        };
+        match search {
+            Search::Text(text) => self.find_text(text.trim()).await,
+            Search::Statement { account, amount, date } => {
+                self.find_statement_line(account, amount, *date).await
+            }
+        }
+    }
+
+    /// Finds the payments of this amount from this account that could have been posted on this date.
+    async fn find_statement_line(
+        &self,
+        account: &AccountId,
+        amount: &str,
+        date: Date,
+    ) -> Result<SearchResults, StaffError> {
         // As a statement prints a debit: "-$1,250.00" or "(1,250.00)".
         let digits = amount.trim_matches(|c: char| c.is_whitespace() || "-−()$€£".contains(c));
         let amount = Money::typed(digits, self.registry.catalog().currency())

@@ -42,7 +42,8 @@ impl StaffViews {
         before: Option<i64>,
         is_wanted: impl Fn(&RecordEntry) -> bool,
     ) -> Result<Timeline, StaffError> {
-        let (mut entries, mut before) = (Vec::new(), before.unwrap_or(i64::MAX));
+        let mut entries = Vec::new();
+        let mut before = before.unwrap_or(i64::MAX);
         for _ in 0..MAX_PAGES {
             // One more than a page, since a record is told in the light of the one before it.
             let records = self.store.read().await?.records_before(chain, before, PAGE + 1).await?;
