@@ -6,6 +6,7 @@
 
 mod authenticate;
 mod back_office;
+mod call_body;
 mod forward_auth;
 mod health;
 mod html;

@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_rules::dispute::{
-    self, Correction, Dispute, DisputeCase, DisputeError, DisputedOperations, LegalHold,
-};
+use procura_rules::dispute::{self, Correction, Dispute, DisputeCase, DisputeError, DisputedOperations};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
 use procura_rules::record::{Chain, Event, Initiator};
@@ -154,34 +152,6 @@ impl Disputes {
                 close_row(&mut tx, who, row, &dispute.id, self.clock.now()).await?;
             }
         }
-        Ok(tx.commit().await?)
-    }
-
-    /// A hold is recorded apart from the customer's own chains, which they can download.
-    pub async fn place_hold(
-        &self,
-        who: &Initiator,
-        customer: &CustomerId,
-        reason: &str,
-    ) -> Result<(), StaffError> {
-        self.records.chains_of(customer).await?;
-        let hold =
-            LegalHold { customer: customer.clone(), reason: staff::reason(reason)?, since: self.clock.now() };
-        let mut tx = self.store.begin_shared(Some(customer)).await?;
-        if !tx.add_legal_hold(&hold).await? {
-            return Err(StaffError::Refused("This customer's records are on hold already.".to_owned()));
-        }
-        tx.record(&who.did(Event::Hold(hold), Chain::Staff, None, self.clock.now())).await?;
-        Ok(tx.commit().await?)
-    }
-
-    pub async fn release_hold(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
-        let mut tx = self.store.begin_shared(Some(customer)).await?;
-        if !tx.remove_legal_hold(customer).await? {
-            return Err(StaffError::NotFound("There is no hold on this customer's records.".to_owned()));
-        }
-        let released = Event::HoldReleased { customer: customer.clone() };
-        tx.record(&who.did(released, Chain::Staff, None, self.clock.now())).await?;
         Ok(tx.commit().await?)
     }
 }

@@ -22,6 +22,7 @@ pub mod fetch;
 pub mod grants;
 pub mod guesses;
 pub mod health;
+pub mod holds;
 pub mod http_client;
 pub mod jobs;
 pub mod keys;

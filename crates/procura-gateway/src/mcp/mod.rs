@@ -25,7 +25,8 @@ use self::call::record_unreadable;
 use self::describe::ToolList;
 use self::message::{RpcError, RpcRequest, UnreadableMessage};
 use self::revision::McpRevision;
-use crate::authenticate::{authenticate, call_body};
+use crate::authenticate::authenticate;
+use crate::call_body::call_body;
 use crate::http;
 use crate::state::Gateway;
 

@@ -21,7 +21,8 @@ use procura_service::authentication::AuthenticatedCaller;
 use procura_service::limits::InFlightGuard;
 use serde_json::{Map, Value, json};
 
-use crate::authenticate::{CallBody, authenticate, call_body};
+use crate::authenticate::authenticate;
+use crate::call_body::{CallBody, call_body};
 use crate::http::{self, status_of};
 use crate::pap;
 use crate::refusals::refused;

@@ -7,11 +7,11 @@
 mod certificate;
 mod directory;
 mod hsm;
+mod private_file;
 mod signer;
 mod workers;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 use std::sync::{PoisonError, RwLock};
 
@@ -23,6 +23,7 @@ use procura_store::Store;
 
 pub(crate) use self::certificate::CertificateSubject;
 pub use self::directory::{KeyDirectory, KeyListing};
+pub use self::private_file::write_private;
 pub(crate) use self::signer::KeySigner;
 use crate::config::Config;
 use crate::error::StartError;
@@ -204,16 +205,4 @@ fn missing(path: &Path, cause: &dyn std::fmt::Display) -> StartError {
             "{cause}. If this gateway has run before, restore its keys from your backup. If not, run `procura keys create`"
         ),
     )
-}
-
-/// Writes a file that only its owner can read, and the directories above it. Nobody sees it half written.
-pub fn write_private(path: &Path, bytes: impl AsRef<[u8]>) -> std::io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let directory = path.parent().unwrap_or(&path);
-    std::fs::create_dir_all(directory)?;
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(bytes.as_ref())?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    std::fs::File::open(directory)?.sync_all()
 }

@@ -5,6 +5,7 @@
 
 mod address;
 mod concurrency;
+mod rate_limit;
 mod rates;
 mod tally;
 

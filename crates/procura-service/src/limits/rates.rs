@@ -5,21 +5,18 @@ use std::hash::Hash;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use governor::clock::Clock;
-use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use procura_formats::Digest;
 use procura_rules::agent::{AgentName, Tier};
 use procura_rules::token::AccessTokenWithGrant;
-use procura_rules::{ClientId, Code, CustomerId, FamilyId, GrantId, Refusal, Rules};
+use procura_rules::{ClientId, CustomerId, FamilyId, GrantId, Refusal, Rules};
 
 use super::address::ClientAddress;
 use super::concurrency::{ConcurrencyLimit, InFlightGuard};
+use super::rate_limit::{AnonymousRateLimit, RateLimit, SHARES};
 use super::tally::RefusalTallies;
 use crate::config::{NetworkConfig, RatesConfig};
 
-/// How many addresses, or grants of one customer, can each have their full rate at once.
-const SHARES: u32 = 5;
 /// Each is held in memory.
 const UPLOADS_AT_ONCE: u32 = 16;
 const PROOFS_A_MINUTE: u32 = 600;
@@ -207,55 +204,5 @@ impl RateLimits {
         self.mediated.forget_idle();
         self.refreshes.forget_idle();
         self.exports.forget_idle();
-    }
-}
-
-/// A minute's worth may come at once. Zero sets no limit.
-pub(super) struct RateLimit<K: Clone + Eq + Hash> {
-    limiter: Option<DefaultKeyedRateLimiter<K>>,
-    limit: String,
-}
-
-impl<K: Clone + Eq + Hash> RateLimit<K> {
-    pub(super) fn a_minute(count: u32, what: &str) -> Self {
-        Self {
-            limiter: NonZeroU32::new(count).map(|count| RateLimiter::keyed(Quota::per_minute(count))),
-            limit: format!("This is over the limit of {count} {what} in a minute."),
-        }
-    }
-
-    pub(super) fn allow(&self, key: &K) -> Result<(), Refusal> {
-        let Some(limiter) = &self.limiter else { return Ok(()) };
-        limiter.check_key(key).map_err(|refused| {
-            let wait = refused.wait_time_from(limiter.clock().now()).as_millis().div_ceil(1000).max(1);
-            Refusal::new(Code::RateLimited, format!("{} Wait {wait} s, and then go slower.", self.limit))
-                .retry_after(wait.try_into().unwrap_or(u32::MAX))
-        })
-    }
-
-    pub(super) fn forget_idle(&self) {
-        if let Some(limiter) = &self.limiter {
-            limiter.retain_recent();
-            limiter.shrink_to_fit();
-        }
-    }
-}
-
-/// For what a stranger can make a node store. One address cannot use it up, and many cannot fill the store.
-struct AnonymousRateLimit {
-    each: RateLimit<ClientAddress>,
-    all: RateLimit<()>,
-}
-
-impl AnonymousRateLimit {
-    fn a_minute(count: u32, what: &str) -> Self {
-        Self {
-            each: RateLimit::a_minute(count, &format!("{what} from one address")),
-            all: RateLimit::a_minute(count.saturating_mul(SHARES), &format!("{what} from everybody")),
-        }
-    }
-
-    fn allow(&self, address: ClientAddress) -> Result<(), Refusal> {
-        self.each.allow(&address).and_then(|()| self.all.allow(&()))
     }
 }

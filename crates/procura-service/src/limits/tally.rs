@@ -10,7 +10,7 @@ use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::{GrantId, Rules};
 use procura_store::Store;
 
-use super::rates::RateLimit;
+use super::rate_limit::RateLimit;
 use crate::clock::Clock;
 
 /// For each grant that is past a limit, and for all strangers together.

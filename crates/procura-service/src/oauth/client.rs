@@ -1,35 +1,26 @@
 //! Clients: known by a metadata document that they host, or by dynamic registration.
 
-use std::sync::Arc;
-
-use jiff::SignedDuration;
 use procura_formats::jose::KeySet;
 use procura_rules::agent::Agent;
 use procura_rules::{ClientId, text};
-use procura_store::Store;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::device;
 use super::error::OAuthError;
-use crate::agents::RegistryCache;
-use crate::clock::Clock;
-use crate::fetch::{FetchError, Fetcher, MAX_AGE};
-use crate::limits::RateLimits;
-use crate::urls::{self, Urls};
+use crate::urls::{self};
 
 const MAX_NAME_CHARS: usize = 60;
 const MAX_REDIRECTS: usize = 16;
 const MAX_URL_BYTES: usize = 512;
-/// How soon an agent's keys are fetched again when it signs with one that they lack.
-const KEYS_RETRY: SignedDuration = SignedDuration::from_secs(5);
+
 pub(super) const PRIVATE_KEY_JWT: &str = "private_key_jwt";
 
 /// Client metadata as it is sent (RFC 7591 section 2). Grants, methods and members that the gateway
 /// has no use for are ignored.
 #[derive(Debug, Deserialize)]
 pub(super) struct ClientMetadata {
-    client_id: Option<String>,
+    pub(super) client_id: Option<String>,
     client_name: Option<String>,
     redirect_uris: Option<Vec<String>>,
     grant_types: Option<Vec<String>>,
@@ -39,7 +30,7 @@ pub(super) struct ClientMetadata {
     jwks_uri: Option<Url>,
     dpop_bound_access_tokens: Option<bool>,
     /// An issuer's word on the company behind it.
-    operator_statement: Option<String>,
+    pub(super) operator_statement: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,7 +38,7 @@ pub(crate) struct OAuthClient {
     pub(super) id: ClientId,
     pub(super) name: String,
     /// The host of its metadata URL.
-    domain: Option<String>,
+    pub(super) domain: Option<String>,
     pub(super) redirect_uris: Vec<String>,
     pub(super) keys: Option<ClientKeys>,
     /// Whether it must sign an assertion for each request at the token endpoint.
@@ -168,87 +159,6 @@ fn portless(uri: &str) -> Option<(&str, &str)> {
     Some((host.map_or(authority, |(host, _)| host), rest.strip_prefix('/').unwrap_or(rest)))
 }
 
-fn domain_of(url: &Url) -> Option<String> {
+pub(super) fn domain_of(url: &Url) -> Option<String> {
     url.host_str().map(|host| host.trim_end_matches('.').to_owned())
-}
-
-/// Finds, registers and authenticates the OAuth clients that agents are.
-pub struct Clients {
-    pub(crate) store: Store,
-    pub(crate) clock: Clock,
-    pub(crate) urls: Urls,
-    pub(crate) registry: Arc<RegistryCache>,
-    pub(crate) fetcher: Arc<Fetcher>,
-    pub(crate) rates: Arc<RateLimits>,
-}
-
-impl Clients {
-    /// The client with this id, unless the bank has blocked it.
-    pub(crate) async fn find(&self, id: &str) -> Result<OAuthClient, OAuthError> {
-        let unknown =
-            || OAuthError::invalid_client("This client_id is neither registered nor an HTTPS metadata URL.");
-        let id = ClientId::parse(id).ok_or_else(unknown)?;
-        let client = match Url::parse(id.as_str()) {
-            Ok(url) => self.hosted_client(id, &url).await?,
-            Err(_) => self.store.read().await?.client(&id).await?.ok_or_else(unknown)?,
-        };
-        self.registry.refresh().await?;
-        if self.registry.rules().blocks(&client.id, client.domain.as_deref()) {
-            return Err(OAuthError::invalid_client("The bank has blocked this agent."));
-        }
-        Ok(client)
-    }
-
-    /// Runs `verify` with the client's keys. If it fails, the agent may have new ones, so they are fetched again.
-    pub(crate) async fn with_keys<T, E>(
-        &self,
-        client: &OAuthClient,
-        verify: impl Fn(&KeySet) -> Result<T, E>,
-    ) -> Result<Result<T, E>, OAuthError> {
-        let url = match &client.keys {
-            None => return Err(OAuthError::invalid_client("This client has published no keys.")),
-            Some(ClientKeys::Jwks(keys)) => return Ok(verify(keys)),
-            Some(ClientKeys::JwksUri(url)) => url,
-        };
-        let keys = |max_age| self.fetcher.json::<KeySet>(url, max_age, self.clock.now());
-        if let Ok(verified) = verify(&keys(MAX_AGE).await.map_err(|error| fetch_failed("jwks_uri", &error))?)
-        {
-            return Ok(Ok(verified));
-        }
-        Ok(verify(&keys(KEYS_RETRY).await.map_err(|error| fetch_failed("jwks_uri", &error))?))
-    }
-
-    /// OAuth Client ID Metadata Document, sections 3 and 4.
-    async fn hosted_client(&self, id: ClientId, url: &Url) -> Result<OAuthClient, OAuthError> {
-        // One spelling for each URL, so that an agent has one identity: no dot segments, no upper-case host.
-        if url.as_str() != id.as_str() || url.path() == "/" || url.fragment().is_some() {
-            return Err(OAuthError::invalid_client(
-                "A client_id URL must be in its normal form, with a path and no fragment.",
-            ));
-        }
-        let metadata: ClientMetadata = self
-            .fetcher
-            .json(url, MAX_AGE, self.clock.now())
-            .await
-            .map_err(|error| fetch_failed("metadata", &error))?;
-        if metadata.client_id.as_deref() != Some(id.as_str()) {
-            return Err(OAuthError::invalid_client(
-                "The client_id in the metadata is not the URL that it is served at.",
-            ));
-        }
-        if let Some((statement, domain)) = metadata.operator_statement.as_ref().zip(domain_of(url)) {
-            self.registry.accept_operator_statement(statement, &domain).await;
-        }
-        OAuthClient::new(id, domain_of(url), metadata)
-            .map_err(|error| OAuthError::invalid_client(error.description))
-    }
-}
-
-fn fetch_failed(what: &str, error: &FetchError) -> OAuthError {
-    let text = format!("The client's {what} {error}.");
-    if *error == FetchError::Unreachable {
-        OAuthError::unavailable(text)
-    } else {
-        OAuthError::invalid_client(text)
-    }
 }

@@ -8,7 +8,8 @@ use procura_rules::agent::Agent;
 use serde::Deserialize;
 
 use super::EndpointRequest;
-use super::client::{Clients, OAuthClient};
+use super::client::OAuthClient;
+use super::clients::Clients;
 use super::error::OAuthError;
 use crate::urls::{DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH};
 

@@ -6,6 +6,7 @@
 mod authorize;
 mod client;
 mod client_authentication;
+mod clients;
 mod consent;
 mod device;
 mod dpop;
@@ -19,7 +20,7 @@ mod token;
 mod token_endpoint;
 
 pub use self::authorize::AuthorizationRejection;
-pub use self::client::Clients;
+pub use self::clients::Clients;
 pub use self::consent::{ConsentOutcome, Consents, GivenConsent};
 pub(crate) use self::dpop::invalid_dpop;
 pub(crate) use self::dpop::verify_dpop;

@@ -4,7 +4,8 @@ use procura_rules::ClientId;
 use procura_rules::limits::MONTH;
 use serde::Serialize;
 
-use super::client::{ClientKeys, Clients, OAuthClient, PRIVATE_KEY_JWT};
+use super::client::{ClientKeys, OAuthClient, PRIVATE_KEY_JWT};
+use super::clients::Clients;
 use super::error::OAuthError;
 use super::token::GRANT_TYPES;
 use crate::http_client;

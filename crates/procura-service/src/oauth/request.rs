@@ -12,7 +12,8 @@ use procura_store::Store;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::client::{Clients, OAuthClient};
+use super::client::OAuthClient;
+use super::clients::Clients;
 use super::error::OAuthError;
 use crate::agents::RegistryCache;
 use crate::clock::Clock;

@@ -16,8 +16,8 @@ use procura_rules::{Rules, Scopes};
 use procura_store::{Store, Tx};
 use serde_json::{Value, json};
 
-use super::client::Clients;
 use super::client_authentication::AuthenticatedClient;
+use super::clients::Clients;
 use super::dpop::spend_dpop;
 use super::error::OAuthError;
 use super::request::{named_resource, named_scopes};

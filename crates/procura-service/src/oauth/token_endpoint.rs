@@ -6,7 +6,7 @@ use procura_formats::request_proof::Dpop;
 use procura_formats::x401::EXCHANGE_GRANT;
 use serde_json::Value;
 
-use super::client::Clients;
+use super::clients::Clients;
 use super::dpop::endpoint_proof;
 use super::error::OAuthError;
 use super::mediated::{self, MediatedSignIn};

@@ -22,6 +22,7 @@ use crate::disputes::{Disputes, disputed};
 use crate::erasure::{Eraser, ErasureCounts};
 use crate::error::StaffError;
 use crate::grants::Grants;
+use crate::holds::LegalHolds;
 use crate::operations::{Operations, reload};
 use crate::records::Records;
 
@@ -43,6 +44,7 @@ pub struct StaffActions {
     pub(crate) customer_keys: Arc<CustomerKeys>,
     pub(crate) operations: Arc<Operations>,
     pub(crate) disputes: Arc<Disputes>,
+    pub(crate) holds: Arc<LegalHolds>,
     pub(crate) erasure: Arc<Eraser>,
     pub(crate) activity: Arc<ActivityCounter>,
 }
@@ -123,13 +125,13 @@ impl StaffActions {
                 self.disputes.close(&who, &dispute).await.map(|()| format!("Closed {dispute}."))?
             }
             StaffRequest::Hold { customer, reason } => self
-                .disputes
-                .place_hold(&who, &customer, &reason)
+                .holds
+                .place(&who, &customer, &reason)
                 .await
                 .map(|()| format!("Nothing of {customer} will be erased until the hold is released."))?,
             StaffRequest::Release { customer } => self
-                .disputes
-                .release_hold(&who, &customer)
+                .holds
+                .release(&who, &customer)
                 .await
                 .map(|()| format!("Released the hold on {customer}."))?,
             StaffRequest::Erase { customer } => {

@@ -69,8 +69,8 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
     let waiting = id_of(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await);
     let (services, chain) = (world.services().await, world.chain("cust-1001").await);
     services
-        .disputes
-        .place_hold(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena")
+        .holds
+        .place(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena")
         .await
         .unwrap();
     services.disputes.open(&STAFF, &only(&paid), None, Default::default()).await.unwrap();

@@ -1,0 +1,63 @@
+//! A single rate limit, kept in memory.
+
+use std::hash::Hash;
+use std::num::NonZeroU32;
+
+use governor::clock::Clock;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use procura_rules::{Code, Refusal};
+
+use super::address::ClientAddress;
+
+/// How many addresses, or grants of one customer, can each have their full rate at once.
+pub(super) const SHARES: u32 = 5;
+
+/// A minute's worth may come at once. Zero sets no limit.
+pub(super) struct RateLimit<K: Clone + Eq + Hash> {
+    limiter: Option<DefaultKeyedRateLimiter<K>>,
+    limit: String,
+}
+
+impl<K: Clone + Eq + Hash> RateLimit<K> {
+    pub(super) fn a_minute(count: u32, what: &str) -> Self {
+        Self {
+            limiter: NonZeroU32::new(count).map(|count| RateLimiter::keyed(Quota::per_minute(count))),
+            limit: format!("This is over the limit of {count} {what} in a minute."),
+        }
+    }
+
+    pub(super) fn allow(&self, key: &K) -> Result<(), Refusal> {
+        let Some(limiter) = &self.limiter else { return Ok(()) };
+        limiter.check_key(key).map_err(|refused| {
+            let wait = refused.wait_time_from(limiter.clock().now()).as_millis().div_ceil(1000).max(1);
+            Refusal::new(Code::RateLimited, format!("{} Wait {wait} s, and then go slower.", self.limit))
+                .retry_after(wait.try_into().unwrap_or(u32::MAX))
+        })
+    }
+
+    pub(super) fn forget_idle(&self) {
+        if let Some(limiter) = &self.limiter {
+            limiter.retain_recent();
+            limiter.shrink_to_fit();
+        }
+    }
+}
+
+/// For what a stranger can make a node store. One address cannot use it up, and many cannot fill the store.
+pub(super) struct AnonymousRateLimit {
+    pub(super) each: RateLimit<ClientAddress>,
+    all: RateLimit<()>,
+}
+
+impl AnonymousRateLimit {
+    pub(super) fn a_minute(count: u32, what: &str) -> Self {
+        Self {
+            each: RateLimit::a_minute(count, &format!("{what} from one address")),
+            all: RateLimit::a_minute(count.saturating_mul(SHARES), &format!("{what} from everybody")),
+        }
+    }
+
+    pub(super) fn allow(&self, address: ClientAddress) -> Result<(), Refusal> {
+        self.each.allow(&address).and_then(|()| self.all.allow(&()))
+    }
+}

@@ -1,0 +1,9 @@
+//! Putting the services together. This is the one place that says which service depends on which.
+//!
+//! A command opens [`Services`]. A serving node starts [`NodeServices`] on top of those.
+
+mod node;
+mod shared;
+
+pub use self::node::{NodeSecrets, NodeServices};
+pub use self::shared::Services;

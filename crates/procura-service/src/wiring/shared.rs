@@ -1,0 +1,270 @@
+//! Putting together the services that a node and the command line share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use procura_formats::webauthn::RelyingParty;
+use procura_rules::Rules;
+use procura_store::{Store, WebhookBuilder};
+use tokio_util::task::TaskTracker;
+
+use crate::agents::{ActivityCounter, RegistryCache, operator_issuers};
+use crate::audit::Auditor;
+use crate::bank::{BankClient, BankService};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::customer_keys::{CustomerKeys, passkey_policy};
+use crate::customers::Customers;
+use crate::disputes::Disputes;
+use crate::erasure::Eraser;
+use crate::error::StartError;
+use crate::grants::Grants;
+use crate::holds::LegalHolds;
+use crate::keys::{KeySigner, Keys};
+use crate::mandates::Mandates;
+use crate::metrics::Metrics;
+use crate::notices::Notices;
+use crate::operations::Operations;
+use crate::packages::Packages;
+use crate::proofs::credential_issuers;
+use crate::records::{Records, TransparencyLog};
+use crate::restore::Restorer;
+use crate::staff::StaffActions;
+use crate::staff::views::StaffViews;
+use crate::urls::Urls;
+use crate::webhooks::{self};
+
+/// The services that a node and the command line share. They need the store and the keys, but no listener and no login.
+pub struct Services {
+    /// The time, as every service reads it.
+    pub clock: Clock,
+    /// The gateway's public addresses.
+    pub urls: Urls,
+    /// The gateway's own keys.
+    pub keys: Arc<Keys>,
+    /// Counts and timings for Prometheus.
+    pub metrics: Arc<Metrics>,
+    /// The current rules, and the agents that the bank trusts or blocks.
+    pub registry: Arc<RegistryCache>,
+    /// Look-ups of customers at the bank.
+    pub customers: Arc<Customers>,
+    /// Grants and sign-ins.
+    pub grants: Arc<Grants>,
+    /// Passkeys and app keys.
+    pub customer_keys: Arc<CustomerKeys>,
+    /// Payments and other writes.
+    pub operations: Arc<Operations>,
+    /// Standing mandates.
+    pub mandates: Arc<Mandates>,
+    /// The chains of records.
+    pub records: Arc<Records>,
+    /// The log over all records.
+    pub log: Arc<TransparencyLog>,
+    /// Disputes.
+    pub disputes: Arc<Disputes>,
+    /// Legal holds.
+    pub holds: Arc<LegalHolds>,
+    /// Dispute packages.
+    pub packages: Packages,
+    /// Retention.
+    pub erasure: Arc<Eraser>,
+    /// The check of the whole store.
+    pub auditor: Auditor,
+    /// The last steps of a restore.
+    pub restorer: Restorer,
+    /// What staff do.
+    pub staff_actions: StaffActions,
+    /// What staff look at.
+    pub staff_views: StaffViews,
+    pub(super) store: Store,
+    pub(super) bank: Arc<BankClient>,
+    pub(super) notices: Arc<Notices>,
+    pub(super) activity: Arc<ActivityCounter>,
+}
+
+impl Services {
+    /// Opens a store that exists already, for a command. Without the credentials for the bank's API, all still works
+    /// but asking for a payment's latest status.
+    pub async fn open(config: &Config, clock: Clock) -> Result<Self, StartError> {
+        let keys = Keys::open(config, clock.now())?;
+        config.existing_database().await?;
+        let bank_services = BankClient::load_services(config).unwrap_or_default();
+        Self::assemble(config, &clock, &Arc::new(keys), bank_services).await
+    }
+
+    pub(super) async fn assemble(
+        config: &Config,
+        clock: &Clock,
+        keys: &Arc<Keys>,
+        bank_services: BTreeMap<String, BankService>,
+    ) -> Result<Self, StartError> {
+        let urls = Urls::new(config.public_url());
+        let mut rules = configured_rules(config, &urls, keys)?;
+        let announce = config.file.webhooks.is_some().then_some::<WebhookBuilder>(webhooks::announce);
+        let store = Store::open_with_webhooks(&config.database()?, announce).await?;
+        keys.check_store(&store).await?;
+        rules.registry = store.read().await?.agent_registry_after(0).await?.unwrap_or_default();
+
+        let signer = KeySigner { keys: Arc::clone(keys), clock: clock.clone() };
+        let calendar = &config.file.regulation_e;
+        let metrics = &Arc::new(Metrics::new());
+        let registry = &Arc::new(RegistryCache::new(store.clone(), clock.clone(), rules));
+        let bank = &Arc::new(BankClient::new(bank_services, signer.clone(), &urls, Arc::clone(metrics)));
+        let activity = &Arc::new(ActivityCounter {
+            store: store.clone(),
+            clock: clock.clone(),
+            unsaved: Default::default(),
+        });
+        let customers = &Arc::new(Customers {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+        });
+        let grants =
+            &Arc::new(Grants { store: store.clone(), clock: clock.clone(), registry: Arc::clone(registry) });
+        let notices = &Arc::new(Notices {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+        });
+        let customer_keys = &Arc::new(CustomerKeys {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            grants: Arc::clone(grants),
+            notices: Arc::clone(notices),
+            policy: passkey_policy(&config.file.login),
+        });
+        let operations = &Arc::new(Operations {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+            signer: signer.clone(),
+            activity: Arc::clone(activity),
+            tasks: TaskTracker::new(),
+        });
+        let mandates = &Arc::new(Mandates {
+            store: store.clone(),
+            clock: clock.clone(),
+            bank: Arc::clone(bank),
+            grants: Arc::clone(grants),
+        });
+        let records = &Arc::new(Records { store: store.clone() });
+        let log = &Arc::new(TransparencyLog {
+            store: store.clone(),
+            clock: clock.clone(),
+            urls: urls.clone(),
+            keys: Arc::clone(keys),
+            signer: signer.clone(),
+            log_size: Default::default(),
+        });
+        let disputes = &Arc::new(Disputes {
+            store: store.clone(),
+            clock: clock.clone(),
+            records: Arc::clone(records),
+            grants: Arc::clone(grants),
+        });
+        let holds = &Arc::new(LegalHolds {
+            store: store.clone(),
+            clock: clock.clone(),
+            records: Arc::clone(records),
+        });
+        let erasure = &Arc::new(Eraser {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            records: Arc::clone(records),
+            retention: config.file.retention.clone(),
+        });
+
+        // A damaged log is for the audit to name. It must not keep calls from being recorded.
+        if matches!(log.checkpoint().await, Ok(None)) {
+            log.advance().await.map_err(|error| StartError::Setting(error.to_string()))?;
+        }
+        Ok(Self {
+            packages: Packages {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                keys: Arc::clone(keys),
+                signer: signer.clone(),
+                records: Arc::clone(records),
+                log: Arc::clone(log),
+                operations: Arc::clone(operations),
+                bank_name: config.brand.name.clone(),
+                calendar: calendar.clone(),
+            },
+            auditor: Auditor { store: store.clone(), records: Arc::clone(records), log: Arc::clone(log) },
+            restorer: Restorer {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                log: Arc::clone(log),
+                grants: Arc::clone(grants),
+                operations: Arc::clone(operations),
+            },
+            staff_actions: StaffActions {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                records: Arc::clone(records),
+                grants: Arc::clone(grants),
+                customer_keys: Arc::clone(customer_keys),
+                operations: Arc::clone(operations),
+                disputes: Arc::clone(disputes),
+                holds: Arc::clone(holds),
+                erasure: Arc::clone(erasure),
+                activity: Arc::clone(activity),
+            },
+            staff_views: StaffViews {
+                store: store.clone(),
+                clock: clock.clone(),
+                registry: Arc::clone(registry),
+                records: Arc::clone(records),
+                operations: Arc::clone(operations),
+                disputes: Arc::clone(disputes),
+                activity: Arc::clone(activity),
+                calendar: calendar.clone(),
+            },
+            keys: Arc::clone(keys),
+            metrics: Arc::clone(metrics),
+            registry: Arc::clone(registry),
+            customers: Arc::clone(customers),
+            grants: Arc::clone(grants),
+            customer_keys: Arc::clone(customer_keys),
+            operations: Arc::clone(operations),
+            mandates: Arc::clone(mandates),
+            records: Arc::clone(records),
+            log: Arc::clone(log),
+            disputes: Arc::clone(disputes),
+            holds: Arc::clone(holds),
+            erasure: Arc::clone(erasure),
+            bank: Arc::clone(bank),
+            notices: Arc::clone(notices),
+            activity: Arc::clone(activity),
+            clock: clock.clone(),
+            urls,
+            store,
+        })
+    }
+}
+
+/// The rules as the configuration has them, with an empty list of trusted agents.
+fn configured_rules(config: &Config, urls: &Urls, keys: &Keys) -> Result<Rules, StartError> {
+    Ok(Rules {
+        catalog: Arc::clone(&config.catalog),
+        registry: Default::default(),
+        issuers: credential_issuers(config)?,
+        operator_issuers: operator_issuers(config)?,
+        agents: config.file.agents.clone(),
+        limits: config.limits,
+        origin: urls.origin().to_owned(),
+        requires_dpop: config.file.sign_in.require_dpop,
+        relying_party: RelyingParty { id: urls.host().to_owned(), origin: urls.origin().to_owned() },
+        bank_timeout: config.bank_timeout(),
+        seal: keys.seal.clone(),
+    })
+}
