@@ -10,7 +10,7 @@ use procura_rules::CustomerId;
 use procura_rules::app_key::{AppKey, AppKeyError};
 use procura_rules::bank::CustomerNotice;
 use procura_rules::operation::{Operation, Withdrawal};
-use procura_rules::passkey::{self, CustomerLogin, EnrolError, Passkey};
+use procura_rules::passkey::{CustomerLogin, EnrolError, Passkey, PasskeyPolicy};
 use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_store::{Store, StoreError, Tx};
 
@@ -32,7 +32,7 @@ pub struct CustomerKeys {
     pub(crate) grants: Arc<Grants>,
     pub(crate) notices: Arc<Notices>,
     /// Which logins may add a first passkey.
-    pub policy: passkey::PasskeyPolicy,
+    pub policy: PasskeyPolicy,
 }
 
 /// Why a passkey was not added.
@@ -68,9 +68,9 @@ pub enum AppKeyRegistration {
     Refused(AppKeyError),
 }
 
-pub(crate) fn passkey_policy(login: &LoginConfig) -> passkey::PasskeyPolicy {
+pub(crate) fn passkey_policy(login: &LoginConfig) -> PasskeyPolicy {
     let max_age = login.passkey_max_age.map_or(DEFAULT_PASSKEY_MAX_AGE, |period| period.0);
-    passkey::PasskeyPolicy { acr: login.passkey_acr.get().clone(), max_age }
+    PasskeyPolicy { acr: login.passkey_acr.get().clone(), max_age }
 }
 
 impl CustomerKeys {

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use procura_rules::dispute::{self, Correction, Dispute, DisputeCase, DisputeError, DisputedOperations};
+use procura_rules::dispute::{
+    Correction, CustomerDisputes, Dispute, DisputeCase, DisputeError, DisputedOperations,
+};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
 use procura_rules::record::{Chain, Event, Initiator};
@@ -164,11 +166,11 @@ fn no_such_dispute(id: &DisputeId) -> StaffError {
 pub(crate) async fn disputes_of(
     store: &mut Connection,
     customer: &CustomerId,
-) -> Result<dispute::CustomerDisputes, StaffError> {
+) -> Result<CustomerDisputes, StaffError> {
     let rows = store.disputes(customer).await?;
     let operations = rows.iter().flat_map(|row| row.operations.clone()).collect();
     let grants = grants_of(store, &operations).await?;
-    Ok(dispute::CustomerDisputes::from_rows(rows, |operation| grants.get(operation).cloned()))
+    Ok(CustomerDisputes::from_rows(rows, |operation| grants.get(operation).cloned()))
 }
 
 /// The grant of each of these operations that has not been erased.

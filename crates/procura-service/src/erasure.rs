@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Event, Initiator, RecordClass};
-use procura_rules::retention::{self, ErasureBatch, RetentionScan};
+use procura_rules::retention::{ErasureBatch, RetentionPolicy, RetentionScan};
 use procura_rules::staff::StaffAction;
 use procura_store::{Connection, Store, Tx};
 
@@ -50,7 +50,7 @@ pub struct Eraser {
     pub(crate) clock: Clock,
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) records: Arc<Records>,
-    pub(crate) retention: retention::RetentionPolicy,
+    pub(crate) retention: RetentionPolicy,
 }
 
 impl Eraser {

@@ -125,7 +125,7 @@ impl Grants {
 
     /// For staff: ends the chosen among a customer's grants, and says how many were live. Whoever connected those
     /// agents could connect them again, so the customer's logins are revoked too.
-    pub(super) async fn end_grants(
+    pub(crate) async fn end_grants(
         &self,
         tx: &mut Tx,
         customer: &CustomerId,

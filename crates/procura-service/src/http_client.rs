@@ -56,7 +56,7 @@ pub fn pem(path: &Path) -> Result<Vec<u8>, StartError> {
 }
 
 /// `None` where it is empty or not JSON.
-pub(crate) fn json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Option<T> {
+pub(crate) fn json<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
     serde_json::from_slice(without_mark(body)).ok()
 }
 

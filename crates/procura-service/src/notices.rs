@@ -21,7 +21,7 @@ const BATCH_SIZE: u16 = 32;
 const LEASE_FOR_COMMITS: SignedDuration = SignedDuration::from_secs(30);
 
 /// Sends `customer.notice` to the bank's API.
-pub struct Notices {
+pub(crate) struct Notices {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) registry: Arc<RegistryCache>,

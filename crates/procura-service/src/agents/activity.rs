@@ -17,7 +17,7 @@ pub(crate) const DAYS: i32 = 30;
 const MAX_AGENTS: usize = 2000;
 
 /// Counts for the staff's charts. They are kept in memory between saves, so a crash loses a few seconds of them.
-pub struct ActivityCounter {
+pub(crate) struct ActivityCounter {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) unsaved: Mutex<BTreeMap<(Date, AgentName), ActivityCounts>>,

@@ -4,13 +4,12 @@ mod activity;
 mod registry;
 
 use procura_rules::agent::{Agent, AgentTrust};
+pub use procura_store::ActivityCounts;
 use serde_json::{Value, json};
 
-pub use self::activity::ActivityCounter;
-pub(crate) use self::activity::DAYS;
+pub(crate) use self::activity::{ActivityCounter, DAYS};
 pub use self::registry::RegistryCache;
 pub(crate) use self::registry::operator_issuers;
-pub use procura_store::ActivityCounts;
 
 /// An agent, as the bank's systems are told of it. The agent chose its own name.
 pub fn describe_agent(agent: &Agent, standing: &AgentTrust) -> Value {

@@ -34,8 +34,8 @@ pub(crate) fn operator_issuers(config: &Config) -> Result<BTreeMap<String, KeySe
 ///
 /// A stale copy can admit no call, because each commit confirms the list's version.
 pub struct RegistryCache {
-    pub(crate) store: Store,
-    pub(crate) clock: Clock,
+    store: Store,
+    clock: Clock,
     catalog: Arc<Catalog>,
     rules: RwLock<Arc<Rules>>,
 }

@@ -36,7 +36,7 @@ const MAX_REPLY_BYTES: usize = 4 << 20;
 type RawResponse = Response<Option<Bytes>>;
 
 /// The only way to the bank's API. It takes a [`Permit`], so nothing reaches the bank before its record is on disk.
-pub struct BankClient {
+pub(crate) struct BankClient {
     /// By their names in the configuration.
     services: BTreeMap<String, BankService>,
     statements: ActorStatements,

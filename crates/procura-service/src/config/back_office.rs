@@ -15,7 +15,7 @@ use crate::urls::is_secure;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct BackOfficeConfig {
+pub(crate) struct BackOfficeConfig {
     pub(crate) listen: ListenAddress,
     /// For the back end of the bank's own app.
     pub(crate) token: Option<SecretSource>,
@@ -28,14 +28,14 @@ pub struct BackOfficeConfig {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ApiTokenConfig {
+pub(crate) struct ApiTokenConfig {
     pub(crate) token: SecretSource,
     pub(crate) role: Role,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct StaffLoginConfig {
+pub(crate) struct StaffLoginConfig {
     /// Where staff's browsers reach the back office.
     pub(crate) url: Located<Url>,
     pub(crate) issuer: Located<String>,

@@ -5,9 +5,12 @@ use std::net::SocketAddr;
 use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
+use procura_rules::Name;
+use procura_rules::agent::AgentPolicy;
 use procura_rules::catalog::Assurance;
+use procura_rules::regulation_e::Calendar;
+use procura_rules::retention::RetentionPolicy;
 use procura_rules::source::{Located, Period};
-use procura_rules::{Name, agent};
 use serde::Deserialize;
 use url::Url;
 
@@ -39,7 +42,7 @@ pub struct ConfigToml {
     pub(crate) services: BTreeMap<Name, ServiceConfig>,
     pub(crate) limits: LimitsConfig,
     #[serde(default)]
-    pub(crate) agents: agent::AgentPolicy,
+    pub(crate) agents: AgentPolicy,
     #[serde(default)]
     pub(crate) sign_in: SignInConfig,
     #[serde(default)]
@@ -51,13 +54,13 @@ pub struct ConfigToml {
     #[serde(default)]
     pub(crate) rates: RatesConfig,
     #[serde(default)]
-    pub(crate) retention: procura_rules::retention::RetentionPolicy,
-    pub(crate) regulation_e: Option<procura_rules::regulation_e::Calendar>,
+    pub(crate) retention: RetentionPolicy,
+    pub(crate) regulation_e: Option<Calendar>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub struct ListenAddress(pub(crate) SocketAddr);
+pub(crate) struct ListenAddress(pub(crate) SocketAddr);
 
 impl TryFrom<String> for ListenAddress {
     type Error = &'static str;
@@ -117,7 +120,7 @@ pub(crate) struct WebhookConfig {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct LoginConfig {
+pub(crate) struct LoginConfig {
     /// Kept as written, because an ID token's `iss` must match it letter for letter.
     pub(crate) issuer: Located<String>,
     pub(crate) client_id: String,
@@ -185,7 +188,7 @@ impl Default for NetworkConfig {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct SignInConfig {
+pub(crate) struct SignInConfig {
     pub(crate) require_par: bool,
     pub(crate) require_dpop: bool,
     pub(crate) mediated: Located<bool>,
@@ -263,7 +266,7 @@ impl BrowserOrigin {
 /// How many of each one node takes in a minute, or at once. Zero sets no limit.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct RatesConfig {
+pub(crate) struct RatesConfig {
     pub(crate) address: u32,
     pub(crate) grant: u32,
     pub(crate) agent: u32,
@@ -303,7 +306,7 @@ impl Default for RatesConfig {
 /// The `[hsm]` table of the configuration.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct HsmConfig {
+pub(crate) struct HsmConfig {
     /// The vendor's PKCS#11 library.
     pub(crate) module: PathBuf,
     /// The token's label.

@@ -14,22 +14,21 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use procura_rules::Catalog;
+use procura_rules::limits::LimitsPolicy;
 use procura_rules::source::{MistakeCollector, SourceFile};
-use procura_rules::{Catalog, limits};
 use procura_store::Database;
 use secrecy::{ExposeSecret, SecretString};
 
-pub use self::back_office::{ApiTokenConfig, BackOfficeConfig, StaffLoginConfig};
+pub(crate) use self::back_office::{BackOfficeConfig, StaffLoginConfig};
 pub use self::brand::Brand;
 use self::file::StoreChoice;
-pub use self::file::{
-    BrowserOrigin, ConfigToml, HsmConfig, ListenAddress, LoginConfig, NetworkConfig, RatesConfig,
-    SignInConfig, TlsConfig, WalletConfig,
-};
+pub use self::file::{BrowserOrigin, ConfigToml, NetworkConfig, TlsConfig, WalletConfig};
+pub(crate) use self::file::{HsmConfig, LoginConfig, RatesConfig};
 pub use self::forward_auth::ForwardAuthConfig;
 pub use self::proxies::TrustedProxies;
-pub use self::secret::SecretSource;
-pub use self::service::ServiceConfig;
+pub(crate) use self::secret::SecretSource;
+pub(crate) use self::service::ServiceConfig;
 use crate::error::StartError;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -42,7 +41,7 @@ pub struct Config {
     pub file: ConfigToml,
     pub brand: Brand,
     pub(crate) catalog: Arc<Catalog>,
-    pub(crate) limits: limits::LimitsPolicy,
+    pub(crate) limits: LimitsPolicy,
 }
 
 impl Config {

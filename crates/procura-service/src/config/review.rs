@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use procura_rules::limits::{self, Limits};
+use procura_rules::limits::{Limits, LimitsPolicy};
 use procura_rules::money::{Currency, Money};
 use procura_rules::source::{Located, MistakeCollector};
 use url::Url;
@@ -100,9 +100,9 @@ pub(super) fn limits(
     limits: &LimitsConfig,
     currency: Currency,
     review: &mut MistakeCollector<'_>,
-) -> limits::LimitsPolicy {
+) -> LimitsPolicy {
     let customer = amounts(&limits.customer, None, currency, review);
-    limits::LimitsPolicy {
+    LimitsPolicy {
         suggested: amounts(&limits.suggested, Some(customer), currency, review),
         customer,
         waiting: limits.waiting.map_or(DEFAULT_WAITING, NonZeroU32::get),

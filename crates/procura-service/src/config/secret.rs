@@ -9,7 +9,7 @@ use crate::error::StartError;
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub enum SecretSource {
+pub(crate) enum SecretSource {
     Env(String),
     File(PathBuf),
 }

@@ -15,7 +15,7 @@ const MAX_TIMEOUT_SECS: i64 = 120;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ServiceConfig {
+pub(crate) struct ServiceConfig {
     pub(crate) url: Located<Url>,
     /// Sent as a bearer token, or as it is in `token_header`.
     pub(crate) token: Option<SecretSource>,

@@ -21,6 +21,7 @@ use url::{Host, Url};
 use crate::config::Config;
 use crate::error::StartError;
 use crate::http_client::{self, BodyError};
+use crate::urls;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
@@ -152,7 +153,7 @@ impl Fetcher {
 
     /// Never cached, so that a revocation counts at once. It has places of its own, which strangers cannot fill.
     pub(crate) async fn status_list(&self, status: &StatusListEntry) -> Result<Bytes, FetchError> {
-        let url = Url::parse(status.uri()).ok().filter(crate::urls::is_secure).ok_or(FetchError::NotHttps)?;
+        let url = Url::parse(status.uri()).ok().filter(urls::is_secure).ok_or(FetchError::NotHttps)?;
         let _slot = self.status_list_slots.try_acquire().map_err(|_| FetchError::Unreachable)?;
         self.download(&url, status.media_types(), MAX_STATUS_LIST_BYTES).await
     }
@@ -160,7 +161,7 @@ impl Fetcher {
     async fn download(&self, url: &Url, accept: &str, max_bytes: usize) -> Result<Bytes, FetchError> {
         // The resolver is never asked about an address that is written out.
         let literal: Option<IpAddr> = match url.host() {
-            _ if crate::urls::has_credentials(url) => {
+            _ if urls::has_credentials(url) => {
                 return Err(FetchError::NotHttps);
             }
             Some(Host::Ipv4(address)) => Some(address.into()),

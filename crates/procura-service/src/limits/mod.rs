@@ -12,4 +12,4 @@ mod tally;
 pub use self::address::ClientAddress;
 pub use self::concurrency::InFlightGuard;
 pub use self::rates::{RateLimits, TrafficClass};
-pub use self::tally::RefusalTallies;
+pub(crate) use self::tally::RefusalTallies;

@@ -18,7 +18,7 @@ const RECORDED_A_MINUTE: u32 = 60;
 const WRITTEN_AT_ONCE: usize = 64;
 
 /// By grant, with `None` for strangers.
-pub struct RefusalTallies {
+pub(crate) struct RefusalTallies {
     store: Store,
     clock: Clock,
     records: RateLimit<Option<GrantId>>,

@@ -15,6 +15,7 @@ use procura_store::{Store, StoreError};
 
 pub use self::challenge::Verifier;
 pub(crate) use self::verify::PresentedProof;
+pub use self::verify::UnverifiedProof;
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::config::Config;

@@ -21,11 +21,11 @@ use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Store;
 use serde::Serialize;
 
-pub use self::agents::{AgentDetails, AgentList, AgentRow, DailyActivity, Overview};
+pub use self::agents::{AgentDetails, AgentList, AgentRow, DailyActivity, Overview, TierRow};
 pub use self::customers::{CustomerDetails, GrantDetails, OperationDetails};
 pub use self::disputes::{DisputeDetails, DisputeRow};
 pub use self::find::{Search, SearchResults};
-pub use self::timeline::Timeline;
+pub use self::timeline::{Timeline, TimelineEntry};
 use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::disputes::Disputes;
