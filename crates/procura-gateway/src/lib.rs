@@ -4,6 +4,8 @@
 //! Agents call `mcp` and `rest`, and sign in through `oauth`. Customers consent, sign and disconnect in `pages`. The
 //! bank's staff and systems use `back_office`. `wiring` builds the routers and starts a node.
 
+#![warn(missing_docs)]
+
 mod authenticate;
 mod back_office;
 mod call_body;

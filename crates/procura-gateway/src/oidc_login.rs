@@ -1,4 +1,4 @@
-//! A browser's way to an OpenID provider and back, for customers or for staff.
+//! Sending a browser to an OpenID provider and taking it back, for customers or for staff.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,18 +25,20 @@ use crate::http::cookies::{Cookies, SetCookie};
 
 pub(crate) const CALLBACK: &str = "/login/callback";
 const PENDING_COOKIE: &str = "login_";
-/// Abandoned logins would otherwise pile up until no request of the browser's fitted the limit on headers.
+/// How many unfinished logins a browser keeps cookies for. Otherwise they would pile up until its requests were over
+/// the limit on headers.
 const MAX_OTHER_LOGINS: usize = 3;
 const LOGIN_LIFE: SignedDuration = SignedDuration::from_mins(15);
 /// The page to return to travels in a cookie, and browsers keep 4,096 bytes of one.
 const MAX_NEXT_BYTES: usize = 2600;
 const MAX_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
+/// The browser's side of an OpenID Connect login: the redirects, the cookies and the check on posted forms.
 pub(crate) struct BrowserLogin {
     provider: Arc<OidcClient>,
     clock: Clock,
     seal: SealKey,
-    /// Of the pages that it leads to, with no trailing slash.
+    /// The origin of the pages that the login leads to, with no trailing slash.
     pub(crate) origin: String,
     pub(crate) cookies: Cookies,
     /// The levels of authentication to ask for.
@@ -57,7 +59,7 @@ pub(crate) enum Prompt {
     Retry,
 }
 
-/// A login under way. The browser holds it, sealed, so strangers can make the gateway store nothing.
+/// A login under way. The browser holds it, sealed, so anonymous visitors can make the gateway store nothing.
 #[derive(Serialize, Deserialize)]
 struct PendingLogin {
     #[serde(flatten)]
@@ -70,12 +72,14 @@ struct PendingLogin {
     is_retry: bool,
 }
 
+/// A login from which the browser has come back with a valid ID token.
 pub(crate) struct CompletedLogin {
-    /// Of an ID token that has been verified.
+    /// The claims of the ID token.
     pub(crate) claims: Value,
     pub(crate) authentication: LoginTimes,
     /// The URL of the page that was asked for.
     pub(crate) next: String,
+    /// Removes the cookie of the pending login.
     pub(crate) cleared: SetCookie,
     pending: PendingLogin,
 }
@@ -134,13 +138,14 @@ impl BrowserLogin {
             .extend_pairs((!self.acr_values.is_empty()).then(|| ("acr_values", self.acr_values.join(" "))))
             .append_pair("max_age", &max_age.as_secs().to_string())
             .extend_pairs(was_forced.then_some(("prompt", "login")));
-        // One cookie for each login, so that two tabs do not spoil each other's.
+        // Each login has its own cookie, so that two tabs do not overwrite each other's.
         let sealed = self.seal.seal(&["login", &self.origin, &state], &pending);
         let cookie = self.cookies.set(&format!("{PENDING_COOKIE}{state}"), &sealed, LOGIN_LIFE);
         let others = self.cookies.clear_all_but_last(headers, PENDING_COOKIE, MAX_OTHER_LOGINS);
         Ok((others, cookie, Redirect::to(url.as_str())).into_response())
     }
 
+    /// Checks the provider's response to a login that this browser began, and redeems its code.
     pub(crate) async fn finish(
         &self,
         headers: &HeaderMap,
@@ -160,7 +165,7 @@ impl BrowserLogin {
                 "Open the link that brought you here once more.",
             )
         })?;
-        // It is a path of our own, and it follows the origin, so it can lead nowhere else.
+        // The path was sealed by us and is put after our origin, so it can lead to no other site.
         let next = format!("{}{}", self.origin, pending.next);
         let claims = self.provider.finish(&self.callback(), params, &pending.secrets, &self.clock).await;
         let claims = claims.map_err(|error| ErrorPage::from(error).retry_at(&next))?;
@@ -196,7 +201,7 @@ impl BrowserLogin {
         Ok(Some((completed.cleared.clone(), redirect).into_response()))
     }
 
-    /// A form that one of its own pages posted. `expected` is the token of the browser's sign-in.
+    /// Reads a posted form, provided that one of our own pages sent it. `expected` is the session's CSRF token.
     pub(crate) async fn form(
         &self,
         headers: &HeaderMap,

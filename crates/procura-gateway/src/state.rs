@@ -31,7 +31,7 @@ pub struct Gateway {
 /// The settings and state that concern HTTP alone.
 pub(crate) struct HttpState {
     pub(crate) brand: Brand,
-    /// The customers' way to the bank's login and back.
+    /// Sends customers to the bank's login, and takes them back.
     pub(crate) login: BrowserLogin,
     pub(crate) tls: Option<Tls>,
     pub(crate) connections: Arc<Connections>,

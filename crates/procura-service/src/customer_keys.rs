@@ -157,8 +157,8 @@ impl CustomerKeys {
         Ok(tx.commit().await?)
     }
 
-    /// Whoever has the phone may be logged in on it, so the customer's logins are revoked too. `login` is the
-    /// customer's, if it was they.
+    /// Removes all of a customer's keys, and withdraws their mandates and waiting operations. Whoever has the phone may
+    /// be logged in on it, so their logins are revoked too. `login` is `None` when staff do this.
     pub(crate) async fn remove_all(
         &self,
         tx: &mut Tx,
@@ -190,7 +190,7 @@ impl CustomerKeys {
         self.grants.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await
     }
 
-    /// The way back in for a customer whom the bank's login has given a new `sub`. Staff have established who they
+    /// Lets a customer log in again after the bank's login has given them a new `sub`. Staff have established who they
     /// are before resetting their keys, and no agent, key or mandate of the earlier subject is left to inherit.
     async fn accept_new_subject(&self, tx: &mut Tx, customer: &CustomerId) -> Result<(), ServiceError> {
         let mut history = tx.login_history(customer).await?;

@@ -1,4 +1,4 @@
-//! Disputes and legal holds.
+//! Disputes: a customer's notice that operations were not authorized, from its opening to its close.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::error::StaffError;
 use crate::grants::Grants;
 use crate::records::Records;
 
-/// Opens, corrects and closes disputes, and places legal holds.
+/// Opens, corrects and closes disputes.
 pub struct Disputes {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
@@ -60,6 +60,8 @@ impl Disputes {
         self.record_notice(who, &chosen, notice, Some(id)).await
     }
 
+    /// Stores a notice as a new dispute, or as part of one that already covers these agents, and disconnects the
+    /// agents.
     async fn record_notice(
         &self,
         who: &Initiator,
@@ -107,7 +109,8 @@ impl Disputes {
         Ok(dispute)
     }
 
-    /// The reason may be anything that staff typed, so it goes in their own chain alone.
+    /// Corrects a dispute's facts. The reason may be anything that staff typed, so it is recorded only in the staff's
+    /// chain.
     pub(crate) async fn correct(
         &self,
         who: &Initiator,
@@ -120,7 +123,7 @@ impl Disputes {
         let before = case_to_change(&mut tx, &customer, &correction.dispute).await?;
         let mut dispute = correction.apply(&before.dispute, now)?;
         let grants = tx.grants(&customer).await?;
-        // Those that it still binds are taken out of this again, when it is stored.
+        // `put_case` takes the grants that are still disputed out of this set again.
         dispute.released.extend(of_the_same_agents(&grants, &before.grants));
         let still_disputed = grants_of(&mut tx, &dispute.operations).await?.into_values().collect();
         let staff_action = StaffAction::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
@@ -131,7 +134,7 @@ impl Disputes {
         Ok(dispute)
     }
 
-    /// As it now stands. For a dispute that has become part of another, this is that other.
+    /// A dispute as it now stands. For one that has become part of another, this is that other.
     pub async fn find(&self, id: &DisputeId) -> Result<Dispute, StaffError> {
         let customer = self.stored_dispute(id).await?.customer;
         let disputes = disputes_of(&mut self.store.read().await?, &customer).await?;
@@ -142,6 +145,7 @@ impl Disputes {
         self.store.read().await?.dispute(id).await?.ok_or_else(|| no_such_dispute(id))
     }
 
+    /// Closes a dispute, with any that have become part of it.
     pub async fn close(&self, who: &Initiator, id: &DisputeId) -> Result<(), StaffError> {
         let customer = self.stored_dispute(id).await?.customer;
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
@@ -185,7 +189,8 @@ async fn grants_of(
     Ok(grants)
 }
 
-/// Staff who name a dispute that has become part of another may not know what else they would change.
+/// The dispute with exactly this id. One that has become part of another is refused, since staff may not know what else
+/// they would change.
 async fn case_to_change(
     store: &mut Connection,
     customer: &CustomerId,
@@ -235,7 +240,7 @@ async fn put_case(
     Ok(dispute)
 }
 
-/// `case` is the id of this very row, or of the dispute that it has become part of.
+/// Closes one stored dispute. `case` is its own id, or that of the dispute that it has become part of.
 async fn close_row(
     tx: &mut Tx,
     who: &Initiator,

@@ -15,19 +15,21 @@ use crate::clock::Clock;
 use crate::error::StaffError;
 use crate::records::{PAGE, Records, read};
 
-/// Counts of records.
+/// What an erasure did.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ErasureCounts {
+    /// How many records were erased.
     pub erased: u64,
+    /// How many records were kept, because they are too recent or other records rest on them.
     pub kept: u64,
-    /// Chains that were left alone for a hold or a dispute.
+    /// How many chains were left alone for a legal hold or an open dispute.
     pub held: u64,
     /// Whether a reader kept the erased bytes from being overwritten.
     lingers: bool,
 }
 
 impl ErasureCounts {
-    /// To follow the counts.
+    /// A sentence to print after the counts if erased bytes are still on disk, or else an empty string.
     pub fn caution(&self) -> &'static str {
         if self.lingers {
             " Erased bytes are still in the store's files, because a backup or the like is reading them. Run this again afterwards."
@@ -37,7 +39,7 @@ impl ErasureCounts {
     }
 }
 
-/// A chain, with whose it is and how much of it was surveyed.
+/// A chain, with whose it is and how many of its records were scanned.
 struct ScannedChain<'a> {
     chain: &'a Chain,
     customer: Option<CustomerId>,
@@ -54,6 +56,8 @@ pub struct Eraser {
 }
 
 impl Eraser {
+    /// Erases those of one customer's records whose retention has passed. It is refused during a hold or an open
+    /// dispute.
     pub async fn erase_customer(
         &self,
         who: &Initiator,
@@ -68,7 +72,8 @@ impl Eraser {
         Ok(ErasureCounts { lingers: !self.store.scrub().await?, ..count })
     }
 
-    /// The same for everybody. Customers' own chains come last, since their keys go only after their grants.
+    /// Erases every record whose retention has passed. Customers' own chains come last, since their keys go only after
+    /// their grants.
     pub async fn prune(&self, who: &Initiator) -> Result<ErasureCounts, StaffError> {
         self.check_writable().await?;
         let mut count = ErasureCounts::default();
@@ -170,7 +175,8 @@ impl Eraser {
         Ok(())
     }
 
-    /// Holds are read under a lock that making one takes, so one that has returned stops the very next lot.
+    /// Erases one batch in a transaction. Holds are read under the lock that placing one takes, so a new hold stops the
+    /// very next batch.
     async fn erase_batch(
         &self,
         who: &Initiator,
@@ -222,7 +228,7 @@ async fn check_not_held(store: &mut Connection, customer: &CustomerId) -> Result
     }
 }
 
-/// Whether anything has come since the survey that rests on this lot.
+/// Whether anything that rests on this batch has been recorded since the scan.
 async fn has_new_dependants(
     tx: &mut Tx,
     scanned: &ScannedChain<'_>,

@@ -55,7 +55,7 @@ impl ServiceError {
     }
 }
 
-/// Logs a failure, and gives the refusal that an agent gets for it. Without a record there is no call (promise 9).
+/// Logs a failure, and gives the refusal that an agent gets for it. A call that cannot be recorded is refused.
 pub fn fail_closed(error: impl Into<ServiceError>) -> Refusal {
     let error: ServiceError = error.into();
     tracing::error!(%error, "a call was refused");

@@ -90,7 +90,8 @@ impl Grants {
         Ok(true)
     }
 
-    /// A grant that has expired is put away, so that its tokens do not come back to life with the next.
+    /// The agent's live grant from this customer. An expired one is ended here, so that its tokens do not work again
+    /// under the next consent.
     pub(crate) async fn live_or_end_expired(
         &self,
         tx: &mut Tx,

@@ -10,6 +10,7 @@ use crate::clock::Clock;
 use crate::error::ServiceError;
 
 const MAX_WRONG: u32 = 5;
+/// How long wrong guesses are counted, from the first of them.
 pub const GUESS_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 
 /// A guess that counts as wrong until it is shown to be right, so that guesses sent together all count.
@@ -25,13 +26,15 @@ pub struct GuessLimiter {
 }
 
 impl GuessLimiter {
-    /// `None` where there have been too many about `subject`. The store holds only a keyed hash of that.
+    /// Counts a guess about `subject` as wrong. `None` if there have been too many already. The store holds only a
+    /// keyed hash of the subject.
     pub async fn begin(&self, subject: &[&str]) -> Result<Option<Guess>, ServiceError> {
         let key = Digest::of(self.seal.derive(&[&["guesses"], subject].concat()));
         Ok(self.recount(key, |wrong| (wrong < MAX_WRONG).then_some(wrong + 1)).await?.then_some(Guess(key)))
     }
 
-    /// Takes back this guess alone: one right guess must not clear the wrong ones.
+    /// Takes back a guess that has turned out right. It takes back no other, since one right guess must not clear the
+    /// wrong ones.
     pub async fn forgive(&self, Guess(key): Guess) -> Result<(), ServiceError> {
         self.recount(key, |wrong| wrong.checked_sub(1)).await.map(drop)
     }

@@ -18,7 +18,7 @@ use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::metrics::Metrics;
 
-/// A scrape counts no further than these.
+/// A scrape counts no more operations than this, so that it stays cheap.
 const MAX_OPERATIONS: u32 = 1000;
 const MAX_BATCHES: u16 = 200;
 /// Twice this is below the ten seconds for which Prometheus waits.
@@ -34,12 +34,14 @@ pub struct Health {
     pub(crate) last_gauges: Arc<Mutex<Option<GaugeReading>>>,
 }
 
+/// The result of the last check that the store answers.
 #[derive(Clone, Copy)]
 pub(crate) struct Ping {
     finished_at: Instant,
     succeeded: bool,
 }
 
+/// The gauges as they were last read from the store.
 pub(crate) struct GaugeReading {
     began_at: Instant,
     gauges: Arc<Registry>,

@@ -20,7 +20,7 @@ pub struct LegalHolds {
 }
 
 impl LegalHolds {
-    /// A hold is recorded apart from the customer's own chains, which they can download.
+    /// Places a hold. It is recorded in the staff's chain, and not in the customer's own, which they can download.
     pub async fn place(
         &self,
         who: &Initiator,
@@ -38,6 +38,7 @@ impl LegalHolds {
         Ok(tx.commit().await?)
     }
 
+    /// Releases the hold on a customer's records.
     pub async fn release(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         if !tx.remove_legal_hold(customer).await? {

@@ -43,6 +43,7 @@ pub(crate) fn build<'a>(
     customize(builder).build().map_err(|error| StartError::Setting(cause(error)))
 }
 
+/// The certificates in a PEM file. It fails if there are none.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
     let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(&pem(path)?).map(Result::ok).collect();
     found
@@ -50,12 +51,13 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartEr
         .ok_or_else(|| StartError::file(path, "there is no PEM certificate here"))
 }
 
+/// The bytes of a PEM file, without any byte-order mark.
 pub fn pem(path: &Path) -> Result<Vec<u8>, StartError> {
     let bytes = std::fs::read(path).map_err(|error| StartError::file(path, error))?;
     Ok(without_mark(&bytes).to_vec())
 }
 
-/// `None` where it is empty or not JSON.
+/// Parses a reply's body. `None` where it is empty or not JSON.
 pub(crate) fn json<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
     serde_json::from_slice(without_mark(body)).ok()
 }
@@ -102,14 +104,18 @@ pub(crate) fn advice(error: reqwest::Error, table: &str) -> String {
     format!("{cause}. {fix}")
 }
 
+/// Why a reply's body could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
+    /// It is larger than this many KiB.
     #[error("it is larger than {0} KiB")]
     TooLarge(usize),
+    /// The connection failed or timed out before its end.
     #[error("it broke off")]
     BrokenOff,
 }
 
+/// Reads a reply's whole body, up to `max_bytes`.
 pub async fn body(response: Response, max_bytes: usize) -> Result<bytes::Bytes, BodyError> {
     match Limited::new(reqwest::Body::from(response), max_bytes).collect().await {
         Ok(body) => Ok(body.to_bytes()),
@@ -128,7 +134,8 @@ pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// A JSON object from an agent, or what is wrong with it. serde's own messages would quote it (promise 8).
+/// Parses a JSON object from an agent, or says what is wrong with it. serde's own messages would quote the document,
+/// which may hold a secret.
 pub(crate) fn document<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let sent = procura_formats::json::strict(bytes).map_err(|error| error.to_string())?;
     if !sent.is_object() {

@@ -5,6 +5,8 @@
 //!
 //! To follow an agent's call, start at [`authentication`], and go on to [`calls`] and [`operations`].
 
+#![warn(missing_docs)]
+
 pub mod agents;
 pub mod audit;
 pub mod authentication;

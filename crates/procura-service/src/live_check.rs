@@ -53,6 +53,7 @@ pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, 
     report("keys", keys(config, clock));
 }
 
+/// Tries the customers' OpenID provider.
 struct ProviderCheck {
     http: reqwest::Client,
     found: Discovery,
@@ -65,7 +66,7 @@ impl ProviderCheck {
             .map_err(|error| error.to_string())?;
         let url = format!("{}/.well-known/openid-configuration", login.issuer.trim_end_matches('/'));
         let found: Discovery = get(&http, &url, "a discovery document. Check `issuer` in [login]").await?;
-        // OpenID Connect Discovery 4.3.
+        // The document must name the very issuer that it was fetched for (OpenID Connect Discovery 4.3).
         if found.issuer != *login.issuer {
             let own = text::line(&found.issuer, 200);
             return Err(format!(

@@ -28,6 +28,7 @@ struct ResponseLabels {
     status: u16,
 }
 
+/// This node's counters and histograms.
 pub struct Metrics {
     pub(crate) registry: Registry,
     calls: Family<CallLabels, Counter>,
@@ -64,7 +65,7 @@ impl Metrics {
         new
     }
 
-    /// `action` is one of the catalog's, or `None`.
+    /// Counts and times an agent's call. `action` is `None` unless it is one of the catalog's.
     pub(crate) fn call(&self, channel: Channel, action: Option<&str>, refused: Option<Code>, took: Duration) {
         let channel = match channel {
             Channel::Mcp => "mcp",
@@ -81,7 +82,7 @@ impl Metrics {
         }
     }
 
-    /// `status` is `None` where no reply came.
+    /// Counts and times a request to the bank's API. `status` is `None` where no reply came.
     pub(crate) fn bank(&self, service: &str, status: Option<u16>, took: Duration) {
         let service = ("service", service.to_owned());
         let status = status.map_or("none".into(), |code| code.to_string());
@@ -89,10 +90,12 @@ impl Metrics {
         self.bank_durations.get_or_create(&[service]).observe(took.as_secs_f64());
     }
 
+    /// Counts an agent that was kept from the bank's password login, by how it declared itself.
     pub fn login_refused(&self, declared_by: &'static str) {
         self.login_refused.get_or_create(&[("declared_by", declared_by)]).inc();
     }
 
+    /// Counts and times an HTTP response.
     pub fn response(&self, route: &'static str, status: u16, took: Duration) {
         self.responses.get_or_create(&ResponseLabels { route, status }).inc();
         self.response_durations.get_or_create(&[("route", route)]).observe(took.as_secs_f64());

@@ -35,6 +35,7 @@ pub(crate) struct OidcRegistration<'a> {
     pub(crate) ca: &'a Option<PathBuf>,
 }
 
+/// The gateway's client at an OpenID provider, for the authorization code flow with PKCE.
 pub struct OidcClient {
     issuer: String,
     client_id: String,
@@ -44,6 +45,7 @@ pub struct OidcClient {
     discovery: Cache<(), Arc<Discovery>>,
 }
 
+/// The parts of a provider's discovery document that the gateway uses.
 #[derive(Deserialize)]
 pub(crate) struct Discovery {
     pub(crate) issuer: String,
@@ -61,7 +63,7 @@ impl Discovery {
         [&self.authorization_endpoint, &self.token_endpoint, &self.jwks_uri].into_iter().all(urls::is_secure)
     }
 
-    /// Basic authentication is the default (OpenID Connect Discovery 3).
+    /// Whether the client secret must go in the form. Basic authentication is the default (OpenID Connect Discovery 3).
     pub(crate) fn wants_secret_in_body(&self) -> bool {
         let methods = self.token_endpoint_auth_methods_supported.as_ref();
         methods.is_some_and(|methods| !methods.iter().any(|method| method == "client_secret_basic"))
@@ -73,6 +75,7 @@ struct TokenReply {
     id_token: String,
 }
 
+/// The claims by which an ID token is validated.
 #[derive(Deserialize)]
 struct IdTokenClaims {
     iss: String,
@@ -139,7 +142,7 @@ impl OidcClient {
         })
     }
 
-    /// OpenID Connect Core 3.1.2.1.
+    /// The URL of the authentication request to send a browser to (OpenID Connect Core 3.1.2.1).
     pub async fn login_url(
         &self,
         callback: &str,
@@ -167,6 +170,7 @@ impl OidcClient {
         Ok(self.discover().await?.claims_supported.iter().flatten().any(|claim| claim == "auth_time"))
     }
 
+    /// Redeems the code in the provider's `response`, and returns the claims of the verified ID token.
     pub async fn finish(
         &self,
         callback: &str,
@@ -175,7 +179,7 @@ impl OidcClient {
         clock: &Clock,
     ) -> Result<Value, LoginError> {
         let discovery = self.discover().await?;
-        // RFC 9207 section 2.4.
+        // Checking `iss` stops another provider's response from being taken for this one's (RFC 9207 section 2.4).
         let names_itself = discovery.authorization_response_iss_parameter_supported == Some(true);
         if response.get("iss").map_or(names_itself, |iss| iss != self.issuer) {
             return Err(LoginError::failed(
@@ -224,7 +228,7 @@ impl OidcClient {
         )
     }
 
-    /// OpenID Connect Core 3.1.3.7.
+    /// Validates an ID token's issuer, audience, expiry and nonce (OpenID Connect Core 3.1.3.7).
     fn check(&self, claims: &Value, secrets: &LoginSecrets, now: Timestamp) -> Result<(), &'static str> {
         let token =
             IdTokenClaims::deserialize(claims).map_err(|_| "the ID token lacks iss, aud, exp or nonce")?;
@@ -243,7 +247,7 @@ impl OidcClient {
         let fetch = async {
             let url = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
             let found: Discovery = self.json(self.http.get(url), "discovery document").await?;
-            // OpenID Connect Discovery 4.3.
+            // The document must name the very issuer that it was fetched for (OpenID Connect Discovery 4.3).
             if found.issuer != self.issuer {
                 return Err(format!(
                     "the configured issuer differs from the provider's own, {:?}",

@@ -1,4 +1,4 @@
-//! Making a package: record that it is being made, log that record, and take each chain up to it.
+//! Making a dispute package: record that it is being made, add that record to the log, and copy each chain up to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,22 +26,29 @@ use crate::operations::Operations;
 use crate::proofs::credential_issuers;
 use crate::records::{Records, TransparencyLog, log_damaged, read};
 
-/// Bounds the wait behind a backlog, which only a log that has stood still can have.
+/// How many times to extend the log while waiting for one record to enter it. Only a log that has stood still needs
+/// many.
 const MAX_ROUNDS: usize = 10_000;
 const MAX_SESSION_GRANTS: u32 = 50;
 /// How many of a grant's latest operations the bank is asked about. The report marks any others.
 const MAX_REFRESHED: u32 = 1000;
 const PROOFS_AT_ONCE: usize = 200;
 
+/// What a package is to be about.
 pub enum PackageScope {
+    /// These operations, which must be one customer's.
     Operations(BTreeSet<OperationId>),
-    /// Agents choose a `sid`, so it may take the grant to say which session is meant.
+    /// A PAP session, by its `sid`. Agents choose that, so it may take the grant to say which session is meant.
     Session(String, Option<GrantId>),
+    /// All that was done under one grant.
     Grant(GrantId),
 }
 
+/// A finished dispute package.
 pub struct Package {
+    /// The signed archive, which can be verified offline.
     pub zip: Vec<u8>,
+    /// The HTML report, which is in the archive too.
     pub report: Vec<u8>,
     /// Whether the zip holds records of format 1 that name staff. The report never does.
     pub names_staff: bool,
@@ -50,7 +57,9 @@ pub struct Package {
 /// Whether a package holds the customer's identity credentials, in the clear.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IdentityDisclosure {
+    /// The credentials are in it, so that a resolver can verify them.
     Included,
+    /// The credentials are left out.
     Withheld,
 }
 
@@ -59,7 +68,7 @@ struct PackageContents {
     customer: CustomerId,
     subject: PackageSubject,
     grants: BTreeSet<GrantId>,
-    /// Those that it judges, and the others that its Regulation E analysis counts.
+    /// The operations that it is about, and any others that its Regulation E analysis counts.
     operations: Vec<Operation>,
 }
 
@@ -78,17 +87,19 @@ pub struct Packages {
 }
 
 impl Packages {
-    /// All that a stranger needs in order to verify a package.
+    /// The bank's public keys and the issuers' roots, which are all that an outsider needs in order to verify a
+    /// package.
     pub fn keys_file(&self) -> BankKeys {
         keys_file(&self.keys, self.registry.rules().issuers.clone())
     }
 
     /// Makes a package with everything in it, as staff get it.
     pub async fn export(&self, who: &Initiator, scope: PackageScope) -> Result<Package, StaffError> {
-        // Its state is large, and would otherwise be part of every caller's.
+        // This future is large, and unless it is boxed it makes every caller's future as large.
         Box::pin(self.export_with(who, scope, IdentityDisclosure::Included)).await
     }
 
+    /// Makes a package, with or without the customer's identity credentials, and records that it was made.
     pub async fn export_with(
         &self,
         who: &Initiator,
@@ -157,7 +168,7 @@ impl Packages {
                 report: members.0.remove(procura_evidence::REPORT).unwrap_or_default(),
             })
         };
-        // It checks every signature in the chains, which must not hold up the calls on this thread.
+        // Finishing checks every signature in the chains, which must not hold up the calls on this thread.
         tokio::task::spawn_blocking(finish)
             .await
             .map_err(|_| ServiceError::TaskFailed { id: export.id.to_string() })?
@@ -245,7 +256,7 @@ impl Packages {
         Ok(checkpoint)
     }
 
-    /// A record's position in the log. It does the logging itself if no node has yet.
+    /// A record's position in the log. If no node has logged the record yet, this does.
     async fn logged(&self, chain: &Chain, number: i64) -> Result<u64, StaffError> {
         let mut may_come = true;
         for _ in 0..MAX_ROUNDS {

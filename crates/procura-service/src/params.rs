@@ -1,10 +1,12 @@
 //! The parameters of a query or a form.
 
+/// The names and values of a query or a form, decoded, in the order in which they were sent.
 #[derive(Default)]
 pub struct Params(Vec<(String, String)>);
 
 impl Params {
-    /// A parameter without a value counts as absent (RFC 6749 section 3.1).
+    /// Decodes `application/x-www-form-urlencoded` bytes. A parameter without a value counts as absent (RFC 6749
+    /// section 3.1).
     pub fn parse(encoded: &[u8]) -> Self {
         Self(
             url::form_urlencoded::parse(encoded)
@@ -14,18 +16,22 @@ impl Params {
         )
     }
 
+    /// The parameters of a URL's query, if it has one.
     pub fn of_query(query: Option<&str>) -> Self {
         Self::parse(query.unwrap_or_default().as_bytes())
     }
 
+    /// Every value that was sent under `name`.
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
         self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// Every name with its value.
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
+    /// The first value that was sent under `name`.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.all(name).next()
     }

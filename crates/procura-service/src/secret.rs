@@ -6,6 +6,7 @@ use procura_formats::seal::SealKey;
 use procura_formats::{Digest, random};
 use procura_rules::text::SECRET_PREFIX;
 
+/// A code, token or cookie that works for whoever holds it. Its `Debug` output hides the value.
 pub struct BearerSecret(String);
 
 impl BearerSecret {
@@ -13,21 +14,23 @@ impl BearerSecret {
         Self(format!("{SECRET_PREFIX}{}", random::text::<32>()))
     }
 
+    /// A secret as a caller sent it. It may be one that was never issued.
     pub fn presented(text: &str) -> Self {
         Self(text.to_owned())
     }
 
-    /// The refresh token that replaces this one. Parallel refreshes all get the same, so a family
-    /// never forks, and yet nothing but hashes is stored.
+    /// The refresh token that replaces this one. It is derived and not random, so parallel refreshes all get the same
+    /// token although only hashes are stored.
     pub(crate) fn successor(&self, key: &SealKey) -> Self {
         Self(format!("{SECRET_PREFIX}{}", key.derive(&["refresh token", &self.0])))
     }
 
+    /// The hash under which it is stored.
     pub fn hash(&self) -> Digest {
         Digest::of(&self.0)
     }
 
-    /// For the one response that hands it over.
+    /// The secret itself, for the one response that hands it over.
     pub fn reveal(&self) -> &str {
         &self.0
     }

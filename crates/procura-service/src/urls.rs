@@ -30,11 +30,12 @@ impl Urls {
         Self { url: public_url.clone(), origin: public_url.origin().ascii_serialization() }
     }
 
-    /// With no trailing slash. It is the OAuth issuer too.
+    /// The public origin, with no trailing slash. It is also the OAuth issuer.
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
+    /// The public URL of `path`, which begins with a slash.
     pub fn at(&self, path: &str) -> String {
         [&self.origin, path].concat()
     }
@@ -48,10 +49,12 @@ impl Urls {
         self.url.authority()
     }
 
+    /// Whether the public URL is HTTPS.
     pub fn is_https(&self) -> bool {
         self.url.scheme() == "https"
     }
 
+    /// Whether the public URL is on this machine, as it is in development.
     pub fn is_loopback(&self) -> bool {
         is_loopback(&self.url)
     }
@@ -67,7 +70,7 @@ impl Urls {
     /// The resource that a client means. Clients vary the trailing slash and the case of the host.
     pub(crate) fn resource(&self, named: &str) -> Option<Resource> {
         let url = Url::parse(named).ok()?;
-        // RFC 8707 section 2.
+        // A resource has no fragment (RFC 8707 section 2), and ours have no query.
         if url.origin() != self.url.origin() || url.query().is_some() || url.fragment().is_some() {
             return None;
         }
@@ -76,10 +79,12 @@ impl Urls {
     }
 }
 
+/// Whether a URL is on this machine.
 pub fn is_loopback(url: &Url) -> bool {
     url.host().is_some_and(is_loopback_host)
 }
 
+/// Whether a host is `localhost` or a loopback address.
 pub fn is_loopback_host(host: Host<impl AsRef<str>>) -> bool {
     match host {
         Host::Domain(name) => name.as_ref() == "localhost",

@@ -22,6 +22,7 @@ pub(super) fn routes() -> Router<Gateway> {
     Router::new().route("/api/package", post(package)).route("/api/{name}", get(get_view).post(act))
 }
 
+/// Whom a request's bearer token stands for. Extracting it refuses any request without a valid token.
 struct StaffApiCaller(Staff);
 
 impl FromRequestParts<Gateway> for StaffApiCaller {

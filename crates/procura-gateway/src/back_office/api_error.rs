@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::http;
 
+/// An error of the back office's APIs, with its HTTP status and its code.
 pub(super) struct ApiError {
     pub(super) status: StatusCode,
     code: &'static str,

@@ -22,12 +22,14 @@ pub(super) const MEASURES: [Measure; 3] = [
     Measure { name: "Paid", class: "paid", of: |counts| counts.paid, is_money: true },
 ];
 
+/// One measure over the last 30 days, as a bar chart.
 pub(super) struct Chart {
     pub(super) total: String,
     pub(super) peak: String,
     pub(super) bars: Vec<Bar>,
 }
 
+/// One bar of a chart.
 pub(super) struct Bar {
     pub(super) x: usize,
     /// Out of 100.
@@ -35,7 +37,7 @@ pub(super) struct Bar {
     pub(super) label: String,
 }
 
-/// Anything at all shows as a sliver at least.
+/// A bar's length, out of 100. Any value above zero gets at least 1, so that it shows.
 fn size(value: i64, most: i64) -> i64 {
     let scaled = i128::from(value) * i128::from(FULL) / i128::from(most.max(1));
     i64::try_from(scaled).unwrap_or(FULL).max(value.min(1))

@@ -37,12 +37,13 @@ impl RefusedForm {
     }
 }
 
-/// A browser lets spaces pass for these. The rules then say what is wanted, where a missing member would not.
+/// Whether a field is passed on even when it is blank. A browser accepts spaces in a required field, and the rules'
+/// message for a blank value is clearer than that for a missing one.
 fn is_required(name: &str) -> bool {
     ["reason", "name", "contact", "statement"].contains(&name)
 }
 
-/// Times are typed by the bank's own clock, which is `zone`.
+/// A form as the JSON members that the API takes. Times are typed in the bank's time zone, which is `zone`.
 pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Value>, StaffError> {
     let mut members = Map::new();
     for (name, text) in form

@@ -16,12 +16,13 @@ use crate::html::error_page::ErrorPage;
 use crate::oidc_login::{BrowserLogin, Prompt, signed_out};
 use crate::state::Gateway;
 
+/// The name of the cookie of a staff session.
 const COOKIE: &str = "shift";
 
 /// A form that one of the back office's own pages posted.
 pub(super) struct StaffForm(pub(super) StaffSession, pub(super) Params);
 
-/// The staff's provider, and their browsers' way to it.
+/// The staff's OpenID provider, with the browser's side of logging in there.
 struct StaffLogin<'a> {
     provider: &'a StaffProvider,
     browser: &'a BrowserLogin,
@@ -69,7 +70,7 @@ pub(super) async fn callback(
     Ok((completed.cleared, cookie, Redirect::to(&completed.next)).into_response())
 }
 
-/// It sends a browser that is not signed in to the login and back.
+/// A browser that is not signed in is sent to the staff's login and back.
 impl FromRequestParts<Gateway> for StaffSession {
     type Rejection = Response;
 

@@ -29,21 +29,21 @@ use crate::oidc_login::BrowserLogin;
 use crate::state::Gateway;
 use crate::{health, http};
 
-/// Only a node that opens the back office reads its secrets.
+/// The back office's listener and its credentials. Only a node that opens the back office reads those secrets.
 pub struct BackOffice {
     listener: TcpListener,
     credentials: BackOfficeCredentials,
 }
 
-/// In the extensions of each request to the back office: the ways in that the configuration has.
+/// How callers of the back office are authenticated. It is in the extensions of each request there.
 struct BackOfficeAuth {
     credentials: BackOfficeCredentials,
-    /// The staff's way to their provider and back.
+    /// Sends staff to their provider, and takes them back.
     login: Option<BrowserLogin>,
 }
 
 impl BackOffice {
-    /// `listener` is at the address that [`Config::back_office`] gave.
+    /// Reads the back office's secrets. `listener` is at the address that [`Config::back_office`] gave.
     pub fn new(config: &Config, listener: TcpListener) -> Result<Self, StartError> {
         Ok(Self { listener, credentials: BackOfficeCredentials::load(config)? })
     }

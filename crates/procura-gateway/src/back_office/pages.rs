@@ -53,6 +53,7 @@ pub(super) fn routes(gateway: &Gateway) -> Router<Gateway> {
         ))
 }
 
+/// The frame of every back-office page, around one [`StaffView`].
 #[derive(Template)]
 #[template(path = "staff/page.html")]
 struct StaffPage<'a> {
@@ -64,7 +65,7 @@ struct StaffPage<'a> {
     here: &'a str,
     searched: &'a str,
     is_read_only: bool,
-    /// The bank's, in which staff type times and deadlines fall.
+    /// The bank's time zone, in which staff type times and deadlines fall.
     zone: &'a str,
     today: Date,
     may_dispute: bool,

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::html::download::{PackagePart, as_attachment};
 use crate::state::Gateway;
 
+/// One of the things that staff can look at, as a page or as JSON.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum StaffView {
@@ -92,6 +93,7 @@ fn search(params: &Params) -> Result<Search, StaffError> {
     })
 }
 
+/// What staff want a dispute package of, and which part of it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PackageRequest {

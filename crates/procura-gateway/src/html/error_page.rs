@@ -11,6 +11,7 @@ use procura_service::config::Brand;
 use procura_service::error::{ServiceError, StaffError};
 use procura_service::oidc::LoginError;
 
+/// A page that says what went wrong and what to do. A handler returns it, and [`render`] gives it its HTML.
 #[derive(Clone, Debug)]
 pub(crate) struct ErrorPage {
     status: StatusCode,
@@ -21,6 +22,7 @@ pub(crate) struct ErrorPage {
     wait_secs: Option<u64>,
 }
 
+/// A page with a title, one paragraph and a link.
 #[derive(Template)]
 #[template(path = "message.html")]
 pub(crate) struct MessagePage<'a> {

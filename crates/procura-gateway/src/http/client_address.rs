@@ -16,8 +16,8 @@ pub(crate) fn client_address(proxies: &TrustedProxies, parts: &Parts) -> ClientA
     behind(proxies, peer, &parts.headers).into()
 }
 
-/// Each proxy appends whom it heard from, so the list is read from its end. Whatever precedes the first
-/// stranger is that stranger's own word.
+/// The client's address behind any trusted proxies. Each proxy appends the address that it was called from, so the list
+/// is read from its end. Whatever precedes the first untrusted address could be made up.
 fn behind(proxies: &TrustedProxies, mut address: IpAddr, headers: &HeaderMap) -> IpAddr {
     let lines = headers.get_all("x-forwarded-for").iter().rev();
     let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));

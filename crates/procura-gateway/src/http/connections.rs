@@ -1,5 +1,5 @@
-//! Who may hold a connection. When there is no room, one that waits for its client or is a stranger's gives way, so that
-//! neither can keep a customer or an agent out.
+//! The limits on open connections. When there is no room, an idle or anonymous connection is closed to make some, so
+//! that neither kind can keep a customer or an agent out.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,7 +13,8 @@ use procura_service::config::{NetworkConfig, TrustedProxies};
 use procura_service::limits::ClientAddress;
 use tokio_util::sync::CancellationToken;
 
-/// How long a connection is left for its request, before one from an address with no fewer may take its place.
+/// How long a connection has to send its request before it may be evicted, unless its address has more connections than
+/// the newcomer's.
 const EVICTION_GRACE: Duration = Duration::from_millis(100);
 /// The longest that a client may take over a request and its reply. Shorter waits bound each part but the reading.
 const STALLED_AFTER: Duration = Duration::from_secs(300);
@@ -21,20 +22,22 @@ const CHECK_EVERY: Duration = Duration::from_secs(30);
 
 type ConnectionsByAddress = HashMap<ClientAddress, Vec<Arc<ClientConnection>>>;
 
+/// The open connections of one listener, and the limits on them.
 pub(crate) struct Connections {
     max_total: usize,
     max_per_address: usize,
-    /// These speak for many, so they may have them all.
+    /// A proxy speaks for many clients, so the limit for one address does not apply to it.
     proxies: TrustedProxies,
     open: Mutex<ConnectionsByAddress>,
 }
 
-/// It is in the extensions of each of its requests.
+/// One open connection. It is in the extensions of each of its requests.
 pub(crate) struct ClientConnection {
     state: Mutex<ConnectionState>,
     evicted: CancellationToken,
 }
 
+/// What a connection is doing, which decides whether it may be evicted.
 #[derive(Clone, Copy)]
 struct ConnectionState {
     /// Since it was opened, or its last request or reply began.
@@ -51,7 +54,7 @@ impl ConnectionState {
     }
 }
 
-/// A connection's place, until this is dropped.
+/// Counts a connection against the limits until this is dropped.
 pub(super) struct ConnectionSlot {
     pub(super) connection: Arc<ClientConnection>,
     address: ClientAddress,
@@ -100,8 +103,8 @@ impl Connections {
     }
 }
 
-/// Closes one of the address that has the most: an idle one before a busy one, and then the oldest. `own` is how many
-/// the newcomer's address has.
+/// Closes a connection of the address that has the most: an idle one before a busy one, and then the oldest. `own` is
+/// how many the newcomer's address has. `None` if none may be closed.
 fn evict(
     open: &mut ConnectionsByAddress,
     own: usize,
@@ -169,7 +172,7 @@ impl ClientConnection {
         !state.is_busy && state.since.elapsed() >= STALLED_AFTER
     }
 
-    /// Returns when it is to be closed.
+    /// Returns when the connection has been evicted, or has stalled.
     pub(super) async fn wait_until_closed(&self) {
         let stalled = async {
             while !self.has_stalled() {

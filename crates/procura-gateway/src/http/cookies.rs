@@ -8,7 +8,8 @@ use url::Url;
 
 pub(crate) type SetCookie = AppendHeaders<[(HeaderName, String); 1]>;
 
-/// Over HTTPS the `__Host-` prefix keeps the bank's other hosts from planting a cookie here.
+/// Reads and sets one login's cookies. Over HTTPS the `__Host-` prefix keeps the bank's other hosts from planting one
+/// here.
 pub(crate) struct Cookies {
     secure: bool,
     prefix: &'static str,
@@ -33,7 +34,8 @@ impl Cookies {
         sent(headers).find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
     }
 
-    /// Browsers send the oldest first (RFC 6265 section 5.4).
+    /// Clears the cookies whose names have this prefix, but for the `kept` newest. Browsers send the oldest first (RFC
+    /// 6265 section 5.4).
     pub(crate) fn clear_all_but_last(
         &self,
         headers: &HeaderMap,

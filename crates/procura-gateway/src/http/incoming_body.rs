@@ -14,7 +14,7 @@ use super::connections::ClientConnection;
 const MAX_DISCARDED_BYTES: usize = 1 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Its connection counts as waiting for the client until this is let go.
+/// A request's body. Its connection counts as waiting for the client until this is dropped.
 pub(super) struct IncomingBody {
     /// `None` once it has ended.
     rest: Option<Incoming>,

@@ -34,7 +34,7 @@ use super::connections::{ConnectionSlot, Connections};
 use super::incoming_body::IncomingBody;
 use super::{retry_after, status_of};
 
-/// Connections that there is no room for, and that are being told so.
+/// How many connections that there is no room for may be in the middle of being told so.
 const MAX_REFUSING: usize = 128;
 /// Time for a handshake and a request from afar. A slow client is closed without a word, well within a second.
 const REFUSAL_TIMEOUT: Duration = Duration::from_millis(400);
@@ -45,11 +45,12 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(65);
 /// Longer than a call that waits for a slow bank takes, with the default time-out.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
+/// The certificate and key that a listener serves HTTPS with.
 #[derive(Clone)]
 pub struct Tls(TlsAcceptor);
 
 impl Tls {
-    /// Both files are PEM. The certificate's has its chain after it.
+    /// Reads two PEM files. The certificate's file has its chain after it.
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, StartError> {
         let chain = http_client::certificates(certificate)?;
         let private = PrivateKeyDer::from_pem_slice(&http_client::pem(key)?)
@@ -90,7 +91,7 @@ pub(crate) async fn serve_within(
         let client = AcceptedStream { stream, tls: tls.clone(), watcher: open.watcher() };
         match connections.admit(peer.ip()) {
             Ok(slot) => drop(tokio::spawn(client.answer(slot, Peer(peer.ip()), router.clone()))),
-            // Past that many, it is closed without a word.
+            // Past `MAX_REFUSING`, the connection is closed with no response.
             Err(refusal) => {
                 if let Ok(turn) = Arc::clone(&refusing).try_acquire_owned() {
                     tokio::spawn(client.refuse(refusal, turn));
@@ -104,6 +105,7 @@ pub(crate) async fn serve_within(
     }
 }
 
+/// A TCP connection that has been accepted, before its TLS handshake.
 struct AcceptedStream {
     stream: TcpStream,
     tls: Option<Tls>,
@@ -166,7 +168,7 @@ impl AcceptedStream {
             .header_read_timeout(HEAD_TIMEOUT)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(MAX_HEAD_BYTES);
-        // A client that hangs up or sends nonsense is no news.
+        // A client that hangs up or sends nonsense is common, and not worth a line in the log.
         drop(self.watcher.watch(builder.serve_connection(TokioIo::new(stream), service_fn(answer))).await);
     }
 }

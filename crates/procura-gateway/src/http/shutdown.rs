@@ -6,6 +6,7 @@ use std::time::Duration;
 use procura_service::config::Config;
 use tokio_util::sync::CancellationToken;
 
+/// Whether this node has been told to stop, and how long it serves on after that.
 pub(crate) struct Shutdown {
     notice: Duration,
     has_begun: AtomicBool,
@@ -24,7 +25,8 @@ impl Shutdown {
         self.has_begun.load(Ordering::Relaxed)
     }
 
-    /// Once `requested`, `/readyz` fails while all else works on for the notice. Then this cancels `stop`.
+    /// Waits for `requested`, has `/readyz` fail while all else works on for the notice period, and then cancels
+    /// `stop`.
     pub(crate) async fn give_notice(&self, requested: &CancellationToken, stop: &CancellationToken) {
         requested.cancelled().await;
         self.has_begun.store(true, Ordering::Relaxed);

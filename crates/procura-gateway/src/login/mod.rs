@@ -24,8 +24,10 @@ use crate::state::Gateway;
 const REVOKED_COOKIE: &str = "revoked";
 const REVOKED_COOKIE_LIFE: SignedDuration = SignedDuration::from_mins(1);
 
+/// How recently the customer must have logged in at the bank.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
+    /// A recent session at the bank will do.
     Recent,
     /// The customer must log in now, whatever session they have at the bank.
     Now,

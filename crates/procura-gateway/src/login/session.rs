@@ -13,9 +13,10 @@ use crate::html::error_page::ErrorPage;
 use crate::oidc_login::signed_out;
 use crate::state::Gateway;
 
+/// The name of the cookie of a customer's session.
 pub(crate) const SESSION_COOKIE: &str = "visit";
 
-/// A form that one of the gateway's own pages posted, in a visit.
+/// A form that one of the gateway's own pages posted, with the session of the customer who sent it.
 pub(crate) struct CustomerForm {
     pub(crate) session: BrowserSession,
     pub(crate) form: Params,
@@ -32,7 +33,7 @@ pub(crate) async fn browser_session(
     }
 }
 
-/// It sends a browser that is not signed in to the bank's login and back.
+/// A browser that is not signed in is sent to the bank's login and back.
 impl FromRequestParts<Gateway> for BrowserSession {
     type Rejection = Response;
 
@@ -53,7 +54,7 @@ impl FromRequest<Gateway> for CustomerForm {
         let (Parts { headers, .. }, body) = request.into_parts();
         let session = browser_session(gateway, &headers).await?.ok_or_else(signed_out)?;
         let form = gateway.http.login.form(&headers, body, &session.form_token).await?;
-        // The sender decides how long the body takes, and could hold it back until after the visit has ended.
+        // The session is checked again, because the sender could hold the body back until after it has ended.
         browser_session(gateway, &headers).await?.ok_or_else(signed_out)?;
         Ok(Self { session, form })
     }

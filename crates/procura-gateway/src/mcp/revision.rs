@@ -14,6 +14,7 @@ const VERSION_HEADER: &str = "MCP-Protocol-Version";
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 
+/// A revision of the MCP specification that the gateway speaks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum McpRevision {
     July2026,
@@ -41,6 +42,7 @@ impl McpRevision {
         self != Self::July2026
     }
 
+    /// The revision that a request speaks, once its headers are checked against its body.
     pub(super) fn of(headers: &HeaderMap, request: &RpcRequest) -> Result<Self, RpcError> {
         let in_header = http::only(headers, VERSION_HEADER);
         let in_body = meta(&request.params, VERSION).and_then(Value::as_str);
@@ -106,7 +108,7 @@ fn check_mirrored_headers(headers: &HeaderMap, request: &RpcRequest) -> Result<(
     Ok(())
 }
 
-/// Streamable HTTP, "Value Encoding".
+/// Whether a header has this value, either plainly or in base64 (Streamable HTTP, "Value Encoding").
 fn spells(sent: &str, value: &str) -> bool {
     match sent.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")) {
         Some(encoded) => STANDARD.decode(encoded).is_ok_and(|decoded| decoded == value.as_bytes()),
@@ -114,6 +116,7 @@ fn spells(sent: &str, value: &str) -> bool {
     }
 }
 
+/// Whether a result is final, or asks the client for input first.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ResultType {
@@ -121,6 +124,7 @@ pub(super) enum ResultType {
     InputRequired,
 }
 
+/// The server's name and version, as MCP reports them.
 #[derive(Serialize)]
 pub(super) struct ServerInfo {
     name: &'static str,
@@ -129,6 +133,7 @@ pub(super) struct ServerInfo {
 
 pub(super) const SERVER: ServerInfo = ServerInfo { name: "procura", version: env!("CARGO_PKG_VERSION") };
 
+/// A result, with the members that its revision adds to every result.
 #[derive(Serialize)]
 struct ResultEnvelope<'a, T> {
     #[serde(rename = "resultType", skip_serializing_if = "Option::is_none")]
@@ -139,6 +144,7 @@ struct ResultEnvelope<'a, T> {
     result: T,
 }
 
+/// The `_meta` member of a result.
 #[derive(Serialize)]
 struct ResultMeta<'a> {
     #[serde(rename = "io.modelcontextprotocol/serverInfo", skip_serializing_if = "Option::is_none")]

@@ -74,7 +74,7 @@ impl Drop for AccessLogLine<'_> {
         let context = RequestContext::current();
         self.metrics.response(self.route, self.status, took);
         let call = context.as_ref().and_then(|context| context.call.get());
-        // Nothing here is the caller's text, so no secret can be (promise 8).
+        // Nothing here is the caller's own text, so no secret can reach the log.
         tracing::info!(
             target: ACCESS_LOG,
             method = self.method,

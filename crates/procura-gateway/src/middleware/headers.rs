@@ -27,8 +27,9 @@ pub(crate) async fn guard(State(gateway): State<Gateway>, request: Request, next
     response
 }
 
+/// Adds the headers that keep a response from being cached, sniffed or framed.
 pub(crate) fn protect(mut response: Response) -> Response {
-    // PAP 5.6 wants one with every 429.
+    // PAP 5.6 wants a `Retry-After` with every 429.
     let may_retry =
         matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
     let headers = response.headers_mut();

@@ -5,11 +5,11 @@ use procura_service::request_context::TraceContext;
 
 use crate::http;
 
-/// Section 3.3.1.5 asks that this much be passed on.
+/// How much of `tracestate` must be passed on (Trace Context, section 3.3.1.5).
 const MAX_STATE_BYTES: usize = 512;
 const MAX_STATE_MEMBERS: usize = 32;
 
-/// Section 3.2. Without a sound `traceparent` there is no trace, whatever `tracestate` says.
+/// The caller's trace (section 3.2). Without a valid `traceparent` there is none, whatever `tracestate` says.
 pub(super) fn of(headers: &HeaderMap) -> Option<TraceContext> {
     let mut fields = http::only(headers, "traceparent")?.split('-');
     let mut hex = |length: usize| {
@@ -34,7 +34,7 @@ pub(super) fn of(headers: &HeaderMap) -> Option<TraceContext> {
     Some(TraceContext { id: id.to_owned(), headers: passed_on })
 }
 
-/// Section 3.3.1.
+/// Whether this is a valid `tracestate` (section 3.3.1).
 fn is_state(state: &str) -> bool {
     let is_member = |member: &str| {
         member.split_once('=').is_some_and(|(key, value)| {

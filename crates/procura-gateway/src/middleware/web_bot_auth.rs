@@ -1,6 +1,6 @@
 //! Web Bot Auth: requests that an agent's operator has signed (RFC 9421).
 //!
-//! This layer refuses nothing itgateway. It leaves its verdict for `decide`, so that a refusal has a record.
+//! This layer refuses nothing itself. It leaves its verdict for `decide`, so that a refusal has a record.
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};

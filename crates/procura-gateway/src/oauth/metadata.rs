@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use super::{JWKS, REGISTER};
 use crate::state::Gateway;
 
-/// RFC 8414 section 2. Some hosts use a client metadata URL only where `none` is among the methods.
+/// The authorization server's metadata (RFC 8414 section 2). Some hosts use a client metadata URL only where `none` is
+/// among the methods.
 pub(super) async fn server(State(gateway): State<Gateway>) -> Json<Value> {
     let urls = gateway.urls();
     let methods = ["private_key_jwt", "none"];
@@ -54,7 +55,7 @@ pub(super) async fn mcp(State(gateway): State<Gateway>) -> Json<Value> {
     resource(&gateway, Resource::Mcp)
 }
 
-/// RFC 9728 section 2.
+/// A protected resource's metadata (RFC 9728 section 2).
 fn resource(gateway: &Gateway, resource: Resource) -> Json<Value> {
     Json(json!({
         "resource": gateway.urls().at(Urls::path_of(resource)),

@@ -59,7 +59,8 @@ struct DisconnectedAgent {
     sent: Vec<OperationView>,
 }
 
-/// It needs nothing of the bank's API, so Disconnect works while that is down, or the customer is frozen.
+/// Shows the account page. It needs nothing of the bank's API, so Disconnect works while that is down, or the customer
+/// is frozen.
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     session: BrowserSession,

@@ -33,6 +33,7 @@ struct ActivityPage<'a> {
     grant: GrantView,
 }
 
+/// One grant in the customer's words: what the agent may do, and what it has done.
 pub(super) struct GrantView {
     pub(super) id: GrantId,
     pub(super) agent: AgentView,
@@ -53,12 +54,14 @@ pub(super) struct GrantView {
     pub(super) older: Option<i64>,
 }
 
+/// The calls that an agent made in one PAP session.
 pub(super) struct SessionView {
     /// `None` where none of the calls shown has a session.
     pub(super) heading: Option<String>,
     pub(super) calls: Vec<CallView>,
 }
 
+/// One call of an agent's, and what became of it.
 pub(super) struct CallView {
     pub(super) when: String,
     pub(super) what: String,
@@ -91,7 +94,7 @@ pub(super) async fn show(
 }
 
 impl GrantView {
-    /// With up to `count` of its calls that precede record number `before`.
+    /// Describes a grant, with up to `count` of its calls that precede record number `before`.
     pub(super) async fn read(
         gateway: &Gateway,
         grant: &Grant,
@@ -206,7 +209,7 @@ impl CallView {
         let when = moment(at);
         let title = title(rules, call.action.as_ref());
         let operation = match &call.operation {
-            // Recovery logs a damaged one. It must not take the page with Disconnect down with it.
+            // A damaged operation must not take down the page that has Disconnect. Recovery logs it.
             Some(id) => match gateway.services.operations.own(customer, id).await {
                 Err(error) if error.is_damaged_row() => return Ok(Self::unreadable(when, title)),
                 read => read?,

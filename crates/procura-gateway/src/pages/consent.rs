@@ -27,14 +27,16 @@ use crate::state::Gateway;
 
 const DEFAULT_PURPOSE: &str = "Help me with my banking";
 
-/// What the page asks. The form carries it, sealed to the visit, so the answer is to these very words.
+/// What the consent page asks. The form carries it, sealed to the browser session, so the answer is to these very
+/// words.
 #[derive(Serialize, Deserialize)]
 struct ConsentQuestion {
     request: AuthorizationRequest,
     offer: ConsentOffer,
     customer_name: String,
-    /// What the customer signs if they move the agent's mandates, and the passkeys that can sign it, separated by spaces.
+    /// What the customer signs if they move the agent's mandates to this sign-in.
     mandate_move: Option<MandateMove>,
+    /// The ids of the passkeys that can sign that, separated by spaces.
     credential_ids: String,
 }
 

@@ -35,7 +35,7 @@ fn render(
     page(&DevicePage { bank: gateway.brand(), form_token: &session.form_token, code, error })
 }
 
-/// It does not look the code up, so it tells a guesser nothing.
+/// Shows the form. The code is not looked up here, so the page tells a guesser nothing.
 pub(super) async fn show(
     State(gateway): State<Gateway>,
     RawQuery(query): RawQuery,
@@ -44,7 +44,8 @@ pub(super) async fn show(
     render(&gateway, &session, &Params::of_query(query.as_deref()), None)
 }
 
-/// RFC 8628 sections 5.1 and 5.4.
+/// Looks up the typed code, within the limit on wrong guesses, and shows its consent page (RFC 8628 sections 5.1 and
+/// 5.4).
 pub(super) async fn confirm(
     State(gateway): State<Gateway>,
     CustomerForm { session, form }: CustomerForm,

@@ -25,7 +25,7 @@ struct IdentityChoice<'a> {
     part: &'a str,
 }
 
-/// It is a POST because each package leaves a record.
+/// Makes the package for one operation. This is a POST because each package leaves a record.
 pub(super) async fn download(
     State(gateway): State<Gateway>,
     Path(id): Path<String>,

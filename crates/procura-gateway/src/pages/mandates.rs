@@ -55,6 +55,7 @@ async fn paying_sign_in(gateway: &Gateway, grant: &Grant, action: &str) -> Resul
     })
 }
 
+/// The form on which a customer fills in a mandate.
 #[derive(Template)]
 #[template(path = "mandate.html")]
 struct SetUpPage<'a> {
@@ -89,7 +90,7 @@ pub(super) async fn show(
     render(&gateway, &session, &grant, &action, &Params::default(), None).await
 }
 
-/// This only drafts it. The customer signs it on its own page, as they would an agent's proposal.
+/// Drafts a mandate from the form. The customer then signs it on its own page, as they would an agent's proposal.
 pub(super) async fn draft(
     State(gateway): State<Gateway>,
     Path((id, action)): Path<(String, String)>,

@@ -26,7 +26,7 @@ pub(super) struct PasskeyForms {
     /// When each passkey was added, and each key in the bank's app.
     pub(super) added: Vec<String>,
     pub(super) added_in_app: Vec<String>,
-    /// Separated by spaces.
+    /// The ids of the customer's passkeys, separated by spaces.
     pub(super) credential_ids: String,
     pub(super) challenge: Digest,
     pub(super) user_id: Digest,
@@ -35,6 +35,7 @@ pub(super) struct PasskeyForms {
     pub(super) needs_login: Option<EnrolError>,
     /// Set where their only keys are in the bank's app.
     pub(super) in_app: Option<EnrolError>,
+    /// The path to return to once a passkey is added.
     pub(super) next: String,
 }
 
@@ -78,7 +79,7 @@ impl PasskeyForms {
     }
 }
 
-/// Unguessable, and good for this visit alone.
+/// The WebAuthn challenge for a new passkey. It is unguessable, and good for this browser session alone.
 fn registration_challenge(session: &BrowserSession) -> Digest {
     Digest::of_parts(&[b"procura registration 1", session.form_token.as_bytes()])
 }

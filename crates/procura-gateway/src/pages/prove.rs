@@ -55,8 +55,8 @@ impl ProofForms {
     }
 }
 
-/// A web wallet posts here from its own site, with no cookie. It needs none: the nonce was shown only in
-/// the customer's visit, and a proof approves nothing.
+/// Takes a wallet's result. A web wallet posts here from its own site, with no cookie. It needs none: the nonce was
+/// shown only in the customer's session, and a proof approves nothing.
 pub(super) async fn receive_result(
     State(gateway): State<Gateway>,
     headers: HeaderMap,

@@ -16,9 +16,10 @@ use crate::html::page;
 use crate::login::CustomerForm;
 use crate::state::Gateway;
 
-/// For one grant. Only an agent that signs in by password, again and again, comes near it.
+/// How many of a grant's sign-ins are shown. Only an agent that signs in by password, again and again, comes near this.
 const MAX_SIGN_INS: u32 = 100;
 
+/// The sign-ins and standing mandates under one grant.
 pub(super) struct AccessView {
     /// The latest first.
     pub(super) sign_ins: Vec<SignInView>,
@@ -26,6 +27,7 @@ pub(super) struct AccessView {
     pub(super) mandates: Vec<MandateView>,
 }
 
+/// One sign-in of an agent, in the customer's words.
 pub(super) struct SignInView {
     pub(super) id: FamilyId,
     pub(super) heading: String,
@@ -33,6 +35,7 @@ pub(super) struct SignInView {
     pub(super) terms: String,
 }
 
+/// A standing mandate, and whether it can pay now.
 pub(super) struct MandateView {
     pub(super) path: String,
     pub(super) summary: String,
@@ -57,7 +60,8 @@ fn heading(sign_in: &SignIn) -> String {
 }
 
 impl AccessView {
-    /// `mandates` are those that stand under `grant`. For them it asks the bank, but does not wait long.
+    /// Describes a grant's sign-ins, and these mandates of it. It asks the bank about the mandates, but does not wait
+    /// long.
     pub(super) async fn read(
         gateway: &Gateway,
         grant: &Grant,

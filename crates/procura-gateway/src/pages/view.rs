@@ -44,6 +44,7 @@ pub(super) mod tone {
     pub(in crate::pages) const STOP: &str = "stop";
 }
 
+/// An operation in the customer's words.
 pub(super) struct OperationView {
     pub(super) path: String,
     pub(super) summary: String,
@@ -86,7 +87,8 @@ impl OperationView {
             }
             OperationState::Performed(_) if revision.terms.mandate.is_some() => {
                 match operation.stands_until().filter(|until| now < *until) {
-                    // Whether it can pay takes look-ups, which its own page and the account page make.
+                    // Finding out whether it can pay takes look-ups at the bank, which only its own page and the
+                    // account page make.
                     Some(_) => StatusText::new(
                         "Mandate signed",
                         "",
@@ -127,7 +129,7 @@ impl OperationView {
     }
 }
 
-/// The label, tone and detail of an operation that the bank accepted. It may yet return a payment, so none is called "paid".
+/// The status of an operation that the bank accepted. The bank may yet return a payment, so none is called "paid".
 fn performed(operation: &Operation, receipt: &BankReceipt) -> StatusText {
     let payment = operation.revision().terms.payment.as_ref();
     let excess = payment.and_then(|payment| {

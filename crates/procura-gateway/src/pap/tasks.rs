@@ -46,7 +46,7 @@ async fn in_session(gateway: &Gateway, parts: &Parts) -> Result<AuthenticatedCal
     if who.caller.session.is_some() { Ok(who) } else { Err(session::invalid("is missing")) }
 }
 
-/// PAP 9.1 and 9.2.
+/// Describes an excluded task, and what the agent can do instead (PAP 9.1 and 9.2).
 fn excluded(gateway: &Gateway, task: &ExcludedTask) -> Value {
     let urls = gateway.urls();
     let mut references = Vec::new();

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use procura_rules::Refusal;
 use serde_json::Value;
 
-/// Text that does not fit its type is passed on as text, and a repeated name as a list, so that the one
-/// check of arguments refuses it and the refusal is recorded.
+/// The arguments of a GET. Text that does not fit its type is passed on as text, and a repeated name as a list, so that
+/// the one check of arguments refuses it and the refusal is recorded.
 pub(super) fn arguments(query: &str, schema: Option<&Value>) -> Result<Value, Refusal> {
     let mut sent = BTreeMap::<_, Vec<_>>::new();
     for (name, text) in url::form_urlencoded::parse(query.as_bytes()) {

@@ -12,8 +12,9 @@ use procura_store::{ActivityCounts, Store};
 
 use crate::clock::Clock;
 
+/// How many days of counts are kept.
 pub(crate) const DAYS: i32 = 30;
-/// Between two saves. Past it, further agents go uncounted.
+/// How many agents are counted between two saves. Any more go uncounted, which bounds the memory.
 const MAX_AGENTS: usize = 2000;
 
 /// Counts for the staff's charts. They are kept in memory between saves, so a crash loses a few seconds of them.
@@ -38,7 +39,7 @@ impl ActivityCounter {
         );
     }
 
-    /// For an operation whose outcome has just been learned.
+    /// Counts the amount of an operation whose outcome has just been learned, if it was a payment that was made.
     pub(crate) fn count_payment(&self, operation: &Operation) {
         if let (OperationState::Performed(_), Some(debit)) = (operation.stored_state(), operation.debit()) {
             self.add(

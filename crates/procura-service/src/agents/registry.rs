@@ -1,4 +1,4 @@
-//! Keeping the register. A node decides on its own copy, and a stale one can admit no call: the commit confirms its version.
+//! The agent registry: the bank's list of verified and blocked agents, and this node's copy of it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -55,7 +55,7 @@ impl RegistryCache {
         Arc::clone(&self.rules.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Costs one small read while nothing has changed.
+    /// Reads the registry again. This costs one small read while nothing has changed.
     pub(crate) async fn refresh(&self) -> Result<(), ServiceError> {
         let newer = self.store.read().await?.agent_registry_after(self.rules().registry.version).await?;
         newer.into_iter().for_each(|register| self.adopt(register));
@@ -69,12 +69,12 @@ impl RegistryCache {
         }
     }
 
-    /// Once this has returned, every node's next call is decided under it.
+    /// Changes the registry. Once this has returned, every node's next call is decided under the change.
     pub(crate) async fn change(&self, who: &Initiator, change: RegistryChange) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(None).await?;
         let register = tx.agent_registry_after(0).await?.unwrap_or_default();
         let now = self.clock.now();
-        // Staff may have spoken since the statement was weighed.
+        // Staff may have changed this agent's entry since the statement was checked.
         if let (Initiator::Gateway, RegistryChange::Verify { domain, operator }) = (who, &change)
             && !register.accepts_statement(domain, operator, now)
         {
@@ -87,7 +87,8 @@ impl RegistryCache {
         Ok(())
     }
 
-    /// First contact with an agent whose metadata has a statement. One that does not count leaves it unverified.
+    /// Verifies an agent by the operator statement in its metadata. A statement that does not count leaves the agent
+    /// unverified.
     pub(crate) async fn accept_operator_statement(&self, jws: &str, host: &str) {
         let rules = self.rules();
         let now = self.clock.now();

@@ -16,15 +16,20 @@ use crate::records::{PAGE, Records, TransparencyLog};
 
 const TILES_KEPT: usize = 16;
 
+/// What an audit has checked and found in order.
 #[derive(Clone, Debug, Default)]
 pub struct AuditSummary {
-    /// Records under the checkpoint, and those that have come since.
+    /// How many records the checkpoint covers.
     pub logged: u64,
+    /// How many records have come since the checkpoint.
     pub newer: u64,
+    /// How many of all those have been erased.
     pub erased: u64,
+    /// How many chains there are.
     pub chains: u64,
 }
 
+/// The state of one pass over all records.
 struct RecordAudit<'a> {
     store: &'a Store,
     size: u64,
@@ -53,7 +58,8 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    /// Fails with the first thing that is wrong. `progress` hears how many records are checked, and of how many.
+    /// Checks the store, and fails with the first thing that is wrong. `progress` is called with how many records are
+    /// checked, and of how many.
     pub async fn audit(&self, progress: impl Fn(u64, u64)) -> Result<AuditSummary, StaffError> {
         let checkpoint = self.log.checkpoint().await?;
         let size = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.head().size);
@@ -87,7 +93,7 @@ impl Auditor {
         Ok(audit.count)
     }
 
-    /// Builds the tree again from its leaves, and holds every stored tile and the signed root against it.
+    /// Builds the tree again from its leaves, and compares every stored tile and the signed root with it.
     async fn audit_tree(&self, checkpoint: &Checkpoint) -> Result<(), StaffError> {
         let size = checkpoint.head().size;
         let mut tree = MerkleTree::default();
@@ -167,7 +173,8 @@ impl RecordAudit<'_> {
         Ok(self.tiles.get(&number).and_then(|tile| tile.leaf(index)))
     }
 
-    /// The erasure's own record is checked in its turn.
+    /// Whether a recorded erasure accounts for this record's missing body. The erasure's own record is checked in its
+    /// turn.
     async fn is_erased(&mut self, placed: &RecordInContext) -> Result<bool, StaffError> {
         let Some((by, chain)) = placed.erased_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
             return Ok(false);

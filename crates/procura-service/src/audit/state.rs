@@ -1,5 +1,5 @@
-//! Holding the rows that carry authority against the records: grants, operations, keys, disputes, holds
-//! and the register.
+//! Comparing the rows that carry authority with the records: grants, operations, keys, disputes, holds and the agent
+//! registry.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +25,7 @@ fn mismatch(what: impl std::fmt::Display) -> StaffError {
 }
 
 impl Auditor {
-    /// Returns how many chains there are.
+    /// Checks each chain's end, and the rows that its records describe. Returns how many chains there are.
     pub(super) async fn audit_chains(&self) -> Result<u64, StaffError> {
         let mut after = String::new();
         let mut count = 0;
@@ -68,7 +68,7 @@ impl Auditor {
         Ok(count)
     }
 
-    /// A difference counts only if the chain stood still meanwhile.
+    /// Compares one chain with its rows. A difference counts only if the chain did not grow meanwhile.
     async fn audit_state(&self, chain: &Chain) -> Result<(), StaffError> {
         for _ in 0..MAX_COMPARISONS {
             let head = self.store.read().await?.head(chain).await?;
@@ -159,7 +159,8 @@ impl Auditor {
         operations.keys().next().map_or(Ok(()), |lost| Err(mismatch(lost)))
     }
 
-    /// Holds a row against the latest notice of it. Its closing is in the customer's chain, and is committed with its row.
+    /// Compares a dispute's row with the latest notice of it. Its closing is recorded in the customer's chain, and is
+    /// committed with its row.
     async fn audit_dispute(&self, dispute: &Dispute) -> Result<(), StaffError> {
         let stored = self
             .store

@@ -42,6 +42,7 @@ pub struct CallerAuthenticator {
     pub(crate) caches: AuthenticationCaches,
 }
 
+/// What a node remembers between requests, to save a read or a signature check.
 pub(crate) struct AuthenticationCaches {
     /// By the token's hash. A stale entry can never admit a call, because the commit confirms the grant's epoch.
     tokens: Cache<Digest, Arc<AccessTokenWithGrant>>,
@@ -256,7 +257,7 @@ impl CallerAuthenticator {
         Ok(Ok(()))
     }
 
-    /// Reads the caller's token and the register again, past the caches.
+    /// Reads the caller's token and the agent registry again, past the caches.
     pub(crate) async fn refresh_caller(&self, who: &mut AuthenticatedCaller) -> Result<(), ServiceError> {
         if let (Some(hash), PresentedToken::Known(_)) = (who.token, &who.caller.token) {
             who.caller.token = self.read_token(hash).await?;

@@ -18,7 +18,7 @@ impl CallerAuthenticator {
         if proofs.session == SingleValue::Absent {
             return Ok(None);
         }
-        // PAP 3.4.
+        // A request in a session must name a version of the protocol that is served (PAP 3.4).
         if !proofs.pap_version.is_some_and(pap::is_served) {
             return Err(Refusal::new(
                 Code::VersionUnsupported,

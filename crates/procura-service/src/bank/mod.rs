@@ -32,7 +32,7 @@ use crate::urls::Urls;
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
-/// With no body where that broke off or was too large.
+/// A response from the bank's API. It has no body where that broke off or was too large.
 type RawResponse = Response<Option<Bytes>>;
 
 /// The only way to the bank's API. It takes a [`Permit`], so nothing reaches the bank before its record is on disk.
@@ -146,13 +146,14 @@ impl PermittedClient<'_> {
         matches!(self.entry.event, Event::Attempt { .. })
     }
 
-    /// Whose requests wait together when the bank is busy. Each customer has a lane, so that no agent can
-    /// shut out the others by running into a limit. Public reads share one.
+    /// Whose requests wait together when the bank is busy. Each customer's wait apart, so that no agent can shut out
+    /// the others by running into a limit. Public reads share one key.
     fn pause_key(&self, request: &BankRequest) -> Option<&str> {
         let customer = self.entry.actors.customer().map(|customer| customer.as_str());
         customer.or((request.method == "GET").then_some(""))
     }
 
+    /// Sends a request with the gateway's credential, and repeats a read once if a 401 shows that the token has lapsed.
     /// All of this fits in the service's one time-out, which the rules on resending count on.
     async fn send_authenticated(
         &self,

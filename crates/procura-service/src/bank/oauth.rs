@@ -19,7 +19,8 @@ const DEFAULT_LIFE_SECS: i64 = 300;
 const MAX_LIFE_SECS: i64 = 86_400;
 /// The token endpoint is asked at most this often, whatever goes wrong.
 const MIN_FETCH_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
-/// RFC 6749 section 5.2. Whatever else the endpoint says is not repeated, since it may quote the secret.
+/// The error codes of RFC 6749 section 5.2. Whatever else the endpoint says is not logged, since it may quote the
+/// secret.
 const ERRORS: &[&str] = &[
     "invalid_request",
     "invalid_client",
@@ -29,6 +30,7 @@ const ERRORS: &[&str] = &[
     "invalid_scope",
 ];
 
+/// Fetches and caches the gateway's access token for one service.
 pub(super) struct ServiceTokens {
     table: String,
     url: Url,
@@ -41,6 +43,7 @@ pub(super) struct ServiceTokens {
     fetching: tokio::sync::Mutex<()>,
 }
 
+/// The latest token, or why there is none, and how long that answer stands.
 struct CachedToken {
     token: Result<HeaderValue, String>,
     fetched_at: Timestamp,

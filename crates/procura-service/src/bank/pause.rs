@@ -11,7 +11,7 @@ use moka::sync::Cache;
 const DEFAULT_SECS: u32 = 5;
 const MAX_SECS: u32 = 300;
 
-/// When each lane may be used again.
+/// When requests may be sent again, for each customer whose request the bank asked to wait.
 pub(super) struct Pauses(Cache<String, Timestamp>);
 
 impl Pauses {
@@ -23,7 +23,7 @@ impl Pauses {
         self.0.insert(pause_key.to_owned(), now + SignedDuration::from_secs(wait_secs.into()));
     }
 
-    /// In whole seconds.
+    /// How many seconds of the pause are left, if there is one.
     pub(super) fn left(&self, pause_key: &str, now: Timestamp) -> Option<u32> {
         self.0.get(pause_key).filter(|end| now < *end).map(|end| seconds_until(end, now))
     }

@@ -20,8 +20,10 @@ use crate::http_client;
 
 const MAX_IN_FLIGHT: usize = 1024;
 
+/// The header that authenticates the gateway to a service.
 pub(super) type CredentialHeader = (HeaderName, HeaderValue);
 
+/// One of the bank's APIs, with its connections, its credential and its limits.
 pub(crate) struct BankService {
     /// Its table in the configuration, for messages.
     table: String,
@@ -57,7 +59,8 @@ impl BankService {
         })
     }
 
-    /// It leaves half of the time until `deadline` for the request itself.
+    /// The header to authenticate with. Fetching a token may take half of the time until `deadline`, which leaves the
+    /// rest for the request itself.
     pub(super) async fn credential(
         &self,
         clock: &Clock,
@@ -71,7 +74,7 @@ impl BankService {
         Ok(Some((header::AUTHORIZATION, token)))
     }
 
-    /// For a credential that got a 401. Returns whether there may be another to try.
+    /// Gives up a credential that got a 401. Returns whether there may be another to try.
     pub(super) fn discard(&self, refused: Option<&CredentialHeader>, now: Timestamp) -> bool {
         self.tokens.as_ref().zip(refused).is_some_and(|(tokens, (_, token))| tokens.discard(token, now))
     }

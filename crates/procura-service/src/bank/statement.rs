@@ -19,7 +19,7 @@ const LIFE_SECS: i64 = 60;
 /// `iat` is rounded down to this, so that one signature serves all the requests of a task.
 const STEP_SECS: i64 = 15;
 
-/// `sub` is the customer and `act` the agent (RFC 8693 section 4.1).
+/// The claims of a statement. `sub` is the customer and `act` the agent (RFC 8693 section 4.1).
 #[derive(Serialize)]
 struct ActorClaims<'a> {
     iss: &'a str,
@@ -33,6 +33,7 @@ struct ActorClaims<'a> {
     grant: Option<&'a GrantId>,
 }
 
+/// The agent that acts, and how far the bank trusts it.
 #[derive(Serialize)]
 struct ActClaim<'a> {
     sub: &'a ClientId,
@@ -74,7 +75,7 @@ impl ActorStatements {
             return Some(kept);
         }
         let signed = HeaderValue::from_str(&key.sign(TYPE, &claims).ok()?).ok()?;
-        // An HSM is asked each time, so that taking it away stops every call at once (promise 9).
+        // With an HSM nothing is cached, so that taking the HSM away stops every call at once.
         if !self.signer.keys.has_hsm() {
             self.signed.insert(name, signed.clone());
         }

@@ -1,4 +1,5 @@
-//! Connections to one of the bank's services. Every call takes this way, and `reqwest` would add a fifth to its cost.
+//! Connections to one of the bank's services. Every call uses these, so they are built on `hyper`: `reqwest` would add
+//! a fifth to a call's cost.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,7 @@ use crate::config::{Config, ServiceConfig};
 use crate::error::StartError;
 use crate::http_client::{self, IDLE_CONNECTIONS, IDLE_TIMEOUT};
 
-/// It follows no redirect, uses no proxy, and sends nothing twice.
+/// An HTTP client that follows no redirect, uses no proxy, and sends nothing twice.
 pub(super) type Transport = Client<Connector, Full<Bytes>>;
 type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 

@@ -13,6 +13,7 @@ use super::file::ListenAddress;
 use super::secret::SecretSource;
 use crate::urls::is_secure;
 
+/// The `[back_office]` table: its listener, and who may use it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BackOfficeConfig {
@@ -26,6 +27,7 @@ pub(crate) struct BackOfficeConfig {
     pub(crate) allow_http: bool,
 }
 
+/// A token for the staff's API, and the role that it gives.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApiTokenConfig {
@@ -33,6 +35,7 @@ pub(crate) struct ApiTokenConfig {
     pub(crate) role: Role,
 }
 
+/// The `[back_office.login]` table: the OpenID provider at which staff sign in.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct StaffLoginConfig {

@@ -16,6 +16,7 @@ const INK: Colour = Colour([0x17, 0x20, 0x2b]);
 const WHITE: Colour = Colour([0xff; 3]);
 const BLACK: Colour = Colour([0; 3]);
 
+/// The `[bank]` table as it is written.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BrandConfig {
@@ -29,17 +30,19 @@ pub(crate) struct BrandConfig {
     allow_browsing: bool,
 }
 
+/// How the bank appears on pages and in discovery documents.
 #[derive(Clone, Debug)]
 pub struct Brand {
+    /// The bank's name.
     pub name: String,
-    /// With its media type.
+    /// The logo's media type and bytes.
     pub logo: Option<(&'static str, Bytes)>,
     colour: Option<Colour>,
     /// How to reach the bank, for the pages that say "contact us".
     pub contact: Option<String>,
     /// Where a visitor to the gateway's bare address is sent.
     pub home_url: Option<Url>,
-    /// Without it, `poppy.json` asks agents to stay off the bank's website.
+    /// Whether agents may browse the bank's website. If not, `poppy.json` asks them to stay off it.
     pub allow_browsing: bool,
 }
 
@@ -82,7 +85,8 @@ fn read_logo(path: &Path) -> std::io::Result<(&'static str, Bytes)> {
 }
 
 impl Brand {
-    /// What follows style.css. Whatever the colour, text on it and text in it stay readable.
+    /// The CSS that follows style.css and sets the bank's colour. Whatever that is, text on it and text in it stay
+    /// readable.
     pub fn style(&self) -> String {
         let Some(brand) = self.colour else { return String::new() };
         let on_brand = if brand.is_readable_with(WHITE) { WHITE } else { BLACK };
@@ -97,12 +101,13 @@ impl fmt::Display for Brand {
     }
 }
 
+/// A colour in sRGB.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 struct Colour([u8; 3]);
 
 impl Colour {
-    /// WCAG 2.2, criterion 1.4.3, and its definitions of contrast ratio and relative luminance.
+    /// Whether the two colours have a contrast ratio of at least 4.5 (WCAG 2.2, criterion 1.4.3).
     #[expect(clippy::float_arithmetic, reason = "this is light, and no money")]
     fn is_readable_with(self, other: Self) -> bool {
         let linear = |channel: u8| match f64::from(channel) / 255.0 {

@@ -21,6 +21,7 @@ use super::proxies::TrustedProxies;
 use super::secret::SecretSource;
 use super::service::ServiceConfig;
 
+/// The whole of `procura.toml`, parsed but not yet checked.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConfigToml {
@@ -30,10 +31,12 @@ pub struct ConfigToml {
     pub(crate) keys: PathBuf,
     pub(crate) store: StoreChoice,
     pub(crate) hsm: Option<HsmConfig>,
+    /// How agents are recognised at the bank's password login.
     #[serde(default)]
     pub forward_auth: ForwardAuthConfig,
     #[serde(default)]
     pub(crate) operator_issuers: BTreeMap<Name, OperatorIssuerConfig>,
+    /// The certificate to serve HTTPS with, unless a proxy does that.
     pub tls: Option<TlsConfig>,
     pub(crate) back_office: Option<BackOfficeConfig>,
     pub(crate) webhooks: Option<WebhookConfig>,
@@ -49,6 +52,7 @@ pub struct ConfigToml {
     pub(crate) issuers: BTreeMap<Name, IssuerConfig>,
     #[serde(default)]
     pub(crate) verifier: VerifierConfig,
+    /// The settings for connections, in and out.
     #[serde(default)]
     pub network: NetworkConfig,
     #[serde(default)]
@@ -58,6 +62,7 @@ pub struct ConfigToml {
     pub(crate) regulation_e: Option<Calendar>,
 }
 
+/// An IP address and a port to listen on.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct ListenAddress(pub(crate) SocketAddr);
@@ -72,6 +77,7 @@ impl TryFrom<String> for ListenAddress {
     }
 }
 
+/// The `[store]` table, once it is known to name exactly one database.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "StoreTable")]
 pub(crate) enum StoreChoice {
@@ -79,6 +85,7 @@ pub(crate) enum StoreChoice {
     Postgres(SecretSource),
 }
 
+/// The `[store]` table as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoreTable {
@@ -101,13 +108,17 @@ impl TryFrom<StoreTable> for StoreChoice {
     }
 }
 
+/// The `[tls]` table.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TlsConfig {
+    /// A PEM file with the certificate, and its chain after it.
     pub certificate: PathBuf,
+    /// A PEM file with the private key.
     pub key: PathBuf,
 }
 
+/// The `[webhooks]` table: where events are posted.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WebhookConfig {
@@ -118,6 +129,7 @@ pub(crate) struct WebhookConfig {
     pub(crate) allow_http: bool,
 }
 
+/// The `[login]` table: the OpenID provider at which customers sign in.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LoginConfig {
@@ -136,6 +148,7 @@ pub(crate) struct LoginConfig {
     pub(crate) passkey_max_age: Option<Period>,
 }
 
+/// The `[limits]` table: the limits that the consent page suggests, and the caps for one customer.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LimitsConfig {
@@ -144,6 +157,7 @@ pub(crate) struct LimitsConfig {
     pub(crate) waiting: Option<NonZeroU32>,
 }
 
+/// The limits for one payment, a day and a month, as decimal strings.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AmountsConfig {
@@ -152,6 +166,7 @@ pub(crate) struct AmountsConfig {
     pub(crate) month: Located<String>,
 }
 
+/// The `[network]` table.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NetworkConfig {
@@ -161,12 +176,15 @@ pub struct NetworkConfig {
     pub(crate) allow_http: bool,
     /// Further roots for agents' documents and status lists.
     pub(crate) agent_ca: Vec<PathBuf>,
+    /// The web origins whose pages may call `/mcp`.
     pub browser_origins: Vec<BrowserOrigin>,
     /// How long a node that is told to stop works on, with `/readyz` failing.
     pub shutdown_notice: Option<Period>,
     /// Whose `X-Forwarded-For` counts.
     pub trusted_proxies: TrustedProxies,
+    /// The most connections that the public listener keeps open.
     pub connections: NonZeroUsize,
+    /// The most that one address may have, unless it is a trusted proxy.
     pub connections_per_address: NonZeroUsize,
 }
 
@@ -186,6 +204,7 @@ impl Default for NetworkConfig {
     }
 }
 
+/// The `[sign_in]` table: which OAuth features are required or allowed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SignInConfig {
@@ -194,6 +213,7 @@ pub(crate) struct SignInConfig {
     pub(crate) mediated: Located<bool>,
 }
 
+/// An `[issuers.NAME]` table: an issuer whose credentials count as an identity proof.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct IssuerConfig {
@@ -206,6 +226,7 @@ pub(crate) struct IssuerConfig {
     pub(crate) any_purpose: bool,
 }
 
+/// The `[verifier]` table: how the gateway asks wallets for identity proofs.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct VerifierConfig {
@@ -228,7 +249,9 @@ pub(crate) struct OperatorIssuerConfig {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WalletConfig {
+    /// The name that the customer sees.
     pub name: String,
+    /// Where the request for a proof is posted.
     pub url: Located<Url>,
 }
 
@@ -236,7 +259,9 @@ pub struct WalletConfig {
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub enum BrowserOrigin {
+    /// Any origin on this machine.
     Loopback,
+    /// This one origin.
     Exactly(String),
 }
 
@@ -255,6 +280,7 @@ impl TryFrom<String> for BrowserOrigin {
 }
 
 impl BrowserOrigin {
+    /// Whether the value of an `Origin` header matches.
     pub fn admits(&self, origin: &str) -> bool {
         match self {
             Self::Loopback => Url::parse(origin).is_ok_and(|url| crate::urls::is_loopback(&url)),

@@ -29,7 +29,7 @@ const BROWSER_WORDS: &str = "Android AppleWebKit Chrome CriOS Edg Firefox FxiOS 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ForwardAuthConfig {
-    /// Beside [`KNOWN_AGENTS`].
+    /// The bank's own additions to [`KNOWN_AGENTS`].
     user_agents: Vec<UserAgentWord>,
 }
 

@@ -38,13 +38,16 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Config {
     /// Paths in the file are relative to this.
     directory: PathBuf,
+    /// The settings, as the file has them.
     pub file: ConfigToml,
+    /// The bank's name, logo and colour.
     pub brand: Brand,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) limits: LimitsPolicy,
 }
 
 impl Config {
+    /// Reads and checks a configuration, and the catalog that it names.
     pub fn load(path: &Path) -> Result<Self, StartError> {
         let name = path.display().to_string();
         let text = read(path).map_err(|error| StartError::file(path, error))?;
@@ -91,14 +94,17 @@ impl Config {
         Ok(Self { directory, file, brand, catalog: Arc::new(catalog), limits })
     }
 
+    /// The bank's catalog of actions.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
     }
 
+    /// The origin that agents and customers use.
     pub fn public_url(&self) -> &url::Url {
         &self.file.public_url
     }
 
+    /// The directory of the gateway's keys.
     pub fn keys_directory(&self) -> PathBuf {
         self.path(&self.file.keys)
     }
@@ -160,7 +166,8 @@ impl Config {
         (self.file.network.connections.get() as u64).saturating_mul(2).saturating_add(1024)
     }
 
-    /// A command must not report success on an empty store that a mistyped path has just made.
+    /// The database, provided that it holds a store. A command must not report success on an empty store that a
+    /// mistyped path has just made.
     pub async fn existing_database(&self) -> Result<Database, StartError> {
         let database = self.database()?;
         if database.has_store().await? {
@@ -171,6 +178,7 @@ impl Config {
         )))
     }
 
+    /// The database that `[store]` names, which may not exist yet.
     pub fn database(&self) -> Result<Database, StartError> {
         Ok(match &self.file.store {
             StoreChoice::Sqlite(path) => Database::Sqlite(self.path(path)),
@@ -178,6 +186,7 @@ impl Config {
         })
     }
 
+    /// Resolves a path in the configuration, which is relative to its file.
     pub fn path(&self, path: &Path) -> PathBuf {
         self.directory.join(path)
     }

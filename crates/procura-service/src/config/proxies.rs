@@ -1,4 +1,4 @@
-//! `network.trusted_proxies`: whose word counts about where a request comes from.
+//! `network.trusted_proxies`: the proxies whose `X-Forwarded-For` is believed.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-/// `network.trusted_proxies`.
+/// The networks of the proxies that may say where a request comes from.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct TrustedProxies(Arc<[Proxy]>);
 

@@ -18,6 +18,7 @@ const CONTACT_CLAIMS: [&str; 7] = ["email", "emails", "mail", "phone_number", "p
 const NAME_CLAIMS: [&str; 7] =
     ["preferred_username", "username", "cognito:username", "nickname", "name", "upn", "unique_name"];
 
+/// Reports each URL in the configuration that is unsafe or cannot work.
 pub(super) fn addresses(file: &ConfigToml, review: &mut MistakeCollector<'_>) {
     let public = &file.public_url;
     if !is_secure(public) {
@@ -67,8 +68,8 @@ pub(super) fn addresses(file: &ConfigToml, review: &mut MistakeCollector<'_>) {
     file.services.values().for_each(|service| service.review(review));
 }
 
-/// Whoever next held such a value would get the last holder's agents, passkeys and history. And those agents would
-/// reach the new holder's accounts before any login could show that the value had moved.
+/// Reports a `customer_claim` whose value can pass to another person. They would inherit the last holder's agents,
+/// passkeys and history, and those agents would reach their accounts before any login showed the change.
 pub(super) fn customer_claim(login: &LoginConfig, review: &mut MistakeCollector<'_>) {
     let Some(claim) = &login.customer_claim else { return };
     let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(claim));

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::error::StartError;
 
+/// Where a secret is kept: in an environment variable, or in a file.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub(crate) enum SecretSource {

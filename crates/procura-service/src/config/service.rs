@@ -13,6 +13,7 @@ use crate::urls::has_credentials;
 
 const MAX_TIMEOUT_SECS: i64 = 120;
 
+/// A `[services.NAME]` table: one of the bank's APIs.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ServiceConfig {
@@ -31,6 +32,7 @@ pub(crate) struct ServiceConfig {
     pub(crate) allow_http: bool,
 }
 
+/// The user name and password for HTTP Basic authentication.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BasicAuthConfig {
@@ -53,6 +55,7 @@ pub(crate) struct OAuthClientConfig {
     pub(crate) resource: Option<String>,
 }
 
+/// The PEM files for mutual TLS.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClientCertificateConfig {
@@ -96,7 +99,7 @@ impl ServiceConfig {
                 review.report(header, "there is nothing to send in this header", "Add `token`");
             }
         }
-        // RFC 7617 section 2.
+        // A colon ends the user name in Basic authentication (RFC 7617 section 2).
         if let Some(basic) = self.basic.as_ref().filter(|basic| basic.username.contains(':')) {
             review.report(&basic.username, "a user name cannot hold a colon", "Put the rest in `password`");
         }

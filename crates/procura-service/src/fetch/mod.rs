@@ -27,14 +27,16 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 32 << 10;
 const MAX_STATUS_LIST_BYTES: usize = 4 << 20;
 const MAX_CACHE_BYTES: u64 = 8 << 20;
-/// Half of the runtime's threads that may block. The store needs them too, and a stranger chooses the name server.
+/// How many DNS look-ups may run at once: half of the runtime's blocking threads. The store needs those too, and an
+/// agent chooses how slow its name server is.
 const MAX_RESOLVING: usize = 256;
-/// Eight times what one address can have under way, by default.
+/// How many fetches of each kind may run at once. It is eight times what one address can have under way by default.
 const MAX_IN_FLIGHT: usize = 256;
 
 /// How long a document is relied on.
 pub(crate) const MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
 
+/// Why a document could not be had. Each message completes a sentence that begins with the document's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum FetchError {
     #[error("is not an HTTPS URL")]
@@ -52,6 +54,7 @@ pub(crate) enum FetchError {
     Unreachable,
 }
 
+/// Fetches and caches documents from URLs that agents and credentials name.
 pub(crate) struct Fetcher {
     client: reqwest::Client,
     allow_loopback: bool,
@@ -103,7 +106,7 @@ impl Fetcher {
         self.cached(url, self.document(url, "application/json", &self.slots), max_age, now).await
     }
 
-    /// As [`Self::json`], with places of its own, so that slow directories cannot hold up sign-ins.
+    /// As [`Self::json`], with a concurrency limit of its own, so that slow key directories cannot hold up sign-ins.
     pub(crate) async fn key_directory(
         &self,
         url: &Url,
@@ -133,8 +136,8 @@ impl Fetcher {
             return read(&body);
         }
         let body = self.under_way.try_get_with_by_ref(url, fetch).await.map_err(Arc::unwrap_or_clone)?;
-        // Only a sound one is kept. So a failure evicts nothing (Web Bot Auth, "Discovery Failure"), and an agent's
-        // builder who mends a document need not wait.
+        // Only a valid document is cached. So a failure evicts nothing (Web Bot Auth, "Discovery Failure"), and
+        // whoever mends a document need not wait.
         let document = read(&body);
         if document.is_ok() {
             self.cache.insert(url.clone(), (body, now)).await;
@@ -151,7 +154,8 @@ impl Fetcher {
         self.download(url, accept, MAX_DOCUMENT_BYTES).await
     }
 
-    /// Never cached, so that a revocation counts at once. It has places of its own, which strangers cannot fill.
+    /// Fetches a credential's status list. It is never cached, so that a revocation counts at once, and has a
+    /// concurrency limit of its own, which anonymous callers cannot use up.
     pub(crate) async fn status_list(&self, status: &StatusListEntry) -> Result<Bytes, FetchError> {
         let url = Url::parse(status.uri()).ok().filter(urls::is_secure).ok_or(FetchError::NotHttps)?;
         let _slot = self.status_list_slots.try_acquire().map_err(|_| FetchError::Unreachable)?;
@@ -189,7 +193,8 @@ impl Fetcher {
     }
 }
 
-/// The addresses that are checked are the ones that are connected to, so a name cannot change in between.
+/// A DNS resolver that drops private addresses. The addresses that it checks are the ones that are connected to, so a
+/// name cannot change in between.
 struct PublicOnly {
     allow_loopback: bool,
     slots: Arc<Semaphore>,
@@ -200,7 +205,7 @@ impl Resolve for PublicOnly {
         let allow_loopback = self.allow_loopback;
         let slots = Arc::clone(&self.slots);
         Box::pin(async move {
-            // A look-up keeps its thread after its caller has given up, and so it must keep its place.
+            // A look-up keeps its thread after its caller has given up, so it must keep its slot too.
             let slot = slots.acquire_owned().await?;
             let look_up = move || ((name.as_str(), 0).to_socket_addrs(), slot);
             let mut found: Vec<SocketAddr> = tokio::task::spawn_blocking(look_up).await?.0?.collect();

@@ -63,11 +63,12 @@ impl BackgroundJobs {
         self.tasks.wait().await;
         self.tallies.flush().await;
         self.activity.save().await;
-        // What this leaves, the next node to start takes in.
+        // Any records that this leaves out are logged by the next node to start.
         drop(self.log.advance().await);
     }
 
-    /// Pages and sign-ins have no commit to tell them that the registry has changed.
+    /// Keeps this node's copy of the agent registry fresh. A call learns of a change from its commit, but pages and
+    /// sign-ins do not.
     async fn follow_registry(&self, stop: &CancellationToken) {
         while pause(REFRESH_REGISTRY_EVERY, stop).await {
             // While the store is down, every call logs that already.
@@ -90,7 +91,7 @@ impl BackgroundJobs {
         }
     }
 
-    /// It works in small transactions, so that calls are admitted in between.
+    /// Deletes expired rows. It works in small transactions, so that calls are admitted in between.
     async fn sweep(&self, stop: &CancellationToken) -> Result<(), ServiceError> {
         while !stop.is_cancelled() {
             let mut tx = self.store.begin_sweep().await?;

@@ -19,8 +19,9 @@ use crate::error::ServiceError;
 use crate::operations::Operations;
 
 const RECOVER_EVERY: Duration = Duration::from_millis(500);
-/// How soon to look for more, once an operation is dealt with and its place is free.
+/// How soon to look for more, once an operation is dealt with and its slot is free.
 const REFILL_AFTER: Duration = Duration::from_millis(50);
+/// How many operations a node recovers at once in each [`RecoveryLane`], which is a queue for one kind of work.
 const SLOTS_PER_LANE: u16 = 32;
 /// One customer's backlog leaves most of a lane to the others.
 const SLOTS_PER_CUSTOMER: u16 = 4;
@@ -36,8 +37,8 @@ pub(crate) struct Recovery {
 }
 
 impl Recovery {
-    /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation
-    /// takes a place in a lane for as long as it needs, so a slow look-up holds up no other.
+    /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation keeps
+    /// its own slot for as long as it needs, so a slow look-up holds up no other.
     pub(crate) async fn run_until(self: &Arc<Self>, stop: &CancellationToken) {
         let mut in_progress: Vec<(RecoveryLane, DueOperation)> = Vec::new();
         let mut running = FuturesUnordered::new();
@@ -53,7 +54,8 @@ impl Recovery {
                 }
                 () = tokio::time::sleep_until(next_look) => {
                     for due in self.fill_lanes(&mut in_progress).await {
-                        // As a task, so that it does not stand still, perhaps inside a transaction, while this looks.
+                        // This is a task of its own. Otherwise it would stand still, perhaps inside a transaction,
+                        // while the loop looks for more.
                         let recovery = Arc::clone(self);
                         let work = due.clone();
                         let task = self.tasks.spawn(async move { recovery.recover_or_log(&work).await });
@@ -65,11 +67,11 @@ impl Recovery {
         }
     }
 
-    /// Gives the free places to operations that are due, and returns those.
+    /// Gives the free slots to operations that are due, and returns those operations.
     async fn fill_lanes(&self, in_progress: &mut Vec<(RecoveryLane, DueOperation)>) -> Vec<DueOperation> {
         let mut taken = Vec::new();
         for lane in RecoveryLane::ALL {
-            // Some of them are in hand already, in this lane or another.
+            // More are read than there are slots, because some are in progress already, in this lane or another.
             let each = 2 * u32::from(SLOTS_PER_CUSTOMER);
             let limit = 4 * u32::from(SLOTS_PER_LANE);
             let found = async {
@@ -97,7 +99,7 @@ impl Recovery {
         taken
     }
 
-    /// False if it is still due.
+    /// Recovers one operation, and logs any failure. False if the operation is still due.
     async fn recover_or_log(&self, due: &DueOperation) -> bool {
         let stored = async { self.store.read().await?.operation(&due.operation).await };
         let recovered = match stored.await {

@@ -50,6 +50,7 @@ fn unusable(error: rcgen::Error) -> StartError {
     StartError::Setting(format!("the request key cannot be used: {error}"))
 }
 
+/// Lets `rcgen` sign with a key that may be in an HSM.
 struct CertificateSigner<'a> {
     key: &'a SigningKey,
     point: Vec<u8>,

@@ -19,10 +19,12 @@ use crate::config::Config;
 use crate::error::StartError;
 
 const STAMP: &str = "%Y%m%dT%H%M%SZ";
-/// Longer than a node takes to read the directory again.
+/// How long an HSM's key is kept after its successor starts. This is longer than a node takes to read the directory
+/// again.
 const HANDOVER: SignedDuration = SignedDuration::from_secs(15);
 
-/// With an HSM, new keys are made inside it.
+/// The directory that holds the gateway's keys. With an HSM, new keys are made inside that, and the directory only
+/// names them.
 #[derive(Debug)]
 pub struct KeyDirectory {
     pub(super) path: PathBuf,
@@ -30,25 +32,30 @@ pub struct KeyDirectory {
     has_certificate: bool,
 }
 
-/// A `.hsm` file.
+/// The contents of a `.hsm` file: a key's id in the HSM, and its public half.
 #[derive(Serialize, Deserialize)]
 struct HsmKeyFile {
     id: String,
     public: PublicKey,
 }
 
+/// One line of `procura keys list`.
 #[derive(Debug)]
 pub struct KeyListing {
+    /// What the key signs.
     pub purpose: KeyPurpose,
+    /// Its JWK thumbprint.
     pub kid: String,
-    /// `None` for the first of its purpose.
+    /// When it starts to sign. `None` for the first key of its purpose.
     pub from: Option<Timestamp>,
+    /// `past`, `signing` or `next`.
     pub state: &'static str,
-    /// Where its private half is.
+    /// Where its private half is: `file`, `hsm` or `destroyed`.
     pub location: &'static str,
 }
 
 impl KeyDirectory {
+    /// The directory that the configuration names.
     pub fn of(config: &Config) -> Self {
         Self {
             path: config.keys_directory(),
@@ -145,6 +152,7 @@ impl KeyDirectory {
         Ok(file)
     }
 
+    /// Every key, by purpose and then by age.
     pub fn list(&self, now: Timestamp) -> Result<Vec<KeyListing>, StartError> {
         let mut listed = Vec::new();
         for (&purpose, ring) in &self.read()? {
@@ -196,7 +204,7 @@ impl KeyDirectory {
         save(&pem, &key.and_then(|key| key.to_pem()).map_err(|error| StartError::file(&pem, error))?)
     }
 
-    /// Provided that every purpose has a key to sign with.
+    /// Reads the keys, and fails unless every purpose has one to sign with.
     pub(super) fn read_whole(&self, now: Timestamp) -> Result<KeyRings, StartError> {
         let rings = self.read()?;
         let is_lacking =

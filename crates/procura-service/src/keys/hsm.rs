@@ -31,7 +31,7 @@ const ED25519: &[u8] = &[0x06, 0x03, 0x2B, 0x65, 0x70];
 
 type Result<T> = std::result::Result<T, String>;
 
-/// Each worker uses one session at a time, which bounds them.
+/// A hardware security module. Each worker thread uses one session at a time, which bounds the number of sessions.
 #[derive(Debug)]
 pub(super) struct Hsm {
     token: Arc<HsmToken>,
@@ -39,22 +39,24 @@ pub(super) struct Hsm {
     workers: OnceLock<Workers>,
 }
 
+/// The PKCS#11 token that holds the keys, and how to log in to it.
 #[derive(Debug)]
 struct HsmToken {
     module: PathBuf,
     label: String,
-    /// Or why there is none to try.
+    /// The PIN, or why there is none to try.
     pin: Mutex<Result<SecretString>>,
     library_handle: Mutex<Option<Arc<LoadedLibrary>>>,
 }
 
-/// The library, from its initialisation until something fails.
+/// The vendor's PKCS#11 library with its idle sessions, from its initialisation until something fails.
 #[derive(Debug)]
 struct LoadedLibrary {
     library: Pkcs11,
     idle: Mutex<Vec<HsmSession>>,
 }
 
+/// A session that is logged in to the token.
 #[derive(Debug)]
 struct HsmSession {
     session: Session,
@@ -87,7 +89,7 @@ impl Hsm {
         let token = HsmToken {
             module: config.path(&table.module),
             label: table.token.clone(),
-            // What only reads public keys does without it.
+            // A missing PIN is no error yet, since a command that only reads public keys needs none.
             pin: Mutex::new(config.secret(&table.pin).map_err(|error| error.to_string())),
             library_handle: Mutex::default(),
         };

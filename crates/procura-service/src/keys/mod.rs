@@ -30,18 +30,21 @@ use crate::error::StartError;
 
 const SEAL: &str = "seal.key";
 
+/// The gateway's signing keys and its sealing key, as last read from their directory.
 #[derive(Debug)]
 pub struct Keys {
     directory: KeyDirectory,
     rings: RwLock<KeyRings>,
-    /// Seals what a browser or an agent carries for the gateway.
+    /// Encrypts and authenticates what a browser or an agent carries for the gateway.
     pub seal: SealKey,
 }
 
-/// Each purpose's keys, by the moment at which they start to sign.
+/// The keys of each purpose.
 type KeyRings = BTreeMap<KeyPurpose, KeyRing>;
+/// One purpose's keys, by the moment at which each starts to sign.
 type KeyRing = BTreeMap<Timestamp, StoredKey>;
 
+/// One signing key, whether past, present or to come.
 #[derive(Debug)]
 struct StoredKey {
     public: PublicKey,
@@ -58,12 +61,12 @@ impl StoredKey {
 }
 
 impl Keys {
-    /// [`KeyDirectory::create`], in files.
+    /// Makes a new gateway's keys as files, with no HSM. See [`KeyDirectory::create`].
     pub fn create(directory: &Path) -> Result<(), StartError> {
         KeyDirectory::of_files(directory).create(false).map(drop)
     }
 
-    /// [`KeyDirectory::rotate`], in files.
+    /// Rotates keys that are files, with no HSM. See [`KeyDirectory::rotate`].
     pub fn rotate(
         directory: &Path,
         purposes: &[KeyPurpose],
@@ -73,11 +76,12 @@ impl Keys {
         KeyDirectory::of_files(directory).rotate(purposes, from, now).map(drop)
     }
 
-    /// As the configuration has them. An HSM is not reached until something is signed.
+    /// Reads the keys that the configuration names. An HSM is not reached until something is signed.
     pub fn open(config: &Config, now: Timestamp) -> Result<Self, StartError> {
         Self::read(KeyDirectory::of(config), now)
     }
 
+    /// Reads the keys in a directory, with no HSM.
     pub fn load(directory: &Path, now: Timestamp) -> Result<Self, StartError> {
         Self::read(KeyDirectory::of_files(directory), now)
     }
@@ -87,6 +91,7 @@ impl Keys {
         keys.reload(now).map(|()| keys)
     }
 
+    /// Reads only the sealing key in a directory.
     pub fn load_seal(directory: &Path) -> Result<SealKey, StartError> {
         let path = directory.join(SEAL);
         let text = std::fs::read_to_string(&path).map_err(|error| missing(&path, &error))?;
@@ -111,7 +116,8 @@ impl Keys {
         Ok(())
     }
 
-    /// A node with keys of its own would void what the others seal, and sign what nobody can verify.
+    /// Checks that these are the keys that the store was used with. A node with other keys could not open what the
+    /// others seal, and would sign what nobody can verify.
     pub(crate) async fn check_store(&self, store: &Store) -> Result<(), StartError> {
         self.check_fingerprint(&store.offer_seal_key_fingerprint(&self.fingerprint()).await?)
     }
@@ -175,7 +181,7 @@ impl Keys {
             .ok_or(JoseError::Signing)
     }
 
-    /// That key, and then those that are to follow it.
+    /// The key that signs for this purpose at `now`, and then those that are to follow it.
     pub(crate) fn usable(&self, purpose: KeyPurpose, now: Timestamp) -> Vec<SigningKey> {
         let rings = self.rings.read().unwrap_or_else(PoisonError::into_inner);
         let keys = rings.get(&purpose).into_iter().flat_map(|ring| usable(ring, now));

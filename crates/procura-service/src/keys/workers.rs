@@ -11,10 +11,11 @@ const MAX_WAITING: usize = 256;
 
 type BlockingJob = Box<dyn FnOnce() + Send>;
 
+/// A pool of threads for blocking calls to the HSM.
 #[derive(Debug)]
 pub(super) struct Workers {
     jobs: SyncSender<BlockingJob>,
-    /// From when a job is late until one is on time.
+    /// Set when a job is late, and cleared when one is on time again.
     is_stalled: Arc<AtomicBool>,
 }
 
@@ -31,7 +32,8 @@ impl Workers {
         Self { jobs, is_stalled: Arc::default() }
     }
 
-    /// `None` if it is not done in time. During a stall nobody waits, and the work serves only to find the stall's end.
+    /// Runs `work` on one of the threads, and returns `None` if it is not done in time. During a stall the caller does
+    /// not wait, and the work is run only to find out whether the stall is over.
     pub(super) fn run<T: Send + 'static>(
         &self,
         timeout: Duration,

@@ -1,8 +1,8 @@
-//! The unit that limits on strangers are kept by.
+//! The address that limits on anonymous callers are kept by.
 
 use std::net::{IpAddr, Ipv6Addr};
 
-/// What limits are kept by: an IPv4 address, or an IPv6 /64, since one machine has all of that.
+/// Where a request comes from: an IPv4 address, or an IPv6 /64, since one machine can use all of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ClientAddress(IpAddr);
 

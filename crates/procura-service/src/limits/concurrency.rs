@@ -6,13 +6,14 @@ use std::sync::{Mutex, PoisonError};
 
 use procura_rules::{Code, Refusal};
 
-/// Zero sets no limit.
+/// A limit on the requests that are under way for each key. A maximum of zero sets no limit.
 pub(super) struct ConcurrencyLimit<K> {
     max: u32,
     description: &'static str,
     counts: Mutex<HashMap<K, u32>>,
 }
 
+/// One request's share of a [`ConcurrencyLimit`], which is given back when this is dropped.
 pub(super) struct ConcurrencySlot<'a, K: Eq + Hash>(Option<(&'a ConcurrencyLimit<K>, K)>);
 
 impl<K: Clone + Eq + Hash> ConcurrencyLimit<K> {
@@ -49,13 +50,14 @@ impl<K: Eq + Hash> Drop for ConcurrencySlot<'_, K> {
     }
 }
 
-/// Held while a request is under way.
+/// Counts a request against its concurrency limits until it is dropped. Keep it until the request is answered.
 #[derive(Default)]
 pub struct InFlightGuard<'a> {
     held: Option<Box<dyn Send + Sync + 'a>>,
 }
 
 impl<'a> InFlightGuard<'a> {
+    /// Whether the request was admitted within the limits. If not, it goes on only to have its refusal recorded.
     pub fn is_counted(&self) -> bool {
         self.held.is_some()
     }

@@ -12,7 +12,8 @@ use super::address::ClientAddress;
 /// How many addresses, or grants of one customer, can each have their full rate at once.
 pub(super) const SHARES: u32 = 5;
 
-/// A minute's worth may come at once. Zero sets no limit.
+/// A limit on requests a minute for each key. A whole minute's worth may come at once, and a count of zero sets no
+/// limit.
 pub(super) struct RateLimit<K: Clone + Eq + Hash> {
     limiter: Option<DefaultKeyedRateLimiter<K>>,
     limit: String,
@@ -43,7 +44,8 @@ impl<K: Clone + Eq + Hash> RateLimit<K> {
     }
 }
 
-/// For what a stranger can make a node store. One address cannot use it up, and many cannot fill the store.
+/// A limit on something that an anonymous caller can make a node store. It holds for each address and for all together,
+/// so that one address cannot use it up and many cannot fill the store.
 pub(super) struct AnonymousRateLimit {
     pub(super) each: RateLimit<ClientAddress>,
     all: RateLimit<()>,

@@ -17,27 +17,31 @@ use super::rate_limit::{AnonymousRateLimit, RateLimit, SHARES};
 use super::tally::RefusalTallies;
 use crate::config::{NetworkConfig, RatesConfig};
 
-/// Each is held in memory.
+/// Each upload is held in memory, so few may be under way on a node.
 const UPLOADS_AT_ONCE: u32 = 16;
 const PROOFS_A_MINUTE: u32 = 600;
 const EXPORTS_A_MINUTE: u32 = 10;
 const EXPORTS_AT_ONCE: u32 = 4;
 
-/// Each has a rate of its own for every address, so that a flood of one kind leaves the others open.
+/// A kind of request that has no known caller. Each kind has its own limit for every address, so that a flood of one
+/// leaves the other open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TrafficClass {
+    /// Requests to the endpoints for agents.
     Agents,
+    /// Requests for the customer's pages.
     Pages,
 }
 
+/// All of a node's limits on rates and on concurrent requests. They are kept in memory, so each node counts for itself.
 pub struct RateLimits {
     tallies: Arc<RefusalTallies>,
     addresses: RateLimit<(TrafficClass, ClientAddress)>,
     sessions: RateLimit<Digest>,
-    /// With whether the token is still good, so that one which has been revoked uses none of the grant's rate.
+    /// The key says also whether the token is still good, so that a revoked token uses none of the grant's rate.
     grants: RateLimit<(GrantId, bool)>,
     customers: RateLimit<CustomerId>,
-    /// By the count, since the register can change an agent's at any time.
+    /// One limiter for each rate in use, since staff can change an agent's rate at any time.
     agents: Mutex<BTreeMap<u32, RateLimit<AgentName>>>,
     agent_default: u32,
     /// Half of a node's connections, so that a slow bank leaves the rest to customers.
@@ -97,6 +101,7 @@ impl RateLimits {
         }
     }
 
+    /// Counts a request that has no known token or session against its address.
     pub fn allow_by_address(
         &self,
         class: TrafficClass,
@@ -106,21 +111,25 @@ impl RateLimits {
         self.of_addresses.enter(&(class, address)).map(InFlightGuard::of)
     }
 
+    /// Counts a request against the signed-in browser whose cookie has this hash.
     pub fn allow_in_session(&self, session: &Digest) -> Result<InFlightGuard<'_>, Refusal> {
         self.sessions.allow(session)?;
         self.of_sessions.enter(session).map(InFlightGuard::of)
     }
 
+    /// Counts a call with a large body against its customer, and against the node.
     pub fn allow_upload(&self, customer: &CustomerId) -> Result<InFlightGuard<'_>, Refusal> {
         Ok(InFlightGuard::of((self.uploads_of_customers.enter(customer)?, self.uploads.enter(&())?)))
     }
 
-    /// For a proof that comes with no token, and names its grant by a nonce. Anybody may hold that, as they may a dead token.
+    /// Counts a proof that came with no token, and names its grant by a nonce. Anybody may hold a nonce, so it shares
+    /// the limit of the grant's dead tokens.
     pub(crate) fn allow_by_nonce(&self, grant: &GrantId) -> Result<(), Refusal> {
         self.grants.allow(&(grant.clone(), false))
     }
 
-    /// The narrowest limit comes first, so that what it refuses uses nothing of the wider ones.
+    /// Counts a request against its grant, its customer and its agent. The narrowest limit comes first, so that what it
+    /// refuses uses nothing of the wider ones.
     pub(crate) fn allow_on_grant(
         &self,
         rules: &Rules,
@@ -151,7 +160,8 @@ impl RateLimits {
         )))
     }
 
-    /// A call that reaches the bank must have its own record, so past this rate it is refused, and only counted.
+    /// Counts a call with no access token. Each such call is recorded, so past this rate it is refused and only
+    /// tallied.
     pub fn allow_signed_out(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.calls.allow(address).inspect_err(|_| self.tallies.count_anonymous())
     }
@@ -160,7 +170,8 @@ impl RateLimits {
         self.registrations.allow(address)
     }
 
-    /// A verified agent is no stranger, so strangers cannot use up its share.
+    /// Counts a sign-in that is about to be stored. A verified agent is exempt from the limit that all addresses share,
+    /// so that anonymous callers cannot shut it out.
     pub(crate) fn allow_sign_in(&self, tier: Tier, address: ClientAddress) -> Result<(), Refusal> {
         if tier == Tier::Verified { self.sign_ins.each.allow(&address) } else { self.sign_ins.allow(address) }
     }
@@ -177,21 +188,23 @@ impl RateLimits {
         self.refreshes.allow(family)
     }
 
+    /// Counts a request for one of the log's consistency proofs.
     pub fn allow_log_proof(&self, address: ClientAddress) -> Result<(), Refusal> {
         self.proofs.allow(address)
     }
 
+    /// Counts a customer's download of their own evidence.
     pub fn allow_export(&self, customer: &CustomerId) -> Result<InFlightGuard<'_>, Refusal> {
         self.exports.allow(customer)?;
         self.allow_package()
     }
 
-    /// For the customer or for staff. Each is held in memory.
+    /// Counts a package that is being made, for a customer or for staff. Each is held in memory.
     pub fn allow_package(&self) -> Result<InFlightGuard<'_>, Refusal> {
         self.of_exports.enter(&()).map(InFlightGuard::of)
     }
 
-    /// A caller is remembered only until their rate has filled up again.
+    /// Frees the memory for callers whose allowance has filled up again.
     pub(crate) fn forget_idle(&self) {
         self.addresses.forget_idle();
         self.sessions.forget_idle();

@@ -13,11 +13,12 @@ use procura_store::Store;
 use super::rate_limit::RateLimit;
 use crate::clock::Clock;
 
-/// For each grant that is past a limit, and for all strangers together.
+/// How many refusals a minute get a record of their own, for each grant that is past a limit and for all unknown
+/// callers together.
 const RECORDED_A_MINUTE: u32 = 60;
 const WRITTEN_AT_ONCE: usize = 64;
 
-/// By grant, with `None` for strangers.
+/// Counts the refusals that get no record of their own. The counts are by grant, with `None` for unknown callers.
 pub(crate) struct RefusalTallies {
     store: Store,
     clock: Clock,
@@ -25,6 +26,7 @@ pub(crate) struct RefusalTallies {
     open: Mutex<HashMap<Option<GrantId>, Tally>>,
 }
 
+/// The refusals that one record will count.
 struct Tally {
     actors: Actors,
     calls: u64,
@@ -41,12 +43,12 @@ impl RefusalTallies {
         }
     }
 
-    /// Whether a stranger's refusal gets a record of its own. If not, it has been counted.
+    /// Whether an unknown caller's refusal gets a record of its own. If not, it has been counted.
     pub(crate) fn may_record(&self) -> bool {
         self.records.allow(&None).inspect_err(|_| self.count_anonymous()).is_ok()
     }
 
-    /// The same, for a request that is past a limit of its grant's, or a proof that came with no token.
+    /// Whether a refusal under this grant gets a record of its own. If not, it has been counted.
     pub(crate) fn may_record_on(&self, rules: &Rules, grant: &Grant, now: Timestamp) -> bool {
         let key = Some(grant.id.clone());
         let count =

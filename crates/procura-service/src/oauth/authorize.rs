@@ -16,20 +16,25 @@ use crate::params::Params;
 use crate::urls::{self, PAR_PATH};
 
 const REQUEST_URI_PREFIX: &str = "urn:ietf:params:oauth:request_uri:";
+/// How soon the browser must open a pushed request.
 const OPEN_WITHIN: SignedDuration = SignedDuration::from_secs(90);
 /// Once it is open, the customer has this long to log in and answer.
 const ANSWER_WITHIN: SignedDuration = SignedDuration::from_mins(30);
 const MAX_STATE_BYTES: usize = 2048;
 
+/// A pushed authorization request, as it is stored until the customer answers.
 #[derive(Serialize, Deserialize)]
 struct PushedRequest {
     request: AuthorizationRequest,
     opened_at: Option<Timestamp>,
 }
 
+/// Why an authorization request cannot be put to the customer, and where the browser may go next.
 pub struct AuthorizationRejection {
+    /// What is wrong with the request.
     pub error: OAuthError,
-    /// The way back with this error, unless the client or its redirect is in doubt (RFC 6749 section 4.1.2.1).
+    /// The redirect URI with this error in it, unless the client or its redirect is in doubt (RFC 6749 section
+    /// 4.1.2.1).
     pub target: Option<Url>,
     /// Whether to send the browser there unasked. Anybody can register a redirect, and would then have the
     /// bank's address lead wherever they liked (RFC 9700 section 4.11.2).
@@ -41,13 +46,13 @@ impl AuthorizationRequests {
     pub async fn push(&self, sent: &EndpointRequest<'_>) -> Result<Value, OAuthError> {
         let params = sent.params;
         let client = self.clients.authenticate(sent).await?.client;
-        // RFC 9126 section 2.1.
+        // One pushed request must not refer to another (RFC 9126 section 2.1).
         if params.get("request_uri").is_some() {
             return Err(OAuthError::invalid_request("A pushed request cannot have a request_uri."));
         }
         let mut request = self.check_request(params, &client, redirect_target(params, &client)?)?;
         let proof = endpoint_proof(sent.dpop, &self.urls.at(PAR_PATH), self.clock.now()).transpose()?;
-        // RFC 9449 section 10.1.
+        // If the request names a key in both ways, they must agree (RFC 9449 section 10.1).
         if proof.zip(request.dpop_key).is_some_and(|(proof, named)| proof.key != named) {
             return Err(OAuthError::new("invalid_dpop_proof", "dpop_jkt is not the key of the DPoP proof."));
         }
@@ -70,7 +75,8 @@ impl AuthorizationRequests {
         Ok(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))
     }
 
-    /// Nothing is stored for a request in the URL until the customer allows it.
+    /// Checks the request that a browser brought to the authorization endpoint. Nothing is stored for a request in the
+    /// URL until the customer allows it.
     pub async fn read(&self, params: &Params) -> Result<AuthorizationRequest, Box<AuthorizationRejection>> {
         let stay = |error| Box::new(AuthorizationRejection { error, target: None, is_trusted: false });
         if ["client_id", "redirect_uri", "request_uri"].iter().any(|name| params.all(name).count() > 1) {
@@ -101,7 +107,8 @@ impl AuthorizationRequests {
         })
     }
 
-    /// RFC 9126 section 4. It may be opened again, as the return from the login does, until it is answered.
+    /// Finds a pushed request (RFC 9126 section 4). It may be opened again until it is answered, as happens on the
+    /// return from the login.
     async fn open_pushed(&self, client: &OAuthClient, uri: &str) -> Result<AuthorizationRequest, OAuthError> {
         let key = storage_key(uri);
         let now = self.clock.now();

@@ -1,4 +1,4 @@
-//! Clients: known by a metadata document that they host, or by dynamic registration.
+//! An OAuth client, and the checks on its metadata.
 
 use procura_formats::jose::KeySet;
 use procura_rules::agent::Agent;
@@ -33,6 +33,7 @@ pub(super) struct ClientMetadata {
     pub(super) operator_statement: Option<String>,
 }
 
+/// A client whose metadata has been checked. A dynamically registered one is stored in this form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OAuthClient {
     pub(super) id: ClientId,
@@ -46,12 +47,13 @@ pub(crate) struct OAuthClient {
     /// Whether it has asked never to get an access token without a DPoP proof (RFC 9449 section 5.2).
     #[serde(default)]
     pub(super) needs_dpop: bool,
-    /// A public client's metadata URL is no secret. By device code a stranger anywhere could sign in under it,
-    /// and share its grant, so it must ask for that flow (RFC 7591 section 2).
+    /// Set for a public client with a metadata URL that does not list the device flow. That URL is no secret, so by
+    /// device code anybody could sign in under it and share its grant (RFC 7591 section 2).
     #[serde(skip)]
     pub(super) forbids_device_flow: bool,
 }
 
+/// The keys that a client signs its assertions with, or where to fetch them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ClientKeys {
@@ -83,7 +85,7 @@ impl OAuthClient {
             (_, Some(uri)) if uri.scheme() != "https" || uri.as_str().len() > MAX_URL_BYTES => {
                 return Err(invalid("jwks_uri must be an HTTPS URL of at most 512 characters."));
             }
-            // PAP 4.1.
+            // Keys from another host would not prove the client's domain (PAP 4.1).
             (_, Some(uri)) if domain.is_some() && domain_of(&uri) != domain => {
                 return Err(invalid("jwks_uri must be on the client_id's own host."));
             }
@@ -97,7 +99,7 @@ impl OAuthClient {
         if confidential && keys.is_none() {
             return Err(invalid("private_key_jwt needs a jwks_uri, or jwks with a public signing key."));
         }
-        // PAP 4.1. An assertion proves the domain, so its codes must go nowhere else.
+        // An assertion proves the domain, so the client's codes must go nowhere else (PAP 4.1).
         if confidential && domain.is_some() {
             redirect_uris.retain(|uri| {
                 parse_redirect(uri).is_some_and(|url| urls::is_loopback(&url) || domain_of(&url) == domain)
@@ -126,8 +128,8 @@ impl OAuthClient {
         }
     }
 
-    /// An exact match, but for the port of plain HTTP on loopback (RFC 8252 section 7.3). Clients change it
-    /// on `localhost` as they do on `127.0.0.1`.
+    /// The requested redirect URI, if it is one of the client's. It must match exactly, but for the port of plain HTTP
+    /// on loopback (RFC 8252 section 7.3), which clients change on `localhost` as they do on `127.0.0.1`.
     pub(super) fn redirect(&self, requested: &str) -> Option<Url> {
         let url = parse_redirect(requested)?;
         let on_loopback = portless(requested).filter(|_| urls::is_loopback(&url));
@@ -136,7 +138,8 @@ impl OAuthClient {
         self.redirect_uris.iter().any(matches).then_some(url)
     }
 
-    /// Any local program can listen on loopback, so a redirect there proves no domain.
+    /// The agent that this client is. Its domain is proven by an assertion, or by a redirect to that domain. Any local
+    /// program can listen on loopback, so a redirect there proves nothing.
     pub(super) fn agent(&self, redirect: Option<&Url>) -> Agent {
         let is_on_domain = |url: &Url| url.scheme() == "https" && domain_of(url) == self.domain;
         let proven = self.domain.is_some() && (self.confidential || redirect.is_some_and(is_on_domain));

@@ -17,15 +17,17 @@ const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-be
 const MAX_ASSERTION_LIFE: SignedDuration = SignedDuration::from_mins(10);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 
-/// A client that has shown who it is, as far as its kind can.
+/// A client that has identified itself: by a signed assertion, or, if it is a public client, by its id alone.
 #[derive(Debug)]
 pub(super) struct AuthenticatedClient {
     pub(super) client: OAuthClient,
+    /// Whether an assertion proved who it is.
     pub(super) signed: bool,
 }
 
 impl AuthenticatedClient {
-    /// A sign-in that began with assertions keeps needing them, whatever the agent's metadata says now.
+    /// Whether this client may use a sign-in of that agent's. A sign-in that began with assertions keeps needing them,
+    /// whatever the agent's metadata says now.
     pub(super) fn is(&self, agent: &Agent, confidential: bool) -> bool {
         agent.id == self.client.id && (self.signed || !confidential)
     }
@@ -49,7 +51,8 @@ impl Clients {
     ) -> Result<AuthenticatedClient, OAuthError> {
         let params = request.params;
         if request.has_authorization || params.get("client_secret").is_some() {
-            // With 401 it would need a challenge for a scheme that is not offered (RFC 6749 section 5.2).
+            // The status is 400, because a 401 would need a challenge for a scheme that is not offered (RFC 6749
+            // section 5.2).
             let error =
                 OAuthError::invalid_client("There are no client secrets here. Use private_key_jwt, or none.");
             return Err(error.with_status(StatusCode::BAD_REQUEST));
@@ -85,8 +88,9 @@ impl Clients {
         Ok(AuthenticatedClient { client, signed })
     }
 
-    /// Another server can name our endpoint as its own and relay what it gets; it cannot name our issuer (PAP 4.1).
-    /// RFC 7523 allows the endpoint, so a client that may send no assertion at all is taken as having sent none.
+    /// Whether an assertion with this audience proves who the client is. Another server could give our endpoint as its
+    /// own and relay the assertion, but it cannot give our issuer (PAP 4.1). RFC 7523 allows the endpoint, so a public
+    /// client that names it is treated as having sent no assertion.
     fn audience_proves_client(&self, client: &OAuthClient, audience: &Audience) -> Result<bool, OAuthError> {
         let names = |path: &str| audience.contains(&self.urls.at(path));
         if matches!(audience, Audience::One(aud) if aud == self.urls.origin()) {
@@ -100,7 +104,7 @@ impl Clients {
         }
     }
 
-    /// RFC 7523 section 3.
+    /// Checks an assertion's issuer, subject and times, and spends its `jti` (RFC 7523 section 3).
     async fn check_claims(
         &self,
         client: &OAuthClient,

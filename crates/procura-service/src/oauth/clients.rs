@@ -65,7 +65,8 @@ impl Clients {
         Ok(verify(&keys(KEYS_RETRY).await.map_err(|error| fetch_failed("jwks_uri", &error))?))
     }
 
-    /// OAuth Client ID Metadata Document, sections 3 and 4.
+    /// Fetches and checks the metadata of a client whose id is a URL (OAuth Client ID Metadata Document, sections 3 and
+    /// 4).
     async fn hosted_client(&self, id: ClientId, url: &Url) -> Result<OAuthClient, OAuthError> {
         // One spelling for each URL, so that an agent has one identity: no dot segments, no upper-case host.
         if url.as_str() != id.as_str() || url.path() == "/" || url.fragment().is_some() {

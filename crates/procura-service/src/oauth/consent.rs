@@ -25,21 +25,26 @@ use crate::secret::BearerSecret;
 use crate::sessions::BrowserSession;
 use crate::urls::Urls;
 
+/// What follows from the customer's answer on the consent page.
 pub enum ConsentOutcome {
     /// The browser goes back to the agent, at this address.
     Redirect(Url),
-    /// The agent is polling, and will hear by itself.
-    Device { allowed: bool },
+    /// The agent is polling, and will learn the answer by itself.
+    Device {
+        /// Whether the customer allowed anything that the agent asked for.
+        allowed: bool,
+    },
     /// The request has expired, or was answered before.
     NoLongerOpen,
     /// The customer chose to move the agent's mandates, and no passkey of theirs signed that. Nothing has changed.
     NotSigned(MoveError),
 }
 
-/// The customer's yes.
+/// What a customer has allowed on the consent page.
 pub struct GivenConsent<'a> {
+    /// The scopes, accounts and limits that they chose.
     pub consent: &'a Consent,
-    /// With their passkey's answer, if they chose to move the agent's mandates to this sign-in.
+    /// The terms and their passkey's signature, if they chose to move the agent's mandates to this sign-in.
     pub mandate_move: Option<(MandateMove, Assertion)>,
 }
 
@@ -53,7 +58,7 @@ pub struct Consents {
 }
 
 impl Consents {
-    /// Without `allowed`, the customer said no.
+    /// Stores the customer's answer, which is no if `allowed` is `None`. For a yes, it makes the grant and the code.
     pub async fn answer(
         &self,
         request: &AuthorizationRequest,
@@ -70,7 +75,7 @@ impl Consents {
         let consent = allowed.as_ref().map(|allowed| allowed.consent);
         let mut mandate_move = None;
         if let Some((terms, assertion)) = allowed.and_then(|allowed| allowed.mandate_move) {
-            // The form is sent a second time, and the first has made that sign-in.
+            // The sign-in exists already if the form has been posted twice.
             if tx.sign_in(&terms.to).await?.is_some() {
                 return Ok(ConsentOutcome::NoLongerOpen);
             }
@@ -136,7 +141,8 @@ impl Consents {
         Ok(outcome)
     }
 
-    /// `None` where the customer allowed nothing that this sign-in asked for (PAP 4.7).
+    /// Stores the next version of the grant, and a token family under it. `None` if the customer allowed nothing that
+    /// this sign-in asked for (PAP 4.7).
     async fn start_family(
         &self,
         tx: &mut Tx,

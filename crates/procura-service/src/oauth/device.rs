@@ -18,12 +18,13 @@ use crate::urls::DEVICE_PAGE_PATH;
 pub(super) const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 const LIFE: SignedDuration = SignedDuration::from_mins(10);
 const INTERVAL: SignedDuration = SignedDuration::from_secs(5);
-/// Polls that are evenly sent do not evenly arrive.
+/// How early a poll may arrive without counting as too fast, since network delays vary.
 const JITTER: SignedDuration = SignedDuration::from_secs(1);
-/// No vowels, so no words (section 6.1). Eight of these hold 34 bits.
+/// The letters of a user code. With no vowels they spell no words, and eight of them hold 34 bits (RFC 8628 section
+/// 6.1).
 const LETTERS: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
 
-/// A request that the customer has not allowed. Once they do, its device code becomes a token.
+/// A device sign-in that the customer has not allowed yet. Once they do, its device code becomes a token.
 #[derive(Serialize, Deserialize)]
 pub(super) struct PendingDeviceRequest {
     pub(super) request: AuthorizationRequest,
@@ -44,7 +45,7 @@ fn storage_key(device_code: &Digest) -> Digest {
     Digest::of_parts(&[b"device request", device_code.as_bytes()])
 }
 
-/// It is kept past its life, so that a late poll hears `expired_token`.
+/// Stores a request until well past its expiry, so that a late poll gets `expired_token`.
 pub(super) async fn save_pending(tx: &mut Tx, pending: &PendingDeviceRequest) -> Result<(), ServiceError> {
     Ok(tx.put_expiring_value(&storage_key(&pending.device_code), pending, pending.expires_at + LIFE).await?)
 }
@@ -108,7 +109,7 @@ impl AuthorizationRequests {
         }))
     }
 
-    /// Case, dashes and spaces do not count (section 6.1).
+    /// The key under which a user code is stored. Case, dashes and spaces do not count (RFC 8628 section 6.1).
     fn user_code_key(&self, typed: &str) -> Digest {
         let letters: String =
             typed.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_uppercase()).collect();
@@ -146,6 +147,7 @@ impl Tokens {
         self.issue_first(tx, &stored.grant, &stored.family, request).await
     }
 
+    /// The error for a poll whose request has not been allowed. `None` if no request waits under this code.
     async fn poll_pending(
         &self,
         request: &TokenRequest<'_>,

@@ -29,7 +29,7 @@ pub(super) fn endpoint_proof(
     (sent != SingleValue::Absent).then(|| Ok(verify_dpop(sent, &request)?))
 }
 
-/// RFC 9449 section 11.1.
+/// Marks a proof as used, so that it cannot be replayed (RFC 9449 section 11.1).
 pub(super) async fn spend_dpop(tx: &mut Tx, Dpop { once, .. }: Dpop) -> Result<(), OAuthError> {
     if tx.use_once(&once.id, once.until).await? {
         Ok(())

@@ -9,14 +9,20 @@ use serde_json::{Map, Value};
 
 use crate::error::ServiceError;
 
-/// It has no `Debug`, because `members` may hold the id of a sign-in.
+/// An error of an OAuth endpoint. It has no `Debug`, because `members` may hold the secret id of a sign-in.
 #[derive(Clone)]
 pub struct OAuthError {
+    /// The HTTP status to answer with.
     pub status: StatusCode,
+    /// The value of `error`, such as `invalid_grant`.
     pub code: &'static str,
+    /// The value of `error_description`.
     pub description: String,
+    /// Further members of the body.
     pub members: Map<String, Value>,
+    /// How long the client should wait before it tries again.
     pub retry_after: Option<SignedDuration>,
+    /// Why an identity proof was refused, if that is the error.
     pub fault: Option<ProofFault>,
 }
 
@@ -48,10 +54,12 @@ impl OAuthError {
         }
     }
 
+    /// The same error with another HTTP status.
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }
 
+    /// The error for a parameter that is missing, repeated or malformed.
     pub fn invalid_request(description: impl Into<String>) -> Self {
         Self::new("invalid_request", description)
     }
@@ -64,12 +72,12 @@ impl OAuthError {
         Self::new("invalid_grant", description)
     }
 
-    /// RFC 7591 section 3.2.2.
+    /// The error for a registration whose metadata cannot be read (RFC 7591 section 3.2.2).
     pub fn invalid_metadata(why: &str) -> Self {
         Self::new("invalid_client_metadata", format!("This is not the metadata of RFC 7591: {why}."))
     }
 
-    /// RFC 8693 section 2.2.2.
+    /// The error for a token exchange whose proof is refused, which is `invalid_request` (RFC 8693 section 2.2.2).
     pub(super) fn refused_proof(fault: ProofFault) -> Self {
         Self { fault: Some(fault), ..Self::invalid_request(fault.to_string()) }
     }
@@ -108,7 +116,7 @@ impl From<Refusal> for OAuthError {
     }
 }
 
-/// In the characters that an `error_description` may have (RFC 6749 section 5.2, RFC 6750 section 3).
+/// The text in only those characters that an `error_description` may have (RFC 6749 section 5.2, RFC 6750 section 3).
 pub fn printable(text: &str) -> String {
     text.replace(['"', '\\'], "'").replace(|c| !matches!(c, ' '..='~'), "?")
 }

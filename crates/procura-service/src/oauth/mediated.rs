@@ -45,8 +45,9 @@ struct PendingCodeCheck {
     attempt: String,
     sent_to: String,
     expires_at: Timestamp,
+    /// How many codes have been tried.
     codes: u32,
-    /// The first step's, which counts as wrong until the code is right.
+    /// The password's guess, which counts as wrong until the code is right too.
     guess: Guess,
 }
 
@@ -206,7 +207,8 @@ impl MediatedSignIn {
         Ok(checked?)
     }
 
-    /// `began_at` is when the agent sent the password.
+    /// Makes or extends the customer's read-only grant, and issues tokens. `began_at` is when the agent sent the
+    /// password.
     async fn sign_in_as(
         &self,
         customer: &CustomerId,

@@ -21,44 +21,55 @@ use crate::limits::{ClientAddress, RateLimits};
 use crate::params::Params;
 use crate::urls::Urls;
 
+/// An agent's request to sign in, checked and ready to put to the customer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AuthorizationRequest {
+    /// The agent that asks.
     pub agent: Agent,
+    /// The scopes that it asks for.
     pub scopes: Scopes,
-    /// The agent's own words.
+    /// Why it asks, in its own words.
     pub purpose: Option<String>,
+    /// How it will learn the answer.
     #[serde(rename = "way")]
     pub flow: AuthorizationFlow,
-    /// Where a pushed or device request is stored. The customer's answer uses it up.
+    /// The key under which a pushed or device request is stored. The customer's answer uses that up.
     pub(super) ticket: Option<Digest>,
     pub(super) confidential: bool,
     pub(super) resource: Resource,
     pub(super) dpop_key: Option<Digest>,
 }
 
-/// How the agent learns the answer.
+/// How an agent learns the customer's answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AuthorizationFlow {
+    /// The authorization code flow, in which the browser is sent back to the agent.
     Redirect {
+        /// Where the browser is sent.
         #[serde(rename = "back")]
         target: RedirectTarget,
+        /// The PKCE challenge, which is the hash of the verifier that redeems the code.
         code_challenge: Digest,
     },
+    /// The device flow, in which the agent polls (RFC 8628).
     Device {
+        /// The code that the agent shows and the customer confirms.
         user_code: String,
     },
 }
 
+/// Where the browser returns to the agent, and the `state` to take there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RedirectTarget {
+    /// The redirect URI, parsed.
     pub url: Url,
-    /// As the agent spelled it, which it must do again for the token.
+    /// The redirect URI as the agent spelled it, which it must repeat at the token endpoint.
     pub(super) redirect_uri: String,
     pub(super) state: Option<String>,
 }
 
 impl RedirectTarget {
-    /// Every response names the issuer (RFC 9207).
+    /// The redirect URI with these parameters, the `state`, and the issuer that every response names (RFC 9207).
     pub(super) fn url_with(&self, urls: &Urls, params: &[(&str, &str)]) -> Url {
         let mut url = self.url.clone();
         let state = self.state.as_deref().map(|state| ("state", state));
@@ -81,7 +92,7 @@ pub struct AuthorizationRequests {
 }
 
 impl AuthorizationRequests {
-    /// What every kind of sign-in that has a consent page shares.
+    /// Reads the parameters that the redirect flow and the device flow share.
     pub(super) fn request(
         &self,
         params: &Params,
@@ -101,7 +112,7 @@ impl AuthorizationRequests {
             }
             None => return Err(OAuthError::new("invalid_scope", "Name the scopes that the agent needs.")),
         };
-        // RFC 9449 section 10.
+        // An agent may bind its code to a DPoP key from the start (RFC 9449 section 10).
         let dpop_key = params.get("dpop_jkt").map(str::parse).transpose();
         Ok(AuthorizationRequest {
             agent: client.agent(if let AuthorizationFlow::Redirect { target, .. } = &flow {
@@ -137,7 +148,8 @@ pub(super) fn named_resource(urls: &Urls, named: &str) -> Result<Resource, OAuth
     })
 }
 
-/// Every sign-in has a refresh token, so `offline_access` asks for nothing.
+/// The scopes that the `scope` parameter names, if any. Every sign-in has a refresh token, so `offline_access` is
+/// ignored.
 pub(super) fn named_scopes(catalog: &Catalog, params: &Params) -> Result<Option<Scopes>, OAuthError> {
     let known = |name: &str| Scope::parse(name).filter(|scope| catalog.scope(scope).is_some());
     let named = params

@@ -9,7 +9,8 @@ use super::token::Tokens;
 use super::{EndpointRequest, required};
 use crate::secret::BearerSecret;
 
-/// So that it has expired on a node whose clock is behind, too.
+/// A revoked verification token is dated back by this much, so that it has expired even on a node whose clock is
+/// behind.
 const SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 impl Tokens {

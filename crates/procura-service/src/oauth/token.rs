@@ -32,17 +32,20 @@ use crate::urls::Urls;
 
 pub(super) const GRANT_TYPES: [&str; 4] =
     ["authorization_code", "refresh_token", device::GRANT_TYPE, EXCHANGE_GRANT];
-/// How many rotations a straggler inside the grace period may be behind.
+/// How many rotations behind a refresh token may be, when it is presented again inside the grace period.
 const MAX_ROTATIONS_BEHIND: usize = 32;
 
+/// A request to the token endpoint from a client that has been authenticated.
 pub(super) struct TokenRequest<'a> {
     pub(super) client: AuthenticatedClient,
     pub(super) params: &'a Params,
     pub(super) address: ClientAddress,
+    /// Its DPoP proof, or what is wrong with that.
     pub(super) proof: Option<Result<Dpop, OAuthError>>,
 }
 
 impl TokenRequest<'_> {
+    /// The request's DPoP proof. It fails if the proof is invalid, or is required and missing.
     pub(super) fn proof(&self, rules: &Rules) -> Result<Option<Dpop>, OAuthError> {
         match self.proof.clone().transpose()? {
             None if rules.requires_dpop => {
@@ -55,7 +58,8 @@ impl TokenRequest<'_> {
         }
     }
 
-    /// Asked for only once the token is known: an unknown one is `invalid_grant` whatever the proof.
+    /// The thumbprint of the DPoP key. Call this only once the token is found, since an unknown token is
+    /// `invalid_grant` whatever the proof.
     pub(super) fn key(&self) -> Result<Option<Digest>, OAuthError> {
         Ok(self.proof.clone().transpose()?.map(|proof| proof.key))
     }
@@ -135,7 +139,8 @@ impl Tokens {
                 .await?;
             return self.issue(tx, &stored.grant, &stored.family, &scopes, request, &next).await;
         }
-        // A straggler gets the family's present token, and not one that would later end the family.
+        // A repeat inside the grace period gets the family's current token. An older one would end the family when it
+        // was used.
         for _ in 0..MAX_ROTATIONS_BEHIND {
             match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown_token)?.token.rotated_at {
                 None => {
@@ -147,7 +152,8 @@ impl Tokens {
         Err(unknown_token())
     }
 
-    /// The client's own token, read under its customer's lock. `None` where nobody has it.
+    /// Reads a token of this client's under its customer's lock. `None` if there is no such token, and an error if it
+    /// is another client's.
     pub(super) async fn lock<T: StoredToken>(
         &self,
         client: &AuthenticatedClient,
@@ -161,6 +167,8 @@ impl Tokens {
         Ok(tx.token(&secret.hash()).await?.map(|stored| (tx, stored)))
     }
 
+    /// The error for a code or token that cannot be redeemed. One that was used before may have been stolen, so its
+    /// whole family is ended.
     pub(super) async fn reject<T: StoredToken>(
         &self,
         tx: Tx,
@@ -179,6 +187,7 @@ impl Tokens {
         }
     }
 
+    /// Ends every token that descends from the same sign-in, records that, and commits.
     pub(super) async fn end_family<T: StoredToken>(
         &self,
         mut tx: Tx,
@@ -196,7 +205,7 @@ impl Tokens {
         Ok(tx.commit().await?)
     }
 
-    /// A family's first refresh token, and an access token.
+    /// Issues a token family's first refresh token and access token, and commits.
     pub(super) async fn issue_first(
         &self,
         mut tx: Tx,

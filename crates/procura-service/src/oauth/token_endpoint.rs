@@ -23,7 +23,7 @@ pub struct TokenEndpoint {
     pub(crate) clients: Arc<Clients>,
     pub(crate) tokens: Arc<Tokens>,
     pub(crate) proofs: Arc<Proofs>,
-    /// `None` unless the bank has turned it on.
+    /// Sign-in by the customer's password. `None` unless the bank has turned it on.
     pub mediated: Option<MediatedSignIn>,
 }
 

@@ -24,18 +24,20 @@ use crate::urls::TOKEN_PATH;
 const CLIENT_ID_PREFIX: &str = "x509_san_dns:";
 const DEFAULT_TOKEN_LIFE: SignedDuration = SignedDuration::from_secs(300);
 
-/// The gateway as a wallet sees it.
+/// The gateway's identity towards wallets: its client id, and the certificate that its requests are signed under.
 pub struct Verifier {
     pub(crate) client_id: String,
     subject: CertificateSubject,
     certificate: Option<PathBuf>,
     certified: Mutex<Option<Arc<CertifiedKey>>>,
     pub(super) token_life: SignedDuration,
+    /// The web wallets that the approval page offers.
     pub wallets: Vec<WalletConfig>,
 }
 
+/// The key that signs requests to wallets, with its certificate chain.
 struct CertifiedKey {
-    /// It is good for as long as the request key with this id is the current one.
+    /// The id of the request key that was current when this was made. Once another takes over, this is made again.
     while_current: String,
     key: SigningKey,
     /// `x5c`, so that a wallet can check the request from its bytes alone.
@@ -82,7 +84,7 @@ impl Verifier {
                 let problem = "its first certificate is not for the key that signs requests. \
                                `procura keys csr` asks for one that is";
                 let key = key.ok_or_else(|| StartError::file(path, problem))?;
-                // OpenID4VP, section 5.9.3.
+                // A wallet checks that the certificate names the host in the client id (OpenID4VP, section 5.9.3).
                 let host = self.client_id.trim_start_matches(CLIENT_ID_PREFIX);
                 if !chain.first().is_some_and(|leaf| x509::names_host(leaf, host)) {
                     let problem = format!(
@@ -154,13 +156,14 @@ impl Proofs {
         };
         let stored = async {
             let mut tx = self.store.begin(customer).await?;
-            // It is kept past its life, so that a late answer hears why it is refused.
+            // The challenge is kept past its expiry, so that a late answer can be told why it is refused.
             tx.put_expiring_value(&storage_key(&nonce), &challenge, expires_at + CHALLENGE_LIFE).await?;
             tx.commit().await
         };
         stored.await.map(|()| signed).map_err(fail_closed)
     }
 
+    /// The x401 payload that carries a signed request to an agent or a web wallet.
     pub fn payload(&self, signed_request: &str, requirement: &Name) -> Value {
         x401::payload(signed_request, &self.urls.at(TOKEN_PATH), requirement.as_str())
     }

@@ -10,8 +10,10 @@ use super::{ProofFailure, Proofs};
 use crate::secret::BearerSecret;
 
 impl Proofs {
-    /// The token hangs from the family, and the session, that the proof was asked of. It is useless without
-    /// an access token of that grant, so the caller need not be known; if it is, it must be that agent.
+    /// Verifies a credential result, and returns the token response for it.
+    ///
+    /// The token belongs to the token family and the session that the proof was asked of. It is useless without an
+    /// access token of that grant, so the client need not authenticate; if it does, it must be that grant's agent.
     pub(crate) async fn exchange(
         &self,
         artifact: &str,

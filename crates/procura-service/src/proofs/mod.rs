@@ -1,4 +1,5 @@
-//! Identity proofs by x401 0.2.0, in which Procura is the Verifier: asking for one, and taking it. The rules say what counts.
+//! Identity proofs by x401 0.2.0, in which Procura is the Verifier: asking for a proof, and verifying it. The rules say
+//! which credentials count.
 
 mod challenge;
 mod exchange;
@@ -63,10 +64,11 @@ pub(crate) fn credential_issuers(config: &Config) -> Result<BTreeMap<Name, Crede
     Ok(issuers)
 }
 
-/// Why there is no proof.
+/// Why a proof was not accepted.
 pub enum ProofFailure {
+    /// Something is wrong with the proof.
     Refused(ProofFault),
-    /// The bank or the store could not say, so nothing is known against the proof.
+    /// The bank or the store could not be asked, or a rate limit was reached. The proof itself may be good.
     Outage(Refusal),
 }
 

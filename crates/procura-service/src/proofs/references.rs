@@ -21,6 +21,7 @@ fn storage_key(uri: &str) -> Digest {
     Digest::of_parts(&[b"result reference", uri.as_bytes()])
 }
 
+/// Counts one more stored result against its challenge. False if the challenge has had its share.
 async fn reserve_result_slot(tx: &mut Tx, unverified: &UnverifiedProof) -> Result<bool, ServiceError> {
     for slot in 0..MAX_PER_NONCE {
         let id = Digest::of_parts(&[b"result place", unverified.nonce.as_bytes(), &[slot]]);
@@ -60,7 +61,7 @@ impl Proofs {
         Ok(json!({ "credential_result_uri": uri, "expires_at": expires_at }))
     }
 
-    /// Works once for each reference.
+    /// The result that a reference stands for. Each reference works once.
     pub(super) async fn take_referenced_result(&self, uri: &str) -> Result<Value, ProofFailure> {
         let key = storage_key(uri);
         let mut tx = self.store.begin_on(None, Some(key)).await?;

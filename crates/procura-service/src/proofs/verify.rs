@@ -1,4 +1,4 @@
-//! Taking a proof: opening a wallet's answer, fetching its status list, and spending its nonce.
+//! Verifying an identity proof: decrypting the wallet's answer, fetching its status list, and spending its nonce.
 
 use procura_formats::credential::{Binding, Presentation};
 use procura_formats::jose::{self, DecryptionKey};
@@ -20,7 +20,7 @@ use super::{ProofFailure, Proofs};
 use crate::error::ServiceError;
 use crate::secret::BearerSecret;
 
-/// A wallet's answer, with the challenge that it names. Nothing in it is verified.
+/// A wallet's answer, decrypted and paired with the challenge that it names. Nothing in it is verified.
 pub struct UnverifiedProof {
     pub(crate) nonce: String,
     pub(crate) challenge: ProofChallenge,
@@ -29,22 +29,28 @@ pub struct UnverifiedProof {
     encryption_key: Option<Digest>,
 }
 
-/// What a call showed, checked as far as can be outside its transaction.
+/// The identity proof that came with a call, checked as far as it can be outside the call's transaction.
 pub(crate) enum PresentedProof {
-    Credential { nonce: String, accepted: Box<AcceptedProof> },
+    /// A credential that verifies, and whose nonce is still to be spent.
+    Credential {
+        nonce: String,
+        accepted: Box<AcceptedProof>,
+    },
+    /// The hash of a verification token, which is still to be looked up.
     Token(Digest),
     Refused(ProofFault),
 }
 
-/// A proof outside any call, with the transaction that has spent its nonce and recorded it.
+/// A proof that was accepted outside any call, with the uncommitted transaction that has spent its nonce and recorded
+/// it.
 pub(crate) struct RecordedProof {
     pub(crate) tx: Tx,
     pub(crate) accepted: AcceptedProof,
 }
 
 impl Proofs {
-    /// `None` where the call showed nothing, or its action takes no proof. A reference is replaced by its
-    /// result, since it can be followed only once and the call may be decided again.
+    /// Checks the proof that came with a call. `None` if there is none, or the action takes none. A reference in `sent`
+    /// is replaced by its result, since it can be followed only once and the call may be decided again.
     pub(crate) async fn examine_for_call(
         &self,
         sent: &mut Option<Result<ProofResponse, ProofFault>>,
@@ -73,7 +79,7 @@ impl Proofs {
         }
     }
 
-    /// The rest, under the customer's lock, so that a nonce works once and a token ends with its grant.
+    /// Finishes the check under the customer's lock, so that a nonce works once and a token ends with its grant.
     pub(crate) async fn confirm(
         &self,
         tx: &mut Tx,
@@ -122,12 +128,13 @@ impl Proofs {
         Ok(true)
     }
 
-    /// For the token exchange and the bank's page, where the challenge says whose the proof is.
+    /// Verifies and records a proof that came outside any call, by token exchange or from the approval page. The
+    /// challenge says whose proof it is.
     pub(crate) async fn prove(&self, unverified: &UnverifiedProof) -> Result<RecordedProof, ProofFailure> {
         let challenge = &unverified.challenge;
         let grant = self.grant_of(challenge).await?;
         let proven = async {
-            // Before anything is asked of the bank.
+            // This comes first, so that a dead challenge causes no request to the bank.
             challenge.check(&grant, &challenge.requirement, self.clock.now())?;
             self.registry.refresh().await?;
             let rules = self.registry.rules();
@@ -179,7 +186,7 @@ impl Proofs {
             .in_session(session)
     }
 
-    /// As [`Self::open`], outside any call. What names no challenge of ours is recorded as a stranger's.
+    /// As [`Self::open`], but an answer that names no challenge of ours is recorded as an unknown caller's refusal.
     pub(crate) async fn open_outside_call(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
         match self.open(result).await {
             Err(failure) => Err(self.record_unattributed_refusal(failure).await),
@@ -291,6 +298,7 @@ impl Proofs {
         Ok(true)
     }
 
+    /// Records the refusal of a proof that cannot be tied to any grant.
     pub(super) async fn record_unattributed_refusal(&self, failure: ProofFailure) -> ProofFailure {
         let now = self.clock.now();
         match failure {

@@ -8,35 +8,52 @@ use procura_rules::{CustomerId, Name};
 use super::{Records, read};
 use crate::error::StaffError;
 
-/// One entry of the report. A grant's terms come before the calls that were made under them.
+/// One entry in the report of who has had access to a customer's data. A grant's terms come before the calls that were
+/// made under them.
 pub enum DataAccess<'a> {
+    /// The customer connected an agent, or changed what it may do.
     Granted {
+        /// When it happened.
         at: Timestamp,
+        /// The grant, with the terms that it had then.
         grant: &'a Grant,
     },
     /// A call that was answered with the customer's data, or with the terms of an operation.
     Call {
+        /// When it happened.
         at: Timestamp,
+        /// The grant, with the terms that it had then.
         grant: &'a Grant,
+        /// The catalog's action that was called.
         action: &'a Name,
+        /// The id of the agent's PAP session, if it had one.
         session: Option<&'a str>,
     },
+    /// An agent was disconnected.
     Ended {
+        /// When it happened.
         at: Timestamp,
+        /// The grant, with the terms that it had then.
         grant: &'a Grant,
     },
+    /// A dispute package was made of the customer's records.
     Exported {
+        /// When it happened.
         at: Timestamp,
+        /// Who did it. Members of staff are not named.
         who: &'a Initiator,
     },
+    /// Staff opened the customer's data in the back office.
     Viewed {
+        /// When it happened.
         at: Timestamp,
+        /// Who did it. Members of staff are not named.
         who: &'a Initiator,
     },
 }
 
 impl Records {
-    /// Each of their grants, oldest first, and then their own.
+    /// The chains of a customer's records: one for each grant, oldest first, and then the customer's own.
     pub async fn chains_of(&self, customer: &CustomerId) -> Result<Vec<Chain>, StaffError> {
         let mut store = self.store.read().await?;
         let own = Chain::Customer(customer.clone());
@@ -47,6 +64,7 @@ impl Records {
         Ok(grants.into_iter().map(|grant| Chain::Grant(grant.id)).chain([own]).collect())
     }
 
+    /// Calls `each` for every access to the customer's data, a chain at a time.
     pub async fn accesses<E: From<StaffError>>(
         &self,
         customer: &CustomerId,

@@ -1,4 +1,4 @@
-//! Taking records into the log. Any node may; the store lets one of them move it on each time.
+//! Adding records to the transparency log. Any node may try, and the store lets only one of them extend it each time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -32,7 +32,8 @@ pub struct TransparencyLog {
 }
 
 impl TransparencyLog {
-    /// The latest, if there is one yet.
+    /// The latest checkpoint, with its signature verified. It fails if the log has shrunk since this process last
+    /// looked.
     pub async fn checkpoint(&self) -> Result<Option<Checkpoint>, StaffError> {
         let seen = self.log_size.load(Ordering::SeqCst);
         let mut store = self.store.read().await?;
@@ -65,7 +66,7 @@ impl TransparencyLog {
         Ok(self.store.read().await?.checkpoint().await?)
     }
 
-    /// Logs some of the records that wait. True if there may be more.
+    /// Adds some of the waiting records to the log, and signs a new checkpoint. True if more may be waiting.
     pub async fn advance(&self) -> Result<bool, StaffError> {
         let last = self.checkpoint().await?;
         let batches = self.store.read().await?.unlogged_batches(BATCHES_AT_ONCE).await?;
@@ -89,7 +90,7 @@ impl TransparencyLog {
     pub(crate) async fn rename(&self) -> Result<(), StaffError> {
         let last = match self.checkpoint().await {
             Ok(Some(last)) => last,
-            // That is for the audit to name.
+            // A damaged log is left for the audit to report.
             Ok(None) | Err(StaffError::Damaged(_)) => return Ok(()),
             Err(error) => return Err(error),
         };
@@ -106,8 +107,9 @@ impl TransparencyLog {
         Ok(signed.map_err(|error| ServiceError::signing(KeyPurpose::Log, error))?)
     }
 
-    /// Tiles are only the database's word. They count once they lead to what the bank signed, so that nobody
-    /// without the key can have a rewritten tree signed (tlog-checkpoint, "Signatures").
+    /// The part of the tree that is needed to prove these leaves, checked against the signed checkpoint. Without that
+    /// check, somebody who can write to the database could have a rewritten tree signed (tlog-checkpoint,
+    /// "Signatures").
     pub(crate) async fn tree(
         &self,
         checkpoint: &Checkpoint,
@@ -120,7 +122,7 @@ impl TransparencyLog {
             .map_err(log_damaged)
     }
 
-    /// That the tree of size `to` begins with the tree of size `from`.
+    /// A consistency proof: that the tree of size `to` begins with the tree of size `from`.
     pub async fn prove_extends(&self, from: u64, to: u64) -> Result<ProofPath, StaffError> {
         let size = self.checkpoint().await?.map_or(0, |latest| latest.head().size);
         if !(1..=to).contains(&from) || to > size {

@@ -19,7 +19,7 @@ use crate::error::StaffError;
 /// How many rows to read at once.
 pub(crate) const PAGE: u32 = 1000;
 
-/// Reads records and operations for staff, who may name any of them.
+/// Reads records and operations for staff, who may name any customer's.
 pub struct Records {
     pub(crate) store: Store,
 }
@@ -32,6 +32,7 @@ impl Records {
         })
     }
 
+    /// The operations that staff have chosen for a dispute. They must all be one customer's.
     pub(crate) async fn chosen(&self, ids: &BTreeSet<OperationId>) -> Result<DisputedOperations, StaffError> {
         Ok(DisputedOperations::of(&self.operations(ids).await?)?)
     }
@@ -77,6 +78,7 @@ impl Records {
     }
 }
 
+/// Reads a chain a page at a time, and holds no connection in between.
 pub(crate) struct RecordPages<'a> {
     store: &'a Store,
     chain: &'a Chain,

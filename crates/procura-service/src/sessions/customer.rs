@@ -16,21 +16,25 @@ use crate::error::ServiceError;
 use crate::grants::Grants;
 use crate::secret::BearerSecret;
 
+/// How long a customer's browser stays signed in.
 pub const SESSION_LIFE: SignedDuration = SignedDuration::from_mins(30);
 
 /// A browser in which a customer has signed in.
 pub struct BrowserSession {
+    /// Who logged in at the bank, how, and when.
     pub login: CustomerLogin,
-    /// Goes in each form. A page elsewhere cannot know it.
+    /// The CSRF token that goes in each form, so that a page elsewhere cannot post one.
     pub form_token: String,
     cookie: Digest,
 }
 
 impl BrowserSession {
+    /// The customer who is signed in.
     pub fn customer(&self) -> &CustomerId {
         &self.login.customer
     }
 
+    /// The hash of the session's cookie, which identifies it in the store.
     pub fn cookie(&self) -> &Digest {
         &self.cookie
     }
@@ -47,8 +51,10 @@ pub struct CustomerSessions {
 }
 
 impl CustomerSessions {
-    /// Judges a login under the customer's lock, which a revocation takes too. Returns the value for its cookie. The session is either refused, or is
-    /// ended by that revocation, on whichever node each of them runs.
+    /// Begins a session if the rules accept the login, and returns the value for its cookie.
+    ///
+    /// This takes the customer's lock, as revoking their logins does. So a login that races with a revocation is either
+    /// refused, or has its session ended, whichever nodes the two run on.
     pub async fn begin(
         &self,
         login: &CustomerLogin,

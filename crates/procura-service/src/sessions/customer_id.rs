@@ -12,6 +12,7 @@ use crate::error::ServiceError;
 const SUB: &str = "sub";
 const CUSTOMERS_AT_ONCE: u32 = 1000;
 
+/// Reads a customer's id from an ID token, and refuses ids that could pass to another person.
 #[derive(Clone)]
 pub struct CustomerIds {
     claim: String,
@@ -37,7 +38,8 @@ impl CustomerIds {
         }
     }
 
-    /// The configuration's check knows a claim only by its name. Its value shows what any other claim holds.
+    /// The customer's id in these claims. The configuration's check sees only a claim's name, so this also checks that
+    /// the value is no e-mail address or phone number. The error is for the operator's log.
     pub fn read(&self, claims: &Value) -> Result<CustomerId, &'static str> {
         let id = claim_text(claims, &self.claim).and_then(CustomerId::parse).ok_or(
             "the ID token lacks the claim that login.customer_claim names; login.scopes may need the scope that releases it",
@@ -53,14 +55,15 @@ impl CustomerIds {
         Ok(id)
     }
 
+    /// Whether this id could pass to another person.
     pub(crate) fn refuses(&self, id: &CustomerId) -> bool {
         self.may_be_reused && is_contact_address(id)
     }
 }
 
 impl CustomerSessions {
-    /// A store may hold grants from when an address could be a customer's id. Nobody can log in to end those, and their
-    /// agents would reach the accounts of whoever holds the address next.
+    /// Ends any grant whose customer id is an e-mail address or a phone number. Nobody can log in under such an id to
+    /// end it, and its agent would reach the accounts of whoever holds the address next.
     pub(crate) async fn disconnect_contact_addresses(&self) -> Result<(), ServiceError> {
         let mut after = String::new();
         let mut customers = 0_u64;

@@ -17,7 +17,7 @@ pub const STAFF_SESSION_LIFE: SignedDuration = SignedDuration::from_hours(1);
 pub struct StaffSession {
     /// Who they are, and their role.
     pub staff: Staff,
-    /// Goes in each form, so that a page elsewhere cannot post one.
+    /// The CSRF token that goes in each form, so that a page elsewhere cannot post one.
     pub form_token: String,
     key: Digest,
 }
@@ -29,6 +29,7 @@ pub struct StaffSessions {
     pub(crate) seal: SealKey,
 }
 
+/// The label is part of every stored session's key, so changing it would sign all staff out.
 fn storage_key(secret: &str) -> Digest {
     Digest::of_parts(&[b"shift", secret.as_bytes()])
 }

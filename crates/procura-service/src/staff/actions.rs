@@ -26,10 +26,12 @@ use crate::holds::LegalHolds;
 use crate::operations::{Operations, reload};
 use crate::records::Records;
 
+/// What staff are told once their request has been carried out.
 #[derive(Debug, Serialize)]
 pub struct StaffActionOutcome {
+    /// What was done, in a few sentences.
     pub message: String,
-    /// The one that was opened, added to or corrected.
+    /// The dispute that was opened, added to or corrected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispute: Option<DisputeId>,
 }
@@ -50,6 +52,7 @@ pub struct StaffActions {
 }
 
 impl StaffActions {
+    /// Carries out a request, and records who made it.
     pub async fn act(&self, allowed: AuthorizedRequest) -> Result<StaffActionOutcome, StaffError> {
         let (who, action) = allowed.into_parts();
         let message = match action {
@@ -163,7 +166,7 @@ impl StaffActions {
         Ok(StaffActionOutcome { message, dispute: None })
     }
 
-    /// Says which facts stand, since they may not be those that staff have just typed.
+    /// Describes a dispute as it now stands, since its facts may not be those that staff have just typed.
     async fn dispute_done(&self, dispute: Dispute) -> Result<StaffActionOutcome, StaffError> {
         let Dispute { id, circumstances, .. } = &dispute;
         let notified = moment(dispute.notified);
@@ -194,7 +197,8 @@ impl StaffActions {
         Ok(StaffActionOutcome { message: sentences.join(" "), dispute: Some(dispute.id) })
     }
 
-    /// Staff must not believe that they have stopped an agent, when what they typed names none.
+    /// Checks that a name can be an agent's, so that staff do not believe that they have stopped an agent when they
+    /// have mistyped. Returns a warning to add to the message, or an empty string.
     async fn check_name(&self, name: &AgentName) -> Result<&'static str, StaffError> {
         let mut store = self.store.read().await?;
         if self.registry.rules().registry.agents.contains_key(name)
@@ -214,7 +218,8 @@ impl StaffActions {
         Ok(" No customer has connected an agent of exactly that name, so check it.")
     }
 
-    /// A transaction under the customer's lock, which keeps the record of the deed with whatever it does.
+    /// Begins a transaction under the customer's lock with the record of a staff action in it, so that the action and
+    /// its record are committed together.
     async fn begin_staff_action(
         &self,
         who: &Initiator,
@@ -226,6 +231,7 @@ impl StaffActions {
         Ok(tx)
     }
 
+    /// Stores the outcome that staff have found for an operation, and returns the message for them.
     async fn settle(
         &self,
         who: &Initiator,

@@ -18,7 +18,7 @@ use crate::oidc::{OidcClient, OidcRegistration};
 
 const MIN_TOKEN_CHARS: usize = 32;
 
-/// The ways into the back office. Each is absent unless the configuration has it.
+/// The ways to authenticate to the back office. Each is absent unless the configuration has it.
 pub struct BackOfficeCredentials {
     /// The hash of the token for the back end of the bank's app.
     app_token: Option<Digest>,
@@ -37,7 +37,8 @@ impl BackOfficeCredentials {
         let mut api_tokens = Vec::new();
         for (name, api) in &table.api {
             let hash = token_hash(config, &api.token, &format!("back_office.api.{name}.token"))?;
-            // Or the weaker role's holder would have the stronger, and the records would name the wrong one.
+            // With a shared token, the weaker role's holder would have the stronger role, and records would name the
+            // wrong caller.
             if api_tokens.iter().map(|(known, _)| known).chain(&app_token).any(|known| *known == hash) {
                 return Err(StartError::Setting(format!(
                     "back_office.api.{name} shares its token. Give each its own"

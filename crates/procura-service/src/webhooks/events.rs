@@ -1,4 +1,4 @@
-//! Which records the bank hears of. Members are picked one by one, so a record's other contents stay here.
+//! Which records cause a webhook. A webhook's fields are picked one by one, so that the rest of a record is never sent.
 
 use procura_formats::Digest;
 use procura_rules::operation::{OperationState, RevisionClaims};
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::agents::describe_agent;
 
+/// The body of the webhook for a record, or `None` if records of that kind have none.
 pub(crate) fn announce(entry: &RecordEntry) -> Option<Value> {
     let (kind, mut data) = match &entry.event {
         Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => {

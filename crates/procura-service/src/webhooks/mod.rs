@@ -1,4 +1,5 @@
-//! Sending the outbox to the bank, as Standard Webhooks. Every node does it; a lease gives each message to one.
+//! Sending the webhooks that wait in the store to the bank, in the Standard Webhooks format. Every node does this, and
+//! a lease keeps two nodes from sending the same message at once.
 
 mod events;
 
@@ -25,7 +26,7 @@ use crate::retry::{back_off, pause};
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const BATCH_SIZE: u16 = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Outlasts the wait for its own commit, and then one request.
+/// How long a node has a message to itself. This covers the commit of the lease, and then one request.
 const LEASE: SignedDuration = SignedDuration::from_secs(30);
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(72);
 

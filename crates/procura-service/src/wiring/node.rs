@@ -23,33 +23,33 @@ use crate::webhooks::{WebhookReceiver, Webhooks};
 
 /// The services that only a serving node has: those that agents and browsers reach, and the background work.
 pub struct NodeServices {
-    /// The limits on each kind of caller.
+    /// The rate and concurrency limits on each kind of caller.
     pub rates: Arc<RateLimits>,
-    /// Who is calling.
+    /// Finds out who is calling.
     pub authenticator: Arc<CallerAuthenticator>,
-    /// Agents' calls.
+    /// Decides, records and answers agents' calls.
     pub calls: Calls,
-    /// Identity proofs.
+    /// Asks for and verifies identity proofs.
     pub proofs: Arc<Proofs>,
-    /// OAuth clients.
+    /// Registers, finds and authenticates OAuth clients.
     pub clients: Arc<Clients>,
-    /// Requests to sign in.
+    /// Checks agents' requests to sign in.
     pub authorization_requests: AuthorizationRequests,
-    /// Customers' answers to those.
+    /// Takes customers' answers to those requests.
     pub consents: Consents,
-    /// Tokens.
+    /// Issues, rotates and revokes tokens.
     pub tokens: Arc<Tokens>,
-    /// The token endpoint.
+    /// Hands each token request to the service for its grant type.
     pub token_endpoint: TokenEndpoint,
     /// The limit on wrong codes and passwords.
     pub guesses: Arc<GuessLimiter>,
-    /// Customers' browsers.
+    /// The browsers in which customers have signed in.
     pub customer_sessions: CustomerSessions,
-    /// The staff's browsers.
+    /// The browsers in which staff have signed in.
     pub staff_sessions: StaffSessions,
-    /// Readiness and metrics.
+    /// Answers readiness probes and metrics scrapes.
     pub health: Arc<Health>,
-    /// The background work.
+    /// The loops that run in the background.
     pub jobs: BackgroundJobs,
 }
 

@@ -48,33 +48,33 @@ pub struct Services {
     pub registry: Arc<RegistryCache>,
     /// Look-ups of customers at the bank.
     pub customers: Arc<Customers>,
-    /// Grants and sign-ins.
+    /// Reads and ends grants, and the sign-ins under them.
     pub grants: Arc<Grants>,
-    /// Passkeys and app keys.
+    /// Adds and removes customers' passkeys and app keys.
     pub customer_keys: Arc<CustomerKeys>,
-    /// Payments and other writes.
+    /// Takes payments and other writes from their offer to the bank's answer.
     pub operations: Arc<Operations>,
-    /// Standing mandates.
+    /// Reads and ends standing mandates.
     pub mandates: Arc<Mandates>,
-    /// The chains of records.
+    /// Reads the hash-linked chains of records.
     pub records: Arc<Records>,
-    /// The log over all records.
+    /// The Merkle tree over all records, and its signed checkpoints.
     pub log: Arc<TransparencyLog>,
-    /// Disputes.
+    /// Opens, corrects and closes disputes.
     pub disputes: Arc<Disputes>,
-    /// Legal holds.
+    /// Places and releases legal holds.
     pub holds: Arc<LegalHolds>,
-    /// Dispute packages.
+    /// Makes dispute packages.
     pub packages: Packages,
-    /// Retention.
+    /// Erases records whose retention period has passed.
     pub erasure: Arc<Eraser>,
-    /// The check of the whole store.
+    /// Checks the whole store for tampering.
     pub auditor: Auditor,
-    /// The last steps of a restore.
+    /// Makes a store safe after it has been restored from a backup.
     pub restorer: Restorer,
-    /// What staff do.
+    /// Carries out what staff ask for.
     pub staff_actions: StaffActions,
-    /// What staff look at.
+    /// Gathers what staff look at.
     pub staff_views: StaffViews,
     pub(super) store: Store,
     pub(super) bank: Arc<BankClient>,
@@ -83,8 +83,8 @@ pub struct Services {
 }
 
 impl Services {
-    /// Opens a store that exists already, for a command. Without the credentials for the bank's API, all still works
-    /// but asking for a payment's latest status.
+    /// Opens a store that exists already, for a command. Without the credentials for the bank's API everything still
+    /// works, except asking for a payment's latest status.
     pub async fn open(config: &Config, clock: Clock) -> Result<Self, StartError> {
         let keys = Keys::open(config, clock.now())?;
         config.existing_database().await?;
@@ -180,7 +180,7 @@ impl Services {
             retention: config.file.retention.clone(),
         });
 
-        // A damaged log is for the audit to name. It must not keep calls from being recorded.
+        // A damaged log must not keep calls from being recorded, so it is left for the audit to report.
         if matches!(log.checkpoint().await, Ok(None)) {
             log.advance().await.map_err(|error| StartError::Setting(error.to_string()))?;
         }

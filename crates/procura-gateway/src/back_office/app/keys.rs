@@ -14,6 +14,7 @@ use super::customer;
 use crate::back_office::api_error::{ApiError, read};
 use crate::state::Gateway;
 
+/// The body that registers an app key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct AppKeyBody {

@@ -23,6 +23,7 @@ const SCALAR_BYTES: usize = 32;
 
 type JsonResult = Result<Json<Value>, ApiError>;
 
+/// The body that approves an operation: an app key's id, and its signature.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ApprovalBody {

@@ -1,4 +1,4 @@
-//! Agents: the register, and what they have been doing.
+//! Agents: the bank's registry of them, and what they have been doing.
 
 use std::collections::BTreeMap;
 
@@ -16,63 +16,85 @@ use super::{GrantRow, OperationRow, ROWS, StaffViews};
 use crate::agents::DAYS;
 use crate::error::StaffError;
 
-/// What needs attention, and the last 30 days.
+/// The back office's first page: what needs attention, and the last 30 days.
 #[derive(Debug, Serialize)]
 pub struct Overview {
+    /// Whether staff have paused all changes.
     pub read_only: bool,
     /// Payments of which the bank reports more than was signed, and that have not come back. Newest first.
     pub overcharged: Vec<OperationRow>,
+    /// Operations that were sent, and whose outcome the bank has not told.
     pub unknown: Vec<OperationRow>,
     /// The ids of operations that were sent and have no outcome, and whose rows are damaged.
     pub unreadable: Vec<String>,
+    /// The open disputes, with the earliest notice first.
     pub disputes: Vec<DisputeRow>,
+    /// The counts for all agents together.
     pub activity: DailyActivity,
+    /// The busiest agents.
     pub agents: Vec<AgentRow>,
 }
 
+/// Calls, refusals and payments, day by day.
 #[derive(Debug, Serialize)]
 pub struct DailyActivity {
+    /// The currency of the amounts paid.
     pub currency: Currency,
-    /// Every one of the last 30, in UTC.
+    /// The counts for each of the last 30 days, in UTC.
     pub days: BTreeMap<Date, ActivityCounts>,
 }
 
+/// An agent, as staff see it in a list.
 #[derive(Debug, Serialize)]
 pub struct AgentRow {
+    /// The domain or client id by which the bank knows it.
     pub name: AgentName,
     /// What it called itself when a customer last connected it.
     pub claimed_name: Option<String>,
-    /// As it stands now, for an agent that proves this name.
+    /// How far the bank now trusts an agent that proves this name.
     pub tier: Tier,
+    /// Its entry in the agent registry.
     pub listing: RegistryEntry,
-    /// Over the last 30 days.
+    /// Its calls, refusals and payments over the last 30 days.
     pub counts: ActivityCounts,
 }
 
+/// The tiers of trust, and the agents that the bank knows.
 #[derive(Debug, Serialize)]
 pub struct AgentList {
+    /// The currency of the amounts paid.
     pub currency: Currency,
+    /// What each tier may be granted.
     pub tiers: Vec<TierRow>,
-    /// The busiest, and then the rest of the register.
+    /// The busiest agents, and then the rest of the registry.
     pub agents: Vec<AgentRow>,
 }
 
+/// What the agents of one tier of trust may be granted.
 #[derive(Debug, Serialize)]
 pub struct TierRow {
+    /// The tier.
     pub tier: Tier,
+    /// The scopes that the configuration allows it.
     pub configured: GrantableScopes,
+    /// What staff have set for it since.
     pub terms: AgentTerms,
 }
 
+/// All that staff see of one agent.
 #[derive(Debug, Serialize)]
 pub struct AgentDetails {
+    /// The agent's summary.
     #[serde(flatten)]
     pub row: AgentRow,
+    /// Its counts, day by day.
     pub activity: DailyActivity,
+    /// Its latest grants.
     pub grants: Vec<GrantRow>,
 }
 
 impl StaffViews {
+    /// What needs attention now.
     pub async fn overview(&self) -> Result<Overview, StaffError> {
         let activity = self.activity_of(None).await?;
         let agents = self.busiest(10).await?;
@@ -93,6 +115,7 @@ impl StaffViews {
         })
     }
 
+    /// Lists the tiers and the agents.
     pub async fn agents(&self) -> Result<AgentList, StaffError> {
         self.catch_up().await?;
         let mut agents = self.busiest(ROWS).await?;
@@ -114,7 +137,7 @@ impl StaffViews {
         })
     }
 
-    /// Any name has one, so that staff can verify or block an agent before it first calls.
+    /// Describes an agent. This works for any name, so that staff can verify or block an agent before it first calls.
     pub async fn agent_details(&self, name: AgentName) -> Result<AgentDetails, StaffError> {
         let activity = self.activity_of(Some(&name)).await?;
         let mut counts = ActivityCounts::default();
@@ -127,6 +150,7 @@ impl StaffViews {
         })
     }
 
+    /// Saves this node's counts and reads the registry again, so that a view is up to date.
     async fn catch_up(&self) -> Result<(), StaffError> {
         self.activity.save().await;
         Ok(self.registry.refresh().await?)

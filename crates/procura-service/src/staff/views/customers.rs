@@ -15,40 +15,55 @@ use super::{GrantRow, OperationRow, ROWS, StaffViews};
 use crate::error::StaffError;
 use crate::records::read;
 
+/// All that staff see of one customer.
 #[derive(Debug, Serialize)]
 pub struct CustomerDetails {
+    /// The customer's id.
     pub id: CustomerId,
+    /// Their grants, newest first.
     pub grants: Vec<GrantRow>,
+    /// Their latest operations, newest first.
     pub operations: Vec<OperationRow>,
+    /// Their disputes, newest first.
     pub disputes: Vec<DisputeRow>,
+    /// The legal hold on their records, if there is one.
     pub hold: Option<LegalHold>,
     /// When each passkey or app key was added.
     pub keys: Vec<Timestamp>,
-    /// Of their own chain: keys, exports and erasures.
+    /// The customer's own chain of records, which has their keys, exports and erasures.
     pub timeline: Timeline,
 }
 
+/// All that staff see of one grant.
 #[derive(Debug, Serialize)]
 pub struct GrantDetails {
+    /// The grant's summary.
     #[serde(flatten)]
     pub row: GrantRow,
+    /// What the customer allowed.
     pub terms: Grant,
-    /// The one session that the timeline is of, if it is of one.
+    /// The PAP session that the timeline is limited to, if any.
     pub session: Option<String>,
+    /// What has happened under the grant.
     pub timeline: Timeline,
 }
 
+/// All that staff see of one operation.
 #[derive(Debug, Serialize)]
 pub struct OperationDetails {
+    /// The operation's summary.
     #[serde(flatten)]
     pub row: OperationRow,
+    /// Its terms, as the customer saw them.
     pub lines: Vec<TermLine>,
-    /// The one that it is in, if any.
+    /// The dispute that it is in, if any.
     pub disputes: Vec<DisputeRow>,
+    /// What has happened to it.
     pub timeline: Timeline,
 }
 
 impl StaffViews {
+    /// Records the access, and describes a customer. The timeline starts below record number `before`.
     pub async fn customer_details(
         &self,
         who: &Initiator,
@@ -70,7 +85,7 @@ impl StaffViews {
         Ok(CustomerDetails { grants, operations, disputes, hold, keys, timeline, id })
     }
 
-    /// Newest first.
+    /// A customer's latest operations across their grants, newest first.
     pub(super) async fn latest_operation_rows(
         &self,
         store: &mut Connection,
@@ -85,6 +100,7 @@ impl StaffViews {
         Ok(rows)
     }
 
+    /// Records the access, and describes a grant. The timeline starts below record number `before`.
     pub async fn grant_details(
         &self,
         who: &Initiator,
@@ -104,6 +120,7 @@ impl StaffViews {
         Ok(GrantDetails { row: self.grant_row(&terms), terms, session, timeline })
     }
 
+    /// Records the access, and describes an operation.
     pub async fn operation_details(
         &self,
         who: &Initiator,

@@ -16,29 +16,38 @@ use super::{OperationRow, ROWS, StaffViews};
 use crate::disputes::{disputed, disputes_of};
 use crate::error::StaffError;
 
+/// A dispute, as staff see it in a list.
 #[derive(Debug, Serialize)]
 pub struct DisputeRow {
+    /// The dispute as it now stands.
     #[serde(flatten)]
     pub dispute: Dispute,
-    /// While it is open: the next one or, once they have all passed, the last.
+    /// While it is open, its next legal deadline, or the last one once they have all passed.
     pub deadline: Option<Date>,
 }
 
+/// All that staff see of one dispute.
 #[derive(Debug, Serialize)]
 pub struct DisputeDetails {
+    /// The dispute as it now stands.
     pub dispute: Dispute,
+    /// A warning about facts of the dispute that staff should check.
     pub caution: Option<&'static str>,
+    /// The disputed operations, oldest first.
     pub operations: Vec<OperationRow>,
-    /// The payments for which the bank's API has not just given its latest status. The figures may be out of date.
+    /// The payments whose latest status the bank's API did not give just now. Their figures may be out of date.
     pub status_unconfirmed: BTreeSet<OperationId>,
     /// Those of the customer's latest operations that are in no dispute, for the page to offer.
     #[serde(skip)]
     pub undisputed: Vec<OperationRow>,
+    /// The liability and the deadlines under Regulation E.
     pub regulation_e: Option<Analysis>,
+    /// Why `regulation_e` is missing, if it is.
     pub why_no_analysis: Option<String>,
 }
 
 impl StaffViews {
+    /// Records the access, asks the bank for the status of the disputed payments, and describes the dispute.
     pub async fn dispute_details(
         &self,
         who: &Initiator,
@@ -86,7 +95,7 @@ impl StaffViews {
         self.dispute_rows(store, wanted).await
     }
 
-    /// Those that have been open longest, in the order of their notices, from which the deadlines run.
+    /// The disputes that have been open longest, in the order of their notices, from which the deadlines run.
     pub(super) async fn open_disputes(&self, store: &mut Connection) -> Result<Vec<DisputeRow>, StaffError> {
         let customers: BTreeSet<_> =
             store.open_disputes(ROWS).await?.into_iter().map(|row| row.customer).collect();

@@ -16,25 +16,42 @@ use crate::error::StaffError;
 /// A statement shows the day on which a payment was posted, by the bank's clock. That can be a long weekend later.
 const POSTED_WITHIN_DAYS: i32 = 5;
 
+/// What staff search for.
 pub enum Search {
+    /// An id, a bank's reference, or an agent's name.
     Text(String),
-    Statement { account: AccountId, amount: String, date: Date },
+    /// A line of the customer's statement.
+    Statement {
+        /// The account that was debited.
+        account: AccountId,
+        /// The amount, as the statement prints it.
+        amount: String,
+        /// The day on which the statement says that it was posted.
+        date: Date,
+    },
 }
 
+/// Everything that matches a search.
 #[derive(Debug, Default, Serialize)]
 pub struct SearchResults {
+    /// The customer with this id, and those who have shared an account of this id with an agent.
     pub customers: Vec<CustomerId>,
     /// The text, if it names an account that is shared with an agent.
     pub account: Option<AccountId>,
+    /// The agents that have this domain or client id, or call themselves by this name.
     pub agents: BTreeSet<AgentName>,
+    /// The grant with this id.
     pub grants: Vec<GrantRow>,
     /// The grants that have a session of this id.
     pub sessions: Vec<GrantRow>,
+    /// The operations with this id or reference, or that match the statement's line.
     pub operations: Vec<OperationRow>,
+    /// The dispute with this id.
     pub disputes: Vec<DisputeId>,
 }
 
 impl SearchResults {
+    /// Whether nothing was found.
     pub fn is_empty(&self) -> bool {
         self.customers.is_empty()
             && self.agents.is_empty()
@@ -46,6 +63,7 @@ impl SearchResults {
 }
 
 impl StaffViews {
+    /// Searches the store. This is not recorded as an access to a customer's data.
     pub async fn find(&self, search: &Search) -> Result<SearchResults, StaffError> {
         match search {
             Search::Text(text) => self.find_text(text.trim()).await,
@@ -78,7 +96,7 @@ impl StaffViews {
         Ok(SearchResults { operations: self.operation_rows(&payments), ..SearchResults::default() })
     }
 
-    /// Tries it as everything that it could be. Each is an exact match on an index.
+    /// Tries the text as each kind of id that it could be. Each try is an exact match on an index.
     async fn find_text(&self, text: &str) -> Result<SearchResults, StaffError> {
         let Some((customer, account)) = CustomerId::parse(text).zip(AccountId::parse(text)) else {
             return self.find_agent(text, SearchResults::default()).await;

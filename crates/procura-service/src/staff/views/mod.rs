@@ -1,4 +1,4 @@
-//! What staff look at. A page shows one of these, the API sends it as JSON, and the command line prints it.
+//! What staff look at. A page shows one of these views, the API sends it as JSON, and the command line prints it.
 
 mod agents;
 mod customers;
@@ -36,22 +36,32 @@ use crate::records::Records;
 /// The most rows in any one list.
 pub(crate) const ROWS: u32 = 100;
 
+/// An operation, as staff see it in a list.
 #[derive(Clone, Debug, Serialize)]
 pub struct OperationRow {
+    /// The operation's id.
     pub id: OperationId,
+    /// The customer that it is for.
     pub customer: CustomerId,
+    /// The grant that it was asked for under.
     pub grant: GrantId,
+    /// The domain or client id by which the bank knows the agent.
     pub agent: AgentName,
-    /// The agent's own choice.
+    /// What the agent calls itself, which nobody has checked.
     pub claimed_name: String,
+    /// Its terms in one sentence, as the customer saw them.
     pub summary: String,
-    /// Once it has been sent.
+    /// Whose approval it was sent on. `None` until it has been sent.
     pub approved_by: Option<ApprovedBy>,
+    /// Its status, in the word that agents get too.
     pub status: &'static str,
+    /// When the agent asked for it.
     pub asked_at: Timestamp,
+    /// When it was first sent to the bank's API.
     pub sent_at: Option<Timestamp>,
+    /// The bank's own reference for it.
     pub reference: Option<String>,
-    /// The bank's latest word, once it has accepted it.
+    /// The latest status that the bank reported, once the bank has accepted it.
     pub bank_status: Option<String>,
     /// Whether the money of a payment that the bank accepted has come back.
     pub returned: bool,
@@ -60,31 +70,42 @@ pub struct OperationRow {
     /// Whether staff may settle it, or correct its outcome.
     #[serde(skip)]
     pub can_be_settled: bool,
+    /// Set if the bank reports that it took more than was signed.
     pub overcharge: Option<OverchargeDetails>,
 }
 
-/// The bank reports that a payment took more than was signed, or took another currency.
+/// A payment for which the bank reports more than was signed, or another currency.
 #[derive(Clone, Debug, Serialize)]
 pub struct OverchargeDetails {
+    /// What the customer agreed to be debited.
     pub signed: Money,
+    /// What the bank took, as far as its figures can be read.
     pub taken: Money,
     /// The bank's own figures, in words.
     pub reported: String,
-    /// Whether all that is amiss is a figure that cannot be read.
+    /// Whether the only problem is a figure that cannot be read.
     pub unreadable: bool,
 }
 
+/// A grant, as staff see it in a list.
 #[derive(Clone, Debug, Serialize)]
 pub struct GrantRow {
+    /// The grant's id.
     pub id: GrantId,
+    /// The customer who gave it.
     pub customer: CustomerId,
+    /// The domain or client id by which the bank knows the agent.
     pub agent: AgentName,
-    /// The agent's own choice.
+    /// What the agent calls itself, which nobody has checked.
     pub claimed_name: String,
+    /// How far the bank trusts the agent now.
     #[serde(flatten)]
     pub standing: AgentTrust,
+    /// When the customer first connected the agent under this grant.
     pub connected_at: Timestamp,
+    /// When it ended, or will expire.
     pub ends_at: Timestamp,
+    /// Whether the agent can still use it.
     pub is_live: bool,
 }
 
@@ -160,8 +181,8 @@ impl StaffViews {
         }
     }
 
-    /// Opening a customer's file is an access to their data, so it is recorded before anything is shown. The staff's
-    /// chain says who it was, and the customer's only that it happened.
+    /// Records that staff have opened a customer's data. Call this before showing any. The staff's chain says who it
+    /// was, and the customer's chain only that it happened.
     async fn viewed(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
         let now = self.clock.now();
         let mut tx = self.store.begin_shared(Some(customer)).await?;

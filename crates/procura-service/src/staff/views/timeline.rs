@@ -1,4 +1,4 @@
-//! A chain in plain words, newest first.
+//! A chain of records told in plain words, newest first.
 
 use jiff::Timestamp;
 use procura_evidence::describe_record;
@@ -10,28 +10,36 @@ use super::{ROWS, StaffViews};
 use crate::error::StaffError;
 use crate::records::{PAGE, read};
 
-/// Bounds one request, where few of a long chain's records are wanted.
+/// How many pages of records one request reads at most, where few of a long chain's records are wanted.
 const MAX_PAGES: usize = 20;
 
+/// One page of what a chain of records says happened.
 #[derive(Debug, Serialize)]
 pub struct Timeline {
+    /// The events, newest first.
     #[serde(rename = "moments")]
     pub entries: Vec<TimelineEntry>,
-    /// The number to go on from, as `before`, if the chain goes further back.
+    /// The value of `before` that gives the next page, if the chain goes further back.
     pub older: Option<i64>,
 }
 
+/// One record, in plain words.
 #[derive(Debug, Serialize)]
 pub struct TimelineEntry {
+    /// The record's position in its chain.
     pub number: i64,
+    /// When it happened.
     pub at: Timestamp,
+    /// What happened, as a sentence.
     pub what: String,
+    /// The operation that it concerns, if any.
     pub operation: Option<OperationId>,
+    /// The id of the agent's PAP session, if it had one.
     pub session: Option<String>,
 }
 
 impl StaffViews {
-    /// What staff have done.
+    /// What staff have done, newest first, from before record number `before`.
     pub async fn journal(&self, before: Option<i64>) -> Result<Timeline, StaffError> {
         self.timeline(&Chain::Staff, before, |_| true).await
     }
@@ -45,7 +53,7 @@ impl StaffViews {
         let mut entries = Vec::new();
         let mut before = before.unwrap_or(i64::MAX);
         for _ in 0..MAX_PAGES {
-            // One more than a page, since a record is told in the light of the one before it.
+            // One more than a page is read, because a record's wording can depend on the record before it.
             let records = self.store.read().await?.records_before(chain, before, PAGE + 1).await?;
             for (index, record) in records.iter().enumerate().take(PAGE as usize) {
                 let previous = records.get(index + 1).and_then(|earlier| RecordKind::parse(&earlier.kind));
