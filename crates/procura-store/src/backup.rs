@@ -13,38 +13,55 @@ use crate::db::sql::{Row, SqlValue, query};
 use crate::schema::{Migrations, SCHEMA};
 use crate::{Connection, Database, StoreError, Tx};
 
-/// Others refer to these, so they go first.
+/// Other tables have foreign keys to these, so these are restored first.
 const FIRST: [&str; 2] = ["grants", "families"];
-/// A browser that was signed out since, or a sign-in that was finished, must not come back.
+/// The tables of expiring values and browser sessions are not backed up. A browser that has signed out since, or a
+/// sign-in that has been finished, must not come back.
 const LEFT_OUT: [&str; 2] = ["tickets", "visits"];
-/// A ticket that is committed with the restored rows, and stays until the authority in them has been ended.
+/// The key of a marker in the table `tickets`. The marker is committed with the restored rows, and stays until the
+/// restored grants have been ended.
 const UNFINISHED: &str = "unfinished restore";
 const ROWS_AT_ONCE: usize = 50;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
+/// Why a backup could not be written or restored.
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
+    /// The database failed.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// The backup's file could not be read or written.
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    /// The store has no rows, which most likely means that the wrong database was named.
     #[error("the store is empty. Check which one the configuration names")]
     Empty,
+    /// The store to restore into already has rows.
     #[error(
         "the store is not empty, and nothing was changed. Name a new file or database in the configuration"
     )]
     NotEmpty,
+    /// The file is not a whole, unchanged backup.
     #[error("this is not a backup, or it is damaged or cut short. Nothing was restored")]
     Damaged,
+    /// A later release wrote the backup.
     #[error(
         "it is of format {format}, from procura {version:?}, and this version reads up to format {known}. \
          Restore it with that version or a later one"
     )]
-    TooNew { format: usize, version: String, known: usize },
+    TooNew {
+        /// The backup's format.
+        format: usize,
+        /// The release that wrote the backup.
+        version: String,
+        /// The latest format that this release reads.
+        known: usize,
+    },
 }
 
 type Result<T> = std::result::Result<T, BackupError>;
 
+/// One line of a backup.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum BackupLine {
@@ -69,7 +86,8 @@ impl Database {
     async fn back_up_under(&self, schema: Migrations, out: &mut (impl Write + Send)) -> Result<u64> {
         let mut connection = self.begin_long(|dialect| dialect.snapshot).await?;
         let stored = schema.at(connection.format(schema).await?).unwrap_or(schema);
-        let (mut hash, mut count) = (Digest::ZERO, 0);
+        let mut hash = Digest::ZERO;
+        let mut count = 0;
         let mut write = |line: &dyn Fn(Digest) -> BackupLine| {
             let mut bytes = serde_json::to_vec(&line(hash))?;
             bytes.push(b'\n');
@@ -154,7 +172,7 @@ impl Database {
     }
 }
 
-/// In the order in which to fill them.
+/// The names of Procura's own tables, in the order in which to restore them.
 async fn tables(connection: &mut Connection, schema: Migrations) -> Result<Vec<String>> {
     let mut tables = connection.tables().await?;
     tables.retain(|name| name != "migrations" && schema.has_table(name));
@@ -162,9 +180,10 @@ async fn tables(connection: &mut Connection, schema: Migrations) -> Result<Vec<S
     Ok(tables)
 }
 
+/// Reads a backup's lines, and checks the hash that it ends with.
 struct BackupReader<R> {
     backup: R,
-    /// Of all that have been read.
+    /// The running hash of the lines that have been read.
     hash: Digest,
 }
 
@@ -186,7 +205,9 @@ async fn fill(
     schema: Migrations,
     mut lines: BackupReader<impl BufRead>,
 ) -> Result<()> {
-    let (tables, mut into, mut rows) = (tables(connection, schema).await?, String::new(), Vec::new());
+    let tables = tables(connection, schema).await?;
+    let mut into = String::new();
+    let mut rows = Vec::new();
     let is_name = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     loop {
         let line = lines.next()?;
@@ -227,6 +248,7 @@ async fn insert(connection: &mut Connection, into: &str, rows: &[Row]) -> Result
 }
 
 impl Connection {
+    /// Whether a restore has filled the tables but has not yet ended the restored grants. No node may start then.
     pub async fn is_half_restored(&mut self) -> crate::Result<bool> {
         let statement = query("SELECT hash FROM tickets WHERE hash = $1").bind(UNFINISHED);
         Ok(!self.rows(statement).await?.is_empty())
@@ -240,6 +262,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Removes the marker of an unfinished restore, so that nodes may start.
     pub async fn finish_restore(&mut self) -> crate::Result<()> {
         self.run(query("DELETE FROM tickets WHERE hash = $1").bind(UNFINISHED)).await.map(drop)
     }
@@ -256,14 +279,17 @@ mod tests {
     ]);
 
     async fn a_later_version_carries_a_store_and_its_backup_forward(new: impl AsyncFn(&str) -> Database) {
-        let (first, old) = (LATER.at(1).unwrap(), new("old").await);
+        let first = LATER.at(1).unwrap();
+        let old = new("old").await;
         let marks = async |database: &Database| {
             database.connect().await.unwrap().texts(query("SELECT mark FROM seals")).await.unwrap()
         };
         old.migrate(first).await.unwrap();
         let rows = "INSERT INTO seal VALUES (1, 'kept'); CREATE TABLE foreign_tool (id INT); INSERT INTO foreign_tool VALUES (1)";
         old.connect().await.unwrap().script(rows).await.unwrap();
-        let (mut backup, mut by_later, mut newer) = (Vec::new(), Vec::new(), Vec::new());
+        let mut backup = Vec::new();
+        let mut by_later = Vec::new();
+        let mut newer = Vec::new();
         assert_eq!(old.back_up_under(first, &mut backup).await.unwrap(), 1);
         old.back_up_under(LATER, &mut by_later).await.unwrap();
         assert_eq!(by_later, backup);

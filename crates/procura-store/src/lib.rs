@@ -13,6 +13,8 @@
 //! 6. `schema`: the migrations.
 //! 7. `open` and [`backup`]: work on a whole database.
 
+#![warn(missing_docs)]
+
 pub mod backup;
 mod commit;
 mod db;

@@ -10,13 +10,15 @@ impl Store {
         Self::open_with_webhooks(database, None).await
     }
 
-    /// As [`Self::open`]. Whatever `webhook_builder` says of a record goes into the outbox, in the same commit.
+    /// As [`Self::open`]. The webhook that `webhook_builder` gives for a record is queued in the same commit as the
+    /// record.
     pub async fn open_with_webhooks(
         database: &Database,
         webhook_builder: Option<WebhookBuilder>,
     ) -> Result<Self> {
         database.migrate(SCHEMA).await?;
-        let (pool, writer_file_lock) = (database.pool(1)?, database.writer_file_lock()?);
+        let pool = database.pool(1)?;
+        let writer_file_lock = database.writer_file_lock()?;
         let dialect = pool.dialect();
         Ok(Self {
             dialect,

@@ -9,6 +9,7 @@ use crate::db::connection::ConnectionPool;
 use crate::db::dialect::Dialect;
 use crate::{Connection, Permit, Result, Tx};
 
+/// Procura's state, as one node sees it: a pool of connections that read, and the group commit. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) dialect: &'static Dialect,
@@ -17,7 +18,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// A connection to read from. Let it go before waiting on anything else.
+    /// Takes a connection to read from. The pool is small, so drop the connection before waiting on anything else.
     pub async fn read(&self) -> Result<Connection> {
         self.readers.reader().await
     }
@@ -27,6 +28,8 @@ impl Store {
         self.writer.record(entry).await
     }
 
+    /// Commits the record of a call that was allowed, and turns the decision into the [`Permit`] that the bank's client
+    /// needs.
     pub async fn admit<W>(&self, cleared: Cleared<W>) -> Result<Permit<W>> {
         self.record(cleared.entry()).await?;
         Ok(Permit(Box::new(cleared.into_parts())))
@@ -38,22 +41,25 @@ impl Store {
         self.begin_on(Some(customer), None).await
     }
 
-    /// As [`Self::begin`], ahead of every call that waits. It is for taking authority away.
+    /// As [`Self::begin`], but ahead of every call that waits. Use it to take authority away, as a disconnect does.
     pub async fn begin_urgent(&self, customer: &CustomerId) -> Result<Tx> {
         self.writer.begin(CommitQueue::Urgent, Some(customer.clone()), None).await
     }
 
-    /// As [`Self::begin_urgent`], and it may also write to the chains that are no customer's. It is for the staff's work.
+    /// As [`Self::begin_urgent`], for work by staff. The transaction may also write to the chains that belong to no
+    /// customer.
     pub async fn begin_shared(&self, customer: Option<&CustomerId>) -> Result<Tx> {
         self.writer.begin(CommitQueue::Urgent, customer.cloned(), Some(commit::SHARED_LOCK)).await
     }
 
-    /// A transaction under the lock of a customer, of a ticket or one-time value, of both, or of neither.
+    /// Begins a transaction under the lock of a customer, of a key, of both, or of neither. The key may be that of an
+    /// expiring value, or any hash that names a job which only one node may do at a time.
     pub async fn begin_on(&self, customer: Option<&CustomerId>, key: Option<Digest>) -> Result<Tx> {
         self.writer.begin(CommitQueue::Ordinary, customer.cloned(), key).await
     }
 
-    /// For [`Tx::sweep`]. Two nodes that deleted the same rows could deadlock.
+    /// Begins a transaction for [`Tx::sweep`]. Sweeps share a lock, since two nodes that deleted the same rows could
+    /// deadlock.
     pub async fn begin_sweep(&self) -> Result<Tx> {
         self.begin_on(None, Some(Digest::of_parts(&[b"procura sweep"]))).await
     }

@@ -16,13 +16,15 @@ use crate::world::*;
 
 #[test]
 fn the_windows_hold_what_was_or_may_have_been_paid_in_them() {
-    let (runtime, folder) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let store = runtime.block_on(Store::open(&Database::Sqlite(folder.path().join("db")))).unwrap();
     let payments =
         prop::collection::vec((wait(), prop::bool::weighted(0.3), 1..4_i64, 0..2_i64, reply()), 8..16);
     let outcome = TestRunner::new(seeded(12)).run(&payments, |payments| {
         runtime.block_on(async {
-            let (mut world, [week, month, budget]) = (World::new(), [8, 12, 20]);
+            let mut world = World::new();
+            let [week, month, budget] = [8, 12, 20];
             let customer = world.agents[0].grant.customer.clone();
             // It is never committed, so each case finds the store empty.
             let mut tx = store.begin(&customer).await?;

@@ -8,7 +8,7 @@ use procura_rules::CustomerId;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
 use super::append::{MAX_BATCH_RECORDS, PreparedRecord};
-use super::job::{Ack, CommitJob, WriterConnection};
+use super::job::{Ack, CommitJob, TurnRequest, WriterConnection};
 use super::locks::{SHARED_LOCK, lock_number};
 use super::thread::CommitThread;
 use crate::db::connection::ConnectionPool;
@@ -17,8 +17,10 @@ use crate::db::writer_file_lock::WriterFileLock;
 use crate::{Connection, Result, Tx, WebhookBuilder};
 
 const MAX_BATCH: usize = MAX_BATCH_RECORDS as usize;
-/// A batch this large is worth its flush. Gathering every call into one would leave the cores idle during it.
+/// A batch this large is committed without waiting for more. If every call joined one batch, the cores would be idle
+/// during its flush.
 const LARGE_BATCH: usize = 16;
+/// The state of the task that commits.
 pub(super) struct Committer {
     pub(super) pool: ConnectionPool,
     pub(super) thread: CommitThread,
@@ -34,7 +36,8 @@ impl Committer {
         mut ordinary: mpsc::Receiver<CommitJob>,
     ) {
         loop {
-            let (mut first, mut others) = (Vec::new(), Vec::new());
+            let mut first = Vec::new();
+            let mut others = Vec::new();
             let jobs = tokio::select! {
                 biased;
                 1.. = urgent.recv_many(&mut first, MAX_BATCH) => first,
@@ -51,15 +54,21 @@ impl Committer {
 
     async fn commit(self: &Arc<Self>, jobs: Vec<CommitJob>) -> Result<()> {
         let locks = self.pool.dialect().lock.map(|sql| query(sql).bind(lock_numbers(&jobs)));
-        let (mut records, mut turns) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut record_acks = Vec::new();
+        let mut turns = Vec::new();
         for job in jobs {
             match job {
-                CommitJob::Record(prepared, ack) => records.push((*prepared, ack)),
-                CommitJob::Turn(customer, key, lend) => turns.push((customer, key, lend)),
+                CommitJob::Record(prepared, ack) => {
+                    records.push(*prepared);
+                    record_acks.push(ack);
+                }
+                CommitJob::Turn(request) => turns.push(request),
             }
         }
-        let ((records, acks), mut kept): ((_, Vec<_>), _) = (records.into_iter().unzip(), Vec::new());
-        let (begin, end) = (Arc::clone(self).begin(locks), Arc::clone(self).end(records));
+        let mut turn_acks = Vec::new();
+        let begin = Arc::clone(self).begin(locks);
+        let end = Arc::clone(self).end(records);
         let verdicts = if turns.is_empty() {
             self.thread
                 .run(async {
@@ -69,12 +78,13 @@ impl Committer {
                 .await?
         } else {
             self.thread.run(begin).await?;
-            for (customer, key, lend) in turns {
-                kept.extend(self.turn(customer, key, lend).await?);
+            for request in turns {
+                turn_acks.extend(self.turn(request).await?);
             }
             self.thread.run(end).await?
         };
-        for (ack, result) in kept.into_iter().map(|ack| (ack, Ok(()))).chain(acks.into_iter().zip(verdicts)) {
+        let committed_turns = turn_acks.into_iter().map(|ack| (ack, Ok(())));
+        for (ack, result) in committed_turns.chain(record_acks.into_iter().zip(verdicts)) {
             // Its caller may have stopped waiting.
             let _ = ack.send(result);
         }
@@ -98,13 +108,10 @@ impl Committer {
         Ok(())
     }
 
-    /// Lends the connection for one turn. Returns whom to answer, if they kept their changes.
-    async fn turn(
-        &self,
-        customer: Option<CustomerId>,
-        key: Option<Digest>,
-        lend: oneshot::Sender<Result<Tx>>,
-    ) -> Result<Option<Ack>> {
+    /// Lends the connection to one transaction. Returns where to acknowledge the commit, or `None` if the transaction
+    /// was rolled back.
+    async fn turn(&self, request: TurnRequest) -> Result<Option<Ack>> {
+        let TurnRequest { customer, key, lend } = request;
         let mut connection = self.connection().await?;
         connection.run(query("SAVEPOINT turn")).await?;
         let (finish, finished) = oneshot::channel();
@@ -125,7 +132,8 @@ impl Committer {
         connection.run(query("COMMIT")).await.map(|_| verdicts)
     }
 
-    /// Waits for whoever has borrowed it. It is made anew only after [`Self::disconnect`], which ends a batch.
+    /// Takes the writing connection, waiting for any transaction that has borrowed it. A new connection is made only
+    /// after [`Self::disconnect`], so never in the middle of a batch.
     async fn connection(&self) -> Result<WriterConnection> {
         let mut slot = Arc::clone(&self.connection).lock_owned().await;
         let connection = match slot.take() {
@@ -143,9 +151,9 @@ impl Committer {
     }
 }
 
-/// A commit costs much the same however many it serves. So whatever is ready to run goes first, for as long as that
-/// brings more records, there are not [`LARGE_BATCH`], and nothing is urgent. An idle node waits for nothing. Nor does a turn:
-/// turns run one after another, and the other cores should have work meanwhile.
+/// Adds to a batch of records whatever more arrives without waiting, since a commit costs much the same however many it
+/// serves. It lets the tasks that are ready run, and stops when that brings nothing, the batch reaches [`LARGE_BATCH`],
+/// or an urgent job waits. A batch with a transaction in it is not grown, because transactions run one after another.
 async fn gather(
     queue: &mut mpsc::Receiver<CommitJob>,
     mut jobs: Vec<CommitJob>,
@@ -164,12 +172,12 @@ async fn gather(
     jobs
 }
 
-/// One lock for each customer and key, and one for the chains of no customer. Every node takes them in order.
+/// The locks that a batch needs: one for each customer and key. They are sorted, so that two nodes cannot deadlock.
 fn lock_numbers(jobs: &[CommitJob]) -> Vec<i64> {
     let of = |customer: &CustomerId| Digest::of(customer.as_str());
     let locks = jobs.iter().flat_map(|job| match job {
         CommitJob::Record(prepared, _) => [Some(prepared.customer.as_ref().map_or(SHARED_LOCK, of)), None],
-        CommitJob::Turn(customer, key, _) => [customer.as_ref().map(of), *key],
+        CommitJob::Turn(request) => [request.customer.as_ref().map(of), request.key],
     });
     locks.flatten().map(lock_number).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -11,12 +11,25 @@ use crate::{Connection, Result, StoreError, Tx};
 
 const MAX_WAIT: Duration = Duration::from_secs(15);
 
+/// The one connection that writes, while somebody has exclusive use of it.
 pub(super) type WriterConnection = OwnedMappedMutexGuard<Option<Connection>, Connection>;
+/// Where the group commit reports that a write is on disk.
 pub(super) type Ack = oneshot::Sender<Result<()>>;
 
+/// One piece of work for the group commit.
 pub(super) enum CommitJob {
     Record(Box<PreparedRecord>, Ack),
-    Turn(Option<CustomerId>, Option<Digest>, oneshot::Sender<Result<Tx>>),
+    Turn(TurnRequest),
+}
+
+/// A request to borrow the writing connection for one transaction.
+pub(super) struct TurnRequest {
+    /// The customer whose lock it needs.
+    pub(super) customer: Option<CustomerId>,
+    /// Another lock that it needs.
+    pub(super) key: Option<Digest>,
+    /// Where to send the transaction when its turn has come.
+    pub(super) lend: oneshot::Sender<Result<Tx>>,
 }
 
 /// Waits until the caller's transaction may begin. Nothing has been written yet, whatever goes wrong.

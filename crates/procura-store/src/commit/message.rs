@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result};
 
-/// Says what the bank is to be told of a record, if anything.
+/// A function that gives the body of the webhook for a record, or `None` if the bank need not hear of it.
 pub type WebhookBuilder = fn(&RecordEntry) -> Option<Value>;
 
 /// A webhook or a notice that has its id and body, and is not yet stored.

@@ -1,9 +1,7 @@
-//! The group commit.
-//!
-//! One task owns the connection that writes. It takes every job that is waiting, locks their customers
-//! in a fixed order, runs the jobs in one transaction, and answers them all after its one flush. A job is
-//! a record, or a [`Tx`]: a turn at the connection, inside a savepoint, so that it fails alone.
-//! Urgent jobs have a queue of their own, so that no flood of calls holds up a disconnect.
+//! The group commit, through which every write goes. One task owns the connection that writes. It takes every job that
+//! is waiting, locks their customers in a fixed order, runs the jobs in one database transaction, and answers them all
+//! after one flush to disk. A job is either a record or a [`Tx`]. A `Tx` borrows the connection for one turn, inside a
+//! savepoint, so that it can fail without failing the batch.
 
 mod append;
 mod committer;
@@ -24,7 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 pub(crate) use self::append::MAX_BATCH_RECORDS;
 use self::append::PreparedRecord;
 use self::committer::Committer;
-use self::job::{CommitJob, wait_for_commit, wait_for_turn};
+use self::job::{CommitJob, TurnRequest, wait_for_commit, wait_for_turn};
 pub(crate) use self::locks::{SHARED_LOCK, lock_number};
 pub(crate) use self::message::NewMessage;
 pub use self::message::WebhookBuilder;
@@ -37,12 +35,14 @@ use crate::{Result, StoreError};
 
 const MAX_QUEUED: usize = 4096;
 
+/// Which queue a job waits in. Urgent jobs have their own, so that a flood of calls cannot hold up a disconnect.
 #[derive(Clone, Copy)]
 pub(crate) enum CommitQueue {
     Urgent,
     Ordinary,
 }
 
+/// The handle through which jobs are sent to the task that commits them.
 #[derive(Clone, Debug)]
 pub(crate) struct GroupCommit {
     urgent: mpsc::Sender<CommitJob>,
@@ -58,7 +58,8 @@ impl GroupCommit {
     ) -> Result<Self> {
         let thread =
             if let ConnectionPool::Sqlite(_) = pool { CommitThread::spawn()? } else { CommitThread::NONE };
-        let ((urgent, first), (ordinary, others)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
+        let (urgent, first) = mpsc::channel(MAX_QUEUED);
+        let (ordinary, others) = mpsc::channel(MAX_QUEUED);
         let committer =
             Committer { pool, thread, writer_file_lock, webhook_builder, connection: Arc::default() };
         tokio::spawn(Arc::new(committer).run(first, others));
@@ -81,7 +82,7 @@ impl GroupCommit {
         key: Option<Digest>,
     ) -> Result<Tx> {
         let (lend, lent) = oneshot::channel();
-        self.submit(queue, CommitJob::Turn(customer, key, lend))?;
+        self.submit(queue, CommitJob::Turn(TurnRequest { customer, key, lend }))?;
         wait_for_turn(lent).await
     }
 

@@ -2,7 +2,8 @@
 
 use procura_rules::record::RecordEntry;
 
-/// Leave to do one piece of work at the bank. Its record is on disk. It is boxed for the reason that [`procura_rules::Cleared`] is.
+/// Proof that this call's record is on disk. The bank's client takes nothing else, so an unrecorded call does not
+/// compile. `W` is the work that was admitted. The contents are boxed to keep the futures that hold a permit small.
 #[derive(Debug)]
 #[must_use]
 pub struct Permit<W>(pub(crate) Box<(RecordEntry, W)>);

@@ -1,4 +1,4 @@
-//! Where the commit does what may wait for the disk or a lock, so that no call waits behind it.
+//! The thread on which a SQLite commit waits for the disk or a lock, so that it blocks none of the runtime's workers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
@@ -10,15 +10,15 @@ use crate::{Result, StoreError};
 
 type Work = Box<dyn FnOnce() + Send>;
 
-/// SQLite's waits block a thread, so it has one. The runtime's pool would hand each commit to another thread, each
-/// with cold caches. `None` on PostgreSQL, whose waits block nothing.
+/// One thread that runs every SQLite commit. The runtime's blocking pool would give each commit a different thread,
+/// with cold caches. It holds `None` on PostgreSQL, whose waits block no thread.
 #[derive(Debug)]
 pub(crate) struct CommitThread(Option<mpsc::SyncSender<Work>>);
 
 impl CommitThread {
     pub(crate) const NONE: Self = Self(None);
 
-    /// Its thread ends when this is dropped.
+    /// Starts the thread, which ends when the result is dropped.
     pub(crate) fn spawn() -> Result<Self> {
         let (hand_over, handed) = mpsc::sync_channel::<Work>(1);
         let thread = std::thread::Builder::new().name("commit".to_owned());
@@ -28,13 +28,14 @@ impl CommitThread {
         Ok(Self(Some(hand_over)))
     }
 
-    /// For one caller at a time.
+    /// Runs `work` on the thread, if there is one. Only one caller may use this at a time.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         let Some(hand_over) = &self.0 else { return work.await };
-        let (runtime, (finish, finished)) = (Handle::current(), oneshot::channel());
+        let runtime = Handle::current();
+        let (finish, finished) = oneshot::channel();
         let work = Box::new(move || drop(finish.send(runtime.block_on(work))));
         hand_over.try_send(work).map_err(StoreError::internal)?;
         finished.await.map_err(StoreError::internal)?

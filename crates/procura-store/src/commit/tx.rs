@@ -12,7 +12,8 @@ use super::job::{Ack, WriterConnection, wait_for_commit};
 use super::locks::SHARED_LOCK;
 use crate::{Connection, Result, StoreError, WebhookBuilder};
 
-/// A transaction. Dropping it without [`Tx::commit`] undoes it.
+/// A transaction, which holds the locks that it was begun with. It has all of [`Connection`]'s methods, and adds those
+/// that write. Dropping it without [`Tx::commit`] undoes it.
 #[derive(Debug)]
 pub struct Tx {
     pub(super) connection: WriterConnection,
@@ -31,12 +32,13 @@ impl Tx {
         wait_for_commit(acked).await
     }
 
-    /// Fails with [`StoreError::Stale`] if the entry's grant has changed.
+    /// Appends a record to its chain. Fails with [`StoreError::Stale`] if the entry's grant has changed since it was
+    /// read.
     pub async fn record(&mut self, entry: &RecordEntry) -> Result<()> {
         self.record_all(std::slice::from_ref(entry)).await
     }
 
-    /// Those of one step, which are far fewer than a batch has room for.
+    /// Appends the records of one step of an operation. There must be no more than fit in one batch.
     pub(crate) async fn record_all(&mut self, entries: &[RecordEntry]) -> Result<()> {
         let mut prepared = Vec::new();
         for entry in entries {
@@ -46,7 +48,8 @@ impl Tx {
         self.append(prepared).await?.into_iter().collect()
     }
 
-    /// Everything of a customer's is written under their lock, and the chains of no customer under [`SHARED_LOCK`].
+    /// Gives the connection only if this transaction holds the customer's lock or, for `None`, [`SHARED_LOCK`]. A write
+    /// without its lock is a bug, and this turns it into an error.
     pub(crate) fn require_lock(&mut self, customer: Option<&CustomerId>) -> Result<&mut Connection> {
         if customer.map_or(self.key == Some(SHARED_LOCK), |_| customer == self.customer.as_ref()) {
             Ok(&mut self.connection)

@@ -10,6 +10,7 @@ use crate::db::sql::{Row, RowVisitor, SqlQuery, body, query, text};
 use crate::db::{postgres, sqlite};
 use crate::{Result, StoreError};
 
+/// How long to wait for a connection, a lock on the file, or the answer to a statement.
 pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Debug)]
@@ -18,10 +19,10 @@ pub(crate) enum ConnectionPool {
     Postgres(postgres::PostgresPool),
 }
 
-/// Its public methods read. A [`crate::Tx`] has them too, and adds those that write.
+/// A connection to the database. Its public methods only read; writing needs a [`crate::Tx`].
 #[derive(Debug)]
 pub struct Connection {
-    /// `None` if a read was given up while it had the driver.
+    /// This is `None` if a read was cancelled while another thread had the driver's connection.
     driver: Option<DriverConnection>,
     pub(crate) dialect: &'static Dialect,
     /// Whether every write waits while this is in use.
@@ -67,12 +68,12 @@ impl Connection {
         }
     }
 
-    /// Whether the database answers.
+    /// Fails unless the database answers a query.
     pub async fn ping(&mut self) -> Result<()> {
         self.row(query("SELECT id FROM chains LIMIT 1")).await.map(drop)
     }
 
-    /// Returns how many rows it changed.
+    /// Runs a statement, and returns how many rows it changed.
     pub(crate) async fn run(&mut self, query: SqlQuery) -> Result<u64> {
         match self.driver()? {
             DriverConnection::Sqlite(driver) => driver.run(&query),
@@ -80,7 +81,8 @@ impl Connection {
         }
     }
 
-    /// For a row that is found by a key. That takes SQLite less time than handing it to another thread would.
+    /// Runs a query that finds one row by a key. SQLite runs it on this thread, which takes less time than handing it
+    /// to another would.
     pub(crate) async fn row(&mut self, query: SqlQuery) -> Result<Option<Row>> {
         self.rows_on_this_thread(query).await.map(|mut rows| rows.pop())
     }
@@ -129,7 +131,7 @@ impl Connection {
         self.rows(query).await?.iter().map(|row| text(row, 0)).collect()
     }
 
-    /// Any number of statements, with no time limit.
+    /// Runs any number of statements, with no time limit.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<()> {
         match self.driver()? {
             DriverConnection::Sqlite(driver) => driver.script(sql),
@@ -137,7 +139,7 @@ impl Connection {
         }
     }
 
-    /// Any number of rows, with no time limit.
+    /// Hands each row of a query to `take`, with no limit on their number or on the time.
     pub(crate) async fn scan<E: From<StoreError>>(
         &mut self,
         sql: &str,

@@ -9,10 +9,12 @@ use crate::db::writer_file_lock::WriterFileLock;
 use crate::db::{postgres, sqlite};
 use crate::{Connection, Result, StoreError};
 
+/// Where a store is kept.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Database {
+    /// A SQLite file, by its path.
     Sqlite(PathBuf),
-    /// A URL, which may hold a password.
+    /// A PostgreSQL database, by its URL. The URL may hold a password, so `Debug` does not show it.
     Postgres(String),
 }
 
@@ -26,7 +28,8 @@ impl fmt::Debug for Database {
 }
 
 impl Database {
-    /// The server's settings that are off, and so let a power cut undo a commit. No client can turn them on.
+    /// The names of the PostgreSQL settings that are off and so let a power cut undo a commit. Only the server's
+    /// administrator can turn them on.
     pub async fn unsafe_settings(&self) -> Result<Vec<String>> {
         let Self::Postgres(_) = self else { return Ok(Vec::new()) };
         self.connect().await?.texts(query(postgres::UNSAFE_SETTINGS)).await

@@ -1,5 +1,6 @@
 //! The little SQL that differs between the two databases.
 
+/// The statements and settings of one database.
 #[derive(Debug)]
 pub(crate) struct Dialect {
     pub(crate) begin: &'static str,
@@ -10,14 +11,14 @@ pub(crate) struct Dialect {
     /// Adds a batch. Its id is the result of this or, where there is one, of `added_id`.
     pub(crate) add_batch: &'static str,
     pub(crate) added_id: Option<&'static str>,
-    /// These four take a list for each column.
+    /// Reads the heads of chains. This and the next three take a list for each column.
     pub(crate) heads: &'static str,
     pub(crate) put_heads: &'static str,
     pub(crate) add_records: &'static str,
     pub(crate) log_batches: &'static str,
     /// Begins a transaction that waits for another node's migration.
     pub(crate) begin_migration: &'static str,
-    /// What the words in capitals stand for in a migration.
+    /// What each placeholder in a migration's SQL stands for.
     pub(crate) placeholders: [(&'static str, &'static str); 2],
     /// Clears what was erased out of the files, where the database does not do so in its own time.
     pub(crate) scrub: Option<&'static str>,
@@ -27,7 +28,7 @@ pub(crate) struct Dialect {
     /// Lets the transaction take as long as a file does.
     pub(crate) lift_timeouts: Option<&'static str>,
     pub(crate) tables: &'static str,
-    /// Has the database count up from the keys that were restored, where it does not probe at them.
+    /// After a restore, makes new ids follow the restored ones. SQLite does that unasked.
     pub(crate) reset_sequences: Option<&'static str>,
 }
 

@@ -70,7 +70,7 @@ pub(crate) struct PostgresPool {
     last_probe: Arc<Mutex<Option<Probe>>>,
 }
 
-/// When the server was tried, and why it was down if it was.
+/// When a new connection was last tried, and the error if the server was down.
 type Probe = (Instant, Option<StoreError>);
 
 #[derive(Debug)]
@@ -93,7 +93,8 @@ impl PostgresPool {
         Ok(Self { pool, last_probe: Arc::default() })
     }
 
-    /// Left to itself, the library would try a server that is down until its time-out, and then not say why.
+    /// Takes a connection from the pool, or fails early if the server is down. The library alone would keep trying
+    /// until its time-out, and then not say why.
     pub(crate) async fn acquire(&self) -> Result<PostgresConnection> {
         tokio::select! {
             biased;
@@ -102,7 +103,7 @@ impl PostgresPool {
         }
     }
 
-    /// Returns only if the server is found to be down. All who wait share each probe.
+    /// Returns only if the server is found to be down. All who wait share one probe.
     async fn outage(&self) -> StoreError {
         loop {
             tokio::time::sleep(PROBE_AFTER).await;
@@ -178,7 +179,8 @@ impl PostgresConnection {
         sql: &str,
         take: &mut RowVisitor<'_, E>,
     ) -> std::result::Result<(), E> {
-        let (mut rows, mut names) = (sqlx::query(AssertSqlSafe(sql)).fetch(&mut *self.0), None);
+        let mut rows = sqlx::query(AssertSqlSafe(sql)).fetch(&mut *self.0);
+        let mut names = None;
         while let Some(row) = rows.try_next().await.map_err(StoreError::from)? {
             let names = names.get_or_insert_with(|| {
                 Vec::from_iter(row.columns().iter().map(|column| column.name().to_owned()))

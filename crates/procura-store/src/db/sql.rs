@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, StoreError};
 
-/// Its parameters are `$1`, `$2` and so on.
+/// A statement with its parameters, which it calls `$1`, `$2` and so on.
 #[derive(Debug)]
 pub(crate) struct SqlQuery {
     pub(crate) sql: Cow<'static, str>,
@@ -67,7 +67,7 @@ pub(crate) enum SqlValue {
 
 pub(crate) type Row = Vec<SqlValue>;
 
-/// Is handed the names of the columns with each row.
+/// A function that takes each row of a scan, with the names of its columns.
 pub(crate) type RowVisitor<'a, E> = dyn FnMut(&[String], Row) -> std::result::Result<(), E> + Send + 'a;
 
 fn cell(row: &Row, column: usize) -> Result<&SqlValue> {
@@ -107,7 +107,8 @@ pub(crate) fn body<T: DeserializeOwned>(table: &'static str, row: &Row, column: 
         .map_err(|_| StoreError::RowDamaged { table, id: text(row, column + 1).ok() })
 }
 
-/// Text that is no hash matches none, so whoever checks the chain names the record that it is in.
+/// Reads a hash. Text that is not a hash becomes zeros, which match nothing, so that the check of the chain names the
+/// record.
 pub(crate) fn digest(row: &Row, column: usize) -> Result<Digest> {
     Ok(str(row, column)?.parse().unwrap_or(Digest::ZERO))
 }

@@ -60,7 +60,8 @@ impl SqlitePool {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(failed(error)),
             _ => {}
         }
-        let (path, slots) = (std::path::absolute(path).map_err(failed)?, Semaphore::new(size as usize));
+        let path = std::path::absolute(path).map_err(failed)?;
+        let slots = Semaphore::new(size as usize);
         Ok(Arc::new(Self { path, size, slots: slots.into(), idle: Mutex::default() }))
     }
 
@@ -97,7 +98,7 @@ impl SqlitePool {
     }
 }
 
-/// For a read that may wait for the disk, so that no call waits behind it.
+/// Runs work that may wait for the disk on a thread that serves no calls.
 pub(crate) async fn on_blocking_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

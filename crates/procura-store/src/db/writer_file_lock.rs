@@ -1,7 +1,6 @@
-//! Taking turns at a SQLite file, between processes.
-//!
-//! SQLite keeps no queue: whoever waits for its lock only tries again now and then, and a busy node could keep the
-//! command line's disconnect out for good. So each writer holds this while it waits, and the busy one must stop here.
+//! A fair way for processes to take turns at writing a SQLite file. SQLite keeps no queue for its own lock: a waiting
+//! process only retries now and then, so a busy node could keep the command line's disconnect out for good. Each writer
+//! therefore holds this lock while it waits for SQLite's, which makes the busy node wait behind it.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;

@@ -7,9 +7,9 @@ use procura_formats::Digest;
 use crate::db::sql::{query, text};
 use crate::{Connection, Database, Result, StoreError};
 
-/// A released migration is known by its hash, so not even a comment in it may change. Add the next one instead, also
-/// when only a stored body takes a form that the release before cannot read. That release's nodes are still running
-/// while it is made, and for a while after.
+/// Every migration, in order. A released one is known by its hash, so not even a comment in it may change; add a new
+/// one instead. Add one too when only a stored body changes in a way that the previous release cannot read. That
+/// release's nodes still run during and after the migration.
 pub(crate) const SCHEMA: Migrations = Migrations(&[
     include_str!("../../migrations/0001_tables.sql"),
     include_str!("../../migrations/0002_format_2.sql"),
@@ -18,6 +18,7 @@ pub(crate) const SCHEMA: Migrations = Migrations(&[
 /// The format that this version writes. It reads every earlier one.
 pub const FORMAT: usize = SCHEMA.format();
 
+/// A list of migrations, as SQL. Its length is the format that it leads to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Migrations(pub(crate) &'static [&'static str]);
 
@@ -26,7 +27,7 @@ impl Migrations {
         self.0.len()
     }
 
-    /// As it stood at an earlier format.
+    /// The migrations up to `format`, or `None` if that is a later format than these reach.
     pub(crate) fn at(self, format: usize) -> Option<Self> {
         self.0.get(..format).map(Self)
     }
@@ -35,19 +36,19 @@ impl Migrations {
         Digest::of_parts(&self.0.iter().map(|sql| sql.as_bytes()).collect::<Vec<_>>())
     }
 
-    /// Replication tools and extensions put tables of their own beside these.
+    /// Whether a table is Procura's own. Replication tools and extensions put theirs in the same database.
     pub(crate) fn has_table(self, name: &str) -> bool {
         self.0.iter().any(|sql| sql.contains(&format!("CREATE TABLE {name} (")))
     }
 }
 
 impl Database {
-    /// Whether a store has been made there. This makes none.
+    /// Whether the database has Procura's tables. Asking does not create them.
     pub async fn has_store(&self) -> Result<bool> {
         Ok(self.format().await? > 0)
     }
 
-    /// That of the store there, or 0. This migrates nothing.
+    /// The format of the store in this database, or 0 if there is none. Asking does not migrate it.
     pub async fn format(&self) -> Result<usize> {
         if matches!(self, Self::Sqlite(path) if !path.exists()) {
             return Ok(0);
@@ -55,7 +56,7 @@ impl Database {
         self.connect().await?.format(SCHEMA).await
     }
 
-    /// Wholly or not at all.
+    /// Brings the database up to the latest format, wholly or not at all.
     pub(crate) async fn migrate(&self, schema: Migrations) -> Result<()> {
         let mut connection = self.connect().await?;
         let migrate = async {
@@ -75,7 +76,7 @@ impl Connection {
         self.texts(query(self.dialect.tables)).await
     }
 
-    /// 0 where there is no store yet. Fails if `schema` does not lead through it.
+    /// The store's format, or 0 if there is no store yet. Fails if its migrations are not the first of `schema`.
     pub(crate) async fn format(&mut self, schema: Migrations) -> Result<usize> {
         if !self.tables().await?.iter().any(|name| name == "migrations") {
             return Ok(0);

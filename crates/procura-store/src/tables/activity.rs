@@ -10,15 +10,19 @@ use serde::Serialize;
 use crate::db::sql::{Row, number, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
+/// How much agents did in some period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct ActivityCounts {
+    /// The number of calls.
     pub calls: i64,
+    /// The number of calls that were refused.
     pub refusals: i64,
-    /// Minor units of the payments that the bank accepted.
+    /// The sum of the payments that the bank accepted, in minor units.
     pub paid: i64,
 }
 
 impl ActivityCounts {
+    /// Adds other counts to these.
     pub fn add(&mut self, more: Self) {
         self.calls = self.calls.saturating_add(more.calls);
         self.refusals = self.refusals.saturating_add(more.refusals);
@@ -37,7 +41,7 @@ fn keyed<K>(rows: &[Row], key: impl Fn(String) -> Option<K>) -> Result<Vec<(K, A
 }
 
 impl Connection {
-    /// From `since` on, for one agent or for all.
+    /// The counts for each day from `since` on, for one agent or for all.
     pub async fn activity_by_day(
         &mut self,
         since: Date,
@@ -50,7 +54,7 @@ impl Connection {
         keyed(&self.rows(statement).await?, |day| day.parse().ok())
     }
 
-    /// The busiest first.
+    /// The counts for each agent from `since` on, the busiest agent first.
     pub async fn activity_by_agent(
         &mut self,
         since: Date,

@@ -1,4 +1,5 @@
-//! The register of agents. Its version is the epoch of the staff's chain, which every admission reads anyway.
+//! The agent registry, in the table `register`. Its version is also kept as the epoch of the staff's chain, where each
+//! commit of a call's record compares it.
 
 use procura_rules::agent::AgentRegistry;
 use procura_rules::record::{Chain, RecordEntry};
@@ -7,14 +8,15 @@ use crate::db::sql::{json, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    /// `None` while it is still at `version`. Version 0 is the empty register.
+    /// The agent registry, or `None` if it has not changed since `version`. Version 0 is the empty registry.
     pub async fn agent_registry_after(&mut self, version: i64) -> Result<Option<AgentRegistry>> {
         self.body("register", query("SELECT body FROM register WHERE version > $1").bind(version)).await
     }
 }
 
 impl Tx {
-    /// With the record of its change. This voids every decision, on any node, that was made before it.
+    /// Stores the agent registry with the record of its change. Any decision that was made before, on any node, is then
+    /// stale.
     pub async fn put_agent_registry(&mut self, registry: &AgentRegistry, change: &RecordEntry) -> Result<()> {
         self.record(change).await?;
         let sql = "INSERT INTO register (id, version, body) VALUES (1, $1, $2) \

@@ -10,7 +10,7 @@ use crate::db::sql::{json, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    /// Oldest first.
+    /// The customer's keys in the bank's app, oldest first.
     pub async fn app_keys(&mut self, customer: &CustomerId) -> Result<Vec<AppKey>> {
         let statement = query("SELECT body, id FROM app_keys WHERE customer = $1").bind(customer.as_str());
         let mut keys: Vec<AppKey> = self.bodies("app_keys", statement).await?;
@@ -20,6 +20,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Enrols a key in the bank's app, and records that.
     pub async fn add_app_key(&mut self, key: &AppKey) -> Result<()> {
         let statement = query("INSERT INTO app_keys (customer, id, body) VALUES ($1, $2, $3)");
         let statement = statement.bind(key.customer.as_str()).bind(key.id().to_string()).bind(json(key)?);
@@ -28,7 +29,7 @@ impl Tx {
         self.record(&RecordEntry::new(Actors::Customer(key.customer.clone()), event, key.added_at)).await
     }
 
-    /// False if the customer has no such key.
+    /// Removes one key, and records that. Returns false if the customer has no such key.
     pub async fn remove_app_key(
         &mut self,
         customer: &CustomerId,
@@ -44,6 +45,7 @@ impl Tx {
         self.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now)).await.map(|()| true)
     }
 
+    /// Removes all the customer's keys in the bank's app, with a record for each.
     pub async fn remove_app_keys(&mut self, customer: &CustomerId, now: Timestamp) -> Result<()> {
         for key in self.app_keys(customer).await? {
             self.remove_app_key(customer, key.id(), now).await?;

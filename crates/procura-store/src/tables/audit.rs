@@ -10,27 +10,35 @@ use crate::tables::log::leaf;
 use crate::tables::records::record;
 use crate::{Connection, Result};
 
-/// A record, with what the store says of its surroundings.
+/// A record, with what an audit needs to check it against its chain and the log.
 #[derive(Debug)]
 pub struct RecordInContext {
+    /// Where the record comes in the order in which all records were written. There are gaps between batches.
     pub position: i64,
+    /// The name of the record's chain.
     pub chain: String,
+    /// The record itself.
     pub record: Record,
     /// The hash of the record before it in its chain, if that is there.
     pub previous: Option<Digest>,
-    /// Whether the log has it, or will.
+    /// Whether the record's batch exists, so that the log has the record or will take it in.
     pub is_batched: bool,
+    /// The record's index in the log, once the log has taken it in.
     pub leaf: Option<u64>,
+    /// The number of the later record, in the same chain, that reports the erasure of this one's body.
     pub erased_by: Option<i64>,
-    /// The length that its chain is said to have.
+    /// The length that the table `chains` gives for the record's chain.
     pub chain_length: Option<i64>,
 }
 
-/// Where a chain is said to end, and the hash of the record that is there.
+/// Where the table `chains` says that a chain ends, and what the table `records` has there.
 #[derive(Debug)]
 pub struct StoredHead {
+    /// The chain's name.
     pub chain: String,
+    /// The length and hash that are stored for the chain.
     pub head: ChainHead,
+    /// The hash of the record at that length, if there is one.
     pub last: Option<Digest>,
 }
 
@@ -82,17 +90,21 @@ impl Connection {
             && optional(&row, 4, number)? == grant.ended_at.map(millis))
     }
 
-    /// Up to `limit` names, after `after`, of chains that other tables rest on, each with whether it exists.
+    /// Up to `limit` of the grant or customer ids in `table` that follow `after`, each with whether its chain exists.
     pub async fn chains_relied_on(
         &mut self,
         table: AuthorityTable,
         after: &str,
         limit: u32,
     ) -> Result<Vec<(String, bool)>> {
-        let (name, column, prefix) = match table {
-            AuthorityTable::Grants => ("grants", "id", ""),
-            AuthorityTable::Passkeys => ("passkeys", "customer", "customer:"),
-            AuthorityTable::AppKeys => ("app_keys", "customer", "customer:"),
+        let name = match table {
+            AuthorityTable::Grants => "grants",
+            AuthorityTable::Passkeys => "passkeys",
+            AuthorityTable::AppKeys => "app_keys",
+        };
+        let (column, prefix) = match table {
+            AuthorityTable::Grants => ("id", ""),
+            AuthorityTable::Passkeys | AuthorityTable::AppKeys => ("customer", "customer:"),
         };
         let sql = format!(
             "SELECT t.k, c.id FROM (SELECT DISTINCT {column} AS k FROM {name} WHERE {column} > $1 ORDER BY {column} LIMIT $2) t \
@@ -103,10 +115,13 @@ impl Connection {
     }
 }
 
-/// A table whose rows carry authority, and so must follow from a chain.
+/// A table whose rows give authority to an agent or a key, so that each must be backed by a chain of records.
 #[derive(Clone, Copy, Debug)]
 pub enum AuthorityTable {
+    /// The table of grants.
     Grants,
+    /// The table of customers' passkeys.
     Passkeys,
+    /// The table of customers' keys in the bank's app.
     AppKeys,
 }

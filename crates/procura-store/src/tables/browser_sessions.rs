@@ -9,7 +9,7 @@ use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    /// The login behind a browser's cookie, while it lasts.
+    /// The login of the session whose cookie has this hash, unless the session has expired or been ended.
     pub async fn browser_session(
         &mut self,
         cookie: &Digest,
@@ -21,6 +21,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Stores a customer's login under the hash of the session's cookie.
     pub async fn add_browser_session(
         &mut self,
         cookie: &Digest,
@@ -33,10 +34,12 @@ impl Tx {
         self.run(statement.bind(json(login)?)).await.map(drop)
     }
 
+    /// Signs one browser out.
     pub async fn end_browser_session(&mut self, cookie: &Digest) -> Result<()> {
         self.run(query("DELETE FROM visits WHERE hash = $1").bind(cookie.to_string())).await.map(drop)
     }
 
+    /// Signs the customer out of every browser.
     pub async fn end_browser_sessions(&mut self, customer: &CustomerId) -> Result<()> {
         self.run(query("DELETE FROM visits WHERE customer = $1").bind(customer.as_str())).await.map(drop)
     }

@@ -10,6 +10,7 @@ use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
+    /// What a client registered, if it is still kept.
     pub async fn client<T: DeserializeOwned>(&mut self, id: &ClientId) -> Result<Option<T>> {
         self.body(
             "clients",
@@ -20,6 +21,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Stores a new registration. It is swept after `until`, unless [`Self::keep_client`] is called first.
     pub async fn add_client(
         &mut self,
         id: &ClientId,

@@ -76,8 +76,8 @@ impl Tx {
 }
 
 impl Store {
-    /// After an erasure, so that its bytes do not linger in SQLite's files. False if a reader still needs them, which
-    /// SQLite tells in a column and not as an error.
+    /// Clears erased bytes out of SQLite's write-ahead log, and does nothing on PostgreSQL. Returns false if a reader
+    /// kept it from finishing.
     pub async fn scrub(&self) -> Result<bool> {
         let Some(sql) = self.dialect.scrub else { return Ok(true) };
         let rows = self.read().await?.rows(query(sql)).await?;

@@ -10,6 +10,7 @@ use crate::db::sql::{json, millis, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
+    /// The value under this key, unless it has expired.
     pub async fn expiring_value<T: DeserializeOwned>(
         &mut self,
         key: &Digest,
@@ -21,7 +22,8 @@ impl Connection {
 }
 
 impl Tx {
-    /// To change a ticket on the strength of what it said, hold its lock: see [`crate::Store::begin_on`].
+    /// Stores or replaces a value. To change one based on what it held, begin the transaction with its key's lock: see
+    /// [`crate::Store::begin_on`].
     pub async fn put_expiring_value(
         &mut self,
         key: &Digest,
@@ -33,6 +35,7 @@ impl Tx {
         self.run(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(ticket)?)).await.map(drop)
     }
 
+    /// Removes the value under this key, if there is one.
     pub async fn remove_expiring_value(&mut self, key: &Digest) -> Result<()> {
         self.run(query("DELETE FROM tickets WHERE hash = $1").bind(key.to_string())).await.map(drop)
     }

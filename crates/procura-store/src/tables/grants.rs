@@ -10,20 +10,23 @@ use crate::db::sql::{body, json, millis, number, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    /// The part of an operation's grant that its sign-in has. One of format 1 names none, and has all of it.
+    /// The operation's grant, cut down to what the operation's sign-in was allowed. An operation of format 1 names no
+    /// sign-in, and gets the whole grant.
     pub async fn grant_for(&mut self, operation: &Operation) -> Result<Option<(Grant, Epoch)>> {
         let Some((grant, epoch)) = self.grant(operation.grant()).await? else { return Ok(None) };
         let Some(id) = operation.sign_in() else { return Ok(Some((grant, epoch))) };
         Ok(self.sign_in(id).await?.map(|sign_in| (sign_in.part_of(grant), epoch)))
     }
 
+    /// The grant with this id, and its epoch. The epoch rises with each change, which is how a commit notices a stale
+    /// decision.
     pub async fn grant(&mut self, id: &GrantId) -> Result<Option<(Grant, Epoch)>> {
         let sql = "SELECT g.body, g.id, c.epoch FROM grants g JOIN chains c ON c.id = g.id WHERE g.id = $1";
         let row = self.row(query(sql).bind(id.as_str())).await?;
         row.map(|row| Ok((body("grants", &row, 0)?, Epoch(number(&row, 2)?)))).transpose()
     }
 
-    /// The agent's grant that has not been ended. It may have expired.
+    /// The customer's grant to this agent that has not been ended. The grant may have expired.
     pub async fn open_grant(&mut self, customer: &CustomerId, agent: &Agent) -> Result<Option<Grant>> {
         let sql = "SELECT body, id FROM grants WHERE customer = $1 AND agent = $2 AND ended_at IS NULL";
         self.body("grants", query(sql).bind(customer.as_str()).bind(agent.key())).await
@@ -39,13 +42,15 @@ impl Connection {
         self.body("grants", query(sql).bind(customer.as_str()).bind(agent.key())).await
     }
 
-    /// All that have not been ended, newest first. Only the customer can add to them.
+    /// The customer's grants that have not been ended, newest first. There is no limit, since only the customer can add
+    /// one.
     pub async fn open_grants(&mut self, customer: &CustomerId) -> Result<Vec<Grant>> {
         let sql =
             "SELECT body, id FROM grants WHERE customer = $1 AND ended_at IS NULL ORDER BY connected_at DESC";
         self.bodies("grants", query(sql).bind(customer.as_str())).await
     }
 
+    /// Up to `limit` of the customer's ended grants, the most recently ended first.
     pub async fn ended_grants(&mut self, customer: &CustomerId, limit: u32) -> Result<Vec<Grant>> {
         let sql = "SELECT body, id FROM grants WHERE customer = $1 AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT $2";
         self.bodies("grants", query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
@@ -59,7 +64,8 @@ impl Connection {
         Ok(grants)
     }
 
-    /// The grants that a session of this `sid` was used with. Agents choose it, so it may name several sessions.
+    /// The grants that were used in a Personal Agent's session with this `sid`, or just the grant `only`. Agents choose
+    /// the `sid`, so several sessions may share one.
     pub async fn session_grants(
         &mut self,
         sid: &str,
@@ -77,6 +83,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Stores a new grant, or a change to one. Any decision that was made on the grant before is then stale.
     pub async fn put_grant(&mut self, grant: &Grant) -> Result<()> {
         let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body, domain, name) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
@@ -102,6 +109,7 @@ impl Tx {
         self.narrow_sign_ins(grant, now).await
     }
 
+    /// Notes that a Personal Agent's session used this grant, so that staff can find the grant by the session's id.
     pub async fn add_session(&mut self, sid: &str, grant: &GrantId) -> Result<()> {
         let statement = query("INSERT INTO sessions (sid, grant_id) VALUES ($1, $2) ON CONFLICT DO NOTHING");
         self.run(statement.bind(sid).bind(grant.as_str())).await.map(drop)

@@ -1,4 +1,4 @@
-//! The log: which records wait for it, its tiles, and its latest checkpoint.
+//! The transparency log: the records that wait to enter it, the tiles of its Merkle tree, and its latest checkpoint.
 
 use std::collections::BTreeMap;
 
@@ -10,10 +10,11 @@ use crate::commit::MAX_BATCH_RECORDS;
 use crate::db::sql::{Row, number, optional, query, text};
 use crate::{Connection, Result, Store, StoreError};
 
-/// Records that were written together, by their hashes.
+/// Records that were committed together, and that enter the log together.
 #[derive(Debug)]
 pub struct LogBatch {
     id: i64,
+    /// The records' hashes, in order.
     pub hashes: Vec<Digest>,
 }
 
@@ -23,12 +24,13 @@ fn signed(number: u64) -> Result<i64> {
 
 /// From the columns `place, first_leaf`, starting at `column`. `None` until the log has taken the record in.
 pub(crate) fn leaf(row: &Row, column: usize) -> Result<Option<u64>> {
-    let (position, first) =
-        (number(row, column)? % i64::from(MAX_BATCH_RECORDS), optional(row, column + 1, number)?);
+    let position = number(row, column)? % i64::from(MAX_BATCH_RECORDS);
+    let first = optional(row, column + 1, number)?;
     Ok(first.map(|first| first.saturating_add(position).unsigned_abs()))
 }
 
-/// From a list of `position:hash`. A row that somebody has deleted or spoilt must not shift its neighbours.
+/// Parses a list of `position:hash`. A deleted or damaged row becomes a hash of zeros, so that its neighbours keep
+/// their positions.
 fn hashes(listed: &str) -> Vec<Digest> {
     let read = |item: &str| {
         let (position, hash) = item.split_once(':')?;
@@ -40,7 +42,7 @@ fn hashes(listed: &str) -> Vec<Digest> {
 }
 
 impl Connection {
-    /// Nobody has checked its signature.
+    /// The log's latest checkpoint, as a signed note. The caller must check its signature.
     pub async fn checkpoint(&mut self) -> Result<Option<String>> {
         Ok(self.texts(query("SELECT note FROM checkpoint")).await?.pop())
     }
@@ -59,7 +61,7 @@ impl Connection {
         self.rows(query(sql).bind(i64::from(limit))).await?.into_iter().map(batch).collect()
     }
 
-    /// `None` if it is missing or unreadable.
+    /// One tile of the log's Merkle tree, or `None` if it is missing or unreadable.
     pub async fn tile(&mut self, id: TileId) -> Result<Option<Tile>> {
         let statement = query("SELECT hashes FROM tiles WHERE level = $1 AND number = $2");
         let stored = self.texts(statement.bind(i64::from(id.level)).bind(signed(id.number)?)).await?;
@@ -97,7 +99,8 @@ impl Store {
         if tx.checkpoint().await?.as_deref() != from.map(Checkpoint::note) {
             return Ok(false);
         }
-        let (mut first_leaves, mut size) = (Vec::new(), from.map_or(0, |from| from.head().size));
+        let mut first_leaves = Vec::new();
+        let mut size = from.map_or(0, |from| from.head().size);
         for batch in batches {
             first_leaves.push(signed(size)?);
             size += batch.hashes.len() as u64;

@@ -21,7 +21,7 @@ const IS_DUE: &str = "\
     (SELECT customer FROM login_histories WHERE keep_until < $1 ORDER BY keep_until, customer LIMIT 1000)";
 
 impl Connection {
-    /// An empty one, for a customer who has never logged in.
+    /// What is remembered of the customer's logins. The history is empty if they have never logged in.
     pub async fn login_history(&mut self, customer: &CustomerId) -> Result<LoginHistory> {
         let statement =
             query("SELECT body, customer FROM login_histories WHERE customer = $1").bind(customer.as_str());
@@ -38,6 +38,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Replaces what is remembered of the customer's logins.
     pub async fn put_login_history(&mut self, customer: &CustomerId, history: &LoginHistory) -> Result<()> {
         let sql = "INSERT INTO login_histories (customer, keep_until, body) VALUES ($1, $2, $3) \
                    ON CONFLICT (customer) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";

@@ -12,12 +12,13 @@ use crate::db::sql::{json, millis, number, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    /// Those that stand under a grant, oldest first.
+    /// The mandates in force under a grant, oldest first, each with how much of it has been used.
     pub async fn mandates(&mut self, grant: &Grant, now: Timestamp) -> Result<Vec<Mandate>> {
         let sql = "SELECT body, id FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
                    AND stands_until > $3";
         let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
-        let (mut standing, mut mandates) = (self.readable_operations(statement).await?, Vec::new());
+        let mut standing = self.readable_operations(statement).await?;
+        let mut mandates = Vec::new();
         standing.sort_by_key(Operation::created_at);
         for operation in standing {
             let usage = self.usage(&operation, now).await?;
@@ -39,6 +40,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// The key with which the gateway signs Verifiable Intent for this customer, if one has been made.
     pub async fn intent_key(&mut self, customer: &CustomerId) -> Result<Option<IntentKey>> {
         self.body(
             "intent_keys",
@@ -47,6 +49,7 @@ impl Tx {
         .await
     }
 
+    /// Stores the customer's key for Verifiable Intent. A customer has at most one.
     pub async fn add_intent_key(&mut self, customer: &CustomerId, key: &IntentKey) -> Result<()> {
         let statement = query("INSERT INTO intent_keys (customer, body) VALUES ($1, $2)")
             .bind(customer.as_str())

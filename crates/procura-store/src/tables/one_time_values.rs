@@ -8,7 +8,7 @@ use crate::db::sql::{millis, query};
 use crate::{Result, Tx};
 
 impl Tx {
-    /// True the first time for each value, on any node, until `until` has passed.
+    /// Marks a value as used until `until`. Returns true for its first use on any node, and false for a replay.
     pub async fn use_once(&mut self, value: &Digest, until: Timestamp) -> Result<bool> {
         let statement = query(self.dialect.use_once).bind(value.to_string()).bind(millis(until));
         Ok(self.run(statement.bind(lock_number(*value))).await? == 1)

@@ -1,5 +1,5 @@
-//! Messages for the bank, each written in the transaction of the record that it tells of. Webhooks wait in the
-//! table `outbox`, and notices for the bank's API in `notices`.
+//! Messages for the bank, each written in the transaction of the change that it reports. Webhooks wait in the table
+//! `outbox`, and notices for the bank's API in `notices`.
 
 use jiff::Timestamp;
 use procura_formats::Digest;
@@ -12,14 +12,18 @@ use crate::{Result, Store, StoreError, Tx};
 const WEBHOOKS: &str = "outbox";
 const NOTICES: &str = "notices";
 
+/// A webhook or a notice that this node has leased in order to deliver it.
 #[derive(Debug)]
 pub struct OutboxMessage {
     /// The table that it waits in.
     table: &'static str,
+    /// The message's id, which is the same on every attempt.
     pub id: String,
+    /// The message, as JSON.
     pub body: String,
+    /// When the change that it reports was made.
     pub created_at: Timestamp,
-    /// Counts the leases taken, this one included.
+    /// How many times it has been leased, this time included.
     pub attempts: i64,
 }
 
@@ -38,7 +42,8 @@ impl OutboxMessage {
 }
 
 impl Tx {
-    /// It takes the place of the same notice, if that still waits. So a customer has few, however long the bank is down.
+    /// Queues a notice for the bank's API. It replaces an equal notice that still waits, so a customer has few however
+    /// long the bank is down.
     pub async fn queue_notice(&mut self, notice: &CustomerNotice, now: Timestamp) -> Result<()> {
         let NewMessage { id, body, .. } = NewMessage::new(notice, now)?;
         let customer = notice.customer.as_str();

@@ -8,7 +8,7 @@ use crate::db::sql::{json, query};
 use crate::{Connection, Result, Tx};
 
 impl Connection {
-    /// Oldest first.
+    /// The customer's passkeys, oldest first.
     pub async fn passkeys(&mut self, customer: &CustomerId) -> Result<Vec<Passkey>> {
         let statement =
             query("SELECT body, customer FROM passkeys WHERE customer = $1").bind(customer.as_str());
@@ -19,7 +19,7 @@ impl Connection {
 }
 
 impl Tx {
-    /// False if the credential is already somebody's (WebAuthn section 7.1, step 26).
+    /// Enrols a passkey. Returns false if the credential is already somebody's (WebAuthn section 7.1, step 26).
     pub async fn add_passkey(&mut self, enrolment: &Enrolment) -> Result<bool> {
         let passkey = enrolment.passkey();
         let statement =
@@ -31,6 +31,7 @@ impl Tx {
         Ok(self.require_lock(Some(&passkey.customer))?.run(statement).await? == 1)
     }
 
+    /// Removes all the customer's passkeys. The caller writes the record of that.
     pub async fn remove_passkeys(&mut self, customer: &CustomerId) -> Result<()> {
         let statement = query("DELETE FROM passkeys WHERE customer = $1").bind(customer.as_str());
         self.require_lock(Some(customer))?.run(statement).await.map(drop)

@@ -19,6 +19,7 @@ use crate::{Connection, Result};
 const UNCONFIRMED: &str = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
 
 impl Connection {
+    /// Up to `limit` operations to which the bank's API gave this reference.
     pub async fn operations_by_reference(&mut self, reference: &str, limit: u32) -> Result<Vec<Operation>> {
         self.readable_operations(
             query("SELECT body, id FROM operations WHERE reference = $1 LIMIT $2")
@@ -42,7 +43,7 @@ impl Connection {
         self.readable_operations(statement.bind(amount.minor_units()).bind(i64::from(limit))).await
     }
 
-    /// Those that went to the bank and have no outcome yet, oldest first.
+    /// The operations that went to the bank and have no outcome yet, oldest first.
     pub async fn unconfirmed_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
         self.readable_operations(query(UNCONFIRMED).bind(i64::from(limit))).await
     }
@@ -56,13 +57,13 @@ impl Connection {
             .collect()
     }
 
-    /// A grant's latest, newest first.
+    /// Up to `limit` of a grant's operations, newest first.
     pub async fn latest_operations(&mut self, grant: &GrantId, limit: u32) -> Result<Vec<Operation>> {
         let sql = "SELECT body, id FROM operations WHERE grant_id = $1 ORDER BY created_at DESC LIMIT $2";
         self.readable_operations(query(sql).bind(grant.as_str()).bind(i64::from(limit))).await
     }
 
-    /// The latest under this name, newest first.
+    /// Up to `limit` grants to the agent with this domain or client id, newest first.
     pub async fn grants_of_agent(&mut self, agent: &AgentName, limit: u32) -> Result<Vec<Grant>> {
         let statement = match agent {
             AgentName::Domain(domain) => {
@@ -75,13 +76,14 @@ impl Connection {
         self.bodies("grants", statement.bind(i64::from(limit))).await
     }
 
-    /// The latest of agents that call themselves this, in any case.
+    /// Up to `limit` grants to agents that give themselves this name, in upper or lower case, newest first.
     pub async fn grants_named(&mut self, name: &str, limit: u32) -> Result<Vec<Grant>> {
         let sql = "SELECT body, id FROM grants WHERE name = $1 ORDER BY connected_at DESC LIMIT $2";
         self.bodies("grants", query(sql).bind(name.to_lowercase()).bind(i64::from(limit))).await
     }
 
-    /// Who has shared this account with an agent that has not been disconnected. A joint account has several.
+    /// The customers who share this account with an agent that has not been disconnected. A joint account may have
+    /// several.
     pub async fn customers_sharing(&mut self, account: &AccountId) -> Result<Vec<CustomerId>> {
         let sql = "SELECT g.body, g.id FROM shared_accounts s JOIN grants g ON g.id = s.grant_id WHERE s.account = $1";
         let grants: Vec<Grant> = self.bodies("grants", query(sql).bind(account.as_str())).await?;
@@ -93,7 +95,7 @@ impl Connection {
             .collect())
     }
 
-    /// Oldest first, since their deadlines are nearest.
+    /// Up to `limit` open disputes. The oldest come first, since their deadlines are nearest.
     pub async fn open_disputes(&mut self, limit: u32) -> Result<Vec<Dispute>> {
         let sql = "SELECT body, id FROM disputes WHERE closed_at IS NULL ORDER BY opened_at LIMIT $1";
         self.bodies("disputes", query(sql).bind(i64::from(limit))).await

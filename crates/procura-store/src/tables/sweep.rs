@@ -17,7 +17,7 @@ const SWEEPS: [&str; 5] = [
 ];
 
 impl Tx {
-    /// Deletes some of what has run out, and returns how much. Records are never among it.
+    /// Deletes some of the rows that have expired, and returns how many. Records are never deleted here.
     pub async fn sweep(&mut self, now: Timestamp) -> Result<u64> {
         let surplus = "DELETE FROM clients WHERE hash IN \
                        (SELECT hash FROM clients WHERE used = 0 ORDER BY keep_until DESC LIMIT 1000 OFFSET $1)";

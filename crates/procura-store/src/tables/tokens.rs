@@ -46,6 +46,7 @@ impl Connection {
         Ok(())
     }
 
+    /// The sign-in with this id: its token family, and what the customer allowed it.
     pub async fn sign_in(&mut self, id: &FamilyId) -> Result<Option<SignIn>> {
         let row = self
             .row(
@@ -56,6 +57,7 @@ impl Connection {
         row.map(|row| sign_in(&row)).transpose()
     }
 
+    /// The token family with this id. Fails if there is none, since only a stored token or operation can have named it.
     pub async fn family(&mut self, id: &FamilyId) -> Result<TokenFamily> {
         let stored = self.sign_in(id).await?.map(|sign_in| sign_in.family);
         stored.ok_or_else(|| StoreError::missing("families", id.as_str()))
@@ -69,7 +71,8 @@ impl Connection {
         self.rows(statement).await?.iter().map(sign_in).collect()
     }
 
-    /// One statement reads the token and its epoch, so that they are of the same moment.
+    /// The token with this hash, with its family and its sign-in's part of the grant. One statement reads them all and
+    /// the grant's epoch, so that they are of the same moment.
     pub async fn token<T: StoredToken>(&mut self, hash: &Digest) -> Result<Option<TokenWithGrant<T>>> {
         // A damaged token is named by its family, since its own key is the hash of a secret.
         let sql = "SELECT f.body, f.id, f.allowance, f.id, t.body, t.family, g.body, g.id, c.epoch \
@@ -92,6 +95,7 @@ impl Connection {
 }
 
 impl Tx {
+    /// Stores a new sign-in, before any of its tokens.
     pub async fn add_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
         self.put_sign_in(sign_in).await
     }
@@ -126,6 +130,7 @@ impl Tx {
         self.run(statement.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
     }
 
+    /// Revokes one access token, and makes every node read its grant again.
     pub async fn revoke_access(&mut self, hash: &Digest, access: &AccessTokenWithGrant) -> Result<()> {
         self.put_token(hash, &access.family.id, &AccessToken { revoked: true, ..access.token.clone() })
             .await?;

@@ -14,8 +14,8 @@ impl Connection {
         self.readable_operations(query(sql).bind(millis(time)).bind(i64::from(limit))).await
     }
 
-    /// Up to `limit` operations that are due in one lane, at most `each` of any customer, and every customer's first
-    /// before anybody's second. It reads no body, so one that is damaged hides no other.
+    /// Up to `limit` operations of one kind that recovery should look at. It takes at most `each` of any customer, and
+    /// every customer's first before anybody's second. No body is read, so a damaged one hides no other.
     pub async fn due_for_recovery(
         &mut self,
         lane: RecoveryLane,

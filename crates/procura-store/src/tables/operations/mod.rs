@@ -16,6 +16,7 @@ use crate::db::sql::{SqlQuery, body, json, millis, number, optional, query, text
 use crate::{Connection, Permit, Result, Tx};
 
 impl Connection {
+    /// The operation with this id.
     pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
         self.body("operations", query("SELECT body, id FROM operations WHERE id = $1").bind(id.as_str()))
             .await
@@ -73,7 +74,7 @@ impl Connection {
         .await
     }
 
-    /// All that bears on sending `operation` now.
+    /// The totals and the similar operations that must be checked just before `operation` is sent.
     pub async fn recent_payments(&mut self, operation: &Operation, now: Timestamp) -> Result<RecentPayments> {
         let totals = self.totals(operation.customer(), operation.agent(), now).await?;
         let similar = self.similar_operations(operation.customer(), &operation.repeat_keys(), now).await?;
@@ -114,7 +115,8 @@ impl Connection {
         self.rows(statement).await?.iter().map(read).collect()
     }
 
-    /// Totals follow the agent and not the grant, so that connecting again resets nothing.
+    /// What this agent, and all the customer's agents together, have spent in the last day and month. Totals follow the
+    /// agent and not the grant, so that connecting again resets nothing.
     pub async fn totals(
         &mut self,
         customer: &CustomerId,
@@ -146,9 +148,11 @@ impl Tx {
         Ok(Permit(Box::new((entry, work))))
     }
 
+    /// Reads, under the customer's lock, all the earlier operations and totals that the decision on a write depends on.
     pub async fn write_history(&mut self, write: &WriteRequest<'_>, now: Timestamp) -> Result<WriteHistory> {
         let grant = write.grant();
-        let (customer, agent) = (grant.customer.as_str(), grant.agent.key());
+        let customer = grant.customer.as_str();
+        let agent = grant.agent.key();
         let earlier = match write.idempotency_key() {
             Some(key) => query(
                 "SELECT body, id FROM operations WHERE customer = $1 AND agent = $2 AND idempotency_key = $3",
@@ -173,7 +177,8 @@ impl Tx {
         let count = |column| {
             rows.first().map_or(Ok(0), |row| number(row, column)).map(|n| n.try_into().unwrap_or(u32::MAX))
         };
-        let (waiting, held_up) = (count(0)?, count(1)?);
+        let waiting = count(0)?;
+        let held_up = count(1)?;
         let totals = self.totals(&grant.customer, &grant.agent, now).await?;
         let sql = "SELECT id FROM operations WHERE customer = $1 AND fingerprint = $2 \
                    AND declined_at IS NOT NULL AND declined_at > $3 LIMIT 1";
