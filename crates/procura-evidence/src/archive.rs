@@ -8,13 +8,15 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::PackageFault;
 
+/// The largest zip that is read or written.
 pub const MAX_ZIP_BYTES: usize = 128 << 20;
-/// Of all members together, unpacked.
+/// The most that all of a package's files may hold together, unpacked.
 pub const MAX_BYTES: usize = 256 << 20;
 /// The most that a zip holds without its 64-bit extension.
 const MAX_MEMBERS: usize = 65_000;
 const ZIP: &str = "the zip";
 
+/// The files of a package, by name. Nothing about them has been verified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PackageFiles(pub BTreeMap<String, Vec<u8>>);
 
@@ -23,6 +25,8 @@ fn too_large() -> PackageFault {
 }
 
 impl PackageFiles {
+    /// Unpacks a zip in memory. Refuses one that is past the limits, repeats a name, or has a name that leads outside
+    /// the package.
     pub fn unzip(zip: &[u8]) -> Result<Self, PackageFault> {
         if zip.len() > MAX_ZIP_BYTES {
             return Err(too_large());
@@ -42,7 +46,8 @@ impl PackageFiles {
         if count_entries(zip, archive.central_directory_start()) != archive.len() {
             return Err(PackageFault::new(ZIP, "two members have the same name"));
         }
-        let (mut members, mut left) = (BTreeMap::new(), MAX_BYTES);
+        let mut members = BTreeMap::new();
+        let mut left = MAX_BYTES;
         for index in 0..archive.len() {
             let member = archive.by_index(index).map_err(|error| PackageFault::new(ZIP, error))?;
             let name = String::from_utf8_lossy(member.name_raw()).into_owned();
@@ -64,6 +69,7 @@ impl PackageFiles {
         Ok(Self(members))
     }
 
+    /// Packs the files. Refuses to make a zip that is past the limits of [`Self::unzip`].
     pub fn zip(&self) -> Result<Vec<u8>, PackageFault> {
         if self.0.len() > MAX_MEMBERS || self.0.values().map(Vec::len).sum::<usize>() > MAX_BYTES {
             return Err(too_large());

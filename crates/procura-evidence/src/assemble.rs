@@ -15,16 +15,20 @@ use crate::examine::ExaminedPackage;
 use crate::manifest::{self, CHECKPOINT, DisclosedIdentity, FORMAT, Manifest, is_about};
 use crate::{BankKeys, MAX_BYTES, PackageFault, PackageFiles, report};
 
-/// What a package says of the bank.
+/// What a package says of the bank that made it.
 #[derive(Clone, Debug)]
 pub struct BankDetails {
+    /// The bank's name.
     pub bank: String,
+    /// The gateway's public address.
     pub origin: String,
+    /// The bank's business days and time zone, for the Regulation E deadlines. `None` if it has set none.
     pub regulation_e: Option<Calendar>,
 }
 
-/// Takes the operations' own records in [`Self::survey`], then each chain whole in [`Self::add`], then a proof
-/// for each record of [`Self::to_prove`].
+/// Makes a package in four steps. Show [`Self::survey`] the records of the operations in question, give [`Self::add`]
+/// each of [`Self::chains`] whole, give [`Self::prove`] a proof for each of [`Self::to_prove`], and call
+/// [`Self::finish`].
 pub struct PackageBuilder {
     manifest: Manifest,
     seal: SealKey,
@@ -38,6 +42,7 @@ pub struct PackageBuilder {
 }
 
 impl PackageBuilder {
+    /// Starts the package that `export` describes. `seal` opens the identity proofs that it must disclose.
     pub fn new(details: BankDetails, customer: CustomerId, export: Export, seal: SealKey) -> Self {
         let BankDetails { bank, origin, regulation_e } = details;
         let manifest = Manifest {
@@ -62,10 +67,13 @@ impl PackageBuilder {
         }
     }
 
+    /// The chains that the package must hold: the customer's, and then each grant's.
     pub fn chains(&self) -> Vec<Chain> {
         self.manifest.chains().collect()
     }
 
+    /// Notes the session and the identity proof of a record that the package is about, so that related records are
+    /// disclosed too.
     pub fn survey(&mut self, entry: &RecordEntry) {
         if is_about(&self.manifest.export.subject, entry) {
             self.sessions.extend(entry.session.as_ref().map(|session| session.key()));
@@ -80,8 +88,11 @@ impl PackageBuilder {
             || entry.session.as_ref().is_some_and(|session| self.sessions.contains(&session.key()))
     }
 
+    /// Adds a chain's next record. The body of a read is withheld, for privacy, unless it bears on the package's
+    /// subject.
     pub fn add(&mut self, chain: &Chain, mut record: Record) -> Result<(), PackageFault> {
-        let (name, number) = (manifest::records_name(chain), record.number);
+        let name = manifest::records_name(chain);
+        let number = record.number;
         let fault =
             |problem: &dyn std::fmt::Display| PackageFault::new(&name, format!("record {number}: {problem}"));
         if let Some(entry) = record.entry().map_err(|error| fault(&error))? {
@@ -115,15 +126,17 @@ impl PackageBuilder {
         self.write(name, escape_invisible(&line).as_bytes())
     }
 
-    /// Whether a record that it shows names staff, as those of format 1 may.
+    /// Whether a disclosed record names a member of staff, as records of format 1 may.
     pub fn names_staff(&self) -> bool {
         self.names_staff
     }
 
+    /// The chain and number of each record that needs a proof of its inclusion in the log.
     pub fn to_prove(&self) -> Vec<(Chain, i64)> {
         self.to_prove.clone()
     }
 
+    /// Adds the proof that one record is in the log at `checkpoint`.
     pub fn prove(
         &mut self,
         chain: &Chain,
@@ -134,7 +147,8 @@ impl PackageBuilder {
         self.write(manifest::inclusion_name(chain, number), proof.text(checkpoint).as_bytes())
     }
 
-    /// Examines the evidence as a stranger would, so the bank never signs a package that would fail.
+    /// Writes the report and signs the package. The evidence is first examined as a stranger would, so the bank never
+    /// signs a package that would fail.
     pub fn finish(
         mut self,
         checkpoint: &Checkpoint,

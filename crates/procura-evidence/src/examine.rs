@@ -18,14 +18,14 @@ pub(crate) struct ExaminedPackage<'m> {
     pub(crate) manifest: &'m Manifest,
     pub(crate) made_at: Timestamp,
     pub(crate) checkpoint: Checkpoint,
-    /// The customer's, and then each grant's.
+    /// The customer's chain, and then each grant's.
     pub(crate) chains: Vec<VerifiedChain>,
     pub(crate) histories: Vec<GrantHistory>,
     pub(crate) disputes: CustomerDisputes,
     pub(crate) identities: Vec<CheckedIdentityProof>,
-    /// Of the operations that the package is about, oldest first.
+    /// The findings on the operations that the package is about, oldest first.
     pub(crate) judgements: Vec<Judgement>,
-    /// The members that it took.
+    /// The names of the files that the examination read.
     pub(crate) read: BTreeSet<String>,
 }
 

@@ -8,14 +8,16 @@ use procura_rules::text;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{part}: {problem}")]
 pub struct PackageFault {
+    /// The name of the file at fault, or "the zip".
     pub part: String,
+    /// What is wrong with that part.
     pub problem: String,
-    /// The bank signed it, and only a later version can say more.
+    /// Whether the bank did sign the package, but in a later format or edition than this release can check.
     pub is_too_new: bool,
 }
 
 impl PackageFault {
-    /// Either may quote the package, and is bound for a terminal.
+    /// Both texts may quote the package and end up on a terminal, so each is cut to one short, plain line.
     pub(crate) fn new(part: &str, problem: impl ToString) -> Self {
         Self {
             part: text::line(part, 200),

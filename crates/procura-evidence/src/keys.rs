@@ -10,26 +10,31 @@ use procura_rules::Name;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// The bank has a key for each, so that one kind of signature cannot pass for another.
+/// What one of the bank's keys signs. The bank has a key for each purpose, so that one kind of signature cannot pass
+/// for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyPurpose {
-    /// The terms that a customer is offered, and receipts.
+    /// Signs the terms that a customer is offered, and receipts.
     Revision,
-    /// Who acts for whom, as the bank's API is told.
+    /// Signs the statement that tells the bank's API which agent acts for which customer.
     Statement,
-    /// Verifiable Intent's layer 1.
+    /// Signs layer 1 of Verifiable Intent.
     Intent,
-    /// Requests that go to wallets.
+    /// Signs the requests for an identity proof that go to wallets.
     Request,
+    /// Signs the log's checkpoints.
     Log,
+    /// Signs the manifests of packages.
     Package,
 }
 
 impl KeyPurpose {
+    /// Every purpose.
     pub const ALL: [Self; 6] =
         [Self::Revision, Self::Statement, Self::Intent, Self::Request, Self::Log, Self::Package];
 
+    /// The purpose's name in the keys file and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Revision => "revision",
@@ -41,7 +46,8 @@ impl KeyPurpose {
         }
     }
 
-    /// Other tools for signed notes expect Ed25519, and nobody can turn one of its signatures into another.
+    /// The algorithm of keys for this purpose. The log and packages use Ed25519, because other tools for signed notes
+    /// expect it and because nobody can turn one valid signature into another.
     pub fn algorithm(self) -> Algorithm {
         if matches!(self, Self::Log | Self::Package) { Algorithm::EdDSA } else { Algorithm::ES256 }
     }
@@ -56,7 +62,9 @@ impl fmt::Display for KeyPurpose {
 /// Every key that the bank signs with or ever did, and the roots of the issuers whose credentials it takes.
 #[derive(Clone, Debug, Default)]
 pub struct BankKeys {
+    /// The bank's own public keys, by purpose.
     pub own: BTreeMap<KeyPurpose, Vec<PublicKey>>,
+    /// The root certificates of each issuer of identity credentials, by the issuer's name in the configuration.
     pub issuers: BTreeMap<Name, Roots>,
 }
 
@@ -68,16 +76,25 @@ struct IssuerRootJwk {
     any_purpose: bool,
 }
 
+/// One issuer's root certificates in DER, as they are collected from the file.
+struct IssuerCertificates {
+    certificates: Vec<Vec<u8>>,
+    any_purpose: bool,
+}
+
 impl BankKeys {
+    /// The bank's keys for one purpose.
     pub fn of(&self, purpose: KeyPurpose) -> &[PublicKey] {
         self.own.get(&purpose).map_or(&[], Vec::as_slice)
     }
 
+    /// The bank's keys for one purpose, as a set that verifies a JWS.
     pub fn set(&self, purpose: KeyPurpose) -> KeySet {
         KeySet::of_public(self.of(purpose))
     }
 
-    /// A key for any other purpose is ignored (RFC 7517, section 5).
+    /// Reads a keys file. A key for an unknown purpose is ignored (RFC 7517, section 5). The error is a sentence for
+    /// whoever gave the file.
     pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct KeysFile {
@@ -87,7 +104,8 @@ impl BankKeys {
             serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(|error| {
                 format!("this is not a JWK Set, as `procura keys export` prints one: {error}")
             })?;
-        let (mut keys, mut roots) = (Self::default(), BTreeMap::<Name, (Vec<Vec<u8>>, bool)>::new());
+        let mut keys = Self::default();
+        let mut roots = BTreeMap::<Name, IssuerCertificates>::new();
         for (number, jwk) in (1..).zip(&document.keys) {
             let damaged = |error: &dyn fmt::Display| format!("key {number} is damaged: {error}");
             let purpose = jwk.get("purpose").unwrap_or(&Value::Null);
@@ -100,10 +118,14 @@ impl BankKeys {
                 let IssuerRootJwk { issuer, x5c: [der], any_purpose } =
                     IssuerRootJwk::deserialize(jwk).map_err(|error| damaged(&error))?;
                 let der = BASE64_STANDARD.decode(der).map_err(|error| damaged(&error))?;
-                roots.entry(issuer).or_insert((Vec::new(), any_purpose)).0.push(der);
+                roots
+                    .entry(issuer)
+                    .or_insert(IssuerCertificates { certificates: Vec::new(), any_purpose })
+                    .certificates
+                    .push(der);
             }
         }
-        for (issuer, (certificates, any_purpose)) in roots {
+        for (issuer, IssuerCertificates { certificates, any_purpose }) in roots {
             let roots = Roots::from_der(certificates)
                 .map_err(|_| format!("a root of the issuer {issuer} is damaged"))?;
             keys.issuers.insert(issuer, roots.for_any_purpose(any_purpose));
@@ -114,6 +136,7 @@ impl BankKeys {
         Ok(keys)
     }
 
+    /// The keys file, as [`Self::parse`] reads it.
     pub fn to_json(&self) -> Value {
         let own = self.own.iter().flat_map(|(purpose, keys)| {
             keys.iter().map(move |key| {
@@ -122,7 +145,8 @@ impl BankKeys {
         });
         let roots = self.issuers.iter().flat_map(|(issuer, roots)| {
             roots.certificates().iter().filter_map(move |der| {
-                let (x5c, any_purpose) = ([BASE64_STANDARD.encode(der)], roots.is_for_any_purpose());
+                let x5c = [BASE64_STANDARD.encode(der)];
+                let any_purpose = roots.is_for_any_purpose();
                 Some(jwk(
                     &x509::key_of(der)?,
                     json!({ "purpose": "issuer", "issuer": issuer, "x5c": x5c, "any_purpose": any_purpose }),

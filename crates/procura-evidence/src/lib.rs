@@ -13,6 +13,8 @@
 //! 5. `report`: puts the result into words.
 //! 6. `assemble` and `verify`: make a package, and check one.
 
+#![warn(missing_docs)]
+
 mod archive;
 mod assemble;
 mod examine;

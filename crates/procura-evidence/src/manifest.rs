@@ -19,25 +19,31 @@ pub(crate) const FORMAT: NonZeroU32 = NonZeroU32::MIN;
 pub(crate) const MANIFEST: &str = "manifest.json";
 const SIGNATURE: &str = "manifest.jws";
 const SIGNATURE_TYPE: &str = "procura-package+jwt";
+/// The name of the report inside a package.
 pub const REPORT: &str = "report.html";
 pub(crate) const CHECKPOINT: &str = "log/checkpoint";
 pub(crate) const FACTS: &str = "regulation-e.json";
 
+/// The file `manifest.json`, which the bank signs: what the package is about, and the hash of every other file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
+    /// The version of the package's format.
     pub format: NonZeroU32,
-    /// Of the report.
+    /// The version of the report's wording. See [`crate::EDITION`].
     #[serde(default = "first_edition")]
     pub edition: NonZeroU32,
+    /// The bank's name.
     pub bank: String,
     /// The gateway's address.
     pub origin: String,
+    /// The customer whose records these are.
     pub customer: CustomerId,
+    /// What was asked for. Each chain in the package ends with a record of this same export.
     pub export: Export,
-    /// `None` for a bank that has set none.
+    /// The bank's business days and time zone, or `None` if it has set none.
     pub regulation_e: Option<Calendar>,
-    /// SHA-256, by name.
+    /// The SHA-256 hash of each other file, by its name.
     pub members: BTreeMap<String, Digest>,
 }
 

@@ -16,16 +16,21 @@ use crate::{BankKeys, EvidenceSummary, Judgement, PackageFault, PackageFiles};
 /// What a sound package shows.
 #[derive(Clone, Debug)]
 pub struct VerifiedPackage {
+    /// The name of the bank that made the package.
     pub bank: String,
+    /// When the package was made, by the bank's clock.
     pub made_at: Timestamp,
-    /// That of its report, if it is an earlier one and reads otherwise than this version would write it.
+    /// The edition of the package's report, if the report could not be checked because that earlier edition is worded
+    /// differently.
     pub unchecked_edition: Option<NonZeroU32>,
+    /// The findings on the operations that the package is about, oldest first.
     pub judgements: Vec<Judgement>,
+    /// What is proven, what rests on the bank's word, and what is missing.
     pub summary: EvidenceSummary,
 }
 
 impl VerifiedPackage {
-    /// For a terminal.
+    /// The result as lines of text for a terminal.
     pub fn lines(&self) -> Vec<String> {
         let mut lines =
             vec![format!("The package is sound. {} made it on {}.", self.bank, moment(self.made_at))];
@@ -55,11 +60,14 @@ impl VerifiedPackage {
     }
 }
 
+/// Checks a package, trusting only `keys`, and works out its findings. The error names the first part that is not
+/// sound.
 pub fn verify(members: &PackageFiles, keys: &BankKeys) -> Result<VerifiedPackage, PackageFault> {
     verify_as(report::EDITION, members, keys)
 }
 
-/// As a version whose reports are of this edition.
+/// As [`verify()`], but as a release whose reports are of this edition would. Tests use it to stand in for other
+/// releases.
 pub fn verify_as(
     edition: NonZeroU32,
     members: &PackageFiles,

@@ -1,3 +1,5 @@
+//! SHA-256 hashes.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -10,13 +12,16 @@ use crate::base64url;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 32]);
 
+/// The text is not a SHA-256 hash in base64url.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a hash must be 32 bytes in base64url, which is 43 characters")]
 pub struct ParseDigestError;
 
 impl Digest {
+    /// Thirty-two zero bytes, which are the hash of nothing that anybody knows.
     pub const ZERO: Self = Self([0; 32]);
 
+    /// Hashes these bytes.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         let mut hash = [0; 32];
         hash.copy_from_slice(digest(&SHA256, bytes.as_ref()).as_ref());
@@ -32,6 +37,7 @@ impl Digest {
         Self(bytes)
     }
 
+    /// The hash's raw bytes.
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
     }

@@ -1,5 +1,7 @@
 //! The signed formats that Procura reads and writes. Nothing here does I/O or reads a clock.
 
+#![warn(missing_docs)]
+
 pub mod base64url;
 pub mod credential;
 mod digest;

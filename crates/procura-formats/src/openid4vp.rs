@@ -7,20 +7,27 @@ use serde_json::{Value, json};
 use crate::credential::Format;
 use crate::jose::PublicKey;
 
+/// The Digital Credentials API's name for a signed OpenID4VP request.
 pub const PROTOCOL: &str = "openid4vp-v1-signed";
+/// The `typ` of a signed request.
 pub const REQUEST_TYPE: &str = "oauth-authz-req+jwt";
 
 /// A request for one credential.
 #[derive(Debug)]
 pub struct PresentationRequest<'a> {
+    /// The verifier's id.
     pub client_id: &'a str,
+    /// The origin of the page that may make the request.
     pub origin: &'a str,
+    /// The value that the holder must sign, so that the response cannot be replayed.
     pub nonce: &'a str,
-    /// DCQL.
+    /// Which credential and claims are wanted, in DCQL.
     pub query: Value,
     /// What the wallet encrypts its response to. Its `kid` is the nonce.
     pub key: &'a PublicKey,
+    /// Whether the wallet is asked to encrypt its response.
     pub asks_for_encryption: bool,
+    /// When the request expires.
     pub expires_at: Timestamp,
 }
 
@@ -60,6 +67,7 @@ impl PresentationRequest<'_> {
 /// The id of one credential query. It says what a response is before its request is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueryId {
+    /// The format that the query asks for.
     pub format: Format,
     /// Which of the request's queries it is.
     pub index: usize,
@@ -71,6 +79,7 @@ const PREFIXES: [(Format, &str); 3] =
     [(Format::SdJwt, "sd_jwt_"), (Format::Mdoc, "mdoc_"), (Format::JwtVc, "jwt_vc_")];
 
 impl QueryId {
+    /// The id for the query at `index` in the request that has this nonce.
     pub fn write(format: Format, index: usize, nonce: &str) -> String {
         let prefix = PREFIXES.iter().find(|(known, _)| *known == format).map_or("", |(_, prefix)| prefix);
         if format == Format::Mdoc { format!("{prefix}{index}-{nonce}") } else { format!("{prefix}{index}") }
@@ -87,8 +96,11 @@ impl QueryId {
 
 /// What a wallet answered. It has no `Debug`, because it holds a credential.
 pub enum PresentationResponse {
+    /// A response that can be read as it is.
     Plain {
+        /// The query that it answers.
         query: QueryId,
+        /// The presentation, not yet parsed or verified.
         presentation: String,
     },
     /// A JWE, which holds what [`PresentationResponse::of_data`] reads.
@@ -96,7 +108,7 @@ pub enum PresentationResponse {
 }
 
 impl PresentationResponse {
-    /// From the `{ protocol, data }` of the Digital Credentials API.
+    /// Reads the `{ protocol, data }` that the Digital Credentials API returns.
     pub fn of_result(result: &Value) -> Option<Self> {
         result.get("protocol").filter(|protocol| *protocol == PROTOCOL)?;
         match result.get("data")? {
@@ -105,7 +117,7 @@ impl PresentationResponse {
         }
     }
 
-    /// Section 8.1. One credential was asked for, so there must be exactly one.
+    /// Reads a response's parameters (section 8.1). One credential was asked for, so there must be exactly one.
     pub fn of_data(data: &Value) -> Option<Self> {
         if let Some(jwe) = data.get("response") {
             return jwe.as_str().map(|jwe| Self::Encrypted(jwe.to_owned()));

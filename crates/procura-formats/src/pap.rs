@@ -9,8 +9,11 @@ use crate::Digest;
 use crate::jose::{Algorithm, Audience, Jws, KeySet, NumericDate, PublicKey};
 use crate::request_proof::{ProofError, ProofTarget, ReplayMarker, RequestClaims, WINDOW, require};
 
+/// The version of the protocol that Procura speaks.
 pub const VERSION: &str = "1.0";
+/// The `typ` of a Session JWT.
 pub const SESSION_TYPE: &str = "poppy-session+jwt";
+/// The `typ` of the JWT in which an agent vouches for a session's key.
 pub const DELEGATION_TYPE: &str = "poppy-delegation+jwt";
 const MAX_DELEGATION_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
@@ -30,12 +33,17 @@ pub struct DelegatedKey {
     expires_at: Timestamp,
 }
 
+/// What a Session JWT says of its session.
 #[derive(Clone, Debug, Deserialize)]
 pub struct SessionClaims {
+    /// The agent's issuer URL, which is where its keys are published.
     pub iss: String,
     aud: Audience,
+    /// The session's id, which the agent chooses.
     pub sid: String,
+    /// The agent's own id for its user.
     pub sub: String,
+    /// Which of the issuer's agents this is, if it says.
     pub agent_id: Option<String>,
 }
 
@@ -54,6 +62,7 @@ struct DelegationConfirmation {
 }
 
 impl SessionJwt {
+    /// Reads a Session JWT, and checks only its form.
     pub fn parse(compact: &str) -> Result<Self, ProofError> {
         let jws = Jws::parse(compact)?;
         let header = jws.header();
@@ -70,7 +79,7 @@ impl SessionJwt {
         })
     }
 
-    /// Whose keys to fetch, and nothing more.
+    /// The unverified issuer, to be used only for fetching its keys.
     pub fn claimed_issuer(&self) -> &str {
         &self.issuer
     }
@@ -102,7 +111,8 @@ impl SessionJwt {
         Ok(DelegatedKey { issuer: claims.iss, key: claims.cnf.jwk, expires_at: claims.exp.0 })
     }
 
-    /// Step 3 there, and PAP 5.3, step 2.
+    /// Checks that the delegated key signed this JWT for this very request (PAP 5.2, "Delegated keys", step 3, and PAP
+    /// 5.3, step 2). The caller must refuse a second use of the marker.
     pub fn verify(
         &self,
         delegation: &DelegatedKey,
@@ -129,7 +139,7 @@ impl SessionJwt {
     }
 }
 
-/// PAP 8.2, "IDs".
+/// Whether the text has the form of an id (PAP 8.2, "IDs").
 pub fn is_id(text: &str) -> bool {
     (1..=256).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
 }

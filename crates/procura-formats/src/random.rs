@@ -2,6 +2,7 @@
 
 use crate::base64url;
 
+/// Gives `N` random bytes. Panics if the system's generator fails.
 #[expect(clippy::expect_used, reason = "nothing can safely go on without randomness")]
 pub fn bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

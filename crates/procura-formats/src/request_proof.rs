@@ -13,19 +13,23 @@ pub const WINDOW: SignedDuration = SignedDuration::from_secs(60);
 /// The request that a JWT came with.
 #[derive(Clone, Copy, Debug)]
 pub struct ProofTarget<'a> {
+    /// The request's HTTP method.
     pub method: &'a str,
-    /// Its public URL, with no query.
+    /// The request's public URL, with no query.
     pub url: &'a str,
-    /// The hash of its access token.
+    /// The hash of the request's access token, if it has one.
     pub token: Option<Digest>,
+    /// When the request arrived.
     pub now: Timestamp,
 }
 
 /// What is wrong with a JWT, worded to follow its name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProofError {
+    /// The JWS is malformed, or its signature is wrong.
     #[error("is not sound: {0}")]
     Jose(#[from] JoseError),
+    /// A claim or header does not fit the protocol or the request. The text says which.
     #[error("{0}")]
     Unfit(&'static str),
 }
@@ -34,11 +38,13 @@ pub(crate) fn require(holds: bool, otherwise: &'static str) -> Result<(), ProofE
     if holds { Ok(()) } else { Err(ProofError::Unfit(otherwise)) }
 }
 
-/// What to remember, and for how long, so that a JWT works once.
+/// What the caller must remember so that a signed request works only once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ReplayMarker {
+    /// The same for a replay, and different for every other request.
     pub id: Digest,
+    /// When the request will be refused as too old anyway, so that `id` may be forgotten.
     pub until: Timestamp,
 }
 
@@ -89,11 +95,12 @@ impl RequestClaims {
 pub struct Dpop {
     /// The thumbprint of the key that signed it.
     pub key: Digest,
+    /// What the caller must remember in order to refuse a replay.
     pub once: ReplayMarker,
 }
 
 impl Dpop {
-    /// RFC 9449 section 4.3.
+    /// Checks a DPoP proof against its request (RFC 9449 section 4.3), except for replay.
     pub fn verify(compact: &str, request: &ProofTarget<'_>) -> Result<Self, ProofError> {
         let jws = Jws::parse(compact)?;
         require(jws.has_type("dpop+jwt"), "must have the typ dpop+jwt")?;

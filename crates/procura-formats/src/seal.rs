@@ -14,6 +14,7 @@ use crate::{KeyError, base64url, random};
 
 const KEY_BYTES: usize = 32;
 
+/// The secret key, shared by all nodes, that encrypts values for the gateway's own later use.
 #[derive(Clone)]
 pub struct SealKey(Arc<Subkeys>);
 
@@ -29,6 +30,7 @@ impl SealKey {
         random::text::<KEY_BYTES>()
     }
 
+    /// Reads a key file's content.
     pub fn from_text(text: &str) -> Result<Self, KeyError> {
         let secret = base64url::decode(text.trim())
             .filter(|secret| secret.len() == KEY_BYTES)
@@ -52,6 +54,7 @@ impl SealKey {
         base64url::encode([nonce.as_slice(), &body].concat())
     }
 
+    /// Decrypts what [`Self::seal`] made. Gives `None` if the key or context differs, or the text was changed.
     pub fn open<T: DeserializeOwned>(&self, context: &[&str], sealed: &str) -> Option<T> {
         let mut bytes = base64url::decode(sealed)?;
         let (nonce, body) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
@@ -116,8 +119,8 @@ mod tests {
     #[test]
     fn derived_secrets_follow_the_key_file_and_the_context() {
         let text = SealKey::generate_text();
-        let (one, two) =
-            (SealKey::from_text(&text).unwrap(), SealKey::from_text(&format!(" {text}\n")).unwrap());
+        let one = SealKey::from_text(&text).unwrap();
+        let two = SealKey::from_text(&format!(" {text}\n")).unwrap();
         assert_eq!(one.derive(&["a", "b"]), two.derive(&["a", "b"]));
         assert_ne!(one.derive(&["a", "b"]), one.derive(&["ab"]));
         assert_ne!(one.derive(&["a"]), key().derive(&["a"]));

@@ -4,10 +4,14 @@ use serde_json::{Value, json};
 
 use crate::{base64url, openid4vp};
 
+/// The version of x401 that Procura speaks.
 pub const VERSION: &str = "0.2.0";
+/// The OAuth `grant_type` with which a proof is exchanged for a token.
 pub const EXCHANGE_GRANT: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+/// The `subject_token_type` of a proof in that exchange.
 pub const ARTIFACT_TYPE: &str = "urn:x401:params:oauth:token-type:result_artifact";
 
+/// Writes an object as a header's value.
 pub fn encode(object: &Value) -> String {
     base64url::encode(object.to_string())
 }
@@ -17,7 +21,7 @@ pub fn credential_requirements(signed_request: &str) -> Value {
     json!({ "digital": { "requests": [{ "protocol": openid4vp::PROTOCOL, "data": { "request": signed_request } }] } })
 }
 
-/// For `PROOF-REQUEST`.
+/// The object in `PROOF-REQUEST`, which asks an agent for a proof.
 pub fn payload(signed_request: &str, token_endpoint: &str, requirement: &str) -> Value {
     json!({
         "scheme": "x401",
@@ -29,7 +33,7 @@ pub fn payload(signed_request: &str, token_endpoint: &str, requirement: &str) ->
     })
 }
 
-/// For `PROOF-RESULT`.
+/// The object in `PROOF-RESULT`, which says why a proof was refused.
 pub fn error(code: &str, description: &str) -> Value {
     json!({ "scheme": "x401", "version": VERSION, "error": code, "error_description": description })
 }
@@ -37,8 +41,11 @@ pub fn error(code: &str, description: &str) -> Value {
 /// What `PROOF-RESPONSE` holds. It has no `Debug`, because each of these is a credential.
 #[derive(Clone)]
 pub enum ProofResponse {
+    /// The wallet's result itself.
     Result(Value),
+    /// The URI of a result that was stored earlier.
     Reference(String),
+    /// A token for which a result was exchanged earlier.
     Token(String),
 }
 

@@ -62,10 +62,13 @@ pub struct Roots {
     any_purpose: bool,
 }
 
+/// Why an issuer's root certificates cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RootsError {
+    /// The text has no PEM block.
     #[error("the roots must be one or more certificates in PEM, each starting with BEGIN CERTIFICATE")]
     NotPem,
+    /// The block with this number, counted from 1, is not a certificate.
     #[error("PEM block {0} of the roots is not an X.509 certificate")]
     NotCertificate(usize),
 }
@@ -124,13 +127,17 @@ impl IssuerSigner {
 }
 
 impl Roots {
+    /// Reads one or more root certificates in PEM.
     pub fn from_pem(text: &str) -> Result<Self, RootsError> {
         let blocks = pem::parse_many(text).ok().filter(|all| !all.is_empty()).ok_or(RootsError::NotPem)?;
         Self::from_der(blocks.into_iter().map(pem::Pem::into_contents).collect())
     }
 
+    /// Reads root certificates in DER.
     pub fn from_der(certificates: Vec<Vec<u8>>) -> Result<Self, RootsError> {
-        let (mut anchors, mut names, mut key_ids) = (Vec::new(), Vec::new(), Vec::new());
+        let mut anchors = Vec::new();
+        let mut names = Vec::new();
+        let mut key_ids = Vec::new();
         for (number, certificate) in (1..).zip(&certificates) {
             let unreadable = RootsError::NotCertificate(number);
             let der = CertificateDer::from(certificate.as_slice());
@@ -144,11 +151,12 @@ impl Roots {
         Ok(Self { certificates, anchors, names, key_ids: key_ids.into_iter().collect(), any_purpose: false })
     }
 
-    /// In DER.
+    /// The root certificates, in DER.
     pub fn certificates(&self) -> &[Vec<u8>] {
         &self.certificates
     }
 
+    /// Whether [`Self::for_any_purpose`] has lifted the check of certificates' purposes.
     pub fn is_for_any_purpose(&self) -> bool {
         self.any_purpose
     }

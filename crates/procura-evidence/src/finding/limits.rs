@@ -1,4 +1,4 @@
-//! Holding each payment against the limits, given what the payments before it really took.
+//! Checking each payment against the limits, given what the payments before it really took.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ struct SpendingLedger {
 }
 
 impl SpendingLedger {
-    /// To the millisecond, as the gateway counts.
+    /// The sum of the payments in the `period` before `now`. It counts to the millisecond, as the gateway does.
     fn within(&self, period: SignedDuration, now: Timestamp) -> i64 {
         let start = now.saturating_sub(period).unwrap_or(Timestamp::MIN).as_millisecond();
         let first = self.entries.get(self.entries.partition_point(|(at, _)| *at <= start));

@@ -14,19 +14,27 @@ use procura_rules::{AccountId, OperationId};
 use self::limits::over_the_limits;
 use crate::replay::{GrantHistory, OperationHistory, RecordedApproval};
 
+/// How an operation compares with what the customer authorized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
+    /// The customer's key signed its exact terms, and it stayed within them.
     Signed,
+    /// A standing mandate that the customer signed covers it.
     InsideMandate,
+    /// The customer signed nothing for it, and its action needed no signature.
     AgentsWord,
+    /// It went past a limit, a scope or its terms, or lacked the approval that it needed.
     BeyondAuthority,
+    /// It was sent after the customer had given notice, or after the agent was disconnected.
     AfterNotice,
+    /// It was declined, expired, was cancelled or failed.
     NeverPerformed,
     /// It still waited when the package was made, or a restored store has forgotten what became of it.
     Undecided,
 }
 
 impl Finding {
+    /// The finding as the report's heading gives it.
     pub fn title(self) -> &'static str {
         match self {
             Self::Signed => "Signed with the customer's key",
@@ -40,17 +48,23 @@ impl Finding {
     }
 }
 
+/// The finding on one operation, with the reasons for it.
 #[derive(Clone, Debug)]
 pub struct Judgement {
+    /// The operation's id.
     pub operation: OperationId,
+    /// When the bank first offered terms for it.
     pub asked_at: Timestamp,
     /// The bank's own summary of the terms.
     pub summary: String,
+    /// What the evidence shows.
     pub finding: Finding,
+    /// The sentences that explain the finding.
     pub reasons: Vec<String>,
 }
 
-/// `notified` is the notice that ended this grant's authority, if one did.
+/// Judges each of a grant's operations that the package is about. `notified` is the time of the notice that ended the
+/// grant's authority, if one did.
 pub(crate) fn judge(history: &GrantHistory, notified: Option<Timestamp>, export: &Export) -> Vec<Judgement> {
     let mut excesses = over_the_limits(history);
     let judge = |(id, recorded): (&OperationId, &OperationHistory)| {
@@ -138,7 +152,7 @@ fn overcharge(recorded: &OperationHistory) -> Option<String> {
     ))
 }
 
-/// That the customer is out of pocket by less than the terms say. It is no excess.
+/// The sentence that says so, if the customer lost less than the terms allow. That does not count against the bank.
 fn smaller_loss(recorded: &OperationHistory) -> Option<String> {
     let payment = recorded.terms.payment.as_ref()?;
     if recorded.is_returned() {
@@ -157,7 +171,7 @@ fn smaller_loss(recorded: &OperationHistory) -> Option<String> {
         })
 }
 
-/// Why its outcome may not be as the records have it.
+/// The reasons why the operation's real outcome may differ from the recorded one.
 fn doubts(recorded: &OperationHistory, export: &Export) -> Vec<String> {
     let not_asked = match export.status_confirmed {
         Some(_) => {
@@ -235,43 +249,47 @@ fn approval(history: &GrantHistory, recorded: &OperationHistory) -> (Finding, Ve
     }
 }
 
+/// What may be wrong with a customer's signature that does verify.
+#[derive(Clone, Copy)]
+struct SignatureFaults {
+    key_was_removed: bool,
+    terms_had_expired: bool,
+}
+
+/// The ways in which an operation lacked the approval that its terms need.
 fn outside_the_terms(history: &GrantHistory, recorded: &OperationHistory) -> Vec<&'static str> {
     let terms = &recorded.terms;
-    let signer = |recorded: &OperationHistory| {
-        if let RecordedApproval::Signed { at, signer } = &recorded.authority {
-            Some((*at, signer.was_removed))
-        } else {
-            None
-        }
+    // The operation whose terms the customer signed: this one, or the mandate that it was sent under.
+    let signed = match &recorded.authority {
+        RecordedApproval::Mandate { mandate, .. } => history.operations.get(mandate),
+        _ => Some(recorded),
     };
-    let (given, signature, lacks_agents_signature) = match &recorded.authority {
-        RecordedApproval::Signed { .. } => {
-            (RequiredApproval::Customer, signer(recorded).map(|signed| (signed, terms.exp)), false)
-        }
-        RecordedApproval::Mandate { mandate, agent_signed, .. } => {
-            let mandate = history.operations.get(mandate);
-            let signature = mandate.and_then(|mandate| Some((signer(mandate)?, mandate.terms.exp)));
-            let has_key = mandate
-                .and_then(|mandate| mandate.terms.mandate.as_ref())
-                .is_some_and(|terms| terms.agent_key.is_some());
-            (
-                if signature.is_some() { RequiredApproval::Customer } else { RequiredApproval::None },
-                signature,
-                has_key && !agent_signed,
-            )
-        }
-        RecordedApproval::Relayed { .. } => (RequiredApproval::Relayed, None, false),
-        RecordedApproval::Nothing => (RequiredApproval::None, None, false),
+    let signature = signed.and_then(|signed| match &signed.authority {
+        RecordedApproval::Signed { at, signer } => Some(SignatureFaults {
+            key_was_removed: signer.was_removed,
+            terms_had_expired: at.as_second() >= signed.terms.exp,
+        }),
+        _ => None,
+    });
+    let given = match &recorded.authority {
+        RecordedApproval::Relayed { .. } => RequiredApproval::Relayed,
+        _ if signature.is_some() => RequiredApproval::Customer,
+        _ => RequiredApproval::None,
     };
+    let names_agents_key = signed
+        .and_then(|signed| signed.terms.mandate.as_ref())
+        .is_some_and(|mandate| mandate.agent_key.is_some());
+    let lacks_agents_signature = names_agents_key
+        && matches!(recorded.authority, RecordedApproval::Mandate { agent_signed: false, .. });
     let needed = if account(recorded).is_some() { RequiredApproval::Customer } else { terms.needs };
     let faults = [
         (given < needed, "It was done without the approval that it needs."),
         (
-            signature.is_some_and(|((_, was_removed), _)| was_removed),
+            signature.is_some_and(|faults| faults.key_was_removed),
             "The key that signed had already been removed.",
         ),
         (
-            signature.is_some_and(|((at, _), expiry)| at.as_second() >= expiry),
+            signature.is_some_and(|faults| faults.terms_had_expired),
             "The terms had expired when they were signed.",
         ),
         (
@@ -289,7 +307,8 @@ fn account(recorded: &OperationHistory) -> Option<&AccountId> {
     recorded.terms.account.as_ref().or(recorded.terms.mandate.as_ref().map(|mandate| &mandate.account))
 }
 
-/// Holds it against the grant of the time, and against what the customer allowed the very sign-in that it was for.
+/// Checks an operation against the grant as it then stood, and against what the customer allowed the very sign-in that
+/// sent it.
 fn outside_the_consent(recorded: &OperationHistory, at: Timestamp) -> Vec<String> {
     let checks: [ConsentCheck<'_>; 3] = [
         ConsentCheck {

@@ -14,6 +14,7 @@ use crate::manifest::{self, Manifest};
 /// The least retention, less a day for nodes' clocks.
 const YOUNGEST_ERASED: SignedDuration = SignedDuration::from_hours(29 * 24);
 
+/// A chain that is whole, is in the log, and withholds only what it may.
 pub(crate) struct VerifiedChain {
     pub(crate) chain: Chain,
     pub(crate) length: i64,
@@ -47,8 +48,10 @@ impl VerifiedChain {
         checkpoint: &Checkpoint,
         reader: &mut PackageReader<'_>,
     ) -> Result<Self, PackageFault> {
-        let (id, mut head) = (chain.to_string(), ChainHead::EMPTY);
-        let (mut disclosed, mut absent) = (Vec::<DisclosedRecord>::new(), Vec::new());
+        let id = chain.to_string();
+        let mut head = ChainHead::EMPTY;
+        let mut disclosed = Vec::<DisclosedRecord>::new();
+        let mut absent = Vec::new();
         for line in reader.text(&manifest::records_name(&chain))?.lines() {
             let number = head.length + 1;
             let fault = |problem: &dyn Display| fault(&chain, number, problem);
@@ -128,7 +131,8 @@ fn check_absent(
         .iter()
         .find(|disclosed| disclosed.entry.event.kind() != RecordKind::Erasure)
         .map_or(0, |disclosed| disclosed.number);
-    let (mut runs, mut fresh_start) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut fresh_start = 0;
     for record in disclosed {
         let Event::Erasure(erasure) = &record.entry.event else { continue };
         for &(first, last) in &erasure.runs {
@@ -151,7 +155,8 @@ fn check_absent(
     runs.sort_unstable();
     // Two erasures that ran at once may overlap.
     runs.dedup_by(|next, run| (next.0 <= run.1).then(|| run.1 = run.1.max(next.1)).is_some());
-    let (all, mut erased) = (Erasure { runs, everything: false }, Vec::new());
+    let all = Erasure { runs, everything: false };
+    let mut erased = Vec::new();
     for &(number, kind) in absent {
         match kind.class() {
             RecordClass::Authority if number > fresh_start => {

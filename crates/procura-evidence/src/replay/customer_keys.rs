@@ -12,6 +12,7 @@ use procura_rules::text::moment;
 use super::VerifiedChain;
 use crate::PackageFault;
 
+/// Every key that the customer has had, and for which part of the log each was theirs.
 #[derive(Default)]
 pub(crate) struct CustomerKeyHistory {
     /// By credential id, or an app key's thumbprint. A key that was removed may be enrolled again.
@@ -45,7 +46,7 @@ impl CustomerKeyHistory {
         let mut keys = Self::default();
         for disclosed in &chain.disclosed {
             let Some(leaf) = disclosed.leaf else { continue };
-            let (id, owner, key) = match &disclosed.entry.event {
+            let key = match &disclosed.entry.event {
                 Event::KeyAdded(passkey) => {
                     if let PasskeyProvenance::Key { nonce, assertion, origin } = &passkey.vouched_by {
                         let challenge = endorsement_challenge(&passkey.customer, &passkey.credential, nonce);
@@ -56,11 +57,9 @@ impl CustomerKeyHistory {
                             chain.fault(disclosed, "no earlier passkey signed for this one")
                         })?;
                     }
-                    (passkey.credential.id.clone(), &passkey.customer, EnrolledKey::Passkey(passkey.clone()))
+                    EnrolledKey::Passkey(passkey.clone())
                 }
-                Event::AppKeyAdded(key) => {
-                    (key.id().to_string(), &key.customer, EnrolledKey::App(key.clone()))
-                }
+                Event::AppKeyAdded(key) => EnrolledKey::App(key.clone()),
                 Event::KeysRemoved { credential_ids, .. } => {
                     credential_ids.iter().for_each(|id| keys.remove(id, leaf));
                     continue;
@@ -70,6 +69,10 @@ impl CustomerKeyHistory {
                     continue;
                 }
                 _ => continue,
+            };
+            let (id, owner) = match &key {
+                EnrolledKey::Passkey(passkey) => (passkey.credential.id.clone(), &passkey.customer),
+                EnrolledKey::App(key) => (key.id().to_string(), &key.customer),
             };
             if Some(owner) != disclosed.entry.actors.customer() {
                 return Err(chain.fault(disclosed, "the key is another customer's"));

@@ -1,7 +1,6 @@
-//! A grant's chain, replayed: every signature in it is checked, and each operation gets its story.
-//!
-//! A signature that fails, or parts that disagree, make the package unsound. Evidence that is sound but shows
-//! the bank in the wrong is kept in the story, for the finding.
+//! Replaying a grant's chain: every signature in it is checked, and each operation gets its history. A signature that
+//! fails, or parts that disagree, make the package unsound. Evidence that is sound but shows the bank in the wrong is
+//! kept, for the finding.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -26,6 +25,7 @@ use super::{DisclosedRecord, OperationHistory, RecordedApproval, RecordedSignIn,
 use crate::manifest::is_about;
 use crate::{BankKeys, KeyPurpose, PackageFault};
 
+/// What the records show of one grant.
 #[derive(Default)]
 pub(crate) struct GrantHistory {
     pub(crate) operations: BTreeMap<OperationId, OperationHistory>,
@@ -36,6 +36,7 @@ pub(crate) struct GrantHistory {
     pub(crate) notices: BTreeMap<u64, Dispute>,
 }
 
+/// The state of a replay that is under way.
 struct GrantReplay<'a> {
     history: GrantHistory,
     customer_keys: &'a CustomerKeyHistory,
@@ -71,7 +72,8 @@ impl GrantHistory {
         customer_keys: &CustomerKeyHistory,
         keys: &BankKeys,
     ) -> Result<Self, PackageFault> {
-        let (revision_keys, intent_keys) = (keys.set(KeyPurpose::Revision), keys.set(KeyPurpose::Intent));
+        let revision_keys = keys.set(KeyPurpose::Revision);
+        let intent_keys = keys.set(KeyPurpose::Intent);
         let mut replay = GrantReplay {
             history: Self::default(),
             customer_keys,
@@ -121,7 +123,9 @@ impl GrantReplay<'_> {
             "it names another agent or customer than the consent",
         )?;
 
-        let (at, leaf, keys) = (entry.at, leaf.unwrap_or_default(), self.customer_keys);
+        let at = entry.at;
+        let leaf = leaf.unwrap_or_default();
+        let keys = self.customer_keys;
         match &entry.event {
             Event::Call(call) if !call.repeat => self.asked.extend(call.operation.clone().zip(call.amount())),
             Event::Revision { operation, jws, .. } => self.revise(operation, jws, grant, at)?,
@@ -225,11 +229,11 @@ impl GrantReplay<'_> {
     fn revise(&mut self, id: &OperationId, jws: &str, grant: Rc<Grant>, at: Timestamp) -> Checked {
         let terms = RevisionClaims::verify(jws, &self.revision_keys)
             .map_err(|error| format!("the bank did not sign these terms: {error}"))?;
-        let parties = (&terms.operation_id, &terms.grant, &terms.customer, terms.agent.key());
-        require(
-            parties == (id, &grant.id, &grant.customer, grant.agent.key()),
-            "the terms are for another operation, agent or customer",
-        )?;
+        let has_same_parties = terms.operation_id == *id
+            && terms.grant == grant.id
+            && terms.customer == grant.customer
+            && terms.agent.key() == grant.agent.key();
+        require(has_same_parties, "the terms are for another operation, agent or customer")?;
         require(
             terms.agrees_with_itself(),
             "the terms disagree with themselves on the amount, the account or the payee",
@@ -284,7 +288,9 @@ impl GrantReplay<'_> {
         recorded.mandate_had_ended |= mandate_had_ended;
         recorded.was_sent_after_disconnect |= is_disconnected;
         if recorded.sent_at.is_none() {
-            (recorded.sent_at, recorded.grant, recorded.proof) = (Some(entry.at), grant, proof);
+            recorded.sent_at = Some(entry.at);
+            recorded.grant = grant;
+            recorded.proof = proof;
         }
         Ok(())
     }
@@ -343,7 +349,8 @@ impl GrantReplay<'_> {
         signed: Option<&Fulfilment>,
         at: Timestamp,
     ) -> Checked {
-        let (recorded, mandate) = (self.operation(id)?, self.operation(mandate)?);
+        let recorded = self.operation(id)?;
+        let mandate = self.operation(mandate)?;
         require(mandate.terms.mandate.is_some(), "what it names is not a mandate")?;
         let Some(signed) = signed else { return Ok(()) };
         let layers = mandate

@@ -12,6 +12,7 @@ use super::{GrantHistory, PackageReader, VerifiedChain};
 use crate::manifest::{self, DisclosedIdentity};
 use crate::{BankKeys, PackageFault};
 
+/// An identity proof that the package discloses, and that agrees with its record.
 pub(crate) struct CheckedIdentityProof {
     pub(crate) id: Digest,
     pub(crate) identification: Identification,
@@ -67,12 +68,14 @@ impl CheckedIdentityProof {
 
 /// Issuers name their claims differently, so each fact is looked for among all of them.
 fn says(credential: &Credential, read: &Identification) -> bool {
-    let (claims, person) = (credential.claims.to_string(), &read.person);
+    let claims = credential.claims.to_string();
+    let person = &read.person;
     [&person.given_name, &person.family_name]
         .iter()
         .all(|name| name.is_empty() || claims.contains(&serde_json::json!(name).to_string()))
         && claims.contains(&person.birth_date.to_string())
         && credential.types.contains(&read.document_type)
-        && (&credential.signer, credential.issued_at, credential.expires_at)
-            == (&read.signer, read.issued_at, read.expires_at)
+        && credential.signer == read.signer
+        && credential.issued_at == read.issued_at
+        && credential.expires_at == read.expires_at
 }

@@ -14,6 +14,7 @@ use procura_rules::{FamilyId, OperationId};
 use super::RecordedSignIn;
 use super::customer_keys::CustomerSigner;
 
+/// What the records show of one operation: its terms, its approval, when it was sent, and its outcome.
 pub(crate) struct OperationHistory {
     /// Whether the package is about it.
     pub(crate) is_subject: bool,

@@ -8,6 +8,7 @@ use procura_rules::grant::Grant;
 use procura_rules::mandate::MandateTerms;
 use procura_rules::sign_in::narrowed;
 
+/// What the records show of one sign-in.
 #[derive(Clone)]
 pub(crate) struct RecordedSignIn {
     pub(crate) family: FamilyId,
@@ -27,8 +28,8 @@ impl RecordedSignIn {
             self.consent.take().map(|consent| narrowed(Rc::unwrap_or_clone(consent), later).into());
     }
 
-    /// As it stands at a further attempt. A consent that came after the `first` attempt cannot have bound what was
-    /// sent then.
+    /// This sign-in as it counts for a further attempt. It keeps the consent of the `first` attempt, since a later
+    /// consent cannot have bound what was sent then.
     pub(super) fn after(self, first: Option<Self>) -> Self {
         match first {
             Some(first) if first.family == self.family => Self { consent: first.consent, ..self },

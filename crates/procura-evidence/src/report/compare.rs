@@ -16,6 +16,7 @@ use crate::Judgement;
 use crate::examine::ExaminedPackage;
 use crate::replay::{OperationHistory, RecordedApproval};
 
+/// One row of the table that sets what was authorized beside what was done.
 pub(super) struct ComparisonRow {
     pub(super) label: String,
     pub(super) authorized: String,
@@ -224,20 +225,23 @@ pub(super) fn permissions(package: &ExaminedPackage<'_>) -> Vec<ConsentSection> 
         );
     }
     let entries = package.chains.iter().flat_map(|chain| &chain.disclosed).map(|shown| &shown.entry);
-    let consents = entries.filter_map(|entry| match &entry.event {
-        Event::Consent { grant, offer, asked_because, .. } => {
-            Some((entry.at, grant, Some(&**offer), asked_because.as_deref()))
+    let mut sections = Vec::new();
+    for entry in entries {
+        let (Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. }) = &entry.event else {
+            continue;
+        };
+        if !wanted.remove(&(&grant.id, grant.version)) {
+            continue;
         }
-        Event::MediatedSignIn { grant, .. } => Some((entry.at, grant, None, None)),
-        _ => None,
-    });
-    consents
-        .filter(|(_, grant, ..)| wanted.remove(&(&grant.id, grant.version)))
-        .map(|(at, grant, offer, reason)| ConsentSection {
-            given_at: moment(at),
-            lines: permission(grant, offer, reason),
-        })
-        .collect()
+        let lines = match &entry.event {
+            Event::Consent { offer, asked_because, .. } => {
+                permission(grant, Some(offer), asked_because.as_deref())
+            }
+            _ => permission(grant, None, None),
+        };
+        sections.push(ConsentSection { given_at: moment(entry.at), lines });
+    }
+    sections
 }
 
 fn permission(

@@ -10,8 +10,9 @@ use procura_rules::{Code, Name};
 
 use super::compare::agent;
 
-/// One sentence or two. `None` for the gateway's own housekeeping. `previous` is the kind of the record before it in
-/// its chain, since an outcome that follows a settlement is the staff's word. Only the staff's own chain names them.
+/// Describes a record in a sentence or two, or gives `None` for the gateway's own housekeeping. `previous` is the kind
+/// of the record before it in its chain, since an outcome that follows a settlement is what staff found. Members of
+/// staff are named only in the staff's own chain.
 pub fn describe_record(entry: &RecordEntry, previous: Option<RecordKind>) -> Option<String> {
     let who = match &entry.actors {
         Actors::Office { who, chain: Chain::Staff, .. } => who.to_string(),
@@ -64,7 +65,7 @@ pub fn describe_record(entry: &RecordEntry, previous: Option<RecordKind>) -> Opt
         Event::Settled { by, .. } => format!("Its outcome was settled by {}, in place of any that it had before.", by.unnamed()),
         Event::Viewed => format!("The customer's records were looked at by {who}."),
         Event::Register(change) => format!("{change} by {who}."),
-        Event::Staff(deed) => format!("{deed} by {who}."),
+        Event::Staff(action) => format!("{action} by {who}."),
         Event::KeysRemoved { .. } => "The customer reported their phone lost, and their passkeys were removed.".to_owned(),
         Event::Notice(dispute) => describe_notice(dispute, &who),
         Event::DisputeClosed { dispute, absorbed_by: Some(other) } => format!("{dispute} was made part of {other} by {who}."),

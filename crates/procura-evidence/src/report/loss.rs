@@ -15,8 +15,8 @@ pub(super) struct DisputedLoss {
 }
 
 impl DisputedLoss {
-    /// Of the dispute over the package's operations. It counts every payment in that, since the limits on liability
-    /// are for a series of transfers and not for each (12 CFR 1005.6(b)). It fails with a sentence for the report.
+    /// Works out the loss in the dispute over the package's operations. Every payment in that dispute counts, since the
+    /// limits on liability are for a series of transfers (12 CFR 1005.6(b)). The error is a sentence for the report.
     pub(super) fn of(package: &ExaminedPackage<'_>) -> Result<Self, String> {
         let none = |why: &str| format!("There is no analysis, because {why}.");
         let nothing_lost =

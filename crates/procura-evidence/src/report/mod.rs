@@ -24,8 +24,9 @@ use crate::manifest::{FACTS, Manifest, REPORT};
 use crate::replay::{CheckedIdentityProof, OperationHistory};
 use crate::{Finding, Judgement, PackageFault};
 
-/// Raise this in any release that gives other bytes for the same evidence: by a word here or in the rules, by a finding,
-/// by the Regulation E analysis, or by a library. The packages that are out then still verify, all but their reports.
+/// The version of the report's wording. Raise it in any release that writes other bytes for the same evidence, whether
+/// through a word here or in the rules, a finding, the Regulation E analysis or a library. Earlier packages then still
+/// verify, except that their reports are not compared.
 pub const EDITION: NonZeroU32 = NonZeroU32::new(2).unwrap();
 
 #[derive(Template)]

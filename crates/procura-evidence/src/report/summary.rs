@@ -11,14 +11,18 @@ use crate::replay::{CheckedIdentityProof, OperationHistory, RecordedApproval, Ve
 /// How far the evidence goes, in sentences.
 #[derive(Clone, Debug, Default)]
 pub struct EvidenceSummary {
+    /// What the package proves without relying on the bank.
     pub proven: Vec<String>,
+    /// What the package states, but only the bank vouches for.
     pub on_the_banks_word: Vec<String>,
+    /// What the package does not show.
     pub missing: Vec<String>,
 }
 
 impl EvidenceSummary {
     pub(crate) fn add_identity(&mut self, identity: &CheckedIdentityProof) {
-        let (issuer, shown) = (&identity.identification.issuer, moment(identity.identification.verified_at));
+        let issuer = &identity.identification.issuer;
+        let shown = moment(identity.identification.verified_at);
         if identity.is_rooted {
             self.proven.push(format!("The credential shown on {shown} was signed by the issuer “{issuer}”, was valid then, and its holder signed the bank's request."));
         } else {

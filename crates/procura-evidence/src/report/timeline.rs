@@ -1,4 +1,4 @@
-//! Records, in plain words.
+//! Choosing and ordering the records that the report's timeline shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -79,7 +79,7 @@ impl Sign1 {
         cbor::decode(self.payload.as_deref().filter(|payload| self.signs(payload, key))?).ok()
     }
 
-    /// Section 4.4, with no external data.
+    /// Whether `key` signed this payload (section 4.4, with no external data).
     pub(super) fn signs(&self, payload: &[u8], key: &PublicKey) -> bool {
         let protected = self.protected_bytes.as_slice();
         let structure = vec!["Signature1".into(), protected.into(), Value::Bytes(Vec::new()), payload.into()];
@@ -108,7 +108,7 @@ fn algorithm(protected: &Value) -> Option<Algorithm> {
     })
 }
 
-/// RFC 9053, section 7. The two key types give `crv` and `x` the same labels.
+/// Reads a COSE key (RFC 9053, section 7). The two key types give `crv` and `x` the same labels.
 pub(super) fn public_key(key: &Value) -> Option<PublicKey> {
     let bytes = |label: Ec2| cbor::get(key, label as i64)?.as_bytes();
     let kind = KeyType::from_i64(integer(key, iana::KeyParameter::Kty as i64)?)?;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{CredentialError, MAX_DEPTH};
 use crate::{base64url, json};
 
-/// The processed payload.
+/// The issuer's claims, with each disclosure put in the place of its digest.
 pub(super) fn apply(
     signed: &Value,
     disclosures: &[String],
@@ -21,7 +21,7 @@ pub(super) fn apply(
         }
     }
     let mut claims = walk.object(signed.as_object().ok_or(CredentialError::Malformed)?, 1)?;
-    // Step 5.
+    // Step 5: every disclosure must have been referred to.
     if !walk.unused.is_empty() {
         return Err(CredentialError::UnreferencedDisclosure);
     }
@@ -29,7 +29,7 @@ pub(super) fn apply(
     Ok(claims.into())
 }
 
-/// Section 4.2.3: of the text as it was sent.
+/// Hashes a disclosure's text exactly as it was sent (section 4.2.3).
 pub(super) fn digest(hash: &'static Algorithm, text: &str) -> String {
     base64url::encode(aws_lc_rs::digest::digest(hash, text.as_bytes()))
 }
@@ -50,7 +50,7 @@ impl DisclosureWalk<'_> {
         }
     }
 
-    /// Step 3.3.2.
+    /// Adds to an object the claims that its `_sd` digests disclose (step 3.3.2).
     fn object(
         &mut self,
         members: &Map<String, Value>,
@@ -78,7 +78,7 @@ impl DisclosureWalk<'_> {
         Ok(claims)
     }
 
-    /// Steps 3.3.3 and 3.4.
+    /// Replaces an array's placeholders by their disclosures, and drops those that are withheld (steps 3.3.3 and 3.4).
     fn array(&mut self, items: &[Value], depth: usize) -> Result<Vec<Value>, CredentialError> {
         let mut kept = Vec::new();
         for item in items {
@@ -99,7 +99,7 @@ impl DisclosureWalk<'_> {
     /// The contents of a digest's disclosure. `None` for one that is withheld, or a decoy.
     fn take(&mut self, digest: &Value) -> Result<Option<Vec<Value>>, CredentialError> {
         let digest = digest.as_str().ok_or(CredentialError::Malformed)?;
-        // Step 4.
+        // Step 4: no digest may appear twice.
         if !self.seen.insert(digest.to_owned()) {
             return Err(CredentialError::RepeatedDisclosure);
         }

@@ -51,7 +51,9 @@ impl JwtTimes {
             let date = claims.get(name).map(NumericDate::deserialize).transpose();
             date.map(|date| date.map(|date| date.0)).map_err(|_| CredentialError::Malformed)
         };
-        let (iat, nbf, exp) = (time("iat")?, time("nbf")?, time("exp")?);
+        let iat = time("iat")?;
+        let nbf = time("nbf")?;
+        let exp = time("exp")?;
         check_period(&[iat, nbf], &[exp], now)?;
         Ok(Self { iat, nbf, exp })
     }
@@ -97,7 +99,7 @@ impl HolderJwt {
         self.claims.get("aud").is_some() && !self.is_for(client_id, origin)
     }
 
-    /// Us alone: a second audience could present it here as its own.
+    /// Whether we are its only audience. A second audience could present it here as its own.
     fn is_for(&self, client_id: &str, origin: &str) -> bool {
         let audience = self.claims.get("aud").and_then(|audience| Audience::deserialize(audience).ok());
         audience

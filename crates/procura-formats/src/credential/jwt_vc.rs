@@ -41,7 +41,7 @@ impl JwtVc {
         let types = vc.get("type").map(one_or_many).unwrap_or_default();
         let types: Option<Vec<String>> = types.iter().map(|name| name.as_str().map(str::to_owned)).collect();
         let (issued_at, expires_at) = checked_period(&claims, vc, now)?;
-        // Sections 4.5 and 4.6.
+        // Sections 4.5 and 4.6: a credential names its issuer and its date.
         let names_issuer = claims.get("iss").or(vc.get("issuer")).is_some();
         if !(names_issuer && issued_at.is_some() && is_a("VerifiableCredential", vc)) {
             return Err(CredentialError::Malformed);
@@ -63,7 +63,7 @@ impl JwtVc {
     }
 }
 
-/// Sections 4.1 and 4.3.
+/// Whether a document has a context and this base type (sections 4.1 and 4.3).
 fn is_a(base_type: &str, document: &Value) -> bool {
     document.get("@context").is_some() && names(document, "type", base_type)
 }

@@ -65,7 +65,8 @@ impl MdocDocument {
 
         let validity = required(&mso, "validityInfo")?;
         let date = |name: &str| tdate(required(validity, name)?).ok_or(CredentialError::Malformed);
-        let (issued_at, expires_at) = (date("signed")?, Some(date("validUntil")?));
+        let issued_at = date("signed")?;
+        let expires_at = Some(date("validUntil")?);
         check_period(&[Some(issued_at), Some(date("validFrom")?)], &[expires_at], now)?;
         signer.check_for_mdoc(self.doc_type == LICENCE, issued_at)?;
 
@@ -95,7 +96,8 @@ impl MdocDocument {
         let mut claims = Map::new();
         for (namespace, items) in &self.namespaces {
             let digests = get(required(mso, "valueDigests")?, namespace.as_str());
-            let (mut elements, mut seen) = (Map::new(), BTreeSet::new());
+            let mut elements = Map::new();
+            let mut seen = BTreeSet::new();
             for item_bytes in items {
                 let item = cbor::embedded(item_bytes)?;
                 let id = required(&item, "digestID")?.as_integer().ok_or(CredentialError::Malformed)?;
@@ -134,7 +136,7 @@ impl MdocDocument {
     }
 }
 
-/// OpenID4VP, appendix B.2.6.2.
+/// The transcript that ties the device's signature to our request (OpenID4VP, appendix B.2.6.2).
 pub(super) fn session_transcript(binding: &Binding<'_>) -> Result<Value, CredentialError> {
     let bytes = |hash: Digest| Value::from(hash.as_bytes().as_slice());
     let key = binding.encryption_key.map_or(Value::Null, bytes);
@@ -158,7 +160,7 @@ fn device_signed(signed: &Value) -> Result<Option<(Value, Sign1)>, CredentialErr
     Ok(Some((required(signed, "nameSpaces")?.clone(), Sign1::read(signature)?)))
 }
 
-/// RFC 8949, section 3.4.1.
+/// Reads a date and time that has CBOR's tag 0 (RFC 8949, section 3.4.1).
 fn tdate(value: &Value) -> Option<Timestamp> {
     let (0, Value::Text(text)) = value.as_tag()? else { return None };
     text.parse().ok()

@@ -24,27 +24,34 @@ use crate::x509::{CLOCK_SKEW, ChainError, Roots};
 
 const MAX_BYTES: usize = 48 * 1024;
 
-/// Of an SD-JWT, and of an mdoc's items.
+/// The most disclosures in an SD-JWT, and the most items in an mdoc.
 const MAX_DISCLOSURES: usize = 200;
 
 const MAX_DEPTH: usize = 32;
 
+/// A credential's format, which is serialized under its name in OpenID4VP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Format {
+    /// An SD-JWT VC.
     #[serde(rename = "dc+sd-jwt")]
     SdJwt,
+    /// An ISO/IEC 18013-5 mdoc, such as a mobile driving licence.
     #[serde(rename = "mso_mdoc")]
     Mdoc,
+    /// A W3C Verifiable Credential, signed as a JWT.
     #[serde(rename = "jwt_vc_json")]
     JwtVc,
 }
 
-/// What the holder must have signed for.
+/// The request that the holder's signature must be for, so that a presentation cannot be replayed elsewhere.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding<'a> {
+    /// The verifier's id in the request.
     pub client_id: &'a str,
-    /// As a browser writes it, with no trailing slash: an mdoc's transcript hashes these very bytes.
+    /// The verifier's origin as a browser writes it, with no trailing slash. An mdoc's transcript hashes these very
+    /// bytes.
     pub origin: &'a str,
+    /// The request's nonce.
     pub nonce: &'a str,
     /// The thumbprint of the key that the response was encrypted to, if it was.
     pub encryption_key: Option<Digest>,
@@ -60,6 +67,7 @@ enum ParsedPresentation {
 }
 
 impl Presentation {
+    /// Reads a presentation, and checks only its size and form.
     pub fn parse(format: Format, text: &str) -> Result<Self, CredentialError> {
         if text.len() > MAX_BYTES {
             return Err(CredentialError::TooLarge);
@@ -71,7 +79,7 @@ impl Presentation {
         })))
     }
 
-    /// For finding the request that this answers, and nothing else. An mdoc does not say.
+    /// The unverified nonce, to be used only for finding the request that this answers. An mdoc does not state one.
     pub fn claimed_nonce(&self) -> Option<&str> {
         self.holder()?.nonce()
     }
@@ -123,11 +131,14 @@ pub struct Credential {
     pub types: Vec<String>,
     /// The subject of the certificate that signed.
     pub signer: String,
-    /// What a DCQL claim path walks. An mdoc's dates are strings, and its byte strings base64url.
+    /// The disclosed claims, as a DCQL claim path addresses them. An mdoc's dates are strings, and its byte strings
+    /// base64url.
     pub claims: Value,
+    /// When the credential was issued, if it says.
     pub issued_at: Option<Timestamp>,
+    /// When the credential expires, if it does.
     pub expires_at: Option<Timestamp>,
-    /// Still to be checked.
+    /// Where to look up whether the credential was revoked. The caller must still do so.
     pub status: Option<StatusListEntry>,
 }
 
@@ -143,39 +154,55 @@ impl fmt::Debug for Credential {
 /// Why a presentation was refused. No message quotes a claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CredentialError {
+    /// The presentation does not follow its format.
     #[error("the presentation is not well formed for its credential format")]
     Malformed,
+    /// The presentation is past one of the bounds on its size.
     #[error("the presentation is over 48 KiB, 200 disclosures, 5 certificates or 32 levels of nesting")]
     TooLarge,
+    /// A signature has been left out.
     #[error(
         "the issuer's or the holder's signature is missing; hosted wallets that sell it separately are not \
          supported, so use a wallet that sends it"
     )]
     DetachedSignature,
+    /// The certificate chain does not lead to these roots. The caller may try another issuer's.
     #[error("the credential has no certificate chain that leads to a trusted issuer")]
     UntrustedIssuer,
+    /// The signing certificate is not one for signing credentials.
     #[error("the certificate that signed the credential is a CA, or is not for signatures")]
     LeafMayNotSign,
+    /// The issuer's signature is wrong.
     #[error("the issuer's signature does not match the credential")]
     BadSignature,
+    /// The credential or a certificate has expired.
     #[error("the credential or its issuer's certificate has expired; get a new credential")]
     Expired,
+    /// The credential or a certificate starts in the future.
     #[error("the credential or its issuer's certificate is not valid yet")]
     NotYetValid,
+    /// Nothing shows that the credential's holder made this presentation just now.
     #[error("the presentation lacks a fresh signature for this request by the key that the credential names")]
     NoHolderBinding,
+    /// The presentation names another verifier.
     #[error("the presentation was made for another verifier")]
     WrongAudience,
+    /// The presentation has another request's nonce.
     #[error("the presentation answers another request")]
     WrongNonce,
+    /// A disclosure has no digest among those that the issuer signed.
     #[error("the presentation discloses something that the issuer did not sign")]
     UnreferencedDisclosure,
+    /// A disclosure or a digest appears twice.
     #[error("the presentation holds the same disclosure or digest twice")]
     RepeatedDisclosure,
+    /// A disclosure names a claim that already exists.
     #[error("a disclosure would replace a claim that is already there")]
     OverwritingDisclosure,
+    /// The status list marks the credential as revoked or suspended.
     #[error("the issuer has revoked or suspended the credential")]
     Revoked,
+    /// The credential's status could not be established.
     #[error("the credential's status list is unavailable, untrusted or of an unsupported kind")]
     StatusUnavailable,
 }

@@ -43,7 +43,7 @@ impl SdJwt {
         if !["dc+sd-jwt", "vc+sd-jwt"].iter().any(|typ| self.issuer.has_type(typ)) {
             return Err(CredentialError::Malformed);
         }
-        // Section 4.1.1.
+        // Section 4.1.1: the hash is SHA-256 unless the issuer names another.
         let hash = match signed.get("_sd_alg").map(Value::as_str) {
             None | Some(Some("sha-256")) => &SHA256,
             Some(Some("sha-384")) => &SHA384,
@@ -61,7 +61,7 @@ impl SdJwt {
         let times = JwtTimes::checked(&claims, now)?;
         jwt::check_issuer_audience(&claims, binding)?;
 
-        // Section 7.3, steps 2 and 5.
+        // Section 7.3, steps 2 and 5: the holder must have signed these very disclosures for this request.
         let holder = self.holder.as_ref().ok_or(CredentialError::NoHolderBinding)?;
         let key = jwt::confirmation_key(&claims).ok_or(CredentialError::NoHolderBinding)?;
         holder.verify(&key, binding, now)?;

@@ -22,11 +22,11 @@ const MAX_LIST_BYTES: u64 = 16 * 1024 * 1024;
 /// Bitstring Status List, section 3.2: a shorter list hides its holders among too few.
 const MIN_BITSTRING_BYTES: usize = 16 * 1024;
 
-/// RFC 9596.
+/// The label of COSE's `typ` header (RFC 9596).
 const CWT_TYPE_HEADER: i64 = 16;
 const CWT_STATUS_LIST_CLAIM: i64 = 65533;
 
-/// Where a credential's issuer says whether it still stands.
+/// A credential's entry in the list where its issuer says whether it has been revoked.
 #[derive(Clone, Debug)]
 pub struct StatusListEntry {
     uri: String,
@@ -43,6 +43,7 @@ enum StatusMechanism {
 }
 
 impl StatusListEntry {
+    /// The address of the status list.
     pub fn uri(&self) -> &str {
         &self.uri
     }
@@ -150,7 +151,8 @@ impl StatusListEntry {
             Some(seconds) => Timestamp::from_second(seconds.as_integer()?.try_into().ok()?).ok().map(Some),
             None => Some(None),
         };
-        let (issued_at, expires_at) = (time(CwtClaimName::Iat)?, time(CwtClaimName::Exp)?);
+        let issued_at = time(CwtClaimName::Iat)?;
+        let expires_at = time(CwtClaimName::Exp)?;
         check_period(&[issued_at, time(CwtClaimName::Nbf)?], &[expires_at], now).ok()?;
         if !self.is_dated(issued_at, expires_at)
             || cbor::get(&message.protected, CWT_TYPE_HEADER)?.as_text()? != "application/statuslist+cwt"

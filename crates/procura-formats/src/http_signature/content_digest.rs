@@ -30,6 +30,7 @@ impl ContentDigest {
         if hashes.is_empty() { Err(SignatureError::NoDigest) } else { Ok(Some(Self(hashes))) }
     }
 
+    /// Fails unless the body has every hash that the signature covers.
     pub fn check(&self, body: &[u8]) -> Result<(), SignatureError> {
         let matches =
             self.0.iter().all(|(algorithm, hash)| digest(algorithm, body).as_ref() == hash.as_slice());

@@ -19,7 +19,7 @@ const ALGORITHMS: [(&str, Algorithm); 5] = [
     ("rsa-v1_5-sha256", Algorithm::RS256),
 ];
 
-/// A JWK Set. A key that cannot be used is ignored (RFC 7517 section 5).
+/// The JWK Set in which a site publishes its keys. A key that cannot be used is ignored (RFC 7517 section 5).
 #[derive(Debug, Deserialize)]
 pub struct SignatureKeyDirectory {
     keys: Vec<Value>,
@@ -34,7 +34,9 @@ struct DirectoryKeyLabels {
 }
 
 impl SignatureKeyDirectory {
+    /// Where a site publishes its directory.
     pub const PATH: &str = "/.well-known/http-message-signatures-directory";
+    /// The media type of a directory.
     pub const MEDIA_TYPE: &str = "application/http-message-signatures-directory+json";
 
     /// The key is found by its thumbprint, whatever its `kid` says.
@@ -45,8 +47,8 @@ impl SignatureKeyDirectory {
         now: Timestamp,
     ) -> Result<(PublicKey, Algorithm), SignatureError> {
         let found = self.keys.iter().take(MAX_KEYS).find_map(|jwk| {
-            let (key, labels) =
-                (PublicKey::deserialize(jwk).ok()?, DirectoryKeyLabels::deserialize(jwk).ok()?);
+            let key = PublicKey::deserialize(jwk).ok()?;
+            let labels = DirectoryKeyLabels::deserialize(jwk).ok()?;
             let is_usable = labels.r#use.is_none_or(|purpose| purpose == "sig")
                 && labels.nbf.is_none_or(|from| from.0 <= now)
                 && labels.exp.is_none_or(|until| now < until.0);

@@ -9,25 +9,28 @@ use crate::jose::{Algorithm, PublicKey};
 
 const MAX_FIELD_BYTES: usize = 8 << 10;
 const MAX_COMPONENTS: usize = 32;
-/// Each costs a base, so those after these are not looked at.
+/// Only this many of a request's signatures are looked at, since building each one's signature base takes work.
 const MAX_SIGNATURES: usize = 4;
 
 /// A request as its sender addressed it, whatever proxy it came through.
 #[derive(Clone, Copy, Debug)]
 pub struct SignedRequest<'a> {
+    /// The HTTP method.
     pub method: &'a str,
+    /// The scheme of the public URL.
     pub scheme: &'a str,
-    /// In lower case, with no default port.
+    /// The host and port, in lower case and with no default port.
     pub authority: &'a str,
-    /// Not decoded.
+    /// The path, not percent-decoded.
     pub path: &'a str,
+    /// The query, without its `?`.
     pub query: Option<&'a str>,
-    /// One for each line.
+    /// The name and value of each header line.
     pub headers: &'a [(&'a str, &'a [u8])],
 }
 
 impl SignedRequest<'_> {
-    /// Section 2.1.
+    /// A header's value, with its lines joined by commas (section 2.1).
     pub(super) fn field(&self, name: &str) -> Option<String> {
         let lines = self.headers.iter().filter(|(own, _)| own.eq_ignore_ascii_case(name));
         let lines: Vec<&[u8]> = lines.map(|(_, value)| value.trim_ascii()).collect();
@@ -50,7 +53,7 @@ impl SignedRequest<'_> {
         };
         let target = || self.query.map_or(self.path.to_owned(), |query| format!("{}?{query}", self.path));
         let value = match (name, parameter) {
-            // Section 2.2.
+            // Section 2.2: components that are derived from the request line.
             ("@method", None) => Some(self.method.to_owned()),
             ("@scheme", None) => Some(self.scheme.to_owned()),
             ("@authority", None) => Some(self.authority.to_owned()),
@@ -63,14 +66,14 @@ impl SignedRequest<'_> {
                 return Err(SignatureError::Unsupported);
             }
             (_, None) => self.field(name),
-            // Section 2.1.2.
+            // Section 2.1.2: one member of a dictionary header.
             (_, Some(("key", key))) => self.dictionary(name).and_then(|all| serialize(all.get(key)?.clone())),
             _ => return Err(SignatureError::Unsupported),
         };
         value.ok_or(SignatureError::Absent)
     }
 
-    /// Section 2.2.8.
+    /// The value of a query parameter that appears exactly once, encoded anew (section 2.2.8).
     fn query_parameter(&self, wanted: &str) -> Option<String> {
         let encode = |text: &str| {
             form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
@@ -98,7 +101,7 @@ pub(super) struct MessageSignature {
 }
 
 impl MessageSignature {
-    /// In the order in which they were sent.
+    /// The request's signatures that have this tag, in the order in which they were sent.
     pub(super) fn tagged(
         request: &SignedRequest<'_>,
         tag: &str,
@@ -115,7 +118,7 @@ impl MessageSignature {
     fn read(request: &SignedRequest<'_>, label: &str, input: InnerList) -> Result<Self, SignatureError> {
         let value = request.dictionary("signature").and_then(|all| Some(bytes_of(all.get(label)?)?.to_vec()));
         let value = value.ok_or(SignatureError::Field("Signature"))?;
-        // Section 2.5.
+        // Section 2.5: the signature base has a line for each component, and then the parameters.
         let mut base = String::new();
         for (index, component) in input.items.iter().enumerate() {
             if index >= MAX_COMPONENTS || input.items.iter().take(index).any(|earlier| earlier == component) {

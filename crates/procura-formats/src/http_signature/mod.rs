@@ -19,6 +19,7 @@ pub use self::message::SignedRequest;
 use crate::Digest;
 use crate::request_proof::{ReplayMarker, WINDOW};
 
+/// The `tag` parameter that marks a signature as Web Bot Auth.
 pub const TAG: &str = "web-bot-auth";
 /// The longest that the draft recommends.
 const MAX_LIFE: SignedDuration = SignedDuration::from_hours(24);
@@ -34,42 +35,60 @@ const TEST_KEYS: [&str; 4] = [
 /// What is wrong, worded to follow "the signature". No message quotes the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
+    /// The named header is missing, too long or malformed.
     #[error("has a {0} header that is missing, longer than 8 KiB, or not a structured field (RFC 9651)")]
     Field(&'static str),
+    /// The named parameter of the signature is missing or of the wrong type.
     #[error("has a `{0}` parameter that is missing or has the wrong type")]
     Parameter(&'static str),
+    /// The list of covered components has a repeat, or is too long.
     #[error("covers a component twice, or more than 32 of them")]
     Components,
+    /// A covered component is not in the request exactly once.
     #[error("covers a header, a member or a query parameter that the request lacks, or repeats")]
     Absent,
+    /// A covered component is of an unsupported kind.
     #[error("covers a component that is not supported; of their parameters, only `key` and `name` are")]
     Unsupported,
+    /// The signature does not cover the host, so it could have been made for another site.
     #[error("must cover @authority or @target-uri")]
     NoAuthority,
+    /// The signature does not cover the headers of the request's PAP session.
     #[error("must cover poppy-session, and authorization if that is sent, in a PAP session")]
     NoSession,
+    /// The signature does not cover the header that names its signer.
     #[error("must cover one member of a Signature-Agent header")]
     NoAgent,
+    /// The signer is not named by an HTTPS origin.
     #[error("must have an HTTPS origin as its Signature-Agent")]
     NotOrigin,
+    /// The signature is dated in the future.
     #[error("was created more than a minute from now; check the clock")]
     Early,
+    /// The signature has expired.
     #[error("has expired; sign the request again")]
     Expired,
+    /// The signature lasts too long, or expires before its creation.
     #[error("must expire within 24 hours after its creation")]
     Life,
+    /// The signer's directory does not have the key.
     #[error("has a keyid that is not the thumbprint of a current key in the Signature-Agent's directory")]
     UnknownKey,
+    /// The key is one whose private half is published.
     #[error("uses a test key from RFC 9421, with which anybody can sign; make a key of your own")]
     TestKey,
+    /// The algorithm is unsupported, or does not fit the key.
     #[error(
         "must use ed25519, ecdsa-p256-sha256, ecdsa-p384-sha384, rsa-pss-sha512 or rsa-v1_5-sha256, as fits its key"
     )]
     Algorithm,
+    /// The signature is wrong for this request.
     #[error("does not match the request as it reached the gateway's public URL")]
     Mismatch,
+    /// The covered `Content-Digest` has no supported hash.
     #[error("covers a Content-Digest that has neither sha-256 nor sha-512")]
     NoDigest,
+    /// The body does not have the covered hash.
     #[error("covers a Content-Digest that does not match the body")]
     Body,
 }
@@ -83,13 +102,14 @@ pub struct UnverifiedSignature {
     body: Option<ContentDigest>,
 }
 
+/// A signature by a key that its host publishes. The caller has two checks left to make: the nonce and the body.
 #[derive(Debug)]
 pub struct VerifiedSignature {
-    /// In lower case, with no port.
+    /// The signer's host, in lower case and with no port.
     pub host: String,
-    /// Its nonce, which the caller must spend.
+    /// The signature's nonce, if it has one. The caller must refuse a second use of it.
     pub once: Option<ReplayMarker>,
-    /// What the caller must find the body to be.
+    /// The hashes that the caller must check the body against, if the signature covers the body.
     pub body: Option<ContentDigest>,
 }
 
@@ -115,13 +135,14 @@ impl UnverifiedSignature {
         if signature.covered("@authority").chain(signature.covered("@target-uri")).next().is_none() {
             return Err(SignatureError::NoAuthority);
         }
-        // PAP 5.3, "Operator signatures".
+        // PAP 5.3, "Operator signatures": otherwise the signature could be moved to another session.
         let is_sent = |name| request.field(name).is_some();
         let is_left_out = |name| is_sent(name) && !signature.covered(name).any(|key| key.is_none());
         if is_left_out("poppy-session") || is_sent("poppy-session") && is_left_out("authorization") {
             return Err(SignatureError::NoSession);
         }
-        let (created, expires) = (signature.time("created")?, signature.time("expires")?);
+        let created = signature.time("created")?;
+        let expires = signature.time("expires")?;
         let life = expires.duration_since(created);
         if life.is_negative() || life > MAX_LIFE {
             return Err(SignatureError::Life);
@@ -136,7 +157,7 @@ impl UnverifiedSignature {
         Ok(Self { signature, directory, expires, body })
     }
 
-    /// Where the keys are.
+    /// The address from which to fetch the signer's keys.
     pub fn directory(&self) -> &Url {
         &self.directory
     }

@@ -51,7 +51,8 @@ fn judge(
 ) -> Result<Option<VerifiedSignature>, SignatureError> {
     let pair = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
     let key = PublicKey::ed25519(pair.public_key().as_ref()).unwrap();
-    let (id, expires) = (key.thumbprint(), NOW + 60);
+    let id = key.thumbprint();
+    let expires = NOW + 60;
     // A later parameter replaces an earlier one of the same name.
     let input = format!(r#"sig=({covers});created={NOW};expires={expires};keyid="{id}";tag="{TAG}"{params}"#);
     let headers = [headers, &[("signature-input", input.as_str())]].concat();
@@ -99,7 +100,8 @@ fn a_sound_signature_names_its_host_and_its_nonce() {
     let verify = |params| judge(COVERS, params, &[AGENT], &json!({ "alg": "ed25519" })).unwrap().unwrap();
     let plain = verify("");
     assert_eq!((plain.host.as_str(), plain.once), ("agent.example", None));
-    let (one, two) = (verify(r#";nonce="1""#).once.unwrap(), verify(r#";nonce="2""#).once.unwrap());
+    let one = verify(r#";nonce="1""#).once.unwrap();
+    let two = verify(r#";nonce="2""#).once.unwrap();
     assert!(one.id != two.id && one.until > at(NOW + 60));
 }
 
@@ -209,7 +211,8 @@ fn the_public_vectors_verify_and_those_outside_the_profile_are_refused() {
         ];
         let headers: Vec<_> =
             names.into_iter().filter_map(|(name, member)| Some((name, vector[member].as_str()?))).collect();
-        let (keys, now) = (directory(&jwk), at(NOW));
+        let keys = directory(&jwk);
+        let now = at(NOW);
         for (authority, verdict) in [("example.com", Ok(())), ("example.org", Err(Mismatch))] {
             let signature = with_request(authority, &headers, first).unwrap();
             let id = signature.text("keyid").unwrap().unwrap();
@@ -223,7 +226,9 @@ fn the_public_vectors_verify_and_those_outside_the_profile_are_refused() {
             .push(claim.and_then(|claim| claim.unwrap().verify(&keys, now)).map(|verified| verified.host));
     }
     // Half of them predate Signature-Agent, and the second file's last a century.
-    let (old, sound, long) = (|| Err(NoAgent), || Ok("signature-agent.test".to_owned()), || Err(Life));
+    let old = || Err(NoAgent);
+    let sound = || Ok("signature-agent.test".to_owned());
+    let long = || Err(Life);
     assert_eq!(verdicts, [old(), sound(), old(), sound(), old(), long(), old(), long()]);
 
     let counts = load("signature_agent_v1").into_iter().map(|vector| {

@@ -8,48 +8,77 @@ use super::{
 };
 use crate::Digest;
 
+/// A limit that an open mandate sets on what the agent may do. Amounts are in minor units.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type")]
 pub enum Constraint {
+    /// The checkout must be with one of these merchants.
     #[serde(rename = "mandate.checkout.allowed_merchants")]
-    AllowedMerchants { allowed: Vec<AllowlistEntry<Party>> },
+    AllowedMerchants {
+        /// The merchants.
+        allowed: Vec<AllowlistEntry<Party>>,
+    },
+    /// The checkout may hold only these items.
     #[serde(rename = "mandate.checkout.line_items")]
     LineItems {
+        /// The allowed items, with their quantities.
         items: Vec<AllowlistEntry<AllowedLineItem>>,
+        /// Whether every line must be bought.
         #[serde(default)]
         match_mode: MatchMode,
     },
+    /// The payment must go to one of these payees.
     #[serde(rename = "mandate.payment.allowed_payees")]
-    AllowedPayees { allowed: Vec<AllowlistEntry<Party>> },
+    AllowedPayees {
+        /// The payees.
+        allowed: Vec<AllowlistEntry<Party>>,
+    },
+    /// Each payment must be within this range.
     #[serde(rename = "mandate.payment.amount_range")]
     AmountRange {
+        /// The ISO 4217 code that the payment must be in.
         currency: String,
+        /// The least that one payment may be.
         #[serde(skip_serializing_if = "Option::is_none")]
         min: Option<i64>,
+        /// The most that one payment may be.
         #[serde(skip_serializing_if = "Option::is_none")]
         max: Option<i64>,
     },
-    /// `min` is for each payment, and `max` for all of them together.
+    /// All the payments together must stay within a budget.
     #[serde(rename = "mandate.payment.budget")]
     Budget {
+        /// The ISO 4217 code that the payments must be in.
         currency: String,
+        /// The least that one payment may be.
         #[serde(skip_serializing_if = "Option::is_none")]
         min: Option<i64>,
+        /// The most that all the payments may come to.
         max: i64,
     },
+    /// The checkout may set up a subscription, within these terms.
     #[serde(rename = "mandate.payment.recurrence")]
     Recurrence(Schedule),
+    /// The agent may use the mandate more than once.
     #[serde(rename = "mandate.payment.agent_recurrence")]
     AgentRecurrence {
+        /// How often the agent is expected to pay. This is advice, and is not enforced.
         frequency: RecurrenceFrequency,
+        /// The first day on which the agent may pay, in UTC.
         start_date: Date,
+        /// The last day on which the agent may pay, in UTC.
         end_date: Date,
+        /// The most payments that the agent may make.
         #[serde(skip_serializing_if = "Option::is_none")]
         max_occurrences: Option<u32>,
     },
+    /// Ties a payment mandate to its checkout mandate.
     #[serde(rename = "mandate.payment.reference")]
-    Reference { conditional_transaction_id: String },
-    /// Never satisfied, and never issued.
+    Reference {
+        /// The digest of the checkout mandate's disclosure.
+        conditional_transaction_id: String,
+    },
+    /// A type that this release does not know. It is never satisfied, and never issued.
     #[serde(other, skip_serializing)]
     Unknown,
 }
@@ -58,40 +87,60 @@ pub enum Constraint {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum AllowlistEntry<T> {
+    /// An element that was not disclosed to this verifier.
     Withheld {
+        /// The digest of the element's disclosure.
         #[serde(rename = "...")]
         digest: Digest,
     },
+    /// An element that can be read.
     Shown(T),
 }
 
 /// A subscription's terms.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
+    /// How often the subscription is charged.
     pub frequency: RecurrenceFrequency,
+    /// The day on which it starts.
     pub start_date: Date,
+    /// The day on which it ends, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_date: Option<Date>,
+    /// The most charges that it may make.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub number: Option<u32>,
 }
 
-/// ISO 20022's codes, and `ON_DEMAND`, which is for an agent only.
+/// How often a payment recurs, by ISO 20022's codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum RecurrenceFrequency {
+    /// Whenever the agent chooses. This is no ISO code, and a subscription may not use it.
     OnDemand,
+    /// Several times a day.
     Inda,
+    /// Every day.
     Dail,
+    /// Every week.
     Week,
+    /// Every two weeks.
     Towk,
+    /// Twice a month.
     Twmn,
+    /// Every month.
     Mnth,
+    /// Every two months.
     Tomn,
+    /// Every three months.
     Qutr,
+    /// Every four months.
     Fomn,
+    /// Every six months.
     Semi,
+    /// Every year.
     Year,
+    /// Every two years.
     Tyea,
 }
 
@@ -108,6 +157,7 @@ pub(super) struct FinalValues<'a> {
 }
 
 impl<T> AllowlistEntry<T> {
+    /// The element, unless it is withheld.
     pub fn shown(&self) -> Option<&T> {
         match self {
             Self::Shown(value) => Some(value),

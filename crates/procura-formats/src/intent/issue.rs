@@ -22,16 +22,22 @@ use crate::{Digest, base64url, random};
 /// Whom a layer is for, and when.
 #[derive(Clone, Debug)]
 pub struct Envelope<'a> {
+    /// The layer's `aud`.
     pub audience: &'a str,
+    /// The layer's `iat` and `exp`.
     pub life: Range<Timestamp>,
 }
 
 /// A checkout mandate and its payment mandate. The reference between them is added when they are signed.
 #[derive(Clone, Debug)]
 pub struct OpenPair {
+    /// The constraints on what may be bought, and from whom.
     pub checkout: Vec<Constraint>,
+    /// The constraints on the payment.
     pub payment: Vec<Constraint>,
+    /// What the agent may pay with.
     pub instrument: Instrument,
+    /// What the customer asked for, in words.
     pub summary: Option<String>,
 }
 
@@ -59,7 +65,8 @@ impl Disclosures {
     }
 }
 
-/// Each of `concealed` becomes a disclosure; the profile's claims are always visible.
+/// Signs layer 1, in which the issuer names the holder's key. Each of `concealed` becomes a disclosure; the profile's
+/// claims are always visible.
 pub fn layer1(
     issuer: &SigningKey,
     holder: &PublicKey,
@@ -99,7 +106,8 @@ pub fn final_layer2(
 ) -> Result<String, IntentError> {
     layer1_expiry(holder, layer1)?;
     let make = || {
-        let (mut disclosures, mut digests) = (Disclosures::default(), Vec::new());
+        let mut disclosures = Disclosures::default();
+        let mut digests = Vec::new();
         for (checkout_jwt, payment) in purchases {
             digests.push(disclosures.mandate(&final_checkout(checkout_jwt, &[]))?);
             digests.push(disclosures.mandate(&final_payment(Digest::of(checkout_jwt), payment))?);
@@ -120,7 +128,7 @@ pub fn open_layer2(
 ) -> Result<String, IntentError> {
     let last_second = layer1_expiry(holder, layer1)?;
     let make = || {
-        // Format, section 7.
+        // Format, section 7: a delegation must not outlive layer 1.
         require(envelope.life.end.as_second() <= last_second, LayerError::Lifetime)?;
         let mut digests = Vec::new();
         for OpenPair { checkout, mut payment, instrument, summary } in pairs {
@@ -143,7 +151,7 @@ pub fn open_layer2(
     make().map_err(IntentError::Layer2)
 }
 
-/// `view` is layer 2 as the payment network will see it.
+/// Signs layer 3a, the agent's payment. `view` is layer 2 as the payment network will see it.
 pub fn layer3a(
     agent: &SigningKey,
     kid: &str,
@@ -155,7 +163,7 @@ pub fn layer3a(
     layer3(agent, kid, view, &final_payment(checkout_hash, payment), envelope).map_err(IntentError::Layer3a)
 }
 
-/// `view` is layer 2 as the merchant will see it.
+/// Signs layer 3b, the agent's checkout. `view` is layer 2 as the merchant will see it.
 pub fn layer3b(
     agent: &SigningKey,
     kid: &str,
@@ -230,7 +238,8 @@ fn sign<'a>(
     life: &Range<Timestamp>,
     disclosures: &Disclosures,
 ) -> Result<String, LayerError> {
-    let (iat, exp) = (life.start.as_second(), life.end.as_second());
+    let iat = life.start.as_second();
+    let exp = life.end.as_second();
     require(iat < exp, LayerError::Lifetime)?;
     let common = [("iat", json!(iat)), ("exp", json!(exp)), ("_sd_alg", json!("sha-256"))];
     let claims = ascii_json(&Value::from_iter(claims.into_iter().chain(common)))?;

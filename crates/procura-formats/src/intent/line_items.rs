@@ -1,4 +1,4 @@
-//! Constraints, section 4.2.
+//! The constraint on which items may be bought (Constraints, section 4.2).
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -7,28 +7,35 @@ use serde::{Deserialize, Serialize};
 
 use super::{AllowlistEntry, Item};
 
+/// One line of a `line_items` constraint: which items may be bought, and how many.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AllowedLineItem {
+    /// The line's id within the constraint.
     pub id: String,
     /// An empty list allows any item. A list whose entries are all withheld allows none.
     pub acceptable_items: Vec<AllowlistEntry<Item>>,
+    /// The most that may be bought under this line.
     pub quantity: NonZeroU32,
 }
 
+/// Whether a purchase may leave some of the allowed lines out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MatchMode {
+    /// Any of the lines may be bought.
     #[default]
     Minimum,
+    /// Something must be bought under every line.
     Exact,
 }
 
 /// An entry of a final checkout mandate's `line_items`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PurchasedItem {
-    /// The example in Format, section 11.2, calls it `sku`.
+    /// The item's id. The example in Format, section 11.2, calls it `sku`.
     #[serde(alias = "sku")]
     pub id: String,
+    /// How many are bought.
     pub quantity: u32,
 }
 

@@ -50,15 +50,18 @@ pub(super) struct OpenPayment {
     pub(super) payment_instrument: Instrument,
 }
 
-/// RFC 7800, section 3.2.
+/// The `cnf` claim, which names the key that may sign the next layer (RFC 7800, section 3.2).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct KeyConfirmation<K> {
     pub(super) jwk: K,
 }
 
+/// The key with which an agent may sign layer 3.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentKey {
+    /// The id that layer 3's header must give for the key.
     pub kid: String,
+    /// The public key, which must be on P-256.
     #[serde(flatten)]
     pub key: PublicKey,
 }
@@ -111,12 +114,12 @@ impl OpenPayment {
     fn check(&self) -> Result<(), LayerError> {
         self.cnf.jwk.check()?;
         let has = |is: fn(&Constraint) -> bool| self.constraints.iter().any(is);
-        // Constraints, section 5.4.
+        // Constraints, section 5.4: an unknown constraint might be a limit, so it cannot be ignored.
         require(
             !has(|each| *each == Constraint::Unknown || each.is_for_checkout()),
             LayerError::UnknownConstraint,
         )?;
-        // Constraints, section 4.7.
+        // Constraints, section 4.7: a mandate for many payments must cap each one and their sum.
         if self.recurs() {
             let range = has(|each| matches!(each, Constraint::AmountRange { .. }));
             require(range, LayerError::MissingConstraint("amount_range"))?;

@@ -19,29 +19,45 @@ use super::{
 use crate::Digest;
 use crate::jose::{KeySet, PublicKey, SigningKey};
 
-/// What an agent may pay. The days are those of UTC, and both count.
+/// What an agent may pay under one open mandate. Amounts are in minor units.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delegation {
+    /// The key with which the agent signs each payment.
     pub agent_key: PublicKey,
+    /// The id of that key.
     pub agent_kid: String,
+    /// What the agent may pay with.
     pub instrument: Instrument,
+    /// Whom the agent may pay.
     pub payees: Vec<Party>,
+    /// What each payment buys.
     pub item: Item,
+    /// The ISO 4217 code of the payments.
     pub currency: String,
+    /// The most that one payment may be.
     pub max_payment: i64,
+    /// The most that all the payments may come to.
     pub budget: i64,
+    /// The most payments that the agent may make.
     pub max_uses: Option<u32>,
+    /// The first day on which the agent may pay, in UTC.
     pub first_day: Date,
+    /// The last day on which the agent may pay, in UTC.
     pub last_day: Date,
+    /// The mandate in words.
     pub summary: String,
 }
 
+/// The two SD-JWTs that an agent signs to make one payment under an open mandate.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fulfilment {
+    /// The payment, for the payment network.
     pub layer3a: String,
+    /// The checkout, for the merchant.
     pub layer3b: String,
 }
 
+/// Signs layer 1, in which the issuer names the holder's key, with every claim visible.
 pub fn layer1(
     issuer: &SigningKey,
     holder: &PublicKey,
@@ -51,6 +67,7 @@ pub fn layer1(
     issue::layer1(issuer, holder, profile, &Map::new(), life)
 }
 
+/// Signs a layer 2 for one exact payment, which needs no layer 3.
 pub fn immediate(
     holder: &SigningKey,
     layer1: &str,
@@ -62,8 +79,8 @@ pub fn immediate(
     issue::final_layer2(holder, layer1, &[(checkout_jwt, payment)], &Envelope { audience, life })
 }
 
-/// The allowlists are inline, so the two disclosures are the checkout mandate and then the payment mandate.
-/// `life` must end no later than layer 1's.
+/// Signs a layer 2 that lets an agent pay within `delegation`. The allowlists are inline, so the two disclosures are
+/// the checkout mandate and then the payment mandate. `life` must end no later than layer 1's.
 pub fn autonomous(
     holder: &SigningKey,
     layer1: &str,
@@ -120,7 +137,8 @@ pub fn fulfil(
     };
     let payment_view = view(open.payment.map(|(digest, _)| digest))?;
     let checkout_view = view(open.checkout.map(|(digest, _)| digest))?;
-    let (kid, envelope) = (&open.agent.kid, Envelope { audience, life });
+    let kid = &open.agent.kid;
+    let envelope = Envelope { audience, life };
     let bought = [PurchasedItem { id: item_id.to_owned(), quantity: 1 }];
     Ok(Fulfilment {
         layer3a: issue::layer3a(agent, kid, &payment_view, Digest::of(checkout_jwt), payment, &envelope)?,
@@ -128,6 +146,7 @@ pub fn fulfil(
     })
 }
 
+/// Verifies a chain of two layers, and gives the one payment that it allows.
 pub fn verify_immediate(
     issuer: &KeySet,
     layer1: &str,
@@ -141,7 +160,8 @@ pub fn verify_immediate(
     }
 }
 
-/// `layer2` is whole. `audience` is that of both layers 3; layer 2's own is the agent, and is not compared.
+/// Verifies a chain of three layers and its constraints, and gives the payment that it allows. `layer2` must have all
+/// its disclosures. `audience` is that of both layers 3; layer 2's own is the agent, and is not compared.
 pub fn verify_autonomous(
     issuer: &KeySet,
     layer1: &str,

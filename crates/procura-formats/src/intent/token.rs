@@ -20,7 +20,7 @@ pub(super) const ROOT: &str = "sd+jwt";
 pub(super) const TERMINAL: &str = "kb-sd-jwt";
 pub(super) const DELEGATING: &str = "kb-sd-jwt+kb";
 
-/// Well formed, and not yet verified.
+/// One layer's SD-JWT, well formed and not yet verified.
 #[derive(Clone, Debug)]
 pub(super) struct LayerToken<'a> {
     pub(super) jws: Jws,
@@ -40,7 +40,7 @@ impl<'a> LayerToken<'a> {
         require(BTreeSet::from_iter(&disclosures).len() == disclosures.len(), LayerError::Repeated)?;
 
         let jws = Jws::parse_within(jwt, MAX_BYTES)?;
-        // Format, section 12.
+        // Format, section 12: every layer is signed with ES256.
         require(jws.header().alg == Algorithm::ES256, LayerError::Header("alg"))?;
         let token = Self { signed: jws.unverified_claims()?, jws, jwt, disclosures };
         require(token.text("_sd_alg")? == "sha-256", LayerError::Claim("_sd_alg"))?;
@@ -72,7 +72,7 @@ impl<'a> LayerToken<'a> {
         let known = self.disclosures.iter().map(|text| (Digest::of(text), *text)).collect();
         let mut walk = LayerDisclosureWalk { known, used: BTreeSet::new(), expanded: 0 };
         let claims = walk.object(&self.signed, 0)?;
-        // RFC 9901, section 7.1, step 5.
+        // RFC 9901, section 7.1, step 5: every disclosure must have been referred to.
         require(walk.used.len() == self.disclosures.len(), LayerError::Unreferenced)?;
         Ok(claims)
     }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Audience {
+    /// A single string.
     One(String),
+    /// An array of strings.
     Many(Vec<String>),
 }
 
@@ -17,14 +19,17 @@ impl Audience {
         self.names() == [audience]
     }
 
+    /// Whether `audience` is among those named.
     pub fn contains(&self, audience: &str) -> bool {
         self.names().iter().any(|name| name == audience)
     }
 
+    /// How many audiences are named.
     pub fn len(&self) -> usize {
         self.names().len()
     }
 
+    /// Whether the claim is an empty array.
     pub fn is_empty(&self) -> bool {
         self.names().is_empty()
     }

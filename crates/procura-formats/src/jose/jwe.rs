@@ -24,6 +24,7 @@ pub struct DecryptionKey {
 }
 
 impl DecryptionKey {
+    /// Makes a new random key.
     pub fn generate() -> Result<Self, KeyError> {
         Self::new(PrivateKey::generate(&ECDH_P256).map_err(|_| KeyError::Library)?)
     }
@@ -45,10 +46,12 @@ impl DecryptionKey {
         Ok(base64url::encode(scalar.as_ref()))
     }
 
+    /// The public half, to which a wallet encrypts.
     pub fn public(&self) -> &PublicKey {
         &self.public
     }
 
+    /// Decrypts a compact JWE that was encrypted to this key.
     pub fn decrypt(&self, compact: &str) -> Result<Vec<u8>, JoseError> {
         let (header, [protected, wrapped_key, iv, ciphertext, tag]) = split(compact)?;
         // RFC 7516, section 5.2, step 10: direct agreement wraps no key.
@@ -69,13 +72,14 @@ impl DecryptionKey {
         opened.map(|plaintext| plaintext.to_vec()).map_err(|_| JoseError::Decryption)
     }
 
-    /// RFC 7518, section 4.6.2.
+    /// Derives the content key from ours and the peer's (RFC 7518, section 4.6.2).
     fn agree(&self, peer: &PublicKey, enc: Cipher, apu: &[u8], apv: &[u8]) -> Result<LessSafeKey, JoseError> {
         const FAILED: JoseError = JoseError::UnsupportedEncryption;
-        let (name, cipher, key_bits) = match enc {
-            Cipher::A128GCM => ("A128GCM", &aead::AES_128_GCM, 128_u32),
-            Cipher::A256GCM => ("A256GCM", &aead::AES_256_GCM, 256),
+        let (name, cipher) = match enc {
+            Cipher::A128GCM => ("A128GCM", &aead::AES_128_GCM),
+            Cipher::A256GCM => ("A256GCM", &aead::AES_256_GCM),
         };
+        let key_bits = u32::try_from(cipher.key_len() * 8).map_err(|_| FAILED)?;
         let mut info = Vec::new();
         for part in [name.as_bytes(), apu, apv] {
             info.extend(u32::try_from(part.len()).map_err(|_| FAILED)?.to_be_bytes());
@@ -104,7 +108,7 @@ pub fn encrypted_to(compact: &str) -> Option<String> {
     Some(split(compact).ok()?.0.get("kid")?.as_str()?.to_owned())
 }
 
-/// With A128GCM, the default of OpenID4VP, section 8.3.
+/// Encrypts to a P-256 key, as a compact JWE. It uses A128GCM, the default of OpenID4VP, section 8.3.
 pub fn encrypt(to: &PublicKey, kid: &str, plaintext: &[u8]) -> Result<String, JoseError> {
     let ephemeral = DecryptionKey::generate().map_err(|_| JoseError::Encryption)?;
     let header = json!({ "alg": "ECDH-ES", "enc": "A128GCM", "kid": kid, "epk": ephemeral.public });
@@ -231,7 +235,8 @@ mod tests {
                 "{extra}"
             );
         }
-        let (good, other) = (from_alice(json!({})), from_alice(json!({ "kid": "k" })));
+        let good = from_alice(json!({}));
+        let other = from_alice(json!({ "kid": "k" }));
         let other_header =
             format!("{}..{}", other.split_once("..").unwrap().0, good.split_once("..").unwrap().1);
         for (compact, error) in [

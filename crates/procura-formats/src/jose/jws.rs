@@ -1,3 +1,5 @@
+//! Reading and verifying a compact JWS.
+
 use std::fmt;
 
 use serde::de::DeserializeOwned;
@@ -17,22 +19,27 @@ pub struct Jws {
     signature: Vec<u8>,
 }
 
+/// The protected header of a JWS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JwsHeader {
+    /// The algorithm that the sender says it signed with.
     pub alg: Algorithm,
+    /// The id of the key that the sender says it signed with.
     pub kid: Option<String>,
+    /// The media type that says what kind of statement this is.
     pub typ: Option<String>,
-    /// The sender's own word on its key. [`Jws::verify`] never uses it.
+    /// The key that the sender says it signed with. [`Jws::verify`] never uses it.
     pub jwk: Option<PublicKey>,
     members: Map<String, Value>,
 }
 
 impl Jws {
+    /// Reads a compact JWS of up to 16 KiB, and checks only its form.
     pub fn parse(compact: &str) -> Result<Self, JoseError> {
         Self::parse_within(compact, MAX_BYTES)
     }
 
-    /// For the formats that have a bound of their own.
+    /// As [`Self::parse`], for a format that has its own bound on size.
     pub fn parse_within(compact: &str, max_bytes: usize) -> Result<Self, JoseError> {
         if compact.len() > max_bytes {
             return Err(JoseError::TooLarge);
@@ -40,18 +47,21 @@ impl Jws {
         let (signing_input, signature) = compact.rsplit_once('.').ok_or(JoseError::NotCompact)?;
         let (header, payload) = signing_input.split_once('.').ok_or(JoseError::NotCompact)?;
         let decode = |part: &str| base64url::decode(part).ok_or(JoseError::NotCompact);
-        let (header, payload, signature) = (decode(header)?, decode(payload)?, decode(signature)?);
+        let header = decode(header)?;
+        let payload = decode(payload)?;
+        let signature = decode(signature)?;
 
         let header = JwsHeader::read(object(&header, "header")?)?;
         object(&payload, "payload")?;
         Ok(Self { header, payload, signing_input: signing_input.to_owned(), signature })
     }
 
+    /// The header, which is unverified until the signature has been checked.
     pub fn header(&self) -> &JwsHeader {
         &self.header
     }
 
-    /// For finding out whose keys to fetch, and nothing else.
+    /// The claims, with no check of the signature. Use them only to find out whose keys to fetch.
     pub fn unverified_claims<T: DeserializeOwned>(&self) -> Result<T, JoseError> {
         // serde's own message would quote the claim's value.
         serde_json::from_slice(&self.payload).map_err(|_| JoseError::Claims)
@@ -79,6 +89,7 @@ impl Jws {
         self.verify(keys)
     }
 
+    /// Verifies the signature with this key, whatever `kid` says, and gives the claims.
     pub fn verify_with<T: DeserializeOwned>(&self, key: &PublicKey) -> Result<T, JoseError> {
         self.check(key)?;
         self.unverified_claims()

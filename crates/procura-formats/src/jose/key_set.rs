@@ -1,3 +1,5 @@
+//! Sets of public keys, and choosing the one that a JWS names.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -28,6 +30,7 @@ impl KeySet {
     /// The one error in reading a set that quotes nothing of it.
     pub const TOO_MANY: &str = "a key set may hold at most 32 signature keys";
 
+    /// The set of these keys' public halves.
     pub fn of(keys: &[&SigningKey]) -> Self {
         Self::of_public(keys.iter().map(|key| key.public()))
     }
@@ -42,6 +45,7 @@ impl KeySet {
         Self(keys.into_iter().map(entry).collect())
     }
 
+    /// Whether the set has no usable key.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

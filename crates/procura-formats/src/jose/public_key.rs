@@ -1,3 +1,5 @@
+//! Public keys, and their form as a JWK.
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -10,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{Algorithm, JoseError};
 use crate::{Digest, KeyError, base64url};
 
-/// RFC 7518, sections 6.2.2, 6.3.2 and 6.4.1.
+/// The members that only a private or symmetric JWK has (RFC 7518, sections 6.2.2, 6.3.2 and 6.4.1).
 const PRIVATE_MEMBERS: [&str; 8] = ["d", "p", "q", "dp", "dq", "qi", "oth", "k"];
 
 /// RFC 7518, section 3.3 sets the floor. The ceiling bounds the cost of a verification.
@@ -34,7 +36,7 @@ impl PublicKey {
         verifier.verify_sig(message, signature).map_err(|_| JoseError::BadSignature)
     }
 
-    /// RFC 7638.
+    /// The hash that identifies this key, however its JWK was written (RFC 7638).
     pub fn thumbprint(&self) -> Digest {
         // Section 3: the required members, sorted, with no white space. None of them needs escaping.
         let members: Vec<String> =
@@ -97,7 +99,7 @@ impl PublicKey {
         Self::ec(Curve::from_name(name)?, x, y)
     }
 
-    /// From the uncompressed form of SEC 1.
+    /// Reads a point in the uncompressed form of SEC 1, on the curve that a JWK would call `curve`.
     pub fn from_point(curve: &str, point: &[u8]) -> Result<Self, KeyError> {
         let coordinates = point.strip_prefix(&[4]).and_then(|both| both.split_at_checked(both.len() / 2));
         let (x, y) = coordinates.ok_or(KeyError::Invalid)?;
@@ -117,6 +119,7 @@ impl PublicKey {
         }
     }
 
+    /// The point in the uncompressed form of SEC 1, if this is a P-256 key.
     pub fn p256_point(&self) -> Option<Vec<u8>> {
         match &self.0 {
             Material::Ec { curve: Curve::P256, x, y } => Some(point(x, y)),
@@ -135,7 +138,8 @@ impl PublicKey {
     pub(crate) fn rsa(n: &[u8], e: &[u8]) -> Result<Self, KeyError> {
         // RFC 7518, section 6.3.1.1 warns that some libraries put a zero in front.
         let minimal = |bytes: &[u8]| bytes.iter().copied().skip_while(|byte| *byte == 0).collect::<Vec<u8>>();
-        let (n, e) = (minimal(n), minimal(e));
+        let n = minimal(n);
+        let e = minimal(e);
         let bits = n.first().map_or(0, |top| n.len() * 8 - top.leading_zeros() as usize);
         if !RSA_BITS.contains(&bits) {
             return Err(KeyError::Unsupported);
@@ -143,6 +147,7 @@ impl PublicKey {
         Self(Material::Rsa { n, e }).checked(Algorithm::RS256)
     }
 
+    /// Reads an Ed25519 key from its 32 raw bytes.
     pub fn ed25519(x: &[u8]) -> Result<Self, KeyError> {
         // The library would also take other lengths, as DER.
         if x.len() != lc::ED25519_PUBLIC_KEY_LEN {

@@ -1,3 +1,5 @@
+//! Private keys, and signing a JWS with one.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -29,11 +31,13 @@ enum PrivateKeyMaterial {
 type ExternalSigner = dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync;
 
 impl SigningKey {
+    /// Makes a new random P-256 key.
     pub fn generate() -> Result<Self, KeyError> {
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING);
         Self::new(PrivateKeyMaterial::P256(pair.map_err(|_| KeyError::Library)?))
     }
 
+    /// Makes a new random Ed25519 key.
     pub fn generate_ed25519() -> Result<Self, KeyError> {
         Self::new(PrivateKeyMaterial::Ed25519(Ed25519KeyPair::generate().map_err(|_| KeyError::Library)?))
     }
@@ -64,6 +68,7 @@ impl SigningKey {
         Ok(Self(Arc::new(SigningKeyParts { private, kid: public.thumbprint().to_string(), public })))
     }
 
+    /// Writes the key as unencrypted PKCS#8. Fails for a key that is held elsewhere.
     pub fn to_pem(&self) -> Result<String, KeyError> {
         let pkcs8 = match &self.0.private {
             PrivateKeyMaterial::P256(pair) => pair.to_pkcs8v1(),
@@ -79,10 +84,12 @@ impl SigningKey {
         &self.0.kid
     }
 
+    /// The public half.
     pub fn public(&self) -> &PublicKey {
         &self.0.public
     }
 
+    /// The algorithm that this key signs with.
     pub fn algorithm(&self) -> Algorithm {
         self.public().own_algorithm()
     }

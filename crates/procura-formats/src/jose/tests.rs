@@ -74,7 +74,8 @@ fn the_thumbprint_is_that_of_rfc_8037_appendix_a_3() {
 
 #[test]
 fn unsound_keys_are_refused() {
-    let (ec, rsa) = (TestKey::new(Algorithm::ES256).jwk, TestKey::new(Algorithm::RS256).jwk);
+    let ec = TestKey::new(Algorithm::ES256).jwk;
+    let rsa = TestKey::new(Algorithm::RS256).jwk;
     let bytes = |value: &Value| decode(value.as_str().unwrap()).unwrap();
     let ed25519_in_der = "MCowBQYDK2VwAyEA11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo";
     let point = [bytes(&ec["x"]), bytes(&ec["y"])].concat();

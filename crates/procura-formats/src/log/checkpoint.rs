@@ -18,15 +18,17 @@ pub struct Checkpoint {
     note: String,
 }
 
-/// That one entry is in the tree of a checkpoint.
+/// A proof that one entry is in the tree of a checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inclusion {
+    /// The entry's position in the log, counted from 0.
     pub index: u64,
+    /// The hashes that lead from the entry to the root.
     pub path: ProofPath,
 }
 
 impl Checkpoint {
-    /// The key goes by the log's own name, as tlog-checkpoint advises.
+    /// Signs a checkpoint of the log called `origin`. The key goes by the same name, as tlog-checkpoint advises.
     pub fn sign(origin: &str, head: TreeHead, key: &SigningKey) -> Result<Self, LogError> {
         let note = || {
             let text =
@@ -38,9 +40,9 @@ impl Checkpoint {
         Ok(Self { origin: origin.to_owned(), head, note: note().ok_or(LogError::Signing)? })
     }
 
-    /// Signatures by other keys, such as a witness's, are ignored.
+    /// Reads a checkpoint that one of `keys` signed. Signatures by other keys, such as a witness's, are ignored.
     pub fn open(note: &str, keys: &[PublicKey]) -> Result<Self, LogError> {
-        let (signed, origin, head) = parse(note)?;
+        let UnverifiedCheckpoint { signed, origin, head } = parse(note)?;
         let named = |key: &PublicKey| -> Option<Box<dyn Verifier>> {
             Some(Box::new(NamedLogKey {
                 id: key_id(&origin, &typed_key_bytes(key)?),
@@ -54,33 +56,44 @@ impl Checkpoint {
         Ok(Self { origin, head, note: note.to_owned() })
     }
 
+    /// The log's name.
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
+    /// The size and root that were signed.
     pub fn head(&self) -> &TreeHead {
         &self.head
     }
 
+    /// The whole checkpoint with its signatures, as text.
     pub fn note(&self) -> &str {
         &self.note
     }
 }
 
 impl TreeHead {
-    /// Of a checkpoint that the caller has kept, and so trusts whatever became of the key that signed it.
+    /// Reads a checkpoint without checking its signature. It is for one that the caller has kept, and so trusts
+    /// whatever became of the key.
     pub fn claimed(note: &str) -> Result<Self, LogError> {
-        parse(note).map(|(.., head)| head)
+        parse(note).map(|checkpoint| checkpoint.head)
     }
 }
 
-fn parse(note: &str) -> Result<(Note, String, TreeHead), LogError> {
+struct UnverifiedCheckpoint {
+    signed: Note,
+    origin: String,
+    head: TreeHead,
+}
+
+fn parse(note: &str) -> Result<UnverifiedCheckpoint, LogError> {
     let signed = Note::from_bytes(note.as_bytes()).map_err(|_| LogError::Malformed)?;
     let text = tlog_tiles::Checkpoint::from_bytes(signed.text())
         .ok()
         .filter(|text| text.size() < MAX_SIZE)
         .ok_or(LogError::Malformed)?;
-    Ok((signed, text.origin().to_owned(), TreeHead { size: text.size(), root: to_digest(*text.hash()) }))
+    let head = TreeHead { size: text.size(), root: to_digest(*text.hash()) };
+    Ok(UnverifiedCheckpoint { signed, origin: text.origin().to_owned(), head })
 }
 
 impl Inclusion {

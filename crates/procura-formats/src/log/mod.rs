@@ -15,16 +15,22 @@ use crate::Digest;
 /// Far above any real log, and low enough that no sum of positions overflows.
 const MAX_SIZE: u64 = 1 << 56;
 
+/// Why a checkpoint or a proof was refused, or could not be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LogError {
+    /// The text is not in the expected format.
     #[error("it is not in the C2SP format")]
     Malformed,
+    /// None of the given keys signed the checkpoint.
     #[error("it is not signed by any log key in the keys file")]
     NotSigned,
+    /// The proof does not lead to the checkpoint's root.
     #[error("its hashes do not lead to the checkpoint")]
     Unproven,
+    /// The tree lacks a tile that is needed.
     #[error("a tile of the tree is missing or damaged")]
     MissingTile,
+    /// The key did not sign.
     #[error("the log key failed to sign")]
     Signing,
 }
@@ -32,7 +38,9 @@ pub enum LogError {
 /// A tree, by its size and its root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TreeHead {
+    /// The number of leaves.
     pub size: u64,
+    /// The hash at the root.
     pub root: Digest,
 }
 
@@ -46,7 +54,7 @@ pub fn leaf_hash(entry: &Digest) -> Digest {
 }
 
 impl TreeHead {
-    /// RFC 9162, section 2.1.3.2.
+    /// Checks that this leaf is at `index` in the tree (RFC 9162, section 2.1.3.2).
     pub fn check_inclusion(&self, index: u64, leaf_hash: Digest, path: &ProofPath) -> Result<(), LogError> {
         tlog_tiles::check_record(
             &path.hashes(),
@@ -58,7 +66,7 @@ impl TreeHead {
         .map_err(|_| LogError::Unproven)
     }
 
-    /// That this tree begins with all of `earlier` (RFC 9162, section 2.1.4.2).
+    /// Checks that this tree begins with all of `earlier` (RFC 9162, section 2.1.4.2).
     pub fn check_extends(&self, earlier: &Self, path: &ProofPath) -> Result<(), LogError> {
         tlog_tiles::check_tree(
             &path.hashes(),
@@ -72,12 +80,13 @@ impl TreeHead {
 }
 
 impl ProofPath {
-    /// One hash a line, in base64.
+    /// Reads one hash a line, in base64.
     pub fn parse(text: &str) -> Result<Self, LogError> {
         let hash = |line: &str| Some(Digest::from_bytes(BASE64_STANDARD.decode(line).ok()?.try_into().ok()?));
         text.split_terminator('\n').map(hash).collect::<Option<_>>().map(Self).ok_or(LogError::Malformed)
     }
 
+    /// Writes what [`Self::parse`] reads.
     pub fn text(&self) -> String {
         self.0.iter().map(|hash| BASE64_STANDARD.encode(hash.as_bytes()) + "\n").collect()
     }

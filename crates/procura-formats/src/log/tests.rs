@@ -51,7 +51,8 @@ fn a_few_tiles_give_the_root_and_every_proof() {
         marks.iter().flat_map(|&size| marks.map(|earlier| (size, earlier))).filter(|(a, b)| b <= a)
     {
         let tree = read(&whole, size, &[earlier - 1]);
-        let (head, before) = (tree.head().unwrap(), read(&whole, earlier, &[]).head().unwrap());
+        let head = tree.head().unwrap();
+        let before = read(&whole, earlier, &[]).head().unwrap();
         head.check_inclusion(
             earlier - 1,
             leaf_hash(&entry(earlier - 1)),
@@ -72,7 +73,8 @@ fn a_few_tiles_give_the_root_and_every_proof() {
 
 #[test]
 fn a_checkpoint_opens_under_its_own_key_alone() {
-    let (key, other) = (SigningKey::generate_ed25519().unwrap(), SigningKey::generate_ed25519().unwrap());
+    let key = SigningKey::generate_ed25519().unwrap();
+    let other = SigningKey::generate_ed25519().unwrap();
     let tree = grown(7);
     let signed = Checkpoint::sign("bank.example/log", tree.head().unwrap(), &key).unwrap();
     let keys = [other.public().clone(), key.public().clone()];
@@ -82,7 +84,8 @@ fn a_checkpoint_opens_under_its_own_key_alone() {
     assert_eq!(Checkpoint::open("7\n", &keys), Err(LogError::Malformed));
 
     // Another implementation of Ed25519, from the key as others take it (signed-note, "Verifier keys").
-    let (origin, typed_key_bytes) = (signed.origin(), [&[1], key.public().ed25519_bytes().unwrap()].concat());
+    let origin = signed.origin();
+    let typed_key_bytes = [&[1], key.public().ed25519_bytes().unwrap()].concat();
     let name = format!(
         "{origin}+{:08x}+{}",
         signed_note::key_id(origin, &typed_key_bytes),

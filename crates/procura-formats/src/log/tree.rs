@@ -8,20 +8,24 @@ use super::{LogError, MAX_SIZE, ProofPath, TreeHead, leaf_hash, to_digest, to_tl
 use crate::{Digest, base64url};
 
 const HEIGHT: u8 = 8;
+/// The number of hashes in a full tile.
 pub const TILE_WIDTH: u64 = 1 << HEIGHT;
 
+/// Where a tile is in the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TileId {
-    /// 0 has the leaves, 1 the root of each full tile of leaves, and so on.
+    /// Level 0 has the leaves, level 1 the root of each full tile of leaves, and so on.
     pub level: u8,
+    /// The tile's position on its level, counted from 0.
     pub number: u64,
 }
 
-/// A tile only ever grows, so one that was read late still serves an earlier tree.
+/// Up to 256 neighbouring hashes of one level. A tile only ever grows, so one that was read late still serves an
+/// earlier tree.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tile(Vec<Hash>);
 
-/// As much of a tree as has been read.
+/// The log's Merkle tree, with only those of its tiles that have been read.
 #[derive(Clone, Debug, Default)]
 pub struct MerkleTree {
     size: u64,
@@ -42,16 +46,19 @@ impl TileId {
 }
 
 impl Tile {
+    /// Reads what [`Self::text`] wrote.
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = base64url::decode(text)?;
         let (hashes, rest) = bytes.as_chunks();
         rest.is_empty().then(|| Self(hashes.iter().copied().map(Hash).collect()))
     }
 
+    /// The hashes, joined and in base64url.
     pub fn text(&self) -> String {
         base64url::encode(self.0.iter().flat_map(|hash| hash.0).collect::<Vec<u8>>())
     }
 
+    /// The tile's hashes, in order.
     pub fn hashes(&self) -> impl Iterator<Item = Digest> {
         self.0.iter().copied().map(to_digest)
     }
@@ -68,16 +75,19 @@ impl MerkleTree {
         leaves.into_iter().chain([size]).flat_map(TileId::above).filter(|id| id.width(size) > 0).collect()
     }
 
+    /// The tree of `size` leaves, from these tiles. Hashes that were added after that size are dropped.
     pub fn new(size: u64, mut tiles: BTreeMap<TileId, Tile>) -> Self {
         let size = size.min(MAX_SIZE);
         tiles.iter_mut().for_each(|(id, tile)| tile.0.truncate(id.width(size)));
         Self { size, tiles }
     }
 
+    /// The number of leaves.
     pub fn size(&self) -> u64 {
         self.size
     }
 
+    /// The tiles that have been read or changed.
     pub fn tiles(&self) -> &BTreeMap<TileId, Tile> {
         &self.tiles
     }
@@ -87,6 +97,7 @@ impl MerkleTree {
         self.push_hash(leaf_hash(entry));
     }
 
+    /// Adds a leaf by its hash.
     pub fn push_hash(&mut self, leaf_hash: Digest) {
         let mut hash = to_tlog_hash(leaf_hash);
         for id in TileId::above(self.size) {
@@ -105,22 +116,26 @@ impl MerkleTree {
         self.tiles.extract_if(.., |_, tile| tile.0.len() == 1 << HEIGHT).collect()
     }
 
+    /// The tree's size and root.
     pub fn head(&self) -> Result<TreeHead, LogError> {
         let root = tlog_tiles::tree_hash(self.size, &TileReader(self)).map_err(|_| LogError::MissingTile)?;
         Ok(TreeHead { size: self.size, root: to_digest(root) })
     }
 
+    /// Proves that the leaf at `index` is in the tree. The tiles for that leaf must have been read.
     pub fn prove_inclusion(&self, index: u64) -> Result<ProofPath, LogError> {
         path(tlog_tiles::prove_record(self.size, index, &TileReader(self)))
     }
 
-    /// It needs the tiles for the last leaf of the earlier tree.
+    /// Proves that this tree begins with the tree of `earlier_size`. The tiles for that tree's last leaf must have been
+    /// read.
     pub fn prove_extends(&self, earlier_size: u64) -> Result<ProofPath, LogError> {
         path(tlog_tiles::prove_tree(self.size, earlier_size, &TileReader(self)))
     }
 
     fn node(&self, height: u8, number: u64) -> Option<Hash> {
-        let (first, count) = (number << (height % HEIGHT), 1_usize << (height % HEIGHT));
+        let first = number << (height % HEIGHT);
+        let count = 1_usize << (height % HEIGHT);
         let tile = self.tiles.get(&TileId { level: height / HEIGHT, number: first / TILE_WIDTH })?;
         root_of(tile.0.get(usize::try_from(first % TILE_WIDTH).ok()?..)?.get(..count)?)
     }
@@ -137,7 +152,7 @@ impl HashReader for TileReader<'_> {
     }
 }
 
-/// Of a complete subtree.
+/// The root of the complete subtree that has these leaves.
 fn root_of(hashes: &[Hash]) -> Option<Hash> {
     if hashes.len() < 2 {
         return hashes.first().copied();

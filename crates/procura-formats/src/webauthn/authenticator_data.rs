@@ -12,7 +12,7 @@ const BACKED_UP: u8 = 1 << 4;
 const HAS_CREDENTIAL: u8 = 1 << 6;
 const HAS_EXTENSIONS: u8 = 1 << 7;
 
-/// Section 7.1, step 25.
+/// The longest id that a credential may have (section 7.1, step 25).
 const MAX_CREDENTIAL_ID_BYTES: usize = 1023;
 
 pub(super) const MALFORMED: WebAuthnError = WebAuthnError::Malformed("authenticator data");
@@ -29,7 +29,7 @@ pub(super) struct AttestedCredential<'a> {
 }
 
 impl<'a> AuthenticatorData<'a> {
-    /// Section 7.1, steps 14 to 17, which are steps 15 to 18 of section 7.2.
+    /// Parses the data, and checks its site and its flags (section 7.1, steps 14 to 17; section 7.2, steps 15 to 18).
     pub(super) fn check(mut bytes: &'a [u8], rp_id: &str) -> Result<Self, WebAuthnError> {
         let rp_id_hash = take::<32>(&mut bytes)?;
         let [flags] = take(&mut bytes)?;
@@ -62,7 +62,7 @@ impl<'a> AuthenticatorData<'a> {
 }
 
 impl<'a> AttestedCredential<'a> {
-    /// Section 6.5.1.
+    /// Reads the new credential's id and key off the front of `bytes` (section 6.5.1).
     fn take(bytes: &mut &'a [u8]) -> Result<Self, WebAuthnError> {
         let _aaguid = take::<16>(bytes)?;
         let length = usize::from(u16::from_be_bytes(take(bytes)?));

@@ -15,7 +15,8 @@ struct ClientData {
     top_origin: Option<String>,
 }
 
-/// Section 7.1, steps 5 to 11, which are steps 8 to 14 of section 7.2.
+/// Checks that the browser made this kind of request, for our challenge and on our origin (section 7.1, steps 5 to 11;
+/// section 7.2, steps 8 to 14).
 pub(super) fn check(bytes: &[u8], kind: &str, challenge: &Digest, origin: &str) -> Result<(), WebAuthnError> {
     // The specification's "UTF-8 decode" drops a byte order mark.
     let data = json::strict(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))

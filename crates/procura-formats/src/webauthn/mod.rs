@@ -22,6 +22,7 @@ const MAX_ATTESTATION_CHARS: usize = 32 * 1024;
 const MAX_FIELD_CHARS: usize = 4 * 1024;
 const MAX_CBOR_DEPTH: usize = 8;
 
+/// The site that passkeys are registered with and sign for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RelyingParty {
     /// The domain that passkeys are bound to.
@@ -33,24 +34,33 @@ pub struct RelyingParty {
 /// The answer to `navigator.credentials.create`, in base64url.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
+    /// What the browser says about the request.
     pub client_data_json: String,
+    /// The authenticator's answer, which holds the new public key.
     pub attestation_object: String,
 }
 
 /// The answer to `navigator.credentials.get`, in base64url.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assertion {
+    /// The id of the passkey that signed.
     pub credential_id: String,
+    /// What the browser says about the request, including the challenge.
     pub client_data_json: String,
+    /// What the authenticator says about the site and the user.
     pub authenticator_data: String,
+    /// The signature over the authenticator data and the hash of the client data.
     pub signature: String,
 }
 
+/// The public part of a registered passkey.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PasskeyCredential {
-    /// In base64url.
+    /// The credential's id, in base64url.
     pub id: String,
+    /// The algorithm that the passkey signs with.
     pub algorithm: Algorithm,
+    /// The passkey's public key.
     pub key: PublicKey,
     /// Whether the passkey was synced off its device when it was registered.
     pub backed_up: bool,
@@ -65,30 +75,43 @@ pub struct VerifiedAssertion {
     sign_count: u32,
 }
 
+/// Why a passkey's registration or signature was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WebAuthnError {
+    /// The named part is past the bound on its size.
     #[error("the passkey's {0} is too large")]
     TooLarge(&'static str),
+    /// The named part cannot be parsed.
     #[error("the passkey's {0} is malformed")]
     Malformed(&'static str),
+    /// A registration was given as an assertion, or the reverse.
     #[error("the passkey answered another kind of request")]
     WrongType,
+    /// The answer is to another challenge.
     #[error("the passkey answered another challenge; load the page again")]
     WrongChallenge,
+    /// The browser was on another origin.
     #[error("the passkey was used on a page at another origin")]
     WrongOrigin,
+    /// The page was inside a frame.
     #[error("the passkey was used inside another site's frame")]
     CrossOrigin,
+    /// The passkey is bound to another domain.
     #[error("the passkey belongs to another site")]
     WrongRelyingParty,
+    /// The flag for user presence is not set.
     #[error("the passkey did not confirm that someone was present")]
     UserNotPresent,
+    /// The flag for user verification is not set.
     #[error("the passkey did not check a fingerprint, face or PIN")]
     UserNotVerified,
+    /// The new key is of an unsupported kind.
     #[error("the passkey's key must be ES256, EdDSA, or RS256 of 2048 to 8192 bits")]
     UnsupportedKey,
+    /// The assertion names another passkey than the one given.
     #[error("the answer comes from another passkey")]
     WrongCredential,
+    /// The signature is wrong.
     #[error("the signature does not match the passkey")]
     BadSignature,
 }
@@ -99,7 +122,8 @@ impl RelyingParty {
         Some(Self { id: url::Url::parse(origin).ok()?.host_str()?.to_owned(), origin: origin.to_owned() })
     }
 
-    /// Section 7.1. The attestation statement is not evaluated (steps 21 to 24): any make is welcome.
+    /// Checks a new passkey (section 7.1). The attestation statement is not evaluated (steps 21 to 24), so any make of
+    /// authenticator is accepted.
     pub fn verify_registration(
         &self,
         registration: &Registration,
@@ -121,14 +145,15 @@ impl RelyingParty {
         })
     }
 
-    /// Section 7.2. The counter (step 22) is reported and not enforced: synced passkeys keep none.
+    /// Checks that this passkey signed `challenge` (section 7.2). The counter (step 22) is reported and not enforced,
+    /// since synced passkeys keep none.
     pub fn verify_assertion(
         &self,
         assertion: &Assertion,
         credential: &PasskeyCredential,
         challenge: &Digest,
     ) -> Result<VerifiedAssertion, WebAuthnError> {
-        // Step 6.
+        // Step 6: the assertion must be by the passkey that the caller looked up.
         if assertion.credential_id != credential.id {
             return Err(WebAuthnError::WrongCredential);
         }
@@ -138,7 +163,7 @@ impl RelyingParty {
         let bytes = field(&assertion.authenticator_data, "authenticator data", MAX_FIELD_CHARS)?;
         let sign_count = AuthenticatorData::check(&bytes, &self.id)?.sign_count;
 
-        // Steps 20 and 21.
+        // Steps 20 and 21: the signature covers the authenticator data and the client data's hash.
         let signature = field(&assertion.signature, "signature", MAX_FIELD_CHARS)?;
         let message = [bytes.as_slice(), Digest::of(client_data).as_bytes()].concat();
         if !credential.key.verify_der(credential.algorithm, &message, &signature) {
@@ -154,22 +179,27 @@ impl RelyingParty {
 }
 
 impl VerifiedAssertion {
+    /// The hash that was signed.
     pub fn challenge(&self) -> &Digest {
         &self.challenge
     }
 
+    /// The assertion itself, to be kept as evidence.
     pub fn assertion(&self) -> &Assertion {
         &self.assertion
     }
 
+    /// The origin of the page on which it was made.
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
+    /// The id of the passkey that signed.
     pub fn credential_id(&self) -> &str {
         &self.assertion.credential_id
     }
 
+    /// The authenticator's count of its signatures, or 0 if it keeps none.
     pub fn sign_count(&self) -> u32 {
         self.sign_count
     }

@@ -68,7 +68,8 @@ impl Device {
     }
 
     fn assert(&self) -> Assertion {
-        let (client, data) = (self.client_data("webauthn.get"), self.data(0, &[]));
+        let client = self.client_data("webauthn.get");
+        let data = self.data(0, &[]);
         Assertion {
             credential_id: encode(&self.id),
             signature: encode((self.key.sign)(&[&data[..], Digest::of(&client).as_bytes()].concat())),

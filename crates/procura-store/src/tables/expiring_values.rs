@@ -27,12 +27,12 @@ impl Tx {
     pub async fn put_expiring_value(
         &mut self,
         key: &Digest,
-        ticket: &(impl Serialize + Sync),
+        value: &(impl Serialize + Sync),
         until: Timestamp,
     ) -> Result<()> {
         let sql = "INSERT INTO tickets (hash, keep_until, body) VALUES ($1, $2, $3) \
                    ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
-        self.run(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(ticket)?)).await.map(drop)
+        self.run(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(value)?)).await.map(drop)
     }
 
     /// Removes the value under this key, if there is one.

@@ -106,7 +106,8 @@ fn certificates_hold_between_their_dates_give_or_take_a_minute() {
 
 #[test]
 fn a_strangers_chain_is_untrusted_whatever_else_is_wrong() {
-    let (root, namesake) = (Party::root(), Party::root());
+    let root = Party::root();
+    let namesake = Party::root();
     for party in [
         namesake.child(leaf()),
         namesake.child(changed(leaf(), |leaf| leaf.not_after = date_time_ymd(2020, 1, 1))),
@@ -136,7 +137,8 @@ fn roots_are_one_or_more_certificates_and_give_their_key_ids() {
         });
         Party::new(params, &rcgen::PKCS_ECDSA_P256_SHA256, None)
     };
-    let (one, two) = (with_id(0), with_id(255));
+    let one = with_id(0);
+    let two = with_id(255);
     let both = Roots::from_pem(&(one.root_pem() + &two.root_pem())).unwrap();
     assert_eq!(both.key_ids().unwrap(), ["AAAA", "____"]);
     assert!(both.signer(&two.child(leaf()).chain, Credentials, at(NOW)).is_ok());

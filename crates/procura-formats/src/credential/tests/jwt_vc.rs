@@ -25,7 +25,8 @@ fn did(holder: &TestKey) -> String {
 
 #[test]
 fn a_presentation_by_the_subject_gives_the_credential() {
-    let (issuer, ada) = (Party::issuer(), holder());
+    let issuer = Party::issuer();
+    let ada = holder();
     let issued = issue(&issuer, &ada, &json!({ "vc": { "expirationDate": "2030-01-01T00:00:50Z" } }));
     let text = present(&ada, &issued, &json!({}));
     assert_eq!(Presentation::parse(Format::JwtVc, &text).unwrap().claimed_nonce(), Some("n-1"));
@@ -38,7 +39,9 @@ fn a_presentation_by_the_subject_gives_the_credential() {
 
 #[test]
 fn the_credential_must_be_in_date_and_name_the_holder() {
-    let (issuer, ada, eve) = (Party::issuer(), holder(), holder());
+    let issuer = Party::issuer();
+    let ada = holder();
+    let eve = holder();
     let entry = super::status::bitstring_entry(0);
     for (patch, error) in [
         (json!({ "sub": "urn:ada", "cnf": { "jwk": ada.jwk } }), None),
@@ -67,7 +70,8 @@ fn the_credential_must_be_in_date_and_name_the_holder() {
 
 #[test]
 fn the_presentation_must_hold_one_signed_credential_for_this_request() {
-    let (issuer, ada) = (Party::issuer(), holder());
+    let issuer = Party::issuer();
+    let ada = holder();
     let issued = issue(&issuer, &ada, &json!({}));
     for (text, error) in [
         (issued.clone(), NoHolderBinding),

@@ -112,7 +112,8 @@ fn unsound_disclosures_are_refused() {
 
 #[test]
 fn nesting_is_bounded_across_disclosures() {
-    let (mut disclosures, mut inner) = (Vec::new(), json!({}));
+    let mut disclosures = Vec::new();
+    let mut inner = json!({});
     for _ in 0..40 {
         let (disclosure, digest) = hide(json!(["s", "a", inner]));
         disclosures.push(disclosure);

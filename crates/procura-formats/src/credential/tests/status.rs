@@ -87,7 +87,8 @@ fn a_list_that_cannot_be_relied_on_says_nothing() {
 
 #[test]
 fn an_mdocs_list_must_expire() {
-    let (issuer, good) = (Party::issuer(), claims(1, &zlib(&[0])));
+    let issuer = Party::issuer();
+    let good = claims(1, &zlib(&[0]));
     let status =
         StatusListEntry::in_mdoc(&map([("status_list", map([("idx", 0.into()), ("uri", URI.into())]))]))
             .unwrap();
@@ -109,7 +110,8 @@ pub(super) fn bitstring_entry(index: usize) -> Value {
 fn a_bitstring_is_read_from_the_left_and_must_be_the_list_that_was_named() {
     let issuer = Party::issuer();
     let encoded = |length: usize| {
-        let (mut bytes, mut compressed) = (vec![0; length], Vec::new());
+        let mut bytes = vec![0; length];
+        let mut compressed = Vec::new();
         bytes[0] = 0b0100_0000;
         GzEncoder::new(&bytes[..], Compression::fast()).read_to_end(&mut compressed).unwrap();
         format!("u{}", encode(compressed))

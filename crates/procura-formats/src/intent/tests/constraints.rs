@@ -53,7 +53,8 @@ fn payee_merchant_currency_item_and_day_must_be_allowed() {
     let other = Party { id: Some("p2".into()), ..grocer() };
     let elsewhere = world.issuer.sign("checkout+jwt", &json!({ "merchant": other })).unwrap();
     let euros = IntentPayment { payment_amount: Amount { currency: "EUR".into(), amount: 1 }, ..payment(1) };
-    let (checkout, paid) = (&world.checkout, payment(1));
+    let checkout = &world.checkout;
+    let paid = payment(1);
     assert_eq!(
         verdict(checkout, &IntentPayment { payee: other, ..payment(1) }, "pay", 0),
         refused(&[Violation::Payee])
@@ -68,7 +69,8 @@ fn payee_merchant_currency_item_and_day_must_be_allowed() {
 #[test]
 fn withheld_items_are_no_wildcard_and_exact_needs_every_line() {
     let line = |items| json!({ "id": "l", "acceptable_items": items, "quantity": 1 });
-    let (a, b) = (line(json!([{ "id": "a", "title": "A" }])), line(json!([{ "id": "b", "title": "B" }])));
+    let a = line(json!([{ "id": "a", "title": "A" }]));
+    let b = line(json!([{ "id": "b", "title": "B" }]));
     for (items, mode, quantity, allowed) in [
         (json!([line(json!([]))]), "minimum", 1, true),
         (json!([line(json!([{ "...": Digest::ZERO }]))]), "minimum", 1, false),

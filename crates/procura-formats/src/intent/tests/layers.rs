@@ -6,7 +6,8 @@ use crate::jose::JoseError;
 #[test]
 fn both_modes_verify_and_are_ascii() {
     let world = World::new();
-    let (layer2, fulfilment) = (world.immediate(), world.fulfil(&payment(200)));
+    let layer2 = world.immediate();
+    let fulfilment = world.fulfil(&payment(200));
     for verified in [world.verify_immediate(&layer2), world.verify(&fulfilment, Usage::default())] {
         let VerifiedIntent { checkout_hash, payment: paid, profile, .. } = verified.unwrap();
         assert_eq!((checkout_hash, paid), (Digest::of(&world.checkout), payment(200)));
@@ -25,8 +26,10 @@ fn both_modes_verify_and_are_ascii() {
 
 #[test]
 fn every_layer_needs_its_claims_and_its_own_key() {
-    let (world, stranger) = (World::new(), SigningKey::generate().unwrap());
-    let (layer2, good) = (world.immediate(), world.fulfil(&payment(1)));
+    let world = World::new();
+    let stranger = SigningKey::generate().unwrap();
+    let layer2 = world.immediate();
+    let good = world.fulfil(&payment(1));
     let with = |key, edit: &dyn Fn(&mut Value)| Fulfilment {
         layer3b: edited(key, &good.layer3b, edit),
         ..good.clone()
@@ -183,8 +186,8 @@ fn a_network_checks_its_view_of_one_pair_among_several() {
     let pairs = vec![pair(10), pair(100)];
     let layer2 = issue::open_layer2(&world.holder, &world.layer1, &agent, pairs, nested, &envelope).unwrap();
     let parts: Vec<_> = layer2.split_terminator('~').collect();
-    let (shown, withheld) =
-        (token::serialize(parts[0], &[parts[5], parts[1]]), token::serialize(parts[0], &[parts[5]]));
+    let shown = token::serialize(parts[0], &[parts[5], parts[1]]);
+    let withheld = token::serialize(parts[0], &[parts[5]]);
     let verdict = |held: &str, index: usize, view: &str, uses| {
         let token = issue::layer3a(&world.agent, "k", view, Digest::ZERO, &payment(50), &envelope).unwrap();
         let layer3a = Presented { token: &token, view: Some(view), expected: Expected::default() };

@@ -34,7 +34,8 @@ fn verdict(case: &Value, kid: &Value) -> Result<Result<(), IntentError>, IntentE
         nonce: text(&format!("expected_{layer}_nonce")),
     };
     let presented = |side: &str| {
-        let (layer, view) = (format!("l3_{side}"), text(&format!("l2_{side}_serialized")));
+        let layer = format!("l3_{side}");
+        let view = text(&format!("l2_{side}_serialized"));
         text(&layer).map(|token| Presented { token, view, expected: expected(&layer) })
     };
     match verify::intent(&keys, text("l1").unwrap(), text("l2").unwrap(), expected("l2"), now)? {

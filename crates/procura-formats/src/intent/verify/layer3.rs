@@ -13,17 +13,20 @@ use crate::intent::token::{self, LayerToken, TERMINAL};
 use crate::intent::{IntentError, LayerError, Party, Usage, VerifiedIntent, Violation, require};
 use crate::jose::Jws;
 
-/// A layer 3.
+/// A layer 3 as it was presented, with what the verifier expects of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Presented<'a> {
+    /// The SD-JWT.
     pub token: &'a str,
     /// The view of layer 2 that it is bound to. Without one, these are tried: the whole, and its mandate
     /// alone or with any one other disclosure, in either order.
     pub view: Option<&'a str>,
+    /// The audience and nonce that it must have.
     pub expected: Expected<'a>,
 }
 
-/// Final values that the agent signed. They have not yet been held against the constraints.
+/// The final values that the agent signed, tied to their mandates. They have not yet been checked against the
+/// constraints.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct BoundFulfilment<'a> {
@@ -59,7 +62,8 @@ impl MandatePair<'_> {
         let IntentMandate::Payment(paid) = self.read(layer, *digest, now)? else {
             return Err(LayerError::Mandate);
         };
-        let (allowed, used) = (&open.payment_instrument, &paid.payment.payment_instrument);
+        let allowed = &open.payment_instrument;
+        let used = &paid.payment.payment_instrument;
         require(allowed.kind == used.kind && allowed.id == used.id, LayerError::Instrument)?;
         Ok(paid)
     }
@@ -75,10 +79,11 @@ impl MandatePair<'_> {
     /// The one mandate of a layer 3 that answers the mandate `open`.
     fn read(&self, layer: Presented<'_>, open: Digest, now: Timestamp) -> Result<IntentMandate, LayerError> {
         let token = LayerToken::parse(layer.token)?;
-        let (header, agent) = (token.jws.header(), &self.open.agent);
+        let header = token.jws.header();
+        let agent = &self.open.agent;
         require(token.is(TERMINAL), LayerError::Header("typ"))?;
         require(header.kid.as_ref() == Some(&agent.kid), LayerError::Header("kid"))?;
-        // Format, section 13.3.
+        // Format, section 13.3: the agent's key comes from layer 2, and never from the agent.
         require(header.jwk.is_none(), LayerError::Forbidden("jwk"))?;
         token.jws.verify_with::<Value>(&agent.key)?;
 

@@ -17,9 +17,9 @@ use super::{Instrument, IntentError, LayerError, SubjectProfile, VerifiedIntent,
 use crate::Digest;
 use crate::jose::{KeySet, PublicKey};
 
-/// Format, section 13.4.
+/// How far a signer's clock may be from ours (Format, section 13.4).
 const SKEW_SECONDS: i64 = 300;
-/// Format, section 5.3.
+/// The longest that a layer 3 may last (Format, section 5.3).
 pub(super) const MAX_LAYER3_SECONDS: i64 = 3600;
 /// Format, section 3.3: the claims that no profile defines.
 pub(super) const LAYER1_CLAIMS: [&str; 8] = ["iss", "sub", "vct", "cnf", "iat", "exp", "_sd", "_sd_alg"];
@@ -27,15 +27,18 @@ pub(super) const LAYER1_CLAIMS: [&str; 8] = ["iss", "sub", "vct", "cnf", "iat", 
 /// A layer must have `aud` and `nonce`. Each is compared if it is given here.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Expected<'a> {
+    /// The `aud` that the layer must have, or `None` for any.
     pub audience: Option<&'a str>,
+    /// The `nonce` that the layer must have, or `None` for any.
     pub nonce: Option<&'a str>,
 }
 
 /// What layer 2 says, in the order of its mandates.
 #[derive(Clone, Debug)]
 pub enum Intent<'a> {
+    /// The exact payments that the customer's key signed.
     Immediate(Vec<VerifiedIntent>),
-    /// Allows no payment until a pair has been bound and authorized.
+    /// Mandates for an agent. They allow no payment until a pair has been bound and authorized.
     Autonomous(Vec<MandatePair<'a>>),
 }
 
@@ -49,7 +52,7 @@ pub fn intent<'a>(
 ) -> Result<Intent<'a>, IntentError> {
     let root = VerifiedLayer1::verify(issuer, layer1, now).map_err(IntentError::Layer1)?;
     let read = || {
-        // Format, section 4.7.
+        // Format, section 4.7: the key that layer 1 names must have signed layer 2, over this very layer 1.
         let token = LayerToken::parse(layer2)?;
         token.jws.verify_with::<Value>(&root.holder)?;
         require(token.claim::<Digest>("sd_hash")? == Digest::of(layer1), LayerError::Binding)?;
@@ -59,7 +62,7 @@ pub fn intent<'a>(
             return pairing::final_pairs(&token, &root.profile).map(Intent::Immediate);
         }
         require(token.is(DELEGATING), LayerError::Header("typ"))?;
-        // Format, section 7.
+        // Format, section 7: a delegation must not outlive layer 1.
         require(exp <= root.exp, LayerError::Lifetime)?;
         pairing::verified_pairs(token, &root.profile).map(Intent::Autonomous)
     };
@@ -73,7 +76,7 @@ struct VerifiedLayer1 {
 }
 
 impl VerifiedLayer1 {
-    /// Format, section 3.5.
+    /// Checks layer 1's signature, dates and claims (Format, section 3.5).
     fn verify(issuer: &KeySet, layer1: &str, now: Timestamp) -> Result<Self, LayerError> {
         let token = LayerToken::parse(layer1)?;
         require(token.is(ROOT), LayerError::Header("typ"))?;
@@ -103,7 +106,8 @@ impl Expected<'_> {
 
 /// `iat` and `exp`, if `now` is between them.
 fn life(token: &LayerToken<'_>, now: Timestamp) -> Result<(i64, i64), LayerError> {
-    let (iat, exp): (i64, i64) = (token.claim("iat")?, token.claim("exp")?);
+    let iat: i64 = token.claim("iat")?;
+    let exp: i64 = token.claim("exp")?;
     require(iat <= now.as_second() + SKEW_SECONDS, LayerError::Early)?;
     require(exp >= now.as_second() - SKEW_SECONDS, LayerError::Expired)?;
     require(iat < exp, LayerError::Lifetime)?;

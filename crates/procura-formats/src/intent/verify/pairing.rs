@@ -36,7 +36,8 @@ pub(super) fn final_pairs(
     layer2: &LayerToken<'_>,
     profile: &SubjectProfile,
 ) -> Result<Vec<VerifiedIntent>, LayerError> {
-    let (mut checkouts, mut payments) = (BTreeSet::new(), Vec::new());
+    let mut checkouts = BTreeSet::new();
+    let mut payments = Vec::new();
     for (digest, value) in layer2.delegated()? {
         let Some(value) = value else { continue };
         match IntentMandate::read(&value)? {
@@ -78,7 +79,9 @@ pub(super) fn verified_pairs<'a>(
 }
 
 pub(in crate::intent) fn open_pairs(layer2: &LayerToken<'_>) -> Result<Vec<OpenMandates>, LayerError> {
-    let (mut checkouts, mut payments, mut withheld) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
+    let mut checkouts = BTreeMap::new();
+    let mut payments = Vec::new();
+    let mut withheld = BTreeSet::new();
     for (digest, value) in layer2.delegated()? {
         match value.as_ref().map(IntentMandate::read).transpose()? {
             None => _ = withheld.insert(digest),
@@ -87,7 +90,7 @@ pub(in crate::intent) fn open_pairs(layer2: &LayerToken<'_>) -> Result<Vec<OpenM
             Some(_) => return Err(LayerError::Mandate),
         }
     }
-    // Format, section 4.6.
+    // Format, section 4.6: all the mandates must name the same agent key.
     let mut keys =
         checkouts.values().map(|open| &open.cnf.jwk).chain(payments.iter().map(|(_, open)| &open.cnf.jwk));
     let agent = keys.next().ok_or(LayerError::Mandate)?.clone();
