@@ -5,7 +5,6 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
@@ -22,13 +21,6 @@ pub fn strict(input: &[u8]) -> Result<Value, serde_json::Error> {
     StrictWalk { input, depth: 0, values: &Cell::new(0) }
         .deserialize(&mut serde_json::Deserializer::from_slice(input))?;
     serde_json::from_slice(input)
-}
-
-/// As `serde_json::to_string`, but it starts with 1 KiB, which saves a usual record or reply three reallocations.
-pub fn text(value: &impl Serialize) -> Result<String, serde_json::Error> {
-    let mut bytes = Vec::with_capacity(1024);
-    serde_json::to_writer(&mut bytes, value)?;
-    String::from_utf8(bytes).map_err(serde::ser::Error::custom)
 }
 
 /// Walks one value, which sits inside `depth` arrays and objects.

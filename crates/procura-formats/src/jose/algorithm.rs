@@ -62,7 +62,7 @@ impl Algorithm {
     }
 
     /// The algorithm that a JWS header names, if it is supported.
-    pub fn from_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)).ok()
     }
 }

@@ -15,7 +15,7 @@ pub enum Audience {
 
 impl Audience {
     /// Whether `audience` is the only one named, as a string or as an array of one.
-    pub fn is_exactly(&self, audience: &str) -> bool {
+    pub(crate) fn is_exactly(&self, audience: &str) -> bool {
         self.names() == [audience]
     }
 

@@ -85,7 +85,7 @@ pub(super) fn result(id: &RpcId, result: impl Serialize) -> Response {
         id: &'a RpcId,
         result: T,
     }
-    match json::text(&SuccessResponse { jsonrpc: "2.0", id, result }) {
+    match serde_json::to_string(&SuccessResponse { jsonrpc: "2.0", id, result }) {
         Ok(text) => ([(header::CONTENT_TYPE, JSON)], Body::from(text)).into_response(),
         Err(cause) => RpcError::internal(&cause).reply(Some(id.clone())),
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use procura_formats::{Digest, json, random};
+use procura_formats::{Digest, random};
 use serde::{Deserialize, Serialize};
 
 use super::RecordEntry;
@@ -107,7 +107,7 @@ pub struct RecordBody {
 
 impl RecordBody {
     pub fn of(entry: &RecordEntry) -> serde_json::Result<Self> {
-        Ok(Self { salt: random::text::<16>(), text: json::text(entry)? })
+        Ok(Self { salt: random::text::<16>(), text: serde_json::to_string(entry)? })
     }
 
     pub fn hash(&self) -> Digest {

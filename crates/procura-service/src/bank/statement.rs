@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use moka::sync::Cache;
 use procura_evidence::KeyPurpose;
-use procura_formats::{Digest, json};
+use procura_formats::Digest;
 use procura_rules::agent::{Lei, Tier};
 use procura_rules::record::Actors;
 use procura_rules::{ClientId, CustomerId, GrantId};
@@ -70,7 +70,7 @@ impl ActorStatements {
         let iat = self.signer.clock.now().as_second() / STEP_SECS * STEP_SECS;
         let claims = ActorClaims { iss: &self.issuer, aud, sub, iat, exp: iat + LIFE_SECS, act, grant };
         let key = self.signer.key(KeyPurpose::Statement).ok()?;
-        let name = Digest::of(json::text(&(key.kid(), &claims)).ok()?);
+        let name = Digest::of(serde_json::to_string(&(key.kid(), &claims)).ok()?);
         if let Some(kept) = self.signed.get(&name) {
             return Some(kept);
         }
