@@ -11,6 +11,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+ROOT_FILES = ("crates/*/src/lib.rs", "crates/*/src/main.rs", "crates/*/programs/*/main.rs", "fuzz/src/lib.rs")
+
 # The items that a crate's root file defines itself, as if they were one more module.
 ROOT = "(root)"
 
@@ -81,7 +83,7 @@ def module_graph(root: Path) -> dict[str, set[str]]:
 
 
 def main() -> int:
-    roots = sorted([*Path("crates").glob("*/src/lib.rs"), *Path("crates").glob("*/src/main.rs")])
+    roots = sorted(root for pattern in ROOT_FILES for root in Path().glob(pattern))
     if not roots:
         print("There are no crates here. Run this from the repository's root.")
         return 1

@@ -10,7 +10,9 @@ use procura_service::config::Config;
 use tempfile::TempDir;
 use toml::{Table, Value};
 
-use crate::{CATALOG, CONFIG, Parser, recipe};
+use crate::fixtures::{CATALOG, CONFIG};
+use crate::parser::Parser;
+use crate::recipe;
 
 pub(crate) const PARSERS: &[Parser] = &[("catalog", catalog), ("config", config), ("facts", facts)];
 

@@ -8,7 +8,9 @@ use procura_formats::openid4vp::PresentationResponse;
 use procura_formats::x401::ProofResponse;
 use procura_formats::x509::{self, Roots};
 
-use crate::{BANK, NOW, Parser, parts, recipe, round_trip};
+use crate::fixtures::{BANK, NOW};
+use crate::parser::{Parser, parts, round_trip};
+use crate::recipe;
 
 pub(crate) const PARSERS: &[Parser] = &[
     ("sd-jwt", |input| presentation(Format::SdJwt, input)),

@@ -20,7 +20,8 @@ use tokio::runtime::{self, Runtime};
 use tokio_util::sync::CancellationToken;
 use url::{Url, form_urlencoded};
 
-use crate::{CATALOG, NOW, Parser, parts};
+use crate::fixtures::{CATALOG, NOW};
+use crate::parser::{Parser, parts};
 
 pub(crate) const PARSERS: &[Parser] = &[("request", |input| NODE.with(|node| node.ask(input)))];
 

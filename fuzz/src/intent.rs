@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use procura_formats::intent::verify::{self, Expected, Intent, Presented};
 
+use crate::fixtures::{BANK, NOW};
+use crate::parser::{Parser, lines, round_trip};
 use crate::recipe::KEYS;
-use crate::{BANK, NOW, Parser, lines, round_trip};
 
 pub(crate) const PARSERS: &[Parser] = &[("chain", chain)];
 

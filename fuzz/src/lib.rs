@@ -7,42 +7,18 @@
 mod calls;
 mod config;
 mod credentials;
+mod fixtures;
 mod gateway;
 mod intent;
 mod openapi;
 mod package;
+mod parser;
 mod recipe;
 mod signatures;
 
-use std::fmt::Debug;
-
 use anyhow::{Context, Result};
-use jiff::Timestamp;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-/// 2030-01-01T00:00:00Z.
-const NOW: Timestamp = Timestamp::constant(1_893_456_000, 0);
-const BANK: &str = "https://bank.example";
-
-/// What `procura init` writes.
-const CONFIG: &str = include_str!("../../crates/procura/src/init.toml");
-const CATALOG: &str = concat!(
-    include_str!("../../crates/procura-sandbox/catalogs/common.toml"),
-    include_str!("../../crates/procura-sandbox/catalogs/banking.toml"),
-    include_str!("../../crates/procura-sandbox/catalogs/mortgage.toml"),
-    r#"
-[actions.list_by_link]
-title = "List by link"
-description = "Pages by a Link header, which no preset does."
-scope = "transactions:read"
-ownership = "public"
-request = { route = "GET /v1/linked", query = { page = "{cursor}" }, next_page = { link = "page" } }
-response = ["data[].id"]
-"#,
-);
-
-type Parser = (&'static str, fn(&[u8]) -> Result<()>);
+use crate::parser::{Parser, parts};
 
 pub struct Target {
     pub name: &'static str,
@@ -89,23 +65,6 @@ impl Target {
         let written = self.written.trim_end().replace("\\\n", "");
         written.split("\n\n").map(Vec::from).chain((self.generated)()).collect()
     }
-}
-
-/// The last part takes the rest, and those that are missing are empty.
-fn parts<const N: usize>(input: &[u8], separator: u8) -> [&[u8]; N] {
-    let mut parts = input.splitn(N, |byte| *byte == separator);
-    std::array::from_fn(|_| parts.next().unwrap_or_default())
-}
-
-fn lines<const N: usize>(input: &[u8]) -> Result<[&str; N]> {
-    let mut lines = str::from_utf8(input)?.splitn(N, '\n');
-    Ok(std::array::from_fn(|_| lines.next().unwrap_or_default()))
-}
-
-/// What was accepted can be stored, and comes back the same.
-fn round_trip<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: &T) {
-    let stored = serde_json::to_string(value).expect("it can be written");
-    assert_eq!(&serde_json::from_str::<T>(&stored).expect("it can be read back"), value);
 }
 
 #[cfg(test)]

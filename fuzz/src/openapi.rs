@@ -10,14 +10,16 @@ mod draft;
 mod outcome;
 #[path = "../../crates/procura/src/init/schema.rs"]
 mod schema;
-#[path = "../../crates/procura/src/init/write.rs"]
-mod write;
+#[path = "../../crates/procura/src/init/toml_text.rs"]
+mod toml_text;
 
 use anyhow::Result;
 use toml::{Table, Value};
 
 use self::document::Document;
-use crate::{CONFIG, Parser, recipe};
+use crate::fixtures::CONFIG;
+use crate::parser::Parser;
+use crate::recipe;
 
 pub(crate) const PARSERS: &[Parser] = &[("document", import)];
 

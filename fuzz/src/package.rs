@@ -12,7 +12,8 @@ use procura_rules::Name;
 use procura_rules::record::{Chain, ChainHead, Record, RecordBody, RecordEntry};
 
 use crate::credentials::ROOTS;
-use crate::{Parser, lines, recipe};
+use crate::parser::{Parser, lines};
+use crate::recipe;
 
 pub(crate) const PARSERS: &[Parser] = &[
     ("records", records),

@@ -10,8 +10,9 @@ use procura_formats::{Digest, base64url, json};
 use procura_rules::agent::OperatorStatement;
 use serde_json::Value;
 
+use crate::fixtures::{BANK, NOW};
+use crate::parser::{Parser, lines, parts, round_trip};
 use crate::recipe::{KEY, KEYS};
-use crate::{BANK, NOW, Parser, lines, parts, round_trip};
 
 pub(crate) const PARSERS: &[Parser] = &[
     ("jws", jws),

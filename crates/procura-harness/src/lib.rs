@@ -8,7 +8,7 @@
 
 #![warn(missing_docs)]
 
-mod behind;
 pub mod paths;
+mod raw_connection;
 
-pub use behind::Behind;
+pub use raw_connection::Behind;

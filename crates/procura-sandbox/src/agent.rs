@@ -1,6 +1,7 @@
 //! A small agent: an OAuth client that calls the gateway over MCP or REST.
 
 use anyhow::{Context, Result, ensure};
+use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::{Digest, base64url, random, x401};
 use reqwest::{RequestBuilder, header};
 use serde_json::{Value, json};
@@ -63,6 +64,17 @@ impl Reply {
     }
 }
 
+/// The metadata document to serve at `client_id`.
+pub fn client_metadata(client_id: &str, name: &str, key: &SigningKey) -> Value {
+    json!({
+        "client_id": client_id,
+        "client_name": name,
+        "redirect_uris": [REDIRECT_URI],
+        "token_endpoint_auth_method": "private_key_jwt",
+        "jwks": KeySet::of(&[key]),
+    })
+}
+
 impl Agent {
     pub fn public(sandbox: &Sandbox, client_id: &str) -> Result<Self> {
         let (gateway, client_id, http) =
@@ -76,6 +88,11 @@ impl Agent {
             personal: None,
             proof: None,
         })
+    }
+
+    pub fn personal(sandbox: &Sandbox, client_id: &str, key: SigningKey) -> Result<Self> {
+        let personal = Personal::new(key, sandbox.url.clone(), sandbox.clock().clone())?;
+        Ok(Self { personal: Some(personal), ..Self::public(sandbox, client_id)? })
     }
 
     pub async fn register(sandbox: &Sandbox, name: &str) -> Result<Self> {
@@ -168,7 +185,10 @@ impl Agent {
             .proof
             .iter()
             .fold(request, |request, proof| request.header("proof-response", x401::encode(proof)));
-        let session = self.personal.as_ref().and_then(|personal| personal.headers(self, path).ok());
+        let session = self
+            .personal
+            .as_ref()
+            .and_then(|personal| personal.headers(&self.client_id, self.access_token.as_deref(), path).ok());
         self.access_token
             .iter()
             .fold(request.headers(session.unwrap_or_default()), RequestBuilder::bearer_auth)

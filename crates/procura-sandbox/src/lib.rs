@@ -10,18 +10,17 @@ pub mod bank;
 pub mod browser;
 pub mod demo;
 mod files;
-pub mod login;
+mod login;
+mod options;
 mod page;
 pub mod personal;
 pub mod presets;
 mod report;
-mod site;
+mod servers;
 mod start_page;
 #[cfg(test)]
 mod test_server;
 pub mod wallet;
 
-pub use crate::site::{Options, Sandbox};
-
-/// Where the sandbox's servers read the time.
-pub type Clock = std::sync::Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>;
+pub use crate::options::Options;
+pub use crate::servers::Sandbox;

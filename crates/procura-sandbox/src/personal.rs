@@ -1,14 +1,11 @@
-//! What makes an [`Agent`] a Personal Agent: a key of its own, assertions, and a session.
+//! What makes an agent a Personal Agent: a key of its own, assertions, and a session.
 
 use anyhow::Result;
-use procura_formats::jose::{KeySet, SigningKey};
+use procura_formats::jose::SigningKey;
 use procura_formats::{Digest, pap, random};
 use procura_service::clock::Clock;
 use reqwest::header::HeaderMap;
-use serde_json::{Value, json};
-
-use crate::Sandbox;
-use crate::agent::{Agent, REDIRECT_URI};
+use serde_json::json;
 
 #[derive(Clone)]
 pub struct Personal {
@@ -34,27 +31,12 @@ impl Session {
     }
 }
 
-/// The metadata document to serve at `client_id`.
-pub fn metadata(client_id: &str, name: &str, key: &SigningKey) -> Value {
-    json!({
-        "client_id": client_id,
-        "client_name": name,
-        "redirect_uris": [REDIRECT_URI],
-        "token_endpoint_auth_method": "private_key_jwt",
-        "jwks": KeySet::of(&[key]),
-    })
-}
-
-impl Agent {
-    /// An agent whose [`metadata`] is served at `client_id`, in a new session.
-    pub fn personal(sandbox: &Sandbox, client_id: &str, key: SigningKey) -> Result<Self> {
-        let session = Some(Session::new(&random::text::<12>())?);
-        let personal = Personal { key, session, issuer: sandbox.url.clone(), clock: sandbox.clock().clone() };
-        Ok(Self { personal: Some(personal), ..Self::public(sandbox, client_id)? })
-    }
-}
-
 impl Personal {
+    /// Starts a session for a new user. `issuer` is the gateway's public origin.
+    pub(crate) fn new(key: SigningKey, issuer: String, clock: Clock) -> Result<Self> {
+        Ok(Self { key, session: Some(Session::new(&random::text::<12>())?), issuer, clock })
+    }
+
     /// The parameters that authenticate it at an OAuth endpoint.
     pub(crate) fn assertion(&self, client_id: &str) -> Result<[(&'static str, String); 2]> {
         let now = self.clock.now().as_second();
@@ -66,9 +48,14 @@ impl Personal {
     }
 
     /// The headers of PAP 5.2, for a POST.
-    pub(crate) fn headers(&self, agent: &Agent, path: &str) -> Result<HeaderMap> {
+    pub(crate) fn headers(
+        &self,
+        client_id: &str,
+        access_token: Option<&str>,
+        path: &str,
+    ) -> Result<HeaderMap> {
         let Some(session) = &self.session else { return Ok(HeaderMap::new()) };
-        let (iss, now, key) = (&agent.client_id, self.clock.now().as_second(), &session.delegated);
+        let (iss, now, key) = (client_id, self.clock.now().as_second(), &session.delegated);
         let delegation = json!({ "iss": iss, "cnf": { "jwk": key.public() }, "iat": now, "exp": now + 3600, "jti": random::text::<16>() });
         let header = [
             ("typ", json!(pap::SESSION_TYPE)),
@@ -78,7 +65,7 @@ impl Personal {
         let mut claims = json!({
             "iss": iss, "aud": self.issuer, "sid": session.sid, "sub": session.user,
             "htm": "POST", "htu": format!("{}{path}", self.issuer), "iat": now, "jti": random::text::<16>(),
-            "ath": agent.access_token.as_ref().map(Digest::of),
+            "ath": access_token.map(Digest::of),
         });
         claims.as_object_mut().into_iter().for_each(|claims| claims.retain(|_, value| !value.is_null()));
         let mut headers = HeaderMap::new();

@@ -12,8 +12,9 @@ use procura_rules::money::Money;
 use procura_rules::staff::{RegistryRequest, StaffRequest};
 use procura_service::wiring::Services;
 
-use crate::staff::{act, print};
-use crate::{id, word};
+use crate::operator::act;
+use crate::output::print;
+use crate::parse::{id, word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -36,7 +37,7 @@ pub(crate) enum Command {
         #[arg(long)]
         contact: String,
         /// The last day on which this holds
-        #[arg(long, value_name = "DATE", value_parser = crate::date)]
+        #[arg(long, value_name = "DATE", value_parser = crate::parse::date)]
         until: Date,
     },
     /// Do the same on an issuer's signed statement

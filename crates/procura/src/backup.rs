@@ -10,7 +10,9 @@ use procura_service::clock::Clock;
 use procura_service::keys::Keys;
 use tempfile::NamedTempFile;
 
-use crate::{ConfigFile, operator, plain};
+use crate::config_file::ConfigFile;
+use crate::operator::operator;
+use crate::output::plain;
 
 #[derive(clap::Args)]
 pub(crate) struct Backup {

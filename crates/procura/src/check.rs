@@ -5,7 +5,8 @@ use procura_service::clock::Clock;
 use procura_service::config::Config;
 use procura_service::live_check;
 
-use crate::{ConfigFile, plain, say};
+use crate::config_file::ConfigFile;
+use crate::output::{plain, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Check {

@@ -11,8 +11,9 @@ use procura_service::records::DataAccess;
 use procura_service::wiring::Services;
 use serde_json::{Value, json};
 
-use crate::staff::act;
-use crate::{id, plain};
+use crate::operator::act;
+use crate::output::plain;
+use crate::parse::id;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

@@ -16,8 +16,10 @@ use procura_service::keys::write_private;
 use procura_service::packages::PackageScope;
 use procura_service::wiring::Services;
 
-use crate::staff::{act, operation_line, print};
-use crate::{id, operator, word};
+use crate::operator::{act, operator};
+use crate::output::print;
+use crate::parse::{id, word};
+use crate::staff::operation_line;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -42,13 +44,13 @@ pub(crate) enum Command {
         #[arg(value_name = "OPERATION_ID", required = true, value_parser = id::<OperationId>)]
         operations: Vec<OperationId>,
         /// When the customer told the bank, such as 2027-03-05T09:30-05:00 [default: now]
-        #[arg(long, value_name = "TIME", value_parser = crate::time)]
+        #[arg(long, value_name = "TIME", value_parser = crate::parse::time)]
         notified: Option<Timestamp>,
         /// When they learned of the loss, in the same form
-        #[arg(long, value_name = "TIME", value_parser = crate::time)]
+        #[arg(long, value_name = "TIME", value_parser = crate::parse::time)]
         learned: Option<Timestamp>,
         /// The day on which the first statement that shows a disputed payment was sent
-        #[arg(long, value_name = "DATE", value_parser = crate::date)]
+        #[arg(long, value_name = "DATE", value_parser = crate::parse::date)]
         statement_sent: Option<Date>,
         /// The account is a business's, which Regulation E does not cover
         #[arg(long)]
@@ -72,13 +74,13 @@ pub(crate) enum Command {
         #[arg(long)]
         reason: String,
         /// When the customer first told the bank, such as 2027-03-05T09:30-05:00
-        #[arg(long, value_name = "TIME", value_parser = crate::time)]
+        #[arg(long, value_name = "TIME", value_parser = crate::parse::time)]
         notified: Option<Timestamp>,
         /// When they learned of the loss, in the same form
-        #[arg(long, value_name = "TIME", value_parser = crate::time)]
+        #[arg(long, value_name = "TIME", value_parser = crate::parse::time)]
         learned: Option<Timestamp>,
         /// The day on which the first statement that shows a disputed payment was sent
-        #[arg(long, value_name = "DATE", value_parser = crate::date)]
+        #[arg(long, value_name = "DATE", value_parser = crate::parse::date)]
         statement_sent: Option<Date>,
         /// Whether the account is a business's
         #[arg(long)]

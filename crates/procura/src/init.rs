@@ -6,7 +6,7 @@ mod draft;
 mod outcome;
 mod schema;
 mod selection;
-mod write;
+mod toml_text;
 
 use std::fs::File;
 use std::io::Write;
@@ -18,7 +18,8 @@ use procura_service::keys::Keys;
 
 use self::document::Document;
 use self::selection::Selection;
-use crate::{read_up_to, say};
+use crate::files::read_up_to;
+use crate::output::say;
 
 const CONFIG: &str = include_str!("init.toml");
 

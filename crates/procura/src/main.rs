@@ -3,34 +3,36 @@
 mod agents;
 mod backup;
 mod check;
+mod config_file;
 mod customer;
 mod dispute;
+mod files;
 mod init;
 mod keys;
 mod log;
 mod logging;
+mod operator;
+mod output;
+mod parse;
 mod reg_e;
 mod sandbox;
 mod serve;
+mod signals;
 mod staff;
 mod verify;
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
-use jiff::Timestamp;
-use jiff::civil::Date;
-use procura_rules::record::{Initiator, escape_invisible};
-use procura_rules::text;
-use procura_service::clock::Clock;
-use procura_service::config::Config;
-use procura_service::wiring::Services;
 use tokio::runtime::{self, Runtime};
+
+use crate::config_file::ConfigFile;
+use crate::output::Visible;
 
 /// A gateway that lets a bank's customers' AI agents act without a shared password.
 #[derive(Parser)]
@@ -100,85 +102,6 @@ struct WithConfig<C: clap::Subcommand> {
     command: C,
     #[command(flatten)]
     config: ConfigFile,
-}
-
-#[derive(Args)]
-struct ConfigFile {
-    /// The configuration
-    #[arg(long = "config", value_name = "FILE", default_value = "procura.toml", global = true)]
-    path: PathBuf,
-}
-
-impl ConfigFile {
-    fn load(&self) -> Result<Config> {
-        let path = self.path.display();
-        anyhow::ensure!(
-            self.path.try_exists().unwrap_or(true),
-            "There is no {path}. Name the configuration with --config, or write one with `procura init`."
-        );
-        Ok(Config::load(&self.path)?)
-    }
-
-    async fn services(&self) -> Result<Services> {
-        Ok(Services::open(&self.load()?, Clock::system()).await?)
-    }
-}
-
-/// Whoever runs this, as the records name them.
-fn operator() -> Initiator {
-    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
-    Initiator::CommandLine(user.map(|user| text::line(&user, 64)))
-}
-
-/// An id on the command line.
-fn id<T: TryFrom<String, Error = &'static str>>(text: &str) -> Result<T, &'static str> {
-    text.trim().to_owned().try_into()
-}
-
-fn date(text: &str) -> Result<Date, &'static str> {
-    text.trim().parse().map_err(|_| "write a date that exists, like 2027-03-01")
-}
-
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    text.trim().parse().map_err(|_| "write the time with its offset from UTC, like 2027-03-01T14:30-05:00")
-}
-
-/// One of a few words on the command line.
-fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    serde_json::from_value(text.into())
-}
-
-/// For a command whose result is its exit status, or its deed. A reader that has gone is no reason to stop.
-fn say(line: std::fmt::Arguments<'_>) {
-    drop(writeln!(Visible(std::io::stdout()), "{line}"));
-}
-
-/// Every command prints through this, so that no invisible character goes out raw. Each write is whole characters,
-/// since it comes from formatting a `str`.
-struct Visible<W>(W);
-
-impl<W: Write> Write for Visible<W> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.write_all(escape_invisible(&String::from_utf8_lossy(bytes)).as_bytes())?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        self.0.flush()
-    }
-}
-
-/// Some of what is printed is an agent's text, which must not start a line of its own.
-fn plain(line: &str) -> String {
-    line.replace(text::is_deceptive, " ")
-}
-
-/// With room made first, since a buffer that doubles as it fills asks for four times as much in all.
-fn read_up_to(path: &Path, max_bytes: usize) -> std::io::Result<Vec<u8>> {
-    let file = std::fs::File::open(path)?;
-    let mut bytes = Vec::with_capacity(max_bytes.min(file.metadata()?.len().try_into().unwrap_or(max_bytes)));
-    file.take(max_bytes as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// A call makes hundreds of small allocations, and frees many of them on another thread, which jemalloc does well.

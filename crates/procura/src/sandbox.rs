@@ -7,8 +7,8 @@ use clap::Args;
 use procura_sandbox::{Options, Sandbox};
 use procura_service::clock::Clock;
 
-use crate::say;
-use crate::serve::on_signal;
+use crate::output::say;
+use crate::signals::on_signal;
 
 #[derive(Args)]
 pub(crate) struct SandboxArgs {

@@ -7,8 +7,8 @@ use procura_gateway::{BackOffice, Gateway};
 use procura_service::clock::Clock;
 use procura_service::config::Config;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+
+use crate::signals::on_signal;
 
 /// A connection that finds the queue full waits a second to try again, and the default has room for only 128.
 const BACKLOG: u32 = 4096;
@@ -52,18 +52,4 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
         socket.listen(BACKLOG)
     };
     listen().with_context(|| format!("cannot listen on {address}"))
-}
-
-/// Is cancelled by Ctrl-C or SIGTERM.
-pub(crate) fn on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            tracing::info!("stopping");
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }

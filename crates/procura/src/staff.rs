@@ -5,13 +5,14 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::civil::Date;
-use procura_rules::staff::{RegistryRequest, Role, SettledOutcome, Staff, StaffRequest};
+use procura_rules::staff::{RegistryRequest, SettledOutcome, StaffRequest};
 use procura_rules::{AccountId, OperationId};
 use procura_service::staff::views::{DisputeRow, GrantRow, OperationRow, Search};
-use procura_service::wiring::Services;
-use serde::Serialize;
 
-use crate::{ConfigFile, id, operator, plain, word};
+use crate::config_file::ConfigFile;
+use crate::operator::act;
+use crate::output::print;
+use crate::parse::{id, word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -59,7 +60,7 @@ pub(crate) struct Find {
     #[arg(long, allow_hyphen_values = true)]
     amount: Option<String>,
     /// The date on the statement. Payments of the five days before it count too
-    #[arg(long, value_parser = crate::date)]
+    #[arg(long, value_parser = crate::parse::date)]
     date: Option<Date>,
     #[arg(long)]
     json: bool,
@@ -148,23 +149,4 @@ pub(crate) fn operation_line(row: &OperationRow) -> String {
         line += &format!(" {alert}: the bank reports {}.", overcharge.reported);
     }
     line
-}
-
-/// Whoever can read the configuration has the store and the keys, and so every role.
-pub(crate) async fn act(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
-    let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
-    Ok(writeln!(out, "{}", plain(&services.staff_actions.act(allowed).await?.message))?)
-}
-
-/// What the back office's API would send, or else these lines.
-pub(crate) fn print(
-    whole: &impl Serialize,
-    as_json: bool,
-    lines: &[String],
-    out: &mut impl Write,
-) -> Result<()> {
-    if as_json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(whole)?)?);
-    }
-    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Parser, lines, round_trip};
+use crate::parser::{Parser, lines, round_trip};
 
 pub(crate) const PARSERS: &[Parser] = &[
     ("json", strict_json),

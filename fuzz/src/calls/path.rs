@@ -30,8 +30,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::credentials::{BINDING, ROOTS};
+use crate::fixtures::{BANK, CATALOG, NOW};
+use crate::parser::{lines, round_trip};
 use crate::recipe::{self, KEYS, SEAL};
-use crate::{BANK, CATALOG, NOW, lines, round_trip};
 
 fn of<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("it is of that type")

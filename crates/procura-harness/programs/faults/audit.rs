@@ -9,11 +9,11 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use procura_rules::operation::OperationStatus;
 
-use crate::books::{Paid, Reversal};
+use crate::bank_proxy::Asks;
 use crate::client::INSPECT;
 use crate::evidence::Evidence;
 use crate::history::{Call, REFRESH, Report};
-use crate::tap::Asks;
+use crate::mock_bank::{Paid, Reversal};
 
 /// What was looked at, and each breach.
 type Finding = (String, Vec<String>);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::history::{Call, History, Life, LifeId, REFRESH, Report};
-use crate::{lock, pause};
+use crate::wait::{lock, pause};
 
 const SCOPES: &str = "accounts:read payments:write documents:write";
 pub(crate) const PAYMENT_LIMIT_CENTS: i64 = 25_000;

@@ -15,9 +15,9 @@ use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
+use crate::bank_proxy::Tap;
 use crate::database::{Database, Kind, succeed};
-use crate::tap::Tap;
-use crate::{lock, pause};
+use crate::wait::{lock, pause};
 
 pub(crate) const NODES: usize = 3;
 /// The numbers of the customers that the bank is given.

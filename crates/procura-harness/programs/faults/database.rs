@@ -8,7 +8,7 @@ use procura_harness::Behind;
 use procura_harness::paths::POSTGRES_SCRIPT;
 use tokio::process::Command;
 
-use crate::until;
+use crate::wait::until;
 
 const OF_NODES: &str =
     "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";

@@ -14,13 +14,13 @@ use procura_rules::record::{Actors, Chain, Event, RecordEntry};
 use procura_store::Store;
 use serde::Deserialize;
 
-use crate::books::{Paid, Reversal};
+use crate::bank_proxy::Arrival;
 use crate::client::READ;
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::database::succeed;
 use crate::history::{History, LifeId};
-use crate::tap::Arrival;
-use crate::{pause, until};
+use crate::mock_bank::{Paid, Reversal};
+use crate::wait::{pause, until};
 
 /// How many packages and old checkpoints are tried.
 const SAMPLES: usize = 8;

@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use fastrand::Rng;
 
-use crate::books::{Quirk, Reversal, Term};
+use crate::bank_proxy::Trouble;
 use crate::cluster::{Cluster, signal};
 use crate::database::Kind;
+use crate::forgetfulness::Forgetfulness;
 use crate::history::History;
-use crate::load::Forgetfulness;
-use crate::tap::Trouble;
-use crate::{lock, pause, until};
+use crate::mock_bank::{Quirk, Reversal, Term};
+use crate::wait::{lock, pause, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum Fault {

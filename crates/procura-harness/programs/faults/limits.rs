@@ -15,9 +15,9 @@ use procura_sandbox::agent::{Agent, Reply};
 use serde_json::{Map, Value, json};
 
 use self::documents::Site;
+use crate::bank_proxy::Trouble;
 use crate::client::{Connected, Customer, READ, Way};
 use crate::cluster::{CUSTOMERS, Cluster};
-use crate::tap::Trouble;
 
 /// On all the memory that it may write to, whether or not it does.
 const CAPPED: [&str; 2] = ["prlimit", "--data=512000000"];
@@ -130,7 +130,7 @@ async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
     }
     quiet.customer.cluster.tap.make(Trouble::Flood, Duration::from_millis(200));
     table.time("A reply of 40 MiB from the bank", "bank_unavailable", read(quiet)).await?;
-    crate::pause(200).await;
+    crate::wait::pause(200).await;
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The mixed load. Each customer connects one agent after another. It reads and pays on several lanes at once, with
 //! limits that it often reaches, until the customer disconnects it in mid-flight.
 
-mod errand;
+mod payment;
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,12 +14,12 @@ use procura_sandbox::agent::Agent;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::errand::Forgetfulness;
 use crate::client::{Connected, Customer, PAY, PAYMENT_LIMIT_CENTS, READ, Way, dollars};
 use crate::cluster::{CUSTOMERS, Cluster};
+use crate::forgetfulness::Forgetfulness;
 use crate::history::History;
 use crate::inject::{Fault, Plan};
-use crate::{lock, pause};
+use crate::wait::{lock, pause};
 
 const LANES: usize = 3;
 const SCOPES: &str = "accounts:read payments:write";

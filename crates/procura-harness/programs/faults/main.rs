@@ -5,20 +5,22 @@
 //! side has, and [`audit`] holds them against each other.
 
 mod audit;
-mod books;
+mod bank_proxy;
 mod client;
 mod cluster;
 mod database;
 mod evidence;
+mod forgetfulness;
 mod history;
 mod inject;
 mod limits;
 mod load;
+mod mock_bank;
 mod race;
-mod tap;
+mod wait;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -106,22 +108,4 @@ async fn play(cluster: &Arc<Cluster>, options: &Options) -> Result<()> {
     let evidence = Evidence::gather(cluster, history).await?;
     audit::report(&evidence)?;
     if matches!(options.scenario, Scenario::Run { .. }) { audit::doubt_itself(&evidence) } else { Ok(()) }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-async fn pause(millis: u64) {
-    tokio::time::sleep(Duration::from_millis(millis)).await;
-}
-
-/// Waits for something that must come about by itself.
-async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
-    let start = Instant::now();
-    while !holds().await? {
-        anyhow::ensure!(start.elapsed() < Duration::from_secs(90), "it never happened that {what}");
-        pause(20).await;
-    }
-    Ok(())
 }

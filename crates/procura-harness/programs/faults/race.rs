@@ -16,7 +16,7 @@ use crate::client::{Connected, Customer, READ, Way};
 use crate::cluster::{CUSTOMERS, Cluster, NODES};
 use crate::database::succeed;
 use crate::history::History;
-use crate::lock;
+use crate::wait::lock;
 
 const WIRE: &str = "send_wire";
 const AT_ONCE: usize = 6;

@@ -11,8 +11,8 @@ use procura_formats::jose::SigningKey;
 use procura_harness::paths;
 use tempfile::TempDir;
 
-use crate::bank::{Bank, Customer, Kind, Setting};
 use crate::callers::{self, Get, Identity, Payer, Reader, Refresher};
+use crate::deployment::{Bank, Customer, Kind, Setting};
 use crate::load::{self, Caller, Callers};
 use crate::peers;
 use crate::server::{Processes, Server};

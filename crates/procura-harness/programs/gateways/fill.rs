@@ -13,8 +13,6 @@ use procura_sandbox::agent::Agent;
 use procura_store::{Database, Store};
 use serde_json::json;
 
-use crate::bank::Customer;
-
 const RECORDS_A_GRANT: usize = 10;
 const GRANTS_AT_ONCE: usize = 250;
 
@@ -22,14 +20,15 @@ const GRANTS_AT_ONCE: usize = 250;
 pub(crate) async fn copy(
     database: &Database,
     sandbox: &Sandbox,
-    customer: &Customer,
+    customer_id: &str,
+    access_token: &str,
     count: usize,
 ) -> Result<()> {
-    let agent = Agent { access_token: Some(customer.access_token.clone()), ..Agent::public(sandbox, "")? };
-    agent.mcp("read_0", &json!({ "account": format!("chk-{}", customer.id) })).await?;
+    let agent = Agent { access_token: Some(access_token.to_owned()), ..Agent::public(sandbox, "")? };
+    agent.mcp("read_0", &json!({ "account": format!("chk-{customer_id}") })).await?;
     let store = Store::open(database).await?;
     let access: AccessTokenWithGrant =
-        store.read().await?.token(&Digest::of(&customer.access_token)).await?.context("no token")?;
+        store.read().await?.token(&Digest::of(access_token)).await?.context("no token")?;
     let read = store.read().await?.calls(&access.grant.id, i64::MAX, 1).await?.pop().context("no read")?;
     let read = read.entry()?.context("no body")?;
 

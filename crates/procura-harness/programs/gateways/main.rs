@@ -5,13 +5,14 @@
 
 #![expect(clippy::float_arithmetic, reason = "these are measurements, and no money")]
 
-mod bank;
 mod callers;
 mod cases;
 mod chart;
+mod deployment;
 mod fill;
 mod load;
 mod peers;
+mod postgres;
 mod server;
 mod targets;
 

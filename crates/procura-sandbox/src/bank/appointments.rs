@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::books::ensure_room;
 use super::idempotency::{Reply, Write};
 use super::resource::{Stamp, resource};
+use super::state::ensure_room;
 use super::{Bank, BankError, Books, ByCustomer, list, passes};
 
 const MEETING: SignedDuration = SignedDuration::from_hours(1);

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::books::{Books, ensure_room};
+use super::state::{Books, ensure_room};
 use super::{Bank, BankError};
 
 const MAX_KEY_CHARS: usize = 40;

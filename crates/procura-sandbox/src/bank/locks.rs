@@ -74,7 +74,7 @@ pub(super) fn routes() -> Router<Bank> {
 
 fn quotes(kind: Kind) -> MethodRouter<Bank> {
     get(move |State(bank): State<Bank>, Query(asked): Query<Asked>| async move {
-        quote(&mut bank.books(), kind, &asked.loan_id, asked.days, (bank.0.clock)()).map(Json)
+        quote(&mut bank.books(), kind, &asked.loan_id, asked.days, bank.0.clock.now()).map(Json)
     })
 }
 

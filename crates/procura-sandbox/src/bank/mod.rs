@@ -5,14 +5,13 @@
 //! test that sees such a call refused has seen the gateway refuse it.
 
 mod accounts;
+mod api_middleware;
 mod applications;
 mod appointments;
-mod books;
 mod credentials;
 mod customers;
 mod disputes;
 mod documents;
-mod entrance;
 mod error;
 mod faults;
 mod idempotency;
@@ -29,6 +28,7 @@ mod quotes;
 mod rates;
 mod resource;
 mod screenings;
+mod state;
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -43,17 +43,17 @@ use axum::routing::any;
 use axum::{Json, Router, middleware};
 use procura_formats::Digest;
 use procura_rules::text::day_of;
+use procura_service::clock::Clock;
 use serde_json::{Value, json};
 
 pub use self::accounts::AccountChange;
-use self::books::Books;
+pub use self::api_middleware::ReceivedRequest;
 pub use self::customers::{CustomerChange, CustomerStatus};
-pub use self::entrance::ReceivedRequest;
 pub use self::error::BankError;
 pub use self::faults::Fault;
 pub use self::ledger::LedgerEntry;
 pub use self::payees::PayeeChange;
-use crate::Clock;
+use self::state::Books;
 
 const CURRENCY: &str = "USD";
 const MAX_BODY_BYTES: usize = 16 * 1024;
@@ -75,14 +75,14 @@ struct Shared {
 impl Bank {
     /// A bank that lives in memory.
     pub fn new(api_key: String, clock: Clock) -> Self {
-        let books = Books::seed(clock());
+        let books = Books::seed(clock.now());
         Self::with(books, None, &api_key, clock)
     }
 
     /// A bank that is saved to `path` after each change, and starts from that file if it exists.
     pub fn open(path: impl Into<PathBuf>, api_key: String, clock: Clock) -> anyhow::Result<Self> {
         let path = path.into();
-        let books = Books::open(&path, clock())?;
+        let books = Books::open(&path, clock.now())?;
         Ok(Self::with(books, Some(path), &api_key, clock))
     }
 
@@ -124,7 +124,7 @@ impl Bank {
             .merge(transactions::routes())
             .merge(transfers::routes())
             .route("/v1/{*unknown}", any(async || BankError::not_found("endpoint")))
-            .route_layer(middleware::from_fn_with_state(self.clone(), entrance::admit))
+            .route_layer(middleware::from_fn_with_state(self.clone(), api_middleware::admit))
             .route_layer(middleware::map_response(error::in_our_form))
             .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .with_state(self.clone())

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::books::ensure_room;
 use super::idempotency::{Reply, Write};
 use super::quotes::Rail;
+use super::state::ensure_room;
 use super::{Bank, BankError, Books, CURRENCY, ledger, list, transactions};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 async fn create(State(bank): State<Bank>, write: Write) -> Result<Reply, BankError> {
-    let now = (bank.0.clock)();
+    let now = bank.0.clock.now();
     let pay = |books: &mut Books| {
         let payment = books.pay(write.json()?, write.key.clone(), now)?;
         Ok(Reply::new(StatusCode::CREATED, json!(payment)))

@@ -108,7 +108,7 @@ impl Plan {
 impl Bank {
     /// An instalment that cannot be paid stops its plan.
     pub(super) fn pay_due_instalments(&self) -> Result<(), BankError> {
-        let now = (self.0.clock)();
+        let now = self.0.clock.now();
         if !self.books().plans.iter().any(|plan| plan.is_due(now)) {
             return Ok(());
         }

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::books::ensure_room;
 use super::idempotency::{Reply, Write};
+use super::state::ensure_room;
 use super::{Bank, BankError, Books, list};
 
 /// Under which key, and when, a write came.
@@ -34,7 +34,7 @@ pub(super) fn resource<Order: DeserializeOwned + 'static, Row: Serialize + 'stat
         list(rows(&bank.books()).iter().map(|row| json!(row)).filter(passes))
     };
     let create = move |State(bank): State<Bank>, write: Write| async move {
-        let stamp = Stamp { key: write.key.clone(), now: (bank.0.clock)() };
+        let stamp = Stamp { key: write.key.clone(), now: bank.0.clock.now() };
         let perform = |books: &mut Books| {
             ensure_room(rows(books).len())?;
             Ok(Reply::new(StatusCode::CREATED, json!(add(books, write.json()?, stamp)?)))

@@ -10,15 +10,14 @@ use procura_rules::record::Event;
 use serde_json::json;
 
 use super::{Story, grant_records};
-use crate::agent::{Agent, Reply};
-use crate::personal;
+use crate::agent::{Agent, Reply, client_metadata};
 
 const MOVED_RATE: &str = "6.875";
 
 impl<W: Write> Story<'_, W> {
     pub(super) async fn personal_agent(&mut self, gateway: &Gateway) -> Result<()> {
         let key = SigningKey::generate()?;
-        let client_id = self.sandbox.host(|url| personal::metadata(url, "Home Helper", &key)).await?;
+        let client_id = self.sandbox.host(|url| client_metadata(url, "Home Helper", &key)).await?;
         self.agent = Agent::personal(self.sandbox, &client_id, key)?;
         self.discover().await?;
         self.sign_in_by_device().await?;

@@ -84,7 +84,7 @@ impl Provider {
             customer: customer.clone(),
             is_staff,
             acr: if form.password_only.is_some() { ACR_PASSWORD } else { ACR_MULTI_FACTOR },
-            at: (self.clock)(),
+            at: self.clock.now(),
             nonce: request.nonce.clone(),
             code_challenge,
         });

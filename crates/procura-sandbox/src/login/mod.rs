@@ -13,10 +13,9 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use procura_formats::jose::{KeySet, SigningKey};
+use procura_service::clock::Clock;
 use serde_json::{Value, json};
 use url::Url;
-
-use crate::Clock;
 
 const AUTHORIZE_PATH: &str = "/login/authorize";
 const TOKEN_PATH: &str = "/login/token";
@@ -29,21 +28,21 @@ const ACR_PASSWORD: &str = "password";
 const STAFF: [&str; 4] = ["viewer", "disputes", "administrator", "intern"];
 
 #[derive(Clone)]
-pub struct LoginConfig {
+pub(crate) struct LoginConfig {
     /// The origin that the router is served at.
-    pub issuer: String,
-    pub client_id: String,
-    pub client_secret: String,
-    pub redirect_uri: String,
+    pub(crate) issuer: String,
+    pub(crate) client_id: String,
+    pub(crate) client_secret: String,
+    pub(crate) redirect_uri: String,
     /// The ids to offer, one button each.
-    pub customers: Vec<String>,
+    pub(crate) customers: Vec<String>,
     /// The back office's. Whoever is sent there is offered [`STAFF`] instead.
-    pub staff_redirect_uri: String,
+    pub(crate) staff_redirect_uri: String,
 }
 
 /// Clones are the same login.
 #[derive(Clone)]
-pub struct Login(Arc<Provider>);
+pub(crate) struct Login(Arc<Provider>);
 
 struct Provider {
     config: LoginConfig,
@@ -54,7 +53,7 @@ struct Provider {
 }
 
 impl Login {
-    pub fn new(config: LoginConfig, clock: Clock) -> anyhow::Result<Self> {
+    pub(crate) fn new(config: LoginConfig, clock: Clock) -> anyhow::Result<Self> {
         let issuer = Url::parse(&config.issuer).context("the login's issuer is not a URL")?;
         anyhow::ensure!(issuer.path() == "/", "the login's issuer must be an origin, with no path");
 
@@ -63,7 +62,7 @@ impl Login {
     }
 
     /// Sets no fallback, so that it can be merged with the bank's router.
-    pub fn router(&self) -> Router {
+    pub(crate) fn router(&self) -> Router {
         Router::new()
             .route("/.well-known/openid-configuration", get(discovery))
             .route(KEYS_PATH, get(keys))

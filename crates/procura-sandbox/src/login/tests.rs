@@ -27,7 +27,7 @@ impl Client {
     async fn new() -> Self {
         let now = Arc::new(AtomicI64::new(1_000));
         let seconds = Arc::clone(&now);
-        let clock: Clock = Arc::new(move || Timestamp::from_second(seconds.load(Ordering::SeqCst)).unwrap());
+        let clock = Clock::new(move || Timestamp::from_second(seconds.load(Ordering::SeqCst)).unwrap());
         let (origin, http) = crate::test_server::serve(|origin| {
             let bank = Bank::new("key".into(), clock.clone());
             let config = LoginConfig {

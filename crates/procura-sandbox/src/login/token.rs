@@ -82,7 +82,7 @@ impl Provider {
         if form.grant_type != "authorization_code" {
             return Err(Refusal::bad("unsupported_grant_type", "Use authorization_code."));
         }
-        let now = (self.clock)();
+        let now = self.clock.now();
         let sign_in = self.codes.take(&form.code, now);
         let sign_in =
             sign_in.ok_or(Refusal::bad("invalid_grant", "The code is unknown, used or expired."))?;

@@ -18,11 +18,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use procura_formats::Digest;
 use procura_formats::jose::{self, SigningKey};
+use procura_service::clock::Clock;
 use serde_json::{Value, json};
 
 use self::issuer::Issuer;
 use self::request::{PROTOCOL, Request};
-use crate::Clock;
 
 const STATUS_PATH: &str = "/issuer/status";
 
@@ -61,12 +61,12 @@ pub struct Wallet {
 impl Wallet {
     /// Loads the issuer from `dir/issuer`, or makes it there. A verifier trusts `dir/issuer/root.pem`.
     pub fn open(dir: &Path, bank_url: &str, clock: Clock) -> Result<Self> {
-        Ok(Self { issuer: Arc::new(Issuer::open(&dir.join("issuer"), bank_url, clock())?), clock })
+        Ok(Self { issuer: Arc::new(Issuer::open(&dir.join("issuer"), bank_url, clock.now())?), clock })
     }
 
     /// Answers an x401 payload's `credential_requirements` with a Credential Result, as a remote handler does.
     pub fn present(&self, credential_requirements: &Value, person: &Person) -> Result<Value> {
-        self.answer(&Request::read(credential_requirements, (self.clock)())?, person)
+        self.answer(&Request::read(credential_requirements, self.clock.now())?, person)
     }
 
     /// Marks every credential of this person as revoked, until the sandbox stops.
@@ -82,7 +82,7 @@ impl Wallet {
     }
 
     fn answer(&self, request: &Request, person: &Person) -> Result<Value> {
-        let (now, holder) = ((self.clock)(), SigningKey::generate()?);
+        let (now, holder) = (self.clock.now(), SigningKey::generate()?);
         let choice = request.choose()?;
         let mut presentation =
             self.issuer.issue(person, holder.public(), now)?.disclosing(|name| choice.claims.contains(&name));
@@ -106,6 +106,6 @@ impl Wallet {
 
 async fn status(State(wallet): State<Wallet>) -> Response {
     let headers = [(CONTENT_TYPE, "application/statuslist+jwt"), (CACHE_CONTROL, "no-store")];
-    let list = wallet.issuer.status_list((wallet.clock)());
+    let list = wallet.issuer.status_list(wallet.clock.now());
     list.map(|list| (headers, list)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
 }

@@ -53,7 +53,7 @@ fn offer(wallet: &Wallet, payload: &str) -> Result<Offer> {
         .and_then(|json| serde_json::from_slice(&json).ok())
         .context("it is not an x401 payload with a return_uri")?;
     ensure!(is_loopback(&return_uri), "this wallet answers only sites on this computer");
-    let request = Request::read(&credential_requirements, (wallet.clock)())?;
+    let request = Request::read(&credential_requirements, wallet.clock.now())?;
     let chosen = request.choose()?.claims;
     let result = |id: &'static str| {
         let person = Person::of(id).context("there is no such customer")?;

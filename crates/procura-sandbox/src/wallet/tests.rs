@@ -14,7 +14,7 @@ const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const CLIENT_ID: &str = "x509_san_dns:bank.example";
 
 fn open(dir: &TempDir) -> Wallet {
-    Wallet::open(dir.path(), "https://localhost:1", Arc::new(|| NOW)).unwrap()
+    Wallet::open(dir.path(), "https://localhost:1", Clock::new(|| NOW)).unwrap()
 }
 
 fn roots(dir: &TempDir) -> Roots {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::document::{Document, Operation, entries, get, list, text};
 use super::outcome;
 use super::schema::{Flat, MAX_KEY_BYTES, Walk};
-use super::write::{Names, excerpt, inline, key, quoted, snake};
+use super::toml_text::{Names, excerpt, inline, key, quoted, snake};
 
 const MAX_PARAMETERS: usize = 100;
 const MAX_OPTIONAL: usize = 60;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::write::excerpt;
+use super::toml_text::excerpt;
 
 pub(super) const MAX_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 128;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::action;
 use super::document::{Document, Operation, entries, get, list, text};
-use super::write::{Names, excerpt, quoted};
+use super::toml_text::{Names, excerpt, quoted};
 
 /// `procura check` reads no more than 16 MiB.
 const MAX_CATALOG_BYTES: usize = 15 << 20;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::document::Document;
 use super::schema::{Walk, choices};
-use super::write::{inline, quoted};
+use super::toml_text::{inline, quoted};
 
 /// Comments to be chosen from, since the words of a status only hint at its meaning.
 pub(super) fn draft<'d>(document: &'d Document, reply: &'d Value) -> Vec<String> {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use super::document::{Document, entries, get, list, text};
-use super::write::excerpt;
+use super::toml_text::excerpt;
 
 const STEPS: usize = 1500;
 const MAX_DEPTH: usize = 8;

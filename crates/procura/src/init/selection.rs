@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use procura_rules::source::suggest_name;
 
 use super::document::{METHODS, Operation};
-use super::write::excerpt;
+use super::toml_text::excerpt;
 
 #[derive(clap::Args)]
 pub(super) struct Selection {

@@ -14,7 +14,10 @@ use procura_service::audit::AuditSummary;
 use procura_service::erasure::ErasureCounts;
 use procura_service::wiring::Services;
 
-use crate::{ConfigFile, id, operator, say};
+use crate::config_file::ConfigFile;
+use crate::operator::operator;
+use crate::output::say;
+use crate::parse::id;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

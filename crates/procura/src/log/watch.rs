@@ -17,9 +17,9 @@ use procura_service::keys::write_private;
 use reqwest::{Certificate, Client};
 use url::Url;
 
-use crate::plain;
-use crate::serve::on_signal;
-use crate::verify::read_keys;
+use crate::files::read_keys;
+use crate::output::plain;
+use crate::signals::on_signal;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use procura_rules::operation::OperationStatus;
 
 use super::Finding;
-use crate::books::{Paid, Reversal};
 use crate::client::INSPECT;
 use crate::cluster::BANK_TIMEOUT;
 use crate::evidence::Evidence;
 use crate::history::{Call, Report};
+use crate::mock_bank::{Paid, Reversal};
 
 impl Evidence {
     /// Each final answer about a payment, in the order in which they came.

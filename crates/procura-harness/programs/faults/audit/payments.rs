@@ -6,11 +6,11 @@ use std::time::Instant;
 use procura_rules::operation::OperationStatus;
 
 use super::{Finding, sums};
-use crate::books::Paid;
 use crate::client::PAYMENT_LIMIT_CENTS;
 use crate::evidence::{Authority, Evidence, Signed};
 use crate::history::{Ask, Errand, LifeId};
 use crate::load::MANDATED_CENTS;
+use crate::mock_bank::Paid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Limit {

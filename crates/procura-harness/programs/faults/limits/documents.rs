@@ -5,8 +5,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use procura_formats::jose::SigningKey;
 use procura_gateway::http::{Tls, serve};
-use procura_sandbox::agent::{Agent, Reply};
-use procura_sandbox::personal;
+use procura_sandbox::agent::{Agent, Reply, client_metadata};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -32,7 +31,7 @@ impl Site {
 
         let (listener, key) = (TcpListener::bind("127.0.0.1:0").await?, SigningKey::generate()?);
         let origin = format!("https://localhost:{}", listener.local_addr()?.port());
-        let metadata = |path: &str, name: &str| personal::metadata(&format!("{origin}{path}"), name, &key);
+        let metadata = |path: &str, name: &str| client_metadata(&format!("{origin}{path}"), name, &key);
         let with_keys_apart = json!({
             "client_id": format!("{origin}/large-keys"), "jwks_uri": format!("{origin}/large-keys/keys"),
             "token_endpoint_auth_method": "private_key_jwt",

@@ -10,10 +10,10 @@ use reqwest::RequestBuilder;
 use serde_json::json;
 
 use super::{Table, read, sockets};
+use crate::bank_proxy::Trouble;
 use crate::client::{Connected, READ, Way};
 use crate::database::succeed;
-use crate::pause;
-use crate::tap::Trouble;
+use crate::wait::pause;
 
 /// Fewer than a grant or an address may have under way, so that only a rate refuses them.
 const FEW: usize = 16;

@@ -24,7 +24,7 @@ struct Served {
 
 impl Served {
     async fn new() -> Self {
-        Self::of(Bank::new(KEY.into(), clock())).await
+        Self::of(Bank::new(KEY.into(), clock.now())).await
     }
 
     async fn of(bank: Bank) -> Self {

@@ -3,39 +3,24 @@
 //! A careful agent repeats its request word for word. A forgetful one asks afresh, with a new key and another memo.
 //! The customer does not keep count. They sign what is put to them, unless the page says that it looks like a repeat.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
-use fastrand::Rng;
 use futures_util::future::join_all;
 use procura_sandbox::agent::Reply;
 use serde_json::{Value, json};
 
 use super::{Lane, MANDATED_CENTS};
 use crate::client::{INSPECT, PAY};
+use crate::forgetfulness::Ending;
 use crate::history::{Ask, Errand, ErrandId, Report};
-use crate::{lock, pause, until};
+use crate::wait::{lock, pause};
 
 const MAX_ASKS: usize = 4;
 /// Of one request, word for word.
 const MAX_CALLS: usize = 12;
 const REPEAT_WARNING: &str = "This looks like a repeat";
 const MEMOS: [&str; MAX_ASKS] = ["Groceries", "For the groceries", "Grocery bill", "The grocer's invoice"];
-
-/// How a request stood when the agent stopped repeating it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Ending {
-    Success,
-    Silence,
-    UnknownOutcome,
-    Decline,
-    Failure,
-    /// The customer left it unsigned, or the gateway refused it for a reason that no new key changes.
-    DeadEnd,
-}
 
 /// What a request is to the customer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,46 +30,6 @@ enum Purpose {
     Retry,
     /// The customer does want the same payment a second time.
     Second,
-}
-
-/// How readily the agents lose track of what they have asked for.
-pub(crate) struct Forgetfulness {
-    is_on: bool,
-    is_total: AtomicBool,
-    retries: Mutex<BTreeMap<Ending, u32>>,
-}
-
-impl Forgetfulness {
-    pub(crate) fn new(is_on: bool) -> Self {
-        Self { is_on, is_total: AtomicBool::new(false), retries: Mutex::default() }
-    }
-
-    /// Every agent forgets every request, until there have been a few more retries.
-    pub(crate) async fn strike(&self) -> Result<()> {
-        let wanted = self.count() + 6;
-        self.is_total.store(true, Ordering::Relaxed);
-        let retried = until("agents retried", async || Ok(self.count() >= wanted)).await;
-        self.is_total.store(false, Ordering::Relaxed);
-        retried
-    }
-
-    fn count(&self) -> u32 {
-        lock(&self.retries).values().sum()
-    }
-
-    pub(crate) fn summary(&self) -> String {
-        let count = self.count();
-        format!("{count} retries with a new key and memo, after {:?}", lock(&self.retries))
-    }
-
-    fn forgets(&self, ending: Ending, rng: &mut Rng) -> bool {
-        let one_in = match ending {
-            Ending::DeadEnd => return false,
-            Ending::Success => 16,
-            _ => 3,
-        };
-        self.is_on && (self.is_total.load(Ordering::Relaxed) || rng.u8(..one_in) == 0)
-    }
 }
 
 /// What came of one request.
@@ -111,7 +56,7 @@ impl Lane {
         let mut retries_after = None;
         for wording in MEMOS {
             if let Some(ending) = retries_after.take() {
-                *lock(&self.forgetfulness.retries).entry(ending).or_default() += 1;
+                self.forgetfulness.count_retry(ending);
             }
             let key = format!("k{:016x}", self.rng.u64(..));
             let mut arguments = payment.as_object()?.clone();

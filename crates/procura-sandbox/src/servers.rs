@@ -2,7 +2,6 @@
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::routing::get;
@@ -19,21 +18,9 @@ use tokio_util::task::TaskTracker;
 use crate::app::App;
 use crate::bank::Bank;
 use crate::login::{Login, LoginConfig};
+use crate::options::Options;
 use crate::wallet::Wallet;
 use crate::{back_office, files, report, start_page};
-
-#[derive(Clone)]
-pub struct Options {
-    /// The gateway's. The bank and the back office take the next two. With 0, each takes any that is free.
-    pub port: u16,
-    pub data: PathBuf,
-    /// A PostgreSQL URL. Without it, the store is a SQLite file in `data`.
-    pub database: Option<String>,
-    pub tls: bool,
-    /// A further root for the documents that agents host, and for issuers of credentials.
-    pub trust_ca: Option<PathBuf>,
-    pub clock: Clock,
-}
 
 pub struct Sandbox {
     /// The gateway's origin.
@@ -89,7 +76,7 @@ impl Sandbox {
     /// As [`Self::start_bank`], with a bank that the caller makes.
     pub async fn start_with(
         options: Options,
-        bank: impl FnOnce(String, crate::Clock) -> Result<Bank>,
+        bank: impl FnOnce(String, Clock) -> Result<Bank>,
     ) -> Result<Self> {
         let after = |step: u16| match options.port {
             0 => Ok(0),
@@ -107,9 +94,8 @@ impl Sandbox {
         let secrets = files::write(&options, ports, &url, &bank_url)?;
 
         let clock = options.clock.clone();
-        let clock: crate::Clock = Arc::new(move || clock.now());
-        let bank = bank(secrets.api_key, Arc::clone(&clock))?;
-        let wallet = Wallet::open(&options.data, &bank_url, Arc::clone(&clock))?;
+        let bank = bank(secrets.api_key, clock.clone())?;
+        let wallet = Wallet::open(&options.data, &bank_url, clock.clone())?;
         let login = LoginConfig {
             issuer: bank_url.clone(),
             client_id: files::CLIENT_ID.to_owned(),

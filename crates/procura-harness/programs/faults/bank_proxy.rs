@@ -17,8 +17,8 @@ use procura_sandbox::bank::Bank;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
-use crate::books::{Books, Order, Paid, Quirk, Term};
-use crate::{lock, pause};
+use crate::mock_bank::{Books, Order, Paid, Quirk, Term};
+use crate::wait::{lock, pause};
 
 /// Longer than the gateway waits.
 const STALL_MILLIS: u64 = 3000;

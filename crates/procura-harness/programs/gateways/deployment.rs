@@ -14,10 +14,9 @@ use futures_util::future::try_join_all;
 use procura_formats::jose::SigningKey;
 use procura_gateway::http::{Tls, serve};
 use procura_harness::Behind;
-use procura_harness::paths::POSTGRES_SCRIPT;
-use procura_sandbox::agent::Agent;
+use procura_sandbox::agent::{Agent, client_metadata};
 use procura_sandbox::browser::Browser;
-use procura_sandbox::{Options, Sandbox, personal};
+use procura_sandbox::{Options, Sandbox};
 use procura_service::clock::Clock;
 use procura_store::Database;
 use reqwest::cookie::{CookieStore, Jar};
@@ -27,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::callers::{Identity, READS};
 use crate::fill;
+use crate::postgres::Postgres;
 use crate::server::{Processes, Server};
 
 const SIGN_INS_AT_ONCE: usize = 10;
@@ -108,7 +108,14 @@ impl Bank {
             customers.extend(try_join_all(numbers.iter().map(connect)).await?);
             // In between, so that the grants in use lie scattered among the others.
             if let (Kind::Filled(grants), Some(pattern)) = (kind, customers.last()) {
-                fill::copy(&database, &sandbox, pattern, numbers.len() * (grants - 1)).await?;
+                fill::copy(
+                    &database,
+                    &sandbox,
+                    &pattern.id,
+                    &pattern.access_token,
+                    numbers.len() * (grants - 1),
+                )
+                .await?;
             }
         }
         Ok(Self { server, agent, customers, postgres, database, _sandbox: sandbox })
@@ -179,7 +186,7 @@ async fn host_agent(key: &SigningKey, certificate: &Path) -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let client_id = format!("https://localhost:{}/agent.json", listener.local_addr()?.port());
     let site =
-        Router::new().route("/agent.json", get(Json(personal::metadata(&client_id, "Budget Agent", key))));
+        Router::new().route("/agent.json", get(Json(client_metadata(&client_id, "Budget Agent", key))));
     tokio::spawn(serve(listener, site, Some(Tls::load(certificate, &private)?), CancellationToken::new()));
     Ok(client_id)
 }
@@ -215,34 +222,4 @@ async fn connect(
         refresh_token: Rc::new(tokens.at("/refresh_token").to_owned().into()),
         cookie: cookies.cookies(&sandbox.url.parse()?).context("no cookie was set")?.to_str()?.to_owned(),
     })
-}
-
-/// With its default settings, and so with full flushes. Its folder is on a disk, where its own user can reach it.
-struct Postgres(tempfile::TempDir);
-
-impl Postgres {
-    fn start() -> Result<Self> {
-        let server = Self(tempfile::TempDir::with_prefix_in("procura-postgres-", "/var/tmp")?);
-        ensure!(
-            Command::new(POSTGRES_SCRIPT).arg("start").arg(server.0.path()).status()?.success(),
-            "PostgreSQL did not start"
-        );
-        Ok(server)
-    }
-
-    fn url(&self) -> Result<String> {
-        let url = std::fs::read_to_string(self.0.path().join("url"))?;
-        Ok(format!("{}?sslrootcert={}", url.trim(), self.0.path().join("ca.pem").display()))
-    }
-
-    fn processes(&self) -> Result<Processes> {
-        let file = std::fs::read_to_string(self.0.path().join("data/postmaster.pid"))?;
-        Ok(Processes(file.lines().next().unwrap_or_default().parse()?))
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        drop(Command::new(POSTGRES_SCRIPT).arg("stop").arg(self.0.path()).status());
-    }
 }

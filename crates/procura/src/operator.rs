@@ -1,0 +1,23 @@
+//! The person at the command line, and the staff requests that are made in their name.
+
+use std::io::Write;
+
+use anyhow::Result;
+use procura_rules::record::Initiator;
+use procura_rules::staff::{Role, Staff, StaffRequest};
+use procura_rules::text;
+use procura_service::wiring::Services;
+
+use crate::output::plain;
+
+/// Whoever runs this, as the records name them.
+pub(crate) fn operator() -> Initiator {
+    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    Initiator::CommandLine(user.map(|user| text::line(&user, 64)))
+}
+
+/// Whoever can read the configuration has the store and the keys, and so every role.
+pub(crate) async fn act(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
+    let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
+    Ok(writeln!(out, "{}", plain(&services.staff_actions.act(allowed).await?.message))?)
+}
