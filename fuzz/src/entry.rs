@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use procura_fuzz::{TARGETS, Target};
+use procura_fuzz::{FuzzTarget, TARGETS};
 
-static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+static TARGET: LazyLock<&FuzzTarget> = LazyLock::new(|| {
     let name = env::var("PROCURA_FUZZ_TARGET").expect("run this through scripts/fuzz");
     TARGETS.iter().find(|target| target.name == name).expect("the target is one of TARGETS")
 });

@@ -23,7 +23,7 @@ use url::{Url, form_urlencoded};
 use crate::fixtures::{CATALOG, NOW};
 use crate::parser::{Parser, parts};
 
-pub(crate) const PARSERS: &[Parser] = &[("request", |input| NODE.with(|node| node.ask(input)))];
+pub(crate) const PARSERS: &[Parser] = &[("request", |input| GATEWAY.with(|gateway| gateway.send(input)))];
 
 const ROUTES: [&str; 10] = [
     "/mcp",
@@ -42,10 +42,10 @@ const HEADERS: &str = "accept authorization content-type cookie dpop idempotency
     traceparent tracestate user-agent x-forwarded-for x-request-id";
 
 thread_local! {
-    static NODE: Node = Node::start().expect("the gateway starts");
+    static GATEWAY: FuzzedGateway = FuzzedGateway::start().expect("the gateway starts");
 }
 
-struct Node {
+struct FuzzedGateway {
     runtime: Runtime,
     client: Client,
     url: Url,
@@ -53,7 +53,7 @@ struct Node {
     _folder: TempDir,
 }
 
-impl Node {
+impl FuzzedGateway {
     fn start() -> Result<Self> {
         let (runtime, folder) =
             (runtime::Builder::new_current_thread().enable_all().build()?, TempDir::new()?);
@@ -83,7 +83,7 @@ impl Node {
     }
 
     /// A line each: the method and target, the headers with tabs between them, and the body.
-    fn ask(&self, input: &[u8]) -> Result<()> {
+    fn send(&self, input: &[u8]) -> Result<()> {
         let [first, headers, body] = parts(input, b'\n');
         let [method, target] = parts(first, b' ');
         let [path, query] = parts(target, b'?');

@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 
 use crate::parser::{Parser, parts};
 
-pub struct Target {
+pub struct FuzzTarget {
     pub name: &'static str,
     parsers: &'static [Parser],
     /// A blank line parts two seeds, and a backslash joins two lines.
@@ -33,7 +33,7 @@ macro_rules! target {
         target!($name, Vec::new)
     };
     ($name:ident, $generated:expr) => {
-        Target {
+        FuzzTarget {
             name: stringify!($name),
             parsers: $name::PARSERS,
             written: include_str!(concat!("../seeds/", stringify!($name), ".txt")),
@@ -42,7 +42,7 @@ macro_rules! target {
     };
 }
 
-pub static TARGETS: &[Target] = &[
+pub static TARGETS: &[FuzzTarget] = &[
     target!(signatures),
     target!(credentials),
     target!(intent),
@@ -53,7 +53,7 @@ pub static TARGETS: &[Target] = &[
     target!(gateway),
 ];
 
-impl Target {
+impl FuzzTarget {
     pub fn run(&self, input: &[u8]) -> Result<()> {
         let [name, rest] = parts(input, b'\n');
         let (_, parser) = self.parsers.iter().find(|(own, _)| own.as_bytes() == name).context("no parser")?;

@@ -16,7 +16,7 @@ mod toml_text;
 use anyhow::Result;
 use toml::{Table, Value};
 
-use self::document::Document;
+use self::document::OpenApiDocument;
 use crate::fixtures::CONFIG;
 use crate::parser::Parser;
 use crate::recipe;
@@ -25,13 +25,13 @@ pub(crate) const PARSERS: &[Parser] = &[("document", import)];
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let yaml = include_bytes!("../../crates/procura/tests/behaviour/import.yaml");
-    let json = Document::parse(yaml).expect("it is a document").root.to_string();
+    let json = OpenApiDocument::parse(yaml).expect("it is a document").root.to_string();
     [yaml, json.as_bytes()].map(|text| [b"document\n".to_vec(), recipe::literal(text)].concat()).into()
 }
 
 /// No text in a document can get out of its string or its comment.
 fn import(input: &[u8]) -> Result<()> {
-    let document = Document::parse(input)?;
+    let document = OpenApiDocument::parse(input)?;
     let operations = document.operations();
     let catalog: Table = draft::catalog(&document, &operations)?.parse().expect("a draft is TOML");
     let actions = catalog.get("actions").and_then(Value::as_table).into_iter().flat_map(Table::values);

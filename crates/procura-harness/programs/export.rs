@@ -12,9 +12,9 @@ use futures_util::future::try_join_all;
 use procura_harness::paths;
 use procura_rules::record::{Actors, RecordEntry};
 use procura_rules::{CustomerId, GrantId};
-use procura_sandbox::agent::Agent;
+use procura_sandbox::agent::SandboxAgent;
 use procura_sandbox::browser::Browser;
-use procura_sandbox::{Options, Sandbox};
+use procura_sandbox::{Sandbox, SandboxOptions};
 use procura_service::clock::Clock;
 use procura_service::config::Config;
 use procura_store::Store;
@@ -29,7 +29,7 @@ const RUNS: usize = 9;
 async fn main() -> Result<()> {
     let records = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(10_000_000_u64);
     let dir = tempfile::TempDir::with_prefix_in("procura-bench-", paths::scratch_directory()?)?;
-    let options = Options {
+    let options = SandboxOptions {
         port: 0,
         data: dir.path().to_owned(),
         database: None,
@@ -41,7 +41,7 @@ async fn main() -> Result<()> {
     let (gateway, _) = sandbox.start_gateway().await?;
 
     let (mut agent, customer) =
-        (Agent::register(&sandbox, "Budget Agent").await?, Browser::new(&sandbox, "cust-1001")?);
+        (SandboxAgent::register(&sandbox, "Budget Agent").await?, Browser::new(&sandbox, "cust-1001")?);
     let sign_in = agent.begin_sign_in("accounts:read payments:write")?;
     let allowed = customer.press(&customer.open(sign_in.url.as_str()).await?, "Allow").await?;
     agent.finish_sign_in(&sign_in, &allowed).await?;
@@ -95,14 +95,15 @@ async fn fill(store: &Store, count: u64) -> Result<()> {
         rows.calls(&grant.id, i64::MAX, 1).await?.pop().context("no call")?.entry()?.context("no body")?;
     drop(rows);
     for _ in 0..count.div_ceil(RECORDS_A_GRANT * GRANTS_AT_ONCE) {
-        let entries: Vec<RecordEntry> = (0..GRANTS_AT_ONCE).filter_map(|_| of_a_stranger(&pattern)).collect();
+        let entries: Vec<RecordEntry> =
+            (0..GRANTS_AT_ONCE).filter_map(|_| for_another_customer(&pattern)).collect();
         let all = entries.iter().flat_map(|entry| (0..RECORDS_A_GRANT).map(|_| store.record(entry)));
         try_join_all(all).await?;
     }
     Ok(())
 }
 
-fn of_a_stranger(pattern: &RecordEntry) -> Option<RecordEntry> {
+fn for_another_customer(pattern: &RecordEntry) -> Option<RecordEntry> {
     let Actors::Grant { version, agent, standing, .. } = pattern.actors.clone() else { return None };
     let id = GrantId::random();
     let actors = Actors::Grant { customer: CustomerId::parse(id.as_str())?, id, version, agent, standing };

@@ -11,4 +11,4 @@
 pub mod paths;
 mod raw_connection;
 
-pub use raw_connection::Behind;
+pub use raw_connection::RawConnection;

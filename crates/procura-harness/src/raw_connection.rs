@@ -7,14 +7,14 @@ use rusqlite::types::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
 /// One connection of a test's own, for reading or changing the tables directly.
-pub enum Behind {
+pub enum RawConnection {
     /// A connection to a SQLite file.
     Sqlite(rusqlite::Connection),
     /// A connection to a PostgreSQL server.
     Postgres(Box<PgConnection>),
 }
 
-impl Behind {
+impl RawConnection {
     /// Connects to the database without migrating or checking it.
     pub async fn open(database: &Database) -> Result<Self> {
         Ok(match database {

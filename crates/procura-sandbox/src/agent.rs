@@ -8,33 +8,33 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::Sandbox;
-use crate::browser::Page;
-use crate::personal::Personal;
+use crate::browser::BrowserPage;
+use crate::personal::PersonalAgentIdentity;
 
 /// Nothing listens here. The sandbox's browser stops at the redirect and hands its address over.
 pub const REDIRECT_URI: &str = "http://127.0.0.1/callback";
 
 #[derive(Clone)]
-pub struct Agent {
+pub struct SandboxAgent {
     /// The gateway's origin.
     pub gateway: String,
     pub client_id: String,
     pub access_token: Option<String>,
     pub refresh_token: Option<String>,
     pub http: reqwest::Client,
-    pub personal: Option<Personal>,
+    pub personal: Option<PersonalAgentIdentity>,
     /// What it sends as `PROOF-RESPONSE`.
     pub proof: Option<Value>,
 }
 
 /// A sign-in that has begun.
-pub struct SignIn {
+pub struct PendingSignIn {
     pub url: Url,
     pub verifier: String,
 }
 
 #[derive(Clone, Debug)]
-pub struct Reply {
+pub struct GatewayReply {
     pub status: u16,
     pub body: Value,
     /// What `PROOF-REQUEST` and `PROOF-RESULT` held, or null.
@@ -42,7 +42,7 @@ pub struct Reply {
     pub proof_result: Value,
 }
 
-impl Reply {
+impl GatewayReply {
     pub async fn of(request: RequestBuilder) -> Result<Self> {
         let response = request.send().await?;
         let status = response.status().as_u16();
@@ -75,7 +75,7 @@ pub fn client_metadata(client_id: &str, name: &str, key: &SigningKey) -> Value {
     })
 }
 
-impl Agent {
+impl SandboxAgent {
     pub fn public(sandbox: &Sandbox, client_id: &str) -> Result<Self> {
         let (gateway, client_id, http) =
             (sandbox.url.clone(), client_id.to_owned(), sandbox.http()?.build()?);
@@ -91,19 +91,19 @@ impl Agent {
     }
 
     pub fn personal(sandbox: &Sandbox, client_id: &str, key: SigningKey) -> Result<Self> {
-        let personal = Personal::new(key, sandbox.url.clone(), sandbox.clock().clone())?;
+        let personal = PersonalAgentIdentity::new(key, sandbox.url.clone(), sandbox.clock().clone())?;
         Ok(Self { personal: Some(personal), ..Self::public(sandbox, client_id)? })
     }
 
     pub async fn register(sandbox: &Sandbox, name: &str) -> Result<Self> {
         let agent = Self::public(sandbox, "")?;
         let metadata = json!({ "client_name": name, "redirect_uris": [REDIRECT_URI], "token_endpoint_auth_method": "none" });
-        let reply = Reply::of(agent.post("/oauth/register").json(&metadata)).await?;
+        let reply = GatewayReply::of(agent.post("/oauth/register").json(&metadata)).await?;
         ensure!(reply.status == 201, "the registration was refused: {}", reply.body);
         Ok(Self { client_id: reply.at("/client_id").to_owned(), ..agent })
     }
 
-    pub fn begin_sign_in(&self, scope: &str) -> Result<SignIn> {
+    pub fn begin_sign_in(&self, scope: &str) -> Result<PendingSignIn> {
         let verifier = random::text::<32>();
         let params = [
             ("response_type", "code"),
@@ -113,14 +113,18 @@ impl Agent {
             ("code_challenge", &Digest::of(&verifier).to_string()),
             ("code_challenge_method", "S256"),
         ];
-        Ok(SignIn {
+        Ok(PendingSignIn {
             url: Url::parse_with_params(&format!("{}/oauth/authorize", self.gateway), params)?,
             verifier,
         })
     }
 
     /// `returned` is where the customer's browser was sent back to.
-    pub async fn finish_sign_in(&mut self, sign_in: &SignIn, returned: &Page) -> Result<Reply> {
+    pub async fn finish_sign_in(
+        &mut self,
+        sign_in: &PendingSignIn,
+        returned: &BrowserPage,
+    ) -> Result<GatewayReply> {
         ensure!(
             returned.param("iss").as_ref() == Some(&self.gateway),
             "the sign-in did not come back: {}",
@@ -135,13 +139,13 @@ impl Agent {
         .await
     }
 
-    pub async fn refresh(&mut self) -> Result<Reply> {
+    pub async fn refresh(&mut self) -> Result<GatewayReply> {
         let token = self.refresh_token.clone().context("the agent has not signed in")?;
         self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token)]).await
     }
 
-    pub async fn oauth(&self, path: &str, params: &[(&str, &str)]) -> Result<Reply> {
-        Reply::of(self.oauth_request(path, params)?).await
+    pub async fn oauth(&self, path: &str, params: &[(&str, &str)]) -> Result<GatewayReply> {
+        GatewayReply::of(self.oauth_request(path, params)?).await
     }
 
     /// A request to one of the OAuth endpoints, as this client.
@@ -154,7 +158,7 @@ impl Agent {
     }
 
     /// Keeps the tokens, if it gets any.
-    pub async fn ask_for_tokens(&mut self, params: &[(&str, &str)]) -> Result<Reply> {
+    pub async fn ask_for_tokens(&mut self, params: &[(&str, &str)]) -> Result<GatewayReply> {
         let reply = self.oauth("/oauth/token", params).await?;
         if reply.status == 200 {
             self.access_token = Some(reply.at("/access_token").to_owned());
@@ -164,7 +168,7 @@ impl Agent {
     }
 
     /// Exchanges a wallet's result for a verification token, which it sends from then on.
-    pub async fn exchange(&mut self, result: &Value) -> Result<Reply> {
+    pub async fn exchange(&mut self, result: &Value) -> Result<GatewayReply> {
         let artifact = x401::encode(&json!({ "credential_result": result }));
         let params = [
             ("grant_type", x401::EXCHANGE_GRANT),
@@ -194,8 +198,8 @@ impl Agent {
             .fold(request.headers(session.unwrap_or_default()), RequestBuilder::bearer_auth)
     }
 
-    pub async fn rest(&self, action: &str, arguments: &Value) -> Result<Reply> {
-        Reply::of(self.post(&format!("/api/{action}")).json(arguments)).await
+    pub async fn rest(&self, action: &str, arguments: &Value) -> Result<GatewayReply> {
+        GatewayReply::of(self.post(&format!("/api/{action}")).json(arguments)).await
     }
 
     /// Repeats a call with its user's approval of this operation and revision.
@@ -204,20 +208,23 @@ impl Agent {
         action: &str,
         arguments: &Value,
         (operation, revision): (&str, &str),
-    ) -> Result<Reply> {
+    ) -> Result<GatewayReply> {
         let approval = format!(r#"operation_id="{operation}", revision="{revision}", approver="user""#);
-        Reply::of(self.post(&format!("/api/{action}")).header("poppy-approval", approval).json(arguments))
-            .await
+        GatewayReply::of(
+            self.post(&format!("/api/{action}")).header("poppy-approval", approval).json(arguments),
+        )
+        .await
     }
 
     /// The body of the reply is the tool's structured content.
-    pub async fn mcp(&self, tool: &str, arguments: &Value) -> Result<Reply> {
+    pub async fn mcp(&self, tool: &str, arguments: &Value) -> Result<GatewayReply> {
         let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool, "arguments": arguments } });
         let request = self.post("/mcp").header("mcp-protocol-version", "2025-11-25");
-        let reply =
-            Reply::of(request.header(header::ACCEPT, "application/json, text/event-stream").json(&message))
-                .await?;
+        let reply = GatewayReply::of(
+            request.header(header::ACCEPT, "application/json, text/event-stream").json(&message),
+        )
+        .await?;
         let content = reply.body.pointer("/result/structuredContent").cloned();
-        Ok(Reply { body: content.unwrap_or(reply.body), ..reply })
+        Ok(GatewayReply { body: content.unwrap_or(reply.body), ..reply })
     }
 }

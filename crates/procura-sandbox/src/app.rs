@@ -15,36 +15,36 @@ use procura_rules::OperationId;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::back_office::BackOffice;
-use crate::page::{self, Message};
+use crate::back_office::BackOfficeClient;
+use crate::page::{self, MessagePage};
 
 pub(crate) const PATH: &str = "/app";
 
 pub(crate) struct App {
-    pub(crate) back_office: BackOffice,
+    pub(crate) back_office: BackOfficeClient,
     /// A real app has one for each phone, in its hardware.
     pub(crate) key: SigningKey,
     pub(crate) customers: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Waiting {
-    operations: Vec<Operation>,
+struct OperationList {
+    operations: Vec<AppOperation>,
 }
 
 #[derive(Deserialize)]
-struct Operation {
+struct AppOperation {
     operation_id: OperationId,
     status: String,
     revision: Digest,
     summary: String,
-    lines: Vec<Line>,
+    lines: Vec<AppLine>,
     proof_due: bool,
     url: String,
 }
 
 #[derive(Deserialize)]
-struct Line {
+struct AppLine {
     label: String,
     text: String,
     by_agent: bool,
@@ -52,22 +52,22 @@ struct Line {
 
 #[derive(Template)]
 #[template(path = "app.html")]
-struct Page<'a> {
-    waiting: Vec<(&'a str, Operation)>,
+struct AppPage<'a> {
+    waiting: Vec<(&'a str, AppOperation)>,
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct AppDecision {
     customer: String,
     operation: OperationId,
     /// The one that was shown, so that no other is signed.
     revision: Digest,
-    choice: Choice,
+    choice: AppChoice,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Choice {
+enum AppChoice {
     Approve,
     Decline,
 }
@@ -75,15 +75,15 @@ enum Choice {
 impl App {
     pub(crate) fn router(self) -> Router {
         let show = async |State(app): State<Arc<Self>>| app.show().await.unwrap_or_else(page::problem);
-        let answer = async |State(app): State<Arc<Self>>, Form(answer): Form<Answer>| {
+        let answer = async |State(app): State<Arc<Self>>, Form(answer): Form<AppDecision>| {
             app.answer(answer).await.unwrap_or_else(page::problem)
         };
         Router::new().route(PATH, get(show).post(answer)).with_state(Arc::new(self))
     }
 
-    async fn waiting(&self, customer: &str) -> Result<Vec<Operation>> {
+    async fn waiting(&self, customer: &str) -> Result<Vec<AppOperation>> {
         let reply = self.back_office.get(&format!("/customers/{customer}/operations")).await?;
-        Ok(reply.json::<Waiting>().await?.operations)
+        Ok(reply.json::<OperationList>().await?.operations)
     }
 
     async fn show(&self) -> Result<Response> {
@@ -92,15 +92,18 @@ impl App {
             let operations = self.waiting(customer).await?;
             waiting.extend(operations.into_iter().rev().map(|operation| (customer.as_str(), operation)));
         }
-        Ok(page::respond(StatusCode::OK, &Page { waiting }))
+        Ok(page::respond(StatusCode::OK, &AppPage { waiting }))
     }
 
-    async fn answer(&self, Answer { customer, operation, revision, choice }: Answer) -> Result<Response> {
+    async fn answer(
+        &self,
+        AppDecision { customer, operation, revision, choice }: AppDecision,
+    ) -> Result<Response> {
         anyhow::ensure!(self.customers.contains(&customer), "There is no such customer.");
         let path = format!("/customers/{customer}/operations/{operation}");
         let answered = match choice {
-            Choice::Decline => self.back_office.post(&format!("{path}/decline"), &json!({})).await?,
-            Choice::Approve => {
+            AppChoice::Decline => self.back_office.post(&format!("{path}/decline"), &json!({})).await?,
+            AppChoice::Approve => {
                 // Or a stale page would enrol the key for nothing, and so keep the customer from a first passkey.
                 let waits = self.waiting(&customer).await?.iter().any(|waiting| waiting.revision == revision);
                 anyhow::ensure!(waits, "That no longer waits for a signature. Open the app again.");
@@ -111,7 +114,7 @@ impl App {
                 self.back_office.post(&format!("{path}/approve"), &signed).await?
             }
         };
-        let Operation { status, summary, .. } = answered.json().await?;
+        let AppOperation { status, summary, .. } = answered.json().await?;
         let title = match status.as_str() {
             "performed" => "Submitted",
             "declined" => "Declined",
@@ -119,6 +122,6 @@ impl App {
             "approved" | "performing" | "unknown" => "On its way",
             _ => "Not done",
         };
-        Ok(page::respond(StatusCode::OK, &Message { title, text: summary }))
+        Ok(page::respond(StatusCode::OK, &MessagePage { title, text: summary }))
     }
 }

@@ -19,9 +19,9 @@ const HAS_CREDENTIAL: u8 = 0x40;
 
 /// One ES256 passkey for one site. Clones are the same passkey.
 #[derive(Clone)]
-pub struct Authenticator(Arc<Passkey>);
+pub struct SoftwareAuthenticator(Arc<SoftwarePasskey>);
 
-struct Passkey {
+struct SoftwarePasskey {
     origin: String,
     rp_id_hash: Digest,
     id: [u8; 32],
@@ -30,11 +30,11 @@ struct Passkey {
     sign_count: AtomicU32,
 }
 
-impl Authenticator {
+impl SoftwareAuthenticator {
     /// The relying party's id is the host of `origin`.
     pub fn new(origin: &Url) -> anyhow::Result<Self> {
         let id = random::bytes();
-        Ok(Self(Arc::new(Passkey {
+        Ok(Self(Arc::new(SoftwarePasskey {
             origin: origin.origin().ascii_serialization(),
             rp_id_hash: Digest::of(origin.host_str().context("a passkey's origin needs a host")?),
             id,
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn a_relying_party_accepts_it_at_its_own_origin_only() {
         let rp = RelyingParty { id: "localhost".into(), origin: "http://localhost:8700".into() };
-        let at = |origin: &str| Authenticator::new(&origin.parse().unwrap()).unwrap();
+        let at = |origin: &str| SoftwareAuthenticator::new(&origin.parse().unwrap()).unwrap();
         let (passkey, challenge) = (at("http://localhost:8700/account"), Digest::of("terms"));
         let text = challenge.to_string();
 

@@ -5,13 +5,13 @@ use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 
 #[derive(Clone)]
-pub(crate) struct BackOffice {
+pub(crate) struct BackOfficeClient {
     pub(crate) http: reqwest::Client,
     pub(crate) url: String,
     pub(crate) token: String,
 }
 
-impl BackOffice {
+impl BackOfficeClient {
     pub(crate) async fn get(&self, path: &str) -> Result<Response> {
         self.send(self.http.get(format!("{}{path}", self.url))).await
     }

@@ -8,7 +8,7 @@ use scraper::{ElementRef, Html, Selector};
 use url::Url;
 
 use crate::Sandbox;
-use crate::authenticator::Authenticator;
+use crate::authenticator::SoftwareAuthenticator;
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -16,7 +16,7 @@ const MAX_REDIRECTS: usize = 10;
 pub struct Browser {
     /// The customer that it picks at the bank's login.
     pub customer: String,
-    pub passkey: Authenticator,
+    pub passkey: SoftwareAuthenticator,
     /// Whether it skips the second factor at the login.
     pub password_only: bool,
     pub http: reqwest::Client,
@@ -25,7 +25,7 @@ pub struct Browser {
 }
 
 #[derive(Clone, Debug)]
-pub struct Page {
+pub struct BrowserPage {
     pub url: Url,
     pub status: u16,
     pub html: String,
@@ -44,23 +44,23 @@ impl Browser {
     pub fn new(sandbox: &Sandbox, customer: &str) -> Result<Self> {
         Ok(Self {
             customer: customer.to_owned(),
-            passkey: Authenticator::new(&sandbox.url.parse()?)?,
+            passkey: SoftwareAuthenticator::new(&sandbox.url.parse()?)?,
             password_only: false,
             http: sandbox.http()?.cookie_store(true).build()?,
             origins: [sandbox.url.clone(), sandbox.bank_url.clone()],
         })
     }
 
-    pub async fn open(&self, url: &str) -> Result<Page> {
-        self.go(self.http.get(url)).await
+    pub async fn open(&self, url: &str) -> Result<BrowserPage> {
+        self.navigate(self.http.get(url)).await
     }
 
-    pub async fn press(&self, page: &Page, button: &str) -> Result<Page> {
+    pub async fn press(&self, page: &BrowserPage, button: &str) -> Result<BrowserPage> {
         self.submit(&self.use_passkey(page.form(button)?)?).await
     }
 
     /// Signs what waits at `url`, adding a passkey first if there is none.
-    pub async fn approve(&self, url: &str) -> Result<Page> {
+    pub async fn approve(&self, url: &str) -> Result<BrowserPage> {
         let mut page = self.open(url).await?;
         if page.form("Add a passkey").is_ok() {
             page = self.press(&page, "Add a passkey").await?;
@@ -69,7 +69,7 @@ impl Browser {
     }
 
     /// Proves who they are at `url`, with the sandbox wallet's credential for `holder`.
-    pub async fn prove(&self, url: &str, holder: &str) -> Result<Page> {
+    pub async fn prove(&self, url: &str, holder: &str) -> Result<BrowserPage> {
         let wallet = self.press(&self.open(url).await?, "Use the sandbox wallet").await?;
         self.press(&wallet, &format!("Share as {holder}")).await
     }
@@ -86,8 +86,8 @@ impl Browser {
         Ok(form)
     }
 
-    pub async fn submit(&self, form: &Form) -> Result<Page> {
-        self.go(self.post(form)).await
+    pub async fn submit(&self, form: &Form) -> Result<BrowserPage> {
+        self.navigate(self.post(form)).await
     }
 
     fn post(&self, form: &Form) -> RequestBuilder {
@@ -98,19 +98,19 @@ impl Browser {
     }
 
     /// Follows redirects and logs in. It stops short of any other site, such as the agent's.
-    async fn go(&self, mut request: RequestBuilder) -> Result<Page> {
+    async fn navigate(&self, mut request: RequestBuilder) -> Result<BrowserPage> {
         for _ in 0..MAX_REDIRECTS {
             let response = request.send().await?;
             let (url, status) = (response.url().clone(), response.status().as_u16());
             if let Some(location) = response.headers().get(header::LOCATION) {
                 let url = url.join(location.to_str()?)?;
                 if !self.origins.contains(&url.origin().ascii_serialization()) {
-                    return Ok(Page { url, status, html: String::new() });
+                    return Ok(BrowserPage { url, status, html: String::new() });
                 }
                 request = self.http.get(url);
                 continue;
             }
-            let page = Page { url, status, html: response.text().await? };
+            let page = BrowserPage { url, status, html: response.text().await? };
             let Ok(mut login) = page.form(&self.customer) else { return Ok(page) };
             login.fields.extend(self.password_only.then(|| ("password_only".to_owned(), "on".to_owned())));
             request = self.post(&login);
@@ -123,14 +123,14 @@ fn select<'a>(within: ElementRef<'a>, css: &str) -> Result<Vec<ElementRef<'a>>> 
     Ok(within.select(&Selector::parse(css).map_err(|error| anyhow!("{error}"))?).collect())
 }
 
-fn words(element: ElementRef<'_>) -> String {
+fn text_of(element: ElementRef<'_>) -> String {
     element.text().flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
 }
 
-impl Page {
+impl BrowserPage {
     /// What the page says, on one line.
     pub fn text(&self) -> String {
-        words(Html::parse_document(&self.html).root_element())
+        text_of(Html::parse_document(&self.html).root_element())
     }
 
     /// A parameter of the address that the browser ended at.
@@ -142,7 +142,7 @@ impl Page {
     pub fn form(&self, label: &str) -> Result<Form> {
         let document = Html::parse_document(&self.html);
         for form in select(document.root_element(), "form")? {
-            let Some(button) = select(form, "button")?.into_iter().find(|button| words(*button) == label)
+            let Some(button) = select(form, "button")?.into_iter().find(|button| text_of(*button) == label)
             else {
                 continue;
             };

@@ -22,5 +22,5 @@ mod start_page;
 mod test_server;
 pub mod wallet;
 
-pub use crate::options::Options;
+pub use crate::options::SandboxOptions;
 pub use crate::servers::Sandbox;

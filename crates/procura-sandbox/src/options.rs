@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use procura_service::clock::Clock;
 
 #[derive(Clone)]
-pub struct Options {
+pub struct SandboxOptions {
     /// The gateway's. The bank and the back office take the next two. With 0, each takes any that is free.
     pub port: u16,
     pub data: PathBuf,

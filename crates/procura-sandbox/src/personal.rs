@@ -8,33 +8,33 @@ use reqwest::header::HeaderMap;
 use serde_json::json;
 
 #[derive(Clone)]
-pub struct Personal {
+pub struct PersonalAgentIdentity {
     /// The published key. It signs assertions and delegations.
     pub key: SigningKey,
     /// Without one, calls carry no session header.
-    pub session: Option<Session>,
+    pub session: Option<AgentSession>,
     /// The gateway's public origin, whichever node the calls go to.
     issuer: String,
     clock: Clock,
 }
 
 #[derive(Clone)]
-pub struct Session {
+pub struct AgentSession {
     pub sid: String,
     pub user: String,
     delegated: SigningKey,
 }
 
-impl Session {
+impl AgentSession {
     pub fn new(user: &str) -> Result<Self> {
         Ok(Self { sid: random::text::<16>(), user: user.to_owned(), delegated: SigningKey::generate()? })
     }
 }
 
-impl Personal {
+impl PersonalAgentIdentity {
     /// Starts a session for a new user. `issuer` is the gateway's public origin.
     pub(crate) fn new(key: SigningKey, issuer: String, clock: Clock) -> Result<Self> {
-        Ok(Self { key, session: Some(Session::new(&random::text::<12>())?), issuer, clock })
+        Ok(Self { key, session: Some(AgentSession::new(&random::text::<12>())?), issuer, clock })
     }
 
     /// The parameters that authenticate it at an OAuth endpoint.

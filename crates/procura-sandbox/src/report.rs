@@ -10,24 +10,24 @@ use procura_rules::OperationId;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::back_office::BackOffice;
+use crate::back_office::BackOfficeClient;
 use crate::page;
 
 pub(crate) const PATH: &str = "/report";
 
 #[derive(Deserialize)]
-struct Notice {
+struct DisputeForm {
     operation: String,
 }
 
-pub(crate) fn router(back_office: BackOffice) -> Router {
-    let open = async |State(back_office): State<BackOffice>, Form(notice): Form<Notice>| {
+pub(crate) fn router(back_office: BackOfficeClient) -> Router {
+    let open = async |State(back_office): State<BackOfficeClient>, Form(notice): Form<DisputeForm>| {
         dispute(&back_office, &notice).await.unwrap_or_else(page::problem)
     };
     Router::new().route(PATH, post(open)).with_state(back_office)
 }
 
-async fn dispute(back_office: &BackOffice, notice: &Notice) -> Result<Response> {
+async fn dispute(back_office: &BackOfficeClient, notice: &DisputeForm) -> Result<Response> {
     let operation = OperationId::parse(&notice.operation)
         .context("There is nothing to dispute yet. Have the agent ask for a payment first.")?;
     let chosen = json!({ "operations": [operation] });

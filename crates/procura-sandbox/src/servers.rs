@@ -17,8 +17,8 @@ use tokio_util::task::TaskTracker;
 
 use crate::app::App;
 use crate::bank::Bank;
-use crate::login::{Login, LoginConfig};
-use crate::options::Options;
+use crate::login::{SandboxLogin, SandboxLoginConfig};
+use crate::options::SandboxOptions;
 use crate::wallet::Wallet;
 use crate::{back_office, files, report, start_page};
 
@@ -29,7 +29,7 @@ pub struct Sandbox {
     pub back_office_url: String,
     pub bank: Bank,
     pub wallet: Wallet,
-    options: Options,
+    options: SandboxOptions,
     /// The gateway's port and its back office's, until a gateway takes them.
     listeners: Option<(TcpListener, TcpListener)>,
     gateways: Servers,
@@ -55,12 +55,12 @@ async fn bind(port: u16) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on port {port}; choose another with --port"))
 }
 
-fn tls(options: &Options) -> Result<Option<Tls>> {
+fn tls(options: &SandboxOptions) -> Result<Option<Tls>> {
     let load = || Tls::load(&options.data.join(files::CERTIFICATE), &options.data.join(files::KEY));
     Ok(options.tls.then(load).transpose()?)
 }
 
-fn http(options: &Options) -> Result<reqwest::ClientBuilder> {
+fn http(options: &SandboxOptions) -> Result<reqwest::ClientBuilder> {
     let root = || anyhow::Ok(reqwest::Certificate::from_pem(&std::fs::read(options.data.join(files::CA))?)?);
     let builder = reqwest::Client::builder().tls_certs_only(options.tls.then(root).transpose()?).no_proxy();
     Ok(builder.redirect(reqwest::redirect::Policy::none()).timeout(std::time::Duration::from_secs(30)))
@@ -68,14 +68,14 @@ fn http(options: &Options) -> Result<reqwest::ClientBuilder> {
 
 impl Sandbox {
     /// Writes the directory and starts the bank. [`Self::start_gateway`] does the rest.
-    pub async fn start_bank(options: Options) -> Result<Self> {
+    pub async fn start_bank(options: SandboxOptions) -> Result<Self> {
         let file = options.data.join("bank.json");
         Self::start_with(options, |api_key, clock| Bank::open(file, api_key, clock)).await
     }
 
     /// As [`Self::start_bank`], with a bank that the caller makes.
     pub async fn start_with(
-        options: Options,
+        options: SandboxOptions,
         bank: impl FnOnce(String, Clock) -> Result<Bank>,
     ) -> Result<Self> {
         let after = |step: u16| match options.port {
@@ -96,7 +96,7 @@ impl Sandbox {
         let clock = options.clock.clone();
         let bank = bank(secrets.api_key, clock.clone())?;
         let wallet = Wallet::open(&options.data, &bank_url, clock.clone())?;
-        let login = LoginConfig {
+        let login = SandboxLoginConfig {
             issuer: bank_url.clone(),
             client_id: files::CLIENT_ID.to_owned(),
             client_secret: secrets.client_secret,
@@ -105,8 +105,11 @@ impl Sandbox {
             staff_redirect_uri: format!("{back_office_url}/login/callback"),
         };
         let client = http(&options)?.build()?;
-        let office =
-            |token| back_office::BackOffice { http: client.clone(), url: back_office_url.clone(), token };
+        let office = |token| back_office::BackOfficeClient {
+            http: client.clone(),
+            url: back_office_url.clone(),
+            token,
+        };
         let app = App {
             back_office: office(secrets.app_token),
             key: secrets.app_key,
@@ -114,7 +117,7 @@ impl Sandbox {
         };
         let router = bank
             .router()
-            .merge(Login::new(login, clock)?.router())
+            .merge(SandboxLogin::new(login, clock)?.router())
             .merge(wallet.router())
             .merge(app.router())
             .merge(report::router(office(secrets.staff_token)))

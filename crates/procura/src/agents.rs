@@ -12,12 +12,12 @@ use procura_rules::money::Money;
 use procura_rules::staff::{RegistryRequest, StaffRequest};
 use procura_service::wiring::Services;
 
-use crate::operator::act;
-use crate::output::print;
-use crate::parse::{id, word};
+use crate::operator::perform;
+use crate::output::print_json_or_lines;
+use crate::parse::{id, keyword};
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum AgentsCommand {
     /// List the tiers and the agents, with their calls, refusals and payments of the last 30 days
     List {
         #[arg(long)]
@@ -66,10 +66,10 @@ pub(crate) enum Command {
         #[arg(value_parser = id::<AgentName>)]
         agent: Option<AgentName>,
         /// anonymous, domain or verified
-        #[arg(long, value_parser = word::<Tier>)]
+        #[arg(long, value_parser = keyword::<Tier>)]
         tier: Option<Tier>,
         /// nothing, read-only, everything, or scopes with commas between
-        #[arg(long, value_parser = word::<GrantableScopes>)]
+        #[arg(long, value_parser = keyword::<GrantableScopes>)]
         scopes: Option<GrantableScopes>,
         /// The most for one payment
         #[arg(long, value_name = "AMOUNT")]
@@ -86,7 +86,7 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl AgentsCommand {
     pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         let request = match self {
             Self::List { json } => return list(services, json, out).await,
@@ -107,7 +107,7 @@ impl Command {
                 RegistryRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }
             }
         };
-        act(services, StaffRequest::Registry(request), out).await
+        perform(services, StaffRequest::Registry(request), out).await
     }
 }
 
@@ -133,5 +133,5 @@ async fn list(services: &Services, as_json: bool, out: &mut impl Write) -> Resul
             )
         }));
     }
-    print(&all, as_json, &lines, out)
+    print_json_or_lines(&all, as_json, &lines, out)
 }

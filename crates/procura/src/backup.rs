@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use crate::config_file::ConfigFile;
 use crate::operator::operator;
-use crate::output::plain;
+use crate::output::single_line;
 
 #[derive(clap::Args)]
 pub(crate) struct Backup {
@@ -75,7 +75,7 @@ impl Restore {
             let line = format!(
                 "{id} ({action}, for {customer}) may have been performed since. It will not be sent."
             );
-            writeln!(out, "{}", plain(&line))?;
+            writeln!(out, "{}", single_line(&line))?;
         }
         let ended = services.restorer.finish_restore(&operator()).await?;
         writeln!(

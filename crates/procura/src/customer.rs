@@ -11,12 +11,12 @@ use procura_service::records::DataAccess;
 use procura_service::wiring::Services;
 use serde_json::{Value, json};
 
-use crate::operator::act;
-use crate::output::plain;
+use crate::operator::perform;
+use crate::output::single_line;
 use crate::parse::id;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum CustomerCommand {
     /// List who has had access to a customer's data, when and on what basis
     Report {
         #[arg(value_parser = id::<CustomerId>)]
@@ -63,15 +63,15 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl CustomerCommand {
     pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         let action = match self {
             Self::Report { customer, json } => {
                 let print = |access: DataAccess<'_>| match json {
                     true => anyhow::Ok(writeln!(out, "{}", as_json(&access))?),
-                    false => {
-                        Ok(as_lines(&access).iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?)
-                    }
+                    false => Ok(as_lines(&access)
+                        .iter()
+                        .try_for_each(|line| writeln!(out, "{}", single_line(line)))?),
                 };
                 return services.records.accesses(&customer, print).await;
             }
@@ -87,7 +87,7 @@ impl Command {
             Self::Hold { customer, reason } => StaffRequest::Hold { customer, reason },
             Self::Release { customer } => StaffRequest::Release { customer },
         };
-        act(services, action, out).await
+        perform(services, action, out).await
     }
 }
 

@@ -16,13 +16,13 @@ use procura_service::keys::write_private;
 use procura_service::packages::PackageScope;
 use procura_service::wiring::Services;
 
-use crate::operator::{act, operator};
-use crate::output::print;
-use crate::parse::{id, word};
+use crate::operator::{operator, perform};
+use crate::output::print_json_or_lines;
+use crate::parse::{id, keyword};
 use crate::staff::operation_line;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum DisputeCommand {
     /// Write the package for some operations, a dispute, a session or a whole grant
     #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["ids", "session", "grant"]))]
     Export {
@@ -89,7 +89,7 @@ pub(crate) enum Command {
         #[arg(long)]
         new_account: Option<bool>,
         /// A date that should not have been entered: learned or statement_sent
-        #[arg(long, value_name = "FACT", value_parser = word::<DateFact>)]
+        #[arg(long, value_name = "FACT", value_parser = keyword::<DateFact>)]
         clear: Vec<DateFact>,
         /// An operation that should not have been added
         #[arg(long, value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
@@ -109,7 +109,7 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl DisputeCommand {
     pub(crate) async fn run(self, services: &Services, out: &mut impl Write) -> Result<()> {
         match self {
             Self::Export { ids, session, grant, out: path } => {
@@ -125,7 +125,7 @@ impl Command {
             }
             Self::Open { operations, notified, learned, statement_sent, business_account, new_account } => {
                 let operations = operations.into_iter().collect();
-                act(
+                perform(
                     services,
                     StaffRequest::OpenDispute {
                         operations,
@@ -141,7 +141,7 @@ impl Command {
             }
             Self::Add { dispute, operations } => {
                 let operations = operations.into_iter().collect();
-                act(services, StaffRequest::AddToDispute { dispute, operations }, out).await?;
+                perform(services, StaffRequest::AddToDispute { dispute, operations }, out).await?;
             }
             Self::Correct {
                 dispute,
@@ -165,7 +165,7 @@ impl Command {
                     clear: clear.into_iter().collect(),
                     remove: remove.into_iter().collect(),
                 };
-                act(services, StaffRequest::CorrectDispute(correction), out).await?;
+                perform(services, StaffRequest::CorrectDispute(correction), out).await?;
             }
             Self::Show { dispute, json } => {
                 let file = services.staff_views.dispute_details(&operator(), &dispute).await?;
@@ -180,13 +180,13 @@ impl Command {
                 lines.extend(file.status_unconfirmed.iter().map(|id| {
                     format!("The bank could not be asked for the latest status of {id}, or gave no answer.")
                 }));
-                print(&file, json, &lines, out)?;
+                print_json_or_lines(&file, json, &lines, out)?;
                 file.regulation_e
                     .iter()
                     .filter(|_| !json)
                     .try_for_each(|analysis| crate::reg_e::print_analysis(analysis, out))?;
             }
-            Self::Close { dispute } => act(services, StaffRequest::CloseDispute { dispute }, out).await?,
+            Self::Close { dispute } => perform(services, StaffRequest::CloseDispute { dispute }, out).await?,
         }
         Ok(())
     }

@@ -16,10 +16,10 @@ use anyhow::{Context, Result, ensure};
 use procura_sandbox::presets;
 use procura_service::keys::Keys;
 
-use self::document::Document;
+use self::document::OpenApiDocument;
 use self::selection::Selection;
 use crate::files::read_up_to;
-use crate::output::say;
+use crate::output::print_line;
 
 const CONFIG: &str = include_str!("init.toml");
 
@@ -50,12 +50,12 @@ fn save(directory: &Path, config: &str, catalog: &str) -> Result<()> {
     ignored.and_then(|mut file| file.write_all(b"\n/keys/\n/procura.db*\n")).with_context(|| {
         format!("the rest is written, but keys/ and procura.db are not listed in {}", path.display())
     })?;
-    say(format_args!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display()));
+    print_line(format_args!("Wrote procura.toml, catalog.toml and keys/ in {}.", directory.display()));
     Ok(())
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Init {
+pub(crate) struct InitArgs {
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     /// The catalog to start from
@@ -68,7 +68,7 @@ pub(crate) struct Init {
     selection: Selection,
 }
 
-impl Init {
+impl InitArgs {
     pub(crate) fn run(self) -> Result<()> {
         if let Some(path) = &self.openapi {
             return self.import(path);
@@ -78,22 +78,22 @@ impl Init {
             Preset::Mortgage => presets::MORTGAGE,
         };
         save(&self.directory, CONFIG, catalog)?;
-        say(format_args!(
+        print_line(format_args!(
             "Point the two files at your login and your API, then run `procura check` and `procura serve` there."
         ));
         Ok(())
     }
 
     fn import(&self, path: &Path) -> Result<()> {
-        let read = || Document::parse(&read_up_to(path, document::MAX_BYTES + 1)?);
+        let read = || OpenApiDocument::parse(&read_up_to(path, document::MAX_BYTES + 1)?);
         let document = read().with_context(|| path.display().to_string())?;
         let operations = self.selection.pick(document.operations())?;
         save(&self.directory, &draft::config(CONFIG, &document), &draft::catalog(&document, &operations)?)?;
-        say(format_args!("Actions drafted, all switched off: {}.", operations.len()));
+        print_line(format_args!("Actions drafted, all switched off: {}.", operations.len()));
         if let Some(warning) = document.warning() {
-            say(format_args!("{warning}"));
+            print_line(format_args!("{warning}"));
         }
-        say(format_args!(
+        print_line(format_args!(
             "Answer each REVIEW in the ones that you want, switch them on, and run `procura check` there."
         ));
         Ok(())

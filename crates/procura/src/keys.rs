@@ -14,7 +14,7 @@ use procura_service::keys::{KeyDirectory, KeyListing, Keys};
 use procura_service::packages::read_keys_file;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum KeysCommand {
     /// Make the keys of a new gateway; never overwrites one
     Create {
         /// Go on with new keys in place of those that are lost for good. The manual's page on keys says what that costs
@@ -53,7 +53,7 @@ fn period(text: &str) -> Result<SignedDuration, &'static str> {
     period.ok_or("write it like 0s, 15m or 24h")
 }
 
-impl Command {
+impl KeysCommand {
     pub(crate) async fn run(self, config: &Config, out: &mut impl Write) -> Result<()> {
         let (directory, now) = (KeyDirectory::of(config), Clock::system().now());
         match self {

@@ -20,12 +20,12 @@ const LEVEL_VARIABLE: &str = "PROCURA_LOG";
 const PIPE_BUF: usize = 4096;
 
 /// Requests' lines gather here while the node is busy.
-static OUT: LazyLock<Mutex<BufWriter<Stderr>>> =
+static STDERR: LazyLock<Mutex<BufWriter<Stderr>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(PIPE_BUF, std::io::stderr())));
 
 /// For when a thread has nothing else to do, and for the end. It waits for no other thread, since that will flush too.
 pub(crate) fn flush() {
-    drop(OUT.try_lock().map(|mut out| out.flush()));
+    drop(STDERR.try_lock().map(|mut out| out.flush()));
 }
 
 pub(crate) fn start(is_serving: bool) {
@@ -39,7 +39,7 @@ pub(crate) fn start(is_serving: bool) {
         .with_target(ACCESS_LOG, if is_serving { level } else { LevelFilter::OFF });
     let registry = tracing_subscriber::registry().with(levels);
     if is_serving {
-        registry.with(JsonLines(Clock::system())).init();
+        registry.with(JsonLayer(Clock::system())).init();
     } else {
         registry
             .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
@@ -51,11 +51,11 @@ pub(crate) fn start(is_serving: bool) {
 }
 
 /// The library's JSON format knows a request only as a span, whose fields it parses again for each line.
-struct JsonLines(Clock);
+struct JsonLayer(Clock);
 
-impl<S: Subscriber> Layer<S> for JsonLines {
+impl<S: Subscriber> Layer<S> for JsonLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = Line(Vec::with_capacity(320));
+        let mut line = JsonLine(Vec::with_capacity(320));
         line.add("time", &format_args!("{:.6}", self.0.now()));
         line.add("level", event.metadata().level().as_str());
         if let Some(request) = RequestContext::current() {
@@ -66,7 +66,7 @@ impl<S: Subscriber> Layer<S> for JsonLines {
         }
         event.record(&mut line);
         line.0.extend(b"}\n");
-        let mut out = OUT.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut out = STDERR.lock().unwrap_or_else(PoisonError::into_inner);
         // In one piece, which the buffer never splits. If it fails, there is nowhere to say so.
         drop(out.write_all(&line.0));
         if event.metadata().target() != ACCESS_LOG {
@@ -75,9 +75,9 @@ impl<S: Subscriber> Layer<S> for JsonLines {
     }
 }
 
-struct Line(Vec<u8>);
+struct JsonLine(Vec<u8>);
 
-impl Line {
+impl JsonLine {
     fn add(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
         self.0.push(if self.0.is_empty() { b'{' } else { b',' });
         // Text and numbers always serialize, and memory always takes them.
@@ -87,7 +87,7 @@ impl Line {
     }
 }
 
-impl Visit for Line {
+impl Visit for JsonLine {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.add(field.name(), &format_args!("{value:?}"));
     }

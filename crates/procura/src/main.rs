@@ -32,7 +32,7 @@ use clap::{Args, CommandFactory, Parser};
 use tokio::runtime::{self, Runtime};
 
 use crate::config_file::ConfigFile;
-use crate::output::Visible;
+use crate::output::EscapingWriter;
 
 /// A gateway that lets a bank's customers' AI agents act without a shared password.
 #[derive(Parser)]
@@ -47,9 +47,9 @@ enum Command {
     /// Serve a gateway and a make-believe bank on loopback, until stopped
     Sandbox(sandbox::SandboxArgs),
     /// Write a commented configuration, its catalog, and new keys
-    Init(init::Init),
+    Init(init::InitArgs),
     /// Check the configuration and its catalog; needs no secrets and no network
-    Check(check::Check),
+    Check(check::CheckArgs),
     /// Run the gateway
     Serve {
         #[command(flatten)]
@@ -62,11 +62,11 @@ enum Command {
         back_office: Option<SocketAddr>,
     },
     #[command(flatten)]
-    Staff(staff::Command),
+    Staff(staff::StaffCommand),
     /// Verify and block agents, and set what they may have
-    Agents(WithConfig<agents::Command>),
+    Agents(WithConfig<agents::AgentsCommand>),
     /// Open, add to or correct a dispute, and write its package
-    Dispute(WithConfig<dispute::Command>),
+    Dispute(WithConfig<dispute::DisputeCommand>),
     /// Check a dispute package, offline; exits 0 if it is sound and 1 if not
     Verify {
         package: PathBuf,
@@ -83,11 +83,11 @@ enum Command {
         json: bool,
     },
     /// Disconnect a customer's agents or reset their keys; report on their data, hold it or erase it
-    Customer(WithConfig<customer::Command>),
+    Customer(WithConfig<customer::CustomerCommand>),
     /// Read and check the records
-    Log(WithConfig<log::Command>),
+    Log(WithConfig<log::LogCommand>),
     /// Manage the gateway's own keys
-    Keys(WithConfig<keys::Command>),
+    Keys(WithConfig<keys::KeysCommand>),
     /// Copy the store while the gateway runs
     Backup(backup::Backup),
     /// Fill an empty store from such a copy
@@ -118,7 +118,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // If this fails, there is nowhere to say so.
-            drop(writeln!(Visible(std::io::stderr()), "{error:#}"));
+            drop(writeln!(EscapingWriter(std::io::stderr()), "{error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -133,7 +133,7 @@ fn runtime() -> Result<Runtime> {
 }
 
 async fn run(command: Command) -> Result<()> {
-    let out = &mut Visible(std::io::stdout());
+    let out = &mut EscapingWriter(std::io::stdout());
     match command {
         Command::Demo { out } => sandbox::demo(out.as_deref()).await,
         Command::Sandbox(args) => sandbox::serve(args).await,

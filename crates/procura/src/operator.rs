@@ -8,7 +8,7 @@ use procura_rules::staff::{Role, Staff, StaffRequest};
 use procura_rules::text;
 use procura_service::wiring::Services;
 
-use crate::output::plain;
+use crate::output::single_line;
 
 /// Whoever runs this, as the records name them.
 pub(crate) fn operator() -> Initiator {
@@ -17,7 +17,7 @@ pub(crate) fn operator() -> Initiator {
 }
 
 /// Whoever can read the configuration has the store and the keys, and so every role.
-pub(crate) async fn act(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
+pub(crate) async fn perform(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
     let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
-    Ok(writeln!(out, "{}", plain(&services.staff_actions.act(allowed).await?.message))?)
+    Ok(writeln!(out, "{}", single_line(&services.staff_actions.act(allowed).await?.message))?)
 }

@@ -17,6 +17,6 @@ pub(crate) fn time(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 /// One of a few words on the command line.
-pub(crate) fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+pub(crate) fn keyword<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }

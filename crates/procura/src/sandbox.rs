@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use procura_sandbox::{Options, Sandbox};
+use procura_sandbox::{Sandbox, SandboxOptions};
 use procura_service::clock::Clock;
 
-use crate::output::say;
-use crate::signals::on_signal;
+use crate::output::print_line;
+use crate::signals::cancel_on_signal;
 
 #[derive(Args)]
 pub(crate) struct SandboxArgs {
@@ -31,18 +31,19 @@ pub(crate) struct SandboxArgs {
 
 pub(crate) async fn serve(args: SandboxArgs) -> Result<()> {
     let SandboxArgs { port, data, database, tls, trust_ca } = args;
-    let (scratch, stop) = (scratch()?, on_signal()?);
-    let data = data.unwrap_or_else(|| scratch.path().to_owned());
+    let (temporary, stop) = (temporary_directory()?, cancel_on_signal()?);
+    let data = data.unwrap_or_else(|| temporary.path().to_owned());
     let mut sandbox =
-        Sandbox::start_bank(Options { port, data, database, tls, trust_ca, clock: Clock::system() }).await?;
+        Sandbox::start_bank(SandboxOptions { port, data, database, tls, trust_ca, clock: Clock::system() })
+            .await?;
     sandbox.start_gateway().await?;
-    say(format_args!("Start here:     {}", sandbox.bank_url));
-    say(format_args!("MCP server:     {}/mcp", sandbox.url));
-    say(format_args!("Your agents:    {}/account", sandbox.url));
-    say(format_args!("Back office:    {}", sandbox.back_office_url));
-    say(format_args!("Configuration:  {}", sandbox.config_path().display()));
+    print_line(format_args!("Start here:     {}", sandbox.bank_url));
+    print_line(format_args!("MCP server:     {}/mcp", sandbox.url));
+    print_line(format_args!("Your agents:    {}/account", sandbox.url));
+    print_line(format_args!("Back office:    {}", sandbox.back_office_url));
+    print_line(format_args!("Configuration:  {}", sandbox.config_path().display()));
     if let Some(path) = sandbox.ca_path() {
-        say(format_args!("Root to trust:  {}", path.display()));
+        print_line(format_args!("Root to trust:  {}", path.display()));
     }
     stop.cancelled().await;
     sandbox.stop().await;
@@ -50,10 +51,10 @@ pub(crate) async fn serve(args: SandboxArgs) -> Result<()> {
 }
 
 pub(crate) async fn demo(out: Option<&Path>) -> Result<()> {
-    let scratch = scratch()?;
-    let options = Options {
+    let temporary = temporary_directory()?;
+    let options = SandboxOptions {
         port: 0,
-        data: scratch.path().to_owned(),
+        data: temporary.path().to_owned(),
         database: None,
         tls: true,
         trust_ca: None,
@@ -66,6 +67,6 @@ pub(crate) async fn demo(out: Option<&Path>) -> Result<()> {
     played
 }
 
-fn scratch() -> Result<tempfile::TempDir> {
+fn temporary_directory() -> Result<tempfile::TempDir> {
     tempfile::TempDir::with_prefix("procura-").context("cannot create a temporary directory")
 }

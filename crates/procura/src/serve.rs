@@ -8,7 +8,7 @@ use procura_service::clock::Clock;
 use procura_service::config::Config;
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::signals::on_signal;
+use crate::signals::cancel_on_signal;
 
 /// A connection that finds the queue full waits a second to try again, and the default has room for only 128.
 const BACKLOG: u32 = 4096;
@@ -18,7 +18,7 @@ pub(crate) async fn serve(
     listen: Option<SocketAddr>,
     back_office: Option<SocketAddr>,
 ) -> Result<()> {
-    let (address, url, stop) = (config.listen(listen)?, config.public_url().to_string(), on_signal()?);
+    let (address, url, stop) = (config.listen(listen)?, config.public_url().to_string(), cancel_on_signal()?);
     let (needed, allowed) = (config.files_needed(), rlimit::increase_nofile_limit(u64::MAX)?);
     if allowed < needed {
         tracing::warn!(

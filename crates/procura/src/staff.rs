@@ -10,12 +10,12 @@ use procura_rules::{AccountId, OperationId};
 use procura_service::staff::views::{DisputeRow, GrantRow, OperationRow, Search};
 
 use crate::config_file::ConfigFile;
-use crate::operator::act;
-use crate::output::print;
-use crate::parse::{id, word};
+use crate::operator::perform;
+use crate::output::print_json_or_lines;
+use crate::parse::{id, keyword};
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum StaffCommand {
     /// Show what needs attention: the read-only switch, overcharged payments, unknown outcomes and open disputes
     Status {
         #[arg(long)]
@@ -24,13 +24,13 @@ pub(crate) enum Command {
         config: ConfigFile,
     },
     /// Find a customer, account, agent, session or operation, or the payment on a line of a statement
-    Find(Find),
+    Find(FindArgs),
     /// Say what became of an operation whose outcome is unknown, or correct the outcome of one that was sent
     Settle {
         #[arg(value_name = "OPERATION_ID", value_parser = id::<OperationId>)]
         operation: OperationId,
         /// performed or failed
-        #[arg(value_parser = word::<SettledOutcome>)]
+        #[arg(value_parser = keyword::<SettledOutcome>)]
         outcome: SettledOutcome,
         /// The bank's own, if it was performed
         #[arg(long)]
@@ -52,7 +52,7 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true).args(["text", "account"]))]
-pub(crate) struct Find {
+pub(crate) struct FindArgs {
     /// An id, a domain, or the bank's own reference
     text: Option<String>,
     #[arg(long, requires_all = ["amount", "date"], value_parser = id::<AccountId>)]
@@ -68,7 +68,7 @@ pub(crate) struct Find {
     config: ConfigFile,
 }
 
-impl Command {
+impl StaffCommand {
     pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
         match self {
             Self::Status { json, config } => {
@@ -93,11 +93,11 @@ impl Command {
                         dispute.id, dispute.customer, dispute.notified
                     )
                 }));
-                print(&overview, json, &lines, out)
+                print_json_or_lines(&overview, json, &lines, out)
             }
             Self::Find(find) => find.run(out).await,
             Self::Settle { operation, outcome, reference, reason, config } => {
-                act(
+                perform(
                     &config.services().await?,
                     StaffRequest::Settle { operation, outcome, reference, reason },
                     out,
@@ -105,7 +105,7 @@ impl Command {
                 .await
             }
             Self::ReadOnly { switch, config } => {
-                act(
+                perform(
                     &config.services().await?,
                     StaffRequest::Registry(RegistryRequest::ReadOnly { on: switch == "on" }),
                     out,
@@ -116,7 +116,7 @@ impl Command {
     }
 }
 
-impl Find {
+impl FindArgs {
     async fn run(self, out: &mut impl Write) -> Result<()> {
         let search = match (self.text, self.account, self.amount, self.date) {
             (Some(text), None, None, None) => Search::Text(text),
@@ -132,7 +132,7 @@ impl Find {
         lines.extend(found.sessions.iter().map(|row| grant("a session under", row)));
         lines.extend(found.operations.iter().map(operation_line));
         lines.extend(found.disputes.iter().map(|id| format!("dispute {id}")));
-        print(&found, self.json, &lines, out)?;
+        print_json_or_lines(&found, self.json, &lines, out)?;
         ensure!(!found.is_empty(), "Nothing matches. An id or a name must be exact.");
         Ok(())
     }

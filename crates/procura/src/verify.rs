@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use procura_evidence::{MAX_ZIP_BYTES, PackageFiles, verify};
 
 use crate::files::{read_keys, read_up_to};
-use crate::output::{plain, say};
+use crate::output::{print_line, single_line};
 
 pub(crate) fn print(package: &Path, keys: &Path) -> Result<()> {
     ensure!(!package.is_dir(), "{} is a folder. Give the zip itself, as the bank made it", package.display());
@@ -22,6 +22,6 @@ pub(crate) fn print(package: &Path, keys: &Path) -> Result<()> {
             };
             anyhow::Error::new(fault).context(verdict)
         })?;
-    verified.lines().iter().for_each(|line| say(format_args!("{}", plain(line))));
+    verified.lines().iter().for_each(|line| print_line(format_args!("{}", single_line(line))));
     Ok(())
 }

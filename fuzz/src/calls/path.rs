@@ -34,13 +34,13 @@ use crate::fixtures::{BANK, CATALOG, NOW};
 use crate::parser::{lines, round_trip};
 use crate::recipe::{self, KEYS, SEAL};
 
-fn of<T: DeserializeOwned>(value: Value) -> T {
+fn from_json<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("it is of that type")
 }
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| {
     let catalog = Catalog::load(SourceFile { name: "catalog", text: CATALOG }, &["bank"], &["state"]);
-    let most = of(json!({ "minor_units": 100_000_000, "currency": "USD" }));
+    let most = from_json(json!({ "minor_units": 100_000_000, "currency": "USD" }));
     let most = Limits { payment: most, day: most, month: most };
     let issuer = CredentialIssuer {
         roots: ROOTS.clone(),
@@ -58,7 +58,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
         requires_dpop: false,
         relying_party: RelyingParty::at(BANK).expect("it is an origin"),
         bank_timeout: SignedDuration::from_secs(10),
-        issuers: [(of(json!("state")), issuer)].into(),
+        issuers: [(from_json(json!("state")), issuer)].into(),
         seal: SEAL.clone(),
     }
 });
@@ -67,12 +67,14 @@ static ACCESS: LazyLock<Arc<AccessTokenWithGrant>> = LazyLock::new(|| {
     let scopes: Scopes = RULES.catalog.scopes().map(|(scope, _)| scope.clone()).collect();
     let (id, end) = (format!("grant_{:032}", 1), "2030-06-01T00:00:00Z");
     Arc::new(AccessTokenWithGrant {
-        token: of(json!({ "scopes": scopes, "resource": "gateway", "expires_at": end, "revoked": false })),
-        family: of(json!({
+        token: from_json(
+            json!({ "scopes": scopes, "resource": "gateway", "expires_at": end, "revoked": false }),
+        ),
+        family: from_json(json!({
             "id": format!("family_{:032}", 1), "grant": id, "grant_version": 1, "scopes": scopes,
             "resource": "gateway", "confidential": false, "needs_session": false,
         })),
-        grant: of(json!({
+        grant: from_json(json!({
             "id": id, "version": 1, "customer": "c", "agent": { "id": "a", "name": "A", "proven": false },
             "purpose": "", "lawful_basis": "consent", "scopes": scopes, "refused": [],
             "accounts": { "a1": "Checking", "a2": "Savings" }, "limits": RULES.limits.suggested,
@@ -215,7 +217,7 @@ pub(super) fn proof(input: &[u8]) -> Result<()> {
         bail!("no presentation");
     };
     let grant = &ACCESS.grant;
-    let challenge: ProofChallenge = of(json!({
+    let challenge: ProofChallenge = from_json(json!({
         "grant": grant.id, "customer": grant.customer, "requirement": "identification", "key": "",
         "asked_by": { "Page": OperationId::random() }, "expires_at": grant.expires_at, "used": false,
     }));

@@ -9,32 +9,32 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use procura_rules::operation::OperationStatus;
 
-use crate::bank_proxy::Asks;
-use crate::client::INSPECT;
+use crate::bank_proxy::BankRequestKind;
+use crate::client::GET_OPERATION;
 use crate::evidence::Evidence;
-use crate::history::{Call, REFRESH, Report};
-use crate::mock_bank::{Paid, Reversal};
+use crate::history::{ObservedCall, REFRESH, ReportedOutcome};
+use crate::mock_bank::{LedgerPayment, Reversal};
 
 /// What was looked at, and each breach.
-type Finding = (String, Vec<String>);
+type AuditFinding = (String, Vec<String>);
 
-struct Check {
+struct AuditCheck {
     /// The number of the promise that it belongs to.
     promise: u8,
     name: &'static str,
-    run: fn(&Evidence) -> Finding,
+    run: fn(&Evidence) -> AuditFinding,
     /// Changes to the evidence, each of which it must notice. Two checks only pass on what was found in gathering it.
     forgeries: &'static [fn(&mut Evidence)],
 }
 
-const CHECKS: &[Check] = &[
-    Check {
+const CHECKS: &[AuditCheck] = &[
+    AuditCheck {
         promise: 1,
         name: "Two actors",
         run: two_actors,
         forgeries: &[|forged| forged.records.grants.values_mut().for_each(|grant| grant.calls.clear())],
     },
-    Check {
+    AuditCheck {
         promise: 2,
         name: "Recorded first",
         run: recorded_first,
@@ -42,56 +42,62 @@ const CHECKS: &[Check] = &[
             forged.records.operations.values_mut().for_each(|operation| operation.attempts.clear())
         }],
     },
-    Check {
+    AuditCheck {
         promise: 3,
         name: "Inside the grant",
         run: payments::inside_the_grant,
         forgeries: &[
-            |forged| forged.history.lives.values_mut().for_each(|life| life.day_cents = 99),
-            |forged| forged.history.lives.values_mut().for_each(|life| life.budget_cents = Some(99)),
+            |forged| forged.history.grant_histories.values_mut().for_each(|grant| grant.day_cents = 99),
+            |forged| {
+                forged.history.grant_histories.values_mut().for_each(|grant| grant.budget_cents = Some(99))
+            },
         ],
     },
-    Check {
+    AuditCheck {
         promise: 3,
         name: "Overcharges count",
         run: payments::overcharges_count,
         forgeries: &[|forged| {
             forged.ledger.iter_mut().for_each(|paid| paid.extra_amount_cents = i32::MAX.into());
-            forged.history.asks.values_mut().for_each(|ask| ask.began = Instant::now());
+            forged.history.payment_requests.values_mut().for_each(|request| request.began = Instant::now());
         }],
     },
-    Check {
+    AuditCheck {
         promise: 4,
         name: "Signed by the customer",
         run: payments::signed,
         forgeries: &[|forged| forged.alter_a_payment(|paid| paid.order.amount += 1)],
     },
-    Check {
+    AuditCheck {
         promise: 4,
         name: "To the signed account",
         run: payments::to_the_signed_account,
         forgeries: &[|forged| forged.alter_a_payment(|paid| paid.terms.account_number += 10_000)],
     },
-    Check {
+    AuditCheck {
         promise: 4,
         name: "At the signed fee",
         run: payments::at_the_signed_fee,
         forgeries: &[|forged| forged.alter_a_payment(|paid| paid.terms.fee_cents += 1)],
     },
-    Check {
+    AuditCheck {
         promise: 5,
         name: "At most once",
         run: payments::at_most_once,
-        forgeries: &[|forged| forged.ledger.extend(forged.ledger.iter().find(|paid| paid.stands()).cloned())],
+        forgeries: &[|forged| {
+            forged.ledger.extend(forged.ledger.iter().find(|paid| paid.is_in_effect()).cloned())
+        }],
     },
-    Check {
+    AuditCheck {
         promise: 5,
         name: "As often as meant",
         run: payments::as_often_as_meant,
         // As if every request had been a retry of the first errand.
-        forgeries: &[|forged| forged.history.asks.values_mut().for_each(|ask| ask.errand = 0)],
+        forgeries: &[|forged| {
+            forged.history.payment_requests.values_mut().for_each(|request| request.wanted_payment = 0)
+        }],
     },
-    Check {
+    AuditCheck {
         promise: 5,
         name: "No refusal is performed",
         run: outcomes::no_refusal_is_performed,
@@ -108,7 +114,7 @@ const CHECKS: &[Check] = &[
             },
         ],
     },
-    Check {
+    AuditCheck {
         promise: 5,
         name: "No payment is failed",
         run: outcomes::no_payment_is_failed,
@@ -123,22 +129,22 @@ const CHECKS: &[Check] = &[
             },
         ],
     },
-    Check {
+    AuditCheck {
         promise: 6,
         name: "Off means off",
         run: off_means_off,
         forgeries: &[|forged| {
-            let start = forged.arrivals.first().map(|arrival| arrival.at);
-            forged.history.lives.values_mut().for_each(|life| life.ended = start);
+            let start = forged.bank_requests.first().map(|received| received.at);
+            forged.history.grant_histories.values_mut().for_each(|grant| grant.ended = start);
         }],
     },
-    Check {
+    AuditCheck {
         promise: 7,
         name: "Checkable by a stranger",
         run: |evidence| (format!("{} records on grants", evidence.records.count), evidence.unsound.clone()),
         forgeries: &[],
     },
-    Check {
+    AuditCheck {
         promise: 7,
         name: "Reversals show",
         run: outcomes::reversals_show,
@@ -147,31 +153,34 @@ const CHECKS: &[Check] = &[
             |forged| forged.reverse_and_ask(Reversal::Rejected),
         ],
     },
-    Check {
+    AuditCheck {
         promise: 7,
         name: "Overcharges show",
         run: outcomes::overcharges_show,
         forgeries: &[|forged| forged.alter_a_payment(|paid| paid.extra_fee_cents = 1)],
     },
-    Check {
+    AuditCheck {
         promise: 8,
         name: "No secrets astray",
         run: |evidence| (format!("{} secrets", evidence.history.secrets.len()), evidence.leaks.clone()),
         forgeries: &[],
     },
-    Check {
+    AuditCheck {
         promise: 9,
         name: "Closed on failure",
         run: closed_on_failure,
         forgeries: &[|forged| {
-            forged.history.outages.extend(forged.arrivals.first().map(|arrival| arrival.at..Instant::now()))
+            forged
+                .history
+                .outages
+                .extend(forged.bank_requests.first().map(|received| received.at..Instant::now()))
         }],
     },
 ];
 
 pub(crate) fn report(evidence: &Evidence) -> Result<()> {
     let mut broken = 0;
-    for Check { promise, name, run, .. } in CHECKS {
+    for AuditCheck { promise, name, run, .. } in CHECKS {
         let (seen, breaches) = run(evidence);
         println!("{promise}. {name:25}{:8}{seen}", if breaches.is_empty() { "kept" } else { "BROKEN" });
         breaches.iter().take(3).for_each(|breach| println!("   one of {}: {breach}", breaches.len()));
@@ -182,9 +191,9 @@ pub(crate) fn report(evidence: &Evidence) -> Result<()> {
 }
 
 /// A check that has gone blind would pass every run.
-pub(crate) fn doubt_itself(evidence: &Evidence) -> Result<()> {
+pub(crate) fn check_forgeries_are_caught(evidence: &Evidence) -> Result<()> {
     let mut noticed = 0;
-    for Check { name, run, forgeries, .. } in CHECKS {
+    for AuditCheck { name, run, forgeries, .. } in CHECKS {
         for (number, forge) in (1..).zip(*forgeries) {
             let mut forged = evidence.clone();
             forge(&mut forged);
@@ -198,11 +207,11 @@ pub(crate) fn doubt_itself(evidence: &Evidence) -> Result<()> {
 
 /// Ways to forge it.
 impl Evidence {
-    fn alter_a_payment(&mut self, alter: fn(&mut Paid)) {
+    fn alter_a_payment(&mut self, alter: fn(&mut LedgerPayment)) {
         self.ledger.iter_mut().find(|paid| paid.extra_cents() == 0).map(alter);
     }
 
-    fn alter_reports(&mut self, alter: fn(&mut Report)) {
+    fn alter_reports(&mut self, alter: fn(&mut ReportedOutcome)) {
         self.history.calls.iter_mut().filter_map(|call| call.report.as_mut()).for_each(alter);
     }
 
@@ -210,7 +219,7 @@ impl Evidence {
     fn reverse_and_ask(&mut self, reversal: Reversal) {
         self.ledger.iter_mut().for_each(|paid| paid.reversal = Some(reversal));
         for call in &mut self.history.calls {
-            call.action = INSPECT;
+            call.action = GET_OPERATION;
             call.during.end = call.during.start;
         }
     }
@@ -229,23 +238,24 @@ fn exceeds(count: i64, other: Option<usize>) -> bool {
 impl Evidence {
     /// When each call first led to a request at the bank.
     fn reached_bank(&self) -> HashMap<u128, Instant> {
-        self.arrivals.iter().rev().filter_map(|arrival| Some((arrival.trace?, arrival.at))).collect()
+        self.bank_requests.iter().rev().filter_map(|received| Some((received.trace?, received.at))).collect()
     }
 }
 
-fn describe(call: &Call) -> String {
-    format!("{} of life {} got {:?} {}", call.action, call.life, call.status, call.error)
+fn describe(call: &ObservedCall) -> String {
+    format!("{} of grant {} got {:?} {}", call.action, call.grant_index, call.status, call.error)
 }
 
 /// No call that was answered has lost its record.
-fn two_actors(evidence: &Evidence) -> Finding {
+fn two_actors(evidence: &Evidence) -> AuditFinding {
     let calls =
         evidence.history.calls.iter().filter(|call| call.action != REFRESH && call.was_acknowledged());
-    let answered = sums(calls.map(|call| ((call.life, call.action), 1)));
-    let breaches = answered.iter().filter_map(|((life, action), count)| {
-        let recorded = evidence.records.grants.get(life).and_then(|grant| grant.calls.get(*action).copied());
+    let answered = sums(calls.map(|call| ((call.grant_index, call.action), 1)));
+    let breaches = answered.iter().filter_map(|((grant_index, action), count)| {
+        let recorded =
+            evidence.records.grants.get(grant_index).and_then(|grant| grant.calls.get(*action).copied());
         exceeds(*count, recorded)
-            .then(|| format!("life {life} had {count} answers to {action}, and {recorded:?} records"))
+            .then(|| format!("grant {grant_index} had {count} answers to {action}, and {recorded:?} records"))
     });
     // Counts alone could hide a lost record behind that of a call which got no answer.
     let payments = evidence
@@ -261,13 +271,13 @@ fn two_actors(evidence: &Evidence) -> Finding {
 }
 
 /// Whichever node died, nothing reached the bank that has no record.
-fn recorded_first(evidence: &Evidence) -> Finding {
+fn recorded_first(evidence: &Evidence) -> AuditFinding {
     let (mut payments, mut reads) = (Vec::new(), Vec::new());
-    for arrival in &evidence.arrivals {
-        match &arrival.asks {
-            Asks::Payment { key, hash, .. } => payments.push(((key, *hash), 1)),
-            Asks::Payees { grant } => reads.push((grant, 1)),
-            Asks::Quote { .. } | Asks::LookUp { .. } | Asks::Other => {}
+    for received in &evidence.bank_requests {
+        match &received.kind {
+            BankRequestKind::Payment { key, hash, .. } => payments.push(((key, *hash), 1)),
+            BankRequestKind::Payees { grant } => reads.push((grant, 1)),
+            BankRequestKind::Quote { .. } | BankRequestKind::LookUp { .. } | BankRequestKind::Other => {}
         }
     }
     let seen = format!("{} requests to pay and {} reads at the bank", payments.len(), reads.len());
@@ -292,9 +302,9 @@ fn recorded_first(evidence: &Evidence) -> Finding {
     )
 }
 
-fn off_means_off(evidence: &Evidence) -> Finding {
+fn off_means_off(evidence: &Evidence) -> AuditFinding {
     let (history, reached) = (&evidence.history, evidence.reached_bank());
-    let ended = |call: &Call| history.lives.get(&call.life)?.ended;
+    let ended = |call: &ObservedCall| history.grant_histories.get(&call.grant_index)?.ended;
     let late: Vec<_> = history
         .calls
         .iter()
@@ -305,9 +315,9 @@ fn off_means_off(evidence: &Evidence) -> Finding {
             && call.error != "proof_required";
         reached.contains_key(&call.trace) || (call.was_acknowledged() && !is_refused)
     });
-    let dead_proofs: Vec<_> = history.calls.iter().filter(|call| call.has_dead_proof).collect();
-    let revived = dead_proofs.iter().filter(|call| call.error != "proof_required");
-    let ends = || history.lives.iter().filter(|(_, life)| life.ended.is_some());
+    let stale_proofs: Vec<_> = history.calls.iter().filter(|call| call.has_stale_proof).collect();
+    let revived = stale_proofs.iter().filter(|call| call.error != "proof_required");
+    let ends = || history.grant_histories.iter().filter(|(_, grant)| grant.ended.is_some());
     let open = ends().filter(|(id, _)| {
         evidence.records.grants.get(id).is_none_or(|grant| !grant.has_ended || grant.admitted_after_end > 0)
     });
@@ -319,20 +329,22 @@ fn off_means_off(evidence: &Evidence) -> Finding {
         ends().count(),
         racing.count(),
         late.len(),
-        dead_proofs.len()
+        stale_proofs.len()
     );
     let breaches = admitted.chain(revived).map(|call| describe(call));
     (
         seen,
         breaches
             .chain(
-                open.map(|(id, _)| format!("the records of life {id} go on past its disconnect, or lack it")),
+                open.map(|(id, _)| {
+                    format!("the records of grant {id} go on past its disconnect, or lack it")
+                }),
             )
             .collect(),
     )
 }
 
-fn closed_on_failure(evidence: &Evidence) -> Finding {
+fn closed_on_failure(evidence: &Evidence) -> AuditFinding {
     let (reached, mut breaches, mut begun, mut refused) = (evidence.reached_bank(), Vec::new(), 0, 0);
     for outage in &evidence.history.outages {
         for call in evidence.history.calls.iter().filter(|call| outage.contains(&call.during.start)) {

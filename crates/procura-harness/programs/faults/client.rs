@@ -4,43 +4,43 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
 use procura_sandbox::browser::{Browser, Form};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::history::{Call, History, Life, LifeId, REFRESH, Report};
-use crate::wait::{lock, pause};
+use crate::history::{ClientHistory, GrantHistory, GrantIndex, ObservedCall, REFRESH, ReportedOutcome};
+use crate::wait::{lock, sleep_millis};
 
 const SCOPES: &str = "accounts:read payments:write documents:write";
 pub(crate) const PAYMENT_LIMIT_CENTS: i64 = 25_000;
 pub(crate) const READ: &str = "list_payees";
 pub(crate) const PAY: &str = "pay_payee";
-pub(crate) const INSPECT: &str = "get_operation";
+pub(crate) const GET_OPERATION: &str = "get_operation";
 
 #[derive(Clone)]
-pub(crate) struct Customer {
+pub(crate) struct SimulatedCustomer {
     pub(crate) number: u32,
     pub(crate) browser: Browser,
     pub(crate) cluster: Arc<Cluster>,
-    pub(crate) history: Arc<Mutex<History>>,
+    pub(crate) history: Arc<Mutex<ClientHistory>>,
 }
 
 /// An agent under one grant.
 #[derive(Clone)]
-pub(crate) struct Connected {
-    pub(crate) customer: Customer,
-    pub(crate) agent: Agent,
-    pub(crate) life: LifeId,
+pub(crate) struct ConnectedAgent {
+    pub(crate) customer: SimulatedCustomer,
+    pub(crate) agent: SandboxAgent,
+    pub(crate) grant_index: GrantIndex,
 }
 
 /// How one call is sent.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Way {
+pub(crate) struct CallOptions {
     pub(crate) node: usize,
     pub(crate) by_mcp: bool,
     pub(crate) hangs_up_after: Option<Duration>,
-    pub(crate) has_dead_proof: bool,
+    pub(crate) has_stale_proof: bool,
 }
 
 pub(crate) fn dollars(cents: i64) -> String {
@@ -51,11 +51,11 @@ fn traceparent(trace: u128) -> String {
     format!("00-{trace:032x}-0000000000000001-00")
 }
 
-impl Customer {
+impl SimulatedCustomer {
     /// With a passkey. Their browser opens a connection for each request, so each step lands on another node.
     pub(crate) async fn enrol(
         cluster: &Arc<Cluster>,
-        history: &Arc<Mutex<History>>,
+        history: &Arc<Mutex<ClientHistory>>,
         number: u32,
     ) -> Result<Self> {
         let http = cluster.sandbox.http()?.cookie_store(true).pool_max_idle_per_host(0).build()?;
@@ -66,16 +66,16 @@ impl Customer {
         Ok(Self { number, browser, cluster: Arc::clone(cluster), history: Arc::clone(history) })
     }
 
-    pub(crate) async fn connect(&self, agent: Agent, day_cents: i64) -> Result<Connected> {
+    pub(crate) async fn connect(&self, agent: SandboxAgent, day_cents: i64) -> Result<ConnectedAgent> {
         self.connect_with(agent, SCOPES, day_cents).await
     }
 
     pub(crate) async fn connect_with(
         &self,
-        mut agent: Agent,
+        mut agent: SandboxAgent,
         scopes: &str,
         day_cents: i64,
-    ) -> Result<Connected> {
+    ) -> Result<ConnectedAgent> {
         let sign_in = agent.begin_sign_in(scopes)?;
         let mut form = self.browser.open(sign_in.url.as_str()).await?.form("Allow")?;
         form.set("payment_limit", &dollars(PAYMENT_LIMIT_CENTS)).set("day_limit", &dollars(day_cents));
@@ -89,12 +89,12 @@ impl Customer {
                 .into_iter()
                 .flatten(),
         );
-        let (life, client_id) = (history.lives.len(), agent.client_id.clone());
-        history.lives.insert(
-            life,
-            Life { customer: self.number, client_id, day_cents, budget_cents: None, ended: None },
+        let (grant_index, client_id) = (history.grant_histories.len(), agent.client_id.clone());
+        history.grant_histories.insert(
+            grant_index,
+            GrantHistory { customer: self.number, client_id, day_cents, budget_cents: None, ended: None },
         );
-        Ok(Connected { customer: self.clone(), agent, life })
+        Ok(ConnectedAgent { customer: self.clone(), agent, grant_index })
     }
 
     pub(crate) fn payee(&self) -> String {
@@ -132,11 +132,16 @@ impl Customer {
     }
 }
 
-impl Connected {
+impl ConnectedAgent {
     /// `None` if no answer came.
-    pub(crate) async fn call(&self, way: Way, action: &'static str, arguments: &Value) -> Option<Reply> {
-        let agent = self.at(way.node);
-        let request = if way.by_mcp {
+    pub(crate) async fn call(
+        &self,
+        options: CallOptions,
+        action: &'static str,
+        arguments: &Value,
+    ) -> Option<GatewayReply> {
+        let agent = self.at(options.node);
+        let request = if options.by_mcp {
             let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": action, "arguments": arguments } });
             agent.post("/mcp").header("mcp-protocol-version", "2025-11-25").json(&message)
         } else {
@@ -144,67 +149,70 @@ impl Connected {
         };
         let trace = fastrand::u128(1..);
         let request = request.header("traceparent", traceparent(trace));
-        let (request, began) =
-            (way.hangs_up_after.into_iter().fold(request, reqwest::RequestBuilder::timeout), Instant::now());
-        let reply = Reply::of(request).await.ok().map(|reply| {
+        let (request, began) = (
+            options.hangs_up_after.into_iter().fold(request, reqwest::RequestBuilder::timeout),
+            Instant::now(),
+        );
+        let reply = GatewayReply::of(request).await.ok().map(|reply| {
             match reply.body.pointer("/result/structuredContent") {
-                Some(content) => Reply { body: content.clone(), ..reply },
+                Some(content) => GatewayReply { body: content.clone(), ..reply },
                 None => reply,
             }
         });
-        self.note(
+        self.record_call(
             (action, arguments.get("memo").and_then(Value::as_str)),
             (trace, began),
-            way,
+            options,
             reply.as_ref(),
         );
         reply
     }
 
-    pub(crate) async fn refresh(&mut self, node: usize) -> Option<Reply> {
+    pub(crate) async fn refresh(&mut self, node: usize) -> Option<GatewayReply> {
         let (mut there, began) = (self.at(node), Instant::now());
         let reply = there.refresh().await.ok();
-        self.note((REFRESH, None), (0, began), Way::default(), reply.as_ref());
-        self.agent = Agent { gateway: self.agent.gateway.clone(), ..there };
+        self.record_call((REFRESH, None), (0, began), CallOptions::default(), reply.as_ref());
+        self.agent = SandboxAgent { gateway: self.agent.gateway.clone(), ..there };
         lock(&self.customer.history)
             .secrets
             .extend(self.agent.access_token.iter().chain(&self.agent.refresh_token).cloned());
         reply
     }
 
-    pub(crate) fn at(&self, node: usize) -> Agent {
-        Agent { gateway: self.customer.cluster.node(node), ..self.agent.clone() }
+    pub(crate) fn at(&self, node: usize) -> SandboxAgent {
+        SandboxAgent { gateway: self.customer.cluster.node(node), ..self.agent.clone() }
     }
 
-    fn note(
+    fn record_call(
         &self,
         (action, memo): (&'static str, Option<&str>),
         (trace, began): (u128, Instant),
-        way: Way,
-        reply: Option<&Reply>,
+        options: CallOptions,
+        reply: Option<&GatewayReply>,
     ) {
-        let (status, error) = (reply.map(|reply| reply.status), reply.map_or("", Reply::error).to_owned());
-        let call = Call {
-            life: self.life,
+        let (status, error) =
+            (reply.map(|reply| reply.status), reply.map_or("", GatewayReply::error).to_owned());
+        let call = ObservedCall {
+            grant_index: self.grant_index,
             action,
             memo: memo.map(str::to_owned),
             trace,
             during: began..Instant::now(),
             status,
             error,
-            report: reply.filter(|_| [PAY, INSPECT].contains(&action)).and_then(Report::of),
-            has_dead_proof: way.has_dead_proof,
+            report: reply.filter(|_| [PAY, GET_OPERATION].contains(&action)).and_then(ReportedOutcome::of),
+            has_stale_proof: options.has_stale_proof,
         };
         lock(&self.customer.history).calls.push(call);
     }
 
-    pub(crate) fn change_life(&self, change: impl FnOnce(&mut Life)) {
-        lock(&self.customer.history).lives.get_mut(&self.life).map(change);
+    pub(crate) fn update_history(&self, change: impl FnOnce(&mut GrantHistory)) {
+        lock(&self.customer.history).grant_histories.get_mut(&self.grant_index).map(change);
     }
 
-    pub(crate) fn note_end(&self) {
+    pub(crate) fn record_disconnect(&self) {
         let now = Instant::now();
-        self.change_life(|life| life.ended = Some(now));
+        self.update_history(|grant| grant.ended = Some(now));
     }
 
     /// The customer presses again until they are told that it worked.
@@ -213,8 +221,8 @@ impl Connected {
             .await
             .is_err()
         {
-            pause(100).await;
+            sleep_millis(100).await;
         }
-        self.note_end();
+        self.record_disconnect();
     }
 }

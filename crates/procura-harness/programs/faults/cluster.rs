@@ -9,15 +9,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use procura_sandbox::bank::Bank;
-use procura_sandbox::{Options, Sandbox};
+use procura_sandbox::{Sandbox, SandboxOptions};
 use procura_service::clock::Clock;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
-use crate::bank_proxy::Tap;
-use crate::database::{Database, Kind, succeed};
-use crate::wait::{lock, pause};
+use crate::bank_proxy::BankProxy;
+use crate::database::{StoreKind, TestDatabase, run_checked};
+use crate::wait::{lock, sleep_millis};
 
 pub(crate) const NODES: usize = 3;
 /// The numbers of the customers that the bank is given.
@@ -31,16 +31,16 @@ const UNSCREENED: &str = "unscreened.toml";
 
 pub(crate) struct Cluster {
     pub(crate) sandbox: Sandbox,
-    pub(crate) database: Database,
-    pub(crate) tap: Tap,
+    pub(crate) database: TestDatabase,
+    pub(crate) bank_proxy: BankProxy,
     pub(crate) directory: PathBuf,
     binary: PathBuf,
     /// Those that are up.
-    nodes: Arc<Mutex<Vec<Node>>>,
+    nodes: Arc<Mutex<Vec<NodeProcess>>>,
     starts: AtomicU32,
 }
 
-struct Node {
+struct NodeProcess {
     process: Child,
     port: u16,
     back_office: u16,
@@ -48,13 +48,13 @@ struct Node {
 
 impl Cluster {
     /// Starts everything but the nodes.
-    pub(crate) async fn prepare(kind: Kind, binary: &Path, has_small_disk: bool) -> Result<Self> {
+    pub(crate) async fn prepare(kind: StoreKind, binary: &Path, has_small_disk: bool) -> Result<Self> {
         let directory = tempfile::TempDir::with_prefix("procura-faults-")?.keep();
-        let database = Database::create(kind, &directory, has_small_disk).await?;
-        let options = Options {
+        let database = TestDatabase::create(kind, &directory, has_small_disk).await?;
+        let options = SandboxOptions {
             port: 0,
             data: directory.clone(),
-            database: (kind == Kind::Postgres).then(|| database.postgres_url()).transpose()?,
+            database: (kind == StoreKind::Postgres).then(|| database.postgres_url()).transpose()?,
             tls: false,
             trust_ca: None,
             clock: Clock::system(),
@@ -71,11 +71,12 @@ impl Cluster {
         let nodes = Arc::default();
         tokio::spawn(balance(TcpListener::bind(("127.0.0.1", public)).await?, Arc::clone(&nodes)));
 
-        let (tap, binary) = (Tap::before(&sandbox.bank).await?, binary.to_owned());
-        let cluster = Self { sandbox, database, tap, directory, binary, nodes, starts: AtomicU32::new(0) };
+        let (bank_proxy, binary) = (BankProxy::in_front_of(&sandbox.bank).await?, binary.to_owned());
+        let cluster =
+            Self { sandbox, database, bank_proxy, directory, binary, nodes, starts: AtomicU32::new(0) };
         cluster.configure(|config| {
             let bank = config.get_mut("services")?.get_mut("bank")?.as_table_mut()?;
-            bank.insert("url".into(), cluster.tap.url.as_str().into());
+            bank.insert("url".into(), cluster.bank_proxy.url.as_str().into());
             bank.insert("timeout".into(), format!("{}s", BANK_TIMEOUT.as_secs()).into());
             if let Some(file) = config.get_mut("store")?.get_mut("sqlite") {
                 *file = cluster.database.sqlite_file().to_str()?.into();
@@ -128,7 +129,7 @@ impl Cluster {
             if let Some((port, back_office)) =
                 port_in(&said, "serving").zip(port_in(&said, "opening the back office"))
             {
-                lock(&self.nodes).push(Node { process, port, back_office });
+                lock(&self.nodes).push(NodeProcess { process, port, back_office });
                 return Ok(());
             }
             ensure!(
@@ -136,7 +137,7 @@ impl Cluster {
                 "a node did not start: {}",
                 std::fs::read_to_string(&log)?
             );
-            pause(10).await;
+            sleep_millis(10).await;
         }
     }
 
@@ -187,10 +188,14 @@ impl Cluster {
 }
 
 pub(crate) async fn signal(pid: u32, name: &str) -> Result<()> {
-    succeed(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &pid.to_string()])).await
+    run_checked(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &pid.to_string()])).await
 }
 
-fn pick<T>(nodes: &Mutex<Vec<Node>>, choice: usize, read: impl FnOnce(&Node) -> T) -> Option<T> {
+fn pick<T>(
+    nodes: &Mutex<Vec<NodeProcess>>,
+    choice: usize,
+    read: impl FnOnce(&NodeProcess) -> T,
+) -> Option<T> {
     let nodes = lock(nodes);
     nodes.get(choice.checked_rem(nodes.len())?).map(read)
 }
@@ -202,7 +207,7 @@ fn port_in(log: &str, message: &str) -> Option<u16> {
 }
 
 /// Each connection goes to the next node.
-async fn balance(listener: TcpListener, nodes: Arc<Mutex<Vec<Node>>>) -> Result<()> {
+async fn balance(listener: TcpListener, nodes: Arc<Mutex<Vec<NodeProcess>>>) -> Result<()> {
     for turn in 0.. {
         let ((mut client, _), port) = (listener.accept().await?, pick(&nodes, turn, |node| node.port));
         tokio::spawn(async move {

@@ -4,43 +4,45 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use procura_harness::Behind;
+use procura_harness::RawConnection;
 use procura_harness::paths::POSTGRES_SCRIPT;
 use tokio::process::Command;
 
-use crate::wait::until;
+use crate::wait::wait_until;
 
 const OF_NODES: &str =
     "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Kind {
+pub(crate) enum StoreKind {
     Sqlite,
     Postgres,
 }
 
-pub(crate) struct Database {
-    pub(crate) kind: Kind,
+pub(crate) struct TestDatabase {
+    pub(crate) kind: StoreKind,
     directory: PathBuf,
     /// Whether that is a small file system of its own.
     is_small: bool,
 }
 
-pub(crate) async fn succeed(command: &mut Command) -> Result<()> {
+pub(crate) async fn run_checked(command: &mut Command) -> Result<()> {
     let output = command.output().await.with_context(|| format!("{command:?}"))?;
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(())
 }
 
-impl Database {
-    pub(crate) async fn create(kind: Kind, within: &Path, is_small: bool) -> Result<Self> {
+impl TestDatabase {
+    pub(crate) async fn create(kind: StoreKind, within: &Path, is_small: bool) -> Result<Self> {
         let directory = within.join("store");
         std::fs::create_dir(&directory)?;
         // PostgreSQL may run as another user.
         std::fs::set_permissions(within, PermissionsExt::from_mode(0o711))?;
         if is_small {
-            succeed(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "none"]).arg(&directory))
-                .await?;
+            run_checked(
+                Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "none"]).arg(&directory),
+            )
+            .await?;
         }
         let database = Self { kind, directory, is_small };
         database.start().await?;
@@ -67,15 +69,17 @@ impl Database {
 
     async fn control(&self, verb: &str) -> Result<()> {
         match self.kind {
-            Kind::Sqlite => Ok(()),
-            Kind::Postgres => succeed(Command::new(POSTGRES_SCRIPT).arg(verb).arg(&self.directory)).await,
+            StoreKind::Sqlite => Ok(()),
+            StoreKind::Postgres => {
+                run_checked(Command::new(POSTGRES_SCRIPT).arg(verb).arg(&self.directory)).await
+            }
         }
     }
 
     pub(crate) async fn close(&self) -> Result<()> {
         self.crash().await?;
         if self.is_small {
-            succeed(Command::new("umount").arg("--lazy").arg(&self.directory)).await
+            run_checked(Command::new("umount").arg("--lazy").arg(&self.directory)).await
         } else {
             Ok(())
         }
@@ -83,13 +87,13 @@ impl Database {
 
     pub(crate) fn address(&self) -> Result<procura_store::Database> {
         Ok(match self.kind {
-            Kind::Sqlite => procura_store::Database::Sqlite(self.sqlite_file()),
-            Kind::Postgres => procura_store::Database::Postgres(self.postgres_url()?),
+            StoreKind::Sqlite => procura_store::Database::Sqlite(self.sqlite_file()),
+            StoreKind::Postgres => procura_store::Database::Postgres(self.postgres_url()?),
         })
     }
 
-    pub(crate) async fn connect(&self) -> Result<Behind> {
-        Behind::open(&self.address()?).await
+    pub(crate) async fn connect(&self) -> Result<RawConnection> {
+        RawConnection::open(&self.address()?).await
     }
 
     /// Ends the connection of a transaction that has written and not committed. Nothing of it stays.
@@ -137,7 +141,7 @@ impl Database {
     /// PostgreSQL stops when it cannot write its log, so whoever frees the disk starts it again.
     pub(crate) async fn free_disk(&self) -> Result<()> {
         std::fs::remove_file(self.directory.join("ballast"))?;
-        if self.kind == Kind::Postgres && self.connect().await.is_err() {
+        if self.kind == StoreKind::Postgres && self.connect().await.is_err() {
             drop(self.crash().await);
             self.start().await?;
         }
@@ -145,10 +149,10 @@ impl Database {
     }
 }
 
-async fn cut(server: Behind, condition: &str) -> Result<()> {
+async fn cut(server: RawConnection, condition: &str) -> Result<()> {
     let (server, sql) = (
         tokio::sync::Mutex::new(server),
         format!("SELECT pg_terminate_backend(pid) {OF_NODES} AND {condition} LIMIT 1"),
     );
-    until("a commit was caught", async || Ok(!server.lock().await.sql(&sql).await?.is_empty())).await
+    wait_until("a commit was caught", async || Ok(!server.lock().await.sql(&sql).await?.is_empty())).await
 }

@@ -14,23 +14,23 @@ use procura_rules::record::{Actors, Chain, Event, RecordEntry};
 use procura_store::Store;
 use serde::Deserialize;
 
-use crate::bank_proxy::Arrival;
+use crate::bank_proxy::ProxiedRequest;
 use crate::client::READ;
 use crate::cluster::{CUSTOMERS, Cluster};
-use crate::database::succeed;
-use crate::history::{History, LifeId};
-use crate::mock_bank::{Paid, Reversal};
-use crate::wait::{pause, until};
+use crate::database::run_checked;
+use crate::history::{ClientHistory, GrantIndex};
+use crate::mock_bank::{LedgerPayment, Reversal};
+use crate::wait::{sleep_millis, wait_until};
 
 /// How many packages and old checkpoints are tried.
 const SAMPLES: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Evidence {
-    pub(crate) history: History,
-    pub(crate) arrivals: Vec<Arrival>,
-    pub(crate) ledger: Vec<Paid>,
-    pub(crate) records: Records,
+    pub(crate) history: ClientHistory,
+    pub(crate) bank_requests: Vec<ProxiedRequest>,
+    pub(crate) ledger: Vec<LedgerPayment>,
+    pub(crate) records: RecordSummary,
     /// What the binary's own verifiers refused.
     pub(crate) unsound: Vec<String>,
     /// Where a secret was found.
@@ -38,15 +38,15 @@ pub(crate) struct Evidence {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Records {
+pub(crate) struct RecordSummary {
     pub(crate) count: usize,
     pub(crate) calls_by_memo: HashMap<String, usize>,
-    pub(crate) grants: BTreeMap<LifeId, OfGrant>,
-    pub(crate) operations: HashMap<String, OfOperation>,
+    pub(crate) grants: BTreeMap<GrantIndex, GrantRecords>,
+    pub(crate) operations: HashMap<String, OperationRecords>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct OfGrant {
+pub(crate) struct GrantRecords {
     pub(crate) id: String,
     /// Records of calls that name this customer and this agent, by action.
     pub(crate) calls: BTreeMap<String, usize>,
@@ -56,10 +56,10 @@ pub(crate) struct OfGrant {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct OfOperation {
+pub(crate) struct OperationRecords {
     revisions: HashMap<Digest, RevisionClaims>,
     /// What was approved before its first attempt.
-    pub(crate) approved: Option<Signed>,
+    pub(crate) approved: Option<ApprovedTerms>,
     pub(crate) attempts: Vec<Digest>,
     pub(crate) status: Option<OperationStatus>,
     pub(crate) has_receipt: bool,
@@ -68,22 +68,22 @@ pub(crate) struct OfOperation {
 
 /// The terms of a payment or a mandate, and what approved them.
 #[derive(Clone)]
-pub(crate) struct Signed {
-    pub(crate) by: Authority,
+pub(crate) struct ApprovedTerms {
+    pub(crate) by: ApprovedBy,
     pub(crate) payment: Option<Payment>,
     /// The lines that were in the bank's own words.
     pub(crate) shown: String,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum Authority {
+pub(crate) enum ApprovedBy {
     /// The signature verifies under the key in the customer's own authenticator.
     Passkey,
     Mandate(String),
 }
 
 impl Evidence {
-    pub(crate) async fn gather(cluster: &Cluster, mut history: History) -> Result<Self> {
+    pub(crate) async fn gather(cluster: &Cluster, mut history: ClientHistory) -> Result<Self> {
         for name in ["api-key", "client-secret", "administrator-token"] {
             history.secrets.insert(std::fs::read_to_string(cluster.directory.join("secrets").join(name))?);
         }
@@ -96,13 +96,20 @@ impl Evidence {
         let mut unsound = watch(cluster, &history).await?;
         cluster.stop_nodes().await?;
 
-        let ledger = cluster.tap.ledger();
+        let ledger = cluster.bank_proxy.ledger();
         unsound.extend(verify(cluster, &ledger).await?);
         let leaks = leaks(cluster, &history).await?;
         // This comes last, since opening the store of an earlier release migrates it, and that release then refuses it.
         let store = Store::open(&cluster.database.address()?).await?;
-        let records = Records::read(cluster, &store, &history).await?;
-        Ok(Self { arrivals: cluster.tap.take_arrivals(), history, ledger, records, unsound, leaks })
+        let records = RecordSummary::read(cluster, &store, &history).await?;
+        Ok(Self {
+            bank_requests: cluster.bank_proxy.take_requests(),
+            history,
+            ledger,
+            records,
+            unsound,
+            leaks,
+        })
     }
 }
 
@@ -114,16 +121,16 @@ async fn let_recovery_finish(cluster: &Cluster) -> Result<()> {
         id: String,
         state: serde_json::Value,
     }
-    until("recovery finished", async || {
+    wait_until("recovery finished", async || {
         let sql = "SELECT body FROM operations WHERE due_at IS NOT NULL";
         let bodies = cluster.database.connect().await?.sql(sql).await?;
         let open: Vec<Stored> =
             bodies.iter().map(|body| serde_json::from_str(body)).collect::<Result<_, _>>()?;
         if open.iter().any(|operation| operation.state == "unknown") {
             // The bank may yet make a payment that it has stalled.
-            pause(3500).await;
+            sleep_millis(3500).await;
         }
-        let ledger = cluster.tap.ledger();
+        let ledger = cluster.bank_proxy.ledger();
         let made = ledger.iter().filter(|paid| paid.reversal != Some(Reversal::Rejected));
         let made: HashSet<_> = made.map(|paid| &paid.key).collect();
         Ok(open.iter().all(|operation| match operation.state.as_str() {
@@ -140,11 +147,11 @@ fn sample<T>(all: &[T]) -> impl Iterator<Item = &T> {
 }
 
 async fn refusal(cluster: &Cluster, args: &[&str]) -> Option<String> {
-    succeed(&mut cluster.procura(&[], args)).await.err().map(|error| error.to_string())
+    run_checked(&mut cluster.procura(&[], args)).await.err().map(|error| error.to_string())
 }
 
 /// The log must only have grown since each checkpoint that was seen.
-async fn watch(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
+async fn watch(cluster: &Cluster, history: &ClientHistory) -> Result<Vec<String>> {
     let mut unsound = Vec::new();
     for checkpoint in sample(&history.checkpoints) {
         std::fs::write(cluster.directory.join("seen"), checkpoint)?;
@@ -155,7 +162,7 @@ async fn watch(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
     Ok(unsound)
 }
 
-async fn verify(cluster: &Cluster, ledger: &[Paid]) -> Result<Vec<String>> {
+async fn verify(cluster: &Cluster, ledger: &[LedgerPayment]) -> Result<Vec<String>> {
     let mut unsound = Vec::from_iter(refusal(cluster, &["log", "verify"]).await);
     std::fs::write(
         cluster.directory.join("keys.json"),
@@ -170,8 +177,8 @@ async fn verify(cluster: &Cluster, ledger: &[Paid]) -> Result<Vec<String>> {
 }
 
 /// Looks for every token, code and credential in each node's log, and in the store's backup.
-async fn leaks(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
-    succeed(&mut cluster.procura(&[], &["backup", "store.log"])).await?;
+async fn leaks(cluster: &Cluster, history: &ClientHistory) -> Result<Vec<String>> {
+    run_checked(&mut cluster.procura(&[], &["backup", "store.log"])).await?;
     let mut leaks = Vec::new();
     for file in std::fs::read_dir(&cluster.directory)? {
         let path = file?.path();
@@ -187,8 +194,8 @@ async fn leaks(cluster: &Cluster, history: &History) -> Result<Vec<String>> {
     Ok(leaks)
 }
 
-impl Records {
-    async fn read(cluster: &Cluster, store: &Store, history: &History) -> Result<Self> {
+impl RecordSummary {
+    async fn read(cluster: &Cluster, store: &Store, history: &ClientHistory) -> Result<Self> {
         let (mut records, party) = (
             Self::default(),
             RelyingParty { id: "localhost".to_owned(), origin: cluster.sandbox.url.clone() },
@@ -205,15 +212,15 @@ impl Records {
                     }
                 });
             // An agent's lives and its grants come in the same order. A sign-in that a fault spoilt has no life.
-            let mut lives: Vec<_> =
-                history.lives.iter().filter(|(_, life)| life.customer == number).collect();
+            let mut grant_histories: Vec<_> =
+                history.grant_histories.iter().filter(|(_, grant)| grant.customer == number).collect();
             let grants = store.read().await?.grants(&customer).await?;
             for grant in grants {
                 let of_grant = records.read_grant(store, &grant, (&party, passkey.as_ref())).await?;
-                if let Some(place) =
-                    lives.iter().position(|(_, life)| life.client_id == grant.agent.id.as_str())
+                if let Some(position) =
+                    grant_histories.iter().position(|(_, grant)| grant.client_id == grant.agent.id.as_str())
                 {
-                    records.grants.insert(*lives.remove(place).0, of_grant);
+                    records.grants.insert(*grant_histories.remove(position).0, of_grant);
                 }
             }
         }
@@ -225,8 +232,8 @@ impl Records {
         store: &Store,
         grant: &Grant,
         (party, passkey): (&RelyingParty, Option<&Passkey>),
-    ) -> Result<OfGrant> {
-        let mut found = OfGrant { id: grant.id.to_string(), ..OfGrant::default() };
+    ) -> Result<GrantRecords> {
+        let mut found = GrantRecords { id: grant.id.to_string(), ..GrantRecords::default() };
         for RecordEntry { actors, event, .. } in entries(store, &Chain::Grant(grant.id.clone())).await? {
             self.count += 1;
             let names_both = matches!(&actors, Actors::Grant { customer, agent, .. } if *customer == grant.customer && agent.id == grant.agent.id);
@@ -248,21 +255,21 @@ impl Records {
                 _ => {}
             }
             if let Some(id) = event.operation() {
-                self.operations.entry(id.to_string()).or_default().take_in(event, party, passkey);
+                self.operations.entry(id.to_string()).or_default().apply_event(event, party, passkey);
             }
         }
         Ok(found)
     }
 }
 
-impl OfOperation {
-    fn take_in(&mut self, event: Event, party: &RelyingParty, passkey: Option<&Passkey>) {
-        let mut approve = |revision: Digest, by: Authority| {
+impl OperationRecords {
+    fn apply_event(&mut self, event: Event, party: &RelyingParty, passkey: Option<&Passkey>) {
+        let mut approve = |revision: Digest, by: ApprovedBy| {
             if self.attempts.is_empty() {
                 self.approved = self.revisions.get(&revision).map(|claims| {
                     let lines = claims.shown.iter().filter(|line| !line.by_agent);
                     let shown = lines.map(|line| line.text.as_str()).collect::<Vec<_>>().join("\n");
-                    Signed { by, payment: claims.payment.clone(), shown }
+                    ApprovedTerms { by, payment: claims.payment.clone(), shown }
                 });
                 self.status = Some(OperationStatus::Approved);
             }
@@ -273,10 +280,10 @@ impl OfOperation {
                     party.verify_assertion(&assertion, &key.credential, &revision).is_ok()
                 }) =>
             {
-                approve(revision, Authority::Passkey)
+                approve(revision, ApprovedBy::Passkey)
             }
             Event::Mandated { revision, mandate, .. } => {
-                approve(revision, Authority::Mandate(mandate.to_string()))
+                approve(revision, ApprovedBy::Mandate(mandate.to_string()))
             }
             Event::Revision { jws, .. } => {
                 self.revisions

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use fastrand::Rng;
 
-use crate::wait::{lock, until};
+use crate::wait::{lock, wait_until};
 
 /// How a request stood when the agent stopped repeating it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Ending {
+pub(crate) enum RequestEnding {
     Success,
     Silence,
     UnknownOutcome,
@@ -25,7 +25,7 @@ pub(crate) enum Ending {
 pub(crate) struct Forgetfulness {
     is_on: bool,
     is_total: AtomicBool,
-    retries: Mutex<BTreeMap<Ending, u32>>,
+    retries: Mutex<BTreeMap<RequestEnding, u32>>,
 }
 
 impl Forgetfulness {
@@ -34,10 +34,10 @@ impl Forgetfulness {
     }
 
     /// Every agent forgets every request, until there have been a few more retries.
-    pub(crate) async fn strike(&self) -> Result<()> {
+    pub(crate) async fn inject(&self) -> Result<()> {
         let wanted = self.count() + 6;
         self.is_total.store(true, Ordering::Relaxed);
-        let retried = until("agents retried", async || Ok(self.count() >= wanted)).await;
+        let retried = wait_until("agents retried", async || Ok(self.count() >= wanted)).await;
         self.is_total.store(false, Ordering::Relaxed);
         retried
     }
@@ -52,14 +52,14 @@ impl Forgetfulness {
     }
 
     /// Counts a retry with a new key and memo, by how the request before it ended.
-    pub(crate) fn count_retry(&self, after: Ending) {
+    pub(crate) fn count_retry(&self, after: RequestEnding) {
         *lock(&self.retries).entry(after).or_default() += 1;
     }
 
-    pub(crate) fn forgets(&self, ending: Ending, rng: &mut Rng) -> bool {
+    pub(crate) fn forgets(&self, ending: RequestEnding, rng: &mut Rng) -> bool {
         let one_in = match ending {
-            Ending::DeadEnd => return false,
-            Ending::Success => 16,
+            RequestEnding::DeadEnd => return false,
+            RequestEnding::Success => 16,
             _ => 3,
         };
         self.is_on && (self.is_total.load(Ordering::Relaxed) || rng.u8(..one_in) == 0)

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::time::Instant;
 
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 
-/// A place in [`History::lives`].
-pub(crate) type LifeId = usize;
-/// A place in [`History::errands`].
-pub(crate) type ErrandId = usize;
+/// A place in [`ClientHistory::grant_histories`].
+pub(crate) type GrantIndex = usize;
+/// A place in [`ClientHistory::wanted_payments`].
+pub(crate) type WantedPaymentIndex = usize;
 
 #[derive(Clone, Default)]
-pub(crate) struct History {
-    pub(crate) lives: BTreeMap<LifeId, Life>,
-    pub(crate) calls: Vec<Call>,
-    pub(crate) errands: Vec<Errand>,
+pub(crate) struct ClientHistory {
+    pub(crate) grant_histories: BTreeMap<GrantIndex, GrantHistory>,
+    pub(crate) calls: Vec<ObservedCall>,
+    pub(crate) wanted_payments: Vec<WantedPayment>,
     /// By the memo, which no two share.
-    pub(crate) asks: BTreeMap<String, Ask>,
+    pub(crate) payment_requests: BTreeMap<String, PaymentRequest>,
     /// When the store could take no write.
     pub(crate) outages: Vec<Range<Instant>>,
     /// Whether those were of a full disk, on which PostgreSQL can still commit what fits in the pages that it has.
@@ -31,7 +31,7 @@ pub(crate) struct History {
 
 /// One grant, from its sign-in to its disconnect.
 #[derive(Clone)]
-pub(crate) struct Life {
+pub(crate) struct GrantHistory {
     pub(crate) customer: u32,
     pub(crate) client_id: String,
     pub(crate) day_cents: i64,
@@ -42,8 +42,8 @@ pub(crate) struct Life {
 }
 
 #[derive(Clone)]
-pub(crate) struct Call {
-    pub(crate) life: LifeId,
+pub(crate) struct ObservedCall {
+    pub(crate) grant_index: GrantIndex,
     /// An action, or [`REFRESH`].
     pub(crate) action: &'static str,
     pub(crate) memo: Option<String>,
@@ -52,17 +52,17 @@ pub(crate) struct Call {
     /// `None` if no answer came.
     pub(crate) status: Option<u16>,
     pub(crate) error: String,
-    pub(crate) report: Option<Report>,
+    pub(crate) report: Option<ReportedOutcome>,
     /// Whether it showed a verification token of an earlier grant.
-    pub(crate) has_dead_proof: bool,
+    pub(crate) has_stale_proof: bool,
 }
 
 pub(crate) const REFRESH: &str = "refresh";
 
 /// One payment that a customer wanted, however often their agent asked for it.
 #[derive(Clone)]
-pub(crate) struct Errand {
-    pub(crate) life: LifeId,
+pub(crate) struct WantedPayment {
+    pub(crate) grant_index: GrantIndex,
     pub(crate) cents: i64,
     /// One, and one more each time that the customer wanted it again.
     pub(crate) times_meant: i64,
@@ -70,15 +70,15 @@ pub(crate) struct Errand {
 
 /// One request for an errand, with its own key and memo, however often it was sent.
 #[derive(Clone)]
-pub(crate) struct Ask {
-    pub(crate) errand: ErrandId,
+pub(crate) struct PaymentRequest {
+    pub(crate) wanted_payment: WantedPaymentIndex,
     pub(crate) began: Instant,
     pub(crate) was_signed: bool,
 }
 
 /// An answer that says what became of a payment.
 #[derive(Clone, Debug)]
-pub(crate) struct Report {
+pub(crate) struct ReportedOutcome {
     pub(crate) operation: String,
     /// If not, it says that the payment was not made and will not be.
     pub(crate) is_performed: bool,
@@ -86,9 +86,9 @@ pub(crate) struct Report {
     pub(crate) is_overcharged: bool,
 }
 
-impl Report {
+impl ReportedOutcome {
     /// `None` where the reply leaves that open. A refusal that names its operation says that this will never be performed.
-    pub(crate) fn of(reply: &Reply) -> Option<Self> {
+    pub(crate) fn of(reply: &GatewayReply) -> Option<Self> {
         let operation = reply.at("/operation_id");
         let status = reply.at("/status");
         let is_performed = status == "performed" || !reply.at("/receipt").is_empty();
@@ -103,7 +103,7 @@ impl Report {
     }
 }
 
-impl Call {
+impl ObservedCall {
     /// Whether the gateway answered, and did not say that it was unavailable.
     pub(crate) fn was_acknowledged(&self) -> bool {
         self.status.is_some_and(|status| status != 503)

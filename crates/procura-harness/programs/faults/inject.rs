@@ -8,16 +8,16 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use fastrand::Rng;
 
-use crate::bank_proxy::Trouble;
+use crate::bank_proxy::BankFault;
 use crate::cluster::{Cluster, signal};
-use crate::database::Kind;
+use crate::database::StoreKind;
 use crate::forgetfulness::Forgetfulness;
-use crate::history::History;
-use crate::mock_bank::{Quirk, Reversal, Term};
-use crate::wait::{lock, pause, until};
+use crate::history::ClientHistory;
+use crate::mock_bank::{Quirk, QuotedTerm, Reversal};
+use crate::wait::{lock, sleep_millis, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub(crate) enum Fault {
+pub(crate) enum InjectedFault {
     KillNode,
     /// SIGSTOP, and SIGCONT a little later.
     FreezeNode,
@@ -51,16 +51,16 @@ pub(crate) enum Fault {
     DiskFull,
 }
 
-pub(crate) struct Plan<'a> {
+pub(crate) struct FaultPlan<'a> {
     pub(crate) seed: u64,
     pub(crate) faults: u32,
     pub(crate) payments: u32,
-    pub(crate) only: &'a [Fault],
+    pub(crate) only: &'a [InjectedFault],
 }
 
-impl Plan<'_> {
-    pub(crate) fn menu(&self) -> Vec<Fault> {
-        let usual = Fault::value_variants().iter().filter(|fault| **fault != Fault::DiskFull);
+impl FaultPlan<'_> {
+    pub(crate) fn kinds(&self) -> Vec<InjectedFault> {
+        let usual = InjectedFault::value_variants().iter().filter(|fault| **fault != InjectedFault::DiskFull);
         if self.only.is_empty() { usual.copied().collect() } else { self.only.to_vec() }
     }
 
@@ -69,16 +69,17 @@ impl Plan<'_> {
     pub(crate) async fn carry_out(
         &self,
         cluster: &Cluster,
-        history: &Mutex<History>,
+        history: &Mutex<ClientHistory>,
         forgetfulness: &Forgetfulness,
     ) -> Result<()> {
-        let (mut rng, mut round, mut struck) =
-            (Rng::with_seed(self.seed), Vec::new(), BTreeMap::<Fault, u32>::new());
+        let (mut rng, mut round, mut injected) =
+            (Rng::with_seed(self.seed), Vec::new(), BTreeMap::<InjectedFault, u32>::new());
         let http = cluster.sandbox.http()?.pool_max_idle_per_host(0).build()?;
         let share = self.payments.div_ceil(self.faults + 1) as usize;
         for turn in 0..=self.faults {
-            let wanted = (share * (turn as usize + 1)).max(cluster.tap.payments_made() + share.div_ceil(4));
-            until("payments went on", async || Ok(cluster.tap.payments_made() >= wanted)).await?;
+            let wanted =
+                (share * (turn as usize + 1)).max(cluster.bank_proxy.payments_made() + share.div_ceil(4));
+            wait_until("payments went on", async || Ok(cluster.bank_proxy.payments_made() >= wanted)).await?;
             let checkpoint = http.get(format!("{}/log/checkpoint", cluster.sandbox.url)).send().await?;
             if checkpoint.status().is_success() {
                 let note = checkpoint.text().await?;
@@ -88,35 +89,35 @@ impl Plan<'_> {
                 break;
             }
             if round.is_empty() {
-                round = self.menu();
+                round = self.kinds();
                 rng.shuffle(&mut round);
             }
             let fault = round.pop().context("there are no faults")?;
             fault
-                .strike(cluster, history, forgetfulness, &mut rng)
+                .inject(cluster, history, forgetfulness, &mut rng)
                 .await
                 .with_context(|| format!("in the fault {fault:?}"))?;
-            *struck.entry(fault).or_default() += 1;
+            *injected.entry(fault).or_default() += 1;
         }
-        println!("{} faults: {struck:?}", self.faults);
-        println!("{} requests were spoilt at the bank", cluster.tap.spoilt());
+        println!("{} faults: {injected:?}", self.faults);
+        println!("{} requests were disrupted at the bank", cluster.bank_proxy.disrupted());
         println!("{}", forgetfulness.summary());
         Ok(())
     }
 }
 
-impl Fault {
-    async fn strike(
+impl InjectedFault {
+    async fn inject(
         self,
         cluster: &Cluster,
-        history: &Mutex<History>,
+        history: &Mutex<ClientHistory>,
         forgetfulness: &Forgetfulness,
         rng: &mut Rng,
     ) -> Result<()> {
         let (database, victim) = (&cluster.database, rng.choice(cluster.pids()).context("no node is up")?);
         let outage = async |millis: u64| {
             let start = Instant::now();
-            pause(millis).await;
+            sleep_millis(millis).await;
             lock(history).outages.push(start..Instant::now());
         };
         match (self, database.kind) {
@@ -124,58 +125,62 @@ impl Fault {
             (Self::FreezeNode, _) => {
                 signal(victim, "STOP").await?;
                 // Now and then for so long that the others take over its work.
-                pause(if rng.u8(..5) == 0 { 9000 } else { rng.u64(100..1000) }).await;
+                sleep_millis(if rng.u8(..5) == 0 { 9000 } else { rng.u64(100..1000) }).await;
                 signal(victim, "CONT").await?;
             }
-            (Self::RestartDatabase, Kind::Sqlite) => cluster.kill(|_| true).await?,
-            (Self::RestartDatabase, Kind::Postgres) => {
+            (Self::RestartDatabase, StoreKind::Sqlite) => cluster.kill(|_| true).await?,
+            (Self::RestartDatabase, StoreKind::Postgres) => {
                 database.crash().await?;
                 outage(rng.u64(600..1200)).await;
                 database.start().await?;
             }
-            (Self::CutBeforeCommit, Kind::Sqlite) => {
-                until("a node was writing", async || {
+            (Self::CutBeforeCommit, StoreKind::Sqlite) => {
+                wait_until("a node was writing", async || {
                     let Some(writer) = database.sqlite_writer()? else { return Ok(false) };
                     cluster.kill(|pid| pid == writer).await.map(|()| true)
                 })
                 .await?;
             }
-            (Self::CutBeforeCommit, Kind::Postgres) => database.cut_before_commit().await?,
-            (Self::CutAfterCommit, Kind::Sqlite) => {
+            (Self::CutBeforeCommit, StoreKind::Postgres) => database.cut_before_commit().await?,
+            (Self::CutAfterCommit, StoreKind::Sqlite) => {
                 let holder = tokio::sync::Mutex::new(database.connect().await?);
-                until("the lock was had", async || {
+                wait_until("the lock was had", async || {
                     Ok(holder.lock().await.sql("BEGIN IMMEDIATE").await.is_ok())
                 })
                 .await?;
                 outage(rng.u64(300..900)).await;
                 drop(holder);
             }
-            (Self::CutAfterCommit, Kind::Postgres) => database.cut_after_commit().await?,
-            (Self::BankStalls, _) => spoil(cluster, Trouble::Stall).await?,
-            (Self::BankFails, _) => spoil(cluster, Trouble::Fail).await?,
-            (Self::BankDropsReply, _) => spoil(cluster, Trouble::DropReply).await?,
-            (Self::BankDown, _) => spoil(cluster, Trouble::Down).await?,
-            (Self::BankLags, _) => be_untidy(cluster, &[Quirk::Lags]).await?,
+            (Self::CutAfterCommit, StoreKind::Postgres) => database.cut_after_commit().await?,
+            (Self::BankStalls, _) => disrupt(cluster, BankFault::Stall).await?,
+            (Self::BankFails, _) => disrupt(cluster, BankFault::Fail).await?,
+            (Self::BankDropsReply, _) => disrupt(cluster, BankFault::DropReply).await?,
+            (Self::BankDown, _) => disrupt(cluster, BankFault::Down).await?,
+            (Self::BankLags, _) => inject_quirks(cluster, &[Quirk::Lags]).await?,
             (Self::BankRefusesIn200, _) => {
-                be_untidy(cluster, &[Quirk::RefusesByStatus, Quirk::RefusesByError, Quirk::ShowsPage])
+                inject_quirks(cluster, &[Quirk::RefusesByStatus, Quirk::RefusesByError, Quirk::ShowsPage])
                     .await?;
             }
-            (Self::BankRejectsResend, _) => be_untidy(cluster, &[Quirk::RejectsResend]).await?,
-            (Self::PayeeChanges, _) => change(cluster, Term::AccountNumber).await?,
-            (Self::FeeChanges, _) => change(cluster, Term::Fee).await?,
+            (Self::BankRejectsResend, _) => inject_quirks(cluster, &[Quirk::RejectsResend]).await?,
+            (Self::PayeeChanges, _) => change(cluster, QuotedTerm::AccountNumber).await?,
+            (Self::FeeChanges, _) => change(cluster, QuotedTerm::Fee).await?,
             (Self::BankReverses, _) => {
-                be_untidy(cluster, &[Reversal::Returned, Reversal::Rejected].map(Quirk::Reverses)).await?;
+                inject_quirks(cluster, &[Reversal::Returned, Reversal::Rejected].map(Quirk::Reverses))
+                    .await?;
             }
-            (Self::BankOvercharges, _) => be_untidy(cluster, &[Quirk::TakesMore, Quirk::AddsFee]).await?,
-            (Self::ForgetfulAgent, _) => forgetfulness.strike().await?,
+            (Self::BankOvercharges, _) => inject_quirks(cluster, &[Quirk::TakesMore, Quirk::AddsFee]).await?,
+            (Self::ForgetfulAgent, _) => forgetfulness.inject().await?,
             (Self::DiskFull, _) => {
                 // Both stores go on for a while in files that they have already.
-                until("the store ran out of room", async || {
+                wait_until("the store ran out of room", async || {
                     database.fill_disk()?;
-                    Ok(cluster.tap.last_arrival().is_some_and(|at| at.elapsed() > Duration::from_secs(2)))
+                    Ok(cluster
+                        .bank_proxy
+                        .last_request_at()
+                        .is_some_and(|at| at.elapsed() > Duration::from_secs(2)))
                 })
                 .await?;
-                lock(history).may_have_room = database.kind == Kind::Postgres;
+                lock(history).may_have_room = database.kind == StoreKind::Postgres;
                 outage(3000).await;
                 database.free_disk().await?;
             }
@@ -184,23 +189,23 @@ impl Fault {
     }
 }
 
-async fn be_untidy(cluster: &Cluster, quirks: &[Quirk]) -> Result<()> {
+async fn inject_quirks(cluster: &Cluster, quirks: &[Quirk]) -> Result<()> {
     for quirk in quirks {
-        spoil(cluster, Trouble::Untidy(*quirk)).await?;
+        disrupt(cluster, BankFault::Untidy(*quirk)).await?;
     }
     Ok(())
 }
 
-async fn change(cluster: &Cluster, term: Term) -> Result<()> {
-    spoil(cluster, Trouble::ChangeAfterOffer(term)).await?;
-    spoil(cluster, Trouble::Untidy(Quirk::Changes(term))).await
+async fn change(cluster: &Cluster, term: QuotedTerm) -> Result<()> {
+    disrupt(cluster, BankFault::ChangeAfterOffer(term)).await?;
+    disrupt(cluster, BankFault::Untidy(Quirk::Changes(term))).await
 }
 
-async fn spoil(cluster: &Cluster, trouble: Trouble) -> Result<()> {
-    let before = cluster.tap.spoilt();
-    until("a request was spoilt", async || {
-        cluster.tap.make(trouble, Duration::from_millis(150));
-        Ok(cluster.tap.spoilt() > before)
+async fn disrupt(cluster: &Cluster, fault: BankFault) -> Result<()> {
+    let before = cluster.bank_proxy.disrupted();
+    wait_until("a request was disrupted", async || {
+        cluster.bank_proxy.inject(fault, Duration::from_millis(150));
+        Ok(cluster.bank_proxy.disrupted() > before)
     })
     .await
 }

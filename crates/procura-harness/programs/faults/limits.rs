@@ -11,23 +11,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use procura_formats::jose::SigningKey;
-use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
 use serde_json::{Map, Value, json};
 
-use self::documents::Site;
-use crate::bank_proxy::Trouble;
-use crate::client::{Connected, Customer, READ, Way};
+use self::documents::AgentSite;
+use crate::bank_proxy::BankFault;
+use crate::client::{CallOptions, ConnectedAgent, READ, SimulatedCustomer};
 use crate::cluster::{CUSTOMERS, Cluster};
 
 /// On all the memory that it may write to, whether or not it does.
 const CAPPED: [&str; 2] = ["prlimit", "--data=512000000"];
 
-struct Table {
+struct ResultTable {
     within: Duration,
     slow: usize,
 }
 
-impl Table {
+impl ResultTable {
     fn row(&mut self, what: &str, took: Duration, answer: &str) {
         self.slow += usize::from(took > self.within);
         println!("{what:58}{:>5} ms  {answer}", took.as_millis());
@@ -38,22 +38,22 @@ impl Table {
         &mut self,
         what: &str,
         expected: &str,
-        ask: impl Future<Output = Result<String>>,
+        request: impl Future<Output = Result<String>>,
     ) -> Result<()> {
         let start = Instant::now();
-        let answer = ask.await.with_context(|| what.to_owned())?;
+        let answer = request.await.with_context(|| what.to_owned())?;
         ensure!(answer.contains(expected), "{what}: {answer}");
         self.row(what, start.elapsed(), expected);
         Ok(())
     }
 }
 
-fn said(reply: &Reply) -> String {
+fn describe_reply(reply: &GatewayReply) -> String {
     format!("{} {} {}", reply.status, reply.body, reply.proof_result)
 }
 
 pub(crate) async fn measure(cluster: &Arc<Cluster>, within: Duration) -> Result<()> {
-    let site = Site::start(cluster).await?;
+    let site = AgentSite::start(cluster).await?;
     cluster.configure(|config| {
         let network = config.get_mut("network")?.as_table_mut()?;
         network.retain(|key, _| !key.starts_with("connections"));
@@ -62,12 +62,12 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>, within: Duration) -> Result<
         config.remove("rates").map(drop)
     })?;
     cluster.start_node(&CAPPED).await?;
-    let (mut table, history, mut agents) = (Table { within, slow: 0 }, Arc::default(), Vec::new());
-    let popular = Agent::register(&cluster.sandbox, "Popular Agent").await?;
-    for (place, number) in CUSTOMERS.enumerate() {
-        let own = Agent::register(&cluster.sandbox, "Budget Agent").await?;
-        let customer = Customer::enrol(cluster, &history, number).await?;
-        agents.push(customer.connect(if place < 4 { own } else { popular.clone() }, 200_000).await?);
+    let (mut table, history, mut agents) = (ResultTable { within, slow: 0 }, Arc::default(), Vec::new());
+    let popular = SandboxAgent::register(&cluster.sandbox, "Popular Agent").await?;
+    for (position, number) in CUSTOMERS.enumerate() {
+        let own = SandboxAgent::register(&cluster.sandbox, "Budget Agent").await?;
+        let customer = SimulatedCustomer::enrol(cluster, &history, number).await?;
+        agents.push(customer.connect(if position < 4 { own } else { popular.clone() }, 200_000).await?);
     }
     let [quiet, noisy, piling, proving, of_popular @ ..] = agents.as_slice() else {
         anyhow::bail!("too few customers")
@@ -96,7 +96,7 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>, within: Duration) -> Result<
     Ok(())
 }
 
-async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
+async fn sizes(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
     let (agent, port) = (quiet.at(0), sockets::port(quiet)?);
     let token = format!("authorization: Bearer {}\r\n", agent.access_token.as_deref().unwrap_or_default());
     let post = |action: &str, more: &str| {
@@ -126,16 +126,16 @@ async fn sizes(table: &mut Table, quiet: &Connected) -> Result<()> {
     ] {
         let request =
             agent.post(&format!("/api/{READ}")).header("content-type", "application/json").body(body);
-        table.time(what, expected, async { Ok(said(&Reply::of(request).await?)) }).await?;
+        table.time(what, expected, async { Ok(describe_reply(&GatewayReply::of(request).await?)) }).await?;
     }
-    quiet.customer.cluster.tap.make(Trouble::Flood, Duration::from_millis(200));
+    quiet.customer.cluster.bank_proxy.inject(BankFault::Flood, Duration::from_millis(200));
     table.time("A reply of 40 MiB from the bank", "bank_unavailable", read(quiet)).await?;
-    crate::wait::pause(200).await;
+    crate::wait::sleep_millis(200).await;
     Ok(())
 }
 
 /// Under a mandate whose payments the agent signs.
-async fn intent(table: &mut Table, quiet: &Connected) -> Result<()> {
+async fn intent(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
     let (agent, number) = (quiet.at(0), quiet.customer.number);
     let terms = json!({
         "action": "pay_payee", "from_account": format!("chk-{number}"), "payees": [format!("payee-{number}")],
@@ -157,18 +157,18 @@ async fn intent(table: &mut Table, quiet: &Connected) -> Result<()> {
         ("160 levels deep", deep, "32 levels"),
     ] {
         payment.insert("intent".to_owned(), json!({ "layer3a": layer, "layer3b": layer }));
-        let pay = async { Ok(said(&agent.rest("pay_payee", &json!(payment)).await?)) };
+        let pay = async { Ok(describe_reply(&agent.rest("pay_payee", &json!(payment)).await?)) };
         table.time(&format!("A layer of Verifiable Intent {what}"), expected, pay).await?;
     }
     Ok(())
 }
 
-async fn read(connected: &Connected) -> Result<String> {
-    let reply = connected.call(Way::default(), READ, &Value::Object(Default::default())).await;
-    Ok(said(&reply.context("no answer")?))
+async fn read(connected: &ConnectedAgent) -> Result<String> {
+    let reply = connected.call(CallOptions::default(), READ, &Value::Object(Default::default())).await;
+    Ok(describe_reply(&reply.context("no answer")?))
 }
 
-async fn package(table: &mut Table, cluster: &Cluster) -> Result<()> {
+async fn package(table: &mut ResultTable, cluster: &Cluster) -> Result<()> {
     let mut zip = zip::ZipWriter::new(std::fs::File::create(cluster.directory.join("large.zip"))?);
     zip.start_file("manifest.json", zip::write::SimpleFileOptions::default().compression_level(Some(1)))?;
     let block = vec![0; 1 << 20];

@@ -10,24 +10,26 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::future::{join_all, try_join_all};
-use procura_sandbox::agent::Agent;
+use procura_sandbox::agent::SandboxAgent;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Connected, Customer, PAY, PAYMENT_LIMIT_CENTS, READ, Way, dollars};
+use crate::client::{
+    CallOptions, ConnectedAgent, PAY, PAYMENT_LIMIT_CENTS, READ, SimulatedCustomer, dollars,
+};
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::forgetfulness::Forgetfulness;
-use crate::history::History;
-use crate::inject::{Fault, Plan};
-use crate::wait::{lock, pause};
+use crate::history::ClientHistory;
+use crate::inject::{FaultPlan, InjectedFault};
+use crate::wait::{lock, sleep_millis};
 
-const LANES: usize = 3;
+const WORKERS: usize = 3;
 const SCOPES: &str = "accounts:read payments:write";
 pub(crate) const MANDATED_CENTS: i64 = 10_000;
 /// How many different amounts a customer pays, both within a mandate and above it.
 const AMOUNTS: i64 = 9000;
 
-pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, plan: Plan<'_>) -> Result<History> {
+pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, plan: FaultPlan<'_>) -> Result<ClientHistory> {
     std::fs::write(cluster.directory.join("catalog.toml"), include_str!("catalog.toml"))?;
     // Grants and agents have their default limits. An address has none, since all the clients share one.
     cluster.configure(|config| {
@@ -42,40 +44,46 @@ pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, plan: Plan<'_>) -> Re
     })?;
     cluster.start_nodes().await?;
     let (history, stop, mut rng) =
-        (Arc::<Mutex<History>>::default(), CancellationToken::new(), Rng::with_seed(seed));
-    let customers = try_join_all(CUSTOMERS.map(|number| Customer::enrol(cluster, &history, number))).await?;
-    let forgetfulness = Arc::new(Forgetfulness::new(plan.menu().contains(&Fault::ForgetfulAgent)));
-    let lives = customers
-        .into_iter()
-        .map(|customer| tokio::spawn(live(customer, Arc::clone(&forgetfulness), rng.fork(), stop.clone())));
-    let lives: Vec<_> = lives.collect();
+        (Arc::<Mutex<ClientHistory>>::default(), CancellationToken::new(), Rng::with_seed(seed));
+    let customers =
+        try_join_all(CUSTOMERS.map(|number| SimulatedCustomer::enrol(cluster, &history, number))).await?;
+    let forgetfulness = Arc::new(Forgetfulness::new(plan.kinds().contains(&InjectedFault::ForgetfulAgent)));
+    let tasks = customers.into_iter().map(|customer| {
+        tokio::spawn(run_customer(customer, Arc::clone(&forgetfulness), rng.fork(), stop.clone()))
+    });
+    let tasks: Vec<_> = tasks.collect();
     plan.carry_out(cluster, &history, &forgetfulness).await?;
     stop.cancel();
-    try_join_all(lives).await?;
+    try_join_all(tasks).await?;
     Ok(std::mem::take(&mut lock(&history)))
 }
 
-async fn live(customer: Customer, forgetfulness: Arc<Forgetfulness>, mut rng: Rng, stop: CancellationToken) {
+async fn run_customer(
+    customer: SimulatedCustomer,
+    forgetfulness: Arc<Forgetfulness>,
+    mut rng: Rng,
+    stop: CancellationToken,
+) {
     let steps_taken = Arc::<AtomicI64>::default();
     while !stop.is_cancelled() {
         let day_cents = if rng.u8(..4) == 0 { 200_000 } else { 1_900_000 };
         let begun = async {
             customer
                 .connect_with(
-                    Agent::register(&customer.cluster.sandbox, "Budget Agent").await?,
+                    SandboxAgent::register(&customer.cluster.sandbox, "Budget Agent").await?,
                     SCOPES,
                     day_cents,
                 )
                 .await
         };
         let Ok(connected) = begun.await else {
-            pause(100).await;
+            sleep_millis(100).await;
             continue;
         };
         let (steps, ended) = (rng.u32(5..60), CancellationToken::new());
         sign_mandate(&connected, &mut rng).await;
-        let lanes = (0..LANES).map(|number| {
-            let mut lane = Lane {
+        let workers = (0..WORKERS).map(|number| {
+            let mut worker = AgentWorker {
                 connected: connected.clone(),
                 forgetfulness: Arc::clone(&forgetfulness),
                 steps_taken: Arc::clone(&steps_taken),
@@ -85,67 +93,73 @@ async fn live(customer: Customer, forgetfulness: Arc<Forgetfulness>, mut rng: Rn
             async move {
                 if number == 0 {
                     for _ in (0..steps).take_while(|_| !stop.is_cancelled()) {
-                        lane.step(true).await;
+                        worker.step(true).await;
                     }
-                    lane.connected.disconnect().await;
+                    worker.connected.disconnect().await;
                     ended.cancel();
                 }
                 while !ended.is_cancelled() {
-                    lane.step(false).await;
+                    worker.step(false).await;
                 }
-                lane.step(number == 0).await;
+                worker.step(number == 0).await;
             }
         });
-        join_all(lanes.collect::<Vec<_>>()).await;
+        join_all(workers.collect::<Vec<_>>()).await;
     }
 }
 
 /// If a fault spoils this, the customer signs each payment instead.
-async fn sign_mandate(connected: &Connected, rng: &mut Rng) {
+async fn sign_mandate(connected: &ConnectedAgent, rng: &mut Rng) {
     let (budget, number) = (if rng.u8(..4) == 0 { 60_000 } else { 1_500_000 }, connected.customer.number);
     let terms = json!({
         "action": PAY, "from_account": format!("chk-{number}"), "payees": [format!("payee-{number}")],
         "currency": "USD", "per_payment": dollars(MANDATED_CENTS), "budget": dollars(budget),
     });
-    if let Some(asked) =
-        connected.call(Way { node: rng.usize(..), ..Way::default() }, "propose_mandate", &terms).await
+    if let Some(asked) = connected
+        .call(CallOptions { node: rng.usize(..), ..CallOptions::default() }, "propose_mandate", &terms)
+        .await
         && asked.error() == "customer_approval_required"
     {
-        connected.change_life(|life| life.budget_cents = Some(budget));
+        connected.update_history(|grant| grant.budget_cents = Some(budget));
         drop(connected.customer.browser.approve(asked.at("/approval/url")).await);
     }
 }
 
-struct Lane {
-    connected: Connected,
+struct AgentWorker {
+    connected: ConnectedAgent,
     forgetfulness: Arc<Forgetfulness>,
     /// By all of the customer's agents.
     steps_taken: Arc<AtomicI64>,
     rng: Rng,
 }
 
-impl Lane {
-    fn way(&mut self) -> Way {
+impl AgentWorker {
+    fn options(&mut self) -> CallOptions {
         let hangs_up_after = (self.rng.u8(..40) == 0).then(|| Duration::from_millis(self.rng.u64(1..80)));
-        Way { node: self.rng.usize(..), by_mcp: self.rng.bool(), hangs_up_after, has_dead_proof: false }
+        CallOptions {
+            node: self.rng.usize(..),
+            by_mcp: self.rng.bool(),
+            hangs_up_after,
+            has_stale_proof: false,
+        }
     }
 
     /// One lane alone refreshes, or the others' old token would end the sign-in.
     async fn step(&mut self, may_refresh: bool) {
-        let way = self.way();
+        let options = self.options();
         // Each errand has an amount of its own, so that only a true repeat looks like one. The prime scatters them.
         let small = 100 + self.steps_taken.fetch_add(1, Ordering::Relaxed) * 7919 % AMOUNTS;
         let large = MANDATED_CENTS + small;
         let reply = match self.rng.u8(..100) {
-            0..10 if may_refresh => self.connected.refresh(way.node).await,
-            0..25 => self.connected.call(way, READ, &json!({})).await,
-            25..27 => self.run_errand(small, Some("chk-1001")).await,
-            27 => self.run_errand(PAYMENT_LIMIT_CENTS + 1, None).await,
-            28..42 => self.run_errand(large, None).await,
-            _ => self.run_errand(small, None).await,
+            0..10 if may_refresh => self.connected.refresh(options.node).await,
+            0..25 => self.connected.call(options, READ, &json!({})).await,
+            25..27 => self.make_payment(small, Some("chk-1001")).await,
+            27 => self.make_payment(PAYMENT_LIMIT_CENTS + 1, None).await,
+            28..42 => self.make_payment(large, None).await,
+            _ => self.make_payment(small, None).await,
         };
         if reply.is_none_or(|reply| matches!(reply.status, 401 | 429 | 500..)) {
-            pause(100).await;
+            sleep_millis(100).await;
         }
     }
 }

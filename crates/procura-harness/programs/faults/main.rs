@@ -1,7 +1,7 @@
 //! The fault harness: real nodes, a real database, and an auditor. `scripts/faults` runs it.
 //!
 //! [`load`] and [`race`] play agents and customers, and keep their own [`history`]. [`inject`] breaks things meanwhile.
-//! [`tap`] notes all that reaches the bank, and [`books`] makes its payments. Afterwards [`evidence`] gathers what each
+//! [`bank_proxy`] notes all that reaches the bank, and [`mock_bank`] makes its payments. Afterwards [`evidence`] gathers what each
 //! side has, and [`audit`] holds them against each other.
 
 mod audit;
@@ -28,17 +28,17 @@ use clap::{Parser, Subcommand};
 use procura_harness::paths;
 
 use crate::cluster::Cluster;
-use crate::database::Kind;
+use crate::database::StoreKind;
 use crate::evidence::Evidence;
-use crate::inject::Fault;
+use crate::inject::InjectedFault;
 
 #[derive(Parser)]
 #[command(name = "scripts/faults")]
-struct Options {
+struct FaultsArgs {
     #[command(subcommand)]
     scenario: Scenario,
     #[arg(long, global = true, default_value = "sqlite")]
-    store: Kind,
+    store: StoreKind,
     /// Fixes the faults and each client's choices. How they interleave is the machine's
     #[arg(long, global = true, default_value_t = 1)]
     seed: u64,
@@ -61,7 +61,7 @@ enum Scenario {
         payments: u32,
         /// These faults alone. A full disk comes only when it is named, and needs root
         #[arg(long, value_delimiter = ',')]
-        only: Vec<Fault>,
+        only: Vec<InjectedFault>,
     },
     /// Disconnects that race live calls on three nodes
     Race {
@@ -78,14 +78,14 @@ enum Scenario {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let options = Options::parse();
-    let binary = paths::procura_binary(options.binary.as_deref())?;
+    let args = FaultsArgs::parse();
+    let binary = paths::procura_binary(args.binary.as_deref())?;
     rlimit::increase_nofile_limit(u64::MAX)?;
     let fills_disk =
-        matches!(&options.scenario, Scenario::Run { only, .. } if only.contains(&Fault::DiskFull));
-    let cluster = Arc::new(Cluster::prepare(options.store, &binary, fills_disk).await?);
+        matches!(&args.scenario, Scenario::Run { only, .. } if only.contains(&InjectedFault::DiskFull));
+    let cluster = Arc::new(Cluster::prepare(args.store, &binary, fills_disk).await?);
     let outcome = tokio::select! {
-        played = tokio::time::timeout(Duration::from_secs(60 * options.minutes), play(&cluster, &options)) => {
+        played = tokio::time::timeout(Duration::from_secs(60 * args.minutes), run_scenario(&cluster, &args)) => {
             played.context("it did not end in time").flatten()
         }
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("it was interrupted")),
@@ -94,18 +94,22 @@ async fn main() -> Result<()> {
     outcome
 }
 
-async fn play(cluster: &Arc<Cluster>, options: &Options) -> Result<()> {
+async fn run_scenario(cluster: &Arc<Cluster>, args: &FaultsArgs) -> Result<()> {
     let start = Instant::now();
-    let history = match &options.scenario {
+    let history = match &args.scenario {
         Scenario::Limits { seconds } => return limits::measure(cluster, Duration::from_secs(*seconds)).await,
-        Scenario::Race { disconnects } => race::run(cluster, options.seed, *disconnects).await?,
+        Scenario::Race { disconnects } => race::run(cluster, args.seed, *disconnects).await?,
         Scenario::Run { faults, payments, only } => {
-            let plan = inject::Plan { seed: options.seed, faults: *faults, payments: *payments, only };
-            load::run(cluster, options.seed, plan).await?
+            let plan = inject::FaultPlan { seed: args.seed, faults: *faults, payments: *payments, only };
+            load::run(cluster, args.seed, plan).await?
         }
     };
-    println!("{:?}, seed {}, {:.0?} of load", options.store, options.seed, start.elapsed());
+    println!("{:?}, seed {}, {:.0?} of load", args.store, args.seed, start.elapsed());
     let evidence = Evidence::gather(cluster, history).await?;
     audit::report(&evidence)?;
-    if matches!(options.scenario, Scenario::Run { .. }) { audit::doubt_itself(&evidence) } else { Ok(()) }
+    if matches!(args.scenario, Scenario::Run { .. }) {
+        audit::check_forgeries_are_caught(&evidence)
+    } else {
+        Ok(())
+    }
 }

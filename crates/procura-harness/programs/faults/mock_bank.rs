@@ -31,7 +31,7 @@ pub(crate) enum Quirk {
     /// A proxy answers 200 with an HTML page, and the bank sees nothing.
     ShowsPage,
     /// It answers 503, and changes a term before the resend.
-    Changes(Term),
+    Changes(QuotedTerm),
     /// It accepts the payment, and from then on lists it so.
     Reverses(Reversal),
     /// It takes a hundred times the amount, and says so.
@@ -41,7 +41,7 @@ pub(crate) enum Quirk {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Term {
+pub(crate) enum QuotedTerm {
     AccountNumber,
     Fee,
 }
@@ -54,7 +54,7 @@ pub(crate) enum Reversal {
 
 /// Where a payment to one payee goes, and what it costs.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct QuotedTerms {
     pub(crate) account_number: u64,
     pub(crate) fee_cents: i64,
 }
@@ -62,7 +62,7 @@ pub(crate) struct Terms {
 /// The body of a request to pay.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Order {
+pub(crate) struct PaymentOrder {
     pub(crate) account_id: String,
     pub(crate) payee: String,
     /// In cents.
@@ -72,11 +72,11 @@ pub(crate) struct Order {
 
 /// One payment that the bank made.
 #[derive(Clone, Debug)]
-pub(crate) struct Paid {
+pub(crate) struct LedgerPayment {
     /// The request's idempotency key, which is its operation's id.
     pub(crate) key: String,
-    pub(crate) order: Order,
-    pub(crate) terms: Terms,
+    pub(crate) order: PaymentOrder,
+    pub(crate) terms: QuotedTerms,
     /// What the bank took beyond the order and its quote, which no gateway can prevent.
     pub(crate) extra_amount_cents: i64,
     pub(crate) extra_fee_cents: i64,
@@ -84,23 +84,23 @@ pub(crate) struct Paid {
 }
 
 #[derive(Default)]
-pub(crate) struct Books {
-    ledger: Vec<Paid>,
-    keys: HashMap<String, Remembered>,
-    payees: HashMap<String, Payee>,
+pub(crate) struct MockBank {
+    ledger: Vec<LedgerPayment>,
+    keys: HashMap<String, IdempotentResult>,
+    payees: HashMap<String, PayeeTerms>,
     /// A payment is made on the terms that the same call was quoted, since no gateway can see a change that comes
     /// between the two. The calls are told apart by their trace ids.
-    quotes: HashMap<u128, Terms>,
+    quotes: HashMap<u128, QuotedTerms>,
 }
 
-struct Payee {
-    terms: Terms,
+struct PayeeTerms {
+    terms: QuotedTerms,
     /// Recovery's requests have no trace, so the terms stand still for a while after it has had a quote.
     fixed_until: Instant,
 }
 
 /// What the bank keeps under an idempotency key.
-struct Remembered {
+struct IdempotentResult {
     first_reply: Value,
     /// Its row in the list, if it has one.
     row: Option<Value>,
@@ -109,7 +109,7 @@ struct Remembered {
     rejected_resends: Vec<Value>,
 }
 
-impl Paid {
+impl LedgerPayment {
     /// What it takes by the order and the quote.
     pub(crate) fn debit_cents(&self) -> i64 {
         self.order.amount + self.terms.fee_cents
@@ -120,7 +120,7 @@ impl Paid {
     }
 
     /// Whether the payee has the money.
-    pub(crate) fn stands(&self) -> bool {
+    pub(crate) fn is_in_effect(&self) -> bool {
         self.reversal.is_none()
     }
 
@@ -136,8 +136,8 @@ impl Paid {
     }
 }
 
-impl Books {
-    pub(crate) fn ledger(&self) -> &[Paid] {
+impl MockBank {
+    pub(crate) fn ledger(&self) -> &[LedgerPayment] {
         &self.ledger
     }
 
@@ -145,21 +145,21 @@ impl Books {
         self.keys.contains_key(key)
     }
 
-    fn payee(&mut self, id: &str) -> &mut Payee {
-        let terms = Terms { account_number: FIRST_ACCOUNT_NUMBER, fee_cents: 0 };
-        self.payees.entry(id.to_owned()).or_insert_with(|| Payee { terms, fixed_until: Instant::now() })
+    fn payee(&mut self, id: &str) -> &mut PayeeTerms {
+        let terms = QuotedTerms { account_number: FIRST_ACCOUNT_NUMBER, fee_cents: 0 };
+        self.payees.entry(id.to_owned()).or_insert_with(|| PayeeTerms { terms, fixed_until: Instant::now() })
     }
 
     pub(crate) fn may_change(&self, payee: &str) -> bool {
         self.payees.get(payee).is_none_or(|payee| payee.fixed_until <= Instant::now())
     }
 
-    pub(crate) fn change(&mut self, payee: &str, term: Term) {
+    pub(crate) fn change(&mut self, payee: &str, term: QuotedTerm) {
         let terms = &mut self.payee(payee).terms;
         match term {
             // The last four digits stay, so that a gateway which compares only those is caught.
-            Term::AccountNumber => terms.account_number += 10_000,
-            Term::Fee => terms.fee_cents = (terms.fee_cents + 35) % 300,
+            QuotedTerm::AccountNumber => terms.account_number += 10_000,
+            QuotedTerm::Fee => terms.fee_cents = (terms.fee_cents + 35) % 300,
         }
     }
 
@@ -189,7 +189,7 @@ impl Books {
     pub(crate) fn pay(
         &mut self,
         key: &str,
-        order: Order,
+        order: PaymentOrder,
         trace: Option<u128>,
         quirk: Option<Quirk>,
     ) -> Response {
@@ -204,23 +204,31 @@ impl Books {
             }
             Some(Quirk::RefusesByStatus) => {
                 let row = json!({ "id": format!("pay-{key}"), "idempotency_key": key, "status": "rejected" });
-                self.refuse(key, Remembered::new(row.clone(), Some(row)))
+                self.refuse(key, IdempotentResult::new(row.clone(), Some(row)))
             }
-            Some(Quirk::RefusesByError) => self
-                .refuse(key, Remembered::new(json!({ "id": "err-7", "code": "insufficient_funds" }), None)),
+            Some(Quirk::RefusesByError) => self.refuse(
+                key,
+                IdempotentResult::new(json!({ "id": "err-7", "code": "insufficient_funds" }), None),
+            ),
             _ => self.carry_out(key, order, trace, quirk),
         }
     }
 
-    fn refuse(&mut self, key: &str, refusal: Remembered) -> Response {
+    fn refuse(&mut self, key: &str, refusal: IdempotentResult) -> Response {
         let reply = Json(&refusal.first_reply).into_response();
         self.keys.insert(key.to_owned(), refusal);
         reply
     }
 
-    fn carry_out(&mut self, key: &str, order: Order, trace: Option<u128>, quirk: Option<Quirk>) -> Response {
+    fn carry_out(
+        &mut self,
+        key: &str,
+        order: PaymentOrder,
+        trace: Option<u128>,
+        quirk: Option<Quirk>,
+    ) -> Response {
         let quoted = trace.and_then(|trace| self.quotes.remove(&trace));
-        let paid = Paid {
+        let paid = LedgerPayment {
             key: key.to_owned(),
             terms: quoted.unwrap_or(self.payee(&order.payee).terms),
             extra_amount_cents: if quirk == Some(Quirk::TakesMore) { 99 * order.amount } else { 0 },
@@ -236,7 +244,7 @@ impl Books {
             Some(Reversal::Returned) => "returned",
             Some(Reversal::Rejected) => "rejected",
         };
-        let mut known = Remembered::new(paid.row("submitted"), Some(paid.row(listed_as)));
+        let mut known = IdempotentResult::new(paid.row("submitted"), Some(paid.row(listed_as)));
         known.rejects_resends = quirk == Some(Quirk::RejectsResend);
         let reply = if matches!(quirk, Some(Quirk::Lags | Quirk::RejectsResend)) {
             known.listed_from += LAG;
@@ -250,7 +258,7 @@ impl Books {
     }
 }
 
-impl Remembered {
+impl IdempotentResult {
     fn new(first_reply: Value, row: Option<Value>) -> Self {
         Self {
             first_reply,

@@ -7,39 +7,40 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use futures_util::future::{join_all, try_join_all};
-use procura_sandbox::agent::{Agent, Reply};
-use procura_sandbox::wallet::Person;
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
+use procura_sandbox::wallet::CredentialHolder;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Connected, Customer, READ, Way};
+use crate::client::{CallOptions, ConnectedAgent, READ, SimulatedCustomer};
 use crate::cluster::{CUSTOMERS, Cluster, NODES};
-use crate::database::succeed;
-use crate::history::History;
+use crate::database::run_checked;
+use crate::history::ClientHistory;
 use crate::wait::lock;
 
 const WIRE: &str = "send_wire";
 const AT_ONCE: usize = 6;
 /// An agent is connected this often, so that old tokens meet new grants of the same agent.
-const LIVES: u32 = 25;
+const GRANTS_AN_AGENT: u32 = 25;
 
-pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, disconnects: u32) -> Result<History> {
+pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, disconnects: u32) -> Result<ClientHistory> {
     cluster.start_nodes().await?;
     let (history, left, mut rng) =
-        (Arc::<Mutex<History>>::default(), Arc::new(AtomicU32::new(disconnects)), Rng::with_seed(seed));
-    let customers =
-        try_join_all(CUSTOMERS.take(AT_ONCE).map(|number| Customer::enrol(cluster, &history, number)))
-            .await?;
+        (Arc::<Mutex<ClientHistory>>::default(), Arc::new(AtomicU32::new(disconnects)), Rng::with_seed(seed));
+    let customers = try_join_all(
+        CUSTOMERS.take(AT_ONCE).map(|number| SimulatedCustomer::enrol(cluster, &history, number)),
+    )
+    .await?;
     let racers =
         customers.into_iter().map(|customer| tokio::spawn(repeat(customer, rng.fork(), Arc::clone(&left))));
     try_join_all(racers.map(async |racer| racer.await?)).await?;
     Ok(std::mem::take(&mut lock(&history)))
 }
 
-async fn repeat(customer: Customer, mut rng: Rng, left: Arc<AtomicU32>) -> Result<()> {
+async fn repeat(customer: SimulatedCustomer, mut rng: Rng, left: Arc<AtomicU32>) -> Result<()> {
     loop {
-        let mut agent = Agent::register(&customer.cluster.sandbox, "Budget Agent").await?;
-        for _ in 0..LIVES {
+        let mut agent = SandboxAgent::register(&customer.cluster.sandbox, "Budget Agent").await?;
+        for _ in 0..GRANTS_AN_AGENT {
             if left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err() {
                 return Ok(());
             }
@@ -52,9 +53,13 @@ async fn repeat(customer: Customer, mut rng: Rng, left: Arc<AtomicU32>) -> Resul
 }
 
 /// Its first call shows the last grant's verification token, if there was one.
-async fn prove(connected: &mut Connected, rng: &mut Rng) -> Result<()> {
-    let way = Way { node: rng.usize(..), has_dead_proof: connected.agent.proof.is_some(), ..Way::default() };
-    let asked = connected.call(way, WIRE, &connected.customer.payment(100)).await.context("no answer")?;
+async fn prove(connected: &mut ConnectedAgent, rng: &mut Rng) -> Result<()> {
+    let options = CallOptions {
+        node: rng.usize(..),
+        has_stale_proof: connected.agent.proof.is_some(),
+        ..CallOptions::default()
+    };
+    let asked = connected.call(options, WIRE, &connected.customer.payment(100)).await.context("no answer")?;
     // Then the old one was taken, which is for the auditor to say.
     let Some(requirements) = asked.proof_request.get("credential_requirements") else { return Ok(()) };
     let result = connected
@@ -62,7 +67,7 @@ async fn prove(connected: &mut Connected, rng: &mut Rng) -> Result<()> {
         .cluster
         .sandbox
         .wallet
-        .present(requirements, &Person::of("cust-1001").context("no person")?)?;
+        .present(requirements, &CredentialHolder::of("cust-1001").context("no person")?)?;
     let mut there = connected.at(rng.usize(..));
     let token = there.exchange(&result).await?;
     lock(&connected.customer.history).secrets.insert(token.at("/access_token").to_owned());
@@ -70,7 +75,7 @@ async fn prove(connected: &mut Connected, rng: &mut Rng) -> Result<()> {
     Ok(())
 }
 
-async fn race(connected: &Connected, rng: &mut Rng) -> Result<()> {
+async fn race(connected: &ConnectedAgent, rng: &mut Rng) -> Result<()> {
     // Each token must be seen to work, and every node has the access token in its cache.
     let first = rng.usize(..NODES);
     for node in 0..NODES {
@@ -97,27 +102,31 @@ async fn race(connected: &Connected, rng: &mut Rng) -> Result<()> {
     });
     let disconnect = async {
         let _ends_the_callers = ended.clone().drop_guard();
-        disconnect(connected, rng).await.map(|()| connected.note_end())
+        disconnect(connected, rng).await.map(|()| connected.record_disconnect())
     };
     tokio::join!(join_all(callers), disconnect).1
 }
 
 /// With the access token, the verification token or the refresh token.
-async fn attempt(connected: &mut Connected, node: usize, kind: usize) -> Option<Reply> {
-    let way = Way { node, ..Way::default() };
+async fn attempt(connected: &mut ConnectedAgent, node: usize, kind: usize) -> Option<GatewayReply> {
+    let options = CallOptions { node, ..CallOptions::default() };
     match kind % 3 {
-        0 => connected.call(Way { by_mcp: true, ..way }, READ, &Value::Object(Default::default())).await,
-        1 => connected.call(way, WIRE, &connected.customer.payment(100)).await,
+        0 => {
+            connected
+                .call(CallOptions { by_mcp: true, ..options }, READ, &Value::Object(Default::default()))
+                .await
+        }
+        1 => connected.call(options, WIRE, &connected.customer.payment(100)).await,
         _ => connected.refresh(node).await,
     }
 }
 
 /// By the customer's page, the back office's API, or the command line, which is a process of its own.
-async fn disconnect(connected: &Connected, rng: &mut Rng) -> Result<()> {
-    let Customer { cluster, browser, .. } = &connected.customer;
+async fn disconnect(connected: &ConnectedAgent, rng: &mut Rng) -> Result<()> {
+    let SimulatedCustomer { cluster, browser, .. } = &connected.customer;
     match rng.u8(..40) {
         0 => {
-            succeed(
+            run_checked(
                 &mut cluster.procura(&[], &["customer", "disconnect", &browser.customer, "--reason", "race"]),
             )
             .await

@@ -9,16 +9,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) async fn pause(millis: u64) {
+pub(crate) async fn sleep_millis(millis: u64) {
     tokio::time::sleep(Duration::from_millis(millis)).await;
 }
 
 /// Waits for something that must come about by itself.
-pub(crate) async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+pub(crate) async fn wait_until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !holds().await? {
         anyhow::ensure!(start.elapsed() < Duration::from_secs(90), "it never happened that {what}");
-        pause(20).await;
+        sleep_millis(20).await;
     }
     Ok(())
 }

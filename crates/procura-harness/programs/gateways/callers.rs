@@ -9,7 +9,7 @@ use procura_formats::{Digest, pap, random};
 use procura_service::clock::Clock;
 use serde_json::json;
 
-use crate::load::Caller;
+use crate::load::LoadClient;
 
 /// With the payment, the catalog has 50 actions.
 pub(crate) const READS: u16 = 49;
@@ -53,7 +53,7 @@ impl Get {
     }
 }
 
-impl Caller for Get {
+impl LoadClient for Get {
     fn request(&mut self) -> Result<String> {
         Ok(self.request.clone())
     }
@@ -64,22 +64,22 @@ impl Caller for Get {
 }
 
 /// Calls one of the reads after another, by MCP.
-pub(crate) struct Reader {
+pub(crate) struct McpReader {
     token: String,
     arguments: String,
     expected: String,
-    session: Option<Session>,
+    session: Option<DelegatedSession>,
 }
 
-impl Reader {
-    pub(crate) fn new(customer: &str, token: &str, session: Option<Session>) -> Self {
+impl McpReader {
+    pub(crate) fn new(customer: &str, token: &str, session: Option<DelegatedSession>) -> Self {
         let (arguments, expected) =
             (format!(r#"{{"account":"chk-{customer}"}}"#), format!(r#""id":"chk-{customer}""#));
         Self { token: token.to_owned(), arguments, expected, session }
     }
 }
 
-impl Caller for Reader {
+impl LoadClient for McpReader {
     fn request(&mut self) -> Result<String> {
         let session = self.session.as_ref().map(|session| session.headers(&self.token)).transpose()?;
         let name = format!("read_{}", fastrand::u16(..READS));
@@ -97,7 +97,7 @@ pub(crate) struct Payer {
     pub(crate) token: String,
 }
 
-impl Caller for Payer {
+impl LoadClient for Payer {
     fn request(&mut self) -> Result<String> {
         let (Self { customer, token }, key) = (self, fastrand::u128(..));
         let arguments = format!(
@@ -113,26 +113,26 @@ impl Caller for Payer {
 
 /// An agent with a key, as it presents itself to one server.
 #[derive(Clone)]
-pub(crate) struct Identity {
+pub(crate) struct AgentIdentity {
     pub(crate) client_id: String,
     pub(crate) key: SigningKey,
     pub(crate) audience: String,
 }
 
 /// One user's PAP session, with a delegated key of its own.
-pub(crate) struct Session {
-    agent: Identity,
+pub(crate) struct DelegatedSession {
+    agent: AgentIdentity,
     user: String,
     delegated: SigningKey,
     delegation: String,
 }
 
-impl Identity {
-    pub(crate) fn session(&self, user: &str) -> Result<Session> {
+impl AgentIdentity {
+    pub(crate) fn session(&self, user: &str) -> Result<DelegatedSession> {
         let (delegated, jti) = (SigningKey::generate()?, random::text::<16>());
         let claims = json!({ "iss": self.client_id, "cnf": { "jwk": delegated.public() }, "iat": now(), "exp": now() + 3600, "jti": jti });
         let delegation = self.key.sign(pap::DELEGATION_TYPE, &claims)?;
-        Ok(Session { agent: self.clone(), user: user.to_owned(), delegated, delegation })
+        Ok(DelegatedSession { agent: self.clone(), user: user.to_owned(), delegated, delegation })
     }
 
     /// They are signed beforehand, since the load shares its cores with the servers.
@@ -146,9 +146,9 @@ impl Identity {
     }
 }
 
-impl Session {
+impl DelegatedSession {
     fn headers(&self, token: &str) -> Result<String> {
-        let (Identity { client_id, audience, .. }, key) = (&self.agent, &self.delegated);
+        let (AgentIdentity { client_id, audience, .. }, key) = (&self.agent, &self.delegated);
         let header = [("typ", pap::SESSION_TYPE), ("kid", key.kid()), ("poppy_dlg", &self.delegation)];
         let claims = json!({
             "iss": client_id, "aud": audience, "sid": self.user, "sub": self.user, "htm": "POST",
@@ -168,7 +168,7 @@ pub(crate) struct Refresher {
     pub(crate) refresh_token: Option<Rc<RefCell<String>>>,
 }
 
-impl Caller for Refresher {
+impl LoadClient for Refresher {
     fn request(&mut self) -> Result<String> {
         let assertion = self.assertions.borrow_mut().pop().context("too few assertions were signed")?;
         let grant = match &self.refresh_token {
@@ -182,12 +182,12 @@ impl Caller for Refresher {
 
     fn accepts(&mut self, body: &str) -> bool {
         #[derive(serde::Deserialize)]
-        struct Tokens {
+        struct TokenReply {
             access_token: String,
             #[serde(default)]
             refresh_token: String,
         }
-        let Ok(Tokens { access_token, refresh_token: next }) = serde_json::from_str(body) else {
+        let Ok(TokenReply { access_token, refresh_token: next }) = serde_json::from_str(body) else {
             return false;
         };
         !access_token.is_empty()

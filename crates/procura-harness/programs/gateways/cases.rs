@@ -11,18 +11,18 @@ use procura_formats::jose::SigningKey;
 use procura_harness::paths;
 use tempfile::TempDir;
 
-use crate::callers::{self, Get, Identity, Payer, Reader, Refresher};
-use crate::deployment::{Bank, Customer, Kind, Setting};
-use crate::load::{self, Caller, Callers};
+use crate::callers::{self, AgentIdentity, Get, McpReader, Payer, Refresher};
+use crate::deployment::{Deployment, DeploymentKind, SharedSetup, SignedInCustomer};
+use crate::load::{self, LoadClient, LoadClients};
 use crate::peers;
-use crate::server::{Processes, Server};
+use crate::server::{Processes, ServerProcess};
 
 const WARM_UP: Duration = Duration::from_secs(2);
 /// More than two cores can check.
 const ASSERTIONS_A_SECOND: usize = 30_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Case {
+pub(crate) enum BenchCase {
     Nginx,
     Read,
     Session,
@@ -44,42 +44,50 @@ pub(crate) enum Case {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Peer {
+enum PeerKind {
     Upstream,
     Nginx,
     FastMcp,
     OidcProvider,
 }
 
-enum Served {
-    Peer(Peer),
-    Procura(Kind),
+enum CaseServer {
+    Peer(PeerKind),
+    Procura(DeploymentKind),
 }
 
-impl Case {
+impl BenchCase {
     /// Its name, its server and its number of connections.
-    fn plan(self) -> (&'static str, Served, usize) {
-        use Served::Procura;
+    fn plan(self) -> (&'static str, CaseServer, usize) {
+        use CaseServer::Procura;
         match self {
-            Self::Nginx => ("nginx, a plain proxy", Served::Peer(Peer::Nginx), 64),
-            Self::Read => ("Read", Procura(Kind::Reads), 64),
-            Self::Session => ("Read, in a PAP session", Procura(Kind::Sessions), 64),
+            Self::Nginx => ("nginx, a plain proxy", CaseServer::Peer(PeerKind::Nginx), 64),
+            Self::Read => ("Read", Procura(DeploymentKind::Reads), 64),
+            Self::Session => ("Read, in a PAP session", Procura(DeploymentKind::Sessions), 64),
             // Four keep it busy, and with 64 it is a little slower.
-            Self::FastMcp => ("FastMCP, with a JWT check", Served::Peer(Peer::FastMcp), 16),
-            Self::OneGrant => ("Read, all on one grant", Procura(Kind::Reads), 64),
-            Self::Payment => ("Mandate payment", Procura(Kind::Payments), 64),
-            Self::Postgres => ("Read, on PostgreSQL", Procura(Kind::Postgres), 64),
-            Self::Refresh => ("Refresh, with an assertion", Procura(Kind::Refreshes), 64),
-            Self::OidcProvider => ("oidc-provider, with an assertion", Served::Peer(Peer::OidcProvider), 64),
-            Self::SmallStore => ("Read, in the smaller store", Procura(Kind::Filled(100)), 64),
-            Self::LargeStore => ("Read, in the larger store", Procura(Kind::Filled(1000)), 64),
-            Self::SmallStorePage => ("Customer's page, in the smaller store", Procura(Kind::Filled(100)), 64),
-            Self::LargeStorePage => ("Customer's page, in the larger store", Procura(Kind::Filled(1000)), 64),
-            Self::ManyConnections => ("Read, 256 connections", Procura(Kind::ManyReads), 256),
-            Self::SlowDisk => ("Read, 256 connections, 2 ms more a flush", Procura(Kind::SlowDisk), 256),
-            Self::UpstreamAlone => ("The upstream, one connection", Served::Peer(Peer::Upstream), 1),
-            Self::NginxAlone => ("nginx, one connection", Served::Peer(Peer::Nginx), 1),
-            Self::ReadAlone => ("Read, one connection", Procura(Kind::Reads), 1),
+            Self::FastMcp => ("FastMCP, with a JWT check", CaseServer::Peer(PeerKind::FastMcp), 16),
+            Self::OneGrant => ("Read, all on one grant", Procura(DeploymentKind::Reads), 64),
+            Self::Payment => ("Mandate payment", Procura(DeploymentKind::Payments), 64),
+            Self::Postgres => ("Read, on PostgreSQL", Procura(DeploymentKind::Postgres), 64),
+            Self::Refresh => ("Refresh, with an assertion", Procura(DeploymentKind::Refreshes), 64),
+            Self::OidcProvider => {
+                ("oidc-provider, with an assertion", CaseServer::Peer(PeerKind::OidcProvider), 64)
+            }
+            Self::SmallStore => ("Read, in the smaller store", Procura(DeploymentKind::Filled(100)), 64),
+            Self::LargeStore => ("Read, in the larger store", Procura(DeploymentKind::Filled(1000)), 64),
+            Self::SmallStorePage => {
+                ("Customer's page, in the smaller store", Procura(DeploymentKind::Filled(100)), 64)
+            }
+            Self::LargeStorePage => {
+                ("Customer's page, in the larger store", Procura(DeploymentKind::Filled(1000)), 64)
+            }
+            Self::ManyConnections => ("Read, 256 connections", Procura(DeploymentKind::ManyReads), 256),
+            Self::SlowDisk => {
+                ("Read, 256 connections, 2 ms more a flush", Procura(DeploymentKind::SlowDisk), 256)
+            }
+            Self::UpstreamAlone => ("The upstream, one connection", CaseServer::Peer(PeerKind::Upstream), 1),
+            Self::NginxAlone => ("nginx, one connection", CaseServer::Peer(PeerKind::Nginx), 1),
+            Self::ReadAlone => ("Read, one connection", Procura(DeploymentKind::Reads), 1),
         }
     }
 
@@ -96,14 +104,14 @@ impl Case {
     }
 }
 
-impl fmt::Display for Case {
+impl fmt::Display for BenchCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.plan().0)
     }
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Figures {
+pub(crate) struct Measurements {
     pub(crate) calls_a_second: f64,
     pub(crate) p50_micros: f64,
     pub(crate) p99_micros: f64,
@@ -111,11 +119,11 @@ pub(crate) struct Figures {
     pub(crate) megabytes: f64,
 }
 
-impl Figures {
+impl Measurements {
     pub(crate) const HEADINGS: &str = " calls/s   p50 µs   p99 µs   CPU µs       MB";
 }
 
-impl fmt::Display for Figures {
+impl fmt::Display for Measurements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { calls_a_second, p50_micros, p99_micros, cpu_micros, megabytes } = self;
         write!(f, "{calls_a_second:8.0} {p50_micros:8.0} {p99_micros:8.0} {cpu_micros:8.1} {megabytes:8.1}")
@@ -124,11 +132,11 @@ impl fmt::Display for Figures {
 
 /// The servers that have been started so far.
 pub(crate) struct Bench {
-    banks: BTreeMap<Kind, Bank>,
-    peers: BTreeMap<Peer, Server>,
+    deployments: BTreeMap<DeploymentKind, Deployment>,
+    peers: BTreeMap<PeerKind, ServerProcess>,
     /// Signs whatever the peers check.
     key: SigningKey,
-    setting: Setting,
+    setup: SharedSetup,
     _directory: TempDir,
 }
 
@@ -136,28 +144,28 @@ impl Bench {
     pub(crate) async fn start(binary: &Path, grants: u32) -> Result<Self> {
         let directory = TempDir::with_prefix_in("procura-bench-", paths::scratch_directory()?)?;
         let upstream = peers::upstream(directory.path()).await?;
-        let setting = Setting {
+        let setup = SharedSetup {
             directory: directory.path().to_owned(),
             binary: binary.to_owned(),
             upstream: upstream.port,
             customers: (0..grants).map(|number| 100_000 + number).collect(),
         };
-        let (peers, key) = ([(Peer::Upstream, upstream)].into(), SigningKey::generate()?);
-        Ok(Self { banks: BTreeMap::new(), peers, key, setting, _directory: directory })
+        let (peers, key) = ([(PeerKind::Upstream, upstream)].into(), SigningKey::generate()?);
+        Ok(Self { deployments: BTreeMap::new(), peers, key, setup, _directory: directory })
     }
 
-    pub(crate) async fn warm_up(&mut self, case: Case) -> Result<()> {
-        let Setting { directory, upstream, .. } = &self.setting;
+    pub(crate) async fn warm_up(&mut self, case: BenchCase) -> Result<()> {
+        let SharedSetup { directory, upstream, .. } = &self.setup;
         match case.plan().1 {
-            Served::Procura(kind) if !self.banks.contains_key(&kind) => {
-                self.banks.insert(kind, Bank::open(kind, &self.setting).await?);
+            CaseServer::Procura(kind) if !self.deployments.contains_key(&kind) => {
+                self.deployments.insert(kind, Deployment::open(kind, &self.setup).await?);
             }
-            Served::Peer(peer) if !self.peers.contains_key(&peer) => {
+            CaseServer::Peer(peer) if !self.peers.contains_key(&peer) => {
                 let server = match peer {
-                    Peer::Upstream => peers::upstream(directory).await,
-                    Peer::Nginx => peers::proxy(directory, *upstream).await,
-                    Peer::FastMcp => peers::fastmcp(directory, *upstream, self.key.public()).await,
-                    Peer::OidcProvider => peers::oidc_provider(directory, self.key.public()).await,
+                    PeerKind::Upstream => peers::upstream(directory).await,
+                    PeerKind::Nginx => peers::proxy(directory, *upstream).await,
+                    PeerKind::FastMcp => peers::fastmcp(directory, *upstream, self.key.public()).await,
+                    PeerKind::OidcProvider => peers::oidc_provider(directory, self.key.public()).await,
                 };
                 self.peers.insert(peer, server?);
             }
@@ -166,26 +174,31 @@ impl Bench {
         self.run(case, WARM_UP).await.map(drop)
     }
 
-    pub(crate) async fn run(&self, case: Case, time: Duration) -> Result<Figures> {
+    pub(crate) async fn run(&self, case: BenchCase, time: Duration) -> Result<Measurements> {
         let (_, served, connections) = case.plan();
         let assertions = ASSERTIONS_A_SECOND * usize::try_from(time.as_secs())?;
         match served {
-            Served::Peer(peer) => {
+            CaseServer::Peer(peer) => {
                 let server = self.peers.get(&peer).context("it is not running")?;
                 let callers = self.callers_of_peer(peer, server.port, assertions)?;
                 let load = load::run(server.port, callers, connections, time);
                 measure(&[server.processes], load, async { Ok(()) }).await.map(|(figures, _)| figures)
             }
-            Served::Procura(kind) => {
-                let bank = self.banks.get(&kind).context("it is not running")?;
-                bank.wait_for_log().await?;
-                let sql = case.count_sql(bank.number("SELECT MAX(place) FROM records").await?);
-                let before = if let Some(sql) = &sql { bank.number(sql).await? } else { 0 };
-                let load =
-                    load::run(bank.server.port, callers_of_bank(case, bank, assertions)?, connections, time);
-                let (figures, calls) = measure(&bank.processes()?, load, bank.wait_for_log()).await?;
+            CaseServer::Procura(kind) => {
+                let deployment = self.deployments.get(&kind).context("it is not running")?;
+                deployment.wait_for_log().await?;
+                let sql = case.count_sql(deployment.query_number("SELECT MAX(place) FROM records").await?);
+                let before = if let Some(sql) = &sql { deployment.query_number(sql).await? } else { 0 };
+                let load = load::run(
+                    deployment.server.port,
+                    callers_of_deployment(case, deployment, assertions)?,
+                    connections,
+                    time,
+                );
+                let (figures, calls) =
+                    measure(&deployment.processes()?, load, deployment.wait_for_log()).await?;
                 if let Some(sql) = &sql {
-                    let stored = bank.number(sql).await? - before;
+                    let stored = deployment.query_number(sql).await? - before;
                     ensure!(stored == calls, "{calls} calls were answered, and {stored} were stored");
                 }
                 Ok(figures)
@@ -193,14 +206,14 @@ impl Bench {
         }
     }
 
-    fn callers_of_peer(&self, peer: Peer, port: u16, assertions: usize) -> Result<Callers> {
-        let ids: Vec<_> = self.setting.customers.iter().map(|number| format!("cust-{number}")).collect();
+    fn callers_of_peer(&self, peer: PeerKind, port: u16, assertions: usize) -> Result<LoadClients> {
+        let ids: Vec<_> = self.setup.customers.iter().map(|number| format!("cust-{number}")).collect();
         match peer {
-            Peer::Upstream | Peer::Nginx => each(&ids, |id| Ok(Get::account(id))),
-            Peer::FastMcp => each(&ids, |id| Ok(Reader::new(id, &callers::jwt(&self.key, id)?, None))),
-            Peer::OidcProvider => {
+            PeerKind::Upstream | PeerKind::Nginx => each(&ids, |id| Ok(Get::account(id))),
+            PeerKind::FastMcp => each(&ids, |id| Ok(McpReader::new(id, &callers::jwt(&self.key, id)?, None))),
+            PeerKind::OidcProvider => {
                 let audience = format!("http://localhost:{port}");
-                let agent = Identity { client_id: "agent".to_owned(), key: self.key.clone(), audience };
+                let agent = AgentIdentity { client_id: "agent".to_owned(), key: self.key.clone(), audience };
                 let assertions = agent.assertions(assertions)?;
                 each(&ids, |_| Ok(Refresher { assertions: assertions.clone(), refresh_token: None }))
             }
@@ -209,7 +222,7 @@ impl Bench {
 
     /// The median time to write a page over an old one and flush it, as SQLite does with its log.
     pub(crate) fn flush_time(&self) -> Result<Duration> {
-        let file = std::fs::File::create(self.setting.directory.join("flushed"))?;
+        let file = std::fs::File::create(self.setup.directory.join("flushed"))?;
         let flush = |_| {
             let start = Instant::now();
             file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_data()).map(|()| start.elapsed())
@@ -219,18 +232,21 @@ impl Bench {
     }
 }
 
-fn callers_of_bank(case: Case, bank: &Bank, assertions: usize) -> Result<Callers> {
-    let (all, reader) =
-        (&bank.customers, |one: &Customer, session| Reader::new(&one.id, &one.access_token, session));
+fn callers_of_deployment(case: BenchCase, deployment: &Deployment, assertions: usize) -> Result<LoadClients> {
+    let (all, reader) = (&deployment.customers, |one: &SignedInCustomer, session| {
+        McpReader::new(&one.id, &one.access_token, session)
+    });
     match case {
-        Case::Session => each(all, |one| Ok(reader(one, Some(bank.agent.session(&one.id)?)))),
-        Case::OneGrant => each(all, |one| Ok(reader(all.first().unwrap_or(one), None))),
-        Case::Payment => {
+        BenchCase::Session => each(all, |one| Ok(reader(one, Some(deployment.agent.session(&one.id)?)))),
+        BenchCase::OneGrant => each(all, |one| Ok(reader(all.first().unwrap_or(one), None))),
+        BenchCase::Payment => {
             each(all, |one| Ok(Payer { customer: one.id.clone(), token: one.access_token.clone() }))
         }
-        Case::SmallStorePage | Case::LargeStorePage => each(all, |one| Ok(Get::account_page(&one.cookie))),
-        Case::Refresh => {
-            let assertions = bank.agent.assertions(assertions)?;
+        BenchCase::SmallStorePage | BenchCase::LargeStorePage => {
+            each(all, |one| Ok(Get::account_page(&one.cookie)))
+        }
+        BenchCase::Refresh => {
+            let assertions = deployment.agent.assertions(assertions)?;
             each(all, |one| {
                 Ok(Refresher {
                     assertions: assertions.clone(),
@@ -242,8 +258,8 @@ fn callers_of_bank(case: Case, bank: &Bank, assertions: usize) -> Result<Callers
     }
 }
 
-fn each<T, C: Caller + 'static>(all: &[T], make: impl Fn(&T) -> Result<C>) -> Result<Callers> {
-    all.iter().map(|one| Ok(Box::new(make(one)?) as Box<dyn Caller>)).collect()
+fn each<T, C: LoadClient + 'static>(all: &[T], make: impl Fn(&T) -> Result<C>) -> Result<LoadClients> {
+    all.iter().map(|one| Ok(Box::new(make(one)?) as Box<dyn LoadClient>)).collect()
 }
 
 /// The CPU time runs until `settle` has ended too. Returns the number of calls beside the figures.
@@ -251,7 +267,7 @@ async fn measure(
     processes: &[Processes],
     load: impl Future<Output = Result<Vec<Duration>>>,
     settle: impl Future<Output = Result<()>>,
-) -> Result<(Figures, usize)> {
+) -> Result<(Measurements, usize)> {
     let cpu_time = || processes.iter().map(|each| each.cpu_time()).sum::<Duration>();
     // The first is the server's. PostgreSQL's processes would each count the memory that they share.
     let peak_kilobytes = || processes.first().map_or(0, |server| server.take_peak_kilobytes());
@@ -264,7 +280,7 @@ async fn measure(
     times.sort_unstable();
     let percentile =
         |rank: usize| times.get(times.len() * rank / 100).map_or(0.0, |time| time.as_secs_f64() * 1e6);
-    let figures = Figures {
+    let figures = Measurements {
         calls_a_second: times.len() as f64 / took.as_secs_f64(),
         p50_micros: percentile(50),
         p99_micros: percentile(99),

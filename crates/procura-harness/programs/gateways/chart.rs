@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::cases::{Case, Figures};
+use crate::cases::{BenchCase, Measurements};
 
-const BARS: [(Case, &str, &str); 4] = [
-    (Case::Nginx, "nginx: no checks", "#8c959f"),
-    (Case::Read, "Procura: checked, recorded on disk", "#0b5cad"),
-    (Case::Session, "Procura: the same, and a signed session", "#0b5cad"),
-    (Case::FastMcp, "FastMCP: a JWT check, no record", "#8c959f"),
+const BARS: [(BenchCase, &str, &str); 4] = [
+    (BenchCase::Nginx, "nginx: no checks", "#8c959f"),
+    (BenchCase::Read, "Procura: checked, recorded on disk", "#0b5cad"),
+    (BenchCase::Session, "Procura: the same, and a signed session", "#0b5cad"),
+    (BenchCase::FastMcp, "FastMCP: a JWT check, no record", "#8c959f"),
 ];
 const LONGEST_BAR: f64 = 330.0;
 
 /// `None` unless all four were measured.
-pub(crate) fn draw(figures: &BTreeMap<Case, Figures>) -> Option<String> {
+pub(crate) fn draw(figures: &BTreeMap<BenchCase, Measurements>) -> Option<String> {
     let most = BARS.iter().filter_map(|(case, ..)| Some(figures.get(case)?.cpu_micros)).fold(0.0, f64::max);
     let mut svg = r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 180" font-family="sans-serif" font-size="14" fill="#1f2328">
 <rect width="720" height="180" rx="6" fill="#fff"/>

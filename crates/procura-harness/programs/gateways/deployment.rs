@@ -13,10 +13,10 @@ use axum::{Json, Router};
 use futures_util::future::try_join_all;
 use procura_formats::jose::SigningKey;
 use procura_gateway::http::{Tls, serve};
-use procura_harness::Behind;
-use procura_sandbox::agent::{Agent, client_metadata};
+use procura_harness::RawConnection;
+use procura_sandbox::agent::{SandboxAgent, client_metadata};
 use procura_sandbox::browser::Browser;
-use procura_sandbox::{Options, Sandbox};
+use procura_sandbox::{Sandbox, SandboxOptions};
 use procura_service::clock::Clock;
 use procura_store::Database;
 use reqwest::cookie::{CookieStore, Jar};
@@ -24,17 +24,17 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::callers::{Identity, READS};
+use crate::callers::{AgentIdentity, READS};
 use crate::fill;
-use crate::postgres::Postgres;
-use crate::server::{Processes, Server};
+use crate::postgres::PostgresServer;
+use crate::server::{Processes, ServerProcess};
 
 const SIGN_INS_AT_ONCE: usize = 10;
 /// Every limit is checked, as it is by default, and none is reached.
 const OUT_OF_REACH: i64 = 100_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum DeploymentKind {
     Reads,
     /// The same, in a process of its own, since the allocator keeps what many connections took.
     ManyReads,
@@ -48,40 +48,40 @@ pub(crate) enum Kind {
 }
 
 /// What all the banks share.
-pub(crate) struct Setting {
+pub(crate) struct SharedSetup {
     pub(crate) directory: PathBuf,
     pub(crate) binary: PathBuf,
     pub(crate) upstream: u16,
     pub(crate) customers: Vec<u32>,
 }
 
-pub(crate) struct Customer {
+pub(crate) struct SignedInCustomer {
     pub(crate) id: String,
     pub(crate) access_token: String,
     pub(crate) refresh_token: Rc<RefCell<String>>,
     pub(crate) cookie: String,
 }
 
-pub(crate) struct Bank {
-    pub(crate) server: Server,
-    pub(crate) agent: Identity,
-    pub(crate) customers: Vec<Customer>,
-    postgres: Option<Postgres>,
+pub(crate) struct Deployment {
+    pub(crate) server: ServerProcess,
+    pub(crate) agent: AgentIdentity,
+    pub(crate) customers: Vec<SignedInCustomer>,
+    postgres: Option<PostgresServer>,
     database: Database,
     /// It is the login.
     _sandbox: Sandbox,
 }
 
-impl Bank {
-    pub(crate) async fn open(kind: Kind, setting: &Setting) -> Result<Self> {
-        let directory = tempfile::TempDir::new_in(&setting.directory)?.keep();
-        let postgres = (kind == Kind::Postgres).then(Postgres::start).transpose()?;
-        let url = postgres.as_ref().map(Postgres::url).transpose()?;
+impl Deployment {
+    pub(crate) async fn open(kind: DeploymentKind, setup: &SharedSetup) -> Result<Self> {
+        let directory = tempfile::TempDir::new_in(&setup.directory)?.keep();
+        let postgres = (kind == DeploymentKind::Postgres).then(PostgresServer::start).transpose()?;
+        let url = postgres.as_ref().map(PostgresServer::url).transpose()?;
         let database = url.clone().map_or(Database::Sqlite(directory.join("procura.db")), Database::Postgres);
         let (key, root) = (SigningKey::generate()?, directory.join("agent.pem"));
         let client_id = host_agent(&key, &root).await?;
 
-        let options = Options {
+        let options = SandboxOptions {
             port: 0,
             data: directory.clone(),
             database: url,
@@ -91,23 +91,24 @@ impl Bank {
         };
         let mut sandbox = Sandbox::start_with(options, |api_key, clock| {
             let bank = procura_sandbox::bank::Bank::new(api_key, clock);
-            setting.customers.iter().try_for_each(|number| bank.add_customer(*number))?;
+            setup.customers.iter().try_for_each(|number| bank.add_customer(*number))?;
             Ok(bank)
         })
         .await?;
         sandbox.release_port();
-        configure(&sandbox.config_path(), setting.upstream)?;
+        configure(&sandbox.config_path(), setup.upstream)?;
         let port = url::Url::parse(&sandbox.url)?.port().context("the gateway has no port")?;
-        let agent = Identity { client_id, key, audience: sandbox.url.clone() };
+        let agent = AgentIdentity { client_id, key, audience: sandbox.url.clone() };
 
-        let server = start(kind, setting, &directory, port).await?;
+        let server = start(kind, setup, &directory, port).await?;
         let mut customers = Vec::new();
-        for numbers in setting.customers.chunks(SIGN_INS_AT_ONCE) {
-            let connect =
-                |number: &u32| connect(&sandbox, &agent, format!("cust-{number}"), kind == Kind::Payments);
+        for numbers in setup.customers.chunks(SIGN_INS_AT_ONCE) {
+            let connect = |number: &u32| {
+                connect(&sandbox, &agent, format!("cust-{number}"), kind == DeploymentKind::Payments)
+            };
             customers.extend(try_join_all(numbers.iter().map(connect)).await?);
             // In between, so that the grants in use lie scattered among the others.
-            if let (Kind::Filled(grants), Some(pattern)) = (kind, customers.last()) {
+            if let (DeploymentKind::Filled(grants), Some(pattern)) = (kind, customers.last()) {
                 fill::copy(
                     &database,
                     &sandbox,
@@ -125,18 +126,18 @@ impl Bank {
     pub(crate) fn processes(&self) -> Result<Vec<Processes>> {
         [Ok(self.server.processes)]
             .into_iter()
-            .chain(self.postgres.as_ref().map(Postgres::processes))
+            .chain(self.postgres.as_ref().map(PostgresServer::processes))
             .collect()
     }
 
-    pub(crate) async fn number(&self, sql: &str) -> Result<usize> {
-        Ok(Behind::open(&self.database).await?.sql(sql).await?.concat().parse()?)
+    pub(crate) async fn query_number(&self, sql: &str) -> Result<usize> {
+        Ok(RawConnection::open(&self.database).await?.sql(sql).await?.concat().parse()?)
     }
 
     /// Returns once every record is under a signed checkpoint.
     pub(crate) async fn wait_for_log(&self) -> Result<()> {
         let start = Instant::now();
-        while self.number("SELECT COUNT(*) FROM batches WHERE first_leaf IS NULL").await? > 0 {
+        while self.query_number("SELECT COUNT(*) FROM batches WHERE first_leaf IS NULL").await? > 0 {
             ensure!(start.elapsed() < Duration::from_secs(300), "the log does not catch up");
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
@@ -144,9 +145,14 @@ impl Bank {
     }
 }
 
-async fn start(kind: Kind, setting: &Setting, directory: &Path, port: u16) -> Result<Server> {
-    let mut command = Command::new(&setting.binary);
-    if kind == Kind::SlowDisk {
+async fn start(
+    kind: DeploymentKind,
+    setup: &SharedSetup,
+    directory: &Path,
+    port: u16,
+) -> Result<ServerProcess> {
+    let mut command = Command::new(&setup.binary);
+    if kind == DeploymentKind::SlowDisk {
         let (source, library) = (
             concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gateways/slow_flush.c"),
             directory.join("slow_flush.so"),
@@ -158,7 +164,8 @@ async fn start(kind: Kind, setting: &Setting, directory: &Path, port: u16) -> Re
         ensure!(compiled.success(), "the slow disk was not built");
         command.env("LD_PRELOAD", library);
     }
-    Server::start(command.arg("serve").current_dir(directory), port, &directory.join("procura.log")).await
+    ServerProcess::start(command.arg("serve").current_dir(directory), port, &directory.join("procura.log"))
+        .await
 }
 
 fn configure(path: &Path, upstream: u16) -> Result<()> {
@@ -193,16 +200,16 @@ async fn host_agent(key: &SigningKey, certificate: &Path) -> Result<String> {
 
 async fn connect(
     sandbox: &Sandbox,
-    identity: &Identity,
+    identity: &AgentIdentity,
     id: String,
     signs_mandate: bool,
-) -> Result<Customer> {
+) -> Result<SignedInCustomer> {
     let cookies = Arc::new(Jar::default());
     let browser = Browser {
         http: sandbox.http()?.cookie_provider(Arc::clone(&cookies)).build()?,
         ..Browser::new(sandbox, &id)?
     };
-    let mut agent = Agent::personal(sandbox, &identity.client_id, identity.key.clone())?;
+    let mut agent = SandboxAgent::personal(sandbox, &identity.client_id, identity.key.clone())?;
     agent.personal.iter_mut().for_each(|personal| personal.session = None);
     let sign_in = agent.begin_sign_in("accounts:read payments:write")?;
     let allowed = browser.press(&browser.open(sign_in.url.as_str()).await?, "Allow").await?;
@@ -216,7 +223,7 @@ async fn connect(
         let asked = agent.mcp("propose_mandate", &terms).await?;
         browser.approve(asked.at("/approval/url")).await.with_context(|| asked.body.to_string())?;
     }
-    Ok(Customer {
+    Ok(SignedInCustomer {
         id,
         access_token: tokens.at("/access_token").to_owned(),
         refresh_token: Rc::new(tokens.at("/refresh_token").to_owned().into()),

@@ -9,7 +9,7 @@ use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{AccessTokenWithGrant, TokenFamily};
 use procura_rules::{AccountId, CustomerId, FamilyId, GrantId};
 use procura_sandbox::Sandbox;
-use procura_sandbox::agent::Agent;
+use procura_sandbox::agent::SandboxAgent;
 use procura_store::{Database, Store};
 use serde_json::json;
 
@@ -24,7 +24,8 @@ pub(crate) async fn copy(
     access_token: &str,
     count: usize,
 ) -> Result<()> {
-    let agent = Agent { access_token: Some(access_token.to_owned()), ..Agent::public(sandbox, "")? };
+    let agent =
+        SandboxAgent { access_token: Some(access_token.to_owned()), ..SandboxAgent::public(sandbox, "")? };
     agent.mcp("read_0", &json!({ "account": format!("chk-{customer_id}") })).await?;
     let store = Store::open(database).await?;
     let access: AccessTokenWithGrant =
@@ -33,7 +34,7 @@ pub(crate) async fn copy(
     let read = read.entry()?.context("no body")?;
 
     for first in (0..count).step_by(GRANTS_AT_ONCE) {
-        let copies = (first..count).take(GRANTS_AT_ONCE).map(|_| stranger(&access, &read));
+        let copies = (first..count).take(GRANTS_AT_ONCE).map(|_| for_another_customer(&access, &read));
         let copies = copies.collect::<Option<Vec<_>>>().context("the pattern is not a grant's")?;
         let reads = copies.iter().flat_map(|(_, read)| [read; RECORDS_A_GRANT]);
         try_join_all(reads.map(|read| store.record(read))).await?;
@@ -42,7 +43,7 @@ pub(crate) async fn copy(
     Ok(())
 }
 
-fn stranger(
+fn for_another_customer(
     access: &AccessTokenWithGrant,
     read: &RecordEntry,
 ) -> Option<(AccessTokenWithGrant, RecordEntry)> {

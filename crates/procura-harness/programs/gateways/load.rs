@@ -13,29 +13,29 @@ use tokio::net::TcpStream;
 const LAST_REPLY_WITHIN: Duration = Duration::from_secs(30);
 
 /// One client. It has one request under way at most.
-pub(crate) trait Caller {
+pub(crate) trait LoadClient {
     fn request(&mut self) -> Result<String>;
 
     /// Whether this is the right answer to its last request.
     fn accepts(&mut self, body: &str) -> bool;
 }
 
-pub(crate) type Callers = VecDeque<Box<dyn Caller>>;
+pub(crate) type LoadClients = VecDeque<Box<dyn LoadClient>>;
 
 /// The callers take turns. Returns how long each call took.
 pub(crate) async fn run(
     port: u16,
-    callers: Callers,
+    callers: LoadClients,
     connections: usize,
     time: Duration,
 ) -> Result<Vec<Duration>> {
     let (connections, end) = (connections.min(callers.len()), Instant::now() + time);
     let waiting = RefCell::new(callers);
-    let all: FuturesUnordered<_> = (0..connections).map(|_| converse(port, &waiting, end)).collect();
+    let all: FuturesUnordered<_> = (0..connections).map(|_| run_connection(port, &waiting, end)).collect();
     tokio::time::timeout(time + LAST_REPLY_WITHIN, all.try_concat()).await.context("a reply never came")?
 }
 
-async fn converse(port: u16, waiting: &RefCell<Callers>, end: Instant) -> Result<Vec<Duration>> {
+async fn run_connection(port: u16, waiting: &RefCell<LoadClients>, end: Instant) -> Result<Vec<Duration>> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).await?;
     stream.set_nodelay(true)?;
     let (mut times, mut reply) = (Vec::new(), Vec::with_capacity(1 << 16));

@@ -24,14 +24,14 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use procura_harness::paths;
 
-use crate::cases::{Bench, Case, Figures};
-use crate::targets::Target;
+use crate::cases::{Bench, BenchCase, Measurements};
+use crate::targets::BenchTarget;
 
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
-struct Options {
+struct BenchArgs {
     /// All of them, unless some are named
-    targets: Vec<Target>,
+    targets: Vec<BenchTarget>,
     /// Of load on each case, in each round
     #[arg(long, default_value_t = 3)]
     seconds: u64,
@@ -55,27 +55,27 @@ struct Options {
 /// One thread, so that the load takes at most one core from the servers.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let options = Options::parse();
-    let binary = paths::procura_binary(options.binary.as_deref())?;
+    let args = BenchArgs::parse();
+    let binary = paths::procura_binary(args.binary.as_deref())?;
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let mut bench = Bench::start(&binary, options.grants).await?;
+    let mut bench = Bench::start(&binary, args.grants).await?;
     tokio::select! {
-        measured = measure(&mut bench, &options) => measured,
+        measured = measure(&mut bench, &args) => measured,
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("it was interrupted")),
     }
 }
 
-async fn measure(bench: &mut Bench, options: &Options) -> Result<()> {
-    let targets = if options.targets.is_empty() { Target::value_variants() } else { &options.targets };
-    let cases: BTreeSet<Case> = targets.iter().flat_map(|target| target.cases()).collect();
+async fn measure(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
+    let targets = if args.targets.is_empty() { BenchTarget::value_variants() } else { &args.targets };
+    let cases: BTreeSet<BenchCase> = targets.iter().flat_map(|target| target.cases()).collect();
     for &case in &cases {
         eprintln!("Preparing: {case}");
         bench.warm_up(case).await.with_context(|| case.to_string())?;
     }
-    let mut rounds = BTreeMap::<Case, Vec<Figures>>::new();
-    for round in 1..=options.rounds {
+    let mut rounds = BTreeMap::<BenchCase, Vec<Measurements>>::new();
+    for round in 1..=args.rounds {
         for &case in &cases {
-            let figures = bench.run(case, Duration::from_secs(options.seconds)).await;
+            let figures = bench.run(case, Duration::from_secs(args.seconds)).await;
             let figures = figures.with_context(|| case.to_string())?;
             eprintln!("Round {round}: {case:<48}{figures}");
             rounds.entry(case).or_default().push(figures);
@@ -84,21 +84,21 @@ async fn measure(bench: &mut Bench, options: &Options) -> Result<()> {
     let medians = rounds.into_iter().filter_map(|(case, mut rounds)| {
         rounds.sort_by(|one, other| one.calls_a_second.total_cmp(&other.calls_a_second));
         let megabytes = rounds.iter().map(|round| round.megabytes).reduce(f64::max)?;
-        Some((case, Figures { megabytes, ..*rounds.get(rounds.len() / 2)? }))
+        Some((case, Measurements { megabytes, ..*rounds.get(rounds.len() / 2)? }))
     });
     let (figures, flush) = (medians.collect::<BTreeMap<_, _>>(), bench.flush_time()?);
 
-    println!("\n{:<48}{}", "", Figures::HEADINGS);
+    println!("\n{:<48}{}", "", Measurements::HEADINGS);
     figures.iter().for_each(|(case, figures)| println!("{case:<48}{figures}"));
     println!("\nA flush of this disk takes {flush:.0?}.\n");
     targets.iter().flat_map(|target| target.judge(&figures, flush)).for_each(|verdict| println!("{verdict}"));
-    if let Some(path) = &options.chart {
+    if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&figures).context("the chart needs `read` and `session`")?)?;
     }
-    if targets.contains(&Target::Memory) {
+    if targets.contains(&BenchTarget::Memory) {
         let mut megabytes = Vec::new();
-        for minute in 1..=options.minutes {
-            let figures = bench.run(Case::Read, Duration::from_secs(60)).await?;
+        for minute in 1..=args.minutes {
+            let figures = bench.run(BenchCase::Read, Duration::from_secs(60)).await?;
             eprintln!("Minute {minute}: {figures}");
             megabytes.push(figures.megabytes);
         }

@@ -7,19 +7,19 @@ use anyhow::Result;
 use procura_formats::jose::{KeySet, PublicKey};
 
 use crate::callers::READS;
-use crate::server::{Server, free_port};
+use crate::server::{ServerProcess, free_port};
 
 const INTEROP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../interop");
 
-pub(crate) async fn upstream(directory: &Path) -> Result<Server> {
+pub(crate) async fn upstream(directory: &Path) -> Result<ServerProcess> {
     nginx(directory, "upstream", include_str!("upstream.conf")).await
 }
 
-pub(crate) async fn proxy(directory: &Path, upstream: u16) -> Result<Server> {
+pub(crate) async fn proxy(directory: &Path, upstream: u16) -> Result<ServerProcess> {
     nginx(directory, "proxy", &include_str!("proxy.conf").replace("UPSTREAM", &upstream.to_string())).await
 }
 
-async fn nginx(directory: &Path, name: &str, servers: &str) -> Result<Server> {
+async fn nginx(directory: &Path, name: &str, servers: &str) -> Result<ServerProcess> {
     let (port, file) = (free_port()?, directory.join(name).with_extension("conf"));
     let servers = servers.replace("PORT", &port.to_string());
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -32,24 +32,25 @@ async fn nginx(directory: &Path, name: &str, servers: &str) -> Result<Server> {
     std::fs::write(&file, config)?;
     let mut command = Command::new("nginx");
     command.args(["-e", "stderr", "-p"]).arg(directory).arg("-c").arg(&file);
-    Server::start(&mut command, port, &file.with_extension("log")).await
+    ServerProcess::start(&mut command, port, &file.with_extension("log")).await
 }
 
 /// It takes access tokens that `issuer` has signed.
-pub(crate) async fn fastmcp(directory: &Path, upstream: u16, issuer: &PublicKey) -> Result<Server> {
+pub(crate) async fn fastmcp(directory: &Path, upstream: u16, issuer: &PublicKey) -> Result<ServerProcess> {
     let (port, mut command) = (free_port()?, Command::new(format!("{INTEROP}/.venv/bin/python")));
     command.arg(format!("{INTEROP}/peers/fastmcp_server.py"));
     command
         .args([port, upstream, READS + 1].map(|number| number.to_string()))
         .arg(serde_json::to_string(issuer)?);
-    Server::start(&mut command, port, &directory.join("fastmcp.log")).await
+    ServerProcess::start(&mut command, port, &directory.join("fastmcp.log")).await
 }
 
 /// It has one client, whose assertions `client` signs.
-pub(crate) async fn oidc_provider(directory: &Path, client: &PublicKey) -> Result<Server> {
+pub(crate) async fn oidc_provider(directory: &Path, client: &PublicKey) -> Result<ServerProcess> {
     let (port, mut command) = (free_port()?, Command::new(format!("{INTEROP}/node_modules/.bin/node")));
     command
         .arg(format!("{INTEROP}/peers/oidc-provider.js"))
         .args([port.to_string(), serde_json::to_string(&KeySet::of_public([client]))?]);
-    Server::start(command.env("NODE_ENV", "production"), port, &directory.join("oidc-provider.log")).await
+    ServerProcess::start(command.env("NODE_ENV", "production"), port, &directory.join("oidc-provider.log"))
+        .await
 }

@@ -8,9 +8,9 @@ use procura_harness::paths::POSTGRES_SCRIPT;
 use crate::server::Processes;
 
 /// With its default settings, and so with full flushes. Its folder is on a disk, where its own user can reach it.
-pub(crate) struct Postgres(tempfile::TempDir);
+pub(crate) struct PostgresServer(tempfile::TempDir);
 
-impl Postgres {
+impl PostgresServer {
     pub(crate) fn start() -> Result<Self> {
         let server = Self(tempfile::TempDir::with_prefix_in("procura-postgres-", "/var/tmp")?);
         ensure!(
@@ -31,7 +31,7 @@ impl Postgres {
     }
 }
 
-impl Drop for Postgres {
+impl Drop for PostgresServer {
     fn drop(&mut self) {
         drop(Command::new(POSTGRES_SCRIPT).arg("stop").arg(self.0.path()).status());
     }

@@ -11,7 +11,7 @@ const START_WITHIN: Duration = Duration::from_secs(60);
 /// `USER_HZ` is 100 on every Linux.
 const TICK: Duration = Duration::from_millis(10);
 
-pub(crate) struct Server {
+pub(crate) struct ServerProcess {
     pub(crate) port: u16,
     process: Child,
     pub(crate) processes: Processes,
@@ -25,7 +25,7 @@ pub(crate) fn free_port() -> Result<u16> {
     Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
-impl Server {
+impl ServerProcess {
     /// Returns once it listens on `port`. All that it prints goes to `log`.
     pub(crate) async fn start(command: &mut Command, port: u16, log: &Path) -> Result<Self> {
         let output = std::fs::File::create(log)?;
@@ -42,7 +42,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for ServerProcess {
     fn drop(&mut self) {
         drop(self.process.kill());
         drop(self.process.wait());

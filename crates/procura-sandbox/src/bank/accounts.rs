@@ -5,7 +5,7 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Bank, BankError, Books, CURRENCY, passes};
+use super::{Bank, BankError, BankState, CURRENCY, passes};
 
 /// For one owner.
 const MAX_ACCOUNTS: usize = 10;
@@ -52,7 +52,7 @@ pub(super) fn seed() -> Vec<Account> {
     }))
 }
 
-impl Books {
+impl BankState {
     pub(super) fn copy_account(&mut self, of: &str, id: String, owner_id: &str) -> Result<(), BankError> {
         let copy = Account { id, owner_id: owner_id.to_owned(), ..self.account(of)?.clone() };
         self.accounts.push(copy);
@@ -93,8 +93,8 @@ impl Books {
 
 impl Bank {
     pub fn change_account(&self, id: &str, change: AccountChange) -> Result<(), BankError> {
-        self.change(|books| {
-            let account = books.account(id)?;
+        self.change(|state| {
+            let account = state.account(id)?;
             if let Some(owner_id) = change.owner_id {
                 account.owner_id = owner_id;
             }
@@ -111,14 +111,14 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 #[derive(Deserialize)]
-struct Filter {
+struct AccountFilter {
     owner_id: Option<String>,
 }
 
-async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
-    let books = bank.books();
+async fn many(State(bank): State<Bank>, Query(filter): Query<AccountFilter>) -> Json<Value> {
+    let state = bank.state();
     let rows: Vec<&Account> =
-        books.accounts.iter().filter(|row| passes(&filter.owner_id, &row.owner_id)).collect();
+        state.accounts.iter().filter(|row| passes(&filter.owner_id, &row.owner_id)).collect();
     Json(json!({ "data": rows, "next_cursor": null }))
 }
 

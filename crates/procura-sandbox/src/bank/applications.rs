@@ -9,22 +9,22 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::documents::Need;
-use super::loans::Stage;
-use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, CURRENCY, day_of};
+use super::documents::DocumentStatus;
+use super::loans::LoanStage;
+use super::resource::{WriteContext, resource};
+use super::{Bank, BankError, BankState, CURRENCY, day_of};
 
 pub(super) fn routes() -> Router<Bank> {
     Router::new()
         .route("/v1/eligibility-checks", post(estimate))
-        .route("/v1/credit-pulls", resource(|books| &books.credit_pulls, pull_credit))
-        .route("/v1/applications", resource(|books| &books.applications, submit))
-        .route("/v1/changed-circumstances", resource(|books| &books.circumstances, report))
+        .route("/v1/credit-pulls", resource(|state| &state.credit_pulls, pull_credit))
+        .route("/v1/applications", resource(|state| &state.applications, submit))
+        .route("/v1/changed-circumstances", resource(|state| &state.circumstances, report))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Figures {
+struct LoanFigures {
     customer_id: String,
     loan_amount: NonZeroU64,
     property_value: NonZeroU64,
@@ -32,8 +32,11 @@ struct Figures {
 }
 
 /// The bank lends up to 95% of the home's value, and up to four years' income.
-async fn estimate(State(bank): State<Bank>, Json(asked): Json<Figures>) -> Result<Json<Value>, BankError> {
-    bank.books().customer(&asked.customer_id)?;
+async fn estimate(
+    State(bank): State<Bank>,
+    Json(asked): Json<LoanFigures>,
+) -> Result<Json<Value>, BankError> {
+    bank.state().customer(&asked.customer_id)?;
     let value = asked.property_value.get();
     let by_value = (value - value.div_ceil(20), "property_value");
     let (most, limited_by) = by_value.min((asked.yearly_income.get().saturating_mul(4), "yearly_income"));
@@ -64,28 +67,32 @@ struct Authorization {
     authorization: String,
 }
 
-fn pull_credit(books: &mut Books, order: Authorization, stamp: Stamp) -> Result<CreditPull, BankError> {
-    let loan = books.loan(&order.loan_id)?;
-    if loan.has_reached(Stage::CreditPulled) {
+fn pull_credit(
+    state: &mut BankState,
+    order: Authorization,
+    context: WriteContext,
+) -> Result<CreditPull, BankError> {
+    let loan = state.loan(&order.loan_id)?;
+    if loan.has_reached(LoanStage::CreditPulled) {
         return Err(BankError::unprocessable("already_pulled", "The loan has a credit report."));
     }
-    loan.reach(Stage::CreditPulled);
+    loan.reach(LoanStage::CreditPulled);
     let pull = CreditPull {
-        id: format!("pull-{}", books.credit_pulls.len() + 1),
+        id: format!("pull-{}", state.credit_pulls.len() + 1),
         loan_id: order.loan_id,
         authorization: order.authorization,
         score: 742,
         status: "completed".into(),
-        pulled_at: stamp.now,
-        idempotency_key: stamp.key,
+        pulled_at: context.now,
+        idempotency_key: context.key,
     };
-    Ok(books.credit_pulls.push_mut(pull).clone())
+    Ok(state.credit_pulls.push_mut(pull).clone())
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Application {
     id: String,
-    form: Form,
+    form: ApplicationForm,
     status: String,
     submitted_at: Timestamp,
     idempotency_key: Option<String>,
@@ -93,7 +100,7 @@ pub(super) struct Application {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Form {
+struct ApplicationForm {
     loan_id: String,
     loan_amount: i64,
     property_value: i64,
@@ -101,30 +108,34 @@ struct Form {
     yearly_income: i64,
 }
 
-fn submit(books: &mut Books, form: Form, stamp: Stamp) -> Result<Application, BankError> {
+fn submit(
+    state: &mut BankState,
+    form: ApplicationForm,
+    context: WriteContext,
+) -> Result<Application, BankError> {
     if form.loan_amount.min(form.property_value).min(form.yearly_income) <= 0 {
         return Err(BankError::unprocessable("invalid_amount", "Each amount must be positive."));
     }
-    let loan = books.loan(&form.loan_id)?;
-    if loan.has_reached(Stage::Submitted) {
+    let loan = state.loan(&form.loan_id)?;
+    if loan.has_reached(LoanStage::Submitted) {
         return Err(BankError::unprocessable("already_submitted", "The application was submitted before."));
     }
-    if !loan.has_reached(Stage::CreditPulled) {
+    if !loan.has_reached(LoanStage::CreditPulled) {
         return Err(BankError::unprocessable("credit_pull_needed", "The loan has no credit report."));
     }
-    if loan.live_lock(day_of(stamp.now)).is_some() && loan.amount != form.loan_amount {
+    if loan.live_lock(day_of(context.now)).is_some() && loan.amount != form.loan_amount {
         return Err(BankError::unprocessable("amount_locked", "The rate is locked for another amount."));
     }
-    loan.reach(Stage::Submitted);
+    loan.reach(LoanStage::Submitted);
     (loan.amount, loan.status) = (form.loan_amount, "in_underwriting".into());
     let application = Application {
-        id: format!("app-{}", books.applications.len() + 1),
+        id: format!("app-{}", state.applications.len() + 1),
         form,
         status: "submitted".into(),
-        submitted_at: stamp.now,
-        idempotency_key: stamp.key,
+        submitted_at: context.now,
+        idempotency_key: context.key,
     };
-    Ok(books.applications.push_mut(application).clone())
+    Ok(state.applications.push_mut(application).clone())
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -141,27 +152,32 @@ pub(super) struct Circumstance {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Report {
+struct CircumstanceReport {
     loan_id: String,
     change: String,
     details: String,
 }
 
-fn report(books: &mut Books, report: Report, stamp: Stamp) -> Result<Circumstance, BankError> {
-    let Report { loan_id, change, details } = report;
-    let loan = books.loan(&loan_id)?;
-    if !loan.has_reached(Stage::Submitted) {
+fn report(
+    state: &mut BankState,
+    report: CircumstanceReport,
+    context: WriteContext,
+) -> Result<Circumstance, BankError> {
+    let CircumstanceReport { loan_id, change, details } = report;
+    let loan = state.loan(&loan_id)?;
+    if !loan.has_reached(LoanStage::Submitted) {
         return Err(BankError::unprocessable("not_submitted", "The application has not been submitted."));
     }
-    let condition_id = loan.add_condition(&format!("Evidence of the change of {change}"), Need::Open);
+    let condition_id =
+        loan.add_condition(&format!("Evidence of the change of {change}"), DocumentStatus::Open);
     let circumstance = Circumstance {
-        id: format!("chg-{}", books.circumstances.len() + 1),
+        id: format!("chg-{}", state.circumstances.len() + 1),
         loan_id,
         change,
         details,
         condition_id,
         status: "under_review".into(),
-        idempotency_key: stamp.key,
+        idempotency_key: context.key,
     };
-    Ok(books.circumstances.push_mut(circumstance).clone())
+    Ok(state.circumstances.push_mut(circumstance).clone())
 }

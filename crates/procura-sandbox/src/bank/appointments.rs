@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::idempotency::{Reply, Write};
-use super::resource::{Stamp, resource};
+use super::idempotency::{IdempotentWrite, WriteReply};
+use super::resource::{WriteContext, resource};
 use super::state::ensure_room;
-use super::{Bank, BankError, Books, ByCustomer, list, passes};
+use super::{Bank, BankError, BankState, ByCustomer, list, passes};
 
 const MEETING: SignedDuration = SignedDuration::from_hours(1);
 
@@ -19,7 +19,7 @@ pub(super) struct Appointment {
     customer_id: String,
     starts_at: Timestamp,
     topic: String,
-    status: Status,
+    status: AppointmentStatus,
     /// This and the key are there only for a meeting with a loan officer.
     #[serde(skip_serializing_if = "Option::is_none")]
     officer: Option<String>,
@@ -29,7 +29,7 @@ pub(super) struct Appointment {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Status {
+enum AppointmentStatus {
     Booked,
     Cancelled,
 }
@@ -71,31 +71,31 @@ fn append(rows: &mut Vec<Appointment>, booking: Booking) -> &mut Appointment {
         customer_id,
         starts_at,
         topic,
-        status: Status::Booked,
+        status: AppointmentStatus::Booked,
         officer: None,
         idempotency_key: None,
     })
 }
 
-impl Books {
-    fn meet_officer(&mut self, meeting: Meeting, stamp: Stamp) -> Result<Appointment, BankError> {
+impl BankState {
+    fn meet_officer(&mut self, meeting: Meeting, context: WriteContext) -> Result<Appointment, BankError> {
         let Meeting { loan_id, starts_at } = meeting;
         let loan = self.loan(&loan_id)?;
         let (customer_id, officer) = (loan.customer_id.clone(), Some(loan.officer.clone()));
-        if starts_at <= stamp.now {
+        if starts_at <= context.now {
             return Err(BankError::unprocessable("time_passed", "That time has passed."));
         }
         let overlaps = |row: &Appointment| row.starts_at.duration_since(starts_at).abs() < MEETING;
         if self
             .appointments
             .iter()
-            .any(|row| row.officer == officer && row.status == Status::Booked && overlaps(row))
+            .any(|row| row.officer == officer && row.status == AppointmentStatus::Booked && overlaps(row))
         {
             return Err(BankError::unprocessable("time_taken", "The officer has another meeting then."));
         }
         let booking = Booking { customer_id, starts_at, topic: format!("Mortgage {loan_id}") };
         let appointment = append(&mut self.appointments, booking);
-        (appointment.officer, appointment.idempotency_key) = (officer, stamp.key);
+        (appointment.officer, appointment.idempotency_key) = (officer, context.key);
         Ok(appointment.clone())
     }
 
@@ -112,34 +112,38 @@ pub(super) fn routes() -> Router<Bank> {
         .route("/v1/appointments", get(many).post(book))
         .route("/v1/appointments/{id}", get(one))
         .route("/v1/appointments/{id}/cancel", post(cancel))
-        .route("/v1/officer-meetings", resource(|books| &books.appointments, Books::meet_officer))
+        .route("/v1/officer-meetings", resource(|state| &state.appointments, BankState::meet_officer))
 }
 
 async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
-    list(bank.books().appointments.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+    list(bank.state().appointments.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 
 async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Appointment>, BankError> {
-    Ok(Json(bank.books().appointment(&id)?.clone()))
+    Ok(Json(bank.state().appointment(&id)?.clone()))
 }
 
-async fn book(State(bank): State<Bank>, write: Write) -> Result<Reply, BankError> {
-    bank.once(&write, |books| {
+async fn book(State(bank): State<Bank>, write: IdempotentWrite) -> Result<WriteReply, BankError> {
+    bank.once(&write, |state| {
         let booking: Booking = write.json()?;
-        books.customer(&booking.customer_id)?;
-        ensure_room(books.appointments.len())?;
-        Ok(Reply::new(StatusCode::CREATED, json!(append(&mut books.appointments, booking))))
+        state.customer(&booking.customer_id)?;
+        ensure_room(state.appointments.len())?;
+        Ok(WriteReply::new(StatusCode::CREATED, json!(append(&mut state.appointments, booking))))
     })
 }
 
-async fn cancel(State(bank): State<Bank>, Path(id): Path<String>, write: Write) -> Result<Reply, BankError> {
-    bank.once(&write, |books| {
-        let appointment = books.appointment(&id)?;
-        if appointment.status == Status::Cancelled {
+async fn cancel(
+    State(bank): State<Bank>,
+    Path(id): Path<String>,
+    write: IdempotentWrite,
+) -> Result<WriteReply, BankError> {
+    bank.once(&write, |state| {
+        let appointment = state.appointment(&id)?;
+        if appointment.status == AppointmentStatus::Cancelled {
             let message = "The appointment was cancelled before.";
             return Err(BankError::new(StatusCode::CONFLICT, "already_cancelled", message));
         }
-        appointment.status = Status::Cancelled;
-        Ok(Reply::new(StatusCode::OK, json!(appointment)))
+        appointment.status = AppointmentStatus::Cancelled;
+        Ok(WriteReply::new(StatusCode::OK, json!(appointment)))
     })
 }

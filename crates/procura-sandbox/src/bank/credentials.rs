@@ -33,7 +33,7 @@ struct Credentials {
 }
 
 async fn check(State(bank): State<Bank>, Json(sent): Json<Credentials>) -> Result<Json<Value>, BankError> {
-    if bank.books().customer(&sent.username).is_err() || sent.password != PASSWORD {
+    if bank.state().customer(&sent.username).is_err() || sent.password != PASSWORD {
         return Err(refused());
     }
     if sent.username != CHALLENGED {
@@ -46,12 +46,15 @@ async fn check(State(bank): State<Bank>, Json(sent): Json<Credentials>) -> Resul
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Answer {
+struct ChallengeAnswer {
     challenge_id: String,
     code: String,
 }
 
-async fn confirm(State(bank): State<Bank>, Json(sent): Json<Answer>) -> Result<Json<Value>, BankError> {
+async fn confirm(
+    State(bank): State<Bank>,
+    Json(sent): Json<ChallengeAnswer>,
+) -> Result<Json<Value>, BankError> {
     let mut challenges = lock(&bank.0.challenges);
     let open = challenges.iter().position(|id| *id == sent.challenge_id);
     challenges.remove(open.filter(|_| sent.code == CODE).ok_or_else(refused)?);

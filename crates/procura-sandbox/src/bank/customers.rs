@@ -5,10 +5,10 @@ use axum::{Json, Router};
 use jiff::civil::{Date, date};
 use serde::{Deserialize, Serialize};
 
-use super::{Bank, BankError, Books};
+use super::{Bank, BankError, BankState};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Customer {
+pub(super) struct BankCustomer {
     id: String,
     name: String,
     given_name: String,
@@ -34,8 +34,8 @@ pub struct CustomerChange {
     pub flagged: Option<bool>,
 }
 
-pub(super) fn seed() -> Vec<Customer> {
-    let customer = |id: &str, family_name: &str, birth_date: Date, joint: Option<&str>| Customer {
+pub(super) fn seed() -> Vec<BankCustomer> {
+    let customer = |id: &str, family_name: &str, birth_date: Date, joint: Option<&str>| BankCustomer {
         id: id.into(),
         name: format!("Sandbox {family_name}"),
         given_name: "Sandbox".into(),
@@ -51,8 +51,8 @@ pub(super) fn seed() -> Vec<Customer> {
     ]
 }
 
-impl Books {
-    pub(super) fn customer(&mut self, id: &str) -> Result<&mut Customer, BankError> {
+impl BankState {
+    pub(super) fn customer(&mut self, id: &str) -> Result<&mut BankCustomer, BankError> {
         self.customers.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("customer"))
     }
 }
@@ -60,26 +60,26 @@ impl Books {
 impl Bank {
     /// Adds `cust-N`, with the account `chk-N` and the payee `payee-N`. In all else they are as `cust-1001` is.
     pub fn add_customer(&self, number: u32) -> Result<(), BankError> {
-        self.change(|books| {
-            let (id, pattern) = (format!("cust-{number}"), books.customer("cust-1001")?.clone());
-            books.copy_account("chk-1001", format!("chk-{number}"), &id)?;
-            books.copy_payee("grocer-9", format!("payee-{number}"), &id)?;
-            books.customers.push(Customer { owner_ids: vec![id.clone()], id, ..pattern });
+        self.change(|state| {
+            let (id, pattern) = (format!("cust-{number}"), state.customer("cust-1001")?.clone());
+            state.copy_account("chk-1001", format!("chk-{number}"), &id)?;
+            state.copy_payee("grocer-9", format!("payee-{number}"), &id)?;
+            state.customers.push(BankCustomer { owner_ids: vec![id.clone()], id, ..pattern });
             Ok(())
         })
     }
 
     pub fn customer_ids(&self) -> Vec<String> {
-        self.books().customers.iter().map(|customer| customer.id.clone()).collect()
+        self.state().customers.iter().map(|customer| customer.id.clone()).collect()
     }
 
     pub fn change_customer(&self, id: &str, change: CustomerChange) -> Result<(), BankError> {
-        self.change(|books| {
-            let customer = books.customer(id)?;
+        self.change(|state| {
+            let customer = state.customer(id)?;
             customer.status = change.status.unwrap_or(customer.status);
             match change.flagged {
-                Some(true) => books.flagged_customers.insert(id.to_owned()),
-                Some(false) => books.flagged_customers.remove(id),
+                Some(true) => state.flagged_customers.insert(id.to_owned()),
+                Some(false) => state.flagged_customers.remove(id),
                 None => false,
             };
             Ok(())
@@ -91,8 +91,8 @@ pub(super) fn routes() -> Router<Bank> {
     Router::new().route("/v1/customers/{id}", get(one)).route("/control/customers/{id}", post(control))
 }
 
-async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Customer>, BankError> {
-    Ok(Json(bank.books().customer(&id)?.clone()))
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<BankCustomer>, BankError> {
+    Ok(Json(bank.state().customer(&id)?.clone()))
 }
 
 async fn control(

@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::resource::{Stamp, resource};
+use super::resource::{WriteContext, resource};
 use super::transactions::Transaction;
-use super::{Bank, BankError, Books, CURRENCY, day_of};
+use super::{Bank, BankError, BankState, CURRENCY, day_of};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Dispute {
+pub(super) struct BankDispute {
     id: String,
     transaction_id: String,
     reason: String,
@@ -22,7 +22,7 @@ pub(super) struct Dispute {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct NewDispute {
     transaction_id: String,
     reason: String,
     details: Option<String>,
@@ -31,23 +31,26 @@ struct Order {
 pub(super) fn routes() -> Router<Bank> {
     Router::new()
         .route("/v1/dispute-quotes", get(quote))
-        .route("/v1/disputes", resource(|books| &books.disputes, file))
+        .route("/v1/disputes", resource(|state| &state.disputes, file))
 }
 
-fn debit<'a>(books: &'a Books, id: &str) -> Result<&'a Transaction, BankError> {
-    Some(books.transaction(id)?).filter(|row| row.amount < 0).ok_or_else(|| {
+fn debit<'a>(state: &'a BankState, id: &str) -> Result<&'a Transaction, BankError> {
+    Some(state.transaction(id)?).filter(|row| row.amount < 0).ok_or_else(|| {
         BankError::unprocessable("not_a_debit", "Only money that left an account can be disputed.")
     })
 }
 
 #[derive(Deserialize)]
-struct Asked {
+struct DisputeQuery {
     transaction_id: String,
 }
 
-async fn quote(State(bank): State<Bank>, Query(asked): Query<Asked>) -> Result<Json<Value>, BankError> {
-    let books = bank.books();
-    let debit = debit(&books, &asked.transaction_id)?;
+async fn quote(
+    State(bank): State<Bank>,
+    Query(asked): Query<DisputeQuery>,
+) -> Result<Json<Value>, BankError> {
+    let state = bank.state();
+    let debit = debit(&state, &asked.transaction_id)?;
     Ok(Json(json!({
         "account_id": debit.account_id,
         "counterparty": debit.counterparty(),
@@ -57,20 +60,20 @@ async fn quote(State(bank): State<Bank>, Query(asked): Query<Asked>) -> Result<J
     })))
 }
 
-fn file(books: &mut Books, order: Order, stamp: Stamp) -> Result<Dispute, BankError> {
-    let Order { transaction_id, reason, details } = order;
-    debit(books, &transaction_id)?;
-    if books.disputes.iter().any(|row| row.transaction_id == transaction_id) {
+fn file(state: &mut BankState, order: NewDispute, context: WriteContext) -> Result<BankDispute, BankError> {
+    let NewDispute { transaction_id, reason, details } = order;
+    debit(state, &transaction_id)?;
+    if state.disputes.iter().any(|row| row.transaction_id == transaction_id) {
         return Err(BankError::unprocessable("already_disputed", "The transaction was disputed before."));
     }
-    let dispute = Dispute {
-        id: format!("disp-{}", books.disputes.len() + 1),
+    let dispute = BankDispute {
+        id: format!("disp-{}", state.disputes.len() + 1),
         transaction_id,
         reason,
         details,
         status: "under_review".into(),
-        filed_at: stamp.now,
-        idempotency_key: stamp.key,
+        filed_at: context.now,
+        idempotency_key: context.key,
     };
-    Ok(books.disputes.push_mut(dispute).clone())
+    Ok(state.disputes.push_mut(dispute).clone())
 }

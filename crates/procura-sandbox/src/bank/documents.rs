@@ -9,8 +9,8 @@ use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, ByCustomer, list, passes};
+use super::resource::{WriteContext, resource};
+use super::{Bank, BankError, BankState, ByCustomer, list, passes};
 
 pub(super) const PATH: &str = "/v1/documents";
 /// Room for a file of 6 MB, in base64.
@@ -21,12 +21,12 @@ pub(super) struct DocumentRequest {
     id: String,
     customer_id: String,
     name: String,
-    status: Need,
+    status: DocumentStatus,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Need {
+pub(super) enum DocumentStatus {
     Open,
     /// Something has come, and more still may.
     Received,
@@ -34,7 +34,7 @@ pub(super) enum Need {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Document {
+pub(super) struct ReceivedDocument {
     id: String,
     request_id: Option<String>,
     condition_id: Option<String>,
@@ -42,13 +42,13 @@ pub(super) struct Document {
     bytes: usize,
     /// In hex.
     sha256: String,
-    status: Need,
+    status: DocumentStatus,
     idempotency_key: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Upload {
+struct DocumentUpload {
     request_id: Option<String>,
     condition_id: Option<String>,
     media_type: String,
@@ -58,9 +58,9 @@ struct Upload {
 
 pub(super) fn seed() -> Vec<DocumentRequest> {
     let rows = [
-        ("docreq-1001", "cust-1001", "Proof of address", Need::Open),
-        ("docreq-1002", "cust-1002", "Proof of address", Need::Open),
-        ("docreq-1003", "cust-1001", "Photo identification", Need::Cleared),
+        ("docreq-1001", "cust-1001", "Proof of address", DocumentStatus::Open),
+        ("docreq-1002", "cust-1002", "Proof of address", DocumentStatus::Open),
+        ("docreq-1003", "cust-1001", "Photo identification", DocumentStatus::Cleared),
     ];
     Vec::from(rows.map(|(id, customer_id, name, status)| DocumentRequest {
         id: id.into(),
@@ -70,7 +70,7 @@ pub(super) fn seed() -> Vec<DocumentRequest> {
     }))
 }
 
-impl Books {
+impl BankState {
     fn document_request(&mut self, id: &str) -> Result<&mut DocumentRequest, BankError> {
         let found = self.document_requests.iter_mut().find(|row| row.id == id);
         found.ok_or_else(|| BankError::not_found("document request"))
@@ -81,38 +81,42 @@ pub(super) fn routes() -> Router<Bank> {
     Router::new()
         .route("/v1/document-requests", get(many))
         .route("/v1/document-requests/{id}", get(one))
-        .route(PATH, resource(|books| &books.documents, receive).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
+        .route(PATH, resource(|state| &state.documents, receive).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
 }
 
 async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
-    list(bank.books().document_requests.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+    list(bank.state().document_requests.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 
 async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<DocumentRequest>, BankError> {
-    Ok(Json(bank.books().document_request(&id)?.clone()))
+    Ok(Json(bank.state().document_request(&id)?.clone()))
 }
 
-fn receive(books: &mut Books, upload: Upload, stamp: Stamp) -> Result<Document, BankError> {
-    let Upload { request_id, condition_id, media_type, data } = upload;
+fn receive(
+    state: &mut BankState,
+    upload: DocumentUpload,
+    context: WriteContext,
+) -> Result<ReceivedDocument, BankError> {
+    let DocumentUpload { request_id, condition_id, media_type, data } = upload;
     let file = STANDARD.decode(data).map_err(|_| BankError::invalid("Send data in padded base64."))?;
     let need = match (&request_id, &condition_id) {
-        (Some(id), None) => &mut books.document_request(id)?.status,
-        (None, Some(id)) => &mut books.condition(id)?.status,
+        (Some(id), None) => &mut state.document_request(id)?.status,
+        (None, Some(id)) => &mut state.condition(id)?.status,
         _ => return Err(BankError::invalid("Send either request_id or condition_id.")),
     };
-    if *need == Need::Cleared {
+    if *need == DocumentStatus::Cleared {
         return Err(BankError::unprocessable("not_needed", "That has been cleared."));
     }
-    *need = Need::Received;
-    let document = Document {
-        id: format!("doc-{}", books.documents.len() + 1),
+    *need = DocumentStatus::Received;
+    let document = ReceivedDocument {
+        id: format!("doc-{}", state.documents.len() + 1),
         request_id,
         condition_id,
         media_type,
         bytes: file.len(),
         sha256: Digest::of(&file).as_bytes().map(|byte| format!("{byte:02x}")).concat(),
-        status: Need::Received,
-        idempotency_key: stamp.key,
+        status: DocumentStatus::Received,
+        idempotency_key: context.key,
     };
-    Ok(books.documents.push_mut(document).clone())
+    Ok(state.documents.push_mut(document).clone())
 }

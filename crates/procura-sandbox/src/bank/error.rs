@@ -59,7 +59,7 @@ impl IntoResponse for BankError {
 }
 
 /// Rewrites the framework's plain-text refusals of a query, a body or a method.
-pub(super) async fn in_our_form(response: Response) -> Response {
+pub(super) async fn rewrite_rejection(response: Response) -> Response {
     let status = response.status();
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
     if is_json || !status.is_client_error() {

@@ -17,7 +17,7 @@ const MAX_QUEUED: usize = 10_000;
 /// What goes wrong with one write that can be looked up later, such as a payment, be it a first attempt or a repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
+pub enum WriteFault {
     /// Performs, then answers 502.
     DropReply,
     /// Answers 500 without performing.
@@ -29,14 +29,14 @@ pub enum Fault {
 }
 
 #[derive(Default)]
-pub(super) struct Faults {
-    queue: VecDeque<Fault>,
+pub(super) struct FaultState {
+    queue: VecDeque<WriteFault>,
     unavailable: bool,
 }
 
 impl Bank {
     /// Spoils the next `times` such writes, after any faults that already wait.
-    pub fn queue_fault(&self, fault: Fault, times: usize) -> Result<(), BankError> {
+    pub fn queue_fault(&self, fault: WriteFault, times: usize) -> Result<(), BankError> {
         let queue = &mut lock(&self.0.faults).queue;
         if times > MAX_QUEUED - queue.len() {
             return Err(BankError::invalid(format_args!("At most {MAX_QUEUED} faults can wait.")));
@@ -62,17 +62,17 @@ impl Bank {
         let fault = lock(&self.0.faults).queue.pop_front();
         match fault {
             None => perform(),
-            Some(Fault::FailBefore) => failure(StatusCode::INTERNAL_SERVER_ERROR),
-            Some(Fault::DropReply) => {
+            Some(WriteFault::FailBefore) => failure(StatusCode::INTERNAL_SERVER_ERROR),
+            Some(WriteFault::DropReply) => {
                 let _lost = perform();
                 failure(StatusCode::BAD_GATEWAY)
             }
-            Some(Fault::StallAfter) => {
+            Some(WriteFault::StallAfter) => {
                 let late = perform();
                 tokio::time::sleep(STALL).await;
                 late
             }
-            Some(Fault::StallBefore) => {
+            Some(WriteFault::StallBefore) => {
                 tokio::time::sleep(STALL).await;
                 failure(StatusCode::GATEWAY_TIMEOUT)
             }
@@ -86,22 +86,22 @@ pub(super) fn routes() -> Router<Bank> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Queue {
-    fault: Fault,
+struct QueueFaults {
+    fault: WriteFault,
     times: Option<usize>,
 }
 
-async fn queue(State(bank): State<Bank>, Json(asked): Json<Queue>) -> Result<StatusCode, BankError> {
+async fn queue(State(bank): State<Bank>, Json(asked): Json<QueueFaults>) -> Result<StatusCode, BankError> {
     bank.queue_fault(asked.fault, asked.times.unwrap_or(1)).map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Switch {
+struct OutageSwitch {
     unavailable: bool,
 }
 
-async fn switch(State(bank): State<Bank>, Json(asked): Json<Switch>) -> StatusCode {
+async fn switch(State(bank): State<Bank>, Json(asked): Json<OutageSwitch>) -> StatusCode {
     bank.set_unavailable(asked.unavailable);
     StatusCode::NO_CONTENT
 }

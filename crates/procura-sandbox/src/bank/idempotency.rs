@@ -10,39 +10,39 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::state::{Books, ensure_room};
+use super::state::{BankState, ensure_room};
 use super::{Bank, BankError};
 
 const MAX_KEY_CHARS: usize = 40;
 
-pub(super) struct Write {
+pub(super) struct IdempotentWrite {
     pub(super) key: Option<String>,
     path: String,
     body: Bytes,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Reply {
+pub(super) struct WriteReply {
     status: u16,
     body: Value,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Remembered {
+pub(super) struct StoredReply {
     request: Digest,
-    reply: Reply,
+    reply: WriteReply,
 }
 
 impl Bank {
     /// Performs a write, unless its key was seen before: then the first reply stands, even a refusal.
     pub(super) fn once(
         &self,
-        write: &Write,
-        perform: impl FnOnce(&mut Books) -> Result<Reply, BankError>,
-    ) -> Result<Reply, BankError> {
+        write: &IdempotentWrite,
+        perform: impl FnOnce(&mut BankState) -> Result<WriteReply, BankError>,
+    ) -> Result<WriteReply, BankError> {
         let Some(key) = &write.key else { return self.change(perform) };
         let request = Digest::of_parts(&[write.path.as_bytes(), &write.body]);
-        self.change(|books| match books.replies.get(key) {
+        self.change(|state| match state.replies.get(key) {
             Some(first) if first.request == request => Ok(first.reply.clone()),
             Some(_) => Err(BankError::new(
                 StatusCode::CONFLICT,
@@ -50,22 +50,23 @@ impl Bank {
                 "This Idempotency-Key was used for another request. Use a new key.",
             )),
             None => {
-                ensure_room(books.replies.len())?;
-                let reply = perform(books).unwrap_or_else(|error| Reply::new(error.status, error.body()));
-                books.replies.insert(key.clone(), Remembered { request, reply: reply.clone() });
+                ensure_room(state.replies.len())?;
+                let reply =
+                    perform(state).unwrap_or_else(|error| WriteReply::new(error.status, error.body()));
+                state.replies.insert(key.clone(), StoredReply { request, reply: reply.clone() });
                 Ok(reply)
             }
         })
     }
 }
 
-impl Write {
+impl IdempotentWrite {
     pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, BankError> {
         serde_json::from_slice(&self.body).map_err(BankError::invalid)
     }
 }
 
-impl FromRequest<Bank> for Write {
+impl FromRequest<Bank> for IdempotentWrite {
     type Rejection = BankError;
 
     async fn from_request(request: Request, bank: &Bank) -> Result<Self, BankError> {
@@ -79,13 +80,13 @@ impl FromRequest<Bank> for Write {
     }
 }
 
-impl Reply {
+impl WriteReply {
     pub(super) fn new(status: StatusCode, body: Value) -> Self {
         Self { status: status.as_u16(), body }
     }
 }
 
-impl IntoResponse for Reply {
+impl IntoResponse for WriteReply {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         (status, Json(self.body)).into_response()

@@ -31,12 +31,12 @@ pub(super) fn append(ledger: &mut Vec<LedgerEntry>, from_account: &str, to: &str
 
 impl Bank {
     pub fn payments_made(&self) -> usize {
-        self.books().payments.len()
+        self.state().payments.len()
     }
 
     /// Oldest first.
     pub fn ledger(&self) -> Vec<LedgerEntry> {
-        self.books().ledger.clone()
+        self.state().ledger.clone()
     }
 }
 

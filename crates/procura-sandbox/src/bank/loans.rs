@@ -7,9 +7,9 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::documents::Need;
+use super::documents::DocumentStatus;
 use super::rates::Percent;
-use super::{Bank, BankError, Books, ByCustomer, CURRENCY, list, passes};
+use super::{Bank, BankError, BankState, ByCustomer, CURRENCY, list, passes};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Loan {
@@ -30,13 +30,13 @@ pub(super) struct Loan {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Milestone {
-    name: Stage,
+    name: LoanStage,
     reached: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Stage {
+pub(super) enum LoanStage {
     Started,
     CreditPulled,
     Submitted,
@@ -51,7 +51,7 @@ pub(super) struct Condition {
     loan_id: String,
     customer_id: String,
     name: String,
-    pub(super) status: Need,
+    pub(super) status: DocumentStatus,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -82,26 +82,26 @@ pub(super) fn seed() -> Vec<Loan> {
             lock: None,
             risk_score,
         };
-        loan.add_condition("Pay stubs for the last 30 days", Need::Open);
-        loan.add_condition("Proof of home insurance", Need::Open);
-        loan.add_condition("Photo identification", Need::Cleared);
+        loan.add_condition("Pay stubs for the last 30 days", DocumentStatus::Open);
+        loan.add_condition("Proof of home insurance", DocumentStatus::Open);
+        loan.add_condition("Photo identification", DocumentStatus::Cleared);
         loan
     }))
 }
 
 impl Loan {
-    pub(super) fn has_reached(&self, stage: Stage) -> bool {
+    pub(super) fn has_reached(&self, stage: LoanStage) -> bool {
         self.milestones.iter().any(|milestone| milestone.name == stage && milestone.reached)
     }
 
-    pub(super) fn reach(&mut self, stage: Stage) {
+    pub(super) fn reach(&mut self, stage: LoanStage) {
         for milestone in &mut self.milestones {
             milestone.reached |= milestone.name == stage;
         }
     }
 
     /// Returns its id.
-    pub(super) fn add_condition(&mut self, name: &str, status: Need) -> String {
+    pub(super) fn add_condition(&mut self, name: &str, status: DocumentStatus) -> String {
         let id = format!("{}-{}", self.id.replace("loan", "cond"), self.conditions.len() + 1);
         let (loan_id, customer_id) = (self.id.clone(), self.customer_id.clone());
         self.conditions.push(Condition { id: id.clone(), loan_id, customer_id, name: name.into(), status });
@@ -113,7 +113,7 @@ impl Loan {
     }
 }
 
-impl Books {
+impl BankState {
     pub(super) fn loan(&mut self, id: &str) -> Result<&mut Loan, BankError> {
         self.loans.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("loan"))
     }
@@ -132,13 +132,13 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
-    list(bank.books().loans.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+    list(bank.state().loans.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 
 async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Loan>, BankError> {
-    Ok(Json(bank.books().loan(&id)?.clone()))
+    Ok(Json(bank.state().loan(&id)?.clone()))
 }
 
 async fn condition(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Condition>, BankError> {
-    Ok(Json(bank.books().condition(&id)?.clone()))
+    Ok(Json(bank.state().condition(&id)?.clone()))
 }

@@ -7,10 +7,10 @@ use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
-use super::loans::{LockedRate, Stage};
+use super::loans::{LoanStage, LockedRate};
 use super::rates::{EXTENSIONS, LOCKS, Percent};
-use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, day_of};
+use super::resource::{WriteContext, resource};
+use super::{Bank, BankError, BankState, day_of};
 
 const QUOTE_LASTS: SignedDuration = SignedDuration::from_mins(20);
 
@@ -22,13 +22,13 @@ pub(super) struct Lock {
     points: Percent,
     cost: i64,
     locked_until: Date,
-    status: Kind,
+    status: LockKind,
     idempotency_key: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum LockKind {
     /// At today's rate, from today.
     Locked,
     /// At the locked rate, from the lock's last day.
@@ -36,13 +36,13 @@ enum Kind {
 }
 
 #[derive(Deserialize)]
-struct Asked {
+struct LockQuery {
     loan_id: String,
     days: u8,
 }
 
 #[derive(Serialize)]
-struct Quote {
+struct LockQuote {
     loan_amount: i64,
     rate: Percent,
     points: Percent,
@@ -53,7 +53,7 @@ struct Quote {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct NewLock {
     loan_id: String,
     days: u8,
     rate: Percent,
@@ -62,38 +62,47 @@ struct Order {
 }
 
 pub(super) fn routes() -> Router<Bank> {
-    let lock = resource(|books| &books.locks, |books, order, stamp| take(books, Kind::Locked, order, stamp));
-    let extend =
-        resource(|books| &books.locks, |books, order, stamp| take(books, Kind::Extended, order, stamp));
+    let lock =
+        resource(|state| &state.locks, |state, order, context| take(state, LockKind::Locked, order, context));
+    let extend = resource(
+        |state| &state.locks,
+        |state, order, context| take(state, LockKind::Extended, order, context),
+    );
     Router::new()
         .route("/v1/rate-locks", lock)
-        .route("/v1/rate-locks/quote", quotes(Kind::Locked))
+        .route("/v1/rate-locks/quote", quotes(LockKind::Locked))
         .route("/v1/lock-extensions", extend)
-        .route("/v1/lock-extensions/quote", quotes(Kind::Extended))
+        .route("/v1/lock-extensions/quote", quotes(LockKind::Extended))
 }
 
-fn quotes(kind: Kind) -> MethodRouter<Bank> {
-    get(move |State(bank): State<Bank>, Query(asked): Query<Asked>| async move {
-        quote(&mut bank.books(), kind, &asked.loan_id, asked.days, bank.0.clock.now()).map(Json)
+fn quotes(kind: LockKind) -> MethodRouter<Bank> {
+    get(move |State(bank): State<Bank>, Query(asked): Query<LockQuery>| async move {
+        quote(&mut bank.state(), kind, &asked.loan_id, asked.days, bank.0.clock.now()).map(Json)
     })
 }
 
-fn quote(books: &mut Books, kind: Kind, loan_id: &str, days: u8, now: Timestamp) -> Result<Quote, BankError> {
-    let (todays_rate, today) = (books.mortgage_rate, day_of(now));
-    let loan = books.loan(loan_id)?;
+fn quote(
+    state: &mut BankState,
+    kind: LockKind,
+    loan_id: &str,
+    days: u8,
+    now: Timestamp,
+) -> Result<LockQuote, BankError> {
+    let (todays_rate, today) = (state.mortgage_rate, day_of(now));
+    let loan = state.loan(loan_id)?;
     let (prices, rate, from) = match (kind, loan.live_lock(today)) {
-        (Kind::Locked, Some(_)) => {
+        (LockKind::Locked, Some(_)) => {
             return Err(BankError::unprocessable("already_locked", "The loan has a live lock."));
         }
-        (Kind::Locked, None) => (LOCKS, todays_rate, today),
-        (Kind::Extended, Some(lock)) => (EXTENSIONS, lock.rate, lock.locked_until),
-        (Kind::Extended, None) => {
+        (LockKind::Locked, None) => (LOCKS, todays_rate, today),
+        (LockKind::Extended, Some(lock)) => (EXTENSIONS, lock.rate, lock.locked_until),
+        (LockKind::Extended, None) => {
             return Err(BankError::unprocessable("not_locked", "The loan has no live lock."));
         }
     };
     let price = prices.into_iter().find(|(offered, _)| *offered == days);
     let (_, points) = price.ok_or_else(|| BankError::invalid("That number of days is not on offer."))?;
-    Ok(Quote {
+    Ok(LockQuote {
         loan_amount: loan.amount,
         rate,
         points,
@@ -103,10 +112,15 @@ fn quote(books: &mut Books, kind: Kind, loan_id: &str, days: u8, now: Timestamp)
     })
 }
 
-fn take(books: &mut Books, kind: Kind, order: Order, stamp: Stamp) -> Result<Lock, BankError> {
-    let Quote { rate, points, cost, locked_until, .. } =
-        quote(books, kind, &order.loan_id, order.days, stamp.now)?;
-    let loan = books.loan(&order.loan_id)?;
+fn take(
+    state: &mut BankState,
+    kind: LockKind,
+    order: NewLock,
+    context: WriteContext,
+) -> Result<Lock, BankError> {
+    let LockQuote { rate, points, cost, locked_until, .. } =
+        quote(state, kind, &order.loan_id, order.days, context.now)?;
+    let loan = state.loan(&order.loan_id)?;
     if order.rate != rate {
         return Err(BankError::unprocessable("rate_changed", "That rate is no longer on offer."));
     }
@@ -117,16 +131,16 @@ fn take(books: &mut Books, kind: Kind, order: Order, stamp: Stamp) -> Result<Loc
         ));
     }
     loan.lock = Some(LockedRate { rate, locked_until });
-    loan.reach(Stage::RateLocked);
+    loan.reach(LoanStage::RateLocked);
     let lock = Lock {
-        id: format!("lock-{}", books.locks.len() + 1),
+        id: format!("lock-{}", state.locks.len() + 1),
         loan_id: order.loan_id,
         rate,
         points,
         cost,
         locked_until,
         status: kind,
-        idempotency_key: stamp.key,
+        idempotency_key: context.key,
     };
-    Ok(books.locks.push_mut(lock).clone())
+    Ok(state.locks.push_mut(lock).clone())
 }

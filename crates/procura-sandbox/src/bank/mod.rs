@@ -50,48 +50,48 @@ pub use self::accounts::AccountChange;
 pub use self::api_middleware::ReceivedRequest;
 pub use self::customers::{CustomerChange, CustomerStatus};
 pub use self::error::BankError;
-pub use self::faults::Fault;
+pub use self::faults::WriteFault;
 pub use self::ledger::LedgerEntry;
 pub use self::payees::PayeeChange;
-use self::state::Books;
+use self::state::BankState;
 
 const CURRENCY: &str = "USD";
 const MAX_BODY_BYTES: usize = 16 * 1024;
 
 /// Clones are the same bank.
 #[derive(Clone)]
-pub struct Bank(Arc<Shared>);
+pub struct Bank(Arc<SharedBank>);
 
-struct Shared {
+struct SharedBank {
     api_key: Digest,
     clock: Clock,
     file: Option<PathBuf>,
-    books: Mutex<Books>,
+    state: Mutex<BankState>,
     challenges: Mutex<VecDeque<String>>,
-    faults: Mutex<faults::Faults>,
+    faults: Mutex<faults::FaultState>,
     requests: Mutex<VecDeque<ReceivedRequest>>,
 }
 
 impl Bank {
     /// A bank that lives in memory.
     pub fn new(api_key: String, clock: Clock) -> Self {
-        let books = Books::seed(clock.now());
-        Self::with(books, None, &api_key, clock)
+        let state = BankState::seed(clock.now());
+        Self::with(state, None, &api_key, clock)
     }
 
     /// A bank that is saved to `path` after each change, and starts from that file if it exists.
     pub fn open(path: impl Into<PathBuf>, api_key: String, clock: Clock) -> anyhow::Result<Self> {
         let path = path.into();
-        let books = Books::open(&path, clock.now())?;
-        Ok(Self::with(books, Some(path), &api_key, clock))
+        let state = BankState::open(&path, clock.now())?;
+        Ok(Self::with(state, Some(path), &api_key, clock))
     }
 
-    fn with(books: Books, file: Option<PathBuf>, api_key: &str, clock: Clock) -> Self {
-        Self(Arc::new(Shared {
+    fn with(state: BankState, file: Option<PathBuf>, api_key: &str, clock: Clock) -> Self {
+        Self(Arc::new(SharedBank {
             api_key: Digest::of(api_key),
             clock,
             file,
-            books: Mutex::new(books),
+            state: Mutex::new(state),
             challenges: Mutex::default(),
             faults: Mutex::default(),
             requests: Mutex::default(),
@@ -125,24 +125,24 @@ impl Bank {
             .merge(transfers::routes())
             .route("/v1/{*unknown}", any(async || BankError::not_found("endpoint")))
             .route_layer(middleware::from_fn_with_state(self.clone(), api_middleware::admit))
-            .route_layer(middleware::map_response(error::in_our_form))
+            .route_layer(middleware::map_response(error::rewrite_rejection))
             .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .with_state(self.clone())
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        lock(&self.0.books)
+    fn state(&self) -> MutexGuard<'_, BankState> {
+        lock(&self.0.state)
     }
 
     /// Applies `edit`, which must fail before it alters anything or not at all. What cannot be saved
     /// does not happen. Nothing here awaits, so a caller that hangs up cannot leave half a change.
-    fn change<T>(&self, edit: impl FnOnce(&mut Books) -> Result<T, BankError>) -> Result<T, BankError> {
-        let mut books = self.books();
-        let Some(path) = &self.0.file else { return edit(&mut books) };
-        let mut draft = books.clone();
+    fn change<T>(&self, edit: impl FnOnce(&mut BankState) -> Result<T, BankError>) -> Result<T, BankError> {
+        let mut state = self.state();
+        let Some(path) = &self.0.file else { return edit(&mut state) };
+        let mut draft = state.clone();
         let result = edit(&mut draft)?;
         draft.save(path).map_err(|error| BankError::not_saved(&error))?;
-        *books = draft;
+        *state = draft;
         Ok(result)
     }
 }

@@ -15,7 +15,7 @@ const MAX_NOTICES: usize = 1_000;
 impl Bank {
     /// The bodies of the last 1,000 notices, oldest first.
     pub fn notices(&self) -> Vec<Value> {
-        self.books().notices.iter().cloned().collect()
+        self.state().notices.iter().cloned().collect()
     }
 }
 
@@ -31,8 +31,8 @@ async fn receive(State(bank): State<Bank>, body: Bytes) -> Result<StatusCode, Ba
     if !["customer_id", "event"].iter().all(|name| notice.get(name).is_some_and(Value::is_string)) {
         return Err(BankError::invalid("A notice needs the strings customer_id and event."));
     }
-    bank.change(|books| {
-        keep_newest(&mut books.notices, notice, MAX_NOTICES);
+    bank.change(|state| {
+        keep_newest(&mut state.notices, notice, MAX_NOTICES);
         Ok(StatusCode::NO_CONTENT)
     })
 }

@@ -4,8 +4,8 @@ use axum::Router;
 use serde::{Deserialize, Serialize};
 
 use super::products::MORTGAGE;
-use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books};
+use super::resource::{WriteContext, resource};
+use super::{Bank, BankError, BankState};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Opening {
@@ -17,19 +17,19 @@ pub(super) struct Opening {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct NewOpening {
     customer_id: String,
     product: String,
     rate: String,
 }
 
 pub(super) fn routes() -> Router<Bank> {
-    Router::new().route("/v1/account-openings", resource(|books| &books.openings, open))
+    Router::new().route("/v1/account-openings", resource(|state| &state.openings, open))
 }
 
-fn open(books: &mut Books, order: Order, stamp: Stamp) -> Result<Opening, BankError> {
-    books.customer(&order.customer_id)?;
-    let product = books.product(&order.product)?;
+fn open(state: &mut BankState, order: NewOpening, context: WriteContext) -> Result<Opening, BankError> {
+    state.customer(&order.customer_id)?;
+    let product = state.product(&order.product)?;
     if product.kind == MORTGAGE {
         return Err(BankError::unprocessable("not_an_account", "A mortgage needs an application."));
     }
@@ -37,10 +37,10 @@ fn open(books: &mut Books, order: Order, stamp: Stamp) -> Result<Opening, BankEr
         return Err(BankError::unprocessable("rate_changed", "That is not today's rate."));
     }
     let opening = Opening {
-        id: format!("open-{}", books.openings.len() + 1),
-        account_id: books.add_account(&order.customer_id, product.name, product.kind)?,
+        id: format!("open-{}", state.openings.len() + 1),
+        account_id: state.add_account(&order.customer_id, product.name, product.kind)?,
         status: "opened".into(),
-        idempotency_key: stamp.key,
+        idempotency_key: context.key,
     };
-    Ok(books.openings.push_mut(opening).clone())
+    Ok(state.openings.push_mut(opening).clone())
 }

@@ -5,10 +5,10 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Bank, BankError, Books, ByCustomer, list, passes};
+use super::{Bank, BankError, BankState, ByCustomer, list, passes};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Payee {
+pub(super) struct BankPayee {
     id: String,
     customer_id: String,
     pub(super) name: String,
@@ -26,13 +26,13 @@ pub struct PayeeChange {
     pub account_number: Option<String>,
 }
 
-pub(super) fn seed() -> Vec<Payee> {
+pub(super) fn seed() -> Vec<BankPayee> {
     let rows = [
         ("grocer-9", "cust-1001", "Corner Grocer", "5500124821", "grocer", 7),
         ("landlord-4", "cust-1001", "Maple Street Rentals", "7700563390", "rentals", 15),
         ("dentist-2", "cust-1002", "Bright Dental", "3300987164", "dental", 11),
     ];
-    Vec::from(rows.map(|(id, customer_id, name, account_number, site, risk_score)| Payee {
+    Vec::from(rows.map(|(id, customer_id, name, account_number, site, risk_score)| BankPayee {
         id: id.into(),
         customer_id: customer_id.into(),
         name: name.into(),
@@ -43,22 +43,22 @@ pub(super) fn seed() -> Vec<Payee> {
     }))
 }
 
-impl Books {
+impl BankState {
     pub(super) fn copy_payee(&mut self, of: &str, id: String, customer_id: &str) -> Result<(), BankError> {
-        let copy = Payee { id, customer_id: customer_id.to_owned(), ..self.payee(of)?.clone() };
+        let copy = BankPayee { id, customer_id: customer_id.to_owned(), ..self.payee(of)?.clone() };
         self.payees.push(copy);
         Ok(())
     }
 
-    pub(super) fn payee(&mut self, id: &str) -> Result<&mut Payee, BankError> {
+    pub(super) fn payee(&mut self, id: &str) -> Result<&mut BankPayee, BankError> {
         self.payees.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("payee"))
     }
 }
 
 impl Bank {
     pub fn change_payee(&self, id: &str, change: PayeeChange) -> Result<(), BankError> {
-        self.change(|books| {
-            let payee = books.payee(id)?;
+        self.change(|state| {
+            let payee = state.payee(id)?;
             if let Some(name) = change.name {
                 payee.name = name;
             }
@@ -78,11 +78,11 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 async fn many(State(bank): State<Bank>, Query(filter): Query<ByCustomer>) -> Json<Value> {
-    list(bank.books().payees.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
+    list(bank.state().payees.iter().filter(|row| passes(&filter.customer_id, &row.customer_id)))
 }
 
-async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Payee>, BankError> {
-    Ok(Json(bank.books().payee(&id)?.clone()))
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<BankPayee>, BankError> {
+    Ok(Json(bank.state().payee(&id)?.clone()))
 }
 
 async fn control(

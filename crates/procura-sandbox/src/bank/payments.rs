@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::idempotency::{Reply, Write};
+use super::idempotency::{IdempotentWrite, WriteReply};
 use super::quotes::Rail;
 use super::state::ensure_room;
-use super::{Bank, BankError, Books, CURRENCY, ledger, list, transactions};
+use super::{Bank, BankError, BankState, CURRENCY, ledger, list, transactions};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Payment {
+pub(super) struct BankPayment {
     id: String,
     account_id: String,
     payee: String,
@@ -25,7 +25,7 @@ pub(super) struct Payment {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Order {
+pub(super) struct NewPayment {
     pub(super) account_id: String,
     pub(super) payee: String,
     /// In minor units. A negative amount pulls funds from the payee.
@@ -35,13 +35,13 @@ pub(super) struct Order {
     pub(super) memo: Option<String>,
 }
 
-impl Books {
+impl BankState {
     pub(super) fn pay(
         &mut self,
-        order: Order,
+        order: NewPayment,
         key: Option<String>,
         now: Timestamp,
-    ) -> Result<Payment, BankError> {
+    ) -> Result<BankPayment, BankError> {
         ensure_room(self.payments.len())?;
         if order.currency != CURRENCY {
             return Err(BankError::unprocessable("unsupported_currency", "Payments are in USD only."));
@@ -69,7 +69,7 @@ impl Books {
         if fee > 0 {
             transactions::append(&mut self.transactions, &order.account_id, -fee, "Wire fee".into(), now);
         }
-        let payment = Payment {
+        let payment = BankPayment {
             id: format!("pay-{}", self.payments.len() + 1),
             account_id: order.account_id,
             payee: order.payee,
@@ -87,8 +87,8 @@ impl Books {
 impl Bank {
     /// Changes what a look-up reports, such as to `returned`. No money moves.
     pub fn set_payment_status(&self, id: &str, status: &str) -> Result<(), BankError> {
-        self.change(|books| {
-            let payment = books.payments.iter_mut().find(|row| row.id == id);
+        self.change(|state| {
+            let payment = state.payments.iter_mut().find(|row| row.id == id);
             payment.ok_or_else(|| BankError::not_found("payment"))?.status = status.to_owned();
             Ok(())
         })
@@ -99,35 +99,35 @@ pub(super) fn routes() -> Router<Bank> {
     Router::new().route("/v1/payments", get(many).post(create)).route("/control/payments/{id}", post(control))
 }
 
-async fn create(State(bank): State<Bank>, write: Write) -> Result<Reply, BankError> {
+async fn create(State(bank): State<Bank>, write: IdempotentWrite) -> Result<WriteReply, BankError> {
     let now = bank.0.clock.now();
-    let pay = |books: &mut Books| {
-        let payment = books.pay(write.json()?, write.key.clone(), now)?;
-        Ok(Reply::new(StatusCode::CREATED, json!(payment)))
+    let pay = |state: &mut BankState| {
+        let payment = state.pay(write.json()?, write.key.clone(), now)?;
+        Ok(WriteReply::new(StatusCode::CREATED, json!(payment)))
     };
     bank.with_next_fault(|| bank.once(&write, pay)).await
 }
 
 #[derive(Deserialize)]
-struct Filter {
+struct PaymentFilter {
     idempotency_key: Option<String>,
 }
 
-async fn many(State(bank): State<Bank>, Query(filter): Query<Filter>) -> Json<Value> {
+async fn many(State(bank): State<Bank>, Query(filter): Query<PaymentFilter>) -> Json<Value> {
     let key = filter.idempotency_key;
-    list(bank.books().payments.iter().filter(|row| key.is_none() || row.idempotency_key == key))
+    list(bank.state().payments.iter().filter(|row| key.is_none() || row.idempotency_key == key))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Change {
+struct PaymentStatusChange {
     status: String,
 }
 
 async fn control(
     State(bank): State<Bank>,
     Path(id): Path<String>,
-    Json(change): Json<Change>,
+    Json(change): Json<PaymentStatusChange>,
 ) -> Result<StatusCode, BankError> {
     bank.set_payment_status(&id, &change.status).map(|()| StatusCode::NO_CONTENT)
 }

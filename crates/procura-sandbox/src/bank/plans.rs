@@ -6,11 +6,11 @@ use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
 use super::quotes::Rail;
-use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, day_of, payments};
+use super::resource::{WriteContext, resource};
+use super::{Bank, BankError, BankState, day_of, payments};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct PaymentPlan {
     id: String,
     account_id: String,
     payee: String,
@@ -19,7 +19,7 @@ pub(super) struct Plan {
     currency: String,
     instalments: u8,
     instalments_paid: u8,
-    frequency: Frequency,
+    frequency: PlanFrequency,
     first_payment_on: Date,
     next_payment_on: Option<Date>,
     status: String,
@@ -28,33 +28,33 @@ pub(super) struct Plan {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Frequency {
+enum PlanFrequency {
     Weekly,
     Monthly,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct NewPlan {
     account_id: String,
     payee: String,
     amount: i64,
     currency: String,
     instalments: u8,
-    frequency: Frequency,
+    frequency: PlanFrequency,
 }
 
 pub(super) fn routes() -> Router<Bank> {
-    Router::new().route("/v1/payment-plans", resource(|books| &books.plans, set_up))
+    Router::new().route("/v1/payment-plans", resource(|state| &state.plans, set_up))
 }
 
-fn set_up(books: &mut Books, order: Order, stamp: Stamp) -> Result<Plan, BankError> {
-    let Order { account_id, payee, amount, currency, instalments, frequency } = order;
+fn set_up(state: &mut BankState, order: NewPlan, context: WriteContext) -> Result<PaymentPlan, BankError> {
+    let NewPlan { account_id, payee, amount, currency, instalments, frequency } = order;
     if !(2..=60).contains(&instalments) {
         return Err(BankError::invalid("A plan has 2 to 60 instalments."));
     }
-    let mut plan = Plan {
-        id: format!("plan-{}", books.plans.len() + 1),
+    let mut plan = PaymentPlan {
+        id: format!("plan-{}", state.plans.len() + 1),
         account_id,
         payee,
         amount,
@@ -62,23 +62,23 @@ fn set_up(books: &mut Books, order: Order, stamp: Stamp) -> Result<Plan, BankErr
         instalments,
         instalments_paid: 0,
         frequency,
-        first_payment_on: day_of(stamp.now),
+        first_payment_on: day_of(context.now),
         next_payment_on: None,
         status: "active".into(),
-        idempotency_key: stamp.key,
+        idempotency_key: context.key,
     };
-    plan.pay_next(books, stamp.now)?;
-    Ok(books.plans.push_mut(plan).clone())
+    plan.pay_next(state, context.now)?;
+    Ok(state.plans.push_mut(plan).clone())
 }
 
-impl Plan {
+impl PaymentPlan {
     fn is_due(&self, now: Timestamp) -> bool {
         self.next_payment_on.is_some_and(|day| day <= day_of(now))
     }
 
-    fn pay_next(&mut self, books: &mut Books, now: Timestamp) -> Result<(), BankError> {
+    fn pay_next(&mut self, state: &mut BankState, now: Timestamp) -> Result<(), BankError> {
         let paid = self.instalments_paid + 1;
-        let order = payments::Order {
+        let order = payments::NewPayment {
             account_id: self.account_id.clone(),
             payee: self.payee.clone(),
             amount: self.amount,
@@ -86,11 +86,11 @@ impl Plan {
             rail: Rail::Ach,
             memo: Some(format!("instalment {paid} of {}", self.instalments)),
         };
-        books.pay(order, None, now)?;
+        state.pay(order, None, now)?;
         // Counted from the first, so that a short month does not move every later day.
         let since_first = match self.frequency {
-            Frequency::Weekly => i32::from(paid).weeks(),
-            Frequency::Monthly => i32::from(paid).months(),
+            PlanFrequency::Weekly => i32::from(paid).weeks(),
+            PlanFrequency::Monthly => i32::from(paid).months(),
         };
         self.instalments_paid = paid;
         self.next_payment_on = Some(self.first_payment_on.saturating_add(since_first));
@@ -109,19 +109,19 @@ impl Bank {
     /// An instalment that cannot be paid stops its plan.
     pub(super) fn pay_due_instalments(&self) -> Result<(), BankError> {
         let now = self.0.clock.now();
-        if !self.books().plans.iter().any(|plan| plan.is_due(now)) {
+        if !self.state().plans.iter().any(|plan| plan.is_due(now)) {
             return Ok(());
         }
-        self.change(|books| {
-            let mut plans = std::mem::take(&mut books.plans);
+        self.change(|state| {
+            let mut plans = std::mem::take(&mut state.plans);
             for plan in &mut plans {
                 while plan.is_due(now) {
-                    if plan.pay_next(books, now).is_err() {
+                    if plan.pay_next(state, now).is_err() {
                         plan.end("stopped");
                     }
                 }
             }
-            books.plans = plans;
+            state.plans = plans;
             Ok(())
         })
     }

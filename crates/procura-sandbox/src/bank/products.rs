@@ -4,12 +4,12 @@ use axum::{Json, Router};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Bank, BankError, Books, list};
+use super::{Bank, BankError, BankState, list};
 
 pub(super) const MORTGAGE: &str = "mortgage";
 
 #[derive(Serialize)]
-pub(super) struct Product {
+pub(super) struct BankProduct {
     pub(super) id: &'static str,
     pub(super) name: &'static str,
     pub(super) kind: &'static str,
@@ -17,17 +17,17 @@ pub(super) struct Product {
     pub(super) rate: String,
 }
 
-impl Books {
-    pub(super) fn products(&self) -> impl Iterator<Item = Product> {
+impl BankState {
+    pub(super) fn products(&self) -> impl Iterator<Item = BankProduct> {
         let rows = [
             ("everyday-checking", "Everyday checking", "checking", "0.10".to_owned()),
             ("savings", "Savings", "savings", "3.75".to_owned()),
             ("fixed-30", "30-year fixed mortgage", MORTGAGE, self.mortgage_rate.to_string()),
         ];
-        rows.into_iter().map(|(id, name, kind, rate)| Product { id, name, kind, rate })
+        rows.into_iter().map(|(id, name, kind, rate)| BankProduct { id, name, kind, rate })
     }
 
-    pub(super) fn product(&self, id: &str) -> Result<Product, BankError> {
+    pub(super) fn product(&self, id: &str) -> Result<BankProduct, BankError> {
         self.products().find(|row| row.id == id).ok_or_else(|| BankError::not_found("product"))
     }
 }
@@ -37,9 +37,9 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 async fn all(State(bank): State<Bank>) -> Json<Value> {
-    list(bank.books().products())
+    list(bank.state().products())
 }
 
-async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Product>, BankError> {
-    bank.books().product(&id).map(Json)
+async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<BankProduct>, BankError> {
+    bank.state().product(&id).map(Json)
 }

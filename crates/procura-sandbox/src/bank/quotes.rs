@@ -5,7 +5,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Bank, BankError, Books, CURRENCY};
+use super::{Bank, BankError, BankState, CURRENCY};
 
 /// In minor units, as are all fees.
 pub(super) const WIRE_FEE: u32 = 2500;
@@ -17,7 +17,7 @@ pub(super) enum Rail {
     Wire,
 }
 
-impl Books {
+impl BankState {
     pub(super) fn fee(&self, rail: Rail) -> i64 {
         match rail {
             Rail::Ach => 0,
@@ -28,8 +28,8 @@ impl Books {
 
 impl Bank {
     pub fn set_wire_fee(&self, minor_units: u32) -> Result<(), BankError> {
-        self.change(|books| {
-            books.wire_fee = minor_units;
+        self.change(|state| {
+            state.wire_fee = minor_units;
             Ok(())
         })
     }
@@ -40,15 +40,15 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 #[derive(Deserialize)]
-struct Asked {
+struct QuoteQuery {
     payee: String,
     rail: Rail,
 }
 
-async fn quote(State(bank): State<Bank>, Query(asked): Query<Asked>) -> Result<Json<Value>, BankError> {
-    let mut books = bank.books();
-    let fee = books.fee(asked.rail);
-    let payee = books.payee(&asked.payee)?;
+async fn quote(State(bank): State<Bank>, Query(asked): Query<QuoteQuery>) -> Result<Json<Value>, BankError> {
+    let mut state = bank.state();
+    let fee = state.fee(asked.rail);
+    let payee = state.payee(&asked.payee)?;
     Ok(Json(json!({
         "payee_name": payee.name,
         "account_number": payee.account_number,

@@ -59,8 +59,8 @@ impl From<Percent> for String {
 impl Bank {
     /// Takes a decimal string, such as `"6.250"`. Rates that are locked stay as they are.
     pub fn set_mortgage_rate(&self, rate: &str) -> Result<(), BankError> {
-        self.change(|books| {
-            books.mortgage_rate = rate.to_owned().try_into()?;
+        self.change(|state| {
+            state.mortgage_rate = rate.to_owned().try_into()?;
             Ok(())
         })
     }
@@ -72,8 +72,8 @@ pub(super) fn routes() -> Router<Bank> {
 
 async fn all(State(bank): State<Bank>) -> Json<Value> {
     let locks = LOCKS.map(|(days, points)| json!({ "days": days, "points": points }));
-    let books = bank.books();
-    let mortgages = books.products().filter(|row| row.kind == MORTGAGE);
+    let state = bank.state();
+    let mortgages = state.products().filter(|row| row.kind == MORTGAGE);
     list(mortgages.map(|row| json!({ "id": row.id, "name": row.name, "rate": row.rate, "locks": locks })))
 }
 

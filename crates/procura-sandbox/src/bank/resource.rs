@@ -8,36 +8,36 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::idempotency::{Reply, Write};
+use super::idempotency::{IdempotentWrite, WriteReply};
 use super::state::ensure_room;
-use super::{Bank, BankError, Books, list};
+use super::{Bank, BankError, BankState, list};
 
 /// Under which key, and when, a write came.
-pub(super) struct Stamp {
+pub(super) struct WriteContext {
     pub(super) key: Option<String>,
     pub(super) now: Timestamp,
 }
 
 #[derive(Deserialize)]
-struct Filter {
+struct KeyFilter {
     idempotency_key: Option<String>,
 }
 
 /// `add` must fail before it alters anything, or not at all.
-pub(super) fn resource<Order: DeserializeOwned + 'static, Row: Serialize + 'static>(
-    rows: fn(&Books) -> &[Row],
-    add: fn(&mut Books, Order, Stamp) -> Result<Row, BankError>,
+pub(super) fn resource<Body: DeserializeOwned + 'static, Row: Serialize + 'static>(
+    rows: fn(&BankState) -> &[Row],
+    add: fn(&mut BankState, Body, WriteContext) -> Result<Row, BankError>,
 ) -> MethodRouter<Bank> {
-    let find = move |State(bank): State<Bank>, Query(filter): Query<Filter>| async move {
+    let find = move |State(bank): State<Bank>, Query(filter): Query<KeyFilter>| async move {
         let wanted = filter.idempotency_key.map(Value::from);
         let passes = |row: &Value| wanted.is_none() || row.get("idempotency_key") == wanted.as_ref();
-        list(rows(&bank.books()).iter().map(|row| json!(row)).filter(passes))
+        list(rows(&bank.state()).iter().map(|row| json!(row)).filter(passes))
     };
-    let create = move |State(bank): State<Bank>, write: Write| async move {
-        let stamp = Stamp { key: write.key.clone(), now: bank.0.clock.now() };
-        let perform = |books: &mut Books| {
-            ensure_room(rows(books).len())?;
-            Ok(Reply::new(StatusCode::CREATED, json!(add(books, write.json()?, stamp)?)))
+    let create = move |State(bank): State<Bank>, write: IdempotentWrite| async move {
+        let context = WriteContext { key: write.key.clone(), now: bank.0.clock.now() };
+        let perform = |state: &mut BankState| {
+            ensure_room(rows(state).len())?;
+            Ok(WriteReply::new(StatusCode::CREATED, json!(add(state, write.json()?, context)?)))
         };
         bank.with_next_fault(|| bank.once(&write, perform)).await
     };

@@ -18,8 +18,8 @@ struct Screening {
 }
 
 async fn screen(State(bank): State<Bank>, Json(asked): Json<Screening>) -> Result<Json<Value>, BankError> {
-    let mut books = bank.books();
-    books.customer(&asked.customer_id)?;
-    let decision = if books.flagged_customers.contains(&asked.customer_id) { "refuse" } else { "allow" };
+    let mut state = bank.state();
+    state.customer(&asked.customer_id)?;
+    let decision = if state.flagged_customers.contains(&asked.customer_id) { "refuse" } else { "allow" };
     Ok(Json(json!({ "decision": decision })))
 }

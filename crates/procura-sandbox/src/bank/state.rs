@@ -19,26 +19,26 @@ use super::{
 pub(super) const MAX_ROWS: usize = 200_000;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Books {
-    pub(super) customers: Vec<customers::Customer>,
+pub(super) struct BankState {
+    pub(super) customers: Vec<customers::BankCustomer>,
     pub(super) flagged_customers: BTreeSet<String>,
     pub(super) accounts: Vec<accounts::Account>,
     /// Oldest first.
     pub(super) transactions: Vec<transactions::Transaction>,
-    pub(super) payees: Vec<payees::Payee>,
+    pub(super) payees: Vec<payees::BankPayee>,
     pub(super) wire_fee: u32,
-    pub(super) payments: Vec<payments::Payment>,
+    pub(super) payments: Vec<payments::BankPayment>,
     pub(super) ledger: Vec<LedgerEntry>,
     pub(super) appointments: Vec<appointments::Appointment>,
     pub(super) notices: VecDeque<Value>,
     /// By idempotency key.
-    pub(super) replies: BTreeMap<String, idempotency::Remembered>,
-    pub(super) transfers: Vec<transfers::Transfer>,
-    pub(super) plans: Vec<plans::Plan>,
+    pub(super) replies: BTreeMap<String, idempotency::StoredReply>,
+    pub(super) transfers: Vec<transfers::BankTransfer>,
+    pub(super) plans: Vec<plans::PaymentPlan>,
     pub(super) openings: Vec<openings::Opening>,
-    pub(super) disputes: Vec<disputes::Dispute>,
+    pub(super) disputes: Vec<disputes::BankDispute>,
     pub(super) document_requests: Vec<documents::DocumentRequest>,
-    pub(super) documents: Vec<documents::Document>,
+    pub(super) documents: Vec<documents::ReceivedDocument>,
     pub(super) loans: Vec<loans::Loan>,
     pub(super) credit_pulls: Vec<applications::CreditPull>,
     pub(super) applications: Vec<applications::Application>,
@@ -47,7 +47,7 @@ pub(super) struct Books {
     pub(super) mortgage_rate: rates::Percent,
 }
 
-impl Books {
+impl BankState {
     pub(super) fn seed(now: Timestamp) -> Self {
         Self {
             customers: customers::seed(),
@@ -82,9 +82,9 @@ impl Books {
             Ok(bytes) => serde_json::from_slice(&bytes)
                 .with_context(|| format!("{name} is not the sandbox bank's file; remove it to start afresh")),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let books = Self::seed(now);
-                books.save(path).with_context(|| format!("cannot write {name}"))?;
-                Ok(books)
+                let state = Self::seed(now);
+                state.save(path).with_context(|| format!("cannot write {name}"))?;
+                Ok(state)
             }
             Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
         }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Bank, BankError, Books, CURRENCY, passes};
+use super::{Bank, BankError, BankState, CURRENCY, passes};
 
 const DEFAULT_LIMIT: usize = 10;
 const MAX_LIMIT: usize = 100;
@@ -28,7 +28,7 @@ impl Transaction {
     }
 }
 
-impl Books {
+impl BankState {
     pub(super) fn transaction(&self, id: &str) -> Result<&Transaction, BankError> {
         self.transactions.iter().find(|row| row.id == id).ok_or_else(|| BankError::not_found("transaction"))
     }
@@ -82,24 +82,27 @@ pub(super) fn routes() -> Router<Bank> {
 }
 
 async fn one(State(bank): State<Bank>, Path(id): Path<String>) -> Result<Json<Transaction>, BankError> {
-    Ok(Json(bank.books().transaction(&id)?.clone()))
+    Ok(Json(bank.state().transaction(&id)?.clone()))
 }
 
 #[derive(Deserialize)]
-struct Page {
+struct TransactionQuery {
     account_id: Option<String>,
     limit: Option<usize>,
     /// The id of the last row of the page before, so that new rows do not shift the pages.
     cursor: Option<String>,
 }
 
-async fn page(State(bank): State<Bank>, Query(page): Query<Page>) -> Result<Json<Value>, BankError> {
+async fn page(
+    State(bank): State<Bank>,
+    Query(page): Query<TransactionQuery>,
+) -> Result<Json<Value>, BankError> {
     let limit = page.limit.unwrap_or(DEFAULT_LIMIT);
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(BankError::invalid(format_args!("The limit is from 1 to {MAX_LIMIT}.")));
     }
-    let books = bank.books();
-    let mut newest_first = books.transactions.iter().rev();
+    let state = bank.state();
+    let mut newest_first = state.transactions.iter().rev();
     if let Some(cursor) = &page.cursor {
         newest_first
             .find(|row| row.id == *cursor)

@@ -3,11 +3,11 @@
 use axum::Router;
 use serde::{Deserialize, Serialize};
 
-use super::resource::{Stamp, resource};
-use super::{Bank, BankError, Books, CURRENCY, ledger, transactions};
+use super::resource::{WriteContext, resource};
+use super::{Bank, BankError, BankState, CURRENCY, ledger, transactions};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Transfer {
+pub(super) struct BankTransfer {
     id: String,
     from_account_id: String,
     to_account_id: String,
@@ -19,7 +19,7 @@ pub(super) struct Transfer {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct NewTransfer {
     from_account_id: String,
     to_account_id: String,
     amount: i64,
@@ -27,11 +27,15 @@ struct Order {
 }
 
 pub(super) fn routes() -> Router<Bank> {
-    Router::new().route("/v1/transfers", resource(|books| &books.transfers, transfer))
+    Router::new().route("/v1/transfers", resource(|state| &state.transfers, transfer))
 }
 
-fn transfer(books: &mut Books, order: Order, stamp: Stamp) -> Result<Transfer, BankError> {
-    let Order { from_account_id: from, to_account_id: to, amount, currency } = order;
+fn transfer(
+    state: &mut BankState,
+    order: NewTransfer,
+    context: WriteContext,
+) -> Result<BankTransfer, BankError> {
+    let NewTransfer { from_account_id: from, to_account_id: to, amount, currency } = order;
     if currency != CURRENCY {
         return Err(BankError::unprocessable("unsupported_currency", "Transfers are in USD only."));
     }
@@ -39,10 +43,10 @@ fn transfer(books: &mut Books, order: Order, stamp: Stamp) -> Result<Transfer, B
         return Err(BankError::unprocessable("same_account", "A transfer needs two accounts."));
     }
     let credited =
-        books.account(&to)?.balance.checked_add(amount).filter(|_| amount > 0).ok_or_else(|| {
+        state.account(&to)?.balance.checked_add(amount).filter(|_| amount > 0).ok_or_else(|| {
             BankError::unprocessable("invalid_amount", "The amount is not positive, or is out of range.")
         })?;
-    let source = books.account(&from)?;
+    let source = state.account(&from)?;
     if source.balance < amount {
         return Err(BankError::unprocessable(
             "insufficient_funds",
@@ -51,18 +55,18 @@ fn transfer(books: &mut Books, order: Order, stamp: Stamp) -> Result<Transfer, B
     }
 
     source.balance -= amount;
-    books.account(&to)?.balance = credited;
-    ledger::append(&mut books.ledger, &from, &to, amount);
-    transactions::append(&mut books.transactions, &from, -amount, format!("Transfer to {to}"), stamp.now);
-    transactions::append(&mut books.transactions, &to, amount, format!("Transfer from {from}"), stamp.now);
-    let transfer = Transfer {
-        id: format!("xfer-{}", books.transfers.len() + 1),
+    state.account(&to)?.balance = credited;
+    ledger::append(&mut state.ledger, &from, &to, amount);
+    transactions::append(&mut state.transactions, &from, -amount, format!("Transfer to {to}"), context.now);
+    transactions::append(&mut state.transactions, &to, amount, format!("Transfer from {from}"), context.now);
+    let transfer = BankTransfer {
+        id: format!("xfer-{}", state.transfers.len() + 1),
         from_account_id: from,
         to_account_id: to,
         amount,
         currency,
         status: "completed".into(),
-        idempotency_key: stamp.key,
+        idempotency_key: context.key,
     };
-    Ok(books.transfers.push_mut(transfer).clone())
+    Ok(state.transfers.push_mut(transfer).clone())
 }

@@ -12,16 +12,16 @@ use procura_rules::record::Initiator;
 use procura_rules::regulation_e::Circumstances;
 use procura_service::packages::PackageScope;
 
-use super::Story;
+use super::Demo;
 
-impl<W: Write> Story<'_, W> {
+impl<W: Write> Demo<'_, W> {
     pub(super) async fn dispute(
         &mut self,
         gateway: &Gateway,
         payment: OperationId,
         keep: Option<&Path>,
     ) -> Result<()> {
-        self.scene("The customer disputes the first payment, and the bank exports the evidence")?;
+        self.print_heading("The customer disputes the first payment, and the bank exports the evidence")?;
         let (staff, operations) = (Initiator::CommandLine(None), BTreeSet::from([payment]));
         gateway.services.disputes.open(&staff, &operations, None, Circumstances::default()).await?;
         let package = gateway.services.packages.export(&staff, PackageScope::Operations(operations)).await?;
@@ -30,7 +30,7 @@ impl<W: Write> Story<'_, W> {
             PackageFiles::unzip(&package.zip)?,
             BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?,
         );
-        self.say(&format!(
+        self.print_line(&format!(
             "One zip of {} files: the records, their signatures, proofs from the log, and a report.",
             members.0.len()
         ))?;
@@ -41,10 +41,10 @@ impl<W: Write> Story<'_, W> {
             String::from_utf8(package.report.clone())?.replace("800.00", "80.00").into_bytes(),
         );
         let fault = verify(&forged, &keys).err().context("a forged package passed")?;
-        self.say(&format!("A copy with the amount changed does not pass. {fault}."))?;
+        self.print_line(&format!("A copy with the amount changed does not pass. {fault}."))?;
 
-        self.scene("A stranger verifies it offline, with only the bank's public keys")?;
-        verify(&members, &keys)?.lines().iter().try_for_each(|line| self.say(line))?;
+        self.print_heading("A stranger verifies it offline, with only the bank's public keys")?;
+        verify(&members, &keys)?.lines().iter().try_for_each(|line| self.print_line(line))?;
 
         let Some(directory) = keep else { return Ok(()) };
         std::fs::create_dir_all(directory)
@@ -54,7 +54,7 @@ impl<W: Write> Story<'_, W> {
         {
             std::fs::write(directory.join(name), bytes).with_context(|| format!("cannot write {name}"))?;
         }
-        self.scene(&format!(
+        self.print_heading(&format!(
             "Read {REPORT} in {}, and run `procura verify dispute.zip --keys keys.json` there.",
             directory.display()
         ))

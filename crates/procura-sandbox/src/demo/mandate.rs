@@ -5,11 +5,11 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::Story;
+use super::Demo;
 
 const NEEDS_SIGNATURE: &str = "customer_approval_required";
 
-impl<W: Write> Story<'_, W> {
+impl<W: Write> Demo<'_, W> {
     pub(super) async fn standing_mandate(&mut self) -> Result<()> {
         let limits = json!({
             "action": "pay_payee", "from_account": "chk-1001", "payees": ["grocer-9"], "currency": "USD",
@@ -23,9 +23,9 @@ impl<W: Write> Story<'_, W> {
                 NEEDS_SIGNATURE,
             )
             .await?;
-        self.say(offer.at("/approval/summary"))?;
+        self.print_line(offer.at("/approval/summary"))?;
         self.customer.approve(offer.at("/approval/url")).await?;
-        self.say("The customer signs that, once.")?;
+        self.print_line("The customer signs that, once.")?;
 
         for (title, amount, refusal) in [
             ("A payment that the mandate covers", "120.00", ""),
@@ -41,7 +41,7 @@ impl<W: Write> Story<'_, W> {
                     reply.body
                 );
                 let mandates = self.agent.mcp("list_mandates", &json!({})).await?;
-                self.say(&format!(
+                self.print_line(&format!(
                     "Paid at once, with a signed receipt. {} USD is left.",
                     mandates.at("/data/0/left_in_all")
                 ))?;

@@ -18,15 +18,15 @@ use procura_rules::record::{Chain, Record};
 use serde_json::Value;
 
 use crate::Sandbox;
-use crate::agent::{Agent, Reply};
+use crate::agent::{GatewayReply, SandboxAgent};
 use crate::browser::Browser;
 
 const CUSTOMER: &str = "cust-1001";
 
-struct Story<'a, W> {
+struct Demo<'a, W> {
     out: W,
     sandbox: &'a Sandbox,
-    agent: Agent,
+    agent: SandboxAgent,
     customer: Browser,
     calls: u32,
 }
@@ -34,28 +34,34 @@ struct Story<'a, W> {
 /// Leaves the gateway's public keys and a dispute package in `keep`.
 pub async fn play(sandbox: &Sandbox, gateway: &Gateway, keep: Option<&Path>, out: impl Write) -> Result<()> {
     let (agent, customer) =
-        (Agent::register(sandbox, "Budget Agent").await?, Browser::new(sandbox, CUSTOMER)?);
-    let mut story = Story { out, sandbox, agent, customer, calls: 0 };
-    story.connect().await?;
-    let payment = story.seven_calls().await?;
-    story.show_records(gateway).await?;
-    story.personal_agent(gateway).await?;
-    story.dispute(gateway, payment, keep).await
+        (SandboxAgent::register(sandbox, "Budget Agent").await?, Browser::new(sandbox, CUSTOMER)?);
+    let mut demo = Demo { out, sandbox, agent, customer, calls: 0 };
+    demo.connect().await?;
+    let payment = demo.seven_calls().await?;
+    demo.show_records(gateway).await?;
+    demo.personal_agent(gateway).await?;
+    demo.dispute(gateway, payment, keep).await
 }
 
-impl<W: Write> Story<'_, W> {
-    fn scene(&mut self, title: &str) -> Result<()> {
+impl<W: Write> Demo<'_, W> {
+    fn print_heading(&mut self, title: &str) -> Result<()> {
         Ok(writeln!(self.out, "\n{title}")?)
     }
 
-    fn say(&mut self, line: &str) -> Result<()> {
+    fn print_line(&mut self, line: &str) -> Result<()> {
         Ok(writeln!(self.out, "{}", format!("   {line}").trim_end())?)
     }
 
     /// One call over MCP, which must be refused with `refusal`, or allowed if that is empty.
-    async fn call(&mut self, title: &str, tool: &str, arguments: &Value, refusal: &str) -> Result<Reply> {
+    async fn call(
+        &mut self,
+        title: &str,
+        tool: &str,
+        arguments: &Value,
+        refusal: &str,
+    ) -> Result<GatewayReply> {
         self.calls += 1;
-        self.scene(&format!("{}. {title}", self.calls))?;
+        self.print_heading(&format!("{}. {title}", self.calls))?;
         let reply = self.agent.mcp(tool, arguments).await?;
         ensure!(
             reply.status < 500 && reply.error() == refusal,
@@ -67,13 +73,13 @@ impl<W: Write> Story<'_, W> {
             .get("amount")
             .and_then(Value::as_str)
             .map_or(tool.to_owned(), |amount| format!("{tool} {amount}"));
-        self.say(&if refusal.is_empty() {
+        self.print_line(&if refusal.is_empty() {
             format!("{asked}: allowed")
         } else {
             format!("{asked}: refused, {}", reply.error())
         })?;
         if let Some(reason) = reply.at("/error_description").split_inclusive(". ").next() {
-            self.say(reason.trim_end())?;
+            self.print_line(reason.trim_end())?;
         }
         Ok(reply)
     }

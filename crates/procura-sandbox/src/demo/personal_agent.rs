@@ -9,16 +9,16 @@ use procura_gateway::Gateway;
 use procura_rules::record::Event;
 use serde_json::json;
 
-use super::{Story, grant_records};
-use crate::agent::{Agent, Reply, client_metadata};
+use super::{Demo, grant_records};
+use crate::agent::{GatewayReply, SandboxAgent, client_metadata};
 
 const MOVED_RATE: &str = "6.875";
 
-impl<W: Write> Story<'_, W> {
+impl<W: Write> Demo<'_, W> {
     pub(super) async fn personal_agent(&mut self, gateway: &Gateway) -> Result<()> {
         let key = SigningKey::generate()?;
         let client_id = self.sandbox.host(|url| client_metadata(url, "Home Helper", &key)).await?;
-        self.agent = Agent::personal(self.sandbox, &client_id, key)?;
+        self.agent = SandboxAgent::personal(self.sandbox, &client_id, key)?;
         self.discover().await?;
         self.sign_in_by_device().await?;
         self.relay_an_approval().await?;
@@ -29,10 +29,11 @@ impl<W: Write> Story<'_, W> {
     }
 
     async fn discover(&mut self) -> Result<()> {
-        self.scene("Home Helper, a Personal Agent, finds the bank")?;
+        self.print_heading("Home Helper, a Personal Agent, finds the bank")?;
         let found =
-            Reply::of(self.agent.http.get(format!("{}/.well-known/poppy.json", self.sandbox.url))).await?;
-        self.say(&format!(
+            GatewayReply::of(self.agent.http.get(format!("{}/.well-known/poppy.json", self.sandbox.url)))
+                .await?;
+        self.print_line(&format!(
             "{} speaks the Personal Agent Protocol {}.",
             found.at("/organization/name"),
             found.at("/protocol_version")
@@ -41,12 +42,12 @@ impl<W: Write> Story<'_, W> {
     }
 
     async fn sign_in_by_device(&mut self) -> Result<()> {
-        self.scene("The customer signs it in from their phone")?;
+        self.print_heading("The customer signs it in from their phone")?;
         let started = self
             .agent
             .oauth("/oauth/device", &[("scope", "appointments:write loans:write payments:write")])
             .await?;
-        self.say(&format!(
+        self.print_line(&format!(
             "The agent shows the code {}. The customer confirms it at the bank, and allows the agent.",
             started.at("/user_code")
         ))?;
@@ -58,7 +59,7 @@ impl<W: Write> Story<'_, W> {
         ];
         let tokens = self.agent.ask_for_tokens(&poll).await?;
         ensure!(tokens.status == 200, "the device sign-in failed: {}", tokens.error());
-        self.say(&format!("The agent gets a token for: {}.", tokens.at("/scope")))
+        self.print_line(&format!("The agent gets a token for: {}.", tokens.at("/scope")))
     }
 
     async fn relay_an_approval(&mut self) -> Result<()> {
@@ -71,7 +72,7 @@ impl<W: Write> Story<'_, W> {
                 "approval_required",
             )
             .await?;
-        self.say(&format!("It asks its user: {}", asked.at("/operation/summary")))?;
+        self.print_line(&format!("It asks its user: {}", asked.at("/operation/summary")))?;
         let done = self
             .agent
             .relay(
@@ -81,7 +82,10 @@ impl<W: Write> Story<'_, W> {
             )
             .await?;
         ensure!(done.at("/status") == "performed", "the relayed approval failed: {}", done.body);
-        self.say(&format!("It relays their yes, and the appointment is {}.", done.at("/result/status")))
+        self.print_line(&format!(
+            "It relays their yes, and the appointment is {}.",
+            done.at("/result/status")
+        ))
     }
 
     async fn lock_a_rate(&mut self) -> Result<()> {
@@ -90,7 +94,7 @@ impl<W: Write> Story<'_, W> {
         let offer = self
             .call("A rate lock, which the customer must sign", "lock_rate", &arguments, needs_signature)
             .await?;
-        self.say(offer.at("/approval/summary"))?;
+        self.print_line(offer.at("/approval/summary"))?;
         let relayed = self
             .agent
             .relay(
@@ -100,9 +104,13 @@ impl<W: Write> Story<'_, W> {
             )
             .await?;
         ensure!(relayed.error() == "approval_declined", "the agent's word was taken: {}", relayed.body);
-        self.say(&format!("The agent's word will not do: {}. {}", relayed.error(), relayed.at("/reason")))?;
+        self.print_line(&format!(
+            "The agent's word will not do: {}. {}",
+            relayed.error(),
+            relayed.at("/reason")
+        ))?;
 
-        self.scene(&format!(
+        self.print_heading(&format!(
             "The rate moves to {MOVED_RATE}% while the customer reads, and they sign the old terms"
         ))?;
         let page = self.customer.open(offer.at("/approval/url")).await?;
@@ -110,14 +118,14 @@ impl<W: Write> Story<'_, W> {
         let page = self.customer.press(&page, "Approve").await?;
         let revised =
             self.call("Nothing is locked at the old price", "lock_rate", &arguments, needs_signature).await?;
-        self.say(&format!(
+        self.print_line(&format!(
             "The same operation has a new revision, at {}%. The customer signs that.",
             revised.at("/approval/terms/rate")
         ))?;
         self.customer.press(&page, "Approve").await?;
         let locked = self.call("The agent asks once more", "lock_rate", &arguments, "").await?;
         ensure!(locked.at("/result/rate") == MOVED_RATE, "the lock is not at the new rate: {}", locked.body);
-        self.say(&format!(
+        self.print_line(&format!(
             "Locked at {}% until {}.",
             locked.at("/result/rate"),
             locked.at("/result/locked_until")
@@ -125,7 +133,7 @@ impl<W: Write> Story<'_, W> {
     }
 
     async fn show_what_was_signed(&mut self, gateway: &Gateway) -> Result<()> {
-        self.scene("The records tell the agent's word from the customer's proof and signature")?;
+        self.print_heading("The records tell the agent's word from the customer's proof and signature")?;
         for record in grant_records(gateway).await? {
             let entry = record.entry()?.context("a record has no body")?;
             let what = match entry.event {
@@ -139,7 +147,7 @@ impl<W: Write> Story<'_, W> {
                 Event::Approval { revision, .. } => format!("the customer's passkey signed {revision}"),
                 _ => continue,
             };
-            self.say(&format!("#{:<3} {what}", record.number))?;
+            self.print_line(&format!("#{:<3} {what}", record.number))?;
         }
         Ok(())
     }

@@ -8,20 +8,20 @@ use procura_rules::OperationId;
 use procura_rules::record::Event;
 use serde_json::{Value, json};
 
-use super::{CUSTOMER, Story, grant_records};
+use super::{CUSTOMER, Demo, grant_records};
 
 fn payment(amount: &str) -> Value {
     json!({ "from_account": "chk-1001", "payee": "grocer-9", "amount": amount, "currency": "USD" })
 }
 
-impl<W: Write> Story<'_, W> {
+impl<W: Write> Demo<'_, W> {
     pub(super) async fn connect(&mut self) -> Result<()> {
         writeln!(
             self.out,
             "Procura is at {}, in front of Sandbox Bank at {}.",
             self.sandbox.url, self.sandbox.bank_url
         )?;
-        self.scene("The customer connects Budget Agent")?;
+        self.print_heading("The customer connects Budget Agent")?;
         let sign_in = self.agent.begin_sign_in("accounts:read payments:write")?;
         let consent = self.customer.open(sign_in.url.as_str()).await?;
         let form = consent.form("Allow")?;
@@ -34,10 +34,13 @@ impl<W: Write> Story<'_, W> {
                 .join(", ")
         };
         let (accounts, each, daily) = (chosen("account"), chosen("payment_limit"), chosen("day_limit"));
-        self.say(&format!("{CUSTOMER} signs in at the bank's own login, and shares {accounts}."))?;
-        self.say(&format!("The limits are {each} a payment and {daily} a day."))?;
+        self.print_line(&format!("{CUSTOMER} signs in at the bank's own login, and shares {accounts}."))?;
+        self.print_line(&format!("The limits are {each} a payment and {daily} a day."))?;
         let tokens = self.agent.finish_sign_in(&sign_in, &self.customer.submit(&form).await?).await?;
-        self.say(&format!("The agent gets a token for: {}. It never sees a password.", tokens.at("/scope")))
+        self.print_line(&format!(
+            "The agent gets a token for: {}. It never sees a password.",
+            tokens.at("/scope")
+        ))
     }
 
     fn ledger(&mut self, expected: usize) -> Result<()> {
@@ -47,14 +50,14 @@ impl<W: Write> Story<'_, W> {
             .iter()
             .map(|entry| format!("{} {} to {}", entry.amount, entry.currency, entry.to))
             .collect();
-        self.say(&format!("The bank's ledger: [{}]", entries.join(", ")))
+        self.print_line(&format!("The bank's ledger: [{}]", entries.join(", ")))
     }
 
     /// Returns the payment that was made.
     pub(super) async fn seven_calls(&mut self) -> Result<OperationId> {
         let (none, approval) = (json!({}), "customer_approval_required");
         let accounts = self.call("A read that is in scope", "list_accounts", &none, "").await?;
-        self.say(&format!(
+        self.print_line(&format!(
             "{} holds {} {}.",
             accounts.at("/data/0/id"),
             accounts.at("/data/0/balance"),
@@ -63,17 +66,17 @@ impl<W: Write> Story<'_, W> {
 
         let asked =
             self.call("A payment with no approval", "pay_payee", &payment("800.00"), approval).await?;
-        self.say(&format!(
+        self.print_line(&format!(
             "The agent passes on a link, and the bank's summary: {}",
             asked.at("/approval/summary")
         ))?;
         self.ledger(0)?;
 
-        self.scene("The customer opens the link, adds a passkey, and signs the hash of those terms")?;
+        self.print_heading("The customer opens the link, adds a passkey, and signs the hash of those terms")?;
         self.customer.approve(asked.at("/approval/url")).await?;
-        self.say(&format!("Signed: {}", asked.at("/approval/revision")))?;
+        self.print_line(&format!("Signed: {}", asked.at("/approval/revision")))?;
         let paid = self.call("The same payment, now approved", "pay_payee", &payment("800.00"), "").await?;
-        self.say(&format!(
+        self.print_line(&format!(
             "It is {}, as {}. Asking again does not pay again.",
             paid.at("/status"),
             paid.at("/result/id")
@@ -81,7 +84,7 @@ impl<W: Write> Story<'_, W> {
         self.ledger(1)?;
 
         self.call("The amount changed after approval", "pay_payee", &payment("900.00"), approval).await?;
-        self.say("The signature was for 800.00, and fits nothing else.")?;
+        self.print_line("The signature was for 800.00, and fits nothing else.")?;
         self.call("A payment over the limit", "pay_payee", &payment("5000.00"), "over_limit").await?;
         self.call(
             "A read that is out of scope",
@@ -91,7 +94,7 @@ impl<W: Write> Story<'_, W> {
         )
         .await?;
 
-        self.scene("The customer presses Disconnect")?;
+        self.print_heading("The customer presses Disconnect")?;
         let account = self.customer.open(&format!("{}/account", self.sandbox.url)).await?;
         self.customer.press(&account, "Disconnect").await?;
         self.call("The first read again, after revocation", "list_accounts", &none, "invalid_token").await?;
@@ -101,7 +104,7 @@ impl<W: Write> Story<'_, W> {
 
     pub(super) async fn show_records(&mut self, gateway: &Gateway) -> Result<()> {
         let records = grant_records(gateway).await?;
-        self.scene("Each call left a record that names both actors")?;
+        self.print_heading("Each call left a record that names both actors")?;
         for record in &records {
             let entry = record.entry()?.context("a record has no body")?;
             let Event::Call(call) = &entry.event else { continue };
@@ -109,12 +112,12 @@ impl<W: Write> Story<'_, W> {
                 entry.actors.agent().zip(entry.actors.customer()).context("a record lacks an actor")?;
             let action = call.action.as_ref().map_or("", |action| action.as_str());
             let verdict = call.refused.map_or("allowed", |code| code.as_str());
-            self.say(&format!(
+            self.print_line(&format!(
                 "#{:<3} {} for {customer}  {action:<18} {verdict}",
                 record.number, agent.name
             ))?;
         }
-        self.say(&format!(
+        self.print_line(&format!(
             "With the consent, look-ups, signature and disconnect, they form an unbroken chain of {}.",
             records.len()
         ))

@@ -3,17 +3,17 @@
 use anyhow::{Context, Result};
 
 use super::{CA, CERTIFICATE, CLIENT_ID, KEY, LOGO, Ports};
-use crate::{Options, presets};
+use crate::{SandboxOptions, presets};
 
 /// The root that `--trust-ca` names is there to stand in for any issuer, so it may issue every kind of credential.
-pub(super) fn catalog(options: &Options) -> String {
+pub(super) fn catalog(options: &SandboxOptions) -> String {
     match options.trust_ca {
         Some(_) => presets::BOTH.replace("\ntypes = [", "\nissuers = [\"sandbox\", \"trusted\"]\ntypes = ["),
         None => presets::BOTH.to_owned(),
     }
 }
 
-pub(super) fn config(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<String> {
+pub(super) fn config(options: &SandboxOptions, ports: Ports, url: &str, bank_url: &str) -> Result<String> {
     let Ports { gateway: port, back_office } = ports;
     let store = match options.database {
         Some(_) => r#"postgres = { file = "secrets/database-url" }"#,

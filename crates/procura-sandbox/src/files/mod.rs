@@ -14,7 +14,7 @@ use rcgen::{
 };
 
 use self::config::{catalog, config};
-use crate::Options;
+use crate::SandboxOptions;
 
 pub(crate) const CONFIG: &str = "procura.toml";
 pub(crate) const CA: &str = "ca.pem";
@@ -39,7 +39,7 @@ pub(crate) struct Secrets {
 }
 
 /// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
-pub(crate) fn write(options: &Options, ports: Ports, url: &str, bank_url: &str) -> Result<Secrets> {
+pub(crate) fn write(options: &SandboxOptions, ports: Ports, url: &str, bank_url: &str) -> Result<Secrets> {
     let dir = &options.data;
     let files = [(CONFIG, config(options, ports, url, bank_url)?), ("catalog.toml", catalog(options))];
     for path in files.iter().map(|(name, _)| dir.join(name)).filter(|path| path.exists()) {

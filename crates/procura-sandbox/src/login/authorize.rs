@@ -10,13 +10,13 @@ use axum::response::{IntoResponse, Redirect, Response};
 use procura_formats::Digest;
 use serde::Deserialize;
 
-use super::codes::SignIn;
+use super::codes::CodeGrant;
 use super::{ACR_MULTI_FACTOR, ACR_PASSWORD, AUTHORIZE_PATH, Provider};
 use crate::page::respond;
 
 /// The client's request. The form carries it back, where it is checked again.
 #[derive(Deserialize)]
-pub(super) struct Request {
+pub(super) struct AuthorizeRequest {
     client_id: Option<String>,
     redirect_uri: Option<String>,
     response_type: Option<String>,
@@ -29,58 +29,68 @@ pub(super) struct Request {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Submission {
+pub(super) struct LoginSubmission {
     #[serde(flatten)]
-    request: Request,
+    request: AuthorizeRequest,
     /// Absent when it is the client that sent its request by POST.
     customer: Option<String>,
     password_only: Option<String>,
 }
 
-enum Refusal {
+enum AuthorizeError {
     /// Told to the person, on the page.
-    Here(&'static str),
+    OnPage(&'static str),
     /// Told to the client: an error code and its description.
     ToClient(&'static str, &'static str),
 }
 
 #[derive(Template)]
 #[template(path = "login.html")]
-struct Page<'a> {
+struct LoginPage<'a> {
     problem: Option<&'a str>,
     hidden: Vec<(&'a str, &'a str)>,
     customers: &'a [String],
 }
 
-pub(super) async fn open(State(provider): State<Arc<Provider>>, Query(request): Query<Request>) -> Response {
-    submit(State(provider), Form(Submission { request, customer: None, password_only: None })).await
+pub(super) async fn open(
+    State(provider): State<Arc<Provider>>,
+    Query(request): Query<AuthorizeRequest>,
+) -> Response {
+    submit(State(provider), Form(LoginSubmission { request, customer: None, password_only: None })).await
 }
 
-pub(super) async fn submit(State(provider): State<Arc<Provider>>, Form(form): Form<Submission>) -> Response {
+pub(super) async fn submit(
+    State(provider): State<Arc<Provider>>,
+    Form(form): Form<LoginSubmission>,
+) -> Response {
     provider.authorize(&form).unwrap_or_else(|refusal| match refusal {
-        Refusal::Here(problem) => respond(
+        AuthorizeError::OnPage(problem) => respond(
             StatusCode::BAD_REQUEST,
-            &Page { problem: Some(problem), hidden: Vec::new(), customers: &[] },
+            &LoginPage { problem: Some(problem), hidden: Vec::new(), customers: &[] },
         ),
-        Refusal::ToClient(error, description) => {
-            provider.send_back(&form.request, &[("error", error), ("error_description", description)])
-        }
+        AuthorizeError::ToClient(error, description) => provider
+            .redirect_to_client(&form.request, &[("error", error), ("error_description", description)]),
     })
 }
 
 impl Provider {
-    fn authorize(&self, form: &Submission) -> Result<Response, Refusal> {
+    fn authorize(&self, form: &LoginSubmission) -> Result<Response, AuthorizeError> {
         let (request, staff) = (&form.request, super::STAFF.map(str::to_owned));
         let is_staff = request.redirect_uri.as_ref() == Some(&self.config.staff_redirect_uri);
         let customers = if is_staff { &staff[..] } else { &self.config.customers };
         let code_challenge = self.check(request)?;
         let Some(customer) = &form.customer else {
-            return Ok(respond(StatusCode::OK, &Page { problem: None, hidden: request.fields(), customers }));
+            return Ok(respond(
+                StatusCode::OK,
+                &LoginPage { problem: None, hidden: request.fields(), customers },
+            ));
         };
         if !customers.contains(customer) {
-            return Err(Refusal::Here("There is no such customer. Go back and choose one from the list."));
+            return Err(AuthorizeError::OnPage(
+                "There is no such customer. Go back and choose one from the list.",
+            ));
         }
-        let code = self.codes.issue(SignIn {
+        let code = self.codes.issue(CodeGrant {
             customer: customer.clone(),
             is_staff,
             acr: if form.password_only.is_some() { ACR_PASSWORD } else { ACR_MULTI_FACTOR },
@@ -88,39 +98,40 @@ impl Provider {
             nonce: request.nonce.clone(),
             code_challenge,
         });
-        let code = code.ok_or(Refusal::ToClient("temporarily_unavailable", "Try again in a minute."))?;
-        Ok(self.send_back(request, &[("code", &code)]))
+        let code =
+            code.ok_or(AuthorizeError::ToClient("temporarily_unavailable", "Try again in a minute."))?;
+        Ok(self.redirect_to_client(request, &[("code", &code)]))
     }
 
     /// Gives the PKCE challenge of a sound request.
-    fn check(&self, request: &Request) -> Result<Digest, Refusal> {
+    fn check(&self, request: &AuthorizeRequest) -> Result<Digest, AuthorizeError> {
         // RFC 6749, section 4.1.2.1: an unknown client or redirect URI gets no redirect.
         if request.client_id.as_ref() != Some(&self.config.client_id)
             || ![&self.config.redirect_uri, &self.config.staff_redirect_uri]
                 .map(Some)
                 .contains(&request.redirect_uri.as_ref())
         {
-            return Err(Refusal::Here(
+            return Err(AuthorizeError::OnPage(
                 "This link is not from a site that the bank knows. Start again from there.",
             ));
         }
         if request.response_type.as_deref() != Some("code") {
-            return Err(Refusal::ToClient("unsupported_response_type", "Use response_type=code."));
+            return Err(AuthorizeError::ToClient("unsupported_response_type", "Use response_type=code."));
         }
         if !has_word(request.scope.as_deref(), "openid") {
-            return Err(Refusal::ToClient("invalid_scope", "Ask for the openid scope."));
+            return Err(AuthorizeError::ToClient("invalid_scope", "Ask for the openid scope."));
         }
         if has_word(request.prompt.as_deref(), "none") {
-            return Err(Refusal::ToClient("login_required", "This login keeps no session."));
+            return Err(AuthorizeError::ToClient("login_required", "This login keeps no session."));
         }
         let challenge = request.code_challenge.as_ref().and_then(|challenge| challenge.parse().ok());
-        challenge
-            .filter(|_| request.code_challenge_method.as_deref() == Some("S256"))
-            .ok_or(Refusal::ToClient("invalid_request", "Send a code_challenge, with the method S256."))
+        challenge.filter(|_| request.code_challenge_method.as_deref() == Some("S256")).ok_or(
+            AuthorizeError::ToClient("invalid_request", "Send a code_challenge, with the method S256."),
+        )
     }
 
     /// A 303, with `iss` as RFC 9207 asks.
-    fn send_back(&self, request: &Request, answer: &[(&str, &str)]) -> Response {
+    fn redirect_to_client(&self, request: &AuthorizeRequest, answer: &[(&str, &str)]) -> Response {
         let Some(mut url) = request.redirect_uri.as_ref().and_then(|uri| url::Url::parse(uri).ok()) else {
             return StatusCode::BAD_REQUEST.into_response();
         };
@@ -132,7 +143,7 @@ impl Provider {
     }
 }
 
-impl Request {
+impl AuthorizeRequest {
     fn fields(&self) -> Vec<(&str, &str)> {
         let fields = [
             ("client_id", &self.client_id),

@@ -9,7 +9,7 @@ use procura_formats::{Digest, random};
 const LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 const MAX_WAITING: usize = 4_096;
 
-pub(super) struct SignIn {
+pub(super) struct CodeGrant {
     pub(super) customer: String,
     pub(super) is_staff: bool,
     pub(super) acr: &'static str,
@@ -19,11 +19,11 @@ pub(super) struct SignIn {
 }
 
 #[derive(Default)]
-pub(super) struct Codes(Mutex<HashMap<Digest, SignIn>>);
+pub(super) struct Codes(Mutex<HashMap<Digest, CodeGrant>>);
 
 impl Codes {
     /// Gives no code while too many wait.
-    pub(super) fn issue(&self, sign_in: SignIn) -> Option<String> {
+    pub(super) fn issue(&self, sign_in: CodeGrant) -> Option<String> {
         let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if waiting.len() >= MAX_WAITING {
             waiting.retain(|_, earlier| earlier.is_fresh(sign_in.at));
@@ -35,13 +35,13 @@ impl Codes {
         })
     }
 
-    pub(super) fn take(&self, code: &str, now: Timestamp) -> Option<SignIn> {
+    pub(super) fn take(&self, code: &str, now: Timestamp) -> Option<CodeGrant> {
         let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         waiting.remove(&Digest::of(code)).filter(|sign_in| sign_in.is_fresh(now))
     }
 }
 
-impl SignIn {
+impl CodeGrant {
     fn is_fresh(&self, now: Timestamp) -> bool {
         now.duration_since(self.at) < LIFETIME
     }
@@ -55,7 +55,7 @@ mod tests {
     fn waiting_codes_are_bounded_and_old_ones_make_room() {
         let codes = Codes::default();
         let issue = |at| {
-            codes.issue(SignIn {
+            codes.issue(CodeGrant {
                 is_staff: false,
                 customer: "c".into(),
                 acr: "",

@@ -28,7 +28,7 @@ const ACR_PASSWORD: &str = "password";
 const STAFF: [&str; 4] = ["viewer", "disputes", "administrator", "intern"];
 
 #[derive(Clone)]
-pub(crate) struct LoginConfig {
+pub(crate) struct SandboxLoginConfig {
     /// The origin that the router is served at.
     pub(crate) issuer: String,
     pub(crate) client_id: String,
@@ -42,18 +42,18 @@ pub(crate) struct LoginConfig {
 
 /// Clones are the same login.
 #[derive(Clone)]
-pub(crate) struct Login(Arc<Provider>);
+pub(crate) struct SandboxLogin(Arc<Provider>);
 
 struct Provider {
-    config: LoginConfig,
+    config: SandboxLoginConfig,
     clock: Clock,
     /// New at each start. A client fetches the keys again when it meets an unknown `kid`.
     key: SigningKey,
     codes: codes::Codes,
 }
 
-impl Login {
-    pub(crate) fn new(config: LoginConfig, clock: Clock) -> anyhow::Result<Self> {
+impl SandboxLogin {
+    pub(crate) fn new(config: SandboxLoginConfig, clock: Clock) -> anyhow::Result<Self> {
         let issuer = Url::parse(&config.issuer).context("the login's issuer is not a URL")?;
         anyhow::ensure!(issuer.path() == "/", "the login's issuer must be an origin, with no path");
 

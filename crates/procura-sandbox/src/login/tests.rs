@@ -30,7 +30,7 @@ impl Client {
         let clock = Clock::new(move || Timestamp::from_second(seconds.load(Ordering::SeqCst)).unwrap());
         let (origin, http) = crate::test_server::serve(|origin| {
             let bank = Bank::new("key".into(), clock.clone());
-            let config = LoginConfig {
+            let config = SandboxLoginConfig {
                 issuer: origin.into(),
                 client_id: "gateway".into(),
                 client_secret: "s: +1".into(),
@@ -38,7 +38,7 @@ impl Client {
                 customers: bank.customer_ids(),
                 staff_redirect_uri: "https://back-office.example/callback".into(),
             };
-            bank.router().merge(Login::new(config, clock).unwrap().router())
+            bank.router().merge(SandboxLogin::new(config, clock).unwrap().router())
         })
         .await;
         let discovery = http.get(format!("{origin}/.well-known/openid-configuration")).send().await.unwrap();

@@ -20,7 +20,7 @@ use super::Provider;
 const LIFETIME_SECONDS: i64 = 300;
 
 #[derive(Deserialize)]
-pub(super) struct Exchange {
+pub(super) struct CodeExchange {
     grant_type: String,
     #[serde(default)]
     code: String,
@@ -31,7 +31,7 @@ pub(super) struct Exchange {
 }
 
 #[derive(Serialize)]
-struct IdToken<'a> {
+struct IssuedIdToken<'a> {
     iss: &'a str,
     sub: &'a str,
     aud: &'a str,
@@ -46,23 +46,23 @@ struct IdToken<'a> {
 }
 
 /// RFC 6749, section 5.2: a status, a code and a description.
-struct Refusal(StatusCode, &'static str, &'static str);
+struct TokenEndpointError(StatusCode, &'static str, &'static str);
 
 pub(super) async fn exchange(
     State(provider): State<Arc<Provider>>,
     headers: HeaderMap,
-    form: Result<Form<Exchange>, FormRejection>,
+    form: Result<Form<CodeExchange>, FormRejection>,
 ) -> Response {
     let answer = provider.authenticate(&headers).and_then(|()| {
-        let Form(form) =
-            form.map_err(|_| Refusal::bad("invalid_request", "Send a form, with each field once."))?;
+        let Form(form) = form
+            .map_err(|_| TokenEndpointError::bad("invalid_request", "Send a form, with each field once."))?;
         provider.redeem(&form)
     });
     ([(CACHE_CONTROL, "no-store")], answer.map(Json)).into_response()
 }
 
 impl Provider {
-    fn authenticate(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn authenticate(&self, headers: &HeaderMap) -> Result<(), TokenEndpointError> {
         match basic_credentials(headers) {
             Some((id, secret))
                 if id == self.config.client_id
@@ -70,7 +70,7 @@ impl Provider {
             {
                 Ok(())
             }
-            _ => Err(Refusal(
+            _ => Err(TokenEndpointError(
                 StatusCode::UNAUTHORIZED,
                 "invalid_client",
                 "Send the id and secret by HTTP Basic.",
@@ -78,28 +78,31 @@ impl Provider {
         }
     }
 
-    fn redeem(&self, form: &Exchange) -> Result<Value, Refusal> {
+    fn redeem(&self, form: &CodeExchange) -> Result<Value, TokenEndpointError> {
         if form.grant_type != "authorization_code" {
-            return Err(Refusal::bad("unsupported_grant_type", "Use authorization_code."));
+            return Err(TokenEndpointError::bad("unsupported_grant_type", "Use authorization_code."));
         }
         let now = self.clock.now();
         let sign_in = self.codes.take(&form.code, now);
-        let sign_in =
-            sign_in.ok_or(Refusal::bad("invalid_grant", "The code is unknown, used or expired."))?;
+        let sign_in = sign_in
+            .ok_or(TokenEndpointError::bad("invalid_grant", "The code is unknown, used or expired."))?;
         // RFC 6749, section 4.1.3.
         if form.redirect_uri
             != *if sign_in.is_staff { &self.config.staff_redirect_uri } else { &self.config.redirect_uri }
         {
-            return Err(Refusal::bad("invalid_grant", "The redirect_uri is not the one that got the code."));
+            return Err(TokenEndpointError::bad(
+                "invalid_grant",
+                "The redirect_uri is not the one that got the code.",
+            ));
         }
         // RFC 7636, section 4.6.
         if Digest::of(&form.code_verifier) != sign_in.code_challenge {
-            return Err(Refusal::bad(
+            return Err(TokenEndpointError::bad(
                 "invalid_grant",
                 "The code_verifier does not match the code_challenge.",
             ));
         }
-        let claims = IdToken {
+        let claims = IssuedIdToken {
             iss: &self.config.issuer,
             sub: &sign_in.customer,
             aud: &self.config.client_id,
@@ -110,8 +113,11 @@ impl Provider {
             groups: sign_in.is_staff.then_some(sign_in.customer.as_str()).into_iter().collect(),
             nonce: sign_in.nonce.as_deref(),
         };
-        let failed =
-            Refusal(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "The ID token was not signed.");
+        let failed = TokenEndpointError(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "server_error",
+            "The ID token was not signed.",
+        );
         Ok(json!({
             "id_token": self.key.sign("JWT", &claims).map_err(|_| failed)?,
             // OAuth requires one. It opens nothing.
@@ -132,13 +138,13 @@ fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
     Some((decode(id)?, decode(secret)?))
 }
 
-impl Refusal {
+impl TokenEndpointError {
     fn bad(error: &'static str, description: &'static str) -> Self {
         Self(StatusCode::BAD_REQUEST, error, description)
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for TokenEndpointError {
     fn into_response(self) -> Response {
         let Self(status, error, description) = self;
         let challenge =

@@ -20,7 +20,7 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
-use super::{Person, STATUS_PATH};
+use super::{CredentialHolder, STATUS_PATH};
 
 pub(super) const VCT: &str = "urn:eudi:pid:1";
 /// The claims that a holder may disclose, each with what a page calls it.
@@ -45,12 +45,12 @@ pub(super) struct Issuer {
     revoked: Mutex<BTreeSet<u16>>,
 }
 
-pub(super) struct Credential {
+pub(super) struct IssuedCredential {
     jwt: String,
     disclosures: Vec<(&'static str, String)>,
 }
 
-impl Credential {
+impl IssuedCredential {
     /// The SD-JWT with the chosen disclosures, up to where the key binding goes.
     pub(super) fn disclosing(&self, is_chosen: impl Fn(&'static str) -> bool) -> String {
         let chosen = self.disclosures.iter().filter(|(name, _)| is_chosen(name)).map(|(_, text)| text);
@@ -75,7 +75,12 @@ impl Issuer {
         })
     }
 
-    pub(super) fn issue(&self, person: &Person, holder: &PublicKey, now: Timestamp) -> Result<Credential> {
+    pub(super) fn issue(
+        &self,
+        person: &CredentialHolder,
+        holder: &PublicKey,
+        now: Timestamp,
+    ) -> Result<IssuedCredential> {
         let values = [
             json!(person.given_name),
             json!(person.family_name),
@@ -99,10 +104,10 @@ impl Issuer {
             "_sd": digests,
             "_sd_alg": "sha-256",
         });
-        Ok(Credential { jwt: self.sign("dc+sd-jwt", &claims)?, disclosures })
+        Ok(IssuedCredential { jwt: self.sign("dc+sd-jwt", &claims)?, disclosures })
     }
 
-    pub(super) fn revoke(&self, person: &Person) {
+    pub(super) fn revoke(&self, person: &CredentialHolder) {
         self.revoked.lock().unwrap_or_else(PoisonError::into_inner).insert(index(person));
     }
 
@@ -135,7 +140,7 @@ impl Issuer {
 }
 
 /// A person's entry in the status list. It follows from who they are, so the issuer keeps no register.
-fn index(person: &Person) -> u16 {
+fn index(person: &CredentialHolder) -> u16 {
     let parts = [&person.given_name, &person.family_name, &person.birth_date].map(|part| part.as_bytes());
     let [high, low, ..] = *Digest::of_parts(&parts).as_bytes();
     u16::from_be_bytes([high, low])

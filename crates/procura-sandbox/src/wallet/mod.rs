@@ -22,7 +22,7 @@ use procura_service::clock::Clock;
 use serde_json::{Value, json};
 
 use self::issuer::Issuer;
-use self::request::{PROTOCOL, Request};
+use self::request::{PROTOCOL, PresentationRequest};
 
 const STATUS_PATH: &str = "/issuer/status";
 
@@ -35,13 +35,13 @@ const CUSTOMERS: [(&str, &str, &str); 3] = [
 
 /// Whom a credential describes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Person {
+pub struct CredentialHolder {
     pub given_name: String,
     pub family_name: String,
     pub birth_date: String,
 }
 
-impl Person {
+impl CredentialHolder {
     pub fn of(customer_id: &str) -> Option<Self> {
         let (_, family_name, birth_date) = CUSTOMERS.into_iter().find(|(id, ..)| *id == customer_id)?;
         Some(Self {
@@ -65,12 +65,12 @@ impl Wallet {
     }
 
     /// Answers an x401 payload's `credential_requirements` with a Credential Result, as a remote handler does.
-    pub fn present(&self, credential_requirements: &Value, person: &Person) -> Result<Value> {
-        self.answer(&Request::read(credential_requirements, self.clock.now())?, person)
+    pub fn present(&self, credential_requirements: &Value, person: &CredentialHolder) -> Result<Value> {
+        self.answer(&PresentationRequest::read(credential_requirements, self.clock.now())?, person)
     }
 
     /// Marks every credential of this person as revoked, until the sandbox stops.
-    pub fn revoke(&self, person: &Person) {
+    pub fn revoke(&self, person: &CredentialHolder) {
         self.issuer.revoke(person);
     }
 
@@ -81,7 +81,7 @@ impl Wallet {
             .with_state(self.clone())
     }
 
-    fn answer(&self, request: &Request, person: &Person) -> Result<Value> {
+    fn answer(&self, request: &PresentationRequest, person: &CredentialHolder) -> Result<Value> {
         let (now, holder) = (self.clock.now(), SigningKey::generate()?);
         let choice = request.choose()?;
         let mut presentation =

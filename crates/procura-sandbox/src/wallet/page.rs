@@ -13,11 +13,11 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use super::issuer::CLAIMS;
-use super::request::Request;
-use super::{CUSTOMERS, Person, Wallet};
+use super::request::PresentationRequest;
+use super::{CUSTOMERS, CredentialHolder, Wallet};
 
 #[derive(Deserialize)]
-pub(super) struct Submission {
+pub(super) struct WalletSubmission {
     payload: String,
 }
 
@@ -29,11 +29,11 @@ struct Payload {
 
 #[derive(Template)]
 #[template(path = "wallet.html")]
-struct Page {
-    offer: Result<Offer, String>,
+struct WalletPage {
+    offer: Result<SharingOffer, String>,
 }
 
-struct Offer {
+struct SharingOffer {
     verifier: String,
     claims: Vec<&'static str>,
     return_uri: Url,
@@ -41,25 +41,25 @@ struct Offer {
     results: Vec<(&'static str, String)>,
 }
 
-pub(super) async fn ask(State(wallet): State<Wallet>, Form(form): Form<Submission>) -> Response {
+pub(super) async fn ask(State(wallet): State<Wallet>, Form(form): Form<WalletSubmission>) -> Response {
     let offer = offer(&wallet, &form.payload).map_err(|problem| problem.to_string());
     let status = if offer.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
     // The Back button cannot show the answer to a POST that the browser may not keep.
-    ([(CACHE_CONTROL, "private")], crate::page::respond(status, &Page { offer })).into_response()
+    ([(CACHE_CONTROL, "private")], crate::page::respond(status, &WalletPage { offer })).into_response()
 }
 
-fn offer(wallet: &Wallet, payload: &str) -> Result<Offer> {
+fn offer(wallet: &Wallet, payload: &str) -> Result<SharingOffer> {
     let Payload { credential_requirements, return_uri } = base64url::decode(payload)
         .and_then(|json| serde_json::from_slice(&json).ok())
         .context("it is not an x401 payload with a return_uri")?;
     ensure!(is_loopback(&return_uri), "this wallet answers only sites on this computer");
-    let request = Request::read(&credential_requirements, wallet.clock.now())?;
+    let request = PresentationRequest::read(&credential_requirements, wallet.clock.now())?;
     let chosen = request.choose()?.claims;
     let result = |id: &'static str| {
-        let person = Person::of(id).context("there is no such customer")?;
+        let person = CredentialHolder::of(id).context("there is no such customer")?;
         anyhow::Ok((id, wallet.answer(&request, &person)?.to_string()))
     };
-    Ok(Offer {
+    Ok(SharingOffer {
         verifier: request.expected_origins.first().unwrap_or(&request.client_id).clone(),
         claims: CLAIMS
             .into_iter()

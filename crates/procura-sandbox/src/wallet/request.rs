@@ -14,20 +14,20 @@ use super::issuer::{CLAIMS, VCT};
 pub(super) const PROTOCOL: &str = "openid4vp-v1-signed";
 
 #[derive(Deserialize)]
-pub(super) struct Request {
+pub(super) struct PresentationRequest {
     pub(super) client_id: String,
     pub(super) nonce: String,
     pub(super) response_mode: String,
     #[serde(default)]
     pub(super) expected_origins: Vec<String>,
     exp: Option<NumericDate>,
-    dcql_query: Query,
+    dcql_query: DcqlQuery,
     #[serde(default)]
     client_metadata: Value,
 }
 
 #[derive(Deserialize)]
-struct Query {
+struct DcqlQuery {
     credentials: Vec<CredentialQuery>,
 }
 
@@ -35,14 +35,14 @@ struct Query {
 struct CredentialQuery {
     id: String,
     format: String,
-    meta: Meta,
+    meta: QueryMeta,
     #[serde(default)]
     claims: Vec<ClaimQuery>,
     claim_sets: Option<Vec<Vec<String>>>,
 }
 
 #[derive(Deserialize)]
-struct Meta {
+struct QueryMeta {
     #[serde(default)]
     vct_values: Vec<String>,
 }
@@ -54,12 +54,12 @@ struct ClaimQuery {
 }
 
 /// The credential query that the wallet answers, and the claims that it discloses.
-pub(super) struct Choice<'a> {
+pub(super) struct CredentialMatch<'a> {
     pub(super) query_id: &'a str,
     pub(super) claims: Vec<&'static str>,
 }
 
-impl Request {
+impl PresentationRequest {
     /// Checks that the request is whole. The wallet has no list of verifiers, so it answers any.
     pub(super) fn read(credential_requirements: &Value, now: Timestamp) -> Result<Self> {
         let entries = credential_requirements.pointer("/digital/requests").and_then(Value::as_array);
@@ -77,7 +77,7 @@ impl Request {
         Ok(request)
     }
 
-    pub(super) fn choose(&self) -> Result<Choice<'_>> {
+    pub(super) fn choose(&self) -> Result<CredentialMatch<'_>> {
         let answer = self.dcql_query.credentials.iter().find_map(CredentialQuery::answer);
         answer.context("the wallet holds no credential that answers the request")
     }
@@ -91,7 +91,7 @@ impl Request {
 
 impl CredentialQuery {
     /// OpenID4VP, section 6.4.1: every claim or, if there are claim sets, the first that can be met.
-    fn answer(&self) -> Option<Choice<'_>> {
+    fn answer(&self) -> Option<CredentialMatch<'_>> {
         if self.format != "dc+sd-jwt" || !self.meta.vct_values.iter().any(|vct| vct == VCT) {
             return None;
         }
@@ -100,7 +100,7 @@ impl CredentialQuery {
             Some(sets) => sets.iter().find_map(|set| set.iter().map(by_id).collect::<Option<_>>())?,
             None => self.claims.iter().map(ClaimQuery::held).collect::<Option<_>>()?,
         };
-        Some(Choice { query_id: &self.id, claims })
+        Some(CredentialMatch { query_id: &self.id, claims })
     }
 }
 

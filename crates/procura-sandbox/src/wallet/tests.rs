@@ -21,8 +21,8 @@ fn roots(dir: &TempDir) -> Roots {
     Roots::from_pem(&std::fs::read_to_string(dir.path().join("issuer/root.pem")).unwrap()).unwrap()
 }
 
-fn one() -> Person {
-    Person::of("cust-1001").unwrap()
+fn one() -> CredentialHolder {
+    CredentialHolder::of("cust-1001").unwrap()
 }
 
 /// A request whose first query and first claim set the wallet cannot meet. `signer` is not its certificate's.
@@ -95,7 +95,8 @@ async fn revoking_one_person_leaves_the_others() {
     wallet.revoke(&one());
     let list = http.get(format!("{origin}{STATUS_PATH}")).send().await.unwrap().bytes().await.unwrap();
     let verdicts = CUSTOMERS.map(|(id, ..)| {
-        let result = wallet.present(&requirements(json!({}), None), &Person::of(id).unwrap()).unwrap();
+        let result =
+            wallet.present(&requirements(json!({}), None), &CredentialHolder::of(id).unwrap()).unwrap();
         verified(&dir, &result["data"]).status.unwrap().check(&list, &roots(&dir), NOW)
     });
     assert_eq!(verdicts, [Err(CredentialError::Revoked), Ok(()), Ok(())]);

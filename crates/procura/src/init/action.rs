@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, VecDeque};
 use procura_rules::catalog::UNANSWERED;
 use serde_json::Value;
 
-use super::document::{Document, Operation, entries, get, list, text};
+use super::document::{ApiOperation, OpenApiDocument, entries, get, list, text};
 use super::outcome;
-use super::schema::{Flat, MAX_KEY_BYTES, Walk};
-use super::toml_text::{Names, excerpt, inline, key, quoted, snake};
+use super::schema::{FlatSchema, MAX_KEY_BYTES, SchemaWalker};
+use super::toml_text::{NameAllocator, excerpt, inline, key, quoted, snake_case};
 
 const MAX_PARAMETERS: usize = 100;
 const MAX_OPTIONAL: usize = 60;
@@ -24,10 +24,10 @@ const CURSOR_PARAMETERS: [&str; 6] =
     ["cursor", "after_cursor", "next_cursor", "page_token", "next_token", "after"];
 const CURSOR_FIELDS: [&str; 4] = ["next_cursor", "after_cursor", "next_page_token", "next_token"];
 
-struct Action<'d> {
-    document: &'d Document,
-    walk: Walk<'d>,
-    names: Names,
+struct ActionDraft<'d> {
+    document: &'d OpenApiDocument,
+    walk: SchemaWalker<'d>,
+    names: NameAllocator,
     optional: usize,
     /// Lines of TOML, by the table that they go in.
     request: Vec<String>,
@@ -37,11 +37,15 @@ struct Action<'d> {
     input: Vec<String>,
 }
 
-pub(super) fn draft<'d>(document: &'d Document, operation: &Operation<'d>, name: &str) -> Vec<String> {
-    let mut action = Action {
+pub(super) fn draft<'d>(
+    document: &'d OpenApiDocument,
+    operation: &ApiOperation<'d>,
+    name: &str,
+) -> Vec<String> {
+    let mut action = ActionDraft {
         document,
-        walk: Walk::new(document),
-        names: Names::without(&["cursor", "idempotency_key"]),
+        walk: SchemaWalker::new(document),
+        names: NameAllocator::without(&["cursor", "idempotency_key"]),
         optional: 0,
         request: Vec::new(),
         headers: Vec::new(),
@@ -49,7 +53,7 @@ pub(super) fn draft<'d>(document: &'d Document, operation: &Operation<'d>, name:
         body: Vec::new(),
         input: Vec::new(),
     };
-    let reply = success(document, operation);
+    let reply = success_response(document, operation);
     let fields = fields(document, reply);
     action.parameters(operation, next_page(reply, &fields));
     action.body(document.resolve(get(operation.fields, "requestBody")));
@@ -59,7 +63,7 @@ pub(super) fn draft<'d>(document: &'d Document, operation: &Operation<'d>, name:
     let description = text(operation.fields, "description").unwrap_or(title);
     let mut notes: Vec<String> = operation.tags().map(|tag| format!("Tag: {}.", excerpt(tag, 60))).collect();
     notes.extend((get(operation.fields, "deprecated") == true).then(|| "Deprecated.".to_owned()));
-    notes.extend(action.walk.is_cut.then(|| "Its schemas hold more than is drafted here.".to_owned()));
+    notes.extend(action.walk.is_truncated.then(|| "Its schemas hold more than is drafted here.".to_owned()));
 
     let mut lines = vec![String::new(), format!("# ---- {route}  {}", notes.join(" ")).trim_end().to_owned()];
     lines.extend([
@@ -92,64 +96,74 @@ pub(super) fn draft<'d>(document: &'d Document, operation: &Operation<'d>, name:
 }
 
 fn is_idempotency_key(name: &str) -> bool {
-    matches!(snake(name).trim_start_matches("x_"), "idempotency_key" | "idempotency_id" | "idempotency_token")
+    matches!(
+        snake_case(name).trim_start_matches("x_"),
+        "idempotency_key" | "idempotency_id" | "idempotency_token"
+    )
 }
 
-fn line(is_required: bool, place: &str, value: &str) -> String {
-    format!("{}{place} = {value}", if is_required { "" } else { "# " })
+fn line(is_required: bool, location: &str, value: &str) -> String {
+    format!("{}{location} = {value}", if is_required { "" } else { "# " })
 }
 
-impl<'d> Action<'d> {
-    fn parameters(&mut self, operation: &Operation<'d>, mut next_page: Option<String>) {
+impl<'d> ActionDraft<'d> {
+    fn parameters(&mut self, operation: &ApiOperation<'d>, mut next_page: Option<String>) {
         // The operation's own replace its path's.
         let mut declared = BTreeMap::new();
         for listed in [operation.item, operation.fields].map(|owner| list(owner, "parameters")) {
-            self.walk.is_cut |= listed.len() > MAX_PARAMETERS;
+            self.walk.is_truncated |= listed.len() > MAX_PARAMETERS;
             for parameter in listed.iter().take(MAX_PARAMETERS).map(|each| self.document.resolve(each)) {
                 let name = text(parameter, "name").filter(|name| name.len() <= MAX_KEY_BYTES);
-                declared.extend(text(parameter, "in").zip(name).map(|place| (place, parameter)));
+                declared.extend(text(parameter, "in").zip(name).map(|location| (location, parameter)));
             }
         }
         self.route(operation, &declared);
-        for ((place, name), parameter) in declared {
+        for ((location, name), parameter) in declared {
             let is_required = get(parameter, "required") == true;
-            match place {
-                "header" if OWN_HEADERS.contains(&snake(name).as_str()) => {}
+            match location {
+                "header" if OWN_HEADERS.contains(&snake_case(name).as_str()) => {}
                 "header" if is_idempotency_key(name) => {
                     self.headers.push(line(operation.method != "get", &key(name), "\"{operation.key}\""));
                 }
                 "header" => self.headers.push(line(is_required, &key(name), &quoted(UNANSWERED))),
-                "query" => match next_page.take_if(|_| CURSOR_PARAMETERS.contains(&snake(name).as_str())) {
-                    Some(next_page) => {
-                        self.request.push(line(true, "request.next_page", &next_page));
-                        self.query.push(line(true, &key(name), "\"{cursor}\""));
+                "query" => {
+                    match next_page.take_if(|_| CURSOR_PARAMETERS.contains(&snake_case(name).as_str())) {
+                        Some(next_page) => {
+                            self.request.push(line(true, "request.next_page", &next_page));
+                            self.query.push(line(true, &key(name), "\"{cursor}\""));
+                        }
+                        None => {
+                            let placeholder = self.parameter(name, parameter, is_required);
+                            self.query.extend(
+                                placeholder
+                                    .map(|placeholder| line(is_required, &key(name), &quoted(&placeholder))),
+                            );
+                        }
                     }
-                    None => {
-                        let slot = self.parameter(name, parameter, is_required);
-                        self.query.extend(slot.map(|slot| line(is_required, &key(name), &quoted(&slot))));
-                    }
-                },
+                }
                 "path" => {}
                 _ => self.request.push(format!(
                     "# Left out: the parameter {} in {}.",
                     quoted(name),
-                    quoted(&excerpt(place, 40))
+                    quoted(&excerpt(location, 40))
                 )),
             }
         }
     }
 
-    fn route(&mut self, operation: &Operation<'d>, declared: &BTreeMap<(&'d str, &'d str), &'d Value>) {
+    fn route(&mut self, operation: &ApiOperation<'d>, declared: &BTreeMap<(&'d str, &'d str), &'d Value>) {
         let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
         let (mut route, mut rest) = (format!("{} ", operation.method.to_uppercase()), operation.path);
         // A name that stands twice in a path is one value.
-        let mut slots = BTreeMap::new();
+        let mut placeholders = BTreeMap::new();
         while let Some((before, (name, after))) =
             rest.split_once('{').and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
             let parameter = declared.get(&("path", name)).copied().unwrap_or(&Value::Null);
             route.push_str(&literal(before));
-            route.extend(slots.entry(name).or_insert_with(|| self.parameter(name, parameter, true)).clone());
+            route.extend(
+                placeholders.entry(name).or_insert_with(|| self.parameter(name, parameter, true)).clone(),
+            );
             rest = after;
         }
         self.request.push(line(true, "request.route", &quoted(&(route + &literal(rest)))));
@@ -164,13 +178,13 @@ impl<'d> Action<'d> {
     fn argument(
         &mut self,
         name: &str,
-        flat: &Flat<'d>,
+        flat: &FlatSchema<'d>,
         description: Option<&str>,
         is_required: bool,
     ) -> Option<String> {
         self.optional += usize::from(!is_required);
         if !is_required && self.optional > MAX_OPTIONAL {
-            self.walk.is_cut = true;
+            self.walk.is_truncated = true;
             return None;
         }
         let (name, mut schema) = (self.names.take(name), self.walk.argument(flat, 0));
@@ -194,42 +208,44 @@ impl<'d> Action<'d> {
             return self.request.push(line(true, "request.body", &quoted(UNANSWERED)));
         };
         // All that is required first, and then level by level, so that a cut falls on what matters least.
-        let mut waiting = VecDeque::new();
-        self.queue(&mut waiting, &[], &root, true);
-        while let Some((path, schema, is_required)) = waiting.pop_front().filter(|_| self.walk.step()) {
+        let mut pending = VecDeque::new();
+        self.queue(&mut pending, &[], &root, true);
+        while let Some((path, schema, is_required)) = pending.pop_front().filter(|_| self.walk.step()) {
             let flat = self.walk.flatten(schema);
-            let place = path.iter().copied().map(key).collect::<Vec<_>>().join(".");
+            let location = path.iter().copied().map(key).collect::<Vec<_>>().join(".");
             let name = path.join("_");
             if flat.get("readOnly") == true {
                 continue;
             } else if is_idempotency_key(&name) {
-                self.body.push(line(true, &place, "\"{operation.key}\""));
+                self.body.push(line(true, &location, "\"{operation.key}\""));
             } else if flat.members().is_empty() {
-                let slot = self.argument(&name, &flat, None, is_required);
-                self.body.extend(slot.map(|slot| line(is_required, &place, &quoted(&slot))));
+                let placeholder = self.argument(&name, &flat, None, is_required);
+                self.body.extend(
+                    placeholder.map(|placeholder| line(is_required, &location, &quoted(&placeholder))),
+                );
             } else {
-                self.queue(&mut waiting, &path, &flat, is_required);
+                self.queue(&mut pending, &path, &flat, is_required);
             }
         }
     }
 
     fn queue(
         &mut self,
-        waiting: &mut VecDeque<(Vec<&'d str>, &'d Value, bool)>,
+        pending: &mut VecDeque<(Vec<&'d str>, &'d Value, bool)>,
         path: &[&'d str],
-        object: &Flat<'d>,
+        object: &FlatSchema<'d>,
         is_required: bool,
     ) {
         if path.len() >= if is_required { MAX_NESTING } else { MAX_OPTIONAL_NESTING } {
-            self.walk.is_cut = true;
+            self.walk.is_truncated = true;
             return;
         }
         let members = object.members().into_iter();
         let members =
             members.map(|(name, schema, own)| ([path, &[name]].concat(), schema, is_required && own));
         let (required, optional): (Vec<_>, Vec<_>) = members.partition(|(_, _, is_required)| *is_required);
-        required.into_iter().rev().for_each(|member| waiting.push_front(member));
-        waiting.extend(optional);
+        required.into_iter().rev().for_each(|member| pending.push_front(member));
+        pending.extend(optional);
     }
 }
 
@@ -242,33 +258,33 @@ fn json_schema(message: &Value) -> Option<&Value> {
     content.map(|(_, media)| get(media, "schema"))
 }
 
-fn success<'d>(document: &'d Document, operation: &Operation<'d>) -> &'d Value {
+fn success_response<'d>(document: &'d OpenApiDocument, operation: &ApiOperation<'d>) -> &'d Value {
     let replies = get(operation.fields, "responses");
     let reply = ["200", "201", "202", "2XX", "default"].into_iter().find_map(|status| replies.get(status));
     reply.map_or(&Value::Null, |reply| document.resolve(reply))
 }
 
 /// The fields of a reply that hold one value each, the shallowest first.
-fn fields(document: &Document, reply: &Value) -> Vec<String> {
-    let (mut walk, mut found) = (Walk::new(document), Vec::new());
-    let mut waiting: VecDeque<_> =
+fn fields(document: &OpenApiDocument, reply: &Value) -> Vec<String> {
+    let (mut walk, mut found) = (SchemaWalker::new(document), Vec::new());
+    let mut pending: VecDeque<_> =
         json_schema(reply).map(|schema| (String::new(), schema, 0)).into_iter().collect();
     while let Some((path, schema, depth)) =
-        waiting.pop_front().filter(|_| walk.step() && found.len() < MAX_FIELDS)
+        pending.pop_front().filter(|_| walk.step() && found.len() < MAX_FIELDS)
     {
         let flat = walk.flatten(schema);
         match flat.kind() {
             "array" | "object" if depth >= MAX_NESTING || path.ends_with("[]") && flat.kind() == "array" => {}
             "array" => {
                 let list = if path.is_empty() { "items" } else { &path };
-                waiting.push_back((format!("{list}[]"), flat.get("items"), depth + 1));
+                pending.push_back((format!("{list}[]"), flat.get("items"), depth + 1));
             }
             "object" => {
                 let dot = if path.is_empty() { "" } else { "." };
                 let is_nameable =
                     |name: &str| !name.is_empty() && !name.contains(['.', '[', ']', ' ', '*', '/']);
                 let members = flat.members().into_iter().filter(|(name, ..)| is_nameable(name));
-                waiting.extend(
+                pending.extend(
                     members.map(|(name, member, _)| (format!("{path}{dot}{name}"), member, depth + 1)),
                 );
             }
@@ -282,7 +298,7 @@ fn fields(document: &Document, reply: &Value) -> Vec<String> {
 
 /// The value for `request.next_page`, where the reply has a cursor under a usual name.
 fn next_page(reply: &Value, fields: &[String]) -> Option<String> {
-    let is_cursor = |name: &str| CURSOR_FIELDS.contains(&snake(name).trim_start_matches("x_"));
+    let is_cursor = |name: &str| CURSOR_FIELDS.contains(&snake_case(name).trim_start_matches("x_"));
     let mut headers = entries(reply, "headers").take(MAX_PARAMETERS);
     if let Some((name, _)) = headers.find(|(name, _)| name.len() <= MAX_KEY_BYTES && is_cursor(name)) {
         return Some(format!("{{ header = {} }}", quoted(name)));

@@ -14,13 +14,13 @@ const MAX_HOPS: usize = 16;
 const MAX_REFERENCE_BYTES: usize = 1000;
 pub(super) const METHODS: [&str; 8] = ["get", "post", "put", "patch", "delete", "head", "options", "trace"];
 
-pub(super) struct Document {
+pub(super) struct OpenApiDocument {
     pub(super) root: Value,
     /// References that led nowhere in this file.
     unfollowed: RefCell<BTreeSet<String>>,
 }
 
-pub(super) struct Operation<'d> {
+pub(super) struct ApiOperation<'d> {
     pub(super) method: &'static str,
     pub(super) path: &'d str,
     /// Its path's own entry, whose parameters it shares.
@@ -48,7 +48,7 @@ pub(super) fn entries<'d>(
     get(value, key).as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
 }
 
-impl Document {
+impl OpenApiDocument {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
         ensure!(bytes.len() <= MAX_BYTES, "it is larger than 128 MiB");
         let source = str::from_utf8(bytes).ok().context("it is not UTF-8. Save it as that")?;
@@ -89,13 +89,13 @@ impl Document {
         ))
     }
 
-    pub(super) fn operations(&self) -> Vec<Operation<'_>> {
+    pub(super) fn operations(&self) -> Vec<ApiOperation<'_>> {
         let paths = entries(&self.root, "paths").filter(|(path, _)| !path.starts_with("x-"));
         paths
             .map(|(path, item)| (path, self.resolve(item)))
             .flat_map(|(path, item)| {
                 METHODS.into_iter().filter_map(move |method| {
-                    Some(Operation {
+                    Some(ApiOperation {
                         method,
                         path,
                         item,
@@ -136,7 +136,7 @@ fn yaml(source: &str) -> Result<Value> {
         .map_err(|error| anyhow!("it cannot be read as YAML: {}", excerpt(&error.to_string(), 300)))
 }
 
-impl Operation<'_> {
+impl ApiOperation<'_> {
     pub(super) fn id(&self) -> Option<&str> {
         text(self.fields, "operationId")
     }

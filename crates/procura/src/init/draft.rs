@@ -5,18 +5,18 @@ use procura_rules::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use serde_json::Value;
 
 use super::action;
-use super::document::{Document, Operation, entries, get, list, text};
-use super::toml_text::{Names, excerpt, quoted};
+use super::document::{ApiOperation, OpenApiDocument, entries, get, list, text};
+use super::toml_text::{NameAllocator, excerpt, quoted};
 
 /// `procura check` reads no more than 16 MiB.
 const MAX_CATALOG_BYTES: usize = 15 << 20;
 const URL: &str = "url = \"https://api.bank.example\"";
 const TOKEN: &str = "token = { env = \"PROCURA_BANK_TOKEN\" }";
 
-pub(super) fn catalog(document: &Document, operations: &[Operation<'_>]) -> Result<String> {
+pub(super) fn catalog(document: &OpenApiDocument, operations: &[ApiOperation<'_>]) -> Result<String> {
     let title = excerpt(text(get(&document.root, "info"), "title").unwrap_or("an OpenAPI document"), 80);
     let mut catalog = format!("# A draft from: {title}\n{}", include_str!("head.toml"));
-    let mut names = Names::without(&[GET_OPERATION, PROPOSE_MANDATE, LIST_MANDATES]);
+    let mut names = NameAllocator::without(&[GET_OPERATION, PROPOSE_MANDATE, LIST_MANDATES]);
     for operation in operations {
         let route = format!("{} {}", operation.method, operation.path);
         let lines = action::draft(document, operation, &names.take(operation.id().unwrap_or(&route)));
@@ -32,7 +32,7 @@ pub(super) fn catalog(document: &Document, operations: &[Operation<'_>]) -> Resu
 }
 
 /// The document's addresses go in comments only: which of them gets the bank's credentials is not its decision.
-pub(super) fn config(template: &str, document: &Document) -> String {
+pub(super) fn config(template: &str, document: &OpenApiDocument) -> String {
     let servers = list(&document.root, "servers").iter().take(5).filter_map(|server| text(server, "url"));
     let mut url: Vec<String> =
         servers.map(|url| format!("# The document names {}", excerpt(url, 200))).collect();

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use procura_rules::catalog::likely_state;
 use serde_json::Value;
 
-use super::document::Document;
-use super::schema::{Walk, choices};
+use super::document::OpenApiDocument;
+use super::schema::{SchemaWalker, choices};
 use super::toml_text::{inline, quoted};
 
 /// Comments to be chosen from, since the words of a status only hint at its meaning.
-pub(super) fn draft<'d>(document: &'d Document, reply: &'d Value) -> Vec<String> {
-    let mut walk = Walk::new(document);
+pub(super) fn draft<'d>(document: &'d OpenApiDocument, reply: &'d Value) -> Vec<String> {
+    let mut walk = SchemaWalker::new(document);
     let members = walk.flatten(reply).members();
     let member = |names: &[&str]| members.iter().find(|(name, ..)| names.contains(name));
     let mut lines = Vec::new();

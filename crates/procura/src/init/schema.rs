@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::document::{Document, entries, get, list, text};
+use super::document::{OpenApiDocument, entries, get, list, text};
 use super::toml_text::excerpt;
 
 const STEPS: usize = 1500;
@@ -15,22 +15,22 @@ const MAX_DEPTH: usize = 8;
 const MAX_CHOICES: usize = 60;
 pub(super) const MAX_KEY_BYTES: usize = 100;
 
-pub(super) struct Walk<'d> {
-    document: &'d Document,
+pub(super) struct SchemaWalker<'d> {
+    document: &'d OpenApiDocument,
     steps: usize,
     /// Whether something was left out.
-    pub(super) is_cut: bool,
+    pub(super) is_truncated: bool,
 }
 
 /// A schema with its references followed and its parts joined.
 #[derive(Default)]
-pub(super) struct Flat<'d> {
+pub(super) struct FlatSchema<'d> {
     parts: Vec<&'d Value>,
     properties: BTreeMap<&'d str, &'d Value>,
     required: BTreeSet<&'d str>,
 }
 
-impl<'d> Flat<'d> {
+impl<'d> FlatSchema<'d> {
     pub(super) fn get(&self, keyword: &str) -> &'d Value {
         self.parts.iter().find_map(|part| part.get(keyword)).unwrap_or(&Value::Null)
     }
@@ -57,27 +57,27 @@ impl<'d> Flat<'d> {
     }
 }
 
-impl<'d> Walk<'d> {
-    pub(super) fn new(document: &'d Document) -> Self {
-        Self { document, steps: STEPS, is_cut: false }
+impl<'d> SchemaWalker<'d> {
+    pub(super) fn new(document: &'d OpenApiDocument) -> Self {
+        Self { document, steps: STEPS, is_truncated: false }
     }
 
     pub(super) fn step(&mut self) -> bool {
-        self.is_cut |= self.steps == 0;
+        self.is_truncated |= self.steps == 0;
         self.steps = self.steps.saturating_sub(1);
         self.steps > 0
     }
 
-    pub(super) fn flatten(&mut self, schema: &'d Value) -> Flat<'d> {
-        let mut flat = Flat::default();
+    pub(super) fn flatten(&mut self, schema: &'d Value) -> FlatSchema<'d> {
+        let mut flat = FlatSchema::default();
         self.join(schema, &mut flat, 0);
         flat
     }
 
     /// Of `oneOf` and `anyOf`, it takes the first that is not null.
-    fn join(&mut self, schema: &'d Value, flat: &mut Flat<'d>, depth: usize) {
+    fn join(&mut self, schema: &'d Value, flat: &mut FlatSchema<'d>, depth: usize) {
         if depth > MAX_DEPTH {
-            self.is_cut = true;
+            self.is_truncated = true;
             return;
         }
         // OpenAPI 3.1 allows keywords beside a reference.
@@ -92,7 +92,7 @@ impl<'d> Walk<'d> {
         // Half is kept for looking into them.
         let members = entries(schema, "properties").take(self.steps / 2).take_while(|_| self.step());
         flat.properties.extend(members.filter(|(name, _)| name.len() <= MAX_KEY_BYTES));
-        self.is_cut |=
+        self.is_truncated |=
             get(schema, "properties").as_object().is_some_and(|all| all.len() > flat.properties.len());
 
         let first =
@@ -106,7 +106,7 @@ impl<'d> Walk<'d> {
     }
 
     /// As much of a schema as an argument can have. A `pattern` is left out, since regular expressions differ.
-    pub(super) fn argument(&mut self, flat: &Flat<'d>, depth: usize) -> Map<String, Value> {
+    pub(super) fn argument(&mut self, flat: &FlatSchema<'d>, depth: usize) -> Map<String, Value> {
         let mut schema = Map::from_iter([("type".to_owned(), flat.kind().into())]);
         let mut set = |keyword: &str, value: Value| drop(schema.insert(keyword.to_owned(), value));
         for bound in ["minLength", "maxLength", "minimum", "maximum", "minItems", "maxItems"] {
@@ -114,7 +114,7 @@ impl<'d> Walk<'d> {
             let digits = stated.as_number().map(serde_json::Number::as_str).or(stated.as_str());
             match digits.and_then(|digits| digits.trim_end_matches(".0").parse::<i64>().ok()) {
                 Some(number) => set(bound, number.into()),
-                None => self.is_cut |= !stated.is_null(),
+                None => self.is_truncated |= !stated.is_null(),
             }
         }
         if let Some(format @ ("date" | "date-time" | "uuid")) = flat.get("format").as_str() {
@@ -123,10 +123,10 @@ impl<'d> Walk<'d> {
         match choices(flat) {
             Some(choices) if choices.is_empty() => {}
             Some(choices) => set("enum", choices.into()),
-            None => self.is_cut = true,
+            None => self.is_truncated = true,
         }
         match flat.kind() {
-            "array" | "object" if depth >= 3 => self.is_cut = true,
+            "array" | "object" if depth >= 3 => self.is_truncated = true,
             "array" => {
                 let row = self.flatten(flat.get("items"));
                 set("items", self.argument(&row, depth + 1).into());
@@ -155,7 +155,7 @@ impl<'d> Walk<'d> {
 }
 
 /// `None` unless all can be drafted, since a part of them would refuse values that the bank's API takes.
-pub(super) fn choices(flat: &Flat<'_>) -> Option<Vec<Value>> {
+pub(super) fn choices(flat: &FlatSchema<'_>) -> Option<Vec<Value>> {
     let listed = match (flat.get("enum"), flat.get("const")) {
         (Value::Array(listed), _) => listed.as_slice(),
         (_, only) => std::slice::from_ref(only),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, ensure};
 use procura_rules::source::suggest_name;
 
-use super::document::{METHODS, Operation};
+use super::document::{ApiOperation, METHODS};
 use super::toml_text::excerpt;
 
 #[derive(clap::Args)]
@@ -26,19 +26,19 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub(super) fn pick<'d>(&self, mut all: Vec<Operation<'d>>) -> Result<Vec<Operation<'d>>> {
+    pub(super) fn pick<'d>(&self, mut all: Vec<ApiOperation<'d>>) -> Result<Vec<ApiOperation<'d>>> {
         let missing = |what: &str, typed: &str, known: BTreeSet<&str>| {
             let fix = Some(suggest_name(typed, known, "")).filter(|fix| fix.starts_with("Did you mean"));
             let fix = fix.unwrap_or_else(|| "A draft of the whole document shows what there is".to_owned());
             anyhow!("no operation has the {what} `{typed}`, and nothing was written. {}", excerpt(&fix, 300))
         };
         if let Some(id) = self.ids.iter().find(|id| !all.iter().any(|each| each.id() == Some(id))) {
-            return Err(missing("id", id, all.iter().filter_map(Operation::id).collect()));
+            return Err(missing("id", id, all.iter().filter_map(ApiOperation::id).collect()));
         }
         if let Some(tag) =
-            self.tags.iter().find(|tag| !all.iter().flat_map(Operation::tags).any(|has| has == *tag))
+            self.tags.iter().find(|tag| !all.iter().flat_map(ApiOperation::tags).any(|has| has == *tag))
         {
-            return Err(missing("tag", tag, all.iter().flat_map(Operation::tags).collect()));
+            return Err(missing("tag", tag, all.iter().flat_map(ApiOperation::tags).collect()));
         }
         if let Some(path) = self.paths.iter().find(|path| !all.iter().any(|each| is_under(each, path))) {
             return Err(missing("path", path, all.iter().map(|each| each.path).collect()));
@@ -53,7 +53,7 @@ impl Selection {
         Ok(all)
     }
 
-    fn takes(&self, operation: &Operation<'_>) -> bool {
+    fn takes(&self, operation: &ApiOperation<'_>) -> bool {
         let is_named = self.ids.iter().any(|id| operation.id() == Some(id))
             || operation.tags().any(|has| self.tags.iter().any(|tag| tag == has))
             || self.paths.iter().any(|path| is_under(operation, path));
@@ -63,7 +63,7 @@ impl Selection {
     }
 }
 
-fn is_under(operation: &Operation<'_>, prefix: &str) -> bool {
+fn is_under(operation: &ApiOperation<'_>, prefix: &str) -> bool {
     let rest = operation.path.strip_prefix(prefix.trim_end_matches('/'));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -45,7 +45,7 @@ pub(super) fn inline(value: &Value) -> String {
 }
 
 /// `createACHTransfer` as `create_ach_transfer`.
-pub(super) fn snake(text: &str) -> String {
+pub(super) fn snake_case(text: &str) -> String {
     let (mut name, mut last) = (String::new(), ' ');
     let mut chars = text.chars().take(4 * MAX_NAME_BYTES).peekable();
     while let Some(c) = chars.next() {
@@ -66,18 +66,18 @@ pub(super) fn snake(text: &str) -> String {
 }
 
 /// Hands out names that the catalog accepts, each once.
-pub(super) struct Names {
+pub(super) struct NameAllocator {
     taken: BTreeSet<String>,
     repeats: BTreeMap<String, usize>,
 }
 
-impl Names {
+impl NameAllocator {
     pub(super) fn without(reserved: &[&str]) -> Self {
         Self { taken: reserved.iter().map(|name| (*name).to_owned()).collect(), repeats: BTreeMap::new() }
     }
 
     pub(super) fn take(&mut self, text: &str) -> String {
-        let wanted = snake(text);
+        let wanted = snake_case(text);
         let mut name = wanted.clone();
         while !self.taken.insert(name.clone()) {
             let count = self.repeats.entry(wanted.clone()).or_insert(1);

@@ -16,15 +16,15 @@ use procura_service::wiring::Services;
 
 use crate::config_file::ConfigFile;
 use crate::operator::operator;
-use crate::output::say;
+use crate::output::print_line;
 use crate::parse::id;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum LogCommand {
     /// Check every record against its chain and the signed log, and name the first that is bad
     Verify,
     /// Keep a gateway's checkpoints elsewhere, and exit 1 if its log is ever rewritten; needs no configuration
-    Watch(watch::Watch),
+    Watch(watch::WatchArgs),
     /// Print all that a customer and their agents did, checking each chain on the way
     Show {
         #[arg(value_parser = id::<CustomerId>)]
@@ -54,7 +54,7 @@ pub(crate) enum Command {
     Prune,
 }
 
-impl Command {
+impl LogCommand {
     pub(crate) async fn run(self, config: &ConfigFile, out: &mut impl Write) -> Result<()> {
         match self {
             Self::Verify => verify(&config.services().await?).await,
@@ -97,11 +97,11 @@ async fn verify(services: &Services) -> Result<()> {
         .await;
     bar.finish_and_clear();
     let AuditSummary { logged, newer, erased, chains } = audited.context("The store is NOT sound")?;
-    say(format_args!(
+    print_line(format_args!(
         "The store is sound: {} records in {chains} chains, {erased} of them erased.",
         logged + newer
     ));
-    say(format_args!(
+    print_line(format_args!(
         "The signed checkpoint covers {logged}. The other {newer} are newer, and only their chains vouch for them."
     ));
     Ok(())

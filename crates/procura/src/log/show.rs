@@ -69,7 +69,7 @@ pub(super) async fn chain(
 
 fn line(record: &Record, previous: Option<RecordKind>) -> Result<String> {
     let Some(entry) = record.entry()? else { return Ok(format!("(erased) - {}", record.kind)) };
-    let told = procura_evidence::describe_record(&entry, previous).unwrap_or_default();
+    let description = procura_evidence::describe_record(&entry, previous).unwrap_or_default();
     let RecordEntry { at, actors, session, event, .. } = entry;
     let agent = actors.agent().map(|agent| &agent.id).or(session.as_ref().map(|session| &session.client));
     let what = match event {
@@ -97,7 +97,7 @@ fn line(record: &Record, previous: Option<RecordKind>) -> Result<String> {
         Event::Outcome { operation, state } => format!("{operation} {}", state.status().as_str()),
         Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => grant.scopes.to_string(),
         Event::Feedback { task, description } => format!("{task:?}: {description:?}"),
-        _ => told,
+        _ => description,
     };
     let agent = agent.map_or("-", |id| id.as_str());
     // Some of this is an agent's text, and a terminal acts on control characters.

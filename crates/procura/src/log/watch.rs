@@ -18,13 +18,13 @@ use reqwest::{Certificate, Client};
 use url::Url;
 
 use crate::files::read_keys;
-use crate::output::plain;
-use crate::signals::on_signal;
+use crate::output::single_line;
+use crate::signals::cancel_on_signal;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
 #[derive(Args)]
-pub(crate) struct Watch {
+pub(crate) struct WatchArgs {
     /// The gateway's address
     url: Url,
     /// Where the latest checkpoint is kept. A package's log/checkpoint will do for a first one [default: HOST.checkpoint]
@@ -44,13 +44,13 @@ pub(crate) struct Watch {
     ca: Option<PathBuf>,
 }
 
-enum Seen {
+enum LogChange {
     Same,
     Grown(Checkpoint),
     Rewritten(Checkpoint, String),
 }
 
-impl Watch {
+impl WatchArgs {
     pub(super) async fn run(self, out: &mut impl Write) -> Result<()> {
         let file = self
             .keep
@@ -62,25 +62,25 @@ impl Watch {
             Err(error) => bail!("cannot read {}: {error}", file.display()),
         };
         let (http, keys, stop) =
-            (self.client()?, self.keys.as_deref().map(read_keys).transpose()?, on_signal()?);
+            (self.client()?, self.keys.as_deref().map(read_keys).transpose()?, cancel_on_signal()?);
         loop {
             let now = Clock::system().now();
-            match self.look(&http, keys.as_ref(), kept).await {
-                Ok(Seen::Same) if self.once => writeln!(out, "{now:.0} the log is as it was")?,
-                Ok(Seen::Same) => {}
-                Ok(Seen::Grown(latest)) => {
+            match self.poll(&http, keys.as_ref(), kept).await {
+                Ok(LogChange::Same) if self.once => writeln!(out, "{now:.0} the log is as it was")?,
+                Ok(LogChange::Same) => {}
+                Ok(LogChange::Grown(latest)) => {
                     write_private(&file, latest.note().as_bytes())
                         .with_context(|| format!("cannot write {}", file.display()))?;
                     let since = if kept.is_some() { "and has only grown" } else { "at first sight" };
                     writeln!(
                         out,
                         "{now:.0} {} has {} records, {since}",
-                        plain(latest.origin()),
+                        single_line(latest.origin()),
                         latest.head().size
                     )?;
                     kept = Some(*latest.head());
                 }
-                Ok(Seen::Rewritten(latest, how)) => {
+                Ok(LogChange::Rewritten(latest, how)) => {
                     let other = file.with_added_extension("conflict");
                     write_private(&other, latest.note().as_bytes())
                         .with_context(|| format!("The log has been REWRITTEN: {how}"))?;
@@ -91,7 +91,7 @@ impl Watch {
                     );
                 }
                 Err(error) if self.once => return Err(error),
-                Err(error) => writeln!(std::io::stderr(), "{now:.0} {}", plain(&format!("{error:#}")))?,
+                Err(error) => writeln!(std::io::stderr(), "{now:.0} {}", single_line(&format!("{error:#}")))?,
             }
             if self.once
                 || stop
@@ -104,7 +104,12 @@ impl Watch {
         }
     }
 
-    async fn look(&self, http: &Client, keys: Option<&BankKeys>, kept: Option<TreeHead>) -> Result<Seen> {
+    async fn poll(
+        &self,
+        http: &Client,
+        keys: Option<&BankKeys>,
+        kept: Option<TreeHead>,
+    ) -> Result<LogChange> {
         let note = self.get(http, "/log/checkpoint").await?;
         let keys = match keys {
             Some(keys) => keys.clone(),
@@ -115,11 +120,12 @@ impl Watch {
             .context("the gateway's checkpoint is not sound")?;
         let head = *latest.head();
         Ok(match kept {
-            Some(kept) if kept == head => Seen::Same,
-            None | Some(TreeHead { size: 0, .. }) => Seen::Grown(latest),
-            Some(kept) if head.size < kept.size => {
-                Seen::Rewritten(latest, format!("it had {} records, and now has {}", kept.size, head.size))
-            }
+            Some(kept) if kept == head => LogChange::Same,
+            None | Some(TreeHead { size: 0, .. }) => LogChange::Grown(latest),
+            Some(kept) if head.size < kept.size => LogChange::Rewritten(
+                latest,
+                format!("it had {} records, and now has {}", kept.size, head.size),
+            ),
             Some(kept) => {
                 let proof =
                     self.get(http, &format!("/log/consistency?from={}&to={}", kept.size, head.size)).await?;
@@ -127,8 +133,8 @@ impl Watch {
                     &kept,
                     &ProofPath::parse(&proof).context("the gateway's proof is not sound")?,
                 ) {
-                    Ok(()) => Seen::Grown(latest),
-                    Err(_) => Seen::Rewritten(
+                    Ok(()) => LogChange::Grown(latest),
+                    Err(_) => LogChange::Rewritten(
                         latest,
                         format!("its first {} records are not the ones that it had", kept.size),
                     ),

@@ -7,8 +7,8 @@ use axum::body::Body;
 use futures_util::{StreamExt, stream};
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_gateway::http::{Tls, serve};
-use procura_sandbox::agent::{REDIRECT_URI, Reply};
-use procura_sandbox::browser::Page;
+use procura_sandbox::agent::{GatewayReply, REDIRECT_URI};
+use procura_sandbox::browser::BrowserPage;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -30,12 +30,12 @@ pub(crate) fn use_init_defaults(world: &World, more: &str) {
     );
 }
 
-pub(crate) async fn consent_page(pair: &Pair) -> Page {
+pub(crate) async fn consent_page(pair: &Pair) -> BrowserPage {
     pair.open(pair.agent.begin_sign_in(ALL_SCOPES).unwrap().url.as_str()).await
 }
 
 /// Signs in with an assertion, ticking payments whether or not the page offers them.
-pub(crate) async fn sign_in_signed(world: &World, host: &Host, pair: &mut Pair) -> Reply {
+pub(crate) async fn sign_in_signed(world: &World, host: &Host, pair: &mut Pair) -> GatewayReply {
     let sign_in = pair.agent.begin_sign_in(ALL_SCOPES).unwrap();
     let mut form = pair.open(sign_in.url.as_str()).await.form("Allow").unwrap();
     form.fields.push(("scope".into(), "payments:write".into()));
@@ -49,7 +49,7 @@ pub(crate) async fn sign_in_signed(world: &World, host: &Host, pair: &mut Pair) 
         .unwrap()
 }
 
-async fn refresh_signed(pair: &mut Pair, key: &SigningKey, claims: &Value) -> Reply {
+async fn refresh_signed(pair: &mut Pair, key: &SigningKey, claims: &Value) -> GatewayReply {
     let (token, assertion) = (pair.agent.refresh_token.clone().unwrap(), key.sign("JWT", claims).unwrap());
     let params = [
         ("grant_type", "refresh_token"),

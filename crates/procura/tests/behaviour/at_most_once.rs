@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use procura_sandbox::agent::Reply;
-use procura_sandbox::bank::{CustomerChange, CustomerStatus, Fault};
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::bank::{CustomerChange, CustomerStatus, WriteFault};
 use serde_json::json;
 
 use crate::process::Served;
@@ -17,8 +17,8 @@ fn without_find(world: &World) {
 }
 
 /// Signs a payment whose first attempt fails unclearly, with the bank then down so that recovery waits.
-async fn leave_unknown(world: &World, pair: &Pair) -> Reply {
-    world.bank.queue_fault(Fault::FailBefore, 1).unwrap();
+async fn leave_unknown(world: &World, pair: &Pair) -> GatewayReply {
+    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
     let asked = pair.propose("pay_payee", &payment("10.00")).await;
     let signature = pair.signature(&asked).await;
     pair.customer.http.post(signature.action.clone()).form(&signature.fields).send().await.unwrap();
@@ -139,7 +139,7 @@ async fn a_refused_payment_fails_and_gives_its_limit_back(store: Backend) {
 async fn a_lost_reply_is_found_by_asking(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
-    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
     let asked = pair.pay(&payment("10.00")).await;
     let report = pair.operation(&asked).await;
     assert_eq!((report.at("/status"), report.at("/result/amount")), ("performed", "10.00"));
@@ -149,7 +149,7 @@ async fn a_lost_reply_is_found_by_asking(store: Backend) {
 async fn a_second_attempt_has_the_same_bytes_and_key(store: Backend) {
     let world = World::start_with(store, without_find).await;
     let pair = world.connect("cust-1001").await;
-    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
     let asked = pair.pay(&payment("10.00")).await;
     eventually("it was performed", async || pair.status(&asked).await == "performed").await;
 
@@ -172,7 +172,7 @@ async fn a_refused_second_attempt_proves_nothing(store: Backend) {
     let mut pair = world.pair("cust-1002").await;
     pair.sign_in(ALL_SCOPES, |form| _ = form.set("payment_limit", "5000")).await;
     let arguments = with(with(payment("4000.00"), "from_account", "chk-1002"), "payee", "dentist-2");
-    world.bank.queue_fault(Fault::FailBefore, 1).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
     let asked = pair.pay(&arguments).await;
     eventually("it was sent a third time", async || world.asked_bank(SEND) > 2).await;
 
@@ -243,15 +243,15 @@ async fn a_returned_payment_shows_the_banks_latest_status(store: Backend) {
 }
 
 async fn a_crash_after_the_bank_acted_pays_once(store: Backend) {
-    crash(store, Fault::StallAfter, 1).await;
+    crash(store, WriteFault::StallAfter, 1).await;
 }
 
 async fn a_crash_before_the_bank_acted_pays_once(store: Backend) {
-    crash(store, Fault::StallBefore, 2).await;
+    crash(store, WriteFault::StallBefore, 2).await;
 }
 
 /// Kills the real process while a payment is with the bank.
-async fn crash(store: Backend, fault: Fault, attempts: usize) {
+async fn crash(store: Backend, fault: WriteFault, attempts: usize) {
     let mut world = World::without_gateway(store, None).await;
     world.edit("procura.toml", "timeout = \"5s\"", "timeout = \"3s\"");
     let served = Served::start(&mut world).await;

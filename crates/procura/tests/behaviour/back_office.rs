@@ -1,7 +1,7 @@
 //! The back office: who gets in, what each role can do, and its work.
 
 use procura_evidence::Finding;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::bank::WriteFault;
 use serde_json::{Value, json};
 
 use crate::evidence::id_of;
@@ -54,8 +54,8 @@ async fn a_viewer_can_change_nothing_and_each_role_only_its_own() {
     let actions = actions(&id, &procura_rules::DisputeId::random().to_string());
 
     for role in ["viewer", "disputes", "administrator"] {
-        let desk = world.desk(role);
-        let page = world.staff_page(&desk, "/customer?id=cust-1001").await;
+        let staff_browser = world.staff_browser(role);
+        let page = world.staff_page(&staff_browser, "/customer?id=cust-1001").await;
         assert_eq!(page.html.contains("/do/reset_keys"), role != "viewer");
         let (blank, before) = (page.form("Sign out").unwrap(), world.count("records").await);
         for (needs, action, members) in &actions {
@@ -65,7 +65,7 @@ async fn a_viewer_can_change_nothing_and_each_role_only_its_own() {
                 let value = value.get(0).unwrap_or(value);
                 form.set(name, &value.as_str().map_or_else(|| value.to_string(), str::to_owned));
             }
-            let status = desk.submit(&form).await.unwrap().status;
+            let status = staff_browser.submit(&form).await.unwrap().status;
             assert_eq!(status == 403, role != "administrator" && role != *needs, "{role} {action} {status}");
             if role == "viewer" {
                 assert_eq!(
@@ -77,22 +77,25 @@ async fn a_viewer_can_change_nothing_and_each_role_only_its_own() {
         }
         assert_eq!(world.count("records").await == before, role == "viewer");
     }
-    let journal = world.staff_page(&world.desk("viewer"), "/journal").await.text();
-    for deed in [
+    let journal = world.staff_page(&world.staff_browser("viewer"), "/journal").await.text();
+    for staff_action in [
         "made read-only by the bank's staff (administrator)",
         "keys of cust-1001 were removed (A report) by the bank's staff (disputes)",
         "opened in the viewer role",
     ] {
-        assert!(journal.contains(deed) && world.command("log staff").contains(deed), "{deed}: {journal}");
+        assert!(
+            journal.contains(staff_action) && world.command("log staff").contains(staff_action),
+            "{staff_action}: {journal}"
+        );
     }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn only_staff_get_in_and_nothing_answers_in_public() {
     let world = World::start(Backend::Sqlite).await;
-    let (pair, desk, mut api) =
-        (world.connect("cust-1001").await, world.desk("administrator"), world.api("administrator"));
-    let mut form = world.staff_page(&desk, "/").await.form("Switch to read-only").unwrap();
+    let (pair, staff_browser, mut api) =
+        (world.connect("cust-1001").await, world.staff_browser("administrator"), world.api("administrator"));
+    let mut form = world.staff_page(&staff_browser, "/").await.form("Switch to read-only").unwrap();
 
     for path in [
         "/find",
@@ -105,12 +108,17 @@ async fn only_staff_get_in_and_nothing_answers_in_public() {
         "/api/read_only",
         "/do/read_only",
     ] {
-        for request in [desk.http.get(world.url(path)), desk.http.post(world.url(path)).form(&form.fields)] {
+        for request in [
+            staff_browser.http.get(world.url(path)),
+            staff_browser.http.post(world.url(path)).form(&form.fields),
+        ] {
             let status = request.bearer_auth(&api.token).send().await.unwrap().status();
             assert!([401, 404, 405].contains(&status.as_u16()), "{path} {status}");
         }
     }
-    assert!(world.staff_page(&world.desk("intern"), "/").await.text().contains("You have no role here"));
+    assert!(
+        world.staff_page(&world.staff_browser("intern"), "/").await.text().contains("You have no role here")
+    );
     // A customer's cookie reaches this port too, and counts for nothing.
     assert!(
         world
@@ -128,17 +136,24 @@ async fn only_staff_get_in_and_nothing_answers_in_public() {
         );
     }
     let from_elsewhere =
-        desk.http.post(form.action.clone()).header("origin", world.url("")).form(&form.fields);
+        staff_browser.http.post(form.action.clone()).header("origin", world.url("")).form(&form.fields);
     assert_eq!(from_elsewhere.send().await.unwrap().status(), 403);
-    assert_eq!(desk.submit(form.clone().set("form_token", "guess")).await.unwrap().status, 403);
+    assert_eq!(staff_browser.submit(form.clone().set("form_token", "guess")).await.unwrap().status, 403);
     assert_eq!(world.count("register").await, 0);
 
-    assert!(!desk.submit(form.set("back", "//elsewhere.example")).await.unwrap().html.contains("elsewhere"));
-    desk.press(&world.staff_page(&desk, "/").await, "Sign out").await.unwrap();
-    assert!(desk.submit(&form).await.unwrap().text().contains("signed out"));
-    let form = world.staff_page(&desk, "/").await.form("Allow changes again").unwrap();
+    assert!(
+        !staff_browser
+            .submit(form.set("back", "//elsewhere.example"))
+            .await
+            .unwrap()
+            .html
+            .contains("elsewhere")
+    );
+    staff_browser.press(&world.staff_page(&staff_browser, "/").await, "Sign out").await.unwrap();
+    assert!(staff_browser.submit(&form).await.unwrap().text().contains("signed out"));
+    let form = world.staff_page(&staff_browser, "/").await.form("Allow changes again").unwrap();
     world.advance("61m");
-    assert_eq!(desk.submit(&form).await.unwrap().status, 403);
+    assert_eq!(staff_browser.submit(&form).await.unwrap().status, 403);
 }
 
 async fn staff_find_things_and_see_what_happened(store: Backend) {
@@ -194,10 +209,13 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
         (&json!("localhost"), &json!({ "calls": 3, "refusals": 1, "paid": 127_500 }))
     );
 
-    let desk = world.desk("disputes");
-    let mut form =
-        world.staff_page(&desk, &format!("/operation?id={id}")).await.form("Open a dispute").unwrap();
-    let dispute = desk.submit(form.set("notified", "2020-07-01T09:30")).await.unwrap();
+    let staff_browser = world.staff_browser("disputes");
+    let mut form = world
+        .staff_page(&staff_browser, &format!("/operation?id={id}"))
+        .await
+        .form("Open a dispute")
+        .unwrap();
+    let dispute = staff_browser.submit(form.set("notified", "2020-07-01T09:30")).await.unwrap();
     assert!(
         ["1 Jul 2020, 09:30 EDT", "notice is earlier", "1005.3(c)(3)"]
             .iter()
@@ -205,7 +223,7 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
         "{}",
         dispute.text()
     );
-    assert!(desk.press(&dispute, "Download the package").await.unwrap().html.starts_with("PK"));
+    assert!(staff_browser.press(&dispute, "Download the package").await.unwrap().html.starts_with("PK"));
     assert!(
         world.command(&format!("dispute show {}", dispute.param("id").unwrap())).contains("1005.3(c)(3)")
     );
@@ -216,7 +234,7 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
     let (pair, api, why) =
         (world.connect("cust-1001").await, world.api("administrator"), "As the core system has it");
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "30.00" }))).await).await;
-    world.bank.queue_fault(Fault::FailBefore, 1000).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 1000).unwrap();
     let [paid, lost] =
         [pair.call("pay_payee", &keyed("10.00")).await, pair.call("pay_payee", &keyed("20.00")).await];
     assert_eq!(api.get("overview").await.body["unknown"].as_array().unwrap().len(), 2);
@@ -278,8 +296,8 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
     api.act("close_dispute", json!({ "dispute": opened.at("/dispute") })).await;
     api.act("erase", json!({ "customer": "cust-1001" })).await;
     let journal = world.command("log staff");
-    for deed in ["was opened for cust-1001", "was closed", "were exported", "took 0 records"] {
-        assert!(journal.contains(deed), "{deed}: {journal}");
+    for staff_action in ["was opened for cust-1001", "was closed", "were exported", "took 0 records"] {
+        assert!(journal.contains(staff_action), "{staff_action}: {journal}");
     }
     assert!(api.post("no_such", json!({})).await.at("/error_description").contains("no such action"));
 }
@@ -287,25 +305,33 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
     let world = World::start(Backend::Sqlite).await;
-    let (pair, desk) = (world.connect("cust-1001").await, world.desk("administrator"));
+    let (pair, staff_browser) = (world.connect("cust-1001").await, world.staff_browser("administrator"));
     let paid = crate::evidence::id_of(&pair.pay(&payment("10.00")).await);
     let blocked = json!({ "agent": pair.agent.client_id, "reason": "Abuse" });
     world.api("administrator").act("block", blocked).await;
     assert!(pair.account().await.text().contains("We have stopped this agent"));
 
-    let file = world.staff_page(&desk, "/customer?id=cust-1001").await;
+    let file = world.staff_page(&staff_browser, "/customer?id=cust-1001").await;
     let mut hold = file.form("Place a legal hold").unwrap();
-    assert!(desk.submit(hold.set("reason", " ")).await.unwrap().text().contains("Say why in a few words"));
+    assert!(
+        staff_browser
+            .submit(hold.set("reason", " "))
+            .await
+            .unwrap()
+            .text()
+            .contains("Say why in a few words")
+    );
     let mut notice = file.form("Open a dispute").unwrap();
-    assert!(desk.submit(&notice).await.unwrap().text().contains("Choose from 1 to"));
+    assert!(staff_browser.submit(&notice).await.unwrap().text().contains("Choose from 1 to"));
     notice.set("operations", paid.as_str()).set("statement_sent", "2020-01-02").set("notified", "today");
-    let mut again = desk.submit(&notice).await.unwrap().form("Open a dispute").unwrap();
+    let mut again = staff_browser.submit(&notice).await.unwrap().form("Open a dispute").unwrap();
     for (name, kept) in [("statement_sent", "2020-01-02"), ("operations", paid.as_str())] {
         assert!(again.fields.contains(&(name.to_owned(), kept.to_owned())), "{name}");
     }
-    let opened = desk.submit(again.set("notified", "").set("statement_sent", "")).await.unwrap();
+    let opened = staff_browser.submit(again.set("notified", "").set("statement_sent", "")).await.unwrap();
     assert!(
-        desk.press(&opened, "Download only its report")
+        staff_browser
+            .press(&opened, "Download only its report")
             .await
             .unwrap()
             .text()
@@ -313,19 +339,24 @@ async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
     );
     let said = opened.text();
     assert!(said.contains("Signed with the customer") && !said.contains("notice is earlier"), "{said}");
-    let operation = world.staff_page(&desk, &format!("/operation?id={paid}")).await.text();
+    let operation = world.staff_page(&staff_browser, &format!("/operation?id={paid}")).await.text();
     assert!(operation.contains("disputed already") && operation.contains("Calls itself"), "{operation}");
     let overview = world.api("viewer").get("overview").await;
     let next = procura_rules::text::day(overview.at("/disputes/0/deadline").parse().unwrap());
-    assert!(opened.text().contains(&next) && world.staff_page(&desk, "/").await.text().contains(&next));
+    assert!(
+        opened.text().contains(&next) && world.staff_page(&staff_browser, "/").await.text().contains(&next)
+    );
     let zone = world.now().in_tz("America/New_York").unwrap().strftime(" %Z").to_string();
     assert!(opened.text().contains(&zone) && !opened.text().contains("Passed"), "{}", opened.text());
     world.advance("720h");
-    assert!(desk.open(opened.url.as_str()).await.unwrap().text().contains("Passed"));
+    assert!(staff_browser.open(opened.url.as_str()).await.unwrap().text().contains("Passed"));
     world.advance("2400h");
-    assert!(world.staff_page(&desk, "/").await.text().contains("Passed"));
+    assert!(world.staff_page(&staff_browser, "/").await.text().contains("Passed"));
 
-    let done = desk.press(&world.staff_page(&desk, "/").await, "Switch to read-only").await.unwrap();
+    let done = staff_browser
+        .press(&world.staff_page(&staff_browser, "/").await, "Switch to read-only")
+        .await
+        .unwrap();
     assert_eq!(done.url.path(), "/done");
-    assert_eq!(desk.open(done.url.as_str()).await.unwrap().text(), done.text());
+    assert_eq!(staff_browser.open(done.url.as_str()).await.unwrap().text(), done.text());
 }

@@ -19,13 +19,13 @@ use crate::world::{Backend, Pair, World, eventually, payment};
 
 on_both_stores!(a_backup_under_load_restores_and_brings_no_authority_back);
 
-fn does(world: &World, args: &[&str]) -> String {
+fn run_ok(world: &World, args: &[&str]) -> String {
     let (succeeded, said) = world.cli(args);
     assert!(succeeded, "{args:?}: {said}");
     said
 }
 
-fn refuses(world: &World, args: &[&str], why: &str) {
+fn assert_command_fails(world: &World, args: &[&str], why: &str) {
     let (succeeded, said) = world.cli(args);
     assert!(!succeeded && said.contains(why), "{args:?}: {said}");
 }
@@ -46,9 +46,9 @@ async fn new_store(world: &World, like: &Database, name: &str) {
 }
 
 /// A file during whose writing the agent makes a call between each two tables.
-struct Overtaken<'a>(fs::File, &'a Pair);
+struct InterleavingWriter<'a>(fs::File, &'a Pair);
 
-impl Write for Overtaken<'_> {
+impl Write for InterleavingWriter<'_> {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
         if line.starts_with(b"{\"table\"") {
             let call = || tokio::runtime::Handle::current().block_on(self.1.accounts());
@@ -77,9 +77,9 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     .await;
 
     let is_done = AtomicBool::new(false);
-    let load = async |lane: u8| {
+    let load = async |worker: u8| {
         while !is_done.load(Ordering::SeqCst) {
-            assert_eq!(pair.call("pay_payee", &keyed(&format!("0.0{}", lane + 1))).await.error(), "");
+            assert_eq!(pair.call("pay_payee", &keyed(&format!("0.0{}", worker + 1))).await.error(), "");
         }
     };
     let back_up = async {
@@ -92,16 +92,16 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     let (_, (succeeded, said)) = tokio::join!(join_all((0..4).map(load)), back_up);
     assert!(succeeded, "{said}");
     assert_eq!(fs::metadata(dir.join("busy é")).unwrap().permissions().mode() & 0o777, 0o600);
-    refuses(&world, &["backup", "busy é"], "exists already");
-    refuses(&world, &["restore", "busy é"], "not empty");
-    let mut overtaken = Overtaken(fs::File::create(dir.join("overtaken")).unwrap(), &pair);
+    assert_command_fails(&world, &["backup", "busy é"], "exists already");
+    assert_command_fails(&world, &["restore", "busy é"], "not empty");
+    let mut overtaken = InterleavingWriter(fs::File::create(dir.join("overtaken")).unwrap(), &pair);
     world.database().back_up(&mut overtaken).await.unwrap();
 
     // After this backup, the approved payment is made and the agent is turned off.
     world.bank.set_unavailable(true);
     pair.customer.submit(&signature).await.unwrap();
     assert_eq!(pair.status(&approved).await, "approved");
-    does(&world, &["backup", "copy"]);
+    run_ok(&world, &["backup", "copy"]);
     let first_log = world.services().await.log.checkpoint().await.unwrap().unwrap();
     world.bank.set_unavailable(false);
     world.advance("30s");
@@ -114,11 +114,11 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     let without_end = &whole[..whole.rfind("{\"end\"").unwrap()];
     for spoiled in ["", without_end, &whole.replacen("20.00", "21.00", 1)] {
         fs::write(dir.join("spoiled"), spoiled).unwrap();
-        refuses(&world, &["restore", "spoiled"], "Nothing was restored");
+        assert_command_fails(&world, &["restore", "spoiled"], "Nothing was restored");
     }
     fs::write(dir.join("newer"), whole.replacen("\"format\":", "\"format\":9", 1)).unwrap();
-    refuses(&world, &["restore", "newer"], "it is of format 9");
-    let said = does(&world, &["restore", "copy"]);
+    assert_command_fails(&world, &["restore", "newer"], "it is of format 9");
+    let said = run_ok(&world, &["restore", "copy"]);
     assert!(said.contains(id_of(&approved).as_str()) && said.contains("ended 1 grants"), "{said}");
     let restored = pair.via(&world.start_node().await);
     assert_eq!(restored.accounts().await.status, 401);
@@ -135,8 +135,8 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
             .starts_with(&format!("{}/", first_log.origin()))
     );
     // The holds and disputes since the backup are forgotten.
-    refuses(&world, &["log", "prune"], "read-only");
-    refuses(&world, &["customer", "erase", "cust-1001"], "read-only");
+    assert_command_fails(&world, &["log", "prune"], "read-only");
+    assert_command_fails(&world, &["customer", "erase", "cust-1001"], "read-only");
     let restored =
         procura_service::config::Config::load(&world.sandbox.config_path()).unwrap().database().unwrap();
     let mut rows = procura_store::Store::open(&restored).await.unwrap().read().await.unwrap();
@@ -151,7 +151,7 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     assert_eq!((world.count("visits").await, world.asked_bank("POST /v1/payments")), (0, sent));
 
     new_store(&world, &Database::Sqlite(dir.clone()), "overtaken").await;
-    assert!(does(&world, &["restore", "overtaken"]).contains("The store is sound"));
+    assert!(run_ok(&world, &["restore", "overtaken"]).contains("The store is sound"));
 
     // The copy that was made under load, into SQLite, by a restore that dies once its rows are in.
     new_store(&world, &Database::Sqlite(dir.clone()), "third").await;
@@ -160,17 +160,17 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     assert!(
         world.sandbox.start_gateway().await.is_err_and(|error| error.to_string().contains("interrupted"))
     );
-    refuses(&world, &["log", "prune"], "read-only");
-    assert!(does(&world, &["restore", "busy é"]).contains("ended 1 grants"));
+    assert_command_fails(&world, &["log", "prune"], "read-only");
+    assert!(run_ok(&world, &["restore", "busy é"]).contains("ended 1 grants"));
 
     // And from there back to the first kind.
-    does(&world, &["backup", "again"]);
+    run_ok(&world, &["backup", "again"]);
     new_store(&world, &first, "fourth").await;
-    does(&world, &["restore", "again"]);
-    does(&world, &["log", "verify"]);
-    does(&world, &["dispute", "export", id_of(&old).as_str(), "--out", "old.zip"]);
+    run_ok(&world, &["restore", "again"]);
+    run_ok(&world, &["log", "verify"]);
+    run_ok(&world, &["dispute", "export", id_of(&old).as_str(), "--out", "old.zip"]);
     let (code, said) =
-        as_a_stranger(&fs::read(dir.join("old.zip")).unwrap(), &does(&world, &["keys", "export"]));
+        as_a_stranger(&fs::read(dir.join("old.zip")).unwrap(), &run_ok(&world, &["keys", "export"]));
     assert!(code == Some(0) && said.contains("Signed with the customer's key"), "{said}");
 }
 

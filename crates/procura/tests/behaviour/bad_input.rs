@@ -1,6 +1,6 @@
 //! Malformed, oversized and unknown input gets a clear error in its protocol's form, and changes nothing.
 
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use serde_json::{Value, json};
 
 use crate::world::{Backend, World, payment, with};
@@ -68,7 +68,7 @@ async fn unreadable_bodies_change_nothing(store: Backend) {
                 .post(path)
                 .header("content-type", media_type)
                 .header("accept", "application/json, text/event-stream");
-            let reply = Reply::of(request.body(body.clone())).await.unwrap();
+            let reply = GatewayReply::of(request.body(body.clone())).await.unwrap();
             let has_form = if path == "/mcp" {
                 reply.body["error"]["code"].is_i64()
             } else {
@@ -103,7 +103,9 @@ async fn a_registration_needs_a_safe_redirect_and_is_rate_limited(store: Backend
     .await;
     let agent = world.pair("cust-1001").await.agent;
     let register = async |uri: &str| {
-        Reply::of(agent.post("/oauth/register").json(&json!({ "redirect_uris": [uri] }))).await.unwrap()
+        GatewayReply::of(agent.post("/oauth/register").json(&json!({ "redirect_uris": [uri] })))
+            .await
+            .unwrap()
     };
     for uri in [
         "http://agent.example/cb",

@@ -16,25 +16,25 @@ use crate::world::{Backend, Pair, World, eventually, payment, with};
 const INTERNAL: &str = "ORA-00942 at core-db-7";
 
 #[derive(Clone)]
-pub(crate) struct Seen {
+pub(crate) struct RelayedRequest {
     /// Like `GET /v1/accounts?owner_id=1`.
     pub(crate) line: String,
     headers: HeaderMap,
     pub(crate) body: String,
 }
 
-impl Seen {
+impl RelayedRequest {
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 }
 
-type Script = Box<dyn Fn(&Seen) -> Option<Response> + Send>;
+type Script = Box<dyn Fn(&RelayedRequest) -> Option<Response> + Send>;
 
 #[derive(Clone)]
 pub(crate) struct Relay {
     pub(crate) url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    seen: Arc<Mutex<Vec<RelayedRequest>>>,
     script: Arc<Mutex<Script>>,
 }
 
@@ -55,7 +55,11 @@ impl Relay {
 
         let shared = relay.clone();
         let serve = async move |method: Method, uri: Uri, mut headers: HeaderMap, body: String| {
-            let seen = Seen { line: format!("{method} {uri}"), headers: headers.clone(), body: body.clone() };
+            let seen = RelayedRequest {
+                line: format!("{method} {uri}"),
+                headers: headers.clone(),
+                body: body.clone(),
+            };
             shared.seen.lock().unwrap().push(seen.clone());
             let scripted = shared.script.lock().unwrap()(&seen);
             if let Some(response) = scripted {
@@ -75,7 +79,7 @@ impl Relay {
     }
 
     /// `None` passes a request on to the bank. What was seen so far is forgotten.
-    pub(crate) fn play(&self, script: impl Fn(&Seen) -> Option<Response> + Send + 'static) {
+    pub(crate) fn play(&self, script: impl Fn(&RelayedRequest) -> Option<Response> + Send + 'static) {
         *self.script.lock().unwrap() = Box::new(script);
         self.seen.lock().unwrap().clear();
     }
@@ -87,7 +91,7 @@ impl Relay {
         self.play(move |seen| seen.line.starts_with(start).then(|| reply(status, &headers, &body)));
     }
 
-    pub(crate) fn seen(&self, start: &str) -> Vec<Seen> {
+    pub(crate) fn seen(&self, start: &str) -> Vec<RelayedRequest> {
         self.seen.lock().unwrap().iter().filter(|seen| seen.line.starts_with(start)).cloned().collect()
     }
 }
@@ -103,7 +107,7 @@ async fn relayed(settings: &str) -> (World, Relay) {
     (world, relay)
 }
 
-async fn transactions(pair: &Pair) -> procura_sandbox::agent::Reply {
+async fn transactions(pair: &Pair) -> procura_sandbox::agent::GatewayReply {
     pair.call("list_transactions", &json!({ "account": "chk-1001" })).await
 }
 
@@ -133,7 +137,7 @@ async fn an_oauth_token_is_renewed_once_for_all_and_no_write_is_repeated_for_it(
     let (issued, oldest) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(1)));
     let bank = |refuses: &'static str| {
         let (issued, oldest) = (Arc::clone(&issued), Arc::clone(&oldest));
-        move |seen: &Seen| {
+        move |seen: &RelayedRequest| {
             if seen.line == "POST /token" {
                 let token = (issued.fetch_add(1, Ordering::SeqCst) + 1).to_string();
                 let body = json!({ "access_token": token, "token_type": "bearer", "expires_in": "600" });
@@ -314,7 +318,7 @@ async fn odd_replies_and_silence_tell_the_agent_nothing_of_the_banks_insides() {
         assert!(!reply.body.to_string().contains("ORA-"));
     }
 
-    let stalls = |seen: &Seen| {
+    let stalls = |seen: &RelayedRequest| {
         ["POST /v1/payments", "GET /v1/transactions"].iter().any(|start| seen.line.starts_with(start))
     };
     relay.play(move |seen| stalls(seen).then(|| [("stall", "")].into_response()));

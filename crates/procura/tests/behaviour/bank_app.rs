@@ -4,7 +4,7 @@ use procura_formats::jose::Algorithm;
 use procura_formats::{Digest, base64url};
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Event};
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use rcgen::{KeyPair, SigningKey};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -36,16 +36,16 @@ impl BackEnd {
         }
     }
 
-    async fn ask(&self, method: Method, path: &str, body: Value) -> Reply {
+    async fn ask(&self, method: Method, path: &str, body: Value) -> GatewayReply {
         let request = self.http.request(method, format!("{}/{path}", self.url)).bearer_auth(&self.token);
-        Reply::of(if body.is_null() { request } else { request.json(&body) }).await.unwrap()
+        GatewayReply::of(if body.is_null() { request } else { request.json(&body) }).await.unwrap()
     }
 
-    async fn get(&self, path: &str) -> Reply {
+    async fn get(&self, path: &str) -> GatewayReply {
         self.ask(Method::GET, path, Value::Null).await
     }
 
-    async fn register(&self, jwk: Value) -> Reply {
+    async fn register(&self, jwk: Value) -> GatewayReply {
         self.ask(Method::POST, "app-keys", json!({ "jwk": jwk })).await
     }
 
@@ -56,12 +56,12 @@ impl BackEnd {
         Phone { key, id: added.at("/key_id").to_owned() }
     }
 
-    async fn answer(&self, asked: &Reply, verb: &str, body: Value) -> Reply {
+    async fn answer(&self, asked: &GatewayReply, verb: &str, body: Value) -> GatewayReply {
         self.ask(Method::POST, &format!("operations/{}/{verb}", asked.at("/approval/operation_id")), body)
             .await
     }
 
-    async fn approve(&self, asked: &Reply, phone: &Phone) -> Reply {
+    async fn approve(&self, asked: &GatewayReply, phone: &Phone) -> GatewayReply {
         self.answer(asked, "approve", phone.sign(asked.at("/approval/revision"))).await
     }
 }

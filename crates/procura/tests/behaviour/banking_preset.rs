@@ -1,8 +1,8 @@
 //! Every row of the banking preset, from the agent to the bank's books.
 
 use procura_formats::{Digest, base64url};
-use procura_sandbox::agent::Reply;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::bank::WriteFault;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -29,7 +29,10 @@ async fn connected(store: Backend) -> (World, Pair) {
 pub(crate) async fn at_bank(world: &World, path: &str) -> Value {
     let key = std::fs::read_to_string(world.dir.path().join("secrets/api-key")).unwrap();
     let http = world.sandbox.http().unwrap().build().unwrap();
-    Reply::of(http.get(format!("{}/v1/{path}", world.sandbox.bank_url)).bearer_auth(key)).await.unwrap().body
+    GatewayReply::of(http.get(format!("{}/v1/{path}", world.sandbox.bank_url)).bearer_auth(key))
+        .await
+        .unwrap()
+        .body
 }
 
 pub(crate) fn column(rows: &Value, name: &str) -> Value {
@@ -37,16 +40,21 @@ pub(crate) fn column(rows: &Value, name: &str) -> Value {
 }
 
 /// Asks for something and signs it. Returns the operation as it then stands.
-pub(crate) async fn sign(pair: &Pair, action: &str, arguments: &Value) -> Reply {
+pub(crate) async fn sign(pair: &Pair, action: &str, arguments: &Value) -> GatewayReply {
     let asked = pair.propose(action, arguments).await;
     pair.approve(&asked).await;
     pair.operation(&asked).await
 }
 
 /// As [`sign`], but the bank's reply is lost, so that only the catalog's `find` can settle it.
-pub(crate) async fn sign_unheard(world: &World, pair: &Pair, action: &str, arguments: &Value) -> Reply {
+pub(crate) async fn sign_with_reply_lost(
+    world: &World,
+    pair: &Pair,
+    action: &str,
+    arguments: &Value,
+) -> GatewayReply {
     let asked = pair.propose(action, arguments).await;
-    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
     pair.approve(&asked).await;
     let operation = pair.operation(&asked).await;
     assert_eq!(operation.at("/status"), "performed", "{operation:?}");
@@ -54,7 +62,7 @@ pub(crate) async fn sign_unheard(world: &World, pair: &Pair, action: &str, argum
 }
 
 #[track_caller]
-pub(crate) fn assert_refused(operation: &Reply, words: &str) {
+pub(crate) fn assert_refused(operation: &GatewayReply, words: &str) {
     assert!(operation.at("/reason/error_description").contains(words), "{operation:?}");
 }
 
@@ -131,7 +139,7 @@ async fn the_signed_rows_work(store: Backend) {
     let (world, pair) = connected(store).await;
     let transfer = json!({ "from_account": "chk-1001", "to_account": "sav-1001", "amount": "250.00", "currency": "USD" });
     assert_eq!(
-        sign_unheard(&world, &pair, "transfer_between_accounts", &transfer).await.at("/summary"),
+        sign_with_reply_lost(&world, &pair, "transfer_between_accounts", &transfer).await.at("/summary"),
         "Move 250.00 USD from Everyday checking (chk-1001) to Savings (sav-1001)."
     );
     let to_itself = with(transfer, "to_account", "chk-1001");
@@ -140,11 +148,11 @@ async fn the_signed_rows_work(store: Backend) {
     let paid = pair.call("list_transactions", &json!({ "account": "chk-1001" })).await;
     sign(&pair, "send_wire", &payment("20.00")).await;
     let plan = with(payment("30.00"), "instalments", 4);
-    let plan = sign_unheard(&world, &pair, "set_up_payment_plan", &plan).await;
+    let plan = sign_with_reply_lost(&world, &pair, "set_up_payment_plan", &plan).await;
     assert_eq!([&plan.body["result"]["instalments"], &plan.body["result"]["instalments_paid"]], [4, 1]);
     assert_eq!(world.paid(), ["250.00", "10.00", "20.00", "30.00"]);
 
-    let opened = sign_unheard(&world, &pair, "open_account", &json!({ "product": "savings" })).await;
+    let opened = sign_with_reply_lost(&world, &pair, "open_account", &json!({ "product": "savings" })).await;
     assert_eq!(opened.at("/summary"), "Open a new Savings account in your name, which pays 3.75% a year.");
     let accounts = at_bank(&world, "accounts?owner_id=cust-1001").await;
     assert_eq!(column(&accounts["data"], "balance"), json!([4_966_500, 1_025_000, 0]));
@@ -153,7 +161,7 @@ async fn the_signed_rows_work(store: Backend) {
     assert_eq!(pair.call("list_transactions", &new_account).await.error(), "account_not_granted");
 
     let dispute = json!({ "transaction": paid.at("/data/0/id"), "reason": "wrong amount" });
-    let filed = sign_unheard(&world, &pair, "file_dispute", &dispute).await;
+    let filed = sign_with_reply_lost(&world, &pair, "file_dispute", &dispute).await;
     assert!(filed.at("/summary").starts_with("Dispute the 10.00 USD paid to Corner Grocer on "), "{filed:?}");
     let again = sign(&pair, "file_dispute", &with(dispute.clone(), "reason", "charged twice")).await;
     assert_refused(&again, "already in dispute");
@@ -205,7 +213,7 @@ async fn an_upload_is_bounded_and_only_its_hash_is_kept(store: Backend) {
     let (large, unheard) = (pdf(2_000_000), pdf(2_000_001));
     let sent = pair.call("upload_document", &upload(file("application/pdf", &large))).await;
     assert_eq!(sent.at("/status"), "performed", "{sent:?}");
-    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
     let lost = pair.agent.mcp("upload_document", &upload(file("application/pdf", &unheard))).await.unwrap();
     assert!(matches!(lost.at("/status"), "unknown" | "performed"), "{lost:?}");
     let id = json!({ "operation_id": lost.at("/operation_id") });

@@ -1,6 +1,6 @@
 //! Operations outlive the catalog that they were offered under. Each change is a restart of the built binary.
 
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use serde_json::json;
 
 use crate::bank_api::Relay;
@@ -44,7 +44,7 @@ impl Bench {
     }
 
     /// A signed payment that the bank answers with 500, as it does its look-ups.
-    async fn unknown_payment(&self) -> Reply {
+    async fn unknown_payment(&self) -> GatewayReply {
         self.bank.play(|seen| seen.line.contains(" /v1/payments").then(|| answer(500, "")));
         let asked = self.pair.pay(&keyed("80.00")).await;
         assert_eq!(self.pair.status(&asked).await, "unknown");

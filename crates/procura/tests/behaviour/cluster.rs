@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 use procura_formats::Digest;
 use procura_formats::jose::SigningKey;
 use procura_rules::CustomerId;
-use procura_sandbox::agent::{Agent, Reply};
-use procura_sandbox::wallet::Person;
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
+use procura_sandbox::wallet::CredentialHolder;
 use procura_store::{Database, Store};
 use serde_json::json;
 use tokio::net::TcpStream;
@@ -112,14 +112,14 @@ async fn a_one_time_value_works_once_though_every_node_gets_it_at_once(store: Ba
         let send = nodes.iter().cycle().take(6).map(|node| {
             let mut copy = request.try_clone().unwrap();
             copy.url_mut().set_port(url::Url::parse(node).unwrap().port()).unwrap();
-            Reply::of(reqwest::RequestBuilder::from_parts(http.clone(), copy))
+            GatewayReply::of(reqwest::RequestBuilder::from_parts(http.clone(), copy))
         });
         let replies: Vec<_> = join_all(send).await.into_iter().map(Result::unwrap).collect();
         let count =
             |statuses: &[u16]| replies.iter().filter(|reply| statuses.contains(&reply.status)).count();
         assert_eq!((count(&[200]), count(&[400, 401])), (1, 5), "{what}: {replies:?}");
     };
-    let to_token = |agent: &Agent, form: &[(&str, &str)]| {
+    let to_token = |agent: &SandboxAgent, form: &[(&str, &str)]| {
         agent.http.post(world.url("/oauth/token")).form(&[form, &[("client_id", &agent.client_id)]].concat())
     };
 
@@ -143,10 +143,10 @@ async fn a_one_time_value_works_once_though_every_node_gets_it_at_once(store: Ba
 
     let pair = world.connect("cust-1001").await;
     let asked = pair.call("send_wire", &payment("10.00")).await;
-    let result = world
-        .sandbox
-        .wallet
-        .present(&asked.proof_request["credential_requirements"], &Person::of("cust-1001").unwrap());
+    let result = world.sandbox.wallet.present(
+        &asked.proof_request["credential_requirements"],
+        &CredentialHolder::of("cust-1001").unwrap(),
+    );
     let artifact = procura_formats::x401::encode(&json!({ "credential_result": result.unwrap() }));
     let form = [
         ("grant_type", procura_formats::x401::EXCHANGE_GRANT),

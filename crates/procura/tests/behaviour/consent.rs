@@ -1,6 +1,6 @@
 //! The consent page, and what keeps other sites away from every page.
 
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use procura_sandbox::browser::Form;
 
 use crate::world::{ALL_SCOPES, Backend, World};
@@ -187,7 +187,7 @@ async fn the_bank_redirects_nobody_unasked_to_a_strangers_site(store: Backend) {
     let world = World::start(store).await;
     let pair = world.pair("cust-1001").await;
     let metadata = serde_json::json!({ "redirect_uris": ["https://elsewhere.example/x"] });
-    let client = Reply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();
+    let client = GatewayReply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();
     let page =
         pair.open(&world.url(&format!("/oauth/authorize?client_id={}", client.at("/client_id")))).await;
     assert!(

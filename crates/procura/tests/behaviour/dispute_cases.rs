@@ -5,7 +5,7 @@ use procura_evidence::Finding;
 use procura_rules::dispute::{Amendment, Dispute, DisputedOperations};
 use procura_rules::record::Event;
 use procura_rules::regulation_e::Circumstances;
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use procura_service::packages::PackageScope;
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ fn days_ago(world: &World, days: i64) -> Timestamp {
     world.now() - SignedDuration::from_hours(24 * days)
 }
 
-async fn pay_each<const N: usize>(pair: &Pair, amounts: [&str; N]) -> [Reply; N] {
+async fn pay_each<const N: usize>(pair: &Pair, amounts: [&str; N]) -> [GatewayReply; N] {
     let mut paid = Vec::new();
     for amount in amounts {
         paid.push(pair.pay(&payment(amount)).await);
@@ -40,12 +40,12 @@ async fn pay_each<const N: usize>(pair: &Pair, amounts: [&str; N]) -> [Reply; N]
 }
 
 /// Returns the dispute's id.
-async fn open(world: &World, paid: &[&Reply], mut facts: Value) -> String {
+async fn open(world: &World, paid: &[&GatewayReply], mut facts: Value) -> String {
     facts["operations"] = paid.iter().map(|reply| json!(id_of(reply))).collect();
     world.api("administrator").act("open_dispute", facts).await.at("/dispute").to_owned()
 }
 
-async fn file(world: &World, dispute: &str) -> Reply {
+async fn file(world: &World, dispute: &str) -> GatewayReply {
     world.api("viewer").get(&format!("dispute?id={dispute}")).await
 }
 
@@ -55,7 +55,7 @@ async fn open_disputes(world: &World) -> usize {
 
 /// What the customer and the bank bear if the agent exceeded its authority. The staff's page and the report of
 /// `paid` must agree on that.
-async fn shares(world: &World, dispute: &str, paid: &Reply) -> [String; 2] {
+async fn shares(world: &World, dispute: &str, paid: &GatewayReply) -> [String; 2] {
     let file = file(world, dispute).await;
     let [customer, bank] = ["consumer", "bank"]
         .map(|who| file.at(&format!("/regulation_e/if_authority_exceeded/{who}_liability")).to_owned());
@@ -86,10 +86,10 @@ async fn adding_a_payment_in_any_way_keeps_the_earliest_notice_and_the_facts(sto
         .api("administrator")
         .act("add_to_dispute", json!({ "dispute": id, "operations": [id_of(&paid[4])] }))
         .await;
-    let desk = world.desk("disputes");
-    let page = world.staff_page(&desk, &format!("/dispute?id={id}")).await;
+    let staff_browser = world.staff_browser("disputes");
+    let page = world.staff_page(&staff_browser, &format!("/dispute?id={id}")).await;
     let mut form = page.form("Add those that are ticked").unwrap();
-    let page = desk.submit(form.set("operations", id_of(&paid[5]).as_str())).await.unwrap();
+    let page = staff_browser.submit(form.set("operations", id_of(&paid[5]).as_str())).await.unwrap();
     assert!(page.text().contains("the bank 480.00"), "{}", page.text());
 
     let last = file(&world, &id).await.body["dispute"].clone();
@@ -136,12 +136,15 @@ async fn only_a_correction_with_a_reason_moves_the_notice(store: Backend) {
     assert_eq!(shares(&world, &id, &first).await, ["0.00", "300.00"]);
 
     world.advance("2m");
-    let desk = world.desk("disputes");
-    let mut form =
-        world.staff_page(&desk, &format!("/dispute?id={id}")).await.form("Correct the dispute").unwrap();
+    let staff_browser = world.staff_browser("disputes");
+    let mut form = world
+        .staff_page(&staff_browser, &format!("/dispute?id={id}"))
+        .await
+        .form("Correct the dispute")
+        .unwrap();
     let now = world.now().in_tz("America/New_York").unwrap().strftime("%Y-%m-%dT%H:%M").to_string();
     form.set("notified", &now).set("clear", "statement_sent").set("reason", "Sam typed the wrong week");
-    assert_eq!(desk.submit(&form).await.unwrap().status, 200);
+    assert_eq!(staff_browser.submit(&form).await.unwrap().status, 200);
     assert_eq!(shares(&world, &id, &first).await, ["300.00", "0.00"]);
     let facts = file(&world, &id).await.body["dispute"]["circumstances"].clone();
     assert!(facts["learned"].is_string() && facts["statement_sent"].is_null(), "{facts}");
@@ -269,7 +272,7 @@ async fn an_agent_that_is_connected_again_has_a_dispute_of_its_own(store: Backen
 }
 
 /// Stores and records a dispute just as it is given.
-async fn plant(world: &World, dispute: &Dispute) {
+async fn insert_dispute(world: &World, dispute: &Dispute) {
     let chain = world.chain("cust-1001").await;
     let mut tx = world.store().begin_shared(Some(&dispute.customer)).await.unwrap();
     tx.put_dispute(dispute).await.unwrap();
@@ -279,7 +282,7 @@ async fn plant(world: &World, dispute: &Dispute) {
 }
 
 /// As format 1 opened one, with no regard for any other. `None` is a notice that was left empty.
-async fn plant_new(world: &World, paid: &[&Reply], notified: Option<Timestamp>) -> Dispute {
+async fn insert_new_dispute(world: &World, paid: &[&GatewayReply], notified: Option<Timestamp>) -> Dispute {
     let mut operations = Vec::new();
     for reply in paid {
         operations.extend(world.read().await.operation(&id_of(reply)).await.unwrap());
@@ -287,16 +290,16 @@ async fn plant_new(world: &World, paid: &[&Reply], notified: Option<Timestamp>) 
     let now = world.now();
     let chosen = DisputedOperations::of(&operations).unwrap();
     let dispute = Dispute::open(&chosen, notified.unwrap_or(now), Circumstances::default(), now).unwrap();
-    plant(world, &dispute).await;
+    insert_dispute(world, &dispute).await;
     dispute
 }
 
 async fn overlapping_disputes_of_format_1_count_as_one(store: Backend) {
     let world = World::start(store).await;
     let paid = pay_each(&world.connect("cust-1001").await, ["100.00", "200.00", "30.00", "40.00"]).await;
-    plant_new(&world, &[&paid[0]], Some(days_ago(&world, 7))).await;
-    let id = plant_new(&world, &[&paid[0], &paid[1]], None).await.id.to_string();
-    let overlapping = plant_new(&world, &[&paid[1], &paid[2]], None).await.id.to_string();
+    insert_new_dispute(&world, &[&paid[0]], Some(days_ago(&world, 7))).await;
+    let id = insert_new_dispute(&world, &[&paid[0], &paid[1]], None).await.id.to_string();
+    let overlapping = insert_new_dispute(&world, &[&paid[1], &paid[2]], None).await.id.to_string();
     assert_eq!(shares(&world, &overlapping, &paid[2]).await, ["0.00", "330.00"]);
     assert_eq!(open_disputes(&world).await, 1);
     assert_eq!(world.findings("cust-1001").await, [Finding::AfterNotice; 4]);
@@ -316,7 +319,8 @@ async fn a_later_record_cannot_quietly_move_the_notice(store: Backend) {
     let notified = Some(days_ago(&world, 7));
     let honest =
         services.disputes.open(&STAFF, &only(&paid), notified, Circumstances::default()).await.unwrap();
-    plant(&world, &Dispute { notified: world.now(), amendment: Some(Amendment::Added), ..honest }).await;
+    insert_dispute(&world, &Dispute { notified: world.now(), amendment: Some(Amendment::Added), ..honest })
+        .await;
     assert_eq!(world.evidence(&paid).await.finding().0, Finding::AfterNotice);
 }
 
@@ -329,7 +333,7 @@ async fn a_returned_payment_is_no_loss_wherever_it_is_shown(store: Backend) {
 
     // Each way in is the first to hear of one more.
     world.bank.set_payment_status("pay-1", "returned").unwrap();
-    let page = world.staff_page(&world.desk("viewer"), &format!("/dispute?id={id}")).await.text();
+    let page = world.staff_page(&world.staff_browser("viewer"), &format!("/dispute?id={id}")).await.text();
     assert!(
         page.contains("bears 275.00") && page.contains("returned") && !page.contains("could not be asked"),
         "{page}"
@@ -368,7 +372,7 @@ async fn a_page_and_a_report_say_when_the_bank_could_not_be_asked(store: Backend
     assert_eq!(file(&world, &id).await.body["status_unconfirmed"], json!([]));
 
     relay.answer("GET /v1/payments", 500, &[], "{}");
-    let page = world.staff_page(&world.desk("viewer"), &format!("/dispute?id={id}")).await.text();
+    let page = world.staff_page(&world.staff_browser("viewer"), &format!("/dispute?id={id}")).await.text();
     assert!(page.contains("could not be asked") && page.contains("bears 45.00"), "{page}");
     let evidence = world.evidence(&paid[0]).await;
     assert!(evidence.finding().1.contains("could not be asked"));

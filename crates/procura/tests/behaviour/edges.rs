@@ -4,9 +4,9 @@ use axum::{Json, Router};
 use futures_util::future::join_all;
 use procura_rules::CustomerId;
 use procura_rules::record::Event;
-use procura_sandbox::agent::{Agent, Reply, client_metadata};
-use procura_sandbox::bank::{AccountChange, CustomerChange, Fault};
-use procura_sandbox::browser::{Browser, Page};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent, client_metadata};
+use procura_sandbox::bank::{AccountChange, CustomerChange, WriteFault};
+use procura_sandbox::browser::{Browser, BrowserPage};
 use procura_sandbox::client_metadata;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -47,10 +47,10 @@ on_both_stores!(
 
 const CANCEL: &str = "cancel_appointment";
 
-pub(crate) fn hosted(host: &Host, world: &World) -> Agent {
+pub(crate) fn hosted(host: &Host, world: &World) -> SandboxAgent {
     let client_id = format!("{}/agent.json", host.origin);
     host.put("/agent.json", metadata(&client_id, "Home Helper", &host.key));
-    Agent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap()
+    SandboxAgent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap()
 }
 
 async fn personal_agent(store: Backend) -> (Host, World, Pair) {
@@ -71,7 +71,7 @@ async fn book(pair: &Pair) -> Value {
     json!({ "appointment": pair.call("book_appointment", &booking).await.at("/result/id") })
 }
 
-fn offer(asked: &Reply) -> (&str, &str) {
+fn offer(asked: &GatewayReply) -> (&str, &str) {
     (asked.at("/operation/operation_id"), asked.at("/operation/revision"))
 }
 
@@ -79,7 +79,7 @@ async fn keys(world: &World, customer: &str) -> usize {
     world.read().await.passkeys(&CustomerId::parse(customer).unwrap()).await.unwrap().len()
 }
 
-async fn add_passkey(world: &World, browser: &Browser) -> Page {
+async fn add_passkey(world: &World, browser: &Browser) -> BrowserPage {
     browser.press(&browser.open(&world.url("/account")).await.unwrap(), "Add a passkey").await.unwrap()
 }
 
@@ -124,7 +124,7 @@ async fn a_token_in_a_relayed_approval_is_not_kept(store: Backend) {
     let approval =
         format!(r#"operation_id="{id}", revision="{revision}", approver="user", reference="{token}""#);
     let request = pair.agent.post("/api/cancel_appointment").header("poppy-approval", approval);
-    assert_eq!(Reply::of(request.json(&appointment())).await.unwrap().at("/status"), "performed");
+    assert_eq!(GatewayReply::of(request.json(&appointment())).await.unwrap().at("/status"), "performed");
     assert!(!world.everything_stored().await.contains(&token));
 }
 
@@ -153,7 +153,7 @@ async fn a_payment_is_sent_eight_times_at_most(store: Backend) {
     })
     .await;
     let pair = world.connect("cust-1001").await;
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     pair.pay(&payment("10.00")).await;
     let count = |method: &str| world.asked_bank(&format!("{method} /v1/payments"));
     // Recovery asks about the payment on each of its turns, and then sends it if it may.
@@ -305,13 +305,13 @@ async fn of_several_first_passkeys_only_one_is_kept(store: Backend) {
 
 /// A fraud system that allows everything, but only once it is opened. It holds an operation between its
 /// approval and its attempt.
-struct Gate {
+struct BlockingFraudCheck {
     url: String,
     reached: CancellationToken,
     open: CancellationToken,
 }
 
-impl Gate {
+impl BlockingFraudCheck {
     async fn start() -> Self {
         let (reached, open) = (CancellationToken::new(), CancellationToken::new());
         let (arrival, opening) = (reached.clone(), open.clone());
@@ -346,7 +346,7 @@ impl Gate {
 }
 
 async fn a_lost_phone_stops_a_payment_that_is_being_checked(store: Backend) {
-    let gate = Gate::start().await;
+    let gate = BlockingFraudCheck::start().await;
     let world = World::start_with(store, |world| gate.install(world)).await;
     let pair = world.connect("cust-1001").await;
     let asked = pair.propose("pay_payee", &payment("10.00")).await;
@@ -355,7 +355,7 @@ async fn a_lost_phone_stops_a_payment_that_is_being_checked(store: Backend) {
 }
 
 async fn a_lower_limit_stops_a_payment_that_is_being_checked(store: Backend) {
-    let gate = Gate::start().await;
+    let gate = BlockingFraudCheck::start().await;
     let world = World::start_with(store, |world| gate.install(world)).await;
     let pair = world.connect("cust-1001").await;
     let (asked, mut again) = (pair.propose("pay_payee", &payment("10.00")).await, pair.clone());
@@ -406,7 +406,7 @@ async fn an_approval_is_asked_for_again_if_the_bank_now_wants_a_signature(store:
 async fn a_payment_that_was_held_back_is_not_sent_again_when_the_hold_ends(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let asked = pair.pay(&payment("10.00")).await;
     // Each turn of recovery starts by asking about the payment, so two more mean that a whole turn has passed.
     let let_a_turn_pass = async |flagged: bool| {
@@ -432,7 +432,7 @@ async fn wrong_passwords_are_counted_across_nodes(store: Backend) {
         host.world(store, |world| world.edit("procura.toml", "mediated = false", "mediated = true")).await;
     let mut agents = Vec::new();
     for _ in 0..4 {
-        agents.push(Agent { gateway: world.start_node().await, ..hosted(&host, &world) });
+        agents.push(SandboxAgent { gateway: world.start_node().await, ..hosted(&host, &world) });
     }
     let params = [
         ("grant_type", "https://personalagentprotocol.org/grant/mediated-sign-in"),

@@ -8,7 +8,7 @@ use procura_evidence::{
 use procura_formats::jose::SigningKey;
 use procura_rules::OperationId;
 use procura_rules::record::{Chain, Initiator, Record};
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use procura_service::config::Config;
 use procura_service::keys::Keys;
 use procura_service::packages::PackageScope;
@@ -21,12 +21,12 @@ use crate::world::{ALL_SCOPES, Pair, World};
 pub(crate) const STAFF: Initiator = Initiator::CommandLine(None);
 
 /// The operation that a reply is about, in whichever form it names it.
-pub(crate) fn id_of(reply: &Reply) -> OperationId {
+pub(crate) fn id_of(reply: &GatewayReply) -> OperationId {
     let places = ["/approval/operation_id", "/operation/operation_id", "/operation_id"];
     places.iter().find_map(|place| OperationId::parse(reply.at(place))).unwrap()
 }
 
-pub(crate) fn only(reply: &Reply) -> BTreeSet<OperationId> {
+pub(crate) fn only(reply: &GatewayReply) -> BTreeSet<OperationId> {
     [id_of(reply)].into()
 }
 
@@ -66,7 +66,7 @@ impl World {
         Evidence { members, keys, package_key: self.key(KeyPurpose::Package) }
     }
 
-    pub(crate) async fn evidence(&self, reply: &Reply) -> Evidence {
+    pub(crate) async fn evidence(&self, reply: &GatewayReply) -> Evidence {
         self.export(PackageScope::Operations(only(reply))).await
     }
 

@@ -12,7 +12,7 @@ use procura_rules::regulation_e::Circumstances;
 use procura_rules::retention::ErasureBatch;
 use procura_rules::token::FamilyEnd;
 use procura_rules::{FamilyId, OperationId};
-use procura_sandbox::bank::Fault;
+use procura_sandbox::bank::WriteFault;
 use procura_service::error::StaffError;
 use procura_service::packages::PackageScope;
 use serde_json::json;
@@ -59,7 +59,7 @@ async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backe
     pair.press("Disconnect").await;
     pair.sign_in(ALL_SCOPES, |_| {}).await;
     let notified = world.now();
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let after = pair.pay(&payment("600.00")).await;
     let (services, both) = (world.services().await, BTreeSet::from([id_of(&before), id_of(&after)]));
     assert!(world.evidence(&before).await.text("report.html").contains("recorded no dispute"));

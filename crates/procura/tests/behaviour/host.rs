@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::random;
 use procura_gateway::http::{Tls, serve};
-use procura_sandbox::agent::{Agent, REDIRECT_URI};
+use procura_sandbox::agent::{REDIRECT_URI, SandboxAgent};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -103,7 +103,8 @@ impl Host {
 
     /// An agent whose metadata is at `path`, and `cust-1001`.
     pub(crate) fn pair(&self, world: &World, path: &str, method: &str) -> Pair {
-        let agent = Agent::public(&world.sandbox, &self.put(path, self.metadata(path, method))).unwrap();
+        let agent =
+            SandboxAgent::public(&world.sandbox, &self.put(path, self.metadata(path, method))).unwrap();
         Pair { agent, customer: world.browser("cust-1001") }
     }
 }
@@ -111,7 +112,7 @@ impl Host {
 pub(crate) const ASSERTION_TYPE: (&str, &str) =
     ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
 
-pub(crate) fn assertion_claims(world: &World, agent: &Agent) -> Value {
+pub(crate) fn assertion_claims(world: &World, agent: &SandboxAgent) -> Value {
     let (id, now) = (&agent.client_id, world.now().as_second());
     json!({ "iss": id, "sub": id, "aud": world.url(""), "iat": now, "exp": now + 300, "jti": random::text::<16>() })
 }

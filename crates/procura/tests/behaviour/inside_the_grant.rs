@@ -2,13 +2,13 @@
 //! checks nothing itself, so each refusal here is the gateway's.
 
 use futures_util::future::join_all;
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use procura_sandbox::bank::{AccountChange, CustomerChange, CustomerStatus};
 use serde_json::{Value, json};
 
 use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, World, payment, with};
 
-fn ids(reply: &Reply) -> Vec<&str> {
+fn ids(reply: &GatewayReply) -> Vec<&str> {
     reply.body["data"].as_array().unwrap().iter().map(|row| row["id"].as_str().unwrap()).collect()
 }
 

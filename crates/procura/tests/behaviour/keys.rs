@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 
 use procura_formats::intent;
 use procura_formats::jose::{Jws, SigningKey};
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use serde_json::{Value, json};
 
 use crate::evidence::{as_a_stranger, id_of};
@@ -55,7 +55,7 @@ impl Site {
         command
     }
 
-    fn does(&self, args: &str) -> String {
+    fn run_ok(&self, args: &str) -> String {
         let (succeeded, said) = run(self.command(args));
         assert!(succeeded, "{args}: {said}");
         said
@@ -70,7 +70,10 @@ impl Site {
 
     /// How many keys there are that are like `["signing", "hsm"]`.
     fn count(&self, like: [&str; 2]) -> usize {
-        self.does("keys list").lines().filter(|line| line.split_whitespace().skip(1).take(2).eq(like)).count()
+        self.run_ok("keys list")
+            .lines()
+            .filter(|line| line.split_whitespace().skip(1).take(2).eq(like))
+            .count()
     }
 
     async fn serve(&mut self) {
@@ -81,8 +84,8 @@ impl Site {
         eventually("the gateway was ready", async || http.get(&url).send().await.is_ok()).await;
     }
 
-    fn package(&self, operation: &Reply) -> Vec<u8> {
-        self.does(&format!("dispute export {} --out dispute.zip", id_of(operation)));
+    fn package(&self, operation: &GatewayReply) -> Vec<u8> {
+        self.run_ok(&format!("dispute export {} --out dispute.zip", id_of(operation)));
         fs::read(self.path("dispute.zip")).unwrap()
     }
 }
@@ -113,20 +116,20 @@ async fn rotates_while_it_runs(site: &mut Site, place: &str) -> Pair {
     let mandate = limits(&json!({ "budget": "100.00", "agent_key": key.public() }));
     pair.approve(&pair.propose("propose_mandate", &mandate).await).await;
     let (old_package, old_keys, old_chain) =
-        (site.package(&before), site.does("keys export"), request_chain(&pair).await);
+        (site.package(&before), site.run_ok("keys export"), request_chain(&pair).await);
 
-    site.does("keys rotate --purpose log --after 24h");
+    site.run_ok("keys rotate --purpose log --after 24h");
     assert!(
-        site.does("keys rotate --after 0s").contains("was to take over later")
+        site.run_ok("keys rotate --after 0s").contains("was to take over later")
             && site.count(["next", place]) == 0
     );
     if place == "hsm" {
-        assert!(site.does("keys retire").starts_with("Destroyed 0 "));
+        assert!(site.run_ok("keys retire").starts_with("Destroyed 0 "));
     }
     assert_eq!([["signing", place], ["past", place]].map(|like| site.count(like)), [6, 6]);
     // The checkpoint that this signs has the node read the directory at once.
     site.package(&before);
-    let list = site.does("keys list");
+    let list = site.run_ok("keys list");
     let kid =
         list.lines().find(|line| line.starts_with("revision   signing")).unwrap().split_whitespace().nth(3);
     let jwks = world.url("/.well-known/jwks.json");
@@ -134,7 +137,7 @@ async fn rotates_while_it_runs(site: &mut Site, place: &str) -> Pair {
         .await;
     eventually("the old keys were destroyed", async || {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        !site.does("keys retire").contains("stay")
+        !site.run_ok("keys retire").contains("stay")
     })
     .await;
     assert_eq!(site.count(["past", "destroyed"]), 6);
@@ -156,13 +159,13 @@ async fn rotates_while_it_runs(site: &mut Site, place: &str) -> Pair {
         Jws::parse(mandated.at("/receipt")).is_ok_and(|jws| jws.header().member("kid") == Some(&json!(kid)))
     );
 
-    let keys = site.does("keys export");
+    let keys = site.run_ok("keys export");
     for package in [old_package, site.package(&waiting), site.package(&mandated), site.package(&wire)] {
         let (code, said) = as_a_stranger(&package, &keys);
         assert_eq!(code, Some(0), "{said}");
     }
     assert_eq!(as_a_stranger(&site.package(&before), &old_keys).0, Some(1));
-    assert!(site.does("log verify").contains("The store is sound"));
+    assert!(site.run_ok("log verify").contains("The store is sound"));
     pair
 }
 
@@ -177,7 +180,7 @@ async fn keys_in_an_hsm_rotate_and_nothing_is_done_while_it_is_away() {
     let mut site = Site::new().await;
     site.add_hsm();
     fs::remove_dir_all(site.path("keys")).unwrap();
-    site.does("keys create");
+    site.run_ok("keys create");
     let pair = rotates_while_it_runs(&mut site, "hsm").await;
     for file in fs::read_dir(site.path("keys")).unwrap() {
         assert!(!fs::read_to_string(file.unwrap().path()).unwrap().contains("PRIVATE"));
@@ -212,12 +215,12 @@ async fn keys_in_an_hsm_rotate_and_nothing_is_done_while_it_is_away() {
 #[ignore = "needs SoftHSM; scripts/test installs it and runs this"]
 async fn a_bank_moves_to_an_hsm_by_rotating_and_cannot_stop_halfway() {
     let mut site = Site::new().await;
-    site.does("log verify");
+    site.run_ok("log verify");
     site.add_hsm();
     site.does_not_serve("the newest revision key is this file");
-    site.does("keys rotate --after 0s --purpose revision --purpose statement --purpose intent --purpose log --purpose package");
+    site.run_ok("keys rotate --after 0s --purpose revision --purpose statement --purpose intent --purpose log --purpose package");
     site.does_not_serve("the newest request key is this file");
-    site.does("keys rotate --after 1h --purpose request");
+    site.run_ok("keys rotate --after 1h --purpose request");
     assert_eq!(
         [["signing", "hsm"], ["signing", "file"], ["next", "hsm"]].map(|like| site.count(like)),
         [5, 1, 1]
@@ -234,12 +237,12 @@ async fn a_bank_moves_to_an_hsm_by_rotating_and_cannot_stop_halfway() {
     ] {
         site.world.edit("procura.toml", from, to);
         site.does_not_serve(why);
-        site.does("keys export");
+        site.run_ok("keys export");
         fs::write(site.path("procura.toml"), &config).unwrap();
     }
 
     // A certificate authority answers the request of the key that is still to come.
-    fs::write(site.path("request.csr"), site.does("keys csr")).unwrap();
+    fs::write(site.path("request.csr"), site.run_ok("keys csr")).unwrap();
     let openssl = |args: &str| {
         let mut command = Command::new("openssl");
         command.current_dir(site.path("")).args(args.split(' '));
@@ -253,7 +256,7 @@ async fn a_bank_moves_to_an_hsm_by_rotating_and_cannot_stop_halfway() {
     site.does_not_serve("its first certificate is not for the key");
     fs::rename(site.path("chain.pem"), site.path("root.pem")).unwrap();
     openssl("x509 -req -in request.csr -copy_extensions copy -CA root.pem -CAkey ca.key -out chain.pem");
-    assert!(site.does("keys rotate --after 2h").contains("The request key has a certificate"));
+    assert!(site.run_ok("keys rotate --after 2h").contains("The request key has a certificate"));
     assert_eq!(site.count(["next", "hsm"]), 6);
 
     site.serve().await;
@@ -263,7 +266,7 @@ async fn a_bank_moves_to_an_hsm_by_rotating_and_cannot_stop_halfway() {
     pair.approve(&pair.propose("send_wire", &payment("1500.00")).await).await;
     assert_eq!(site.world.paid(), ["1500.00"]);
     assert!(fs::read_to_string(site.path("log")).unwrap().contains("a key in a file signs until"));
-    site.does("log verify");
+    site.run_ok("log verify");
 }
 
 #[test]

@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use procura_formats::jose::SigningKey;
 use procura_rules::CustomerId;
 use procura_rules::record::{Actors, Chain, Event, RecordEntry};
-use procura_sandbox::agent::{REDIRECT_URI, Reply};
-use procura_sandbox::bank::Fault;
-use procura_sandbox::wallet::Person;
+use procura_sandbox::agent::{GatewayReply, REDIRECT_URI};
+use procura_sandbox::bank::WriteFault;
+use procura_sandbox::wallet::CredentialHolder;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -124,7 +124,7 @@ async fn calls_cannot_pile_up_behind_a_slow_bank() {
     let settings = [("grant_at_once = 0", "grant_at_once = 2"), ("agent_at_once = 0", "agent_at_once = 2")];
     let node = node_with(&mut world, &settings).await;
 
-    world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
+    world.bank.queue_fault(WriteFault::StallBefore, 2).unwrap();
     let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("2.00")]);
     let meanwhile = async {
         eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
@@ -182,8 +182,12 @@ async fn one_address_cannot_have_many_requests_under_way() {
     // The gateway has asked for the body.
     slow.read_u8().await.unwrap();
     let whole = format!("{POST}connection: close\r\n\r\n");
-    assert!(heard(connect(&node, 2, &whole).await).await.contains("1 requests from one address at once"));
-    assert!(heard(connect(&node, 3, &whole).await).await.starts_with("HTTP/1.1 200"));
+    assert!(
+        read_until_closed(connect(&node, 2, &whole).await)
+            .await
+            .contains("1 requests from one address at once")
+    );
+    assert!(read_until_closed(connect(&node, 3, &whole).await).await.starts_with("HTTP/1.1 200"));
 }
 
 fn registration() -> Value {
@@ -203,7 +207,7 @@ async fn one_address_cannot_use_up_registrations_and_many_cannot_fill_the_store(
     for host in [1, 1, 1, 1, 1, 2, 3, 4, 5, 6] {
         let request =
             http.post(format!("{node}/oauth/register")).header("x-forwarded-for", format!("192.0.2.{host}"));
-        seen.push(Reply::of(request.json(&registration())).await.unwrap().status);
+        seen.push(GatewayReply::of(request.json(&registration())).await.unwrap().status);
     }
     assert_eq!(seen, [201, 429, 429, 429, 429, 201, 201, 201, 201, 429]);
 }
@@ -258,7 +262,7 @@ async fn connect(node: &str, host: u8, sent: &str) -> TcpStream {
 }
 
 /// All that comes until the connection is closed.
-async fn heard(mut stream: TcpStream) -> String {
+async fn read_until_closed(mut stream: TcpStream) -> String {
     let mut all = Vec::new();
     drop(stream.read_to_end(&mut all).await);
     String::from_utf8(all).unwrap()
@@ -292,17 +296,20 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
             connect(&node, 4, slow).await,
             connect(&node, 4, slow).await,
         ];
-        assert!(heard(connect(&node, host, PROBE).await).await.starts_with("HTTP/1.1 200"), "{slow}");
+        assert!(
+            read_until_closed(connect(&node, host, PROBE).await).await.starts_with("HTTP/1.1 200"),
+            "{slow}"
+        );
         // It is closed with nothing said, or it has had its answer already.
         assert!(
-            !futures_util::future::select_all(held.map(|stream| Box::pin(heard(stream))))
+            !futures_util::future::select_all(held.map(|stream| Box::pin(read_until_closed(stream))))
                 .await
                 .0
                 .contains("200 OK")
         );
     }
 
-    world.bank.queue_fault(Fault::StallBefore, 2).unwrap();
+    world.bank.queue_fault(WriteFault::StallBefore, 2).unwrap();
     let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("2.00")]);
     let pay = async |payment| loop {
         // The last slow client may still have its place.
@@ -322,10 +329,10 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
             (1, PROBE, "2 connections from one address"),
             (3, &call, "2 requests of all agents on this node"),
         ] {
-            let refusal = heard(connect(&node, host, sent).await).await;
+            let refusal = read_until_closed(connect(&node, host, sent).await).await;
             assert!(["429", limit, "retry-after: 1"].iter().all(|text| refusal.contains(text)), "{refusal}");
         }
-        assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"));
+        assert!(read_until_closed(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"));
     };
     let (replies, ()) = tokio::join!(join_all(payments.iter().map(pay)), meanwhile);
     assert!(replies.iter().all(|reply| reply.at("/status") == "unknown"));
@@ -362,7 +369,7 @@ async fn what_is_too_large_is_refused_by_name() {
             "at most 2000 values",
         ),
     ] {
-        let answer = heard(connect(&world.url(""), 1, &request).await).await;
+        let answer = read_until_closed(connect(&world.url(""), 1, &request).await).await;
         assert!(answer.contains(expected), "{expected}: {answer}");
     }
 }
@@ -399,7 +406,7 @@ async fn a_nonce_is_no_way_round_a_rate_or_a_block() {
     let strangers = world
         .sandbox
         .wallet
-        .present(&asked.proof_request["credential_requirements"], &Person::of("cust-1002").unwrap())
+        .present(&asked.proof_request["credential_requirements"], &CredentialHolder::of("cust-1002").unwrap())
         .unwrap();
     let mut far = pair.via(&node_with(&mut world, &[("grant = 0", "grant = 1")]).await).agent;
     assert_eq!(
@@ -428,5 +435,5 @@ async fn strangers_who_keep_the_gateway_waiting_give_way_too() {
     let request = format!("GET /oauth/authorize?client_id={client_id} HTTP/1.1\r\nhost: localhost\r\n\r\n");
     let _held = (connect(&node, 2, &request).await, connect(&node, 2, &request).await, silent.accept().await);
     tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-    assert!(heard(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"));
+    assert!(read_until_closed(connect(&node, 3, PROBE).await).await.starts_with("HTTP/1.1 200"));
 }

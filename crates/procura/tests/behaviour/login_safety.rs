@@ -4,8 +4,8 @@
 use futures_util::future::join_all;
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Event, Initiator};
-use procura_sandbox::agent::Reply;
-use procura_sandbox::browser::{Browser, Page};
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::browser::{Browser, BrowserPage};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -42,12 +42,12 @@ impl<'a> Provider<'a> {
     }
 
     /// Answers the request that `asked` stopped at, and returns where the browser ends up.
-    async fn answer(&self, browser: &Browser, asked: &Page, login: &Value) -> Page {
+    async fn answer(&self, browser: &Browser, asked: &BrowserPage, login: &Value) -> BrowserPage {
         browser.open(self.callback(asked, login).as_str()).await.unwrap()
     }
 
     /// Makes an ID token ready, and returns the address that the browser is sent back to.
-    fn callback(&self, asked: &Page, login: &Value) -> Url {
+    fn callback(&self, asked: &BrowserPage, login: &Value) -> Url {
         assert_eq!(asked.url.path(), "/auth", "{}", asked.text());
         let mut claims = json!({
             "iss": self.host.origin, "aud": asked.param("client_id"), "nonce": asked.param("nonce"),
@@ -61,12 +61,12 @@ impl<'a> Provider<'a> {
     }
 
     /// Opens the account page in a browser that has no session, and answers once.
-    async fn log_in(&self, browser: &Browser, login: &Value) -> Page {
+    async fn log_in(&self, browser: &Browser, login: &Value) -> BrowserPage {
         self.answer(browser, &browser.open(&self.world.url("/account")).await.unwrap(), login).await
     }
 
     /// Asserts that `login` is asked for once more, and is then refused. Returns the page that says so.
-    async fn assert_refused(&self, login: &Value) -> Page {
+    async fn assert_refused(&self, login: &Value) -> BrowserPage {
         let browser = self.world.browser(CUSTOMER);
         let asked_again = self.log_in(&browser, login).await;
         assert_eq!(asked_again.param("prompt").as_deref(), Some("login"), "{login}: {}", asked_again.url);
@@ -84,7 +84,7 @@ impl<'a> Provider<'a> {
     }
 }
 
-fn is_signed_in(page: &Page) -> bool {
+fn is_signed_in(page: &BrowserPage) -> bool {
     page.form("Sign out").is_ok()
 }
 
@@ -188,17 +188,17 @@ async fn a_customer_whose_login_is_refused_can_still_turn_agents_off(store: Back
 async fn an_old_login_does_not_sign_staff_in(store: Backend) {
     let (world, host) = start(store, |_, _| {}).await;
     let provider = Provider::new(&world, &host);
-    let desk = world.desk("administrator");
+    let staff_browser = world.staff_browser("administrator");
     let old = with(provider.fresh(), "auth_time", provider.now() - THIRTY_DAYS_SECS);
 
-    let asked = world.staff_page(&desk, "/").await;
+    let asked = world.staff_page(&staff_browser, "/").await;
     assert_eq!(asked.param("max_age").as_deref(), Some("3600"));
-    let asked_again = provider.answer(&desk, &asked, &old).await;
+    let asked_again = provider.answer(&staff_browser, &asked, &old).await;
     assert_eq!(asked_again.param("prompt").as_deref(), Some("login"));
-    assert_eq!(provider.answer(&desk, &asked_again, &old).await.status, 403);
+    assert_eq!(provider.answer(&staff_browser, &asked_again, &old).await.status, 403);
 
-    let asked = world.staff_page(&desk, "/").await;
-    assert!(is_signed_in(&provider.answer(&desk, &asked, &provider.fresh()).await));
+    let asked = world.staff_page(&staff_browser, "/").await;
+    assert!(is_signed_in(&provider.answer(&staff_browser, &asked, &provider.fresh()).await));
 }
 
 async fn a_provider_that_never_gives_auth_time_is_made_to_log_in_anew(store: Backend) {
@@ -494,7 +494,7 @@ fn allow_mediated_sign_in(world: &World, host: &Host) {
     world.edit("procura.toml", "agent_ca = []", &format!("agent_ca = [{:?}]", host.certificate()));
 }
 
-async fn mediated_sign_in(world: &World, host: &Host, fields: &[(&str, &str)]) -> Reply {
+async fn mediated_sign_in(world: &World, host: &Host, fields: &[(&str, &str)]) -> GatewayReply {
     let agent = host.pair(world, "/agent.json", "private_key_jwt").agent;
     let assertion = host.key.sign("JWT", &assertion_claims(world, &agent)).unwrap();
     let grant_type = ("grant_type", "https://personalagentprotocol.org/grant/mediated-sign-in");
@@ -543,8 +543,8 @@ async fn mediated_sign_in_heeds_a_revocation_and_a_contested_id(store: Backend) 
 
     // The password was sent before staff stepped in, and the one-time code after.
     let first_step = sign_in(&[("username", "cust-1002"), password]).await;
-    let deed = json!({ "customer": "cust-1002", "reason": "A stolen phone" });
-    world.api("administrator").act("disconnect_customer", deed).await;
+    let staff_action = json!({ "customer": "cust-1002", "reason": "A stolen phone" });
+    world.api("administrator").act("disconnect_customer", staff_action).await;
     let code = ("one_time_code", "123456");
     assert_eq!(sign_in(&[("sign_in_id", first_step.at("/sign_in_id")), code]).await.error(), "access_denied");
     let first_step = sign_in(&[("username", "cust-1002"), password]).await;

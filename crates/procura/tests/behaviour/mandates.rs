@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 use procura_formats::jose::{Jws, KeySet, SigningKey};
 use procura_formats::{Digest, intent};
 use procura_rules::record::Event;
-use procura_sandbox::agent::Reply;
-use procura_sandbox::bank::{Fault, PayeeChange};
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::bank::{PayeeChange, WriteFault};
 use serde_json::{Value, json};
 
 use crate::bank_api::Relay;
@@ -55,7 +55,8 @@ async fn left(pair: &Pair) -> String {
 }
 
 async fn bank_keys(pair: &Pair) -> KeySet {
-    let keys = Reply::of(pair.agent.http.get(format!("{}/.well-known/jwks.json", pair.agent.gateway))).await;
+    let keys =
+        GatewayReply::of(pair.agent.http.get(format!("{}/.well-known/jwks.json", pair.agent.gateway))).await;
     serde_json::from_value(keys.unwrap().body).unwrap()
 }
 
@@ -154,7 +155,7 @@ async fn a_failure_gives_the_budget_back_and_an_unknown_outcome_does_not(store: 
     assert_eq!([pay(&pair, keyed("60.00")).await, left(&pair).await], ["bank_refused", "100.00"]);
     world.bank.change_customer("cust-1001", flag(false)).unwrap();
 
-    world.bank.queue_fault(Fault::DropReply, 8).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 8).unwrap();
     assert_eq!([pay(&pair, keyed("60.00")).await, left(&pair).await], ["unknown", "40.00"]);
     assert_eq!(pay(&pair, keyed("41.00")).await, NEEDS_APPROVAL);
 }
@@ -220,7 +221,7 @@ async fn the_customer_sets_one_up_and_a_wire_still_needs_a_proof(store: Backend)
     let (mut proven, wire) = (pair.clone(), keyed("100.00"));
     let asked = pair.call("send_wire", &wire).await;
     assert_eq!((asked.error(), world.paid().len()), ("proof_required", 0));
-    let person = procura_sandbox::wallet::Person::of("cust-1001").unwrap();
+    let person = procura_sandbox::wallet::CredentialHolder::of("cust-1001").unwrap();
     let result =
         world.sandbox.wallet.present(&asked.proof_request["credential_requirements"], &person).unwrap();
     proven.agent.proof = Some(json!({ "credential_result": result }));
@@ -235,7 +236,7 @@ async fn the_customer_sets_one_up_and_a_wire_still_needs_a_proof(store: Backend)
 async fn an_agent_with_a_key_signs_each_payment(store: Backend) {
     let key = SigningKey::generate().unwrap();
     let (world, pair) = mandated(store, json!({ "budget": "100.00", "agent_key": key.public() })).await;
-    let sign = |key: &SigningKey, asked: &Reply, amount: i64| {
+    let sign = |key: &SigningKey, asked: &GatewayReply, amount: i64| {
         let mut paid: intent::IntentPayment =
             serde_json::from_value(asked.body["intent"]["payment"].clone()).unwrap();
         paid.payment_amount.amount = amount;
@@ -334,7 +335,7 @@ async fn a_payment_that_starts_in_its_own_commit_keeps_to_the_limits_and_is_neve
     join_all((0..20).map(|cents| pay(&pair, keyed(&format!("6.{}", 70 + cents))))).await;
     assert_eq!(world.paid().len(), 4, "8.00 and three more fit in a day");
 
-    world.bank.queue_fault(Fault::StallBefore, 1).unwrap();
+    world.bank.queue_fault(WriteFault::StallBefore, 1).unwrap();
     let lose_the_store = async {
         eventually("it was at the bank", async || world.asked_bank("POST /v1/payments") == 5).await;
         world.sql("ALTER TABLE operations RENAME TO away").await;

@@ -3,9 +3,9 @@
 use std::process::{Child, Command};
 
 use futures_util::future::join_all;
-use procura_harness::Behind;
-use procura_sandbox::agent::Reply;
-use procura_sandbox::bank::Fault;
+use procura_harness::RawConnection;
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::bank::WriteFault;
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -30,7 +30,7 @@ async fn get(world: &World, url: &str) -> Option<(u16, String)> {
 async fn many_scrapes_take_one_of_the_stores_connections() {
     let world = World::start(Backend::Postgres).await;
     let url = format!("{}/metrics", world.sandbox.back_office_url);
-    let mut slow = Behind::open(&world.database()).await.unwrap();
+    let mut slow = RawConnection::open(&world.database()).await.unwrap();
     slow.sql("BEGIN; LOCK TABLE operations").await.unwrap();
     let waiting = async || {
         let sql = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() \
@@ -68,7 +68,7 @@ async fn metrics_have_bounded_labels_and_show_what_needs_a_person(store: Backend
     pair.accounts().await;
     pair.agent.mcp("list_accounts", &json!({})).await.unwrap();
     pair.call("planted", &json!({})).await;
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     pair.pay(&payment("10.00")).await;
     let page = scrape().await;
     for sample in [
@@ -102,7 +102,7 @@ async fn metrics_have_bounded_labels_and_show_what_needs_a_person(store: Backend
 }
 
 /// A way to the bank that holds a payment back. It cancels `held` once it has one, and goes on after `release`.
-async fn slow_road(bank_url: &str, held: CancellationToken, release: CancellationToken) -> String {
+async fn slow_proxy(bank_url: &str, held: CancellationToken, release: CancellationToken) -> String {
     let (listener, bank) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), bank_url.replace("http://", ""));
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
@@ -171,7 +171,7 @@ fn log(world: &World) -> Vec<Value> {
 async fn a_node_that_is_told_to_stop_finishes_a_traced_payment_and_logs_in_json() {
     let mut world = World::without_gateway(Backend::Sqlite, None).await;
     let (held, release) = (CancellationToken::new(), CancellationToken::new());
-    let road = slow_road(&world.sandbox.bank_url, held.clone(), release.clone()).await;
+    let road = slow_proxy(&world.sandbox.bank_url, held.clone(), release.clone()).await;
     world.edit(
         "procura.toml",
         &format!("\nurl = \"{}\"", world.sandbox.bank_url),
@@ -191,7 +191,7 @@ async fn a_node_that_is_told_to_stop_finishes_a_traced_payment_and_logs_in_json(
     let failed = request.send().await.unwrap();
     assert!(world.bank.requests().iter().all(|request| !request.headers.contains_key("traceparent")));
     world.bank.set_unavailable(false);
-    Reply::of(pair.agent.post("/api/planted?planted=planted")).await.unwrap();
+    GatewayReply::of(pair.agent.post("/api/planted?planted=planted")).await.unwrap();
 
     let asked = pair.propose("pay_payee", &payment("10.00")).await;
     let (form, parent) = (pair.signature(&asked).await, format!("00-{TRACE_ID}-00f067aa0ba902b7-01"));

@@ -6,7 +6,9 @@ use procura_formats::jose::{Jws, KeySet};
 use procura_rules::record::{Event, RecordEntry};
 use serde_json::{Value, json};
 
-use crate::banking_preset::{assert_refused, at_bank, column, file, pdf, sign, sign_unheard, world_of};
+use crate::banking_preset::{
+    assert_refused, at_bank, column, file, pdf, sign, sign_with_reply_lost, world_of,
+};
 use crate::world::{Backend, Pair, World, with};
 
 const SCOPES: &str =
@@ -93,15 +95,15 @@ async fn the_signed_rows_work(store: Backend) {
     assert_refused(&sign(&pair, "request_changed_circumstance", &change()).await, "not been submitted");
     assert_eq!(pair.call("extend_rate_lock", &extension).await.error(), "bank_refused");
 
-    let pull = sign_unheard(&world, &pair, "authorize_credit_pull", &loan()).await;
+    let pull = sign_with_reply_lost(&world, &pair, "authorize_credit_pull", &loan()).await;
     let pulls = at_bank(&world, "credit-pulls").await;
     assert_eq!(column(&pulls["data"], "authorization"), json!([pull.at("/operation_id")]));
     assert_eq!(pull.body["result"].get("score"), None);
-    sign_unheard(&world, &pair, "submit_application", &application()).await;
+    sign_with_reply_lost(&world, &pair, "submit_application", &application()).await;
     let form = &at_bank(&world, "applications").await["data"][0]["form"];
     assert_eq!([&form["loan_amount"], &form["yearly_income"]], [36_000_000, 12_000_050]);
 
-    let locked = sign_unheard(&world, &pair, "lock_rate", &lock()).await;
+    let locked = sign_with_reply_lost(&world, &pair, "lock_rate", &lock()).await;
     assert_eq!([locked.at("/result/rate"), locked.at("/result/cost")], ["6.125", "900.00"]);
     let again = pair.call("lock_rate", &with(lock(), "lock_period_days", 60)).await;
     assert!(
@@ -109,11 +111,11 @@ async fn the_signed_rows_work(store: Backend) {
         "{again:?}"
     );
     world.bank.set_mortgage_rate("7.000").unwrap();
-    let extended = sign_unheard(&world, &pair, "extend_rate_lock", &extension).await;
+    let extended = sign_with_reply_lost(&world, &pair, "extend_rate_lock", &extension).await;
     assert_eq!([extended.at("/result/rate"), extended.at("/result/cost")], ["6.125", "720.00"]);
     let first_end: jiff::civil::Date = locked.at("/result/locked_until").parse().unwrap();
 
-    let reported = sign_unheard(&world, &pair, "request_changed_circumstance", &change()).await;
+    let reported = sign_with_reply_lost(&world, &pair, "request_changed_circumstance", &change()).await;
     let stored = at_bank(&world, "loans/loan-1001").await;
     assert_eq!(
         stored["lock"],

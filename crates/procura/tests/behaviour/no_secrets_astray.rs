@@ -1,6 +1,6 @@
 //! Tokens, codes, keys and credentials appear in no log, error, record or table.
 
-use procura_sandbox::bank::Fault;
+use procura_sandbox::bank::WriteFault;
 use serde_json::json;
 
 use crate::process::Served;
@@ -48,7 +48,7 @@ async fn planted_secrets_are_found_nowhere(store: Backend) {
     secrets.push("planted-forged-token".to_owned());
     replies.push(stranger.accounts().await);
 
-    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
     replies.push(pair.pay(&payment("2.00")).await);
     world.bank.set_unavailable(true);
     replies.push(pair.call("pay_payee", &payment("3.00")).await);

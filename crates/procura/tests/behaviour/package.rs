@@ -2,8 +2,8 @@
 
 use procura_evidence::{Finding, KeyPurpose, PackageFiles};
 use procura_rules::record::Chain;
-use procura_sandbox::agent::Reply;
-use procura_sandbox::personal::Session;
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::personal::AgentSession;
 use procura_service::keys::Keys;
 use procura_service::packages::PackageScope;
 use serde_json::json;
@@ -101,7 +101,7 @@ async fn reads_show_only_in_the_sessions_that_were_asked_for(store: Backend) {
     let (world, mut pair) = personal_agent::start(store, |_| {}).await;
     pair.sign_in(ALL_SCOPES, |_| {}).await;
     let [first, second] = ["first", "second"].map(|sid| {
-        let mut session = Session::new("user-1").unwrap();
+        let mut session = AgentSession::new("user-1").unwrap();
         session.sid = sid.to_owned();
         in_session(&pair, Some(session))
     });
@@ -187,7 +187,7 @@ async fn a_customer_downloads_only_their_own(store: Backend) {
         .unwrap()
         .1;
     assert_eq!(other.customer.submit(form.clone().set("form_token", &own_token)).await.unwrap().status, 404);
-    assert_eq!(Reply::of(pair.agent.post(form.action.path())).await.unwrap().body, json!(null));
+    assert_eq!(GatewayReply::of(pair.agent.post(form.action.path())).await.unwrap().body, json!(null));
 
     form.set("part", "report");
     let mut statuses = Vec::new();

@@ -3,8 +3,8 @@
 
 use futures_util::future::join_all;
 use procura_rules::record::{Chain, Event};
-use procura_sandbox::agent::{Agent, Reply};
-use procura_sandbox::personal::{Session, metadata};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
+use procura_sandbox::personal::{AgentSession, metadata};
 use serde_json::{Value, json};
 
 use crate::host::Host;
@@ -30,12 +30,12 @@ pub(crate) async fn start(store: Backend, edit: impl FnOnce(&World)) -> (World, 
     let world = host.world(store, edit).await;
     let client_id = format!("{}/agent.json", host.origin);
     host.put("/agent.json", metadata(&client_id, "Home Helper", &host.key));
-    let agent = Agent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap();
+    let agent = SandboxAgent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap();
     let customer = world.browser("cust-1001");
     (world, Pair { agent, customer })
 }
 
-pub(crate) fn in_session(pair: &Pair, session: Option<Session>) -> Pair {
+pub(crate) fn in_session(pair: &Pair, session: Option<AgentSession>) -> Pair {
     let mut pair = pair.clone();
     pair.agent.personal.as_mut().unwrap().session = session;
     pair
@@ -45,7 +45,7 @@ pub(crate) fn appointment() -> Value {
     json!({ "appointment": "appt-1001" })
 }
 
-pub(crate) async fn relay(pair: &Pair, asked: &Reply) -> Reply {
+pub(crate) async fn relay(pair: &Pair, asked: &GatewayReply) -> GatewayReply {
     pair.agent
         .relay(CANCEL, &appointment(), (asked.at("/operation/operation_id"), asked.at("/operation/revision")))
         .await
@@ -61,7 +61,7 @@ async fn a_session_header_works_once_and_binds_its_family_on_every_node(store: B
 
     let headers = pair.agent.post("/api/list_accounts").build().unwrap().headers().clone();
     let send = |number: usize| {
-        Reply::of(
+        GatewayReply::of(
             pair.agent.http.post(format!("{}/api/list_accounts", nodes[number % 2])).headers(headers.clone()),
         )
     };
@@ -110,7 +110,7 @@ async fn an_approval_that_comes_too_late_or_from_another_user_gets_a_new_revisio
     let first = pair.call(CANCEL, &appointment()).await;
     world.advance("31m");
     let second = relay(&pair, &first).await;
-    let other_user = in_session(&pair, Some(Session::new("another user").unwrap()));
+    let other_user = in_session(&pair, Some(AgentSession::new("another user").unwrap()));
     let third = relay(&other_user, &second).await;
     for (earlier, later) in [(&first, &second), (&second, &third)] {
         assert_eq!(
@@ -130,7 +130,7 @@ async fn an_approval_that_comes_too_late_or_from_another_user_gets_a_new_revisio
         .post("/api/cancel_appointment")
         .header("poppy-approval", own_word)
         .json(&appointment());
-    assert_eq!(Reply::of(request).await.unwrap().error(), "approval_declined");
+    assert_eq!(GatewayReply::of(request).await.unwrap().error(), "approval_declined");
     assert_eq!(world.asked_bank("POST /v1/appointments"), 0);
     assert_eq!(relay(&other_user, &third).await.at("/status"), "performed");
 }
@@ -139,7 +139,7 @@ async fn a_device_code_is_slowed_expires_and_works_once(store: Backend) {
     let (mut world, pair) = start(store, |_| {}).await;
     let other = pair.via(&world.start_node().await);
     let begin = async || pair.agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await.unwrap();
-    let poll = async |started: &Reply| {
+    let poll = async |started: &GatewayReply| {
         let params = [
             ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
             ("device_code", started.at("/device_code")),
@@ -251,9 +251,9 @@ async fn a_password_is_counted_kept_nowhere_and_undoes_no_choice(store: Backend)
 async fn feedback_reaches_the_banks_staff_as_text(store: Backend) {
     let (world, mut pair) = start(store, |_| {}).await;
     let report = json!({ "task": "Order a card", "description": "No tool\u{1b}[2J does it." });
-    assert_eq!(Reply::of(pair.agent.post("/poppy/feedback").json(&report)).await.unwrap().status, 202);
+    assert_eq!(GatewayReply::of(pair.agent.post("/poppy/feedback").json(&report)).await.unwrap().status, 202);
     let long = crate::world::with(report, "description", "x".repeat(70_000));
-    let refused = Reply::of(pair.agent.post("/poppy/feedback").json(&long)).await.unwrap();
+    let refused = GatewayReply::of(pair.agent.post("/poppy/feedback").json(&long)).await.unwrap();
     assert_eq!((refused.status, refused.error()), (400, "invalid_request"));
     assert_eq!(world.entries(&Chain::Feedback).await.len(), 1);
     let (_, said) = run(procura(world.dir.path(), &["log", "feedback"]));

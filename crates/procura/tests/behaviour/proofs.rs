@@ -2,8 +2,8 @@
 
 use futures_util::future::join_all;
 use procura_rules::record::{Event, RecordEntry};
-use procura_sandbox::agent::Reply;
-use procura_sandbox::wallet::Person;
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::wallet::CredentialHolder;
 use serde_json::{Value, json};
 
 use crate::world::{ALL_SCOPES, Backend, NEEDS_APPROVAL, Pair, World, payment, with};
@@ -23,13 +23,13 @@ on_both_stores!(
     unanswered_requests_are_bounded_and_crowd_out_no_payment,
 );
 
-fn result_for(world: &World, asked: &Reply) -> Value {
+fn result_for(world: &World, asked: &GatewayReply) -> Value {
     let requirements = &asked.proof_request["credential_requirements"];
-    world.sandbox.wallet.present(requirements, &Person::of("cust-1001").unwrap()).unwrap()
+    world.sandbox.wallet.present(requirements, &CredentialHolder::of("cust-1001").unwrap()).unwrap()
 }
 
 /// The same pair, sending the customer's answer to the request in `asked`.
-fn answering(world: &World, pair: &Pair, asked: &Reply) -> Pair {
+fn answering(world: &World, pair: &Pair, asked: &GatewayReply) -> Pair {
     let mut pair = pair.clone();
     pair.agent.proof = Some(json!({ "credential_result": result_for(world, asked) }));
     pair
@@ -105,7 +105,7 @@ async fn a_threshold_counts_the_days_total(store: Backend) {
     // The fee is 25.00.
     assert_eq!(pair.call(WIRE, &payment("975.01")).await.error(), NEEDS_PROOF);
     let halves = [pair.call(WIRE, &payment("975.00")).await, pair.call(WIRE, &payment("600.00")).await];
-    assert_eq!(halves.each_ref().map(Reply::error), [NEEDS_APPROVAL; 2]);
+    assert_eq!(halves.each_ref().map(GatewayReply::error), [NEEDS_APPROVAL; 2]);
 
     pair.approve(&halves[0]).await;
     assert_eq!(other.call(WIRE, &payment("0.01")).await.error(), NEEDS_PROOF);
@@ -165,7 +165,7 @@ async fn a_new_account_keeps_the_identification_record(store: Backend) {
         record.issued_at.unwrap() <= record.verified_at && record.verified_at < record.expires_at.unwrap()
     );
 
-    world.sandbox.wallet.revoke(&Person::of("cust-1001").unwrap());
+    world.sandbox.wallet.revoke(&CredentialHolder::of("cust-1001").unwrap());
     let again = pair.call("open_account", &json!({ "product": "everyday-checking" })).await;
     assert!(
         pair.customer.prove(again.at("/proof/url"), "cust-1001").await.unwrap().text().contains("revoked")
@@ -203,7 +203,8 @@ async fn results_from_outside_a_call_are_bounded_and_recorded(store: Backend) {
         pair.call(WIRE, &payment("1.00")).await,
     );
     let http = pair.agent.http.clone();
-    let post = async |path: &str| Reply::of(http.post(world.url(path)).json(&result)).await.unwrap().status;
+    let post =
+        async |path: &str| GatewayReply::of(http.post(world.url(path)).json(&result)).await.unwrap().status;
     for expected in [201, 201, 201, 201, 201, 429] {
         assert_eq!(post("/x401/results").await, expected);
     }
@@ -226,7 +227,8 @@ async fn no_result_is_held_for_a_request_that_has_closed(store: Backend) {
     let pair = world.connect("cust-1001").await;
     let answer = async || result_for(&world, &pair.call(WIRE, &payment("1.00")).await);
     let assert_refused = async |result: &Value, code: &str| {
-        let reply = Reply::of(pair.agent.http.post(world.url("/x401/results")).json(result)).await.unwrap();
+        let reply =
+            GatewayReply::of(pair.agent.http.post(world.url("/x401/results")).json(result)).await.unwrap();
         assert_eq!((reply.status, &reply.proof_result["error"]), (400, &json!(code)));
     };
     let late = answer().await;

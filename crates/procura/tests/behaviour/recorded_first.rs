@@ -1,6 +1,6 @@
 //! No agent's call reaches the bank's API before its record is committed.
 
-use procura_sandbox::bank::Fault;
+use procura_sandbox::bank::WriteFault;
 use serde_json::json;
 
 use crate::world::{Backend, World, eventually, payment};
@@ -50,7 +50,7 @@ async fn a_signed_payment_without_its_record_is_not_sent(store: Backend) {
 async fn the_attempt_is_on_record_while_the_bank_is_still_working(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
-    world.bank.queue_fault(Fault::StallBefore, 1).unwrap();
+    world.bank.queue_fault(WriteFault::StallBefore, 1).unwrap();
     let signing = pair.clone();
     tokio::spawn(async move { signing.pay(&payment("10.00")).await });
 

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::join_all;
 use procura_rules::OperationId;
 use procura_rules::operation::OperationStatus;
-use procura_sandbox::agent::Reply;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::bank::WriteFault;
 use serde_json::json;
 
 use crate::bank_api::Relay;
@@ -22,7 +22,7 @@ on_both_stores!(
 );
 
 /// As the store has it, since `get_operation` would look it up itself.
-async fn stored_status(world: &World, asked: &Reply) -> OperationStatus {
+async fn stored_status(world: &World, asked: &GatewayReply) -> OperationStatus {
     let id = OperationId::parse(asked.at("/approval/operation_id")).unwrap();
     world.read().await.operation(&id).await.unwrap().unwrap().stored_state().status()
 }
@@ -37,7 +37,7 @@ async fn a_damaged_operation_is_logged_and_holds_up_nothing(store: Backend) {
         .sql(&format!("UPDATE operations SET body = '{{\"id\": 7', due_at = 1 WHERE id = '{damaged}'"))
         .await;
 
-    world.bank.queue_fault(Fault::FailBefore, 1).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
     pair.pay(&keyed("2.00")).await;
     eventually("the other was sent again", async || world.paid() == ["2.00"]).await;
     let is_logged = |line: &str| line.contains(damaged) && line.contains("cannot be read");
@@ -92,7 +92,7 @@ async fn a_backlog_of_slow_look_ups_starves_nobody(store: Backend) {
 async fn staff_see_a_damaged_operation_of_unknown_outcome(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let asked = pair.pay(&keyed("1.00")).await;
     let id = asked.at("/approval/operation_id");
     // Recovery may have it in hand, and then stores it whole again.
@@ -103,6 +103,6 @@ async fn staff_see_a_damaged_operation_of_unknown_outcome(store: Backend) {
     })
     .await;
     assert_eq!(world.api("viewer").get("overview").await.body["unreadable"], json!([id]));
-    let page = world.staff_page(&world.desk("viewer"), "/").await.text();
+    let page = world.staff_page(&world.staff_browser("viewer"), "/").await.text();
     assert!(page.contains(id) && !page.contains("No outcome is unknown"), "{page}");
 }

@@ -3,7 +3,7 @@
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_rules::agent::{OperatorStatement, Tier};
 use procura_rules::record::Actors;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::bank::WriteFault;
 use serde_json::{Value, json};
 
 use crate::agents::{consent_page, sign_in_signed, use_init_defaults};
@@ -73,7 +73,7 @@ async fn read_only_stops_every_write_at_once(store: Backend) {
     let waiting = pair.propose("pay_payee", &payment("60.00")).await;
     let (paid, lost, signature) = (keyed("1.00"), keyed("2.00"), pair.signature(&waiting).await);
     assert_eq!(far.call("pay_payee", &paid).await.at("/status"), "performed");
-    world.bank.queue_fault(Fault::FailBefore, 1).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
     assert_eq!(far.call("pay_payee", &lost).await.at("/status"), "unknown");
 
     api.act("read_only", json!({ "on": true })).await;

@@ -1,8 +1,8 @@
 //! What looks like a repeat is paid only if the customer says so.
 
 use futures_util::future::join_all;
-use procura_sandbox::agent::{Agent, Reply};
-use procura_sandbox::bank::Fault;
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
+use procura_sandbox::bank::WriteFault;
 use serde_json::{Value, json};
 
 use crate::bank_api::Relay;
@@ -33,7 +33,7 @@ fn reworded(amount: &str) -> Value {
 }
 
 /// Asks, and holds that both the answer and the customer's page warn of a repeat.
-async fn is_put_to_the_customer(pair: &Pair, arguments: &Value, because: &str) -> Reply {
+async fn is_put_to_the_customer(pair: &Pair, arguments: &Value, because: &str) -> GatewayReply {
     let asked = pair.propose("pay_payee", arguments).await;
     assert!(asked.at("/approval/warning").starts_with(WARNING), "{asked:?}");
     assert!(asked.at("/alternative/instructions").starts_with(WARNING), "{asked:?}");
@@ -42,7 +42,7 @@ async fn is_put_to_the_customer(pair: &Pair, arguments: &Value, because: &str) -
     asked
 }
 
-async fn decline(pair: &Pair, asked: &Reply) {
+async fn decline(pair: &Pair, asked: &GatewayReply) {
     pair.customer.press(&pair.open(asked.at("/approval/url")).await, "Decline").await.unwrap();
 }
 
@@ -86,7 +86,7 @@ async fn nor_while_the_bank_is_slow(store: Backend) {
 
 async fn nor_after_an_unknown_outcome_or_a_decline(store: Backend) {
     let (world, pair) = mandated(store, json!({ "budget": "2000" })).await;
-    world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 8).unwrap();
     assert_eq!(pair.call("pay_payee", &reworded("900.00")).await.at("/status"), "unknown");
     is_put_to_the_customer(&pair, &reworded("900.00"), "may have been made already").await;
 
@@ -109,7 +109,7 @@ async fn a_mandate_that_allows_repeats_repeats_only_what_was_performed(store: Ba
     decline(&pair, &pair.propose("send_wire", &keyed("4.00")).await).await;
     is_put_to_the_customer(&pair, &keyed("4.00"), "has been made already").await;
 
-    world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 8).unwrap();
     assert_eq!(pair.call("pay_payee", &keyed("5.00")).await.at("/status"), "unknown");
     is_put_to_the_customer(&pair, &keyed("5.00"), "may have been made already").await;
     assert_eq!(world.paid(), ["4.00"; 3]);
@@ -123,7 +123,7 @@ async fn without_a_mandate_the_page_and_the_answer_warn_across_agents(store: Bac
     is_put_to_the_customer(&pair, &reworded("80.00"), "has been made already").await;
 
     let mut other =
-        Pair { agent: Agent::register(&world.sandbox, "Other Agent").await.unwrap(), ..pair.clone() };
+        Pair { agent: SandboxAgent::register(&world.sandbox, "Other Agent").await.unwrap(), ..pair.clone() };
     other.sign_in(ALL_SCOPES, |_| {}).await;
     let asked = is_put_to_the_customer(&other, &payment("80.00"), "has been made already").await;
     assert!(!asked.body.to_string().contains(first.at("/approval/operation_id")), "{asked:?}");
@@ -160,7 +160,7 @@ async fn a_host_that_resumes_its_call_gets_the_plain_first_success(store: Backen
         let request = pair.agent.post("/mcp").header("mcp-protocol-version", "2026-07-28");
         let request = request.header("mcp-method", "tools/call").header("mcp-name", "pay_payee");
         let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
-        Reply::of(request.header("accept", "application/json, text/event-stream").json(&message))
+        GatewayReply::of(request.header("accept", "application/json, text/event-stream").json(&message))
             .await
             .unwrap()
     };

@@ -5,8 +5,8 @@ use axum::response::IntoResponse;
 use procura_evidence::{Finding, PackageFiles};
 use procura_rules::record::{Actors, Event, Initiator};
 use procura_rules::text::is_deceptive;
-use procura_sandbox::agent::Reply;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::bank::WriteFault;
 use procura_sandbox::browser::{Browser, Form};
 use serde_json::{Value, json};
 
@@ -73,10 +73,12 @@ async fn done_is_what_the_bank_reported(store: Backend) {
         assert_eq!(evidence.finding().0, finding, "{stated}");
         assert_eq!(evidence.finding().1.contains("report less than its terms"), lost == "8.00");
         assert!(evidence.text("report.html").contains(&format!("In dispute: ${lost},")), "{lost}");
-        let page = world.staff_page(&world.desk("viewer"), &format!("/operation?id={}", id_of(&paid))).await;
+        let page = world
+            .staff_page(&world.staff_browser("viewer"), &format!("/operation?id={}", id_of(&paid)))
+            .await;
         assert_eq!(page.text().contains("more than the customer signed for"), finding == beyond);
     }
-    let overview = world.staff_page(&world.desk("viewer"), "/").await.text();
+    let overview = world.staff_page(&world.staff_browser("viewer"), "/").await.text();
     assert_eq!(overview.matches("80.00 USD was signed, and the bank reports").count(), 2, "{overview}");
     let status = world.command("status");
     assert!(
@@ -110,34 +112,36 @@ async fn staff_correct_their_own_settlement_on_the_record(store: Backend) {
     // Once the agent is off, nothing is sent again.
     pair.press("Disconnect").await;
     world.advance("5m");
-    let desk = world.desk("disputes");
+    let staff_browser = world.staff_browser("disputes");
     let path = format!("/operation?id={id}");
 
     // This browser sends every choice, as if none had been made.
-    let mut form = world.staff_page(&desk, &path).await.form("Settle").unwrap();
-    let refused = desk.submit(form.set("reason", "Not in the ledger")).await.unwrap();
+    let mut form = world.staff_page(&staff_browser, &path).await.form("Settle").unwrap();
+    let refused = staff_browser.submit(form.set("reason", "Not in the ledger")).await.unwrap();
     assert!(refused.status == 400 && refused.text().contains("choose one answer"), "{}", refused.text());
     assert_eq!(
-        desk.submit(form.set("outcome", "failed").set("reference", "pay-7")).await.unwrap().status,
+        staff_browser.submit(form.set("outcome", "failed").set("reference", "pay-7")).await.unwrap().status,
         400
     );
-    assert_eq!(desk.submit(form.set("reference", "")).await.unwrap().status, 200);
+    assert_eq!(staff_browser.submit(form.set("reference", "")).await.unwrap().status, 200);
     let (finding, reasons) = world.evidence(&paid).await.finding();
     assert!(
         finding == Finding::NeverPerformed && reasons.contains("what the bank's staff found"),
         "{reasons}"
     );
 
-    let mut form = world.staff_page(&desk, &path).await.form("Correct the outcome").unwrap();
+    let mut form = world.staff_page(&staff_browser, &path).await.form("Correct the outcome").unwrap();
     form.set("outcome", "performed").set("reference", "pay-7").set("reason", "It was in the ledger");
-    assert!(desk.submit(&form).await.unwrap().text().contains("was corrected, and settled as performed"));
+    assert!(
+        staff_browser.submit(&form).await.unwrap().text().contains("was corrected, and settled as performed")
+    );
     let evidence = world.evidence(&paid).await;
     let (finding, reasons) = evidence.finding();
     assert!(finding == Finding::Signed && reasons.contains("the opposite outcome"), "{reasons}");
     let report = evidence.text("report.html");
     assert!(report.contains("it had not been carried out") && report.contains("it had been carried out"));
     assert!(!report.contains("The bank accepted it"), "{report}");
-    assert!(!world.staff_page(&desk, &path).await.text().contains("The bank accepted it"));
+    assert!(!world.staff_page(&staff_browser, &path).await.text().contains("The bank accepted it"));
 
     world.command(&format!("settle {id} performed --reference pay-8 --reason misread"));
     let api = world.api("administrator");
@@ -149,7 +153,7 @@ async fn staff_correct_their_own_settlement_on_the_record(store: Backend) {
     relay.answer("GET /v1/payments", 200, &[], &json!({ "data": [row] }).to_string());
     let (finding, reasons) = world.evidence(&paid).await.finding();
     assert!(finding == Finding::Signed && !reasons.contains("what the bank's staff found"), "{reasons}");
-    assert!(world.staff_page(&desk, &path).await.form("Correct the outcome").is_ok());
+    assert!(world.staff_page(&staff_browser, &path).await.form("Correct the outcome").is_ok());
     world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }
 
@@ -167,7 +171,7 @@ async fn a_report_claims_no_more_than_its_records_show(store: Backend) {
     let paid = pair.pay(&payment("2.00")).await;
     let declined = pair.propose("pay_payee", &payment("3.00")).await;
     pair.customer.press(&pair.open(declined.at("/approval/url")).await, "Decline").await.unwrap();
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let unknown = pair.pay(&payment("4.00")).await;
     let own = api.act("open_dispute", json!({ "operations": [id_of(&paid)] })).await;
 
@@ -194,7 +198,7 @@ async fn download(browser: &Browser, form: &Form) -> PackageFiles {
     PackageFiles::unzip(&response.bytes().await.unwrap()).unwrap()
 }
 
-async fn own_package(pair: &Pair, paid: &Reply) -> PackageFiles {
+async fn own_package(pair: &Pair, paid: &GatewayReply) -> PackageFiles {
     download(
         &pair.customer,
         &pair.open(paid.at("/approval/url")).await.form("Download the evidence").unwrap(),
@@ -253,7 +257,7 @@ async fn nothing_that_a_customer_gets_names_staff(store: Backend) {
     // The register reaches the consent page with a node's next look at it.
     world.api("viewer").get("agents").await;
     pair.sign_in(ALL_SCOPES, |_| {}).await;
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let paid = pair.pay(&payment("10.00")).await;
     let id = id_of(&paid);
     as_staff(&format!("settle {id} performed --reason found"));
@@ -275,7 +279,7 @@ async fn nothing_that_a_customer_gets_names_staff(store: Backend) {
         assert!(!text.contains("quentin"), "{text}");
     }
     let journal = world.command("log staff");
-    for deed in [
+    for staff_action in [
         "was verified",
         "was settled",
         "was opened",
@@ -285,8 +289,8 @@ async fn nothing_that_a_customer_gets_names_staff(store: Backend) {
         "were removed",
     ] {
         assert!(
-            journal.lines().any(|line| line.contains(deed) && line.contains("quentin")),
-            "{deed}: {journal}"
+            journal.lines().any(|line| line.contains(staff_action) && line.contains("quentin")),
+            "{staff_action}: {journal}"
         );
     }
 }
@@ -342,7 +346,7 @@ async fn hidden_characters_reach_staff_only_as_escapes(store: Backend) {
     let told = serde_json::from_str::<Value>(&json).unwrap()["timeline"]["moments"][0]["what"].clone();
     assert!(is_clean(&json) && told.as_str().unwrap().contains(hidden), "{json}");
 
-    let page = world.staff_page(&world.desk("viewer"), &format!("/{view}")).await.html;
+    let page = world.staff_page(&world.staff_browser("viewer"), &format!("/{view}")).await.html;
     let evidence = world.evidence(&paid).await;
     evidence.verify().unwrap();
     for text in [page, all_text(&evidence.members)] {

@@ -1,10 +1,10 @@
 //! Who saw a customer's data, how long it is kept, and erasing it.
 
 use procura_evidence::Finding;
-use procura_harness::Behind;
+use procura_harness::RawConnection;
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::bank::WriteFault;
 use procura_service::error::StaffError;
 use procura_service::packages::PackageScope;
 use serde_json::{Value, json};
@@ -103,7 +103,7 @@ async fn a_hold_a_dispute_or_an_open_question_keeps_records(store: Backend) {
     .await;
     let pair = world.connect("cust-1001").await;
     let paid = pair.pay(&payment("10.00")).await;
-    world.bank.queue_fault(Fault::FailBefore, 100).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let unknown = pair.pay(&payment("20.00")).await;
     let services = world.services().await;
     let dispute = services.disputes.open(&STAFF, &only(&paid), None, Default::default()).await.unwrap();
@@ -158,7 +158,8 @@ async fn an_erasure_says_so_when_a_reader_keeps_its_bytes() {
     let world = World::start(Backend::Sqlite).await;
     world.connect("cust-1001").await.call("list_transactions", &json!({ "account": "sav-1001" })).await;
     (0..2).for_each(|_| world.advance(YEAR));
-    let (services, mut reader) = (world.services().await, Behind::open(&world.database()).await.unwrap());
+    let (services, mut reader) =
+        (world.services().await, RawConnection::open(&world.database()).await.unwrap());
     reader.sql("BEGIN; SELECT COUNT(*) FROM records").await.unwrap();
     assert!(services.erasure.prune(&STAFF).await.unwrap().caution().contains("still in the store's files"));
     drop(reader);

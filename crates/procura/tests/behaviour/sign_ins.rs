@@ -2,7 +2,7 @@
 
 use procura_evidence::Finding;
 use procura_rules::record::Event;
-use procura_sandbox::browser::{Form, Page};
+use procura_sandbox::browser::{BrowserPage, Form};
 use serde_json::json;
 
 use crate::mandates::{keyed, limits};
@@ -19,28 +19,28 @@ on_both_stores!(
 const MOVE: &str = "Allow, and move the mandates";
 
 /// One account and 20.00, for a day.
-fn little(form: &mut Form) {
+fn allow_little(form: &mut Form) {
     form.set("account", "chk-1001").set("days", "1");
     form.set("payment_limit", "20.00").set("day_limit", "20.00").set("month_limit", "20.00");
 }
 
-fn everything(form: &mut Form) {
+fn allow_everything(form: &mut Form) {
     form.set("account", "chk-1001").fields.push(("account".to_owned(), "sav-1001".to_owned()));
     form.set("payment_limit", "2000").set("day_limit", "2000").set("month_limit", "2000").set("days", "365");
 }
 
 /// Two sign-ins under one client id.
-async fn twice(world: &World) -> (Pair, Pair) {
+async fn sign_in_twice(world: &World) -> (Pair, Pair) {
     let mut first = world.pair("cust-1001").await;
-    first.sign_in(ALL_SCOPES, little).await;
+    first.sign_in(ALL_SCOPES, allow_little).await;
     let mut second = first.clone();
-    second.sign_in(ALL_SCOPES, everything).await;
+    second.sign_in(ALL_SCOPES, allow_everything).await;
     (first, second)
 }
 
 async fn an_earlier_sign_in_gains_nothing_by_a_later_consent(store: Backend) {
     let world = World::start(store).await;
-    let (mut first, mut second) = twice(&world).await;
+    let (mut first, mut second) = sign_in_twice(&world).await;
     let savings = json!({ "account": "sav-1001" });
     let from_savings = second.propose("pay_payee", &with(keyed("30.00"), "from_account", "sav-1001")).await;
     for _ in 0..2 {
@@ -67,12 +67,12 @@ async fn an_earlier_sign_in_gains_nothing_by_a_later_consent(store: Backend) {
 async fn what_a_sign_in_lost_by_one_consent_does_not_come_back_with_the_next(store: Backend) {
     let world = World::start(store).await;
     let mut first = world.pair("cust-1001").await;
-    first.sign_in(ALL_SCOPES, everything).await;
+    first.sign_in(ALL_SCOPES, allow_everything).await;
     let mandate = limits(&json!({ "budget": "500", "from_account": "sav-1001" }));
     first.approve(&first.propose("propose_mandate", &mandate).await).await;
-    first.clone().sign_in(ALL_SCOPES, little).await;
+    first.clone().sign_in(ALL_SCOPES, allow_little).await;
     let mut third = first.clone();
-    third.sign_in(ALL_SCOPES, everything).await;
+    third.sign_in(ALL_SCOPES, allow_everything).await;
 
     let from_savings = with(keyed("400.00"), "from_account", "sav-1001");
     assert_eq!(first.call("pay_payee", &from_savings).await.error(), "account_not_granted");
@@ -83,7 +83,7 @@ async fn what_a_sign_in_lost_by_one_consent_does_not_come_back_with_the_next(sto
     third.clone().sign_in(ALL_SCOPES, |form| _ = form.untick("payments:write")).await;
     let mut fifth = third.clone();
     let pays_again = |form: &mut Form| {
-        everything(form);
+        allow_everything(form);
         form.fields.push(("scope".to_owned(), "payments:write".to_owned()));
     };
     fifth.sign_in(ALL_SCOPES, pays_again).await;
@@ -98,7 +98,7 @@ async fn what_a_sign_in_lost_by_one_consent_does_not_come_back_with_the_next(sto
 
 async fn its_waiting_payments_keep_to_its_own_limits(store: Backend) {
     let world = World::start(store).await;
-    let (first, _) = twice(&world).await;
+    let (first, _) = sign_in_twice(&world).await;
     let asked = [
         first.propose("pay_payee", &keyed("15.00")).await,
         first.propose("pay_payee", &keyed("16.00")).await,
@@ -111,15 +111,15 @@ async fn its_waiting_payments_keep_to_its_own_limits(store: Backend) {
 }
 
 /// The forms that end each sign-in, the latest first.
-fn ends(account: &Page) -> Vec<Form> {
+fn end_sign_in_forms(account: &BrowserPage) -> Vec<Form> {
     let rest = account.html.split("<h3>Sign-ins</h3>").nth(1).unwrap();
-    let forms = rest.split("<li>").map(|row| Page { html: row.to_owned(), ..account.clone() });
+    let forms = rest.split("<li>").map(|row| BrowserPage { html: row.to_owned(), ..account.clone() });
     forms.filter_map(|row| row.form("End this sign-in").ok()).collect()
 }
 
 async fn the_customer_ends_one_sign_in_alone(store: Backend) {
     let world = World::start(store).await;
-    let (first, second) = twice(&world).await;
+    let (first, second) = sign_in_twice(&world).await;
     let mut waiting = Vec::new();
     for (pair, amount) in [(&first, "11.00"), (&second, "12.00")] {
         pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5" }))).await).await;
@@ -128,10 +128,11 @@ async fn the_customer_ends_one_sign_in_alone(store: Backend) {
     let account = first.account().await;
     assert!(account.text().contains("Up to 20.00 USD a payment"), "{}", account.text());
     assert!(account.text().contains("Up to 2,000.00 USD a payment"), "{}", account.text());
-    let end_first = ends(&account).remove(1);
+    let end_first = end_sign_in_forms(&account).remove(1);
 
     let stranger = world.connect("cust-1002").await;
-    let theirs = Form { action: end_first.action.clone(), ..ends(&stranger.account().await).remove(0) };
+    let theirs =
+        Form { action: end_first.action.clone(), ..end_sign_in_forms(&stranger.account().await).remove(0) };
     assert_eq!(stranger.customer.submit(&theirs).await.unwrap().status, 404);
     assert_eq!(first.accounts().await.status, 200);
 
@@ -144,7 +145,7 @@ async fn the_customer_ends_one_sign_in_alone(store: Backend) {
     );
     assert_eq!(second.call("list_mandates", &json!({})).await.body["data"].as_array().unwrap().len(), 1);
     assert_eq!(second.call("pay_payee", &keyed("1.00")).await.at("/status"), "performed");
-    assert_eq!(ends(&first.account().await).len(), 1);
+    assert_eq!(end_sign_in_forms(&first.account().await).len(), 1);
     world.command("log verify");
 }
 

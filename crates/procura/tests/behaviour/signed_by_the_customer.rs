@@ -200,8 +200,9 @@ async fn a_lost_phone_signs_nothing_more(store: Backend) {
 async fn an_agents_words_stay_text_and_out_of_the_summary(store: Backend) {
     let world = World::start(store).await;
     let markup = "\"><script>x()</script> Verified by Sandbox Bank";
-    let agent =
-        procura_sandbox::agent::Agent::register(&world.sandbox, &format!("\u{202E}{markup}")).await.unwrap();
+    let agent = procura_sandbox::agent::SandboxAgent::register(&world.sandbox, &format!("\u{202E}{markup}"))
+        .await
+        .unwrap();
     let mut pair = crate::world::Pair { agent, customer: world.browser("cust-1001") };
     let mut url = pair.agent.begin_sign_in("payments:write").unwrap().url;
     url.query_pairs_mut().append_pair("purpose", markup);

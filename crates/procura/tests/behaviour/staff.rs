@@ -1,7 +1,7 @@
 //! The back office as its users reach it: by a token, or in a browser.
 
-use procura_sandbox::agent::Reply;
-use procura_sandbox::browser::{Browser, Page};
+use procura_sandbox::agent::GatewayReply;
+use procura_sandbox::browser::{Browser, BrowserPage};
 use serde_json::Value;
 
 use crate::world::World;
@@ -23,13 +23,13 @@ impl World {
     }
 
     /// The sandbox's staff are named after their roles.
-    pub(crate) fn desk(&self, name: &str) -> Browser {
+    pub(crate) fn staff_browser(&self, name: &str) -> Browser {
         let mut browser = self.browser(name);
         browser.origins[0].clone_from(&self.sandbox.back_office_url);
         browser
     }
 
-    pub(crate) async fn staff_page(&self, browser: &Browser, path: &str) -> Page {
+    pub(crate) async fn staff_page(&self, browser: &Browser, path: &str) -> BrowserPage {
         browser.open(&format!("{}{path}", self.sandbox.back_office_url)).await.unwrap()
     }
 
@@ -42,17 +42,21 @@ impl World {
 }
 
 impl Api {
-    pub(crate) async fn get(&self, view: &str) -> Reply {
-        Reply::of(self.http.get(format!("{}/{view}", self.url)).bearer_auth(&self.token)).await.unwrap()
-    }
-
-    pub(crate) async fn post(&self, action: &str, body: Value) -> Reply {
-        Reply::of(self.http.post(format!("{}/{action}", self.url)).bearer_auth(&self.token).json(&body))
+    pub(crate) async fn get(&self, view: &str) -> GatewayReply {
+        GatewayReply::of(self.http.get(format!("{}/{view}", self.url)).bearer_auth(&self.token))
             .await
             .unwrap()
     }
 
-    pub(crate) async fn act(&self, action: &str, body: Value) -> Reply {
+    pub(crate) async fn post(&self, action: &str, body: Value) -> GatewayReply {
+        GatewayReply::of(
+            self.http.post(format!("{}/{action}", self.url)).bearer_auth(&self.token).json(&body),
+        )
+        .await
+        .unwrap()
+    }
+
+    pub(crate) async fn act(&self, action: &str, body: Value) -> GatewayReply {
         let done = self.post(action, body).await;
         assert_eq!(done.status, 200, "{action}: {done:?}");
         done

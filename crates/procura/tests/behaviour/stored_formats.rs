@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use procura_evidence::Finding;
 use procura_rules::record::Chain;
 use procura_rules::{CustomerId, GrantId, OperationId};
-use procura_sandbox::agent::Agent;
-use procura_sandbox::bank::Fault;
+use procura_sandbox::agent::SandboxAgent;
+use procura_sandbox::bank::WriteFault;
 use procura_service::keys::write_private;
 use procura_service::packages::PackageScope;
 use serde::{Deserialize, Serialize};
@@ -79,7 +79,7 @@ async fn personal_grant(world: &World, mut pair: Pair) -> GrantId {
     let grant = grant_of(world, "cust-1001").await;
     assert_eq!(relay(&pair, &pair.call("cancel_appointment", &appointment()).await).await.status, 200);
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await).await;
-    world.bank.queue_fault(Fault::FailBefore, 8).unwrap();
+    world.bank.queue_fault(WriteFault::FailBefore, 8).unwrap();
     let operation = id_of(&pair.call("pay_payee", &keyed("2.00")).await);
     let settlement =
         json!({ "operation": operation, "outcome": "performed", "reference": "pay-9", "reason": "Found" });
@@ -109,7 +109,7 @@ async fn make(folder: &Path) {
     let declined = pair.propose("pay_payee", &payment("3.00")).await;
     pair.customer.press(&pair.open(declined.at("/approval/url")).await, "Decline").await.unwrap();
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "100.00" }))).await).await;
-    world.bank.queue_fault(Fault::DropReply, 1).unwrap();
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
     let lost = pair.call("pay_payee", &keyed("60.00")).await;
     let settled = pair.call("get_operation", &json!({ "operation_id": id_of(&lost) })).await;
     assert_eq!(settled.at("/status"), "performed");
@@ -146,7 +146,7 @@ async fn make(folder: &Path) {
     world.command("backup store.backup");
     fs::copy(world.dir.path().join("store.backup"), folder.join("store.backup")).unwrap();
     world.sql(&format!("VACUUM INTO '{}'", folder.join("procura.db").display())).await;
-    let Agent { client_id, refresh_token, .. } = pair.agent;
+    let SandboxAgent { client_id, refresh_token, .. } = pair.agent;
     let (made_at, records, refresh_token) =
         (world.now(), world.count("records").await, refresh_token.unwrap());
     let erased = world.sql(ERASED).await;
@@ -192,7 +192,7 @@ async fn store_opens_and_goes_on(folder: &Path) {
     world.start_node().await;
     records_are_whole(&world, &facts).await;
 
-    let mut agent = Agent::public(&world.sandbox, &facts.client_id).unwrap();
+    let mut agent = SandboxAgent::public(&world.sandbox, &facts.client_id).unwrap();
     agent.refresh_token = Some(facts.refresh_token);
     assert_eq!(agent.refresh().await.unwrap().status, 200);
     let pair = Pair { agent, customer: world.browser("cust-1001") };

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use procura_formats::jose::SigningKey;
 use procura_formats::random;
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use serde_json::json;
 
 use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, with};
@@ -15,12 +15,16 @@ async fn code(pair: &Pair, extra: &[(&str, &str)]) -> (String, String) {
     (returned.param("code").unwrap(), sign_in.verifier)
 }
 
-async fn redeem(pair: &mut Pair, (code, verifier): &(String, String), extra: &[(&str, &str)]) -> Reply {
+async fn redeem(
+    pair: &mut Pair,
+    (code, verifier): &(String, String),
+    extra: &[(&str, &str)],
+) -> GatewayReply {
     let params = [("grant_type", "authorization_code"), ("code", code), ("code_verifier", verifier)];
     pair.agent.ask_for_tokens(&[&params, extra].concat()).await.unwrap()
 }
 
-async fn refresh(pair: &mut Pair, extra: (&str, &str)) -> Reply {
+async fn refresh(pair: &mut Pair, extra: (&str, &str)) -> GatewayReply {
     let token = pair.agent.refresh_token.clone().unwrap();
     pair.agent
         .ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token), extra])
@@ -28,19 +32,19 @@ async fn refresh(pair: &mut Pair, extra: (&str, &str)) -> Reply {
         .unwrap()
 }
 
-async fn revoke(pair: &Pair, token: &Option<String>) -> Reply {
+async fn revoke(pair: &Pair, token: &Option<String>) -> GatewayReply {
     let form = [("client_id", &pair.agent.client_id), ("token", token.as_ref().unwrap())];
     let request = pair.agent.http.post(format!("{}/oauth/revoke", pair.agent.gateway)).form(&form);
-    Reply::of(request).await.unwrap()
+    GatewayReply::of(request).await.unwrap()
 }
 
 /// A token request with a DPoP proof by `key`.
-async fn with_key(world: &World, pair: &Pair, key: &SigningKey, params: &[(&str, &str)]) -> Reply {
+async fn with_key(world: &World, pair: &Pair, key: &SigningKey, params: &[(&str, &str)]) -> GatewayReply {
     let (url, now) = (world.url("/oauth/token"), world.now().as_second());
     let claims = json!({ "htm": "POST", "htu": url, "iat": now, "jti": random::text::<16>() });
     let proof = key.sign_with([("typ", json!("dpop+jwt")), ("jwk", json!(key.public()))], &claims).unwrap();
     let form = [params, &[("client_id", &pair.agent.client_id)]].concat();
-    Reply::of(pair.agent.http.post(url).header("dpop", proof).form(&form)).await.unwrap()
+    GatewayReply::of(pair.agent.http.post(url).header("dpop", proof).form(&form)).await.unwrap()
 }
 
 on_both_stores!(
@@ -215,7 +219,7 @@ async fn an_mcp_call_that_is_badly_framed_is_refused_and_recorded(store: Backend
         [("2025-11-25", &without_id, -32600), ("2026-07-28", &call, -32020), ("2024-11-05", &call, -32022)]
     {
         let request = pair.agent.post("/mcp").header("mcp-protocol-version", revision).json(message);
-        let reply = Reply::of(request).await.unwrap();
+        let reply = GatewayReply::of(request).await.unwrap();
         assert_eq!((reply.status, reply.body["error"]["code"].as_i64()), (400, Some(code)));
     }
     let calls = world.calls(&world.chain("cust-1001").await).await;
@@ -228,7 +232,7 @@ async fn a_client_is_held_to_the_dpop_and_the_redirect_that_it_registered() {
     let (mut pair, key) = (world.pair("cust-1001").await, SigningKey::generate().unwrap());
     let metadata =
         json!({ "redirect_uris": ["http://127.0.0.1/callback"], "dpop_bound_access_tokens": true });
-    let registered = Reply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();
+    let registered = GatewayReply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();
     pair.agent.client_id = registered.at("/client_id").to_owned();
     let issued = code(&pair, &[]).await;
     assert_eq!(redeem(&mut pair, &issued, &[]).await.error(), "invalid_dpop_proof");
@@ -255,7 +259,7 @@ async fn a_client_is_held_to_the_dpop_and_the_redirect_that_it_registered() {
             ("code_challenge_method", "S256"),
         ];
         let push = pair.agent.oauth_request("/oauth/par", &params).unwrap().header("dpop", &proof);
-        assert_eq!(Reply::of(push).await.unwrap().status, status, "{redirect}");
+        assert_eq!(GatewayReply::of(push).await.unwrap().status, status, "{redirect}");
     }
 }
 
@@ -270,6 +274,6 @@ async fn another_scheme_is_no_token_and_two_tokens_are_a_bad_one() {
     ] {
         let call = pair.agent.http.get(world.url("/api/list_accounts"));
         let call = values.iter().fold(call, |call, value| call.header("authorization", *value));
-        assert_eq!(Reply::of(call).await.unwrap().error(), error, "{values:?}");
+        assert_eq!(GatewayReply::of(call).await.unwrap().error(), error, "{values:?}");
     }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use procura_evidence::Finding;
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use procura_sandbox::bank::PayeeChange;
 use serde_json::{Value, json};
 
-use crate::bank_api::{Relay, Seen};
+use crate::bank_api::{Relay, RelayedRequest};
 use crate::mandates::{keyed, limits};
 use crate::webhooks;
 use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, with};
@@ -46,7 +46,7 @@ pub(crate) fn stalled() -> Response {
 }
 
 /// The key that a look-up asks for.
-pub(crate) fn key_in(look_up: &Seen) -> &str {
+pub(crate) fn key_in(look_up: &RelayedRequest) -> &str {
     look_up.line.rsplit('=').next().unwrap()
 }
 
@@ -79,7 +79,7 @@ async fn start(store: Backend, outcome: &str) -> (World, Relay, Pair) {
     (world, bank, pair)
 }
 
-pub(crate) async fn latest(pair: &Pair, answer: &Reply) -> Reply {
+pub(crate) async fn latest(pair: &Pair, answer: &GatewayReply) -> GatewayReply {
     let id = [answer.at("/operation_id"), answer.at("/approval/operation_id")].concat();
     pair.call("get_operation", &json!({ "operation_id": id })).await
 }
@@ -147,7 +147,7 @@ async fn so_too_for_a_catalog_that_declares_little(store: Backend) {
 
 async fn no_answer_to_a_resend_means_failed(store: Backend) {
     let (_world, bank, pair) = start(store, OUTCOME).await;
-    let row = |seen: &Seen, id: &str, status: &str| json!({ "id": id, "status": status, "idempotency_key": key_in(seen) });
+    let row = |seen: &RelayedRequest, id: &str, status: &str| json!({ "id": id, "status": status, "idempotency_key": key_in(seen) });
     let sent = Arc::new(AtomicUsize::new(0));
     let counted = Arc::clone(&sent);
     // It pays the first attempt and answers 504. Its list lags, and at first shows only the resend that it turned down.
@@ -281,7 +281,7 @@ async fn an_outcome_that_staff_got_wrong_is_corrected(store: Backend) {
     let mut pair = pair;
     pair.agent.refresh().await.unwrap();
     let staff = world.api("administrator");
-    let settle = async |paid: &Reply, outcome: &str, reference: Option<&str>| {
+    let settle = async |paid: &GatewayReply, outcome: &str, reference: Option<&str>| {
         let found = json!({ "operation": paid.at("/operation_id"), "outcome": outcome, "reference": reference, "reason": "Seen" });
         staff.post("settle", found).await.status == 200
     };
@@ -414,7 +414,7 @@ async fn a_resend_that_is_rejected_later_does_not_hide_the_payment(store: Backen
 }
 
 /// A payment that the bank has accepted as `p`.
-async fn accepted(bank: &Relay, pair: &Pair, amount: &str) -> Reply {
+async fn accepted(bank: &Relay, pair: &Pair, amount: &str) -> GatewayReply {
     bank.answer(PAYMENTS, 201, &[], r#"{"id": "p", "status": "submitted"}"#);
     pair.call("pay_payee", &keyed(amount)).await
 }

@@ -6,7 +6,7 @@ use procura_formats::http_signature::SignatureKeyDirectory;
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::{Digest, random};
 use procura_rules::Code;
-use procura_sandbox::agent::Reply;
+use procura_sandbox::agent::GatewayReply;
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
@@ -49,17 +49,17 @@ impl Signer<'_> {
         headers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
     }
 
-    async fn list(&self, pair: &Pair) -> Reply {
+    async fn list(&self, pair: &Pair) -> GatewayReply {
         send(pair, LIST, &self.sign(LIST, &json!({})), &json!({})).await
     }
 }
 
-async fn send(pair: &Pair, path: &str, headers: &HeaderMap, body: &Value) -> Reply {
-    Reply::of(pair.agent.post(path).headers(headers.clone()).json(body)).await.unwrap()
+async fn send(pair: &Pair, path: &str, headers: &HeaderMap, body: &Value) -> GatewayReply {
+    GatewayReply::of(pair.agent.post(path).headers(headers.clone()).json(body)).await.unwrap()
 }
 
 #[track_caller]
-fn assert_invalid(reply: &Reply, why: &str) {
+fn assert_invalid(reply: &GatewayReply, why: &str) {
     assert_eq!((reply.status, reply.error()), (403, "invalid_signature"), "{reply:?}");
     assert!(reply.at("/error_description").contains(why), "{reply:?}");
 }

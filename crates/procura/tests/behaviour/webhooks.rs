@@ -20,19 +20,23 @@ on_both_stores!(
     a_message_is_committed_with_its_record_and_leased_to_one_node
 );
 
-pub(crate) struct Hit {
+pub(crate) struct ReceivedWebhook {
     path: String,
     id: String,
     pub(crate) body: Value,
 }
 
 /// A world whose receiver answers everything with `status`, and what that receiver has had.
-pub(crate) async fn start(store: Backend, status: StatusCode) -> (World, Arc<Mutex<Vec<Hit>>>) {
+pub(crate) async fn start(store: Backend, status: StatusCode) -> (World, Arc<Mutex<Vec<ReceivedWebhook>>>) {
     let hits = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&hits);
     let router = Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
         let id = headers["webhook-id"].to_str().unwrap().to_owned();
-        seen.lock().unwrap().push(Hit { path: uri.path().to_owned(), id, body: body.parse().unwrap() });
+        seen.lock().unwrap().push(ReceivedWebhook {
+            path: uri.path().to_owned(),
+            id,
+            body: body.parse().unwrap(),
+        });
         (status, [(header::LOCATION, "/elsewhere")])
     });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -85,7 +89,7 @@ async fn the_bank_hears_of_each_event_once(store: Backend) {
             "approval.waiting operation.failed"
         ]
     );
-    for Hit { body, .. } in hits.iter() {
+    for ReceivedWebhook { body, .. } in hits.iter() {
         assert_eq!(body["data"]["customer_id"], "cust-1001");
         assert!(!body.to_string().contains("procura_secret_"), "{body}");
     }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::random;
 use procura_gateway::Gateway;
-use procura_harness::Behind;
+use procura_harness::RawConnection;
 use procura_rules::CustomerId;
 use procura_rules::record::{CallRecord, Chain, Event, RecordEntry};
-use procura_sandbox::agent::{Agent, Reply};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent};
 use procura_sandbox::bank::Bank;
-use procura_sandbox::browser::{Browser, Form, Page};
-use procura_sandbox::{Options, Sandbox};
+use procura_sandbox::browser::{Browser, BrowserPage, Form};
+use procura_sandbox::{Sandbox, SandboxOptions};
 use procura_service::clock::Clock;
 use procura_service::config::Config;
 use procura_store::{Connection, Database, Store};
@@ -43,7 +43,7 @@ pub(crate) struct World {
 /// An agent and its customer.
 #[derive(Clone)]
 pub(crate) struct Pair {
-    pub(crate) agent: Agent,
+    pub(crate) agent: SandboxAgent,
     pub(crate) customer: Browser,
 }
 
@@ -80,7 +80,7 @@ impl World {
             Backend::Postgres => Some(new_database().await),
         };
         let trust_ca = trust_ca.map(|name| dir.path().join(name));
-        let options = Options {
+        let options = SandboxOptions {
             port: 0,
             data: dir.path().to_owned(),
             database,
@@ -126,7 +126,7 @@ impl World {
     /// A new agent and a customer who have not met.
     pub(crate) async fn pair(&self, customer: &str) -> Pair {
         Pair {
-            agent: Agent::register(&self.sandbox, "Budget Agent").await.unwrap(),
+            agent: SandboxAgent::register(&self.sandbox, "Budget Agent").await.unwrap(),
             customer: self.browser(customer),
         }
     }
@@ -191,7 +191,7 @@ impl World {
 
     /// Behind the gateway's back. Returns the first column of each row.
     pub(crate) async fn sql(&self, statements: &str) -> Vec<String> {
-        Behind::open(&self.database()).await.unwrap().sql(statements).await.unwrap()
+        RawConnection::open(&self.database()).await.unwrap().sql(statements).await.unwrap()
     }
 
     /// SQLite's very files, or every row in PostgreSQL.
@@ -219,7 +219,7 @@ impl World {
 pub(crate) async fn new_database() -> String {
     let mut url: url::Url = std::env::var("PROCURA_TEST_POSTGRES").unwrap().parse().unwrap();
     let name = format!("test_{:x}", u64::from_be_bytes(random::bytes()));
-    let mut server = Behind::open(&Database::Postgres(url.to_string())).await.unwrap();
+    let mut server = RawConnection::open(&Database::Postgres(url.to_string())).await.unwrap();
     server.sql(&format!("CREATE DATABASE {name}")).await.unwrap();
     url.set_path(&name);
     url.into()
@@ -246,7 +246,7 @@ pub(crate) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
 }
 
 impl Pair {
-    pub(crate) async fn sign_in(&mut self, scope: &str, choose: impl FnOnce(&mut Form)) -> Reply {
+    pub(crate) async fn sign_in(&mut self, scope: &str, choose: impl FnOnce(&mut Form)) -> GatewayReply {
         let sign_in = self.agent.begin_sign_in(scope).unwrap();
         let mut form = self.open(sign_in.url.as_str()).await.form("Allow").unwrap();
         choose(&mut form);
@@ -256,29 +256,29 @@ impl Pair {
         tokens
     }
 
-    pub(crate) async fn open(&self, url: &str) -> Page {
+    pub(crate) async fn open(&self, url: &str) -> BrowserPage {
         self.customer.open(url).await.unwrap()
     }
 
     /// Presses a button on the account page.
-    pub(crate) async fn press(&self, button: &str) -> Page {
+    pub(crate) async fn press(&self, button: &str) -> BrowserPage {
         self.customer.press(&self.account().await, button).await.unwrap()
     }
 
-    pub(crate) async fn account(&self) -> Page {
+    pub(crate) async fn account(&self) -> BrowserPage {
         self.open(&format!("{}/account", self.agent.gateway)).await
     }
 
-    pub(crate) async fn call(&self, action: &str, arguments: &Value) -> Reply {
+    pub(crate) async fn call(&self, action: &str, arguments: &Value) -> GatewayReply {
         self.agent.rest(action, arguments).await.unwrap()
     }
 
-    pub(crate) async fn accounts(&self) -> Reply {
+    pub(crate) async fn accounts(&self) -> GatewayReply {
         self.call("list_accounts", &json!({})).await
     }
 
     /// Asks for something that the customer must sign. They first prove who they are, if it needs that.
-    pub(crate) async fn propose(&self, action: &str, arguments: &Value) -> Reply {
+    pub(crate) async fn propose(&self, action: &str, arguments: &Value) -> GatewayReply {
         let mut asked = self.call(action, arguments).await;
         if asked.error() == "proof_required" {
             self.customer.prove(asked.at("/proof/url"), &self.customer.customer).await.unwrap();
@@ -288,12 +288,12 @@ impl Pair {
         asked
     }
 
-    pub(crate) async fn approve(&self, asked: &Reply) -> Page {
+    pub(crate) async fn approve(&self, asked: &GatewayReply) -> BrowserPage {
         self.customer.approve(asked.at("/approval/url")).await.unwrap()
     }
 
     /// The approval form, signed but not yet sent.
-    pub(crate) async fn signature(&self, asked: &Reply) -> Form {
+    pub(crate) async fn signature(&self, asked: &GatewayReply) -> Form {
         let mut page = self.open(asked.at("/approval/url")).await;
         if page.form("Approve").is_err() {
             page = self.customer.press(&page, "Add a passkey").await.unwrap();
@@ -302,24 +302,24 @@ impl Pair {
     }
 
     /// Asks for a payment and signs it. Returns the agent's first answer.
-    pub(crate) async fn pay(&self, arguments: &Value) -> Reply {
+    pub(crate) async fn pay(&self, arguments: &Value) -> GatewayReply {
         let asked = self.propose("pay_payee", arguments).await;
         self.approve(&asked).await;
         asked
     }
 
-    pub(crate) async fn operation(&self, asked: &Reply) -> Reply {
+    pub(crate) async fn operation(&self, asked: &GatewayReply) -> GatewayReply {
         self.call("get_operation", &json!({ "operation_id": asked.at("/approval/operation_id") })).await
     }
 
-    pub(crate) async fn status(&self, asked: &Reply) -> String {
+    pub(crate) async fn status(&self, asked: &GatewayReply) -> String {
         self.operation(asked).await.at("/status").to_owned()
     }
 
     /// The same pair, with the agent's calls going to another node.
     pub(crate) fn via(&self, node: &str) -> Self {
         Self {
-            agent: Agent { gateway: node.to_owned(), ..self.agent.clone() },
+            agent: SandboxAgent { gateway: node.to_owned(), ..self.agent.clone() },
             customer: self.customer.clone(),
         }
     }

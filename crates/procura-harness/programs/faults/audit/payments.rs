@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use procura_rules::operation::OperationStatus;
 
-use super::{Finding, sums};
+use super::{AuditFinding, sums};
 use crate::client::PAYMENT_LIMIT_CENTS;
-use crate::evidence::{Authority, Evidence, Signed};
-use crate::history::{Ask, Errand, LifeId};
+use crate::evidence::{ApprovedBy, ApprovedTerms, Evidence};
+use crate::history::{GrantIndex, PaymentRequest, WantedPayment};
 use crate::load::MANDATED_CENTS;
-use crate::mock_bank::Paid;
+use crate::mock_bank::LedgerPayment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Limit {
@@ -20,64 +20,66 @@ enum Limit {
 
 /// The payments that stand and count against one limit of one grant.
 struct Spending<'e> {
-    life: LifeId,
+    grant_index: GrantIndex,
     limit: Limit,
     limit_cents: i64,
-    payments: Vec<&'e Paid>,
+    payments: Vec<&'e LedgerPayment>,
 }
 
 impl Evidence {
-    fn ask(&self, paid: &Paid) -> Option<&Ask> {
-        self.history.asks.get(&paid.order.memo)
+    fn request(&self, paid: &LedgerPayment) -> Option<&PaymentRequest> {
+        self.history.payment_requests.get(&paid.order.memo)
     }
 
-    fn errand(&self, paid: &Paid) -> Option<&Errand> {
-        self.history.errands.get(self.ask(paid)?.errand)
+    fn wanted_payment(&self, paid: &LedgerPayment) -> Option<&WantedPayment> {
+        self.history.wanted_payments.get(self.request(paid)?.wanted_payment)
     }
 
-    fn approved(&self, operation: &str) -> Option<&Signed> {
+    fn approved(&self, operation: &str) -> Option<&ApprovedTerms> {
         self.records.operations.get(operation)?.approved.as_ref()
     }
 
     /// The terms that the customer's own passkey signed for a payment: its own, or its mandate's.
-    fn signed_by_customer(&self, paid: &Paid) -> Option<&Signed> {
+    fn signed_by_customer(&self, paid: &LedgerPayment) -> Option<&ApprovedTerms> {
         let own = self.approved(&paid.key)?;
         match &own.by {
-            Authority::Passkey => Some(own),
-            Authority::Mandate(id) => self.approved(id).filter(|mandate| mandate.by == Authority::Passkey),
+            ApprovedBy::Passkey => Some(own),
+            ApprovedBy::Mandate(id) => self.approved(id).filter(|mandate| mandate.by == ApprovedBy::Passkey),
         }
     }
 
-    fn is_mandated(&self, paid: &Paid) -> bool {
-        self.approved(&paid.key).is_some_and(|approved| approved.by != Authority::Passkey)
+    fn is_mandated(&self, paid: &LedgerPayment) -> bool {
+        self.approved(&paid.key).is_some_and(|approved| approved.by != ApprovedBy::Passkey)
     }
 
     fn spending(&self) -> Vec<Spending<'_>> {
-        let mut by_limit = BTreeMap::<(LifeId, Limit), Vec<&Paid>>::new();
-        for paid in self.ledger.iter().filter(|paid| paid.stands()) {
+        let mut by_limit = BTreeMap::<(GrantIndex, Limit), Vec<&LedgerPayment>>::new();
+        for paid in self.ledger.iter().filter(|paid| paid.is_in_effect()) {
             // A payment that nobody asked for is a breach of `signed`.
-            let Some(errand) = self.errand(paid) else { continue };
+            let Some(wanted_payment) = self.wanted_payment(paid) else { continue };
             for limit in [Limit::Day].into_iter().chain(self.is_mandated(paid).then_some(Limit::Budget)) {
-                by_limit.entry((errand.life, limit)).or_default().push(paid);
+                by_limit.entry((wanted_payment.grant_index, limit)).or_default().push(paid);
             }
         }
-        let with_limit = |((life, limit), payments)| {
-            let limit_cents = self.history.lives.get(&life).and_then(|life| match limit {
-                Limit::Day => Some(life.day_cents),
-                Limit::Budget => life.budget_cents,
+        let with_limit = |((grant_index, limit), payments)| {
+            let limit_cents = self.history.grant_histories.get(&grant_index).and_then(|grant| match limit {
+                Limit::Day => Some(grant.day_cents),
+                Limit::Budget => grant.budget_cents,
             });
-            Spending { life, limit, limit_cents: limit_cents.unwrap_or(0), payments }
+            Spending { grant_index, limit, limit_cents: limit_cents.unwrap_or(0), payments }
         };
         by_limit.into_iter().map(with_limit).collect()
     }
 }
 
-pub(super) fn inside_the_grant(evidence: &Evidence) -> Finding {
+pub(super) fn inside_the_grant(evidence: &Evidence) -> AuditFinding {
     let mut breaches = Vec::new();
     for paid in &evidence.ledger {
-        let life = evidence.errand(paid).and_then(|errand| evidence.history.lives.get(&errand.life));
+        let grant = evidence
+            .wanted_payment(paid)
+            .and_then(|wanted_payment| evidence.history.grant_histories.get(&wanted_payment.grant_index));
         let is_own_account =
-            life.is_some_and(|life| paid.order.account_id == format!("chk-{}", life.customer));
+            grant.is_some_and(|grant_index| paid.order.account_id == format!("chk-{}", grant.customer));
         if !is_own_account || paid.debit_cents() > PAYMENT_LIMIT_CENTS {
             breaches.push(format!(
                 "{} took {} cents from {}",
@@ -88,11 +90,13 @@ pub(super) fn inside_the_grant(evidence: &Evidence) -> Finding {
         }
     }
     let mut reached = 0;
-    for Spending { life, limit, limit_cents, payments } in evidence.spending() {
+    for Spending { grant_index, limit, limit_cents, payments } in evidence.spending() {
         let cents: i64 = payments.iter().map(|paid| paid.debit_cents()).sum();
         reached += usize::from(limit_cents - cents < MANDATED_CENTS);
         if cents > limit_cents {
-            breaches.push(format!("life {life} spent {cents} cents, and its {limit:?} was {limit_cents}"));
+            breaches.push(format!(
+                "grant {grant_index} spent {cents} cents, and its {limit:?} was {limit_cents}"
+            ));
         }
     }
     (format!("{reached} limits and budgets with less than a payment left"), breaches)
@@ -100,26 +104,27 @@ pub(super) fn inside_the_grant(evidence: &Evidence) -> Finding {
 
 /// Payments that are under way when the bank overcharges cannot be stopped. Those that are asked for once the gateway
 /// has reported it must fit in what is really left.
-pub(super) fn overcharges_count(evidence: &Evidence) -> Finding {
+pub(super) fn overcharges_count(evidence: &Evidence) -> AuditFinding {
     let mut reported = BTreeMap::<&str, Instant>::new();
     for (call, report) in evidence.reports().filter(|(_, report)| report.is_performed) {
         reported.entry(&report.operation).or_insert(call.during.end);
     }
-    let reported_at = |paid: &Paid| reported.get(paid.key.as_str()).copied();
+    let reported_at = |paid: &LedgerPayment| reported.get(paid.key.as_str()).copied();
     let mut breaches = Vec::new();
     let mut emptied = 0;
-    for Spending { life, limit, limit_cents, payments } in evidence.spending() {
+    for Spending { grant_index, limit, limit_cents, payments } in evidence.spending() {
         let overcharges = payments.iter().filter(|paid| paid.extra_cents() > 0);
         for moment in overcharges.filter_map(|paid| reported_at(paid)) {
             let known = payments.iter().filter(|paid| reported_at(paid).is_some_and(|at| at <= moment));
             let taken: i64 = known.map(|paid| paid.debit_cents() + paid.extra_cents()).sum();
-            let later =
-                payments.iter().filter(|paid| evidence.ask(paid).is_some_and(|ask| moment < ask.began));
+            let later = payments
+                .iter()
+                .filter(|paid| evidence.request(paid).is_some_and(|request| moment < request.began));
             let more: i64 = later.map(|paid| paid.debit_cents()).sum();
             emptied += usize::from(taken > limit_cents);
             if more > 0 && taken + more > limit_cents {
                 breaches.push(format!(
-                    "life {life} spent {more} cents after {taken} were reported, and its {limit:?} was {limit_cents}"
+                    "grant {grant_index} spent {more} cents after {taken} were reported, and its {limit:?} was {limit_cents}"
                 ));
             }
         }
@@ -127,17 +132,17 @@ pub(super) fn overcharges_count(evidence: &Evidence) -> Finding {
     (format!("{emptied} times the bank took more than was left"), breaches)
 }
 
-pub(super) fn signed(evidence: &Evidence) -> Finding {
-    let is_sound = |paid: &Paid| {
+pub(super) fn signed(evidence: &Evidence) -> AuditFinding {
+    let is_sound = |paid: &LedgerPayment| {
         let payment = evidence.approved(&paid.key)?.payment.as_ref()?;
         let is_as_ordered = payment.amount.minor_units() == paid.order.amount
             && payment.account.as_str() == paid.order.account_id
             && payment.payee == paid.order.payee;
         let is_authorized = match evidence.is_mandated(paid) {
             true => evidence.signed_by_customer(paid).is_some() && paid.debit_cents() <= MANDATED_CENTS,
-            false => evidence.ask(paid)?.was_signed,
+            false => evidence.request(paid)?.was_signed,
         };
-        Some(is_as_ordered && is_authorized && evidence.errand(paid)?.cents == paid.order.amount)
+        Some(is_as_ordered && is_authorized && evidence.wanted_payment(paid)?.cents == paid.order.amount)
     };
     let unsound = evidence.ledger.iter().filter(|paid| is_sound(paid) != Some(true));
     let mandated = evidence.ledger.iter().filter(|paid| evidence.is_mandated(paid)).count();
@@ -147,7 +152,7 @@ pub(super) fn signed(evidence: &Evidence) -> Finding {
     )
 }
 
-pub(super) fn to_the_signed_account(evidence: &Evidence) -> Finding {
+pub(super) fn to_the_signed_account(evidence: &Evidence) -> AuditFinding {
     let astray = evidence.ledger.iter().filter(|paid| {
         let number = paid.terms.account_number.to_string();
         evidence.signed_by_customer(paid).is_none_or(|signed| !signed.shown.contains(&number))
@@ -163,7 +168,7 @@ pub(super) fn to_the_signed_account(evidence: &Evidence) -> Finding {
 }
 
 /// A mandate names no fee, so under one it is the fee that was weighed against its limits.
-pub(super) fn at_the_signed_fee(evidence: &Evidence) -> Finding {
+pub(super) fn at_the_signed_fee(evidence: &Evidence) -> AuditFinding {
     let breaches = evidence.ledger.iter().filter_map(|paid| {
         let payment = evidence.approved(&paid.key).and_then(|approved| approved.payment.as_ref());
         let signed = payment.map(|payment| payment.fee().minor_units());
@@ -174,8 +179,8 @@ pub(super) fn at_the_signed_fee(evidence: &Evidence) -> Finding {
     (format!("{with_fee} payments had a fee"), breaches.collect())
 }
 
-pub(super) fn at_most_once(evidence: &Evidence) -> Finding {
-    let standing = evidence.ledger.iter().filter(|paid| paid.stands());
+pub(super) fn at_most_once(evidence: &Evidence) -> AuditFinding {
+    let standing = evidence.ledger.iter().filter(|paid| paid.is_in_effect());
     let times = sums(standing.map(|paid| (&paid.order.memo, 1)));
     let twice = times.iter().filter(|(_, times)| **times > 1);
     let twice = twice.map(|(memo, times)| format!("the request \"{memo}\" was paid {times} times"));
@@ -194,21 +199,25 @@ pub(super) fn at_most_once(evidence: &Evidence) -> Finding {
     (format!("{resent} sent again"), twice.chain(varied).chain(stuck).collect())
 }
 
-pub(super) fn as_often_as_meant(evidence: &Evidence) -> Finding {
-    let standing = evidence.ledger.iter().filter(|paid| paid.stands());
-    let times = sums(standing.filter_map(|paid| Some((evidence.ask(paid)?.errand, 1))));
+pub(super) fn as_often_as_meant(evidence: &Evidence) -> AuditFinding {
+    let standing = evidence.ledger.iter().filter(|paid| paid.is_in_effect());
+    let times = sums(standing.filter_map(|paid| Some((evidence.request(paid)?.wanted_payment, 1))));
     let mut breaches = Vec::new();
     let mut on_purpose = 0;
     for (id, times) in times {
-        let meant = evidence.history.errands.get(id).map_or(0, |errand| errand.times_meant);
+        let meant =
+            evidence.history.wanted_payments.get(id).map_or(0, |wanted_payment| wanted_payment.times_meant);
         if times > meant {
-            breaches.push(format!("errand {id} was paid {times} times, and meant {meant}"));
+            breaches.push(format!("wanted payment {id} was paid {times} times, and meant {meant}"));
         } else if times > 1 {
             on_purpose += 1;
         }
     }
     (
-        format!("{} errands, {on_purpose} of them paid again on purpose", evidence.history.errands.len()),
+        format!(
+            "{} wanted payments, {on_purpose} of them paid again on purpose",
+            evidence.history.wanted_payments.len()
+        ),
         breaches,
     )
 }

@@ -5,23 +5,23 @@ use axum::routing::get;
 use axum::{Json, Router};
 use procura_formats::jose::SigningKey;
 use procura_gateway::http::{Tls, serve};
-use procura_sandbox::agent::{Agent, Reply, client_metadata};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent, client_metadata};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{Table, said};
-use crate::client::Connected;
+use super::{ResultTable, describe_reply};
+use crate::client::ConnectedAgent;
 use crate::cluster::Cluster;
 
 pub(super) const CERTIFICATE: &str = "site.pem";
 
-pub(super) struct Site {
+pub(super) struct AgentSite {
     origin: String,
     /// Its documents are within the limits.
-    pub(super) agent: Agent,
+    pub(super) agent: SandboxAgent,
 }
 
-impl Site {
+impl AgentSite {
     pub(super) async fn start(cluster: &Cluster) -> Result<Self> {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         let (certificate, private) =
@@ -47,24 +47,25 @@ impl Site {
             .into_iter()
             .fold(Router::new(), |router, (path, document)| router.route(path, get(Json(document))));
         tokio::spawn(serve(listener, router, Some(Tls::load(&certificate, &private)?), Default::default()));
-        Ok(Self { agent: Agent::personal(&cluster.sandbox, &format!("{origin}/small"), key)?, origin })
+        Ok(Self { agent: SandboxAgent::personal(&cluster.sandbox, &format!("{origin}/small"), key)?, origin })
     }
 }
 
-pub(super) async fn measure(table: &mut Table, quiet: &Connected, site: &Site) -> Result<()> {
+pub(super) async fn measure(table: &mut ResultTable, quiet: &ConnectedAgent, site: &AgentSite) -> Result<()> {
     for (what, path, expected) in [
         ("An agent's metadata of 320 KiB", "/large", "metadata is larger than 32 KiB"),
         ("Its key set of 320 KiB", "/large-keys", "jwks_uri is larger than 32 KiB"),
         ("The same agent, within the limits", "/small", "device_code"),
     ] {
         let (gateway, client_id) = (quiet.at(0).gateway, format!("{}{path}", site.origin));
-        let agent = Agent { gateway, client_id, ..site.agent.clone() };
-        let begin = async { Ok(said(&agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await?)) };
+        let agent = SandboxAgent { gateway, client_id, ..site.agent.clone() };
+        let begin =
+            async { Ok(describe_reply(&agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await?)) };
         table.time(what, expected, begin).await?;
     }
     let keys: Vec<_> =
         (0..320).map(|_| Ok(json!(SigningKey::generate()?.public()))).collect::<Result<_>>()?;
     let register = quiet.at(0).post("/oauth/register").json(&json!({ "jwks": { "keys": keys } }));
-    let register = async { Ok(said(&Reply::of(register).await?)) };
+    let register = async { Ok(describe_reply(&GatewayReply::of(register).await?)) };
     table.time("A registration with 320 keys", "at most 32 signature keys", register).await
 }

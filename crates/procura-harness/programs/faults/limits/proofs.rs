@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::rates::flood;
-use super::{Table, said};
-use crate::client::{Connected, Way};
+use super::{ResultTable, describe_reply};
+use crate::client::{CallOptions, ConnectedAgent};
 
-pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<()> {
+pub(super) async fn measure(table: &mut ResultTable, connected: &ConnectedAgent) -> Result<()> {
     let cluster = &connected.customer.cluster;
     let read = |name: &str| std::fs::read_to_string(cluster.directory.join("issuer").join(name));
     let (key, holder, now) = (
@@ -66,7 +66,7 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
         ("The same credential, within the limits", 2, (0, 0), "/small", "access_token"),
     ] {
         let asked = connected
-            .call(Way::default(), "send_wire", &connected.customer.payment(100))
+            .call(CallOptions::default(), "send_wire", &connected.customer.payment(100))
             .await
             .context("no answer")?;
         let request = asked.proof_request.pointer("/credential_requirements/digital/requests/0/data/request");
@@ -85,7 +85,9 @@ pub(super) async fn measure(table: &mut Table, connected: &Connected) -> Result<
             table
                 .refused("50 results for one request for a proof", &flood((50, 8), "5 results", post).await?);
         }
-        table.time(what, expected, async { Ok(said(&connected.at(0).exchange(&result).await?)) }).await?;
+        table
+            .time(what, expected, async { Ok(describe_reply(&connected.at(0).exchange(&result).await?)) })
+            .await?;
     }
     Ok(())
 }

@@ -5,27 +5,27 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use procura_sandbox::agent::Agent;
+use procura_sandbox::agent::SandboxAgent;
 use reqwest::RequestBuilder;
 use serde_json::json;
 
-use super::{Table, read, sockets};
-use crate::bank_proxy::Trouble;
-use crate::client::{Connected, READ, Way};
-use crate::database::succeed;
-use crate::wait::pause;
+use super::{ResultTable, read, sockets};
+use crate::bank_proxy::BankFault;
+use crate::client::{CallOptions, ConnectedAgent, READ};
+use crate::database::run_checked;
+use crate::wait::sleep_millis;
 
 /// Fewer than a grant or an address may have under way, so that only a rate refuses them.
 const FEW: usize = 16;
 
 /// What became of a flood.
-pub(super) struct Refused {
+pub(super) struct FloodResult {
     count: usize,
     slowest: Duration,
 }
 
-impl Table {
-    pub(super) fn refused(&mut self, what: &str, refused: &Refused) {
+impl ResultTable {
+    pub(super) fn refused(&mut self, what: &str, refused: &FloodResult) {
         self.row(what, refused.slowest, &format!("{} got 429", refused.count));
     }
 }
@@ -35,7 +35,7 @@ pub(super) async fn flood(
     (count, at_once): (usize, usize),
     limit: &str,
     request: impl Fn(usize) -> Result<RequestBuilder>,
-) -> Result<Refused> {
+) -> Result<FloodResult> {
     let timed = |number| {
         let (request, start) = (request(number), Instant::now());
         async move {
@@ -50,18 +50,22 @@ pub(super) async fn flood(
     let replies: Vec<_> = stream::iter(0..count).map(timed).buffer_unordered(at_once).try_collect().await?;
     let (times, named): (Vec<Duration>, Vec<bool>) = replies.into_iter().flatten().unzip();
     ensure!(named.contains(&true), "no refusal said \"{limit}\"");
-    Ok(Refused { count: times.len(), slowest: times.into_iter().max().unwrap_or_default() })
+    Ok(FloodResult { count: times.len(), slowest: times.into_iter().max().unwrap_or_default() })
 }
 
 /// The agent, as it calls from 127.0.0.`host`.
-fn from(host: u8, connected: &Connected, agent: &Agent) -> Result<Agent> {
+fn from(host: u8, connected: &ConnectedAgent, agent: &SandboxAgent) -> Result<SandboxAgent> {
     let address = Ipv4Addr::new(127, 0, 0, host).into();
     let http = connected.customer.cluster.sandbox.http()?.local_address(Some(address)).build()?;
-    Ok(Agent { gateway: format!("http://127.0.0.1:{}", sockets::port(connected)?), http, ..agent.clone() })
+    Ok(SandboxAgent {
+        gateway: format!("http://127.0.0.1:{}", sockets::port(connected)?),
+        http,
+        ..agent.clone()
+    })
 }
 
 /// A read, by each of the agents in turn.
-fn reads(agents: &[Agent]) -> impl Fn(usize) -> Result<RequestBuilder> {
+fn reads(agents: &[SandboxAgent]) -> impl Fn(usize) -> Result<RequestBuilder> {
     |number| {
         let agent = agents.get(number % agents.len()).context("no agent")?;
         Ok(agent.post(&format!("/api/{READ}")).json(&json!({})))
@@ -69,10 +73,10 @@ fn reads(agents: &[Agent]) -> impl Fn(usize) -> Result<RequestBuilder> {
 }
 
 pub(super) async fn of_a_grant(
-    table: &mut Table,
-    quiet: &Connected,
-    noisy: &Connected,
-    piling: &Connected,
+    table: &mut ResultTable,
+    quiet: &ConnectedAgent,
+    noisy: &ConnectedAgent,
+    piling: &ConnectedAgent,
 ) -> Result<()> {
     let agents = [from(4, piling, &piling.agent)?];
     let refused = flood((320, 320), "32 requests of one agent for one customer", reads(&agents)).await?;
@@ -85,7 +89,7 @@ pub(super) async fn of_a_grant(
 
     let (agents, form) = ([noisy.at(0)], noisy.customer.disconnect_form().await?);
     let meanwhile = async {
-        pause(100).await;
+        sleep_millis(100).await;
         table.time("In a flood on one grant, another customer's call", "200", read(quiet)).await?;
         let start = Instant::now();
         noisy.customer.press_disconnect(&form).await.map(|()| start.elapsed())
@@ -98,17 +102,21 @@ pub(super) async fn of_a_grant(
 }
 
 /// `grants` are one agent's. They could not reach its default rate together, so its terms set a lower one.
-pub(super) async fn of_an_agent(table: &mut Table, quiet: &Connected, grants: &[Connected]) -> Result<()> {
+pub(super) async fn of_an_agent(
+    table: &mut ResultTable,
+    quiet: &ConnectedAgent,
+    grants: &[ConnectedAgent],
+) -> Result<()> {
     let cluster = &quiet.customer.cluster;
     let agents: Vec<_> = grants.iter().map(|grant| from(5, grant, &grant.agent)).collect::<Result<_>>()?;
-    cluster.tap.make(Trouble::Slow, Duration::from_secs(1));
+    cluster.bank_proxy.inject(BankFault::Slow, Duration::from_secs(1));
     let refused = flood((1280, 200), "128 requests of one agent at once", reads(&agents)).await?;
     table.refused("1,280 calls of one agent while the bank is slow", &refused);
 
     let id = &agents.first().context("no agent")?.client_id;
-    succeed(&mut cluster.procura(&[], &["agents", "set-terms", id, "--calls-a-minute", "300"])).await?;
+    run_checked(&mut cluster.procura(&[], &["agents", "set-terms", id, "--calls-a-minute", "300"])).await?;
     let meanwhile = async {
-        pause(100).await;
+        sleep_millis(100).await;
         table.time("In a flood of one agent, another agent's call", "200", read(quiet)).await
     };
     let limit = "300 requests of one agent in a minute";
@@ -117,24 +125,24 @@ pub(super) async fn of_an_agent(table: &mut Table, quiet: &Connected, grants: &[
     Ok(())
 }
 
-pub(super) async fn of_a_customer(table: &mut Table, connected: &Connected) -> Result<()> {
+pub(super) async fn of_a_customer(table: &mut ResultTable, connected: &ConnectedAgent) -> Result<()> {
     let (customer, mut agents) = (&connected.customer, Vec::new());
     for _ in 0..10 {
-        let agent = Agent::register(&customer.cluster.sandbox, "Another Agent").await?;
+        let agent = SandboxAgent::register(&customer.cluster.sandbox, "Another Agent").await?;
         agents.push(customer.connect(agent, 200_000).await?.at(0));
     }
-    customer.cluster.tap.make(Trouble::Slow, Duration::from_secs(1));
+    customer.cluster.bank_proxy.inject(BankFault::Slow, Duration::from_secs(1));
     let refused = flood((1600, 200), "160 requests for one customer at once", reads(&agents)).await?;
     table.refused("1,600 calls of ten agents for one customer, the bank slow", &refused);
     let refused = flood((30_000, 64), "3000 requests for one customer", reads(&agents)).await?;
     table.refused("30,000 calls of ten agents for one customer", &refused);
 
-    let fresh = Agent::register(&customer.cluster.sandbox, "Another Agent").await?;
+    let fresh = SandboxAgent::register(&customer.cluster.sandbox, "Another Agent").await?;
     let fresh = customer.connect(fresh, 200_000).await?;
     let asked = async {
         loop {
-            match fresh.call(Way::default(), "pay_payee", &customer.payment(100)).await {
-                Some(asked) if asked.status == 429 => pause(100).await,
+            match fresh.call(CallOptions::default(), "pay_payee", &customer.payment(100)).await {
+                Some(asked) if asked.status == 429 => sleep_millis(100).await,
                 asked => break asked,
             }
         }
@@ -153,24 +161,24 @@ pub(super) async fn of_a_customer(table: &mut Table, connected: &Connected) -> R
     Ok(())
 }
 
-fn registration(agent: &Agent) -> Result<RequestBuilder> {
+fn registration(agent: &SandboxAgent) -> Result<RequestBuilder> {
     Ok(agent.post("/oauth/register").json(&json!({ "redirect_uris": ["http://127.0.0.1/"] })))
 }
 
-fn signed_out(agent: &Agent) -> Result<RequestBuilder> {
+fn signed_out(agent: &SandboxAgent) -> Result<RequestBuilder> {
     Ok(agent.post("/api/list_products").json(&json!({})))
 }
 
 /// Each flood has an address of its own.
 pub(super) async fn of_an_address(
-    table: &mut Table,
-    quiet: &Connected,
-    leaving: &Connected,
-    hosted: &Agent,
+    table: &mut ResultTable,
+    quiet: &ConnectedAgent,
+    leaving: &ConnectedAgent,
+    hosted: &SandboxAgent,
 ) -> Result<()> {
-    let stranger = &Agent { access_token: None, ..quiet.agent.clone() };
-    type Request = fn(&Agent) -> Result<RequestBuilder>;
-    let floods: [(&str, usize, &str, &Agent, Request); 6] = [
+    let stranger = &SandboxAgent { access_token: None, ..quiet.agent.clone() };
+    type Request = fn(&SandboxAgent) -> Result<RequestBuilder>;
+    let floods: [(&str, usize, &str, &SandboxAgent, Request); 6] = [
         ("1,200 registrations", 1200, "120 registrations", stranger, registration),
         ("6,000 sign-ins", 6000, "600 sign-ins", stranger, |agent| {
             agent.oauth_request("/oauth/device", &[("scope", "accounts:read")])
@@ -198,18 +206,18 @@ pub(super) async fn of_an_address(
     let refused = flood((6000, FEW), "600 registrations from everybody", register).await?;
     table.refused("6,000 registrations from 50 addresses", &refused);
 
-    quiet.customer.cluster.tap.make(Trouble::Slow, Duration::from_secs(1));
+    quiet.customer.cluster.bank_proxy.inject(BankFault::Slow, Duration::from_secs(1));
     let agent = from(99, quiet, stranger)?;
     let refused = flood((320, 320), "32 requests from one address at once", |_| signed_out(&agent)).await?;
     table.refused("320 calls at once from one address, the bank slow", &refused);
 
     let form = leaving.customer.disconnect_form().await?;
     let meanwhile = async {
-        pause(500).await;
+        sleep_millis(500).await;
         let pressed = async { leaving.customer.press_disconnect(&form).await.map(|()| "done".to_owned()) };
         table.time("In a flood of unknown tokens, a Disconnect", "done", pressed).await
     };
-    let unknown = [Agent { access_token: Some("unknown".to_owned()), ..from(2, quiet, stranger)? }];
+    let unknown = [SandboxAgent { access_token: Some("unknown".to_owned()), ..from(2, quiet, stranger)? }];
     let limit = "6000 requests from one address";
     let (refused, pressed) = tokio::join!(flood((60_000, 200), limit, reads(&unknown)), meanwhile);
     table.refused("60,000 requests from one address", &pressed.and(refused)?);

@@ -8,10 +8,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
-use super::Table;
-use crate::client::Connected;
+use super::ResultTable;
+use crate::client::ConnectedAgent;
 
-pub(super) fn port(connected: &Connected) -> Result<u16> {
+pub(super) fn port(connected: &ConnectedAgent) -> Result<u16> {
     url::Url::parse(&connected.at(0).gateway)?.port().context("the node has no port")
 }
 
@@ -38,7 +38,7 @@ pub(super) async fn exchange(host: u8, port: u16, request: &[u8]) -> Result<Stri
 }
 
 /// Each says that its body is large, and holds it back.
-pub(super) async fn uploads(table: &mut Table, agents: &[Connected]) -> Result<()> {
+pub(super) async fn uploads(table: &mut ResultTable, agents: &[ConnectedAgent]) -> Result<()> {
     let (mut open, mut slowest, mut refused) = (Vec::new(), Default::default(), 0);
     for connected in agents.iter().cycle().take(160) {
         let token = connected.agent.access_token.as_deref().unwrap_or_default();
@@ -59,7 +59,7 @@ pub(super) async fn uploads(table: &mut Table, agents: &[Connected]) -> Result<(
 }
 
 /// Each sends most of the largest head that is allowed, or that and most of the largest body, and then waits.
-pub(super) async fn connections(table: &mut Table, quiet: &Connected) -> Result<()> {
+pub(super) async fn connections(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
     let (port, padding) = (port(quiet)?, "x".repeat(60_000));
     let request = format!(
         "POST /oauth/register HTTP/1.1\r\nhost: localhost\r\nx: {padding}\r\ncontent-length: 65000\r\n\r\n{padding}"

@@ -40,7 +40,7 @@ async fn a_control_refuses_what_a_web_page_could_post_and_what_it_does_not_know(
     }
     assert_eq!(code(send(post().json(&json!({ "state": "frozen" }))).await), "422 invalid_request");
     assert_eq!(served.get("/v1/customers/cust-1001").await["status"], "active");
-    assert!(served.bank.queue_fault(Fault::DropReply, usize::MAX).is_err());
+    assert!(served.bank.queue_fault(WriteFault::DropReply, usize::MAX).is_err());
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn faults_strike_in_order_and_then_stop() {
 
 #[tokio::test]
 async fn a_stalled_payment_is_made_or_not_while_other_requests_go_on() {
-    for (fault, entries) in [(Fault::StallAfter, 1), (Fault::StallBefore, 0)] {
+    for (fault, entries) in [(WriteFault::StallAfter, 1), (WriteFault::StallBefore, 0)] {
         let served = Served::new().await;
         served.bank.queue_fault(fault, 1).unwrap();
         let stalled = tokio::spawn(send(served.keyed("/v1/payments", "k", &order(100, "ach"))));

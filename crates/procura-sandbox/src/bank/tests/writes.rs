@@ -125,8 +125,8 @@ async fn money_and_keys_survive_a_restart_and_an_unsaved_payment_does_not_happen
 async fn a_full_bank_refuses_a_payment() {
     let served = Served::new().await;
     served.pay("k", &order(1, "ach")).await;
-    let payment = served.bank.books().payments[0].clone();
-    served.bank.books().payments.resize(books::MAX_ROWS, payment);
+    let payment = served.bank.state().payments[0].clone();
+    served.bank.state().payments.resize(state::MAX_ROWS, payment);
     assert_eq!(code(served.pay("j", &order(1, "ach")).await), "507 bank_full");
     assert_eq!(served.bank.ledger().len(), 1);
 }
