@@ -55,12 +55,12 @@ struct FuzzedGateway {
 
 impl FuzzedGateway {
     fn start() -> Result<Self> {
-        let (runtime, folder) =
-            (runtime::Builder::new_current_thread().enable_all().build()?, TempDir::new()?);
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let folder = TempDir::new()?;
         let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
         let (url, client_id) = runtime.block_on(async {
-            let (listener, bank) =
-                (TcpListener::bind("127.0.0.1:0").await?, TcpListener::bind("127.0.0.1:0").await?);
+            let listener = TcpListener::bind("127.0.0.1:0").await?;
+            let bank = TcpListener::bind("127.0.0.1:0").await?;
             let url = Url::parse(&format!("http://{}", listener.local_addr()?))?;
             let path = folder.path().join("procura.toml");
             fs::write(&path, include_str!("gateway.toml").replace("BANK", &bank.local_addr()?.to_string()))?;
@@ -94,7 +94,8 @@ impl FuzzedGateway {
         let method = [Method::GET, Method::POST, Method::OPTIONS]
             .into_iter()
             .find(|own| own.as_str().as_bytes() == method);
-        let (method, mut body) = (method.context("not one of the methods")?, body.to_vec());
+        let method = method.context("not one of the methods")?;
+        let mut body = body.to_vec();
 
         let mut names = url.query_pairs().chain(form_urlencoded::parse(&body)).map(|(name, _)| name);
         ensure!(!names.any(|name| name == "client_id" || name == "client_assertion"), "it names a client");

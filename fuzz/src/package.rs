@@ -57,14 +57,17 @@ fn records(input: &[u8]) -> Result<()> {
     let entries: Vec<(&str, RecordEntry)> = entries.collect::<Result<_>>()?;
     entries.iter().for_each(|(_, entry)| assembly.survey(entry));
 
-    let (mut tree, mut heads, mut leaves) =
-        (MerkleTree::default(), HashMap::<Chain, ChainHead>::new(), HashMap::new());
+    let mut tree = MerkleTree::default();
+    let mut heads = HashMap::<Chain, ChainHead>::new();
+    let mut leaves = HashMap::new();
     for (line, entry) in
         entries.iter().filter(|(_, entry)| assembly.chains().contains(&entry.chain())).collect::<Vec<_>>()
     {
-        let (chain, kind) = (entry.chain(), entry.event.kind().as_str().to_owned());
+        let chain = entry.chain();
+        let kind = entry.event.kind().as_str().to_owned();
         let body = RecordBody { salt: String::new(), text: (*line).to_owned() };
-        let (head, body_hash) = (heads.entry(chain.clone()).or_insert(ChainHead::EMPTY), body.hash());
+        let head = heads.entry(chain.clone()).or_insert(ChainHead::EMPTY);
+        let body_hash = body.hash();
         *head = head.extend(&chain.to_string(), &kind, &body_hash);
         leaves.insert((chain.clone(), head.length), tree.size());
         tree.push(&head.hash);
@@ -104,7 +107,8 @@ fn keys_file(input: &[u8]) -> Result<()> {
 }
 
 fn checkpoint(input: &[u8]) -> Result<()> {
-    let (note, keys) = (str::from_utf8(input)?, KEYS.of(KeyPurpose::Log));
+    let note = str::from_utf8(input)?;
+    let keys = KEYS.of(KeyPurpose::Log);
     assert!(Checkpoint::open(note, keys).is_err());
     let signed =
         Checkpoint::sign(note.lines().next().unwrap_or_default(), TreeHead::claimed(note)?, &LOG_KEY)?;
@@ -118,10 +122,8 @@ fn path(input: &[u8]) -> Result<()> {
     let [head, earlier] =
         [size.parse()?, earlier.parse()?].map(|size| TreeHead { size, root: leaf_hash(&Digest::ZERO) });
     let signed = Checkpoint::sign("bank.example/log", head, &LOG_KEY)?;
-    let (checkpoint, earlier) = (
-        Checkpoint::open(signed.note(), KEYS.of(KeyPurpose::Log))?,
-        Checkpoint::sign("a", earlier, &LOG_KEY)?,
-    );
+    let checkpoint = Checkpoint::open(signed.note(), KEYS.of(KeyPurpose::Log))?;
+    let earlier = Checkpoint::sign("a", earlier, &LOG_KEY)?;
     let included =
         Inclusion::verify(&format!("{proof}\n\n{}", checkpoint.note()), &Digest::ZERO, &checkpoint);
     assert!(included.is_err() || head.size == 1);
@@ -135,12 +137,15 @@ fn path(input: &[u8]) -> Result<()> {
 /// A size, a position, and a tile that stands for each one that a proof needs.
 fn tile(input: &[u8]) -> Result<()> {
     let [size, index, text] = lines(input)?;
-    let (size, index, tile) = (size.parse()?, index.parse()?, Tile::parse(text).context("no tile")?);
+    let size = size.parse()?;
+    let index = index.parse()?;
+    let tile = Tile::parse(text).context("no tile")?;
     assert_eq!(tile.text(), text);
     let tiles = MerkleTree::tiles_for(size, [index]).into_iter().map(|id: TileId| (id, tile.clone()));
     let tree = MerkleTree::new(size, tiles.collect());
     tree.prove_extends(index).ok();
-    let (head, path) = (tree.head()?, tree.prove_inclusion(index)?);
+    let head = tree.head()?;
+    let path = tree.prove_inclusion(index)?;
     if size <= 256 {
         head.check_inclusion(index, tile.leaf(index).expect("it was proven"), &path)
             .expect("its own proof holds");

@@ -51,7 +51,8 @@ pub(crate) fn expand(recipe: &[u8]) -> Option<Vec<u8>> {
     let mut named = BTreeMap::<Vec<u8>, Vec<u8>>::new();
     // The steps that are open, each with its name and arguments so far.
     let mut open = Vec::<Vec<Vec<u8>>>::new();
-    let (mut current, mut room) = (Vec::new(), MAX_BYTES);
+    let mut current = Vec::new();
+    let mut room = MAX_BYTES;
     for &byte in recipe {
         match (byte, open.last_mut()) {
             (b'<', _) => open.push(vec![std::mem::take(&mut current)]),

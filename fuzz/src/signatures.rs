@@ -31,7 +31,8 @@ const REQUEST: ProofTarget<'_> =
 
 fn jws(input: &[u8]) -> Result<()> {
     let [compact, keys] = lines(input)?;
-    let (jws, keys) = (Jws::parse(compact)?, serde_json::from_str::<KeySet>(keys)?);
+    let jws = Jws::parse(compact)?;
+    let keys = serde_json::from_str::<KeySet>(keys)?;
     round_trip(&keys);
     let claims: Value = jws.verify(&keys)?;
     let payload = compact.split('.').nth(1).and_then(base64url::decode).expect("it has a payload");
@@ -116,7 +117,8 @@ fn signed_request(input: &[u8]) -> Result<()> {
 fn passkey(input: &[u8]) -> Result<()> {
     let [created, attestation_object, client_data_json, authenticator_data, signature] =
         parts(input, b'\n').map(|field| String::from_utf8_lossy(field).into_owned());
-    let (party, challenge) = (RelyingParty::at(BANK).expect("it is an origin"), Digest::of("terms"));
+    let party = RelyingParty::at(BANK).expect("it is an origin");
+    let challenge = Digest::of("terms");
     let registration = Registration { client_data_json: created, attestation_object };
     let credential = party.verify_registration(&registration, &challenge)?;
     round_trip(&credential);

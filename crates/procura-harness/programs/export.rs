@@ -40,8 +40,8 @@ async fn main() -> Result<()> {
     let mut sandbox = Sandbox::start_bank(options).await?;
     let (gateway, _) = sandbox.start_gateway().await?;
 
-    let (mut agent, customer) =
-        (SandboxAgent::register(&sandbox, "Budget Agent").await?, Browser::new(&sandbox, "cust-1001")?);
+    let mut agent = SandboxAgent::register(&sandbox, "Budget Agent").await?;
+    let customer = Browser::new(&sandbox, "cust-1001")?;
     let sign_in = agent.begin_sign_in("accounts:read payments:write")?;
     let allowed = customer.press(&customer.open(sign_in.url.as_str()).await?, "Allow").await?;
     agent.finish_sign_in(&sign_in, &allowed).await?;

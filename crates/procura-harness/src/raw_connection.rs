@@ -27,7 +27,8 @@ impl RawConnection {
     pub async fn sql(&mut self, statements: &str) -> Result<Vec<String>> {
         match self {
             Self::Sqlite(connection) => {
-                let (mut batch, mut found) = (rusqlite::Batch::new(connection, statements), Vec::new());
+                let mut batch = rusqlite::Batch::new(connection, statements);
+                let mut found = Vec::new();
                 while let Some(mut statement) = batch.next()? {
                     let mut rows = statement.raw_query();
                     while let Some(row) = rows.next()? {

@@ -77,8 +77,9 @@ pub fn client_metadata(client_id: &str, name: &str, key: &SigningKey) -> Value {
 
 impl SandboxAgent {
     pub fn public(sandbox: &Sandbox, client_id: &str) -> Result<Self> {
-        let (gateway, client_id, http) =
-            (sandbox.url.clone(), client_id.to_owned(), sandbox.http()?.build()?);
+        let gateway = sandbox.url.clone();
+        let client_id = client_id.to_owned();
+        let http = sandbox.http()?.build()?;
         Ok(Self {
             gateway,
             client_id,

@@ -111,7 +111,8 @@ mod tests {
     fn a_relying_party_accepts_it_at_its_own_origin_only() {
         let rp = RelyingParty { id: "localhost".into(), origin: "http://localhost:8700".into() };
         let at = |origin: &str| SoftwareAuthenticator::new(&origin.parse().unwrap()).unwrap();
-        let (passkey, challenge) = (at("http://localhost:8700/account"), Digest::of("terms"));
+        let passkey = at("http://localhost:8700/account");
+        let challenge = Digest::of("terms");
         let text = challenge.to_string();
 
         let credential = rp.verify_registration(&passkey.register(&text).unwrap(), &challenge).unwrap();

@@ -101,7 +101,8 @@ impl Browser {
     async fn navigate(&self, mut request: RequestBuilder) -> Result<BrowserPage> {
         for _ in 0..MAX_REDIRECTS {
             let response = request.send().await?;
-            let (url, status) = (response.url().clone(), response.status().as_u16());
+            let url = response.url().clone();
+            let status = response.status().as_u16();
             if let Some(location) = response.headers().get(header::LOCATION) {
                 let url = url.join(location.to_str()?)?;
                 if !self.origins.contains(&url.origin().ascii_serialization()) {

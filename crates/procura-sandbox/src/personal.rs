@@ -55,7 +55,9 @@ impl PersonalAgentIdentity {
         path: &str,
     ) -> Result<HeaderMap> {
         let Some(session) = &self.session else { return Ok(HeaderMap::new()) };
-        let (iss, now, key) = (client_id, self.clock.now().as_second(), &session.delegated);
+        let iss = client_id;
+        let now = self.clock.now().as_second();
+        let key = &session.delegated;
         let delegation = json!({ "iss": iss, "cnf": { "jwk": key.public() }, "iat": now, "exp": now + 3600, "jti": random::text::<16>() });
         let header = [
             ("typ", json!(pap::SESSION_TYPE)),

@@ -82,14 +82,16 @@ impl Sandbox {
             0 => Ok(0),
             port => port.checked_add(step).context("the bank and the back office need the next two ports"),
         };
-        let (listener, bank_listener, back_office) =
-            (bind(options.port).await?, bind(after(1)?).await?, bind(after(2)?).await?);
+        let listener = bind(options.port).await?;
+        let bank_listener = bind(after(1)?).await?;
+        let back_office = bind(after(2)?).await?;
         let ports = files::Ports {
             gateway: listener.local_addr()?.port(),
             back_office: back_office.local_addr()?.port(),
         };
         let origin = |port: u16| format!("{}://localhost:{port}", if options.tls { "https" } else { "http" });
-        let (url, bank_url) = (origin(ports.gateway), origin(bank_listener.local_addr()?.port()));
+        let url = origin(ports.gateway);
+        let bank_url = origin(bank_listener.local_addr()?.port());
         let back_office_url = origin(ports.back_office);
         let secrets = files::write(&options, ports, &url, &bank_url)?;
 
@@ -154,8 +156,8 @@ impl Sandbox {
 
     /// Serves one JSON document over HTTPS, as an agent's own site would. `document` is given its URL.
     pub(crate) async fn host(&self, document: impl FnOnce(&str) -> Value) -> Result<String> {
-        let (listener, tls) =
-            (bind(0).await?, tls(&self.options)?.context("hosting needs a sandbox with TLS")?);
+        let listener = bind(0).await?;
+        let tls = tls(&self.options)?.context("hosting needs a sandbox with TLS")?;
         let url = format!("https://localhost:{}/agent.json", listener.local_addr()?.port());
         let router = Router::new().route("/agent.json", get(Json(document(&url))));
         self.bank_server.running.spawn(http::serve(

@@ -119,7 +119,8 @@ async fn list(services: &Services, as_json: bool, out: &mut impl Write) -> Resul
         .map(|row| format!("tier {}: configured with {}; {}", row.tier, row.configured, row.terms))
         .collect();
     for row in &all.agents {
-        let (counts, paid) = (row.counts, Money::new(row.counts.paid, all.currency));
+        let counts = row.counts;
+        let paid = Money::new(row.counts.paid, all.currency);
         lines.push(format!(
             "{}: {}; {} calls, {} refusals, {paid} paid; {}",
             row.name, row.tier, counts.calls, counts.refusals, row.listing.terms

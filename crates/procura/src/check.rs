@@ -22,7 +22,8 @@ impl CheckArgs {
         let config = self.config.load()?;
         config.listen(None)?;
         config.back_office(None)?;
-        let (actions, scopes) = (config.catalog().tools().len(), config.catalog().scopes().count());
+        let actions = config.catalog().tools().len();
+        let scopes = config.catalog().scopes().count();
         print_line(format_args!(
             "The configuration is sound, for {}. Tools: {actions}. Scopes: {scopes}.",
             config.public_url()

@@ -55,7 +55,8 @@ fn period(text: &str) -> Result<SignedDuration, &'static str> {
 
 impl KeysCommand {
     pub(crate) async fn run(self, config: &Config, out: &mut impl Write) -> Result<()> {
-        let (directory, now) = (KeyDirectory::of(config), Clock::system().now());
+        let directory = KeyDirectory::of(config);
+        let now = Clock::system().now();
         match self {
             Self::Create { replace_lost } => {
                 let made = directory.create(replace_lost)?;

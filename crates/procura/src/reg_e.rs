@@ -19,7 +19,8 @@ pub(crate) fn print(facts: &Path, as_json: bool, out: &mut impl Write) -> Result
 pub(crate) fn print_analysis(analysis: &Analysis, out: &mut impl Write) -> Result<()> {
     for reading in [&analysis.if_unauthorized, &analysis.if_authority_exceeded].into_iter().flatten() {
         writeln!(out, "{} ({})", reading.title, reading.citation)?;
-        let (customer, bank) = (reading.consumer_liability.grouped(), reading.bank_liability.grouped());
+        let customer = reading.consumer_liability.grouped();
+        let bank = reading.bank_liability.grouped();
         writeln!(out, "  The customer bears ${customer}, and the bank ${bank}.")?;
         list(&reading.working, out)?;
     }
@@ -42,7 +43,8 @@ pub(crate) fn print_analysis(analysis: &Analysis, out: &mut impl Write) -> Resul
 }
 
 fn read(path: &Path) -> Result<Analysis> {
-    let (mut bytes, most) = (Vec::new(), u64::from(DisputeFacts::MAX_BYTES));
+    let mut bytes = Vec::new();
+    let most = u64::from(DisputeFacts::MAX_BYTES);
     let length = File::open(path)?.take(most + 1).read_to_end(&mut bytes)?;
     ensure!(u64::try_from(length)? <= most, "this is over {} MiB, too large for a file of facts", most >> 20);
     ensure!(!bytes.starts_with(b"PK"), "this is a zip. Give the regulation-e.json that is inside it");

@@ -31,7 +31,8 @@ pub(crate) struct SandboxArgs {
 
 pub(crate) async fn serve(args: SandboxArgs) -> Result<()> {
     let SandboxArgs { port, data, database, tls, trust_ca } = args;
-    let (temporary, stop) = (temporary_directory()?, cancel_on_signal()?);
+    let temporary = temporary_directory()?;
+    let stop = cancel_on_signal()?;
     let data = data.unwrap_or_else(|| temporary.path().to_owned());
     let mut sandbox =
         Sandbox::start_bank(SandboxOptions { port, data, database, tls, trust_ca, clock: Clock::system() })

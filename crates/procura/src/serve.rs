@@ -18,8 +18,11 @@ pub(crate) async fn serve(
     listen: Option<SocketAddr>,
     back_office: Option<SocketAddr>,
 ) -> Result<()> {
-    let (address, url, stop) = (config.listen(listen)?, config.public_url().to_string(), cancel_on_signal()?);
-    let (needed, allowed) = (config.files_needed(), rlimit::increase_nofile_limit(u64::MAX)?);
+    let address = config.listen(listen)?;
+    let url = config.public_url().to_string();
+    let stop = cancel_on_signal()?;
+    let needed = config.files_needed();
+    let allowed = rlimit::increase_nofile_limit(u64::MAX)?;
     if allowed < needed {
         tracing::warn!(
             allowed,

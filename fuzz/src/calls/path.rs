@@ -65,7 +65,8 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
 
 static ACCESS: LazyLock<Arc<AccessTokenWithGrant>> = LazyLock::new(|| {
     let scopes: Scopes = RULES.catalog.scopes().map(|(scope, _)| scope.clone()).collect();
-    let (id, end) = (format!("grant_{:032}", 1), "2030-06-01T00:00:00Z");
+    let id = format!("grant_{:032}", 1);
+    let end = "2030-06-01T00:00:00Z";
     Arc::new(AccessTokenWithGrant {
         token: from_json(
             json!({ "scopes": scopes, "resource": "gateway", "expires_at": end, "revoked": false }),
@@ -132,7 +133,8 @@ fn refused(refusal: Refusal) -> anyhow::Error {
 /// A line each: the action, its arguments, and an approval to relay. The bank's replies follow.
 pub(super) fn call(input: &[u8]) -> Result<()> {
     let [action, arguments, approval, replies] = lines(input)?;
-    let (arguments, approval) = (json::strict(arguments.as_bytes())?, json::strict(approval.as_bytes()).ok());
+    let arguments = json::strict(arguments.as_bytes())?;
+    let approval = json::strict(approval.as_bytes()).ok();
     let client = ACCESS.grant.agent.id.clone();
     let caller = Caller {
         token: PresentedToken::Known(Arc::clone(&ACCESS)),
@@ -141,7 +143,8 @@ pub(super) fn call(input: &[u8]) -> Result<()> {
         ..Caller::default()
     };
     let call = Call { channel: Channel::Rest, action: action.to_owned(), arguments: Ok(arguments), approval };
-    let (bank, mut decision) = (Replies(replies), decide(&RULES, &caller, &call, None, NOW));
+    let bank = Replies(replies);
+    let mut decision = decide(&RULES, &caller, &call, None, NOW);
     let verdict = loop {
         match decision {
             Decision::LookUp(cleared) => decision = bank.admit(cleared).decide(NOW),
@@ -176,9 +179,11 @@ fn approve(operation: Operation) -> Result<Operation> {
     if *operation.state(NOW) != OperationState::Proposed {
         return Ok(operation);
     }
-    let (key, customer) = (recipe::signing_key(), ACCESS.grant.customer.clone());
+    let key = recipe::signing_key();
+    let customer = ACCESS.grant.customer.clone();
     let signature = base64url::encode(key.sign_bytes(operation.revision().hash.as_bytes())?);
-    let (intent_key, key_id) = (IntentKey::generate(&RULES, &customer)?, key.public().thumbprint());
+    let intent_key = IntentKey::generate(&RULES, &customer)?;
+    let key_id = key.public().thumbprint();
     let enrolled = AppKey { customer, key: key.public().clone(), added_at: NOW };
     let signed = operation.approve(
         &RULES,

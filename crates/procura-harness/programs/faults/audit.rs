@@ -272,7 +272,8 @@ fn two_actors(evidence: &Evidence) -> AuditFinding {
 
 /// Whichever node died, nothing reached the bank that has no record.
 fn recorded_first(evidence: &Evidence) -> AuditFinding {
-    let (mut payments, mut reads) = (Vec::new(), Vec::new());
+    let mut payments = Vec::new();
+    let mut reads = Vec::new();
     for received in &evidence.bank_requests {
         match &received.kind {
             BankRequestKind::Payment { key, hash, .. } => payments.push(((key, *hash), 1)),
@@ -303,7 +304,8 @@ fn recorded_first(evidence: &Evidence) -> AuditFinding {
 }
 
 fn off_means_off(evidence: &Evidence) -> AuditFinding {
-    let (history, reached) = (&evidence.history, evidence.reached_bank());
+    let history = &evidence.history;
+    let reached = evidence.reached_bank();
     let ended = |call: &ObservedCall| history.grant_histories.get(&call.grant_index)?.ended;
     let late: Vec<_> = history
         .calls
@@ -345,7 +347,10 @@ fn off_means_off(evidence: &Evidence) -> AuditFinding {
 }
 
 fn closed_on_failure(evidence: &Evidence) -> AuditFinding {
-    let (reached, mut breaches, mut begun, mut refused) = (evidence.reached_bank(), Vec::new(), 0, 0);
+    let reached = evidence.reached_bank();
+    let mut breaches = Vec::new();
+    let mut begun = 0;
+    let mut refused = 0;
     for outage in &evidence.history.outages {
         for call in evidence.history.calls.iter().filter(|call| outage.contains(&call.during.start)) {
             let is_over = call.during.end < outage.end;

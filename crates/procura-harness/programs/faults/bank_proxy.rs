@@ -86,7 +86,8 @@ pub(crate) enum BankRequestKind {
 
 impl BankProxy {
     pub(crate) async fn in_front_of(bank: &Bank) -> Result<Self> {
-        let (listener, shared) = (TcpListener::bind("127.0.0.1:0").await?, Arc::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let shared = Arc::default();
         let url = format!("http://{}", listener.local_addr()?);
         let router = bank.router().layer(from_fn_with_state(Arc::clone(&shared), intercept));
         tokio::spawn(procura_gateway::http::serve(listener, router, None, Default::default()));

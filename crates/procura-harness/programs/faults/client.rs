@@ -89,7 +89,8 @@ impl SimulatedCustomer {
                 .into_iter()
                 .flatten(),
         );
-        let (grant_index, client_id) = (history.grant_histories.len(), agent.client_id.clone());
+        let grant_index = history.grant_histories.len();
+        let client_id = agent.client_id.clone();
         history.grant_histories.insert(
             grant_index,
             GrantHistory { customer: self.number, client_id, day_cents, budget_cents: None, ended: None },
@@ -149,10 +150,8 @@ impl ConnectedAgent {
         };
         let trace = fastrand::u128(1..);
         let request = request.header("traceparent", traceparent(trace));
-        let (request, began) = (
-            options.hangs_up_after.into_iter().fold(request, reqwest::RequestBuilder::timeout),
-            Instant::now(),
-        );
+        let request = options.hangs_up_after.into_iter().fold(request, reqwest::RequestBuilder::timeout);
+        let began = Instant::now();
         let reply = GatewayReply::of(request).await.ok().map(|reply| {
             match reply.body.pointer("/result/structuredContent") {
                 Some(content) => GatewayReply { body: content.clone(), ..reply },
@@ -169,7 +168,8 @@ impl ConnectedAgent {
     }
 
     pub(crate) async fn refresh(&mut self, node: usize) -> Option<GatewayReply> {
-        let (mut there, began) = (self.at(node), Instant::now());
+        let mut there = self.at(node);
+        let began = Instant::now();
         let reply = there.refresh().await.ok();
         self.record_call((REFRESH, None), (0, began), CallOptions::default(), reply.as_ref());
         self.agent = SandboxAgent { gateway: self.agent.gateway.clone(), ..there };
@@ -190,8 +190,8 @@ impl ConnectedAgent {
         options: CallOptions,
         reply: Option<&GatewayReply>,
     ) {
-        let (status, error) =
-            (reply.map(|reply| reply.status), reply.map_or("", GatewayReply::error).to_owned());
+        let status = reply.map(|reply| reply.status);
+        let error = reply.map_or("", GatewayReply::error).to_owned();
         let call = ObservedCall {
             grant_index: self.grant_index,
             action,

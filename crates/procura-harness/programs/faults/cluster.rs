@@ -71,7 +71,8 @@ impl Cluster {
         let nodes = Arc::default();
         tokio::spawn(balance(TcpListener::bind(("127.0.0.1", public)).await?, Arc::clone(&nodes)));
 
-        let (bank_proxy, binary) = (BankProxy::in_front_of(&sandbox.bank).await?, binary.to_owned());
+        let bank_proxy = BankProxy::in_front_of(&sandbox.bank).await?;
+        let binary = binary.to_owned();
         let cluster =
             Self { sandbox, database, bank_proxy, directory, binary, nodes, starts: AtomicU32::new(0) };
         cluster.configure(|config| {
@@ -209,7 +210,8 @@ fn port_in(log: &str, message: &str) -> Option<u16> {
 /// Each connection goes to the next node.
 async fn balance(listener: TcpListener, nodes: Arc<Mutex<Vec<NodeProcess>>>) -> Result<()> {
     for turn in 0.. {
-        let ((mut client, _), port) = (listener.accept().await?, pick(&nodes, turn, |node| node.port));
+        let (mut client, _) = listener.accept().await?;
+        let port = pick(&nodes, turn, |node| node.port);
         tokio::spawn(async move {
             let mut node = TcpStream::connect(("127.0.0.1", port.context("no node is up")?)).await?;
             node.set_nodelay(true).and(client.set_nodelay(true))?;

@@ -150,9 +150,7 @@ impl TestDatabase {
 }
 
 async fn cut(server: RawConnection, condition: &str) -> Result<()> {
-    let (server, sql) = (
-        tokio::sync::Mutex::new(server),
-        format!("SELECT pg_terminate_backend(pid) {OF_NODES} AND {condition} LIMIT 1"),
-    );
+    let server = tokio::sync::Mutex::new(server);
+    let sql = format!("SELECT pg_terminate_backend(pid) {OF_NODES} AND {condition} LIMIT 1");
     wait_until("a commit was caught", async || Ok(!server.lock().await.sql(&sql).await?.is_empty())).await
 }

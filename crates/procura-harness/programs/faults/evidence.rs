@@ -196,10 +196,8 @@ async fn leaks(cluster: &Cluster, history: &ClientHistory) -> Result<Vec<String>
 
 impl RecordSummary {
     async fn read(cluster: &Cluster, store: &Store, history: &ClientHistory) -> Result<Self> {
-        let (mut records, party) = (
-            Self::default(),
-            RelyingParty { id: "localhost".to_owned(), origin: cluster.sandbox.url.clone() },
-        );
+        let mut records = Self::default();
+        let party = RelyingParty { id: "localhost".to_owned(), origin: cluster.sandbox.url.clone() };
         for number in CUSTOMERS {
             let customer = CustomerId::parse(&format!("cust-{number}")).context("no customer")?;
             let passkey =

@@ -72,8 +72,9 @@ impl FaultPlan<'_> {
         history: &Mutex<ClientHistory>,
         forgetfulness: &Forgetfulness,
     ) -> Result<()> {
-        let (mut rng, mut round, mut injected) =
-            (Rng::with_seed(self.seed), Vec::new(), BTreeMap::<InjectedFault, u32>::new());
+        let mut rng = Rng::with_seed(self.seed);
+        let mut round = Vec::new();
+        let mut injected = BTreeMap::<InjectedFault, u32>::new();
         let http = cluster.sandbox.http()?.pool_max_idle_per_host(0).build()?;
         let share = self.payments.div_ceil(self.faults + 1) as usize;
         for turn in 0..=self.faults {
@@ -114,7 +115,8 @@ impl InjectedFault {
         forgetfulness: &Forgetfulness,
         rng: &mut Rng,
     ) -> Result<()> {
-        let (database, victim) = (&cluster.database, rng.choice(cluster.pids()).context("no node is up")?);
+        let database = &cluster.database;
+        let victim = rng.choice(cluster.pids()).context("no node is up")?;
         let outage = async |millis: u64| {
             let start = Instant::now();
             sleep_millis(millis).await;

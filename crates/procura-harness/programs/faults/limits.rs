@@ -62,7 +62,9 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>, within: Duration) -> Result<
         config.remove("rates").map(drop)
     })?;
     cluster.start_node(&CAPPED).await?;
-    let (mut table, history, mut agents) = (ResultTable { within, slow: 0 }, Arc::default(), Vec::new());
+    let mut table = ResultTable { within, slow: 0 };
+    let history = Arc::default();
+    let mut agents = Vec::new();
     let popular = SandboxAgent::register(&cluster.sandbox, "Popular Agent").await?;
     for (position, number) in CUSTOMERS.enumerate() {
         let own = SandboxAgent::register(&cluster.sandbox, "Budget Agent").await?;
@@ -97,7 +99,8 @@ pub(crate) async fn measure(cluster: &Arc<Cluster>, within: Duration) -> Result<
 }
 
 async fn sizes(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
-    let (agent, port) = (quiet.at(0), sockets::port(quiet)?);
+    let agent = quiet.at(0);
+    let port = sockets::port(quiet)?;
     let token = format!("authorization: Bearer {}\r\n", agent.access_token.as_deref().unwrap_or_default());
     let post = |action: &str, more: &str| {
         // With this token any body may be as large as an upload.
@@ -136,7 +139,8 @@ async fn sizes(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
 
 /// Under a mandate whose payments the agent signs.
 async fn intent(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
-    let (agent, number) = (quiet.at(0), quiet.customer.number);
+    let agent = quiet.at(0);
+    let number = quiet.customer.number;
     let terms = json!({
         "action": "pay_payee", "from_account": format!("chk-{number}"), "payees": [format!("payee-{number}")],
         "currency": "USD", "budget": "10.00", "agent_key": SigningKey::generate()?.public(),

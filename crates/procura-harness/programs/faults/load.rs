@@ -43,8 +43,9 @@ pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, plan: FaultPlan<'_>) 
         Some(())
     })?;
     cluster.start_nodes().await?;
-    let (history, stop, mut rng) =
-        (Arc::<Mutex<ClientHistory>>::default(), CancellationToken::new(), Rng::with_seed(seed));
+    let history = Arc::<Mutex<ClientHistory>>::default();
+    let stop = CancellationToken::new();
+    let mut rng = Rng::with_seed(seed);
     let customers =
         try_join_all(CUSTOMERS.map(|number| SimulatedCustomer::enrol(cluster, &history, number))).await?;
     let forgetfulness = Arc::new(Forgetfulness::new(plan.kinds().contains(&InjectedFault::ForgetfulAgent)));
@@ -80,7 +81,8 @@ async fn run_customer(
             sleep_millis(100).await;
             continue;
         };
-        let (steps, ended) = (rng.u32(5..60), CancellationToken::new());
+        let steps = rng.u32(5..60);
+        let ended = CancellationToken::new();
         sign_mandate(&connected, &mut rng).await;
         let workers = (0..WORKERS).map(|number| {
             let mut worker = AgentWorker {
@@ -89,7 +91,8 @@ async fn run_customer(
                 steps_taken: Arc::clone(&steps_taken),
                 rng: rng.fork(),
             };
-            let (ended, stop) = (&ended, &stop);
+            let ended = &ended;
+            let stop = &stop;
             async move {
                 if number == 0 {
                     for _ in (0..steps).take_while(|_| !stop.is_cancelled()) {
@@ -110,7 +113,8 @@ async fn run_customer(
 
 /// If a fault spoils this, the customer signs each payment instead.
 async fn sign_mandate(connected: &ConnectedAgent, rng: &mut Rng) {
-    let (budget, number) = (if rng.u8(..4) == 0 { 60_000 } else { 1_500_000 }, connected.customer.number);
+    let budget = if rng.u8(..4) == 0 { 60_000 } else { 1_500_000 };
+    let number = connected.customer.number;
     let terms = json!({
         "action": PAY, "from_account": format!("chk-{number}"), "payees": [format!("payee-{number}")],
         "currency": "USD", "per_payment": dollars(MANDATED_CENTS), "budget": dollars(budget),

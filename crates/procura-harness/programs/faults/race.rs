@@ -25,8 +25,9 @@ const GRANTS_AN_AGENT: u32 = 25;
 
 pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, disconnects: u32) -> Result<ClientHistory> {
     cluster.start_nodes().await?;
-    let (history, left, mut rng) =
-        (Arc::<Mutex<ClientHistory>>::default(), Arc::new(AtomicU32::new(disconnects)), Rng::with_seed(seed));
+    let history = Arc::<Mutex<ClientHistory>>::default();
+    let left = Arc::new(AtomicU32::new(disconnects));
+    let mut rng = Rng::with_seed(seed);
     let customers = try_join_all(
         CUSTOMERS.take(AT_ONCE).map(|number| SimulatedCustomer::enrol(cluster, &history, number)),
     )
@@ -90,7 +91,8 @@ async fn race(connected: &ConnectedAgent, rng: &mut Rng) -> Result<()> {
         }
     }
 
-    let (ended, first) = (CancellationToken::new(), rng.usize(..3));
+    let ended = CancellationToken::new();
+    let first = rng.usize(..3);
     let callers = (0..NODES).map(async |node| {
         let mut kinds = node + first..;
         while !ended.is_cancelled() {

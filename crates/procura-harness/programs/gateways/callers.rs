@@ -73,8 +73,8 @@ pub(crate) struct McpReader {
 
 impl McpReader {
     pub(crate) fn new(customer: &str, token: &str, session: Option<DelegatedSession>) -> Self {
-        let (arguments, expected) =
-            (format!(r#"{{"account":"chk-{customer}"}}"#), format!(r#""id":"chk-{customer}""#));
+        let arguments = format!(r#"{{"account":"chk-{customer}"}}"#);
+        let expected = format!(r#""id":"chk-{customer}""#);
         Self { token: token.to_owned(), arguments, expected, session }
     }
 }
@@ -99,7 +99,8 @@ pub(crate) struct Payer {
 
 impl LoadClient for Payer {
     fn request(&mut self) -> Result<String> {
-        let (Self { customer, token }, key) = (self, fastrand::u128(..));
+        let Self { customer, token } = self;
+        let key = fastrand::u128(..);
         let arguments = format!(
             r#"{{"from_account":"chk-{customer}","payee":"payee-{customer}","amount":"0.01","currency":"USD","idempotency_key":"{key:x}"}}"#
         );
@@ -129,7 +130,8 @@ pub(crate) struct DelegatedSession {
 
 impl AgentIdentity {
     pub(crate) fn session(&self, user: &str) -> Result<DelegatedSession> {
-        let (delegated, jti) = (SigningKey::generate()?, random::text::<16>());
+        let delegated = SigningKey::generate()?;
+        let jti = random::text::<16>();
         let claims = json!({ "iss": self.client_id, "cnf": { "jwk": delegated.public() }, "iat": now(), "exp": now() + 3600, "jti": jti });
         let delegation = self.key.sign(pap::DELEGATION_TYPE, &claims)?;
         Ok(DelegatedSession { agent: self.clone(), user: user.to_owned(), delegated, delegation })
@@ -137,7 +139,8 @@ impl AgentIdentity {
 
     /// They are signed beforehand, since the load shares its cores with the servers.
     pub(crate) fn assertions(&self, count: usize) -> Result<Assertions> {
-        let (id, now) = (&self.client_id, now());
+        let id = &self.client_id;
+        let now = now();
         let sign = |_| {
             let claims = json!({ "iss": id, "sub": id, "aud": self.audience, "iat": now, "exp": now + 60, "jti": random::text::<16>() });
             self.key.sign("JWT", &claims)
@@ -148,7 +151,8 @@ impl AgentIdentity {
 
 impl DelegatedSession {
     fn headers(&self, token: &str) -> Result<String> {
-        let (AgentIdentity { client_id, audience, .. }, key) = (&self.agent, &self.delegated);
+        let AgentIdentity { client_id, audience, .. } = &self.agent;
+        let key = &self.delegated;
         let header = [("typ", pap::SESSION_TYPE), ("kid", key.kid()), ("poppy_dlg", &self.delegation)];
         let claims = json!({
             "iss": client_id, "aud": audience, "sid": self.user, "sub": self.user, "htm": "POST",

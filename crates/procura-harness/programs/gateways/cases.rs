@@ -150,7 +150,8 @@ impl Bench {
             upstream: upstream.port,
             customers: (0..grants).map(|number| 100_000 + number).collect(),
         };
-        let (peers, key) = ([(PeerKind::Upstream, upstream)].into(), SigningKey::generate()?);
+        let peers = [(PeerKind::Upstream, upstream)].into();
+        let key = SigningKey::generate()?;
         Ok(Self { deployments: BTreeMap::new(), peers, key, setup, _directory: directory })
     }
 
@@ -233,9 +234,8 @@ impl Bench {
 }
 
 fn callers_of_deployment(case: BenchCase, deployment: &Deployment, assertions: usize) -> Result<LoadClients> {
-    let (all, reader) = (&deployment.customers, |one: &SignedInCustomer, session| {
-        McpReader::new(&one.id, &one.access_token, session)
-    });
+    let all = &deployment.customers;
+    let reader = |one: &SignedInCustomer, session| McpReader::new(&one.id, &one.access_token, session);
     match case {
         BenchCase::Session => each(all, |one| Ok(reader(one, Some(deployment.agent.session(&one.id)?)))),
         BenchCase::OneGrant => each(all, |one| Ok(reader(all.first().unwrap_or(one), None))),
@@ -272,7 +272,8 @@ async fn measure(
     // The first is the server's. PostgreSQL's processes would each count the memory that they share.
     let peak_kilobytes = || processes.first().map_or(0, |server| server.take_peak_kilobytes());
     peak_kilobytes();
-    let (cpu_before, start) = (cpu_time(), Instant::now());
+    let cpu_before = cpu_time();
+    let start = Instant::now();
     let mut times = load.await?;
     let took = start.elapsed();
     settle.await?;

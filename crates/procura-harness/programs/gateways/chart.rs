@@ -21,8 +21,10 @@ pub(crate) fn draw(figures: &BTreeMap<BenchCase, Measurements>) -> Option<String
 "##
     .to_owned();
     for (row, (case, label, colour)) in (0..).zip(BARS) {
-        let (micros, top) = (figures.get(&case)?.cpu_micros, 46 + 32 * row);
-        let (width, line) = (LONGEST_BAR * micros / most, top + 16);
+        let micros = figures.get(&case)?.cpu_micros;
+        let top = 46 + 32 * row;
+        let width = LONGEST_BAR * micros / most;
+        let line = top + 16;
         svg += &format!(
             r#"<text x="16" y="{line}">{label}</text><rect x="300" y="{top}" width="{width:.1}" height="22" fill="{colour}"/><text x="{:.1}" y="{line}">{micros:.0} µs</text>
 "#,

@@ -78,7 +78,8 @@ impl Deployment {
         let postgres = (kind == DeploymentKind::Postgres).then(PostgresServer::start).transpose()?;
         let url = postgres.as_ref().map(PostgresServer::url).transpose()?;
         let database = url.clone().map_or(Database::Sqlite(directory.join("procura.db")), Database::Postgres);
-        let (key, root) = (SigningKey::generate()?, directory.join("agent.pem"));
+        let key = SigningKey::generate()?;
+        let root = directory.join("agent.pem");
         let client_id = host_agent(&key, &root).await?;
 
         let options = SandboxOptions {
@@ -153,10 +154,8 @@ async fn start(
 ) -> Result<ServerProcess> {
     let mut command = Command::new(&setup.binary);
     if kind == DeploymentKind::SlowDisk {
-        let (source, library) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gateways/slow_flush.c"),
-            directory.join("slow_flush.so"),
-        );
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gateways/slow_flush.c");
+        let library = directory.join("slow_flush.so");
         let compiled = Command::new("cc")
             .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"])
             .arg(&library)
@@ -186,8 +185,8 @@ fn configure(path: &Path, upstream: u16) -> Result<()> {
 
 /// Serves an agent's metadata under a new certificate, and returns its `client_id`.
 async fn host_agent(key: &SigningKey, certificate: &Path) -> Result<String> {
-    let (made, private) =
-        (rcgen::generate_simple_self_signed(["localhost".into()])?, certificate.with_extension("key"));
+    let made = rcgen::generate_simple_self_signed(["localhost".into()])?;
+    let private = certificate.with_extension("key");
     std::fs::write(certificate, made.cert.pem())?;
     std::fs::write(&private, made.signing_key.serialize_pem())?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;

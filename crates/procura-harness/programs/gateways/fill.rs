@@ -48,7 +48,8 @@ fn for_another_customer(
     read: &RecordEntry,
 ) -> Option<(AccessTokenWithGrant, RecordEntry)> {
     let Actors::Grant { version, agent, standing, .. } = read.actors.clone() else { return None };
-    let (id, customer) = (GrantId::random(), CustomerId::parse(&format!("cust-{}", random::text::<9>()))?);
+    let id = GrantId::random();
+    let customer = CustomerId::parse(&format!("cust-{}", random::text::<9>()))?;
     let accounts = [(AccountId::parse(&format!("chk-{customer}"))?, "Everyday checking".to_owned())].into();
     let grant = Grant { id: id.clone(), customer: customer.clone(), accounts, ..Grant::clone(&access.grant) };
     let family = TokenFamily { id: FamilyId::random(), grant: id.clone(), ..access.family.clone() };

@@ -29,7 +29,8 @@ pub(crate) async fn run(
     connections: usize,
     time: Duration,
 ) -> Result<Vec<Duration>> {
-    let (connections, end) = (connections.min(callers.len()), Instant::now() + time);
+    let connections = connections.min(callers.len());
+    let end = Instant::now() + time;
     let waiting = RefCell::new(callers);
     let all: FuturesUnordered<_> = (0..connections).map(|_| run_connection(port, &waiting, end)).collect();
     tokio::time::timeout(time + LAST_REPLY_WITHIN, all.try_concat()).await.context("a reply never came")?
@@ -38,10 +39,12 @@ pub(crate) async fn run(
 async fn run_connection(port: u16, waiting: &RefCell<LoadClients>, end: Instant) -> Result<Vec<Duration>> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).await?;
     stream.set_nodelay(true)?;
-    let (mut times, mut reply) = (Vec::new(), Vec::with_capacity(1 << 16));
+    let mut times = Vec::new();
+    let mut reply = Vec::with_capacity(1 << 16);
     while Instant::now() < end {
         let mut caller = waiting.borrow_mut().pop_front().context("no caller is free")?;
-        let (request, start) = (caller.request()?, Instant::now());
+        let request = caller.request()?;
+        let start = Instant::now();
         stream.write_all(request.as_bytes()).await?;
         reply.clear();
         let body = loop {

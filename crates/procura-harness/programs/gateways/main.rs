@@ -86,7 +86,8 @@ async fn measure(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
         let megabytes = rounds.iter().map(|round| round.megabytes).reduce(f64::max)?;
         Some((case, Measurements { megabytes, ..*rounds.get(rounds.len() / 2)? }))
     });
-    let (figures, flush) = (medians.collect::<BTreeMap<_, _>>(), bench.flush_time()?);
+    let figures = medians.collect::<BTreeMap<_, _>>();
+    let flush = bench.flush_time()?;
 
     println!("\n{:<48}{}", "", Measurements::HEADINGS);
     figures.iter().for_each(|(case, figures)| println!("{case:<48}{figures}"));

@@ -20,7 +20,8 @@ pub(crate) async fn proxy(directory: &Path, upstream: u16) -> Result<ServerProce
 }
 
 async fn nginx(directory: &Path, name: &str, servers: &str) -> Result<ServerProcess> {
-    let (port, file) = (free_port()?, directory.join(name).with_extension("conf"));
+    let port = free_port()?;
+    let file = directory.join(name).with_extension("conf");
     let servers = servers.replace("PORT", &port.to_string());
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {name}-temp;"));
@@ -37,7 +38,8 @@ async fn nginx(directory: &Path, name: &str, servers: &str) -> Result<ServerProc
 
 /// It takes access tokens that `issuer` has signed.
 pub(crate) async fn fastmcp(directory: &Path, upstream: u16, issuer: &PublicKey) -> Result<ServerProcess> {
-    let (port, mut command) = (free_port()?, Command::new(format!("{INTEROP}/.venv/bin/python")));
+    let port = free_port()?;
+    let mut command = Command::new(format!("{INTEROP}/.venv/bin/python"));
     command.arg(format!("{INTEROP}/peers/fastmcp_server.py"));
     command
         .args([port, upstream, READS + 1].map(|number| number.to_string()))
@@ -47,7 +49,8 @@ pub(crate) async fn fastmcp(directory: &Path, upstream: u16, issuer: &PublicKey)
 
 /// It has one client, whose assertions `client` signs.
 pub(crate) async fn oidc_provider(directory: &Path, client: &PublicKey) -> Result<ServerProcess> {
-    let (port, mut command) = (free_port()?, Command::new(format!("{INTEROP}/node_modules/.bin/node")));
+    let port = free_port()?;
+    let mut command = Command::new(format!("{INTEROP}/node_modules/.bin/node"));
     command
         .arg(format!("{INTEROP}/peers/oidc-provider.js"))
         .args([port.to_string(), serde_json::to_string(&KeySet::of_public([client]))?]);

@@ -31,8 +31,8 @@ impl ServerProcess {
         let output = std::fs::File::create(log)?;
         let process = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
         let process = process.with_context(|| format!("{command:?}"))?;
-        let (mut server, start) =
-            (Self { port, processes: Processes(process.id()), process }, Instant::now());
+        let mut server = Self { port, processes: Processes(process.id()), process };
+        let start = Instant::now();
         while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
             let is_starting = server.process.try_wait()?.is_none() && start.elapsed() < START_WITHIN;
             ensure!(is_starting, "{command:?} did not start: {}", std::fs::read_to_string(log)?);

@@ -81,7 +81,8 @@ impl BankState {
     fn meet_officer(&mut self, meeting: Meeting, context: WriteContext) -> Result<Appointment, BankError> {
         let Meeting { loan_id, starts_at } = meeting;
         let loan = self.loan(&loan_id)?;
-        let (customer_id, officer) = (loan.customer_id.clone(), Some(loan.officer.clone()));
+        let customer_id = loan.customer_id.clone();
+        let officer = Some(loan.officer.clone());
         if starts_at <= context.now {
             return Err(BankError::unprocessable("time_passed", "That time has passed."));
         }

@@ -61,7 +61,8 @@ impl Bank {
     /// Adds `cust-N`, with the account `chk-N` and the payee `payee-N`. In all else they are as `cust-1001` is.
     pub fn add_customer(&self, number: u32) -> Result<(), BankError> {
         self.change(|state| {
-            let (id, pattern) = (format!("cust-{number}"), state.customer("cust-1001")?.clone());
+            let id = format!("cust-{number}");
+            let pattern = state.customer("cust-1001")?.clone();
             state.copy_account("chk-1001", format!("chk-{number}"), &id)?;
             state.copy_payee("grocer-9", format!("payee-{number}"), &id)?;
             state.customers.push(BankCustomer { owner_ids: vec![id.clone()], id, ..pattern });

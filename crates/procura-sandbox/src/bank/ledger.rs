@@ -19,7 +19,8 @@ pub struct LedgerEntry {
 }
 
 pub(super) fn append(ledger: &mut Vec<LedgerEntry>, from_account: &str, to: &str, minor_units: i64) {
-    let (sign, cents) = (if minor_units < 0 { "-" } else { "" }, minor_units.unsigned_abs());
+    let sign = if minor_units < 0 { "-" } else { "" };
+    let cents = minor_units.unsigned_abs();
     ledger.push(LedgerEntry {
         id: format!("led-{}", ledger.len() + 1),
         from_account: from_account.to_owned(),

@@ -103,7 +103,8 @@ impl Loan {
     /// Returns its id.
     pub(super) fn add_condition(&mut self, name: &str, status: DocumentStatus) -> String {
         let id = format!("{}-{}", self.id.replace("loan", "cond"), self.conditions.len() + 1);
-        let (loan_id, customer_id) = (self.id.clone(), self.customer_id.clone());
+        let loan_id = self.id.clone();
+        let customer_id = self.customer_id.clone();
         self.conditions.push(Condition { id: id.clone(), loan_id, customer_id, name: name.into(), status });
         id
     }

@@ -88,7 +88,8 @@ fn quote(
     days: u8,
     now: Timestamp,
 ) -> Result<LockQuote, BankError> {
-    let (todays_rate, today) = (state.mortgage_rate, day_of(now));
+    let todays_rate = state.mortgage_rate;
+    let today = day_of(now);
     let loan = state.loan(loan_id)?;
     let (prices, rate, from) = match (kind, loan.live_lock(today)) {
         (LockKind::Locked, Some(_)) => {

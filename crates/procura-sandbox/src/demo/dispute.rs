@@ -22,14 +22,13 @@ impl<W: Write> Demo<'_, W> {
         keep: Option<&Path>,
     ) -> Result<()> {
         self.print_heading("The customer disputes the first payment, and the bank exports the evidence")?;
-        let (staff, operations) = (Initiator::CommandLine(None), BTreeSet::from([payment]));
+        let staff = Initiator::CommandLine(None);
+        let operations = BTreeSet::from([payment]);
         gateway.services.disputes.open(&staff, &operations, None, Circumstances::default()).await?;
         let package = gateway.services.packages.export(&staff, PackageScope::Operations(operations)).await?;
         let keys_file = format!("{:#}\n", gateway.services.packages.keys_file().to_json());
-        let (members, keys) = (
-            PackageFiles::unzip(&package.zip)?,
-            BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?,
-        );
+        let members = PackageFiles::unzip(&package.zip)?;
+        let keys = BankKeys::parse(&keys_file).map_err(|problem| anyhow!(problem))?;
         self.print_line(&format!(
             "One zip of {} files: the records, their signatures, proofs from the log, and a report.",
             members.0.len()

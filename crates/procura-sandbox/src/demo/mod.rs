@@ -33,8 +33,8 @@ struct Demo<'a, W> {
 
 /// Leaves the gateway's public keys and a dispute package in `keep`.
 pub async fn play(sandbox: &Sandbox, gateway: &Gateway, keep: Option<&Path>, out: impl Write) -> Result<()> {
-    let (agent, customer) =
-        (SandboxAgent::register(sandbox, "Budget Agent").await?, Browser::new(sandbox, CUSTOMER)?);
+    let agent = SandboxAgent::register(sandbox, "Budget Agent").await?;
+    let customer = Browser::new(sandbox, CUSTOMER)?;
     let mut demo = Demo { out, sandbox, agent, customer, calls: 0 };
     demo.connect().await?;
     let payment = demo.seven_calls().await?;

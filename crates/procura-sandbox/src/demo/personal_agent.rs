@@ -89,8 +89,8 @@ impl<W: Write> Demo<'_, W> {
     }
 
     async fn lock_a_rate(&mut self) -> Result<()> {
-        let (arguments, needs_signature) =
-            (json!({ "loan": "loan-1001", "lock_period_days": 45 }), "customer_approval_required");
+        let arguments = json!({ "loan": "loan-1001", "lock_period_days": 45 });
+        let needs_signature = "customer_approval_required";
         let offer = self
             .call("A rate lock, which the customer must sign", "lock_rate", &arguments, needs_signature)
             .await?;

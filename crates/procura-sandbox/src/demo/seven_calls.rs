@@ -33,7 +33,9 @@ impl<W: Write> Demo<'_, W> {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
-        let (accounts, each, daily) = (chosen("account"), chosen("payment_limit"), chosen("day_limit"));
+        let accounts = chosen("account");
+        let each = chosen("payment_limit");
+        let daily = chosen("day_limit");
         self.print_line(&format!("{CUSTOMER} signs in at the bank's own login, and shares {accounts}."))?;
         self.print_line(&format!("The limits are {each} a payment and {daily} a day."))?;
         let tokens = self.agent.finish_sign_in(&sign_in, &self.customer.submit(&form).await?).await?;
@@ -55,7 +57,8 @@ impl<W: Write> Demo<'_, W> {
 
     /// Returns the payment that was made.
     pub(super) async fn seven_calls(&mut self) -> Result<OperationId> {
-        let (none, approval) = (json!({}), "customer_approval_required");
+        let none = json!({});
+        let approval = "customer_approval_required";
         let accounts = self.call("A read that is in scope", "list_accounts", &none, "").await?;
         self.print_line(&format!(
             "{} holds {} {}.",

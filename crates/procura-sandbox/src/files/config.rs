@@ -37,7 +37,8 @@ pub(super) fn config(options: &SandboxOptions, ports: Ports, url: &str, bank_url
             toml::Value::from(path)
         );
     }
-    let (roots, scheme) = (toml::Value::from(roots), if options.tls { "https" } else { "http" });
+    let roots = toml::Value::from(roots);
+    let scheme = if options.tls { "https" } else { "http" };
     Ok(format!(
         r##"public_url = "{url}"
 listen = "127.0.0.1:{port}"

@@ -82,7 +82,8 @@ impl Wallet {
     }
 
     fn answer(&self, request: &PresentationRequest, person: &CredentialHolder) -> Result<Value> {
-        let (now, holder) = (self.clock.now(), SigningKey::generate()?);
+        let now = self.clock.now();
+        let holder = SigningKey::generate()?;
         let choice = request.choose()?;
         let mut presentation =
             self.issuer.issue(person, holder.public(), now)?.disclosing(|name| choice.claims.contains(&name));

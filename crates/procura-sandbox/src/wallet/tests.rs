@@ -64,7 +64,8 @@ fn it_discloses_the_first_claim_set_that_it_can_under_a_root_that_lasts() {
 
 #[test]
 fn it_encrypts_when_asked() {
-    let (dir, key) = (TempDir::new().unwrap(), DecryptionKey::generate().unwrap());
+    let dir = TempDir::new().unwrap();
+    let key = DecryptionKey::generate().unwrap();
     let mut jwk = json!(key.public());
     jwk["kid"] = json!("k");
     let changes = json!({ "response_mode": "dc_api.jwt", "client_metadata": { "jwks": { "keys": [jwk] } } });

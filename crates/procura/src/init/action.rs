@@ -153,7 +153,8 @@ impl<'d> ActionDraft<'d> {
 
     fn route(&mut self, operation: &ApiOperation<'d>, declared: &BTreeMap<(&'d str, &'d str), &'d Value>) {
         let literal = |text: &str| text.replace('{', "{{").replace('}', "}}");
-        let (mut route, mut rest) = (format!("{} ", operation.method.to_uppercase()), operation.path);
+        let mut route = format!("{} ", operation.method.to_uppercase());
+        let mut rest = operation.path;
         // A name that stands twice in a path is one value.
         let mut placeholders = BTreeMap::new();
         while let Some((before, (name, after))) =
@@ -187,7 +188,8 @@ impl<'d> ActionDraft<'d> {
             self.walk.is_truncated = true;
             return None;
         }
-        let (name, mut schema) = (self.names.take(name), self.walk.argument(flat, 0));
+        let name = self.names.take(name);
+        let mut schema = self.walk.argument(flat, 0);
         schema.extend(description.map(|text| ("description".to_owned(), excerpt(text, 160).into())));
         schema.extend((!is_required).then(|| ("optional".to_owned(), true.into())));
         schema.insert("ownership".to_owned(), UNANSWERED.into());
@@ -266,7 +268,8 @@ fn success_response<'d>(document: &'d OpenApiDocument, operation: &ApiOperation<
 
 /// The fields of a reply that hold one value each, the shallowest first.
 fn fields(document: &OpenApiDocument, reply: &Value) -> Vec<String> {
-    let (mut walk, mut found) = (SchemaWalker::new(document), Vec::new());
+    let mut walk = SchemaWalker::new(document);
+    let mut found = Vec::new();
     let mut pending: VecDeque<_> =
         json_schema(reply).map(|schema| (String::new(), schema, 0)).into_iter().collect();
     while let Some((path, schema, depth)) =

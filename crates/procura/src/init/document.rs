@@ -116,7 +116,8 @@ fn percent_decoded(pointer: &str) -> String {
 /// The parser's own limits suit a configuration file. These grow with the text, so that a large document
 /// passes and a small one cannot swell through its aliases.
 fn yaml(source: &str) -> Result<Value> {
-    let (mut options, mut budget) = (serde_saphyr::Options::default(), serde_saphyr::Budget::default());
+    let mut options = serde_saphyr::Options::default();
+    let mut budget = serde_saphyr::Budget::default();
     budget.max_nodes += source.len();
     budget.max_events += 2 * source.len();
     budget.max_aliases += source.len();

@@ -46,7 +46,8 @@ pub(super) fn inline(value: &Value) -> String {
 
 /// `createACHTransfer` as `create_ach_transfer`.
 pub(super) fn snake_case(text: &str) -> String {
-    let (mut name, mut last) = (String::new(), ' ');
+    let mut name = String::new();
+    let mut last = ' ';
     let mut chars = text.chars().take(4 * MAX_NAME_BYTES).peekable();
     while let Some(c) = chars.next() {
         let before_lower = chars.peek().is_some_and(char::is_ascii_lowercase);

@@ -61,8 +61,9 @@ impl WatchArgs {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             Err(error) => bail!("cannot read {}: {error}", file.display()),
         };
-        let (http, keys, stop) =
-            (self.client()?, self.keys.as_deref().map(read_keys).transpose()?, cancel_on_signal()?);
+        let http = self.client()?;
+        let keys = self.keys.as_deref().map(read_keys).transpose()?;
+        let stop = cancel_on_signal()?;
         loop {
             let now = Clock::system().now();
             match self.poll(&http, keys.as_ref(), kept).await {

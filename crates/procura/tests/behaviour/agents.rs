@@ -50,7 +50,8 @@ pub(crate) async fn sign_in_signed(world: &World, host: &Host, pair: &mut Pair) 
 }
 
 async fn refresh_signed(pair: &mut Pair, key: &SigningKey, claims: &Value) -> GatewayReply {
-    let (token, assertion) = (pair.agent.refresh_token.clone().unwrap(), key.sign("JWT", claims).unwrap());
+    let token = pair.agent.refresh_token.clone().unwrap();
+    let assertion = key.sign("JWT", claims).unwrap();
     let params = [
         ("grant_type", "refresh_token"),
         ("refresh_token", &token),
@@ -75,8 +76,8 @@ on_both_stores!(
 async fn under_the_defaults_of_init_an_unverified_agent_cannot_be_granted_payments(store: Backend) {
     let host = Host::start().await;
     let world = host.world(store, |world| use_init_defaults(world, "")).await;
-    let (mut registered, mut hosted) =
-        (world.pair("cust-1001").await, host.pair(&world, "/agent.json", "private_key_jwt"));
+    let mut registered = world.pair("cust-1001").await;
+    let mut hosted = host.pair(&world, "/agent.json", "private_key_jwt");
     assert!(
         consent_page(&registered).await.text().contains("Not on offer We cannot tell who runs this agent")
     );
@@ -155,7 +156,8 @@ async fn an_assertion_is_for_this_issuer_this_client_and_one_use(store: Backend)
     let world = host.world(store, |_| {}).await;
     let mut pair = host.pair(&world, "/agent.json", "private_key_jwt");
     assert_eq!(sign_in_signed(&world, &host, &mut pair).await.status, 200);
-    let (agent, now) = (pair.agent.clone(), world.now().as_second());
+    let agent = pair.agent.clone();
+    let now = world.now().as_second();
     for (claim, value) in [
         ("aud", json!(world.url("/oauth/token"))),
         ("aud", json!([world.url(""), "https://elsewhere.example"])),
@@ -168,7 +170,8 @@ async fn an_assertion_is_for_this_issuer_this_client_and_one_use(store: Backend)
         let claims = with(assertion_claims(&world, &agent), claim, value);
         assert_eq!(refresh_signed(&mut pair, &host.key, &claims).await.error(), "invalid_client", "{claims}");
     }
-    let (claims, new_key) = (assertion_claims(&world, &agent), SigningKey::generate().unwrap());
+    let claims = assertion_claims(&world, &agent);
+    let new_key = SigningKey::generate().unwrap();
     assert_eq!(refresh_signed(&mut pair, &new_key, &claims).await.error(), "invalid_client");
     assert_eq!(pair.agent.refresh().await.unwrap().error(), "invalid_client");
     assert_eq!(refresh_signed(&mut pair, &host.key, &claims).await.status, 200);
@@ -213,7 +216,8 @@ async fn by_default_no_document_is_fetched_from_a_private_address(store: Backend
         World::start_with(store, |world| world.edit("procura.toml", "fetch_from_loopback = true\n", ""))
             .await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (port, mut pair) = (listener.local_addr().unwrap().port(), world.pair("cust-1001").await);
+    let port = listener.local_addr().unwrap().port();
+    let mut pair = world.pair("cust-1001").await;
     for host in ["localhost", "127.0.0.1", "[::ffff:7f00:1]"] {
         pair.agent.client_id = format!("https://{host}:{port}/agent.json");
         let page = consent_page(&pair).await;
@@ -226,8 +230,8 @@ async fn a_client_that_may_be_public_is_held_only_to_assertions_for_the_issuer(s
     let host = Host::start().await;
     let world = host.world(store, |_| {}).await;
     let mut pair = host.pair(&world, "/agent.json", "private_key_jwt");
-    let (signing, either) =
-        (host.metadata("/agent.json", "private_key_jwt"), json!(["none", "private_key_jwt"]));
+    let signing = host.metadata("/agent.json", "private_key_jwt");
+    let either = json!(["none", "private_key_jwt"]);
     host.put("/agent.json", with(signing, "token_endpoint_auth_methods_supported", either));
     let agent = pair.agent.clone();
     let claims = |audience: String| with(assertion_claims(&world, &agent), "aud", audience);
@@ -270,8 +274,8 @@ async fn a_document_that_breaks_off_is_an_outage_and_no_bad_client(store: Backen
         Body::from_stream(stream::iter([Ok("{")]).chain(stream::once(failure)))
     });
     let tls = Tls::load(&host.certificate(), &host.certificate().with_file_name("key.pem")).unwrap();
-    let (listener, mut pair) =
-        (TcpListener::bind("127.0.0.1:0").await.unwrap(), world.pair("cust-1001").await);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut pair = world.pair("cust-1001").await;
     pair.agent.client_id = format!("https://localhost:{}/agent.json", listener.local_addr().unwrap().port());
     tokio::spawn(serve(listener, router, Some(tls), CancellationToken::new()));
 

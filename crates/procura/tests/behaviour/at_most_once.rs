@@ -257,7 +257,8 @@ async fn crash(store: Backend, fault: WriteFault, attempts: usize) {
     let served = Served::start(&mut world).await;
     let pair = world.connect("cust-1001").await;
     let asked = pair.propose("pay_payee", &payment("10.00")).await;
-    let (signature, customer) = (pair.signature(&asked).await, pair.customer.clone());
+    let signature = pair.signature(&asked).await;
+    let customer = pair.customer.clone();
     world.bank.queue_fault(fault, 1).unwrap();
     tokio::spawn(async move { customer.submit(&signature).await });
     eventually("the bank had the request", async || world.asked_bank(SEND) == 1).await;

@@ -13,8 +13,8 @@ on_both_stores!(staff_find_things_and_see_what_happened, staff_disconnect_reset_
 
 /// One of each action, with the least role that it takes.
 fn actions(operation: &str, dispute: &str) -> Vec<(&'static str, &'static str, Value)> {
-    let (customer, named) =
-        (json!({ "customer": "cust-1001", "reason": "A report" }), json!({ "customer": "cust-1001" }));
+    let customer = json!({ "customer": "cust-1001", "reason": "A report" });
+    let named = json!({ "customer": "cust-1001" });
     vec![
         ("disputes", "package", json!({ "operations": [operation] })),
         ("disputes", "disconnect_customer", customer.clone()),
@@ -57,7 +57,8 @@ async fn a_viewer_can_change_nothing_and_each_role_only_its_own() {
         let staff_browser = world.staff_browser(role);
         let page = world.staff_page(&staff_browser, "/customer?id=cust-1001").await;
         assert_eq!(page.html.contains("/do/reset_keys"), role != "viewer");
-        let (blank, before) = (page.form("Sign out").unwrap(), world.count("records").await);
+        let blank = page.form("Sign out").unwrap();
+        let before = world.count("records").await;
         for (needs, action, members) in &actions {
             let mut form = blank.clone();
             form.action.set_path(&format!("/do/{action}"));
@@ -93,8 +94,9 @@ async fn a_viewer_can_change_nothing_and_each_role_only_its_own() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn only_staff_get_in_and_nothing_answers_in_public() {
     let world = World::start(Backend::Sqlite).await;
-    let (pair, staff_browser, mut api) =
-        (world.connect("cust-1001").await, world.staff_browser("administrator"), world.api("administrator"));
+    let pair = world.connect("cust-1001").await;
+    let staff_browser = world.staff_browser("administrator");
+    let mut api = world.api("administrator");
     let mut form = world.staff_page(&staff_browser, "/").await.form("Switch to read-only").unwrap();
 
     for path in [
@@ -162,8 +164,9 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
     let wire = pair.propose("send_wire", &payment("1250.00")).await;
     pair.approve(&wire).await;
     pair.call("pay_payee", &payment("9000.00")).await;
-    let (api, id, grant) =
-        (world.api("viewer"), id_of(&wire).to_string(), world.chain("cust-1001").await.to_string());
+    let api = world.api("viewer");
+    let id = id_of(&wire).to_string();
+    let grant = world.chain("cust-1001").await.to_string();
     let sid = pair.agent.personal.as_ref().unwrap().session.as_ref().unwrap().sid.clone();
     let done = api.get(&format!("operation?id={id}")).await;
     assert!(
@@ -231,8 +234,9 @@ async fn staff_find_things_and_see_what_happened(store: Backend) {
 
 async fn staff_disconnect_reset_and_settle(store: Backend) {
     let world = World::start(store).await;
-    let (pair, api, why) =
-        (world.connect("cust-1001").await, world.api("administrator"), "As the core system has it");
+    let pair = world.connect("cust-1001").await;
+    let api = world.api("administrator");
+    let why = "As the core system has it";
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "30.00" }))).await).await;
     world.bank.queue_fault(WriteFault::FailBefore, 1000).unwrap();
     let [paid, lost] =
@@ -305,7 +309,8 @@ async fn staff_disconnect_reset_and_settle(store: Backend) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_pages_keep_the_banks_time_mark_deadlines_and_act_once() {
     let world = World::start(Backend::Sqlite).await;
-    let (pair, staff_browser) = (world.connect("cust-1001").await, world.staff_browser("administrator"));
+    let pair = world.connect("cust-1001").await;
+    let staff_browser = world.staff_browser("administrator");
     let paid = crate::evidence::id_of(&pair.pay(&payment("10.00")).await);
     let blocked = json!({ "agent": pair.agent.client_id, "reason": "Abuse" });
     world.api("administrator").act("block", blocked).await;

@@ -64,7 +64,8 @@ impl Write for InterleavingWriter<'_> {
 
 async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backend) {
     let mut world = World::start(store).await;
-    let (dir, first) = (world.dir.path().to_owned(), world.database());
+    let dir = world.dir.path().to_owned();
+    let first = world.database();
     let pair = world.connect("cust-1001").await;
     let old = pair.pay(&payment("10.00")).await;
     let approved = pair.propose("pay_payee", &payment("20.00")).await;

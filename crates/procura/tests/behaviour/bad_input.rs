@@ -134,7 +134,8 @@ async fn a_plans_numbers_are_never_blamed_on_the_bank() {
         let instalments: Value = serde_json::from_str(instalments).unwrap();
         pair.call("set_up_payment_plan", &with(payment(amount), "instalments", instalments)).await
     };
-    let (with_point, too_large) = (plan("30.00", "4.0").await, plan("999999999999.99", "60").await);
+    let with_point = plan("30.00", "4.0").await;
+    let too_large = plan("999999999999.99", "60").await;
     assert_eq!([with_point.error(), too_large.error()], ["customer_approval_required", "invalid_amount"]);
     // One number in two spellings is one plan.
     assert_eq!(plan("30.00", "4").await.body, with_point.body);

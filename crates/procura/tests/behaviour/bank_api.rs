@@ -44,7 +44,8 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let relay = Self { url, seen: Arc::default(), script: Arc::new(Mutex::new(Box::new(|_| None))) };
-        let (bank, http) = (world.sandbox.bank_url.clone(), world.sandbox.http().unwrap().build().unwrap());
+        let bank = world.sandbox.bank_url.clone();
+        let http = world.sandbox.http().unwrap().build().unwrap();
         let key = std::fs::read_to_string(world.dir.path().join("secrets/api-key")).unwrap();
         std::fs::write(world.dir.path().join("secret"), "\u{FEFF}s3cret+/\r\n").unwrap();
         world.edit(
@@ -134,9 +135,11 @@ async fn a_static_key_goes_as_a_bearer_in_any_header_or_as_a_password() {
 async fn an_oauth_token_is_renewed_once_for_all_and_no_write_is_repeated_for_it() {
     let oauth = r#"oauth = { token_url = "RELAY/token", client_id = "gate way", client_secret = { file = "secret" }, scope = "core" }"#;
     let (mut world, relay) = relayed(oauth).await;
-    let (issued, oldest) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(1)));
+    let issued = Arc::new(AtomicUsize::new(0));
+    let oldest = Arc::new(AtomicUsize::new(1));
     let bank = |refuses: &'static str| {
-        let (issued, oldest) = (Arc::clone(&issued), Arc::clone(&oldest));
+        let issued = Arc::clone(&issued);
+        let oldest = Arc::clone(&oldest);
         move |seen: &RelayedRequest| {
             if seen.line == "POST /token" {
                 let token = (issued.fetch_add(1, Ordering::SeqCst) + 1).to_string();
@@ -231,7 +234,8 @@ async fn the_key_can_go_in_a_nested_body_and_pages_turn_in_four_ways() {
 async fn a_busy_bank_is_left_alone_and_the_agent_hears_for_how_long() {
     let (mut world, relay) = relayed("").await;
     world.start_node().await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1002").await;
 
     relay.answer("GET /v1/transactions", 429, &[("retry-after", "90")], INTERNAL);
     let request = pair.agent.http.get(world.url("/api/list_transactions?account=chk-1001"));
@@ -287,8 +291,8 @@ async fn odd_replies_and_silence_tell_the_agent_nothing_of_the_banks_insides() {
     let (mut world, relay) = relayed("timeout = \"2s\"").await;
     world.start_node().await;
     let pair = world.connect("cust-1001").await;
-    let (page, error) =
-        (format!("<h1>{INTERNAL}</h1>"), json!({ "code": INTERNAL, "message": INTERNAL }).to_string());
+    let page = format!("<h1>{INTERNAL}</h1>");
+    let error = json!({ "code": INTERNAL, "message": INTERNAL }).to_string();
 
     for (status, body, error) in [
         (200, "", "bank_unavailable"),
@@ -366,7 +370,8 @@ async fn a_write_with_no_approval_ends_if_its_quote_never_holds_still() {
     world.edit("catalog.toml", input, &format!("\n{quote}\n{input}"));
     world.start_node().await;
     let pair = world.connect("cust-1001").await;
-    let (rooms, screenings) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let rooms = AtomicUsize::new(0);
+    let screenings = AtomicUsize::new(0);
     relay.play(move |seen| match seen.line.as_str() {
         "GET /v1/free-room" => {
             Some(reply(200, &[], &json!({ "room": rooms.fetch_add(1, Ordering::SeqCst) }).to_string()))

@@ -100,7 +100,8 @@ async fn key_events(world: &World) -> Vec<Event> {
 
 async fn the_app_lists_signs_and_declines(store: Backend) {
     let world = World::start(store).await;
-    let (pair, bank) = (world.connect("cust-1001").await, BackEnd::of(&world, "cust-1001"));
+    let pair = world.connect("cust-1001").await;
+    let bank = BackEnd::of(&world, "cust-1001");
     let phone = bank.phone().await;
     let asked = pair.propose("pay_payee", &with(payment("42.50"), "memo", "Eggs")).await;
 
@@ -153,7 +154,8 @@ async fn the_app_lists_signs_and_declines(store: Backend) {
 
 async fn only_the_token_opens_the_back_office(store: Backend) {
     let world = World::start(store).await;
-    let (bank, key) = (BackEnd::of(&world, "cust-1001"), jwk(&p256(), "P-256"));
+    let bank = BackEnd::of(&world, "cust-1001");
+    let key = jwk(&p256(), "P-256");
     for token in [format!("{}x", bank.token), bank.token[1..].to_owned(), String::new()] {
         let stranger = BackEnd { token, http: bank.http.clone(), url: bank.url.clone() };
         assert_eq!(stranger.register(key.clone()).await.status, 401);
@@ -167,8 +169,10 @@ async fn only_the_token_opens_the_back_office(store: Backend) {
 
 async fn only_the_customers_key_over_the_present_revision_will_do(store: Backend) {
     let world = World::start(store).await;
-    let (bank, other) = (BackEnd::of(&world, "cust-1001"), BackEnd::of(&world, "cust-1002"));
-    let (phone, other_phone) = (bank.phone().await, other.phone().await);
+    let bank = BackEnd::of(&world, "cust-1001");
+    let other = BackEnd::of(&world, "cust-1002");
+    let phone = bank.phone().await;
+    let other_phone = other.phone().await;
     let asked = world.connect("cust-1001").await.propose("pay_payee", &payment("5.00")).await;
 
     assert_eq!(bank.approve(&asked, &other_phone).await.error(), "not_signed");
@@ -192,8 +196,10 @@ async fn only_the_customers_key_over_the_present_revision_will_do(store: Backend
 
 async fn a_removed_key_or_a_lost_phone_signs_nothing(store: Backend) {
     let world = World::start(store).await;
-    let (pair, bank) = (world.connect("cust-1001").await, BackEnd::of(&world, "cust-1001"));
-    let (old, lost) = (bank.phone().await, bank.phone().await);
+    let pair = world.connect("cust-1001").await;
+    let bank = BackEnd::of(&world, "cust-1001");
+    let old = bank.phone().await;
+    let lost = bank.phone().await;
     let asked = pair.propose("pay_payee", &payment("5.00")).await;
     assert_eq!(bank.ask(Method::DELETE, &format!("app-keys/{}", old.id), Value::Null).await.status, 204);
     assert_eq!(bank.approve(&asked, &old).await.error(), "not_signed");
@@ -225,7 +231,8 @@ async fn keys_are_p256_and_ten_at_most(store: Backend) {
 
 async fn an_app_key_bars_a_passkey_by_login_and_takes_its_mandates_with_it(store: Backend) {
     let world = World::start(store).await;
-    let (pair, bank) = (world.connect("cust-1001").await, BackEnd::of(&world, "cust-1001"));
+    let pair = world.connect("cust-1001").await;
+    let bank = BackEnd::of(&world, "cust-1001");
     let add = pair.customer.use_passkey(pair.account().await.form("Add a passkey").unwrap()).unwrap();
     let phone = bank.phone().await;
     assert_eq!(pair.customer.submit(&add).await.unwrap().status, 403);

@@ -210,7 +210,8 @@ async fn an_upload_is_bounded_and_only_its_hash_is_kept(store: Backend) {
     }
     assert_eq!(world.asked_bank("POST /v1/documents"), 0);
 
-    let (large, unheard) = (pdf(2_000_000), pdf(2_000_001));
+    let large = pdf(2_000_000);
+    let unheard = pdf(2_000_001);
     let sent = pair.call("upload_document", &upload(file("application/pdf", &large))).await;
     assert_eq!(sent.at("/status"), "performed", "{sent:?}");
     world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();

@@ -138,7 +138,8 @@ async fn a_new_default_does_not_make_a_retry_another_request(store: Backend) {
     let mut bench = Bench::start(store, OUTCOME).await;
     let pair = bench.pair.clone();
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50" }))).await).await;
-    let (with_key, without_key) = (keyed("5.00"), payment("80.00"));
+    let with_key = keyed("5.00");
+    let without_key = payment("80.00");
     let booking = json!({ "starts_at": "2099-03-01T15:00:00Z", "topic": "accounts" });
     let paid = pair.call("pay_payee", &with_key).await;
     pair.pay(&without_key).await;

@@ -15,7 +15,8 @@ async fn without_the_store_nothing_is_admitted_until_it_is_back(store: Backend) 
     let world = World::start(store).await;
     let mut pair = world.connect("cust-1001").await;
     assert_eq!(pair.accounts().await.status, 200);
-    let (before, http) = (world.bank.requests().len(), pair.agent.http.clone());
+    let before = world.bank.requests().len();
+    let http = pair.agent.http.clone();
     let probe = async |path: &str| http.get(world.url(path)).send().await.unwrap().status();
 
     world.sql("ALTER TABLE chains RENAME TO away").await;

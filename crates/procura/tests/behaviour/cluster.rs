@@ -55,8 +55,8 @@ async fn cluster(host: &Host, store: Backend) -> (World, Vec<String>) {
     let turns = nodes.clone().into_iter().cycle();
     tokio::spawn(async move {
         for node in turns {
-            let (mut client, mut node) =
-                (listener.accept().await.unwrap().0, TcpStream::connect(address(&node)).await.unwrap());
+            let mut client = listener.accept().await.unwrap().0;
+            let mut node = TcpStream::connect(address(&node)).await.unwrap();
             tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut node).await });
         }
     });
@@ -167,9 +167,10 @@ async fn a_one_time_value_works_once_though_every_node_gets_it_at_once(store: Ba
 #[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
 async fn a_replay_cannot_make_one_postgres_node_wait_for_another() {
     let world = World::without_gateway(Backend::Postgres, None).await;
-    let (other, value) = (Store::open(&world.database()).await.unwrap(), Digest::of("once"));
-    let (mut first, mut second) =
-        (world.store().begin_on(None, None).await.unwrap(), other.begin_on(None, None).await.unwrap());
+    let other = Store::open(&world.database()).await.unwrap();
+    let value = Digest::of("once");
+    let mut first = world.store().begin_on(None, None).await.unwrap();
+    let mut second = other.begin_on(None, None).await.unwrap();
     assert_eq!(
         [first.use_once(&value, world.now()).await, second.use_once(&value, world.now()).await],
         [Ok(true), Ok(false)]
@@ -182,7 +183,8 @@ async fn postgres_must_have_the_right_root_and_name() {
     let Ok(root) = std::env::var("PROCURA_TEST_POSTGRES_CA") else {
         return eprintln!("skipped: PROCURA_TEST_POSTGRES_CA is not set");
     };
-    let (stranger, plain) = (Host::start().await, new_database().await);
+    let stranger = Host::start().await;
+    let plain = new_database().await;
     let url = plain.split('?').next().unwrap();
     let required = format!("{url}?sslmode=require&sslrootcert={}", stranger.certificate().display());
     assert!(
@@ -245,10 +247,12 @@ async fn postgres_commits_wait_for_every_disk_whatever_the_server_prefers() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_node_that_never_stops_writing_cannot_keep_the_command_line_out() {
     let world = World::start(Backend::Sqlite).await;
-    let (pair, stop) = (world.connect("cust-1001").await, CancellationToken::new());
+    let pair = world.connect("cust-1001").await;
+    let stop = CancellationToken::new();
     assert_eq!(pair.accounts().await.status, 200);
     // Each turn is asked for while the last is held, so the file is free only for an instant.
-    let (store, busy) = (world.store().clone(), stop.clone());
+    let store = world.store().clone();
+    let busy = stop.clone();
     let writer = tokio::spawn(async move {
         let customer = CustomerId::parse("cust-1002").unwrap();
         let mut held = store.begin(&customer).await.unwrap();

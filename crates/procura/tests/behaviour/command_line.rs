@@ -192,7 +192,8 @@ fn a_mistake_in_the_configuration_has_its_line_and_fix() {
 
 #[test]
 fn a_mistake_in_the_catalog_has_its_line_and_fix() {
-    let (accounts, pay) = ("[actions.list_accounts]", "[actions.pay_payee]");
+    let accounts = "[actions.list_accounts]";
+    let pay = "[actions.pay_payee]";
     assert_mistakes(
         "catalog.toml",
         &[
@@ -280,10 +281,11 @@ fn a_mistake_in_the_catalog_has_its_line_and_fix() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_command_works_on_a_store_or_with_keys_that_a_slip_has_made() {
     let world = World::start(Backend::Sqlite).await;
-    let (keys, fails) = (world.dir.path().join("keys"), |line: &str, expected: &str| {
+    let keys = world.dir.path().join("keys");
+    let fails = |line: &str, expected: &str| {
         let (succeeded, said) = world.cli(&line.split(' ').collect::<Vec<_>>());
         assert!(!succeeded && said.contains(expected), "{line}: {said}");
-    });
+    };
     std::fs::remove_file(keys.join("seal.key")).unwrap();
     fails("status", "restore its keys");
     fails("keys create", "--replace-lost");

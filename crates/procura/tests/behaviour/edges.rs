@@ -119,7 +119,8 @@ async fn a_relayed_approval_revives_nothing_from_an_earlier_grant(store: Backend
 
 async fn a_token_in_a_relayed_approval_is_not_kept(store: Backend) {
     let (_host, world, pair) = personal_agent(store).await;
-    let (asked, token) = (pair.call(CANCEL, &appointment()).await, pair.agent.access_token.clone().unwrap());
+    let asked = pair.call(CANCEL, &appointment()).await;
+    let token = pair.agent.access_token.clone().unwrap();
     let (id, revision) = offer(&asked);
     let approval =
         format!(r#"operation_id="{id}", revision="{revision}", approver="user", reference="{token}""#);
@@ -313,8 +314,10 @@ struct BlockingFraudCheck {
 
 impl BlockingFraudCheck {
     async fn start() -> Self {
-        let (reached, open) = (CancellationToken::new(), CancellationToken::new());
-        let (arrival, opening) = (reached.clone(), open.clone());
+        let reached = CancellationToken::new();
+        let open = CancellationToken::new();
+        let arrival = reached.clone();
+        let opening = open.clone();
         let router = Router::new().fallback(async move || {
             arrival.cancel();
             opening.cancelled().await;
@@ -358,7 +361,8 @@ async fn a_lower_limit_stops_a_payment_that_is_being_checked(store: Backend) {
     let gate = BlockingFraudCheck::start().await;
     let world = World::start_with(store, |world| gate.install(world)).await;
     let pair = world.connect("cust-1001").await;
-    let (asked, mut again) = (pair.propose("pay_payee", &payment("10.00")).await, pair.clone());
+    let asked = pair.propose("pay_payee", &payment("10.00")).await;
+    let mut again = pair.clone();
     gate.interrupt(
         pair.approve(&asked),
         again.sign_in(ALL_SCOPES, |form| _ = form.set("payment_limit", "5")),

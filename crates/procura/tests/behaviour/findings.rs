@@ -55,16 +55,19 @@ async fn each_honest_story_gets_its_finding(store: Backend) {
 async fn a_notice_ends_the_agents_authority_and_brings_regulation_e(store: Backend) {
     let world = World::start(store).await;
     let mut pair = world.connect("cust-1001").await;
-    let (learned, before) = (world.now(), pair.pay(&payment("100.00")).await);
+    let learned = world.now();
+    let before = pair.pay(&payment("100.00")).await;
     pair.press("Disconnect").await;
     pair.sign_in(ALL_SCOPES, |_| {}).await;
     let notified = world.now();
     world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let after = pair.pay(&payment("600.00")).await;
-    let (services, both) = (world.services().await, BTreeSet::from([id_of(&before), id_of(&after)]));
+    let services = world.services().await;
+    let both = BTreeSet::from([id_of(&before), id_of(&after)]);
     assert!(world.evidence(&before).await.text("report.html").contains("recorded no dispute"));
 
-    let (ids, future) = ([id_of(&before), id_of(&after)].map(|id| id.to_string()), "2999-01-01T00:00Z");
+    let ids = [id_of(&before), id_of(&after)].map(|id| id.to_string());
+    let future = "2999-01-01T00:00Z";
     assert!(
         world.cli(&["dispute", "open", &ids[0], "--notified", future]).1.contains("cannot be in the future")
     );
@@ -162,7 +165,8 @@ async fn regulation_e_counts_every_dispute_and_only_money_that_moved() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn an_erasure_cannot_hide_what_has_just_happened() {
     let (forger, _) = Forger::start().await;
-    let (chain, customer) = (forger.world.chain("cust-1001").await, forger.terms.customer.clone());
+    let chain = forger.world.chain("cust-1001").await;
+    let customer = forger.terms.customer.clone();
     let lot = ErasureBatch {
         numbers: [forger.world.read().await.head(&chain).await.unwrap().length].into(),
         ..ErasureBatch::default()
@@ -200,7 +204,8 @@ impl Forger {
         let terms = entries.iter().rev().find_map(|entry| {
             if let Event::Revision { jws, .. } = &entry.event { RevisionClaims::recorded(jws) } else { None }
         });
-        let (pattern, honest) = (entries[0].clone(), entries.into_iter().map(|entry| entry.event).collect());
+        let pattern = entries[0].clone();
+        let honest = entries.into_iter().map(|entry| entry.event).collect();
         (Self { world, pattern, terms: terms.unwrap(), mandate: id_of(&mandate), honest }, pair)
     }
 
@@ -295,7 +300,8 @@ impl Forger {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn what_was_done_beyond_the_authority_given_is_found_to_be() {
-    let ((forger, pair), beyond) = (Forger::start().await, Finding::BeyondAuthority);
+    let (forger, pair) = Forger::start().await;
+    let beyond = Finding::BeyondAuthority;
     let performed = forger.pay_under_mandate(100, |_| {}).await;
     forger.expect(Finding::InsideMandate, "standing mandate").await;
     let Event::Outcome { state: state @ OperationState::Performed(_), .. } = forger.honest("outcome") else {
@@ -393,8 +399,8 @@ async fn records_that_disagree_make_no_package() {
         honest: forger.world.entries(&chain).await.into_iter().map(|entry| entry.event).collect(),
         ..forger
     };
-    let (services, head) =
-        (forger.world.services().await, forger.world.read().await.head(&chain).await.unwrap());
+    let services = forger.world.services().await;
+    let head = forger.world.read().await.head(&chain).await.unwrap();
     for case in 0..12 {
         forger.cut_back(&chain, head).await;
         let id = OperationId::random();
@@ -440,7 +446,8 @@ async fn records_that_disagree_make_no_package() {
             forger.record(event).await;
         }
         if case == 11 {
-            let (stranger, event) = (procura_rules::CustomerId::parse("cust-1002"), Event::Lapse);
+            let stranger = procura_rules::CustomerId::parse("cust-1002");
+            let event = Event::Lapse;
             forger
                 .world
                 .store()

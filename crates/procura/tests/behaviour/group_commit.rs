@@ -15,7 +15,9 @@ on_both_stores!(
 
 async fn one_bad_job_does_not_fail_its_batch(store: Backend) {
     let world = World::without_gateway(store, None).await;
-    let (store, now, customer) = (world.store(), world.now(), CustomerId::parse("cust-1001").unwrap());
+    let store = world.store();
+    let now = world.now();
+    let customer = CustomerId::parse("cust-1001").unwrap();
     let entry = RecordEntry::new(
         Actors::Customer(customer.clone()),
         Event::Lookup { action: None, operation: None },
@@ -31,8 +33,8 @@ async fn one_bad_job_does_not_fail_its_batch(store: Backend) {
             1 => tx.commit().await,
             2 => Ok(()),
             _ => {
-                let (no_family, token) =
-                    (procura_rules::FamilyId::random(), RefreshToken { issued_at: now, rotated_at: None });
+                let no_family = procura_rules::FamilyId::random();
+                let token = RefreshToken { issued_at: now, rotated_at: None };
                 tx.put_token(&Digest::of("x"), &no_family, &token).await
             }
         }

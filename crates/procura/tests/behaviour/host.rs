@@ -34,10 +34,12 @@ pub(crate) struct Host {
 impl Host {
     /// A document that reads `-> URL` is a redirect.
     pub(crate) async fn start() -> Self {
-        let (dir, site) = (TempDir::new().unwrap(), Arc::new(Mutex::new(Site::default())));
+        let dir = TempDir::new().unwrap();
+        let site = Arc::new(Mutex::new(Site::default()));
         let rcgen::CertifiedKey { cert, signing_key } =
             rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()]).unwrap();
-        let (certificate, key) = (dir.path().join("certificate.pem"), dir.path().join("key.pem"));
+        let certificate = dir.path().join("certificate.pem");
+        let key = dir.path().join("key.pem");
         std::fs::write(&certificate, cert.pem()).unwrap();
         std::fs::write(&key, signing_key.serialize_pem()).unwrap();
 
@@ -113,6 +115,7 @@ pub(crate) const ASSERTION_TYPE: (&str, &str) =
     ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
 
 pub(crate) fn assertion_claims(world: &World, agent: &SandboxAgent) -> Value {
-    let (id, now) = (&agent.client_id, world.now().as_second());
+    let id = &agent.client_id;
+    let now = world.now().as_second();
     json!({ "iss": id, "sub": id, "aud": world.url(""), "iat": now, "exp": now + 300, "jti": random::text::<16>() })
 }

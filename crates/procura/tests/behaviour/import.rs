@@ -81,7 +81,8 @@ fn post(schema: &Value) -> Value {
 fn a_draft_has_each_operation_switched_off_with_only_what_is_required() {
     let draft = Draft::of(SMALL, &[]);
     draft.assert_sound_and_off(2);
-    let (actions, catalog) = (json!(draft.actions()), draft.read("catalog.toml"));
+    let actions = json!(draft.actions());
+    let catalog = draft.read("catalog.toml");
     assert_eq!(
         actions["list_entries"]["request"],
         json!({

@@ -31,7 +31,8 @@ on_both_stores!(
 
 async fn another_customers_things_are_out_of_reach(store: Backend) {
     let world = World::start(store).await;
-    let (mine, theirs) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let mine = world.connect("cust-1001").await;
+    let theirs = world.connect("cust-1002").await;
     for (action, arguments, code) in [
         ("list_transactions", json!({ "account": "chk-1002" }), "account_not_granted"),
         ("pay_payee", with(payment("1.00"), "from_account", "chk-1002"), "account_not_granted"),
@@ -58,7 +59,8 @@ async fn another_customers_things_are_out_of_reach(store: Backend) {
 
 async fn another_customers_agent_cannot_be_seen_or_disconnected(store: Backend) {
     let world = World::start(store).await;
-    let (mine, theirs) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let mine = world.connect("cust-1001").await;
+    let theirs = world.connect("cust-1002").await;
     let grant = world.chain("cust-1001").await.to_string();
     assert_eq!(theirs.open(&world.url(&format!("/account/agents/{grant}"))).await.status, 404);
     theirs
@@ -166,7 +168,8 @@ async fn a_closed_account_or_the_fraud_system_stops_a_signed_payment(store: Back
 
 async fn payments_signed_at_the_same_moment_never_pass_the_daily_limit(store: Backend) {
     let mut world = World::start(store).await;
-    let (pair, other_node) = (world.connect("cust-1001").await, world.start_node().await);
+    let pair = world.connect("cust-1001").await;
+    let other_node = world.start_node().await;
     let mut signatures = Vec::new();
     for number in 0..10 {
         let asked = pair.propose("pay_payee", &with(payment("1500.00"), "memo", number.to_string())).await;
@@ -223,10 +226,8 @@ async fn the_banks_cap_spans_all_of_a_customers_agents(store: Backend) {
 async fn a_later_consent_binds_earlier_tokens_and_waiting_payments(store: Backend) {
     let world = World::start(store).await;
     let earlier = world.connect("cust-1001").await;
-    let (large, small) = (
-        earlier.propose("pay_payee", &payment("900.00")).await,
-        earlier.propose("pay_payee", &payment("9.00")).await,
-    );
+    let large = earlier.propose("pay_payee", &payment("900.00")).await;
+    let small = earlier.propose("pay_payee", &payment("9.00")).await;
 
     earlier
         .clone()
@@ -247,9 +248,12 @@ async fn a_later_consent_binds_earlier_tokens_and_waiting_payments(store: Backen
 
 async fn a_cursor_works_only_for_the_grant_and_arguments_that_it_came_from(store: Backend) {
     let world = World::start(store).await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1001").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1001").await;
     let first = json!({ "account": "chk-1001" });
-    let (mut seen, mut cursors, mut arguments) = (Vec::new(), Vec::new(), first.clone());
+    let mut seen = Vec::new();
+    let mut cursors = Vec::new();
+    let mut arguments = first.clone();
     loop {
         let page = pair.call("list_transactions", &arguments).await;
         seen.extend(ids(&page).into_iter().map(str::to_owned));

@@ -80,7 +80,8 @@ impl Site {
         self.world.sandbox.release_port();
         self.node =
             Some(self.command("serve").stderr(fs::File::create(self.path("log")).unwrap()).spawn().unwrap());
-        let (http, url) = (self.world.sandbox.http().unwrap().build().unwrap(), self.world.url("/readyz"));
+        let http = self.world.sandbox.http().unwrap().build().unwrap();
+        let url = self.world.url("/readyz");
         eventually("the gateway was ready", async || http.get(&url).send().await.is_ok()).await;
     }
 
@@ -109,14 +110,16 @@ async fn request_chain(pair: &Pair) -> Value {
 
 async fn rotates_while_it_runs(site: &mut Site, place: &str) -> Pair {
     site.serve().await;
-    let (world, key) = (&site.world, SigningKey::generate().unwrap());
+    let world = &site.world;
+    let key = SigningKey::generate().unwrap();
     let pair = world.connect("cust-1001").await;
     let before = pair.pay(&with(payment("10.00"), "payee", "landlord-4")).await;
     let waiting = pair.propose("pay_payee", &with(payment("20.00"), "payee", "landlord-4")).await;
     let mandate = limits(&json!({ "budget": "100.00", "agent_key": key.public() }));
     pair.approve(&pair.propose("propose_mandate", &mandate).await).await;
-    let (old_package, old_keys, old_chain) =
-        (site.package(&before), site.run_ok("keys export"), request_chain(&pair).await);
+    let old_package = site.package(&before);
+    let old_keys = site.run_ok("keys export");
+    let old_chain = request_chain(&pair).await;
 
     site.run_ok("keys rotate --purpose log --after 24h");
     assert!(
@@ -190,13 +193,16 @@ async fn keys_in_an_hsm_rotate_and_nothing_is_done_while_it_is_away() {
     let token = fs::read_dir(site.path("tokens")).unwrap().next().unwrap().unwrap().path();
     let objects: Vec<_> =
         fs::read_dir(token).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
-    let (sensitive, always_sensitive, never_extractable) = (0x103_u64, 0x165, 0x164);
+    let sensitive = 0x103_u64;
+    let always_sensitive = 0x165;
+    let never_extractable = 0x164;
     for attribute in [sensitive, always_sensitive, never_extractable] {
         let is_true = [attribute.to_be_bytes().as_slice(), &1_u64.to_be_bytes(), &[0xFF]].concat();
         assert_eq!(objects.iter().filter(|object| object.windows(17).any(|part| part == is_true)).count(), 6);
     }
 
-    let (world, small) = (&site.world, with(payment("1.00"), "payee", "landlord-4"));
+    let world = &site.world;
+    let small = with(payment("1.00"), "payee", "landlord-4");
     let signature = pair.signature(&pair.propose("pay_payee", &small).await).await;
     fs::rename(site.path("tokens"), site.path("away")).unwrap();
     let asked = world.asked_bank("");

@@ -41,10 +41,13 @@ async fn statuses(pair: &Pair, count: usize) -> Vec<u16> {
 
 async fn a_noisy_agent_is_refused_and_counted_and_starves_nobody(store: Backend) {
     let mut world = World::start(store).await;
-    let (noisy, chain) = (world.connect("cust-1001").await, world.chain("cust-1001").await);
-    let (paid, quiet) = (noisy.pay(&payment("1.00")).await, world.connect("cust-1001").await);
+    let noisy = world.connect("cust-1001").await;
+    let chain = world.chain("cust-1001").await;
+    let paid = noisy.pay(&payment("1.00")).await;
+    let quiet = world.connect("cust-1001").await;
     let node = node_with(&mut world, &[("grant = 0", "grant = 1")]).await;
-    let (far, asked) = (noisy.via(&node), world.asked_bank("GET /v1/accounts"));
+    let far = noisy.via(&node);
+    let asked = world.asked_bank("GET /v1/accounts");
 
     assert_eq!(statuses(&far, 2).await, [200, 429]);
     let asked = (asked, world.asked_bank("GET /v1/accounts"));
@@ -88,7 +91,8 @@ async fn a_noisy_agent_is_refused_and_counted_and_starves_nobody(store: Backend)
 async fn a_dead_token_and_a_crowd_of_grants_use_up_nothing_of_others() {
     let mut world = World::start(Backend::Sqlite).await;
     let mut pair = world.connect("cust-1001").await;
-    let (dead, revoked) = (pair.clone(), pair.agent.access_token.clone().unwrap());
+    let dead = pair.clone();
+    let revoked = pair.agent.access_token.clone().unwrap();
     pair.agent.refresh().await.unwrap();
     let node = node_with(&mut world, &[("grant = 0", "grant = 3")]).await;
     assert_eq!(dead.via(&node).accounts().await.status, 200);
@@ -117,7 +121,8 @@ async fn a_dead_token_and_a_crowd_of_grants_use_up_nothing_of_others() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn calls_cannot_pile_up_behind_a_slow_bank() {
     let mut world = World::start(Backend::Sqlite).await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1001").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1001").await;
     let mut same_agent = Pair { customer: world.browser("cust-1002"), ..pair.clone() };
     same_agent.sign_in(ALL_SCOPES, |_| {}).await;
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50.00" }))).await).await;
@@ -125,7 +130,8 @@ async fn calls_cannot_pile_up_behind_a_slow_bank() {
     let node = node_with(&mut world, &settings).await;
 
     world.bank.queue_fault(WriteFault::StallBefore, 2).unwrap();
-    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("2.00")]);
+    let far = pair.via(&node);
+    let payments = [keyed("1.00"), keyed("2.00")];
     let meanwhile = async {
         eventually("both were at the bank", async || world.asked_bank("POST /v1/payments") == 2).await;
         for (pair, expected) in [
@@ -152,7 +158,8 @@ async fn an_address_has_a_rate_and_only_a_proxy_may_name_another() {
         pair.agent.http.get(url).header("x-forwarded-for", forwarded).send().await.unwrap().status().as_u16()
     };
     let node = node_with(&mut world, &[("address = 0", "address = 1")]).await;
-    let (keys, account) = (format!("{node}/.well-known/jwks.json"), format!("{node}/account"));
+    let keys = format!("{node}/.well-known/jwks.json");
+    let account = format!("{node}/account");
     let far = pair.via(&node);
     assert_eq!([get(keys.clone(), "").await, get(account.clone(), "").await], [200, 303]);
     assert_eq!(world.pair("cust-1002").await.via(&node).call("list_products", &json!({})).await.status, 429);
@@ -201,8 +208,8 @@ async fn one_address_cannot_use_up_registrations_and_many_cannot_fill_the_store(
         ("registrations = 0", "registrations = 1"),
         ("[network]", "[network]\ntrusted_proxies = [\"127.0.0.1\"]"),
     ];
-    let (node, http) =
-        (node_with(&mut world, &settings).await, world.sandbox.http().unwrap().build().unwrap());
+    let node = node_with(&mut world, &settings).await;
+    let http = world.sandbox.http().unwrap().build().unwrap();
     let mut seen = Vec::new();
     for host in [1, 1, 1, 1, 1, 2, 3, 4, 5, 6] {
         let request =
@@ -230,10 +237,11 @@ async fn all_that_a_stranger_makes_is_swept_away(store: Backend) {
 
 async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
     let world = World::without_gateway(store, None).await;
-    let (store, customer) = (world.store(), CustomerId::parse("cust-1001").unwrap());
+    let store = world.store();
+    let customer = CustomerId::parse("cust-1001").unwrap();
     let entry = |event| RecordEntry::new(Actors::Customer(customer.clone()), event, world.now());
-    let (call, held) =
-        (entry(Event::Lookup { action: None, operation: None }), store.begin(&customer).await.unwrap());
+    let call = entry(Event::Lookup { action: None, operation: None });
+    let held = store.begin(&customer).await.unwrap();
     let mut queue = Vec::new();
     loop {
         let mut queued = Box::pin(tokio::task::unconstrained(store.record(&call)));
@@ -254,7 +262,8 @@ async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
 
 /// From 127.0.0.`host`.
 async fn connect(node: &str, host: u8, sent: &str) -> TcpStream {
-    let (socket, port) = (TcpSocket::new_v4().unwrap(), url::Url::parse(node).unwrap().port().unwrap());
+    let socket = TcpSocket::new_v4().unwrap();
+    let port = url::Url::parse(node).unwrap().port().unwrap();
     socket.bind(SocketAddr::from((Ipv4Addr::new(127, 0, 0, host), 0))).unwrap();
     let mut stream = socket.connect((Ipv4Addr::LOCALHOST, port).into()).await.unwrap();
     drop(stream.write_all(sent.as_bytes()).await);
@@ -310,7 +319,8 @@ async fn slow_clients_give_way_and_busy_ones_do_not() {
     }
 
     world.bank.queue_fault(WriteFault::StallBefore, 2).unwrap();
-    let (far, payments) = (pair.via(&node), [keyed("1.00"), keyed("2.00")]);
+    let far = pair.via(&node);
+    let payments = [keyed("1.00"), keyed("2.00")];
     let pay = async |payment| loop {
         // The last slow client may still have its place.
         match far.agent.rest("pay_payee", payment).await {
@@ -382,7 +392,8 @@ async fn a_slow_upload_holds_up_only_its_own_customer() {
         let head = format!(
             "{POST}authorization: Bearer {token}\r\nexpect: 100-continue\r\ncontent-length: 99999\r\n\r\n"
         );
-        let (mut stream, mut line) = (connect(&world.url(""), 1, &head).await, [0; 12]);
+        let mut stream = connect(&world.url(""), 1, &head).await;
+        let mut line = [0; 12];
         stream.read_exact(&mut line).await.unwrap();
         (line.ends_with(b"100"), stream)
     };
@@ -416,7 +427,8 @@ async fn a_nonce_is_no_way_round_a_rate_or_a_block() {
 
     world.command(&format!("agents block {} --reason flood", pair.agent.client_id));
     // With no client_id, only the nonce says who it is.
-    let (before, mut near) = (world.asked_bank("GET"), pair.agent.clone());
+    let before = world.asked_bank("GET");
+    let mut near = pair.agent.clone();
     near.client_id.clear();
     for _ in 0..120 {
         assert_eq!(near.exchange(&strangers).await.unwrap().status, 400);

@@ -87,7 +87,8 @@ async fn each_part_has_its_line_and_a_failure_says_what_to_fix() {
 fn credentials_that_cannot_work_are_found_without_the_network() {
     let dir = tempfile::TempDir::new().unwrap();
     assert!(run(procura(dir.path(), &["init", "."])).0);
-    let (path, token) = (dir.path().join("procura.toml"), "token = { env = \"PROCURA_BANK_TOKEN\" }");
+    let path = dir.path().join("procura.toml");
+    let token = "token = { env = \"PROCURA_BANK_TOKEN\" }";
     let config = std::fs::read_to_string(&path).unwrap();
     for (settings, words) in [
         ("token = { env = 'A' }\nbasic = { username = 'a', password = { env = 'B' } }", "more than one way"),

@@ -33,7 +33,8 @@ fn watch(world: &World) -> (bool, String) {
 
 async fn every_record_enters_the_log_once_whichever_node_wrote_it(store: Backend) {
     let mut world = World::start(store).await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1002").await;
     let callers = [pair.clone(), other.via(&world.start_node().await)];
     all_logged(&world).await;
     assert!(watch(&world).1.contains("at first sight"));
@@ -67,7 +68,8 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
     let pair = world.connect("cust-1001").await;
     let paid = pair.pay(&payment("10.00")).await;
     let waiting = id_of(&pair.propose("propose_mandate", &limits(&json!({ "budget": "5.00" }))).await);
-    let (services, chain) = (world.services().await, world.chain("cust-1001").await);
+    let services = world.services().await;
+    let chain = world.chain("cust-1001").await;
     services
         .holds
         .place(&STAFF, &procura_rules::CustomerId::parse("cust-1001").unwrap(), "A subpoena")
@@ -78,7 +80,8 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
     all_logged(&world).await;
     drop(node);
 
-    let (last, id) = (world.read().await.head(&chain).await.unwrap(), id_of(&paid));
+    let last = world.read().await.head(&chain).await.unwrap();
+    let id = id_of(&paid);
     let record = world.read().await.records(&chain, last.length - 2, 2).await.unwrap();
     let forged = RecordBody {
         text: record[1].body.as_ref().unwrap().text.replace("list_accounts", "list_payees"),
@@ -89,14 +92,10 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         "read",
         &forged.hash(),
     );
-    let (third, tail) = (
-        format!("chain = '{chain}' AND number = 3"),
-        format!("chain = '{chain}' AND number = {}", last.length),
-    );
-    let (leaves, mut tree) = (
-        world.read().await.tile(TileId { level: 0, number: 0 }).await.unwrap().unwrap(),
-        MerkleTree::default(),
-    );
+    let third = format!("chain = '{chain}' AND number = 3");
+    let tail = format!("chain = '{chain}' AND number = {}", last.length);
+    let leaves = world.read().await.tile(TileId { level: 0, number: 0 }).await.unwrap().unwrap();
+    let mut tree = MerkleTree::default();
     leaves.hashes().for_each(|hash| {
         if hash == leaf_hash(&last.hash) { tree.push(&forged_head.hash) } else { tree.push_hash(hash) }
     });

@@ -56,7 +56,9 @@ on_both_stores!(only_a_sound_id_token_for_this_login_signs_a_customer_in);
 
 async fn only_a_sound_id_token_for_this_login_signs_a_customer_in(store: Backend) {
     let (world, host) = start(store, |_, _| {}).await;
-    let (both, code, iss) = ((&world, &host), ("code", "any"), ("iss", host.origin.as_str()));
+    let both = (&world, &host);
+    let code = ("code", "any");
+    let iss = ("iss", host.origin.as_str());
 
     let nothing = || ("acr", json!("mfa"));
     for change in [

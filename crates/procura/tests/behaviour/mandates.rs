@@ -218,7 +218,8 @@ async fn the_customer_sets_one_up_and_a_wire_still_needs_a_proof(store: Backend)
     pair.customer.prove(&drafted, "cust-1001").await.unwrap();
     assert!(pair.customer.approve(&drafted).await.unwrap().text().contains("Mandate needs your ID"));
 
-    let (mut proven, wire) = (pair.clone(), keyed("100.00"));
+    let mut proven = pair.clone();
+    let wire = keyed("100.00");
     let asked = pair.call("send_wire", &wire).await;
     assert_eq!((asked.error(), world.paid().len()), ("proof_required", 0));
     let person = procura_sandbox::wallet::CredentialHolder::of("cust-1001").unwrap();
@@ -271,7 +272,8 @@ async fn a_signed_payment_leaves_a_chain_and_a_receipt(store: Backend) {
     assert!(pair.call("get_operation", &with_intent).await.body["intent"].is_null());
     pair.approve(&asked).await;
 
-    let (done, keys) = (pair.call("get_operation", &with_intent).await, bank_keys(&pair).await);
+    let done = pair.call("get_operation", &with_intent).await;
+    let keys = bank_keys(&pair).await;
     let chain = intent::verify_immediate(
         &keys,
         done.at("/intent/layer1"),
@@ -279,7 +281,8 @@ async fn a_signed_payment_leaves_a_chain_and_a_receipt(store: Backend) {
         &world.sandbox.url,
         world.now(),
     );
-    let (chain, hash) = (chain.unwrap(), asked.at("/approval/revision").parse::<Digest>().unwrap());
+    let chain = chain.unwrap();
+    let hash = asked.at("/approval/revision").parse::<Digest>().unwrap();
     assert_eq!((chain.checkout_hash, chain.payment.payment_amount.amount), (hash, 1250));
     let receipt: Value = Jws::parse(done.at("/receipt")).unwrap().verify(&keys).unwrap();
     assert_eq!(
@@ -297,7 +300,8 @@ async fn a_mandate_serves_one_sign_in_and_no_further_amount(store: Backend) {
     let world =
         World::start_with(store, |world| world.edit("catalog.toml", "[actions.send_wire.input]", tip)).await;
     let first = world.connect("cust-1001").await;
-    let (mut second, caps) = (first.clone(), limits(&json!({ "budget": "50.00", "allow_repeats": true })));
+    let mut second = first.clone();
+    let caps = limits(&json!({ "budget": "50.00", "allow_repeats": true }));
     second.sign_in(ALL_SCOPES, |_| {}).await;
     for (proposer, other) in [(&first, &second), (&second, &first)] {
         proposer.approve(&proposer.propose(PROPOSE, &caps).await).await;
@@ -354,7 +358,8 @@ async fn unscreened(store: Backend) -> World {
 async fn pay_fast_and_slowly(mut world: World, screenings_each: usize) {
     let relay = Relay::start(&world, "token = { file = \"secret\" }").await;
     world.start_node().await;
-    let (pair, world) = (world.connect("cust-1001").await, std::sync::Arc::new(world));
+    let pair = world.connect("cust-1001").await;
+    let world = std::sync::Arc::new(world);
     pair.approve(&pair.propose(PROPOSE, &limits(&json!({ "budget": "100", "allow_repeats": true }))).await)
         .await;
     let asked = || ["GET /v1/quotes", "POST /v1/screenings"].map(|request| world.asked_bank(request));

@@ -103,13 +103,15 @@ async fn metrics_have_bounded_labels_and_show_what_needs_a_person(store: Backend
 
 /// A way to the bank that holds a payment back. It cancels `held` once it has one, and goes on after `release`.
 async fn slow_proxy(bank_url: &str, held: CancellationToken, release: CancellationToken) -> String {
-    let (listener, bank) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), bank_url.replace("http://", ""));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let bank = bank_url.replace("http://", "");
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((gateway, _)) = listener.accept().await {
             let (mut from_gateway, mut to_gateway) = gateway.into_split();
             let (mut from_bank, mut to_bank) = TcpStream::connect(&bank).await.unwrap().into_split();
-            let (held, release) = (held.clone(), release.clone());
+            let held = held.clone();
+            let release = release.clone();
             tokio::spawn(async move { tokio::io::copy(&mut from_bank, &mut to_gateway).await });
             tokio::spawn(async move {
                 let mut buffer = vec![0; 1 << 16];
@@ -170,7 +172,8 @@ fn log(world: &World) -> Vec<Value> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_node_that_is_told_to_stop_finishes_a_traced_payment_and_logs_in_json() {
     let mut world = World::without_gateway(Backend::Sqlite, None).await;
-    let (held, release) = (CancellationToken::new(), CancellationToken::new());
+    let held = CancellationToken::new();
+    let release = CancellationToken::new();
     let road = slow_proxy(&world.sandbox.bank_url, held.clone(), release.clone()).await;
     world.edit(
         "procura.toml",
@@ -194,7 +197,8 @@ async fn a_node_that_is_told_to_stop_finishes_a_traced_payment_and_logs_in_json(
     GatewayReply::of(pair.agent.post("/api/planted?planted=planted")).await.unwrap();
 
     let asked = pair.propose("pay_payee", &payment("10.00")).await;
-    let (form, parent) = (pair.signature(&asked).await, format!("00-{TRACE_ID}-00f067aa0ba902b7-01"));
+    let form = pair.signature(&asked).await;
+    let parent = format!("00-{TRACE_ID}-00f067aa0ba902b7-01");
     let headers =
         [("origin", world.url("")), ("traceparent", parent.clone()), ("tracestate", "edge=1".to_owned())];
     let headers: HeaderMap =
@@ -218,7 +222,8 @@ async fn a_node_that_is_told_to_stop_finishes_a_traced_payment_and_logs_in_json(
         world.bank.requests().into_iter().rfind(|request| request.path_and_query == "/v1/payments").unwrap();
     assert_eq!(sent.headers["traceparent"], parent);
     assert_eq!(sent.headers["tracestate"], "edge=1");
-    let (lines, id) = (log(&world), failed.headers()["x-request-id"].to_str().unwrap());
+    let lines = log(&world);
+    let id = failed.headers()["x-request-id"].to_str().unwrap();
     let caused: Vec<_> = lines.iter().filter(|line| line["request_id"] == id).collect();
     let [.., warning, access] = caused.as_slice() else { panic!("{lines:?}") };
     assert_eq!([&warning["level"], &warning["message"]], ["WARN", "the bank answered with an error"]);

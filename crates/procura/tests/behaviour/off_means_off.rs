@@ -35,7 +35,8 @@ async fn the_very_next_call_is_refused_on_every_node(store: Backend) {
 async fn no_call_that_races_a_disconnect_is_admitted_after_it(store: Backend) {
     let mut world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
-    let (other, is_off) = (pair.via(&world.start_node().await), AtomicBool::new(false));
+    let other = pair.via(&world.start_node().await);
+    let is_off = AtomicBool::new(false);
     let keep_calling = async || {
         for _ in 0..10_000 {
             let began_after = is_off.load(Ordering::SeqCst);

@@ -21,7 +21,8 @@ on_both_stores!(
 
 async fn a_stranger_verifies_a_proven_wire_and_learns_nothing_else(store: Backend) {
     let world = World::start(store).await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1002").await;
     other.accounts().await;
     assert_eq!(pair.call("list_transactions", &json!({ "account": "sav-1001" })).await.status, 200);
     let memo = "<script>alert(1)</script>";
@@ -32,8 +33,8 @@ async fn a_stranger_verifies_a_proven_wire_and_learns_nothing_else(store: Backen
     let id = id_of(&wire).to_string();
     let (exported, said) = world.cli(&["dispute", "export", &id, "--out", "dispute.zip"]);
     assert!(exported, "{said}");
-    let (zip, keys) =
-        (std::fs::read(world.dir.path().join("dispute.zip")).unwrap(), world.cli(&["keys", "export"]).1);
+    let zip = std::fs::read(world.dir.path().join("dispute.zip")).unwrap();
+    let keys = world.cli(&["keys", "export"]).1;
     let (code, said) = as_a_stranger(&zip, &format!("\u{FEFF}{}", keys.replace('\n', "\r\n")));
     assert_eq!(code, Some(0), "{said}");
     for expected in [
@@ -73,8 +74,8 @@ async fn a_stranger_verifies_a_proven_wire_and_learns_nothing_else(store: Backen
     // The credential is in the package, and only under seal in the store.
     let (_, identity) = members.0.iter().find(|(name, _)| name.starts_with("identity/")).unwrap();
     let identity: serde_json::Value = serde_json::from_slice(identity).unwrap();
-    let (presentation, stored) =
-        (identity["presentation"].as_str().unwrap(), world.everything_stored().await);
+    let presentation = identity["presentation"].as_str().unwrap();
+    let stored = world.everything_stored().await;
     assert!(
         presentation.split(['.', '~']).filter(|part| part.len() > 60).all(|part| !stored.contains(part))
             && !stored.contains("1990-01-01")
@@ -139,7 +140,8 @@ async fn old_packages_verify_after_keys_rotate_and_certificates_expire(store: Ba
     let pair = world.connect("cust-1001").await;
     let wire = pair.propose("send_wire", &payment("1500.00")).await;
     pair.approve(&wire).await;
-    let (old, directory) = (world.evidence(&wire).await, world.dir.path().join("keys"));
+    let old = world.evidence(&wire).await;
+    let directory = world.dir.path().join("keys");
 
     // The sandbox's issuer is certified for less than this.
     for _ in 0..2 {
@@ -162,7 +164,8 @@ async fn old_packages_verify_after_keys_rotate_and_certificates_expire(store: Ba
 
 async fn a_customer_downloads_only_their_own(store: Backend) {
     let world = World::start(store).await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1002").await;
     let paid = pair.pay(&payment("10.00")).await;
     world.evidence(&paid).await;
     let mut form = pair.open(paid.at("/approval/url")).await.form("Download the report").unwrap();

@@ -151,7 +151,8 @@ async fn a_device_code_is_slowed_expires_and_works_once(store: Backend) {
         pair.customer.submit(form.set("user_code", code)).await.unwrap()
     };
 
-    let (allowed, late) = (begin().await, begin().await);
+    let allowed = begin().await;
+    let late = begin().await;
     for (wait, expected) in [
         ("0s", "authorization_pending"),
         ("0s", "slow_down"),
@@ -191,7 +192,8 @@ async fn a_pushed_request_must_be_opened_soon_and_is_answered_once(store: Backen
             [("client_id", pair.agent.client_id.as_str()), ("request_uri", pushed.at("/request_uri"))];
         url::Url::parse_with_params(&world.url("/oauth/authorize"), query).unwrap().to_string()
     };
-    let (opened, unopened) = (push().await, push().await);
+    let opened = push().await;
+    let unopened = push().await;
     let consent = pair.open(&opened).await;
     world.advance("2m");
     assert_eq!(pair.open(&unopened).await.status, 400);

@@ -32,7 +32,8 @@ impl Served {
                 .spawn()
                 .unwrap(),
         );
-        let (http, url) = (world.sandbox.http().unwrap().build().unwrap(), world.url("/readyz"));
+        let http = world.sandbox.http().unwrap().build().unwrap();
+        let url = world.url("/readyz");
         eventually("the gateway was ready", async || {
             http.get(&url).send().await.is_ok_and(|reply| reply.status() == 200)
         })

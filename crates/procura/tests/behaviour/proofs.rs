@@ -86,7 +86,8 @@ async fn a_proof_and_a_signature_each_need_the_other(store: Backend) {
 
 async fn a_nonce_works_once_across_nodes(store: Backend) {
     let mut world = World::start(store).await;
-    let (pair, node) = (world.connect("cust-1001").await, world.start_node().await);
+    let pair = world.connect("cust-1001").await;
+    let node = world.start_node().await;
     let proven = answering(&world, &pair, &pair.call(WIRE, &payment("1.00")).await);
     let callers = [proven.via(&node), proven];
     let wires: Vec<_> = (0..6).map(|n| with(payment("2.00"), "idempotency_key", format!("k{n}"))).collect();
@@ -101,7 +102,8 @@ async fn a_threshold_counts_the_days_total(store: Backend) {
         world.edit("catalog.toml", r#"{ name = "identity" }"#, r#"{ name = "identity", above = "1000.00" }"#)
     };
     let world = World::start_with(store, above).await;
-    let (pair, other) = (world.connect("cust-1001").await, world.connect("cust-1001").await);
+    let pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1001").await;
     // The fee is 25.00.
     assert_eq!(pair.call(WIRE, &payment("975.01")).await.error(), NEEDS_PROOF);
     let halves = [pair.call(WIRE, &payment("975.00")).await, pair.call(WIRE, &payment("600.00")).await];
@@ -174,7 +176,8 @@ async fn a_new_account_keeps_the_identification_record(store: Backend) {
 
 async fn a_verification_token_ends_with_its_grant(store: Backend) {
     let mut world = World::start(store).await;
-    let (pair, node) = (world.connect("cust-1001").await, world.start_node().await);
+    let pair = world.connect("cust-1001").await;
+    let node = world.start_node().await;
     let mut proven = with_token(&world, &pair).await;
     assert_eq!(proven.via(&node).call(WIRE, &payment("2.00")).await.error(), NEEDS_APPROVAL);
     proven.press("Disconnect").await;
@@ -185,7 +188,8 @@ async fn a_verification_token_ends_with_its_grant(store: Backend) {
 
 async fn unanswered_requests_are_bounded_and_crowd_out_no_payment(store: Backend) {
     let world = World::start(store).await;
-    let (pair, mut linked) = (world.connect("cust-1001").await, 0);
+    let pair = world.connect("cust-1001").await;
+    let mut linked = 0;
     for cents in 10..45 {
         let asked = pair.call(WIRE, &payment(&format!("3.{cents}"))).await;
         assert!(asked.proof_request.is_object());
@@ -198,10 +202,8 @@ async fn unanswered_requests_are_bounded_and_crowd_out_no_payment(store: Backend
 async fn results_from_outside_a_call_are_bounded_and_recorded(store: Backend) {
     let world = World::start(store).await;
     let mut pair = world.connect("cust-1001").await;
-    let (result, late) = (
-        result_for(&world, &pair.call(WIRE, &payment("1.00")).await),
-        pair.call(WIRE, &payment("1.00")).await,
-    );
+    let result = result_for(&world, &pair.call(WIRE, &payment("1.00")).await);
+    let late = pair.call(WIRE, &payment("1.00")).await;
     let http = pair.agent.http.clone();
     let post =
         async |path: &str| GatewayReply::of(http.post(world.url(path)).json(&result)).await.unwrap().status;

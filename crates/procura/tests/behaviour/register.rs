@@ -26,13 +26,13 @@ async fn a_block_stops_the_next_call_for_every_customer_on_every_node(store: Bac
     let mut second = Pair { customer: world.browser("cust-1002"), ..first.clone() };
     first.sign_in(ALL_SCOPES, |_| {}).await;
     second.sign_in(ALL_SCOPES, |_| {}).await;
-    let (other, node) = (world.connect("cust-1001").await, world.start_node().await);
-    let (callers, waiting) = (
-        [first.via(&node), second.via(&node), first.clone()],
-        first.propose("pay_payee", &payment("1.00")).await,
-    );
+    let other = world.connect("cust-1001").await;
+    let node = world.start_node().await;
+    let callers = [first.via(&node), second.via(&node), first.clone()];
+    let waiting = first.propose("pay_payee", &payment("1.00")).await;
 
-    let (api, signature) = (world.api("administrator"), first.signature(&waiting).await);
+    let api = world.api("administrator");
+    let signature = first.signature(&waiting).await;
     for name in ["LocalHost", &first.agent.client_id] {
         for caller in &callers {
             assert_eq!(caller.accounts().await.status, 200);
@@ -69,9 +69,12 @@ async fn read_only_stops_every_write_at_once(store: Backend) {
     let mut world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
     pair.approve(&pair.propose("propose_mandate", &limits(&json!({ "budget": "50.00" }))).await).await;
-    let (far, api) = (pair.via(&world.start_node().await), world.api("administrator"));
+    let far = pair.via(&world.start_node().await);
+    let api = world.api("administrator");
     let waiting = pair.propose("pay_payee", &payment("60.00")).await;
-    let (paid, lost, signature) = (keyed("1.00"), keyed("2.00"), pair.signature(&waiting).await);
+    let paid = keyed("1.00");
+    let lost = keyed("2.00");
+    let signature = pair.signature(&waiting).await;
     assert_eq!(far.call("pay_payee", &paid).await.at("/status"), "performed");
     world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
     assert_eq!(far.call("pay_payee", &lost).await.at("/status"), "unknown");
@@ -113,8 +116,8 @@ async fn read_only_stops_every_write_at_once(store: Backend) {
 async fn terms_are_set_for_a_tier_and_for_an_agent_without_a_restart() {
     let host = Host::start().await;
     let world = host.world(Backend::Sqlite, |_| {}).await;
-    let (mut proven, mut borrowed) =
-        (host.pair(&world, "/agent.json", "private_key_jwt"), host.pair(&world, "/public.json", "none"));
+    let mut proven = host.pair(&world, "/agent.json", "private_key_jwt");
+    let mut borrowed = host.pair(&world, "/public.json", "none");
     sign_in_signed(&world, &host, &mut proven).await;
     borrowed.sign_in(ALL_SCOPES, |_| {}).await;
     let pay = async |pair: &Pair, amount: &str| pair.call("pay_payee", &payment(amount)).await;
@@ -171,7 +174,8 @@ async fn terms_are_set_for_a_tier_and_for_an_agent_without_a_restart() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn an_operator_is_verified_by_staff_or_by_a_trusted_statement_and_for_a_time() {
-    let (host, issuer) = (Host::start().await, SigningKey::generate().unwrap());
+    let host = Host::start().await;
+    let issuer = SigningKey::generate().unwrap();
     let mut world = host
         .world(Backend::Sqlite, |world| {
             std::fs::write(world.dir.path().join("issuer.json"), json!(KeySet::of(&[&issuer])).to_string())
@@ -239,7 +243,8 @@ async fn an_operator_is_verified_by_staff_or_by_a_trusted_statement_and_for_a_ti
 
     world.command("agents unverify localhost");
     assert!(!is_verified(&pair).await);
-    let (api, today) = (world.api("administrator"), procura_rules::text::day_of(world.now()));
+    let api = world.api("administrator");
+    let today = procura_rules::text::day_of(world.now());
     let entity = json!({ "domain": "localhost", "name": "Example Agents, Inc.", "contact": "ops@agent.example", "until": today });
     for (member, value, expected) in [
         ("lei", "000000PROCURATEST077", "check digits do not fit"),

@@ -27,7 +27,8 @@ fn customer() -> CustomerId {
 
 async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backend) {
     let world = World::start(store).await;
-    let (mut pair, other) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let mut pair = world.connect("cust-1001").await;
+    let other = world.connect("cust-1002").await;
     pair.call("list_transactions", &json!({ "account": "sav-1001" })).await;
     other.accounts().await;
     let wire = pair.propose("send_wire", &with(payment("1500.00"), "memo", "a private matter")).await;
@@ -36,8 +37,9 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     world.advance("480h");
     pair.agent.refresh().await.unwrap();
     let mandated = pair.call("pay_payee", &keyed("4.00")).await;
-    let (first, services, chain) =
-        (world.evidence(&wire).await, world.services().await, world.chain("cust-1001").await);
+    let first = world.evidence(&wire).await;
+    let services = world.services().await;
+    let chain = world.chain("cust-1001").await;
     let erase = async || services.erasure.erase_customer(&STAFF, &customer()).await.unwrap().erased;
     assert!(world.cli(&["customer", "erase", "cust-1001"]).1.starts_with("Erased 0 records"));
 
@@ -158,8 +160,8 @@ async fn an_erasure_says_so_when_a_reader_keeps_its_bytes() {
     let world = World::start(Backend::Sqlite).await;
     world.connect("cust-1001").await.call("list_transactions", &json!({ "account": "sav-1001" })).await;
     (0..2).for_each(|_| world.advance(YEAR));
-    let (services, mut reader) =
-        (world.services().await, RawConnection::open(&world.database()).await.unwrap());
+    let services = world.services().await;
+    let mut reader = RawConnection::open(&world.database()).await.unwrap();
     reader.sql("BEGIN; SELECT COUNT(*) FROM records").await.unwrap();
     assert!(services.erasure.prune(&STAFF).await.unwrap().caution().contains("still in the store's files"));
     drop(reader);

@@ -64,12 +64,11 @@ async fn the_passkey_signs_the_hash_of_the_banks_signed_offer(store: Backend) {
 
 async fn no_other_signature_will_do(store: Backend) {
     let world = World::start(store).await;
-    let (pair, stranger) = (world.connect("cust-1001").await, world.connect("cust-1002").await);
+    let pair = world.connect("cust-1001").await;
+    let stranger = world.connect("cust-1002").await;
     stranger.press("Add a passkey").await;
-    let (small, large) = (
-        pair.propose("pay_payee", &payment("1.00")).await,
-        pair.propose("pay_payee", &payment("999.00")).await,
-    );
+    let small = pair.propose("pay_payee", &payment("1.00")).await;
+    let large = pair.propose("pay_payee", &payment("999.00")).await;
 
     let mut for_other_terms = pair.signature(&small).await;
     let unsigned = pair.open(large.at("/approval/url")).await.form("Approve").unwrap();
@@ -111,8 +110,8 @@ async fn a_declined_or_expired_payment_cannot_be_signed(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
     let keyed = |key: &str| with(payment("5.00"), "idempotency_key", key);
-    let (declined, expired) =
-        (pair.propose("pay_payee", &keyed("a")).await, pair.propose("pay_payee", &keyed("b")).await);
+    let declined = pair.propose("pay_payee", &keyed("a")).await;
+    let expired = pair.propose("pay_payee", &keyed("b")).await;
     let signature = pair.signature(&declined).await;
     pair.customer.press(&pair.open(declined.at("/approval/url")).await, "Decline").await.unwrap();
     pair.customer.submit(&signature).await.unwrap();
@@ -169,7 +168,8 @@ async fn no_key_is_stored_that_the_bank_was_not_told_of(store: Backend) {
 
 async fn a_further_key_needs_a_signature_from_an_existing_one(store: Backend) {
     let world = World::start(store).await;
-    let (phone, laptop) = (world.browser("cust-1001"), world.browser("cust-1001"));
+    let phone = world.browser("cust-1001");
+    let laptop = world.browser("cust-1001");
     send_new_passkey(&world, &phone).await;
     let confirm =
         laptop.press(&laptop.open(&world.url("/account")).await.unwrap(), "Add a passkey").await.unwrap();

@@ -132,7 +132,8 @@ async fn make(folder: &Path) {
 
     let grant = grant_of(&world, "cust-1001").await;
     let personal = personal_grant(&world, Pair { customer: pair.customer.clone(), ..personal }).await;
-    let (findings, services) = (findings(&world, &grant).await, world.services().await);
+    let findings = findings(&world, &grant).await;
+    let services = world.services().await;
     copy_keys(world.dir.path(), folder);
     for (name, wanted) in [
         ("erased.zip", PackageScope::Grant(old)),
@@ -147,8 +148,9 @@ async fn make(folder: &Path) {
     fs::copy(world.dir.path().join("store.backup"), folder.join("store.backup")).unwrap();
     world.sql(&format!("VACUUM INTO '{}'", folder.join("procura.db").display())).await;
     let SandboxAgent { client_id, refresh_token, .. } = pair.agent;
-    let (made_at, records, refresh_token) =
-        (world.now(), world.count("records").await, refresh_token.unwrap());
+    let made_at = world.now();
+    let records = world.count("records").await;
+    let refresh_token = refresh_token.unwrap();
     let erased = world.sql(ERASED).await;
     let facts = Facts { made_at, records, erased, grant, client_id, refresh_token, waiting, findings };
     fs::write(folder.join("facts.json"), format!("{:#}\n", json!(facts))).unwrap();

@@ -57,7 +57,8 @@ fn apply(members: &mut PackageFiles, names: &[String], (which, change): &(Index,
     let mut touched = vec![which.get(names).clone()];
     let mut bytes = members.0.remove(&touched[0]).unwrap();
     let mut lines: Vec<Vec<u8>> = bytes.split_inclusive(|byte| *byte == b'\n').map(<[u8]>::to_vec).collect();
-    let (length, count) = (bytes.len(), lines.len());
+    let length = bytes.len();
+    let count = lines.len();
     match change {
         Change::Flip(at, bit) => bytes[at.index(length)] ^= 1 << bit,
         Change::Cut(at) => bytes.truncate(at.index(length - 1)),
@@ -90,8 +91,8 @@ fn runner(cases: u32) -> TestRunner {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn any_change_makes_verify_exit_1_and_name_the_part() {
     let sound = evidence().await;
-    let (names, keys): (Vec<_>, _) =
-        (sound.members.0.keys().cloned().collect(), sound.keys.to_json().to_string());
+    let names: Vec<_> = sound.members.0.keys().cloned().collect();
+    let keys = sound.keys.to_json().to_string();
     let check = |change| {
         let mut members = sound.members.clone();
         let touched = apply(&mut members, &names, &change);
@@ -130,12 +131,13 @@ async fn a_change_is_found_though_the_bank_signs_a_manifest_for_it() {
 async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
     let sound = evidence().await;
     let name = sound.name("records/grant");
-    let (records, chain) =
-        (sound.records(&name), name["records/".len()..name.len() - ".jsonl".len()].to_owned());
+    let records = sound.records(&name);
+    let chain = name["records/".len()..name.len() - ".jsonl".len()].to_owned();
     assert!(matches!(Chain::try_from(chain.clone()), Ok(Chain::Grant(_))));
     let at = |kind: &str| records.iter().position(|record| record.kind == kind).unwrap();
     let forge = |change: &dyn Fn(&mut Vec<Record>)| {
-        let (mut forged, mut records) = (sound.clone(), records.clone());
+        let mut forged = sound.clone();
+        let mut records = records.clone();
         change(&mut records);
         forged.put_records(&name, &records);
         forged.reseal().verify().unwrap_err().to_string()
@@ -243,8 +245,8 @@ async fn a_package_outlives_its_reports_wording_and_a_newer_one_is_named() {
 
 /// In the opposite order, and with its folders listed, as another program might.
 fn repack(members: &PackageFiles, method: CompressionMethod) -> Vec<u8> {
-    let (mut zip, options) =
-        (ZipWriter::new(Cursor::new(Vec::new())), SimpleFileOptions::default().compression_method(method));
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    let options = SimpleFileOptions::default().compression_method(method);
     zip.add_directory("log", options).unwrap();
     for (name, bytes) in members.0.iter().rev() {
         zip.start_file(name, options).unwrap();

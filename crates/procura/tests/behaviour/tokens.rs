@@ -40,7 +40,8 @@ async fn revoke(pair: &Pair, token: &Option<String>) -> GatewayReply {
 
 /// A token request with a DPoP proof by `key`.
 async fn with_key(world: &World, pair: &Pair, key: &SigningKey, params: &[(&str, &str)]) -> GatewayReply {
-    let (url, now) = (world.url("/oauth/token"), world.now().as_second());
+    let url = world.url("/oauth/token");
+    let now = world.now().as_second();
     let claims = json!({ "htm": "POST", "htu": url, "iat": now, "jti": random::text::<16>() });
     let proof = key.sign_with([("typ", json!("dpop+jwt")), ("jwk", json!(key.public()))], &claims).unwrap();
     let form = [params, &[("client_id", &pair.agent.client_id)]].concat();
@@ -62,8 +63,10 @@ on_both_stores!(
 
 async fn a_code_needs_its_verifier_client_and_redirect_and_lasts_a_minute(store: Backend) {
     let world = World::start(store).await;
-    let (mut pair, mut other) = (world.pair("cust-1001").await, world.pair("cust-1001").await);
-    let (good, late) = (code(&pair, &[]).await, code(&pair, &[]).await);
+    let mut pair = world.pair("cust-1001").await;
+    let mut other = world.pair("cust-1001").await;
+    let good = code(&pair, &[]).await;
+    let late = code(&pair, &[]).await;
     assert_eq!(redeem(&mut pair, &(good.0.clone(), "x".repeat(43)), &[]).await.error(), "invalid_grant");
     assert_eq!(redeem(&mut other, &good, &[]).await.error(), "invalid_grant");
     assert_eq!(
@@ -101,7 +104,8 @@ async fn parallel_refreshes_agree_and_a_late_reuse_ends_the_family(store: Backen
     assert!(burst.iter().all(|pair| pair.agent.refresh_token == burst[0].agent.refresh_token));
     assert_ne!(burst[0].agent.refresh_token, first.agent.refresh_token);
 
-    let (mut latest, mut straggler) = (burst.remove(0), first.clone());
+    let mut latest = burst.remove(0);
+    let mut straggler = first.clone();
     latest.agent.refresh().await.unwrap();
     straggler.agent.refresh().await.unwrap();
     assert_eq!(straggler.agent.refresh_token, latest.agent.refresh_token);
@@ -166,7 +170,8 @@ async fn a_token_for_mcp_works_there_alone(store: Backend) {
 
 async fn revocation_is_immediate_on_every_node_and_only_the_holder_can_ask(store: Backend) {
     let mut world = World::start(store).await;
-    let (mut pair, node) = (world.connect("cust-1001").await, world.start_node().await);
+    let mut pair = world.connect("cust-1001").await;
+    let node = world.start_node().await;
     let other = world.pair("cust-1001").await;
     assert_eq!(revoke(&other, &pair.agent.refresh_token).await.error(), "invalid_grant");
     assert_eq!(revoke(&other, &Some("never issued".to_owned())).await.status, 200);
@@ -182,7 +187,8 @@ async fn revocation_is_immediate_on_every_node_and_only_the_holder_can_ask(store
 }
 
 async fn a_thief_cannot_hide_a_reuse_by_binding_the_family_to_a_key(store: Backend) {
-    let (world, key) = (World::start(store).await, SigningKey::generate().unwrap());
+    let world = World::start(store).await;
+    let key = SigningKey::generate().unwrap();
     let renew = async |pair: &Pair, token: &str| {
         with_key(&world, pair, &key, &[("grant_type", "refresh_token"), ("refresh_token", token)]).await
     };
@@ -229,7 +235,8 @@ async fn an_mcp_call_that_is_badly_framed_is_refused_and_recorded(store: Backend
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_client_is_held_to_the_dpop_and_the_redirect_that_it_registered() {
     let world = World::start(Backend::Sqlite).await;
-    let (mut pair, key) = (world.pair("cust-1001").await, SigningKey::generate().unwrap());
+    let mut pair = world.pair("cust-1001").await;
+    let key = SigningKey::generate().unwrap();
     let metadata =
         json!({ "redirect_uris": ["http://127.0.0.1/callback"], "dpop_bound_access_tokens": true });
     let registered = GatewayReply::of(pair.agent.post("/oauth/register").json(&metadata)).await.unwrap();

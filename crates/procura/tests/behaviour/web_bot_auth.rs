@@ -29,7 +29,9 @@ impl Signer<'_> {
     /// For a POST to the gateway's public URL, with a new nonce.
     fn sign(&self, path: &str, body: &Value) -> HeaderMap {
         let digest = format!("sha-256=:{}:", BASE64_STANDARD.encode(Digest::of(body.to_string()).as_bytes()));
-        let (url, agent, now) = (self.world.url(path), self.agent, self.world.now().as_second());
+        let url = self.world.url(path);
+        let agent = self.agent;
+        let now = self.world.now().as_second();
         let input = format!(
             r#"("@target-uri" "signature-agent";key="s" "content-digest");created={now};expires={};keyid="{}";nonce="{}";tag="web-bot-auth""#,
             now + 300,
@@ -72,7 +74,8 @@ async fn a_signature_is_recorded_and_its_nonce_works_once_on_any_node(store: Bac
     let mut world = host.world(store, require).await;
     let pair = world.connect("cust-1001").await;
     let other_node = pair.via(&world.start_node().await);
-    let (signer, empty) = (Signer { world: &world, key: &host.key, agent: &host.origin }, json!({}));
+    let signer = Signer { world: &world, key: &host.key, agent: &host.origin };
+    let empty = json!({});
 
     assert_invalid(&pair.accounts().await, "requires a Web Bot Auth signature");
     let signed = signer.sign(LIST, &empty);
@@ -99,10 +102,12 @@ async fn a_signature_is_recorded_and_its_nonce_works_once_on_any_node(store: Bac
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn keys_count_only_while_their_own_site_publishes_them() {
-    let (host, added) = (Host::start().await, SigningKey::generate_ed25519().unwrap());
+    let host = Host::start().await;
+    let added = SigningKey::generate_ed25519().unwrap();
     let limit = |world: &World| world.edit("procura.toml", "signed_out_calls = 0", "signed_out_calls = 1");
     let mut world = host.world(Backend::Sqlite, limit).await;
-    let (pair, stranger) = (world.connect("cust-1001").await, world.pair("cust-1002").await);
+    let pair = world.connect("cust-1001").await;
+    let stranger = world.pair("cust-1002").await;
     world.edit("procura.toml", "fetch_from_loopback = true", "fetch_from_loopback = false");
     let strict = pair.via(&world.start_node().await);
     let old = Signer { world: &world, key: &host.key, agent: &host.origin };
@@ -152,7 +157,8 @@ async fn an_upload_must_match_its_signed_digest() {
     pair.sign_in("loans:read documents:write", |_| {}).await;
     let signer = Signer { world: &world, key: &host.key, agent: &host.origin };
     let upload = |size| json!({ "condition": "cond-1001-2", "file": file("application/pdf", &pdf(size)) });
-    let (meant, other) = (upload(100_000), upload(100_001));
+    let meant = upload(100_000);
+    let other = upload(100_001);
 
     assert_invalid(
         &send(&pair, UPLOAD, &signer.sign(UPLOAD, &meant), &other).await,

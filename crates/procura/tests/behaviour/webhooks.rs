@@ -116,7 +116,8 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
     assert_eq!(world.count("outbox").await, 0, "this gateway has no [webhooks]");
 
     let node = Store::open_with_webhooks(&world.database(), Some(|_| Some(json!("news")))).await.unwrap();
-    let (customer, now) = (CustomerId::parse("cust-1001").unwrap(), world.now());
+    let customer = CustomerId::parse("cust-1001").unwrap();
+    let now = world.now();
     let entry = RecordEntry::new(
         Actors::Customer(customer.clone()),
         Event::Disconnect { by: procura_rules::record::Initiator::Customer },

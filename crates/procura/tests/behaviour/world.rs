@@ -69,10 +69,11 @@ impl World {
     }
 
     async fn build(backend: Backend, trust_ca: Option<PathBuf>, put: impl FnOnce(&Path)) -> Self {
-        let (dir, ahead_secs) =
-            (TempDir::with_prefix("procura test é ").unwrap(), Arc::new(AtomicI64::new(0)));
+        let dir = TempDir::with_prefix("procura test é ").unwrap();
+        let ahead_secs = Arc::new(AtomicI64::new(0));
         put(dir.path());
-        let (system, ahead) = (Clock::system(), Arc::clone(&ahead_secs));
+        let system = Clock::system();
+        let ahead = Arc::clone(&ahead_secs);
         let clock =
             Clock::new(move || system.now() + SignedDuration::from_secs(ahead.load(Ordering::SeqCst)));
         let database = match backend {
@@ -161,7 +162,8 @@ impl World {
 
     /// The chain of the customer's latest grant.
     pub(crate) async fn chain(&self, customer: &str) -> Chain {
-        let (mut store, customer) = (self.read().await, CustomerId::parse(customer).unwrap());
+        let mut store = self.read().await;
+        let customer = CustomerId::parse(customer).unwrap();
         let mut grants = store.open_grants(&customer).await.unwrap();
         grants.extend(store.ended_grants(&customer, 1).await.unwrap());
         Chain::Grant(grants.remove(0).id)

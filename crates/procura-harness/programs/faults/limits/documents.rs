@@ -24,12 +24,13 @@ pub(super) struct AgentSite {
 impl AgentSite {
     pub(super) async fn start(cluster: &Cluster) -> Result<Self> {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let (certificate, private) =
-            (cluster.directory.join(CERTIFICATE), cluster.directory.join("site.key"));
+        let certificate = cluster.directory.join(CERTIFICATE);
+        let private = cluster.directory.join("site.key");
         std::fs::write(&certificate, made.cert.pem())?;
         std::fs::write(&private, made.signing_key.serialize_pem())?;
 
-        let (listener, key) = (TcpListener::bind("127.0.0.1:0").await?, SigningKey::generate()?);
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let key = SigningKey::generate()?;
         let origin = format!("https://localhost:{}", listener.local_addr()?.port());
         let metadata = |path: &str, name: &str| client_metadata(&format!("{origin}{path}"), name, &key);
         let with_keys_apart = json!({
@@ -57,7 +58,8 @@ pub(super) async fn measure(table: &mut ResultTable, quiet: &ConnectedAgent, sit
         ("Its key set of 320 KiB", "/large-keys", "jwks_uri is larger than 32 KiB"),
         ("The same agent, within the limits", "/small", "device_code"),
     ] {
-        let (gateway, client_id) = (quiet.at(0).gateway, format!("{}{path}", site.origin));
+        let gateway = quiet.at(0).gateway;
+        let client_id = format!("{}{path}", site.origin);
         let agent = SandboxAgent { gateway, client_id, ..site.agent.clone() };
         let begin =
             async { Ok(describe_reply(&agent.oauth("/oauth/device", &[("scope", "accounts:read")]).await?)) };

@@ -20,11 +20,9 @@ use crate::client::{CallOptions, ConnectedAgent};
 pub(super) async fn measure(table: &mut ResultTable, connected: &ConnectedAgent) -> Result<()> {
     let cluster = &connected.customer.cluster;
     let read = |name: &str| std::fs::read_to_string(cluster.directory.join("issuer").join(name));
-    let (key, holder, now) = (
-        SigningKey::from_pem(&read("key.pem")?)?,
-        SigningKey::generate()?,
-        Clock::system().now().as_second(),
-    );
+    let key = SigningKey::from_pem(&read("key.pem")?)?;
+    let holder = SigningKey::generate()?;
+    let now = Clock::system().now().as_second();
     let chain: Vec<String> = read("chain.pem")?
         .split("-----")
         .skip(2)
@@ -37,7 +35,8 @@ pub(super) async fn measure(table: &mut ResultTable, connected: &ConnectedAgent)
     };
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let (origin, mut lists) = (format!("http://localhost:{}", listener.local_addr()?.port()), Router::new());
+    let origin = format!("http://localhost:{}", listener.local_addr()?.port());
+    let mut lists = Router::new();
     for (path, bytes) in [("/small", 8192), ("/large", 160 << 20)] {
         let mut zeros = ZlibEncoder::new(Vec::new(), Compression::default());
         zeros.write_all(&vec![0; bytes])?;

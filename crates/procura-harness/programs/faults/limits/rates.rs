@@ -37,11 +37,12 @@ pub(super) async fn flood(
     request: impl Fn(usize) -> Result<RequestBuilder>,
 ) -> Result<FloodResult> {
     let timed = |number| {
-        let (request, start) = (request(number), Instant::now());
+        let request = request(number);
+        let start = Instant::now();
         async move {
             let reply = request?.send().await?;
-            let (is_refused, says_when) =
-                (reply.status() == 429, reply.headers().contains_key("retry-after"));
+            let is_refused = reply.status() == 429;
+            let says_when = reply.headers().contains_key("retry-after");
             let text = reply.text().await?;
             ensure!(says_when || !is_refused, "a refusal has no Retry-After: {text}");
             Ok(is_refused.then(|| (start.elapsed(), text.contains(limit))))
@@ -87,7 +88,8 @@ pub(super) async fn of_a_grant(
     let refresh = |_| agents.first().context("no agent")?.oauth_request("/oauth/token", &form);
     table.refused("1,200 refreshes of one sign-in", &flood((1200, FEW), "120 refreshes", refresh).await?);
 
-    let (agents, form) = ([noisy.at(0)], noisy.customer.disconnect_form().await?);
+    let agents = [noisy.at(0)];
+    let form = noisy.customer.disconnect_form().await?;
     let meanwhile = async {
         sleep_millis(100).await;
         table.time("In a flood on one grant, another customer's call", "200", read(quiet)).await?;
@@ -126,7 +128,8 @@ pub(super) async fn of_an_agent(
 }
 
 pub(super) async fn of_a_customer(table: &mut ResultTable, connected: &ConnectedAgent) -> Result<()> {
-    let (customer, mut agents) = (&connected.customer, Vec::new());
+    let customer = &connected.customer;
+    let mut agents = Vec::new();
     for _ in 0..10 {
         let agent = SandboxAgent::register(&customer.cluster.sandbox, "Another Agent").await?;
         agents.push(customer.connect(agent, 200_000).await?.at(0));
@@ -148,7 +151,8 @@ pub(super) async fn of_a_customer(table: &mut ResultTable, connected: &Connected
         }
     };
     let asked = asked.await.context("no answer")?;
-    let (mut form, origin) = (customer.disconnect_form().await?, &customer.cluster.sandbox.url);
+    let mut form = customer.disconnect_form().await?;
+    let origin = &customer.cluster.sandbox.url;
     form.action.set_path(&format!("/approve/{}/evidence", asked.at("/approval/operation_id")));
     let http = &customer.browser.http;
     let download = |_| Ok(http.post(form.action.clone()).header("origin", origin).form(&form.fields));

@@ -24,7 +24,8 @@ async fn connect(host: u8, port: u16) -> Result<TcpStream> {
 
 /// The status line of the answer, which may come before the request has all gone.
 pub(super) async fn exchange(host: u8, port: u16, request: &[u8]) -> Result<String> {
-    let (mut stream, mut line) = (connect(host, port).await?, [0; 12]);
+    let mut stream = connect(host, port).await?;
+    let mut line = [0; 12];
     let (mut reading, mut writing) = stream.split();
     let send = async {
         drop(writing.write_all(request).await);
@@ -39,14 +40,18 @@ pub(super) async fn exchange(host: u8, port: u16, request: &[u8]) -> Result<Stri
 
 /// Each says that its body is large, and holds it back.
 pub(super) async fn uploads(table: &mut ResultTable, agents: &[ConnectedAgent]) -> Result<()> {
-    let (mut open, mut slowest, mut refused) = (Vec::new(), Default::default(), 0);
+    let mut open = Vec::new();
+    let mut slowest = Default::default();
+    let mut refused = 0;
     for connected in agents.iter().cycle().take(160) {
         let token = connected.agent.access_token.as_deref().unwrap_or_default();
         let head = format!(
             "POST /api/upload_document HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n\
              content-type: application/json\r\nexpect: 100-continue\r\ncontent-length: 5000000\r\n\r\n"
         );
-        let (start, mut stream, mut line) = (Instant::now(), connect(1, port(connected)?).await?, [0; 12]);
+        let start = Instant::now();
+        let mut stream = connect(1, port(connected)?).await?;
+        let mut line = [0; 12];
         stream.write_all(head.as_bytes()).await?;
         stream.read_exact(&mut line).await?;
         slowest = start.elapsed().max(slowest);
@@ -60,7 +65,8 @@ pub(super) async fn uploads(table: &mut ResultTable, agents: &[ConnectedAgent]) 
 
 /// Each sends most of the largest head that is allowed, or that and most of the largest body, and then waits.
 pub(super) async fn connections(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
-    let (port, padding) = (port(quiet)?, "x".repeat(60_000));
+    let port = port(quiet)?;
+    let padding = "x".repeat(60_000);
     let request = format!(
         "POST /oauth/register HTTP/1.1\r\nhost: localhost\r\nx: {padding}\r\ncontent-length: 65000\r\n\r\n{padding}"
     );
