@@ -1,7 +1,5 @@
 //! Identity proofs: x401, OpenID4VP, the three credential formats, their certificates and status lists.
 
-use std::sync::LazyLock;
-
 use anyhow::{Context, Result, bail};
 use procura_formats::credential::{Binding, Format, Presentation};
 use procura_formats::openid4vp::PresentationResponse;
@@ -10,7 +8,7 @@ use procura_formats::x509::{self, Roots};
 
 use crate::fixtures::{BANK, NOW};
 use crate::parser::{Parser, parts, round_trip};
-use crate::recipe;
+use crate::recipe::{self, ROOTS};
 
 pub(crate) const PARSERS: &[Parser] = &[
     ("sd-jwt", |input| presentation(Format::SdJwt, input)),
@@ -22,21 +20,6 @@ pub(crate) const PARSERS: &[Parser] = &[
 
 pub(crate) const BINDING: Binding<'_> =
     Binding { client_id: "bank", origin: BANK, nonce: "n", encryption_key: None };
-
-pub(crate) static LEAF: LazyLock<Vec<u8>> = LazyLock::new(|| certificate("Signer"));
-pub(crate) static ROOTS: LazyLock<Roots> =
-    LazyLock::new(|| Roots::from_der(vec![certificate("Root")]).expect("it is a certificate"));
-
-fn certificate(subject: &str) -> Vec<u8> {
-    let recipe = format!(
-        "<certificate|<hex|a003020102020101300a06082a8648ce3d040302>\
-         <der|30|<der|31|<der|30|<hex|0603550403><der|0c|Root>>>>\
-         <der|30|<der|17|290101000000Z><der|17|310101000000Z>>\
-         <der|30|<der|31|<der|30|<hex|0603550403><der|0c|{subject}>>>>\
-         <der|30|<hex|301306072a8648ce3d020106082a8648ce3d030107><der|03|<hex|0004><x><y>>>>"
-    );
-    recipe::expand(recipe.as_bytes()).expect("it is a recipe")
-}
 
 /// A presentation, and on the next line the status list that it names. Nothing is fetched.
 fn presentation(format: Format, input: &[u8]) -> Result<()> {

@@ -11,9 +11,8 @@ use procura_formats::log::{Checkpoint, Inclusion, MerkleTree, ProofPath, Tile, T
 use procura_rules::Name;
 use procura_rules::record::{Chain, ChainHead, Record, RecordBody, RecordEntry};
 
-use crate::credentials::ROOTS;
 use crate::parser::{Parser, lines};
-use crate::recipe;
+use crate::recipe::{self, ROOTS};
 
 pub(crate) const PARSERS: &[Parser] = &[
     ("records", records),

@@ -17,6 +17,7 @@ use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
 use procura_formats::jose::{self, DecryptionKey, KeySet, PublicKey, SigningKey};
 use procura_formats::seal::SealKey;
+use procura_formats::x509::Roots;
 use procura_formats::{Digest, base64url};
 
 const MAX_DEPTH: usize = 24;
@@ -30,6 +31,9 @@ pub(crate) static KEY: LazyLock<DecryptionKey> =
 pub(crate) static KEYS: LazyLock<KeySet> = LazyLock::new(|| KeySet::of_public([public()]));
 pub(crate) static SEAL: LazyLock<SealKey> =
     LazyLock::new(|| SealKey::from_text(&base64url::encode(SCALAR)).expect("it is as long as a key"));
+static LEAF: LazyLock<Vec<u8>> = LazyLock::new(|| certificate("Signer"));
+pub(crate) static ROOTS: LazyLock<Roots> =
+    LazyLock::new(|| Roots::from_der(vec![certificate("Root")]).expect("it is a certificate"));
 static FIXED: LazyLock<EcdsaKeyPair> = LazyLock::new(|| pair(&ECDSA_P256_SHA256_FIXED_SIGNING));
 static DER: LazyLock<EcdsaKeyPair> = LazyLock::new(|| pair(&ECDSA_P256_SHA256_ASN1_SIGNING));
 
@@ -142,7 +146,7 @@ fn step(name: &str, arguments: &[Vec<u8>]) -> Option<Vec<u8>> {
             let ecdsa_with_sha256 = step("hex", &[b"300a06082a8648ce3d040302".into()])?;
             step("der", &[b"30".into(), [signed, ecdsa_with_sha256, signature].concat()])?
         }
-        ("leaf", []) => crate::credentials::LEAF.clone(),
+        ("leaf", []) => LEAF.clone(),
         _ => return None,
     })
 }
@@ -173,4 +177,15 @@ fn number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
 fn read(mut source: impl Read) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     source.read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
+fn certificate(subject: &str) -> Vec<u8> {
+    let recipe = format!(
+        "<certificate|<hex|a003020102020101300a06082a8648ce3d040302>\
+         <der|30|<der|31|<der|30|<hex|0603550403><der|0c|Root>>>>\
+         <der|30|<der|17|290101000000Z><der|17|310101000000Z>>\
+         <der|30|<der|31|<der|30|<hex|0603550403><der|0c|{subject}>>>>\
+         <der|30|<hex|301306072a8648ce3d020106082a8648ce3d030107><der|03|<hex|0004><x><y>>>>"
+    );
+    expand(recipe.as_bytes()).expect("it is a recipe")
 }

@@ -29,10 +29,10 @@ use procura_rules::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::credentials::{BINDING, ROOTS};
+use crate::credentials::BINDING;
 use crate::fixtures::{BANK, CATALOG, NOW};
 use crate::parser::{lines, round_trip};
-use crate::recipe::{self, KEYS, SEAL};
+use crate::recipe::{self, KEYS, ROOTS, SEAL};
 
 fn from_json<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("it is of that type")
