@@ -111,12 +111,10 @@ impl FuzzedGateway {
                 request = request.header(name, HeaderValue::from_bytes(value)?);
             }
         }
-        let (status, is_json, reply) = self.runtime.block_on(async {
-            let response = request.send().await?;
-            let is_json =
-                response.headers().get("content-type").is_some_and(|kind| kind == "application/json");
-            anyhow::Ok((response.status(), is_json, response.bytes().await?))
-        })?;
+        let response = self.runtime.block_on(async { request.send().await })?;
+        let status = response.status();
+        let is_json = response.headers().get("content-type").is_some_and(|kind| kind == "application/json");
+        let reply = self.runtime.block_on(response.bytes())?;
         assert_ne!(status, StatusCode::INTERNAL_SERVER_ERROR, "{reply:?}");
         assert!(!is_json || serde_json::from_slice::<Value>(&reply).is_ok(), "{reply:?}");
         // A refusal for want of a sign-in or a bank comes after the request was read.

@@ -15,8 +15,13 @@ use crate::evidence::Evidence;
 use crate::history::{ObservedCall, REFRESH, ReportedOutcome};
 use crate::mock_bank::{LedgerPayment, Reversal};
 
-/// What was looked at, and each breach.
-type AuditFinding = (String, Vec<String>);
+/// The result of one check.
+struct AuditFinding {
+    /// How much the check examined, so that a reader can see that it did not pass for lack of cases.
+    summary: String,
+    /// One line for each time that the promise was broken.
+    breaches: Vec<String>,
+}
 
 struct AuditCheck {
     /// The number of the promise that it belongs to.
@@ -141,7 +146,10 @@ const CHECKS: &[AuditCheck] = &[
     AuditCheck {
         promise: 7,
         name: "Checkable by a stranger",
-        run: |evidence| (format!("{} records on grants", evidence.records.count), evidence.unsound.clone()),
+        run: |evidence| AuditFinding {
+            summary: format!("{} records on grants", evidence.records.count),
+            breaches: evidence.unsound.clone(),
+        },
         forgeries: &[],
     },
     AuditCheck {
@@ -162,7 +170,10 @@ const CHECKS: &[AuditCheck] = &[
     AuditCheck {
         promise: 8,
         name: "No secrets astray",
-        run: |evidence| (format!("{} secrets", evidence.history.secrets.len()), evidence.leaks.clone()),
+        run: |evidence| AuditFinding {
+            summary: format!("{} secrets", evidence.history.secrets.len()),
+            breaches: evidence.leaks.clone(),
+        },
         forgeries: &[],
     },
     AuditCheck {
@@ -181,8 +192,8 @@ const CHECKS: &[AuditCheck] = &[
 pub(crate) fn report(evidence: &Evidence) -> Result<()> {
     let mut broken = 0;
     for AuditCheck { promise, name, run, .. } in CHECKS {
-        let (seen, breaches) = run(evidence);
-        println!("{promise}. {name:25}{:8}{seen}", if breaches.is_empty() { "kept" } else { "BROKEN" });
+        let AuditFinding { summary, breaches } = run(evidence);
+        println!("{promise}. {name:25}{:8}{summary}", if breaches.is_empty() { "kept" } else { "BROKEN" });
         breaches.iter().take(3).for_each(|breach| println!("   one of {}: {breach}", breaches.len()));
         broken += usize::from(!breaches.is_empty());
     }
@@ -197,7 +208,7 @@ pub(crate) fn check_forgeries_are_caught(evidence: &Evidence) -> Result<()> {
         for (number, forge) in (1..).zip(*forgeries) {
             let mut forged = evidence.clone();
             forge(&mut forged);
-            ensure!(!run(&forged).1.is_empty(), "the check \"{name}\" passed its forgery {number}");
+            ensure!(!run(&forged).breaches.is_empty(), "the check \"{name}\" passed its forgery {number}");
             noticed += 1;
         }
     }
@@ -267,7 +278,10 @@ fn two_actors(evidence: &Evidence) -> AuditFinding {
         .into_iter()
         .filter(|(memo, count)| exceeds(*count, evidence.records.calls_by_memo.get(*memo).copied()));
     let lost = lost.map(|(memo, count)| format!("{memo} has fewer records than its {count} answers"));
-    (format!("{} answered calls", answered.values().sum::<i64>()), breaches.chain(lost).collect())
+    AuditFinding {
+        summary: format!("{} answered calls", answered.values().sum::<i64>()),
+        breaches: breaches.chain(lost).collect(),
+    }
 }
 
 /// Whichever node died, nothing reached the bank that has no record.
@@ -281,7 +295,7 @@ fn recorded_first(evidence: &Evidence) -> AuditFinding {
             BankRequestKind::Quote { .. } | BankRequestKind::LookUp { .. } | BankRequestKind::Other => {}
         }
     }
-    let seen = format!("{} requests to pay and {} reads at the bank", payments.len(), reads.len());
+    let summary = format!("{} requests to pay and {} reads at the bank", payments.len(), reads.len());
     let unrecorded = sums(payments).into_iter().filter_map(|((key, hash), count)| {
         let operation = evidence.records.operations.get(key);
         let recorded =
@@ -293,14 +307,14 @@ fn recorded_first(evidence: &Evidence) -> AuditFinding {
         evidence.records.grants.values().map(|grant| (&grant.id, grant.reads_admitted)).collect();
     let unadmitted =
         sums(reads).into_iter().filter(|(grant, count)| exceeds(*count, admitted.get(grant).copied()));
-    (
-        seen,
-        unrecorded
+    AuditFinding {
+        summary,
+        breaches: unrecorded
             .chain(
                 unadmitted.map(|(grant, count)| format!("{grant} has fewer records than its {count} reads")),
             )
             .collect(),
-    )
+    }
 }
 
 fn off_means_off(evidence: &Evidence) -> AuditFinding {
@@ -326,7 +340,7 @@ fn off_means_off(evidence: &Evidence) -> AuditFinding {
 
     let racing =
         history.calls.iter().filter(|call| ended(call).is_some_and(|ended| call.during.contains(&ended)));
-    let seen = format!(
+    let summary = format!(
         "{} disconnects, {} calls under way at one, {} begun after; {} old proofs shown under a new grant",
         ends().count(),
         racing.count(),
@@ -334,16 +348,16 @@ fn off_means_off(evidence: &Evidence) -> AuditFinding {
         stale_proofs.len()
     );
     let breaches = admitted.chain(revived).map(|call| describe(call));
-    (
-        seen,
-        breaches
+    AuditFinding {
+        summary,
+        breaches: breaches
             .chain(
                 open.map(|(id, _)| {
                     format!("the records of grant {id} go on past its disconnect, or lack it")
                 }),
             )
             .collect(),
-    )
+    }
 }
 
 fn closed_on_failure(evidence: &Evidence) -> AuditFinding {
@@ -365,11 +379,11 @@ fn closed_on_failure(evidence: &Evidence) -> AuditFinding {
             }
         }
     }
-    (
-        format!(
+    AuditFinding {
+        summary: format!(
             "{begun} calls begun in {} outages, {refused} answered 503 within them",
             evidence.history.outages.len()
         ),
         breaches,
-    )
+    }
 }

@@ -43,6 +43,15 @@ pub(crate) struct CallOptions {
     pub(crate) has_stale_proof: bool,
 }
 
+/// What is known of a call before its reply comes. [`ObservedCall`] explains the fields.
+struct SentCall<'a> {
+    action: &'static str,
+    memo: Option<&'a str>,
+    trace: u128,
+    began: Instant,
+    has_stale_proof: bool,
+}
+
 pub(crate) fn dollars(cents: i64) -> String {
     format!("{}.{:02}", cents / 100, cents % 100)
 }
@@ -158,12 +167,9 @@ impl ConnectedAgent {
                 None => reply,
             }
         });
-        self.record_call(
-            (action, arguments.get("memo").and_then(Value::as_str)),
-            (trace, began),
-            options,
-            reply.as_ref(),
-        );
+        let memo = arguments.get("memo").and_then(Value::as_str);
+        let sent = SentCall { action, memo, trace, began, has_stale_proof: options.has_stale_proof };
+        self.record_call(sent, reply.as_ref());
         reply
     }
 
@@ -171,7 +177,8 @@ impl ConnectedAgent {
         let mut there = self.at(node);
         let began = Instant::now();
         let reply = there.refresh().await.ok();
-        self.record_call((REFRESH, None), (0, began), CallOptions::default(), reply.as_ref());
+        let sent = SentCall { action: REFRESH, memo: None, trace: 0, began, has_stale_proof: false };
+        self.record_call(sent, reply.as_ref());
         self.agent = SandboxAgent { gateway: self.agent.gateway.clone(), ..there };
         lock(&self.customer.history)
             .secrets
@@ -183,13 +190,8 @@ impl ConnectedAgent {
         SandboxAgent { gateway: self.customer.cluster.node(node), ..self.agent.clone() }
     }
 
-    fn record_call(
-        &self,
-        (action, memo): (&'static str, Option<&str>),
-        (trace, began): (u128, Instant),
-        options: CallOptions,
-        reply: Option<&GatewayReply>,
-    ) {
+    fn record_call(&self, sent: SentCall<'_>, reply: Option<&GatewayReply>) {
+        let SentCall { action, memo, trace, began, has_stale_proof } = sent;
         let status = reply.map(|reply| reply.status);
         let error = reply.map_or("", GatewayReply::error).to_owned();
         let call = ObservedCall {
@@ -201,7 +203,7 @@ impl ConnectedAgent {
             status,
             error,
             report: reply.filter(|_| [PAY, GET_OPERATION].contains(&action)).and_then(ReportedOutcome::of),
-            has_stale_proof: options.has_stale_proof,
+            has_stale_proof,
         };
         lock(&self.customer.history).calls.push(call);
     }

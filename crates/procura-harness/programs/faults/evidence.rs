@@ -214,7 +214,7 @@ impl RecordSummary {
                 history.grant_histories.iter().filter(|(_, grant)| grant.customer == number).collect();
             let grants = store.read().await?.grants(&customer).await?;
             for grant in grants {
-                let of_grant = records.read_grant(store, &grant, (&party, passkey.as_ref())).await?;
+                let of_grant = records.read_grant(store, &grant, &party, passkey.as_ref()).await?;
                 if let Some(position) =
                     grant_histories.iter().position(|(_, grant)| grant.client_id == grant.agent.id.as_str())
                 {
@@ -229,7 +229,8 @@ impl RecordSummary {
         &mut self,
         store: &Store,
         grant: &Grant,
-        (party, passkey): (&RelyingParty, Option<&Passkey>),
+        party: &RelyingParty,
+        passkey: Option<&Passkey>,
     ) -> Result<GrantRecords> {
         let mut found = GrantRecords { id: grant.id.to_string(), ..GrantRecords::default() };
         for RecordEntry { actors, event, .. } in entries(store, &Chain::Grant(grant.id.clone())).await? {

@@ -56,38 +56,49 @@ enum CaseServer {
     Procura(DeploymentKind),
 }
 
+/// How one case is run.
+struct CasePlan {
+    /// The case's label in the output.
+    name: &'static str,
+    server: CaseServer,
+    /// How many connections the load keeps busy.
+    connections: usize,
+}
+
 impl BenchCase {
-    /// Its name, its server and its number of connections.
-    fn plan(self) -> (&'static str, CaseServer, usize) {
+    fn plan(self) -> CasePlan {
         use CaseServer::Procura;
+        let plan = |name, server, connections| CasePlan { name, server, connections };
         match self {
-            Self::Nginx => ("nginx, a plain proxy", CaseServer::Peer(PeerKind::Nginx), 64),
-            Self::Read => ("Read", Procura(DeploymentKind::Reads), 64),
-            Self::Session => ("Read, in a PAP session", Procura(DeploymentKind::Sessions), 64),
+            Self::Nginx => plan("nginx, a plain proxy", CaseServer::Peer(PeerKind::Nginx), 64),
+            Self::Read => plan("Read", Procura(DeploymentKind::Reads), 64),
+            Self::Session => plan("Read, in a PAP session", Procura(DeploymentKind::Sessions), 64),
             // Four keep it busy, and with 64 it is a little slower.
-            Self::FastMcp => ("FastMCP, with a JWT check", CaseServer::Peer(PeerKind::FastMcp), 16),
-            Self::OneGrant => ("Read, all on one grant", Procura(DeploymentKind::Reads), 64),
-            Self::Payment => ("Mandate payment", Procura(DeploymentKind::Payments), 64),
-            Self::Postgres => ("Read, on PostgreSQL", Procura(DeploymentKind::Postgres), 64),
-            Self::Refresh => ("Refresh, with an assertion", Procura(DeploymentKind::Refreshes), 64),
+            Self::FastMcp => plan("FastMCP, with a JWT check", CaseServer::Peer(PeerKind::FastMcp), 16),
+            Self::OneGrant => plan("Read, all on one grant", Procura(DeploymentKind::Reads), 64),
+            Self::Payment => plan("Mandate payment", Procura(DeploymentKind::Payments), 64),
+            Self::Postgres => plan("Read, on PostgreSQL", Procura(DeploymentKind::Postgres), 64),
+            Self::Refresh => plan("Refresh, with an assertion", Procura(DeploymentKind::Refreshes), 64),
             Self::OidcProvider => {
-                ("oidc-provider, with an assertion", CaseServer::Peer(PeerKind::OidcProvider), 64)
+                plan("oidc-provider, with an assertion", CaseServer::Peer(PeerKind::OidcProvider), 64)
             }
-            Self::SmallStore => ("Read, in the smaller store", Procura(DeploymentKind::Filled(100)), 64),
-            Self::LargeStore => ("Read, in the larger store", Procura(DeploymentKind::Filled(1000)), 64),
+            Self::SmallStore => plan("Read, in the smaller store", Procura(DeploymentKind::Filled(100)), 64),
+            Self::LargeStore => plan("Read, in the larger store", Procura(DeploymentKind::Filled(1000)), 64),
             Self::SmallStorePage => {
-                ("Customer's page, in the smaller store", Procura(DeploymentKind::Filled(100)), 64)
+                plan("Customer's page, in the smaller store", Procura(DeploymentKind::Filled(100)), 64)
             }
             Self::LargeStorePage => {
-                ("Customer's page, in the larger store", Procura(DeploymentKind::Filled(1000)), 64)
+                plan("Customer's page, in the larger store", Procura(DeploymentKind::Filled(1000)), 64)
             }
-            Self::ManyConnections => ("Read, 256 connections", Procura(DeploymentKind::ManyReads), 256),
+            Self::ManyConnections => plan("Read, 256 connections", Procura(DeploymentKind::ManyReads), 256),
             Self::SlowDisk => {
-                ("Read, 256 connections, 2 ms more a flush", Procura(DeploymentKind::SlowDisk), 256)
+                plan("Read, 256 connections, 2 ms more a flush", Procura(DeploymentKind::SlowDisk), 256)
             }
-            Self::UpstreamAlone => ("The upstream, one connection", CaseServer::Peer(PeerKind::Upstream), 1),
-            Self::NginxAlone => ("nginx, one connection", CaseServer::Peer(PeerKind::Nginx), 1),
-            Self::ReadAlone => ("Read, one connection", Procura(DeploymentKind::Reads), 1),
+            Self::UpstreamAlone => {
+                plan("The upstream, one connection", CaseServer::Peer(PeerKind::Upstream), 1)
+            }
+            Self::NginxAlone => plan("nginx, one connection", CaseServer::Peer(PeerKind::Nginx), 1),
+            Self::ReadAlone => plan("Read, one connection", Procura(DeploymentKind::Reads), 1),
         }
     }
 
@@ -106,7 +117,7 @@ impl BenchCase {
 
 impl fmt::Display for BenchCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.plan().0)
+        f.pad(self.plan().name)
     }
 }
 
@@ -157,7 +168,7 @@ impl Bench {
 
     pub(crate) async fn warm_up(&mut self, case: BenchCase) -> Result<()> {
         let SharedSetup { directory, upstream, .. } = &self.setup;
-        match case.plan().1 {
+        match case.plan().server {
             CaseServer::Procura(kind) if !self.deployments.contains_key(&kind) => {
                 self.deployments.insert(kind, Deployment::open(kind, &self.setup).await?);
             }
@@ -176,9 +187,9 @@ impl Bench {
     }
 
     pub(crate) async fn run(&self, case: BenchCase, time: Duration) -> Result<Measurements> {
-        let (_, served, connections) = case.plan();
+        let CasePlan { server, connections, .. } = case.plan();
         let assertions = ASSERTIONS_A_SECOND * usize::try_from(time.as_secs())?;
-        match served {
+        match server {
             CaseServer::Peer(peer) => {
                 let server = self.peers.get(&peer).context("it is not running")?;
                 let callers = self.callers_of_peer(peer, server.port, assertions)?;

@@ -33,6 +33,14 @@ enum RatioOf {
     Rate,
 }
 
+/// A limit on one case's figure, divided by the same figure of another case.
+struct Ratio {
+    of: RatioOf,
+    case: BenchCase,
+    baseline: BenchCase,
+    bound: Threshold,
+}
+
 pub(crate) struct Verdict {
     what: String,
     reached: f64,
@@ -40,24 +48,61 @@ pub(crate) struct Verdict {
 }
 
 impl BenchTarget {
-    fn ratios(self) -> &'static [(RatioOf, BenchCase, BenchCase, Threshold)] {
+    fn ratios(self) -> &'static [Ratio] {
         use RatioOf::{Cpu, Rate};
         use Threshold::{AtLeast, AtMost};
         match self {
             Self::Read => &[
-                (Cpu, BenchCase::Read, BenchCase::Nginx, AtMost(4.0)),
-                (Rate, BenchCase::Read, BenchCase::FastMcp, AtLeast(25.0)),
+                Ratio { of: Cpu, case: BenchCase::Read, baseline: BenchCase::Nginx, bound: AtMost(4.0) },
+                Ratio { of: Rate, case: BenchCase::Read, baseline: BenchCase::FastMcp, bound: AtLeast(25.0) },
             ],
-            Self::Session => &[(Cpu, BenchCase::Session, BenchCase::Nginx, AtMost(9.0))],
-            Self::Refresh => &[(Rate, BenchCase::Refresh, BenchCase::OidcProvider, AtLeast(3.0))],
-            Self::Payment => &[(Rate, BenchCase::Payment, BenchCase::Read, AtLeast(0.2))],
-            Self::Postgres => &[(Rate, BenchCase::Postgres, BenchCase::Read, AtLeast(0.5))],
+            Self::Session => {
+                &[Ratio { of: Cpu, case: BenchCase::Session, baseline: BenchCase::Nginx, bound: AtMost(9.0) }]
+            }
+            Self::Refresh => &[Ratio {
+                of: Rate,
+                case: BenchCase::Refresh,
+                baseline: BenchCase::OidcProvider,
+                bound: AtLeast(3.0),
+            }],
+            Self::Payment => &[Ratio {
+                of: Rate,
+                case: BenchCase::Payment,
+                baseline: BenchCase::Read,
+                bound: AtLeast(0.2),
+            }],
+            Self::Postgres => &[Ratio {
+                of: Rate,
+                case: BenchCase::Postgres,
+                baseline: BenchCase::Read,
+                bound: AtLeast(0.5),
+            }],
             Self::Scale => &[
-                (Cpu, BenchCase::LargeStore, BenchCase::SmallStore, AtMost(1.2)),
-                (Cpu, BenchCase::LargeStorePage, BenchCase::SmallStorePage, AtMost(1.2)),
+                Ratio {
+                    of: Cpu,
+                    case: BenchCase::LargeStore,
+                    baseline: BenchCase::SmallStore,
+                    bound: AtMost(1.2),
+                },
+                Ratio {
+                    of: Cpu,
+                    case: BenchCase::LargeStorePage,
+                    baseline: BenchCase::SmallStorePage,
+                    bound: AtMost(1.2),
+                },
             ],
-            Self::OneGrant => &[(Rate, BenchCase::OneGrant, BenchCase::Read, AtLeast(0.8))],
-            Self::SlowDisk => &[(Rate, BenchCase::SlowDisk, BenchCase::ManyConnections, AtLeast(0.7))],
+            Self::OneGrant => &[Ratio {
+                of: Rate,
+                case: BenchCase::OneGrant,
+                baseline: BenchCase::Read,
+                bound: AtLeast(0.8),
+            }],
+            Self::SlowDisk => &[Ratio {
+                of: Rate,
+                case: BenchCase::SlowDisk,
+                baseline: BenchCase::ManyConnections,
+                bound: AtLeast(0.7),
+            }],
             Self::Latency | Self::Memory => &[],
         }
     }
@@ -66,19 +111,19 @@ impl BenchTarget {
         match self {
             Self::Latency => vec![BenchCase::UpstreamAlone, BenchCase::NginxAlone, BenchCase::ReadAlone],
             Self::Memory => vec![BenchCase::Read, BenchCase::ManyConnections],
-            _ => self.ratios().iter().flat_map(|(_, one, other, _)| [*one, *other]).collect(),
+            _ => self.ratios().iter().flat_map(|ratio| [ratio.case, ratio.baseline]).collect(),
         }
     }
 
     pub(crate) fn judge(self, figures: &BTreeMap<BenchCase, Measurements>, flush: Duration) -> Vec<Verdict> {
         let of = |case: BenchCase| figures.get(&case).copied().unwrap_or_default();
         let added_micros = |case: BenchCase| of(case).p50_micros - of(BenchCase::UpstreamAlone).p50_micros;
-        let ratio = |&(measure, one, other, bound): &(RatioOf, BenchCase, BenchCase, Threshold)| {
+        let ratio = |&Ratio { of: measure, case, baseline, bound }: &Ratio| {
             let (name, reached) = match measure {
-                RatioOf::Cpu => ("CPU", of(one).cpu_micros / of(other).cpu_micros),
-                RatioOf::Rate => ("Rate", of(one).calls_a_second / of(other).calls_a_second),
+                RatioOf::Cpu => ("CPU", of(case).cpu_micros / of(baseline).cpu_micros),
+                RatioOf::Rate => ("Rate", of(case).calls_a_second / of(baseline).calls_a_second),
             };
-            Verdict { what: format!("{name} of \"{one}\" over \"{other}\""), reached, bound }
+            Verdict { what: format!("{name} of \"{case}\" over \"{baseline}\""), reached, bound }
         };
         match self {
             Self::Latency => vec![Verdict {

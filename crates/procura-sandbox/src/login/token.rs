@@ -46,7 +46,11 @@ struct IssuedIdToken<'a> {
 }
 
 /// RFC 6749, section 5.2: a status, a code and a description.
-struct TokenEndpointError(StatusCode, &'static str, &'static str);
+struct TokenEndpointError {
+    status: StatusCode,
+    error: &'static str,
+    description: &'static str,
+}
 
 pub(super) async fn exchange(
     State(provider): State<Arc<Provider>>,
@@ -70,11 +74,11 @@ impl Provider {
             {
                 Ok(())
             }
-            _ => Err(TokenEndpointError(
-                StatusCode::UNAUTHORIZED,
-                "invalid_client",
-                "Send the id and secret by HTTP Basic.",
-            )),
+            _ => Err(TokenEndpointError {
+                status: StatusCode::UNAUTHORIZED,
+                error: "invalid_client",
+                description: "Send the id and secret by HTTP Basic.",
+            }),
         }
     }
 
@@ -113,11 +117,11 @@ impl Provider {
             groups: sign_in.is_staff.then_some(sign_in.customer.as_str()).into_iter().collect(),
             nonce: sign_in.nonce.as_deref(),
         };
-        let failed = TokenEndpointError(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "server_error",
-            "The ID token was not signed.",
-        );
+        let failed = TokenEndpointError {
+            status: StatusCode::INTERNAL_SERVER_ERROR,
+            error: "server_error",
+            description: "The ID token was not signed.",
+        };
         Ok(json!({
             "id_token": self.key.sign("JWT", &claims).map_err(|_| failed)?,
             // OAuth requires one. It opens nothing.
@@ -140,13 +144,13 @@ fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
 
 impl TokenEndpointError {
     fn bad(error: &'static str, description: &'static str) -> Self {
-        Self(StatusCode::BAD_REQUEST, error, description)
+        Self { status: StatusCode::BAD_REQUEST, error, description }
     }
 }
 
 impl IntoResponse for TokenEndpointError {
     fn into_response(self) -> Response {
-        let Self(status, error, description) = self;
+        let Self { status, error, description } = self;
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some((WWW_AUTHENTICATE, r#"Basic realm="login""#));
         let body = json!({ "error": error, "error_description": description });

@@ -37,6 +37,23 @@ struct ActionDraft<'d> {
     input: Vec<String>,
 }
 
+/// A field of the request's body that is still to be drafted.
+struct BodyField<'d> {
+    /// The names that lead to the field from the top of the body.
+    path: Vec<&'d str>,
+    schema: &'d Value,
+    /// Whether the field and every object above it are required.
+    is_required: bool,
+}
+
+/// A field of the response that is still to be looked into.
+struct ResponseField<'d> {
+    /// As the catalog writes it, such as `data[].id`.
+    path: String,
+    schema: &'d Value,
+    depth: usize,
+}
+
 pub(super) fn draft<'d>(
     document: &'d OpenApiDocument,
     operation: &ApiOperation<'d>,
@@ -212,7 +229,9 @@ impl<'d> ActionDraft<'d> {
         // All that is required first, and then level by level, so that a cut falls on what matters least.
         let mut pending = VecDeque::new();
         self.queue(&mut pending, &[], &root, true);
-        while let Some((path, schema, is_required)) = pending.pop_front().filter(|_| self.walk.step()) {
+        while let Some(BodyField { path, schema, is_required }) =
+            pending.pop_front().filter(|_| self.walk.step())
+        {
             let flat = self.walk.flatten(schema);
             let location = path.iter().copied().map(key).collect::<Vec<_>>().join(".");
             let name = path.join("_");
@@ -233,7 +252,7 @@ impl<'d> ActionDraft<'d> {
 
     fn queue(
         &mut self,
-        pending: &mut VecDeque<(Vec<&'d str>, &'d Value, bool)>,
+        pending: &mut VecDeque<BodyField<'d>>,
         path: &[&'d str],
         object: &FlatSchema<'d>,
         is_required: bool,
@@ -242,10 +261,12 @@ impl<'d> ActionDraft<'d> {
             self.walk.is_truncated = true;
             return;
         }
-        let members = object.members().into_iter();
-        let members =
-            members.map(|(name, schema, own)| ([path, &[name]].concat(), schema, is_required && own));
-        let (required, optional): (Vec<_>, Vec<_>) = members.partition(|(_, _, is_required)| *is_required);
+        let members = object.members().into_iter().map(|member| BodyField {
+            path: [path, &[member.name]].concat(),
+            schema: member.schema,
+            is_required: is_required && member.is_required,
+        });
+        let (required, optional): (Vec<_>, Vec<_>) = members.partition(|field| field.is_required);
         required.into_iter().rev().for_each(|member| pending.push_front(member));
         pending.extend(optional);
     }
@@ -270,9 +291,11 @@ fn success_response<'d>(document: &'d OpenApiDocument, operation: &ApiOperation<
 fn fields(document: &OpenApiDocument, reply: &Value) -> Vec<String> {
     let mut walk = SchemaWalker::new(document);
     let mut found = Vec::new();
-    let mut pending: VecDeque<_> =
-        json_schema(reply).map(|schema| (String::new(), schema, 0)).into_iter().collect();
-    while let Some((path, schema, depth)) =
+    let mut pending: VecDeque<_> = json_schema(reply)
+        .map(|schema| ResponseField { path: String::new(), schema, depth: 0 })
+        .into_iter()
+        .collect();
+    while let Some(ResponseField { path, schema, depth }) =
         pending.pop_front().filter(|_| walk.step() && found.len() < MAX_FIELDS)
     {
         let flat = walk.flatten(schema);
@@ -280,16 +303,22 @@ fn fields(document: &OpenApiDocument, reply: &Value) -> Vec<String> {
             "array" | "object" if depth >= MAX_NESTING || path.ends_with("[]") && flat.kind() == "array" => {}
             "array" => {
                 let list = if path.is_empty() { "items" } else { &path };
-                pending.push_back((format!("{list}[]"), flat.get("items"), depth + 1));
+                pending.push_back(ResponseField {
+                    path: format!("{list}[]"),
+                    schema: flat.get("items"),
+                    depth: depth + 1,
+                });
             }
             "object" => {
                 let dot = if path.is_empty() { "" } else { "." };
                 let is_nameable =
                     |name: &str| !name.is_empty() && !name.contains(['.', '[', ']', ' ', '*', '/']);
-                let members = flat.members().into_iter().filter(|(name, ..)| is_nameable(name));
-                pending.extend(
-                    members.map(|(name, member, _)| (format!("{path}{dot}{name}"), member, depth + 1)),
-                );
+                let members = flat.members().into_iter().filter(|member| is_nameable(member.name));
+                pending.extend(members.map(|member| ResponseField {
+                    path: format!("{path}{dot}{}", member.name),
+                    schema: member.schema,
+                    depth: depth + 1,
+                }));
             }
             _ if path.is_empty() => {}
             _ => found.push(path),

@@ -6,19 +6,19 @@ use procura_rules::catalog::likely_state;
 use serde_json::Value;
 
 use super::document::OpenApiDocument;
-use super::schema::{SchemaWalker, choices};
+use super::schema::{SchemaMember, SchemaWalker, choices};
 use super::toml_text::{inline, quoted};
 
 /// Comments to be chosen from, since the words of a status only hint at its meaning.
 pub(super) fn draft<'d>(document: &'d OpenApiDocument, reply: &'d Value) -> Vec<String> {
     let mut walk = SchemaWalker::new(document);
     let members = walk.flatten(reply).members();
-    let member = |names: &[&str]| members.iter().find(|(name, ..)| names.contains(name));
+    let member = |names: &[&str]| members.iter().find(|member| names.contains(&member.name));
     let mut lines = Vec::new();
-    if let Some((name, ..)) = member(&["id"]) {
+    if let Some(SchemaMember { name, .. }) = member(&["id"]) {
         lines.push(format!("# outcome.reference = {}", quoted(name)));
     }
-    let Some((name, schema, _)) = member(&["status", "state"]) else { return lines };
+    let Some(SchemaMember { name, schema, .. }) = member(&["status", "state"]) else { return lines };
     lines.push(format!("# outcome.status = {}", quoted(name)));
     let statuses = choices(&walk.flatten(schema)).unwrap_or_default();
     let mut states: BTreeMap<&str, Vec<&str>> = BTreeMap::new();

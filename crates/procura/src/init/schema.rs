@@ -30,6 +30,13 @@ pub(super) struct FlatSchema<'d> {
     required: BTreeSet<&'d str>,
 }
 
+/// One property of an object's schema.
+pub(super) struct SchemaMember<'d> {
+    pub(super) name: &'d str,
+    pub(super) schema: &'d Value,
+    pub(super) is_required: bool,
+}
+
 impl<'d> FlatSchema<'d> {
     pub(super) fn get(&self, keyword: &str) -> &'d Value {
         self.parts.iter().find_map(|part| part.get(keyword)).unwrap_or(&Value::Null)
@@ -47,12 +54,15 @@ impl<'d> FlatSchema<'d> {
         }
     }
 
-    /// Each member and whether it is required. Those that are come first.
-    pub(super) fn members(&self) -> Vec<(&'d str, &'d Value, bool)> {
-        let members =
-            self.properties.iter().map(|(name, schema)| (*name, *schema, self.required.contains(name)));
+    /// The object's properties, with the required ones first.
+    pub(super) fn members(&self) -> Vec<SchemaMember<'d>> {
+        let members = self.properties.iter().map(|(name, schema)| SchemaMember {
+            name,
+            schema,
+            is_required: self.required.contains(name),
+        });
         let mut members: Vec<_> = members.collect();
-        members.sort_by_key(|(_, _, is_required)| !is_required);
+        members.sort_by_key(|member| !member.is_required);
         members
     }
 }
@@ -133,7 +143,8 @@ impl<'d> SchemaWalker<'d> {
             }
             "object" => {
                 let mut properties = Map::new();
-                for (name, member, _) in flat.members().into_iter().filter(|(_, _, is_required)| *is_required)
+                for SchemaMember { name, schema: member, .. } in
+                    flat.members().into_iter().filter(|member| member.is_required)
                 {
                     if self.step() {
                         let member = self.flatten(member);

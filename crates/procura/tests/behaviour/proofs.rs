@@ -36,7 +36,8 @@ fn answering(world: &World, pair: &Pair, asked: &GatewayReply) -> Pair {
 }
 
 async fn with_token(world: &World, pair: &Pair) -> Pair {
-    let (mut pair, asked) = (pair.clone(), pair.call(WIRE, &payment("1.00")).await);
+    let asked = pair.call(WIRE, &payment("1.00")).await;
+    let mut pair = pair.clone();
     assert_eq!(pair.agent.exchange(&result_for(world, &asked)).await.unwrap().body["expires_in"], 300);
     pair
 }

@@ -42,12 +42,12 @@ pub(super) fn no_refusal_is_performed(evidence: &Evidence) -> AuditFinding {
     let unpaid = || sent().filter(|(id, _)| !paid.contains_key(id.as_str()));
     let unknown =
         unpaid().filter(|(_, operation)| operation.status == Some(OperationStatus::Unknown)).count();
-    (
-        format!("{} were sent and never made, of which {unknown} stay unknown", unpaid().count()),
-        once_each(
+    AuditFinding {
+        summary: format!("{} were sent and never made, of which {unknown} stay unknown", unpaid().count()),
+        breaches: once_each(
             breaches.map(|id| format!("{id} was reported or receipted as performed, and was never made")),
         ),
-    )
+    }
 }
 
 pub(super) fn no_payment_is_failed(evidence: &Evidence) -> AuditFinding {
@@ -58,12 +58,12 @@ pub(super) fn no_payment_is_failed(evidence: &Evidence) -> AuditFinding {
     let status = |id: &str| evidence.records.operations.get(id).and_then(|operation| operation.status);
     let recorded = paid.keys().copied().filter(|id| status(id) != Some(OperationStatus::Performed));
     let breaches = reported.filter(|id| paid.contains_key(id)).chain(recorded);
-    (
-        format!("{} payments that the bank did not reject", paid.len()),
-        once_each(
+    AuditFinding {
+        summary: format!("{} payments that the bank did not reject", paid.len()),
+        breaches: once_each(
             breaches.map(|id| format!("{id} was made, and was reported as failed or left {:?}", status(id))),
         ),
-    )
+    }
 }
 
 pub(super) fn reversals_show(evidence: &Evidence) -> AuditFinding {
@@ -97,10 +97,10 @@ pub(super) fn reversals_show(evidence: &Evidence) -> AuditFinding {
         }
     }
     let reversed = evidence.ledger.iter().filter(|paid| !paid.is_in_effect()).count();
-    (
-        format!("{reversed} were returned or rejected late, and {} asked about", asked_about.len()),
-        once_each(breaches.into_iter()),
-    )
+    AuditFinding {
+        summary: format!("{reversed} were returned or rejected late, and {} asked about", asked_about.len()),
+        breaches: once_each(breaches.into_iter()),
+    }
 }
 
 pub(super) fn overcharges_show(evidence: &Evidence) -> AuditFinding {
@@ -115,13 +115,13 @@ pub(super) fn overcharges_show(evidence: &Evidence) -> AuditFinding {
         .filter(|(id, operation)| operation.is_overcharged != is_overcharged(id));
     let breaches = reported.map(|report| &report.operation).chain(recorded.map(|(id, _)| id));
     let count = paid.keys().filter(|id| is_overcharged(id)).count();
-    (
-        format!("{count} took more than was signed"),
-        once_each(breaches.map(|id| {
+    AuditFinding {
+        summary: format!("{count} took more than was signed"),
+        breaches: once_each(breaches.map(|id| {
             format!(
                 "{id} has overcharged = {}, and an answer or its records say otherwise",
                 is_overcharged(id)
             )
         })),
-    )
+    }
 }

@@ -99,7 +99,7 @@ pub(super) fn inside_the_grant(evidence: &Evidence) -> AuditFinding {
             ));
         }
     }
-    (format!("{reached} limits and budgets with less than a payment left"), breaches)
+    AuditFinding { summary: format!("{reached} limits and budgets with less than a payment left"), breaches }
 }
 
 /// Payments that are under way when the bank overcharges cannot be stopped. Those that are asked for once the gateway
@@ -129,7 +129,7 @@ pub(super) fn overcharges_count(evidence: &Evidence) -> AuditFinding {
             }
         }
     }
-    (format!("{emptied} times the bank took more than was left"), breaches)
+    AuditFinding { summary: format!("{emptied} times the bank took more than was left"), breaches }
 }
 
 pub(super) fn signed(evidence: &Evidence) -> AuditFinding {
@@ -146,10 +146,10 @@ pub(super) fn signed(evidence: &Evidence) -> AuditFinding {
     };
     let unsound = evidence.ledger.iter().filter(|paid| is_sound(paid) != Some(true));
     let mandated = evidence.ledger.iter().filter(|paid| evidence.is_mandated(paid)).count();
-    (
-        format!("{} payments, {mandated} of them under mandates", evidence.ledger.len()),
-        unsound.map(|paid| format!("{} lacks a signature over its terms", paid.key)).collect(),
-    )
+    AuditFinding {
+        summary: format!("{} payments, {mandated} of them under mandates", evidence.ledger.len()),
+        breaches: unsound.map(|paid| format!("{} lacks a signature over its terms", paid.key)).collect(),
+    }
 }
 
 pub(super) fn to_the_signed_account(evidence: &Evidence) -> AuditFinding {
@@ -159,12 +159,12 @@ pub(super) fn to_the_signed_account(evidence: &Evidence) -> AuditFinding {
     });
     let accounts =
         sums(evidence.ledger.iter().map(|paid| ((&paid.order.payee, paid.terms.account_number), 1)));
-    (
-        format!("{} payees' account numbers were paid", accounts.len()),
-        astray
+    AuditFinding {
+        summary: format!("{} payees' account numbers were paid", accounts.len()),
+        breaches: astray
             .map(|paid| format!("{} went to {}, which was not signed", paid.key, paid.terms.account_number))
             .collect(),
-    )
+    }
 }
 
 /// A mandate names no fee, so under one it is the fee that was weighed against its limits.
@@ -176,7 +176,7 @@ pub(super) fn at_the_signed_fee(evidence: &Evidence) -> AuditFinding {
             .then(|| format!("{} cost {} cents, and {signed:?} were signed", paid.key, paid.terms.fee_cents))
     });
     let with_fee = evidence.ledger.iter().filter(|paid| paid.terms.fee_cents > 0).count();
-    (format!("{with_fee} payments had a fee"), breaches.collect())
+    AuditFinding { summary: format!("{with_fee} payments had a fee"), breaches: breaches.collect() }
 }
 
 pub(super) fn at_most_once(evidence: &Evidence) -> AuditFinding {
@@ -196,7 +196,10 @@ pub(super) fn at_most_once(evidence: &Evidence) -> AuditFinding {
     });
     let stuck = stuck.map(|(id, operation)| format!("{id} was left {:?}", operation.status));
     let resent = operations().filter(|(_, operation)| operation.attempts.len() > 1).count();
-    (format!("{resent} sent again"), twice.chain(varied).chain(stuck).collect())
+    AuditFinding {
+        summary: format!("{resent} sent again"),
+        breaches: twice.chain(varied).chain(stuck).collect(),
+    }
 }
 
 pub(super) fn as_often_as_meant(evidence: &Evidence) -> AuditFinding {
@@ -213,11 +216,11 @@ pub(super) fn as_often_as_meant(evidence: &Evidence) -> AuditFinding {
             on_purpose += 1;
         }
     }
-    (
-        format!(
+    AuditFinding {
+        summary: format!(
             "{} wanted payments, {on_purpose} of them paid again on purpose",
             evidence.history.wanted_payments.len()
         ),
         breaches,
-    )
+    }
 }

@@ -81,8 +81,7 @@ pub(super) async fn measure(table: &mut ResultTable, connected: &ConnectedAgent)
         let result = json!({ "protocol": "openid4vp-v1-signed", "data": { "vp_token": { query: [shown] } } });
         if expected == "access_token" {
             let post = |_| Ok(connected.at(0).post("/x401/results").json(&result));
-            table
-                .refused("50 results for one request for a proof", &flood((50, 8), "5 results", post).await?);
+            table.refused("50 results for one request for a proof", &flood(50, 8, "5 results", post).await?);
         }
         table
             .time(what, expected, async { Ok(describe_reply(&connected.at(0).exchange(&result).await?)) })

@@ -32,7 +32,8 @@ impl ResultTable {
 
 /// Sends `count` requests, `at_once` at a time. Each refusal must say when to come back, and one must name `limit`.
 pub(super) async fn flood(
-    (count, at_once): (usize, usize),
+    count: usize,
+    at_once: usize,
     limit: &str,
     request: impl Fn(usize) -> Result<RequestBuilder>,
 ) -> Result<FloodResult> {
@@ -80,13 +81,13 @@ pub(super) async fn of_a_grant(
     piling: &ConnectedAgent,
 ) -> Result<()> {
     let agents = [from(4, piling, &piling.agent)?];
-    let refused = flood((320, 320), "32 requests of one agent for one customer", reads(&agents)).await?;
+    let refused = flood(320, 320, "32 requests of one agent for one customer", reads(&agents)).await?;
     table.refused("320 calls at once on one grant", &refused);
 
     let token = piling.agent.refresh_token.as_deref().unwrap_or_default();
     let form = [("grant_type", "refresh_token"), ("refresh_token", token)];
     let refresh = |_| agents.first().context("no agent")?.oauth_request("/oauth/token", &form);
-    table.refused("1,200 refreshes of one sign-in", &flood((1200, FEW), "120 refreshes", refresh).await?);
+    table.refused("1,200 refreshes of one sign-in", &flood(1200, FEW, "120 refreshes", refresh).await?);
 
     let agents = [noisy.at(0)];
     let form = noisy.customer.disconnect_form().await?;
@@ -97,7 +98,7 @@ pub(super) async fn of_a_grant(
         noisy.customer.press_disconnect(&form).await.map(|()| start.elapsed())
     };
     let limit = "600 requests of one agent for one customer";
-    let (refused, took) = tokio::join!(flood((6000, 256), limit, reads(&agents)), meanwhile);
+    let (refused, took) = tokio::join!(flood(6000, 256, limit, reads(&agents)), meanwhile);
     table.row("In that flood, its own customer's Disconnect", took?, "done");
     table.refused("6,000 calls on that grant", &refused?);
     Ok(())
@@ -112,7 +113,7 @@ pub(super) async fn of_an_agent(
     let cluster = &quiet.customer.cluster;
     let agents: Vec<_> = grants.iter().map(|grant| from(5, grant, &grant.agent)).collect::<Result<_>>()?;
     cluster.bank_proxy.inject(BankFault::Slow, Duration::from_secs(1));
-    let refused = flood((1280, 200), "128 requests of one agent at once", reads(&agents)).await?;
+    let refused = flood(1280, 200, "128 requests of one agent at once", reads(&agents)).await?;
     table.refused("1,280 calls of one agent while the bank is slow", &refused);
 
     let id = &agents.first().context("no agent")?.client_id;
@@ -122,7 +123,7 @@ pub(super) async fn of_an_agent(
         table.time("In a flood of one agent, another agent's call", "200", read(quiet)).await
     };
     let limit = "300 requests of one agent in a minute";
-    let (refused, called) = tokio::join!(flood((3000, 64), limit, reads(&agents)), meanwhile);
+    let (refused, called) = tokio::join!(flood(3000, 64, limit, reads(&agents)), meanwhile);
     table.refused("3,000 calls of that agent, whose terms allow 300", &called.and(refused)?);
     Ok(())
 }
@@ -135,9 +136,9 @@ pub(super) async fn of_a_customer(table: &mut ResultTable, connected: &Connected
         agents.push(customer.connect(agent, 200_000).await?.at(0));
     }
     customer.cluster.bank_proxy.inject(BankFault::Slow, Duration::from_secs(1));
-    let refused = flood((1600, 200), "160 requests for one customer at once", reads(&agents)).await?;
+    let refused = flood(1600, 200, "160 requests for one customer at once", reads(&agents)).await?;
     table.refused("1,600 calls of ten agents for one customer, the bank slow", &refused);
-    let refused = flood((30_000, 64), "3000 requests for one customer", reads(&agents)).await?;
+    let refused = flood(30_000, 64, "3000 requests for one customer", reads(&agents)).await?;
     table.refused("30,000 calls of ten agents for one customer", &refused);
 
     let fresh = SandboxAgent::register(&customer.cluster.sandbox, "Another Agent").await?;
@@ -156,11 +157,11 @@ pub(super) async fn of_a_customer(table: &mut ResultTable, connected: &Connected
     form.action.set_path(&format!("/approve/{}/evidence", asked.at("/approval/operation_id")));
     let http = &customer.browser.http;
     let download = |_| Ok(http.post(form.action.clone()).header("origin", origin).form(&form.fields));
-    table.refused("100 downloads of evidence", &flood((100, FEW), "10 downloads", download).await?);
+    table.refused("100 downloads of evidence", &flood(100, FEW, "10 downloads", download).await?);
     let page = |_| Ok(http.get(format!("{origin}/account")));
     table.refused(
         "6,000 pages in one browser",
-        &flood((6000, FEW), "600 requests from one browser", page).await?,
+        &flood(6000, FEW, "600 requests from one browser", page).await?,
     );
     Ok(())
 }
@@ -201,18 +202,18 @@ pub(super) async fn of_an_address(
     ];
     for (host, (what, count, limit, agent, request)) in (100..).zip(floods) {
         let agent = from(host, quiet, agent)?;
-        let refused = flood((count, FEW), limit, |_| request(&agent)).await.context(what)?;
+        let refused = flood(count, FEW, limit, |_| request(&agent)).await.context(what)?;
         table.refused(&format!("{what} from one address"), &refused);
     }
 
     let crowd: Vec<_> = (110..160).map(|host| from(host, quiet, stranger)).collect::<Result<_>>()?;
     let register = |number| registration(crowd.get(number % crowd.len()).context("no agent")?);
-    let refused = flood((6000, FEW), "600 registrations from everybody", register).await?;
+    let refused = flood(6000, FEW, "600 registrations from everybody", register).await?;
     table.refused("6,000 registrations from 50 addresses", &refused);
 
     quiet.customer.cluster.bank_proxy.inject(BankFault::Slow, Duration::from_secs(1));
     let agent = from(99, quiet, stranger)?;
-    let refused = flood((320, 320), "32 requests from one address at once", |_| signed_out(&agent)).await?;
+    let refused = flood(320, 320, "32 requests from one address at once", |_| signed_out(&agent)).await?;
     table.refused("320 calls at once from one address, the bank slow", &refused);
 
     let form = leaving.customer.disconnect_form().await?;
@@ -223,7 +224,7 @@ pub(super) async fn of_an_address(
     };
     let unknown = [SandboxAgent { access_token: Some("unknown".to_owned()), ..from(2, quiet, stranger)? }];
     let limit = "6000 requests from one address";
-    let (refused, pressed) = tokio::join!(flood((60_000, 200), limit, reads(&unknown)), meanwhile);
+    let (refused, pressed) = tokio::join!(flood(60_000, 200, limit, reads(&unknown)), meanwhile);
     table.refused("60,000 requests from one address", &pressed.and(refused)?);
     Ok(())
 }
