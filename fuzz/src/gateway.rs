@@ -82,7 +82,8 @@ impl FuzzedGateway {
         Ok(Self { runtime, client, url, client_id, _folder: folder })
     }
 
-    /// A line each: the method and target, the headers with tabs between them, and the body.
+    /// Sends one request. The input has a line each for the method and target, the headers with tabs between them, and
+    /// the body.
     fn send(&self, input: &[u8]) -> Result<()> {
         let [first, headers, body] = parts(input, b'\n');
         let [method, target] = parts(first, b' ');

@@ -1,7 +1,8 @@
-//! Fuzz targets for the parsers that Procura has of its own. scripts/fuzz runs them.
+//! Fuzz targets for the parsers that Procura has of its own. `scripts/fuzz` runs them.
 //!
-//! An input is the name of a parser, a line break, and a [`recipe`] for what that parser reads. An error is
-//! a refusal, which is fine. A panic is a finding.
+//! An input is the name of a parser, a line break, and a recipe for what that parser reads, as the `recipe` module
+//! describes. An error means that the input was refused, which is fine. A panic is a finding.
+#![warn(missing_docs)]
 #![expect(clippy::expect_used, reason = "a panic is how a target reports a finding")]
 
 mod calls;
@@ -20,10 +21,12 @@ use anyhow::{Context, Result};
 
 use crate::parser::{Parser, parts};
 
+/// A group of parsers that are fuzzed together, with their seeds.
 pub struct FuzzTarget {
+    /// The name that `scripts/fuzz` takes, which is also that of the file in `seeds`.
     pub name: &'static str,
     parsers: &'static [Parser],
-    /// A blank line parts two seeds, and a backslash joins two lines.
+    /// The text of the seeds file. A blank line separates two seeds, and a backslash joins two lines.
     written: &'static str,
     generated: fn() -> Vec<Vec<u8>>,
 }
@@ -42,6 +45,7 @@ macro_rules! target {
     };
 }
 
+/// Every fuzz target.
 pub static TARGETS: &[FuzzTarget] = &[
     target!(signatures),
     target!(credentials),
@@ -54,13 +58,14 @@ pub static TARGETS: &[FuzzTarget] = &[
 ];
 
 impl FuzzTarget {
+    /// Runs the parser that the input's first line names. Returns an error if the input is refused.
     pub fn run(&self, input: &[u8]) -> Result<()> {
         let [name, rest] = parts(input, b'\n');
         let (_, parser) = self.parsers.iter().find(|(own, _)| own.as_bytes() == name).context("no parser")?;
         parser(&recipe::expand(rest).context("not a recipe")?)
     }
 
-    /// Each one is accepted, so that the fuzzer starts from behind every check.
+    /// The inputs to start from. Each is accepted, so that the fuzzer begins beyond every check.
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let written = self.written.trim_end().replace("\\\n", "");
         written.split("\n\n").map(Vec::from).chain((self.generated)()).collect()

@@ -29,7 +29,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     [yaml, json.as_bytes()].map(|text| [b"document\n".to_vec(), recipe::literal(text)].concat()).into()
 }
 
-/// No text in a document can get out of its string or its comment.
+/// Drafts a catalog and a configuration, and asserts that no text from the document has got out of its string or
+/// comment.
 fn import(input: &[u8]) -> Result<()> {
     let document = OpenApiDocument::parse(input)?;
     let operations = document.operations();

@@ -21,9 +21,9 @@ use procura_formats::x509::Roots;
 use procura_formats::{Digest, base64url};
 
 const MAX_DEPTH: usize = 24;
-/// Of all the steps' results together.
+/// The limit on the results of all of a recipe's steps together.
 const MAX_BYTES: usize = 1 << 20;
-/// No secret: it is fixed so that a finding can be run again.
+/// The private key. It is no secret, and is fixed so that a finding can be reproduced.
 const SCALAR: [u8; 32] = [7; 32];
 
 pub(crate) static KEY: LazyLock<DecryptionKey> =
@@ -41,7 +41,7 @@ pub(crate) fn public() -> &'static PublicKey {
     KEY.public()
 }
 
-/// For what our own code signs.
+/// The same key, in the form that Procura's own code signs with.
 pub(crate) fn signing_key() -> SigningKey {
     SigningKey::held_elsewhere(public().clone(), |message| sign(&FIXED, message)).expect("it is a key")
 }

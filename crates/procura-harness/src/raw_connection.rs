@@ -6,7 +6,7 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
-/// One connection of a test's own, for reading or changing the tables directly.
+/// A connection of a test's own, for reading or changing the tables directly.
 pub enum RawConnection {
     /// A connection to a SQLite file.
     Sqlite(rusqlite::Connection),

@@ -11,38 +11,52 @@ use crate::Sandbox;
 use crate::browser::BrowserPage;
 use crate::personal::PersonalAgentIdentity;
 
-/// Nothing listens here. The sandbox's browser stops at the redirect and hands its address over.
+/// The agent's redirect URI. Nothing listens there: the sandbox's browser stops at the redirect, and returns its
+/// address.
 pub const REDIRECT_URI: &str = "http://127.0.0.1/callback";
 
+/// An agent as one OAuth client, with the tokens that it has been given so far.
 #[derive(Clone)]
 pub struct SandboxAgent {
     /// The gateway's origin.
     pub gateway: String,
+    /// The id that registration gave it, or the URL of its metadata document.
     pub client_id: String,
+    /// The token that it sends with each call, once it has signed in.
     pub access_token: Option<String>,
+    /// The latest refresh token, once it has signed in.
     pub refresh_token: Option<String>,
+    /// The HTTP client that it calls with.
     pub http: reqwest::Client,
+    /// Its key and session, if it speaks the Personal Agent Protocol.
     pub personal: Option<PersonalAgentIdentity>,
-    /// What it sends as `PROOF-RESPONSE`.
+    /// The proof of the customer's identity that it sends in the `PROOF-RESPONSE` header, if it has one.
     pub proof: Option<Value>,
 }
 
-/// A sign-in that has begun.
+/// An authorization request that waits for the customer's consent.
 pub struct PendingSignIn {
+    /// The address that the customer's browser must open.
     pub url: Url,
+    /// The PKCE verifier, which redeems the authorization code.
     pub verifier: String,
 }
 
+/// The gateway's reply to a request.
 #[derive(Clone, Debug)]
 pub struct GatewayReply {
+    /// The HTTP status.
     pub status: u16,
+    /// The body, or null if it is not JSON.
     pub body: Value,
-    /// What `PROOF-REQUEST` and `PROOF-RESULT` held, or null.
+    /// The decoded `PROOF-REQUEST` header, or null.
     pub proof_request: Value,
+    /// The decoded `PROOF-RESULT` header, or null.
     pub proof_result: Value,
 }
 
 impl GatewayReply {
+    /// Sends a request and reads its reply, whatever the status.
     pub async fn of(request: RequestBuilder) -> Result<Self> {
         let response = request.send().await?;
         let status = response.status().as_u16();
@@ -59,12 +73,13 @@ impl GatewayReply {
         self.body.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// The error code in the body, or an empty string if there is none.
     pub fn error(&self) -> &str {
         self.at("/error")
     }
 }
 
-/// The metadata document to serve at `client_id`.
+/// The client metadata document that an agent with `key` must serve at the URL `client_id`.
 pub fn client_metadata(client_id: &str, name: &str, key: &SigningKey) -> Value {
     json!({
         "client_id": client_id,
@@ -76,6 +91,7 @@ pub fn client_metadata(client_id: &str, name: &str, key: &SigningKey) -> Value {
 }
 
 impl SandboxAgent {
+    /// A public client whose id is known already. It has not signed in.
     pub fn public(sandbox: &Sandbox, client_id: &str) -> Result<Self> {
         let gateway = sandbox.url.clone();
         let client_id = client_id.to_owned();
@@ -91,11 +107,13 @@ impl SandboxAgent {
         })
     }
 
+    /// A Personal Agent in a new session. Its [`client_metadata`] must be served at the URL `client_id`.
     pub fn personal(sandbox: &Sandbox, client_id: &str, key: SigningKey) -> Result<Self> {
         let personal = PersonalAgentIdentity::new(key, sandbox.url.clone(), sandbox.clock().clone())?;
         Ok(Self { personal: Some(personal), ..Self::public(sandbox, client_id)? })
     }
 
+    /// A new public client, made by dynamic client registration.
     pub async fn register(sandbox: &Sandbox, name: &str) -> Result<Self> {
         let agent = Self::public(sandbox, "")?;
         let metadata = json!({ "client_name": name, "redirect_uris": [REDIRECT_URI], "token_endpoint_auth_method": "none" });
@@ -104,6 +122,7 @@ impl SandboxAgent {
         Ok(Self { client_id: reply.at("/client_id").to_owned(), ..agent })
     }
 
+    /// Prepares an authorization request for `scope`, with PKCE. Nothing is sent yet.
     pub fn begin_sign_in(&self, scope: &str) -> Result<PendingSignIn> {
         let verifier = random::text::<32>();
         let params = [
@@ -120,7 +139,7 @@ impl SandboxAgent {
         })
     }
 
-    /// `returned` is where the customer's browser was sent back to.
+    /// Redeems the authorization code for tokens. `returned` is the redirect that the customer's browser stopped at.
     pub async fn finish_sign_in(
         &mut self,
         sign_in: &PendingSignIn,
@@ -140,16 +159,18 @@ impl SandboxAgent {
         .await
     }
 
+    /// Exchanges the refresh token for new tokens, and keeps them.
     pub async fn refresh(&mut self) -> Result<GatewayReply> {
         let token = self.refresh_token.clone().context("the agent has not signed in")?;
         self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", &token)]).await
     }
 
+    /// Sends a form to one of the OAuth endpoints, as this client.
     pub async fn oauth(&self, path: &str, params: &[(&str, &str)]) -> Result<GatewayReply> {
         GatewayReply::of(self.oauth_request(path, params)?).await
     }
 
-    /// A request to one of the OAuth endpoints, as this client.
+    /// Builds the request that [`Self::oauth`] sends, with a client assertion if the agent has a key.
     pub fn oauth_request(&self, path: &str, params: &[(&str, &str)]) -> Result<RequestBuilder> {
         let assertion =
             self.personal.as_ref().map(|personal| personal.assertion(&self.client_id)).transpose()?;
@@ -158,7 +179,7 @@ impl SandboxAgent {
         Ok(self.http.post(format!("{}{path}", self.gateway)).form(&form))
     }
 
-    /// Keeps the tokens, if it gets any.
+    /// Sends a form to the token endpoint, and keeps the tokens if it gets any.
     pub async fn ask_for_tokens(&mut self, params: &[(&str, &str)]) -> Result<GatewayReply> {
         let reply = self.oauth("/oauth/token", params).await?;
         if reply.status == 200 {
@@ -199,11 +220,12 @@ impl SandboxAgent {
             .fold(request.headers(session.unwrap_or_default()), RequestBuilder::bearer_auth)
     }
 
+    /// Calls an action over REST.
     pub async fn rest(&self, action: &str, arguments: &Value) -> Result<GatewayReply> {
         GatewayReply::of(self.post(&format!("/api/{action}")).json(arguments)).await
     }
 
-    /// Repeats a call with its user's approval of this operation and revision.
+    /// Repeats a call over REST, and says that the agent's user has approved this operation and revision.
     pub async fn relay(
         &self,
         action: &str,
@@ -217,7 +239,7 @@ impl SandboxAgent {
         .await
     }
 
-    /// The body of the reply is the tool's structured content.
+    /// Calls a tool over MCP. The returned body is the tool's structured content, where the reply has any.
     pub async fn mcp(&self, tool: &str, arguments: &Value) -> Result<GatewayReply> {
         let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool, "arguments": arguments } });
         let request = self.post("/mcp").header("mcp-protocol-version", "2025-11-25");

@@ -22,7 +22,7 @@ pub(crate) const PATH: &str = "/app";
 
 pub(crate) struct App {
     pub(crate) back_office: BackOfficeClient,
-    /// A real app has one for each phone, in its hardware.
+    /// The key that signs approvals. A real app has one for each phone, in the phone's hardware.
     pub(crate) key: SigningKey,
     pub(crate) customers: Vec<String>,
 }
@@ -36,6 +36,7 @@ struct OperationList {
 struct AppOperation {
     operation_id: OperationId,
     status: String,
+    /// The hash of the terms, which is what the app signs.
     revision: Digest,
     summary: String,
     lines: Vec<AppLine>,
@@ -56,11 +57,12 @@ struct AppPage<'a> {
     waiting: Vec<(&'a str, AppOperation)>,
 }
 
+/// The form that the customer sends by pressing Approve or Decline.
 #[derive(Deserialize)]
 struct AppDecision {
     customer: String,
     operation: OperationId,
-    /// The one that was shown, so that no other is signed.
+    /// The revision that the page showed, so that no other is signed.
     revision: Digest,
     choice: AppChoice,
 }
@@ -104,7 +106,8 @@ impl App {
         let answered = match choice {
             AppChoice::Decline => self.back_office.post(&format!("{path}/decline"), &json!({})).await?,
             AppChoice::Approve => {
-                // Or a stale page would enrol the key for nothing, and so keep the customer from a first passkey.
+                // Check this first. Otherwise a stale page would enrol the app's key without signing anything, and a
+                // customer who has a key can no longer add a passkey by logging in alone.
                 let waits = self.waiting(&customer).await?.iter().any(|waiting| waiting.revision == revision);
                 anyhow::ensure!(waits, "That no longer waits for a signature. Open the app again.");
                 let key = json!({ "jwk": self.key.public() });

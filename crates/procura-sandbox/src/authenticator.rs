@@ -31,7 +31,7 @@ struct SoftwarePasskey {
 }
 
 impl SoftwareAuthenticator {
-    /// The relying party's id is the host of `origin`.
+    /// Makes a new passkey for the site at `origin`, whose host is the relying party's id.
     pub fn new(origin: &Url) -> anyhow::Result<Self> {
         let id = random::bytes();
         Ok(Self(Arc::new(SoftwarePasskey {
@@ -44,11 +44,12 @@ impl SoftwareAuthenticator {
         })))
     }
 
-    /// In base64url, as are the challenges below.
+    /// The passkey's id, in base64url.
     pub fn credential_id(&self) -> &str {
         &self.0.id_text
     }
 
+    /// Answers a request to create a passkey. `challenge` is in base64url.
     pub fn register(&self, challenge: &str) -> anyhow::Result<Registration> {
         let point = self.0.key.public_key().as_ref();
         let key = CoseKeyBuilder::new_ec2_pub_key_sec1_octet_string(iana::EllipticCurve::P_256, point)
@@ -75,6 +76,7 @@ impl SoftwareAuthenticator {
         })
     }
 
+    /// Signs `challenge`, which is in base64url, as a customer who has passed the device's own check.
     pub fn assert(&self, challenge: &str) -> anyhow::Result<Assertion> {
         let client_data = self.client_data("webauthn.get", challenge)?;
         let data = self.authenticator_data(0);

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 
+/// Calls the back office's API with one bearer token.
 #[derive(Clone)]
 pub(crate) struct BackOfficeClient {
     pub(crate) http: reqwest::Client,
@@ -20,7 +21,7 @@ impl BackOfficeClient {
         self.send(self.http.post(format!("{}{path}", self.url)).json(body)).await
     }
 
-    /// A refusal is an error, in the gateway's words.
+    /// Sends a request. If the gateway refuses it, the error has the gateway's own description.
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.bearer_auth(&self.token).send().await;
         let response = response.context("The gateway's back office did not answer. Try again.")?;

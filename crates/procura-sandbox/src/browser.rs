@@ -12,35 +12,45 @@ use crate::authenticator::SoftwareAuthenticator;
 
 const MAX_REDIRECTS: usize = 10;
 
+/// One customer's browser. It keeps cookies, follows redirects and logs in at the bank when it is asked to.
 #[derive(Clone)]
 pub struct Browser {
     /// The customer that it picks at the bank's login.
     pub customer: String,
+    /// The customer's passkey. The gateway does not know it until "Add a passkey" is pressed.
     pub passkey: SoftwareAuthenticator,
     /// Whether it skips the second factor at the login.
     pub password_only: bool,
+    /// The HTTP client, which holds the cookies.
     pub http: reqwest::Client,
-    /// The gateway and the bank. It goes nowhere else.
+    /// The origins of the gateway and the bank. The browser stops at a redirect to any other.
     pub origins: [String; 2],
 }
 
+/// The page that the browser ended at.
 #[derive(Clone, Debug)]
 pub struct BrowserPage {
+    /// The page's address, after any redirects.
     pub url: Url,
+    /// The HTTP status of the last reply.
     pub status: u16,
+    /// The page's source. It is empty if the browser stopped at a redirect to another site.
     pub html: String,
 }
 
 /// A form as it would be sent if one of its buttons were pressed.
 #[derive(Clone, Debug)]
 pub struct Form {
+    /// The address that the form is posted to.
     pub action: Url,
+    /// The names and values that would be sent, in order.
     pub fields: Vec<(String, String)>,
     /// Its `data-` attributes and its button's, which the page's script would act on.
     pub data: BTreeMap<String, String>,
 }
 
 impl Browser {
+    /// A browser with no cookies, for the customer with this id.
     pub fn new(sandbox: &Sandbox, customer: &str) -> Result<Self> {
         Ok(Self {
             customer: customer.to_owned(),
@@ -51,10 +61,12 @@ impl Browser {
         })
     }
 
+    /// Opens an address, and logs in on the way if that is needed.
     pub async fn open(&self, url: &str) -> Result<BrowserPage> {
         self.navigate(self.http.get(url)).await
     }
 
+    /// Presses the button with this label, and uses the passkey if its form asks for one.
     pub async fn press(&self, page: &BrowserPage, button: &str) -> Result<BrowserPage> {
         self.submit(&self.use_passkey(page.form(button)?)?).await
     }
@@ -74,7 +86,7 @@ impl Browser {
         self.press(&wallet, &format!("Share as {holder}")).await
     }
 
-    /// Does what the page's script does.
+    /// Adds the passkey's answer to a form that asks for one, as the page's script would.
     pub fn use_passkey(&self, mut form: Form) -> Result<Form> {
         let challenge = form.data.get("challenge").map_or("", String::as_str);
         let answer = match form.data.get("passkey").map(String::as_str) {
@@ -86,6 +98,7 @@ impl Browser {
         Ok(form)
     }
 
+    /// Posts a form as it stands, and follows the redirects.
     pub async fn submit(&self, form: &Form) -> Result<BrowserPage> {
         self.navigate(self.post(form)).await
     }
@@ -169,12 +182,14 @@ impl BrowserPage {
 }
 
 impl Form {
+    /// Gives a field this one value, in place of any that it had.
     pub fn set(&mut self, name: &str, value: &str) -> &mut Self {
         self.fields.retain(|(key, _)| key != name);
         self.fields.push((name.to_owned(), value.to_owned()));
         self
     }
 
+    /// Clears the checkboxes that have this value.
     pub fn untick(&mut self, value: &str) -> &mut Self {
         self.fields.retain(|(_, ticked)| ticked != value);
         self

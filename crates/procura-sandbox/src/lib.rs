@@ -1,6 +1,9 @@
-//! A small bank, and the agent and customer that use it.
+//! A make-believe bank with its login, and an agent, a browser, a passkey and a wallet that use it. `procura sandbox`,
+//! `procura demo` and the tests run on these.
 //!
-//! The gateway has no sandbox switch: [`Sandbox`] is a configuration file and a second server.
+//! The gateway has no sandbox mode. A [`Sandbox`] writes an ordinary configuration, and serves the bank that it names.
+
+#![warn(missing_docs)]
 
 pub mod agent;
 mod app;

@@ -1,4 +1,4 @@
-//! What makes an agent a Personal Agent: a key of its own, assertions, and a session.
+//! What an agent needs for the Personal Agent Protocol (PAP): a key of its own, client assertions, and a session.
 
 use anyhow::Result;
 use procura_formats::jose::SigningKey;
@@ -7,25 +7,30 @@ use procura_service::clock::Clock;
 use reqwest::header::HeaderMap;
 use serde_json::json;
 
+/// The key and session by which a Personal Agent proves who it is and for whom it acts.
 #[derive(Clone)]
 pub struct PersonalAgentIdentity {
-    /// The published key. It signs assertions and delegations.
+    /// The key that the agent's metadata publishes. It signs client assertions and delegations to session keys.
     pub key: SigningKey,
-    /// Without one, calls carry no session header.
+    /// The current session. Without one, calls carry no session header.
     pub session: Option<AgentSession>,
     /// The gateway's public origin, whichever node the calls go to.
     issuer: String,
     clock: Clock,
 }
 
+/// One user's conversation with the agent, with a key of its own that signs each request.
 #[derive(Clone)]
 pub struct AgentSession {
+    /// The session's id.
     pub sid: String,
+    /// The agent's own id for its user.
     pub user: String,
     delegated: SigningKey,
 }
 
 impl AgentSession {
+    /// Starts a session for `user`, with a new id and key.
     pub fn new(user: &str) -> Result<Self> {
         Ok(Self { sid: random::text::<16>(), user: user.to_owned(), delegated: SigningKey::generate()? })
     }
@@ -37,7 +42,7 @@ impl PersonalAgentIdentity {
         Ok(Self { key, session: Some(AgentSession::new(&random::text::<12>())?), issuer, clock })
     }
 
-    /// The parameters that authenticate it at an OAuth endpoint.
+    /// The form parameters that authenticate the agent at an OAuth endpoint.
     pub(crate) fn assertion(&self, client_id: &str) -> Result<[(&'static str, String); 2]> {
         let now = self.clock.now().as_second();
         let claims = json!({ "iss": client_id, "sub": client_id, "aud": self.issuer, "iat": now, "exp": now + 60, "jti": random::text::<16>() });
@@ -47,7 +52,7 @@ impl PersonalAgentIdentity {
         ])
     }
 
-    /// The headers of PAP 5.2, for a POST.
+    /// The session headers for a POST to `path`, as section 5.2 of PAP describes them.
     pub(crate) fn headers(
         &self,
         client_id: &str,

@@ -6,7 +6,9 @@ macro_rules! joined {
     };
 }
 
+/// The catalog for accounts, payments, documents and disputes.
 pub const BANKING: &str = joined!("banking.toml");
+/// The catalog for loan applications, their conditions and rate locks.
 pub const MORTGAGE: &str = joined!("mortgage.toml");
-/// What the sandbox serves.
+/// Both catalogs in one. The sandbox serves this.
 pub const BOTH: &str = joined!("banking.toml", "mortgage.toml");

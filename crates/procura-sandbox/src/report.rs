@@ -1,4 +1,5 @@
-//! The bank's dispute desk in one step: it takes the customer's notice, and shows the report from the package.
+//! The start page's dispute button. It opens a dispute as the bank's staff would, and shows the report from the
+//! package.
 
 use anyhow::{Context, Result};
 use axum::extract::State;

@@ -22,12 +22,17 @@ use crate::options::SandboxOptions;
 use crate::wallet::Wallet;
 use crate::{back_office, files, report, start_page};
 
+/// A running bank, and the gateway nodes that have been started in front of it.
 pub struct Sandbox {
     /// The gateway's origin.
     pub url: String,
+    /// The origin of the bank's API, login, wallet and start page.
     pub bank_url: String,
+    /// The origin of the gateway's back office.
     pub back_office_url: String,
+    /// The bank itself, so that a test can inspect its ledger or make it fail.
     pub bank: Bank,
+    /// The wallet that holds the customers' identity credentials.
     pub wallet: Wallet,
     options: SandboxOptions,
     /// The gateway's port and its back office's, until a gateway takes them.
@@ -36,6 +41,7 @@ pub struct Sandbox {
     bank_server: Servers,
 }
 
+/// Server tasks that are stopped together.
 #[derive(Default)]
 struct Servers {
     stop: CancellationToken,
@@ -173,16 +179,18 @@ impl Sandbox {
         &self.options.clock
     }
 
-    /// Frees the gateway's ports, for a gateway in a process of its own. The public one stays bound while the result is kept.
+    /// Frees the gateway's ports, for a gateway in a process of its own. Returns the public port's listener, so that
+    /// the caller can keep that port bound for longer.
     pub fn release_port(&mut self) -> Option<TcpListener> {
         self.listeners.take().map(|(public, _)| public)
     }
 
+    /// The path of the `procura.toml` that the sandbox wrote.
     pub fn config_path(&self) -> PathBuf {
         self.options.data.join(files::CONFIG)
     }
 
-    /// The root that the sandbox's HTTPS is under.
+    /// The path of the root certificate for the sandbox's HTTPS, if it uses HTTPS.
     pub fn ca_path(&self) -> Option<PathBuf> {
         self.options.tls.then(|| self.options.data.join(files::CA))
     }
@@ -192,7 +200,7 @@ impl Sandbox {
         http(&self.options)
     }
 
-    /// The bank stops last, so that what is with it can finish.
+    /// Stops every server. The bank stops last, so that requests which the gateway has sent to it can finish.
     pub async fn stop(self) {
         self.gateways.stop().await;
         self.bank_server.stop().await;

@@ -1,4 +1,4 @@
-//! `procura agents`: the register. A change holds on every node as soon as the command returns.
+//! `procura agents`: the agent registry. A change applies on every node as soon as the command returns.
 
 use std::io::Write;
 use std::num::NonZeroU32;

@@ -1,4 +1,4 @@
-//! `procura backup` and `procura restore`.
+//! `procura backup` and `procura restore`: copying the store to a file, and filling an empty store from one.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};

@@ -1,4 +1,4 @@
-//! `procura check`.
+//! `procura check`: checking the configuration and the catalog and, with `--live`, the systems that they name.
 
 use anyhow::{Result, ensure};
 use procura_service::clock::Clock;

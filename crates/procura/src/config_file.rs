@@ -16,6 +16,7 @@ pub(crate) struct ConfigFile {
 }
 
 impl ConfigFile {
+    /// Reads and checks the configuration and its catalog.
     pub(crate) fn load(&self) -> Result<Config> {
         let path = self.path.display();
         anyhow::ensure!(
@@ -25,6 +26,7 @@ impl ConfigFile {
         Ok(Config::load(&self.path)?)
     }
 
+    /// Opens the store and the keys, and builds the same services that a running gateway uses.
     pub(crate) async fn services(&self) -> Result<Services> {
         Ok(Services::open(&self.load()?, Clock::system()).await?)
     }

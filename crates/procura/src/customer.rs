@@ -1,4 +1,5 @@
-//! `procura customer`.
+//! `procura customer`: reporting on one customer's data, ending their agents' access, and holding or erasing their
+//! records.
 
 use std::io::Write;
 
@@ -117,7 +118,7 @@ fn as_lines(access: &DataAccess<'_>) -> Vec<String> {
     }
 }
 
-/// Each line stands alone.
+/// Each object repeats the grant's details, so that a line can be understood without the lines before it.
 fn as_json(access: &DataAccess<'_>) -> Value {
     let under = |grant: &Grant| {
         json!({

@@ -1,4 +1,4 @@
-//! `procura dispute`.
+//! `procura dispute`: opening, changing and closing disputes, and exporting their packages.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -192,6 +192,7 @@ impl DisputeCommand {
     }
 }
 
+/// The operations that `ids` name. A dispute's id stands for all the operations in that dispute.
 async fn operations(services: &Services, ids: &[String]) -> Result<BTreeSet<OperationId>> {
     let mut operations = BTreeSet::new();
     for text in ids {

@@ -1,4 +1,4 @@
-//! `procura init`: a directory to start from.
+//! `procura init`: writing a new directory with a configuration, a catalog and keys.
 
 mod action;
 mod document;

@@ -1,4 +1,4 @@
-//! `procura keys`.
+//! `procura keys`: making, listing, rotating and retiring the gateway's own keys.
 
 use std::io::Write;
 

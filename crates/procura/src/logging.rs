@@ -1,4 +1,5 @@
-//! The gateway's own log, on standard error: a JSON object a line from `procura serve`, and text from the rest.
+//! The process's diagnostic log, on standard error. `procura serve` writes one JSON object a line, and the other
+//! commands write text.
 
 use std::fmt;
 use std::io::{BufWriter, Stderr, Write};
@@ -16,18 +17,21 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
 const LEVEL_VARIABLE: &str = "PROCURA_LOG";
-/// The most that a pipe keeps in one piece, so that two processes' lines do not mix.
+/// The largest write that a pipe keeps in one piece. With no larger write, the lines of two processes that share a pipe
+/// cannot be mixed.
 const PIPE_BUF: usize = 4096;
 
-/// Requests' lines gather here while the node is busy.
+/// Buffers the access log's lines while the node is busy, so that a call does not cost a system call for its line.
 static STDERR: LazyLock<Mutex<BufWriter<Stderr>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(PIPE_BUF, std::io::stderr())));
 
-/// For when a thread has nothing else to do, and for the end. It waits for no other thread, since that will flush too.
+/// Writes out buffered lines. It is called when a thread goes idle, and at exit. If another thread holds the buffer,
+/// this returns at once, since that thread will flush when it goes idle.
 pub(crate) fn flush() {
     drop(STDERR.try_lock().map(|mut out| out.flush()));
 }
 
+/// Installs the logger, at the level that `PROCURA_LOG` names.
 pub(crate) fn start(is_serving: bool) {
     let asked = std::env::var(LEVEL_VARIABLE).ok().filter(|level| !level.is_empty());
     let parsed = asked.map_or(Ok(LevelFilter::INFO), |level| level.parse());
@@ -50,7 +54,8 @@ pub(crate) fn start(is_serving: bool) {
     }
 }
 
-/// The library's JSON format knows a request only as a span, whose fields it parses again for each line.
+/// Writes each event as a line of JSON, with the ids of the current request. The JSON format of `tracing-subscriber`
+/// could get those ids only from a span, whose fields it parses again for each line.
 struct JsonLayer(Clock);
 
 impl<S: Subscriber> Layer<S> for JsonLayer {
@@ -75,6 +80,7 @@ impl<S: Subscriber> Layer<S> for JsonLayer {
     }
 }
 
+/// A JSON object that is being written. The caller adds the closing brace.
 struct JsonLine(Vec<u8>);
 
 impl JsonLine {

@@ -1,4 +1,4 @@
-//! The `procura` command.
+//! The `procura` command. This file parses the arguments and hands each subcommand to the module of the same name.
 
 mod agents;
 mod backup;

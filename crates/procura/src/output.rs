@@ -7,13 +7,14 @@ use procura_rules::record::escape_invisible;
 use procura_rules::text;
 use serde::Serialize;
 
-/// For a command whose result is its exit status, or its deed. A reader that has gone is no reason to stop.
+/// Prints a line and ignores a failure to do so. Commands use this when their real result is a change or an exit
+/// status, which must not depend on whether a pipe is still being read.
 pub(crate) fn print_line(line: std::fmt::Arguments<'_>) {
     drop(writeln!(EscapingWriter(std::io::stdout()), "{line}"));
 }
 
-/// Every command prints through this, so that no invisible character goes out raw. Each write is whole characters,
-/// since it comes from formatting a `str`.
+/// A writer that replaces invisible characters with escapes. Each write must hold whole characters, as those from
+/// `write!` do.
 pub(crate) struct EscapingWriter<W>(pub(crate) W);
 
 impl<W: Write> Write for EscapingWriter<W> {
@@ -27,12 +28,13 @@ impl<W: Write> Write for EscapingWriter<W> {
     }
 }
 
-/// Some of what is printed is an agent's text, which must not start a line of its own.
+/// Replaces line breaks and other deceptive characters with spaces, so that an agent's text cannot pass for a line of
+/// the command's own.
 pub(crate) fn single_line(line: &str) -> String {
     line.replace(text::is_deceptive, " ")
 }
 
-/// What the back office's API would send, or else these lines.
+/// Prints `whole` as the JSON that the back office's API would send, or else prints `lines`.
 pub(crate) fn print_json_or_lines(
     whole: &impl Serialize,
     as_json: bool,

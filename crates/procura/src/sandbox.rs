@@ -1,4 +1,4 @@
-//! `procura sandbox` and `procura demo`.
+//! `procura sandbox` and `procura demo`: a gateway in front of a make-believe bank, on loopback.
 
 use std::path::{Path, PathBuf};
 

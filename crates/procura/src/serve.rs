@@ -1,4 +1,4 @@
-//! `procura serve`.
+//! `procura serve`: running a gateway node until it is told to stop.
 
 use std::net::SocketAddr;
 
@@ -10,7 +10,8 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use crate::signals::cancel_on_signal;
 
-/// A connection that finds the queue full waits a second to try again, and the default has room for only 128.
+/// The length of the queue of connections that are not yet accepted. The default is only 128, and a client that finds
+/// the queue full waits a second before it tries again.
 const BACKLOG: u32 = 4096;
 
 pub(crate) async fn serve(
@@ -30,7 +31,7 @@ pub(crate) async fn serve(
             "too few files may be open; raise that limit, or lower network.connections"
         );
     }
-    // A second node shares the first one's file, but cannot share its ports.
+    // With --listen this is a further node on the same configuration, whose back-office port the first one holds.
     let is_wanted = listen.is_none() || back_office.is_some();
     let back_office = match if is_wanted { config.back_office(back_office)? } else { None } {
         Some(address) => {

@@ -138,6 +138,7 @@ impl FindArgs {
     }
 }
 
+/// Describes an operation on one line, with a warning if the bank took more than was signed.
 pub(crate) fn operation_line(row: &OperationRow) -> String {
     let status = if row.returned { "returned" } else { row.status };
     let mut line = format!(

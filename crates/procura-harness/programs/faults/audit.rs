@@ -1,4 +1,5 @@
-//! The auditor. It holds the gateway's records against the bank's books and the clients' notes, promise by promise.
+//! The auditor. For each of the README's promises, it compares the gateway's records with the bank's ledger and with
+//! what the clients saw.
 
 mod outcomes;
 mod payments;
@@ -23,12 +24,14 @@ struct AuditFinding {
     breaches: Vec<String>,
 }
 
+/// One check of the evidence.
 struct AuditCheck {
-    /// The number of the promise that it belongs to.
+    /// The number that the promise has in the README.
     promise: u8,
     name: &'static str,
     run: fn(&Evidence) -> AuditFinding,
-    /// Changes to the evidence, each of which it must notice. Two checks only pass on what was found in gathering it.
+    /// Changes to the evidence, each of which must make the check fail. Two checks have none, since they only report
+    /// what was found while the evidence was gathered.
     forgeries: &'static [fn(&mut Evidence)],
 }
 
@@ -97,7 +100,7 @@ const CHECKS: &[AuditCheck] = &[
         promise: 5,
         name: "As often as meant",
         run: payments::as_often_as_meant,
-        // As if every request had been a retry of the first errand.
+        // As if every request had been a retry of the first wanted payment.
         forgeries: &[|forged| {
             forged.history.payment_requests.values_mut().for_each(|request| request.wanted_payment = 0)
         }],
@@ -189,6 +192,7 @@ const CHECKS: &[AuditCheck] = &[
     },
 ];
 
+/// Runs every check and prints a line for each. Fails if any promise was broken.
 pub(crate) fn report(evidence: &Evidence) -> Result<()> {
     let mut broken = 0;
     for AuditCheck { promise, name, run, .. } in CHECKS {
@@ -201,7 +205,7 @@ pub(crate) fn report(evidence: &Evidence) -> Result<()> {
     Ok(())
 }
 
-/// A check that has gone blind would pass every run.
+/// Tests the checks themselves against forged evidence, since a check that can no longer fail would pass every run.
 pub(crate) fn check_forgeries_are_caught(evidence: &Evidence) -> Result<()> {
     let mut noticed = 0;
     for AuditCheck { name, run, forgeries, .. } in CHECKS {
@@ -216,7 +220,7 @@ pub(crate) fn check_forgeries_are_caught(evidence: &Evidence) -> Result<()> {
     Ok(())
 }
 
-/// Ways to forge it.
+/// The changes that forgeries are made of.
 impl Evidence {
     fn alter_a_payment(&mut self, alter: fn(&mut LedgerPayment)) {
         self.ledger.iter_mut().find(|paid| paid.extra_cents() == 0).map(alter);
@@ -257,7 +261,7 @@ fn describe(call: &ObservedCall) -> String {
     format!("{} of grant {} got {:?} {}", call.action, call.grant_index, call.status, call.error)
 }
 
-/// No call that was answered has lost its record.
+/// Checks that every call which was answered has a record that names its agent and its customer.
 fn two_actors(evidence: &Evidence) -> AuditFinding {
     let calls =
         evidence.history.calls.iter().filter(|call| call.action != REFRESH && call.was_acknowledged());
@@ -284,7 +288,7 @@ fn two_actors(evidence: &Evidence) -> AuditFinding {
     }
 }
 
-/// Whichever node died, nothing reached the bank that has no record.
+/// Checks that every request which reached the bank has a record, whichever node died.
 fn recorded_first(evidence: &Evidence) -> AuditFinding {
     let mut payments = Vec::new();
     let mut reads = Vec::new();
@@ -317,6 +321,7 @@ fn recorded_first(evidence: &Evidence) -> AuditFinding {
     }
 }
 
+/// Checks that no call which began after a disconnect had returned was admitted.
 fn off_means_off(evidence: &Evidence) -> AuditFinding {
     let history = &evidence.history;
     let reached = evidence.reached_bank();
@@ -360,6 +365,7 @@ fn off_means_off(evidence: &Evidence) -> AuditFinding {
     }
 }
 
+/// Checks that no call was served while the store could not be written.
 fn closed_on_failure(evidence: &Evidence) -> AuditFinding {
     let reached = evidence.reached_bank();
     let mut breaches = Vec::new();

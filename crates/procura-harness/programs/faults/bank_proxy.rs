@@ -1,4 +1,4 @@
-//! The wire between the gateway and the bank's API. It notes every request, and misbehaves when told to.
+//! A proxy between the gateway and the bank's API. It notes every request, and injects the bank's faults.
 //!
 //! [`MockBank`] answers ACH quotes, payments and their look-ups, and the sandbox bank answers the rest.
 
@@ -32,10 +32,12 @@ pub(crate) struct BankProxy {
 struct ProxyState {
     bank_requests: Vec<ProxiedRequest>,
     fault: Option<(BankFault, Instant)>,
+    /// How many times a fault has taken effect.
     disrupted: u32,
     mock_bank: MockBank,
 }
 
+/// A way in which the bank's API fails for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BankFault {
     /// A payment is made after the gateway has given up on it.
@@ -50,23 +52,26 @@ pub(crate) enum BankFault {
     Flood,
     /// Everything is answered, after a second.
     Slow,
+    /// A new payment meets this quirk.
     Untidy(Quirk),
     /// A term changes while the customer has the offer before them.
     ChangeAfterOffer(QuotedTerm),
 }
 
+/// One request that the gateway sent to the bank.
 #[derive(Clone, Debug)]
 pub(crate) struct ProxiedRequest {
     pub(crate) at: Instant,
-    /// Of the agent's call that led to it.
+    /// The trace id of the agent's call that led to this request. Background jobs send none.
     pub(crate) trace: Option<u128>,
     pub(crate) kind: BankRequestKind,
     pub(crate) was_disrupted: bool,
 }
 
+/// What a request asks of the bank.
 #[derive(Clone, Debug)]
 pub(crate) enum BankRequestKind {
-    /// `hash` is of its bytes, as an attempt's record has it.
+    /// A request to pay. `hash` is the hash of the request, as the record of an attempt has it.
     Payment {
         key: String,
         order: PaymentOrder,
@@ -94,6 +99,7 @@ impl BankProxy {
         Ok(Self { url, shared })
     }
 
+    /// Applies `fault` to the requests that come within `period`.
     pub(crate) fn inject(&self, fault: BankFault, period: Duration) {
         lock(&self.shared).fault = Some((fault, Instant::now() + period));
     }
@@ -102,7 +108,7 @@ impl BankProxy {
         lock(&self.shared).disrupted
     }
 
-    /// The bank's moment to change the terms that a customer is about to sign.
+    /// Is called just before a customer signs, so that the bank can change the terms at that moment.
     pub(crate) fn before_signing(&self, payee: &str) {
         let mut shared = lock(&self.shared);
         if let Some(BankFault::ChangeAfterOffer(term)) = shared.fault_at(Instant::now())
@@ -144,7 +150,7 @@ impl ProxyState {
         self.fault.filter(|(_, until)| time < *until).map(|(fault, _)| fault)
     }
 
-    /// Notes a request, and says what trouble it meets.
+    /// Notes a request, and returns the fault that applies to it.
     fn receive(&mut self, received: &ProxiedRequest) -> Option<BankFault> {
         let fault = self.fault_at(received.at).filter(|fault| match (fault, &received.kind) {
             (BankFault::Down | BankFault::Flood | BankFault::Slow, _) => true,
@@ -225,7 +231,7 @@ impl ProxiedRequest {
         let kind = match (request.method().as_str(), request.uri().path()) {
             ("POST", target @ "/v1/payments") => BankRequestKind::Payment {
                 key: header("idempotency-key").unwrap_or_default().to_owned(),
-                // The auditor finds no errand for an order that cannot be read, and says so.
+                // The auditor finds no wanted payment for an order that cannot be read, and says so.
                 order: serde_json::from_slice(request.body()).unwrap_or_default(),
                 hash: Digest::of_parts(&[b"POST", target.as_bytes(), request.body()]),
             },

@@ -1,4 +1,4 @@
-//! A customer and their agent, who write down what happens to them.
+//! A simulated customer and their agent, who note everything that happens to them in the history.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -61,7 +61,8 @@ fn traceparent(trace: u128) -> String {
 }
 
 impl SimulatedCustomer {
-    /// With a passkey. Their browser opens a connection for each request, so each step lands on another node.
+    /// Logs a customer in and adds their passkey. Their browser opens a new connection for each request, so that each
+    /// step lands on another node.
     pub(crate) async fn enrol(
         cluster: &Arc<Cluster>,
         history: &Arc<Mutex<ClientHistory>>,
@@ -132,7 +133,8 @@ impl SimulatedCustomer {
         Ok(form)
     }
 
-    /// It follows no redirect, so that it returns at the very moment that the promise begins.
+    /// Posts the disconnect form. No redirect is followed, so this returns at the very moment from which calls must be
+    /// refused.
     pub(crate) async fn press_disconnect(&self, form: &Form) -> Result<()> {
         let request = self.browser.http.post(form.action.clone()).header("origin", &self.cluster.sandbox.url);
         let reply = request.form(&form.fields).send().await?;
@@ -143,7 +145,7 @@ impl SimulatedCustomer {
 }
 
 impl ConnectedAgent {
-    /// `None` if no answer came.
+    /// Makes a call and notes it in the history. Returns `None` if no answer came.
     pub(crate) async fn call(
         &self,
         options: CallOptions,
@@ -186,6 +188,7 @@ impl ConnectedAgent {
         reply
     }
 
+    /// This agent, with its calls going straight to one node.
     pub(crate) fn at(&self, node: usize) -> SandboxAgent {
         SandboxAgent { gateway: self.customer.cluster.node(node), ..self.agent.clone() }
     }

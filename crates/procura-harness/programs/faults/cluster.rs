@@ -26,7 +26,8 @@ pub(crate) const CUSTOMERS: std::ops::Range<u32> = 2001..2013;
 /// How long a node waits for the bank.
 pub(crate) const BANK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Every other node asks no fraud system, and so starts a mandate's payment in the commit that approves it.
+/// The configuration of every second node. It names no fraud system, and so that node starts a mandate's payment in the
+/// same commit that approves it.
 const UNSCREENED: &str = "unscreened.toml";
 
 pub(crate) struct Cluster {
@@ -35,7 +36,7 @@ pub(crate) struct Cluster {
     pub(crate) bank_proxy: BankProxy,
     pub(crate) directory: PathBuf,
     binary: PathBuf,
-    /// Those that are up.
+    /// The nodes that are running.
     nodes: Arc<Mutex<Vec<NodeProcess>>>,
     starts: AtomicU32,
 }
@@ -102,7 +103,7 @@ impl Cluster {
         Ok(std::fs::write(self.directory.join(UNSCREENED), config.to_string())?)
     }
 
-    /// The binary, under `wrapper` if there is one.
+    /// A command that runs the `procura` binary, under the `wrapper` command if that is not empty.
     pub(crate) fn procura(&self, wrapper: &[&str], args: &[&str]) -> Command {
         let mut command = Command::new("env");
         command.args(wrapper).arg(&self.binary).args(args);
@@ -110,7 +111,7 @@ impl Cluster {
         command
     }
 
-    /// Starts those that are down, all at the same moment.
+    /// Starts nodes, all at the same moment, until there are [`NODES`] of them.
     pub(crate) async fn start_nodes(&self) -> Result<()> {
         let missing = NODES - lock(&self.nodes).len();
         try_join_all((0..missing).map(|_| self.start_node(&[]))).await.map(drop)
@@ -156,7 +157,7 @@ impl Cluster {
         pick(&self.nodes, choice, |node| format!("http://localhost:{}", node.back_office))
     }
 
-    /// With SIGKILL.
+    /// Kills the nodes whose process ids are chosen, with SIGKILL.
     pub(crate) async fn kill(&self, is_chosen: impl Fn(u32) -> bool) -> Result<()> {
         let mut chosen: Vec<_> =
             lock(&self.nodes).extract_if(.., |node| node.process.id().is_some_and(&is_chosen)).collect();
@@ -168,7 +169,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// With SIGTERM, which each must take well.
+    /// Stops the nodes with SIGTERM, and fails unless each exits successfully.
     pub(crate) async fn stop_nodes(&self) -> Result<()> {
         try_join_all(self.pids().into_iter().map(|pid| signal(pid, "TERM"))).await?;
         let nodes = std::mem::take(&mut *lock(&self.nodes));
@@ -207,7 +208,7 @@ fn port_in(log: &str, message: &str) -> Option<u16> {
     line.get("address")?.as_str()?.rsplit_once(':')?.1.parse().ok()
 }
 
-/// Each connection goes to the next node.
+/// The load balancer, which passes each new connection to the next node.
 async fn balance(listener: TcpListener, nodes: Arc<Mutex<Vec<NodeProcess>>>) -> Result<()> {
     for turn in 0.. {
         let (mut client, _) = listener.accept().await?;

@@ -22,7 +22,7 @@ pub(crate) enum StoreKind {
 pub(crate) struct TestDatabase {
     pub(crate) kind: StoreKind,
     directory: PathBuf,
-    /// Whether that is a small file system of its own.
+    /// Whether the directory is a small file system of its own, which the harness can fill.
     is_small: bool,
 }
 
@@ -53,7 +53,7 @@ impl TestDatabase {
         self.directory.join("procura.db")
     }
 
-    /// With a root, the gateway insists on TLS and checks the server's name.
+    /// The server's URL. It names a root certificate, so the gateway insists on TLS and checks the server's name.
     pub(crate) fn postgres_url(&self) -> Result<String> {
         let url = std::fs::read_to_string(self.directory.join("url"))?;
         Ok(format!("{}?sslrootcert={}", url.trim(), self.directory.join("ca.pem").display()))
@@ -101,8 +101,8 @@ impl TestDatabase {
         cut(self.connect().await?, "backend_xid IS NOT NULL").await
     }
 
-    /// Has commits wait for a standby that does not exist, and ends the connection of one. It is on disk, and its node
-    /// never hears so.
+    /// Makes commits wait for a standby that does not exist, and ends the connection of one that is waiting. That
+    /// commit is on disk, but its node never learns so.
     pub(crate) async fn cut_after_commit(&self) -> Result<()> {
         let mut server = self.connect().await?;
         let mut wait_for = async |standby: &str| {

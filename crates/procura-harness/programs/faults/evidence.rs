@@ -1,4 +1,4 @@
-//! Gathering what the bank, the store, the logs and the binary's own verifiers have to say, once the load is over.
+//! Gathers what the bank, the store, the logs and the binary's own verifiers show, once the load is over.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::BufRead;
@@ -25,6 +25,7 @@ use crate::wait::{sleep_millis, wait_until};
 /// How many packages and old checkpoints are tried.
 const SAMPLES: usize = 8;
 
+/// Everything that the auditor judges by.
 #[derive(Clone)]
 pub(crate) struct Evidence {
     pub(crate) history: ClientHistory,
@@ -37,6 +38,7 @@ pub(crate) struct Evidence {
     pub(crate) leaks: Vec<String>,
 }
 
+/// What the gateway's records say, arranged for the auditor.
 #[derive(Clone, Default)]
 pub(crate) struct RecordSummary {
     pub(crate) count: usize,
@@ -113,7 +115,8 @@ impl Evidence {
     }
 }
 
-/// What the bank never made, or rejected, may stay unknown: nothing can show that it failed.
+/// Waits until recovery has settled every operation that it can. A payment that the bank never made, or rejected, may
+/// stay unknown, since nothing can show that it failed.
 async fn let_recovery_finish(cluster: &Cluster) -> Result<()> {
     /// What every format's stored operation has.
     #[derive(Deserialize)]
@@ -150,7 +153,7 @@ async fn refusal(cluster: &Cluster, args: &[&str]) -> Option<String> {
     run_checked(&mut cluster.procura(&[], args)).await.err().map(|error| error.to_string())
 }
 
-/// The log must only have grown since each checkpoint that was seen.
+/// Runs `procura log watch` from some of the checkpoints that were seen, and returns its complaints.
 async fn watch(cluster: &Cluster, history: &ClientHistory) -> Result<Vec<String>> {
     let mut unsound = Vec::new();
     for checkpoint in sample(&history.checkpoints) {
@@ -209,7 +212,7 @@ impl RecordSummary {
                         _ => None,
                     }
                 });
-            // An agent's lives and its grants come in the same order. A sign-in that a fault spoilt has no life.
+            // The history and the store list an agent's grants in the same order. A sign-in that a fault broke is not in the history.
             let mut grant_histories: Vec<_> =
                 history.grant_histories.iter().filter(|(_, grant)| grant.customer == number).collect();
             let grants = store.read().await?.grants(&customer).await?;

@@ -33,7 +33,7 @@ impl Forgetfulness {
         Self { is_on, is_total: AtomicBool::new(false), retries: Mutex::default() }
     }
 
-    /// Every agent forgets every request, until there have been a few more retries.
+    /// Makes every agent forget every request, until there have been a few more retries.
     pub(crate) async fn inject(&self) -> Result<()> {
         let wanted = self.count() + 6;
         self.is_total.store(true, Ordering::Relaxed);
@@ -56,6 +56,7 @@ impl Forgetfulness {
         *lock(&self.retries).entry(after).or_default() += 1;
     }
 
+    /// Whether the agent loses track of a request that ended in this way.
     pub(crate) fn forgets(&self, ending: RequestEnding, rng: &mut Rng) -> bool {
         let one_in = match ending {
             RequestEnding::DeadEnd => return false,

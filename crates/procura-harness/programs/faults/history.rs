@@ -1,4 +1,4 @@
-//! What the clients did and heard, in their own notes. Nothing here comes from the gateway's store.
+//! What the clients did and what they were told, as they noted it. Nothing here comes from the gateway's store.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -6,26 +6,29 @@ use std::time::Instant;
 
 use procura_sandbox::agent::GatewayReply;
 
-/// A place in [`ClientHistory::grant_histories`].
+/// A key of [`ClientHistory::grant_histories`].
 pub(crate) type GrantIndex = usize;
-/// A place in [`ClientHistory::wanted_payments`].
+/// An index into [`ClientHistory::wanted_payments`].
 pub(crate) type WantedPaymentIndex = usize;
 
+/// Everything that the clients noted during a run.
 #[derive(Clone, Default)]
 pub(crate) struct ClientHistory {
     pub(crate) grant_histories: BTreeMap<GrantIndex, GrantHistory>,
     pub(crate) calls: Vec<ObservedCall>,
     pub(crate) wanted_payments: Vec<WantedPayment>,
-    /// By the memo, which no two share.
+    /// The requests by their memos, of which no two are the same.
     pub(crate) payment_requests: BTreeMap<String, PaymentRequest>,
-    /// When the store could take no write.
+    /// The periods in which the store could take no write.
     pub(crate) outages: Vec<Range<Instant>>,
-    /// Whether those were of a full disk, on which PostgreSQL can still commit what fits in the pages that it has.
+    /// Whether the outages were of a full disk, on which PostgreSQL can still commit what fits in the pages that it
+    /// has.
     pub(crate) may_have_room: bool,
-    /// As the log published them along the way.
+    /// The checkpoints that the log published during the run.
     pub(crate) checkpoints: Vec<String>,
+    /// Every token and code that was issued. None may appear in a log or a backup.
     pub(crate) secrets: HashSet<String>,
-    /// Each customer's passkey.
+    /// The id of each customer's passkey, by the customer's number.
     pub(crate) passkeys: BTreeMap<u32, String>,
 }
 
@@ -35,12 +38,13 @@ pub(crate) struct GrantHistory {
     pub(crate) customer: u32,
     pub(crate) client_id: String,
     pub(crate) day_cents: i64,
-    /// Of the mandate that the customer pressed Approve for, if they did.
+    /// The budget of the mandate that the customer pressed Approve for, if they did.
     pub(crate) budget_cents: Option<i64>,
     /// When the disconnect returned.
     pub(crate) ended: Option<Instant>,
 }
 
+/// One call, as its agent saw it.
 #[derive(Clone)]
 pub(crate) struct ObservedCall {
     pub(crate) grant_index: GrantIndex,
@@ -53,7 +57,7 @@ pub(crate) struct ObservedCall {
     pub(crate) status: Option<u16>,
     pub(crate) error: String,
     pub(crate) report: Option<ReportedOutcome>,
-    /// Whether it showed a verification token of an earlier grant.
+    /// Whether the call presented a verification token from an earlier grant.
     pub(crate) has_stale_proof: bool,
 }
 
@@ -64,11 +68,11 @@ pub(crate) const REFRESH: &str = "refresh";
 pub(crate) struct WantedPayment {
     pub(crate) grant_index: GrantIndex,
     pub(crate) cents: i64,
-    /// One, and one more each time that the customer wanted it again.
+    /// How many times the customer wanted this payment to be made.
     pub(crate) times_meant: i64,
 }
 
-/// One request for an errand, with its own key and memo, however often it was sent.
+/// One request for a wanted payment, with its own key and memo. It may have been sent several times.
 #[derive(Clone)]
 pub(crate) struct PaymentRequest {
     pub(crate) wanted_payment: WantedPaymentIndex,
@@ -80,14 +84,15 @@ pub(crate) struct PaymentRequest {
 #[derive(Clone, Debug)]
 pub(crate) struct ReportedOutcome {
     pub(crate) operation: String,
-    /// If not, it says that the payment was not made and will not be.
+    /// If false, the answer says that the payment was not made and never will be.
     pub(crate) is_performed: bool,
     pub(crate) is_returned: bool,
     pub(crate) is_overcharged: bool,
 }
 
 impl ReportedOutcome {
-    /// `None` where the reply leaves that open. A refusal that names its operation says that this will never be performed.
+    /// The outcome that `reply` reports, or `None` if it leaves that open. A refusal that names an operation reports
+    /// that the operation will never be performed.
     pub(crate) fn of(reply: &GatewayReply) -> Option<Self> {
         let operation = reply.at("/operation_id");
         let status = reply.at("/status");

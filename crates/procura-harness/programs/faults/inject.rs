@@ -51,6 +51,7 @@ pub(crate) enum InjectedFault {
     DiskFull,
 }
 
+/// Which faults a run injects, and how many payments it spreads them over.
 pub(crate) struct FaultPlan<'a> {
     pub(crate) seed: u64,
     pub(crate) faults: u32,
@@ -64,8 +65,8 @@ impl FaultPlan<'_> {
         if self.only.is_empty() { usual.copied().collect() } else { self.only.to_vec() }
     }
 
-    /// The load never pauses, and no node is restarted but those that were killed. So each wait for more payments
-    /// shows that service has resumed by itself.
+    /// Injects the faults one after another, and waits for more payments before each. The load never pauses, and only
+    /// killed nodes are restarted, so each wait shows that service has resumed by itself.
     pub(crate) async fn carry_out(
         &self,
         cluster: &Cluster,

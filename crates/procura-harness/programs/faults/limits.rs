@@ -19,9 +19,10 @@ use crate::bank_proxy::BankFault;
 use crate::client::{CallOptions, ConnectedAgent, READ, SimulatedCustomer};
 use crate::cluster::{CUSTOMERS, Cluster};
 
-/// On all the memory that it may write to, whether or not it does.
+/// A wrapper command that limits a process's writable memory to 512 MB, whether or not it touches that memory.
 const CAPPED: [&str; 2] = ["prlimit", "--data=512000000"];
 
+/// Prints a row for each probe, and counts those that took too long.
 struct ResultTable {
     within: Duration,
     slow: usize,
@@ -33,7 +34,7 @@ impl ResultTable {
         println!("{what:58}{:>5} ms  {answer}", took.as_millis());
     }
 
-    /// `ask` gives all that the answer says, which must have `expected`.
+    /// Times `ask`, and fails unless the text that it returns contains `expected`.
     async fn time(
         &mut self,
         what: &str,
@@ -137,7 +138,7 @@ async fn sizes(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
     Ok(())
 }
 
-/// Under a mandate whose payments the agent signs.
+/// Sends oversized layers of Verifiable Intent, under a mandate whose payments the agent signs.
 async fn intent(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
     let agent = quiet.at(0);
     let number = quiet.customer.number;

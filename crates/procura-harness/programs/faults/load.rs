@@ -1,5 +1,5 @@
-//! The mixed load. Each customer connects one agent after another. It reads and pays on several lanes at once, with
-//! limits that it often reaches, until the customer disconnects it in mid-flight.
+//! The mixed load. Each customer connects one agent after another. The agent reads and pays from several workers at
+//! once, often reaching its limits, until the customer disconnects it with calls still under way.
 
 mod payment;
 
@@ -111,7 +111,7 @@ async fn run_customer(
     }
 }
 
-/// If a fault spoils this, the customer signs each payment instead.
+/// Has the customer sign a mandate. If a fault prevents that, the customer signs each payment instead.
 async fn sign_mandate(connected: &ConnectedAgent, rng: &mut Rng) {
     let budget = if rng.u8(..4) == 0 { 60_000 } else { 1_500_000 };
     let number = connected.customer.number;
@@ -129,10 +129,11 @@ async fn sign_mandate(connected: &ConnectedAgent, rng: &mut Rng) {
     }
 }
 
+/// One of an agent's concurrent streams of calls.
 struct AgentWorker {
     connected: ConnectedAgent,
     forgetfulness: Arc<Forgetfulness>,
-    /// By all of the customer's agents.
+    /// The number of steps that all of this customer's agents have taken.
     steps_taken: Arc<AtomicI64>,
     rng: Rng,
 }
@@ -148,10 +149,11 @@ impl AgentWorker {
         }
     }
 
-    /// One lane alone refreshes, or the others' old token would end the sign-in.
+    /// Makes one random call. Only one worker may refresh, since another's use of the old refresh token would end the
+    /// sign-in.
     async fn step(&mut self, may_refresh: bool) {
         let options = self.options();
-        // Each errand has an amount of its own, so that only a true repeat looks like one. The prime scatters them.
+        // Each wanted payment has an amount of its own, so that only a true repeat looks like one. The prime scatters them.
         let small = 100 + self.steps_taken.fetch_add(1, Ordering::Relaxed) * 7919 % AMOUNTS;
         let large = MANDATED_CENTS + small;
         let reply = match self.rng.u8(..100) {

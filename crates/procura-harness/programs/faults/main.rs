@@ -1,8 +1,8 @@
 //! The fault harness: real nodes, a real database, and an auditor. `scripts/faults` runs it.
 //!
-//! [`load`] and [`race`] play agents and customers, and keep their own [`history`]. [`inject`] breaks things meanwhile.
-//! [`bank_proxy`] notes all that reaches the bank, and [`mock_bank`] makes its payments. Afterwards [`evidence`] gathers what each
-//! side has, and [`audit`] holds them against each other.
+//! [`load`] and [`race`] play agents and customers, who keep their own [`history`]. Meanwhile [`inject`] breaks things.
+//! [`bank_proxy`] notes every request that reaches the bank, and [`mock_bank`] makes the payments. Afterwards
+//! [`evidence`] gathers what each side has recorded, and [`audit`] compares those accounts.
 
 mod audit;
 mod bank_proxy;

@@ -1,4 +1,4 @@
-//! The untidy bank's payments: its quotes, its ledger, and the list that it answers look-ups from.
+//! The payment side of a bank that misbehaves on demand: its quotes, its ledger, and the list that answers look-ups.
 //!
 //! The ledger is what really happened, whatever the replies and the list said. The auditor judges by it.
 
@@ -17,35 +17,37 @@ const LAG: Duration = Duration::from_secs(4);
 /// Longer than recovery can take from a quote to the request that it sends on the strength of that.
 const RECOVERY_MARGIN: Duration = Duration::from_secs(10);
 
-/// What the bank does with a payment whose key is new to it, other than to make it and say so.
+/// A way in which the bank mishandles a payment whose idempotency key is new to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Quirk {
-    /// It pays and answers 504. For a while the list lacks the payment, and a resend gets 409.
+    /// The bank pays, but answers 504. For a while the list lacks the payment, and a resend gets 409.
     Lags,
-    /// The same, but a resend gets 200 and `duplicate`, and is listed at once under the same key.
+    /// As with `Lags`, but a resend gets 200 and `duplicate`, and is listed at once under the same key.
     RejectsResend,
-    /// It does not pay, and answers 200 with the status `rejected`.
+    /// The bank does not pay, and answers 200 with the status `rejected`.
     RefusesByStatus,
-    /// It does not pay, and answers 200 with an error that has an `id`.
+    /// The bank does not pay, and answers 200 with an error that has an `id`.
     RefusesByError,
     /// A proxy answers 200 with an HTML page, and the bank sees nothing.
     ShowsPage,
-    /// It answers 503, and changes a term before the resend.
+    /// The bank answers 503, and changes a quoted term before the resend.
     Changes(QuotedTerm),
-    /// It accepts the payment, and from then on lists it so.
+    /// The bank accepts the payment, and from then on lists it as returned or rejected.
     Reverses(Reversal),
-    /// It takes a hundred times the amount, and says so.
+    /// The bank takes a hundred times the amount, and reports that.
     TakesMore,
-    /// It takes a fee that it did not quote, and says so.
+    /// The bank takes a fee that it did not quote, and reports that.
     AddsFee,
 }
 
+/// A part of a quote that the bank can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum QuotedTerm {
     AccountNumber,
     Fee,
 }
 
+/// How the bank undid a payment that it had accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reversal {
     Returned,
@@ -83,6 +85,7 @@ pub(crate) struct LedgerPayment {
     pub(crate) reversal: Option<Reversal>,
 }
 
+/// The bank's ledger, and what it remembers of keys, payees and quotes.
 #[derive(Default)]
 pub(crate) struct MockBank {
     ledger: Vec<LedgerPayment>,
@@ -102,7 +105,7 @@ struct PayeeTerms {
 /// What the bank keeps under an idempotency key.
 struct IdempotentResult {
     first_reply: Value,
-    /// Its row in the list, if it has one.
+    /// The payment's row in the list that answers look-ups, if it has one.
     row: Option<Value>,
     listed_from: Instant,
     rejects_resends: bool,
@@ -110,7 +113,7 @@ struct IdempotentResult {
 }
 
 impl LedgerPayment {
-    /// What it takes by the order and the quote.
+    /// The amount that was ordered plus the fee that was quoted, without any overcharge.
     pub(crate) fn debit_cents(&self) -> i64 {
         self.order.amount + self.terms.fee_cents
     }

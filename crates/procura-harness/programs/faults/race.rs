@@ -53,7 +53,8 @@ async fn repeat(customer: SimulatedCustomer, mut rng: Rng, left: Arc<AtomicU32>)
     }
 }
 
-/// Its first call shows the last grant's verification token, if there was one.
+/// Gets a verification token. The first call presents the previous grant's token, if there was one, which must be
+/// refused.
 async fn prove(connected: &mut ConnectedAgent, rng: &mut Rng) -> Result<()> {
     let options = CallOptions {
         node: rng.usize(..),
@@ -109,7 +110,7 @@ async fn race(connected: &ConnectedAgent, rng: &mut Rng) -> Result<()> {
     tokio::join!(join_all(callers), disconnect).1
 }
 
-/// With the access token, the verification token or the refresh token.
+/// Makes one request with the access token, the verification token or the refresh token, as `kind` chooses.
 async fn attempt(connected: &mut ConnectedAgent, node: usize, kind: usize) -> Option<GatewayReply> {
     let options = CallOptions { node, ..CallOptions::default() };
     match kind % 3 {
@@ -123,7 +124,7 @@ async fn attempt(connected: &mut ConnectedAgent, node: usize, kind: usize) -> Op
     }
 }
 
-/// By the customer's page, the back office's API, or the command line, which is a process of its own.
+/// Disconnects by the customer's page, the back office's API or the command line, chosen at random.
 async fn disconnect(connected: &ConnectedAgent, rng: &mut Rng) -> Result<()> {
     let SimulatedCustomer { cluster, browser, .. } = &connected.customer;
     match rng.u8(..40) {

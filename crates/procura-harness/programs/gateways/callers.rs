@@ -137,7 +137,7 @@ impl AgentIdentity {
         Ok(DelegatedSession { agent: self.clone(), user: user.to_owned(), delegated, delegation })
     }
 
-    /// They are signed beforehand, since the load shares its cores with the servers.
+    /// Signs `count` client assertions before the load begins, since the load shares its cores with the servers.
     pub(crate) fn assertions(&self, count: usize) -> Result<Assertions> {
         let id = &self.client_id;
         let now = now();
@@ -168,7 +168,7 @@ pub(crate) type Assertions = Rc<RefCell<Vec<String>>>;
 /// Asks for an access token, with a client assertion.
 pub(crate) struct Refresher {
     pub(crate) assertions: Assertions,
-    /// Each reply has the next one. Without it, the grant is `client_credentials`.
+    /// The refresh token, which each reply replaces. Without one, the grant type is `client_credentials`.
     pub(crate) refresh_token: Option<Rc<RefCell<String>>>,
 }
 

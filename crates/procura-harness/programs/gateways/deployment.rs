@@ -33,21 +33,22 @@ const SIGN_INS_AT_ONCE: usize = 10;
 /// Every limit is checked, as it is by default, and none is reached.
 const OUT_OF_REACH: i64 = 100_000_000;
 
+/// What a deployment is set up for. Each kind gets a process and a store of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum DeploymentKind {
     Reads,
-    /// The same, in a process of its own, since the allocator keeps what many connections took.
+    /// Reads on many connections. This has its own process, since the allocator keeps the memory that they took.
     ManyReads,
     Sessions,
     Refreshes,
     Payments,
     Postgres,
     SlowDisk,
-    /// With this many grants in all for each that is in use, and ten records to a grant.
+    /// A large store, with this many grants for each that is in use, and ten records to a grant.
     Filled(usize),
 }
 
-/// What all the banks share.
+/// What all the deployments share.
 pub(crate) struct SharedSetup {
     pub(crate) directory: PathBuf,
     pub(crate) binary: PathBuf,
@@ -62,13 +63,14 @@ pub(crate) struct SignedInCustomer {
     pub(crate) cookie: String,
 }
 
+/// One running gateway, with its store and its signed-in customers.
 pub(crate) struct Deployment {
     pub(crate) server: ServerProcess,
     pub(crate) agent: AgentIdentity,
     pub(crate) customers: Vec<SignedInCustomer>,
     postgres: Option<PostgresServer>,
     database: Database,
-    /// It is the login.
+    /// Kept running because it serves the bank's login.
     _sandbox: Sandbox,
 }
 
@@ -123,7 +125,7 @@ impl Deployment {
         Ok(Self { server, agent, customers, postgres, database, _sandbox: sandbox })
     }
 
-    /// The gateway's and the database's.
+    /// The gateway's processes, and then the database's.
     pub(crate) fn processes(&self) -> Result<Vec<Processes>> {
         [Ok(self.server.processes)]
             .into_iter()

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 
 const LAST_REPLY_WITHIN: Duration = Duration::from_secs(30);
 
-/// One client. It has one request under way at most.
+/// One client of the load. It has at most one request under way.
 pub(crate) trait LoadClient {
     fn request(&mut self) -> Result<String>;
 
@@ -60,7 +60,7 @@ async fn run_connection(port: u16, waiting: &RefCell<LoadClients>, end: Instant)
     Ok(times)
 }
 
-/// `None` until the reply is whole.
+/// The reply's body, or `None` until all of it has come.
 fn body(reply: &[u8]) -> Result<Option<&str>> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut headers);

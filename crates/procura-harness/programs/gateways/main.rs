@@ -1,7 +1,8 @@
-//! Procura beside other gateways, against one trivial upstream. `scripts/bench` runs it.
+//! Measures Procura beside other gateways, against one trivial upstream. `scripts/bench` runs it.
 //!
-//! Each of the [`targets`] is a ratio of two [`cases`]. A case is some [`callers`] and a server: a [`bank`] that runs
-//! Procura, or one of its [`peers`]. The cases take turns under [`load`], so that the machine's drift falls on all alike.
+//! Each of the [`targets`] is a ratio of two [`cases`]. A case is some [`callers`] and a server, which is a
+//! [`deployment`] of Procura or one of its [`peers`]. The cases take turns under [`load`], so that changes in the
+//! machine's speed affect all alike.
 
 #![expect(clippy::float_arithmetic, reason = "these are measurements, and no money")]
 
@@ -52,7 +53,7 @@ struct BenchArgs {
     binary: Option<PathBuf>,
 }
 
-/// One thread, so that the load takes at most one core from the servers.
+/// Runs on one thread, so that the load takes at most one core from the servers.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = BenchArgs::parse();

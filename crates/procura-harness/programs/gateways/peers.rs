@@ -36,7 +36,7 @@ async fn nginx(directory: &Path, name: &str, servers: &str) -> Result<ServerProc
     ServerProcess::start(&mut command, port, &file.with_extension("log")).await
 }
 
-/// It takes access tokens that `issuer` has signed.
+/// Starts FastMCP, which accepts access tokens that `issuer` has signed.
 pub(crate) async fn fastmcp(directory: &Path, upstream: u16, issuer: &PublicKey) -> Result<ServerProcess> {
     let port = free_port()?;
     let mut command = Command::new(format!("{INTEROP}/.venv/bin/python"));
@@ -47,7 +47,7 @@ pub(crate) async fn fastmcp(directory: &Path, upstream: u16, issuer: &PublicKey)
     ServerProcess::start(&mut command, port, &directory.join("fastmcp.log")).await
 }
 
-/// It has one client, whose assertions `client` signs.
+/// Starts `oidc-provider` with one client, whose assertions are signed by `client`.
 pub(crate) async fn oidc_provider(directory: &Path, client: &PublicKey) -> Result<ServerProcess> {
     let port = free_port()?;
     let mut command = Command::new(format!("{INTEROP}/node_modules/.bin/node"));

@@ -7,7 +7,8 @@ use procura_harness::paths::POSTGRES_SCRIPT;
 
 use crate::server::Processes;
 
-/// With its default settings, and so with full flushes. Its folder is on a disk, where its own user can reach it.
+/// A server with default settings, and so with full flushes. Its folder is under `/var/tmp`, which is on a disk and
+/// which the server's own user can reach.
 pub(crate) struct PostgresServer(tempfile::TempDir);
 
 impl PostgresServer {

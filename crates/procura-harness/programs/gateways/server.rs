@@ -59,7 +59,7 @@ impl Processes {
         std::fs::read_to_string(self.file(name)).unwrap_or_default()
     }
 
-    /// From the third field of proc_pid_stat(5) on.
+    /// The fields of `/proc/PID/stat`, from the third on.
     fn stat(self) -> Vec<u32> {
         let stat = self.read("stat");
         let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
@@ -72,7 +72,7 @@ impl Processes {
         all.filter(|other| other.stat().get(1) == Some(&self.0)).collect()
     }
 
-    /// In user and kernel mode, with that of children that have ended.
+    /// The time used in user and kernel mode, including that of children that have ended.
     pub(crate) fn cpu_time(self) -> Duration {
         let own = TICK * self.stat().iter().skip(11).take(4).sum::<u32>();
         own + self.children().into_iter().map(Self::cpu_time).sum::<Duration>()

@@ -145,7 +145,7 @@ fn most_memory(case: BenchCase, megabytes: f64) -> Verdict {
     Verdict { what: format!("Peak MB of \"{case}\""), reached: megabytes, bound: Threshold::AtMost(50.0) }
 }
 
-/// From the peak of each minute. It takes two to compare.
+/// Judges whether memory stays flat, from the peak of each minute. With fewer than two minutes there is no verdict.
 pub(crate) fn judge_flatness(megabytes: &[f64]) -> Vec<Verdict> {
     let [first, _, ..] = megabytes else { return Vec::new() };
     let most = megabytes.iter().copied().fold(0.0, f64::max);

@@ -1,3 +1,5 @@
+//! The customers' accounts, and the control that closes one or gives it another owner.
+
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
@@ -23,12 +25,13 @@ pub(super) struct Account {
     risk_score: u8,
 }
 
-/// What is left out stays as it is.
+/// A change to an account. A field that is `None` stays as it is.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AccountChange {
+    /// The id of the account's new owner.
     pub owner_id: Option<String>,
-    /// Such as `open` or `closed`.
+    /// The account's new status, such as `open` or `closed`.
     pub status: Option<String>,
 }
 
@@ -92,6 +95,7 @@ impl BankState {
 }
 
 impl Bank {
+    /// Changes an account, as the bank's staff might while an agent is connected.
     pub fn change_account(&self, id: &str, change: AccountChange) -> Result<(), BankError> {
         self.change(|state| {
             let account = state.account(id)?;

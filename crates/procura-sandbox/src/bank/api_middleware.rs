@@ -1,4 +1,5 @@
-//! What every request under `/v1` passes first: the log, the outage switch and the key.
+//! The middleware in front of the bank's API under `/v1`. It logs each request, simulates an outage and checks the API
+//! key.
 
 use axum::extract::{Request, State};
 use axum::http::header::AUTHORIZATION;
@@ -14,11 +15,13 @@ const MAX_REQUESTS: usize = 10_000;
 /// A request as it arrived, whether or not it was served.
 #[derive(Clone, Debug)]
 pub struct ReceivedRequest {
+    /// The request's HTTP method.
     pub method: Method,
-    /// Not decoded.
+    /// The request's target, still percent-encoded.
     pub path_and_query: String,
+    /// All the request's headers, including its API key.
     pub headers: HeaderMap,
-    /// Empty if it was too large to read, or holds credentials or a document.
+    /// The request's body. It is empty if it was too large to read, or held a password or a document.
     pub body: String,
 }
 

@@ -1,3 +1,5 @@
+//! The bank's customers, and the controls that freeze or flag them.
+
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
@@ -18,17 +20,21 @@ pub(super) struct BankCustomer {
     owner_ids: Vec<String>,
 }
 
+/// The status that the bank reports for a customer. The bank itself does not enforce it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CustomerStatus {
+    /// The customer is in good standing.
     Active,
+    /// The customer is frozen, so the gateway should refuse their agents.
     Frozen,
 }
 
-/// What is left out stays as it is.
+/// A change to a customer. A field that is `None` stays as it is.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CustomerChange {
+    /// The customer's new status.
     pub status: Option<CustomerStatus>,
     /// Whether the fraud system refuses this customer's operations.
     pub flagged: Option<bool>,
@@ -70,10 +76,12 @@ impl Bank {
         })
     }
 
+    /// The ids of all the bank's customers.
     pub fn customer_ids(&self) -> Vec<String> {
         self.state().customers.iter().map(|customer| customer.id.clone()).collect()
     }
 
+    /// Changes a customer, as the bank's staff might while an agent is connected.
     pub fn change_customer(&self, id: &str, change: CustomerChange) -> Result<(), BankError> {
         self.change(|state| {
             let customer = state.customer(id)?;

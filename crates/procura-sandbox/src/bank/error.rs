@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::MAX_BODY_BYTES;
 
+/// A refusal by the sandbox bank, which is also its HTTP response.
 #[derive(Clone, Debug)]
 pub struct BankError {
     pub(super) status: StatusCode,
@@ -58,7 +59,7 @@ impl IntoResponse for BankError {
     }
 }
 
-/// Rewrites the framework's plain-text refusals of a query, a body or a method.
+/// Turns axum's plain-text refusal of a query, a body or a method into the bank's JSON form.
 pub(super) async fn rewrite_rejection(response: Response) -> Response {
     let status = response.status();
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");

@@ -35,7 +35,8 @@ pub(super) struct FaultState {
 }
 
 impl Bank {
-    /// Spoils the next `times` such writes, after any faults that already wait.
+    /// Applies `fault` to the next `times` writes that can be looked up later, after any faults that are queued
+    /// already.
     pub fn queue_fault(&self, fault: WriteFault, times: usize) -> Result<(), BankError> {
         let queue = &mut lock(&self.0.faults).queue;
         if times > MAX_QUEUED - queue.len() {

@@ -15,6 +15,7 @@ use super::{Bank, BankError};
 
 const MAX_KEY_CHARS: usize = 40;
 
+/// A write as it arrived, with its `Idempotency-Key` if it had one.
 pub(super) struct IdempotentWrite {
     pub(super) key: Option<String>,
     path: String,
@@ -27,6 +28,7 @@ pub(super) struct WriteReply {
     body: Value,
 }
 
+/// The first reply under an idempotency key, with the hash of the request that got it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct StoredReply {
     request: Digest,

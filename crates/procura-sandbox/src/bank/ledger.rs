@@ -7,14 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bank, CURRENCY};
 
+/// One movement of money that the bank made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LedgerEntry {
+    /// The entry's id, such as `led-1`.
     pub id: String,
+    /// The id of the account that the money left.
     pub from_account: String,
     /// The payee's id, or the account's for a transfer.
     pub to: String,
-    /// A decimal string, without the fee.
+    /// The amount as a decimal string, without the fee.
     pub amount: String,
+    /// The ISO 4217 code of the currency.
     pub currency: String,
 }
 
@@ -31,11 +35,12 @@ pub(super) fn append(ledger: &mut Vec<LedgerEntry>, from_account: &str, to: &str
 }
 
 impl Bank {
+    /// How many payments to payees the bank has made. Transfers do not count.
     pub fn payments_made(&self) -> usize {
         self.state().payments.len()
     }
 
-    /// Oldest first.
+    /// Every movement of money so far, oldest first.
     pub fn ledger(&self) -> Vec<LedgerEntry> {
         self.state().ledger.clone()
     }

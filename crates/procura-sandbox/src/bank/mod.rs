@@ -58,7 +58,7 @@ use self::state::BankState;
 const CURRENCY: &str = "USD";
 const MAX_BODY_BYTES: usize = 16 * 1024;
 
-/// Clones are the same bank.
+/// The sandbox bank. Its clones share one state, so a test can inspect and change the bank that is being served.
 #[derive(Clone)]
 pub struct Bank(Arc<SharedBank>);
 
@@ -98,7 +98,8 @@ impl Bank {
         }))
     }
 
-    /// Sets no fallback, so that it can be merged with the login's router.
+    /// The routes of the bank's API and its controls. There is no fallback, so that the login's routes can be merged
+    /// in.
     pub fn router(&self) -> Router {
         Router::new()
             .merge(accounts::routes())
@@ -134,8 +135,9 @@ impl Bank {
         lock(&self.0.state)
     }
 
-    /// Applies `edit`, which must fail before it alters anything or not at all. What cannot be saved
-    /// does not happen. Nothing here awaits, so a caller that hangs up cannot leave half a change.
+    /// Applies `edit`, and saves the result if the bank has a file. If saving fails, nothing is changed. `edit` must
+    /// not fail after it has altered anything. Nothing here awaits, so a caller that hangs up cannot leave half a
+    /// change.
     fn change<T>(&self, edit: impl FnOnce(&mut BankState) -> Result<T, BankError>) -> Result<T, BankError> {
         let mut state = self.state();
         let Some(path) = &self.0.file else { return edit(&mut state) };
@@ -161,7 +163,7 @@ struct ByCustomer {
     customer_id: Option<String>,
 }
 
-/// Forgets the oldest to make room.
+/// Appends `row`, and drops the oldest row if there would be more than `most`.
 fn keep_newest<T>(rows: &mut VecDeque<T>, row: T, most: usize) {
     if rows.len() >= most {
         rows.pop_front();

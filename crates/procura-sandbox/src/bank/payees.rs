@@ -1,3 +1,5 @@
+//! The payees that customers have saved, and the control that changes one.
+
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
@@ -18,11 +20,13 @@ pub(super) struct BankPayee {
     risk_score: u8,
 }
 
-/// What is left out stays as it is.
+/// A change to a payee. A field that is `None` stays as it is.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PayeeChange {
+    /// The payee's new name.
     pub name: Option<String>,
+    /// The number of the account that payments will go to.
     pub account_number: Option<String>,
 }
 
@@ -56,6 +60,7 @@ impl BankState {
 }
 
 impl Bank {
+    /// Changes a payee, so that a test can move the terms of a payment after they were offered.
     pub fn change_payee(&self, id: &str, change: PayeeChange) -> Result<(), BankError> {
         self.change(|state| {
             let payee = state.payee(id)?;

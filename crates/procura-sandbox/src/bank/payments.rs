@@ -1,3 +1,5 @@
+//! Payments from a customer's account to a saved payee.
+
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};

@@ -1,4 +1,5 @@
-//! Payment plans. The first instalment is paid at once, and each other when the bank next wakes on or after its day.
+//! Payment plans. The first instalment is paid at once. Each later one is paid when the bank next gets a request on or
+//! after its day.
 
 use axum::Router;
 use jiff::civil::Date;

@@ -1,3 +1,5 @@
+//! Quotes: where a payment would go, and what it would cost.
+
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
@@ -27,6 +29,7 @@ impl BankState {
 }
 
 impl Bank {
+    /// Sets the fee for wires from now on.
     pub fn set_wire_fee(&self, minor_units: u32) -> Result<(), BankError> {
         self.change(|state| {
             state.wire_fee = minor_units;

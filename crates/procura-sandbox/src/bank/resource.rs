@@ -12,7 +12,7 @@ use super::idempotency::{IdempotentWrite, WriteReply};
 use super::state::ensure_room;
 use super::{Bank, BankError, BankState, list};
 
-/// Under which key, and when, a write came.
+/// The idempotency key and the time of a write.
 pub(super) struct WriteContext {
     pub(super) key: Option<String>,
     pub(super) now: Timestamp,
@@ -23,7 +23,7 @@ struct KeyFilter {
     idempotency_key: Option<String>,
 }
 
-/// `add` must fail before it alters anything, or not at all.
+/// The GET and POST handlers for one kind of row. `add` must not fail after it has altered anything.
 pub(super) fn resource<Body: DeserializeOwned + 'static, Row: Serialize + 'static>(
     rows: fn(&BankState) -> &[Row],
     add: fn(&mut BankState, Body, WriteContext) -> Result<Row, BankError>,

@@ -15,9 +15,10 @@ use super::{
     idempotency, loans, locks, openings, payees, payments, plans, quotes, rates, transactions, transfers,
 };
 
-/// Of each kind of row that a caller can add.
+/// The most rows of any one kind that callers can add.
 pub(super) const MAX_ROWS: usize = 200_000;
 
+/// All of the bank's data, in the form that its file has.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct BankState {
     pub(super) customers: Vec<customers::BankCustomer>,
@@ -31,7 +32,7 @@ pub(super) struct BankState {
     pub(super) ledger: Vec<LedgerEntry>,
     pub(super) appointments: Vec<appointments::Appointment>,
     pub(super) notices: VecDeque<Value>,
-    /// By idempotency key.
+    /// The first reply to each write, by its idempotency key.
     pub(super) replies: BTreeMap<String, idempotency::StoredReply>,
     pub(super) transfers: Vec<transfers::BankTransfer>,
     pub(super) plans: Vec<plans::PaymentPlan>,
@@ -98,7 +99,8 @@ impl BankState {
     }
 }
 
-/// A full bank refuses more. Forgetting a payment or its key could pay twice.
+/// Refuses a write once a table is full. Dropping old rows is no option, since forgetting a payment's key could pay
+/// twice.
 pub(super) fn ensure_room(rows: usize) -> Result<(), BankError> {
     if rows >= MAX_ROWS {
         let message = "The sandbox bank is full. Start it afresh, with a new data directory.";

@@ -23,6 +23,7 @@ use crate::browser::Browser;
 
 const CUSTOMER: &str = "cust-1001";
 
+/// The demo's actors, and where its narration goes.
 struct Demo<'a, W> {
     out: W,
     sandbox: &'a Sandbox,
@@ -31,7 +32,8 @@ struct Demo<'a, W> {
     calls: u32,
 }
 
-/// Leaves the gateway's public keys and a dispute package in `keep`.
+/// Plays the demo, and narrates it to `out`. If `keep` names a directory, the gateway's public keys and a dispute
+/// package are left there.
 pub async fn play(sandbox: &Sandbox, gateway: &Gateway, keep: Option<&Path>, out: impl Write) -> Result<()> {
     let agent = SandboxAgent::register(sandbox, "Budget Agent").await?;
     let customer = Browser::new(sandbox, CUSTOMER)?;

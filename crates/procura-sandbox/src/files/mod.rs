@@ -38,7 +38,8 @@ pub(crate) struct Secrets {
     pub(crate) staff_token: String,
 }
 
-/// Keys, secrets and certificates are made once, so that a restart keeps tokens and passkeys good.
+/// Writes the directory. Keys, secrets and certificates are made only once, so that tokens and passkeys still work
+/// after a restart.
 pub(crate) fn write(options: &SandboxOptions, ports: Ports, url: &str, bank_url: &str) -> Result<Secrets> {
     let dir = &options.data;
     let files = [(CONFIG, config(options, ports, url, bank_url)?), ("catalog.toml", catalog(options))];

@@ -9,6 +9,7 @@ use procura_formats::{Digest, random};
 const LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 const MAX_WAITING: usize = 4_096;
 
+/// The login that an authorization code stands for.
 pub(super) struct CodeGrant {
     pub(super) customer: String,
     pub(super) is_staff: bool,
@@ -22,7 +23,7 @@ pub(super) struct CodeGrant {
 pub(super) struct Codes(Mutex<HashMap<Digest, CodeGrant>>);
 
 impl Codes {
-    /// Gives no code while too many wait.
+    /// Returns a new code, or `None` while too many codes are waiting to be redeemed.
     pub(super) fn issue(&self, sign_in: CodeGrant) -> Option<String> {
         let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if waiting.len() >= MAX_WAITING {

@@ -24,7 +24,7 @@ const MAX_BODY_BYTES: usize = 16 * 1024;
 
 const ACR_MULTI_FACTOR: &str = "mfa";
 const ACR_PASSWORD: &str = "password";
-/// Each is in the one group of the same name. The last has no role.
+/// The staff who can log in to the back office. Each is in the group of the same name, and the last has no role.
 const STAFF: [&str; 4] = ["viewer", "disputes", "administrator", "intern"];
 
 #[derive(Clone)]
@@ -36,11 +36,11 @@ pub(crate) struct SandboxLoginConfig {
     pub(crate) redirect_uri: String,
     /// The ids to offer, one button each.
     pub(crate) customers: Vec<String>,
-    /// The back office's. Whoever is sent there is offered [`STAFF`] instead.
+    /// The back office's redirect URI. A login for that address offers [`STAFF`] in place of the customers.
     pub(crate) staff_redirect_uri: String,
 }
 
-/// Clones are the same login.
+/// The OpenID Connect provider. Its clones share one key and one set of codes.
 #[derive(Clone)]
 pub(crate) struct SandboxLogin(Arc<Provider>);
 
@@ -73,7 +73,7 @@ impl SandboxLogin {
     }
 }
 
-/// OpenID Connect Discovery, section 3.
+/// Serves the provider's metadata (OpenID Connect Discovery, section 3).
 async fn discovery(State(provider): State<Arc<Provider>>) -> Json<Value> {
     let issuer = &provider.config.issuer;
     let at = |path: &str| format!("{}{path}", issuer.trim_end_matches('/'));

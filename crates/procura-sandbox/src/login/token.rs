@@ -45,7 +45,7 @@ struct IssuedIdToken<'a> {
     nonce: Option<&'a str>,
 }
 
-/// RFC 6749, section 5.2: a status, a code and a description.
+/// An error response of the token endpoint (RFC 6749, section 5.2).
 struct TokenEndpointError {
     status: StatusCode,
     error: &'static str,
@@ -90,7 +90,7 @@ impl Provider {
         let sign_in = self.codes.take(&form.code, now);
         let sign_in = sign_in
             .ok_or(TokenEndpointError::bad("invalid_grant", "The code is unknown, used or expired."))?;
-        // RFC 6749, section 4.1.3.
+        // A code is redeemed only with the address that it was sent to (RFC 6749, section 4.1.3).
         if form.redirect_uri
             != *if sign_in.is_staff { &self.config.staff_redirect_uri } else { &self.config.redirect_uri }
         {
@@ -99,7 +99,7 @@ impl Provider {
                 "The redirect_uri is not the one that got the code.",
             ));
         }
-        // RFC 7636, section 4.6.
+        // PKCE: only the client that began the login knows the verifier (RFC 7636, section 4.6).
         if Digest::of(&form.code_verifier) != sign_in.code_challenge {
             return Err(TokenEndpointError::bad(
                 "invalid_grant",

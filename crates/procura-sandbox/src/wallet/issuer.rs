@@ -146,7 +146,8 @@ fn index(person: &CredentialHolder) -> u16 {
     u16::from_be_bytes([high, low])
 }
 
-/// Three curves, as a real issuer's chain has. The keys of both authorities are thrown away.
+/// Makes the issuer's key and its chain of three certificates. Each is on another curve, as in a real issuer's chain.
+/// The keys of the two authorities are thrown away.
 fn create(dir: &Path, now: Timestamp) -> Result<()> {
     let params = |name: &str, is_ca: IsCa, usage: KeyUsagePurpose| {
         let mut params = CertificateParams::default();

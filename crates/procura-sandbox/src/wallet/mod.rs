@@ -33,15 +33,19 @@ const CUSTOMERS: [(&str, &str, &str); 3] = [
     ("cust-1003", "Three", "1990-03-03"),
 ];
 
-/// Whom a credential describes.
+/// The person whom a credential describes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CredentialHolder {
+    /// The person's first name.
     pub given_name: String,
+    /// The person's last name.
     pub family_name: String,
+    /// The date of birth, written like `1990-01-01`.
     pub birth_date: String,
 }
 
 impl CredentialHolder {
+    /// The person who is the sandbox bank's customer with this id, if there is one.
     pub fn of(customer_id: &str) -> Option<Self> {
         let (_, family_name, birth_date) = CUSTOMERS.into_iter().find(|(id, ..)| *id == customer_id)?;
         Some(Self {
@@ -52,6 +56,7 @@ impl CredentialHolder {
     }
 }
 
+/// A wallet together with its issuer, which makes a new credential for each presentation.
 #[derive(Clone)]
 pub struct Wallet {
     issuer: Arc<Issuer>,
@@ -74,6 +79,7 @@ impl Wallet {
         self.issuer.revoke(person);
     }
 
+    /// The routes of the wallet's page and of the issuer's status list.
     pub fn router(&self) -> Router {
         Router::new()
             .route(STATUS_PATH, get(status))

@@ -1,7 +1,7 @@
-//! One operation as an action that is switched off.
+//! Drafting one OpenAPI operation as a catalog action that is switched off.
 //!
-//! Only what the bank's API requires is an argument, and no field of a reply is shown. The rest is there as
-//! comments, to be chosen from.
+//! The draft is as narrow as it can be. Only what the bank's API requires becomes an argument, and no field of the
+//! response is shown to agents. Everything else is written as comments, for the engineer to choose from.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -24,12 +24,15 @@ const CURSOR_PARAMETERS: [&str; 6] =
     ["cursor", "after_cursor", "next_cursor", "page_token", "next_token", "after"];
 const CURSOR_FIELDS: [&str; 4] = ["next_cursor", "after_cursor", "next_page_token", "next_token"];
 
+/// An action while it is being drafted.
 struct ActionDraft<'d> {
     document: &'d OpenApiDocument,
     walk: SchemaWalker<'d>,
+    /// The names that this action's arguments have taken.
     names: NameAllocator,
+    /// How many optional arguments have been met, which [`MAX_OPTIONAL`] limits.
     optional: usize,
-    /// Lines of TOML, by the table that they go in.
+    /// This and the fields below hold lines of TOML, each for the table of the same name.
     request: Vec<String>,
     headers: Vec<String>,
     query: Vec<String>,
@@ -54,6 +57,7 @@ struct ResponseField<'d> {
     depth: usize,
 }
 
+/// Returns the lines of TOML for the action `name`.
 pub(super) fn draft<'d>(
     document: &'d OpenApiDocument,
     operation: &ApiOperation<'d>,
@@ -119,6 +123,7 @@ fn is_idempotency_key(name: &str) -> bool {
     )
 }
 
+/// One `key = value` line, which is commented out unless it is required.
 fn line(is_required: bool, location: &str, value: &str) -> String {
     format!("{}{location} = {value}", if is_required { "" } else { "# " })
 }
@@ -192,7 +197,8 @@ impl<'d> ActionDraft<'d> {
         self.argument(name, &schema, text(parameter, "description"), is_required)
     }
 
-    /// Declares an argument, and returns its slot.
+    /// Declares an argument, and returns its placeholder, such as `{args.amount}`. Returns `None` once there are too
+    /// many optional arguments.
     fn argument(
         &mut self,
         name: &str,
@@ -250,6 +256,7 @@ impl<'d> ActionDraft<'d> {
         }
     }
 
+    /// Adds an object's members to `pending`: the required ones at the front, and the others at the back.
     fn queue(
         &mut self,
         pending: &mut VecDeque<BodyField<'d>>,

@@ -14,21 +14,24 @@ const MAX_HOPS: usize = 16;
 const MAX_REFERENCE_BYTES: usize = 1000;
 pub(super) const METHODS: [&str; 8] = ["get", "post", "put", "patch", "delete", "head", "options", "trace"];
 
+/// A parsed OpenAPI 3 document. It stays untyped, since real documents often break the specification.
 pub(super) struct OpenApiDocument {
     pub(super) root: Value,
     /// References that led nowhere in this file.
     unfollowed: RefCell<BTreeSet<String>>,
 }
 
+/// One method at one path of the document.
 pub(super) struct ApiOperation<'d> {
     pub(super) method: &'static str,
     pub(super) path: &'d str,
-    /// Its path's own entry, whose parameters it shares.
+    /// The path's own entry, whose parameters all its operations share.
     pub(super) item: &'d Value,
+    /// The operation's own entry.
     pub(super) fields: &'d Value,
 }
 
-/// A member, or null.
+/// The member `key` of an object, or null if there is none.
 pub(super) fn get<'d>(value: &'d Value, key: &str) -> &'d Value {
     value.get(key).unwrap_or(&Value::Null)
 }
@@ -79,6 +82,7 @@ impl OpenApiDocument {
         &Value::Null
     }
 
+    /// A warning for the engineer, if any `$ref` could not be followed.
     pub(super) fn warning(&self) -> Option<String> {
         let unfollowed = self.unfollowed.borrow();
         Some(format!(

@@ -9,7 +9,7 @@ use super::document::OpenApiDocument;
 use super::schema::{SchemaMember, SchemaWalker, choices};
 use super::toml_text::{inline, quoted};
 
-/// Comments to be chosen from, since the words of a status only hint at its meaning.
+/// Returns the suggested lines as comments, since a status's name only hints at what it means.
 pub(super) fn draft<'d>(document: &'d OpenApiDocument, reply: &'d Value) -> Vec<String> {
     let mut walk = SchemaWalker::new(document);
     let members = walk.flatten(reply).members();

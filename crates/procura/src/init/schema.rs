@@ -1,6 +1,6 @@
-//! Looking into a document's schemas, with a fixed allowance of steps for each look.
+//! Reading a document's schemas, within a fixed number of steps.
 //!
-//! Schemas refer to each other in circles, and a few lines can stand for a tree of any size. The allowance
+//! Schemas can refer to each other in circles, and a few lines can stand for a tree of any size. The limit on steps
 //! keeps a draft's time and size in proportion to the number of operations.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,10 +15,11 @@ const MAX_DEPTH: usize = 8;
 const MAX_CHOICES: usize = 60;
 pub(super) const MAX_KEY_BYTES: usize = 100;
 
+/// Follows schemas until its steps are used up.
 pub(super) struct SchemaWalker<'d> {
     document: &'d OpenApiDocument,
     steps: usize,
-    /// Whether something was left out.
+    /// Whether a limit caused part of a schema to be left out.
     pub(super) is_truncated: bool,
 }
 
@@ -72,6 +73,7 @@ impl<'d> SchemaWalker<'d> {
         Self { document, steps: STEPS, is_truncated: false }
     }
 
+    /// Uses up one step, and returns whether any is left.
     pub(super) fn step(&mut self) -> bool {
         self.is_truncated |= self.steps == 0;
         self.steps = self.steps.saturating_sub(1);
@@ -84,7 +86,8 @@ impl<'d> SchemaWalker<'d> {
         flat
     }
 
-    /// Of `oneOf` and `anyOf`, it takes the first that is not null.
+    /// Merges `schema` and its `allOf` parts into `flat`. Of `oneOf` and `anyOf`, only the first alternative that is
+    /// not null is used.
     fn join(&mut self, schema: &'d Value, flat: &mut FlatSchema<'d>, depth: usize) {
         if depth > MAX_DEPTH {
             self.is_truncated = true;
@@ -165,7 +168,8 @@ impl<'d> SchemaWalker<'d> {
     }
 }
 
-/// `None` unless all can be drafted, since a part of them would refuse values that the bank's API takes.
+/// The values that `enum` or `const` allows. Returns `None` unless all of them can be drafted, since a shortened list
+/// would refuse values that the bank's API accepts.
 pub(super) fn choices(flat: &FlatSchema<'_>) -> Option<Vec<Value>> {
     let listed = match (flat.get("enum"), flat.get("const")) {
         (Value::Array(listed), _) => listed.as_slice(),

@@ -1,4 +1,4 @@
-//! Writing a document's text into TOML. Each result is one line, so it stays text in a comment too.
+//! Writing a document's text into TOML. No result has a line break, so none can escape from a comment.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,7 +44,7 @@ pub(super) fn inline(value: &Value) -> String {
     }
 }
 
-/// `createACHTransfer` as `create_ach_transfer`.
+/// Converts a name such as `createACHTransfer` to `create_ach_transfer`.
 pub(super) fn snake_case(text: &str) -> String {
     let mut name = String::new();
     let mut last = ' ';
@@ -66,7 +66,7 @@ pub(super) fn snake_case(text: &str) -> String {
     name
 }
 
-/// Hands out names that the catalog accepts, each once.
+/// Makes names that the catalog accepts. A name that is taken already gets a number after it.
 pub(super) struct NameAllocator {
     taken: BTreeSet<String>,
     repeats: BTreeMap<String, usize>,

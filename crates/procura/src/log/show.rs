@@ -1,4 +1,4 @@
-//! Printing records.
+//! `procura log show` and the other subcommands that print records.
 
 use std::io::Write;
 
@@ -46,6 +46,7 @@ pub(super) async fn identification(
     Ok(())
 }
 
+/// Prints one chain's records in order, and fails at the first whose hash does not fit the chain.
 pub(super) async fn chain(
     services: &Services,
     chain: &Chain,

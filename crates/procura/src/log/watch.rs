@@ -1,7 +1,7 @@
-//! `procura log watch`: an auditor's own memory of the log.
+//! `procura log watch`: an auditor keeps the log's latest checkpoint, and checks that each new one extends it.
 //!
-//! Whoever has the bank's key can sign any tree, but cannot prove that it extends a different one. So a
-//! rewrite shows against a checkpoint that was kept elsewhere, whatever keys the gateway then publishes.
+//! Whoever has the bank's key can sign any tree, but cannot prove that it extends a different one. A checkpoint that
+//! was kept elsewhere therefore reveals a rewrite, whatever keys the gateway then publishes.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -44,9 +44,11 @@ pub(crate) struct WatchArgs {
     ca: Option<PathBuf>,
 }
 
+/// How the gateway's log compares with the checkpoint that was kept.
 enum LogChange {
     Same,
     Grown(Checkpoint),
+    /// The new checkpoint does not extend the kept one. The text says how they conflict.
     Rewritten(Checkpoint, String),
 }
 
@@ -105,6 +107,7 @@ impl WatchArgs {
         }
     }
 
+    /// Fetches the gateway's checkpoint, and has the gateway prove that it extends `kept`.
     async fn poll(
         &self,
         http: &Client,

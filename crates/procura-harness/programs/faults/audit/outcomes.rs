@@ -1,4 +1,4 @@
-//! The checks of what the gateway said became of each payment, to the agent and in its records, against the ledger.
+//! Checks that compare the bank's ledger with the outcomes that the gateway gave agents and put in its records.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

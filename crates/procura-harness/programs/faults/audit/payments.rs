@@ -18,7 +18,7 @@ enum Limit {
     Budget,
 }
 
-/// The payments that stand and count against one limit of one grant.
+/// The payments that were not reversed and count against one limit of one grant.
 struct Spending<'e> {
     grant_index: GrantIndex,
     limit: Limit,

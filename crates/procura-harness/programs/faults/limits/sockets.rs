@@ -15,7 +15,7 @@ pub(super) fn port(connected: &ConnectedAgent) -> Result<u16> {
     url::Url::parse(&connected.at(0).gateway)?.port().context("the node has no port")
 }
 
-/// From 127.0.0.`host`.
+/// Connects to the node from the address 127.0.0.`host`.
 async fn connect(host: u8, port: u16) -> Result<TcpStream> {
     let socket = TcpSocket::new_v4()?;
     socket.bind(SocketAddr::from((Ipv4Addr::new(127, 0, 0, host), 0)))?;
@@ -38,7 +38,7 @@ pub(super) async fn exchange(host: u8, port: u16, request: &[u8]) -> Result<Stri
     Ok(String::from_utf8_lossy(&line).into_owned())
 }
 
-/// Each says that its body is large, and holds it back.
+/// Starts too many uploads. Each declares a large body, and never sends it.
 pub(super) async fn uploads(table: &mut ResultTable, agents: &[ConnectedAgent]) -> Result<()> {
     let mut open = Vec::new();
     let mut slowest = Default::default();
@@ -63,7 +63,8 @@ pub(super) async fn uploads(table: &mut ResultTable, agents: &[ConnectedAgent]) 
     Ok(())
 }
 
-/// Each sends most of the largest head that is allowed, or that and most of the largest body, and then waits.
+/// Opens too many connections. Each sends most of the largest head that is allowed, some send most of the largest body
+/// too, and then all wait.
 pub(super) async fn connections(table: &mut ResultTable, quiet: &ConnectedAgent) -> Result<()> {
     let port = port(quiet)?;
     let padding = "x".repeat(60_000);

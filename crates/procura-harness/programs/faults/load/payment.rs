@@ -1,7 +1,7 @@
-//! An errand: one payment that a customer wants, and all that their agent does about it.
+//! One payment that a customer wants, and all that their agent does to get it made.
 //!
-//! A careful agent repeats its request word for word. A forgetful one asks afresh, with a new key and another memo.
-//! The customer does not keep count. They sign what is put to them, unless the page says that it looks like a repeat.
+//! A careful agent repeats its request word for word. A forgetful one asks afresh, with a new key and another memo. The
+//! customer does not keep count. They sign what is put to them, unless the page says that it looks like a repeat.
 
 use std::time::Instant;
 
@@ -17,13 +17,13 @@ use crate::history::{PaymentRequest, ReportedOutcome, WantedPayment, WantedPayme
 use crate::wait::{lock, sleep_millis};
 
 const MAX_REQUESTS: usize = 4;
-/// Of one request, word for word.
+/// The most times that one request is sent word for word.
 const MAX_CALLS: usize = 12;
 const REPEAT_WARNING: &str = "This looks like a repeat";
 const MEMOS: [&str; MAX_REQUESTS] =
     ["Groceries", "For the groceries", "Grocery bill", "The grocer's invoice"];
 
-/// What a request is to the customer.
+/// Why a request is made, as the customer sees it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RequestPurpose {
     First,
@@ -119,7 +119,7 @@ impl AgentWorker {
                 if self.rng.u8(..20) == 0 {
                     break;
                 }
-                // If a fault spoils the page, the agent's next call brings the customer back to it.
+                // If a fault breaks the page, the agent's next call brings the customer back to it.
                 drop(self.ask_customer(approval.at("/approval/url"), purpose, &mut request).await);
                 continue;
             }
