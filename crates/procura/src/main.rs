@@ -1,6 +1,8 @@
 //! The `procura` command. This file parses the arguments and hands each subcommand to the module of the same name.
 
 mod agents;
+#[cfg(target_os = "linux")]
+mod allocator;
 mod backup;
 mod check;
 mod config_file;
@@ -104,14 +106,11 @@ struct WithConfig<C: clap::Subcommand> {
     config: ConfigFile,
 }
 
-/// A call makes hundreds of small allocations, and frees many of them on another thread, which jemalloc does well.
-#[cfg(target_os = "linux")]
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
-
 fn main() -> ExitCode {
     let command = Command::parse();
     logging::start(matches!(command, Command::Serve { .. }));
+    #[cfg(target_os = "linux")]
+    allocator::avoid_huge_pages();
     let done = runtime().and_then(|runtime| runtime.block_on(run(command)));
     logging::flush();
     match done {
