@@ -219,7 +219,7 @@ impl RecordSummary {
             for grant in grants {
                 let of_grant = records.read_grant(store, &grant, &party, passkey.as_ref()).await?;
                 if let Some(position) =
-                    grant_histories.iter().position(|(_, grant)| grant.client_id == grant.agent.id.as_str())
+                    grant_histories.iter().position(|(_, known)| known.client_id == grant.agent.id.as_str())
                 {
                     records.grants.insert(*grant_histories.remove(position).0, of_grant);
                 }

@@ -62,7 +62,7 @@ pub(super) struct LockedRate {
 }
 
 pub(super) fn seed() -> Vec<Loan> {
-    use Stage::{Approved, Closed, CreditPulled, RateLocked, Started, Submitted};
+    use LoanStage::{Approved, Closed, CreditPulled, RateLocked, Started, Submitted};
     let rows = [("1001", "Sandbox One", 40_000_000, 22), ("1002", "Sandbox Two", 25_000_000, 35)];
     Vec::from(rows.map(|(number, borrower, amount, risk_score)| {
         let mut loan = Loan {

@@ -7,7 +7,6 @@ use procura_rules::record::Event;
 use procura_sandbox::agent::{GatewayReply, SandboxAgent, client_metadata};
 use procura_sandbox::bank::{AccountChange, CustomerChange, WriteFault};
 use procura_sandbox::browser::{Browser, BrowserPage};
-use procura_sandbox::client_metadata;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -49,7 +48,7 @@ const CANCEL: &str = "cancel_appointment";
 
 pub(crate) fn hosted(host: &Host, world: &World) -> SandboxAgent {
     let client_id = format!("{}/agent.json", host.origin);
-    host.put("/agent.json", metadata(&client_id, "Home Helper", &host.key));
+    host.put("/agent.json", client_metadata(&client_id, "Home Helper", &host.key));
     SandboxAgent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap()
 }
 

@@ -3,8 +3,8 @@
 
 use futures_util::future::join_all;
 use procura_rules::record::{Chain, Event};
-use procura_sandbox::agent::{GatewayReply, SandboxAgent};
-use procura_sandbox::personal::{AgentSession, metadata};
+use procura_sandbox::agent::{GatewayReply, SandboxAgent, client_metadata};
+use procura_sandbox::personal::AgentSession;
 use serde_json::{Value, json};
 
 use crate::host::Host;
@@ -29,7 +29,7 @@ pub(crate) async fn start(store: Backend, edit: impl FnOnce(&World)) -> (World, 
     let host = Host::start().await;
     let world = host.world(store, edit).await;
     let client_id = format!("{}/agent.json", host.origin);
-    host.put("/agent.json", metadata(&client_id, "Home Helper", &host.key));
+    host.put("/agent.json", client_metadata(&client_id, "Home Helper", &host.key));
     let agent = SandboxAgent::personal(&world.sandbox, &client_id, host.key.clone()).unwrap();
     let customer = world.browser("cust-1001");
     (world, Pair { agent, customer })

@@ -79,7 +79,7 @@ pub(super) fn inside_the_grant(evidence: &Evidence) -> AuditFinding {
             .wanted_payment(paid)
             .and_then(|wanted_payment| evidence.history.grant_histories.get(&wanted_payment.grant_index));
         let is_own_account =
-            grant.is_some_and(|grant_index| paid.order.account_id == format!("chk-{}", grant.customer));
+            grant.is_some_and(|grant| paid.order.account_id == format!("chk-{}", grant.customer));
         if !is_own_account || paid.debit_cents() > PAYMENT_LIMIT_CENTS {
             breaches.push(format!(
                 "{} took {} cents from {}",

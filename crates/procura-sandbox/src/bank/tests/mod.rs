@@ -13,7 +13,7 @@ use super::*;
 const KEY: &str = "test-key";
 
 fn clock() -> Clock {
-    Arc::new(|| "2026-03-01T12:00:00Z".parse().unwrap())
+    Clock::new(|| "2026-03-01T12:00:00Z".parse().unwrap())
 }
 
 struct Served {
@@ -24,7 +24,7 @@ struct Served {
 
 impl Served {
     async fn new() -> Self {
-        Self::of(Bank::new(KEY.into(), clock.now())).await
+        Self::of(Bank::new(KEY.into(), clock())).await
     }
 
     async fn of(bank: Bank) -> Self {

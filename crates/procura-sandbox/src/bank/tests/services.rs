@@ -4,9 +4,9 @@ use super::*;
 
 /// With a clock that the returned function sets to noon on a day.
 async fn with_calendar() -> (Served, impl Fn(&str)) {
-    let now = Arc::new(Mutex::new(clock.now()()));
+    let now = Arc::new(Mutex::new(clock().now()));
     let shared = Arc::clone(&now);
-    let served = Served::of(Bank::new(KEY.into(), Arc::new(move || *shared.lock().unwrap()))).await;
+    let served = Served::of(Bank::new(KEY.into(), Clock::new(move || *shared.lock().unwrap()))).await;
     (served, move |day: &str| *now.lock().unwrap() = format!("{day}T12:00:00Z").parse().unwrap())
 }
 

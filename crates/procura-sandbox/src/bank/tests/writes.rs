@@ -106,7 +106,7 @@ async fn the_newest_notices_are_kept() {
 async fn money_and_keys_survive_a_restart_and_an_unsaved_payment_does_not_happen() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("bank.json");
-    let open = || Bank::open(&path, KEY.into(), clock.now());
+    let open = || Bank::open(&path, KEY.into(), clock());
     let first = Served::of(open().unwrap()).await.pay("k", &order(100, "ach")).await;
 
     let served = Served::of(open().unwrap()).await;
