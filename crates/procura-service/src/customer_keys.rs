@@ -16,7 +16,7 @@ use procura_store::{Store, StoreError, Tx};
 
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
-use crate::config::LoginConfig;
+use crate::config::CustomerLoginConfig;
 use crate::error::ServiceError;
 use crate::grants::Grants;
 use crate::notices::Notices;
@@ -68,7 +68,7 @@ pub enum AppKeyRegistration {
     Refused(AppKeyError),
 }
 
-pub(crate) fn passkey_policy(login: &LoginConfig) -> PasskeyPolicy {
+pub(crate) fn passkey_policy(login: &CustomerLoginConfig) -> PasskeyPolicy {
     let max_age = login.passkey_max_age.map_or(DEFAULT_PASSKEY_MAX_AGE, |period| period.0);
     PasskeyPolicy { acr: login.passkey_acr.get().clone(), max_age }
 }

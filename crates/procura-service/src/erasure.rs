@@ -13,7 +13,7 @@ use procura_store::{Connection, Store, Tx};
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::StaffError;
-use crate::records::{PAGE, Records, read};
+use crate::records::{PAGE_SIZE, Records, read};
 
 /// What an erasure did.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,7 +80,7 @@ impl Eraser {
         for is_customers_turn in [false, true] {
             let mut after = String::new();
             loop {
-                let page = self.store.read().await?.chain_heads(&after, PAGE).await?;
+                let page = self.store.read().await?.chain_heads(&after, PAGE_SIZE).await?;
                 let Some(last) = page.last() else { break };
                 after.clone_from(&last.chain);
                 let chains = page.into_iter().filter_map(|stored| Chain::try_from(stored.chain).ok());
@@ -244,7 +244,7 @@ async fn has_new_dependants(
     if batch.operations.is_empty() {
         return Ok(false);
     }
-    let later = tx.records_of(chain, &[RecordClass::Operation], length, PAGE).await?;
+    let later = tx.records_of(chain, &[RecordClass::Operation], length, PAGE_SIZE).await?;
     let mut named = later.iter().filter_map(|record| record.entry().ok()??.event.operation());
-    Ok(later.len() == PAGE as usize || named.any(|id| batch.operations.contains(&id)))
+    Ok(later.len() == PAGE_SIZE as usize || named.any(|id| batch.operations.contains(&id)))
 }

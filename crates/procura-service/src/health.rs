@@ -50,9 +50,9 @@ pub(crate) struct GaugeReading {
 impl Health {
     /// Whether the store has answered since this was called.
     pub async fn store_answers(&self) -> bool {
-        let asked_at = Instant::now();
+        let requested_at = Instant::now();
         let mut last_ping = self.last_ping.lock().await;
-        if last_ping.is_none_or(|ping| ping.finished_at < asked_at) {
+        if last_ping.is_none_or(|ping| ping.finished_at < requested_at) {
             let succeeded = async { self.store.read().await?.ping().await }.await.is_ok();
             *last_ping = Some(Ping { finished_at: Instant::now(), succeeded });
         }
@@ -70,9 +70,9 @@ impl Health {
 
     /// The reading is a task of its own, so that it goes on for the others if the client that began it hangs up.
     async fn gauges(self: &Arc<Self>) -> Option<Arc<Registry>> {
-        let asked_at = Instant::now();
+        let requested_at = Instant::now();
         let mut last = Arc::clone(&self.last_gauges).lock_owned().await;
-        if let Some(reading) = last.as_ref().filter(|reading| reading.began_at >= asked_at) {
+        if let Some(reading) = last.as_ref().filter(|reading| reading.began_at >= requested_at) {
             return Some(Arc::clone(&reading.gauges));
         }
         let health = Arc::clone(self);

@@ -16,7 +16,7 @@ use crate::clock::Clock;
 use crate::error::StaffError;
 use crate::grants::Grants;
 use crate::operations::Operations;
-use crate::records::{PAGE, TransparencyLog};
+use crate::records::{PAGE_SIZE, TransparencyLog};
 
 /// Finishes a restore from a backup.
 pub struct Restorer {
@@ -50,7 +50,7 @@ impl Restorer {
         }
         let mut ended = 0;
         loop {
-            let grants = self.store.read().await?.any_open_grants(PAGE).await?;
+            let grants = self.store.read().await?.any_open_grants(PAGE_SIZE).await?;
             if grants.is_empty() {
                 break;
             }

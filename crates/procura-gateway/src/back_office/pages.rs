@@ -137,16 +137,17 @@ async fn act(
         }
         // A page that answered the form itself would act again when it was reloaded.
         Ok(StaffActionOutcome { message, .. }) => {
-            let said = gateway.seal().seal(&[DONE, &session.form_token], &(message, back));
-            Redirect::to(&format!("{DONE}?said={said}")).into_response()
+            let sealed_message = gateway.seal().seal(&[DONE, &session.form_token], &(message, back));
+            Redirect::to(&format!("{DONE}?said={sealed_message}")).into_response()
         }
     })
 }
 
 async fn done(State(gateway): State<Gateway>, session: StaffSession, uri: Uri) -> Response {
     let params = Params::of_query(uri.query());
-    let said = gateway.seal().open(&[DONE, &session.form_token], params.get("said").unwrap_or_default());
-    said.map_or(Redirect::to("/").into_response(), |(message, back): (String, String)| {
+    let sealed_message =
+        gateway.seal().open(&[DONE, &session.form_token], params.get("said").unwrap_or_default());
+    sealed_message.map_or(Redirect::to("/").into_response(), |(message, back): (String, String)| {
         ErrorPage::new(StatusCode::OK, "Done", message).with_link(&back, "Go back").into_response()
     })
 }

@@ -12,7 +12,7 @@ use procura_rules::retention::Erasure;
 use procura_store::{RecordInContext, Store};
 
 use crate::error::StaffError;
-use crate::records::{PAGE, Records, TransparencyLog};
+use crate::records::{PAGE_SIZE, Records, TransparencyLog};
 
 const TILES_KEPT: usize = 16;
 
@@ -72,7 +72,7 @@ impl Auditor {
         };
         let mut after = i64::MIN;
         loop {
-            let page = self.store.read().await?.records_in_write_order(after, PAGE).await?;
+            let page = self.store.read().await?.records_in_write_order(after, PAGE_SIZE).await?;
             for placed in &page {
                 audit.check_record(placed).await?;
             }

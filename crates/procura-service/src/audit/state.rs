@@ -15,7 +15,7 @@ use procura_store::{AuthorityTable, StoreError};
 
 use super::{Auditor, damaged_record};
 use crate::error::{ServiceError, StaffError};
-use crate::records::{PAGE, read};
+use crate::records::{PAGE_SIZE, read};
 
 /// How often to look again at a chain that grew while it was being compared.
 const MAX_COMPARISONS: usize = 3;
@@ -30,7 +30,7 @@ impl Auditor {
         let mut after = String::new();
         let mut count = 0;
         loop {
-            let page = self.store.read().await?.chain_heads(&after, PAGE).await?;
+            let page = self.store.read().await?.chain_heads(&after, PAGE_SIZE).await?;
             for stored in &page {
                 match stored.last {
                     None => return Err(damaged_record(&stored.chain, stored.head.length, "is missing")),
@@ -55,7 +55,7 @@ impl Auditor {
         for table in [AuthorityTable::Grants, AuthorityTable::Passkeys, AuthorityTable::AppKeys] {
             after.clear();
             loop {
-                let mut page = self.store.read().await?.chains_relied_on(table, &after, PAGE).await?;
+                let mut page = self.store.read().await?.chains_relied_on(table, &after, PAGE_SIZE).await?;
                 if let Some((name, _)) = page.iter().find(|(_, exists)| !exists) {
                     return Err(StaffError::Damaged(format!(
                         "there is a grant or key of {name}, and no record of it"
@@ -146,7 +146,7 @@ impl Auditor {
         let mut store = self.store.read().await?;
         let mut after = None;
         loop {
-            let page = store.operations_for_audit(id, after.as_ref(), PAGE).await?;
+            let page = store.operations_for_audit(id, after.as_ref(), PAGE_SIZE).await?;
             for (operation, has_own_columns) in &page {
                 let recorded = operations.remove(operation.id());
                 recorded

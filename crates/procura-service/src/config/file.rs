@@ -41,7 +41,7 @@ pub struct ConfigToml {
     pub(crate) back_office: Option<BackOfficeConfig>,
     pub(crate) webhooks: Option<WebhookConfig>,
     pub(crate) bank: BrandConfig,
-    pub(crate) login: LoginConfig,
+    pub(crate) login: CustomerLoginConfig,
     pub(crate) services: BTreeMap<Name, ServiceConfig>,
     pub(crate) limits: LimitsConfig,
     #[serde(default)]
@@ -132,7 +132,7 @@ pub(crate) struct WebhookConfig {
 /// The `[login]` table: the OpenID provider at which customers sign in.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct LoginConfig {
+pub(crate) struct CustomerLoginConfig {
     /// Kept as written, because an ID token's `iss` must match it letter for letter.
     pub(crate) issuer: Located<String>,
     pub(crate) client_id: String,

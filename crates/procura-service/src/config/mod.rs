@@ -24,7 +24,7 @@ pub(crate) use self::back_office::{BackOfficeConfig, StaffLoginConfig};
 pub use self::brand::Brand;
 use self::file::StoreChoice;
 pub use self::file::{BrowserOrigin, ConfigToml, NetworkConfig, TlsConfig, WalletConfig};
-pub(crate) use self::file::{HsmConfig, LoginConfig, RatesConfig};
+pub(crate) use self::file::{CustomerLoginConfig, HsmConfig, RatesConfig};
 pub use self::forward_auth::ForwardAuthConfig;
 pub use self::proxies::TrustedProxies;
 pub(crate) use self::secret::SecretSource;

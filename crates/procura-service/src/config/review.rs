@@ -7,7 +7,7 @@ use procura_rules::money::{Currency, Money};
 use procura_rules::source::{Located, MistakeCollector};
 use url::Url;
 
-use super::file::{AmountsConfig, ConfigToml, LimitsConfig, LoginConfig};
+use super::file::{AmountsConfig, ConfigToml, CustomerLoginConfig, LimitsConfig};
 use crate::urls::{has_credentials, is_secure};
 
 const DEFAULT_WAITING: u32 = 10;
@@ -70,7 +70,7 @@ pub(super) fn addresses(file: &ConfigToml, review: &mut MistakeCollector<'_>) {
 
 /// Reports a `customer_claim` whose value can pass to another person. They would inherit the last holder's agents,
 /// passkeys and history, and those agents would reach their accounts before any login showed the change.
-pub(super) fn customer_claim(login: &LoginConfig, review: &mut MistakeCollector<'_>) {
+pub(super) fn customer_claim(login: &CustomerLoginConfig, review: &mut MistakeCollector<'_>) {
     let Some(claim) = &login.customer_claim else { return };
     let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(claim));
     let problem =

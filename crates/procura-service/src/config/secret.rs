@@ -37,7 +37,7 @@ impl TryFrom<toml::Value> for SecretSource {
 
 impl SecretSource {
     pub(super) fn read(&self, directory: &Path) -> Result<SecretString, StartError> {
-        let (place, text) = match self {
+        let (source, text) = match self {
             Self::Env(name) => (
                 format!("the environment variable {name}"),
                 std::env::var(name).map_err(|_| "is not set".to_owned()),
@@ -58,6 +58,6 @@ impl SecretSource {
             Ok(secret) => return Ok(secret.into()),
             Err(problem) => problem,
         };
-        Err(StartError::Setting(format!("{place} {problem}. The configuration names it as a secret")))
+        Err(StartError::Setting(format!("{source} {problem}. The configuration names it as a secret")))
     }
 }

@@ -19,7 +19,7 @@ use crate::config::{NetworkConfig, RatesConfig};
 
 /// Each upload is held in memory, so few may be under way on a node.
 const UPLOADS_AT_ONCE: u32 = 16;
-const PROOFS_A_MINUTE: u32 = 600;
+const LOG_PROOFS_A_MINUTE: u32 = 600;
 const EXPORTS_A_MINUTE: u32 = 10;
 const EXPORTS_AT_ONCE: u32 = 4;
 
@@ -45,23 +45,23 @@ pub struct RateLimits {
     agents: Mutex<BTreeMap<u32, RateLimit<AgentName>>>,
     agent_default: u32,
     /// Half of a node's connections, so that a slow bank leaves the rest to customers.
-    of_all_grants: ConcurrencyLimit<()>,
-    of_sessions: ConcurrencyLimit<Digest>,
-    uploads: ConcurrencyLimit<()>,
-    uploads_of_customers: ConcurrencyLimit<CustomerId>,
-    of_addresses: ConcurrencyLimit<(TrafficClass, ClientAddress)>,
-    of_grants: ConcurrencyLimit<GrantId>,
-    of_customers: ConcurrencyLimit<CustomerId>,
-    of_agents: ConcurrencyLimit<AgentName>,
+    in_flight_all_grants: ConcurrencyLimit<()>,
+    in_flight_by_session: ConcurrencyLimit<Digest>,
+    uploads_in_flight: ConcurrencyLimit<()>,
+    uploads_by_customer: ConcurrencyLimit<CustomerId>,
+    in_flight_by_address: ConcurrencyLimit<(TrafficClass, ClientAddress)>,
+    in_flight_by_grant: ConcurrencyLimit<GrantId>,
+    in_flight_by_customer: ConcurrencyLimit<CustomerId>,
+    in_flight_by_agent: ConcurrencyLimit<AgentName>,
     calls: AnonymousRateLimit,
     registrations: AnonymousRateLimit,
     sign_ins: AnonymousRateLimit,
     feedback: AnonymousRateLimit,
-    proofs: AnonymousRateLimit,
+    log_proofs: AnonymousRateLimit,
     mediated: RateLimit<ClientId>,
     refreshes: RateLimit<FamilyId>,
     exports: RateLimit<CustomerId>,
-    of_exports: ConcurrencyLimit<()>,
+    exports_in_flight: ConcurrencyLimit<()>,
 }
 
 impl RateLimits {
@@ -69,10 +69,10 @@ impl RateLimits {
         let half = u32::try_from(network.connections.get().div_ceil(2)).unwrap_or(u32::MAX);
         Self {
             tallies,
-            of_all_grants: ConcurrencyLimit::new(half, "of all agents on this node"),
-            of_sessions: ConcurrencyLimit::new(rates.grant_at_once, "from one browser"),
-            uploads: ConcurrencyLimit::new(UPLOADS_AT_ONCE, "with an upload on this node"),
-            uploads_of_customers: ConcurrencyLimit::new(
+            in_flight_all_grants: ConcurrencyLimit::new(half, "of all agents on this node"),
+            in_flight_by_session: ConcurrencyLimit::new(rates.grant_at_once, "from one browser"),
+            uploads_in_flight: ConcurrencyLimit::new(UPLOADS_AT_ONCE, "with an upload on this node"),
+            uploads_by_customer: ConcurrencyLimit::new(
                 UPLOADS_AT_ONCE / 4,
                 "with an upload for one customer",
             ),
@@ -82,22 +82,22 @@ impl RateLimits {
             customers: RateLimit::a_minute(rates.grant.saturating_mul(SHARES), "requests for one customer"),
             agents: Mutex::default(),
             agent_default: rates.agent,
-            of_addresses: ConcurrencyLimit::new(rates.address_at_once, "from one address"),
-            of_grants: ConcurrencyLimit::new(rates.grant_at_once, "of one agent for one customer"),
-            of_customers: ConcurrencyLimit::new(
+            in_flight_by_address: ConcurrencyLimit::new(rates.address_at_once, "from one address"),
+            in_flight_by_grant: ConcurrencyLimit::new(rates.grant_at_once, "of one agent for one customer"),
+            in_flight_by_customer: ConcurrencyLimit::new(
                 rates.grant_at_once.saturating_mul(SHARES),
                 "for one customer",
             ),
-            of_agents: ConcurrencyLimit::new(rates.agent_at_once, "of one agent"),
+            in_flight_by_agent: ConcurrencyLimit::new(rates.agent_at_once, "of one agent"),
             calls: AnonymousRateLimit::a_minute(rates.signed_out_calls, "signed-out calls"),
             registrations: AnonymousRateLimit::a_minute(rates.registrations, "registrations"),
             sign_ins: AnonymousRateLimit::a_minute(rates.pending_sign_ins, "sign-ins"),
             feedback: AnonymousRateLimit::a_minute(rates.feedback, "reports"),
-            proofs: AnonymousRateLimit::a_minute(PROOFS_A_MINUTE, "requests for proofs"),
+            log_proofs: AnonymousRateLimit::a_minute(LOG_PROOFS_A_MINUTE, "requests for proofs"),
             mediated: RateLimit::a_minute(rates.mediated_sign_ins, "mediated sign-ins by one agent"),
             refreshes: RateLimit::a_minute(rates.refreshes, "refreshes of one sign-in"),
             exports: RateLimit::a_minute(EXPORTS_A_MINUTE, "downloads for one customer"),
-            of_exports: ConcurrencyLimit::new(EXPORTS_AT_ONCE, "for a download on this node"),
+            exports_in_flight: ConcurrencyLimit::new(EXPORTS_AT_ONCE, "for a download on this node"),
         }
     }
 
@@ -108,18 +108,18 @@ impl RateLimits {
         address: ClientAddress,
     ) -> Result<InFlightGuard<'_>, Refusal> {
         self.addresses.allow(&(class, address))?;
-        self.of_addresses.enter(&(class, address)).map(InFlightGuard::of)
+        self.in_flight_by_address.enter(&(class, address)).map(InFlightGuard::of)
     }
 
     /// Counts a request against the signed-in browser whose cookie has this hash.
     pub fn allow_in_session(&self, session: &Digest) -> Result<InFlightGuard<'_>, Refusal> {
         self.sessions.allow(session)?;
-        self.of_sessions.enter(session).map(InFlightGuard::of)
+        self.in_flight_by_session.enter(session).map(InFlightGuard::of)
     }
 
     /// Counts a call with a large body against its customer, and against the node.
     pub fn allow_upload(&self, customer: &CustomerId) -> Result<InFlightGuard<'_>, Refusal> {
-        Ok(InFlightGuard::of((self.uploads_of_customers.enter(customer)?, self.uploads.enter(&())?)))
+        Ok(InFlightGuard::of((self.uploads_by_customer.enter(customer)?, self.uploads_in_flight.enter(&())?)))
     }
 
     /// Counts a proof that came with no token, and names its grant by a nonce. Anybody may hold a nonce, so it shares
@@ -143,7 +143,7 @@ impl RateLimits {
             return Ok(InFlightGuard::default());
         }
         let agent = grant.agent.registry_name();
-        let own = self.of_grants.enter(&grant.id)?;
+        let own = self.in_flight_by_grant.enter(&grant.id)?;
         self.customers.allow(&grant.customer)?;
         let count = rules.calls_a_minute(&grant.agent, now).map_or(self.agent_default, NonZeroU32::get);
         let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
@@ -154,9 +154,9 @@ impl RateLimits {
         drop(agents);
         Ok(InFlightGuard::of((
             own,
-            self.of_customers.enter(&grant.customer)?,
-            self.of_agents.enter(&agent)?,
-            self.of_all_grants.enter(&())?,
+            self.in_flight_by_customer.enter(&grant.customer)?,
+            self.in_flight_by_agent.enter(&agent)?,
+            self.in_flight_all_grants.enter(&())?,
         )))
     }
 
@@ -190,7 +190,7 @@ impl RateLimits {
 
     /// Counts a request for one of the log's consistency proofs.
     pub fn allow_log_proof(&self, address: ClientAddress) -> Result<(), Refusal> {
-        self.proofs.allow(address)
+        self.log_proofs.allow(address)
     }
 
     /// Counts a customer's download of their own evidence.
@@ -201,7 +201,7 @@ impl RateLimits {
 
     /// Counts a package that is being made, for a customer or for staff. Each is held in memory.
     pub fn allow_package(&self) -> Result<InFlightGuard<'_>, Refusal> {
-        self.of_exports.enter(&()).map(InFlightGuard::of)
+        self.exports_in_flight.enter(&()).map(InFlightGuard::of)
     }
 
     /// Frees the memory for callers whose allowance has filled up again.
@@ -211,7 +211,7 @@ impl RateLimits {
         self.grants.forget_idle();
         self.customers.forget_idle();
         self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(RateLimit::forget_idle);
-        for shared in [&self.calls, &self.registrations, &self.sign_ins, &self.feedback, &self.proofs] {
+        for shared in [&self.calls, &self.registrations, &self.sign_ins, &self.feedback, &self.log_proofs] {
             shared.each.forget_idle();
         }
         self.mediated.forget_idle();

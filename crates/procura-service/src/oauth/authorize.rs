@@ -60,7 +60,7 @@ impl AuthorizationRequests {
         self.count_sign_in(&client.agent(None), sent.address)?;
 
         let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
-        let key = *request.ticket.insert(storage_key(&uri));
+        let key = *request.stored_under.insert(storage_key(&uri));
         let mut tx = self.store.begin_on(None, None).await?;
         if let Some(proof) = proof {
             spend_dpop(&mut tx, proof).await?;

@@ -66,7 +66,7 @@ impl Consents {
         session: &BrowserSession,
     ) -> Result<ConsentOutcome, ServiceError> {
         let login = &session.login;
-        let mut tx = self.store.begin_on(Some(&login.customer), request.ticket).await?;
+        let mut tx = self.store.begin_on(Some(&login.customer), request.stored_under).await?;
         let now = self.clock.now();
         // "I lost my phone" may have signed this browser out since its form arrived.
         if tx.browser_session(session.cookie(), now).await?.is_none() {
@@ -89,13 +89,13 @@ impl Consents {
                 Err(error) => return Ok(ConsentOutcome::NotSigned(error)),
             }
         }
-        let outcome = match (&request.flow, request.ticket) {
-            (AuthorizationFlow::Redirect { target, code_challenge }, ticket) => {
-                if let Some(ticket) = ticket {
-                    if tx.expiring_value::<serde::de::IgnoredAny>(&ticket, now).await?.is_none() {
+        let outcome = match (&request.flow, request.stored_under) {
+            (AuthorizationFlow::Redirect { target, code_challenge }, stored_under) => {
+                if let Some(stored_under) = stored_under {
+                    if tx.expiring_value::<serde::de::IgnoredAny>(&stored_under, now).await?.is_none() {
                         return Ok(ConsentOutcome::NoLongerOpen);
                     }
-                    tx.remove_expiring_value(&ticket).await?;
+                    tx.remove_expiring_value(&stored_under).await?;
                 }
                 let Some(family) =
                     self.start_family(&mut tx, request, consent, mandate_move, login, now).await?

@@ -75,7 +75,7 @@ impl AuthorizationRequests {
         let now = self.clock.now();
         let mut request =
             self.request(sent.params, &client, AuthorizationFlow::Device { user_code: user_code.clone() })?;
-        let key = *request.ticket.insert(storage_key(&device_code.hash()));
+        let key = *request.stored_under.insert(storage_key(&device_code.hash()));
         let code_key = self.user_code_key(&user_code);
         self.count_sign_in(&client.agent(None), sent.address)?;
 

@@ -34,7 +34,8 @@ pub struct AuthorizationRequest {
     #[serde(rename = "way")]
     pub flow: AuthorizationFlow,
     /// The key under which a pushed or device request is stored. The customer's answer uses that up.
-    pub(super) ticket: Option<Digest>,
+    #[serde(rename = "ticket")]
+    pub(super) stored_under: Option<Digest>,
     pub(super) confidential: bool,
     pub(super) resource: Resource,
     pub(super) dpop_key: Option<Digest>,
@@ -123,7 +124,7 @@ impl AuthorizationRequests {
             scopes,
             purpose: params.get("purpose").map(|purpose| text::line(purpose, MAX_PURPOSE_CHARS)),
             flow,
-            ticket: None,
+            stored_under: None,
             confidential: client.confidential,
             resource: if is_for_mcp && !resources.contains(&Resource::Gateway) {
                 Resource::Mcp

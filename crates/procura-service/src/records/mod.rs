@@ -17,7 +17,7 @@ pub(crate) use self::log::log_damaged;
 use crate::error::StaffError;
 
 /// How many rows to read at once.
-pub(crate) const PAGE: u32 = 1000;
+pub(crate) const PAGE_SIZE: u32 = 1000;
 
 /// Reads records and operations for staff, who may name any customer's.
 pub struct Records {
@@ -49,7 +49,7 @@ impl Records {
     pub async fn walk<E: From<StaffError>>(
         &self,
         chain: &Chain,
-        mut visit: impl FnMut(&Record) -> Result<(), E>,
+        mut each: impl FnMut(&Record) -> Result<(), E>,
     ) -> Result<(), E> {
         let end = async { self.store.read().await?.head(chain).await }.await.map_err(StaffError::from)?;
         let name = chain.to_string();
@@ -61,7 +61,7 @@ impl Records {
         while head.length < end.length {
             for record in &pages.next().await?.ok_or_else(|| damaged(head, "is missing"))? {
                 head = head.follow(&name, record).ok_or_else(|| damaged(head, "is not sound"))?;
-                visit(record)?;
+                each(record)?;
             }
         }
         Ok(())
@@ -91,8 +91,8 @@ impl RecordPages<'_> {
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Record>>, StaffError> {
         let mut store = self.store.read().await?;
         let mut records = match self.classes {
-            [] => store.records(self.chain, self.after, PAGE).await?,
-            classes => store.records_of(self.chain, classes, self.after, PAGE).await?,
+            [] => store.records(self.chain, self.after, PAGE_SIZE).await?,
+            classes => store.records_of(self.chain, classes, self.after, PAGE_SIZE).await?,
         };
         records.retain(|record| record.number <= self.last);
         self.after = records.last().map_or(self.last, |record| record.number);

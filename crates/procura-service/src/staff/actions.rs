@@ -14,7 +14,7 @@ use procura_store::{Store, Tx};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use super::views::ROWS;
+use super::views::MAX_ROWS;
 use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::customer_keys::CustomerKeys;
@@ -262,7 +262,7 @@ impl StaffActions {
             )?)?)
             .await?;
         if let Some(reference) = settled.reference() {
-            let bearers = tx.operations_by_reference(reference, ROWS).await?;
+            let bearers = tx.operations_by_reference(reference, MAX_ROWS).await?;
             if let Some(other) =
                 bearers.iter().find(|other| other.id() != settled.id() && other.action() == settled.action())
             {

@@ -12,7 +12,7 @@ use procura_store::ActivityCounts;
 use serde::Serialize;
 
 use super::disputes::DisputeRow;
-use super::{GrantRow, OperationRow, ROWS, StaffViews};
+use super::{GrantRow, MAX_ROWS, OperationRow, StaffViews};
 use crate::agents::DAYS;
 use crate::error::StaffError;
 
@@ -99,16 +99,16 @@ impl StaffViews {
         let activity = self.activity_of(None).await?;
         let agents = self.busiest(10).await?;
         let mut store = self.store.read().await?;
-        let mut unknown = self.operation_rows(&store.unconfirmed_operations(ROWS).await?);
+        let mut unknown = self.operation_rows(&store.unconfirmed_operations(MAX_ROWS).await?);
         unknown.retain(|row| row.status == OperationStatus::Unknown.as_str());
-        let mut overcharged = self.operation_rows(&store.overcharged_operations(ROWS).await?);
+        let mut overcharged = self.operation_rows(&store.overcharged_operations(MAX_ROWS).await?);
         overcharged.retain(|row| !row.returned);
         let disputes = self.open_disputes(&mut store).await?;
         Ok(Overview {
             read_only: self.registry.rules().registry.read_only,
             overcharged,
             unknown,
-            unreadable: store.unreadable_unconfirmed(ROWS).await?,
+            unreadable: store.unreadable_unconfirmed(MAX_ROWS).await?,
             disputes,
             activity,
             agents,
@@ -118,7 +118,7 @@ impl StaffViews {
     /// Lists the tiers and the agents.
     pub async fn agents(&self) -> Result<AgentList, StaffError> {
         self.catch_up().await?;
-        let mut agents = self.busiest(ROWS).await?;
+        let mut agents = self.busiest(MAX_ROWS).await?;
         let rules = self.registry.rules();
         let rest = rules.registry.agents.keys().filter(|name| agents.iter().all(|row| row.name != **name));
         agents.extend(
@@ -142,7 +142,7 @@ impl StaffViews {
         let activity = self.activity_of(Some(&name)).await?;
         let mut counts = ActivityCounts::default();
         activity.days.values().for_each(|day| counts.add(*day));
-        let grants = self.store.read().await?.grants_of_agent(&name, ROWS).await?;
+        let grants = self.store.read().await?.grants_of_agent(&name, MAX_ROWS).await?;
         Ok(AgentDetails {
             row: self.agent_row(name, grants.first(), counts),
             activity,

@@ -10,8 +10,8 @@ use procura_store::Connection;
 use serde::Serialize;
 
 use super::disputes::DisputeRow;
-use super::timeline::{Timeline, TimelineEntry};
-use super::{GrantRow, OperationRow, ROWS, StaffViews};
+use super::timeline::{Timeline, TimelineRow};
+use super::{GrantRow, MAX_ROWS, OperationRow, StaffViews};
 use crate::error::StaffError;
 use crate::records::read;
 
@@ -79,7 +79,7 @@ impl StaffViews {
         let mut keys: Vec<_> = store.passkeys(&id).await?.iter().map(|key| key.added_at).collect();
         keys.extend(store.app_keys(&id).await?.iter().map(|key| key.added_at));
         let grants = store.grants(&id).await?;
-        let grants = grants.iter().rev().take(ROWS as usize).map(|grant| self.grant_row(grant)).collect();
+        let grants = grants.iter().rev().take(MAX_ROWS as usize).map(|grant| self.grant_row(grant)).collect();
         let hold = store.legal_hold(&id).await?;
         let disputes = self.customers_disputes(&mut store, &id, |_| true).await?;
         Ok(CustomerDetails { grants, operations, disputes, hold, keys, timeline, id })
@@ -92,11 +92,11 @@ impl StaffViews {
         customer: &CustomerId,
     ) -> Result<Vec<OperationRow>, StaffError> {
         let mut rows = Vec::new();
-        for grant in store.grants(customer).await?.iter().rev().take(ROWS as usize) {
-            rows.extend(self.operation_rows(&store.latest_operations(&grant.id, ROWS).await?));
+        for grant in store.grants(customer).await?.iter().rev().take(MAX_ROWS as usize) {
+            rows.extend(self.operation_rows(&store.latest_operations(&grant.id, MAX_ROWS).await?));
         }
         rows.sort_by_key(|row| std::cmp::Reverse(row.asked_at));
-        rows.truncate(ROWS as usize);
+        rows.truncate(MAX_ROWS as usize);
         Ok(rows)
     }
 
@@ -136,7 +136,7 @@ impl StaffViews {
         while let Some(records) = pages.next().await? {
             for record in &records {
                 let own = read(&chain, record)?.filter(|entry| entry.event.operation().as_ref() == Some(id));
-                entries.extend(own.and_then(|entry| TimelineEntry::of(record.number, entry, previous)));
+                entries.extend(own.and_then(|entry| TimelineRow::of(record.number, entry, previous)));
                 previous = RecordKind::parse(&record.kind);
             }
         }

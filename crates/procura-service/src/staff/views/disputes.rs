@@ -12,7 +12,7 @@ use procura_rules::{CustomerId, DisputeId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
 
-use super::{OperationRow, ROWS, StaffViews};
+use super::{MAX_ROWS, OperationRow, StaffViews};
 use crate::disputes::{disputed, disputes_of};
 use crate::error::StaffError;
 
@@ -98,7 +98,7 @@ impl StaffViews {
     /// The disputes that have been open longest, in the order of their notices, from which the deadlines run.
     pub(super) async fn open_disputes(&self, store: &mut Connection) -> Result<Vec<DisputeRow>, StaffError> {
         let customers: BTreeSet<_> =
-            store.open_disputes(ROWS).await?.into_iter().map(|row| row.customer).collect();
+            store.open_disputes(MAX_ROWS).await?.into_iter().map(|row| row.customer).collect();
         let mut rows = Vec::new();
         for customer in &customers {
             rows.extend(

@@ -10,7 +10,7 @@ use procura_rules::money::Money;
 use procura_rules::{AccountId, CustomerId, DisputeId, GrantId, OperationId, text};
 use serde::Serialize;
 
-use super::{GrantRow, OperationRow, ROWS, StaffViews};
+use super::{GrantRow, MAX_ROWS, OperationRow, StaffViews};
 use crate::error::StaffError;
 
 /// A statement shows the day on which a payment was posted, by the bank's clock. That can be a long weekend later.
@@ -91,7 +91,7 @@ impl StaffViews {
             .store
             .read()
             .await?
-            .payments(account, amount, start(-POSTED_WITHIN_DAYS - 1)..start(2), ROWS)
+            .payments(account, amount, start(-POSTED_WITHIN_DAYS - 1)..start(2), MAX_ROWS)
             .await?;
         Ok(SearchResults { operations: self.operation_rows(&payments), ..SearchResults::default() })
     }
@@ -109,9 +109,13 @@ impl StaffViews {
         found
             .customers
             .extend(Some(customer).filter(|customer| is_customer && !found.customers.contains(customer)));
-        found.operations = self.operation_rows(&store.operations_by_reference(text, ROWS).await?);
-        found.sessions =
-            store.session_grants(text, None, ROWS).await?.iter().map(|grant| self.grant_row(grant)).collect();
+        found.operations = self.operation_rows(&store.operations_by_reference(text, MAX_ROWS).await?);
+        found.sessions = store
+            .session_grants(text, None, MAX_ROWS)
+            .await?
+            .iter()
+            .map(|grant| self.grant_row(grant))
+            .collect();
         if let Some(id) = OperationId::parse(text) {
             found.operations.extend(self.operation_rows(&store.operation(&id).await?));
         }
@@ -126,7 +130,7 @@ impl StaffViews {
     }
 
     async fn find_agent(&self, text: &str, mut found: SearchResults) -> Result<SearchResults, StaffError> {
-        let named = self.store.read().await?.grants_named(&text::line(text, 200), ROWS).await?;
+        let named = self.store.read().await?.grants_named(&text::line(text, 200), MAX_ROWS).await?;
         found.agents.extend(named.iter().map(|grant| grant.agent.registry_name()));
         let Ok(name) = AgentName::try_from(text.to_owned()) else { return Ok(found) };
         self.registry.refresh().await?;

@@ -25,7 +25,7 @@ pub use self::agents::{AgentDetails, AgentList, AgentRow, DailyActivity, Overvie
 pub use self::customers::{CustomerDetails, GrantDetails, OperationDetails};
 pub use self::disputes::{DisputeDetails, DisputeRow};
 pub use self::find::{Search, SearchResults};
-pub use self::timeline::{Timeline, TimelineEntry};
+pub use self::timeline::{Timeline, TimelineRow};
 use crate::agents::{ActivityCounter, RegistryCache};
 use crate::clock::Clock;
 use crate::disputes::Disputes;
@@ -34,7 +34,7 @@ use crate::operations::Operations;
 use crate::records::Records;
 
 /// The most rows in any one list.
-pub(crate) const ROWS: u32 = 100;
+pub(crate) const MAX_ROWS: u32 = 100;
 
 /// An operation, as staff see it in a list.
 #[derive(Clone, Debug, Serialize)]

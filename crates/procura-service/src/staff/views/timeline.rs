@@ -6,9 +6,9 @@ use procura_rules::OperationId;
 use procura_rules::record::{Chain, RecordEntry, RecordKind};
 use serde::Serialize;
 
-use super::{ROWS, StaffViews};
+use super::{MAX_ROWS, StaffViews};
 use crate::error::StaffError;
-use crate::records::{PAGE, read};
+use crate::records::{PAGE_SIZE, read};
 
 /// How many pages of records one request reads at most, where few of a long chain's records are wanted.
 const MAX_PAGES: usize = 20;
@@ -18,14 +18,14 @@ const MAX_PAGES: usize = 20;
 pub struct Timeline {
     /// The events, newest first.
     #[serde(rename = "moments")]
-    pub entries: Vec<TimelineEntry>,
+    pub entries: Vec<TimelineRow>,
     /// The value of `before` that gives the next page, if the chain goes further back.
     pub older: Option<i64>,
 }
 
 /// One record, in plain words.
 #[derive(Debug, Serialize)]
-pub struct TimelineEntry {
+pub struct TimelineRow {
     /// The record's position in its chain.
     pub number: i64,
     /// When it happened.
@@ -54,20 +54,20 @@ impl StaffViews {
         let mut before = before.unwrap_or(i64::MAX);
         for _ in 0..MAX_PAGES {
             // One more than a page is read, because a record's wording can depend on the record before it.
-            let records = self.store.read().await?.records_before(chain, before, PAGE + 1).await?;
-            for (index, record) in records.iter().enumerate().take(PAGE as usize) {
+            let records = self.store.read().await?.records_before(chain, before, PAGE_SIZE + 1).await?;
+            for (index, record) in records.iter().enumerate().take(PAGE_SIZE as usize) {
                 let previous = records.get(index + 1).and_then(|earlier| RecordKind::parse(&earlier.kind));
-                if entries.len() == ROWS as usize {
+                if entries.len() == MAX_ROWS as usize {
                     return Ok(Timeline { entries, older: Some(before) });
                 }
                 before = record.number;
                 entries.extend(
                     read(chain, record)?
                         .filter(&is_wanted)
-                        .and_then(|entry| TimelineEntry::of(record.number, entry, previous)),
+                        .and_then(|entry| TimelineRow::of(record.number, entry, previous)),
                 );
             }
-            if records.len() <= PAGE as usize {
+            if records.len() <= PAGE_SIZE as usize {
                 return Ok(Timeline { entries, older: None });
             }
         }
@@ -75,7 +75,7 @@ impl StaffViews {
     }
 }
 
-impl TimelineEntry {
+impl TimelineRow {
     pub(super) fn of(number: i64, entry: RecordEntry, previous: Option<RecordKind>) -> Option<Self> {
         Some(Self {
             number,
