@@ -89,7 +89,8 @@ fn router(gateway: &Gateway) -> Router {
         .merge(with_tokens)
         .merge(without_tokens)
         .merge(pages::routes(gateway))
-        // These cost no more to answer than to refuse, and a rate would let strangers fail the load balancer's checks.
+        // These cost no more to answer than to refuse, and a rate limit would let anybody fail the load balancer's
+        // checks.
         .route("/readyz", get(health::ready))
         .merge(forward_auth::routes())
         .route("/healthz", get("ok\n"))

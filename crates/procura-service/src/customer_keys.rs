@@ -84,7 +84,7 @@ impl CustomerKeys {
         Ok(self.store.read().await?.app_keys(customer).await?)
     }
 
-    /// Adds a passkey. The bank hears first, so there is never a key that it has not been told of.
+    /// Adds a passkey. The bank's API is notified first, so there is never a key that it has not been told of.
     ///
     /// `endorsement` is an existing passkey's signature for the new one, with the nonce that it signed.
     pub async fn add_passkey(
@@ -127,7 +127,8 @@ impl CustomerKeys {
         let mut tx = self.store.begin(&customer).await?;
         let existing = tx.app_keys(&customer).await?;
         if let Some(known) = existing.iter().find(|known| known.key == public_key) {
-            // It may have been added earlier in this very batch, which is not yet on disk.
+            // The key may have been added by a transaction in the same group commit, so this waits until that is on
+            // disk.
             tx.commit().await?;
             return Ok(AppKeyRegistration::Known(known.clone()));
         }
@@ -182,7 +183,7 @@ impl CustomerKeys {
         if is_by_staff {
             self.accept_new_subject(tx, customer).await?;
         }
-        // The keys are gone whether or not the bank is up, and nobody waits for it to hear.
+        // The notice is queued, so that the keys are removed whether or not the bank's API is up.
         let event = if is_by_staff { CustomerNotice::KEYS_RESET } else { CustomerNotice::PHONE_LOST };
         if let Some(notice) = CustomerNotice::new(&self.registry.rules(), customer, event) {
             tx.queue_notice(&notice, now).await?;

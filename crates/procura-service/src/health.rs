@@ -87,7 +87,8 @@ impl Health {
         tokio::spawn(read).await.ok()
     }
 
-    /// These are read from the store, so every node gives the same. Without it they are absent, and never stale.
+    /// Reads the gauges from the store, so that every node gives the same values. While the store is down they are
+    /// absent, and never stale.
     async fn read_gauges(&self, gauges: &mut Registry) -> Result<(), ServiceError> {
         self.registry.refresh().await?;
         let mut store = self.store.read().await?;

@@ -113,7 +113,7 @@ async fn act(
     Path(name): Path<String>,
     StaffForm(session, form): StaffForm,
 ) -> Result<Response, ErrorPage> {
-    // A path of our own, which no browser can read as another host.
+    // The page to go back to must be a path of our own, which no browser can read as another host.
     let back = form
         .get("back")
         .filter(|path| {

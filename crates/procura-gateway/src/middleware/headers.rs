@@ -57,7 +57,7 @@ fn is_for_loopback(request: &Request) -> bool {
     url::Host::parse(host).is_ok_and(urls::is_loopback_host)
 }
 
-/// These endpoints take no cookies, so a page anywhere gains nothing by calling them.
+/// Lets pages on any origin call. The endpoints behind this take no cookies, so a page gains nothing by calling them.
 pub(crate) async fn cors(request: Request, next: Next) -> Response {
     let allow = |name: HeaderName, value: &'static str| (name, HeaderValue::from_static(value));
     let is_preflight = request.method() == Method::OPTIONS

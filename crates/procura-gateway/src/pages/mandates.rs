@@ -25,6 +25,7 @@ use crate::html::page;
 use crate::login::CustomerForm;
 use crate::state::Gateway;
 
+/// The name and the label of each limit on the form.
 const LIMITS: [(&str, &str); 4] = [
     ("per_payment", "One payment"),
     ("per_week", "Any 7 days"),

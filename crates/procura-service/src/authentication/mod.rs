@@ -177,7 +177,7 @@ impl CallerAuthenticator {
         let token = sent.hash();
         let mut caller = Caller { token: presented, fault: over_limit, ..Caller::default() };
         if caller.fault.is_some() {
-            // It is refused whatever else it shows, so that is not worth a signature check or a write.
+            // The call is refused whatever else it shows, so its proofs are not worth a signature check or a write.
             return Ok(AuthenticatedCaller { caller, channel, address, proof: None, token });
         }
 

@@ -90,7 +90,7 @@ impl ServiceTokens {
         }
         let fetched_at = clock.now();
         let (token, good_until) = match self.fetch(http).await {
-            // It is renewed early, so that none lapses between a look-up and its write.
+            // The token is renewed early, so that none lapses between a look-up and its write.
             Ok((token, life)) => (Ok(token), fetched_at + life * 4 / 5),
             Err(cause) => (Err(cause), clock.now() + MIN_FETCH_INTERVAL),
         };

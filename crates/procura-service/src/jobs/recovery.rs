@@ -23,7 +23,7 @@ const RECOVER_EVERY: Duration = Duration::from_millis(500);
 const REFILL_AFTER: Duration = Duration::from_millis(50);
 /// How many operations a node recovers at once in each [`RecoveryLane`], which is a queue for one kind of work.
 const SLOTS_PER_LANE: u16 = 32;
-/// One customer's backlog leaves most of a lane to the others.
+/// How many slots of a lane one customer may fill, so that their backlog leaves room for others.
 const SLOTS_PER_CUSTOMER: u16 = 4;
 const RETRY_DAMAGED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 

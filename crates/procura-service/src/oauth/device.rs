@@ -17,6 +17,7 @@ use crate::urls::DEVICE_PAGE_PATH;
 
 pub(super) const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
 const LIFE: SignedDuration = SignedDuration::from_mins(10);
+/// How long an agent must wait between polls. Each early poll adds this much again.
 const INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 /// How early a poll may arrive without counting as too fast, since network delays vary.
 const JITTER: SignedDuration = SignedDuration::from_secs(1);

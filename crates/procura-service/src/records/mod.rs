@@ -45,7 +45,7 @@ impl Records {
         Ok(operations)
     }
 
-    /// Visits each record of a chain in turn, and checks on the way that each follows from the one before.
+    /// Calls `each` for every record of a chain in turn, and checks on the way that each follows from the one before.
     pub async fn walk<E: From<StaffError>>(
         &self,
         chain: &Chain,

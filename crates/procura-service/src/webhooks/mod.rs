@@ -62,7 +62,7 @@ impl WebhookReceiver {
         }))
     }
 
-    /// Each attempt has the same id and body, under a timestamp and signature of its own.
+    /// Posts a message once. Every attempt has the same id and body, under a timestamp and signature of its own.
     async fn send(&self, message: &OutboxMessage, now: Timestamp) -> Result<(), String> {
         let OutboxMessage { id, body, .. } = message;
         let timestamp = now.as_second();
