@@ -46,7 +46,7 @@ pub enum StoreError {
     Misconfigured(String),
     /// A later release has migrated the store.
     #[error(
-        "store_format_too_new: the store is of format {found}, and this version of procura reads up to format \
+        "store_format_too_new: it is of format {found}, and this version of procura reads up to format \
          {known}. Run a later version"
     )]
     FormatTooNew {
