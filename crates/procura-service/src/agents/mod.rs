@@ -12,13 +12,13 @@ pub use self::registry::RegistryCache;
 pub(crate) use self::registry::operator_issuers;
 
 /// An agent, as the bank's systems are told of it. The agent chose its own name.
-pub fn describe_agent(agent: &Agent, standing: &AgentTrust) -> Value {
+pub fn describe_agent(agent: &Agent, trust: &AgentTrust) -> Value {
     json!({
         "id": agent.id,
         "claimed_name": agent.name,
         "proven_domain": agent.proven_domain(),
-        "tier": standing.tier,
-        "operator": standing.operator,
-        "lei": standing.lei,
+        "tier": trust.tier,
+        "operator": trust.operator,
+        "lei": trust.lei,
     })
 }

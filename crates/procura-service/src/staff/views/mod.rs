@@ -100,7 +100,7 @@ pub struct GrantRow {
     pub claimed_name: String,
     /// How far the bank trusts the agent now.
     #[serde(flatten)]
-    pub standing: AgentTrust,
+    pub trust: AgentTrust,
     /// When the customer first connected the agent under this grant.
     pub connected_at: Timestamp,
     /// When it ended, or will expire.
@@ -174,7 +174,7 @@ impl StaffViews {
             customer: grant.customer.clone(),
             agent: grant.agent.registry_name(),
             claimed_name: grant.agent.name.clone(),
-            standing: self.registry.rules().trust(&grant.agent, now),
+            trust: self.registry.rules().trust(&grant.agent, now),
             connected_at: grant.connected_at,
             ends_at: grant.ends_at(),
             is_live: grant.is_live(now),
