@@ -37,7 +37,8 @@ async fn store_result(State(gateway): State<Gateway>, body: Body) -> Response {
     }
 }
 
-/// For a refusal that wants a proof: a fresh request for one, and why the last was refused.
+/// The headers for a refusal that wants an identity proof: a fresh request for one, and why the last was refused. Any
+/// other refusal has none.
 pub(crate) async fn proof_headers(
     gateway: &Gateway,
     caller: &Caller,

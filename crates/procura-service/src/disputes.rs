@@ -44,7 +44,8 @@ impl Disputes {
         self.record_notice(who, &chosen, notice, None).await
     }
 
-    /// As [`Self::open`], but into this dispute, and never so as to join another to it.
+    /// Adds operations to this dispute, and turns their agents off. Unlike [`Self::open`], it refuses to merge two
+    /// disputes.
     pub(crate) async fn add_operations(
         &self,
         who: &Initiator,

@@ -84,7 +84,7 @@ impl ProviderCheck {
     fn describe(&self, config: &Config) -> String {
         let wanted = &config.file.login.passkey_acr;
         let offered = self.found.acr_values_supported.as_ref();
-        // Providers need not list them all.
+        // A provider need not list every `acr` value that it issues, so this is a warning and no failure.
         let doubt = match offered.filter(|offered| !offered.iter().any(|acr| wanted.contains(acr))) {
             Some(_) => ", but lists none of `passkey_acr`. Unless it issues one, nobody can add a passkey",
             None => "",

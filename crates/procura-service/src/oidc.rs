@@ -70,6 +70,7 @@ impl Discovery {
     }
 }
 
+/// The part of a provider's token response that the gateway uses.
 #[derive(Deserialize)]
 struct TokenReply {
     id_token: String,

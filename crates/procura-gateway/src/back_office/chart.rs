@@ -32,7 +32,7 @@ pub(super) struct Chart {
 /// One bar of a chart.
 pub(super) struct Bar {
     pub(super) x: usize,
-    /// Out of 100.
+    /// The bar's length, out of 100.
     pub(super) size: i64,
     pub(super) label: String,
 }

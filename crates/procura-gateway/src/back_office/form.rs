@@ -68,7 +68,7 @@ pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Valu
             "notified" | "learned" => {
                 let local: DateTime =
                     text.parse().map_err(|_| "Give each time with its date, such as 2027-03-05T09:30.")?;
-                // Of an hour that comes twice, the first is in the customer's favour.
+                // When the clocks go back an hour comes twice, and the earlier reading is in the customer's favour.
                 zone.to_ambiguous_timestamp(local)
                     .earlier()
                     .map_err(|_| "That time is out of range.")?

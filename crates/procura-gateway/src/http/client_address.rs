@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use procura_service::config::TrustedProxies;
 use procura_service::limits::ClientAddress;
 
-/// In the extensions of each request: the other end of its connection.
+/// The address at the other end of a request's connection. The server puts it in the request's extensions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Peer(pub(crate) IpAddr);
 
@@ -29,7 +29,7 @@ fn behind(proxies: &TrustedProxies, mut address: IpAddr, headers: &HeaderMap) ->
     address
 }
 
-/// Some load balancers add the port.
+/// Parses one entry of `X-Forwarded-For`, to which some load balancers add the port.
 fn hop(bytes: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(bytes).ok()?.trim();
     text.parse().or_else(|_| text.parse::<SocketAddr>().map(|with_port| with_port.ip())).ok()

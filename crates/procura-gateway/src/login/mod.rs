@@ -53,7 +53,8 @@ pub(crate) async fn log_in(
     gateway.http.login.redirect_to_provider(headers, next, prompt).await
 }
 
-/// For the browser that has just had the customer's logins revoked, so that its next login counts at the first try.
+/// The cookie for a browser that has just had the customer's logins revoked. It makes that browser's next login a fresh
+/// one, which then counts at the first try.
 pub(crate) fn revoked_cookie(gateway: &Gateway) -> SetCookie {
     let sealed = gateway.seal().seal(&[REVOKED_COOKIE], &gateway.now());
     gateway.http.login.cookies.set(REVOKED_COOKIE, &sealed, REVOKED_COOKIE_LIFE)

@@ -31,6 +31,7 @@ struct DisconnectToken {
     expires_at: Timestamp,
 }
 
+/// The page that offers a customer with a refused login to turn off all their agents.
 #[derive(Template)]
 #[template(path = "login_refused.html")]
 struct RefusedPage<'a> {

@@ -20,12 +20,12 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// nginx's status for a client that left before its answer.
 const HUNG_UP: u16 = 499;
 
-/// For the public listener.
+/// Logs and counts a request to the public listener.
 pub(crate) async fn public(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     observe(&gateway.services.metrics, route_name::of(request.uri().path()), request, next).await
 }
 
-/// For the back office's listener. Its paths name customers, so they are not logged.
+/// Logs and counts a request to the back office. Its paths name customers, so they are not logged.
 pub(crate) async fn back_office(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let route = if request.uri().path() == "/metrics" { "/metrics" } else { "back_office" };
     observe(&gateway.services.metrics, route, request, next).await
@@ -47,7 +47,7 @@ async fn observe(metrics: &Metrics, route: &'static str, request: Request, next:
     response
 }
 
-/// A method can be any word.
+/// The method's name for the log. A caller can send any word as a method, so unknown ones become `other`.
 fn method_name(method: &Method) -> &'static str {
     let known = ["POST", "GET", "OPTIONS", "HEAD", "DELETE", "PUT", "PATCH"];
     known.into_iter().find(|name| *name == method.as_str()).unwrap_or("other")

@@ -14,7 +14,7 @@ use crate::login::browser_session;
 use crate::refusals::{OAuthErrorResponse, refused};
 use crate::state::Gateway;
 
-/// For the routes that take an access token. It leaves an [`IdentifiedRequest`] in the request's extensions.
+/// Limits the routes that take an access token, and leaves an [`IdentifiedRequest`] in the request's extensions.
 pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
     let authenticator = &gateway.node.authenticator;
@@ -36,7 +36,7 @@ pub(crate) async fn callers(State(gateway): State<Gateway>, request: Request, ne
     response
 }
 
-/// For the routes that anybody may use without a token.
+/// Limits, by address, the routes that anybody may use without a token.
 pub(crate) async fn anonymous(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     match gateway.node.rates.allow_by_address(TrafficClass::Agents, gateway.address_of(&parts)) {

@@ -73,7 +73,7 @@ impl OAuthForm {
 
 async fn token(State(gateway): State<Gateway>, form: OAuthForm) -> Result<Response, OAuthErrorResponse> {
     let tokens = gateway.node.token_endpoint.answer(&form.request()).await?;
-    // RFC 6749 section 5.1 asks for this header.
+    // Tokens must not be cached, and RFC 6749 section 5.1 asks for this header beside `Cache-Control`.
     Ok(([(header::PRAGMA, "no-cache")], Json(tokens)).into_response())
 }
 

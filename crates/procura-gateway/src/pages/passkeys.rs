@@ -46,6 +46,7 @@ struct PendingPasskey {
     nonce: String,
 }
 
+/// The page on which an existing passkey signs for a new one.
 #[derive(Template)]
 #[template(path = "confirm_passkey.html")]
 struct ConfirmPage<'a> {

@@ -22,7 +22,7 @@ pub(super) struct ProofForms {
     pub(super) requirements: String,
     /// For a web wallet: the x401 payload, with the address to answer at.
     pub(super) payload: String,
-    /// The name and address of each.
+    /// The name and URL of each web wallet to offer.
     pub(super) wallets: Vec<(String, String)>,
 }
 

@@ -12,7 +12,7 @@ pub(super) fn arguments(query: &str, schema: Option<&Value>) -> Result<Value, Re
     for (name, text) in url::form_urlencoded::parse(query.as_bytes()) {
         sent.entry(name).or_default().push(text);
     }
-    // RFC 6750, section 2.3 once allowed this. As an argument, the token would end up in a record.
+    // RFC 6750 section 2.3 once allowed a token in the query. Taken as an argument, it would end up in a record.
     if sent.contains_key("access_token") {
         return Err(Refusal::invalid_request("Send the token in the Authorization header, never in a URL."));
     }

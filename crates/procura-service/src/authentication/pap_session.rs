@@ -9,7 +9,7 @@ use super::{CallerAuthenticator, RequestProofs};
 use crate::params::SingleValue;
 
 impl CallerAuthenticator {
-    /// `None` for a request without the header. The session counts only once its proof is spent.
+    /// Verifies a request's PAP session, if it has one. The session counts only once its proof is spent.
     pub(crate) async fn verify_session(
         &self,
         proofs: &RequestProofs<'_>,

@@ -24,7 +24,7 @@ impl CallerAuthenticator {
         identified: &IdentifiedRequest,
         claim: &UnverifiedSignature,
     ) -> Result<VerifiedSignature, Refusal> {
-        // What follows costs a fetch and a write, and anybody can host a key.
+        // Verifying costs a fetch and a write, and anybody can host a key, so the rate limits are checked first.
         if let Some(refusal) = &identified.over_limit {
             return Err(refusal.clone());
         }

@@ -27,10 +27,10 @@ pub(super) type CredentialHeader = (HeaderName, HeaderValue);
 pub(crate) struct BankService {
     /// Its table in the configuration, for messages.
     table: String,
-    /// With no trailing slash.
+    /// The service's base URL, with no trailing slash.
     pub(super) base: String,
     pub(super) transport: Transport,
-    /// For the token endpoint and the probe.
+    /// The client for the token endpoint and the probe. Calls use `transport`.
     client: reqwest::Client,
     pub(super) timeout: Duration,
     pub(super) slots: Semaphore,

@@ -46,7 +46,8 @@ struct ActClaim<'a> {
 pub(super) struct ActorStatements {
     signer: KeySigner,
     issuer: String,
-    /// By the hash of the key's id and every claim, so none that is kept can differ from a new one.
+    /// Signed statements, by the hash of the key's id and every claim, so that a cached one cannot differ from a new
+    /// one.
     signed: Cache<Digest, HeaderValue>,
 }
 

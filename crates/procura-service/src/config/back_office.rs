@@ -18,7 +18,7 @@ use crate::urls::is_secure;
 #[serde(deny_unknown_fields)]
 pub(crate) struct BackOfficeConfig {
     pub(crate) listen: ListenAddress,
-    /// For the back end of the bank's own app.
+    /// The token for the back end of the bank's own app.
     pub(crate) token: Option<SecretSource>,
     #[serde(default)]
     pub(crate) api: BTreeMap<Name, ApiTokenConfig>,

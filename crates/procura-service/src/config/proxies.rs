@@ -10,6 +10,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct TrustedProxies(Arc<[Proxy]>);
 
+/// The address or network of one trusted proxy.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 struct Proxy(IpNet);

@@ -48,7 +48,7 @@ type KeyRing = BTreeMap<Timestamp, StoredKey>;
 #[derive(Debug)]
 struct StoredKey {
     public: PublicKey,
-    /// `None` once it is retired.
+    /// The private half, or `None` once the key is retired.
     private: Option<SigningKey>,
     /// Its id in the token, if that is where it is.
     hsm_id: Option<String>,

@@ -33,6 +33,7 @@ impl AuthenticatedClient {
     }
 }
 
+/// The claims of a client's signed assertion (RFC 7523 section 3).
 #[derive(Deserialize)]
 struct ClientAssertionClaims {
     iss: String,

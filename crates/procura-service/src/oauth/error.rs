@@ -38,7 +38,7 @@ impl OAuthError {
         }
     }
 
-    /// With further members in its body.
+    /// The same error, with further members in its body.
     pub(super) fn with(self, members: Value) -> Self {
         Self { members: members.as_object().cloned().unwrap_or_default(), ..self }
     }

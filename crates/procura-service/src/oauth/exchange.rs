@@ -22,7 +22,8 @@ impl TokenEndpoint {
                 url.origin().ascii_serialization() == self.urls.origin() && url.fragment().is_none()
             })
         };
-        // RFC 8693 section 2.2.2. A proof's own audience is the verifier's id.
+        // Any other target is `invalid_target` (RFC 8693 section 2.2.2). A proof's own audience is the verifier's id,
+        // so that counts too.
         let is_us = |named: &str| is_ours(named) || named == self.proofs.verifier.client_id;
         if !params.all("resource").all(is_ours) || !params.all("audience").all(is_us) {
             return Err(OAuthError::new(

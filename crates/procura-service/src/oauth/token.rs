@@ -112,7 +112,8 @@ impl Tokens {
         if let Err(error) = stored.redeem(key, now) {
             return Err(self.reject(tx, &stored, error).await);
         }
-        // RFC 6749 sections 3.3 and 6. Some clients repeat what they first asked for, of which they got only part.
+        // A refresh may narrow the scopes (RFC 6749 sections 3.3 and 6). Some clients repeat all that they first asked
+        // for, so scopes that were not granted are dropped and not refused.
         let granted = &stored.family.scopes;
         let scopes = named_scopes(self.registry.catalog(), request.params)?
             .map_or_else(|| granted.clone(), |named| named.intersection(granted));
