@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::back_office::BackOfficeClient;
-use crate::page::{self, MessagePage};
+use crate::page::{self, SandboxMessagePage};
 
 pub(crate) const PATH: &str = "/app";
 
@@ -125,6 +125,6 @@ impl App {
             "approved" | "performing" | "unknown" => "On its way",
             _ => "Not done",
         };
-        Ok(page::respond(StatusCode::OK, &MessagePage { title, text: summary }))
+        Ok(page::respond(StatusCode::OK, &SandboxMessagePage { title, text: summary }))
     }
 }

@@ -10,7 +10,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'n
 
 #[derive(Template)]
 #[template(path = "message.html")]
-pub(crate) struct MessagePage {
+pub(crate) struct SandboxMessagePage {
     pub(crate) title: &'static str,
     pub(crate) text: String,
 }
@@ -22,5 +22,8 @@ pub(crate) fn respond(status: StatusCode, page: &impl Template) -> Response {
 }
 
 pub(crate) fn problem(cause: anyhow::Error) -> Response {
-    respond(StatusCode::BAD_REQUEST, &MessagePage { title: "That was not done", text: cause.to_string() })
+    respond(
+        StatusCode::BAD_REQUEST,
+        &SandboxMessagePage { title: "That was not done", text: cause.to_string() },
+    )
 }

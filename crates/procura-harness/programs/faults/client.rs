@@ -9,7 +9,7 @@ use procura_sandbox::browser::{Browser, Form};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::history::{ClientHistory, GrantHistory, GrantIndex, ObservedCall, REFRESH, ReportedOutcome};
+use crate::history::{ClientHistory, GrantIndex, ObservedCall, ObservedGrant, REFRESH, ReportedOutcome};
 use crate::wait::{lock, sleep_millis};
 
 const SCOPES: &str = "accounts:read payments:write documents:write";
@@ -103,7 +103,7 @@ impl SimulatedCustomer {
         let client_id = agent.client_id.clone();
         history.grant_histories.insert(
             grant_index,
-            GrantHistory { customer: self.number, client_id, day_cents, budget_cents: None, ended: None },
+            ObservedGrant { customer: self.number, client_id, day_cents, budget_cents: None, ended: None },
         );
         Ok(ConnectedAgent { customer: self.clone(), agent, grant_index })
     }
@@ -211,7 +211,7 @@ impl ConnectedAgent {
         lock(&self.customer.history).calls.push(call);
     }
 
-    pub(crate) fn update_history(&self, change: impl FnOnce(&mut GrantHistory)) {
+    pub(crate) fn update_history(&self, change: impl FnOnce(&mut ObservedGrant)) {
         lock(&self.customer.history).grant_histories.get_mut(&self.grant_index).map(change);
     }
 

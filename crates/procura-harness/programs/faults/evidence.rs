@@ -71,14 +71,14 @@ pub(crate) struct OperationRecords {
 /// The terms of a payment or a mandate, and what approved them.
 #[derive(Clone)]
 pub(crate) struct ApprovedTerms {
-    pub(crate) by: ApprovedBy,
+    pub(crate) by: ApprovalSource,
     pub(crate) payment: Option<Payment>,
     /// The lines that were in the bank's own words.
     pub(crate) shown: String,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum ApprovedBy {
+pub(crate) enum ApprovalSource {
     /// The signature verifies under the key in the customer's own authenticator.
     Passkey,
     Mandate(String),
@@ -266,7 +266,7 @@ impl RecordSummary {
 
 impl OperationRecords {
     fn apply_event(&mut self, event: Event, party: &RelyingParty, passkey: Option<&Passkey>) {
-        let mut approve = |revision: Digest, by: ApprovedBy| {
+        let mut approve = |revision: Digest, by: ApprovalSource| {
             if self.attempts.is_empty() {
                 self.approved = self.revisions.get(&revision).map(|claims| {
                     let lines = claims.shown.iter().filter(|line| !line.by_agent);
@@ -282,10 +282,10 @@ impl OperationRecords {
                     party.verify_assertion(&assertion, &key.credential, &revision).is_ok()
                 }) =>
             {
-                approve(revision, ApprovedBy::Passkey)
+                approve(revision, ApprovalSource::Passkey)
             }
             Event::Mandated { revision, mandate, .. } => {
-                approve(revision, ApprovedBy::Mandate(mandate.to_string()))
+                approve(revision, ApprovalSource::Mandate(mandate.to_string()))
             }
             Event::Revision { jws, .. } => {
                 self.revisions

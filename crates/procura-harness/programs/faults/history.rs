@@ -14,7 +14,7 @@ pub(crate) type WantedPaymentIndex = usize;
 /// Everything that the clients noted during a run.
 #[derive(Clone, Default)]
 pub(crate) struct ClientHistory {
-    pub(crate) grant_histories: BTreeMap<GrantIndex, GrantHistory>,
+    pub(crate) grant_histories: BTreeMap<GrantIndex, ObservedGrant>,
     pub(crate) calls: Vec<ObservedCall>,
     pub(crate) wanted_payments: Vec<WantedPayment>,
     /// The requests by their memos, of which no two are the same.
@@ -34,7 +34,7 @@ pub(crate) struct ClientHistory {
 
 /// One grant, from its sign-in to its disconnect.
 #[derive(Clone)]
-pub(crate) struct GrantHistory {
+pub(crate) struct ObservedGrant {
     pub(crate) customer: u32,
     pub(crate) client_id: String,
     pub(crate) day_cents: i64,

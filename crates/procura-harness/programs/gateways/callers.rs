@@ -186,12 +186,12 @@ impl LoadClient for Refresher {
 
     fn accepts(&mut self, body: &str) -> bool {
         #[derive(serde::Deserialize)]
-        struct TokenReply {
+        struct IssuedTokenPair {
             access_token: String,
             #[serde(default)]
             refresh_token: String,
         }
-        let Ok(TokenReply { access_token, refresh_token: next }) = serde_json::from_str(body) else {
+        let Ok(IssuedTokenPair { access_token, refresh_token: next }) = serde_json::from_str(body) else {
             return false;
         };
         !access_token.is_empty()

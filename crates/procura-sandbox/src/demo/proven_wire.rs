@@ -27,10 +27,10 @@ impl<W: Write> Demo<'_, W> {
             .context("a stranger's credential was taken")?;
         self.print_line(&format!("Somebody else's valid credential: refused, {code}."))?;
         let token = self.show_credential(&asked, CUSTOMER).await?;
-        let life =
+        let lifetime =
             token.body.get("expires_in").with_context(|| format!("the proof was refused: {}", token.body))?;
         self.print_line(&format!(
-            "The customer's own, encrypted to the bank: a verification token for {life} seconds."
+            "The customer's own, encrypted to the bank: a verification token for {lifetime} seconds."
         ))?;
 
         let offer = self

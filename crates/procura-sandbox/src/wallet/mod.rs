@@ -22,7 +22,7 @@ use procura_service::clock::Clock;
 use serde_json::{Value, json};
 
 use self::issuer::Issuer;
-use self::request::{PROTOCOL, PresentationRequest};
+use self::request::{PROTOCOL, VerifierRequest};
 
 const STATUS_PATH: &str = "/issuer/status";
 
@@ -71,7 +71,7 @@ impl Wallet {
 
     /// Answers an x401 payload's `credential_requirements` with a Credential Result, as a remote handler does.
     pub fn present(&self, credential_requirements: &Value, person: &CredentialHolder) -> Result<Value> {
-        self.answer(&PresentationRequest::read(credential_requirements, self.clock.now())?, person)
+        self.answer(&VerifierRequest::read(credential_requirements, self.clock.now())?, person)
     }
 
     /// Marks every credential of this person as revoked, until the sandbox stops.
@@ -87,7 +87,7 @@ impl Wallet {
             .with_state(self.clone())
     }
 
-    fn answer(&self, request: &PresentationRequest, person: &CredentialHolder) -> Result<Value> {
+    fn answer(&self, request: &VerifierRequest, person: &CredentialHolder) -> Result<Value> {
         let now = self.clock.now();
         let holder = SigningKey::generate()?;
         let choice = request.choose()?;

@@ -13,7 +13,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use super::issuer::CLAIMS;
-use super::request::PresentationRequest;
+use super::request::VerifierRequest;
 use super::{CUSTOMERS, CredentialHolder, Wallet};
 
 #[derive(Deserialize)]
@@ -53,7 +53,7 @@ fn offer(wallet: &Wallet, payload: &str) -> Result<SharingOffer> {
         .and_then(|json| serde_json::from_slice(&json).ok())
         .context("it is not an x401 payload with a return_uri")?;
     ensure!(is_loopback(&return_uri), "this wallet answers only sites on this computer");
-    let request = PresentationRequest::read(&credential_requirements, wallet.clock.now())?;
+    let request = VerifierRequest::read(&credential_requirements, wallet.clock.now())?;
     let chosen = request.choose()?.claims;
     let result = |id: &'static str| {
         let person = CredentialHolder::of(id).context("there is no such customer")?;

@@ -14,7 +14,7 @@ use super::issuer::{CLAIMS, VCT};
 pub(super) const PROTOCOL: &str = "openid4vp-v1-signed";
 
 #[derive(Deserialize)]
-pub(super) struct PresentationRequest {
+pub(super) struct VerifierRequest {
     pub(super) client_id: String,
     pub(super) nonce: String,
     pub(super) response_mode: String,
@@ -59,7 +59,7 @@ pub(super) struct CredentialMatch<'a> {
     pub(super) claims: Vec<&'static str>,
 }
 
-impl PresentationRequest {
+impl VerifierRequest {
     /// Checks that the request is whole. The wallet has no list of verifiers, so it answers any.
     pub(super) fn read(credential_requirements: &Value, now: Timestamp) -> Result<Self> {
         let entries = credential_requirements.pointer("/digital/requests").and_then(Value::as_array);

@@ -7,7 +7,7 @@ use procura_rules::operation::OperationStatus;
 
 use super::{AuditFinding, sums};
 use crate::client::PAYMENT_LIMIT_CENTS;
-use crate::evidence::{ApprovedBy, ApprovedTerms, Evidence};
+use crate::evidence::{ApprovalSource, ApprovedTerms, Evidence};
 use crate::history::{GrantIndex, PaymentRequest, WantedPayment};
 use crate::load::MANDATED_CENTS;
 use crate::mock_bank::LedgerPayment;
@@ -43,13 +43,15 @@ impl Evidence {
     fn signed_by_customer(&self, paid: &LedgerPayment) -> Option<&ApprovedTerms> {
         let own = self.approved(&paid.key)?;
         match &own.by {
-            ApprovedBy::Passkey => Some(own),
-            ApprovedBy::Mandate(id) => self.approved(id).filter(|mandate| mandate.by == ApprovedBy::Passkey),
+            ApprovalSource::Passkey => Some(own),
+            ApprovalSource::Mandate(id) => {
+                self.approved(id).filter(|mandate| mandate.by == ApprovalSource::Passkey)
+            }
         }
     }
 
     fn is_mandated(&self, paid: &LedgerPayment) -> bool {
-        self.approved(&paid.key).is_some_and(|approved| approved.by != ApprovedBy::Passkey)
+        self.approved(&paid.key).is_some_and(|approved| approved.by != ApprovalSource::Passkey)
     }
 
     fn spending(&self) -> Vec<Spending<'_>> {
