@@ -45,7 +45,7 @@ pub struct Form {
     pub action: Url,
     /// The names and values that would be sent, in order.
     pub fields: Vec<(String, String)>,
-    /// Its `data-` attributes and its button's, which the page's script would act on.
+    /// The `data-` attributes of the form and its button, which the page's script would act on.
     pub data: BTreeMap<String, String>,
 }
 

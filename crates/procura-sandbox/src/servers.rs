@@ -79,7 +79,7 @@ impl Sandbox {
         Self::start_with(options, |api_key, clock| Bank::open(file, api_key, clock)).await
     }
 
-    /// As [`Self::start_bank`], with a bank that the caller makes.
+    /// Does what [`Self::start_bank`] does, with a bank that the caller makes from the API key and the clock.
     pub async fn start_with(
         options: SandboxOptions,
         bank: impl FnOnce(String, Clock) -> Result<Bank>,

@@ -46,7 +46,7 @@ fn amount(input: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// As each kind of id, and as text for a page.
+/// Parses the input as each kind of id, and cleans it as text for a page.
 fn word(input: &[u8]) -> Result<()> {
     fn read<T: Serialize + DeserializeOwned + PartialEq + Debug>(word: &str) {
         serde_json::from_value::<T>(Value::from(word)).inspect(round_trip).ok();

@@ -33,7 +33,7 @@ pub(crate) enum InjectedFault {
     BankDown,
     /// A payment is made and gets 504, and the bank's list lacks it for a while.
     BankLags,
-    /// By a status, by an error that has an id, and by an HTML page.
+    /// The bank refuses inside a 200: by a status, by an error that has an id, and by an HTML page.
     #[value(name = "bank-refuses-in-200")]
     BankRefusesIn200,
     /// A payment is made and gets 504. Its resend is rejected, and is listed first.

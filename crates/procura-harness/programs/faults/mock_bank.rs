@@ -67,7 +67,7 @@ pub(crate) struct QuotedTerms {
 pub(crate) struct PaymentOrder {
     pub(crate) account_id: String,
     pub(crate) payee: String,
-    /// In cents.
+    /// The amount, in cents.
     pub(crate) amount: i64,
     pub(crate) memo: String,
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::load::LoadClient;
 
-/// With the payment, the catalog has 50 actions.
+/// The number of read actions. Together with the payment, they make a catalog of 50.
 pub(crate) const READS: u16 = 49;
 const MCP: &str = "content-type: application/json\r\naccept: application/json, text/event-stream\r\n\
                    mcp-protocol-version: 2025-11-25\r\n";

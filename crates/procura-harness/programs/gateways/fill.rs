@@ -16,7 +16,7 @@ use serde_json::json;
 const RECORDS_A_GRANT: usize = 10;
 const GRANTS_AT_ONCE: usize = 250;
 
-/// Each copy has a sign-in, a token, and ten records of a read.
+/// Adds `count` copies of one customer's grant. Each has a sign-in, a token, and ten records of a read.
 pub(crate) async fn copy(
     database: &Database,
     sandbox: &Sandbox,

@@ -33,16 +33,16 @@ use crate::targets::BenchTarget;
 struct BenchArgs {
     /// All of them, unless some are named
     targets: Vec<BenchTarget>,
-    /// Of load on each case, in each round
+    /// Seconds of load on each case, in each round
     #[arg(long, default_value_t = 3)]
     seconds: u64,
     /// A case's figures are those of its median round, and its memory the most of any
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// That are in use. `scale` has a thousand times as many in its larger store
+    /// How many grants are in use. `scale` has a thousand times as many in its larger store
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     grants: u32,
-    /// Of load for `memory`. With fewer than 2, flatness is not judged
+    /// Minutes of load for `memory`. With fewer than 2, flatness is not judged
     #[arg(long, default_value_t = 10)]
     minutes: u32,
     /// Draws the README's chart there, from `read` and `session`

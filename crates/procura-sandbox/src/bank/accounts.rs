@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Bank, BankError, BankState, CURRENCY, passes};
 
-/// For one owner.
+/// The most accounts that one owner can have.
 const MAX_ACCOUNTS: usize = 10;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub(super) struct Account {
     name: String,
     kind: String,
     status: String,
-    /// In minor units.
+    /// The balance, in minor units.
     pub(super) balance: i64,
     currency: String,
     risk_score: u8,

@@ -40,7 +40,7 @@ pub(super) struct ReceivedDocument {
     condition_id: Option<String>,
     media_type: String,
     bytes: usize,
-    /// In hex.
+    /// The file's SHA-256, in hex.
     sha256: String,
     status: DocumentStatus,
     idempotency_key: Option<String>,
@@ -52,7 +52,7 @@ struct DocumentUpload {
     request_id: Option<String>,
     condition_id: Option<String>,
     media_type: String,
-    /// In base64.
+    /// The file, in base64.
     data: String,
 }
 

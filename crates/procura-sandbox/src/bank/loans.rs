@@ -57,7 +57,7 @@ pub(super) struct Condition {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct LockedRate {
     pub(super) rate: Percent,
-    /// Its last day.
+    /// The last day on which the lock holds.
     pub(super) locked_until: Date,
 }
 

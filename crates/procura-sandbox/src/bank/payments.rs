@@ -25,12 +25,13 @@ pub(super) struct BankPayment {
     idempotency_key: Option<String>,
 }
 
+/// The body of a request to pay.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewPayment {
     pub(super) account_id: String,
     pub(super) payee: String,
-    /// In minor units. A negative amount pulls funds from the payee.
+    /// The amount in minor units. A negative amount pulls funds from the payee.
     pub(super) amount: i64,
     pub(super) currency: String,
     pub(super) rail: Rail,

@@ -15,7 +15,7 @@ pub(super) struct PaymentPlan {
     id: String,
     account_id: String,
     payee: String,
-    /// Of one instalment.
+    /// The amount of one instalment.
     amount: i64,
     currency: String,
     instalments: u8,

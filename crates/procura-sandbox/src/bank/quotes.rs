@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Bank, BankError, BankState, CURRENCY};
 
-/// In minor units, as are all fees.
+/// The fee for a wire in a new bank. All fees are in minor units.
 pub(super) const WIRE_FEE: u32 = 2500;
 
 #[derive(Clone, Copy, Deserialize)]

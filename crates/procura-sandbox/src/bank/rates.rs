@@ -17,7 +17,7 @@ pub(super) const OPENING_RATE: Percent = Percent(6_125);
 pub(super) const LOCKS: [(u8, Percent); 3] = [(30, Percent(125)), (45, Percent(250)), (60, Percent(375))];
 pub(super) const EXTENSIONS: [(u8, Percent); 3] = [(7, Percent(100)), (15, Percent(200)), (30, Percent(400))];
 
-/// In thousandths of one percent, and written like `"6.125"`.
+/// A rate in thousandths of one percent. JSON has it as a string, like `"6.125"`.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(super) struct Percent(u32);

@@ -14,7 +14,7 @@ const MAX_LIMIT: usize = 100;
 pub(super) struct Transaction {
     id: String,
     pub(super) account_id: String,
-    /// In minor units; negative when money left the account.
+    /// The amount in minor units, which is negative when money left the account.
     pub(super) amount: i64,
     currency: String,
     description: String,

@@ -74,7 +74,7 @@ pub(super) fn reversals_show(evidence: &Evidence) -> AuditFinding {
         .filter(|received| received.was_disrupted)
         .filter_map(|received| received.trace)
         .collect();
-    // Where the bank was down or too slow for the question, the gateway can only say what it heard last.
+    // Where the bank was down or too slow for the question, the gateway can only repeat the last status.
     let could_ask = |call: &ObservedCall| {
         !disrupted.contains(&call.trace) && call.during.end - call.during.start < BANK_TIMEOUT
     };
@@ -93,7 +93,7 @@ pub(super) fn reversals_show(evidence: &Evidence) -> AuditFinding {
         }
         if !is_right {
             breaches
-                .push(format!("the ledger has the reversal {reversal:?}, and the agent heard {report:?}"));
+                .push(format!("the ledger has the reversal {reversal:?}, and the agent was told {report:?}"));
         }
     }
     let reversed = evidence.ledger.iter().filter(|paid| !paid.is_in_effect()).count();

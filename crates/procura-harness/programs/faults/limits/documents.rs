@@ -17,7 +17,7 @@ pub(super) const CERTIFICATE: &str = "site.pem";
 
 pub(super) struct AgentSite {
     origin: String,
-    /// Its documents are within the limits.
+    /// An agent on this site whose documents are within the limits.
     pub(super) agent: SandboxAgent,
 }
 

@@ -174,7 +174,7 @@ fn signed_out(agent: &SandboxAgent) -> Result<RequestBuilder> {
     Ok(agent.post("/api/list_products").json(&json!({})))
 }
 
-/// Each flood has an address of its own.
+/// Floods each limit on one address. Each flood comes from a loopback address of its own.
 pub(super) async fn of_an_address(
     table: &mut ResultTable,
     quiet: &ConnectedAgent,
