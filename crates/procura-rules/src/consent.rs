@@ -76,11 +76,11 @@ impl ConsentOffer {
         customer: &CustomerProfile,
         agent: Agent,
         asked: &Scopes,
-        held: Option<&Grant>,
+        current: Option<&Grant>,
         now: Timestamp,
     ) -> Self {
         let (trust, on_offer) = (rules.trust(&agent, now), rules.offered_scopes(&agent, now));
-        let shown = held.map_or_else(|| asked.clone(), |grant| asked.union(&grant.scopes));
+        let shown = current.map_or_else(|| asked.clone(), |grant| asked.union(&grant.scopes));
         let mut moves_money = false;
         let mut scopes = Vec::new();
         for (scope, info) in rules.catalog.scopes().filter(|(scope, _)| shown.contains(scope)) {
@@ -121,10 +121,10 @@ impl ConsentOffer {
         &self,
         rules: &Rules,
         purpose: &str,
-        held: Option<&Grant>,
+        current: Option<&Grant>,
         now: Timestamp,
     ) -> ConsentChoices {
-        let was_refused = |scope: &Scope| held.is_some_and(|grant| grant.refused.contains(scope));
+        let was_refused = |scope: &Scope| current.is_some_and(|grant| grant.refused.contains(scope));
         let covers_rest = |grant: &Grant| {
             DURATIONS
                 .into_iter()
@@ -132,10 +132,10 @@ impl ConsentOffer {
                 .find(|days| grant.expires_at <= now + DAY * i32::from(*days))
         };
         let limits =
-            held.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested).within(self.ceiling);
+            current.and_then(|grant| grant.limits).unwrap_or(rules.limits.suggested).within(self.ceiling);
         ConsentChoices {
             purpose: text::line(
-                held.filter(|grant| !grant.by_password()).map_or(purpose, |grant| &grant.purpose),
+                current.filter(|grant| !grant.by_password()).map_or(purpose, |grant| &grant.purpose),
                 MAX_PURPOSE_CHARS,
             ),
             scopes: self
@@ -144,7 +144,7 @@ impl ConsentOffer {
                 .filter(|scope| !was_refused(scope))
                 .map(Scope::to_string)
                 .collect(),
-            accounts: held
+            accounts: current
                 .map_or(&self.accounts, |grant| &grant.accounts)
                 .keys()
                 .map(AccountId::to_string)
@@ -152,27 +152,27 @@ impl ConsentOffer {
             payment_limit: limits.payment.grouped(),
             day_limit: limits.day.grouped(),
             month_limit: limits.month.grouped(),
-            days: held.and_then(covers_rest).unwrap_or(DEFAULT_DAYS).to_string(),
+            days: current.and_then(covers_rest).unwrap_or(DEFAULT_DAYS).to_string(),
         }
     }
 
     /// Fails with a sentence for the customer. Whatever was not on offer is left out.
     pub fn accept(&self, rules: &Rules, choices: &ConsentChoices) -> Result<Consent, String> {
-        let ticked = |ticks: &[String], name: &str| ticks.iter().any(|tick| tick == name);
+        let is_ticked = |ticks: &[String], name: &str| ticks.iter().any(|tick| tick == name);
         let scopes: Scopes =
-            self.grantable().iter().filter(|s| ticked(&choices.scopes, s.as_str())).cloned().collect();
+            self.grantable().iter().filter(|s| is_ticked(&choices.scopes, s.as_str())).cloned().collect();
         if scopes.is_empty() {
             return Err("Tick at least one thing that the agent may do, or choose Deny.".to_owned());
         }
         let mut accounts = self.accounts.clone();
-        accounts.retain(|id, _| ticked(&choices.accounts, id.as_str()));
+        accounts.retain(|id, _| is_ticked(&choices.accounts, id.as_str()));
         let moves_money =
             scopes.iter().any(|scope| rules.catalog.scope(scope).is_some_and(|info| info.moves_money));
         let limits = match self.ceiling.filter(|_| moves_money) {
             Some(ceiling) => Some(Limits {
-                payment: limit(&choices.payment_limit, ceiling.payment, "one payment")?,
-                day: limit(&choices.day_limit, ceiling.day, "24 hours")?,
-                month: limit(&choices.month_limit, ceiling.month, "30 days")?,
+                payment: parse_limit(&choices.payment_limit, ceiling.payment, "one payment")?,
+                day: parse_limit(&choices.day_limit, ceiling.day, "24 hours")?,
+                month: parse_limit(&choices.month_limit, ceiling.month, "30 days")?,
             }),
             None => None,
         };
@@ -186,7 +186,7 @@ impl ConsentOffer {
     }
 }
 
-fn limit(typed: &str, ceiling: Money, period: &str) -> Result<Money, String> {
+fn parse_limit(typed: &str, ceiling: Money, period: &str) -> Result<Money, String> {
     match Money::typed(typed, ceiling.currency()) {
         Ok(limit) if limit.minor_units() <= ceiling.minor_units() => Ok(limit),
         Ok(_) => Err(format!("The limit for {period} can be {ceiling} at most.")),

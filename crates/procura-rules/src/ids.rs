@@ -73,18 +73,18 @@ random_identifier!(PackageId, "package_");
 identifier!(
     /// The customer, as the bank's login names them.
     CustomerId,
-    |text| is_foreign(text, 255),
+    |text| is_external_id(text, 255),
     "a customer id has 1 to 255 characters and no control characters"
 );
 identifier!(
     AccountId,
-    |text| is_foreign(text, 255),
+    |text| is_external_id(text, 255),
     "an account id has 1 to 255 characters and no control characters"
 );
 identifier!(
     /// An agent's OAuth `client_id`.
     ClientId,
-    |text| is_foreign(text, 512),
+    |text| is_external_id(text, 512),
     "a client id has 1 to 512 characters and no control characters"
 );
 identifier!(
@@ -133,7 +133,7 @@ fn is_random(text: &str, prefix: &str) -> bool {
         .is_some_and(|rest| rest.len() == 32 && rest.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
-fn is_foreign(text: &str, max_bytes: usize) -> bool {
+fn is_external_id(text: &str, max_bytes: usize) -> bool {
     (1..=max_bytes).contains(&text.len()) && !text.contains(char::is_control)
 }
 

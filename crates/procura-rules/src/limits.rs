@@ -135,8 +135,8 @@ mod tests {
             (spent(0, 0), spent(950, 950), 51, false),
             (spent(0, 0), spent(0, 2000), 1, false),
         ] {
-            let verdict = policy.check(Some(granted), None, SpendingTotals { agent, customer }, usd(debit));
-            assert_eq!(verdict.is_ok(), allowed, "{agent:?} {customer:?} {debit}");
+            let result = policy.check(Some(granted), None, SpendingTotals { agent, customer }, usd(debit));
+            assert_eq!(result.is_ok(), allowed, "{agent:?} {customer:?} {debit}");
         }
         assert!(policy.check(None, None, SpendingTotals::default(), usd(1)).is_err());
         assert!(policy.check(Some(customer), Some(granted), SpendingTotals::default(), usd(201)).is_err());

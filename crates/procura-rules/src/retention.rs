@@ -31,15 +31,15 @@ impl TryFrom<String> for RetentionPeriod {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let keep = text
+        let period = text
             .parse()
             .map(Self)
             .map_err(|_| "this is not a length of time. Write it like \"5y\", \"18mo\" or \"90d\"")?;
-        match keep.days() {
+        match period.days() {
             ..30 => Err(
                 "no record may go in under 30 days. Write \"30d\" or more; months are \"mo\", since \"m\" is minutes",
             ),
-            _ => Ok(keep),
+            _ => Ok(period),
         }
     }
 }
@@ -66,10 +66,10 @@ impl Default for RetentionPolicy {
 }
 
 impl RetentionPolicy {
-    pub fn review(&self, review: &mut MistakeCollector<'_>) {
+    pub fn review(&self, mistakes: &mut MistakeCollector<'_>) {
         if self.identification.days() < self.approvals.days() {
             let fix = "Keep `identification` for as long as `approvals`, or longer";
-            review.report(
+            mistakes.report(
                 &self.identification,
                 "an approval would outlast the identity proof that it rests on",
                 fix,
@@ -125,7 +125,7 @@ pub struct RetentionScan<'p> {
 
 #[derive(Debug, Default)]
 struct OperationGroup {
-    lot: ErasureBatch,
+    batch: ErasureBatch,
     proofs: BTreeSet<Digest>,
     until: Timestamp,
 }
@@ -158,7 +158,7 @@ impl<'p> RetentionScan<'p> {
     /// Takes the next record that has a body. True if it is a call that may go at once.
     pub fn add_record(&mut self, number: i64, entry: &RecordEntry) -> bool {
         let class = entry.event.kind().class();
-        let is_lasting = matches!(&entry.event, Event::Staff(deed) if deed.is_lasting());
+        let is_lasting = matches!(&entry.event, Event::Staff(action) if action.is_lasting());
         let until =
             self.policy.keeps_until(if is_lasting { RecordClass::Authority } else { class }, entry.at);
         match (class, &entry.event, entry.event.operation()) {
@@ -173,14 +173,14 @@ impl<'p> RetentionScan<'p> {
             }
             (_, event, Some(id)) => {
                 let group = self.groups.entry(id.clone()).or_default();
-                group.lot.numbers.insert(number);
+                group.batch.numbers.insert(number);
                 group.until = group.until.max(until);
                 match event {
                     Event::Attempt { proof, .. } => group.proofs.extend(proof),
                     Event::Mandated { mandate, .. } => self.mandate_of.push((id.clone(), mandate.clone())),
                     _ => {}
                 }
-                group.lot.operations.insert(id);
+                group.batch.operations.insert(id);
             }
             (_, _, None) => {}
         }
@@ -190,38 +190,40 @@ impl<'p> RetentionScan<'p> {
     /// `open` are the operations that may still change. `ended` is when the chain's authority ends, or did.
     pub fn plan(mut self, open: &BTreeSet<OperationId>, ended: Timestamp) -> ErasurePlan {
         for (payment, mandate) in self.mandate_of {
-            if let Some(OperationGroup { lot, proofs, until }) = self.groups.remove(&payment) {
+            if let Some(OperationGroup { batch, proofs, until }) = self.groups.remove(&payment) {
                 let group = self.groups.entry(mandate).or_default();
-                group.lot.numbers.extend(lot.numbers);
-                group.lot.operations.extend(lot.operations);
+                group.batch.numbers.extend(batch.numbers);
+                group.batch.operations.extend(batch.operations);
                 group.proofs.extend(proofs);
                 group.until = group.until.max(until);
             }
         }
-        let (going, staying): (Vec<_>, Vec<_>) = self
+        let (expired, kept_groups): (Vec<_>, Vec<_>) = self
             .groups
             .into_values()
-            .partition(|group| group.until <= self.now && group.lot.operations.is_disjoint(open));
-        let needed: BTreeSet<&Digest> = staying.iter().flat_map(|group| &group.proofs).collect();
-        let (old, fresh): (Vec<_>, Vec<_>) = self
+            .partition(|group| group.until <= self.now && group.batch.operations.is_disjoint(open));
+        let needed: BTreeSet<&Digest> = kept_groups.iter().flat_map(|group| &group.proofs).collect();
+        let (expired_identities, kept_identities): (Vec<_>, Vec<_>) = self
             .identities
             .iter()
             .partition(|(_, proof, until)| *until <= self.now && !needed.contains(proof));
         let identities = ErasureBatch {
-            numbers: old.into_iter().map(|&(number, ..)| number).collect(),
+            numbers: expired_identities.into_iter().map(|&(number, ..)| number).collect(),
             ..ErasureBatch::default()
         };
 
         let kept = self.kept_calls
-            + (fresh.len() + staying.iter().map(|group| group.lot.numbers.len()).sum::<usize>()) as u64;
+            + (kept_identities.len()
+                + kept_groups.iter().map(|group| group.batch.numbers.len()).sum::<usize>())
+                as u64;
         let is_over = kept == 0
             && self.authority_until.max(self.policy.keeps_until(RecordClass::Authority, ended)) <= self.now;
         ErasurePlan {
-            batches: going
+            batches: expired
                 .into_iter()
-                .map(|group| group.lot)
+                .map(|group| group.batch)
                 .chain([identities])
-                .filter(|lot| !lot.numbers.is_empty())
+                .filter(|batch| !batch.numbers.is_empty())
                 .collect(),
             kept,
             authority_count: self.authority.len() as u64,

@@ -61,7 +61,7 @@ impl PapSession {
     /// Starts or continues the session for a request. `grant` is that of its access token.
     pub fn resume(
         &self,
-        kept: Option<&SessionState>,
+        stored: Option<&SessionState>,
         grant: Option<&Grant>,
     ) -> Result<SessionState, Refusal> {
         // PAP 5.3, step 3.
@@ -69,11 +69,11 @@ impl PapSession {
             return Err(invalid("is from another client than the access token was issued to"));
         }
         // PAP 5.2.
-        if kept.is_some_and(|kept| kept.agent_id != self.agent_id) {
+        if stored.is_some_and(|stored| stored.agent_id != self.agent_id) {
             return Err(invalid("changes its session's agent_id"));
         }
         let (before, now) =
-            (kept.and_then(|kept| kept.customer.as_ref()), grant.map(|grant| &grant.customer));
+            (stored.and_then(|stored| stored.customer.as_ref()), grant.map(|grant| &grant.customer));
         // PAP 5.4.
         if before.zip(now).is_some_and(|(before, now)| before != now) {
             return Err(Refusal::new(
@@ -81,7 +81,7 @@ impl PapSession {
                 "This session has used another account. Start one with a new sid.",
             ));
         }
-        let grant = grant.map(|grant| &grant.id).or(kept.and_then(|kept| kept.grant.as_ref())).cloned();
+        let grant = grant.map(|grant| &grant.id).or(stored.and_then(|stored| stored.grant.as_ref())).cloned();
         Ok(SessionState { agent_id: self.agent_id.clone(), customer: before.or(now).cloned(), grant })
     }
 }

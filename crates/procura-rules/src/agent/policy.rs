@@ -50,8 +50,8 @@ impl TryFrom<Value> for GrantableScopes {
 }
 
 impl From<GrantableScopes> for String {
-    fn from(offer: GrantableScopes) -> Self {
-        offer.to_string()
+    fn from(scopes: GrantableScopes) -> Self {
+        scopes.to_string()
     }
 }
 
@@ -116,9 +116,12 @@ impl AgentPolicy {
         }
     }
 
-    pub fn review(&self, catalog: &Catalog, review: &mut MistakeCollector<'_>) {
-        for offer in [&self.anonymous, &self.domain, &self.verified] {
-            offer.mistakes(catalog).into_iter().for_each(|(problem, fix)| review.report(offer, problem, fix));
+    pub fn review(&self, catalog: &Catalog, mistakes: &mut MistakeCollector<'_>) {
+        for scopes in [&self.anonymous, &self.domain, &self.verified] {
+            scopes
+                .mistakes(catalog)
+                .into_iter()
+                .for_each(|(problem, fix)| mistakes.report(scopes, problem, fix));
         }
     }
 }

@@ -133,7 +133,7 @@ impl<'r> Subject<'r> {
         }
         let values = SlotValues::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
         let sharing = facts.sharing(self.rules, &self.grant);
-        let topic = self.rules.catalog.topic_of_lookup(lookup);
+        let topic = self.rules.catalog.subject_of_lookup(lookup);
         let what = format!("lookups.{name}");
         // Each owner is asked alone, since one of them not having it says nothing of the others.
         let owners = facts.customer.owners();
@@ -173,7 +173,7 @@ impl<'r> Subject<'r> {
         require(bank, &what, &reply, terms().chain(&quote.expires))?;
 
         // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
-        let topic = self.rules.catalog.topic_of_quote(self.action, quote);
+        let topic = self.rules.catalog.subject_of_quote(self.action, quote);
         let mut shared = reply.clone();
         if !facts.sharing(self.rules, &self.grant).prune_read(bank, &what, &topic, 0, &mut shared)
             || terms().any(|field| field.get(&shared) != field.get(&reply))

@@ -65,7 +65,7 @@ impl ReadQuery<'_> {
             return Ok(pages);
         };
         let sharing = facts.sharing(self.rules, grant);
-        let topic = self.rules.catalog.topic_of_read(self.action);
+        let topic = self.rules.catalog.subject_of_read(self.action);
         let had_pages = !pages.is_empty();
         pages.retain_mut(|page| sharing.keep_own(bank, self.name.as_str(), ownership, &topic, page));
         if had_pages && pages.is_empty() {

@@ -131,7 +131,7 @@ impl Action {
         else {
             return false;
         };
-        let is_aside = |argument: &Argument| {
+        let is_note = |argument: &Argument| {
             !argument.is_required()
                 && argument.ownership == Some(ArgumentOwnership::None)
                 && argument.is_free_text()
@@ -141,7 +141,7 @@ impl Action {
             self.quote.as_ref().is_some_and(|quote| quote.terms.keys().any(|term| term.as_str() != FEE));
         (quotes_payee || self.pays_own_account())
             && self.input.iter().all(|(name, argument)| {
-                [money.source.get(), money.payee.get()].contains(&name.get()) || is_aside(argument)
+                [money.source.get(), money.payee.get()].contains(&name.get()) || is_note(argument)
             })
     }
 

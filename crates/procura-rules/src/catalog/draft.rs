@@ -58,55 +58,61 @@ pub fn likely_state(status: &str) -> &'static str {
 type TomlNode<'a> = Spanned<DeValue<'a>>;
 
 /// Takes out what is switched off, and says how many actions that was.
-pub(super) fn settle(source: SourceFile<'_>, file: &mut DeTable<'_>) -> Result<usize, Mistakes> {
-    let mut review = MistakeCollector::of(source);
-    let (mut on, mut off) = (Vec::new(), Vec::new());
-    if let Some(actions) = table(file.get_mut("actions")) {
+pub(super) fn remove_disabled_actions(
+    source: SourceFile<'_>,
+    file: &mut DeTable<'_>,
+) -> Result<usize, Mistakes> {
+    let mut mistakes = MistakeCollector::of(source);
+    let (mut enabled_scopes, mut disabled_scopes) = (Vec::new(), Vec::new());
+    if let Some(actions) = as_table_mut(file.get_mut("actions")) {
         for (name, mut action) in std::mem::take(actions) {
-            let scope = at(&action, &["scope"]).and_then(text).map(str::to_owned);
-            if let Some(action) = table(Some(&mut action)) {
-                if !is_enabled(action, &mut review) {
-                    off.push(scope);
+            let scope = node_at(&action, &["scope"]).and_then(text).map(str::to_owned);
+            if let Some(action) = as_table_mut(Some(&mut action)) {
+                if !is_enabled(action, &mut mistakes) {
+                    disabled_scopes.push(scope);
                     continue;
                 }
-                questions(name.get_ref(), name.span().start, action, &mut review);
+                check_answers(name.get_ref(), name.span().start, action, &mut mistakes);
             }
-            on.push(scope);
+            enabled_scopes.push(scope);
             actions.insert(name, action);
         }
     }
     // A scope goes off with the last of its actions.
-    let used: BTreeSet<_> = on.iter().flatten().collect();
-    if let Some(scopes) = table(file.get_mut("scopes")) {
-        for idle in off.iter().flatten().filter(|scope| !used.contains(scope)) {
-            scopes.remove(idle.as_str());
+    let used: BTreeSet<_> = enabled_scopes.iter().flatten().collect();
+    if let Some(scopes) = as_table_mut(file.get_mut("scopes")) {
+        for unused in disabled_scopes.iter().flatten().filter(|scope| !used.contains(scope)) {
+            scopes.remove(unused.as_str());
         }
     }
 
     for (key, stand_in, fix) in SETTINGS {
-        match file.get_mut(*key).filter(|value| is_open(value)) {
-            Some(value) if on.is_empty() => *value.get_mut() = DeValue::String((*stand_in).into()),
-            Some(value) => review.report_at(value.span().start, format!("`{key}` is unanswered"), *fix),
+        match file.get_mut(*key).filter(|value| is_unanswered(value)) {
+            Some(value) if enabled_scopes.is_empty() => {
+                *value.get_mut() = DeValue::String((*stand_in).into())
+            }
+            Some(value) => mistakes.report_at(value.span().start, format!("`{key}` is unanswered"), *fix),
             None => {}
         }
     }
-    for lookup in ["profile", "accounts"].into_iter().filter(|_| !on.is_empty()) {
-        let route = file.get("customer").and_then(|customer| at(customer, &[lookup, "request", "route"]));
+    for lookup in ["profile", "accounts"].into_iter().filter(|_| !enabled_scopes.is_empty()) {
+        let route =
+            file.get("customer").and_then(|customer| node_at(customer, &[lookup, "request", "route"]));
         let is_drafted = |route: &&TomlNode<'_>| {
             text(route).is_some_and(|route| route.split('/').any(|part| part == UNANSWERED))
         };
         if let Some(route) = route.filter(is_drafted) {
             let fix = "Write the route and the fields of your own API";
-            review.report_at(route.span().start, format!("[customer.{lookup}] is unanswered"), fix);
+            mistakes.report_at(route.span().start, format!("[customer.{lookup}] is unanswered"), fix);
         }
     }
-    review.finish().map(|()| off.len())
+    mistakes.finish().map(|()| disabled_scopes.len())
 }
 
-fn is_enabled(action: &mut DeTable<'_>, review: &mut MistakeCollector<'_>) -> bool {
+fn is_enabled(action: &mut DeTable<'_>, mistakes: &mut MistakeCollector<'_>) -> bool {
     let Some(switch) = action.remove("enabled") else { return true };
     switch.get_ref().as_bool().unwrap_or_else(|| {
-        review.report_at(
+        mistakes.report_at(
             switch.span().start,
             "`enabled` is not a boolean",
             "Write true or false, with no quotes",
@@ -115,16 +121,16 @@ fn is_enabled(action: &mut DeTable<'_>, review: &mut MistakeCollector<'_>) -> bo
     })
 }
 
-fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut MistakeCollector<'_>) {
+fn check_answers(name: &str, start: usize, action: &mut DeTable<'_>, mistakes: &mut MistakeCollector<'_>) {
     // Deleting a question from a draft does not answer it.
     let is_imported = action.remove("imported").is_some();
     let is_public = action.get("ownership").and_then(text) == Some("public");
     let mut ask = |offset: usize, what: &str, fix: &str| {
-        review.report_at(offset, format!("`{name}` is switched on, but {what} is unanswered"), fix);
+        mistakes.report_at(offset, format!("`{name}` is switched on, but {what} is unanswered"), fix);
     };
     for (key, fix) in QUESTIONS {
         match action.get(*key) {
-            Some(answer) if is_open(answer) => ask(answer.span().start, &format!("its `{key}`"), fix),
+            Some(answer) if is_unanswered(answer) => ask(answer.span().start, &format!("its `{key}`"), fix),
             None if is_imported && !(is_public && *key == "scope") => {
                 ask(start, &format!("its `{key}`"), fix)
             }
@@ -132,21 +138,24 @@ fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut Mi
         }
     }
     let pays = action.get("money").is_some_and(|money| money.get_ref().is_table());
-    let is_own = |argument: &str| pays && [AMOUNT, CURRENCY].contains(&argument);
+    let is_added_by_gateway = |argument: &str| pays && [AMOUNT, CURRENCY].contains(&argument);
     for (argument, schema) in members(action.get("input")) {
-        if let Some(open) = at(schema, &["ownership"]).filter(|answer| is_open(answer)) {
+        if let Some(open) = node_at(schema, &["ownership"]).filter(|answer| is_unanswered(answer)) {
             let fix = "Write \"account\", { lookup = \"NAME\" }, \"bank\" if the bank's API checks it, or \"none\" if it \
                        is not an identifier. Or remove the argument";
-            let fix =
-                if is_own(argument) { "Remove this line: `money` adds that argument itself" } else { fix };
+            let fix = if is_added_by_gateway(argument) {
+                "Remove this line: `money` adds that argument itself"
+            } else {
+                fix
+            };
             ask(open.span().start, &format!("the `ownership` of `{argument}`"), fix);
         }
     }
-    let request = |part: &str| action.get("request").and_then(|request| at(request, &[part]));
-    for (header, open) in members(request("headers")).filter(|(_, value)| is_open(value)) {
+    let request = |part: &str| action.get("request").and_then(|request| node_at(request, &[part]));
+    for (header, open) in members(request("headers")).filter(|(_, value)| is_unanswered(value)) {
         ask(open.span().start, &format!("the header `{header}`"), "Write its value");
     }
-    if let Some(open) = request("body").filter(|body| is_open(body)) {
+    if let Some(open) = request("body").filter(|body| is_unanswered(body)) {
         ask(open.span().start, "its `body`", "Write the JSON body by hand, or leave the action off");
     }
     if action.get("money").and_then(text) == Some("none") {
@@ -154,7 +163,7 @@ fn questions(name: &str, start: usize, action: &mut DeTable<'_>, review: &mut Mi
     }
 }
 
-fn table<'n, 'a>(node: Option<&'n mut TomlNode<'a>>) -> Option<&'n mut DeTable<'a>> {
+fn as_table_mut<'n, 'a>(node: Option<&'n mut TomlNode<'a>>) -> Option<&'n mut DeTable<'a>> {
     if let DeValue::Table(table) = node?.get_mut() { Some(table) } else { None }
 }
 
@@ -163,7 +172,7 @@ fn members<'n, 'a>(node: Option<&'n TomlNode<'a>>) -> impl Iterator<Item = (&'n 
     table.into_iter().flatten().map(|(key, value)| (&**key.get_ref(), value))
 }
 
-fn at<'n, 'a>(node: &'n TomlNode<'a>, path: &[&str]) -> Option<&'n TomlNode<'a>> {
+fn node_at<'n, 'a>(node: &'n TomlNode<'a>, path: &[&str]) -> Option<&'n TomlNode<'a>> {
     path.iter().try_fold(node, |node, key| node.get_ref().as_table()?.get(*key))
 }
 
@@ -171,6 +180,6 @@ fn text<'n>(node: &'n TomlNode<'_>) -> Option<&'n str> {
     node.get_ref().as_str()
 }
 
-fn is_open(node: &TomlNode<'_>) -> bool {
+fn is_unanswered(node: &TomlNode<'_>) -> bool {
     text(node).is_some_and(|text| text.eq_ignore_ascii_case(UNANSWERED))
 }

@@ -50,8 +50,8 @@ impl TryFrom<String> for Field {
 /// As the catalog writes it.
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(place, step)| match step {
-            PathStep::Key(key) if place == 0 => f.write_str(key),
+        self.0.iter().enumerate().try_for_each(|(index, step)| match step {
+            PathStep::Key(key) if index == 0 => f.write_str(key),
             PathStep::Key(key) => write!(f, ".{key}"),
             PathStep::Each => f.write_str("[]"),
             PathStep::Row(row) => write!(f, "[{row}]"),

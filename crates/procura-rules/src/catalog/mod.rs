@@ -133,15 +133,17 @@ impl Catalog {
     /// `services` and `issuers` name those that the configuration declares.
     pub fn load(source: SourceFile<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let mut table = source.table()?;
-        let switched_off = draft::settle(source, table.get_mut())?;
+        let switched_off = draft::remove_disabled_actions(source, table.get_mut())?;
         let mut file: CatalogFile = source.read(table)?;
         file.customer.id_names = IdNames::of(&file);
-        let mut review = MistakeCollector::of(source);
-        review::catalog(&file, services, issuers, &mut review);
-        review.finish()?;
-        file.bar_unforeseen_lists();
-        let scopes =
-            file.scopes.iter().map(|(scope, declared)| (scope.get().clone(), file.sum_up(scope, declared)));
+        let mut mistakes = MistakeCollector::of(source);
+        review::check_catalog(&file, services, issuers, &mut mistakes);
+        mistakes.finish()?;
+        file.forbid_undeclared_lists();
+        let scopes = file
+            .scopes
+            .iter()
+            .map(|(scope, declared)| (scope.get().clone(), file.summarize_scope(scope, declared)));
         Ok(Self {
             scopes: scopes.collect(),
             tools: tool::all(&file),
@@ -226,16 +228,16 @@ impl Catalog {
         self.file.is_confined(action, request)
     }
 
-    pub(crate) fn topic_of_read(&self, action: &Action) -> ReplySubject {
-        self.file.topic_of_read(action)
+    pub(crate) fn subject_of_read(&self, action: &Action) -> ReplySubject {
+        self.file.subject_of_read(action)
     }
 
-    pub(crate) fn topic_of_quote(&self, action: &Action, quote: &QuoteRule) -> ReplySubject {
-        self.file.topic_of_quote(action, quote)
+    pub(crate) fn subject_of_quote(&self, action: &Action, quote: &QuoteRule) -> ReplySubject {
+        self.file.subject_of_quote(action, quote)
     }
 
-    pub(crate) fn topic_of_lookup(&self, lookup: &OwnershipLookup) -> ReplySubject {
-        self.file.topic_of_lookup(lookup)
+    pub(crate) fn subject_of_lookup(&self, lookup: &OwnershipLookup) -> ReplySubject {
+        self.file.subject_of_lookup(lookup)
     }
 
     pub(crate) fn customer(&self) -> &CustomerLookups {
@@ -256,7 +258,7 @@ impl Catalog {
 
 impl CatalogFile {
     /// The review sees only the lists that a `response` writes with `[]`. Any other shows only in a reply.
-    fn bar_unforeseen_lists(&mut self) {
+    fn forbid_undeclared_lists(&mut self) {
         let mut actions = std::mem::take(&mut self.actions);
         for action in actions.values_mut().filter(|action| !self.may_show_lists(action)) {
             action.response = Located::new(action.response.without_lists());
@@ -264,7 +266,7 @@ impl CatalogFile {
         self.actions = actions;
     }
 
-    fn sum_up(&self, scope: &Scope, declared: &DeclaredScope) -> ScopeInfo {
+    fn summarize_scope(&self, scope: &Scope, declared: &DeclaredScope) -> ScopeInfo {
         let actions = || self.actions.values().filter(|action| action.scope() == Some(scope));
         let changes = actions().map(Action::changes).max().unwrap_or(Effect::None);
         ScopeInfo {

@@ -191,7 +191,7 @@ impl CatalogFile {
         if names_one { of_lookup.or(of_list) } else { of_list.or(of_lookup) }
     }
 
-    pub(super) fn topic_of_read(&self, action: &Action) -> ReplySubject {
+    pub(super) fn subject_of_read(&self, action: &Action) -> ReplySubject {
         if self.is_confined(action, &action.request) {
             return ReplySubject::confined(action.spans_accounts);
         }
@@ -201,7 +201,7 @@ impl CatalogFile {
             .map_or(ReplySubject::Unknown, |field| ReplySubject::Party(filter.cloned().unwrap_or(field)))
     }
 
-    pub(super) fn topic_of_quote(&self, action: &Action, quote: &QuoteRule) -> ReplySubject {
+    pub(super) fn subject_of_quote(&self, action: &Action, quote: &QuoteRule) -> ReplySubject {
         if self.is_confined(action, &quote.request) {
             return ReplySubject::confined(action.spans_accounts);
         }
@@ -212,7 +212,7 @@ impl CatalogFile {
             .map_or(ReplySubject::Unknown, ReplySubject::Party)
     }
 
-    pub(super) fn topic_of_lookup(&self, lookup: &OwnershipLookup) -> ReplySubject {
+    pub(super) fn subject_of_lookup(&self, lookup: &OwnershipLookup) -> ReplySubject {
         if lookup.is_confined() {
             ReplySubject::confined(lookup.spans_accounts)
         } else if self.payee_lookups().any(|of_payee| std::ptr::eq(of_payee, lookup)) {

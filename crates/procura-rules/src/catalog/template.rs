@@ -153,8 +153,8 @@ impl Template {
                 current.push(piece.clone());
                 continue;
             };
-            for (place, part) in text.split('/').enumerate() {
-                segments.extend((place > 0).then(|| Self(std::mem::take(&mut current))));
+            for (index, part) in text.split('/').enumerate() {
+                segments.extend((index > 0).then(|| Self(std::mem::take(&mut current))));
                 current.extend((!part.is_empty()).then(|| TemplatePiece::Text(part.to_owned())));
             }
         }

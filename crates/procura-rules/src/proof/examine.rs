@@ -79,10 +79,10 @@ impl ProofChallenge {
         let kind = kind.ok_or(ProofFault::WrongType)?;
         let presentation = Presentation::parse(kind.format, compact)?;
 
-        let mut verdicts = requirement
+        let mut results = requirement
             .issuers(kind, &rules.issuers)
             .map(|issuer| (issuer, presentation.verify(&issuer.1.roots, binding, now)));
-        let found = verdicts.find(|(_, verdict)| !matches!(verdict, Err(CredentialError::UntrustedIssuer)));
+        let found = results.find(|(_, result)| !matches!(result, Err(CredentialError::UntrustedIssuer)));
         let (issuer, credential) = found.ok_or(ProofFault::UntrustedIssuer)?;
         let credential = credential?;
         if !credential.types.iter().any(|held| kind.types.contains(held)) {

@@ -141,11 +141,11 @@ impl Refusal {
         Self::new(Code::BankUnavailable, text)
     }
 
-    pub(crate) fn customer_approval_required(approval: ApprovalRequest, misfit: Option<&str>) -> Self {
+    pub(crate) fn customer_approval_required(approval: ApprovalRequest, mismatch: Option<&str>) -> Self {
         let text = "Nothing has been done yet. Show the customer the summary, and give them the link to approve \
                     it at the bank; only they can. The bank acts as soon as they do. Then call get_operation \
                     with the operation_id, or repeat this call unchanged, to learn the outcome.";
-        let why = misfit.map(|misfit| format!("No mandate covers this. {misfit} ")).unwrap_or_default();
+        let why = mismatch.map(|mismatch| format!("No mandate covers this. {mismatch} ")).unwrap_or_default();
         let warning = approval.warning.as_ref().map(|warning| format!("{warning} ")).unwrap_or_default();
         Self::new(Code::CustomerApprovalRequired, format!("{warning}{why}{text}"))
             .with(RefusalDetail::Approval(approval))

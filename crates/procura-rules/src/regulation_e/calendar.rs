@@ -97,7 +97,7 @@ impl TryFrom<Vec<toml::Value>> for Holidays {
         if values.len() > MAX_HOLIDAYS {
             return Err(format!("there are more than {MAX_HOLIDAYS} holidays. Remove those of past years"));
         }
-        let date = |(place, value): (usize, toml::Value)| {
+        let date = |(number, value): (usize, toml::Value)| {
             let text = match value {
                 toml::Value::String(text) => Some(text),
                 toml::Value::Datetime(date) => Some(date.to_string()),
@@ -105,7 +105,7 @@ impl TryFrom<Vec<toml::Value>> for Holidays {
             };
             match text.map(StatedTime::try_from) {
                 Some(Ok(StatedTime::Day(date))) => Ok(date),
-                _ => Err(format!("holiday {place} is not a date. Write it like \"2027-07-05\"")),
+                _ => Err(format!("holiday {number} is not a date. Write it like \"2027-07-05\"")),
             }
         };
         (1..).zip(values).map(date).collect::<Result<_, _>>().map(Self)
@@ -178,7 +178,7 @@ impl From<StatedTime> for String {
 }
 
 impl StatedTime {
-    pub(super) fn place(self, zone: Option<&BankTimeZone>) -> Result<CalendarTime, &'static str> {
+    pub(super) fn on_calendar(self, zone: Option<&BankTimeZone>) -> Result<CalendarTime, &'static str> {
         const OUT_OF_RANGE: &str = "the year is not between 1970 and 2999. Correct it";
         let (day, instant) = match (self, zone) {
             (Self::Day(day), _) => (day, None),

@@ -39,9 +39,9 @@ pub(super) struct CoveredTransfer<'a> {
 impl<'a> CheckedFacts<'a> {
     /// `None` if the regulation covers none of the transfers.
     pub(super) fn of(facts: &'a DisputeFacts, notes: &mut AnalysisNotes) -> Result<Option<Self>, FactsError> {
-        let notified = place(facts, "notified", facts.notified)?;
+        let notified = on_calendar(facts, "notified", facts.notified)?;
         let optional =
-            |member, moment: Option<StatedTime>| moment.map(|at| place(facts, member, at)).transpose();
+            |member, moment: Option<StatedTime>| moment.map(|at| on_calendar(facts, member, at)).transpose();
         let date = |member, moment| Ok::<_, FactsError>(optional(member, moment)?.map(|placed| placed.day));
         let since_notice = |member, moment| match optional(member, moment)? {
             Some(placed) if placed.is_before(notified) == Some(true) => {
@@ -66,7 +66,7 @@ impl<'a> CheckedFacts<'a> {
         let determined = since_notice("determined", facts.determined)?;
         let reversal_notified = since_notice("reversal_notified", facts.reversal_notified)?;
 
-        let transfers = covered(facts, notified, notes)?;
+        let transfers = covered_transfers(facts, notified, notes)?;
         let Some(first) = transfers.iter().min_by_key(|transfer| transfer.day) else { return Ok(None) };
         // 1005.6(b)(3) and 1005.11(b)(1)(i) count only from a statement on which the transfer appears.
         match statement_sent {
@@ -112,7 +112,7 @@ impl<'a> CheckedFacts<'a> {
     }
 }
 
-fn covered<'a>(
+fn covered_transfers<'a>(
     facts: &'a DisputeFacts,
     notified: CalendarTime,
     notes: &mut AnalysisNotes,
@@ -123,7 +123,7 @@ fn covered<'a>(
     }
     let (mut transfers, mut is_order_unknown) = (Vec::new(), false);
     for (index, transfer) in facts.transfers.iter().enumerate() {
-        let at = place(facts, &format!("transfers[{index}].date"), transfer.date)?;
+        let at = on_calendar(facts, &format!("transfers[{index}].date"), transfer.date)?;
         if transfer.amount.0.minor_units() == 0 {
             let problem = "this amount is zero. Correct it, or remove the transfer";
             return Err(FactsError::at(&format!("transfers[{index}].amount"), problem));
@@ -164,6 +164,6 @@ fn covered<'a>(
     Ok(transfers)
 }
 
-fn place(facts: &DisputeFacts, member: &str, moment: StatedTime) -> Result<CalendarTime, FactsError> {
-    moment.place(facts.time_zone.as_ref()).map_err(|problem| FactsError::at(member, problem))
+fn on_calendar(facts: &DisputeFacts, member: &str, moment: StatedTime) -> Result<CalendarTime, FactsError> {
+    moment.on_calendar(facts.time_zone.as_ref()).map_err(|problem| FactsError::at(member, problem))
 }

@@ -11,9 +11,9 @@ use crate::text::day;
 
 pub(super) fn of(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> Vec<Deadline> {
     let mut list = DeadlineList { case, deadlines: Vec::new() };
-    list.customer();
+    list.add_customer_deadlines();
     if is_bank_bound(case, notes) {
-        list.bank(notes);
+        list.add_bank_deadlines(notes);
     }
     let mut deadlines = list.deadlines;
     deadlines.sort_by_key(|deadline| deadline.date);
@@ -62,7 +62,7 @@ impl DeadlineList<'_> {
         self.deadlines.push(Deadline { name, date, duty: duty.into(), citation });
     }
 
-    fn customer(&mut self) {
+    fn add_customer_deadlines(&mut self) {
         if let Some(date) = liability::last_day_after_learning(self.case) {
             let duty = "The customer tells the bank of the loss or theft, to keep the $50 limit.";
             self.add("notice_of_loss", date, "12 CFR 1005.6(b)(1)", duty);
@@ -77,7 +77,7 @@ impl DeadlineList<'_> {
         }
     }
 
-    fn bank(&mut self, notes: &mut AnalysisNotes) {
+    fn add_bank_deadlines(&mut self, notes: &mut AnalysisNotes) {
         let case = self.case;
         let is_new = is_new_account(case);
         let is_slow =

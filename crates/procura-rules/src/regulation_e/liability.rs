@@ -29,9 +29,11 @@ pub(super) fn if_unauthorized(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes
     }
     // Comment 6(b)(3)-1: the first two tiers take what the third does not, so nothing counts twice.
     let missed = last_day_after_statement(case).filter(|last| case.notified > *last);
-    let is_unlimited = |t: &CoveredTransfer<'_>| missed.is_some_and(|last| is_avoidable(case, t, last));
-    let (limited, tier) = tiers.first_or_second(|t| t.is_before_notice && !is_unlimited(t), notes);
-    let unlimited = tiers.third(missed);
+    let is_unlimited =
+        |transfer: &CoveredTransfer<'_>| missed.is_some_and(|last| is_avoidable(case, transfer, last));
+    let (limited, tier) =
+        tiers.first_or_second_tier(|transfer| transfer.is_before_notice && !is_unlimited(transfer), notes);
+    let unlimited = tiers.third_tier(missed);
     let TierCalculation { mut working, relies_on_prevention, .. } = tiers;
     if relies_on_prevention {
         notes.assume("The bank can show that notice in time would have stopped the later transfers.");
@@ -155,7 +157,7 @@ struct TierCalculation<'a> {
 }
 
 impl TierCalculation<'_> {
-    fn first_or_second(
+    fn first_or_second_tier(
         &mut self,
         counts: impl Fn(&CoveredTransfer<'_>) -> bool,
         notes: &mut AnalysisNotes,
@@ -170,31 +172,32 @@ impl TierCalculation<'_> {
             );
             return (0, LiabilityTier::Neither);
         }
-        let told = day(case.notified);
+        let notice_day = day(case.notified);
         let Some(last) = last_day_after_learning(case) else {
             // Comment 6(b)(1)-2: that a statement was sent does not prove that the customer knew.
             notes.assume("The customer told the bank within two business days of learning of the problem.");
-            self.working.push(format!("The customer told the bank on {told}, which is taken to be in time."));
-            return (self.first(case.sum(counts)), LiabilityTier::First);
+            self.working
+                .push(format!("The customer told the bank on {notice_day}, which is taken to be in time."));
+            return (self.first_tier(case.sum(counts)), LiabilityTier::First);
         };
         let is_timely = case.notified <= last;
         self.working.push(format!(
             "After learning of the problem, the customer had until the end of {} to tell the bank. They did so \
-             on {told}, which was {}.",
+             on {notice_day}, which was {}.",
             day(last),
             if is_timely { "in time" } else { "late" }
         ));
         if is_timely {
-            return (self.first(case.sum(counts)), LiabilityTier::First);
+            return (self.first_tier(case.sum(counts)), LiabilityTier::First);
         }
 
         // Read to the letter, (b)(2)(i) would make late notice cheaper than timely notice.
-        if case.sum(|t| counts(t) && Some(t.day) <= case.learned) > 0 {
+        if case.sum(|transfer| counts(transfer) && Some(transfer.day) <= case.learned) > 0 {
             notes.assume(
                 "Transfers up to the day that the customer learned of the problem count toward the $50.",
             );
         }
-        let early = case.sum(|t| counts(t) && t.day <= last);
+        let early = case.sum(|transfer| counts(transfer) && transfer.day <= last);
         let first = early.min(FIRST_TIER_CENTS);
         self.working.push(format!(
             "Of the {} taken by the end of {}, the customer bears {}.",
@@ -213,7 +216,7 @@ impl TierCalculation<'_> {
         (cents, LiabilityTier::Second)
     }
 
-    fn first(&mut self, taken: i64) -> i64 {
+    fn first_tier(&mut self, taken: i64) -> i64 {
         let cents = taken.min(FIRST_TIER_CENTS);
         let (taken, share) = (self.case.dollars(taken), self.case.dollars(cents));
         self.working.push(format!(
@@ -222,7 +225,7 @@ impl TierCalculation<'_> {
         cents
     }
 
-    fn third(&mut self, missed: Option<Date>) -> i64 {
+    fn third_tier(&mut self, missed: Option<Date>) -> i64 {
         let Some(last) = missed else {
             if last_day_after_statement(self.case).is_some() {
                 self.working.push(
@@ -244,7 +247,11 @@ impl TierCalculation<'_> {
     /// What notice by `last` would have saved.
     fn during_delay(&mut self, last: Date, counts: impl Fn(&CoveredTransfer<'_>) -> bool) -> i64 {
         let case = self.case;
-        let sum = |fact| case.sum(|t| counts(t) && is_during_delay(t, last) && preventable(case, t) == fact);
+        let sum = |fact| {
+            case.sum(|transfer| {
+                counts(transfer) && is_during_delay(transfer, last) && preventable(case, transfer) == fact
+            })
+        };
         let (shown, assumed, unshown) = (sum(Some(true)), sum(None), sum(Some(false)));
         self.relies_on_prevention |= assumed > 0;
         if unshown > 0 {

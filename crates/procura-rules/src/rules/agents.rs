@@ -56,13 +56,12 @@ impl Rules {
             .map(AgentName::Domain)
             .chain([AgentName::Client(id.clone())]);
         !self.registry.agents.is_empty()
-            && names
-                .any(|name| self.registry.agents.get(&name).is_some_and(|listing| listing.blocked.is_some()))
+            && names.any(|name| self.registry.agents.get(&name).is_some_and(|entry| entry.blocked.is_some()))
     }
 
     /// The narrowest place that sets it. Any local program can borrow a metadata URL, so terms under that name
     /// are only for the agent that has proven it.
-    fn term<'a, T>(
+    fn narrowest_term<'a, T>(
         &'a self,
         agent: &Agent,
         tier: Tier,
@@ -78,16 +77,18 @@ impl Rules {
     pub fn grantable_scopes(&self, agent: &Agent, now: Timestamp) -> &GrantableScopes {
         match self.trust(agent, now).tier {
             Tier::Blocked => &GrantableScopes::Nothing,
-            tier => self.term(agent, tier, |terms| terms.scopes.as_ref()).unwrap_or(self.agents.of(tier)),
+            tier => self
+                .narrowest_term(agent, tier, |terms| terms.scopes.as_ref())
+                .unwrap_or(self.agents.of(tier)),
         }
     }
 
     pub fn offered_scopes(&self, agent: &Agent, now: Timestamp) -> Scopes {
-        let offer = self.grantable_scopes(agent, now);
+        let grantable = self.grantable_scopes(agent, now);
         self.catalog
             .scopes()
             .map(|(scope, _)| scope)
-            .filter(|scope| offer.has(scope, &self.catalog))
+            .filter(|scope| grantable.has(scope, &self.catalog))
             .cloned()
             .collect()
     }
@@ -97,7 +98,7 @@ impl Rules {
         let (tier, widest) = (self.trust(agent, now).tier, self.limits.customer);
         let picks: [fn(&AgentTerms) -> Option<Money>; 3] =
             [|terms| terms.payment, |terms| terms.day, |terms| terms.month];
-        let [payment, day, month] = picks.map(|pick| self.term(agent, tier, pick));
+        let [payment, day, month] = picks.map(|pick| self.narrowest_term(agent, tier, pick));
         payment.or(day).or(month).map(|_| Limits {
             payment: payment.unwrap_or(widest.payment),
             day: day.unwrap_or(widest.day),
@@ -106,7 +107,7 @@ impl Rules {
     }
 
     pub fn calls_a_minute(&self, agent: &Agent, now: Timestamp) -> Option<NonZeroU32> {
-        self.term(agent, self.trust(agent, now).tier, |terms| terms.calls_a_minute)
+        self.narrowest_term(agent, self.trust(agent, now).tier, |terms| terms.calls_a_minute)
     }
 
     /// Anybody can host a key. So where an agent has a domain, only a signature from that domain, or from one

@@ -1,9 +1,9 @@
 //! What a catalog must get right about the customer, and about whose a thing is.
 
-use super::{ACTORS, CUSTOMER, Reviewer, slots};
+use super::{ACTOR_SLOTS, CUSTOMER_SLOTS, Reviewer, slots};
 use crate::catalog::customer::PasswordCheck;
 
-const SCREENED: &[&str] = &[
+const SCREEN_SLOTS: &[&str] = &[
     "operation.id",
     "operation.action",
     "operation.amount",
@@ -25,42 +25,42 @@ const OAUTH_PARAMETERS: &[&str] = &[
 ];
 
 impl Reviewer<'_, '_> {
-    pub(super) fn customer(&mut self) {
+    pub(super) fn check_customer(&mut self) {
         let customer = &self.file.customer;
-        self.request(&customer.profile.request, &slots(&[&["customer.id"]]));
-        self.names_customer(&customer.profile.request);
+        self.check_request(&customer.profile.request, &slots(&[&["customer.id"]]));
+        self.check_names_customer(&customer.profile.request);
         for list in [&customer.accounts].into_iter().chain(&customer.payees) {
-            self.request(&list.request, &slots(&[CUSTOMER, &["cursor"]]));
-            self.strings(&list.request, None);
-            self.list_ownership(list);
+            self.check_request(&list.request, &slots(&[CUSTOMER_SLOTS, &["cursor"]]));
+            self.check_strings(&list.request, None);
+            self.check_list_ownership(list);
         }
         if let Some(screen) = &customer.screen {
-            self.request(&screen.request, &slots(&[ACTORS, SCREENED]));
+            self.check_request(&screen.request, &slots(&[ACTOR_SLOTS, SCREEN_SLOTS]));
         }
         if let Some(notice) = &customer.notice {
-            self.request(&notice.request, &slots(&[&["customer.id", "event"]]));
+            self.check_request(&notice.request, &slots(&[&["customer.id", "event"]]));
         }
         if let Some(credentials) = &customer.credentials {
-            self.credentials(credentials);
+            self.check_credentials(credentials);
         }
         for lookup in self.file.lookups.values() {
-            self.request(&lookup.request, &slots(&[CUSTOMER, &["id", "cursor"]]));
-            self.strings(&lookup.request, None);
-            self.lookup_ownership(lookup);
+            self.check_request(&lookup.request, &slots(&[CUSTOMER_SLOTS, &["id", "cursor"]]));
+            self.check_strings(&lookup.request, None);
+            self.check_lookup_ownership(lookup);
         }
     }
 
-    fn credentials(&mut self, credentials: &PasswordCheck) {
+    fn check_credentials(&mut self, credentials: &PasswordCheck) {
         let (route, fields) = (&credentials.request.route, &credentials.fields);
         if fields.iter().all(|field| field.secret) || fields.iter().all(|field| !field.secret) {
-            self.review.report(
+            self.mistakes.report(
                 route,
                 "guesses cannot be counted for each account",
                 "List a field that names the account, and a secret one",
             );
         }
         for field in fields.iter().filter(|field| OAUTH_PARAMETERS.contains(&field.name.as_str())) {
-            self.review.report(
+            self.mistakes.report(
                 route,
                 format!("`{}` is one of OAuth's own parameters", field.name),
                 "Give the field another name",
@@ -69,11 +69,11 @@ impl Reviewer<'_, '_> {
         let first: Vec<String> = fields.iter().map(|field| format!("credentials.{}", field.name)).collect();
         let second = credentials.second_step.as_ref().map(|step| (&step.request, slots(&[&["id", "code"]])));
         for (request, known) in [(&credentials.request, first)].into_iter().chain(second) {
-            self.request(request, &known);
-            self.strings(request, None);
+            self.check_request(request, &known);
+            self.check_strings(request, None);
             // Servers log URLs. And a request that leaves one out would pass whatever was sent for it.
             for slot in known.iter().filter(|slot| *slot != "id" && !request.has_only_in_body(slot)) {
-                self.review.report(
+                self.mistakes.report(
                     &request.route,
                     format!("{{{slot}}} must be in the body, and nowhere else"),
                     "Put it in `body`",

@@ -17,8 +17,8 @@ use super::{
 use crate::Name;
 use crate::source::{Located, MistakeCollector, suggest_name};
 
-const CUSTOMER: &[&str] = &["customer.id", "owner.id"];
-const ACTORS: &[&str] = &["customer.id", "agent.id", "grant.id"];
+const CUSTOMER_SLOTS: &[&str] = &["customer.id", "owner.id"];
+const ACTOR_SLOTS: &[&str] = &["customer.id", "agent.id", "grant.id"];
 /// The gateway sets these itself.
 const OWN_HEADERS: &[&str] = &[
     "authorization",
@@ -30,32 +30,32 @@ const OWN_HEADERS: &[&str] = &[
     "procura-actor",
 ];
 
-pub(super) fn catalog(
+pub(super) fn check_catalog(
     file: &CatalogFile,
     services: &[&str],
     issuers: &[&str],
-    review: &mut MistakeCollector<'_>,
+    mistakes: &mut MistakeCollector<'_>,
 ) {
-    let mut reviewer = Reviewer { file, services, review };
-    reviewer.customer();
+    let mut reviewer = Reviewer { file, services, mistakes };
+    reviewer.check_customer();
     for (name, action) in &file.actions {
-        reviewer.action(name, action);
+        reviewer.check_action(name, action);
     }
-    reviewer.excluded();
+    reviewer.check_excluded();
     for scope in file.scopes.keys().filter(|scope| !file.actions.values().any(|a| a.scope() == Some(scope))) {
-        review.report(
+        mistakes.report(
             scope,
             format!("no action has the scope `{scope}`"),
             "Give it to an action, or remove it",
         );
     }
-    proofs::catalog(file, issuers, review);
+    proofs::check_catalog(file, issuers, mistakes);
 }
 
 struct Reviewer<'a, 'b> {
     file: &'a CatalogFile,
     services: &'a [&'a str],
-    review: &'a mut MistakeCollector<'b>,
+    mistakes: &'a mut MistakeCollector<'b>,
 }
 
 fn slots(groups: &[&[&str]]) -> Vec<String> {
@@ -67,10 +67,10 @@ fn slot(argument: &Name) -> String {
 }
 
 impl Reviewer<'_, '_> {
-    fn excluded(&mut self) {
+    fn check_excluded(&mut self) {
         for task in &self.file.excluded {
             if let Some(url) = task.url.as_ref().filter(|url| url.scheme() != "https") {
-                self.review.report(url, "agents ignore a URL that is not HTTPS", "Use https");
+                self.mistakes.report(url, "agents ignore a URL that is not HTTPS", "Use https");
             }
             if let Some(name) = task.action.as_ref().filter(|name| !self.file.actions.contains_key(*name)) {
                 let fix = suggest_name(
@@ -78,37 +78,41 @@ impl Reviewer<'_, '_> {
                     self.file.actions.keys().map(|name| name.as_str()),
                     "Remove it",
                 );
-                self.review.report(name, format!("there is no action `{name}`"), fix);
+                self.mistakes.report(name, format!("there is no action `{name}`"), fix);
             }
         }
     }
 
-    fn names_customer(&mut self, request: &RequestTemplate) {
-        if !CUSTOMER.iter().any(|slot| request.uses(slot)) {
+    fn check_names_customer(&mut self, request: &RequestTemplate) {
+        if !CUSTOMER_SLOTS.iter().any(|slot| request.uses(slot)) {
             let fix = "Put {customer.id} or {owner.id} in its route or query";
-            self.review.report(&request.route, "this request does not say which customer it is about", fix);
+            self.mistakes.report(&request.route, "this request does not say which customer it is about", fix);
         }
     }
 
-    fn action(&mut self, name: &Located<Name>, action: &Action) {
+    fn check_action(&mut self, name: &Located<Name>, action: &Action) {
         if [GET_OPERATION, PROPOSE_MANDATE, LIST_MANDATES].contains(&name.as_str()) {
-            self.review.report(name, format!("`{name}` is the gateway's own action"), "Choose another name");
+            self.mistakes.report(
+                name,
+                format!("`{name}` is the gateway's own action"),
+                "Choose another name",
+            );
         }
         if let Some(scope) = action.scope.as_ref().filter(|scope| !self.file.scopes.contains_key(*scope)) {
             let known = self.file.scopes.keys().map(|scope| scope.as_str());
             let fix = suggest_name(scope.as_str(), known, "Declare it under [scopes]");
-            self.review.report(scope, format!("the scope `{scope}` is not declared"), fix);
+            self.mistakes.report(scope, format!("the scope `{scope}` is not declared"), fix);
         }
         for (argument_name, argument) in &action.input {
-            self.argument(action, argument_name, argument);
+            self.check_argument(action, argument_name, argument);
         }
-        self.ownership(name, action);
-        self.action_strings(action);
-        self.idempotency(action);
+        self.check_ownership(name, action);
+        self.check_action_strings(action);
+        self.check_idempotency(action);
         if action.daily_limit.is_some()
             && (!action.writes() || action.approval() == RequiredApproval::Customer)
         {
-            self.review.report(
+            self.mistakes.report(
                 name,
                 "`daily_limit` is for a write that the customer does not sign",
                 "Remove it",
@@ -120,27 +124,27 @@ impl Reviewer<'_, '_> {
             known.extend([AMOUNT, CURRENCY].map(|name| format!("args.{name}")));
         }
         if action.scope().is_some() {
-            known.extend(slots(&[ACTORS]));
+            known.extend(slots(&[ACTOR_SLOTS]));
         }
         if action.writes() {
-            self.write(name, action, known);
+            self.check_write(name, action, known);
         } else {
-            self.read(name, action, known);
+            self.check_read(name, action, known);
         }
     }
 
-    fn argument(&mut self, action: &Action, name: &Located<Name>, argument: &Argument) {
+    fn check_argument(&mut self, action: &Action, name: &Located<Name>, argument: &Argument) {
         let is_reserved = [CURSOR, IDEMPOTENCY_KEY].contains(&name.as_str())
             || action.money.is_some() && [AMOUNT, CURRENCY, INTENT].contains(&name.as_str());
         if is_reserved {
-            return self.review.report(
+            return self.mistakes.report(
                 name,
                 format!("the gateway adds `{name}` itself"),
                 "Remove it from `input`",
             );
         }
         if action.request.has_in_path(&slot(name)) && !argument.is_always_present() {
-            self.review.report(
+            self.mistakes.report(
                 name,
                 format!("`{name}` is optional, but the route needs it"),
                 "Remove `optional`",
@@ -148,43 +152,43 @@ impl Reviewer<'_, '_> {
         }
         if argument.upload().is_some() && (!action.writes() || action.approval() != RequiredApproval::None) {
             let fix = "Take files only in a write with `approval = \"none\"`";
-            self.review.report(name, "a file is not kept, so it cannot wait for an approval", fix);
+            self.mistakes.report(name, "a file is not kept, so it cannot wait for an approval", fix);
         }
         match &argument.ownership {
             None if argument.is_closed() || action.scope().is_none() => {}
-            None => self.review.report(
+            None => self.mistakes.report(
                 name,
                 format!("the argument `{name}` says nothing on ownership"),
                 "Add `ownership` to it: \"account\", { lookup = \"NAME\" }, \"bank\" if the bank's API checks it, \
                  or \"none\" if it is not an identifier",
             ),
             Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_)) if action.scope().is_none() => {
-                self.review.report(name, "a public action has no customer to own this", "Give the action a scope");
+                self.mistakes.report(name, "a public action has no customer to own this", "Give the action a scope");
             }
             Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_)) if !matches!(argument.keyword("type"), Some("string" | "integer")) => {
-                self.review.report(name, "only one identifier can be checked here", "Use `type = \"string\"`");
+                self.mistakes.report(name, "only one identifier can be checked here", "Use `type = \"string\"`");
             }
             Some(ArgumentOwnership::Lookup(lookup)) if !self.file.lookups.contains_key(lookup.as_str()) => {
                 let known = self.file.lookups.keys().map(|name| name.as_str());
                 let fix = suggest_name(lookup.as_str(), known, &format!("Declare [lookups.{lookup}]"));
-                self.review.report(name, format!("there is no look-up `{lookup}`"), fix);
+                self.mistakes.report(name, format!("there is no look-up `{lookup}`"), fix);
             }
             Some(_) => {}
         }
     }
 
-    fn read(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
+    fn check_read(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
         let as_write = action.money.is_some() || action.quote.is_some() || action.outcome.is_some();
         if as_write || action.summary.is_some() || action.approval() != RequiredApproval::None {
             let fix = "Remove its `money`, `quote`, `outcome`, `summary` and `approval`, or set `changes`";
-            self.review.report(name, format!("`{name}` is a read, but is described as a write"), fix);
+            self.mistakes.report(name, format!("`{name}` is a read, but is described as a write"), fix);
         }
         known.push("cursor".to_owned());
         known.extend(action.scope().map(|_| "owner.id".to_owned()));
-        self.request(&action.request, &known);
+        self.check_request(&action.request, &known);
     }
 
-    fn request(&mut self, request: &RequestTemplate, known: &[String]) {
+    fn check_request(&mut self, request: &RequestTemplate, known: &[String]) {
         let service = request.service_name();
         if !self.services.contains(&service) {
             let fix = suggest_name(
@@ -192,19 +196,27 @@ impl Reviewer<'_, '_> {
                 self.services.iter().copied(),
                 &format!("Add [services.{service}] there"),
             );
-            self.review.report(&request.route, format!("the configuration has no service `{service}`"), fix);
+            self.mistakes.report(
+                &request.route,
+                format!("the configuration has no service `{service}`"),
+                fix,
+            );
         }
-        self.slots(&request.route, request.route.path.slots(), known);
+        self.check_slots(&request.route, request.route.path.slots(), known);
         for tree in request.trees() {
-            self.slots(tree, tree.slots().into_iter(), known);
+            self.check_slots(tree, tree.slots().into_iter(), known);
         }
         for (name, value) in &request.headers {
             let is_token =
                 !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
             if !is_token || OWN_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
-                self.review.report(name, format!("the catalog cannot set the header `{name}`"), "Remove it");
+                self.mistakes.report(
+                    name,
+                    format!("the catalog cannot set the header `{name}`"),
+                    "Remove it",
+                );
             } else if value.slots().iter().any(|slot| slot.starts_with("args.")) {
-                self.review.report(
+                self.mistakes.report(
                     name,
                     "an agent's argument cannot go in a header",
                     "Put it in the query or body",
@@ -212,18 +224,18 @@ impl Reviewer<'_, '_> {
             }
         }
         if request.is_get() && request.body.is_some() {
-            self.review.report(&request.route, "a GET has no body", "Use `query`, or another method");
+            self.mistakes.report(&request.route, "a GET has no body", "Use `query`, or another method");
         }
         if request.next_page.is_some() != request.uses("cursor") {
             let fix = "Give the request both `next_page = \"FIELD\"` and a {cursor}, or neither";
-            self.review.report(&request.route, "paging is only half described", fix);
+            self.mistakes.report(&request.route, "paging is only half described", fix);
         }
     }
 
-    fn slots<'s, T>(&mut self, at: &Located<T>, used: impl Iterator<Item = &'s str>, known: &[String]) {
+    fn check_slots<'s, T>(&mut self, at: &Located<T>, used: impl Iterator<Item = &'s str>, known: &[String]) {
         for slot in used.filter(|slot| !known.iter().any(|known| known == slot)) {
             let fix = suggest_name(slot, known.iter().map(String::as_str), "Remove it");
-            self.review.report(at, format!("{{{slot}}} has no value here"), fix);
+            self.mistakes.report(at, format!("{{{slot}}} has no value here"), fix);
         }
     }
 }

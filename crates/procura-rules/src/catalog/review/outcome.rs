@@ -7,18 +7,22 @@ use crate::catalog::outcome::OutcomeRule;
 use crate::source::Located;
 
 impl Reviewer<'_, '_> {
-    pub(super) fn outcome(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
+    pub(super) fn check_outcome(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
         let Some(outcome) = &action.outcome else {
             let fix = "Add `outcome`, with `remembers_key` if the bank's API takes an idempotency key";
-            return self.review.report(name, format!("the write `{name}` says nothing on its outcome"), fix);
+            return self.mistakes.report(
+                name,
+                format!("the write `{name}` says nothing on its outcome"),
+                fix,
+            );
         };
         match (&outcome.remembers_key, action.request.uses("operation.key")) {
             (Some(period), false) => {
                 let fix = "Put {operation.key} in the request's headers or body";
-                self.review.report(period, "the request carries no key for the bank to remember", fix);
+                self.mistakes.report(period, "the request carries no key for the bank to remember", fix);
             }
             (Some(period), true) if period.0.as_mins() < 5 => {
-                self.review.report(
+                self.mistakes.report(
                     period,
                     "this is too short for a second attempt",
                     "Check the period; it must be \"5m\" at least",
@@ -27,47 +31,55 @@ impl Reviewer<'_, '_> {
             (None, true) => {
                 let fix = "If your API acts only once for each key, add `remembers_key` to `outcome`, with how long that holds: a \
                            lost write is then sent again. If it only stores the key, send {operation.id}, which has the same value";
-                self.review.report(name, "the catalog does not say how long the bank remembers the key", fix);
+                self.mistakes.report(
+                    name,
+                    "the catalog does not say how long the bank remembers the key",
+                    fix,
+                );
             }
             _ => {}
         }
-        self.states(outcome);
-        self.fields(name, action, outcome);
+        self.check_states(outcome);
+        self.check_fields(name, action, outcome);
         let Some(find) = &outcome.find else { return };
         let mut known: Vec<String> =
             known.iter().filter(|slot| !slot.starts_with("quote.")).cloned().collect();
         known.extend(slots(&[&["operation.key", "operation.reference"]]));
-        self.request(&find.request, &known);
+        self.check_request(&find.request, &known);
         if find.key.is_none() && outcome.reference.is_none() {
             let fix = "Add `key` to `find`, or `reference` to `outcome`";
-            self.review.report(&find.request.route, "nothing tells this operation's row from another's", fix);
+            self.mistakes.report(
+                &find.request.route,
+                "nothing tells this operation's row from another's",
+                fix,
+            );
         }
     }
 
-    fn states(&mut self, outcome: &OutcomeRule) {
+    fn check_states(&mut self, outcome: &OutcomeRule) {
         let Some(states) = &outcome.states else { return };
         if outcome.status.is_none() {
             let fix = "Add `status` to `outcome`: the field that has these values";
-            self.review.report(states, "the catalog does not say where the status is", fix);
+            self.mistakes.report(states, "the catalog does not say where the status is", fix);
         }
         for (status, _) in states.all().filter(|(status, meaning)| states.meaning(status) != Some(*meaning)) {
-            self.review.report(states, format!("`{status}` is given two meanings"), "Keep it in one list");
+            self.mistakes.report(states, format!("`{status}` is given two meanings"), "Keep it in one list");
         }
     }
 
-    fn fields(&mut self, name: &Located<Name>, action: &Action, outcome: &OutcomeRule) {
+    fn check_fields(&mut self, name: &Located<Name>, action: &Action, outcome: &OutcomeRule) {
         let fields = [&outcome.reference, &outcome.status, &outcome.amount, &outcome.fee];
         for field in fields.into_iter().flatten().filter(|field| field.lists() > 0) {
             let problem = format!("`{field}` in the outcome of `{name}` is a list, and not one value");
-            self.review.report(name, problem, "Write `[0]` in place of `[]`");
+            self.mistakes.report(name, problem, "Write `[0]` in place of `[]`");
         }
         if action.money.is_none() && (outcome.amount.is_some() || outcome.fee.is_some()) {
             let problem = format!("`{name}` moves no money, so its outcome has no amount or fee");
-            self.review.report(name, problem, "Remove `amount` and `fee` from `outcome`");
+            self.mistakes.report(name, problem, "Remove `amount` and `fee` from `outcome`");
         }
     }
 
-    pub(super) fn idempotency(&mut self, action: &Action) {
+    pub(super) fn check_idempotency(&mut self, action: &Action) {
         let Some(answer) = &action.idempotency else { return };
         let (problem, fix) = match (answer.get(), action.request.uses("operation.key")) {
             (Idempotency::Key, false) => (
@@ -80,6 +92,6 @@ impl Reviewer<'_, '_> {
             ),
             _ => return,
         };
-        self.review.report(answer, problem, fix);
+        self.mistakes.report(answer, problem, fix);
     }
 }

@@ -1,6 +1,6 @@
 //! What a catalog must show of each reply: that it is the customer's, and of no account that they kept back.
 
-use super::{CUSTOMER, Reviewer, slot};
+use super::{CUSTOMER_SLOTS, Reviewer, slot};
 use crate::Name;
 use crate::catalog::action::Action;
 use crate::catalog::argument::ArgumentOwnership;
@@ -11,9 +11,9 @@ use crate::catalog::request::RequestTemplate;
 use crate::source::Located;
 
 impl Reviewer<'_, '_> {
-    pub(super) fn ownership(&mut self, name: &Located<Name>, action: &Action) {
+    pub(super) fn check_ownership(&mut self, name: &Located<Name>, action: &Action) {
         let Some(ownership) = &action.ownership else {
-            return self.review.report(
+            return self.mistakes.report(
                 name,
                 format!("the action `{name}` says nothing on ownership"),
                 "Add `ownership` to it: { account = \"data[].account_id\" } or { owner = \"FIELD\" } to filter the \
@@ -21,19 +21,19 @@ impl Reviewer<'_, '_> {
                  or \"public\"",
             );
         };
-        if let Some((problem, fix)) = open_question(action, ownership) {
-            return self.review.report(ownership, problem, fix);
+        if let Some((problem, fix)) = ownership_problem(action, ownership) {
+            return self.mistakes.report(ownership, problem, fix);
         }
-        self.lists(name, action, ownership);
-        self.optional_accounts(action);
+        self.check_lists(name, action, ownership);
+        self.check_optional_accounts(action);
         if !self.file.is_confined(action, &action.request) {
-            self.rows_of_accounts(&action.request, ownership);
-            self.chosen_path(name, action, ownership);
+            self.check_rows_of_accounts(&action.request, ownership);
+            self.check_chosen_path(name, action, ownership);
         }
-        self.kind_of_owner(ownership);
+        self.check_kind_of_owner(ownership);
     }
 
-    fn lists(&mut self, name: &Name, action: &Action, ownership: &Located<Ownership>) {
+    fn check_lists(&mut self, name: &Name, action: &Action, ownership: &Located<Ownership>) {
         if self.file.may_show_lists(action) || !action.response.has_list() {
             return;
         }
@@ -53,11 +53,11 @@ impl Reviewer<'_, '_> {
                 listed.in_same_rows("account_id")
             )
         };
-        self.review.report(ownership, "this list could show accounts that the customer did not share", fix);
+        self.mistakes.report(ownership, "this list could show accounts that the customer did not share", fix);
     }
 
     /// In `/customers/{customer.id}/{args.kind}/balance` the agent chooses an account, and the reply need not name it.
-    fn chosen_path(&mut self, name: &Name, action: &Action, ownership: &Ownership) {
+    fn check_chosen_path(&mut self, name: &Name, action: &Action, ownership: &Ownership) {
         if action.writes() || matches!(ownership, Ownership::Public | Ownership::Bank) {
             return;
         }
@@ -65,7 +65,7 @@ impl Reviewer<'_, '_> {
             if matches!(argument.ownership, None | Some(ArgumentOwnership::None))
                 && action.request.has_in_path(&slot(chooser))
             {
-                self.review.report(
+                self.mistakes.report(
                     chooser,
                     format!("`{chooser}` chooses the path, and so could choose an account that the customer did not share"),
                     format!(
@@ -78,7 +78,7 @@ impl Reviewer<'_, '_> {
     }
 
     /// To most APIs, no account means all of them, or the customer's main one.
-    fn optional_accounts(&mut self, action: &Action) {
+    fn check_optional_accounts(&mut self, action: &Action) {
         let is_filtered = matches!(action.ownership(), Some(Ownership::Account(_)));
         let names_another = action
             .always_sent(&action.request)
@@ -99,12 +99,12 @@ impl Reviewer<'_, '_> {
             };
             let problem =
                 format!("without `{name}`, the bank could choose an account that the customer did not share");
-            self.review.report(name, problem, fix);
+            self.mistakes.report(name, problem, fix);
         }
     }
 
     /// Rows that the catalog tells apart by account in one place are not all shared in another.
-    fn rows_of_accounts(&mut self, request: &RequestTemplate, ownership: &Located<Ownership>) {
+    fn check_rows_of_accounts(&mut self, request: &RequestTemplate, ownership: &Located<Ownership>) {
         let Some(owner) = ownership.field() else { return };
         let accounts = &self.file.customer.accounts;
         let listed = accounts.id.in_rows_of(&accounts.rows);
@@ -122,7 +122,7 @@ impl Reviewer<'_, '_> {
                     && account.is_within_rows_of(owner)
             });
         if let Some((_, account)) = same_rows {
-            self.review.report(
+            self.mistakes.report(
                 ownership,
                 "each of these is of an account, which the customer may not have shared",
                 format!("Write `ownership = {{ account = \"{account}\" }}`"),
@@ -147,7 +147,7 @@ impl Reviewer<'_, '_> {
         customer.profile.owners.is_some() && !is_settled
     }
 
-    fn kind_of_owner(&mut self, ownership: &Located<Ownership>) {
+    fn check_kind_of_owner(&mut self, ownership: &Located<Ownership>) {
         if let Ownership::Owner(field) = ownership.get()
             && self.is_ambiguous(field)
         {
@@ -156,7 +156,7 @@ impl Reviewer<'_, '_> {
     }
 
     fn report_ambiguous<T>(&mut self, at: &Located<T>, field: &Field) {
-        self.review.report(
+        self.mistakes.report(
             at,
             format!("`{field}` could hold a customer's id or an owner id, and one person's could pass for another's"),
             format!(
@@ -166,21 +166,21 @@ impl Reviewer<'_, '_> {
         );
     }
 
-    pub(super) fn list_ownership(&mut self, list: &ListLookup) {
-        self.names_customer(&list.request);
+    pub(super) fn check_list_ownership(&mut self, list: &ListLookup) {
+        self.check_names_customer(&list.request);
         if [&list.owner, &list.customer_id, &list.owner_id].into_iter().flatten().count() > 1 {
             let fix = "Keep one of `owner`, `customer_id` and `owner_id`";
-            self.review.report(&list.request.route, "this list says twice whose a row is", fix);
+            self.mistakes.report(&list.request.route, "this list says twice whose a row is", fix);
         } else if let Some(field) = list.owner.as_ref().filter(|field| self.is_ambiguous(field)) {
             self.report_ambiguous(&list.request.route, field);
         }
     }
 
-    pub(super) fn lookup_ownership(&mut self, lookup: &OwnershipLookup) {
+    pub(super) fn check_lookup_ownership(&mut self, lookup: &OwnershipLookup) {
         let ownership = &lookup.ownership;
         match (ownership.get(), ownership.field()) {
-            (Ownership::Request, _) => self.names_customer(&lookup.request),
-            (Ownership::Public, _) => self.review.report(
+            (Ownership::Request, _) => self.check_names_customer(&lookup.request),
+            (Ownership::Public, _) => self.mistakes.report(
                 ownership,
                 "a public look-up says nothing of whose a thing is",
                 "Filter by { owner = \"FIELD\" }, or give the argument `ownership = \"none\"`",
@@ -190,7 +190,7 @@ impl Reviewer<'_, '_> {
                     || !lookup.id.is_within_rows_of(field)
                     || lookup.id.lists() > field.lists() =>
             {
-                self.review.report(
+                self.mistakes.report(
                     ownership,
                     "`id` and `ownership` do not look at the same rows",
                     format!(
@@ -203,21 +203,21 @@ impl Reviewer<'_, '_> {
             _ => {}
         }
         if !lookup.is_confined() {
-            self.rows_of_accounts(&lookup.request, ownership);
+            self.check_rows_of_accounts(&lookup.request, ownership);
         }
-        self.kind_of_owner(ownership);
+        self.check_kind_of_owner(ownership);
     }
 }
 
 /// The problem and its fix, where `ownership` does not show that an action's reply is this customer's at all.
-fn open_question(action: &Action, ownership: &Ownership) -> Option<(&'static str, &'static str)> {
+fn ownership_problem(action: &Action, ownership: &Ownership) -> Option<(&'static str, &'static str)> {
     let names_owned_thing = action.always_sent(&action.request).any(|(_, argument)| {
         matches!(
             argument.ownership,
             Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_) | ArgumentOwnership::Bank)
         )
     });
-    let names_customer = CUSTOMER.iter().any(|slot| action.request.uses(slot));
+    let names_customer = CUSTOMER_SLOTS.iter().any(|slot| action.request.uses(slot));
     Some(match (ownership, ownership.field()) {
         (Ownership::Public, _) if action.writes() => {
             ("a write cannot be public", "Give it a scope, and use \"request\"")

@@ -7,23 +7,23 @@ use crate::catalog::action::{Action, RequiredApproval};
 use crate::catalog::requirement::ProofRule;
 use crate::source::{MistakeCollector, suggest_name};
 
-pub(super) fn catalog(file: &CatalogFile, issuers: &[&str], review: &mut MistakeCollector<'_>) {
+pub(super) fn check_catalog(file: &CatalogFile, issuers: &[&str], mistakes: &mut MistakeCollector<'_>) {
     for kind in file.credentials.values() {
         if kind.types.is_empty() || kind.format == Format::Mdoc && kind.types.len() > 1 {
-            review.report(
+            mistakes.report(
                 &kind.types,
                 "a wallet cannot be asked for this",
                 "List one type or more; for an mdoc, exactly one",
             );
         } else if kind.format == Format::Mdoc && kind.under.is_none() {
-            review.report(
+            mistakes.report(
                 &kind.types,
                 "an mdoc keeps its claims in a namespace",
                 "Add `under`, such as \"org.iso.18013.5.1\"",
             );
         }
         if kind.birth_date.is_empty() {
-            review.report(
+            mistakes.report(
                 &kind.birth_date,
                 "a name alone does not tell one person from another",
                 "Name the claim",
@@ -33,7 +33,11 @@ pub(super) fn catalog(file: &CatalogFile, issuers: &[&str], review: &mut Mistake
     for requirement in file.proofs.values() {
         let listed = &requirement.credentials;
         if listed.is_empty() {
-            review.report(listed, "nothing could meet this requirement", "List one or more of [credentials]");
+            mistakes.report(
+                listed,
+                "nothing could meet this requirement",
+                "List one or more of [credentials]",
+            );
         }
         for name in listed.iter().filter(|name| !file.credentials.contains_key(name.as_str())) {
             let fix = suggest_name(
@@ -41,7 +45,7 @@ pub(super) fn catalog(file: &CatalogFile, issuers: &[&str], review: &mut Mistake
                 file.credentials.keys().map(|name| name.as_str()),
                 &format!("Declare [credentials.{name}]"),
             );
-            review.report(listed, format!("there is no credential `{name}`"), fix);
+            mistakes.report(listed, format!("there is no credential `{name}`"), fix);
         }
     }
     let of_kinds = file.credentials.values().map(|kind| &kind.issuers);
@@ -50,19 +54,19 @@ pub(super) fn catalog(file: &CatalogFile, issuers: &[&str], review: &mut Mistake
     for name in named.filter(|name| !issuers.contains(&name.as_str())) {
         let fix =
             suggest_name(name.as_str(), issuers.iter().copied(), &format!("Add [issuers.{name}] there"));
-        review.report(name, format!("the configuration has no issuer `{name}`"), fix);
+        mistakes.report(name, format!("the configuration has no issuer `{name}`"), fix);
     }
-    who_issues_what(file, issuers, review);
+    check_issuer_choice(file, issuers, mistakes);
     for action in file.actions.values() {
         if let Some(proof) = &action.proof {
-            rule(file, action, proof, review);
+            check_proof_rule(file, action, proof, mistakes);
         }
     }
 }
 
 /// SD-JWT VC, "Issuer Authorization". An issuer that is trusted for its own customers' cards must not be able to make
 /// driving licences, so wherever there is a choice of issuer the catalog has to make it.
-fn who_issues_what(file: &CatalogFile, issuers: &[&str], review: &mut MistakeCollector<'_>) {
+fn check_issuer_choice(file: &CatalogFile, issuers: &[&str], mistakes: &mut MistakeCollector<'_>) {
     for (name, kind) in file.credentials.iter().filter(|(_, kind)| kind.issuers.is_none()) {
         let mut taking =
             file.proofs.values().filter(|requirement| requirement.credentials.contains(name.get()));
@@ -74,7 +78,7 @@ fn who_issues_what(file: &CatalogFile, issuers: &[&str], review: &mut MistakeCol
             (allowed.len() > 1).then_some(allowed)
         });
         if let Some(allowed) = choice {
-            review.report(
+            mistakes.report(
                 &kind.types,
                 format!("any of {} issuers could issue `{name}`", allowed.len()),
                 format!(
@@ -86,7 +90,12 @@ fn who_issues_what(file: &CatalogFile, issuers: &[&str], review: &mut MistakeCol
     }
 }
 
-fn rule(file: &CatalogFile, action: &Action, rule: &ProofRule, review: &mut MistakeCollector<'_>) {
+fn check_proof_rule(
+    file: &CatalogFile,
+    action: &Action,
+    rule: &ProofRule,
+    mistakes: &mut MistakeCollector<'_>,
+) {
     let (name, profile) = (&rule.name, &file.customer.profile);
     if !file.proofs.contains_key(name) {
         let fix = suggest_name(
@@ -94,10 +103,10 @@ fn rule(file: &CatalogFile, action: &Action, rule: &ProofRule, review: &mut Mist
             file.proofs.keys().map(|name| name.as_str()),
             &format!("Declare [proofs.{name}]"),
         );
-        review.report(name, format!("there is no proof `{name}`"), fix);
+        mistakes.report(name, format!("there is no proof `{name}`"), fix);
     }
     if !action.writes() || action.approval() == RequiredApproval::None {
-        review.report(
+        mistakes.report(
             name,
             "a proof belongs to an operation that waits for the customer",
             "Ask for one only in a write that has an approval",
@@ -105,13 +114,13 @@ fn rule(file: &CatalogFile, action: &Action, rule: &ProofRule, review: &mut Mist
     }
     if [&profile.given_name, &profile.family_name, &profile.birth_date].iter().any(|field| field.is_none()) {
         let fix = "Give [customer.profile] `given_name`, `family_name` and `birth_date`";
-        review.report(name, "a stranger's credential could not be told from the customer's", fix);
+        mistakes.report(name, "a stranger's credential could not be told from the customer's", fix);
     }
     match &rule.above {
         Some(above) if action.money.is_none() => {
-            review.report(above, "this action has no amount", "Remove `above`")
+            mistakes.report(above, "this action has no amount", "Remove `above`")
         }
-        Some(above) if rule.threshold(file.currency).is_none() => review.report(
+        Some(above) if rule.threshold(file.currency).is_none() => mistakes.report(
             above,
             "this is not an amount above zero",
             "Write it like \"1000.00\", or remove it to ask always",

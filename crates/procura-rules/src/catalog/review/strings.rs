@@ -3,7 +3,7 @@
 //! A value is encoded for the URL or the JSON that it stands in. But the bank's API may go on to parse the string as a
 //! filter or a command, in a language that the gateway does not know and so cannot escape.
 
-use super::{CUSTOMER, Reviewer};
+use super::{CUSTOMER_SLOTS, Reviewer};
 use crate::catalog::action::Action;
 use crate::catalog::argument::{Argument, ArgumentOwnership};
 use crate::catalog::request::RequestTemplate;
@@ -27,7 +27,7 @@ fn is_restriction(action: Option<&Action>, slot: &str) -> bool {
     let is_checked = |argument: &Argument| {
         argument.ownership.as_ref().is_some_and(|owned| *owned != ArgumentOwnership::None)
     };
-    CUSTOMER.contains(&slot) || slot == "id" || argument(action, slot).is_some_and(is_checked)
+    CUSTOMER_SLOTS.contains(&slot) || slot == "id" || argument(action, slot).is_some_and(is_checked)
 }
 
 fn may_be_absent(action: Option<&Action>, slot: &str) -> bool {
@@ -47,32 +47,32 @@ fn is_note(action: Option<&Action>, string: &Template) -> bool {
 }
 
 impl Reviewer<'_, '_> {
-    pub(super) fn action_strings(&mut self, action: &Action) {
+    pub(super) fn check_action_strings(&mut self, action: &Action) {
         let quote = action.quote.as_ref().map(|quote| &quote.request);
         let find = action.outcome.as_ref().and_then(|outcome| Some(&outcome.find.as_ref()?.request));
         for request in [&action.request].into_iter().chain(quote).chain(find) {
-            self.strings(request, Some(action));
+            self.check_strings(request, Some(action));
         }
     }
 
     /// `action` is the one whose arguments fill the request, if any do.
-    pub(super) fn strings(&mut self, request: &RequestTemplate, action: Option<&Action>) {
+    pub(super) fn check_strings(&mut self, request: &RequestTemplate, action: Option<&Action>) {
         for segment in request.route.path.segments() {
-            self.string(&request.route, &segment, action);
+            self.check_string(&request.route, &segment, action);
         }
         for tree in request.query.values().chain(request.headers.values()) {
             for string in tree.strings() {
-                self.string(tree, string, action);
+                self.check_string(tree, string, action);
             }
         }
         let Some(body) = &request.body else { return };
         let is_write = action.is_some_and(|action| action.writes() && std::ptr::eq(request, &action.request));
         for string in body.strings().into_iter().filter(|string| !(is_write && is_note(action, string))) {
-            self.string(body, string, action);
+            self.check_string(body, string, action);
         }
     }
 
-    fn string<T>(&mut self, at: &Located<T>, string: &Template, action: Option<&Action>) {
+    fn check_string<T>(&mut self, at: &Located<T>, string: &Template, action: Option<&Action>) {
         if !string.is_joined() || is_one_word(string) {
             return;
         }
@@ -85,7 +85,7 @@ impl Reviewer<'_, '_> {
             let problem = format!(
                 "{{{slot}}} is the agent's own text, and could change what the rest of this string means"
             );
-            self.review.report(at, problem, fix);
+            self.mistakes.report(at, problem, fix);
         }
         // A string is left out whole when one of its values is absent.
         for absent in string.slots().filter(|slot| may_be_absent(action, slot)) {
@@ -97,7 +97,7 @@ impl Reviewer<'_, '_> {
             if let Some(name) = absent.strip_prefix("args.") {
                 fix.push_str(&format!(", or give `{name}` a `default`"));
             }
-            self.review.report(
+            self.mistakes.report(
                 at,
                 format!("without {{{absent}}} this string is left out, and {{{lost}}} with it"),
                 fix,

@@ -1,6 +1,6 @@
 //! What a catalog must get right about a write: what the customer is shown, the money, and the outcome.
 
-use super::{ACTORS, Reviewer, slot, slots};
+use super::{ACTOR_SLOTS, Reviewer, slot, slots};
 use crate::Name;
 use crate::catalog::FEE;
 use crate::catalog::action::{Action, RequiredApproval};
@@ -13,19 +13,19 @@ fn is_fee_like(term: &Name) -> bool {
 }
 
 impl Reviewer<'_, '_> {
-    pub(super) fn write(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
+    pub(super) fn check_write(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
         if let Some(quote) = &action.quote {
-            self.request(&quote.request, &known);
+            self.check_request(&quote.request, &known);
             for (term, shown) in &quote.terms {
                 if known.contains(&slot(term)) {
-                    self.review.report(
+                    self.mistakes.report(
                         term,
                         format!("`{term}` is an argument too"),
                         "Give the term another name",
                     );
                 } else if term.as_str() == FEE && action.money.is_some() && shown.style != FieldStyle::Amount
                 {
-                    self.review.report(
+                    self.mistakes.report(
                         term,
                         "the fee counts against the limits",
                         "Add ` as amount` to its field",
@@ -36,63 +36,67 @@ impl Reviewer<'_, '_> {
                     && is_fee_like(term)
                     && !quote.terms.contains_key(FEE)
                 {
-                    self.review.report(
+                    self.mistakes.report(
                         term,
                         format!("`{term}` would not count against the limits"),
                         "Name the whole fee `fee`",
                     );
                 } else if shown.field.lists() > 0 {
-                    self.review.report(term, "a term is one value, not a list", "Remove `[]` from its field");
+                    self.mistakes.report(
+                        term,
+                        "a term is one value, not a list",
+                        "Remove `[]` from its field",
+                    );
                 }
             }
             known.extend(quote.terms.keys().map(|term| format!("quote.{term}")));
         }
         if action.approval() != RequiredApproval::None && self.file.customer.notice.is_none() {
             let fix = "Add [customer.notice], with the request that tells the bank";
-            self.review.report(
+            self.mistakes.report(
                 name,
                 "this needs a passkey, but the bank would not hear when one is added",
                 fix,
             );
         }
-        self.summary(name, action, &known);
-        self.money(name, action);
-        self.outcome(name, action, &known);
+        self.check_summary(name, action, &known);
+        self.check_money(name, action);
+        self.check_outcome(name, action, &known);
         known.extend(slots(&[&["operation.id", "operation.key"]]));
         for (name, _) in action.input.iter().filter(|(_, argument)| argument.upload().is_some()) {
             known.extend(["data", "media_type"].map(|part| format!("args.{name}.{part}")));
         }
         if action.needs_user && action.approval() != RequiredApproval::Relayed {
-            self.review.report(name, "`needs_user` is for an approval that is relayed", "Remove it");
+            self.mistakes.report(name, "`needs_user` is for an approval that is relayed", "Remove it");
         }
-        self.request(&action.request, &known);
+        self.check_request(&action.request, &known);
     }
 
-    fn summary(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
+    fn check_summary(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
         let Some(summary) = &action.summary else {
             let fix = "Add `summary`: the one sentence that the customer approves";
-            return self.review.report(name, format!("the write `{name}` has no summary"), fix);
+            return self.mistakes.report(name, format!("the write `{name}` has no summary"), fix);
         };
         let known: Vec<String> = known
             .iter()
-            .filter(|slot| !ACTORS.contains(&slot.as_str()))
+            .filter(|slot| !ACTOR_SLOTS.contains(&slot.as_str()))
             .cloned()
             .chain(action.money.as_ref().map(|_| "total".to_owned()))
             .collect();
-        self.slots(summary, summary.slots(), &known);
+        self.check_slots(summary, summary.slots(), &known);
         for (name, argument) in
             action.input.iter().filter(|(name, _)| summary.slots().any(|used| used == slot(name)))
         {
             if argument.is_free_text() {
                 let problem =
                     format!("`{name}` is the agent's own text, and would pass for the bank's words");
-                self.review.report(
+                self.mistakes.report(
                     summary,
                     problem,
                     "Leave it out; the page shows it apart. Or use a quote term",
                 );
             } else if !argument.is_always_present() {
-                self.review.report(
+                self.mistakes.report(
                     summary,
                     format!("`{name}` is optional"),
                     "Leave it out, or give it a default",
@@ -101,13 +105,13 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn money(&mut self, name: &Located<Name>, action: &Action) {
+    fn check_money(&mut self, name: &Located<Name>, action: &Action) {
         let Some(money) = &action.money else { return };
         if action.approval() != RequiredApproval::Customer {
-            self.review.report(name, "money moves only with the customer's signature", "Remove `approval`");
+            self.mistakes.report(name, "money moves only with the customer's signature", "Remove `approval`");
         }
         if !action.request.uses("args.amount") {
-            self.review.report(
+            self.mistakes.report(
                 &action.request.route,
                 "the request leaves out the amount",
                 "Put {args.amount} in it",
@@ -116,23 +120,23 @@ impl Reviewer<'_, '_> {
         if let Some(summary) =
             action.summary.as_ref().filter(|s| !s.slots().any(|slot| slot == "args.amount"))
         {
-            self.review.report(summary, "the summary leaves out the amount", "Put {args.amount} in it");
+            self.mistakes.report(summary, "the summary leaves out the amount", "Put {args.amount} in it");
         }
         let required =
             |name: &Name| action.input.get(name.as_str()).filter(|argument| argument.is_always_present());
         if required(&money.source).is_none_or(|source| source.ownership != Some(ArgumentOwnership::Account)) {
             let fix = "Name a required argument that has `ownership = \"account\"`";
-            self.review.report(&money.source, format!("`{}` cannot be the source", money.source), fix);
+            self.mistakes.report(&money.source, format!("`{}` cannot be the source", money.source), fix);
         }
         if required(&money.payee).is_none_or(|payee| payee.ownership == Some(ArgumentOwnership::None)) {
             let fix = "Name an argument that is not `optional`, and whose `ownership` is a look-up, \"account\" or \"bank\"";
-            self.review.report(&money.payee, format!("`{}` cannot be the payee", money.payee), fix);
+            self.mistakes.report(&money.payee, format!("`{}` cannot be the payee", money.payee), fix);
         }
         let names_payee = |used: &str| {
             used == slot(&money.payee) || used.strip_prefix("quote.").is_some_and(|term| term != FEE)
         };
         if let Some(summary) = action.summary.as_ref().filter(|summary| !summary.slots().any(names_payee)) {
-            self.review.report(
+            self.mistakes.report(
                 summary,
                 "the summary does not say who is paid",
                 "Put {quote.payee_name} or the payee in it",
@@ -142,7 +146,7 @@ impl Reviewer<'_, '_> {
             && !required(times).is_some_and(Argument::is_count)
         {
             let fix = "Name a required integer argument with a `minimum` of 1 or more and a `maximum` of 1000 or less";
-            self.review.report(times, format!("`{times}` cannot be the number of payments"), fix);
+            self.mistakes.report(times, format!("`{times}` cannot be the number of payments"), fix);
         }
         for argument in [&money.source, &money.payee]
             .into_iter()
@@ -150,7 +154,7 @@ impl Reviewer<'_, '_> {
             .filter(|name| !action.request.uses(&slot(name)))
         {
             let problem = format!("the customer would sign for `{argument}`, but the request leaves it out");
-            self.review.report(argument, problem, format!("Put {{args.{argument}}} in the request"));
+            self.mistakes.report(argument, problem, format!("Put {{args.{argument}}} in the request"));
         }
     }
 }
