@@ -79,7 +79,8 @@ impl ConsentOffer {
         current: Option<&Grant>,
         now: Timestamp,
     ) -> Self {
-        let (trust, on_offer) = (rules.trust(&agent, now), rules.offered_scopes(&agent, now));
+        let trust = rules.trust(&agent, now);
+        let on_offer = rules.offered_scopes(&agent, now);
         let shown = current.map_or_else(|| asked.clone(), |grant| asked.union(&grant.scopes));
         let mut moves_money = false;
         let mut scopes = Vec::new();

@@ -86,9 +86,8 @@ impl fmt::Display for Limits {
 impl Limits {
     /// The lower of each.
     pub(crate) fn within(self, cap: Option<Self>) -> Self {
-        let (cap, lower) = (cap.unwrap_or(self), |a: Money, b: Money| {
-            std::cmp::min_by_key(a, b, |money| money.minor_units())
-        });
+        let cap = cap.unwrap_or(self);
+        let lower = |a: Money, b: Money| std::cmp::min_by_key(a, b, |money| money.minor_units());
         Self {
             payment: lower(self.payment, cap.payment),
             day: lower(self.day, cap.day),
@@ -98,19 +97,21 @@ impl Limits {
 
     /// Fails with the limit that `debit` would pass, in words.
     pub fn check(&self, spent: Spent, debit: Money) -> Result<(), String> {
-        for (limit, spent, period) in [
-            (self.payment, 0, "one payment"),
-            (self.day, spent.day, "24 hours"),
-            (self.month, spent.month, "30 days"),
-        ] {
-            let left = Money::new(limit.minor_units().saturating_sub(spent).max(0), limit.currency());
-            if debit.currency() != left.currency() || debit.minor_units() > left.minor_units() {
-                let rest = if spent > 0 { format!(", of which {left} is left") } else { String::new() };
-                return Err(format!("limit of {limit} for {period}{rest}"));
-            }
-        }
-        Ok(())
+        check_limit(self.payment, 0, debit, "one payment")?;
+        check_limit(self.day, spent.day, debit, "24 hours")?;
+        check_limit(self.month, spent.month, debit, "30 days")
     }
+}
+
+/// Checks `debit` against one limit, of which `spent` minor units are already used. `period` names the limit in the
+/// error.
+fn check_limit(limit: Money, spent: i64, debit: Money, period: &str) -> Result<(), String> {
+    let left = Money::new(limit.minor_units().saturating_sub(spent).max(0), limit.currency());
+    if debit.currency() != left.currency() || debit.minor_units() > left.minor_units() {
+        let rest = if spent > 0 { format!(", of which {left} is left") } else { String::new() };
+        return Err(format!("limit of {limit} for {period}{rest}"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

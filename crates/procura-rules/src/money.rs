@@ -89,7 +89,8 @@ impl Money {
         if !is_digits(whole) || fraction.is_some_and(|f| !is_digits(f)) {
             return Err(AmountError::Malformed);
         }
-        let (fraction, places) = (fraction.unwrap_or_default(), usize::from(currency.decimals));
+        let fraction = fraction.unwrap_or_default();
+        let places = usize::from(currency.decimals);
         if fraction.len() > places {
             return Err(AmountError::TooPrecise(currency.decimals));
         }
@@ -123,24 +124,35 @@ impl Money {
 
     /// `1250.50`, as agents read and write it.
     pub fn decimal(self) -> String {
-        let (sign, whole, fraction) = self.parts();
+        let DecimalParts { sign, whole, fraction } = self.parts();
         format!("{sign}{whole}{fraction}")
     }
 
     /// `1,250.50`, as customers read it.
     pub fn grouped(self) -> String {
-        let (sign, whole, fraction) = self.parts();
+        let DecimalParts { sign, whole, fraction } = self.parts();
         let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
         format!("{sign}{}{fraction}", groups.join(","))
     }
 
-    fn parts(self) -> (&'static str, String, String) {
+    fn parts(self) -> DecimalParts {
         let places = usize::from(self.currency.decimals);
         let mut whole = format!("{:0>width$}", self.minor_units.unsigned_abs(), width = places + 1);
         let fraction = whole.split_off(whole.len() - places);
         let sign = if self.minor_units < 0 { "-" } else { "" };
-        (sign, whole, if places == 0 { fraction } else { format!(".{fraction}") })
+        let fraction = if places == 0 { fraction } else { format!(".{fraction}") };
+        DecimalParts { sign, whole, fraction }
     }
+}
+
+/// An amount as text, in the pieces that each way of writing it is made from.
+struct DecimalParts {
+    /// A minus sign, or nothing.
+    sign: &'static str,
+    /// The digits before the decimal point.
+    whole: String,
+    /// The decimal point and the digits after it, or nothing for a currency such as JPY.
+    fraction: String,
 }
 
 impl fmt::Display for Money {
@@ -276,9 +288,11 @@ mod tests {
             (one, other, shift, count) in (any::<i64>(), any::<i64>(), 0..2_u32, any::<u16>()),
             code in "USD|EUR",
         ) {
-            let (one, usd) = (one >> (shift * 30), currency("USD"));
+            let one = one >> (shift * 30);
+            let usd = currency("USD");
             let units = |money: Option<Money>| money.map(|money| i128::from(money.minor_units));
-            let (sum, product) = (i128::from(one) + i128::from(other), i128::from(one) * i128::from(count));
+            let sum = i128::from(one) + i128::from(other);
+            let product = i128::from(one) * i128::from(count);
             let added = Money::new(one, usd).plus(Money::new(other, currency(&code)));
             prop_assert_eq!(units(added), (code == "USD" && i64::try_from(sum).is_ok()).then_some(sum));
             let is_in_range = count > 0 && product.abs() < 10_i128.pow(14);

@@ -22,8 +22,9 @@ impl PersonDetails {
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
-        let key = |person: &Self| (fold(&person.given_name), fold(&person.family_name), person.birth_date);
-        key(self) == key(other)
+        fold(&self.given_name) == fold(&other.given_name)
+            && fold(&self.family_name) == fold(&other.family_name)
+            && self.birth_date == other.birth_date
     }
 }
 

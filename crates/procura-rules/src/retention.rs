@@ -117,10 +117,17 @@ pub struct RetentionScan<'p> {
     /// Under the mandate's id, or else the operation's own.
     groups: BTreeMap<OperationId, OperationGroup>,
     mandate_of: Vec<(OperationId, OperationId)>,
-    identities: Vec<(i64, Digest, Timestamp)>,
+    identities: Vec<IdentityRecord>,
     authority: BTreeSet<i64>,
     authority_until: Timestamp,
     kept_calls: u64,
+}
+
+#[derive(Debug)]
+struct IdentityRecord {
+    number: i64,
+    proof: Digest,
+    until: Timestamp,
 }
 
 #[derive(Debug, Default)]
@@ -169,7 +176,7 @@ impl<'p> RetentionScan<'p> {
                 self.authority_until = self.authority_until.max(until);
             }
             (_, Event::Proof { proof, .. } | Event::Identification { proof, .. }, _) => {
-                self.identities.push((number, proof.id, until))
+                self.identities.push(IdentityRecord { number, proof: proof.id, until })
             }
             (_, event, Some(id)) => {
                 let group = self.groups.entry(id.clone()).or_default();
@@ -206,9 +213,9 @@ impl<'p> RetentionScan<'p> {
         let (expired_identities, kept_identities): (Vec<_>, Vec<_>) = self
             .identities
             .iter()
-            .partition(|(_, proof, until)| *until <= self.now && !needed.contains(proof));
+            .partition(|record| record.until <= self.now && !needed.contains(&record.proof));
         let identities = ErasureBatch {
-            numbers: expired_identities.into_iter().map(|&(number, ..)| number).collect(),
+            numbers: expired_identities.into_iter().map(|record: &IdentityRecord| record.number).collect(),
             ..ErasureBatch::default()
         };
 

@@ -72,8 +72,8 @@ impl PapSession {
         if stored.is_some_and(|stored| stored.agent_id != self.agent_id) {
             return Err(invalid("changes its session's agent_id"));
         }
-        let (before, now) =
-            (stored.and_then(|stored| stored.customer.as_ref()), grant.map(|grant| &grant.customer));
+        let before = stored.and_then(|stored| stored.customer.as_ref());
+        let now = grant.map(|grant| &grant.customer);
         // PAP 5.4.
         if before.zip(now).is_some_and(|(before, now)| before != now) {
             return Err(Refusal::new(

@@ -68,7 +68,8 @@ impl Operator {
         verified_at: Timestamp,
         until: Timestamp,
     ) -> Result<Self, &'static str> {
-        let [name, contact] = [name, contact].map(|typed| text::line(typed, MAX_TEXT_CHARS));
+        let name = text::line(name, MAX_TEXT_CHARS);
+        let contact = text::line(contact, MAX_TEXT_CHARS);
         if name.is_empty() || contact.is_empty() {
             return Err("Give the company's legal name, and how to reach it.");
         }

@@ -97,13 +97,14 @@ impl AgentRegistry {
                 let entry =
                     self.agents.get_mut(&AgentName::Domain(domain)).filter(|entry| entry.operator.is_some());
                 let entry = entry.ok_or("That domain has no operator.")?;
-                (entry.operator, entry.unverified_at) = (None, Some(at));
+                entry.operator = None;
+                entry.unverified_at = Some(at);
             }
             RegistryChange::Terms { whom: TermsTarget::Tier(Tier::Blocked), .. } => {
                 return Err("A blocked agent gets nothing.");
             }
             RegistryChange::Terms { whom: TermsTarget::Tier(tier), terms } => {
-                drop(self.tiers.insert(tier, terms))
+                self.tiers.insert(tier, terms);
             }
             RegistryChange::Terms { whom: TermsTarget::Agent(agent), terms } => {
                 self.agents.entry(agent).or_default().terms = terms

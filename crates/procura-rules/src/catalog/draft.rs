@@ -32,14 +32,23 @@ const QUESTIONS: &[(&str, &str)] = &[
     ),
 ];
 
-/// Each with a stand-in, for as long as no action could use it.
-const SETTINGS: &[(&str, &str, &str)] = &[
-    ("currency", "USD", "Write the ISO 4217 code of your payments, such as \"USD\""),
-    (
-        "amount_format",
-        "minor-units",
-        "Write \"minor-units\", \"decimal-string\" or \"number\", as your API has it",
-    ),
+struct DraftSetting {
+    key: &'static str,
+    stand_in: &'static str,
+    fix: &'static str,
+}
+
+const SETTINGS: &[DraftSetting] = &[
+    DraftSetting {
+        key: "currency",
+        stand_in: "USD",
+        fix: "Write the ISO 4217 code of your payments, such as \"USD\"",
+    },
+    DraftSetting {
+        key: "amount_format",
+        stand_in: "minor-units",
+        fix: "Write \"minor-units\", \"decimal-string\" or \"number\", as your API has it",
+    },
 ];
 
 /// The list of `outcome.states` in which a draft suggests a status, going by its words alone.
@@ -63,7 +72,9 @@ pub(super) fn remove_disabled_actions(
     file: &mut DeTable<'_>,
 ) -> Result<usize, Mistakes> {
     let mut mistakes = MistakeCollector::of(source);
-    let (mut enabled_scopes, mut disabled_scopes) = (Vec::new(), Vec::new());
+    // Each holds one entry for each action: its scope, if it has one.
+    let mut enabled_scopes = Vec::new();
+    let mut disabled_scopes = Vec::new();
     if let Some(actions) = as_table_mut(file.get_mut("actions")) {
         for (name, mut action) in std::mem::take(actions) {
             let scope = node_at(&action, &["scope"]).and_then(text).map(str::to_owned);
@@ -86,7 +97,7 @@ pub(super) fn remove_disabled_actions(
         }
     }
 
-    for (key, stand_in, fix) in SETTINGS {
+    for DraftSetting { key, stand_in, fix } in SETTINGS {
         match file.get_mut(*key).filter(|value| is_unanswered(value)) {
             Some(value) if enabled_scopes.is_empty() => {
                 *value.get_mut() = DeValue::String((*stand_in).into())

@@ -1,6 +1,5 @@
 //! The request to the bank's API that an action or look-up maps to.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -191,7 +190,7 @@ impl RequestTemplate {
         let pairs = segments.iter().zip(segments.iter().skip(1));
         pairs
             .filter(|(_, next)| next.slots().any(|used| used == slot))
-            .map(|(it, _)| it.own_text().collect())
+            .map(|(segment, _)| segment.own_text().collect())
             .collect()
     }
 
@@ -240,9 +239,9 @@ impl RequestTemplate {
         if self.is_broken_by(values) {
             return None;
         }
-        let encode = |text: &str| Cow::from(utf8_percent_encode(text, RESERVED)).into_owned();
+        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let path = self.route.path.text(values, |value| is_path_segment(value).then(|| encode(value)))?;
-        let mut target = Cow::from(utf8_percent_encode(&path, NOT_IN_A_PATH)).into_owned();
+        let mut target = utf8_percent_encode(&path, NOT_IN_A_PATH).to_string();
         let mut separator = '?';
         for (name, value) in self.query.iter().filter_map(|(name, tree)| Some((name, tree.fill(values)?))) {
             for item in items(&value) {

@@ -144,7 +144,8 @@ impl ProofRequirement {
         trusted: &BTreeMap<Name, CredentialIssuer>,
         nonce: &str,
     ) -> Value {
-        let (mut credentials, mut options) = (Vec::new(), Vec::new());
+        let mut credentials = Vec::new();
+        let mut options = Vec::new();
         for (index, kind) in catalog.kinds(self).enumerate() {
             let id = QueryId::write(kind.format, index, nonce);
             let members =
@@ -200,8 +201,8 @@ impl CredentialKind {
     fn claims(&self, requirement: &ProofRequirement) -> Vec<(&'static str, Value)> {
         let mut claims = Vec::new();
         let mut ask = |name: &str, values: Option<Vec<&String>>| {
-            let (id, path): (_, Vec<&str>) =
-                (format!("c{}", claims.len()), self.under.as_deref().into_iter().chain([name]).collect());
+            let id = format!("c{}", claims.len());
+            let path: Vec<&str> = self.under.as_deref().into_iter().chain([name]).collect();
             // The presentation is kept as evidence, and an mdoc's holder must be told so.
             let retained = (self.format == Format::Mdoc).then_some(("intent_to_retain", json!(true)));
             let members = [("id", json!(id)), ("path", json!(path))]
@@ -212,16 +213,8 @@ impl CredentialKind {
         };
         let mut always = vec![ask(&self.given_name, None), ask(&self.family_name, None)];
         if let Some(AssuranceClaim { claim, levels }) = &self.assurance {
-            always.push(ask(
-                claim,
-                Some(
-                    levels
-                        .iter()
-                        .filter(|(_, level)| **level >= requirement.assurance)
-                        .map(|(word, _)| word)
-                        .collect(),
-                ),
-            ));
+            let high_enough = levels.iter().filter(|(_, level)| **level >= requirement.assurance);
+            always.push(ask(claim, Some(high_enough.map(|(word, _)| word).collect())));
         }
         let mut sets: Vec<Vec<String>> =
             self.birth_date.iter().map(|name| [always.clone(), vec![ask(name, None)]].concat()).collect();

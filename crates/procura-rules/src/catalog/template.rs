@@ -9,8 +9,6 @@ use serde_json::Value;
 use super::field::scalar;
 use crate::text;
 
-/// Enough for most paths.
-const USUAL_BYTES: usize = 96;
 const QUOTES: [char; 3] = ['\'', '"', '`'];
 
 #[derive(Clone, Debug, Deserialize)]
@@ -53,14 +51,14 @@ impl Slot {
 
 /// What the slots stand for in one request or summary, by their names: `args.payee`, `customer.id`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct SlotValues(BTreeMap<Cow<'static, str>, Value>);
+pub(crate) struct SlotValues(BTreeMap<String, Value>);
 
 impl SlotValues {
-    pub(crate) fn set(&mut self, slot: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
+    pub(crate) fn set(&mut self, slot: impl Into<String>, value: impl Into<Value>) {
         self.0.insert(slot.into(), value.into());
     }
 
-    pub(crate) fn with(mut self, slot: impl Into<Cow<'static, str>>, value: impl Into<Value>) -> Self {
+    pub(crate) fn with(mut self, slot: impl Into<String>, value: impl Into<Value>) -> Self {
         self.set(slot, value);
         self
     }
@@ -76,7 +74,8 @@ impl TryFrom<String> for Template {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let unmatched =
             "a brace here has no partner. Write a value like {args.payee}, and a plain brace twice";
-        let (mut pieces, mut literal) = (Vec::new(), String::new());
+        let mut pieces = Vec::new();
+        let mut literal = String::new();
         let mut chars = text.chars().peekable();
         while let Some(c) = chars.next() {
             match c {
@@ -176,7 +175,7 @@ impl Template {
         values: &SlotValues,
         escape: impl Fn(&str) -> Option<String>,
     ) -> Option<String> {
-        self.0.iter().try_fold(String::with_capacity(USUAL_BYTES), |whole, piece| match piece {
+        self.0.iter().try_fold(String::new(), |whole, piece| match piece {
             TemplatePiece::Text(text) => Some(whole + text),
             TemplatePiece::Slot(slot) => Some(whole + &escape(&slot.text(values)?)?),
         })

@@ -72,7 +72,8 @@ fn tool(file: &CatalogFile, name: &Name, action: &Action) -> Tool {
 }
 
 fn input_schema(file: &CatalogFile, action: &Action) -> Value {
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     let mut add = |name: &str, is_required: bool, schema: Value| {
         properties.insert(name.to_owned(), schema);
         required.extend(is_required.then(|| name.to_owned()));
@@ -95,10 +96,8 @@ fn input_schema(file: &CatalogFile, action: &Action) -> Value {
         );
     }
     if action.takes_mandates() {
-        let (layer, text) = (
-            json!({ "type": "string" }),
-            "Only in answer to intent_required: your signature under a mandate.",
-        );
+        let layer = json!({ "type": "string" });
+        let text = "Only in answer to intent_required: your signature under a mandate.";
         add(
             INTENT,
             false,

@@ -28,12 +28,20 @@ enum MediaType {
 }
 
 impl MediaType {
-    /// Its name, and how every file of that type begins.
-    fn facts(self) -> (&'static str, &'static [u8]) {
+    fn name(self) -> &'static str {
         match self {
-            Self::Pdf => ("application/pdf", b"%PDF-"),
-            Self::Jpeg => ("image/jpeg", b"\xFF\xD8\xFF"),
-            Self::Png => ("image/png", b"\x89PNG\r\n\x1A\n"),
+            Self::Pdf => "application/pdf",
+            Self::Jpeg => "image/jpeg",
+            Self::Png => "image/png",
+        }
+    }
+
+    /// The bytes that every file of this type begins with.
+    fn magic_bytes(self) -> &'static [u8] {
+        match self {
+            Self::Pdf => b"%PDF-",
+            Self::Jpeg => b"\xFF\xD8\xFF",
+            Self::Png => b"\x89PNG\r\n\x1A\n",
         }
     }
 }
@@ -59,7 +67,7 @@ impl FileArgument {
     }
 
     fn names(&self) -> Vec<&'static str> {
-        self.media_types.iter().map(|media_type| media_type.facts().0).collect()
+        self.media_types.iter().map(|media_type| media_type.name()).collect()
     }
 
     pub(super) fn schema(&self) -> Value {
@@ -86,8 +94,8 @@ impl FileArgument {
         let (Some(media_type), Some(data)) = (member("media_type"), member("data")) else {
             return Err("it must have `media_type` and `data`, and nothing else".to_owned());
         };
-        let known = self.media_types.iter().map(|known| known.facts()).find(|(name, _)| *name == media_type);
-        let (_, start) =
+        let known = self.media_types.iter().find(|known| known.name() == media_type);
+        let known =
             known.ok_or_else(|| format!("its `media_type` must be one of {}", self.names().join(", ")))?;
         // The `base64` command wraps its lines.
         let data = data.replace(['\r', '\n'], "");
@@ -97,7 +105,7 @@ impl FileArgument {
         if bytes.len() > self.max_bytes {
             return Err(format!("it is larger than {} bytes", self.max_bytes));
         }
-        if !bytes.starts_with(start) {
+        if !bytes.starts_with(known.magic_bytes()) {
             return Err(format!("its content is not {media_type}"));
         }
         let sha256: String = Digest::of(&bytes).as_bytes().iter().map(|byte| format!("{byte:02x}")).collect();

@@ -131,6 +131,7 @@ impl PasskeyPolicy {
 
 /// What an existing key signs to vouch for `new`. It can never be the hash of a revision.
 pub fn endorsement_challenge(customer: &CustomerId, new: &PasskeyCredential, nonce: &str) -> Digest {
-    let (customer, key) = (customer.as_str().as_bytes(), new.key.thumbprint());
+    let customer = customer.as_str().as_bytes();
+    let key = new.key.thumbprint();
     Digest::of_parts(&[b"procura passkey 1", customer, new.id.as_bytes(), key.as_bytes(), nonce.as_bytes()])
 }

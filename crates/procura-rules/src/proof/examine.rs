@@ -23,7 +23,7 @@ pub struct ExaminedCredential<'r> {
     rules: &'r Rules,
     challenge: ProofChallenge,
     kind: &'r CredentialKind,
-    issuer: (&'r Name, &'r CredentialIssuer),
+    issuer: &'r CredentialIssuer,
     credential: Credential,
     assurance: Assurance,
     compact: String,
@@ -81,20 +81,20 @@ impl ProofChallenge {
 
         let mut results = requirement
             .issuers(kind, &rules.issuers)
-            .map(|issuer| (issuer, presentation.verify(&issuer.1.roots, binding, now)));
+            .map(|(name, issuer)| ((name, issuer), presentation.verify(&issuer.roots, binding, now)));
         let found = results.find(|(_, result)| !matches!(result, Err(CredentialError::UntrustedIssuer)));
-        let (issuer, credential) = found.ok_or(ProofFault::UntrustedIssuer)?;
+        let ((issuer_name, issuer), credential) = found.ok_or(ProofFault::UntrustedIssuer)?;
         let credential = credential?;
         if !credential.types.iter().any(|held| kind.types.contains(held)) {
             return Err(ProofFault::WrongType);
         }
         let assurance = kind
-            .assurance(&credential.claims, issuer.1.assurance)
+            .assurance(&credential.claims, issuer.assurance)
             .filter(|level| *level >= requirement.assurance);
         let assurance = assurance.ok_or(ProofFault::LowAssurance)?;
         let asked = PresentationContext {
             format: kind.format,
-            issuer: issuer.0.clone(),
+            issuer: issuer_name.clone(),
             client_id: binding.client_id.to_owned(),
             origin: binding.origin.to_owned(),
             nonce: binding.nonce.to_owned(),
@@ -126,16 +126,7 @@ impl ExaminedCredential<'_> {
         customer: &CustomerProfile,
         now: Timestamp,
     ) -> Result<AcceptedProof, ProofFault> {
-        let Self {
-            rules,
-            challenge,
-            kind,
-            issuer: (issuer_name, issuer),
-            credential,
-            assurance,
-            compact,
-            asked,
-        } = self;
+        let Self { rules, challenge, kind, issuer, credential, assurance, compact, asked } = self;
         match (&credential.status, status_list) {
             (Some(status), Some(list)) => status.check(list, &issuer.roots, now)?,
             (None, _) if !issuer.needs_status => {}
@@ -156,7 +147,7 @@ impl ExaminedCredential<'_> {
                 .cloned()
                 .unwrap_or_default(),
             document_number: kind.document_number(&credential.claims).map(|number| text::line(&number, 64)),
-            issuer: issuer_name.clone(),
+            issuer: asked.issuer.clone(),
             signer: credential.signer,
             issued_at: credential.issued_at,
             expires_at: credential.expires_at,

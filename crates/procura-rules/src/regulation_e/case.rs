@@ -121,7 +121,8 @@ fn covered_transfers<'a>(
         let problem = format!("there are more than {MAX_TRANSFERS}. Add together those of one day");
         return Err(FactsError::at("transfers", &problem));
     }
-    let (mut transfers, mut is_order_unknown) = (Vec::new(), false);
+    let mut transfers = Vec::new();
+    let mut is_order_unknown = false;
     for (index, transfer) in facts.transfers.iter().enumerate() {
         let at = on_calendar(facts, &format!("transfers[{index}].date"), transfer.date)?;
         if transfer.amount.0.minor_units() == 0 {

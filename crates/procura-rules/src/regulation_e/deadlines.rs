@@ -93,8 +93,8 @@ impl DeadlineList<'_> {
         if case.facts.notice_received.is_none() {
             notes.assume("The notice reported an error, and reached the bank on the day that it was given.");
         }
-        let (short, long) =
-            (case.business_days.after(case.received, business_days), days_after(case.received, days));
+        let short = case.business_days.after(case.received, business_days);
+        let long = days_after(case.received, days);
 
         if case.facts.written_confirmation.is_some() {
             let duty = "The customer confirms the spoken notice in writing, as the bank asked.";
@@ -120,12 +120,13 @@ impl DeadlineList<'_> {
             self.credit_notice(credited);
         }
         self.after_deciding(
-            ["correction", "report"],
+            "correction",
+            "report",
             case.determined.unwrap_or(short),
             may_need_longer && case.determined.is_some(),
         );
         if case.determined.is_none() {
-            self.after_deciding(["extended_correction", "extended_report"], long, true);
+            self.after_deciding("extended_correction", "extended_report", long, true);
             notes.assume(
                 "The bank decides on the last day allowed. If it acts sooner, what follows is due sooner.",
             );
@@ -184,8 +185,15 @@ impl DeadlineList<'_> {
         self.add("provisional_credit_notice", date, "12 CFR 1005.11(c)(2)(ii)", duty);
     }
 
-    fn after_deciding(&mut self, [correction, report]: [&'static str; 2], decided: Date, took_longer: bool) {
-        let (case, lead) = (self.case, format!("If the bank decides on {}, it", day(decided)));
+    fn after_deciding(
+        &mut self,
+        correction: &'static str,
+        report: &'static str,
+        decided: Date,
+        took_longer: bool,
+    ) {
+        let case = self.case;
+        let lead = format!("If the bank decides on {}, it", day(decided));
         let (correcting, reporting) = if took_longer {
             ("12 CFR 1005.11(c)(2)(iii)", "12 CFR 1005.11(c)(2)(iv) and (d)(1)")
         } else {

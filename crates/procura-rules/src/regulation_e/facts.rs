@@ -103,7 +103,8 @@ impl DisputeFacts {
         let mut reader = serde_json::Deserializer::from_str(json.trim_start_matches('\u{FEFF}'));
         let not_json = |error| FactsError(format!("this is not JSON: {error}"));
         let facts = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-            let (member, error) = (error.path().to_string(), error.into_inner());
+            let member = error.path().to_string();
+            let error = error.into_inner();
             match member.as_str() {
                 _ if !error.is_data() => not_json(error),
                 "." => FactsError(text::line(&error.to_string(), 800)),

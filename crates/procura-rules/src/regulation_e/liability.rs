@@ -53,7 +53,8 @@ pub(super) fn if_unauthorized(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes
             case.dollars(cents),
             case.dollars(cap)
         ));
-        (cents, citation) = (cap, "12 CFR 1005.6(b)(6)");
+        cents = cap;
+        citation = "12 CFR 1005.6(b)(6)";
     }
     working.extend(after_notice(case));
     reading(case, UNAUTHORIZED, cents, citation, working)
@@ -218,7 +219,8 @@ impl TierCalculation<'_> {
 
     fn first_tier(&mut self, taken: i64) -> i64 {
         let cents = taken.min(FIRST_TIER_CENTS);
-        let (taken, share) = (self.case.dollars(taken), self.case.dollars(cents));
+        let taken = self.case.dollars(taken);
+        let share = self.case.dollars(cents);
         self.working.push(format!(
             "The $50 limit applies to {taken} taken before notice. The customer bears {share}."
         ));
@@ -252,7 +254,9 @@ impl TierCalculation<'_> {
                 counts(transfer) && is_during_delay(transfer, last) && preventable(case, transfer) == fact
             })
         };
-        let (shown, assumed, unshown) = (sum(Some(true)), sum(None), sum(Some(false)));
+        let shown = sum(Some(true));
+        let assumed = sum(None);
+        let unshown = sum(Some(false));
         self.relies_on_prevention |= assumed > 0;
         if unshown > 0 {
             self.working.push(format!(

@@ -63,14 +63,13 @@ pub struct Deadline {
 
 pub fn analyse(facts: &DisputeFacts) -> Result<Analysis, FactsError> {
     let mut notes = AnalysisNotes::default();
-    let (if_unauthorized, if_authority_exceeded, deadlines) = match CheckedFacts::of(facts, &mut notes)? {
-        Some(case) => {
-            let unauthorized = liability::if_unauthorized(&case, &mut notes);
-            let exceeded = liability::if_authority_exceeded(&case, &unauthorized);
-            (Some(unauthorized), Some(exceeded), deadlines::of(&case, &mut notes))
-        }
-        None => (None, None, Vec::new()),
-    };
+    let case = CheckedFacts::of(facts, &mut notes)?;
+    let case = case.as_ref();
+    let if_unauthorized = case.map(|case| liability::if_unauthorized(case, &mut notes));
+    let if_authority_exceeded = case
+        .zip(if_unauthorized.as_ref())
+        .map(|(case, unauthorized)| liability::if_authority_exceeded(case, unauthorized));
+    let deadlines = case.map(|case| deadlines::of(case, &mut notes)).unwrap_or_default();
     let AnalysisNotes { outside, assumptions } = notes;
     Ok(Analysis { if_unauthorized, if_authority_exceeded, deadlines, outside, assumptions })
 }

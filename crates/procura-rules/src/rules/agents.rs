@@ -8,7 +8,6 @@ use crate::agent::{
     Agent, AgentName, AgentTerms, AgentTrust, Domain, GrantableScopes, Operator, Tier, VerifiedBy,
 };
 use crate::limits::Limits;
-use crate::money::Money;
 use crate::{ClientId, Code, Refusal, Rules, Scopes};
 
 impl Rules {
@@ -39,7 +38,10 @@ impl Rules {
 
     /// Who answers for it at `now`. A statement counts only while its issuer is trusted.
     pub fn operator(&self, agent: &Agent, now: Timestamp) -> Option<&Operator> {
-        let is_trusted = |operator: &Operator| !matches!(&operator.verified_by, VerifiedBy::Issuer(issuer) if !self.operator_issuers.contains_key(issuer));
+        let is_trusted = |operator: &Operator| match &operator.verified_by {
+            VerifiedBy::Staff(_) => true,
+            VerifiedBy::Issuer(issuer) => self.operator_issuers.contains_key(issuer),
+        };
         self.registry
             .agents
             .get(&agent.registry_name())?
@@ -55,8 +57,7 @@ impl Rules {
             .flat_map(Domain::above)
             .map(AgentName::Domain)
             .chain([AgentName::Client(id.clone())]);
-        !self.registry.agents.is_empty()
-            && names.any(|name| self.registry.agents.get(&name).is_some_and(|entry| entry.blocked.is_some()))
+        names.any(|name| self.registry.agents.get(&name).is_some_and(|entry| entry.blocked.is_some()))
     }
 
     /// The narrowest place that sets it. Any local program can borrow a metadata URL, so terms under that name
@@ -95,10 +96,11 @@ impl Rules {
 
     /// The bank's own limits on what this agent pays for one customer.
     pub fn agent_limits(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
-        let (tier, widest) = (self.trust(agent, now).tier, self.limits.customer);
-        let picks: [fn(&AgentTerms) -> Option<Money>; 3] =
-            [|terms| terms.payment, |terms| terms.day, |terms| terms.month];
-        let [payment, day, month] = picks.map(|pick| self.narrowest_term(agent, tier, pick));
+        let tier = self.trust(agent, now).tier;
+        let widest = self.limits.customer;
+        let payment = self.narrowest_term(agent, tier, |terms| terms.payment);
+        let day = self.narrowest_term(agent, tier, |terms| terms.day);
+        let month = self.narrowest_term(agent, tier, |terms| terms.month);
         payment.or(day).or(month).map(|_| Limits {
             payment: payment.unwrap_or(widest.payment),
             day: day.unwrap_or(widest.day),

@@ -51,7 +51,8 @@ impl Reviewer<'_, '_> {
     }
 
     fn check_credentials(&mut self, credentials: &PasswordCheck) {
-        let (route, fields) = (&credentials.request.route, &credentials.fields);
+        let route = &credentials.request.route;
+        let fields = &credentials.fields;
         if fields.iter().all(|field| field.secret) || fields.iter().all(|field| !field.secret) {
             self.mistakes.report(
                 route,

@@ -96,7 +96,8 @@ fn check_proof_rule(
     rule: &ProofRule,
     mistakes: &mut MistakeCollector<'_>,
 ) {
-    let (name, profile) = (&rule.name, &file.customer.profile);
+    let name = &rule.name;
+    let profile = &file.customer.profile;
     if !file.proofs.contains_key(name) {
         let fix = suggest_name(
             name.as_str(),
