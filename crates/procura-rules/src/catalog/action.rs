@@ -6,11 +6,12 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 
 use super::argument::{Argument, ArgumentOwnership};
-use super::field::{Field, ResponseShape, ShownField};
+use super::field::Field;
 use super::outcome::OutcomeRule;
 use super::ownership::Ownership;
 use super::request::RequestTemplate;
 use super::requirement::ProofRule;
+use super::response::{ResponseShape, ShownField};
 use super::template::Template;
 use super::{Effect, FEE};
 use crate::money::AmountFormat;

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::field::{Field, FieldTest};
+use super::field::Field;
+use super::field_test::FieldTest;
 use super::ownership::{IdNames, Ownership};
 use super::request::RequestTemplate;
 use crate::Name;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::field::{Field, FieldTest};
+use super::field::Field;
+use super::field_test::FieldTest;
 use super::request::RequestTemplate;
 use crate::outcome::Meaning;
 use crate::source::{Located, Period};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::BankRequest;
 use super::field::{items, scalar};
+use super::json_template::JsonTemplate;
 use super::paging::NextPage;
 use super::template::{SlotValues, Template};
 use crate::Name;
@@ -40,16 +40,6 @@ pub(super) struct RouteTemplate {
     pub(super) path: Template,
 }
 
-/// A JSON value whose strings are templates.
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub(super) enum JsonTemplate {
-    Text(Template),
-    Constant(Value),
-    List(Vec<JsonTemplate>),
-    Object(Vec<(String, JsonTemplate)>),
-}
-
 impl TryFrom<String> for RouteTemplate {
     type Error = &'static str;
 
@@ -68,76 +58,6 @@ impl TryFrom<String> for RouteTemplate {
             return Err(form);
         }
         Ok(Self { method: method.to_owned(), path: path.to_owned().try_into()? })
-    }
-}
-
-impl TryFrom<toml::Value> for JsonTemplate {
-    type Error = &'static str;
-
-    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        Ok(match value {
-            toml::Value::String(text) => Self::Text(text.try_into()?),
-            toml::Value::Integer(number) => Self::Constant(number.into()),
-            toml::Value::Float(number) => Self::Constant(number.into()),
-            toml::Value::Boolean(flag) => Self::Constant(flag.into()),
-            toml::Value::Datetime(time) => Self::Constant(time.to_string().into()),
-            toml::Value::Array(items) => {
-                Self::List(items.into_iter().map(Self::try_from).collect::<Result<_, _>>()?)
-            }
-            toml::Value::Table(table) => {
-                let members = table.into_iter().map(|(key, value)| Ok((key, Self::try_from(value)?)));
-                Self::Object(members.collect::<Result<_, Self::Error>>()?)
-            }
-        })
-    }
-}
-
-impl JsonTemplate {
-    pub(super) fn strings(&self) -> Vec<&Template> {
-        match self {
-            Self::Text(template) => vec![template],
-            Self::Constant(_) => Vec::new(),
-            Self::List(items) => items.iter().flat_map(Self::strings).collect(),
-            Self::Object(members) => members.iter().flat_map(|(_, tree)| tree.strings()).collect(),
-        }
-    }
-
-    pub(super) fn slots(&self) -> Vec<&str> {
-        self.strings().into_iter().flat_map(Template::slots).collect()
-    }
-
-    /// The name of each member whose whole value is `slot`. This tree's own name is `name`.
-    fn names_of<'t>(&'t self, name: &'t str, slot: &str) -> Vec<&'t str> {
-        match self {
-            Self::Text(template) if !template.is_joined() && template.slots().eq([slot]) => vec![name],
-            Self::Text(_) | Self::Constant(_) => Vec::new(),
-            Self::List(items) => items.iter().flat_map(|item| item.names_of(name, slot)).collect(),
-            Self::Object(members) => {
-                members.iter().flat_map(|(key, tree)| tree.names_of(key, slot)).collect()
-            }
-        }
-    }
-
-    /// Whatever needs an absent value is left out.
-    fn fill(&self, values: &SlotValues) -> Option<Value> {
-        match self {
-            Self::Text(template) => template.value(values),
-            Self::Constant(value) => Some(value.clone()),
-            Self::List(items) => Some(items.iter().filter_map(|item| item.fill(values)).collect()),
-            Self::Object(members) => Some(
-                members
-                    .iter()
-                    .filter_map(|(key, tree)| Some((key.clone(), tree.fill_member(values)?)))
-                    .collect(),
-            ),
-        }
-    }
-
-    /// So is an object that has lost all its members: to many APIs, `{}` is an address without a street.
-    fn fill_member(&self, values: &SlotValues) -> Option<Value> {
-        let had_members = matches!(self, Self::Object(members) if !members.is_empty());
-        self.fill(values)
-            .filter(|value| !had_members || value.as_object().is_some_and(|left| !left.is_empty()))
     }
 }
 
@@ -267,6 +187,8 @@ impl RequestTemplate {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     fn fill(id: &str) -> Option<BankRequest> {

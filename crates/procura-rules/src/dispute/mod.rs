@@ -1,7 +1,8 @@
-//! Disputes, legal holds, and what a package is asked to be about.
+//! Disputes over a customer's operations, legal holds on their records, and exports of the evidence.
 
 mod cases;
 mod correction;
+mod export;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cases::{CustomerDisputes, DisputeCase};
 pub use self::correction::{Correction, DateFact};
+pub use self::export::{Export, PackageSubject};
 use crate::regulation_e::Circumstances;
-use crate::{CustomerId, DisputeId, GrantId, OperationId, PackageId};
+use crate::{CustomerId, DisputeId, GrantId, OperationId};
 
 /// In one dispute or package. The Regulation E analysis takes no more.
 pub const MAX_OPERATIONS: usize = 10_000;
@@ -173,28 +175,4 @@ pub struct LegalHold {
     pub customer: CustomerId,
     pub reason: String,
     pub since: Timestamp,
-}
-
-/// One making of a package. It is recorded in each chain that the package holds, so none can be cut short or left out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Export {
-    pub id: PackageId,
-    pub subject: PackageSubject,
-    pub grants: BTreeSet<GrantId>,
-    /// The payments whose status the bank's API gave just before. `None` in format 1, which did not ask.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub status_confirmed: Option<BTreeSet<OperationId>>,
-    /// Whether identity credentials are left out, because it is for a login with no fresh second factor.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub withholds_identity: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PackageSubject {
-    Operations(BTreeSet<OperationId>),
-    /// A PAP session, by its `sid`.
-    Session(String),
-    /// All that was done under the grant.
-    Grant,
 }

@@ -5,7 +5,7 @@ use crate::Name;
 use crate::catalog::FEE;
 use crate::catalog::action::{Action, RequiredApproval};
 use crate::catalog::argument::{Argument, ArgumentOwnership};
-use crate::catalog::field::FieldStyle;
+use crate::catalog::response::FieldStyle;
 use crate::source::Located;
 
 fn is_fee_like(term: &Name) -> bool {

@@ -1,14 +1,16 @@
 //! Reading a TOML file that a person wrote, and saying where it is wrong and how to fix it.
 
-use std::borrow::Borrow;
-use std::fmt;
-use std::ops::Deref;
+mod located;
+mod period;
 
-use serde::Deserialize;
+use std::fmt;
+
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::DeTable;
 
+pub use self::located::Located;
+pub use self::period::Period;
 use crate::text;
 
 /// A file's name and text.
@@ -135,91 +137,5 @@ impl<'a> MistakeCollector<'a> {
         self.mistakes.sort_by_key(|mistake| mistake.line);
         self.mistakes.dedup();
         if self.mistakes.is_empty() { Ok(()) } else { Err(Mistakes(self.mistakes)) }
-    }
-}
-
-/// A value with its place in the file. It compares as the value does.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "Spanned<T>")]
-pub struct Located<T> {
-    offset: usize,
-    value: T,
-}
-
-impl<T> Located<T> {
-    /// A default, which stands nowhere in the file.
-    pub(crate) fn new(value: T) -> Self {
-        Self { offset: 0, value }
-    }
-
-    pub fn get(&self) -> &T {
-        &self.value
-    }
-
-    pub fn into_inner(self) -> T {
-        self.value
-    }
-}
-
-impl<T> From<Spanned<T>> for Located<T> {
-    fn from(spanned: Spanned<T>) -> Self {
-        Self { offset: spanned.span().start, value: spanned.into_inner() }
-    }
-}
-
-impl<T> Deref for Located<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T: Borrow<str>> Borrow<str> for Located<T> {
-    fn borrow(&self) -> &str {
-        self.value.borrow()
-    }
-}
-
-impl<T: fmt::Display> fmt::Display for Located<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.value.fmt(f)
-    }
-}
-
-impl<T: PartialEq> PartialEq for Located<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.value == other.value
-    }
-}
-
-impl<T: Eq> Eq for Located<T> {}
-
-impl<T: Ord> PartialOrd for Located<T> {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<T: Ord> Ord for Located<T> {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.value.cmp(&other.value)
-    }
-}
-
-/// A length of time, written `"30s"`, `"5m"`, `"24h"` or `"90d"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Period(pub jiff::SignedDuration);
-
-impl TryFrom<String> for Period {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let span = text.parse::<jiff::Span>().ok();
-        span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok())
-            .filter(|length| length.is_positive() && length.as_hours() <= 24 * 366 * 100)
-            .map(Self)
-            .ok_or("this is not a length of time. Write it like \"30s\", \"5m\", \"24h\" or \"90d\"")
     }
 }

@@ -1,15 +1,18 @@
 //! What the consent page may offer, and the grant that the customer's answer makes.
 
+mod mediated;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::mediated::{mediated, mediated_scopes};
 use crate::agent::{Agent, AgentTrust, Operator, Tier};
 use crate::customer::CustomerProfile;
 pub use crate::grant::MAX_DAYS;
 use crate::grant::{Grant, LegalBasis};
-use crate::limits::{DAY, Limits, MONTH};
+use crate::limits::{DAY, Limits};
 use crate::money::Money;
 use crate::{AccountId, CustomerId, Effect, GrantId, Rules, Scope, Scopes, text};
 
@@ -234,61 +237,4 @@ impl Consent {
             ended_at: None,
         }
     }
-}
-
-/// The scopes that an agent can get with the customer's credentials alone.
-pub fn mediated_scopes(rules: &Rules) -> Scopes {
-    rules
-        .catalog
-        .scopes()
-        .filter(|(_, info)| info.changes == Effect::None)
-        .map(|(scope, _)| scope.clone())
-        .collect()
-}
-
-/// The grant for a Mediated Sign-In, and the scopes of that sign-in. `last` is the agent's latest grant.
-///
-/// The customer sees no page, so a password neither widens nor outlasts what they chose on one,
-/// and undoes no disconnect.
-pub fn mediated(
-    rules: &Rules,
-    customer: &CustomerProfile,
-    agent: &Agent,
-    asked: &Scopes,
-    last: Option<&Grant>,
-    now: Timestamp,
-) -> Option<(Grant, Scopes)> {
-    let trust = rules.trust(agent, now);
-    let scopes = asked.intersection(&mediated_scopes(rules)).intersection(&rules.offered_scopes(agent, now));
-    let grant = match last {
-        Some(grant)
-            if grant.is_live(now) && grant.by_password() && scopes.union(&grant.scopes) != grant.scopes =>
-        {
-            Grant {
-                version: grant.version.saturating_add(1),
-                scopes: scopes.union(&grant.scopes),
-                ..grant.clone()
-            }
-        }
-        Some(grant) if grant.is_live(now) => grant.clone(),
-        Some(grant) if !grant.by_password() || grant.ends_at() < grant.expires_at => return None,
-        _ => Grant {
-            id: GrantId::random(),
-            version: 1,
-            customer: customer.id().clone(),
-            agent: agent.clone(),
-            operator: trust.operator,
-            lawful_basis: LegalBasis::PasswordShared,
-            purpose: "It signed in with your password".to_owned(),
-            scopes: scopes.clone(),
-            refused: Scopes::default(),
-            accounts: customer.accounts().clone(),
-            limits: None,
-            connected_at: now,
-            expires_at: now + MONTH,
-            ended_at: None,
-        },
-    };
-    let scopes = scopes.intersection(&grant.scopes);
-    (!scopes.is_empty()).then_some((grant, scopes))
 }

@@ -1,10 +1,12 @@
 //! Text that somebody else wrote, made fit to show and to keep.
 
-use jiff::civil::Date;
-use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
+mod dates;
+
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
+
+pub use self::dates::{day, day_of, moment};
+pub(crate) use self::dates::{last_day_before, time};
 
 /// Every token and code that the gateway issues starts with this, so that one can be recognised
 /// where it does not belong.
@@ -77,16 +79,6 @@ pub(crate) fn ascii(text: &str, max_chars: usize) -> String {
     letters.map(|c| if c.is_ascii() { c } else { '?' }).take(max_chars).collect()
 }
 
-/// A time as a customer reads it.
-pub fn moment(time: Timestamp) -> String {
-    time.strftime("%-d %b %Y, %H:%M UTC").to_string()
-}
-
-/// The same for text that is an RFC 3339 time. Any other stays as it is.
-pub(crate) fn time(text: &str) -> String {
-    text.parse().map_or_else(|_| text.to_owned(), moment)
-}
-
 /// One line of at most `max_chars`, with nothing hidden in it and no token.
 pub fn line(text: &str, max_chars: usize) -> String {
     let spaced = visible(&text.replace(is_deceptive, " "));
@@ -109,19 +101,6 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let distances =
         known.into_iter().map(|candidate| (strsim::damerau_levenshtein(typed, candidate), candidate));
     distances.min().filter(|(distance, _)| *distance <= 1 + typed.len() / 4).map(|(_, candidate)| candidate)
-}
-
-pub fn day(date: Date) -> String {
-    date.strftime("%-d %b %Y").to_string()
-}
-
-/// Days are UTC's.
-pub fn day_of(time: Timestamp) -> Date {
-    Offset::UTC.to_datetime(time).date()
-}
-
-pub(crate) fn last_day_before(end: Timestamp) -> Date {
-    day_of(end.saturating_sub(SignedDuration::from_secs(1)).unwrap_or(end))
 }
 
 #[cfg(test)]
