@@ -13,7 +13,9 @@ use crate::{AccountId, CustomerId};
 pub struct CustomerProfile {
     pub(crate) id: CustomerId,
     pub(crate) name: String,
+    /// The name and date of birth that an identity credential must match, if the bank's API gives them.
     pub(crate) person: Option<PersonDetails>,
+    /// The ids under which the bank records what the customer owns.
     pub(crate) owners: Vec<String>,
     pub(crate) accounts: AccountRows,
     pub(crate) read_at: Timestamp,
@@ -22,19 +24,22 @@ pub struct CustomerProfile {
 /// The rows of `customer.accounts` or `customer.payees` that are the customer's.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AccountRows {
-    /// Each with its name.
+    /// The open ones, each with its name.
     pub(crate) active: BTreeMap<AccountId, String>,
     pub(crate) inactive: BTreeSet<AccountId>,
 }
 
 impl CustomerProfile {
-    /// How long a read may rely on this, and so how long a frozen customer's agent can read on. A write never does.
+    /// How long a read may use a cached profile, and so how long an agent can go on reading after its
+    /// customer is frozen. A write always fetches the profile again.
     pub const FRESH_FOR: SignedDuration = SignedDuration::from_secs(10);
 
+    /// The customer's id.
     pub fn id(&self) -> &CustomerId {
         &self.id
     }
 
+    /// The customer's name, for display.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -48,7 +53,7 @@ impl CustomerProfile {
         &self.accounts.active
     }
 
-    /// Closed ones too, where the bank lists them.
+    /// The id of every account, including the closed ones that the bank lists.
     pub(crate) fn every_account(&self) -> impl Iterator<Item = &str> {
         self.accounts.active.keys().chain(&self.accounts.inactive).map(AccountId::as_str)
     }

@@ -1,4 +1,4 @@
-//! Grants.
+//! Grants: what one customer allows one agent to do, and until when.
 
 use std::collections::BTreeMap;
 
@@ -15,24 +15,33 @@ pub const MAX_DAYS: u16 = 365;
 /// What one customer lets one agent do. [`crate::consent`] makes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
+    /// The grant's id, which stays the same when the customer consents again.
     pub id: GrantId,
-    /// Counts the customer's consents.
+    /// Starts at 1, and goes up each time that the grant's terms are replaced, as by a new consent.
     pub version: u32,
+    /// The customer who gave the grant.
     pub customer: CustomerId,
+    /// The agent that holds the grant.
     pub agent: Agent,
-    /// The company that answers for the agent, as the consent page named it.
+    /// The company that is accountable for the agent, as the consent page named it.
     pub operator: Option<String>,
+    /// What the agent is for, as the customer confirmed it.
     pub purpose: String,
+    /// Why the bank may show the customer's data to the agent.
     pub lawful_basis: LegalBasis,
+    /// The scopes that the customer granted.
     pub scopes: Scopes,
-    /// What the customer has unticked, so that the next consent page does not tick it for them.
+    /// The scopes that the customer unticked, so that the next consent page does not tick them again.
     pub refused: Scopes,
     /// Each shared account, with the name that the consent page gave it.
     pub accounts: BTreeMap<AccountId, String>,
-    /// `None` where no granted scope moves money.
+    /// The customer's spending limits for this agent. There are none if no granted scope moves money.
     pub limits: Option<Limits>,
+    /// When the first version of the grant was made.
     pub connected_at: Timestamp,
+    /// When the grant expires, unless it is ended sooner.
     pub expires_at: Timestamp,
+    /// When the grant was ended, as by a disconnect, if it has been.
     pub ended_at: Option<Timestamp>,
 }
 
@@ -40,12 +49,15 @@ pub struct Grant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LegalBasis {
+    /// The customer consented on the bank's own page.
     Consent,
-    /// A Mediated Sign-In made the grant, so the customer has chosen none of it.
+    /// The customer gave the agent their password, for a Mediated Sign-In, and so chose none of the grant's
+    /// terms.
     PasswordShared,
 }
 
 impl LegalBasis {
+    /// The basis as a sentence for people to read.
     pub fn plainly(self) -> &'static str {
         match self {
             Self::Consent => "The customer's consent, given on the bank's own page",
@@ -55,10 +67,12 @@ impl LegalBasis {
 }
 
 impl Grant {
+    /// Whether a Mediated Sign-In made the grant, so that the customer saw no consent page.
     pub fn by_password(&self) -> bool {
         self.lawful_basis == LegalBasis::PasswordShared
     }
 
+    /// Whether the grant has neither been ended nor expired.
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.ended_at.is_none() && now < self.expires_at
     }
@@ -80,7 +94,7 @@ impl Grant {
     }
 }
 
-/// Counts every change to the authority under a grant: a consent, a disconnect, a revoked token.
-/// A decision names the epoch that it saw, and its commit fails if that has moved.
+/// A grant's counter, which goes up with every consent, disconnect and revoked token. A decision notes the
+/// epoch that it saw, and is not committed if the epoch has changed since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch(pub i64);

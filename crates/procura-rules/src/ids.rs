@@ -1,4 +1,5 @@
-//! Identifiers, each a type of its own. A call clones dozens, so they share their text.
+//! Identifiers, each with a type of its own so that one cannot be passed for another. Clones share their
+//! text.
 
 use std::borrow::Borrow;
 use std::collections::BTreeSet;
@@ -16,11 +17,13 @@ macro_rules! identifier {
         pub struct $name(Arc<str>);
 
         impl $name {
+            /// Returns `None` if `text` does not have the form of this identifier.
             pub fn parse(text: &str) -> Option<Self> {
                 let valid: fn(&str) -> bool = $valid;
                 valid(text).then(|| Self(text.into()))
             }
 
+            /// The identifier as text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -53,6 +56,7 @@ macro_rules! random_identifier {
         identifier!($(#[$doc])* $name, |text| is_random(text, $prefix), "not an id that this gateway issued");
 
         impl $name {
+            /// A new id, made from 128 random bits.
             pub fn random() -> Self {
                 Self(format!("{}{:032x}", $prefix, u128::from_be_bytes(random::bytes())).into())
             }
@@ -60,23 +64,40 @@ macro_rules! random_identifier {
     };
 }
 
-random_identifier!(GrantId, "grant_");
 random_identifier!(
-    /// The tokens that descend from one sign-in.
+    /// The id of a grant: what one customer allows one agent.
+    GrantId,
+    "grant_"
+);
+random_identifier!(
+    /// The id of a token family: all the tokens that descend from one sign-in.
     FamilyId,
     "family_"
 );
-random_identifier!(OperationId, "op_");
-random_identifier!(DisputeId, "dispute_");
-random_identifier!(PackageId, "package_");
+random_identifier!(
+    /// The id of an operation: one write, such as a payment, or a standing mandate.
+    OperationId,
+    "op_"
+);
+random_identifier!(
+    /// The id of a dispute.
+    DisputeId,
+    "dispute_"
+);
+random_identifier!(
+    /// The id of an evidence package.
+    PackageId,
+    "package_"
+);
 
 identifier!(
-    /// The customer, as the bank's login names them.
+    /// A customer's id, as the bank's login gives it.
     CustomerId,
     |text| is_external_id(text, 255),
     "a customer id has 1 to 255 characters and no control characters"
 );
 identifier!(
+    /// An account's id, as the bank's API gives it.
     AccountId,
     |text| is_external_id(text, 255),
     "an account id has 1 to 255 characters and no control characters"
@@ -98,6 +119,7 @@ identifier!(
     "this is not a name. Use up to 64 lower-case letters, digits and underscores, such as `list_accounts`"
 );
 identifier!(
+    /// An OAuth scope: a group of actions that a customer allows together.
     Scope,
     // A subset of RFC 6749 section 3.3 that is safe inside a quoted header value.
     |text| {
@@ -108,31 +130,34 @@ identifier!(
 );
 
 impl Name {
-    /// One of the gateway's own.
+    /// A name that is built into the gateway, and so needs no validation.
     pub(crate) fn own(name: &'static str) -> Self {
         Self(name.into())
     }
 }
 
 impl ClientId {
+    /// How the id of every dynamically registered client begins.
     pub(crate) const REGISTERED_PREFIX: &str = "client_";
 
-    /// The host of a metadata URL.
+    /// The host in this id, if the id is the URL of a client metadata document.
     pub fn host(&self) -> Option<String> {
         Some(url::Url::parse(&self.0).ok()?.host_str()?.trim_end_matches('.').to_owned())
     }
 
-    /// The id of a client that registers itself.
+    /// A new id for a client that registers itself (RFC 7591).
     pub fn random() -> Self {
         Self(format!("{}{}", Self::REGISTERED_PREFIX, random::text::<16>()).into())
     }
 }
 
+/// Whether `text` has the form of an id that the gateway generates: `prefix` and 32 hexadecimal digits.
 fn is_random(text: &str, prefix: &str) -> bool {
     text.strip_prefix(prefix)
         .is_some_and(|rest| rest.len() == 32 && rest.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
+/// Whether `text` is acceptable as an id that another system chose.
 fn is_external_id(text: &str, max_bytes: usize) -> bool {
     (1..=max_bytes).contains(&text.len()) && !text.contains(char::is_control)
 }
@@ -142,22 +167,27 @@ fn is_external_id(text: &str, max_bytes: usize) -> bool {
 pub struct Scopes(BTreeSet<Scope>);
 
 impl Scopes {
+    /// Whether `scope` is in the set.
     pub fn contains(&self, scope: &Scope) -> bool {
         self.0.contains(scope)
     }
 
+    /// Whether the set has no scopes.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Each scope, in order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Scope> {
         self.0.iter()
     }
 
+    /// The scopes that are in both sets.
     pub fn intersection(&self, other: &Self) -> Self {
         Self(&self.0 & &other.0)
     }
 
+    /// The scopes that are in either set.
     pub fn union(&self, other: &Self) -> Self {
         Self(&self.0 | &other.0)
     }

@@ -4,22 +4,25 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Who took a step that an agent cannot take.
+/// Who took a step that an agent cannot take, such as disconnecting an agent or settling an operation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Initiator {
+    /// The customer themselves.
     Customer,
-    /// As the staff's login names them.
+    /// A member of staff, by the name from their login.
     Staff(String),
     /// One of the bank's systems, by the name of its token.
     Api(String),
-    /// The gateway, on an issuer's statement.
+    /// The gateway itself, for example when it accepts an issuer's statement about an operator.
     Gateway,
-    /// With the name of the account that ran it, where that is known.
+    /// Somebody who ran the `procura` command, with the name of their operating system account if it is
+    /// known.
     CommandLine(Option<String>),
-    /// Staff, as a customer's own chains have them. The staff's chain says who it was.
+    /// A member of staff who is not named. A customer's own records use this, and only the staff's chain of
+    /// records says who it was.
     BankStaff,
-    /// The same for one of the bank's systems.
+    /// One of the bank's systems that is not named, for the same use as [`Self::BankStaff`].
     BankSystems,
 }
 
@@ -39,7 +42,7 @@ impl fmt::Display for Initiator {
 }
 
 impl Initiator {
-    /// As much of them as a customer may see.
+    /// This initiator without the name of any member of staff or system, for records that a customer may see.
     pub fn unnamed(&self) -> Self {
         match self {
             Self::Staff(_) | Self::CommandLine(Some(_)) => Self::BankStaff,

@@ -8,43 +8,56 @@ use serde::{Deserialize, Serialize};
 use crate::money::Money;
 use crate::{Code, Refusal};
 
+/// The window of the daily limit: any 24 hours, not a calendar day.
 pub const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// The window of the monthly limit: any 30 days, not a calendar month.
 pub const MONTH: SignedDuration = SignedDuration::from_hours(24 * 30);
 
+/// A set of spending limits. Fees count toward each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
+    /// The most in one payment.
     pub payment: Money,
+    /// The most in any 24 hours.
     pub day: Money,
+    /// The most in any 30 days.
     pub month: Money,
 }
 
 /// The `[limits]` table of the configuration.
 #[derive(Clone, Copy, Debug)]
 pub struct LimitsPolicy {
-    /// What the consent page opens with.
+    /// The limits that the consent form is filled in with at first.
     pub suggested: Limits,
     /// The bank's cap on one customer, across all their agents.
     pub customer: Limits,
-    /// How many operations may wait on one grant, so that an agent cannot pester its customer.
+    /// How many operations may wait for approval under one grant, so that an agent cannot pester its
+    /// customer.
     pub waiting: u32,
 }
 
-/// Minor units taken by operations that were, or may have been, performed.
+/// How much has been spent recently, in minor units such as cents. It counts every operation that was, or may
+/// have been, performed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Spent {
+    /// The total for the last 24 hours.
     pub day: i64,
+    /// The total for the last 30 days.
     pub month: i64,
 }
 
-/// What a customer has spent: through one agent, under all its grants, and through every agent.
+/// What one customer has spent recently through agents.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SpendingTotals {
+    /// The spending through the agent in question, under all the grants that it has had.
     pub agent: Spent,
+    /// The spending through all of the customer's agents.
     pub customer: Spent,
 }
 
 impl LimitsPolicy {
-    /// `cap` is the bank's own on this agent.
+    /// Checks `debit` against the limits that the customer `granted`, then the bank's `cap` on this agent,
+    /// and then the bank's limits on all of the customer's agents together.
     pub(crate) fn check(
         &self,
         granted: Option<Limits>,
@@ -68,7 +81,8 @@ impl LimitsPolicy {
             );
             return Err(Refusal::new(Code::OverLimit, text));
         }
-        // What is left under the bank's cap would tell this agent what the others have spent.
+        // This refusal does not say how much is left, because that would tell this agent what the others have
+        // spent.
         self.customer.check(totals.customer, debit).map_err(|_| {
             let text = "is over the bank's limit for all of this customer's agents together. \
                         The customer can pay at the bank themselves.";
@@ -84,7 +98,7 @@ impl fmt::Display for Limits {
 }
 
 impl Limits {
-    /// The lower of each.
+    /// These limits, each lowered to the matching one in `cap` if that is lower.
     pub(crate) fn within(self, cap: Option<Self>) -> Self {
         let cap = cap.unwrap_or(self);
         let lower = |a: Money, b: Money| std::cmp::min_by_key(a, b, |money| money.minor_units());
@@ -95,7 +109,8 @@ impl Limits {
         }
     }
 
-    /// Fails with the limit that `debit` would pass, in words.
+    /// Checks that `debit` fits on top of what is already `spent`. The error names, in words, the limit that
+    /// it would exceed.
     pub fn check(&self, spent: Spent, debit: Money) -> Result<(), String> {
         check_limit(self.payment, 0, debit, "one payment")?;
         check_limit(self.day, spent.day, debit, "24 hours")?;

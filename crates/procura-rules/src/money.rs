@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Keeps the sum of a month's payments far below the range of an `i64`.
+/// The most digits in an amount. This keeps the sum of a month's payments far inside the range of an `i64`.
 const MAX_DIGITS: usize = 14;
 
 /// An ISO 4217 currency that has minor units defined.
@@ -17,11 +17,14 @@ pub struct Currency {
 }
 
 impl Currency {
+    /// The currency with this upper-case code, such as `USD`. A code with no minor units, such as gold's,
+    /// gives `None`.
     pub fn parse(code: &str) -> Option<Self> {
         let iso = iso_currency::Currency::from_code(code)?;
         Some(Self { iso, decimals: iso.exponent()? })
     }
 
+    /// The three-letter code, such as `USD`.
     pub fn code(self) -> &'static str {
         self.iso.code()
     }
@@ -41,18 +44,24 @@ impl From<Currency> for &'static str {
     }
 }
 
+/// Why text is not an acceptable amount. Each message completes a sentence such as "The amount ...".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AmountError {
+    /// The text is not a plain decimal number.
     #[error("is not a plain decimal number, such as 1250.50")]
     Malformed,
+    /// The amount is zero or negative.
     #[error("must be more than zero")]
     NotPositive,
+    /// The amount has more decimal places than its currency, which has this many.
     #[error("has more than the {0} decimal places of its currency")]
     TooPrecise(u16),
+    /// The amount has more than 14 digits, counting its decimal places.
     #[error("is too large")]
     TooLarge,
 }
 
+/// An exact amount of money: a whole number of minor units, such as cents, in one currency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Money {
     minor_units: i64,
@@ -60,17 +69,20 @@ pub struct Money {
 }
 
 impl Money {
+    /// An amount of this many minor units, which may be zero or negative.
     pub fn new(minor_units: i64, currency: Currency) -> Self {
         Self { minor_units, currency }
     }
 
-    /// An amount to pay, as an agent sends it. Some APIs read a negative amount as "pull funds".
+    /// Parses an amount to pay, as an agent sends it. It must be above zero, because some APIs read a
+    /// negative amount as a request to pull funds.
     pub fn positive(text: &str, currency: Currency) -> Result<Self, AmountError> {
         let money = Self::signed(text, currency)?;
         if money.minor_units > 0 { Ok(money) } else { Err(AmountError::NotPositive) }
     }
 
-    /// An amount as a person types it. Commas count only where they can mean nothing but thousands.
+    /// Parses a positive amount as a person types it. Commas are accepted only where they can mean nothing
+    /// but thousands.
     pub fn typed(text: &str, currency: Currency) -> Result<Self, AmountError> {
         let text = text.trim();
         let whole = text.split('.').next().unwrap_or_default();
@@ -82,6 +94,7 @@ impl Money {
         Self::positive(&text.replacen(',', "", commas), currency)
     }
 
+    /// Parses a plain decimal number, which may be zero or negative.
     fn signed(text: &str, currency: Currency) -> Result<Self, AmountError> {
         let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
         let (whole, fraction) = digits.split_once('.').map_or((digits, None), |(w, f)| (w, Some(f)));
@@ -101,34 +114,36 @@ impl Money {
         Ok(Self::new(sign * units, currency))
     }
 
+    /// The amount in minor units, such as cents.
     pub fn minor_units(self) -> i64 {
         self.minor_units
     }
 
+    /// The amount's currency.
     pub fn currency(self) -> Currency {
         self.currency
     }
 
-    /// `None` across currencies or past the range.
+    /// The sum, or `None` if the currencies differ or the sum overflows.
     pub fn plus(self, other: Self) -> Option<Self> {
         let sum = self.minor_units.checked_add(other.minor_units)?;
         (self.currency == other.currency).then_some(Self::new(sum, self.currency))
     }
 
-    /// `None` for no times at all, or past the range of an amount.
+    /// The product, or `None` if `count` is zero or the product has too many digits for an amount.
     pub(crate) fn times(self, count: u16) -> Option<Self> {
         let units = self.minor_units.checked_mul(count.into())?;
         (count > 0 && units.unsigned_abs().to_string().len() <= MAX_DIGITS)
             .then_some(Self::new(units, self.currency))
     }
 
-    /// `1250.50`, as agents read and write it.
+    /// The amount as agents read and write it, such as `1250.50`.
     pub fn decimal(self) -> String {
         let DecimalParts { sign, whole, fraction } = self.parts();
         format!("{sign}{whole}{fraction}")
     }
 
-    /// `1,250.50`, as customers read it.
+    /// The amount as customers read it, such as `1,250.50`.
     pub fn grouped(self) -> String {
         let DecimalParts { sign, whole, fraction } = self.parts();
         let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -165,11 +180,11 @@ impl fmt::Display for Money {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AmountFormat {
-    /// `125050`
+    /// As a whole number of minor units: `125050`.
     MinorUnits,
-    /// `"1250.50"`
+    /// As a decimal in a string: `"1250.50"`.
     DecimalString,
-    /// `1250.50`
+    /// As a decimal JSON number: `1250.50`.
     Number,
 }
 

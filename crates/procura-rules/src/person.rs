@@ -4,15 +4,20 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
+/// A person's name and date of birth, from either the bank's profile or an identity credential.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PersonDetails {
+    /// The person's given names, as the source wrote them.
     pub given_name: String,
+    /// The person's family name, as the source wrote it.
     pub family_name: String,
+    /// The person's date of birth.
     pub birth_date: Date,
 }
 
 impl PersonDetails {
-    /// `None` unless all three are there. A date is ISO 8601, since 01/02/1990 could be either of two.
+    /// Returns `None` unless there is at least one name and a valid date. The date must be in ISO 8601 form,
+    /// because 01/02/1990 could mean either of two days.
     pub(crate) fn new(given_name: &str, family_name: &str, birth_date: &str) -> Option<Self> {
         let birth_date = birth_date.trim().split('T').next()?.parse().ok()?;
         let person =
@@ -21,6 +26,8 @@ impl PersonDetails {
         (!fold(given_name).is_empty() || !fold(family_name).is_empty()).then_some(person)
     }
 
+    /// Whether both describe the same person. Names are compared without case, accents, spacing or
+    /// punctuation.
     pub(crate) fn is(&self, other: &Self) -> bool {
         fold(&self.given_name) == fold(&other.given_name)
             && fold(&self.family_name) == fold(&other.family_name)
@@ -28,8 +35,8 @@ impl PersonDetails {
     }
 }
 
-/// A name without its case, accents, spacing or punctuation. Only the accents of Latin, Greek and
-/// Cyrillic go: in other scripts a mark is a letter's sound.
+/// A name without its case, accents, spacing or punctuation. Only the accents of Latin, Greek and Cyrillic
+/// are removed, because in other scripts a mark makes a different letter.
 fn fold(name: &str) -> String {
     let is_ornament = |c: &char| {
         c.is_whitespace()

@@ -1,4 +1,4 @@
-//! How long each kind of record is kept, and what may go once that time has passed.
+//! How long each kind of record is kept, and which records may be erased once that time has passed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::record::{Event, RecordClass, RecordEntry};
 use crate::source::{Located, MistakeCollector};
 use crate::{CustomerId, OperationId};
 
-/// The `[retention]` table of the configuration.
+/// The `[retention]` table of the configuration: how long each class of record is kept.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RetentionPolicy {
@@ -45,13 +45,14 @@ impl TryFrom<String> for RetentionPeriod {
 }
 
 impl RetentionPeriod {
+    /// When this period ends if it begins at `start`.
     fn end(self, start: Timestamp) -> Timestamp {
         Offset::UTC
             .to_timestamp(Offset::UTC.to_datetime(start).saturating_add(self.0))
             .unwrap_or(Timestamp::MAX)
     }
 
-    /// At its shortest, which is from the start of a February.
+    /// The period in days, counted from the start of a February so that months are at their shortest.
     fn days(self) -> i64 {
         let start = date(2001, 2, 1);
         start.duration_until(start.saturating_add(self.0)).as_hours() / 24
@@ -66,6 +67,7 @@ impl Default for RetentionPolicy {
 }
 
 impl RetentionPolicy {
+    /// Reports a policy under which an identity proof would be erased before the approval that rests on it.
     pub fn review(&self, mistakes: &mut MistakeCollector<'_>) {
         if self.identification.days() < self.approvals.days() {
             let fix = "Keep `identification` for as long as `approvals`, or longer";
@@ -77,7 +79,7 @@ impl RetentionPolicy {
         }
     }
 
-    /// The earliest that a record of this class, made at `at`, may go.
+    /// The earliest time at which a record of this class, made at `at`, may be erased.
     pub fn keeps_until(&self, class: RecordClass, at: Timestamp) -> Timestamp {
         match class {
             RecordClass::Read | RecordClass::Call => self.calls.end(at),
@@ -88,17 +90,20 @@ impl RetentionPolicy {
     }
 }
 
-/// Records that go in one transaction, and the operations that go with them.
+/// Records of one chain that are erased in one transaction, and the operations that are erased with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ErasureBatch {
+    /// The records' numbers in their chain.
     pub numbers: BTreeSet<i64>,
+    /// The operations that the records are about.
     pub operations: BTreeSet<OperationId>,
-    /// Whom its records are about, where their chain is no customer's.
+    /// For records in the staff's chain, each record's number with a customer whom it is about.
     pub customers: Vec<(i64, CustomerId)>,
 }
 
 impl ErasureBatch {
-    /// Takes out the records that are about any of these.
+    /// Takes out of the batch each record that is about one of the `held` customers, whose records must be
+    /// kept.
     pub fn exclude_held(&mut self, held: &BTreeSet<CustomerId>) {
         for (number, _) in self.customers.iter().filter(|(_, customer)| held.contains(customer)) {
             self.numbers.remove(number);
@@ -106,23 +111,29 @@ impl ErasureBatch {
     }
 }
 
-/// Reads one chain from its start, and works out what may go.
+/// Reads one chain of records from its start, and works out which of them may be erased.
 ///
-/// A call goes alone. An operation goes whole, and a mandate together with its payments, so that what is left
-/// never tells half a story. Records of authority go last, when nothing rests on them.
+/// The record of a call is erased on its own. All the records of an operation are erased together, and those
+/// of a mandate together with those of its payments, so that what is left is never misleading. Records of
+/// authority, such as consents, are erased last, when no other record depends on them.
 #[derive(Debug)]
 pub struct RetentionScan<'p> {
     policy: &'p RetentionPolicy,
     now: Timestamp,
-    /// Under the mandate's id, or else the operation's own.
+    /// The records of each operation, by its id. Planning merges a payment's group into its mandate's.
     groups: BTreeMap<OperationId, OperationGroup>,
+    /// The id of each payment that was made under a mandate, with the id of that mandate.
     mandate_of: Vec<(OperationId, OperationId)>,
     identities: Vec<IdentityRecord>,
+    /// The numbers of the records of authority.
     authority: BTreeSet<i64>,
+    /// When the retention period of the last record of authority ends.
     authority_until: Timestamp,
     kept_calls: u64,
 }
 
+/// A record of an identity proof. It is kept until `until`, and for as long as a kept operation relied on the
+/// proof.
 #[derive(Debug)]
 struct IdentityRecord {
     number: i64,
@@ -130,25 +141,32 @@ struct IdentityRecord {
     until: Timestamp,
 }
 
+/// The records of one operation, or of a mandate and its payments, which must be erased together.
 #[derive(Debug, Default)]
 struct OperationGroup {
     batch: ErasureBatch,
+    /// The identity proofs that the operations relied on.
     proofs: BTreeSet<Digest>,
+    /// When the retention period of the last of the records ends.
     until: Timestamp,
 }
 
-/// What a [`RetentionScan`] found, beyond the calls that it has already given up.
+/// What a [`RetentionScan`] found can be erased, apart from the calls that it reported as it went.
 #[derive(Debug)]
 pub struct ErasurePlan {
+    /// The records of operations and identity proofs that may be erased.
     pub batches: Vec<ErasureBatch>,
-    /// The records of authority, if they are all that would be left and their own time has passed.
+    /// The numbers of the records of authority, if nothing else would be left and their own retention period
+    /// has passed.
     pub final_batch: Option<BTreeSet<i64>>,
     /// How many records must stay, besides those of authority.
     pub kept: u64,
+    /// How many records of authority the chain has.
     pub authority_count: u64,
 }
 
 impl<'p> RetentionScan<'p> {
+    /// Starts a scan that judges each record as of `now`.
     pub fn new(policy: &'p RetentionPolicy, now: Timestamp) -> Self {
         Self {
             policy,
@@ -162,7 +180,8 @@ impl<'p> RetentionScan<'p> {
         }
     }
 
-    /// Takes the next record that has a body. True if it is a call that may go at once.
+    /// Takes in the next record that has not been erased. Returns true if it is a call whose retention period
+    /// has passed, which the caller may erase at once.
     pub fn add_record(&mut self, number: i64, entry: &RecordEntry) -> bool {
         let class = entry.event.kind().class();
         let is_lasting = matches!(&entry.event, Event::Staff(action) if action.is_lasting());
@@ -194,7 +213,8 @@ impl<'p> RetentionScan<'p> {
         false
     }
 
-    /// `open` are the operations that may still change. `ended` is when the chain's authority ends, or did.
+    /// Finishes the scan. `open` are the operations that may still change, which are kept. `ended` is when
+    /// the chain's authority, such as its grant, ended or will end.
     pub fn plan(mut self, open: &BTreeSet<OperationId>, ended: Timestamp) -> ErasurePlan {
         for (payment, mandate) in self.mandate_of {
             if let Some(OperationGroup { batch, proofs, until }) = self.groups.remove(&payment) {

@@ -1,4 +1,4 @@
-//! PAP sessions, and the approvals that an agent relays in one.
+//! Sessions of the Personal Agent Protocol (PAP), and the approvals that an agent relays in one.
 
 use jiff::SignedDuration;
 use procura_formats::Digest;
@@ -10,38 +10,45 @@ use crate::grant::Grant;
 use crate::limits::{DAY, MONTH};
 use crate::{ClientId, Code, CustomerId, GrantId, Refusal, text};
 
-/// One user's run of activity through one agent. It says who is calling, and grants nothing.
+/// One piece of work by one agent for one user, from a verified `Poppy-Session` header. It says who is
+/// calling, and grants nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PapSession {
+    /// The agent that signed the header.
     pub client: ClientId,
+    /// The agent's own id for the session.
     pub sid: String,
     /// The agent's own id for its user at this bank.
     pub user: String,
-    /// Which of the operator's agents it is, if it runs several.
+    /// Which of its operator's agents is calling, if the operator runs several.
     pub agent_id: Option<String>,
 }
 
-/// What a session keeps from one request to the next.
+/// What the gateway stores about a PAP session from one request to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SessionState {
     agent_id: Option<String>,
+    /// The customer that the session is tied to, once it has been used with an access token.
     customer: Option<CustomerId>,
-    /// The grant that it was last used with.
+    /// The grant that the session was last used with.
     grant: Option<GrantId>,
 }
 
+/// The refusal of a session header. `problem` completes the sentence "The Poppy-Session header ...".
 pub fn invalid(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidSession, format!("The Poppy-Session header {problem}."))
 }
 
 impl SessionState {
-    /// How long the gateway remembers a session after it began, or first signed in. Anybody can begin one.
+    /// How long the gateway remembers a session after it began, or after it first signed in. Anybody can
+    /// begin a session, so one that has not signed in is kept only briefly.
     pub fn life(&self) -> SignedDuration {
         if self.customer.is_some() { MONTH } else { DAY }
     }
 }
 
 impl PapSession {
+    /// Validates the ids in a session header whose signature has been verified.
     pub fn new(claims: SessionClaims) -> Result<Self, Refusal> {
         let SessionClaims { iss, sid, sub: user, agent_id, .. } = claims;
         let is_plain = |id: &String| !id.is_empty() && text::line(id, 256) == *id;
@@ -53,28 +60,29 @@ impl PapSession {
         }
     }
 
-    /// A session is named by its client, `sid` and user (PAP 5.3, step 4).
+    /// The key under which the session is stored: a hash of its client, `sid` and user (PAP 5.3, step 4).
     pub fn key(&self) -> Digest {
         Digest::of_parts(&["session", self.client.as_str(), &self.sid, &self.user].map(str::as_bytes))
     }
 
-    /// Starts or continues the session for a request. `grant` is that of its access token.
+    /// Starts or continues the session for a request, and returns the state to store. `stored` is its state
+    /// so far, and `grant` is that of the request's access token.
     pub fn resume(
         &self,
         stored: Option<&SessionState>,
         grant: Option<&Grant>,
     ) -> Result<SessionState, Refusal> {
-        // PAP 5.3, step 3.
+        // The session and the access token must be the same client's (PAP 5.3, step 3).
         if grant.is_some_and(|grant| grant.agent.id != self.client) {
             return Err(invalid("is from another client than the access token was issued to"));
         }
-        // PAP 5.2.
+        // A session keeps the `agent_id` that it began with (PAP 5.2).
         if stored.is_some_and(|stored| stored.agent_id != self.agent_id) {
             return Err(invalid("changes its session's agent_id"));
         }
         let before = stored.and_then(|stored| stored.customer.as_ref());
         let now = grant.map(|grant| &grant.customer);
-        // PAP 5.4.
+        // A session serves one customer only (PAP 5.4).
         if before.zip(now).is_some_and(|(before, now)| before != now) {
             return Err(Refusal::new(
                 Code::SessionEnded,
@@ -86,27 +94,37 @@ impl PapSession {
     }
 }
 
-/// An agent's statement that a revision was approved (PAP Operations 6). It proves nothing more.
+/// An agent's statement that a revision of an operation was approved (PAP Operations, section 6). It is not
+/// the customer's signature, and proves only that the agent said so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RelayedApproval {
+    /// The operation that was approved, as the agent named it.
     pub operation_id: String,
+    /// The revision that was approved, as the agent named it.
     pub revision: String,
+    /// Who the agent says approved it.
     pub approver: Approver,
+    /// When the agent says that it was approved, in seconds since 1970.
     pub approved_at: Option<i64>,
+    /// How the agent says that the user gave their answer.
     pub input_type: Option<String>,
+    /// The agent's own id for its record of the approval.
     pub reference: Option<String>,
 }
 
+/// Who gave a relayed approval, according to the agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Approver {
+    /// The agent's user, whom the agent asked.
     User,
     /// The agent itself, on an instruction that its user gave it.
     Agent,
 }
 
 impl RelayedApproval {
-    /// An optional member that does not fit is dropped: it must not cost the approval.
+    /// Parses an approval. An optional member that is invalid is dropped, and does not make the approval
+    /// fail.
     pub(crate) fn read(sent: &Value) -> Result<Self, Refusal> {
         let string = |name: &str| {
             sent.get(name).and_then(Value::as_str).filter(|text| !text.contains(text::SECRET_PREFIX))

@@ -1,7 +1,8 @@
-//! Sign-ins. An agent may sign in several times under one grant, and each time the customer consents anew.
+//! Sign-ins. An agent may sign in several times under one grant, and each time the customer consents again.
 //!
-//! The grant holds their latest consent. A sign-in loses for good whatever a later one leaves out, and never gains:
-//! whoever holds its tokens may be somebody else than whoever the customer allowed more.
+//! The grant holds their latest consent. An earlier sign-in permanently loses whatever a later consent leaves
+//! out. It never gains what a later consent adds, because its tokens may be held by somebody other than the
+//! party that the customer has now allowed more.
 
 use std::collections::BTreeSet;
 
@@ -13,26 +14,33 @@ use crate::limits::Limits;
 use crate::token::TokenFamily;
 use crate::{AccountId, Scope, Scopes};
 
-/// What the customer allowed one sign-in, less whatever a later consent left out. Its scopes are its token family's.
+/// What the customer allowed one sign-in, less whatever a later consent left out. The sign-in's scopes are
+/// kept in its [`TokenFamily`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowance {
+    /// When the agent signed in.
     pub given_at: Timestamp,
     /// Whether the agent signed in with the customer's password, so that they saw no consent page.
     pub by_password: bool,
+    /// The accounts that the sign-in can use.
     pub accounts: BTreeSet<AccountId>,
+    /// The sign-in's spending limits. Without any, it cannot pay.
     pub limits: Option<Limits>,
+    /// When the sign-in's access ends.
     pub expires_at: Timestamp,
 }
 
 /// One sign-in: its family of tokens, and the most that they can ever do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {
+    /// The sign-in's tokens and scopes.
     pub family: TokenFamily,
+    /// The sign-in's accounts, limits and expiry.
     pub allowance: Allowance,
 }
 
 impl Allowance {
-    /// For a sign-in on the consent page. `grant` is as that consent left it.
+    /// The allowance of a sign-in on the consent page. `grant` is the grant as that consent left it.
     pub fn consented(grant: &Grant, now: Timestamp) -> Self {
         Self {
             given_at: now,
@@ -43,11 +51,12 @@ impl Allowance {
         }
     }
 
-    /// For a Mediated Sign-In, which never pays.
+    /// The allowance of a Mediated Sign-In, which can never pay.
     pub fn mediated(grant: &Grant, now: Timestamp) -> Self {
         Self { by_password: true, limits: None, ..Self::consented(grant, now) }
     }
 
+    /// Cuts `grant` down to this allowance and to `scopes`.
     fn part_of(&self, scopes: &Scopes, mut grant: Grant) -> Grant {
         grant.scopes = grant.scopes.intersection(scopes);
         grant.accounts.retain(|account, _| self.accounts.contains(account));
@@ -57,7 +66,8 @@ impl Allowance {
     }
 }
 
-/// What is left of the grant of one consent after a `later` one. It is [`SignIn::narrowed`], for a reader of the records.
+/// What is left of the grant that one `consent` made, after a `later` consent. This applies the rule of
+/// [`SignIn::narrowed`] for a reader of the records, who has grants but no sign-ins.
 pub fn narrowed(consent: Grant, later: &Grant) -> Grant {
     Allowance::consented(later, later.connected_at).part_of(&later.scopes, consent)
 }
@@ -68,8 +78,8 @@ impl SignIn {
         self.allowance.part_of(&self.family.scopes, grant)
     }
 
-    /// This sign-in after a later consent, which left the grant as `grant`. It must be stored so, or the consent after
-    /// that would give back what this one took away.
+    /// This sign-in after a later consent, which left the grant as `grant`. The result must be stored, or a
+    /// still later consent would give back what this one took away.
     pub fn narrowed(&self, grant: &Grant) -> Self {
         let Grant { scopes, accounts, limits, expires_at, .. } = self.part_of(grant.clone());
         let accounts = accounts.into_keys().collect();
@@ -79,17 +89,18 @@ impl SignIn {
         }
     }
 
-    /// Until when its tokens work, unless it has been ended.
+    /// Until when the sign-in's tokens work, or `None` if it has ended or has no scopes left.
     pub fn open_until(&self) -> Option<Timestamp> {
         (self.family.ended.is_none() && !self.family.scopes.is_empty()).then_some(self.allowance.expires_at)
     }
 
-    /// The version of the grant that its consent made, which is how a mandate names it. A password sign-in borrows
-    /// the version of an earlier consent, and so has none.
+    /// The version of the grant that this sign-in's consent made, by which a mandate names the sign-in. A
+    /// sign-in with a password had no consent of its own, and so has none.
     pub fn consent_number(&self) -> Option<u32> {
         (!self.allowance.by_password).then_some(self.family.grant_version)
     }
 
+    /// Whether the sign-in still has `scope`.
     pub fn has_scope(&self, scope: &Scope) -> bool {
         self.family.scopes.contains(scope)
     }

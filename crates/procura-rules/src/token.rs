@@ -1,4 +1,4 @@
-//! The codes and tokens that hang from a grant, in one family for each sign-in.
+//! OAuth codes and tokens, and when each can be used. All those of one sign-in form a family under its grant.
 
 use std::sync::Arc;
 
@@ -11,9 +11,12 @@ use crate::grant::{Epoch, Grant, MAX_DAYS};
 use crate::limits::{DAY, MONTH};
 use crate::{Code, FamilyId, GrantId, Refusal, Scopes};
 
+/// How long an authorization code can be redeemed.
 pub const CODE_LIFE: SignedDuration = SignedDuration::from_secs(60);
+/// How long an access token works.
 pub const ACCESS_LIFE: SignedDuration = SignedDuration::from_hours(1);
-/// Clients refresh in parallel, so a rotated refresh token still answers for this long.
+/// How long a refresh token still works after it was rotated. Clients refresh in parallel, and that must not
+/// be mistaken for theft.
 pub const REFRESH_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 /// Where an access token works (RFC 8707).
@@ -22,94 +25,129 @@ pub const REFRESH_GRACE: SignedDuration = SignedDuration::from_secs(10);
 pub enum Resource {
     /// The gateway as a whole: the token of a client that named no resource, or named the origin.
     Gateway,
-    /// `/mcp` alone.
+    /// Only the MCP endpoint, `/mcp`.
     Mcp,
 }
 
 impl Resource {
+    /// Whether a token for this resource works at `other`.
     pub fn covers(self, other: Self) -> bool {
         self == Self::Gateway || self == other
     }
 }
 
-/// The tokens that descend from one sign-in.
+/// All the codes and tokens that descend from one sign-in. They are revoked together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenFamily {
+    /// The family's id.
     pub id: FamilyId,
+    /// The grant that the sign-in is under.
     pub grant: GrantId,
-    /// The grant's version when it began.
+    /// The grant's version at the time of the sign-in.
     pub grant_version: u32,
+    /// The most scopes that a token of this family can have.
     pub scopes: Scopes,
+    /// Where the family's access tokens can work.
     pub resource: Resource,
-    /// Whether the agent signs for each request at the token endpoint. It cannot stop doing so later.
+    /// Whether the agent authenticated with a client assertion. It must then do so on every request to the
+    /// token endpoint.
     pub confidential: bool,
-    /// The thumbprint of the DPoP key that its code and refresh tokens are bound to.
+    /// The thumbprint of the DPoP key that the family's code and refresh tokens are bound to.
     pub dpop_key: Option<Digest>,
-    /// Whether that key came with a refresh, when a thief could have brought it as well as the agent.
+    /// Whether that key was first bound during a refresh, when it could have come from a thief of the refresh
+    /// token as well as from the agent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bound_late: bool,
-    /// Set for good once it is used in a PAP session, so that a copied token is useless alone.
+    /// Whether the family's tokens work only with a PAP session header. It is set permanently once one is
+    /// used in a session, so that a copied token is useless without the agent's key.
     pub needs_session: bool,
+    /// Why the family ended, if it has.
     pub ended: Option<FamilyEnd>,
 }
 
+/// Why a sign-in's tokens stopped working.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FamilyEnd {
+    /// The sign-in was revoked, as when the agent revokes its refresh token (RFC 7009).
     Revoked,
     /// The customer ended this sign-in alone, on their own page.
     EndedByCustomer,
+    /// The authorization code was redeemed twice, so it may have been stolen.
     CodeReused,
+    /// A refresh token was used again after its rotation, so it may have been stolen.
     RefreshTokenReused,
 }
 
-/// What a bearer secret stands for. The secret itself is stored only as a hash.
+/// What the store holds about one kind of code or token. The secret itself is stored only as a hash.
 pub trait StoredToken: Serialize + DeserializeOwned + Send + Sync {
+    /// The name under which the store tells this kind from the others.
     const KIND: &'static str;
 
-    /// It is kept past its life, so that a late use is still laid at the right grant's door.
+    /// When the store may delete the token. That is after it expires, so that a late use can still be traced
+    /// to its grant.
     fn keep_until(&self) -> Timestamp;
 }
 
-/// A token with all that it hangs from, as read at one moment.
+/// A code or token with its family and its grant, all read at the same moment.
 #[derive(Clone, Debug)]
 pub struct TokenWithGrant<T> {
+    /// What is stored about the code or token.
     pub token: T,
+    /// The family that it belongs to.
     pub family: TokenFamily,
     /// Only the part of the grant that this family's sign-in has: see [`crate::sign_in::SignIn::part_of`].
     pub grant: Arc<Grant>,
+    /// The grant's epoch when these were read.
     pub epoch: Epoch,
 }
 
+/// An access token with its family and its grant: all that is needed to authorize a call.
 pub type AccessTokenWithGrant = TokenWithGrant<AccessToken>;
 
+/// What is stored about an OAuth access token.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AccessToken {
+    /// The scopes that the token was issued with.
     pub scopes: Scopes,
+    /// Where the token works.
     pub resource: Resource,
+    /// When the token expires.
     pub expires_at: Timestamp,
+    /// The thumbprint of the DPoP key that the token is bound to, unless it is a bearer token.
     pub dpop_key: Option<Digest>,
+    /// Whether this token alone has been revoked.
     pub revoked: bool,
 }
 
+/// What is stored about an OAuth authorization code.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuthorizationCode {
+    /// Where the code was sent.
     pub redirect_uri: String,
+    /// The PKCE challenge: the SHA-256 hash of the client's verifier.
     pub code_challenge: Digest,
+    /// When the code expires.
     pub expires_at: Timestamp,
+    /// Whether the code has been exchanged for tokens.
     pub used: bool,
 }
 
+/// What is stored about an OAuth refresh token.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefreshToken {
+    /// When the token was issued.
     pub issued_at: Timestamp,
+    /// When the token was first exchanged for a new one, if it has been.
     pub rotated_at: Option<Timestamp>,
 }
 
 /// A device code that the customer has allowed (RFC 8628).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceCode {
+    /// When the code expires.
     pub expires_at: Timestamp,
+    /// Whether the code has been exchanged for tokens.
     pub used: bool,
 }
 
@@ -146,13 +184,15 @@ impl StoredToken for RefreshToken {
     }
 }
 
-/// Why a code or refresh token buys nothing.
+/// Why a code or a refresh token cannot be exchanged for tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RedeemError {
+    /// It is not valid, for the reason in this sentence for the agent.
     Invalid(&'static str),
-    /// For a device code, which has an error of its own for this.
+    /// A device code has expired. The device flow has an error code of its own for this.
     Expired,
-    /// Two parties hold it and nobody can say which is the thief, so its family must end.
+    /// It has been used before. Two parties hold it and nobody can say which is the thief, so its family must
+    /// end.
     Reused(FamilyEnd),
 }
 
@@ -167,8 +207,11 @@ impl<T> TokenWithGrant<T> {
         }
     }
 
-    /// `shown` is the key of the request's DPoP proof. A copy without the key is turned away, and is no reuse
-    /// (PAP 4.4), unless binding the family may have been a thief's way to hide one (RFC 9700 section 4.14.2).
+    /// Checks that `shown`, the key of the request's DPoP proof, is the one that the family is bound to.
+    ///
+    /// A request without that key is refused but does not count as reuse (PAP 4.4). The exception is a family
+    /// that was bound during a refresh, because a thief may have bound it to hide their own reuse (RFC 9700
+    /// section 4.14.2).
     fn check_key(&self, shown: Option<Digest>) -> Result<(), RedeemError> {
         if self.family.dpop_key.is_none_or(|bound| Some(bound) == shown) {
             Ok(())
@@ -181,7 +224,9 @@ impl<T> TokenWithGrant<T> {
 }
 
 impl TokenWithGrant<AuthorizationCode> {
-    /// The verifier is checked first, so that merely seeing a code lets nobody end its family.
+    /// Checks that the authorization code can be exchanged for tokens. `key` is that of the request's DPoP
+    /// proof. The PKCE verifier is checked before reuse, so that somebody who has merely seen a code cannot
+    /// end its family.
     pub fn redeem(
         &self,
         verifier: &str,
@@ -191,16 +236,17 @@ impl TokenWithGrant<AuthorizationCode> {
     ) -> Result<(), RedeemError> {
         self.check_family(now)?;
         let code = &self.token;
-        // RFC 7636 sections 4.1 and 4.6.
+        // The verifier must have a legal length and hash to the challenge (RFC 7636 sections 4.1 and 4.6).
         if !(43..=128).contains(&verifier.len()) || Digest::of(verifier) != code.code_challenge {
             Err(RedeemError::Invalid("The code_verifier does not match the code_challenge."))
         } else if code.used {
-            // RFC 6749 section 4.1.2.
+            // A code that is used twice revokes the tokens that it bought (RFC 6749 section 4.1.2).
             Err(RedeemError::Reused(FamilyEnd::CodeReused))
         } else if code.expires_at <= now {
             Err(RedeemError::Invalid("The code has expired. Sign in again."))
         } else if redirect_uri.is_some_and(|uri| uri != code.redirect_uri) {
-            // RFC 6749 section 4.1.3. With PKCE, OAuth 2.1 lets a client leave it out.
+            // A `redirect_uri` must match (RFC 6749 section 4.1.3). With PKCE, OAuth 2.1 lets a client leave
+            // it out.
             Err(RedeemError::Invalid("The redirect_uri is not the one that the code was sent to."))
         } else {
             self.check_key(key)
@@ -209,6 +255,7 @@ impl TokenWithGrant<AuthorizationCode> {
 }
 
 impl TokenWithGrant<DeviceCode> {
+    /// Checks that the device code can be exchanged for tokens. `key` is that of the request's DPoP proof.
     pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), RedeemError> {
         self.check_family(now)?;
         match self.token {
@@ -222,7 +269,8 @@ impl TokenWithGrant<DeviceCode> {
 }
 
 impl TokenWithGrant<RefreshToken> {
-    /// RFC 9700 section 4.14.2.
+    /// Checks that the refresh token can be exchanged for new tokens. Using one that was rotated more than
+    /// [`REFRESH_GRACE`] ago counts as theft (RFC 9700 section 4.14.2).
     pub fn redeem(&self, key: Option<Digest>, now: Timestamp) -> Result<(), RedeemError> {
         self.check_family(now)?;
         self.check_key(key)?;
@@ -252,7 +300,8 @@ impl AccessTokenWithGrant {
         Err(Refusal::new(Code::InvalidToken, text))
     }
 
-    /// A later consent can take a scope away from a token that is already out.
+    /// The token's scopes that the grant still has. A later consent can take a scope away from an issued
+    /// token.
     pub fn scopes(&self) -> Scopes {
         self.token.scopes.intersection(&self.grant.scopes)
     }

@@ -15,45 +15,55 @@ pub use self::policy::{AgentPolicy, GrantableScopes};
 pub use self::registry::{AgentRegistry, AgentTerms, RegistryChange, RegistryEntry, TermsTarget};
 use crate::ClientId;
 
-/// An agent as it presented itself at sign-in.
+/// A program that acts for a customer, as it identified itself at sign-in. It is an OAuth client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
+    /// The agent's OAuth `client_id`.
     pub id: ClientId,
-    /// The agent's own choice, and so no evidence of anything.
+    /// The display name. The agent chooses it, so it is no evidence of who the agent is.
     pub name: String,
-    /// The host of its metadata URL. A registered client has none.
+    /// The host of the agent's client metadata URL. A dynamically registered client has none.
     pub domain: Option<String>,
-    /// Whether it showed that it controls `domain`, by a client assertion or an HTTPS redirect there.
+    /// Whether the agent showed that it controls `domain`, by a client assertion or an HTTPS redirect there.
     pub proven: bool,
 }
 
 impl Agent {
-    /// What grants, totals and idempotency keys hang from. Any local program can borrow an unproven
-    /// id, so it shares none of them with the agent that proved the same id.
+    /// The key under which the agent's grants, spending totals and idempotency keys are stored. Any local
+    /// program can claim a client id, so an unproven agent has a different key from the agent that proved the
+    /// same id.
     pub fn key(&self) -> String {
         format!("{}:{}", if self.proven { "proven" } else { "claimed" }, self.id)
     }
 
+    /// The agent's domain, if it has shown that it controls that domain.
     pub fn proven_domain(&self) -> Option<&str> {
         self.domain.as_deref().filter(|_| self.proven)
     }
 }
 
+/// How much the bank knows about who runs an agent. The tier decides which scopes customers can grant it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tier {
+    /// The agent has not proven control of any domain.
     Anonymous,
+    /// The agent has proven its domain, but the bank has not verified the company behind it.
     Domain,
+    /// The agent has proven its domain, and the bank has verified the company behind it.
     Verified,
+    /// Staff have blocked the agent.
     Blocked,
 }
 
-/// The bank's present view of an agent.
+/// How far the bank trusts an agent at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentTrust {
+    /// The agent's tier.
     pub tier: Tier,
-    /// The company that answers for it, where the bank has verified one.
+    /// The legal name of the company that is accountable for the agent, if the bank has verified one.
     pub operator: Option<String>,
+    /// That company's Legal Entity Identifier, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lei: Option<Lei>,
 }

@@ -12,17 +12,21 @@ use crate::ClientId;
 #[serde(try_from = "String")]
 pub struct Domain(String);
 
+/// The name under which the agent registry lists an agent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum AgentName {
+    /// Every agent whose metadata URL is on this domain.
     Domain(Domain),
+    /// The one agent with this client id.
     Client(ClientId),
 }
 
 impl TryFrom<String> for Domain {
     type Error = &'static str;
 
-    /// It is the normal form that is judged, since that is stored and must be read back as the same name.
+    /// Normalizes the name and then validates the result, because the normal form is what is stored and it
+    /// must parse again as the same name.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let normal = |text: &str| {
             let host = url::Host::parse(text.trim().trim_end_matches('.')).ok()?;
@@ -39,17 +43,19 @@ impl TryFrom<String> for Domain {
     }
 }
 
-/// A host may start as the id of a registered client does, but that id has no dot.
+/// Whether `name` is the id of a dynamically registered client. A host name can have the same prefix, but
+/// such an id has no dot.
 fn is_registered(name: &str) -> bool {
     name.starts_with(ClientId::REGISTERED_PREFIX) && !name.contains('.')
 }
 
 impl Domain {
+    /// The host name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// `host` and each domain that it is under.
+    /// `host` and each of its parent domains: `a.example`, and then `example`.
     pub(crate) fn above(host: &str) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(host), |host| Some(host.split_once('.')?.1))
             .map(|host| Self(host.to_owned()))
@@ -59,7 +65,8 @@ impl Domain {
 impl TryFrom<String> for AgentName {
     type Error = &'static str;
 
-    /// A name that could match nothing is a mistake, or the bank would believe that it had blocked somebody.
+    /// Refuses a name that no agent could have. Otherwise staff could believe that they had blocked an agent
+    /// when they had not.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let text = text.trim().to_owned();
         let is_metadata_url = url::Url::parse(&text)
@@ -73,7 +80,8 @@ impl TryFrom<String> for AgentName {
 }
 
 impl Agent {
-    /// The name that staff know it by: its domain if it has proven one, and else its id.
+    /// The name under which staff see this agent: its domain if it has proven one, and otherwise its client
+    /// id.
     pub fn registry_name(&self) -> AgentName {
         self.proven_domain().map_or_else(
             || AgentName::Client(self.id.clone()),
@@ -107,7 +115,7 @@ impl fmt::Display for Domain {
 mod tests {
     use super::*;
 
-    /// One name that cannot be read back would make the whole register unreadable, on every node.
+    /// One name that cannot be read back would make the whole agent registry unreadable, on every node.
     #[test]
     fn a_name_is_read_back_as_it_was_stored() {
         let longer_in_punycode = "ü.".repeat(40) + "example";

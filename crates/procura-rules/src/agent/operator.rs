@@ -1,4 +1,4 @@
-//! The legal entity that answers for the agents of a domain.
+//! Operators: the companies that are accountable for the agents of a domain.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,25 +12,33 @@ use crate::initiator::Initiator;
 use crate::text;
 
 const MAX_TEXT_CHARS: usize = 200;
-/// Companies are sold and domains lapse, so no verification is for good.
+/// The longest that a verification can last. Companies are sold and domains lapse, so none is permanent.
 const LONGEST: SignedDuration = SignedDuration::from_hours(24 * 366 * 5);
 
+/// A company that the bank has verified as accountable for the agents of one domain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operator {
+    /// The company's legal name.
     pub name: String,
-    /// Not every company has one.
+    /// The company's Legal Entity Identifier. Not every company has one.
     pub lei: Option<Lei>,
+    /// How the bank can reach the company.
     pub contact: String,
+    /// Who verified the company.
     pub verified_by: VerifiedBy,
+    /// When the company was verified.
     pub verified_at: Timestamp,
+    /// When the verification expires.
     pub until: Timestamp,
 }
 
+/// Who verified an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum VerifiedBy {
+    /// The bank's own staff or systems.
     Staff(Initiator),
-    /// By the `iss` of its statement.
+    /// A third party that the bank trusts, named by the `iss` of its [`OperatorStatement`].
     Issuer(String),
 }
 
@@ -42,7 +50,8 @@ pub struct Lei(String);
 impl TryFrom<String> for Lei {
     type Error = &'static str;
 
-    /// People write it in groups of four, and in either case.
+    /// Accepts spaces, hyphens and lower case, because people write an LEI in groups of four and in either
+    /// case.
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let code = text.replace(|c: char| c.is_whitespace() || c == '-', "").to_ascii_uppercase();
         let values = code.chars().map(|c| c.to_digit(36)).collect::<Option<Vec<_>>>();
@@ -50,7 +59,7 @@ impl TryFrom<String> for Lei {
             values.filter(|values| values.len() == 20 && values.iter().skip(18).all(|value| *value < 10));
         let values =
             values.ok_or("this is not an LEI. It has 18 letters or digits, and then two check digits")?;
-        // ISO 7064, MOD 97-10.
+        // The check digits are right if the whole code, read as a number, leaves 1 modulo 97 (ISO 7064).
         let remainder =
             values.iter().fold(0, |sum, value| (sum * if *value < 10 { 10 } else { 100 } + value) % 97);
         (remainder == 1)
@@ -60,6 +69,8 @@ impl TryFrom<String> for Lei {
 }
 
 impl Operator {
+    /// Cleans the name and the contact for display, and checks that the verification lasts five years at
+    /// most. The error is a sentence for staff.
     pub fn new(
         name: &str,
         lei: Option<Lei>,
@@ -80,13 +91,16 @@ impl Operator {
     }
 }
 
-/// An issuer's signed word that a company answers for a domain.
+/// A verified JWT in which an issuer that the bank trusts says which company is accountable for a domain.
 #[derive(Debug)]
 pub struct OperatorStatement {
+    /// The domain that the statement is about.
     pub domain: Domain,
+    /// The company that the statement names.
     pub operator: Operator,
 }
 
+/// The JWT claims of an [`OperatorStatement`].
 #[derive(Deserialize)]
 struct StatementClaims {
     iss: String,
@@ -99,9 +113,11 @@ struct StatementClaims {
 }
 
 impl OperatorStatement {
+    /// The `typ` header that a statement must have.
     pub const TYPE: &str = "operator-statement+jwt";
 
-    /// `issuers` are those that the bank trusts, by their `iss`.
+    /// Checks a statement's signature and dates. `issuers` holds the keys of each trusted issuer, by its
+    /// `iss`. The error is a sentence for staff.
     pub fn verify(jws: &str, issuers: &BTreeMap<String, KeySet>, now: Timestamp) -> Result<Self, String> {
         let unsound = |error| format!("The statement is not sound: {error}.");
         let jws = Jws::parse(jws.trim()).map_err(unsound)?;

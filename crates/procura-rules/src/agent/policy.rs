@@ -9,7 +9,7 @@ use super::Tier;
 use crate::source::{Located, MistakeCollector, suggest_name};
 use crate::{Catalog, Effect, Scope, Scopes};
 
-/// The `[agents]` table of the configuration.
+/// The `[agents]` table of the configuration: the scopes that customers can grant to each tier of agents.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentPolicy {
@@ -20,13 +20,17 @@ pub struct AgentPolicy {
     pub(crate) require_signatures: bool,
 }
 
-/// The scopes that a customer can grant.
+/// The scopes that the bank lets a customer grant to an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]
 pub enum GrantableScopes {
+    /// No scope at all.
     Nothing,
+    /// Every scope whose actions only read.
     ReadOnly,
+    /// Every scope in the catalog.
     Everything,
+    /// Exactly the listed scopes.
     Scopes(Scopes),
 }
 
@@ -67,6 +71,7 @@ impl fmt::Display for GrantableScopes {
 }
 
 impl GrantableScopes {
+    /// Whether `scope` is in the catalog and can be granted.
     pub fn has(&self, scope: &Scope, catalog: &Catalog) -> bool {
         catalog.scope(scope).is_some_and(|info| match self {
             Self::Nothing => false,
@@ -76,7 +81,7 @@ impl GrantableScopes {
         })
     }
 
-    /// The problem and its fix, for each scope that the catalog lacks.
+    /// Describes each listed scope that the catalog lacks, as a problem and its fix.
     pub fn mistakes(&self, catalog: &Catalog) -> Vec<(String, String)> {
         let Self::Scopes(listed) = self else { return Vec::new() };
         let known = || {
@@ -106,7 +111,7 @@ impl Default for AgentPolicy {
 }
 
 impl AgentPolicy {
-    /// What the configuration says, whatever the register does.
+    /// The scopes that the configuration offers to `tier`. The agent registry can override them.
     pub fn of(&self, tier: Tier) -> &GrantableScopes {
         match tier {
             Tier::Anonymous => &self.anonymous,
@@ -116,6 +121,7 @@ impl AgentPolicy {
         }
     }
 
+    /// Reports each scope that the table lists and the catalog does not declare.
     pub fn review(&self, catalog: &Catalog, mistakes: &mut MistakeCollector<'_>) {
         for scopes in [&self.anonymous, &self.domain, &self.verified] {
             scopes

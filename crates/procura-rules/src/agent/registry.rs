@@ -1,4 +1,5 @@
-//! The register: what staff have laid down while the gateway runs. It lies over the configuration's tiers.
+//! The agent registry: the blocks, verified operators and terms that staff set while the gateway runs. What
+//! it says overrides the configuration's settings for each tier.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,57 +11,102 @@ use serde::{Deserialize, Serialize};
 use super::{AgentName, Domain, GrantableScopes, Operator, Tier, VerifiedBy};
 use crate::money::Money;
 
-/// Every node holds the whole of it.
+/// Every node keeps the whole registry in memory, so its size is bounded.
 const MAX_ENTRIES: usize = 10_000;
 
+/// Everything that staff have set about agents, and the switch that makes the gateway read-only.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentRegistry {
-    /// Counts its changes. A decision names the one that it saw, and its commit fails if that has moved.
+    /// Goes up with each change. A decision notes the version that it saw, and is not committed if the
+    /// registry has changed since.
     pub version: i64,
-    /// Whether every write is refused.
+    /// Whether every write by an agent is refused.
     pub read_only: bool,
+    /// The terms that staff have set for a whole tier.
     pub tiers: BTreeMap<Tier, AgentTerms>,
+    /// What staff have set for single agents, by domain or client id.
     pub agents: BTreeMap<AgentName, RegistryEntry>,
 }
 
+/// What the registry holds about one domain or client id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RegistryEntry {
-    /// Why, if it is blocked. A domain's block covers its subdomains.
+    /// The reason that staff gave for blocking the agent, if it is blocked. A domain's block covers its
+    /// subdomains.
     pub blocked: Option<String>,
+    /// The company that was verified as accountable for the agent.
     pub operator: Option<Operator>,
-    /// When staff last took its verification away. No statement from before then brings that back.
+    /// When staff last withdrew the verification. A statement issued before then cannot restore it.
     pub unverified_at: Option<Timestamp>,
+    /// The terms that staff have set for this agent alone.
     pub terms: AgentTerms,
 }
 
-/// Whatever is unset comes from the next wider place: client id, domain, tier, configuration.
+/// The bank's limits on one agent or one tier. A term that is unset is looked for under the client id, then
+/// the domain, then the tier, and last in the configuration.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentTerms {
+    /// The scopes that a customer can grant the agent.
     pub scopes: Option<GrantableScopes>,
-    /// These three bound what one agent may pay for one customer.
+    /// The most that the agent may pay for one customer in one payment.
     pub payment: Option<Money>,
+    /// The most that the agent may pay for one customer in any 24 hours.
     pub day: Option<Money>,
+    /// The most that the agent may pay for one customer in any 30 days.
     pub month: Option<Money>,
-    /// For one agent, over all its customers, on each node.
+    /// The agent's rate limit on each node, for all its customers together.
     pub calls_a_minute: Option<NonZeroU32>,
 }
 
+/// Whom a set of [`AgentTerms`] applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TermsTarget {
+    /// Every agent in this tier.
     Tier(Tier),
+    /// One agent, by its domain or client id.
     Agent(AgentName),
 }
 
+/// One validated change to the agent registry, as it is applied and recorded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RegistryChange {
+    /// Pauses all writes by agents (`true`), or allows them again (`false`).
     ReadOnly(bool),
-    Block { agent: AgentName, reason: String },
-    Unblock { agent: AgentName },
-    Verify { domain: Domain, operator: Box<Operator> },
-    Unverify { domain: Domain, at: Timestamp },
-    Terms { whom: TermsTarget, terms: AgentTerms },
+    /// Blocks an agent, so that it can neither sign in nor call.
+    Block {
+        /// The domain or client id to block.
+        agent: AgentName,
+        /// Why staff blocked it.
+        reason: String,
+    },
+    /// Lifts a block.
+    Unblock {
+        /// The exact name under which the agent was blocked.
+        agent: AgentName,
+    },
+    /// Names the company that is accountable for a domain, which puts its agents in the verified tier.
+    Verify {
+        /// The domain of the agents.
+        domain: Domain,
+        /// The company, and who verified it.
+        operator: Box<Operator>,
+    },
+    /// Withdraws a domain's verification.
+    Unverify {
+        /// The domain that loses its operator.
+        domain: Domain,
+        /// When the verification was withdrawn.
+        at: Timestamp,
+    },
+    /// Replaces all the terms of a tier or an agent.
+    Terms {
+        /// The tier or agent that gets the terms.
+        whom: TermsTarget,
+        /// The new terms.
+        terms: AgentTerms,
+    },
 }
 
 impl AgentRegistry {
@@ -68,7 +114,8 @@ impl AgentRegistry {
         self.agents.get(&AgentName::Domain(domain.clone()))
     }
 
-    /// Whether a statement's operator is news. It never overrules what staff have said.
+    /// Whether the operator in a signed statement should be stored for `domain`. It must be newer than what
+    /// the registry has, and it never overrules a verification or a withdrawal by staff that still applies.
     pub fn accepts_statement(&self, domain: &Domain, stated: &Operator, now: Timestamp) -> bool {
         let is_outdated = |known: &Operator| match known.verified_by {
             VerifiedBy::Staff(_) => known.until <= now,
@@ -80,6 +127,8 @@ impl AgentRegistry {
         })
     }
 
+    /// Returns the next version of the registry with `change` applied, or a sentence that tells staff why
+    /// not.
     pub fn changed(mut self, change: &RegistryChange) -> Result<Self, &'static str> {
         match change.clone() {
             RegistryChange::ReadOnly(read_only) => self.read_only = read_only,
@@ -111,7 +160,7 @@ impl AgentRegistry {
             }
         }
         self.agents.retain(|_, entry| *entry != RegistryEntry::default());
-        // A block must never fail for want of room.
+        // The size limit does not apply to blocks, because staff must always be able to block an agent.
         if self.agents.len() > MAX_ENTRIES
             && matches!(change, RegistryChange::Verify { .. } | RegistryChange::Terms { .. })
         {

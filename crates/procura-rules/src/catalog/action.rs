@@ -18,43 +18,60 @@ use crate::money::AmountFormat;
 use crate::source::Located;
 use crate::{Name, Scope};
 
+/// One thing that an agent can do, as an `[actions.NAME]` table of the catalog declares it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Action {
     pub(crate) title: String,
     pub(crate) description: String,
-    /// Absent only where `ownership` is public.
+    /// The scope that allows the action. Only a public action has none.
     pub(super) scope: Option<Located<Scope>>,
+    /// What the action does to the customer's affairs. [`Self::changes`] supplies the default.
     pub(super) changes: Option<Effect>,
+    /// Who must agree to a write. [`Self::approval`] supplies the default.
     pub(super) approval: Option<Located<RequiredApproval>>,
-    /// Declines a relayed approval that the agent says it gave itself.
+    /// Whether a relayed approval must come from the agent's user, and not from the agent on its own.
     #[serde(default)]
     pub(crate) needs_user: bool,
     /// How often in 24 hours one agent may do this for one customer without their signature.
     pub(crate) daily_limit: Option<NonZeroU32>,
+    /// The arguments that an agent sends, by name.
     #[serde(default)]
     pub(crate) input: BTreeMap<Located<Name>, Argument>,
+    /// The request to the bank's API that carries the action out.
     pub(crate) request: RequestTemplate,
+    /// The fields of the bank's reply that the agent may see.
     pub(crate) response: Located<ResponseShape>,
-    /// Optional here so that its absence gets a better message than "missing".
+    /// What ensures that the reply holds only the customer's own data. It is required, and is an `Option` so
+    /// that its absence gets a more helpful message than "missing".
     pub(super) ownership: Option<Located<Ownership>>,
-    /// `false` is the catalog's word that the reply holds nothing of an account that the request does not name.
+    /// With `false`, the catalog's author promises that the reply holds nothing about an account that the
+    /// request does not name.
     pub(super) spans_accounts: Option<bool>,
+    /// The sentence that the customer approves. Every write has one.
     pub(crate) summary: Option<Located<Template>>,
+    /// How this endpoint writes amounts, if that differs from the rest of the catalog.
     pub(super) amount_format: Option<AmountFormat>,
+    /// Present if the action is a payment.
     pub(crate) money: Option<MoneyRule>,
+    /// A read that fetches terms, such as the fee, before the customer signs.
     pub(crate) quote: Option<QuoteRule>,
+    /// The identity proof that the customer must show first.
     pub(crate) proof: Option<ProofRule>,
+    /// How to tell what became of a write.
     pub(crate) outcome: Option<OutcomeRule>,
+    /// Whether the bank's endpoint takes an idempotency key.
     pub(super) idempotency: Option<Located<Idempotency>>,
 }
 
-/// What the catalog's author found out about repeats. The review holds the request to it.
+/// The catalog author's answer on whether an endpoint takes an idempotency key. Loading the catalog checks
+/// that the request agrees with the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Idempotency {
     /// The bank acts once for each `{operation.key}`.
     Key,
+    /// The endpoint takes no key, so a repeated request could act twice.
     None,
 }
 
@@ -62,14 +79,16 @@ pub(super) enum Idempotency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RequiredApproval {
-    /// The grant is enough.
+    /// Nobody is asked, because the grant is enough.
     None,
-    /// The agent may pass on the customer's answer. One that cannot sends them to the bank's page.
+    /// The agent asks the customer and reports their answer. An agent that cannot do so sends them to the
+    /// bank's page.
     Relayed,
-    /// The customer signs at the bank.
+    /// The customer signs at the bank, with a passkey or in the bank's app.
     Customer,
 }
 
+/// An action's `money` table, which marks it as a payment and says what its arguments mean.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct MoneyRule {
@@ -77,22 +96,24 @@ pub(crate) struct MoneyRule {
     pub(crate) source: Located<Name>,
     /// The argument that names who is paid.
     pub(crate) payee: Located<Name>,
-    /// The argument that says how many times the amount is paid, for a plan.
+    /// The argument that gives the number of instalments, if the payment is a plan.
     pub(crate) times: Option<Located<Name>>,
-    /// Whether it goes by wire, which Regulation E does not cover (12 CFR 1005.3(c)(3)).
+    /// Whether the payment is a wire, which Regulation E does not cover (12 CFR 1005.3(c)(3)).
     #[serde(default)]
     pub(crate) wire: bool,
-    /// `false` keeps it out of standing mandates.
+    /// With `false`, no standing mandate can cover this payment.
     mandates: Option<bool>,
 }
 
-/// A read that supplies the terms which the bank knows and the agent does not.
+/// An action's `quote` table: a read that supplies terms which only the bank knows, such as the fee and the
+/// payee's name.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Quote")]
 pub(crate) struct QuoteRule {
     pub(crate) request: RequestTemplate,
+    /// Where each term is in the reply, by the term's name.
     pub(crate) terms: BTreeMap<Located<Name>, ShownField>,
-    /// When the quote lapses, as an RFC 3339 time.
+    /// The field that says when the quote expires, as an RFC 3339 time.
     pub(crate) expires: Option<Field>,
 }
 
@@ -105,7 +126,7 @@ impl Action {
         self.ownership.as_deref()
     }
 
-    /// Anything but a GET is taken to be irreversible until the catalog says otherwise.
+    /// What the action changes. Anything but a GET counts as irreversible unless the catalog says otherwise.
     pub(crate) fn changes(&self) -> Effect {
         self.changes.unwrap_or(if self.request.is_get() { Effect::None } else { Effect::Irreversible })
     }
@@ -124,8 +145,9 @@ impl Action {
         payee.is_some_and(|payee| payee.ownership == Some(ArgumentOwnership::Account))
     }
 
-    /// A mandate names a source, payees and amounts. So nothing but a note may come beside them, and there must
-    /// be a way to tell when a payee's details have changed.
+    /// Whether a standing mandate can cover this payment. A mandate fixes only the source account, the payees
+    /// and the amounts, so the only other argument allowed is an optional note. The payee must also be
+    /// quoted, or be the customer's own account, so that a change to the payee's details is noticed.
     pub(crate) fn takes_mandates(&self) -> bool {
         let Some(money) =
             self.money.as_ref().filter(|money| money.times.is_none() && money.mandates != Some(false))
@@ -146,7 +168,8 @@ impl Action {
             })
     }
 
-    /// Whether the agent turns the pages. Across several owners, the gateway gathers them all instead.
+    /// Whether the agent fetches the results page by page, with a cursor. When the request is made once for
+    /// each of the customer's owner ids, the gateway fetches all pages itself instead.
     pub(crate) fn is_paged(&self) -> bool {
         self.request.next_page.is_some() && !self.request.is_for_each_owner()
     }

@@ -1,4 +1,5 @@
-//! One argument of an action: its JSON Schema, and whose it must be.
+//! One argument of an action: its JSON Schema, and how the gateway checks that it names something of the
+//! customer's.
 
 use jsonschema::Validator;
 use serde::Deserialize;
@@ -8,6 +9,7 @@ use super::upload::FileArgument;
 use crate::Name;
 use crate::source::suggest_name;
 
+/// The `maxLength` of a string whose schema gives none.
 const DEFAULT_MAX_LENGTH: u32 = 500;
 
 /// The JSON Schema keywords that an argument may use. A validator ignores a misspelt one, and the
@@ -38,34 +40,39 @@ const KEYWORDS: &[&str] = &[
     "additionalProperties",
 ];
 
+/// One entry of an action's `input` table.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Table")]
 pub(crate) struct Argument {
+    /// The JSON Schema that agents are shown.
     pub(crate) schema: Value,
     pub(crate) optional: bool,
     pub(crate) ownership: Option<ArgumentOwnership>,
     pub(crate) kind: ArgumentKind,
 }
 
+/// How an argument's value is validated.
 #[derive(Debug)]
 pub(crate) enum ArgumentKind {
-    /// Whatever its JSON Schema says.
+    /// Any JSON value that fits the argument's JSON Schema.
     Plain(Validator),
-    /// Money that is not paid, such as an income.
+    /// An amount of money that is stated but not paid, such as an income.
     Amount,
+    /// A file that the agent uploads.
     File(FileArgument),
 }
 
-/// What shows that an argument names nothing of another customer's.
+/// An argument's `ownership`: how the gateway knows that the value does not name another customer's property.
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ArgumentOwnership {
-    /// It must be an account in the grant.
+    /// The value must be an account that the customer shared in the grant.
     Account,
+    /// The ownership look-up with this name must find that the value is the customer's.
     Lookup(Name),
-    /// The bank's API checks it.
+    /// The bank's API checks the value itself.
     Bank,
-    /// It is not an identifier.
+    /// The value is not an identifier, so there is nothing to check.
     None,
 }
 
@@ -113,7 +120,8 @@ impl TryFrom<toml::Table> for Argument {
     }
 }
 
-/// Refuses unknown keywords, bounds every string, and closes every object.
+/// Makes a schema strict: refuses unknown keywords, gives every string a maximum length, and forbids
+/// undeclared members in every object.
 fn tighten(schema: &mut Map<String, Value>) -> Result<(), String> {
     if let Some(unknown) = schema.keys().find(|key| !KEYWORDS.contains(&key.as_str())) {
         let known = KEYWORDS.iter().copied().chain(["optional", "ownership"]);
@@ -140,6 +148,7 @@ fn tighten(schema: &mut Map<String, Value>) -> Result<(), String> {
 }
 
 impl Argument {
+    /// Builds an argument of `type = "amount"`, which agents send as a decimal string.
     fn amount(mut schema: Map<String, Value>, optional: bool) -> Result<Self, String> {
         if let Some(unknown) =
             schema.keys().find(|key| !["type", "title", "description"].contains(&key.as_str()))
@@ -164,7 +173,8 @@ impl Argument {
         if let ArgumentKind::File(upload) = &self.kind { Some(upload) } else { None }
     }
 
-    /// Fails with what is wrong, without quoting the value.
+    /// Checks `value` against the schema. The error says what is wrong without quoting the value, because it
+    /// is recorded.
     pub(crate) fn validate(&self, value: &Value) -> Result<(), String> {
         let ArgumentKind::Plain(validator) = &self.kind else { return Ok(()) };
         validator.validate(value).map_err(|error| match error.kind() {
@@ -179,18 +189,22 @@ impl Argument {
         self.schema.get("default")
     }
 
+    /// Whether the agent must send the argument.
     pub(crate) fn is_required(&self) -> bool {
         !self.optional && self.default().is_none()
     }
 
+    /// Whether the argument always has a value, either from the agent or from its default.
     pub(super) fn is_always_present(&self) -> bool {
         !self.optional || self.default().is_some()
     }
 
+    /// The value of one keyword of the schema, if it is a string.
     pub(crate) fn keyword(&self, keyword: &str) -> Option<&str> {
         self.schema.get(keyword).and_then(Value::as_str)
     }
 
+    /// Whether the schema allows only whole numbers from 1 to 1,000, as a number of instalments must be.
     pub(super) fn is_count(&self) -> bool {
         let is_small = |value: &Value| value.as_u64().is_some_and(|count| (1..=1000).contains(&count));
         let is_listed = self
@@ -203,7 +217,8 @@ impl Argument {
         self.keyword("type") == Some("integer") && (is_listed || is_bounded)
     }
 
-    /// Whether its schema leaves no room for an identifier, or for words of the agent's choosing.
+    /// Whether the argument is an enum, a constant, a boolean or a date, and so cannot hold an identifier or
+    /// free text.
     pub(super) fn is_closed(&self) -> bool {
         self.schema.get("enum").or(self.schema.get("const")).is_some()
             || self.keyword("type") == Some("boolean")
@@ -211,8 +226,9 @@ impl Argument {
                 && matches!(self.keyword("format"), Some("date" | "date-time"))
     }
 
-    /// Whether its schema leaves only letters, digits and `_.-`, and spaces if `or_spaces`. Regular expressions cannot be
-    /// compared in general, so only a pattern of one such class counts: `^[A-Za-z0-9]{1,20}$`.
+    /// Whether the schema allows only letters, digits and `_.-`, and also spaces if `or_spaces` is set.
+    /// Regular expressions cannot be compared in general, so only a pattern of one character class counts,
+    /// such as `^[A-Za-z0-9]{1,20}$`.
     pub(super) fn is_alphanumeric(&self, or_spaces: bool) -> bool {
         let parts = self
             .keyword("pattern")
@@ -229,7 +245,8 @@ impl Argument {
         self.keyword("type") == Some("string") && (is_plain || self.keyword("format") == Some("uuid"))
     }
 
-    /// Whether the agent can put words of its own in it. Those never enter the bank's summary.
+    /// Whether the agent can put words of its own in the argument. Such words never enter the summary that
+    /// the customer approves, where they would pass for the bank's.
     pub(crate) fn is_free_text(&self) -> bool {
         let is_checked =
             matches!(self.ownership, Some(ArgumentOwnership::Account | ArgumentOwnership::Lookup(_)));

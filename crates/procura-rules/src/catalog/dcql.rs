@@ -11,7 +11,8 @@ use super::requirement::{AssuranceClaim, CredentialIssuer, CredentialKind, Proof
 use crate::Name;
 
 impl ProofRequirement {
-    /// They only help a wallet to choose, and too many would outgrow what clients take in a header.
+    /// The query's `trusted_authorities`: the key ids of the accepted issuers' roots. They only help a wallet
+    /// to choose a credential, so they are left out if there are too many to fit in an HTTP header.
     fn authorities(
         &self,
         kind: &CredentialKind,
@@ -23,7 +24,8 @@ impl ProofRequirement {
         (1..=16).contains(&key_ids.len()).then(|| json!([{ "type": "aki", "values": key_ids }]))
     }
 
-    /// Any one of its credentials, with only the claims that it needs (OpenID4VP section 6).
+    /// The query that asks for any one of the accepted credentials, with only the claims that are needed
+    /// (OpenID4VP section 6).
     pub(crate) fn query(
         &self,
         catalog: &Catalog,
@@ -48,7 +50,8 @@ impl ProofRequirement {
 }
 
 impl CredentialKind {
-    /// OpenID4VP appendix B.
+    /// The query's `meta` member, which names the credential's type in a different way for each format
+    /// (OpenID4VP appendix B).
     fn meta(&self) -> Value {
         match self.format {
             Format::SdJwt => json!({ "vct_values": self.types.get() }),
@@ -59,7 +62,8 @@ impl CredentialKind {
         }
     }
 
-    /// `claims`, and `claim_sets` where there is a choice: of birth date, or of having a document number.
+    /// The query's `claims` member. It comes with `claim_sets` if the wallet has a choice, either between
+    /// names for the date of birth or of leaving out the document number.
     fn claims(&self, requirement: &ProofRequirement) -> Vec<(&'static str, Value)> {
         let mut claims = Vec::new();
         let mut ask = |name: &str, values: Option<Vec<&String>>| {

@@ -1,6 +1,7 @@
-//! Actions that are switched off, and the questions that a drafted one must answer before it is switched on.
+//! Drafted catalogs. An action that is imported from an OpenAPI document starts with `enabled = false`, and
+//! has questions that the bank's engineer must answer before it can be switched on.
 //!
-//! This works on the bare TOML, so an action that is off need not make sense yet, and nothing is built for it.
+//! This module works on the raw TOML, so an action that is switched off does not have to be valid yet.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +12,10 @@ use super::{AMOUNT, CURRENCY};
 use crate::outcome::{Meaning, plain_meaning};
 use crate::source::{MistakeCollector, Mistakes, SourceFile};
 
-/// Stands in a draft wherever only the bank's engineer can know the answer.
+/// The placeholder that a drafted catalog has wherever only the bank's engineer can know the answer.
 pub const UNANSWERED: &str = "REVIEW";
 
+/// Each key that an imported action must have an answer for, with advice on how to answer.
 const QUESTIONS: &[(&str, &str)] = &[
     (
         "scope",
@@ -32,9 +34,12 @@ const QUESTIONS: &[(&str, &str)] = &[
     ),
 ];
 
+/// A top-level setting that a draft may leave unanswered while all its actions are switched off.
 struct DraftSetting {
     key: &'static str,
+    /// A valid value that is used in the meantime, so that the catalog still loads.
     stand_in: &'static str,
+    /// Advice on how to answer.
     fix: &'static str,
 }
 
@@ -51,7 +56,7 @@ const SETTINGS: &[DraftSetting] = &[
     },
 ];
 
-/// The list of `outcome.states` in which a draft suggests a status, going by its words alone.
+/// Guesses from its wording which list of `outcome.states` a bank's status belongs in, for a drafted catalog.
 pub fn likely_state(status: &str) -> &'static str {
     let is_done = ["settled", "completed", "complete", "succeeded", "posted", "paid", "done"]
         .iter()
@@ -64,9 +69,11 @@ pub fn likely_state(status: &str) -> &'static str {
     }
 }
 
+/// A raw TOML value, with its position in the file.
 type TomlNode<'a> = Spanned<DeValue<'a>>;
 
-/// Takes out what is switched off, and says how many actions that was.
+/// Removes the actions that are switched off and returns how many there were. Fails if an action that is
+/// switched on still has an unanswered question.
 pub(super) fn remove_disabled_actions(
     source: SourceFile<'_>,
     file: &mut DeTable<'_>,
@@ -89,7 +96,7 @@ pub(super) fn remove_disabled_actions(
             actions.insert(name, action);
         }
     }
-    // A scope goes off with the last of its actions.
+    // A scope is removed too when all of its actions are switched off.
     let used: BTreeSet<_> = enabled_scopes.iter().flatten().collect();
     if let Some(scopes) = as_table_mut(file.get_mut("scopes")) {
         for unused in disabled_scopes.iter().flatten().filter(|scope| !used.contains(scope)) {
@@ -132,6 +139,8 @@ fn is_enabled(action: &mut DeTable<'_>, mistakes: &mut MistakeCollector<'_>) -> 
     })
 }
 
+/// Reports each question that an enabled action leaves unanswered, and removes the keys that only drafts
+/// have. `start` is the offset of the action's name in the file.
 fn check_answers(name: &str, start: usize, action: &mut DeTable<'_>, mistakes: &mut MistakeCollector<'_>) {
     // Deleting a question from a draft does not answer it.
     let is_imported = action.remove("imported").is_some();

@@ -6,17 +6,23 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// Bounds the length of a path, and so the depth of the recursion that follows one.
 const MAX_STEPS: usize = 16;
 
-/// A path such as `data[].source.category`. `[]` goes through each row of a list, and `[0]` takes the first.
+/// A path into a JSON reply, such as `data[].source.category`. `[]` goes through each row of a list, and
+/// `[0]` takes the first row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Field(pub(super) Vec<PathStep>);
 
+/// One step of a [`Field`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum PathStep {
+    /// Into the member of an object that has this name.
     Key(String),
+    /// Into every row of a list, written `[]`.
     Each,
+    /// Into one row of a list, written like `[0]`.
     Row(usize),
 }
 
@@ -43,7 +49,7 @@ impl TryFrom<String> for Field {
     }
 }
 
-/// As the catalog writes it.
+/// Writes the path as the catalog does.
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(index, step)| match step {
@@ -62,13 +68,13 @@ impl From<Field> for String {
 }
 
 impl Field {
-    /// The member called `name` of the object that holds this field.
+    /// The path to the sibling of this field that is called `name`.
     pub(crate) fn beside(&self, name: &str) -> Self {
         let parent = self.0.iter().take(self.0.len().saturating_sub(1)).cloned();
         Self(parent.chain([PathStep::Key(name.to_owned())]).collect())
     }
 
-    /// The member called `name` of the reply itself.
+    /// The path to the reply's top-level member `name`.
     pub(crate) fn member(name: &str) -> Self {
         Self(vec![PathStep::Key(name.to_owned())])
     }
@@ -83,13 +89,13 @@ impl Field {
         self.0.iter().filter_map(|step| if let PathStep::Key(key) = step { Some(key.as_str()) } else { None })
     }
 
-    /// How many of those names lead to [`Self::rows_mut`].
+    /// How many of [`Self::keys`] come before the first `[]`. It is zero if there is no `[]`.
     pub(crate) fn keys_to_rows(&self) -> usize {
         let depth = self.0.iter().position(|step| *step == PathStep::Each).unwrap_or(0);
         self.0.iter().take(depth).filter(|step| matches!(step, PathStep::Key(_))).count()
     }
 
-    /// Whether this path goes through the reply's own member `name`.
+    /// Whether this path begins with the top-level member `name`.
     pub(crate) fn starts_at(&self, name: &str) -> bool {
         matches!(self.0.first(), Some(PathStep::Key(key)) if key == name)
     }
@@ -98,7 +104,7 @@ impl Field {
         matches!(self.0.last(), Some(PathStep::Key(key)) if key == name)
     }
 
-    /// Every value at this path, with a list at its end taken apart too.
+    /// Every value at this path. If the path ends at a list, each of its rows counts as a value.
     pub(crate) fn all<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
         let found = self.0.iter().fold(vec![root], |values, step| match step {
             PathStep::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
@@ -117,7 +123,8 @@ impl Field {
         })
     }
 
-    /// `row`, in as much of this path's envelope as it takes for the path to reach a value.
+    /// Wraps `row` in as few of this path's outer objects and lists as it takes for the path to reach a
+    /// value. A field that was written for a whole reply can then be read from a single row.
     pub(crate) fn around(&self, row: &Value) -> Option<Value> {
         let wrap = |inner: Value, step: &PathStep| match step {
             PathStep::Key(key) => json!({ key: inner }),
@@ -128,11 +135,13 @@ impl Field {
         wrapped.find(|wrapped| self.get(wrapped).is_some())
     }
 
+    /// The string, number or boolean at this path, as text.
     pub(crate) fn text<'a>(&self, root: &'a Value) -> Option<Cow<'a, str>> {
         scalar(self.get(root)?)
     }
 
-    /// Drops each row whose value at this path fails `keep`. False if `root` itself fails.
+    /// Drops each row whose value at this path fails `keep`. Returns false if the reply fails as a whole,
+    /// because the value is not in a list or the reply has another shape.
     pub(crate) fn retain(&self, root: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
         fn walk(steps: &[PathStep], value: &mut Value, keep: &impl Fn(&Value) -> bool) -> bool {
             match (steps.split_first(), value) {
@@ -200,10 +209,12 @@ impl Field {
         Self(rows.0.iter().cloned().chain(each).chain(self.0.iter().cloned()).collect())
     }
 
+    /// How many `[]` this path has.
     pub(crate) fn lists(&self) -> usize {
         self.0.iter().filter(|step| **step == PathStep::Each).count()
     }
 
+    /// Whether this path has an index, such as `[0]`.
     pub(super) fn picks_a_row(&self) -> bool {
         self.0.iter().any(|step| matches!(step, PathStep::Row(_)))
     }
@@ -213,7 +224,7 @@ impl Field {
     }
 }
 
-/// A string, number or boolean as text. Some banks number their accounts.
+/// A string, number or boolean as text. Numbers count because some banks use them as account ids.
 pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
     match value {
         Value::String(text) => Some(text.into()),
@@ -223,7 +234,7 @@ pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
     }
 }
 
-/// The rows of a list, or a value that is no list alone.
+/// The rows of `value` if it is a list, and otherwise `value` alone.
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

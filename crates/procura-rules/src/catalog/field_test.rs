@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::field::Field;
 
-/// `{ field = "status", is = ["open"] }`
+/// A check that a field has one of some values, written `{ field = "status", is = ["open"] }`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Test")]
 pub(crate) struct FieldTest {
@@ -13,6 +13,7 @@ pub(crate) struct FieldTest {
     is: AcceptedValues,
 }
 
+/// The values that pass a [`FieldTest`]. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 struct AcceptedValues(Vec<String>);
@@ -34,7 +35,7 @@ impl FieldTest {
         self.result(root) == Some(true)
     }
 
-    /// `None` where the field is not there at all.
+    /// Whether the reply passes, or `None` if it does not have the field at all.
     pub(crate) fn result(&self, root: &Value) -> Option<bool> {
         self.field.text(root).map(|value| self.is.0.iter().any(|wanted| *wanted == value))
     }

@@ -50,7 +50,8 @@ impl JsonTemplate {
         self.strings().into_iter().flat_map(Template::slots).collect()
     }
 
-    /// The name of each member whose whole value is `slot`. This tree's own name is `name`.
+    /// The name of each member whose whole value is `slot`. `name` is the name under which this value itself
+    /// is sent.
     pub(super) fn names_of<'t>(&'t self, name: &'t str, slot: &str) -> Vec<&'t str> {
         match self {
             Self::Text(template) if !template.is_joined() && template.slots().eq([slot]) => vec![name],
@@ -62,7 +63,7 @@ impl JsonTemplate {
         }
     }
 
-    /// Whatever needs an absent value is left out.
+    /// Fills in the slots. A member or an item that needs an absent value is left out.
     pub(super) fn fill(&self, values: &SlotValues) -> Option<Value> {
         match self {
             Self::Text(template) => template.value(values),
@@ -77,7 +78,8 @@ impl JsonTemplate {
         }
     }
 
-    /// So is an object that has lost all its members: to many APIs, `{}` is an address without a street.
+    /// Like [`Self::fill`], but also leaves out an object that has lost all its members. Many APIs would read
+    /// `{}` as, for example, an address without a street.
     fn fill_member(&self, values: &SlotValues) -> Option<Value> {
         let had_members = matches!(self, Self::Object(members) if !members.is_empty());
         self.fill(values)

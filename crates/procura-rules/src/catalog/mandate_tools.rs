@@ -1,10 +1,11 @@
-//! The tools for standing mandates.
+//! The gateway's own actions for proposing and listing standing mandates, as an agent sees them.
 
 use serde_json::{Value, json};
 
 use super::tool::operation_schema;
 use super::{CatalogFile, Effect, LIST_MANDATES, PROPOSE_MANDATE, RequiredApproval, Tool};
 
+/// Both tools, or neither if no payment in the catalog can be covered by a mandate.
 pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
     let actions = file.actions.iter().filter(|(_, action)| action.takes_mandates());
     let actions: Vec<&str> = actions.map(|(name, _)| name.as_str()).collect();

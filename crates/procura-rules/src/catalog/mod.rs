@@ -1,6 +1,8 @@
 //! The catalog: the scopes and actions that the bank declares, and how each maps to its API.
 //!
-//! A [`Catalog`] exists only once [`review`] has found nothing wrong in it.
+//! A [`Catalog`] exists only once every check in the `review` module has passed. docs/reference/catalog.md
+//! describes the file. Some types here set serde's `expecting`, so that the error for a value of the wrong
+//! type does not change when the Rust type is renamed.
 
 mod action;
 mod argument;
@@ -48,22 +50,32 @@ use crate::money::{AmountFormat, Currency};
 use crate::source::{Located, MistakeCollector, Mistakes, SourceFile};
 use crate::{Name, Scope};
 
-/// The gateway's own actions. The last two are there if any payment takes mandates.
+/// The name of the gateway's own action that reports what became of an operation.
 pub const GET_OPERATION: &str = "get_operation";
+/// The name of the gateway's own action that asks the customer for a standing mandate. It exists only if a
+/// mandate can cover some payment in the catalog.
 pub const PROPOSE_MANDATE: &str = "propose_mandate";
+/// The name of the gateway's own action that lists an agent's mandates. It exists whenever
+/// [`PROPOSE_MANDATE`] does.
 pub const LIST_MANDATES: &str = "list_mandates";
 
-/// Arguments that the gateway adds to an action, and reads itself.
+/// The argument, added to every payment, that holds the amount.
 pub(crate) const AMOUNT: &str = "amount";
+/// The argument, added to every payment, that holds the currency.
 pub(crate) const CURRENCY: &str = "currency";
+/// The argument, added to a paged read, that asks for the next page.
 pub(crate) const CURSOR: &str = "cursor";
+/// The argument in which an agent sends its own signature over a payment under a mandate.
 pub(crate) const INTENT: &str = "intent";
+/// The argument, added to every write, by which a retry is recognised.
 pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency_key";
 
-/// Quote terms with a meaning of their own.
+/// The term of a quote that holds the fee, which counts against the spending limits.
 pub(crate) const FEE: &str = "fee";
+/// The term of a quote that holds the name of who is paid.
 pub(crate) const PAYEE_NAME: &str = "payee_name";
 
+/// A validated `catalog.toml`: the actions that the bank offers to agents, and the scopes that allow them.
 #[derive(Debug)]
 pub struct Catalog {
     file: CatalogFile,
@@ -73,6 +85,7 @@ pub struct Catalog {
     switched_off: usize,
 }
 
+/// The contents of `catalog.toml`, parsed but not necessarily validated.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CatalogFile {
@@ -97,13 +110,17 @@ struct CatalogFile {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ExcludedTask {
+    /// What the task is, in words.
     pub task: String,
+    /// What the agent should do or tell the customer instead.
     pub instructions: Option<String>,
+    /// A page on which the customer can do it themselves.
     pub url: Option<Located<url::Url>>,
     /// An action that serves the same need.
     pub action: Option<Located<Name>>,
 }
 
+/// A `[scopes.NAME]` table of the catalog.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct DeclaredScope {
@@ -111,16 +128,20 @@ struct DeclaredScope {
     personal_data: Option<bool>,
 }
 
-/// A scope, with what its actions add up to.
+/// A scope's description, and a summary of what its actions can do.
 #[derive(Clone, Debug)]
 pub struct ScopeInfo {
+    /// What the consent page says that the scope allows.
     pub description: String,
+    /// The greatest effect that any of its actions has.
     pub changes: Effect,
+    /// Whether the scope gives access to personal data.
     pub personal_data: bool,
+    /// Whether any of its actions is a payment.
     pub moves_money: bool,
-    /// Whether the customer signs each of its changes.
+    /// Whether the scope has writes, and the customer must sign every one of them.
     pub signed: bool,
-    /// The most that the files of one call may come to.
+    /// The most bytes of files that one call to one of its actions can upload.
     pub upload_bytes: usize,
 }
 
@@ -128,13 +149,17 @@ pub struct ScopeInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
+    /// The action only reads.
     None,
+    /// The action makes a change that can be undone.
     Reversible,
+    /// The action makes a change that cannot be undone, such as a payment.
     Irreversible,
 }
 
 impl Catalog {
-    /// `services` and `issuers` name those that the configuration declares.
+    /// Parses and validates a catalog. `services` and `issuers` are the names that the configuration
+    /// declares.
     pub fn load(source: SourceFile<'_>, services: &[&str], issuers: &[&str]) -> Result<Self, Mistakes> {
         let mut table = source.table()?;
         let switched_off = draft::remove_disabled_actions(source, table.get_mut())?;
@@ -162,14 +187,17 @@ impl Catalog {
         self.switched_off
     }
 
+    /// The currency of every payment and limit.
     pub fn currency(&self) -> Currency {
         self.file.currency
     }
 
+    /// Every scope, in order of name.
     pub fn scopes(&self) -> impl Iterator<Item = (&Scope, &ScopeInfo)> {
         self.scopes.iter()
     }
 
+    /// What is known about `scope`, if the catalog declares it.
     pub fn scope(&self, scope: &Scope) -> Option<&ScopeInfo> {
         self.scopes.get(scope)
     }
@@ -179,6 +207,7 @@ impl Catalog {
         &self.tools
     }
 
+    /// The action called `name`, as an agent sees it.
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools
             .binary_search_by(|tool| tool.name.as_str().cmp(name))
@@ -186,14 +215,17 @@ impl Catalog {
             .and_then(|at| self.tools.get(at))
     }
 
+    /// The tasks that the bank has chosen not to offer to agents.
     pub fn excluded(&self) -> &[ExcludedTask] {
         &self.file.excluded
     }
 
+    /// How to check a customer's password, if the catalog is set up for Mediated Sign-In.
     pub fn credentials(&self) -> Option<&PasswordCheck> {
         self.file.customer.credentials.as_ref()
     }
 
+    /// The identity proof requirement called `name`.
     pub fn requirement(&self, name: &Name) -> Option<&ProofRequirement> {
         self.file.proofs.get(name.as_str())
     }
@@ -208,10 +240,12 @@ impl Catalog {
         &self.propose_mandate
     }
 
+    /// Whether any action can need an identity proof.
     pub fn asks_for_proofs(&self) -> bool {
         self.file.actions.values().any(|action| action.proof.is_some())
     }
 
+    /// The kinds of credential that `requirement` accepts, in the order that it lists them.
     pub(crate) fn kinds<'c>(
         &'c self,
         requirement: &'c ProofRequirement,
@@ -227,7 +261,7 @@ impl Catalog {
         self.file.lookups.get(name.as_str())
     }
 
-    /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
+    /// Whether the catalog shows that the reply to one of an action's requests is about no unshared account.
     pub(crate) fn is_confined(&self, action: &Action, request: &RequestTemplate) -> bool {
         self.file.is_confined(action, request)
     }
@@ -261,7 +295,8 @@ impl Catalog {
 }
 
 impl CatalogFile {
-    /// The review sees only the lists that a `response` writes with `[]`. Any other shows only in a reply.
+    /// Makes each action that may not show lists refuse a reply that has one. Validation sees only the lists
+    /// that a `response` writes with `[]`, but a plain field can turn out to hold a list too.
     fn forbid_undeclared_lists(&mut self) {
         let mut actions = std::mem::take(&mut self.actions);
         for action in actions.values_mut().filter(|action| !self.may_show_lists(action)) {

@@ -11,55 +11,67 @@ use super::request::RequestTemplate;
 use crate::outcome::Meaning;
 use crate::source::{Located, Period};
 
+/// An action's `outcome` table: how to read the bank's reply to a write, and how to ask about the write
+/// later.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Outcome")]
 pub(crate) struct OutcomeRule {
     /// How long the bank remembers `{operation.key}`. Without it, a write is never sent twice.
     pub(crate) remembers_key: Option<Located<Period>>,
+    /// Where the reply has the bank's own id for what it did.
     pub(crate) reference: Option<Field>,
+    /// Where the reply has the bank's status for it.
     pub(crate) status: Option<Field>,
     pub(crate) states: Option<Located<StatusMeanings>>,
-    /// Marks a successful reply that nonetheless says the bank did nothing.
+    /// Passes for a reply that has a 2xx status but says that the bank did nothing.
     pub(crate) rejected: Option<FieldTest>,
     pub(crate) refusals: Option<BankErrorCodes>,
-    /// Where a payment's reply says what was paid, if that is not called `amount` and `fee`.
+    /// Where a payment's reply has the amount that was paid, if that field is not called `amount`.
     pub(crate) amount: Option<Field>,
+    /// Where a payment's reply has the fee that was charged, if that field is not called `fee`.
     pub(crate) fee: Option<Field>,
     pub(crate) find: Option<StatusLookupRule>,
 }
 
-/// What each value of `outcome.status` means.
+/// `outcome.states`: what each of the bank's statuses means.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "struct States")]
 pub(crate) struct StatusMeanings {
-    /// The bank has accepted it, and has yet to finish.
+    /// The statuses of a write that the bank has accepted but not finished.
     pub(crate) pending: Vec<String>,
+    /// The statuses of a write that the bank has finished.
     pub(crate) settled: Vec<String>,
-    /// The bank did not carry it out.
+    /// The statuses of a write that the bank did not carry out.
     pub(crate) failed: Vec<String>,
-    /// The bank carried it out, and it came back.
+    /// The statuses of a payment that was made and then came back.
     pub(crate) returned: Vec<String>,
 }
 
-/// The bank's error codes that an agent may hear of, in the catalog's words.
+/// `outcome.refusals`: the bank's error codes that may be explained to an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Refusals")]
 pub(crate) struct BankErrorCodes {
+    /// Where an error reply has its code.
     pub(crate) field: Field,
+    /// The text that the agent gets for each code.
     pub(crate) codes: BTreeMap<String, String>,
 }
 
+/// `outcome.find`: the request that asks the bank's API what became of a write.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Find")]
 pub(crate) struct StatusLookupRule {
     pub(crate) request: RequestTemplate,
+    /// Where the list is, if the reply is a list.
     pub(crate) rows: Option<Field>,
-    /// Where a row repeats the idempotency key. A list without its filter holds everyone's rows.
+    /// Where a row repeats the idempotency key. The key is compared because an API that ignores the request's
+    /// filter would return everybody's rows.
     pub(crate) key: Option<Field>,
 }
 
 impl BankErrorCodes {
-    /// The bank's own error text may hold anything, so the agent hears only the catalog's words.
+    /// The catalog's text for the error code in `reply`. The bank's own error text is never passed on,
+    /// because it could hold anything.
     pub(crate) fn explain(&self, reply: &Value) -> Option<&str> {
         self.codes.get(self.field.text(reply)?.as_ref()).map(String::as_str)
     }

@@ -1,7 +1,8 @@
-//! What ties a reply to the customer, and to the accounts that they shared.
+//! How the catalog shows that a reply from the bank's API holds only what the agent may see.
 //!
-//! A reply must pass two questions. Is it this customer's? And is it of no account that they kept back? The review
-//! refuses a catalog that leaves either open, and `bank::sharing` holds each reply to the answers.
+//! A reply must be about this customer, and must not be about an account that they did not share. A catalog
+//! that leaves either in doubt does not load. `bank::sharing` then checks each reply against what the catalog
+//! says.
 
 use std::collections::BTreeSet;
 
@@ -16,23 +17,24 @@ use super::template::SlotValues;
 use super::{CatalogFile, PAYEE_NAME};
 use crate::Name;
 
-/// Why a reply holds nothing but the customer's own.
+/// The `ownership` of an action or a look-up: what ensures that its reply holds only the customer's own data.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Ownership {
-    /// It is the same for everybody.
+    /// The reply is the same for everybody.
     Public,
     /// The request names the customer, or something already found to be theirs.
     Request,
-    /// The bank's API checks, from the signed statement of who acts for whom.
+    /// The bank's API checks, using the gateway's signed statement of which agent acts for which customer.
     Bank,
-    /// The gateway keeps only what has a granted account in this field.
+    /// The gateway keeps only the rows that have a shared account in this field.
     Account(Field),
-    /// The gateway keeps only what has the customer's id in this field.
+    /// The gateway keeps only the rows that have the customer's id in this field.
     CustomerId(Field),
-    /// The gateway keeps only what has one of the customer's owner ids in this field.
+    /// The gateway keeps only the rows that have one of the customer's owner ids in this field. Some banks
+    /// record what a customer owns under ids other than the one from their login.
     OwnerId(Field),
-    /// One of the two above. [`IdNames`] says which.
+    /// Either [`Self::CustomerId`] or [`Self::OwnerId`]. [`IdNames`] works out which from the field's name.
     Owner(Field),
 }
 
@@ -48,16 +50,19 @@ impl Ownership {
     }
 }
 
-/// What the catalog shows a reply to be about. That says what it means when the reply mentions an account.
+/// What the catalog shows a reply to be about. This decides whether a reply that mentions an unshared account
+/// is data of that account, or merely refers to it.
 #[derive(Debug)]
 pub(crate) enum ReplySubject {
-    /// No account but granted ones. A mention of another is of the other side of a transfer, or the like.
+    /// The reply is about shared accounts only. Any other account in it is, for example, the other side of a
+    /// transfer.
     GrantedAccounts,
-    /// The same, on the catalog's own word: `spans_accounts = false`.
+    /// The reply is about no unshared account, because the catalog says so with `spans_accounts = false`.
     NoOtherAccount,
-    /// The customer or a payee, whose record holds this field. Neither belongs to an account that it mentions.
+    /// The reply is a record of the customer or of a payee, and this is a field of that record. Such a record
+    /// does not belong to an account that it mentions.
     Party(Field),
-    /// It could be of any account, so it is taken to be of each that it mentions.
+    /// The reply could be about any account, so it counts as data of each account that it mentions.
     Unknown,
 }
 
@@ -67,10 +72,11 @@ impl ReplySubject {
     }
 }
 
-/// The names under which a catalog sends each kind of id to the bank, and so what a field of that name holds.
+/// The parameter names under which the catalog sends customer ids and owner ids to the bank. A field of a
+/// reply with one of those names is taken to hold the same kind of id.
 ///
-/// Customers and owners may be numbered apart. One person's customer number is then another's owner number, so a field
-/// is never compared with both.
+/// Customers and owners may be numbered separately. One person's customer number can then be another's owner
+/// number, so a field is never compared with both.
 #[derive(Debug, Default)]
 pub(crate) struct IdNames {
     of_customer: BTreeSet<String>,
@@ -103,7 +109,7 @@ impl IdNames {
 }
 
 impl OwnershipLookup {
-    /// Whether the catalog shows that what it finds is of no account but a granted one.
+    /// Whether the catalog shows that what this look-up finds belongs to no unshared account.
     pub(super) fn is_confined(&self) -> bool {
         matches!(self.ownership.get(), Ownership::Account(_)) || self.spans_accounts == Some(false)
     }
@@ -161,7 +167,7 @@ impl CatalogFile {
                 .is_some_and(|lookup| matches!(lookup.ownership.get(), Ownership::Account(_)))
     }
 
-    /// Whether the catalog shows that the reply to one of an action's requests is of no account but granted ones.
+    /// Whether the catalog shows that the reply to one of an action's requests is about no unshared account.
     pub(super) fn is_confined(&self, action: &Action, request: &RequestTemplate) -> bool {
         action.spans_accounts == Some(false)
             || matches!(action.ownership(), Some(Ownership::Account(_)))
@@ -177,7 +183,7 @@ impl CatalogFile {
         payees.filter_map(|payee| self.lookup_of(payee))
     }
 
-    /// A field of the customer's or a payee's record, if `request` gets such records.
+    /// If `request` fetches the customer's profile or records of payees, returns a field of those records.
     fn party_read_by(&self, request: &RequestTemplate) -> Option<Field> {
         let profile = &self.customer.profile;
         if request.gets_same_records(&profile.request) {
@@ -195,7 +201,7 @@ impl CatalogFile {
         if self.is_confined(action, &action.request) {
             return ReplySubject::confined(action.spans_accounts);
         }
-        // The filter's field says best where this reply has its records.
+        // If the action filters its reply, the filter's field shows best where the records are.
         let filter = action.ownership().and_then(Ownership::field);
         self.party_read_by(&action.request)
             .map_or(ReplySubject::Unknown, |field| ReplySubject::Party(filter.cloned().unwrap_or(field)))
@@ -222,7 +228,8 @@ impl CatalogFile {
         }
     }
 
-    /// Whether a read fetches the very thing that one of its look-ups has checked, as opposed to a list found by it.
+    /// Whether a read fetches exactly the object that one of its ownership look-ups has checked, and not a
+    /// list that is found through that object.
     fn reads_checked_thing(&self, action: &Action) -> bool {
         action.always_sent(&action.request).any(|(slot, argument)| {
             let values = SlotValues::default().with("id", "id").with(slot, "id");
@@ -234,7 +241,8 @@ impl CatalogFile {
         })
     }
 
-    /// Whether an action's `response` may hold a list. Rows that are merely the customer's can be of any of their accounts.
+    /// Whether an action's `response` may hold a list. That rows belong to the customer is not enough,
+    /// because they could be from an account that the customer did not share.
     pub(super) fn may_show_lists(&self, action: &Action) -> bool {
         if action.writes() {
             // Nothing filters the reply to a write.

@@ -7,12 +7,16 @@ use serde_json::Value;
 use super::field::{Field, scalar};
 use super::template::SlotValues;
 
+/// A request's `next_page`: where the bank's reply has the cursor for the next page.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub(crate) enum NextPage {
+    /// The cursor is in this field of the body.
     Field(Field),
+    /// The cursor is in the header with this name.
     Header(String),
-    /// This query parameter of the `next` link. The link itself is never followed, since it could lead anywhere.
+    /// The cursor is this query parameter of the `next` link in the `Link` header. The link itself is never
+    /// followed, since it could lead anywhere.
     Link(String),
     /// Pages count from 1, and go on until this list is empty.
     Numbered(Field),
@@ -38,7 +42,8 @@ impl TryFrom<toml::Value> for NextPage {
 }
 
 impl NextPage {
-    /// `sent` filled the request that this is the reply to. `None` on the last page.
+    /// The cursor for the page after this reply, or `None` on the last page. `sent` holds the values that
+    /// filled the request.
     pub(crate) fn cursor(&self, sent: &SlotValues, headers: &HeaderMap, body: &Value) -> Option<String> {
         let lines = |name: &str| headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
         let cursor = match self {
@@ -61,7 +66,7 @@ impl NextPage {
     }
 }
 
-/// RFC 8288 section 3.
+/// The target of the link with `rel="next"` in a `Link` header (RFC 8288 section 3).
 fn next_link(header: &str) -> Option<&str> {
     let is_next = |parameter: &str| {
         parameter.split_once('=').is_some_and(|(name, relations)| {

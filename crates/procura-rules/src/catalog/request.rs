@@ -15,12 +15,15 @@ use crate::source::Located;
 
 /// All but the unreserved characters of RFC 3986 section 2.3.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// For a route's own text, which may be in any script.
+/// The characters to encode in a route's literal text. All non-ASCII characters are encoded too.
 const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
+/// A `request` table of the catalog: a request to the bank's API, with slots that are filled in for each
+/// call.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Request")]
 pub(crate) struct RequestTemplate {
+    /// Which of the bank's APIs it goes to. The default is the one called `bank`.
     pub(super) service: Option<Located<Name>>,
     pub(super) route: Located<RouteTemplate>,
     #[serde(default)]
@@ -32,7 +35,7 @@ pub(crate) struct RequestTemplate {
     pub(crate) next_page: Option<NextPage>,
 }
 
-/// `GET /accounts/{args.account}`
+/// A request's method and path, written like `GET /accounts/{args.account}`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct RouteTemplate {
@@ -74,11 +77,12 @@ impl RequestTemplate {
         self.route.method == "GET"
     }
 
+    /// Whether the request is sent once for each of the customer's owner ids.
     pub(crate) fn is_for_each_owner(&self) -> bool {
         self.uses("owner.id")
     }
 
-    /// The query, headers and body.
+    /// The templates of the query, the headers and the body.
     pub(super) fn trees(&self) -> impl Iterator<Item = &Located<JsonTemplate>> {
         self.query.values().chain(self.headers.values()).chain(&self.body)
     }
@@ -114,8 +118,8 @@ impl RequestTemplate {
             .collect()
     }
 
-    /// Whether both get the same kind of record, as `/payees` and `/payees/{id}` do. Some APIs name the kind in the
-    /// query, so any fixed text there must agree too.
+    /// Whether both requests GET the same kind of record, as `/payees` and `/payees/{id}` do. Some APIs name
+    /// the kind in the query, so any fixed text there must agree too.
     pub(super) fn gets_same_records(&self, other: &Self) -> bool {
         let path = |request: &Self| String::from_iter(request.route.path.own_text());
         let fixed_text = |request: &Self| -> String {
@@ -129,14 +133,14 @@ impl RequestTemplate {
             && fixed_text(self) == fixed_text(other)
     }
 
-    /// Whether `slot` is anywhere only a part of a path segment or a string.
+    /// Whether `slot` is ever only a part of a path segment or of a string.
     pub(crate) fn joins(&self, slot: &str) -> bool {
         let segments = self.route.path.segments();
         let mut strings = segments.iter().chain(self.trees().flat_map(|tree| tree.strings()));
         strings.any(|string| string.is_joined() && string.slots().any(|used| used == slot))
     }
 
-    /// Whether both get the same path of the same service, whatever fills it.
+    /// Whether both requests GET the same path of the same service, whatever fills their slots.
     pub(super) fn gets_same_route(&self, other: &Self) -> bool {
         self.is_get()
             && other.is_get()
@@ -154,7 +158,8 @@ impl RequestTemplate {
         strings.any(|string| string.is_broken_by(values))
     }
 
-    /// `None` where a value cannot go in its place without changing the request's meaning.
+    /// Builds the request. Returns `None` if a value is missing from the path, or would change the request's
+    /// meaning where it stands.
     pub(crate) fn fill(&self, values: &SlotValues) -> Option<BankRequest> {
         if self.is_broken_by(values) {
             return None;

@@ -15,44 +15,54 @@ use crate::money::{Currency, Money};
 use crate::person::PersonDetails;
 use crate::source::{Located, Period};
 
+/// How long a proof counts when its requirement has no `fresh_for`.
 const DEFAULT_FRESH_FOR: SignedDuration = SignedDuration::from_mins(30);
 
 /// The identity assurance levels of NIST SP 800-63.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Assurance {
+    /// Level 1, the lowest: the person's identity was checked lightly or not at all.
     Ial1,
+    /// Level 2: the person's identity was verified against evidence, remotely or in person.
     Ial2,
+    /// Level 3, the highest: a trained representative verified the person's identity.
     Ial3,
 }
 
-/// Somebody whose credentials the bank trusts.
+/// An issuer of identity credentials that the bank trusts, from `[issuers.NAME]` in the configuration.
 #[derive(Clone, Debug)]
 pub struct CredentialIssuer {
+    /// The root certificates that the issuer's signatures must chain to.
     pub roots: Roots,
-    /// The level of its credentials, and the most that a claim in one can state.
+    /// The assurance level of the issuer's credentials. A claim in a credential can lower it, but not raise
+    /// it.
     pub assurance: Assurance,
+    /// Whether the issuer is a government, so that its credentials count as documentary verification.
     pub government: bool,
     /// Whether a credential that names no status list is refused.
     pub needs_status: bool,
 }
 
-/// `[proofs.NAME]`
+/// A `[proofs.NAME]` table of the catalog: what a customer's credential must be like to count as an identity
+/// proof.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProofRequirement {
+    /// The kinds of credential that are accepted. Any one of them is enough.
     pub(super) credentials: Located<Vec<Name>>,
-    /// Without it, every issuer in the configuration.
+    /// The issuers that are accepted. If it is absent, every issuer in the configuration is.
     pub(super) issuers: Option<Vec<Located<Name>>>,
+    /// The lowest assurance level that is accepted.
     pub(crate) assurance: Assurance,
     fresh_for: Option<Period>,
-    /// Whether to keep the record that the CIP rule asks for.
+    /// Whether to keep the record that the US Customer Identification Program rule asks for.
     #[serde(default)]
     pub(crate) identification: bool,
     encrypted: Option<bool>,
 }
 
-/// `[credentials.NAME]`: a kind of credential, and where its claims are.
+/// A `[credentials.NAME]` table of the catalog: a kind of credential, and the names of its claims.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CredentialKind {
@@ -64,12 +74,13 @@ pub(crate) struct CredentialKind {
     pub(super) under: Option<String>,
     pub(super) given_name: String,
     pub(super) family_name: String,
-    /// Issuers differ on its name, so any of these will do.
+    /// The names that the date of birth may have. Issuers differ, so any one of them will do.
     pub(super) birth_date: Located<Vec<String>>,
     pub(super) document_number: Option<String>,
     pub(super) assurance: Option<AssuranceClaim>,
 }
 
+/// The claim in which a credential states its own assurance level, and the level that each value means.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AssuranceClaim {
@@ -77,11 +88,13 @@ pub(super) struct AssuranceClaim {
     pub(super) levels: BTreeMap<String, Assurance>,
 }
 
-/// An action's `proof`.
+/// An action's `proof` table: the identity proof that the action needs, and from which amount.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProofRule {
+    /// The name of the requirement, under `[proofs]`.
     pub(crate) name: Located<Name>,
+    /// The amount above which the proof is needed. If it is absent, the proof is always needed.
     pub(super) above: Option<Located<String>>,
 }
 
@@ -90,7 +103,8 @@ impl ProofRule {
         Money::typed(self.above.as_ref()?, currency).ok()
     }
 
-    /// The day's total counts too, through every agent, so that splitting a payment does not dodge it.
+    /// Whether an operation that debits `debit` needs the proof. What the customer has paid in the last 24
+    /// hours, through any agent, is added, so that splitting a payment does not avoid the proof.
     pub(crate) fn applies(&self, debit: Option<Money>, totals: SpendingTotals) -> bool {
         let below = |debit: Money| {
             Some(
@@ -103,15 +117,18 @@ impl ProofRule {
 }
 
 impl ProofRequirement {
+    /// How long a proof counts after it was verified.
     pub fn fresh_for(&self) -> SignedDuration {
         self.fresh_for.map_or(DEFAULT_FRESH_FOR, |period| period.0)
     }
 
+    /// Whether the wallet is asked to encrypt its response.
     pub fn asks_for_encryption(&self) -> bool {
         self.encrypted.unwrap_or(true)
     }
 
-    /// SD-JWT VC, "Issuer Authorization": trust in an issuer for one type is none for another.
+    /// The `trusted` issuers that both this requirement and `kind` accept. Trust in an issuer for one type of
+    /// credential is not trust for another (SD-JWT VC, "Issuer Authorization").
     pub(crate) fn issuers<'r>(
         &self,
         kind: &CredentialKind,
@@ -143,7 +160,8 @@ impl CredentialKind {
         self.claim(claims, self.document_number.as_ref()?)
     }
 
-    /// The level that its claim states, if it has one, and never more than its issuer's.
+    /// The assurance level of a credential with these `claims`. It is never above `of_issuer`, and is `None`
+    /// if the credential should state a level and does not state a known one.
     pub(crate) fn assurance(&self, claims: &Value, of_issuer: Assurance) -> Option<Assurance> {
         let Some(stated) = &self.assurance else { return Some(of_issuer) };
         Some(of_issuer.min(*stated.levels.get(&self.claim(claims, &stated.claim)?)?))

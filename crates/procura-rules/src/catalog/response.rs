@@ -17,7 +17,7 @@ pub(crate) struct AmountReader {
 }
 
 impl AmountReader {
-    /// An amount is in the currency that stands beside it, if one does.
+    /// The reader for amounts in `object`. If the object has a `currency` member, they are in that currency.
     pub(crate) fn within(self, object: &Value) -> Self {
         let stated = object.get("currency").and_then(Value::as_str).and_then(Currency::parse);
         Self { currency: stated.unwrap_or(self.currency), ..self }
@@ -36,12 +36,16 @@ pub(crate) struct ShownField {
     pub(crate) style: FieldStyle,
 }
 
+/// The form in which a field of the bank's reply is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FieldStyle {
+    /// Unchanged, apart from the removal of hidden characters.
     AsIs,
-    /// As it is, provided that there is no list in it.
+    /// Like [`Self::AsIs`], but a value that contains a list with any rows is refused.
     Single,
+    /// As a decimal string, however the bank's API writes amounts.
     Amount,
+    /// Only the last four characters, as for an account number.
     Last4,
 }
 
@@ -74,7 +78,8 @@ impl From<ShownField> for String {
 }
 
 impl FieldStyle {
-    /// `None` where the bank's value is not what the catalog says it is.
+    /// Converts `value` to this form. Returns `None` if the bank's value is not of the kind that the catalog
+    /// says.
     pub(crate) fn apply(self, value: &Value, amounts: AmountReader) -> Option<Value> {
         match self {
             _ if value.is_null() => Some(Value::Null),
@@ -89,7 +94,8 @@ impl FieldStyle {
     }
 }
 
-/// The fields that an agent may see, as a tree. An operation stores it as the catalog's own list.
+/// The fields of a reply that an agent may see, as a tree. It is serialized as the flat list that the catalog
+/// has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<ShownField>", into = "Vec<ShownField>")]
 pub(crate) enum ResponseShape {
@@ -121,7 +127,7 @@ impl From<ResponseShape> for Vec<ShownField> {
 }
 
 impl ResponseShape {
-    /// Each field that it shows.
+    /// Each field that is shown, as a flat list.
     pub(crate) fn fields(&self) -> Vec<ShownField> {
         let under = |step: PathStep, shape: &Self| {
             let mut fields = shape.fields();
@@ -137,6 +143,7 @@ impl ResponseShape {
         }
     }
 
+    /// Adds the field at `steps`. Returns `None` if it overlaps a field that is already there.
     fn insert(&mut self, steps: &[PathStep], style: FieldStyle) -> Option<()> {
         let branch = |rest: &[PathStep]| {
             rest.iter().rfold(Self::Leaf(style), |inner, step| match step {
@@ -173,7 +180,7 @@ impl ResponseShape {
         }
     }
 
-    /// A field written without `[]` may yet turn out to hold a list. In this shape, such a reply does not fit.
+    /// This shape, changed to refuse a reply in which a field that was written without `[]` holds a list.
     pub(super) fn without_lists(&self) -> Self {
         match self {
             Self::Leaf(FieldStyle::AsIs) => Self::Leaf(FieldStyle::Single),
@@ -213,6 +220,7 @@ impl ResponseShape {
     }
 }
 
+/// Whether `value` has a non-empty list anywhere in it.
 fn holds_rows(value: &Value) -> bool {
     match value {
         Value::Array(rows) => !rows.is_empty(),
@@ -221,8 +229,8 @@ fn holds_rows(value: &Value) -> bool {
     }
 }
 
-/// `value` with nothing hidden in any text or member's name. Strangers write some of the bank's data, such as the memo
-/// of an incoming payment.
+/// Removes hidden characters from every string and member name in `value`. Strangers write some of the bank's
+/// data, such as the memo of an incoming payment, and could hide instructions for the agent in it.
 fn visible(value: &Value) -> Value {
     match value {
         Value::String(text) => text::visible(text).into(),

@@ -11,16 +11,20 @@ use crate::text;
 
 const QUOTES: [char; 3] = ['\'', '"', '`'];
 
+/// Text from the catalog with slots in it, such as `/accounts/{args.account}`. A doubled brace is a literal
+/// one.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Template(Vec<TemplatePiece>);
 
+/// A run of literal text, or one slot.
 #[derive(Clone, Debug)]
 enum TemplatePiece {
     Text(String),
     Slot(Slot),
 }
 
+/// A placeholder in a template, such as `{args.payee}`.
 #[derive(Clone, Debug)]
 struct Slot {
     name: String,
@@ -35,7 +39,8 @@ impl Slot {
         };
         let chars =
             form.strip_prefix("ascii").and_then(|chars| chars.parse().ok()).filter(|chars| *chars > 0);
-        // An argument is signed, or checked, as it is. So it is sent as it is.
+        // An argument must be sent exactly as it was signed or checked, so only a quote's term can be
+        // shortened.
         if chars.is_none() || !name.starts_with("quote.") {
             return Err("only a quote's term can be made fit. Write it like {quote.payee_name as ascii22}, \
                         and give an argument a `pattern` and a `maxLength`");
@@ -105,12 +110,12 @@ impl Template {
         })
     }
 
-    /// Whether it joins a slot to text, or to another slot.
+    /// Whether the template has more than one piece, so that a slot is joined to text or to another slot.
     pub(super) fn is_joined(&self) -> bool {
         self.0.len() > 1
     }
 
-    /// What the catalog itself wrote between the slots.
+    /// The template's literal text, without its slots.
     pub(super) fn own_text(&self) -> impl Iterator<Item = char> {
         self.0.iter().flat_map(|piece| match piece {
             TemplatePiece::Text(text) => text.chars(),
@@ -132,7 +137,8 @@ impl Template {
         })
     }
 
-    /// Whether a value could end the quotation that it stands in, and go on as a filter or a command.
+    /// Whether one of `values` could close the quotation marks around its slot, so that the rest of it would
+    /// be read as a filter or a command.
     pub(super) fn is_broken_by(&self, values: &SlotValues) -> bool {
         let breaks = |c: char| QUOTES.contains(&c) && self.own_text().any(|own| own == c) || c == '\\';
         self.0.iter().any(|piece| match piece {
@@ -161,7 +167,8 @@ impl Template {
         segments
     }
 
-    /// A template that is one slot keeps that value's JSON type. `None` if a value is absent.
+    /// Fills the template as a JSON value, or returns `None` if a slot has no value. A template that is a
+    /// single slot keeps that value's JSON type.
     pub(crate) fn value(&self, values: &SlotValues) -> Option<Value> {
         match self.0.as_slice() {
             [TemplatePiece::Slot(Slot { name, ascii_chars: None })] => values.get(name).cloned(),

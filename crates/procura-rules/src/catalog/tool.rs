@@ -9,21 +9,30 @@ use super::{
 use crate::outcome::{OperationStatus, SettlementState};
 use crate::{ApprovalRequest, Name, Scope};
 
+/// An action as an agent sees it. Each is both an MCP tool and a REST endpoint.
 #[derive(Clone, Debug)]
 pub struct Tool {
+    /// The name by which an agent calls it.
     pub name: String,
+    /// A short name for people to read.
     pub title: String,
+    /// What the action does, and what an agent should expect when it calls it.
     pub description: String,
+    /// The scope that allows it. Public actions and the gateway's own have none.
     pub scope: Option<Scope>,
-    /// False where the action needs no sign-in.
+    /// Whether it needs an access token.
     pub signed_in: bool,
+    /// What it does to the customer's affairs.
     pub changes: Effect,
+    /// Who must agree before it is carried out.
     pub approval: RequiredApproval,
+    /// The JSON Schema of its arguments.
     pub input_schema: Value,
-    /// The schema of a success. [`crate::Refusal::schema`] has the rest.
+    /// The JSON Schema of a successful result. [`crate::Refusal::schema`] describes the other answers.
     pub result_schema: Value,
 }
 
+/// The catalog's actions and the gateway's own, in order of name.
 pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
     let declared = file.actions.iter().map(|(name, action)| tool(file, name, action));
     let mut tools: Vec<Tool> = declared.chain([get_operation()]).chain(mandate_tools::all(file)).collect();
@@ -111,6 +120,7 @@ fn input_schema(file: &CatalogFile, action: &Action) -> Value {
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }
 
+/// The JSON Schema of the answer to a write, whose `result` member has the schema `result`.
 pub(super) fn operation_schema(result: &Value) -> Value {
     let text = json!({ "type": "string" });
     json!({

@@ -7,8 +7,10 @@ use procura_formats::Digest;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// The highest `max_bytes` that a catalog can set.
 const MAX_BYTES: usize = 20_000_000;
 
+/// An argument of `type = "file"`: the media types and the size that it accepts.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FileArgument {
@@ -17,6 +19,7 @@ pub(crate) struct FileArgument {
     description: Option<String>,
 }
 
+/// The kinds of file that an agent can upload.
 #[derive(Clone, Copy, Debug, Deserialize)]
 enum MediaType {
     #[serde(rename = "application/pdf")]
@@ -46,7 +49,8 @@ impl MediaType {
     }
 }
 
-/// A file's bytes in base64, for as long as the call that brought them lasts.
+/// An uploaded file's bytes, in base64. They are held in memory during the call, and are never stored or
+/// logged.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct FileContent(pub(crate) Arc<str>);
 
@@ -84,7 +88,8 @@ impl FileArgument {
         })
     }
 
-    /// Returns what is kept of the file, and its content.
+    /// Validates an uploaded file. Returns what is stored about it (its type, size and hash), and its
+    /// content.
     pub(crate) fn check(&self, sent: &Value) -> Result<(Value, FileContent), String> {
         let member = |name: &str| {
             sent.get(name)
@@ -97,7 +102,7 @@ impl FileArgument {
         let known = self.media_types.iter().find(|known| known.name() == media_type);
         let known =
             known.ok_or_else(|| format!("its `media_type` must be one of {}", self.names().join(", ")))?;
-        // The `base64` command wraps its lines.
+        // Line breaks are allowed, because the `base64` command adds them.
         let data = data.replace(['\r', '\n'], "");
         let bytes = BASE64_STANDARD
             .decode(&data)

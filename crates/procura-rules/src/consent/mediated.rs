@@ -18,10 +18,11 @@ pub fn mediated_scopes(rules: &Rules) -> Scopes {
         .collect()
 }
 
-/// The grant for a Mediated Sign-In, and the scopes of that sign-in. `last` is the agent's latest grant.
+/// Returns the grant for a Mediated Sign-In and the scopes of that sign-in, or `None` if it must be refused.
+/// `last` is the agent's latest grant from this customer.
 ///
-/// The customer sees no page, so a password neither widens nor outlasts what they chose on one,
-/// and undoes no disconnect.
+/// The customer sees no consent page. So a password cannot widen or extend a grant that they made on that
+/// page, and cannot reconnect an agent that was disconnected.
 pub fn mediated(
     rules: &Rules,
     customer: &CustomerProfile,

@@ -16,52 +16,72 @@ use crate::limits::{DAY, Limits};
 use crate::money::Money;
 use crate::{AccountId, CustomerId, Effect, GrantId, Rules, Scope, Scopes, text};
 
+/// How long access lasts unless the customer chooses otherwise.
 const DEFAULT_DAYS: u16 = 90;
 /// How long access can last, in days and in words.
 pub const DURATIONS: [(u16, &str); 5] =
     [(1, "1 day"), (7, "1 week"), (30, "30 days"), (90, "90 days"), (MAX_DAYS, "1 year")];
+/// The longest that the customer's description of an agent's purpose can be.
 pub const MAX_PURPOSE_CHARS: usize = 200;
 
-/// All that the page puts to the customer. It is kept in the consent's record.
+/// Everything that the consent page shows the customer. It is kept in the record of their consent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsentOffer {
+    /// The customer who is asked.
     pub customer: CustomerId,
+    /// The agent that asks for access.
     pub agent: Agent,
+    /// The agent's tier and operator when the page was shown.
     #[serde(rename = "standing")]
     pub trust: AgentTrust,
-    /// All that the register had on the company behind it.
+    /// All that the agent registry had on the company behind the agent.
     pub operator: Option<Operator>,
+    /// The scopes on the page, from the least effect to the most.
     pub scopes: Vec<OfferedScope>,
+    /// Each account that the customer can share, with its name.
     pub accounts: BTreeMap<AccountId, String>,
-    /// The most that the customer may set. `None` where nothing on offer moves money.
+    /// The highest spending limits that the customer may set. It is `None` if nothing on offer moves money.
     pub ceiling: Option<Limits>,
 }
 
+/// One scope on the consent page.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OfferedScope {
+    /// The scope's name.
     pub scope: Scope,
+    /// What the page says that the scope allows.
     pub description: String,
+    /// The greatest effect that any of its actions has.
     pub changes: Effect,
+    /// Whether the scope gives access to personal data.
     pub personal_data: bool,
-    /// Whether the customer signs each of its changes.
+    /// Whether the scope has writes, and the customer must sign every one of them.
     pub signed: bool,
     /// Why the customer cannot grant it to this agent, if they cannot.
     pub withheld: Option<String>,
 }
 
-/// The form, as it opens or as the customer filled it in.
+/// The fields of the consent form as unvalidated text, either as the form opens or as the customer sent it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConsentChoices {
+    /// What the agent is for, in a few words.
     pub purpose: String,
+    /// The names of the ticked scopes.
     pub scopes: Vec<String>,
+    /// The ids of the ticked accounts.
     pub accounts: Vec<String>,
+    /// The spending limit for one payment.
     pub payment_limit: String,
+    /// The spending limit for any 24 hours.
     pub day_limit: String,
+    /// The spending limit for any 30 days.
     pub month_limit: String,
+    /// For how many days access lasts.
     pub days: String,
 }
 
-/// Choices that fit their offer.
+/// A customer's choices, validated against the offer that they were shown. Only [`ConsentOffer::accept`]
+/// makes one.
 #[derive(Clone, Debug)]
 pub struct Consent {
     offer: ConsentOffer,
@@ -73,7 +93,11 @@ pub struct Consent {
 }
 
 impl ConsentOffer {
-    /// A consent replaces the grant's terms, and earlier sign-ins lose what it leaves out. So it shows the scopes held already beside those asked for.
+    /// Builds the offer for an agent that `asked` for some scopes. `current` is the grant that the agent
+    /// already has.
+    ///
+    /// The scopes of that grant are shown too, because a consent replaces the grant's terms, and earlier
+    /// sign-ins lose whatever it leaves out.
     pub fn new(
         rules: &Rules,
         customer: &CustomerProfile,
@@ -112,6 +136,7 @@ impl ConsentOffer {
         }
     }
 
+    /// The scopes on the page that the customer is allowed to grant.
     pub fn grantable(&self) -> Scopes {
         self.scopes
             .iter()
@@ -120,7 +145,8 @@ impl ConsentOffer {
             .collect()
     }
 
-    /// The form as it opens. What the customer chose last time stays as they left it.
+    /// The values that the form opens with. If there is a `current` grant, they repeat the customer's last
+    /// choices.
     pub fn suggest(
         &self,
         rules: &Rules,
@@ -160,7 +186,8 @@ impl ConsentOffer {
         }
     }
 
-    /// Fails with a sentence for the customer. Whatever was not on offer is left out.
+    /// Validates the customer's choices against this offer. Scopes and accounts that were not on offer are
+    /// ignored. The error is a sentence for the customer.
     pub fn accept(&self, rules: &Rules, choices: &ConsentChoices) -> Result<Consent, String> {
         let is_ticked = |ticks: &[String], name: &str| ticks.iter().any(|tick| tick == name);
         let scopes: Scopes =
@@ -208,15 +235,18 @@ fn why_withheld(tier: Tier) -> &'static str {
 }
 
 impl Consent {
+    /// What the customer was shown.
     pub fn offer(&self) -> &ConsentOffer {
         &self.offer
     }
 
+    /// The scopes that the customer granted.
     pub fn scopes(&self) -> &Scopes {
         &self.scopes
     }
 
-    /// The next version of the agent's live grant, or the first of a new one.
+    /// The grant that this consent makes: the next version of the `live` one, or else a new grant with
+    /// `new_id`.
     pub fn grant(&self, live: Option<&Grant>, new_id: GrantId, now: Timestamp) -> Grant {
         let asked =
             self.offer.grantable().union(&live.map(|grant| grant.refused.clone()).unwrap_or_default());

@@ -1,5 +1,5 @@
-//! A customer's disputes as they now stand. The staff's pages and the verifier both read them through this, so a
-//! finding and a figure cannot rest on different notices.
+//! The present state of a customer's disputes. The staff's pages and the package verifier both use this
+//! module, so they always agree on when the customer gave notice.
 
 use std::collections::BTreeSet;
 
@@ -9,20 +9,23 @@ use super::{Amendment, Dispute, DisputedOperations};
 use crate::grant::Grant;
 use crate::{DisputeId, GrantId, OperationId};
 
-/// No two of them share an operation, or a grant that an operation is under. Format 1 let disputes overlap, and here
-/// those count as one.
+/// All of one customer's disputes, in their latest form. No two share an operation, or a grant that one of
+/// their operations is under. Data format 1 allowed disputes to overlap, and those are merged here.
 #[derive(Clone, Debug, Default)]
 pub struct CustomerDisputes(Vec<DisputeCase>);
 
+/// A dispute, together with the grants that it concerns.
 #[derive(Clone, Debug)]
 pub struct DisputeCase {
+    /// The dispute in its latest form.
     pub dispute: Dispute,
-    /// The grants that its operations are under.
+    /// The grants that the dispute's operations are under.
     pub grants: BTreeSet<GrantId>,
 }
 
 impl CustomerDisputes {
-    /// From every notice on record, oldest first. `grant_of` need not know every operation.
+    /// Builds the disputes from every recorded version of each, oldest first. `grant_of` gives the grant that
+    /// an operation is under, and may return `None` for one that it does not know.
     pub fn from_notices(
         notices: impl IntoIterator<Item = Dispute>,
         grant_of: impl Fn(&OperationId) -> Option<GrantId>,
@@ -51,21 +54,24 @@ impl CustomerDisputes {
         Self::from_notices(rows, grant_of)
     }
 
+    /// Each dispute, open or closed.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &DisputeCase> {
         self.0.iter()
     }
 
-    /// The one that has this id, or has absorbed the dispute that had it.
+    /// The dispute that has this id, or that the dispute with this id was merged into.
     pub fn by_id(&self, id: &DisputeId) -> Option<&DisputeCase> {
         self.iter().find(|case| case.dispute.includes(id))
     }
 
+    /// The dispute that `operation` is in.
     pub fn covering(&self, operation: &OperationId) -> Option<&DisputeCase> {
         self.iter().find(|case| case.dispute.operations.contains(operation))
     }
 
-    /// `notice` over the `chosen` operations, with any earlier time at which the customer gave notice of them before
-    /// staff took them out of a dispute. A grant that is in a dispute again has had its notice carried over already.
+    /// Returns `notice`, a new dispute over the `chosen` operations, with its time of notice moved back if
+    /// the customer had already given notice of them in a dispute that staff then took them out of. A grant
+    /// that is in a dispute again is skipped, because its earlier notice has been carried over already.
     pub fn carry_over(&self, chosen: &DisputedOperations, mut notice: Dispute) -> Dispute {
         let in_none =
             chosen.grants.iter().filter(|grant| !self.iter().any(|case| case.grants.contains(*grant)));
@@ -76,8 +82,11 @@ impl CustomerDisputes {
         notice
     }
 
-    /// The one whose notice ended a grant's authority. A customer who connects the agent again after their notice
-    /// gives it authority afresh, unless that dispute also covers something done under the new grant.
+    /// The dispute whose notice ended the agent's authority under `grant`, if there is one.
+    /// `is_over_its_agent` says whether a dispute covers an operation by the same agent.
+    ///
+    /// A customer who connects the agent again after their notice gives it new authority, unless the dispute
+    /// also covers something done under the new grant.
     pub fn binding(
         &self,
         grant: &Grant,
@@ -92,7 +101,8 @@ impl CustomerDisputes {
 }
 
 impl DisputeCase {
-    /// The two as one, under the id of the older of those that are open.
+    /// Merges two cases, keeping the earlier notice. The result has the id of the open one, or of the older
+    /// one if both or neither are open.
     pub fn join(self, other: Self) -> Self {
         let rank = |case: &Self| (case.dispute.closed_at.is_some(), case.dispute.opened_at);
         let (mut kept, absorbed) = if rank(&self) <= rank(&other) { (self, other) } else { (other, self) };
@@ -110,8 +120,9 @@ impl DisputeCase {
         kept
     }
 
-    /// This case as a correction leaves it, with the `grants` that it still has operations under. `all` are the
-    /// customer's grants.
+    /// This case after a correction. `dispute` is its corrected form, `grants` are those that it still has
+    /// operations under, and `all` are the customer's grants. The old time of notice is remembered for each
+    /// grant that the correction frees from it.
     pub fn corrected(&self, mut dispute: Dispute, grants: BTreeSet<GrantId>, all: &[Grant]) -> Self {
         let notified = self.dispute.notified;
         let is_taken_out = |grant: &&Grant| self.grants.contains(&grant.id) && !grants.contains(&grant.id);
@@ -133,12 +144,13 @@ impl DisputeCase {
 }
 
 impl Dispute {
-    /// Whether it has this id, or has absorbed the dispute that had it.
+    /// Whether this dispute has `id`, or the dispute with `id` was merged into this one.
     pub fn includes(&self, id: &DisputeId) -> bool {
         self.id == *id || self.absorbed.contains(id)
     }
 
-    /// In format 1, staff changed a dispute by opening another over all of its operations.
+    /// Whether this is a later version of `earlier`. In data format 1, staff changed a dispute by opening
+    /// another over all of its operations.
     fn replaces(&self, earlier: &Self) -> bool {
         let are_as_opened = self.amendment.is_none() && earlier.amendment.is_none();
         self.includes(&earlier.id) || are_as_opened && self.operations.is_superset(&earlier.operations)
@@ -152,7 +164,7 @@ impl Dispute {
             Some(Amendment::Added) => true,
             None => {
                 self.circumstances = self.circumstances.or(&earlier.circumstances);
-                // A notice at the very instant of opening is a field that was left empty.
+                // If the notice has exactly the time of opening, staff left that field empty.
                 self.notified == self.opened_at
             }
         };
@@ -162,11 +174,13 @@ impl Dispute {
         self.drop_late_learning();
     }
 
+    /// Remembers when notice was given for a grant that is leaving this dispute. The earliest time is kept.
     fn keep_notice(&mut self, grant: GrantId, notified: Timestamp) {
         let kept = self.notice_before_removal.entry(grant).or_insert(notified);
         *kept = notified.min(*kept);
     }
 
+    /// Notes that `other`, and all that was merged into it, is now part of this dispute.
     fn absorb(&mut self, other: &Self) {
         self.absorbed.extend(other.absorbed.iter().chain([&other.id]).filter(|id| **id != self.id).cloned());
     }

@@ -15,80 +15,108 @@ pub use self::export::{Export, PackageSubject};
 use crate::regulation_e::Circumstances;
 use crate::{CustomerId, DisputeId, GrantId, OperationId};
 
-/// In one dispute or package. The Regulation E analysis takes no more.
+/// The most operations in one dispute or evidence package. The Regulation E analysis accepts no more.
 pub const MAX_OPERATIONS: usize = 10_000;
 
-/// A case that operations are added to. Each change is recorded whole, under the same id. While it is open, nothing
-/// of its customer's is erased.
+/// A case that staff open when a customer says that operations were not authorized. Each change is recorded
+/// as a whole new version with the same id. While a dispute is open, none of its customer's records are
+/// erased.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dispute {
+    /// The dispute's id.
     pub id: DisputeId,
+    /// The customer whose operations are disputed.
     pub customer: CustomerId,
+    /// The disputed operations.
     pub operations: BTreeSet<OperationId>,
     /// When the customer first told the bank, which may be long before staff wrote it down.
     pub notified: Timestamp,
+    /// The facts that Regulation E needs and that only staff know.
     pub circumstances: Circumstances,
+    /// When staff opened the dispute.
     pub opened_at: Timestamp,
+    /// When staff closed the dispute, unless it is open.
     pub closed_at: Option<Timestamp>,
-    /// Its latest change. `None` while it is as it was opened.
+    /// The kind of the latest change. It is `None` if nothing has been added or corrected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub amendment: Option<Amendment>,
     /// Other disputes that have become part of this one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub absorbed: BTreeSet<DisputeId>,
-    /// The grants of agents whose operations staff have all taken out again. Its notice no longer binds them.
+    /// The grants of agents whose operations staff have all taken out of the dispute again. The dispute's
+    /// notice no longer ends the authority under those grants.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub released: BTreeSet<GrantId>,
-    /// The notice that bound each grant until staff took its operations out. Their next dispute starts from it.
+    /// For each grant whose operations staff took out, the time of the notice that applied to it until then.
+    /// A later dispute over that grant starts from this time.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub notice_before_removal: BTreeMap<GrantId, Timestamp>,
 }
 
+/// How a dispute was last changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Amendment {
     /// The customer gave notice again, of the same operations or of more.
     Added,
-    /// Staff changed it on purpose. Nothing else can make its notice later.
-    Corrected { notified_before: Timestamp },
+    /// Staff corrected the dispute. Only a correction can make the time of notice later.
+    Corrected {
+        /// The time of notice before the correction.
+        notified_before: Timestamp,
+    },
 }
 
-/// Operations of one customer, and the grants that they are under.
+/// The operations that staff have chosen for a dispute, all of one customer.
 #[derive(Clone, Debug)]
 pub struct DisputedOperations {
+    /// The customer whose operations they are.
     pub customer: CustomerId,
+    /// The chosen operations.
     pub operations: BTreeSet<OperationId>,
+    /// The grants that the operations are under.
     pub grants: BTreeSet<GrantId>,
 }
 
+/// Why a dispute cannot be opened or changed. The text is for staff.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DisputeError {
+    /// There are no operations, or more than [`MAX_OPERATIONS`].
     #[error("Choose from 1 to {MAX_OPERATIONS} operations.")]
     Count,
+    /// The operations belong to more than one customer.
     #[error("These are of more than one customer. Take each customer's apart.")]
     SeveralCustomers,
     #[error(
         "The notice cannot be in the future. Give the time at which the customer told the bank, and check its time zone."
     )]
+    /// The time of notice is in the future.
     Future,
+    /// The customer is said to have learned of the problem after they gave notice of it.
     #[error("The customer cannot have learned of it after they told the bank.")]
     LearnedLate,
+    /// A correction would leave the dispute as it is.
     #[error("That changes nothing. Give each fact that is wrong, and leave the rest empty.")]
     NoChange,
+    /// A correction both sets and clears the same date.
     #[error("A date cannot be both given and cleared. Choose one.")]
     GivenAndCleared,
+    /// A correction removes an operation that the dispute does not have.
     #[error("An operation to take out is not in this dispute.")]
     NotInDispute,
+    /// A correction would remove every operation.
     #[error("A dispute needs at least one operation. Add the right one before you take out the last.")]
     NothingLeft,
     #[error(
         "The notice of {0} already binds one of these operations, and nothing was changed. Add it to {0}. To make the \
          two disputes one, open a dispute over an operation of each."
     )]
+    /// The notice in this other dispute already applies to one of the operations.
     BoundByAnother(DisputeId),
 }
 
 impl Dispute {
+    /// Opens a dispute over the `chosen` operations. Fails if the notice is in the future, or if it came
+    /// before the customer learned of the problem.
     pub fn open(
         chosen: &DisputedOperations,
         notified: Timestamp,
@@ -111,10 +139,12 @@ impl Dispute {
         dispute.check_times(now).map(|()| dispute)
     }
 
-    /// Takes in a further notice, which opens it again if it was closed. The earliest notice stands.
+    /// Adds a `further` notice from the customer, which reopens the dispute if it was closed. The earliest
+    /// time of notice is kept.
     ///
-    /// The dates that come with a notice are of the operations that it names. So they replace this dispute's only if
-    /// it names them all, and otherwise the earlier of each stands. What it leaves empty stays as it was.
+    /// The dates in the further notice concern only the operations that it names. So they replace this
+    /// dispute's dates only if it names all of this dispute's operations, and otherwise the earlier of each
+    /// pair is kept. A date that it leaves empty stays as it was.
     pub fn with_notice(mut self, further: Self) -> Result<Self, DisputeError> {
         self.notified = self.notified.min(further.notified);
         let mut stated = further.circumstances;
@@ -142,14 +172,15 @@ impl Dispute {
         Ok(())
     }
 
-    /// Once an earlier notice stands, a later time of learning no longer says when the customer first knew.
+    /// Forgets when the customer learned of the problem if that is after the notice. It can be, once an
+    /// earlier notice has been merged in, and it then cannot be when they first knew.
     fn drop_late_learning(&mut self) {
         self.circumstances.learned = self.circumstances.learned.filter(|learned| *learned <= self.notified);
     }
 }
 
 impl Circumstances {
-    /// These, and from `earlier` whatever these leave empty.
+    /// These circumstances, with any gaps filled from `earlier`.
     fn or(&self, earlier: &Self) -> Self {
         Self {
             learned: self.learned.or(earlier.learned),
@@ -159,7 +190,7 @@ impl Circumstances {
         }
     }
 
-    /// The circumstances of two sets of operations, taken as one series.
+    /// Combines the circumstances of two sets of operations, taking the earlier of each date.
     fn earliest(&self, other: &Self) -> Self {
         Self {
             learned: self.learned.into_iter().chain(other.learned).min(),
@@ -169,10 +200,14 @@ impl Circumstances {
     }
 }
 
-/// Keeps all of a customer's records past their time, until it is released.
+/// An order from staff to keep all of a customer's records past their retention period, until staff release
+/// it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LegalHold {
+    /// The customer whose records are kept.
     pub customer: CustomerId,
+    /// Why staff placed the hold.
     pub reason: String,
+    /// When staff placed the hold.
     pub since: Timestamp,
 }

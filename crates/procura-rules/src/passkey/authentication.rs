@@ -25,24 +25,31 @@ pub struct LoginTimes {
     pub expects_auth_time: bool,
 }
 
-/// Why a login that the provider vouches for gets no browser session. The text is for the operator's log.
+/// Why a login that the provider accepted gets no browser session. The text is for the node's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LoginRefusal {
+    /// The person authenticated longer ago than the gateway allows.
     #[error("its auth_time is older than the max_age that was asked for")]
     TooOld,
+    /// The time of the login is further ahead than a difference between clocks can explain.
     #[error("its auth_time is in the future")]
     InFuture,
+    /// The ID token does not say when the person authenticated, although it had to.
     #[error("its ID token has no auth_time, although max_age was asked for")]
     NoAuthTime,
-    /// A login that is made from `retry_at` on will count.
+    /// The login was made before the customer's logins were revoked.
     #[error("it is from before the customer's logins were revoked")]
-    Revoked { retry_at: Timestamp },
+    Revoked {
+        /// A login that is made from this time on will count.
+        retry_at: Timestamp,
+    },
+    /// The customer id belongs to a different person at the provider.
     #[error("its sub is not the one that this customer id belongs to")]
     OtherSubject,
 }
 
 impl LoginTimes {
-    /// The time of the login by the gateway's clock, if that is within `max_age`.
+    /// Returns the time of the login by the gateway's clock, or fails if the login is older than `max_age`.
     pub fn check(&self, max_age: SignedDuration, now: Timestamp) -> Result<Timestamp, LoginRefusal> {
         let time = match self.auth_time {
             Some(auth_time) => {

@@ -1,11 +1,13 @@
-//! Grants, passkeys and history all hang from a customer's id, so it must never pass to another person.
+//! A check on the form of customer ids. Grants, passkeys and records are all stored under a customer's id, so
+//! that id must never pass to another person.
 
 use crate::CustomerId;
 
 /// E.164 allows 15 digits, and no country's numbers have fewer than 7.
 const PHONE_DIGITS: std::ops::RangeInclusive<usize> = 7..=15;
 
-/// Whether `id` has the form of an e-mail address or an international phone number. Both are given out again.
+/// Whether `id` looks like an e-mail address or an international phone number. Either can later be given to
+/// another person, so neither is safe as a customer id.
 pub fn is_contact_address(id: &CustomerId) -> bool {
     let is_email = id.as_str().split_once('@').is_some_and(|(_, domain)| domain.contains('.'));
     let is_phone = id.as_str().strip_prefix('+').is_some_and(|number| {

@@ -1,4 +1,5 @@
-//! What is remembered of a customer's logins: whose they are, and which of them no longer count.
+//! What the gateway remembers of a customer's logins: which person they belong to, and which have been
+//! revoked.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -12,24 +13,31 @@ const REVOCATION_MARGIN: SignedDuration = SignedDuration::from_secs(2);
 const ROUNDING_LOSS: SignedDuration = SignedDuration::from_secs(2);
 /// For how long after a new subject was refused staff can accept it.
 const HANDOVER_WINDOW: SignedDuration = SignedDuration::from_hours(24);
-/// Outlasts the browser session, in which the customer may get a first grant or key.
+/// How long a history is kept after a login. This outlasts the browser session, in which the customer may get
+/// their first grant or key.
 const KEEP_AFTER_LOGIN: SignedDuration = SignedDuration::from_hours(1);
-/// Outlasts a provider's session.
+/// How long a history is kept after a revocation. This outlasts a session at the login provider, which could
+/// otherwise bring a revoked login back.
 const KEEP_AFTER_REVOCATION: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-/// The one name for a person that a provider promises never to give to another (OpenID Connect Core 5.7).
+/// A person's identity at an OpenID provider. The provider promises never to give it to another person
+/// (OpenID Connect Core 5.7), which it does not promise of any other claim.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoginSubject {
+    /// The ID token's `iss`.
     pub issuer: String,
+    /// The ID token's `sub`.
     pub sub: String,
 }
 
+/// What is stored about the logins under one customer id. It is used to refuse a different person who
+/// presents the same id, and a login from before a revocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoginHistory {
     /// Who first logged in under this customer id.
     subject: Option<LoginSubject>,
-    /// Somebody else who has presented the id since `subject` last did.
+    /// A different person who has presented this customer id since `subject` last did.
     claimant: Option<Claimant>,
     /// The latest `auth_time` that got a session, by the provider's clock.
     latest_auth_time: Option<Timestamp>,
@@ -37,12 +45,14 @@ pub struct LoginHistory {
     keep_until: Timestamp,
 }
 
+/// A person who was refused because the customer id belongs to somebody else.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Claimant {
     subject: LoginSubject,
     refused_at: Timestamp,
 }
 
+/// The latest time at which all of a customer's logins were revoked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Revocation {
     at: Timestamp,
@@ -56,8 +66,11 @@ impl LoginHistory {
         revoked_at + REVOCATION_MARGIN + ROUNDING_LOSS
     }
 
-    /// Decides whether a login gets a browser session, and notes it. Without `binds_subject`, any subject may hold the
-    /// customer's id. After [`LoginRefusal::OtherSubject`] the history has changed too, and must be stored.
+    /// Decides whether a login gets a browser session, and notes it in this history. If `binds_subject` is
+    /// set, only the person who first used the customer id is admitted.
+    ///
+    /// The history also changes when this fails with [`LoginRefusal::OtherSubject`], and must then be stored
+    /// too.
     pub fn admit(
         &mut self,
         subject: &LoginSubject,
@@ -66,7 +79,8 @@ impl LoginHistory {
         max_age: SignedDuration,
         now: Timestamp,
     ) -> Result<(), LoginRefusal> {
-        // Only the operator can change the issuer, and one provider's subjects and habits say nothing of another's.
+        // Only the bank can change the issuer, by its configuration. What is known of one provider says
+        // nothing of another, so it is then ignored.
         let known = self.subject.as_ref().filter(|known| known.issuer == subject.issuer);
         let latest_auth_time = known.and(self.latest_auth_time);
         let expects_auth_time = authentication.expects_auth_time || latest_auth_time.is_some();
@@ -90,14 +104,15 @@ impl LoginHistory {
         Ok(())
     }
 
-    /// From now on, no earlier login counts.
+    /// Revokes every login made up to `now`.
     pub fn revoke(&mut self, now: Timestamp) {
         let at = self.revocation.map_or(now, |earlier| earlier.at.max(now));
         self.revocation = Some(Revocation { at, latest_auth_time: self.latest_auth_time });
         self.keep_until = self.keep_until.max(now + KEEP_AFTER_REVOCATION);
     }
 
-    /// Gives the customer's id to the subject that was last refused it, if that was recent. True if it did.
+    /// Gives the customer id to the person who was last refused it, if that was within 24 hours. Returns
+    /// whether it did so.
     pub fn accept_claimant(&mut self, now: Timestamp) -> bool {
         let is_recent = |claimant: &mut Claimant| now.duration_since(claimant.refused_at) <= HANDOVER_WINDOW;
         let Some(claimant) = self.claimant.take_if(is_recent) else { return false };
@@ -115,7 +130,7 @@ impl LoginHistory {
         self.revocation.is_some_and(|revocation| began_at <= revocation.at)
     }
 
-    /// After this, it is needed only for as long as the customer has a grant or a key.
+    /// After this time, the history is needed only while the customer has a grant or a key.
     pub fn keep_until(&self) -> Timestamp {
         self.keep_until
     }

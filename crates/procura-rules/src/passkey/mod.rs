@@ -1,4 +1,4 @@
-//! The customer's signing keys, and what it takes to add one.
+//! Passkeys, with which customers sign their approvals, and the checks on the logins that can add one.
 
 mod authentication;
 mod customer_id;
@@ -15,26 +15,36 @@ pub use self::login_history::{LoginHistory, LoginSubject};
 use crate::CustomerId;
 use crate::app_key::AppKey;
 
-/// What the bank's login said about a customer.
+/// What the bank's OpenID provider said about a customer when they logged in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CustomerLogin {
+    /// The customer who logged in.
     pub customer: CustomerId,
+    /// The ID token's `acr`, which says how strongly they authenticated.
     pub acr: Option<String>,
+    /// When they authenticated, if that is known.
     pub auth_time: Option<Timestamp>,
 }
 
-/// The login that a first key needs.
+/// How strong and how recent a login must be for the customer to add their first passkey.
 #[derive(Clone, Debug)]
 pub struct PasskeyPolicy {
+    /// The `acr` values that show a second factor.
     pub acr: Vec<String>,
+    /// How long ago the customer may have authenticated.
     pub max_age: SignedDuration,
 }
 
+/// A customer's WebAuthn credential, with which they sign approvals.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Passkey {
+    /// The customer whom the passkey signs for.
     pub customer: CustomerId,
+    /// The credential's id and public key.
     pub credential: PasskeyCredential,
+    /// When the customer added the passkey.
     pub added_at: Timestamp,
+    /// Why the bank believes that the passkey is the customer's.
     pub vouched_by: PasskeyProvenance,
 }
 
@@ -42,48 +52,62 @@ pub struct Passkey {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PasskeyProvenance {
+    /// It was the customer's first key, and they added it after this strong, recent login.
     Login(CustomerLogin),
     /// An existing key signed [`endorsement_challenge`] for this one.
     Key {
+        /// The nonce that the challenge was made from.
         nonce: String,
+        /// The existing key's signature.
         assertion: Assertion,
-        /// Where the page was.
+        /// The origin of the page on which the customer signed.
         origin: String,
     },
 }
 
-/// A key that may be stored.
+/// A new passkey that has passed the checks in [`PasskeyPolicy::enrol`], and so may be stored.
 #[derive(Clone, Debug)]
 pub struct Enrolment(Passkey);
 
 impl Enrolment {
+    /// The passkey to store.
     pub fn passkey(&self) -> &Passkey {
         &self.0
     }
 }
 
+/// Why a passkey cannot be added. The text is for the customer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EnrolError {
+    /// A first passkey needs a login with a second factor.
     #[error("To add your first passkey, sign in again with your second factor.")]
     WeakLogin,
+    /// A first passkey needs a more recent login.
     #[error("To add your first passkey, sign in again. Your last sign-in was too long ago.")]
     StaleLogin,
+    /// A further passkey needs a valid signature from one that the customer already has.
     #[error("To add another passkey, confirm it with one that you already have.")]
     NeedsExistingKey,
+    /// The customer has a key in the bank's app, so a login alone cannot add a passkey.
     #[error("You sign in our app, so open it to approve. To use a passkey instead, contact us.")]
     SignsInApp,
+    /// The customer already has this passkey.
     #[error("You have already added this passkey.")]
     Duplicate,
+    /// The customer already has as many passkeys as are allowed.
     #[error("You have as many passkeys as we can keep. Remove them with “I lost my phone” to start afresh.")]
     TooMany,
+    /// The catalog has no `customer.notice`, which it can leave out only if no action needs approval.
     #[error("Nothing here needs your signature, so you need no passkey.")]
     NotNeeded,
 }
 
+/// The most passkeys that one customer can have.
 const MAX_KEYS: usize = 10;
 
 impl PasskeyPolicy {
-    /// An agent may know the customer's password, so a password alone never enrols a key.
+    /// Checks that `login` is strong and recent enough to add a first passkey. An agent may know the
+    /// customer's password, so a password alone is never enough.
     pub fn check_login(&self, login: &CustomerLogin, now: Timestamp) -> Result<(), EnrolError> {
         if !login.acr.as_ref().is_some_and(|acr| self.acr.contains(acr)) {
             return Err(EnrolError::WeakLogin);
@@ -94,7 +118,10 @@ impl PasskeyPolicy {
         }
     }
 
-    /// `endorsement` is an existing key's signature, with the nonce that its challenge was made from.
+    /// Decides whether the customer may add `credential` to their `existing` passkeys and their `app_keys`.
+    ///
+    /// A first key needs a strong, recent login. A further passkey needs an `endorsement`: an existing
+    /// passkey's signature, with the nonce that its challenge was made from.
     pub fn enrol(
         &self,
         login: &CustomerLogin,
@@ -129,7 +156,8 @@ impl PasskeyPolicy {
     }
 }
 
-/// What an existing key signs to vouch for `new`. It can never be the hash of a revision.
+/// The challenge that an existing passkey signs to vouch for the `new` one. It starts with a label of its
+/// own, so the signature can never pass for the approval of an operation.
 pub fn endorsement_challenge(customer: &CustomerId, new: &PasskeyCredential, nonce: &str) -> Digest {
     let customer = customer.as_str().as_bytes();
     let key = new.key.thumbprint();

@@ -15,10 +15,12 @@ use crate::person::PersonDetails;
 use crate::refusal::ProofFault;
 use crate::{GrantId, Name, Rules, text};
 
+/// How the customer's identity was verified, in the words of the identification record.
 const METHOD: &str = "A verifiable credential: its issuer's signature and certificate chain, its validity, and the holder's \
                       signature over the bank's nonce were checked, and its name and birth date held against the bank's own.";
 
-/// A credential that is sound and of a kind that the requirement takes. It may be revoked, or a stranger's.
+/// A credential whose signatures are valid, and whose kind and issuer the requirement accepts. It could still
+/// be revoked, or belong to somebody else, which [`Self::conclude`] checks.
 pub struct ExaminedCredential<'r> {
     rules: &'r Rules,
     challenge: ProofChallenge,
@@ -26,14 +28,18 @@ pub struct ExaminedCredential<'r> {
     issuer: &'r CredentialIssuer,
     credential: Credential,
     assurance: Assurance,
+    /// The presentation exactly as the wallet sent it.
     compact: String,
     asked: PresentationContext,
 }
 
-/// What it takes to check a presentation again, years later.
+/// What a wallet's presentation was checked against. It is recorded so that the check can be repeated years
+/// later.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PresentationContext {
+    /// The credential's format.
     pub format: Format,
+    /// The configuration's name for the issuer whose roots verified the credential.
     pub issuer: Name,
     client_id: String,
     origin: String,
@@ -42,29 +48,34 @@ pub struct PresentationContext {
 }
 
 impl PresentationContext {
+    /// The values that the holder's signature had to cover.
     pub fn binding(&self) -> Binding<'_> {
         let Self { client_id, origin, nonce, encryption_key, .. } = self;
         Binding { client_id, origin, nonce, encryption_key: *encryption_key }
     }
 }
 
-/// A proof, with the presentation that it rests on.
+/// An identity proof that has passed every check, with the presentation that it rests on.
 #[derive(Debug)]
 pub struct AcceptedProof {
     pub(crate) proof: Proof,
     pub(crate) grant: GrantId,
-    /// Sealed.
+    /// The wallet's presentation, encrypted with the gateway's seal key.
     pub(crate) presentation: String,
     pub(crate) asked: PresentationContext,
 }
 
 impl AcceptedProof {
+    /// The proof itself.
     pub fn proof(&self) -> &Proof {
         &self.proof
     }
 }
 
 impl ProofChallenge {
+    /// Verifies a wallet's answer to this challenge: the signatures, the issuer, the type and the assurance
+    /// level. `compact` is the presentation, and `query` says which of the requested credentials it claims to
+    /// be.
     pub fn examine<'r>(
         self,
         rules: &'r Rules,
@@ -114,12 +125,14 @@ impl ProofChallenge {
 }
 
 impl ExaminedCredential<'_> {
-    /// The list to fetch. A trusted issuer named it, and no stranger.
+    /// The status list to fetch, to learn whether the credential is revoked. Its URL was signed by a trusted
+    /// issuer.
     pub fn status(&self) -> Option<&StatusListEntry> {
         self.credential.status.as_ref()
     }
 
-    /// `status_list` is what was fetched, if anything could be. `customer` is the bank's view of the challenge's own.
+    /// Checks that the credential is not revoked and describes `customer`, and makes the proof. `status_list`
+    /// is the list that [`Self::status`] named, or `None` if there is none or it could not be fetched.
     pub fn conclude(
         self,
         status_list: Option<&[u8]>,

@@ -1,8 +1,10 @@
-//! Identity proofs, and the bridge from a credential to a grant.
+//! Identity proofs: a customer shows a verifiable credential from their wallet before an operation goes
+//! ahead.
 //!
-//! A [`ProofChallenge`] ties a nonce to one grant and requirement. [`ProofChallenge::examine`] checks what a wallet
-//! answered, and [`ExaminedCredential::conclude`] that it is not revoked and is of the grant's own customer. A
-//! [`Proof`] then lets an operation go on to the customer's signature. It never stands in for that.
+//! A [`ProofChallenge`] ties a nonce to one grant and one requirement. [`ProofChallenge::examine`] verifies
+//! what the wallet answered. [`ExaminedCredential::conclude`] then checks that the credential is not revoked
+//! and describes the grant's own customer. The resulting [`Proof`] lets an operation go on to the customer's
+//! signature, but never replaces that signature.
 
 mod examine;
 
@@ -24,34 +26,45 @@ use crate::terms::Terms;
 use crate::token::{StoredToken, TokenWithGrant};
 use crate::{CustomerId, FamilyId, GrantId, Name, OperationId, Rules};
 
-/// Long enough for a relay to a wallet, and for the customer to find their phone.
+/// How long a challenge can be answered. This leaves time for an agent to pass it to a wallet, and for the
+/// customer to find their phone.
 pub const CHALLENGE_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
-/// What a nonce was issued for. It is stored under the nonce.
+/// The gateway's request for an identity proof. It is stored under the nonce that the wallet must sign.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProofChallenge {
+    /// The grant that the proof will count for.
     pub grant: GrantId,
+    /// The customer whom the credential must describe.
     pub customer: CustomerId,
+    /// The name of the catalog's requirement that the credential must meet.
     pub requirement: Name,
+    /// Where the request for the proof was made.
     pub asked_by: ProofRequester,
-    /// The key that the response may be encrypted to, sealed.
+    /// The key that decrypts the wallet's response, itself encrypted with the gateway's seal key.
     pub key: String,
+    /// When the challenge can no longer be answered.
     pub expires_at: Timestamp,
+    /// Whether the challenge has been answered. It works only once.
     pub used: bool,
 }
 
+/// Where a challenge was issued, and so where its answer is expected.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ProofRequester {
+    /// In the answer to an agent's call, for the agent to pass to the customer's wallet.
     Agent {
+        /// The sign-in that the call was made with.
         family: FamilyId,
+        /// The PAP session that the call was made in, if any.
         session: Option<PapSession>,
     },
-    /// The bank's own page for this operation.
+    /// On the bank's own page for this operation.
     Page(OperationId),
 }
 
 impl ProofChallenge {
-    /// A nonce belongs to one grant and requirement, and works once.
+    /// Checks that this challenge was issued for `grant` and `requirement`, and is neither used nor expired.
     pub fn check(&self, grant: &Grant, requirement: &Name, now: Timestamp) -> Result<(), ProofFault> {
         match self {
             _ if self.grant != grant.id || !grant.is_live(now) => Err(ProofFault::WrongGrant),
@@ -63,39 +76,53 @@ impl ProofChallenge {
     }
 }
 
-/// That the customer showed a credential which met a requirement.
+/// The fact that the customer showed a credential which met one of the catalog's requirements.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proof {
     /// The hash of the presentation.
     pub id: Digest,
+    /// The name of the requirement that was met.
     pub requirement: Name,
+    /// When the gateway verified the credential.
     pub verified_at: Timestamp,
+    /// The credential's assurance level.
     pub assurance: Assurance,
-    /// An [`Identification`], sealed.
+    /// An [`Identification`], encrypted with the gateway's seal key.
     identification: String,
 }
 
-/// What the Customer Identification Program rule has a bank keep (31 CFR 1020.220(a)(3)).
+/// The details that the US Customer Identification Program rule requires a bank to keep (31 CFR
+/// 1020.220(a)(3)).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identification {
+    /// The name and date of birth in the credential.
     pub person: PersonDetails,
+    /// The credential's format.
     pub format: Format,
+    /// The credential's type, such as that of a mobile driving licence.
     pub document_type: String,
+    /// The document's number, if the credential disclosed one.
     pub document_number: Option<String>,
-    /// The configuration's name for the issuer, and the subject of the certificate that signed.
+    /// The configuration's name for the credential's issuer.
     pub issuer: Name,
+    /// The subject of the certificate that signed the credential.
     pub signer: String,
+    /// When the credential was issued, if it says.
     pub issued_at: Option<Timestamp>,
+    /// When the credential expires, if it says.
     pub expires_at: Option<Timestamp>,
     /// Whether it is a government's document, and so documentary verification under the rule.
     pub documentary: bool,
+    /// How the identity was verified, in words.
     pub method: String,
+    /// What the verification found, in words.
     pub result: String,
+    /// When the gateway verified the credential.
     pub verified_at: Timestamp,
 }
 
 impl Proof {
-    /// Whether it meets this requirement, and is still as fresh as that asks.
+    /// Whether this proof is for `requirement`, and is still recent enough for it.
     pub(crate) fn meets(&self, rules: &Rules, requirement: &Name, now: Timestamp) -> bool {
         let is_fresh = rules
             .catalog
@@ -104,22 +131,24 @@ impl Proof {
         self.requirement == *requirement && is_fresh
     }
 
-    /// Whether its requirement asks for the identification record to be kept.
+    /// Whether this proof's requirement asks for the identification record to be kept.
     pub(crate) fn identifies(&self, rules: &Rules) -> bool {
         rules.catalog.requirement(&self.requirement).is_some_and(|asked| asked.identification)
     }
 
-    /// Opens the presentation in this proof's record.
+    /// Decrypts `sealed`, the wallet's presentation from this proof's record. Returns `None` if it is not
+    /// this proof's, or if `seal` is the wrong key.
     pub fn presentation(&self, sealed: &str, seal: &SealKey) -> Option<String> {
         seal.open(&["presentation", &self.id.to_string()], sealed)
     }
 
+    /// Decrypts the details of who was identified and how. Returns `None` if `seal` is the wrong key.
     pub fn identification(&self, seal: &SealKey) -> Option<Identification> {
         seal.open(&["identification", &self.id.to_string()], &self.identification)
     }
 }
 
-/// The proof that an operation needs, and the one that it has.
+/// The identity proof that an operation needs, if any, and the one that it has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ProofStatus {
     pub(crate) required: Option<Name>,
@@ -133,7 +162,7 @@ impl ProofStatus {
         Self { required: rule.map(|rule| rule.name.get().clone()), proof }
     }
 
-    /// The requirement that is not met at `now`.
+    /// The requirement that the customer still has to meet at `now`, if there is one.
     pub(crate) fn due(&self, rules: &Rules, now: Timestamp) -> Option<&Name> {
         self.required
             .as_ref()
@@ -141,11 +170,15 @@ impl ProofStatus {
     }
 }
 
-/// x401's Verification Token. It hangs from a family, so whatever ends that or its grant ends this.
+/// A short-lived token that an agent sends in place of an identity proof that was already accepted (x401's
+/// Verification Token). It belongs to a token family, so it ends with its sign-in or its grant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VerificationToken {
+    /// The proof that the token stands for.
     pub proof: Proof,
+    /// The only PAP session in which the token works, if it was issued in one.
     pub session: Option<PapSession>,
+    /// When the token expires.
     pub expires_at: Timestamp,
 }
 
@@ -158,7 +191,8 @@ impl StoredToken for VerificationToken {
 }
 
 impl TokenWithGrant<VerificationToken> {
-    /// It counts only beside an access token of the same grant, and in its own session if it has one.
+    /// Returns the proof that this token stands for. The token counts only beside an access token of the same
+    /// `grant`, and only in its own session if it has one.
     pub(crate) fn present(
         &self,
         rules: &Rules,
@@ -183,11 +217,14 @@ impl TokenWithGrant<VerificationToken> {
     }
 }
 
-/// What a call brought to prove the person.
+/// What an agent's call brought as an identity proof.
 #[derive(Debug)]
 pub enum ProofEvidence {
-    /// Its nonce has been spent, in the transaction that the call is decided in.
+    /// A credential that was accepted. Its nonce is marked as used in the same transaction that decides the
+    /// call.
     Credential(Box<AcceptedProof>),
+    /// A verification token from an earlier proof, which has yet to be checked against this call.
     Token(Box<TokenWithGrant<VerificationToken>>),
+    /// Something that was refused, for this reason.
     Refused(ProofFault),
 }

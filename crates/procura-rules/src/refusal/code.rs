@@ -4,18 +4,23 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! codes {
     ($($variant:ident = $wire:literal, $status:literal, $plain:literal;)*) => {
+        /// The stable code of a refusal, which an agent gets as `error`. Each variant is described in the words that
+        /// the customer is shown.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Code {
-            $(#[serde(rename = $wire)] $variant,)*
+            $(#[doc = $plain] #[serde(rename = $wire)] $variant,)*
         }
 
         impl Code {
+            /// Every code.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
+            /// The code as it is sent, such as `over_limit`.
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $wire,)* }
             }
 
+            /// The HTTP status that goes with this code.
             pub fn http_status(self) -> u16 {
                 match self { $(Self::$variant => $status,)* }
             }

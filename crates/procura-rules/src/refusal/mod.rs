@@ -11,30 +11,39 @@ pub use self::code::Code;
 pub use self::proof_fault::ProofFault;
 use crate::{Name, OperationId, Scopes};
 
-/// What an agent needs in order to send its customer to sign.
+/// What an agent needs in order to send its customer to approve an operation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ApprovalRequest {
+    /// The operation that waits for approval.
     pub operation_id: OperationId,
+    /// Names the version of the terms that the customer is asked to approve.
     pub revision: String,
+    /// The bank's one sentence on what will be done.
     pub summary: String,
+    /// The terms in detail, by name.
     pub terms: Map<String, Value>,
+    /// When the operation expires unless it has been approved.
     pub expires_at: Timestamp,
-    /// Says that the payment looks like a repeat, if it does.
+    /// A warning that the payment looks like a repeat of a recent one, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// The bank's page on which the customer approves.
     pub url: String,
 }
 
 /// The identity proof that a call lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WantedProof {
+    /// The name of the catalog's requirement that must be met.
     pub requirement: Name,
-    /// Why the one that it brought was refused.
+    /// Why the proof that came with the call was refused, if one came.
     pub fault: Option<ProofFault>,
-    /// The operation that waits for it, if there is one.
+    /// The operation that waits for the proof, if there is one.
     pub(crate) waiting: Option<ApprovalRequest>,
 }
 
+/// The answer to a call that was not carried out: a stable code, and a description that tells the agent what
+/// to do next. Some refusals only ask for a further step, such as the customer's approval.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {description}", code.as_str())]
 pub struct Refusal {
@@ -43,31 +52,37 @@ pub struct Refusal {
     detail: Option<Box<RefusalDetail>>,
 }
 
+/// What a refusal carries besides its code and description.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum RefusalDetail {
     Approval(ApprovalRequest),
     Proof(WantedProof),
-    /// Members of the body, beside the code and the description.
+    /// Further members of the JSON body.
     Members(Value),
     /// How many seconds the caller should let pass before it asks again.
     RetryAfter(u32),
+    /// The scopes to ask for at the next sign-in.
     Scopes(Scopes),
 }
 
 impl Refusal {
-    /// `description` reaches the agent and the record, so it never quotes what the agent sent.
+    /// A refusal with no details. `description` goes to the agent and into the record, so it must never quote
+    /// what the agent sent.
     pub fn new(code: Code, description: impl Into<String>) -> Self {
         Self { code, description: description.into(), detail: None }
     }
 
+    /// The refusal of a request that could not be read.
     pub fn invalid_request(description: impl Into<String>) -> Self {
         Self::new(Code::InvalidRequest, description)
     }
 
+    /// The refusal of a call that needs an access token and has none.
     pub fn sign_in_required() -> Self {
         Self::new(Code::SignInRequired, "This needs the customer to sign in. Start the OAuth sign-in.")
     }
 
+    /// The refusal of a call that the gateway cannot take just now, and that is safe to repeat.
     pub fn unavailable() -> Self {
         let text = "The gateway cannot take calls just now. Repeat the same call in a few seconds; \
                     a repeat never pays twice.";
@@ -79,6 +94,8 @@ impl Refusal {
         Self::new(Code::BankUnavailable, text)
     }
 
+    /// Asks the agent to send the customer to the bank's page to sign. `mismatch` says why none of the
+    /// agent's mandates covers the payment.
     pub(crate) fn customer_approval_required(approval: ApprovalRequest, mismatch: Option<&str>) -> Self {
         let text = "Nothing has been done yet. Show the customer the summary, and give them the link to approve \
                     it at the bank; only they can. The bank acts as soon as they do. Then call get_operation \
@@ -114,6 +131,8 @@ impl Refusal {
             .with(RefusalDetail::Proof(wanted))
     }
 
+    /// Asks the agent to sign a payment under its mandate with Verifiable Intent, or else to send the
+    /// customer to `url`.
     pub(crate) fn intent_required(request: &Value, url: &str) -> Self {
         let text = "Nothing has been done yet. A mandate covers this: sign layers 3a and 3b over `intent` with its key, and repeat the call with them.";
         let alternative =
@@ -122,7 +141,8 @@ impl Refusal {
             .with(RefusalDetail::Members(json!({ "intent": request, "alternative": alternative })))
     }
 
-    /// PAP Operations 4.
+    /// Asks the agent to put the operation to the customer and relay their answer (PAP Operations, section
+    /// 4).
     pub(crate) fn approval_required(request: ApprovalRequest) -> Self {
         let ApprovalRequest { operation_id, revision, summary, terms, expires_at, .. } = request;
         let text = format!(
@@ -133,7 +153,8 @@ impl Refusal {
             .with(RefusalDetail::Members(json!({ "operation": operation })))
     }
 
-    /// PAP Operations 6. `url` is the bank's own page for it, if it can still be approved there.
+    /// Turns down an approval that the agent relayed (PAP Operations, section 6). `url` is the bank's own
+    /// page for the operation, if it can still be approved there.
     pub(crate) fn approval_declined(
         operation_id: &str,
         revision: &str,
@@ -153,16 +174,18 @@ impl Refusal {
             .with(RefusalDetail::Members(Value::from_iter(members)))
     }
 
+    /// Adds the id of the operation that this refusal concerns.
     pub(crate) fn about(self, operation: &OperationId) -> Self {
         self.with(RefusalDetail::Members(json!({ "operation_id": operation })))
     }
 
-    /// How many seconds the caller should let pass, where that is known.
+    /// How many seconds the caller should wait before it tries again, if that is known.
     pub fn wait_secs(&self) -> Option<u64> {
         let Some(RefusalDetail::RetryAfter(seconds)) = self.detail.as_deref() else { return None };
         Some((*seconds).into())
     }
 
+    /// Adds how many seconds the caller should wait before it tries again.
     pub fn retry_after(self, seconds: u32) -> Self {
         self.with(RefusalDetail::RetryAfter(seconds))
     }
@@ -175,10 +198,12 @@ impl Refusal {
         Self { detail: Some(Box::new(detail)), ..self }
     }
 
+    /// The stable code that says what kind of refusal this is.
     pub fn code(&self) -> Code {
         self.code
     }
 
+    /// What happened and what to do next, in words for the agent.
     pub fn description(&self) -> &str {
         &self.description
     }
@@ -194,15 +219,18 @@ impl Refusal {
         )
     }
 
+    /// The HTTP status that goes with the code.
     pub fn http_status(&self) -> u16 {
         self.code.http_status()
     }
 
-    /// PAP 7 gives these a JSON body of their own, on MCP as on REST.
+    /// Whether the call's PAP session or protocol version was refused. Such a refusal has a JSON body of its
+    /// own, on MCP as on REST (PAP section 7).
     pub fn is_about_session(&self) -> bool {
         matches!(self.code, Code::InvalidSession | Code::SessionEnded | Code::VersionUnsupported)
     }
 
+    /// The operation that waits for the customer's signature, if this refusal asks for that.
     pub fn approval(&self) -> Option<&ApprovalRequest> {
         match self.detail.as_deref() {
             Some(RefusalDetail::Approval(approval)) => Some(approval),
@@ -210,6 +238,7 @@ impl Refusal {
         }
     }
 
+    /// The identity proof that is needed, if this refusal asks for one.
     pub fn wanted_proof(&self) -> Option<&WantedProof> {
         match self.detail.as_deref() {
             Some(RefusalDetail::Proof(wanted)) => Some(wanted),
@@ -230,7 +259,7 @@ impl Refusal {
         }
     }
 
-    /// The refusal as prose, for a model.
+    /// The refusal as prose, for a language model to read.
     pub fn text(&self) -> String {
         match self.waiting() {
             Some(ApprovalRequest { operation_id, summary, url, .. }) => {
@@ -240,6 +269,7 @@ impl Refusal {
         }
     }
 
+    /// The refusal as the members of a JSON object.
     pub fn body(&self) -> Map<String, Value> {
         let mut body = Map::from_iter([("error".to_owned(), self.code.as_str().into())]);
         if let Some(approval) = self.approval() {
@@ -290,7 +320,7 @@ impl Refusal {
     }
 }
 
-/// PAP 9.2.
+/// The `alternative` member of a refusal, which points the agent to a web page instead (PAP section 9.2).
 fn alternative(instructions: &str, url: &str) -> Value {
     json!({ "instructions": instructions, "references": [{ "type": "web", "url": url }] })
 }

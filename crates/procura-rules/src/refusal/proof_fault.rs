@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! faults {
     ($($variant:ident = $wire:literal, $text:literal;)*) => {
+        /// Why an identity proof or a verification token was refused.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
         pub enum ProofFault {
-            $(#[serde(rename = $wire)] #[error($text)] $variant,)*
+            $(#[doc = $text] #[serde(rename = $wire)] #[error($text)] $variant,)*
         }
 
         impl ProofFault {
+            /// The code that is sent in the `PROOF-RESULT` header and kept in the record.
             pub fn code(self) -> &'static str {
                 match self { $(Self::$variant => $wire,)* }
             }

@@ -1,4 +1,4 @@
-//! The bank's business days and time zone, and the moments that are put on them.
+//! The bank's business days and time zone, and how a stated time becomes a day on its calendar.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -9,7 +9,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-/// A year outside these is a slip. Within them, no deadline can leave the range of a date.
+/// A year outside this range is taken for a typing mistake. Within it, no deadline can overflow a date.
 const YEARS: RangeInclusive<i16> = 1970..=2999;
 const MAX_HOLIDAYS: usize = 5_000;
 const WEEKDAYS: [(&str, &str); 7] = [
@@ -22,7 +22,8 @@ const WEEKDAYS: [(&str, &str); 7] = [
     ("sun", "sunday"),
 ];
 
-/// The days on which the bank is open for substantially all of its business (1005.2(d)).
+/// The `[regulation_e]` table of the configuration: the bank's time zone, and the days on which it is open
+/// for substantially all of its business (12 CFR 1005.2(d)).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Calendar {
@@ -33,6 +34,7 @@ pub struct Calendar {
     pub(super) holidays: Holidays,
 }
 
+/// A time zone that has an IANA name, such as `America/New_York`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(super) struct BankTimeZone(TimeZone);
@@ -52,7 +54,7 @@ impl From<BankTimeZone> for String {
     }
 }
 
-/// Days counted from Monday; never empty.
+/// The days of the week on which the bank is open, with Monday as 0. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<&'static str>")]
 pub(super) struct BusinessWeek(BTreeSet<i8>);
@@ -85,7 +87,8 @@ impl From<BusinessWeek> for Vec<&'static str> {
     }
 }
 
-/// Read as TOML values, which take in both TOML's own dates and the strings of any format.
+/// The dates on which the bank is closed. They are read as TOML values, so that both TOML's own dates and
+/// strings from TOML or JSON are accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<toml::Value>")]
 pub(super) struct Holidays(BTreeSet<Date>);
@@ -112,6 +115,7 @@ impl TryFrom<Vec<toml::Value>> for Holidays {
     }
 }
 
+/// Counts the days on which the bank is open.
 pub(super) struct BusinessDays {
     pub(super) week: BusinessWeek,
     pub(super) holidays: Holidays,
@@ -134,6 +138,7 @@ impl BusinessDays {
     }
 }
 
+/// The date `count` calendar days after `day`.
 pub(super) fn days_after(day: Date, count: usize) -> Date {
     std::iter::successors(Some(day), |day| day.tomorrow().ok()).nth(count).unwrap_or(Date::MAX)
 }
@@ -142,9 +147,11 @@ pub(super) fn days_after(day: Date, count: usize) -> Date {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(super) enum StatedTime {
+    /// A date with no time of day.
     Day(Date),
-    /// By the bank's own clock.
+    /// A date and time with no offset, by the bank's own clock.
     Local(DateTime),
+    /// A date and time with an offset from UTC.
     Instant(Timestamp),
 }
 
@@ -178,6 +185,7 @@ impl From<StatedTime> for String {
 }
 
 impl StatedTime {
+    /// Works out on which of the bank's days this falls. The error says what is wrong and how to fix it.
     pub(super) fn on_calendar(self, zone: Option<&BankTimeZone>) -> Result<CalendarTime, &'static str> {
         const OUT_OF_RANGE: &str = "the year is not between 1970 and 2999. Correct it";
         let (day, instant) = match (self, zone) {
@@ -206,7 +214,7 @@ impl StatedTime {
     }
 }
 
-/// A moment on the bank's calendar, whose days end at midnight (comment 2(d)-1).
+/// A day on the bank's calendar, with the exact time if that is known. Days end at midnight (comment 2(d)-1).
 #[derive(Clone, Copy)]
 pub(super) struct CalendarTime {
     pub(super) day: Date,
@@ -214,7 +222,7 @@ pub(super) struct CalendarTime {
 }
 
 impl CalendarTime {
-    /// `None` if the two share a day and one has no time.
+    /// Whether this is before `other`, or `None` if they are on the same day and one of them has no time.
     pub(super) fn is_before(self, other: Self) -> Option<bool> {
         match (self.instant, other.instant) {
             (Some(this), Some(other)) => Some(this < other),
@@ -224,6 +232,7 @@ impl CalendarTime {
 }
 
 impl Calendar {
+    /// The bank's time zone.
     pub fn zone(&self) -> TimeZone {
         self.time_zone.0.clone()
     }

@@ -1,4 +1,5 @@
-//! The facts checked against each other, put on the bank's calendar, and cut down to what is covered.
+//! Validates the facts of a dispute, puts their times on the bank's calendar, and leaves out the transfers
+//! that the regulation does not cover.
 
 use jiff::civil::Date;
 
@@ -11,16 +12,18 @@ use crate::text::day;
 /// With the bound on an amount, this keeps every sum within an `i64`.
 const MAX_TRANSFERS: usize = 10_000;
 
+/// The facts of a dispute once they are known to be consistent, with each time as a day on the bank's
+/// calendar. A date means what the field of [`DisputeFacts`] with the same or a similar name does.
 pub(super) struct CheckedFacts<'a> {
     pub(super) facts: &'a DisputeFacts,
     pub(super) business_days: BusinessDays,
-    /// Never empty.
+    /// The transfers that the regulation covers. There is at least one.
     pub(super) transfers: Vec<CoveredTransfer<'a>>,
     pub(super) notified: Date,
     /// When notice reached the bank, which starts the bank's own periods.
     pub(super) received: Date,
     pub(super) learned: Option<Date>,
-    /// Only of a statement that can show a covered transfer.
+    /// When the statement was sent. It is `None` if that was before every covered transfer.
     pub(super) statement_sent: Option<Date>,
     pub(super) extended_to: Option<Date>,
     pub(super) first_deposit: Option<Date>,
@@ -30,6 +33,7 @@ pub(super) struct CheckedFacts<'a> {
     currency: Currency,
 }
 
+/// A disputed transfer that Regulation E covers.
 pub(super) struct CoveredTransfer<'a> {
     pub(super) facts: &'a DisputedTransfer,
     pub(super) day: Date,
@@ -37,7 +41,7 @@ pub(super) struct CoveredTransfer<'a> {
 }
 
 impl<'a> CheckedFacts<'a> {
-    /// `None` if the regulation covers none of the transfers.
+    /// Validates `facts`. Returns `None` if the regulation covers none of the transfers.
     pub(super) fn of(facts: &'a DisputeFacts, notes: &mut AnalysisNotes) -> Result<Option<Self>, FactsError> {
         let notified = on_calendar(facts, "notified", facts.notified)?;
         let optional =
@@ -97,7 +101,7 @@ impl<'a> CheckedFacts<'a> {
         }))
     }
 
-    /// In cents.
+    /// The total, in cents, of the transfers for which `counts` is true.
     pub(super) fn sum(&self, counts: impl Fn(&CoveredTransfer<'_>) -> bool) -> i64 {
         let counted = self.transfers.iter().filter(|transfer| counts(transfer));
         counted.map(|transfer| transfer.facts.amount.0.minor_units()).sum()
@@ -165,6 +169,7 @@ fn covered_transfers<'a>(
     Ok(transfers)
 }
 
+/// Puts a time on the bank's calendar. `member` names it in any error.
 fn on_calendar(facts: &DisputeFacts, member: &str, moment: StatedTime) -> Result<CalendarTime, FactsError> {
     moment.on_calendar(facts.time_zone.as_ref()).map_err(|problem| FactsError::at(member, problem))
 }

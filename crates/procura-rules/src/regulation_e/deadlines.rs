@@ -9,6 +9,7 @@ use super::liability::{self, FIRST_TIER_CENTS};
 use super::{AnalysisNotes, Deadline};
 use crate::text::day;
 
+/// Every deadline that applies to `case`, earliest first.
 pub(super) fn of(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> Vec<Deadline> {
     let mut list = DeadlineList { case, deadlines: Vec::new() };
     list.add_customer_deadlines();
@@ -29,12 +30,14 @@ pub(super) fn of(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> Vec<Dead
     deadlines
 }
 
-/// The 60 days of 1005.11(b)(1)(i), which 1005.6(b)(4) does not extend.
+/// The last day on which a notice obliges the bank to investigate: 60 days after the statement
+/// (1005.11(b)(1)(i)). An extension under 1005.6(b)(4) does not move it.
 fn last_day_for_notice(case: &CheckedFacts<'_>) -> Option<Date> {
     case.statement_sent.map(|sent| days_after(sent, 60))
 }
 
-/// Comment 11(b)(1)-7: a late notice frees the bank from 1005.11, but not from 1005.6.
+/// Whether the bank's own deadlines apply. A late notice frees it from those of 1005.11, though not from the
+/// limits of 1005.6 (comment 11(b)(1)-7).
 fn is_bank_bound(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> bool {
     let Some(last) = last_day_for_notice(case).filter(|last| case.received > *last) else { return true };
     notes.exclude(format!(
@@ -52,6 +55,7 @@ fn is_bank_bound(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> bool {
     has_later
 }
 
+/// Collects the deadlines of one dispute.
 struct DeadlineList<'a> {
     case: &'a CheckedFacts<'a>,
     deadlines: Vec<Deadline>,
@@ -143,7 +147,8 @@ impl DeadlineList<'_> {
         }
     }
 
-    /// Whether the bank owes one, if it is to take longer than `short`.
+    /// Adds the deadline for a provisional credit, which the bank owes if it investigates past the day
+    /// `short`. Returns false, and adds none, if the bank is excused from it.
     fn provisional_credit(&mut self, short: Date, notes: &mut AnalysisNotes) -> bool {
         let case = self.case;
         let excuse = if case.facts.written_confirmation == Some(WrittenConfirmation::NotReceived) {
@@ -185,6 +190,8 @@ impl DeadlineList<'_> {
         self.add("provisional_credit_notice", date, "12 CFR 1005.11(c)(2)(ii)", duty);
     }
 
+    /// Adds the deadlines to correct an error and to report the result, under the names `correction` and
+    /// `report`.
     fn after_deciding(
         &mut self,
         correction: &'static str,
@@ -211,7 +218,8 @@ impl DeadlineList<'_> {
     }
 }
 
-/// 1005.11(c)(3): a transfer within 30 days after the first deposit.
+/// Whether a transfer came within 30 days after the first deposit, which gives the bank longer
+/// (1005.11(c)(3)).
 fn is_new_account(case: &CheckedFacts<'_>) -> bool {
     case.first_deposit.map_or(case.facts.new_account == Some(true), |first| {
         let window = first..=days_after(first, 30);

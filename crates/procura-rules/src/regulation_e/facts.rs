@@ -16,20 +16,23 @@ pub struct FactsError(String);
 
 impl FactsError {
     pub(super) fn at(member: &str, problem: &str) -> Self {
-        // A member's name may be anybody's text.
+        // The name of an unknown member comes from the file, so it is cleaned before it is shown.
         Self(format!("`{}`: {}", text::line(member, 80), text::line(problem, 800)))
     }
 }
 
-/// A disputed transfer, from the records.
+/// A disputed payment, as the gateway's records show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecordedTransfer {
+    /// When the payment was sent.
     pub at: Timestamp,
+    /// What the customer lost by it, including the fee.
     pub amount: Money,
+    /// Whether it was a wire, which Regulation E does not cover.
     pub wire: bool,
 }
 
-/// What staff know and the records do not.
+/// The facts of a dispute that staff know and the gateway's records do not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Circumstances {
@@ -37,18 +40,24 @@ pub struct Circumstances {
     pub learned: Option<Timestamp>,
     /// When the bank sent the first statement that shows a disputed transfer.
     pub statement_sent: Option<Date>,
+    /// Whether the account is a business account, which Regulation E does not cover.
     pub business_account: bool,
     /// Whether a disputed transfer came within 30 days after the account's first deposit.
     pub new_account: bool,
 }
 
-/// docs/reference/regulation-e.md describes each member.
+/// Everything that the Regulation E analysis takes into account. docs/reference/regulation-e.md gives the
+/// default for each fact that is left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `access_device`, `notified` and `transfers`")]
 pub struct DisputeFacts {
+    /// Whether a card, code or other means of access was used.
     pub(super) access_device: bool,
+    /// When the customer gave notice.
     pub(super) notified: StatedTime,
+    /// When the customer learned that the access device was lost or stolen.
     pub(super) learned: Option<StatedTime>,
+    /// When the bank sent the first statement that shows a disputed transfer.
     pub(super) statement_sent: Option<StatedTime>,
     pub(super) transfers: Vec<DisputedTransfer>,
 
@@ -57,36 +66,49 @@ pub struct DisputeFacts {
     pub(super) holidays: Option<Holidays>,
 
     pub(super) business_account: Option<bool>,
+    /// Whether the bank made the required disclosures. This and the next two are the conditions of 1005.6(a).
     pub(super) disclosures_made: Option<bool>,
     pub(super) device_accepted: Option<bool>,
     pub(super) means_to_identify: Option<bool>,
+    /// Whether the bank can show that timely notice would have stopped the later transfers.
     pub(super) preventable: Option<bool>,
+    /// The last day of an extension for travel, a stay in hospital or the like (1005.6(b)(4)).
     pub(super) extended_to: Option<StatedTime>,
+    /// A lower limit on the customer's share, from state law or the account agreement (1005.6(b)(6)).
     pub(super) liability_cap: Option<Dollars>,
 
+    /// When the notice reached the bank.
     pub(super) notice_received: Option<StatedTime>,
     pub(super) written_confirmation: Option<WrittenConfirmation>,
     pub(super) new_account: Option<bool>,
     pub(super) first_deposit: Option<StatedTime>,
+    /// Whether the account is a securities credit account.
     pub(super) regulation_t_account: Option<bool>,
     pub(super) provisionally_credited: Option<StatedTime>,
+    /// When the bank decided whether there was an error.
     pub(super) determined: Option<StatedTime>,
     pub(super) error_found: Option<bool>,
+    /// When the bank told the customer that it had taken back its provisional credit.
     pub(super) reversal_notified: Option<StatedTime>,
 }
 
+/// One transfer in [`DisputeFacts`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `date` and `amount`")]
 pub(super) struct DisputedTransfer {
     pub(super) date: StatedTime,
     pub(super) amount: Dollars,
     pub(super) wire: Option<bool>,
+    /// Whether it was a debit card purchase at a merchant.
     pub(super) point_of_sale: Option<bool>,
+    /// Whether it began outside the United States.
     pub(super) foreign: Option<bool>,
+    /// Overrides [`DisputeFacts::preventable`] for this transfer.
     pub(super) preventable: Option<bool>,
 }
 
-/// Of an oral notice, where the bank requires one (1005.11(b)(2)).
+/// Whether the customer has confirmed a spoken notice in writing, where the bank requires that
+/// (1005.11(b)(2)).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum WrittenConfirmation {
@@ -96,9 +118,10 @@ pub(super) enum WrittenConfirmation {
 }
 
 impl DisputeFacts {
+    /// The size of the largest facts file that should be read.
     pub const MAX_BYTES: u32 = 4 << 20;
 
-    /// Reads a facts file.
+    /// Parses a facts file, which is JSON.
     pub fn parse(json: &str) -> Result<Self, FactsError> {
         let mut reader = serde_json::Deserializer::from_str(json.trim_start_matches('\u{FEFF}'));
         let not_json = |error| FactsError(format!("this is not JSON: {error}"));
@@ -115,7 +138,8 @@ impl DisputeFacts {
         Ok(facts)
     }
 
-    /// The facts of a dispute over an agent's transfers. Its grant is taken to be an access device.
+    /// Builds the facts of a dispute from the gateway's records. The agent's grant is taken to be an access
+    /// device.
     pub fn of(
         calendar: &Calendar,
         notified: Timestamp,

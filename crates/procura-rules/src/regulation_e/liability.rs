@@ -7,12 +7,15 @@ use super::case::{CheckedFacts, CoveredTransfer};
 use super::{AnalysisNotes, LiabilityReading};
 use crate::text::day;
 
+/// The most that a customer bears after timely notice: $50 (1005.6(b)(1)).
 pub(super) const FIRST_TIER_CENTS: i64 = 5_000;
+/// The most that a customer bears after late notice, until 60 days after the statement: $500 (1005.6(b)(2)).
 const SECOND_TIER_CENTS: i64 = 50_000;
 
 const UNAUTHORIZED: &str = "If the transfers count as unauthorized";
 const AUTHORITY_EXCEEDED: &str = "If the customer gave the agent access, and it went beyond its authority";
 
+/// The shares if the transfers count as unauthorized, so that the limits of 1005.6 apply.
 pub(super) fn if_unauthorized(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes) -> LiabilityReading {
     if let Some(unmet) = unmet_condition(case) {
         let working = vec![format!("{unmet}, so the customer bears nothing.")];
@@ -60,7 +63,8 @@ pub(super) fn if_unauthorized(case: &CheckedFacts<'_>, notes: &mut AnalysisNotes
     reading(case, UNAUTHORIZED, cents, citation, working)
 }
 
-/// Comment 2(m)-2. Until notice these are not unauthorized transfers, so nothing in 1005.6 limits them.
+/// The shares if the customer gave the agent access and it went beyond its authority. Transfers before the
+/// notice are then not unauthorized, so nothing in 1005.6 limits the customer's share (comment 2(m)-2).
 pub(super) fn if_authority_exceeded(
     case: &CheckedFacts<'_>,
     unauthorized: &LiabilityReading,
@@ -144,12 +148,17 @@ fn preventable(case: &CheckedFacts<'_>, transfer: &CoveredTransfer<'_>) -> Optio
     transfer.facts.preventable.or(case.facts.preventable)
 }
 
+/// Which limit applies to the transfers up to 60 days after the statement.
 enum LiabilityTier {
+    /// The $50 limit, for timely notice.
     First,
+    /// The $500 limit, for late notice.
     Second,
+    /// No access device was used, so the customer bears none of those transfers.
     Neither,
 }
 
+/// Works out the customer's share tier by tier, and writes down each step. Amounts are in cents.
 struct TierCalculation<'a> {
     case: &'a CheckedFacts<'a>,
     working: Vec<String>,
@@ -158,13 +167,14 @@ struct TierCalculation<'a> {
 }
 
 impl TierCalculation<'_> {
+    /// The customer's share of the transfers for which `counts` is true, and the limit that applied.
     fn first_or_second_tier(
         &mut self,
         counts: impl Fn(&CoveredTransfer<'_>) -> bool,
         notes: &mut AnalysisNotes,
     ) -> (i64, LiabilityTier) {
         let case = self.case;
-        // Comment 6(b)(3)-2.
+        // The first two tiers apply only if an access device was used (comment 6(b)(3)-2).
         if !case.facts.access_device {
             self.working.push(
                 "No card, code or other means of access was used, so the customer bears nothing until 60 days \
@@ -227,6 +237,8 @@ impl TierCalculation<'_> {
         cents
     }
 
+    /// The customer's unlimited share, if they `missed` the last day to report what the statement showed
+    /// (1005.6(b)(3)).
     fn third_tier(&mut self, missed: Option<Date>) -> i64 {
         let Some(last) = missed else {
             if last_day_after_statement(self.case).is_some() {
@@ -246,7 +258,7 @@ impl TierCalculation<'_> {
         cents
     }
 
-    /// What notice by `last` would have saved.
+    /// The total of the transfers that notice by the day `last` would have stopped.
     fn during_delay(&mut self, last: Date, counts: impl Fn(&CoveredTransfer<'_>) -> bool) -> i64 {
         let case = self.case;
         let sum = |fact| {

@@ -22,45 +22,59 @@ use self::case::CheckedFacts;
 pub use self::facts::{Circumstances, DisputeFacts, FactsError, RecordedTransfer};
 use crate::money::Money;
 
+/// The disclaimer that must be shown with every analysis.
 pub const CAVEAT: &str = "This is an aid for staff and not legal advice. No regulator has decided which of the \
                           two readings applies to an agent.";
 
+/// Who bears the disputed transfers under each of two readings of the law, and by when each party must act.
 #[derive(Clone, Debug)]
 pub struct Analysis {
-    /// `None`, as the other reading is, where the regulation covers none of the transfers.
+    /// The shares if the transfers count as unauthorized. It is `None` if the regulation covers none of them.
     pub if_unauthorized: Option<LiabilityReading>,
+    /// The shares if the customer gave the agent access and it went beyond its authority. It is `None`
+    /// whenever `if_unauthorized` is.
     pub if_authority_exceeded: Option<LiabilityReading>,
-    /// The earliest first.
+    /// The customer's and the bank's deadlines, earliest first.
     pub deadlines: Vec<Deadline>,
-    /// What the regulation does not reach, with citations.
+    /// Sentences on what the regulation does not cover in this dispute, with citations.
     pub outside: Vec<String>,
-    /// What was taken to be so where the facts or the text are silent.
+    /// Sentences on what was assumed where the facts or the regulation are silent.
     pub assumptions: Vec<String>,
 }
 
-/// One way to read the law. The two amounts add up to the covered transfers.
+/// How the loss is shared under one reading of the law. The two amounts add up to the covered transfers.
 #[derive(Clone, Debug, Serialize)]
 pub struct LiabilityReading {
+    /// Which reading this is, in words.
     pub title: &'static str,
+    /// The share that the customer bears.
     #[serde(serialize_with = "decimal")]
     pub consumer_liability: Money,
+    /// The share that the bank bears.
     #[serde(serialize_with = "decimal")]
     pub bank_liability: Money,
+    /// The clause that decides the shares.
     pub citation: &'static str,
+    /// The steps of the calculation, in sentences.
     pub working: Vec<String>,
 }
 
+/// The last day for one thing that the customer or the bank must do.
 #[derive(Clone, Debug, Serialize)]
 pub struct Deadline {
-    /// Its key in the JSON.
+    /// The deadline's key in the JSON form of the analysis.
     #[serde(skip)]
     pub name: &'static str,
     /// The last day, which ends at midnight where the bank is.
     pub date: Date,
+    /// Who must do what, in words.
     pub duty: String,
+    /// The clause that sets the deadline.
     pub citation: &'static str,
 }
 
+/// Works out the liability and the deadlines for a dispute. Fails if the facts are invalid or contradict each
+/// other.
 pub fn analyse(facts: &DisputeFacts) -> Result<Analysis, FactsError> {
     let mut notes = AnalysisNotes::default();
     let case = CheckedFacts::of(facts, &mut notes)?;
@@ -74,6 +88,7 @@ pub fn analyse(facts: &DisputeFacts) -> Result<Analysis, FactsError> {
     Ok(Analysis { if_unauthorized, if_authority_exceeded, deadlines, outside, assumptions })
 }
 
+/// Collects [`Analysis::outside`] and [`Analysis::assumptions`] while the analysis runs.
 #[derive(Default)]
 struct AnalysisNotes {
     outside: Vec<String>,
@@ -90,7 +105,7 @@ impl AnalysisNotes {
     }
 }
 
-/// The caveat goes wherever the figures go.
+/// Adds [`CAVEAT`], so that the figures are never passed on without it.
 impl Serialize for Analysis {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut members = serializer.serialize_struct("Analysis", 6)?;
@@ -104,6 +119,7 @@ impl Serialize for Analysis {
     }
 }
 
+/// Serializes deadlines as an object that is keyed by their names.
 struct DeadlinesByName<'a>(&'a [Deadline]);
 
 impl Serialize for DeadlinesByName<'_> {

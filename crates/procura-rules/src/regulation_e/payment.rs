@@ -8,8 +8,11 @@ use crate::outcome::{BankReceipt, ChargedAmounts};
 use crate::terms::Payment;
 
 impl Payment {
-    /// What the customer has lost by it, if it was sent `at` that time. `receipt` is `None` while its outcome is
-    /// unknown. The fee is part of the loss, and of a plan the gateway knows only of the first instalment.
+    /// What the customer lost by this payment, which was sent at the time `at`, or `None` if they lost
+    /// nothing. `receipt` is `None` while the outcome is unknown.
+    ///
+    /// The fee is part of the loss. For a plan only the first instalment counts, because the gateway knows of
+    /// no others.
     pub fn transfer(&self, receipt: Option<&BankReceipt>, at: Timestamp) -> Option<RecordedTransfer> {
         if receipt.is_some_and(BankReceipt::is_returned) {
             return None;

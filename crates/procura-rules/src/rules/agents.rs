@@ -1,4 +1,5 @@
-//! What an agent may have: by its tier in the configuration, and by the register over that.
+//! What the bank allows an agent: the configuration's settings for its tier, overridden by the agent
+//! registry.
 
 use std::num::NonZeroU32;
 
@@ -11,6 +12,7 @@ use crate::limits::Limits;
 use crate::{ClientId, Code, Refusal, Rules, Scopes};
 
 impl Rules {
+    /// The agent's tier and verified operator at `now`.
     pub fn trust(&self, agent: &Agent, now: Timestamp) -> AgentTrust {
         let operator = self.operator(agent, now);
         let tier = match (operator, agent.proven_domain()) {
@@ -26,7 +28,8 @@ impl Rules {
         }
     }
 
-    /// The tier of an agent that has shown this name to be its own, as far as a name can be.
+    /// The tier of the agent that staff know by `name`. A domain is taken to be proven, and a client id is
+    /// not.
     pub fn tier_of(&self, name: &AgentName, now: Timestamp) -> Tier {
         let (id, domain) = match name {
             AgentName::Client(id) => (id.clone(), id.host()),
@@ -36,7 +39,8 @@ impl Rules {
         self.trust(&Agent { id, name: String::new(), domain, proven }, now).tier
     }
 
-    /// Who answers for it at `now`. A statement counts only while its issuer is trusted.
+    /// The verified company behind the agent at `now`. A verification by a signed statement counts only while
+    /// the configuration still trusts its issuer.
     pub fn operator(&self, agent: &Agent, now: Timestamp) -> Option<&Operator> {
         let is_trusted = |operator: &Operator| match &operator.verified_by {
             VerifiedBy::Staff(_) => true,
@@ -50,7 +54,8 @@ impl Rules {
             .filter(|operator| now < operator.until && is_trusted(operator))
     }
 
-    /// Merely claiming a blocked name is enough.
+    /// Whether staff have blocked this client id, this domain or a parent of the domain. The agent does not
+    /// have to have proven the name: claiming it is enough.
     pub fn blocks(&self, id: &ClientId, domain: Option<&str>) -> bool {
         let mut names = domain
             .into_iter()
@@ -60,8 +65,9 @@ impl Rules {
         names.any(|name| self.registry.agents.get(&name).is_some_and(|entry| entry.blocked.is_some()))
     }
 
-    /// The narrowest place that sets it. Any local program can borrow a metadata URL, so terms under that name
-    /// are only for the agent that has proven it.
+    /// The term that `pick` selects, from the first of the agent's client id, its domain and its tier that
+    /// sets it. Any local program can claim a metadata URL as its id, so terms under that name apply only to
+    /// an agent that has proven it.
     fn narrowest_term<'a, T>(
         &'a self,
         agent: &Agent,
@@ -75,6 +81,7 @@ impl Rules {
         own.chain(self.registry.tiers.get(&tier)).find_map(pick)
     }
 
+    /// The bank's setting for which scopes a customer can grant this agent.
     pub fn grantable_scopes(&self, agent: &Agent, now: Timestamp) -> &GrantableScopes {
         match self.trust(agent, now).tier {
             Tier::Blocked => &GrantableScopes::Nothing,
@@ -84,6 +91,7 @@ impl Rules {
         }
     }
 
+    /// Each scope of the catalog that a customer can grant this agent.
     pub fn offered_scopes(&self, agent: &Agent, now: Timestamp) -> Scopes {
         let grantable = self.grantable_scopes(agent, now);
         self.catalog
@@ -94,7 +102,7 @@ impl Rules {
             .collect()
     }
 
-    /// The bank's own limits on what this agent pays for one customer.
+    /// The bank's own limits on what this agent pays for one customer, if the agent registry sets any.
     pub fn agent_limits(&self, agent: &Agent, now: Timestamp) -> Option<Limits> {
         let tier = self.trust(agent, now).tier;
         let widest = self.limits.customer;
@@ -108,12 +116,13 @@ impl Rules {
         })
     }
 
+    /// The agent's rate limit, if the agent registry sets one.
     pub fn calls_a_minute(&self, agent: &Agent, now: Timestamp) -> Option<NonZeroU32> {
         self.narrowest_term(agent, self.trust(agent, now).tier, |terms| terms.calls_a_minute)
     }
 
-    /// Anybody can host a key. So where an agent has a domain, only a signature from that domain, or from one
-    /// that it is under, says that the call is the agent's.
+    /// Checks who made a call's Web Bot Auth signature, if the bank requires one. Anybody can publish a key,
+    /// so for an agent with a `domain` only a signature from that domain or a parent of it counts.
     pub(crate) fn check_signer(&self, signed_by: Option<&str>, domain: Option<&str>) -> Result<(), Refusal> {
         let text = match (signed_by, domain) {
             _ if !self.agents.require_signatures => return Ok(()),

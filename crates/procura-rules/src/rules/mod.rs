@@ -18,25 +18,31 @@ use crate::limits::{LimitsPolicy, SpendingTotals};
 use crate::money::Money;
 use crate::{Code, Name, Refusal, Scope, Scopes};
 
-/// What the bank has laid down for every call, at one moment.
+/// A snapshot of all the bank's settings that a decision on a call depends on.
 #[derive(Clone, Debug)]
 pub struct Rules {
+    /// The actions and scopes that the bank offers.
     pub catalog: Arc<Catalog>,
+    /// The scopes that the configuration offers to each tier of agents.
     pub agents: AgentPolicy,
+    /// What staff have set about agents, which overrides `agents`.
     pub registry: AgentRegistry,
-    /// Whose statements tie a domain to a company, by their `iss`.
+    /// The keys of each issuer that is trusted to say which company runs a domain's agents, by its `iss`.
     pub operator_issuers: BTreeMap<String, KeySet>,
+    /// The bank's spending limits.
     pub limits: LimitsPolicy,
     /// The gateway's public origin, with no trailing slash.
     pub origin: String,
-    /// Whether every access token must be bound to a key.
+    /// Whether every access token must be bound to a key with DPoP.
     pub requires_dpop: bool,
+    /// The WebAuthn relying party that customers' passkeys belong to.
     pub relying_party: RelyingParty,
     /// The longest that a request to the bank's API may take.
     pub bank_timeout: SignedDuration,
-    /// Whose credentials count as proof of a person.
+    /// The issuers whose credentials count as identity proofs, by their names in the configuration.
     pub issuers: BTreeMap<Name, CredentialIssuer>,
-    /// Seals what an agent must not forge or a record must not show: paging cursors, and credentials.
+    /// The key that encrypts and authenticates what an agent must not forge or a record must not show, such
+    /// as paging cursors and identity credentials.
     pub seal: SealKey,
 }
 
@@ -51,7 +57,8 @@ impl Rules {
         self.limits.check(grant.limits, self.agent_limits(&grant.agent, now), totals, debit)
     }
 
-    /// The tier is read on every call, so that a change to it binds grants that are already out.
+    /// Checks that the bank offers `scope` to the agent and that the token `held` it. The agent's tier is
+    /// read on every call, so that a change to it also applies to existing grants.
     pub(crate) fn check_scope(
         &self,
         grant: &Grant,

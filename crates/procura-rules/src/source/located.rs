@@ -7,7 +7,7 @@ use std::ops::Deref;
 use serde::Deserialize;
 use toml::Spanned;
 
-/// A value with its place in the file. It compares as the value does.
+/// A value with its position in the file. Comparisons ignore the position.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Spanned<T>")]
 pub struct Located<T> {
@@ -16,15 +16,17 @@ pub struct Located<T> {
 }
 
 impl<T> Located<T> {
-    /// A default, which stands nowhere in the file.
+    /// Wraps a value that was not written in the file, such as a default.
     pub(crate) fn new(value: T) -> Self {
         Self { offset: 0, value }
     }
 
+    /// The value.
     pub fn get(&self) -> &T {
         &self.value
     }
 
+    /// The value, without its position.
     pub fn into_inner(self) -> T {
         self.value
     }

@@ -13,19 +13,25 @@ pub use self::located::Located;
 pub use self::period::Period;
 use crate::text;
 
-/// A file's name and text.
+/// A TOML file that has been read into memory.
 #[derive(Clone, Copy, Debug)]
 pub struct SourceFile<'a> {
+    /// The name by which errors refer to the file.
     pub name: &'a str,
+    /// The file's contents.
     pub text: &'a str,
 }
 
-/// One thing wrong in a file. It never quotes the line, which may hold a secret by mistake.
+/// One thing that is wrong in a file. It never quotes the line, which could hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mistake {
+    /// The file's name.
     pub file: String,
+    /// The number of the line, counted from 1.
     pub line: usize,
+    /// What is wrong.
     pub problem: String,
+    /// What to do about it.
     pub fix: String,
 }
 
@@ -41,6 +47,7 @@ impl fmt::Display for Mistake {
 pub struct Mistakes(pub Vec<Mistake>);
 
 impl<'a> SourceFile<'a> {
+    /// Parses the file as a `T`. An error gives the line, the problem and how to fix it.
     pub fn parse<T: DeserializeOwned>(self) -> Result<T, Mistakes> {
         self.read(self.table()?)
     }
@@ -50,6 +57,7 @@ impl<'a> SourceFile<'a> {
         DeTable::parse(self.text).map_err(|error| self.explained(&error))
     }
 
+    /// The second half of [`Self::parse`]: turns the parsed `table` into a `T`.
     pub(crate) fn read<T: DeserializeOwned>(self, table: Spanned<DeTable<'a>>) -> Result<T, Mistakes> {
         T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explained(&error))
     }
@@ -65,6 +73,7 @@ impl<'a> SourceFile<'a> {
     }
 }
 
+/// The advice for a syntax error, which often comes from text pasted out of a word processor.
 const RETYPE: &str =
     "Type this line again, with straight double quotes around text, plain spaces, and LF or CRLF at its end";
 
@@ -104,7 +113,8 @@ fn explain(message: &str) -> (String, String) {
     }
 }
 
-/// The fix for a name that is not among `known`.
+/// Advice for a `typed` name that is not among the `known` ones: the nearest of them if it looks like a
+/// typing mistake, and else the advice `otherwise` with a list of them.
 pub fn suggest_name<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     match text::nearest(typed, known.iter().copied()) {
@@ -121,10 +131,12 @@ pub struct MistakeCollector<'a> {
 }
 
 impl<'a> MistakeCollector<'a> {
+    /// Starts to collect the mistakes in `source`.
     pub fn of(source: SourceFile<'a>) -> Self {
         Self { source, mistakes: Vec::new() }
     }
 
+    /// Notes a problem and its fix, on the line where the value `at` was written.
     pub fn report<T>(&mut self, at: &Located<T>, problem: impl Into<String>, fix: impl Into<String>) {
         self.report_at(at.offset, problem, fix);
     }
@@ -133,6 +145,7 @@ impl<'a> MistakeCollector<'a> {
         self.mistakes.push(self.source.mistake(offset, problem.into(), fix.into()));
     }
 
+    /// Fails with the mistakes in order of line, if there were any.
     pub fn finish(mut self) -> Result<(), Mistakes> {
         self.mistakes.sort_by_key(|mistake| mistake.line);
         self.mistakes.dedup();

@@ -7,29 +7,119 @@ use serde::{Deserialize, Serialize};
 use super::Role;
 use crate::{AccountId, CustomerId, DisputeId, OperationId, PackageId};
 
-/// What staff did, with their reason. It is in the staff's own chain, which no package holds, and which alone names them.
+/// Something that staff did. It is recorded in the staff's own chain of records, which is the only one that
+/// names them, and which no evidence package includes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StaffAction {
+    /// They logged in to the back office with this role.
     SignedIn(Role),
-    DisconnectedCustomer { customer: CustomerId, reason: String },
-    DisconnectedAccount { account: AccountId, customers: Vec<CustomerId>, reason: String },
-    ResetKeys { customer: CustomerId, reason: String },
-    Settled { operation: OperationId, customer: CustomerId, outcome: SettledOutcome, reason: String },
-    CorrectedOutcome { operation: OperationId, customer: CustomerId, outcome: SettledOutcome, reason: String },
-    OpenedDispute { dispute: DisputeId, customer: CustomerId },
-    AddedToDispute { dispute: DisputeId, customer: CustomerId },
-    CorrectedDispute { dispute: DisputeId, customer: CustomerId, reason: String },
-    ClosedDispute { dispute: DisputeId, customer: CustomerId },
-    Exported { package: PackageId, customer: CustomerId },
-    Viewed { customer: CustomerId },
-    Erased { customer: CustomerId, records: u64 },
-    Pruned { records: u64 },
+    /// They ended every grant of a customer.
+    DisconnectedCustomer {
+        /// The customer whose agents were disconnected.
+        customer: CustomerId,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They ended every grant that shared an account.
+    DisconnectedAccount {
+        /// The account whose agents were disconnected.
+        account: AccountId,
+        /// The customers who had given those grants.
+        customers: Vec<CustomerId>,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They removed a customer's signing keys.
+    ResetKeys {
+        /// The customer whose keys were removed.
+        customer: CustomerId,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They entered an operation's outcome by hand.
+    Settled {
+        /// The operation that was settled.
+        operation: OperationId,
+        /// The customer whose operation it is.
+        customer: CustomerId,
+        /// The outcome that they entered.
+        outcome: SettledOutcome,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They replaced the outcome that an operation already had.
+    CorrectedOutcome {
+        /// The operation that was corrected.
+        operation: OperationId,
+        /// The customer whose operation it is.
+        customer: CustomerId,
+        /// The new outcome.
+        outcome: SettledOutcome,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They opened a dispute.
+    OpenedDispute {
+        /// The new dispute.
+        dispute: DisputeId,
+        /// The customer whose dispute it is.
+        customer: CustomerId,
+    },
+    /// They added operations or a further notice to a dispute.
+    AddedToDispute {
+        /// The dispute that was added to.
+        dispute: DisputeId,
+        /// The customer whose dispute it is.
+        customer: CustomerId,
+    },
+    /// They corrected a dispute.
+    CorrectedDispute {
+        /// The dispute that was corrected.
+        dispute: DisputeId,
+        /// The customer whose dispute it is.
+        customer: CustomerId,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They closed a dispute.
+    ClosedDispute {
+        /// The dispute that was closed.
+        dispute: DisputeId,
+        /// The customer whose dispute it is.
+        customer: CustomerId,
+    },
+    /// They exported an evidence package.
+    Exported {
+        /// The package's id.
+        package: PackageId,
+        /// The customer whose records the package holds.
+        customer: CustomerId,
+    },
+    /// They looked at a customer's records.
+    Viewed {
+        /// The customer whose records were shown.
+        customer: CustomerId,
+    },
+    /// They erased records of one customer.
+    Erased {
+        /// The customer whose records were erased.
+        customer: CustomerId,
+        /// How many records were erased.
+        records: u64,
+    },
+    /// Records whose retention period had passed were erased, for all customers.
+    Pruned {
+        /// How many records were erased.
+        records: u64,
+    },
+    /// They restored the store from a backup, which disconnected every agent.
     Restored,
 }
 
 impl StaffAction {
-    /// Those whose hold or dispute keeps its record.
+    /// The customers whom this action concerns. A legal hold or an open dispute of any of them keeps its
+    /// record from being erased.
     pub fn customers(&self) -> &[CustomerId] {
         match self {
             Self::SignedIn(_) | Self::Pruned { .. } | Self::Restored => &[],
@@ -48,7 +138,8 @@ impl StaffAction {
         }
     }
 
-    /// Whether it changed an authority or an outcome. This record alone says who did that, so it is kept as long.
+    /// Whether this action changed an agent's authority, a dispute or an outcome. Only its record says who
+    /// made that change, so the record is kept for as long as those of approvals.
     pub(crate) fn is_lasting(&self) -> bool {
         !matches!(
             self,
@@ -99,10 +190,13 @@ impl fmt::Display for StaffAction {
     }
 }
 
+/// The outcome that staff enter by hand for an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SettledOutcome {
+    /// The bank carried the operation out.
     Performed,
+    /// The bank did not carry the operation out.
     Failed,
 }
 

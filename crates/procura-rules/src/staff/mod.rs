@@ -1,4 +1,5 @@
-//! What the bank's staff can do, and the role that each thing takes. Pages, the API and the command line all end here.
+//! What the bank's staff can do, and the role that each request needs. The staff's pages, the back office API
+//! and the command line all use these types.
 
 mod action;
 mod registry_request;
@@ -16,23 +17,29 @@ use crate::text;
 
 const MAX_REASON_CHARS: usize = 200;
 
-/// Each has all that the ones before it have.
+/// What a member of staff is allowed to do. Each role includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    /// May look at records, and change nothing.
     Viewer,
+    /// May also handle disputes, disconnect agents, reset keys, settle operations and place legal holds.
     Disputes,
+    /// May also change the agent registry, release legal holds and erase records.
     Administrator,
 }
 
-/// Somebody who has shown their role.
+/// An authenticated member of staff, or one of the bank's systems.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Staff {
+    /// Who they are, as records will name them.
     pub who: Initiator,
+    /// The role that they hold.
     pub role: Role,
 }
 
-/// An action whose role has been checked. Nothing else can be carried out.
+/// A staff request whose role has been checked. Only [`Staff::allow`] makes one, and the services carry out
+/// nothing else, so the check cannot be skipped.
 #[derive(Debug)]
 #[must_use]
 pub struct AuthorizedRequest {
@@ -40,27 +47,31 @@ pub struct AuthorizedRequest {
     action: StaffRequest,
 }
 
+/// The error for a request that needs a higher role. It holds the role that is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("That takes the {0} role, which you do not have. Nothing was changed.")]
 pub struct Forbidden(Role);
 
 impl Staff {
+    /// Checks that they hold `role` or a higher one, and returns who they are.
     pub fn has(&self, role: Role) -> Result<&Initiator, Forbidden> {
         if self.role >= role { Ok(&self.who) } else { Err(Forbidden(role)) }
     }
 
+    /// Checks that their role allows the request.
     pub fn allow(&self, action: StaffRequest) -> Result<AuthorizedRequest, Forbidden> {
         Ok(AuthorizedRequest { who: self.has(action.role())?.clone(), action })
     }
 }
 
 impl AuthorizedRequest {
+    /// Who made the request, and the request itself.
     pub fn into_parts(self) -> (Initiator, StaffRequest) {
         (self.who, self.action)
     }
 }
 
-/// Why staff did something, fit for a record.
+/// Cleans the reason that staff typed, so that it is fit for a record. Fails if it is empty.
 pub fn reason(typed: &str) -> Result<String, &'static str> {
     Some(text::line(typed, MAX_REASON_CHARS))
         .filter(|reason| !reason.is_empty())

@@ -16,44 +16,72 @@ use crate::initiator::Initiator;
 use crate::money::Money;
 use crate::{Rules, text};
 
+/// A change to the agent registry as staff ask for it, before it is validated.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum RegistryRequest {
+    /// Pauses or resumes all writes by agents.
     ReadOnly {
+        /// Whether writes are paused.
         on: bool,
     },
+    /// Blocks an agent.
     Block {
+        /// The domain or client id to block.
         agent: AgentName,
+        /// Why, for the record.
         reason: String,
     },
+    /// Lifts a block.
     Unblock {
+        /// The exact name under which the agent was blocked.
         agent: AgentName,
     },
+    /// Records that staff have verified the company behind a domain's agents.
     Verify {
+        /// The domain of the agents.
         domain: Domain,
+        /// The company's legal name.
         name: String,
+        /// The company's Legal Entity Identifier, if it has one.
         lei: Option<Lei>,
+        /// How the bank can reach the company.
         contact: String,
+        /// The last day of the verification, in UTC.
         until: Date,
     },
+    /// Verifies the company behind a domain's agents with a signed statement from a trusted issuer.
     VerifyByStatement {
+        /// The statement, as a compact JWS.
         statement: String,
     },
+    /// Withdraws a domain's verification.
     Unverify {
+        /// The domain that loses its operator.
         domain: Domain,
     },
+    /// Replaces all the terms of a tier or an agent. A term that is left out becomes unset.
     SetTerms {
+        /// The tier that gets the terms. Exactly one of this and `agent` must be given.
         tier: Option<Tier>,
+        /// The agent that gets the terms.
         agent: Option<AgentName>,
+        /// The scopes that a customer can grant.
         scopes: Option<GrantableScopes>,
+        /// The most in one payment, as staff typed it.
         payment: Option<String>,
+        /// The most for one customer in any 24 hours, as staff typed it.
         day: Option<String>,
+        /// The most for one customer in any 30 days, as staff typed it.
         month: Option<String>,
+        /// The rate limit for one agent on each node.
         calls_a_minute: Option<NonZeroU32>,
     },
 }
 
 impl RegistryRequest {
+    /// Validates the request that `who` made, and returns the change to apply. The error is a sentence for
+    /// staff.
     pub fn change(self, rules: &Rules, who: &Initiator, now: Timestamp) -> Result<RegistryChange, String> {
         Ok(match self {
             Self::ReadOnly { on } => RegistryChange::ReadOnly(on),

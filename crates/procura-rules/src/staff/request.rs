@@ -11,63 +11,99 @@ use super::{RegistryRequest, Role, SettledOutcome};
 use crate::dispute::Correction;
 use crate::{AccountId, CustomerId, DisputeId, OperationId};
 
-/// docs/reference/back-office.md describes each.
+/// A change that staff ask for. docs/reference/back-office.md describes each.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum StaffRequest {
+    /// Ends every grant that a customer has given.
     DisconnectCustomer {
+        /// The customer whose agents are disconnected.
         customer: CustomerId,
+        /// Why, for the record.
         reason: String,
     },
+    /// Ends every grant that shares an account, whichever customer gave it.
     DisconnectAccount {
+        /// The account whose agents are disconnected.
         account: AccountId,
+        /// Why, for the record.
         reason: String,
     },
+    /// Removes a customer's signing keys, as when they have lost their phone.
     ResetKeys {
+        /// The customer whose keys are removed.
         customer: CustomerId,
+        /// Why, for the record.
         reason: String,
     },
+    /// Enters an operation's outcome by hand, from the bank's own books.
     Settle {
+        /// The operation to settle.
         operation: OperationId,
+        /// Whether the bank carried it out.
         outcome: SettledOutcome,
+        /// The bank's own id for what it did.
         reference: Option<String>,
+        /// How staff know, for the record.
         reason: String,
     },
+    /// Opens a dispute, or adds to the one that already covers these operations.
     OpenDispute {
+        /// The operations that the customer disputes.
         #[serde(default)]
         operations: BTreeSet<OperationId>,
+        /// When the customer gave notice to the bank. The default is now.
         notified: Option<Timestamp>,
+        /// When the customer learned of the loss or theft.
         learned: Option<Timestamp>,
+        /// When the bank sent the first statement that shows a disputed payment.
         statement_sent: Option<Date>,
+        /// Whether the account is a business account.
         #[serde(default)]
         business_account: bool,
+        /// Whether a disputed payment came within 30 days after the account's first deposit.
         #[serde(default)]
         new_account: bool,
     },
+    /// Adds operations to a dispute.
     AddToDispute {
+        /// The dispute to add to.
         dispute: DisputeId,
+        /// The operations to add.
         #[serde(default)]
         operations: BTreeSet<OperationId>,
     },
+    /// Corrects the facts of a dispute, or takes operations out of it.
     CorrectDispute(Correction),
+    /// Closes a dispute.
     CloseDispute {
+        /// The dispute to close.
         dispute: DisputeId,
     },
+    /// Places a legal hold, so that none of a customer's records are erased.
     Hold {
+        /// The customer whose records are kept.
         customer: CustomerId,
+        /// Why, for the record.
         reason: String,
     },
+    /// Lifts a legal hold.
     Release {
+        /// The customer whose hold is lifted.
         customer: CustomerId,
     },
+    /// Erases those of a customer's records that no longer have to be kept.
     Erase {
+        /// The customer whose records are erased.
         customer: CustomerId,
     },
+    /// Changes the agent registry.
     #[serde(skip)]
     Registry(RegistryRequest),
 }
 
 impl StaffRequest {
+    /// The lowest role that may make this request.
     pub(super) fn role(&self) -> Role {
         match self {
             Self::DisconnectCustomer { .. }
@@ -83,7 +119,8 @@ impl StaffRequest {
         }
     }
 
-    /// From its name and the members of its JSON. A fault names the member that it is in.
+    /// Parses a request from its name and the members of its JSON body. An error names the member that is
+    /// wrong.
     pub fn read(name: &str, members: Map<String, Value>) -> Result<Self, String> {
         let named = Value::from_iter([(name, members)]);
         let explain = |error: serde_path_to_error::Error<serde_json::Error>| {

@@ -1,4 +1,5 @@
-//! Text that somebody else wrote, made fit to show and to keep.
+//! Cleans text that somebody else wrote, so that it is safe to show and to store, and formats dates for
+//! people.
 
 mod dates;
 
@@ -79,7 +80,8 @@ pub(crate) fn ascii(text: &str, max_chars: usize) -> String {
     letters.map(|c| if c.is_ascii() { c } else { '?' }).take(max_chars).collect()
 }
 
-/// One line of at most `max_chars`, with nothing hidden in it and no token.
+/// Makes `text` one line of at most `max_chars` characters, with no hidden characters. Any word that holds
+/// one of the gateway's tokens is removed.
 pub fn line(text: &str, max_chars: usize) -> String {
     let spaced = visible(&text.replace(is_deceptive, " "));
     let words: Vec<&str> = spaced.split_whitespace().filter(|word| !word.contains(SECRET_PREFIX)).collect();
@@ -90,7 +92,7 @@ pub fn line(text: &str, max_chars: usize) -> String {
     joined.chars().take(max_chars.saturating_sub(1)).chain(['…']).collect()
 }
 
-/// `payee_name` as a customer reads it: "Payee name".
+/// Turns a name such as `payee_name` into a label for people, such as "Payee name".
 pub fn label(name: &str) -> String {
     let mut chars = name.chars().map(|c| if c == '_' { ' ' } else { c });
     chars.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(chars).collect()

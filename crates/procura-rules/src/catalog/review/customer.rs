@@ -1,8 +1,9 @@
-//! What a catalog must get right about the customer, and about whose a thing is.
+//! Checks on the catalog's `[customer]` table and its ownership look-ups.
 
 use super::{ACTOR_SLOTS, CUSTOMER_SLOTS, Reviewer, slots};
 use crate::catalog::customer::PasswordCheck;
 
+/// The slots that describe an operation to the bank's fraud screen.
 const SCREEN_SLOTS: &[&str] = &[
     "operation.id",
     "operation.action",
@@ -11,7 +12,8 @@ const SCREEN_SLOTS: &[&str] = &[
     "operation.account",
     "operation.payee",
 ];
-/// Mediated Sign-In, section 2.
+/// Names that a credential field cannot have, because the fields are sent beside these parameters (PAP
+/// Mediated Sign-In, section 2).
 const OAUTH_PARAMETERS: &[&str] = &[
     "grant_type",
     "scope",
@@ -72,7 +74,8 @@ impl Reviewer<'_, '_> {
         for (request, known) in [(&credentials.request, first)].into_iter().chain(second) {
             self.check_request(request, &known);
             self.check_strings(request, None);
-            // Servers log URLs. And a request that leaves one out would pass whatever was sent for it.
+            // A credential must not be in the URL, because servers log URLs. It must not be left out either,
+            // or any value would be accepted for it.
             for slot in known.iter().filter(|slot| *slot != "id" && !request.has_only_in_body(slot)) {
                 self.mistakes.report(
                     &request.route,

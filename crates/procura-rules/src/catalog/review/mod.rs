@@ -1,4 +1,4 @@
-//! What a catalog must get right beyond its syntax. The rest of the crate relies on each of these.
+//! The checks that a catalog must pass beyond its syntax. The rest of the crate relies on each of them.
 
 mod customer;
 mod outcome;
@@ -17,9 +17,11 @@ use super::{
 use crate::Name;
 use crate::source::{Located, MistakeCollector, suggest_name};
 
+/// The slots that tell the bank's API which customer a request is about.
 const CUSTOMER_SLOTS: &[&str] = &["customer.id", "owner.id"];
+/// The slots that say who is acting, for whom, and under which grant.
 const ACTOR_SLOTS: &[&str] = &["customer.id", "agent.id", "grant.id"];
-/// The gateway sets these itself.
+/// The headers that the gateway sets itself, so that a catalog may not.
 const OWN_HEADERS: &[&str] = &[
     "authorization",
     "host",
@@ -30,6 +32,7 @@ const OWN_HEADERS: &[&str] = &[
     "procura-actor",
 ];
 
+/// Reports every mistake in `file`. `services` and `issuers` are the names that the configuration declares.
 pub(super) fn check_catalog(
     file: &CatalogFile,
     services: &[&str],
@@ -52,6 +55,8 @@ pub(super) fn check_catalog(
     proofs::check_catalog(file, issuers, mistakes);
 }
 
+/// What the checks of one catalog share. Each `check_` method reports what it finds to `mistakes`. A
+/// parameter called `known` lists the slots that have a value at that point.
 struct Reviewer<'a, 'b> {
     file: &'a CatalogFile,
     services: &'a [&'a str],
@@ -62,6 +67,7 @@ fn slots(groups: &[&[&str]]) -> Vec<String> {
     groups.concat().into_iter().map(str::to_owned).collect()
 }
 
+/// The name of the slot that stands for an argument.
 fn slot(argument: &Name) -> String {
     format!("args.{argument}")
 }

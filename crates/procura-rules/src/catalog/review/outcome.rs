@@ -1,4 +1,4 @@
-//! What a catalog must get right about learning a write's outcome, and about sending it again.
+//! Checks on how the gateway learns a write's outcome, and on whether it can safely send the write again.
 
 use super::{Reviewer, slots};
 use crate::Name;

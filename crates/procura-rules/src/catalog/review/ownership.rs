@@ -1,4 +1,4 @@
-//! What a catalog must show of each reply: that it is the customer's, and of no account that they kept back.
+//! Checks that a catalog ties each reply to the customer, and keeps out the accounts that they did not share.
 
 use super::{CUSTOMER_SLOTS, Reviewer, slot};
 use crate::Name;
@@ -33,6 +33,7 @@ impl Reviewer<'_, '_> {
         self.check_kind_of_owner(ownership);
     }
 
+    /// Reports a list in `response` whose rows could be from unshared accounts.
     fn check_lists(&mut self, name: &Name, action: &Action, ownership: &Located<Ownership>) {
         if self.file.may_show_lists(action) || !action.response.has_list() {
             return;
@@ -56,7 +57,8 @@ impl Reviewer<'_, '_> {
         self.mistakes.report(ownership, "this list could show accounts that the customer did not share", fix);
     }
 
-    /// In `/customers/{customer.id}/{args.kind}/balance` the agent chooses an account, and the reply need not name it.
+    /// Reports an unchecked argument in the path. In `/customers/{customer.id}/{args.kind}/balance`, the
+    /// agent could choose an unshared account, and the reply need not name that account.
     fn check_chosen_path(&mut self, name: &Name, action: &Action, ownership: &Ownership) {
         if action.writes() || matches!(ownership, Ownership::Public | Ownership::Bank) {
             return;
@@ -77,7 +79,8 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    /// To most APIs, no account means all of them, or the customer's main one.
+    /// Reports an optional argument that names an account. Without it, most APIs use all of the customer's
+    /// accounts or their main one, which may not be shared.
     fn check_optional_accounts(&mut self, action: &Action) {
         let is_filtered = matches!(action.ownership(), Some(Ownership::Account(_)));
         let names_another = action
@@ -103,7 +106,8 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    /// Rows that the catalog tells apart by account in one place are not all shared in another.
+    /// Reports rows that are filtered only by their owner, although the catalog treats the same rows as
+    /// belonging to accounts somewhere else.
     fn check_rows_of_accounts(&mut self, request: &RequestTemplate, ownership: &Located<Ownership>) {
         let Some(owner) = ownership.field() else { return };
         let accounts = &self.file.customer.accounts;
@@ -135,7 +139,7 @@ impl Reviewer<'_, '_> {
         let customer = &self.file.customer;
         let is_for_customer = customer.id_names.is_for_customer(field);
         let is_for_owner = customer.id_names.is_for_owner(field);
-        // Accounts are what owner ids are for.
+        // A field with the same name as the owner of an account is taken to hold an owner id.
         let owns_accounts = [&customer.accounts.owner, &customer.accounts.owner_id]
             .into_iter()
             .flatten()
@@ -209,7 +213,8 @@ impl Reviewer<'_, '_> {
     }
 }
 
-/// The problem and its fix, where `ownership` does not show that an action's reply is this customer's at all.
+/// Returns a problem and its fix if `ownership` does not show that an action's reply belongs to this
+/// customer.
 fn ownership_problem(action: &Action, ownership: &Ownership) -> Option<(&'static str, &'static str)> {
     let names_owned_thing = action.always_sent(&action.request).any(|(_, argument)| {
         matches!(

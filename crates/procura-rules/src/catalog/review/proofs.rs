@@ -1,4 +1,4 @@
-//! What a catalog must get right about identity proofs.
+//! Checks on the catalog's credentials and identity proofs.
 
 use procura_formats::credential::Format;
 
@@ -64,8 +64,9 @@ pub(super) fn check_catalog(file: &CatalogFile, issuers: &[&str], mistakes: &mut
     }
 }
 
-/// SD-JWT VC, "Issuer Authorization". An issuer that is trusted for its own customers' cards must not be able to make
-/// driving licences, so wherever there is a choice of issuer the catalog has to make it.
+/// Reports a kind of credential that several issuers could issue, unless the catalog lists which of them may.
+/// An issuer that is trusted for its own customers' cards must not be able to issue driving licences (SD-JWT
+/// VC, "Issuer Authorization").
 fn check_issuer_choice(file: &CatalogFile, issuers: &[&str], mistakes: &mut MistakeCollector<'_>) {
     for (name, kind) in file.credentials.iter().filter(|(_, kind)| kind.issuers.is_none()) {
         let mut taking =

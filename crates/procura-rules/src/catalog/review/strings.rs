@@ -1,7 +1,8 @@
-//! What a catalog must get right where it builds one string of a request from several parts.
+//! Checks on strings of a request that are built from several parts.
 //!
-//! A value is encoded for the URL or the JSON that it stands in. But the bank's API may go on to parse the string as a
-//! filter or a command, in a language that the gateway does not know and so cannot escape.
+//! The gateway encodes each value for the URL or the JSON that it stands in. But the bank's API may go on to
+//! parse the string as a filter or a command, in a language that the gateway does not know and so cannot
+//! escape.
 
 use super::{CUSTOMER_SLOTS, Reviewer};
 use crate::catalog::action::Action;
@@ -14,7 +15,7 @@ fn argument<'a>(action: Option<&'a Action>, slot: &str) -> Option<&'a Argument> 
     action?.input.get(slot.strip_prefix("args.")?)
 }
 
-/// Whether an agent can fill `slot` with anything that has a meaning in `string`.
+/// Whether an agent can fill `slot` with characters that could act as syntax in `string`.
 fn is_free(action: Option<&Action>, string: &Template, slot: &str) -> bool {
     match argument(action, slot) {
         Some(argument) => argument.is_free_text() && !argument.is_alphanumeric(string.quotes(slot)),
@@ -22,7 +23,7 @@ fn is_free(action: Option<&Action>, string: &Template, slot: &str) -> bool {
     }
 }
 
-/// Whether `slot` says whose things a request is about.
+/// Whether `slot` limits a request to one customer's data.
 fn is_restriction(action: Option<&Action>, slot: &str) -> bool {
     let is_checked = |argument: &Argument| {
         argument.ownership.as_ref().is_some_and(|owned| *owned != ArgumentOwnership::None)
@@ -34,12 +35,14 @@ fn may_be_absent(action: Option<&Action>, slot: &str) -> bool {
     slot == "cursor" || argument(action, slot).is_some_and(|argument| !argument.is_always_present())
 }
 
-/// `{args.name}.pdf` or `{args.text}*`: the string is still one value, which the agent could have written whole.
+/// Whether `string` is like `{args.name}.pdf` or `{args.text}*`. That is still one value, which the agent
+/// could have written whole, so joining its parts adds no risk.
 fn is_one_word(string: &Template) -> bool {
     string.slots().count() == 1 && string.own_text().all(|c| c.is_alphanumeric() || "._-*%".contains(c))
 }
 
-/// `Sent by an agent: {args.memo}`: words for a person to read, with no syntax, account or amount in them to subvert.
+/// Whether `string` is like `Sent by an agent: {args.memo}`: text for a person to read, with no syntax,
+/// account or amount in it that the agent's words could subvert.
 fn is_note(action: Option<&Action>, string: &Template) -> bool {
     let is_term = |slot: &str| is_restriction(action, slot) || slot == "args.amount";
     string.own_text().all(|c| c.is_alphanumeric() || " \n.,:!?#/()[]_-–—".contains(c))

@@ -1,4 +1,4 @@
-//! What a catalog must get right about a write: what the customer is shown, the money, and the outcome.
+//! Checks on a write: its quote, the summary that the customer approves, and the money that it moves.
 
 use super::{ACTOR_SLOTS, Reviewer, slot, slots};
 use crate::Name;

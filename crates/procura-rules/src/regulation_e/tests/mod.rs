@@ -1,4 +1,4 @@
-//! 1 March 2027 is a Monday.
+//! Tests of the analysis, from JSON facts to JSON results. In their dates, 1 March 2027 is a Monday.
 
 mod commentary;
 mod deadlines;
