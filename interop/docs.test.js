@@ -21,7 +21,7 @@ const NOT_RUN = [
   ["docs/connect.md", "cargo install", "it makes a release build"],
   ["docs/production.md", "useradd", "it needs root, and changes the machine"],
   ["docs/performance.md", "scripts/bench --chart", "it takes half an hour"],
-  ["docs/reference/testing.md", "200 faults", "it takes twenty minutes; scripts/test has a short run"],
+  ["docs/reference/testing.md", "200 faults", "it takes four minutes; scripts/test has a short run"],
   ["docs/reference/testing.md", "faults race", "it takes twenty minutes; scripts/test has a short run"],
   ["docs/reference/testing.md", "unshare", "it needs root"],
   ["docs/reference/testing.md", "faults limits", "it times a release build"],
