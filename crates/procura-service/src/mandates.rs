@@ -45,8 +45,10 @@ impl Mandates {
     /// so none slips through.
     pub async fn end(&self, mandate: &Operation) -> Result<(), ServiceError> {
         let mut tx = self.store.begin_urgent(mandate.customer()).await?;
-        let is_it =
-            |operation: &Operation| operation.id() == mandate.id() && operation.stands_until().is_some();
+        let is_it = |operation: &Operation| {
+            operation.id() == mandate.id()
+                && operation.signed_mandate().is_some_and(|mandate| mandate.is_standing())
+        };
         self.grants.withdraw(&mut tx, mandate.customer(), Withdrawal::EndMandate, is_it).await?;
         Ok(tx.commit().await?)
     }

@@ -196,7 +196,10 @@ fn approve(operation: Operation) -> Result<Operation> {
 fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
     let AttemptPlan::Recheck(cleared) = operation.prepare(&RULES, &ACCESS.grant, ACCESS.epoch, None, NOW)
     else {
-        assert!(operation.stands_until().is_some(), "what was just approved cannot be sent");
+        assert!(
+            operation.signed_mandate().is_some_and(|mandate| mandate.is_standing()),
+            "what was just approved cannot be sent"
+        );
         return Ok(());
     };
     let AttemptDecision::Send(launch) =

@@ -110,13 +110,13 @@ async fn standing_mandate(
     operation: &Operation,
 ) -> Result<Option<MandateView>, ErrorPage> {
     let now = gateway.now();
-    if operation.stands_until().is_none_or(|until| until <= now) {
+    if !operation.signed_mandate().is_some_and(|mandate| mandate.stands_at(now)) {
         return Ok(None);
     }
     let grant = gateway.services.grants.own(operation.customer(), operation.grant()).await?;
     let (grant, _) = grant.ok_or_else(ErrorPage::not_found)?;
     let mut mandates = gateway.services.mandates.standing(&grant).await?;
-    mandates.retain(|mandate| mandate.operation().id() == operation.id());
+    mandates.retain(|mandate| mandate.id() == operation.id());
     Ok(AccessView::read(gateway, &grant, &mandates).await?.mandates.pop())
 }
 

@@ -4,6 +4,7 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use procura_rules::grant::Grant;
 use procura_rules::mandate::{Mandate, MandateContext, MandateLookups, MandateState};
+use procura_rules::operation::Operation;
 use procura_rules::sign_in::SignIn;
 use procura_rules::text::moment;
 use procura_rules::{FamilyId, Rules};
@@ -83,10 +84,9 @@ impl AccessView {
                 findings: &findings,
                 now,
             });
-            let operation = mandate.operation();
             MandateView {
-                path: operation.path(),
-                summary: operation.revision().terms.summary.clone(),
+                path: Operation::path_of(mandate.id()),
+                summary: mandate.summary().to_owned(),
                 label: outlook.state.label(),
                 tone: if outlook.state == MandateState::InForce { tone::GOOD } else { tone::WAIT },
                 explanation: outlook.explanation,

@@ -86,7 +86,7 @@ impl OperationView {
                 StatusText::new("Not confirmed yet", tone::WAIT, text.to_owned())
             }
             OperationState::Performed(_) if revision.terms.mandate.is_some() => {
-                match operation.stands_until().filter(|until| now < *until) {
+                match operation.signed_mandate().filter(|mandate| mandate.stands_at(now)) {
                     // Finding out whether it can pay takes look-ups at the bank, which only its own page and the
                     // account page make.
                     Some(_) => StatusText::new(

@@ -77,19 +77,6 @@ impl<'r> OperationQuery<'r> {
     }
 
     fn may_see(&self, operation: &Operation) -> bool {
-        *operation.id() == self.id && may_see(self.rules, &self.access, operation)
+        *operation.id() == self.id && operation.is_visible_to(self.rules, &self.access)
     }
-}
-
-/// An operation outlives its grant, and shows only to a sign-in that has its accounts and its scope. That scope may
-/// since have been renamed, so the name that its action has today will do too.
-pub(super) fn may_see(rules: &Rules, access: &AccessTokenWithGrant, operation: &Operation) -> bool {
-    let Some(reach) = operation.reach(rules) else { return false };
-    let mandate = operation.revision().terms.mandate.as_deref();
-    let action = mandate.map_or(operation.action(), |terms| &terms.action);
-    let scope_today = rules.catalog.action(action.as_str()).and_then(|(_, action)| action.scope());
-    let held = access.scopes();
-    operation.is_of(&access.grant)
-        && reach.scope.iter().chain(scope_today).any(|scope| held.contains(scope))
-        && reach.accounts.iter().all(|account| access.grant.accounts.contains_key(account))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Answer, CallRecordBuilder, Decision, Lookups, inspect};
+use super::{Answer, CallRecordBuilder, Decision, Lookups};
 use crate::bank::Subject;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
@@ -72,11 +72,7 @@ impl<'r> MandateQuery<'r> {
 
     /// Those of the grant's mandates that the caller may see, by the rule for any other operation.
     fn visible(&self, mandates: &[Mandate]) -> Vec<Mandate> {
-        let may_see = |mandate: &&Mandate| {
-            *mandate.operation().grant() == self.access.grant.id
-                && inspect::may_see(self.rules, &self.access, mandate.operation())
-        };
-        mandates.iter().filter(may_see).cloned().collect()
+        mandates.iter().filter(|mandate| mandate.is_visible_to(self.rules, &self.access)).cloned().collect()
     }
 
     /// The look-ups that say whether they can still pay. `None` where there is nothing to ask.

@@ -8,6 +8,7 @@ mod transfer;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
+use serde_json::{Map, Value};
 
 pub(crate) use self::proposal::Proposal;
 pub use self::state::{MandateContext, MandateState, MandateStatus};
@@ -15,10 +16,13 @@ pub use self::survey::{MandateFindings, MandateLookups};
 pub use self::transfer::{MoveError, VerifiedMove};
 use crate::bank::Subject;
 use crate::catalog::Action;
+use crate::intent::IntentLayers;
 use crate::money::Money;
-use crate::operation::{MandateUse, Operation};
+use crate::operation::{MandateUse, Operation, Reach};
 pub use crate::terms::{MandateMove, MandateTerms, MandateUsage, Payee, SignedMove};
 use crate::terms::{Payment, Repeat, request_form};
+use crate::token::AccessTokenWithGrant;
+use crate::{GrantId, OperationId, Rules};
 
 pub const WEEK: SignedDuration = SignedDuration::from_hours(24 * 7);
 /// For one grant.
@@ -36,22 +40,62 @@ pub(crate) struct Asked<'a> {
     pub(crate) repeats: &'a [Repeat],
 }
 
-/// A mandate that stands, with its usage as read at one moment.
+/// A mandate that the customer has signed and that still stands, with its usage as read at one moment.
 #[derive(Clone, Debug)]
 pub struct Mandate {
-    operation: Operation,
+    /// The id of the operation that proposed it.
+    id: OperationId,
+    grant: GrantId,
+    /// The number of the consent whose sign-in it serves.
+    serves: u32,
     terms: MandateTerms,
+    /// The terms as one sentence.
+    summary: String,
+    /// The terms as an agent is shown them.
+    shown_terms: Map<String, Value>,
+    /// The hash of the revision that the customer signed.
+    revision: Digest,
+    /// Verifiable Intent's layers 1 and 2, if the agent must sign each payment.
+    layers: Option<IntentLayers>,
+    /// `None` if it cannot be read, and then no agent sees the mandate.
+    reach: Option<Reach>,
     usage: MandateUsage,
 }
 
 impl Mandate {
-    pub fn new(operation: Operation, usage: MandateUsage) -> Option<Self> {
-        operation.stands_until()?;
-        Some(Self { terms: operation.revision().terms.mandate.as_deref()?.clone(), operation, usage })
+    /// The mandate that `proposal` made. `None` if it made none, or that has been ended.
+    pub fn new(proposal: &Operation, usage: MandateUsage) -> Option<Self> {
+        let signed = proposal.signed_mandate().filter(|signed| signed.is_standing())?;
+        let revision = proposal.revision();
+        let terms = revision.terms.mandate.as_deref()?;
+        Some(Self {
+            id: proposal.id().clone(),
+            grant: proposal.grant().clone(),
+            serves: signed.serves(terms),
+            terms: terms.clone(),
+            summary: revision.terms.summary.clone(),
+            shown_terms: revision.terms.values.clone(),
+            revision: revision.hash,
+            layers: proposal.layers().cloned(),
+            reach: proposal.recorded_reach(),
+            usage,
+        })
     }
 
-    pub fn operation(&self) -> &Operation {
-        &self.operation
+    /// Its id, which is that of the operation that proposed it.
+    pub fn id(&self) -> &OperationId {
+        &self.id
+    }
+
+    /// The sentence that the customer signed.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// Whether this token may see the mandate: it is of the same grant, and has the mandate's account and scope.
+    pub(crate) fn is_visible_to(&self, rules: &Rules, access: &AccessTokenWithGrant) -> bool {
+        self.grant == access.grant.id
+            && self.reach.as_ref().is_some_and(|reach| reach.is_within(rules, access, &self.terms.action))
     }
 
     pub fn terms(&self) -> &MandateTerms {
@@ -60,11 +104,7 @@ impl Mandate {
 
     /// What a payment keeps of this mandate, once it has approved that payment at `at`.
     pub(crate) fn use_at(&self, at: Timestamp) -> MandateUse {
-        MandateUse { mandate: self.operation.id().clone(), at, until: self.terms.until }
-    }
-
-    pub(crate) fn usage(&self) -> MandateUsage {
-        self.usage
+        MandateUse { mandate: self.id.clone(), at, until: self.terms.until }
     }
 
     /// What its own limits leave for today, in one payment or several. [`Self::outlook`] says whether it can pay at all.
@@ -74,7 +114,7 @@ impl Mandate {
 
     /// The number of the consent whose sign-in it serves. Another sign-in may be somebody else's.
     pub fn serves(&self) -> u32 {
-        self.operation.moved_to().unwrap_or(self.terms.sign_in)
+        self.serves
     }
 
     /// Whether the catalog still has the bank pay as it did when the customer signed.
@@ -95,7 +135,7 @@ impl Mandate {
             |payee: &Payee| payee.id == asked.payment.payee && payee.details == asked.payee_details;
         let conditions = [
             (
-                *self.operation.grant() == subject.grant.id && self.serves() == asked.sign_in,
+                self.grant == subject.grant.id && self.serves() == asked.sign_in,
                 "The mandate was signed for another sign-in.",
             ),
             (

@@ -253,11 +253,10 @@ impl Mandate {
             grant: circumstances.grant.filter(|_| serves_caller),
             ..circumstances
         });
-        let terms = &self.operation.revision().terms;
         json!({
-            "mandate_id": self.operation.id(),
-            "summary": terms.summary,
-            "terms": terms.values,
+            "mandate_id": self.id,
+            "summary": self.summary,
+            "terms": self.shown_terms,
             "state": outlook.state,
             "explanation": outlook.explanation,
             "left_now": outlook.left_now.decimal(),

@@ -5,7 +5,7 @@ use procura_formats::webauthn::Assertion;
 
 use super::Mandate;
 use crate::grant::Grant;
-use crate::operation::OperationStep;
+use crate::operation::{Operation, OperationStep, SignedMandate};
 use crate::passkey::Passkey;
 use crate::record::{Actors, Event, RecordEntry};
 use crate::terms::{MandateMove, SignedMove};
@@ -29,25 +29,26 @@ impl VerifiedMove {
         &self.0.terms.to
     }
 
-    /// The record of the move, and the change to each mandate. `standing` are the grant's mandates as read under the
-    /// customer's lock, so one that has ended since the page was drawn stays ended.
+    /// The record of the move, and the change to each mandate. `open` are the customer's open operations as read under
+    /// their lock, so one that has ended since the page was drawn stays ended.
     pub fn record(
         self,
         rules: &Rules,
         grant: &Grant,
         family: &TokenFamily,
-        standing: Vec<Mandate>,
+        open: Vec<Operation>,
         now: Timestamp,
     ) -> Option<(RecordEntry, Vec<OperationStep>)> {
         let terms = &self.0.terms;
         if terms.grant != grant.id || terms.to != family.id {
             return None;
         }
-        let is_named = |mandate: &Mandate| {
-            terms.mandates.get(mandate.operation.id()) == Some(&mandate.operation.revision().hash)
+        let is_named = |proposal: &Operation| {
+            *proposal.grant() == grant.id
+                && terms.mandates.get(proposal.id()) == Some(&proposal.revision().hash)
         };
-        let steps =
-            standing.into_iter().filter(is_named).map(|mandate| mandate.operation.move_to(family)).collect();
+        let named = open.into_iter().filter(is_named);
+        let steps = named.filter_map(|proposal| SignedMandate::move_to(proposal, family, now)).collect();
         Some((
             RecordEntry::new(Actors::of(rules, grant, now), Event::MandatesMoved(Box::new(self.0)), now),
             steps,
@@ -58,7 +59,7 @@ impl VerifiedMove {
 impl MandateMove {
     /// Of all these mandates. `None` if there is none.
     pub fn of(grant: &Grant, mandates: &[Mandate], to: FamilyId) -> Option<Self> {
-        let named = |mandate: &Mandate| (mandate.operation.id().clone(), mandate.operation.revision().hash);
+        let named = |mandate: &Mandate| (mandate.id.clone(), mandate.revision);
         (!mandates.is_empty()).then(|| Self {
             grant: grant.id.clone(),
             to,

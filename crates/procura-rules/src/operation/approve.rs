@@ -5,10 +5,10 @@ use procura_formats::jose::SigningKey;
 use procura_formats::webauthn::Assertion;
 use serde_json::Map;
 
-use super::{Operation, OperationStep};
+use super::approval::Approval;
+use super::{Operation, OperationStep, SignedMandate};
 use crate::Rules;
 use crate::app_key::{AppKey, AppSignature};
-use crate::catalog::RequiredApproval;
 use crate::intent::{self, IntentKey, IssueError};
 use crate::outcome::{BankReceipt, OperationState};
 use crate::passkey::Passkey;
@@ -56,16 +56,16 @@ impl VerifiedApproval {
     ) -> Result<OperationStep, IssueError> {
         let Self { mut operation, approval, at } = self;
         let id = operation.id.clone();
-        (operation.approval, operation.layers) = (
-            RequiredApproval::Customer,
-            intent::issue(rules, &operation.customer, &operation.revision, issuer, key, at)?,
-        );
-        if let Event::AppApproval { signature, .. } = &approval {
-            operation.app_key = Some(signature.key_id);
-        }
+        let layers = intent::issue(rules, &operation.customer, &operation.revision, issuer, key, at)?;
+        let app_key = match &approval {
+            Event::AppApproval { signature, .. } => Some(signature.key_id),
+            _ => None,
+        };
         let mut events = vec![approval];
-        events.extend(operation.layers.clone().map(|layers| Event::Intent { operation: id.clone(), layers }));
-        if operation.revision.terms.mandate.is_none() {
+        events.extend(layers.clone().map(|layers| Event::Intent { operation: id.clone(), layers }));
+        operation.approval = Approval::Signed { app_key, layers };
+        operation.signed_mandate = operation.revision.terms.mandate.as_deref().map(SignedMandate::new);
+        if operation.signed_mandate.is_none() {
             operation.enter(OperationState::Approved, at);
         } else {
             let result = Map::from_iter([("mandate_id".to_owned(), id.as_str().into())]);

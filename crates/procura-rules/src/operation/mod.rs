@@ -14,42 +14,51 @@
 //!
 //! Each transition takes the operation as it was read under its customer's lock, and yields a [`OperationStep`].
 
+mod approval;
 mod approve;
 mod charged;
 mod disputed;
+mod draft;
 mod due;
-mod mandated;
 mod outcome;
 mod perform;
+mod reach;
 mod receipt;
 mod repeat;
 mod report;
-mod revision;
+mod signed_mandate;
 mod step;
+mod stored;
 mod terms;
+mod withdraw;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use self::approval::Approval;
+pub use self::approval::ApprovedBy;
+pub(crate) use self::approval::{MandateUse, OfferedTo};
 pub use self::approve::{ApprovalSignature, ApproveError, VerifiedApproval};
 pub use self::charged::Overcharge;
+pub use self::draft::RevisionDraft;
+pub(crate) use self::draft::{Offer, OfferConditions};
 pub use self::due::{DueOperation, RecoveryLane};
-pub(crate) use self::mandated::MandateUse;
 pub use self::perform::{
     AttemptDecision, AttemptPlan, FreshLookups, Launch, PreflightLookups, PreflightResults, RecentPayments,
 };
-pub use self::revision::RevisionDraft;
+pub(crate) use self::reach::Reach;
+pub use self::signed_mandate::SignedMandate;
 pub use self::step::OperationStep;
+use self::stored::StoredOperation;
 use crate::agent::Agent;
 use crate::arguments::Arguments;
 use crate::bank::Tracking;
-use crate::catalog::{Action, ArgumentOwnership, BankRequest, FileContent, RequiredApproval, scalar};
+use crate::catalog::{Action, BankRequest, FileContent, RequiredApproval};
 use crate::grant::Grant;
-use crate::intent::IntentLayers;
 use crate::limits::DAY;
 use crate::money::Money;
 pub use crate::outcome::{
@@ -57,9 +66,9 @@ pub use crate::outcome::{
 };
 use crate::proof::{AcceptedProof, ProofStatus};
 use crate::record::{Actors, Event, RecordEntry};
-use crate::session::{PapSession, RelayedApproval};
+use crate::session::PapSession;
 pub use crate::terms::{Payment, Repeat, RepeatKind, Revision, RevisionClaims, TermLine, Terms};
-use crate::{AccountId, Code, CustomerId, FamilyId, GrantId, Name, OperationId, Refusal, Rules, Scope};
+use crate::{CustomerId, FamilyId, GrantId, Name, OperationId, Refusal, Rules};
 
 /// How long whoever took an operation in hand has, before recovery takes it over.
 const HANDOVER: SignedDuration = SignedDuration::from_secs(5);
@@ -69,7 +78,11 @@ fn in_flight_for(rules: &Rules) -> SignedDuration {
     rules.bank_timeout + HANDOVER
 }
 
+/// One write that an agent asked for, such as a payment, from its first offer to its outcome.
+///
+/// The private `stored` module has the form in which it is stored, so these fields can change without changing that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "StoredOperation", into = "StoredOperation")]
 pub struct Operation {
     id: OperationId,
     grant: GrantId,
@@ -77,67 +90,38 @@ pub struct Operation {
     customer: CustomerId,
     agent: Agent,
     /// The sign-in that it is done for, whose own consent bounds it. Format 1 did not keep this or the next two.
-    #[serde(default)]
     sign_in: Option<FamilyId>,
     /// What a sign-in must have in order to see it, whatever the catalog has come to say.
-    #[serde(default)]
     reach: Option<Reach>,
     /// The hash of the arguments that the agent itself sent. `fingerprint` also covers the action's name and
     /// defaults, which a new catalog may change.
-    #[serde(default)]
     stated: Option<Digest>,
-    /// For a mandate that the customer has moved: the consent whose sign-in it now serves.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    moved_to: Option<u32>,
     /// The session in which its terms were last put to the agent, or approved by it.
     session: Option<PapSession>,
     action: Name,
     arguments: Map<String, Value>,
     /// Uploads are never stored, so only the call that brought them can send them.
-    #[serde(skip)]
     files: BTreeMap<Name, FileContent>,
     fingerprint: Digest,
     idempotency_key: Option<Digest>,
     revision: Revision,
-    state: OperationState,
-    /// What approved this revision.
-    approval: RequiredApproval,
-    /// The key in the bank's app that approved it, if one did.
-    app_key: Option<Digest>,
-    /// Whether its revision was put to the agent, to sign under a mandate.
-    is_for_agent: bool,
-    /// The mandate that approved it, if one did.
-    under: Option<MandateUse>,
+    offered_to: OfferedTo,
+    approval: Approval,
     proving: ProofStatus,
-    layers: Option<IntentLayers>,
-    /// Once it is performed.
+    state: OperationState,
+    /// The mandate that it made, if it proposed one and the customer has signed that.
+    signed_mandate: Option<SignedMandate>,
+    /// The bank's signed receipt, once it is performed.
     signed_receipt: Option<String>,
     sent: Option<Sent>,
     /// Whether its outcome is what staff found, which the bank's API has not confirmed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     settled_by_staff: bool,
-    /// Whether the agent has heard that it was declined or failed.
-    told: bool,
+    /// Whether the agent has been told that it was declined or failed.
+    is_end_reported: bool,
     created_at: Timestamp,
     changed_at: Timestamp,
-    /// When recovery must next look at it.
+    /// When recovery must next look at it, on its way to an outcome.
     due_at: Option<Timestamp>,
-}
-
-/// The scope that an operation was asked for under, and the accounts that it names.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Reach {
-    pub(crate) scope: Option<Scope>,
-    pub(crate) accounts: BTreeSet<AccountId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ApprovedBy {
-    Customer,
-    Mandate,
-    AgentsWord,
-    Grant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,10 +150,6 @@ impl Operation {
         &self.grant
     }
 
-    pub fn layers(&self) -> Option<&IntentLayers> {
-        self.layers.as_ref()
-    }
-
     pub fn customer(&self) -> &CustomerId {
         &self.customer
     }
@@ -187,19 +167,6 @@ impl Operation {
         Self { sign_in, ..self }
     }
 
-    /// Format 1 has it only in the signed terms, which name the account of a payment or a mandate and no other.
-    pub(crate) fn reach(&self, rules: &Rules) -> Option<Reach> {
-        self.reach.clone().or_else(|| {
-            let signed = RevisionClaims::recorded(&self.revision.jws)?;
-            let mut accounts: BTreeSet<AccountId> =
-                signed.account.into_iter().chain(signed.mandate.map(|terms| terms.account)).collect();
-            if let Some((_, action)) = rules.catalog.action(self.action.as_str()) {
-                accounts.extend(accounts_named(action, &self.arguments));
-            }
-            Some(Reach { scope: signed.scope, accounts })
-        })
-    }
-
     pub(crate) fn stated(&self) -> Option<Digest> {
         self.stated
     }
@@ -211,20 +178,6 @@ impl Operation {
     /// Whether it is of this grant's customer and agent, under this grant or an earlier one.
     pub(crate) fn is_of(&self, grant: &Grant) -> bool {
         self.customer == grant.customer && self.agent.key() == grant.agent.key()
-    }
-
-    pub fn approval(&self) -> RequiredApproval {
-        self.approval
-    }
-
-    /// Once it has been sent, this is what it went on.
-    pub fn approved_by(&self) -> ApprovedBy {
-        match self.approval {
-            _ if self.under.is_some() => ApprovedBy::Mandate,
-            RequiredApproval::Customer => ApprovedBy::Customer,
-            RequiredApproval::Relayed => ApprovedBy::AgentsWord,
-            RequiredApproval::None => ApprovedBy::Grant,
-        }
     }
 
     pub fn action(&self) -> &Name {
@@ -247,8 +200,10 @@ impl Operation {
         self.created_at
     }
 
+    /// When recovery must next look at it. A mandate is due when it lapses, so it counts as open for as long as it
+    /// stands, and whatever withdraws a customer's open operations ends it too.
     pub fn due_at(&self) -> Option<Timestamp> {
-        self.due_at
+        self.due_at.or(self.signed_mandate.and_then(SignedMandate::stands_until))
     }
 
     /// An operation is expired from the moment that its revision is, whether or not that is stored yet.
@@ -295,21 +250,13 @@ impl Operation {
         self.proving.required.is_some() && self.proving.proof.is_none()
     }
 
-    pub(crate) fn is_for_agent(&self) -> bool {
-        self.is_for_agent
-    }
-
     /// Whether it waits for something other than the customer's approval, and so is counted apart.
     pub fn is_held_up(&self) -> bool {
-        self.lacks_proof() || self.is_for_agent
+        self.lacks_proof() || self.is_for_agent()
     }
 
     pub fn waits_for_customer(&self, now: Timestamp) -> bool {
-        *self.state(now) == OperationState::Proposed && !self.is_for_agent
-    }
-
-    pub fn app_key(&self) -> Option<Digest> {
-        self.app_key
+        *self.state(now) == OperationState::Proposed && !self.is_for_agent()
     }
 
     pub fn has_proof(&self) -> bool {
@@ -337,10 +284,10 @@ impl Operation {
         match self.state {
             OperationState::Proposed | OperationState::Approved => Some(self.revision.expires_at),
             OperationState::Performing | OperationState::Unknown => Some(Timestamp::MAX),
-            OperationState::Performed(_) if self.revision.terms.mandate.is_some() => {
-                self.stands_until().map(|until| until.min(self.changed_at + DAY))
-            }
-            OperationState::Performed(_) => Some(self.changed_at + DAY),
+            OperationState::Performed(_) => match self.signed_mandate {
+                Some(mandate) => mandate.stands_until().map(|until| until.min(self.changed_at + DAY)),
+                None => Some(self.changed_at + DAY),
+            },
             _ if self.has_untold_end() => Some(self.changed_at + DAY),
             _ => None,
         }
@@ -349,11 +296,11 @@ impl Operation {
     /// An agent may learn an outcome by repeating its call. Until it has heard "no", a repeat must tell
     /// it that, and not ask the customer again.
     pub fn has_untold_end(&self) -> bool {
-        !self.told && matches!(self.state, OperationState::Declined | OperationState::Failed(_))
+        !self.is_end_reported && matches!(self.state, OperationState::Declined | OperationState::Failed(_))
     }
 
     pub fn mark_told(mut self) -> OperationStep {
-        self.told = true;
+        self.is_end_reported = true;
         OperationStep { operation: self, entries: Vec::new() }
     }
 
@@ -385,55 +332,7 @@ impl Operation {
     /// Its action, if it was or may yet be performed with no signature of the customer's. Those have a daily limit.
     pub fn unsigned_action(&self) -> Option<&Name> {
         let counts = self.state == OperationState::Approved || self.sent_at().is_some();
-        (counts && self.approval != RequiredApproval::Customer).then_some(&self.action)
-    }
-
-    /// `call` is the record of the call that relayed the approval.
-    pub(crate) fn approve_on_word(mut self, approval: &RelayedApproval, call: RecordEntry) -> OperationStep {
-        self.approval = RequiredApproval::Relayed;
-        self.session = call.session.clone();
-        self.enter(OperationState::Approved, call.at);
-        let relayed = call.then(Event::RelayedApproval(approval.clone()));
-        OperationStep { operation: self, entries: vec![call, relayed] }
-    }
-
-    pub fn decline(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
-        (*self.state(now) == OperationState::Proposed)
-            .then(|| self.conclude(rules, OperationState::Declined, now))
-    }
-
-    /// Ends one that waited when a backup was made. It may have been performed since, even if it has expired by now.
-    pub fn forget(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
-        let description =
-            "The bank's records were restored from a backup, and it may have been performed since."
-                .to_owned();
-        let state = OperationState::Cancelled(FailureReason { code: Code::OperationForgotten, description });
-        self.state.is_waiting().then(|| self.conclude(rules, state, now))
-    }
-
-    /// Cancels it if it still waits, and ends it if it is a mandate. If it is already with the bank, it is never sent again.
-    pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> OperationStep {
-        if self.state(now).is_waiting() {
-            let description = match why {
-                Withdrawal::Disconnect => "The agent was disconnected.",
-                Withdrawal::EndSignIn => "The customer ended the sign-in that asked for it.",
-                Withdrawal::LostPhone => "The customer's keys were removed.",
-                Withdrawal::KeyRemoved => "The key that approved it was removed.",
-                Withdrawal::EndMandate => "The customer ended the mandate.",
-            };
-            let reason =
-                FailureReason { code: Code::OperationCancelled, description: description.to_owned() };
-            return self.conclude(rules, OperationState::Cancelled(reason), now);
-        }
-        if self.stands_until().is_some() {
-            self.due_at = None;
-            let event = Event::MandateEnded { mandate: self.id.clone(), why };
-            return self.step(rules, [event], now);
-        }
-        if let Some(sent) = &mut self.sent {
-            sent.resend_until = None;
-        }
-        self.step(rules, [], now)
+        (counts && self.approval() != RequiredApproval::Customer).then_some(&self.action)
     }
 
     pub(crate) fn arguments(
@@ -450,8 +349,6 @@ impl Operation {
             OperationState::Proposed => Some(self.revision.expires_at),
             OperationState::Approved => Some(now + HANDOVER),
             OperationState::Performing | OperationState::Unknown => Some(now),
-            // A mandate is open for as long as it stands, so whatever withdraws open operations ends it.
-            OperationState::Performed(_) => self.revision.terms.mandate.as_ref().map(|terms| terms.until),
             _ => None,
         };
         self.state = state;
@@ -484,11 +381,4 @@ impl Operation {
         };
         RecordEntry::new(actors, event, now).in_session(self.session.clone())
     }
-}
-
-/// The accounts among an action's arguments.
-fn accounts_named(action: &Action, arguments: &Map<String, Value>) -> BTreeSet<AccountId> {
-    let accounts =
-        action.input.iter().filter(|(_, argument)| argument.ownership == Some(ArgumentOwnership::Account));
-    accounts.filter_map(|(name, _)| AccountId::parse(&scalar(arguments.get(name.as_str())?)?)).collect()
 }

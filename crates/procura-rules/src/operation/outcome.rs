@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, OperationStep, Overcharge, in_flight_for};
+use super::{Operation, OperationStep, Overcharge, SignedMandate, in_flight_for};
 use crate::bank::{BankOutcome, BankUpdate, ReplyFormat, StatusLookup, Tracking};
 use crate::initiator::Initiator;
 use crate::limits::DAY;
@@ -187,7 +187,7 @@ impl Operation {
             self.state = state.clone();
         } else {
             self.signed_receipt = None;
-            self.told = false;
+            self.is_end_reported = false;
             self.enter(state.clone(), now);
         }
         // Some look-ups can be put together only once the bank has given its reference.
@@ -215,7 +215,7 @@ impl Operation {
 
     /// Takes an operation in hand for recovery, if it is due, and sets when to look again.
     pub fn take_over(mut self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
-        self.due_at.filter(|due_at| *due_at <= now)?;
+        self.due_at().filter(|due_at| *due_at <= now)?;
         // The wait doubles, since it is as long as the operation has been in this state.
         let wait = now.duration_since(self.changed_at).clamp(SignedDuration::from_secs(1), DAY);
         match self.state(now) {
@@ -223,7 +223,10 @@ impl Operation {
             // Whoever sent it has died or stalled, and nobody knows what the bank did.
             OperationState::Performing => return Some(self.conclude(rules, OperationState::Unknown, now)),
             // A mandate has run its time.
-            OperationState::Performed(_) => self.due_at = None,
+            OperationState::Performed(_) => {
+                self.signed_mandate.iter_mut().for_each(SignedMandate::end);
+                self.due_at = None;
+            }
             OperationState::Approved => self.due_at = Some((now + wait).min(self.revision.expires_at)),
             OperationState::Failed(_) => {
                 self.due_at = Some(now + wait).filter(|at| *at < self.changed_at + DOUBT_FAILURE_FOR)

@@ -9,7 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 
 use super::terms::request_for;
-use super::{Operation, OperationStep, RevisionDraft, Sent, in_flight_for};
+use super::{
+    Offer, OfferConditions, OfferedTo, Operation, OperationStep, RevisionDraft, Sent, in_flight_for,
+};
 use crate::bank::{Audience, BankApi, BankWork, Facts, Quoted, ReplyFormat, Subject, WriteAttempt};
 use crate::catalog::{Action, BankRequest, RequiredApproval};
 use crate::customer::CustomerProfile;
@@ -19,7 +21,7 @@ use crate::outcome::{FailureReason, OperationState};
 use crate::proof::ProofStatus;
 use crate::record::{Event, RecordEntry};
 use crate::terms::{Repeat, Terms};
-use crate::{Cleared, Code, Refusal, Rules};
+use crate::{Cleared, Code, GrantId, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
 /// With no approval to wait for, nothing else would stop a quote that differs each time.
@@ -30,9 +32,7 @@ const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 /// What a call's look-ups found, for an operation that the same call approves.
 #[derive(Clone, Debug)]
 pub struct FreshLookups {
-    /// As it stood at `epoch`.
-    pub(crate) grant: Arc<Grant>,
-    pub(crate) epoch: Epoch,
+    pub(crate) grant: GrantId,
     pub(crate) fingerprint: Digest,
     pub(crate) customer: Arc<CustomerProfile>,
     pub(crate) quoted: Quoted,
@@ -111,29 +111,6 @@ impl<'r> Launch<'r> {
     }
 }
 
-impl OperationStep {
-    /// This step and the first attempt as one, if it approves its operation and nothing is left to ask the bank.
-    /// `recent` was read under the lock that the step is committed under.
-    pub fn launch<'r>(
-        &self,
-        rules: &'r Rules,
-        fresh: FreshLookups,
-        recent: &RecentPayments,
-        now: Timestamp,
-    ) -> Option<Launch<'r>> {
-        let (grant, epoch) = (Arc::clone(&fresh.grant), fresh.epoch);
-        let AttemptPlan::Ready(checked) = self.operation.prepare(rules, &grant, epoch, Some(fresh), now)
-        else {
-            return None;
-        };
-        let AttemptDecision::Send(mut launch) = checked.start(self.operation.clone(), recent, now) else {
-            return None;
-        };
-        launch.step.entries.splice(..0, self.entries.iter().cloned());
-        Some(*launch)
-    }
-}
-
 impl Operation {
     /// `grant` is the part of the operation's grant that its sign-in has, as it stood at `epoch`.
     pub fn prepare<'r>(
@@ -152,7 +129,8 @@ impl Operation {
             Err(refusal) => return AttemptPlan::Barred(refusal),
         };
         let fresh = fresh.filter(|fresh| {
-            (&fresh.grant.id, fresh.fingerprint) == (&self.grant, self.fingerprint)
+            fresh.grant == self.grant
+                && fresh.fingerprint == self.fingerprint
                 && now < fresh.customer.read_at() + FRESH_FOR
         });
         let recheck = PreflightLookups { subject, operation: self.clone(), epoch, fresh: None, now };
@@ -281,12 +259,12 @@ impl<'r> PreflightResults<'r> {
         let proving = ProofStatus::new(action, &terms, totals, operation.proving.proof.clone());
         let is_unproven = proving.due(rules, operation.changed_at).is_some();
         // The catalog may since have come to ask for more than this approval.
-        let has_lapsed = operation.approval < action.approval()
-            || operation.under.as_ref().is_some_and(|under| under.until <= now || !action.takes_mandates());
+        let has_lapsed = operation.approval() < action.approval()
+            || operation.mandate_use().is_some_and(|under| under.until <= now || !action.takes_mandates());
         // Another such payment may have been approved since the customer's page was drawn. A mandate weighed that
         // in the commit that approved this one.
         let repeat = Repeat::among(&recent.similar, &operation.id, now);
-        let is_unwarned = operation.under.is_none()
+        let is_unwarned = operation.mandate_use().is_none()
             && repeat
                 .as_ref()
                 .is_some_and(|repeat| repeat.is_news_after(operation.revision.terms.repeat.as_ref()));
@@ -300,8 +278,12 @@ impl<'r> PreflightResults<'r> {
                 ));
             }
             let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
-            let draft =
-                RevisionDraft::next(subject, operation, terms.warning_of(repeat), quoted, proving, cause)?;
+            let sign_in = operation.sign_in.clone();
+            let conditions =
+                OfferConditions { proving, sign_in, offered_to: OfferedTo::Customer, under: None };
+            let offer =
+                Offer { terms: terms.warning_of(repeat), quote_expires_at: quoted.expires_at, conditions };
+            let draft = RevisionDraft::next(subject, operation, offer, cause)?;
             return Ok(AttemptDecision::Revise(Box::new(draft)));
         }
         operation.enter(OperationState::Performing, now);
@@ -366,7 +348,7 @@ fn first_sending(
     let request = request_for(subject, quoted, &operation.id)?;
     let kept = subject.arguments.files.is_empty().then(|| request.clone());
     let remembered = remembered_until(subject.rules, subject.action, now).filter(|_| kept.is_some());
-    let mandate_ends = operation.under.as_ref().map_or(Timestamp::MAX, |under| under.until);
+    let mandate_ends = operation.mandate_use().map_or(Timestamp::MAX, |under| under.until);
     let sent = Sent {
         request: kept,
         first_at: now,

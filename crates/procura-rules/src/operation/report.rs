@@ -56,27 +56,27 @@ impl Operation {
                 receipt.settlement.and_then(|settlement| put("settlement", json!(settlement)));
                 self.signed_receipt.as_deref().and_then(|jws| put("receipt", jws.into()));
                 self.mandate().and_then(|id| put("mandate_id", id.as_str().into()));
-                match (&self.revision.terms.mandate, self.stands_until().filter(|until| now < *until)) {
-                    (None, _) if self.revision.terms.payment.is_some() && receipt.is_returned() => {
+                match self.signed_mandate {
+                    None if self.revision.terms.payment.is_some() && receipt.is_returned() => {
                         "The bank accepted it, and it has since come back: the payee does not have the money. Tell the customer."
                     }
-                    (None, _) if self.overcharge().is_some_and(|overcharge| overcharge.is_unreadable) => {
+                    None if self.overcharge().is_some_and(|overcharge| overcharge.is_unreadable) => {
                         "The bank accepted it, but what it reports to have taken cannot be read, and its staff have been alerted. \
                          Tell the customer to check their statement."
                     }
-                    (None, _) if self.overcharge().is_some() => {
+                    None if self.overcharge().is_some() => {
                         "The bank reports that it took more than the customer approved, and its staff have been alerted. Tell \
                          the customer to check their statement and contact the bank."
                     }
-                    (None, _) => {
+                    None => {
                         "The bank accepted it, and result is what it said then. Any bank_status is its latest word: tell the customer \
  if that is a return or a failure."
                     }
-                    (Some(_), Some(_)) => {
+                    Some(mandate) if mandate.stands_at(now) => {
                         "The customer signed this mandate. list_mandates says whether it can pay now, and what is left. Give each \
                          payment under it an idempotency_key."
                     }
-                    (Some(_), None) => "The customer signed this mandate, and it has since ended.",
+                    Some(_) => "The customer signed this mandate, and it has since ended.",
                 }
             }
             OperationState::Failed(_)

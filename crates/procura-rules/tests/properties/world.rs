@@ -268,9 +268,7 @@ impl World {
             named: own().find(|operation| write.names().as_ref() == Some(operation.id())).cloned(),
             totals: self.totals(agent),
             similar: self.similar(&write.repeat_keys()),
-            mandates: own()
-                .filter_map(|operation| Mandate::new(operation.clone(), self.usage(operation)))
-                .collect(),
+            mandates: own().filter_map(|operation| Mandate::new(operation, self.usage(operation))).collect(),
             ..WriteHistory::default()
         };
         match write.decide(history, &KeySet::default(), OperationId::random()).0 {

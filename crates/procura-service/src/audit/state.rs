@@ -280,6 +280,6 @@ impl RecordedOperation {
         is_in_state
             && operation.revision().is(self.revision)
             && (self.was_settled_by_staff || !operation.is_settled_by_staff())
-            && !(self.has_ended && operation.stands_until().is_some())
+            && !(self.has_ended && operation.signed_mandate().is_some_and(|mandate| mandate.is_standing()))
     }
 }

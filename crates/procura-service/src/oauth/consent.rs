@@ -190,10 +190,8 @@ impl Consents {
             return Ok(None);
         }
         if let Some(signed) = mandate_move {
-            let standing = tx.mandates(&grant, now).await?;
-            if let Some((entry, steps)) =
-                signed.record(&self.registry.rules(), &grant, &family, standing, now)
-            {
+            let open = tx.open_operations(&grant.customer).await?;
+            if let Some((entry, steps)) = signed.record(&self.registry.rules(), &grant, &family, open, now) {
                 tx.record(&entry).await?;
                 for step in steps {
                     tx.apply(step).await?;

@@ -22,7 +22,7 @@ impl Connection {
         standing.sort_by_key(Operation::created_at);
         for operation in standing {
             let usage = self.usage(&operation, now).await?;
-            mandates.extend(Mandate::new(operation, usage));
+            mandates.extend(Mandate::new(&operation, usage));
         }
         Ok(mandates)
     }

@@ -5,7 +5,7 @@ use crate::bank::Quoted;
 use crate::catalog::RequiredApproval;
 use crate::decide::Asking;
 use crate::mandate::{Asked, MAX_STANDING, Mandate};
-use crate::operation::{Operation, RevisionDraft};
+use crate::operation::{Offer, OfferConditions, OfferedTo, Operation, RevisionDraft};
 use crate::proof::ProofStatus;
 use crate::record::RecordEntry;
 use crate::session::Approver;
@@ -88,8 +88,9 @@ impl<'a> Case<'a> {
             _ => self.check_waiting()?,
         }
         let entry = self.entry_for(&id, &proving);
-        let draft = RevisionDraft::first(&write.subject, id, terms.clone(), quoted, proving.clone(), entry)?;
-        Ok(self.offer(draft.asked_as(write.note.stated), &proving))
+        let offer = self.offer(terms, quoted, proving);
+        let draft = RevisionDraft::first(&write.subject, id, write.note.stated, offer, entry)?;
+        Ok(WriteDecision::Offer(Box::new(draft)))
     }
 
     fn daily_limit(&self) -> u32 {
@@ -106,25 +107,20 @@ impl<'a> Case<'a> {
         let (terms, quoted) = self.within_limits()?;
         let proving = self.proving(terms, Some(&operation))?;
         let entry = self.entry_for(operation.id(), &proving);
-        let draft = RevisionDraft::next(
-            &self.write.subject,
-            operation,
-            terms.clone(),
-            quoted,
-            proving.clone(),
-            entry,
-        )?;
-        Ok(self.offer(draft, &proving))
+        let offer = self.offer(terms, quoted, proving);
+        let draft = RevisionDraft::next(&self.write.subject, operation, offer, entry)?;
+        Ok(WriteDecision::Offer(Box::new(draft)))
     }
 
-    fn offer(&self, draft: RevisionDraft, proving: &ProofStatus) -> WriteDecision {
-        let draft = draft.for_sign_in(self.write.note.record.family.clone());
-        let draft = match (self.approving(proving), self.asking()) {
-            (Some(mandate), _) => draft.under(mandate.use_at(self.write.note.now)),
-            (None, Asking::AgentSigns(_)) => draft.for_the_agent(),
-            (None, _) => draft,
+    fn offer(&self, terms: &Terms, quoted: &Quoted, proving: ProofStatus) -> Offer {
+        let note = &self.write.note;
+        let under = self.approving(&proving).map(|mandate| mandate.use_at(note.now));
+        let offered_to = match self.asking() {
+            Asking::AgentSigns(_) if under.is_none() => OfferedTo::Agent,
+            _ => OfferedTo::Customer,
         };
-        WriteDecision::Offer(Box::new(draft))
+        let conditions = OfferConditions { proving, sign_in: note.record.family.clone(), offered_to, under };
+        Offer { terms: terms.clone(), quote_expires_at: quoted.expires_at, conditions }
     }
 
     fn within_limits(&self) -> Result<(&Terms, &Quoted), Refusal> {

@@ -121,8 +121,12 @@ impl<'r> WriteRequest<'r> {
     pub fn fresh(&self) -> Option<FreshLookups> {
         let customer = Arc::clone(&self.facts.as_ref()?.customer);
         let quoted = self.quoted.clone().ok()?;
-        let (grant, epoch) = (Arc::clone(&self.subject.grant), self.note.seen?.epoch);
-        Some(FreshLookups { grant, epoch, fingerprint: self.fingerprint(), customer, quoted })
+        Some(FreshLookups {
+            grant: self.grant().id.clone(),
+            fingerprint: self.fingerprint(),
+            customer,
+            quoted,
+        })
     }
 
     /// The operation that this call relays an approval of.

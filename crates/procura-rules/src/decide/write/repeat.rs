@@ -71,7 +71,7 @@ impl Case<'_> {
         let approved =
             |waiting: Operation, proving| waiting.with(proving).for_sign_in(note.record.family.clone());
         let step = match (relayed, self.covering().filter(|_| is_proven), &subject.arguments.intent) {
-            (Some(approval), ..) => approved(waiting, proving).approve_on_word(approval, note.entry()),
+            (Some(approval), ..) => approved(waiting, proving).approve_as_relayed(approval, note.entry()),
             (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
                 approved(waiting, proving).approve_under(mandate.use_at(note.now), None, note.entry())
             }

@@ -259,7 +259,7 @@ impl Connection {
             .bind(operation.sent_at().map(millis))
             .bind(operation.declined_at().map(millis))
             .bind(i64::from(operation.is_held_up()))
-            .bind(operation.stands_until().map(millis))
+            .bind(operation.signed_mandate().and_then(|mandate| mandate.stands_until()).map(millis))
             .bind(operation.charge().map(|(mandate, _)| mandate.as_str()))
             .bind(operation.charge().map(|(_, at)| millis(at)))
             .bind(operation.debit().map_or(0, Money::minor_units))

@@ -1,0 +1,281 @@
+//! Drafting a revision of an operation. A draft becomes a [`Revision`] only once the bank has signed it.
+
+use jiff::{SignedDuration, Timestamp};
+use procura_formats::Digest;
+use serde_json::Map;
+
+use super::approval::Approval;
+use super::{MandateUse, OfferedTo, Operation, OperationStep, Reach};
+use crate::arguments::Arguments;
+use crate::bank::Subject;
+use crate::catalog::RequiredApproval;
+use crate::outcome::OperationState;
+use crate::proof::ProofStatus;
+use crate::record::{Event, RecordEntry};
+use crate::terms::{REVISION_TYPE, Repeat, Revision, RevisionClaims, TermLine, Terms};
+use crate::{FamilyId, OperationId, Refusal, Rules, intent};
+
+/// How long the customer has to approve a revision, unless its quote or its grant ends sooner.
+const OPEN_FOR: SignedDuration = SignedDuration::from_mins(30);
+
+/// A revision that lacks only the bank's signature.
+#[derive(Debug)]
+#[must_use]
+pub struct RevisionDraft {
+    revision: UnsignedRevision,
+    claims: RevisionClaims,
+    purpose: DraftPurpose,
+    /// The record of the call or look-up that led to it.
+    cause: RecordEntry,
+}
+
+/// What a decision has worked out for a revision.
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub(crate) terms: Terms,
+    /// When the bank's quote runs out, if it says.
+    pub(crate) quote_expires_at: Option<Timestamp>,
+    pub(crate) conditions: OfferConditions,
+}
+
+/// How a revision is to be approved, and for whom it is then performed.
+#[derive(Debug)]
+pub(crate) struct OfferConditions {
+    pub(crate) proving: ProofStatus,
+    pub(crate) sign_in: Option<FamilyId>,
+    pub(crate) offered_to: OfferedTo,
+    /// The mandate that approves it as soon as the bank has signed it, if one does.
+    pub(crate) under: Option<MandateUse>,
+}
+
+/// All of a [`Revision`] but its JWS and the hash of that.
+#[derive(Debug)]
+struct UnsignedRevision {
+    number: u32,
+    terms: Terms,
+    replaced: Option<Vec<TermLine>>,
+    expires_at: Timestamp,
+}
+
+/// What happens once a draft is signed.
+#[derive(Debug)]
+enum DraftPurpose {
+    /// A new operation is made.
+    Open { request: NewOperation, reach: Reach, conditions: OfferConditions },
+    /// An operation gets new terms, and so needs a new approval.
+    Revise { operation: Box<Operation>, reach: Reach, conditions: OfferConditions },
+    /// An operation goes on waiting as it was, with another warning of a repeat.
+    Warn(Box<Operation>),
+}
+
+/// What a new operation keeps of its call, beside what its revision's claims say.
+#[derive(Debug)]
+struct NewOperation {
+    grant_version: u32,
+    arguments: Box<Arguments>,
+    stated: Option<Digest>,
+}
+
+impl RevisionDraft {
+    /// The `typ` of the JWS in which the bank signs a revision.
+    pub const TYPE: &str = REVISION_TYPE;
+
+    /// The first revision of a new operation. `stated` is the hash of the arguments as the agent sent them.
+    pub(crate) fn first(
+        subject: &Subject<'_>,
+        id: OperationId,
+        stated: Option<Digest>,
+        offer: Offer,
+        call: RecordEntry,
+    ) -> Result<Self, Refusal> {
+        let expires_at = offer.expires_at(subject, call.at)?;
+        let Offer { terms, conditions, .. } = offer;
+        let reach = Reach::of(subject.action, &subject.arguments.values, &terms);
+        let revision = UnsignedRevision { number: 1, terms, replaced: None, expires_at };
+        let claims = revision.claims(subject, id, call.at);
+        let arguments = Box::new(subject.arguments.clone());
+        let request = NewOperation { grant_version: subject.grant.version, arguments, stated };
+        Ok(Self { revision, claims, purpose: DraftPurpose::Open { request, reach, conditions }, cause: call })
+    }
+
+    /// The next revision of an operation. It needs a new signature, so the operation waits for the customer again.
+    pub(crate) fn next(
+        subject: &Subject<'_>,
+        operation: Operation,
+        offer: Offer,
+        cause: RecordEntry,
+    ) -> Result<Self, Refusal> {
+        let expires_at = offer.expires_at(subject, cause.at)?;
+        let Offer { terms, conditions, .. } = offer;
+        let reach = Reach::of(subject.action, &subject.arguments.values, &terms);
+        let before = &operation.revision.terms;
+        let replaced = (!before.offers_same_as(&terms)).then(|| {
+            let lines = before.clone().warning_of(None).lines;
+            lines.into_iter().filter(|line| !terms.lines.contains(line)).collect()
+        });
+        let number = operation.revision.number.saturating_add(1);
+        let revision = UnsignedRevision { number, terms, replaced, expires_at };
+        // The operation may have been asked for under an earlier grant, or under an earlier name of its action.
+        let claims = RevisionClaims {
+            grant: operation.grant.clone(),
+            customer: operation.customer.clone(),
+            agent: operation.agent.clone(),
+            action: operation.action.clone(),
+            ..revision.claims(subject, operation.id.clone(), cause.at)
+        };
+        let purpose = DraftPurpose::Revise { operation: Box::new(operation), reach, conditions };
+        Ok(Self { revision, claims, purpose, cause })
+    }
+
+    /// What the bank signs, as a JWS of [`Self::TYPE`].
+    pub fn claims(&self) -> &RevisionClaims {
+        &self.claims
+    }
+
+    /// Takes the bank's JWS over [`Self::claims`], and returns the operation with its new revision.
+    pub fn signed(self, jws: String) -> OperationStep {
+        let Self { revision, claims, purpose, cause } = self;
+        let revision = revision.signed(jws.clone());
+        let (operation, mandated) = match purpose {
+            DraftPurpose::Open { request, reach, conditions } => request
+                .open(&claims, revision, cause.at)
+                .await_approval(claims.needs, reach, conditions, &cause),
+            DraftPurpose::Revise { operation, reach, conditions } => {
+                Operation { revision, ..*operation }.await_approval(claims.needs, reach, conditions, &cause)
+            }
+            DraftPurpose::Warn(operation) => (Operation { revision, ..*operation }, None),
+        };
+        let waits = operation.waits_for_customer(cause.at);
+        let offered = cause.then(Event::Revision { operation: operation.id.clone(), jws, waits });
+        OperationStep { operation, entries: [cause, offered].into_iter().chain(mandated).collect() }
+    }
+}
+
+impl Offer {
+    fn expires_at(&self, subject: &Subject<'_>, now: Timestamp) -> Result<Timestamp, Refusal> {
+        let terms_end = self.quote_expires_at.or(self.terms.mandate.as_ref().map(|terms| terms.until));
+        let until = (now + OPEN_FOR).min(subject.grant.expires_at).min(terms_end.unwrap_or(Timestamp::MAX));
+        // A JWT counts whole seconds, and the page must not promise more than the bank signed.
+        let expires_at = Timestamp::from_second(until.as_second()).ok().filter(|at| *at > now);
+        expires_at.ok_or_else(Refusal::bank_unavailable)
+    }
+}
+
+impl UnsignedRevision {
+    fn claims(&self, subject: &Subject<'_>, operation_id: OperationId, now: Timestamp) -> RevisionClaims {
+        let terms = &self.terms;
+        let origin = &subject.rules.origin;
+        RevisionClaims {
+            iss: origin.clone(),
+            iat: now.as_second(),
+            exp: self.expires_at.as_second(),
+            operation_id,
+            revision: self.number,
+            grant: subject.grant.id.clone(),
+            customer: subject.grant.customer.clone(),
+            agent: subject.grant.agent.clone(),
+            action: subject.name.clone(),
+            scope: subject.action.scope().cloned(),
+            needs: subject.action.approval(),
+            account: terms.payment.as_ref().map(|payment| payment.account.clone()),
+            merchant: terms.payment.as_ref().map(|payment| intent::payee(origin, payment)),
+            summary: terms.summary.clone(),
+            terms: terms.values.clone(),
+            shown: terms.lines.clone(),
+            payment: terms.payment.clone(),
+            mandate: terms.mandate.clone(),
+            repeat: terms.repeat.clone(),
+        }
+    }
+
+    fn signed(self, jws: String) -> Revision {
+        let Self { number, terms, replaced, expires_at } = self;
+        Revision { number, terms, replaced, expires_at, hash: Digest::of(&jws), jws }
+    }
+}
+
+impl NewOperation {
+    fn open(self, claims: &RevisionClaims, revision: Revision, now: Timestamp) -> Operation {
+        Operation {
+            id: claims.operation_id.clone(),
+            grant: claims.grant.clone(),
+            grant_version: self.grant_version,
+            customer: claims.customer.clone(),
+            agent: claims.agent.clone(),
+            sign_in: None,
+            reach: None,
+            stated: self.stated,
+            session: None,
+            action: claims.action.clone(),
+            arguments: Map::clone(&self.arguments.values),
+            files: self.arguments.files,
+            fingerprint: self.arguments.fingerprint,
+            idempotency_key: self.arguments.idempotency_key,
+            revision,
+            offered_to: OfferedTo::Customer,
+            approval: Approval::None,
+            proving: ProofStatus::default(),
+            state: OperationState::Proposed,
+            signed_mandate: None,
+            signed_receipt: None,
+            sent: None,
+            settled_by_staff: false,
+            is_end_reported: false,
+            created_at: now,
+            changed_at: now,
+            due_at: None,
+        }
+    }
+}
+
+impl Operation {
+    /// Has a new revision wait for the approval that it `needs`. If a mandate gives that at once, the record of this is
+    /// returned too.
+    fn await_approval(
+        mut self,
+        needs: RequiredApproval,
+        reach: Reach,
+        conditions: OfferConditions,
+        cause: &RecordEntry,
+    ) -> (Self, Option<RecordEntry>) {
+        self.reach = Some(reach);
+        self.session = cause.session.clone();
+        self.sign_in = conditions.sign_in;
+        self.proving = conditions.proving;
+        self.offered_to = conditions.offered_to;
+        self.approval = Approval::None;
+        let state = match needs {
+            RequiredApproval::None => OperationState::Approved,
+            RequiredApproval::Relayed | RequiredApproval::Customer => OperationState::Proposed,
+        };
+        self.enter(state, cause.at);
+        let mandated = conditions.under.map(|under| cause.then(self.use_mandate(under, None)));
+        (self, mandated)
+    }
+
+    /// The same offer again, if it waits for the customer and its warning of a repeat no longer says how things stand.
+    /// The warning is among the signed terms, so a signature shows that the customer was warned. `similar` are what
+    /// the store holds under [`Self::repeat_keys`].
+    pub fn warn_afresh(self, rules: &Rules, similar: &[Operation], now: Timestamp) -> Option<RevisionDraft> {
+        let repeat = Repeat::among(similar, &self.id, now);
+        if !self.waits_for_customer(now) || repeat == self.revision.terms.repeat {
+            return None;
+        }
+        let offered = RevisionClaims::recorded(&self.revision.jws)?;
+        let revision = UnsignedRevision {
+            number: self.revision.number.saturating_add(1),
+            terms: self.revision.terms.clone().warning_of(repeat.clone()),
+            replaced: self.revision.replaced.clone(),
+            expires_at: self.revision.expires_at,
+        };
+        let claims = RevisionClaims {
+            iat: now.as_second(),
+            revision: revision.number,
+            shown: revision.terms.lines.clone(),
+            repeat,
+            ..offered
+        };
+        let cause = self.lookup_entry(rules, now);
+        Some(RevisionDraft { revision, claims, purpose: DraftPurpose::Warn(Box::new(self)), cause })
+    }
+}
