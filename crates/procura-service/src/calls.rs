@@ -10,11 +10,11 @@ use procura_rules::operation::Operation;
 use procura_rules::record::Chain;
 use procura_rules::sign_in::SignIn;
 use procura_rules::{
-    Answer, Call, Cleared, CustomerId, Decision, Lookups, MandateQuery, OperationId, OperationQuery, Refusal,
-    WriteDecision, WriteRequest, decide, draft_mandate,
+    Answer, Call, CallResult, Cleared, CustomerId, Decision, Lookups, MandateQuery, OperationId,
+    OperationQuery, Refusal, WriteDecision, WriteRequest, decide, draft_mandate,
 };
 use procura_store::{Store, StoreError};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::agents::{ActivityCounter, RegistryCache};
 use crate::authentication::{AuthenticatedCaller, CallerAuthenticator};
@@ -29,7 +29,7 @@ use crate::operations::{MAX_DECISIONS, Operations};
 use crate::proofs::{PresentedProof, Proofs};
 
 /// What an agent is told: the result, or the refusal.
-pub type CallReply = Result<Map<String, Value>, Refusal>;
+pub type CallReply = Result<CallResult, Refusal>;
 
 /// A cache of the profile that the bank last gave for each customer. `decide` says how long a read may rely on one.
 pub(crate) fn customer_cache() -> Cache<CustomerId, Arc<CustomerProfile>> {
@@ -259,6 +259,6 @@ impl Calls {
         };
         let operation = self.operations.commit_and_perform(tx, step, fresh).await?;
         self.mark_reported(Some(&operation)).await;
-        Ok(asking.answer(&self.registry.rules(), &operation, self.clock.now()))
+        Ok(asking.answer(&self.registry.rules(), &operation, self.clock.now()).map(CallResult::from))
     }
 }

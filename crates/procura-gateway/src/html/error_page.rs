@@ -111,7 +111,7 @@ impl From<Refusal> for ErrorPage {
             Code::TooLarge => Self { status: StatusCode::PAYLOAD_TOO_LARGE, ..Self::bad_form() },
             Code::RateLimited => {
                 let text = format!("Nothing has changed. {}", refusal.description());
-                Self::too_many("Please try again in a moment", text, refusal.wait_secs())
+                Self::too_many("Please try again in a moment", text, refusal.wait_secs().map(u64::from))
             }
             _ => Self::unavailable(),
         }

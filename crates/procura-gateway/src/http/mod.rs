@@ -19,7 +19,7 @@ pub(crate) fn status_of(refusal: &Refusal) -> StatusCode {
     StatusCode::from_u16(refusal.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-pub(crate) fn retry_after(refusal: &Refusal) -> Option<[(HeaderName, u64); 1]> {
+pub(crate) fn retry_after(refusal: &Refusal) -> Option<[(HeaderName, u32); 1]> {
     refusal.wait_secs().map(|wait| [(header::RETRY_AFTER, wait)])
 }
 

@@ -3,10 +3,10 @@
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use procura_rules::catalog::GET_OPERATION;
-use procura_rules::{Call, Channel, Code, OperationId, Refusal};
+use procura_rules::{Call, CallResult, Channel, Code, OperationId, Refusal};
 use procura_service::authentication::AuthenticatedCaller;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::message::{RpcError, RpcId, RpcParams};
 use super::revision::{self, McpRevision, ResultType};
@@ -104,12 +104,13 @@ async fn ended_unperformed(
         arguments: Ok(arguments),
         approval: None,
     };
-    let operation = gateway.node.calls.call(who, &call).await.ok()?;
-    let status = operation.get("status")?.as_str()?;
-    matches!(status, "declined" | "expired" | "cancelled" | "failed").then(|| {
+    let report = gateway.node.calls.call(who, &call).await.ok()?;
+    let status = report.operation_status()?;
+    status.has_ended_unperformed().then(|| {
         let text = format!(
-            "This has ended, with the status `{status}`. Ask the customer before you try again. {}",
-            json!(operation)
+            "This has ended, with the status `{}`. Ask the customer before you try again. {}",
+            status.as_str(),
+            report.into_json()
         );
         json!({ "content": [TextContent { text }], "isError": true })
     })
@@ -147,8 +148,8 @@ impl ToolResult {
     }
 
     /// Tools, "Structured Content": the same JSON goes in the text, for hosts that show a model only that.
-    fn success(result: Map<String, Value>) -> Self {
-        let result = Value::Object(result);
+    fn success(result: CallResult) -> Self {
+        let result = result.into_json();
         Self::new(result.to_string(), result, false)
     }
 }

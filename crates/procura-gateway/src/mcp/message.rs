@@ -102,6 +102,9 @@ pub(super) struct RpcError {
     status: StatusCode,
     #[serde(skip)]
     challenge: Option<HeaderValue>,
+    /// The value of the `Retry-After` header, in seconds.
+    #[serde(skip)]
+    wait_secs: Option<u32>,
     /// Whether `data` is the whole body, as PAP 7 has it for a fault in the session.
     #[serde(skip)]
     is_bare: bool,
@@ -115,6 +118,7 @@ impl RpcError {
             data: None,
             status: StatusCode::BAD_REQUEST,
             challenge: None,
+            wait_secs: None,
             is_bare: false,
         }
     }
@@ -151,8 +155,14 @@ impl RpcError {
         let status = status_of(refusal);
         let code = if status.is_server_error() { -32603 } else { -32600 };
         let challenge = refusals::challenge(gateway, refusal, Channel::Mcp);
-        Self { status, challenge, is_bare: refusal.is_about_session(), ..Self::new(code, refusal.text()) }
-            .with_data(refusal.body().into())
+        Self {
+            status,
+            challenge,
+            wait_secs: refusal.wait_secs(),
+            is_bare: refusal.is_about_session(),
+            ..Self::new(code, refusal.text())
+        }
+        .with_data(refusal.body().into())
     }
 
     pub(super) fn with_status(self, status: StatusCode) -> Self {
@@ -176,11 +186,7 @@ impl RpcError {
             return (self.status, Json(self.data)).into_response();
         }
         let challenge = self.challenge.take().map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
-        let wait = self
-            .data
-            .as_ref()
-            .and_then(|data| data.get("retry_after")?.as_u64())
-            .map(|wait| [(header::RETRY_AFTER, wait)]);
+        let wait = self.wait_secs.map(|wait| [(header::RETRY_AFTER, wait)]);
         (self.status, challenge, wait, Json(ErrorResponse { jsonrpc: "2.0", id, error: self }))
             .into_response()
     }

@@ -85,7 +85,7 @@ pub(super) async fn decline(
     let operation = own_operation(&gateway, &session, &id).await?;
     let latest = gateway.services.operations.decline(&operation).await?;
     let status = latest.stored_state().status();
-    if status == OperationStatus::Performed || OperationStatus::UNDER_WAY.contains(&status) {
+    if status == OperationStatus::Performed || status.is_under_way() {
         let text = "It had already been approved. If you did not approve it, contact us at once.";
         let problem = ErrorPage::new(StatusCode::CONFLICT, "It is too late to decline this", text);
         return Err(problem.with_link(&operation.path(), "See what became of it"));
@@ -140,7 +140,7 @@ async fn render(
         operation: OperationView::of(operation, now),
         revision: operation.revision(),
         is_waiting: status == OperationStatus::Proposed,
-        is_under_way: OperationStatus::UNDER_WAY.contains(&status),
+        is_under_way: status.is_under_way(),
         keys: PasskeyForms::of(gateway, session, operation.path()).await?,
         mandate: standing_mandate(gateway, operation).await?,
         has_receipt: operation.signed_receipt().is_some(),

@@ -19,7 +19,7 @@ use procura_rules::operation::OperationStatus;
 use procura_rules::{Call, Channel, Code, Effect, Refusal};
 use procura_service::authentication::AuthenticatedCaller;
 use procura_service::limits::InFlightGuard;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::authenticate::authenticate;
 use crate::call_body::{CallBody, call_body};
@@ -75,10 +75,12 @@ async fn serve(
     let call = Call { channel: Channel::Rest, action, arguments, approval: pap::approval_in(&parts.headers) };
     match (gateway.node.calls.call(&mut who, &call).await, malformed_status) {
         // A client that looks no further than 200 must not take an unknown outcome for a payment.
-        (Ok(result), _) if !is_read && is_under_way(&result) => {
-            (StatusCode::ACCEPTED, Json(result)).into_response()
+        (Ok(result), _)
+            if !is_read && result.operation_status().is_some_and(OperationStatus::is_under_way) =>
+        {
+            (StatusCode::ACCEPTED, Json(result.into_json())).into_response()
         }
-        (Ok(result), _) => Json(result).into_response(),
+        (Ok(result), _) => Json(result.into_json()).into_response(),
         (Err(refusal), Some(status)) if refusal.code() == Code::InvalidRequest => {
             let allowed_methods = if is_read { "GET, POST" } else { "POST" };
             (status, [(header::ALLOW, allowed_methods)], Json(refusal.body())).into_response()
@@ -159,10 +161,4 @@ fn with_idempotency_key(mut arguments: Value, headers: &HeaderMap) -> Value {
         }
     }
     arguments
-}
-
-fn is_under_way(report: &Map<String, Value>) -> bool {
-    report
-        .get("status")
-        .is_some_and(|status| OperationStatus::UNDER_WAY.iter().any(|each| status == each.as_str()))
 }

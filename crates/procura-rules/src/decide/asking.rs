@@ -1,10 +1,9 @@
 //! How an agent hears that its operation still waits.
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
 
 use crate::mandate::Mandate;
-use crate::operation::Operation;
+use crate::operation::{Operation, OperationReport};
 use crate::outcome::OperationState;
 use crate::session::RelayedApproval;
 use crate::{Code, Refusal, Rules, WantedProof};
@@ -29,7 +28,7 @@ impl Asking {
         rules: &Rules,
         operation: &Operation,
         now: Timestamp,
-    ) -> Result<Map<String, Value>, Refusal> {
+    ) -> Result<OperationReport, Refusal> {
         if let Some(requirement) = operation.proof_due(rules, now).cloned() {
             Err(Refusal::proof_required(WantedProof {
                 requirement,

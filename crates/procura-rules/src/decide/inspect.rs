@@ -1,8 +1,8 @@
 //! The decision on `get_operation`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Answer, CallRecordBuilder};
+use super::{Answer, CallRecordBuilder, CallResult};
 use crate::bank::StatusLookup;
 use crate::operation::Operation;
 use crate::token::AccessTokenWithGrant;
@@ -65,13 +65,8 @@ impl<'r> OperationQuery<'r> {
         self.note.record.operation = operation.map(|operation| operation.id().clone());
         let report = operation.map(|operation| {
             let mut report = operation.report(self.rules, self.note.now);
-            report.extend(
-                operation
-                    .layers()
-                    .filter(|_| self.includes_intent)
-                    .map(|layers| ("intent".to_owned(), json!(layers))),
-            );
-            report
+            report.intent = operation.layers().filter(|_| self.includes_intent).cloned();
+            CallResult::from(report)
         });
         Answer { about: operation.cloned().map(Box::new), ..self.note.answer(report.ok_or_else(not_found)) }
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Answer, CallRecordBuilder, Decision, Lookups};
+use super::{Answer, CallRecordBuilder, CallResult, Decision, Lookups};
 use crate::bank::Subject;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
@@ -88,6 +88,6 @@ impl<'r> MandateQuery<'r> {
         let circumstances = MandateContext { rules: self.rules, grant, totals, findings, now: self.note.now };
         let report = |mandate: &Mandate| mandate.report(self.access.family.grant_version, circumstances);
         let rows = self.visible(mandates).iter().map(report).collect();
-        self.note.answer(Ok(Map::from_iter([("data".to_owned(), rows)])))
+        self.note.answer(Ok(CallResult::Mandates(rows)))
     }
 }

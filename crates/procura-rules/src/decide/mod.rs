@@ -4,6 +4,7 @@
 //! limits, identity proof, approval. Where the next check needs something from the bank or the store, the decision
 //! pauses, and hands back the only value from which it can go on.
 
+mod answer;
 mod asking;
 mod caller;
 mod feedback;
@@ -16,8 +17,9 @@ mod write;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+pub use self::answer::{Answer, CallResult};
 pub use self::asking::Asking;
 pub use self::caller::{Caller, PresentedToken};
 pub use self::feedback::feedback;
@@ -31,8 +33,7 @@ use crate::bank::{BankApi, BankWork, Facts, Quoted, ReadQuery, Subject};
 use crate::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use crate::customer::CustomerProfile;
 use crate::mandate::Proposal;
-use crate::operation::Operation;
-use crate::record::{Event, RecordEntry};
+use crate::record::Event;
 use crate::session::RelayedApproval;
 use crate::{Channel, Cleared, Code, Name, Refusal, Rules, Scopes, text};
 
@@ -59,24 +60,6 @@ pub enum Decision<'r> {
     Inspect(OperationQuery<'r>),
     /// `list_mandates`.
     List(MandateQuery<'r>),
-}
-
-/// What to tell the agent once `entry` is committed.
-#[derive(Debug)]
-#[must_use]
-pub struct Answer {
-    pub entry: RecordEntry,
-    pub result: Result<Map<String, Value>, Refusal>,
-    /// The operation that it tells of.
-    pub about: Option<Box<Operation>>,
-}
-
-impl Answer {
-    /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
-    pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
-        let refusal = caller.check(rules, channel, now).err()?;
-        Some(CallRecordBuilder::begin(rules, caller, (channel, ""), now).answer(Err(refusal)))
-    }
 }
 
 /// `known` is the bank's latest view of the caller's customer, if the gateway has one.

@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 use procura_formats::Digest;
-use serde_json::{Map, Value};
 
-use super::{Answer, Caller, Decision, PresentedToken};
+use super::{Answer, CallResult, Caller, Decision, PresentedToken};
 use crate::catalog::PROPOSE_MANDATE;
 use crate::grant::{Epoch, Grant};
 use crate::record::{Actors, CallRecord, Event, RecordEntry, SeenVersions};
@@ -117,7 +116,7 @@ impl CallRecordBuilder {
         Decision::Refuse(Box::new(self.answer(Err(refusal))))
     }
 
-    pub(super) fn answer(mut self, result: Result<Map<String, Value>, Refusal>) -> Answer {
+    pub(super) fn answer(mut self, result: Result<CallResult, Refusal>) -> Answer {
         self.record.refused = result.as_ref().err().map(Refusal::code);
         Answer { entry: self.entry(), result, about: None }
     }

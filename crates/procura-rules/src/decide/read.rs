@@ -1,8 +1,6 @@
 //! A read that a decision has allowed.
 
-use serde_json::{Map, Value};
-
-use super::{Answer, CallRecordBuilder, Decision};
+use super::{Answer, CallRecordBuilder, CallResult, Decision};
 use crate::Cleared;
 use crate::bank::{BankApi, BankWork, ReadQuery};
 
@@ -21,9 +19,13 @@ impl<'r> BankRead<'r> {
 }
 
 impl BankWork for BankRead<'_> {
-    type Output = Result<Map<String, Value>, Box<Answer>>;
+    type Output = Result<CallResult, Box<Answer>>;
 
     async fn run(self, bank: &impl BankApi) -> Self::Output {
-        self.query.read(bank).await.map_err(|refusal| Box::new(self.note.withheld(refusal)))
+        self.query
+            .read(bank)
+            .await
+            .map(CallResult::Read)
+            .map_err(|refusal| Box::new(self.note.withheld(refusal)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent_signature;
 mod proposal;
+mod report;
 mod state;
 mod survey;
 mod transfer;
@@ -11,6 +12,7 @@ use procura_formats::Digest;
 use serde_json::{Map, Value};
 
 pub(crate) use self::proposal::Proposal;
+pub use self::report::MandateReport;
 pub use self::state::{MandateContext, MandateState, MandateStatus};
 pub use self::survey::{MandateFindings, MandateLookups};
 pub use self::transfer::{MoveError, VerifiedMove};

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::Mandate;
 use super::survey::{Finding, MandateFindings};
@@ -244,25 +243,5 @@ impl Mandate {
             .flatten()
             .collect::<Vec<_>>()
             .join(" ")
-    }
-
-    /// Its row in `list_mandates`, for the sign-in that came from consent number `sign_in`.
-    pub(crate) fn report(&self, sign_in: u32, circumstances: MandateContext<'_>) -> Value {
-        let serves_caller = self.serves() == sign_in;
-        let outlook = self.outlook(MandateContext {
-            grant: circumstances.grant.filter(|_| serves_caller),
-            ..circumstances
-        });
-        json!({
-            "mandate_id": self.id,
-            "summary": self.summary,
-            "terms": self.shown_terms,
-            "state": outlook.state,
-            "explanation": outlook.explanation,
-            "left_now": outlook.left_now.decimal(),
-            "left_in_all": self.terms.left_in_all(self.usage).decimal(),
-            "uses_left": self.terms.uses_left(self.usage),
-            "serves_this_sign_in": serves_caller,
-        })
     }
 }

@@ -51,6 +51,7 @@ pub use self::perform::{
     AttemptDecision, AttemptPlan, FreshLookups, Launch, PreflightLookups, PreflightResults, RecentPayments,
 };
 pub(crate) use self::reach::Reach;
+pub use self::report::OperationReport;
 pub use self::signed_mandate::SignedMandate;
 pub use self::step::OperationStep;
 use self::stored::StoredOperation;

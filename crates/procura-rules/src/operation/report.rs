@@ -1,16 +1,66 @@
 //! What an agent is told about an operation.
 
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::Operation;
-use crate::outcome::{FailureReason, OperationState};
+use crate::intent::IntentLayers;
+use crate::outcome::{FailureReason, OperationState, OperationStatus, SettlementState};
 use crate::terms::Repeat;
 use crate::{ApprovalRequest, Code, OperationId, Refusal, Rules};
 
 const REPEAT: &str = "This call was taken as a retry of an earlier one, and this is the outcome of that. It was done once, \
                       and needs nothing more. Only if the customer wants it done a second time, send a new idempotency_key.";
 const CHECK_FIRST: &str = "Have the customer check their statement before you ask again.";
+
+/// What an agent is told about an operation, in answer to a write or to `get_operation`.
+#[derive(Clone, Debug, Serialize)]
+pub struct OperationReport {
+    operation_id: OperationId,
+    status: OperationStatus,
+    summary: String,
+    /// What the agent needs in order to send the customer to sign, while the operation waits for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approval: Option<ApprovalRequest>,
+    /// The action's own result, in the shape that the catalog gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Map<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bank_status: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settlement: Option<SettlementState>,
+    /// The bank's signed receipt, as a JWS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<String>,
+    /// The mandate that it was paid under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mandate_id: Option<OperationId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<ReportedFailure>,
+    /// Its Verifiable Intent layers, where the agent asked for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) intent: Option<IntentLayers>,
+    /// Whether the call was taken as a retry of an earlier one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    replayed: bool,
+    /// What the status means, and what the agent should do next.
+    note: &'static str,
+}
+
+/// Why an operation was not performed, in the form of a refusal's body.
+#[derive(Clone, Debug, Serialize)]
+struct ReportedFailure {
+    error: Code,
+    error_description: String,
+}
+
+impl OperationReport {
+    /// How far the operation has got.
+    pub fn status(&self) -> OperationStatus {
+        self.status
+    }
+}
 
 impl Operation {
     /// The link is no credential: the page makes the customer sign in.
@@ -23,20 +73,36 @@ impl Operation {
     }
 
     /// The answer to `get_operation`.
-    pub(crate) fn report(&self, rules: &Rules, now: Timestamp) -> Map<String, Value> {
+    pub(crate) fn report(&self, rules: &Rules, now: Timestamp) -> OperationReport {
         let state = self.state(now);
-        let mut report = Map::new();
-        let mut put = |name: &str, value: Value| report.insert(name.to_owned(), value);
-        put("operation_id", self.id.as_str().into());
-        put("status", state.status().as_str().into());
-        put("summary", self.revision.terms.summary.as_str().into());
-        let note = match state {
+        let receipt = if let OperationState::Performed(receipt) = state { Some(receipt) } else { None };
+        OperationReport {
+            operation_id: self.id.clone(),
+            status: state.status(),
+            summary: self.revision.terms.summary.clone(),
+            approval: (*state == OperationState::Proposed).then(|| self.approval_request(rules)),
+            result: receipt.map(|receipt| receipt.result.clone()),
+            bank_status: receipt.and_then(|receipt| receipt.bank_status.clone()),
+            settlement: receipt.and_then(|receipt| receipt.settlement),
+            receipt: receipt.and(self.signed_receipt.clone()),
+            mandate_id: receipt.and(self.mandate()).cloned(),
+            reason: self.refusal(state).map(|refusal| ReportedFailure {
+                error: refusal.code(),
+                error_description: refusal.description().to_owned(),
+            }),
+            intent: None,
+            replayed: false,
+            note: self.advice(rules, now),
+        }
+    }
+
+    /// What its state means, and what the agent should do next.
+    fn advice(&self, rules: &Rules, now: Timestamp) -> &'static str {
+        match self.state(now) {
             OperationState::Proposed if self.proof_due(rules, now).is_some() => {
-                put("approval", json!(self.approval_request(rules)));
                 "The customer has still to prove who they are, and approve this. Give them the link, and ask again later."
             }
             OperationState::Proposed => {
-                put("approval", json!(self.approval_request(rules)));
                 "The customer has not approved this yet. Give them the link, and ask again later."
             }
             OperationState::Approved | OperationState::Performing => {
@@ -50,62 +116,53 @@ impl Operation {
                 "The bank has not confirmed it, and it may have been performed. Do not ask for it again under a new \
                  key. Tell the customer, and call get_operation later."
             }
-            OperationState::Performed(receipt) => {
-                put("result", receipt.result.clone().into());
-                receipt.bank_status.as_deref().and_then(|status| put("bank_status", status.into()));
-                receipt.settlement.and_then(|settlement| put("settlement", json!(settlement)));
-                self.signed_receipt.as_deref().and_then(|jws| put("receipt", jws.into()));
-                self.mandate().and_then(|id| put("mandate_id", id.as_str().into()));
-                match self.signed_mandate {
-                    None if self.revision.terms.payment.is_some() && receipt.is_returned() => {
-                        "The bank accepted it, and it has since come back: the payee does not have the money. Tell the customer."
-                    }
-                    None if self.overcharge().is_some_and(|overcharge| overcharge.is_unreadable) => {
-                        "The bank accepted it, but what it reports to have taken cannot be read, and its staff have been alerted. \
-                         Tell the customer to check their statement."
-                    }
-                    None if self.overcharge().is_some() => {
-                        "The bank reports that it took more than the customer approved, and its staff have been alerted. Tell \
-                         the customer to check their statement and contact the bank."
-                    }
-                    None => {
-                        "The bank accepted it, and result is what it said then. Any bank_status is its latest word: tell the customer \
- if that is a return or a failure."
-                    }
-                    Some(mandate) if mandate.stands_at(now) => {
-                        "The customer signed this mandate. list_mandates says whether it can pay now, and what is left. Give each \
-                         payment under it an idempotency_key."
-                    }
-                    Some(_) => "The customer signed this mandate, and it has since ended.",
+            OperationState::Performed(receipt) => match self.signed_mandate {
+                None if self.revision.terms.payment.is_some() && receipt.is_returned() => {
+                    "The bank accepted it, and it has since come back: the payee does not have the money. Tell the customer."
                 }
-            }
+                None if self.overcharge().is_some_and(|overcharge| overcharge.is_unreadable) => {
+                    "The bank accepted it, but what it reports to have taken cannot be read, and its staff have been alerted. \
+                         Tell the customer to check their statement."
+                }
+                None if self.overcharge().is_some() => {
+                    "The bank reports that it took more than the customer approved, and its staff have been alerted. Tell \
+                         the customer to check their statement and contact the bank."
+                }
+                None => {
+                    "The bank accepted it, and result is what it said then. Any bank_status is its latest word: tell the customer \
+                         if that is a return or a failure."
+                }
+                Some(mandate) if mandate.stands_at(now) => {
+                    "The customer signed this mandate. list_mandates says whether it can pay now, and what is left. Give each \
+                         payment under it an idempotency_key."
+                }
+                Some(_) => "The customer signed this mandate, and it has since ended.",
+            },
             OperationState::Failed(_)
             | OperationState::Declined
             | OperationState::Expired
             | OperationState::Cancelled(_) => {
-                let why = self
-                    .refusal(state)
-                    .map(|why| json!({ "error": why.code(), "error_description": why.description() }));
-                put("reason", why.into());
-                if state.is_forgotten() { CHECK_FIRST } else { "It was not performed, and will not be." }
+                if self.state.is_forgotten() {
+                    CHECK_FIRST
+                } else {
+                    "It was not performed, and will not be."
+                }
             }
-        };
-        put("note", note.into());
-        report
+        }
     }
 
     /// The answer to a call for it, once it no longer waits for approval.
-    pub(crate) fn outcome(&self, rules: &Rules, now: Timestamp) -> Result<Map<String, Value>, Refusal> {
+    pub(crate) fn outcome(&self, rules: &Rules, now: Timestamp) -> Result<OperationReport, Refusal> {
         self.refusal(self.state(now)).map_or_else(|| Ok(self.report(rules, now)), Err)
     }
 
-    pub(crate) fn mark_repeat(&self, mut report: Map<String, Value>) -> Map<String, Value> {
-        report.insert("replayed".to_owned(), true.into());
+    pub(crate) fn mark_repeat(&self, mut report: OperationReport) -> OperationReport {
+        report.replayed = true;
         // Any other note has something to say that matters more.
         let is_plainly_done = matches!(&self.state, OperationState::Performed(receipt) if !receipt.is_returned())
             && self.overcharge().is_none();
         if is_plainly_done && self.revision.terms.mandate.is_none() {
-            report.insert("note".to_owned(), REPEAT.into());
+            report.note = REPEAT;
         }
         report
     }

@@ -78,7 +78,8 @@ pub struct FailureReason {
 }
 
 /// A [`OperationState`] without its details.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum OperationStatus {
     Proposed,
     Approved,
@@ -104,8 +105,15 @@ impl OperationStatus {
         Self::Cancelled,
     ];
 
-    /// Those of an operation that needs nothing more of the customer, but has no outcome yet.
-    pub const UNDER_WAY: [Self; 3] = [Self::Approved, Self::Performing, Self::Unknown];
+    /// Whether the operation needs nothing more of the customer, but has no outcome yet.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Approved | Self::Performing | Self::Unknown)
+    }
+
+    /// Whether the operation has ended without being performed.
+    pub fn has_ended_unperformed(self) -> bool {
+        matches!(self, Self::Failed | Self::Declined | Self::Expired | Self::Cancelled)
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {

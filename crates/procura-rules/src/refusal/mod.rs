@@ -180,9 +180,9 @@ impl Refusal {
     }
 
     /// How many seconds the caller should wait before it tries again, if that is known.
-    pub fn wait_secs(&self) -> Option<u64> {
+    pub fn wait_secs(&self) -> Option<u32> {
         let Some(RefusalDetail::RetryAfter(seconds)) = self.detail.as_deref() else { return None };
-        Some((*seconds).into())
+        Some(*seconds)
     }
 
     /// Adds how many seconds the caller should wait before it tries again.

@@ -230,7 +230,7 @@ impl Case {
             return None;
         };
         let Decision::Read(read) = self.run(lookups.into_parts().1).decide(START) else { return None };
-        Some(Value::Object(self.run(read.into_parts().1).ok()?).to_string())
+        Some(self.run(read.into_parts().1).ok()?.into_json().to_string())
     }
 
     fn run<W: BankWork>(&self, work: W) -> W::Output {

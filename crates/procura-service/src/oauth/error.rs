@@ -107,7 +107,7 @@ impl From<Refusal> for OAuthError {
         match refusal.code() {
             Code::InvalidDpopProof => Self::new("invalid_dpop_proof", refusal.description()),
             Code::RateLimited => {
-                let wait = refusal.wait_secs().and_then(|wait| wait.try_into().ok()).unwrap_or(1);
+                let wait = refusal.wait_secs().map_or(1, i64::from);
                 Self::too_many(refusal.description(), SignedDuration::from_secs(wait))
             }
             Code::BankUnavailable | Code::Unavailable => Self::unavailable(refusal.description()),

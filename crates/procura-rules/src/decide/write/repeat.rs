@@ -1,12 +1,11 @@
 //! A call about an operation that exists: to learn its outcome, or to bring what it waits for.
 
 use procura_formats::jose::KeySet;
-use serde_json::{Map, Value};
 
 use super::{Case, WriteDecision};
 use crate::Refusal;
-use crate::decide::{Answer, Asking};
-use crate::operation::{Operation, OperationStep};
+use crate::decide::{Answer, Asking, CallResult};
+use crate::operation::{Operation, OperationReport, OperationStep};
 use crate::outcome::OperationState;
 use crate::session::RelayedApproval;
 
@@ -101,8 +100,8 @@ impl Case<'_> {
         self.tell(earlier, answer)
     }
 
-    fn tell(&self, about: Operation, answer: Result<Map<String, Value>, Refusal>) -> WriteDecision {
-        let answer = self.write.note.clone().answer(answer);
+    fn tell(&self, about: Operation, answer: Result<OperationReport, Refusal>) -> WriteDecision {
+        let answer = self.write.note.clone().answer(answer.map(CallResult::from));
         WriteDecision::Answer(Box::new(Answer { about: Some(Box::new(about)), ..answer }))
     }
 }
