@@ -80,8 +80,9 @@ impl Arguments {
         restored: Option<&BTreeMap<Name, FileContent>>,
     ) -> Result<Self, Refusal> {
         let currency = rules.catalog.currency();
-        let (mut values, mut amounts, mut files) =
-            (Map::new(), BTreeMap::new(), restored.cloned().unwrap_or_default());
+        let mut values = Map::new();
+        let mut amounts = BTreeMap::new();
+        let mut files = restored.cloned().unwrap_or_default();
         for (name, argument) in &action.input {
             let value = match sent.remove(name.as_str()).or_else(|| argument.default().cloned()) {
                 Some(value) => value,
@@ -141,7 +142,8 @@ impl Arguments {
         let sealed_cursor = if action.is_paged() { sent.remove(CURSOR) } else { None };
         check_none_left(&sent)?;
 
-        let (fingerprint, values) = (fingerprint(name, &values), Arc::new(values));
+        let fingerprint = fingerprint(name, &values);
+        let values = Arc::new(values);
         let holder = grant.filter(|_| action.scope().is_some()).map_or("", |grant| grant.id.as_str());
         let cursor_context = action.is_paged().then(|| format!("{holder} {fingerprint}"));
         let open = |sealed: Value| {
@@ -158,9 +160,18 @@ impl Arguments {
 
     /// Those of one of the gateway's own actions, which has checked them itself.
     pub(crate) fn own(name: &Name, values: Map<String, Value>, idempotency_key: Option<Digest>) -> Self {
-        let (fingerprint, values) = (fingerprint(name, &values), Arc::new(values));
-        let (amounts, files, intent, cursor, cursor_context) = Default::default();
-        Self { values, amounts, files, idempotency_key, intent, fingerprint, cursor, cursor_context }
+        let fingerprint = fingerprint(name, &values);
+        let values = Arc::new(values);
+        Self {
+            values,
+            amounts: BTreeMap::new(),
+            files: BTreeMap::new(),
+            idempotency_key,
+            intent: None,
+            fingerprint,
+            cursor: None,
+            cursor_context: None,
+        }
     }
 
     pub(crate) fn lacks_a_file(&self, action: &Action) -> bool {
@@ -270,7 +281,7 @@ fn whole(value: Value) -> Value {
 
 /// What a template calls an argument.
 fn slot(name: &str) -> String {
-    ["args.", name].concat()
+    format!("args.{name}")
 }
 
 /// An argument that goes into a path must not be able to choose another endpoint.

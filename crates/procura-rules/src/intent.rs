@@ -107,46 +107,28 @@ pub(crate) fn issue(
     key: &IntentKey,
     now: Timestamp,
 ) -> Result<Option<IntentLayers>, IssueError> {
-    let audience = rules.origin.as_str();
-    let begin = |account: &AccountId, until: Timestamp| {
-        let holder = key.open(rules, customer).ok_or(IssueError::Key)?;
-        let claims = Map::from_iter([("account_id".to_owned(), json!(account))]);
-        let profile = SubjectProfile {
-            iss: rules.origin.clone(),
-            sub: customer.to_string(),
-            vct: ACCOUNT_PROFILE.to_owned(),
-            claims,
-        };
-        Ok::<_, IssueError>((
-            intent::layer1(issuer, holder.public(), &profile, now..until)?,
-            holder,
-            now..until,
-        ))
+    let terms = &revision.terms;
+    let delegation = terms.mandate.as_deref().and_then(|mandate| delegation(rules, mandate, &terms.summary));
+    let (account, until) = match (&terms.payment, terms.mandate.as_deref()) {
+        (Some(payment), _) => (&payment.account, now + IMMEDIATE_LIFE),
+        (None, Some(mandate)) if delegation.is_some() => (&mandate.account, mandate.until),
+        (None, _) => return Ok(None),
     };
-    let mandate = revision
-        .terms
-        .mandate
-        .as_deref()
-        .and_then(|terms| Some((terms, delegation(rules, terms, &revision.terms.summary)?)));
-    let (layer2, layer1) = match (&revision.terms.payment, mandate) {
+    let holder = key.open(rules, customer).ok_or(IssueError::Key)?;
+    let profile = SubjectProfile {
+        iss: rules.origin.clone(),
+        sub: customer.to_string(),
+        vct: ACCOUNT_PROFILE.to_owned(),
+        claims: Map::from_iter([("account_id".to_owned(), json!(account))]),
+    };
+    let layer1 = intent::layer1(issuer, holder.public(), &profile, now..until)?;
+    let audience = rules.origin.as_str();
+    let layer2 = match (&terms.payment, delegation) {
         (Some(payment), _) => {
-            let (layer1, holder, life) = begin(&payment.account, now + IMMEDIATE_LIFE)?;
-            (
-                intent::immediate(
-                    &holder,
-                    &layer1,
-                    audience,
-                    &revision.jws,
-                    &final_payment(&rules.origin, payment),
-                    life,
-                )?,
-                layer1,
-            )
+            let payment = final_payment(&rules.origin, payment);
+            intent::immediate(&holder, &layer1, audience, &revision.jws, &payment, now..until)?
         }
-        (None, Some((terms, delegation))) => {
-            let (layer1, holder, life) = begin(&terms.account, terms.until)?;
-            (intent::autonomous(&holder, &layer1, audience, &delegation, life)?, layer1)
-        }
+        (None, Some(delegation)) => intent::autonomous(&holder, &layer1, audience, &delegation, now..until)?,
         (None, None) => return Ok(None),
     };
     Ok(Some(IntentLayers { layer1, layer2, layer3: None }))

@@ -179,7 +179,7 @@ impl Calls {
     ) -> Result<CallReply, ServiceError> {
         self.registry.refresh().await?;
         let rules = self.registry.rules();
-        let mut decision = draft_mandate(&rules, (grant, epoch), sign_in, sent, self.clock.now());
+        let mut decision = draft_mandate(&rules, grant, epoch, sign_in, sent, self.clock.now());
         if let Decision::LookUp(lookups) = decision {
             decision = self.look_up(lookups, Some(&grant.customer)).await?;
         }

@@ -16,7 +16,7 @@ use procura_rules::grant::Epoch;
 use procura_rules::intent::IntentKey;
 use procura_rules::limits::{self, Limits};
 use procura_rules::operation::{
-    ApprovalSignature, AttemptDecision, AttemptPlan, Operation, OperationState, RecentPayments,
+    ApprovalSignature, AttemptDecision, AttemptPlan, LaunchParts, Operation, OperationState, RecentPayments,
 };
 use procura_rules::proof::{CredentialIssuer, ProofChallenge};
 use procura_rules::session::PapSession;
@@ -207,7 +207,7 @@ fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
     else {
         bail!("the bank stopped it");
     };
-    let (step, _, attempt) = launch.into_parts();
+    let LaunchParts { step, attempt, .. } = launch.into_parts();
     let step = step.into_parts().0.learn(&RULES, bank.run(attempt), NOW).expect("any reply moves it on");
     round_trip(step.operation().stored_state());
     if let Some(cleared) = step.operation().enquiry(&RULES, NOW) {

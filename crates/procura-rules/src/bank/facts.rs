@@ -59,7 +59,8 @@ impl<'r> Subject<'r> {
     /// Refuses an account outside the grant, before anything is asked of the bank.
     pub(crate) fn new(
         rules: &'r Rules,
-        (name, action): (&'r Name, &'r Action),
+        name: &'r Name,
+        action: &'r Action,
         arguments: Arguments,
         grant: Arc<Grant>,
     ) -> Result<Self, Refusal> {

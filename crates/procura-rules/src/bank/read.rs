@@ -23,7 +23,8 @@ pub(crate) struct ReadQuery<'r> {
 
 impl ReadQuery<'_> {
     pub(crate) async fn read(&self, bank: &impl BankApi) -> Result<Map<String, Value>, Refusal> {
-        let (request, amounts) = (&self.action.request, self.rules.catalog.amounts(self.action));
+        let request = &self.action.request;
+        let amounts = self.rules.catalog.amounts(self.action);
         let grant = self.reader.as_ref().map(|(grant, _)| &**grant);
         let values = self.arguments.for_bank(amounts, grant);
         let (pages, next) = match &self.reader {

@@ -57,6 +57,6 @@ impl Answer {
     /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
     pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
         let refusal = caller.check(rules, channel, now).err()?;
-        Some(CallRecordBuilder::begin(rules, caller, (channel, ""), now).answer(Err(refusal)))
+        Some(CallRecordBuilder::begin(rules, caller, channel, "", now).answer(Err(refusal)))
     }
 }

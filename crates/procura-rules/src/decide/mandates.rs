@@ -19,7 +19,8 @@ use crate::{Cleared, Refusal, Rules, Scopes, arguments};
 /// the way of an agent's proposal.
 pub fn draft_mandate<'r>(
     rules: &'r Rules,
-    (grant, epoch): (&Grant, Epoch),
+    grant: &Grant,
+    epoch: Epoch,
     sign_in: &SignIn,
     sent: &Value,
     now: Timestamp,
@@ -39,10 +40,11 @@ pub(super) fn propose<'r>(
     sent: &Value,
     note: &mut CallRecordBuilder,
 ) -> Result<Decision<'r>, Refusal> {
-    let (name, (_, action)) = (rules.catalog.propose_mandate(), Proposal::action(rules, sent)?);
+    let name = rules.catalog.propose_mandate();
+    let (_, action) = Proposal::action(rules, sent)?;
     rules.check_scope(grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
     let (proposal, arguments) =
-        Proposal::read(rules, (grant, note.sign_in.unwrap_or(grant.version)), sent, note.now)?;
+        Proposal::read(rules, grant, note.sign_in.unwrap_or(grant.version), sent, note.now)?;
     note.record.arguments = Some(Arc::clone(&arguments.values));
     let subject = Subject { rules, name, action, arguments, grant: Arc::clone(grant) };
     Ok(Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() }.clear())

@@ -70,7 +70,7 @@ pub fn decide<'r>(
     known: Option<Arc<CustomerProfile>>,
     now: Timestamp,
 ) -> Decision<'r> {
-    let mut note = CallRecordBuilder::begin(rules, caller, (call.channel, &call.action), now);
+    let mut note = CallRecordBuilder::begin(rules, caller, call.channel, &call.action, now);
     check(rules, caller, call, known, &mut note).unwrap_or_else(|refusal| note.refuse(refusal))
 }
 
@@ -116,7 +116,7 @@ fn check<'r>(
     note.stated = action.writes().then(|| write::stated(&access.grant, &arguments, sent));
     note.record.approval =
         call.approval.as_ref().filter(|_| note.relays_approvals).map(RelayedApproval::read).transpose()?;
-    let subject = Subject::new(rules, (name, action), arguments, Arc::clone(&access.grant))?;
+    let subject = Subject::new(rules, name, action, arguments, Arc::clone(&access.grant))?;
 
     // Status and ownership are read again before each write, and within minutes for a read.
     let known = known

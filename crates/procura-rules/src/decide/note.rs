@@ -31,7 +31,8 @@ impl CallRecordBuilder {
     pub(super) fn begin(
         rules: &Rules,
         caller: &Caller,
-        (channel, action): (Channel, &str),
+        channel: Channel,
+        action: &str,
         now: Timestamp,
     ) -> Self {
         let access = caller.access();
@@ -55,8 +56,8 @@ impl CallRecordBuilder {
             repeat: false,
             refused: None,
         };
-        let (session, relays_approvals) =
-            (caller.session.clone(), caller.relays_approvals && caller.session.is_some());
+        let session = caller.session.clone();
+        let relays_approvals = caller.relays_approvals && caller.session.is_some();
         Self {
             actors,
             seen: access.map(|access| rules.seen(access.epoch)),
@@ -79,7 +80,7 @@ impl CallRecordBuilder {
         family: &TokenFamily,
         now: Timestamp,
     ) -> Self {
-        let signed_out = Self::begin(rules, &Caller::default(), (Channel::Rest, PROPOSE_MANDATE), now);
+        let signed_out = Self::begin(rules, &Caller::default(), Channel::Rest, PROPOSE_MANDATE, now);
         Self {
             actors: Actors::of(rules, grant, now),
             seen: Some(rules.seen(epoch)),

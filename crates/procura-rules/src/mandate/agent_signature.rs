@@ -13,7 +13,8 @@ use crate::{Code, Refusal, Rules};
 impl Mandate {
     /// All that an agent needs in order to make layer 3 for this revision.
     pub(crate) fn intent_request(&self, rules: &Rules, operation: &Operation) -> Value {
-        let (layers, revision) = (self.layers.as_ref(), operation.revision());
+        let layers = self.layers.as_ref();
+        let revision = operation.revision();
         json!({
             "operation_id": operation.id(),
             "mandate_id": self.id,
@@ -42,8 +43,8 @@ impl Mandate {
             );
             Refusal::new(Code::InvalidIntent, text)
         };
-        let (layers, revision) =
-            (self.layers.as_ref().ok_or_else(Refusal::unavailable)?, operation.revision());
+        let layers = self.layers.as_ref().ok_or_else(Refusal::unavailable)?;
+        let revision = operation.revision();
         let usage = intent::Usage { spent: self.usage.total, uses: self.usage.uses };
         let verified = intent::verify_autonomous(
             issuer,

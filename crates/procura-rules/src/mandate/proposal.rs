@@ -51,20 +51,24 @@ impl<'r> Proposal<'r> {
     /// With the arguments in one spelling, for the operation to keep.
     pub(crate) fn read(
         rules: &'r Rules,
-        (grant, sign_in): (&Arc<Grant>, u32),
+        grant: &Arc<Grant>,
+        sign_in: u32,
         sent: &Value,
         now: Timestamp,
     ) -> Result<(Self, Arguments), Refusal> {
-        let (mut sent, (name, action), currency) =
-            (arguments::object(sent)?, Self::action(rules, sent)?, rules.catalog.currency());
+        let (name, action) = Self::action(rules, sent)?;
+        let currency = rules.catalog.currency();
+        let mut sent = arguments::object(sent)?;
         let idempotency_key = arguments::take_key(&mut sent)?;
         sent.remove("action");
         arguments::take_currency(&mut sent, currency)?;
         let mut cap = |name: &str| {
             sent.remove(name).map(|sent| arguments::amount(name, Some(sent), currency)).transpose()
         };
-        let (per_payment, per_week, per_month, budget) =
-            (cap("per_payment")?, cap("per_week")?, cap("per_month")?, cap("budget")?);
+        let per_payment = cap("per_payment")?;
+        let per_week = cap("per_week")?;
+        let per_month = cap("per_month")?;
+        let budget = cap("budget")?;
         let account: AccountId = take(&mut sent, "from_account", "an account's id")?
             .ok_or_else(|| invalid("`from_account` is required"))?;
         let mut payees: Vec<Value> = take(&mut sent, "payees", "a list of ids")?.unwrap_or_default();
@@ -144,7 +148,7 @@ impl<'r> Proposal<'r> {
         };
         let sample = |payee: &Value| {
             let id = scalar(payee).ok_or_else(|| invalid("`payees` must be a list of ids"))?;
-            Ok((id.to_string(), sample_payment(rules, (name, action), grant, &terms, &id)?))
+            Ok((id.to_string(), sample_payment(rules, name, action, grant, &terms, &id)?))
         };
         let samples = payees.iter().map(sample).collect::<Result<_, Refusal>>()?;
         Ok((
@@ -159,7 +163,9 @@ impl<'r> Proposal<'r> {
         bank: &impl BankApi,
         now: Timestamp,
     ) -> Result<(Facts, Quoted), Refusal> {
-        let (mut terms, mut known, mut described) = (self.terms, None::<Facts>, Vec::new());
+        let mut terms = self.terms;
+        let mut known = None::<Facts>;
+        let mut described = Vec::new();
         for (id, sample) in &self.samples {
             let facts = sample.establish(bank, known.map(|facts| Arc::clone(&facts.customer)), now).await?;
             let quoted = sample.quote(bank, &facts).await?;
@@ -185,7 +191,8 @@ impl<'r> Proposal<'r> {
 /// The largest payment that a mandate would make to `payee`, to be checked and quoted as a real one is.
 pub(super) fn sample_payment<'r>(
     rules: &'r Rules,
-    (name, action): (&'r Name, &'r Action),
+    name: &'r Name,
+    action: &'r Action,
     grant: &Arc<Grant>,
     terms: &MandateTerms,
     payee: &str,
@@ -204,7 +211,7 @@ pub(super) fn sample_payment<'r>(
         CURRENCY: terms.per_payment.currency(),
     });
     let arguments = Arguments::check(rules, name, action, Some(grant), &sent)?;
-    Subject::new(rules, (name, action), arguments, Arc::clone(grant))
+    Subject::new(rules, name, action, arguments, Arc::clone(grant))
 }
 
 /// A payee's "To" line: its name, and then its other details.
@@ -250,7 +257,8 @@ fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<Str
         set_apart(sample.grant.accounts.get(&terms.account).map_or("", String::as_str), WORDING),
         terms.account
     );
-    let (first_day, last_day) = (text::day(terms.first_day), text::day(text::last_day_before(terms.until)));
+    let first_day = text::day(terms.first_day);
+    let last_day = text::day(text::last_day_before(terms.until));
     let names: Vec<String> = terms.payees.iter().map(|payee| set_apart(&payee.name, WORDING)).collect();
     let repeats =
         if terms.allow_repeats { " It may make the same payment more than once a day." } else { "" };

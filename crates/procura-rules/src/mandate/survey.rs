@@ -92,9 +92,9 @@ impl<'r> MandateLookups<'r> {
         for mandate in mandates {
             let terms = &MandateTerms { per_payment: mandate.largest_payment(), ..mandate.terms().clone() };
             // What the catalog or the grant no longer allows is known without asking.
-            let Some(action) = rules.catalog.action(terms.action.as_str()) else { continue };
+            let Some((name, action)) = rules.catalog.action(terms.action.as_str()) else { continue };
             for payee in &terms.payees {
-                let sample = sample_payment(rules, action, grant, terms, &payee.id);
+                let sample = sample_payment(rules, name, action, grant, terms, &payee.id);
                 samples.extend(sample.ok().map(|sample| (mandate.route_to(&payee.id), sample)));
             }
         }

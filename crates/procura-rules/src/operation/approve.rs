@@ -104,7 +104,8 @@ impl Operation {
     }
 
     fn verify(&self, rules: &Rules, signature: ApprovalSignature) -> Option<Event> {
-        let (operation, revision) = (self.id.clone(), self.revision.hash);
+        let operation = self.id.clone();
+        let revision = self.revision.hash;
         match signature {
             ApprovalSignature::Passkey(assertion, keys) => {
                 let key = keys.iter().find(|key| {

@@ -48,7 +48,8 @@ pub use self::draft::RevisionDraft;
 pub(crate) use self::draft::{Offer, OfferConditions};
 pub use self::due::{DueOperation, RecoveryLane};
 pub use self::perform::{
-    AttemptDecision, AttemptPlan, FreshLookups, Launch, PreflightLookups, PreflightResults, RecentPayments,
+    AttemptDecision, AttemptPlan, FreshLookups, Launch, LaunchParts, PreflightLookups, PreflightResults,
+    RecentPayments,
 };
 pub(crate) use self::reach::Reach;
 pub use self::report::OperationReport;

@@ -301,7 +301,8 @@ impl Operation {
         mut self,
         rules: &Rules,
         by: &Initiator,
-        (outcome, reference): (SettledOutcome, Option<&str>),
+        outcome: SettledOutcome,
+        reference: Option<&str>,
         now: Timestamp,
     ) -> Result<OperationStep, &'static str> {
         let sent = self.sent.as_ref().filter(|_| self.can_be_settled()).ok_or(

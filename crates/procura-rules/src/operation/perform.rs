@@ -103,11 +103,22 @@ pub struct Launch<'r> {
     attempt: WriteAttempt<'r>,
 }
 
+/// A [`Launch`] taken apart, for the store to commit.
+#[derive(Debug)]
+pub struct LaunchParts<'r> {
+    /// The change to the operation, whose last record is that of the attempt.
+    pub step: OperationStep,
+    /// The attempt's record.
+    pub entry: RecordEntry,
+    /// The request to send once the step is committed.
+    pub attempt: WriteAttempt<'r>,
+}
+
 impl<'r> Launch<'r> {
     /// The attempt's record is also the step's last.
-    pub fn into_parts(mut self) -> (OperationStep, RecordEntry, WriteAttempt<'r>) {
+    pub fn into_parts(mut self) -> LaunchParts<'r> {
         self.step.entries.push(self.entry.clone());
-        (self.step, self.entry, self.attempt)
+        LaunchParts { step: self.step, entry: self.entry, attempt: self.attempt }
     }
 }
 
@@ -169,7 +180,7 @@ impl Operation {
                 "The upload was interrupted, and files are not kept.",
             ));
         }
-        Subject::new(rules, (name, action), arguments, grant.clone().into())
+        Subject::new(rules, name, action, arguments, grant.clone().into())
     }
 
     /// Fails an operation that was never sent. One that was stays unknown, and is not sent again.
@@ -302,7 +313,8 @@ impl<'r> PreflightResults<'r> {
     ) -> AttemptDecision<'r> {
         let PreflightLookups { subject: Subject { rules, name, action, grant, .. }, epoch, .. } =
             &self.recheck;
-        (sent.attempts, sent.last_at) = (sent.attempts.saturating_add(1), now);
+        sent.attempts = sent.attempts.saturating_add(1);
+        sent.last_at = now;
         let event = Event::Attempt {
             operation: operation.id.clone(),
             number: sent.attempts,

@@ -30,8 +30,9 @@ impl Terms {
         let blanks =
             sentence.slots().fold(SlotValues::default(), |blanks, slot| blanks.with(slot.to_owned(), " "));
         let wording = sentence.text(&blanks, |blank| Some(blank.to_owned()))?;
-        let (mut values, mut lines, mut words) =
-            (Map::clone(&subject.arguments.values), Vec::new(), SlotValues::default());
+        let mut values = Map::clone(&subject.arguments.values);
+        let mut lines = Vec::new();
+        let mut words = SlotValues::default();
         for (name, argument) in &subject.action.input {
             let Some(value) = values.get(name.as_str()) else { continue };
             let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);

@@ -69,7 +69,8 @@ impl ChainHead {
     /// erased, with its salt, and leave the chain whole.
     pub fn extend(self, chain: &str, kind: &str, body_hash: &Digest) -> Self {
         let length = self.length.saturating_add(1);
-        let (previous, number) = (self.hash.as_bytes(), length.to_be_bytes());
+        let previous = self.hash.as_bytes();
+        let number = length.to_be_bytes();
         let parts: [&[u8]; 6] =
             [b"procura record 1", previous, chain.as_bytes(), &number, kind.as_bytes(), body_hash.as_bytes()];
         Self { length, hash: Digest::of_parts(&parts) }

@@ -22,12 +22,15 @@ pub struct Revision {
 impl Revision {
     /// Whether it is the one whose JWS has this hash, term for term.
     pub fn is(&self, hash: Digest) -> bool {
-        let Terms { summary, values, lines, payment, mandate, .. } = &self.terms;
-        [self.hash, Digest::of(&self.jws)] == [hash; 2]
-            && RevisionClaims::recorded(&self.jws).is_some_and(|signed| {
-                (&signed.summary, &signed.terms, &signed.shown, &signed.payment, &signed.mandate, signed.exp)
-                    == (summary, values, lines, payment, mandate, self.expires_at.as_second())
-            })
+        let Some(signed) = RevisionClaims::recorded(&self.jws) else { return false };
+        self.hash == hash
+            && Digest::of(&self.jws) == hash
+            && signed.summary == self.terms.summary
+            && signed.terms == self.terms.values
+            && signed.shown == self.terms.lines
+            && signed.payment == self.terms.payment
+            && signed.mandate == self.terms.mandate
+            && signed.exp == self.expires_at.as_second()
     }
 
     /// What a line said in the revision before, if that was something else.

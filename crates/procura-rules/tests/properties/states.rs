@@ -5,7 +5,7 @@ use procura_rules::Refusal;
 use procura_rules::bank::BankUpdate;
 use procura_rules::grant::Epoch;
 use procura_rules::operation::OperationStatus::{self, *};
-use procura_rules::operation::{AttemptDecision, AttemptPlan, PreflightResults, Withdrawal};
+use procura_rules::operation::{AttemptDecision, AttemptPlan, LaunchParts, PreflightResults, Withdrawal};
 use procura_rules::record::Initiator;
 use procura_rules::staff::SettledOutcome;
 use proptest::prelude::*;
@@ -117,7 +117,7 @@ impl Run {
             }
             Move::Stop => operation.stop(&RULES, &Refusal::unavailable(), now),
             Move::Settle(outcome) => {
-                operation.settle(&RULES, &Initiator::Staff("Sam".into()), (outcome, None), now).ok()
+                operation.settle(&RULES, &Initiator::Staff("Sam".into()), outcome, None, now).ok()
             }
             Move::Wait(seconds) => return self.world.now += SignedDuration::from_secs(seconds),
             Move::RaiseFee => return self.world.bank.fee = 1,
@@ -137,7 +137,7 @@ impl Run {
             AttemptDecision::Send(launch) => {
                 assert!(self.is_signed, "it was sent with no signature on these terms");
                 assert!(!self.is_withdrawn, "it was sent after a withdrawal");
-                let (step, _, attempt) = launch.into_parts();
+                let LaunchParts { step, attempt, .. } = launch.into_parts();
                 world.apply(step);
                 world.bank.reply = reply;
                 self.news.push(world.bank.run(attempt));

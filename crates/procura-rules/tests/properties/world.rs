@@ -17,7 +17,8 @@ use procura_rules::limits::{self, DAY, Limits, MONTH, SpendingTotals, Spent};
 use procura_rules::mandate::{Mandate, MandateUsage, WEEK};
 use procura_rules::money::{Currency, Money};
 use procura_rules::operation::{
-    ApprovalSignature, AttemptDecision, AttemptPlan, Operation, OperationStep, RecentPayments, RevisionDraft,
+    ApprovalSignature, AttemptDecision, AttemptPlan, LaunchParts, Operation, OperationStep, RecentPayments,
+    RevisionDraft,
 };
 use procura_rules::session::PapSession;
 use procura_rules::source::SourceFile;
@@ -331,7 +332,7 @@ impl World {
             return false;
         };
         let (is_first, is_mandated) = (operation.sent_at().is_none(), operation.mandate().is_some());
-        let (step, _, attempt) = match self.bank.run(cleared.into_parts().1).start(
+        let LaunchParts { step, attempt, .. } = match self.bank.run(cleared.into_parts().1).start(
             operation.clone(),
             &self.recent(agent, &operation),
             self.now,

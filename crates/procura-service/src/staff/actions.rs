@@ -257,7 +257,8 @@ impl StaffActions {
             .apply(self.operations.add_receipt(latest.settle(
                 &self.registry.rules(),
                 who,
-                (outcome, reference),
+                outcome,
+                reference,
                 self.clock.now(),
             )?)?)
             .await?;

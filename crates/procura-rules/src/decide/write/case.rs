@@ -44,7 +44,8 @@ impl<'a> Case<'a> {
             .and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?.warning_of(repeat), quoted)));
         let fit =
             terms.as_ref().ok().and_then(|(terms, quoted)| weigh_mandates(write, history, id, terms, quoted));
-        let (fitting, misfit) = (fit.and_then(Result::ok), fit.and_then(Result::err));
+        let fitting = fit.and_then(Result::ok);
+        let misfit = fit.and_then(Result::err);
         Self { write, history, terms, fitting, misfit, is_named }
     }
 
@@ -168,7 +169,8 @@ impl<'a> Case<'a> {
         if let Some(mandate) = self.covering().filter(|mandate| mandate.terms().agent_key.is_some()) {
             return Asking::AgentSigns(Box::new(mandate.clone()));
         }
-        let (action, approval) = (self.write.subject.action, self.write.relayed().filter(|_| self.is_named));
+        let action = self.write.subject.action;
+        let approval = self.write.relayed().filter(|_| self.is_named);
         let decline = |reason| approval.map(|approval| Asking::Decline(approval.clone(), reason));
         match action.approval() {
             RequiredApproval::Relayed if self.history.was_declined => {
@@ -192,7 +194,8 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn check_waiting(&self) -> Result<(), Refusal> {
-        let (subject, waiting) = (&self.write.subject, self.history.waiting);
+        let subject = &self.write.subject;
+        let waiting = self.history.waiting;
         if subject.action.approval() == RequiredApproval::None || waiting < subject.rules.limits.waiting {
             return Ok(());
         }
@@ -204,7 +207,8 @@ impl<'a> Case<'a> {
 
     /// The record of a call that leaves an operation waiting, unless it needs no approval.
     pub(super) fn entry_for(&self, id: &OperationId, proving: &ProofStatus) -> RecordEntry {
-        let (subject, mut note) = (&self.write.subject, self.write.note.clone());
+        let subject = &self.write.subject;
+        let mut note = self.write.note.clone();
         note.record.operation = Some(id.clone());
         note.record.refused = match proving.due(subject.rules, note.now) {
             Some(_) => Some(Code::ProofRequired),
@@ -224,7 +228,8 @@ fn weigh_mandates<'h>(
     quoted: &Quoted,
 ) -> Option<Result<&'h Mandate, &'static str>> {
     let WriteRequest { subject, note, .. } = write;
-    let (payment, sign_in) = (terms.payment.as_ref()?, note.sign_in?);
+    let payment = terms.payment.as_ref()?;
+    let sign_in = note.sign_in?;
     if history.mandates.is_empty() || !subject.action.takes_mandates() {
         return None;
     }

@@ -11,7 +11,8 @@ use crate::session::RelayedApproval;
 
 impl Case<'_> {
     pub(super) fn repeat(&self, earlier: Operation, issuer: &KeySet) -> Result<WriteDecision, Refusal> {
-        let (write, now) = (self.write, self.write.note.now);
+        let write = self.write;
+        let now = self.write.note.now;
         // Whatever has left the customer's hands is reported even now: it may have been paid.
         if matches!(earlier.state(now), OperationState::Proposed | OperationState::Expired) {
             write.subject.rules.check_writable()?;
@@ -61,7 +62,8 @@ impl Case<'_> {
         relayed: Option<&RelayedApproval>,
         issuer: &KeySet,
     ) -> Result<WriteDecision, Refusal> {
-        let (subject, note) = (&self.write.subject, &self.write.note);
+        let subject = &self.write.subject;
+        let note = &self.write.note;
         let proving = self.proving(&waiting.revision().terms, Some(&waiting))?;
         let is_proven = proving.due(subject.rules, note.now).is_none();
         let relayed =

@@ -9,7 +9,7 @@ use procura_rules::bank::WriteAttempt;
 use procura_rules::grant::Grant;
 use procura_rules::limits::{DAY, MONTH, SpendingTotals, Spent};
 use procura_rules::money::Money;
-use procura_rules::operation::{Launch, Operation, OperationStep, RecentPayments};
+use procura_rules::operation::{Launch, LaunchParts, Operation, OperationStep, RecentPayments};
 use procura_rules::{CustomerId, GrantId, Name, OperationId, WriteHistory, WriteRequest};
 
 use crate::db::sql::{SqlQuery, body, json, millis, number, optional, query, text};
@@ -142,7 +142,7 @@ impl Connection {
 impl Tx {
     /// Commits the start of an attempt.
     pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<WriteAttempt<'r>>> {
-        let (step, entry, work) = launch.into_parts();
+        let LaunchParts { step, attempt: work, entry } = launch.into_parts();
         self.apply(step).await?;
         self.commit().await?;
         Ok(Permit(Box::new((entry, work))))
