@@ -16,9 +16,11 @@ use crate::grant::Grant;
 use crate::money::{Currency, Money};
 use crate::{AccountId, Code, Name, Refusal, Rules, text};
 
+/// A call's arguments, once they have been checked against their action.
 #[derive(Clone, Debug)]
 pub(crate) struct Arguments {
-    /// With defaults filled in, and amounts and integers in one spelling; without the key and the cursor.
+    /// The arguments with defaults filled in, and amounts and integers in one spelling. The key and the cursor are left
+    /// out.
     pub(crate) values: Arc<Map<String, Value>>,
     /// Each argument that is money, the payment's own `amount` among them.
     pub(crate) amounts: BTreeMap<String, Money>,
@@ -158,7 +160,7 @@ impl Arguments {
         Ok(Self { values, amounts, files, idempotency_key, intent, fingerprint, cursor, cursor_context })
     }
 
-    /// Those of one of the gateway's own actions, which has checked them itself.
+    /// The arguments of one of the gateway's own actions, which has checked them itself.
     pub(crate) fn own(name: &Name, values: Map<String, Value>, idempotency_key: Option<Digest>) -> Self {
         let fingerprint = fingerprint(name, &values);
         let values = Arc::new(values);

@@ -4,14 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::token::Resource;
 
+/// The protocol that a call came by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
+    /// The Model Context Protocol, at `/mcp`.
     Mcp,
+    /// Plain HTTP with JSON, under `/api`.
     Rest,
 }
 
 impl Channel {
+    /// The OAuth resource that an access token must be good for, on this channel.
     pub fn resource(self) -> Resource {
         match self {
             Self::Mcp => Resource::Mcp,

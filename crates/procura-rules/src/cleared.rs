@@ -2,11 +2,12 @@
 
 use crate::record::RecordEntry;
 
-/// Work for the bank, with the record that must be committed before it. The store turns it into a permit.
+/// Work for the bank that a decision has allowed, with the record that must be committed before it. Only this crate can
+/// make one, and only the store can turn it into a permit.
 #[derive(Debug)]
 #[must_use]
 pub struct Cleared<W> {
-    /// Both are boxed, since each future that a value passes through keeps room for it.
+    /// Both are boxed, so that the enums and futures which hold a `Cleared` stay small.
     entry: Box<RecordEntry>,
     work: Box<W>,
 }
@@ -16,10 +17,12 @@ impl<W> Cleared<W> {
         Self { entry: Box::new(entry), work: Box::new(work) }
     }
 
+    /// The record that must be committed first.
     pub fn entry(&self) -> &RecordEntry {
         &self.entry
     }
 
+    /// The record and the work, for the store to commit the one before it releases the other.
     pub fn into_parts(self) -> (RecordEntry, W) {
         (*self.entry, *self.work)
     }

@@ -1,6 +1,6 @@
 //! Verifiable Intent, under the bank's account profile. docs/reference/intent.md says what each part proves.
 //!
-//! The revision is the checkout, so its hash is `checkout_hash` and `transaction_id`.
+//! What Verifiable Intent calls the checkout is here the revision, so its hash is `checkout_hash` and `transaction_id`.
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::intent::{
@@ -14,30 +14,38 @@ use crate::terms::{MandateTerms, Payment, Revision, RevisionClaims};
 use crate::{AccountId, CustomerId, Rules, text};
 
 const ACCOUNT_PROFILE: &str = "urn:procura:account:1";
-/// Credential Format, section 7.
+/// How long the layers of a single payment are valid (Verifiable Intent, Credential Format, section 7).
 const IMMEDIATE_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
+/// The chain of Verifiable Intent credentials behind one approval, each an SD-JWT.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IntentLayers {
+    /// The bank's credential, which ties the customer's account to their intent key.
     pub layer1: String,
+    /// The payment or the mandate, signed with the customer's intent key.
     pub layer2: String,
+    /// The agent's own signature over one payment, under a mandate that names its key.
     #[serde(flatten)]
     pub layer3: Option<Fulfilment>,
 }
 
-/// The customer's layer 2 key, sealed. Only an approval that has been verified opens it.
+/// The key that signs layer 2 for one customer, sealed. Only an approval that has been verified opens it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IntentKey(String);
 
+/// Why Verifiable Intent's layers could not be made.
 #[derive(Debug, thiserror::Error)]
 pub enum IssueError {
+    /// The customer's intent key could not be generated or unsealed.
     #[error("the customer's intent key cannot be made or opened")]
     Key,
+    /// A layer could not be put together or signed.
     #[error(transparent)]
     Format(#[from] IntentError),
 }
 
 impl IntentKey {
+    /// Makes a new key, sealed so that it opens only for this customer.
     pub fn generate(rules: &Rules, customer: &CustomerId) -> Result<Self, IssueError> {
         let pem = SigningKey::generate().and_then(|key| key.to_pem()).map_err(|_| IssueError::Key)?;
         Ok(Self(rules.seal.seal(&["intent key", customer.as_str()], &pem)))
@@ -61,7 +69,7 @@ pub(crate) fn payee(origin: &str, payment: &Payment) -> Party {
     party(origin, &payment.payee, payment.payee_name.as_ref().unwrap_or(&payment.payee))
 }
 
-/// Its amount is all that leaves the account, as the limits count it.
+/// A payment as Verifiable Intent states it. Its amount is all that leaves the account, as the limits count it.
 pub(crate) fn final_payment(origin: &str, payment: &Payment) -> intent::IntentPayment {
     intent::IntentPayment {
         payment_instrument: instrument(&payment.account),

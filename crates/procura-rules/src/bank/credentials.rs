@@ -10,27 +10,33 @@ use crate::{Cleared, CustomerId, Refusal, text};
 
 const WHAT: &str = "customer.credentials";
 
-/// It has no `Debug`, because it holds a password.
+/// A request that has the bank's API check a customer's password or one-time code. It has no `Debug`, because it holds
+/// that secret.
 pub struct CredentialCheck<'r> {
     credentials: &'r PasswordCheck,
     request: &'r RequestTemplate,
     values: SlotValues,
 }
 
+/// What the bank's API said about a customer's credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CredentialOutcome {
+    /// The credentials are right, and are this customer's.
     Customer(CustomerId),
-    /// The bank has sent the customer a one-time code. `id` is the bank's name for this attempt.
+    /// The bank has sent the customer a one-time code, which the agent must bring next.
     CodeSent {
+        /// The bank's id for this attempt to sign in.
         id: String,
+        /// Where the code went, in the bank's words.
         sent_to: String,
     },
-    /// An unknown account and a wrong password are one answer.
+    /// The credentials are wrong. An unknown account gets this answer too, so that accounts cannot be probed.
     Wrong,
 }
 
 impl PasswordCheck {
-    /// `value` gives what the agent sent for a field. `None` if one is missing.
+    /// The first step of the check, with its record. `value` gives what the agent sent for a field. `None` if a field
+    /// is missing.
     pub fn check<'a>(
         &self,
         agent: &Agent,
@@ -44,7 +50,7 @@ impl PasswordCheck {
         Some(self.clear(&self.request, values, agent, now))
     }
 
-    /// `None` if the catalog has no second step.
+    /// The check of a one-time code, with its record. `None` if the catalog has no second step.
     pub fn check_code(
         &self,
         agent: &Agent,

@@ -126,6 +126,7 @@ pub struct CustomerLookup<'r> {
 }
 
 impl<'r> CustomerLookup<'r> {
+    /// The look-up of this customer, with the record that must be committed first.
     pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
         let event = Event::Lookup { action: None, operation: None };
         let entry = RecordEntry::new(Actors::Customer(customer.clone()), event, now);
@@ -146,6 +147,7 @@ impl BankWork for CustomerLookup<'_> {
 pub struct PayeeLookup<'r>(CustomerLookup<'r>);
 
 impl<'r> PayeeLookup<'r> {
+    /// The look-up of this customer's payees, with the record that must be committed first.
     pub fn clear(rules: &'r Rules, customer: &CustomerId, now: Timestamp) -> Cleared<Self> {
         let (entry, lookup) = CustomerLookup::clear(rules, customer, now).into_parts();
         Cleared::new(entry, Self(lookup))

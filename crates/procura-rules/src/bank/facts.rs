@@ -30,12 +30,13 @@ pub(crate) struct Subject<'r> {
     pub(crate) grant: Arc<Grant>,
 }
 
-/// Exists only where the customer is active, and owns all that the arguments name.
+/// Proof that the customer is active, and owns all that a call's arguments name.
 #[derive(Debug)]
 pub(crate) struct Facts {
     pub(crate) customer: Arc<CustomerProfile>,
 }
 
+/// The bank's quote for a write: what it would cost, and who would be paid. It is empty if the action has no quote.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Quoted {
     pub(crate) terms: BTreeMap<Name, Term>,
@@ -45,6 +46,7 @@ pub(crate) struct Quoted {
     pub(crate) mandate: Option<Terms>,
 }
 
+/// One term of a quote, in its three forms.
 #[derive(Clone, Debug)]
 pub(crate) struct Term {
     /// As the bank wrote it.
@@ -76,8 +78,8 @@ impl<'r> Subject<'r> {
         self.arguments.owned(self.action).any(|(_, owned, _)| matches!(owned, ArgumentOwnership::Lookup(_)))
     }
 
-    /// Many APIs check nothing themselves, so every identifier is held against the bank's view of the
-    /// customer. `known` stands in for reading that view again.
+    /// Checks every identifier in the arguments against the bank's view of the customer, since many APIs check nothing
+    /// themselves. `known` stands in for reading that view again.
     pub(crate) async fn establish(
         &self,
         bank: &impl BankApi,
@@ -157,7 +159,7 @@ impl<'r> Subject<'r> {
         Ok(false)
     }
 
-    /// Takes `Facts`, so that nobody is quoted for another customer's payee.
+    /// Asks the bank for the action's quote. It takes [`Facts`], so that nobody is quoted for another customer's payee.
     pub(crate) async fn quote(&self, bank: &impl BankApi, facts: &Facts) -> Result<Quoted, Refusal> {
         let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
         let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
@@ -235,7 +237,7 @@ impl Facts {
 }
 
 impl Quoted {
-    /// All that it says but the fee, as the bank wrote it. It is keyed, since an account number is easily guessed.
+    /// The hash of all that the quote says but the fee. It is keyed, since an account number is easily guessed.
     pub(crate) fn details(&self, rules: &Rules, grant: &GrantId) -> Digest {
         let raw: Value = self
             .terms

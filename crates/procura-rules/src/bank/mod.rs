@@ -30,12 +30,23 @@ use crate::{Code, Refusal};
 /// The most pages that the gateway follows for one owner, where it gathers a whole list.
 const MAX_PAGES: usize = 20;
 
+/// What came of one request to the bank's API.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BankReply {
-    /// `body` is null where the reply was empty, or is an error that is not JSON.
-    Answered { status: u16, headers: HeaderMap, body: Value },
-    /// The bank did nothing, and wants to be left alone for this long.
-    Busy { wait_secs: u32 },
+    /// The bank replied.
+    Answered {
+        /// The HTTP status.
+        status: u16,
+        /// The reply's headers, which may say where the next page is.
+        headers: HeaderMap,
+        /// The JSON body. It is null where the reply was empty, or is an error that is not JSON.
+        body: Value,
+    },
+    /// The bank did nothing, and asked for a pause.
+    Busy {
+        /// How many seconds to wait before the next request.
+        wait_secs: u32,
+    },
     /// No connection was made, so the bank cannot have acted.
     NotSent,
     /// The request may have arrived, but no reply that can be read did. A 2xx that is not JSON is one such: it is most
@@ -43,17 +54,21 @@ pub enum BankReply {
     Lost,
 }
 
+/// The connection to the bank's API. This crate does no I/O, so the service supplies it.
 pub trait BankApi: Sync {
+    /// Sends one request, once. A failure is a kind of reply, since it matters whether the bank may have acted.
     fn send(&self, request: &BankRequest) -> impl Future<Output = BankReply> + Send;
 
-    /// Tells the operator that a reply was not as the catalog describes it. The agent never hears why.
+    /// Tells the operator that a reply was not as the catalog describes it. The agent is never told why.
     fn misfit(&self, what: &str);
 }
 
 /// Something to do at the bank, once its record is committed.
 pub trait BankWork: Send {
+    /// What the work yields.
     type Output;
 
+    /// Makes the requests, and reads their replies.
     fn run(self, bank: &impl BankApi) -> impl Future<Output = Self::Output> + Send;
 }
 
@@ -186,6 +201,7 @@ fn rooted(body: Value) -> Option<Value> {
     }
 }
 
+/// One page of a list from the bank's API.
 struct Page {
     body: Value,
     /// The bank's cursor for the next one.

@@ -13,6 +13,7 @@ use crate::{Cleared, CustomerId, Rules};
 /// Tells the bank of a change to a customer's passkeys. It is stored for as long as it waits to be sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CustomerNotice {
+    /// The customer whose keys changed.
     pub customer: CustomerId,
     /// The value of `{event}` in the catalog's request.
     event: String,
@@ -26,16 +27,21 @@ pub struct NoticeAttempt<'r> {
 }
 
 impl CustomerNotice {
+    /// The event for a new passkey.
     pub const PASSKEY_ADDED: &'static str = "passkey_added";
+    /// The event for a customer who has reported their phone lost.
     pub const PHONE_LOST: &'static str = "phone_lost";
+    /// The event for keys that staff have removed.
     pub const KEYS_RESET: &'static str = "keys_reset";
 
-    /// `None` where the catalog has no `customer.notice`, which only one that needs no signatures may leave out.
+    /// A notice of `event`. `None` where the catalog has no `customer.notice`, which only a catalog that needs no
+    /// signatures may leave out.
     pub fn new(rules: &Rules, customer: &CustomerId, event: &'static str) -> Option<Self> {
         let is_wanted = rules.catalog.customer().notice.is_some();
         is_wanted.then(|| Self { customer: customer.clone(), event: event.to_owned() })
     }
 
+    /// One attempt to send the notice, with the record that must be committed first.
     pub fn clear(self, rules: &Rules, now: Timestamp) -> Cleared<NoticeAttempt<'_>> {
         let event = Event::Alert { event: self.event.clone() };
         let entry = RecordEntry::new(Actors::Customer(self.customer.clone()), event, now);

@@ -11,6 +11,7 @@ use crate::catalog::{Action, Ownership, ResponseShape, ShownField};
 use crate::grant::Grant;
 use crate::{Name, Refusal, Rules};
 
+/// One of the catalog's reads, with arguments that have passed their checks.
 #[derive(Debug)]
 pub(crate) struct ReadQuery<'r> {
     pub(crate) rules: &'r Rules,

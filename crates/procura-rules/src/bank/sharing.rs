@@ -135,11 +135,10 @@ impl<'a> Sharing<'a> {
         Sieve { sharing: self, allows_unlisted: true, to_log: BTreeSet::new() }.sift("", value, place).is_ok()
     }
 
-    /// Drops, at any depth, what is of an account that is not shared. False if `value` itself is. It lies `depth`
-    /// members down in the reply to `what`.
-    ///
-    /// Only a reply can show that the rows of a payee or an owner have accounts too, or that an account comes with a
-    /// list of the others. Where a catalog that is wrong could be the cause, the log names the field.
+    /// Drops, at any depth, what is of an account that is not shared. Returns false if `value` itself is. It lies
+    /// `depth` members down in the reply to `what`. Only a reply can show that the rows of a payee or an owner have
+    /// accounts too, or that an account comes with a list of the others. Where a wrong catalog could be the cause, the
+    /// log names the field.
     pub(super) fn prune_read(
         &self,
         bank: &impl BankApi,

@@ -47,14 +47,16 @@ impl From<OperationReport> for CallResult {
 #[derive(Debug)]
 #[must_use]
 pub struct Answer {
+    /// The record that must be committed before the agent is answered.
     pub entry: RecordEntry,
+    /// What the agent gets.
     pub result: Result<CallResult, Refusal>,
-    /// The operation that it tells of.
+    /// The operation that the answer reports on, if any.
     pub about: Option<Box<Operation>>,
 }
 
 impl Answer {
-    /// The refusal of a request that is no call, such as a listing of tools, for its token alone.
+    /// The refusal of a request that is no call, such as a listing of tools, if its caller may make no call at all.
     pub fn to_caller(rules: &Rules, caller: &Caller, channel: Channel, now: Timestamp) -> Option<Self> {
         let refusal = caller.check(rules, channel, now).err()?;
         Some(CallRecordBuilder::begin(rules, caller, channel, "", now).answer(Err(refusal)))

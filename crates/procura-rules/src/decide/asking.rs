@@ -1,4 +1,4 @@
-//! How an agent hears that its operation still waits.
+//! How an agent is told that its operation still needs approval.
 
 use jiff::Timestamp;
 
@@ -8,14 +8,16 @@ use crate::outcome::OperationState;
 use crate::session::RelayedApproval;
 use crate::{Code, Refusal, Rules, WantedProof};
 
-/// How this caller is told of an operation that still needs approval.
+/// How a caller is told to get an operation approved, if it still needs that.
 #[derive(Clone, Debug)]
 pub enum Asking {
-    /// Send the customer to the bank's page. With why no mandate covers it, if the agent has any.
+    /// Send the customer to the bank's page. If the agent has mandates, this holds the reason why none covers the
+    /// payment.
     AtTheBank(Option<&'static str>),
     /// Put the terms to the user, and relay their answer (PAP Operations 4).
     ThroughTheAgent,
-    /// The approval that it relayed will not do, and the bank's page will (PAP Operations 6).
+    /// The approval that the agent relayed is not accepted, for this reason, so the customer must use the bank's page
+    /// (PAP Operations 6).
     Decline(RelayedApproval, &'static str),
     /// A mandate covers it, once the agent has signed it with that mandate's key.
     AgentSigns(Box<Mandate>),

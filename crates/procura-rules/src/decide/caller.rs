@@ -9,8 +9,10 @@ use crate::session::{self, PapSession};
 use crate::token::AccessTokenWithGrant;
 use crate::{Channel, ClientId, Code, OperationId, Refusal, Rules};
 
+/// All that the gateway has verified about who sent a request.
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
+    /// The access token that came with the request.
     pub token: PresentedToken,
     /// The key of a DPoP proof that verified, where the token came under that scheme.
     pub dpop_key: Option<Digest>,
@@ -26,12 +28,15 @@ pub struct Caller {
     pub fault: Option<Refusal>,
 }
 
+/// The access token of a request, as far as the gateway knows it.
 #[derive(Clone, Debug, Default)]
 pub enum PresentedToken {
+    /// The request had no token.
     #[default]
     Nothing,
     /// A token that the gateway does not know.
     Unknown,
+    /// A token that the gateway issued, with its sign-in and grant. It may have expired or been revoked.
     Known(Arc<AccessTokenWithGrant>),
 }
 

@@ -8,6 +8,7 @@ use crate::operation::Operation;
 use crate::token::AccessTokenWithGrant;
 use crate::{Cleared, Code, OperationId, Refusal, Rules, arguments};
 
+/// A call of `get_operation` that has passed its checks, and waits for the store to read that operation.
 #[derive(Debug)]
 pub struct OperationQuery<'r> {
     rules: &'r Rules,
@@ -49,17 +50,20 @@ impl<'r> OperationQuery<'r> {
         })
     }
 
+    /// The operation that the store must read.
     pub fn operation_id(&self) -> &OperationId {
         &self.id
     }
 
-    /// A look-up of the bank's latest word, where the agent may see the operation and there can be one.
+    /// A look-up of the operation's latest status at the bank, where the agent may see the operation and there is a way
+    /// to find it.
     pub fn enquiry(&self, operation: &Operation) -> Option<Cleared<StatusLookup>> {
         let cleared = operation.enquiry(self.rules, self.note.now).filter(|_| self.may_see(operation))?;
         let (entry, enquiry) = cleared.into_parts();
         Some(Cleared::new(self.note.entry_of(entry.event), enquiry))
     }
 
+    /// Answers the call. An operation that the caller may not see is answered as if there were none.
     pub fn decide(mut self, operation: Option<&Operation>) -> Answer {
         let operation = operation.filter(|operation| self.may_see(operation));
         self.note.record.operation = operation.map(|operation| operation.id().clone());

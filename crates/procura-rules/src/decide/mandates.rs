@@ -15,8 +15,8 @@ use crate::sign_in::SignIn;
 use crate::token::AccessTokenWithGrant;
 use crate::{Cleared, Refusal, Rules, Scopes, arguments};
 
-/// A mandate that the customer sets up on their own page, for one of the agent's sign-ins. From here it goes
-/// the way of an agent's proposal.
+/// Decides on a mandate that the customer sets up on their own page, for one of the agent's sign-ins. From here on it
+/// is treated as an agent's proposal is.
 pub fn draft_mandate<'r>(
     rules: &'r Rules,
     grant: &Grant,
@@ -32,7 +32,8 @@ pub fn draft_mandate<'r>(
     decision.unwrap_or_else(|refusal| note.refuse(refusal))
 }
 
-/// It needs the scope, and has the approval and proof, of the payment that it is for.
+/// Decides on `propose_mandate`. A mandate needs the scope, and has the approval and proof, of the payment that it is
+/// for.
 pub(super) fn propose<'r>(
     rules: &'r Rules,
     grant: &Arc<Grant>,
@@ -50,6 +51,7 @@ pub(super) fn propose<'r>(
     Ok(Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() }.clear())
 }
 
+/// A call of `list_mandates` that has passed its checks, and waits for the store to read the mandates.
 #[derive(Debug)]
 pub struct MandateQuery<'r> {
     rules: &'r Rules,
@@ -68,6 +70,7 @@ impl<'r> MandateQuery<'r> {
         Ok(Self { rules, access: Box::new(access.clone()), note: Box::new(note.clone()) })
     }
 
+    /// The grant whose mandates the store must read.
     pub fn grant(&self) -> &Grant {
         &self.access.grant
     }
@@ -77,7 +80,7 @@ impl<'r> MandateQuery<'r> {
         mandates.iter().filter(|mandate| mandate.is_visible_to(self.rules, &self.access)).cloned().collect()
     }
 
-    /// The look-ups that say whether they can still pay. `None` where there is nothing to ask.
+    /// The look-ups that say whether these mandates can still pay. `None` where there is nothing to ask.
     pub fn survey(&self, mandates: &[Mandate]) -> Option<Cleared<MandateLookups<'r>>> {
         let survey =
             MandateLookups::of(self.rules, &self.access.grant, &self.visible(mandates), self.note.now)?;
@@ -85,6 +88,7 @@ impl<'r> MandateQuery<'r> {
         Some(Cleared::new(self.note.entry_of(event), survey))
     }
 
+    /// Answers the call with those of `mandates` that the caller may see.
     pub fn decide(self, mandates: &[Mandate], totals: SpendingTotals, findings: &MandateFindings) -> Answer {
         let grant = Some(&*self.access.grant);
         let circumstances = MandateContext { rules: self.rules, grant, totals, findings, now: self.note.now };

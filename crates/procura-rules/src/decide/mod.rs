@@ -37,32 +37,39 @@ use crate::record::Event;
 use crate::session::RelayedApproval;
 use crate::{Channel, Cleared, Code, Name, Refusal, Rules, Scopes, text};
 
+/// One call by an agent, in the form that MCP and REST both translate into.
 #[derive(Clone, Debug)]
 pub struct Call {
+    /// The protocol that it came by.
     pub channel: Channel,
+    /// The name of the action, as the agent sent it.
     pub action: String,
-    /// A call that could not be read is refused, and recorded, like any other.
+    /// The arguments, or why they could not be read. Such a call is refused, and recorded, like any other.
     pub arguments: Result<Value, Refusal>,
     /// An approval that the agent relays, as it was sent.
     pub approval: Option<Value>,
 }
 
+/// What the service must do next for a call.
 #[derive(Debug)]
 #[must_use]
 pub enum Decision<'r> {
+    /// Record the refusal, and give it to the agent.
     Refuse(Box<Answer>),
     /// The bank must be asked first. Running this yields the next decision.
     LookUp(Cleared<Lookups<'r>>),
+    /// Record the call, and then make this read at the bank.
     Read(Cleared<BankRead<'r>>),
-    /// What remains depends on earlier operations.
+    /// Read the customer's earlier operations under their lock, and go on with [`WriteRequest::decide`].
     Write(Box<WriteRequest<'r>>),
-    /// `get_operation`.
+    /// The call is `get_operation`, so read that operation.
     Inspect(OperationQuery<'r>),
-    /// `list_mandates`.
+    /// The call is `list_mandates`, so read the grant's mandates.
     List(MandateQuery<'r>),
 }
 
-/// `known` is the bank's latest view of the caller's customer, if the gateway has one.
+/// Decides a call, as far as that is possible without the bank or the store. `known` is the bank's latest view of the
+/// caller's customer, if the gateway has one.
 pub fn decide<'r>(
     rules: &'r Rules,
     caller: &Caller,
@@ -195,6 +202,7 @@ impl<'r> LookupResults<'r> {
         self.facts.as_ref().ok().map(|(facts, _)| Arc::clone(&facts.customer))
     }
 
+    /// Goes on with the decision, now that the bank has answered.
     pub fn decide(self, now: Timestamp) -> Decision<'r> {
         let Self { subject, facts, mut note } = self;
         note.now = now;

@@ -11,6 +11,7 @@ use crate::session::PapSession;
 use crate::token::TokenFamily;
 use crate::{Channel, Effect, Name, OperationId, Refusal, Rules};
 
+/// What is known of a call so far. Each record that the call leaves is made from this.
 #[derive(Clone, Debug)]
 pub(super) struct CallRecordBuilder {
     actors: Actors,

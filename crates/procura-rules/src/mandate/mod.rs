@@ -1,4 +1,7 @@
-//! Standing mandates. One is an operation whose terms are its limits, and it stands once it is signed.
+//! Standing mandates: limits within which an agent may pay without asking the customer each time.
+//!
+//! An operation proposes a mandate, with the limits as its terms. Once the customer has signed that, it is read as a
+//! [`Mandate`].
 
 mod agent_signature;
 mod proposal;
@@ -26,8 +29,9 @@ use crate::terms::{Payment, Repeat, request_form};
 use crate::token::AccessTokenWithGrant;
 use crate::{GrantId, OperationId, Rules};
 
+/// The rolling window of a mandate's weekly limit.
 pub const WEEK: SignedDuration = SignedDuration::from_hours(24 * 7);
-/// For one grant.
+/// The most mandates that can stand under one grant.
 pub(crate) const MAX_STANDING: usize = 20;
 
 /// A payment that an agent asks for, as a mandate weighs it.
@@ -50,6 +54,7 @@ pub struct Mandate {
     grant: GrantId,
     /// The number of the consent whose sign-in it serves.
     serves: u32,
+    /// The limits that the customer signed.
     terms: MandateTerms,
     /// The terms as one sentence.
     summary: String,
@@ -100,6 +105,7 @@ impl Mandate {
             && self.reach.as_ref().is_some_and(|reach| reach.is_within(rules, access, &self.terms.action))
     }
 
+    /// The limits that the customer signed.
     pub fn terms(&self) -> &MandateTerms {
         &self.terms
     }
@@ -125,7 +131,7 @@ impl Mandate {
             && self.terms.request_form.is_none_or(|signed| Some(signed) == request_form(action))
     }
 
-    /// Fails with why it does not cover the payment.
+    /// Checks that the mandate covers a payment. The error is a sentence that says why it does not.
     pub(crate) fn check(
         &self,
         subject: &Subject<'_>,

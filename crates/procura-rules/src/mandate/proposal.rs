@@ -23,7 +23,7 @@ const DEFAULT_DAYS: i32 = 30;
 const WORDING: &str =
     "let this agent pay or from without asking you up to at time week month and in all until ending";
 
-/// Terms that fit the grant, but for what only the bank can say of the payees.
+/// A proposed mandate whose terms fit the grant. Its payees have yet to be checked with the bank.
 #[derive(Debug)]
 pub(crate) struct Proposal<'r> {
     terms: MandateTerms,
@@ -48,7 +48,8 @@ impl<'r> Proposal<'r> {
             .ok_or_else(|| invalid("`action` must be one of those that this tool lists"))
     }
 
-    /// With the arguments in one spelling, for the operation to keep.
+    /// Reads the arguments of `propose_mandate`. They are returned too, in one spelling, for the operation to keep.
+    /// `sign_in` is the number of the consent that the caller's sign-in came from.
     pub(crate) fn read(
         rules: &'r Rules,
         grant: &Arc<Grant>,

@@ -15,40 +15,51 @@ use crate::{Rules, text};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MandateState {
+    /// The mandate can pay now.
     InForce,
+    /// The mandate's budget or its number of payments is spent.
     UsedUp,
     /// The sign-in that it serves has ended or, to an agent, is not the caller's.
     OtherSignIn,
     /// The bank or the customer no longer lets the agent make this payment, or the bank now makes it another way.
     NotAllowed,
+    /// The account is closed, or no longer shared with the agent.
     AccountGone,
+    /// Every payee is gone, or has other details than the customer signed for.
     PayeesChanged,
     /// The bank has stopped the agent, put the customer on hold, or paused all payments.
     Paused,
+    /// The mandate's first day has not come yet.
     NotStarted,
-    /// Its own limit for a week or a month is spent for now, or the agent's is.
+    /// The mandate's own limit for a week or a month is spent for now, or the agent's is.
     LimitReached,
+    /// Even the smallest payment needs an identity proof, so none is made without the customer.
     NeedsProof,
 }
 
 /// All that a mandate's state depends on, beside the mandate.
 #[derive(Clone, Copy, Debug)]
 pub struct MandateContext<'a> {
+    /// The bank's present settings.
     pub rules: &'a Rules,
     /// The part of the grant that the mandate's sign-in has. `None` if that sign-in has ended.
     pub grant: Option<&'a Grant>,
+    /// What the customer has spent, through this agent and through all of them.
     pub totals: SpendingTotals,
+    /// What the bank says today of the mandate's account and payees.
     pub findings: &'a MandateFindings,
+    /// The moment that the state is worked out for.
     pub now: Timestamp,
 }
 
 /// A mandate's state, with what is left of it and the words for both.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MandateStatus {
+    /// Whether the mandate can pay and, if not, why.
     pub state: MandateState,
     /// The most that it would pay today, in one payment or several. It is zero unless it is in force.
     pub left_now: Money,
-    /// For the customer. An agent can pass it on as it is.
+    /// The state in sentences for the customer. An agent can pass them on as they are.
     pub explanation: String,
 }
 
@@ -69,6 +80,7 @@ impl MandateState {
 }
 
 impl Mandate {
+    /// Works out whether the mandate can pay just now, and how much.
     pub fn outlook(&self, circumstances: MandateContext<'_>) -> MandateStatus {
         let nothing = Money::new(0, self.terms.budget.currency());
         match self.obstacle(circumstances) {
@@ -118,7 +130,7 @@ impl Mandate {
         Money::new(left.fold(self.left_now().minor_units(), i64::min).max(0), self.terms.budget.currency())
     }
 
-    /// What lasts comes before what passes by itself.
+    /// The first thing that keeps the mandate from paying. Lasting obstacles come before those that pass by themselves.
     fn obstacle(&self, circumstances: MandateContext<'_>) -> Option<(MandateState, String)> {
         let MandateContext { rules, grant, totals, findings, now } = circumstances;
         let terms = &self.terms;

@@ -67,7 +67,7 @@ impl Mandate {
 }
 
 impl<'r> MandateLookups<'r> {
-    /// For the customer's own pages. `None` where there is nothing to ask.
+    /// The look-ups for the customer's own pages, with their record. `None` where there is nothing to ask.
     pub fn clear(
         rules: &'r Rules,
         grant: &Grant,

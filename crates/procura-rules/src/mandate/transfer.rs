@@ -21,6 +21,7 @@ pub struct VerifiedMove(SignedMove);
 #[error(
     "Your passkey did not sign that, so nothing has changed. Try again, or choose Allow to connect without the mandates."
 )]
+/// The signature over a move of mandates was not made by one of the customer's passkeys.
 pub struct MoveError;
 
 impl VerifiedMove {
@@ -57,7 +58,7 @@ impl VerifiedMove {
 }
 
 impl MandateMove {
-    /// Of all these mandates. `None` if there is none.
+    /// The move of all these mandates to the sign-in `to`. `None` if there is no mandate.
     pub fn of(grant: &Grant, mandates: &[Mandate], to: FamilyId) -> Option<Self> {
         let named = |mandate: &Mandate| (mandate.id.clone(), mandate.revision);
         (!mandates.is_empty()).then(|| Self {
@@ -67,7 +68,7 @@ impl MandateMove {
         })
     }
 
-    /// `keys` are the customer's, as read under their lock.
+    /// Verifies the customer's signature over the move. `keys` are their passkeys, as read under their lock.
     pub fn verify(
         self,
         rules: &Rules,

@@ -14,30 +14,39 @@ use crate::outcome::{BankReceipt, OperationState};
 use crate::passkey::Passkey;
 use crate::record::Event;
 
-/// A signature, with the customer's keys of its kind as they were read under their lock.
+/// A customer's signature over a revision, with their keys of that kind as they were read under their lock.
 #[derive(Debug)]
 pub enum ApprovalSignature {
+    /// A WebAuthn assertion from the approval page, and the customer's passkeys.
     Passkey(Assertion, Vec<Passkey>),
+    /// A signature from the bank's app, and the customer's app keys.
     App(AppSignature, Vec<AppKey>),
 }
 
+/// Why a signature did not approve an operation. Each message is written for the customer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApproveError {
+    /// The operation has been approved, declined or cancelled already, or has expired.
     #[error("This request is no longer waiting for you.")]
     NotWaiting,
+    /// None of the customer's keys made this signature over the present revision.
     #[error("That passkey did not sign the terms below. Check them, and approve again.")]
     NotSigned,
+    /// The customer must give an identity proof first.
     #[error("We need you to prove who you are before you sign.")]
     NotProven,
     #[error(
         "We have paused payments and other changes through agents, so nothing was done. Please try again later."
     )]
+    /// Staff have paused all writes.
     ReadOnly,
+    /// Staff have blocked the agent.
     #[error("We have stopped this agent, so you cannot approve what it asked for. Nothing was done.")]
     Blocked,
 }
 
-/// An approval that has been verified. Only this can put the customer's layer 2 key to work.
+/// Proof that the customer's signature has been verified. Nothing else can use the key that signs Verifiable Intent's
+/// layer 2 for them.
 #[derive(Debug)]
 #[must_use]
 pub struct VerifiedApproval {
@@ -47,7 +56,7 @@ pub struct VerifiedApproval {
 }
 
 impl VerifiedApproval {
-    /// Adds Verifiable Intent's layers. A payment then goes to the bank, and a mandate stands.
+    /// Applies the approval, with Verifiable Intent's layers. A payment can then go to the bank, and a mandate stands.
     pub fn record(
         self,
         rules: &Rules,
@@ -77,7 +86,7 @@ impl VerifiedApproval {
 }
 
 impl Operation {
-    /// The customer signs the hash of the revision, so a signature fits these terms and no others.
+    /// Verifies the customer's signature. It is over the hash of the revision, so it fits these terms and no others.
     pub fn approve(
         self,
         rules: &Rules,
@@ -95,7 +104,8 @@ impl Operation {
         Ok(VerifiedApproval { operation: self, approval, at: now })
     }
 
-    /// Why the bank takes no signature for it just now.
+    /// Why the bank takes no signature for this operation just now, if staff have blocked its agent or paused all
+    /// writes.
     pub fn bar(&self, rules: &Rules) -> Option<ApproveError> {
         let is_blocked = rules.blocks(&self.agent.id, self.agent.domain.as_deref());
         is_blocked

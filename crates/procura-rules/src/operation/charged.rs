@@ -7,15 +7,17 @@ use crate::outcome::OperationState;
 /// A payment of which the bank reports more than the customer signed for, or a figure that may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Overcharge {
+    /// The total that the customer signed for.
     pub signed: Money,
-    /// In the signed currency, so it leaves out whatever the bank reported in another.
+    /// The total that the bank reports, in the signed currency. It leaves out whatever was reported in another.
     pub taken: Money,
     /// Whether all that is amiss is a figure that cannot be read.
     pub is_unreadable: bool,
 }
 
 impl Operation {
-    /// Format 1 counted every payment as it was signed, and the totals that it stored stay as they were.
+    /// The overcharge, if this is a performed payment and the bank reported more than was signed. Receipts of stored
+    /// format 1 never have one, since their totals were counted as signed.
     pub fn overcharge(&self) -> Option<Overcharge> {
         let (OperationState::Performed(receipt), Some(payment)) = (&self.state, &self.revision.terms.payment)
         else {

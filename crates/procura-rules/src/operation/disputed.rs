@@ -4,6 +4,7 @@ use super::Operation;
 use crate::dispute::{Dispute, DisputeError, DisputedOperations, MAX_OPERATIONS};
 
 impl DisputedOperations {
+    /// Collects the operations for one dispute. Fails if there are none or too many, or they are of several customers.
     pub fn of(operations: &[Operation]) -> Result<Self, DisputeError> {
         let first =
             operations.first().filter(|_| operations.len() <= MAX_OPERATIONS).ok_or(DisputeError::Count)?;
@@ -19,7 +20,8 @@ impl DisputedOperations {
 }
 
 impl Dispute {
-    /// For whoever typed the notice's time, since a slip there changes the finding.
+    /// A warning for the member of staff who typed the notice's time, if that is earlier than a disputed operation. A
+    /// slip there changes who bears the loss.
     pub fn caution(&self, disputed: &[Operation]) -> Option<&'static str> {
         disputed.iter().any(|operation| self.notified < operation.created_at()).then_some(
             "That notice is earlier than a disputed operation, which puts the loss on the bank. If the time is wrong, \

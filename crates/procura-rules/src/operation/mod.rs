@@ -7,12 +7,12 @@
 //!     └─ declined | expired | cancelled
 //! ```
 //!
-//! Some moves lie outside it. A mandate is performed by its signature. An expired operation is proposed again, with
+//! Some moves are not in this diagram. A mandate is performed by its signature. An expired operation is proposed again, with
 //! a new revision, when an approval is relayed too late (PAP Operations 6). A performed payment fails if the bank
 //! later rejects it, or is unknown again if it was sent more than once. A failed one is performed if the bank turns out
 //! to have accepted it. Staff can correct the outcome of whatever was sent.
 //!
-//! Each transition takes the operation as it was read under its customer's lock, and yields a [`OperationStep`].
+//! Each transition takes the operation as it was read under its customer's lock, and yields an [`OperationStep`].
 
 mod approval;
 mod approve;
@@ -72,10 +72,10 @@ use crate::session::PapSession;
 pub use crate::terms::{Payment, Repeat, RepeatKind, Revision, RevisionClaims, TermLine, Terms};
 use crate::{CustomerId, FamilyId, GrantId, Name, OperationId, Refusal, Rules};
 
-/// How long whoever took an operation in hand has, before recovery takes it over.
+/// How long the node that approved or sent an operation has to go on with it, before recovery takes it over.
 const HANDOVER: SignedDuration = SignedDuration::from_secs(5);
 
-/// How long after it leaves an attempt may still reach the bank.
+/// How long an attempt may still reach the bank after it has left the gateway.
 fn in_flight_for(rules: &Rules) -> SignedDuration {
     rules.bank_timeout + HANDOVER
 }
@@ -86,12 +86,16 @@ fn in_flight_for(rules: &Rules) -> SignedDuration {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "StoredOperation", into = "StoredOperation")]
 pub struct Operation {
+    /// The operation's id, which is also its idempotency key at the bank's API.
     id: OperationId,
+    /// The grant under which it was first asked for.
     grant: GrantId,
     grant_version: u32,
+    /// The customer for whom it is done.
     customer: CustomerId,
+    /// The agent that asked for it.
     agent: Agent,
-    /// The sign-in that it is done for, whose own consent bounds it. Format 1 did not keep this or the next two.
+    /// The sign-in whose consent bounds it. `None` for an operation of stored format 1.
     sign_in: Option<FamilyId>,
     /// What a sign-in must have in order to see it, whatever the catalog has come to say.
     reach: Option<Reach>,
@@ -100,42 +104,50 @@ pub struct Operation {
     stated: Option<Digest>,
     /// The session in which its terms were last put to the agent, or approved by it.
     session: Option<PapSession>,
+    /// The name that its action had in the catalog when it was asked for.
     action: Name,
     arguments: Map<String, Value>,
     /// Uploads are never stored, so only the call that brought them can send them.
     files: BTreeMap<Name, FileContent>,
+    /// The hash of its action and arguments, which is equal for two calls that ask the same.
     fingerprint: Digest,
+    /// The hash of the agent's idempotency key, if the agent sent one.
     idempotency_key: Option<Digest>,
+    /// The latest terms that the bank has offered for it.
     revision: Revision,
     offered_to: OfferedTo,
     approval: Approval,
     proving: ProofStatus,
+    /// Its state at `now`. An operation is expired from the moment that its revision is, whether or not that is stored
+    /// yet.
     state: OperationState,
     /// The mandate that it made, if it proposed one and the customer has signed that.
     signed_mandate: Option<SignedMandate>,
-    /// The bank's signed receipt, once it is performed.
+    /// The bank's receipt as a JWS, once the operation is performed.
     signed_receipt: Option<String>,
     sent: Option<Sent>,
     /// Whether its outcome is what staff found, which the bank's API has not confirmed.
     settled_by_staff: bool,
     /// Whether the agent has been told that it was declined or failed.
     is_end_reported: bool,
+    /// When it was first asked for.
     created_at: Timestamp,
     changed_at: Timestamp,
     /// When recovery must next look at it, on its way to an outcome.
     due_at: Option<Timestamp>,
 }
 
+/// What an operation keeps of its attempts, from the first time that it is sent. The fields' names are stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
-    /// `None` for an upload.
+    /// The request that a further attempt sends again. `None` for an upload, since files are not kept.
     request: Option<BankRequest>,
     first_at: Timestamp,
     last_at: Timestamp,
     attempts: u32,
     /// The last moment for another attempt. `None` where there may be none.
     resend_until: Option<Timestamp>,
-    /// Format 1 did not keep this.
+    /// How to read replies and look the operation up. Stored format 1 did not keep this.
     #[serde(default)]
     tracking: Option<Box<Tracking>>,
     /// `None` until the bank has shown that it has a record of it.
@@ -144,27 +156,32 @@ struct Sent {
 }
 
 impl Operation {
+    /// The operation's id, which is also its idempotency key at the bank's API.
     pub fn id(&self) -> &OperationId {
         &self.id
     }
 
+    /// The grant under which it was first asked for.
     pub fn grant(&self) -> &GrantId {
         &self.grant
     }
 
+    /// The customer for whom it is done.
     pub fn customer(&self) -> &CustomerId {
         &self.customer
     }
 
+    /// The agent that asked for it.
     pub fn agent(&self) -> &Agent {
         &self.agent
     }
 
+    /// The sign-in whose consent bounds it. `None` for an operation of stored format 1.
     pub fn sign_in(&self) -> Option<&FamilyId> {
         self.sign_in.as_ref()
     }
 
-    /// From here on it is done for this sign-in, and within what the customer allowed that.
+    /// Hands the operation to this sign-in, so that it is performed within what the customer allowed that one.
     pub(crate) fn for_sign_in(self, sign_in: Option<FamilyId>) -> Self {
         Self { sign_in, ..self }
     }
@@ -182,22 +199,27 @@ impl Operation {
         self.customer == grant.customer && self.agent.key() == grant.agent.key()
     }
 
+    /// The name that its action had in the catalog when it was asked for.
     pub fn action(&self) -> &Name {
         &self.action
     }
 
+    /// The hash of its action and arguments, which is equal for two calls that ask the same.
     pub fn fingerprint(&self) -> Digest {
         self.fingerprint
     }
 
+    /// The hash of the agent's idempotency key, if the agent sent one.
     pub fn idempotency_key(&self) -> Option<Digest> {
         self.idempotency_key
     }
 
+    /// The latest terms that the bank has offered for it.
     pub fn revision(&self) -> &Revision {
         &self.revision
     }
 
+    /// When it was first asked for.
     pub fn created_at(&self) -> Timestamp {
         self.created_at
     }
@@ -208,7 +230,8 @@ impl Operation {
         self.due_at.or(self.signed_mandate.and_then(SignedMandate::stands_until))
     }
 
-    /// An operation is expired from the moment that its revision is, whether or not that is stored yet.
+    /// Its state at `now`. An operation is expired from the moment that its revision is, whether or not that is stored
+    /// yet.
     pub fn state(&self, now: Timestamp) -> &OperationState {
         if self.state.is_waiting() && self.revision.expires_at <= now {
             &OperationState::Expired
@@ -217,12 +240,13 @@ impl Operation {
         }
     }
 
-    /// The bank's own, once it has accepted it.
+    /// The bank's own reference for it, once the bank has accepted it.
     pub fn reference(&self) -> Option<&str> {
         if let OperationState::Performed(receipt) = &self.state { receipt.reference.as_deref() } else { None }
     }
 
-    /// For the migration from format 1, which had this in the records alone.
+    /// Notes that staff settled its outcome. This is for the migration from stored format 1, which had that fact only
+    /// in the records.
     pub fn mark_settled_by_staff(self) -> Self {
         Self { settled_by_staff: true, ..self }
     }
@@ -257,10 +281,12 @@ impl Operation {
         self.lacks_proof() || self.is_for_agent()
     }
 
+    /// Whether it waits for the customer's approval, and not for the agent's signature under a mandate.
     pub fn waits_for_customer(&self, now: Timestamp) -> bool {
         *self.state(now) == OperationState::Proposed && !self.is_for_agent()
     }
 
+    /// Whether an identity proof has been given for it, fresh or not.
     pub fn has_proof(&self) -> bool {
         self.proving.proof.is_some()
     }
@@ -281,7 +307,7 @@ impl Operation {
         Self { proving, ..self }
     }
 
-    /// Until when a call with the same arguments and no key repeats it, if one does.
+    /// Until when a call with the same arguments and no idempotency key counts as a retry of this operation.
     pub fn repeats_until(&self) -> Option<Timestamp> {
         match self.state {
             OperationState::Proposed | OperationState::Approved => Some(self.revision.expires_at),
@@ -295,17 +321,19 @@ impl Operation {
         }
     }
 
-    /// An agent may learn an outcome by repeating its call. Until it has heard "no", a repeat must tell
-    /// it that, and not ask the customer again.
+    /// Whether it was declined or failed, and the agent has not been told yet. Until then, a repeat of the call must
+    /// get that answer, and must not ask the customer again.
     pub fn has_untold_end(&self) -> bool {
         !self.is_end_reported && matches!(self.state, OperationState::Declined | OperationState::Failed(_))
     }
 
+    /// Notes that the agent has been told that it was declined or failed.
     pub fn mark_told(mut self) -> OperationStep {
         self.is_end_reported = true;
         OperationStep { operation: self, entries: Vec::new() }
     }
 
+    /// When the customer declined it, if they did.
     pub fn declined_at(&self) -> Option<Timestamp> {
         (self.state == OperationState::Declined).then_some(self.changed_at)
     }
@@ -324,7 +352,8 @@ impl Operation {
         self.sent.as_ref().filter(|_| counts).map(|sent| sent.first_at)
     }
 
-    /// What it takes from the limits, from [`Self::sent_at`]: what was signed, or what the bank took if that is more.
+    /// What it counts against the spending limits, from [`Self::sent_at`]: what was signed, or what the bank took if
+    /// that is more. `None` unless it is a payment.
     pub fn debit(&self) -> Option<Money> {
         let signed = self.revision.terms.payment.as_ref()?.debit;
         let taken = self.overcharge().map(|overcharge| overcharge.taken);

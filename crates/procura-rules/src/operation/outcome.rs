@@ -75,7 +75,7 @@ impl BankReceipt {
 }
 
 impl Operation {
-    /// Takes what the bank said. `None` where that changes nothing.
+    /// Applies what the bank said in reply to an attempt or a look-up. `None` where that changes nothing.
     pub fn learn(mut self, rules: &Rules, news: BankUpdate, now: Timestamp) -> Option<OperationStep> {
         let before = self.sent.clone().filter(|_| news.operation == self.id)?;
         let word = BankWord::of(&news.heard);
@@ -213,7 +213,7 @@ impl Operation {
         self.step(rules, [outcome].into_iter().chain(overcharged), now)
     }
 
-    /// Takes an operation in hand for recovery, if it is due, and sets when to look again.
+    /// Claims an operation for recovery, if it is due, and sets when to look at it again.
     pub fn take_over(mut self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
         self.due_at().filter(|due_at| *due_at <= now)?;
         // The wait doubles, since it is as long as the operation has been in this state.

@@ -29,7 +29,7 @@ const MAX_UNAPPROVED_REVISIONS: u32 = 4;
 /// Look-ups that began no longer ago than this are as good as new ones, which take time too.
 const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 
-/// What a call's look-ups found, for an operation that the same call approves.
+/// What a call's look-ups found. If that same call approves an operation, the bank need not be asked again.
 #[derive(Clone, Debug)]
 pub struct FreshLookups {
     pub(crate) grant: GrantId,
@@ -41,18 +41,21 @@ pub struct FreshLookups {
 /// The customer's other operations, as far as they bear on sending one. It is read under the customer's lock.
 #[derive(Clone, Debug, Default)]
 pub struct RecentPayments {
+    /// What the customer has spent, through this agent and through all of them.
     pub totals: SpendingTotals,
     /// What the store holds under the operation's [`Operation::repeat_keys`].
     pub similar: Vec<Operation>,
 }
 
+/// What must happen before an operation can be sent.
 #[derive(Debug)]
 #[must_use]
 pub enum AttemptPlan<'r> {
+    /// The bank must be asked whether the customer, the accounts and the quote are still as they were.
     Recheck(Box<Cleared<PreflightLookups<'r>>>),
-    /// Its look-ups are fresh, and the bank has no fraud system to ask.
+    /// The call's own look-ups are fresh, and the bank has no fraud system to ask.
     Ready(Box<PreflightResults<'r>>),
-    /// Its grant no longer allows it. [`Operation::stop`] takes this.
+    /// The grant or the catalog no longer allows the operation. [`Operation::stop`] takes this refusal.
     Barred(Refusal),
     /// There is nothing to send.
     Idle,
@@ -76,20 +79,24 @@ struct Found {
     quoted: Quoted,
 }
 
+/// What the look-ups before an attempt found. Only this can start an attempt, so they cannot be skipped.
 #[derive(Debug)]
 pub struct PreflightResults<'r> {
     recheck: PreflightLookups<'r>,
     found: Result<Found, Refusal>,
 }
 
+/// What to do with an operation, once its look-ups are done and its customer's lock is held.
 #[derive(Debug)]
 #[must_use]
 pub enum AttemptDecision<'r> {
+    /// Commit the attempt, and then send it.
     Send(Box<Launch<'r>>),
-    /// The terms moved.
+    /// The terms have changed, or the approval no longer suffices, so the bank offers a new revision.
     Revise(Box<RevisionDraft>),
+    /// Commit this step, which fails the operation or rules out another attempt.
     Stop(Box<OperationStep>),
-    /// Somebody else has moved it on, or it must wait for the bank.
+    /// Do nothing: another node has changed the operation, or the bank did not answer the look-ups.
     Leave,
 }
 
@@ -98,7 +105,7 @@ pub enum AttemptDecision<'r> {
 #[must_use]
 pub struct Launch<'r> {
     step: OperationStep,
-    /// These two are no [`Cleared`], since that would get a permit without the step.
+    /// The attempt's record. It and `attempt` are not held as a [`Cleared`], which would get a permit without the step.
     entry: RecordEntry,
     attempt: WriteAttempt<'r>,
 }
@@ -115,7 +122,7 @@ pub struct LaunchParts<'r> {
 }
 
 impl<'r> Launch<'r> {
-    /// The attempt's record is also the step's last.
+    /// Takes it apart, for the store to commit the step before it releases the attempt.
     pub fn into_parts(mut self) -> LaunchParts<'r> {
         self.step.entries.push(self.entry.clone());
         LaunchParts { step: self.step, entry: self.entry, attempt: self.attempt }
@@ -123,7 +130,8 @@ impl<'r> Launch<'r> {
 }
 
 impl Operation {
-    /// `grant` is the part of the operation's grant that its sign-in has, as it stood at `epoch`.
+    /// Plans an attempt to send the operation. `grant` is the part of the operation's grant that its sign-in has, as it
+    /// stood at `epoch`.
     pub fn prepare<'r>(
         &self,
         rules: &'r Rules,
@@ -223,7 +231,8 @@ impl<'r> BankWork for PreflightLookups<'r> {
 }
 
 impl<'r> PreflightResults<'r> {
-    /// `operation` and `recent` are as read under the customer's lock.
+    /// Decides whether to send. `operation` and `recent` must have been read under the customer's lock, and the
+    /// decision must be committed under it.
     pub fn start(self, operation: Operation, recent: &RecentPayments, now: Timestamp) -> AttemptDecision<'r> {
         let checked = &self.recheck.operation;
         let is_as_checked = operation.revision == checked.revision && operation.sent == checked.sent;

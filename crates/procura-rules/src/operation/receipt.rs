@@ -10,15 +10,17 @@ use crate::record::Event;
 use crate::terms::RECEIPT_TYPE;
 
 impl Operation {
+    /// The bank's receipt as a JWS, once the operation is performed.
     pub fn signed_receipt(&self) -> Option<&str> {
         self.signed_receipt.as_deref()
     }
 }
 
 impl OperationStep {
+    /// The `typ` of the JWS in which the bank signs a receipt.
     pub const RECEIPT_TYPE: &str = RECEIPT_TYPE;
 
-    /// What the bank signs, if this is the step in which the operation is performed.
+    /// The claims of the receipt that the bank must sign, if the operation is performed and has no receipt yet.
     pub fn receipt(&self, rules: &Rules) -> Option<Value> {
         let operation = &self.operation;
         let (OperationState::Performed(receipt), None) = (&operation.state, &operation.signed_receipt) else {
@@ -44,6 +46,7 @@ impl OperationStep {
         }))
     }
 
+    /// Adds the JWS over [`Self::receipt`] to the operation and to the records.
     pub fn with_receipt(mut self, rules: &Rules, jws: String) -> Self {
         let event = Event::Receipt { operation: self.operation.id.clone(), jws: jws.clone() };
         self.entries.push(self.operation.entry(rules, event, self.operation.changed_at));

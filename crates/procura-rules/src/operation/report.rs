@@ -63,11 +63,12 @@ impl OperationReport {
 }
 
 impl Operation {
-    /// The link is no credential: the page makes the customer sign in.
+    /// The path of its approval page. The link is no credential: the page makes the customer sign in.
     pub fn path(&self) -> String {
         Self::path_of(&self.id)
     }
 
+    /// The path of the approval page of the operation with this id.
     pub fn path_of(id: &OperationId) -> String {
         format!("/approve/{id}")
     }

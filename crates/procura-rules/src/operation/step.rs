@@ -7,15 +7,18 @@ use crate::record::RecordEntry;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct OperationStep {
+    /// The operation as it is after the change.
     pub(crate) operation: Operation,
     pub(crate) entries: Vec<RecordEntry>,
 }
 
 impl OperationStep {
+    /// The operation as it is after the change.
     pub fn operation(&self) -> &Operation {
         &self.operation
     }
 
+    /// The changed operation and its records, which must be committed together.
     pub fn into_parts(self) -> (Operation, Vec<RecordEntry>) {
         (self.operation, self.entries)
     }

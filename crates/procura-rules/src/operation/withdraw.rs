@@ -10,12 +10,14 @@ use crate::terms::MandateTerms;
 use crate::{Code, Rules};
 
 impl Operation {
+    /// Takes the customer's "no". `None` if the operation no longer waits for them.
     pub fn decline(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
         (*self.state(now) == OperationState::Proposed)
             .then(|| self.conclude(rules, OperationState::Declined, now))
     }
 
-    /// Ends one that waited when a backup was made. It may have been performed since, even if it has expired by now.
+    /// Cancels an operation that was waiting in a backup which has been restored. It may have been performed since the
+    /// backup was made, even if it has expired by now.
     pub fn forget(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
         let description =
             "The bank's records were restored from a backup, and it may have been performed since."
@@ -24,7 +26,8 @@ impl Operation {
         self.state.is_waiting().then(|| self.conclude(rules, state, now))
     }
 
-    /// Cancels it if it still waits, and ends it if it is a mandate. If it is already with the bank, it is never sent again.
+    /// Cancels the operation if it still waits, and ends its mandate if it made one. If it is already with the bank, it
+    /// is never sent again.
     pub fn withdraw(mut self, rules: &Rules, why: Withdrawal, now: Timestamp) -> OperationStep {
         if self.state(now).is_waiting() {
             let description = match why {

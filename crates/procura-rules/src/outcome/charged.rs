@@ -7,11 +7,14 @@ use crate::money::Money;
 /// The amounts in the bank's reply. Each is `None` where the bank did not state it, or it cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChargedAmounts {
+    /// The amount that the bank says it paid.
     pub amount: Option<Money>,
+    /// The fee that the bank says it took.
     pub fee: Option<Money>,
-    /// Whether the bank stated one that is no exact amount in a known currency.
+    /// Whether the bank stated an amount that is no exact sum in a known currency.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_amount_unreadable: bool,
+    /// Whether the bank stated a fee that is no exact sum in a known currency.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_fee_unreadable: bool,
 }
@@ -28,6 +31,7 @@ impl ChargedAmounts {
         }
     }
 
+    /// Whether the bank stated either figure in a form that cannot be read.
     pub fn has_unreadable(self) -> bool {
         self.is_amount_unreadable || self.is_fee_unreadable
     }

@@ -11,27 +11,40 @@ pub use self::charged::ChargedAmounts;
 pub(crate) use self::words::{Meaning, Words, plain_meaning};
 use crate::Code;
 
+/// How far an operation has got, with the bank's receipt or the reason for its end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperationState {
+    /// The operation waits for an approval or an identity proof.
     Proposed,
+    /// The operation has all that it needs, and has not been sent yet.
     Approved,
+    /// The first attempt is on its way to the bank.
     Performing,
+    /// The operation was sent, and the bank has not said what became of it.
     Unknown,
+    /// The bank accepted the operation or, for a mandate, the customer signed it.
     Performed(BankReceipt),
+    /// The bank refused the operation, or it was no longer allowed when its turn came.
     Failed(FailureReason),
+    /// The customer said no.
     Declined,
+    /// The operation was not approved and sent before its revision ran out.
     Expired,
+    /// The operation was withdrawn while it waited, for example by a disconnect.
     Cancelled(FailureReason),
 }
 
 /// What the bank said when it accepted an operation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BankReceipt {
+    /// The part of the bank's reply that the agent is shown, in the shape that the catalog gives it.
     pub result: Map<String, Value>,
+    /// The bank's own id for the operation.
     pub reference: Option<String>,
+    /// The status that the bank gave when it accepted the operation.
     pub first_status: Option<String>,
-    /// The bank's latest word. A payment that it accepted may still be returned.
+    /// The latest status that the bank has given. A payment that it accepted may still be returned.
     pub bank_status: Option<String>,
     /// What `bank_status` means, where the catalog or the word itself says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -39,7 +52,7 @@ pub struct BankReceipt {
     /// What the bank says that a payment took. Read it through [`crate::operation::Payment::reported`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charged: Option<ChargedAmounts>,
-    /// How often the bank has changed its word since it accepted the operation.
+    /// How often the status or the figures have changed since the bank accepted the operation.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub updates: u32,
 }
@@ -52,12 +65,16 @@ fn is_zero(count: &u32) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SettlementState {
+    /// The bank has yet to finish it.
     Pending,
+    /// The money has arrived.
     Settled,
+    /// The money left, and has come back.
     Returned,
 }
 
 impl SettlementState {
+    /// Every stage, for the schemas that list them.
     pub const ALL: [Self; 3] = [Self::Pending, Self::Settled, Self::Returned];
 }
 
@@ -71,28 +88,41 @@ impl BankReceipt {
     }
 }
 
+/// Why an operation failed or was cancelled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailureReason {
+    /// The code of the refusal that the agent gets.
     pub code: Code,
+    /// What happened, in a sentence that quotes neither the agent nor the bank's API.
     pub description: String,
 }
 
-/// A [`OperationState`] without its details.
+/// An [`OperationState`] without its details, as agents are told it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperationStatus {
+    /// The operation waits for an approval or an identity proof.
     Proposed,
+    /// The operation is approved, and has not been sent yet.
     Approved,
+    /// The first attempt is on its way to the bank.
     Performing,
+    /// The operation was sent, and may or may not have been performed.
     Unknown,
+    /// The bank accepted the operation or, for a mandate, the customer signed it.
     Performed,
+    /// The bank refused the operation, or it was no longer allowed.
     Failed,
+    /// The customer said no.
     Declined,
+    /// The operation was not approved and sent in time.
     Expired,
+    /// The operation was withdrawn while it waited.
     Cancelled,
 }
 
 impl OperationStatus {
+    /// Every status, for the schemas that list them.
     pub const ALL: [Self; 9] = [
         Self::Proposed,
         Self::Approved,
@@ -115,6 +145,7 @@ impl OperationStatus {
         matches!(self, Self::Failed | Self::Declined | Self::Expired | Self::Cancelled)
     }
 
+    /// The status as it is written in JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Proposed => "proposed",
@@ -131,6 +162,7 @@ impl OperationStatus {
 }
 
 impl OperationState {
+    /// The state without its details.
     pub fn status(&self) -> OperationStatus {
         match self {
             Self::Proposed => OperationStatus::Proposed,
@@ -145,7 +177,7 @@ impl OperationState {
         }
     }
 
-    /// Whether a restore ended it. The store then cannot say that it was not performed.
+    /// Whether a restore from a backup cancelled the operation. The store then cannot say that it was not performed.
     pub fn is_forgotten(&self) -> bool {
         matches!(self, Self::Cancelled(FailureReason { code: Code::OperationForgotten, .. }))
     }
@@ -155,13 +187,18 @@ impl OperationState {
     }
 }
 
-/// Why the customer withdrew from everything that was still to happen.
+/// Why a customer's waiting operations were cancelled, and their mandates ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Withdrawal {
+    /// The agent was disconnected.
     Disconnect,
+    /// The customer ended one of the agent's sign-ins.
     EndSignIn,
+    /// All of the customer's keys were removed.
     LostPhone,
+    /// The customer ended one mandate.
     EndMandate,
+    /// The app key that gave the approval was removed.
     KeyRemoved,
 }

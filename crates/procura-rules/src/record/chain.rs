@@ -12,6 +12,7 @@ use crate::{CustomerId, GrantId};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Chain {
+    /// All that is done under one grant.
     Grant(GrantId),
     /// What concerns a customer but no one agent, such as their keys.
     Customer(CustomerId),
@@ -58,11 +59,14 @@ impl TryFrom<String> for Chain {
 /// The end of a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChainHead {
+    /// How many records the chain has.
     pub length: i64,
+    /// The hash of the last record, which covers every record before it.
     pub hash: Digest,
 }
 
 impl ChainHead {
+    /// The head of a chain with no record.
     pub const EMPTY: Self = Self { length: 0, hash: Digest::ZERO };
 
     /// The head after one more record. The body enters by a salted hash alone, so that it can be
@@ -88,35 +92,43 @@ impl ChainHead {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
-    /// Counts from 1 in each chain.
+    /// The record's position in its chain, counting from 1.
     pub number: i64,
+    /// The name of its [`super::RecordKind`], which can still be seen once the body is gone.
     pub kind: String,
+    /// The salted hash of its body.
     pub body_hash: Digest,
+    /// The hash that ties it to its position, and to the record before it.
     pub hash: Digest,
-    /// `None` once it is erased, or where a package withholds it.
+    /// What the record says. `None` once that is erased, or where a package withholds it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<RecordBody>,
 }
 
+/// The part of a record that can be erased.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RecordBody {
+    /// Random text, so that an erased body cannot be guessed from its hash.
     pub salt: String,
-    /// An [`RecordEntry`] as JSON: the very bytes that were hashed.
+    /// A [`RecordEntry`] as JSON: the very bytes that were hashed.
     pub text: String,
 }
 
 impl RecordBody {
+    /// Writes an entry as JSON, with a new salt.
     pub fn of(entry: &RecordEntry) -> serde_json::Result<Self> {
         Ok(Self { salt: random::text::<16>(), text: serde_json::to_string(entry)? })
     }
 
+    /// The salted hash by which the body enters its chain.
     pub fn hash(&self) -> Digest {
         Digest::of_parts(&[self.salt.as_bytes(), self.text.as_bytes()])
     }
 }
 
 impl Record {
+    /// Parses the body. `None` where the record has none.
     pub fn entry(&self) -> serde_json::Result<Option<RecordEntry>> {
         self.body.as_ref().map(|body| serde_json::from_str(&body.text)).transpose()
     }

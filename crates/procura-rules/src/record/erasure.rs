@@ -14,6 +14,7 @@ pub struct Erasure {
 }
 
 impl Erasure {
+    /// The erasure of the records with these numbers.
     pub fn of(numbers: &BTreeSet<i64>, everything: bool) -> Self {
         let mut runs: Vec<(i64, i64)> = Vec::new();
         for &number in numbers {
@@ -25,6 +26,7 @@ impl Erasure {
         Self { runs, everything }
     }
 
+    /// Whether the record with this number is among those erased.
     pub fn covers(&self, number: i64) -> bool {
         let run = self.runs.get(self.runs.partition_point(|(_, last)| *last < number));
         run.is_some_and(|(first, _)| *first <= number)

@@ -2,48 +2,55 @@
 
 use super::{CallRecord, Event};
 
-/// Decides how long a record is kept, and whether a package may withhold it.
+/// A group of kinds of record. It decides how long a record is kept, and whether a package may withhold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordClass {
-    /// It changed nothing.
+    /// A call or a look-up that changed nothing.
     Read,
     /// Any other call, and what the bank does in passing.
     Call,
     /// A step of an operation.
     Operation,
+    /// An identity proof.
     Identity,
-    /// It gives an agent or a key authority, or takes that away.
+    /// Something that gives an agent or a key authority, or takes that away.
     Authority,
-    /// It accounts for bodies that are gone, so it stays for good.
+    /// The account of bodies that are gone, which is kept for good.
     Erasure,
 }
 
 macro_rules! kinds {
     ($($variant:ident = $name:literal, $class:ident, $event:pat,)*) => {
+        /// The kind of event that a record holds. Its name is hashed into the chain, and stays when the body is gone.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum RecordKind {
-            $($variant,)*
+            $(#[doc = concat!("The kind whose stored name is `", $name, "`. [`Event`] says what it means.")] $variant,)*
         }
 
         impl RecordKind {
+            /// The kind with this stored name, if there is one.
             pub fn parse(name: &str) -> Option<Self> {
                 match name { $($name => Some(Self::$variant),)* _ => None }
             }
 
+            /// The name under which it is stored and hashed.
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
+            /// The group that says how long such a record is kept.
             pub fn class(self) -> RecordClass {
                 match self { $(Self::$variant => RecordClass::$class,)* }
             }
 
+            /// Every kind in this group.
             pub fn of_class(class: RecordClass) -> impl Iterator<Item = Self> {
                 [$(Self::$variant,)*].into_iter().filter(move |kind| kind.class() == class)
             }
         }
 
         impl Event {
+            /// The kind of the record that holds this event.
             pub fn kind(&self) -> RecordKind {
                 match self { $($event => RecordKind::$variant,)* }
             }

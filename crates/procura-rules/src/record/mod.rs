@@ -25,29 +25,41 @@ use crate::{CustomerId, GrantId, Rules};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Actors {
+    /// An agent acted for a customer under a grant, or the gateway did on that grant's behalf.
     Grant {
+        /// The grant's id.
         id: GrantId,
+        /// The number of the grant's latest consent at the time.
         version: u32,
+        /// The customer for whom the agent acted.
         customer: CustomerId,
+        /// The agent, as it presented itself at sign-in.
         agent: Agent,
+        /// How far the bank trusted the agent at the time.
         standing: AgentTrust,
     },
+    /// The customer acted on the bank's own pages, or the gateway did for them, with no agent.
     Customer(CustomerId),
     /// An agent that is signing in, before anybody knows for whom.
     Agent(Agent),
-    /// Somebody who works on the records themselves. It names no agent, so it can outlive the rest.
+    /// Somebody worked on the records themselves, as in an export or an erasure. This names no agent, so it can be kept
+    /// after the other records are gone.
     Office {
+        /// Who did it.
         who: Initiator,
+        /// The chain that the record goes into.
         chain: Chain,
+        /// The customer whose chain that is, if it is one customer's.
         customer: Option<CustomerId>,
     },
+    /// The caller sent no token.
     SignedOut,
     /// The caller's token is not one that the gateway knows.
     Unverified,
 }
 
 impl Initiator {
-    /// The record of something that they did to `chain`, which is `customer`'s or nobody's.
+    /// The record of something that this initiator did to `chain`, which is `customer`'s or nobody's.
     pub fn did(
         &self,
         event: Event,
@@ -58,13 +70,14 @@ impl Initiator {
         RecordEntry::new(Actors::Office { who: self.clone(), chain, customer: customer.cloned() }, event, at)
     }
 
-    /// A line in the staff's journal.
+    /// The record of a staff action, for the staff's own chain.
     pub fn journal(&self, deed: StaffAction, at: Timestamp) -> RecordEntry {
         self.did(Event::Staff(deed), Chain::Staff, None, at)
     }
 }
 
 impl Actors {
+    /// The agent and the customer of a grant, with the bank's trust in that agent at `now`.
     pub fn of(rules: &Rules, grant: &Grant, now: Timestamp) -> Self {
         Self::Grant {
             id: grant.id.clone(),
@@ -75,6 +88,7 @@ impl Actors {
         }
     }
 
+    /// The customer that the record is about, if it is about one.
     pub fn customer(&self) -> Option<&CustomerId> {
         match self {
             Self::Grant { customer, .. } | Self::Customer(customer) => Some(customer),
@@ -83,6 +97,7 @@ impl Actors {
         }
     }
 
+    /// The agent that acted, if one did and it is known.
     pub fn agent(&self) -> Option<&Agent> {
         match self {
             Self::Grant { agent, .. } | Self::Agent(agent) => Some(agent),
@@ -91,24 +106,30 @@ impl Actors {
     }
 }
 
-/// A record's body, before it has a place in its chain.
+/// What a record says, before the store has given it a position in its chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecordEntry {
+    /// When it happened.
     pub at: Timestamp,
+    /// Who acted, and for whom.
     pub actors: Actors,
+    /// The PAP session that it happened in, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<PapSession>,
+    /// What happened.
     pub event: Event,
-    /// What the decision relied on. The store refuses the entry if that has moved.
+    /// The versions that the decision relied on, if it relied on any. The store refuses the entry if either has
+    /// changed.
     #[serde(skip)]
     seen: Option<SeenVersions>,
 }
 
-/// The state of the authority behind a decision.
+/// The versions of the grant and of the agent registry that a decision was made on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SeenVersions {
+    /// The grant's epoch, which counts every change to its authority.
     pub epoch: Epoch,
-    /// The register's version.
+    /// The agent registry's version.
     pub register: i64,
 }
 
@@ -119,12 +140,14 @@ impl Rules {
 }
 
 impl RecordEntry {
+    /// An entry with no session. Staff's names are left out of it, unless it is for the staff's own chain.
     pub fn new(actors: Actors, event: Event, at: Timestamp) -> Self {
         Self { at, actors, session: None, event, seen: None }.without_staff_names()
     }
 
-    /// A customer can download their own chains, and a body cannot be edited once it is hashed. So no name goes into
-    /// any chain but the staff's. Records of format 1 have names, and go through this before they are put in words.
+    /// Removes the names of staff, unless this is for the staff's own chain. A customer can download their own chains,
+    /// and a body cannot be edited once it is hashed. Records of stored format 1 have names, and go through this before
+    /// they are shown.
     pub fn without_staff_names(mut self) -> Self {
         match &mut self.actors {
             Actors::Office { chain: Chain::Staff, .. } => return self,
@@ -145,6 +168,7 @@ impl RecordEntry {
         self
     }
 
+    /// The same entry, as part of this PAP session.
     pub fn in_session(self, session: Option<PapSession>) -> Self {
         Self { session, ..self }
     }
@@ -154,6 +178,7 @@ impl RecordEntry {
         Self::new(self.actors.clone(), event, self.at).in_session(self.session.clone())
     }
 
+    /// The chain that the entry belongs in, which follows from its actors.
     pub fn chain(&self) -> Chain {
         match (&self.actors, &self.event) {
             (Actors::Grant { id, .. }, _) => Chain::Grant(id.clone()),
@@ -168,6 +193,8 @@ impl RecordEntry {
         Self { seen, ..self }
     }
 
+    /// The versions that the decision relied on, if it relied on any. The store refuses the entry if either has
+    /// changed.
     pub fn seen(&self) -> Option<SeenVersions> {
         self.seen
     }

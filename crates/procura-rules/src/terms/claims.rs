@@ -17,28 +17,45 @@ pub(crate) const REVISION_TYPE: &str = "procura-revision+jwt";
 /// The `typ` of the JWS in which the bank signs a receipt.
 pub(crate) const RECEIPT_TYPE: &str = "procura-receipt+jwt";
 
-/// It stands alone, so that a stranger needs no catalog to read it.
+/// The claims of the JWS in which the bank offers a revision. They stand alone, so that a stranger needs no catalog to
+/// read them. The fields' names and order are part of the evidence format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RevisionClaims {
+    /// The gateway's public origin.
     pub iss: String,
+    /// When the revision was offered, in seconds since 1970.
     pub iat: i64,
+    /// When the offer runs out, in seconds since 1970.
     pub exp: i64,
+    /// The operation that this is a revision of.
     pub operation_id: OperationId,
+    /// The revision's number, counting from 1.
     pub revision: u32,
+    /// The grant under which the operation was asked for.
     pub grant: GrantId,
+    /// The customer who is asked to sign.
     pub customer: CustomerId,
+    /// The agent that asked.
     pub agent: Agent,
+    /// The name of the action in the bank's catalog.
     pub action: Name,
+    /// The scope that the action needs.
     pub scope: Option<Scope>,
     /// The least approval that the action takes.
     pub needs: RequiredApproval,
+    /// The account that a payment leaves. `None` for anything but a payment.
     pub account: Option<AccountId>,
-    /// Verifiable Intent holds this against a mandate's allowed merchants.
+    /// A payment's payee, in the form that Verifiable Intent compares with a mandate's allowed merchants.
     pub merchant: Option<Party>,
+    /// The terms as one sentence.
     pub summary: String,
+    /// The arguments under their own names, and the terms of the bank's quote.
     pub terms: Map<String, Value>,
+    /// The terms as the approval page shows them.
     pub shown: Vec<TermLine>,
+    /// The money that moves, if this is a payment.
     pub payment: Option<Payment>,
+    /// The limits, if this proposes a mandate.
     pub mandate: Option<Box<MandateTerms>>,
     /// The payment that the customer was warned that this one repeats.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,14 +63,15 @@ pub struct RevisionClaims {
 }
 
 impl RevisionClaims {
-    /// Above any revision, since a call's body is bounded.
+    /// The longest JWS that is read. No revision is this long, since a call's body is bounded.
     const MAX_BYTES: usize = 512 << 10;
 
-    /// Reads the gateway's own record. It checks no signature.
+    /// Reads the claims from a JWS that the gateway itself stored. This checks no signature.
     pub fn recorded(jws: &str) -> Option<Self> {
         Jws::parse_within(jws, Self::MAX_BYTES).ok()?.unverified_claims().ok()
     }
 
+    /// Reads the claims from a JWS, if one of `keys` signed it as a revision.
     pub fn verify(jws: &str, keys: &KeySet) -> Result<Self, JoseError> {
         Jws::parse_within(jws, Self::MAX_BYTES)?.verify_typed(REVISION_TYPE, keys)
     }
@@ -70,7 +88,8 @@ impl RevisionClaims {
             && self.merchant.as_ref().is_some_and(|merchant| merchant.id.as_ref() == Some(&payment.payee))
     }
 
-    /// That the bank signed `jws` as the receipt for these terms, whose hash is `revision`.
+    /// Checks that the bank signed `jws` as the receipt for these terms, whose hash is `revision`. The error says why
+    /// not.
     pub fn check_receipt(&self, revision: Digest, jws: &str, keys: &KeySet) -> Result<(), String> {
         let receipt = Jws::parse_within(jws, Self::MAX_BYTES)
             .and_then(|jws| jws.verify_typed::<Value>(RECEIPT_TYPE, keys));

@@ -11,33 +11,44 @@ use crate::catalog::{Action, SlotValues};
 use crate::money::Money;
 use crate::{AccountId, Name, text};
 
-/// What the customer signs. Fees count against every amount.
+/// The limits within which a mandate pays without asking the customer. Fees count against every amount.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MandateTerms {
     /// The sign-in that it was signed for, by the number of its consent. The customer may move it to a later one.
     pub sign_in: u32,
+    /// The one payment action that it covers.
     pub action: Name,
+    /// The account that its payments leave.
     pub account: AccountId,
+    /// The only payees that it pays.
     pub payees: Vec<Payee>,
+    /// The most for one payment.
     pub per_payment: Money,
+    /// The most in any 7 days, if there is such a limit.
     pub per_week: Option<Money>,
+    /// The most in any 30 days, if there is such a limit.
     pub per_month: Option<Money>,
+    /// The most over its whole life.
     pub budget: Money,
+    /// The most payments over its whole life, if there is such a limit.
     pub uses: Option<u32>,
+    /// The first day, in UTC, on which it pays.
     pub first_day: Date,
+    /// The moment at which it lapses.
     pub until: Timestamp,
-    /// With one, the agent signs each payment.
+    /// The key with which the agent must sign each payment, if it must.
     pub agent_key: Option<PublicKey>,
     /// Whether it pays the same amount to the same payee again within 24 hours, once the first has been performed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_repeats: bool,
-    /// The [`request_form`] of its action when it was signed. Format 1 did not keep this.
+    /// The hash of how the catalog had the bank make this payment when the mandate was signed. Stored format 1 did not
+    /// keep this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) request_form: Option<Digest>,
 }
 
-/// Covers how the catalog has the bank make a payment, whatever its values. So a mandate that was signed for ACH pays
-/// no wire after the catalog's rail is changed.
+/// The hash of how the catalog has the bank make a payment, whatever its values. With it, a mandate that was signed for
+/// ACH pays no wire after the catalog's rail is changed.
 pub(crate) fn request_form(action: &Action) -> Option<Digest> {
     let money = action.money.as_ref()?;
     let arguments = action.input.keys().map(|name| name.as_str()).chain(["amount", "currency"]);
@@ -50,20 +61,27 @@ pub(crate) fn request_form(action: &Action) -> Option<Digest> {
     Some(Digest::of_parts(&[request.full_hash().as_bytes(), &[money.wire.into()]]))
 }
 
+/// One of the payees that a mandate names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payee {
+    /// The payee's id at the bank, as a payment's arguments give it.
     pub id: String,
+    /// The payee's name, as the customer was shown it.
     pub name: String,
-    /// Covers what the bank's quote said of them, so that another account behind the same id is not paid.
+    /// The hash of what the bank's quote said of the payee, so that another account behind the same id is not paid.
     pub(crate) details: Digest,
 }
 
 /// Minor units taken by the payments under a mandate that are approved, performed or unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MandateUsage {
+    /// The sum in the last 7 days.
     pub week: i64,
+    /// The sum in the last 30 days.
     pub month: i64,
+    /// The sum since the mandate was signed.
     pub total: i64,
+    /// The number of those payments since the mandate was signed.
     pub uses: u32,
 }
 
@@ -83,7 +101,7 @@ impl MandateTerms {
         self.uses.map(|uses| uses.saturating_sub(usage.uses))
     }
 
-    /// Fails with the way in which a payment is outside it.
+    /// Checks that a payment is within these limits. The error is a sentence that says which it is outside.
     pub fn check(
         &self,
         action: &Name,

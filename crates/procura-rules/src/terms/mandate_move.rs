@@ -11,8 +11,9 @@ use crate::{FamilyId, GrantId, OperationId};
 /// What the customer signs on the consent page, to have mandates serve the sign-in that they are allowing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MandateMove {
+    /// The grant that the mandates are under.
     pub grant: GrantId,
-    /// The new sign-in.
+    /// The new sign-in that they are to serve.
     pub to: FamilyId,
     /// Each mandate, with the hash of the terms that the customer signed for it.
     pub mandates: BTreeMap<OperationId, Digest>,
@@ -21,9 +22,11 @@ pub struct MandateMove {
 /// A move with the customer's signature, as it is recorded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SignedMove {
+    /// What the customer signed.
     pub terms: MandateMove,
-    /// Where the page was.
+    /// The origin of the page on which they signed.
     pub origin: String,
+    /// The passkey's signature over [`MandateMove::challenge`].
     pub assertion: Assertion,
 }
 

@@ -25,28 +25,34 @@ pub use self::repeat::{Repeat, RepeatKind};
 pub use self::revision::Revision;
 pub(crate) use self::summary::set_apart;
 
+/// What the bank offers to do in one revision of an operation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
-    /// The bank's words alone.
+    /// The terms as one sentence, which has none of the agent's own text.
     pub summary: String,
     /// The arguments under their own names, and the quote's terms.
     pub values: Map<String, Value>,
-    /// The same, as the approval page shows them.
+    /// The same values, as the approval page shows them.
     pub lines: Vec<TermLine>,
+    /// The money that moves, if this is a payment.
     pub payment: Option<Payment>,
+    /// The limits, if this proposes a mandate.
     pub mandate: Option<Box<MandateTerms>>,
     /// The payment that this looks like a repeat of. The first of `lines` then says so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat: Option<Repeat>,
-    /// Covers the quote as the bank wrote it, and the request down to its bytes. So a change behind the last four
-    /// digits counts, and so does one in the catalog that no line shows, such as another rail.
+    /// The hash of the quote as the bank wrote it, and of the request down to its bytes. So a change behind the last
+    /// four digits of an account counts as new terms, and so does one that no line shows, such as another rail.
     #[serde(rename = "quote_hash")]
     pub(crate) offer_hash: Digest,
 }
 
+/// One line of the terms on the approval page.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TermLine {
+    /// What the line is about, such as "Amount".
     pub label: String,
+    /// The value, as the customer reads it.
     pub text: String,
     /// Whether these are the agent's own words, which the bank has not checked.
     pub by_agent: bool,

@@ -8,17 +8,22 @@ use crate::catalog::{AMOUNT, CURRENCY, FEE};
 use crate::money::{Currency, Money};
 use crate::outcome::{BankReceipt, ChargedAmounts};
 
+/// The money that an operation moves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payment {
+    /// The amount of one instalment, without the fee.
     pub amount: Money,
     /// How many times it is paid.
     pub times: u16,
     /// All that leaves the account: every instalment, and the fee.
     pub debit: Money,
+    /// The account that the money leaves.
     pub account: AccountId,
+    /// The payee's id, as the agent's arguments give it.
     pub payee: String,
-    /// As the bank knows them.
+    /// The payee's name, as the bank knows it.
     pub payee_name: Option<String>,
+    /// Whether it is a wire transfer, which Regulation E does not cover.
     pub wire: bool,
 }
 

@@ -16,19 +16,24 @@ use crate::text::moment;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RepeatKind {
-    /// It waits for approval, so nothing has been paid.
+    /// The other payment waits for approval, so nothing has been paid.
     Waiting,
+    /// The customer declined the other payment in the last day.
     Declined,
+    /// The other payment was made in the last day.
     Performed,
-    /// It is approved, with the bank, or of unknown outcome.
+    /// The other payment is approved, with the bank, or of unknown outcome.
     Unconfirmed,
 }
 
 /// Another payment with the same account, payee and amount.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repeat {
+    /// The other payment's operation.
     pub of: OperationId,
+    /// What has become of the other payment.
     pub kind: RepeatKind,
+    /// When the other payment was asked for.
     pub asked_at: Timestamp,
 }
 
@@ -100,6 +105,7 @@ impl Repeat {
         }
     }
 
+    /// The warning, as the approval page words it.
     pub fn for_the_customer(&self) -> String {
         let asked = moment(self.asked_at);
         match self.kind {

@@ -6,21 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use super::{RevisionClaims, TermLine, Terms};
 
+/// One offer of terms for an operation, signed by the bank. When the terms change, a new revision takes its place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
-    /// Counts from 1.
+    /// The revision's number within its operation, counting from 1.
     pub number: u32,
+    /// What is offered.
     pub terms: Terms,
     /// The lines of the revision before that no longer hold. `None` if the terms are as they were.
     pub replaced: Option<Vec<TermLine>>,
+    /// When the offer runs out.
     pub expires_at: Timestamp,
     pub(crate) jws: String,
-    /// SHA-256 of the bank's JWS: the passkey's challenge.
+    /// SHA-256 of the bank's JWS. This is the challenge that the customer signs.
     pub hash: Digest,
 }
 
 impl Revision {
-    /// Whether it is the one whose JWS has this hash, term for term.
+    /// Whether this is the revision whose JWS has `hash`, and its stored terms are those in that JWS.
     pub fn is(&self, hash: Digest) -> bool {
         let Some(signed) = RevisionClaims::recorded(&self.jws) else { return false };
         self.hash == hash

@@ -62,7 +62,7 @@ pub struct StatusLookup {
     pub(crate) was_resent: bool,
     /// Whether the bank turned it away without ever making a record of it, so that finding none confirms that.
     pub(crate) expects_no_row: bool,
-    /// As the catalog had it when the operation was sent and then, if that differs, as it has it today.
+    /// How to find it: as the catalog had that when the operation was sent and then, if it differs, as it has it today.
     pub(crate) ways: Vec<Tracking>,
 }
 
@@ -82,12 +82,13 @@ impl BankUpdate {
     }
 }
 
+/// What one reply from the bank's API means for an operation.
 #[derive(Clone, Debug)]
 pub(crate) enum BankOutcome {
     Accepted(BankReceipt),
     /// The bank has a record of the request, and says that it did not carry that out.
     Rejected(BankReceipt),
-    /// This attempt did nothing. That says nothing of an earlier one.
+    /// This attempt did nothing. That says nothing of an earlier attempt.
     Refused(FailureReason),
     /// This attempt may or may not have been carried out.
     Unclear,

@@ -21,11 +21,11 @@ const DEFAULT_DAILY_LIMIT: u32 = 10;
 pub(super) struct Case<'a> {
     pub(super) write: &'a WriteRequest<'a>,
     history: &'a WriteHistory,
-    /// Today's, with the quote that they rest on.
+    /// The terms as they are today, with the quote that they rest on.
     pub(super) terms: Result<(Terms, &'a Quoted), Refusal>,
     /// The mandate that those terms fit.
     pub(super) fitting: Option<&'a Mandate>,
-    /// Why they fit none, if there are any.
+    /// Why no mandate covers the terms, if the grant has any mandate.
     misfit: Option<&'static str>,
     /// Whether the call relays an approval of this very operation.
     is_named: bool,
@@ -153,7 +153,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Nobody looks at a payment under a mandate, so only a key can tell a retry from a second one.
+    /// The mandate that covers this call. Nobody looks at such a payment, so it needs a key to tell a retry from a
+    /// second one.
     pub(super) fn covering(&self) -> Option<&'a Mandate> {
         self.write.idempotency_key().and(self.fitting)
     }
@@ -164,7 +165,8 @@ impl<'a> Case<'a> {
         self.covering().filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
     }
 
-    /// An agent's word is never a signature, so it approves nothing that the customer must sign.
+    /// How this caller must get approval. What an agent relays is never a signature, so it approves nothing that the
+    /// customer must sign.
     pub(super) fn asking(&self) -> Asking {
         if let Some(mandate) = self.covering().filter(|mandate| mandate.terms().agent_key.is_some()) {
             return Asking::AgentSigns(Box::new(mandate.clone()));

@@ -53,14 +53,17 @@ pub struct WriteHistory {
     pub similar: Vec<Operation>,
     /// How often in the last day the agent has done [`WriteRequest::unsigned_action`] without a signature.
     pub unsigned_today: u32,
+    /// What the customer has spent, through this agent and through all of them.
     pub totals: SpendingTotals,
     /// The grant's mandates that stand, if its action takes any.
     pub mandates: Vec<Mandate>,
-    /// How many of the grant's operations wait for approval, and how many for something else.
+    /// How many of the grant's operations wait for the customer's approval.
     pub waiting: u32,
+    /// How many of the grant's operations wait for an identity proof, or for the agent's signature.
     pub held_up: u32,
 }
 
+/// What the service must commit for a write.
 #[derive(Debug)]
 #[must_use]
 pub enum WriteDecision {
@@ -82,14 +85,17 @@ impl<'r> WriteRequest<'r> {
         Self { subject, facts, quoted, proof: None, note }
     }
 
+    /// The part of the grant that the caller's sign-in has.
     pub fn grant(&self) -> &Grant {
         &self.subject.grant
     }
 
+    /// The hash of the call's idempotency key, if it has one.
     pub fn idempotency_key(&self) -> Option<Digest> {
         self.subject.arguments.idempotency_key
     }
 
+    /// The hash of the call's action and arguments.
     pub fn fingerprint(&self) -> Digest {
         self.subject.arguments.fingerprint
     }
@@ -117,7 +123,7 @@ impl<'r> WriteRequest<'r> {
         self.subject.action.takes_mandates()
     }
 
-    /// Its look-ups, if they passed. A write reads the customer anew, and that is the first of them.
+    /// What the call's look-ups found, if they passed, for an attempt that follows at once.
     pub fn fresh(&self) -> Option<FreshLookups> {
         let customer = Arc::clone(&self.facts.as_ref()?.customer);
         let quoted = self.quoted.clone().ok()?;
@@ -138,12 +144,13 @@ impl<'r> WriteRequest<'r> {
         self.note.record.approval.as_ref()
     }
 
-    /// The requirement that its action may have, and the customer whose a credential must be.
+    /// The identity requirement that the action may have, and the customer whom a credential must be of.
     pub fn takes_proof(&self) -> Option<(&Name, &CustomerProfile)> {
         Some((self.subject.action.proof.as_ref()?.name.get(), &self.facts.as_ref()?.customer))
     }
 
-    /// Takes what the call showed, and returns the record of that. A token's proof has one already.
+    /// Takes the identity proof that the call brought, and returns the record of that. A verification token's proof has
+    /// a record already.
     #[must_use]
     pub fn weigh(&mut self, evidence: ProofEvidence) -> Option<RecordEntry> {
         let (requirement, _) = self.takes_proof()?;
@@ -169,8 +176,8 @@ impl<'r> WriteRequest<'r> {
         event.map(|event| self.note.entry_of(event))
     }
 
-    /// The verdict, and how this caller is told if the operation still waits after it. `issuer` has the key that
-    /// signs Verifiable Intent's layer 1.
+    /// Decides the write, and how this caller is told to get approval if the operation still waits afterwards. `issuer`
+    /// has the key that signs Verifiable Intent's layer 1, and `new_id` is used if an operation is made.
     pub fn decide(
         mut self,
         mut history: WriteHistory,
@@ -221,7 +228,8 @@ impl<'r> WriteRequest<'r> {
             || is_same_action && earlier.stated().is_some() && earlier.stated() == self.note.stated
     }
 
-    /// PAP Operations 6, checks 1 and 2. If not, the call is taken as if it had no approval.
+    /// Whether a relayed approval names an operation of this caller's for this same request (PAP Operations 6, checks 1
+    /// and 2). If not, the call is taken as if it had no approval.
     fn is_about(&self, named: &Operation) -> bool {
         let is_callers = named.is_of(self.grant())
             && named.action() == self.subject.name
