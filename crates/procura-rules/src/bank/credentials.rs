@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{BankApi, BankReply, BankWork, lacks, require};
+use super::fetch::{lacks, require};
+use super::{BankApi, BankReply, BankWork};
 use crate::agent::Agent;
 use crate::catalog::{PasswordCheck, RequestTemplate, SlotValues};
 use crate::record::{Actors, Event, RecordEntry};

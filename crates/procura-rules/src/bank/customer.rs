@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{BankApi, BankWork, Fault, fetch, gather, lacks, misfit, require};
+use super::fetch::{Fault, fetch, gather, lacks, misfit, reports_error, require};
+use super::{BankApi, BankWork};
 use crate::catalog::{CustomerLookups, IdNames, ListLookup, ProfileLookup, SlotValues, scalar};
 use crate::customer::{AccountRows, CustomerProfile};
 use crate::person::PersonDetails;
@@ -38,7 +39,7 @@ impl CustomerProfile {
         let ProfileLookup { name, owners, active, .. } = &lookups.profile;
         let is_active = active.result(&profile);
         // The bank may say nothing more of a customer who is on hold.
-        if is_active == Some(false) && !super::reports_error(&profile) {
+        if is_active == Some(false) && !reports_error(&profile) {
             return Err(inactive());
         }
         require(bank, "customer.profile", &profile, [&active.field, name].into_iter().chain(owners))?;

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::fetch::reports_error;
 use super::verdict::{VERDICT_MEMBERS, verdicts_in};
-use super::{BankApi, BankReply, BankWork, reports_error};
+use super::{BankApi, BankReply, BankWork};
 use crate::catalog::SlotValues;
 use crate::record::{Actors, Event, RecordEntry};
 use crate::{Cleared, CustomerId, Rules};

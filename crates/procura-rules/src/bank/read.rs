@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{BankApi, Facts, Fault, fetch_page, gather, lacks, misfit, require_success};
+use super::fetch::{Fault, fetch_page, gather, lacks, misfit, require_success};
+use super::{BankApi, Facts};
 use crate::arguments::Arguments;
 use crate::catalog::{Action, Ownership, ResponseShape, ShownField};
 use crate::grant::Grant;

@@ -5,13 +5,14 @@
 //! pauses, and hands back the only value from which it can go on.
 
 mod answer;
-mod asking;
+mod approval_prompt;
 mod caller;
 mod feedback;
 mod inspect;
+mod lookups;
 mod mandates;
-mod note;
 mod read;
+mod record_builder;
 mod write;
 
 use std::sync::Arc;
@@ -20,20 +21,19 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::answer::{Answer, CallResult};
-pub use self::asking::Asking;
+pub use self::approval_prompt::Asking;
 pub use self::caller::{Caller, PresentedToken};
 pub use self::feedback::feedback;
 pub use self::inspect::OperationQuery;
+pub use self::lookups::{LookupResults, Lookups};
 pub use self::mandates::{MandateQuery, draft_mandate};
-use self::note::CallRecordBuilder;
 pub use self::read::BankRead;
+use self::record_builder::CallRecordBuilder;
 pub use self::write::{WriteDecision, WriteHistory, WriteRequest};
 use crate::arguments::Arguments;
-use crate::bank::{BankApi, BankWork, Facts, Quoted, ReadQuery, Subject};
+use crate::bank::{Facts, ReadQuery, Subject};
 use crate::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use crate::customer::CustomerProfile;
-use crate::mandate::Proposal;
-use crate::record::Event;
 use crate::session::RelayedApproval;
 use crate::{Channel, Cleared, Code, Name, Refusal, Rules, Scopes, text};
 
@@ -150,72 +150,4 @@ fn unknown_action(rules: &Rules, asked: &str) -> Refusal {
 fn read<'r>(subject: Subject<'r>, facts: Facts, note: &CallRecordBuilder) -> Decision<'r> {
     let Subject { rules, name, action, arguments, grant } = subject;
     BankRead::clear(ReadQuery { rules, name, action, arguments, reader: Some((grant, facts)) }, note)
-}
-
-/// The reads that a decision waits for. Their permit covers nothing else.
-#[derive(Debug)]
-pub struct Lookups<'r> {
-    subject: Subject<'r>,
-    proposal: Option<Proposal<'r>>,
-    known: Option<Arc<CustomerProfile>>,
-    note: CallRecordBuilder,
-}
-
-/// What the look-ups found.
-#[derive(Debug)]
-pub struct LookupResults<'r> {
-    subject: Subject<'r>,
-    facts: Result<(Facts, Result<Quoted, Refusal>), Refusal>,
-    note: CallRecordBuilder,
-}
-
-impl<'r> Lookups<'r> {
-    fn clear(self) -> Decision<'r> {
-        let event = Event::Lookup { action: Some(self.subject.name.clone()), operation: None };
-        Decision::LookUp(Cleared::new(self.note.entry_of(event), self))
-    }
-}
-
-impl<'r> BankWork for Lookups<'r> {
-    type Output = LookupResults<'r>;
-
-    async fn run(self, bank: &impl BankApi) -> LookupResults<'r> {
-        let Self { subject, proposal, known, note } = self;
-        if let Some(proposal) = proposal {
-            let facts = proposal.survey(bank, note.now).await.map(|(facts, quoted)| (facts, Ok(quoted)));
-            return LookupResults { subject, facts, note };
-        }
-        let facts = match subject.establish(bank, known, note.now).await {
-            Ok(facts) => {
-                let quoted = subject.quote(bank, &facts).await;
-                Ok((facts, quoted))
-            }
-            Err(refusal) => Err(refusal),
-        };
-        LookupResults { subject, facts, note }
-    }
-}
-
-impl<'r> LookupResults<'r> {
-    /// The view of the customer to keep for later reads. `None` means that any earlier one is void.
-    pub fn customer(&self) -> Option<Arc<CustomerProfile>> {
-        self.facts.as_ref().ok().map(|(facts, _)| Arc::clone(&facts.customer))
-    }
-
-    /// Goes on with the decision, now that the bank has answered.
-    pub fn decide(self, now: Timestamp) -> Decision<'r> {
-        let Self { subject, facts, mut note } = self;
-        note.now = now;
-        match (subject.grant.check_live(now).and(facts), subject.action.writes()) {
-            (Ok((facts, _)), false) => read(subject, facts, &note),
-            (Ok((facts, quoted)), true) => {
-                Decision::Write(Box::new(WriteRequest::new(subject, Some(facts), quoted, note)))
-            }
-            // A retry must still learn that its first call may have paid, though the bank is down or the payee is gone.
-            (Err(refusal), true) if matches!(refusal.code(), Code::BankUnavailable | Code::NotFound) => {
-                Decision::Write(Box::new(WriteRequest::new(subject, None, Err(refusal), note)))
-            }
-            (Err(refusal), _) => note.refuse(refusal),
-        }
-    }
 }

@@ -4,21 +4,22 @@
 //! [`Mandate`].
 
 mod agent_signature;
+mod lookups;
+mod moving;
 mod proposal;
 mod report;
 mod state;
-mod survey;
-mod transfer;
+mod wording;
 
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::Digest;
 use serde_json::{Map, Value};
 
+pub use self::lookups::{MandateFindings, MandateLookups};
+pub use self::moving::{MoveError, VerifiedMove};
 pub(crate) use self::proposal::Proposal;
 pub use self::report::MandateReport;
 pub use self::state::{MandateContext, MandateState, MandateStatus};
-pub use self::survey::{MandateFindings, MandateLookups};
-pub use self::transfer::{MoveError, VerifiedMove};
 use crate::bank::Subject;
 use crate::catalog::Action;
 use crate::intent::IntentLayers;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Mandate;
-use super::survey::{Finding, MandateFindings};
+use super::lookups::{Finding, MandateFindings};
 use crate::grant::Grant;
 use crate::limits::{Limits, SpendingTotals};
 use crate::money::Money;

@@ -16,17 +16,19 @@
 
 mod approval;
 mod approve;
+mod bank_update;
 mod charged;
 mod disputed;
 mod draft;
 mod due;
-mod outcome;
 mod perform;
 mod reach;
 mod receipt;
 mod repeat;
 mod report;
+mod settle;
 mod signed_mandate;
+mod status_lookup;
 mod step;
 mod stored;
 mod terms;
@@ -152,7 +154,7 @@ struct Sent {
     tracking: Option<Box<Tracking>>,
     /// `None` until the bank has shown that it has a record of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    last_word: Option<Box<outcome::BankWord>>,
+    last_word: Option<Box<bank_update::BankWord>>,
 }
 
 impl Operation {

@@ -1,7 +1,7 @@
 //! Performing an operation at most once, through retries, races, time-outs and crashes.
 //!
 //! [`Operation::prepare`] clears the look-ups, and [`PreflightResults::start`] decides under the customer's lock
-//! whether to send. [`super::outcome`] takes it from there.
+//! whether to send. [`Operation::learn`] takes it from there.
 
 use std::sync::Arc;
 

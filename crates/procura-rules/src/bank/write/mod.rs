@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::reply::ReplyFormat;
+use super::fetch::{Fault, busy, read_reply, rooted};
 use super::sharing::Suspicion;
-use super::{BankApi, BankReply, BankWork, Facts, Fault, busy, read_reply, rooted};
+use super::{BankApi, BankReply, BankWork, Facts};
 use crate::catalog::BankRequest;
 use crate::grant::Grant;
 use crate::outcome::{BankReceipt, FailureReason, SettlementState};

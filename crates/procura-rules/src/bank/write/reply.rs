@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use super::figures::ChargeFields;
 use super::{BankOutcome, StatusLookup};
+use crate::bank::BankApi;
+use crate::bank::fetch::reports_error;
 use crate::bank::verdict::{VERDICT_MEMBERS, verdicts_in};
-use crate::bank::{BankApi, reports_error};
 use crate::catalog::outcome::{BankErrorCodes, StatusMeanings};
 use crate::catalog::{
     AMOUNT, Action, AmountReader, FEE, Field, FieldStyle, FieldTest, ResponseShape, ShownField,

@@ -1,0 +1,123 @@
+//! The bank's quote for a write: what it would cost, and who would be paid.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use procura_formats::Digest;
+use serde_json::Value;
+
+use super::fetch::{Fault, misfit, read_reply, require};
+use super::{BankApi, BankReply, Facts, Subject};
+use crate::catalog::{AmountReader, FEE, Field, FieldStyle, QuoteRule, ShownField, scalar};
+use crate::money::Money;
+use crate::terms::Terms;
+use crate::{Code, GrantId, Name, Refusal, Rules, text};
+
+/// The bank's quote for a write: what it would cost, and who would be paid. It is empty if the action has no quote.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Quoted {
+    pub(crate) terms: BTreeMap<Name, Term>,
+    pub(crate) fee: Option<Money>,
+    pub(crate) expires_at: Option<Timestamp>,
+    /// For a mandate, whose terms come from a quote for each payee.
+    pub(crate) mandate: Option<Terms>,
+}
+
+/// One term of a quote, in its three forms.
+#[derive(Clone, Debug)]
+pub(crate) struct Term {
+    /// As the bank wrote it.
+    pub(crate) raw: Value,
+    /// As the agent gets it.
+    pub(crate) shown: Value,
+    /// As the customer reads it.
+    pub(crate) text: String,
+}
+
+impl Subject<'_> {
+    /// Asks the bank for the action's quote. It takes [`Facts`], so that nobody is quoted for another customer's payee.
+    pub(crate) async fn quote(&self, bank: &impl BankApi, facts: &Facts) -> Result<Quoted, Refusal> {
+        let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
+        let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
+        // What the bank would refuse anyway is better refused before the customer is asked to sign it.
+        if let (BankReply::Answered { status: 400..=499, body, .. }, Some(outcome)) =
+            (&reply, &self.action.outcome)
+            && let Some(reason) = outcome.refusal(body)
+        {
+            return Err(Refusal::new(Code::BankRefused, reason));
+        }
+        let reply = read_reply(bank, reply)?;
+        let what = format!("the quote of {}", self.name);
+        let terms = || quote.terms.values().map(|term| &term.field);
+        require(bank, &what, &reply, terms().chain(&quote.expires))?;
+
+        // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
+        let topic = self.rules.catalog.topic_of_quote(self.action, quote);
+        let mut shared = reply.clone();
+        if !facts.sharing(self.rules, &self.grant).prune_read(bank, &what, &topic, 0, &mut shared)
+            || terms().any(|field| field.get(&shared) != field.get(&reply))
+        {
+            let text = "This concerns an account that the customer has not shared with this agent. \
+                        Ask them to connect again and share it.";
+            return Err(Refusal::new(Code::AccountNotGranted, text));
+        }
+
+        let amounts = self.rules.catalog.amounts(self.action).within(&reply);
+        let quoted = Quoted::read(quote, &reply, amounts).map_err(|field| {
+            misfit(bank, &format!("in {what}, `{field}` is not what the catalog says it is"))
+        })?;
+        let mut values = self.values();
+        for (name, term) in &quoted.terms {
+            values.set(format!("quote.{name}"), term.raw.clone());
+        }
+        if self.action.request.is_broken_by(&values) {
+            let problem =
+                format!("a value would end the quotation marks around it in the request of {}", self.name);
+            return Err(misfit(bank, &problem).into());
+        }
+        Ok(quoted)
+    }
+}
+
+impl Quoted {
+    /// The hash of all that the quote says but the fee. It is keyed, since an account number is easily guessed.
+    pub(crate) fn details(&self, rules: &Rules, grant: &GrantId) -> Digest {
+        let raw: Value = self
+            .terms
+            .iter()
+            .filter(|(name, _)| name.as_str() != FEE)
+            .map(|(_, term)| term.raw.clone())
+            .collect();
+        Digest::of(rules.seal.derive(&["payee details", grant.as_str(), &raw.to_string()]))
+    }
+
+    /// Fails with the field whose value cannot be used.
+    fn read<'q>(quote: &'q QuoteRule, reply: &Value, amounts: AmountReader) -> Result<Self, &'q Field> {
+        let mut quoted = Self::default();
+        for (name, declared) in &quote.terms {
+            let term = Term::read(declared, reply, amounts).ok_or(&declared.field)?;
+            if name.as_str() == FEE && declared.style == FieldStyle::Amount {
+                let fee = amounts.read(&term.raw).filter(|fee| fee.minor_units() >= 0);
+                quoted.fee = Some(fee.ok_or(&declared.field)?);
+            }
+            quoted.terms.insert(name.get().clone(), term);
+        }
+        if let Some(field) = &quote.expires {
+            quoted.expires_at = Some(field.text(reply).and_then(|time| time.parse().ok()).ok_or(field)?);
+        }
+        Ok(quoted)
+    }
+}
+
+impl Term {
+    fn read(declared: &ShownField, reply: &Value, amounts: AmountReader) -> Option<Self> {
+        let raw = declared.field.get(reply)?;
+        let shown = declared.style.apply(raw, amounts)?;
+        let text = match declared.style {
+            FieldStyle::Amount => amounts.read(raw)?.to_string(),
+            FieldStyle::Last4 => format!("ending {}", text::line(&scalar(&shown)?, 4)),
+            FieldStyle::AsIs | FieldStyle::Single => text::time(&text::line(&scalar(raw)?, 200)),
+        };
+        Some(Self { raw: raw.clone(), shown, text })
+    }
+}
