@@ -23,22 +23,6 @@ pub(super) struct Sharing<'a> {
     kept_back: BTreeSet<&'a str>,
 }
 
-/// When an object in the reply to a write counts as being of an account that was kept back.
-#[derive(Clone, Copy)]
-pub(super) enum Suspicion {
-    /// Only when it says so, in `id`, `account` or `account_id`.
-    OwnAccount,
-    /// Whenever it mentions that account.
-    AnyMention,
-}
-
-impl Suspicion {
-    /// `is_confined` is whether the catalog shows that the reply is of no account but granted ones.
-    pub(super) fn of(is_confined: bool) -> Self {
-        if is_confined { Self::OwnAccount } else { Self::AnyMention }
-    }
-}
-
 /// `account`, `fromAcct`, `ACC_NO`.
 fn speaks_of_account(name: &str) -> bool {
     name.to_ascii_lowercase().contains("acc")
@@ -125,14 +109,10 @@ impl<'a> Sharing<'a> {
                 .is_some_and(|rows| self.prune_read(bank, what, topic, field.keys_to_rows(), rows))
     }
 
-    /// Drops from the reply to a write, at any depth, what is of an account that was kept back. False if `value` itself
-    /// is. An account that the bank does not list may be one that the write has just opened, so it stays.
-    pub(super) fn prune(&self, value: &mut Value, suspicion: Suspicion) -> bool {
-        let place = match suspicion {
-            Suspicion::OwnAccount => Place::Granted,
-            Suspicion::AnyMention => Place::Unknown,
-        };
-        Sieve { sharing: self, allows_unlisted: true, to_log: BTreeSet::new() }.sift("", value, place).is_ok()
+    /// Drops from the reply to a write, at any depth, what is of an account that was kept back. Returns false if `value`
+    /// itself is. An account that the bank does not list may be one that the write has just opened, so it stays.
+    pub(super) fn prune_write(&self, topic: &ReplySubject, value: &mut Value) -> bool {
+        Sieve { sharing: self, allows_unlisted: true, to_log: BTreeSet::new() }.start(topic, 0, value).is_ok()
     }
 
     /// Drops, at any depth, what is of an account that is not shared. Returns false if `value` itself is. It lies
@@ -147,18 +127,8 @@ impl<'a> Sharing<'a> {
         depth: usize,
         value: &mut Value,
     ) -> bool {
-        let keys: Vec<&str>;
-        let place = match topic {
-            ReplySubject::NoOtherAccount => Place::NoOtherAccount,
-            ReplySubject::GrantedAccounts => Place::Granted,
-            ReplySubject::Party(field) => {
-                keys = field.keys().skip(depth).collect();
-                Place::Party(&keys)
-            }
-            ReplySubject::Unknown => Place::Unknown,
-        };
         let mut sieve = Sieve { sharing: self, allows_unlisted: false, to_log: BTreeSet::new() };
-        let dropped_for = sieve.sift("", value, place).err();
+        let dropped_for = sieve.start(topic, depth, value).err();
         let is_kept = dropped_for.is_none();
         sieve.to_log.extend(dropped_for);
         for name in sieve.to_log {
@@ -193,6 +163,21 @@ struct Sieve<'s> {
 }
 
 impl Sieve<'_> {
+    /// Filters `value`, which lies `depth` members down in a reply about `topic`.
+    fn start(&mut self, topic: &ReplySubject, depth: usize, value: &mut Value) -> Result<(), String> {
+        let keys: Vec<&str>;
+        let place = match topic {
+            ReplySubject::NoOtherAccount => Place::NoOtherAccount,
+            ReplySubject::GrantedAccounts => Place::Granted,
+            ReplySubject::Party(field) => {
+                keys = field.keys().skip(depth).collect();
+                Place::Party(&keys)
+            }
+            ReplySubject::Unknown => Place::Unknown,
+        };
+        self.sift("", value, place)
+    }
+
     /// `name` is the member that `value` stands in. Fails with the field for which all of `value` must go.
     fn sift(&mut self, name: &str, value: &mut Value, place: Place<'_>) -> Result<(), String> {
         if let Value::Object(members) = value {

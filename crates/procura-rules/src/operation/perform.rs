@@ -13,7 +13,7 @@ use super::{
     Offer, OfferConditions, OfferedTo, Operation, OperationStep, RevisionDraft, Sent, in_flight_for,
 };
 use crate::bank::{Audience, BankApi, BankWork, Facts, Quoted, ReplyFormat, Subject, WriteAttempt};
-use crate::catalog::{Action, BankRequest, RequiredApproval};
+use crate::catalog::{Action, BankRequest, ReplySubject, RequiredApproval};
 use crate::customer::CustomerProfile;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
@@ -347,7 +347,11 @@ impl<'r> PreflightResults<'r> {
             rules,
             grant: Arc::clone(grant),
             facts: Facts { customer: Arc::clone(customer) },
-            is_confined: rules.catalog.is_confined(action, &action.request),
+            topic: if rules.catalog.is_confined(action, &action.request) {
+                ReplySubject::GrantedAccounts
+            } else {
+                ReplySubject::Unknown
+            },
         };
         let attempt =
             WriteAttempt { operation: operation.id.clone(), action: name, format, request, audience };

@@ -10,9 +10,8 @@ use serde_json::Value;
 
 pub(crate) use self::reply::ReplyFormat;
 use super::fetch::{Fault, busy, read_reply, rooted};
-use super::sharing::Suspicion;
 use super::{BankApi, BankReply, BankWork, Facts};
-use crate::catalog::BankRequest;
+use crate::catalog::{BankRequest, ReplySubject};
 use crate::grant::Grant;
 use crate::outcome::{BankReceipt, FailureReason, SettlementState};
 use crate::{Code, Name, OperationId, Rules};
@@ -42,15 +41,15 @@ pub(crate) struct Audience<'r> {
     pub(crate) rules: &'r Rules,
     pub(crate) grant: Arc<Grant>,
     pub(crate) facts: Facts,
-    /// Whether the catalog shows that the reply is of no account but granted ones.
-    pub(crate) is_confined: bool,
+    /// What the catalog shows the reply to be about.
+    pub(crate) topic: ReplySubject,
 }
 
 impl Audience<'_> {
     fn share(&self, reply: &Value) -> Value {
         let mut shared = reply.clone();
         let sharing = self.facts.sharing(self.rules, &self.grant);
-        if sharing.prune(&mut shared, Suspicion::of(self.is_confined)) { shared } else { Value::Null }
+        if sharing.prune_write(&self.topic, &mut shared) { shared } else { Value::Null }
     }
 }
 
