@@ -64,9 +64,9 @@ pub use crate::catalog::{Catalog, Effect, ScopeInfo, Tool};
 pub use crate::channel::Channel;
 pub use crate::cleared::Cleared;
 pub use crate::decide::{
-    Answer, Asking, BankRead, Call, CallResult, Caller, Decision, LookupResults, Lookups, MandateQuery,
-    OperationQuery, PresentedToken, WriteDecision, WriteHistory, WriteRequest, decide, draft_mandate,
-    feedback,
+    Answer, ApprovalPrompt, BankRead, Call, CallResult, Caller, Decision, LookupResults, Lookups,
+    MandateQuery, OperationQuery, PresentedToken, WriteDecision, WriteHistory, WriteRequest, decide,
+    draft_mandate, feedback,
 };
 pub use crate::ids::{
     AccountId, ClientId, CustomerId, DisputeId, FamilyId, GrantId, Name, OperationId, PackageId, Scope,

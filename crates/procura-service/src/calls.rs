@@ -201,8 +201,9 @@ impl Calls {
 
     /// Notes that the agent has been told how an operation ended. If this fails, the agent is merely told once more.
     async fn mark_reported(&self, operation: Option<&Operation>) {
-        if let Some(operation) = operation.filter(|operation| operation.has_untold_end())
-            && let Err(error) = self.operations.update(operation, |latest, _| Some(latest.mark_told())).await
+        if let Some(operation) = operation.filter(|operation| operation.has_unreported_end())
+            && let Err(error) =
+                self.operations.update(operation, |latest, _| Some(latest.mark_end_reported())).await
         {
             tracing::warn!(%error, operation = %operation.id(), "the agent may hear of this outcome once more");
         }
@@ -215,7 +216,7 @@ impl Calls {
         let mandates = store.mandates(grant, now).await?;
         let totals = store.totals(&grant.customer, &grant.agent, now).await?;
         drop(store);
-        let findings = self.mandates.survey(query.survey(&mandates)).await?;
+        let findings = self.mandates.survey(query.lookups(&mandates)).await?;
         self.answer(query.decide(&mandates, totals, &findings)).await
     }
 
@@ -223,7 +224,7 @@ impl Calls {
     async fn inspect(&self, query: OperationQuery<'_>) -> Result<CallReply, ServiceError> {
         let mut operation = self.store.read().await?.operation(query.operation_id()).await?;
         if let Some(stored) = &operation
-            && let Some(lookup) = query.enquiry(stored)
+            && let Some(lookup) = query.status_lookup(stored)
         {
             operation = Some(self.operations.look_up_status(stored, lookup).await?);
         }
@@ -240,7 +241,7 @@ impl Calls {
         let issuer = self.keys.public(&[KeyPurpose::Intent]).set(KeyPurpose::Intent);
         let mut tx = self.store.begin(&write.grant().customer).await?;
         if let Some(presented) = presented
-            && let Some(entry) = write.weigh(self.proofs.confirm(&mut tx, presented).await?)
+            && let Some(entry) = write.take_proof(self.proofs.confirm(&mut tx, presented).await?)
         {
             tx.record(&entry).await?;
         }

@@ -170,7 +170,7 @@ impl CustomerKeys {
         let now = self.clock.now();
         let is_by_staff = login.is_none();
         let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
-        tx.record(&by.did(
+        tx.record(&by.record_of(
             Event::KeysRemoved { credential_ids, login },
             Chain::Customer(customer.clone()),
             Some(customer),

@@ -235,7 +235,8 @@ async fn put_case(
     for grant in grants {
         if concerned.contains(&grant.id) || dispute.released.contains(&grant.id) {
             let notice = Event::Notice(Box::new(dispute.clone()));
-            tx.record(&who.did(notice, Chain::Grant(grant.id.clone()), Some(&dispute.customer), now)).await?;
+            tx.record(&who.record_of(notice, Chain::Grant(grant.id.clone()), Some(&dispute.customer), now))
+                .await?;
         }
     }
     Ok(dispute)
@@ -252,7 +253,7 @@ async fn close_row(
     let customer = &row.customer;
     let absorbed_by = (*case != row.id).then(|| case.clone());
     let closed = Event::DisputeClosed { dispute: row.id.clone(), absorbed_by };
-    tx.record(&who.did(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
+    tx.record(&who.record_of(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
     let staff_action = StaffAction::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
     tx.record(&who.journal(staff_action, now)).await?;
     Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..row }).await?)

@@ -136,7 +136,8 @@ impl Packages {
             tx.record(&who.journal(staff_action, now)).await?;
         }
         for chain in builder.chains() {
-            tx.record(&who.did(Event::Export(export.clone()), chain.clone(), Some(&customer), now)).await?;
+            tx.record(&who.record_of(Event::Export(export.clone()), chain.clone(), Some(&customer), now))
+                .await?;
             heads.push((tx.head(&chain).await?.length, chain));
         }
         tx.commit().await?;

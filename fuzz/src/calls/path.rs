@@ -111,7 +111,7 @@ impl BankApi for Replies<'_> {
         reply.unwrap_or(BankReply::Lost)
     }
 
-    fn misfit(&self, _: &str) {}
+    fn report_mismatch(&self, _: &str) {}
 }
 
 impl Replies<'_> {
@@ -208,10 +208,11 @@ fn perform(operation: Operation, bank: &Replies<'_>) -> Result<()> {
         bail!("the bank stopped it");
     };
     let LaunchParts { step, attempt, .. } = launch.into_parts();
-    let step = step.into_parts().0.learn(&RULES, bank.run(attempt), NOW).expect("any reply moves it on");
+    let step =
+        step.into_parts().0.apply_bank_update(&RULES, bank.run(attempt), NOW).expect("any reply moves it on");
     round_trip(step.operation().stored_state());
-    if let Some(cleared) = step.operation().enquiry(&RULES, NOW) {
-        step.into_parts().0.learn(&RULES, bank.admit(cleared), NOW);
+    if let Some(cleared) = step.operation().status_lookup(&RULES, NOW) {
+        step.into_parts().0.apply_bank_update(&RULES, bank.admit(cleared), NOW);
     }
     Ok(())
 }

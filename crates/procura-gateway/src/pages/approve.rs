@@ -127,7 +127,7 @@ async fn render(
     error: Option<ApproveError>,
 ) -> Result<Response, ErrorPage> {
     let now = gateway.now();
-    let bar = operation.bar(&gateway.rules());
+    let bar = operation.approval_obstacle(&gateway.rules());
     let status = operation.state(now).status();
     let proof = match operation.proof_due(&gateway.rules(), now) {
         Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),

@@ -77,7 +77,7 @@ impl AccessView {
         let describe = |mandate: &Mandate| {
             let served = sign_ins.iter().find(|sign_in| sign_in.consent_number() == Some(mandate.serves()));
             let part = served.map(|sign_in| sign_in.part_of(grant.clone()));
-            let outlook = mandate.outlook(MandateContext {
+            let outlook = mandate.status(MandateContext {
                 rules: &rules,
                 grant: part.as_ref(),
                 totals,

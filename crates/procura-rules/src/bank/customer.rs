@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::fetch::{Fault, fetch, gather, lacks, misfit, reports_error, require};
+use super::fetch::{ReadFailure, fetch, fetch_all_pages, lacks, report_mismatch, reports_error, require};
 use super::{BankApi, BankWork};
 use crate::catalog::{CustomerLookups, IdNames, ListLookup, ProfileLookup, SlotValues, scalar};
 use crate::customer::{AccountRows, CustomerProfile};
@@ -27,14 +27,14 @@ impl CustomerProfile {
             Refusal::new(Code::CustomerInactive, text)
         };
         let values = SlotValues::default().with("customer.id", id.as_str());
-        let profile = fetch(bank, &lookups.profile.request, &values).await.map_err(|fault| match fault {
-            Fault::Missing => {
-                bank.misfit(
+        let profile = fetch(bank, &lookups.profile.request, &values).await.map_err(|failure| match failure {
+            ReadFailure::Missing => {
+                bank.report_mismatch(
                     "customer.profile found nobody; if that is so for every customer, check its route and login.customer_claim",
                 );
                 inactive()
             }
-            _ => fault.outage(),
+            _ => failure.outage(),
         })?;
         let ProfileLookup { name, owners, active, .. } = &lookups.profile;
         let is_active = active.result(&profile);
@@ -52,7 +52,7 @@ impl CustomerProfile {
         };
         // An empty filter is, to many APIs, no filter at all.
         if owners.len() > MAX_OWNERS || owners.iter().any(String::is_empty) {
-            return Err(misfit(bank, "a customer has an empty owner id, or more than 32").into());
+            return Err(report_mismatch(bank, "a customer has an empty owner id, or more than 32").into());
         }
         let mut customer = Self {
             id: id.clone(),
@@ -76,7 +76,8 @@ impl CustomerProfile {
         id_names: &IdNames,
     ) -> Result<AccountRows, Refusal> {
         let values = SlotValues::default().with("customer.id", self.id.as_str());
-        let pages = gather(bank, &list.request, &values, &self.owners).await.map_err(Fault::outage)?;
+        let pages =
+            fetch_all_pages(bank, &list.request, &values, &self.owners).await.map_err(ReadFailure::outage)?;
         for page in &pages {
             require(bank, what, page, [&list.rows])?;
         }

@@ -12,7 +12,7 @@ const MAX_PAGES: usize = 20;
 
 /// Why a read from the bank gave nothing to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum ReadFailure {
     Missing,
     /// The bank will not show it: for this customer, or to the gateway at all.
     Forbidden,
@@ -23,8 +23,8 @@ pub(super) enum Fault {
     Unavailable,
 }
 
-impl Fault {
-    /// For a request that the agent's arguments have no part in, so that no fault is the agent's.
+impl ReadFailure {
+    /// For a request that the agent's arguments have no part in, so that no failure is the agent's.
     pub(super) fn outage(self) -> Refusal {
         if let Self::Busy { .. } = self { self.into() } else { Refusal::bank_unavailable() }
     }
@@ -34,41 +34,41 @@ pub(super) fn busy(wait_secs: u32) -> String {
     format!("The bank's systems are busy, and nothing was done. Ask again in {wait_secs} seconds.")
 }
 
-impl From<Fault> for Refusal {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Missing | Fault::Forbidden => Self::new(
+impl From<ReadFailure> for Refusal {
+    fn from(failure: ReadFailure) -> Self {
+        match failure {
+            ReadFailure::Missing | ReadFailure::Forbidden => Self::new(
                 Code::NotFound,
                 "The customer has nothing with that id. List what they have, and choose from it.",
             ),
-            Fault::Rejected => Self::new(
+            ReadFailure::Rejected => Self::new(
                 Code::BankRefused,
                 "The bank did not accept these arguments. Check them against the action's description.",
             ),
-            Fault::Busy { wait_secs } => {
+            ReadFailure::Busy { wait_secs } => {
                 Self::new(Code::BankUnavailable, busy(wait_secs)).retry_after(wait_secs)
             }
-            Fault::Unavailable => Self::bank_unavailable(),
+            ReadFailure::Unavailable => Self::bank_unavailable(),
         }
     }
 }
 
-pub(super) fn misfit(bank: &impl BankApi, what: &str) -> Fault {
-    bank.misfit(what);
-    Fault::Unavailable
+pub(super) fn report_mismatch(bank: &impl BankApi, what: &str) -> ReadFailure {
+    bank.report_mismatch(what);
+    ReadFailure::Unavailable
 }
 
 /// A reply that is a bare list appears as `items`, since fields and results start at an object.
-pub(super) fn read_reply(bank: &impl BankApi, reply: BankReply) -> Result<Value, Fault> {
+pub(super) fn read_reply(bank: &impl BankApi, reply: BankReply) -> Result<Value, ReadFailure> {
     match reply {
         BankReply::Answered { status: 200..=299, body, .. } => {
-            rooted(body).ok_or_else(|| misfit(bank, "a reply is not a JSON object or list"))
+            rooted(body).ok_or_else(|| report_mismatch(bank, "a reply is not a JSON object or list"))
         }
-        BankReply::Answered { status: 404 | 410, .. } => Err(Fault::Missing),
-        BankReply::Answered { status: 403, .. } => Err(Fault::Forbidden),
-        BankReply::Answered { status: 400 | 409 | 422, .. } => Err(Fault::Rejected),
-        BankReply::Busy { wait_secs } => Err(Fault::Busy { wait_secs }),
-        _ => Err(Fault::Unavailable),
+        BankReply::Answered { status: 404 | 410, .. } => Err(ReadFailure::Missing),
+        BankReply::Answered { status: 403, .. } => Err(ReadFailure::Forbidden),
+        BankReply::Answered { status: 400 | 409 | 422, .. } => Err(ReadFailure::Rejected),
+        BankReply::Busy { wait_secs } => Err(ReadFailure::Busy { wait_secs }),
+        _ => Err(ReadFailure::Unavailable),
     }
 }
 
@@ -76,8 +76,8 @@ pub(super) async fn fetch(
     bank: &impl BankApi,
     request: &RequestTemplate,
     values: &SlotValues,
-) -> Result<Value, Fault> {
-    read_reply(bank, bank.send(&request.fill(values).ok_or(Fault::Missing)?).await)
+) -> Result<Value, ReadFailure> {
+    read_reply(bank, bank.send(&request.fill(values).ok_or(ReadFailure::Missing)?).await)
 }
 
 /// Where most APIs put an error, and where they say that there was none.
@@ -91,7 +91,7 @@ pub(super) fn require<'f>(
     what: &str,
     reply: &Value,
     declared: impl IntoIterator<Item = &'f Field>,
-) -> Result<(), Fault> {
+) -> Result<(), ReadFailure> {
     let declared: Vec<&Field> = declared.into_iter().collect();
     let missing: Vec<&Field> = declared.iter().copied().filter(|field| !field.is_in(reply)).collect();
     if !missing.is_empty() {
@@ -106,11 +106,11 @@ pub(super) fn require_success<'f>(
     what: &str,
     reply: &Value,
     declared: impl IntoIterator<Item = &'f Field>,
-) -> Result<(), Fault> {
+) -> Result<(), ReadFailure> {
     let is_verdict =
         |field: &Field| ERROR_MEMBERS.iter().chain(&SUCCESS_MEMBERS).any(|name| field.starts_at(name));
     if reports_error(reply) && !declared.into_iter().any(is_verdict) {
-        return Err(misfit(bank, &format!("the reply to {what} is a 2xx, but reports an error")));
+        return Err(report_mismatch(bank, &format!("the reply to {what} is a 2xx, but reports an error")));
     }
     Ok(())
 }
@@ -120,9 +120,9 @@ pub(super) fn lacks<'f>(
     bank: &impl BankApi,
     what: &str,
     missing: impl IntoIterator<Item = &'f Field>,
-) -> Fault {
+) -> ReadFailure {
     let names: Vec<String> = missing.into_iter().map(|field| format!("`{field}`")).collect();
-    misfit(bank, &format!("the reply to {what} lacks {}", names.join(", ")))
+    report_mismatch(bank, &format!("the reply to {what} lacks {}", names.join(", ")))
 }
 
 /// Whether a 2xx reply is an error in the way that most APIs write one, whatever else it holds.
@@ -148,7 +148,7 @@ pub(super) fn rooted(body: Value) -> Option<Value> {
 }
 
 /// One page of a list from the bank's API.
-pub(super) struct Page {
+pub(super) struct ReplyPage {
     pub(super) body: Value,
     /// The bank's cursor for the next one.
     pub(super) next: Option<String>,
@@ -159,8 +159,8 @@ pub(super) async fn fetch_page(
     bank: &impl BankApi,
     request: &RequestTemplate,
     values: &SlotValues,
-) -> Result<Option<Page>, Fault> {
-    let mut reply = bank.send(&request.fill(values).ok_or(Fault::Missing)?).await;
+) -> Result<Option<ReplyPage>, ReadFailure> {
+    let mut reply = bank.send(&request.fill(values).ok_or(ReadFailure::Missing)?).await;
     let headers = match &mut reply {
         BankReply::Answered { status: 204, .. } => return Ok(None),
         BankReply::Answered { headers, .. } => std::mem::take(headers),
@@ -168,16 +168,16 @@ pub(super) async fn fetch_page(
     };
     let body = read_reply(bank, reply)?;
     let next = request.next_page.as_ref().and_then(|next| next.cursor(values, &headers, &body));
-    Ok(Some(Page { body, next }))
+    Ok(Some(ReplyPage { body, next }))
 }
 
 /// Every page of a read, for each of the customer's owner ids if it names one.
-pub(super) async fn gather(
+pub(super) async fn fetch_all_pages(
     bank: &impl BankApi,
     request: &RequestTemplate,
     values: &SlotValues,
     owners: &[String],
-) -> Result<Vec<Value>, Fault> {
+) -> Result<Vec<Value>, ReadFailure> {
     let variants = if request.is_for_each_owner() {
         owners.iter().map(|owner| values.clone().with("owner.id", owner.as_str())).collect()
     } else {
@@ -186,11 +186,13 @@ pub(super) async fn gather(
     let mut pages = Vec::new();
     for mut values in variants {
         for number in 1.. {
-            let Some(Page { body, next }) = fetch_page(bank, request, &values).await? else { break };
+            let Some(ReplyPage { body, next }) = fetch_page(bank, request, &values).await? else { break };
             pages.push(body);
             match next {
                 None => break,
-                Some(_) if number >= MAX_PAGES => return Err(misfit(bank, "a list runs past 20 pages")),
+                Some(_) if number >= MAX_PAGES => {
+                    return Err(report_mismatch(bank, "a list runs past 20 pages"));
+                }
                 Some(cursor) => values.set("cursor", cursor),
             }
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::BankApi;
-use super::fetch::{Fault, fetch, gather, lacks, require};
-use super::sharing::Sharing;
+use super::fetch::{ReadFailure, fetch, fetch_all_pages, lacks, require};
+use super::sharing::SharedAccounts;
 use crate::arguments::{Arguments, not_granted};
 use crate::catalog::{Action, ArgumentOwnership, SlotValues, scalar};
 use crate::customer::CustomerProfile;
@@ -16,7 +16,7 @@ use crate::{Code, Name, OperationId, Refusal, Rules};
 
 /// An action with arguments that fit it, under a grant that allows it.
 #[derive(Debug)]
-pub(crate) struct Subject<'r> {
+pub(crate) struct GrantedCall<'r> {
     pub(crate) rules: &'r Rules,
     pub(crate) name: &'r Name,
     pub(crate) action: &'r Action,
@@ -26,11 +26,11 @@ pub(crate) struct Subject<'r> {
 
 /// Proof that the customer is active, and owns all that a call's arguments name.
 #[derive(Debug)]
-pub(crate) struct Facts {
+pub(crate) struct VerifiedOwnership {
     pub(crate) customer: Arc<CustomerProfile>,
 }
 
-impl<'r> Subject<'r> {
+impl<'r> GrantedCall<'r> {
     /// Refuses an account outside the grant, before anything is asked of the bank.
     pub(crate) fn new(
         rules: &'r Rules,
@@ -53,22 +53,22 @@ impl<'r> Subject<'r> {
 
     /// Checks every identifier in the arguments against the bank's view of the customer, since many APIs check nothing
     /// themselves. `known` stands in for reading that view again.
-    pub(crate) async fn establish(
+    pub(crate) async fn verify_ownership(
         &self,
         bank: &impl BankApi,
         known: Option<Arc<CustomerProfile>>,
         now: Timestamp,
-    ) -> Result<Facts, Refusal> {
+    ) -> Result<VerifiedOwnership, Refusal> {
         let customer = match known {
             Some(customer) => customer,
             None => Arc::new(
                 CustomerProfile::read(bank, self.rules.catalog.customer(), &self.grant.customer, now).await?,
             ),
         };
-        let facts = self.check_accounts(customer)?;
+        let verified = self.check_accounts(customer)?;
         for (name, owned, id) in self.arguments.owned(self.action) {
             let ArgumentOwnership::Lookup(lookup) = owned else { continue };
-            if !self.owns(bank, &facts, lookup, &id).await? {
+            if !self.owns(bank, &verified, lookup, &id).await? {
                 // One answer for "somebody else's" and "nobody's", so that ids cannot be probed.
                 let text = format!(
                     "`{name}` names nothing of this customer's. Send an id, not a name: list what they have, and choose from it."
@@ -76,16 +76,19 @@ impl<'r> Subject<'r> {
                 return Err(Refusal::new(Code::NotFound, text));
             }
         }
-        Ok(facts)
+        Ok(verified)
     }
 
     /// An account in the grant may since have been closed, or passed to somebody else.
-    pub(crate) fn check_accounts(&self, customer: Arc<CustomerProfile>) -> Result<Facts, Refusal> {
+    pub(crate) fn check_accounts(
+        &self,
+        customer: Arc<CustomerProfile>,
+    ) -> Result<VerifiedOwnership, Refusal> {
         self.arguments.check_accounts(self.action, customer.accounts())?;
-        let facts = Facts { customer };
+        let verified = VerifiedOwnership { customer };
         // Whatever the catalog calls an argument, the bank's API may take it for an account, and is not told which
         // accounts the customer shared.
-        let sharing = facts.sharing(self.rules, &self.grant);
+        let sharing = verified.sharing(self.rules, &self.grant);
         for (name, _) in self
             .action
             .input
@@ -98,31 +101,37 @@ impl<'r> Subject<'r> {
                 return Err(not_granted(name));
             }
         }
-        Ok(facts)
+        Ok(verified)
     }
 
-    async fn owns(&self, bank: &impl BankApi, facts: &Facts, name: &Name, id: &str) -> Result<bool, Fault> {
-        let lookup = self.rules.catalog.lookup(name).ok_or(Fault::Unavailable)?;
+    async fn owns(
+        &self,
+        bank: &impl BankApi,
+        verified: &VerifiedOwnership,
+        name: &Name,
+        id: &str,
+    ) -> Result<bool, ReadFailure> {
+        let lookup = self.rules.catalog.lookup(name).ok_or(ReadFailure::Unavailable)?;
         // The id is still only the agent's text, so it must add nothing to a filter that it is a part of.
         if lookup.request.joins("id") && !id.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
             return Ok(false);
         }
         let values = SlotValues::default().with("customer.id", self.grant.customer.as_str()).with("id", id);
-        let sharing = facts.sharing(self.rules, &self.grant);
-        let topic = self.rules.catalog.subject_of_lookup(lookup);
+        let sharing = verified.sharing(self.rules, &self.grant);
+        let reply_subject = self.rules.catalog.subject_of_lookup(lookup);
         let what = format!("lookups.{name}");
         // Each owner is asked alone, since one of them not having it says nothing of the others.
-        let owners = facts.customer.owners();
+        let owners = verified.customer.owners();
         let turns =
             if lookup.request.is_for_each_owner() { owners.chunks(1).collect() } else { vec![owners] };
         for owners in turns {
-            let pages = match gather(bank, &lookup.request, &values, owners).await {
-                Err(Fault::Missing | Fault::Forbidden | Fault::Rejected) => continue,
+            let pages = match fetch_all_pages(bank, &lookup.request, &values, owners).await {
+                Err(ReadFailure::Missing | ReadFailure::Forbidden | ReadFailure::Rejected) => continue,
                 other => other?,
             };
             for mut page in pages {
                 require(bank, &what, &page, [&lookup.id].into_iter().chain(lookup.ownership.field()))?;
-                if sharing.keep_own(bank, &what, &lookup.ownership, &topic, &mut page)
+                if sharing.keep_own(bank, &what, &lookup.ownership, &reply_subject, &mut page)
                     && lookup.id.all(&page).into_iter().filter_map(scalar).any(|found| found == id)
                 {
                     return Ok(true);
@@ -148,7 +157,7 @@ impl<'r> Subject<'r> {
             values.set("operation.account", payment.account.as_str());
             values.set("operation.payee", payment.payee.as_str());
         }
-        let reply = fetch(bank, &screen.request, &values).await.map_err(Fault::outage)?;
+        let reply = fetch(bank, &screen.request, &values).await.map_err(ReadFailure::outage)?;
         require(bank, "customer.screen", &reply, [&screen.allow.field])?;
         if screen.allow.result(&reply).ok_or_else(|| lacks(bank, "customer.screen", [&screen.allow.field]))? {
             return Ok(());
@@ -160,8 +169,8 @@ impl<'r> Subject<'r> {
     }
 }
 
-impl Facts {
-    pub(super) fn sharing<'a>(&'a self, rules: &'a Rules, grant: &'a Grant) -> Sharing<'a> {
-        Sharing::new(&self.customer, grant, &rules.catalog.customer().id_names)
+impl VerifiedOwnership {
+    pub(super) fn sharing<'a>(&'a self, rules: &'a Rules, grant: &'a Grant) -> SharedAccounts<'a> {
+        SharedAccounts::new(&self.customer, grant, &rules.catalog.customer().id_names)
     }
 }

@@ -19,11 +19,11 @@ use serde_json::Value;
 
 pub use self::credentials::{CredentialCheck, CredentialOutcome};
 pub use self::customer::{CustomerLookup, PayeeLookup};
-pub(crate) use self::granted_call::{Facts, Subject};
+pub(crate) use self::granted_call::{GrantedCall, VerifiedOwnership};
 pub use self::notice::CustomerNotice;
-pub(crate) use self::quote::Quoted;
+pub(crate) use self::quote::BankQuote;
 pub(crate) use self::read::ReadQuery;
-pub(crate) use self::write::{Audience, BankOutcome, ReplyFormat, Tracking};
+pub(crate) use self::write::{BankOutcome, ReplyFormat, ResultViewer, Tracking};
 pub use self::write::{BankUpdate, StatusLookup, WriteAttempt};
 pub use crate::catalog::BankRequest;
 pub use crate::customer::CustomerProfile;
@@ -58,7 +58,7 @@ pub trait BankApi: Sync {
     fn send(&self, request: &BankRequest) -> impl Future<Output = BankReply> + Send;
 
     /// Tells the operator that a reply was not as the catalog describes it. The agent is never told why.
-    fn misfit(&self, what: &str);
+    fn report_mismatch(&self, what: &str);
 }
 
 /// Something to do at the bank, once its record is committed.

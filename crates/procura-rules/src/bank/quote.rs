@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use procura_formats::Digest;
 use serde_json::Value;
 
-use super::fetch::{Fault, misfit, read_reply, require};
-use super::{BankApi, BankReply, Facts, Subject};
+use super::fetch::{ReadFailure, read_reply, report_mismatch, require};
+use super::{BankApi, BankReply, GrantedCall, VerifiedOwnership};
 use crate::catalog::{AmountReader, FEE, Field, FieldStyle, QuoteRule, ShownField, scalar};
 use crate::money::Money;
 use crate::terms::Terms;
@@ -15,8 +15,8 @@ use crate::{Code, GrantId, Name, Refusal, Rules, text};
 
 /// The bank's quote for a write: what it would cost, and who would be paid. It is empty if the action has no quote.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Quoted {
-    pub(crate) terms: BTreeMap<Name, Term>,
+pub(crate) struct BankQuote {
+    pub(crate) terms: BTreeMap<Name, QuotedTerm>,
     pub(crate) fee: Option<Money>,
     pub(crate) expires_at: Option<Timestamp>,
     /// For a mandate, whose terms come from a quote for each payee.
@@ -25,7 +25,7 @@ pub(crate) struct Quoted {
 
 /// One term of a quote, in its three forms.
 #[derive(Clone, Debug)]
-pub(crate) struct Term {
+pub(crate) struct QuotedTerm {
     /// As the bank wrote it.
     pub(crate) raw: Value,
     /// As the agent gets it.
@@ -34,11 +34,15 @@ pub(crate) struct Term {
     pub(crate) text: String,
 }
 
-impl Subject<'_> {
-    /// Asks the bank for the action's quote. It takes [`Facts`], so that nobody is quoted for another customer's payee.
-    pub(crate) async fn quote(&self, bank: &impl BankApi, facts: &Facts) -> Result<Quoted, Refusal> {
-        let Some(quote) = &self.action.quote else { return Ok(Quoted::default()) };
-        let reply = bank.send(&quote.request.fill(&self.values()).ok_or(Fault::Missing)?).await;
+impl GrantedCall<'_> {
+    /// Asks the bank for the action's quote. It takes [`VerifiedOwnership`], so that nobody is quoted for another customer's payee.
+    pub(crate) async fn quote(
+        &self,
+        bank: &impl BankApi,
+        verified: &VerifiedOwnership,
+    ) -> Result<BankQuote, Refusal> {
+        let Some(quote) = &self.action.quote else { return Ok(BankQuote::default()) };
+        let reply = bank.send(&quote.request.fill(&self.values()).ok_or(ReadFailure::Missing)?).await;
         // What the bank would refuse anyway is better refused before the customer is asked to sign it.
         if let (BankReply::Answered { status: 400..=499, body, .. }, Some(outcome)) =
             (&reply, &self.action.outcome)
@@ -52,9 +56,9 @@ impl Subject<'_> {
         require(bank, &what, &reply, terms().chain(&quote.expires))?;
 
         // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
-        let topic = self.rules.catalog.topic_of_quote(self.action, quote);
+        let reply_subject = self.rules.catalog.subject_of_quote(self.action, quote);
         let mut shared = reply.clone();
-        if !facts.sharing(self.rules, &self.grant).prune_read(bank, &what, &topic, 0, &mut shared)
+        if !verified.sharing(self.rules, &self.grant).prune_read(bank, &what, &reply_subject, 0, &mut shared)
             || terms().any(|field| field.get(&shared) != field.get(&reply))
         {
             let text = "This concerns an account that the customer has not shared with this agent. \
@@ -63,8 +67,8 @@ impl Subject<'_> {
         }
 
         let amounts = self.rules.catalog.amounts(self.action).within(&reply);
-        let quoted = Quoted::read(quote, &reply, amounts).map_err(|field| {
-            misfit(bank, &format!("in {what}, `{field}` is not what the catalog says it is"))
+        let quoted = BankQuote::read(quote, &reply, amounts).map_err(|field| {
+            report_mismatch(bank, &format!("in {what}, `{field}` is not what the catalog says it is"))
         })?;
         let mut values = self.values();
         for (name, term) in &quoted.terms {
@@ -73,13 +77,13 @@ impl Subject<'_> {
         if self.action.request.is_broken_by(&values) {
             let problem =
                 format!("a value would end the quotation marks around it in the request of {}", self.name);
-            return Err(misfit(bank, &problem).into());
+            return Err(report_mismatch(bank, &problem).into());
         }
         Ok(quoted)
     }
 }
 
-impl Quoted {
+impl BankQuote {
     /// The hash of all that the quote says but the fee. It is keyed, since an account number is easily guessed.
     pub(crate) fn details(&self, rules: &Rules, grant: &GrantId) -> Digest {
         let raw: Value = self
@@ -95,7 +99,7 @@ impl Quoted {
     fn read<'q>(quote: &'q QuoteRule, reply: &Value, amounts: AmountReader) -> Result<Self, &'q Field> {
         let mut quoted = Self::default();
         for (name, declared) in &quote.terms {
-            let term = Term::read(declared, reply, amounts).ok_or(&declared.field)?;
+            let term = QuotedTerm::read(declared, reply, amounts).ok_or(&declared.field)?;
             if name.as_str() == FEE && declared.style == FieldStyle::Amount {
                 let fee = amounts.read(&term.raw).filter(|fee| fee.minor_units() >= 0);
                 quoted.fee = Some(fee.ok_or(&declared.field)?);
@@ -109,7 +113,7 @@ impl Quoted {
     }
 }
 
-impl Term {
+impl QuotedTerm {
     fn read(declared: &ShownField, reply: &Value, amounts: AmountReader) -> Option<Self> {
         let raw = declared.field.get(reply)?;
         let shown = declared.style.apply(raw, amounts)?;

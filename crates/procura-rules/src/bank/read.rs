@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::fetch::{Fault, fetch_page, gather, lacks, misfit, require_success};
-use super::{BankApi, Facts};
+use super::fetch::{ReadFailure, fetch_all_pages, fetch_page, lacks, report_mismatch, require_success};
+use super::{BankApi, VerifiedOwnership};
 use crate::arguments::Arguments;
 use crate::catalog::{Action, Ownership, ResponseShape, ShownField};
 use crate::grant::Grant;
@@ -20,7 +20,7 @@ pub(crate) struct ReadQuery<'r> {
     pub(crate) action: &'r Action,
     pub(crate) arguments: Arguments,
     /// `None` for a public action.
-    pub(crate) reader: Option<(Arc<Grant>, Facts)>,
+    pub(crate) reader: Option<(Arc<Grant>, VerifiedOwnership)>,
 }
 
 impl ReadQuery<'_> {
@@ -30,8 +30,8 @@ impl ReadQuery<'_> {
         let grant = self.reader.as_ref().map(|(grant, _)| &**grant);
         let values = self.arguments.for_bank(amounts, grant);
         let (pages, next) = match &self.reader {
-            Some((_, facts)) if request.is_for_each_owner() => {
-                (gather(bank, request, &values, facts.customer.owners()).await?, None)
+            Some((_, verified)) if request.is_for_each_owner() => {
+                (fetch_all_pages(bank, request, &values, verified.customer.owners()).await?, None)
             }
             _ => {
                 let page = fetch_page(bank, request, &values).await?;
@@ -54,7 +54,7 @@ impl ReadQuery<'_> {
     }
 
     /// The pages, once each is as the catalog describes it, without what this sign-in may not see.
-    fn keep_own(&self, bank: &impl BankApi, mut pages: Vec<Value>) -> Result<Vec<Value>, Fault> {
+    fn keep_own(&self, bank: &impl BankApi, mut pages: Vec<Value>) -> Result<Vec<Value>, ReadFailure> {
         let shown = self.action.response.fields();
         let filter = self.action.ownership().and_then(Ownership::field);
         let declared = || shown.iter().map(|shown| &shown.field).chain(filter);
@@ -64,15 +64,15 @@ impl ReadQuery<'_> {
             }
             require_success(bank, self.name.as_str(), page, declared())?;
         }
-        let (Some((grant, facts)), Some(ownership)) = (&self.reader, self.action.ownership()) else {
+        let (Some((grant, verified)), Some(ownership)) = (&self.reader, self.action.ownership()) else {
             return Ok(pages);
         };
-        let sharing = facts.sharing(self.rules, grant);
-        let topic = self.rules.catalog.subject_of_read(self.action);
+        let sharing = verified.sharing(self.rules, grant);
+        let reply_subject = self.rules.catalog.subject_of_read(self.action);
         let had_pages = !pages.is_empty();
-        pages.retain_mut(|page| sharing.keep_own(bank, self.name.as_str(), ownership, &topic, page));
+        pages.retain_mut(|page| sharing.keep_own(bank, self.name.as_str(), ownership, &reply_subject, page));
         if had_pages && pages.is_empty() {
-            return Err(Fault::Missing);
+            return Err(ReadFailure::Missing);
         }
         if pages.len() > 1 {
             let mut seen = HashSet::new();
@@ -82,7 +82,7 @@ impl ReadQuery<'_> {
     }
 
     /// Names each field that is not what `response` says it is.
-    fn unfit(&self, bank: &impl BankApi, page: &Value) -> Fault {
+    fn unfit(&self, bank: &impl BankApi, page: &Value) -> ReadFailure {
         let amounts = self.rules.catalog.amounts(self.action);
         let is_unfit = |shown: &ShownField| {
             ResponseShape::try_from(vec![shown.clone()])
@@ -101,7 +101,7 @@ impl ReadQuery<'_> {
             self.name,
             names.join(", ")
         );
-        misfit(bank, &problem)
+        report_mismatch(bank, &problem)
     }
 }
 

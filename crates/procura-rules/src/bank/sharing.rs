@@ -15,7 +15,7 @@ const DISTINCTIVE_DIGITS: usize = 8;
 const MAX_LOGGED_NAME_CHARS: usize = 60;
 
 /// One customer's accounts, as one sign-in may and may not see them.
-pub(super) struct Sharing<'a> {
+pub(super) struct SharedAccounts<'a> {
     customer: &'a CustomerProfile,
     id_names: &'a IdNames,
     shared: BTreeSet<&'a str>,
@@ -51,7 +51,7 @@ fn has_in_any_case(accounts: &BTreeSet<&str>, id: &str) -> bool {
     accounts.iter().any(|account| account.eq_ignore_ascii_case(id))
 }
 
-impl<'a> Sharing<'a> {
+impl<'a> SharedAccounts<'a> {
     pub(super) fn new(customer: &'a CustomerProfile, grant: &'a Grant, id_names: &'a IdNames) -> Self {
         let is_shared = |id: &&str| grant.accounts.contains_key(*id) && customer.accounts().contains_key(*id);
         let (shared, kept_back) = customer.every_account().partition(is_shared);
@@ -87,11 +87,12 @@ impl<'a> Sharing<'a> {
         bank: &impl BankApi,
         what: &str,
         ownership: &Ownership,
-        topic: &ReplySubject,
+        reply_subject: &ReplySubject,
         reply: &mut Value,
     ) -> bool {
         let Some(field) = ownership.field() else {
-            return matches!(ownership, Ownership::Public) || self.prune_read(bank, what, topic, 0, reply);
+            return matches!(ownership, Ownership::Public)
+                || self.prune_read(bank, what, reply_subject, 0, reply);
         };
         let is_own = |value: &Value| {
             let ids = || items(value).iter().filter_map(scalar);
@@ -106,13 +107,15 @@ impl<'a> Sharing<'a> {
         field.retain(reply, &is_own)
             && field
                 .rows_mut(reply)
-                .is_some_and(|rows| self.prune_read(bank, what, topic, field.keys_to_rows(), rows))
+                .is_some_and(|rows| self.prune_read(bank, what, reply_subject, field.keys_to_rows(), rows))
     }
 
     /// Drops from the reply to a write, at any depth, what is of an account that was kept back. Returns false if `value`
     /// itself is. An account that the bank does not list may be one that the write has just opened, so it stays.
-    pub(super) fn prune_write(&self, topic: &ReplySubject, value: &mut Value) -> bool {
-        Sieve { sharing: self, allows_unlisted: true, to_log: BTreeSet::new() }.start(topic, 0, value).is_ok()
+    pub(super) fn prune_write(&self, reply_subject: &ReplySubject, value: &mut Value) -> bool {
+        ReplyFilter { sharing: self, allows_unlisted: true, to_log: BTreeSet::new() }
+            .start(reply_subject, 0, value)
+            .is_ok()
     }
 
     /// Drops, at any depth, what is of an account that is not shared. Returns false if `value` itself is. It lies
@@ -123,16 +126,16 @@ impl<'a> Sharing<'a> {
         &self,
         bank: &impl BankApi,
         what: &str,
-        topic: &ReplySubject,
+        reply_subject: &ReplySubject,
         depth: usize,
         value: &mut Value,
     ) -> bool {
-        let mut sieve = Sieve { sharing: self, allows_unlisted: false, to_log: BTreeSet::new() };
-        let dropped_for = sieve.start(topic, depth, value).err();
+        let mut filter = ReplyFilter { sharing: self, allows_unlisted: false, to_log: BTreeSet::new() };
+        let dropped_for = filter.start(reply_subject, depth, value).err();
         let is_kept = dropped_for.is_none();
-        sieve.to_log.extend(dropped_for);
-        for name in sieve.to_log {
-            bank.misfit(&format!(
+        filter.to_log.extend(dropped_for);
+        for name in filter.to_log {
+            bank.report_mismatch(&format!(
                 "in the reply to {what}, `{}` names an account that is not shared, so its record was dropped; if such \
                  a record holds nothing of that account, set spans_accounts = false",
                 text::line(&name, MAX_LOGGED_NAME_CHARS)
@@ -144,7 +147,7 @@ impl<'a> Sharing<'a> {
 
 /// The [`ReplySubject`] of one part of a reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place<'k> {
+enum PartSubject<'k> {
     Granted,
     NoOtherAccount,
     /// The customer's or a payee's record, or its envelope, with the names that lead further in. Whatever else it
@@ -154,55 +157,55 @@ enum Place<'k> {
 }
 
 /// One pass over a reply.
-struct Sieve<'s> {
-    sharing: &'s Sharing<'s>,
+struct ReplyFilter<'s> {
+    sharing: &'s SharedAccounts<'s>,
     /// Whether a record may be of an account that the bank does not list for this customer.
     allows_unlisted: bool,
     /// The fields that named an account which the bank does not list for this customer.
     to_log: BTreeSet<String>,
 }
 
-impl Sieve<'_> {
-    /// Filters `value`, which lies `depth` members down in a reply about `topic`.
-    fn start(&mut self, topic: &ReplySubject, depth: usize, value: &mut Value) -> Result<(), String> {
+impl ReplyFilter<'_> {
+    /// Filters `value`, which lies `depth` members down in a reply about `reply_subject`.
+    fn start(&mut self, reply_subject: &ReplySubject, depth: usize, value: &mut Value) -> Result<(), String> {
         let keys: Vec<&str>;
-        let place = match topic {
-            ReplySubject::NoOtherAccount => Place::NoOtherAccount,
-            ReplySubject::GrantedAccounts => Place::Granted,
+        let about = match reply_subject {
+            ReplySubject::NoOtherAccount => PartSubject::NoOtherAccount,
+            ReplySubject::GrantedAccounts => PartSubject::Granted,
             ReplySubject::Party(field) => {
                 keys = field.keys().skip(depth).collect();
-                Place::Party(&keys)
+                PartSubject::Party(&keys)
             }
-            ReplySubject::Unknown => Place::Unknown,
+            ReplySubject::Unknown => PartSubject::Unknown,
         };
-        self.sift("", value, place)
+        self.filter("", value, about)
     }
 
     /// `name` is the member that `value` stands in. Fails with the field for which all of `value` must go.
-    fn sift(&mut self, name: &str, value: &mut Value, place: Place<'_>) -> Result<(), String> {
+    fn filter(&mut self, name: &str, value: &mut Value, about: PartSubject<'_>) -> Result<(), String> {
         if let Value::Object(members) = value {
             members.retain(|key, _| !self.sharing.kept_back.contains(key.as_str()));
             // A payee's `account` is the payee's own, and so may be that of a counterparty on a statement.
-            self.check_account(members, place == Place::Unknown)?;
+            self.check_account(members, about == PartSubject::Unknown)?;
         }
         let must_mention_none = match value {
-            Value::Object(_) => place == Place::Unknown,
+            Value::Object(_) => about == PartSubject::Unknown,
             Value::Array(_) => false,
-            _ => matches!(place, Place::Party(_) | Place::Unknown),
+            _ => matches!(about, PartSubject::Party(_) | PartSubject::Unknown),
         };
         if must_mention_none && let Some(field) = self.mention(name, value, false) {
             return Err(field.to_owned());
         }
         match value {
-            Value::Array(rows) => rows.retain_mut(|row| self.sift_row(name, row, place)),
+            Value::Array(rows) => rows.retain_mut(|row| self.filter_row(name, row, about)),
             Value::Object(members) => {
                 for (key, member) in members {
-                    let inner = match place {
-                        Place::Party([next, rest @ ..]) if next == key => Place::Party(rest),
-                        Place::Party(_) => Place::Unknown,
-                        _ => place,
+                    let inner = match about {
+                        PartSubject::Party([next, rest @ ..]) if next == key => PartSubject::Party(rest),
+                        PartSubject::Party(_) => PartSubject::Unknown,
+                        _ => about,
                     };
-                    if self.sift(key, member, inner).is_err() {
+                    if self.filter(key, member, inner).is_err() {
                         *member = Value::Null;
                     }
                 }
@@ -213,18 +216,18 @@ impl Sieve<'_> {
     }
 
     /// Whether a row stays. Unlike an envelope, it answers for the lists inside it too.
-    fn sift_row(&mut self, name: &str, row: &mut Value, place: Place<'_>) -> bool {
-        let is_of_another = match (place, &*row) {
-            (Place::Unknown, _) => self.mention(name, row, true).is_some(),
+    fn filter_row(&mut self, name: &str, row: &mut Value, about: PartSubject<'_>) -> bool {
+        let is_of_another = match (about, &*row) {
+            (PartSubject::Unknown, _) => self.mention(name, row, true).is_some(),
             // In the row of a shared account, `account` may well be its number or its name.
-            (Place::Granted, Value::Object(members)) => {
+            (PartSubject::Granted, Value::Object(members)) => {
                 let names_shared =
                     members.values().filter_map(scalar).any(|id| self.sharing.shared.contains(id.as_ref()));
                 !names_shared && self.check_account(members, true).is_err()
             }
             _ => false,
         };
-        !is_of_another && self.sift(name, row, place).is_ok()
+        !is_of_another && self.filter(name, row, about).is_ok()
     }
 
     /// Fails with the field in which an object says that it is of an account that was kept back or, with

@@ -10,7 +10,7 @@ use crate::{Code, Refusal, Rules, WantedProof};
 
 /// How a caller is told to get an operation approved, if it still needs that.
 #[derive(Clone, Debug)]
-pub enum Asking {
+pub enum ApprovalPrompt {
     /// Send the customer to the bank's page. If the agent has mandates, this holds the reason why none covers the
     /// payment.
     AtTheBank(Option<&'static str>),
@@ -23,7 +23,7 @@ pub enum Asking {
     AgentSigns(Box<Mandate>),
 }
 
-impl Asking {
+impl ApprovalPrompt {
     /// The answer to the call that asked for `operation`. An unknown outcome is a status, never a refusal.
     pub fn answer(
         &self,
@@ -50,7 +50,9 @@ impl Asking {
             Self::AgentSigns(mandate) => {
                 Refusal::intent_required(&mandate.intent_request(rules, operation), &request.url)
             }
-            Self::AtTheBank(misfit) => Refusal::customer_approval_required(request, *misfit),
+            Self::AtTheBank(uncovered_reason) => {
+                Refusal::customer_approval_required(request, *uncovered_reason)
+            }
             Self::ThroughTheAgent => Refusal::approval_required(request),
             Self::Decline(approval, reason) => Refusal::approval_declined(
                 &approval.operation_id,

@@ -15,7 +15,7 @@ pub struct OperationQuery<'r> {
     access: Box<AccessTokenWithGrant>,
     id: OperationId,
     includes_intent: bool,
-    note: Box<CallRecordBuilder>,
+    recorder: Box<CallRecordBuilder>,
 }
 
 /// One answer for another's operation and for none, so that ids cannot be probed.
@@ -29,7 +29,7 @@ impl<'r> OperationQuery<'r> {
         rules: &'r Rules,
         access: &AccessTokenWithGrant,
         sent: &Value,
-        note: &CallRecordBuilder,
+        recorder: &CallRecordBuilder,
     ) -> Result<Self, Refusal> {
         let mut sent = arguments::object(sent)?;
         let id = sent.remove("operation_id");
@@ -46,7 +46,7 @@ impl<'r> OperationQuery<'r> {
             access: Box::new(access.clone()),
             id,
             includes_intent,
-            note: Box::new(note.clone()),
+            recorder: Box::new(recorder.clone()),
         })
     }
 
@@ -57,22 +57,26 @@ impl<'r> OperationQuery<'r> {
 
     /// A look-up of the operation's latest status at the bank, where the agent may see the operation and there is a way
     /// to find it.
-    pub fn enquiry(&self, operation: &Operation) -> Option<Cleared<StatusLookup>> {
-        let cleared = operation.enquiry(self.rules, self.note.now).filter(|_| self.may_see(operation))?;
-        let (entry, enquiry) = cleared.into_parts();
-        Some(Cleared::new(self.note.entry_of(entry.event), enquiry))
+    pub fn status_lookup(&self, operation: &Operation) -> Option<Cleared<StatusLookup>> {
+        let cleared =
+            operation.status_lookup(self.rules, self.recorder.now).filter(|_| self.may_see(operation))?;
+        let (entry, lookup) = cleared.into_parts();
+        Some(Cleared::new(self.recorder.entry_of(entry.event), lookup))
     }
 
     /// Answers the call. An operation that the caller may not see is answered as if there were none.
     pub fn decide(mut self, operation: Option<&Operation>) -> Answer {
         let operation = operation.filter(|operation| self.may_see(operation));
-        self.note.record.operation = operation.map(|operation| operation.id().clone());
+        self.recorder.record.operation = operation.map(|operation| operation.id().clone());
         let report = operation.map(|operation| {
-            let mut report = operation.report(self.rules, self.note.now);
+            let mut report = operation.report(self.rules, self.recorder.now);
             report.intent = operation.layers().filter(|_| self.includes_intent).cloned();
             CallResult::from(report)
         });
-        Answer { about: operation.cloned().map(Box::new), ..self.note.answer(report.ok_or_else(not_found)) }
+        Answer {
+            about: operation.cloned().map(Box::new),
+            ..self.recorder.answer(report.ok_or_else(not_found))
+        }
     }
 
     fn may_see(&self, operation: &Operation) -> bool {

@@ -6,33 +6,33 @@ use jiff::Timestamp;
 
 use super::record_builder::CallRecordBuilder;
 use super::{Decision, WriteRequest};
-use crate::bank::{BankApi, BankWork, Facts, Quoted, Subject};
+use crate::bank::{BankApi, BankQuote, BankWork, GrantedCall, VerifiedOwnership};
 use crate::customer::CustomerProfile;
-use crate::mandate::Proposal;
+use crate::mandate::MandateProposal;
 use crate::record::Event;
 use crate::{Cleared, Code, Refusal};
 
 /// The reads that a decision waits for. Their permit covers nothing else.
 #[derive(Debug)]
 pub struct Lookups<'r> {
-    pub(super) subject: Subject<'r>,
-    pub(super) proposal: Option<Proposal<'r>>,
+    pub(super) granted: GrantedCall<'r>,
+    pub(super) proposal: Option<MandateProposal<'r>>,
     pub(super) known: Option<Arc<CustomerProfile>>,
-    pub(super) note: CallRecordBuilder,
+    pub(super) recorder: CallRecordBuilder,
 }
 
 /// What the look-ups found.
 #[derive(Debug)]
 pub struct LookupResults<'r> {
-    subject: Subject<'r>,
-    facts: Result<(Facts, Result<Quoted, Refusal>), Refusal>,
-    note: CallRecordBuilder,
+    granted: GrantedCall<'r>,
+    verified: Result<(VerifiedOwnership, Result<BankQuote, Refusal>), Refusal>,
+    recorder: CallRecordBuilder,
 }
 
 impl<'r> Lookups<'r> {
     pub(super) fn clear(self) -> Decision<'r> {
-        let event = Event::Lookup { action: Some(self.subject.name.clone()), operation: None };
-        Decision::LookUp(Cleared::new(self.note.entry_of(event), self))
+        let event = Event::Lookup { action: Some(self.granted.name.clone()), operation: None };
+        Decision::LookUp(Cleared::new(self.recorder.entry_of(event), self))
     }
 }
 
@@ -40,42 +40,45 @@ impl<'r> BankWork for Lookups<'r> {
     type Output = LookupResults<'r>;
 
     async fn run(self, bank: &impl BankApi) -> LookupResults<'r> {
-        let Self { subject, proposal, known, note } = self;
+        let Self { granted, proposal, known, recorder } = self;
         if let Some(proposal) = proposal {
-            let facts = proposal.survey(bank, note.now).await.map(|(facts, quoted)| (facts, Ok(quoted)));
-            return LookupResults { subject, facts, note };
+            let verified = proposal
+                .look_up_payees(bank, recorder.now)
+                .await
+                .map(|(verified, quoted)| (verified, Ok(quoted)));
+            return LookupResults { granted, verified, recorder };
         }
-        let facts = match subject.establish(bank, known, note.now).await {
-            Ok(facts) => {
-                let quoted = subject.quote(bank, &facts).await;
-                Ok((facts, quoted))
+        let verified = match granted.verify_ownership(bank, known, recorder.now).await {
+            Ok(verified) => {
+                let quoted = granted.quote(bank, &verified).await;
+                Ok((verified, quoted))
             }
             Err(refusal) => Err(refusal),
         };
-        LookupResults { subject, facts, note }
+        LookupResults { granted, verified, recorder }
     }
 }
 
 impl<'r> LookupResults<'r> {
     /// The view of the customer to keep for later reads. `None` means that any earlier one is void.
     pub fn customer(&self) -> Option<Arc<CustomerProfile>> {
-        self.facts.as_ref().ok().map(|(facts, _)| Arc::clone(&facts.customer))
+        self.verified.as_ref().ok().map(|(verified, _)| Arc::clone(&verified.customer))
     }
 
     /// Goes on with the decision, now that the bank has answered.
     pub fn decide(self, now: Timestamp) -> Decision<'r> {
-        let Self { subject, facts, mut note } = self;
-        note.now = now;
-        match (subject.grant.check_live(now).and(facts), subject.action.writes()) {
-            (Ok((facts, _)), false) => super::read(subject, facts, &note),
-            (Ok((facts, quoted)), true) => {
-                Decision::Write(Box::new(WriteRequest::new(subject, Some(facts), quoted, note)))
+        let Self { granted, verified, mut recorder } = self;
+        recorder.now = now;
+        match (granted.grant.check_live(now).and(verified), granted.action.writes()) {
+            (Ok((verified, _)), false) => super::read(granted, verified, &recorder),
+            (Ok((verified, quoted)), true) => {
+                Decision::Write(Box::new(WriteRequest::new(granted, Some(verified), quoted, recorder)))
             }
             // A retry must still learn that its first call may have paid, though the bank is down or the payee is gone.
             (Err(refusal), true) if matches!(refusal.code(), Code::BankUnavailable | Code::NotFound) => {
-                Decision::Write(Box::new(WriteRequest::new(subject, None, Err(refusal), note)))
+                Decision::Write(Box::new(WriteRequest::new(granted, None, Err(refusal), recorder)))
             }
-            (Err(refusal), _) => note.refuse(refusal),
+            (Err(refusal), _) => recorder.refuse(refusal),
         }
     }
 }

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Answer, CallRecordBuilder, CallResult, Decision, Lookups};
-use crate::bank::Subject;
+use crate::bank::GrantedCall;
 use crate::grant::{Epoch, Grant};
 use crate::limits::SpendingTotals;
-use crate::mandate::{Mandate, MandateContext, MandateFindings, MandateLookups, Proposal};
+use crate::mandate::{Mandate, MandateContext, MandateFindings, MandateLookups, MandateProposal};
 use crate::record::Event;
 use crate::sign_in::SignIn;
 use crate::token::AccessTokenWithGrant;
@@ -26,10 +26,10 @@ pub fn draft_mandate<'r>(
     now: Timestamp,
 ) -> Decision<'r> {
     let grant = Arc::new(sign_in.part_of(grant.clone()));
-    let mut note = CallRecordBuilder::on_own_page(rules, &grant, epoch, &sign_in.family, now);
+    let mut recorder = CallRecordBuilder::on_own_page(rules, &grant, epoch, &sign_in.family, now);
     let decision =
-        grant.check_live(now).and_then(|()| propose(rules, &grant, &grant.scopes, sent, &mut note));
-    decision.unwrap_or_else(|refusal| note.refuse(refusal))
+        grant.check_live(now).and_then(|()| propose(rules, &grant, &grant.scopes, sent, &mut recorder));
+    decision.unwrap_or_else(|refusal| recorder.refuse(refusal))
 }
 
 /// Decides on `propose_mandate`. A mandate needs the scope, and has the approval and proof, of the payment that it is
@@ -39,16 +39,16 @@ pub(super) fn propose<'r>(
     grant: &Arc<Grant>,
     held: &Scopes,
     sent: &Value,
-    note: &mut CallRecordBuilder,
+    recorder: &mut CallRecordBuilder,
 ) -> Result<Decision<'r>, Refusal> {
     let name = rules.catalog.propose_mandate();
-    let (_, action) = Proposal::action(rules, sent)?;
-    rules.check_scope(grant, held, action.scope().ok_or_else(Refusal::unavailable)?, note.now)?;
+    let (_, action) = MandateProposal::action(rules, sent)?;
+    rules.check_scope(grant, held, action.scope().ok_or_else(Refusal::unavailable)?, recorder.now)?;
     let (proposal, arguments) =
-        Proposal::read(rules, grant, note.sign_in.unwrap_or(grant.version), sent, note.now)?;
-    note.record.arguments = Some(Arc::clone(&arguments.values));
-    let subject = Subject { rules, name, action, arguments, grant: Arc::clone(grant) };
-    Ok(Lookups { subject, proposal: Some(proposal), known: None, note: note.clone() }.clear())
+        MandateProposal::read(rules, grant, recorder.sign_in.unwrap_or(grant.version), sent, recorder.now)?;
+    recorder.record.arguments = Some(Arc::clone(&arguments.values));
+    let granted = GrantedCall { rules, name, action, arguments, grant: Arc::clone(grant) };
+    Ok(Lookups { granted, proposal: Some(proposal), known: None, recorder: recorder.clone() }.clear())
 }
 
 /// A call of `list_mandates` that has passed its checks, and waits for the store to read the mandates.
@@ -56,7 +56,7 @@ pub(super) fn propose<'r>(
 pub struct MandateQuery<'r> {
     rules: &'r Rules,
     access: Box<AccessTokenWithGrant>,
-    note: Box<CallRecordBuilder>,
+    recorder: Box<CallRecordBuilder>,
 }
 
 impl<'r> MandateQuery<'r> {
@@ -64,10 +64,10 @@ impl<'r> MandateQuery<'r> {
         rules: &'r Rules,
         access: &AccessTokenWithGrant,
         sent: &Value,
-        note: &CallRecordBuilder,
+        recorder: &CallRecordBuilder,
     ) -> Result<Self, Refusal> {
         arguments::check_none_left(&arguments::object(sent)?)?;
-        Ok(Self { rules, access: Box::new(access.clone()), note: Box::new(note.clone()) })
+        Ok(Self { rules, access: Box::new(access.clone()), recorder: Box::new(recorder.clone()) })
     }
 
     /// The grant whose mandates the store must read.
@@ -81,19 +81,19 @@ impl<'r> MandateQuery<'r> {
     }
 
     /// The look-ups that say whether these mandates can still pay. `None` where there is nothing to ask.
-    pub fn survey(&self, mandates: &[Mandate]) -> Option<Cleared<MandateLookups<'r>>> {
-        let survey =
-            MandateLookups::of(self.rules, &self.access.grant, &self.visible(mandates), self.note.now)?;
-        let event = Event::Lookup { action: self.note.record.action.clone(), operation: None };
-        Some(Cleared::new(self.note.entry_of(event), survey))
+    pub fn lookups(&self, mandates: &[Mandate]) -> Option<Cleared<MandateLookups<'r>>> {
+        let lookups =
+            MandateLookups::of(self.rules, &self.access.grant, &self.visible(mandates), self.recorder.now)?;
+        let event = Event::Lookup { action: self.recorder.record.action.clone(), operation: None };
+        Some(Cleared::new(self.recorder.entry_of(event), lookups))
     }
 
     /// Answers the call with those of `mandates` that the caller may see.
     pub fn decide(self, mandates: &[Mandate], totals: SpendingTotals, findings: &MandateFindings) -> Answer {
         let grant = Some(&*self.access.grant);
-        let circumstances = MandateContext { rules: self.rules, grant, totals, findings, now: self.note.now };
-        let report = |mandate: &Mandate| mandate.report(self.access.family.grant_version, circumstances);
+        let context = MandateContext { rules: self.rules, grant, totals, findings, now: self.recorder.now };
+        let report = |mandate: &Mandate| mandate.report(self.access.family.grant_version, context);
         let rows = self.visible(mandates).iter().map(report).collect();
-        self.note.answer(Ok(CallResult::Mandates(rows)))
+        self.recorder.answer(Ok(CallResult::Mandates(rows)))
     }
 }

@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::answer::{Answer, CallResult};
-pub use self::approval_prompt::Asking;
+pub use self::approval_prompt::ApprovalPrompt;
 pub use self::caller::{Caller, PresentedToken};
 pub use self::feedback::feedback;
 pub use self::inspect::OperationQuery;
@@ -31,7 +31,7 @@ pub use self::read::BankRead;
 use self::record_builder::CallRecordBuilder;
 pub use self::write::{WriteDecision, WriteHistory, WriteRequest};
 use crate::arguments::Arguments;
-use crate::bank::{Facts, ReadQuery, Subject};
+use crate::bank::{GrantedCall, ReadQuery, VerifiedOwnership};
 use crate::catalog::{GET_OPERATION, LIST_MANDATES, PROPOSE_MANDATE};
 use crate::customer::CustomerProfile;
 use crate::session::RelayedApproval;
@@ -77,8 +77,8 @@ pub fn decide<'r>(
     known: Option<Arc<CustomerProfile>>,
     now: Timestamp,
 ) -> Decision<'r> {
-    let mut note = CallRecordBuilder::begin(rules, caller, call.channel, &call.action, now);
-    check(rules, caller, call, known, &mut note).unwrap_or_else(|refusal| note.refuse(refusal))
+    let mut recorder = CallRecordBuilder::begin(rules, caller, call.channel, &call.action, now);
+    check(rules, caller, call, known, &mut recorder).unwrap_or_else(|refusal| recorder.refuse(refusal))
 }
 
 fn check<'r>(
@@ -86,20 +86,20 @@ fn check<'r>(
     caller: &Caller,
     call: &Call,
     known: Option<Arc<CustomerProfile>>,
-    note: &mut CallRecordBuilder,
+    recorder: &mut CallRecordBuilder,
 ) -> Result<Decision<'r>, Refusal> {
-    let access = caller.check(rules, call.channel, note.now)?;
+    let access = caller.check(rules, call.channel, recorder.now)?;
     let sent = call.arguments.as_ref().map_err(Clone::clone)?;
     let signed_in = || access.ok_or_else(Refusal::sign_in_required);
     match rules.catalog.tool(&call.action).map(|tool| tool.name.as_str()) {
         Some(GET_OPERATION) => {
-            return OperationQuery::begin(rules, signed_in()?, sent, note).map(Decision::Inspect);
+            return OperationQuery::begin(rules, signed_in()?, sent, recorder).map(Decision::Inspect);
         }
         Some(LIST_MANDATES) => {
-            return MandateQuery::begin(rules, signed_in()?, sent, note).map(Decision::List);
+            return MandateQuery::begin(rules, signed_in()?, sent, recorder).map(Decision::List);
         }
         Some(PROPOSE_MANDATE) => {
-            return mandates::propose(rules, &signed_in()?.grant, &signed_in()?.scopes(), sent, note);
+            return mandates::propose(rules, &signed_in()?.grant, &signed_in()?.scopes(), sent, recorder);
         }
         _ => {}
     }
@@ -107,8 +107,8 @@ fn check<'r>(
         rules.catalog.action(&call.action).ok_or_else(|| unknown_action(rules, &call.action))?;
     let Some(scope) = action.scope() else {
         let arguments = Arguments::check(rules, name, action, None, sent)?;
-        note.record.arguments = Some(Arc::clone(&arguments.values));
-        return Ok(BankRead::clear(ReadQuery { rules, name, action, arguments, reader: None }, note));
+        recorder.record.arguments = Some(Arc::clone(&arguments.values));
+        return Ok(BankRead::clear(ReadQuery { rules, name, action, arguments, reader: None }, recorder));
     };
 
     let access = access.ok_or_else(|| match caller.session {
@@ -116,24 +116,29 @@ fn check<'r>(
         Some(_) => Refusal::sign_in_required().with_wanted_scopes(Scopes::from_iter([scope.clone()])),
         None => Refusal::sign_in_required(),
     })?;
-    rules.check_scope(&access.grant, &access.scopes(), scope, note.now)?;
+    rules.check_scope(&access.grant, &access.scopes(), scope, recorder.now)?;
 
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
-    note.record.arguments = Some(Arc::clone(&arguments.values));
-    note.stated = action.writes().then(|| write::stated(&access.grant, &arguments, sent));
-    note.record.approval =
-        call.approval.as_ref().filter(|_| note.relays_approvals).map(RelayedApproval::read).transpose()?;
-    let subject = Subject::new(rules, name, action, arguments, Arc::clone(&access.grant))?;
+    recorder.record.arguments = Some(Arc::clone(&arguments.values));
+    recorder.stated = action.writes().then(|| write::stated(&access.grant, &arguments, sent));
+    recorder.record.approval = call
+        .approval
+        .as_ref()
+        .filter(|_| recorder.relays_approvals)
+        .map(RelayedApproval::read)
+        .transpose()?;
+    let granted = GrantedCall::new(rules, name, action, arguments, Arc::clone(&access.grant))?;
 
     // Status and ownership are read again before each write, and within minutes for a read.
-    let known = known
-        .filter(|known| !action.writes() && *known.id() == access.grant.customer && known.is_fresh(note.now));
+    let known = known.filter(|known| {
+        !action.writes() && *known.id() == access.grant.customer && known.is_fresh(recorder.now)
+    });
     match known {
-        Some(customer) if !subject.needs_lookups() => {
-            let facts = subject.check_accounts(customer)?;
-            Ok(read(subject, facts, note))
+        Some(customer) if !granted.needs_lookups() => {
+            let verified = granted.check_accounts(customer)?;
+            Ok(read(granted, verified, recorder))
         }
-        known => Ok(Lookups { subject, proposal: None, known, note: note.clone() }.clear()),
+        known => Ok(Lookups { granted, proposal: None, known, recorder: recorder.clone() }.clear()),
     }
 }
 
@@ -147,7 +152,11 @@ fn unknown_action(rules: &Rules, asked: &str) -> Refusal {
     Refusal::new(Code::UnknownAction, text)
 }
 
-fn read<'r>(subject: Subject<'r>, facts: Facts, note: &CallRecordBuilder) -> Decision<'r> {
-    let Subject { rules, name, action, arguments, grant } = subject;
-    BankRead::clear(ReadQuery { rules, name, action, arguments, reader: Some((grant, facts)) }, note)
+fn read<'r>(
+    granted: GrantedCall<'r>,
+    verified: VerifiedOwnership,
+    recorder: &CallRecordBuilder,
+) -> Decision<'r> {
+    let GrantedCall { rules, name, action, arguments, grant } = granted;
+    BankRead::clear(ReadQuery { rules, name, action, arguments, reader: Some((grant, verified)) }, recorder)
 }

@@ -8,13 +8,13 @@ use crate::bank::{BankApi, BankWork, ReadQuery};
 #[derive(Debug)]
 pub struct BankRead<'r> {
     query: ReadQuery<'r>,
-    note: CallRecordBuilder,
+    recorder: CallRecordBuilder,
 }
 
 impl<'r> BankRead<'r> {
     /// The decision to make this read, once the call's record is committed.
-    pub(super) fn clear(query: ReadQuery<'r>, note: &CallRecordBuilder) -> Decision<'r> {
-        Decision::Read(Cleared::new(note.entry(), Self { query, note: note.clone() }))
+    pub(super) fn clear(query: ReadQuery<'r>, recorder: &CallRecordBuilder) -> Decision<'r> {
+        Decision::Read(Cleared::new(recorder.entry(), Self { query, recorder: recorder.clone() }))
     }
 }
 
@@ -26,6 +26,6 @@ impl BankWork for BankRead<'_> {
             .read(bank)
             .await
             .map(CallResult::Read)
-            .map_err(|refusal| Box::new(self.note.withheld(refusal)))
+            .map_err(|refusal| Box::new(self.recorder.withheld(refusal)))
     }
 }

@@ -9,7 +9,7 @@ use procura_formats::Digest;
 
 use super::Mandate;
 use super::proposal::sample_payment;
-use crate::bank::{BankApi, BankWork, Subject};
+use crate::bank::{BankApi, BankWork, GrantedCall};
 use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::money::Money;
@@ -19,15 +19,15 @@ use crate::{AccountId, Cleared, Code, Name, Refusal, Rules};
 
 /// One payee, as paid from one account by one action.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Route {
+pub(super) struct PayeeRoute {
     pub(super) action: Name,
     pub(super) account: AccountId,
     pub(super) payee: String,
 }
 
-/// What the bank says of a [`Route`] today.
+/// What the bank says of a [`PayeeRoute`] today.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Finding {
+pub(super) enum PayeeCheck {
     Quoted {
         /// The hash of what its quote says of the payee.
         details: Digest,
@@ -41,13 +41,13 @@ pub(super) enum Finding {
 /// The look-ups that a payment to each payee of some mandates would make.
 #[derive(Debug)]
 pub struct MandateLookups<'r> {
-    samples: BTreeMap<Route, Subject<'r>>,
+    samples: BTreeMap<PayeeRoute, GrantedCall<'r>>,
     now: Timestamp,
 }
 
 /// What a [`MandateLookups`] found. It is empty where the bank was not asked, or did not answer.
 #[derive(Clone, Debug, Default)]
-pub struct MandateFindings(pub(super) BTreeMap<Route, Finding>);
+pub struct MandateFindings(pub(super) BTreeMap<PayeeRoute, PayeeCheck>);
 
 impl Mandate {
     /// The amount to ask a quote for. A fee may grow with the amount, so this is no more than it could still pay.
@@ -57,8 +57,8 @@ impl Mandate {
         if is_less { left } else { self.terms.per_payment }
     }
 
-    pub(super) fn route_to(&self, payee: &str) -> Route {
-        Route {
+    pub(super) fn route_to(&self, payee: &str) -> PayeeRoute {
+        PayeeRoute {
             action: self.terms.action.clone(),
             account: self.terms.account.clone(),
             payee: payee.to_owned(),
@@ -76,7 +76,7 @@ impl<'r> MandateLookups<'r> {
     ) -> Option<Cleared<Self>> {
         let event = Event::Lookup { action: None, operation: None };
         let entry = RecordEntry::new(Actors::Customer(grant.customer.clone()), event, now);
-        Self::of(rules, &Arc::new(grant.clone()), mandates, now).map(|survey| Cleared::new(entry, survey))
+        Self::of(rules, &Arc::new(grant.clone()), mandates, now).map(|lookups| Cleared::new(entry, lookups))
     }
 
     pub(crate) fn of(
@@ -109,11 +109,11 @@ impl BankWork for MandateLookups<'_> {
         let mut findings = MandateFindings::default();
         let mut customer: Option<Arc<CustomerProfile>> = None;
         for (route, sample) in self.samples {
-            let quoted: Result<Finding, Refusal> = async {
-                let facts = sample.establish(bank, customer.clone(), self.now).await?;
-                customer = Some(Arc::clone(&facts.customer));
-                let quoted = sample.quote(bank, &facts).await?;
-                Ok(Finding::Quoted {
+            let quoted: Result<PayeeCheck, Refusal> = async {
+                let verified = sample.verify_ownership(bank, customer.clone(), self.now).await?;
+                customer = Some(Arc::clone(&verified.customer));
+                let quoted = sample.quote(bank, &verified).await?;
+                Ok(PayeeCheck::Quoted {
                     details: quoted.details(sample.rules, &sample.grant.id),
                     fee: quoted.fee,
                 })
@@ -121,9 +121,9 @@ impl BankWork for MandateLookups<'_> {
             .await;
             let finding = match quoted.map_err(|refusal| refusal.code()) {
                 Ok(finding) => finding,
-                Err(Code::NotFound) => Finding::PayeeGone,
-                Err(Code::AccountNotGranted) => Finding::AccountGone,
-                Err(Code::CustomerInactive) => Finding::CustomerOnHold,
+                Err(Code::NotFound) => PayeeCheck::PayeeGone,
+                Err(Code::AccountNotGranted) => PayeeCheck::AccountGone,
+                Err(Code::CustomerInactive) => PayeeCheck::CustomerOnHold,
                 // A quote for the largest payment may be refused for lack of funds, which says nothing of the payee.
                 Err(Code::BankRefused) => continue,
                 Err(_) => break,

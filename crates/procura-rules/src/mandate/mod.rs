@@ -17,10 +17,10 @@ use serde_json::{Map, Value};
 
 pub use self::lookups::{MandateFindings, MandateLookups};
 pub use self::moving::{MoveError, VerifiedMove};
-pub(crate) use self::proposal::Proposal;
+pub(crate) use self::proposal::MandateProposal;
 pub use self::report::MandateReport;
 pub use self::state::{MandateContext, MandateState, MandateStatus};
-use crate::bank::Subject;
+use crate::bank::GrantedCall;
 use crate::catalog::Action;
 use crate::intent::IntentLayers;
 use crate::money::Money;
@@ -37,7 +37,7 @@ pub(crate) const MAX_STANDING: usize = 20;
 
 /// A payment that an agent asks for, as a mandate weighs it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Asked<'a> {
+pub(crate) struct RequestedPayment<'a> {
     /// The number of the consent that the caller's sign-in came from.
     pub(crate) sign_in: u32,
     pub(crate) payment: &'a Payment,
@@ -116,7 +116,7 @@ impl Mandate {
         MandateUse { mandate: self.id.clone(), at, until: self.terms.until }
     }
 
-    /// What its own limits leave for today, in one payment or several. [`Self::outlook`] says whether it can pay at all.
+    /// What its own limits leave for today, in one payment or several. [`Self::status`] says whether it can pay at all.
     pub fn left_now(&self) -> Money {
         self.terms.left_now(self.usage)
     }
@@ -135,20 +135,20 @@ impl Mandate {
     /// Checks that the mandate covers a payment. The error is a sentence that says why it does not.
     pub(crate) fn check(
         &self,
-        subject: &Subject<'_>,
-        asked: Asked<'_>,
+        granted: &GrantedCall<'_>,
+        asked: RequestedPayment<'_>,
         now: Timestamp,
     ) -> Result<(), &'static str> {
-        self.terms.check(subject.name, asked.payment, self.usage, now)?;
+        self.terms.check(granted.name, asked.payment, self.usage, now)?;
         let is_same_payee =
             |payee: &Payee| payee.id == asked.payment.payee && payee.details == asked.payee_details;
         let conditions = [
             (
-                self.grant == subject.grant.id && self.serves() == asked.sign_in,
+                self.grant == granted.grant.id && self.serves() == asked.sign_in,
                 "The mandate was signed for another sign-in.",
             ),
             (
-                self.is_for(subject.action),
+                self.is_for(granted.action),
                 "The bank has changed how it makes this payment since the mandate was signed.",
             ),
             (

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::wording::{describe, put_to_customer};
 use crate::arguments::{self, Arguments, invalid};
-use crate::bank::{BankApi, Facts, Quoted, Subject};
+use crate::bank::{BankApi, BankQuote, GrantedCall, VerifiedOwnership};
 use crate::catalog::{AMOUNT, Action, CURRENCY, PAYEE_NAME, scalar};
 use crate::grant::Grant;
 use crate::money::Money;
@@ -23,10 +23,10 @@ const DEFAULT_DAYS: i32 = 30;
 
 /// A proposed mandate whose terms fit the grant. Its payees have yet to be checked with the bank.
 #[derive(Debug)]
-pub(crate) struct Proposal<'r> {
+pub(crate) struct MandateProposal<'r> {
     terms: MandateTerms,
     /// The largest payment to each payee, to be checked and quoted as a real one is.
-    samples: Vec<(String, Subject<'r>)>,
+    samples: Vec<(String, GrantedCall<'r>)>,
 }
 
 fn take<T: for<'de> Deserialize<'de>>(
@@ -37,7 +37,7 @@ fn take<T: for<'de> Deserialize<'de>>(
     sent.remove(name).map(T::deserialize).transpose().map_err(|_| invalid(format!("`{name}` must be {form}")))
 }
 
-impl<'r> Proposal<'r> {
+impl<'r> MandateProposal<'r> {
     /// The action that the mandate would be for.
     pub(crate) fn action(rules: &'r Rules, sent: &Value) -> Result<(&'r Name, &'r Action), Refusal> {
         let named = sent.get("action").and_then(Value::as_str).and_then(|name| rules.catalog.action(name));
@@ -157,17 +157,19 @@ impl<'r> Proposal<'r> {
     }
 
     /// Holds each payee against the bank's view of the customer, and takes its details from a quote.
-    pub(crate) async fn survey(
+    pub(crate) async fn look_up_payees(
         self,
         bank: &impl BankApi,
         now: Timestamp,
-    ) -> Result<(Facts, Quoted), Refusal> {
+    ) -> Result<(VerifiedOwnership, BankQuote), Refusal> {
         let mut terms = self.terms;
-        let mut known = None::<Facts>;
+        let mut known = None::<VerifiedOwnership>;
         let mut described = Vec::new();
         for (id, sample) in &self.samples {
-            let facts = sample.establish(bank, known.map(|facts| Arc::clone(&facts.customer)), now).await?;
-            let quoted = sample.quote(bank, &facts).await?;
+            let verified = sample
+                .verify_ownership(bank, known.map(|verified| Arc::clone(&verified.customer)), now)
+                .await?;
+            let quoted = sample.quote(bank, &verified).await?;
             let named = quoted
                 .terms
                 .get(PAYEE_NAME)
@@ -180,10 +182,13 @@ impl<'r> Proposal<'r> {
                 name,
                 details: quoted.details(sample.rules, &sample.grant.id),
             });
-            known = Some(facts);
+            known = Some(verified);
         }
-        let (facts, (_, sample)) = known.zip(self.samples.first()).ok_or_else(Refusal::unavailable)?;
-        Ok((facts, Quoted { mandate: Some(put_to_customer(terms, sample, described)), ..Quoted::default() }))
+        let (verified, (_, sample)) = known.zip(self.samples.first()).ok_or_else(Refusal::unavailable)?;
+        Ok((
+            verified,
+            BankQuote { mandate: Some(put_to_customer(terms, sample, described)), ..BankQuote::default() },
+        ))
     }
 }
 
@@ -195,7 +200,7 @@ pub(super) fn sample_payment<'r>(
     grant: &Arc<Grant>,
     terms: &MandateTerms,
     payee: &str,
-) -> Result<Subject<'r>, Refusal> {
+) -> Result<GrantedCall<'r>, Refusal> {
     let money = action.money.as_ref().ok_or_else(Refusal::unavailable)?;
     // Some banks number their accounts and payees.
     let typed = |argument: &Name, id: &str| {
@@ -210,7 +215,7 @@ pub(super) fn sample_payment<'r>(
         CURRENCY: terms.per_payment.currency(),
     });
     let arguments = Arguments::check(rules, name, action, Some(grant), &sent)?;
-    Subject::new(rules, name, action, arguments, Arc::clone(grant))
+    GrantedCall::new(rules, name, action, arguments, Arc::clone(grant))
 }
 
 fn check_inside(

@@ -26,7 +26,7 @@ impl Mandate {
     pub(crate) fn report(&self, sign_in: u32, context: MandateContext<'_>) -> MandateReport {
         let serves_this_sign_in = self.serves == sign_in;
         let grant = context.grant.filter(|_| serves_this_sign_in);
-        let status = self.outlook(MandateContext { grant, ..context });
+        let status = self.status(MandateContext { grant, ..context });
         MandateReport {
             mandate_id: self.id.clone(),
             summary: self.summary.clone(),

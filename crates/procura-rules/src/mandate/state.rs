@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Mandate;
-use super::lookups::{Finding, MandateFindings};
+use super::lookups::{MandateFindings, PayeeCheck};
 use crate::grant::Grant;
 use crate::limits::{Limits, SpendingTotals};
 use crate::money::Money;
@@ -81,27 +81,27 @@ impl MandateState {
 
 impl Mandate {
     /// Works out whether the mandate can pay just now, and how much.
-    pub fn outlook(&self, circumstances: MandateContext<'_>) -> MandateStatus {
+    pub fn status(&self, context: MandateContext<'_>) -> MandateStatus {
         let nothing = Money::new(0, self.terms.budget.currency());
-        match self.obstacle(circumstances) {
+        match self.obstacle(context) {
             Some((state, explanation)) => MandateStatus { state, left_now: nothing, explanation },
             None => MandateStatus {
                 state: MandateState::InForce,
-                left_now: self.payable_now(circumstances),
-                explanation: self.what_is_left(circumstances),
+                left_now: self.payable_now(context),
+                explanation: self.what_is_left(context),
             },
         }
     }
 
-    fn finding(&self, payee: &Payee, findings: &MandateFindings) -> Option<Finding> {
+    fn finding(&self, payee: &Payee, findings: &MandateFindings) -> Option<PayeeCheck> {
         findings.0.get(&self.route_to(&payee.id)).copied()
     }
 
     /// The names of the payees that the bank no longer has, or now describes otherwise.
     fn changed_payees(&self, findings: &MandateFindings) -> Vec<&str> {
         let has_changed = |payee: &&Payee| match self.finding(payee, findings) {
-            Some(Finding::Quoted { details, .. }) => details != payee.details,
-            finding => finding == Some(Finding::PayeeGone),
+            Some(PayeeCheck::Quoted { details, .. }) => details != payee.details,
+            finding => finding == Some(PayeeCheck::PayeeGone),
         };
         self.terms.payees.iter().filter(has_changed).map(|payee| payee.name.as_str()).collect()
     }
@@ -109,7 +109,7 @@ impl Mandate {
     /// The lowest fee that the bank quotes for a payee that it still pays.
     fn least_fee(&self, findings: &MandateFindings) -> Money {
         let fee = |payee: &Payee| match self.finding(payee, findings) {
-            Some(Finding::Quoted { details, fee }) => {
+            Some(PayeeCheck::Quoted { details, fee }) => {
                 (details == payee.details).then(|| fee.map_or(0, Money::minor_units))
             }
             Some(_) => None,
@@ -131,8 +131,8 @@ impl Mandate {
     }
 
     /// The first thing that keeps the mandate from paying. Lasting obstacles come before those that pass by themselves.
-    fn obstacle(&self, circumstances: MandateContext<'_>) -> Option<(MandateState, String)> {
-        let MandateContext { rules, grant, totals, findings, now } = circumstances;
+    fn obstacle(&self, context: MandateContext<'_>) -> Option<(MandateState, String)> {
+        let MandateContext { rules, grant, totals, findings, now } = context;
         let terms = &self.terms;
         let because = |state: MandateState, why: &str| Some((state, why.to_owned()));
         let was_found =
@@ -173,7 +173,7 @@ impl Mandate {
         let lacks_destination =
             action.pays_own_account() && !terms.payees.iter().any(|payee| is_shared(&payee.id));
         let is_closed =
-            terms.payees.iter().all(|payee| self.finding(payee, findings) == Some(Finding::AccountGone));
+            terms.payees.iter().all(|payee| self.finding(payee, findings) == Some(PayeeCheck::AccountGone));
         if !is_shared(terms.account.as_str()) || lacks_destination || is_closed {
             return because(
                 MandateState::AccountGone,
@@ -192,7 +192,7 @@ impl Mandate {
             );
             return because(MandateState::LimitReached, &why);
         }
-        if was_found(Finding::CustomerOnHold) {
+        if was_found(PayeeCheck::CustomerOnHold) {
             return because(MandateState::Paused, "We have put a hold on your profile. Please contact us.");
         }
         if rules.registry.read_only {
@@ -220,10 +220,10 @@ impl Mandate {
         None
     }
 
-    fn what_is_left(&self, circumstances: MandateContext<'_>) -> String {
-        let MandateContext { rules, totals, findings, .. } = circumstances;
+    fn what_is_left(&self, context: MandateContext<'_>) -> String {
+        let MandateContext { rules, totals, findings, .. } = context;
         let terms = &self.terms;
-        let now = self.payable_now(circumstances);
+        let now = self.payable_now(context);
         let in_all = terms.left_in_all(self.usage);
         let amount = if now == in_all {
             format!("{in_all} is left.")

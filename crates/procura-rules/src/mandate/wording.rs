@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bank::{Quoted, Subject};
+use crate::bank::{BankQuote, GrantedCall};
 use crate::catalog::{Action, FEE, FieldStyle, PAYEE_NAME};
 use crate::money::Money;
 use crate::terms::{MandateTerms, TermLine, Terms, set_apart};
@@ -13,7 +13,7 @@ const WORDING: &str =
     "let this agent pay or from without asking you up to at time week month and in all until ending";
 
 /// A payee's "To" line: its name, and then its other details.
-pub(super) fn describe(action: &Action, name: &str, quoted: &Quoted) -> String {
+pub(super) fn describe(action: &Action, name: &str, quoted: &BankQuote) -> String {
     let mut parts = vec![set_apart(name, WORDING)];
     for (term, declared) in action.quote.iter().flat_map(|quote| &quote.terms) {
         let is_detail = ![PAYEE_NAME, FEE].contains(&term.as_str());
@@ -27,7 +27,11 @@ pub(super) fn describe(action: &Action, name: &str, quoted: &Quoted) -> String {
     parts.join(", ")
 }
 
-pub(super) fn put_to_customer(terms: MandateTerms, sample: &Subject<'_>, described: Vec<String>) -> Terms {
+pub(super) fn put_to_customer(
+    terms: MandateTerms,
+    sample: &GrantedCall<'_>,
+    described: Vec<String>,
+) -> Terms {
     let from = format!(
         "{} ({})",
         set_apart(sample.grant.accounts.get(&terms.account).map_or("", String::as_str), WORDING),

@@ -96,7 +96,7 @@ impl Operation {
         if *self.state(now) != OperationState::Proposed {
             return Err(ApproveError::NotWaiting);
         }
-        self.bar(rules).map_or(Ok(()), Err)?;
+        self.approval_obstacle(rules).map_or(Ok(()), Err)?;
         if self.proof_due(rules, now).is_some() {
             return Err(ApproveError::NotProven);
         }
@@ -106,7 +106,7 @@ impl Operation {
 
     /// Why the bank takes no signature for this operation just now, if staff have blocked its agent or paused all
     /// writes.
-    pub fn bar(&self, rules: &Rules) -> Option<ApproveError> {
+    pub fn approval_obstacle(&self, rules: &Rules) -> Option<ApproveError> {
         let is_blocked = rules.blocks(&self.agent.id, self.agent.domain.as_deref());
         is_blocked
             .then_some(ApproveError::Blocked)

@@ -11,17 +11,17 @@ use crate::{Code, Rules};
 
 /// What the bank's own record of an operation last said. It outlasts a failure and a correction by staff.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct BankWord {
+pub(super) struct LastBankStatus {
     is_accepted: bool,
     reference: Option<String>,
     status: Option<String>,
 }
 
-impl BankWord {
-    fn of(heard: &BankOutcome) -> Option<Box<Self>> {
-        let (BankOutcome::Accepted(receipt) | BankOutcome::Rejected(receipt)) = heard else { return None };
+impl LastBankStatus {
+    fn of(outcome: &BankOutcome) -> Option<Box<Self>> {
+        let (BankOutcome::Accepted(receipt) | BankOutcome::Rejected(receipt)) = outcome else { return None };
         Some(Box::new(Self {
-            is_accepted: matches!(heard, BankOutcome::Accepted(_)),
+            is_accepted: matches!(outcome, BankOutcome::Accepted(_)),
             reference: receipt.reference.clone(),
             status: receipt.bank_status.clone(),
         }))
@@ -70,21 +70,26 @@ impl BankReceipt {
 
 impl Operation {
     /// Applies what the bank said in reply to an attempt or a look-up. `None` where that changes nothing.
-    pub fn learn(mut self, rules: &Rules, news: BankUpdate, now: Timestamp) -> Option<OperationStep> {
-        let before = self.sent.clone().filter(|_| news.operation == self.id)?;
-        let word = BankWord::of(&news.heard);
+    pub fn apply_bank_update(
+        mut self,
+        rules: &Rules,
+        update: BankUpdate,
+        now: Timestamp,
+    ) -> Option<OperationStep> {
+        let before = self.sent.clone().filter(|_| update.operation == self.id)?;
+        let word = LastBankStatus::of(&update.outcome);
         // Staff who corrected an outcome knew what the bank's API said, so saying it again does not undo that. But a
         // failure lets the agent pay again, so nothing overrules the word that the money has arrived.
-        let is_settled = matches!(&news.heard, BankOutcome::Accepted(receipt) if receipt.settlement == Some(SettlementState::Settled));
+        let is_settled = matches!(&update.outcome, BankOutcome::Accepted(receipt) if receipt.settlement == Some(SettlementState::Settled));
         if self.settled_by_staff && word == before.last_word && !is_settled {
             return None;
         }
         let sent = self.sent.as_mut()?;
-        if matches!(news.heard, BankOutcome::Rejected(_)) {
+        if matches!(update.outcome, BankOutcome::Rejected(_)) {
             sent.resend_until = None;
         }
         sent.last_word = word.or(sent.last_word.take());
-        let Some(state) = self.state_after(news.heard, before.attempts == 1) else {
+        let Some(state) = self.state_after(update.outcome, before.attempts == 1) else {
             return (self.sent != Some(before)).then(|| self.step(rules, [], now));
         };
         self.settled_by_staff = false;
@@ -93,9 +98,9 @@ impl Operation {
 
     /// A no may be about a resend, which a bank turns down because it has paid the first. So no word of the bank's
     /// fails what was sent more than once.
-    fn state_after(&self, heard: BankOutcome, was_sent_once: bool) -> Option<OperationState> {
+    fn state_after(&self, outcome: BankOutcome, was_sent_once: bool) -> Option<OperationState> {
         let is_payment = self.revision.terms.payment.is_some();
-        Some(match (&self.state, heard) {
+        Some(match (&self.state, outcome) {
             // The bank only says again that the payee does not have the money.
             (OperationState::Failed(_), BankOutcome::Accepted(receipt))
                 if receipt.settlement == Some(SettlementState::Returned) && !self.settled_by_staff =>
@@ -148,7 +153,7 @@ impl Operation {
         })
     }
 
-    fn last_word(&self) -> Option<&BankWord> {
+    fn last_word(&self) -> Option<&LastBankStatus> {
         self.sent.as_ref()?.last_word.as_deref()
     }
 
@@ -197,7 +202,7 @@ impl Operation {
         let is_doubted = matches!(state, OperationState::Failed(_))
             && self.is_worth_asking_about()
             && !self.was_turned_away();
-        if is_doubted && !self.ways_to_find(rules).is_empty() {
+        if is_doubted && !self.usable_trackings(rules).is_empty() {
             self.due_at = Some(now + SignedDuration::from_mins(1));
         }
         let overcharged = self.overcharge().filter(|latest| Some(*latest) != overcharge_before).map(

@@ -7,7 +7,7 @@ use serde_json::Map;
 use super::approval::Approval;
 use super::{MandateUse, OfferedTo, Operation, OperationStep, Reach};
 use crate::arguments::Arguments;
-use crate::bank::Subject;
+use crate::bank::GrantedCall;
 use crate::catalog::RequiredApproval;
 use crate::outcome::OperationState;
 use crate::proof::ProofStatus;
@@ -82,32 +82,32 @@ impl RevisionDraft {
 
     /// The first revision of a new operation. `stated` is the hash of the arguments as the agent sent them.
     pub(crate) fn first(
-        subject: &Subject<'_>,
+        granted: &GrantedCall<'_>,
         id: OperationId,
         stated: Option<Digest>,
         offer: Offer,
         call: RecordEntry,
     ) -> Result<Self, Refusal> {
-        let expires_at = offer.expires_at(subject, call.at)?;
+        let expires_at = offer.expires_at(granted, call.at)?;
         let Offer { terms, conditions, .. } = offer;
-        let reach = Reach::of(subject.action, &subject.arguments.values, &terms);
+        let reach = Reach::of(granted.action, &granted.arguments.values, &terms);
         let revision = UnsignedRevision { number: 1, terms, replaced: None, expires_at };
-        let claims = revision.claims(subject, id, call.at);
-        let arguments = Box::new(subject.arguments.clone());
-        let request = NewOperation { grant_version: subject.grant.version, arguments, stated };
+        let claims = revision.claims(granted, id, call.at);
+        let arguments = Box::new(granted.arguments.clone());
+        let request = NewOperation { grant_version: granted.grant.version, arguments, stated };
         Ok(Self { revision, claims, purpose: DraftPurpose::Open { request, reach, conditions }, cause: call })
     }
 
     /// The next revision of an operation. It needs a new signature, so the operation waits for the customer again.
     pub(crate) fn next(
-        subject: &Subject<'_>,
+        granted: &GrantedCall<'_>,
         operation: Operation,
         offer: Offer,
         cause: RecordEntry,
     ) -> Result<Self, Refusal> {
-        let expires_at = offer.expires_at(subject, cause.at)?;
+        let expires_at = offer.expires_at(granted, cause.at)?;
         let Offer { terms, conditions, .. } = offer;
-        let reach = Reach::of(subject.action, &subject.arguments.values, &terms);
+        let reach = Reach::of(granted.action, &granted.arguments.values, &terms);
         let before = &operation.revision.terms;
         let replaced = (!before.offers_same_as(&terms)).then(|| {
             let lines = before.clone().warning_of(None).lines;
@@ -121,7 +121,7 @@ impl RevisionDraft {
             customer: operation.customer.clone(),
             agent: operation.agent.clone(),
             action: operation.action.clone(),
-            ..revision.claims(subject, operation.id.clone(), cause.at)
+            ..revision.claims(granted, operation.id.clone(), cause.at)
         };
         let purpose = DraftPurpose::Revise { operation: Box::new(operation), reach, conditions };
         Ok(Self { revision, claims, purpose, cause })
@@ -152,9 +152,9 @@ impl RevisionDraft {
 }
 
 impl Offer {
-    fn expires_at(&self, subject: &Subject<'_>, now: Timestamp) -> Result<Timestamp, Refusal> {
+    fn expires_at(&self, granted: &GrantedCall<'_>, now: Timestamp) -> Result<Timestamp, Refusal> {
         let terms_end = self.quote_expires_at.or(self.terms.mandate.as_ref().map(|terms| terms.until));
-        let until = (now + OPEN_FOR).min(subject.grant.expires_at).min(terms_end.unwrap_or(Timestamp::MAX));
+        let until = (now + OPEN_FOR).min(granted.grant.expires_at).min(terms_end.unwrap_or(Timestamp::MAX));
         // A JWT counts whole seconds, and the page must not promise more than the bank signed.
         let expires_at = Timestamp::from_second(until.as_second()).ok().filter(|at| *at > now);
         expires_at.ok_or_else(Refusal::bank_unavailable)
@@ -162,21 +162,21 @@ impl Offer {
 }
 
 impl UnsignedRevision {
-    fn claims(&self, subject: &Subject<'_>, operation_id: OperationId, now: Timestamp) -> RevisionClaims {
+    fn claims(&self, granted: &GrantedCall<'_>, operation_id: OperationId, now: Timestamp) -> RevisionClaims {
         let terms = &self.terms;
-        let origin = &subject.rules.origin;
+        let origin = &granted.rules.origin;
         RevisionClaims {
             iss: origin.clone(),
             iat: now.as_second(),
             exp: self.expires_at.as_second(),
             operation_id,
             revision: self.number,
-            grant: subject.grant.id.clone(),
-            customer: subject.grant.customer.clone(),
-            agent: subject.grant.agent.clone(),
-            action: subject.name.clone(),
-            scope: subject.action.scope().cloned(),
-            needs: subject.action.approval(),
+            grant: granted.grant.id.clone(),
+            customer: granted.grant.customer.clone(),
+            agent: granted.grant.agent.clone(),
+            action: granted.name.clone(),
+            scope: granted.action.scope().cloned(),
+            needs: granted.action.approval(),
             account: terms.payment.as_ref().map(|payment| payment.account.clone()),
             merchant: terms.payment.as_ref().map(|payment| intent::payee(origin, payment)),
             summary: terms.summary.clone(),

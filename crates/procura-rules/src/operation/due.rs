@@ -21,7 +21,7 @@ pub struct DueOperation {
 
 /// A group of due operations. Recovery works on each group separately, so that a backlog in one holds up no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RecoveryLane {
+pub enum RecoveryQueue {
     /// Operations to expire or to send for the first time, longest due first.
     Unsent,
     /// Operations of unknown outcome, the latest first, since somebody is most likely waiting for these.
@@ -30,7 +30,7 @@ pub enum RecoveryLane {
     LongestDue,
 }
 
-impl RecoveryLane {
+impl RecoveryQueue {
     /// Every group, in the order in which recovery reads them.
     pub const ALL: [Self; 3] = [Self::Unsent, Self::LatestSent, Self::LongestDue];
 }

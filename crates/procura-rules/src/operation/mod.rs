@@ -48,7 +48,7 @@ pub use self::approve::{ApprovalSignature, ApproveError, VerifiedApproval};
 pub use self::charged::Overcharge;
 pub use self::draft::RevisionDraft;
 pub(crate) use self::draft::{Offer, OfferConditions};
-pub use self::due::{DueOperation, RecoveryLane};
+pub use self::due::{DueOperation, RecoveryQueue};
 pub use self::perform::{
     AttemptDecision, AttemptPlan, FreshLookups, Launch, LaunchParts, PreflightLookups, PreflightResults,
     RecentPayments,
@@ -127,7 +127,7 @@ pub struct Operation {
     signed_mandate: Option<SignedMandate>,
     /// The bank's receipt as a JWS, once the operation is performed.
     signed_receipt: Option<String>,
-    sent: Option<Sent>,
+    sent: Option<Submission>,
     /// Whether its outcome is what staff found, which the bank's API has not confirmed.
     settled_by_staff: bool,
     /// Whether the agent has been told that it was declined or failed.
@@ -141,7 +141,7 @@ pub struct Operation {
 
 /// What an operation keeps of its attempts, from the first time that it is sent. The fields' names are stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Sent {
+struct Submission {
     /// The request that a further attempt sends again. `None` for an upload, since files are not kept.
     request: Option<BankRequest>,
     first_at: Timestamp,
@@ -154,7 +154,7 @@ struct Sent {
     tracking: Option<Box<Tracking>>,
     /// `None` until the bank has shown that it has a record of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    last_word: Option<Box<bank_update::BankWord>>,
+    last_word: Option<Box<bank_update::LastBankStatus>>,
 }
 
 impl Operation {
@@ -318,19 +318,19 @@ impl Operation {
                 Some(mandate) => mandate.stands_until().map(|until| until.min(self.changed_at + DAY)),
                 None => Some(self.changed_at + DAY),
             },
-            _ if self.has_untold_end() => Some(self.changed_at + DAY),
+            _ if self.has_unreported_end() => Some(self.changed_at + DAY),
             _ => None,
         }
     }
 
     /// Whether it was declined or failed, and the agent has not been told yet. Until then, a repeat of the call must
     /// get that answer, and must not ask the customer again.
-    pub fn has_untold_end(&self) -> bool {
+    pub fn has_unreported_end(&self) -> bool {
         !self.is_end_reported && matches!(self.state, OperationState::Declined | OperationState::Failed(_))
     }
 
     /// Notes that the agent has been told that it was declined or failed.
-    pub fn mark_told(mut self) -> OperationStep {
+    pub fn mark_end_reported(mut self) -> OperationStep {
         self.is_end_reported = true;
         OperationStep { operation: self, entries: Vec::new() }
     }

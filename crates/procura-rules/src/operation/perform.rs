@@ -1,7 +1,7 @@
 //! Performing an operation at most once, through retries, races, time-outs and crashes.
 //!
 //! [`Operation::prepare`] clears the look-ups, and [`PreflightResults::start`] decides under the customer's lock
-//! whether to send. [`Operation::learn`] takes it from there.
+//! whether to send. [`Operation::apply_bank_update`] takes it from there.
 
 use std::sync::Arc;
 
@@ -10,9 +10,11 @@ use procura_formats::Digest;
 
 use super::terms::request_for;
 use super::{
-    Offer, OfferConditions, OfferedTo, Operation, OperationStep, RevisionDraft, Sent, in_flight_for,
+    Offer, OfferConditions, OfferedTo, Operation, OperationStep, RevisionDraft, Submission, in_flight_for,
 };
-use crate::bank::{Audience, BankApi, BankWork, Facts, Quoted, ReplyFormat, Subject, WriteAttempt};
+use crate::bank::{
+    BankApi, BankQuote, BankWork, GrantedCall, ReplyFormat, ResultViewer, VerifiedOwnership, WriteAttempt,
+};
 use crate::catalog::{Action, BankRequest, ReplySubject, RequiredApproval};
 use crate::customer::CustomerProfile;
 use crate::grant::{Epoch, Grant};
@@ -35,7 +37,7 @@ pub struct FreshLookups {
     pub(crate) grant: GrantId,
     pub(crate) fingerprint: Digest,
     pub(crate) customer: Arc<CustomerProfile>,
-    pub(crate) quoted: Quoted,
+    pub(crate) quoted: BankQuote,
 }
 
 /// The customer's other operations, as far as they bear on sending one. It is read under the customer's lock.
@@ -56,7 +58,7 @@ pub enum AttemptPlan<'r> {
     /// The call's own look-ups are fresh, and the bank has no fraud system to ask.
     Ready(Box<PreflightResults<'r>>),
     /// The grant or the catalog no longer allows the operation. [`Operation::stop`] takes this refusal.
-    Barred(Refusal),
+    NoLongerAllowed(Refusal),
     /// There is nothing to send.
     Idle,
 }
@@ -64,26 +66,26 @@ pub enum AttemptPlan<'r> {
 /// The look-ups before an attempt: the customer's status, ownership, the quote and the fraud system.
 #[derive(Debug)]
 pub struct PreflightLookups<'r> {
-    subject: Subject<'r>,
+    granted: GrantedCall<'r>,
     operation: Operation,
     epoch: Epoch,
     /// With this, only the fraud system is left to ask.
-    fresh: Option<Found>,
+    fresh: Option<PreflightFindings>,
     now: Timestamp,
 }
 
 /// What the look-ups before an attempt found.
 #[derive(Debug)]
-struct Found {
+struct PreflightFindings {
     customer: Arc<CustomerProfile>,
-    quoted: Quoted,
+    quoted: BankQuote,
 }
 
 /// What the look-ups before an attempt found. Only this can start an attempt, so they cannot be skipped.
 #[derive(Debug)]
 pub struct PreflightResults<'r> {
     recheck: PreflightLookups<'r>,
-    found: Result<Found, Refusal>,
+    found: Result<PreflightFindings, Refusal>,
 }
 
 /// What to do with an operation, once its look-ups are done and its customer's lock is held.
@@ -143,17 +145,17 @@ impl Operation {
         if grant.id != self.grant || rules.registry.read_only || !self.may_be_sent(now) {
             return AttemptPlan::Idle;
         }
-        let subject = match self.subject(rules, grant, now) {
-            Ok(subject) => subject,
-            Err(refusal) => return AttemptPlan::Barred(refusal),
+        let granted = match self.granted(rules, grant, now) {
+            Ok(granted) => granted,
+            Err(refusal) => return AttemptPlan::NoLongerAllowed(refusal),
         };
         let fresh = fresh.filter(|fresh| {
             fresh.grant == self.grant
                 && fresh.fingerprint == self.fingerprint
                 && now < fresh.customer.read_at() + FRESH_FOR
         });
-        let recheck = PreflightLookups { subject, operation: self.clone(), epoch, fresh: None, now };
-        match fresh.map(|FreshLookups { customer, quoted, .. }| Found { customer, quoted }) {
+        let recheck = PreflightLookups { granted, operation: self.clone(), epoch, fresh: None, now };
+        match fresh.map(|FreshLookups { customer, quoted, .. }| PreflightFindings { customer, quoted }) {
             Some(found) if rules.catalog.customer().screen.is_none() => {
                 AttemptPlan::Ready(Box::new(PreflightResults { recheck, found: Ok(found) }))
             }
@@ -175,7 +177,12 @@ impl Operation {
     }
 
     /// The checks of its first call, against the grant and the catalog of today.
-    fn subject<'r>(&self, rules: &'r Rules, grant: &Grant, now: Timestamp) -> Result<Subject<'r>, Refusal> {
+    fn granted<'r>(
+        &self,
+        rules: &'r Rules,
+        grant: &Grant,
+        now: Timestamp,
+    ) -> Result<GrantedCall<'r>, Refusal> {
         let gone = || Refusal::new(Code::UnknownAction, "The bank no longer offers this action.");
         grant.check_live(now)?;
         let (name, action) =
@@ -188,7 +195,7 @@ impl Operation {
                 "The upload was interrupted, and files are not kept.",
             ));
         }
-        Subject::new(rules, name, action, arguments, grant.clone().into())
+        GrantedCall::new(rules, name, action, arguments, grant.clone().into())
     }
 
     /// Fails an operation that was never sent. One that was stays unknown, and is not sent again.
@@ -216,15 +223,15 @@ impl<'r> BankWork for PreflightLookups<'r> {
         let found = async {
             if let Some(found) = fresh {
                 return self
-                    .subject
+                    .granted
                     .screen(bank, &self.operation.id, &self.operation.revision.terms)
                     .await
                     .map(|()| found);
             }
-            let facts = self.subject.establish(bank, None, self.now).await?;
-            self.subject.screen(bank, &self.operation.id, &self.operation.revision.terms).await?;
-            let quoted = self.subject.quote(bank, &facts).await?;
-            Ok(Found { customer: facts.customer, quoted })
+            let verified = self.granted.verify_ownership(bank, None, self.now).await?;
+            self.granted.screen(bank, &self.operation.id, &self.operation.revision.terms).await?;
+            let quoted = self.granted.quote(bank, &verified).await?;
+            Ok(PreflightFindings { customer: verified.customer, quoted })
         };
         PreflightResults { found: found.await, recheck: self }
     }
@@ -243,7 +250,7 @@ impl<'r> PreflightResults<'r> {
             Ok(start) => start,
             Err(refusal) if refusal.code() == Code::BankUnavailable => AttemptDecision::Leave,
             Err(refusal) => operation
-                .stop(self.recheck.subject.rules, &refusal, now)
+                .stop(self.recheck.granted.rules, &refusal, now)
                 .map_or(AttemptDecision::Leave, |step| AttemptDecision::Stop(Box::new(step))),
         }
     }
@@ -254,12 +261,12 @@ impl<'r> PreflightResults<'r> {
         recent: &RecentPayments,
         now: Timestamp,
     ) -> Result<AttemptDecision<'r>, Refusal> {
-        let PreflightLookups { subject, epoch, .. } = &self.recheck;
-        let Subject { rules, action, grant, .. } = subject;
+        let PreflightLookups { granted, epoch, .. } = &self.recheck;
+        let GrantedCall { rules, action, grant, .. } = granted;
         grant.check_live(now)?;
-        let Found { customer, quoted } = self.found.as_ref().map_err(Clone::clone)?;
+        let PreflightFindings { customer, quoted } = self.found.as_ref().map_err(Clone::clone)?;
         operation.grant_version = grant.version;
-        let terms = Terms::new(subject, quoted, &operation.id)?;
+        let terms = Terms::new(granted, quoted, &operation.id)?;
         let is_as_signed = terms.offers_same_as(&operation.revision.terms);
         if let Some(sent) = operation.sent.take() {
             // The same bytes may name a payee whose account has changed, or a fee that has. And only today's catalog
@@ -285,9 +292,9 @@ impl<'r> PreflightResults<'r> {
         // in the commit that approved this one.
         let repeat = Repeat::among(&recent.similar, &operation.id, now);
         let is_unwarned = operation.mandate_use().is_none()
-            && repeat
-                .as_ref()
-                .is_some_and(|repeat| repeat.is_news_after(operation.revision.terms.repeat.as_ref()));
+            && repeat.as_ref().is_some_and(|repeat| {
+                repeat.needs_new_warning_after(operation.revision.terms.repeat.as_ref())
+            });
         if !is_as_signed || is_unproven || has_lapsed || is_unwarned {
             if action.approval() == RequiredApproval::None
                 && operation.revision.number >= MAX_UNAPPROVED_REVISIONS
@@ -303,11 +310,11 @@ impl<'r> PreflightResults<'r> {
                 OfferConditions { proving, sign_in, offered_to: OfferedTo::Customer, under: None };
             let offer =
                 Offer { terms: terms.warning_of(repeat), quote_expires_at: quoted.expires_at, conditions };
-            let draft = RevisionDraft::next(subject, operation, offer, cause)?;
+            let draft = RevisionDraft::next(granted, operation, offer, cause)?;
             return Ok(AttemptDecision::Revise(Box::new(draft)));
         }
         operation.enter(OperationState::Performing, now);
-        let (sent, request) = first_sending(subject, &operation, quoted, now)?;
+        let (sent, request) = first_sending(granted, &operation, quoted, now)?;
         Ok(self.launch(operation, sent, request, customer, now))
     }
 
@@ -315,12 +322,12 @@ impl<'r> PreflightResults<'r> {
     fn launch(
         &self,
         mut operation: Operation,
-        mut sent: Sent,
+        mut sent: Submission,
         request: BankRequest,
         customer: &Arc<CustomerProfile>,
         now: Timestamp,
     ) -> AttemptDecision<'r> {
-        let PreflightLookups { subject: Subject { rules, name, action, grant, .. }, epoch, .. } =
+        let PreflightLookups { granted: GrantedCall { rules, name, action, grant, .. }, epoch, .. } =
             &self.recheck;
         sent.attempts = sent.attempts.saturating_add(1);
         sent.last_at = now;
@@ -337,24 +344,23 @@ impl<'r> PreflightResults<'r> {
             identified.map(|proof| Event::Identification { operation: operation.id.clone(), proof });
         let today = ReplyFormat::of(action, rules.catalog.amounts(action));
         let format = match &sent.tracking {
-            Some(kept) => kept.format.clone().mended_by(&today),
+            Some(kept) => kept.format.clone().completed_by(&today),
             None => today,
         };
         operation.sent = Some(sent);
         operation.due_at = Some(now + in_flight_for(rules));
 
-        let audience = Audience {
+        let viewer = ResultViewer {
             rules,
             grant: Arc::clone(grant),
-            facts: Facts { customer: Arc::clone(customer) },
-            topic: if rules.catalog.is_confined(action, &action.request) {
+            verified: VerifiedOwnership { customer: Arc::clone(customer) },
+            reply_subject: if rules.catalog.is_confined(action, &action.request) {
                 ReplySubject::GrantedAccounts
             } else {
                 ReplySubject::Unknown
             },
         };
-        let attempt =
-            WriteAttempt { operation: operation.id.clone(), action: name, format, request, audience };
+        let attempt = WriteAttempt { operation: operation.id.clone(), action: name, format, request, viewer };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
         AttemptDecision::Send(Box::new(Launch {
             step: operation.step(rules, identified, now),
@@ -365,22 +371,22 @@ impl<'r> PreflightResults<'r> {
 }
 
 fn first_sending(
-    subject: &Subject<'_>,
+    granted: &GrantedCall<'_>,
     operation: &Operation,
-    quoted: &Quoted,
+    quoted: &BankQuote,
     now: Timestamp,
-) -> Result<(Sent, BankRequest), Refusal> {
-    let request = request_for(subject, quoted, &operation.id)?;
-    let kept = subject.arguments.files.is_empty().then(|| request.clone());
-    let remembered = remembered_until(subject.rules, subject.action, now).filter(|_| kept.is_some());
+) -> Result<(Submission, BankRequest), Refusal> {
+    let request = request_for(granted, quoted, &operation.id)?;
+    let kept = granted.arguments.files.is_empty().then(|| request.clone());
+    let remembered = remembered_until(granted.rules, granted.action, now).filter(|_| kept.is_some());
     let mandate_ends = operation.mandate_use().map_or(Timestamp::MAX, |under| under.until);
-    let sent = Sent {
+    let sent = Submission {
         request: kept,
         first_at: now,
         last_at: now,
         attempts: 0,
         resend_until: remembered.map(|end| end.min(mandate_ends)),
-        tracking: operation.tracking_today(subject.rules, None).map(Box::new),
+        tracking: operation.tracking_today(granted.rules, None).map(Box::new),
         last_word: None,
     };
     Ok((sent, request))

@@ -32,32 +32,32 @@ impl Operation {
 
     /// A look-up of what became of it, where it was sent and there is a way to find it. It needs no live
     /// grant: it sends nothing, and the customer is owed the answer.
-    pub fn enquiry(&self, rules: &Rules, now: Timestamp) -> Option<Cleared<StatusLookup>> {
-        let ways = self.ways_to_find(rules);
-        (self.is_worth_asking_about() && !ways.is_empty()).then(|| {
-            let enquiry = StatusLookup {
+    pub fn status_lookup(&self, rules: &Rules, now: Timestamp) -> Option<Cleared<StatusLookup>> {
+        let trackings = self.usable_trackings(rules);
+        (self.is_worth_asking_about() && !trackings.is_empty()).then(|| {
+            let lookup = StatusLookup {
                 operation: self.id.clone(),
                 action: self.action.clone(),
                 reference: self.last_reference().map(str::to_owned),
                 was_resent: self.sent.as_ref().is_some_and(|sent| sent.attempts > 1),
                 expects_no_row: self.was_turned_away(),
-                ways,
+                trackings,
             };
-            Cleared::new(self.lookup_entry(rules, now), enquiry)
+            Cleared::new(self.lookup_entry(rules, now), lookup)
         })
     }
 
     /// Today's way comes second, for a catalog that was changed because its `find` was wrong.
-    pub(super) fn ways_to_find(&self, rules: &Rules) -> Vec<Tracking> {
+    pub(super) fn usable_trackings(&self, rules: &Rules) -> Vec<Tracking> {
         let Some(sent) = &self.sent else { return Vec::new() };
         let today = self.tracking_today(rules, self.last_reference());
         let kept = sent.tracking.as_deref().cloned().map(|kept| match &today {
-            Some(today) => Tracking { format: kept.format.mended_by(&today.format), ..kept },
+            Some(today) => Tracking { format: kept.format.completed_by(&today.format), ..kept },
             None => kept,
         });
-        let mut ways: Vec<Tracking> = kept.into_iter().chain(today).collect();
-        ways.retain(|way| way.find.is_some());
-        ways.dedup();
-        ways
+        let mut trackings: Vec<Tracking> = kept.into_iter().chain(today).collect();
+        trackings.retain(|tracking| tracking.find.is_some());
+        trackings.dedup();
+        trackings
     }
 }

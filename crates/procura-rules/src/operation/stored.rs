@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::approval::Approval;
-use super::{MandateUse, OfferedTo, Operation, Reach, Sent, SignedMandate};
+use super::{MandateUse, OfferedTo, Operation, Reach, SignedMandate, Submission};
 use crate::agent::Agent;
 use crate::catalog::RequiredApproval;
 use crate::intent::IntentLayers;
@@ -54,7 +54,7 @@ pub(super) struct StoredOperation {
     proving: ProofStatus,
     layers: Option<IntentLayers>,
     signed_receipt: Option<String>,
-    sent: Option<Sent>,
+    sent: Option<Submission>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     settled_by_staff: bool,
     told: bool,

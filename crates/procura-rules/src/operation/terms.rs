@@ -3,7 +3,7 @@
 use procura_formats::Digest;
 use serde_json::{Map, Value};
 
-use crate::bank::{Quoted, Subject};
+use crate::bank::{BankQuote, GrantedCall};
 use crate::catalog::{
     AMOUNT, ArgumentOwnership, BankRequest, FEE, FieldStyle, PAYEE_NAME, SlotValues, scalar,
 };
@@ -11,29 +11,33 @@ use crate::terms::{Payment, TermLine, Terms, set_apart};
 use crate::{AccountId, Code, Name, OperationId, Refusal, text};
 
 impl Terms {
-    pub(crate) fn new(subject: &Subject<'_>, quoted: &Quoted, id: &OperationId) -> Result<Self, Refusal> {
+    pub(crate) fn new(
+        granted: &GrantedCall<'_>,
+        quoted: &BankQuote,
+        id: &OperationId,
+    ) -> Result<Self, Refusal> {
         if let Some(terms) = &quoted.mandate {
             return Ok(terms.clone());
         }
-        let request = request_for(subject, quoted, id)?;
+        let request = request_for(granted, quoted, id)?;
         let raw: Value = quoted.terms.values().map(|term| term.raw.clone()).collect();
         let offer_hash = Digest::of_parts(&[
             id.as_str().as_bytes(),
             raw.to_string().as_bytes(),
             request.full_hash().as_bytes(),
         ]);
-        Self::put_together(subject, quoted, offer_hash).ok_or_else(Refusal::bank_unavailable)
+        Self::from_quote(granted, quoted, offer_hash).ok_or_else(Refusal::bank_unavailable)
     }
 
-    fn put_together(subject: &Subject<'_>, quoted: &Quoted, offer_hash: Digest) -> Option<Self> {
-        let sentence = subject.action.summary.as_ref()?;
+    fn from_quote(granted: &GrantedCall<'_>, quoted: &BankQuote, offer_hash: Digest) -> Option<Self> {
+        let sentence = granted.action.summary.as_ref()?;
         let blanks =
             sentence.slots().fold(SlotValues::default(), |blanks, slot| blanks.with(slot.to_owned(), " "));
         let wording = sentence.text(&blanks, |blank| Some(blank.to_owned()))?;
-        let mut values = Map::clone(&subject.arguments.values);
+        let mut values = Map::clone(&granted.arguments.values);
         let mut lines = Vec::new();
         let mut words = SlotValues::default();
-        for (name, argument) in &subject.action.input {
+        for (name, argument) in &granted.action.input {
             let Some(value) = values.get(name.as_str()) else { continue };
             let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
             if argument.keyword("format") == Some("date-time") {
@@ -41,9 +45,9 @@ impl Terms {
             }
             if argument.ownership == Some(ArgumentOwnership::Account) {
                 text =
-                    format!("{} ({text})", set_apart(subject.grant.accounts.get(text.as_str())?, &wording));
+                    format!("{} ({text})", set_apart(granted.grant.accounts.get(text.as_str())?, &wording));
             }
-            if let Some(amount) = subject.arguments.amounts.get(name.as_str()) {
+            if let Some(amount) = granted.arguments.amounts.get(name.as_str()) {
                 text = amount.to_string();
             }
             if let Some(size) = value.get("bytes").filter(|_| argument.upload().is_some()) {
@@ -52,7 +56,7 @@ impl Terms {
             words.set(format!("args.{name}"), text.as_str());
             let label = argument.keyword("title").map_or_else(|| text::label(name.as_str()), str::to_owned);
             // The bank's name for the payee says more than its id does.
-            let is_named_payee = subject.action.money.as_ref().is_some_and(|money| money.payee == *name)
+            let is_named_payee = granted.action.money.as_ref().is_some_and(|money| money.payee == *name)
                 && quoted.terms.contains_key(PAYEE_NAME);
             lines.extend((!is_named_payee).then(|| TermLine {
                 label,
@@ -66,7 +70,7 @@ impl Terms {
             values.insert(name.to_string(), term.shown.clone());
             // An amount, a time or the last four digits is in the gateway's own words.
             let is_banks_text = term.shown.as_str().is_some_and(|shown| {
-                let declared = subject.action.quote.as_ref().and_then(|quote| quote.terms.get(name.as_str()));
+                let declared = granted.action.quote.as_ref().and_then(|quote| quote.terms.get(name.as_str()));
                 declared.is_some_and(|declared| declared.style == FieldStyle::AsIs)
                     && text::time(shown) == shown
             });
@@ -81,16 +85,16 @@ impl Terms {
 
         let mut payment = None;
         if let (Some(money), Some(amount)) =
-            (&subject.action.money, subject.arguments.amounts.get(AMOUNT).copied())
+            (&granted.action.money, granted.arguments.amounts.get(AMOUNT).copied())
         {
-            let argument = |name: &Name| scalar(subject.arguments.values.get(name.as_str())?);
+            let argument = |name: &Name| scalar(granted.arguments.values.get(name.as_str())?);
             // A plan counts by its whole amount.
             let times = money.times.as_ref().map_or(Some(1), |times| argument(times)?.parse().ok())?;
             let whole = amount.times(times)?;
             let debit = quoted.fee.map_or(Some(whole), |fee| whole.plus(fee))?;
             let payee = argument(&money.payee)?;
             let own_account =
-                subject.grant.accounts.get(payee.as_ref()).filter(|_| subject.action.pays_own_account());
+                granted.grant.accounts.get(payee.as_ref()).filter(|_| granted.action.pays_own_account());
             words.set("args.amount", amount.to_string());
             words.set("total", debit.to_string());
             words.set("args.currency", amount.currency().code());
@@ -117,14 +121,14 @@ impl Terms {
 
 /// The request that performs an operation, on these quoted terms.
 pub(super) fn request_for(
-    subject: &Subject<'_>,
-    quoted: &Quoted,
+    granted: &GrantedCall<'_>,
+    quoted: &BankQuote,
     id: &OperationId,
 ) -> Result<BankRequest, Refusal> {
-    let mut values = subject.values().with("operation.id", id.as_str()).with("operation.key", id.as_str());
+    let mut values = granted.values().with("operation.id", id.as_str()).with("operation.key", id.as_str());
     for (name, term) in &quoted.terms {
         values.set(format!("quote.{name}"), term.raw.clone());
     }
     let unfit = || Refusal::new(Code::InvalidArguments, "These arguments do not fit the bank's request.");
-    subject.action.request.fill(&values).ok_or_else(unfit)
+    granted.action.request.fill(&values).ok_or_else(unfit)
 }

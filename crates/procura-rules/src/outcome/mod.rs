@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::charged::ChargedAmounts;
-pub(crate) use self::words::{Meaning, Words, plain_meaning};
+pub(crate) use self::words::{Meaning, StatusWords, plain_meaning};
 use crate::Code;
 
 /// How far an operation has got, with the bank's receipt or the reason for its end.

@@ -37,7 +37,7 @@ const REASONS: &str = "funds balance limit exceeded account closed frozen invali
     customer user compliance fraud risk policy validation";
 
 /// The words of a status, however it is cased and joined: `PAYMENT_REJECTED`, `paymentRejected`.
-pub(crate) struct Words(Vec<String>);
+pub(crate) struct StatusWords(Vec<String>);
 
 fn is_among(word: &str, lists: &[&str]) -> bool {
     lists.iter().flat_map(|list| list.split(' ')).any(|listed| listed == word)
@@ -53,7 +53,7 @@ fn is_http_error(word: &str) -> bool {
     matches!(word.parse::<u16>(), Ok(400..=599))
 }
 
-impl Words {
+impl StatusWords {
     pub(crate) fn of(status: &str) -> Self {
         let mut spaced = String::new();
         let mut follows_lower_case = false;
@@ -104,7 +104,7 @@ impl Words {
 /// The meaning of a status that, as a whole, plainly says no, for a catalog that does not list it. Any word that is
 /// not known to go with a no may reverse it, as in `failed_will_retry`, and a payment taken as failed is paid again.
 pub(crate) fn plain_meaning(status: &str, is_payment: bool) -> Option<Meaning> {
-    let words = Words::of(status);
+    let words = StatusWords::of(status);
     let noes: &[&str] =
         if is_payment { &[REFUSALS, STOPPED_PAYMENTS, RETURNED_PAYMENTS] } else { &[REFUSALS] };
     let goes_with_a_no =

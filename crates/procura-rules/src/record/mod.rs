@@ -25,7 +25,7 @@ use crate::{CustomerId, Rules};
 
 impl Initiator {
     /// The record of something that this initiator did to `chain`, which is `customer`'s or nobody's.
-    pub fn did(
+    pub fn record_of(
         &self,
         event: Event,
         chain: Chain,
@@ -36,8 +36,8 @@ impl Initiator {
     }
 
     /// The record of a staff action, for the staff's own chain.
-    pub fn journal(&self, deed: StaffAction, at: Timestamp) -> RecordEntry {
-        self.did(Event::Staff(deed), Chain::Staff, None, at)
+    pub fn journal(&self, action: StaffAction, at: Timestamp) -> RecordEntry {
+        self.record_of(Event::Staff(action), Chain::Staff, None, at)
     }
 }
 

@@ -85,7 +85,7 @@ impl Repeat {
 
     /// Whether a customer who signed with the warning `signed` must be asked again. Every warning but that of a decline
     /// says that they may pay twice.
-    pub(crate) fn is_news_after(&self, signed: Option<&Self>) -> bool {
+    pub(crate) fn needs_new_warning_after(&self, signed: Option<&Self>) -> bool {
         match self.kind {
             RepeatKind::Waiting => false,
             RepeatKind::Declined => signed.is_none(),

@@ -271,7 +271,7 @@ impl BankApi for Case {
         BankReply::Answered { status, headers: Default::default(), body: body.unwrap_or_default() }
     }
 
-    fn misfit(&self, _: &str) {}
+    fn report_mismatch(&self, _: &str) {}
 }
 
 #[test]

@@ -106,12 +106,16 @@ impl Run {
                 None
             }
             Move::Start(reply) if !self.rechecked.is_empty() => return self.start(reply),
-            Move::Learn if !self.news.is_empty() => operation.learn(&RULES, self.news.remove(0), now),
+            Move::Learn if !self.news.is_empty() => {
+                operation.apply_bank_update(&RULES, self.news.remove(0), now)
+            }
             Move::Start(_) | Move::Learn => None,
             Move::Enquire(reply) => {
                 self.world.bank.reply = reply;
                 self.news.extend(
-                    operation.enquiry(&RULES, now).map(|cleared| self.world.bank.run(cleared.into_parts().1)),
+                    operation
+                        .status_lookup(&RULES, now)
+                        .map(|cleared| self.world.bank.run(cleared.into_parts().1)),
                 );
                 None
             }

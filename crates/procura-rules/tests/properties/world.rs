@@ -170,7 +170,7 @@ impl BankApi for TestBank {
         BankReply::Answered { status, headers: Default::default(), body }
     }
 
-    fn misfit(&self, what: &str) {
+    fn report_mismatch(&self, what: &str) {
         panic!("{what}");
     }
 }
@@ -358,7 +358,7 @@ impl World {
             let is_unknown = self.bank.reply == Reply::IsSilent;
             self.ledger.push(Paid { at: self.now, agent, cents, is_mandated, amount, is_unknown });
         }
-        if let Some(step) = self.operations[place].clone().learn(&RULES, news, self.now) {
+        if let Some(step) = self.operations[place].clone().apply_bank_update(&RULES, news, self.now) {
             self.apply(step);
         }
         true

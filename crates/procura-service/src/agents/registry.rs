@@ -81,7 +81,8 @@ impl RegistryCache {
             return Ok(());
         }
         let register = register.changed(&change)?;
-        tx.put_agent_registry(&register, &who.did(Event::Register(change), Chain::Staff, None, now)).await?;
+        tx.put_agent_registry(&register, &who.record_of(Event::Register(change), Chain::Staff, None, now))
+            .await?;
         tx.commit().await?;
         self.adopt(register);
         Ok(())

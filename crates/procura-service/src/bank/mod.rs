@@ -122,13 +122,13 @@ impl BankApi for PermittedClient<'_> {
             }
         }
         let Some(body) = body else {
-            self.misfit("a reply broke off, or is larger than 4 MiB");
+            self.report_mismatch("a reply broke off, or is larger than 4 MiB");
             return BankReply::Lost;
         };
         let body = match http_client::json(&body) {
             Some(json) => json,
             None if response.status.is_success() && !body.trim_ascii().is_empty() => {
-                self.misfit("a successful reply is not JSON");
+                self.report_mismatch("a successful reply is not JSON");
                 return BankReply::Lost;
             }
             None => serde_json::Value::Null,
@@ -136,7 +136,7 @@ impl BankApi for PermittedClient<'_> {
         BankReply::Answered { status, headers: response.headers, body }
     }
 
-    fn misfit(&self, what: &str) {
+    fn report_mismatch(&self, what: &str) {
         tracing::warn!(what, "the bank's reply does not fit the catalog");
     }
 }

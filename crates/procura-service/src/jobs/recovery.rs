@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::SignedDuration;
-use procura_rules::operation::{DueOperation, Operation, OperationState, RecoveryLane};
+use procura_rules::operation::{DueOperation, Operation, OperationState, RecoveryQueue};
 use procura_store::{Store, StoreError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -21,9 +21,9 @@ use crate::operations::Operations;
 const RECOVER_EVERY: Duration = Duration::from_millis(500);
 /// How soon to look for more, once an operation is dealt with and its slot is free.
 const REFILL_AFTER: Duration = Duration::from_millis(50);
-/// How many operations a node recovers at once in each [`RecoveryLane`], which is a queue for one kind of work.
+/// How many operations a node recovers at once in each [`RecoveryQueue`], which is a queue for one kind of work.
 const SLOTS_PER_LANE: u16 = 32;
-/// How many slots of a lane one customer may fill, so that their backlog leaves room for others.
+/// How many slots of a queue one customer may fill, so that their backlog leaves room for others.
 const SLOTS_PER_CUSTOMER: u16 = 4;
 const RETRY_DAMAGED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
@@ -40,7 +40,7 @@ impl Recovery {
     /// Expires what was not signed in time, and finishes what a crash or a silent bank left open. Each operation keeps
     /// its own slot for as long as it needs, so a slow look-up holds up no other.
     pub(crate) async fn run_until(self: &Arc<Self>, stop: &CancellationToken) {
-        let mut in_progress: Vec<(RecoveryLane, DueOperation)> = Vec::new();
+        let mut in_progress: Vec<(RecoveryQueue, DueOperation)> = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut next_look = Instant::now() + RECOVER_EVERY;
         loop {
@@ -53,7 +53,7 @@ impl Recovery {
                     }
                 }
                 () = tokio::time::sleep_until(next_look) => {
-                    for due in self.fill_lanes(&mut in_progress).await {
+                    for due in self.fill_queues(&mut in_progress).await {
                         // This is a task of its own. Otherwise it would stand still, perhaps inside a transaction,
                         // while the loop looks for more.
                         let recovery = Arc::clone(self);
@@ -68,14 +68,14 @@ impl Recovery {
     }
 
     /// Gives the free slots to operations that are due, and returns those operations.
-    async fn fill_lanes(&self, in_progress: &mut Vec<(RecoveryLane, DueOperation)>) -> Vec<DueOperation> {
+    async fn fill_queues(&self, in_progress: &mut Vec<(RecoveryQueue, DueOperation)>) -> Vec<DueOperation> {
         let mut taken = Vec::new();
-        for lane in RecoveryLane::ALL {
-            // More are read than there are slots, because some are in progress already, in this lane or another.
+        for queue in RecoveryQueue::ALL {
+            // More are read than there are slots, because some are in progress already, in this queue or another.
             let each = 2 * u32::from(SLOTS_PER_CUSTOMER);
             let limit = 4 * u32::from(SLOTS_PER_LANE);
             let found = async {
-                self.store.read().await?.due_for_recovery(lane, each, limit, self.clock.now()).await
+                self.store.read().await?.due_for_recovery(queue, each, limit, self.clock.now()).await
             };
             let found = match found.await {
                 Ok(found) => found,
@@ -85,13 +85,13 @@ impl Recovery {
                 }
             };
             for due in found {
-                let in_lane =
-                    || in_progress.iter().filter(|(held_in, _)| *held_in == lane).map(|(_, held)| held);
-                let has_slot = in_lane().count() < SLOTS_PER_LANE.into()
-                    && in_lane().filter(|held| held.customer == due.customer).count()
+                let in_queue =
+                    || in_progress.iter().filter(|(held_in, _)| *held_in == queue).map(|(_, held)| held);
+                let has_slot = in_queue().count() < SLOTS_PER_LANE.into()
+                    && in_queue().filter(|held| held.customer == due.customer).count()
                         < SLOTS_PER_CUSTOMER.into();
                 if has_slot && in_progress.iter().all(|(_, held)| *held != due) {
-                    in_progress.push((lane, due.clone()));
+                    in_progress.push((queue, due.clone()));
                     taken.push(due);
                 }
             }

@@ -78,7 +78,7 @@ impl Operations {
         let rules = self.registry.rules();
         let rechecked = match operation.prepare(&rules, &grant, epoch, fresh, self.clock.now()) {
             AttemptPlan::Idle => return Ok(operation.clone()),
-            AttemptPlan::Barred(refusal) => {
+            AttemptPlan::NoLongerAllowed(refusal) => {
                 return self.update(operation, |latest, now| latest.stop(&rules, &refusal, now)).await;
             }
             AttemptPlan::Ready(rechecked) => *rechecked,
@@ -108,6 +108,7 @@ impl Operations {
         operation: &Operation,
         outcome: BankUpdate,
     ) -> Result<Operation, ServiceError> {
-        self.update(operation, |latest, now| latest.learn(&self.registry.rules(), outcome, now)).await
+        self.update(operation, |latest, now| latest.apply_bank_update(&self.registry.rules(), outcome, now))
+            .await
     }
 }

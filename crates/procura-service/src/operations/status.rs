@@ -19,7 +19,7 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 impl Operations {
     /// The operation with its latest status at the bank, where the catalog has a way to ask for that.
     pub async fn with_latest_status(&self, operation: Operation) -> Result<Operation, ServiceError> {
-        match operation.enquiry(&self.registry.rules(), self.clock.now()) {
+        match operation.status_lookup(&self.registry.rules(), self.clock.now()) {
             Some(lookup) => self.look_up_status(&operation, lookup).await,
             None => Ok(operation),
         }
@@ -67,7 +67,8 @@ impl Operations {
         deadline: Instant,
     ) -> Result<Option<OperationId>, ServiceError> {
         let rules = self.registry.rules();
-        let Some(lookup) = operation.enquiry(&rules, self.clock.now()).filter(|_| Instant::now() < deadline)
+        let Some(lookup) =
+            operation.status_lookup(&rules, self.clock.now()).filter(|_| Instant::now() < deadline)
         else {
             return Ok(None);
         };

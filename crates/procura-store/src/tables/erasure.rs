@@ -39,7 +39,7 @@ impl Tx {
         now: Timestamp,
     ) -> Result<()> {
         let erasure = Erasure::of(&batch.numbers, everything);
-        self.record(&who.did(Event::Erasure(erasure.clone()), chain.clone(), customer, now)).await?;
+        self.record(&who.record_of(Event::Erasure(erasure.clone()), chain.clone(), customer, now)).await?;
         let erased_by = self.head(chain).await?.length;
         for (first, last) in erasure.runs {
             let sql = "UPDATE records SET salt = NULL, body = NULL, erased_by = $1 \

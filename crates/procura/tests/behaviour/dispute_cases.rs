@@ -277,7 +277,7 @@ async fn insert_dispute(world: &World, dispute: &Dispute) {
     let mut tx = world.store().begin_shared(Some(&dispute.customer)).await.unwrap();
     tx.put_dispute(dispute).await.unwrap();
     let notice = Event::Notice(Box::new(dispute.clone()));
-    tx.record(&STAFF.did(notice, chain, Some(&dispute.customer), world.now())).await.unwrap();
+    tx.record(&STAFF.record_of(notice, chain, Some(&dispute.customer), world.now())).await.unwrap();
     tx.commit().await.unwrap();
 }
 

@@ -451,7 +451,7 @@ async fn records_that_disagree_make_no_package() {
             forger
                 .world
                 .store()
-                .record(&STAFF.did(event, chain.clone(), stranger.as_ref(), forger.world.now()))
+                .record(&STAFF.record_of(event, chain.clone(), stranger.as_ref(), forger.world.now()))
                 .await
                 .unwrap();
         }

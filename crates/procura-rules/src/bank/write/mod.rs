@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::reply::ReplyFormat;
-use super::fetch::{Fault, busy, read_reply, rooted};
-use super::{BankApi, BankReply, BankWork, Facts};
+use super::fetch::{ReadFailure, busy, read_reply, rooted};
+use super::{BankApi, BankReply, BankWork, VerifiedOwnership};
 use crate::catalog::{BankRequest, ReplySubject};
 use crate::grant::Grant;
 use crate::outcome::{BankReceipt, FailureReason, SettlementState};
@@ -32,24 +32,24 @@ pub struct WriteAttempt<'r> {
     pub(crate) action: &'r Name,
     pub(crate) format: ReplyFormat,
     pub(crate) request: BankRequest,
-    pub(crate) audience: Audience<'r>,
+    pub(crate) viewer: ResultViewer<'r>,
 }
 
 /// The sign-in that is shown a write's result, and what tells which accounts were kept back from it.
 #[derive(Debug)]
-pub(crate) struct Audience<'r> {
+pub(crate) struct ResultViewer<'r> {
     pub(crate) rules: &'r Rules,
     pub(crate) grant: Arc<Grant>,
-    pub(crate) facts: Facts,
+    pub(crate) verified: VerifiedOwnership,
     /// What the catalog shows the reply to be about.
-    pub(crate) topic: ReplySubject,
+    pub(crate) reply_subject: ReplySubject,
 }
 
-impl Audience<'_> {
+impl ResultViewer<'_> {
     fn share(&self, reply: &Value) -> Value {
         let mut shared = reply.clone();
-        let sharing = self.facts.sharing(self.rules, &self.grant);
-        if sharing.prune_write(&self.topic, &mut shared) { shared } else { Value::Null }
+        let sharing = self.verified.sharing(self.rules, &self.grant);
+        if sharing.prune_write(&self.reply_subject, &mut shared) { shared } else { Value::Null }
     }
 }
 
@@ -63,14 +63,14 @@ pub struct StatusLookup {
     /// Whether the bank turned it away without ever making a record of it, so that finding none confirms that.
     pub(crate) expects_no_row: bool,
     /// How to find it: as the catalog had that when the operation was sent and then, if it differs, as it has it today.
-    pub(crate) ways: Vec<Tracking>,
+    pub(crate) trackings: Vec<Tracking>,
 }
 
-/// What the bank said about an operation. [`crate::operation::Operation::learn`] takes it.
+/// What the bank said about an operation. [`crate::operation::Operation::apply_bank_update`] takes it.
 #[derive(Clone, Debug)]
 pub struct BankUpdate {
     pub(crate) operation: OperationId,
-    pub(crate) heard: BankOutcome,
+    pub(crate) outcome: BankOutcome,
     is_answer: bool,
 }
 
@@ -112,13 +112,13 @@ impl BankWork for WriteAttempt<'_> {
     async fn run(self, bank: &impl BankApi) -> BankUpdate {
         let unreachable =
             || BankOutcome::refused(Code::BankUnavailable, "The bank's systems could not be reached.");
-        let heard = match bank.send(&self.request).await {
+        let outcome = match bank.send(&self.request).await {
             BankReply::Answered { status: 204, .. } if self.format.needs_no_body() => {
                 BankOutcome::Accepted(BankReceipt::default())
             }
             BankReply::Answered { status: 200..=299, body, .. } => {
                 let body = rooted(body).unwrap_or_default();
-                match self.format.read(bank, self.action, &body, &self.audience.share(&body)) {
+                match self.format.read(bank, self.action, &body, &self.viewer.share(&body)) {
                     // "Returned" in the very reply to a request is a no, unless the catalog says what it means.
                     BankOutcome::Accepted(receipt)
                         if receipt.settlement == Some(SettlementState::Returned)
@@ -126,7 +126,7 @@ impl BankWork for WriteAttempt<'_> {
                     {
                         BankOutcome::Rejected(receipt)
                     }
-                    heard => heard,
+                    outcome => outcome,
                 }
             }
             BankReply::Answered { status: status @ 400..=499, body, .. } => {
@@ -142,7 +142,7 @@ impl BankWork for WriteAttempt<'_> {
             BankReply::NotSent => unreachable(),
             BankReply::Answered { .. } | BankReply::Lost => BankOutcome::Unclear,
         };
-        BankUpdate { operation: self.operation, is_answer: heard.is_answer(), heard }
+        BankUpdate { operation: self.operation, is_answer: outcome.is_answer(), outcome }
     }
 }
 
@@ -150,38 +150,38 @@ impl BankWork for StatusLookup {
     type Output = BankUpdate;
 
     async fn run(self, bank: &impl BankApi) -> BankUpdate {
-        let mut heard = BankOutcome::Unclear;
-        for way in &self.ways {
-            match self.find(bank, way).await {
+        let mut outcome = BankOutcome::Unclear;
+        for tracking in &self.trackings {
+            match self.find(bank, tracking).await {
                 accepted @ BankOutcome::Accepted(_) => {
-                    heard = accepted;
+                    outcome = accepted;
                     break;
                 }
                 BankOutcome::Unclear => {}
-                found if !heard.is_answer() => heard = found,
+                found if !outcome.is_answer() => outcome = found,
                 _ => {}
             }
         }
-        let is_answer = heard.is_answer() || self.expects_no_row && matches!(heard, BankOutcome::Nothing);
-        BankUpdate { operation: self.operation, heard, is_answer }
+        let is_answer = outcome.is_answer() || self.expects_no_row && matches!(outcome, BankOutcome::Nothing);
+        BankUpdate { operation: self.operation, outcome, is_answer }
     }
 }
 
 impl StatusLookup {
-    async fn find(&self, bank: &impl BankApi, way: &Tracking) -> BankOutcome {
-        let Some(request) = &way.find else { return BankOutcome::Unclear };
+    async fn find(&self, bank: &impl BankApi, tracking: &Tracking) -> BankOutcome {
+        let Some(request) = &tracking.find else { return BankOutcome::Unclear };
         let rows = match read_reply(bank, bank.send(request).await) {
-            Ok(reply) => way.format.rows_about(bank, &reply, self),
-            Err(Fault::Missing) => Some(Vec::new()),
+            Ok(reply) => tracking.format.rows_about(bank, &reply, self),
+            Err(ReadFailure::Missing) => Some(Vec::new()),
             Err(_) => None,
         };
         let Some(rows) = rows else { return BankOutcome::Unclear };
-        let read = |row| way.format.read(bank, &self.action, row, &way.format.own_members(row));
-        self.weigh(&rows.iter().map(read).collect::<Vec<_>>()).cloned().unwrap_or(BankOutcome::Nothing)
+        let read = |row| tracking.format.read(bank, &self.action, row, &tracking.format.own_members(row));
+        self.decisive_row(&rows.iter().map(read).collect::<Vec<_>>()).cloned().unwrap_or(BankOutcome::Nothing)
     }
 
     /// The row that says what became of the operation.
-    fn weigh<'h>(&self, rows: &'h [BankOutcome]) -> Option<&'h BankOutcome> {
+    fn decisive_row<'h>(&self, rows: &'h [BankOutcome]) -> Option<&'h BankOutcome> {
         // Rows with one reference are the history of one payment, in any order, and its furthest stage stands.
         let is_overtaken = |receipt: &BankReceipt| {
             rows.iter().any(|row| {

@@ -12,7 +12,7 @@ use crate::catalog::outcome::{BankErrorCodes, StatusMeanings};
 use crate::catalog::{
     AMOUNT, Action, AmountReader, FEE, Field, FieldStyle, FieldTest, ResponseShape, ShownField,
 };
-use crate::outcome::{BankReceipt, Meaning, SettlementState, Words, plain_meaning};
+use crate::outcome::{BankReceipt, Meaning, SettlementState, StatusWords, plain_meaning};
 use crate::{Code, Name, text};
 
 /// All that the catalog says of an action's replies. It is stored with each operation that is sent.
@@ -58,7 +58,7 @@ impl ReplyFormat {
     }
 
     /// This format, with whatever today's says of statuses that this one could only guess at.
-    pub(crate) fn mended_by(mut self, today: &Self) -> Self {
+    pub(crate) fn completed_by(mut self, today: &Self) -> Self {
         self.status = self.status.or_else(|| today.status.clone());
         self.rejected = self.rejected.or_else(|| today.rejected.clone());
         if self.status == today.status {
@@ -106,7 +106,7 @@ impl ReplyFormat {
     ) -> BankOutcome {
         let status = self.status_in(body);
         let listed = status.as_deref().and_then(|status| self.states.meaning(status));
-        let is_left_open = self.verdicts(body).iter().any(Words::leave_it_open);
+        let is_left_open = self.verdicts(body).iter().any(StatusWords::leave_it_open);
         let plain = status.as_deref().and_then(|status| plain_meaning(status, self.charges.is_some()));
         let meaning = listed.or(plain.filter(|_| !is_left_open));
         let receipt = self.receipt(body, shared, status.clone(), meaning);
@@ -114,24 +114,24 @@ impl ReplyFormat {
         if meaning == Some(Meaning::Failed) || self.rejected.as_ref().is_some_and(|test| test.passes(body)) {
             return BankOutcome::Rejected(receipt);
         }
-        let misfit = |fault: &str| {
-            bank.misfit(&format!(
+        let report_mismatch = |fault: &str| {
+            bank.report_mismatch(&format!(
                 "a 2xx reply to {action}, or the row that its `outcome.find` found, {fault}"
             ));
         };
         let Some(doubt) = self.doubt(body, status.as_deref(), meaning) else {
             for field in self.charges.iter().flat_map(|fields| fields.unreadable(body, self.amounts)) {
-                misfit(&format!("has a `{field}` that cannot be read as an amount in a currency"));
+                report_mismatch(&format!("has a `{field}` that cannot be read as an amount in a currency"));
             }
             return BankOutcome::Accepted(receipt);
         };
         // A refusal's code beside a status that may mean yes is a contradiction, and proves nothing.
         let says_no_more =
-            meaning.is_none() && status.is_none_or(|status| Words::of(&status).are_only_an_error());
+            meaning.is_none() && status.is_none_or(|status| StatusWords::of(&status).are_only_an_error());
         match self.refusal(body).filter(|_| says_no_more) {
             Some(reason) => BankOutcome::refused(Code::BankRefused, reason),
             None => {
-                misfit(&doubt);
+                report_mismatch(&doubt);
                 BankOutcome::Unclear
             }
         }
@@ -147,7 +147,7 @@ impl ReplyFormat {
     }
 
     /// What the usual members say, in the reply itself and inside its envelope.
-    fn verdicts(&self, body: &Value) -> Vec<Words> {
+    fn verdicts(&self, body: &Value) -> Vec<StatusWords> {
         let fields = VERDICT_MEMBERS.iter().flat_map(|name| [Field::member(name), self.usual(name)]);
         let fields = fields.filter(|field| Some(field) != self.reference.as_ref());
         fields.filter_map(|field| field.get(body)).flat_map(verdicts_in).collect()
@@ -171,9 +171,9 @@ impl ReplyFormat {
         }
         // There are more ways to say no than any list holds, so a payment needs a word that is known to say yes.
         let is_payment = self.charges.is_some();
-        let is_no_yes = |words: &Words| words.raise_doubt(is_payment) || is_payment && !words.say_yes();
+        let is_no_yes = |words: &StatusWords| words.raise_doubt(is_payment) || is_payment && !words.say_yes();
         if let Some(status) =
-            status.filter(|status| !self.states.settled.is_empty() || is_no_yes(&Words::of(status)))
+            status.filter(|status| !self.states.settled.is_empty() || is_no_yes(&StatusWords::of(status)))
         {
             return Some(format!("has the status `{status}`, which `outcome.states` does not list"));
         }
@@ -238,10 +238,10 @@ impl ReplyFormat {
         &self,
         bank: &impl BankApi,
         reply: &Value,
-        enquiry: &StatusLookup,
+        lookup: &StatusLookup,
     ) -> Option<Vec<Value>> {
         if let Some(rows) = self.rows.as_ref().filter(|rows| rows.lists() == 0 && rows.get(reply).is_none()) {
-            bank.misfit(&format!("the reply to `outcome.find` lacks `{rows}`"));
+            bank.report_mismatch(&format!("the reply to `outcome.find` lacks `{rows}`"));
             return None;
         }
         let rows = self.rows.as_ref().map_or_else(|| vec![reply], |rows| rows.all(reply));
@@ -249,12 +249,12 @@ impl ReplyFormat {
             field.as_ref().and_then(|field| field.text(body)).is_some_and(|theirs| theirs == ours)
         };
         let has_reference = |row: &Value| {
-            enquiry.reference.as_deref().is_some_and(|ours| has(&self.reference, &self.as_reply(row), ours))
+            lookup.reference.as_deref().is_some_and(|ours| has(&self.reference, &self.as_reply(row), ours))
         };
         // After a resend, the reference may be that of a duplicate, and the payment be another row under the same key.
-        let takes_key = enquiry.was_resent || !rows.iter().any(|row| has_reference(row));
+        let takes_key = lookup.was_resent || !rows.iter().any(|row| has_reference(row));
         let is_ours =
-            |row: &Value| has_reference(row) || takes_key && has(&self.key, row, enquiry.operation.as_str());
+            |row: &Value| has_reference(row) || takes_key && has(&self.key, row, lookup.operation.as_str());
         Some(rows.into_iter().filter(|row| is_ours(row)).map(|row| self.as_reply(row)).collect())
     }
 

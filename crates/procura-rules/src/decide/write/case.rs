@@ -1,10 +1,10 @@
 //! A write on today's terms: whether they are within the limits, and who must approve them.
 
 use super::{WriteDecision, WriteHistory, WriteRequest};
-use crate::bank::Quoted;
+use crate::bank::BankQuote;
 use crate::catalog::RequiredApproval;
-use crate::decide::Asking;
-use crate::mandate::{Asked, MAX_STANDING, Mandate};
+use crate::decide::ApprovalPrompt;
+use crate::mandate::{MAX_STANDING, Mandate, RequestedPayment};
 use crate::operation::{Offer, OfferConditions, OfferedTo, Operation, RevisionDraft};
 use crate::proof::ProofStatus;
 use crate::record::RecordEntry;
@@ -18,20 +18,20 @@ const MAX_HELD_UP: u32 = 30;
 const DEFAULT_DAILY_LIMIT: u32 = 10;
 
 /// A write beside its history, with what follows from the two worked out once.
-pub(super) struct Case<'a> {
+pub(super) struct WriteCase<'a> {
     pub(super) write: &'a WriteRequest<'a>,
     history: &'a WriteHistory,
     /// The terms as they are today, with the quote that they rest on.
-    pub(super) terms: Result<(Terms, &'a Quoted), Refusal>,
+    pub(super) terms: Result<(Terms, &'a BankQuote), Refusal>,
     /// The mandate that those terms fit.
     pub(super) fitting: Option<&'a Mandate>,
     /// Why no mandate covers the terms, if the grant has any mandate.
-    misfit: Option<&'static str>,
+    uncovered_reason: Option<&'static str>,
     /// Whether the call relays an approval of this very operation.
     is_named: bool,
 }
 
-impl<'a> Case<'a> {
+impl<'a> WriteCase<'a> {
     pub(super) fn new(
         write: &'a WriteRequest<'a>,
         history: &'a WriteHistory,
@@ -39,22 +39,22 @@ impl<'a> Case<'a> {
         is_named: bool,
     ) -> Self {
         let quoted = write.quoted.as_ref().map_err(Clone::clone);
-        let repeat = Repeat::among(&history.similar, id, write.note.now);
+        let repeat = Repeat::among(&history.similar, id, write.recorder.now);
         let terms = quoted
-            .and_then(|quoted| Ok((Terms::new(&write.subject, quoted, id)?.warning_of(repeat), quoted)));
+            .and_then(|quoted| Ok((Terms::new(&write.granted, quoted, id)?.warning_of(repeat), quoted)));
         let fit =
-            terms.as_ref().ok().and_then(|(terms, quoted)| weigh_mandates(write, history, id, terms, quoted));
+            terms.as_ref().ok().and_then(|(terms, quoted)| match_mandates(write, history, id, terms, quoted));
         let fitting = fit.and_then(Result::ok);
-        let misfit = fit.and_then(Result::err);
-        Self { write, history, terms, fitting, misfit, is_named }
+        let uncovered_reason = fit.and_then(Result::err);
+        Self { write, history, terms, fitting, uncovered_reason, is_named }
     }
 
     /// The first revision of a new operation.
     pub(super) fn open(&self, id: OperationId) -> Result<WriteDecision, Refusal> {
         let Self { write, history, .. } = self;
-        write.subject.rules.check_writable()?;
+        write.granted.rules.check_writable()?;
         let (terms, quoted) = self.within_limits()?;
-        if write.subject.action.approval() == RequiredApproval::None && self.is_past_daily_limit() {
+        if write.granted.action.approval() == RequiredApproval::None && self.is_past_daily_limit() {
             let text = format!(
                 "This agent has done this {} times in 24 hours, which is all that the bank allows without the \
                  customer. Stop, and tell them: they can do it at the bank themselves.",
@@ -73,7 +73,7 @@ impl<'a> Case<'a> {
                 format!("This agent has {MAX_STANDING} mandates already. The customer must end one first."),
             ));
         }
-        match proving.due(write.subject.rules, write.note.now).cloned() {
+        match proving.due(write.granted.rules, write.recorder.now).cloned() {
             Some(requirement) if history.held_up >= MAX_HELD_UP => {
                 return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
             }
@@ -90,12 +90,12 @@ impl<'a> Case<'a> {
         }
         let entry = self.entry_for(&id, &proving);
         let offer = self.offer(terms, quoted, proving);
-        let draft = RevisionDraft::first(&write.subject, id, write.note.stated, offer, entry)?;
+        let draft = RevisionDraft::first(&write.granted, id, write.recorder.stated, offer, entry)?;
         Ok(WriteDecision::Offer(Box::new(draft)))
     }
 
     fn daily_limit(&self) -> u32 {
-        self.write.subject.action.daily_limit.map_or(DEFAULT_DAILY_LIMIT, u32::from)
+        self.write.granted.action.daily_limit.map_or(DEFAULT_DAILY_LIMIT, u32::from)
     }
 
     /// Nobody looks at a write that needs no signature, so only a count stops an agent that is stuck in a loop.
@@ -109,44 +109,50 @@ impl<'a> Case<'a> {
         let proving = self.proving(terms, Some(&operation))?;
         let entry = self.entry_for(operation.id(), &proving);
         let offer = self.offer(terms, quoted, proving);
-        let draft = RevisionDraft::next(&self.write.subject, operation, offer, entry)?;
+        let draft = RevisionDraft::next(&self.write.granted, operation, offer, entry)?;
         Ok(WriteDecision::Offer(Box::new(draft)))
     }
 
-    fn offer(&self, terms: &Terms, quoted: &Quoted, proving: ProofStatus) -> Offer {
-        let note = &self.write.note;
-        let under = self.approving(&proving).map(|mandate| mandate.use_at(note.now));
-        let offered_to = match self.asking() {
-            Asking::AgentSigns(_) if under.is_none() => OfferedTo::Agent,
+    fn offer(&self, terms: &Terms, quoted: &BankQuote, proving: ProofStatus) -> Offer {
+        let recorder = &self.write.recorder;
+        let under = self.approving(&proving).map(|mandate| mandate.use_at(recorder.now));
+        let offered_to = match self.prompt() {
+            ApprovalPrompt::AgentSigns(_) if under.is_none() => OfferedTo::Agent,
             _ => OfferedTo::Customer,
         };
-        let conditions = OfferConditions { proving, sign_in: note.record.family.clone(), offered_to, under };
+        let conditions =
+            OfferConditions { proving, sign_in: recorder.record.family.clone(), offered_to, under };
         Offer { terms: terms.clone(), quote_expires_at: quoted.expires_at, conditions }
     }
 
-    fn within_limits(&self) -> Result<(&Terms, &Quoted), Refusal> {
+    fn within_limits(&self) -> Result<(&Terms, &BankQuote), Refusal> {
         let Self { write, history, .. } = self;
         let (terms, quoted) = self.terms.as_ref().map_err(Clone::clone)?;
         if let Some(payment) = &terms.payment {
-            write.subject.rules.check_limits(write.grant(), history.totals, payment.debit, write.note.now)?;
+            write.granted.rules.check_limits(
+                write.grant(),
+                history.totals,
+                payment.debit,
+                write.recorder.now,
+            )?;
         }
         Ok((terms, quoted))
     }
 
     /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
     pub(super) fn proving(&self, terms: &Terms, earlier: Option<&Operation>) -> Result<ProofStatus, Refusal> {
-        let WriteRequest { subject, proof, .. } = self.write;
+        let WriteRequest { granted, proof, .. } = self.write;
         let shown = proof.clone().transpose();
         let held = earlier.and_then(|earlier| earlier.proving().proof.clone());
         let proving = ProofStatus::new(
-            subject.action,
+            granted.action,
             terms,
             self.history.totals,
             shown.clone().ok().flatten().or(held),
         );
         match (shown, proving.required.clone()) {
             (Err(fault), Some(requirement)) => {
-                let waiting = earlier.map(|earlier| earlier.approval_request(subject.rules));
+                let waiting = earlier.map(|earlier| earlier.approval_request(granted.rules));
                 Err(Refusal::proof_required(WantedProof { requirement, fault: Some(fault), waiting }))
             }
             _ => Ok(proving),
@@ -161,19 +167,19 @@ impl<'a> Case<'a> {
 
     /// The mandate that approves this call with nothing more.
     fn approving(&self, proving: &ProofStatus) -> Option<&'a Mandate> {
-        let is_proven = proving.due(self.write.subject.rules, self.write.note.now).is_none();
+        let is_proven = proving.due(self.write.granted.rules, self.write.recorder.now).is_none();
         self.covering().filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
     }
 
     /// How this caller must get approval. What an agent relays is never a signature, so it approves nothing that the
     /// customer must sign.
-    pub(super) fn asking(&self) -> Asking {
+    pub(super) fn prompt(&self) -> ApprovalPrompt {
         if let Some(mandate) = self.covering().filter(|mandate| mandate.terms().agent_key.is_some()) {
-            return Asking::AgentSigns(Box::new(mandate.clone()));
+            return ApprovalPrompt::AgentSigns(Box::new(mandate.clone()));
         }
-        let action = self.write.subject.action;
+        let action = self.write.granted.action;
         let approval = self.write.relayed().filter(|_| self.is_named);
-        let decline = |reason| approval.map(|approval| Asking::Decline(approval.clone(), reason));
+        let decline = |reason| approval.map(|approval| ApprovalPrompt::Decline(approval.clone(), reason));
         match action.approval() {
             RequiredApproval::Relayed if self.history.was_declined => {
                 decline("The customer declined this at the bank, and must approve it there.")
@@ -187,18 +193,20 @@ impl<'a> Case<'a> {
             {
                 decline("The customer must approve this themselves.")
             }
-            RequiredApproval::Relayed => self.write.note.relays_approvals.then_some(Asking::ThroughTheAgent),
+            RequiredApproval::Relayed => {
+                self.write.recorder.relays_approvals.then_some(ApprovalPrompt::ThroughTheAgent)
+            }
             RequiredApproval::Customer | RequiredApproval::None => {
                 decline("The customer must sign this at the bank.")
             }
         }
-        .unwrap_or(Asking::AtTheBank(self.misfit))
+        .unwrap_or(ApprovalPrompt::AtTheBank(self.uncovered_reason))
     }
 
     pub(super) fn check_waiting(&self) -> Result<(), Refusal> {
-        let subject = &self.write.subject;
+        let granted = &self.write.granted;
         let waiting = self.history.waiting;
-        if subject.action.approval() == RequiredApproval::None || waiting < subject.rules.limits.waiting {
+        if granted.action.approval() == RequiredApproval::None || waiting < granted.rules.limits.waiting {
             return Ok(());
         }
         let text = format!(
@@ -209,38 +217,38 @@ impl<'a> Case<'a> {
 
     /// The record of a call that leaves an operation waiting, unless it needs no approval.
     pub(super) fn entry_for(&self, id: &OperationId, proving: &ProofStatus) -> RecordEntry {
-        let subject = &self.write.subject;
-        let mut note = self.write.note.clone();
-        note.record.operation = Some(id.clone());
-        note.record.refused = match proving.due(subject.rules, note.now) {
+        let granted = &self.write.granted;
+        let mut recorder = self.write.recorder.clone();
+        recorder.record.operation = Some(id.clone());
+        recorder.record.refused = match proving.due(granted.rules, recorder.now) {
             Some(_) => Some(Code::ProofRequired),
             None if self.approving(proving).is_some() => None,
-            None => (subject.action.approval() != RequiredApproval::None).then(|| self.asking().code()),
+            None => (granted.action.approval() != RequiredApproval::None).then(|| self.prompt().code()),
         };
-        note.entry()
+        recorder.entry()
     }
 }
 
 /// The mandate that the terms fit, or why the likeliest does not. `None` where there is none to speak of.
-fn weigh_mandates<'h>(
+fn match_mandates<'h>(
     write: &WriteRequest<'_>,
     history: &'h WriteHistory,
     id: &OperationId,
     terms: &Terms,
-    quoted: &Quoted,
+    quoted: &BankQuote,
 ) -> Option<Result<&'h Mandate, &'static str>> {
-    let WriteRequest { subject, note, .. } = write;
+    let WriteRequest { granted, recorder, .. } = write;
     let payment = terms.payment.as_ref()?;
-    let sign_in = note.sign_in?;
-    if history.mandates.is_empty() || !subject.action.takes_mandates() {
+    let sign_in = recorder.sign_in?;
+    if history.mandates.is_empty() || !granted.action.takes_mandates() {
         return None;
     }
-    let payee_details = quoted.details(subject.rules, &subject.grant.id);
-    let repeats = Repeat::all_among(&history.similar, id, note.now);
-    let weighed = history.mandates.iter().map(|mandate| {
+    let payee_details = quoted.details(granted.rules, &granted.grant.id);
+    let repeats = Repeat::all_among(&history.similar, id, recorder.now);
+    let checked = history.mandates.iter().map(|mandate| {
         let names_payee = mandate.terms().payees.iter().any(|payee| payee.id == payment.payee);
-        let asked = Asked { sign_in, payment, payee_details, repeats: &repeats };
-        (mandate.check(subject, asked, note.now).map(|()| mandate), names_payee)
+        let asked = RequestedPayment { sign_in, payment, payee_details, repeats: &repeats };
+        (mandate.check(granted, asked, recorder.now).map(|()| mandate), names_payee)
     });
-    weighed.min_by_key(|(fit, names_payee)| (fit.is_err(), !names_payee)).map(|(fit, _)| fit)
+    checked.min_by_key(|(fit, names_payee)| (fit.is_err(), !names_payee)).map(|(fit, _)| fit)
 }

@@ -12,10 +12,10 @@ use procura_formats::Digest;
 use procura_formats::jose::KeySet;
 use serde_json::Value;
 
-use self::case::Case;
-use super::{Answer, Asking, CallRecordBuilder};
+use self::case::WriteCase;
+use super::{Answer, ApprovalPrompt, CallRecordBuilder};
 use crate::arguments::Arguments;
-use crate::bank::{Facts, Quoted, Subject};
+use crate::bank::{BankQuote, GrantedCall, VerifiedOwnership};
 use crate::catalog::{AMOUNT, RequiredApproval, scalar};
 use crate::customer::CustomerProfile;
 use crate::grant::Grant;
@@ -32,12 +32,12 @@ use crate::{Code, Name, OperationId, Refusal};
 /// A write whose arguments and ownership have passed.
 #[derive(Debug)]
 pub struct WriteRequest<'r> {
-    subject: Subject<'r>,
+    granted: GrantedCall<'r>,
     /// `None` where the look-ups failed, so that only a retry can be answered.
-    facts: Option<Facts>,
-    quoted: Result<Quoted, Refusal>,
+    verified: Option<VerifiedOwnership>,
+    quoted: Result<BankQuote, Refusal>,
     proof: Option<Result<Proof, ProofFault>>,
-    note: CallRecordBuilder,
+    recorder: CallRecordBuilder,
 }
 
 /// What the store knows that bears on a write, read under the customer's lock.
@@ -77,33 +77,33 @@ pub enum WriteDecision {
 
 impl<'r> WriteRequest<'r> {
     pub(super) fn new(
-        subject: Subject<'r>,
-        facts: Option<Facts>,
-        quoted: Result<Quoted, Refusal>,
-        note: CallRecordBuilder,
+        granted: GrantedCall<'r>,
+        verified: Option<VerifiedOwnership>,
+        quoted: Result<BankQuote, Refusal>,
+        recorder: CallRecordBuilder,
     ) -> Self {
-        Self { subject, facts, quoted, proof: None, note }
+        Self { granted, verified, quoted, proof: None, recorder }
     }
 
     /// The part of the grant that the caller's sign-in has.
     pub fn grant(&self) -> &Grant {
-        &self.subject.grant
+        &self.granted.grant
     }
 
     /// The hash of the call's idempotency key, if it has one.
     pub fn idempotency_key(&self) -> Option<Digest> {
-        self.subject.arguments.idempotency_key
+        self.granted.arguments.idempotency_key
     }
 
     /// The hash of the call's action and arguments.
     pub fn fingerprint(&self) -> Digest {
-        self.subject.arguments.fingerprint
+        self.granted.arguments.fingerprint
     }
 
     /// The keys of the earlier operations that it may repeat.
     pub fn repeat_keys(&self) -> Vec<Digest> {
-        let Subject { action, arguments, .. } = &self.subject;
-        let Some(money) = &action.money else { return self.note.stated.into_iter().collect() };
+        let GrantedCall { action, arguments, .. } = &self.granted;
+        let Some(money) = &action.money else { return self.recorder.stated.into_iter().collect() };
         let argument = |name: &Name| scalar(arguments.values.get(name.as_str())?);
         match (argument(&money.source), argument(&money.payee), arguments.amounts.get(AMOUNT)) {
             (Some(account), Some(payee), Some(&amount)) => {
@@ -115,17 +115,17 @@ impl<'r> WriteRequest<'r> {
 
     /// Its action, if that can be performed without the customer's signature.
     pub fn unsigned_action(&self) -> Option<&Name> {
-        (self.subject.action.approval() != RequiredApproval::Customer).then_some(self.subject.name)
+        (self.granted.action.approval() != RequiredApproval::Customer).then_some(self.granted.name)
     }
 
     /// Whether the grant's mandates bear on it at all.
     pub fn takes_mandates(&self) -> bool {
-        self.subject.action.takes_mandates()
+        self.granted.action.takes_mandates()
     }
 
     /// What the call's look-ups found, if they passed, for an attempt that follows at once.
     pub fn fresh(&self) -> Option<FreshLookups> {
-        let customer = Arc::clone(&self.facts.as_ref()?.customer);
+        let customer = Arc::clone(&self.verified.as_ref()?.customer);
         let quoted = self.quoted.clone().ok()?;
         Some(FreshLookups {
             grant: self.grant().id.clone(),
@@ -141,18 +141,18 @@ impl<'r> WriteRequest<'r> {
     }
 
     fn relayed(&self) -> Option<&RelayedApproval> {
-        self.note.record.approval.as_ref()
+        self.recorder.record.approval.as_ref()
     }
 
     /// The identity requirement that the action may have, and the customer whom a credential must be of.
     pub fn takes_proof(&self) -> Option<(&Name, &CustomerProfile)> {
-        Some((self.subject.action.proof.as_ref()?.name.get(), &self.facts.as_ref()?.customer))
+        Some((self.granted.action.proof.as_ref()?.name.get(), &self.verified.as_ref()?.customer))
     }
 
     /// Takes the identity proof that the call brought, and returns the record of that. A verification token's proof has
     /// a record already.
     #[must_use]
-    pub fn weigh(&mut self, evidence: ProofEvidence) -> Option<RecordEntry> {
+    pub fn take_proof(&mut self, evidence: ProofEvidence) -> Option<RecordEntry> {
         let (requirement, _) = self.takes_proof()?;
         let (proof, event) = match evidence {
             ProofEvidence::Credential(accepted) if accepted.grant == self.grant().id => {
@@ -161,11 +161,11 @@ impl<'r> WriteRequest<'r> {
             ProofEvidence::Credential(_) => (Err(ProofFault::WrongGrant), None),
             ProofEvidence::Token(held) => (
                 held.present(
-                    self.subject.rules,
+                    self.granted.rules,
                     self.grant(),
-                    self.note.session.as_ref(),
+                    self.recorder.session.as_ref(),
                     requirement,
-                    self.note.now,
+                    self.recorder.now,
                 ),
                 None,
             ),
@@ -173,7 +173,7 @@ impl<'r> WriteRequest<'r> {
         };
         let event = event.or(proof.as_ref().err().map(|&fault| Event::ProofRefused { fault }));
         self.proof = Some(proof);
-        event.map(|event| self.note.entry_of(event))
+        event.map(|event| self.recorder.entry_of(event))
     }
 
     /// Decides the write, and how this caller is told to get approval if the operation still waits afterwards. `issuer`
@@ -183,11 +183,11 @@ impl<'r> WriteRequest<'r> {
         mut history: WriteHistory,
         issuer: &KeySet,
         new_id: OperationId,
-    ) -> (WriteDecision, Asking) {
+    ) -> (WriteDecision, ApprovalPrompt) {
         let named = history.named.take().filter(|named| self.is_about(named));
         let is_named = named.is_some();
         let is_retried = |similar: &&Operation| {
-            let may_be_retried = similar.repeats_until().is_some_and(|until| self.note.now < until);
+            let may_be_retried = similar.repeats_until().is_some_and(|until| self.recorder.now < until);
             self.idempotency_key().is_none()
                 && may_be_retried
                 && similar.is_of(self.grant())
@@ -197,11 +197,11 @@ impl<'r> WriteRequest<'r> {
         let earlier = named.or(history.earlier.take()).or(retried);
         let is_reused = !is_named && earlier.as_ref().is_some_and(|earlier| !self.asks_same_as(earlier));
         if let Some(earlier) = earlier.as_ref().filter(|_| !is_reused) {
-            self.note.record.operation = Some(earlier.id().clone());
-            self.note.record.repeat = true;
+            self.recorder.record.operation = Some(earlier.id().clone());
+            self.recorder.record.repeat = true;
         }
 
-        let case = Case::new(&self, &history, earlier.as_ref().map_or(&new_id, Operation::id), is_named);
+        let case = WriteCase::new(&self, &history, earlier.as_ref().map_or(&new_id, Operation::id), is_named);
         let verdict = match earlier {
             Some(_) if is_reused => Err(Refusal::new(
                 Code::IdempotencyKeyReused,
@@ -211,29 +211,31 @@ impl<'r> WriteRequest<'r> {
             Some(earlier) => case.repeat(earlier, issuer),
             None => case.open(new_id),
         };
-        let asking = case.asking();
+        let prompt = case.prompt();
         (
-            verdict.unwrap_or_else(|refusal| WriteDecision::Answer(Box::new(self.note.answer(Err(refusal))))),
-            asking,
+            verdict.unwrap_or_else(|refusal| {
+                WriteDecision::Answer(Box::new(self.recorder.answer(Err(refusal))))
+            }),
+            prompt,
         )
     }
 
     /// Whether it asks for what `earlier` did. The catalog may since have given an argument a default, or the action
     /// another name.
     fn asks_same_as(&self, earlier: &Operation) -> bool {
-        let is_renamed = self.subject.rules.catalog.tool(earlier.action().as_str()).is_none();
+        let is_renamed = self.granted.rules.catalog.tool(earlier.action().as_str()).is_none();
         let is_same_action =
-            earlier.action() == self.subject.name || is_renamed && self.idempotency_key().is_some();
+            earlier.action() == self.granted.name || is_renamed && self.idempotency_key().is_some();
         earlier.fingerprint() == self.fingerprint()
-            || is_same_action && earlier.stated().is_some() && earlier.stated() == self.note.stated
+            || is_same_action && earlier.stated().is_some() && earlier.stated() == self.recorder.stated
     }
 
     /// Whether a relayed approval names an operation of this caller's for this same request (PAP Operations 6, checks 1
     /// and 2). If not, the call is taken as if it had no approval.
     fn is_about(&self, named: &Operation) -> bool {
         let is_callers = named.is_of(self.grant())
-            && named.action() == self.subject.name
-            && (self.subject.action.approval() != RequiredApproval::Relayed
+            && named.action() == self.granted.name
+            && (self.granted.action.approval() != RequiredApproval::Relayed
                 || self.is_offered_to_caller(named));
         is_callers && (self.asks_same_as(named) || named.sent_at().is_some())
     }
@@ -241,7 +243,7 @@ impl<'r> WriteRequest<'r> {
     /// Any session of the user to whom the terms were put may approve them (PAP Operations 3).
     fn is_offered_to_caller(&self, operation: &Operation) -> bool {
         operation.session().map(|session| &session.user)
-            == self.note.session.as_ref().map(|session| &session.user)
+            == self.recorder.session.as_ref().map(|session| &session.user)
     }
 }
 

@@ -2,22 +2,22 @@
 
 use procura_formats::jose::KeySet;
 
-use super::{Case, WriteDecision};
+use super::{WriteCase, WriteDecision};
 use crate::Refusal;
-use crate::decide::{Answer, Asking, CallResult};
+use crate::decide::{Answer, ApprovalPrompt, CallResult};
 use crate::operation::{Operation, OperationReport, OperationStep};
 use crate::outcome::OperationState;
 use crate::session::RelayedApproval;
 
-impl Case<'_> {
+impl WriteCase<'_> {
     pub(super) fn repeat(&self, earlier: Operation, issuer: &KeySet) -> Result<WriteDecision, Refusal> {
         let write = self.write;
-        let now = self.write.note.now;
+        let now = self.write.recorder.now;
         // Whatever has left the customer's hands is reported even now: it may have been paid.
         if matches!(earlier.state(now), OperationState::Proposed | OperationState::Expired) {
-            write.subject.rules.check_writable()?;
+            write.granted.rules.check_writable()?;
         }
-        let is_relaying = matches!(self.asking(), Asking::ThroughTheAgent);
+        let is_relaying = matches!(self.prompt(), ApprovalPrompt::ThroughTheAgent);
         let approval = write.relayed().filter(|approval| approval.operation_id == earlier.id().as_str());
 
         match (earlier.state(now), approval) {
@@ -45,7 +45,7 @@ impl Case<'_> {
                     "The customer declined it at the bank.",
                     None,
                 );
-                Ok(self.tell(earlier, Err(refusal)))
+                Ok(self.answer_about(earlier, Err(refusal)))
             }
             _ => Ok(self.report(earlier)),
         }
@@ -62,23 +62,27 @@ impl Case<'_> {
         relayed: Option<&RelayedApproval>,
         issuer: &KeySet,
     ) -> Result<WriteDecision, Refusal> {
-        let subject = &self.write.subject;
-        let note = &self.write.note;
+        let granted = &self.write.granted;
+        let recorder = &self.write.recorder;
         let proving = self.proving(&waiting.revision().terms, Some(&waiting))?;
-        let is_proven = proving.due(subject.rules, note.now).is_none();
+        let is_proven = proving.due(granted.rules, recorder.now).is_none();
         let relayed =
             relayed.filter(|approval| is_proven && approval.revision == waiting.revision().hash.to_string());
         // What this caller approves is done within its own sign-in's limits.
         let approved =
-            |waiting: Operation, proving| waiting.with(proving).for_sign_in(note.record.family.clone());
-        let step = match (relayed, self.covering().filter(|_| is_proven), &subject.arguments.intent) {
-            (Some(approval), ..) => approved(waiting, proving).approve_as_relayed(approval, note.entry()),
+            |waiting: Operation, proving| waiting.with(proving).for_sign_in(recorder.record.family.clone());
+        let step = match (relayed, self.covering().filter(|_| is_proven), &granted.arguments.intent) {
+            (Some(approval), ..) => approved(waiting, proving).approve_as_relayed(approval, recorder.entry()),
             (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
-                approved(waiting, proving).approve_under(mandate.use_at(note.now), None, note.entry())
+                approved(waiting, proving).approve_under(mandate.use_at(recorder.now), None, recorder.entry())
             }
             (None, Some(mandate), Some(signed)) => {
-                let layers = mandate.verify_intent(subject.rules, issuer, &waiting, signed, note.now)?;
-                approved(waiting, proving).approve_under(mandate.use_at(note.now), Some(layers), note.entry())
+                let layers = mandate.verify_intent(granted.rules, issuer, &waiting, signed, recorder.now)?;
+                approved(waiting, proving).approve_under(
+                    mandate.use_at(recorder.now),
+                    Some(layers),
+                    recorder.entry(),
+                )
             }
             _ if proving == *waiting.proving() => return Ok(self.report(waiting)),
             _ => {
@@ -95,15 +99,15 @@ impl Case<'_> {
     }
 
     fn report(&self, earlier: Operation) -> WriteDecision {
-        let answer = self.asking().answer(self.write.subject.rules, &earlier, self.write.note.now);
+        let answer = self.prompt().answer(self.write.granted.rules, &earlier, self.write.recorder.now);
         // To the model, a call that its host takes up again after the approval is still the first one.
-        let is_resumed = self.write.note.resumes.as_ref() == Some(earlier.id());
+        let is_resumed = self.write.recorder.resumes.as_ref() == Some(earlier.id());
         let answer = answer.map(|report| if is_resumed { report } else { earlier.mark_repeat(report) });
-        self.tell(earlier, answer)
+        self.answer_about(earlier, answer)
     }
 
-    fn tell(&self, about: Operation, answer: Result<OperationReport, Refusal>) -> WriteDecision {
-        let answer = self.write.note.clone().answer(answer.map(CallResult::from));
+    fn answer_about(&self, about: Operation, answer: Result<OperationReport, Refusal>) -> WriteDecision {
+        let answer = self.write.recorder.clone().answer(answer.map(CallResult::from));
         WriteDecision::Answer(Box::new(Answer { about: Some(Box::new(about)), ..answer }))
     }
 }

@@ -187,7 +187,8 @@ impl StaffViews {
         let now = self.clock.now();
         let mut tx = self.store.begin_shared(Some(customer)).await?;
         tx.record(&who.journal(StaffAction::Viewed { customer: customer.clone() }, now)).await?;
-        tx.record(&who.did(Event::Viewed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
+        tx.record(&who.record_of(Event::Viewed, Chain::Customer(customer.clone()), Some(customer), now))
+            .await?;
         Ok(tx.commit().await?)
     }
 }

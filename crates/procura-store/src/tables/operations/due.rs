@@ -1,7 +1,7 @@
 //! The operations that recovery must probe at.
 
 use jiff::Timestamp;
-use procura_rules::operation::{DueOperation, Operation, RecoveryLane};
+use procura_rules::operation::{DueOperation, Operation, RecoveryQueue};
 use procura_rules::{CustomerId, OperationId};
 
 use crate::db::sql::{millis, query, text};
@@ -18,15 +18,15 @@ impl Connection {
     /// every customer's first before anybody's second. No body is read, so a damaged one hides no other.
     pub async fn due_for_recovery(
         &mut self,
-        lane: RecoveryLane,
+        queue: RecoveryQueue,
         each: u32,
         limit: u32,
         now: Timestamp,
     ) -> Result<Vec<DueOperation>> {
-        let (sent, order) = match lane {
-            RecoveryLane::Unsent => ("sent_at IS NULL", "due_at"),
-            RecoveryLane::LatestSent => ("sent_at IS NOT NULL", "sent_at DESC"),
-            RecoveryLane::LongestDue => ("sent_at IS NOT NULL", "due_at"),
+        let (sent, order) = match queue {
+            RecoveryQueue::Unsent => ("sent_at IS NULL", "due_at"),
+            RecoveryQueue::LatestSent => ("sent_at IS NOT NULL", "sent_at DESC"),
+            RecoveryQueue::LongestDue => ("sent_at IS NOT NULL", "due_at"),
         };
         let sql = format!(
             "SELECT id, customer FROM (SELECT id, customer, due_at, sent_at, \
