@@ -24,6 +24,8 @@
 //! The types of a private module are exported here, or by the module that callers use them with. So the terms of a
 //! payment are [`operation::Terms`], and those of a mandate are [`mandate::MandateTerms`].
 
+#![warn(missing_docs)]
+
 pub mod agent;
 pub mod app_key;
 mod arguments;
