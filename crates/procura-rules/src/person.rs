@@ -45,7 +45,7 @@ fn fold(name: &str) -> String {
     };
     let mut folded = String::new();
     for letter in name.nfkd().flat_map(char::to_lowercase).filter(|c| !is_ornament(c)) {
-        // These have no decomposition, and documents in plain capitals spell them so.
+        // These letters have no Unicode decomposition, so they are spelt as identity documents spell them.
         match letter {
             'ß' => folded.push_str("ss"),
             'æ' => folded.push_str("ae"),

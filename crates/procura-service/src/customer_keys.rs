@@ -41,7 +41,7 @@ pub enum AddPasskeyError {
     /// The rules do not allow it.
     #[error(transparent)]
     Refused(#[from] EnrolError),
-    /// The bank's API did not take the notice that must come first. The operator's log has the cause.
+    /// The bank's API did not take the notice that must come first. The node's log has the cause.
     #[error("the bank could not be told")]
     BankNotTold,
     /// The browser was signed out meanwhile.

@@ -94,7 +94,12 @@ impl Eraser {
         }
         if count.erased > 0 {
             self.store
-                .record(&who.journal(StaffAction::Pruned { records: count.erased }, self.clock.now()))
+                .record(
+                    &who.record_of_staff_action(
+                        StaffAction::Pruned { records: count.erased },
+                        self.clock.now(),
+                    ),
+                )
                 .await?;
         }
         Ok(ErasureCounts { lingers: !self.store.scrub().await?, ..count })

@@ -10,7 +10,7 @@ use procura_rules::source::Mistakes;
 use procura_rules::staff::Forbidden;
 use procura_store::StoreError;
 
-/// A failure of Procura's own, which the caller did not cause and an operator may have to mend.
+/// A failure of Procura's own, which the caller did not cause and whoever runs the gateway may have to mend.
 ///
 /// Each message begins with a stable code. docs/reference/runbook.md lists the codes, with what to do about each.
 #[derive(Clone, Debug, thiserror::Error)]

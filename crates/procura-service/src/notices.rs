@@ -29,7 +29,7 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
-    /// Records one attempt, and then makes it. The error is a cause for the operator's log.
+    /// Records one attempt, and then makes it. The error is a cause for the node's log.
     pub(crate) async fn send(&self, notice: CustomerNotice) -> Result<(), String> {
         let rules = self.registry.rules();
         let permit = self.store.admit(notice.clear(&rules, self.clock.now())).await;

@@ -105,7 +105,7 @@ impl LoginSecrets {
 pub enum LoginError {
     /// The person cancelled it at the provider.
     Cancelled,
-    /// The provider or its answer is at fault. The cause is in the operator's log, and is not for the person.
+    /// The provider or its answer is at fault. The cause is in the node's log, and is not for the person.
     Failed,
 }
 

@@ -133,7 +133,7 @@ impl Packages {
         if *who != Initiator::Customer {
             let staff_action =
                 StaffAction::Exported { package: export.id.clone(), customer: customer.clone() };
-            tx.record(&who.journal(staff_action, now)).await?;
+            tx.record(&who.record_of_staff_action(staff_action, now)).await?;
         }
         for chain in builder.chains() {
             tx.record(&who.record_of(Event::Export(export.clone()), chain.clone(), Some(&customer), now))

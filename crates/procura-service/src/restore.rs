@@ -41,7 +41,7 @@ impl Restorer {
     pub async fn finish_restore(&self, who: &Initiator) -> Result<usize, StaffError> {
         self.log.rename().await?;
         self.registry.change(who, RegistryChange::ReadOnly(true)).await?;
-        self.store.record(&who.journal(StaffAction::Restored, self.clock.now())).await?;
+        self.store.record(&who.record_of_staff_action(StaffAction::Restored, self.clock.now())).await?;
         for operation in self.unfinished_operations().await? {
             let tx = self.store.begin(operation.customer()).await?;
             if let Some(step) = operation.forget(&self.registry.rules(), self.clock.now()) {

@@ -5,7 +5,7 @@
 //!
 //! The modules are layers, and each uses only those before it:
 //!
-//! 1. `error`: what can go wrong, each with a code that operators can search for.
+//! 1. `error`: what can go wrong, each with a code that can be searched for.
 //! 2. `db`: the two drivers, behind one [`Connection`].
 //! 3. `commit`: the group commit, its locks, and [`Tx`].
 //! 4. `store`: [`Store`], which hands out connections and transactions.

@@ -1,4 +1,4 @@
-//! What an operator is told when a row is damaged or missing.
+//! What an administrator is told when a row is damaged or missing.
 #![cfg(test)]
 
 use jiff::Timestamp;

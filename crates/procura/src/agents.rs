@@ -12,7 +12,7 @@ use procura_rules::money::Money;
 use procura_rules::staff::{RegistryRequest, StaffRequest};
 use procura_service::wiring::Services;
 
-use crate::operator::perform;
+use crate::cli_user::perform;
 use crate::output::print_json_or_lines;
 use crate::parse::{id, keyword};
 

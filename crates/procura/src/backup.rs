@@ -10,8 +10,8 @@ use procura_service::clock::Clock;
 use procura_service::keys::Keys;
 use tempfile::NamedTempFile;
 
+use crate::cli_user::cli_user;
 use crate::config_file::ConfigFile;
-use crate::operator::operator;
 use crate::output::single_line;
 
 #[derive(clap::Args)]
@@ -77,7 +77,7 @@ impl Restore {
             );
             writeln!(out, "{}", single_line(&line))?;
         }
-        let ended = services.restorer.finish_restore(&operator()).await?;
+        let ended = services.restorer.finish_restore(&cli_user()).await?;
         writeln!(
             out,
             "Restored the store, and ended {ended} grants. Customers must connect their agents again."

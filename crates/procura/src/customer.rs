@@ -12,7 +12,7 @@ use procura_service::records::DataAccess;
 use procura_service::wiring::Services;
 use serde_json::{Value, json};
 
-use crate::operator::perform;
+use crate::cli_user::perform;
 use crate::output::single_line;
 use crate::parse::id;
 

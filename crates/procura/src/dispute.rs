@@ -16,7 +16,7 @@ use procura_service::keys::write_private;
 use procura_service::packages::PackageScope;
 use procura_service::wiring::Services;
 
-use crate::operator::{operator, perform};
+use crate::cli_user::{cli_user, perform};
 use crate::output::print_json_or_lines;
 use crate::parse::{id, keyword};
 use crate::staff::operation_line;
@@ -118,7 +118,7 @@ impl DisputeCommand {
                     (None, Some(grant)) => PackageScope::Grant(grant),
                     (None, None) => PackageScope::Operations(operations(services, &ids).await?),
                 };
-                let package = services.packages.export(&operator(), wanted).await?;
+                let package = services.packages.export(&cli_user(), wanted).await?;
                 write_private(&path, &package.zip)
                     .with_context(|| format!("cannot write {}", path.display()))?;
                 writeln!(out, "Wrote {}. Its report is report.html, inside.", path.display())?;
@@ -168,7 +168,7 @@ impl DisputeCommand {
                 perform(services, StaffRequest::CorrectDispute(correction), out).await?;
             }
             Self::Show { dispute, json } => {
-                let file = services.staff_views.dispute_details(&operator(), &dispute).await?;
+                let file = services.staff_views.dispute_details(&cli_user(), &dispute).await?;
                 let state = if file.dispute.closed_at.is_some() { "closed" } else { "open" };
                 let mut lines = vec![format!(
                     "{} of {} is {state}. Notice was given on {}.",

@@ -9,8 +9,8 @@ use procura_rules::staff::{RegistryRequest, SettledOutcome, StaffRequest};
 use procura_rules::{AccountId, OperationId};
 use procura_service::staff::views::{DisputeRow, GrantRow, OperationRow, Search};
 
+use crate::cli_user::perform;
 use crate::config_file::ConfigFile;
-use crate::operator::perform;
 use crate::output::print_json_or_lines;
 use crate::parse::{id, keyword};
 

@@ -21,6 +21,7 @@ use crate::state::Gateway;
 #[serde(untagged)]
 pub(super) enum StaffView {
     Overview(Overview),
+    /// The results of a search.
     Found(SearchResults),
     Customer(CustomerDetails),
     Grant(Box<GrantDetails>),
@@ -28,6 +29,7 @@ pub(super) enum StaffView {
     Dispute(Box<DisputeDetails>),
     Agents(AgentList),
     Agent(AgentDetails),
+    /// What staff have done and viewed.
     Journal(Timeline),
 }
 

@@ -56,7 +56,7 @@ pub(super) async fn show(
 ) -> Result<Response, ErrorPage> {
     let operations = &gateway.services.operations;
     let operation = operations.with_latest_status(own_operation(&gateway, &session, &id).await?).await?;
-    let operation = operations.warn_afresh(operation).await?;
+    let operation = operations.update_duplicate_warning(operation).await?;
     render(&gateway, &session, &operation, None).await
 }
 

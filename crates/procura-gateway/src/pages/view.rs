@@ -11,7 +11,7 @@ pub(super) fn day(time: Timestamp) -> String {
     text::day(text::day_of(time))
 }
 
-/// What the bank knows of an agent, apart from what the agent says of itself.
+/// An agent as a page shows it. What the bank has verified is kept separate from what the agent claims.
 pub(super) struct AgentView {
     /// The proven domain, or words to say that there is none.
     pub(super) heading: String,

@@ -164,7 +164,7 @@ impl AgentRegistry {
         if self.agents.len() > MAX_ENTRIES
             && matches!(change, RegistryChange::Verify { .. } | RegistryChange::Terms { .. })
         {
-            return Err("The register is full, at 10,000 agents.");
+            return Err("The agent registry is full, at 10,000 agents.");
         }
         self.version += 1;
         Ok(self)

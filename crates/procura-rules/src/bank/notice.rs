@@ -51,7 +51,7 @@ impl CustomerNotice {
 }
 
 impl BankWork for NoticeAttempt<'_> {
-    /// The error says why the bank cannot be taken to have the notice. It is for the operator's log.
+    /// The error says why the bank cannot be taken to have the notice. It is for the node's log.
     type Output = Result<(), String>;
 
     async fn run(self, bank: &impl BankApi) -> Self::Output {

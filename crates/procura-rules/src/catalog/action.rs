@@ -108,7 +108,7 @@ pub(crate) struct MoneyRule {
 /// An action's `quote` table: a read that supplies terms which only the bank knows, such as the fee and the
 /// payee's name.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Quote")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct QuoteRule {
     pub(crate) request: RequestTemplate,
     /// Where each term is in the reply, by the term's name.

@@ -30,7 +30,7 @@ pub(crate) struct CustomerLookups {
 
 /// `[customer.profile]`: the request for a customer's profile, and where each fact is in its reply.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Profile")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProfileLookup {
     pub(crate) request: RequestTemplate,
     pub(crate) name: Field,
@@ -46,7 +46,7 @@ pub(crate) struct ProfileLookup {
 
 /// `[customer.accounts]` or `[customer.payees]`: a request that lists the customer's accounts or payees.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct List")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ListLookup {
     pub(crate) request: RequestTemplate,
     /// Where the list is in the reply. The other fields are paths within one row.
@@ -72,7 +72,7 @@ impl ListLookup {
 
 /// `[customer.screen]`: the request that asks the bank's fraud system about an operation.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Screen")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct FraudScreen {
     pub(crate) request: RequestTemplate,
     /// Passes if the reply lets the operation go ahead.
@@ -81,7 +81,7 @@ pub(crate) struct FraudScreen {
 
 /// `[customer.notice]`: the request that asks the bank to warn a customer that their keys have changed.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Notice")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct NoticeRule {
     pub(crate) request: RequestTemplate,
 }
@@ -127,7 +127,7 @@ pub(crate) struct SecondStep {
 
 /// A `[lookups.NAME]` table: a request that checks whether an identifier from an agent is the customer's.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Lookup")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct OwnershipLookup {
     pub(crate) request: RequestTemplate,
     /// Where the reply repeats the identifier, so that a loose match or another route cannot pass.

@@ -7,7 +7,7 @@ use super::field::Field;
 
 /// A check that a field has one of some values, written `{ field = "status", is = ["open"] }`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Test")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct FieldTest {
     pub(crate) field: Field,
     is: AcceptedValues,

@@ -14,7 +14,7 @@ use crate::source::{Located, Period};
 /// An action's `outcome` table: how to read the bank's reply to a write, and how to ask about the write
 /// later.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Outcome")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct OutcomeRule {
     /// How long the bank remembers `{operation.key}`. Without it, a write is never sent twice.
     pub(crate) remembers_key: Option<Located<Period>>,
@@ -35,7 +35,7 @@ pub(crate) struct OutcomeRule {
 
 /// `outcome.states`: what each of the bank's statuses means.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "struct States")]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct StatusMeanings {
     /// The statuses of a write that the bank has accepted but not finished.
     pub(crate) pending: Vec<String>,
@@ -49,7 +49,7 @@ pub(crate) struct StatusMeanings {
 
 /// `outcome.refusals`: the bank's error codes that may be explained to an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Refusals")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct BankErrorCodes {
     /// Where an error reply has its code.
     pub(crate) field: Field,
@@ -59,7 +59,7 @@ pub(crate) struct BankErrorCodes {
 
 /// `outcome.find`: the request that asks the bank's API what became of a write.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Find")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct StatusLookupRule {
     pub(crate) request: RequestTemplate,
     /// Where the list is, if the reply is a list.

@@ -21,7 +21,7 @@ const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`
 /// A `request` table of the catalog: a request to the bank's API, with slots that are filled in for each
 /// call.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Request")]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub(crate) struct RequestTemplate {
     /// Which of the bank's APIs it goes to. The default is the one called `bank`.
     pub(super) service: Option<Located<Name>>,

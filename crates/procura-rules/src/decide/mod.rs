@@ -120,7 +120,8 @@ fn check<'r>(
 
     let arguments = Arguments::check(rules, name, action, Some(&access.grant), sent)?;
     recorder.record.arguments = Some(Arc::clone(&arguments.values));
-    recorder.stated = action.writes().then(|| write::stated(&access.grant, &arguments, sent));
+    recorder.sent_arguments_hash =
+        action.writes().then(|| write::sent_arguments_hash(&access.grant, &arguments, sent));
     recorder.record.approval = call
         .approval
         .as_ref()

@@ -23,7 +23,7 @@ pub(super) struct CallRecordBuilder {
     pub(super) sign_in: Option<u32>,
     is_on_own_page: bool,
     /// The hash of a write's arguments as the agent sent them, without the catalog's defaults.
-    pub(super) stated: Option<Digest>,
+    pub(super) sent_arguments_hash: Option<Digest>,
     pub(super) record: CallRecord,
     pub(super) now: Timestamp,
 }
@@ -66,7 +66,7 @@ impl CallRecordBuilder {
             relays_approvals,
             resumes: caller.resumes.clone(),
             is_on_own_page: false,
-            stated: None,
+            sent_arguments_hash: None,
             sign_in: access.map(|access| access.family.grant_version),
             record,
             now,

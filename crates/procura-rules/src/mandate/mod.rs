@@ -24,7 +24,7 @@ use crate::bank::GrantedCall;
 use crate::catalog::Action;
 use crate::intent::IntentLayers;
 use crate::money::Money;
-use crate::operation::{MandateUse, Operation, Reach};
+use crate::operation::{MandateUse, Operation, RequiredAccess};
 pub use crate::terms::{MandateMove, MandateTerms, MandateUsage, Payee, SignedMove};
 use crate::terms::{Payment, Repeat, request_form};
 use crate::token::AccessTokenWithGrant;
@@ -66,7 +66,7 @@ pub struct Mandate {
     /// Verifiable Intent's layers 1 and 2, if the agent must sign each payment.
     layers: Option<IntentLayers>,
     /// `None` if it cannot be read, and then no agent sees the mandate.
-    reach: Option<Reach>,
+    required_access: Option<RequiredAccess>,
     usage: MandateUsage,
 }
 
@@ -85,7 +85,7 @@ impl Mandate {
             shown_terms: revision.terms.values.clone(),
             revision: revision.hash,
             layers: proposal.layers().cloned(),
-            reach: proposal.recorded_reach(),
+            required_access: proposal.recorded_required_access(),
             usage,
         })
     }
@@ -103,7 +103,10 @@ impl Mandate {
     /// Whether this token may see the mandate: it is of the same grant, and has the mandate's account and scope.
     pub(crate) fn is_visible_to(&self, rules: &Rules, access: &AccessTokenWithGrant) -> bool {
         self.grant == access.grant.id
-            && self.reach.as_ref().is_some_and(|reach| reach.is_within(rules, access, &self.terms.action))
+            && self
+                .required_access
+                .as_ref()
+                .is_some_and(|required_access| required_access.is_within(rules, access, &self.terms.action))
     }
 
     /// The limits that the customer signed.

@@ -163,7 +163,7 @@ impl Operation {
     }
 
     /// Whether it failed by a refusal of the request itself, so that the bank is not known to have a record of it.
-    pub(super) fn was_turned_away(&self) -> bool {
+    pub(super) fn was_rejected_unrecorded(&self) -> bool {
         matches!(self.state, OperationState::Failed(_))
             && !self.settled_by_staff
             && self.last_word().is_none()
@@ -201,7 +201,7 @@ impl Operation {
         }
         let is_doubted = matches!(state, OperationState::Failed(_))
             && self.is_worth_asking_about()
-            && !self.was_turned_away();
+            && !self.was_rejected_unrecorded();
         if is_doubted && !self.usable_trackings(rules).is_empty() {
             self.due_at = Some(now + SignedDuration::from_mins(1));
         }

@@ -5,7 +5,7 @@ use procura_formats::Digest;
 use serde_json::Map;
 
 use super::approval::Approval;
-use super::{MandateUse, OfferedTo, Operation, OperationStep, Reach};
+use super::{MandateUse, OfferedTo, Operation, OperationStep, RequiredAccess};
 use crate::arguments::Arguments;
 use crate::bank::GrantedCall;
 use crate::catalog::RequiredApproval;
@@ -41,7 +41,7 @@ pub(crate) struct Offer {
 /// How a revision is to be approved, and for whom it is then performed.
 #[derive(Debug)]
 pub(crate) struct OfferConditions {
-    pub(crate) proving: ProofStatus,
+    pub(crate) proof_status: ProofStatus,
     pub(crate) sign_in: Option<FamilyId>,
     pub(crate) offered_to: OfferedTo,
     /// The mandate that approves it as soon as the bank has signed it, if one does.
@@ -61,9 +61,9 @@ struct UnsignedRevision {
 #[derive(Debug)]
 enum DraftPurpose {
     /// A new operation is made.
-    Open { request: NewOperation, reach: Reach, conditions: OfferConditions },
+    Open { request: NewOperation, required_access: RequiredAccess, conditions: OfferConditions },
     /// An operation gets new terms, and so needs a new approval.
-    Revise { operation: Box<Operation>, reach: Reach, conditions: OfferConditions },
+    Revise { operation: Box<Operation>, required_access: RequiredAccess, conditions: OfferConditions },
     /// An operation goes on waiting as it was, with another warning of a repeat.
     Warn(Box<Operation>),
 }
@@ -73,7 +73,7 @@ enum DraftPurpose {
 struct NewOperation {
     grant_version: u32,
     arguments: Box<Arguments>,
-    stated: Option<Digest>,
+    sent_arguments_hash: Option<Digest>,
 }
 
 impl RevisionDraft {
@@ -84,18 +84,23 @@ impl RevisionDraft {
     pub(crate) fn first(
         granted: &GrantedCall<'_>,
         id: OperationId,
-        stated: Option<Digest>,
+        sent_arguments_hash: Option<Digest>,
         offer: Offer,
         call: RecordEntry,
     ) -> Result<Self, Refusal> {
         let expires_at = offer.expires_at(granted, call.at)?;
         let Offer { terms, conditions, .. } = offer;
-        let reach = Reach::of(granted.action, &granted.arguments.values, &terms);
+        let required_access = RequiredAccess::of(granted.action, &granted.arguments.values, &terms);
         let revision = UnsignedRevision { number: 1, terms, replaced: None, expires_at };
         let claims = revision.claims(granted, id, call.at);
         let arguments = Box::new(granted.arguments.clone());
-        let request = NewOperation { grant_version: granted.grant.version, arguments, stated };
-        Ok(Self { revision, claims, purpose: DraftPurpose::Open { request, reach, conditions }, cause: call })
+        let request = NewOperation { grant_version: granted.grant.version, arguments, sent_arguments_hash };
+        Ok(Self {
+            revision,
+            claims,
+            purpose: DraftPurpose::Open { request, required_access, conditions },
+            cause: call,
+        })
     }
 
     /// The next revision of an operation. It needs a new signature, so the operation waits for the customer again.
@@ -107,7 +112,7 @@ impl RevisionDraft {
     ) -> Result<Self, Refusal> {
         let expires_at = offer.expires_at(granted, cause.at)?;
         let Offer { terms, conditions, .. } = offer;
-        let reach = Reach::of(granted.action, &granted.arguments.values, &terms);
+        let required_access = RequiredAccess::of(granted.action, &granted.arguments.values, &terms);
         let before = &operation.revision.terms;
         let replaced = (!before.offers_same_as(&terms)).then(|| {
             let lines = before.clone().warning_of(None).lines;
@@ -123,7 +128,7 @@ impl RevisionDraft {
             action: operation.action.clone(),
             ..revision.claims(granted, operation.id.clone(), cause.at)
         };
-        let purpose = DraftPurpose::Revise { operation: Box::new(operation), reach, conditions };
+        let purpose = DraftPurpose::Revise { operation: Box::new(operation), required_access, conditions };
         Ok(Self { revision, claims, purpose, cause })
     }
 
@@ -137,11 +142,16 @@ impl RevisionDraft {
         let Self { revision, claims, purpose, cause } = self;
         let revision = revision.signed(jws.clone());
         let (operation, mandated) = match purpose {
-            DraftPurpose::Open { request, reach, conditions } => request
+            DraftPurpose::Open { request, required_access, conditions } => request
                 .open(&claims, revision, cause.at)
-                .await_approval(claims.needs, reach, conditions, &cause),
-            DraftPurpose::Revise { operation, reach, conditions } => {
-                Operation { revision, ..*operation }.await_approval(claims.needs, reach, conditions, &cause)
+                .await_approval(claims.needs, required_access, conditions, &cause),
+            DraftPurpose::Revise { operation, required_access, conditions } => {
+                Operation { revision, ..*operation }.await_approval(
+                    claims.needs,
+                    required_access,
+                    conditions,
+                    &cause,
+                )
             }
             DraftPurpose::Warn(operation) => (Operation { revision, ..*operation }, None),
         };
@@ -203,8 +213,8 @@ impl NewOperation {
             customer: claims.customer.clone(),
             agent: claims.agent.clone(),
             sign_in: None,
-            reach: None,
-            stated: self.stated,
+            required_access: None,
+            sent_arguments_hash: self.sent_arguments_hash,
             session: None,
             action: claims.action.clone(),
             arguments: Map::clone(&self.arguments.values),
@@ -214,7 +224,7 @@ impl NewOperation {
             revision,
             offered_to: OfferedTo::Customer,
             approval: Approval::None,
-            proving: ProofStatus::default(),
+            proof_status: ProofStatus::default(),
             state: OperationState::Proposed,
             signed_mandate: None,
             signed_receipt: None,
@@ -234,14 +244,14 @@ impl Operation {
     fn await_approval(
         mut self,
         needs: RequiredApproval,
-        reach: Reach,
+        required_access: RequiredAccess,
         conditions: OfferConditions,
         cause: &RecordEntry,
     ) -> (Self, Option<RecordEntry>) {
-        self.reach = Some(reach);
+        self.required_access = Some(required_access);
         self.session = cause.session.clone();
         self.sign_in = conditions.sign_in;
-        self.proving = conditions.proving;
+        self.proof_status = conditions.proof_status;
         self.offered_to = conditions.offered_to;
         self.approval = Approval::None;
         let state = match needs {
@@ -256,7 +266,12 @@ impl Operation {
     /// The same offer again, if it waits for the customer and its warning of a repeat no longer says how things stand.
     /// The warning is among the signed terms, so a signature shows that the customer was warned. `similar` are what
     /// the store holds under [`Self::repeat_keys`].
-    pub fn warn_afresh(self, rules: &Rules, similar: &[Operation], now: Timestamp) -> Option<RevisionDraft> {
+    pub fn update_duplicate_warning(
+        self,
+        rules: &Rules,
+        similar: &[Operation],
+        now: Timestamp,
+    ) -> Option<RevisionDraft> {
         let repeat = Repeat::among(similar, &self.id, now);
         if !self.waits_for_customer(now) || repeat == self.revision.terms.repeat {
             return None;

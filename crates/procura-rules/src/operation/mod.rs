@@ -22,10 +22,10 @@ mod disputed;
 mod draft;
 mod due;
 mod perform;
-mod reach;
 mod receipt;
 mod repeat;
 mod report;
+mod required_access;
 mod settle;
 mod signed_mandate;
 mod status_lookup;
@@ -53,8 +53,8 @@ pub use self::perform::{
     AttemptDecision, AttemptPlan, FreshLookups, Launch, LaunchParts, PreflightLookups, PreflightResults,
     RecentPayments,
 };
-pub(crate) use self::reach::Reach;
 pub use self::report::OperationReport;
+pub(crate) use self::required_access::RequiredAccess;
 pub use self::signed_mandate::SignedMandate;
 pub use self::step::OperationStep;
 use self::stored::StoredOperation;
@@ -100,10 +100,10 @@ pub struct Operation {
     /// The sign-in whose consent bounds it. `None` for an operation of stored format 1.
     sign_in: Option<FamilyId>,
     /// What a sign-in must have in order to see it, whatever the catalog has come to say.
-    reach: Option<Reach>,
+    required_access: Option<RequiredAccess>,
     /// The hash of the arguments that the agent itself sent. `fingerprint` also covers the action's name and
     /// defaults, which a new catalog may change.
-    stated: Option<Digest>,
+    sent_arguments_hash: Option<Digest>,
     /// The session in which its terms were last put to the agent, or approved by it.
     session: Option<PapSession>,
     /// The name that its action had in the catalog when it was asked for.
@@ -119,9 +119,8 @@ pub struct Operation {
     revision: Revision,
     offered_to: OfferedTo,
     approval: Approval,
-    proving: ProofStatus,
-    /// Its state at `now`. An operation is expired from the moment that its revision is, whether or not that is stored
-    /// yet.
+    proof_status: ProofStatus,
+    /// The state as it was last stored. Read it through [`Self::state`], which also applies expiry.
     state: OperationState,
     /// The mandate that it made, if it proposed one and the customer has signed that.
     signed_mandate: Option<SignedMandate>,
@@ -188,8 +187,8 @@ impl Operation {
         Self { sign_in, ..self }
     }
 
-    pub(crate) fn stated(&self) -> Option<Digest> {
-        self.stated
+    pub(crate) fn sent_arguments_hash(&self) -> Option<Digest> {
+        self.sent_arguments_hash
     }
 
     pub(crate) fn session(&self) -> Option<&PapSession> {
@@ -270,12 +269,12 @@ impl Operation {
 
     /// The identity proof that the customer must give before they can approve it.
     pub fn proof_due(&self, rules: &Rules, now: Timestamp) -> Option<&Name> {
-        self.proving.due(rules, now).filter(|_| *self.state(now) == OperationState::Proposed)
+        self.proof_status.due(rules, now).filter(|_| *self.state(now) == OperationState::Proposed)
     }
 
     /// Whether it needs a proof, and has never had one.
     pub(crate) fn lacks_proof(&self) -> bool {
-        self.proving.required.is_some() && self.proving.proof.is_none()
+        self.proof_status.required.is_some() && self.proof_status.proof.is_none()
     }
 
     /// Whether it waits for something other than the customer's approval, and so is counted apart.
@@ -290,23 +289,23 @@ impl Operation {
 
     /// Whether an identity proof has been given for it, fresh or not.
     pub fn has_proof(&self) -> bool {
-        self.proving.proof.is_some()
+        self.proof_status.proof.is_some()
     }
 
-    pub(crate) fn proving(&self) -> &ProofStatus {
-        &self.proving
+    pub(crate) fn proof_status(&self) -> &ProofStatus {
+        &self.proof_status
     }
 
     /// Takes a proof that the customer gave on its page. `None` if it has no use for it.
     pub fn prove(self, rules: &Rules, accepted: &AcceptedProof, now: Timestamp) -> Option<OperationStep> {
         let is_wanted =
             self.proof_due(rules, now) == Some(&accepted.proof.requirement) && accepted.grant == self.grant;
-        let proving = ProofStatus { proof: Some(accepted.proof.clone()), ..self.proving.clone() };
-        is_wanted.then(|| self.with(proving).step(rules, [], now))
+        let proof_status = ProofStatus { proof: Some(accepted.proof.clone()), ..self.proof_status.clone() };
+        is_wanted.then(|| self.with(proof_status).step(rules, [], now))
     }
 
-    pub(crate) fn with(self, proving: ProofStatus) -> Self {
-        Self { proving, ..self }
+    pub(crate) fn with(self, proof_status: ProofStatus) -> Self {
+        Self { proof_status, ..self }
     }
 
     /// Until when a call with the same arguments and no idempotency key counts as a retry of this operation.

@@ -283,8 +283,8 @@ impl<'r> PreflightResults<'r> {
             rules.check_limits(grant, totals, payment.debit, now)?;
         }
         // The day's total may since have passed a threshold. A proof counts if it was fresh at the approval.
-        let proving = ProofStatus::new(action, &terms, totals, operation.proving.proof.clone());
-        let is_unproven = proving.due(rules, operation.changed_at).is_some();
+        let proof_status = ProofStatus::new(action, &terms, totals, operation.proof_status.proof.clone());
+        let is_unproven = proof_status.due(rules, operation.changed_at).is_some();
         // The catalog may since have come to ask for more than this approval.
         let has_lapsed = operation.approval() < action.approval()
             || operation.mandate_use().is_some_and(|under| under.until <= now || !action.takes_mandates());
@@ -307,7 +307,7 @@ impl<'r> PreflightResults<'r> {
             let cause = operation.lookup_entry(rules, now).relying_on(Some(rules.seen(*epoch)));
             let sign_in = operation.sign_in.clone();
             let conditions =
-                OfferConditions { proving, sign_in, offered_to: OfferedTo::Customer, under: None };
+                OfferConditions { proof_status, sign_in, offered_to: OfferedTo::Customer, under: None };
             let offer =
                 Offer { terms: terms.warning_of(repeat), quote_expires_at: quoted.expires_at, conditions };
             let draft = RevisionDraft::next(granted, operation, offer, cause)?;
@@ -335,11 +335,14 @@ impl<'r> PreflightResults<'r> {
             operation: operation.id.clone(),
             number: sent.attempts,
             request: request.hash(),
-            proof: operation.proving.proof.as_ref().map(|proof| proof.id),
+            proof: operation.proof_status.proof.as_ref().map(|proof| proof.id),
             sign_in: operation.sign_in.clone(),
         };
-        let identified =
-            operation.proving.proof.clone().filter(|proof| sent.attempts == 1 && proof.identifies(rules));
+        let identified = operation
+            .proof_status
+            .proof
+            .clone()
+            .filter(|proof| sent.attempts == 1 && proof.identifies(rules));
         let identified =
             identified.map(|proof| Event::Identification { operation: operation.id.clone(), proof });
         let today = ReplyFormat::of(action, rules.catalog.amounts(action));

@@ -49,7 +49,7 @@ impl Operation {
     pub fn repeat_key(&self) -> Option<(Digest, Timestamp)> {
         match &self.revision.terms.payment {
             Some(payment) => self.repeat_kind().map(|(kind, until)| (payment.identity().key(kind), until)),
-            None => self.stated.zip(self.repeats_until()),
+            None => self.sent_arguments_hash.zip(self.repeats_until()),
         }
     }
 

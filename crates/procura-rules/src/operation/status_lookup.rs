@@ -40,7 +40,7 @@ impl Operation {
                 action: self.action.clone(),
                 reference: self.last_reference().map(str::to_owned),
                 was_resent: self.sent.as_ref().is_some_and(|sent| sent.attempts > 1),
-                expects_no_row: self.was_turned_away(),
+                expects_no_row: self.was_rejected_unrecorded(),
                 trackings,
             };
             Cleared::new(self.lookup_entry(rules, now), lookup)

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::approval::Approval;
-use super::{MandateUse, OfferedTo, Operation, Reach, SignedMandate, Submission};
+use super::{MandateUse, OfferedTo, Operation, RequiredAccess, SignedMandate, Submission};
 use crate::agent::Agent;
 use crate::catalog::RequiredApproval;
 use crate::intent::IntentLayers;
@@ -21,7 +21,7 @@ use crate::session::PapSession;
 use crate::terms::Revision;
 use crate::{CustomerId, FamilyId, GrantId, Name, OperationId};
 
-/// The JSON in the `body` of an operation's row.
+/// The JSON in the `body` of an operation's row. [`Operation`] explains the fields that have the same names there.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredOperation {
     id: OperationId,
@@ -32,11 +32,11 @@ pub(super) struct StoredOperation {
     /// Format 1 did not keep this or the next two.
     #[serde(default)]
     sign_in: Option<FamilyId>,
-    #[serde(default)]
-    reach: Option<Reach>,
-    #[serde(default)]
-    stated: Option<Digest>,
-    /// Only a signed mandate has this.
+    #[serde(default, rename = "reach")]
+    required_access: Option<RequiredAccess>,
+    #[serde(default, rename = "stated")]
+    sent_arguments_hash: Option<Digest>,
+    /// For a signed mandate that the customer has moved to a later sign-in: the grant version of that sign-in's consent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     moved_to: Option<u32>,
     session: Option<PapSession>,
@@ -46,18 +46,23 @@ pub(super) struct StoredOperation {
     idempotency_key: Option<Digest>,
     revision: Revision,
     state: OperationState,
-    /// With `app_key`, `under` and `layers`, this makes up the [`Approval`].
+    /// With `app_key`, `mandate_use` and `layers`, this makes up the [`Approval`].
     approval: RequiredApproval,
     app_key: Option<Digest>,
+    /// Whether [`OfferedTo`] is the agent, and not the customer.
     is_for_agent: bool,
-    under: Option<MandateUse>,
-    proving: ProofStatus,
+    /// The mandate that approved it, if one did.
+    #[serde(rename = "under")]
+    mandate_use: Option<MandateUse>,
+    #[serde(rename = "proving")]
+    proof_status: ProofStatus,
     layers: Option<IntentLayers>,
     signed_receipt: Option<String>,
     sent: Option<Submission>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     settled_by_staff: bool,
-    told: bool,
+    #[serde(rename = "told")]
+    is_end_reported: bool,
     created_at: Timestamp,
     changed_at: Timestamp,
     /// For a signed mandate, this is when it lapses, and `None` once it has ended.
@@ -69,20 +74,20 @@ impl From<Operation> for StoredOperation {
         Self {
             approval: operation.approval(),
             app_key: operation.app_key(),
-            under: operation.mandate_use().cloned(),
+            mandate_use: operation.mandate_use().cloned(),
             layers: operation.layers().cloned(),
             is_for_agent: operation.is_for_agent(),
             moved_to: operation.signed_mandate.and_then(|mandate| mandate.moved_to),
             due_at: operation.due_at(),
-            told: operation.is_end_reported,
+            is_end_reported: operation.is_end_reported,
             id: operation.id,
             grant: operation.grant,
             grant_version: operation.grant_version,
             customer: operation.customer,
             agent: operation.agent,
             sign_in: operation.sign_in,
-            reach: operation.reach,
-            stated: operation.stated,
+            required_access: operation.required_access,
+            sent_arguments_hash: operation.sent_arguments_hash,
             session: operation.session,
             action: operation.action,
             arguments: operation.arguments,
@@ -90,7 +95,7 @@ impl From<Operation> for StoredOperation {
             idempotency_key: operation.idempotency_key,
             revision: operation.revision,
             state: operation.state,
-            proving: operation.proving,
+            proof_status: operation.proof_status,
             signed_receipt: operation.signed_receipt,
             sent: operation.sent,
             settled_by_staff: operation.settled_by_staff,
@@ -104,7 +109,7 @@ impl TryFrom<StoredOperation> for Operation {
     type Error = &'static str;
 
     fn try_from(stored: StoredOperation) -> Result<Self, Self::Error> {
-        let approval = match (stored.approval, stored.under, stored.app_key, stored.layers) {
+        let approval = match (stored.approval, stored.mandate_use, stored.app_key, stored.layers) {
             (RequiredApproval::None, None, None, None) => Approval::None,
             (RequiredApproval::Relayed, None, None, None) => Approval::Relayed,
             (RequiredApproval::Customer, None, app_key, layers) => Approval::Signed { app_key, layers },
@@ -122,7 +127,7 @@ impl TryFrom<StoredOperation> for Operation {
             signed_mandate: is_signed_mandate
                 .then_some(SignedMandate { stands_until: stored.due_at, moved_to: stored.moved_to }),
             due_at: stored.due_at.filter(|_| !is_signed_mandate),
-            is_end_reported: stored.told,
+            is_end_reported: stored.is_end_reported,
             files: BTreeMap::new(),
             id: stored.id,
             grant: stored.grant,
@@ -130,8 +135,8 @@ impl TryFrom<StoredOperation> for Operation {
             customer: stored.customer,
             agent: stored.agent,
             sign_in: stored.sign_in,
-            reach: stored.reach,
-            stated: stored.stated,
+            required_access: stored.required_access,
+            sent_arguments_hash: stored.sent_arguments_hash,
             session: stored.session,
             action: stored.action,
             arguments: stored.arguments,
@@ -139,7 +144,7 @@ impl TryFrom<StoredOperation> for Operation {
             idempotency_key: stored.idempotency_key,
             revision: stored.revision,
             state: stored.state,
-            proving: stored.proving,
+            proof_status: stored.proof_status,
             signed_receipt: stored.signed_receipt,
             sent: stored.sent,
             settled_by_staff: stored.settled_by_staff,

@@ -9,30 +9,30 @@ pub(crate) enum Meaning {
     Returned,
 }
 
-/// These say no, whatever was asked for. `rjct` is ISO 20022's.
+/// Words that mean a refusal, whatever was asked for. `rjct` is ISO 20022's.
 const REFUSALS: &str = "rejected reject rjct declined decline denied deny refused failed fail failure \
     unsuccessful insufficient nsf";
-/// These say no of a payment. To a request that cancels, blocks or voids something, they are the success.
+/// Words that mean that a payment was stopped. For a request that cancels, blocks or voids something, they mean success.
 const STOPPED_PAYMENTS: &str = "cancelled canceled canc void voided blocked expired aborted abandoned";
 const RETURNED_PAYMENTS: &str = "returned reversed refunded bounced";
-/// These say that something went wrong, but not how far the bank had got.
+/// Words that say that something went wrong, but not how far the bank had got.
 const ERRORS: &str = "error errored errors invalid exception unauthorized unauthorised forbidden exceeded \
     unavailable undelivered unpaid nok false no not";
-/// These say that the bank may have acted, or may yet, whatever else it says.
-const LOOSE_ENDS: &str = "unknown timeout timed duplicate retry retrying";
-/// These say that a payment is made or on its way. The short ones are ISO 20022's.
+/// Words that say that the bank may have acted, or may yet, whatever else it says.
+const UNCERTAIN: &str = "unknown timeout timed duplicate retry retrying";
+/// Words that say that a payment is made or on its way. The short ones are ISO 20022's.
 const SUCCESSES: &str = "ok true success successful succeeded accepted approved authorized authorised complete \
     completed done paid posted settled sent submitted created new queued pending awaiting \
     processing process processed progress transit scheduled initiated executed booked \
     received confirmed cleared released captured active acsc acsp accp actc accc acwc acwp \
     acfc pdng rcvd";
-/// These only say what a status is about.
+/// Words that only say what a status is about.
 const FILLERS: &str = "payment transfer transaction request order status credit debit ach wire bank by for in \
     to due";
-/// These say what an accepted payment waits for, or has been through.
+/// Words that say what an accepted payment waits for, or has been through.
 const STAGES: &str = "approval authorization authorisation review submission settlement clearing execution \
     successfully";
-/// These say why the answer was no.
+/// Words that give the reason for a rejection.
 const REASONS: &str = "funds balance limit exceeded account closed frozen invalid payee beneficiary recipient \
     customer user compliance fraud risk policy validation";
 
@@ -78,13 +78,13 @@ impl StatusWords {
 
     /// Whether it has a word that is at odds with success. `can_be_stopped` is false where `cancelled` may be the success.
     pub(crate) fn raise_doubt(&self, can_be_stopped: bool) -> bool {
-        self.has(&[REFUSALS, ERRORS, LOOSE_ENDS])
+        self.has(&[REFUSALS, ERRORS, UNCERTAIN])
             || can_be_stopped && self.has(&[STOPPED_PAYMENTS, RETURNED_PAYMENTS])
             || self.0.iter().any(|word| is_http_error(word))
     }
 
     pub(crate) fn leave_it_open(&self) -> bool {
-        self.has(&[LOOSE_ENDS])
+        self.has(&[UNCERTAIN])
     }
 
     /// Whether, as a whole, it says that a payment is made or on its way.

@@ -36,7 +36,7 @@ impl Initiator {
     }
 
     /// The record of a staff action, for the staff's own chain.
-    pub fn journal(&self, action: StaffAction, at: Timestamp) -> RecordEntry {
+    pub fn record_of_staff_action(&self, action: StaffAction, at: Timestamp) -> RecordEntry {
         self.record_of(Event::Staff(action), Chain::Staff, None, at)
     }
 }

@@ -286,7 +286,7 @@ impl World {
     pub(crate) fn open_page(&mut self, place: usize) {
         let operation = self.operations[place].clone();
         let similar = self.similar(&operation.repeat_keys());
-        if let Some(draft) = operation.warn_afresh(&RULES, &similar, self.now) {
+        if let Some(draft) = operation.update_duplicate_warning(&RULES, &similar, self.now) {
             self.offer(draft);
         }
     }

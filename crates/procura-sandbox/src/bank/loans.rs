@@ -100,7 +100,7 @@ impl Loan {
         }
     }
 
-    /// Returns its id.
+    /// Adds a condition to the loan, and returns the condition's id.
     pub(super) fn add_condition(&mut self, name: &str, status: DocumentStatus) -> String {
         let id = format!("{}-{}", self.id.replace("loan", "cond"), self.conditions.len() + 1);
         let loan_id = self.id.clone();

@@ -58,33 +58,33 @@ impl RegistryCache {
     /// Reads the registry again. This costs one small read while nothing has changed.
     pub(crate) async fn refresh(&self) -> Result<(), ServiceError> {
         let newer = self.store.read().await?.agent_registry_after(self.rules().registry.version).await?;
-        newer.into_iter().for_each(|register| self.adopt(register));
+        newer.into_iter().for_each(|registry| self.adopt(registry));
         Ok(())
     }
 
-    fn adopt(&self, register: AgentRegistry) {
+    fn adopt(&self, registry: AgentRegistry) {
         let mut rules = self.rules.write().unwrap_or_else(PoisonError::into_inner);
-        if register.version > rules.registry.version {
-            Arc::make_mut(&mut rules).registry = register;
+        if registry.version > rules.registry.version {
+            Arc::make_mut(&mut rules).registry = registry;
         }
     }
 
     /// Changes the registry. Once this has returned, every node's next call is decided under the change.
     pub(crate) async fn change(&self, who: &Initiator, change: RegistryChange) -> Result<(), StaffError> {
         let mut tx = self.store.begin_shared(None).await?;
-        let register = tx.agent_registry_after(0).await?.unwrap_or_default();
+        let registry = tx.agent_registry_after(0).await?.unwrap_or_default();
         let now = self.clock.now();
         // Staff may have changed this agent's entry since the statement was checked.
         if let (Initiator::Gateway, RegistryChange::Verify { domain, operator }) = (who, &change)
-            && !register.accepts_statement(domain, operator, now)
+            && !registry.accepts_statement(domain, operator, now)
         {
             return Ok(());
         }
-        let register = register.changed(&change)?;
-        tx.put_agent_registry(&register, &who.record_of(Event::Register(change), Chain::Staff, None, now))
+        let registry = registry.changed(&change)?;
+        tx.put_agent_registry(&registry, &who.record_of(Event::Register(change), Chain::Staff, None, now))
             .await?;
         tx.commit().await?;
-        self.adopt(register);
+        self.adopt(registry);
         Ok(())
     }
 

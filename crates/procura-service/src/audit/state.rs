@@ -202,17 +202,17 @@ impl Auditor {
 
     async fn audit_staff(&self) -> Result<(), StaffError> {
         let mut held = BTreeSet::new();
-        let mut register = Some(AgentRegistry::default());
+        let mut registry = Some(AgentRegistry::default());
         self.replay(&Chain::Staff, |event| match event {
             Event::Register(change) => {
-                register = register.take().and_then(|before| before.changed(&change).ok())
+                registry = registry.take().and_then(|before| before.changed(&change).ok())
             }
             Event::Hold(hold) => drop(held.insert(hold.customer)),
             Event::HoldReleased { customer } => drop(held.remove(&customer)),
             _ => {}
         })
         .await?;
-        if register != Some(self.store.read().await?.agent_registry_after(0).await?.unwrap_or_default()) {
+        if registry != Some(self.store.read().await?.agent_registry_after(0).await?.unwrap_or_default()) {
             return Err(mismatch("the register"));
         }
         for customer in held {

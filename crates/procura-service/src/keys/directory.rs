@@ -143,7 +143,7 @@ impl KeyDirectory {
         Ok(count)
     }
 
-    /// Destroys it in the token, if it is there. Returns its file.
+    /// Destroys the private key in the HSM, if it is held there. Returns the path of the key's file, which stays.
     fn destroy(&self, purpose: KeyPurpose, from: Timestamp, key: &StoredKey) -> Result<PathBuf, StartError> {
         let file = self.file(purpose, from, if key.is_in_a_file() { "pem" } else { "hsm" });
         if let (Some(id), Some(hsm)) = (&key.hsm_id, &self.hsm) {

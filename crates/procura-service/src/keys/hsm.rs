@@ -29,7 +29,7 @@ const MANAGE_WITHIN: Duration = Duration::from_secs(60);
 const P256: &[u8] = &[0x06, 0x08, 0x2A, 0x86, 0x48, 0xCE, 0x3D, 0x03, 0x01, 0x07];
 const ED25519: &[u8] = &[0x06, 0x03, 0x2B, 0x65, 0x70];
 
-/// A result whose error is a cause for the operator's log.
+/// A result whose error is a cause for the node's log.
 type Result<T> = std::result::Result<T, String>;
 
 /// A hardware security module. Each worker thread uses one session at a time, which bounds the number of sessions.

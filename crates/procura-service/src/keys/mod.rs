@@ -122,7 +122,7 @@ impl Keys {
         self.check_fingerprint(&store.offer_seal_key_fingerprint(&self.fingerprint()).await?)
     }
 
-    /// Lets the store take new keys, for an operator who has lost the old ones for good.
+    /// Lets the store take new keys, when the old ones are lost for good.
     pub async fn forget_in_store(config: &Config) -> Result<(), StartError> {
         let database = config.database()?;
         if database.has_store().await? {

@@ -74,19 +74,19 @@ impl Operations {
 
     /// Revises a waiting payment's terms if it has begun or ceased to look like a repeat of another. Call this before
     /// the terms are shown.
-    pub async fn warn_afresh(&self, operation: Operation) -> Result<Operation, ServiceError> {
+    pub async fn update_duplicate_warning(&self, operation: Operation) -> Result<Operation, ServiceError> {
         let rules = self.registry.rules();
         let now = self.clock.now();
         let keys = operation.repeat_keys();
         let similar = self.store.read().await?.similar_operations(operation.customer(), &keys, now).await?;
         // Most pages have nothing to change, and so need no lock.
-        if operation.clone().warn_afresh(&rules, &similar, now).is_none() {
+        if operation.clone().update_duplicate_warning(&rules, &similar, now).is_none() {
             return Ok(operation);
         }
         let mut tx = self.store.begin(operation.customer()).await?;
         let latest = reload(&mut tx, &operation).await?;
         let similar = tx.similar_operations(latest.customer(), &keys, now).await?;
-        match latest.clone().warn_afresh(&rules, &similar, now) {
+        match latest.clone().update_duplicate_warning(&rules, &similar, now) {
             Some(draft) => self.commit_step(tx, self.sign_offer(draft)?).await,
             None => Ok(latest),
         }

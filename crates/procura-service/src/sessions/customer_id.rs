@@ -39,7 +39,7 @@ impl CustomerIds {
     }
 
     /// The customer's id in these claims. The configuration's check sees only a claim's name, so this also checks that
-    /// the value is no e-mail address or phone number. The error is for the operator's log.
+    /// the value is no e-mail address or phone number. The error is for the node's log.
     pub fn read(&self, claims: &Value) -> Result<CustomerId, &'static str> {
         let id = claim_text(claims, &self.claim).and_then(CustomerId::parse).ok_or(
             "the ID token lacks the claim that login.customer_claim names; login.scopes may need the scope that releases it",

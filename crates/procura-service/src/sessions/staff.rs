@@ -41,7 +41,7 @@ impl StaffSessions {
         let mut tx = self.store.begin_shared(None).await?;
         let now = self.clock.now();
         tx.put_expiring_value(&storage_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
-        tx.record(&staff.who.journal(StaffAction::SignedIn(staff.role), now)).await?;
+        tx.record(&staff.who.record_of_staff_action(StaffAction::SignedIn(staff.role), now)).await?;
         tx.commit().await?;
         Ok(secret)
     }

@@ -74,7 +74,7 @@ impl StaffActions {
                     customers: sharers.clone(),
                     reason: staff::reason(&reason)?,
                 };
-                self.store.record(&who.journal(staff_action, self.clock.now())).await?;
+                self.store.record(&who.record_of_staff_action(staff_action, self.clock.now())).await?;
                 for customer in sharers {
                     let mut tx = self.store.begin_urgent(&customer).await?;
                     count += self
@@ -141,7 +141,10 @@ impl StaffActions {
                 let count @ ErasureCounts { erased, kept, .. } =
                     self.erasure.erase_customer(&who, &customer).await?;
                 self.store
-                    .record(&who.journal(StaffAction::Erased { customer, records: erased }, self.clock.now()))
+                    .record(&who.record_of_staff_action(
+                        StaffAction::Erased { customer, records: erased },
+                        self.clock.now(),
+                    ))
                     .await?;
                 format!(
                     "Erased {erased} records. Kept {kept}, whose time has not passed or that others rest on.{}",
@@ -227,7 +230,7 @@ impl StaffActions {
         staff_action: StaffAction,
     ) -> Result<Tx, StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        tx.record(&who.journal(staff_action, self.clock.now())).await?;
+        tx.record(&who.record_of_staff_action(staff_action, self.clock.now())).await?;
         Ok(tx)
     }
 
@@ -252,7 +255,7 @@ impl StaffActions {
             StaffAction::Settled { operation: id, customer, outcome, reason }
         };
         let message = format!("{staff_action}.");
-        tx.record(&who.journal(staff_action, self.clock.now())).await?;
+        tx.record(&who.record_of_staff_action(staff_action, self.clock.now())).await?;
         let settled = tx
             .apply(self.operations.add_receipt(latest.settle(
                 &self.registry.rules(),

@@ -1,4 +1,4 @@
-//! What an operator reads when Procura itself fails.
+//! What an administrator reads when Procura itself fails.
 
 use procura_evidence::KeyPurpose;
 use procura_rules::Code;

@@ -85,7 +85,10 @@ impl SqlitePool {
     fn connect(&self) -> Result<rusqlite::Connection> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = rusqlite::Connection::open_with_flags(&self.path, flags)?;
-        connection.execute_batch(SETTINGS)?;
+        connection.execute_batch(SETTINGS).map_err(|error| match error.sqlite_error_code() {
+            Some(ErrorCode::NotADatabase) => StoreError::file(&self.path, error),
+            _ => error.into(),
+        })?;
         connection.pragma_update(
             None,
             "cache_size",

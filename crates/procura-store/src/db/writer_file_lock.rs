@@ -29,7 +29,12 @@ impl WriterFileLock {
         let mut path = database.to_owned();
         path.as_mut_os_string().push("-turn");
         let opened = File::options().mode(0o600).create(true).append(true).open(&path);
-        let file = opened.map_err(|error| StoreError::file(&path, error))?;
+        let file = opened.map_err(|error| {
+            StoreError::file(
+                &path,
+                format!("{error}. Check that the directory of `store.sqlite` exists, and is writable"),
+            )
+        })?;
         Ok(Self(Some(LockFile { file, path })))
     }
 

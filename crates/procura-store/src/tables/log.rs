@@ -47,7 +47,7 @@ impl Connection {
         Ok(self.texts(query("SELECT note FROM checkpoint")).await?.pop())
     }
 
-    /// The oldest batches that the log has not taken in. A customer's are numbered under their lock, so the
+    /// The oldest batches that the log has not taken in. One customer's batches are numbered under their lock, so the
     /// log has all of one customer's records in the order in which they happened.
     pub async fn unlogged_batches(&mut self, limit: u16) -> Result<Vec<LogBatch>> {
         // A row for each record would take ten times the memory.

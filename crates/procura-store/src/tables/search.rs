@@ -1,4 +1,4 @@
-//! What staff probe things up by.
+//! The queries with which staff search.
 
 use std::ops::Range;
 

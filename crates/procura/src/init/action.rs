@@ -130,7 +130,7 @@ fn line(is_required: bool, location: &str, value: &str) -> String {
 
 impl<'d> ActionDraft<'d> {
     fn parameters(&mut self, operation: &ApiOperation<'d>, mut next_page: Option<String>) {
-        // The operation's own replace its path's.
+        // An operation's parameters override those of its path.
         let mut declared = BTreeMap::new();
         for listed in [operation.item, operation.fields].map(|owner| list(owner, "parameters")) {
             self.walk.is_truncated |= listed.len() > MAX_PARAMETERS;

@@ -14,8 +14,8 @@ use procura_service::audit::AuditSummary;
 use procura_service::erasure::ErasureCounts;
 use procura_service::wiring::Services;
 
+use crate::cli_user::cli_user;
 use crate::config_file::ConfigFile;
-use crate::operator::operator;
 use crate::output::print_line;
 use crate::parse::id;
 
@@ -71,7 +71,7 @@ impl LogCommand {
             Self::Staff { json } => show::chain(&config.services().await?, &Chain::Staff, json, out).await,
             Self::Prune => {
                 let count @ ErasureCounts { erased, kept, held, .. } =
-                    config.services().await?.erasure.prune(&operator()).await?;
+                    config.services().await?.erasure.prune(&cli_user()).await?;
                 Ok(writeln!(
                     out,
                     "Erased {erased} records and kept {kept}. A hold or a dispute spared {held} chains.{}",
@@ -101,8 +101,9 @@ async fn verify(services: &Services) -> Result<()> {
         "The store is sound: {} records in {chains} chains, {erased} of them erased.",
         logged + newer
     ));
-    print_line(format_args!(
-        "The signed checkpoint covers {logged}. The other {newer} are newer, and only their chains vouch for them."
-    ));
+    print_line(format_args!("The signed checkpoint covers {logged}."));
+    if newer > 0 {
+        print_line(format_args!("The other {newer} are newer, and only their chains vouch for them."));
+    }
     Ok(())
 }

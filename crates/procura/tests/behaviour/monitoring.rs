@@ -1,4 +1,4 @@
-//! What an operator sees: metrics, the log, traces, and a node that is told to stop.
+//! What an administrator sees: metrics, the log, traces, and a node that is told to stop.
 
 use std::process::{Child, Command};
 

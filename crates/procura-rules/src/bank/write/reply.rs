@@ -153,7 +153,7 @@ impl ReplyFormat {
         fields.filter_map(|field| field.get(body)).flat_map(verdicts_in).collect()
     }
 
-    /// Why a reply that is no plain refusal is no acceptance either, for the operator's log.
+    /// Why a reply that is no plain refusal is no acceptance either, for the node's log.
     fn doubt(&self, body: &Value, status: Option<&str>, meaning: Option<Meaning>) -> Option<String> {
         let missing = self.missing(body);
         if !missing.is_empty() {

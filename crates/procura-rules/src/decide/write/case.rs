@@ -62,7 +62,7 @@ impl<'a> WriteCase<'a> {
             );
             return Err(Refusal::new(Code::OverLimit, text));
         }
-        let proving = self.proving(terms, None)?;
+        let proof_status = self.proof_status(terms, None)?;
         if write.idempotency_key().is_none() && self.fitting.is_some() {
             let text = "A mandate covers this, so it would be paid at once. Repeat it with an idempotency_key that names this one payment.";
             return Err(Refusal::new(Code::IdempotencyKeyRequired, text));
@@ -73,11 +73,11 @@ impl<'a> WriteCase<'a> {
                 format!("This agent has {MAX_STANDING} mandates already. The customer must end one first."),
             ));
         }
-        match proving.due(write.granted.rules, write.recorder.now).cloned() {
+        match proof_status.due(write.granted.rules, write.recorder.now).cloned() {
             Some(requirement) if history.held_up >= MAX_HELD_UP => {
                 return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
             }
-            _ if self.approving(&proving).is_some() => {}
+            _ if self.approving(&proof_status).is_some() => {}
             None if self.covering().is_some() => {
                 if history.held_up >= MAX_HELD_UP {
                     return Err(Refusal::new(
@@ -88,9 +88,10 @@ impl<'a> WriteCase<'a> {
             }
             _ => self.check_waiting()?,
         }
-        let entry = self.entry_for(&id, &proving);
-        let offer = self.offer(terms, quoted, proving);
-        let draft = RevisionDraft::first(&write.granted, id, write.recorder.stated, offer, entry)?;
+        let entry = self.entry_for(&id, &proof_status);
+        let offer = self.offer(terms, quoted, proof_status);
+        let draft =
+            RevisionDraft::first(&write.granted, id, write.recorder.sent_arguments_hash, offer, entry)?;
         Ok(WriteDecision::Offer(Box::new(draft)))
     }
 
@@ -106,22 +107,22 @@ impl<'a> WriteCase<'a> {
     /// The next revision of one that exists.
     pub(super) fn revise(&self, operation: Operation) -> Result<WriteDecision, Refusal> {
         let (terms, quoted) = self.within_limits()?;
-        let proving = self.proving(terms, Some(&operation))?;
-        let entry = self.entry_for(operation.id(), &proving);
-        let offer = self.offer(terms, quoted, proving);
+        let proof_status = self.proof_status(terms, Some(&operation))?;
+        let entry = self.entry_for(operation.id(), &proof_status);
+        let offer = self.offer(terms, quoted, proof_status);
         let draft = RevisionDraft::next(&self.write.granted, operation, offer, entry)?;
         Ok(WriteDecision::Offer(Box::new(draft)))
     }
 
-    fn offer(&self, terms: &Terms, quoted: &BankQuote, proving: ProofStatus) -> Offer {
+    fn offer(&self, terms: &Terms, quoted: &BankQuote, proof_status: ProofStatus) -> Offer {
         let recorder = &self.write.recorder;
-        let under = self.approving(&proving).map(|mandate| mandate.use_at(recorder.now));
+        let under = self.approving(&proof_status).map(|mandate| mandate.use_at(recorder.now));
         let offered_to = match self.prompt() {
             ApprovalPrompt::AgentSigns(_) if under.is_none() => OfferedTo::Agent,
             _ => OfferedTo::Customer,
         };
         let conditions =
-            OfferConditions { proving, sign_in: recorder.record.family.clone(), offered_to, under };
+            OfferConditions { proof_status, sign_in: recorder.record.family.clone(), offered_to, under };
         Offer { terms: terms.clone(), quote_expires_at: quoted.expires_at, conditions }
     }
 
@@ -140,22 +141,26 @@ impl<'a> WriteCase<'a> {
     }
 
     /// What these terms need and have. A proof that is refused fails the call, unless none is needed.
-    pub(super) fn proving(&self, terms: &Terms, earlier: Option<&Operation>) -> Result<ProofStatus, Refusal> {
+    pub(super) fn proof_status(
+        &self,
+        terms: &Terms,
+        earlier: Option<&Operation>,
+    ) -> Result<ProofStatus, Refusal> {
         let WriteRequest { granted, proof, .. } = self.write;
         let shown = proof.clone().transpose();
-        let held = earlier.and_then(|earlier| earlier.proving().proof.clone());
-        let proving = ProofStatus::new(
+        let held = earlier.and_then(|earlier| earlier.proof_status().proof.clone());
+        let proof_status = ProofStatus::new(
             granted.action,
             terms,
             self.history.totals,
             shown.clone().ok().flatten().or(held),
         );
-        match (shown, proving.required.clone()) {
+        match (shown, proof_status.required.clone()) {
             (Err(fault), Some(requirement)) => {
                 let waiting = earlier.map(|earlier| earlier.approval_request(granted.rules));
                 Err(Refusal::proof_required(WantedProof { requirement, fault: Some(fault), waiting }))
             }
-            _ => Ok(proving),
+            _ => Ok(proof_status),
         }
     }
 
@@ -166,8 +171,8 @@ impl<'a> WriteCase<'a> {
     }
 
     /// The mandate that approves this call with nothing more.
-    fn approving(&self, proving: &ProofStatus) -> Option<&'a Mandate> {
-        let is_proven = proving.due(self.write.granted.rules, self.write.recorder.now).is_none();
+    fn approving(&self, proof_status: &ProofStatus) -> Option<&'a Mandate> {
+        let is_proven = proof_status.due(self.write.granted.rules, self.write.recorder.now).is_none();
         self.covering().filter(|mandate| is_proven && mandate.terms().agent_key.is_none())
     }
 
@@ -216,13 +221,13 @@ impl<'a> WriteCase<'a> {
     }
 
     /// The record of a call that leaves an operation waiting, unless it needs no approval.
-    pub(super) fn entry_for(&self, id: &OperationId, proving: &ProofStatus) -> RecordEntry {
+    pub(super) fn entry_for(&self, id: &OperationId, proof_status: &ProofStatus) -> RecordEntry {
         let granted = &self.write.granted;
         let mut recorder = self.write.recorder.clone();
         recorder.record.operation = Some(id.clone());
-        recorder.record.refused = match proving.due(granted.rules, recorder.now) {
+        recorder.record.refused = match proof_status.due(granted.rules, recorder.now) {
             Some(_) => Some(Code::ProofRequired),
-            None if self.approving(proving).is_some() => None,
+            None if self.approving(proof_status).is_some() => None,
             None => (granted.action.approval() != RequiredApproval::None).then(|| self.prompt().code()),
         };
         recorder.entry()

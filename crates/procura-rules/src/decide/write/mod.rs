@@ -103,7 +103,9 @@ impl<'r> WriteRequest<'r> {
     /// The keys of the earlier operations that it may repeat.
     pub fn repeat_keys(&self) -> Vec<Digest> {
         let GrantedCall { action, arguments, .. } = &self.granted;
-        let Some(money) = &action.money else { return self.recorder.stated.into_iter().collect() };
+        let Some(money) = &action.money else {
+            return self.recorder.sent_arguments_hash.into_iter().collect();
+        };
         let argument = |name: &Name| scalar(arguments.values.get(name.as_str())?);
         match (argument(&money.source), argument(&money.payee), arguments.amounts.get(AMOUNT)) {
             (Some(account), Some(payee), Some(&amount)) => {
@@ -227,7 +229,9 @@ impl<'r> WriteRequest<'r> {
         let is_same_action =
             earlier.action() == self.granted.name || is_renamed && self.idempotency_key().is_some();
         earlier.fingerprint() == self.fingerprint()
-            || is_same_action && earlier.stated().is_some() && earlier.stated() == self.recorder.stated
+            || is_same_action
+                && earlier.sent_arguments_hash().is_some()
+                && earlier.sent_arguments_hash() == self.recorder.sent_arguments_hash
     }
 
     /// Whether a relayed approval names an operation of this caller's for this same request (PAP Operations 6, checks 1
@@ -248,14 +252,14 @@ impl<'r> WriteRequest<'r> {
 }
 
 /// The hash of those of a write's arguments that the agent sent, in their one spelling.
-pub(super) fn stated(grant: &Grant, arguments: &Arguments, sent: &Value) -> Digest {
+pub(super) fn sent_arguments_hash(grant: &Grant, arguments: &Arguments, sent: &Value) -> Digest {
     let is_sent = |name: &str| sent.get(name).is_some_and(|value| !value.is_null());
-    let mut stated: Value = arguments
+    let mut sent_values: Value = arguments
         .values
         .iter()
         .filter(|(name, _)| is_sent(name))
         .map(|(name, value)| (name, value.clone()))
         .collect();
-    stated.sort_all_objects();
-    Digest::of_parts(&[b"arguments", grant.agent.key().as_bytes(), stated.to_string().as_bytes()])
+    sent_values.sort_all_objects();
+    Digest::of_parts(&[b"arguments", grant.agent.key().as_bytes(), sent_values.to_string().as_bytes()])
 }

@@ -64,34 +64,39 @@ impl WriteCase<'_> {
     ) -> Result<WriteDecision, Refusal> {
         let granted = &self.write.granted;
         let recorder = &self.write.recorder;
-        let proving = self.proving(&waiting.revision().terms, Some(&waiting))?;
-        let is_proven = proving.due(granted.rules, recorder.now).is_none();
+        let proof_status = self.proof_status(&waiting.revision().terms, Some(&waiting))?;
+        let is_proven = proof_status.due(granted.rules, recorder.now).is_none();
         let relayed =
             relayed.filter(|approval| is_proven && approval.revision == waiting.revision().hash.to_string());
         // What this caller approves is done within its own sign-in's limits.
-        let approved =
-            |waiting: Operation, proving| waiting.with(proving).for_sign_in(recorder.record.family.clone());
+        let approved = |waiting: Operation, proof_status| {
+            waiting.with(proof_status).for_sign_in(recorder.record.family.clone())
+        };
         let step = match (relayed, self.covering().filter(|_| is_proven), &granted.arguments.intent) {
-            (Some(approval), ..) => approved(waiting, proving).approve_as_relayed(approval, recorder.entry()),
-            (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => {
-                approved(waiting, proving).approve_under(mandate.use_at(recorder.now), None, recorder.entry())
+            (Some(approval), ..) => {
+                approved(waiting, proof_status).approve_as_relayed(approval, recorder.entry())
             }
+            (None, Some(mandate), _) if mandate.terms().agent_key.is_none() => approved(
+                waiting,
+                proof_status,
+            )
+            .approve_under(mandate.use_at(recorder.now), None, recorder.entry()),
             (None, Some(mandate), Some(signed)) => {
                 let layers = mandate.verify_intent(granted.rules, issuer, &waiting, signed, recorder.now)?;
-                approved(waiting, proving).approve_under(
+                approved(waiting, proof_status).approve_under(
                     mandate.use_at(recorder.now),
                     Some(layers),
                     recorder.entry(),
                 )
             }
-            _ if proving == *waiting.proving() => return Ok(self.report(waiting)),
+            _ if proof_status == *waiting.proof_status() => return Ok(self.report(waiting)),
             _ => {
                 if waiting.lacks_proof() {
                     self.check_waiting()?;
                 }
                 OperationStep {
-                    entries: vec![self.entry_for(waiting.id(), &proving)],
-                    operation: waiting.with(proving),
+                    entries: vec![self.entry_for(waiting.id(), &proof_status)],
+                    operation: waiting.with(proof_status),
                 }
             }
         };

@@ -1,4 +1,4 @@
-//! The operations that recovery must probe at.
+//! The operations that are due for recovery.
 
 use jiff::Timestamp;
 use procura_rules::operation::{DueOperation, Operation, RecoveryQueue};

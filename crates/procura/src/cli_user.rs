@@ -11,7 +11,7 @@ use procura_service::wiring::Services;
 use crate::output::single_line;
 
 /// The user who runs this command, as the records will name them.
-pub(crate) fn operator() -> Initiator {
+pub(crate) fn cli_user() -> Initiator {
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
     Initiator::CommandLine(user.map(|user| text::line(&user, 64)))
 }
@@ -19,6 +19,6 @@ pub(crate) fn operator() -> Initiator {
 /// Performs a staff request as an administrator, and prints its result. No role is checked, since whoever can read the
 /// configuration already has the store and the keys.
 pub(crate) async fn perform(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
-    let allowed = Staff { who: operator(), role: Role::Administrator }.allow(action)?;
+    let allowed = Staff { who: cli_user(), role: Role::Administrator }.allow(action)?;
     Ok(writeln!(out, "{}", single_line(&services.staff_actions.act(allowed).await?.message))?)
 }

@@ -13,13 +13,13 @@ use crate::{AccountId, Name, Rules, Scope};
 
 /// The scope that an operation was asked for under, and the accounts that it names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Reach {
+pub(crate) struct RequiredAccess {
     scope: Option<Scope>,
     accounts: BTreeSet<AccountId>,
 }
 
-impl Reach {
-    /// The reach of a call of `action` with these arguments, which is offered on these terms.
+impl RequiredAccess {
+    /// What a call of `action` with these arguments requires, when it is offered on these terms.
     pub(super) fn of(action: &Action, arguments: &Map<String, Value>, terms: &Terms) -> Self {
         let mut accounts = accounts_named(action, arguments);
         accounts.extend(terms.mandate.as_ref().map(|mandate| mandate.account.clone()));
@@ -37,28 +37,28 @@ impl Reach {
 }
 
 impl Operation {
-    /// Its reach as it was stored. Format 1 has that only in the signed terms, which name the account of a payment or
+    /// The access that it requires, as that was stored. Format 1 has that only in the signed terms, which name the account of a payment or
     /// a mandate and no other.
-    pub(crate) fn recorded_reach(&self) -> Option<Reach> {
-        self.reach.clone().or_else(|| {
+    pub(crate) fn recorded_required_access(&self) -> Option<RequiredAccess> {
+        self.required_access.clone().or_else(|| {
             let signed = RevisionClaims::recorded(&self.revision.jws)?;
             let accounts = signed.account.into_iter().chain(signed.mandate.map(|terms| terms.account));
-            Some(Reach { scope: signed.scope, accounts: accounts.collect() })
+            Some(RequiredAccess { scope: signed.scope, accounts: accounts.collect() })
         })
     }
 
     /// Whether this token may see the operation. An operation outlives its grant, and shows only to a sign-in of the
     /// same agent that has its accounts and its scope.
     pub(crate) fn is_visible_to(&self, rules: &Rules, access: &AccessTokenWithGrant) -> bool {
-        let Some(mut reach) = self.recorded_reach() else { return false };
+        let Some(mut required_access) = self.recorded_required_access() else { return false };
         // For format 1, today's catalog says which of the other arguments are accounts.
-        if self.reach.is_none()
+        if self.required_access.is_none()
             && let Some((_, action)) = rules.catalog.action(self.action.as_str())
         {
-            reach.accounts.extend(accounts_named(action, &self.arguments));
+            required_access.accounts.extend(accounts_named(action, &self.arguments));
         }
         let action = self.revision.terms.mandate.as_ref().map_or(&self.action, |terms| &terms.action);
-        self.is_of(&access.grant) && reach.is_within(rules, access, action)
+        self.is_of(&access.grant) && required_access.is_within(rules, access, action)
     }
 }
 
